@@ -1,0 +1,1 @@
+"""Tensor, graph, engine and kernels: what generated code runs on."""

@@ -1,0 +1,180 @@
+"""Activation functions that are worth a kernel: the rectifiers, SiLU and GELU."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import buffers, layouts
+
+_BLOCK = 1 << 15  # Elements. A few blocks stay in the second-level cache together.
+_INTEGER_OF_SIZE = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+
+_INVERSE_ROOT_TWO_PI = 1 / math.sqrt(2 * math.pi)
+# The normal distribution's density over its tail, as the continued fraction
+#     a + b0 + c1 / (a + b1 + c2 / (a + b2 + c3 / (a + b3))),
+# listed from the inside out. It is a minimax fit on 0 <= a <= 14.5, where float32 underflows. Its
+# relative error is 1.5e-7 (1 + a^2 / 2), which is what rounding a^2 does to the density anyway.
+_INNERMOST_SHIFT = np.float32(-0.554910306716737)
+_FRACTION = np.array(
+    [
+        (25.61873354244187, 6.485982270544577),
+        (-7.340236628697124, 1.1740932087977631),
+        (1.088160775470203, -0.0027794784183265975),
+    ],
+    np.float32,
+)
+# 1 + tanh(u) = 2 sigmoid(2 u), so the tanh form of GELU is x sigmoid(LINEAR x + CUBIC x^3).
+TANH_LINEAR = 2 * math.sqrt(2 / math.pi)
+TANH_CUBIC = 0.044715 * TANH_LINEAR
+TANH_SATURATED = 30.0  # Beyond this the sigmoid is 0 or 1 even in float64.
+
+
+def gate(values: Any, mask: Any, out: Any = None) -> Any:
+    """`np.where(mask, values, 0)` for arrays of one shape, ten times faster.
+
+    The bits are multiplied as integers, so that a closed gate stops infinities and NaN too.
+    """
+    if out is None:
+        out = layouts.empty_like(mask, values.dtype)
+    if values.itemsize in _INTEGER_OF_SIZE:
+        bits = _INTEGER_OF_SIZE[values.itemsize]
+        np.multiply(values.view(bits), mask, out.view(bits))
+    else:
+        out[...] = np.where(mask, values, 0)
+    return out
+
+
+def relu(x: Any) -> Any:
+    kind = x.dtype.kind
+    if kind in "bc":
+        raise RuntimeError(f"relu: expected real numbers, got {x.dtype}")
+    if x.size < _BLOCK or kind != "f":
+        return np.maximum(x, 0)
+    return x.clip(0, np.inf, layouts.empty_like(x))  # `maximum` does not vectorise over a scalar.
+
+
+def relu_backward(grad: Any, result: Any) -> Any:
+    if result.size < _BLOCK:
+        return gate(grad, result != 0, np.empty_like(result, grad.dtype))
+    mask = np.not_equal(result, 0, layouts.empty_like(result, np.bool_))
+    return gate(layouts.arranged_like(grad, result), mask)
+
+
+def leaky_scale(values: Any, x: Any, slope: float) -> Any:
+    """`values` where `x` is positive and `slope * values` elsewhere."""
+    if not 0 <= slope <= 1:
+        return np.where(x > 0, values, values * slope)
+    factor = np.greater(x, 0, layouts.empty_like(x, values.dtype))
+    factor.clip(slope, 1, factor)
+    return np.multiply(factor, values, factor)
+
+
+@np.errstate(all="ignore")
+def gelu(x: Any) -> tuple[Any, Any]:
+    """`x Phi(x)` and its slope, which shares nearly all of the work."""
+    if x.dtype == np.float64:
+        from scipy.special import ndtr
+
+        cdf = ndtr(x)
+        return x * cdf, cdf + x * np.exp(-0.5 * x * x) * _INVERSE_ROOT_TWO_PI
+    if x.dtype == np.float16:
+        value, slope = gelu(x.astype(np.float32))
+        return value.astype(x.dtype), slope.astype(x.dtype)
+    value, slope = layouts.empty_like(x), layouts.empty_like(x)
+    for source, cdf, density in _blocks(x, [x, value, slope], spare=0):
+        size = np.abs(source, density)
+        ratio = np.add(size, _INNERMOST_SHIFT, cdf)
+        for numerator, shift in _FRACTION:
+            np.divide(numerator, ratio, ratio)
+            ratio += shift
+            ratio += size
+        np.square(size, size)
+        size *= -0.5
+        np.exp(size, density)
+        density *= _INVERSE_ROOT_TWO_PI
+        tail = np.divide(density, ratio, ratio)
+        # |1 - tail| on the right and |0 - tail| on the left, where it keeps its relative accuracy.
+        np.subtract(source > 0, tail, cdf)
+        np.abs(cdf, cdf)
+        density *= source
+        density += cdf
+        cdf *= source
+    return value, slope
+
+
+@np.errstate(all="ignore")
+def gelu_tanh(x: Any) -> Any:
+    value = layouts.empty_like(x)
+    for source, out in _blocks(x, [x, value], spare=0):
+        np.square(source, out)
+        np.divide(source, _inverse_gate(source, out, out), out)
+    return value
+
+
+@np.errstate(all="ignore")
+def gelu_tanh_backward(grad: Any, x: Any) -> Any:
+    """Computed afresh: it is cheap, and a saved slope would be among a model's largest arrays."""
+    if x.dtype == np.float16:
+        return gelu_tanh_backward(grad.astype(np.float32), x.astype(np.float32)).astype(x.dtype)
+    result = layouts.empty_like(x)
+    for source, incoming, out, bounded, opening in _blocks(x, [x, grad, result], spare=2):
+        source.clip(-TANH_SATURATED, TANH_SATURATED, bounded)
+        np.square(bounded, out)
+        np.divide(1, _inverse_gate(bounded, out, opening), opening)
+        out *= 3 * TANH_CUBIC
+        out += TANH_LINEAR
+        out *= bounded
+        out *= np.subtract(1, opening, bounded)
+        out += 1
+        out *= opening
+        out *= incoming
+    return result
+
+
+@np.errstate(all="ignore")
+def silu(x: Any) -> Any:
+    value = layouts.empty_like(x)
+    for source, out in _blocks(x, [x, value], spare=0):
+        np.exp(np.negative(source, out), out)
+        out += 1
+        np.divide(source, out, out)
+    return value
+
+
+@np.errstate(all="ignore")
+def silu_backward(grad: Any, x: Any) -> Any:
+    """`grad s (1 + x (1 - s))`, where s is the sigmoid of x."""
+    result = layouts.empty_like(x)
+    for source, incoming, out, opening in _blocks(x, [x, grad, result], spare=1):
+        np.exp(np.negative(source, opening), opening)
+        opening += 1
+        np.divide(1, opening, opening)
+        np.subtract(1, opening, out)
+        out *= source
+        out += 1
+        out *= opening
+        out *= incoming
+    return result
+
+
+def _inverse_gate(x: Any, square: Any, out: Any) -> Any:
+    """1 + exp(-LINEAR x - CUBIC x^3)."""
+    np.multiply(square, -TANH_CUBIC, out)
+    out -= TANH_LINEAR
+    out *= x
+    np.exp(out, out)
+    out += 1
+    return out
+
+
+def _blocks(model: Any, arrays: list[Any], spare: int) -> Iterator[list[Any]]:
+    """Matching cache-sized pieces of `arrays`, and after them `spare` pieces of scratch memory."""
+    if model.dtype.kind != "f":
+        raise RuntimeError(f"this activation needs floating-point numbers, got {model.dtype}")
+    lines = [layouts.flat(array, model) for array in arrays]
+    scratch = buffers.empty((spare, min(model.size, _BLOCK)), model.dtype)
+    for start in range(0, model.size, _BLOCK):
+        pieces = [line[start : start + _BLOCK] for line in lines]
+        yield [*pieces, *scratch[:, : len(pieces[0])]]

@@ -1,0 +1,157 @@
+"""Losses, and the checks of their labels. Scores are matrices with one row for each label."""
+
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import buffers, summation
+
+# Up to this many bytes, the forward pass keeps the slopes. Past it, as for a language model's
+# vocabulary, they would be the largest array of the whole step, so backward computes them afresh.
+KEPT_BYTES = 1 << 23
+_BLOCK_BYTES = 1 << 19
+
+
+def pick_labels(scores: Any, labels: Any, ignore_index: int) -> Any:
+    """Each row's score at its label, and zero where the label is ignored."""
+    columns, ignored = _columns(scores.shape, labels, ignore_index)
+    picked = scores[np.arange(len(columns)), columns]
+    if ignored is not None:
+        picked[ignored] = 0
+    return picked
+
+
+def spread_labels(values: Any, labels: Any, classes: int, ignore_index: int) -> Any:
+    """The transpose of `pick_labels`."""
+    result = buffers.zeros((len(labels), classes), values.dtype)
+    (rows,) = np.nonzero(labels != ignore_index)
+    result[rows, labels[rows]] = values[rows]
+    return result
+
+
+def one_hot(labels: Any, classes: int) -> Any:
+    if labels.dtype.kind not in "iu":
+        raise RuntimeError(f"one_hot: expected integer labels, got {labels.dtype}")
+    if classes == -1:
+        if labels.size == 0:
+            raise RuntimeError("one_hot: cannot infer the number of classes from an empty tensor")
+        classes = int(labels.max()) + 1
+    wrong = labels[(labels < 0) | (labels >= classes)]
+    if wrong.size:
+        raise RuntimeError(f"one_hot: label {wrong[0]} is out of bounds for {classes} classes")
+    result = buffers.zeros((labels.size, classes), np.int64)
+    result[np.arange(labels.size), labels.reshape(-1)] = 1
+    return result.reshape(*labels.shape, classes)
+
+
+@np.errstate(all="ignore")
+def cross_entropy(scores: Any, labels: Any, ignore_index: int, reduction: str) -> tuple[Any, Any]:
+    """The loss, and for `cross_entropy_backward` each row's slopes or an empty array."""
+    if scores.dtype.kind != "f":
+        raise RuntimeError(f"cross_entropy: expected floating-point scores, got {scores.dtype}")
+    columns, ignored = _columns(scores.shape, labels, ignore_index)
+    if scores.nbytes <= KEPT_BYTES:
+        slopes = buffers.empty(scores.shape, scores.dtype)
+        losses = _row_losses(scores, columns, slopes)
+    else:
+        step = _rows_per_block(scores)
+        scratch = buffers.empty((step, scores.shape[1]), scores.dtype)
+        losses, slopes = np.empty(len(scores), scores.dtype), np.empty(0, scores.dtype)
+        for start in range(0, len(scores), step):
+            rows = slice(start, start + step)
+            losses[rows] = _row_losses(scores[rows], columns[rows], scratch[: len(losses[rows])])
+    count = len(losses)
+    if ignored is not None:
+        losses[ignored] = 0
+        count -= int(np.count_nonzero(ignored))
+    if reduction == "none":
+        return losses, slopes
+    total = np.add.reduce(losses)
+    return (total / count if reduction == "mean" else total), slopes
+
+
+@np.errstate(all="ignore")
+def cross_entropy_backward(
+    grad: Any, scores: Any, labels: Any, slopes: Any, ignore_index: int, reduction: str
+) -> Any:
+    ignored = labels == ignore_index
+    skipped = int(np.count_nonzero(ignored))
+    if reduction == "none":
+        grad = grad[:, None]
+    elif reduction == "mean":
+        grad = grad / (len(labels) - skipped)
+    result = buffers.empty(scores.shape, scores.dtype)
+    if slopes.ndim == 2:
+        np.multiply(slopes, grad, result)
+    else:
+        columns, step = np.where(ignored, 0, labels), _rows_per_block(scores)
+        factors = np.broadcast_to(grad, (len(scores), 1))
+        for start in range(0, len(scores), step):
+            rows = slice(start, start + step)
+            _row_losses(scores[rows], columns[rows], result[rows])
+            result[rows] *= factors[rows]
+    if skipped:
+        result[ignored] = 0
+    return result
+
+
+@np.errstate(all="ignore")
+def binary_cross_entropy(p: Any, target: Any) -> Any:
+    """Each logarithm stops at -100, so that a certain and wrong prediction has a finite loss."""
+    for name, values in (("input", p), ("target", target)):
+        if not np.all((values >= 0) & (values <= 1)):
+            raise RuntimeError(
+                f"binary_cross_entropy: all elements of {name} should be between 0 and 1"
+            )
+    return (target - 1) * np.maximum(np.log1p(-p), -100) - target * np.maximum(np.log(p), -100)
+
+
+def floored_variance(variance: Any, eps: float) -> Any:
+    if np.any(variance < 0):
+        raise ValueError("gaussian_nll_loss: var has negative entries")
+    return np.maximum(variance, eps)
+
+
+def _row_losses(scores: Any, columns: Any, slopes: Any) -> Any:
+    """Each row's loss. Its gradient is written to `slopes`, which is C-ordered."""
+    if scores.size == 0:
+        return np.empty(0, scores.dtype)
+    np.subtract(scores, summation.peak(scores, 1), slopes)
+    flat = slopes.reshape(-1)
+    at_label = np.arange(0, flat.size, scores.shape[1]) + columns
+    shifted = flat[at_label]
+    np.exp(flat, flat)
+    own = flat[at_label]
+    # The label's slope is p - 1, which cancels for a confident row. Minus the others' sum does not.
+    flat[at_label] = 0
+    others = np.add.reduce(slopes, 1)
+    flat[at_label] = -others
+    others += own
+    slopes /= others[:, None]
+    return np.log(others) - shifted
+
+
+def _rows_per_block(scores: Any) -> int:
+    return max(1, _BLOCK_BYTES // int(scores[0].nbytes))
+
+
+def _columns(shape: tuple[int, ...], labels: Any, ignore_index: int) -> tuple[Any, Any]:
+    """The checked labels with 0 for those that are ignored, and a mask of those or None."""
+    if labels.dtype != np.int64:
+        if labels.dtype.kind not in "iu":
+            raise RuntimeError(f"class labels must be integers, got {labels.dtype}")
+        labels = labels.astype(np.int64)
+    rows, classes = shape
+    if labels.shape != (rows,):
+        raise ValueError(f"expected {rows} labels, one for each row, got shape {labels.shape}")
+    # Read as unsigned, a negative label is huge, so one maximum checks both bounds.
+    if not 0 <= ignore_index < classes and (
+        rows == 0 or np.maximum.reduce(labels.view(np.uint64)) < classes
+    ):
+        return labels, None
+    ignored = labels == ignore_index
+    columns = np.where(ignored, 0, labels)
+    wrong = labels[(columns < 0) | (columns >= classes)]
+    if wrong.size:
+        raise IndexError(f"Target {wrong[0]} is out of bounds for {classes} classes")
+    return columns, ignored

@@ -1,0 +1,111 @@
+"""Standardisation over some axes, then a scale and a shift.
+
+Layer, batch, group, instance and RMS norm differ only in those axes, in how the weight and the bias
+broadcast, and in whether the mean is removed.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import layouts, summation
+
+
+@np.errstate(all="ignore")
+def standardize(
+    x: Any, weight: Any, bias: Any, axes: tuple[int, ...], eps: float, center: bool
+) -> tuple[Any, Any, Any]:
+    """The result, and the mean and the biased variance with their axes kept.
+
+    Without `center` the mean is zero and the variance is the mean square.
+    """
+    if x.dtype.kind != "f":
+        raise RuntimeError(f"normalization needs floating-point numbers, got {x.dtype}")
+    for parameter in (weight, bias):
+        if parameter is not None and parameter.dtype != x.dtype:
+            raise RuntimeError(
+                f"normalization: the input is {x.dtype} but a parameter is {parameter.dtype}"
+            )
+    if x.dtype == np.float16:  # Its squares overflow from 256 on.
+        result, mean, variance = standardize(*_widened(x, weight, bias), axes, eps, center)
+        return result.astype(x.dtype), mean, variance
+    count = math.prod(x.shape[axis] for axis in axes)
+    result = layouts.empty_like(x)
+    if center:
+        mean = summation.total(x, axes) / count
+        x = np.subtract(x, mean, result)
+    variance = summation.inner(x, x, axes) / count
+    if not center:
+        mean = np.zeros_like(variance)
+    _scale(x, 1 / np.sqrt(variance + eps), weight, result)
+    if bias is not None:
+        result += bias
+    return result, mean, variance
+
+
+@np.errstate(all="ignore")
+def standardize_backward(
+    grad: Any,
+    x: Any,
+    weight: Any,
+    mean: Any,
+    variance: Any,
+    axes: tuple[int, ...],
+    eps: float,
+    center: bool,
+) -> tuple[Any, Any]:
+    """The gradients of `x` and of the weight. Without a weight, the second is empty."""
+    if x.dtype == np.float16:
+        wide = standardize_backward(*_widened(grad, x, weight), mean, variance, axes, eps, center)
+        return wide[0].astype(x.dtype), wide[1].astype(x.dtype)
+    count = math.prod(x.shape[axis] for axis in axes)
+    grad = layouts.arranged_like(grad, x)
+    scale = 1 / np.sqrt(variance + eps)
+    unit = layouts.empty_like(x)
+    np.multiply(np.subtract(x, mean, unit) if center else x, scale, unit)
+
+    if weight is None or _constant_along(weight, x.ndim, axes):
+        # The weight factors out of the sums, which then give its own gradient too.
+        overlap = summation.inner(grad, unit, axes)
+        grad_weight = np.empty(0, x.dtype) if weight is None else sum_to(overlap, weight.shape)
+        scale = scale if weight is None else scale * weight
+    else:
+        shared = _broadcast_axes(weight.shape, x.ndim)
+        grad_weight = summation.inner(grad, unit, shared).reshape(weight.shape)
+        grad = np.multiply(grad, weight, layouts.empty_like(x))
+        overlap = summation.inner(grad, unit, axes)
+
+    # The gradient less its components along the result and along the constant vector.
+    unit *= overlap / -count
+    unit += grad
+    if center:
+        unit -= summation.total(grad, axes) / count
+    unit *= scale
+    return unit, grad_weight
+
+
+def sum_to(x: Any, shape: tuple[int, ...]) -> Any:
+    """The sum over the axes along which `shape` broadcasts to that of `x`."""
+    return summation.total(x, _broadcast_axes(shape, x.ndim)).reshape(shape)
+
+
+def _scale(x: Any, scale: Any, weight: Any, out: Any) -> None:
+    if weight is not None and scale.size * weight.size < x.size:
+        scale, weight = scale * weight, None
+    np.multiply(x, scale, out)
+    if weight is not None:
+        out *= weight
+
+
+def _broadcast_axes(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    return tuple(axis for axis, n in enumerate((1,) * (rank - len(shape)) + shape) if n == 1)
+
+
+def _constant_along(weight: Any, rank: int, axes: tuple[int, ...]) -> bool:
+    return set(axes) <= set(_broadcast_axes(weight.shape, rank))
+
+
+def _widened(a: Any, b: Any, c: Any) -> tuple[Any, Any, Any]:
+    a, b, c = (None if array is None else array.astype(np.float32) for array in (a, b, c))
+    return a, b, c

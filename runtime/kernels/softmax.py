@@ -1,0 +1,61 @@
+"""Softmax, its logarithm and their gradients, along one axis."""
+
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import layouts, summation
+
+
+@np.errstate(all="ignore")
+def softmax(x: Any, dim: int) -> Any:
+    axis = _axis(x, dim, "softmax")
+    if x.ndim == 0 or x.size == 0:
+        return np.exp(x - x)
+    result = np.subtract(x, summation.peak(x, axis), layouts.empty_like(x))
+    np.exp(result, result)
+    result /= summation.total(result, (axis,))
+    return result
+
+
+@np.errstate(all="ignore")
+def log_softmax(x: Any, dim: int) -> Any:
+    axis = _axis(x, dim, "log_softmax")
+    if x.ndim == 0 or x.size == 0:
+        return x - x
+    # Shifting twice is cheaper than holding a second array of this size.
+    peak = summation.peak(x, axis)
+    result = np.subtract(x, peak, layouts.empty_like(x))
+    normalizer = np.log(summation.total(np.exp(result, result), (axis,)))
+    np.subtract(x, peak, result)
+    result -= normalizer
+    return result
+
+
+def softmax_backward(grad: Any, result: Any, dim: int) -> Any:
+    if result.ndim == 0:
+        return result * (grad - grad * result)
+    expectation = summation.inner(grad, result, (dim % result.ndim,))
+    out = np.subtract(grad, expectation, layouts.empty_like(result))
+    out *= result
+    return out
+
+
+def log_softmax_backward(grad: Any, result: Any, dim: int) -> Any:
+    if result.ndim == 0:
+        return grad - np.exp(result) * grad
+    out = np.exp(result, layouts.empty_like(result))
+    out *= summation.total(grad, (dim % result.ndim,))
+    return np.subtract(grad, out, out)
+
+
+def _axis(x: Any, dim: int, name: str) -> int:
+    if x.dtype.kind != "f":
+        raise RuntimeError(f"{name}: expected floating-point numbers, got {x.dtype}")
+    rank = max(x.ndim, 1)
+    if not -rank <= dim < rank:
+        raise IndexError(
+            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], "
+            f"but got {dim})"
+        )
+    return dim % rank

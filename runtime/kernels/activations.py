@@ -62,6 +62,17 @@ def relu_backward(grad: Any, result: Any) -> Any:
     return gate(layouts.arranged_like(grad, result), mask)
 
 
+def scale(values: Any, factors: Any) -> Any:
+    """The product of two arrays of one shape, in the layout of the second."""
+    return np.multiply(values, factors, layouts.empty_like(factors))
+
+
+def dropout(x: Any, kept: Any, factor: float) -> Any:
+    result = np.multiply(x, kept, layouts.empty_like(x))
+    result *= factor
+    return result
+
+
 def leaky_scale(values: Any, x: Any, slope: float) -> Any:
     """`values` where `x` is positive and `slope * values` elsewhere."""
     if not 0 <= slope <= 1:

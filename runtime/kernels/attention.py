@@ -73,6 +73,18 @@ def attention_backward(
     return grad_query, grad_key, grad_value
 
 
+@np.errstate(all="ignore")
+def attention_weights(query: Any, key: Any, mask: Any, causal: bool, scale: float) -> Any:
+    """The whole matrix of weights, with a row for each query."""
+    result = buffers.zeros((*query.shape[:-1], key.shape[-2]), query.dtype)
+    bias = _bias(mask, query, key)
+    for queries, keys, shape in _blocks(query, key, causal):
+        weights = buffers.empty(shape, query.dtype)
+        _weights(query, key, bias, causal, scale, queries, keys, weights)
+        result[(*queries[:-1], keys[-2])] = weights.swapaxes(-1, -2)
+    return result
+
+
 def _blocks(query: Any, key: Any, causal: bool) -> Iterator[tuple[Index, Index, tuple[int, ...]]]:
     """Each block's queries, its keys, and the shape of its weights: (..., keys, queries)."""
     batch, *heads, length, _ = query.shape

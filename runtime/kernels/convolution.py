@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from runtime.kernels import buffers, windows
+from runtime.kernels import buffers, layouts, windows
 
 Sizes = tuple[int, ...]
 
 _BAND_BYTES = 1 << 20
+_SHORT_RUN = 8
+_FEW_FILTERS = 64
 _FEWEST_COLUMNS = 512  # With fewer, BLAS spends its time repacking the weight.
 
 
@@ -28,8 +30,8 @@ def convolution(
     output = windows.output_size(x.shape[2:], kernel, stride, padding, dilation)
     result = buffers.empty((len(weight), *output, len(x)), x.dtype)
     matrix = _grouped(result, groups)
-    shared = _rows_share_strips(len(x), kernel, output, stride, dilation)
-    filters = _grouped(weight.swapaxes(1, 2) if shared else weight, groups)[:, None]
+    shared = _rows_share_strips(len(x), len(weight) // groups, kernel, output, stride, dilation)
+    filters = _grouped(_dense(weight.swapaxes(1, 2) if shared else weight), groups)[:, None]
     gather = _strip_columns if shared else _patch_columns
     for span, columns in gather(_padded(x, padding), kernel, output, stride, dilation, groups):
         np.matmul(filters, columns, _split(matrix[..., span], columns))
@@ -54,7 +56,7 @@ def input_gradient(
     if (
         all(s == 1 and m >= 0 for s, m in zip(stride, margin))
         and all(n == o + m - p for n, o, m, p in zip(size, output, margin, padding))
-        and _rows_share_strips(len(grad), kernel, size, stride, dilation)
+        and _rows_share_strips(len(grad), weight.shape[1], kernel, size, stride, dilation)
         and 0 < len(weight) <= kernel[0] * channels
     ):
         # A convolution with the mirrored kernel then moves less memory than adding patches back.
@@ -64,13 +66,16 @@ def input_gradient(
         return convolution(grad, mirrored, None, stride, margin, dilation, groups)
     extent = tuple(n + 2 * p for n, p in zip(size, padding))
     padded = buffers.zeros((channels, *extent, len(grad)), grad.dtype)
-    filters = _grouped(weight, groups).swapaxes(1, 2)
+    filters = _grouped(_dense(weight), groups).swapaxes(1, 2)
     matrix = _grouped(_batch_last(grad), groups)
+    # With gaps between windows, NumPy's inner loop is the batch, unless it is given one sample.
+    runs = range(len(grad)) if stride[-1] > 1 and len(grad) < _SHORT_RUN else [slice(None)]
     for band, span, columns in _bands(_patches(padded, kernel, output, stride, dilation)):
         np.matmul(filters, matrix[..., span], _stacked(columns, groups))
         for position in np.ndindex(kernel):  # Patches overlap, but no position does with itself.
-            tap = (slice(None), *position)
-            band[tap] += columns[tap]
+            for samples in runs:
+                tap = (slice(None), *position, ..., samples)
+                band[tap] += columns[tap]
     return _batch_first(padded[_interior(size, padding)])
 
 
@@ -80,10 +85,12 @@ def weight_gradient(
     """The transpose of `convolution` in its weight."""
     filters, channels, output = grad.shape[1], x.shape[1] // groups, grad.shape[2:]
     matrix = _grouped(_batch_last(grad), groups)
-    shared = _rows_share_strips(len(x), kernel, output, stride, dilation)
+    shared = _rows_share_strips(len(x), filters // groups, kernel, output, stride, dilation)
     gather = _strip_columns if shared else _patch_columns
     total = buffers.zeros((groups, channels * math.prod(kernel), filters // groups), x.dtype)
-    term = buffers.empty(total.shape, x.dtype)
+    if filters // groups > _FEW_FILTERS:  # BLAS threads few better as columns than as rows.
+        total = total.reshape(groups, filters // groups, total.shape[1]).swapaxes(1, 2)
+    term = layouts.empty_like(total)
     for span, columns in gather(_padded(x, padding), kernel, output, stride, dilation, groups):
         pieces = _split(matrix[..., span], columns).swapaxes(2, 3)
         for row in range(columns.shape[1]):
@@ -91,7 +98,7 @@ def weight_gradient(
     total = total.swapaxes(1, 2)
     if shared:
         return buffers.copy(total.reshape(filters, kernel[0], channels, *kernel[1:]).swapaxes(1, 2))
-    return buffers.copy(total).reshape(filters, channels, *kernel)
+    return _dense(total).reshape(filters, channels, *kernel)
 
 
 def unfold(x: Any, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Any:
@@ -148,8 +155,19 @@ def _batch_first(x: Any) -> Any:
 
 
 def _batch_last(x: Any) -> Any:
-    x = x.transpose(*range(1, x.ndim), 0)
+    return _dense(x.transpose(*range(1, x.ndim), 0))
+
+
+def _dense(x: Any) -> Any:
     return x if x.flags.c_contiguous else buffers.copy(x)
+
+
+def _copy_runs(target: Any, source: Any) -> None:
+    """Copy arrays whose last axis is dense. If it is short, it moves as a single element."""
+    if 1 < source.shape[-1] < _SHORT_RUN:
+        run = f"V{source.shape[-1] * source.itemsize}"
+        target, source = target.view(run), source.view(run)
+    target[...] = source
 
 
 def _interior(size: Sizes, padding: Sizes) -> tuple[slice, ...]:
@@ -194,16 +212,16 @@ def _patch_columns(
 ) -> Iterator[tuple[slice, Any]]:
     """For each band, its range of columns and an array (group, 1, patch element, column)."""
     for band, span, columns in _bands(_patches(padded, kernel, output, stride, dilation)):
-        columns[...] = band
+        _copy_runs(columns, band)
         yield span, _stacked(columns, groups)[:, None]
 
 
 def _rows_share_strips(
-    batch: int, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes
+    batch: int, filters: int, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes
 ) -> bool:
-    """Whether patches overlap from row to row, and one row is wide enough for a product."""
+    """Whether patches overlap from row to row, and a row repays repacking the filters for it."""
     overlap = dilation[0] == 1 and stride[0] < kernel[0]
-    return overlap and batch * math.prod(output[1:]) >= _FEWEST_COLUMNS // 2
+    return overlap and batch * math.prod(output[1:]) >= max(_FEWEST_COLUMNS // 8, 2 * filters)
 
 
 def _strip_columns(
@@ -229,7 +247,7 @@ def _strip_columns(
     for start in range(0, output[0], count):
         rows = min(count, output[0] - start)
         needed = (rows - 1) * step + tall
-        strips[:, :needed] = source[:, start * step : start * step + needed]
+        _copy_runs(strips[:, :needed], source[:, start * step : start * step + needed])
         span = slice(start * width, (start + rows) * width)
         yield span, as_strided(strips, (groups, rows, tall * height, width), strides)
 

@@ -41,3 +41,21 @@ def embedding_backward(grad: Any, indices: Any, rows: int) -> Any:
         sums[:active] += embedding(grad, order[starts[:active] + k])
     result[targets] = sums
     return result
+
+
+def bag_numbers(offsets: Any, count: int) -> Any:
+    """For each of `count` indices, the bag that it falls in. Bags start at `offsets`."""
+    if offsets.ndim != 1 or offsets.dtype.kind not in "iu":
+        raise RuntimeError("embedding_bag: offsets must be a 1D tensor of integers")
+    if len(offsets) and (offsets[0] != 0 or offsets[-1] > count or np.any(np.diff(offsets) < 0)):
+        raise RuntimeError(f"embedding_bag: offsets must rise from 0 to at most {count}")
+    return np.maximum(np.searchsorted(offsets, np.arange(count), "right") - 1, 0)
+
+
+def bag_argmax(rows: Any, bags: Any, count: int) -> Any:
+    """For each bag and column, the first row with the maximum. An empty bag gets `len(rows)`."""
+    winners = np.full((count, rows.shape[1]), len(rows))
+    for bag in np.unique(bags[bags < count]):
+        members = np.flatnonzero(bags == bag)
+        winners[bag] = members[rows[members].argmax(0)]
+    return winners

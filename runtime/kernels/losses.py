@@ -112,6 +112,32 @@ def floored_variance(variance: Any, eps: float) -> Any:
     return np.maximum(variance, eps)
 
 
+def ctc_states(
+    targets: Any, durations: Any, lengths: Any, shape: tuple[int, ...], blank: int
+) -> Any:
+    """Each target as a row of labels with blanks between and around them, padded with blanks."""
+    time, batch, classes = shape
+    if any(array.dtype.kind not in "iu" for array in (targets, durations, lengths)):
+        raise RuntimeError("ctc_loss: targets and lengths must be integers")
+    if len(durations) != batch or len(lengths) != batch:
+        raise RuntimeError(f"ctc_loss: expected {batch} input lengths and as many target lengths")
+    if np.any(lengths < 0) or np.any((durations < 0) | (durations > time)):
+        raise RuntimeError(f"ctc_loss: lengths must not be negative, nor inputs longer than {time}")
+    longest = int(lengths.max(initial=0))
+    used = np.arange(longest) < lengths[:, None]
+    if targets.ndim == 2 and len(targets) == batch and targets.shape[1] >= longest:
+        targets = targets[:, :longest][used]
+    elif batch == 1 and targets.ndim == 1:
+        targets = targets[:longest]
+    if targets.shape != (lengths.sum(),):
+        raise RuntimeError(f"ctc_loss: targets of shape {targets.shape} do not fit their lengths")
+    if not 0 <= blank < classes or np.any((targets < 0) | (targets >= classes)):
+        raise IndexError(f"ctc_loss: a label or the blank is out of bounds for {classes} classes")
+    states = np.full((batch, 2 * longest + 1), blank)
+    states[:, 1::2][used] = targets
+    return states
+
+
 def _row_losses(scores: Any, columns: Any, slopes: Any) -> Any:
     """Each row's loss. Its gradient is written to `slopes`, which is C-ordered."""
     if scores.size == 0:

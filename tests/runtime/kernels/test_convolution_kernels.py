@@ -37,6 +37,7 @@ def random_problem(rng):
 def banding(request, monkeypatch):
     if request.param != "one band":
         monkeypatch.setattr(convolution, "_BAND_BYTES", 1)
+        monkeypatch.setattr(convolution, "_FEW_FILTERS", 1)
         monkeypatch.setattr(
             convolution, "_FEWEST_COLUMNS", 40 * (request.param == "many bands") + 1
         )

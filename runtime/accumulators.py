@@ -1,0 +1,112 @@
+"""Accumulators add up the gradients that reach a node. Each belongs to one backward pass."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from runtime.gradients import ZERO, Gradients, fitted
+from runtime.graph import Node, Share
+from runtime.kernels import blocks, buffers
+from runtime.kernels.patches import Patch
+from runtime.ownership import unshared
+
+_IN_PLACE = 1 << 10  # Elements. Below this, asking who owns a buffer costs more than a new one.
+
+
+class _Waiting:
+    """What has reached a node and is not in its sum yet."""
+
+    __slots__ = ("parts", "size")
+
+    def __init__(self) -> None:
+        self.parts: list[Any] = []
+        self.size = 0
+
+
+class Eager:
+    """Adds each gradient as it arrives, in place once it owns the buffer.
+
+    A patch, the gradient of a slice or of some rows, waits until there is a dense gradient to add
+    it to. A loop over `x[i]` then costs the size of `x` once, and not once for each turn.
+    """
+
+    def __init__(self, tensors: bool) -> None:
+        self.tensors = tensors
+        self.sums: dict[Node, Any] = {}
+        self.waiting: dict[Node, _Waiting] = {}
+
+    def add(self, edge: Node, grad: Any, source: int) -> None:
+        """Take a gradient for `edge` from the node whose stamp is `source`."""
+        if type(grad) is Share or grad is ZERO or isinstance(grad, Patch):
+            waiting = self.wait_for(edge)
+            waiting.parts.append(grad)
+            if isinstance(grad, Patch):
+                waiting.size += grad.size
+                if waiting.size > math.prod(edge.shape):  # Never hold more than one array's worth.
+                    self._settle(edge, self.waiting.pop(edge).parts)
+            return
+        grad = fitted(grad, edge)
+        total = self.sums.pop(edge, None)
+        if total is None:
+            total = grad
+        elif self.tensors or total.size < _IN_PLACE:
+            total = total + grad
+        elif unshared(total):
+            total += grad
+        else:
+            total = blocks.apply_ufunc(np.add, total, grad)
+        self.sums[edge] = total
+
+    def wait_for(self, node: Node) -> _Waiting:
+        return self.waiting.get(node) or self.waiting.setdefault(node, _Waiting())
+
+    def take(self, node: Node) -> Any:
+        """The node's whole gradient: ZERO if it is known to be that, and None if there is none."""
+        waiting = self.waiting.pop(node, None)
+        if waiting is None or not waiting.parts:
+            return self.sums.pop(node, None)
+        shares = [part for part in waiting.parts if type(part) is Share]
+        if shares:
+            assert node.extras is not None
+            grads = Gradients([port[1:3] for port in node.extras.ports], self.tensors)
+            for share in shares:
+                grads[share.index] = share.grad
+            return grads
+        self._settle(node, waiting.parts)
+        return self.sums.pop(node, ZERO)
+
+    def _settle(self, node: Node, parts: list[Any]) -> None:
+        for patch in parts:
+            if patch is not ZERO:
+                total = self.sums.pop(node, None)
+                if total is None:
+                    total = buffers.zeros(node.shape, node.dtype)
+                elif not unshared(total):
+                    total = buffers.copy(total)
+                patch.add_to(total)
+                self.sums[node] = total
+
+
+class Sorted(Eager):
+    """Adds in descending order of the forward operations, whatever order they arrive in."""
+
+    def __init__(self, tensors: bool) -> None:
+        super().__init__(tensors)
+        self.arrivals: dict[Node, list[tuple[int, Any]]] = {}
+
+    def add(self, edge: Node, grad: Any, source: int) -> None:
+        self.arrivals.setdefault(edge, []).append((source, grad))
+
+    def take(self, node: Node) -> Any:
+        arrivals = sorted(self.arrivals.pop(node, ()), key=lambda arrival: -arrival[0])
+        arrivals.reverse()
+        while arrivals:
+            super().add(node, arrivals.pop()[1], 0)
+            if node.shape is not None and node in self.waiting:
+                self._settle(node, self.waiting[node].parts)
+                self.waiting[node] = _Waiting()
+                self.waiting[node].parts.append(ZERO)
+        return super().take(node)

@@ -1,0 +1,87 @@
+"""The one protocol behind dual, traced and sharded tensors.
+
+Such a tensor's payload is a Box. An operator that meets one hands the whole call to the box's
+interpreter, or to the one with the highest level where there are several.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from runtime.recording import mode
+from runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from runtime.operator import Operator
+    from runtime.regions import Region
+
+
+class Interpreter:
+    """Gives operators their meaning for one kind of box."""
+
+    # Transforms take `memory.tick()` as they open, so the innermost one comes first.
+    level = 0
+
+    def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
+        """The outputs of a call, whose arguments are checked, converted and promoted already.
+
+        An interpreter that works beneath autograd computes the outputs' payloads, and returns
+        `dispatch.recorded(operator, arguments, payloads)`.
+        """
+        raise NotImplementedError
+
+    def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
+        """Whether to run the `composite` of an operator that has a `forward` too."""
+        return False
+
+    def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
+        """What `base` is once `value` is written to `region`. The caller makes `base` that."""
+        return region.replaced(base, value)
+
+
+class Box:
+    """A payload that is not an array."""
+
+    interpreter: Interpreter
+    shape: tuple[Any, ...]
+    dtype: Any
+
+    def concrete(self, purpose: str) -> Any:
+        """The values as an array, for `item()`, `bool()`, `numpy()` and the like."""
+        raise NotImplementedError
+
+    def detached(self) -> Any:
+        """The payload of `detach()`."""
+        return self
+
+    def arrays(self) -> Iterable[Any]:
+        """The arrays inside that can be written in place, for the version check."""
+        return ()
+
+    def aliases(self, source: Any) -> bool:
+        """Whether this, a view operator's result, shares memory with its input's payload."""
+        return True
+
+    def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
+        """A finished gradient in the form that suits its tensor. This box is in one of the two."""
+        return grad
+
+
+def interpreter_for(values: Iterable[Any]) -> Any:
+    """The interpreter that must handle these arguments, or None if they are plain."""
+    best = mode.interceptor
+    for value in values:
+        if isinstance(value, Tensor):
+            found = value._box and value._box.interpreter
+        elif type(value) is list:
+            found = interpreter_for(value)
+        else:
+            continue
+        if found is not None and (best is None or found.level > best.level):
+            best = found
+    return best
+
+
+class Symbolic:
+    """Base of a size that is known only when a trace runs. It passes wherever an int does."""

@@ -1,0 +1,210 @@
+"""The general way to call an operator.
+
+A generated function is this module specialised to plain, real, small tensors of one dtype.
+Everything else comes here: numbers and ndarrays, promotion, large arrays, lists and boxes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime import boxes, dtypes, views
+from runtime.boxes import Symbolic
+from runtime.dtypes import NUMBERS
+from runtime.graph import producer
+from runtime.kernels import blocks
+from runtime.memory import addressable
+from runtime.operator import Operator
+from runtime.ownership import fresh, fresh_each
+from runtime.recording import mode, record_general, record_several
+from runtime.registry import ops
+from runtime.snapshots import snapshot
+from runtime.tensor import ARRAYS, Tensor, make, wrap
+
+boxes_recorded = False  # Until there are some, the engine need not look for them.
+
+
+def general_call(operator: Operator, given: Sequence[Any]) -> Any:
+    arguments = []
+    for name, convert, value in zip(operator.names, operator.converters, given, strict=True):
+        try:
+            arguments.append(convert(value))
+        except TypeError as error:
+            raise TypeError(f"argument `{name}`: {error}") from None
+    _make_tensors(operator, arguments)
+    if operator.forward is None:
+        return operator.composite(*arguments)
+    interpreter = boxes.interpreter_for(arguments)
+    if operator.composite is not None and (
+        (operator.backward is None and is_recorded(arguments))
+        or (interpreter is not None and interpreter.expands(operator, arguments))
+    ):
+        return operator.composite(*arguments)
+    if interpreter is None:
+        if "view" in operator.kind:
+            addressable(arguments[0])
+        outputs = recorded(operator, arguments, evaluate(operator, payloads_of(arguments)))
+    else:
+        outputs = interpreter.call(operator, arguments)
+    if "view" in operator.kind:
+        for index, output in enumerate(outputs):
+            views.note_view(output, arguments[0], operator, tuple(arguments[1:]), index)
+    return operator.packed(outputs)
+
+
+Operator.general_call = general_call
+
+
+def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
+    found = []
+    for value in arguments:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif type(value) is list:
+            found += tensors_in(value)
+    return found
+
+
+def each_tensor(arguments: Sequence[Any], change: Any) -> list[Any]:
+    """The arguments with `change` applied to each tensor."""
+    return [
+        change(v) if isinstance(v, Tensor) else each_tensor(v, change) if type(v) is list else v
+        for v in arguments
+    ]
+
+
+def payloads_of(arguments: Sequence[Any]) -> list[Any]:
+    return each_tensor(arguments, lambda tensor: tensor._payload)
+
+
+def is_recorded(arguments: Sequence[Any]) -> bool:
+    return mode.enabled and any(tensor._edge for tensor in tensors_in(arguments))
+
+
+def _make_tensors(operator: Operator, arguments: list[Any]) -> None:
+    """Turn numbers and ndarrays into tensors, and cast those that the operator promotes."""
+    rule, names = operator.promote or (None, operator.names)
+    cells: list[tuple[list[Any], int, str]] = []
+    for at in operator.tensor_positions:
+        value, name = arguments[at], operator.names[at]
+        if type(value) is list:
+            cells += [(value, index, name) for index, item in enumerate(value) if item is not None]
+        elif value is not None:
+            cells.append((arguments, at, name))
+    for holder, at, name in cells:
+        if type(holder[at]) is np.ndarray:
+            keep = _may_keep(operator, name, arguments)
+            holder[at] = wrap(snapshot(holder[at]) if keep else holder[at])
+    sharing = [holder[at] for holder, at, name in cells if name in names]
+    if rule is not None:
+        scalars = zip(operator.names, operator.types, arguments, strict=True)
+        sharing += [v for n, kind, v in scalars if n in names and kind[0] == "S" and v is not None]
+    elif all(isinstance(value, Tensor) for value in sharing):
+        return
+    dtype = _common_dtype(rule, sharing)
+    for holder, at, name in cells:
+        value = holder[at]
+        if not isinstance(value, Tensor):
+            wanted = dtype if name in names else _common_dtype(None, [value])
+            if type(value) in NUMBERS and mode.interceptor is None:
+                holder[at] = wrap(wanted.type(value))
+            else:
+                holder[at] = ops.full((), value, dtype=wanted)
+        elif rule is not None and name in names and value._payload.dtype != dtype:
+            holder[at] = ops._cast(value, dtype)
+
+
+def _common_dtype(rule: str | None, values: list[Any]) -> Any:
+    operands = [
+        v._payload if isinstance(v, Tensor) else 0 if isinstance(v, Symbolic) else v for v in values
+    ]
+    if rule == "same":
+        found = {operand.dtype for operand in operands if type(operand) not in NUMBERS}
+        if len(found) > 1:
+            names = " and ".join(sorted(dtype.name for dtype in found))
+            raise TypeError(f"expected one dtype, not {names}; cast an operand with .to(dtype)")
+    dtype = dtypes.result_type(operands)
+    return dtypes.default_dtype() if rule == "float" and dtype.kind not in "fc" else dtype
+
+
+def _may_keep(operator: Operator, name: str, arguments: Sequence[Any]) -> bool:
+    """Whether this argument's memory may outlive the call."""
+    if mode.interceptor is not None:
+        return False  # A trace reads its captured arrays afresh, so it needs the original.
+    if "view" in operator.kind or operator.backward is None:
+        return "view" in operator.kind or (operator.composite is not None and mode.enabled)
+    return name in operator.backward.saves and (is_recorded(arguments) or bool(mode.levels))
+
+
+def evaluate(operator: Operator, values: Sequence[Any]) -> list[Any]:
+    """The outputs of `forward` as arrays, from arrays."""
+    forward = operator.forward
+    if "view" in operator.kind:
+        return operator.unpacked(forward(*values))
+    if operator.returns is not None:
+        count = None if operator.returns is list else len(operator.outputs)
+        return fresh_each(forward(*values), count)
+    if "pointwise" in operator.kind and any(getattr(v, "size", 0) >= blocks.LARGE for v in values):
+        if type(forward) is np.ufunc:
+            return [blocks.apply_ufunc(forward, *values)]
+        if getattr(forward, "blockwise", False):
+            return fresh_each(blocks.apply(lambda *part: (forward(*part),), values))
+    return [fresh(forward(*values))]
+
+
+def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any]) -> list[Tensor]:
+    """Tensors for the payloads that a call gave, with its node behind them if one is needed."""
+    global boxes_recorded
+    backward = operator.backward
+    if backward is None or not mode.enabled:
+        return [make(result) for result in results]
+    edges: list[Any] = []
+    wanted = set()
+    for name, at in zip(backward.inputs, operator.input_positions, strict=True):
+        for tensor in arguments[at] if type(arguments[at]) is list else [arguments[at]]:
+            edges.append(None if tensor is None else tensor._edge)
+            if edges[-1] is not None:
+                wanted.add(name)
+    if not wanted:
+        return [make(result) for result in results]
+    values = payloads_of(arguments)
+    saved, options = operator.what_is_saved(values, results, wanted)
+    positions = operator.differentiable_outputs(len(results))
+    if operator.returns is not list and len(positions) == 1:
+        outputs = [make(result) for result in results]
+        at = positions[0]
+        outputs[at] = record_general(backward, results[at], tuple(edges), saved, options)
+    else:
+        outputs = record_several(backward, results, positions, tuple(edges), saved, options)
+    node = node_of(outputs)
+    if node is not None:
+        inputs = [tensor._payload for tensor in tensors_in(arguments)]
+        if has_complex(operator, [*inputs, *values, *results]):
+            node.extend().needs_operators = True
+        if not all(isinstance(payload, ARRAYS) for payload in (*inputs, *results)):
+            node.extend().boxed = boxes_recorded = True
+        elif backward.blockwise and results[0].size >= blocks.LARGE:
+            node.extend()  # The engine's long path reuses large buffers.
+    return outputs
+
+
+def node_of(outputs: Sequence[Tensor]) -> Any:
+    return next((producer(output._edge)[0] for output in outputs if output._edge), None)
+
+
+def has_complex(operator: Operator, values: Sequence[Any]) -> bool:
+    """Whether a call that is being differentiated has complex values, if it may have any."""
+    found = any(
+        type(value) is complex or (hasattr(value, "shape") and _is_complex(value))
+        for value in values
+    )
+    if found and not operator.complex:
+        raise RuntimeError("its derivative is not defined for complex values")
+    return found
+
+
+def _is_complex(payload: Any) -> bool:
+    return not isinstance(payload, np.dtype) and bool(payload.dtype.kind == "c")

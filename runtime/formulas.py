@@ -1,0 +1,146 @@
+"""What generated bodies call besides operators. Each takes arrays or tensors alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime import boxes, dispatch, registry
+from runtime.forward_mode import has_tangent
+from runtime.gradients import ZERO
+from runtime.graph import Refusal
+from runtime.operator import Operator
+from runtime.ownership import as_array, read_only
+from runtime.recording import mode
+from runtime.registry import ops
+from runtime.tensor import ARRAYS, Tensor, make, wrap
+
+
+def _mapped(value: Any, kinds: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, kinds):
+        return change(value)
+    if isinstance(value, list | tuple):
+        items = [_mapped(item, kinds, change) for item in value]
+        if hasattr(value, "_fields"):
+            return type(value)(*items)
+        return items if isinstance(value, list) else tuple(items)
+    if type(value) is dict:
+        return {key: _mapped(item, kinds, change) for key, item in value.items()}
+    return value
+
+
+def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        arguments, keywords = _mapped((arguments, keywords), ARRAYS, wrap)
+        return _mapped(function(*arguments, **keywords), Tensor, lambda tensor: tensor._array)
+
+    return call
+
+
+registry._ArrayFunctions.adapt = staticmethod(_on_arrays)
+
+
+def _kept(value: Any) -> Any:
+    """A copy of a foreign result, since its maker may use the same memory again."""
+    return _mapped(value, (*ARRAYS, float, complex), as_array)
+
+
+def opaque_on_arrays(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """A call into foreign code, from a NumPy body."""
+    arguments, keywords = _mapped((arguments, keywords), ARRAYS, read_only)
+    return _kept(function(*arguments, **keywords))
+
+
+def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The same from an operator body. The results refuse to be differentiated."""
+    given: list[Tensor] = []
+    _mapped((arguments, keywords), Tensor, given.append)
+    name = getattr(function, "__name__", "a function")
+    reason = (
+        f"{entry} has no higher derivative: its formula calls {name}, which gradsmith cannot see "
+        "into. Give that call an entry of its own in the table."
+    )
+    if any(map(has_tangent, given)):
+        raise RuntimeError(reason)
+    layout: list[Any] = []
+
+    def forward(arrays: Sequence[Any]) -> list[Any]:
+        supply = iter(arrays)
+        positional, named = _mapped((arguments, keywords), Tensor, lambda _: next(supply))
+        layout[:] = [opaque_on_arrays(function, *positional, **named)]
+        found: list[Any] = []
+        _mapped(layout[0], ARRAYS, found.append)
+        return found
+
+    if boxes.interpreter_for(given) is None:
+        payloads = forward([tensor._array for tensor in given])
+    else:
+        schema = f"{entry}(Tensor[] tensors) -> Tensor[]"
+        call = Operator(schema, None, {"tensors": "Tensor[]"}, returns=list, forward=forward)
+        payloads = [tensor._payload for tensor in dispatch.general_call(call, [given])]
+    edges = [tensor._edge for tensor in given if tensor._edge is not None and mode.enabled]
+    results = (
+        make(
+            payload,
+            Refusal(edges, payload, reason) if edges and payload.dtype.kind in "fc" else None,
+        )
+        for payload in payloads
+    )
+    return _mapped(layout[0], ARRAYS, lambda _: next(results))
+
+
+def not_implemented(entry: str, name: str, reason: str) -> Any:
+    raise NotImplementedError(f"{entry}: the gradient of `{name}` is not implemented: {reason}")
+
+
+def stand_in(shape: Any, dtype: Any) -> Any:
+    """An array with a tensor's metadata, and no memory."""
+    if type(shape) is list:
+        return list(map(stand_in, shape, dtype))
+    return None if shape is None else np.broadcast_to(dtype.type(0), shape)
+
+
+def stand_in_tensor(shape: Any, dtype: Any) -> Any:
+    if type(shape) is list:
+        return list(map(stand_in_tensor, shape, dtype))
+    return None if shape is None else ops.expand(ops.zeros((), dtype=dtype), shape)
+
+
+def sum_terms(edge: Any, *terms: Any) -> Any:
+    """The sum of the terms that are not None. One that is dropped may have set the shape."""
+    present = [term for term in terms if term is not None]
+    if not present:
+        return ZERO
+    total = functools.reduce(lambda first, second: first + second, present)
+    if len(present) == len(terms) or edge is None or tuple(total.shape) == edge.shape:
+        return total
+    shape = np.broadcast_shapes(tuple(total.shape), edge.shape)
+    return ops.expand(total, shape) if isinstance(total, Tensor) else np.broadcast_to(total, shape)
+
+
+def unless_missing(term: Any, present: bool) -> Any:
+    """A term inside a formula, or zeros if the gradients that it is linear in are all missing."""
+    if present:
+        return term
+    return ops.zeros_like(term) if isinstance(term, Tensor) else np.zeros_like(term)
+
+
+def each(grads: Any, count: int, name: str) -> Sequence[Any]:
+    """The result of a formula that serves several inputs, checked."""
+    if not isinstance(grads, tuple | list) or len(grads) != count:
+        got = len(grads) if isinstance(grads, tuple | list) else "one"
+        raise RuntimeError(f"the formula for `{name}` must give {count} gradients, and gave {got}")
+    return grads
+
+
+def detach(value: Any) -> Any:
+    return value.detach() if isinstance(value, Tensor) else value
+
+
+def blockwise(forward: Any) -> Any:
+    """Marks a pointwise `forward` that may be run on any part of its arrays."""
+    forward.blockwise = True
+    return forward

@@ -1,0 +1,109 @@
+"""Runs pointwise code on large arrays one cache-sized block at a time.
+
+Temporaries then stay in the cache and never reach the size at which they cost page faults.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import buffers
+
+LARGE = 1 << 16  # Elements.
+BLOCK_BYTES = 1 << 17
+
+
+class Layout:
+    """A dense order of axes in memory, in which several arrays can be walked as one axis."""
+
+    def __init__(self, like: Any) -> None:
+        self.shape: tuple[int, ...] = like.shape
+        self.size: int = like.size
+        self.order = sorted(range(like.ndim), key=lambda axis: -like.strides[axis])
+
+    def flatten(self, value: Any) -> Any:
+        """A 1-d view of `value`, the value itself if it has no axes, or else NotImplemented."""
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.size == 1 or (value.size and not any(value.strides)):
+            one = value[(0,) * value.ndim]
+            return np.broadcast_to(one, (self.size,)) if value.shape == self.shape else one
+        if value.shape != self.shape:
+            return NotImplemented
+        ordered = value.transpose(self.order)
+        return ordered.reshape(-1) if ordered.flags.c_contiguous else NotImplemented
+
+    def restore(self, flat: Any) -> Any:
+        ordered = flat.reshape([self.shape[axis] for axis in self.order])
+        return ordered.transpose(np.argsort(self.order))
+
+
+def _leading(values: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    """The operand whose layout the result should follow."""
+    whole = [v for v in values if isinstance(v, np.ndarray) and v.shape == shape]
+    return next((v for v in whole if all(v.strides)), whole[0] if whole else None)
+
+
+def _shape(values: Sequence[Any]) -> tuple[int, ...]:
+    shapes = {value.shape for value in values if isinstance(value, np.ndarray)}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def apply_ufunc(ufunc: Any, *values: Any) -> Any:
+    """`ufunc(*values)` into pooled memory."""
+    shape = _shape(values)
+    kinds = [type(v) if type(v) in (int, float, complex) else np.asarray(v).dtype for v in values]
+    dtype = ufunc.resolve_dtypes((*kinds, None))[-1]
+    like = _leading(values, shape)
+    if like is None or like.flags.c_contiguous or not all(like.strides):
+        return ufunc(*values, out=buffers.empty(shape, dtype))
+    layout = Layout(like)
+    return ufunc(*values, out=layout.restore(buffers.empty((like.size,), dtype)))
+
+
+def apply(
+    function: Callable[..., Sequence[Any]], values: Sequence[Any], reuse: bool = False
+) -> Sequence[Any]:
+    """`function(*values)`, for a pointwise function that returns a sequence of arrays or None.
+
+    With `reuse`, the first value belongs to the call, and a result may take over its memory.
+    """
+    like = _leading(values, _shape(values))
+    if like is None:
+        return function(*values)
+    layout = Layout(like)
+    flat = [layout.flatten(value) for value in values]
+    if any(value is NotImplemented for value in flat):
+        return function(*values)
+    step = BLOCK_BYTES // like.itemsize
+    results: list[Any] = []
+    targets: dict[int, Any] = {}
+    for start in range(0, like.size, step):
+        part = slice(start, start + step)
+        given = [value[part] if isinstance(value, np.ndarray) else value for value in flat]
+        blocks = function(*given)
+        if not start:
+            size = min(step, like.size)
+            # A result that is the first value, or does not vary, needs no memory of its own.
+            results = [values[0] if block is given[0] else block for block in blocks]
+            moving = [
+                at
+                for at, block in enumerate(blocks)
+                if block is not given[0] and np.shape(block) == (size,)
+            ]
+            reuse = reuse and not any(
+                isinstance(block, np.ndarray) and np.may_share_memory(block, given[0])
+                for block in blocks
+            )
+            for at in moving:
+                if reuse and blocks[at].dtype == values[0].dtype and values[0].shape == like.shape:
+                    targets[at], reuse = flat[0], False
+                else:
+                    targets[at] = buffers.empty((like.size,), blocks[at].dtype)
+                results[at] = layout.restore(targets[at])
+            if not targets:
+                break
+        for at, target in targets.items():
+            target[part] = blocks[at]
+    return results

@@ -1,0 +1,122 @@
+"""The log of in-place writes, which tells whether a saved value still holds what was saved.
+
+Nodes and writes draw their stamps from one clock, so saving a value costs nothing: it is intact
+unless its memory has a write with a later stamp than its node. Logs belong to buffers and not to
+tensors, so views, `detach()` and `from_numpy` all share them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from runtime.ownership import root_of
+from runtime.tensor import Tensor
+
+tick = itertools.count(1).__next__
+latest = 0  # The last write's stamp. Nodes younger than it need no check.
+before_write: list[Any] = []  # Called with each buffer's ids before it changes.
+
+_logs: dict[int, _Log] = {}
+_lock = threading.Lock()
+
+
+class _Log:
+    """The writes to one buffer."""
+
+    __slots__ = ("cells", "ids", "low", "recent", "scalar", "unit", "version", "watch", "whole")
+
+    def __init__(self, root: Any) -> None:
+        self.version = 0
+        self.whole = 0  # The stamp of the last write to all of it.
+        self.cells: Any = None  # A stamp for each element, after a write to a part.
+        self.low = self.unit = 0
+        self.recent: deque[int] = deque(maxlen=256)  # Only to number versions in a message.
+        self.scalar: Any = None
+        self.ids = ids = [id(root)]
+        self.watch = weakref.ref(root, lambda _: [_logs.pop(key, None) for key in ids])
+
+    def cells_of(self, array: Any) -> Any:
+        """The stamps under `array`, with one more axis for the parts of a complex number."""
+        if self.cells is None:
+            root = root_of(array)
+            self.low, high = byte_bounds(root)
+            self.unit = root.itemsize // 2 if root.dtype.kind == "c" else root.itemsize
+            self.cells = np.zeros((high - self.low) // self.unit, np.int64)
+        offset = array.__array_interface__["data"][0] - self.low
+        steps = (offset, array.itemsize, *array.strides)
+        if any(step % self.unit for step in steps):
+            return None
+        offset, parts, *strides = (step // self.unit * 8 for step in steps)
+        return np.ndarray((*array.shape, parts // 8), np.int64, self.cells, offset, (*strides, 8))
+
+
+def _log_of(root: Any) -> _Log:
+    return _logs.get(id(root)) or _logs.setdefault(id(root), _Log(root))
+
+
+def addressable(tensor: Tensor) -> Any:
+    """A plain tensor's values as an ndarray, which a NumPy scalar becomes once it is aliased."""
+    array = tensor._array
+    if type(array) is np.ndarray:
+        return array
+    tensor._array = cell = np.array(array)
+    if array.dtype.kind in "fc" and id(array) not in _logs:
+        # Nodes that saved the scalar must see later writes, as they would with any other shape.
+        log = _logs[id(array)] = _log_of(cell)
+        log.scalar = array
+        log.ids.append(id(array))
+    return cell
+
+
+def note_write(array: Any, key: Any = None) -> None:
+    """Log that `array`, or `array[key]`, is about to be overwritten."""
+    global latest
+    if not array.size:
+        return
+    root = root_of(array)
+    log = _log_of(root)
+    for listener in before_write:
+        listener(log.ids)
+    with _lock:
+        latest = stamp = tick()
+        log.version += 1
+        log.recent.append(stamp)
+        whole = key is None and array.nbytes == root.nbytes
+        cells = None if whole else log.cells_of(array)
+        if cells is None:
+            log.whole, log.cells = stamp, None
+        else:
+            cells[... if key is None else key] = stamp
+
+
+def writable(tensor: Tensor) -> Any:
+    """A plain tensor's ndarray, for a write that the graph is not to record."""
+    array = addressable(tensor)
+    note_write(array)
+    return array
+
+
+def version(array: Any) -> int:
+    log = _logs.get(id(root_of(array)))
+    return log.version if log else 0
+
+
+def overwritten_since(array: Any, stamp: int) -> str | None:
+    """Both versions in words, if any element of `array` was written after `stamp`."""
+    log = _logs.get(id(root_of(array)))
+    if log is None or not log.recent or log.recent[-1] < stamp or not array.size:
+        return None
+    if log.whole < stamp and type(array) is np.ndarray:
+        cells = log.cells_of(array)
+        if cells is not None and cells.max() < stamp:
+            return None
+    later = sum(write > stamp for write in log.recent)
+    bound = " or earlier" if later == log.recent.maxlen else ""
+    return f"is at version {log.version}, but was saved at version {log.version - later}{bound}"

@@ -1,0 +1,207 @@
+"""What the runtime knows of one table entry."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+from runtime.arguments import converter, is_exactly
+from runtime.errors import BadType, describe, explained
+from runtime.graph import Node
+from runtime.tensor import Tensor
+
+
+class Operator:
+    """One overload. Its generated `function` handles the common case, and `dispatch` any other."""
+
+    general_call: ClassVar[Any]  # Set by `runtime.dispatch`.
+
+    def __init__(
+        self,
+        schema: str,
+        function: Any,
+        arguments: Mapping[str, str],
+        *,
+        outputs: Sequence[str] = ("result",),
+        returns: Any = None,
+        forward: Any = None,
+        composite: Any = None,
+        backward: type[Node] | None = None,
+        kind: Sequence[str] = (),
+        promote: tuple[str, Sequence[str]] | None = None,
+        complex: bool = False,
+        sharding: str | None = None,
+    ) -> None:
+        self.schema = schema
+        self.name = schema.partition("(")[0].partition(".")[0]
+        self.function = function
+        self.names = tuple(arguments)
+        self.types = tuple(arguments.values())
+        self.outputs = tuple(outputs)
+        self.returns = returns  # `list`, `tuple` or a named tuple, where there are several.
+        self.forward = forward  # Takes every argument by position, with arrays for tensors.
+        self.composite = composite  # The same, with tensors.
+        self.backward = backward
+        self.kind = frozenset(kind)
+        self.promote = promote  # "common", "float" or "same", and the arguments that take part.
+        self.complex = complex
+        self.sharding = sharding
+
+    @functools.cached_property
+    def converters(self) -> tuple[Callable[[Any], Any], ...]:
+        return tuple(converter(kind) for kind in self.types)
+
+    @functools.cached_property
+    def tensor_positions(self) -> tuple[int, ...]:
+        return tuple(at for at, kind in enumerate(self.types) if kind.startswith("Tensor"))
+
+    @functools.cached_property
+    def input_positions(self) -> tuple[int, ...]:
+        """Where the differentiable inputs stand."""
+        return tuple(map(self.names.index, self.backward.inputs)) if self.backward else ()
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def bind(self, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Every argument in schema order, with defaults filled in."""
+        bound = self.signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        values = []
+        for name, value in bound.arguments.items():
+            kind = self.signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                values[-1] = (values[-1], *value) if value else values[-1]
+            elif kind is not inspect.Parameter.VAR_KEYWORD:
+                values.append(value)
+        return values[: len(self.names)]
+
+    def dispatch(self, *arguments: Any) -> Any:
+        """Call the operator on anything at all, with every argument by position."""
+        try:
+            return Operator.general_call(self, arguments)
+        except Exception as error:
+            raise self.failure(error, *arguments) from None
+
+    def packed(self, outputs: Sequence[Any]) -> Any:
+        if self.returns is None:
+            return outputs[0]
+        return tuple(outputs) if self.returns in (list, tuple) else self.returns(*outputs)
+
+    def unpacked(self, result: Any) -> list[Any]:
+        return [result] if self.returns is None else list(result)
+
+    def differentiable_outputs(self, count: int) -> Sequence[int]:
+        """Their positions, among `count` outputs."""
+        assert self.backward is not None
+        if self.returns is list:
+            return range(count)
+        return [self.outputs.index(name) for name in self.backward.outputs]
+
+    def what_is_saved(
+        self, arguments: Sequence[Any], results: Sequence[Any], wanted: Collection[str]
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """A node's `saved` and `options`, given the inputs whose gradients are wanted."""
+        assert self.backward is not None
+        outputs = [list(results)] if self.returns is list else results
+        known = dict(zip(self.outputs, outputs, strict=True))
+        known.update(zip(self.names, arguments, strict=True))
+        saved = [
+            known[name] if any(reader in wanted for reader in readers) else None
+            for name, readers in self.backward.saves.items()
+        ]
+        return tuple(saved), tuple([_noted(note, known) for note in self.backward.notes])
+
+    def failure(self, error: Exception, *arguments: Any) -> Exception:
+        return explained(error, self.name.lstrip("_"), zip(self.names, arguments, strict=True))
+
+    def respelled(self, keywords: dict[str, Any], *arguments: Any) -> Any:
+        """The call with NumPy's `axis` and `keepdims`, which PyTorch accepts too."""
+        values = list(arguments)
+        for key, value in keywords.items():
+            if _SPELLINGS.get(key) not in self.names:
+                raise BadType(f"{self.name}: unexpected keyword argument {key!r}")
+            values[self.names.index(_SPELLINGS[key])] = value
+        return self.dispatch(*values)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.schema}>"
+
+
+_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def _noted(note: str, known: Mapping[str, Any]) -> Any:
+    if note.startswith("len("):
+        return len(known[note[4:-1]])
+    name, _, field = note.partition(".")
+    return _metadata(known[name], field) if field else known[name]
+
+
+def _metadata(value: Any, field: str) -> Any:
+    if type(value) is list:
+        return [_metadata(item, field) for item in value]
+    payload = value._payload if isinstance(value, Tensor) else value
+    return None if value is None else getattr(payload, field)
+
+
+class Overloads:
+    """Chooses among the operators of one name, and remembers the choice by argument types."""
+
+    def __init__(self, *operators: Operator) -> None:
+        self.operators = operators
+        self.choices: dict[Any, Operator] = {}
+
+    def __call__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        values = (*arguments, *keywords.values())
+        key = (
+            *[type(v) if type(v) not in (list, tuple) or not v else (type(v[0]),) for v in values],
+            *keywords,
+        )
+        operator = self.choices.get(key)
+        if operator is None:
+            operator = self.choices[key] = self.choose(arguments, keywords)
+        return operator.function(*arguments, **keywords)
+
+    def choose(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Operator:
+        """The overload that needs the fewest conversions, and the first of those."""
+        keywords = {_SPELLINGS.get(key, key): value for key, value in keywords.items()}
+        fitting = []
+        for operator in self.operators:
+            if any(key not in operator.signature.parameters for key in keywords):
+                continue
+            try:
+                values = operator.bind(*arguments, **keywords)
+                inexact = [
+                    convert(value)
+                    for kind, convert, value in zip(
+                        operator.types, operator.converters, values, strict=True
+                    )
+                    if not is_exactly(kind, value)
+                ]
+            except (TypeError, RuntimeError):
+                continue
+            fitting.append((len(inexact), operator))
+        if fitting:
+            return min(fitting, key=lambda fit: fit[0])[1]
+        given = [*map(describe, arguments), *(f"{k}={describe(v)}" for k, v in keywords.items())]
+        known = "".join(f"\n  {operator.schema}" for operator in self.operators)
+        name = self.operators[0].name
+        raise BadType(f"{name}: no signature fits ({', '.join(given)}). There are:{known}")
+
+
+def renaming(**names: str) -> Callable[[Any], Any]:
+    """Lets callers use an argument's own name, where generated code had to give it another."""
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            return function(*arguments, **{spelled.get(k, k): v for k, v in keywords.items()})
+
+        spelled = {public: inner for inner, public in names.items()}
+        return call
+
+    return decorate

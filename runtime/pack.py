@@ -1,0 +1,84 @@
+"""All that generated code may use of the runtime. docs/packs.md describes it.
+
+Users commit generated packs, so within one format nothing here is removed or changes its meaning.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from runtime.arguments import ints
+from runtime.dtypes import REAL, DType, scalar_type
+from runtime.formulas import (
+    blockwise,
+    detach,
+    each,
+    not_implemented,
+    opaque,
+    opaque_on_arrays,
+    stand_in,
+    stand_in_tensor,
+    sum_terms,
+    unless_missing,
+)
+from runtime.generator import Generator, numpy_generator
+from runtime.gradients import ZERO
+from runtime.graph import Node
+from runtime.kernels.blocks import LARGE
+from runtime.memory import addressable
+from runtime.operator import Operator, Overloads, renaming
+from runtime.ownership import fresh, fresh_each, read_only
+from runtime.recording import mode, record_several
+from runtime.registry import Pack, arrays, ops
+from runtime.tangent_rules import or_zeros
+from runtime.tensor import Tensor, wrap
+from runtime.views import note_view
+from runtime.writes import in_place, into
+
+Scalar = bool | int | float | complex
+Ints = int | Sequence[int]
+Grads = tuple[Any, ...]
+REAL_NUMBERS = frozenset((int, float))
+
+__all__ = [
+    "LARGE",
+    "REAL",
+    "REAL_NUMBERS",
+    "ZERO",
+    "DType",
+    "Generator",
+    "Grads",
+    "Ints",
+    "Node",
+    "Operator",
+    "Overloads",
+    "Pack",
+    "Scalar",
+    "Tensor",
+    "addressable",
+    "arrays",
+    "blockwise",
+    "detach",
+    "each",
+    "fresh",
+    "fresh_each",
+    "in_place",
+    "into",
+    "ints",
+    "mode",
+    "not_implemented",
+    "note_view",
+    "numpy_generator",
+    "opaque",
+    "opaque_on_arrays",
+    "ops",
+    "or_zeros",
+    "read_only",
+    "record_several",
+    "renaming",
+    "scalar_type",
+    "stand_in",
+    "stand_in_tensor",
+    "sum_terms",
+    "unless_missing",
+    "wrap",
+]

@@ -1,0 +1,131 @@
+"""Each thread's modes, and the call by which an operator adds its node to the graph."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from runtime.dtypes import REAL
+from runtime.graph import Node
+from runtime.memory import tick
+from runtime.tensor import Tensor, make, new_object
+
+
+def record(
+    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+) -> Any:
+    """The tensor for `result`, with a new node behind it. This is the hot path."""
+    dtype = result.dtype
+    if dtype not in REAL:
+        return record_general(backward, result, edges, saved, options)
+    node = backward()
+    node.edges = edges
+    node.saved = saved
+    node.options = options
+    node.shape = result.shape
+    node.dtype = dtype
+    node.extras = None
+    node.seq = tick()
+    tensor = new_object(Tensor)
+    tensor._array = result
+    tensor._edge = node
+    return tensor
+
+
+def record_general(
+    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+) -> Any:
+    """`record` for a payload of any kind, and with observers."""
+    if result.dtype.kind not in "fc":
+        return make(result)
+    node = backward()
+    node.start(edges, result.shape, result.dtype)
+    node.saved, node.options = saved, options
+    if result.dtype.kind == "c":
+        node.extend().needs_operators = True
+    announce(node)
+    return make(result, node)
+
+
+def record_several(
+    backward: type[Node],
+    results: Sequence[Any],
+    differentiable: Sequence[int],
+    edges: Any,
+    saved: Any = (),
+    options: Any = (),
+) -> list[Tensor]:
+    """The tensors for several results, of which those at `differentiable` share one node."""
+    tensors = [make(result) for result in results]
+    node = backward()
+    node.start(edges, None, None)
+    node.saved, node.options = saved, options
+    extras = node.extend()
+    extras.ports = [[None, results[at].shape, results[at].dtype, None] for at in differentiable]
+    extras.needs_operators = any(result.dtype.kind == "c" for result in results)
+    announce(node)
+    for index, at in enumerate(differentiable):
+        if results[at].dtype.kind in "fc":
+            tensors[at]._edge = node.output(index)
+    return tensors
+
+
+def announce(node: Node) -> None:
+    """Show a new node to the observers, innermost first."""
+    if mode.observers:
+        for observer in reversed(mode.observers):
+            observer(node)
+        node.seq = tick()  # Whatever they wrote, they wrote before the values were saved.
+
+
+class Mode(threading.local):
+    """What is switched on in this thread."""
+
+    # All that generated code reads: the function that records, None where nothing is recorded, and
+    # absent while an interceptor wants every call. `update` keeps it in step with the rest.
+    record: Any
+
+    def __init__(self) -> None:
+        self.enabled = True
+        self.observers: tuple[Any, ...] = ()  # Each is called with every new node.
+        self.monitors: tuple[Any, ...] = ()  # Each wraps the running of every node.
+        self.interceptor: Any = None  # An Interpreter that is handed plain tensors too.
+        self.levels: tuple[Any, ...] = ()  # The open levels of forward mode, outermost first.
+        self.saved_hooks: Any = None
+        self.savers: Any = None
+        self.sorted = False
+        self.strong_zero = False
+        self.transforms = 0  # How many calls of `func`, `compile` or `export` are under way.
+        self.current_pass: Any = None
+        self.update()
+
+    def update(self) -> None:
+        if self.interceptor is not None:
+            self.__dict__.pop("record", None)
+        elif self.enabled:
+            self.record = record_general if self.observers else record
+        else:
+            self.record = None
+
+    def swap(self, **changes: Any) -> dict[str, Any]:
+        """Apply changes, and return those that undo them."""
+        state = self.__dict__
+        before = {name: state[name] for name in changes}
+        state.update(changes)
+        self.update()
+        return before
+
+
+mode = Mode()
+
+
+@contextlib.contextmanager
+def switched(**changes: Any) -> Iterator[None]:
+    """Change this thread's modes for the length of a block."""
+    before = mode.swap(**changes)
+    try:
+        yield
+    finally:
+        mode.swap(**before)

@@ -1,0 +1,194 @@
+"""Saved values on their way back: checked, unpacked and, for the operator body, made tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from runtime import memory
+from runtime.boxes import Box
+from runtime.dtypes import NUMBERS
+from runtime.graph import Node
+from runtime.ownership import root_of
+from runtime.recording import mode, switched
+from runtime.tensor import ARRAYS, Tensor, make
+
+FREED = (
+    "the values that {} saved were freed by an earlier backward pass. To go through a graph more "
+    "than once, pass retain_graph=True to every backward() or grad() call but the last."
+)
+
+
+def each_saved(saved: Any, change: Callable[[Any], Any]) -> Any:
+    """`saved` with `change` applied to each value, inside lists too, but not to None or numbers."""
+    if type(saved) in (tuple, list):
+        return type(saved)([each_saved(item, change) for item in saved])
+    return saved if saved is None or type(saved) in NUMBERS else change(saved)
+
+
+def buffers_of(value: Any) -> list[Any]:
+    """The arrays that a saved value keeps alive."""
+    if type(value) in (tuple, list):
+        return [array for item in value for array in buffers_of(item)]
+    if isinstance(value, Box):
+        return list(value.arrays())
+    return [value] if isinstance(value, ARRAYS) else []
+
+
+def payloads(node: Node) -> tuple[Any, ...]:
+    """What the node saved, as it was then, or an error."""
+    saved = node.saved
+    if saved is None:
+        raise RuntimeError(FREED.format(node.name()))
+    if node.extras is not None:
+        saved = each_saved(saved, lambda v: v.open() if type(v) is Packed else v)
+    if node.seq < memory.latest:
+        for position, value in enumerate(saved):
+            for array in buffers_of(value):
+                if versions := memory.overwritten_since(array, node.seq):
+                    names = list(node.saves)
+                    name = names[position] if names else f"tensor {position}"
+                    raise RuntimeError(
+                        f"a value that the gradient needs was modified by an in-place operation: "
+                        f"`{name}` ({array.dtype}{list(array.shape)}) of {node.name()} {versions}. "
+                        "Write to a clone, or run the forward pass under "
+                        "autograd.graph.allow_mutation_on_saved_tensors()."
+                    )
+    return tuple(saved)
+
+
+def tensors(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Saved payloads as the tensors that they were: with their edges, and their tangents."""
+    if not saved:
+        return ()
+    edges = dict(zip(node.inputs, by_input(node, node.edges), strict=True))
+    restored = []
+    for name, value in zip(node.saves, saved, strict=True):
+        if type(value) is list:
+            if name in node.outputs:
+                edges[name] = [node.output(index) for index in range(len(value))]
+            listed = edges.get(name) or [None] * len(value)
+            value = [v if v is None else make(v, e) for v, e in zip(value, listed, strict=True)]
+        elif value is not None and type(value) not in NUMBERS:
+            if name in node.outputs and value.dtype.kind in "fc":
+                edges[name] = node.output(node.outputs.index(name))
+            value = make(value, edges.get(name))
+        restored.append(value)
+    for level in mode.levels:
+        restored = level.restore(node, restored)
+    return tuple(restored)
+
+
+def by_input(node: Node, flat: Any) -> list[Any]:
+    """One item for each input, from one for each edge. A `Tensor[]` input has a run of edges."""
+    grouped, at = [], 0
+    for name in node.inputs:
+        if f"len({name})" in node.notes:
+            count = node.options[node.notes.index(f"len({name})")]
+            grouped.append(list(flat[at : at + count]))
+            at += count
+        else:
+            grouped.append(flat[at])
+            at += 1
+    return grouped
+
+
+class Packed:
+    """A saved value that a user's hook has taken into its care."""
+
+    def __init__(self, payload: Any, pack: Callable[[Tensor], Any], unpack: Any) -> None:
+        self.like = payload.shape, payload.dtype
+        self.unpack = unpack
+        self.roots = [weakref.ref(root_of(a)) for a in buffers_of(payload) if type(a) is np.ndarray]
+        with switched(enabled=False, observers=()):
+            self.token = pack(make(payload))
+
+    def open(self) -> Any:
+        tensor = self.unpack(self.token)
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"an unpack hook must return a Tensor, got {type(tensor).__name__}")
+        payload = tensor._payload
+        if payload.shape != self.like[0]:
+            raise RuntimeError(f"an unpack hook returned shape {payload.shape} for {self.like[0]}")
+        if not isinstance(payload, ARRAYS):
+            return payload
+        # Writes to the original buffer are faults. Writes to the hook's own are its business.
+        original = any(root() is root_of(payload) for root in self.roots)
+        own_writes = not original and memory.version(payload) > 0
+        return payload.astype(self.like[1], copy=own_writes)
+
+
+@contextlib.contextmanager
+def saved_tensors_hooks(
+    pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
+) -> Iterator[None]:
+    """Store `pack_hook(tensor)` for each value saved in the block, and unpack it at backward."""
+    observers = mode.observers if _pack in mode.observers else (_pack, *mode.observers)
+    with switched(saved_hooks=(pack_hook, unpack_hook), observers=observers):
+        yield
+
+
+def _pack(node: Node) -> None:
+    if node.saved and mode.saved_hooks:
+        node.extend()
+        node.saved = each_saved(node.saved, lambda value: Packed(value, *mode.saved_hooks))
+
+
+def copy_saved(node: Node, ids: Any, copies: dict[int, Any]) -> None:
+    """Give the node its own copy of whatever it saved from the buffers with these ids."""
+
+    def private(value: Any) -> Any:
+        if not isinstance(value, ARRAYS) or id(root_of(value)) not in ids:
+            return value
+        if id(value) not in copies:
+            copies[id(value)] = value, np.array(value, order="K")  # The first keeps the id taken.
+        return copies[id(value)][1]
+
+    if node.saved:
+        node.saved = each_saved(node.saved, private)
+
+
+class _Savers:
+    """Finds the nodes that saved part of a buffer, so that they can take a copy before a write.
+
+    Each node is indexed once and copies once, so the cost is linear in the work that was recorded.
+    """
+
+    def __init__(self) -> None:
+        self.new: list[weakref.ref[Node]] = []
+        self.by_buffer: defaultdict[int, list[weakref.ref[Node]]] = defaultdict(list)
+
+    def __call__(self, node: Node) -> None:
+        if node.saved:
+            self.new.append(weakref.ref(node))
+
+    def preserve(self, ids: list[int]) -> None:
+        for reference in self.new:
+            if (node := reference()) is not None:
+                for array in buffers_of(node.saved):
+                    self.by_buffer[id(root_of(array))].append(reference)
+        self.new.clear()
+        copies: dict[int, Any] = {}
+        for key in ids:
+            for reference in self.by_buffer.pop(key, ()):
+                if (node := reference()) is not None:
+                    copy_saved(node, ids, copies)
+
+
+@contextlib.contextmanager
+def allow_mutation_on_saved_tensors() -> Iterator[None]:
+    """Let the block overwrite values that it has saved: whoever saved one takes a copy first."""
+    if mode.savers is not None:
+        yield
+        return
+    savers = _Savers()
+    with switched(savers=savers, observers=(*mode.observers, savers)):
+        yield
+
+
+memory.before_write.append(lambda ids: mode.savers and mode.savers.preserve(ids))

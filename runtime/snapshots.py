@@ -1,0 +1,40 @@
+"""Private copies of ndarray operands, since writes to a plain ndarray cannot be seen."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from runtime import memory
+
+_CHUNK = 1 << 16
+
+# By the operand's place in memory, so that `data.T` finds the snapshot of an earlier `data.T`.
+# A snapshot lives as long as some node has it saved.
+_snapshots: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+
+def snapshot(array: Any) -> Any:
+    """A copy of `array`: the one made before, for as long as the contents stay the same."""
+    if array.nbytes <= 256:  # Looking would cost more memory than the copy.
+        return array.copy()
+    key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+    copy = _snapshots.get(key)
+    if copy is None or memory.version(copy) or not _same_bits(array, copy):
+        copy = _snapshots[key] = array.copy(order="K")
+    return copy
+
+
+def _same_bits(first: Any, second: Any) -> bool:
+    """Unlike `==`, this takes NaN for NaN and tells the zeros apart."""
+    if first.dtype.kind == "c":
+        return _same_bits(first.real, second.real) and _same_bits(first.imag, second.imag)
+    bits = f"u{first.itemsize}"
+    first, second = first.view(bits), second.view(bits)
+    rows = max(1, _CHUNK * len(first) // first.size)
+    return all(
+        np.array_equal(first[at : at + rows], second[at : at + rows])
+        for at in range(0, len(first), rows)
+    )

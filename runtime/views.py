@@ -1,0 +1,126 @@
+"""Keeps each view's history in step with its base's.
+
+A write that changes a base's history marks its views stale, and forgets them. A stale view redoes
+its steps when it is next touched. So reading a view costs no check, and a loop that makes a view
+and writes on each turn stays linear.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple
+
+from runtime.graph import rebind
+from runtime.operator import Operator
+from runtime.ownership import root_of
+from runtime.recording import mode, switched
+from runtime.regions import Step
+from runtime.tensor import ARRAYS, Tensor, set_payload
+
+
+class View(NamedTuple):
+    """How a tensor was taken from its base."""
+
+    base: Tensor
+    parent: View | None
+    step: tuple[Any, ...] | None  # The fields of a Step, or None for `detach()`.
+    cut: str | None  # "no_grad" or "detach", if the view is outside its base's graph.
+
+    def steps(self) -> tuple[Step, ...]:
+        found = []
+        view: View | None = self
+        while view is not None:
+            if view.step is not None:
+                found.append(Step(*view.step))
+            view = view.parent
+        return tuple(reversed(found))
+
+
+def shares_memory(payload: Any, source: Any) -> bool:
+    if not isinstance(payload, ARRAYS):
+        return bool(payload.aliases(source))
+    return isinstance(source, ARRAYS) and root_of(payload) is root_of(source)
+
+
+def note_view(
+    view: Tensor, source: Tensor, operator: Operator, options: tuple[Any, ...], output: int = 0
+) -> Tensor:
+    """Register the result of a view operator, unless it had to copy."""
+    if shares_memory(view._payload, source._payload):
+        cut = "no_grad" if source._edge is not None and not mode.enabled else None
+        _link(view, source, (operator, options, output), cut)
+    return view
+
+
+def note_detached(alias: Tensor, source: Tensor) -> None:
+    """Boxes may be written by replacement, so an alias of one must be told, as a view is."""
+    _link(alias, source, None, "detach")
+
+
+def _link(view: Tensor, source: Tensor, step: Any, cut: str | None) -> None:
+    parent = source._view
+    if parent is None:
+        view._view = View(source, None, step, cut)
+    else:
+        view._view = View(parent.base, parent, step, parent.cut or cut)
+    _watch(view)
+
+
+def _watch(view: Tensor) -> None:
+    base = view._view.base
+    watched = base._views
+    if watched is None:
+        watched = base.__dict__.setdefault("_views", set())
+    watched.add(weakref.ref(view, watched.discard))
+
+
+def unlink(view: Tensor) -> None:
+    """Make a view a base of its own, as when it becomes a leaf."""
+    if view._payload is not None and view._view is not None:  # Reading refreshes a stale one.
+        view._view = None
+
+
+def invalidate(base: Tensor) -> None:
+    watched = base._views
+    while watched:
+        view = watched.pop()()
+        if view is not None and view._view is not None and view._view.base is base:
+            view._class = type(view)
+            view.__class__ = _Stale
+
+
+def _refresh(view: Any) -> None:
+    view.__class__ = view.__dict__.pop("_class")
+    record = view._view
+    current = record.base
+    with switched(enabled=record.cut is None):
+        if record.cut == "detach":
+            current = current.detach()
+        for step in record.steps():
+            current = step.apply(current)
+    set_payload(view, current._payload)
+    rebind(view, current._edge)
+    _watch(view)
+
+
+def _refreshing(name: str) -> property:
+    def read(view: Any) -> Any:
+        _refresh(view)
+        return getattr(view, name)
+
+    def write(view: Any, value: Any) -> None:
+        _refresh(view)
+        setattr(view, name, value)
+
+    return property(read, write)
+
+
+class _Stale(Tensor):
+    """The class of a view for as long as it is out of date."""
+
+    _array = _refreshing("_array")
+    _edge = _refreshing("_edge")
+    _box = _refreshing("_box")
+
+
+_Stale.__name__ = _Stale.__qualname__ = "Tensor"

@@ -1,0 +1,237 @@
+"""In-place writes. Each is a new value for a region of a base, and a new history for that base."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime import boxes, dtypes, kernels, memory, views
+from runtime.errors import BadType, BadValue, describe, explained
+from runtime.graph import AccumulateGrad, Node, rebind
+from runtime.ownership import root_of
+from runtime.recording import announce, mode, switched
+from runtime.regions import Region
+from runtime.registry import ops
+from runtime.saved import copy_saved
+from runtime.tensor import Tensor, make, set_payload, wrap
+
+
+class CopySlices(Node):
+    """The gradient of a write: the region's goes to the value, and the rest to the old base."""
+
+    __slots__ = ()
+    inputs = ("self", "value")
+    saves = {"indices": inputs}  # noqa: RUF012
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+        """The engine gives this node a buffer of its own, so the cost is that of the region."""
+        region: Region = options[0]
+        view = region.view_of_array(grad)
+        if view is None:
+            tensors = [[i if i is None else wrap(i) for i in indices] for indices in saved]
+            parts = CopySlices.on_tensors(wrap(grad), wanted, tensors, options)
+            return tuple(part if part is None else part._array for part in parts)  # type: ignore
+        if not saved:
+            part = np.array(view) if wanted[1] else None
+            view[...] = 0
+            return grad, part
+        key = kernels.indexing.key_of(saved[0])
+        part = view[key] if wanted[1] else None
+        if not region.accumulate:
+            if wanted[1]:
+                part = np.where(kernels.indexing.survivors(view.shape, saved[0]), part, 0)
+            view[key] = 0
+        return grad, part
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+        region: Region = options[0]._replace(indices=saved[0] if saved else None)
+        rest, part = grad, None
+        if wanted[0] and not region.accumulate:
+            rest = region.replaced(grad, ops.zeros((), dtype=grad.dtype))
+        if wanted[1]:
+            part = view = region.view_of(grad)
+            if saved:
+                part = ops._written(view, region.indices, region.accumulate)
+        return rest, part
+
+
+def overwrite(
+    target: Tensor, value: Tensor, indices: Sequence[Any] | None = None, accumulate: bool = False
+) -> None:
+    """Write `value`, broadcast and cast, to `target` or to `target[indices]`."""
+    view = target._view
+    base = target if view is None else view.base
+    cut = view and view.cut
+    recording = mode.enabled and (base._edge is not None or value._edge is not None)
+    if recording and cut == "no_grad":
+        raise RuntimeError(
+            "this view was made under no_grad and is being written to outside it, so the write "
+            "cannot be recorded. Make the view and the write in the same mode."
+        )
+    if recording and cut == "detach":
+        if value._edge is not None:
+            raise RuntimeError("a value that requires grad cannot be written through detach()")
+        recording = False
+    if recording and type(base._edge) is AccumulateGrad:
+        what = "a leaf" if view is None else "a view of a leaf"
+        raise RuntimeError(
+            f"{what} that requires grad cannot be written in place, since its gradient would be "
+            "that of a value which is gone. Write to a clone(), or under no_grad()."
+        )
+    dtype = target._payload.dtype
+    if value._payload.dtype != dtype:
+        value = ops._cast(value, dtype)
+    interpreter = boxes.interpreter_for((base, value, list(indices or ())))
+    if interpreter is None:
+        _store(memory.addressable(target), value._array, indices, accumulate)
+        if recording and dtype.kind in "fc":
+            region = Region(view.steps() if view else (), indices, accumulate)
+            rebind(base, _history(base, region, value))
+            views.invalidate(base)
+        return
+    with switched(enabled=recording):
+        region = Region(view.steps() if view else (), indices, accumulate)
+        written = interpreter.overwrite(base, region, value)
+    set_payload(base, written._payload)
+    if recording:
+        rebind(base, written._edge)
+    views.invalidate(base)
+
+
+def write_region(base: Tensor, region: Region, value: Tensor) -> Tensor:
+    """`base` after a write in place, for an interpreter that keeps other tensors inside its box."""
+    overwrite(region.view_of(base), value, region.indices, region.accumulate)
+    return base
+
+
+def _store(array: Any, value: Any, indices: Sequence[Any] | None, accumulate: bool) -> None:
+    if not array.flags.writeable:
+        raise RuntimeError(
+            "this tensor's memory is read-only, or several of its elements are one in memory, as "
+            "after expand(). Write to a clone()."
+        )
+    key = None
+    if indices is not None:
+        indices = [index if index is None else index._array for index in indices]
+        key = kernels.indexing.key_of(indices)
+    # Everything that can fail comes before the log and the memory change.
+    shape = array.shape if key is None else array[key].shape
+    if value.shape not in (shape, ()):
+        value = kernels.indexing.fitted(value, shape)
+    memory.note_write(array, key)
+    if indices is None:
+        array[...] = value
+    else:
+        kernels.indexing.store(array, indices, value, accumulate)
+
+
+def _history(base: Tensor, region: Region, value: Tensor) -> Node | None:
+    shape = base._array.shape
+    extra = value.dim() - (len(shape) if region.is_whole else 0)
+    if region.is_whole and value._edge is not None:
+        # The value keeps its own node, so that hooks and `grad(inputs=)` can tell the two apart.
+        return ops.expand(ops.reshape(value, value.shape[max(extra, 0) :]), shape)._edge
+    node = CopySlices()
+    node.start((base._edge, value._edge), shape, base._array.dtype)
+    node.options = (region._replace(indices=None),)
+    if region.indices is not None:
+        node.saved = ([index if index is None else index._array for index in region.indices],)
+    node.extend()
+    announce(node)
+    return node
+
+
+def in_place(
+    function: Callable[..., Any], target: Tensor, /, *arguments: Any, **keywords: Any
+) -> Any:
+    """The in-place variant of an operator: its value, written over its first argument."""
+    return _into(function, (target,), (target, *arguments), keywords, "_")[0]
+
+
+def into(function: Callable[..., Any], out: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """The `out=` variant of an operator."""
+    targets = tuple(out) if isinstance(out, tuple | list) else (out,)
+    _into(function, targets, arguments, keywords, "")
+    return out
+
+
+def _into(
+    function: Any, targets: tuple[Any, ...], arguments: Any, keywords: Any, suffix: str
+) -> tuple[Any, ...]:
+    name = function.__name__.removesuffix("_op").strip("_") + suffix
+    for target in targets:
+        if not isinstance(target, Tensor):
+            raise BadType(f"{name}: can only write to a Tensor, got {describe(target)}")
+    if mode.enabled:
+        # Whatever the call saves from the memory that it is about to overwrite, it must copy.
+        ids = [id(root_of(memory.addressable(t))) for t in targets if t._box is None]
+        copies: dict[int, Any] = {}
+
+        def protect(node: Node) -> None:
+            copy_saved(node, ids, copies)
+
+        before = mode.swap(observers=(*mode.observers, protect))
+        try:
+            results = function(*arguments, **keywords)
+        finally:
+            mode.swap(**before)
+    else:
+        results = function(*arguments, **keywords)
+    results = (results,) if isinstance(results, Tensor) else tuple(results)
+    try:
+        if len(results) != len(targets):
+            raise BadType(f"`out` must be {len(results)} tensors")
+        for target, result in zip(targets, results, strict=True):
+            _check_fit(target, result, resizable=not suffix)
+        for target, result in zip(targets, results, strict=True):
+            _adopt(target, result, private=all(result is not given for given in arguments))
+    except RuntimeError as error:
+        raise explained(error, name, [("self" if suffix else "out", targets[0])]) from None
+    return targets
+
+
+def _check_fit(target: Tensor, result: Tensor, resizable: bool) -> None:
+    old, new = target._payload, result._payload
+    if not dtypes.can_cast(new.dtype, old.dtype):
+        raise BadType(f"a {new.dtype} result cannot be stored in a {old.dtype} tensor")
+    if new.shape != old.shape and not (resizable and math.prod(old.shape) == 0):
+        raise BadValue(f"the result has shape {list(new.shape)}, which does not fit")
+
+
+def _adopt(target: Tensor, result: Tensor, private: bool) -> None:
+    if target._payload.shape != result._payload.shape:
+        views.unlink(target)
+        set_payload(target, np.empty(result._payload.shape, target._payload.dtype))
+    node, array = result._edge, result._payload
+    direct = (
+        private
+        and node is not None
+        and target._view is None
+        and result._view is None
+        and boxes.interpreter_for((target, result)) is None
+        and type(target._edge) is not AccumulateGrad
+        and target._array.dtype == array.dtype
+    )
+    if not direct:
+        overwrite(target, result)
+        return
+    # The operator's own node becomes the target's, and keeps no second copy of its result.
+    _store(memory.addressable(target), array, None, False)
+    if node.saved and node.extras is None and any(value is array for value in node.saved):
+        others = [value for value in node.saved if value is not array]
+        if not any(type(value) is list for value in others):
+            node.saved = tuple(target._array if v is array else v for v in node.saved)
+            node.seq = memory.tick()
+            announce(node)
+    rebind(target, node)
+    views.invalidate(target)
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """Another tensor with the same payload and edge."""
+    return make(memory.addressable(tensor) if tensor._box is None else tensor._box, tensor._edge)

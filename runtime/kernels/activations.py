@@ -1,7 +1,7 @@
 """Activation functions that are worth a kernel: the rectifiers, SiLU and GELU."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,13 +49,14 @@ def gate(values: Any, mask: Any, out: Any = None) -> Any:
 def relu(x: Any) -> Any:
     kind = x.dtype.kind
     if kind in "bc":
-        raise RuntimeError(f"relu: expected real numbers, got {x.dtype}")
+        raise TypeError(f"expected real numbers, got {x.dtype}")
     if x.size < _BLOCK or kind != "f":
         return np.maximum(x, 0)
     return x.clip(0, np.inf, layouts.empty_like(x))  # `maximum` does not vectorise over a scalar.
 
 
 def relu_backward(grad: Any, result: Any) -> Any:
+    grad, result = _broadcast(grad, result)
     if result.size < _BLOCK:
         return gate(grad, result != 0, np.empty_like(result, grad.dtype))
     mask = np.not_equal(result, 0, layouts.empty_like(result, np.bool_))
@@ -63,11 +64,13 @@ def relu_backward(grad: Any, result: Any) -> Any:
 
 
 def scale(values: Any, factors: Any) -> Any:
-    """The product of two arrays of one shape, in the layout of the second."""
+    """The product, in the layout of `factors`."""
+    values, factors = _broadcast(values, factors)
     return np.multiply(values, factors, layouts.empty_like(factors))
 
 
 def dropout(x: Any, kept: Any, factor: float) -> Any:
+    x, kept = _broadcast(x, kept)
     result = np.multiply(x, kept, layouts.empty_like(x))
     result *= factor
     return result
@@ -77,6 +80,7 @@ def leaky_scale(values: Any, x: Any, slope: float) -> Any:
     """`values` where `x` is positive and `slope * values` elsewhere."""
     if not 0 <= slope <= 1:
         return np.where(x > 0, values, values * slope)
+    values, x = _broadcast(values, x)
     factor = np.greater(x, 0, layouts.empty_like(x, values.dtype))
     factor.clip(slope, 1, factor)
     return np.multiply(factor, values, factor)
@@ -129,6 +133,7 @@ def gelu_tanh_backward(grad: Any, x: Any) -> Any:
     """Computed afresh: it is cheap, and a saved slope would be among a model's largest arrays."""
     if x.dtype == np.float16:
         return gelu_tanh_backward(grad.astype(np.float32), x.astype(np.float32)).astype(x.dtype)
+    grad, x = _broadcast(grad, x)
     result = layouts.empty_like(x)
     for source, incoming, out, bounded, opening in _blocks(x, [x, grad, result], spare=2):
         source.clip(-TANH_SATURATED, TANH_SATURATED, bounded)
@@ -157,6 +162,7 @@ def silu(x: Any) -> Any:
 @np.errstate(all="ignore")
 def silu_backward(grad: Any, x: Any) -> Any:
     """`grad s (1 + x (1 - s))`, where s is the sigmoid of x."""
+    grad, x = _broadcast(grad, x)
     result = layouts.empty_like(x)
     for source, incoming, out, opening in _blocks(x, [x, grad, result], spare=1):
         np.exp(np.negative(source, opening), opening)
@@ -180,10 +186,14 @@ def _inverse_gate(x: Any, square: Any, out: Any) -> Any:
     return out
 
 
+def _broadcast(a: Any, b: Any) -> Sequence[Any]:
+    return (a, b) if a.shape == b.shape else np.broadcast_arrays(a, b)
+
+
 def _blocks(model: Any, arrays: list[Any], spare: int) -> Iterator[list[Any]]:
     """Matching cache-sized pieces of `arrays`, and after them `spare` pieces of scratch memory."""
     if model.dtype.kind != "f":
-        raise RuntimeError(f"this activation needs floating-point numbers, got {model.dtype}")
+        raise TypeError(f"this activation needs floating-point numbers, got {model.dtype}")
     lines = [layouts.flat(array, model) for array in arrays]
     scratch = buffers.empty((spare, min(model.size, _BLOCK)), model.dtype)
     for start in range(0, model.size, _BLOCK):

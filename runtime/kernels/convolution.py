@@ -120,7 +120,7 @@ def fold(
     taps = windows.taps(size, output, kernel, stride, padding, dilation)
     batch, rows, count = patches.shape
     if rows % len(taps) or count != math.prod(output):
-        raise RuntimeError(
+        raise ValueError(
             f"fold: expected a multiple of {len(taps)} rows and {math.prod(output)} patches "
             f"for an output of size {size}, got {rows} rows and {count} patches"
         )
@@ -133,21 +133,17 @@ def fold(
 
 def _check(x: Any, weight: Any, bias: Any, groups: int, inputs: int, filters: int) -> None:
     if groups < 1 or filters % groups:
-        raise RuntimeError(
-            f"convolution: a weight of shape {weight.shape} cannot be split into {groups} groups"
-        )
+        raise ValueError(f"a weight of shape {weight.shape} cannot be split into {groups} groups")
     if x.shape[1] != inputs:
-        raise RuntimeError(
-            f"convolution: with groups={groups} and a weight of shape {weight.shape}, expected the "
+        raise ValueError(
+            f"with groups={groups} and a weight of shape {weight.shape}, expected the "
             f"input of shape {x.shape} to have {inputs} channels, but got {x.shape[1]}"
         )
     if bias is not None and bias.shape != (filters,):
-        raise RuntimeError(f"convolution: expected a bias of shape ({filters},), got {bias.shape}")
+        raise ValueError(f"expected a bias of shape ({filters},), got {bias.shape}")
     if x.dtype != weight.dtype or (bias is not None and bias.dtype != x.dtype):
         found = ", ".join(str(a.dtype) for a in (x, weight, bias) if a is not None)
-        raise RuntimeError(
-            f"convolution: input, weight and bias must have the same dtype, got {found}"
-        )
+        raise TypeError(f"input, weight and bias must have the same dtype, got {found}")
 
 
 def _batch_first(x: Any) -> Any:

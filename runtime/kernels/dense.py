@@ -11,18 +11,18 @@ from runtime.kernels import buffers, layouts
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     """`x @ weight.T + bias`, for a matrix `weight` and a vector `bias`."""
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
-        raise RuntimeError(
-            f"linear: an input of shape {x.shape} and a weight of shape {weight.shape} cannot be "
+        raise ValueError(
+            f"an input of shape {x.shape} and a weight of shape {weight.shape} cannot be "
             "multiplied: expected (..., in_features) and (out_features, in_features)"
         )
     if x.dtype != weight.dtype or (bias is not None and bias.dtype != x.dtype):
         found = ", ".join(str(a.dtype) for a in (x, weight, bias) if a is not None)
-        raise RuntimeError(f"linear: input, weight and bias must have the same dtype, got {found}")
+        raise TypeError(f"input, weight and bias must have the same dtype, got {found}")
     result = project(x, weight.T)
     if bias is not None:
         if bias.shape != weight.shape[:1]:
-            raise RuntimeError(
-                f"linear: a bias of shape {bias.shape} does not fit {len(weight)} output features"
+            raise ValueError(
+                f"a bias of shape {bias.shape} does not fit {len(weight)} output features"
             )
         result += bias
     return result

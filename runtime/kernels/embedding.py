@@ -10,21 +10,27 @@ from runtime.kernels import buffers, layouts
 
 def embedding(table: Any, indices: Any) -> Any:
     if table.ndim != 2:
-        raise RuntimeError(f"embedding: the weight must be a matrix, got shape {table.shape}")
+        raise ValueError(f"the weight must be a matrix, got shape {table.shape}")
     if indices.dtype.kind not in "iu":
-        raise RuntimeError(f"embedding: indices must be integers, got {indices.dtype}")
+        raise TypeError(f"indices must be integers, got {indices.dtype}")
     if indices.size and not 0 <= indices.min() <= indices.max() < len(table):
         wrong = indices[(indices < 0) | (indices >= len(table))][0]
-        raise IndexError(f"embedding: index {wrong} is out of range for {len(table)} rows")
+        raise IndexError(f"index {wrong} is out of range for {len(table)} rows")
     result = buffers.empty((*indices.shape, table.shape[1]), table.dtype)
     # The default mode, "raise", would first gather into a temporary array.
     return table.take(indices, 0, result, "clip") if result.size else result
 
 
 def embedding_backward(grad: Any, indices: Any, rows: int) -> Any:
-    """The transpose of `embedding`. `np.add.at` does the same several times slower."""
+    """The transpose of `embedding`."""
+    result = buffers.zeros((rows, grad.shape[-1]), grad.dtype)
+    add_rows(result, grad, indices)
+    return result
+
+
+def add_rows(total: Any, grad: Any, indices: Any) -> None:
+    """Add into `total`, as a patch does. `np.add.at` does the same several times slower."""
     grad = layouts.as_matrix(grad, indices.size, grad.shape[-1])
-    result = buffers.zeros((rows, grad.shape[1]), grad.dtype)
     indices = indices.reshape(-1)
     order = np.argsort(indices, kind="stable")
     targets, starts, counts = np.unique(indices[order], return_index=True, return_counts=True)
@@ -32,23 +38,22 @@ def embedding_backward(grad: Any, indices: Any, rows: int) -> Any:
     # occurrences of all together. Either loop is at most as long as the square root of the count.
     frequent = counts > math.isqrt(len(indices))
     for target, start, count in zip(targets[frequent], starts[frequent], counts[frequent]):
-        result[target] = grad[order[start : start + count]].sum(0)
+        total[target] += grad[order[start : start + count]].sum(0)
     by_count = np.flatnonzero(~frequent)[np.argsort(-counts[~frequent], kind="stable")]
     targets, starts, counts = targets[by_count], starts[by_count], counts[by_count]
     sums = embedding(grad, order[starts])
     for k in range(1, counts.max(initial=0)):
         active = np.count_nonzero(counts > k)
         sums[:active] += embedding(grad, order[starts[:active] + k])
-    result[targets] = sums
-    return result
+    total[targets] += sums
 
 
 def bag_numbers(offsets: Any, count: int) -> Any:
     """For each of `count` indices, the bag that it falls in. Bags start at `offsets`."""
     if offsets.ndim != 1 or offsets.dtype.kind not in "iu":
-        raise RuntimeError("embedding_bag: offsets must be a 1D tensor of integers")
+        raise TypeError("embedding_bag: offsets must be a 1D tensor of integers")
     if len(offsets) and (offsets[0] != 0 or offsets[-1] > count or np.any(np.diff(offsets) < 0)):
-        raise RuntimeError(f"embedding_bag: offsets must rise from 0 to at most {count}")
+        raise ValueError(f"embedding_bag: offsets must rise from 0 to at most {count}")
     return np.maximum(np.searchsorted(offsets, np.arange(count), "right") - 1, 0)
 
 

@@ -31,14 +31,14 @@ def spread_labels(values: Any, labels: Any, classes: int, ignore_index: int) -> 
 
 def one_hot(labels: Any, classes: int) -> Any:
     if labels.dtype.kind not in "iu":
-        raise RuntimeError(f"one_hot: expected integer labels, got {labels.dtype}")
+        raise TypeError(f"expected integer labels, got {labels.dtype}")
     if classes == -1:
         if labels.size == 0:
-            raise RuntimeError("one_hot: cannot infer the number of classes from an empty tensor")
+            raise ValueError("cannot infer the number of classes from an empty tensor")
         classes = int(labels.max()) + 1
     wrong = labels[(labels < 0) | (labels >= classes)]
     if wrong.size:
-        raise RuntimeError(f"one_hot: label {wrong[0]} is out of bounds for {classes} classes")
+        raise ValueError(f"label {wrong[0]} is out of bounds for {classes} classes")
     result = buffers.zeros((labels.size, classes), np.int64)
     result[np.arange(labels.size), labels.reshape(-1)] = 1
     return result.reshape(*labels.shape, classes)
@@ -48,7 +48,7 @@ def one_hot(labels: Any, classes: int) -> Any:
 def cross_entropy(scores: Any, labels: Any, ignore_index: int, reduction: str) -> tuple[Any, Any]:
     """The loss, and for `cross_entropy_backward` each row's slopes or an empty array."""
     if scores.dtype.kind != "f":
-        raise RuntimeError(f"cross_entropy: expected floating-point scores, got {scores.dtype}")
+        raise TypeError(f"expected floating-point scores, got {scores.dtype}")
     columns, ignored = _columns(scores.shape, labels, ignore_index)
     if scores.nbytes <= KEPT_BYTES:
         slopes = buffers.empty(scores.shape, scores.dtype)
@@ -100,9 +100,7 @@ def binary_cross_entropy(p: Any, target: Any) -> Any:
     """Each logarithm stops at -100, so that a certain and wrong prediction has a finite loss."""
     for name, values in (("input", p), ("target", target)):
         if not np.all((values >= 0) & (values <= 1)):
-            raise RuntimeError(
-                f"binary_cross_entropy: all elements of {name} should be between 0 and 1"
-            )
+            raise ValueError(f"all elements of {name} should be between 0 and 1")
     return (target - 1) * np.maximum(np.log1p(-p), -100) - target * np.maximum(np.log(p), -100)
 
 
@@ -118,11 +116,11 @@ def ctc_states(
     """Each target as a row of labels with blanks between and around them, padded with blanks."""
     time, batch, classes = shape
     if any(array.dtype.kind not in "iu" for array in (targets, durations, lengths)):
-        raise RuntimeError("ctc_loss: targets and lengths must be integers")
+        raise TypeError("ctc_loss: targets and lengths must be integers")
     if len(durations) != batch or len(lengths) != batch:
-        raise RuntimeError(f"ctc_loss: expected {batch} input lengths and as many target lengths")
+        raise ValueError(f"ctc_loss: expected {batch} input lengths and as many target lengths")
     if np.any(lengths < 0) or np.any((durations < 0) | (durations > time)):
-        raise RuntimeError(f"ctc_loss: lengths must not be negative, nor inputs longer than {time}")
+        raise ValueError(f"ctc_loss: lengths must not be negative, nor inputs longer than {time}")
     longest = int(lengths.max(initial=0))
     used = np.arange(longest) < lengths[:, None]
     if targets.ndim == 2 and len(targets) == batch and targets.shape[1] >= longest:
@@ -130,7 +128,7 @@ def ctc_states(
     elif batch == 1 and targets.ndim == 1:
         targets = targets[:longest]
     if targets.shape != (lengths.sum(),):
-        raise RuntimeError(f"ctc_loss: targets of shape {targets.shape} do not fit their lengths")
+        raise ValueError(f"ctc_loss: targets of shape {targets.shape} do not fit their lengths")
     if not 0 <= blank < classes or np.any((targets < 0) | (targets >= classes)):
         raise IndexError(f"ctc_loss: a label or the blank is out of bounds for {classes} classes")
     states = np.full((batch, 2 * longest + 1), blank)
@@ -165,7 +163,7 @@ def _columns(shape: tuple[int, ...], labels: Any, ignore_index: int) -> tuple[An
     """The checked labels with 0 for those that are ignored, and a mask of those or None."""
     if labels.dtype != np.int64:
         if labels.dtype.kind not in "iu":
-            raise RuntimeError(f"class labels must be integers, got {labels.dtype}")
+            raise TypeError(f"class labels must be integers, got {labels.dtype}")
         labels = labels.astype(np.int64)
     rows, classes = shape
     if labels.shape != (rows,):

@@ -21,12 +21,10 @@ def standardize(
     Without `center` the mean is zero and the variance is the mean square.
     """
     if x.dtype.kind != "f":
-        raise RuntimeError(f"normalization needs floating-point numbers, got {x.dtype}")
+        raise TypeError(f"normalization needs floating-point numbers, got {x.dtype}")
     for parameter in (weight, bias):
         if parameter is not None and parameter.dtype != x.dtype:
-            raise RuntimeError(
-                f"normalization: the input is {x.dtype} but a parameter is {parameter.dtype}"
-            )
+            raise TypeError(f"the input is {x.dtype} but a parameter is {parameter.dtype}")
     if x.dtype == np.float16:  # Its squares overflow from 256 on.
         result, mean, variance = standardize(*_widened(x, weight, bias), axes, eps, center)
         return result.astype(x.dtype), mean, variance

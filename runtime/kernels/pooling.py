@@ -119,9 +119,9 @@ def avg_pool(
     divisor: int | None,
 ) -> Any:
     if x.dtype.kind != "f":
-        raise RuntimeError(f"avg_pool: expected floating-point numbers, got {x.dtype}")
+        raise TypeError(f"expected floating-point numbers, got {x.dtype}")
     if divisor == 0:
-        raise RuntimeError("avg_pool: divisor_override must not be zero")
+        raise ValueError("divisor_override must not be zero")
     size = x.shape[-len(kernel) :]
     output = _output_size(x, kernel, stride, padding, (1,) * len(kernel), ceil_mode)
     for axis, n, count, k, s, p in zip(range(-len(size), 0), size, output, kernel, stride, padding):
@@ -190,10 +190,10 @@ def _output_size(
 ) -> Sizes:
     size = x.shape[-len(kernel) :]
     if x.dtype.kind not in "fiu":
-        raise RuntimeError(f"pooling needs real numbers, got {x.dtype}")
+        raise TypeError(f"pooling needs real numbers, got {x.dtype}")
     if 0 in size:
-        raise RuntimeError(f"cannot pool over an empty axis of an input of shape {x.shape}")
+        raise ValueError(f"cannot pool over an empty axis of an input of shape {x.shape}")
     output = windows.output_size(size, kernel, stride, padding, dilation, ceil_mode)
     if any(p > k // 2 for p, k in zip(padding, kernel)):
-        raise RuntimeError(f"padding {padding} must be at most half of the kernel size {kernel}")
+        raise ValueError(f"padding {padding} must be at most half of the kernel size {kernel}")
     return output

@@ -31,7 +31,7 @@ def resample(
     if mode.startswith("nearest") and not transposed:
         return _gather(x, dim, _nearest(source, target, mode, step))
     if x.dtype.kind != "f":
-        raise RuntimeError(f"{mode} resampling needs floating-point numbers, got {x.dtype}")
+        raise TypeError(f"{mode} resampling needs floating-point numbers, got {x.dtype}")
     working = np.promote_types(x.dtype, np.float32)
     matrix = _matrix(source, target, mode, step, align_corners, antialias, working)
     order = [dim, *(axis for axis in layouts.axis_order(x) if axis != dim)]

@@ -9,7 +9,7 @@ from runtime.kernels import layouts, summation
 
 @np.errstate(all="ignore")
 def softmax(x: Any, dim: int) -> Any:
-    axis = _axis(x, dim, "softmax")
+    axis = _axis(x, dim)
     if x.ndim == 0 or x.size == 0:
         return np.exp(x - x)
     result = np.subtract(x, summation.peak(x, axis), layouts.empty_like(x))
@@ -20,7 +20,7 @@ def softmax(x: Any, dim: int) -> Any:
 
 @np.errstate(all="ignore")
 def log_softmax(x: Any, dim: int) -> Any:
-    axis = _axis(x, dim, "log_softmax")
+    axis = _axis(x, dim)
     if x.ndim == 0 or x.size == 0:
         return x - x
     # Shifting twice is cheaper than holding a second array of this size.
@@ -49,9 +49,9 @@ def log_softmax_backward(grad: Any, result: Any, dim: int) -> Any:
     return np.subtract(grad, out, out)
 
 
-def _axis(x: Any, dim: int, name: str) -> int:
+def _axis(x: Any, dim: int) -> int:
     if x.dtype.kind != "f":
-        raise RuntimeError(f"{name}: expected floating-point numbers, got {x.dtype}")
+        raise TypeError(f"expected floating-point numbers, got {x.dtype}")
     rank = max(x.ndim, 1)
     if not -rank <= dim < rank:
         raise IndexError(

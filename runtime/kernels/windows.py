@@ -19,15 +19,15 @@ def output_size(
     """How many windows fit along each axis. With `ceil_mode` the last may overhang the padding."""
     for name, values in (("kernel size", kernel), ("stride", stride), ("dilation", dilation)):
         if min(values) < 1:
-            raise RuntimeError(f"{name} must be positive, got {values}")
+            raise ValueError(f"{name} must be positive, got {values}")
     if min(padding) < 0:
-        raise RuntimeError(f"padding must not be negative, got {padding}")
+        raise ValueError(f"padding must not be negative, got {padding}")
     counts = []
     for n, k, s, p, d in zip(size, kernel, stride, padding, dilation, strict=True):
         count = (n + 2 * p - d * (k - 1) - 1 + (s - 1) * ceil_mode) // s + 1
         counts.append(count - (ceil_mode and (count - 1) * s >= n + p))
     if min(counts) < 1:
-        raise RuntimeError(
+        raise ValueError(
             f"a kernel of size {kernel} with dilation {dilation} is larger than the input, "
             f"of size {size} with padding {padding}"
         )

@@ -85,7 +85,7 @@ def test_unfolded_patches_times_the_weight_are_the_convolution_and_fold_transpos
     ],
 )
 def test_a_weight_that_does_not_fit_is_an_error(weight, groups, message):
-    with pytest.raises(RuntimeError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         convolution.convolution(np.ones((1, 4, 5)), weight, None, (1,), (0,), (1,), groups)
 
 

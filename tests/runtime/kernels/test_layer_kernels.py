@@ -102,7 +102,7 @@ def test_labels_and_indices_out_of_range_are_errors(label):
         losses.pick_labels(np.zeros((2, 4)), labels, -100)
     with pytest.raises(IndexError, match=f"index {label} is out of range for 4 rows"):
         embedding.embedding(np.zeros((4, 2)), labels)
-    with pytest.raises(RuntimeError, match=f"label {label} is out of bounds"):
+    with pytest.raises(ValueError, match=f"label {label} is out of bounds"):
         losses.one_hot(labels, 4)
 
 

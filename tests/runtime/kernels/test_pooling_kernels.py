@@ -84,5 +84,5 @@ def test_resampling_keeps_a_constant_and_has_a_transpose(mode, target):
 def test_negative_padding_crops():
     x = np.arange(6).reshape(2, 3)
     assert padding.constant_pad(x, (-1, 1, 1, -1), 9).tolist() == [[9, 9, 9], [1, 2, 9]]
-    with pytest.raises(RuntimeError, match="crop more"):
+    with pytest.raises(ValueError, match="crop more"):
         padding.constant_pad(x, (-2, -2), 0)

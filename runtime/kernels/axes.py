@@ -1,0 +1,61 @@
+"""What `dim` means to a reduction.
+
+None and the empty list name every axis. A tensor with no axes accepts 0 and -1, and has nothing
+to reduce.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+
+def one(ndim: int, dim: int) -> int:
+    """`dim` counted from the front."""
+    bound = ndim or 1
+    if not -bound <= dim < bound:
+        raise IndexError(f"dim {dim} is out of range: expected {-bound} to {bound - 1}")
+    return dim % bound
+
+
+def reduced(ndim: int, dim: Any) -> tuple[int, ...]:
+    """The axes that `dim` names, in ascending order."""
+    return _reduced(ndim, tuple(dim) if isinstance(dim, list) else dim)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reduced(ndim: int, dim: Any) -> tuple[int, ...]:
+    if dim is None or dim == ():
+        return tuple(range(ndim))
+    found = sorted(one(ndim, d) for d in (dim if isinstance(dim, tuple) else (dim,)))
+    if len(set(found)) < len(found):
+        raise ValueError(f"dim names an axis twice: {dim}")
+    return tuple(found) if ndim else ()
+
+
+def count(shape: Any, dim: Any) -> Any:
+    """How many elements go into each result."""
+    return math.prod(shape if dim is None else [shape[at] for at in reduced(len(shape), dim)])
+
+
+def kept_shape(shape: Any, dim: Any) -> tuple[int, ...]:
+    """The shape of the result under `keepdim`."""
+    kept = list(shape)
+    for axis in reduced(len(shape), dim):
+        kept[axis] = 1
+    return tuple(kept)
+
+
+def dropped_shape(shape: Any, dim: Any) -> tuple[int, ...]:
+    """The shape of the result without `keepdim`."""
+    gone = reduced(len(shape), dim)
+    return tuple(size for axis, size in enumerate(shape) if axis not in gone)
+
+
+def spread(x: Any, shape: Any, dim: Any) -> Any:
+    """A result repeated over the axes that were reduced, as a read-only view."""
+    if x.ndim:
+        return np.broadcast_to(x.reshape(kept_shape(shape, dim)), shape)
+    # A scalar lends read-only memory, in a fifth of the time that np.broadcast_to takes.
+    return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))

@@ -1,0 +1,59 @@
+"""Points of the plane, as two real arrays or one complex one."""
+
+from typing import Any
+
+import numpy as np
+
+
+def as_real(z: Any) -> Any:
+    if z.dtype.kind != "c":
+        raise TypeError(f"expected a complex tensor, got {z.dtype}")
+    return np.asarray(z)[..., None].view(z.real.dtype)
+
+
+def as_complex(x: Any) -> Any:
+    dtype = _complex_dtype(x.dtype)
+    if x.shape[-1:] != (2,):
+        raise ValueError(f"the last dimension must have size 2, got shape {x.shape}")
+    if x.size and x.strides[-1] != x.itemsize:
+        raise ValueError("the last dimension must have stride 1; call .contiguous() first")
+    return x.view(dtype)[..., 0]
+
+
+def from_parts(real: Any, imag: Any) -> Any:
+    """Unlike `real + 1j * imag`, this lets no infinity turn the other part into NaN."""
+    z = np.empty(np.broadcast(real, imag).shape, _complex_dtype(np.result_type(real, imag)))
+    z.real, z.imag = real, imag
+    return z
+
+
+def _complex_dtype(dtype: Any) -> Any:
+    if dtype not in (np.float32, np.float64):
+        raise TypeError(f"the parts of a complex tensor are float32 or float64, not {dtype}")
+    return np.promote_types(dtype, np.complex64)
+
+
+def over_radius(x: Any, y: Any) -> Any:
+    """`x / hypot(x, y)`, and 0 at the origin."""
+    x, squared_radius, _ = _rescaled(x, y)
+    return x / np.sqrt(squared_radius)
+
+
+def over_squared_radius(x: Any, y: Any) -> Any:
+    """`x / hypot(x, y) ** 2`, and 0 at the origin."""
+    x, squared_radius, scale = _rescaled(x, y)
+    return x / squared_radius / scale
+
+
+@np.errstate(all="ignore")
+def _rescaled(x: Any, y: Any) -> tuple[Any, Any, Any]:
+    """`x` and `x * x + y * y` in a unit that keeps the squares in range, and that unit."""
+    squared = np.add(x * x, y * y)
+    limits = np.finfo(squared.dtype)
+    if not squared.size or limits.tiny / limits.eps < squared.min() <= squared.max() < limits.max:
+        return x, squared, 1
+    scale = np.maximum(abs(x), abs(y))
+    origin = scale == 0
+    scale = np.where(origin, 1, scale)
+    x, y = (np.where(abs(v) == scale, np.copysign(scale != 0, v), v / scale) for v in (x, y))
+    return x.astype(squared.dtype), (x * x + y * y + origin).astype(squared.dtype), scale

@@ -1,0 +1,81 @@
+"""Sums, means and products, with PyTorch's dtypes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import axes
+
+_SMALL = 1 << 11  # Below this size the cost of a call dominates.
+_SHORT_ROW = 128  # NumPy's fixed cost for each row dominates up to here, and einsum has less.
+_RUN = 256  # Terms that may be added one after another before rounding errors pile up.
+
+
+def accumulator(x: Any, dtype: Any) -> Any:
+    """The dtype of a sum or a product."""
+    if dtype is not None:
+        return np.dtype(dtype)
+    return x.dtype if x.dtype.kind in "fc" else np.dtype(np.int64)
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    if x.dtype == dtype:
+        return x
+    return (x.real if dtype.kind not in "cb" else x).astype(dtype)
+
+
+def inexact(x: Any, dtype: Any = None) -> Any:
+    """`x` as `dtype` if there is one. Either way the result must be floating or complex."""
+    x = x if dtype is None else cast(x, np.dtype(dtype))
+    if x.dtype.kind not in "fc":
+        raise TypeError(f"expected a floating-point or complex dtype, got {x.dtype}")
+    return x
+
+
+def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    over = None if dim is None else axes.reduced(x.ndim, dim)
+    if dtype is not None or x.dtype.kind not in "fc":
+        dtype = accumulator(x, dtype)
+        if dtype.kind not in "fc":
+            terms = x if x.dtype.kind in "biu" else cast(x, dtype)
+            return np.add.reduce(terms, over, dtype, None, keepdim)
+        x = cast(x, dtype)
+    if x.itemsize == 2:
+        return total(x.astype(np.float32), dim, keepdim).astype(x.dtype)
+    if x.size < _SMALL:
+        return np.add.reduce(x, over, None, None, keepdim)
+    sums = _large_total(x, axes.reduced(x.ndim, dim))
+    return sums.reshape((axes.kept_shape if keepdim else axes.dropped_shape)(x.shape, dim))
+
+
+def _large_total(x: Any, over: tuple[int, ...]) -> Any:
+    """NumPy adds pairwise only along the axis that is last in memory, and elsewhere in a row."""
+    length = axes.count(x.shape, over)
+    if x.flags.c_contiguous and over[-1] - over[0] == len(over) - 1:
+        return _middle_total(x.reshape(math.prod(x.shape[: over[0]]), length, -1))
+    if length <= _RUN or (x.flags.f_contiguous and length == x.size):
+        return np.add.reduce(x, over)
+    return np.add.reduce(x, over, np.promote_types(x.dtype, np.float64)).astype(x.dtype)
+
+
+def _middle_total(x: Any) -> Any:
+    before, length, after = x.shape
+    if after == 1 and length > _SHORT_ROW:
+        return np.add.reduce(x, 1)
+    if length <= _RUN:
+        return np.einsum("anb->ab", x)
+    # Folding the axis into long rows adds whole rows at a time, however short the last axis is.
+    width = length // _RUN + 1
+    whole = length - length % width
+    folded = np.add.reduce(x[:, :whole].reshape(before, -1, width, after), 1)
+    folded[:, : length - whole] += x[:, whole:]
+    return _middle_total(folded)
+
+
+def mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    x = inexact(x, dtype)
+    if x.itemsize == 2:
+        return mean(x.astype(np.float32), dim, keepdim).astype(x.dtype)
+    count = axes.count(x.shape, dim)
+    return total(x, dim, keepdim) / count if count else total(x, dim, keepdim) * math.nan

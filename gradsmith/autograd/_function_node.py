@@ -1,0 +1,154 @@
+"""The node that runs a user's own backward, and does not trust it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradsmith.autograd._context import Call, FunctionCtx
+from runtime import dispatch, escapes, saved
+from runtime.errors import describe
+from runtime.forward_mode import has_tangent
+from runtime.gradients import Gradients, fitted
+from runtime.graph import Node, Refusal
+from runtime.recording import announce, mode
+from runtime.registry import ops
+from runtime.tensor import Tensor, make
+
+
+class FunctionNode(Node):
+    """The base of every Function's backward class. It has an edge for each tensor argument."""
+
+    def attach(
+        self, call: Call, arguments: Sequence[Any], known: Mapping[str, Tensor], results: list[Any]
+    ) -> None:
+        """Become the history of the differentiable ones among `results`."""
+        self.call = call
+        self.positions = [at for at, value in enumerate(arguments) if isinstance(value, Tensor)]
+        edges = tuple(arguments[at]._edge for at in self.positions)
+        likes = [call.outputs[at] for at in call.differentiable]
+        self.start(edges, *(likes[0] if len(likes) == 1 else (None, None)))
+        roles = [role for role in (*call.for_backward, *call.stashed.values()) if role]
+        inputs = tuple(f"input {at}" for at in self.positions)
+        vars(self).update(
+            inputs=inputs,
+            outputs=tuple(f"output {at}" for at in call.differentiable),
+            saves=dict.fromkeys(roles, inputs),
+        )
+        self.saved = tuple(known[role]._payload for role in self.saves)
+        self.own_edges = {role: known[role]._edge for role in call.intermediates}
+        extras = self.extend()
+        extras.needs_operators = True
+        if len(likes) > 1:
+            extras.ports = [[None, *like, None] for like in likes]
+        if any(t._box is not None for t in dispatch.tensors_in([*arguments, *results])):
+            extras.boxed = dispatch.boxes_recorded = True
+        announce(self)
+        for index, at in enumerate(call.differentiable):
+            results[at]._edge = self.output(index)
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        known = dict(zip(self.saves, saved.tensors(self, saved.payloads(self)), strict=True))
+        return tuple(role and known[role] for role in self.call.for_backward)
+
+    def on_tensors(self, grad: Any, wanted: Any, values: Any, options: Any) -> list[Any]:
+        call = self.call
+        known = dict(zip(self.saves, values, strict=True))
+        for role in call.intermediates & known.keys():
+            known[role] = make(known[role]._payload, self.own_edges[role])
+        moving = any(self in level.saved_tangents for level in mode.levels)
+        guard = Guard(call, "backward", self.edges, moving)
+        incoming = self._incoming(grad)
+        returned = guard.run(call.for_backward, known, incoming)
+        count = len(call.needs_input_grad)
+        if len(returned) < count or any(extra is not None for extra in returned[count:]):
+            raise RuntimeError(
+                f"{guard.name} must return a gradient or None for each of the {count} arguments of "
+                f"forward, and returned {len(returned)}"
+            )
+        for at in range(count):
+            if at not in self.positions and returned[at] is not None:
+                raise RuntimeError(
+                    f"{guard.name} returned a gradient for argument {at}, which is not a tensor"
+                )
+        return [
+            None if edge is None else _checked(guard.name, at, returned[at], edge)
+            for at, edge in zip(self.positions, wanted, strict=True)
+        ]
+
+    def _incoming(self, grad: Any) -> list[Any]:
+        """A gradient for each output: a copy, since the user's code may write to it."""
+        call = self.call
+        arrived = grad if type(grad) is Gradients else [grad]
+        by_output = dict(zip(call.differentiable, arrived, strict=True))
+        incoming: list[Any] = [None] * len(call.outputs)
+        for at, like in enumerate(call.outputs):
+            if by_output.get(at) is not None:
+                incoming[at] = ops.clone(by_output[at])
+            elif like is not None and call.materialize:
+                incoming[at] = ops.zeros(like[0], dtype=like[1])
+        return incoming
+
+
+def _checked(name: str, position: int, grad: Any, edge: Node) -> Tensor | None:
+    if grad is None:
+        return None
+    if isinstance(grad, Tensor) and grad.dtype.kind in ("f", edge.dtype.kind):
+        # As in PyTorch, a gradient may have a shape that its input was broadcast to.
+        sizes = zip(reversed(grad.shape), reversed(edge.shape), strict=False)
+        if grad.dim() >= len(edge.shape) and all(goal in (size, 1) for size, goal in sizes):
+            # The user's code may use this memory again before the gradient has been added up.
+            return ops.clone(fitted(grad, edge))
+    raise RuntimeError(
+        f"{name} returned an invalid gradient for argument {position}: expected a tensor with the "
+        f"shape and dtype {edge.dtype}{list(edge.shape)}, got {describe(grad)}"
+    )
+
+
+class Guard:
+    """Runs a user's derivative so that differentiating it again is right, or is an error.
+
+    `edges` are those of the Function's inputs, and `moving` says whether they have tangents.
+    """
+
+    def __init__(self, call: Call, method: str, edges: Sequence[Any], moving: bool) -> None:
+        self.call, self.method, self.moving = call, method, moving
+        self.name = f"{call.function.__name__}.{method}"
+        self.edges = [edge for edge in edges if edge is not None and mode.enabled]
+
+    def run(
+        self, roles: Sequence[Any], known: dict[str, Tensor], given: Sequence[Any]
+    ) -> list[Any]:
+        for role in self.call.intermediates & known.keys():
+            cause = (
+                f"it keeps a value ({role}) that is neither an input nor a differentiable output, "
+                "so how that varies is not known. Save the inputs, and compute it from them"
+            )
+            known[role] = self._refusing(known[role], [], cause)
+        context = FunctionCtx(self.call, tensors=(roles, known))
+        handed = dispatch.tensors_in([*given, *known.values()])
+        edges = [tensor._edge for tensor in handed if tensor._edge is not None and mode.enabled]
+        self.moving = self.moving or any(map(has_tangent, handed))
+        with escapes.watched() as escaped:
+            result = getattr(self.call.function, self.method)(context, *given)
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        if escaped.history:
+            cause = (
+                "it is once_differentiable, or leaves the graph through detach(), numpy(), item() "
+                "or no_grad"
+            )
+        elif self.call.opaque:
+            cause = "it keeps values on ctx that were computed outside the graph"
+        else:
+            return results
+        return [self._refusing(r, edges, cause) if isinstance(r, Tensor) else r for r in results]
+
+    def _refusing(self, tensor: Tensor, edges: Sequence[Node], cause: str) -> Tensor:
+        reason = f"{self.name} cannot be differentiated twice: {cause}."
+        if self.moving:
+            raise RuntimeError(reason)
+        edges = [*self.edges, *edges]
+        if not edges or tensor.dtype.kind not in "fc":
+            return tensor
+        return make(tensor._payload, Refusal([*edges, tensor._edge], tensor._payload, reason))

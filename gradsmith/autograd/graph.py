@@ -1,0 +1,14 @@
+"""The backward graph: its nodes, what they save, and a picture of it."""
+
+from gradsmith.autograd._picture import Picture, draw
+from runtime.graph import Node, RemovableHandle
+from runtime.saved import allow_mutation_on_saved_tensors, saved_tensors_hooks
+
+__all__ = [
+    "Node",
+    "Picture",
+    "RemovableHandle",
+    "allow_mutation_on_saved_tensors",
+    "draw",
+    "saved_tensors_hooks",
+]

@@ -1,0 +1,144 @@
+"""Autograd for NumPy with PyTorch's API: `import gradsmith as torch`."""
+
+import typing as _typing
+from math import e, inf, nan, pi
+
+from gradsmith import _shadowing  # noqa: F401
+
+# isort: split
+from gradsmith import _namespace
+from gradsmith._dtypes import can_cast, finfo, iinfo, promote_types, result_type
+from gradsmith._grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from gradsmith._tensors import (
+    BoolTensor,
+    ByteTensor,
+    DoubleTensor,
+    FloatTensor,
+    IntTensor,
+    LongTensor,
+    broadcast_shapes,
+    detach,
+    is_complex,
+    is_floating_point,
+    is_tensor,
+    numel,
+)
+from gradsmith.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from runtime.creation import as_tensor, from_dlpack, from_numpy, tensor
+from runtime.devices import CONTIGUOUS_FORMAT as contiguous_format
+from runtime.devices import PRESERVE_FORMAT as preserve_format
+from runtime.devices import Device as device
+from runtime.dtypes import DType as dtype
+from runtime.dtypes import get_default_dtype, set_default_dtype
+from runtime.dtypes import public_dtype as _dtype
+from runtime.generator import Generator
+from runtime.printing import set_printoptions
+from runtime.tensor import Size, Tensor
+
+if _typing.TYPE_CHECKING:
+    from generated import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+bool = _dtype("bool")
+uint8 = _dtype("uint8")
+uint16 = _dtype("uint16")
+uint32 = _dtype("uint32")
+uint64 = _dtype("uint64")
+int8 = _dtype("int8")
+int16 = short = _dtype("int16")
+int32 = int = _dtype("int32")
+int64 = long = _dtype("int64")
+float16 = half = _dtype("float16")
+float32 = float = _dtype("float32")
+float64 = double = _dtype("float64")
+complex64 = cfloat = _dtype("complex64")
+complex128 = cdouble = _dtype("complex128")
+newaxis = None
+
+__all__ = [
+    "Tensor",
+    "Size",
+    "Generator",
+    "device",
+    "dtype",
+    "contiguous_format",
+    "preserve_format",
+    "BoolTensor",
+    "ByteTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "IntTensor",
+    "LongTensor",
+    "bool",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+    "short",
+    "int",
+    "long",
+    "half",
+    "float",
+    "double",
+    "cfloat",
+    "cdouble",
+    "can_cast",
+    "finfo",
+    "iinfo",
+    "promote_types",
+    "result_type",
+    "get_default_dtype",
+    "set_default_dtype",
+    "set_printoptions",
+    "e",
+    "inf",
+    "nan",
+    "newaxis",
+    "pi",
+    "enable_grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "no_grad",
+    "set_grad_enabled",
+    "as_tensor",
+    "from_dlpack",
+    "from_numpy",
+    "tensor",
+    "broadcast_shapes",
+    "detach",
+    "is_complex",
+    "is_floating_point",
+    "is_tensor",
+    "numel",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "seed",
+    "set_rng_state",
+]
+__all__ += _namespace.lazy_names()
+
+
+def __getattr__(name: str) -> _typing.Any:
+    value = globals()[name] = _namespace.resolve(name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,56 @@
+"""The names of `gradsmith` that load on first use: operators, factories and subpackages."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+from runtime import creation, generator, registry
+
+SUBMODULES = frozenset(
+    "autograd cuda distributed fft func linalg nn numpy optim random scipy special utils".split()
+)
+FACTORIES = frozenset(
+    "arange empty empty_like eye full full_like linspace logspace normal ones ones_like rand "
+    "rand_like randint randint_like randn randn_like randperm scalar_tensor tril_indices "
+    "triu_indices zeros zeros_like".split()
+)
+_ELSEWHERE = {"save": "gradsmith._serialization", "load": "gradsmith._serialization"}
+
+# Operators that belong to another namespace, or that are only methods and attributes of Tensor.
+_OTHER_FAMILIES = ("nn_", "numpy_")
+_OTHER_PREFIXES = ("_", "linalg_", "fft_", "special_", "new_")
+_ONLY_METHODS = frozenset(
+    "H T contiguous expand expand_as index mH mT repeat reshape_as sum_to_size unfold view "
+    "view_as".split()
+)
+
+
+@functools.cache
+def operator_names() -> frozenset[str]:
+    """The public ones. An overload's own name, such as `mul_scalar`, is not a promise."""
+    pack = registry.built_in()
+    return frozenset(
+        name
+        for name, place in pack.functions.items()
+        if not place.startswith(_OTHER_FAMILIES)
+        and not name.startswith(_OTHER_PREFIXES)
+        and name not in _ONLY_METHODS
+    )
+
+
+def lazy_names() -> list[str]:
+    return sorted({*operator_names(), *SUBMODULES, *_ELSEWHERE, "default_generator"})
+
+
+def resolve(name: str) -> Any:
+    if name in SUBMODULES:
+        return importlib.import_module(f"gradsmith.{name}")
+    if name in _ELSEWHERE:
+        return getattr(importlib.import_module(_ELSEWHERE[name]), name)
+    if name == "default_generator":
+        return generator.default_generator()
+    if name not in operator_names():
+        raise AttributeError(f"module 'gradsmith' has no attribute {name!r}")
+    return creation.factory(name) if name in FACTORIES else getattr(registry.ops, name)

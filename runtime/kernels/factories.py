@@ -1,0 +1,48 @@
+"""Arrays from nothing but sizes and numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import buffers
+
+
+def check_size(size: tuple[int, ...]) -> None:
+    if size and min(size) < 0:
+        raise ValueError(f"a size cannot be negative, as in {list(size)}")
+
+
+def full(size: tuple[int, ...], value: Any, dtype: Any) -> Any:
+    if not size:
+        return dtype.type(value)
+    check_size(size)
+    result = buffers.empty(size, dtype)
+    result.fill(dtype.type(value))
+    return result
+
+
+def arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
+    if not all(map(math.isfinite, (start, end, step))) or not step:
+        raise ValueError("the bounds and the step must be finite, and the step not zero")
+    if (end - start) * step < 0:
+        raise ValueError("the step leads away from the end")
+    if all(isinstance(number, int) for number in (start, end, step)):
+        return np.arange(start, end, step, np.int64).astype(dtype, copy=False)
+    # Each element is rounded once, so the error does not grow along the range.
+    return (start + step * np.arange(math.ceil((end - start) / step))).astype(dtype)
+
+
+def linspace(start: Any, end: Any, steps: int, dtype: Any, base: float | None = None) -> Any:
+    if steps < 0:
+        raise ValueError(f"the number of steps cannot be negative, got {steps}")
+    points = np.linspace(start, end, steps)
+    if points.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(f"complex bounds do not fit in {dtype}")
+    with np.errstate(all="ignore"):
+        return (points if base is None else base**points).astype(dtype)
+
+
+def triangle_indices(rows: int, columns: int, offset: int, upper: bool, dtype: Any) -> Any:
+    check_size((rows, columns))
+    return np.array((np.triu_indices if upper else np.tril_indices)(rows, offset, columns), dtype)

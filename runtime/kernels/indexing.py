@@ -1,0 +1,187 @@
+"""Reading, writing and adding at indices.
+
+`indices` is a list with an integer array, a mask or None (a whole axis) for each leading axis.
+Where an element is written twice, the last write in row-major order of the indices stays.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runtime.kernels import buffers
+
+Shape = tuple[int, ...]
+Key = tuple[Any, ...]
+
+_WHOLE = slice(None)
+_FEW = 256  # Elements. Up to here `np.add.at` costs less than preparing to avoid it.
+_WIDE = 16  # Elements in a row. From here on, looking for duplicates among the rows pays.
+
+
+def view(array: Any, key: Key) -> Any:
+    part = array[key]
+    return part if type(part) is np.ndarray else array[(*key, ...)]
+
+
+def add_slice(total: Any, values: Any, key: Key) -> None:
+    total[key] += values
+
+
+def slice_backward(values: Any, shape: Shape, key: Key) -> Any:
+    result = buffers.zeros(shape, values.dtype)
+    result[key] = values
+    return result
+
+
+def slice_put(array: Any, key: Key, value: Any) -> Any:
+    result = buffers.copy(array)
+    part = view(result, key)
+    part[...] = fitted(value, part.shape)
+    return result
+
+
+def fitted(value: Any, shape: Shape) -> Any:
+    """`value` broadcast to `shape`. As in an assignment, it may have extra leading axes of one."""
+    if value.shape == shape:
+        return value
+    extra = max(value.ndim - len(shape), 0)
+    try:
+        return np.broadcast_to(value.reshape(value.shape[extra:]), shape)
+    except ValueError:
+        raise ValueError(
+            f"a value of shape {list(value.shape)} does not broadcast to {list(shape)}"
+        ) from None
+
+
+def key_of(indices: Sequence[Any]) -> Key:
+    # NumPy follows the memory order of the indices, and the order decides among duplicates.
+    return tuple(
+        [_WHOLE if i is None else np.ascontiguousarray(i) if i.ndim > 1 else i for i in indices]
+    )
+
+
+def index(array: Any, indices: Sequence[Any]) -> Any:
+    last = indices[-1] if indices else None
+    if last is not None and last.dtype.kind == "i" and array.size and array.flags.c_contiguous:
+        axis = len(indices) - 1
+        if axis < array.ndim and all(before is None for before in indices[:-1]):
+            return array.take(last, axis)  # Up to three times as fast, on short rows.
+    result = array[key_of(indices)]
+    return result if result.flags.c_contiguous else buffers.copy(result)
+
+
+class _Places(NamedTuple):
+    """Offsets into a C-ordered array. Those of `array[key]` are the outer sum of the three."""
+
+    before: list[int]  # The whole axes that precede the indexed ones in the result.
+    offsets: Any
+    after: list[int]
+
+
+def _places(shape: Shape, indices: Sequence[Any]) -> _Places:
+    """For indices that are known to be in range."""
+    offsets: Any = 0
+    indexed: list[int] = []
+    axis = 0
+    for index in indices:
+        if index is None:
+            axis += 1
+            continue
+        if index.dtype.kind == "b":
+            count, index = index.ndim, np.flatnonzero(index)
+        else:
+            count, index = 1, np.asarray(index, np.intp)
+            if index.size and index.min() < 0:
+                index = index % shape[axis]
+        indexed += range(axis, axis + count)
+        axis += count
+        offsets = offsets + index * math.prod(shape[axis:])
+    whole = [axis for axis in range(len(shape)) if axis not in indexed]
+    together = indexed and indexed[-1] - indexed[0] == len(indexed) - 1
+    first = indexed[0] if together else 0
+    return _Places(whole[:first], np.asarray(offsets), whole[first:])
+
+
+def _grid(shape: Shape, axes: list[int]) -> Any:
+    offsets = np.zeros(1, np.intp)
+    for axis in axes:
+        offsets = np.add.outer(offsets, np.arange(shape[axis]) * math.prod(shape[axis + 1 :]))
+    return offsets.reshape(-1)
+
+
+def _are_masks(indices: Sequence[Any]) -> bool:
+    """Masks name no element twice."""
+    return all(index is None or index.dtype.kind == "b" for index in indices)
+
+
+def _are_distinct(offsets: Any) -> bool:
+    ordered = np.sort(offsets, axis=None)
+    return bool((ordered[1:] != ordered[:-1]).all())
+
+
+def survivors(shape: Shape, indices: Sequence[Any]) -> Any:
+    """Which elements of `array[key]` no later duplicate overwrites, as a mask that broadcasts."""
+    if _are_masks(indices):
+        return np.True_
+    _, offsets, after = _places(shape, indices)
+    if _are_distinct(offsets):
+        return np.True_
+    flat = offsets.reshape(-1)
+    order = np.argsort(flat, kind="stable")
+    mask = np.ones(flat.size, bool)
+    mask[order[:-1]] = flat[order[1:]] != flat[order[:-1]]
+    return mask.reshape(offsets.shape + (1,) * len(after))
+
+
+def add_indexed(total: Any, values: Any, indices: Sequence[Any]) -> None:
+    """`total[key] += values`, where every duplicate counts. The indices are in range."""
+    key = key_of(indices)
+    if _are_masks(indices):
+        total[key] += values
+        return
+    if values.size <= _FEW or not total.flags.c_contiguous:
+        np.add.at(total, key, values)
+        return
+    before, offsets, after = _places(total.shape, indices)
+    if values.size >= _WIDE * offsets.size and _are_distinct(offsets):
+        total[key] += values
+        return
+    shape = [*(total.shape[a] for a in before), *offsets.shape, *(total.shape[a] for a in after)]
+    if before:
+        offsets = np.add.outer(_grid(total.shape, before), offsets)
+    if after:
+        offsets = np.add.outer(offsets, _grid(total.shape, after))
+    # Only with one axis and one dtype does `np.add.at` take its fast loop.
+    values = np.broadcast_to(values.astype(total.dtype, copy=False), shape)
+    np.add.at(total.reshape(-1), offsets.reshape(-1), values.reshape(-1))
+
+
+def index_backward(values: Any, shape: Shape, indices: Sequence[Any]) -> Any:
+    result = buffers.zeros(shape, values.dtype)
+    add_indexed(result, values, indices)
+    return result
+
+
+def store(array: Any, indices: Sequence[Any], value: Any, accumulate: bool) -> None:
+    """Write or add in place. The indices are in range, and `value` fits."""
+    if accumulate:
+        add_indexed(array, value, indices)
+    else:
+        array[key_of(indices)] = np.ascontiguousarray(value) if value.ndim > 1 else value
+
+
+def index_put(array: Any, indices: Sequence[Any], values: Any, accumulate: bool) -> Any:
+    result = buffers.copy(array)
+    shape = result[key_of(indices)].shape
+    values = values.astype(result.dtype, copy=False)
+    store(result, indices, fitted(values, shape) if values.ndim else values, accumulate)
+    return result
+
+
+def written(array: Any, indices: Sequence[Any], accumulate: bool) -> Any:
+    """The transpose of `index_put` in its values."""
+    part = index(array, indices)
+    mask = np.True_ if accumulate else survivors(array.shape, indices)
+    return part if mask is np.True_ else np.where(mask, part, part.dtype.type(0))

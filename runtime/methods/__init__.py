@@ -1,0 +1,49 @@
+"""Tensor's hand-written methods, as one mixin for each topic.
+
+They need the engine and the operators, which need Tensor. So Tensor does not inherit them at run
+time: importing this package copies them onto it. Type checkers see `Methods` as its base.
+"""
+
+from typing import TYPE_CHECKING
+
+from runtime.methods.arithmetic import Arithmetic
+from runtime.methods.autograd import Autograd
+from runtime.methods.casts import Casts
+from runtime.methods.construction import Construction
+from runtime.methods.conversion import Conversion
+from runtime.methods.indexing import Indexing
+from runtime.methods.layout import Layout
+from runtime.methods.sampling import Sampling
+from runtime.methods.ufuncs import NumPyProtocols
+from runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from generated._methods import GeneratedMethods
+else:
+    GeneratedMethods = object
+
+
+class Methods(
+    Arithmetic,
+    Autograd,
+    Casts,
+    Construction,
+    Conversion,
+    Indexing,
+    Layout,
+    NumPyProtocols,
+    Sampling,
+    GeneratedMethods,
+):
+    """Every method of Tensor but those that read its metadata."""
+
+
+def _attach() -> None:
+    bookkeeping = {*vars(Methods), "__dict__", "__weakref__", "__annotations__"}
+    for mixin in Methods.__mro__[1:-1]:
+        for name, member in vars(mixin).items():
+            if name not in bookkeeping:
+                setattr(Tensor, name, member)
+
+
+_attach()

@@ -1,0 +1,82 @@
+"""`Tensor(...)`, new tensors like an old one, pickling and copying."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from runtime import creation, dtypes, memory
+from runtime.devices import check_device
+from runtime.tensor import Tensor, new_object, set_payload
+from runtime.values import values_of
+
+_BOOKKEEPING = frozenset(("_box", "_grad", "_leaf", "_view", "_views", "_retains_grad"))
+
+
+def restore(kind: type[Tensor], array: Any, requires_grad: bool) -> Tensor:
+    """A leaf of this class. Pickles name this function, so it cannot move."""
+    tensor = new_object(kind)
+    tensor._array = array if array.flags.writeable else np.array(array)
+    tensor._edge = None
+    return tensor.requires_grad_(requires_grad)
+
+
+def _array(tensor: Tensor, purpose: str) -> Any:
+    return memory.addressable(tensor) if tensor._box is None else values_of(tensor, purpose)
+
+
+def _attributes(tensor: Tensor) -> dict[str, Any]:
+    """What users have set on it."""
+    return {name: value for name, value in vars(tensor).items() if name not in _BOOKKEEPING}
+
+
+class Construction:
+    def __init__(self: Any, *sizes_or_data: Any, device: Any = None) -> None:
+        check_device(device)
+        given = sizes_or_data[0] if len(sizes_or_data) == 1 else None
+        dtype = given.dtype if isinstance(given, Tensor) else dtypes.default_dtype()
+        made = creation.from_sizes_or_data(sizes_or_data, dtype)
+        if made._view is not None:  # Only a tensor that the operators made is a tracked view.
+            made = made.clone() if made._edge is not None else made.detach()
+        set_payload(self, made._payload)
+        self._edge = made._edge
+
+    new_empty = creation.factory("new_empty")
+    new_zeros = creation.factory("new_zeros")
+    new_ones = creation.factory("new_ones")
+    new_full = creation.factory("new_full")
+
+    def new_tensor(
+        self: Any, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+    ) -> Tensor:
+        """`tensor(data)`, by default with this tensor's dtype."""
+        return creation.tensor(data, self.dtype if dtype is None else dtype, device, requires_grad)
+
+    def new(self: Any, *sizes_or_data: Any) -> Tensor:
+        return creation.from_sizes_or_data(sizes_or_data, self.dtype)
+
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+        array = _array(self, "pickling")
+        return restore, (type(self), array, self.requires_grad), _attributes(self) or None
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+        if not self.is_leaf:
+            raise RuntimeError(
+                "only a leaf can be deep-copied, since a copy would have no graph. Use clone() to "
+                "stay in the graph, or detach() first."
+            )
+        if self._box is None:
+            array = copy.deepcopy(memory.addressable(self), memo)
+            twin = restore(type(self), array, self.requires_grad)
+        else:
+            twin = new_object(type(self))
+            set_payload(twin, self.clone()._payload)
+            twin._edge = None
+            twin.requires_grad_(self.requires_grad)
+        memo[id(self)] = twin
+        vars(twin).update(copy.deepcopy(_attributes(self), memo))
+        if self._grad is not None:
+            twin._grad = copy.deepcopy(self._grad.detach(), memo)
+        return twin

@@ -1,0 +1,105 @@
+"""From a tensor to Python numbers, text and ndarrays."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from runtime import memory, printing
+from runtime.errors import BadType, BadValue, describe
+from runtime.recording import mode
+from runtime.tensor import Tensor, wrap
+from runtime.values import is_differentiated, values_of
+
+
+def _only_value(tensor: Tensor, purpose: str) -> Any:
+    values = values_of(tensor, purpose)
+    if values.size != 1:
+        raise BadValue(f"{purpose} needs a tensor with one element, got {describe(tensor)}")
+    return values.item()
+
+
+def _note_cut(tensor: Tensor, purpose: str) -> None:
+    if not is_differentiated(tensor):
+        return
+    message = (
+        f"{purpose} of a tensor that requires grad gives a constant, which has no gradient. Use "
+        "gradsmith's functions in place of `math`'s, or detach() if you want the constant."
+    )
+    if mode.transforms:
+        raise RuntimeError(message)
+    warnings.warn(message, UserWarning, stacklevel=3)
+
+
+class Conversion:
+    def item(self: Any) -> Any:
+        """The only element, as a Python number."""
+        return _only_value(self, "item()")
+
+    def tolist(self: Any) -> Any:
+        """The elements, as nested lists of Python numbers."""
+        return values_of(self, "tolist()").tolist()
+
+    def numpy(self: Any, *, force: bool = False) -> np.ndarray[Any, Any]:
+        """An ndarray that shares this tensor's memory. Writes to it are not seen by autograd."""
+        if not force and is_differentiated(self):
+            raise RuntimeError(
+                "a tensor that requires grad cannot become an ndarray, which has no gradient. Write "
+                "tensor.detach().numpy() for its values, or gradsmith.stack to join tensors."
+            )
+        if self._box is None:
+            return memory.addressable(self).view()
+        return np.asarray(self._box.concrete("numpy()"))
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self: Any, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def _constant(self: Any, purpose: str) -> Tensor:
+        """A plain tensor of these values, for a place that takes no gradient."""
+        if is_differentiated(self):
+            raise RuntimeError(
+                f"a tensor that requires grad was given where {purpose} is expected, which would "
+                "cut its gradient. Use it in tensor arithmetic, or pass tensor.detach()."
+            )
+        return wrap(values_of(self, purpose))
+
+    def __float__(self: Any) -> float:
+        value = _only_value(self, "float()")
+        _note_cut(self, "float()")
+        return float(value)
+
+    def __complex__(self: Any) -> complex:
+        value = _only_value(self, "complex()")
+        _note_cut(self, "complex()")
+        return complex(value)
+
+    def __int__(self: Any) -> int:
+        return int(_only_value(self, "int()"))
+
+    def __index__(self: Any) -> int:
+        if self._payload.dtype.kind not in "bui" or self.numel() != 1:
+            raise BadType(f"only a tensor of one integer can be an index, got {describe(self)}")
+        return int(_only_value(self, "an index"))
+
+    def __bool__(self: Any) -> bool:
+        values = values_of(self, "bool()")
+        if values.size != 1:
+            raise BadValue(f"the truth of {describe(self)} is ambiguous. Use any() or all().")
+        return bool(values)
+
+    def is_nonzero(self: Any) -> bool:
+        return bool(self)
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(str(self) if self.ndim and not spec else _only_value(self, "format()"), spec)
+
+    def __repr__(self: Any) -> str:
+        return printing.tensor_text(self)

@@ -1,0 +1,204 @@
+"""Subscripts and the writes that are not an operator's in-place form.
+
+A subscript is a view by its ints and slices, and then an index by its tensors. That order is
+PyTorch's: `x[0, :, [0, 1]]` keeps its axes in order, where NumPy would move the last to the front.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from runtime import creation
+from runtime.arguments import as_int, as_scalar, as_tensor
+from runtime.boxes import Symbolic
+from runtime.dtypes import NUMBERS
+from runtime.errors import BadIndex, BadType, BadValue, describe, explained
+from runtime.recording import mode
+from runtime.registry import ops
+from runtime.tensor import Tensor, wrap
+from runtime.writes import overwrite
+
+_WHOLE = slice(None)
+_BOUNDS = frozenset((int, type(None)))
+
+
+def _is_basic(key: tuple[Any, ...]) -> bool:
+    for item in key:
+        if type(item) is slice:
+            if not {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS:
+                return False
+        elif type(item) is not int and item is not None and item is not ...:
+            return False
+    return True
+
+
+def _items(key: Any) -> tuple[Any, ...]:
+    if isinstance(key, tuple):
+        return key
+    nested = (list, tuple, slice, Tensor, np.ndarray, type(None), type(...))
+    if type(key) is list and len(key) < 32 and any(isinstance(item, nested) for item in key):
+        warnings.warn(
+            "as in PyTorch, this list is taken as one index for each axis. Write a tuple for that, "
+            "or a tensor to index one axis.",
+            UserWarning,
+            stacklevel=3,
+        )
+        return tuple(key)
+    return (key,)
+
+
+def _index_tensor(item: Any) -> Tensor:
+    """Lists and ndarrays are copied, since a later write to them could not be seen."""
+    if hasattr(type(item), "__gradsmith_tensor__"):
+        item = item.__gradsmith_tensor__()
+    elif isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+        is_typed = isinstance(item, np.ndarray)
+        item = creation.tensor(item)
+        if not is_typed and not item.numel():
+            item = item.long()
+    if not isinstance(item, Tensor) or item._payload.dtype.kind not in "bui":
+        raise BadIndex(
+            "an index must be an int, a slice, None, ..., or a tensor of integers or booleans, "
+            f"got {describe(item)}"
+        )
+    return item.bool() if item._payload.dtype == np.uint8 else item
+
+
+def _converted(item: Any) -> Any:
+    if item is None or item is ... or type(item) is int or isinstance(item, Symbolic):
+        return item
+    if type(item) is slice:
+        bounds = (item.start, item.stop, item.step)
+        return slice(*(bound if bound is None else as_int(bound) for bound in bounds))
+    if isinstance(item, int | np.integer) and type(item) is not bool:
+        return int(item)
+    return _index_tensor(item)
+
+
+def _is_position(item: Any) -> bool:
+    return isinstance(item, Tensor) and not item.ndim and item._payload.dtype.kind != "b"
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if isinstance(item, Tensor) and item._payload.dtype.kind == "b" else 1
+
+
+def _resolve(tensor: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, list[Tensor | None] | None]:
+    """The view that a subscript's ints and slices give, and the tensors that then index it."""
+    items = [_converted(item) for item in key]
+    spare = tensor.ndim - sum(map(_axes_taken, items))
+    if spare < 0:
+        raise BadIndex(f"too many indices for {describe(tensor)}")
+    # A 0-d tensor is an int. A trace must not read its value, unless the axes' order needs it.
+    only_positions = all(_is_position(item) for item in items if isinstance(item, Tensor))
+    basic: list[Any] = []
+    indices: list[Tensor | None] = []
+    for item in items:
+        if _is_position(item) and not (only_positions and (item._box or mode.interceptor)):
+            basic.append(int(item))
+        elif isinstance(item, Tensor):
+            taken = _axes_taken(item)
+            basic += [_WHOLE] * taken or [None]
+            indices.append(item if taken else ops.reshape(item, (1,)))
+        else:
+            basic.append(item)
+            kept = spare if item is ... else int(item is None or type(item) is slice)
+            indices += [None] * kept
+    while indices and indices[-1] is None:
+        indices.pop()
+    if not indices or any(item != _WHOLE for item in basic):
+        tensor = ops._slice(tensor, tuple(basic))
+    return tensor, indices or None
+
+
+def _write(
+    name: str, target: Tensor, value: Any, indices: Any = None, accumulate: bool = False
+) -> None:
+    try:
+        overwrite(target, _as_value(value, target._payload.dtype), indices, accumulate)
+    except (ValueError, IndexError, TypeError, OverflowError) as error:
+        given = [("self", target), ("indices", indices), ("value", value)]
+        raise explained(error, name, given) from None
+
+
+def _as_value(value: Any, dtype: Any) -> Tensor:
+    if isinstance(value, list | tuple):
+        return creation.tensor(value, dtype)
+    value = as_tensor(value)
+    if type(value) in NUMBERS and mode.interceptor is None:
+        return wrap(dtype.type(value))
+    if isinstance(value, np.ndarray):
+        value = wrap(value)
+    if not isinstance(value, Tensor):
+        return ops.full((), value, dtype=dtype)
+    if value._payload.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(f"complex values do not fit in a {dtype} tensor. Write their .real")
+    return value
+
+
+class Indexing:
+    def __getitem__(self: Any, key: Any) -> Tensor:
+        if type(key) is int:
+            return ops._slice(self, (key, ...))
+        if type(key) is not tuple:
+            key = _items(key)
+        if _is_basic(key):
+            return ops._slice(self, key)
+        view, indices = _resolve(self, key)
+        return view if indices is None else ops.index(view, indices)
+
+    def __setitem__(self: Any, key: Any, value: Any) -> None:
+        if type(key) is not tuple:
+            key = (key, ...) if type(key) is int else _items(key)
+        view, indices = (ops._slice(self, key), None) if _is_basic(key) else _resolve(self, key)
+        _write("assignment", view, value, indices)
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d tensor")
+        return (ops._slice(self, (at, ...)) for at in range(len(self)))
+
+    def __reversed__(self: Any) -> Tensor:
+        return ops.flip(self, (0,))
+
+    def copy_(self, src: Any, non_blocking: bool = False) -> Self:
+        """Overwrite this tensor with `src`, broadcast and cast."""
+        tensor: Any = self
+        if getattr(src, "ndim", 0) > tensor.ndim:
+            raise BadValue(f"copy_: {describe(src)} does not broadcast to {describe(tensor)}")
+        _write("copy_", tensor, src)
+        return self
+
+    def fill_(self, value: Any) -> Self:
+        """Set every element to a number or a 0-d tensor."""
+        tensor: Any = self
+        if isinstance(value, Tensor) and value.ndim:
+            raise BadValue(f"fill_: expected a number or a 0-d tensor, got {describe(value)}")
+        _write("fill_", tensor, value if isinstance(value, Tensor) else as_scalar(value))
+        return self
+
+    def zero_(self) -> Self:
+        return self.fill_(0)
+
+    def fill_diagonal_(self, fill_value: Any) -> Self:
+        """Set the elements whose indices are all equal."""
+        tensor: Any = self
+        if tensor.ndim < 2 or (tensor.ndim > 2 and len(set(tensor.shape)) > 1):
+            raise BadValue(f"fill_diagonal_: expected a matrix or a cube, got {describe(tensor)}")
+        _write("fill_diagonal_", tensor, fill_value, [ops.arange(min(tensor.shape))] * tensor.ndim)
+        return self
+
+    def index_put_(self, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Self:
+        """`self[indices] = values`, or with `accumulate` a sum in which every duplicate counts."""
+        tensor: Any = self
+        if not isinstance(indices, list | tuple):
+            raise BadType(f"index_put_: expected a tuple of tensors, got {describe(indices)}")
+        tensors = [index if index is None else _index_tensor(index) for index in indices]
+        _write("index_put_", tensor, values, tensors, accumulate)
+        return self

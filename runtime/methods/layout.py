@@ -1,0 +1,145 @@
+"""What depends on how elements lie in memory, and the views that are spelled as attributes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+from runtime import memory
+from runtime.devices import check_memory_format
+from runtime.errors import BadValue, describe
+from runtime.graph import rebind
+from runtime.kernels.shapes import axis_of
+from runtime.ownership import root_of
+from runtime.recording import mode
+from runtime.registry import ops
+from runtime.tensor import Tensor, make, set_payload
+
+
+def _strided(tensor: Tensor) -> Any:
+    """The ndarray whose layout this tensor has, or None if it has no single one."""
+    if tensor._box is None:
+        return memory.addressable(tensor)
+    return next((array for array in tensor._box.arrays() if array.shape == tensor.shape), None)
+
+
+def _reshaped_in_place(tensor: Any, name: str, *options: Any) -> Any:
+    """Turn a tensor into a view of what it was, which becomes a tensor of its own."""
+    if tensor._edge is not None and tensor.is_leaf and mode.enabled:
+        raise RuntimeError(f"{name}_: a leaf that requires grad cannot be changed in place")
+    if tensor._edge is not None and not mode.enabled:
+        tensor.data = getattr(ops, name)(tensor.detach(), *options)
+        return tensor
+    old = make(tensor._box or memory.addressable(tensor), tensor._edge)
+    old._view = tensor._view
+    new = getattr(ops, name)(old, *options)
+    if any(reference() is not None for reference in list(tensor._views or ())):
+        raise RuntimeError(f"{name}_: this tensor has views. Use {name}() and a new name.")
+    set_payload(tensor, new._payload)
+    rebind(tensor, new._edge)
+    if tensor._view is not None:
+        tensor._view = new._view
+    return tensor
+
+
+class Layout:
+    @property
+    def T(self: Any) -> Tensor:
+        """The view with all axes reversed."""
+        return ops.T(self)
+
+    @property
+    def mT(self: Any) -> Tensor:
+        """The view with the last two axes swapped."""
+        return ops.mT(self)
+
+    @property
+    def H(self: Any) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        return ops.H(self)
+
+    @property
+    def mH(self: Any) -> Tensor:
+        """The conjugate transpose of each matrix in a batch."""
+        return ops.mH(self)
+
+    @property
+    def real(self: Any) -> Tensor:
+        return ops.real(self)
+
+    @real.setter
+    def real(self: Any, value: Any) -> None:
+        ops.real(self)[...] = value
+
+    @property
+    def imag(self: Any) -> Tensor:
+        return ops.imag(self)
+
+    @imag.setter
+    def imag(self: Any, value: Any) -> None:
+        ops.imag(self)[...] = value
+
+    def view(self: Any, *size: Any) -> Tensor:
+        """The same memory in another shape. Unlike `reshape`, it is never a writable copy."""
+        result = ops.reshape(self, size[0] if len(size) == 1 else size)
+        if result._view is None and result._box is None and result._array.size:
+            if self._view is not None and self._view.base.is_contiguous():
+                raise BadValue(
+                    f"view: {describe(self)} with strides {self.stride()} cannot be seen as "
+                    f"{list(result.shape)} without a copy. Use reshape()."
+                )
+            # A kernel chose this layout and not the user, so only a write is an error.
+            memory.addressable(result).flags.writeable = False
+        return result
+
+    def view_as(self: Any, other: Tensor) -> Tensor:
+        return self.view(other.shape)
+
+    def is_contiguous(self: Any, memory_format: str | None = None) -> bool:
+        check_memory_format(memory_format)
+        array = _strided(self)
+        return array is None or bool(array.flags.c_contiguous)
+
+    def contiguous(self: Any, memory_format: str | None = None) -> Tensor:
+        """This tensor if its elements lie in row-major order, and otherwise such a copy."""
+        return self if self.is_contiguous(memory_format) else ops.clone(self)
+
+    def stride(self: Any, dim: int | None = None) -> Any:
+        """The step along each axis, or along `dim`, in elements."""
+        array, shape = _strided(self), self.shape
+        if array is None or array.flags.c_contiguous:
+            steps = [math.prod(max(n, 1) for n in shape[at + 1 :]) for at in range(len(shape))]
+        else:
+            steps = [step // array.itemsize for step in array.strides]
+        return tuple(steps) if dim is None else steps[axis_of(dim, len(shape))]
+
+    def data_ptr(self: Any) -> int:
+        """The address of the first element."""
+        array = _strided(self)
+        if array is None:
+            raise RuntimeError("data_ptr: this tensor is not one array in memory")
+        return int(array.__array_interface__["data"][0])
+
+    def storage_offset(self: Any) -> int:
+        start = root_of(_strided(self)).__array_interface__["data"][0]
+        return int(self.data_ptr() - start) // self.element_size()
+
+    @property
+    def itemsize(self: Any) -> int:
+        return self.element_size()
+
+    @property
+    def nbytes(self: Any) -> int:
+        return self.numel() * self.element_size()
+
+    def squeeze_(self, dim: int | tuple[int, ...] | None = None) -> Self:
+        return _reshaped_in_place(self, "squeeze", dim)
+
+    def unsqueeze_(self, dim: int) -> Self:
+        return _reshaped_in_place(self, "unsqueeze", dim)
+
+    def transpose_(self, dim0: int, dim1: int) -> Self:
+        return _reshaped_in_place(self, "transpose", dim0, dim1)
+
+    def t_(self) -> Self:
+        return _reshaped_in_place(self, "t")

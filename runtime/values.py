@@ -1,0 +1,20 @@
+"""Taking values out of a tensor, which is where a gradient could be cut without a word."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runtime.forward_mode import has_tangent
+from runtime.recording import mode
+from runtime.tensor import Tensor
+
+
+def is_differentiated(tensor: Tensor) -> bool:
+    """Whether an operator that is applied to this tensor now would carry a derivative on."""
+    return (tensor._edge is not None and mode.enabled) or has_tangent(tensor)
+
+
+def values_of(tensor: Tensor, purpose: str) -> Any:
+    """An ndarray or a NumPy scalar, whether or not the tensor is being differentiated."""
+    box = tensor._box
+    return tensor._array if box is None else box.concrete(purpose)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
+from runtime import escapes
 from runtime.recording import mode
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -46,7 +47,7 @@ class _Switch:
 
     def __enter__(self) -> None:
         _entered.before.setdefault(id(self), []).append(mode.enabled)
-        mode.swap(enabled=self.enabled)
+        _swap(self.enabled)
 
     def __exit__(self, *exception: object) -> None:
         stack = _entered.before[id(self)]
@@ -69,7 +70,7 @@ class _Switch:
 
 
 def _call(enabled: bool, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-    before = mode.swap(enabled=enabled)
+    before = _swap(enabled)
     try:
         return function(*arguments, **keywords)
     finally:
@@ -131,4 +132,6 @@ class set_grad_enabled(_Switch):
 
 
 def _swap(enabled: bool) -> dict[str, Any]:
+    if not enabled:
+        escapes.note()
     return mode.swap(enabled=enabled)

@@ -79,7 +79,7 @@ class Arithmetic:
 
     def __pow__(self: Any, other: Any) -> Tensor:
         if type(other) in NUMBERS:
-            return ops.pow_tensor_scalar(self, other)
+            return ops.pow_scalar(self, other)
         return _general("pow", self, other)
 
     def __matmul__(self: Any, other: Any) -> Tensor:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from runtime import memory, views
+from runtime import escapes, memory, views
 from runtime.backward import backward
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph import AccumulateGrad, Node, RemovableHandle, producer, rebind
@@ -108,6 +108,7 @@ class Autograd:
 
     def detach(self: Any) -> Tensor:
         """A tensor that shares this one's memory, outside any graph."""
+        escapes.note(self)
         box = self._box
         alias = wrap(memory.addressable(self)) if box is None else make(box.detached())
         if box is not None or mode.interceptor is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import memory, printing
+from runtime import escapes, memory, printing
 from runtime.errors import BadType, BadValue, describe
 from runtime.recording import mode
 from runtime.tensor import Tensor, wrap
@@ -22,6 +22,7 @@ def _only_value(tensor: Tensor, purpose: str) -> Any:
 
 
 def _note_cut(tensor: Tensor, purpose: str) -> None:
+    escapes.note(tensor)
     if not is_differentiated(tensor):
         return
     message = (
@@ -36,14 +37,17 @@ def _note_cut(tensor: Tensor, purpose: str) -> None:
 class Conversion:
     def item(self: Any) -> Any:
         """The only element, as a Python number."""
+        escapes.note(self)
         return _only_value(self, "item()")
 
     def tolist(self: Any) -> Any:
         """The elements, as nested lists of Python numbers."""
+        escapes.note(self)
         return values_of(self, "tolist()").tolist()
 
     def numpy(self: Any, *, force: bool = False) -> np.ndarray[Any, Any]:
         """An ndarray that shares this tensor's memory. Writes to it are not seen by autograd."""
+        escapes.note(self)
         if not force and is_differentiated(self):
             raise RuntimeError(
                 "a tensor that requires grad cannot become an ndarray, which has no gradient. Write "
@@ -64,6 +68,7 @@ class Conversion:
 
     def _constant(self: Any, purpose: str) -> Tensor:
         """A plain tensor of these values, for a place that takes no gradient."""
+        escapes.note(self)
         if is_differentiated(self):
             raise RuntimeError(
                 f"a tensor that requires grad was given where {purpose} is expected, which would "

@@ -59,3 +59,25 @@ def spread(x: Any, shape: Any, dim: Any) -> Any:
         return np.broadcast_to(x.reshape(kept_shape(shape, dim)), shape)
     # A scalar lends read-only memory, in a fifth of the time that np.broadcast_to takes.
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+
+
+def broadcast(size: Any, shape: Any) -> tuple[int, ...]:
+    """The axes of `shape` along which `size` is repeated to fill it."""
+    extra = len(shape) - len(size)
+    if extra < 0 or any(n not in (1, shape[extra + at]) for at, n in enumerate(size)):
+        raise ValueError(f"size {tuple(size)} does not broadcast to shape {tuple(shape)}")
+    repeated = [extra + at for at, n in enumerate(size) if n != shape[extra + at]]
+    return (*range(extra), *repeated)
+
+
+def moved_last(shape: Any, dim: Any) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+    """The order that puts the reduced axes last, its inverse, and the shape that merges them."""
+    over = reduced(len(shape), dim)
+    order = (*(axis for axis in range(len(shape)) if axis not in over), *over)
+    back = tuple(order.index(axis) for axis in range(len(shape)))
+    return order, back, (*dropped_shape(shape, dim), count(shape, dim))
+
+
+def result(kept: Any, shape: Any, dim: Any, keepdim: bool) -> Any:
+    """The result of a reduction of an array of this shape, from one that kept the axes."""
+    return kept if keepdim else kept.reshape(dropped_shape(shape, dim))

@@ -25,12 +25,9 @@ def cast(x: Any, dtype: Any) -> Any:
     return (x.real if dtype.kind not in "cb" else x).astype(dtype)
 
 
-def inexact(x: Any, dtype: Any = None) -> Any:
-    """`x` as `dtype` if there is one. Either way the result must be floating or complex."""
-    x = x if dtype is None else cast(x, np.dtype(dtype))
-    if x.dtype.kind not in "fc":
-        raise TypeError(f"expected a floating-point or complex dtype, got {x.dtype}")
-    return x
+def check_inexact(dtype: Any) -> None:
+    if dtype.kind not in "fc":
+        raise TypeError(f"expected a floating-point or complex dtype, got {np.dtype(dtype)}")
 
 
 def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
@@ -74,8 +71,21 @@ def _middle_total(x: Any) -> Any:
 
 
 def mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    x = inexact(x, dtype)
+    x = x if dtype is None else cast(x, np.dtype(dtype))
+    check_inexact(x.dtype)
     if x.itemsize == 2:
         return mean(x.astype(np.float32), dim, keepdim).astype(x.dtype)
     count = axes.count(x.shape, dim)
     return total(x, dim, keepdim) / count if count else total(x, dim, keepdim) * math.nan
+
+
+def product(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    dtype = accumulator(x, dtype)
+    return np.multiply.reduce(cast(x, dtype), axes.reduced(x.ndim, dim), dtype, None, keepdim)
+
+
+def truth(ufunc: Any, x: Any, dim: Any, keepdim: bool) -> Any:
+    """`all` or `any`. As in PyTorch, an empty `dim` reduces nothing here, and uint8 stays uint8."""
+    over = () if dim == () else axes.reduced(x.ndim, dim)
+    found = ufunc.reduce(x if x.dtype.kind == "b" else x != 0, over, None, None, keepdim)
+    return found.astype(np.uint8) if x.dtype == np.uint8 else found

@@ -1,0 +1,86 @@
+"""Derivatives of special functions, where the textbook formula cancels.
+
+They work in float64 and round once.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special as sp
+
+# Past these arguments a continued fraction and an asymptotic series are exact in float64.
+_ERFCX_TAIL, _ERFCX_DEPTH = 3, 50
+_BESSEL_TAIL, _BESSEL_TERMS = 30, 30
+
+
+def lgamma(x: Any) -> Any:
+    """SciPy gives minus infinity at minus infinity, where C and PyTorch give plus infinity."""
+    value = sp.gammaln(x)
+    return np.where(value == -math.inf, math.inf, value).astype(x.dtype, copy=False)
+
+
+@np.errstate(all="ignore")
+def polygamma(n: int, x: Any) -> Any:
+    """(-1) ** (n + 1) * n! times the sum of (x + k) ** -(n + 1) over k >= 0."""
+    if n < 0:
+        raise ValueError(f"n cannot be negative, got {n}")
+    if n == 0:
+        return sp.digamma(x).astype(x.dtype, copy=False)
+    wide, sign = np.asarray(x, np.float64), (-1) ** (n + 1)
+    negative = wide < 0
+    total = np.asarray(sp.zeta(n + 1, np.where(negative, 1 - wide, wide)))
+    # SciPy would take -x steps. The sum over all integers k has period 1: take that, less k < 0.
+    offset = wide[negative] - np.round(wide[negative])
+    periodic = offset ** -(n + 1) + sp.zeta(n + 1, 1 + offset) + sign * sp.zeta(n + 1, 1 - offset)
+    total[negative] = periodic - sign * total[negative]
+    return (sign * sp.gamma(n + 1) * total).astype(x.dtype)
+
+
+@np.errstate(all="ignore")
+def erfcx_ratio(x: Any, order: int) -> Any:
+    """r(n), the nth derivative of erfcx over the one before. It obeys r(n + 1) = 2x + 2n / r(n).
+
+    For large x that recurrence cancels going up, and so converges coming down.
+    """
+    wide = np.asarray(x, np.float64)
+    ratio = 2 * wide - 2 / math.sqrt(math.pi) / sp.erfcx(wide)
+    for n in range(1, order):
+        ratio = 2 * wide + 2 * n / ratio
+    ratio, tail = np.asarray(ratio), wide > _ERFCX_TAIL
+    if tail.any():
+        far, fraction = wide[tail], 0
+        for n in range(order + _ERFCX_DEPTH, order - 1, -1):
+            fraction = n / (fraction / 2 - far)
+        ratio[tail] = fraction
+    return ratio.astype(x.dtype)
+
+
+def bessel_i(x: Any, order: int) -> Any:
+    return sp.iv(abs(order), np.asarray(x, np.float64)).astype(x.dtype)
+
+
+def _scaled_bessel(order: int, x: Any) -> Any:
+    return (sp.i0e, sp.i1e)[order](x) if order < 2 else sp.ive(order, x)
+
+
+@np.errstate(all="ignore")
+def scaled_bessel_derivative(x: Any, order: int, times: int) -> Any:
+    """A derivative of f(n) = exp(-|x|) I(n), by f'(n) = (f(n - 1) + f(n + 1)) / 2 - sign(x) f(n).
+
+    That is a second difference of nearly equal values when |x| is large. There the asymptotic
+    series, a sum of powers of |x|, is differentiated term by term.
+    """
+    wide = np.asarray(x, np.float64)
+    sign, tail = np.sign(wide), abs(wide) > _BESSEL_TAIL
+    rows = np.array([_scaled_bessel(abs(order + n), wide) for n in range(-times, times + 1)])
+    for _ in range(times):
+        rows = (rows[:-2] + rows[2:]) / 2 - sign * rows[1:-1]
+    value = np.asarray(rows[0])
+    if tail.any():
+        far, series, term = abs(wide[tail]), 0, 1 / math.sqrt(2 * math.pi)
+        for k in range(_BESSEL_TERMS):
+            series = series + term * math.prod(-k - 0.5 - j for j in range(times))
+            term = term * ((2 * k + 1) ** 2 - 4 * order**2) / (8 * k + 8) / far
+        value[tail] = series * far ** (-0.5 - times) * sign[tail] ** (order + times)
+    return value.astype(x.dtype)

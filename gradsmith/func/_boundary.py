@@ -1,0 +1,197 @@
+"""What crosses into and out of one transform, which itself deals only in tensors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.func import _trees
+from runtime import memory
+from runtime.arguments import plain_array
+from runtime.errors import BadType, BadValue, describe
+from runtime.forward_mode import has_tangent
+from runtime.graph import AccumulateGrad
+from runtime.recording import mode, switched
+from runtime.registry import ops
+from runtime.saved import allow_mutation_on_saved_tensors
+from runtime.tensor import Tensor, make, wrap
+
+Argnums = int | Sequence[int]
+
+
+def is_wrapped(value: Any) -> bool:
+    """Whether this is a `gradsmith.numpy.ndarray`, without importing that."""
+    return hasattr(type(value), "__gradsmith_tensor__")
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether NumPy code would find this immutable."""
+    if is_wrapped(value):
+        return not value.ndim and value._scalar
+    return not isinstance(value, np.ndarray | Tensor)
+
+
+class Boundary:
+    """One call of a transform."""
+
+    def __init__(self, name: str, arguments: Any) -> None:
+        self.name = name
+        self.numpy = not any(isinstance(leaf, Tensor) for leaf in _trees.leaves(arguments))
+        self.start = memory.tick()
+        self.attached = False  # Whether the results stay in a graph that someone else will use.
+
+    def tensor(self, value: Any, what: str) -> Tensor:
+        """A tensor that is only read. It may share memory with `value`."""
+        if isinstance(value, Tensor):
+            return value
+        if is_wrapped(value):
+            return value.__gradsmith_tensor__()
+        if not isinstance(value, np.ndarray | np.generic | int | float | complex):
+            raise BadType(
+                f"{self.name}: {what} must be an array or a number, got {describe(value)}"
+            )
+        array = plain_array(value if isinstance(value, np.ndarray) else np.asarray(value))
+        return wrap(array if array.ndim else array[()])
+
+    def inputs(self, tree: Any) -> list[Tensor]:
+        """Copies of the values to differentiate by, so that the function may write to them."""
+        tensors = [
+            self.tensor(leaf, "an input to differentiate by") for leaf in _trees.leaves(tree)
+        ]
+        for tensor in tensors:
+            if tensor.dtype.kind not in "fc":
+                raise BadType(
+                    f"{self.name}: cannot differentiate by {describe(tensor)}. Pass floating-point "
+                    "values, such as 3.0 for 3, or leave this one out of argnums."
+                )
+        return [ops.clone(tensor) for tensor in tensors]
+
+    def directions(
+        self, like: Any, tree: Any, partners: Sequence[Tensor], what: str
+    ) -> list[Tensor]:
+        """Copies of tangents or cotangents, each with the shape and dtype of its partner."""
+        found = []
+        given = _trees.leaves_like(like, tree, f"{self.name}: {what}")
+        for value, partner in zip(given, partners, strict=True):
+            tensor = self.tensor(value, f"each of the {what}")
+            if tensor.shape != partner.shape or (tensor.is_complex() and not partner.is_complex()):
+                raise BadValue(
+                    f"{self.name}: one of the {what} is {describe(tensor)}, but belongs to "
+                    f"{describe(partner)}"
+                )
+            found.append(ops._cast(tensor, partner.dtype))
+        return found
+
+    def shown(self, like: Any, tensors: Iterable[Tensor]) -> Any:
+        """The nest that the function is given."""
+        if self.numpy:
+            tensors = map(_wrapped, tensors, map(is_scalar, _trees.leaves(like)))
+        return _trees.rebuilt(like, tensors)
+
+    @contextlib.contextmanager
+    def inside(self) -> Iterator[None]:
+        mutation = allow_mutation_on_saved_tensors() if self.numpy else contextlib.nullcontext()
+        with mutation, switched(transforms=mode.transforms + 1):
+            yield
+
+    def split(self, result: Any, has_aux: bool) -> tuple[Any, list[Tensor], Any]:
+        """The function's output, the tensors in that, and its auxiliary data."""
+        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise BadType(
+                f"{self.name}: with has_aux=True the function must return (output, aux), got "
+                f"{describe(result)}"
+            )
+        output, aux = result if has_aux else (result, None)
+        if not _trees.leaves(output):
+            raise BadType(f"{self.name}: the function returned {output!r}, which has no derivative")
+        return output, [self.tensor(v, "an output") for v in _trees.leaves(output)], aux
+
+    def look_outside(self, tensors: Iterable[Any]) -> None:
+        """Stay attached if these depend on anything that someone else may differentiate by."""
+        if self.attached or not mode.enabled:
+            return
+        if mode.levels:  # A tangent has a history of its own, which no edge here leads to.
+            self.attached = True
+            return
+        found = [self.tensor(v, "aux") for v in tensors if isinstance(v, Tensor) or is_wrapped(v)]
+        self.attached = _reaches_outside([t._edge for t in found if t._edge], self.start)
+
+    def returned(self, tensor: Tensor, scalar: bool = True, fresh: bool = False) -> Any:
+        """One result, in the form that the caller's arguments had."""
+        if not self.attached and tensor._edge is not None:
+            tensor = make(tensor._payload) if fresh else ops.clone(make(tensor._payload))
+            fresh = True
+        if not self.numpy:
+            return tensor
+        if mode.transforms:
+            return _wrapped(tensor, scalar)
+        if self.attached or has_tangent(tensor):
+            return tensor
+        values = tensor._array if tensor._box is None else tensor._box.concrete(self.name)
+        array = np.asarray(values) if fresh else np.array(values)
+        return array[()] if scalar and not array.ndim else array
+
+    def returned_like(self, like: Any, tensors: Iterable[Tensor], fresh: bool = False) -> Any:
+        pairs = zip(tensors, _trees.leaves(like), strict=True)
+        return _trees.rebuilt(like, [self.returned(t, is_scalar(v), fresh) for t, v in pairs])
+
+    def returned_aux(self, aux: Any, change: Callable[[Tensor], Tensor] = lambda t: t) -> Any:
+        def handed_back(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                value = change(value)
+                return value if self.attached or value._edge is None else make(value._payload)
+            if is_wrapped(value):
+                return self.returned(change(value.__gradsmith_tensor__()), is_scalar(value))
+            return value
+
+        return _trees.rebuilt(aux, map(handed_back, _trees.leaves(aux)))
+
+
+def _wrapped(tensor: Tensor, scalar: bool) -> Any:
+    from gradsmith.numpy._array import wrap as wrap_for_numpy
+
+    return wrap_for_numpy(tensor, scalar=scalar)
+
+
+def _reaches_outside(edges: list[Any], start: int) -> bool:
+    """Whether the graph leads to a node older than `start`, or to a leaf that is still alive."""
+    seen = {None, *edges}
+    while edges:
+        node = edges.pop()
+        if node.seq < start or (type(node) is AccumulateGrad and node.variable is not None):
+            return True
+        for edge in node.edges:
+            if edge not in seen:
+                seen.add(edge)
+                edges.append(edge)
+    return False
+
+
+class Selection:
+    """The arguments that `argnums` picks from one call."""
+
+    def __init__(self, name: str, argnums: Argnums, arguments: Sequence[Any]) -> None:
+        self.arguments, self.several = arguments, isinstance(argnums, tuple | list | range)
+        numbers: Any = argnums if self.several else [argnums]
+        if not numbers or any(type(number) is not int for number in numbers):
+            raise BadType(f"{name}: argnums must be an int or a tuple of ints, got {argnums!r}")
+        count = len(arguments)
+        if any(not -count <= number < count for number in numbers):
+            raise BadValue(
+                f"{name}: argnums is {argnums}, but there are {count} positional arguments"
+            )
+        self.positions = [number % count for number in numbers]
+        if len(set(self.positions)) < len(numbers):
+            raise BadValue(f"{name}: argnums {argnums} names an argument twice")
+        chosen = tuple(arguments[at] for at in self.positions)
+        self.chosen = chosen if self.several else chosen[0]
+
+    def call(self, function: Callable[..., Any], keywords: dict[str, Any], chosen: Any) -> Any:
+        """`function`, with `chosen` in place of the picked arguments."""
+        arguments = list(self.arguments)
+        for at, value in zip(self.positions, chosen if self.several else [chosen], strict=True):
+            arguments[at] = value
+        return function(*arguments, **keywords)

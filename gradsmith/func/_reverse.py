@@ -1,0 +1,153 @@
+"""Reverse mode: `vjp`, and the gradients of scalar functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradsmith.func import _trees
+from gradsmith.func._boundary import Argnums, Boundary, Selection
+from runtime import dispatch, engine
+from runtime.errors import BadValue, describe
+from runtime.graph import Node
+from runtime.recording import mode, switched
+from runtime.registry import ops
+from runtime.tensor import Tensor, make
+
+
+class Variable(Node):
+    """Where the history of a transform's input begins, if that input has none."""
+
+    __slots__ = ()
+
+
+class Pullback:
+    """One recorded call of a function, through which cotangents can be sent back.
+
+    Each input gets a node of its own, and gradients are taken at those nodes. So nested transforms
+    keep their variables apart, even when they are given the same tensor.
+    """
+
+    def __init__(
+        self, boundary: Boundary, function: Callable[[Any], Any], inputs: Any, has_aux: bool
+    ) -> None:
+        self.boundary = boundary
+        tensors = boundary.inputs(inputs)
+        for tensor in tensors:
+            if tensor._edge is None:
+                tensor._edge = Variable()
+                tensor._edge.start((), tensor._payload.shape, tensor._payload.dtype)
+        # Writes give a tensor a new history, so what is wanted later is held by aliases.
+        self.variables = [make(tensor._payload, tensor._edge) for tensor in tensors]
+        with boundary.inside(), switched(enabled=True):
+            result = function(boundary.shown(inputs, tensors))
+        self.output, outputs, self.aux = boundary.split(result, has_aux)
+        self.outputs = [make(tensor._payload, tensor._edge) for tensor in outputs]
+        boundary.look_outside([*outputs, *_trees.leaves(self.aux)])
+
+    def __call__(self, seeds: Sequence[Tensor | None], retain_graph: bool) -> list[Tensor]:
+        """The gradient of each input, given a cotangent, or None, for each output."""
+        live = [
+            (output, seed)
+            for output, seed in zip(self.outputs, seeds, strict=True)
+            if seed is not None and output._edge is not None
+        ]
+        found = {}
+        if live and self.variables:
+            attached = self.boundary.attached
+            found = engine.run(
+                [output for output, _ in live],
+                [seed for _, seed in live],
+                self.variables,
+                retain_graph=retain_graph or attached,
+                create_graph=attached and mode.enabled,
+                accumulate=False,
+            )
+        return [
+            found[v._edge] if v._edge in found else ops.zeros(v.shape, dtype=v.dtype)
+            for v in self.variables
+        ]
+
+
+def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(output, pull)`, and `aux` last if `has_aux`.
+
+    `pull(cotangents)` gives a tuple with the product of the cotangents and each primal's Jacobian.
+    """
+    boundary = Boundary("vjp", primals)
+    pullback = Pullback(boundary, lambda shown: func(*shown), primals, has_aux)
+    like, depends = _trees.skeleton(pullback.output), boundary.attached
+    inputs = _trees.rebuilt(primals, _trees.leaves(primals))
+
+    def pull(cotangents: Any, retain_graph: bool = True) -> tuple[Any, ...]:
+        seeds = boundary.directions(like, cotangents, pullback.outputs, "cotangents")
+        moving = bool(mode.levels) and mode.enabled
+        boundary.attached = depends or moving or dispatch.is_recorded(seeds)
+        return boundary.returned_like(inputs, pullback(seeds, retain_graph), fresh=True)
+
+    copies = [ops.clone(output) for output in pullback.outputs]
+    output = boundary.returned_like(pullback.output, copies, fresh=True)
+    return (output, pull, boundary.returned_aux(pullback.aux)) if has_aux else (output, pull)
+
+
+def _gradient_function(
+    name: str,
+    func: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    arrange: Callable[[Any, Any], Any],
+) -> Callable[..., Any]:
+    """`arrange(value, gradient)` is the result, where `value` is `(output, aux)` if `has_aux`."""
+
+    @described_as(func)
+    def differentiated(*arguments: Any, **keywords: Any) -> Any:
+        boundary = Boundary(name, (arguments, keywords))
+        selection = Selection(name, argnums, arguments)
+        call = functools.partial(selection.call, func, keywords)
+        pullback = Pullback(boundary, call, selection.chosen, has_aux)
+        output = pullback.outputs[0]
+        nested = isinstance(pullback.output, tuple | list | dict)
+        if nested or output.numel() != 1 or output.is_complex():
+            got = f"a {type(pullback.output).__name__}" if nested else describe(output)
+            raise BadValue(
+                f"{name}: the function must return a real scalar, got {got}. Use has_aux=True for "
+                "further results, and jacrev or vjp for an array."
+            )
+        grads = pullback([ops.ones(output.shape, dtype=output.dtype)], retain_graph=False)
+        value = boundary.returned(output)
+        if has_aux:
+            value = value, boundary.returned_aux(pullback.aux)
+        return arrange(value, boundary.returned_like(selection.chosen, grads, fresh=True))
+
+    return differentiated
+
+
+def described_as(func: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Gives a derivative its function's name and signature, but not a Module's attributes."""
+    if not callable(func):
+        raise TypeError(f"expected a function to differentiate, got {describe(func)}")
+    return functools.wraps(func, updated=())
+
+
+def grad(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The function that gives the gradient of the scalar `func`, or `(gradient, aux)`."""
+    return _gradient_function(
+        "grad", func, argnums, has_aux, lambda value, grads: (grads, value[1]) if has_aux else grads
+    )
+
+
+def value_and_grad(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The function that gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    return _gradient_function("value_and_grad", func, argnums, has_aux, lambda v, g: (v, g))
+
+
+def grad_and_value(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The function that gives `(gradient, value)`, or `(gradient, (value, aux))`."""
+    return _gradient_function("grad_and_value", func, argnums, has_aux, lambda v, g: (g, v))

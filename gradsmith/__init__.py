@@ -29,6 +29,15 @@ from gradsmith._tensors import (
     is_tensor,
     numel,
 )
+from gradsmith._variadic import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    block_diag,
+    broadcast_tensors,
+    cartesian_prod,
+    meshgrid,
+)
 from gradsmith.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from runtime.creation import as_tensor, from_dlpack, from_numpy, tensor
 from runtime.devices import CONTIGUOUS_FORMAT as contiguous_format
@@ -61,6 +70,13 @@ float64 = double = _dtype("float64")
 complex64 = cfloat = _dtype("complex64")
 complex128 = cdouble = _dtype("complex128")
 newaxis = None
+
+allclose = Tensor.allclose
+equal = Tensor.equal
+nonzero = Tensor.nonzero
+tensor_split = Tensor.tensor_split
+unique = Tensor.unique
+unique_consecutive = Tensor.unique_consecutive
 
 __all__ = [
     "Tensor",
@@ -131,8 +147,21 @@ __all__ = [
     "manual_seed",
     "seed",
     "set_rng_state",
+    "allclose",
+    "equal",
+    "nonzero",
+    "tensor_split",
+    "unique",
+    "unique_consecutive",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "block_diag",
+    "broadcast_tensors",
+    "cartesian_prod",
+    "meshgrid",
 ]
-__all__ += _namespace.lazy_names()
+__all__ += sorted(_namespace.lazy_names().difference(__all__))
 
 
 def __getattr__(name: str) -> _typing.Any:

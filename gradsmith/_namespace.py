@@ -40,8 +40,8 @@ def operator_names() -> frozenset[str]:
     )
 
 
-def lazy_names() -> list[str]:
-    return sorted({*operator_names(), *SUBMODULES, *_ELSEWHERE, "default_generator"})
+def lazy_names() -> set[str]:
+    return {*operator_names(), *SUBMODULES, *_ELSEWHERE, "default_generator"}
 
 
 def resolve(name: str) -> Any:

@@ -13,6 +13,7 @@ from runtime.methods.construction import Construction
 from runtime.methods.conversion import Conversion
 from runtime.methods.indexing import Indexing
 from runtime.methods.layout import Layout
+from runtime.methods.queries import Queries
 from runtime.methods.sampling import Sampling
 from runtime.methods.ufuncs import NumPyProtocols
 from runtime.tensor import Tensor
@@ -32,6 +33,7 @@ class Methods(
     Indexing,
     Layout,
     NumPyProtocols,
+    Queries,
     Sampling,
     GeneratedMethods,
 ):

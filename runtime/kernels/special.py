@@ -1,6 +1,6 @@
-"""Derivatives of special functions, where the textbook formula cancels.
+"""Special functions where SciPy's are slow, and derivatives where the textbook formula cancels.
 
-They work in float64 and round once.
+The derivatives work in float64 and round once.
 """
 
 import math
@@ -12,6 +12,31 @@ import scipy.special as sp
 # Past these arguments a continued fraction and an asymptotic series are exact in float64.
 _ERFCX_TAIL, _ERFCX_DEPTH = 3, 50
 _BESSEL_TAIL, _BESSEL_TERMS = 30, 30
+
+# erf(x) = x P(x * x) / Q(x * x) on [-4, 4], fitted to a relative error of 2.5e-8. Highest first.
+_ERF_P = (1.986794801e-6, 2.845634475e-4, 3.883250046e-3, 0.05310145729, 0.1935429169, 1.128379139)
+_ERF_Q = (3.742017467e-5, 1.185547666e-3, 0.01520706431, 0.1153491082, 0.5048555008, 1.0)
+_VECTORISED = 1 << 11
+
+
+def erf(x: Any) -> Any:
+    if x.dtype != np.float32 or x.size < _VECTORISED:
+        return sp.erf(x).astype(x.dtype, copy=False)
+    x = x.clip(-4, 4)
+    square = x * x
+    value = _polynomial(_ERF_P, square)
+    value *= x
+    value /= _polynomial(_ERF_Q, square)
+    return value.clip(-1, 1, out=value)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+    value = x * coefficients[0]
+    for coefficient in coefficients[1:-1]:
+        value += coefficient
+        value *= x
+    value += coefficients[-1]
+    return value
 
 
 def lgamma(x: Any) -> Any:

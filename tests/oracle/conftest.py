@@ -15,6 +15,7 @@ import os
 import random
 import warnings
 from collections.abc import Callable
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -178,12 +179,12 @@ class Oracle:
         torch = self.torch
         if not info.supports_dtype(getattr(torch, dtype), "cpu"):
             return
-        sources = [info.sample_inputs, *[info.reference_inputs] * bool(info.reference_inputs_func)]
-        for source in sources:
+        # The methods of these names walk the stack, which takes longer than the comparison.
+        for source in filter(None, (info.sample_inputs_func, info.reference_inputs_func)):
             torch.manual_seed(SEED)
             wanted = dtype[0] in "fc" and info.supports_autograd
             with warnings.catch_warnings(action="ignore"):
-                samples = source("cpu", getattr(torch, dtype), requires_grad=wanted, set_seed=False)
+                samples = source(info, "cpu", getattr(torch, dtype), requires_grad=wanted)
                 pool = list(filter(self._usable, itertools.islice(samples, POOL)))
             random.Random(f"{SEED} {dtype}").shuffle(pool)
             # The few samples with infinities, NaN or huge values are worth more than the rest.
@@ -404,7 +405,17 @@ def oracle():
     torch = pytest.importorskip("torch")
     pytest.importorskip("expecttest")
     from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal.opinfo import core
 
     import gradsmith
 
-    return Oracle(torch, op_db, gradsmith)
+    def make_tensor(*shape, dtype, **options):
+        """Filling the huge samples, which are then left out, would take most of the time."""
+        if np.prod(shape) > LARGEST:
+            return torch.empty(
+                *shape, dtype=dtype, requires_grad=options.get("requires_grad", False)
+            )
+        return torch.testing.make_tensor(*shape, dtype=dtype, **options)
+
+    with mock.patch.object(core, "make_tensor", make_tensor):
+        yield Oracle(torch, op_db, gradsmith)

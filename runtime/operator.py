@@ -149,7 +149,7 @@ def _metadata(value: Any, field: str) -> Any:
 
 
 class Overloads:
-    """Chooses among the operators of one name, and remembers the choice by argument types."""
+    """Gives the function that a call means, and remembers the choice by argument types."""
 
     def __init__(self, *operators: Operator) -> None:
         self.operators = operators
@@ -164,7 +164,7 @@ class Overloads:
         operator = self.choices.get(key)
         if operator is None:
             operator = self.choices[key] = self.choose(arguments, keywords)
-        return operator.function(*arguments, **keywords)
+        return operator.function
 
     def choose(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Operator:
         """The overload that needs the fewest conversions, and the first of those."""

@@ -36,7 +36,6 @@ from runtime.writes import in_place, into
 
 Scalar = bool | int | float | complex
 Ints = int | Sequence[int]
-Grads = tuple[Any, ...]
 REAL_NUMBERS = frozenset((int, float))
 
 __all__ = [
@@ -46,7 +45,6 @@ __all__ = [
     "ZERO",
     "DType",
     "Generator",
-    "Grads",
     "Ints",
     "Node",
     "Operator",

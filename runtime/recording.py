@@ -44,7 +44,7 @@ def record_general(
     node.start(edges, result.shape, result.dtype)
     node.saved, node.options = saved, options
     if result.dtype.kind == "c":
-        node.extend().needs_operators = True
+        _note_complex(node)
     announce(node)
     return make(result, node)
 
@@ -64,12 +64,19 @@ def record_several(
     node.saved, node.options = saved, options
     extras = node.extend()
     extras.ports = [[None, results[at].shape, results[at].dtype, None] for at in differentiable]
-    extras.needs_operators = any(result.dtype.kind == "c" for result in results)
+    if any(result.dtype.kind == "c" for result in results):
+        _note_complex(node)
     announce(node)
     for index, at in enumerate(differentiable):
         if results[at].dtype.kind in "fc":
             tensors[at]._edge = node.output(index)
     return tensors
+
+
+def _note_complex(node: Node) -> None:
+    if not node.complex:
+        raise RuntimeError(f"{node.name()}: the derivative is not defined for complex values")
+    node.extend().needs_operators = True
 
 
 def announce(node: Node) -> None:

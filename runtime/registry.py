@@ -13,15 +13,17 @@ from runtime.tensor import Tensor
 FORMAT = 1  # The newest format of generated packs that this runtime can run.
 BUILT_IN = "generated"
 
+Claim = tuple["Pack", tuple[str, ...]]
 packs: dict[str, Pack] = {}
-_method_claims: dict[str, list[tuple[Pack, str]]] = {}
+_method_claims: dict[str, list[Claim]] = {}
 
 
 class Pack:
     """The index of one generated package.
 
-    `functions` gives each function's "module.attribute", `methods` each Tensor method's, and
-    `ufuncs` names the function that stands for a ufunc, which it spells "module:attribute".
+    `functions`, `overloads` and `methods` give each one's place, as "module.attribute". `ufuncs`
+    gives the place of the function that stands for a ufunc, and then, if the two take their
+    arguments in different orders, the function's name for each of the ufunc's.
     """
 
     def __init__(
@@ -29,8 +31,9 @@ class Pack:
         name: str,
         format: int,
         functions: Mapping[str, str],
+        overloads: Mapping[str, str],
         methods: Mapping[str, str],
-        ufuncs: Mapping[str, str],
+        ufuncs: Mapping[str, tuple[str, ...]],
     ) -> None:
         if format > FORMAT:
             raise ImportError(
@@ -38,6 +41,7 @@ class Pack:
                 f"{FORMAT}. Upgrade gradsmith, or generate the pack again with this version."
             )
         self.name, self.functions, self.ufuncs = name, functions, ufuncs
+        self.places = {**overloads, **functions}
         self.ops: Any = _Functions(self)
         self.arrays: Any = _ArrayFunctions(self)
         packs[name] = self
@@ -45,7 +49,10 @@ class Pack:
         for method, place in methods.items():
             _claim_method(method, self, place)
 
-    def load(self, place: str) -> Any:
+    def load(self, place: str, *order: str) -> Any:
+        if order:
+            function = self.load(place)
+            return lambda *values: function(**dict(zip(order, values, strict=True)))
         module, _, attribute = place.partition(".")
         return getattr(importlib.import_module(f"{self.name}.{module}"), attribute)
 
@@ -75,10 +82,10 @@ class _Functions:
         self.__pack = pack
 
     def __getattr__(self, name: str) -> Any:
-        pack = self.__pack if self.__pack and name in self.__pack.functions else built_in()
-        if name not in pack.functions:
+        pack = self.__pack if self.__pack and name in self.__pack.places else built_in()
+        if name not in pack.places:
             raise AttributeError(f"there is no operator {name!r}")
-        function = self.__dict__[name] = pack.load(pack.functions[name])
+        function = self.__dict__[name] = pack.load(pack.places[name])
         return function
 
 
@@ -108,13 +115,13 @@ ops: Any = _Functions(None)
 arrays: Any = _ArrayFunctions(None)
 
 
-def _winner(claims: list[tuple[Pack, str]], what: str) -> Callable[..., Any]:
+def _winner(claims: list[Claim], what: str) -> Callable[..., Any]:
     claims = [claim for claim in claims if claim[0].name == BUILT_IN] or claims
     if len(claims) > 1:
         names = " and ".join(repr(pack.name) for pack, _ in claims)
         raise RuntimeError(f"the packs {names} both claim {what}. Call the function of one pack.")
     pack, place = claims[0]
-    return pack.load(place)
+    return pack.load(*place)
 
 
 class _LazyMethod:
@@ -138,21 +145,21 @@ def _claim_method(name: str, pack: Pack, place: str) -> None:
     if name not in _method_claims and name in Tensor.__dict__:
         return  # One of Tensor's own.
     claims = _method_claims.setdefault(name, [])
-    claims[:] = [*(claim for claim in claims if claim[0].name != pack.name), (pack, place)]
+    claims[:] = [*(claim for claim in claims if claim[0].name != pack.name), (pack, (place,))]
     setattr(Tensor, name, _LazyMethod(name))
 
 
 @functools.cache
-def _ufunc_claims(ufunc: Any) -> list[tuple[Pack, str]]:
+def _ufunc_claims(ufunc: Any) -> list[Claim]:
     claims = []
     for pack in [built_in(), *(pack for pack in packs.values() if pack.name != BUILT_IN)]:
-        for spelling, name in pack.ufuncs.items():
+        for spelling, place in pack.ufuncs.items():
             module, _, path = spelling.partition(":")
             # Whoever holds the ufunc has imported its library, so SciPy need not load for NumPy's.
             if module.partition(".")[0] in sys.modules:
                 found = functools.reduce(getattr, path.split("."), importlib.import_module(module))
                 if found is ufunc:
-                    claims.append((pack, pack.functions[name]))
+                    claims.append((pack, place))
                     break
         if claims and pack.name == BUILT_IN:
             break

@@ -1,0 +1,107 @@
+"""Mistakes in a table, each with its place, shown as a compiler shows them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+_SHOWN = 200  # Characters of a long line.
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    lines: tuple[str, ...] = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one line. Lines and columns count from 0."""
+
+    source: Source
+    line: int
+    column: int
+    length: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.source.path}:{self.line + 1}:{self.column + 1}"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    span: Span
+    message: str
+    hint: str
+
+    def __str__(self) -> str:
+        lines, column = self.span.source.lines, self.span.column
+        text = lines[self.span.line] if self.span.line < len(lines) else ""
+        start = max(0, column - _SHOWN // 2) if len(text) > _SHOWN else 0
+        text, column = printable(text[start : start + _SHOWN].replace("\t", " ")), column - start
+        width = max(1, min(self.span.length, len(text) - column))
+        return (
+            f"{self.span}: error: {printable(self.message)}\n"
+            f"  {text}\n"
+            f"  {' ' * column}{'^' * width}\n"
+            f"  hint: {printable(self.hint)}"
+        )
+
+
+class Mistake(Exception):
+    """One mistake, which ends the reading of one value."""
+
+    def __init__(self, span: Span, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.diagnostic = Diagnostic(span, message, hint)
+
+
+class InputError(Exception):
+    """The command was given something that it cannot use."""
+
+
+class TableError(InputError):
+    """Every mistake that was found in a table."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        unique = dict.fromkeys(diagnostics)
+        self.diagnostics = tuple(sorted(unique, key=lambda d: (d.span.line, d.span.column)))
+        super().__init__("\n".join(map(str, self.diagnostics)))
+
+
+class Report:
+    """Collects mistakes, so that one run shows them all. `with report:` catches one."""
+
+    def __init__(self) -> None:
+        self.diagnostics: list[Diagnostic] = []
+
+    def add(self, span: Span, message: str, hint: str) -> None:
+        self.diagnostics.append(Diagnostic(span, message, hint))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Mistake):
+            self.diagnostics.append(error.diagnostic)
+        return isinstance(error, Mistake)
+
+    def raise_if_any(self) -> None:
+        if self.diagnostics:
+            raise TableError(self.diagnostics)
+
+
+def printable(text: str) -> str:
+    """`text` without anything that a terminal would act on."""
+    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+
+
+def nearest(name: str, known: Iterable[str], otherwise: str) -> str:
+    """A hint that offers the closest of the known names, if any is close."""
+    by_lower = {candidate.lower(): candidate for candidate in sorted(known, reverse=True)}
+    close = difflib.get_close_matches(name[:80].lower(), by_lower, n=1, cutoff=0.6)
+    return f"did you mean `{by_lower[close[0]]}`?" if close else otherwise
+
+
+def listing(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)

@@ -1,0 +1,434 @@
+"""Resolves the expressions of a formula: every name found, and every value given a kind.
+
+In the tree that comes out, metadata is only `x.shape` and `x.dtype`, which arrays and tensors
+share, and three kinds of call are marked: an operator's (`entries`), an opaque one (`opaque`), and
+`detach`.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from typing import Any
+
+from codegen import binding, kinds, trees
+from codegen.catalog import Catalog, is_ufunc
+from codegen.diagnostics import Mistake, Report, nearest
+from codegen.forwards import check_import_attribute
+from codegen.imports import root_name
+from codegen.kinds import BOOL, DTYPE, INT, INTS, STATIC, TENSOR, UNKNOWN, Kind, kind_of, typed
+from codegen.model import Entry
+from codegen.syntax import Formula
+
+BUILTINS = (
+    "abs", "all", "any", "bool", "complex", "dict", "divmod", "enumerate", "float", "int", "len", "list", "max", "min", "pow", "range",
+    "reversed", "round", "set", "slice", "sorted", "str", "sum", "tuple", "zip", "Ellipsis",
+)
+_ERRORS = ("IndexError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError")
+_METADATA: dict[str, tuple[str, Kind]] = {
+    "shape": ("x.shape", INTS), "dtype": ("x.dtype", DTYPE), "ndim": ("len(x.shape)", INT),
+}
+_METADATA_CALLS: dict[str, tuple[str, Kind]] = {
+    **dict.fromkeys(("size", "sizes", "sym_sizes"), _METADATA["shape"]),
+    **dict.fromkeys(("numel", "sym_numel"), ("math.prod(x.shape)", INT)),
+    "dim": _METADATA["ndim"],
+    "scalar_type": _METADATA["dtype"],
+    "is_complex": ("x.dtype.kind == 'c'", BOOL),
+    "is_floating_point": ("x.dtype.kind == 'f'", BOOL),
+    "element_size": ("x.dtype.itemsize", INT),
+}
+_PROPERTIES = {"T": ("T",), "mT": ("mT",), "H": ("T", "conj"), "mH": ("mT", "conj"), "real": ("real",), "imag": ("imag",)}
+_SPECIAL = ("TensorGeometry", "to_args_sizes", "to_args_sizes_symint", "detach")
+_INSTEAD = {
+    "true": "True", "false": "False", "nullopt": "None", "nullptr": "None", "M_PI": "math.pi", "pi": "math.pi",
+    "INFINITY": "math.inf", "NAN": "math.nan", "defined": "x is not None", "has_value": "x is not None", "options": "dtype=x.dtype",
+    "maybe_multiply": "a * b", "handle_r_to_c": "the gradient alone", "astype": "x.to(dtype)", "copy": "x.clone()",
+    "conjugate": "x.conj()", "value_or": "a if x is None else x", "at": "operator(x)", "torch": "operator(x)",
+}
+_NO_BRANCHING = "use `where(condition, a, b)`, or move the branch to the `forward` of a private operator"
+_LACKING = {
+    ast.Lambda: "`lambda`", ast.NamedExpr: "`:=`", ast.Await: "`await`", ast.Yield: "`yield`", ast.YieldFrom: "`yield`",
+}
+
+
+class Expressions:
+    """Resolves expressions in one formula, against the names in `scope`."""
+
+    def __init__(self, formula: Formula, catalog: Catalog, report: Report) -> None:
+        self.formula, self.catalog, self.report = formula, catalog, report
+        self.imports = catalog.imports
+        self.scope: dict[str, Kind] = {}
+        self.absent: dict[str, tuple[str, str]] = {}  # Names that deserve a message of their own.
+
+    def mistake(self, node: ast.AST, message: str, hint: str) -> Mistake:
+        return Mistake(self.formula.span(node), message, hint)
+
+    def expression(self, node: Any) -> Any:
+        with self.report:
+            if type(node) in _LACKING:
+                hint = "formulas have assignments, `if`, `for`, `return` and comprehensions"
+                raise self.mistake(node, f"the formula language has no {_LACKING[type(node)]}", hint)
+            return getattr(self, f"_{type(node).__name__.lower()}", self._composed)(node)
+        return typed(ast.Constant(None), UNKNOWN)
+
+    def condition(self, node: ast.expr) -> ast.expr:
+        resolved = self.expression(node)
+        if kind_of(resolved).is_tensor:
+            message = "a formula cannot branch on a tensor's values"
+            self.report.add(self.formula.span(node), message, _NO_BRANCHING)
+        return resolved
+
+    def iterable(self, node: ast.expr) -> tuple[ast.expr, Kind]:
+        resolved = self.expression(node)
+        if kind_of(resolved) is TENSOR:
+            hint = "loop over `range(x.size(0))`, or over `x.unbind(0)`"
+            self.report.add(self.formula.span(node), "a formula cannot loop over a tensor", hint)
+        return resolved, kind_of(resolved).element
+
+    def bind(self, target: Any, kind: Kind) -> Any:
+        """Enter the names of an assignment's target in the scope."""
+        if isinstance(target, ast.Name):
+            self.scope[target.id] = kind
+            return typed(ast.Name(target.id, ast.Store()), kind)
+        if isinstance(target, ast.Starred):
+            return ast.Starred(self.bind(target.value, kinds.list_of(kind)), ast.Store())
+        if isinstance(target, ast.Tuple | ast.List):
+            exact = kind.name == "tuple" and not any(isinstance(t, ast.Starred) for t in target.elts)
+            if exact and len(kind.items) != len(target.elts):
+                message = f"{len(kind.items)} values cannot be unpacked into {len(target.elts)} names"
+                self.report.add(self.formula.span(target), message, "give one name for each")
+                exact, kind = False, UNKNOWN
+            items = kind.items if exact else [kind.element] * len(target.elts)
+            return ast.Tuple(list(map(self.bind, target.elts, items)), ast.Store())
+        if isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name):
+            resolved = self.expression(target)
+            holder = self.scope.get(target.value.id, UNKNOWN)
+            if not holder.is_tensor:
+                self.grow(target.value.id, kind.element if isinstance(target.slice, ast.Slice) else kind)
+                return resolved
+        hint = "build a new tensor, with `where` or `index_put` say"
+        raise self.mistake(target, "a formula cannot write into a tensor or an attribute", hint)
+
+    def grow(self, name: str, item: Kind) -> None:
+        if self.scope.get(name, UNKNOWN) is not UNKNOWN:
+            self.scope[name] = kinds.list_of(kinds.join(self.scope[name].element, item))
+
+    def _composed(self, node: Any) -> Any:
+        resolved = trees.rebuilt(node, self.expression)
+        holds = any(kind_of(child).holds_tensor for child in trees.children(resolved))
+        if holds and isinstance(node, ast.FormattedValue | ast.Slice | ast.Set):
+            raise self.mistake(node, "a tensor's values cannot be used here", _NO_BRANCHING)
+        return typed(resolved, kinds.list_of(kinds.MIXED) if holds else STATIC)
+
+    def _constant(self, node: ast.Constant) -> ast.expr:
+        return typed(ast.Constant(node.value), kinds.of_constant(node.value))
+
+    def _name(self, node: ast.Name) -> ast.expr:
+        if node.id in self.scope:
+            return typed(trees.name(node.id), self.scope[node.id])
+        if node.id in self.absent:
+            raise self.mistake(node, *self.absent[node.id])
+        if node.id in self.imports or node.id in BUILTINS or node.id in _ERRORS:
+            return typed(trees.name(node.id), STATIC)
+        if self.catalog.function(node.id):
+            raise self.mistake(node, f"the operator `{node.id}` is not called", f"write `{node.id}(...)`")
+        raise self.unknown(node, list(self.scope))
+
+    def unknown(self, node: ast.Name, first: list[str]) -> Mistake:
+        if hasattr(builtins, node.id):
+            hint = f"the builtins of formulas are {', '.join(BUILTINS[:-1])}"
+            return self.mistake(node, f"the formula language has no `{node.id}`", hint)
+        known = (*self.scope, *self.imports.by_name, *self.catalog.names(), *BUILTINS, "non_differentiable", "not_implemented")
+        hint = nearest(node.id, known, "formulas see arguments, outputs, operators and `imports`")
+        hint = f"write `{_INSTEAD[node.id]}`" if node.id in _INSTEAD else nearest(node.id, first, hint)
+        return self.mistake(node, f"unknown name `{node.id}`", hint)
+
+    def _starred(self, node: ast.Starred) -> ast.expr:
+        value = self.expression(node.value)
+        return typed(ast.Starred(value, ast.Load()), kind_of(value).element)
+
+    def _tuple(self, node: ast.Tuple | ast.List) -> ast.expr:
+        resolved = trees.rebuilt(node, self.expression)
+        items = [kind_of(item) for item in resolved.elts]
+        if isinstance(node, ast.Tuple):
+            kind = kinds.tuple_of(*items)
+            if kind is INTS or not any(isinstance(item, ast.Starred) for item in node.elts):
+                return typed(resolved, kind)
+        return typed(resolved, kinds.list_of(kinds.join(*items)))
+
+    _list = _tuple
+
+    def _binop(self, node: ast.BinOp) -> ast.expr:
+        resolved = trees.rebuilt(node, self.expression)
+        left, right = kind_of(resolved.left), kind_of(resolved.right)
+        if isinstance(node.op, ast.BitXor) and left.is_tensor and right in (INT, kinds.FLOAT):
+            raise self.mistake(node, "`^` is exclusive or", "write `**` for a power")
+        if UNKNOWN in (left, right):
+            return typed(resolved, UNKNOWN)
+        if left.is_tensor or right.is_tensor:
+            return typed(resolved, TENSOR if {TENSOR, kinds.FOREIGN} & {left, right} else kinds.MIXED)
+        if left.items or right.items:
+            joined = kinds.join(*(kind.element for kind in (left, right) if kind.items or kind is INTS))
+            return typed(resolved, kinds.list_of(joined))
+        if INTS in (left, right):
+            return typed(resolved, INTS if {left, right} <= {INTS, INT} else STATIC)
+        exact = left is right is INT and not isinstance(node.op, ast.Div | ast.Pow)
+        return typed(resolved, INT if exact else STATIC if STATIC in (left, right) else kinds.NUMBER)
+
+    def _unaryop(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            return typed(ast.UnaryOp(node.op, self.condition(node.operand)), BOOL)
+        operand = self.expression(node.operand)
+        return typed(ast.UnaryOp(node.op, operand), kind_of(operand))
+
+    def _boolop(self, node: ast.BoolOp) -> ast.expr:
+        values = [self.condition(value) for value in node.values]
+        kind = kinds.join(*map(kind_of, values))
+        return typed(ast.BoolOp(node.op, values), UNKNOWN if kind.is_tensor else kind)
+
+    def _compare(self, node: ast.Compare) -> ast.expr:
+        resolved = trees.rebuilt(node, self.expression)
+        operands = [kind_of(operand) for operand in (resolved.left, *resolved.comparators)]
+        if isinstance(node.ops[0], ast.Is | ast.IsNot) or not any(k.is_tensor for k in operands):
+            return typed(resolved, BOOL)
+        if len(node.ops) > 1 or isinstance(node.ops[0], ast.In | ast.NotIn):
+            raise self.mistake(node, "this comparison branches on a tensor's values", "write `(a < x) & (x < b)`")
+        return typed(resolved, TENSOR)
+
+    def _ifexp(self, node: ast.IfExp) -> ast.expr:
+        test, body, other = self.condition(node.test), self.expression(node.body), self.expression(node.orelse)
+        return typed(ast.IfExp(test, body, other), kinds.join(kind_of(body), kind_of(other)))
+
+    def _listcomp(self, node: Any) -> ast.expr:
+        outer = dict(self.scope)
+        generators = []
+        for generator in node.generators:
+            source, element = self.iterable(generator.iter)
+            target = self.bind(generator.target, element)
+            generators.append(ast.comprehension(target, source, list(map(self.condition, generator.ifs)), 0))
+        if isinstance(node, ast.DictComp):
+            item = self.expression(node.value)
+            resolved = ast.DictComp(self.expression(node.key), item, generators)
+        else:
+            item = self.expression(node.elt)
+            resolved = type(node)(item, generators)
+        self.scope = outer
+        return typed(resolved, kinds.list_of(kind_of(item)))
+
+    _generatorexp = _setcomp = _dictcomp = _listcomp
+
+    def _subscript(self, node: ast.Subscript) -> ast.expr:
+        resolved = trees.rebuilt(node, self.expression)
+        kind = kind_of(resolved.value)
+        if kind.is_tensor or kind is UNKNOWN:
+            return typed(resolved, kind)
+        if kind_of(resolved.slice).holds_tensor:
+            raise self.mistake(node, "only a tensor can be indexed by a tensor", _NO_BRANCHING)
+        if isinstance(node.slice, ast.Slice):
+            return typed(resolved, kinds.list_of(kind.element) if kind.items else kind)
+        position = constant_index(node.slice)
+        if kind.name == "tuple" and position is not None:
+            if not -len(kind.items) <= position < len(kind.items):
+                raise self.mistake(node, f"there is no item {position}", f"there are {len(kind.items)}")
+            return typed(resolved, kind.items[position])
+        return typed(resolved, kind.element)
+
+    def is_imported(self, node: ast.AST) -> bool:
+        root = root_name(node)
+        return root in self.imports and root not in self.scope
+
+    def _attribute(self, node: ast.Attribute) -> ast.expr:
+        value = self.expression(node.value)
+        kind = kind_of(value)
+        if self.is_imported(node):
+            check_import_attribute(node, self.imports, self.formula)
+        if node.attr in kind.fields:
+            position = ast.Constant(kind.fields.index(node.attr))
+            return typed(ast.Subscript(value, position, ast.Load()), TENSOR)
+        if not kind.holds_tensor:
+            self.check_static_attribute(node, kind)
+            return typed(ast.Attribute(value, node.attr, ast.Load()), UNKNOWN if kind is UNKNOWN else STATIC)
+        if kind.is_tensor and node.attr in _METADATA:
+            return _metadata(_METADATA[node.attr], value)
+        if kind.is_tensor and node.attr in _PROPERTIES:
+            for name in _PROPERTIES[node.attr]:
+                value = self.operator_call(node, name, self.catalog.method(name), [value], [])
+            return value
+        if kind.is_tensor and (node.attr in _METADATA_CALLS or self.catalog.method(node.attr)):
+            raise self.mistake(node, f"the method `{node.attr}` is not called", f"write `.{node.attr}()`")
+        raise self.no_attribute(node, kind)
+
+    def check_static_attribute(self, node: ast.Attribute, kind: Kind) -> None:
+        example = {INT: 0, kinds.FLOAT: 0.0, kinds.NUMBER: 0.0, BOOL: True, INTS: (), kinds.STR: ""}
+        if kind in example and not hasattr(example[kind], node.attr):
+            what = "a list of ints" if kind is INTS else f"a Python `{kind.name}`"
+            hint = "use `len(...)`" if kind is INTS else "use `math`, or declare it as a `Tensor`"
+            raise self.mistake(node, f"{what} has no attribute `{node.attr}`", hint)
+
+    def no_attribute(self, node: ast.Attribute, kind: Kind) -> Mistake:
+        if not kind.is_tensor:
+            hint = nearest(node.attr, kind.fields, "this is a list of tensors: index it, or use `len`")
+            return self.mistake(node, f"this value has no attribute `{node.attr}`", hint)
+        known = (*_METADATA, *_METADATA_CALLS, *_PROPERTIES, "detach", *self.catalog.names())
+        hint = nearest(node.attr, known, "a Tensor has the operators as methods, and its metadata")
+        plain = node.attr.removesuffix("_symint").rstrip("_")
+        if node.attr in ("item", "numpy", "tolist", "data"):
+            hint = "formulas cannot read values; " + _NO_BRANCHING
+        elif node.attr in _INSTEAD or (plain and plain != node.attr and self.catalog.method(plain)):
+            hint = f"write `{_INSTEAD.get(node.attr, plain)}`"
+        return self.mistake(node, f"a Tensor has no attribute `{node.attr}` in a formula", hint)
+
+    def _call(self, node: ast.Call) -> ast.expr:
+        function = node.func
+        arguments = [self.expression(argument) for argument in node.args]
+        keywords = [ast.keyword(k.arg, self.expression(k.value)) for k in node.keywords]
+        given = [kind_of(value) for value in (*arguments, *(k.value for k in keywords))]
+        has_tensor = any(kind.holds_tensor for kind in given)
+        if self.is_imported(function):
+            resolved = ast.Call(self.expression(function), arguments, keywords)
+            if UNKNOWN in (*given, kind_of(resolved.func)):
+                return typed(resolved, UNKNOWN)
+            return self.imported_call(node, resolved) if has_tensor else typed(resolved, STATIC)
+        if isinstance(function, ast.Name):
+            return self.named_call(function, ast.Call(trees.name(function.id), arguments, keywords), given)
+        if not isinstance(function, ast.Attribute):
+            raise self.mistake(function, "this cannot be called", "call an operator or an import")
+        receiver = self.expression(function.value)
+        kind = kind_of(receiver)
+        if kind.is_tensor:
+            return self.method_call(function, receiver, arguments, keywords)
+        if function.attr in ("append", "insert", "extend") and isinstance(function.value, ast.Name):
+            for item in given[-1:]:
+                self.grow(function.value.id, item.element if function.attr == "extend" else item)
+        elif kind.holds_tensor and function.attr not in ("pop", "reverse"):
+            raise self.no_attribute(function, kind)
+        elif has_tensor and kind is not UNKNOWN:
+            raise self.mistake(function, f"`{function.attr}` cannot be given a tensor", _NO_BRANCHING)
+        self.check_static_attribute(function, kind)
+        resolved = ast.Call(ast.Attribute(receiver, function.attr, ast.Load()), arguments, keywords)
+        return typed(resolved, kind.element if function.attr == "pop" or kind is UNKNOWN else STATIC)
+
+    def method_call(self, node: ast.Attribute, receiver: ast.expr, arguments: list[Any], keywords: list[Any]) -> ast.expr:
+        given = [*arguments, *(keyword.value for keyword in keywords)]
+        if node.attr in ("size", "sym_size") and len(given) == 1:
+            shape = _metadata(_METADATA["shape"], receiver)
+            return typed(ast.Subscript(shape, given[0], ast.Load()), INT)
+        if node.attr in _METADATA_CALLS or node.attr == "detach":
+            if given:
+                raise self.mistake(node, f"`{node.attr}` takes no arguments", f"write `.{node.attr}()`")
+            return _detached(receiver) if node.attr == "detach" else _metadata(_METADATA_CALLS[node.attr], receiver)
+        if node.attr in ("shape", "dtype", "ndim"):
+            raise self.mistake(node, f"`{node.attr}` is not a method", f"write `.{node.attr}`")
+        entries = self.catalog.method(node.attr)
+        if not entries and node.attr not in self.catalog.unreadable:
+            raise self.no_attribute(node, TENSOR)
+        return self.operator_call(node, node.attr, entries, [receiver, *arguments], keywords)
+
+    def named_call(self, node: ast.Name, call: ast.Call, given: list[Kind]) -> ast.expr:
+        name, entries = node.id, self.catalog.function(node.id)
+        if name in BUILTINS and not (entries and any(kind.is_tensor for kind in given)):
+            if name in self.scope:
+                raise self.mistake(node, f"`{name}` is a variable here, and hides the builtin", "rename it")
+            return self.builtin_call(node, call, given)
+        if entries or name in self.catalog.unreadable:
+            return self.operator_call(node, name, entries, call.args, call.keywords)
+        if name in _SPECIAL and len(call.args) == 1 and given[0].holds_tensor:
+            if name.startswith("to_args_sizes"):
+                sizes = trees.build("[each.shape for each in xs]", xs=call.args[0])
+                return typed(sizes, kinds.list_of(INTS))
+            return _detached(call.args[0]) if name == "detach" else typed(trees.call("rt.geometry", *call.args), TENSOR, geometry=True)
+        if name in _ERRORS:
+            return typed(call, STATIC)
+        if name in self.scope:
+            raise self.mistake(node, f"`{name}` is a value, and cannot be called", "is a `*` missing?")
+        raise self.unknown(node, self.catalog.names())
+
+    def builtin_call(self, node: ast.Name, call: ast.Call, given: list[Kind]) -> ast.expr:
+        name, first = node.id, given[0] if given else kinds.EMPTY
+        if UNKNOWN in given:
+            return typed(call, UNKNOWN)
+        if name == "len":
+            return typed(trees.build("x.shape[0]", x=call.args[0]) if first is TENSOR else call, INT)
+        arranges = name in ("list", "tuple", "reversed", "zip", "enumerate", "sum")
+        if TENSOR in given[:1] or (not arranges and any(kind.holds_tensor for kind in given)):
+            raise self.mistake(node, f"`{name}` would read a tensor's values", _NO_BRANCHING)
+        if name == "zip":
+            return typed(call, kinds.list_of(Kind("tuple", tuple(kind.element for kind in given))))
+        if name == "enumerate":
+            return typed(call, kinds.list_of(Kind("tuple", (INT, first.element))))
+        if name == "sum":
+            holds = any(kind.holds_tensor for kind in given)
+            return typed(call, TENSOR if holds else INT if first.element is INT else STATIC)
+        if name in ("list", "tuple", "reversed", "sorted", "range"):
+            element = INT if name == "range" else first.element
+            return typed(call, INTS if name == "tuple" and element is INT else kinds.list_of(element))
+        simple = {"int": INT, "float": kinds.FLOAT, "bool": BOOL, "any": BOOL, "all": BOOL, "str": kinds.STR}
+        is_int = name in ("abs", "max", "min") and all(kind in (INT, INTS) for kind in given)
+        return typed(call, INT if is_int else simple.get(name, STATIC))
+
+    def imported_call(self, node: ast.Call, call: ast.Call) -> ast.expr:
+        function = self.imports.lookup(node.func)
+        entry = None
+        if is_ufunc(function) and not call.keywords and not binding.is_starred(call):
+            if len(call.args) != function.nin:
+                message = f"`{ast.unparse(node.func)}` takes {function.nin} arguments, and is given {len(call.args)}"
+                raise self.mistake(node.func, message, "formulas cannot pass `out`")
+            entry = self.catalog.ufunc(function)
+        if function is not None and root_name(node.func) == "math":
+            hint = f"write `{ast.unparse(node.func).partition('.')[2]}(...)`, the operator"
+            raise self.mistake(node.func, "`math` works on numbers, and is given a tensor", hint)
+        claim = entry and self.catalog.home(entry).claim(entry)
+        if entry is None or claim is None:
+            return typed(call, kinds.FOREIGN, opaque=True)
+        by_name = dict(zip(claim[1], call.args, strict=True))
+        arguments = [by_name[a.name] for a in entry.schema.arguments if a.name in by_name]
+        try:
+            binding.choose([entry], ast.Call(call.func, arguments, []))
+        except binding.Misfit:
+            return typed(call, kinds.FOREIGN, opaque=True)
+        if entry not in self.catalog.own:  # On a Tensor, the ufunc finds the operator itself.
+            return typed(call, kinds.of_result(entry.schema), ufunc=True)
+        return self.operator_call(node.func, entry.schema.name, [entry], arguments, [])
+
+    def operator_call(self, node: ast.AST, name: str, entries: list[Entry], arguments: list[Any], keywords: list[Any]) -> ast.expr:
+        if not entries and name not in self.catalog.unreadable:
+            raise self.mistake(node, f"there is no operator `{name}`", "add it to the table")
+        # The pack's own namespace falls back on ours, unless it has an operator of this name.
+        hidden = bool(entries) and entries[0] not in self.catalog.own and name in self.catalog.by_name
+        function = ast.Attribute(trees.build("rt.ops" if hidden else "ops"), name, ast.Load())
+        call = ast.Call(function, arguments, keywords)
+        if not entries or any(kind_of(value) is UNKNOWN for value in arguments):
+            return typed(call, UNKNOWN)
+        try:
+            chosen = binding.choose(entries, call)
+        except binding.Misfit as misfit:
+            schemas = " or ".join(f"`{entry.schema}`" for entry in entries)
+            raise self.mistake(node, f"this call does not fit `{name}`: {misfit}", f"write it as {schemas}") from None
+        kind = kinds.join(*(kinds.of_result(entry.schema) for entry in chosen))
+        return typed(call, kind, entries=tuple(chosen))
+
+
+def _metadata(rule: tuple[str, Kind], value: ast.expr) -> ast.expr:
+    return typed(trees.build(rule[0], x=value), rule[1])
+
+
+def _detached(value: ast.expr) -> ast.expr:
+    return typed(trees.call("rt.detach", value), kind_of(value), detach=True)
+
+
+def constant_index(node: ast.AST) -> int | None:
+    match node:
+        case ast.Constant(int(position)):
+            return position
+        case ast.UnaryOp(ast.USub(), ast.Constant(int(position))):
+            return -position
+    return None
+
+
+def entries_of(node: ast.AST) -> tuple[Entry, ...]:
+    """The overloads that a resolved node may call, if it calls an operator."""
+    return node.__dict__.get("entries", ())
+
+
+def is_marked(node: ast.AST, mark: str) -> bool:
+    return mark in node.__dict__

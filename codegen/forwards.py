@@ -1,0 +1,147 @@
+"""Checks a `forward`. It may be any Python, so only its names can be checked."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import warnings
+from collections.abc import Collection
+
+from codegen import trees
+from codegen.catalog import Catalog, is_ufunc
+from codegen.diagnostics import Mistake, Report, nearest
+from codegen.imports import Imports, root_name
+from codegen.model import Entry, Forward
+from codegen.syntax import Formula, always_returns
+
+
+def check_import_attribute(node: ast.Attribute, imports: Imports, formula: Formula) -> None:
+    """`np.cosine` is found now, and not when the operator is first called."""
+    owner = imports.lookup(node.value)
+    with warnings.catch_warnings(action="ignore"):
+        if owner is None or hasattr(owner, node.attr):
+            return
+    known = [name for name in dir(owner) if not name.startswith("_")]
+    hint = nearest(node.attr, known, "check the name, or import the submodule that has it")
+    raise Mistake(formula.span(node), f"`{ast.unparse(node.value)}` has no attribute `{node.attr}`", hint)
+
+
+def check_python(formula: Formula, entry: Entry, catalog: Catalog, report: Report) -> None:
+    """Check code that runs on ndarrays and sees the entry's arguments."""
+    nodes = trees.walk(formula.body)
+    arguments = {argument.name: argument for argument in entry.schema.arguments}
+    bound = _bound_in(nodes)
+    imports = catalog.imports
+    for node in nodes:
+        with report:
+            if isinstance(node, ast.Name) and node.id not in bound and node.id not in arguments:
+                _check_free_name(node, formula, (*arguments, *bound), catalog)
+            elif isinstance(node, ast.Attribute) and (root := root_name(node)) not in bound:
+                if root in arguments and isinstance(node.value, ast.Name):
+                    if arguments[root].type in ("Tensor", "Tensor?"):
+                        _check_array_attribute(node, formula, imports)
+                elif root in imports and root not in arguments:
+                    check_import_attribute(node, imports, formula)
+    if formula.expression is None:
+        _check_block(formula)
+
+
+def _bound_in(nodes: list[ast.AST]) -> set[str]:
+    bound = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            bound.add(node.id)
+        elif isinstance(node, ast.arg):
+            bound.add(node.arg)
+        elif isinstance(node, ast.alias):
+            bound.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(getattr(node, "name", None), str):
+            bound.add(node.__dict__["name"])
+    return bound
+
+
+def _check_free_name(node: ast.Name, formula: Formula, local: Collection[str], catalog: Catalog) -> None:
+    if node.id in catalog.imports or hasattr(builtins, node.id):
+        return
+    if hasattr(catalog.imports.value("np"), node.id) or catalog.function(node.id):
+        hint = f"a `forward` works on ndarrays: write `np.{node.id}`, or use `composite` for operators"
+    else:
+        known = (*local, *catalog.imports.by_name)
+        hint = nearest(node.id, known, "a `forward` sees its arguments and what `imports` brings")
+    raise Mistake(formula.span(node), f"unknown name `{node.id}`", hint)
+
+
+def _check_array_attribute(node: ast.Attribute, formula: Formula, imports: Imports) -> None:
+    ndarray = imports.value("np").ndarray
+    if not hasattr(ndarray, node.attr):
+        known = [name for name in dir(ndarray) if not name.startswith("_")]
+        hint = nearest(node.attr, known, "a `forward` works on ndarrays, and not on Tensors")
+        raise Mistake(formula.span(node), f"an ndarray has no attribute `{node.attr}`", hint)
+
+
+def _check_block(formula: Formula) -> None:
+    if not always_returns(formula.body):
+        hint = "end the block with `return`"
+        raise Mistake(formula.span(formula.body[-1]), "this block can end without a value", hint)
+
+
+def check_compiles(formula: Formula) -> None:
+    """Find what parses but cannot stand in a function, such as a stray `break` or `yield`."""
+    scope: dict[str, object] = {}
+    text = "\n".join(["def check():", *(f"    {line}" for line in trees.lines(formula.body))])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            exec(text, scope)
+    except SyntaxError as error:
+        raise Mistake(formula.text.whole, f"invalid syntax: {error.msg}", "this is a function's body") from None
+    if scope["check"].__code__.co_flags & 0x20:  # type: ignore[attr-defined]
+        raise Mistake(formula.text.whole, "`yield` cannot stand here", "use `return`")
+
+
+def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
+    assert entry.forward is not None
+    expression = entry.forward.expression
+    claim = None if entry.ufunc else catalog.claim(entry)
+    names = tuple(argument.name for argument in entry.schema.arguments)
+    ufunc = claim[0] if claim and claim[1] == names else None
+    is_single = len(entry.schema.returns) == 1 and not entry.schema.returns_list
+    is_arithmetic = (
+        expression is not None and is_single and _is_new(expression, entry, catalog.imports)
+    )
+    return Forward(entry.forward.body, ufunc, is_arithmetic)
+
+
+def _is_new(node: ast.expr, entry: Entry, imports: Imports) -> bool:
+    """Whether an expression is sure to make a new array by elementwise arithmetic."""
+    if isinstance(node, ast.IfExp):
+        return (
+            _is_elementwise(node.test, entry, imports)
+            and not {a.name for a in entry.schema.tensors} & set(trees.names_in(node.test))
+            and all(_is_new(branch, entry, imports) for branch in (node.body, node.orelse))
+        )
+    tensors = {argument.name for argument in entry.schema.arguments if argument.type == "Tensor"}
+    return (
+        isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call)
+        and not tensors.isdisjoint(trees.names_in(node))
+        and not any(isinstance(n, ast.IfExp | ast.Not | ast.Is | ast.IsNot | ast.In | ast.NotIn) for n in ast.walk(node))
+        and _is_elementwise(node, entry, imports)
+    )
+
+
+def _is_elementwise(node: ast.AST, entry: Entry, imports: Imports) -> bool:
+    arguments = {argument.name for argument in entry.schema.arguments}
+    match node:
+        case ast.Call(function, operands, []) if root_name(function) not in arguments:
+            ufunc = imports.lookup(function)
+            if not is_ufunc(ufunc) or ufunc.signature or (ufunc.nin, ufunc.nout) != (len(operands), 1):
+                return False
+            return all(_is_elementwise(operand, entry, imports) for operand in operands)
+        case ast.Attribute() if root_name(node) not in arguments:
+            return isinstance(imports.lookup(node), int | float | complex)
+        case ast.Name(name):
+            return name in arguments
+        case ast.BinOp(op=ast.MatMult()):
+            return False
+        case ast.BinOp() | ast.UnaryOp() | ast.Compare() | ast.Constant():
+            return all(_is_elementwise(child, entry, imports) for child in trees.children(node))
+    return False

@@ -1,0 +1,230 @@
+"""The function that users call: its signature, and its short path for plain real tensors."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from codegen import trees
+from codegen.model import Forward, Operator
+from codegen.naming import EntryNames
+from codegen.schema import REQUIRED, Argument, Schema
+
+_ANNOTATIONS = {
+    "Tensor": "Tensor", "Scalar": "rt.Scalar", "int": "int", "float": "float", "bool": "bool", "str": "str",
+    "ScalarType": "rt.DType", "Generator": "rt.Generator", "Index": "Any",
+}
+_CONVERSIONS = {"int[]": "rt.ints", "ScalarType": "rt.scalar_type", "Generator": "rt.numpy_generator"}
+_TESTS = {"Scalar": "type({}) in rt.REAL_NUMBERS", **{t: f"type({{}}) is {t}" for t in ("int", "float", "bool", "str")}}
+
+
+@dataclass(frozen=True)
+class Signature:
+    parameters: tuple[str, ...]
+    returns: str
+    renamed: tuple[tuple[str, str], ...]  # Each new name, and the one that callers use.
+    values: str  # Every argument by position.
+    passed: str  # Every argument as the function itself takes it.
+    spread: str | None
+    has_out: bool
+    has_spellings: bool
+
+
+@dataclass(frozen=True)
+class ShortPath:
+    reads: tuple[str, ...]  # These raise AttributeError or TypeError for what is not plain.
+    plain: str
+    computation: str  # A statement.
+    condition: str | None  # When a node is needed.
+    node: tuple[str, ...]
+    recorded: str | None
+    result: str | None
+
+
+def _annotation(argument: Argument) -> str:
+    base = _ANNOTATIONS[argument.base]
+    if argument.is_list:
+        item = f"{base} | None" if "?[" in argument.type else base
+        base = "rt.Ints" if argument.base == "int" else f"Sequence[{item}]"
+    return f"{base} | None" if argument.is_optional else base
+
+
+def returned(schema: Schema, names: EntryNames | None) -> str:
+    if schema.returns_list:
+        return "tuple[Tensor, ...]"
+    if len(schema.returns) == 1:
+        return "Tensor"
+    if names is not None and has_named_results(schema):
+        return names.results
+    return f"tuple[{', '.join(['Tensor'] * len(schema.returns))}]"
+
+
+def has_named_results(schema: Schema) -> bool:
+    return len(schema.returns) > 1 and all(output.name for output in schema.returns)
+
+
+def signature(schema: Schema, names: EntryNames | None, renames: dict[str, str], has_out: bool) -> Signature:
+    positional, keywords, passed = [], [], []
+    for argument in schema.arguments:
+        name = renames.get(argument.name, argument.name)
+        default = "" if argument.default is REQUIRED else f" = {ast.unparse(trees.literal(argument.default))}"
+        (keywords if argument.keyword_only else positional).append(f"{name}: {_annotation(argument)}{default}")
+        passed.append(f"{name}={name}" if argument.keyword_only else name)
+    returns = returned(schema, names)
+    if has_out:
+        keywords.append(f"out: {'Tensor' if returns == 'Tensor' else 'Sequence[Tensor]'} | None = None")
+    given = {argument.name for argument in schema.arguments}
+    has_spellings = "dim" in given and "axis" not in given
+    star = ["*more: int"] if schema.spread else ["*"] if keywords else []
+    return Signature(
+        (*positional, *star, *keywords, *(["**spelling: Any"] if has_spellings else [])),
+        returns,
+        tuple((renames[a.name], a.name) for a in schema.arguments if a.name in renames),
+        ", ".join(renames.get(a.name, a.name) for a in schema.arguments),
+        ", ".join(passed),
+        renames.get(schema.spread.name, schema.spread.name) if schema.spread else None,
+        has_out,
+        has_spellings,
+    )
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
+
+
+def short_path(operator: Operator, forward: Forward | None, names: EntryNames, renames: dict[str, str]) -> ShortPath | None:
+    """None if every call must take the general path."""
+    schema = operator.schema
+    is_single = len(schema.returns) == 1 and not schema.returns_list
+    if any(a.is_list and a.base != "int" for a in schema.arguments):
+        return None
+    if forward is None:
+        return None if operator.promote or not is_single else _Builder(operator, names, renames).composite()
+    if schema.returns_list or ("view" in operator.kind and not is_single):
+        return None
+    return _Builder(operator, names, renames).primitive(forward)
+
+
+class _Builder:
+    def __init__(self, operator: Operator, names: EntryNames, renames: dict[str, str]) -> None:
+        self.operator, self.names, self.schema = operator, names, operator.schema
+        self.local = {a.name: renames.get(a.name, a.name) for a in self.schema.arguments}
+        taken = set(self.local.values())
+
+        def new(wish: str) -> str:
+            taken.add(name := trees.unused(wish, taken))
+            return name
+
+        self.arrays = {a.name: new(f"{self.local[a.name]}_array") for a in self.schema.tensors}
+        self.outputs = {name: new(renames.get(name, name)) for name in self.schema.outputs}
+        self.optional = {a.name for a in self.schema.arguments if a.is_optional}
+        self.values = self.outputs | self.local | self.arrays
+
+    def unless_absent(self, name: str, test: str) -> str:
+        return f"({self.local[name]} is None or {test})" if name in self.optional else test
+
+    def if_present(self, name: str, value: str) -> str:
+        return f"(None if {self.local[name]} is None else {value})" if name in self.optional else value
+
+    def options(self) -> tuple[list[str], list[str]]:
+        """The conversions and tests for what is not a tensor."""
+        reads, tests = [], []
+        for argument in self.schema.arguments:
+            name, kind = self.local[argument.name], argument.type.removesuffix("?")
+            if kind in _CONVERSIONS:
+                reads.append(f"{name} = {_CONVERSIONS[kind]}({name})")
+                tests += [] if argument.is_optional or kind == "Generator" else [f"{name} is not None"]
+            elif kind in _TESTS:
+                tests.append(self.unless_absent(argument.name, _TESTS[kind].format(name)))
+        return reads, tests
+
+    def composite(self) -> ShortPath:
+        reads, tests = self.options()
+        tensors = [self.unless_absent(a.name, f"isinstance({self.local[a.name]}, Tensor)") for a in self.schema.tensors]
+        call = f"return {self.names.composite}({', '.join(self.local.values())})"
+        return ShortPath(tuple(reads), " and ".join([*tensors, *tests]) or "True", call, None, (), None, None)
+
+    def primitive(self, forward: Forward) -> ShortPath:
+        operator, backward = self.operator, self.operator.backward
+        is_fused = backward is None and operator.composite is not None and bool(self.arrays)
+        read = "rt.addressable({})" if "view" in operator.kind else "{}._array"
+        reads = [f"{array} = {self.if_present(name, read.format(self.local[name]))}" for name, array in self.arrays.items()]
+        reads.append(f"{'record' if backward or is_fused else '_'} = rt.mode.record")
+        conversions, tests = self.options()
+        tests = [*self.dtype_tests(), *tests]
+        if "pointwise" in operator.kind:
+            sizes = [f"{array}.size" for name, array in self.arrays.items() if name not in self.optional]
+            tests += [f"{' + '.join(sizes)} < rt.LARGE"] if sizes else []
+        if is_fused:
+            tests.append(f"not (record and ({' or '.join(map(self.edge, self.arrays))}))")
+        outputs = list(self.outputs.values())
+        wrapped = [f"rt.wrap({output})" for output in outputs]
+        condition, node, recorded = None, [], None
+        if backward is not None:
+            inputs = [argument.name for argument in operator.entry.inputs]
+            condition = f"record and ({' or '.join(map(self.edge, inputs))})"
+            node, recorded = self.recording(inputs, wrapped)
+        return ShortPath(
+            (*reads, *conversions),
+            " and ".join(tests) or "True",
+            f"{', '.join(outputs)} = {self.computation(forward)}",
+            condition,
+            tuple(node),
+            recorded,
+            self.returned(wrapped),
+        )
+
+    def edge(self, name: str) -> str:
+        return self.if_present(name, f"{self.local[name]}._edge")
+
+    def dtype_tests(self) -> list[str]:
+        rule, sharing = self.operator.promote or (None, ())
+        alike = sorted((name for name in sharing if name in self.arrays), key=lambda name: name in self.optional)
+        real = [argument.name for argument in self.operator.entry.inputs]
+        if alike and alike[0] in self.optional:
+            return ["False"]
+        # Integers need no cast unless the rule or a Python float says so.
+        if alike and (rule == "float" or len(alike) < len(sharing) or set(alike) & set(real)):
+            real = [alike[0], *(name for name in real if name not in alike)]
+        tests = [self.unless_absent(name, f"{self.arrays[name]}.dtype in rt.REAL") for name in real]
+        return tests + [self.unless_absent(name, f"{self.arrays[name]}.dtype == {self.arrays[alike[0]]}.dtype") for name in alike[1:]]
+
+    def computation(self, forward: Forward) -> str:
+        if forward.is_arithmetic:
+            given = {name: trees.name(self.values[name]) for name in self.local}
+            return ast.unparse(trees.substituted(forward.body[0], given).value)
+        function = ast.unparse(forward.ufunc) if forward.ufunc else self.names.forward
+        call = f"{function}({', '.join(self.values[name] for name in self.local)})"
+        if len(self.outputs) > 1:
+            return f"rt.fresh_each({call}, {len(self.outputs)})"
+        return call if "view" in self.operator.kind else f"rt.fresh({call})"
+
+    def recording(self, inputs: list[str], wrapped: list[str]) -> tuple[list[str], str]:
+        backward = self.operator.backward
+        assert backward is not None
+        saved = []
+        for name, readers in backward.saves:
+            needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
+            saved.append(self.values[name] if set(readers) == set(inputs) else f"{self.values[name]} if {needed} else None")
+        notes = []
+        for note in backward.notes:
+            name, dot, field = note.partition(".")
+            value = self.values[name] + dot + field
+            notes.append(self.if_present(name, value) if field else value)
+        parts = {"edges": [self.edge(name) for name in inputs], "saved": saved, "options": notes}
+        lines = [f"{name} = {_tuple(items)}" for name, items in parts.items() if items]
+        passed = ", ".join(["edges", *(["saved" if saved else "()"] if saved or notes else []), *(["options"] if notes else [])])
+        outputs = list(self.outputs.values())
+        positions = [self.schema.outputs.index(name) for name in self.operator.entry.differentiable_outputs]
+        if len(positions) > 1:
+            several = f"rt.record_several({backward.class_name}, {_tuple(outputs)}, {_tuple(list(map(str, positions)))}, {passed})"
+            return lines, f"{self.names.record}.packed({several})"
+        tensors = list(wrapped)
+        tensors[positions[0]] = f"record({backward.class_name}, {outputs[positions[0]]}, {passed})"
+        return lines, self.returned(tensors)
+
+    def returned(self, tensors: list[str]) -> str:
+        if "view" in self.operator.kind:
+            source, *options = self.local.values()
+            return f"rt.note_view({tensors[0]}, {source}, {self.names.record}, {_tuple(options)})"
+        return f"{self.names.results}({', '.join(tensors)})" if has_named_results(self.schema) else ", ".join(tensors)

@@ -1,0 +1,224 @@
+"""Everything that the templates lay out: one record for each operator, name and package."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+from dataclasses import dataclass
+
+from codegen import bodies, functions, trees
+from codegen.bodies import Body
+from codegen.functions import ShortPath, Signature
+from codegen.lowering import ArrayFunction, ArrayLowering
+from codegen.model import Entry, Forward, Operator, Table
+from codegen.naming import EntryNames, Group, Names, local_names, overload_name
+
+
+@dataclass(frozen=True)
+class Function:
+    """A private function whose parameters are untyped."""
+
+    name: str
+    parameters: tuple[str, ...]
+    quote: tuple[str, ...]
+    code: tuple[str, ...]
+    decorator: str | None = None
+
+
+@dataclass(frozen=True)
+class BackwardClass:
+    name: str
+    doc: str
+    attributes: tuple[tuple[str, str], ...]
+    incoming: str
+    on_arrays: Body
+    on_tensors: Body | None  # None where it would be the same text.
+    tangent: Body | None
+
+
+@dataclass(frozen=True)
+class OperatorLayout:
+    names: EntryNames
+    doc: str
+    result_fields: tuple[str, ...]
+    functions: tuple[Function, ...]
+    backward: BackwardClass | None
+    signature: Signature
+    short_path: ShortPath | None
+    record: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """A function that picks an overload, writes in place, or both."""
+
+    name: str
+    doc: str
+    signatures: tuple[Signature, ...]
+    overloads: str | None  # The name of its `rt.Overloads`.
+    records: tuple[str, ...]
+    in_place: bool
+
+
+class ModuleLayout:
+    """Lays out the groups of one module."""
+
+    def __init__(self, table: Table, names: Names) -> None:
+        self.table, self.names = table, names
+        self.arrays = ArrayLowering(table.catalog, names)
+        self.defined: set[str] = set()
+
+    def operator(self, operator: Operator) -> OperatorLayout:
+        entry, catalog = operator.entry, self.table.catalog
+        names, renames = self.names.of[entry], local_names(entry, catalog)
+        forward = self.arrays.forward(entry) if entry.forward else operator.forward
+        private = []
+        if forward is not None and forward.ufunc is None:
+            private.append(self.forward(operator, forward))
+        if entry.composite is not None:
+            parameters, code = bodies.composite_lines(operator, catalog)
+            private.append(Function(names.composite, parameters, bodies.quoted("composite", entry.composite), code))
+        self.defined.update(function.name for function in private)
+        has_out = "out" in entry.variants and not entry.schema.is_in_place
+        return OperatorLayout(
+            names,
+            entry.doc or str(entry.schema),
+            entry.schema.outputs if functions.has_named_results(entry.schema) else (),
+            tuple(private),
+            self.backward(operator) if operator.backward else None,
+            functions.signature(entry.schema, names, renames, has_out),
+            functions.short_path(operator, forward, names, renames),
+            tuple(self.record(operator, forward)),
+        )
+
+    def forward(self, operator: Operator, forward: Forward) -> Function:
+        entry = operator.entry
+        given = [argument.name for argument in entry.schema.arguments]
+        # Only a keyword cannot be a parameter, and `rt` must stay in reach.
+        renames = {name: trees.unused(f"{name}_", given) for name in given if keyword.iskeyword(name) or name == "rt"}
+        body = self.arrays.block(forward.body, given) if forward.is_borrowed else forward.body
+        code = trees.lines(trees.renamed(statement, renames) for statement in body)
+        parameters = tuple(renames.get(name, name) for name in given)
+        is_trusted = self.table.is_built_in or forward.is_arithmetic or forward.is_borrowed
+        guards = []
+        for argument, name in zip(entry.schema.arguments, parameters, strict=True):
+            if argument is entry.schema.arguments[0] and entry.schema.is_in_place and not forward.is_arithmetic:
+                guards.append(f"{name} = np.array({name})")  # It may write to this, as its name says.
+            elif argument.is_tensor and not is_trusted and "view" not in operator.kind and argument.name in trees.names_in(body):
+                guards.append(f"{name} = rt.read_only({name})")
+        decorator = "rt.blockwise" if is_trusted and "pointwise" in operator.kind and len(entry.schema.returns) == 1 else None
+        code = [*bodies.declarations(body, parameters), *guards, *code]
+        return Function(self.names.of[entry].forward, parameters, (), tuple(code), decorator)
+
+    def backward(self, operator: Operator) -> BackwardClass:
+        entry, backward = operator.entry, operator.backward
+        assert backward is not None
+        prepared = bodies.Bodies(operator, self.table.catalog)
+        on_arrays, on_tensors = prepared.on_arrays(self.arrays), prepared.on_tensors()
+        opaque = tuple(name for g in backward.gradients if g.opaque_in_grad for name in g.derivative.inputs)
+        outputs = entry.differentiable_outputs
+        attributes = {
+            "inputs": tuple(argument.name for argument in entry.inputs),
+            "outputs": outputs if outputs != ("result",) else None,
+            "saves": dict(backward.saves),
+            "notes": backward.notes,
+            "pointwise": "pointwise" in operator.kind,
+            "blockwise": backward.blockwise,
+            "forward_mode": backward.forward_mode,
+            "opaque_inputs": opaque,
+        }
+        formulas = [line for d in entry.derivatives for line in bodies.quoted_derivative(d)]
+        return BackwardClass(
+            backward.class_name,
+            "\n".join([str(entry.schema), "", *formulas]),
+            tuple((name, repr(value)) for name, value in attributes.items() if value) + (() if entry.complex else (("complex", "False"),)),
+            "grads" if entry.has_several_grads else "grad",
+            on_arrays,
+            None if on_tensors == on_arrays else on_tensors,
+            bodies.tangent_body(operator, self.table.catalog) if backward.tangent else None,
+        )
+
+    def record(self, operator: Operator, forward: Forward | None) -> list[str]:
+        entry, schema, names = operator.entry, operator.schema, self.names.of[operator.entry]
+        several = "list" if schema.returns_list else "tuple" if len(schema.returns) > 1 else None
+        keywords = {
+            "outputs": repr(schema.outputs) if schema.outputs != ("result",) else None,
+            "returns": names.results if functions.has_named_results(schema) else several,
+            "forward": forward and (ast.unparse(forward.ufunc) if forward.ufunc else names.forward),
+            "composite": entry.composite and names.composite,
+            "backward": operator.backward and operator.backward.class_name,
+            "kind": operator.kind and repr(operator.kind),
+            "promote": operator.promote and repr(operator.promote),
+            "complex": entry.complex and "True",
+            "sharding": entry.sharding and repr(entry.sharding),
+        }
+        types = {argument.name: argument.type for argument in schema.arguments}
+        return [repr(str(schema)), names.function, repr(types), *(f"{k}={v}" for k, v in keywords.items() if v)]
+
+    def choosers(self, group: Group) -> list[Chooser]:
+        found = []
+        if len(group.entries) > 1:
+            found.append(self.chooser(group.function, group.entries, in_place=False))
+        if group.in_place:
+            found.append(self.chooser(group.in_place_function, group.in_place, in_place=True))
+        return found
+
+    def chooser(self, name: str, entries: tuple[Entry, ...], in_place: bool) -> Chooser:
+        first = entries[0]
+        docs = dict.fromkeys(entry.doc for entry in entries if entry.doc)
+        doc = "\n\n".join([*docs, "\n".join(str(entry.schema) for entry in entries)])
+        if in_place:
+            doc = first.doc if first.schema.is_in_place and first.doc else f"`{first.schema.name.rstrip('_')}`, written over `{first.schema.arguments[0].name}`."
+        return Chooser(
+            name,
+            doc,
+            tuple(signature_of(self.table, self.names, entry, has_out=not in_place) for entry in entries),
+            f"_{name.strip('_').upper()}_{'IN_PLACE' if in_place else 'OVERLOADS'}{'_' * name.startswith('_')}" if len(entries) > 1 else None,
+            tuple(self.names.of[entry].record for entry in entries),
+            in_place,
+        )
+
+    def borrowed(self) -> list[Function]:
+        """The array functions that this module's bodies call, and that it does not have anyway."""
+        needed = sorted(set(self.arrays.called) - self.defined)
+        return [_function(self.arrays.functions[name]) for name in needed]
+
+
+def _function(function: ArrayFunction) -> Function:
+    code = (*bodies.declarations(function.body, function.parameters), *trees.lines(function.body))
+    return Function(function.name, function.parameters, (), code)
+
+
+def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:
+    renames = local_names(entry, table.catalog)
+    return functions.signature(entry.schema, names and names.of[entry], renames, has_out and "out" in entry.variants)
+
+
+@dataclass(frozen=True)
+class Index:
+    """What a package's `__init__` tells the runtime. Each value is "module.attribute"."""
+
+    functions: dict[str, str]
+    overloads: dict[str, str]
+    methods: dict[str, str]
+    ufuncs: dict[str, tuple[str, ...]]  # The place, then the argument for each of the ufunc's.
+
+
+def index(table: Table, names: Names) -> Index:
+    found = Index({}, {}, {}, {})
+    claims = set(table.catalog.claims())
+    for group in names.groups:
+        for name in (group.name, *group.aliases):
+            forms = {name: group.function if group.entries else "", f"{name}_": group.in_place_function}
+            places = {key: f"{group.module}.{function}" for key, function in forms.items() if function}
+            found.functions.update(places)
+            found.methods.update(places if group.is_method else {})
+        for entry in group.entries:
+            place = f"{group.module}.{names.of[entry].function}"
+            if entry.schema.overload:
+                found.overloads[overload_name(entry)] = place
+            if entry in claims:
+                function, order = table.catalog.claim(entry)
+                in_order = order == tuple(a.name for a in entry.schema.arguments if not a.keyword_only)[: len(order)]
+                found.ufuncs[table.imports.spelling(function)] = (place, *(() if in_order else order))
+    return Index(*(dict(sorted(part.items())) for part in vars(found).values()))

@@ -37,26 +37,50 @@ def _check_duplicates(catalog: Catalog, report: Report) -> None:
     for entry in catalog.entries:
         schema = entry.schema
         signature = (schema.name, tuple((a.type, a.name) for a in schema.arguments))
-        claims = [(schema.full_name.lower() if schema.overload else schema.name, f"duplicate entry `{schema.full_name}`", f"remove one, or name an overload, as in `{schema.name}.other(...)`")]
-        claims.append((signature, f"`{schema.full_name}` has the arguments of another overload", "no call could reach it; remove one"))
+        claims = [
+            (
+                schema.full_name.lower() if schema.overload else schema.name,
+                f"duplicate entry `{schema.full_name}`",
+                f"remove one, or name an overload, as in `{schema.name}.other(...)`",
+            )
+        ]
+        claims.append(
+            (
+                signature,
+                f"`{schema.full_name}` has the arguments of another overload",
+                "no call could reach it; remove one",
+            )
+        )
         for key, message, hint in claims:
             first = seen.setdefault(key, entry)
             if first is not entry:
-                report.add(entry.name.whole, message, f"the first is on line {first.name.span.line + 1}; {hint}")
+                report.add(
+                    entry.name.whole,
+                    message,
+                    f"the first is on line {first.name.span.line + 1}; {hint}",
+                )
                 break
         for alias in entry.aliases:
             if catalog.by_name[alias][0].schema.name != schema.name:
-                report.add(entry.name.whole, f"the alias `{alias}` is another operator's name", "remove it")
+                report.add(
+                    entry.name.whole, f"the alias `{alias}` is another operator's name", "remove it"
+                )
 
 
 def _check_recursion(operators: list[Operator], report: Report) -> None:
     for operator in operators:
         first = operator.composite[0] if operator.composite and operator.forward is None else None
-        if isinstance(first, ast.Return) and not any(isinstance(n, ast.IfExp) for n in trees.walk(first)):
+        if isinstance(first, ast.Return) and not any(
+            isinstance(n, ast.IfExp) for n in trees.walk(first)
+        ):
             if any(entries_of(node) == (operator.entry,) for node in trees.walk(first)):
                 assert operator.entry.composite is not None
                 message = f"the composite `{operator.schema.name}` calls itself without end"
-                report.add(operator.entry.composite.text.whole, message, "rename it, or give it a `forward`")
+                report.add(
+                    operator.entry.composite.text.whole,
+                    message,
+                    "rename it, or give it a `forward`",
+                )
 
 
 def _operator(entry: Entry, class_name: str, catalog: Catalog, report: Report) -> Operator:
@@ -64,7 +88,11 @@ def _operator(entry: Entry, class_name: str, catalog: Catalog, report: Report) -
     with report:
         if entry.forward is not None:
             forwards.check_python(entry.forward, entry, catalog, report)
-            if not isinstance(entry.forward.expression, ast.Call | ast.BinOp) or "yield" in entry.forward.text.value or "await" in entry.forward.text.value:
+            if (
+                not isinstance(entry.forward.expression, ast.Call | ast.BinOp)
+                or "yield" in entry.forward.text.value
+                or "await" in entry.forward.text.value
+            ):
                 forwards.check_compiles(entry.forward)
             forward = forwards.analyse_forward(entry, catalog)
         elif entry.composite is None:
@@ -80,23 +108,40 @@ def _operator(entry: Entry, class_name: str, catalog: Catalog, report: Report) -
             forwards.check_python(formula, entry, catalog, report)
     with report:
         if entry.ufunc is not None and catalog.claim(entry) is None:
-            raise Mistake(entry.ufunc.text.whole, "this is not a ufunc", "name one, such as `np.add`")
+            raise Mistake(
+                entry.ufunc.text.whole, "this is not a ufunc", "name one, such as `np.add`"
+            )
     with report:
         if entry.verify_through is not None:
             blocks.resolve_composite(entry.verify_through, entry, catalog, report)
     # A new derivative changes what is linear, but not how the value is laid out.
-    inherited = [kind for kind in declared.kind if kind in ("pointwise", "reduction")] if declared else []
+    inherited = (
+        [kind for kind in declared.kind if kind in ("pointwise", "reduction")] if declared else []
+    )
     kind = entry.kind or tuple(inherited)
     backward = _backward(entry, class_name, kind, catalog, report)
-    return Operator(entry, forward, composite, backward, kind, _promotion(entry, declared or entry, kind, catalog))
+    return Operator(
+        entry,
+        forward,
+        composite,
+        backward,
+        kind,
+        _promotion(entry, declared or entry, kind, catalog),
+    )
 
 
 def _declaration(entry: Entry, catalog: Catalog) -> Entry:
     """The operator that an entry with no `forward` gives a derivative to."""
     schema = entry.schema
     name = schema.name[:-1] if schema.is_in_place else schema.name
-    own = [e for e in catalog.by_name.get(name, []) if e.forward or e.composite] if schema.is_in_place else []
-    candidates = own or (catalog.built_in.function(name) if catalog.built_in and name[0] != "_" else [])
+    own = (
+        [e for e in catalog.by_name.get(name, []) if e.forward or e.composite]
+        if schema.is_in_place
+        else []
+    )
+    candidates = own or (
+        catalog.built_in.function(name) if catalog.built_in and name[0] != "_" else []
+    )
     for candidate in candidates:
         if _matches(schema, candidate.schema):
             return candidate
@@ -106,7 +151,9 @@ def _declaration(entry: Entry, catalog: Catalog) -> Entry:
         raise Mistake(entry.name.whole, message, f"add a `forward`, or use one of:{signatures}")
     hint = nearest(name, [known for known in catalog.names() if known != name], "")
     message = f"`{name}` has no `forward` or `composite`, and no operator of that name is declared"
-    raise Mistake(entry.name.whole, message, f"add `forward:` with its value on ndarrays; {hint}".strip("; "))
+    raise Mistake(
+        entry.name.whole, message, f"add `forward:` with its value on ndarrays; {hint}".strip("; ")
+    )
 
 
 def _matches(schema: Schema, declared: Schema) -> bool:
@@ -115,7 +162,8 @@ def _matches(schema: Schema, declared: Schema) -> bool:
     return (
         given == [(argument.type, argument.name) for argument in declared.arguments[: len(given)]]
         and all(argument.default is not REQUIRED for argument in declared.arguments[len(given) :])
-        and [output.type for output in schema.returns] == [output.type for output in declared.returns]
+        and [output.type for output in schema.returns]
+        == [output.type for output in declared.returns]
     )
 
 
@@ -132,7 +180,9 @@ def _borrowed_forward(entry: Entry, declared: Entry, catalog: Catalog) -> Forwar
     return Forward((ast.Return(call),), None, is_arithmetic=False, is_borrowed=True)
 
 
-def _promotion(entry: Entry, source: Entry, kind: tuple[str, ...], catalog: Catalog) -> tuple[str, tuple[str, ...]] | None:
+def _promotion(
+    entry: Entry, source: Entry, kind: tuple[str, ...], catalog: Catalog
+) -> tuple[str, tuple[str, ...]] | None:
     rule, names = entry.promote or source.promote or ("", ())
     if not rule and "pointwise" in kind and (source.forward or source is not entry):
         home = catalog.home(source)
@@ -144,12 +194,18 @@ def _promotion(entry: Entry, source: Entry, kind: tuple[str, ...], catalog: Cata
         return None
     if not names:
         tensors = entry.inputs or entry.schema.tensors
-        names = tuple(a.name for a in entry.schema.arguments if a in tensors or (a.base == "Scalar" and not a.is_list and not a.keyword_only))
+        names = tuple(
+            a.name
+            for a in entry.schema.arguments
+            if a in tensors or (a.base == "Scalar" and not a.is_list and not a.keyword_only)
+        )
     known = {argument.name for argument in entry.schema.arguments}
     return rule, tuple(name for name in names if name in known)
 
 
-def _backward(entry: Entry, class_name: str, kind: tuple[str, ...], catalog: Catalog, report: Report) -> Backward | None:
+def _backward(
+    entry: Entry, class_name: str, kind: tuple[str, ...], catalog: Catalog, report: Report
+) -> Backward | None:
     gradients = []
     mistakes = len(report.diagnostics)
     for derivative in entry.derivatives:
@@ -164,13 +220,20 @@ def _backward(entry: Entry, class_name: str, kind: tuple[str, ...], catalog: Cat
     tangent = None
     with report:
         if entry.tangent is not None and not entry.derivatives and entry.forward is None:
-            raise Mistake(entry.tangent.text.whole, "`result` needs gradient formulas beside it", "remove it")
+            raise Mistake(
+                entry.tangent.text.whole, "`result` needs gradient formulas beside it", "remove it"
+            )
         if entry.tangent is not None and entry.derivatives:
             tangent = blocks.resolve_tangent(entry, catalog, report)
     if not gradients:
         return None
-    names = dict.fromkeys((*(argument.name for argument in entry.schema.arguments), *entry.schema.outputs))
-    readers = {name: tuple(i for g in gradients if name in g.values for i in g.derivative.inputs) for name in names}
+    names = dict.fromkeys(
+        (*(argument.name for argument in entry.schema.arguments), *entry.schema.outputs)
+    )
+    readers = {
+        name: tuple(i for g in gradients if name in g.values for i in g.derivative.inputs)
+        for name in names
+    }
     counts = [f"len({argument.name})" for argument in entry.inputs if argument.is_list]
     notes = tuple(sorted({*counts, *(note for gradient in gradients for note in gradient.notes)}))
     is_single = len(entry.schema.returns) == 1 and not entry.schema.returns_list
@@ -182,14 +245,23 @@ def _backward(entry: Entry, class_name: str, kind: tuple[str, ...], catalog: Cat
         forward_mode = "linear"
     else:
         forward_mode = "pointwise" if is_diagonal else "transpose"
-    blockwise = is_diagonal and is_single and not any(note.endswith(".shape") for note in notes) and all(_is_elementwise(g.body) for g in gradients)
+    blockwise = (
+        is_diagonal
+        and is_single
+        and not any(note.endswith(".shape") for note in notes)
+        and all(_is_elementwise(g.body) for g in gradients)
+    )
     saves = tuple((name, inputs) for name, inputs in readers.items() if inputs)
     return Backward(class_name, tuple(gradients), saves, notes, blockwise, forward_mode, tangent)
 
 
 def _is_elementwise(body: trees.Block) -> bool:
     for node in trees.walk(body):
-        on_tensor = kinds.kind_of(getattr(node, "value", None) or node).is_tensor if isinstance(node, ast.Subscript | ast.Attribute) else False
+        on_tensor = (
+            kinds.kind_of(getattr(node, "value", None) or node).is_tensor
+            if isinstance(node, ast.Subscript | ast.Attribute)
+            else False
+        )
         if (
             is_marked(node, "opaque")
             or (on_tensor and getattr(node, "attr", "") != "dtype")

@@ -38,7 +38,11 @@ def bind(schema: Schema, call: ast.Call) -> dict[str, ast.expr]:
     for keyword in call.keywords:
         key = keyword.arg if keyword.arg in names else _SPELLINGS.get(str(keyword.arg))
         if key not in names:
-            raise Misfit(f"it has no argument `{keyword.arg}`; {nearest(str(keyword.arg), names, '')}".strip("; "))
+            raise Misfit(
+                f"it has no argument `{keyword.arg}`; {nearest(str(keyword.arg), names, '')}".strip(
+                    "; "
+                )
+            )
         if key in bound:
             raise Misfit(f"`{key}` is given twice")
         bound[str(key)] = keyword.value
@@ -46,7 +50,11 @@ def bind(schema: Schema, call: ast.Call) -> dict[str, ast.expr]:
         if argument.name not in bound:
             if argument.default is REQUIRED:
                 raise Misfit(f"`{argument.name}` is missing")
-            kind = kinds.NONE if argument.default is None else kinds.of_argument(argument)
+            kind = (
+                kinds.of_constant(argument.default)
+                if argument.default is None or argument.is_tensor
+                else kinds.of_argument(argument)
+            )
             bound[argument.name] = typed(trees.literal(argument.default), kind)
     return {name: bound[name] for name in names}
 
@@ -75,7 +83,11 @@ def _cost(schema: Schema, bound: dict[str, ast.expr]) -> int:
         kind = kind_of(bound[argument.name])
         cost = kinds.fit(kind, argument)
         if cost is None:
-            given = "Tensor" if kind.holds_tensor else "list" if kind.items or kind is kinds.INTS else kind.name
+            given = (
+                "Tensor"
+                if kind.holds_tensor
+                else "list" if kind.items or kind is kinds.INTS else kind.name
+            )
             raise Misfit(f"`{argument.name}` takes `{argument.type}`, and is given `{given}`")
         total += cost
     return total

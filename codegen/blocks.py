@@ -14,7 +14,13 @@ from codegen.model import Derivative, Entry
 from codegen.syntax import Formula, always_returns
 from codegen.trees import Block
 
-_KEYWORDS = {ast.FunctionDef: "def", ast.ClassDef: "class", ast.Delete: "del", ast.ImportFrom: "import", ast.AnnAssign: "name: type"}
+_KEYWORDS = {
+    ast.FunctionDef: "def",
+    ast.ClassDef: "class",
+    ast.Delete: "del",
+    ast.ImportFrom: "import",
+    ast.AnnAssign: "name: type",
+}
 
 
 class _Statements(Expressions):
@@ -23,7 +29,9 @@ class _Statements(Expressions):
     def resolve(self) -> Block:
         body = self.block(self.formula.body)
         if not always_returns(self.formula.body) and not self.report.diagnostics:
-            raise self.mistake(self.formula.body[-1], "this block can end without a value", "end it with `return`")
+            raise self.mistake(
+                self.formula.body[-1], "this block can end without a value", "end it with `return`"
+            )
         return tuple(body)
 
     def block(self, statements: Any) -> list[ast.stmt]:
@@ -41,7 +49,9 @@ class _Statements(Expressions):
                 return ast.copy_location(ast.Return(self.expression(value)), node)
             case ast.Assign(targets, value):
                 resolved = self.expression(value)
-                return ast.Assign([self.bind(t, kind_of(resolved)) for t in targets], resolved, lineno=0)
+                return ast.Assign(
+                    [self.bind(t, kind_of(resolved)) for t in targets], resolved, lineno=0
+                )
             case ast.AugAssign(target, operator, value):
                 # `x += y` must not write into a saved array or an incoming gradient.
                 read = trees.rebuilt(target, lambda child: child)
@@ -52,12 +62,16 @@ class _Statements(Expressions):
                 return self.branch(test, body, orelse)
             case ast.For(target, source, body, []):
                 return self.loop(target, source, body)
-            case ast.Expr(ast.Call(function)) if self.may_raise or getattr(function, "attr", "") in ("append", "extend", "insert", "reverse"):
+            case ast.Expr(ast.Call(function)) if self.may_raise or getattr(
+                function, "attr", ""
+            ) in ("append", "extend", "insert", "reverse"):
                 return ast.Expr(self.expression(node.value))
             case ast.Raise(error, None) if self.may_raise and error is not None:
                 return ast.Raise(self.expression(error), None)
             case ast.Expr():
-                raise self.mistake(node, "this value is not used", "assign it to a name, or `return` it")
+                raise self.mistake(
+                    node, "this value is not used", "assign it to a name, or `return` it"
+                )
         keyword = _KEYWORDS.get(type(node), type(node).__name__.lower())
         keyword = {"for": "for ... else", "return": "bare return"}.get(keyword, keyword)
         span = self.formula.span(node)
@@ -77,8 +91,15 @@ class _Statements(Expressions):
 
     def loop(self, target: ast.expr, source: ast.expr, body: Any) -> ast.stmt:
         iterable, element = self.iterable(source)
-        if any(isinstance(n, ast.For) and any(isinstance(m, ast.Return) for m in trees.walk(n)) for n in trees.walk(body)):
-            raise self.mistake(target, "a formula cannot return from nested loops", "assign the value, and return after them")
+        if any(
+            isinstance(n, ast.For) and any(isinstance(m, ast.Return) for m in trees.walk(n))
+            for n in trees.walk(body)
+        ):
+            raise self.mistake(
+                target,
+                "a formula cannot return from nested loops",
+                "assign the value, and return after them",
+            )
         report = self.report
         # A variable may be a number on the first turn and a tensor on the next, so go round again.
         for self.report in (Report(), Report(), report):
@@ -94,7 +115,9 @@ class _Statements(Expressions):
         self.scope = {name: kinds.join(*(s[name] for s in scopes if name in s)) for name in names}
 
 
-def _resolver(formula: Formula, entry: Entry, catalog: Catalog, report: Report, outputs: bool) -> _Statements:
+def _resolver(
+    formula: Formula, entry: Entry, catalog: Catalog, report: Report, outputs: bool
+) -> _Statements:
     resolver = _Statements(formula, catalog, report)
     if outputs:
         kind = kinds.list_of(TENSOR) if entry.schema.returns_list else TENSOR
@@ -102,7 +125,9 @@ def _resolver(formula: Formula, entry: Entry, catalog: Catalog, report: Report, 
         if "result" not in resolver.scope:
             names = " or ".join(f"`{name}`" for name in entry.schema.outputs)
             resolver.absent["result"] = "there is no `result` in this entry", f"write {names}"
-    resolver.scope |= {argument.name: kinds.of_argument(argument) for argument in entry.schema.arguments}
+    resolver.scope |= {
+        argument.name: kinds.of_argument(argument) for argument in entry.schema.arguments
+    }
     return resolver
 
 
@@ -113,9 +138,17 @@ def resolve_composite(formula: Formula, entry: Entry, catalog: Catalog, report: 
     for node in trees.walk(body):
         if is_marked(node, "opaque"):
             name = ast.unparse(node.func)
-            at = next(n for n in trees.walk(formula.body) if isinstance(n, ast.Call) and ast.unparse(n.func) == name)
-            message = f"`{name}` is not an operator, so a composite cannot be differentiated through it"
-            raise resolver.mistake(at.func, message, "give it an entry with a `forward` and a derivative")
+            at = next(
+                n
+                for n in trees.walk(formula.body)
+                if isinstance(n, ast.Call) and ast.unparse(n.func) == name
+            )
+            message = (
+                f"`{name}` is not an operator, so a composite cannot be differentiated through it"
+            )
+            raise resolver.mistake(
+                at.func, message, "give it an entry with a `forward` and a derivative"
+            )
     return body
 
 
@@ -129,13 +162,18 @@ def resolve_tangent(entry: Entry, catalog: Catalog, report: Report) -> Block:
         resolver.scope[f"{argument.name}_t"] = kinds.of_argument(argument)
     tangents = " or ".join(f"`{argument.name}_t`" for argument in entry.inputs)
     for name in ("grad", "grads"):
-        resolver.absent[name] = f"there is no `{name}` in a forward-mode formula", f"write {tangents}"
+        resolver.absent[name] = (
+            f"there is no `{name}` in a forward-mode formula",
+            f"write {tangents}",
+        )
     body = resolver.resolve()
     _check_count(resolver, body, len(entry.differentiable_outputs), "differentiable outputs")
     return body
 
 
-def resolve_gradient(derivative: Derivative, entry: Entry, catalog: Catalog, report: Report) -> Block:
+def resolve_gradient(
+    derivative: Derivative, entry: Entry, catalog: Catalog, report: Report
+) -> Block:
     resolver = _resolver(derivative.formula, entry, catalog, report, outputs=True)
     resolver.scope["grad_input_mask"] = Kind("tuple", (kinds.BOOL,) * len(derivative.inputs))
     count = len(entry.differentiable_outputs)
@@ -154,7 +192,9 @@ def resolve_gradient(derivative: Derivative, entry: Entry, catalog: Catalog, rep
             position = grads_index(node)
             if position is not None and not -count <= position < count:
                 message = f"`grads[{position}]` is out of bounds"
-                hint = f"there are {count} differentiable outputs, so the last is `grads[{count - 1}]`"
+                hint = (
+                    f"there are {count} differentiable outputs, so the last is `grads[{count - 1}]`"
+                )
                 report.add(derivative.formula.span(node), message, hint)
     if len(report.diagnostics) == mistakes:
         _check_count(resolver, body, len(derivative.inputs), "inputs in its key")
@@ -180,18 +220,26 @@ def _check_count(resolver: _Statements, body: Block, count: int, what: str) -> N
 
 
 def _takes_list(resolver: _Statements) -> bool:
-    return any(kind == kinds.list_of(TENSOR) for name, kind in resolver.scope.items() if name != "grads")
+    return any(
+        kind == kinds.list_of(TENSOR) for name, kind in resolver.scope.items() if name != "grads"
+    )
 
 
 def _check_uses_grad(derivative: Derivative, entry: Entry, body: Block) -> None:
     """A gradient is linear in what comes in, so one that ignores it can only be zero."""
     names = set(trees.names_in(body))
-    zeros = {getattr(node, "attr", "") for node in trees.walk(body)} & {"zeros", "zeros_like", "new_zeros"}
+    zeros = {getattr(node, "attr", "") for node in trees.walk(body)} & {
+        "zeros",
+        "zeros_like",
+        "new_zeros",
+    }
     returned = [kind_of(n.value) for n in trees.walk(body) if isinstance(n, ast.Return) and n.value]
     if not names & {"grad", "grads"} and not zeros and set(returned) != {kinds.NONE}:
         incoming = "grads[0]" if entry.has_several_grads else "grad"
         hint = f"multiply by `{incoming}`; for a zero gradient, write `zeros_like({derivative.inputs[0]})`"
-        raise Mistake(derivative.formula.text.whole, f"this formula does not use `{incoming}`", hint)
+        raise Mistake(
+            derivative.formula.text.whole, f"this formula does not use `{incoming}`", hint
+        )
 
 
 def check_grads_used(entry: Entry, report: Report) -> None:

@@ -38,7 +38,9 @@ class Body:
 
 def quoted(key: str, formula: Formula) -> tuple[str, ...]:
     first, *rest = formula.normalised.split("\n")
-    return (f"{key}:", *(f"    {line}" for line in (first, *rest))) if rest else (f"{key}: {first}",)
+    return (
+        (f"{key}:", *(f"    {line}" for line in (first, *rest))) if rest else (f"{key}: {first}",)
+    )
 
 
 def quoted_derivative(derivative: Derivative) -> tuple[str, ...]:
@@ -51,13 +53,34 @@ def declarations(body: Sequence[ast.stmt], parameters: Sequence[str] = ()) -> li
     counts: Counter[str] = Counter()
     for node in statements:
         is_loop = isinstance(node, ast.For)
-        vague = not is_loop and isinstance(node.value, ast.List | ast.Dict | ast.Constant | ast.BinOp) and not kinds.kind_of(node.value).is_tensor and kinds.kind_of(node.value) not in (kinds.INT, kinds.NUMBER, kinds.FLOAT)
-        counts.update(trees.assigned_in([node.target] if is_loop else node.targets) * (2 if vague else 1))
-    return [f"{name}: Any" for name, count in counts.items() if count > 1 and name not in (*parameters, "_")]
+        vague = (
+            not is_loop
+            and isinstance(node.value, ast.List | ast.Dict | ast.Constant | ast.BinOp)
+            and not kinds.kind_of(node.value).is_tensor
+            and kinds.kind_of(node.value) not in (kinds.INT, kinds.NUMBER, kinds.FLOAT)
+        )
+        counts.update(
+            trees.assigned_in([node.target] if is_loop else node.targets) * (2 if vague else 1)
+        )
+    return [
+        f"{name}: Any"
+        for name, count in counts.items()
+        if count > 1 and name not in (*parameters, "_")
+    ]
 
 
 def _unpacking(names: Sequence[str], source: str) -> list[str]:
-    return [f"({', '.join(names)},) = {source}" if len(names) == 1 else f"{', '.join(names)} = {source}"] if names else []
+    return (
+        [
+            (
+                f"({', '.join(names)},) = {source}"
+                if len(names) == 1
+                else f"{', '.join(names)} = {source}"
+            )
+        ]
+        if names
+        else []
+    )
 
 
 class Bodies:
@@ -126,10 +149,16 @@ class Bodies:
     def _drop_missing(self) -> None:
         count = 0 if self.entry.schema.returns_list else len(self.entry.differentiable_outputs)
         symbols = {
-            f"grads[{at}]": Symbol(trees.build(f"grads[{at}]"), kinds.typed(trees.build(f"grads.filled({at})"), kinds.TENSOR))
+            f"grads[{at}]": Symbol(
+                trees.build(f"grads[{at}]"),
+                kinds.typed(trees.build(f"grads.filled({at})"), kinds.TENSOR),
+            )
             for at in range(count)
         }
-        zeros = Zeros(symbols, {"grads": kinds.typed(trees.build("grads.all_filled()"), kinds.list_of(kinds.TENSOR))})
+        zeros = Zeros(
+            symbols,
+            {"grads": kinds.typed(trees.build("grads.all_filled()"), kinds.list_of(kinds.TENSOR))},
+        )
         self.steps = [sharing.Step(step.users, zeros.block(step.body, [])) for step in self.steps]
         for at, gradient in enumerate(self.backward.gradients):
             slots = [self.slots[name] for name in gradient.derivative.inputs]
@@ -161,22 +190,37 @@ class Bodies:
         gradients = self.backward.gradients
         if len(users) == len(gradients):
             return None  # A node runs only if one of its gradients is wanted.
-        return " or ".join(self.slots[name] for at in users for name in gradients[at].derivative.inputs)
+        return " or ".join(
+            self.slots[name] for at in users for name in gradients[at].derivative.inputs
+        )
 
     def _body(self, lower: Callable[[Block], Block]) -> Body:
         gradients = self.backward.gradients
         lists = [a.name for a in self.entry.inputs if a.is_list]
         direct = len(self.grads) == 1 and not lists
         early = [step for step in self.steps if len(step.users) > 1]
-        sections = [Section(self._condition(sorted(step.users)), (), tuple(trees.lines(lower(step.body)))) for step in early]
+        sections = [
+            Section(self._condition(sorted(step.users)), (), tuple(trees.lines(lower(step.body))))
+            for step in early
+        ]
         everything: list[ast.stmt] = []
         for at, (gradient, block) in enumerate(zip(gradients, self.blocks, strict=True)):
-            own = [statement for step in self.steps if step.users == {at} for statement in step.body]
+            own = [
+                statement for step in self.steps if step.users == {at} for statement in step.body
+            ]
             code = self._delivered(gradient.derivative, lower((*own, *block)), direct)
             everything += code
-            sections.append(Section(self._condition([at]), quoted_derivative(gradient.derivative), tuple(trees.lines(code))))
+            sections.append(
+                Section(
+                    self._condition([at]),
+                    quoted_derivative(gradient.derivative),
+                    tuple(trees.lines(code)),
+                )
+            )
         prologue = [*_unpacking(self.saved, "saved"), *_unpacking(self.notes, "options")]
-        prologue += declarations(everything, ["grad", "grads", *self.saved, *self.notes, *self.grads.values()])
+        prologue += declarations(
+            everything, ["grad", "grads", *self.saved, *self.notes, *self.grads.values()]
+        )
         if direct:
             return Body(tuple(prologue), tuple(sections), None)
         if len(gradients) > 1:
@@ -187,13 +231,19 @@ class Bodies:
             f"*rt.each({grad}, {self.renames[f'len({name})']}, {name!r})" if name in lists else grad
             for name, grad in self.grads.items()
         ]
-        return Body(tuple(prologue), tuple(sections), ", ".join(results) if len(results) > 1 else f"({results[0]},)")
+        return Body(
+            tuple(prologue),
+            tuple(sections),
+            ", ".join(results) if len(results) > 1 else f"({results[0]},)",
+        )
 
     def _delivered(self, derivative: Derivative, block: Block, direct: bool) -> list[ast.stmt]:
         """The block, with each `return` handing its value to the formula's inputs."""
         names = derivative.inputs
         if derivative.refusal is not None:
-            reason = map(ast.Constant, (self.entry.schema.name, ", ".join(names), derivative.refusal))
+            reason = map(
+                ast.Constant, (self.entry.schema.name, ", ".join(names), derivative.refusal)
+            )
             block = (ast.Return(trees.call("rt.not_implemented", *reason)),)
         first = []
         if "grad_input_mask" in trees.names_in(block):
@@ -206,7 +256,9 @@ class Bodies:
             if len(names) == 1:
                 return trees.assign(self.grads[names[0]], value)
             if not isinstance(value, ast.Tuple):
-                value = trees.call("rt.each", value, ast.Constant(len(names)), ast.Constant(", ".join(names)))
+                value = trees.call(
+                    "rt.each", value, ast.Constant(len(names)), ast.Constant(", ".join(names))
+                )
             targets: list[ast.expr] = [ast.Name(self.grads[name], ast.Store()) for name in names]
             return ast.Assign([ast.Tuple(targets, ast.Store())], value, lineno=0)
 
@@ -223,12 +275,21 @@ def _renamed(node: Any, renames: dict[str, str]) -> Any:
     return copy
 
 
-def _without_returns(body: list[ast.stmt], deliver: Callable[[ast.expr], ast.stmt], direct: bool, in_loop: bool = False) -> list[ast.stmt]:
+def _without_returns(
+    body: list[ast.stmt],
+    deliver: Callable[[ast.expr], ast.stmt],
+    direct: bool,
+    in_loop: bool = False,
+) -> list[ast.stmt]:
     """Unless `deliver` itself returns, what follows an early return moves to the other branch."""
     result: list[ast.stmt] = []
     for at, statement in enumerate(body):
         if isinstance(statement, ast.Return) and statement.value is not None:
-            return [*result, deliver(statement.value), *([ast.Break()] if in_loop and not direct else [])]
+            return [
+                *result,
+                deliver(statement.value),
+                *([ast.Break()] if in_loop and not direct else []),
+            ]
         if not any(isinstance(node, ast.Return) for node in trees.walk(statement)):
             result.append(statement)
             continue
@@ -245,7 +306,9 @@ def _without_returns(body: list[ast.stmt], deliver: Callable[[ast.expr], ast.stm
     return result
 
 
-def composite_lines(operator: Operator, catalog: Catalog) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def composite_lines(
+    operator: Operator, catalog: Catalog
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The parameters and the code of a composite."""
     assert operator.composite is not None
     renames = local_names(operator.entry, catalog, operator.composite)
@@ -268,13 +331,20 @@ def tangent_body(operator: Operator, catalog: Catalog) -> Body:
     steps, (body,) = sharing.shared([body], lambda: next(counter))
     body = (*(statement for step in steps for statement in step.body), *body)
     filled = {
-        tangent: kinds.typed(trees.build(f"rt.or_zeros({tangent}, {renames.get(a.name, a.name)})"), kinds.of_argument(a))
+        tangent: kinds.typed(
+            trees.build(f"rt.or_zeros({tangent}, {renames.get(a.name, a.name)})"),
+            kinds.of_argument(a),
+        )
         for tangent, a in zip(tangents, entry.inputs, strict=True)
     }
     is_alone = len(tangents) == 1 and not entry.inputs[0].is_list
     changed = set(trees.assigned_in(body))
     lists = {t for t, a in zip(tangents, entry.inputs, strict=True) if a.is_list or t in changed}
-    symbols = {} if is_alone else {t: Symbol(trees.name(t), filled[t]) for t in tangents if t not in lists}
+    symbols = (
+        {}
+        if is_alone
+        else {t: Symbol(trees.name(t), filled[t]) for t in tangents if t not in lists}
+    )
     count = 1 if entry.schema.returns_list else len(entry.differentiable_outputs)
     if symbols and not lists:
         body = Zeros(symbols, {}).block(body, [None] * count)
@@ -289,8 +359,19 @@ def tangent_body(operator: Operator, catalog: Catalog) -> Body:
     used = set(trees.names_in(code))
     prologue = []
     if used & set(outputs) - set(arguments):
-        prologue += [f"{outputs[0]} = outputs"] if entry.schema.returns_list else _unpacking(outputs, "outputs")
-    sources = [(tangents, "tangents"), *([(arguments, "arguments")] if used & set(arguments) else [])]
+        prologue += (
+            [f"{outputs[0]} = outputs"]
+            if entry.schema.returns_list
+            else _unpacking(outputs, "outputs")
+        )
+    sources = [
+        (tangents, "tangents"),
+        *([(arguments, "arguments")] if used & set(arguments) else []),
+    ]
     unpacked = [line for names, source in sources for line in _unpacking(names, source)]
     prologue = [*prologue, *unpacked, *declarations(code, [*arguments, *outputs, *tangents])]
-    return Body(tuple(prologue), (Section(None, quoted("result", entry.tangent), tuple(trees.lines(code))),), None)
+    return Body(
+        tuple(prologue),
+        (Section(None, quoted("result", entry.tangent), tuple(trees.lines(code))),),
+        None,
+    )

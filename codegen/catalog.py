@@ -76,7 +76,12 @@ class Catalog:
     def _ufuncs(self) -> dict[Any, Entry]:
         found: dict[Any, Entry] = {}
         # An overload that takes tensors everywhere serves every call, so it goes first.
-        for entry in sorted(self.entries, key=lambda e: any(a.base == "Scalar" and not a.keyword_only for a in e.schema.arguments)):
+        for entry in sorted(
+            self.entries,
+            key=lambda e: any(
+                a.base == "Scalar" and not a.keyword_only for a in e.schema.arguments
+            ),
+        ):
             if self._is_loaded(entry) and (claim := self.claim(entry)):
                 found.setdefault(self.imports.lookup(claim[0]), entry)
         return found

@@ -16,7 +16,18 @@ from codegen.sharding import parse_sharding
 from codegen.syntax import Formula
 
 KEYS = (
-    "name", "forward", "composite", "result", "output_differentiability", "kind", "complex", "variants", "sharding", "samples", "verify_through", "doc",
+    "name",
+    "forward",
+    "composite",
+    "result",
+    "output_differentiability",
+    "kind",
+    "complex",
+    "variants",
+    "sharding",
+    "samples",
+    "verify_through",
+    "doc",
 )
 # A Tensor input may have one of these names, and the key is then its gradient.
 SOFT_KEYS = ("promote", "patch", "aliases", "ufunc")
@@ -59,7 +70,9 @@ def read_entries(root: Node, report: Report) -> Document:
                 entry = _EntryReader(family, item, report).read()
                 entries.append(entry)
             if entry is None and isinstance(item, Mapping):
-                names = [v.value for k, v in item.pairs if k.value == "name" and isinstance(v, Text)]
+                names = [
+                    v.value for k, v in item.pairs if k.value == "name" and isinstance(v, Text)
+                ]
                 unreadable += re.findall(r"^\w+", "".join(names))
     return Document(imports, tuple(entries), tuple(unreadable))
 
@@ -91,7 +104,9 @@ def _text(node: Node, key: str) -> Text:
 
 def _texts(node: Node, key: str) -> tuple[Text, ...]:
     items = node.items if isinstance(node, Sequence) else (node,)
-    return tuple(_text(item, key) for item in items if not isinstance(item, Text) or item.value or item.style)
+    return tuple(
+        _text(item, key) for item in items if not isinstance(item, Text) or item.value or item.style
+    )
 
 
 def _choices(node: Node, key: str, known: tuple[str, ...]) -> Iterator[str]:
@@ -113,7 +128,9 @@ def _truth(text: Text, key: str) -> bool:
 class _EntryReader:
     def __init__(self, family: str, node: Node, report: Report) -> None:
         if not isinstance(node, Mapping):
-            raise Mistake(node.span, "an entry must have keys", "write `- name: f(Tensor self) -> Tensor`")
+            raise Mistake(
+                node.span, "an entry must have keys", "write `- name: f(Tensor self) -> Tensor`"
+            )
         self.family, self.report = family, report
         self.keys = {key.value: key for key, _ in node.pairs}
         self.values = {key.value: value for key, value in node.pairs}
@@ -186,7 +203,9 @@ class _EntryReader:
             if item.name in GRADIENT_NAMES or is_key:
                 use = "a key of every entry" if is_key else "a name that formulas use"
                 message = f"`{item.name}` is reserved: it is {use}"
-                self.report.add(self.name.at(*item.place), message, f"rename it, to `{item.name}_` say")
+                self.report.add(
+                    self.name.at(*item.place), message, f"rename it, to `{item.name}_` say"
+                )
             elif is_output and (item.name.startswith("_") or keyword.iskeyword(item.name)):
                 message = f"`{item.name}` cannot name an output"
                 self.report.add(self.name.at(*item.place), message, "choose a plain name")
@@ -206,13 +225,19 @@ class _EntryReader:
             self.report.add(span, "`inplace` needs one output", "drop the variant")
         if "out" in variants and any(argument.name == "out" for argument in schema.arguments):
             self.report.add(span, "the `out` variant clashes with the argument `out`", "rename it")
-        if "view" in kind and "forward" in self.values and not (has_self and len(self.tensors) == 1):
+        if (
+            "view" in kind
+            and "forward" in self.values
+            and not (has_self and len(self.tensors) == 1)
+        ):
             message = "a `view` has one Tensor input, which comes first"
             self.report.add(self.keys["kind"].span, message, "make this a composite of such a view")
 
     def alias(self, text: Text) -> str:
         if not re.fullmatch(r"[A-Za-z]\w*", text.value, re.ASCII) or keyword.iskeyword(text.value):
-            raise Mistake(text.whole, f"`{text.value}` cannot name a function", "write a list of names")
+            raise Mistake(
+                text.whole, f"`{text.value}` cannot name a function", "write a list of names"
+            )
         return text.value
 
     def promotion(self, text: Text) -> tuple[str, tuple[str, ...]]:
@@ -253,12 +278,18 @@ class _EntryReader:
                     continue
                 if not has_outputs:
                     message = f"`{key.value}` has a formula, but no output is differentiable"
-                    raise Mistake(key.span, message, "remove it, or mend `output_differentiability`")
+                    raise Mistake(
+                        key.span, message, "remove it, or mend `output_differentiability`"
+                    )
                 found.append(Derivative(inputs, key, formula, _refusal(formula)))
         is_composite = "composite" in self.values
         if is_composite and covered and "forward" not in self.values:
             message = "a `composite` alone is differentiated through its parts"
-            self.report.add(next(iter(covered.values())).span, message, "remove this formula, or add a `forward`")
+            self.report.add(
+                next(iter(covered.values())).span,
+                message,
+                "remove this formula, or add a `forward`",
+            )
             return ()
         missing = [a for a in self.schema.tensors if a.name not in covered and a.name not in KEYS]
         if has_outputs and (covered or not is_composite):
@@ -295,7 +326,9 @@ class _EntryReader:
                 hint = "a forward-mode formula goes under `result`"
                 mistakes.append((word, f"`{name}` is an output, and not a Tensor input", hint))
             else:
-                otherwise = f"the Tensor inputs are {listing(self.tensors)}, and the keys {listing(KEYS)}"
+                otherwise = (
+                    f"the Tensor inputs are {listing(self.tensors)}, and the keys {listing(KEYS)}"
+                )
                 hint = nearest(name, (*self.tensors, *self.known), otherwise)
                 mistakes.append((word, f"`{name}` is neither a key nor a Tensor input", hint))
         if mistakes:

@@ -21,12 +21,39 @@ from codegen.model import Entry
 from codegen.syntax import Formula
 
 BUILTINS = (
-    "abs", "all", "any", "bool", "complex", "dict", "divmod", "enumerate", "float", "int", "len", "list", "max", "min", "pow", "range",
-    "reversed", "round", "set", "slice", "sorted", "str", "sum", "tuple", "zip", "Ellipsis",
+    "abs",
+    "all",
+    "any",
+    "bool",
+    "complex",
+    "dict",
+    "divmod",
+    "enumerate",
+    "float",
+    "int",
+    "len",
+    "list",
+    "max",
+    "min",
+    "pow",
+    "range",
+    "repr",
+    "reversed",
+    "round",
+    "set",
+    "slice",
+    "sorted",
+    "str",
+    "sum",
+    "tuple",
+    "zip",
+    "Ellipsis",
 )
 _ERRORS = ("IndexError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError")
 _METADATA: dict[str, tuple[str, Kind]] = {
-    "shape": ("x.shape", INTS), "dtype": ("x.dtype", DTYPE), "ndim": ("len(x.shape)", INT),
+    "shape": ("x.shape", INTS),
+    "dtype": ("x.dtype", DTYPE),
+    "ndim": ("len(x.shape)", INT),
 }
 _METADATA_CALLS: dict[str, tuple[str, Kind]] = {
     **dict.fromkeys(("size", "sizes", "sym_sizes"), _METADATA["shape"]),
@@ -37,17 +64,45 @@ _METADATA_CALLS: dict[str, tuple[str, Kind]] = {
     "is_floating_point": ("x.dtype.kind == 'f'", BOOL),
     "element_size": ("x.dtype.itemsize", INT),
 }
-_PROPERTIES = {"T": ("T",), "mT": ("mT",), "H": ("T", "conj"), "mH": ("mT", "conj"), "real": ("real",), "imag": ("imag",)}
+_PROPERTIES = {
+    "T": ("T",),
+    "mT": ("mT",),
+    "H": ("T", "conj"),
+    "mH": ("mT", "conj"),
+    "real": ("real",),
+    "imag": ("imag",),
+}
 _SPECIAL = ("TensorGeometry", "to_args_sizes", "to_args_sizes_symint", "detach")
 _INSTEAD = {
-    "true": "True", "false": "False", "nullopt": "None", "nullptr": "None", "M_PI": "math.pi", "pi": "math.pi",
-    "INFINITY": "math.inf", "NAN": "math.nan", "defined": "x is not None", "has_value": "x is not None", "options": "dtype=x.dtype",
-    "maybe_multiply": "a * b", "handle_r_to_c": "the gradient alone", "astype": "x.to(dtype)", "copy": "x.clone()",
-    "conjugate": "x.conj()", "value_or": "a if x is None else x", "at": "operator(x)", "torch": "operator(x)",
+    "true": "True",
+    "false": "False",
+    "nullopt": "None",
+    "nullptr": "None",
+    "M_PI": "math.pi",
+    "pi": "math.pi",
+    "INFINITY": "math.inf",
+    "NAN": "math.nan",
+    "defined": "x is not None",
+    "has_value": "x is not None",
+    "options": "dtype=x.dtype",
+    "maybe_multiply": "a * b",
+    "handle_r_to_c": "the gradient alone",
+    "astype": "x.to(dtype)",
+    "copy": "x.clone()",
+    "conjugate": "x.conj()",
+    "value_or": "a if x is None else x",
+    "at": "operator(x)",
+    "torch": "operator(x)",
 }
-_NO_BRANCHING = "use `where(condition, a, b)`, or move the branch to the `forward` of a private operator"
+_NO_BRANCHING = (
+    "use `where(condition, a, b)`, or move the branch to the `forward` of a private operator"
+)
 _LACKING = {
-    ast.Lambda: "`lambda`", ast.NamedExpr: "`:=`", ast.Await: "`await`", ast.Yield: "`yield`", ast.YieldFrom: "`yield`",
+    ast.Lambda: "`lambda`",
+    ast.NamedExpr: "`:=`",
+    ast.Await: "`await`",
+    ast.Yield: "`yield`",
+    ast.YieldFrom: "`yield`",
 }
 
 
@@ -67,7 +122,9 @@ class Expressions:
         with self.report:
             if type(node) in _LACKING:
                 hint = "formulas have assignments, `if`, `for`, `return` and comprehensions"
-                raise self.mistake(node, f"the formula language has no {_LACKING[type(node)]}", hint)
+                raise self.mistake(
+                    node, f"the formula language has no {_LACKING[type(node)]}", hint
+                )
             return getattr(self, f"_{type(node).__name__.lower()}", self._composed)(node)
         return typed(ast.Constant(None), UNKNOWN)
 
@@ -93,9 +150,13 @@ class Expressions:
         if isinstance(target, ast.Starred):
             return ast.Starred(self.bind(target.value, kinds.list_of(kind)), ast.Store())
         if isinstance(target, ast.Tuple | ast.List):
-            exact = kind.name == "tuple" and not any(isinstance(t, ast.Starred) for t in target.elts)
+            exact = kind.name == "tuple" and not any(
+                isinstance(t, ast.Starred) for t in target.elts
+            )
             if exact and len(kind.items) != len(target.elts):
-                message = f"{len(kind.items)} values cannot be unpacked into {len(target.elts)} names"
+                message = (
+                    f"{len(kind.items)} values cannot be unpacked into {len(target.elts)} names"
+                )
                 self.report.add(self.formula.span(target), message, "give one name for each")
                 exact, kind = False, UNKNOWN
             items = kind.items if exact else [kind.element] * len(target.elts)
@@ -104,7 +165,9 @@ class Expressions:
             resolved = self.expression(target)
             holder = self.scope.get(target.value.id, UNKNOWN)
             if not holder.is_tensor:
-                self.grow(target.value.id, kind.element if isinstance(target.slice, ast.Slice) else kind)
+                self.grow(
+                    target.value.id, kind.element if isinstance(target.slice, ast.Slice) else kind
+                )
                 return resolved
         hint = "build a new tensor, with `where` or `index_put` say"
         raise self.mistake(target, "a formula cannot write into a tensor or an attribute", hint)
@@ -131,16 +194,27 @@ class Expressions:
         if node.id in self.imports or node.id in BUILTINS or node.id in _ERRORS:
             return typed(trees.name(node.id), STATIC)
         if self.catalog.function(node.id):
-            raise self.mistake(node, f"the operator `{node.id}` is not called", f"write `{node.id}(...)`")
+            raise self.mistake(
+                node, f"the operator `{node.id}` is not called", f"write `{node.id}(...)`"
+            )
         raise self.unknown(node, list(self.scope))
 
     def unknown(self, node: ast.Name, first: list[str]) -> Mistake:
         if hasattr(builtins, node.id):
             hint = f"the builtins of formulas are {', '.join(BUILTINS[:-1])}"
             return self.mistake(node, f"the formula language has no `{node.id}`", hint)
-        known = (*self.scope, *self.imports.by_name, *self.catalog.names(), *BUILTINS, "non_differentiable", "not_implemented")
+        known = (
+            *self.scope,
+            *self.imports.by_name,
+            *self.catalog.names(),
+            *BUILTINS,
+            "non_differentiable",
+            "not_implemented",
+        )
         hint = nearest(node.id, known, "formulas see arguments, outputs, operators and `imports`")
-        hint = f"write `{_INSTEAD[node.id]}`" if node.id in _INSTEAD else nearest(node.id, first, hint)
+        hint = (
+            f"write `{_INSTEAD[node.id]}`" if node.id in _INSTEAD else nearest(node.id, first, hint)
+        )
         return self.mistake(node, f"unknown name `{node.id}`", hint)
 
     def _starred(self, node: ast.Starred) -> ast.expr:
@@ -166,14 +240,20 @@ class Expressions:
         if UNKNOWN in (left, right):
             return typed(resolved, UNKNOWN)
         if left.is_tensor or right.is_tensor:
-            return typed(resolved, TENSOR if {TENSOR, kinds.FOREIGN} & {left, right} else kinds.MIXED)
+            return typed(
+                resolved, TENSOR if {TENSOR, kinds.FOREIGN} & {left, right} else kinds.MIXED
+            )
         if left.items or right.items:
-            joined = kinds.join(*(kind.element for kind in (left, right) if kind.items or kind is INTS))
+            joined = kinds.join(
+                *(kind.element for kind in (left, right) if kind.items or kind is INTS)
+            )
             return typed(resolved, kinds.list_of(joined))
         if INTS in (left, right):
             return typed(resolved, INTS if {left, right} <= {INTS, INT} else STATIC)
         exact = left is right is INT and not isinstance(node.op, ast.Div | ast.Pow)
-        return typed(resolved, INT if exact else STATIC if STATIC in (left, right) else kinds.NUMBER)
+        return typed(
+            resolved, INT if exact else STATIC if STATIC in (left, right) else kinds.NUMBER
+        )
 
     def _unaryop(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
@@ -192,11 +272,17 @@ class Expressions:
         if isinstance(node.ops[0], ast.Is | ast.IsNot) or not any(k.is_tensor for k in operands):
             return typed(resolved, BOOL)
         if len(node.ops) > 1 or isinstance(node.ops[0], ast.In | ast.NotIn):
-            raise self.mistake(node, "this comparison branches on a tensor's values", "write `(a < x) & (x < b)`")
+            raise self.mistake(
+                node, "this comparison branches on a tensor's values", "write `(a < x) & (x < b)`"
+            )
         return typed(resolved, TENSOR)
 
     def _ifexp(self, node: ast.IfExp) -> ast.expr:
-        test, body, other = self.condition(node.test), self.expression(node.body), self.expression(node.orelse)
+        test, body, other = (
+            self.condition(node.test),
+            self.expression(node.body),
+            self.expression(node.orelse),
+        )
         return typed(ast.IfExp(test, body, other), kinds.join(kind_of(body), kind_of(other)))
 
     def _listcomp(self, node: Any) -> ast.expr:
@@ -205,7 +291,9 @@ class Expressions:
         for generator in node.generators:
             source, element = self.iterable(generator.iter)
             target = self.bind(generator.target, element)
-            generators.append(ast.comprehension(target, source, list(map(self.condition, generator.ifs)), 0))
+            generators.append(
+                ast.comprehension(target, source, list(map(self.condition, generator.ifs)), 0)
+            )
         if isinstance(node, ast.DictComp):
             item = self.expression(node.value)
             resolved = ast.DictComp(self.expression(node.key), item, generators)
@@ -229,7 +317,9 @@ class Expressions:
         position = constant_index(node.slice)
         if kind.name == "tuple" and position is not None:
             if not -len(kind.items) <= position < len(kind.items):
-                raise self.mistake(node, f"there is no item {position}", f"there are {len(kind.items)}")
+                raise self.mistake(
+                    node, f"there is no item {position}", f"there are {len(kind.items)}"
+                )
             return typed(resolved, kind.items[position])
         return typed(resolved, kind.element)
 
@@ -247,7 +337,9 @@ class Expressions:
             return typed(ast.Subscript(value, position, ast.Load()), TENSOR)
         if not kind.holds_tensor:
             self.check_static_attribute(node, kind)
-            return typed(ast.Attribute(value, node.attr, ast.Load()), UNKNOWN if kind is UNKNOWN else STATIC)
+            return typed(
+                ast.Attribute(value, node.attr, ast.Load()), UNKNOWN if kind is UNKNOWN else STATIC
+            )
         if kind.is_tensor and node.attr in _METADATA:
             return _metadata(_METADATA[node.attr], value)
         if kind.is_tensor and node.attr in _PROPERTIES:
@@ -255,7 +347,9 @@ class Expressions:
                 value = self.operator_call(node, name, self.catalog.method(name), [value], [])
             return value
         if kind.is_tensor and (node.attr in _METADATA_CALLS or self.catalog.method(node.attr)):
-            raise self.mistake(node, f"the method `{node.attr}` is not called", f"write `.{node.attr}()`")
+            raise self.mistake(
+                node, f"the method `{node.attr}` is not called", f"write `.{node.attr}()`"
+            )
         raise self.no_attribute(node, kind)
 
     def check_static_attribute(self, node: ast.Attribute, kind: Kind) -> None:
@@ -267,7 +361,9 @@ class Expressions:
 
     def no_attribute(self, node: ast.Attribute, kind: Kind) -> Mistake:
         if not kind.is_tensor:
-            hint = nearest(node.attr, kind.fields, "this is a list of tensors: index it, or use `len`")
+            hint = nearest(
+                node.attr, kind.fields, "this is a list of tensors: index it, or use `len`"
+            )
             return self.mistake(node, f"this value has no attribute `{node.attr}`", hint)
         known = (*_METADATA, *_METADATA_CALLS, *_PROPERTIES, "detach", *self.catalog.names())
         hint = nearest(node.attr, known, "a Tensor has the operators as methods, and its metadata")
@@ -290,45 +386,68 @@ class Expressions:
                 return typed(resolved, UNKNOWN)
             return self.imported_call(node, resolved) if has_tensor else typed(resolved, STATIC)
         if isinstance(function, ast.Name):
-            return self.named_call(function, ast.Call(trees.name(function.id), arguments, keywords), given)
+            return self.named_call(
+                function, ast.Call(trees.name(function.id), arguments, keywords), given
+            )
         if not isinstance(function, ast.Attribute):
             raise self.mistake(function, "this cannot be called", "call an operator or an import")
         receiver = self.expression(function.value)
         kind = kind_of(receiver)
         if kind.is_tensor:
             return self.method_call(function, receiver, arguments, keywords)
+        if function.attr == "conj" and not given and not kind.items:
+            number = ast.Call(ast.Attribute(receiver, "conjugate", ast.Load()), [], [])
+            return typed(number, kind, conjugate=True)
         if function.attr in ("append", "insert", "extend") and isinstance(function.value, ast.Name):
             for item in given[-1:]:
                 self.grow(function.value.id, item.element if function.attr == "extend" else item)
         elif kind.holds_tensor and function.attr not in ("pop", "reverse"):
             raise self.no_attribute(function, kind)
         elif has_tensor and kind is not UNKNOWN:
-            raise self.mistake(function, f"`{function.attr}` cannot be given a tensor", _NO_BRANCHING)
+            raise self.mistake(
+                function, f"`{function.attr}` cannot be given a tensor", _NO_BRANCHING
+            )
         self.check_static_attribute(function, kind)
         resolved = ast.Call(ast.Attribute(receiver, function.attr, ast.Load()), arguments, keywords)
-        return typed(resolved, kind.element if function.attr == "pop" or kind is UNKNOWN else STATIC)
+        return typed(
+            resolved, kind.element if function.attr == "pop" or kind is UNKNOWN else STATIC
+        )
 
-    def method_call(self, node: ast.Attribute, receiver: ast.expr, arguments: list[Any], keywords: list[Any]) -> ast.expr:
+    def method_call(
+        self, node: ast.Attribute, receiver: ast.expr, arguments: list[Any], keywords: list[Any]
+    ) -> ast.expr:
         given = [*arguments, *(keyword.value for keyword in keywords)]
         if node.attr in ("size", "sym_size") and len(given) == 1:
             shape = _metadata(_METADATA["shape"], receiver)
             return typed(ast.Subscript(shape, given[0], ast.Load()), INT)
         if node.attr in _METADATA_CALLS or node.attr == "detach":
             if given:
-                raise self.mistake(node, f"`{node.attr}` takes no arguments", f"write `.{node.attr}()`")
-            return _detached(receiver) if node.attr == "detach" else _metadata(_METADATA_CALLS[node.attr], receiver)
+                raise self.mistake(
+                    node, f"`{node.attr}` takes no arguments", f"write `.{node.attr}()`"
+                )
+            return (
+                _detached(receiver)
+                if node.attr == "detach"
+                else _metadata(_METADATA_CALLS[node.attr], receiver)
+            )
         if node.attr in ("shape", "dtype", "ndim"):
             raise self.mistake(node, f"`{node.attr}` is not a method", f"write `.{node.attr}`")
         entries = self.catalog.method(node.attr)
         if not entries and node.attr not in self.catalog.unreadable:
             raise self.no_attribute(node, TENSOR)
-        return self.operator_call(node, node.attr, entries, [receiver, *arguments], keywords)
+        names = [argument.name for argument in entries[0].schema.arguments] if entries else []
+        at = names.index("self") if "self" in names else 0
+        return self.operator_call(
+            node, node.attr, entries, [*arguments[:at], receiver, *arguments[at:]], keywords
+        )
 
     def named_call(self, node: ast.Name, call: ast.Call, given: list[Kind]) -> ast.expr:
         name, entries = node.id, self.catalog.function(node.id)
         if name in BUILTINS and not (entries and any(kind.is_tensor for kind in given)):
             if name in self.scope:
-                raise self.mistake(node, f"`{name}` is a variable here, and hides the builtin", "rename it")
+                raise self.mistake(
+                    node, f"`{name}` is a variable here, and hides the builtin", "rename it"
+                )
             return self.builtin_call(node, call, given)
         if entries or name in self.catalog.unreadable:
             return self.operator_call(node, name, entries, call.args, call.keywords)
@@ -336,11 +455,17 @@ class Expressions:
             if name.startswith("to_args_sizes"):
                 sizes = trees.build("[each.shape for each in xs]", xs=call.args[0])
                 return typed(sizes, kinds.list_of(INTS))
-            return _detached(call.args[0]) if name == "detach" else typed(trees.call("rt.geometry", *call.args), TENSOR, geometry=True)
+            return (
+                _detached(call.args[0])
+                if name == "detach"
+                else typed(trees.call("rt.geometry", *call.args), TENSOR, geometry=True)
+            )
         if name in _ERRORS:
             return typed(call, STATIC)
         if name in self.scope:
-            raise self.mistake(node, f"`{name}` is a value, and cannot be called", "is a `*` missing?")
+            raise self.mistake(
+                node, f"`{name}` is a value, and cannot be called", "is a `*` missing?"
+            )
         raise self.unknown(node, self.catalog.names())
 
     def builtin_call(self, node: ast.Name, call: ast.Call, given: list[Kind]) -> ast.expr:
@@ -348,7 +473,9 @@ class Expressions:
         if UNKNOWN in given:
             return typed(call, UNKNOWN)
         if name == "len":
-            return typed(trees.build("x.shape[0]", x=call.args[0]) if first is TENSOR else call, INT)
+            return typed(
+                trees.build("x.shape[0]", x=call.args[0]) if first is TENSOR else call, INT
+            )
         arranges = name in ("list", "tuple", "reversed", "zip", "enumerate", "sum")
         if TENSOR in given[:1] or (not arranges and any(kind.holds_tensor for kind in given)):
             raise self.mistake(node, f"`{name}` would read a tensor's values", _NO_BRANCHING)
@@ -361,8 +488,17 @@ class Expressions:
             return typed(call, TENSOR if holds else INT if first.element is INT else STATIC)
         if name in ("list", "tuple", "reversed", "sorted", "range"):
             element = INT if name == "range" else first.element
-            return typed(call, INTS if name == "tuple" and element is INT else kinds.list_of(element))
-        simple = {"int": INT, "float": kinds.FLOAT, "bool": BOOL, "any": BOOL, "all": BOOL, "str": kinds.STR}
+            return typed(
+                call, INTS if name == "tuple" and element is INT else kinds.list_of(element)
+            )
+        simple = {
+            "int": INT,
+            "float": kinds.FLOAT,
+            "bool": BOOL,
+            "any": BOOL,
+            "all": BOOL,
+            "str": kinds.STR,
+        }
         is_int = name in ("abs", "max", "min") and all(kind in (INT, INTS) for kind in given)
         return typed(call, INT if is_int else simple.get(name, STATIC))
 
@@ -390,11 +526,20 @@ class Expressions:
             return typed(call, kinds.of_result(entry.schema), ufunc=True)
         return self.operator_call(node.func, entry.schema.name, [entry], arguments, [])
 
-    def operator_call(self, node: ast.AST, name: str, entries: list[Entry], arguments: list[Any], keywords: list[Any]) -> ast.expr:
+    def operator_call(
+        self,
+        node: ast.AST,
+        name: str,
+        entries: list[Entry],
+        arguments: list[Any],
+        keywords: list[Any],
+    ) -> ast.expr:
         if not entries and name not in self.catalog.unreadable:
             raise self.mistake(node, f"there is no operator `{name}`", "add it to the table")
         # The pack's own namespace falls back on ours, unless it has an operator of this name.
-        hidden = bool(entries) and entries[0] not in self.catalog.own and name in self.catalog.by_name
+        hidden = (
+            bool(entries) and entries[0] not in self.catalog.own and name in self.catalog.by_name
+        )
         function = ast.Attribute(trees.build("rt.ops" if hidden else "ops"), name, ast.Load())
         call = ast.Call(function, arguments, keywords)
         if not entries or any(kind_of(value) is UNKNOWN for value in arguments):
@@ -403,7 +548,9 @@ class Expressions:
             chosen = binding.choose(entries, call)
         except binding.Misfit as misfit:
             schemas = " or ".join(f"`{entry.schema}`" for entry in entries)
-            raise self.mistake(node, f"this call does not fit `{name}`: {misfit}", f"write it as {schemas}") from None
+            raise self.mistake(
+                node, f"this call does not fit `{name}`: {misfit}", f"write it as {schemas}"
+            ) from None
         kind = kinds.join(*(kinds.of_result(entry.schema) for entry in chosen))
         return typed(call, kind, entries=tuple(chosen))
 

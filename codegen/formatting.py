@@ -31,7 +31,9 @@ class Piece:
 def format_code(text: str, is_stub: bool = False) -> str:
     import black  # Loading it takes a tenth of a second, which a cached run saves.
 
-    mode = black.Mode(target_versions={black.TargetVersion.PY311}, line_length=LINE_LENGTH, is_pyi=is_stub)
+    mode = black.Mode(
+        target_versions={black.TargetVersion.PY311}, line_length=LINE_LENGTH, is_pyi=is_stub
+    )
     return black.format_str(text, mode=mode)
 
 
@@ -73,7 +75,10 @@ class Formatter:
         if self.cache is None:
             return
         with contextlib.closing(self.cache), contextlib.suppress(sqlite3.Error), self.cache:
-            if self.may_write and self.cache.execute("SELECT count(*) FROM pieces").fetchone()[0] > _MOST_ROWS:
+            if (
+                self.may_write
+                and self.cache.execute("SELECT count(*) FROM pieces").fetchone()[0] > _MOST_ROWS
+            ):
                 oldest = f"SELECT key FROM pieces ORDER BY made LIMIT {_MOST_ROWS // 2}"
                 self.cache.execute(f"DELETE FROM pieces WHERE key IN ({oldest})")
 
@@ -85,13 +90,19 @@ def _digest(*parts: str) -> str:
 def _open_cache(may_write: bool) -> sqlite3.Connection | None:
     """The cache only saves time, so whatever is wrong with it, the run goes on without."""
     try:
-        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "gradsmith" / "formatted.sqlite"
+        path = (
+            Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+            / "gradsmith"
+            / "formatted.sqlite"
+        )
         if not may_write:
             return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
         path.parent.mkdir(parents=True, exist_ok=True)
         cache = sqlite3.connect(path, timeout=5)
         cache.execute("PRAGMA synchronous = OFF")
-        cache.execute("CREATE TABLE IF NOT EXISTS pieces (key PRIMARY KEY, text, names, digest, made)")
+        cache.execute(
+            "CREATE TABLE IF NOT EXISTS pieces (key PRIMARY KEY, text, names, digest, made)"
+        )
         return cache
     except (OSError, RuntimeError, sqlite3.Error):
         return None

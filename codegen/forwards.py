@@ -23,7 +23,9 @@ def check_import_attribute(node: ast.Attribute, imports: Imports, formula: Formu
             return
     known = [name for name in dir(owner) if not name.startswith("_")]
     hint = nearest(node.attr, known, "check the name, or import the submodule that has it")
-    raise Mistake(formula.span(node), f"`{ast.unparse(node.value)}` has no attribute `{node.attr}`", hint)
+    raise Mistake(
+        formula.span(node), f"`{ast.unparse(node.value)}` has no attribute `{node.attr}`", hint
+    )
 
 
 def check_python(formula: Formula, entry: Entry, catalog: Catalog, report: Report) -> None:
@@ -60,11 +62,15 @@ def _bound_in(nodes: list[ast.AST]) -> set[str]:
     return bound
 
 
-def _check_free_name(node: ast.Name, formula: Formula, local: Collection[str], catalog: Catalog) -> None:
+def _check_free_name(
+    node: ast.Name, formula: Formula, local: Collection[str], catalog: Catalog
+) -> None:
     if node.id in catalog.imports or hasattr(builtins, node.id):
         return
     if hasattr(catalog.imports.value("np"), node.id) or catalog.function(node.id):
-        hint = f"a `forward` works on ndarrays: write `np.{node.id}`, or use `composite` for operators"
+        hint = (
+            f"a `forward` works on ndarrays: write `np.{node.id}`, or use `composite` for operators"
+        )
     else:
         known = (*local, *catalog.imports.by_name)
         hint = nearest(node.id, known, "a `forward` sees its arguments and what `imports` brings")
@@ -93,7 +99,9 @@ def check_compiles(formula: Formula) -> None:
         with warnings.catch_warnings(action="ignore"):
             exec(text, scope)
     except SyntaxError as error:
-        raise Mistake(formula.text.whole, f"invalid syntax: {error.msg}", "this is a function's body") from None
+        raise Mistake(
+            formula.text.whole, f"invalid syntax: {error.msg}", "this is a function's body"
+        ) from None
     if scope["check"].__code__.co_flags & 0x20:  # type: ignore[attr-defined]
         raise Mistake(formula.text.whole, "`yield` cannot stand here", "use `return`")
 
@@ -120,10 +128,20 @@ def _is_new(node: ast.expr, entry: Entry, imports: Imports) -> bool:
             and all(_is_new(branch, entry, imports) for branch in (node.body, node.orelse))
         )
     tensors = {argument.name for argument in entry.schema.arguments if argument.type == "Tensor"}
+    if isinstance(node, ast.Call) and imports.folder is None:
+        # Our own kernels are known to leave their arguments alone, so they may give an operand.
+        operands = [
+            ast.Constant(0) if isinstance(a, ast.Call) and root_name(a.func) == "kernels" else a
+            for a in node.args
+        ]
+        node = ast.Call(node.func, operands, node.keywords)
     return (
         isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call)
         and not tensors.isdisjoint(trees.names_in(node))
-        and not any(isinstance(n, ast.IfExp | ast.Not | ast.Is | ast.IsNot | ast.In | ast.NotIn) for n in ast.walk(node))
+        and not any(
+            isinstance(n, ast.IfExp | ast.Not | ast.Is | ast.IsNot | ast.In | ast.NotIn)
+            for n in ast.walk(node)
+        )
         and _is_elementwise(node, entry, imports)
     )
 
@@ -133,9 +151,14 @@ def _is_elementwise(node: ast.AST, entry: Entry, imports: Imports) -> bool:
     match node:
         case ast.Call(function, operands, []) if root_name(function) not in arguments:
             ufunc = imports.lookup(function)
-            if not is_ufunc(ufunc) or ufunc.signature or (ufunc.nin, ufunc.nout) != (len(operands), 1):
+            if (
+                not is_ufunc(ufunc)
+                or ufunc.signature
+                or (ufunc.nin, ufunc.nout) != (len(operands), 1)
+            ):
                 return False
             return all(_is_elementwise(operand, entry, imports) for operand in operands)
+
         case ast.Attribute() if root_name(node) not in arguments:
             return isinstance(imports.lookup(node), int | float | complex)
         case ast.Name(name):

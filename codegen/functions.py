@@ -11,11 +11,25 @@ from codegen.naming import EntryNames
 from codegen.schema import REQUIRED, Argument, Schema
 
 _ANNOTATIONS = {
-    "Tensor": "Tensor", "Scalar": "rt.Scalar", "int": "int", "float": "float", "bool": "bool", "str": "str",
-    "ScalarType": "rt.DType", "Generator": "rt.Generator", "Index": "Any",
+    "Tensor": "Tensor",
+    "Scalar": "rt.Scalar",
+    "int": "int",
+    "float": "float",
+    "bool": "bool",
+    "str": "str",
+    "ScalarType": "rt.DType",
+    "Generator": "rt.Generator",
+    "Index": "Any",
 }
-_CONVERSIONS = {"int[]": "rt.ints", "ScalarType": "rt.scalar_type", "Generator": "rt.numpy_generator"}
-_TESTS = {"Scalar": "type({}) in rt.REAL_NUMBERS", **{t: f"type({{}}) is {t}" for t in ("int", "float", "bool", "str")}}
+_CONVERSIONS = {
+    "int[]": "rt.ints",
+    "ScalarType": "rt.scalar_type",
+    "Generator": "rt.numpy_generator",
+}
+_TESTS = {
+    "Scalar": "type({}) in rt.REAL_NUMBERS",
+    **{t: f"type({{}}) is {t}" for t in ("int", "float", "bool", "str")},
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,8 @@ class ShortPath:
 
 def _annotation(argument: Argument) -> str:
     base = _ANNOTATIONS[argument.base]
+    if argument.is_tensor and argument.default not in (REQUIRED, None):
+        return "Any"
     if argument.is_list:
         item = f"{base} | None" if "?[" in argument.type else base
         base = "rt.Ints" if argument.base == "int" else f"Sequence[{item}]"
@@ -63,16 +79,26 @@ def has_named_results(schema: Schema) -> bool:
     return len(schema.returns) > 1 and all(output.name for output in schema.returns)
 
 
-def signature(schema: Schema, names: EntryNames | None, renames: dict[str, str], has_out: bool) -> Signature:
+def signature(
+    schema: Schema, names: EntryNames | None, renames: dict[str, str], has_out: bool
+) -> Signature:
     positional, keywords, passed = [], [], []
     for argument in schema.arguments:
         name = renames.get(argument.name, argument.name)
-        default = "" if argument.default is REQUIRED else f" = {ast.unparse(trees.literal(argument.default))}"
-        (keywords if argument.keyword_only else positional).append(f"{name}: {_annotation(argument)}{default}")
+        default = (
+            ""
+            if argument.default is REQUIRED
+            else f" = {ast.unparse(trees.literal(argument.default))}"
+        )
+        (keywords if argument.keyword_only else positional).append(
+            f"{name}: {_annotation(argument)}{default}"
+        )
         passed.append(f"{name}={name}" if argument.keyword_only else name)
     returns = returned(schema, names)
     if has_out:
-        keywords.append(f"out: {'Tensor' if returns == 'Tensor' else 'Sequence[Tensor]'} | None = None")
+        keywords.append(
+            f"out: {'Tensor' if returns == 'Tensor' else 'Sequence[Tensor]'} | None = None"
+        )
     given = {argument.name for argument in schema.arguments}
     has_spellings = "dim" in given and "axis" not in given
     star = ["*more: int"] if schema.spread else ["*"] if keywords else []
@@ -92,14 +118,17 @@ def _tuple(items: list[str]) -> str:
     return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
 
 
-def short_path(operator: Operator, forward: Forward | None, names: EntryNames, renames: dict[str, str]) -> ShortPath | None:
+def short_path(
+    operator: Operator, forward: Forward | None, names: EntryNames, renames: dict[str, str]
+) -> ShortPath | None:
     """None if every call must take the general path."""
     schema = operator.schema
     is_single = len(schema.returns) == 1 and not schema.returns_list
     if any(a.is_list and a.base != "int" for a in schema.arguments):
         return None
     if forward is None:
-        return None if operator.promote or not is_single else _Builder(operator, names, renames).composite()
+        is_general = operator.promote or operator.entry.sharding or not is_single
+        return None if is_general else _Builder(operator, names, renames).composite()
     if schema.returns_list or ("view" in operator.kind and not is_single):
         return None
     return _Builder(operator, names, renames).primitive(forward)
@@ -124,7 +153,9 @@ class _Builder:
         return f"({self.local[name]} is None or {test})" if name in self.optional else test
 
     def if_present(self, name: str, value: str) -> str:
-        return f"(None if {self.local[name]} is None else {value})" if name in self.optional else value
+        return (
+            f"(None if {self.local[name]} is None else {value})" if name in self.optional else value
+        )
 
     def options(self) -> tuple[list[str], list[str]]:
         """The conversions and tests for what is not a tensor."""
@@ -133,36 +164,48 @@ class _Builder:
             name, kind = self.local[argument.name], argument.type.removesuffix("?")
             if kind in _CONVERSIONS:
                 reads.append(f"{name} = {_CONVERSIONS[kind]}({name})")
-                tests += [] if argument.is_optional or kind == "Generator" else [f"{name} is not None"]
+                tests += (
+                    [] if argument.is_optional or kind == "Generator" else [f"{name} is not None"]
+                )
             elif kind in _TESTS:
                 tests.append(self.unless_absent(argument.name, _TESTS[kind].format(name)))
         return reads, tests
 
     def composite(self) -> ShortPath:
         reads, tests = self.options()
-        tensors = [self.unless_absent(a.name, f"isinstance({self.local[a.name]}, Tensor)") for a in self.schema.tensors]
+        tensors = [
+            self.unless_absent(a.name, f"isinstance({self.local[a.name]}, Tensor)")
+            for a in self.schema.tensors
+        ]
         call = f"return {self.names.composite}({', '.join(self.local.values())})"
-        return ShortPath(tuple(reads), " and ".join([*tensors, *tests]) or "True", call, None, (), None, None)
+        return ShortPath(
+            tuple(reads), " and ".join([*tensors, *tests]) or "True", call, None, (), None, None
+        )
 
     def primitive(self, forward: Forward) -> ShortPath:
         operator, backward = self.operator, self.operator.backward
         is_fused = backward is None and operator.composite is not None and bool(self.arrays)
         read = "rt.addressable({})" if "view" in operator.kind else "{}._array"
-        reads = [f"{array} = {self.if_present(name, read.format(self.local[name]))}" for name, array in self.arrays.items()]
+        reads = [
+            f"{array} = {self.if_present(name, read.format(self.local[name]))}"
+            for name, array in self.arrays.items()
+        ]
         reads.append(f"{'record' if backward or is_fused else '_'} = rt.mode.record")
         conversions, tests = self.options()
         tests = [*self.dtype_tests(), *tests]
         if "pointwise" in operator.kind:
-            sizes = [f"{array}.size" for name, array in self.arrays.items() if name not in self.optional]
+            sizes = [
+                f"{array}.size" for name, array in self.arrays.items() if name not in self.optional
+            ]
             tests += [f"{' + '.join(sizes)} < rt.LARGE"] if sizes else []
         if is_fused:
-            tests.append(f"not (record and ({' or '.join(map(self.edge, self.arrays))}))")
+            tests.append(f"not ({self.is_recorded(list(self.arrays))})")
         outputs = list(self.outputs.values())
         wrapped = [f"rt.wrap({output})" for output in outputs]
         condition, node, recorded = None, [], None
         if backward is not None:
             inputs = [argument.name for argument in operator.entry.inputs]
-            condition = f"record and ({' or '.join(map(self.edge, inputs))})"
+            condition = self.is_recorded(inputs)
             node, recorded = self.recording(inputs, wrapped)
         return ShortPath(
             (*reads, *conversions),
@@ -177,9 +220,16 @@ class _Builder:
     def edge(self, name: str) -> str:
         return self.if_present(name, f"{self.local[name]}._edge")
 
+    def is_recorded(self, inputs: list[str]) -> str:
+        edges = " or ".join(map(self.edge, inputs))
+        return f"record and ({edges})" if len(inputs) > 1 else f"record and {edges}"
+
     def dtype_tests(self) -> list[str]:
         rule, sharing = self.operator.promote or (None, ())
-        alike = sorted((name for name in sharing if name in self.arrays), key=lambda name: name in self.optional)
+        alike = sorted(
+            (name for name in sharing if name in self.arrays),
+            key=lambda name: name in self.optional,
+        )
         real = [argument.name for argument in self.operator.entry.inputs]
         if alike and alike[0] in self.optional:
             return ["False"]
@@ -187,7 +237,10 @@ class _Builder:
         if alike and (rule == "float" or len(alike) < len(sharing) or set(alike) & set(real)):
             real = [alike[0], *(name for name in real if name not in alike)]
         tests = [self.unless_absent(name, f"{self.arrays[name]}.dtype in rt.REAL") for name in real]
-        return tests + [self.unless_absent(name, f"{self.arrays[name]}.dtype == {self.arrays[alike[0]]}.dtype") for name in alike[1:]]
+        return tests + [
+            self.unless_absent(name, f"{self.arrays[name]}.dtype == {self.arrays[alike[0]]}.dtype")
+            for name in alike[1:]
+        ]
 
     def computation(self, forward: Forward) -> str:
         if forward.is_arithmetic:
@@ -205,7 +258,11 @@ class _Builder:
         saved = []
         for name, readers in backward.saves:
             needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
-            saved.append(self.values[name] if set(readers) == set(inputs) else f"{self.values[name]} if {needed} else None")
+            saved.append(
+                self.values[name]
+                if set(readers) == set(inputs)
+                else f"{self.values[name]} if {needed} else None"
+            )
         notes = []
         for note in backward.notes:
             name, dot, field = note.partition(".")
@@ -213,9 +270,17 @@ class _Builder:
             notes.append(self.if_present(name, value) if field else value)
         parts = {"edges": [self.edge(name) for name in inputs], "saved": saved, "options": notes}
         lines = [f"{name} = {_tuple(items)}" for name, items in parts.items() if items]
-        passed = ", ".join(["edges", *(["saved" if saved else "()"] if saved or notes else []), *(["options"] if notes else [])])
+        passed = ", ".join(
+            [
+                "edges",
+                *(["saved" if saved else "()"] if saved or notes else []),
+                *(["options"] if notes else []),
+            ]
+        )
         outputs = list(self.outputs.values())
-        positions = [self.schema.outputs.index(name) for name in self.operator.entry.differentiable_outputs]
+        positions = [
+            self.schema.outputs.index(name) for name in self.operator.entry.differentiable_outputs
+        ]
         if len(positions) > 1:
             several = f"rt.record_several({backward.class_name}, {_tuple(outputs)}, {_tuple(list(map(str, positions)))}, {passed})"
             return lines, f"{self.names.record}.packed({several})"
@@ -227,4 +292,8 @@ class _Builder:
         if "view" in self.operator.kind:
             source, *options = self.local.values()
             return f"rt.note_view({tensors[0]}, {source}, {self.names.record}, {_tuple(options)})"
-        return f"{self.names.results}({', '.join(tensors)})" if has_named_results(self.schema) else ", ".join(tensors)
+        return (
+            f"{self.names.results}({', '.join(tensors)})"
+            if has_named_results(self.schema)
+            else ", ".join(tensors)
+        )

@@ -16,7 +16,18 @@ from codegen.reading import Text
 from codegen.syntax import Formula
 
 # Names that generated code needs for itself at the top of a module.
-OURS = ("rt", "ops", "arrays", "PACK", "OPERATORS", "Tensor", "Any", "NamedTuple", "Sequence", "overload")
+OURS = (
+    "rt",
+    "ops",
+    "arrays",
+    "PACK",
+    "OPERATORS",
+    "Tensor",
+    "Any",
+    "NamedTuple",
+    "Sequence",
+    "overload",
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +113,9 @@ def beside(folder: Path | None) -> Iterator[None]:
             sys.path.remove(path)
 
 
-def read_imports(texts: Iterable[Text], folder: Path | None, report: Report, check: bool) -> Imports:
+def read_imports(
+    texts: Iterable[Text], folder: Path | None, report: Report, check: bool
+) -> Imports:
     found: list[tuple[Import, Text]] = []
     for text in texts:
         with report:
@@ -116,7 +129,10 @@ def read_imports(texts: Iterable[Text], folder: Path | None, report: Report, che
             continue
         try:
             imports.value(item.name)
-        except (Exception, SystemExit) as error:  # The module is the user's, and may raise anything.
+        except (
+            Exception,
+            SystemExit,
+        ) as error:  # The module is the user's, and may raise anything.
             message = f"cannot import `{item.module}`: {type(error).__name__}: {error}"
             report.add(text.whole, message, "install it, or put it beside the table")
             imports._values[item.name] = None

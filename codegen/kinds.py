@@ -112,7 +112,12 @@ def fit(kind: Kind, argument: Argument) -> int | None:
     if kind is STATIC or (argument.is_list and (kind is INTS or kind.items)):
         return 0
     accepted = {
-        "int": (INT, NUMBER), "float": _NUMBERS, "Scalar": _NUMBERS, "bool": (BOOL, INT), "str": (STR,), "ScalarType": (DTYPE,),
+        "int": (INT, NUMBER),
+        "float": _NUMBERS,
+        "Scalar": _NUMBERS,
+        "bool": (BOOL, INT),
+        "str": (STR,),
+        "ScalarType": (DTYPE,),
     }[argument.base]
     return None if kind not in accepted else int(argument.is_list)
 

@@ -77,7 +77,11 @@ class ModuleLayout:
             private.append(self.forward(operator, forward))
         if entry.composite is not None:
             parameters, code = bodies.composite_lines(operator, catalog)
-            private.append(Function(names.composite, parameters, bodies.quoted("composite", entry.composite), code))
+            private.append(
+                Function(
+                    names.composite, parameters, bodies.quoted("composite", entry.composite), code
+                )
+            )
         self.defined.update(function.name for function in private)
         has_out = "out" in entry.variants and not entry.schema.is_in_place
         return OperatorLayout(
@@ -95,18 +99,37 @@ class ModuleLayout:
         entry = operator.entry
         given = [argument.name for argument in entry.schema.arguments]
         # Only a keyword cannot be a parameter, and `rt` must stay in reach.
-        renames = {name: trees.unused(f"{name}_", given) for name in given if keyword.iskeyword(name) or name == "rt"}
+        renames = {
+            name: trees.unused(f"{name}_", given)
+            for name in given
+            if keyword.iskeyword(name) or name == "rt"
+        }
         body = self.arrays.block(forward.body, given) if forward.is_borrowed else forward.body
         code = trees.lines(trees.renamed(statement, renames) for statement in body)
         parameters = tuple(renames.get(name, name) for name in given)
         is_trusted = self.table.is_built_in or forward.is_arithmetic or forward.is_borrowed
         guards = []
         for argument, name in zip(entry.schema.arguments, parameters, strict=True):
-            if argument is entry.schema.arguments[0] and entry.schema.is_in_place and not forward.is_arithmetic:
-                guards.append(f"{name} = np.array({name})")  # It may write to this, as its name says.
-            elif argument.is_tensor and not is_trusted and "view" not in operator.kind and argument.name in trees.names_in(body):
+            if (
+                argument is entry.schema.arguments[0]
+                and entry.schema.is_in_place
+                and not forward.is_arithmetic
+            ):
+                guards.append(
+                    f"{name} = np.array({name})"
+                )  # It may write to this, as its name says.
+            elif (
+                argument.is_tensor
+                and not is_trusted
+                and "view" not in operator.kind
+                and argument.name in trees.names_in(body)
+            ):
                 guards.append(f"{name} = rt.read_only({name})")
-        decorator = "rt.blockwise" if is_trusted and "pointwise" in operator.kind and len(entry.schema.returns) == 1 else None
+        decorator = (
+            "rt.blockwise"
+            if is_trusted and "pointwise" in operator.kind and len(entry.schema.returns) == 1
+            else None
+        )
         code = [*bodies.declarations(body, parameters), *guards, *code]
         return Function(self.names.of[entry].forward, parameters, (), tuple(code), decorator)
 
@@ -115,7 +138,9 @@ class ModuleLayout:
         assert backward is not None
         prepared = bodies.Bodies(operator, self.table.catalog)
         on_arrays, on_tensors = prepared.on_arrays(self.arrays), prepared.on_tensors()
-        opaque = tuple(name for g in backward.gradients if g.opaque_in_grad for name in g.derivative.inputs)
+        opaque = tuple(
+            name for g in backward.gradients if g.opaque_in_grad for name in g.derivative.inputs
+        )
         outputs = entry.differentiable_outputs
         attributes = {
             "inputs": tuple(argument.name for argument in entry.inputs),
@@ -131,7 +156,8 @@ class ModuleLayout:
         return BackwardClass(
             backward.class_name,
             "\n".join([str(entry.schema), "", *formulas]),
-            tuple((name, repr(value)) for name, value in attributes.items() if value) + (() if entry.complex else (("complex", "False"),)),
+            tuple((name, repr(value)) for name, value in attributes.items() if value)
+            + (() if entry.complex else (("complex", "False"),)),
             "grads" if entry.has_several_grads else "grad",
             on_arrays,
             None if on_tensors == on_arrays else on_tensors,
@@ -153,7 +179,12 @@ class ModuleLayout:
             "sharding": entry.sharding and repr(entry.sharding),
         }
         types = {argument.name: argument.type for argument in schema.arguments}
-        return [repr(str(schema)), names.function, repr(types), *(f"{k}={v}" for k, v in keywords.items() if v)]
+        return [
+            repr(str(schema)),
+            names.function,
+            repr(types),
+            *(f"{k}={v}" for k, v in keywords.items() if v),
+        ]
 
     def choosers(self, group: Group) -> list[Chooser]:
         found = []
@@ -168,12 +199,23 @@ class ModuleLayout:
         docs = dict.fromkeys(entry.doc for entry in entries if entry.doc)
         doc = "\n\n".join([*docs, "\n".join(str(entry.schema) for entry in entries)])
         if in_place:
-            doc = first.doc if first.schema.is_in_place and first.doc else f"`{first.schema.name.rstrip('_')}`, written over `{first.schema.arguments[0].name}`."
+            doc = (
+                first.doc
+                if first.schema.is_in_place and first.doc
+                else f"`{first.schema.name.rstrip('_')}`, written over `{first.schema.arguments[0].name}`."
+            )
         return Chooser(
             name,
             doc,
-            tuple(signature_of(self.table, self.names, entry, has_out=not in_place) for entry in entries),
-            f"_{name.strip('_').upper()}_{'IN_PLACE' if in_place else 'OVERLOADS'}{'_' * name.startswith('_')}" if len(entries) > 1 else None,
+            tuple(
+                signature_of(self.table, self.names, entry, has_out=not in_place)
+                for entry in entries
+            ),
+            (
+                f"_{name.strip('_').upper()}_{'IN_PLACE' if in_place else 'OVERLOADS'}{'_' * name.startswith('_')}"
+                if len(entries) > 1
+                else None
+            ),
             tuple(self.names.of[entry].record for entry in entries),
             in_place,
         )
@@ -191,7 +233,9 @@ def _function(function: ArrayFunction) -> Function:
 
 def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:
     renames = local_names(entry, table.catalog)
-    return functions.signature(entry.schema, names and names.of[entry], renames, has_out and "out" in entry.variants)
+    return functions.signature(
+        entry.schema, names and names.of[entry], renames, has_out and "out" in entry.variants
+    )
 
 
 @dataclass(frozen=True)
@@ -209,8 +253,13 @@ def index(table: Table, names: Names) -> Index:
     claims = set(table.catalog.claims())
     for group in names.groups:
         for name in (group.name, *group.aliases):
-            forms = {name: group.function if group.entries else "", f"{name}_": group.in_place_function}
-            places = {key: f"{group.module}.{function}" for key, function in forms.items() if function}
+            forms = {
+                name: group.function if group.entries else "",
+                f"{name}_": group.in_place_function,
+            }
+            places = {
+                key: f"{group.module}.{function}" for key, function in forms.items() if function
+            }
             found.functions.update(places)
             found.methods.update(places if group.is_method else {})
         for entry in group.entries:
@@ -219,6 +268,14 @@ def index(table: Table, names: Names) -> Index:
                 found.overloads[overload_name(entry)] = place
             if entry in claims:
                 function, order = table.catalog.claim(entry)
-                in_order = order == tuple(a.name for a in entry.schema.arguments if not a.keyword_only)[: len(order)]
-                found.ufuncs[table.imports.spelling(function)] = (place, *(() if in_order else order))
+                in_order = (
+                    order
+                    == tuple(a.name for a in entry.schema.arguments if not a.keyword_only)[
+                        : len(order)
+                    ]
+                )
+                found.ufuncs[table.imports.spelling(function)] = (
+                    place,
+                    *(() if in_order else order),
+                )
     return Index(*(dict(sorted(part.items())) for part in vars(found).values()))

@@ -21,8 +21,15 @@ from codegen.trees import Block
 
 # On NumPy scalars an operator is twenty times faster than its ufunc, and on arrays it is the same.
 _OPERATORS = {
-    "add": "a + b", "subtract": "a - b", "multiply": "a * b", "divide": "a / b", "negative": "-a",
-    "less": "a < b", "less_equal": "a <= b", "greater": "a > b", "greater_equal": "a >= b",
+    "add": "a + b",
+    "subtract": "a - b",
+    "multiply": "a * b",
+    "divide": "a / b",
+    "negative": "-a",
+    "less": "a < b",
+    "less_equal": "a <= b",
+    "greater": "a > b",
+    "greater_equal": "a >= b",
 }
 
 
@@ -33,8 +40,6 @@ def on_tensors(node: Any, entry: Entry) -> Any:
         return ast.Call(trees.build("rt.opaque"), arguments, node.keywords)
     if is_marked(node, "stand_in"):
         return trees.call("rt.stand_in_tensor", *node.args)
-    if is_marked(node, "detach") and kind_of(node) is kinds.TENSOR:
-        return trees.build("x.detach()", x=node.args[0])
     return node.args[0] if is_marked(node, "geometry") else node
 
 
@@ -56,7 +61,9 @@ class ArrayLowering:
         self.called: list[str] = []
         self._expanding: list[Entry] = []
 
-    def block(self, body: Sequence[ast.stmt], local: Collection[str], real: Collection[str] = ()) -> Block:
+    def block(
+        self, body: Sequence[ast.stmt], local: Collection[str], real: Collection[str] = ()
+    ) -> Block:
         """`local` names hide those of the module. `real` ones are known not to be complex."""
         return tuple(self.lower(statement, local, real) for statement in body)
 
@@ -65,6 +72,8 @@ class ArrayLowering:
         if entries and entries[0].schema.name == "conj" and self.is_ours(entries[0]) and node.args:
             if self.is_real(node.args[0], real):
                 return self.lower(node.args[0], local, real)
+        if is_marked(node, "conjugate") and self.is_real(node.func.value, real):
+            return self.lower(node.func.value, local, real)
         node = trees.rebuilt(node, lambda child: self.lower(child, local, real))
         if entries:
             lowered = None
@@ -72,10 +81,14 @@ class ArrayLowering:
                 lowered = self.inlined(entries[0], binding.bind(entries[0].schema, node), local)
             if lowered is None:
                 namespace = "arrays" if root_name(node.func) == "ops" else "rt.arrays"
-                lowered = ast.Call(trees.build(f"{namespace}.{node.func.attr}"), node.args, node.keywords)
+                lowered = ast.Call(
+                    trees.build(f"{namespace}.{node.func.attr}"), node.args, node.keywords
+                )
             return kinds.typed(trees.rebuilt(lowered, lambda child: child), kind_of(node))
         if is_marked(node, "opaque"):
-            call = ast.Call(trees.build("rt.opaque_on_arrays"), [node.func, *node.args], node.keywords)
+            call = ast.Call(
+                trees.build("rt.opaque_on_arrays"), [node.func, *node.args], node.keywords
+            )
             return kinds.typed(call, kinds.FOREIGN)
         return node.args[0] if is_marked(node, "detach") or is_marked(node, "geometry") else node
 
@@ -88,7 +101,11 @@ class ArrayLowering:
             return node.id in real
         if isinstance(node, ast.Constant):
             return not isinstance(node.value, complex)
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow) and not kind_of(node).is_tensor:
+        if (
+            isinstance(node, ast.BinOp)
+            and isinstance(node.op, ast.Pow)
+            and not kind_of(node).is_tensor
+        ):
             return False  # A negative Python number has a complex root.
         if isinstance(node, ast.BinOp | ast.UnaryOp):
             return all(self.is_real(child, real) for child in trees.children(node))
@@ -105,21 +122,36 @@ class ArrayLowering:
         if not self.is_ours(entry):
             return False
         claim = self.catalog.home(entry).claim(entry)
-        moves = entry.schema.name in ("t", "T", "mT", "transpose", "permute", "reshape", "unsqueeze", "squeeze")
+        moves = entry.schema.name in (
+            "t",
+            "T",
+            "mT",
+            "transpose",
+            "permute",
+            "reshape",
+            "unsqueeze",
+            "squeeze",
+        )
         return moves or (claim is not None and root_name(claim[0]) == "np")
 
-    def inlined(self, entry: Entry, bound: dict[str, ast.expr], local: Collection[str]) -> ast.expr | None:
+    def inlined(
+        self, entry: Entry, bound: dict[str, ast.expr], local: Collection[str]
+    ) -> ast.expr | None:
         """A call on lowered arguments as NumPy code, or None if it must go through `arrays`."""
         home = self.catalog.home(entry)
         is_own = home is self.catalog
         forward = self.forward(entry) if entry.forward else None
-        if entry in self._expanding or (forward is None and (entry.composite is None or not is_own)):
+        if entry in self._expanding or (
+            forward is None and (entry.composite is None or not is_own)
+        ):
             return None
         if forward is not None and not forward.is_arithmetic and home.built_in is not None:
             return None  # A user's own code gets read-only arrays, and its results are copied.
         arguments = entry.schema.arguments
         if any(a.is_tensor and not _is_array(bound[a.name]) for a in arguments):
-            if forward is None or not (forward.is_arithmetic or _is_call_of(forward.body, "np.where")):
+            if forward is None or not (
+                forward.is_arithmetic or _is_call_of(forward.body, "np.where")
+            ):
                 return None
             if not any(kind_of(bound[a.name]) is kinds.TENSOR for a in arguments):
                 return None
@@ -160,11 +192,15 @@ class ArrayLowering:
             parameters = [argument.name for argument in entry.schema.arguments]
             renames = {} if entry.forward else local_names(entry, self.catalog, body)
             body = tuple(trees.renamed(statement, renames) for statement in body)
-            self.functions[name] = ArrayFunction(name, tuple(renames.get(p, p) for p in parameters), body)
+            self.functions[name] = ArrayFunction(
+                name, tuple(renames.get(p, p) for p in parameters), body
+            )
         self.called.append(name)
         return name
 
-    def patch(self, node: ast.expr, local: Collection[str], real: Collection[str]) -> ast.expr | None:
+    def patch(
+        self, node: ast.expr, local: Collection[str], real: Collection[str]
+    ) -> ast.expr | None:
         """A whole gradient as a patch, if it is a call of an operator that has one."""
         entries = entries_of(node)
         if len(entries) != 1 or entries[0].patch is None or entries[0] not in self.catalog.own:
@@ -184,16 +220,23 @@ def _is_array(value: ast.expr) -> bool:
 def _is_call_of(body: Block, function: str) -> bool:
     match body:
         case [ast.Return(ast.Call(called, arguments, []))]:
-            return ast.unparse(called) == function and all(isinstance(a, ast.Name) for a in arguments)
+            return ast.unparse(called) == function and all(
+                isinstance(a, ast.Name) for a in arguments
+            )
     return False
 
 
-def _inlinable(body: Block, given: dict[str, ast.expr], local: Collection[str], is_own: bool) -> ast.expr | None:
+def _inlinable(
+    body: Block, given: dict[str, ast.expr], local: Collection[str], is_own: bool
+) -> ast.expr | None:
     """The body's one expression, if putting the arguments in it repeats no work and hides no name."""
     first = body[0]
     if len(body) > 1 or not isinstance(first, ast.Return) or first.value is None:
         return None
-    if any(isinstance(node, (ast.Lambda, ast.NamedExpr, *trees.COMPREHENSIONS)) for node in trees.walk(first)):
+    if any(
+        isinstance(node, (ast.Lambda, ast.NamedExpr, *trees.COMPREHENSIONS))
+        for node in trees.walk(first)
+    ):
         return None
     constants = {name: value for name, value in given.items() if not trees.names_in(value)}
     expression = folded(trees.substituted(first.value, constants))
@@ -221,7 +264,12 @@ def _normalised(argument: Argument, value: ast.expr) -> ast.expr:
         return ast.Tuple([value], ast.Load()) if is_certain else trees.call("rt.ints", value)
     if argument.base == "ScalarType" and kind is not kinds.DTYPE:
         return trees.call("rt.scalar_type", value)
-    if argument.is_list and not argument.is_tensor and argument.base != "int" and isinstance(value, ast.List):
+    if (
+        argument.is_list
+        and not argument.is_tensor
+        and argument.base != "int"
+        and isinstance(value, ast.List)
+    ):
         return ast.Tuple(value.elts, ast.Load())
     return value
 
@@ -240,7 +288,9 @@ def _truth(test: ast.expr) -> bool | None:
         return None
     match test:
         case ast.Compare(left, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None)]):
-            return (isinstance(left, ast.Constant) and left.value is None) == isinstance(operator, ast.Is)
+            return (isinstance(left, ast.Constant) and left.value is None) == isinstance(
+                operator, ast.Is
+            )
     if any(isinstance(node, ast.Is | ast.IsNot) for node in ast.walk(test)):
         return None
     try:

@@ -58,7 +58,9 @@ class Names:
         by_name: dict[str, list[Entry]] = {}
         for operator in table.operators:
             schema = operator.schema
-            by_name.setdefault(schema.name[:-1] if schema.is_in_place else schema.name, []).append(operator.entry)
+            by_name.setdefault(schema.name[:-1] if schema.is_in_place else schema.name, []).append(
+                operator.entry
+            )
         self.public = {*table.catalog.by_name, *by_name}
         self.of: dict[Entry, EntryNames] = {}
         self.groups = [self._group(name, entries) for name, entries in by_name.items()]
@@ -75,7 +77,11 @@ class Names:
         plain = [entry for entry in entries if not entry.schema.is_in_place]
         own = [entry for entry in entries if entry.schema.is_in_place]
         covered = [[argument.type for argument in entry.schema.arguments] for entry in own]
-        inherited = [e for e in plain if "inplace" in e.variants and [a.type for a in e.schema.arguments] not in covered]
+        inherited = [
+            e
+            for e in plain
+            if "inplace" in e.variants and [a.type for a in e.schema.arguments] not in covered
+        ]
         family = entries[0].family
         # Importing a module binds its name in the package, where it would hide an operator's.
         module = f"{family}_ops" if family in self.public or family in OURS else family
@@ -96,7 +102,11 @@ class Names:
             stem = f"{stem}_value".replace("__", "_")
             function = self.take(f"_{stem.lstrip('_')}")
         else:
-            function = group.function if len(group.entries) == 1 else self.take(stem if entry.schema.overload else f"{stem}_default")
+            function = (
+                group.function
+                if len(group.entries) == 1
+                else self.take(stem if entry.schema.overload else f"{stem}_default")
+            )
         bare = stem.lstrip("_")
         camel = "".join(word.capitalize() for word in bare.split("_"))
         record = stem.upper() if bare[:1].isalpha() else f"OP{stem.upper()}"
@@ -123,7 +133,12 @@ def local_names(entry: Entry, catalog: Catalog, body: Iterable[ast.AST] = ()) ->
     names += trees.assigned_in(body)
     renames: dict[str, str] = {}
     for name in names:
-        if name in _INTERNAL or keyword.iskeyword(name) or name in catalog.imports or name.startswith("__"):
+        if (
+            name in _INTERNAL
+            or keyword.iskeyword(name)
+            or name in catalog.imports
+            or name.startswith("__")
+        ):
             wish = f"{name.strip('_')}_"
             renames.setdefault(name, trees.unused(wish, {*names, *renames.values()}))
     return renames

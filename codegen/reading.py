@@ -132,7 +132,9 @@ def _decode(data: bytes, name: str) -> str:
 def _explained(error: yaml.MarkedYAMLError, source: Source) -> Mistake:
     mark: Any = error.problem_mark
     if error.context_mark is not None and (
-        mark.line >= len(source.lines) - 1 or "flow" in str(error.context) or "key" in str(error.context)
+        mark.line >= len(source.lines) - 1
+        or "flow" in str(error.context)
+        or "key" in str(error.context)
     ):
         mark = error.context_mark  # Where it began says more than where the parser gave up.
     line = min(mark.line, len(source.lines) - 1)
@@ -167,7 +169,9 @@ class _Composer:
             before, start = self.size, event
             if getattr(event, "tag", None) not in (None, "!", "tag:yaml.org,2002:str"):
                 hint = "if this is a formula, write `not` or `~` for `!`; otherwise remove the tag"
-                raise Mistake(self.span(event), f"the YAML tag `{event.tag}` means nothing here", hint)
+                raise Mistake(
+                    self.span(event), f"the YAML tag `{event.tag}` means nothing here", hint
+                )
             if isinstance(event, yaml.ScalarEvent):
                 node: Node = Text(self.span(event), event.value, event.style or "")
                 self.size += 16 + len(event.value)
@@ -220,7 +224,9 @@ class _Composer:
                     merged |= {k.value: (k, v) for k, v in other.pairs if k.value not in merged}
             elif key.value in pairs:
                 first = pairs[key.value][0].span.line + 1
-                hint = f"it is first given on line {first}; remove one, or start a new entry with `-`"
+                hint = (
+                    f"it is first given on line {first}; remove one, or start a new entry with `-`"
+                )
                 self.report.add(key.span, f"duplicate key `{key.value}`", hint)
             else:
                 pairs[key.value] = key, value

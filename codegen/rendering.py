@@ -58,8 +58,13 @@ def render_template(template: str, **context: Any) -> str:
 
 def group_texts(module: layout.ModuleLayout, group: Group) -> list[str]:
     operators = {operator.entry: operator for operator in module.table.operators}
-    texts = [render_template("operator.py.j2", op=module.operator(operators[entry])) for entry in group.all_entries]
-    return texts + [render_template("chooser.py.j2", chooser=chooser) for chooser in module.choosers(group)]
+    texts = [
+        render_template("operator.py.j2", op=module.operator(operators[entry]))
+        for entry in group.all_entries
+    ]
+    return texts + [
+        render_template("chooser.py.j2", chooser=chooser) for chooser in module.choosers(group)
+    ]
 
 
 def render(table: Table, may_cache: bool = True) -> dict[str, str]:
@@ -70,7 +75,10 @@ def render(table: Table, may_cache: bool = True) -> dict[str, str]:
     for group in names.groups:
         modules.setdefault(group.module, []).append(group)
     try:
-        files = {f"{name}.py": _module(table, names, name, groups, formatter) for name, groups in modules.items()}
+        files = {
+            f"{name}.py": _module(table, names, name, groups, formatter)
+            for name, groups in modules.items()
+        }
         files["__init__.py"] = _package(table, names, formatter)
         if table.is_built_in:
             files["_methods.pyi"] = _method_stubs(table, names, formatter)
@@ -79,10 +87,14 @@ def render(table: Table, may_cache: bool = True) -> dict[str, str]:
     return dict(sorted(files.items()))
 
 
-def _module(table: Table, names: Names, name: str, groups: list[Group], formatter: Formatter) -> str:
+def _module(
+    table: Table, names: Names, name: str, groups: list[Group], formatter: Formatter
+) -> str:
     module = layout.ModuleLayout(table, names)
     texts = [text for group in groups for text in group_texts(module, group)]
-    texts += [render_template("function.py.j2", function=function) for function in module.borrowed()]
+    texts += [
+        render_template("function.py.j2", function=function) for function in module.borrowed()
+    ]
     records = {
         key: [names.of[entry].record for entry in group.entries]
         for group in groups
@@ -108,13 +120,22 @@ def _import_sections(imports: Iterable[Import], used: Collection[str]) -> list[l
         package = item.module.partition(".")[0]
         return 0 if package in sys.stdlib_module_names else 2 if package == "runtime" else 1
 
-    needed = sorted((i for i in imports if i.name in used), key=lambda i: (section(i), i.attribute is not None, i.module.lower(), i.attribute or ""))
+    needed = sorted(
+        (i for i in imports if i.name in used),
+        key=lambda i: (section(i), i.attribute is not None, i.module.lower(), i.attribute or ""),
+    )
     sections = []
     for _, items in itertools.groupby(needed, section):
         lines: list[str] = []
         previous = None
         for item in items:
-            if previous and item.attribute and previous.attribute and item.module == previous.module and not (item.aliased or previous.aliased):
+            if (
+                previous
+                and item.attribute
+                and previous.attribute
+                and item.module == previous.module
+                and not (item.aliased or previous.aliased)
+            ):
                 lines[-1] += f", {item.attribute}"
             else:
                 lines.append(str(item))
@@ -126,7 +147,11 @@ def _import_sections(imports: Iterable[Import], used: Collection[str]) -> list[l
 def _package(table: Table, names: Names, formatter: Formatter) -> str:
     index = layout.index(table, names)
     public = [name for name in index.functions if not name.startswith("_")]
-    exports = sorted((*index.functions[name].split("."), name) for name in index.functions if name.isidentifier() and name not in ("rt", "PACK"))
+    exports = sorted(
+        (*index.functions[name].split("."), name)
+        for name in index.functions
+        if name.isidentifier() and name not in ("rt", "PACK")
+    )
     # One piece for each table, so that a new operator does not have all of them formatted again.
     head = render_template("package.py.j2", exports=exports, is_built_in=table.is_built_in)
     tail = render_template("index.py.j2", index=index, format=FORMAT, public=public)
@@ -138,9 +163,17 @@ def _method_stubs(table: Table, names: Names, formatter: Formatter) -> str:
     for group in (group for group in names.groups if group.is_method):
         for name in (group.name, *group.aliases):
             for method, entries in ((name, group.entries), (f"{name}_", group.in_place)):
-                entries = tuple(e for e in entries if e.schema.arguments and e.schema.arguments[0].type == "Tensor")
+                entries = tuple(
+                    e
+                    for e in entries
+                    if e.schema.arguments and e.schema.arguments[0].type == "Tensor"
+                )
                 if entries:
-                    signatures = [layout.signature_of(table, None, entry, has_out=False) for entry in entries]
-                    texts.append(render_template("method.pyi.j2", name=method, signatures=signatures))
+                    signatures = [
+                        layout.signature_of(table, None, entry, has_out=False) for entry in entries
+                    ]
+                    texts.append(
+                        render_template("method.pyi.j2", name=method, signatures=signatures)
+                    )
     members = [piece.text.partition("\n")[2] for piece in formatter.format(texts, is_stub=True)]
     return render_template("methods.pyi.j2", members=members)

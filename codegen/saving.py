@@ -14,9 +14,13 @@ from codegen.model import Derivative, Entry, Gradient
 from codegen.trees import Block
 
 
-def analyse_gradient(derivative: Derivative, body: Block, entry: Entry, catalog: Catalog) -> Gradient:
+def analyse_gradient(
+    derivative: Derivative, body: Block, entry: Entry, catalog: Catalog
+) -> Gradient:
     schema = entry.schema
-    tensors = {*schema.outputs} - {a.name for a in schema.arguments} | {a.name for a in schema.tensors}
+    tensors = {*schema.outputs} - {a.name for a in schema.arguments} | {
+        a.name for a in schema.tensors
+    }
     reassigned = set(trees.assigned_in(body))
     body = tuple(_Metadata(tensors - reassigned, catalog).rewrite(s) for s in body)
     nodes = trees.walk(body)
@@ -32,14 +36,25 @@ def analyse_gradient(derivative: Derivative, body: Block, entry: Entry, catalog:
 
 def _grad_reaches_opaque(body: Block) -> bool:
     carriers = {"grad", "grads"}
-    statements = [n for n in trees.walk(body) if isinstance(n, ast.Assign | ast.For | ast.comprehension | ast.Expr)]
+    statements = [
+        n
+        for n in trees.walk(body)
+        if isinstance(n, ast.Assign | ast.For | ast.comprehension | ast.Expr)
+    ]
     for _ in statements:
         for node in statements:
             source = node.iter if isinstance(node, ast.For | ast.comprehension) else node.value
             if carriers.intersection(trees.names_in(source)):
-                targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None) or node.value.func]
+                targets = (
+                    node.targets
+                    if isinstance(node, ast.Assign)
+                    else [getattr(node, "target", None) or node.value.func]
+                )
                 carriers.update(trees.names_in(targets))
-    return any(is_marked(n, "opaque") and carriers.intersection(trees.names_in(n)) for n in trees.walk(body))
+    return any(
+        is_marked(n, "opaque") and carriers.intersection(trees.names_in(n))
+        for n in trees.walk(body)
+    )
 
 
 def _note(text: str, kind: kinds.Kind) -> ast.Name:
@@ -50,7 +65,9 @@ def _note(text: str, kind: kinds.Kind) -> ast.Name:
 class _Metadata:
     """Rewrites each use of `tensors` that needs no values, so that it reads notes."""
 
-    def __init__(self, tensors: set[str], catalog: Catalog, visiting: tuple[Entry, ...] = ()) -> None:
+    def __init__(
+        self, tensors: set[str], catalog: Catalog, visiting: tuple[Entry, ...] = ()
+    ) -> None:
         self.tensors, self.catalog, self.visiting = tensors, catalog, visiting
 
     def is_ours(self, node: ast.AST) -> bool:
@@ -63,30 +80,49 @@ class _Metadata:
                 value = value.args[0] if is_marked(value, "geometry") else value
                 if self.is_ours(value):
                     return _note(f"{value.id}.{field}", kind)
-                if isinstance(value, ast.Subscript) and self.is_ours(value.value) and kind_of(value.value).items:
+                if (
+                    isinstance(value, ast.Subscript)
+                    and self.is_ours(value.value)
+                    and kind_of(value.value).items
+                ):
                     listed = _note(f"{ast.unparse(value.value)}.{field}", kinds.list_of(kind))
                     return typed(ast.Subscript(listed, self.rewrite(value.slice), ast.Load()), kind)
-            case ast.Compare(left, [ast.Is() | ast.IsNot()], [ast.Constant(None)]) if self.is_ours(left):
-                return typed(ast.Compare(_note(f"{left.id}.shape", kinds.INTS), node.ops, node.comparators), kinds.BOOL)
+            case ast.Compare(left, [ast.Is() | ast.IsNot()], [ast.Constant(None)]) if self.is_ours(
+                left
+            ):
+                return typed(
+                    ast.Compare(_note(f"{left.id}.shape", kinds.INTS), node.ops, node.comparators),
+                    kinds.BOOL,
+                )
             case ast.Call(ast.Name("len"), [listed]) if self.is_ours(listed):
                 return _note(f"len({listed.id})", kinds.INT)
             case ast.Call(_, [value]) if is_marked(node, "geometry"):
                 return self.stand_in(value) if self.is_ours(value) else self.rewrite(value)
             case ast.Call() if len(entries_of(node)) == 1 and not binding.is_starred(node):
                 return self.operator_call(node)
-            case ast.ListComp(_, [loop]) | ast.GeneratorExp(_, [loop]) if self.loops_over_metadata(loop, [node.elt, *loop.ifs]):
+            case ast.ListComp(_, [loop]) | ast.GeneratorExp(_, [loop]) if self.loops_over_metadata(
+                loop, [node.elt, *loop.ifs]
+            ):
                 return self.comprehension(node, loop)
             case ast.For() if self.loops_over_metadata(node, node.body):
-                return trees.rebuilt(node, lambda c: self.stand_in(c) if c is node.iter else self.rewrite(c))
+                return trees.rebuilt(
+                    node, lambda c: self.stand_in(c) if c is node.iter else self.rewrite(c)
+                )
         return trees.rebuilt(node, self.rewrite)
 
     def stand_in(self, value: Any) -> ast.expr:
-        shape, dtype = _note(f"{value.id}.shape", kinds.INTS), _note(f"{value.id}.dtype", kinds.DTYPE)
+        shape, dtype = _note(f"{value.id}.shape", kinds.INTS), _note(
+            f"{value.id}.dtype", kinds.DTYPE
+        )
         return typed(trees.call("rt.stand_in", shape, dtype), kind_of(value), stand_in=True)
 
-    def reads_values(self, name: str, body: Any, visiting: tuple[Entry, ...], catalog: Catalog) -> bool:
+    def reads_values(
+        self, name: str, body: Any, visiting: tuple[Entry, ...], catalog: Catalog
+    ) -> bool:
         inner = _Metadata({name}, catalog, visiting)
-        return name in trees.assigned_in(body) or name in trees.names_in([inner.rewrite(node) for node in body])
+        return name in trees.assigned_in(body) or name in trees.names_in(
+            [inner.rewrite(node) for node in body]
+        )
 
     def loops_over_metadata(self, loop: Any, body: Any) -> bool:
         return (
@@ -107,12 +143,20 @@ class _Metadata:
         """A composite such as `zeros_like` may need only the metadata of an argument."""
         (entry,) = entries_of(node)
         bound = binding.bind(entry.schema, node)
-        light = [value for name, value in bound.items() if self.is_ours(value) and self.is_metadata_only(entry, name)]
+        light = [
+            value
+            for name, value in bound.items()
+            if self.is_ours(value) and self.is_metadata_only(entry, name)
+        ]
 
         def change(child: Any) -> Any:
             if isinstance(child, ast.keyword):
                 return ast.keyword(child.arg, change(child.value))
-            return self.stand_in(child) if any(child is value for value in light) else self.rewrite(child)
+            return (
+                self.stand_in(child)
+                if any(child is value for value in light)
+                else self.rewrite(child)
+            )
 
         return trees.rebuilt(node, change)
 
@@ -123,5 +167,7 @@ class _Metadata:
         key = ("metadata", entry, name)
         if key not in home.memo:
             body = composite_of(entry, home)
-            home.memo[key] = body is not None and not self.reads_values(name, body, (*self.visiting, entry), home)
+            home.memo[key] = body is not None and not self.reads_values(
+                name, body, (*self.visiting, entry), home
+            )
         return home.memo[key]

@@ -14,14 +14,26 @@ from codegen.reading import Text
 BASE_TYPES = ("Tensor", "Scalar", "int", "float", "bool", "str", "ScalarType", "Generator", "Index")
 _LISTABLE = ("Tensor", "Scalar", "int", "float", "bool")
 _OTHER_SPELLINGS = {
-    "SymInt": "int", "int64_t": "int", "long": "int", "double": "float", "string": "str",
-    "IntArrayRef": "int[]", "TensorList": "Tensor[]", "ndarray": "Tensor", "dtype": "ScalarType",
+    "SymInt": "int",
+    "int64_t": "int",
+    "long": "int",
+    "double": "float",
+    "string": "str",
+    "IntArrayRef": "int[]",
+    "TensorList": "Tensor[]",
+    "ndarray": "Tensor",
+    "dtype": "ScalarType",
 }
 _LITERALS: dict[str, tuple[type, ...]] = {
-    "Scalar": (bool, int, float, complex), "int": (int,), "float": (int, float), "bool": (bool,), "str": (str,),
+    "Tensor": (int, float),
+    "Scalar": (bool, int, float, complex),
+    "int": (int,),
+    "float": (int, float),
+    "bool": (bool,),
+    "str": (str,),
 }
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_DEFAULT = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[[^\]]*\]|[^,()\s]+)"""
+_DEFAULT = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\[[^\]]*\]|\([^()]*\)|[^,()\s]+)"""
 REQUIRED: Any = Ellipsis
 
 
@@ -73,7 +85,9 @@ class Schema:
     def outputs(self) -> tuple[str, ...]:
         """What formulas call each output."""
         several = len(self.returns) > 1
-        return tuple(r.name or f"result{at if several else ''}" for at, r in enumerate(self.returns))
+        return tuple(
+            r.name or f"result{at if several else ''}" for at, r in enumerate(self.returns)
+        )
 
     @property
     def returns_list(self) -> bool:
@@ -200,12 +214,21 @@ class _Parser:
         if value is None and kind.endswith("?"):
             return None
         base = kind.rstrip("?[]")
-        items = value if isinstance(value, list) and "[]" in kind else [value] * max(length, 1)
+        items = (
+            value if isinstance(value, list | tuple) and "[]" in kind else [value] * max(length, 1)
+        )
         if not all(type(item) in _LITERALS.get(base, ()) for item in items):
-            hint = f"write the type as `{kind}?`" if value is None else f"give a value of type `{kind}`"
+            hint = (
+                f"write the type as `{kind}?`"
+                if value is None
+                else f"give a value of type `{kind}`"
+            )
             raise Mistake(self.here(), f"the default `{written}` does not fit `{kind}`", hint)
         if base == "float":
-            items = [float(item) if abs(item) < 1e308 else math.inf * (-1) ** (item < 0) for item in items]
+            items = [
+                float(item) if abs(item) < 1e308 else math.inf * (-1) ** (item < 0)
+                for item in items
+            ]
         return tuple(items) if "[]" in kind else items[0]
 
     def returns(self) -> tuple[Argument, ...]:

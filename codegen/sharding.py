@@ -9,7 +9,26 @@ from codegen.reading import Text
 from codegen.schema import Schema
 
 NAMED_RULES = (
-    "along", "cross_entropy", "embedding", "expand", "layer_norm", "linear", "matmul", "permute", "reshape",
+    "along",
+    "cross_entropy",
+    "embedding",
+    "expand",
+    "layer_norm",
+    "linear",
+    "matmul",
+    "permute",
+    "reshape",
+    "like",
+    "slice",
+    "slice_put",
+    "slice_backward",
+    "stack",
+    "unbind",
+    "matrices",
+    "layer_norm_backward",
+    "embedding_backward",
+    "cross_entropy_backward",
+    "whole",
 )
 _OPERAND = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -18,7 +37,9 @@ def parse_sharding(text: Text, schema: Schema) -> str:
     value = "".join(text.value.split())
     if "->" not in value:
         if value not in NAMED_RULES:
-            otherwise = f"write einsum notation such as `mk,kn->mn`, or one of {listing(NAMED_RULES)}"
+            otherwise = (
+                f"write einsum notation such as `mk,kn->mn`, or one of {listing(NAMED_RULES)}"
+            )
             message = f"unknown sharding rule `{value}`"
             raise Mistake(text.whole, message, nearest(value, NAMED_RULES, otherwise))
         return value
@@ -26,7 +47,10 @@ def parse_sharding(text: Text, schema: Schema) -> str:
     if not all(map(_OPERAND.fullmatch, (*inputs, *outputs))):
         hint = "label each axis with a letter, as in `mk,kn->mn`"
         raise Mistake(text.whole, f"`{value}` is not einsum notation", hint)
-    for what, given, needed in (("input", inputs, schema.tensors), ("output", outputs, schema.returns)):
+    for what, given, needed in (
+        ("input", inputs, schema.tensors),
+        ("output", outputs, schema.returns),
+    ):
         if len(given) != len(needed):
             message = f"`{value}` has {len(given)} {what}s, and `{schema.name}` has {len(needed)}"
             raise Mistake(text.whole, message, f"give labels for each Tensor {what}")

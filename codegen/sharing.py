@@ -77,8 +77,15 @@ def _certain(node: ast.AST) -> Iterator[ast.expr]:
     """The tensor computations in an expression that run whenever it does."""
     if isinstance(node, (ast.IfExp, ast.BoolOp, *trees.COMPREHENSIONS)):
         return
-    if isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare) and kind_of(node).holds_tensor:
-        is_free = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("conj", "pop", "detach")
+    if (
+        isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare)
+        and kind_of(node).holds_tensor
+    ):
+        is_free = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
+            "conj",
+            "pop",
+            "detach",
+        )
         if not is_free:
             yield node
     for child in trees.children(node):

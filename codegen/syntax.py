@@ -39,7 +39,10 @@ class Formula:
     def _source(self) -> tuple[str, int]:
         """What is parsed, and the number of characters that it has in front of the text."""
         value = self.text.value
-        for source, shift in ((value.lstrip(), len(value.lstrip()) - len(value)), (f"({value}\n)", 1)):
+        for source, shift in (
+            (value.lstrip(), len(value.lstrip()) - len(value)),
+            (f"({value}\n)", 1),
+        ):
             try:
                 _parse(source)
             except SyntaxError:
@@ -59,7 +62,9 @@ class Formula:
         except SyntaxError as error:
             raise self._explained(error) from None
         if not body:
-            raise Mistake(self.text.span, "this formula is empty", "write an expression after the `:`")
+            raise Mistake(
+                self.text.span, "this formula is empty", "write an expression after the `:`"
+            )
         if _depth(body) > MAX_DEPTH:
             message = f"this formula's nesting is over the limit of {MAX_DEPTH} levels"
             raise Mistake(self.text.whole, message, "name its parts in a block")

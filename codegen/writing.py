@@ -47,7 +47,9 @@ def _ours(path: Path) -> str | None:
         return None
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     # A merge may have put its markers first, and nothing is lost with an empty file.
-    return text if not text or any(line.startswith(MARK) for line in text.split("\n", 3)[:3]) else None
+    return (
+        text if not text or any(line.startswith(MARK) for line in text.split("\n", 3)[:3]) else None
+    )
 
 
 def apply(found: list[Change], folder: Path) -> None:
@@ -59,7 +61,9 @@ def apply(found: list[Change], folder: Path) -> None:
     try:
         for change in found:
             if change.new is not None:
-                staged[change.path] = temporary = folder / f".{change.path.name}.{os.getpid()}{_TEMPORARY}"
+                staged[change.path] = temporary = (
+                    folder / f".{change.path.name}.{os.getpid()}{_TEMPORARY}"
+                )
                 temporary.write_text(change.new, encoding="utf-8", newline="\n")
         for path in sorted(staged, key=lambda path: path.name == "__init__.py"):
             os.replace(staged[path], path)
@@ -78,7 +82,14 @@ def bounded_diff(found: list[Change]) -> str:
     lines = []
     for change in found:
         old, new = ((text or "").splitlines() for text in (change.old, change.new))
-        lines += difflib.unified_diff(old, new, f"{change.path} (on disk)", f"{change.path} (from the table)", n=2, lineterm="")
+        lines += difflib.unified_diff(
+            old,
+            new,
+            f"{change.path} (on disk)",
+            f"{change.path} (from the table)",
+            n=2,
+            lineterm="",
+        )
         if len(lines) > _DIFF_LINES:
             return "\n".join([*lines[:_DIFF_LINES], "... and more"])
     return "\n".join(lines)

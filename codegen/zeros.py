@@ -44,9 +44,15 @@ class Zeros:
         for node in flows * 2 if any(isinstance(n, ast.For) for n in flows) else flows:
             source = node.iter if isinstance(node, ast.For) else node.value
             plain = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
-            targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None) or source.func]
+            targets = (
+                node.targets
+                if isinstance(node, ast.Assign)
+                else [getattr(node, "target", None) or source.func]
+            )
             for name in trees.names_in(targets):
-                self.vanishing[name] = self.vanishing.get(name, True) and plain and self.vanishes(source)
+                self.vanishing[name] = (
+                    self.vanishing.get(name, True) and plain and self.vanishes(source)
+                )
                 self.reads[name] = self.reads.get(name, frozenset()) | self.read_by(source)
         for _ in flows:  # Until it is stable, whatever order the branches are in.
             for node in flows:
@@ -62,7 +68,9 @@ class Zeros:
         if symbol := self.symbol(node):
             return frozenset({symbol})
         if isinstance(node, ast.Name):
-            return self.everything if node.id in self.whole else self.reads.get(node.id, frozenset())
+            return (
+                self.everything if node.id in self.whole else self.reads.get(node.id, frozenset())
+            )
         return frozenset().union(*map(self.read_by, trees.children(node)))
 
     def vanishes(self, node: ast.AST) -> bool:
@@ -75,37 +83,69 @@ class Zeros:
                 return self.vanishes(left) or self.vanishes(right)
             case ast.BinOp(left, ast.Add() | ast.Sub(), right):
                 return self.vanishes(left) and self.vanishes(right)
-            case ast.BinOp(inner, ast.Div()) | ast.UnaryOp(ast.USub(), inner) | ast.Subscript(inner):
+            case (
+                ast.BinOp(inner, ast.Div()) | ast.UnaryOp(ast.USub(), inner) | ast.Subscript(inner)
+            ):
                 return self.vanishes(inner)
             case ast.Call(_, arguments) if entries := entries_of(node):
                 zero = [self.vanishes(a) for a in arguments if kind_of(a).holds_tensor]
                 if entries[0].schema.name in _PRODUCTS:
                     return any(zero[: 1 if entries[0].schema.name == "div" else 2])
-                return bool(zero) and all(zero) and all({"linear", "view"} & set(e.kind) for e in entries)
+                return (
+                    bool(zero)
+                    and all(zero)
+                    and all({"linear", "view"} & set(e.kind) for e in entries)
+                )
         return False
 
     def present(self, symbols: frozenset[str]) -> ast.expr:
-        tests = [trees.build("x is not None", x=s.raw) for key, s in self.symbols.items() if key in symbols]
+        tests = [
+            trees.build("x is not None", x=s.raw)
+            for key, s in self.symbols.items()
+            if key in symbols
+        ]
         return tests[0] if len(tests) == 1 else ast.BoolOp(ast.Or(), tests)
 
     def statement(self, node: Any, edges: Sequence[ast.expr | None], known: frozenset[str]) -> Any:
         if isinstance(node, ast.If):
             copy = trees.rebuilt(node, lambda child: child)
             copy.test = self.inner(node.test, self.everything, known)
-            copy.body = [self.statement(s, edges, known | self.proven(node.test, ast.IsNot)) for s in node.body]
-            copy.orelse = [self.statement(s, edges, known | self.proven(node.test, ast.Is)) for s in node.orelse]
+            copy.body = [
+                self.statement(s, edges, known | self.proven(node.test, ast.IsNot))
+                for s in node.body
+            ]
+            copy.orelse = [
+                self.statement(s, edges, known | self.proven(node.test, ast.Is))
+                for s in node.orelse
+            ]
             return copy
         if isinstance(node, ast.Return) and node.value is not None:
-            if len(edges) > 1 and isinstance(node.value, ast.Tuple) and len(node.value.elts) == len(edges):
-                items = [self.result(item, edge, known) for item, edge in zip(node.value.elts, edges, strict=True)]
+            if (
+                len(edges) > 1
+                and isinstance(node.value, ast.Tuple)
+                and len(node.value.elts) == len(edges)
+            ):
+                items = [
+                    self.result(item, edge, known)
+                    for item, edge in zip(node.value.elts, edges, strict=True)
+                ]
                 return ast.Return(typed(ast.Tuple(items, ast.Load()), kind_of(node.value)))
             if len(edges) == 1:
                 return ast.Return(self.result(node.value, edges[0], known))
-        return trees.rebuilt(node, lambda c: self.statement(c, edges, known) if isinstance(c, ast.stmt) else self.inner(c, self.everything, known))
+        return trees.rebuilt(
+            node,
+            lambda c: (
+                self.statement(c, edges, known)
+                if isinstance(c, ast.stmt)
+                else self.inner(c, self.everything, known)
+            ),
+        )
 
     def proven(self, test: ast.expr, comparison: type) -> frozenset[str]:
         match test:
-            case ast.Compare(left, [operator], [ast.Constant(None)]) if isinstance(operator, comparison):
+            case ast.Compare(left, [operator], [ast.Constant(None)]) if isinstance(
+                operator, comparison
+            ):
                 return frozenset(filter(None, [self.symbol(left)]))
         return frozenset()
 
@@ -118,7 +158,9 @@ class Zeros:
         parts = []
         for term, read, may_drop in zip(terms, reads, droppable, strict=True):
             part = self.inner(term, read, known | read if len(read) == 1 else known)
-            parts.append(ast.IfExp(self.present(read), part, ast.Constant(None)) if may_drop else part)
+            parts.append(
+                ast.IfExp(self.present(read), part, ast.Constant(None)) if may_drop else part
+            )
         return typed(trees.call("rt.sum_terms", edge or ast.Constant(None), *parts), kinds.TENSOR)
 
     def inner(self, node: Any, guarded: frozenset[str], known: frozenset[str]) -> Any:
@@ -131,12 +173,16 @@ class Zeros:
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
             return node
         entries = entries_of(node)
-        is_product = isinstance(getattr(node, "op", None), ast.Mult | ast.Div | ast.MatMult) or (entries and entries[0].schema.name in _PRODUCTS)
+        is_product = isinstance(getattr(node, "op", None), ast.Mult | ast.Div | ast.MatMult) or (
+            entries and entries[0].schema.name in _PRODUCTS
+        )
         if is_product and self.vanishes(node):
             read = self.read_by(node)
             if read < guarded and known.isdisjoint(read):
                 term = trees.rebuilt(node, lambda child: self.inner(child, read, known))
-                return typed(trees.call("rt.unless_missing", term, self.present(read)), kinds.TENSOR)
+                return typed(
+                    trees.call("rt.unless_missing", term, self.present(read)), kinds.TENSOR
+                )
         return trees.rebuilt(node, lambda child: self.inner(child, guarded, known))
 
 

@@ -35,6 +35,10 @@ class Interpreter:
         """Whether to run the `composite` of an operator that has a `forward` too."""
         return False
 
+    def compose(self, operator: Operator, arguments: Sequence[Any]) -> Any:
+        """The result of a composite that has a sharding rule of its own."""
+        return operator.composite(*arguments)
+
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         """What `base` is once `value` is written to `region`. The caller makes `base` that."""
         return region.replaced(base, value)

@@ -36,7 +36,10 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
             raise TypeError(f"argument `{name}`: {error}") from None
     _make_tensors(operator, arguments)
     if operator.forward is None:
-        return operator.composite(*arguments)
+        interpreter = operator.sharding and boxes.interpreter_for(arguments)
+        if interpreter:
+            return interpreter.compose(operator, arguments)
+        return operator.packed(operator.unpacked(operator.composite(*arguments)))
     interpreter = boxes.interpreter_for(arguments)
     if operator.composite is not None and (
         (operator.backward is None and is_recorded(arguments))
@@ -96,8 +99,7 @@ def _make_tensors(operator: Operator, arguments: list[Any]) -> None:
             cells.append((arguments, at, name))
     for holder, at, name in cells:
         if type(holder[at]) is np.ndarray:
-            keep = _may_keep(operator, name, arguments)
-            holder[at] = wrap(snapshot(holder[at]) if keep else holder[at])
+            holder[at] = wrap(_private(holder[at], operator, name, arguments))
     sharing = [holder[at] for holder, at, name in cells if name in names]
     if rule is not None:
         scalars = zip(operator.names, operator.types, arguments, strict=True)
@@ -130,13 +132,17 @@ def _common_dtype(rule: str | None, values: list[Any]) -> Any:
     return dtypes.default_dtype() if rule == "float" and dtype.kind not in "fc" else dtype
 
 
-def _may_keep(operator: Operator, name: str, arguments: Sequence[Any]) -> bool:
-    """Whether this argument's memory may outlive the call."""
+def _private(array: Any, operator: Operator, name: str, arguments: Sequence[Any]) -> Any:
+    """An ndarray operand, copied if its memory may outlive the call."""
     if mode.interceptor is not None:
-        return False  # A trace reads its captured arrays afresh, so it needs the original.
-    if "view" in operator.kind or operator.backward is None:
-        return "view" in operator.kind or (operator.composite is not None and mode.enabled)
-    return name in operator.backward.saves and (is_recorded(arguments) or bool(mode.levels))
+        return array  # A trace reads its captured arrays afresh, so it needs the original.
+    if "view" in operator.kind:
+        return array.copy()
+    if operator.backward is None:
+        may_save = operator.composite is not None and mode.enabled
+    else:
+        may_save = name in operator.backward.saves and (is_recorded(arguments) or mode.levels)
+    return snapshot(array) if may_save else array
 
 
 def evaluate(operator: Operator, values: Sequence[Any]) -> list[Any]:

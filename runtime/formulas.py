@@ -137,7 +137,10 @@ def each(grads: Any, count: int, name: str) -> Sequence[Any]:
 
 
 def detach(value: Any) -> Any:
-    return value.detach() if isinstance(value, Tensor) else value
+    """A constant of the formula's own choosing, and so no gradient that a user has cut off."""
+    if not isinstance(value, Tensor):
+        return value
+    return make(value._array if value._box is None else value._box.detached())
 
 
 def blockwise(forward: Any) -> Any:

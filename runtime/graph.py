@@ -140,7 +140,7 @@ class Share:
     """The gradient of one of a node's several outputs, on its way to that node."""
 
     __slots__ = ("grad", "index")
-    shape = None
+    shape = NotImplemented  # Unlike any edge's, which takes it off the engine's short path.
 
     def __init__(self, index: int, grad: Any) -> None:
         self.index, self.grad = index, grad

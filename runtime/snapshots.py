@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from runtime import memory
-
 _CHUNK = 1 << 16
 
 # By the operand's place in memory, so that `data.T` finds the snapshot of an earlier `data.T`.
@@ -22,8 +20,9 @@ def snapshot(array: Any) -> Any:
         return array.copy()
     key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
     copy = _snapshots.get(key)
-    if copy is None or memory.version(copy) or not _same_bits(array, copy):
+    if copy is None or not _same_bits(array, copy):
         copy = _snapshots[key] = array.copy(order="K")
+        copy.flags.writeable = False  # It is shared, and a composite may hand out a view of it.
     return copy
 
 

@@ -1,0 +1,2288 @@
+# yaml-language-server: $schema=codegen/table.schema.json
+#
+# Every built-in operator, with its derivative. `python -m codegen` turns each family into a module
+# of generated/. docs/table.md describes the format.
+
+imports:
+  - import scipy.special as sp
+  - from runtime import dtypes, kernels
+
+arithmetic:
+  - name: add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
+    doc: "`self + alpha * other`."
+    forward: np.add(self, other) if alpha == 1 else np.add(self, kernels.arithmetic.scaled(other, alpha))
+    self: grad
+    other: grad if alpha == 1 else grad * alpha.conj()
+    kind: [pointwise, linear]
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), randn(3)", "randn(2, 1), randn(3), alpha=-2.5"]
+
+  - name: add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
+    doc: "`self + alpha * other`."
+    forward: np.add(self, other) if alpha == 1 else np.add(self, kernels.arithmetic.scaled(other, alpha, self))
+    self: grad
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), 1.5", "randn(3), 2, alpha=3"]
+
+  - name: sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
+    doc: "`self - alpha * other`."
+    forward: np.subtract(self, other) if alpha == 1 else np.subtract(self, kernels.arithmetic.scaled(other, alpha))
+    self: grad
+    other: -grad if alpha == 1 else grad * -alpha.conj()
+    kind: [pointwise, linear]
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [subtract]
+    samples: ["randn(2, 3), randn(3)", "randn(2, 1), randn(3), alpha=-2.5"]
+
+  - name: sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
+    doc: "`self - alpha * other`."
+    forward: np.subtract(self, other) if alpha == 1 else np.subtract(self, kernels.arithmetic.scaled(other, alpha, self))
+    self: grad
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [subtract]
+    samples: ["randn(2, 3), 1.5", "randn(3), 2, alpha=3"]
+
+  - name: rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
+    doc: "`other - alpha * self`."
+    composite: sub(other, self, alpha=alpha)
+    samples: ["randn(2, 3), randn(3), alpha=2"]
+
+  - name: rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
+    doc: "`other - alpha * self`."
+    forward: np.subtract(other, self) if alpha == 1 else np.subtract(other, kernels.arithmetic.scaled(self, alpha))
+    self: -grad if alpha == 1 else grad * -alpha.conj()
+    kind: pointwise
+    complex: true
+    samples: ["randn(2, 3), 1.5", "randn(3), 2, alpha=3"]
+
+  - name: mul.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self * other`."
+    forward: np.multiply(self, other)
+    self: grad * other.conj()
+    other: grad * self.conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [multiply]
+
+  - name: mul.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self * other`."
+    forward: np.multiply(self, other)
+    self: grad * other.conj()
+    kind: [pointwise, linear]
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [multiply]
+    samples: ["randn(2, 3), -1.5"]
+
+  # Dividing twice, since `other * other` leaves the range long before the slope does.
+  - name: div.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self / other`."
+    forward: np.divide(self, other)
+    self: grad / other.conj()
+    other: -(grad / other.conj()) * (self.conj() / other.conj())
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [divide]
+
+  - name: div.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self / other`."
+    forward: np.divide(self, other)
+    self: grad / other.conj()
+    kind: [pointwise, linear]
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [divide]
+    samples: ["randn(2, 3), -1.5"]
+
+  - name: div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor
+    doc: '`self / other`, rounded down for "floor" and towards zero for "trunc".'
+    composite: |
+      if rounding_mode is None:
+          return div(self, other)
+      if rounding_mode == "floor":
+          return floor_divide(self, other)
+      if rounding_mode == "trunc":
+          return _trunc_divide(self, other)
+      raise ValueError("rounding_mode must be None, 'floor' or 'trunc', not " + repr(rounding_mode))
+    variants: [method, inplace, out]
+    aliases: [divide]
+    samples:
+      - "randn(3), rand(3), rounding_mode=None"
+      - "randn(3, real=True), rand(3, real=True), rounding_mode='floor'"
+      - "randn(3, real=True), rand(3, real=True), rounding_mode='trunc'"
+
+  - name: _rdiv.Scalar(Tensor self, Scalar other) -> Tensor
+    forward: np.divide(other, self)
+    self: -(grad / self.conj()) * (other.conj() / self.conj())
+    kind: pointwise
+    promote: float
+    complex: true
+    samples: ["rand(2, 3), -1.5"]
+
+  - name: true_divide(Tensor self, Tensor other) -> Tensor
+    doc: "`self / other`."
+    composite: div(self, other)
+    variants: [method, inplace, out]
+
+  - name: floor_divide(Tensor self, Tensor other) -> Tensor
+    doc: "`self / other`, rounded down."
+    forward: np.floor_divide(self, kernels.arithmetic.divisor(other, self))
+    self: zeros_like(grad)
+    other: zeros_like(grad)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: _trunc_divide(Tensor self, Tensor other) -> Tensor
+    forward: kernels.arithmetic.trunc_divide(self, other)
+    self: zeros_like(grad)
+    other: zeros_like(grad)
+    kind: pointwise
+
+  - name: remainder(Tensor self, Tensor other) -> Tensor
+    doc: What is left after `floor_divide`. It has the sign of `other`.
+    forward: np.remainder(self, kernels.arithmetic.divisor(other, self))
+    self: grad
+    other: -grad * floor_divide(self, other)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: fmod(Tensor self, Tensor other) -> Tensor
+    doc: What is left after dividing and rounding towards zero. It has the sign of `self`.
+    forward: np.fmod(self, kernels.arithmetic.divisor(other, self))
+    self: grad
+    other: -grad * _trunc_divide(self, other)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  # x ** 0 is constant in x, and 0 ** p is constant in p > 0. There the base becomes 1 before it
+  # can give an infinity, so that no higher derivative multiplies one by zero.
+  - name: pow.Tensor(Tensor self, Tensor exponent) -> Tensor
+    doc: "`self ** exponent`."
+    forward: kernels.arithmetic.power(self, exponent)
+    self: |
+      base = where((exponent == 0) & ~isfinite(reciprocal(self)), 1, self)
+      return grad * (exponent * pow(base, exponent - 1)).conj()
+    exponent: |
+      base = where((self == 0) & (exponent.real >= 0), 1, self)
+      return grad * (result * log(base)).conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: pow.Scalar(Tensor self, Scalar exponent) -> Tensor
+    doc: "`self ** exponent`."
+    forward: np.multiply(self, self) if exponent == 2 else kernels.arithmetic.fixed_power(self, exponent)
+    self: |
+      if exponent == 2:
+          return grad * (2 * self.conj())
+      if exponent == 0:
+          return zeros_like(grad)
+      return grad * (exponent * pow(self, exponent - 1)).conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(3), 2", "randn(3), 3", "randn(3), 1", "randn(3), 0", "rand(3), -1.5"]
+
+  - name: pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor
+    doc: "`self ** exponent`."
+    forward: kernels.arithmetic.power(self, exponent)
+    exponent: |
+      if self == 0:
+          return grad * where(exponent.real >= 0, 0, -result.conj())
+      return grad * (result * kernels.arithmetic.log_of_base(self, exponent.is_complex())).conj()
+    kind: pointwise
+    complex: true
+    variants: [out]
+    samples: ["2.5, randn(2, 3)"]
+
+  - name: float_power(Tensor self, Tensor exponent) -> Tensor
+    doc: "`self ** exponent` in double precision."
+    composite: |
+      wide = np.complex128 if self.is_complex() or exponent.is_complex() else np.float64
+      return pow(_cast(self, wide), _cast(exponent, wide))
+    variants: [method, out]
+
+  - name: float_power.Scalar(Tensor self, Scalar exponent) -> Tensor
+    doc: "`self ** exponent` in double precision."
+    composite: pow(_cast(self, np.complex128 if self.is_complex() else np.float64), exponent)
+    variants: [method, out]
+    samples: ["rand(3), 1.7"]
+
+  - name: float_power.ScalarBase(Scalar self, Tensor exponent) -> Tensor
+    doc: "`self ** exponent` in double precision."
+    composite: pow(self, _cast(exponent, np.complex128 if exponent.is_complex() else np.float64))
+    variants: [out]
+    samples: ["1.7, randn(3)"]
+
+  - name: square(Tensor self) -> Tensor
+    doc: "`self * self`."
+    composite: pow(self, 2)
+    variants: [method, inplace, out]
+
+  - name: reciprocal(Tensor self) -> Tensor
+    doc: "`1 / self`."
+    forward: np.divide(1, self)
+    self: -grad * result.conj() * result.conj()
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: neg(Tensor self) -> Tensor
+    doc: "`-self`."
+    forward: np.negative(self)
+    self: -grad
+    kind: [pointwise, linear]
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [negative]
+
+  - name: positive(Tensor self) -> Tensor
+    doc: The tensor itself.
+    composite: |
+      if self.dtype.kind == "b":
+          raise TypeError("a bool tensor has no sign")
+      return self
+    variants: [method]
+
+  - name: abs(Tensor self) -> Tensor
+    doc: The magnitude. Its slope at 0 is 0.
+    forward: np.absolute(self)
+    self: grad * _unit(self)
+    result: (self_t * _unit(self).conj()).real
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [absolute]
+    samples: ["randn(2, 3)"]
+
+  # `sgn`, except that NaN stays NaN. A complex unit turns with the part of a step that is
+  # perpendicular to it.
+  - name: _unit(Tensor self) -> Tensor
+    forward: np.sign(self)
+    self: |
+      if not self.is_complex():
+          return zeros_like(grad)
+      return result * 1j * ((grad * result.conj()).imag / _infinite_if_zero(abs(self)))
+    result: |
+      if not self.is_complex():
+          return zeros_like(self_t)
+      return result * 1j * ((self_t * result.conj()).imag / _infinite_if_zero(abs(self)))
+    kind: pointwise
+    complex: true
+    samples: ["randn(2, 3)"]
+
+  # A divisor that gives 0 at the tip of a cone, in derivatives of every order.
+  - name: _infinite_if_zero(Tensor self) -> Tensor
+    composite: where(self == 0, math.inf, self)
+
+  - name: sgn(Tensor self) -> Tensor
+    doc: "`self / abs(self)`, and 0 at 0."
+    composite: _unit(self) if self.is_complex() else sign(self)
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3)"]
+
+  - name: sign(Tensor self) -> Tensor
+    doc: -1, 0 or 1. NaN gives 0.
+    forward: kernels.arithmetic.sign(self)
+    self: zeros_like(grad)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: copysign(Tensor self, Tensor other) -> Tensor
+    doc: The magnitude of `self` with the sign of `other`.
+    forward: np.copysign(self, other)
+    self: grad * _unit(self) * _unit(result)
+    other: zeros_like(grad)
+    kind: pointwise
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), randn(3)"]
+
+  - name: addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
+    doc: "`self + value * tensor1 * tensor2`."
+    forward: self + kernels.arithmetic.scaled(tensor1, value) * tensor2
+    self: grad
+    tensor1: grad * (tensor2 * value).conj()
+    tensor2: grad * (tensor1 * value).conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), randn(3), randn(2, 1), value=-0.5"]
+
+  - name: addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
+    doc: "`self + value * tensor1 / tensor2`."
+    forward: self + kernels.arithmetic.scaled(tensor1, value) / tensor2
+    self: grad
+    tensor1: grad / tensor2.conj() * value.conj()
+    tensor2: -(grad / tensor2.conj() * value.conj()) * (tensor1.conj() / tensor2.conj())
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), randn(3), rand(2, 1), value=-0.5"]
+
+  - name: lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor
+    doc: "`self + weight * (end - self)`, exact at both ends."
+    forward: kernels.arithmetic.lerp(self, end, weight)
+    self: grad * (1 - weight.conj())
+    end: grad * weight.conj()
+    weight: grad * (end.conj() - self.conj())
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor
+    doc: "`self + weight * (end - self)`, exact at both ends."
+    forward: kernels.arithmetic.lerp(self, end, weight)
+    self: grad * (1 - weight.conj())
+    end: grad * weight.conj()
+    kind: [pointwise, linear]
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), randn(3), 0.25", "randn(3), randn(3), 0.75"]
+
+comparison:
+  - name: eq.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self == other`."
+    forward: np.equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: eq.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self == other`."
+    forward: np.equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: ne.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self != other`."
+    forward: np.not_equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [not_equal]
+
+  - name: ne.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self != other`."
+    forward: np.not_equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [not_equal]
+
+  - name: lt.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self < other`."
+    forward: np.less(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [less]
+
+  - name: lt.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self < other`."
+    forward: np.less(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [less]
+
+  - name: le.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self <= other`."
+    forward: np.less_equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [less_equal]
+
+  - name: le.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self <= other`."
+    forward: np.less_equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [less_equal]
+
+  - name: gt.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self > other`."
+    forward: np.greater(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [greater]
+
+  - name: gt.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self > other`."
+    forward: np.greater(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [greater]
+
+  - name: ge.Tensor(Tensor self, Tensor other) -> Tensor
+    doc: "`self >= other`."
+    forward: np.greater_equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [greater_equal]
+
+  - name: ge.Scalar(Tensor self, Scalar other) -> Tensor
+    doc: "`self >= other`."
+    forward: np.greater_equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [greater_equal]
+
+  - name: isnan(Tensor self) -> Tensor
+    doc: Whether each element is NaN.
+    forward: np.isnan(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method]
+
+  - name: isinf(Tensor self) -> Tensor
+    doc: Whether each element is infinite.
+    forward: np.isinf(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method]
+
+  - name: isfinite(Tensor self) -> Tensor
+    doc: Whether each element is neither infinite nor NaN.
+    forward: np.isfinite(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method]
+
+  - name: isposinf(Tensor self) -> Tensor
+    doc: Whether each element is positive infinity.
+    forward: np.isposinf(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, out]
+
+  - name: isneginf(Tensor self) -> Tensor
+    doc: Whether each element is negative infinity.
+    forward: np.isneginf(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, out]
+
+  - name: isreal(Tensor self) -> Tensor
+    doc: Whether each element has no imaginary part.
+    forward: np.isreal(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method]
+
+  - name: signbit(Tensor self) -> Tensor
+    doc: Whether each element has its sign bit set, as -0.0 has.
+    forward: np.signbit(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, out]
+
+  - name: isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor
+    doc: "`abs(self - other) <= atol + rtol * abs(other)`, or equal infinities."
+    forward: kernels.selection.isclose(self, other, rtol, atol, equal_nan)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method]
+
+complex:
+  - name: conj(Tensor self) -> Tensor
+    doc: The complex conjugate, as a new tensor. A real tensor is returned as it is.
+    composite: _conj(self) if self.is_complex() else self
+    variants: [method]
+    samples: ["randn(2, 3)", "randn(2, 3, complex=True)"]
+
+  - name: _conj(Tensor self) -> Tensor
+    forward: np.conjugate(self)
+    self: grad.conj()
+    result: self_t.conj()
+    kind: pointwise
+    complex: true
+
+  - name: conj_physical(Tensor self) -> Tensor
+    doc: The complex conjugate.
+    composite: conj(self)
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3, complex=True)"]
+
+  - name: view_as_real(Tensor self) -> Tensor
+    doc: A view of a complex tensor, with a last axis for the real and imaginary parts.
+    forward: kernels.planar.as_real(self)
+    self: complex(grad[..., 0], grad[..., 1])
+    kind: view
+    complex: true
+    samples: ["randn(2, 3, complex=True)", "randn(complex=True)"]
+
+  - name: view_as_complex(Tensor self) -> Tensor
+    doc: A complex view of a real tensor whose last axis holds the two parts side by side.
+    forward: kernels.planar.as_complex(self)
+    self: view_as_real(grad)
+    result: complex(self_t[..., 0], self_t[..., 1])
+    kind: view
+    complex: true
+    samples: ["randn(3, 2, real=True)", "randn(2, real=True)"]
+
+  - name: real(Tensor self) -> Tensor
+    doc: A view of the real part. A real tensor is returned as it is.
+    composite: view_as_real(self)[..., 0] if self.is_complex() else self
+    samples: ["randn(2, 3)", "randn(2, 3, complex=True)"]
+
+  - name: imag(Tensor self) -> Tensor
+    doc: A view of the imaginary part of a complex tensor.
+    composite: view_as_real(self)[..., 1]
+    samples: ["randn(2, 3, complex=True)"]
+
+  - name: complex(Tensor real, Tensor imag) -> Tensor
+    doc: "`real + 1j * imag`."
+    forward: kernels.planar.from_parts(real, imag)
+    real: grad.real
+    imag: grad.imag
+    result: complex(real_t, imag_t)
+    kind: [pointwise, linear]
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, real=True), randn(3, real=True)"]
+
+  - name: polar(Tensor abs, Tensor angle) -> Tensor
+    doc: "`abs * exp(1j * angle)`."
+    composite: complex(abs * cos(angle), abs * sin(angle))
+    variants: [out]
+    samples: ["randn(2, 3, real=True), randn(3, real=True)"]
+
+  - name: angle(Tensor self) -> Tensor
+    doc: The argument, in radians. For a real number it is pi if negative and otherwise 0.
+    composite: atan2(self.imag, self.real) if self.is_complex() else _real_angle(self)
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3, complex=True)"]
+
+  - name: _real_angle(Tensor self) -> Tensor
+    forward: np.where(np.isnan(self), self, (self < 0) * self.dtype.type(math.pi))
+    self: zeros_like(grad)
+    kind: pointwise
+    promote: float
+
+elementary:
+  - name: exp(Tensor self) -> Tensor
+    doc: "`e ** self`."
+    forward: np.exp(self)
+    self: grad * result.conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: exp2(Tensor self) -> Tensor
+    doc: "`2 ** self`."
+    forward: np.exp2(self)
+    self: grad * result.conj() * math.log(2)
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  # `result + 1` would round a small slope to zero.
+  - name: expm1(Tensor self) -> Tensor
+    doc: "`exp(self) - 1`, accurate near 0."
+    forward: np.expm1(self)
+    self: grad * exp(self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: log(Tensor self) -> Tensor
+    doc: The natural logarithm.
+    forward: np.log(self)
+    self: grad / self.conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: log2(Tensor self) -> Tensor
+    doc: The logarithm to base 2.
+    forward: np.log2(self)
+    self: grad / self.conj() / math.log(2)
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: log10(Tensor self) -> Tensor
+    doc: The logarithm to base 10.
+    forward: np.log10(self)
+    self: grad / math.log(10) / self.conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: log1p(Tensor self) -> Tensor
+    doc: "`log(1 + self)`, accurate near 0."
+    forward: np.log1p(self)
+    self: grad / (1 + self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: sqrt(Tensor self) -> Tensor
+    doc: The square root.
+    forward: np.sqrt(self)
+    self: grad / (2 * result.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: rsqrt(Tensor self) -> Tensor
+    doc: "`1 / sqrt(self)`."
+    forward: 1 / np.sqrt(self)
+    self: -0.5 * grad * result.conj() * result.conj() * result.conj()
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: sin(Tensor self) -> Tensor
+    doc: The sine.
+    forward: np.sin(self)
+    self: grad * cos(self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: cos(Tensor self) -> Tensor
+    doc: The cosine.
+    forward: np.cos(self)
+    self: -grad * sin(self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  # Far from the real axis, `1 + result * result` cancels.
+  - name: tan(Tensor self) -> Tensor
+    doc: The tangent.
+    forward: np.tan(self)
+    self: _tanh_backward(grad, self.conj() * 1j) if self.is_complex() else grad * (1 + result * result)
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: asin(Tensor self) -> Tensor
+    doc: The inverse sine.
+    forward: np.arcsin(self)
+    self: grad / sqrt(_one_minus_square(self)).conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [arcsin]
+
+  - name: acos(Tensor self) -> Tensor
+    doc: The inverse cosine.
+    forward: np.arccos(self)
+    self: -grad / sqrt(_one_minus_square(self)).conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [arccos]
+
+  - name: atan(Tensor self) -> Tensor
+    doc: The inverse tangent.
+    forward: np.arctan(self)
+    self: grad * _atan_slope(self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [arctan]
+
+  - name: sinh(Tensor self) -> Tensor
+    doc: The hyperbolic sine.
+    forward: np.sinh(self)
+    self: grad * cosh(self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  - name: cosh(Tensor self) -> Tensor
+    doc: The hyperbolic cosine.
+    forward: np.cosh(self)
+    self: grad * sinh(self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+
+  # `1 - result * result` loses every digit once the result rounds to 1.
+  - name: tanh(Tensor self) -> Tensor
+    doc: The hyperbolic tangent.
+    forward: np.tanh(self)
+    self: _tanh_backward(grad, self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3)"]
+
+  - name: asinh(Tensor self) -> Tensor
+    doc: The inverse hyperbolic sine.
+    forward: np.arcsinh(self)
+    self: grad / (sqrt(1 + self * self).conj() if self.is_complex() else hypot(self, 1))
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [arcsinh]
+
+  - name: acosh(Tensor self) -> Tensor
+    doc: The inverse hyperbolic cosine.
+    forward: np.arccosh(self)
+    self: |
+      x = self if self.is_complex() else abs(self)
+      return grad / (sqrt(x - 1) * sqrt(x + 1)).conj()
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [arccosh]
+    samples: ["rand(2, 3, low=1.2, high=4)"]
+
+  - name: atanh(Tensor self) -> Tensor
+    doc: The inverse hyperbolic tangent.
+    forward: np.arctanh(self)
+    self: grad / _one_minus_square(self.conj())
+    kind: pointwise
+    complex: true
+    variants: [method, inplace, out]
+    aliases: [arctanh]
+
+  - name: sigmoid(Tensor self) -> Tensor
+    doc: "`1 / (1 + exp(-self))`."
+    forward: kernels.elementary.sigmoid(self)
+    composite: 1 / (1 + exp(-self))
+    self: _sigmoid_backward(grad, self.conj())
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3)"]
+
+  - name: sinc(Tensor self) -> Tensor
+    doc: "`sin(pi * self) / (pi * self)`, and 1 at 0."
+    forward: kernels.elementary.sinc(self)
+    self: grad * _sinc_derivative(self.conj(), 1)
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3)"]
+
+  - name: deg2rad(Tensor self) -> Tensor
+    doc: Degrees as radians.
+    forward: np.deg2rad(self)
+    self: deg2rad(grad)
+    kind: [pointwise, linear]
+    variants: [method, inplace, out]
+
+  - name: rad2deg(Tensor self) -> Tensor
+    doc: Radians as degrees.
+    forward: np.rad2deg(self)
+    self: rad2deg(grad)
+    kind: [pointwise, linear]
+    variants: [method, inplace, out]
+
+  - name: floor(Tensor self) -> Tensor
+    doc: Rounds down.
+    forward: np.floor(self)
+    self: zeros_like(grad)
+    kind: pointwise
+    promote: common
+    variants: [method, inplace, out]
+
+  - name: ceil(Tensor self) -> Tensor
+    doc: Rounds up.
+    forward: np.ceil(self)
+    self: zeros_like(grad)
+    kind: pointwise
+    promote: common
+    variants: [method, inplace, out]
+
+  - name: trunc(Tensor self) -> Tensor
+    doc: Rounds towards zero.
+    forward: np.trunc(self)
+    self: zeros_like(grad)
+    kind: pointwise
+    promote: common
+    variants: [method, inplace, out]
+    aliases: [fix]
+
+  - name: round(Tensor self) -> Tensor
+    doc: Rounds to the nearest integer, and halves to the even one.
+    forward: np.rint(self) if self.dtype.kind == "f" else np.round(self)
+    self: zeros_like(grad)
+    kind: pointwise
+    promote: common
+    variants: [method, inplace, out]
+
+  - name: round.decimals(Tensor self, *, int decimals) -> Tensor
+    doc: Rounds to `decimals` places, which may be negative.
+    forward: np.round(self, decimals)
+    self: zeros_like(grad)
+    kind: pointwise
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), decimals=1"]
+
+  - name: frac(Tensor self) -> Tensor
+    doc: "`self - trunc(self)`."
+    forward: self - np.trunc(self)
+    self: grad
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: _tanh_backward(Tensor incoming, Tensor self) -> Tensor
+    forward: kernels.elementary.tanh_backward(incoming, self)
+    composite: incoming / cosh(self) / cosh(self)
+    incoming: _tanh_backward(grad, self.conj())
+    self: -2 * grad * result.conj() * tanh(self.conj())
+    kind: pointwise
+    complex: true
+
+  - name: _sigmoid_backward(Tensor incoming, Tensor self) -> Tensor
+    forward: kernels.elementary.sigmoid_backward(incoming, self)
+    composite: incoming / (2 + exp(self) + 1 / exp(self))
+    incoming: _sigmoid_backward(grad, self.conj())
+    self: -grad * result.conj() * tanh(self.conj() / 2)
+    kind: pointwise
+    complex: true
+
+  # The product is accurate near 1, and the slope near 0.
+  - name: _one_minus_square(Tensor self) -> Tensor
+    forward: (1 - self) * (1 + self)
+    self: -2 * grad * self.conj()
+    kind: pointwise
+    complex: true
+
+  # The quotient rule would square the result, which underflows before the curvature does.
+  - name: _atan_slope(Tensor self) -> Tensor
+    forward: 1 / (1 + self * self)
+    self: -2 * grad * result.conj() * (self.conj() * result.conj())
+    kind: pointwise
+    complex: true
+
+  - name: _sinc_derivative(Tensor self, int order) -> Tensor
+    forward: kernels.elementary.sinc_derivative(self, order)
+    self: grad * _sinc_derivative(self.conj(), order + 1)
+    kind: pointwise
+    complex: true
+    samples: ["randn(2, 3), 1", "randn(2, 3), 3"]
+
+factories:
+  - name: full(int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of one value.
+    forward: kernels.factories.full(size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: zeros(int[] size, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of zeros.
+    composite: full(size, 0.0, dtype=dtype)
+    output_differentiability: [false]
+
+  - name: ones(int[] size, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of ones.
+    composite: full(size, 1.0, dtype=dtype)
+    output_differentiability: [false]
+
+  # Zeros, so that no result can depend on what a pooled buffer held before.
+  - name: empty(int[] size, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor to be filled in.
+    composite: full(size, 0.0, dtype=dtype)
+    output_differentiability: [false]
+
+  - name: scalar_tensor(Scalar s, *, ScalarType? dtype=None) -> Tensor
+    doc: A 0-d tensor, by default of the default dtype.
+    composite: full((), s, dtype=dtypes.default_dtype() if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of one value, with the shape and dtype of `self`.
+    composite: full(self.shape, fill_value, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: new_full(Tensor self, int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of one value, with the dtype of `self`.
+    composite: full(size, fill_value, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: zeros_like(Tensor self, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of zeros, with the shape and dtype of `self`.
+    composite: full(self.shape, 0, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: new_zeros(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of zeros, with the dtype of `self`.
+    composite: full(size, 0, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: ones_like(Tensor self, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of ones, with the shape and dtype of `self`.
+    composite: full(self.shape, 1, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: new_ones(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor of ones, with the dtype of `self`.
+    composite: full(size, 1, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: empty_like(Tensor self, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor to be filled in, with the shape and dtype of `self`.
+    composite: full(self.shape, 0, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: new_empty(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor
+    doc: A tensor to be filled in, with the dtype of `self`.
+    composite: full(size, 0, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: arange.end(Scalar end, *, ScalarType? dtype=None) -> Tensor
+    doc: The numbers from `start`, or 0, up to but not including `end`.
+    composite: arange(0, end, 1, dtype=dtype)
+    output_differentiability: [false]
+
+  - name: arange.start(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None) -> Tensor
+    doc: The numbers from `start` up to but not including `end`.
+    forward: kernels.factories.arange(start, end, step, dtypes.result_type((0, start, end, step)) if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None) -> Tensor
+    doc: Evenly spaced numbers from `start` to `end`, both included.
+    forward: kernels.factories.linspace(start, end, steps, dtypes.result_type((0.0, start, end)) if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: logspace(Scalar start, Scalar end, int steps, float base=10.0, *, ScalarType? dtype=None) -> Tensor
+    doc: Powers of `base`, with evenly spaced exponents from `start` to `end`.
+    forward: kernels.factories.linspace(start, end, steps, dtypes.result_type((0.0, start, end)) if dtype is None else dtype, base)
+    output_differentiability: [false]
+
+  - name: eye(int n, int? m=None, *, ScalarType? dtype=None) -> Tensor
+    doc: A matrix with ones on its diagonal and zeros elsewhere.
+    forward: np.eye(n, m, dtype=dtypes.default_dtype() if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor
+    doc: The row and column of each element of a matrix's lower triangle, as two rows.
+    forward: kernels.factories.triangle_indices(row, col, offset, False, np.int64 if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor
+    doc: The row and column of each element of a matrix's upper triangle, as two rows.
+    forward: kernels.factories.triangle_indices(row, col, offset, True, np.int64 if dtype is None else dtype)
+    output_differentiability: [false]
+
+indexing:
+  - name: index(Tensor self, Tensor?[] indices) -> Tensor
+    doc: The elements that integer tensors and masks pick. None stands for a whole axis.
+    forward: kernels.indexing.index(self, indices)
+    self: _index_backward(grad, self.shape, indices)
+    indices: non_differentiable
+    kind: linear
+    complex: true
+    samples: ["randn(3, 4), [tensor([2, 0, 2, -1])]", "randn(2, 3, 2), [None, mask(3, 2)]"]
+
+  - name: _index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor
+    forward: kernels.indexing.index_backward(self, shape, indices)
+    patch: kernels.patches.Patch(kernels.indexing.add_indexed, self, indices)
+    self: index(grad, indices)
+    indices: non_differentiable
+    kind: linear
+    complex: true
+    samples: ["randn(3, 2), (4, 2), [tensor([1, 3, 1])]"]
+
+  - name: index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor
+    doc: A copy with `values` written at the indices, where the last duplicate stays, or added there.
+    forward: kernels.indexing.index_put(self, indices, values, accumulate)
+    self: grad if accumulate else index_put(grad, indices, zeros((), dtype=grad.dtype), False)
+    indices: non_differentiable
+    values: _written(grad, indices, accumulate)
+    kind: linear
+    complex: true
+    variants: [method]
+    samples:
+      - randn(4, 2), [tensor([1, 3, 1])], randn(3, 2)
+      - randn(2, 4), [None, tensor([1, 3, 1])], randn(3), True
+
+  # What a write took from each value: nothing from one that a later duplicate overwrote.
+  - name: _written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor
+    forward: kernels.indexing.written(self, indices, accumulate)
+    self: index_put(zeros(self.shape, dtype=grad.dtype), indices, grad, accumulate)
+    indices: non_differentiable
+    kind: linear
+    complex: true
+    samples: ["randn(4, 2), [tensor([1, 3, 1])], False", "randn(4), [tensor([1, 3, 1])], True"]
+
+  # The operators below check their indices, which copies them, and then use the four above.
+  - name: _positions(Tensor self, int size, bool wrap) -> Tensor
+    forward: kernels.gathering.positions(self, size, wrap)
+    output_differentiability: [false]
+
+  - name: _offsets_along(Tensor self, int[] shape, int dim) -> Tensor
+    forward: kernels.gathering.offsets_along(self, shape, dim)
+    output_differentiability: [false]
+
+  - name: _mask_positions(Tensor self, int available) -> Tensor
+    forward: kernels.gathering.mask_positions(self, available)
+    output_differentiability: [false]
+
+  - name: _pick(Tensor self, int axis, Tensor positions) -> Tensor
+    composite: index(self, [None] * axis + [positions])
+    samples: ["randn(2, 3), 1, tensor([2, 2, 0])"]
+
+  - name: index_select(Tensor self, int dim, Tensor index) -> Tensor
+    doc: The slices at these positions of an axis.
+    composite: |
+      axis = kernels.shapes.axis_of(dim, self.ndim)
+      kernels.shapes.require_ndim(index.ndim, 0, 1)
+      rows = atleast_1d(self)
+      picked = _pick(rows, axis, _positions(atleast_1d(index), rows.size(axis), False))
+      return picked if self.ndim else reshape(picked, ())
+    sharding: along
+    variants: [method, out]
+    samples: ["randn(2, 3), 1, tensor([2, 2, 0])", "randn(), 0, tensor([0])"]
+
+  - name: take(Tensor self, Tensor index) -> Tensor
+    doc: The elements at these positions of the flattened tensor.
+    composite: _pick(reshape(self, (-1,)), 0, _positions(index, self.numel(), True))
+    variants: [method, out]
+    samples: ["randn(2, 3), tensor([[5, -1], [0, 2]])"]
+
+  - name: gather(Tensor self, int dim, Tensor index) -> Tensor
+    doc: For each element of `index`, the one in its place but at that position of `dim`.
+    composite: _pick(reshape(self, (-1,)), 0, _offsets_along(index, self.shape, dim))
+    sharding: along
+    variants: [method, out]
+    samples: ["randn(3, 3), 1, tensor([[2, 2], [0, 1]])"]
+
+  - name: take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor
+    doc: As `gather`, with the other axes broadcast. Without `dim`, from the flattened tensor.
+    composite: |
+      if dim is None:
+          return take(self, reshape(indices, (-1,)))
+      shape, wanted = kernels.gathering.broadcast_except(self.shape, indices.shape, dim)
+      positions = _positions(indices, self.size(dim) if self.ndim else 1, True)
+      return gather(expand(self, shape), dim, expand(positions, wanted))
+    variants: [method, out]
+    samples: ["randn(2, 3), tensor([[2, 0]]), 1", "randn(2, 3), tensor([[4, 0]])"]
+
+  - name: masked_select(Tensor self, Tensor mask) -> Tensor
+    doc: The elements where `mask` is true, as a vector. The two broadcast.
+    composite: |
+      kernels.gathering.require_mask(mask.dtype)
+      shape = kernels.shapes.broadcast([self.shape, mask.shape])
+      return index(expand(self, shape), [expand(mask, shape)])
+    variants: [method, out]
+    samples: ["randn(2, 3), tensor([True, False, True])"]
+
+logical:
+  - name: logical_and(Tensor self, Tensor other) -> Tensor
+    doc: Whether both elements are nonzero.
+    forward: np.logical_and(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    promote: none
+    variants: [method, inplace, out]
+
+  - name: logical_or(Tensor self, Tensor other) -> Tensor
+    doc: Whether either element is nonzero.
+    forward: np.logical_or(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    promote: none
+    variants: [method, inplace, out]
+
+  - name: logical_xor(Tensor self, Tensor other) -> Tensor
+    doc: Whether exactly one element is nonzero.
+    forward: np.logical_xor(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    promote: none
+    variants: [method, inplace, out]
+
+  - name: logical_not(Tensor self) -> Tensor
+    doc: Whether each element is zero.
+    forward: np.logical_not(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: bitwise_and(Tensor self, Tensor other) -> Tensor
+    doc: "`self & other`, for integers and bools."
+    forward: np.bitwise_and(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: bitwise_or(Tensor self, Tensor other) -> Tensor
+    doc: "`self | other`, for integers and bools."
+    forward: np.bitwise_or(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: bitwise_xor(Tensor self, Tensor other) -> Tensor
+    doc: "`self ^ other`, for integers and bools."
+    forward: np.bitwise_xor(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: bitwise_not(Tensor self) -> Tensor
+    doc: "`~self`, for integers and bools."
+    forward: np.invert(self)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: bitwise_left_shift(Tensor self, Tensor other) -> Tensor
+    doc: "`self << other`, for integers."
+    forward: np.left_shift(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: bitwise_right_shift(Tensor self, Tensor other) -> Tensor
+    doc: "`self >> other`, for integers. The sign is kept."
+    forward: np.right_shift(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: gcd(Tensor self, Tensor other) -> Tensor
+    doc: The greatest common divisor of integers.
+    forward: np.gcd(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: lcm(Tensor self, Tensor other) -> Tensor
+    doc: The least common multiple of integers.
+    forward: np.lcm(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+    variants: [method, inplace, out]
+
+planar:
+  - name: hypot(Tensor self, Tensor other) -> Tensor
+    doc: "`sqrt(self ** 2 + other ** 2)`, with no needless overflow. Its slope at the origin is 0."
+    forward: np.hypot(self, other)
+    self: grad * _over_radius(self, other)
+    other: grad * _over_radius(other, self)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: atan2(Tensor self, Tensor other) -> Tensor
+    doc: The angle of the point with x = `other` and y = `self`. Its slope at the origin is 0.
+    forward: np.arctan2(self, other)
+    self: grad * _over_squared_radius(other, self)
+    other: -grad * _over_squared_radius(self, other)
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [arctan2]
+    samples: ["randn(2, 3), randn(3)"]
+
+  # self / r, where r = hypot(self, other). The quotient rule would cancel near an axis.
+  - name: _over_radius(Tensor self, Tensor other) -> Tensor
+    forward: kernels.planar.over_radius(self, other)
+    self: grad * _over_radius(other, self) * _over_squared_radius(other, self)
+    other: -grad * result * _over_squared_radius(other, self)
+    kind: pointwise
+
+  # self / r ** 2, the real part of 1 / (self + i * other).
+  - name: _over_squared_radius(Tensor self, Tensor other) -> Tensor
+    forward: kernels.planar.over_squared_radius(self, other)
+    self: |
+      partner = _over_squared_radius(other, self)
+      return grad * (partner - result) * (partner + result)
+    other: -2 * grad * result * _over_squared_radius(other, self)
+    kind: pointwise
+
+rearranging:
+  - name: diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor
+    doc: The view of a diagonal of two axes, as the last axis.
+    forward: kernels.rearranging.diagonal(self, offset, dim1, dim2)
+    self: _on_diagonal(grad, self.shape, offset, dim1, dim2)
+    kind: [view, linear]
+    complex: true
+    variants: [method]
+    samples: ["randn(3, 4)", "randn(3, 2, 4), -1, 2, 0"]
+
+  - name: _on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor
+    forward: kernels.rearranging.on_diagonal(self, shape, offset, dim1, dim2)
+    patch: kernels.patches.Patch(kernels.rearranging.add_diagonal, self, offset, dim1, dim2)
+    self: diagonal(grad, offset, dim1, dim2)
+    kind: linear
+    complex: true
+    samples: ["randn(3), (3, 4), 1, 0, 1"]
+
+  - name: diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor
+    doc: Square matrices with the last axis on a diagonal, and zeros elsewhere.
+    composite: _on_diagonal(self, kernels.rearranging.embedded(self.shape, offset, dim1, dim2), offset, dim1, dim2)
+    variants: [method]
+    samples: ["randn(2, 3)", "randn(2, 3), -1, 2, 0"]
+
+  - name: diag(Tensor self, int diagonal=0) -> Tensor
+    doc: The matrix with a vector on a diagonal, or a copy of a matrix's diagonal.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 1, 2)
+      return diag_embed(self, diagonal) if self.ndim == 1 else clone(self.diagonal(diagonal))
+    variants: [method, out]
+    samples: ["randn(3), 1", "randn(3, 4), -1"]
+
+  - name: diagflat(Tensor self, int offset=0) -> Tensor
+    doc: The matrix with all the elements on a diagonal.
+    composite: diag_embed(reshape(self, (-1,)), offset)
+    variants: [method]
+
+  - name: diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor
+    doc: A copy with `src` in place of a diagonal.
+    forward: kernels.rearranging.diagonal_scatter(self, src, offset, dim1, dim2)
+    self: diagonal_scatter(grad, zeros(src.shape, dtype=grad.dtype), offset, dim1, dim2)
+    src: diagonal(grad, offset, dim1, dim2)
+    kind: linear
+    complex: true
+    variants: [method]
+    samples: ["randn(3, 4), randn(3), 1"]
+
+  - name: block_diag(Tensor[] tensors) -> Tensor
+    doc: The matrix with these blocks down its diagonal. A vector is one row.
+    forward: kernels.rearranging.block_diag(tensors)
+    tensors: |
+      shapes = to_args_sizes(tensors)
+      return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]
+    kind: linear
+    promote: common
+    complex: true
+    samples: ["[randn(2, 3), randn(), randn(2)]"]
+
+  - name: tril(Tensor self, int diagonal=0) -> Tensor
+    doc: Each matrix with zeros above a diagonal.
+    forward: kernels.rearranging.triangle(self, diagonal, False)
+    self: tril(grad, diagonal)
+    kind: linear
+    complex: true
+    sharding: matrices
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3, 4), 1"]
+
+  - name: triu(Tensor self, int diagonal=0) -> Tensor
+    doc: Each matrix with zeros below a diagonal.
+    forward: kernels.rearranging.triangle(self, diagonal, True)
+    self: triu(grad, diagonal)
+    kind: linear
+    complex: true
+    sharding: matrices
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3, 4), -1"]
+
+  - name: unfold(Tensor self, int dimension, int size, int step) -> Tensor
+    doc: A view of the windows along an axis, each along a new last axis.
+    forward: kernels.rearranging.unfold(self, dimension, size, step)
+    self: _fold_windows(grad, self.shape, dimension, size, step)
+    kind: [view, linear]
+    complex: true
+    variants: [method]
+    samples: ["randn(7, 2), 0, 3, 2", "randn(2, 6), 1, 5, 1"]
+
+  - name: _fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor
+    forward: kernels.rearranging.fold(self, shape, dimension, size, step)
+    self: unfold(grad, dimension, size, step)
+    kind: linear
+    complex: true
+    samples: ["randn(3, 2, 3), (7, 2), 0, 3, 2"]
+
+  - name: flip(Tensor self, int[] dims) -> Tensor
+    doc: A copy with these axes reversed.
+    forward: kernels.rearranging.flip(self, dims)
+    self: flip(grad, dims)
+    kind: linear
+    complex: true
+    sharding: along
+    variants: [method]
+    samples: ["randn(2, 3, 2), (0, -2)"]
+
+  - name: fliplr(Tensor self) -> Tensor
+    doc: A copy with the second axis reversed.
+    composite: flip(self, (1,))
+    variants: [method]
+
+  - name: flipud(Tensor self) -> Tensor
+    doc: A copy with the first axis reversed.
+    composite: flip(self, (kernels.shapes.real_axis(0, self.ndim),))
+    variants: [method]
+
+  - name: roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor
+    doc: The elements shifted round each of `dims`, or round the flattened tensor.
+    forward: kernels.rearranging.roll(self, shifts, dims)
+    self: roll(grad, tuple([-shift for shift in shifts]), dims)
+    kind: linear
+    complex: true
+    variants: [method]
+    samples: ["randn(2, 3), 2", "randn(3, 4), (1, -1), (0, 1)"]
+
+  - name: rot90(Tensor self, int k=1, int[] dims=(0, 1)) -> Tensor
+    doc: A copy that is turned `k` quarter turns, from the first of `dims` towards the second.
+    composite: |
+      kernels.rearranging.require_plane(self.ndim, dims)
+      if k % 2 == 0:
+          return flip(self, dims if k % 4 else ())
+      return flip(transpose(self, dims[0], dims[1]), (dims[0] if k % 4 == 1 else dims[1],))
+    variants: [method]
+    samples: ["randn(2, 3)", "randn(2, 3), 2", "randn(2, 3, 2), -1, (2, 1)"]
+
+  - name: repeat(Tensor self, int[] repeats) -> Tensor
+    doc: Copies of the whole tensor, so many along each axis.
+    composite: |
+      spaced, expanded, merged = kernels.rearranging.repeat_shapes(self.shape, repeats)
+      return reshape(clone(expand(reshape(self, spaced), expanded)), merged)
+    variants: [method]
+    samples: ["randn(2, 3), (2, 1, 2)"]
+
+  - name: tile(Tensor self, int[] dims) -> Tensor
+    doc: As `repeat`, with one copy along the leading axes that `dims` leaves out.
+    composite: repeat(self, kernels.shapes.padded(dims, self.ndim))
+    variants: [method]
+    samples: ["randn(2, 3), (2,)"]
+
+  - name: repeat_interleave.int(Tensor self, int repeats, int? dim=None, *, int? output_size=None) -> Tensor
+    doc: Each position of an axis, or each element, several times in a row.
+    composite: |
+      source = reshape(self, (-1,)) if dim is None else self
+      axis = kernels.shapes.real_axis(0 if dim is None else dim, source.ndim)
+      spaced, expanded, merged = kernels.rearranging.interleave_shapes(source.shape, axis, repeats, output_size)
+      return reshape(clone(expand(reshape(source, spaced), expanded)), merged)
+    variants: [method]
+    samples: ["randn(2, 3), 2", "randn(2, 3), 3, 0"]
+
+  - name: repeat_interleave.Tensor(Tensor self, Tensor repeats, int? dim=None, *, int? output_size=None) -> Tensor
+    doc: Each position of an axis, or each element, as many times in a row as its count.
+    composite: |
+      source = reshape(self, (-1,)) if dim is None else self
+      axis = kernels.shapes.real_axis(0 if dim is None else dim, source.ndim)
+      return _pick(source, axis, _repeated_positions(repeats, source.size(axis), output_size))
+    variants: [method]
+    samples: ["randn(2, 3), tensor([2, 0, 1]), 1"]
+
+  - name: repeat_interleave.counts(Tensor self, *, int? output_size=None) -> Tensor
+    doc: Each position of a vector of counts, that many times.
+    composite: _cast(_repeated_positions(self, self.numel(), output_size), self.dtype)
+    output_differentiability: [false]
+    variants: [method]
+
+  - name: _repeated_positions(Tensor self, int size, int? total) -> Tensor
+    forward: kernels.rearranging.repeated_positions(self, size, total)
+    output_differentiability: [false]
+
+reduction:
+  - name: sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The sum over `dim`, or of everything. Integers and bools add up in int64.
+    forward: kernels.reduction.total(self, dim, keepdim, dtype)
+    self: _spread(grad, self.shape, dim)
+    kind: [reduction, linear]
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
+
+  - name: mean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The mean over `dim`, or of everything.
+    forward: kernels.reduction.mean(self, dim, keepdim, dtype)
+    self: _spread(grad / kernels.axes.count(self.shape, dim), self.shape, dim)
+    kind: [reduction, linear]
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
+
+  # The result of reducing `dim` of a tensor of this size, with the reduced axes kept.
+  - name: _kept(Tensor self, int[] size, int[]? dim) -> Tensor
+    composite: reshape(self, kernels.axes.kept_shape(size, dim))
+    samples: ["randn(2), (2, 3), 1"]
+
+  # The same, repeated along those axes.
+  - name: _spread(Tensor self, int[] size, int[]? dim) -> Tensor
+    forward: kernels.axes.spread(self, size, dim)
+    composite: expand(_kept(self, size, dim), size)
+    complex: true
+    samples: ["randn(2), (2, 3), 1", "randn(), (2, 3), None"]
+
+sampling:
+  - name: rand(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: Uniform in [0, 1).
+    composite: _uniform(0.0, 1.0, size, generator=generator, dtype=dtypes.default_dtype() if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: randn(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: Standard normal.
+    composite: _normal(0.0, 1.0, size, generator=generator, dtype=dtypes.default_dtype() if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: randint.high(int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: Integers from `low`, or 0, up to but not including `high`.
+    composite: randint(0, high, size, generator=generator, dtype=dtype)
+    output_differentiability: [false]
+
+  - name: randint.low(int low, int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: Integers from `low` up to but not including `high`.
+    composite: _integers(low, high, size, generator=generator, dtype=np.int64 if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: rand_like(Tensor self, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: Uniform in [0, 1), with the shape and dtype of `self`.
+    composite: rand(self.shape, generator=generator, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: randn_like(Tensor self, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: Standard normal, with the shape and dtype of `self`.
+    composite: randn(self.shape, generator=generator, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: randint_like.high(Tensor self, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: As `randint`, with the shape and dtype of `self`.
+    composite: randint_like(self, 0, high, generator=generator, dtype=dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: randint_like.low(Tensor self, int low, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: As `randint`, with the shape and dtype of `self`.
+    composite: _integers(low, high, self.shape, generator=generator, dtype=self.dtype if dtype is None else dtype)
+    output_differentiability: [false]
+    sharding: like
+
+  - name: randperm(int n, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: The integers below `n` in random order.
+    forward: kernels.sampling.permutation(n, np.dtype(np.int64) if dtype is None else dtype, generator)
+    output_differentiability: [false]
+
+  # A shift and a scale of noise, so that `mean` and `std` get the gradient of the sample.
+  - name: normal.Tensor(Tensor mean, Tensor std=1.0, *, Generator? generator=None) -> Tensor
+    doc: Normal with these means and deviations.
+    composite: mean + std * _noise(std, kernels.shapes.broadcast([mean.shape, std.shape]), generator)
+    promote: float
+    samples: ["randn(2, 3), rand(3)"]
+
+  - name: normal.size(float mean, float std, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
+    doc: Normal with one mean and deviation.
+    composite: _normal(mean, std, size, generator=generator, dtype=dtypes.default_dtype() if dtype is None else dtype)
+    output_differentiability: [false]
+
+  - name: bernoulli(Tensor self, *, Generator? generator=None) -> Tensor
+    doc: One with each of these probabilities, and otherwise zero.
+    forward: kernels.sampling.bernoulli(self, generator)
+    output_differentiability: [false]
+    variants: [method]
+
+  - name: bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor
+    doc: One with probability `p`, in the shape and dtype of `self`.
+    composite: _cast(bernoulli(full(self.shape, p, dtype=np.float64), generator=generator), self.dtype)
+    output_differentiability: [false]
+    variants: [method]
+
+  - name: poisson(Tensor self, Generator? generator=None) -> Tensor
+    doc: Poisson counts with these rates.
+    forward: kernels.sampling.poisson(self, generator)
+    output_differentiability: [false]
+
+  - name: multinomial(Tensor self, int num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor
+    doc: Positions drawn in proportion to the weights in each row.
+    forward: kernels.sampling.multinomial(self, num_samples, replacement, generator)
+    output_differentiability: [false]
+    variants: [method]
+
+  - name: _noise(Tensor self, int[] size, Generator? generator) -> Tensor
+    forward: kernels.sampling.noise(self, size, generator)
+    output_differentiability: [false]
+
+  - name: _uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
+    forward: kernels.sampling.uniform(low, high, size, dtype, generator)
+    output_differentiability: [false]
+
+  - name: _normal(float mean, float std, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
+    forward: kernels.sampling.normal(mean, std, size, dtype, generator)
+    output_differentiability: [false]
+
+  - name: _exponential(float rate, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
+    forward: kernels.sampling.exponential(rate, size, dtype, generator)
+    output_differentiability: [false]
+
+  - name: _cauchy(float median, float scale, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
+    forward: kernels.sampling.cauchy(median, scale, size, dtype, generator)
+    output_differentiability: [false]
+
+  - name: _geometric(float p, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
+    forward: kernels.sampling.geometric(p, size, dtype, generator)
+    output_differentiability: [false]
+
+  - name: _integers(int low, int? high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
+    forward: kernels.sampling.integers(low, high, size, dtype, generator)
+    output_differentiability: [false]
+
+scattering:
+  - name: select_scatter(Tensor self, Tensor src, int dim, int index) -> Tensor
+    doc: A copy with `src` at one position of an axis.
+    composite: |
+      key = kernels.shapes.select_key(self.shape, dim, index)
+      kernels.rearranging.require_shape(src.shape, _slice(self, key).shape)
+      return _slice_put(self, key, src)
+    variants: [method]
+    samples: ["randn(2, 3), randn(2), 1, -1"]
+
+  - name: slice_scatter(Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1) -> Tensor
+    doc: A copy with `src` in a slice of an axis.
+    composite: |
+      key = kernels.shapes.slice_key(self.shape, dim, start, end, step)
+      kernels.rearranging.require_shape(src.shape, _slice(self, key).shape)
+      return _slice_put(self, key, src)
+    variants: [method]
+    samples: ["randn(2, 5), randn(2, 2), 1, 1, None, 2"]
+
+  - name: masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor
+    doc: A copy with the first elements of `source`, in order, where `mask` is true.
+    composite: |
+      shape = kernels.shapes.broadcast([self.shape, mask.shape])
+      positions = _mask_positions(expand(mask, shape), source.numel())
+      values = narrow(reshape(source, (-1,)), 0, 0, positions.numel())
+      return reshape(index_put(reshape(expand(self, shape), (-1,)), [positions], values), shape)
+    promote: same(self, source)
+    variants: [method, inplace]
+    samples: ["randn(2, 3), tensor([True, False, True]), randn(5)"]
+
+  - name: put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor
+    doc: A copy with `source` written or added at these positions of the flattened tensor.
+    composite: |
+      positions = _positions(index, self.numel(), True)
+      return reshape(index_put(reshape(self, (-1,)), [positions], reshape(source, index.shape), accumulate), self.shape)
+    promote: same(self, source)
+    variants: [method, inplace]
+    samples: ["randn(2, 3), tensor([4, -2, 0]), randn(3)"]
+
+  - name: _put_rows(Tensor self, int dim, Tensor index, Tensor values, bool accumulate, bool wrap) -> Tensor
+    composite: |
+      axis = kernels.shapes.axis_of(dim, self.ndim)
+      kernels.shapes.require_ndim(index.ndim, 0, 1)
+      rows = atleast_1d(self)
+      positions = _positions(atleast_1d(index), rows.size(axis), wrap)
+      written = index_put(rows, [None] * axis + [positions], values, accumulate)
+      return written if self.ndim else reshape(written, ())
+    samples: ["randn(2, 3), 1, tensor([2, 2]), randn(2, 2), False, False"]
+
+  - name: index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor
+    doc: A copy with each slice of `alpha * source` added at its position of an axis.
+    composite: |
+      kernels.gathering.rows_shape(self.shape, dim, index.shape, source.shape)
+      scaled = source if alpha == 1 else source * full((), alpha, dtype=source.dtype)
+      return _put_rows(self, dim, index, scaled, True, False)
+    promote: same(self, source)
+    sharding: along
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), 1, tensor([2, 2, 0]), randn(2, 3), alpha=-2"]
+
+  - name: index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor
+    doc: A copy with each slice of `source` at its position of an axis. The last duplicate stays.
+    composite: |
+      kernels.gathering.rows_shape(self.shape, dim, index.shape, source.shape)
+      return _put_rows(self, dim, index, source, False, False)
+    promote: same(self, source)
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), 1, tensor([2, 2, 0]), randn(2, 3)"]
+
+  - name: index_fill.Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor
+    doc: A copy with one value at these positions of an axis.
+    composite: _put_rows(self, dim, index, full((), value, dtype=self.dtype), False, True)
+    variants: [method, inplace]
+    samples: ["randn(2, 3), 1, tensor([2, -1]), 0.5"]
+
+  - name: index_fill.Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor
+    doc: A copy with a 0-d tensor's value at these positions of an axis.
+    composite: |
+      kernels.shapes.require_ndim(value.ndim, 0, 0)
+      return _put_rows(self, dim, index, value, False, True)
+    variants: [method, inplace]
+    samples: ["randn(2, 3), 1, tensor([2, -1]), randn()"]
+
+  - name: index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool include_self=True) -> Tensor
+    doc: As `index_add`, combining by "prod", "mean", "amax" or "amin".
+    composite: |
+      shape = kernels.gathering.rows_shape(self.shape, dim, index.shape, source.shape)
+      spread = movedim(reshape(index, kernels.shapes.padded((index.numel(),), len(shape))), -1, dim)
+      return scatter_reduce(self, dim, expand(spread, shape), source, reduce, include_self=include_self)
+    variants: [method, inplace, out]
+    samples: ["randn(3, 2), 0, tensor([2, 2, 0]), randn(3, 2), 'amax'"]
+
+  - name: _scattered(Tensor self, int[] shape) -> Tensor
+    doc: The part of a scatter's source that an index of this shape covers.
+    composite: |
+      if self.shape == shape:
+          return self
+      return reshape(_slice(atleast_1d(self), kernels.gathering.source_key(self.shape, shape)), shape)
+    samples: ["randn(3, 3), (2, 3)"]
+
+  - name: scatter.src(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor
+    doc: A copy with `src` written where `gather` would read. The last duplicate stays.
+    composite: |
+      if reduce is not None:
+          return scatter_reduce(self, dim, index, src, kernels.gathering.reduction(reduce, "add", "multiply"))
+      offsets = _offsets_along(index, self.shape, dim)
+      return reshape(index_put(reshape(self, (-1,)), [offsets], _scattered(src, index.shape)), self.shape)
+    promote: same(self, src)
+    sharding: along
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 4)"]
+
+  - name: scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor
+    doc: A copy with one value written where `gather` would read.
+    composite: scatter(self, dim, index, full(index.shape, value, dtype=self.dtype), reduce=reduce)
+    sharding: along
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), 1, tensor([[2], [0]]), 0.5", "randn(3), 0, tensor([1, 1]), 3, reduce='multiply'"]
+
+  - name: scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
+    doc: A copy with `src` added where `gather` would read.
+    composite: |
+      offsets = _offsets_along(index, self.shape, dim)
+      return reshape(index_put(reshape(self, (-1,)), [offsets], _scattered(src, index.shape), True), self.shape)
+    promote: same(self, src)
+    sharding: along
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 4)"]
+
+  - name: scatter_reduce(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True) -> Tensor
+    doc: As `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin".
+    composite: |
+      kernels.gathering.reduction(reduce, "sum", "prod", "mean", "amax", "amin")
+      flat = reshape(self, (-1,))
+      offsets = reshape(_offsets_along(index, self.shape, dim), (-1,))
+      values = reshape(_scattered(src, index.shape), (-1,))
+      if reduce == "prod":
+          combined = _product_at(flat, offsets, values, include_self)
+      elif reduce == "amax" or reduce == "amin":
+          combined = _extreme_at(flat, offsets, values, include_self, reduce == "amax")
+      else:
+          combined = _sum_at(flat, offsets, values, include_self, reduce == "mean")
+      return reshape(combined, self.shape)
+    promote: same(self, src)
+    variants: [method, inplace, out]
+    samples:
+      - randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 2), 'prod'
+      - randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 2), 'mean', include_self=False
+      - randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 2), 'amin'
+
+  - name: _sum_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool average) -> Tensor
+    composite: |
+      start = self if include_self else index_put(self, [offsets], zeros((), dtype=self.dtype))
+      total = index_put(start, [offsets], values, True)
+      if not average:
+          return total
+      counts = index_put(full(self.shape, int(include_self)), [offsets], full((), 1), True)
+      counts = _cast(clamp_min(counts, 1), self.dtype if self.dtype.kind in "fc" else np.int64)
+      return total / counts if self.dtype.kind in "fc" else _cast(total // counts, self.dtype)
+    samples: ["randn(3), tensor([2, 0, 2]), randn(3), True, True"]
+
+  # Running products within each group of equal offsets, by doubling. The last of a group holds its
+  # whole product, and is the write that stays. Nothing is divided, so zeros need no special case.
+  - name: _product_at(Tensor self, Tensor offsets, Tensor values, bool include_self) -> Tensor
+    forward: kernels.gathering.reduce_at(np.multiply, self, offsets, values, include_self)
+    composite: |
+      order = _stable_order(offsets)
+      keys = index(offsets, [order])
+      running = index(values, [order])
+      one = ones((), dtype=self.dtype)
+      for step in kernels.gathering.doublings(offsets.numel()):
+          earlier = where(eq(keys[step:], keys[:-step]), running[:-step], one)
+          running = cat([running[:step], running[step:] * earlier])
+      return index_put(self, [keys], running * index(self, [keys]) if include_self else running)
+    samples: ["randn(3), tensor([2, 0, 2, 2, 0]), randn(5), True", "randn(3), tensor([1, 1]), randn(2), False"]
+
+  - name: _stable_order(Tensor self) -> Tensor
+    forward: np.argsort(self, kind="stable")
+    output_differentiability: [false]
+
+  - name: _extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor
+    forward: kernels.gathering.reduce_at(np.maximum if largest else np.minimum, self, offsets, values, include_self)
+    self, values: |
+      own, given = _extreme_shares(self, offsets, values, result, include_self)
+      return grad * own, index(grad, [offsets]) * given
+    offsets: non_differentiable
+    samples: ["randn(3), tensor([2, 0, 2]), randn(3), True, True", "randn(3), tensor([1, 1]), randn(2), False, False"]
+
+  - name: _extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)
+    forward: kernels.gathering.shares(self, offsets, values, extremes, include_self)
+    output_differentiability: [false, false]
+
+searching:
+  - name: argwhere(Tensor self) -> Tensor
+    doc: The indices of the elements that are not zero, one row for each.
+    forward: kernels.searching.argwhere(self)
+    output_differentiability: [false]
+    variants: [method]
+
+  # The public function and method add `as_tuple`, which changes the type of the result.
+  - name: nonzero(Tensor self) -> Tensor
+    doc: The indices of the elements that are not zero, one row for each.
+    composite: argwhere(self)
+    output_differentiability: [false]
+
+  - name: searchsorted(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor
+    doc: Where each value would be inserted to keep the last axis of a sequence sorted.
+    forward: kernels.searching.searchsorted(sorted_sequence, self, kernels.searching.side_of(right, side), sorter, out_int32)
+    output_differentiability: [false]
+    promote: common(sorted_sequence, self)
+
+  - name: bucketize(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor
+    doc: The bucket between sorted boundaries that each value falls in.
+    composite: |
+      kernels.shapes.require_ndim(boundaries.ndim, 1, 1)
+      return searchsorted(boundaries, self, out_int32=out_int32, right=right)
+    output_differentiability: [false]
+
+  - name: isin(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor
+    doc: Whether each of `elements` is among `test_elements`.
+    forward: np.isin(elements, test_elements, assume_unique, invert)
+    output_differentiability: [false]
+    promote: common
+
+  - name: bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor
+    doc: How often each integer from 0 occurs, or the sum of its weights.
+    composite: |
+      counts = _bins(self, minlength)
+      if weights is None:
+          return counts
+      kernels.rearranging.require_shape(weights.shape, self.shape)
+      dtype = weights.dtype if weights.dtype.kind in "fc" else np.float64
+      return index_put(zeros(counts.shape, dtype=dtype), [_cast(self, np.int64)], weights, True)
+    variants: [method]
+    samples: ["tensor([2, 0, 2]), randn(3), 4"]
+
+  - name: _bins(Tensor self, int minlength) -> Tensor
+    forward: kernels.searching.bins(self, minlength)
+    output_differentiability: [false]
+
+  - name: _groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)
+    forward: kernels.searching.groups(self, consecutive)
+    output_differentiability: [false, false, false]
+
+selection:
+  - name: where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
+    doc: "`self` where `condition` holds, and `other` elsewhere."
+    forward: kernels.selection.where(condition, self, other)
+    condition: non_differentiable
+    self: where(condition, grad, 0)
+    other: where(condition, 0, grad)
+    result: where(condition, self_t, other_t)
+    kind: pointwise
+    promote: common(self, other)
+    complex: true
+    variants: [out]
+    samples: ["mask(2, 3), randn(2, 3), randn(3)"]
+
+  - name: masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor
+    doc: "`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."
+    forward: kernels.selection.masked_fill(self, mask, value)
+    self: where(mask, 0, grad)
+    mask: non_differentiable
+    kind: pointwise
+    promote: none
+    complex: true
+    variants: [method, inplace]
+    samples: ["randn(2, 3), mask(3), 2.5"]
+
+  - name: masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor
+    doc: "`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."
+    composite: |
+      if value.dim() != 0:
+          raise ValueError("value must have no dimensions; use `where` for a tensor of values")
+      return where(mask, value if value.dtype == self.dtype else _cast(value, self.dtype), self)
+    variants: [method, inplace]
+    samples: ["randn(2, 3), mask(3), randn()"]
+
+  - name: maximum(Tensor self, Tensor other) -> Tensor
+    doc: The larger of each pair, or NaN if either is. A tie splits the gradient.
+    forward: np.maximum(self, other)
+    self: where(self < other, 0, where(self == other, grad / 2, grad))
+    other: where(self > other, 0, where(self == other, grad / 2, grad))
+    kind: pointwise
+    variants: [method, out]
+
+  - name: minimum(Tensor self, Tensor other) -> Tensor
+    doc: The smaller of each pair, or NaN if either is. A tie splits the gradient.
+    forward: np.minimum(self, other)
+    self: where(self > other, 0, where(self == other, grad / 2, grad))
+    other: where(self < other, 0, where(self == other, grad / 2, grad))
+    kind: pointwise
+    variants: [method, out]
+
+  - name: fmax(Tensor self, Tensor other) -> Tensor
+    doc: The larger of each pair, ignoring NaN. A tie goes to `self`.
+    forward: np.fmax(self, other)
+    self: where((self >= other) | isnan(other), grad, 0)
+    other: where((self >= other) | isnan(other), 0, grad)
+    kind: pointwise
+    variants: [method, out]
+
+  - name: fmin(Tensor self, Tensor other) -> Tensor
+    doc: The smaller of each pair, ignoring NaN. A tie goes to `self`.
+    forward: np.fmin(self, other)
+    self: where((self <= other) | isnan(other), grad, 0)
+    other: where((self <= other) | isnan(other), 0, grad)
+    kind: pointwise
+    variants: [method, out]
+
+  - name: clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
+    doc: "`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."
+    forward: kernels.selection.clamp(self, min, max)
+    self: |
+      if min is None:
+          return where(self <= max, grad, 0)
+      if max is None:
+          return where(self >= min, grad, 0)
+      return where((self >= min) & (self <= max), grad, 0)
+    kind: pointwise
+    variants: [method, inplace, out]
+    aliases: [clip]
+    samples: ["randn(2, 3), -0.5, 0.5", "randn(2, 3), min=0", "randn(2, 3), max=0"]
+
+  - name: clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor
+    doc: "`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."
+    composite: |
+      if min is None and max is None:
+          raise ValueError("at least one of min and max is needed")
+      raised = self if min is None else clamp_min(self, min)
+      return raised if max is None else clamp_max(raised, max)
+    promote: common
+    variants: [method, inplace, out]
+    aliases: [clip]
+    samples: ["randn(2, 3), randn(3), randn(2, 1)", "randn(2, 3), None, randn(3)"]
+
+  - name: clamp_min(Tensor self, Tensor min) -> Tensor
+    doc: "`maximum(self, min)`, except that `self` takes the gradient of a tie."
+    forward: np.maximum(min, self)
+    self: where(self >= min, grad, 0)
+    min: where(self < min, grad, 0)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: clamp_max(Tensor self, Tensor max) -> Tensor
+    doc: "`minimum(self, max)`, except that `self` takes the gradient of a tie."
+    forward: np.minimum(max, self)
+    self: where(self <= max, grad, 0)
+    max: where(self > max, grad, 0)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+  - name: nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor
+    doc: Replaces NaN and the infinities, by default with 0 and the dtype's extremes.
+    forward: np.nan_to_num(self, nan=0.0 if nan is None else nan, posinf=posinf, neginf=neginf)
+    self: where(isfinite(self), grad, 0)
+    kind: pointwise
+    variants: [method, inplace, out]
+
+shapes:
+  - name: ravel(Tensor self) -> Tensor
+    doc: The elements as a vector.
+    composite: reshape(self, (-1,))
+    sharding: reshape
+    variants: [method]
+
+  - name: unflatten(Tensor self, int dim, int[] sizes) -> Tensor
+    doc: One axis as several.
+    composite: reshape(self, kernels.shapes.unflattened(self.shape, dim, sizes))
+    sharding: reshape
+    variants: [method]
+    samples: ["randn(2, 6), 1, (2, -1)"]
+
+  - name: reshape_as(Tensor self, Tensor other) -> Tensor
+    doc: The same elements in the shape of `other`.
+    composite: reshape(self, other.shape)
+    variants: [method]
+    samples: ["randn(2, 3), mask(6)"]
+
+  - name: view_as(Tensor self, Tensor other) -> Tensor
+    doc: The same memory in the shape of `other`.
+    composite: reshape(self, other.shape)
+    samples: ["randn(2, 3), mask(6)"]
+
+  - name: expand_as(Tensor self, Tensor other) -> Tensor
+    doc: A view that is broadcast to the shape of `other`.
+    composite: expand(self, other.shape)
+    variants: [method]
+    samples: ["randn(3), mask(2, 3)"]
+
+  - name: broadcast_to(Tensor self, int[] size) -> Tensor
+    doc: A view that is broadcast to this shape.
+    composite: expand(self, size)
+    sharding: expand
+    variants: [method]
+    samples: ["randn(3), (2, 3)"]
+
+  - name: broadcast_tensors(Tensor[] tensors) -> Tensor[]
+    doc: Views that are broadcast to one shape.
+    composite: |
+      shape = kernels.shapes.broadcast([tensor.shape for tensor in tensors])
+      return [expand(tensor, shape) for tensor in tensors]
+    samples: ["[randn(2, 1), randn(3)]"]
+
+  - name: meshgrid(Tensor[] tensors, *, str indexing="ij") -> Tensor[]
+    doc: Vectors expanded to the coordinates of a grid. With "xy" the first two axes swap.
+    composite: |
+      lines, shape = kernels.rearranging.grid_shapes([tensor.shape for tensor in tensors], indexing)
+      return [expand(reshape(tensor, line), shape) for tensor, line in zip(tensors, lines)]
+    promote: same
+    samples: ["[randn(2), randn(3)]", "[randn(2), randn(), randn(3)], indexing='xy'"]
+
+  - name: cartesian_prod(Tensor[] tensors) -> Tensor
+    doc: Every way to take one element from each vector, as rows.
+    composite: |
+      columns = [ravel(grid) for grid in meshgrid(tensors)]
+      return columns[0] if len(tensors) == 1 else stack(columns, 1)
+    samples: ["[randn(2), randn(3)]"]
+
+  - name: movedim(Tensor self, int[] source, int[] destination) -> Tensor
+    doc: A view with some axes in new places, and the others in their old order.
+    composite: permute(self, kernels.shapes.moved(self.ndim, source, destination))
+    sharding: permute
+    variants: [method]
+    aliases: [moveaxis]
+    samples: ["randn(2, 3, 4), (0, 1), (-1, 0)"]
+
+  - name: adjoint(Tensor self) -> Tensor
+    doc: The conjugate transpose of each matrix in a batch.
+    composite: mH(self)
+    complex: true
+    variants: [method]
+
+  - name: atleast_1d(Tensor self) -> Tensor
+    doc: A scalar as a vector, and anything else as it is.
+    composite: self if self.ndim else reshape(self, (1,))
+    samples: ["randn()"]
+
+  - name: atleast_2d(Tensor self) -> Tensor
+    doc: A scalar or a vector as one row, and anything else as it is.
+    composite: self if self.ndim > 1 else reshape(self, (1, self.numel()))
+    samples: ["randn(3)"]
+
+  - name: atleast_3d(Tensor self) -> Tensor
+    doc: As `atleast_2d`, and then a matrix with a last axis of size 1.
+    composite: self if self.ndim > 2 else unsqueeze(atleast_2d(self), -1)
+    samples: ["randn(3)"]
+
+  - name: hstack(Tensor[] tensors) -> Tensor
+    doc: Tensors joined along their second axis, or vectors end to end.
+    composite: cat([atleast_1d(tensor) for tensor in tensors], 1 if len(tensors) and tensors[0].ndim > 1 else 0)
+    variants: [out]
+    samples: ["[randn(2, 1), randn(2, 3)]", "[randn(), randn(2)]"]
+
+  - name: vstack(Tensor[] tensors) -> Tensor
+    doc: Tensors joined along their first axis, with vectors as rows.
+    composite: cat([atleast_2d(tensor) for tensor in tensors], 0)
+    variants: [out]
+    aliases: [row_stack]
+    samples: ["[randn(3), randn(2, 3)]"]
+
+  - name: dstack(Tensor[] tensors) -> Tensor
+    doc: Tensors joined along their third axis.
+    composite: cat([atleast_3d(tensor) for tensor in tensors], 2)
+    variants: [out]
+    samples: ["[randn(2, 3), randn(2, 3, 2)]"]
+
+  - name: column_stack(Tensor[] tensors) -> Tensor
+    doc: Tensors joined along their second axis, with vectors as columns.
+    composite: cat([tensor if tensor.ndim > 1 else reshape(tensor, (tensor.numel(), 1)) for tensor in tensors], 1)
+    variants: [out]
+    samples: ["[randn(2), randn(2, 3)]"]
+
+  - name: tensor_split.sections(Tensor self, int indices_or_sections, int dim=0) -> Tensor[]
+    doc: Exactly so many views of nearly one size, or the views between these positions.
+    composite: split_with_sizes(self, kernels.shapes.section_sizes(self.shape, dim, indices_or_sections), dim)
+    samples: ["randn(5, 2), 3"]
+
+  - name: tensor_split.indices(Tensor self, int[] indices_or_sections, int dim=0) -> Tensor[]
+    doc: The views between these positions.
+    composite: "[_slice(self, key) for key in kernels.shapes.between_keys(self.shape, dim, indices_or_sections)]"
+    samples: ["randn(5, 2), (3, 1)"]
+
+  - name: hsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]
+    doc: Equal views of the second axis, or of a vector.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 1)
+      dim = min(self.ndim - 1, 1)
+      return split_with_sizes(self, kernels.shapes.section_sizes(self.shape, dim, indices_or_sections, True), dim)
+    variants: [method]
+    samples: ["randn(2, 4), 2"]
+
+  - name: hsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]
+    doc: The views between these positions of the second axis, or of a vector.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 1)
+      return tensor_split(self, indices_or_sections, min(self.ndim - 1, 1))
+    variants: [method]
+    samples: ["randn(2, 4), (1, 3)"]
+
+  - name: vsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]
+    doc: Equal views of the first axis.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 2)
+      dim = 0
+      return split_with_sizes(self, kernels.shapes.section_sizes(self.shape, dim, indices_or_sections, True), dim)
+    variants: [method]
+    samples: ["randn(4, 2), 2"]
+
+  - name: vsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]
+    doc: The views between these positions of the first axis.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 2)
+      return tensor_split(self, indices_or_sections, 0)
+    variants: [method]
+    samples: ["randn(4, 2), (1, 3)"]
+
+  - name: dsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]
+    doc: Equal views of the third axis.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 3)
+      dim = 2
+      return split_with_sizes(self, kernels.shapes.section_sizes(self.shape, dim, indices_or_sections, True), dim)
+    variants: [method]
+    samples: ["randn(2, 1, 4), 2"]
+
+  - name: dsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]
+    doc: The views between these positions of the third axis.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 3)
+      return tensor_split(self, indices_or_sections, 2)
+    variants: [method]
+    samples: ["randn(2, 1, 4), (1, 3)"]
+
+views:
+  - name: _slice(Tensor self, Index key) -> Tensor
+    forward: kernels.indexing.view(self, key)
+    self: _slice_backward(grad, self.shape, key)
+    kind: [view, linear]
+    complex: true
+    sharding: slice
+    samples: ["randn(3, 4), (1, slice(None, None, -2))", "randn(3), (2,)", "randn(2, 3), (None, ..., 0)"]
+
+  - name: _slice_backward(Tensor self, int[] shape, Index key) -> Tensor
+    forward: kernels.indexing.slice_backward(self, shape, key)
+    patch: kernels.patches.Patch(kernels.indexing.add_slice, self, key)
+    self: _slice(grad, key)
+    kind: linear
+    complex: true
+    sharding: slice_backward
+    samples: ["randn(2), (3, 4), (1, slice(1, 3))"]
+
+  - name: _slice_put(Tensor self, Index key, Tensor value) -> Tensor
+    forward: kernels.indexing.slice_put(self, key, value)
+    self: _slice_put(grad, key, zeros((), dtype=grad.dtype))
+    value: _slice(grad, key)
+    kind: linear
+    complex: true
+    sharding: slice_put
+    samples: ["randn(3, 4), (slice(1, 3),), randn(4)", "randn(3), (1,), randn()"]
+
+  - name: _cast(Tensor self, ScalarType dtype) -> Tensor
+    forward: kernels.shapes.cast(self, dtype)
+    self: grad
+    kind: pointwise
+    promote: none
+    complex: true
+    samples: ["randn(2, 3), np.float64", "randn(2, 3), np.complex128"]
+
+  - name: clone(Tensor self) -> Tensor
+    doc: A copy in row-major order, which stays in the graph.
+    forward: kernels.buffers.copy(self)
+    self: grad
+    kind: [pointwise, linear]
+    complex: true
+    variants: [method]
+
+  - name: reshape(Tensor self, int[] shape) -> Tensor
+    doc: The same elements in another shape, as a view where the layout allows. One size may be -1.
+    forward: kernels.shapes.reshape(self, shape)
+    self: reshape(grad, self.shape)
+    kind: [view, linear]
+    complex: true
+    sharding: reshape
+    variants: [method]
+    samples: ["randn(2, 3), (3, -1)", "randn(), (1, 1)"]
+
+  # Tensor.view adds the check that no copy was needed, which depends on strides.
+  - name: view(Tensor self, int[] size) -> Tensor
+    doc: The same memory in another shape.
+    composite: reshape(self, size)
+    sharding: reshape
+    samples: ["randn(2, 3), (6,)"]
+
+  - name: expand(Tensor self, int[] size) -> Tensor
+    doc: A view that repeats axes of size 1 and adds leading ones. A size of -1 keeps its axis.
+    forward: kernels.shapes.expand(self, size)
+    self: reshape(grad, self.shape) if grad.numel() == self.numel() else grad
+    kind: [view, linear]
+    complex: true
+    sharding: expand
+    variants: [method]
+    samples: ["randn(3, 1), (2, -1, 4)", "randn(3), (1, 3)"]
+
+  - name: permute(Tensor self, int[] dims) -> Tensor
+    doc: A view with the axes in this order.
+    forward: self.transpose(dims)
+    self: permute(grad, kernels.shapes.inverse_permutation(dims))
+    kind: [view, linear]
+    complex: true
+    sharding: permute
+    variants: [method]
+    samples: ["randn(2, 3, 4), (1, -1, 0)"]
+
+  - name: transpose(Tensor self, int dim0, int dim1) -> Tensor
+    doc: A view with two axes swapped.
+    forward: kernels.shapes.transpose(self, dim0, dim1)
+    self: transpose(grad, dim0, dim1)
+    kind: [view, linear]
+    complex: true
+    sharding: permute
+    variants: [method]
+    aliases: [swapaxes, swapdims]
+    samples: ["randn(2, 3, 4), 0, -1"]
+
+  - name: t(Tensor self) -> Tensor
+    doc: The transpose of a matrix. A vector or a scalar stays as it is.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 0, 2)
+      return transpose(self, 0, -1)
+    sharding: permute
+    variants: [method]
+
+  - name: T(Tensor self) -> Tensor
+    doc: A view with all axes reversed.
+    composite: permute(self, tuple(range(self.ndim - 1, -1, -1)))
+
+  - name: mT(Tensor self) -> Tensor
+    doc: A view with the last two axes swapped.
+    composite: transpose(self, -2 if self.ndim else 0, -1)
+
+  - name: H(Tensor self) -> Tensor
+    doc: The conjugate transpose of a matrix.
+    composite: |
+      kernels.shapes.require_ndim(self.ndim, 0, 2)
+      return mH(self)
+    complex: true
+
+  - name: mH(Tensor self) -> Tensor
+    doc: The conjugate transpose of each matrix in a batch.
+    composite: conj(mT(self))
+    complex: true
+
+  - name: squeeze(Tensor self, int[]? dim=None) -> Tensor
+    doc: A view without the axes of size 1, or without those among `dim`.
+    composite: reshape(self, kernels.shapes.squeezed(self.shape, dim))
+    sharding: reshape
+    variants: [method]
+    samples: ["randn(1, 3, 1)", "randn(1, 3, 1), -1"]
+
+  - name: unsqueeze(Tensor self, int dim) -> Tensor
+    doc: A view with a new axis of size 1.
+    composite: reshape(self, kernels.shapes.unsqueezed(self.shape, dim))
+    sharding: reshape
+    variants: [method]
+    samples: ["randn(2, 3), 1"]
+
+  - name: flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor
+    doc: The axes from `start_dim` to `end_dim` as one.
+    composite: reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
+    sharding: reshape
+    variants: [method]
+    samples: ["randn(2, 3, 2), 1"]
+
+  - name: select(Tensor self, int dim, int index) -> Tensor
+    doc: The view at one position of an axis.
+    composite: _slice(self, kernels.shapes.select_key(self.shape, dim, index))
+    sharding: unbind
+    variants: [method]
+    samples: ["randn(2, 3), 1, -1"]
+
+  - name: narrow(Tensor self, int dim, int start, int length) -> Tensor
+    doc: The view of `length` positions of an axis.
+    composite: _slice(self, kernels.shapes.narrow_key(self.shape, dim, start, length))
+    sharding: along
+    variants: [method]
+    samples: ["randn(2, 4), 1, 1, 2"]
+
+  - name: unbind(Tensor self, int dim=0) -> Tensor[]
+    doc: The views at every position of an axis.
+    composite: "[_slice(self, key) for key in kernels.shapes.unbind_keys(self.shape, dim)]"
+    sharding: unbind
+    variants: [method]
+    samples: ["randn(2, 3), 1"]
+
+  - name: split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> Tensor[]
+    doc: Consecutive views of these sizes along an axis.
+    forward: kernels.shapes.split(self, split_sizes, dim)
+    self: cat(grads, dim)
+    kind: [view, linear]
+    complex: true
+    sharding: along
+    variants: [method]
+    samples: ["randn(2, 5), (1, 0, 4), 1"]
+
+  - name: split.size(Tensor self, int split_size_or_sections, int dim=0) -> Tensor[]
+    doc: Consecutive views of one size, the last perhaps smaller, or of a list of sizes.
+    composite: split_with_sizes(self, kernels.shapes.split_sizes(self.shape, dim, split_size_or_sections), dim)
+    sharding: along
+    variants: [method]
+    samples: ["randn(5, 2), 2"]
+
+  - name: split.sizes(Tensor self, int[] split_size_or_sections, int dim=0) -> Tensor[]
+    doc: Consecutive views of these sizes.
+    composite: split_with_sizes(self, split_size_or_sections, dim)
+    sharding: along
+    variants: [method]
+    samples: ["randn(5, 2), (2, 3)"]
+
+  - name: chunk(Tensor self, int chunks, int dim=0) -> Tensor[]
+    doc: At most `chunks` views of one size, the last perhaps smaller.
+    composite: split_with_sizes(self, kernels.shapes.chunk_sizes(self.shape, dim, chunks), dim)
+    sharding: along
+    variants: [method]
+    samples: ["randn(5, 2), 3"]
+
+  - name: cat(Tensor[] tensors, int dim=0) -> Tensor
+    doc: Tensors joined along an axis that they have.
+    forward: kernels.shapes.cat(tensors, dim)
+    tensors: |
+      shapes = to_args_sizes(tensors)
+      parts = split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
+      return [reshape(part, (0,)) if shape == (0,) else part for part, shape in zip(parts, shapes)]
+    kind: linear
+    promote: common
+    complex: true
+    sharding: along
+    variants: [out]
+    aliases: [concat, concatenate]
+    samples: ["[randn(2, 1), randn(2, 3)], 1", "[randn(0), randn(2, 3)], -1"]
+
+  - name: stack(Tensor[] tensors, int dim=0) -> Tensor
+    doc: Tensors of one shape, joined along a new axis.
+    forward: kernels.shapes.stack(tensors, dim)
+    tensors: unbind(grad, dim)
+    kind: linear
+    promote: common
+    complex: true
+    sharding: stack
+    variants: [out]
+    samples: ["[randn(2, 3), randn(2, 3)], -1", "[randn(), randn(), randn()]"]

@@ -167,6 +167,10 @@ class Indexing:
     def __reversed__(self: Any) -> Tensor:
         return ops.flip(self, (0,))
 
+    def where(self: Any, condition: Tensor, other: Any) -> Tensor:
+        """This tensor where `condition` holds, and `other` elsewhere."""
+        return ops.where(condition, self, other)
+
     def copy_(self, src: Any, non_blocking: bool = False) -> Self:
         """Overwrite this tensor with `src`, broadcast and cast."""
         tensor: Any = self

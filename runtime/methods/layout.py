@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, Self
 
-from runtime import memory
+from runtime import memory, views
 from runtime.devices import check_memory_format
 from runtime.errors import BadValue, describe
 from runtime.graph import rebind
+from runtime.kernels import buffers
 from runtime.kernels.shapes import axis_of
-from runtime.ownership import root_of
+from runtime.ownership import root_of, unshared
 from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor, make, set_payload
@@ -21,6 +22,21 @@ def _strided(tensor: Tensor) -> Any:
     if tensor._box is None:
         return memory.addressable(tensor)
     return next((array for array in tensor._box.arrays() if array.shape == tensor.shape), None)
+
+
+def _is_copy(reshaped: Tensor) -> bool:
+    return reshaped._view is None and reshaped._box is None and reshaped._array.size > 0
+
+
+def _lay_out_in_rows(base: Tensor) -> bool:
+    """Move a result to row-major memory, which PyTorch's has and a kernel's, for speed, may not."""
+    old = base._array
+    base._array = buffers.copy(old)
+    if base.is_leaf and not unshared(old):  # Another tensor or an ndarray may rely on the sharing.
+        base._array = old
+        return False
+    views.invalidate(base)
+    return True
 
 
 def _reshaped_in_place(tensor: Any, name: str, *options: Any) -> Any:
@@ -82,14 +98,17 @@ class Layout:
     def view(self: Any, *size: Any) -> Tensor:
         """The same memory in another shape. Unlike `reshape`, it is never a writable copy."""
         result = ops.reshape(self, size[0] if len(size) == 1 else size)
-        if result._view is None and result._box is None and result._array.size:
-            if self._view is not None and self._view.base.is_contiguous():
-                raise BadValue(
-                    f"view: {describe(self)} with strides {self.stride()} cannot be seen as "
-                    f"{list(result.shape)} without a copy. Use reshape()."
-                )
-            # A kernel chose this layout and not the user, so only a write is an error.
-            memory.addressable(result).flags.writeable = False
+        if not _is_copy(result):
+            return result
+        base = self if self._view is None else self._view.base
+        if base.is_contiguous():
+            raise BadValue(
+                f"view: {describe(self)} with strides {self.stride()} cannot be seen as "
+                f"{list(result.shape)} without a copy. Use reshape()."
+            )
+        if _lay_out_in_rows(base):
+            return self.view(*size)
+        memory.addressable(result).flags.writeable = False
         return result
 
     def view_as(self: Any, other: Tensor) -> Tensor:

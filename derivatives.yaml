@@ -580,6 +580,89 @@ complex:
     kind: pointwise
     promote: float
 
+cumulative:
+  - name: cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
+    doc: The running sum along `dim`. Integers and bools add up in int64.
+    forward: kernels.cumulative.running(np.add, self, dim, dtype)
+    self: _reverse_cumsum(grad, dim)
+    kind: linear
+    complex: true
+    sharding: along
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), 1", "randn(2, 3), -2", "randn(), 0"]
+
+  - name: _reverse_cumsum(Tensor self, int dim) -> Tensor
+    forward: kernels.cumulative.reverse_cumsum(self, dim)
+    self: cumsum(grad, dim)
+    kind: linear
+    complex: true
+    sharding: along
+    samples: ["randn(2, 3), 1"]
+
+  - name: cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
+    doc: The running product along `dim`. Its derivatives of every order are exact at zeros.
+    forward: kernels.cumulative.running(np.multiply, self, dim, dtype)
+    self: _cumprod_backward(grad, self.conj(), result.conj(), dim)
+    result: _recurrence(self, self_t * _shifted(result, dim, 1, False), dim, False)
+    complex: true
+    sharding: along
+    variants: [method, inplace, out]
+    samples: ["randn(2, 4), 1", "randn(3, 2), 0", "randn(), 0", "randn(4) * tensor([1, 0, 1, 0]), 0"]
+
+  # `products` is `cumprod(self, dim)`. The kernel divides by `self` wherever that is safe.
+  - name: _cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor
+    forward: kernels.cumulative.cumprod_backward(incoming, self, products, dim)
+    composite: _shifted(products, dim, 1, False) * _recurrence(self, incoming, dim, True)
+    complex: true
+    sharding: along
+    samples: ["randn(3), tensor([2.0, 3.0, -1.0]), tensor([2.0, 6.0, -6.0]), 0"]
+
+  # Each step is a `logaddexp` of the next element and the result so far.
+  - name: logcumsumexp(Tensor self, int dim) -> Tensor
+    doc: "`log(cumsum(exp(self), dim))`, with no needless overflow."
+    forward: kernels.exponential.logcumsumexp(self, dim)
+    self: |
+      lead = _lead(self, result, dim).conj()
+      return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
+    result: |
+      lead = _lead(self, result, dim)
+      return _recurrence(sigmoid(-lead), self_t * sigmoid(lead), dim, False)
+    promote: float
+    complex: true
+    sharding: along
+    variants: [method, out]
+    samples: ["rand(2, 4), 1", "rand(3, 2), 0", "rand(), 0"]
+
+  # How far each element is above the running value before it. The first is infinitely far.
+  - name: _lead(Tensor self, Tensor running, int dim) -> Tensor
+    composite: _shifted(_gap(_shifted(self, dim, 0, True), running), dim, math.inf, False)
+    verify_through: sigmoid(_lead(self, running, dim))
+    samples: ["randn(4), randn(4), 0"]
+
+  # h[i] = terms[i] + links[i] * h[i - 1], or in reverse h[i] = terms[i] + links[i + 1] * h[i + 1].
+  # Each is the other's transpose, so derivatives of every order need no division.
+  - name: _recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor
+    forward: kernels.cumulative.recurrence(links, terms, dim, reverse)
+    links: |
+      back = _recurrence(links.conj(), grad, dim, not reverse)
+      if reverse:
+          return result.conj() * _shifted(back, dim, 0, False)
+      return back * _shifted(result.conj(), dim, 0, False)
+    terms: _recurrence(links.conj(), grad, dim, not reverse)
+    promote: common
+    complex: true
+    sharding: along
+    samples: ["randn(2, 5), randn(2, 5), 1, False", "randn(4), randn(4), 0, True"]
+
+  # Moves everything one step along `dim`, and puts `fill` in the place that is left.
+  - name: _shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor
+    forward: kernels.cumulative.shifted(self, dim, fill, reverse)
+    self: _shifted(grad, dim, 0, not reverse)
+    result: _shifted(self_t, dim, 0, reverse)
+    complex: true
+    sharding: along
+    samples: ["randn(2, 3), 1, 1.0, False", "randn(3), 0, 0.0, True"]
+
 elementary:
   - name: exp(Tensor self) -> Tensor
     doc: "`e ** self`."
@@ -883,6 +966,213 @@ elementary:
     complex: true
     samples: ["randn(2, 3), 1", "randn(2, 3), 3"]
 
+exponential:
+  - name: logaddexp(Tensor self, Tensor other) -> Tensor
+    doc: "`log(exp(self) + exp(other))`, with no needless overflow."
+    forward: kernels.exponential.logaddexp(self, other)
+    self: grad * sigmoid(_gap(self, other)).conj()
+    other: grad * sigmoid(-_gap(self, other)).conj()
+    kind: pointwise
+    promote: float
+    complex: true
+    variants: [method, out]
+
+  - name: logaddexp2(Tensor self, Tensor other) -> Tensor
+    doc: "`log2(2 ** self + 2 ** other)`, with no needless overflow."
+    forward: np.logaddexp2(self, other)
+    self: grad * sigmoid(_gap(self, other) * math.log(2))
+    other: grad * sigmoid(_gap(self, other) * -math.log(2))
+    kind: pointwise
+    variants: [method, out]
+
+  # `self - other`, where equal infinities count as a tie.
+  - name: _gap(Tensor self, Tensor other) -> Tensor
+    forward: kernels.exponential.gap(self, other)
+    self: grad
+    other: -grad
+    kind: pointwise
+    complex: true
+
+  - name: logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
+    doc: "`log(sum(exp(self), dim))`, with no needless overflow."
+    forward: kernels.exponential.logsumexp(self, dim, keepdim)
+    self: _kept(grad, self.shape, dim) * _shares(self, dim).conj()
+    result: sum(self_t * _shares(self, dim), dim, keepdim)
+    kind: reduction
+    promote: float
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 3), 1", "randn(2, 3, 2), (0, -1), True", "randn(), 0"]
+
+  # A softmax over several axes. `exp(self - logsumexp(self))` would not add up to 1 for large
+  # values. The Jacobian ignores a constant, so the gradient of a dominant share is taken off
+  # first: that keeps the digits which `1 - share` would lose.
+  - name: _shares(Tensor self, int[]? dim) -> Tensor
+    forward: kernels.exponential.shares(self, dim)
+    self: |
+      rest = grad - sum(where(result.real > 0.5, grad, 0), dim, True)
+      return result.conj() * (rest - sum(rest * result.conj(), dim, True))
+    complex: true
+    samples: ["randn(2, 3), 1", "randn(2, 2), None"]
+
+  - name: logit(Tensor self, float? eps=None) -> Tensor
+    doc: "`log(p / (1 - p))`, where `p` is `self`, clamped to `[eps, 1 - eps]` if `eps` is given."
+    forward: kernels.exponential.logit(self, eps)
+    self: |
+      if eps is None or eps < 0:
+          return grad / where((self < 0) | (self > 1), math.nan, self * (1 - self))
+      outside = (self < eps) | (self > 1 - eps)
+      return where(outside, 0, grad / where(outside, 1, self * (1 - self)))
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+    samples: ["rand(2, 3)", "rand(2, 3), 0.3"]
+
+  # Where `self` is 0 the value does not depend on `other`, even outside the logarithm's domain.
+  - name: xlogy(Tensor self, Tensor other) -> Tensor
+    doc: "`self * log(other)`, and 0 where `self` is 0."
+    forward: kernels.exponential.times_log(self, other, np.log)
+    self: grad * log(where((self == 0) & (other <= 0), 1, other))
+    other: grad * (self / where((self == 0) & (other == 0), 1, other))
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+
+  - name: special_xlog1py(Tensor self, Tensor other) -> Tensor
+    doc: "`self * log1p(other)`, and 0 where `self` is 0."
+    forward: kernels.exponential.times_log(self, other, np.log1p)
+    self: grad * log1p(where((self == 0) & (other <= -1), 0, other))
+    other: grad * (self / where((self == 0) & (other == -1), 1, 1 + other))
+    kind: pointwise
+    promote: float
+    variants: [out]
+
+  - name: ldexp(Tensor self, Tensor other) -> Tensor
+    doc: "`self * 2 ** other`."
+    composite: self * exp2(other)
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+
+extrema:
+  - name: amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
+    doc: The largest value over `dim`, or of everything. Ties share the gradient.
+    forward: kernels.extrema.extreme(np.maximum, self, dim, keepdim)
+    self: _among_ties(grad, self, result, dim)
+    result: _mean_of_ties(self_t, self, result, dim, keepdim)
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
+
+  - name: amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
+    doc: The smallest value over `dim`, or of everything. Ties share the gradient.
+    forward: kernels.extrema.extreme(np.minimum, self, dim, keepdim)
+    self: _among_ties(grad, self, result, dim)
+    result: _mean_of_ties(self_t, self, result, dim, keepdim)
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
+
+  # Where `self` attains its extreme. A NaN is always the extreme.
+  - name: _ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor
+    forward: kernels.extrema.ties(self, extreme, dim)
+    output_differentiability: [false]
+
+  - name: _among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor
+    composite: |
+      ties = _ties(self, extreme, dim)
+      return where(ties, _kept(amount, self.shape, dim) / _cast(sum(ties, dim, True), amount.dtype), 0)
+    samples: ["randn(2), tensor([[1.0, 1.0], [0.0, 2.0]]), tensor([1.0, 2.0]), 1"]
+
+  - name: _mean_of_ties(Tensor values, Tensor self, Tensor extreme, int[]? dim, bool keepdim) -> Tensor
+    composite: |
+      ties = _ties(self, extreme, dim)
+      return sum(where(ties, values, 0), dim, keepdim) / _cast(sum(ties, dim, keepdim), values.dtype)
+    samples: ["randn(2, 2), tensor([[1.0, 1.0], [0.0, 2.0]]), tensor([1.0, 2.0]), 1, False"]
+
+  - name: aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)
+    doc: "`amin` and `amax`."
+    composite: amin(self, dim, keepdim), amax(self, dim, keepdim)
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), dim=1, keepdim=True"]
+
+  - name: max(Tensor self) -> Tensor
+    doc: The largest element. Ties share the gradient.
+    composite: amax(self)
+    variants: [method, out]
+
+  - name: max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    doc: The largest value along `dim` and its first position, which takes the whole gradient.
+    forward: kernels.extrema.with_position(np.argmax, self, dim, keepdim)
+    self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+    result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
+    output_differentiability: [true, false]
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3), 1", "randn(2, 3), 0, True", "randn(), 0"]
+
+  - name: max.other(Tensor self, Tensor other) -> Tensor
+    doc: "`maximum(self, other)`."
+    composite: maximum(self, other)
+    kind: pointwise
+    variants: [method, out]
+
+  - name: argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor
+    doc: The first position of the largest value along `dim`, or in the flattened tensor.
+    forward: kernels.extrema.position(np.argmax, self, dim, keepdim)
+    output_differentiability: [false]
+    kind: reduction
+    variants: [method, out]
+
+  - name: cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)
+    doc: The largest value so far along `dim`, and its latest position.
+    forward: kernels.extrema.running(np.maximum, self, dim)
+    self: scatter_add(zeros_like(self), dim, indices, grad)
+    result: gather(self_t, dim, indices)
+    output_differentiability: [true, false]
+    sharding: along
+    variants: [method, out]
+    samples: ["randn(2, 4), 1", "randn(), 0"]
+
+  - name: min(Tensor self) -> Tensor
+    doc: The smallest element. Ties share the gradient.
+    composite: amin(self)
+    variants: [method, out]
+
+  - name: min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    doc: The smallest value along `dim` and its first position, which takes the whole gradient.
+    forward: kernels.extrema.with_position(np.argmin, self, dim, keepdim)
+    self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+    result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
+    output_differentiability: [true, false]
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3), 1", "randn(2, 3), 0, True", "randn(), 0"]
+
+  - name: min.other(Tensor self, Tensor other) -> Tensor
+    doc: "`minimum(self, other)`."
+    composite: minimum(self, other)
+    kind: pointwise
+    variants: [method, out]
+
+  - name: argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor
+    doc: The first position of the smallest value along `dim`, or in the flattened tensor.
+    forward: kernels.extrema.position(np.argmin, self, dim, keepdim)
+    output_differentiability: [false]
+    kind: reduction
+    variants: [method, out]
+
+  - name: cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)
+    doc: The smallest value so far along `dim`, and its latest position.
+    forward: kernels.extrema.running(np.minimum, self, dim)
+    self: scatter_add(zeros_like(self), dim, indices, grad)
+    result: gather(self_t, dim, indices)
+    output_differentiability: [true, false]
+    sharding: along
+    variants: [method, out]
+    samples: ["randn(2, 4), 1", "randn(), 0"]
+
 factories:
   - name: full(int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor of one value.
@@ -1180,6 +1470,145 @@ logical:
     kind: pointwise
     variants: [method, inplace, out]
 
+moments:
+  - name: var(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor
+    doc: The variance over `dim`. It divides by the count less `correction`, which is 1 by default.
+    composite: _variance(self, dim, keepdim, kernels.norms.weight(self.shape, dim, unbiased, correction))
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), 1, False, True", "randn(2, 2, 2), (0, 2), correction=1.5"]
+
+  - name: var.unbiased(Tensor self, bool unbiased) -> Tensor
+    doc: The same of everything, with a correction of 1 if `unbiased` and otherwise 0.
+    composite: var(self, None, unbiased)
+    variants: [method, out]
+    samples: ["randn(2, 3), False"]
+
+  - name: std(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor
+    doc: The square root of `var`, with no needless overflow. Its slope is 0 where all values agree.
+    composite: |
+      weight = kernels.norms.weight(self.shape, dim, unbiased, correction)
+      return _length(_centered(self, dim), dim, keepdim) * math.sqrt(weight)
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), 1, False, True", "randn(2, 2, 2), (0, 2), correction=1.5"]
+
+  - name: std.unbiased(Tensor self, bool unbiased) -> Tensor
+    doc: The same of everything, with a correction of 1 if `unbiased` and otherwise 0.
+    composite: std(self, None, unbiased)
+    variants: [method, out]
+    samples: ["randn(2, 3), False"]
+
+  - name: var_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)
+    doc: "`var` and `mean`."
+    composite: var(self, dim, unbiased, keepdim, correction=correction), mean(self, dim, keepdim)
+    kind: reduction
+    samples: ["randn(2, 3)", "randn(2, 3), 1, False, True", "randn(2, 2, 2), (0, 2), correction=1.5"]
+
+  - name: var_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)
+    doc: The same of everything, with a correction of 1 if `unbiased` and otherwise 0.
+    composite: var_mean(self, None, unbiased)
+    samples: ["randn(2, 3), False"]
+
+  - name: std_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)
+    doc: "`std` and `mean`."
+    composite: std(self, dim, unbiased, keepdim, correction=correction), mean(self, dim, keepdim)
+    kind: reduction
+    samples: ["randn(2, 3)", "randn(2, 3), 1, False, True", "randn(2, 2, 2), (0, 2), correction=1.5"]
+
+  - name: std_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)
+    doc: The same of everything, with a correction of 1 if `unbiased` and otherwise 0.
+    composite: std_mean(self, None, unbiased)
+    samples: ["randn(2, 3), False"]
+
+  - name: _variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor
+    forward: kernels.norms.variance(self, dim, keepdim, weight)
+    self: _kept(grad * (2 * weight), self.shape, dim) * _centered(self, dim)
+    result: sum((self_t * _centered(self, dim).conj()).real, dim, keepdim) * (2 * weight)
+    kind: reduction
+    complex: true
+    samples: ["randn(2, 3), 1, False, 0.5"]
+
+  - name: _centered(Tensor self, int[]? dim) -> Tensor
+    forward: kernels.norms.centered(self, dim)
+    self: grad - mean(grad, dim, True)
+    kind: linear
+    complex: true
+    samples: ["randn(2, 3), 1"]
+
+norms:
+  - name: linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: "`sum(abs(self) ** ord, dim) ** (1 / ord)`, with no needless overflow. Its slope at 0 is 0."
+    composite: |
+      kernels.norms.check(self.dtype, ord, dtype)
+      x = _as(self, dtype)
+      if ord == 2:
+          return _length(x, dim, keepdim)
+      if ord == 1:
+          return sum(abs(x), dim, keepdim)
+      if ord == 0:
+          return sum(where(x == 0, 0, abs(x) ** 0), dim, keepdim)
+      if ord == math.inf:
+          return amax(abs(x), dim, keepdim)
+      if ord == -math.inf:
+          return amin(abs(x), dim, keepdim)
+      return _power_norm(abs(x), ord, dim, keepdim)
+    kind: reduction
+    variants: [out]
+    samples:
+      - "randn(2, 3)"
+      - "randn(2, 3), 1, 0"
+      - "randn(2, 3), 0"
+      - "randn(2, 3), 3.5, 1, True"
+      - "randn(2, 3), np.inf, 1"
+      - "randn(2, 3), -np.inf"
+
+  - name: _length(Tensor self, int[]? dim, bool keepdim) -> Tensor
+    forward: kernels.norms.length(self, dim, keepdim)
+    self: _length_backward(_kept(grad, self.shape, dim), self, _kept(result, self.shape, dim), dim)
+    result: sum((self_t * (self / _infinite_if_zero(_kept(result, self.shape, dim))).conj()).real, dim, keepdim)
+    kind: reduction
+    complex: true
+    samples: ["randn(2, 3), None, False", "randn(2, 3), 1, True"]
+
+  - name: _length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor
+    forward: kernels.norms.length_backward(incoming, self, length, dim)
+    composite: incoming * (self / _infinite_if_zero(length))
+    complex: true
+    samples: ["randn(2, 1, real=True), randn(2, 3), rand(2, 1, real=True), 1"]
+
+  # Of magnitudes. The slope is (self / result) ** (p - 1), whose base cannot leave the range.
+  - name: _power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor
+    forward: kernels.norms.power_norm(self, p, dim, keepdim)
+    self: |
+      norm = _kept(result, self.shape, dim)
+      flat = (self == 0) | (norm == 0)
+      ratio = where(flat, 1, self / _infinite_if_zero(norm))
+      return _kept(grad, self.shape, dim) * where(flat, 0, ratio ** (p - 1))
+    kind: reduction
+    samples: ["rand(2, 3), 3.0, 1, False", "rand(2, 3), 0.5, None, True", "rand(3), -2.0, 0, False"]
+
+  - name: norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The vector norm of order `p` over `dim`, or of everything.
+    composite: linalg_vector_norm(self, 2 if p is None else p, dim, keepdim, dtype=dtype)
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), 3, 1, True"]
+
+  - name: norm.named(Tensor self, str p, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The Frobenius norm for "fro", and the sum of the singular values for "nuc".
+    composite: |
+      if p != "fro":
+          raise ValueError("p must be a number, 'fro' or 'nuc', not " + repr(p))
+      return linalg_vector_norm(self, 2, dim, keepdim, dtype=dtype)
+    variants: [method, out]
+    samples: ["randn(2, 3), 'fro'"]
+
+  - name: dist(Tensor self, Tensor other, Scalar p=2) -> Tensor
+    doc: "`norm(self - other, p)`."
+    composite: linalg_vector_norm(self - other, p)
+    variants: [method]
+
 planar:
   - name: hypot(Tensor self, Tensor other) -> Tensor
     doc: "`sqrt(self ** 2 + other ** 2)`, with no needless overflow. Its slope at the origin is 0."
@@ -1421,6 +1850,85 @@ reduction:
     composite: expand(_kept(self, size, dim), size)
     complex: true
     samples: ["randn(2), (2, 3), 1", "randn(), (2, 3), None"]
+
+  - name: sum_to_size(Tensor self, int[] size) -> Tensor
+    doc: Sums over the axes along which `size` would be broadcast to this tensor's shape.
+    composite: |
+      dim = kernels.axes.broadcast(size, self.shape)
+      return reshape(sum(self, dim, True), size) if dim else self
+    variants: [method]
+    samples: ["randn(2, 3, 2), (3, 1)", "randn(2, 3), (2, 3)"]
+
+  - name: trace(Tensor self) -> Tensor
+    doc: The sum of the diagonal of a matrix.
+    composite: |
+      if self.dim() != 2:
+          raise ValueError("expected a matrix")
+      return sum(diagonal(self))
+    variants: [method]
+
+  - name: nansum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: "`sum`, leaving out NaN."
+    composite: sum(where(isnan(self), False, self), dim, keepdim, dtype=dtype)
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3) + tensor([0, math.nan, 0]), 1, True"]
+
+  - name: nanmean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: "`mean`, leaving out NaN."
+    composite: |
+      kernels.reduction.check_inexact(self.dtype if dtype is None else dtype)
+      return nansum(self, dim, keepdim, dtype=dtype) / sum(~isnan(self), dim, keepdim)
+    kind: reduction
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), 1, True"]
+
+  - name: prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The product over `dim`, or of everything. Its derivatives of every order are exact at zeros.
+    forward: kernels.reduction.product(self, dim, keepdim, dtype)
+    self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
+    result: sum(self_t * _cofactors(_as(self, dtype), dim), dim, keepdim, dtype=dtype)
+    kind: reduction
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), 0, True", "randn(2, 2, 2), (0, 2)", "randn(), 0"]
+
+  - name: _as(Tensor self, ScalarType? dtype) -> Tensor
+    composite: self if dtype is None or dtype == self.dtype else _cast(self, dtype)
+    samples: ["randn(3), None"]
+
+  # For each element, the product of the others: of those before it, times those after it.
+  - name: _cofactors(Tensor self, int[]? dim) -> Tensor
+    forward: kernels.cumulative.cofactors(self, dim)
+    composite: |
+      order, back, shape = kernels.axes.moved_last(self.shape, dim)
+      moved = permute(self, order)
+      rows = reshape(moved, shape)
+      before = _shifted(cumprod(rows, -1), -1, 1, False)
+      after = _shifted(flip(cumprod(flip(rows, (-1,)), -1), (-1,)), -1, 1, True)
+      return permute(reshape(before * after, moved.shape), back)
+    complex: true
+    samples: ["randn(2, 3), 0", "randn(4) * tensor([1, 0, 1, 0]), None"]
+
+  - name: all(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
+    doc: Whether every element over `dim` is nonzero.
+    forward: kernels.reduction.truth(np.logical_and, self, dim, keepdim)
+    output_differentiability: [false]
+    kind: reduction
+    variants: [method, out]
+
+  - name: any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
+    doc: Whether some element over `dim` is nonzero.
+    forward: kernels.reduction.truth(np.logical_or, self, dim, keepdim)
+    output_differentiability: [false]
+    kind: reduction
+    variants: [method, out]
+
+  - name: count_nonzero(Tensor self, int[]? dim=None) -> Tensor
+    doc: How many elements over `dim` are nonzero.
+    forward: kernels.reduction.total(self != 0, dim)
+    output_differentiability: [false]
+    variants: [method]
 
 sampling:
   - name: rand(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
@@ -2068,6 +2576,310 @@ shapes:
       return tensor_split(self, indices_or_sections, 2)
     variants: [method]
     samples: ["randn(2, 1, 4), (1, 3)"]
+
+special:
+  - name: erf(Tensor self) -> Tensor
+    doc: The error function.
+    forward: kernels.special.erf(self)
+    self: grad * exp(-self * self) * (2 / math.sqrt(math.pi))
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3)"]
+
+  - name: erfc(Tensor self) -> Tensor
+    doc: "`1 - erf(self)`, accurate in the tail."
+    forward: sp.erfc(self)
+    self: grad * exp(-self * self) * (-2 / math.sqrt(math.pi))
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3)"]
+
+  - name: erfinv(Tensor self) -> Tensor
+    doc: The inverse of `erf`.
+    forward: sp.erfinv(self)
+    self: grad * exp(result * result) * (math.sqrt(math.pi) / 2)
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+
+  # `2 * self * result - 2 / sqrt(pi)` cancels for large arguments.
+  - name: special_erfcx(Tensor self) -> Tensor
+    doc: "`exp(self ** 2) * erfc(self)`, with no needless overflow."
+    forward: sp.erfcx(self)
+    self: grad * result * _erfcx_ratio(self, 1)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["randn(2, 3)", "rand(3, low=2, high=9)"]
+
+  # The derivative of erfcx of this order, over the one before.
+  - name: _erfcx_ratio(Tensor self, int order) -> Tensor
+    forward: kernels.special.erfcx_ratio(self, order)
+    self: grad * result * (_erfcx_ratio(self, order + 1) - result)
+    kind: pointwise
+    samples: ["randn(2, 3), 1", "rand(3, low=2, high=9), 2"]
+
+  - name: special_ndtr(Tensor self) -> Tensor
+    doc: The standard normal distribution function.
+    forward: sp.ndtr(self)
+    self: grad * exp(-0.5 * self * self) / math.sqrt(2 * math.pi)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: special_ndtri(Tensor self) -> Tensor
+    doc: The inverse of `ndtr`.
+    forward: sp.ndtri(self)
+    self: grad * exp(0.5 * result * result) * math.sqrt(2 * math.pi)
+    kind: pointwise
+    promote: float
+    variants: [out]
+
+  - name: special_log_ndtr(Tensor self) -> Tensor
+    doc: "`log(ndtr(self))`, accurate in both tails."
+    forward: sp.log_ndtr(self)
+    self: grad * _log_ndtr_slope(self)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  # The density over the distribution function, both of which underflow in the left tail.
+  - name: _log_ndtr_slope(Tensor self) -> Tensor
+    forward: math.sqrt(2 / math.pi) / sp.erfcx(self * -math.sqrt(0.5))
+    self: grad * result * (_erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5))
+    kind: pointwise
+    samples: ["randn(2, 3)"]
+
+  - name: special_entr(Tensor self) -> Tensor
+    doc: "`-self * log(self)`, 0 at 0, and minus infinity below."
+    forward: sp.entr(self)
+    self: -grad * (1 + log(self))
+    kind: pointwise
+    promote: float
+    variants: [out]
+
+  - name: lgamma(Tensor self) -> Tensor
+    doc: The logarithm of the magnitude of the gamma function.
+    forward: kernels.special.lgamma(self)
+    self: grad * digamma(self)
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+
+  - name: mvlgamma(Tensor self, int p) -> Tensor
+    doc: The logarithm of the multivariate gamma function of dimension `p`.
+    composite: |
+      if p < 1:
+          raise ValueError("p must be at least 1")
+      total = lgamma(self) + p * (p - 1) / 4 * math.log(math.pi)
+      for i in range(1, p):
+          total = total + lgamma(self - i / 2)
+      return total
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+    samples: ["rand(2, 3, low=1.5, high=4), 3"]
+
+  - name: digamma(Tensor self) -> Tensor
+    doc: The derivative of `lgamma`.
+    forward: sp.digamma(self)
+    self: grad * polygamma(1, self)
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+
+  - name: polygamma(int n, Tensor self) -> Tensor
+    doc: The `n`th derivative of `digamma`.
+    forward: kernels.special.polygamma(n, self)
+    self: grad * polygamma(n + 1, self)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["0, rand(3)", "2, rand(3, low=0.5, high=4)", "1, rand(3, low=-2.7, high=-2.3)"]
+
+  - name: special_zeta(Tensor self, Tensor other) -> Tensor
+    doc: Hurwitz's zeta function, the sum of `(other + k) ** -self` over k = 0, 1, 2, ...
+    forward: sp.zeta(self, other)
+    self: not_implemented("the derivative in the exponent has no closed form")
+    other: -grad * self * special_zeta(self + 1, other)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["tensor([2.0, 3.5]), rand(2, low=1, high=3)"]
+
+  - name: igamma(Tensor self, Tensor other) -> Tensor
+    doc: The regularised lower incomplete gamma function, of shape `self` at `other`.
+    forward: sp.gammainc(self, other)
+    self: not_implemented("the derivative in the shape has no closed form")
+    other: grad * exp(xlogy(self - 1, other) - other - lgamma(self))
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+    samples: ["tensor([0.7, 3.5]), rand(2, low=1, high=3)"]
+
+  - name: igammac(Tensor self, Tensor other) -> Tensor
+    doc: "`1 - igamma(self, other)`, accurate in the tail."
+    forward: sp.gammaincc(self, other)
+    self: not_implemented("the derivative in the shape has no closed form")
+    other: -grad * exp(xlogy(self - 1, other) - other - lgamma(self))
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+    samples: ["tensor([0.7, 3.5]), rand(2, low=1, high=3)"]
+
+  - name: i0(Tensor self) -> Tensor
+    doc: The modified Bessel function of the first kind, of order 0.
+    forward: sp.i0(self)
+    self: grad * special_i1(self)
+    kind: pointwise
+    promote: float
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3)"]
+
+  # `i0(self) - result / self` has no value at 0, and its derivatives cancel near it.
+  - name: special_i1(Tensor self) -> Tensor
+    doc: The modified Bessel function of the first kind, of order 1.
+    forward: sp.i1(self)
+    self: grad * (i0(self) / 2 + _bessel_i(self, 2) / 2)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: _bessel_i(Tensor self, int order) -> Tensor
+    forward: kernels.special.bessel_i(self, order)
+    self: grad * (_bessel_i(self, order - 1) / 2 + _bessel_i(self, order + 1) / 2)
+    kind: pointwise
+    samples: ["randn(2, 3), 2"]
+
+  - name: special_i0e(Tensor self) -> Tensor
+    doc: "`exp(-abs(self)) * i0(self)`, with no needless overflow."
+    forward: sp.i0e(self)
+    self: grad * _scaled_bessel_derivative(self, 0, 1)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: special_i1e(Tensor self) -> Tensor
+    doc: "`exp(-abs(self)) * i1(self)`, with no needless overflow."
+    forward: sp.i1e(self)
+    self: grad * _scaled_bessel_derivative(self, 1, 1)
+    kind: pointwise
+    promote: float
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: _scaled_bessel_derivative(Tensor self, int order, int times) -> Tensor
+    forward: kernels.special.scaled_bessel_derivative(self, order, times)
+    self: grad * _scaled_bessel_derivative(self, order, times + 1)
+    kind: pointwise
+    samples: ["randn(2, 3), 0, 1", "rand(3, low=-60, high=-20), 1, 1"]
+
+  # As in the family `ufuncs`.
+  - name: _expit_ufunc(Tensor self) -> Tensor
+    forward: sp.expit(self)
+    composite: sigmoid(self)
+    kind: pointwise
+    promote: float
+
+  - name: _logit_ufunc(Tensor self) -> Tensor
+    forward: sp.logit(self)
+    composite: logit(self)
+    kind: pointwise
+    promote: float
+
+  - name: _gammaln_ufunc(Tensor self) -> Tensor
+    forward: sp.gammaln(self)
+    composite: lgamma(self)
+    kind: pointwise
+    promote: float
+
+  - name: _xlogy_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: sp.xlogy(self, other)
+    composite: xlogy(self, other)
+    kind: pointwise
+    promote: float
+
+  - name: _xlog1py_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: sp.xlog1py(self, other)
+    composite: special_xlog1py(self, other)
+    kind: pointwise
+    promote: float
+
+  - name: _erf_ufunc(Tensor self) -> Tensor
+    forward: sp.erf(self)
+    composite: erf(self)
+    kind: pointwise
+    promote: float
+
+ufuncs:
+  # A ufunc called on a Tensor reaches the operator whose `forward` it is. These entries are the
+  # way in for operators whose own `forward` does more than call the ufunc.
+  - name: _add_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.add(self, other)
+    composite: add(self, other)
+    kind: pointwise
+
+  - name: _subtract_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.subtract(self, other)
+    composite: sub(self, other)
+    kind: pointwise
+
+  - name: _power_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.power(self, other)
+    composite: pow(self, other)
+    kind: pointwise
+
+  - name: _floor_divide_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.floor_divide(self, other)
+    composite: floor_divide(self, other)
+    kind: pointwise
+
+  - name: _remainder_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.remainder(self, other)
+    composite: remainder(self, other)
+    kind: pointwise
+
+  - name: _fmod_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.fmod(self, other)
+    composite: fmod(self, other)
+    kind: pointwise
+
+  - name: _logaddexp_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.logaddexp(self, other)
+    composite: logaddexp(self, other)
+    kind: pointwise
+
+  - name: _square_ufunc(Tensor self) -> Tensor
+    forward: np.square(self)
+    composite: square(self)
+    kind: pointwise
+
+  - name: _reciprocal_ufunc(Tensor self) -> Tensor
+    forward: np.reciprocal(self)
+    composite: reciprocal(self)
+    kind: pointwise
+    promote: float
+
+  - name: _rint_ufunc(Tensor self) -> Tensor
+    forward: np.rint(self)
+    composite: round(self)
+    kind: pointwise
+
+  - name: _positive_ufunc(Tensor self) -> Tensor
+    forward: np.positive(self)
+    composite: positive(self)
+    kind: pointwise
+
+  - name: _fabs_ufunc(Tensor self) -> Tensor
+    forward: np.fabs(self)
+    composite: abs(self)
+    kind: pointwise
 
 views:
   - name: _slice(Tensor self, Index key) -> Tensor

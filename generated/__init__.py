@@ -110,6 +110,16 @@ if TYPE_CHECKING:
     from .complex_ops import real as real
     from .complex_ops import view_as_complex as view_as_complex
     from .complex_ops import view_as_real as view_as_real
+    from .cumulative import _cumprod_backward as _cumprod_backward
+    from .cumulative import _lead as _lead
+    from .cumulative import _recurrence as _recurrence
+    from .cumulative import _reverse_cumsum as _reverse_cumsum
+    from .cumulative import _shifted as _shifted
+    from .cumulative import cumprod as cumprod
+    from .cumulative import cumprod_ as cumprod_
+    from .cumulative import cumsum as cumsum
+    from .cumulative import cumsum_ as cumsum_
+    from .cumulative import logcumsumexp as logcumsumexp
     from .elementary import _atan_slope as _atan_slope
     from .elementary import _one_minus_square as _one_minus_square
     from .elementary import _sigmoid_backward as _sigmoid_backward
@@ -189,6 +199,30 @@ if TYPE_CHECKING:
     from .elementary import trunc as trunc
     from .elementary import trunc_ as fix_
     from .elementary import trunc_ as trunc_
+    from .exponential import _gap as _gap
+    from .exponential import _shares as _shares
+    from .exponential import ldexp as ldexp
+    from .exponential import ldexp_ as ldexp_
+    from .exponential import logaddexp as logaddexp
+    from .exponential import logaddexp2 as logaddexp2
+    from .exponential import logit as logit
+    from .exponential import logit_ as logit_
+    from .exponential import logsumexp as logsumexp
+    from .exponential import special_xlog1py as special_xlog1py
+    from .exponential import xlogy as xlogy
+    from .exponential import xlogy_ as xlogy_
+    from .extrema import _among_ties as _among_ties
+    from .extrema import _mean_of_ties as _mean_of_ties
+    from .extrema import _ties as _ties
+    from .extrema import amax as amax
+    from .extrema import amin as amin
+    from .extrema import aminmax as aminmax
+    from .extrema import argmax as argmax
+    from .extrema import argmin as argmin
+    from .extrema import cummax as cummax
+    from .extrema import cummin as cummin
+    from .extrema import max_op as max
+    from .extrema import min_op as min
     from .factories import arange as arange
     from .factories import empty as empty
     from .factories import empty_like as empty_like
@@ -245,6 +279,18 @@ if TYPE_CHECKING:
     from .logical import logical_or_ as logical_or_
     from .logical import logical_xor as logical_xor
     from .logical import logical_xor_ as logical_xor_
+    from .moments import _centered as _centered
+    from .moments import _variance as _variance
+    from .moments import std as std
+    from .moments import std_mean as std_mean
+    from .moments import var as var
+    from .moments import var_mean as var_mean
+    from .norms import _length as _length
+    from .norms import _length_backward as _length_backward
+    from .norms import _power_norm as _power_norm
+    from .norms import dist as dist
+    from .norms import linalg_vector_norm as linalg_vector_norm
+    from .norms import norm as norm
     from .planar import _over_radius as _over_radius
     from .planar import _over_squared_radius as _over_squared_radius
     from .planar import atan2 as arctan2
@@ -275,10 +321,20 @@ if TYPE_CHECKING:
     from .rearranging import triu as triu
     from .rearranging import triu_ as triu_
     from .rearranging import unfold as unfold
+    from .reduction import _as as _as
+    from .reduction import _cofactors as _cofactors
     from .reduction import _kept as _kept
     from .reduction import _spread as _spread
+    from .reduction import all_op as all
+    from .reduction import any_op as any
+    from .reduction import count_nonzero as count_nonzero
     from .reduction import mean as mean
+    from .reduction import nanmean as nanmean
+    from .reduction import nansum as nansum
+    from .reduction import prod as prod
     from .reduction import sum_op as sum
+    from .reduction import sum_to_size as sum_to_size
+    from .reduction import trace as trace
     from .sampling import _cauchy as _cauchy
     from .sampling import _exponential as _exponential
     from .sampling import _geometric as _geometric
@@ -373,6 +429,56 @@ if TYPE_CHECKING:
     from .shapes import vsplit as vsplit
     from .shapes import vstack as row_stack
     from .shapes import vstack as vstack
+    from .special import _bessel_i as _bessel_i
+    from .special import _erf_ufunc as _erf_ufunc
+    from .special import _erfcx_ratio as _erfcx_ratio
+    from .special import _expit_ufunc as _expit_ufunc
+    from .special import _gammaln_ufunc as _gammaln_ufunc
+    from .special import _log_ndtr_slope as _log_ndtr_slope
+    from .special import _logit_ufunc as _logit_ufunc
+    from .special import _scaled_bessel_derivative as _scaled_bessel_derivative
+    from .special import _xlog1py_ufunc as _xlog1py_ufunc
+    from .special import _xlogy_ufunc as _xlogy_ufunc
+    from .special import digamma as digamma
+    from .special import digamma_ as digamma_
+    from .special import erf as erf
+    from .special import erf_ as erf_
+    from .special import erfc as erfc
+    from .special import erfc_ as erfc_
+    from .special import erfinv as erfinv
+    from .special import erfinv_ as erfinv_
+    from .special import i0 as i0
+    from .special import i0_ as i0_
+    from .special import igamma as igamma
+    from .special import igamma_ as igamma_
+    from .special import igammac as igammac
+    from .special import igammac_ as igammac_
+    from .special import lgamma as lgamma
+    from .special import lgamma_ as lgamma_
+    from .special import mvlgamma as mvlgamma
+    from .special import mvlgamma_ as mvlgamma_
+    from .special import polygamma as polygamma
+    from .special import special_entr as special_entr
+    from .special import special_erfcx as special_erfcx
+    from .special import special_i0e as special_i0e
+    from .special import special_i1 as special_i1
+    from .special import special_i1e as special_i1e
+    from .special import special_log_ndtr as special_log_ndtr
+    from .special import special_ndtr as special_ndtr
+    from .special import special_ndtri as special_ndtri
+    from .special import special_zeta as special_zeta
+    from .ufuncs import _add_ufunc as _add_ufunc
+    from .ufuncs import _fabs_ufunc as _fabs_ufunc
+    from .ufuncs import _floor_divide_ufunc as _floor_divide_ufunc
+    from .ufuncs import _fmod_ufunc as _fmod_ufunc
+    from .ufuncs import _logaddexp_ufunc as _logaddexp_ufunc
+    from .ufuncs import _positive_ufunc as _positive_ufunc
+    from .ufuncs import _power_ufunc as _power_ufunc
+    from .ufuncs import _reciprocal_ufunc as _reciprocal_ufunc
+    from .ufuncs import _remainder_ufunc as _remainder_ufunc
+    from .ufuncs import _rint_ufunc as _rint_ufunc
+    from .ufuncs import _square_ufunc as _square_ufunc
+    from .ufuncs import _subtract_ufunc as _subtract_ufunc
     from .views import H as H
     from .views import T as T
     from .views import _cast as _cast
@@ -424,7 +530,12 @@ __all__ = [
     "addcmul",
     "addcmul_",
     "adjoint",
+    "all",
+    "amax",
+    "amin",
+    "aminmax",
     "angle",
+    "any",
     "arange",
     "arccos",
     "arccos_",
@@ -440,6 +551,8 @@ __all__ = [
     "arctan_",
     "arctanh",
     "arctanh_",
+    "argmax",
+    "argmin",
     "argwhere",
     "asin",
     "asin_",
@@ -499,6 +612,13 @@ __all__ = [
     "cos_",
     "cosh",
     "cosh_",
+    "count_nonzero",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumprod_",
+    "cumsum",
+    "cumsum_",
     "deg2rad",
     "deg2rad_",
     "diag",
@@ -506,6 +626,9 @@ __all__ = [
     "diagflat",
     "diagonal",
     "diagonal_scatter",
+    "digamma",
+    "digamma_",
+    "dist",
     "div",
     "div_",
     "divide",
@@ -516,6 +639,12 @@ __all__ = [
     "empty_like",
     "eq",
     "eq_",
+    "erf",
+    "erf_",
+    "erfc",
+    "erfc_",
+    "erfinv",
+    "erfinv_",
     "exp",
     "exp2",
     "exp2_",
@@ -559,6 +688,12 @@ __all__ = [
     "hstack",
     "hypot",
     "hypot_",
+    "i0",
+    "i0_",
+    "igamma",
+    "igamma_",
+    "igammac",
+    "igammac_",
     "imag",
     "index",
     "index_add",
@@ -581,6 +716,8 @@ __all__ = [
     "isreal",
     "lcm",
     "lcm_",
+    "ldexp",
+    "ldexp_",
     "le",
     "le_",
     "lerp",
@@ -589,6 +726,9 @@ __all__ = [
     "less_",
     "less_equal",
     "less_equal_",
+    "lgamma",
+    "lgamma_",
+    "linalg_vector_norm",
     "linspace",
     "log",
     "log10",
@@ -598,6 +738,9 @@ __all__ = [
     "log2",
     "log2_",
     "log_",
+    "logaddexp",
+    "logaddexp2",
+    "logcumsumexp",
     "logical_and",
     "logical_and_",
     "logical_not",
@@ -606,7 +749,10 @@ __all__ = [
     "logical_or_",
     "logical_xor",
     "logical_xor_",
+    "logit",
+    "logit_",
     "logspace",
+    "logsumexp",
     "lt",
     "lt_",
     "mH",
@@ -616,9 +762,11 @@ __all__ = [
     "masked_scatter",
     "masked_scatter_",
     "masked_select",
+    "max",
     "maximum",
     "mean",
     "meshgrid",
+    "min",
     "minimum",
     "moveaxis",
     "movedim",
@@ -627,8 +775,12 @@ __all__ = [
     "multinomial",
     "multiply",
     "multiply_",
+    "mvlgamma",
+    "mvlgamma_",
     "nan_to_num",
     "nan_to_num_",
+    "nanmean",
+    "nansum",
     "narrow",
     "ne",
     "ne_",
@@ -641,6 +793,7 @@ __all__ = [
     "new_ones",
     "new_zeros",
     "nonzero",
+    "norm",
     "normal",
     "not_equal",
     "not_equal_",
@@ -649,9 +802,11 @@ __all__ = [
     "permute",
     "poisson",
     "polar",
+    "polygamma",
     "positive",
     "pow",
     "pow_",
+    "prod",
     "put",
     "put_",
     "rad2deg",
@@ -705,6 +860,16 @@ __all__ = [
     "sinh",
     "sinh_",
     "slice_scatter",
+    "special_entr",
+    "special_erfcx",
+    "special_i0e",
+    "special_i1",
+    "special_i1e",
+    "special_log_ndtr",
+    "special_ndtr",
+    "special_ndtri",
+    "special_xlog1py",
+    "special_zeta",
     "split",
     "split_with_sizes",
     "sqrt",
@@ -713,11 +878,14 @@ __all__ = [
     "square_",
     "squeeze",
     "stack",
+    "std",
+    "std_mean",
     "sub",
     "sub_",
     "subtract",
     "subtract_",
     "sum",
+    "sum_to_size",
     "swapaxes",
     "swapdims",
     "t",
@@ -729,6 +897,7 @@ __all__ = [
     "tanh_",
     "tensor_split",
     "tile",
+    "trace",
     "transpose",
     "tril",
     "tril_",
@@ -744,6 +913,8 @@ __all__ = [
     "unflatten",
     "unfold",
     "unsqueeze",
+    "var",
+    "var_mean",
     "view",
     "view_as",
     "view_as_complex",
@@ -751,6 +922,8 @@ __all__ = [
     "vsplit",
     "vstack",
     "where",
+    "xlogy",
+    "xlogy_",
     "zeros",
     "zeros_like",
 ]
@@ -761,22 +934,44 @@ PACK = Pack(
     functions={
         "H": "views.H",
         "T": "views.T",
+        "_add_ufunc": "ufuncs._add_ufunc",
+        "_among_ties": "extrema._among_ties",
+        "_as": "reduction._as",
         "_atan_slope": "elementary._atan_slope",
+        "_bessel_i": "special._bessel_i",
         "_bins": "searching._bins",
         "_cast": "views._cast",
         "_cauchy": "sampling._cauchy",
+        "_centered": "moments._centered",
+        "_cofactors": "reduction._cofactors",
         "_conj": "complex_ops._conj",
+        "_cumprod_backward": "cumulative._cumprod_backward",
+        "_erf_ufunc": "special._erf_ufunc",
+        "_erfcx_ratio": "special._erfcx_ratio",
+        "_expit_ufunc": "special._expit_ufunc",
         "_exponential": "sampling._exponential",
         "_extreme_at": "scattering._extreme_at",
         "_extreme_shares": "scattering._extreme_shares",
+        "_fabs_ufunc": "ufuncs._fabs_ufunc",
+        "_floor_divide_ufunc": "ufuncs._floor_divide_ufunc",
+        "_fmod_ufunc": "ufuncs._fmod_ufunc",
         "_fold_windows": "rearranging._fold_windows",
+        "_gammaln_ufunc": "special._gammaln_ufunc",
+        "_gap": "exponential._gap",
         "_geometric": "sampling._geometric",
         "_groups": "searching._groups",
         "_index_backward": "indexing._index_backward",
         "_infinite_if_zero": "arithmetic._infinite_if_zero",
         "_integers": "sampling._integers",
         "_kept": "reduction._kept",
+        "_lead": "cumulative._lead",
+        "_length": "norms._length",
+        "_length_backward": "norms._length_backward",
+        "_log_ndtr_slope": "special._log_ndtr_slope",
+        "_logaddexp_ufunc": "ufuncs._logaddexp_ufunc",
+        "_logit_ufunc": "special._logit_ufunc",
         "_mask_positions": "indexing._mask_positions",
+        "_mean_of_ties": "extrema._mean_of_ties",
         "_noise": "sampling._noise",
         "_normal": "sampling._normal",
         "_offsets_along": "indexing._offsets_along",
@@ -786,25 +981,42 @@ PACK = Pack(
         "_over_squared_radius": "planar._over_squared_radius",
         "_pick": "indexing._pick",
         "_positions": "indexing._positions",
+        "_positive_ufunc": "ufuncs._positive_ufunc",
+        "_power_norm": "norms._power_norm",
+        "_power_ufunc": "ufuncs._power_ufunc",
         "_product_at": "scattering._product_at",
         "_put_rows": "scattering._put_rows",
         "_rdiv": "arithmetic._rdiv",
         "_real_angle": "complex_ops._real_angle",
+        "_reciprocal_ufunc": "ufuncs._reciprocal_ufunc",
+        "_recurrence": "cumulative._recurrence",
+        "_remainder_ufunc": "ufuncs._remainder_ufunc",
         "_repeated_positions": "rearranging._repeated_positions",
+        "_reverse_cumsum": "cumulative._reverse_cumsum",
+        "_rint_ufunc": "ufuncs._rint_ufunc",
+        "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
         "_scattered": "scattering._scattered",
+        "_shares": "exponential._shares",
+        "_shifted": "cumulative._shifted",
         "_sigmoid_backward": "elementary._sigmoid_backward",
         "_sinc_derivative": "elementary._sinc_derivative",
         "_slice": "views._slice",
         "_slice_backward": "views._slice_backward",
         "_slice_put": "views._slice_put",
         "_spread": "reduction._spread",
+        "_square_ufunc": "ufuncs._square_ufunc",
         "_stable_order": "scattering._stable_order",
+        "_subtract_ufunc": "ufuncs._subtract_ufunc",
         "_sum_at": "scattering._sum_at",
         "_tanh_backward": "elementary._tanh_backward",
+        "_ties": "extrema._ties",
         "_trunc_divide": "arithmetic._trunc_divide",
         "_uniform": "sampling._uniform",
         "_unit": "arithmetic._unit",
+        "_variance": "moments._variance",
         "_written": "indexing._written",
+        "_xlog1py_ufunc": "special._xlog1py_ufunc",
+        "_xlogy_ufunc": "special._xlogy_ufunc",
         "abs": "arithmetic.abs_op",
         "abs_": "arithmetic.abs_",
         "absolute": "arithmetic.abs_op",
@@ -820,7 +1032,12 @@ PACK = Pack(
         "addcmul": "arithmetic.addcmul",
         "addcmul_": "arithmetic.addcmul_",
         "adjoint": "shapes.adjoint",
+        "all": "reduction.all_op",
+        "amax": "extrema.amax",
+        "amin": "extrema.amin",
+        "aminmax": "extrema.aminmax",
         "angle": "complex_ops.angle",
+        "any": "reduction.any_op",
         "arange": "factories.arange",
         "arccos": "elementary.acos",
         "arccos_": "elementary.acos_",
@@ -836,6 +1053,8 @@ PACK = Pack(
         "arctan_": "elementary.atan_",
         "arctanh": "elementary.atanh",
         "arctanh_": "elementary.atanh_",
+        "argmax": "extrema.argmax",
+        "argmin": "extrema.argmin",
         "argwhere": "searching.argwhere",
         "asin": "elementary.asin",
         "asin_": "elementary.asin_",
@@ -895,6 +1114,13 @@ PACK = Pack(
         "cos_": "elementary.cos_",
         "cosh": "elementary.cosh",
         "cosh_": "elementary.cosh_",
+        "count_nonzero": "reduction.count_nonzero",
+        "cummax": "extrema.cummax",
+        "cummin": "extrema.cummin",
+        "cumprod": "cumulative.cumprod",
+        "cumprod_": "cumulative.cumprod_",
+        "cumsum": "cumulative.cumsum",
+        "cumsum_": "cumulative.cumsum_",
         "deg2rad": "elementary.deg2rad",
         "deg2rad_": "elementary.deg2rad_",
         "diag": "rearranging.diag",
@@ -902,6 +1128,9 @@ PACK = Pack(
         "diagflat": "rearranging.diagflat",
         "diagonal": "rearranging.diagonal",
         "diagonal_scatter": "rearranging.diagonal_scatter",
+        "digamma": "special.digamma",
+        "digamma_": "special.digamma_",
+        "dist": "norms.dist",
         "div": "arithmetic.div",
         "div_": "arithmetic.div_",
         "divide": "arithmetic.div",
@@ -912,6 +1141,12 @@ PACK = Pack(
         "empty_like": "factories.empty_like",
         "eq": "comparison.eq",
         "eq_": "comparison.eq_",
+        "erf": "special.erf",
+        "erf_": "special.erf_",
+        "erfc": "special.erfc",
+        "erfc_": "special.erfc_",
+        "erfinv": "special.erfinv",
+        "erfinv_": "special.erfinv_",
         "exp": "elementary.exp",
         "exp2": "elementary.exp2",
         "exp2_": "elementary.exp2_",
@@ -955,6 +1190,12 @@ PACK = Pack(
         "hstack": "shapes.hstack",
         "hypot": "planar.hypot",
         "hypot_": "planar.hypot_",
+        "i0": "special.i0",
+        "i0_": "special.i0_",
+        "igamma": "special.igamma",
+        "igamma_": "special.igamma_",
+        "igammac": "special.igammac",
+        "igammac_": "special.igammac_",
         "imag": "complex_ops.imag",
         "index": "indexing.index",
         "index_add": "scattering.index_add",
@@ -977,6 +1218,8 @@ PACK = Pack(
         "isreal": "comparison.isreal",
         "lcm": "logical.lcm",
         "lcm_": "logical.lcm_",
+        "ldexp": "exponential.ldexp",
+        "ldexp_": "exponential.ldexp_",
         "le": "comparison.le",
         "le_": "comparison.le_",
         "lerp": "arithmetic.lerp",
@@ -985,6 +1228,9 @@ PACK = Pack(
         "less_": "comparison.lt_",
         "less_equal": "comparison.le",
         "less_equal_": "comparison.le_",
+        "lgamma": "special.lgamma",
+        "lgamma_": "special.lgamma_",
+        "linalg_vector_norm": "norms.linalg_vector_norm",
         "linspace": "factories.linspace",
         "log": "elementary.log",
         "log10": "elementary.log10",
@@ -994,6 +1240,9 @@ PACK = Pack(
         "log2": "elementary.log2",
         "log2_": "elementary.log2_",
         "log_": "elementary.log_",
+        "logaddexp": "exponential.logaddexp",
+        "logaddexp2": "exponential.logaddexp2",
+        "logcumsumexp": "cumulative.logcumsumexp",
         "logical_and": "logical.logical_and",
         "logical_and_": "logical.logical_and_",
         "logical_not": "logical.logical_not",
@@ -1002,7 +1251,10 @@ PACK = Pack(
         "logical_or_": "logical.logical_or_",
         "logical_xor": "logical.logical_xor",
         "logical_xor_": "logical.logical_xor_",
+        "logit": "exponential.logit",
+        "logit_": "exponential.logit_",
         "logspace": "factories.logspace",
+        "logsumexp": "exponential.logsumexp",
         "lt": "comparison.lt",
         "lt_": "comparison.lt_",
         "mH": "views.mH",
@@ -1012,9 +1264,11 @@ PACK = Pack(
         "masked_scatter": "scattering.masked_scatter",
         "masked_scatter_": "scattering.masked_scatter_",
         "masked_select": "indexing.masked_select",
+        "max": "extrema.max_op",
         "maximum": "selection.maximum",
         "mean": "reduction.mean",
         "meshgrid": "shapes.meshgrid",
+        "min": "extrema.min_op",
         "minimum": "selection.minimum",
         "moveaxis": "shapes.movedim",
         "movedim": "shapes.movedim",
@@ -1023,8 +1277,12 @@ PACK = Pack(
         "multinomial": "sampling.multinomial",
         "multiply": "arithmetic.mul",
         "multiply_": "arithmetic.mul_",
+        "mvlgamma": "special.mvlgamma",
+        "mvlgamma_": "special.mvlgamma_",
         "nan_to_num": "selection.nan_to_num",
         "nan_to_num_": "selection.nan_to_num_",
+        "nanmean": "reduction.nanmean",
+        "nansum": "reduction.nansum",
         "narrow": "views.narrow",
         "ne": "comparison.ne",
         "ne_": "comparison.ne_",
@@ -1037,6 +1295,7 @@ PACK = Pack(
         "new_ones": "factories.new_ones",
         "new_zeros": "factories.new_zeros",
         "nonzero": "searching.nonzero",
+        "norm": "norms.norm",
         "normal": "sampling.normal",
         "not_equal": "comparison.ne",
         "not_equal_": "comparison.ne_",
@@ -1045,9 +1304,11 @@ PACK = Pack(
         "permute": "views.permute",
         "poisson": "sampling.poisson",
         "polar": "complex_ops.polar",
+        "polygamma": "special.polygamma",
         "positive": "arithmetic.positive",
         "pow": "arithmetic.pow_op",
         "pow_": "arithmetic.pow_",
+        "prod": "reduction.prod",
         "put": "scattering.put",
         "put_": "scattering.put_",
         "rad2deg": "elementary.rad2deg",
@@ -1101,6 +1362,16 @@ PACK = Pack(
         "sinh": "elementary.sinh",
         "sinh_": "elementary.sinh_",
         "slice_scatter": "scattering.slice_scatter",
+        "special_entr": "special.special_entr",
+        "special_erfcx": "special.special_erfcx",
+        "special_i0e": "special.special_i0e",
+        "special_i1": "special.special_i1",
+        "special_i1e": "special.special_i1e",
+        "special_log_ndtr": "special.special_log_ndtr",
+        "special_ndtr": "special.special_ndtr",
+        "special_ndtri": "special.special_ndtri",
+        "special_xlog1py": "exponential.special_xlog1py",
+        "special_zeta": "special.special_zeta",
         "split": "views.split",
         "split_with_sizes": "views.split_with_sizes",
         "sqrt": "elementary.sqrt",
@@ -1109,11 +1380,14 @@ PACK = Pack(
         "square_": "arithmetic.square_",
         "squeeze": "views.squeeze",
         "stack": "views.stack",
+        "std": "moments.std",
+        "std_mean": "moments.std_mean",
         "sub": "arithmetic.sub",
         "sub_": "arithmetic.sub_",
         "subtract": "arithmetic.sub",
         "subtract_": "arithmetic.sub_",
         "sum": "reduction.sum_op",
+        "sum_to_size": "reduction.sum_to_size",
         "swapaxes": "views.transpose",
         "swapdims": "views.transpose",
         "t": "views.t",
@@ -1125,6 +1399,7 @@ PACK = Pack(
         "tanh_": "elementary.tanh_",
         "tensor_split": "shapes.tensor_split",
         "tile": "rearranging.tile",
+        "trace": "reduction.trace",
         "transpose": "views.transpose",
         "tril": "rearranging.tril",
         "tril_": "rearranging.tril_",
@@ -1140,6 +1415,8 @@ PACK = Pack(
         "unflatten": "shapes.unflatten",
         "unfold": "rearranging.unfold",
         "unsqueeze": "views.unsqueeze",
+        "var": "moments.var",
+        "var_mean": "moments.var_mean",
         "view": "views.view",
         "view_as": "shapes.view_as",
         "view_as_complex": "complex_ops.view_as_complex",
@@ -1147,6 +1424,8 @@ PACK = Pack(
         "vsplit": "shapes.vsplit",
         "vstack": "shapes.vstack",
         "where": "selection.where",
+        "xlogy": "exponential.xlogy",
+        "xlogy_": "exponential.xlogy_",
         "zeros": "factories.zeros",
         "zeros_like": "factories.zeros_like",
     },
@@ -1183,10 +1462,15 @@ PACK = Pack(
         "lt_tensor": "comparison.lt_tensor",
         "masked_fill_scalar": "selection.masked_fill_scalar",
         "masked_fill_tensor": "selection.masked_fill_tensor",
+        "max_dim": "extrema.max_dim",
+        "max_other": "extrema.max_other",
+        "min_dim": "extrema.min_dim",
+        "min_other": "extrema.min_other",
         "mul_scalar": "arithmetic.mul_scalar",
         "mul_tensor": "arithmetic.mul_tensor",
         "ne_scalar": "comparison.ne_scalar",
         "ne_tensor": "comparison.ne_tensor",
+        "norm_named": "norms.norm_named",
         "normal_size": "sampling.normal_size",
         "normal_tensor": "sampling.normal_tensor",
         "pow_scalar": "arithmetic.pow_scalar",
@@ -1206,10 +1490,14 @@ PACK = Pack(
         "scatter_value": "scattering.scatter_value",
         "split_size": "views.split_size",
         "split_sizes": "views.split_sizes",
+        "std_mean_unbiased": "moments.std_mean_unbiased",
+        "std_unbiased": "moments.std_unbiased",
         "sub_scalar": "arithmetic.sub_scalar",
         "sub_tensor": "arithmetic.sub_tensor",
         "tensor_split_indices": "shapes.tensor_split_indices",
         "tensor_split_sections": "shapes.tensor_split_sections",
+        "var_mean_unbiased": "moments.var_mean_unbiased",
+        "var_unbiased": "moments.var_unbiased",
         "vsplit_indices": "shapes.vsplit_indices",
         "vsplit_sections": "shapes.vsplit_sections",
         "where_self": "selection.where",
@@ -1230,7 +1518,12 @@ PACK = Pack(
         "addcmul": "arithmetic.addcmul",
         "addcmul_": "arithmetic.addcmul_",
         "adjoint": "shapes.adjoint",
+        "all": "reduction.all_op",
+        "amax": "extrema.amax",
+        "amin": "extrema.amin",
+        "aminmax": "extrema.aminmax",
         "angle": "complex_ops.angle",
+        "any": "reduction.any_op",
         "arccos": "elementary.acos",
         "arccos_": "elementary.acos_",
         "arccosh": "elementary.acosh",
@@ -1245,6 +1538,8 @@ PACK = Pack(
         "arctan_": "elementary.atan_",
         "arctanh": "elementary.atanh",
         "arctanh_": "elementary.atanh_",
+        "argmax": "extrema.argmax",
+        "argmin": "extrema.argmin",
         "argwhere": "searching.argwhere",
         "asin": "elementary.asin",
         "asin_": "elementary.asin_",
@@ -1292,6 +1587,13 @@ PACK = Pack(
         "cos_": "elementary.cos_",
         "cosh": "elementary.cosh",
         "cosh_": "elementary.cosh_",
+        "count_nonzero": "reduction.count_nonzero",
+        "cummax": "extrema.cummax",
+        "cummin": "extrema.cummin",
+        "cumprod": "cumulative.cumprod",
+        "cumprod_": "cumulative.cumprod_",
+        "cumsum": "cumulative.cumsum",
+        "cumsum_": "cumulative.cumsum_",
         "deg2rad": "elementary.deg2rad",
         "deg2rad_": "elementary.deg2rad_",
         "diag": "rearranging.diag",
@@ -1299,6 +1601,9 @@ PACK = Pack(
         "diagflat": "rearranging.diagflat",
         "diagonal": "rearranging.diagonal",
         "diagonal_scatter": "rearranging.diagonal_scatter",
+        "digamma": "special.digamma",
+        "digamma_": "special.digamma_",
+        "dist": "norms.dist",
         "div": "arithmetic.div",
         "div_": "arithmetic.div_",
         "divide": "arithmetic.div",
@@ -1306,6 +1611,12 @@ PACK = Pack(
         "dsplit": "shapes.dsplit",
         "eq": "comparison.eq",
         "eq_": "comparison.eq_",
+        "erf": "special.erf",
+        "erf_": "special.erf_",
+        "erfc": "special.erfc",
+        "erfc_": "special.erfc_",
+        "erfinv": "special.erfinv",
+        "erfinv_": "special.erfinv_",
         "exp": "elementary.exp",
         "exp2": "elementary.exp2",
         "exp2_": "elementary.exp2_",
@@ -1345,6 +1656,12 @@ PACK = Pack(
         "hsplit": "shapes.hsplit",
         "hypot": "planar.hypot",
         "hypot_": "planar.hypot_",
+        "i0": "special.i0",
+        "i0_": "special.i0_",
+        "igamma": "special.igamma",
+        "igamma_": "special.igamma_",
+        "igammac": "special.igammac",
+        "igammac_": "special.igammac_",
         "index_add": "scattering.index_add",
         "index_add_": "scattering.index_add_",
         "index_copy": "scattering.index_copy",
@@ -1364,6 +1681,8 @@ PACK = Pack(
         "isreal": "comparison.isreal",
         "lcm": "logical.lcm",
         "lcm_": "logical.lcm_",
+        "ldexp": "exponential.ldexp",
+        "ldexp_": "exponential.ldexp_",
         "le": "comparison.le",
         "le_": "comparison.le_",
         "lerp": "arithmetic.lerp",
@@ -1372,6 +1691,8 @@ PACK = Pack(
         "less_": "comparison.lt_",
         "less_equal": "comparison.le",
         "less_equal_": "comparison.le_",
+        "lgamma": "special.lgamma",
+        "lgamma_": "special.lgamma_",
         "log": "elementary.log",
         "log10": "elementary.log10",
         "log10_": "elementary.log10_",
@@ -1380,6 +1701,9 @@ PACK = Pack(
         "log2": "elementary.log2",
         "log2_": "elementary.log2_",
         "log_": "elementary.log_",
+        "logaddexp": "exponential.logaddexp",
+        "logaddexp2": "exponential.logaddexp2",
+        "logcumsumexp": "cumulative.logcumsumexp",
         "logical_and": "logical.logical_and",
         "logical_and_": "logical.logical_and_",
         "logical_not": "logical.logical_not",
@@ -1388,6 +1712,9 @@ PACK = Pack(
         "logical_or_": "logical.logical_or_",
         "logical_xor": "logical.logical_xor",
         "logical_xor_": "logical.logical_xor_",
+        "logit": "exponential.logit",
+        "logit_": "exponential.logit_",
+        "logsumexp": "exponential.logsumexp",
         "lt": "comparison.lt",
         "lt_": "comparison.lt_",
         "masked_fill": "selection.masked_fill",
@@ -1395,8 +1722,10 @@ PACK = Pack(
         "masked_scatter": "scattering.masked_scatter",
         "masked_scatter_": "scattering.masked_scatter_",
         "masked_select": "indexing.masked_select",
+        "max": "extrema.max_op",
         "maximum": "selection.maximum",
         "mean": "reduction.mean",
+        "min": "extrema.min_op",
         "minimum": "selection.minimum",
         "moveaxis": "shapes.movedim",
         "movedim": "shapes.movedim",
@@ -1405,8 +1734,12 @@ PACK = Pack(
         "multinomial": "sampling.multinomial",
         "multiply": "arithmetic.mul",
         "multiply_": "arithmetic.mul_",
+        "mvlgamma": "special.mvlgamma",
+        "mvlgamma_": "special.mvlgamma_",
         "nan_to_num": "selection.nan_to_num",
         "nan_to_num_": "selection.nan_to_num_",
+        "nanmean": "reduction.nanmean",
+        "nansum": "reduction.nansum",
         "narrow": "views.narrow",
         "ne": "comparison.ne",
         "ne_": "comparison.ne_",
@@ -1414,12 +1747,14 @@ PACK = Pack(
         "neg_": "arithmetic.neg_",
         "negative": "arithmetic.neg",
         "negative_": "arithmetic.neg_",
+        "norm": "norms.norm",
         "not_equal": "comparison.ne",
         "not_equal_": "comparison.ne_",
         "permute": "views.permute",
         "positive": "arithmetic.positive",
         "pow": "arithmetic.pow_op",
         "pow_": "arithmetic.pow_",
+        "prod": "reduction.prod",
         "put": "scattering.put",
         "put_": "scattering.put_",
         "rad2deg": "elementary.rad2deg",
@@ -1468,11 +1803,13 @@ PACK = Pack(
         "square": "arithmetic.square",
         "square_": "arithmetic.square_",
         "squeeze": "views.squeeze",
+        "std": "moments.std",
         "sub": "arithmetic.sub",
         "sub_": "arithmetic.sub_",
         "subtract": "arithmetic.sub",
         "subtract_": "arithmetic.sub_",
         "sum": "reduction.sum_op",
+        "sum_to_size": "reduction.sum_to_size",
         "swapaxes": "views.transpose",
         "swapdims": "views.transpose",
         "t": "views.t",
@@ -1483,6 +1820,7 @@ PACK = Pack(
         "tanh": "elementary.tanh",
         "tanh_": "elementary.tanh_",
         "tile": "rearranging.tile",
+        "trace": "reduction.trace",
         "transpose": "views.transpose",
         "tril": "rearranging.tril",
         "tril_": "rearranging.tril_",
@@ -1496,10 +1834,14 @@ PACK = Pack(
         "unflatten": "shapes.unflatten",
         "unfold": "rearranging.unfold",
         "unsqueeze": "views.unsqueeze",
+        "var": "moments.var",
         "vsplit": "shapes.vsplit",
+        "xlogy": "exponential.xlogy",
+        "xlogy_": "exponential.xlogy_",
     },
     ufuncs={
         "numpy:absolute": ("arithmetic.abs_op",),
+        "numpy:add": ("ufuncs._add_ufunc",),
         "numpy:arccos": ("elementary.acos",),
         "numpy:arccosh": ("elementary.acosh",),
         "numpy:arcsin": ("elementary.asin",),
@@ -1521,9 +1863,12 @@ PACK = Pack(
         "numpy:exp": ("elementary.exp",),
         "numpy:exp2": ("elementary.exp2",),
         "numpy:expm1": ("elementary.expm1",),
+        "numpy:fabs": ("ufuncs._fabs_ufunc",),
         "numpy:floor": ("elementary.floor",),
+        "numpy:floor_divide": ("ufuncs._floor_divide_ufunc",),
         "numpy:fmax": ("selection.fmax",),
         "numpy:fmin": ("selection.fmin",),
+        "numpy:fmod": ("ufuncs._fmod_ufunc",),
         "numpy:gcd": ("logical.gcd",),
         "numpy:greater": ("comparison.gt_tensor",),
         "numpy:greater_equal": ("comparison.ge_tensor",),
@@ -1540,6 +1885,8 @@ PACK = Pack(
         "numpy:log10": ("elementary.log10",),
         "numpy:log1p": ("elementary.log1p",),
         "numpy:log2": ("elementary.log2",),
+        "numpy:logaddexp": ("ufuncs._logaddexp_ufunc",),
+        "numpy:logaddexp2": ("exponential.logaddexp2",),
         "numpy:logical_and": ("logical.logical_and",),
         "numpy:logical_not": ("logical.logical_not",),
         "numpy:logical_or": ("logical.logical_or",),
@@ -1549,16 +1896,43 @@ PACK = Pack(
         "numpy:multiply": ("arithmetic.mul_tensor",),
         "numpy:negative": ("arithmetic.neg",),
         "numpy:not_equal": ("comparison.ne_tensor",),
+        "numpy:positive": ("ufuncs._positive_ufunc",),
+        "numpy:power": ("ufuncs._power_ufunc",),
         "numpy:rad2deg": ("elementary.rad2deg",),
+        "numpy:reciprocal": ("ufuncs._reciprocal_ufunc",),
+        "numpy:remainder": ("ufuncs._remainder_ufunc",),
         "numpy:right_shift": ("logical.bitwise_right_shift",),
+        "numpy:rint": ("ufuncs._rint_ufunc",),
         "numpy:sign": ("arithmetic._unit",),
         "numpy:signbit": ("comparison.signbit",),
         "numpy:sin": ("elementary.sin",),
         "numpy:sinh": ("elementary.sinh",),
         "numpy:sqrt": ("elementary.sqrt",),
+        "numpy:square": ("ufuncs._square_ufunc",),
+        "numpy:subtract": ("ufuncs._subtract_ufunc",),
         "numpy:tan": ("elementary.tan",),
         "numpy:tanh": ("elementary.tanh",),
         "numpy:trunc": ("elementary.trunc",),
+        "scipy.special:digamma": ("special.digamma",),
+        "scipy.special:entr": ("special.special_entr",),
+        "scipy.special:erf": ("special._erf_ufunc",),
+        "scipy.special:erfc": ("special.erfc",),
+        "scipy.special:erfcx": ("special.special_erfcx",),
+        "scipy.special:erfinv": ("special.erfinv",),
+        "scipy.special:expit": ("special._expit_ufunc",),
+        "scipy.special:gammainc": ("special.igamma",),
+        "scipy.special:gammaincc": ("special.igammac",),
+        "scipy.special:gammaln": ("special._gammaln_ufunc",),
+        "scipy.special:i0": ("special.i0",),
+        "scipy.special:i0e": ("special.special_i0e",),
+        "scipy.special:i1": ("special.special_i1",),
+        "scipy.special:i1e": ("special.special_i1e",),
+        "scipy.special:log_ndtr": ("special.special_log_ndtr",),
+        "scipy.special:logit": ("special._logit_ufunc",),
+        "scipy.special:ndtr": ("special.special_ndtr",),
+        "scipy.special:ndtri": ("special.special_ndtri",),
+        "scipy.special:xlog1py": ("special._xlog1py_ufunc",),
+        "scipy.special:xlogy": ("special._xlogy_ufunc",),
     },
 )
 

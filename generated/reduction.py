@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
@@ -233,9 +235,467 @@ _SPREAD = rt.Operator(
 )
 
 
+def _sum_to_size_composite(self: Any, size: Any) -> Any:
+    # composite:
+    #     dim = kernels.axes.broadcast(size, self.shape)
+    #     return reshape(sum(self, dim, True), size) if dim else self
+    dim = kernels.axes.broadcast(size, self.shape)
+    return ops.reshape(ops.sum(self, dim, True), size) if dim else self
+
+
+def sum_to_size(self: Tensor, size: rt.Ints, *more: int) -> Tensor:
+    """Sums over the axes along which `size` would be broadcast to this tensor's shape."""
+    if more:
+        size = rt.ints((size, *more))
+    try:
+        size = rt.ints(size)
+        plain = isinstance(self, Tensor) and size is not None
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return SUM_TO_SIZE.dispatch(self, size)
+    try:
+        return _sum_to_size_composite(self, size)
+    except Exception as error:
+        raise SUM_TO_SIZE.failure(error, self, size) from None
+
+
+SUM_TO_SIZE = rt.Operator(
+    "sum_to_size(Tensor self, int[] size) -> Tensor",
+    sum_to_size,
+    {"self": "Tensor", "size": "int[]"},
+    composite=_sum_to_size_composite,
+)
+
+
+def _trace_composite(self: Any) -> Any:
+    # composite:
+    #     if self.dim() != 2:
+    #         raise ValueError('expected a matrix')
+    #     return sum(diagonal(self))
+    if len(self.shape) != 2:
+        raise ValueError("expected a matrix")
+    return ops.sum(ops.diagonal(self))
+
+
+def trace(self: Tensor) -> Tensor:
+    """The sum of the diagonal of a matrix."""
+    if not (isinstance(self, Tensor)):
+        return TRACE.dispatch(self)
+    try:
+        return _trace_composite(self)
+    except Exception as error:
+        raise TRACE.failure(error, self) from None
+
+
+TRACE = rt.Operator(
+    "trace(Tensor self) -> Tensor", trace, {"self": "Tensor"}, composite=_trace_composite
+)
+
+
+def _nansum_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
+    # composite: sum(where(isnan(self), False, self), dim, keepdim, dtype=dtype)
+    return ops.sum(ops.where(ops.isnan(self), False, self), dim, keepdim, dtype=dtype)
+
+
+def nansum(
+    self: Tensor,
+    dim: rt.Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: rt.DType | None = None,
+    out: Tensor | None = None,
+    **spelling: Any,
+) -> Tensor:
+    """`sum`, leaving out NaN."""
+    if out is not None:
+        return rt.into(NANSUM.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+    if spelling:
+        return NANSUM.respelled(spelling, self, dim, keepdim, dtype)
+    try:
+        dim = rt.ints(dim)
+        dtype = rt.scalar_type(dtype)
+        plain = isinstance(self, Tensor) and type(keepdim) is bool
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return NANSUM.dispatch(self, dim, keepdim, dtype)
+    try:
+        return _nansum_composite(self, dim, keepdim, dtype)
+    except Exception as error:
+        raise NANSUM.failure(error, self, dim, keepdim, dtype) from None
+
+
+NANSUM = rt.Operator(
+    "nansum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    nansum,
+    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
+    composite=_nansum_composite,
+    kind=("reduction",),
+)
+
+
+def _nanmean_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
+    # composite:
+    #     kernels.reduction.check_inexact(self.dtype if dtype is None else dtype)
+    #     return nansum(self, dim, keepdim, dtype=dtype) / sum(~isnan(self), dim, keepdim)
+    kernels.reduction.check_inexact(self.dtype if dtype is None else dtype)
+    return ops.nansum(self, dim, keepdim, dtype=dtype) / ops.sum(~ops.isnan(self), dim, keepdim)
+
+
+def nanmean(
+    self: Tensor,
+    dim: rt.Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: rt.DType | None = None,
+    out: Tensor | None = None,
+    **spelling: Any,
+) -> Tensor:
+    """`mean`, leaving out NaN."""
+    if out is not None:
+        return rt.into(NANMEAN.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+    if spelling:
+        return NANMEAN.respelled(spelling, self, dim, keepdim, dtype)
+    try:
+        dim = rt.ints(dim)
+        dtype = rt.scalar_type(dtype)
+        plain = isinstance(self, Tensor) and type(keepdim) is bool
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return NANMEAN.dispatch(self, dim, keepdim, dtype)
+    try:
+        return _nanmean_composite(self, dim, keepdim, dtype)
+    except Exception as error:
+        raise NANMEAN.failure(error, self, dim, keepdim, dtype) from None
+
+
+NANMEAN = rt.Operator(
+    "nanmean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    nanmean,
+    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
+    composite=_nanmean_composite,
+    kind=("reduction",),
+)
+
+
+def _prod_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
+    return kernels.reduction.product(self, dim, keepdim, dtype)
+
+
+class ProdBackward0(rt.Node):
+    """prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+
+    self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("dim", "dtype", "self.shape")
+    forward_mode = "formula"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        dim, dtype, self_shape = options
+        # self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
+        return (
+            kernels.shapes.reshape(grad, rt.ints(kernels.axes.kept_shape(self_shape, dim)))
+            * _conj_on_arrays(
+                kernels.cumulative.cofactors(
+                    (
+                        self
+                        if dtype is None or dtype == self.dtype
+                        else kernels.shapes.cast(self, dtype)
+                    ),
+                    dim,
+                )
+            ),
+        )
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        dim, dtype, self_shape = options
+        # self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
+        return (
+            ops._kept(grad, self_shape, dim) * ops.conj(ops._cofactors(ops._as(self, dtype), dim)),
+        )
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        self, dim, keepdim, dtype = arguments
+        # result: sum(self_t * _cofactors(_as(self, dtype), dim), dim, keepdim, dtype=dtype)
+        return (
+            ops.sum(self_t * ops._cofactors(ops._as(self, dtype), dim), dim, keepdim, dtype=dtype),
+        )
+
+
+def prod(
+    self: Tensor,
+    dim: rt.Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: rt.DType | None = None,
+    out: Tensor | None = None,
+    **spelling: Any,
+) -> Tensor:
+    """The product over `dim`, or of everything. Its derivatives of every order are exact at zeros."""
+    if out is not None:
+        return rt.into(PROD.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+    if spelling:
+        return PROD.respelled(spelling, self, dim, keepdim, dtype)
+    try:
+        self_array = self._array
+        record = rt.mode.record
+        dim = rt.ints(dim)
+        dtype = rt.scalar_type(dtype)
+        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return PROD.dispatch(self, dim, keepdim, dtype)
+    try:
+        result = rt.fresh(_prod_forward(self_array, dim, keepdim, dtype))
+    except Exception as error:
+        raise PROD.failure(error, self, dim, keepdim, dtype) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (self_array,)
+        options = (dim, dtype, self_array.shape)
+        return record(ProdBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+PROD = rt.Operator(
+    "prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    prod,
+    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
+    forward=_prod_forward,
+    backward=ProdBackward0,
+    kind=("reduction",),
+    complex=True,
+)
+
+
+def _as_composite(self: Any, dtype: Any) -> Any:
+    # composite: self if dtype is None or dtype == self.dtype else _cast(self, dtype)
+    return self if dtype is None or dtype == self.dtype else ops._cast(self, dtype)
+
+
+def _as(self: Tensor, dtype: rt.DType | None) -> Tensor:
+    """_as(Tensor self, ScalarType? dtype) -> Tensor"""
+    try:
+        dtype = rt.scalar_type(dtype)
+        plain = isinstance(self, Tensor)
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _AS.dispatch(self, dtype)
+    try:
+        return _as_composite(self, dtype)
+    except Exception as error:
+        raise _AS.failure(error, self, dtype) from None
+
+
+_AS = rt.Operator(
+    "_as(Tensor self, ScalarType? dtype) -> Tensor",
+    _as,
+    {"self": "Tensor", "dtype": "ScalarType?"},
+    composite=_as_composite,
+)
+
+
+def _cofactors_forward(self: Any, dim: Any) -> Any:
+    return kernels.cumulative.cofactors(self, dim)
+
+
+def _cofactors_composite(self: Any, dim: Any) -> Any:
+    # composite:
+    #     order, back, shape = kernels.axes.moved_last(self.shape, dim)
+    #     moved = permute(self, order)
+    #     rows = reshape(moved, shape)
+    #     before = _shifted(cumprod(rows, -1), -1, 1, False)
+    #     after = _shifted(flip(cumprod(flip(rows, (-1,)), -1), (-1,)), -1, 1, True)
+    #     return permute(reshape(before * after, moved.shape), back)
+    order, back, shape = kernels.axes.moved_last(self.shape, dim)
+    moved = ops.permute(self, order)
+    rows = ops.reshape(moved, shape)
+    before = ops._shifted(ops.cumprod(rows, -1), -1, 1, False)
+    after = ops._shifted(ops.flip(ops.cumprod(ops.flip(rows, (-1,)), -1), (-1,)), -1, 1, True)
+    return ops.permute(ops.reshape(before * after, moved.shape), back)
+
+
+def _cofactors(self: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
+    """_cofactors(Tensor self, int[]? dim) -> Tensor"""
+    if more:
+        dim = rt.ints((dim, *more))
+    if spelling:
+        return _COFACTORS.respelled(spelling, self, dim)
+    try:
+        self_array = self._array
+        record = rt.mode.record
+        dim = rt.ints(dim)
+        plain = not (record and self._edge)
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _COFACTORS.dispatch(self, dim)
+    try:
+        result = rt.fresh(_cofactors_forward(self_array, dim))
+    except Exception as error:
+        raise _COFACTORS.failure(error, self, dim) from None
+    return rt.wrap(result)
+
+
+_COFACTORS = rt.Operator(
+    "_cofactors(Tensor self, int[]? dim) -> Tensor",
+    _cofactors,
+    {"self": "Tensor", "dim": "int[]?"},
+    forward=_cofactors_forward,
+    composite=_cofactors_composite,
+    complex=True,
+)
+
+
+def _all_forward(self: Any, dim: Any, keepdim: Any) -> Any:
+    return kernels.reduction.truth(np.logical_and, self, dim, keepdim)
+
+
+def all_op(
+    self: Tensor,
+    dim: rt.Ints | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **spelling: Any,
+) -> Tensor:
+    """Whether every element over `dim` is nonzero."""
+    if out is not None:
+        return rt.into(ALL.function, out, self, dim, keepdim, **spelling)
+    if spelling:
+        return ALL.respelled(spelling, self, dim, keepdim)
+    try:
+        self_array = self._array
+        _ = rt.mode.record
+        dim = rt.ints(dim)
+        plain = type(keepdim) is bool
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return ALL.dispatch(self, dim, keepdim)
+    try:
+        result = rt.fresh(_all_forward(self_array, dim, keepdim))
+    except Exception as error:
+        raise ALL.failure(error, self, dim, keepdim) from None
+    return rt.wrap(result)
+
+
+ALL = rt.Operator(
+    "all(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
+    all_op,
+    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
+    forward=_all_forward,
+    kind=("reduction",),
+)
+
+
+def _any_forward(self: Any, dim: Any, keepdim: Any) -> Any:
+    return kernels.reduction.truth(np.logical_or, self, dim, keepdim)
+
+
+def any_op(
+    self: Tensor,
+    dim: rt.Ints | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    **spelling: Any,
+) -> Tensor:
+    """Whether some element over `dim` is nonzero."""
+    if out is not None:
+        return rt.into(ANY.function, out, self, dim, keepdim, **spelling)
+    if spelling:
+        return ANY.respelled(spelling, self, dim, keepdim)
+    try:
+        self_array = self._array
+        _ = rt.mode.record
+        dim = rt.ints(dim)
+        plain = type(keepdim) is bool
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return ANY.dispatch(self, dim, keepdim)
+    try:
+        result = rt.fresh(_any_forward(self_array, dim, keepdim))
+    except Exception as error:
+        raise ANY.failure(error, self, dim, keepdim) from None
+    return rt.wrap(result)
+
+
+ANY = rt.Operator(
+    "any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
+    any_op,
+    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
+    forward=_any_forward,
+    kind=("reduction",),
+)
+
+
+def _count_nonzero_forward(self: Any, dim: Any) -> Any:
+    return kernels.reduction.total(self != 0, dim)
+
+
+def count_nonzero(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
+    """How many elements over `dim` are nonzero."""
+    if more:
+        dim = rt.ints((dim, *more))
+    if spelling:
+        return COUNT_NONZERO.respelled(spelling, self, dim)
+    try:
+        self_array = self._array
+        _ = rt.mode.record
+        dim = rt.ints(dim)
+        plain = True
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return COUNT_NONZERO.dispatch(self, dim)
+    try:
+        result = rt.fresh(_count_nonzero_forward(self_array, dim))
+    except Exception as error:
+        raise COUNT_NONZERO.failure(error, self, dim) from None
+    return rt.wrap(result)
+
+
+COUNT_NONZERO = rt.Operator(
+    "count_nonzero(Tensor self, int[]? dim=None) -> Tensor",
+    count_nonzero,
+    {"self": "Tensor", "dim": "int[]?"},
+    forward=_count_nonzero_forward,
+)
+
+
+def _conj_on_arrays(self: Any) -> Any:
+    return np.conjugate(self) if self.dtype.kind == "c" else self
+
+
 OPERATORS: dict[str, list[rt.Operator]] = {
     "sum": [SUM],
     "mean": [MEAN],
     "_kept": [_KEPT],
     "_spread": [_SPREAD],
+    "sum_to_size": [SUM_TO_SIZE],
+    "trace": [TRACE],
+    "nansum": [NANSUM],
+    "nanmean": [NANMEAN],
+    "prod": [PROD],
+    "_as": [_AS],
+    "_cofactors": [_COFACTORS],
+    "all": [ALL],
+    "any": [ANY],
+    "count_nonzero": [COUNT_NONZERO],
 }

@@ -19,7 +19,11 @@ def scaled(x: Any, factor: Any, like: Any = None) -> Any:
         raise TypeError(f"real tensors cannot be scaled by the complex number {factor}")
     if type(factor) is float and kind not in "fc":
         raise TypeError(f"integer tensors cannot be scaled by the float {factor}")
-    return x * (bool(factor) if kind == "b" else factor)
+    if kind in "fc":
+        return x * factor
+    # Integers wrap around, as they do in every other product.
+    dtype = (x if like is None else like).dtype
+    return np.multiply(x, np.array(factor).astype(dtype), dtype=dtype, casting="unsafe")
 
 
 def divisor(y: Any, dividend: Any) -> Any:

@@ -2301,6 +2301,11 @@ selection:
     variants: [out]
     samples: ["mask(2, 3), randn(2, 3), randn(3)"]
 
+  - name: where(Tensor condition) -> Tensor[]
+    doc: The positions of the nonzero elements, as one tensor for each dimension.
+    composite: unbind(nonzero(condition if condition.dim() else reshape(condition, (1,))), 1)
+    samples: ["mask(2, 3)"]
+
   - name: masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor
     doc: "`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."
     forward: kernels.selection.masked_fill(self, mask, value)
@@ -2700,6 +2705,13 @@ special:
     promote: float
     variants: [out]
     samples: ["0, rand(3)", "2, rand(3, low=0.5, high=4)", "1, rand(3, low=-2.7, high=-2.3)"]
+
+  - name: polygamma.method(Tensor self, int n) -> Tensor
+    doc: The `n`th derivative of `digamma`.
+    composite: polygamma(n, self)
+    kind: pointwise
+    variants: [method, inplace]
+    samples: ["rand(3), 1"]
 
   - name: special_zeta(Tensor self, Tensor other) -> Tensor
     doc: Hurwitz's zeta function, the sum of `(other + k) ** -self` over k = 0, 1, 2, ...

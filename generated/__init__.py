@@ -458,6 +458,7 @@ if TYPE_CHECKING:
     from .special import mvlgamma as mvlgamma
     from .special import mvlgamma_ as mvlgamma_
     from .special import polygamma as polygamma
+    from .special import polygamma_ as polygamma_
     from .special import special_entr as special_entr
     from .special import special_erfcx as special_erfcx
     from .special import special_i0e as special_i0e
@@ -803,6 +804,7 @@ __all__ = [
     "poisson",
     "polar",
     "polygamma",
+    "polygamma_",
     "positive",
     "pow",
     "pow_",
@@ -1305,6 +1307,7 @@ PACK = Pack(
         "poisson": "sampling.poisson",
         "polar": "complex_ops.polar",
         "polygamma": "special.polygamma",
+        "polygamma_": "special.polygamma_",
         "positive": "arithmetic.positive",
         "pow": "arithmetic.pow_op",
         "pow_": "arithmetic.pow_",
@@ -1473,6 +1476,7 @@ PACK = Pack(
         "norm_named": "norms.norm_named",
         "normal_size": "sampling.normal_size",
         "normal_tensor": "sampling.normal_tensor",
+        "polygamma_method": "special.polygamma_method",
         "pow_scalar": "arithmetic.pow_scalar",
         "pow_scalarbase": "arithmetic.pow_scalarbase",
         "pow_tensor": "arithmetic.pow_tensor",
@@ -1500,7 +1504,7 @@ PACK = Pack(
         "var_unbiased": "moments.var_unbiased",
         "vsplit_indices": "shapes.vsplit_indices",
         "vsplit_sections": "shapes.vsplit_sections",
-        "where_self": "selection.where",
+        "where_self": "selection.where_self",
     },
     methods={
         "abs": "arithmetic.abs_op",
@@ -1751,6 +1755,8 @@ PACK = Pack(
         "not_equal": "comparison.ne",
         "not_equal_": "comparison.ne_",
         "permute": "views.permute",
+        "polygamma": "special.polygamma",
+        "polygamma_": "special.polygamma_",
         "positive": "arithmetic.positive",
         "pow": "arithmetic.pow_op",
         "pow_": "arithmetic.pow_",

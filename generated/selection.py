@@ -71,7 +71,9 @@ class WhereBackward0(rt.Node):
         return (ops.where(condition, rt.or_zeros(self_t, self), rt.or_zeros(other_t, other)),)
 
 
-def where(condition: Tensor, self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def where_self(
+    condition: Tensor, self: Tensor, other: Tensor, *, out: Tensor | None = None
+) -> Tensor:
     """`self` where `condition` holds, and `other` elsewhere."""
     if out is not None:
         return rt.into(WHERE_SELF.function, out, condition, self, other)
@@ -102,7 +104,7 @@ def where(condition: Tensor, self: Tensor, other: Tensor, *, out: Tensor | None 
 
 WHERE_SELF = rt.Operator(
     "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
-    where,
+    where_self,
     {"condition": "Tensor", "self": "Tensor", "other": "Tensor"},
     forward=_where_self_forward,
     backward=WhereBackward0,
@@ -110,6 +112,48 @@ WHERE_SELF = rt.Operator(
     promote=("common", ("self", "other")),
     complex=True,
 )
+
+
+def _where_composite(condition: Any) -> Any:
+    # composite: unbind(nonzero(condition if condition.dim() else reshape(condition, (1,))), 1)
+    return ops.unbind(
+        ops.nonzero(condition if len(condition.shape) else ops.reshape(condition, (1,))), 1
+    )
+
+
+def where_default(condition: Tensor) -> tuple[Tensor, ...]:
+    """The positions of the nonzero elements, as one tensor for each dimension."""
+    return WHERE.dispatch(condition)
+
+
+WHERE = rt.Operator(
+    "where(Tensor condition) -> Tensor[]",
+    where_default,
+    {"condition": "Tensor"},
+    returns=list,
+    composite=_where_composite,
+)
+
+
+_WHERE_OVERLOADS = rt.Overloads(WHERE_SELF, WHERE)
+
+
+@overload
+def where(
+    condition: Tensor, self: Tensor, other: Tensor, *, out: Tensor | None = None
+) -> Tensor: ...
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+def where(*arguments: Any, **keywords: Any) -> Any:
+    """`self` where `condition` holds, and `other` elsewhere.
+
+    The positions of the nonzero elements, as one tensor for each dimension.
+
+    where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
+    where(Tensor condition) -> Tensor[]
+    """
+    function = _WHERE_OVERLOADS(arguments, keywords)
+    return function(*arguments, **keywords)
 
 
 @rt.blockwise
@@ -1013,7 +1057,7 @@ def nan_to_num_(
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "where": [WHERE_SELF],
+    "where": [WHERE_SELF, WHERE],
     "masked_fill": [MASKED_FILL_SCALAR, MASKED_FILL_TENSOR],
     "maximum": [MAXIMUM],
     "minimum": [MINIMUM],

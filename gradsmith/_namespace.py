@@ -16,7 +16,12 @@ FACTORIES = frozenset(
     "rand_like randint randint_like randn randn_like randperm scalar_tensor tril_indices "
     "triu_indices zeros zeros_like".split()
 )
-_ELSEWHERE = {"save": "gradsmith._serialization", "load": "gradsmith._serialization"}
+_ELSEWHERE = {
+    "einsum": "gradsmith._contractions",
+    "tensordot": "gradsmith._contractions",
+    "save": "gradsmith._serialization",
+    "load": "gradsmith._serialization",
+}
 
 # Operators that belong to another namespace, or that are only methods and attributes of Tensor.
 _OTHER_FAMILIES = ("nn_", "numpy_")
@@ -29,7 +34,7 @@ _ONLY_METHODS = frozenset(
 
 @functools.cache
 def operator_names() -> frozenset[str]:
-    """The public ones. An overload's own name, such as `mul_scalar`, is not a promise."""
+    """The operators that are `gradsmith.NAME`."""
     pack = registry.built_in()
     return frozenset(
         name

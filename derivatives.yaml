@@ -3110,3 +3110,59 @@ views:
     sharding: stack
     variants: [out]
     samples: ["[randn(2, 3), randn(2, 3)], -1", "[randn(), randn(), randn()]"]
+
+numpy_positions:
+  # NumPy's meaning, where PyTorch's operator has another: for NaN, complex values or axes.
+  - name: _arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor
+    forward: kernels.positions.arg_extreme(self, dim, largest, skip_nan)
+    output_differentiability: [false]
+
+  - name: _ascending_order(Tensor self, int dim) -> Tensor
+    forward: np.argsort(self, dim, stable=True)
+    output_differentiability: [false]
+
+  - name: _partition_order(Tensor self, int[] ranks, int dim) -> Tensor
+    forward: np.argpartition(self, ranks, dim)
+    output_differentiability: [false]
+
+  - name: _insertion_points(Tensor self, Tensor values, str side) -> Tensor
+    forward: np.searchsorted(self, values, side=side)
+    output_differentiability: [false]
+
+  - name: _digitize(Tensor self, Tensor bins, bool right) -> Tensor
+    forward: np.digitize(self, bins, right=right)
+    output_differentiability: [false]
+
+  - name: _argwhere(Tensor self) -> Tensor
+    forward: np.argwhere(self)
+    output_differentiability: [false]
+
+  - name: _count_bins(Tensor self, int minlength) -> Tensor
+    forward: np.bincount(self, minlength=minlength)
+    output_differentiability: [false]
+
+  - name: _unravel(Tensor self, int[] shape, str order) -> Tensor
+    forward: np.stack(np.unravel_index(self, shape, order=order))
+    output_differentiability: [false]
+
+  - name: _stepped_rank(Tensor self, Tensor counts, str method) -> Tensor
+    forward: kernels.positions.stepped_rank(self, counts, method)
+    output_differentiability: [false]
+
+  - name: _binary_exponent(Tensor self) -> Tensor
+    forward: np.frexp(self)[1]
+    output_differentiability: [false]
+
+numpy_signals:
+  # The "valid" part needs `self` to be the longer. Each part's transpose is the other.
+  - name: _convolve(Tensor self, Tensor other, bool whole) -> Tensor
+    forward: 'np.convolve(self, other, "full" if whole else "valid")'
+    self: _convolve(grad, other.conj()[::-1], not whole)
+    other: |
+      if whole:
+          return _convolve(grad, self.conj()[::-1], False)
+      return _convolve(self.conj()[::-1], grad, False)
+    result: _convolve(self_t, other, whole) + _convolve(self, other_t, whole)
+    promote: same
+    complex: true
+    samples: ["randn(5), randn(3), True", "randn(2), randn(4), True", "randn(5), randn(2), False"]

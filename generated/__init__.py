@@ -291,6 +291,17 @@ if TYPE_CHECKING:
     from .norms import dist as dist
     from .norms import linalg_vector_norm as linalg_vector_norm
     from .norms import norm as norm
+    from .numpy_positions import _arg_extreme as _arg_extreme
+    from .numpy_positions import _argwhere as _argwhere
+    from .numpy_positions import _ascending_order as _ascending_order
+    from .numpy_positions import _binary_exponent as _binary_exponent
+    from .numpy_positions import _count_bins as _count_bins
+    from .numpy_positions import _digitize as _digitize
+    from .numpy_positions import _insertion_points as _insertion_points
+    from .numpy_positions import _partition_order as _partition_order
+    from .numpy_positions import _stepped_rank as _stepped_rank
+    from .numpy_positions import _unravel as _unravel
+    from .numpy_signals import _convolve as _convolve
     from .planar import _over_radius as _over_radius
     from .planar import _over_squared_radius as _over_squared_radius
     from .planar import atan2 as arctan2
@@ -938,16 +949,23 @@ PACK = Pack(
         "T": "views.T",
         "_add_ufunc": "ufuncs._add_ufunc",
         "_among_ties": "extrema._among_ties",
+        "_arg_extreme": "numpy_positions._arg_extreme",
+        "_argwhere": "numpy_positions._argwhere",
         "_as": "reduction._as",
+        "_ascending_order": "numpy_positions._ascending_order",
         "_atan_slope": "elementary._atan_slope",
         "_bessel_i": "special._bessel_i",
+        "_binary_exponent": "numpy_positions._binary_exponent",
         "_bins": "searching._bins",
         "_cast": "views._cast",
         "_cauchy": "sampling._cauchy",
         "_centered": "moments._centered",
         "_cofactors": "reduction._cofactors",
         "_conj": "complex_ops._conj",
+        "_convolve": "numpy_signals._convolve",
+        "_count_bins": "numpy_positions._count_bins",
         "_cumprod_backward": "cumulative._cumprod_backward",
+        "_digitize": "numpy_positions._digitize",
         "_erf_ufunc": "special._erf_ufunc",
         "_erfcx_ratio": "special._erfcx_ratio",
         "_expit_ufunc": "special._expit_ufunc",
@@ -964,6 +982,7 @@ PACK = Pack(
         "_groups": "searching._groups",
         "_index_backward": "indexing._index_backward",
         "_infinite_if_zero": "arithmetic._infinite_if_zero",
+        "_insertion_points": "numpy_positions._insertion_points",
         "_integers": "sampling._integers",
         "_kept": "reduction._kept",
         "_lead": "cumulative._lead",
@@ -981,6 +1000,7 @@ PACK = Pack(
         "_one_minus_square": "elementary._one_minus_square",
         "_over_radius": "planar._over_radius",
         "_over_squared_radius": "planar._over_squared_radius",
+        "_partition_order": "numpy_positions._partition_order",
         "_pick": "indexing._pick",
         "_positions": "indexing._positions",
         "_positive_ufunc": "ufuncs._positive_ufunc",
@@ -1008,6 +1028,7 @@ PACK = Pack(
         "_spread": "reduction._spread",
         "_square_ufunc": "ufuncs._square_ufunc",
         "_stable_order": "scattering._stable_order",
+        "_stepped_rank": "numpy_positions._stepped_rank",
         "_subtract_ufunc": "ufuncs._subtract_ufunc",
         "_sum_at": "scattering._sum_at",
         "_tanh_backward": "elementary._tanh_backward",
@@ -1015,6 +1036,7 @@ PACK = Pack(
         "_trunc_divide": "arithmetic._trunc_divide",
         "_uniform": "sampling._uniform",
         "_unit": "arithmetic._unit",
+        "_unravel": "numpy_positions._unravel",
         "_variance": "moments._variance",
         "_written": "indexing._written",
         "_xlog1py_ufunc": "special._xlog1py_ufunc",

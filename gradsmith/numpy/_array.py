@@ -1,0 +1,414 @@
+"""A Tensor under NumPy's spelling and meaning."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy import _elementwise, _indexing
+from gradsmith.numpy._methods import Methods
+from gradsmith.numpy._registry import COMPOSED_UFUNCS, UFUNC_METHODS, implementation_of, only
+from gradsmith.numpy._values import (
+    HELD,
+    Holder,
+    cast,
+    check_cast,
+    constant_values,
+    holdable,
+    holds,
+    is_differentiable,
+    plain,
+    tensor_of,
+    values_of,
+)
+from runtime.boxes import Symbolic
+from runtime.registry import ops
+from runtime.tensor import Tensor, new_object
+
+_DOUBLE = np.dtype(np.float64)
+_OPERANDS = (*HELD, np.ndarray, np.generic, int, float, complex, list, tuple, range, Symbolic)
+# The ufuncs that are one operator from doubles to doubles, and what that operator is called.
+_UNARY = {
+    ufunc: name
+    for ufunc, name in _elementwise.OPERATOR_NAMES.items()
+    if "d->d" in ufunc.types and ufunc is not np.conjugate
+}
+
+
+def _binary(ufunc: Any, reflected: bool = False) -> Any:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return wrap(_elementwise.call(ufunc, (other, self) if reflected else (self, other)), True)
+
+    return method
+
+
+def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = False) -> Any:
+    """`_binary` with a short cut for doubles, where there is nothing to promote.
+
+    `tensors` and `number` name the overloads. Scalar code spends most of its time here.
+    """
+    general = _binary(ufunc, reflected)
+    on_tensors: Any = None
+    on_number: Any = None
+
+    def method(self: Any, other: Any) -> Any:
+        nonlocal on_tensors, on_number
+        tensor = self._tensor
+        kind = type(other)
+        if tensor._box is not None or tensor._array.dtype is not _DOUBLE:
+            return general(self, other)
+        if kind is ndarray and tensors:
+            second = other._tensor
+            if second._box is not None or second._array.dtype is not _DOUBLE:
+                return general(self, other)
+            if on_tensors is None:
+                on_tensors = getattr(ops, tensors)
+            value = on_tensors(tensor, second)
+        elif kind is float or kind is int:
+            if on_number is None:
+                on_number = getattr(ops, number)
+            value = on_number(tensor, other)
+        else:
+            return general(self, other)
+        result = new_object(ndarray)
+        result._tensor = value
+        result._scalar = True
+        return result
+
+    return method
+
+
+def _unary(ufunc: Any) -> Any:
+    return lambda self: self.__array_ufunc__(ufunc, "__call__", self)
+
+
+def _in_place(compute: Any) -> Any:
+    def method(self: Any, other: Any) -> Any:
+        result = compute(self, other)
+        if result is NotImplemented or is_scalar(self):
+            return result
+        return deliver(result, self, broadcast=False)
+
+    return method
+
+
+class ndarray(Methods):
+    """What a function that is being differentiated receives in place of a NumPy array or scalar."""
+
+    __slots__ = ("__weakref__",)
+    __array_priority__ = 1000.0
+    device = "cpu"
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        raise TypeError("make an ndarray with gradsmith.numpy.array(), zeros() or empty()")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._tensor._payload.shape)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._tensor = self.reshape(shape, copy=False)._tensor
+
+    @property
+    def dtype(self) -> Any:
+        return self._tensor._payload.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._tensor._payload.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._tensor._payload.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return wrap(*_indexing.read(viewable(self), key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if is_scalar(self):
+            raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
+        _indexing.write(self._tensor, key, value)
+
+    def astype(
+        self,
+        dtype: Any,
+        order: Any = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Any:
+        dtype = holdable(dtype)
+        check_cast("astype", self.dtype, dtype, casting)
+        if dtype == self.dtype and not copy and order == "K":
+            return self
+        result = wrap(cast(self._tensor, dtype), self._scalar)
+        return result.copy(order) if dtype == self.dtype or order != "K" else result
+
+    def item(self, *index: Any) -> Any:
+        """One element. It stays a differentiable scalar if it is one, so no gradient is lost."""
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        key = index[0] if len(index) == 1 else index or 0
+        element = self[key] if isinstance(key, tuple) else self.flat[key]
+        tensor = element._tensor
+        return element if is_differentiable(tensor) or tensor._box else tensor._array.item()
+
+    def tolist(self) -> Any:
+        if not is_differentiable(self._tensor) and self._tensor._box is None:
+            return self._tensor._array.tolist()
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        values = constant_values(self._tensor, "converting to a plain ndarray")
+        if copy is False:
+            raise ValueError("a gradsmith array cannot become a plain ndarray without a copy")
+        array = np.array(values, dtype)
+        array.flags.writeable = bool(copy)  # A write to what passes for an alias would be lost.
+        return array
+
+    def __bool__(self) -> bool:
+        return bool(values_of(self._tensor, "a branch"))
+
+    def __int__(self) -> int:
+        return int(values_of(self._tensor, "int()"))
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return int(self)
+
+    def __float__(self) -> float:
+        return float(constant_values(self._tensor, "converting to a Python float"))
+
+    def __complex__(self) -> complex:
+        return complex(constant_values(self._tensor, "converting to a Python complex"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return int(self.round()) if ndigits is None else self.round(ndigits)
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __reduce__(self) -> Any:
+        return np.array, (plain(self, "pickling"),)
+
+    def __repr__(self) -> str:
+        return f"gradsmith.numpy.{np.asarray(values_of(self._tensor, 'printing'))!r}"
+
+    def __str__(self) -> str:
+        return str(values_of(self._tensor, "printing"))
+
+    def __format__(self, spec: str) -> str:
+        return format(values_of(self._tensor, "printing"), spec)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        for kind in types:
+            if kind is not ndarray and not issubclass(kind, np.ndarray | Tensor):
+                return NotImplemented
+        return implementation_of(func)(*args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if not keywords and method == "__call__" and ufunc in _UNARY:
+            tensor = self._tensor
+            if tensor._payload.dtype is _DOUBLE:
+                result = new_object(ndarray)
+                result._tensor = getattr(ops, _UNARY[ufunc])(tensor)
+                result._scalar = True
+                return result
+        if any(map(_elementwise.is_foreign, inputs)):
+            return NotImplemented
+        return apply_ufunc(ufunc, method, inputs, keywords)
+
+    __add__ = _arithmetic(np.add, "add_tensor", "add_scalar")
+    __radd__ = _arithmetic(np.add, None, "add_scalar", reflected=True)
+    __sub__ = _arithmetic(np.subtract, "sub_tensor", "sub_scalar")
+    __rsub__ = _arithmetic(np.subtract, None, "rsub_scalar", reflected=True)
+    __mul__ = _arithmetic(np.multiply, "mul_tensor", "mul_scalar")
+    __rmul__ = _arithmetic(np.multiply, None, "mul_scalar", reflected=True)
+    __truediv__ = _arithmetic(np.divide, "div_tensor", "div_scalar")
+    __rtruediv__ = _arithmetic(np.divide, None, "_rdiv_scalar", reflected=True)
+    __pow__ = _arithmetic(np.power, None, "pow_scalar")
+    __rpow__ = _binary(np.power, reflected=True)
+    __floordiv__, __rfloordiv__ = _binary(np.floor_divide), _binary(np.floor_divide, True)
+    __mod__, __rmod__ = _binary(np.remainder), _binary(np.remainder, True)
+    __matmul__, __rmatmul__ = _binary(np.matmul), _binary(np.matmul, True)
+    __and__, __rand__ = _binary(np.bitwise_and), _binary(np.bitwise_and, True)
+    __or__, __ror__ = _binary(np.bitwise_or), _binary(np.bitwise_or, True)
+    __xor__, __rxor__ = _binary(np.bitwise_xor), _binary(np.bitwise_xor, True)
+    __lshift__, __rlshift__ = _binary(np.left_shift), _binary(np.left_shift, True)
+    __rshift__, __rrshift__ = _binary(np.right_shift), _binary(np.right_shift, True)
+
+    __iadd__, __isub__, __imul__ = _in_place(__add__), _in_place(__sub__), _in_place(__mul__)
+    __itruediv__, __ifloordiv__ = _in_place(__truediv__), _in_place(__floordiv__)
+    __imod__, __ipow__, __imatmul__ = _in_place(__mod__), _in_place(__pow__), _in_place(__matmul__)
+    __iand__, __ior__, __ixor__ = _in_place(__and__), _in_place(__or__), _in_place(__xor__)
+    __ilshift__, __irshift__ = _in_place(__lshift__), _in_place(__rshift__)
+
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    def __divmod__(self, other: Any) -> Any:
+        return np.divmod(self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return np.divmod(other, self)
+
+
+ndarray.__module__ = "gradsmith.numpy"
+
+
+def wrap(tensor: Tensor, scalar: bool = False) -> Any:
+    """`tensor` with NumPy's meaning. With no axes it acts as a NumPy scalar if `scalar`."""
+    array = new_object(ndarray)
+    array._tensor = tensor
+    array._scalar = scalar
+    return array
+
+
+def unwrap(value: Any) -> Tensor:
+    """The tensor inside a wrapped array, or a new one for anything else that NumPy takes."""
+    return ops.clone(tensor_of(value)) if isinstance(value, np.ndarray) else tensor_of(value)
+
+
+def is_scalar(array: Holder) -> bool:
+    return array._scalar and not array._tensor._payload.shape
+
+
+def viewable(value: Any) -> Tensor:
+    """A tensor whose views may be handed out, which a scalar's and a plain array's may not."""
+    if isinstance(value, Holder):
+        return ops.clone(value._tensor) if is_scalar(value) else value._tensor
+    return unwrap(value)
+
+
+def lift(value: Any, dtype: Any = None) -> Any:
+    """Any operand as a wrapped array, to be read and not written."""
+    if type(value) is ndarray and (dtype is None or value.dtype == dtype):
+        return value
+    return wrap(tensor_of(value, None if dtype is None else holdable(dtype)), True)
+
+
+def coerce(value: Any) -> Any:
+    """Any operand as an array. A constant stays plain, so that work on it is not recorded."""
+    return lift(value) if holds(value) or isinstance(value, Symbolic) else np.asarray(value)
+
+
+def inexact(value: Any) -> Any:
+    """`lift`, with doubles in place of integers."""
+    array = lift(value)
+    return array if array.dtype.kind in "fc" else lift(array, _DOUBLE)
+
+
+def common_dtype(*values: Any) -> Any:
+    """`np.result_type` of operands, in which Python's numbers are weak."""
+    kinds = [_elementwise.kind_of(_elementwise.prepared(value)) for value in values]
+    return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
+
+
+def destination(target: Any, *values: Any) -> tuple[Any, ...]:
+    """An array that is to be written to, and the values in a form that it can take."""
+    if isinstance(target, np.ndarray):
+        return target, *(plain(value, "storing in a plain ndarray") for value in values)
+    if isinstance(target, Tensor):
+        return wrap(target), *values
+    if not isinstance(target, ndarray) or is_scalar(target):
+        raise TypeError("the destination must be an array, and not a scalar or a sequence")
+    return target, *values
+
+
+def deliver(
+    result: Any, out: Any, casting: Any = "same_kind", where: Any = True, broadcast: bool = False
+) -> Any:
+    """`result`, or `out` once that holds it."""
+    if out is None:
+        return result
+    target, result, where = destination(out, result, where)
+    check_cast("out", result.dtype, target.dtype, casting)
+    if result.shape != target.shape and not (
+        broadcast and np.broadcast_shapes(result.shape, target.shape) == target.shape
+    ):
+        raise ValueError(f"a result of shape {result.shape} does not fit in shape {target.shape}")
+    target[...] = result if where is True else np.where(where, result.astype(target.dtype), target)
+    return out
+
+
+def apply_ufunc(ufunc: Any, method: str, inputs: Any, keywords: dict[str, Any]) -> Any:
+    if method == "__call__":
+        return call_ufunc(ufunc, *inputs, **keywords)
+    return UFUNC_METHODS[method](ufunc, *inputs, **keywords)
+
+
+def call_ufunc(
+    ufunc: Any,
+    *inputs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
+    **axes: Any,
+) -> Any:
+    name = ufunc.__name__
+    only(name, "order", order, "K", "C")
+    if axes and not (ufunc.signature and ufunc in COMPOSED_UFUNCS):
+        raise NotImplementedError(f"{name}: {', '.join(axes)}= is not supported by gradsmith")
+    dtype = None if dtype is None else np.dtype(dtype)
+    if where is not True:
+        where = coerce(where)
+        check_cast(name, where.dtype, np.dtype(bool), "safe")
+        # An element that is left out may have no finite derivative, so none must reach it.
+        inputs = tuple(
+            np.where(where, lift(x), 1).astype(lift(x).dtype) if holds(x) else x for x in inputs
+        )
+    if ufunc in COMPOSED_UFUNCS:
+        kinds = [_elementwise.kind_of(_elementwise.prepared(value)) for value in inputs]
+        loop = _elementwise.loop_of(ufunc, dtype, casting, *kinds)
+        found = COMPOSED_UFUNCS[ufunc](*map(lift, inputs, loop), **axes)
+        results = list(found) if ufunc.nout > 1 else [found]
+    else:
+        found = _elementwise.call(ufunc, inputs, dtype, casting)
+        results = [wrap(tensor, True) for tensor in (found if ufunc.nout > 1 else [found])]
+    for at, target in enumerate(out or [None] * ufunc.nout):
+        if target is not None:
+            results[at] = deliver(results[at], target, casting, where, not ufunc.signature)
+        elif where is not True:
+            results[at] = np.where(where, results[at], results[at].dtype.type(0))[()]
+        elif order == "C":
+            results[at] = results[at].copy()
+    return results[0] if ufunc.nout == 1 else tuple(results)

@@ -1,0 +1,241 @@
+"""New arrays: those made `like=` a differentiable one, and those made of differentiable values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import common_dtype, is_scalar, lift, unwrap, wrap
+from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._shapes import as_shape
+from gradsmith.numpy._values import HELD, dtype_of, holdable, holds, plain, tensor_of
+from runtime.registry import ops
+
+
+@implements(np.full)
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+) -> Any:
+    only("full", "device", device, None, "cpu")
+    only("full", "order", order, None, "C", "F")
+    dtype = holdable(dtype_of(fill_value) if dtype is None else dtype)
+    if holds(fill_value) or np.ndim(fill_value):
+        return np.broadcast_to(lift(fill_value, dtype), shape).copy(order)
+    if order == "F":
+        return full(as_shape(shape)[::-1], fill_value, dtype).T
+    return wrap(ops.full(as_shape(shape), np.array(fill_value).astype(dtype).item(), dtype=dtype))
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    shape = np.shape(a) if shape is None else shape
+    dtype = dtype_of(a) if dtype is None else dtype
+    return full(shape, fill_value, dtype, "C" if order in ("K", "A") else order, device=device)
+
+
+def _filled(value: int) -> Callable[..., Any]:
+    def filled(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
+        return full(shape, value, np.dtype(dtype), order, device=device)
+
+    return filled
+
+
+def _filled_like(value: int) -> Callable[..., Any]:
+    def filled_like(a: Any, *arguments: Any, **keywords: Any) -> Any:
+        return full_like(a, value, *arguments, **keywords)
+
+    return filled_like
+
+
+implements(np.zeros, np.empty)(_filled(0))
+implements(np.ones)(_filled(1))
+implements(np.zeros_like, np.empty_like)(_filled_like(0))
+implements(np.ones_like)(_filled_like(1))
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
+    """A plain ndarray is always copied, since later writes to it could not be seen."""
+    given = lift(object) if isinstance(object, HELD) else None
+    if given is not None and not copy and not is_scalar(given) and order in ("K", "A", None):
+        result = given.astype(given.dtype if dtype is None else dtype, copy=False)
+    else:
+        result = np.copy(lift(object, dtype), order or "K")
+    if copy is False and result is not given:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
+) -> Any:
+    only("asarray", "device", device, None, "cpu")
+    result = array(a, dtype, copy=copy)
+    if order not in ("C", "F"):
+        only("asarray", "order", order, None, "K", "A")
+        return result
+    turned = result.T if order == "F" else result
+    turned = wrap(ops.contiguous(turned._tensor))
+    return turned.T if order == "F" else turned
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return np.atleast_1d(asarray(a, dtype, "C"))
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return np.atleast_1d(asarray(a, dtype, "F"))
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
+    if len(items) < count:
+        raise ValueError(f"iterator too short: expected {count} items but got {len(items)}")
+    return array(items, dtype)
+
+
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return asarray(function(*np.indices(shape, dtype), **kwargs))
+
+
+def _constant(function: Any) -> None:
+    @implements(function)
+    def create(*arguments: Any, **keywords: Any) -> Any:
+        purpose = f"numpy.{function.__name__}"
+        named = {key: plain(value, purpose) for key, value in keywords.items()}
+        return wrap(unwrap(function(*plain(arguments, purpose), **named)))
+
+
+for _function in (np.arange, np.eye, np.identity, np.tri):
+    _constant(_function)
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    only("linspace", "device", device, None, "cpu")
+    if num < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    working = common_dtype(start, stop, 0.0)
+    start, stop = lift(start, working), lift(stop, working)
+    span, intervals = stop - start, num - bool(endpoint)
+    step = span / intervals if intervals > 0 else np.nan
+    counts = np.arange(num, dtype=working).reshape(-1, *[1] * span.ndim)
+    samples = counts * (step if intervals > 0 else span) + start
+    if endpoint and num > 1:
+        samples[-1] = stop
+    if dtype is not None:
+        samples = (np.floor(samples) if np.dtype(dtype).kind in "iu" else samples).astype(dtype)
+    samples = np.moveaxis(samples, 0, axis) if axis else samples
+    return (samples, step) if retstep else samples
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    if np.ndim(base):
+        start, stop, base = np.broadcast_arrays(lift(start), stop, base)
+    samples = np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)
+    return samples if dtype is None else samples.astype(dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Any:
+    working = np.result_type(dtype_of(start), dtype_of(stop), float)
+    start, stop = lift(start, working), lift(stop, working)
+    sign = np.sign(start)
+    samples = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
+    if num > 0:
+        samples[0] = start
+    if endpoint and num > 1:
+        samples[-1] = stop
+    return np.moveaxis(samples if dtype is None else samples.astype(dtype), 0, axis)
+
+
+@implements(np.diag)
+def diag(v: Any, k: int = 0) -> Any:
+    v = lift(v)
+    if v.ndim not in (1, 2):
+        raise ValueError("Input must be 1- or 2-d.")
+    return v.diagonal(k) if v.ndim == 2 else wrap(ops.diag_embed(v._tensor, k))
+
+
+@implements(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Any:
+    return diag(lift(v).reshape(-1), k)
+
+
+def _matrices(m: Any) -> Any:
+    m = lift(m)
+    return tensor_of(np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m)
+
+
+@implements(np.tril)
+def tril(m: Any, k: int = 0) -> Any:
+    return wrap(ops.tril(_matrices(m), k))
+
+
+@implements(np.triu)
+def triu(m: Any, k: int = 0) -> Any:
+    return wrap(ops.triu(_matrices(m), k))
+
+
+@implements(np.vander)
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    x = lift(x, np.promote_types(dtype_of(x), int))
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    count = len(x) if N is None else N
+    powers = [np.ones_like(x)]
+    while len(powers) < count:
+        powers.append(powers[-1] * x)
+    return np.stack(powers if increasing else powers[::-1], 1)[:, :count]
+
+
+def stop_gradient(value: Any) -> Any:
+    """A copy of `value` that every derivative takes for a constant."""
+    if not holds(value):
+        return value
+    return wrap(ops.clone(tensor_of(value).detach()), lift(value)._scalar)

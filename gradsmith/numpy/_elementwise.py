@@ -1,0 +1,112 @@
+"""A ufunc's call as its operator's, on operands cast to the loop that NumPy would choose."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._values import (
+    HELD,
+    Holder,
+    cast,
+    constant_values,
+    holds,
+    operand,
+    plain,
+    tensor_of,
+    unaliased,
+    values_of,
+)
+from runtime import registry
+from runtime.boxes import Symbolic
+from runtime.dtypes import NUMBERS
+from runtime.registry import ops
+from runtime.tensor import Tensor
+
+_SAME_NAME = """
+    add ceil copysign cos cosh deg2rad exp exp2 expm1 floor floor_divide fmax fmin fmod hypot log
+    log10 log1p log2 logaddexp logaddexp2 matmul maximum minimum rad2deg reciprocal remainder sin
+    sinh sqrt square tan tanh trunc isfinite isinf isnan signbit logical_and logical_not logical_or
+    logical_xor bitwise_and bitwise_or bitwise_xor
+"""
+_RENAMED = """
+    absolute:abs fabs:abs arccos:acos arccosh:acosh arcsin:asin arcsinh:asinh arctan:atan
+    arctan2:atan2 arctanh:atanh conjugate:conj degrees:rad2deg radians:deg2rad divide:div
+    multiply:mul subtract:sub negative:neg positive:clone power:pow float_power:pow rint:round
+    sign:sgn equal:eq not_equal:ne less:lt less_equal:le greater:gt greater_equal:ge
+    invert:bitwise_not
+"""
+OPERATOR_NAMES = {
+    getattr(np, pair.split(":")[0]): pair.split(":")[-1] for pair in (_SAME_NAME + _RENAMED).split()
+}
+
+
+def operator_for(ufunc: Any) -> Any:
+    name = OPERATOR_NAMES.get(ufunc)
+    return registry.ufunc_operator(ufunc) if name is None else getattr(ops, name)
+
+
+def prepared(value: Any) -> Any:
+    """A tensor, an array, a NumPy scalar or a Python number."""
+    if isinstance(value, Holder):
+        return value._tensor
+    if type(value) in NUMBERS or isinstance(value, Tensor | np.generic | np.ndarray | Symbolic):
+        return value
+    return tensor_of(value) if holds(value) else np.asarray(value)
+
+
+def kind_of(value: Any) -> Any:
+    """What a prepared operand brings to promotion. Python's numbers are weak, by NEP 50."""
+    if isinstance(value, Tensor):
+        return value._payload.dtype
+    if type(value) in NUMBERS:
+        return np.dtype(bool) if type(value) is bool else type(value)
+    return int if isinstance(value, Symbolic) else value.dtype
+
+
+@functools.lru_cache(maxsize=4096, typed=True)  # `float` equals its dtype, but promotes otherwise.
+def loop_of(ufunc: Any, dtype: Any, casting: str, *kinds: Any) -> tuple[Any, ...]:
+    """The dtypes of the inputs and then of the outputs."""
+    given = (*kinds, *[None] * ufunc.nout)
+    if dtype is None:
+        return tuple(ufunc.resolve_dtypes(given, casting=casting))
+    signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
+    return tuple(ufunc.resolve_dtypes(given, signature=signature, casting=casting))
+
+
+def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Any:
+    """The tensor that a ufunc gives, or a tuple of them."""
+    values = [prepared(value) for value in inputs]
+    loop = loop_of(ufunc, dtype, casting, *map(kind_of, values))
+    function = operator_for(ufunc)
+    if function is None:
+        return _without_operator(ufunc, values, loop)
+    # An operator keeps a tensor's dtype against a number, so it needs one tensor to go by.
+    numbers = not ufunc.signature and any(isinstance(value, Tensor) for value in values)
+    for at, value in enumerate(values):
+        if numbers and (type(value) in NUMBERS or isinstance(value, np.generic)):
+            if type(value) is not int or loop[at].kind not in "iu":
+                values[at] = loop[at].type(value).item()
+        else:
+            values[at] = operand(value, loop[at])
+    result = function(*values)
+    if ufunc.nout == 1:
+        return unaliased(cast(result, loop[-1]), *values)
+    return tuple(map(cast, result, loop[ufunc.nin :]))
+
+
+def _without_operator(ufunc: Any, values: list[Any], loop: tuple[Any, ...]) -> Any:
+    """NumPy's own answer will do where no derivative is lost by it."""
+    steps = ufunc is np.spacing or all(dtype.kind in "biu" for dtype in loop[ufunc.nin :])
+    purpose = f"the ufunc {ufunc.__name__}, for which no table has an entry,"
+    given = [plain(value, purpose, values_of if steps else constant_values) for value in values]
+    result = ufunc(*given, signature=loop, casting="unsafe")
+    return tensor_of(result) if ufunc.nout == 1 else tuple(map(tensor_of, result))
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether another library's array should have the say in an operation."""
+    return hasattr(type(value), "__array_ufunc__") and not isinstance(value, (*HELD, np.ndarray))

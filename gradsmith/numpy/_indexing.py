@@ -1,0 +1,131 @@
+"""NumPy's subscripts, as a view by the basic items and then an index by tensors."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._values import HELD, cast, tensor_of
+from runtime.boxes import Symbolic
+from runtime.registry import ops
+from runtime.tensor import Tensor
+from runtime.writes import overwrite
+
+_ALL = slice(None)
+_INDEX = np.dtype(np.int64)
+_VALID = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
+    "arrays are valid indices"
+)
+
+
+def _bound(value: Any) -> Any:
+    return value if value is None or isinstance(value, Symbolic) else operator.index(value)
+
+
+def _item(item: Any) -> Any:
+    """One item of a key as an int, a slice of ints, None, Ellipsis or a tensor."""
+    if type(item) is int or item is None or item is Ellipsis or isinstance(item, Symbolic):
+        return item
+    if type(item) is slice:
+        return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
+    if not isinstance(item, (*HELD, np.ndarray, list, tuple, range, bool, np.bool_)):
+        if not hasattr(item, "__index__"):
+            raise IndexError(_VALID)
+        return operator.index(item)
+    index = tensor_of(item)
+    kind = index._payload.dtype.kind
+    if kind not in "biu" and (hasattr(item, "dtype") or index.numel()):
+        raise IndexError(_VALID)
+    if kind in "iu" and getattr(item, "_scalar", False) and not index.dim() and index._box is None:
+        return int(index._array)  # A row that is picked by an integer scalar is a view.
+    return index if kind == "b" else cast(index, _INDEX)
+
+
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, Tensor) and item._payload.dtype.kind == "b":
+        return item.dim()
+    return int(item is not None and item is not Ellipsis)
+
+
+def split_key(key: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any] | None]:
+    """The basic key, and the indices into its view if there are any, with None for a whole axis."""
+    items = tuple(map(_item, key)) if isinstance(key, tuple) else (_item(key),)
+    if not any(isinstance(item, Tensor) for item in items):
+        return items, None
+    spare = ndim - sum(map(_axes_taken, items))
+    if spare < 0:
+        raise IndexError(
+            f"too many indices for array: array is {ndim}-dimensional, "
+            f"but {ndim - spare} were indexed"
+        )
+    if sum(item is Ellipsis for item in items) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    basic: list[Any] = []
+    indices: list[Any] = []
+    advanced = []  # Beside an array, an integer counts as one.
+    for at, item in enumerate(items):
+        if isinstance(item, Tensor):
+            taken = _axes_taken(item)
+            basic += [_ALL] * taken or [None]
+            indices.append(item if taken else ops.reshape(item, (1,)))
+            advanced.append(at)
+        elif item is Ellipsis:
+            basic += [_ALL] * spare
+            indices += [None] * spare
+        elif item is None or type(item) is slice:
+            basic.append(item)
+            indices.append(None)
+        else:
+            basic.append(item)
+            advanced.append(at)
+    if advanced[-1] - advanced[0] >= len(advanced) and indices[0] is None:
+        # Indices that stand apart put their axes first. A new first axis keeps them apart even
+        # where the integer that did so has gone into the view.
+        basic.insert(0, None)
+        indices.insert(0, tensor_of(0))
+    while indices[-1] is None:
+        indices.pop()
+    return (() if all(item == _ALL for item in basic) else tuple(basic)), indices
+
+
+def read(tensor: Tensor, key: Any) -> tuple[Tensor, bool]:
+    """`tensor[key]`, and whether it is a scalar if it has no axes."""
+    basic, indices = split_key(key, tensor.dim())
+    scalar = not any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
+    if indices is not None:
+        return ops.index(ops._slice(tensor, basic) if basic else tensor, indices), scalar
+    view = ops._slice(tensor, basic)
+    return (ops.clone(view) if scalar and not view._payload.shape else view), scalar
+
+
+def write(tensor: Tensor, key: Any, value: Any, accumulate: bool = False) -> None:
+    """`tensor[key] = value`, or an unbuffered `+=` where the key has arrays."""
+    basic, indices = split_key(key, tensor.dim())
+    value = tensor_of(value, tensor._payload.dtype)
+    if indices is None and _is_view(value, tensor, basic):
+        return  # The last step of `x[key] += y`, whose work is done.
+    target = ops._slice(tensor, basic) if basic else tensor
+    while value.dim() > _result_ndim(target, indices) and value.shape[0] == 1:
+        value = ops._slice(value, (0,))
+    overwrite(target, value, indices, accumulate)
+
+
+def _result_ndim(target: Tensor, indices: list[Any] | None) -> int:
+    arrays = [index for index in indices or () if index is not None]
+    block = max((1 if a._payload.dtype.kind == "b" else a.dim() for a in arrays), default=0)
+    return target.dim() - sum(map(_axes_taken, arrays)) + block
+
+
+def _is_view(value: Tensor, tensor: Tensor, key: tuple[Any, ...]) -> bool:
+    view, parent = value._view, tensor._view
+    return (
+        view is not None
+        and view.cut is None
+        and view.parent is parent
+        and view.base is (tensor if parent is None else parent.base)
+        and view.step[0].name == "_slice"
+        and view.step[1] == (key,)
+    )

@@ -1,0 +1,130 @@
+"""Functions whose answers have no derivative: tests of values, indices and metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import coerce, common_dtype, deliver, lift
+from gradsmith.numpy._registry import REFUSED, full_name, implements
+from gradsmith.numpy._values import HELD, constant_values, dtype_of, plain, tensor_of, values_of
+from runtime.registry import ops
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    dtype = common_dtype(a, b, 1.0)
+    a, b = lift(a, dtype), lift(b, dtype)
+    with np.errstate(invalid="ignore"):
+        close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+@implements(np.isposinf)
+def isposinf(x: Any, out: Any = None) -> Any:
+    return deliver(lift(x) == np.inf, out)
+
+
+@implements(np.isneginf)
+def isneginf(x: Any, out: Any = None) -> Any:
+    return deliver(lift(x) == -np.inf, out)
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return lift(x).imag != 0
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return lift(x).imag == 0
+
+
+@implements(np.isin)
+def isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Any = None,
+) -> Any:
+    element, table = lift(element), np.sort(lift(test_elements), None)
+    if not table.size:
+        return np.full_like(element, invert, bool)
+    nearest = table[np.minimum(np.searchsorted(table, element), table.size - 1)]
+    return nearest != element if invert else nearest == element
+
+
+@implements(np.ix_)
+def ix_(*args: Any) -> Any:
+    vectors = [coerce(value) for value in args]
+    if any(vector.ndim != 1 for vector in vectors):
+        raise ValueError("Cross index must be 1 dimensional")
+    vectors = [np.flatnonzero(v) if v.dtype.kind == "b" else v for v in vectors]
+    return np.meshgrid(*vectors, copy=False, sparse=True, indexing="ij")
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
+    sizes = tuple(np.atleast_1d(shape).tolist())
+    return tuple(lift(ops._unravel(tensor_of(indices), sizes, order)))
+
+
+def _through(convert: Callable[[Any, str], Any], functions: Any) -> None:
+    """Run NumPy's own function on stand-ins for the wrapped arrays."""
+    for function in functions:
+
+        def call(*arguments: Any, _function: Any = function, **keywords: Any) -> Any:
+            name = full_name(_function)
+            named = {key: convert(value, name) for key, value in keywords.items()}
+            return _function(*(convert(value, name) for value in arguments), **named)
+
+        implements(function)(call)
+
+
+def _metadata(value: Any, name: str) -> Any:
+    if not isinstance(value, HELD):
+        return plain(value, name, values_of)
+    return np.broadcast_to(np.zeros((), dtype_of(value)), value.shape)
+
+
+def _memory(value: Any, name: str) -> Any:
+    return values_of(tensor_of(value), name) if isinstance(value, HELD) else value
+
+
+_through(
+    _metadata,
+    [
+        *(np.can_cast, np.common_type, np.result_type, np.iscomplexobj, np.isrealobj),
+        *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.einsum_path),
+    ],
+)
+_through(_memory, [np.may_share_memory, np.shares_memory])
+_through(
+    lambda value, name: plain(value, name, values_of),
+    [
+        *(np.array_equal, np.array_equiv, np.min_scalar_type, np.ravel_multi_index),
+        *(np.array2string, np.array_repr, np.array_str, np.packbits, np.unpackbits),
+    ],
+)
+# What these write could be read back as a constant, so they take only constants.
+_through(
+    lambda value, name: plain(value, name, constant_values),
+    [np.save, np.savetxt, np.savez, np.savez_compressed],
+)
+
+_REASONS = {
+    "it works on dates": "busday_count busday_offset datetime_as_string is_busday",
+    "it reads constants; call it without like=": "frombuffer fromfile fromstring genfromtxt loadtxt",
+    "it is about memory; use gradsmith.numpy.asarray": "require",
+    "use np.digitize and np.add.at": "histogram2d histogramdd",
+}
+REFUSED.update({f"numpy.{name}": why for why, names in _REASONS.items() for name in names.split()})

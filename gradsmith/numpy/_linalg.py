@@ -1,0 +1,273 @@
+"""`numpy.linalg`, apart from its products."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.linalg import LinAlgError
+
+from gradsmith.numpy._array import coerce, inexact, lift, wrap
+from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, reduced_axes
+from gradsmith.numpy._values import is_tracing, unaliased
+from runtime.registry import ops
+
+# NumPy does not export the named tuples that it returns.
+_EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = (
+    getattr(np.linalg, "_linalg").__dict__[f"{name}Result"]  # noqa: B009
+    for name in ("Eig", "Eigh", "QR", "Slogdet", "SVD")
+)
+
+
+def _matrices(a: Any, square: bool = True) -> Any:
+    a = inexact(a)
+    if a.ndim < 2:
+        raise LinAlgError(
+            f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
+        )
+    if square and a.shape[-1] != a.shape[-2]:
+        raise LinAlgError("Last 2 dimensions of the array must be square")
+    return a
+
+
+def _hermitian(a: Any, upper: bool = False) -> Any:
+    """The matrix that one triangle stands for. Only that triangle gets a gradient, as it should."""
+    a = _matrices(a)
+    a = a.mT.conj() if upper else a
+    whole = np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT.conj())
+    return (
+        np.where(np.eye(a.shape[-1], dtype=bool), a.real, whole) if a.dtype.kind == "c" else whole
+    )
+
+
+def _arrays(tensors: Any) -> list[Any]:
+    return [wrap(tensor, True) for tensor in tensors]
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    lower = wrap(ops.linalg_cholesky(_hermitian(a, upper)._tensor))
+    return lower.mT.conj() if upper else lower
+
+
+def _is_upper(UPLO: str) -> bool:
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return UPLO.upper() == "U"
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    return _EighResult(
+        *_arrays(ops.linalg_eigh(_hermitian(a, _is_upper(UPLO))._tensor, UPLO.upper()))
+    )
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return wrap(ops.linalg_eigvalsh(_hermitian(a, _is_upper(UPLO))._tensor, UPLO.upper()))
+
+
+def _real_if_all_are(a: Any, results: list[Any]) -> list[Any]:
+    """NumPy's dtype depends on the eigenvalues. A trace's cannot, so there it stays complex."""
+    if a.dtype.kind == "c" or is_tracing() or results[0].imag.any():
+        return results
+    return [result.real for result in results]
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    a = _matrices(a)
+    return _EigResult(*_real_if_all_are(a, _arrays(ops.linalg_eig(a._tensor))))
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    a = _matrices(a)
+    return _real_if_all_are(a, [wrap(ops.linalg_eigvals(a._tensor))])[0]
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Any:
+    return wrap(ops.linalg_svdvals(_matrices(x, square=False)._tensor))
+
+
+@implements(np.linalg.svd)
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if not hermitian:
+        if not compute_uv:
+            return svdvals(a)
+        tensor = _matrices(a, square=False)._tensor
+        return _SVDResult(*_arrays(ops.linalg_svd(tensor, full_matrices)))
+    if not compute_uv:
+        return np.sort(abs(eigvalsh(a)))[..., ::-1]
+    values, vectors = eigh(a)
+    order = np.argsort(abs(values))[..., ::-1]
+    values = np.take_along_axis(values, order, -1)
+    vectors = np.take_along_axis(vectors, order[..., None, :], -1)
+    signed = np.where(values[..., None, :] < 0, -vectors, vectors)
+    return _SVDResult(vectors, abs(values), signed.mT.conj())
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    only("qr", "mode", mode, "reduced", "complete", "r")
+    tensor = _matrices(a, square=False)._tensor
+    factors = _arrays(ops.linalg_qr(tensor, "reduced" if mode == "r" else mode))
+    return factors[1] if mode == "r" else _QRResult(*factors)
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Any:
+    return wrap(ops.linalg_det(_matrices(a)._tensor), True)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    return _SlogdetResult(*_arrays(ops.linalg_slogdet(_matrices(a)._tensor)))
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Any:
+    return wrap(ops.linalg_inv(_matrices(a)._tensor))
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    a, b = _matrices(a), inexact(b)
+    dtype = np.result_type(a.dtype, b.dtype)
+    if b.ndim > 1:  # The operator would take one axis fewer than `a` has for a stack of vectors.
+        b = b[(None,) * (a.ndim - b.ndim)] if a.ndim > b.ndim else b
+    return wrap(ops.linalg_solve(lift(a, dtype)._tensor, lift(b, dtype)._tensor))
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = lift(a), lift(b)
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    return solve(a.reshape(b.size, -1), b.reshape(-1)).reshape(a.shape[b.ndim :])
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    a = lift(a)
+    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Any:
+    a = lift(a)
+    square = _matrices(a)
+    if n == 1:
+        return a
+    tensor = (square if n < 0 else a)._tensor
+    return wrap(unaliased(ops.linalg_matrix_power(tensor, n), tensor))
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_VALUE) -> Any:
+    a = _hermitian(a) if hermitian else _matrices(a, square=False)
+    if rcond is not None and rtol is not NO_VALUE:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if rcond is None:
+        rcond = 1e-15 if rtol is NO_VALUE else _tolerance(a) if rtol is None else rtol
+    return wrap(ops.linalg_pinv(a._tensor, rtol=rcond))
+
+
+def _tolerance(a: Any) -> float:
+    return float(max(a.shape[-2:]) * np.finfo(a.dtype).eps)
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    A = inexact(A)
+    if A.ndim < 2:
+        return A.any().astype(int)
+    values = svd(A, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        tol = values.max(-1) * (_tolerance(A) if rtol is None else rtol)
+    return (values > coerce(tol)[..., None]).sum(-1)
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b = _matrices(a, square=False), inexact(b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
+        raise LinAlgError("lstsq: `a` must be a matrix, and `b` must have as many rows")
+    a = lift(a, np.result_type(a.dtype, b.dtype))
+    if rcond is None or rcond < 0:
+        rcond = _tolerance(a) if rcond is None else float(np.finfo(a.dtype).eps)
+    x, values = pinv(a, rcond) @ b, svdvals(a)
+    rank = (values > rcond * values[0]).sum(dtype=np.int32)
+    misfit = a @ x - b
+    residuals = np.atleast_1d((misfit * misfit.conj()).real.sum(0))
+    reported = (rank == a.shape[1]) & (a.shape[0] > a.shape[1])
+    return x, residuals[np.broadcast_to(reported, residuals.shape)], rank, values
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    x = inexact(x)
+    axes = reduced_axes(axis, x.ndim)
+    if not axes:
+        return vector_norm(x[..., None], axis=-1, ord=ord)
+    return wrap(ops.linalg_vector_norm(x._tensor, ord, axes, keepdims), True)
+
+
+def _matrix_norm(x: Any, ord: Any) -> Any:
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=(-2, -1))
+    if ord in ("nuc", 2, -2):
+        values = svdvals(x)
+        return values.sum(-1) if ord == "nuc" else values.max(-1) if ord == 2 else values.min(-1)
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise ValueError("Invalid norm order for matrices.")
+    sums = abs(x).sum(-2 if ord in (1, -1) else -1)
+    return sums.max(-1) if ord > 0 else sums.min(-1)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = inexact(x)
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if len(axes) == 1 or (ord is None and (axis is None or len(axes) == 2)):
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    result = _matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord)
+    return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Any:
+    if p not in (None, 2, -2):
+        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    values = svdvals(x)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+
+
+@implements(np.linalg.diagonal)
+def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+    return lift(x).diagonal(offset, -2, -1)
+
+
+@implements(np.linalg.trace)
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    return lift(x).trace(offset, -2, -1, dtype)

@@ -1,0 +1,228 @@
+"""Sums, extremes and moments over axes, their running forms, and those that skip NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
+from gradsmith.numpy._registry import implements
+from gradsmith.numpy._shapes import flat_or_axis
+from gradsmith.numpy._ufuncs import NO_VALUE, accumulate, kept_shape, reduce, reduced_axes
+from runtime.registry import ops
+
+
+def _given(value: Any, default: Any) -> Any:
+    return default if value is NO_VALUE else value
+
+
+def _without_nan(a: Any, value: float) -> Any:
+    a = lift(a)
+    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
+
+
+def _total(ufunc: Any, skip_nan: bool = False) -> Callable[..., Any]:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = NO_VALUE,
+        where: Any = True,
+    ) -> Any:
+        a = _without_nan(a, ufunc.identity) if skip_nan else a
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+    return total
+
+
+def _extreme(ufunc: Any) -> Callable[..., Any]:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = NO_VALUE,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+    return extreme
+
+
+def _truth(ufunc: Any) -> Callable[..., Any]:
+    def truth(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Any:
+        return reduce(ufunc, a, axis, bool, out, keepdims, NO_VALUE, where)
+
+    return truth
+
+
+def _running(ufunc: Any, skip_nan: bool = False) -> Callable[..., Any]:
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        a, axis = flat_or_axis(_without_nan(a, ufunc.identity) if skip_nan else a, axis)
+        return accumulate(ufunc, a, axis, dtype, out)
+
+    return running
+
+
+def _cumulative(ufunc: Any) -> Callable[..., Any]:
+    def cumulative(
+        x: Any,
+        /,
+        *,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> Any:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError("For arrays which have more than one dimension `axis` is required.")
+        x, axis = flat_or_axis(x, axis)
+        result = accumulate(ufunc, x, axis, dtype)
+        if include_initial:
+            first = np.full_like(result, ufunc.identity, shape=kept_shape(x.shape, [axis]))
+            result = np.concatenate([first, result], axis)
+        return deliver(result, out)
+
+    return cumulative
+
+
+def _position(largest: bool, skip_nan: bool = False) -> Callable[..., Any]:
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+        lanes, at = flat_or_axis(a, axis)
+        found = wrap(ops._arg_extreme(lanes._tensor, at, largest, skip_nan), True)
+        if _given(keepdims, False):
+            found = found.reshape(kept_shape(np.shape(a), reduced_axes(axis, np.ndim(a))))
+        return deliver(found, out)
+
+    return position
+
+
+implements(np.sum)(_total(np.add))
+implements(np.prod)(_total(np.multiply))
+implements(np.nansum)(_total(np.add, skip_nan=True))
+implements(np.nanprod)(_total(np.multiply, skip_nan=True))
+implements(np.max, np.amax)(_extreme(np.maximum))
+implements(np.min, np.amin)(_extreme(np.minimum))
+implements(np.nanmax)(_extreme(np.fmax))
+implements(np.nanmin)(_extreme(np.fmin))
+implements(np.all)(_truth(np.logical_and))
+implements(np.any)(_truth(np.logical_or))
+implements(np.cumsum)(_running(np.add))
+implements(np.cumprod)(_running(np.multiply))
+implements(np.nancumsum)(_running(np.add, skip_nan=True))
+implements(np.nancumprod)(_running(np.multiply, skip_nan=True))
+implements(np.cumulative_sum)(_cumulative(np.add))
+implements(np.cumulative_prod)(_cumulative(np.multiply))
+implements(np.argmax)(_position(True))
+implements(np.argmin)(_position(False))
+implements(np.nanargmax)(_position(True, skip_nan=True))
+implements(np.nanargmin)(_position(False, skip_nan=True))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    a = lift(a)
+    return deliver(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return lift(a, bool).sum(axis, keepdims=keepdims)
+
+
+def _count(a: Any, axes: Any, keepdims: Any, where: Any) -> Any:
+    """How many elements each lane has, in a form that does not widen `a`."""
+    if where is True:
+        return math.prod(a.shape[at] for at in axes)
+    counts = np.broadcast_to(coerce(where), a.shape).sum(axes, keepdims=keepdims)
+    return counts.astype(np.finfo(a.dtype).dtype)
+
+
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a = inexact(lift(a, dtype))
+    axes, keepdims, where = reduced_axes(axis, a.ndim), _given(keepdims, False), _given(where, True)
+    if axes and where is True:
+        result = wrap(ops.mean(a._tensor, axes, bool(keepdims)), True)
+    else:
+        result = a.sum(axes, keepdims=keepdims, where=where) / _count(a, axes, keepdims, where)
+    return deliver(lift(result, dtype), out, "unsafe")
+
+
+def _present(a: Any, where: Any) -> Any:
+    found = ~np.isnan(lift(a))
+    return found if _given(where, True) is True else found & where
+
+
+@implements(np.nanmean)
+def nanmean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    return mean(a, axis, dtype, out, keepdims, where=_present(a, where))
+
+
+def _variance(a: Any, axes: Any, ddof: Any, keepdims: bool, where: Any, centre: Any) -> Any:
+    centre = mean(a, axes, keepdims=True, where=where) if centre is NO_VALUE else centre
+    deviation = a - centre if where is True else np.where(where, a - centre, 0)
+    squares = (deviation * deviation.conj()).real.sum(axes, keepdims=keepdims)
+    freedom = _count(a, axes, keepdims, where) - ddof
+    return squares / (max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0))
+
+
+def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
+    def spread(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        mean: Any = NO_VALUE,
+        correction: Any = NO_VALUE,
+    ) -> Any:
+        if correction is not NO_VALUE and ddof != 0:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        a = inexact(lift(a, dtype))
+        axes, ddof = reduced_axes(axis, a.ndim), _given(correction, ddof)
+        where = _present(a, where) if skip_nan else _given(where, True)
+        keepdims = bool(_given(keepdims, False))
+        if axes and where is True and mean is NO_VALUE and a.dtype.kind == "f":
+            operator = ops.std if root else ops.var
+            result = wrap(operator(a._tensor, axes, correction=ddof, keepdim=keepdims), True)
+        else:
+            result = _variance(a, axes, ddof, keepdims, where, mean)
+            if skip_nan:
+                result = np.where(_count(a, axes, keepdims, where) > ddof, result, np.nan)[()]
+            result = np.sqrt(result) if root else result
+        return deliver(result, out, "unsafe")
+
+    return spread
+
+
+implements(np.var)(_spread(False))
+implements(np.std)(_spread(True))
+implements(np.nanvar)(_spread(False, skip_nan=True))
+implements(np.nanstd)(_spread(True, skip_nan=True))

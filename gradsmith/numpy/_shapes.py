@@ -1,0 +1,311 @@
+"""Functions that give another view of an array: reshaping, transposing, flipping and splitting."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from gradsmith.numpy._array import coerce, is_scalar, lift, ndarray, viewable, wrap
+from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._values import is_tracing, layout_of
+from runtime.registry import ops
+
+
+def as_shape(shape: Any) -> tuple[Any, ...]:
+    return tuple(shape) if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The subscript that applies `key` to one non-negative axis."""
+    return (*[slice(None)] * axis, key)
+
+
+def _is_fortran(name: str, a: Any, order: Any) -> bool:
+    only(name, "order", order, None, *"CFAKcfak")
+    if order is None or order in "Cc":
+        return False
+    if order in "Ff":
+        return True
+    layout = layout_of(a._tensor)
+    if layout is None and a.ndim > 1:
+        raise NotImplementedError(f"{name}: order={order!r} cannot be traced; pass 'C' or 'F'")
+    return layout is not None and bool(layout.flags.fnc)
+
+
+@implements(np.copy)
+def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    a = lift(a)
+    # A trace has no layout to keep.
+    if a.ndim > 1 and not (order == "K" and is_tracing()) and _is_fortran("copy", a, order):
+        return copy(a.T, "C").T
+    return wrap(ops.clone(a._tensor))
+
+
+@implements(np.reshape)
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+    shape = as_shape(shape)
+    if order != "C":
+        only("reshape", "order", order, None, *"CFAcfa")
+        if _is_fortran("reshape", a, order):
+            return reshape(a.T, shape[::-1], copy=copy).T
+    source = viewable(a.copy() if copy else a)
+    result = ops.reshape(source, shape)
+    if copy is False and result._view is None:
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return wrap(result, is_scalar(a))
+
+
+@implements(np.ravel)
+def ravel(a: Any, order: Any = "C") -> Any:
+    if _is_fortran("ravel", a, order):
+        a = a.T
+    layout = layout_of(a._tensor)
+    if layout is not None and not layout.flags.c_contiguous:
+        if order in ("K", "k"):
+            a = transpose(a, np.argsort(-np.abs(layout.strides), kind="stable").tolist())
+        if not layout_of(a._tensor).flags.c_contiguous:
+            a = a.copy()
+    return wrap(ops.reshape(viewable(a), (a.size,)))
+
+
+@implements(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Any:
+    axes = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(axes) != a.ndim:
+        raise ValueError("axes don't match array")
+    return wrap(ops.permute(a._tensor, tuple(axes))) if a.ndim else a
+
+
+@implements(np.swapaxes)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    axes = list(range(a.ndim))
+    first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
+    axes[first], axes[second] = second, first
+    return transpose(a, axes)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Any:
+    if x.ndim < 2:
+        raise ValueError(f"matrix_transpose: the array must have 2 axes or more, not {x.ndim}")
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    moved = normalize_axis_tuple(source, a.ndim, "source")
+    places = normalize_axis_tuple(destination, a.ndim, "destination")
+    if len(moved) != len(places):
+        raise ValueError("moveaxis: `source` and `destination` must be equally long")
+    chosen = dict(zip(places, moved, strict=True))
+    rest = (axis for axis in range(a.ndim) if axis not in moved)
+    axes = [chosen[at] if at in chosen else next(rest) for at in range(a.ndim)]
+    return a[...] if axes == sorted(axes) else transpose(a, axes)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    axis = normalize_axis_index(axis, a.ndim)
+    start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
+    return moveaxis(a, axis, start - (axis < start))
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Any:
+    ndim = a.ndim + len(as_shape(axis))
+    axes = normalize_axis_tuple(axis, ndim)
+    return a[tuple(None if at in axes else slice(None) for at in range(ndim))]
+
+
+@implements(np.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Any:
+    if axis is None:
+        axis = [at for at, size in enumerate(a.shape) if size == 1]
+    axes = normalize_axis_tuple(axis, a.ndim)
+    if any(a.shape[at] != 1 for at in axes):
+        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return a[(*(0 if at in axes else slice(None) for at in range(a.ndim)), ...)] if axes else a
+
+
+def _at_least(keys: list[Any]) -> Callable[..., Any]:
+    def at_least(*arys: Any) -> Any:
+        arrays = [coerce(value) for value in arys]
+        results = [a[keys[a.ndim]] if a.ndim < len(keys) else a for a in arrays]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return at_least
+
+
+atleast_1d = implements(np.atleast_1d)(_at_least([None]))
+atleast_2d = implements(np.atleast_2d)(_at_least([(None, None), None]))
+atleast_3d = implements(np.atleast_3d)(_at_least([(None,) * 3, (None, ..., None), (..., None)]))
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    shape = as_shape(shape)
+    if any(type(size) is int and size < 0 for size in shape):
+        raise ValueError("all elements of broadcast shape must be non-negative")
+    return wrap(ops.expand(viewable(array), shape))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    arrays = [coerce(value) for value in args]
+    shape = np.broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    count = len(xi)
+    axes = [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else range(count)
+    grids = [
+        coerce(x).reshape([-1 if at == axis else 1 for at in range(count)])
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    return tuple(g.copy() if copy else g for g in (grids if sparse else broadcast_arrays(*grids)))
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if at in axes else None) for at in range(m.ndim))]
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    m = m[...]
+    for _ in range(k % 4):
+        m = swapaxes(flip(m, second), first, second)
+    return m
+
+
+@implements(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    axes = normalize_axis_tuple((axis1, axis2), a.ndim)
+    return wrap(ops.diagonal(a._tensor, offset, *axes))
+
+
+@implements(np.real)
+def real(val: Any) -> Any:
+    return wrap(ops.real(val._tensor), val._scalar) if val.dtype.kind == "c" else val
+
+
+@implements(np.imag)
+def imag(val: Any) -> Any:
+    if val.dtype.kind == "c":
+        return wrap(ops.imag(val._tensor), val._scalar)
+    return wrap(ops.zeros(val.shape, dtype=val.dtype), val._scalar)
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    ary = coerce(ary)
+    axis = normalize_axis_index(axis, ary.ndim)
+    if np.ndim(indices_or_sections):
+        cuts = [0, *indices_or_sections, None]
+    else:
+        sections = int(indices_or_sections)
+        if sections <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        size, longer = divmod(ary.shape[axis], sections)
+        cuts = [at * size + min(at, longer) for at in range(sections + 1)]
+    return [ary[along(axis, slice(*ends))] for ends in itertools.pairwise(cuts)]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    return array_split(ary, indices_or_sections, axis)
+
+
+@implements(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, int(np.ndim(ary) > 1))
+
+
+@implements(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 2:
+        raise ValueError("vsplit only works on arrays of 2 or more dimensions")
+    return split(ary, indices_or_sections, 0)
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 3:
+        raise ValueError("dsplit only works on arrays of 3 or more dimensions")
+    return split(ary, indices_or_sections, 2)
+
+
+@implements(np.unstack)
+def unstack(x: Any, /, *, axis: int = 0) -> Any:
+    return tuple(moveaxis(x, axis, 0))
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Any:
+    only("sliding_window_view", "writeable", writeable, False)
+    sizes = as_shape(window_shape)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    if len(sizes) != len(axes):
+        raise ValueError("sliding_window_view: `window_shape` needs one size for each axis")
+    tensor = x._tensor
+    for at, size in zip(axes, sizes, strict=True):
+        tensor = ops.unfold(tensor, at, size, 1)
+    return wrap(tensor)
+
+
+@implements(np.shape)
+def shape(a: Any) -> Any:
+    return lift(a).shape
+
+
+@implements(np.ndim)
+def ndim(a: Any) -> Any:
+    return lift(a).ndim
+
+
+@implements(np.size)
+def size(a: Any, axis: Any = None) -> Any:
+    a = lift(a)
+    if axis is None:
+        return a.size
+    return math.prod(a.shape[at] for at in normalize_axis_tuple(axis, a.ndim))
+
+
+@implements(np.astype)
+def astype(x: ndarray, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    only("astype", "device", device, None, "cpu")
+    return x.astype(dtype, copy=copy)
+
+
+def flat_or_axis(a: Any, axis: Any) -> tuple[Any, int]:
+    """The array and the axis to work along, where None means that of the flattened array."""
+    a = lift(a)
+    if axis is None or not a.ndim:
+        return a.reshape(a.size), normalize_axis_index(axis or 0, 1)
+    return a, normalize_axis_index(operator.index(axis), a.ndim)

@@ -1,0 +1,139 @@
+"""Sorting, searching and sets. Each finds positions, and a gather carries the derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import coerce, lift, wrap
+from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._shapes import flat_or_axis
+from gradsmith.numpy._values import plain, tensor_of, values_of
+from runtime.registry import ops
+
+
+@implements(np.argsort)
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    """A stable order is a right answer for every `kind`."""
+    only("sort", "order", order, None)
+    np.argsort([], kind=kind, stable=stable)
+    a, axis = flat_or_axis(a, axis)
+    return wrap(ops._ascending_order(a._tensor, axis))
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
+    a, axis = flat_or_axis(a, axis)
+    return np.take_along_axis(a, argsort(a, axis, kind, order, stable=stable), axis)
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Any:
+    return sort(a) if a.dtype.kind == "c" else sort(a).astype(complex)
+
+
+@implements(np.argpartition)
+def argpartition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Any:
+    only("partition", "order", order, None)
+    only("partition", "kind", kind, "introselect")
+    a, axis = flat_or_axis(a, axis)
+    ranks = tuple(np.atleast_1d(plain(kth, "the ranks of a partition")).tolist())
+    return wrap(ops._partition_order(a._tensor, ranks, axis))
+
+
+@implements(np.partition)
+def partition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Any:
+    a, axis = flat_or_axis(a, axis)
+    return np.take_along_axis(a, argpartition(a, kth, axis, kind, order), axis)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: int = -1) -> Any:
+    first, *rest = map(lift, keys)
+    order = argsort(first, axis)
+    for key in rest:
+        order = np.take_along_axis(order, argsort(np.take_along_axis(key, order, axis), axis), axis)
+    return order
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    a = a if sorter is None else lift(a)[sorter]
+    return wrap(ops._insertion_points(tensor_of(a), tensor_of(v), side), True)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    return wrap(ops._digitize(tensor_of(x), tensor_of(bins), right), True)
+
+
+def _values(array: Any) -> Any:
+    return plain(array, "finding the distinct values", values_of)
+
+
+@implements(np.unique)
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The first of equal elements stands for them all, and takes the gradient."""
+    ar = lift(ar)
+    _, *found = np.unique(_values(ar), True, True, True, axis, equal_nan=equal_nan)
+    wanted = (return_index, return_inverse, return_counts)
+    extras = [extra for extra, asked in zip(found, wanted, strict=True) if asked]
+    distinct = np.take(ar, found[0], axis)
+    return (distinct, *extras) if extras else distinct
+
+
+def _unique_with(function: Any, *wanted: bool) -> None:
+    @implements(function)
+    def distinct(x: Any) -> Any:
+        return type(function([0]))(*unique(x, *wanted, equal_nan=False))
+
+
+_unique_with(np.unique_all, True, True, True)
+_unique_with(np.unique_inverse, False, True)
+_unique_with(np.unique_counts, False, False, True)
+
+
+@implements(np.unique_values)
+def unique_values(x: Any) -> Any:
+    return unique(x, equal_nan=False)
+
+
+@implements(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(np.concatenate([coerce(ar1), coerce(ar2)], None))
+
+
+@implements(np.intersect1d)
+def intersect1d(
+    ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
+    common, *places = np.intersect1d(_values(ar1), _values(ar2), assume_unique, True)
+    values = np.take(lift(ar1, common.dtype), places[0])
+    return (values, *places) if return_indices else values
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    values = lift(ar1).reshape(-1) if assume_unique else unique(ar1)
+    return values[np.isin(values, ar2, invert=True)]
+
+
+@implements(np.setxor1d)
+def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    return union1d(setdiff1d(ar1, ar2, assume_unique), setdiff1d(ar2, ar1, assume_unique))

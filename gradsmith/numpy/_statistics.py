@@ -1,0 +1,249 @@
+"""Weighted averages, covariances, quantiles and histograms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
+from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, lanes_of, reduced_axes
+from gradsmith.numpy._values import dtype_of, holds, plain, values_of
+from runtime.registry import ops
+
+
+def _aligned(weights: Any, shape: Any, axis: Any) -> Any:
+    """Weights that have the array's shape, or that of the reduced axes, ready to broadcast."""
+    if weights.shape == shape:
+        return weights
+    if axis is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    axes = reduced_axes(axis, len(shape))
+    if weights.shape != tuple(shape[at] for at in axes):
+        raise ValueError(
+            "Shape of weights must be consistent with shape of a along specified axis."
+        )
+    sizes = [size if at in axes else 1 for at, size in enumerate(shape)]
+    return weights.transpose(np.argsort(axes).tolist()).reshape(sizes)
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+) -> Any:
+    a, keepdims = inexact(a), keepdims is not NO_VALUE and keepdims
+    if weights is None:
+        result = a.mean(axis, keepdims=keepdims)
+        total = result.dtype.type(a.size / result.size) if returned else None
+    else:
+        weights = _aligned(coerce(weights), a.shape, axis)
+        total = weights.sum(axis, np.result_type(a.dtype, weights.dtype), keepdims=keepdims)
+        if not holds(total) and np.any(total == 0):
+            raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+        result = (a * weights).sum(axis, keepdims=keepdims) / total
+    return (result, np.full_like(result, total)[()]) if returned else result
+
+
+@implements(np.cov)
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    given = [lift(value) for value in (m, y) if value is not None]
+    if any(array.ndim > 2 for array in given):
+        raise ValueError("cov: an array has more than 2 dimensions")
+    dtype = np.result_type(*(array.dtype for array in given), float) if dtype is None else dtype
+    rows = [np.atleast_2d(lift(array, dtype)) for array in given]
+    if not rowvar:
+        turned = [given[0].ndim != 1, len(rows[-1]) != 1]
+        rows = [part.T if turn else part for part, turn in zip(rows, turned, strict=False)]
+    data = np.concatenate(rows) if len(rows) > 1 else rows[0]
+    ddof = int(not bias) if ddof is None else ddof
+    factors = [coerce(w).astype(float) for w in (fweights, aweights) if w is not None]
+    for factor in factors:
+        if factor.shape != data.shape[1:] or (not holds(factor) and (factor < 0).any()):
+            raise ValueError("cov: there must be one non-negative weight for each observation")
+    if not factors:
+        centred = weighted = data - data.mean(1, keepdims=True)
+        freedom = data.shape[1] - ddof
+    else:
+        weights = factors[0] if len(factors) == 1 else factors[0] * factors[1]
+        centred = data - average(data, 1, weights, keepdims=True)
+        weighted, total = centred * weights, weights.sum()
+        freedom = total - ddof * (1 if aweights is None else (weights * factors[-1]).sum() / total)
+    freedom = max(freedom, 0) if type(freedom) is int else np.maximum(freedom, 0)
+    return (centred @ weighted.T.conj() / freedom).squeeze()
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    covariance = cov(x, y, rowvar, dtype=dtype)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = np.sqrt(covariance.diagonal().real)
+    result = covariance / deviation[:, None] / deviation
+    if result.dtype.kind == "c":
+        return result
+    # Only rounding can leave the range, so the clip corrects the value and not its derivative.
+    fixed = wrap(result._tensor.detach())
+    return result + (np.clip(fixed, -1, 1) - fixed)
+
+
+# Hyndman and Fan's continuous estimates are at q (n + 1 - alpha - beta) + alpha, counting from 1.
+_PLOTTING_POSITIONS = {
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (1 / 2, 1 / 2),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+
+
+def _rank(q: Any, count: Any, method: str) -> Any:
+    """Where the quantile lies among `count` sorted values, as an index with a fraction."""
+    if method == "linear":
+        return (count - 1) * q
+    if method in _PLOTTING_POSITIONS:
+        alpha, beta = _PLOTTING_POSITIONS[method]
+        return np.clip(q * (count + 1 - alpha - beta) + (alpha - 1), 0, count - 1)
+    return wrap(ops._stepped_rank(lift(q)._tensor.detach(), lift(count)._tensor, method))
+
+
+def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skip_nan: bool) -> Any:
+    a, q = inexact(a), coerce(q)
+    if a.dtype.kind == "c":
+        raise TypeError("a must be an array of real numbers")
+    if not holds(q) and not np.all((q >= 0) & (q <= 1)):
+        raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
+    axes = reduced_axes(axis, a.ndim)
+    ordered = np.sort(lanes_of(a, axes))  # NaN goes last.
+    count = (
+        np.maximum((~np.isnan(ordered)).sum(-1, keepdims=True), 1)
+        if skip_nan
+        else ordered.shape[-1]
+    )
+    rank = _rank(q.reshape(-1), count, method)
+    below = np.floor(rank)
+    fraction = (rank - below).astype(a.dtype)
+    index = below.astype(np.intp)
+    low, high = (
+        np.take_along_axis(ordered, at, -1) if skip_nan else ordered[..., at]
+        for at in (index, np.minimum(index + 1, count - 1))
+    )
+    if not holds(q):
+        high = np.where(fraction == 0, low, high)  # An infinite neighbour must not count.
+    result = low + (high - low) * fraction
+    if not skip_nan:
+        result = np.where(np.isnan(ordered[..., -1:]), np.nan, result)
+    kept = keepdims is not NO_VALUE and keepdims
+    shape = kept_shape(a.shape, axes) if kept else ordered.shape[:-1]
+    return wrap(np.moveaxis(result, -1, 0).reshape(q.shape + shape)._tensor, True)
+
+
+def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
+    def quantile(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        out: Any = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: Any = False,
+        *,
+        weights: Any = None,
+    ) -> Any:
+        only("quantile", "weights", weights, None)
+        result = _quantiles(a, coerce(q) / whole, axis, method, keepdims, skip_nan)
+        weak = type(q) in (int, float)
+        return deliver(result if weak else lift(result, np.result_type(result, dtype_of(q))), out)
+
+    return quantile
+
+
+def _median(skip_nan: bool) -> Callable[..., Any]:
+    def median(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        overwrite_input: bool = False,
+        keepdims: Any = False,
+    ) -> Any:
+        return deliver(_quantiles(a, 0.5, axis, "linear", keepdims, skip_nan), out)
+
+    return median
+
+
+implements(np.quantile)(_quantile(1, False))
+implements(np.percentile)(_quantile(100, False))
+implements(np.nanquantile)(_quantile(1, True))
+implements(np.nanpercentile)(_quantile(100, True))
+implements(np.median)(_median(False))
+implements(np.nanmedian)(_median(True))
+
+
+def _binned(bins: Any, weights: Any, length: int) -> Any:
+    totals = np.zeros(length, weights.dtype, like=weights)
+    np.add.at(totals, bins, weights)
+    return totals
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    if weights is not None and np.shape(weights) != np.shape(x):
+        raise ValueError("The weights and list don't have the same length.")
+    if holds(x):  # The length depends on the values, so an operator must find it.
+        counts = wrap(ops._count_bins(lift(x)._tensor, minlength))
+    else:
+        counts = np.bincount(x, minlength=minlength)
+    return counts if weights is None else _binned(x, lift(weights, float), counts.shape[0])
+
+
+@implements(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    """Counts are steps in the samples. They are linear in the weights."""
+    a = lift(a)
+    if weights is not None and np.shape(weights) != a.shape:
+        raise ValueError("weights should have the same shape as a.")
+    edges = coerce(histogram_bin_edges(a, bins, range))
+    count = len(edges) - 1
+    a = a.reshape(-1)
+    slots = np.where(a == edges[-1], count, np.searchsorted(edges, a, side="right"))
+    mass = np.ones_like(a, np.intp) if weights is None else lift(weights).reshape(-1)
+    totals = _binned(slots, mass, count + 2)[1:-1]
+    return totals / np.diff(edges) / totals.sum() if density else totals, edges
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+    if np.ndim(bins):
+        return coerce(bins) if holds(bins) else np.histogram_bin_edges([], bins)
+    if isinstance(bins, str):
+        if weights is not None:
+            raise TypeError(
+                "Automated estimation of the number of bins is not supported for weighted data"
+            )
+        purpose = "choosing the number of bins"
+        bins = (
+            len(
+                np.histogram_bin_edges(
+                    plain(a, purpose, values_of), bins, plain(range, purpose, values_of)
+                )
+            )
+            - 1
+        )
+    if range is not None and not holds(range):
+        return np.histogram_bin_edges(np.empty(0, dtype_of(a)), bins, range)
+    low, high = map(inexact, (np.min(a), np.max(a)) if range is None else range)
+    margin = (low == high).astype(low.dtype) / 2
+    return np.linspace(low - margin, high + margin, bins + 1)

@@ -1,0 +1,342 @@
+"""The methods of ufuncs, and the elementwise functions that are composed of several operators."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from gradsmith.numpy import _indexing
+from gradsmith.numpy._array import (
+    call_ufunc,
+    coerce,
+    common_dtype,
+    deliver,
+    destination,
+    inexact,
+    lift,
+    wrap,
+)
+from gradsmith.numpy._registry import UFUNC_METHODS, implements
+from gradsmith.numpy._shapes import along
+from gradsmith.numpy._values import dtype_of, holds, operand, plain, unaliased
+from runtime.registry import ops
+
+NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return tuple(range(ndim))
+    return normalize_axis_tuple(axis, ndim)
+
+
+def kept_shape(shape: Any, axes: Any) -> tuple[int, ...]:
+    return tuple(1 if at in axes else size for at, size in enumerate(shape))
+
+
+def lanes_of(a: Any, axes: tuple[int, ...]) -> Any:
+    """`a` with these axes made one, and that one last."""
+    rest = [at for at in range(a.ndim) if at not in axes]
+    if len(axes) == 1 and axes[0] == a.ndim - 1:
+        return a
+    sizes = (*(a.shape[at] for at in rest), math.prod(a.shape[at] for at in axes))
+    return a.transpose([*rest, *axes]).reshape(sizes)
+
+
+@functools.cache
+def _reduction_dtype(ufunc: Any, dtype: Any) -> Any:
+    return ufunc.reduce(np.ones(1, dtype)).dtype
+
+
+def _accumuland(ufunc: Any, array: Any, dtype: Any, out: Any) -> Any:
+    if dtype is None:
+        dtype = dtype_of(array) if out is None else np.result_type(dtype_of(array), dtype_of(out))
+        dtype = _reduction_dtype(ufunc, dtype)
+    return lift(array, dtype)
+
+
+_REDUCERS = {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.maximum: "amax",
+    np.minimum: "amin",
+    np.logaddexp: "logsumexp",
+    np.logical_and: "all",
+    np.logical_or: "any",
+}
+
+
+def _reduced(ufunc: Any, a: Any, axes: tuple[int, ...]) -> Any:
+    if not axes:
+        return a.copy()
+    if ufunc in (np.maximum, np.minimum) and a.dtype.kind == "c":
+        lanes = lanes_of(a, axes)
+        best = (np.argmax if ufunc is np.maximum else np.argmin)(lanes, -1, keepdims=True)
+        return np.take_along_axis(lanes, best, -1)[..., 0]
+    if ufunc in _REDUCERS:
+        return lift(getattr(ops, _REDUCERS[ufunc])(a._tensor, axes), a.dtype)
+    lanes = lanes_of(a, axes)
+    if ufunc in (np.fmax, np.fmin) and a.dtype.kind == "f":
+        missing = np.isnan(lanes)
+        sign, extreme = (-1, np.max) if ufunc is np.fmax else (1, np.min)
+        best = extreme(np.where(missing, sign * np.inf, lanes), -1)
+        return np.where(missing.all(-1), np.nan, best)
+    if not lanes.shape[-1]:
+        return lift(ufunc.reduce(np.empty(lanes.shape, a.dtype), -1)).copy()
+    first, *rest = np.moveaxis(lanes, -1, 0)
+    return functools.reduce(ufunc, rest, first.copy())
+
+
+def reduce(
+    ufunc: Any,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    out = out[0] if isinstance(out, tuple) else out
+    a = _accumuland(ufunc, array, dtype, out)
+    axes = reduced_axes(axis, a.ndim)
+    if len(axes) > 1:
+        ufunc.reduce(np.ones((1, 1), a.dtype), None)  # NumPy refuses this where order matters.
+    shape = kept_shape(a.shape, axes)
+    started = initial is not NO_VALUE and initial is not None
+    if where is not True and where is not NO_VALUE:
+        idempotent = ufunc in (np.maximum, np.minimum, np.fmax, np.fmin)
+        if ufunc.identity is None and not (started and idempotent):
+            raise ValueError(f"{ufunc.__name__} has no identity, so `where` needs `initial`")
+        neutral = lift(initial if idempotent else ufunc.identity, a.dtype)
+        a = np.where(np.broadcast_to(coerce(where), a.shape), a, neutral)
+    if started:
+        lanes = lanes_of(a, axes)
+        first = np.full((*lanes.shape[:-1], 1), initial, a.dtype, like=a)
+        result = _reduced(ufunc, np.concatenate([first, lanes], -1), (lanes.ndim - 1,))
+    elif ufunc.identity is None and any(
+        type(a.shape[at]) is int and not a.shape[at] for at in axes
+    ):
+        raise ValueError(
+            f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        )
+    else:
+        result = _reduced(ufunc, a, axes)
+    if keepdims is not NO_VALUE and keepdims:
+        result = result.reshape(shape)
+    return deliver(wrap(result._tensor, True), out, "unsafe")
+
+
+_SCANS = {np.add: "cumsum", np.multiply: "cumprod", np.logaddexp: "logcumsumexp"}
+
+
+def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+    out = out[0] if isinstance(out, tuple) else out
+    a = _accumuland(ufunc, array, dtype, out)
+    axis = normalize_axis_index(axis, a.ndim)
+    if ufunc in _SCANS:
+        result = lift(getattr(ops, _SCANS[ufunc])(a._tensor, axis), a.dtype)
+    elif ufunc in (np.maximum, np.minimum):
+        result = wrap((ops.cummax if ufunc is np.maximum else ops.cummin)(a._tensor, axis)[0])
+    elif a.shape[axis]:
+        result = np.stack(list(itertools.accumulate(np.moveaxis(a, axis, 0), ufunc)), axis)
+    else:
+        result = a.copy()
+    return deliver(result, out, "unsafe")
+
+
+def reduceat(
+    ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    out = out[0] if isinstance(out, tuple) else out
+    a = _accumuland(ufunc, array, dtype, out)
+    axis = normalize_axis_index(axis, a.ndim)
+    starts = np.asarray(plain(indices, "the indices of reduceat")).tolist()
+    if not all(0 <= start < a.shape[axis] for start in starts):
+        raise IndexError(f"an index is out of bounds in {ufunc.__name__}.reduceat")
+    runs = itertools.pairwise([*starts, a.shape[axis]])
+    parts = [_reduced(ufunc, a[along(axis, slice(i, max(i + 1, j)))], (axis,)) for i, j in runs]
+    return deliver(np.stack(parts, axis) if parts else a[along(axis, [])], out, "unsafe")
+
+
+def outer(ufunc: Any, first: Any, second: Any, **keywords: Any) -> Any:
+    first, second = coerce(first), coerce(second)
+    return call_ufunc(ufunc, first[(..., *[None] * second.ndim)], second, **keywords)
+
+
+def at(ufunc: Any, a: Any, indices: Any, *others: Any) -> None:
+    a, indices, *others = destination(a, indices, *others)
+    if isinstance(a, np.ndarray):
+        ufunc.at(a, indices, *others)
+        return
+    gathers = _indexing.split_key(indices, a.ndim)[1] is not None
+    if not gathers:
+        a[indices] = ufunc(a[indices], *others)
+    elif ufunc in (np.add, np.subtract) and common_dtype(a, *others).kind == a.dtype.kind:
+        value = lift(others[0], a.dtype)
+        _indexing.write(a._tensor, indices, value if ufunc is np.add else -value, accumulate=True)
+    else:
+        # Each round takes the first remaining visit to each element, so none has a duplicate.
+        places = np.arange(a.size).reshape(a.shape)[plain(indices, f"{ufunc.__name__}.at")]
+        others = [np.broadcast_to(coerce(other), places.shape).reshape(-1) for other in others]
+        places, pending = places.reshape(-1), np.arange(places.size)
+        while pending.size:
+            firsts = np.unique(places[pending], return_index=True)[1]
+            now, pending = pending[firsts], np.delete(pending, firsts)
+            key = np.unravel_index(places[now], a.shape)
+            a[key] = ufunc(a[key], *(other[now] for other in others))
+
+
+UFUNC_METHODS.update(reduce=reduce, accumulate=accumulate, reduceat=reduceat, outer=outer, at=at)
+
+
+@implements(np.divmod)
+def divmod_(x1: Any, x2: Any) -> Any:
+    return x1 // x2, x1 % x2
+
+
+@implements(np.modf)
+def modf(x: Any) -> Any:
+    whole = np.trunc(x)
+    return np.where(np.isinf(x), 0, x - whole)[()], whole
+
+
+@implements(np.ldexp)
+def ldexp(x1: Any, x2: Any) -> Any:
+    return wrap(ops.ldexp(x1._tensor, lift(x2, x1.dtype)._tensor), True)
+
+
+@implements(np.frexp)
+def frexp(x: Any) -> Any:
+    exponent = wrap(ops._binary_exponent(x._tensor), True)
+    return ldexp(x, -exponent), exponent
+
+
+@implements(np.heaviside)
+def heaviside(x1: Any, x2: Any) -> Any:
+    return np.where(x1 == 0, x2, np.maximum(np.sign(x1), 0))[()]
+
+
+@implements(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = NO_VALUE,
+    a_max: Any = NO_VALUE,
+    out: Any = None,
+    *,
+    min: Any = NO_VALUE,
+    max: Any = NO_VALUE,
+) -> Any:
+    if (a_min is NO_VALUE) != (a_max is NO_VALUE):
+        raise TypeError("clip() needs both `a_min` and `a_max`, or neither")
+    if a_min is not NO_VALUE and not (min is NO_VALUE and max is NO_VALUE):
+        raise ValueError("clip: pass `min` and `max`, or `a_min` and `a_max`, but not both")
+    given = (min, max) if a_min is NO_VALUE else (a_min, a_max)
+    bounds = [None if bound is NO_VALUE else bound for bound in given]
+    present = [bound for bound in bounds if bound is not None]
+    a = lift(a, common_dtype(coerce(a), *present))
+    if not present:
+        return deliver(+a, out)
+    if not all(type(bound) in (int, float) for bound in present):
+        bounds = [bound if bound is None else operand(bound, a.dtype) for bound in bounds]
+    return deliver(wrap(ops.clamp(a._tensor, *bounds), True), out)
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    a = lift(a)
+    if a.dtype.kind == "c":
+        return deliver(round_(a.real, decimals) + 1j * round_(a.imag, decimals), out)
+    if a.dtype.kind != "f" and decimals >= 0:
+        return deliver(a.copy(), out)
+    scale = 10.0 ** abs(decimals)
+    if not decimals:
+        return deliver(np.rint(a), out)
+    result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return deliver(lift(result, a.dtype), out)
+
+
+@implements(np.fix)
+def fix(x: Any, out: Any = None) -> Any:
+    return deliver(np.trunc(lift(x)), out)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = inexact(z)
+    radians = wrap(ops.angle(z._tensor), True)
+    return radians * (180 / np.pi) if deg else radians
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    return wrap(ops.sinc(inexact(x)._tensor), True)
+
+
+@implements(np.i0)
+def i0(x: Any) -> Any:
+    return wrap(ops.i0(inexact(x)._tensor), True)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    x = result = lift(x)
+    if x.dtype.kind == "c":
+        parts = (nan_to_num(part, True, nan, posinf, neginf)._tensor for part in (x.real, x.imag))
+        result = wrap(ops.complex(*parts))
+    elif x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        for found, value in [
+            (np.isnan(x), nan),
+            (x == np.inf, limits.max if posinf is None else posinf),
+            (x == -np.inf, limits.min if neginf is None else neginf),
+        ]:
+            result = np.where(found, lift(value, x.dtype), result)
+    result = wrap(unaliased(result._tensor, x._tensor), True)
+    return result if copy or not x.ndim else deliver(result, x)
+
+
+@implements(np.real_if_close)
+def real_if_close(a: Any, tol: float = 100) -> Any:
+    if a.dtype.kind != "c":
+        return a
+    bound = tol * np.finfo(a.dtype).eps if tol > 1 else tol
+    return a.real if (abs(a.imag) < bound).all() else a
+
+
+def _complex_if(x: Any, outside: Any) -> Any:
+    """`x`, made complex if it is real and any element is outside the real domain."""
+    x = inexact(x)
+    widen = x.dtype.kind == "f" and outside(x).any()
+    return x.astype(np.promote_types(x.dtype, np.complex64)) if widen else x
+
+
+def _extended(function: Any, ufunc: Any, outside: Any) -> None:
+    implements(function)(lambda x: ufunc(_complex_if(x, outside)))
+
+
+def _negative(x: Any) -> Any:
+    return x < 0
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    _extended(getattr(np.emath, _name), getattr(np, _name), _negative)
+for _name in ("arccos", "arcsin", "arctanh"):
+    _extended(getattr(np.emath, _name), getattr(np, _name), lambda x: abs(x) > 1)
+
+
+@implements(np.emath.logn)
+def logn(n: Any, x: Any) -> Any:
+    return np.log(_complex_if(x, _negative)) / np.log(_complex_if(n, _negative))
+
+
+@implements(np.emath.power)
+def extended_power(x: Any, p: Any) -> Any:
+    return _complex_if(x, _negative) ** (p if holds(p) else np.asarray(p))

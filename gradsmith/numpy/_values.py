@@ -1,0 +1,162 @@
+"""The way from what NumPy code passes around to tensors, and from tensors back to plain values."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from runtime.arguments import plain_array
+from runtime.boxes import Symbolic
+from runtime.dtypes import NUMBERS, PUBLIC
+from runtime.forward_mode import has_tangent
+from runtime.recording import mode
+from runtime.registry import ops
+from runtime.saved import buffers_of
+from runtime.snapshots import snapshot
+from runtime.tensor import Tensor, wrap
+
+WHAT_TO_WRITE = """
+  To build an array, write np.stack([a, b]) or gradsmith.numpy.array([a, b]).
+  To store into an array, make it with np.zeros(n, like=x) or gradsmith.numpy.zeros(n).
+  For `plain += x` write `plain = plain + x`, and for `plain.dot(x)` write `plain @ x`.
+  For math.exp(x) write np.exp(x), and for SciPy's functions use gradsmith.scipy.
+  To use the value alone, as a constant, write gradsmith.numpy.stop_gradient(x)."""
+
+
+class Holder:
+    """The state of a `gradsmith.numpy.ndarray`."""
+
+    __slots__ = ("_scalar", "_tensor")
+    _tensor: Tensor
+    _scalar: bool  # Whether it is an immutable scalar, and not an array, if it has no axes.
+
+    def __gradsmith_tensor__(self) -> Tensor:
+        return self._tensor
+
+
+HELD = (Holder, Tensor)
+
+
+def holds(value: Any) -> bool:
+    """Whether `value` is a wrapped array or a tensor, or a nest of lists with one inside."""
+    if isinstance(value, list | tuple):
+        return any(type(item) not in NUMBERS and holds(item) for item in value)
+    return isinstance(value, HELD)
+
+
+def is_differentiable(tensor: Tensor) -> bool:
+    return tensor._edge is not None or has_tangent(tensor)
+
+
+def is_tracing() -> bool:
+    return mode.interceptor is not None
+
+
+def values_of(tensor: Tensor, purpose: str) -> Any:
+    """The values, for a use whose derivative is zero. Callers must not write to them or keep them."""
+    box = tensor._box
+    return tensor._array if box is None else box.concrete(purpose)
+
+
+def constant_values(tensor: Tensor, purpose: str) -> Any:
+    """The values, for a use that would lose a derivative if there were one."""
+    if is_differentiable(tensor):
+        raise TypeError(
+            f"{purpose} would cut a differentiable value from its graph.{WHAT_TO_WRITE}"
+        )
+    return values_of(tensor, purpose)
+
+
+def plain(value: Any, purpose: str, read: Any = constant_values) -> Any:
+    """`value` with a copy of the values in place of each wrapped array or tensor."""
+    if not holds(value):
+        return value
+    if isinstance(value, list | tuple):
+        items = [plain(item, purpose, read) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return np.array(read(tensor_of(value), purpose))[()]
+
+
+def layout_of(tensor: Tensor) -> Any:
+    """An array that is laid out in memory as the tensor is, or None if a trace hides that."""
+    arrays = buffers_of(tensor._payload)
+    return arrays[0] if arrays else None
+
+
+def holdable(dtype: Any) -> Any:
+    dtype = np.dtype(dtype)
+    if dtype not in PUBLIC:
+        raise TypeError(f"a differentiable array cannot hold {dtype} values")
+    return dtype
+
+
+def cast(tensor: Tensor, dtype: Any) -> Tensor:
+    old = tensor._payload.dtype
+    if dtype is None or old == dtype:
+        return tensor
+    if old.kind == "c" and dtype.kind not in "cb":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+    return ops._cast(tensor, dtype)
+
+
+def check_cast(name: str, source: Any, target: Any, casting: Any) -> None:
+    if source != target and not np.can_cast(source, target, casting):
+        raise TypeError(f"{name}: cannot cast {source} to {target} with casting rule {casting!r}")
+
+
+def dtype_of(value: Any) -> Any:
+    """The dtype that `np.array(value)` would have."""
+    if isinstance(value, HELD):
+        return tensor_of(value)._payload.dtype
+    if holds(value):
+        return np.result_type(*{dtype_of(item) for item in value})
+    return np.dtype(int) if isinstance(value, Symbolic) else np.asarray(value).dtype
+
+
+def tensor_of(value: Any, dtype: Any = None) -> Tensor:
+    """The tensor for anything that NumPy takes as an array. It may be shared, so only read it."""
+    if isinstance(value, Holder):
+        tensor = value._tensor
+    elif isinstance(value, Tensor):
+        tensor = value
+    elif isinstance(value, np.ndarray):
+        # A trace reads its captured arrays afresh, so it needs the original.
+        array = plain_array(value)
+        tensor = wrap(array if is_tracing() else snapshot(array))
+    elif isinstance(value, Symbolic):
+        return ops.full((), value, dtype=np.dtype(int) if dtype is None else dtype)
+    elif holds(value):
+        return _stacked(value, dtype_of(value) if dtype is None else dtype)
+    else:
+        array = plain_array(np.array(value, dtype))
+        if not array.ndim and is_tracing():
+            return ops.full((), array.item(), dtype=array.dtype)
+        return wrap(array if array.ndim else array[()])
+    return tensor if dtype is None else cast(tensor, dtype)
+
+
+def _stacked(items: Any, dtype: Any) -> Tensor:
+    parts = [tensor_of(item, dtype) for item in items]
+    shapes = list(dict.fromkeys(part._payload.shape for part in parts))
+    if len(shapes) > 1:
+        raise ValueError(f"an array cannot be made of parts of shapes {shapes[0]} and {shapes[1]}")
+    return ops.stack(parts, 0)
+
+
+def operand(value: Any, dtype: Any) -> Any:
+    """What to hand an operator, which copies a plain array only if it has to save it."""
+    if type(value) is np.ndarray and value.dtype == dtype:
+        return value
+    return tensor_of(value, dtype)
+
+
+def unaliased(result: Tensor, *sources: Any) -> Tensor:
+    """`result`, or a copy where an operator has handed back the memory that it was given."""
+    base = result if result._view is None else result._view.base
+    for source in sources:
+        if isinstance(source, Tensor) and base is (source._view.base if source._view else source):
+            return ops.clone(result)
+    return result

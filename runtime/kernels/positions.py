@@ -1,0 +1,18 @@
+"""Where elements stand in an order, by NumPy's own rules. None of these has a derivative."""
+
+from typing import Any
+
+import numpy as np
+
+
+def arg_extreme(array: Any, axis: int, largest: bool, skip_nan: bool) -> Any:
+    if skip_nan:
+        return np.nanargmax(array, axis) if largest else np.nanargmin(array, axis)
+    return array.argmax(axis) if largest else array.argmin(axis)
+
+
+def stepped_rank(q: Any, counts: Any, method: Any) -> Any:
+    """The fractional index of each quantile, which is that quantile of 0, 1, ..., count - 1."""
+    distinct, inverse = np.unique(counts, return_inverse=True)
+    table = [np.quantile(np.arange(count, dtype=float), q, method=method) for count in distinct]
+    return np.array(table)[inverse].reshape(*counts.shape[:-1], len(q))

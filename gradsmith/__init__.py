@@ -8,6 +8,31 @@ from gradsmith import _shadowing  # noqa: F401
 # isort: split
 from gradsmith import _namespace
 from gradsmith._dtypes import can_cast, finfo, iinfo, promote_types, result_type
+from gradsmith._factories import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    logspace,
+    normal,
+    ones,
+    ones_like,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+    scalar_tensor,
+    tril_indices,
+    triu_indices,
+    zeros,
+    zeros_like,
+)
 from gradsmith._grad_mode import (
     enable_grad,
     inference_mode,
@@ -50,9 +75,6 @@ from runtime.generator import Generator
 from runtime.printing import set_printoptions
 from runtime.tensor import Size, Tensor
 
-if _typing.TYPE_CHECKING:
-    from generated import *  # noqa: F403
-
 __version__ = "0.1.0"
 
 bool = _dtype("bool")
@@ -77,6 +99,9 @@ nonzero = Tensor.nonzero
 tensor_split = Tensor.tensor_split
 unique = Tensor.unique
 unique_consecutive = Tensor.unique_consecutive
+
+if _typing.TYPE_CHECKING:  # Where an operator has the name of a wrapper above, the wrapper stays.
+    from generated import *  # type: ignore[assignment]  # noqa: F403
 
 __all__ = [
     "Tensor",
@@ -160,6 +185,29 @@ __all__ = [
     "broadcast_tensors",
     "cartesian_prod",
     "meshgrid",
+    "arange",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "logspace",
+    "normal",
+    "ones",
+    "ones_like",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "scalar_tensor",
+    "tril_indices",
+    "triu_indices",
+    "zeros",
+    "zeros_like",
 ]
 __all__ += sorted(_namespace.lazy_names().difference(__all__))
 

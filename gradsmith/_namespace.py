@@ -1,4 +1,4 @@
-"""The names of `gradsmith` that load on first use: operators, factories and subpackages."""
+"""The names of `gradsmith` that load on first use: operators and subpackages."""
 
 from __future__ import annotations
 
@@ -6,15 +6,10 @@ import functools
 import importlib
 from typing import Any
 
-from runtime import creation, generator, registry
+from runtime import generator, registry
 
 SUBMODULES = frozenset(
     "autograd cuda distributed fft func linalg nn numpy optim random scipy special utils".split()
-)
-FACTORIES = frozenset(
-    "arange empty empty_like eye full full_like linspace logspace normal ones ones_like rand "
-    "rand_like randint randint_like randn randn_like randperm scalar_tensor tril_indices "
-    "triu_indices zeros zeros_like".split()
 )
 _ELSEWHERE = {
     "einsum": "gradsmith._contractions",
@@ -58,4 +53,4 @@ def resolve(name: str) -> Any:
         return generator.default_generator()
     if name not in operator_names():
         raise AttributeError(f"module 'gradsmith' has no attribute {name!r}")
-    return creation.factory(name) if name in FACTORIES else getattr(registry.ops, name)
+    return getattr(registry.ops, name)

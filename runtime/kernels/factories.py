@@ -25,6 +25,8 @@ def full(size: tuple[int, ...], value: Any, dtype: Any) -> Any:
 def arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
     if not all(map(math.isfinite, (start, end, step))) or not step:
         raise ValueError("the bounds and the step must be finite, and the step not zero")
+    if dtype == np.int64 and int(step):  # PyTorch truncates the bounds, and not the points.
+        start, end, step = int(start), int(end), int(step)
     if (end - start) * step < 0:
         raise ValueError("the step leads away from the end")
     if all(isinstance(number, int) for number in (start, end, step)):
@@ -36,6 +38,8 @@ def arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
 def linspace(start: Any, end: Any, steps: int, dtype: Any, base: float | None = None) -> Any:
     if steps < 0:
         raise ValueError(f"the number of steps cannot be negative, got {steps}")
+    if dtype.kind in "iu" and base is None:
+        start, end = int(start), int(end)
     points = np.linspace(start, end, steps)
     if points.dtype.kind == "c" and dtype.kind != "c":
         raise TypeError(f"complex bounds do not fit in {dtype}")

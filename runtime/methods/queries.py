@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from runtime.errors import BadType
 from runtime.registry import ops
 from runtime.tensor import Tensor
 
@@ -37,9 +38,13 @@ class Queries:
         """Whether `isclose` holds everywhere."""
         return bool(ops.all(ops.isclose(self, other, rtol, atol, equal_nan)))
 
-    def nonzero(self: Any, *, as_tuple: bool = False) -> Any:
+    def nonzero(self: Any, *, as_tuple: bool = False, out: Tensor | None = None) -> Any:
         """The indices of the elements that are not zero: a row for each, or a vector for each axis."""
-        return ops.unbind(ops.argwhere(ops.atleast_1d(self)), 1) if as_tuple else ops.argwhere(self)
+        if not as_tuple:
+            return ops.nonzero(self, out=out)
+        if out is not None:
+            raise BadType("nonzero: `out` cannot be given with as_tuple=True")
+        return ops.unbind(ops.argwhere(ops.atleast_1d(self)), 1)
 
     def unique(
         self: Any,

@@ -1,0 +1,27 @@
+"""The operators that make a tensor from nothing, with `device` and `requires_grad` added."""
+
+from runtime.creation import factory
+
+arange = factory("arange")
+empty = factory("empty")
+empty_like = factory("empty_like")
+eye = factory("eye")
+full = factory("full")
+full_like = factory("full_like")
+linspace = factory("linspace")
+logspace = factory("logspace")
+normal = factory("normal")
+ones = factory("ones")
+ones_like = factory("ones_like")
+rand = factory("rand")
+rand_like = factory("rand_like")
+randint = factory("randint")
+randint_like = factory("randint_like")
+randn = factory("randn")
+randn_like = factory("randn_like")
+randperm = factory("randperm")
+scalar_tensor = factory("scalar_tensor")
+tril_indices = factory("tril_indices")
+triu_indices = factory("triu_indices")
+zeros = factory("zeros")
+zeros_like = factory("zeros_like")

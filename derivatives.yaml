@@ -2013,7 +2013,7 @@ sampling:
     doc: Positions drawn in proportion to the weights in each row.
     forward: kernels.sampling.multinomial(self, num_samples, replacement, generator)
     output_differentiability: [false]
-    variants: [method]
+    variants: [method, out]
 
   - name: _noise(Tensor self, int[] size, Generator? generator) -> Tensor
     forward: kernels.sampling.noise(self, size, generator)
@@ -2059,7 +2059,7 @@ scattering:
       key = kernels.shapes.slice_key(self.shape, dim, start, end, step)
       kernels.rearranging.require_shape(src.shape, _slice(self, key).shape)
       return _slice_put(self, key, src)
-    variants: [method]
+    variants: [method, out]
     samples: ["randn(2, 5), randn(2, 2), 1, 1, None, 2"]
 
   - name: masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor
@@ -2247,12 +2247,14 @@ searching:
     doc: The indices of the elements that are not zero, one row for each.
     composite: argwhere(self)
     output_differentiability: [false]
+    variants: [out]
 
   - name: searchsorted(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor
     doc: Where each value would be inserted to keep the last axis of a sequence sorted.
     forward: kernels.searching.searchsorted(sorted_sequence, self, kernels.searching.side_of(right, side), sorter, out_int32)
     output_differentiability: [false]
     promote: common(sorted_sequence, self)
+    variants: [out]
 
   - name: bucketize(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor
     doc: The bucket between sorted boundaries that each value falls in.
@@ -2260,12 +2262,14 @@ searching:
       kernels.shapes.require_ndim(boundaries.ndim, 1, 1)
       return searchsorted(boundaries, self, out_int32=out_int32, right=right)
     output_differentiability: [false]
+    variants: [out]
 
   - name: isin(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor
     doc: Whether each of `elements` is among `test_elements`.
     forward: np.isin(elements, test_elements, assume_unique, invert)
     output_differentiability: [false]
     promote: common
+    variants: [out]
 
   - name: bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor
     doc: How often each integer from 0 occurs, or the sum of its weights.

@@ -582,8 +582,13 @@ def multinomial(
     replacement: bool = False,
     *,
     generator: rt.Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Positions drawn in proportion to the weights in each row."""
+    if out is not None:
+        return rt.into(
+            MULTINOMIAL.function, out, self, num_samples, replacement, generator=generator
+        )
     try:
         self_array = self._array
         _ = rt.mode.record

@@ -70,9 +70,13 @@ def slice_scatter(
     start: int | None = None,
     end: int | None = None,
     step: int = 1,
+    *,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor:
     """A copy with `src` in a slice of an axis."""
+    if out is not None:
+        return rt.into(SLICE_SCATTER.function, out, self, src, dim, start, end, step, **spelling)
     if spelling:
         return SLICE_SCATTER.respelled(spelling, self, src, dim, start, end, step)
     if not (

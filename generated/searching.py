@@ -47,8 +47,10 @@ def _nonzero_composite(self: Any) -> Any:
     return ops.argwhere(self)
 
 
-def nonzero(self: Tensor) -> Tensor:
+def nonzero(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
+    if out is not None:
+        return rt.into(NONZERO.function, out, self)
     if not (isinstance(self, Tensor)):
         return NONZERO.dispatch(self)
     try:
@@ -78,8 +80,20 @@ def searchsorted(
     right: bool = False,
     side: str | None = None,
     sorter: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Where each value would be inserted to keep the last axis of a sequence sorted."""
+    if out is not None:
+        return rt.into(
+            SEARCHSORTED.function,
+            out,
+            sorted_sequence,
+            self,
+            out_int32=out_int32,
+            right=right,
+            side=side,
+            sorter=sorter,
+        )
     try:
         sorted_sequence_array = sorted_sequence._array
         self_array = self._array
@@ -133,9 +147,16 @@ def _bucketize_composite(self: Any, boundaries: Any, out_int32: Any, right: Any)
 
 
 def bucketize(
-    self: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+    self: Tensor,
+    boundaries: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The bucket between sorted boundaries that each value falls in."""
+    if out is not None:
+        return rt.into(BUCKETIZE.function, out, self, boundaries, out_int32=out_int32, right=right)
     if not (
         isinstance(self, Tensor)
         and isinstance(boundaries, Tensor)
@@ -162,9 +183,18 @@ def _isin_forward(elements: Any, test_elements: Any, assume_unique: Any, invert:
 
 
 def isin(
-    elements: Tensor, test_elements: Tensor, *, assume_unique: bool = False, invert: bool = False
+    elements: Tensor,
+    test_elements: Tensor,
+    *,
+    assume_unique: bool = False,
+    invert: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Whether each of `elements` is among `test_elements`."""
+    if out is not None:
+        return rt.into(
+            ISIN.function, out, elements, test_elements, assume_unique=assume_unique, invert=invert
+        )
     try:
         elements_array = elements._array
         test_elements_array = test_elements._array

@@ -1,0 +1,186 @@
+"""Eigenvalue, singular value and QR decompositions, and where they have no derivative."""
+
+from typing import Any
+
+import numpy as np
+
+from runtime.kernels import matrices
+
+
+def eigh(a: Any, triangle: Any) -> tuple[Any, Any]:
+    _check_hermitian(a, triangle)
+    values, vectors = np.linalg.eigh(a, triangle)
+    return values, vectors
+
+
+def eigvalsh(a: Any, triangle: Any) -> Any:
+    _check_hermitian(a, triangle)
+    # Without vectors, LAPACK can answer a matrix that holds NaN with finite numbers.
+    return np.linalg.eigvalsh(a, triangle) if np.isfinite(a).all() else eigh(a, triangle)[0]
+
+
+def _check_hermitian(a: Any, triangle: str) -> None:
+    matrices.check(a.shape, a.dtype)
+    if triangle not in ("L", "U", "l", "u"):
+        raise ValueError("UPLO must be 'L' or 'U'")
+
+
+def eig(a: Any) -> tuple[Any, Any]:
+    matrices.check(a.shape, a.dtype)
+    dtype = np.promote_types(a.dtype, np.complex64)
+    values, vectors = np.linalg.eig(a)
+    return values.astype(dtype, copy=False), vectors.astype(dtype, copy=False)
+
+
+def eigvals(a: Any) -> Any:
+    matrices.check(a.shape, a.dtype)
+    return np.linalg.eigvals(a).astype(np.promote_types(a.dtype, np.complex64), copy=False)
+
+
+def svd(a: Any, full: bool) -> tuple[Any, ...]:
+    """The reduced U, S and Vh, and then the columns of U and of V that `full` adds."""
+    infinite, a = _without_infinities(a)
+    u, values, vh = np.linalg.svd(a, full_matrices=full)
+    for part in (u, values, vh):
+        part[infinite] = np.nan
+    rank = values.shape[-1]
+    if not full:
+        return u, values, vh, u[..., :0].copy(), vh.mT[..., :0].copy()
+    return u[..., :rank], values, vh[..., :rank, :], u[..., rank:], vh[..., rank:, :].conj().mT
+
+
+def svdvals(a: Any) -> Any:
+    infinite, a = _without_infinities(a)
+    values = np.linalg.svd(a, compute_uv=False)
+    values[infinite] = np.nan
+    return values
+
+
+def _without_infinities(a: Any) -> tuple[Any, Any]:
+    """Which matrices hold an infinity, on which LAPACK may never return, and a stack without."""
+    matrices.check(a.shape, a.dtype, square=False)
+    infinite = ~np.isfinite(a).all((-2, -1))
+    if not infinite.any():
+        return infinite, a
+    if np.isnan(a).any():
+        raise matrices.failure(np.isnan(a).any((-2, -1)), "holds NaN")
+    return infinite, matrices.identity_where(infinite, a)
+
+
+def qr(a: Any, complete: bool) -> tuple[Any, Any, Any]:
+    """The reduced Q and R, and the columns of Q that `complete` adds."""
+    matrices.check(a.shape, a.dtype, square=False)
+    q, r = np.linalg.qr(a, "complete" if complete else "reduced")
+    rank = min(a.shape[-2:])
+    if q.shape[-1] == rank:
+        return q, r, q[..., :0].copy()
+    return q[..., :rank], r[..., :rank, :], q[..., rank:]
+
+
+def _resolution(values: Any) -> float:
+    """The share of a matrix's size below which its `values` are rounding error.
+
+    The input is rounded to its own precision, and NumPy then factorises it in double precision.
+    """
+    return float(4 * np.finfo(values.dtype).eps + 16 * values.shape[-1] * np.finfo(np.float64).eps)
+
+
+def ties(values: Any, scales: Any = None) -> Any:
+    """Which pairs of different places hold the same value, as far as rounding lets one tell.
+
+    `scales` is how far each value moves when its matrix changes by its own size.
+    """
+    if scales is None:
+        scale = np.abs(values).max(-1, initial=0)[..., None, None]
+    else:
+        scale = np.fmin(scales[..., :, None], scales[..., None, :])
+    with np.errstate(all="ignore"):
+        apart = np.abs(values[..., :, None] - values[..., None, :]) > _resolution(values) * scale
+    return ~(apart | np.eye(values.shape[-1], dtype=bool))
+
+
+def negligible(values: Any) -> Any:
+    """Which singular values are zero, as far as rounding lets one tell."""
+    return values <= _resolution(values) * values[..., :1]
+
+
+def eigenvalue_ties(a: Any, values: Any, inverse: Any) -> tuple[Any, Any]:
+    """`ties` for a general matrix, and which of the tied values lack an eigenvector of their own.
+
+    The rows of `inverse` are the left eigenvectors, whose lengths are the condition numbers.
+    """
+    with np.errstate(all="ignore"):
+        conditions = np.hypot.reduce(np.abs(inverse), -1, initial=0)
+        tied = ties(values, conditions * matrices.largest(a)[..., None])
+    return tied, tied.any(-1) & ~(conditions < np.finfo(values.dtype).eps ** -0.25)
+
+
+def gap_marks(tied: Any, used: Any, weights: Any, dtype: Any) -> Any:
+    """What to add to the gaps between values, so that dividing by them is safe.
+
+    Infinity drops a term: on the diagonal, and for a tie that the loss does not notice. It notices
+    one where it has `used` either vector, or where it `weights` the two values differently. Then
+    there is no derivative, which NaN says.
+    """
+    marks = np.zeros(tied.shape, dtype)
+    index = np.arange(tied.shape[-1])
+    marks[..., index, index] = np.inf
+    if tied.any():
+        noticed = True if used is None else used[..., :, None] | used[..., None, :]
+        if weights is not None:
+            sizes = np.abs(weights).max(-1)[..., None, None]
+            uneven = np.abs(weights[..., :, None] - weights[..., None, :])
+            noticed = noticed | (uneven > np.finfo(dtype).eps ** 0.5 * sizes)
+        marks[tied] = np.inf
+        marks[tied & noticed] = np.nan
+    return marks
+
+
+def check_indifference(drift: Any, grad: Any, what: str) -> Any:
+    """Zero, provided that `drift`, the slope of a loss along an arbitrary choice, is rounding."""
+    eps = np.finfo(drift.dtype).eps
+    lengths = np.hypot.reduce(np.abs(grad), -2, initial=0).max(-1, initial=0)
+    if (matrices.largest(drift) > eps**0.5 * lengths + 100 * eps).any():
+        raise RuntimeError(f"the loss depends on {what}, which is arbitrary and has no derivative")
+    return np.zeros((), drift.dtype)
+
+
+def dependent_columns(r: Any) -> Any:
+    """Which of the square triangular factors have a column that earlier ones span."""
+    diagonal = np.abs(r.diagonal(0, -2, -1))
+    return (diagonal <= _resolution(diagonal) * np.abs(r).max(-2, initial=0)).any(-1)
+
+
+def _kept(values: Any, size: int, atol: Any, rtol: Any) -> Any:
+    """Which singular values count, by PyTorch's rule."""
+    atol = np.asarray(0.0 if atol is None else atol)
+    if rtol is None:
+        rtol = np.where(atol > 0, 0, np.finfo(values.dtype).eps * size)
+    cutoff = np.maximum(atol, rtol * values.max(-1, initial=0))
+    if cutoff.shape != values.shape[:-1]:
+        raise ValueError("the tolerances must broadcast to the shape of the batch")
+    return ~(values <= cutoff[..., None])
+
+
+def rank(a: Any, atol: Any, rtol: Any) -> Any:
+    values = svdvals(a)
+    if np.isnan(values).any():
+        raise matrices.failure(np.isnan(values).any(-1), "holds an infinity")
+    return _kept(values, max(a.shape[-2:]), atol, rtol).sum(-1)
+
+
+def pseudoinverse(a: Any, atol: Any, rtol: Any) -> tuple[Any, Any, Any]:
+    """The pseudoinverse, the part of `a` that the tolerances left out, and the rank."""
+    u, values, vh, _, _ = svd(a, False)
+    kept = _kept(values, max(a.shape[-2:]), atol, rtol)
+    inverse = (vh.conj().mT / np.where(kept, values, np.inf)[..., None, :]) @ u.conj().mT
+    return inverse, (u * np.where(kept, 0, values)[..., None, :]) @ vh, kept.sum(-1)
+
+
+def stein(left: Any, right: Any, constant: Any) -> Any:
+    """X with `X - left @ X @ right = constant`, where `left` and `right` are Hermitian."""
+    if not left.any() or not right.any():
+        return constant.copy()
+    (a, u), (b, v) = np.linalg.eigh(left), np.linalg.eigh(right)
+    inner = u.conj().mT @ constant @ v / (1 - a[..., :, None] * b[..., None, :])
+    return u @ inner @ v.conj().mT

@@ -1644,6 +1644,179 @@ planar:
     other: -2 * grad * result * _over_squared_radius(other, self)
     kind: pointwise
 
+products:
+  # A stack times one matrix is a single product of tall matrices, and so is that matrix's gradient.
+  - name: matmul(Tensor self, Tensor other) -> Tensor
+    doc: The matrix product. Vectors stand for one row or column, and leading dimensions broadcast.
+    forward: kernels.products.matmul(self, other)
+    self: |
+      if other.dim() == 2:
+          return matmul(grad, other.mH)
+      if other.dim() == 1:
+          return grad[..., None] * other.conj()
+      if self.dim() == 1:
+          return matmul(other.conj(), grad[..., None])[..., 0]
+      if self.dim() == 2:
+          return matmul(_rows(grad.mT).mT, _rows(other.mH))
+      return matmul(grad, other.mH)
+    other: |
+      if self.dim() == 1:
+          if other.dim() == 1:
+              return grad * self.conj()
+          return self.conj()[:, None] * grad[..., None, :]
+      if self.dim() == 2 or other.dim() > 2:
+          return matmul(self.mH, grad)
+      if other.dim() == 1:
+          return matmul(_rows(self).mH, grad.reshape(grad.numel()))
+      return matmul(_rows(self).mH, _rows(grad))
+    result: matmul(self_t, other) + matmul(self, other_t)
+    promote: same
+    complex: true
+    sharding: matmul
+    variants: [method, out]
+    samples:
+      - randn(2, 3), randn(3, 4)
+      - randn(3), randn(3)
+      - randn(2, 3), randn(3)
+      - randn(3), randn(3, 2)
+      - randn(2, 2, 3), randn(3)
+      - randn(3), randn(2, 3, 2)
+      - randn(2, 2, 3), randn(3, 2)
+      - randn(2, 3), randn(2, 3, 2)
+      - randn(2, 1, 2, 3), randn(2, 3, 1)
+
+  - name: _rows(Tensor self) -> Tensor
+    composite: self.reshape((math.prod(self.shape[:-1]), self.shape[-1]))
+    samples: ["randn(2, 2, 3)"]
+
+  # What `ndarray @ tensor` reaches.
+  - name: _matmul_ufunc(Tensor self, Tensor other) -> Tensor
+    forward: np.matmul(self, other)
+    composite: matmul(self, other)
+    promote: same
+    complex: true
+    sharding: matmul
+    samples: ["randn(2, 3), randn(3, 4)"]
+
+  - name: mm(Tensor self, Tensor mat2) -> Tensor
+    doc: The product of two matrices.
+    forward: kernels.products.ranked(self, mat2, 2, 2)
+    self: matmul(grad, mat2.mH)
+    mat2: matmul(self.mH, grad)
+    result: mm(self_t, mat2) + mm(self, mat2_t)
+    promote: same
+    complex: true
+    sharding: mk,kn->mn
+    variants: [method, out]
+    samples: ["randn(2, 3), randn(3, 4)"]
+
+  - name: bmm(Tensor self, Tensor mat2) -> Tensor
+    doc: The products of two equally long stacks of matrices.
+    forward: kernels.products.ranked(self, mat2, 3, 3)
+    self: matmul(grad, mat2.mH)
+    mat2: matmul(self.mH, grad)
+    result: bmm(self_t, mat2) + bmm(self, mat2_t)
+    promote: same
+    complex: true
+    sharding: bmk,bkn->bmn
+    variants: [method, out]
+    samples: ["randn(2, 2, 3), randn(2, 3, 2)"]
+
+  - name: mv(Tensor self, Tensor vec) -> Tensor
+    doc: The product of a matrix and a vector.
+    forward: kernels.products.ranked(self, vec, 2, 1)
+    self: grad[:, None] * vec.conj()
+    vec: matmul(self.mH, grad)
+    result: mv(self_t, vec) + mv(self, vec_t)
+    promote: same
+    complex: true
+    sharding: mk,k->m
+    variants: [method, out]
+    samples: ["randn(2, 3), randn(3)"]
+
+  - name: dot(Tensor self, Tensor other) -> Tensor
+    doc: The sum of the products of two vectors' elements, with neither conjugated.
+    forward: kernels.products.ranked(self, other, 1, 1)
+    self: grad * other.conj()
+    other: grad * self.conj()
+    result: dot(self_t, other) + dot(self, other_t)
+    promote: same
+    complex: true
+    sharding: k,k->
+    variants: [method, out]
+    samples: ["randn(3), randn(3)"]
+
+  - name: vdot(Tensor self, Tensor other) -> Tensor
+    doc: The inner product of two vectors, with the first conjugated.
+    composite: dot(self.conj(), other)
+    complex: true
+    variants: [method, out]
+    samples: ["randn(3), randn(3)"]
+
+  - name: outer(Tensor self, Tensor vec2) -> Tensor
+    doc: The matrix of all products of an element of one vector and an element of another.
+    composite: |
+      if self.dim() != 1 or vec2.dim() != 1:
+          raise ValueError("expected two vectors")
+      return self[:, None] * vec2
+    complex: true
+    aliases: [ger]
+    variants: [method, out]
+    samples: ["randn(2), randn(3)"]
+
+  # As in BLAS, a `beta` of 0 leaves `self` unread, so that its NaN and infinities do not spread.
+  - name: _add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha) -> Tensor
+    composite: |
+      if np.broadcast_shapes(self.shape, product.shape) != tuple(product.shape):
+          raise ValueError("the tensor to add does not broadcast to the shape of the product")
+      start = self
+      if beta == 0:
+          start = self.masked_fill(full((), True, dtype=np.bool_), 0)
+      elif beta != 1:
+          start = self * beta
+      return start + (product if alpha == 1 else product * alpha)
+    complex: true
+    samples: ["randn(3), randn(2, 3), 0.5, 2", "randn(3), randn(3), 0, 1"]
+
+  - name: addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    doc: "`beta * self + alpha * mm(mat1, mat2)`."
+    composite: _add_product(self, mm(mat1, mat2), beta, alpha)
+    promote: same(self, mat1, mat2)
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2), randn(2, 3), randn(3, 2), beta=0.5, alpha=2"]
+
+  - name: addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    doc: "`beta * self + alpha * mv(mat, vec)`."
+    composite: _add_product(self, mv(mat, vec), beta, alpha)
+    promote: same(self, mat, vec)
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2), randn(2, 3), randn(3), beta=0.5, alpha=2"]
+
+  - name: addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    doc: "`beta * self + alpha * outer(vec1, vec2)`."
+    composite: _add_product(self, outer(vec1, vec2), beta, alpha)
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2, 3), randn(2), randn(3), beta=0.5, alpha=2"]
+
+  - name: baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    doc: "`beta * self + alpha * bmm(batch1, batch2)`."
+    composite: _add_product(self, bmm(batch1, batch2), beta, alpha)
+    promote: same(self, batch1, batch2)
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2), randn(2, 1, 3), randn(2, 3, 2), beta=0.5, alpha=2"]
+
+  - name: addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    doc: "`beta * self + alpha * bmm(batch1, batch2).sum(0)`."
+    composite: _add_product(self, bmm(batch1, batch2).sum(0, dtype=self.dtype), beta, alpha)
+    promote: same(self, batch1, batch2)
+    complex: true
+    variants: [method, inplace, out]
+    samples: ["randn(2), randn(2, 1, 3), randn(2, 3, 2), beta=0.5, alpha=2"]
+
 rearranging:
   - name: diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor
     doc: The view of a diagonal of two axes, as the last axis.

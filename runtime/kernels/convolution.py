@@ -52,10 +52,10 @@ def input_gradient(
     """The transpose of `convolution` in its input, whose spatial axes have the given `size`."""
     _check(grad, weight, None, groups, len(weight), len(weight))
     kernel, output, channels = weight.shape[2:], grad.shape[2:], weight.shape[1] * groups
-    margin = tuple(d * (k - 1) - p for k, p, d in zip(kernel, padding, dilation))
+    margin = tuple(d * (k - 1) - p for k, p, d in zip(kernel, padding, dilation, strict=True))
     if (
-        all(s == 1 and m >= 0 for s, m in zip(stride, margin))
-        and all(n == o + m - p for n, o, m, p in zip(size, output, margin, padding))
+        all(s == 1 and m >= 0 for s, m in zip(stride, margin, strict=True))
+        and all(n == o + m - p for n, o, m, p in zip(size, output, margin, padding, strict=True))
         and _rows_share_strips(len(grad), weight.shape[1], kernel, size, stride, dilation)
         and 0 < len(weight) <= kernel[0] * channels
     ):
@@ -64,7 +64,7 @@ def input_gradient(
         mirrored = mirrored.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         mirrored = mirrored.reshape(channels, -1, *kernel)
         return convolution(grad, mirrored, None, stride, margin, dilation, groups)
-    extent = tuple(n + 2 * p for n, p in zip(size, padding))
+    extent = tuple(n + 2 * p for n, p in zip(size, padding, strict=True))
     padded = buffers.zeros((channels, *extent, len(grad)), grad.dtype)
     filters = _grouped(_dense(weight), groups).swapaxes(1, 2)
     matrix = _grouped(_batch_last(grad), groups)
@@ -167,7 +167,7 @@ def _copy_runs(target: Any, source: Any) -> None:
 
 
 def _interior(size: Sizes, padding: Sizes) -> tuple[slice, ...]:
-    return (slice(None), *(slice(p, p + n) for n, p in zip(size, padding)))
+    return (slice(None), *(slice(p, p + n) for n, p in zip(size, padding, strict=True)))
 
 
 def _padded(x: Any, padding: Sizes) -> Any:
@@ -175,7 +175,9 @@ def _padded(x: Any, padding: Sizes) -> Any:
     if not any(padding):
         return _batch_last(x)
     batch, channels, *size = x.shape
-    result = buffers.zeros((channels, *(n + 2 * p for n, p in zip(size, padding)), batch), x.dtype)
+    result = buffers.zeros(
+        (channels, *(n + 2 * p for n, p in zip(size, padding, strict=True)), batch), x.dtype
+    )
     _batch_first(result[_interior(x.shape[2:], padding)])[...] = x
     return result
 
@@ -183,8 +185,8 @@ def _padded(x: Any, padding: Sizes) -> Any:
 def _patches(padded: Any, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes) -> Any:
     """A view with the axes (channel, *position in the kernel, *window, batch)."""
     channel, *steps, sample = padded.strides
-    within = (step * d for step, d in zip(steps, dilation))
-    between = (step * s for step, s in zip(steps, stride))
+    within = (step * d for step, d in zip(steps, dilation, strict=True))
+    between = (step * s for step, s in zip(steps, stride, strict=True))
     shape = (len(padded), *kernel, *output, padded.shape[-1])
     return as_strided(padded, shape, (channel, *within, *between, sample))
 

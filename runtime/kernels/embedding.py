@@ -37,7 +37,9 @@ def add_rows(total: Any, grad: Any, indices: Any) -> None:
     # Few indices can be frequent, and each is summed alone. The rest are added in rounds, the k-th
     # occurrences of all together. Either loop is at most as long as the square root of the count.
     frequent = counts > math.isqrt(len(indices))
-    for target, start, count in zip(targets[frequent], starts[frequent], counts[frequent]):
+    for target, start, count in zip(
+        targets[frequent], starts[frequent], counts[frequent], strict=True
+    ):
         total[target] += grad[order[start : start + count]].sum(0)
     by_count = np.flatnonzero(~frequent)[np.argsort(-counts[~frequent], kind="stable")]
     targets, starts, counts = targets[by_count], starts[by_count], counts[by_count]

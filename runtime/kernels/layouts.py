@@ -14,7 +14,9 @@ from runtime.kernels import buffers
 def axis_order(array: Any) -> list[int]:
     """The axes from outermost in memory to innermost. A broadcast array counts as C-ordered."""
     strides = array.strides
-    if array.flags.c_contiguous or any(s == 0 and n > 1 for s, n in zip(strides, array.shape)):
+    if array.flags.c_contiguous or any(
+        s == 0 and n > 1 for s, n in zip(strides, array.shape, strict=True)
+    ):
         return list(range(array.ndim))
     return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
 

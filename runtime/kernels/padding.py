@@ -12,7 +12,7 @@ def constant_pad(x: Any, widths: tuple[int, ...], value: Any) -> Any:
             f"expected two widths for each of at most {x.ndim} dimensions, got {widths}"
         )
     shape, kept, placed = list(x.shape), [slice(None)] * x.ndim, [slice(None)] * x.ndim
-    for axis, before, after in zip(reversed(range(x.ndim)), widths[::2], widths[1::2]):
+    for axis, before, after in zip(reversed(range(x.ndim)), widths[::2], widths[1::2], strict=True):
         first, last = max(-before, 0), x.shape[axis] + min(after, 0)
         shape[axis] += before + after
         if shape[axis] < 0:

@@ -59,9 +59,9 @@ def spread_chosen(
     """Add each window's value at its chosen position: the gradient of `max_pool`."""
     output = choice.shape[-len(size) :]
     values = layouts.arranged_like(values, choice)
-    disjoint = all(d * (k - 1) < s for k, s, d in zip(kernel, stride, dilation))
+    disjoint = all(d * (k - 1) < s for k, s, d in zip(kernel, stride, dilation, strict=True))
     tiled = disjoint and kernel == stride and not any(padding)
-    tiled = tiled and all(n == count * k for n, count, k in zip(size, output, kernel))
+    tiled = tiled and all(n == count * k for n, count, k in zip(size, output, kernel, strict=True))
     allocate = layouts.empty_like if tiled else layouts.zeros_like
     result = allocate(choice, values.dtype, choice.shape[: -len(size)] + size)
     hits, shares = layouts.empty_like(choice, np.bool_), layouts.empty_like(choice, values.dtype)
@@ -102,7 +102,10 @@ def adaptive_max_indices(x: Any, output: Sizes) -> Any:
     positions = np.arange(math.prod(size)).reshape(size)
     result = np.empty(leading + output, np.int64)
     for cell in np.ndindex(output):
-        window = [slice(i * n // m, -(-(i + 1) * n // m)) for i, n, m in zip(cell, size, output)]
+        window = [
+            slice(i * n // m, -(-(i + 1) * n // m))
+            for i, n, m in zip(cell, size, output, strict=True)
+        ]
         candidates = positions[tuple(window)].reshape(-1)
         values = x[(..., *window)].reshape(*leading, len(candidates))
         result[(..., *cell)] = candidates[values.argmax(-1)]
@@ -124,7 +127,9 @@ def avg_pool(
         raise ValueError("divisor_override must not be zero")
     size = x.shape[-len(kernel) :]
     output = _output_size(x, kernel, stride, padding, (1,) * len(kernel), ceil_mode)
-    for axis, n, count, k, s, p in zip(range(-len(size), 0), size, output, kernel, stride, padding):
+    for axis, n, count, k, s, p in zip(
+        range(-len(size), 0), size, output, kernel, stride, padding, strict=True
+    ):
         x = _sum_along(x, axis, count, _line_taps(n, count, k, s, p))
     x /= divisor or _counts(size, output, kernel, stride, padding, count_include_pad, x.dtype)
     return x
@@ -177,7 +182,7 @@ def _counts(
 ) -> Any:
     """How many elements each window averages. What overhangs the padding never counts."""
     counts = np.ones((), dtype)
-    for n, count, k, s, p in zip(size, output, kernel, stride, padding):
+    for n, count, k, s, p in zip(size, output, kernel, stride, padding, strict=True):
         starts = np.arange(count) * s - p
         low, high = (-p, n + p) if include_padding else (0, n)
         lengths = np.minimum(starts + k, high) - np.maximum(starts, low)
@@ -194,6 +199,6 @@ def _output_size(
     if 0 in size:
         raise ValueError(f"cannot pool over an empty axis of an input of shape {x.shape}")
     output = windows.output_size(size, kernel, stride, padding, dilation, ceil_mode)
-    if any(p > k // 2 for p, k in zip(padding, kernel)):
+    if any(p > k // 2 for p, k in zip(padding, kernel, strict=True)):
         raise ValueError(f"padding {padding} must be at most half of the kernel size {kernel}")
     return output

@@ -41,7 +41,7 @@ def taps(
     """For each position within the window, in C order: the windows in which it lies on the input
     rather than on padding, and the elements that it then covers."""
     along_axes = []
-    for n, count, k, s, p, d in zip(size, output, kernel, stride, padding, dilation):
+    for n, count, k, s, p, d in zip(size, output, kernel, stride, padding, dilation, strict=True):
         pairs = []
         for offset in range(-p, k * d - p, d):
             first = max(0, -(offset // s))

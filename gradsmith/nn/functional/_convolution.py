@@ -132,7 +132,7 @@ def _convolve(
     if padding == "same":
         if any(s != 1 for s in stride):
             raise RuntimeError(f"{name}: padding='same' needs a stride of 1, got {stride}")
-        totals = [d * (k - 1) for k, d in zip(kernel, dilation)]
+        totals = [d * (k - 1) for k, d in zip(kernel, dilation, strict=True)]
         widths = tuple(total // 2 for total in totals)
         if any(total % 2 for total in totals):  # The odd element goes after the input.
             input = ops._constant_pad(
@@ -162,21 +162,23 @@ def _transposed(
     kernel = _kernel_size(weight, rank, name)
     stride, padding, dilation = _geometry(rank, stride, padding, dilation)
     extra = per_axis(output_padding, rank, "output_padding")
-    if not all(0 <= e < max(s, d) for e, s, d in zip(extra, stride, dilation)):
+    if not all(0 <= e < max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         raise RuntimeError(
             f"{name}: output_padding {extra} must be smaller than either stride {stride} or "
             f"dilation {dilation}, and not negative"
         )
     size = tuple(
         (n - 1) * s - 2 * p + d * (k - 1) + 1 + e
-        for n, k, s, p, d, e in zip(input.shape[-rank:], kernel, stride, padding, dilation, extra)
+        for n, k, s, p, d, e in zip(
+            input.shape[-rank:], kernel, stride, padding, dilation, extra, strict=True
+        )
     )
     if min(size) < 1:
         raise RuntimeError(f"{name}: padding {padding} leaves an output of size {size}")
     input = input if batched else input.unsqueeze(0)
     # An output padding of a stride or more makes room for further windows, which hold zeros.
-    if any(e >= s for e, s in zip(extra, stride)):
-        widths = [w for e, s in zip(extra[::-1], stride[::-1]) for w in (0, e // s)]
+    if any(e >= s for e, s in zip(extra, stride, strict=True)):
+        widths = [w for e, s in zip(extra[::-1], stride[::-1], strict=True) for w in (0, e // s)]
         input = ops._constant_pad(input, widths, 0)
     result = ops._convolution_transposed(input, weight, size, stride, padding, dilation, groups)
     if bias is not None:

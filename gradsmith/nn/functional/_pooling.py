@@ -202,10 +202,10 @@ def adaptive_average(input: Tensor, size: tuple[int, ...]) -> Tensor:
     old = tuple(input.shape[-rank:])
     if all(n == 1 for n in size):
         return input.mean(tuple(range(-rank, 0)), keepdim=True)
-    if all(new and n % new == 0 for n, new in zip(old, size)):
-        kernel = tuple(n // new for n, new in zip(old, size))
+    if all(new and n % new == 0 for n, new in zip(old, size, strict=True)):
+        kernel = tuple(n // new for n, new in zip(old, size, strict=True))
         return ops._avg_pool(input, kernel, kernel, (0,) * rank, False, True, None)
-    for dim, (n, new) in enumerate(zip(old, size), input.ndim - rank):
+    for dim, (n, new) in enumerate(zip(old, size, strict=True), input.ndim - rank):
         if n != new:
             input = ops._resample(input, dim, n, new, "area", 0.0, False, False, False)
     return input
@@ -244,7 +244,7 @@ def _adaptive_size(rank: int, name: str, input: Tensor, output_size: OutputSize)
     is_batched(input, rank, name)
     old = input.shape[-rank:]
     if isinstance(output_size, Sequence) and len(output_size) == rank:
-        output_size = [n if new is None else new for n, new in zip(old, output_size)]
+        output_size = [n if new is None else new for n, new in zip(old, output_size, strict=True)]
     size = per_axis(output_size, rank, "output_size")
     if min(size) < 0 or 0 in old:
         raise RuntimeError(f"{name}: cannot pool from size {tuple(old)} to size {size}")
@@ -293,12 +293,13 @@ def _max_unpool(
             f"of shape {tuple(input.shape)}"
         )
     size = [
-        (n - 1) * s + k - 2 * p for n, k, s, p in zip(input.shape[-rank:], kernel, stride, padding)
+        (n - 1) * s + k - 2 * p
+        for n, k, s, p in zip(input.shape[-rank:], kernel, stride, padding, strict=True)
     ]
     if output_size is not None:
         asked = list(output_size[-rank:])
         if len(output_size) not in (rank, input.ndim) or any(
-            abs(a - n) >= s for a, n, s in zip(asked, size, stride)
+            abs(a - n) >= s for a, n, s in zip(asked, size, stride, strict=True)
         ):
             raise ValueError(
                 f"max_unpool: output_size {output_size} is not within a stride of {size}"

@@ -103,7 +103,7 @@ def gaussian_nll_loss(
     if variance.shape == input.shape[:-1] and input.ndim:
         variance = variance.unsqueeze(-1)
     if variance.ndim != input.ndim or any(
-        v not in (1, n) for v, n in zip(variance.shape, input.shape)
+        v not in (1, n) for v, n in zip(variance.shape, input.shape, strict=True)
     ):
         raise ValueError(
             f"gaussian_nll_loss: var of shape {tuple(variance.shape)} does not fit an input of "

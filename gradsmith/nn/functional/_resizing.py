@@ -33,7 +33,7 @@ def pad(
         raise RuntimeError(
             f"pad: expected two widths for each of 1 to {input.ndim} dimensions, got {pad}"
         )
-    for dim, before, after in zip(reversed(range(input.ndim)), pad[::2], pad[1::2]):
+    for dim, before, after in zip(reversed(range(input.ndim)), pad[::2], pad[1::2], strict=True):
         input = _pad_along(input, dim, before, after, mode)
     return input
 
@@ -64,7 +64,7 @@ def interpolate(
     new, steps = _sizes_and_steps(old, size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
         return adaptive_average(input, new)
-    for dim, (source, target, step) in enumerate(zip(old, new, steps), 2):
+    for dim, (source, target, step) in enumerate(zip(old, new, steps, strict=True), 2):
         # Where a factor was rounded to the same or to twice the size, PyTorch forgets it.
         if (target == source and (kind in ("nearest", "linear") or antialias)) or (
             target == 2 * source and kind == "nearest"
@@ -161,9 +161,9 @@ def _sizes_and_steps(
         )
         if len(factors) != len(old):
             raise ValueError(f"interpolate: expected {len(old)} scale factors, got {scale_factor}")
-        new = tuple(int(n * factor) for n, factor in zip(old, factors))
+        new = tuple(int(n * factor) for n, factor in zip(old, factors, strict=True))
     if min(*old, *new) < 1:
         raise RuntimeError(f"interpolate: sizes must be positive, got {old} to {new}")
     if factors and not recompute:
         return new, [1 / factor for factor in factors]
-    return new, [source / target for source, target in zip(old, new)]
+    return new, [source / target for source, target in zip(old, new, strict=True)]

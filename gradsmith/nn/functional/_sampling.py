@@ -54,14 +54,14 @@ def grid_sample(
     batch, channels, *size = input.shape
     along_axes = [
         _neighbours(_pixel_position(axis, n, padding_mode, bool(align_corners)), n, mode)
-        for axis, n in zip(grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1], size)
+        for axis, n in zip(grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1], size, strict=True)
     ]
     # Every position outside reads from a border of zeros.
     pixels = ops._constant_pad(input, (1, 1) * rank, 0).flatten(2)
     terms = []
     for corner in itertools.product(*along_axes):
         index, weight = corner[0]
-        for (position, share), n in zip(corner[1:], size[1:]):
+        for (position, share), n in zip(corner[1:], size[1:], strict=True):
             index, weight = index * (n + 2) + position, weight * share
         terms.append(pixels.gather(2, index.expand(batch, channels, -1)) * weight)
     return sum(terms[1:], terms[0]).reshape(batch, channels, *grid.shape[1:-1])

@@ -8,13 +8,15 @@ def by_definition(x, weight, stride, padding, dilation, groups):
     x = np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)])
     kernel = weight.shape[2:]
     size = [
-        (n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(x.shape[2:], kernel, stride, dilation)
+        (n - d * (k - 1) - 1) // s + 1
+        for n, k, s, d in zip(x.shape[2:], kernel, stride, dilation, strict=True)
     ]
     result = np.zeros((len(x), len(weight), *size))
     channels, per_group = weight.shape[1], len(weight) // groups
     for out, channel, *position in np.ndindex(weight.shape):
         covered = (
-            slice(k * d, k * d + n * s, s) for k, d, n, s in zip(position, dilation, size, stride)
+            slice(k * d, k * d + n * s, s)
+            for k, d, n, s in zip(position, dilation, size, stride, strict=True)
         )
         source = x[(slice(None), out // per_group * channels + channel, *covered)]
         result[:, out] += weight[(out, channel, *position)] * source

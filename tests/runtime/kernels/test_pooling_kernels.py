@@ -8,7 +8,7 @@ def window_of(cell, size, kernel, stride, padding, dilation):
     """The flat positions under one window, without those on the padding."""
     axes = [
         [i for i in range(c * s - p, c * s - p + k * d, d) if 0 <= i < n]
-        for c, n, k, s, p, d in zip(cell, size, kernel, stride, padding, dilation)
+        for c, n, k, s, p, d in zip(cell, size, kernel, stride, padding, dilation, strict=True)
     ]
     return np.ravel_multi_index(np.ix_(*axes), size).reshape(-1)
 

@@ -2759,6 +2759,37 @@ shapes:
     variants: [method]
     samples: ["randn(2, 1, 4), (1, 3)"]
 
+softmax:
+  - name: softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
+    doc: The exponentials, scaled to sum to 1 along `dim`.
+    forward: kernels.softmax.softmax(self if dtype is None else self.astype(dtype), dim)
+    self: _softmax_backward(grad, result, dim)
+    result: _softmax_backward(self_t, result, dim)
+    sharding: along
+    variants: [method]
+    samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
+
+  - name: _softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
+    forward: kernels.softmax.softmax_backward(grad_output, output, dim)
+    composite: output * (grad_output - (grad_output * output).sum(dim, True))
+    promote: common
+    sharding: along
+    samples: ["randn(2, 3), rand(2, 3), 1"]
+
+  - name: log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
+    doc: The logarithm of `softmax`, computed without underflow.
+    forward: kernels.softmax.log_softmax(self if dtype is None else self.astype(dtype), dim)
+    self: _log_softmax_backward(grad, result, dim)
+    sharding: along
+    variants: [method]
+    samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
+
+  - name: _log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
+    forward: kernels.softmax.log_softmax_backward(grad_output, output, dim)
+    composite: grad_output - exp(output) * grad_output.sum(dim, True)
+    sharding: along
+    samples: ["randn(2, 3), randn(2, 3), 1"]
+
 special:
   - name: erf(Tensor self) -> Tensor
     doc: The error function.
@@ -3287,6 +3318,457 @@ views:
     sharding: stack
     variants: [out]
     samples: ["[randn(2, 3), randn(2, 3)], -1", "[randn(), randn(), randn()]"]
+
+nn_activations:
+  - name: relu(Tensor self) -> Tensor
+    doc: max(x, 0). The slope at 0 is 0.
+    forward: kernels.activations.relu(self)
+    composite: where(self <= 0, 0, self)
+    self: _relu_backward(grad, result)
+    kind: pointwise
+    variants: [method, inplace]
+    samples: ["randn(2, 3)"]
+
+  - name: _relu_backward(Tensor grad_output, Tensor output) -> Tensor
+    forward: kernels.activations.relu_backward(grad_output, output)
+    composite: where(output == 0, 0, grad_output)
+    kind: pointwise
+
+  - name: leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor
+    doc: x where it is positive, and `negative_slope * x` elsewhere.
+    forward: kernels.activations.leaky_scale(self, self, negative_slope)
+    composite: where(self > 0, self, self * negative_slope)
+    self: _leaky_relu_backward(grad, self, negative_slope)
+    kind: pointwise
+    variants: [inplace]
+    promote: float
+    samples: ["randn(2, 3), 0.2", "randn(2, 3), -3.0"]
+
+  - name: _leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor
+    forward: kernels.activations.leaky_scale(grad_output, self, negative_slope)
+    composite: where(self > 0, grad_output, grad_output * negative_slope)
+    kind: pointwise
+    samples: ["rand(2, 3), randn(2, 3), 0.2"]
+
+  - name: _prelu(Tensor self, Tensor weight) -> Tensor
+    forward: np.where(self > 0, self, self * weight)
+    self: where(self > 0, grad, grad * weight)
+    weight: where(self > 0, 0, grad * self)
+    kind: pointwise
+    samples: ["randn(2, 3), rand(3)"]
+
+  - name: hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
+    doc: x clamped to an interval. The slope on its bounds is 0.
+    forward: np.clip(self, min_val, max_val)
+    self: where((result == min_val) | (result == max_val), 0, grad)
+    kind: pointwise
+    variants: [inplace]
+    samples: ["randn(2, 3)"]
+
+  - name: hardsigmoid(Tensor self) -> Tensor
+    doc: x / 6 + 1 / 2, clamped to [0, 1].
+    forward: np.clip(self + 3, 0, 6) / 6
+    self: where(abs(self) < 3, grad / 6, 0)
+    kind: pointwise
+    variants: [inplace]
+    promote: float
+    samples: ["rand(2, 3, low=-5, high=5)"]
+
+  - name: hardswish(Tensor self) -> Tensor
+    doc: x hardsigmoid(x).
+    forward: self * (np.clip(self + 3, 0, 6) / 6)
+    self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
+    kind: pointwise
+    variants: [inplace]
+    promote: float
+    samples: ["rand(2, 3, low=-5, high=5)"]
+
+  - name: elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor
+    doc: "`scale` times: x where it is positive, and alpha (exp(input_scale x) - 1) elsewhere."
+    forward: scale * (np.maximum(self, 0) + alpha * np.expm1(input_scale * np.minimum(self, 0)))
+    # Clamped, so that the branch not taken cannot overflow into a higher derivative.
+    self: grad * where(self > 0, scale, scale * alpha * input_scale * exp(input_scale * clamp_max(self, 0)))
+    kind: pointwise
+    variants: [inplace]
+    promote: float
+    samples: ["randn(2, 3), 1.5, 1.1, 0.7"]
+
+  # The slope is handed to backward, whose composite does not take it for a constant.
+  - name: _gelu(Tensor self) -> (Tensor output, Tensor slope)
+    forward: kernels.activations.gelu(self)
+    self: _gelu_backward(grad, self, slope)
+    output_differentiability: [true, false]
+    kind: pointwise
+    promote: float
+    samples: ["randn(2, 3)"]
+
+  - name: _gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor
+    forward: kernels.activations.scale(grad_output, slope)
+    composite: grad_output * (0.5 * erfc(-self / math.sqrt(2)) + self * exp(-0.5 * self * self) / math.sqrt(2 * math.pi))
+    kind: pointwise
+    samples: ["randn(3), tensor(np.array([-1.0, 0.0, 2.0]), requires_grad=True), _gelu(tensor(np.array([-1.0, 0.0, 2.0])))[1]"]
+
+  - name: _gelu_tanh(Tensor self) -> Tensor
+    forward: kernels.activations.gelu_tanh(self)
+    composite: self * sigmoid(math.sqrt(8 / math.pi) * self * (1 + 0.044715 * self * self))
+    self: _gelu_tanh_backward(grad, self)
+    kind: pointwise
+    promote: float
+    samples: ["randn(2, 3)"]
+
+  - name: _gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor
+    forward: kernels.activations.gelu_tanh_backward(grad_output, self)
+    composite: |
+      x = clamp(self, -30, 30)
+      linear_term = math.sqrt(8 / math.pi) * x
+      cubic_term = 0.044715 * linear_term * x * x
+      u = linear_term + cubic_term
+      return grad_output * sigmoid(u) * (1 + sigmoid(-u) * (linear_term + 3 * cubic_term))
+    kind: pointwise
+
+  - name: silu(Tensor self) -> Tensor
+    doc: x sigmoid(x).
+    forward: kernels.activations.silu(self)
+    composite: self * sigmoid(self)
+    self: _silu_backward(grad, self)
+    kind: pointwise
+    variants: [inplace]
+    promote: float
+    samples: ["randn(2, 3)"]
+
+  - name: _silu_backward(Tensor grad_output, Tensor self) -> Tensor
+    forward: kernels.activations.silu_backward(grad_output, self)
+    composite: grad_output * sigmoid(self) * (1 + self * sigmoid(-self))
+    kind: pointwise
+
+  - name: softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor
+    doc: log(1 + exp(beta x)) / beta, and x itself where beta x exceeds `threshold`.
+    forward: |
+      z = self * beta
+      return np.where(z > threshold, self, (np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))) / beta)
+    self: where(self * beta > threshold, grad, grad * sigmoid(self * beta))
+    kind: pointwise
+    promote: float
+    samples: ["randn(2, 3), 2.0, 3.0"]
+
+  - name: log_sigmoid(Tensor self) -> Tensor
+    doc: log(sigmoid(x)), accurate at both ends.
+    forward: np.minimum(self, 0) - np.log1p(np.exp(-np.abs(self)))
+    self: grad * sigmoid(-self)
+    kind: pointwise
+    promote: float
+    samples: ["randn(2, 3)"]
+
+  - name: softsign(Tensor self) -> Tensor
+    doc: x / (1 + |x|).
+    forward: self / (1 + np.abs(self))
+    self: grad / (1 + abs(self)) / (1 + abs(self))
+    kind: pointwise
+    promote: float
+    samples: ["randn(2, 3)"]
+
+  # One byte for each element is all that it saves.
+  - name: _dropout(Tensor self, Tensor kept, float scale) -> Tensor
+    forward: kernels.activations.dropout(self, kept, scale)
+    composite: self * kept * scale
+    self: _dropout(grad, kept, scale)
+    kept: non_differentiable
+    kind: pointwise
+    variants: [inplace]
+    samples: ["rand(2, 3), mask(2, 3), 2.0"]
+
+nn_convolution:
+  # A convolution is linear in its input and in its weight. Its two transposes close the family.
+  - name: _convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor
+    forward: kernels.convolution.convolution(input, weight, bias, stride, padding, dilation, groups)
+    input: _convolution_transposed(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
+    weight: _convolution_weight(grad, input.conj(), weight.shape[2:], stride, padding, dilation, groups)
+    bias: grad.sum([0, *range(2, grad.dim())])
+    complex: true
+    samples:
+      - rand(2, 4, 5), rand(2, 2, 2), rand(2), [2], [1], [2], 2
+      - rand(1, 2, 3, 3), rand(2, 2, 2, 2), None, [1, 1], [0, 1], [1, 1], 1
+
+  - name: _convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor
+    forward: kernels.convolution.input_gradient(input, weight, size, stride, padding, dilation, groups)
+    input: _convolution(grad, weight.conj(), None, stride, padding, dilation, groups)
+    weight: _convolution_weight(input.conj(), grad, weight.shape[2:], stride, padding, dilation, groups)
+    complex: true
+    samples: ["rand(2, 2, 3), rand(2, 2, 2), [5], [2], [1], [2], 2"]
+
+  - name: _convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor
+    forward: kernels.convolution.weight_gradient(grad_output, input, kernel_size, stride, padding, dilation, groups)
+    grad_output: _convolution(input.conj(), grad, None, stride, padding, dilation, groups)
+    input: _convolution_transposed(grad_output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
+    complex: true
+    samples: ["rand(2, 2, 3), rand(2, 4, 5), [2], [2], [1], [2], 2"]
+
+  - name: _im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
+    forward: kernels.convolution.unfold(self, kernel_size, stride, padding, dilation)
+    self: _col2im(grad, self.shape[2:], kernel_size, stride, padding, dilation)
+    kind: linear
+    complex: true
+    samples: ["rand(1, 2, 3, 4), [2, 2], [1, 2], [1, 0], [1, 1]"]
+
+  - name: _col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
+    forward: kernels.convolution.fold(self, size, kernel_size, stride, padding, dilation)
+    self: _im2col(grad, kernel_size, stride, padding, dilation)
+    kind: linear
+    complex: true
+    samples: ["rand(1, 4, 8), [3, 4], [2, 2], [1, 2], [1, 0], [1, 1]"]
+
+nn_layers:
+  - name: linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor
+    doc: "`input @ weight.T + bias`, for a matrix `weight` and a vector `bias`."
+    forward: kernels.dense.linear(input, weight, bias)
+    input: _project(grad, weight.conj())
+    weight: _outer_sum(grad, input.conj())
+    bias: _row_sum(grad)
+    complex: true
+    sharding: linear
+    samples: ["randn(2, 2, 3), randn(4, 3), randn(4)", "randn(3), randn(2, 3)"]
+
+  - name: _project(Tensor self, Tensor matrix) -> Tensor
+    forward: kernels.dense.project(self, matrix)
+    composite: self @ matrix
+    complex: true
+    sharding: "...k,kn->...n"
+    samples: ["randn(2, 2, 3), randn(3, 4)"]
+
+  - name: _outer_sum(Tensor self, Tensor other) -> Tensor
+    forward: kernels.dense.outer_sum(self, other)
+    composite: |
+      rows = math.prod(self.shape[:-1])
+      return self.reshape([rows, self.size(-1)]).mT @ other.reshape([rows, other.size(-1)])
+    complex: true
+    sharding: "...a,...b->ab"
+    samples: ["randn(2, 2, 3), randn(2, 2, 4)"]
+
+  - name: _row_sum(Tensor self) -> Tensor
+    forward: kernels.dense.row_sum(self)
+    composite: self.sum_to_size(self.shape[-1:])
+    complex: true
+    sharding: "...a->a"
+    samples: ["randn(2, 2, 3)"]
+
+  - name: embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor
+    doc: The rows of `weight` at `indices`. Row `padding_idx` gets no gradient.
+    forward: kernels.embedding.embedding(weight, indices)
+    weight: |
+      rows = grad if padding_idx < 0 else where((indices == padding_idx).unsqueeze(-1), 0, grad)
+      if scale_grad_by_freq:
+          counts = _add_rows(ones([*indices.shape, 1], dtype=grad.dtype), indices, weight.size(0))
+          rows = rows / embedding(counts, indices)
+      return _add_rows(rows, indices, weight.size(0))
+    indices: non_differentiable
+    complex: true
+    sharding: embedding
+    samples: ["rand(4, 3), tensor([[2, 0], [2, 3]])"]
+
+  - name: _add_rows(Tensor self, Tensor indices, int count) -> Tensor
+    forward: kernels.embedding.embedding_backward(self, indices, count)
+    self: embedding(grad, indices)
+    indices: non_differentiable
+    complex: true
+    kind: linear
+    patch: kernels.patches.Patch(kernels.embedding.add_rows, self, indices)
+    sharding: embedding_backward
+    samples: ["rand(3, 2), tensor([2, 0, 2]), 4"]
+
+  - name: _bag_numbers(Tensor offsets, int count) -> Tensor
+    forward: kernels.embedding.bag_numbers(offsets, count)
+    output_differentiability: [false]
+    samples: ["tensor([0, 2]), 5"]
+
+  - name: _bag_argmax(Tensor rows, Tensor bags, int count) -> Tensor
+    forward: kernels.embedding.bag_argmax(rows, bags, count)
+    output_differentiability: [false]
+    samples: ["rand(3, 2), tensor([0, 0, 2]), 3"]
+
+  - name: _attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)
+    forward: kernels.attention.attention(query, key, value, mask, causal, scale)
+    query, key, value: _attention_backward(grad, query, key, value, mask, kept, causal, scale)
+    mask: _softmax_backward(grad @ value.mT, _attention_weights(query, key, mask, causal, scale), -1)
+    output_differentiability: [true, false]
+    samples:
+      - rand(1, 3, 2), rand(1, 3, 2), rand(1, 3, 2), None, True, 0.7
+      - rand(2, 2, 2), rand(2, 3, 2), rand(2, 3, 1), rand(2, 3), False, 0.7
+
+  - name: _attention_backward(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor kept, bool causal, float scale) -> (Tensor, Tensor, Tensor)
+    forward: kernels.attention.attention_backward(grad_output, query, key, value, mask, kept, causal, scale)
+    composite: |
+      weights = _attention_weights(query, key, mask, causal, scale)
+      scores = _softmax_backward(grad_output @ value.mT, weights, -1) * scale
+      return scores @ key, scores.mT @ query, weights.mT @ grad_output
+
+  - name: _attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor
+    forward: kernels.attention.attention_weights(query, key, mask, causal, scale)
+    query: _softmax_backward(grad, result, -1) @ key * scale
+    key: _softmax_backward(grad, result, -1).mT @ query * scale
+    mask: _softmax_backward(grad, result, -1)
+    sharding: matrices
+    samples: ["rand(2, 2, 2), rand(2, 3, 2), rand(2, 3), True, 0.7"]
+
+nn_losses:
+  - name: _cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)
+    forward: kernels.losses.cross_entropy(self, target, ignore_index, reduction)
+    self: _cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction)
+    target: non_differentiable
+    output_differentiability: [true, false]
+    sharding: cross_entropy
+    samples:
+      - rand(3, 4), tensor([2, 0, 3]), -100, "mean"
+      - rand(3, 4), tensor([2, 0, 3]), 2, "none"
+
+  - name: _cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor slopes, int ignore_index, str reduction) -> Tensor
+    forward: kernels.losses.cross_entropy_backward(grad_output, self, target, slopes, ignore_index, reduction)
+    composite: |
+      counted = target != ignore_index
+      share = where(counted, grad_output / counted.sum() if reduction == "mean" else grad_output, 0)
+      p = softmax(where(counted.unsqueeze(1), self, 0), 1)
+      return p * share.unsqueeze(1) - _spread_labels(share, target, self.size(1), ignore_index)
+
+  - name: _pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor
+    forward: kernels.losses.pick_labels(self, target, ignore_index)
+    self: _spread_labels(grad, target, self.size(1), ignore_index)
+    target: non_differentiable
+    kind: linear
+    samples: ["rand(3, 4), tensor([2, 0, 3]), 0"]
+
+  - name: _spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor
+    forward: kernels.losses.spread_labels(self, target, classes, ignore_index)
+    self: _pick_labels(grad, target, ignore_index)
+    target: non_differentiable
+    kind: linear
+    samples: ["rand(3), tensor([2, 0, 3]), 4, 0"]
+
+  - name: _binary_cross_entropy(Tensor self, Tensor target) -> Tensor
+    forward: kernels.losses.binary_cross_entropy(self, target)
+    # At 0 and 1 the slope is large and finite, as in PyTorch, so that training can leave them.
+    self: |
+      variance = self * (1 - self)
+      return grad * (self - target) / where(variance < 1e-30, 1e-12, variance)
+    target: grad * (clamp_min(log1p(-self), -100) - clamp_min(log(self), -100))
+    kind: pointwise
+
+  - name: _logistic_loss(Tensor self, Tensor target) -> Tensor
+    forward: np.maximum(self, 0) - self * target + np.log1p(np.exp(-np.abs(self)))
+    # This is sigmoid(self) - target, without its cancellation for a confident, right prediction.
+    self: grad * ((1 - target) * sigmoid(self) - target * sigmoid(-self))
+    target: -grad * self
+    kind: pointwise
+    promote: float
+    samples: ["randn(2, 3), rand(2, 3)"]
+
+  - name: _huber(Tensor self, float delta) -> Tensor
+    forward: |
+      slope = np.clip(self, -delta, delta)
+      return slope * (self - 0.5 * slope)
+    self: grad * clamp(self, -delta, delta)
+    kind: pointwise
+    promote: float
+    samples: ["randn(2, 3), 0.7"]
+
+  - name: _floored_variance(Tensor self, float eps) -> Tensor
+    forward: kernels.losses.floored_variance(self, eps)
+    self: grad
+    kind: pointwise
+    samples: ["rand(2, 3), 1e-6"]
+
+  - name: _ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor
+    forward: kernels.losses.ctc_states(targets, input_lengths, target_lengths, size, blank)
+    output_differentiability: [false]
+    samples: ["tensor([[1, 2]]), tensor([4]), tensor([2]), [4, 1, 3], 0"]
+
+  - name: one_hot(Tensor self, int num_classes=-1) -> Tensor
+    doc: A new last axis that is 1 at each label and 0 elsewhere.
+    forward: kernels.losses.one_hot(self, num_classes)
+    output_differentiability: [false]
+    samples: ["tensor([2, 0, 3]), 4"]
+
+nn_normalization:
+  # The statistics are handed to backward, whose composite does not take them for constants.
+  - name: _standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)
+    forward: kernels.normalization.standardize(self, weight, bias, dims, eps, center)
+    self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
+    bias: grad.sum_to_size(bias.shape)
+    output_differentiability: [true, false, false]
+    sharding: layer_norm
+    samples:
+      - rand(2, 4), rand(4), rand(4), [1], 1e-5, True
+      - rand(3, 2, 2), rand(2, 1), None, [0, 2], 1e-5, True
+      - rand(2, 4), None, None, [1], 1e-5, False
+
+  - name: _standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)
+    forward: kernels.normalization.standardize_backward(grad_output, self, weight, average, variance, dims, eps, center)
+    composite: |
+      deviation = self - self.mean(dims, True) if center else self
+      scale = rsqrt(square(deviation).mean(dims, True) + eps)
+      unit = deviation * scale
+      grad_unit = grad_output if weight is None else grad_output * weight
+      residual = grad_unit - unit * (grad_unit * unit).mean(dims, True)
+      if center:
+          residual = residual - grad_unit.mean(dims, True)
+      if weight is None:
+          return residual * scale, zeros([0], dtype=self.dtype)
+      return residual * scale, (grad_output * unit).sum_to_size(weight.shape)
+
+nn_pooling:
+  - name: _max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)
+    forward: kernels.pooling.max_pool(self, kernel_size, stride, padding, dilation, ceil_mode)
+    self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
+    output_differentiability: [true, false]
+    samples: ["rand(2, 4, 5), [2, 3], [1, 2], [1, 1], [2, 1], True"]
+
+  - name: _spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
+    forward: kernels.pooling.spread_chosen(self, choice, size, kernel_size, stride, padding, dilation)
+    self: _pick_chosen(grad, choice, kernel_size, stride, padding, dilation)
+    choice: non_differentiable
+    kind: linear
+    samples: ["rand(1, 3), tensor([[0, 1, 1]]), [4], [2], [1], [0], [1]"]
+
+  - name: _pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
+    forward: kernels.pooling.pick_chosen(self, choice, kernel_size, stride, padding, dilation)
+    self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
+    choice: non_differentiable
+    kind: linear
+    samples: ["rand(1, 4), tensor([[0, 1, 1]]), [2], [1], [0], [1]"]
+
+  - name: _chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
+    forward: kernels.pooling.chosen_indices(choice, size, kernel_size, stride, padding, dilation)
+    output_differentiability: [false]
+    samples: ["tensor([[0, 1, 1]]), [4], [2], [1], [0], [1]"]
+
+  - name: _adaptive_max_indices(Tensor self, int[] output_size) -> Tensor
+    forward: kernels.pooling.adaptive_max_indices(self, output_size)
+    output_differentiability: [false]
+    samples: ["rand(2, 5), [3]"]
+
+  - name: _avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor
+    forward: kernels.pooling.avg_pool(self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
+    self: _avg_pool_backward(grad, self.shape[-len(kernel_size):], kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
+    kind: linear
+    samples: ["rand(2, 4, 5), [2, 3], [1, 2], [1, 1], True, False, None"]
+
+  - name: _avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor
+    forward: kernels.pooling.avg_pool_backward(grad_output, size, kernel_size, stride, padding, count_include_pad, divisor)
+    grad_output: _avg_pool(grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
+    kind: linear
+    samples: ["rand(2, 3), [5], [3], [2], [1], False, True, None"]
+
+  - name: _resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor
+    forward: kernels.resampling.resample(self, dim, source, target, mode, step, align_corners, antialias, transposed)
+    self: _resample(grad, dim, source, target, mode, step, align_corners, antialias, not transposed)
+    kind: linear
+    samples:
+      - rand(2, 3), 1, 3, 5, "cubic", 0.6, False, False, False
+      - rand(2, 3), 1, 3, 5, "nearest", 0.6, False, False, False
+
+  - name: _constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor
+    forward: kernels.padding.constant_pad(self, widths, value)
+    self: _constant_pad(grad, [-width for width in widths], 0)
+    complex: true
+    samples: ["rand(2, 3), [2, -1, 0, 1], 0.5"]
 
 numpy_positions:
   # NumPy's meaning, where PyTorch's operator has another: for NaN, complex values or axes.

@@ -285,6 +285,70 @@ if TYPE_CHECKING:
     from .moments import std_mean as std_mean
     from .moments import var as var
     from .moments import var_mean as var_mean
+    from .nn_activations import _dropout as _dropout
+    from .nn_activations import _dropout_ as _dropout_
+    from .nn_activations import _gelu as _gelu
+    from .nn_activations import _gelu_backward as _gelu_backward
+    from .nn_activations import _gelu_tanh as _gelu_tanh
+    from .nn_activations import _gelu_tanh_backward as _gelu_tanh_backward
+    from .nn_activations import _leaky_relu_backward as _leaky_relu_backward
+    from .nn_activations import _prelu as _prelu
+    from .nn_activations import _relu_backward as _relu_backward
+    from .nn_activations import _silu_backward as _silu_backward
+    from .nn_activations import elu as elu
+    from .nn_activations import elu_ as elu_
+    from .nn_activations import hardsigmoid as hardsigmoid
+    from .nn_activations import hardsigmoid_ as hardsigmoid_
+    from .nn_activations import hardswish as hardswish
+    from .nn_activations import hardswish_ as hardswish_
+    from .nn_activations import hardtanh as hardtanh
+    from .nn_activations import hardtanh_ as hardtanh_
+    from .nn_activations import leaky_relu as leaky_relu
+    from .nn_activations import leaky_relu_ as leaky_relu_
+    from .nn_activations import log_sigmoid as log_sigmoid
+    from .nn_activations import relu as relu
+    from .nn_activations import relu_ as relu_
+    from .nn_activations import silu as silu
+    from .nn_activations import silu_ as silu_
+    from .nn_activations import softplus as softplus
+    from .nn_activations import softsign as softsign
+    from .nn_convolution import _col2im as _col2im
+    from .nn_convolution import _convolution as _convolution
+    from .nn_convolution import _convolution_transposed as _convolution_transposed
+    from .nn_convolution import _convolution_weight as _convolution_weight
+    from .nn_convolution import _im2col as _im2col
+    from .nn_layers import _add_rows as _add_rows
+    from .nn_layers import _attention as _attention
+    from .nn_layers import _attention_backward as _attention_backward
+    from .nn_layers import _attention_weights as _attention_weights
+    from .nn_layers import _bag_argmax as _bag_argmax
+    from .nn_layers import _bag_numbers as _bag_numbers
+    from .nn_layers import _outer_sum as _outer_sum
+    from .nn_layers import _project as _project
+    from .nn_layers import _row_sum as _row_sum
+    from .nn_layers import embedding as embedding
+    from .nn_layers import linear as linear
+    from .nn_losses import _binary_cross_entropy as _binary_cross_entropy
+    from .nn_losses import _cross_entropy as _cross_entropy
+    from .nn_losses import _cross_entropy_backward as _cross_entropy_backward
+    from .nn_losses import _ctc_states as _ctc_states
+    from .nn_losses import _floored_variance as _floored_variance
+    from .nn_losses import _huber as _huber
+    from .nn_losses import _logistic_loss as _logistic_loss
+    from .nn_losses import _pick_labels as _pick_labels
+    from .nn_losses import _spread_labels as _spread_labels
+    from .nn_losses import one_hot as one_hot
+    from .nn_normalization import _standardize as _standardize
+    from .nn_normalization import _standardize_backward as _standardize_backward
+    from .nn_pooling import _adaptive_max_indices as _adaptive_max_indices
+    from .nn_pooling import _avg_pool as _avg_pool
+    from .nn_pooling import _avg_pool_backward as _avg_pool_backward
+    from .nn_pooling import _chosen_indices as _chosen_indices
+    from .nn_pooling import _constant_pad as _constant_pad
+    from .nn_pooling import _max_pool as _max_pool
+    from .nn_pooling import _pick_chosen as _pick_chosen
+    from .nn_pooling import _resample as _resample
+    from .nn_pooling import _spread_chosen as _spread_chosen
     from .norms import _length as _length
     from .norms import _length_backward as _length_backward
     from .norms import _power_norm as _power_norm
@@ -461,6 +525,10 @@ if TYPE_CHECKING:
     from .shapes import vsplit as vsplit
     from .shapes import vstack as row_stack
     from .shapes import vstack as vstack
+    from .softmax_ops import _log_softmax_backward as _log_softmax_backward
+    from .softmax_ops import _softmax_backward as _softmax_backward
+    from .softmax_ops import log_softmax as log_softmax
+    from .softmax_ops import softmax as softmax
     from .special import _bessel_i as _bessel_i
     from .special import _erf_ufunc as _erf_ufunc
     from .special import _erfcx_ratio as _erfcx_ratio
@@ -680,6 +748,9 @@ __all__ = [
     "dot",
     "dsplit",
     "dstack",
+    "elu",
+    "elu_",
+    "embedding",
     "empty",
     "empty_like",
     "eq",
@@ -730,6 +801,12 @@ __all__ = [
     "greater_equal_",
     "gt",
     "gt_",
+    "hardsigmoid",
+    "hardsigmoid_",
+    "hardswish",
+    "hardswish_",
+    "hardtanh",
+    "hardtanh_",
     "hsplit",
     "hstack",
     "hypot",
@@ -766,6 +843,8 @@ __all__ = [
     "ldexp_",
     "le",
     "le_",
+    "leaky_relu",
+    "leaky_relu_",
     "lerp",
     "lerp_",
     "less",
@@ -775,6 +854,7 @@ __all__ = [
     "lgamma",
     "lgamma_",
     "linalg_vector_norm",
+    "linear",
     "linspace",
     "log",
     "log10",
@@ -784,6 +864,8 @@ __all__ = [
     "log2",
     "log2_",
     "log_",
+    "log_sigmoid",
+    "log_softmax",
     "logaddexp",
     "logaddexp2",
     "logcumsumexp",
@@ -846,6 +928,7 @@ __all__ = [
     "normal",
     "not_equal",
     "not_equal_",
+    "one_hot",
     "ones",
     "ones_like",
     "outer",
@@ -873,6 +956,8 @@ __all__ = [
     "real",
     "reciprocal",
     "reciprocal_",
+    "relu",
+    "relu_",
     "remainder",
     "remainder_",
     "repeat",
@@ -904,6 +989,8 @@ __all__ = [
     "sign",
     "sign_",
     "signbit",
+    "silu",
+    "silu_",
     "sin",
     "sin_",
     "sinc",
@@ -911,6 +998,9 @@ __all__ = [
     "sinh",
     "sinh_",
     "slice_scatter",
+    "softmax",
+    "softplus",
+    "softsign",
     "special_entr",
     "special_erfcx",
     "special_i0e",
@@ -986,7 +1076,9 @@ PACK = Pack(
     functions={
         "H": "views.H",
         "T": "views.T",
+        "_adaptive_max_indices": "nn_pooling._adaptive_max_indices",
         "_add_product": "products._add_product",
+        "_add_rows": "nn_layers._add_rows",
         "_add_ufunc": "ufuncs._add_ufunc",
         "_among_ties": "extrema._among_ties",
         "_arg_extreme": "numpy_positions._arg_extreme",
@@ -994,18 +1086,37 @@ PACK = Pack(
         "_as": "reduction._as",
         "_ascending_order": "numpy_positions._ascending_order",
         "_atan_slope": "elementary._atan_slope",
+        "_attention": "nn_layers._attention",
+        "_attention_backward": "nn_layers._attention_backward",
+        "_attention_weights": "nn_layers._attention_weights",
+        "_avg_pool": "nn_pooling._avg_pool",
+        "_avg_pool_backward": "nn_pooling._avg_pool_backward",
+        "_bag_argmax": "nn_layers._bag_argmax",
+        "_bag_numbers": "nn_layers._bag_numbers",
         "_bessel_i": "special._bessel_i",
+        "_binary_cross_entropy": "nn_losses._binary_cross_entropy",
         "_binary_exponent": "numpy_positions._binary_exponent",
         "_bins": "searching._bins",
         "_cast": "views._cast",
         "_cauchy": "sampling._cauchy",
         "_centered": "moments._centered",
+        "_chosen_indices": "nn_pooling._chosen_indices",
         "_cofactors": "reduction._cofactors",
+        "_col2im": "nn_convolution._col2im",
         "_conj": "complex_ops._conj",
+        "_constant_pad": "nn_pooling._constant_pad",
+        "_convolution": "nn_convolution._convolution",
+        "_convolution_transposed": "nn_convolution._convolution_transposed",
+        "_convolution_weight": "nn_convolution._convolution_weight",
         "_convolve": "numpy_signals._convolve",
         "_count_bins": "numpy_positions._count_bins",
+        "_cross_entropy": "nn_losses._cross_entropy",
+        "_cross_entropy_backward": "nn_losses._cross_entropy_backward",
+        "_ctc_states": "nn_losses._ctc_states",
         "_cumprod_backward": "cumulative._cumprod_backward",
         "_digitize": "numpy_positions._digitize",
+        "_dropout": "nn_activations._dropout",
+        "_dropout_": "nn_activations._dropout_",
         "_erf_ufunc": "special._erf_ufunc",
         "_erfcx_ratio": "special._erfcx_ratio",
         "_expit_ufunc": "special._expit_ufunc",
@@ -1014,62 +1125,87 @@ PACK = Pack(
         "_extreme_shares": "scattering._extreme_shares",
         "_fabs_ufunc": "ufuncs._fabs_ufunc",
         "_floor_divide_ufunc": "ufuncs._floor_divide_ufunc",
+        "_floored_variance": "nn_losses._floored_variance",
         "_fmod_ufunc": "ufuncs._fmod_ufunc",
         "_fold_windows": "rearranging._fold_windows",
         "_gammaln_ufunc": "special._gammaln_ufunc",
         "_gap": "exponential._gap",
+        "_gelu": "nn_activations._gelu",
+        "_gelu_backward": "nn_activations._gelu_backward",
+        "_gelu_tanh": "nn_activations._gelu_tanh",
+        "_gelu_tanh_backward": "nn_activations._gelu_tanh_backward",
         "_geometric": "sampling._geometric",
         "_groups": "searching._groups",
+        "_huber": "nn_losses._huber",
+        "_im2col": "nn_convolution._im2col",
         "_index_backward": "indexing._index_backward",
         "_infinite_if_zero": "arithmetic._infinite_if_zero",
         "_insertion_points": "numpy_positions._insertion_points",
         "_integers": "sampling._integers",
         "_kept": "reduction._kept",
         "_lead": "cumulative._lead",
+        "_leaky_relu_backward": "nn_activations._leaky_relu_backward",
         "_length": "norms._length",
         "_length_backward": "norms._length_backward",
         "_log_ndtr_slope": "special._log_ndtr_slope",
+        "_log_softmax_backward": "softmax_ops._log_softmax_backward",
         "_logaddexp_ufunc": "ufuncs._logaddexp_ufunc",
+        "_logistic_loss": "nn_losses._logistic_loss",
         "_logit_ufunc": "special._logit_ufunc",
         "_mask_positions": "indexing._mask_positions",
         "_matmul_ufunc": "products._matmul_ufunc",
+        "_max_pool": "nn_pooling._max_pool",
         "_mean_of_ties": "extrema._mean_of_ties",
         "_noise": "sampling._noise",
         "_normal": "sampling._normal",
         "_offsets_along": "indexing._offsets_along",
         "_on_diagonal": "rearranging._on_diagonal",
         "_one_minus_square": "elementary._one_minus_square",
+        "_outer_sum": "nn_layers._outer_sum",
         "_over_radius": "planar._over_radius",
         "_over_squared_radius": "planar._over_squared_radius",
         "_partition_order": "numpy_positions._partition_order",
         "_pick": "indexing._pick",
+        "_pick_chosen": "nn_pooling._pick_chosen",
+        "_pick_labels": "nn_losses._pick_labels",
         "_positions": "indexing._positions",
         "_positive_ufunc": "ufuncs._positive_ufunc",
         "_power_norm": "norms._power_norm",
         "_power_ufunc": "ufuncs._power_ufunc",
+        "_prelu": "nn_activations._prelu",
         "_product_at": "scattering._product_at",
+        "_project": "nn_layers._project",
         "_put_rows": "scattering._put_rows",
         "_rdiv": "arithmetic._rdiv",
         "_real_angle": "complex_ops._real_angle",
         "_reciprocal_ufunc": "ufuncs._reciprocal_ufunc",
         "_recurrence": "cumulative._recurrence",
+        "_relu_backward": "nn_activations._relu_backward",
         "_remainder_ufunc": "ufuncs._remainder_ufunc",
         "_repeated_positions": "rearranging._repeated_positions",
+        "_resample": "nn_pooling._resample",
         "_reverse_cumsum": "cumulative._reverse_cumsum",
         "_rint_ufunc": "ufuncs._rint_ufunc",
+        "_row_sum": "nn_layers._row_sum",
         "_rows": "products._rows",
         "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
         "_scattered": "scattering._scattered",
         "_shares": "exponential._shares",
         "_shifted": "cumulative._shifted",
         "_sigmoid_backward": "elementary._sigmoid_backward",
+        "_silu_backward": "nn_activations._silu_backward",
         "_sinc_derivative": "elementary._sinc_derivative",
         "_slice": "views._slice",
         "_slice_backward": "views._slice_backward",
         "_slice_put": "views._slice_put",
+        "_softmax_backward": "softmax_ops._softmax_backward",
         "_spread": "reduction._spread",
+        "_spread_chosen": "nn_pooling._spread_chosen",
+        "_spread_labels": "nn_losses._spread_labels",
         "_square_ufunc": "ufuncs._square_ufunc",
         "_stable_order": "scattering._stable_order",
+        "_standardize": "nn_normalization._standardize",
+        "_standardize_backward": "nn_normalization._standardize_backward",
         "_stepped_rank": "numpy_positions._stepped_rank",
         "_subtract_ufunc": "ufuncs._subtract_ufunc",
         "_sum_at": "scattering._sum_at",
@@ -1215,6 +1351,9 @@ PACK = Pack(
         "dot": "products.dot",
         "dsplit": "shapes.dsplit",
         "dstack": "shapes.dstack",
+        "elu": "nn_activations.elu",
+        "elu_": "nn_activations.elu_",
+        "embedding": "nn_layers.embedding",
         "empty": "factories.empty",
         "empty_like": "factories.empty_like",
         "eq": "comparison.eq",
@@ -1265,6 +1404,12 @@ PACK = Pack(
         "greater_equal_": "comparison.ge_",
         "gt": "comparison.gt",
         "gt_": "comparison.gt_",
+        "hardsigmoid": "nn_activations.hardsigmoid",
+        "hardsigmoid_": "nn_activations.hardsigmoid_",
+        "hardswish": "nn_activations.hardswish",
+        "hardswish_": "nn_activations.hardswish_",
+        "hardtanh": "nn_activations.hardtanh",
+        "hardtanh_": "nn_activations.hardtanh_",
         "hsplit": "shapes.hsplit",
         "hstack": "shapes.hstack",
         "hypot": "planar.hypot",
@@ -1301,6 +1446,8 @@ PACK = Pack(
         "ldexp_": "exponential.ldexp_",
         "le": "comparison.le",
         "le_": "comparison.le_",
+        "leaky_relu": "nn_activations.leaky_relu",
+        "leaky_relu_": "nn_activations.leaky_relu_",
         "lerp": "arithmetic.lerp",
         "lerp_": "arithmetic.lerp_",
         "less": "comparison.lt",
@@ -1310,6 +1457,7 @@ PACK = Pack(
         "lgamma": "special.lgamma",
         "lgamma_": "special.lgamma_",
         "linalg_vector_norm": "norms.linalg_vector_norm",
+        "linear": "nn_layers.linear",
         "linspace": "factories.linspace",
         "log": "elementary.log",
         "log10": "elementary.log10",
@@ -1319,6 +1467,8 @@ PACK = Pack(
         "log2": "elementary.log2",
         "log2_": "elementary.log2_",
         "log_": "elementary.log_",
+        "log_sigmoid": "nn_activations.log_sigmoid",
+        "log_softmax": "softmax_ops.log_softmax",
         "logaddexp": "exponential.logaddexp",
         "logaddexp2": "exponential.logaddexp2",
         "logcumsumexp": "cumulative.logcumsumexp",
@@ -1381,6 +1531,7 @@ PACK = Pack(
         "normal": "sampling.normal",
         "not_equal": "comparison.ne",
         "not_equal_": "comparison.ne_",
+        "one_hot": "nn_losses.one_hot",
         "ones": "factories.ones",
         "ones_like": "factories.ones_like",
         "outer": "products.outer",
@@ -1408,6 +1559,8 @@ PACK = Pack(
         "real": "complex_ops.real",
         "reciprocal": "arithmetic.reciprocal",
         "reciprocal_": "arithmetic.reciprocal_",
+        "relu": "nn_activations.relu",
+        "relu_": "nn_activations.relu_",
         "remainder": "arithmetic.remainder",
         "remainder_": "arithmetic.remainder_",
         "repeat": "rearranging.repeat",
@@ -1439,6 +1592,8 @@ PACK = Pack(
         "sign": "arithmetic.sign",
         "sign_": "arithmetic.sign_",
         "signbit": "comparison.signbit",
+        "silu": "nn_activations.silu",
+        "silu_": "nn_activations.silu_",
         "sin": "elementary.sin",
         "sin_": "elementary.sin_",
         "sinc": "elementary.sinc",
@@ -1446,6 +1601,9 @@ PACK = Pack(
         "sinh": "elementary.sinh",
         "sinh_": "elementary.sinh_",
         "slice_scatter": "scattering.slice_scatter",
+        "softmax": "softmax_ops.softmax",
+        "softplus": "nn_activations.softplus",
+        "softsign": "nn_activations.softsign",
         "special_entr": "special.special_entr",
         "special_erfcx": "special.special_erfcx",
         "special_i0e": "special.special_i0e",
@@ -1800,6 +1958,7 @@ PACK = Pack(
         "log2": "elementary.log2",
         "log2_": "elementary.log2_",
         "log_": "elementary.log_",
+        "log_softmax": "softmax_ops.log_softmax",
         "logaddexp": "exponential.logaddexp",
         "logaddexp2": "exponential.logaddexp2",
         "logcumsumexp": "cumulative.logcumsumexp",
@@ -1867,6 +2026,8 @@ PACK = Pack(
         "ravel": "shapes.ravel",
         "reciprocal": "arithmetic.reciprocal",
         "reciprocal_": "arithmetic.reciprocal_",
+        "relu": "nn_activations.relu",
+        "relu_": "nn_activations.relu_",
         "remainder": "arithmetic.remainder",
         "remainder_": "arithmetic.remainder_",
         "repeat": "rearranging.repeat",
@@ -1901,6 +2062,7 @@ PACK = Pack(
         "sinh": "elementary.sinh",
         "sinh_": "elementary.sinh_",
         "slice_scatter": "scattering.slice_scatter",
+        "softmax": "softmax_ops.softmax",
         "split": "views.split",
         "split_with_sizes": "views.split_with_sizes",
         "sqrt": "elementary.sqrt",

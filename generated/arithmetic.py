@@ -1839,6 +1839,19 @@ def float_power(*arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
 
 
+_FLOAT_POWER_IN_PLACE = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR)
+
+
+@overload
+def float_power_(self: Tensor, exponent: Tensor) -> Tensor: ...
+@overload
+def float_power_(self: Tensor, exponent: rt.Scalar) -> Tensor: ...
+def float_power_(*arguments: Any, **keywords: Any) -> Any:
+    """`float_power`, written over `self`."""
+    function = _FLOAT_POWER_IN_PLACE(arguments, keywords)
+    return rt.in_place(function, *arguments, **keywords)
+
+
 def _square_composite(self: Any) -> Any:
     # composite: pow(self, 2)
     return ops.pow(self, 2)
@@ -2023,34 +2036,40 @@ POSITIVE = rt.Operator(
 class AbsBackward0(rt.Node):
     """abs(Tensor self) -> Tensor
 
-    self: grad * _unit(self)
+    self: grad * sgn(self)
     """
 
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
-    blockwise = True
     forward_mode = "formula"
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _unit(self)
-        return (grad * np.sign(self),)
+        # self: grad * sgn(self)
+        return (
+            grad
+            * (
+                arrays.where(np.isfinite(self), np.sign(self), math.nan)
+                if self.dtype.kind == "c"
+                else kernels.arithmetic.sign(self)
+            ),
+        )
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _unit(self)
-        return (grad * ops._unit(self),)
+        # self: grad * sgn(self)
+        return (grad * ops.sgn(self),)
 
     @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
         (self_t,) = tangents
         (self,) = arguments
-        # result: (self_t * _unit(self).conj()).real
-        return (ops.real(self_t * ops.conj(ops._unit(self))),)
+        # result: (self_t * sgn(self).conj()).real
+        return (ops.real(self_t * ops.conj(ops.sgn(self))),)
 
 
 def abs_op(self: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -2220,8 +2239,12 @@ _INFINITE_IF_ZERO = rt.Operator(
 
 
 def _sgn_composite(self: Any) -> Any:
-    # composite: _unit(self) if self.is_complex() else sign(self)
-    return ops._unit(self) if self.dtype.kind == "c" else ops.sign(self)
+    # composite: where(isfinite(self), _unit(self), math.nan) if self.is_complex() else sign(self)
+    return (
+        ops.where(ops.isfinite(self), ops._unit(self), math.nan)
+        if self.dtype.kind == "c"
+        else ops.sign(self)
+    )
 
 
 def sgn(self: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -302,31 +302,24 @@ class LogcumsumexpBackward0(rt.Node):
     """logcumsumexp(Tensor self, int dim) -> Tensor
 
     self:
-        lead = _lead(self, result, dim).conj()
+        lead = _lead(self, dim).conj()
         return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
     """
 
     __slots__ = ()
     inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
+    saves = {"self": ("self",)}
     notes = ("dim",)
     forward_mode = "formula"
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
+        (self,) = saved
         (dim,) = options
         # self:
-        #     lead = _lead(self, result, dim).conj()
+        #     lead = _lead(self, dim).conj()
         #     return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
-        lead = _conj_on_arrays(
-            kernels.cumulative.shifted(
-                kernels.exponential.gap(kernels.cumulative.shifted(self, dim, 0, True), result),
-                dim,
-                math.inf,
-                False,
-            )
-        )
+        lead = _conj_on_arrays(_lead_on_arrays(self, dim))
         return (
             kernels.elementary.sigmoid(lead)
             * kernels.cumulative.recurrence(kernels.elementary.sigmoid(-lead), grad, dim, True),
@@ -334,23 +327,22 @@ class LogcumsumexpBackward0(rt.Node):
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
+        (self,) = saved
         (dim,) = options
         # self:
-        #     lead = _lead(self, result, dim).conj()
+        #     lead = _lead(self, dim).conj()
         #     return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
-        lead = ops.conj(ops._lead(self, result, dim))
+        lead = ops.conj(ops._lead(self, dim))
         return (ops.sigmoid(lead) * ops._recurrence(ops.sigmoid(-lead), grad, dim, True),)
 
     @staticmethod
     def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
-        (result,) = outputs
         (self_t,) = tangents
         self, dim = arguments
         # result:
-        #     lead = _lead(self, result, dim)
+        #     lead = _lead(self, dim)
         #     return _recurrence(sigmoid(-lead), self_t * sigmoid(lead), dim, False)
-        lead = ops._lead(self, result, dim)
+        lead = ops._lead(self, dim)
         return (ops._recurrence(ops.sigmoid(-lead), self_t * ops.sigmoid(lead), dim, False),)
 
 
@@ -374,7 +366,7 @@ def logcumsumexp(self: Tensor, dim: int, *, out: Tensor | None = None, **spellin
         raise LOGCUMSUMEXP.failure(error, self, dim) from None
     if record and self._edge:
         edges = (self._edge,)
-        saved = (self_array, result)
+        saved = (self_array,)
         options = (dim,)
         return record(LogcumsumexpBackward0, result, edges, saved, options)
     return rt.wrap(result)
@@ -392,27 +384,32 @@ LOGCUMSUMEXP = rt.Operator(
 )
 
 
-def _lead_composite(self: Any, running: Any, dim: Any) -> Any:
-    # composite: _shifted(_gap(_shifted(self, dim, 0, True), running), dim, math.inf, False)
-    return ops._shifted(ops._gap(ops._shifted(self, dim, 0, True), running), dim, math.inf, False)
+def _lead_composite(self: Any, dim: Any) -> Any:
+    # composite:
+    #     wide = _as(self, np.complex128 if self.is_complex() else np.float64)
+    #     gaps = _gap(_shifted(wide, dim, 0, True), logcumsumexp(wide, dim))
+    #     return _as(_shifted(gaps, dim, math.inf, False), self.dtype)
+    wide = ops._as(self, np.complex128 if self.dtype.kind == "c" else np.float64)
+    gaps = ops._gap(ops._shifted(wide, dim, 0, True), ops.logcumsumexp(wide, dim))
+    return ops._as(ops._shifted(gaps, dim, math.inf, False), self.dtype)
 
 
-def _lead(self: Tensor, running: Tensor, dim: int, **spelling: Any) -> Tensor:
-    """_lead(Tensor self, Tensor running, int dim) -> Tensor"""
+def _lead(self: Tensor, dim: int, **spelling: Any) -> Tensor:
+    """_lead(Tensor self, int dim) -> Tensor"""
     if spelling:
-        return _LEAD.respelled(spelling, self, running, dim)
-    if not (isinstance(self, Tensor) and isinstance(running, Tensor) and type(dim) is int):
-        return _LEAD.dispatch(self, running, dim)
+        return _LEAD.respelled(spelling, self, dim)
+    if not (isinstance(self, Tensor) and type(dim) is int):
+        return _LEAD.dispatch(self, dim)
     try:
-        return _lead_composite(self, running, dim)
+        return _lead_composite(self, dim)
     except Exception as error:
-        raise _LEAD.failure(error, self, running, dim) from None
+        raise _LEAD.failure(error, self, dim) from None
 
 
 _LEAD = rt.Operator(
-    "_lead(Tensor self, Tensor running, int dim) -> Tensor",
+    "_lead(Tensor self, int dim) -> Tensor",
     _lead,
-    {"self": "Tensor", "running": "Tensor", "dim": "int"},
+    {"self": "Tensor", "dim": "int"},
     composite=_lead_composite,
 )
 
@@ -601,8 +598,22 @@ _SHIFTED = rt.Operator(
 )
 
 
+def _as_on_arrays(self: Any, dtype: Any) -> Any:
+    return self if dtype is None or dtype == self.dtype else kernels.shapes.cast(self, dtype)
+
+
 def _conj_on_arrays(self: Any) -> Any:
     return np.conjugate(self) if self.dtype.kind == "c" else self
+
+
+def _lead_on_arrays(self: Any, dim: Any) -> Any:
+    wide = _as_on_arrays(
+        self, rt.scalar_type(np.complex128 if self.dtype.kind == "c" else np.float64)
+    )
+    gaps = kernels.exponential.gap(
+        kernels.cumulative.shifted(wide, dim, 0, True), kernels.exponential.logcumsumexp(wide, dim)
+    )
+    return _as_on_arrays(kernels.cumulative.shifted(gaps, dim, math.inf, False), self.dtype)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -741,7 +741,10 @@ def cos_(self: Tensor) -> Tensor:
 class TanBackward0(rt.Node):
     """tan(Tensor self) -> Tensor
 
-    self: _tanh_backward(grad, self.conj() * 1j) if self.is_complex() else grad * (1 + result * result)
+    self:
+        if self.is_complex():
+            return _tanh_backward(grad, complex(self.imag, self.real))
+        return grad * (1 + result * result)
     """
 
     __slots__ = ()
@@ -755,27 +758,33 @@ class TanBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self: _tanh_backward(grad, self.conj() * 1j) if self.is_complex() else grad * (1 + result * result)
-        return (
-            (
-                kernels.elementary.tanh_backward(grad, self * 1j)
-                if self_dtype.kind == "c"
-                else grad * (1 + result * result)
-            ),
-        )
+        # self:
+        #     if self.is_complex():
+        #         return _tanh_backward(grad, complex(self.imag, self.real))
+        #     return grad * (1 + result * result)
+        if self_dtype.kind == "c":
+            return (
+                kernels.elementary.tanh_backward(
+                    grad,
+                    kernels.planar.from_parts(
+                        kernels.planar.as_real(self)[..., 1],
+                        kernels.planar.as_real(self)[..., 0] if self.dtype.kind == "c" else self,
+                    ),
+                ),
+            )
+        return (grad * (1 + result * result),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self: _tanh_backward(grad, self.conj() * 1j) if self.is_complex() else grad * (1 + result * result)
-        return (
-            (
-                ops._tanh_backward(grad, ops.conj(self) * 1j)
-                if self_dtype.kind == "c"
-                else grad * (1 + result * result)
-            ),
-        )
+        # self:
+        #     if self.is_complex():
+        #         return _tanh_backward(grad, complex(self.imag, self.real))
+        #     return grad * (1 + result * result)
+        if self_dtype.kind == "c":
+            return (ops._tanh_backward(grad, ops.complex(ops.imag(self), ops.real(self))),)
+        return (grad * (1 + result * result),)
 
 
 def tan(self: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -822,7 +831,7 @@ def tan_(self: Tensor) -> Tensor:
 class AsinBackward0(rt.Node):
     """asin(Tensor self) -> Tensor
 
-    self: grad / sqrt(_one_minus_square(self)).conj()
+    self: grad / _root(self, -1).conj()
     """
 
     __slots__ = ()
@@ -834,14 +843,14 @@ class AsinBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / sqrt(_one_minus_square(self)).conj()
-        return (grad / _conj_on_arrays(np.sqrt((1 - self) * (1 + self))),)
+        # self: grad / _root(self, -1).conj()
+        return (grad / _conj_on_arrays(kernels.elementary.root(self, -1)),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / sqrt(_one_minus_square(self)).conj()
-        return (grad / ops.conj(ops.sqrt(ops._one_minus_square(self))),)
+        # self: grad / _root(self, -1).conj()
+        return (grad / ops.conj(ops._root(self, -1)),)
 
 
 def asin(self: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -887,7 +896,7 @@ def asin_(self: Tensor) -> Tensor:
 class AcosBackward0(rt.Node):
     """acos(Tensor self) -> Tensor
 
-    self: -grad / sqrt(_one_minus_square(self)).conj()
+    self: -grad / _root(self, -1).conj()
     """
 
     __slots__ = ()
@@ -899,14 +908,14 @@ class AcosBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad / sqrt(_one_minus_square(self)).conj()
-        return (-grad / _conj_on_arrays(np.sqrt((1 - self) * (1 + self))),)
+        # self: -grad / _root(self, -1).conj()
+        return (-grad / _conj_on_arrays(kernels.elementary.root(self, -1)),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad / sqrt(_one_minus_square(self)).conj()
-        return (-grad / ops.conj(ops.sqrt(ops._one_minus_square(self))),)
+        # self: -grad / _root(self, -1).conj()
+        return (-grad / ops.conj(ops._root(self, -1)),)
 
 
 def acos(self: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1212,7 +1221,7 @@ def tanh_(self: Tensor) -> Tensor:
 class AsinhBackward0(rt.Node):
     """asinh(Tensor self) -> Tensor
 
-    self: grad / (sqrt(1 + self * self).conj() if self.is_complex() else hypot(self, 1))
+    self: grad / (_root(self, 1).conj() if self.is_complex() else hypot(self, 1))
     """
 
     __slots__ = ()
@@ -1226,21 +1235,23 @@ class AsinhBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
-        # self: grad / (sqrt(1 + self * self).conj() if self.is_complex() else hypot(self, 1))
-        return (grad / (np.sqrt(1 + self * self) if self_dtype.kind == "c" else np.hypot(self, 1)),)
+        # self: grad / (_root(self, 1).conj() if self.is_complex() else hypot(self, 1))
+        return (
+            grad
+            / (
+                _conj_on_arrays(kernels.elementary.root(self, 1))
+                if self_dtype.kind == "c"
+                else np.hypot(self, 1)
+            ),
+        )
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
-        # self: grad / (sqrt(1 + self * self).conj() if self.is_complex() else hypot(self, 1))
+        # self: grad / (_root(self, 1).conj() if self.is_complex() else hypot(self, 1))
         return (
-            grad
-            / (
-                ops.conj(ops.sqrt(1 + self * self))
-                if self_dtype.kind == "c"
-                else ops.hypot(self, 1)
-            ),
+            grad / (ops.conj(ops._root(self, 1)) if self_dtype.kind == "c" else ops.hypot(self, 1)),
         )
 
 
@@ -2340,6 +2351,73 @@ _ONE_MINUS_SQUARE = rt.Operator(
 
 
 @rt.blockwise
+def _root_forward(self: Any, sign: Any) -> Any:
+    return kernels.elementary.root(self, sign)
+
+
+class RootBackward0(rt.Node):
+    """_root(Tensor self, int sign) -> Tensor
+
+    self: grad * sign * (self.conj() / result.conj())
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("sign",)
+    pointwise = True
+    forward_mode = "pointwise"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        (sign,) = options
+        # self: grad * sign * (self.conj() / result.conj())
+        return (grad * sign * (self / result),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        (sign,) = options
+        # self: grad * sign * (self.conj() / result.conj())
+        return (grad * sign * (ops.conj(self) / ops.conj(result)),)
+
+
+def _root(self: Tensor, sign: int) -> Tensor:
+    """_root(Tensor self, int sign) -> Tensor"""
+    try:
+        self_array = self._array
+        record = rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(sign) is int and self_array.size < rt.LARGE
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _ROOT.dispatch(self, sign)
+    try:
+        result = rt.fresh(_root_forward(self_array, sign))
+    except Exception as error:
+        raise _ROOT.failure(error, self, sign) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (self_array, result)
+        options = (sign,)
+        return record(RootBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_ROOT = rt.Operator(
+    "_root(Tensor self, int sign) -> Tensor",
+    _root,
+    {"self": "Tensor", "sign": "int"},
+    forward=_root_forward,
+    backward=RootBackward0,
+    kind=("pointwise",),
+    promote=("common", ("self",)),
+    complex=True,
+)
+
+
+@rt.blockwise
 def _atan_slope_forward(self: Any) -> Any:
     return 1 / (1 + self * self)
 
@@ -2520,6 +2598,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_tanh_backward": [_TANH_BACKWARD],
     "_sigmoid_backward": [_SIGMOID_BACKWARD],
     "_one_minus_square": [_ONE_MINUS_SQUARE],
+    "_root": [_ROOT],
     "_atan_slope": [_ATAN_SLOPE],
     "_sinc_derivative": [_SINC_DERIVATIVE],
 }

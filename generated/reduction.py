@@ -238,9 +238,9 @@ _SPREAD = rt.Operator(
 def _sum_to_size_composite(self: Any, size: Any) -> Any:
     # composite:
     #     dim = kernels.axes.broadcast(size, self.shape)
-    #     return reshape(sum(self, dim, True), size) if dim else self
+    #     return reshape(sum(self, dim, True), size) if dim or not size else self
     dim = kernels.axes.broadcast(size, self.shape)
-    return ops.reshape(ops.sum(self, dim, True), size) if dim else self
+    return ops.reshape(ops.sum(self, dim, True), size) if dim or not size else self
 
 
 def sum_to_size(self: Tensor, size: rt.Ints, *more: int) -> Tensor:

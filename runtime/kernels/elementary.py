@@ -40,7 +40,7 @@ def sigmoid_backward(grad: Any, x: Any) -> Any:
 def tanh_backward(grad: Any, x: Any) -> Any:
     """`grad / cosh(x) ** 2`."""
     if x.dtype.kind == "c":
-        return sigmoid_backward(4 * grad, 2 * x)
+        return sigmoid_backward(4 * grad, x + x)
     if x.size < _VECTORISED:
         cosh = np.cosh(x)
         return grad / cosh / cosh
@@ -48,6 +48,13 @@ def tanh_backward(grad: Any, x: Any) -> Any:
     sech += 1 / sech
     np.divide(2, sech, out=sech)
     return grad * sech * sech
+
+
+def root(x: Any, sign: int) -> Any:
+    """`sqrt(1 + sign * x * x)`. A complex `x` may be so large that its square is out of range."""
+    scale = np.where(abs(x) > 2.0**32, abs(x), 1) if x.dtype.kind == "c" else 1
+    one, x = (1 / scale, x / scale) if x.dtype.kind == "c" else (1, x)
+    return np.sqrt(one * one + x * x if sign > 0 else (one - x) * (one + x)) * scale
 
 
 def sinc(x: Any) -> Any:

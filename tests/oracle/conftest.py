@@ -157,7 +157,7 @@ class Oracle:
         """
         problems, tried = [], 0
         for info in self._entries(name):
-            plain = variants and call is None
+            plain = variants and call is None and not name.startswith("__")
             subject = Subject(info, call or _by_name(name), invariant, better or {}, slack, plain)
             for case in itertools.chain(*(self._cases(info, dtype) for dtype in dtypes)):
                 if not leave_out(case):
@@ -181,11 +181,8 @@ class Oracle:
             return
         # The methods of these names walk the stack, which takes longer than the comparison.
         for source in filter(None, (info.sample_inputs_func, info.reference_inputs_func)):
-            torch.manual_seed(SEED)
-            wanted = dtype[0] in "fc" and info.supports_autograd
             with warnings.catch_warnings(action="ignore"):
-                samples = source(info, "cpu", getattr(torch, dtype), requires_grad=wanted)
-                pool = list(filter(self._usable, itertools.islice(samples, POOL)))
+                pool = list(filter(self._usable, self._samples(info, source, dtype)))
             random.Random(f"{SEED} {dtype}").shuffle(pool)
             # The few samples with infinities, NaN or huge values are worth more than the rest.
             extreme = [sample for sample in pool if self._is_extreme(sample)][: SAMPLES // 2]
@@ -194,6 +191,22 @@ class Oracle:
                 kwargs = {k: v for k, v in sample.kwargs.items() if k not in STORAGE_OPTIONS}
                 call = _mapped(((sample.input, *sample.args), kwargs), torch.Tensor, self._held)
                 yield Case(dtype, *call, strided=bool(at % 2))
+
+    def _samples(self, info, source, dtype):
+        torch = self.torch
+
+        def draw(requires_grad):
+            torch.manual_seed(SEED)
+            samples = source(info, "cpu", getattr(torch, dtype), requires_grad=requires_grad)
+            return list(itertools.islice(samples, POOL))
+
+        try:
+            return draw(dtype[0] in "fc" and info.supports_autograd)
+        except ValueError:  # Some sources ask for the gradient of their integer operands too.
+            samples = draw(False)
+        for tensor in itertools.chain(*(self._parts(sample, torch.Tensor) for sample in samples)):
+            tensor.requires_grad_(tensor.is_floating_point() or tensor.is_complex())
+        return samples
 
     def _held(self, tensor):
         """An ndarray, which is read-only if no gradient is wanted for it."""
@@ -228,7 +241,10 @@ class Oracle:
 
     def _outputs(self, lib, subject, case, prepare=lambda tensor: tensor):
         args, kwargs = self._arguments(lib, case, prepare)
-        return _listed(subject.invariant(subject.call(lib, *args, **kwargs)))
+        result = subject.call(lib, *args, **kwargs)
+        if result is NotImplemented:
+            raise TypeError("the operator declined these operands")
+        return _listed(subject.invariant(result))
 
     def _value(self, lib, subject, case):
         return self._outputs(lib, subject, case)

@@ -210,12 +210,12 @@ arithmetic:
     composite: |
       wide = np.complex128 if self.is_complex() or exponent.is_complex() else np.float64
       return pow(_cast(self, wide), _cast(exponent, wide))
-    variants: [method, out]
+    variants: [method, inplace, out]
 
   - name: float_power.Scalar(Tensor self, Scalar exponent) -> Tensor
     doc: "`self ** exponent` in double precision."
     composite: pow(_cast(self, np.complex128 if self.is_complex() else np.float64), exponent)
-    variants: [method, out]
+    variants: [method, inplace, out]
     samples: ["rand(3), 1.7"]
 
   - name: float_power.ScalarBase(Scalar self, Tensor exponent) -> Tensor
@@ -258,8 +258,8 @@ arithmetic:
   - name: abs(Tensor self) -> Tensor
     doc: The magnitude. Its slope at 0 is 0.
     forward: np.absolute(self)
-    self: grad * _unit(self)
-    result: (self_t * _unit(self).conj()).real
+    self: grad * sgn(self)
+    result: (self_t * sgn(self).conj()).real
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -288,7 +288,7 @@ arithmetic:
 
   - name: sgn(Tensor self) -> Tensor
     doc: "`self / abs(self)`, and 0 at 0."
-    composite: _unit(self) if self.is_complex() else sign(self)
+    composite: where(isfinite(self), _unit(self), math.nan) if self.is_complex() else sign(self)
     variants: [method, inplace, out]
     samples: ["randn(2, 3)"]
 
@@ -622,10 +622,10 @@ cumulative:
     doc: "`log(cumsum(exp(self), dim))`, with no needless overflow."
     forward: kernels.exponential.logcumsumexp(self, dim)
     self: |
-      lead = _lead(self, result, dim).conj()
+      lead = _lead(self, dim).conj()
       return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
     result: |
-      lead = _lead(self, result, dim)
+      lead = _lead(self, dim)
       return _recurrence(sigmoid(-lead), self_t * sigmoid(lead), dim, False)
     promote: float
     complex: true
@@ -634,10 +634,14 @@ cumulative:
     samples: ["rand(2, 4), 1", "rand(3, 2), 0", "rand(), 0"]
 
   # How far each element is above the running value before it. The first is infinitely far.
-  - name: _lead(Tensor self, Tensor running, int dim) -> Tensor
-    composite: _shifted(_gap(_shifted(self, dim, 0, True), running), dim, math.inf, False)
-    verify_through: sigmoid(_lead(self, running, dim))
-    samples: ["randn(4), randn(4), 0"]
+  # A large result in single precision has too few digits left for this difference.
+  - name: _lead(Tensor self, int dim) -> Tensor
+    composite: |
+      wide = _as(self, np.complex128 if self.is_complex() else np.float64)
+      gaps = _gap(_shifted(wide, dim, 0, True), logcumsumexp(wide, dim))
+      return _as(_shifted(gaps, dim, math.inf, False), self.dtype)
+    verify_through: sigmoid(_lead(self, dim))
+    samples: ["rand(4), 0"]
 
   # h[i] = terms[i] + links[i] * h[i - 1], or in reverse h[i] = terms[i] + links[i + 1] * h[i + 1].
   # Each is the other's transpose, so derivatives of every order need no division.
@@ -758,7 +762,10 @@ elementary:
   - name: tan(Tensor self) -> Tensor
     doc: The tangent.
     forward: np.tan(self)
-    self: _tanh_backward(grad, self.conj() * 1j) if self.is_complex() else grad * (1 + result * result)
+    self: |
+      if self.is_complex():
+          return _tanh_backward(grad, complex(self.imag, self.real))
+      return grad * (1 + result * result)
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -766,7 +773,7 @@ elementary:
   - name: asin(Tensor self) -> Tensor
     doc: The inverse sine.
     forward: np.arcsin(self)
-    self: grad / sqrt(_one_minus_square(self)).conj()
+    self: grad / _root(self, -1).conj()
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -775,7 +782,7 @@ elementary:
   - name: acos(Tensor self) -> Tensor
     doc: The inverse cosine.
     forward: np.arccos(self)
-    self: -grad / sqrt(_one_minus_square(self)).conj()
+    self: -grad / _root(self, -1).conj()
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -819,7 +826,7 @@ elementary:
   - name: asinh(Tensor self) -> Tensor
     doc: The inverse hyperbolic sine.
     forward: np.arcsinh(self)
-    self: grad / (sqrt(1 + self * self).conj() if self.is_complex() else hypot(self, 1))
+    self: grad / (_root(self, 1).conj() if self.is_complex() else hypot(self, 1))
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -951,6 +958,14 @@ elementary:
     self: -2 * grad * self.conj()
     kind: pointwise
     complex: true
+
+  # sqrt(1 + sign * self ** 2)
+  - name: _root(Tensor self, int sign) -> Tensor
+    forward: kernels.elementary.root(self, sign)
+    self: grad * sign * (self.conj() / result.conj())
+    kind: pointwise
+    complex: true
+    samples: ["rand(2, 3), 1", "rand(2, 3), -1"]
 
   # The quotient rule would square the result, which underflows before the curvature does.
   - name: _atan_slope(Tensor self) -> Tensor
@@ -2028,7 +2043,7 @@ reduction:
     doc: Sums over the axes along which `size` would be broadcast to this tensor's shape.
     composite: |
       dim = kernels.axes.broadcast(size, self.shape)
-      return reshape(sum(self, dim, True), size) if dim else self
+      return reshape(sum(self, dim, True), size) if dim or not size else self
     variants: [method]
     samples: ["randn(2, 3, 2), (3, 1)", "randn(2, 3), (2, 3)"]
 

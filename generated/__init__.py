@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .arithmetic import div_ as div_
     from .arithmetic import div_ as divide_
     from .arithmetic import float_power as float_power
+    from .arithmetic import float_power_ as float_power_
     from .arithmetic import floor_divide as floor_divide
     from .arithmetic import floor_divide_ as floor_divide_
     from .arithmetic import fmod as fmod
@@ -122,6 +123,7 @@ if TYPE_CHECKING:
     from .cumulative import logcumsumexp as logcumsumexp
     from .elementary import _atan_slope as _atan_slope
     from .elementary import _one_minus_square as _one_minus_square
+    from .elementary import _root as _root
     from .elementary import _sigmoid_backward as _sigmoid_backward
     from .elementary import _sinc_derivative as _sinc_derivative
     from .elementary import _tanh_backward as _tanh_backward
@@ -777,6 +779,7 @@ __all__ = [
     "fliplr",
     "flipud",
     "float_power",
+    "float_power_",
     "floor",
     "floor_",
     "floor_divide",
@@ -1186,6 +1189,7 @@ PACK = Pack(
         "_resample": "nn_pooling._resample",
         "_reverse_cumsum": "cumulative._reverse_cumsum",
         "_rint_ufunc": "ufuncs._rint_ufunc",
+        "_root": "elementary._root",
         "_row_sum": "nn_layers._row_sum",
         "_rows": "products._rows",
         "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
@@ -1380,6 +1384,7 @@ PACK = Pack(
         "fliplr": "rearranging.fliplr",
         "flipud": "rearranging.flipud",
         "float_power": "arithmetic.float_power",
+        "float_power_": "arithmetic.float_power_",
         "floor": "elementary.floor",
         "floor_": "elementary.floor_",
         "floor_divide": "arithmetic.floor_divide",
@@ -1888,6 +1893,7 @@ PACK = Pack(
         "fliplr": "rearranging.fliplr",
         "flipud": "rearranging.flipud",
         "float_power": "arithmetic.float_power",
+        "float_power_": "arithmetic.float_power_",
         "floor": "elementary.floor",
         "floor_": "elementary.floor_",
         "floor_divide": "arithmetic.floor_divide",

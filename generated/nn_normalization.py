@@ -298,7 +298,7 @@ def _sum_to_size_on_arrays(self: Any, size: Any) -> Any:
     dim = kernels.axes.broadcast(size, self.shape)
     return (
         kernels.shapes.reshape(kernels.reduction.total(self, rt.ints(dim), True, None), size)
-        if dim
+        if dim or not size
         else self
     )
 

@@ -580,6 +580,156 @@ complex:
     kind: pointwise
     promote: float
 
+contractions:
+  - name: _contract(Tensor self, Tensor other, str equation) -> Tensor
+    forward: kernels.contractions.contract(self, other, equation)
+    self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
+    other: _contract(self.conj(), grad, kernels.contractions.solved_for(equation, 1))
+    result: _contract(self_t, other, equation) + _contract(self, other_t, equation)
+    complex: true
+    samples: ["randn(2, 3, 2), randn(3, 2, 2), 'bki,kjb->jbi'"]
+
+  # `gradsmith.einsum` takes the operands in all of PyTorch's spellings, and calls this.
+  - name: _einsum(str equation, Tensor[] operands) -> Tensor
+    composite: |
+      trims, steps, order = kernels.contractions.plan(equation, [x.shape for x in operands])
+      terms = []
+      for at in range(len(operands)):
+          term = operands[at]
+          for first, second in trims[at][0]:
+              term = diagonal(term, 0, first, second)
+          if trims[at][1]:
+              term = term.sum(trims[at][1], dtype=term.dtype)
+          terms.append(term)
+      for left, right, step in steps:
+          terms.append(_contract(terms[left], terms[right], step))
+      return terms[-1] if order is None else permute(terms[-1], order)
+    promote: common
+    complex: true
+    samples:
+      - "'iij->j', [randn(2, 2, 3)]"
+      - "'...ij,jk,k->...i', [randn(2, 2, 3), randn(1, 2), randn(2)]"
+
+  - name: _tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor
+    composite: |
+      equation = kernels.contractions.tensordot_equation((self.dim(), other.dim()), first, second)
+      return _einsum(equation, [self, other])
+    promote: same
+    complex: true
+    samples: ["randn(2, 3, 2), randn(2, 3), [1, 0], [1, 0]"]
+
+  - name: inner(Tensor self, Tensor other) -> Tensor
+    doc: Sums of products over the last dimension of both, for every pair of their other indices.
+    composite: |
+      if self.dim() == 0 or other.dim() == 0:
+          return self * other
+      if self.shape[-1] != other.shape[-1]:
+          raise ValueError("the last dimensions must have the same size")
+      return _tensordot(self, other, (-1,), (-1,))
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 3), randn(2, 3)", "randn(), randn(2)"]
+
+  - name: kron(Tensor self, Tensor other) -> Tensor
+    doc: The Kronecker product.
+    composite: |
+      rank = max(self.dim(), other.dim())
+      blocks = (1,) * (rank - self.dim()) + tuple(self.shape)
+      within = (1,) * (rank - other.dim()) + tuple(other.shape)
+      left = self.reshape([size for count in blocks for size in (count, 1)])
+      right = other.reshape([size for count in within for size in (1, count)])
+      return (left * right).reshape([blocks[at] * within[at] for at in range(rank)])
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 2), randn(3)"]
+
+  - name: linalg_vecdot(Tensor self, Tensor y, *, int dim=-1) -> Tensor
+    doc: The inner products of vectors along `dim`, with the first conjugated.
+    composite: (self.conj() * y).sum(dim)
+    promote: same
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), randn(3)"]
+
+  - name: linalg_multi_dot(Tensor[] tensors) -> Tensor
+    doc: The product of a chain of matrices, in the cheapest order. Its ends may be vectors.
+    composite: |
+      if len(tensors) < 2:
+          raise ValueError("expected at least 2 tensors")
+      ranks = [x.dim() for x in tensors]
+      if ranks[0] not in (1, 2) or ranks[-1] not in (1, 2) or any([n != 2 for n in ranks[1:-1]]):
+          raise ValueError("expected matrices, with a vector only at either end")
+      sizes = [tensors[0].shape[0] if ranks[0] == 2 else 1] + [x.shape[0] for x in tensors[1:]]
+      sizes.append(tensors[-1].shape[1] if ranks[-1] == 2 else 1)
+      terms = [x for x in tensors]
+      for left, right in kernels.contractions.chain_order(sizes):
+          terms[left] = matmul(terms[left], terms[right])
+      return terms[0]
+    complex: true
+    variants: [out]
+    samples: ["[randn(3), randn(3, 2), randn(2, 3), randn(3, 2)]"]
+
+  - name: linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor
+    doc: The cross products of 3-vectors along `dim`.
+    forward: kernels.products.cross(self, other, dim)
+    self: linalg_cross(other.conj(), grad, dim=dim)
+    other: linalg_cross(grad, self.conj(), dim=dim)
+    result: linalg_cross(self_t, other, dim=dim) + linalg_cross(self, other_t, dim=dim)
+    promote: same
+    complex: true
+    variants: [out]
+    samples: ["randn(1, 3), randn(2, 3)", "randn(3, 2), randn(3, 2), dim=0"]
+
+  - name: cross(Tensor self, Tensor other, int? dim=None) -> Tensor
+    doc: The cross products of 3-vectors along `dim`, by default the first dimension of size 3.
+    composite: |
+      if dim is not None:
+          return linalg_cross(self, other, dim=dim)
+      if 3 not in self.shape:
+          raise ValueError("no dimension has size 3")
+      return linalg_cross(self, other, dim=list(self.shape).index(3))
+    complex: true
+    variants: [method, out]
+    samples: ["randn(3, 2), randn(3, 2)"]
+
+  - name: cdist(Tensor self, Tensor x2, float p=2.0, str compute_mode="use_mm_for_euclid_dist_if_necessary") -> Tensor
+    doc: The `p`-norm distance of each row of `self` to each row of `x2`.
+    composite: |
+      if self.dim() < 2 or x2.dim() < 2 or self.shape[-1] != x2.shape[-1]:
+          raise ValueError("expected matrices with the same number of columns")
+      if not self.is_floating_point():
+          raise TypeError("expected real floating-point tensors")
+      if not p >= 0:
+          raise ValueError("p must not be negative")
+      if compute_mode == "use_mm_for_euclid_dist_if_necessary":
+          by_product = max(self.shape[-2], x2.shape[-2]) > 25
+      elif compute_mode in ("use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"):
+          by_product = compute_mode == "use_mm_for_euclid_dist"
+      else:
+          raise ValueError("unknown compute_mode")
+      if p == 2 and by_product and self.numel() > 0 and x2.numel() > 0:
+          return _euclidean_distances(self, x2)
+      differences = self[..., :, None, :] - x2[..., None, :, :]
+      if self.shape[-1] == 0:
+          return differences.sum(-1)
+      return linalg_vector_norm(differences, p, -1)
+    promote: same(self, x2)
+    samples: ["randn(2, 3), randn(2, 2, 3)", "randn(2, 3), randn(2, 3), 1.5"]
+
+  # Sums of weighted differences as products, which need no array of all the differences. They are
+  # taken about one of the points, since they would cancel for a cloud far from the origin.
+  - name: _euclidean_distances(Tensor self, Tensor other) -> Tensor
+    forward: kernels.products.euclidean_distances(self, other)
+    self, other: |
+      weights = grad / result.masked_fill(result == 0, math.inf)
+      origin = nan_to_num(other[..., :1, :].detach(), 0.0, 0.0, 0.0)
+      x, y = self - origin, other - origin
+      return (
+          x * weights.sum(-1)[..., None] - matmul(weights, y) if grad_input_mask[0] else None,
+          y * weights.sum(-2)[..., None] - matmul(weights.mT, x) if grad_input_mask[1] else None,
+      )
+    samples: ["randn(2, 3), randn(2, 4, 3)"]
+
 cumulative:
   - name: cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
     doc: The running sum along `dim`. Integers and bools add up in int64.
@@ -666,6 +816,386 @@ cumulative:
     complex: true
     sharding: along
     samples: ["randn(2, 3), 1, 1.0, False", "randn(3), 0, 0.0, True"]
+
+decompositions:
+  # A vector moves towards each other one in inverse proportion to the gap between their values, so
+  # the vectors of a repeated value have no derivative. These five entries make it NaN if the loss
+  # uses such a vector, and leave every other term finite.
+  - name: _tied_pairs(Tensor self) -> Tensor
+    forward: kernels.spectra.ties(self)
+    output_differentiability: [false]
+
+  - name: _gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor
+    forward: kernels.spectra.gap_marks(self, used, weights, dtype)
+    output_differentiability: [false]
+
+  - name: _gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor
+    composite: self[..., None, :] - self[..., :, None] + _gap_marks(tied, used, weights, self.dtype)
+    complex: true
+    samples: ["randn(3), eye(3) < 0"]
+    verify_through: tril(_gaps(self, tied), -1)
+
+  # A term that was dropped because its gradient is zero must not pass for a constant zero.
+  - name: _frozen(Tensor self, Tensor mask) -> Tensor
+    forward: self
+    self: grad.masked_fill(mask, math.nan)
+    mask: non_differentiable
+    result: self_t.masked_fill(mask, math.nan)
+    complex: true
+    samples: ["randn(3), tensor([False, False, False])"]
+
+  # Zero, or an error if the loss has the slope `self` along a choice that LAPACK is free to make.
+  - name: _indifferent(Tensor self, Tensor cotangent, str what) -> Tensor
+    forward: kernels.spectra.check_indifference(self, cotangent, what)
+    output_differentiability: [false]
+
+  - name: _phase_checked(Tensor self, Tensor cotangent) -> Tensor
+    composite: |
+      if not self.is_complex():
+          return self
+      turns = diagonal(self, 0, -2, -1).imag[..., None]
+      return self + _indifferent(turns, cotangent, "the phase of a complex vector")
+    complex: true
+    samples: ["randn(2, 2), randn(2, 2)"]
+    verify_through: _phase_checked(self + self.mH, cotangent)
+
+  - name: linalg_eigh(Tensor self, str UPLO="L") -> (Tensor eigenvalues, Tensor eigenvectors)
+    doc: The ascending eigenvalues and the eigenvectors of Hermitian matrices. The gradient is Hermitian.
+    forward: kernels.spectra.eigh(self, UPLO)
+    self: |
+      tied = _tied_pairs(eigenvalues)
+      repeated = tied.any(-1)
+      weights = _frozen(grads[0], repeated)
+      if grads[1] is None:
+          return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
+      turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
+      turns = _phase_checked(turns, grads[1])
+      gaps = _gaps(eigenvalues, tied, (grads[1] != 0).any(-2), weights)
+      inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
+      return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
+    result: |
+      moved = matmul(eigenvectors.mH, matmul((self_t + self_t.mH) * 0.5, eigenvectors))
+      turns = moved / _gaps(eigenvalues, _tied_pairs(eigenvalues))
+      return diagonal(moved, 0, -2, -1).real, matmul(eigenvectors, turns)
+    sharding: matrices
+    complex: true
+    samples: ["randn(2, 3, 3)", "randn(3, 3), 'U'"]
+    verify_through: |
+      values, vectors = linalg_eigh(self + self.mH, UPLO)
+      return values, vectors * vectors[..., :1, :].conj()
+
+  - name: linalg_eigvalsh(Tensor self, str UPLO="L") -> Tensor
+    doc: The ascending eigenvalues of Hermitian matrices.
+    forward: kernels.spectra.eigvalsh(self, UPLO)
+    composite: linalg_eigh(self, UPLO)[0]
+    complex: true
+    variants: [out]
+    samples: ["randn(3, 3)"]
+    verify_through: linalg_eigvalsh(self + self.mH, UPLO)
+
+  - name: _eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)
+    forward: kernels.spectra.eigenvalue_ties(self, values, left)
+    output_differentiability: [false, false]
+
+  # The vectors keep unit length, which takes their own direction out of their derivative.
+  - name: linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)
+    doc: The eigenvalues and the unit eigenvectors of square matrices, as complex tensors.
+    forward: kernels.spectra.eig(self)
+    self: |
+      left = _inverse_or_nan(eigenvectors)
+      tied, defective = _eigenvalue_ties(self, eigenvalues, left)
+      repeated = tied.any(-1)
+      weights = _frozen(grads[0], repeated).masked_fill(defective & (grads[0] != 0), math.nan)
+      if grads[1] is None:
+          return matmul(left.mH * weights[..., None, :], eigenvectors.mH)
+      turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
+      turns = _phase_checked(turns, grads[1])
+      stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
+      turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
+      gaps = _gaps(eigenvalues.conj(), tied, (grads[1] != 0).any(-2), weights)
+      return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
+    result: |
+      left = _inverse_or_nan(eigenvectors)
+      tied, defective = _eigenvalue_ties(self, eigenvalues, left)
+      moved = matmul(left, matmul(_cast(self_t, left.dtype), eigenvectors))
+      change = matmul(eigenvectors, moved / _gaps(eigenvalues, tied))
+      stretches = (eigenvectors.conj() * change).sum(-2).real[..., None, :]
+      values = diagonal(moved, 0, -2, -1).masked_fill(defective, math.nan)
+      return values, change - eigenvectors * stretches
+    complex: true
+    samples: ["0.3 * randn(2, 3, 3) + diag_embed(tensor([1.0, 3.0, 5.0]))", "0.3 * randn(2, 2) + tensor([[0.0, 2.0], [-2.0, 0.0]])"]
+    verify_through: |
+      values, vectors = linalg_eig(self)
+      return matmul(vectors * exp(values / 3)[..., None, :], vectors.mH)
+
+  - name: linalg_eigvals(Tensor self) -> Tensor
+    doc: The eigenvalues of square matrices, as a complex tensor.
+    forward: kernels.spectra.eigvals(self)
+    composite: linalg_eig(self)[0]
+    complex: true
+    variants: [out]
+    samples: ["randn(3, 3)"]
+    verify_through: exp(linalg_eigvals(self)).sum()
+
+  - name: _negligible(Tensor self) -> Tensor
+    forward: kernels.spectra.negligible(self)
+    output_differentiability: [false]
+
+  # With M = Uᴴ dA V, the Hermitian part of M turns U and V together, over the values' differences,
+  # and its skew part turns them against each other, over their sums. The longer of U and V also
+  # leaves its span, over the values themselves. That fails for a zero value, as a tie does.
+  - name: _svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)
+    forward: kernels.spectra.svd(self, full)
+    self: |
+      tied, zero = _tied_pairs(S), _negligible(S)
+      fragile = tied.any(-1) | zero
+      weights = _frozen(grads[1], fragile)
+      if grads[0] is None and grads[2] is None:
+          return matmul(U * weights[..., None, :], Vh)
+      if U.shape[-2] == Vh.shape[-1] and not U.is_complex():
+          fragile = tied.any(-1)
+      for_u, for_v = _frozen(grads[0], fragile[..., None, :]), _frozen(grads[2].mH, fragile[..., None, :])
+      used_u, used_v = (for_u != 0).any(-2), (for_v != 0).any(-2)
+      left, right = matmul(U.mH, for_u), matmul(Vh, for_v)
+      together, against = _phase_checked(left + right, cat([for_u, for_v], -2)), left - right
+      inner = (together - together.mH) / _gaps(S, tied, used_u | used_v, weights)
+      inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
+      inner = matmul(U, inner * 0.5 + diag_embed(weights))
+      if U.shape[-2] > S.shape[-1]:
+          inner = inner + (for_u - matmul(U, left)) / _nonzero_values(S, zero, used_u)
+      if Vh.shape[-1] > S.shape[-1]:
+          outside = (for_v - matmul(Vh.mH, right)) / _nonzero_values(S, zero, used_v)
+          return matmul(inner, Vh) + matmul(U, outside.mH)
+      return matmul(inner, Vh)
+    result: |
+      zero = _negligible(S)
+      moved = matmul(U.mH, matmul(self_t, Vh.mH))
+      together = (moved + moved.mH) * 0.5 / _gaps(S, _tied_pairs(S))
+      against = (moved - moved.mH) * 0.5 / _value_sums(S, zero, zero, U.is_complex())
+      u_t, v_t = matmul(U, together + against), matmul(Vh.mH, together - against)
+      if U.shape[-2] > S.shape[-1]:
+          u_t = u_t + (matmul(self_t, Vh.mH) - matmul(U, moved)) / _nonzero_values(S, zero, zero)
+      if Vh.shape[-1] > S.shape[-1]:
+          outside = matmul(self_t.mH, U) - matmul(Vh.mH, moved.mH)
+          v_t = v_t + outside / _nonzero_values(S, zero, zero)
+      return u_t, diagonal(moved, 0, -2, -1).real, v_t.mH
+    output_differentiability: [true, true, true, false, false]
+    complex: true
+    samples: ["randn(2, 3, 3), False", "randn(4, 2), False", "randn(2, 4), False"]
+    verify_through: |
+      u, values, vh, spare_u, spare_v = _svd(self, full)
+      return values, u * u[..., :1, :].conj(), vh * u[..., :1, :].mT
+
+  # The values as a row to divide by: NaN for a zero whose vector is used, and infinity for the rest.
+  - name: _nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor
+    composite: self.masked_fill(zero, math.inf).masked_fill(zero & used, math.nan)[..., None, :]
+    samples: ["rand(2), tensor([False, False]), tensor([True, False])"]
+
+  # Two zeros are a tie, which the gaps see to. A single one frees the phase between its u and v.
+  - name: _value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor
+    composite: |
+      sums = self[..., None, :] + self[..., :, None]
+      sums = sums.masked_fill(zero[..., None, :] & zero[..., :, None], math.inf)
+      return sums.masked_fill(diag_embed(zero & used), math.nan) if phases else sums
+    samples: ["rand(2), tensor([False, False]), tensor([True, False]), True"]
+
+  # Orthonormal columns, with `spare` ones that complete them. Those must follow to stay orthogonal,
+  # but how they turn among themselves is arbitrary.
+  - name: _completed(Tensor self, Tensor spare) -> Tensor
+    forward: np.concatenate([self, spare], -1)
+    self: |
+      k = result.shape[-1] - spare.shape[-1]
+      rest, for_rest = result[..., k:], grad[..., k:]
+      turns = matmul(rest.mH, for_rest)
+      check = _indifferent(turns - turns.mH, for_rest, "the choice of the basis that completes a factor")
+      return grad[..., :k] + check - matmul(rest, matmul(for_rest.mH, result[..., :k]))
+    spare: non_differentiable
+    result: cat([self_t, -matmul(self, matmul(self_t.mH, result[..., self.shape[-1]:]))], -1)
+    complex: true
+    samples: ["randn(4, 2), eye(4)"]
+    verify_through: |
+      q, r, others = _qr(self, True)
+      rest = _completed(q, others)[:, 2:]
+      return matmul(rest, rest.mH)
+
+  - name: linalg_svd(Tensor self, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh)
+    doc: The singular value decomposition, with descending values.
+    composite: |
+      u, values, vh, spare_u, spare_v = _svd(self, full_matrices)
+      if spare_u.shape[-1] > 0:
+          u = _completed(u, spare_u)
+      if spare_v.shape[-1] > 0:
+          vh = _completed(vh.mH, spare_v).mH
+      return u, values, vh
+    complex: true
+    samples: ["randn(3, 2)", "randn(2, 3)"]
+    verify_through: |
+      u, values, vh = linalg_svd(self)
+      return values, u * u[:1].conj(), vh * vh[:, :1].conj()
+
+  - name: linalg_svdvals(Tensor self) -> Tensor
+    doc: The singular values, descending.
+    forward: kernels.spectra.svdvals(self)
+    composite: _svd(self, False)[1]
+    complex: true
+    variants: [out]
+    samples: ["randn(3, 2)"]
+
+  - name: svd(Tensor self, bool some=True, bool compute_uv=True) -> (Tensor U, Tensor S, Tensor V)
+    doc: The older form of `linalg.svd`, which is reduced by default and gives V, not its adjoint.
+    composite: |
+      u, values, vh = linalg_svd(self, not some or not compute_uv)
+      return (u, values, vh.mH) if compute_uv else (zeros_like(u), values, zeros_like(vh))
+    complex: true
+    variants: [method]
+    samples: ["randn(3, 2)"]
+    verify_through: |
+      u, values, v = svd(self)
+      return values, matmul(u, v.mH)
+
+  - name: _dependent_columns(Tensor self) -> Tensor
+    forward: kernels.spectra.dependent_columns(self)
+    output_differentiability: [false]
+
+  # Qᴴ dA R⁻¹ = Qᴴ dQ + dR R⁻¹ is a skew matrix plus an upper triangular one with a real diagonal.
+  # The columns of a wide matrix beyond the square are Q times those of R.
+  - name: _qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)
+    forward: kernels.spectra.qr(self, complete)
+    self: |
+      k = R.shape[-2]
+      square, for_q, for_r = R[..., :k], grads[0], grads[1]
+      if R.shape[-1] > k:
+          for_q = for_q + matmul(Q, matmul(R[..., k:], for_r[..., k:].mH))
+      inner = _mirrored_lower(matmul(square, triu(for_r[..., :k]).mH) - matmul(for_q.mH, Q))
+      square = square.masked_fill(_dependent_columns(square)[..., None, None], math.nan)
+      first = _solve_triangular(square, (for_q + matmul(Q, inner)).mH, True).mH
+      return cat([first, matmul(Q, for_r[..., k:])], -1) if R.shape[-1] > k else first
+    output_differentiability: [true, true, false]
+    complex: true
+    samples: ["randn(2, 3, 2), False", "randn(2, 3), False"]
+
+  - name: linalg_qr(Tensor self, str mode="reduced") -> (Tensor Q, Tensor R)
+    doc: The QR decomposition. `mode` is "reduced", "complete", or "r" for an empty Q.
+    composite: |
+      if mode not in ("reduced", "complete", "r"):
+          raise ValueError("mode must be 'reduced', 'complete' or 'r'")
+      q, r, spare = _qr(self, mode == "complete")
+      if spare.shape[-1] > 0:
+          padding = zeros(tuple(r.shape[:-2]) + (spare.shape[-1], r.shape[-1]), dtype=r.dtype)
+          return _completed(q, spare), cat([r, padding], -2)
+      return zeros((0,), dtype=r.dtype) if mode == "r" else q, r
+    complex: true
+    samples: ["randn(3, 2)", "randn(3, 2, real=True), 'complete'"]
+
+  - name: qr(Tensor self, bool some=True) -> (Tensor Q, Tensor R)
+    doc: The older form of `linalg.qr`.
+    composite: linalg_qr(self, "reduced" if some else "complete")
+    complex: true
+    variants: [method]
+    samples: ["randn(3, 2)"]
+
+  # For a matrix with no more columns than rows. The singular values that a tolerance cuts off still
+  # pull on the subspace that is kept. With D for their part of the matrix, that subspace turns by
+  # the solution of a Stein equation. Where D is zero, this is the formula for a constant rank.
+  - name: _pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)
+    forward: kernels.spectra.pseudoinverse(self, atol, rtol)
+    self: |
+      gram, turn = matmul(inverse, inverse.mH), matmul(grad, inverse.mH)
+      outside = matmul(grad.mH, gram)
+      total = outside - matmul(self, matmul(inverse, outside)) - matmul(inverse.mH, turn)
+      if atol is not None or rtol is not None:
+          # The difference has the derivative of D, and `dropped` is its value without cancellation.
+          rest = self - matmul(self, matmul(inverse, self))
+          rest = rest - rest.detach() + dropped
+          turn = _stein(matmul(rest.mH, rest), gram, turn + matmul(rest.mH, outside))
+          total = total + matmul(rest, matmul(turn, gram))
+      return total + matmul(inverse.mH, turn.mH - matmul(turn.mH, matmul(inverse, self)))
+    atol: non_differentiable
+    rtol: non_differentiable
+    output_differentiability: [true, false, false]
+    complex: true
+    samples:
+      - randn(2, 3, 2), None, None
+      - 0.1 * randn(4, 3) + eye(4)[:, :3] * tensor([3.0, 2.0, 0.5]), tensor(1.2), None
+
+  - name: _stein(Tensor self, Tensor right, Tensor constant) -> Tensor
+    forward: kernels.spectra.stein(self, right, constant)
+    self, right, constant: |
+      back = _stein(self.mH, right.mH, grad)
+      return matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back
+    complex: true
+    samples: ["0.1 * randn(2, 2), 0.1 * randn(3, 3), randn(2, 3)"]
+    verify_through: _stein(self + self.mH, right + right.mH, constant)
+
+  - name: _pinv_and_rank(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor rank)
+    composite: |
+      kernels.matrices.check(self.shape, self.dtype, False)
+      wide = self.shape[-1] > self.shape[-2]
+      found, dropped, count = _pinv(self.mT if wide else self, atol, rtol)
+      return found.mT if wide else found, count
+    complex: true
+    samples: ["randn(2, 3), None, None"]
+
+  # The lower triangle stands for the matrix, and as in `eigh` the gradient is that of the whole.
+  - name: _as_hermitian(Tensor self) -> Tensor
+    forward: kernels.matrices.mirrored(self)
+    self: grad
+    result: self_t
+    complex: true
+    samples: ["randn(2, 2)"]
+    verify_through: _as_hermitian(self + self.mH)
+
+  - name: linalg_pinv(Tensor self, Tensor? rcond=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor
+    doc: The pseudoinverse, without the singular values up to `max(atol, rtol * largest)`.
+    composite: |
+      if rcond is not None and rtol is not None:
+          raise ValueError("rcond is another name for rtol; give only one of them")
+      matrix = _as_hermitian(self) if hermitian else self
+      return _pinv_and_rank(matrix, atol, rtol if rcond is None else rcond)[0]
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: pinverse(Tensor self, float rcond=1e-15) -> Tensor
+    doc: The older form of `linalg.pinv`.
+    composite: linalg_pinv(self, rcond)
+    complex: true
+    variants: [method]
+    samples: ["randn(2, 3)"]
+
+  - name: linalg_matrix_rank(Tensor self, Tensor? tol=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor
+    doc: The number of singular values above `max(atol, rtol * largest)`.
+    forward: |
+      if tol is not None and (atol is not None or rtol is not None):
+          raise ValueError("give either tol, or atol and rtol")
+      matrix = kernels.matrices.mirrored(self) if hermitian else self
+      return kernels.spectra.rank(matrix, *((atol, rtol) if tol is None else (tol, 0)))
+    output_differentiability: [false]
+    variants: [out]
+
+  - name: linalg_lstsq(Tensor self, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)
+    doc: The least-squares solution of least norm. `driver` only chooses which other results are filled.
+    composite: |
+      if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+          raise ValueError("driver must be 'gels', 'gelsy', 'gelsd' or 'gelss'")
+      vectors = b.dim() == 1 or (b.dim() > 1 and tuple(b.shape) == tuple(self.shape[:-1]))
+      sides = b[..., None] if vectors else b
+      if self.dim() < 2 or sides.dim() < 2 or sides.shape[-2] != self.shape[-2]:
+          raise ValueError("expected matrices with the same number of rows")
+      found, count = _pinv_and_rank(self, None, rcond)
+      x = matmul(found, sides)
+      errors = values = zeros((0,), dtype=self.real.dtype)
+      if driver not in (None, "gelsy") and self.shape[-2] > self.shape[-1]:
+          misfit = matmul(self, x) - sides
+          errors = (misfit * misfit.conj()).real.sum(-2)
+      if driver in ("gelsd", "gelss"):
+          values = linalg_svdvals(self)
+      if driver == "gels":
+          count = zeros((0,), dtype=np.int64)
+      return x[..., 0] if vectors else x, errors, count, values
+    promote: same
+    complex: true
+    samples: ["randn(3, 2), randn(3)", "randn(3, 2), randn(3, 2), driver='gelsd'"]
 
 elementary:
   - name: exp(Tensor self) -> Tensor
@@ -1294,6 +1824,215 @@ factories:
     forward: kernels.factories.triangle_indices(row, col, offset, True, np.int64 if dtype is None else dtype)
     output_differentiability: [false]
 
+fourier:
+  # The adjoint of a transform is the one in the other direction, at the same scale.
+  - name: _fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor
+    forward: kernels.fourier.transform(self, dim, norm, backwards)
+    self: _fft(grad, dim, kernels.fourier.opposite(norm), not backwards)
+    kind: linear
+    complex: true
+    samples: ["randn(2, 3), (0, 1), None, False", "randn(2, 3), (1,), 'ortho', True"]
+
+  # Half a spectrum stands for the whole, so `_irfft` counts most frequencies twice.
+  - name: _rfft(Tensor self, int[] dim, str? norm) -> Tensor
+    forward: kernels.fourier.to_half(self, dim, norm)
+    self: |
+      n = self.shape[dim[-1]]
+      return _irfft(_scale_paired(grad, dim[-1], n, 0.5), dim, kernels.fourier.opposite(norm), n)
+    kind: linear
+    complex: true
+    samples: ["randn(2, 4, real=True), (0, 1), None", "randn(3, 2, real=True), (0,), 'forward'"]
+
+  - name: _irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor
+    forward: kernels.fourier.from_half(self, dim, norm, n)
+    self: _scale_paired(_rfft(grad, dim, kernels.fourier.opposite(norm)), dim[-1], n, 2.0)
+    kind: linear
+    complex: true
+    samples: ["randn(2, 3), (0, 1), None, 4", "randn(3, 2), (0,), 'ortho', 5"]
+
+  - name: _scale_paired(Tensor self, int dim, int n, float factor) -> Tensor
+    forward: kernels.fourier.scale_paired(self, dim, n, factor)
+    self: _scale_paired(grad, dim, n, factor)
+    kind: linear
+    complex: true
+    samples: ["randn(3), 0, 4, 2.0"]
+
+  # Cut short, or padded with zeros.
+  - name: _resized(Tensor self, int[] dim, int[] lengths) -> Tensor
+    composite: |
+      signal = self
+      for axis, length in zip(dim, lengths):
+          shape = list(signal.shape)
+          if length < shape[axis]:
+              signal = narrow(signal, axis, 0, length)
+          elif length > shape[axis]:
+              shape[axis] = length - shape[axis]
+              signal = cat([signal, zeros(shape, dtype=signal.dtype)], axis)
+      return signal
+    complex: true
+    samples: ["randn(2, 3), (0, 1), (3, 2)"]
+
+  - name: fft_fftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor
+    doc: The discrete Fourier transform, over several dimensions.
+    composite: |
+      axes, lengths = kernels.fourier.extent(self.shape, s, dim)
+      return _fft(_resized(self, axes, lengths), axes, norm, False)
+    promote: float
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), (3, 2)"]
+
+  - name: fft_fft2(Tensor self, int[]? s=None, int[]? dim=(-2, -1), str? norm=None) -> Tensor
+    doc: The discrete Fourier transform, over two dimensions.
+    composite: fft_fftn(self, s, dim, norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: fft_fft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor
+    doc: The discrete Fourier transform, along one dimension.
+    composite: fft_fftn(self, None if n is None else (n,), (dim,), norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), 5"]
+
+  - name: fft_ifftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor
+    doc: The inverse discrete Fourier transform, over several dimensions.
+    composite: |
+      axes, lengths = kernels.fourier.extent(self.shape, s, dim)
+      return _fft(_resized(self, axes, lengths), axes, norm, True)
+    promote: float
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), (3, 2)"]
+
+  - name: fft_ifft2(Tensor self, int[]? s=None, int[]? dim=(-2, -1), str? norm=None) -> Tensor
+    doc: The inverse discrete Fourier transform, over two dimensions.
+    composite: fft_ifftn(self, s, dim, norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: fft_ifft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor
+    doc: The inverse discrete Fourier transform, along one dimension.
+    composite: fft_ifftn(self, None if n is None else (n,), (dim,), norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), 5"]
+
+  - name: fft_rfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor
+    doc: The non-negative frequencies of the transform of a real signal, over several dimensions.
+    composite: |
+      axes, lengths = kernels.fourier.extent(self.shape, s, dim)
+      if not axes:
+          raise ValueError("expected at least one dimension to transform")
+      return _rfft(_resized(self, axes, lengths), axes, norm)
+    promote: float
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, real=True), (3, 2)"]
+
+  - name: fft_rfft2(Tensor self, int[]? s=None, int[]? dim=(-2, -1), str? norm=None) -> Tensor
+    doc: The non-negative frequencies of the transform of a real signal, over two dimensions.
+    composite: fft_rfftn(self, s, dim, norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, real=True)"]
+
+  - name: fft_rfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor
+    doc: The non-negative frequencies of the transform of a real signal, along one dimension.
+    composite: fft_rfftn(self, None if n is None else (n,), (dim,), norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, real=True), 5"]
+
+  - name: fft_irfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor
+    doc: The real signal that has these non-negative frequencies, over several dimensions.
+    composite: |
+      axes, lengths = kernels.fourier.extent(self.shape, s, dim, True)
+      if not axes:
+          raise ValueError("expected at least one dimension to transform")
+      half = _resized(self, axes, lengths[:-1] + (lengths[-1] // 2 + 1,))
+      return _irfft(half, axes, norm, lengths[-1])
+    promote: float
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), (3, 2)"]
+
+  - name: fft_irfft2(Tensor self, int[]? s=None, int[]? dim=(-2, -1), str? norm=None) -> Tensor
+    doc: The real signal that has these non-negative frequencies, over two dimensions.
+    composite: fft_irfftn(self, s, dim, norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: fft_irfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor
+    doc: The real signal that has these non-negative frequencies, along one dimension.
+    composite: fft_irfftn(self, None if n is None else (n,), (dim,), norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), 5"]
+
+  - name: fft_hfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor
+    doc: The real transform of a Hermitian signal, given its first half, over several dimensions.
+    composite: fft_irfftn(self.conj(), s, dim, kernels.fourier.opposite(norm))
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), (3, 2)"]
+
+  - name: fft_hfft2(Tensor self, int[]? s=None, int[]? dim=(-2, -1), str? norm=None) -> Tensor
+    doc: The real transform of a Hermitian signal, given its first half, over two dimensions.
+    composite: fft_hfftn(self, s, dim, norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3)"]
+
+  - name: fft_hfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor
+    doc: The real transform of a Hermitian signal, given its first half, along one dimension.
+    composite: fft_hfftn(self, None if n is None else (n,), (dim,), norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3), 5"]
+
+  - name: fft_ihfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor
+    doc: The first half of the Hermitian signal that has this real transform, over several dimensions.
+    composite: fft_rfftn(self, s, dim, kernels.fourier.opposite(norm)).conj()
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, real=True), (3, 2)"]
+
+  - name: fft_ihfft2(Tensor self, int[]? s=None, int[]? dim=(-2, -1), str? norm=None) -> Tensor
+    doc: The first half of the Hermitian signal that has this real transform, over two dimensions.
+    composite: fft_ihfftn(self, s, dim, norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, real=True)"]
+
+  - name: fft_ihfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor
+    doc: The first half of the Hermitian signal that has this real transform, along one dimension.
+    composite: fft_ihfftn(self, None if n is None else (n,), (dim,), norm)
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, real=True), 5"]
+
+  - name: fft_fftshift(Tensor self, int[]? dim=None) -> Tensor
+    doc: Moves the zero frequency to the centre.
+    composite: |
+      axes = tuple(range(self.dim())) if dim is None else dim
+      return roll(self, [self.size(axis) // 2 for axis in axes], axes) if axes else clone(self)
+    complex: true
+
+  - name: fft_ifftshift(Tensor self, int[]? dim=None) -> Tensor
+    doc: Undoes `fftshift`.
+    composite: |
+      axes = tuple(range(self.dim())) if dim is None else dim
+      return roll(self, [-(self.size(axis) // 2) for axis in axes], axes) if axes else clone(self)
+    complex: true
+
+  - name: _frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor
+    forward: kernels.fourier.frequencies(n, d, dtype, half)
+    output_differentiability: [false]
+
 indexing:
   - name: index(Tensor self, Tensor?[] indices) -> Tensor
     doc: The elements that integer tensors and masks pick. None stands for a whole axis.
@@ -1485,6 +2224,261 @@ logical:
     kind: pointwise
     variants: [method, inplace, out]
 
+matrix_functions:
+  - name: linalg_det(Tensor self) -> Tensor
+    doc: The determinant. Its derivatives of every order are right for singular matrices too.
+    forward: kernels.determinants.determinant(self)
+    self: grad[..., None, None] * _cofactor_matrix(self.conj())
+    result: (_cofactor_matrix(self) * self_t).sum((-2, -1))
+    sharding: matrices
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, 3)", "tensor([[2.0, 6.0], [1.0, 3.0]]) + 0 * randn(2, 2)"]
+
+  - name: _cofactor_matrix(Tensor self) -> Tensor
+    forward: kernels.determinants.cofactors(self)
+    self: _cofactors_along(self.conj(), [grad])
+    result: _cofactors_along(self, [self_t])
+    sharding: matrices
+    complex: true
+    samples: ["randn(3, 3)", "matmul(randn(5, 3), randn(3, 5))"]
+
+  # Paired with `grad`, this is a higher derivative of the determinant, which is symmetric in all
+  # of its directions.
+  - name: _cofactors_along(Tensor self, Tensor[] directions) -> Tensor
+    forward: kernels.determinants.cofactors(self, directions)
+    self: _cofactors_along(self.conj(), [x.conj() for x in directions] + [grad])
+    directions: |
+      count = len(directions)
+      return [
+          _cofactors_along(self.conj(), [grad if j == i else directions[j].conj() for j in range(count)])
+          for i in range(count)
+      ]
+    complex: true
+    samples: ["randn(4, 4), [randn(4, 4)]", "randn(4, 4), [randn(4, 4), randn(4, 4)]"]
+
+  # d log det = tr(A⁻¹ dA). Its real part moves the magnitude, and its imaginary part turns the sign.
+  - name: linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)
+    doc: The sign or phase of the determinant, and the logarithm of its magnitude.
+    forward: kernels.determinants.signed_logarithm(self)
+    self: |
+      weight = grads[1]
+      if self.is_complex():
+          weight = weight + 1j * (grads[0] * sign.conj()).imag
+      return weight[..., None, None] * _inverse_or_nan(self).mH
+    result: |
+      change = (_inverse_or_nan(self).mT * self_t).sum((-2, -1))
+      return 1j * change.imag * sign if self.is_complex() else zeros_like(sign), change.real
+    sharding: matrices
+    complex: true
+    samples: ["randn(2, 3, 3) + 4 * eye(3)"]
+
+  - name: logdet(Tensor self) -> Tensor
+    doc: The logarithm of the determinant, which is NaN where a real one is negative.
+    composite: |
+      phase, magnitude = linalg_slogdet(self)
+      if self.is_complex():
+          return magnitude + 1j * angle(phase)
+      return magnitude + zeros_like(magnitude).masked_fill(phase < 0, math.nan)
+    complex: true
+    variants: [method]
+    samples: ["randn(3, 3) + 5 * eye(3)"]
+
+  # The corner of exp([[A, E], [0, A]]) is the derivative along E. It is linear in E, which is
+  # scaled down so that its size cannot cost accuracy.
+  - name: linalg_matrix_exp(Tensor self) -> Tensor
+    doc: The matrix exponential.
+    forward: kernels.matrices.exponential(self)
+    self: _exponential_along(self.mH, grad)
+    result: _exponential_along(self, self_t)
+    sharding: matrices
+    complex: true
+    samples: ["randn(2, 3, 3)"]
+
+  - name: _exponential_along(Tensor self, Tensor direction) -> Tensor
+    composite: |
+      n = self.shape[-1]
+      scale = _magnitude(direction)
+      top, bottom = cat([self, direction / scale], -1), cat([zeros_like(self), self], -1)
+      return linalg_matrix_exp(cat([top, bottom], -2))[..., :n, n:] * scale
+    complex: true
+    samples: ["randn(2, 2), randn(2, 2)"]
+
+  # For each matrix, a power of two that is about as large as its elements.
+  - name: _magnitude(Tensor self) -> Tensor
+    forward: |
+      size = kernels.matrices.largest(self)[..., None, None]
+      return np.ldexp(np.ones_like(size), np.frexp(size)[1] - 1)
+    output_differentiability: [false]
+
+  - name: linalg_matrix_power(Tensor self, int n) -> Tensor
+    doc: The `n`-th power of each matrix, by repeated squaring. A negative one inverts it first.
+    composite: |
+      if self.dim() < 2 or self.shape[-1] != self.shape[-2]:
+          raise ValueError("expected square matrices")
+      if n == 0:
+          cleared = self.masked_fill(full((), True, dtype=np.bool_), 0)
+          return cleared + eye(self.shape[-1], dtype=self.dtype)
+      if n == 1:
+          return clone(self)
+      base = linalg_inv(self) if n < 0 else self
+      power = base
+      for digit in f"{abs(n):b}"[1:]:
+          power = matmul(power, power)
+          if digit == "1":
+              power = matmul(power, base)
+      return power
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 2), 5", "randn(2, 2) + 4 * eye(2), -2", "randn(2, 2), 0"]
+
+  - name: linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=(-2, -1), bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The greatest, or for a negative `ord` the least, column sum (1), singular value (2) or row sum (inf).
+    composite: |
+      if abs(ord) not in (1, 2, math.inf):
+          raise ValueError("ord must be 'fro', 'nuc', or plus or minus 1, 2 or inf")
+      stack = _as_matrices(self, dim, dtype)
+      if abs(ord) == 2:
+          sizes = linalg_svdvals(stack)
+      else:
+          sizes = stack.abs().sum(-2 if abs(ord) == 1 else -1)
+      if ord < 0:
+          norms = amin(sizes, -1)
+      else:
+          norms = amax(sizes, -1) if sizes.shape[-1] > 0 else sizes.sum(-1)
+      return _with_kept(norms, self.shape, dim) if keepdim else norms
+    complex: true
+    samples: ["randn(2, 3), 1", "randn(2, 3), -2", "randn(2, 2, 3), np.inf, (2, 0), True"]
+
+  - name: linalg_matrix_norm.named(Tensor self, str ord="fro", int[] dim=(-2, -1), bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The Frobenius norm ("fro"), or the sum of the singular values ("nuc").
+    composite: |
+      if ord not in ("fro", "nuc"):
+          raise ValueError("ord must be 'fro', 'nuc', or plus or minus 1, 2 or inf")
+      stack = _as_matrices(self, dim, dtype)
+      if ord == "fro":
+          norms = linalg_vector_norm(stack, 2, (-2, -1))
+      else:
+          norms = linalg_svdvals(stack).sum(-1)
+      return _with_kept(norms, self.shape, dim) if keepdim else norms
+    complex: true
+    samples: ["randn(2, 3)", "randn(2, 3), 'nuc'"]
+
+  - name: _as_matrices(Tensor self, int[] dim, ScalarType? dtype) -> Tensor
+    composite: |
+      if self.dim() < 2 or len(dim) != 2:
+          raise ValueError("a matrix norm needs exactly two dimensions")
+      if self.dtype.kind not in "fc":
+          raise TypeError("expected a floating-point or complex tensor")
+      if dtype is None:
+          return movedim(self, dim, (-2, -1))
+      if dtype.kind != self.dtype.kind or dtype.itemsize < self.dtype.itemsize:
+          raise TypeError("dtype must be of the tensor's own kind, and at least as precise")
+      return movedim(_cast(self, dtype), dim, (-2, -1))
+    complex: true
+    samples: ["randn(2, 3), (1, 0), None"]
+
+  - name: _with_kept(Tensor self, int[] shape, int[] dim) -> Tensor
+    composite: |
+      reduced = [axis % len(shape) for axis in dim]
+      return self.reshape([1 if axis in reduced else shape[axis] for axis in range(len(shape))])
+    complex: true
+    samples: ["randn(2), (3, 2, 3), (0, -1)"]
+
+  - name: linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: A vector norm over one dimension, or a matrix norm over two. By default, the 2-norm of all.
+    composite: |
+      count = self.dim() if dim is None else len(dim)
+      if count not in (1, 2) and (dim is not None or ord is not None):
+          raise ValueError("expected one dimension for a vector norm, or two for a matrix norm")
+      if ord is None or count == 1:
+          return linalg_vector_norm(self, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
+      return linalg_matrix_norm(self, ord, (0, 1) if dim is None else dim, keepdim, dtype=dtype)
+    complex: true
+    samples: ["randn(2, 3)", "randn(2, 3), 2", "randn(2, 3), 3, 1"]
+
+  - name: linalg_norm.named(Tensor self, str ord, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    doc: The matrix norm "fro" or "nuc".
+    composite: |
+      axes = tuple(range(self.dim())) if dim is None else dim
+      return linalg_matrix_norm(self, ord, axes, keepdim, dtype=dtype)
+    complex: true
+    samples: ["randn(2, 3), 'nuc'"]
+
+  - name: linalg_cond(Tensor self, Scalar? p=None) -> Tensor
+    doc: The condition number in the matrix norm `p`, by default 2. It is inf for a singular matrix.
+    composite: |
+      if p is not None and abs(p) != 2:
+          return _condition(linalg_matrix_norm(self, p), linalg_matrix_norm(linalg_inv_ex(self)[0], p))
+      values = linalg_svdvals(self)
+      if values.shape[-1] == 0:
+          return values.sum(-1)
+      if p == -2:
+          return values[..., -1] / values[..., 0]
+      return _condition(values[..., 0], 1 / values[..., -1])
+    complex: true
+    samples: ["randn(3, 2)", "randn(2, 2) + 4 * eye(2), 1", "randn(2, 2), -2"]
+
+  - name: linalg_cond.named(Tensor self, str p) -> Tensor
+    doc: The condition number in the matrix norm "fro" or "nuc".
+    composite: |
+      if p != "nuc":
+          return _condition(linalg_matrix_norm(self, p), linalg_matrix_norm(linalg_inv_ex(self)[0], p))
+      kernels.matrices.check(self.shape, self.dtype)
+      values = linalg_svdvals(self)
+      return _condition(values.sum(-1), (1 / values).sum(-1))
+    complex: true
+    samples: ["randn(2, 2) + 4 * eye(2), 'fro'", "randn(2, 2) + 4 * eye(2), 'nuc'"]
+
+  - name: _condition(Tensor self, Tensor other) -> Tensor
+    composite: |
+      product = self * other
+      return product.masked_fill((product != product) & (self == self), math.inf)
+
+  - name: linalg_diagonal(Tensor self, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor
+    doc: A view of the diagonal of each matrix.
+    composite: diagonal(self, offset, dim1, dim2)
+    complex: true
+
+  - name: linalg_vander(Tensor self, *, int? N=None) -> Tensor
+    doc: The Vandermonde matrix of each vector, with `N` columns of increasing powers.
+    composite: |
+      column = (self if self.dim() > 0 else self[None])[..., None]
+      count = column.shape[-2] if N is None else N
+      if count < 1:
+          raise ValueError("N must be positive")
+      factors = [ones_like(column), column.expand(tuple(column.shape[:-1]) + (count - 1,))]
+      return cumprod(cat(factors, -1), -1)
+    complex: true
+
+  - name: det(Tensor self) -> Tensor
+    doc: Another name for `linalg.det`.
+    composite: linalg_det(self)
+    complex: true
+    variants: [method]
+    samples: ["randn(2, 2)"]
+
+  - name: slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)
+    doc: Another name for `linalg.slogdet`.
+    composite: linalg_slogdet(self)
+    complex: true
+    variants: [method]
+    samples: ["randn(2, 2) + 4 * eye(2)"]
+
+  - name: matrix_exp(Tensor self) -> Tensor
+    doc: Another name for `linalg.matrix_exp`.
+    composite: linalg_matrix_exp(self)
+    complex: true
+    variants: [method]
+    samples: ["randn(2, 2)"]
+
+  - name: matrix_power(Tensor self, int n) -> Tensor
+    doc: Another name for `linalg.matrix_power`.
+    composite: linalg_matrix_power(self, n)
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 2), 3"]
+
 moments:
   - name: var(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor
     doc: The variance over `dim`. It divides by the count less `correction`, which is 1 by default.
@@ -1623,6 +2617,159 @@ norms:
     doc: "`norm(self - other, p)`."
     composite: linalg_vector_norm(self - other, p)
     variants: [method]
+
+ordering:
+  - name: sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)
+    doc: The values in order along `dim`, and where they were. It is always stable, and NaN is greatest.
+    forward: kernels.ordering.sort(self, dim, descending)
+    self: _put_back(grad, indices, self.shape, dim)
+    result: _picked(self_t, indices, dim)
+    output_differentiability: [true, false]
+    sharding: along
+    variants: [method, out]
+    samples: ["randn(2, 3)", "randn(3, 2), 0, True", "randn()"]
+
+  - name: argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor
+    doc: The indices that sort along `dim`.
+    forward: kernels.ordering.sort(self, dim, descending)[1]
+    output_differentiability: [false]
+    sharding: along
+    variants: [method]
+
+  - name: msort(Tensor self) -> Tensor
+    doc: The values in order along the first dimension.
+    composite: sort(self, 0)[0]
+    variants: [method, out]
+
+  - name: topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)
+    doc: The `k` greatest or least values along `dim`, always in order, and where they were.
+    forward: kernels.ordering.topk(self, k, dim, largest)
+    self: _put_back(grad, indices, self.shape, dim)
+    result: _picked(self_t, indices, dim)
+    output_differentiability: [true, false]
+    variants: [method, out]
+    samples: ["randn(2, 4), 2", "randn(3, 2), 1, 0, False"]
+
+  - name: kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)
+    doc: The `k`-th least value along `dim`, counting from 1, and where it was.
+    forward: kernels.ordering.kthvalue(self, k, dim, keepdim)
+    self: _put_back(grad, indices, self.shape, dim)
+    result: _picked(self_t, indices, dim)
+    output_differentiability: [true, false]
+    variants: [method, out]
+    samples: ["randn(2, 4), 2", "randn(3, 2), 1, 0, True"]
+
+  - name: median(Tensor self) -> Tensor
+    doc: The lower median of all elements. Those that equal it share its gradient.
+    forward: kernels.ordering.median_of_all(self, False)
+    self: _shared_among_equals(grad, self, result)
+    variants: [method]
+
+  - name: median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    doc: The lower median along `dim`, and where it was.
+    forward: kernels.ordering.median(self, dim, keepdim, False)
+    self: _put_back(grad, indices, self.shape, dim)
+    result: _picked(self_t, indices, dim)
+    output_differentiability: [true, false]
+    variants: [method]
+    samples: ["randn(2, 4), 1"]
+
+  - name: nanmedian(Tensor self) -> Tensor
+    doc: The lower median of all elements but NaN.
+    forward: kernels.ordering.median_of_all(self, True)
+    self: _shared_among_equals(grad, self, result)
+    variants: [method]
+
+  - name: nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    doc: The lower median along `dim` of all elements but NaN, and where it was.
+    forward: kernels.ordering.median(self, dim, keepdim, True)
+    self: _put_back(grad, indices, self.shape, dim)
+    result: _picked(self_t, indices, dim)
+    output_differentiability: [true, false]
+    variants: [method]
+    samples: ["randn(3, 2), 0, True"]
+
+  - name: mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)
+    doc: The least of the most frequent values along `dim`, and the last place where it was.
+    forward: kernels.ordering.mode(self, dim, keepdim)
+    self: _put_back(grad, indices, self.shape, dim)
+    result: _picked(self_t, indices, dim)
+    output_differentiability: [true, false]
+    variants: [method, out]
+
+  # `indices` may have lost `dim`, in these two.
+  - name: _picked(Tensor self, Tensor indices, int dim) -> Tensor
+    composite: |
+      if indices.dim() < self.dim():
+          return gather(self, dim, indices.unsqueeze(dim)).squeeze(dim)
+      return gather(self, dim, indices)
+    samples: ["randn(2, 3), tensor([2, 0]), 1"]
+
+  - name: _put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor
+    composite: |
+      blank = zeros(shape, dtype=self.dtype)
+      if self.dim() < len(shape):
+          return scatter(blank, dim, indices.unsqueeze(dim), self.unsqueeze(dim))
+      return scatter(blank, dim, indices, self)
+    samples: ["randn(2), tensor([2, 0]), (2, 3), 1"]
+
+  - name: _shared_among_equals(Tensor self, Tensor values, Tensor chosen) -> Tensor
+    composite: |
+      equal = (values == chosen) | ((values != values) & (chosen != chosen))
+      return where(equal, self / _cast(equal.sum(), self.dtype), 0)
+    samples: ["randn(), tensor([1, 2, 1]), tensor(1)"]
+
+  - name: quantile(Tensor self, Tensor q, int? dim=None, bool keepdim=False, *, str interpolation="linear") -> Tensor
+    doc: The `q`-th quantiles along `dim`, or of all elements. A vector `q` gives the first dimension.
+    composite: _quantile(self, q, dim, keepdim, interpolation, False)
+    variants: [method, out]
+    samples: ["randn(2, 4), rand(2), 1", "randn(2, 3), 0.3, interpolation='midpoint'"]
+
+  - name: nanquantile(Tensor self, Tensor q, int? dim=None, bool keepdim=False, *, str interpolation="linear") -> Tensor
+    doc: As `quantile`, of all elements but NaN.
+    composite: _quantile(self, q, dim, keepdim, interpolation, True)
+    variants: [method, out]
+    samples: ["randn(2, 4), rand(2), 1"]
+
+  # Places are counted in double precision, since single precision would miss those of a long row.
+  - name: _quantile(Tensor self, Tensor q, int? dim, bool keepdim, str interpolation, bool skip_nan) -> Tensor
+    composite: |
+      if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
+          raise ValueError("interpolation must be linear, lower, higher, midpoint or nearest")
+      if not self.is_floating_point() or q.is_complex():
+          raise TypeError("expected real floating-point tensors")
+      if self.numel() == 0 or q.dim() > 1:
+          raise ValueError("expected a tensor that is not empty, and a number or a vector as q")
+      ranked = sort(self.reshape(self.numel()) if dim is None else self, -1 if dim is None else dim)[0]
+      ranked = movedim(ranked, dim, -1) if dim is not None and self.dim() > 0 else ranked.reshape(-1)
+      start, span = _quantile_span(ranked, q, skip_nan)
+      places = start + span * q.reshape(q.numel())
+      places = places + _whole_offset(places, q.dtype)
+      if interpolation == "nearest":
+          below = round(places.detach())
+      else:
+          below = ceil(places.detach()) if interpolation == "higher" else floor(places.detach())
+      values = gather(ranked, -1, _cast(below, np.int64))
+      if interpolation in ("linear", "midpoint"):
+          above = gather(ranked, -1, _cast(ceil(places.detach()), np.int64))
+          weight = _cast(places - below, self.dtype) if interpolation == "linear" else 0.5
+          values = lerp(values, above, weight)
+      shape = tuple(ranked.shape[:-1])
+      if keepdim:
+          shape = [1 if dim is None or at == dim % self.dim() else self.shape[at] for at in range(self.dim())]
+      return movedim(values, -1, 0).reshape(tuple(q.shape) + tuple(shape))
+    samples: ["randn(2, 4), rand(2), 0, True, 'linear', False"]
+
+  - name: _quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)
+    forward: kernels.ordering.quantile_span(self, q, skip_nan)
+    output_differentiability: [false, false]
+
+  # What makes a place whole or half, where only the rounding of a short `q` keeps it from being so.
+  - name: _whole_offset(Tensor self, ScalarType dtype) -> Tensor
+    forward: |
+      offset = np.round(2 * self) / 2 - self
+      return offset * (abs(offset) < self * (np.finfo(dtype).eps / 2 if dtype.kind == "f" else 0))
+    output_differentiability: [false]
 
 planar:
   - name: hypot(Tensor self, Tensor other) -> Tensor
@@ -2599,6 +3746,111 @@ selection:
     kind: pointwise
     variants: [method, inplace, out]
 
+series:
+  - name: diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor
+    doc: The `n`-th differences of neighbours along `dim`, after `prepend` and `append` are joined on.
+    composite: |
+      if self.dim() == 0 or n < 0:
+          raise ValueError("expected at least one dimension, and an order that is not negative")
+      steps = self
+      if n > 0 and (prepend is not None or append is not None):
+          steps = cat([x for x in (prepend, self, append) if x is not None], dim)
+      length = steps.size(dim)
+      if n == 0 or length == 0:
+          return clone(steps)
+      for done in range(min(n, length)):
+          later, earlier = narrow(steps, dim, 1, length - done - 1), narrow(steps, dim, 0, length - done - 1)
+          steps = later != earlier if steps.dtype == np.bool_ else later - earlier
+      return steps
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 4), 2", "randn(2, 3), 1, 0, randn(1, 3), randn(2, 3)"]
+
+  - name: _trapezoids(Tensor self, Tensor? x, Scalar? dx, int dim) -> Tensor
+    composite: |
+      if self.dim() == 0 or (x is not None and (dx is not None or x.dim() == 0)):
+          raise ValueError("expected at least one dimension, and only one of x and dx")
+      length = self.size(dim)
+      count, axis = max(length - 1, 0), dim % self.dim() - self.dim()
+      means = narrow(self, dim, 0, count) * 0.5 + narrow(self, dim, length - count, count) * 0.5
+      if x is None:
+          return means if dx is None else means * dx
+      points = x.reshape((x.numel(),) + (1,) * (-axis - 1)) if x.dim() == 1 else x
+      if points.dim() < -axis or points.size(axis) != length:
+          raise ValueError("x must have one element for each sample along dim")
+      return means * diff(points, 1, axis)
+    complex: true
+    samples: ["randn(2, 3), randn(2), None, 0"]
+
+  - name: trapezoid(Tensor self, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor
+    doc: The integral along `dim` by the trapezoidal rule, over the points `x` or in steps of `dx`.
+    composite: _trapezoids(self, x, dx, dim).sum(dim % self.dim() - self.dim())
+    complex: true
+    aliases: [trapz]
+    samples: ["randn(2, 3), randn(2, 3)", "randn(3, 2), dx=0.5, dim=0"]
+
+  - name: cumulative_trapezoid(Tensor self, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor
+    doc: The running integral along `dim` by the trapezoidal rule.
+    composite: cumsum(_trapezoids(self, x, dx, dim), dim % self.dim() - self.dim())
+    complex: true
+    samples: ["randn(2, 3), randn(3)"]
+
+  - name: _weights_check(Tensor self, int count, str name) -> Tensor
+    forward: kernels.covariance.check_weights(self, count, name)
+    output_differentiability: [false]
+
+  - name: cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor
+    doc: The covariances of the rows. `fweights` counts each column, and `aweights` weights it.
+    composite: |
+      if self.dim() > 2:
+          raise ValueError("expected at most two dimensions")
+      rows = self if self.dim() == 2 else self.reshape((1, self.numel()))
+      count = rows.shape[1]
+      if fweights is None and aweights is None:
+          centred = rows - rows.sum(1, True) / count
+          return (matmul(centred, centred.mH) / max(count - correction, 0)).squeeze()
+      counts = importances = ones((count,), dtype=self.real.dtype)
+      if fweights is not None:
+          counts = counts * (fweights + _weights_check(fweights, count, "fweights"))
+      if aweights is not None:
+          checked = aweights + _weights_check(aweights, count, "aweights")
+          importances = importances * _cast(checked, importances.dtype)
+      weights = counts * importances
+      total = weights.sum()
+      centred = rows - (rows * weights).sum(1, True) / total
+      freedom = total - correction * (weights * importances).sum() / total
+      return (matmul(centred * weights, centred.mH) / freedom.masked_fill(freedom < 0, 0)).squeeze()
+    promote: float(self)
+    complex: true
+    variants: [method]
+    samples: ["randn(2, 4)", "randn(2, 3), fweights=tensor([1, 3, 2]), aweights=rand(3, real=True)"]
+
+  - name: _row_scales(Tensor self) -> Tensor
+    forward: kernels.covariance.row_scales(self)
+    output_differentiability: [false]
+
+  # Scaling a row changes nothing, and keeps its squares in range. Clipping only mends rounding, so
+  # it leaves the derivative alone.
+  - name: corrcoef(Tensor self) -> Tensor
+    doc: The correlation coefficients of the rows.
+    composite: |
+      if self.dim() > 2:
+          raise ValueError("expected at most two dimensions")
+      rows = self if self.dim() == 2 else self.reshape((1, self.numel()))
+      rows = rows / _row_scales(rows)
+      centred = rows - rows.sum(1, True) / rows.shape[1]
+      units = centred / sqrt((centred * centred.conj()).real.sum(1, True))
+      cosines = matmul(units, units.mH)
+      return (cosines + _clipping(cosines)).squeeze()
+    promote: float
+    complex: true
+    variants: [method]
+    samples: ["randn(3, 4)"]
+
+  - name: _clipping(Tensor self) -> Tensor
+    forward: (np.clip(self.real, -1, 1) - self.real).astype(self.dtype)
+    output_differentiability: [false]
+
 shapes:
   - name: ravel(Tensor self) -> Tensor
     doc: The elements as a vector.
@@ -2804,6 +4056,300 @@ softmax:
     composite: grad_output - exp(output) * grad_output.sum(dim, True)
     sharding: along
     samples: ["randn(2, 3), randn(2, 3), 1"]
+
+solvers:
+  - name: linalg_inv(Tensor self) -> Tensor
+    doc: The inverse of each matrix. A singular one raises `LinAlgError`.
+    forward: kernels.matrices.inverse(self)
+    self: -matmul(result.mH, matmul(grad, result.mH))
+    result: -matmul(result, matmul(self_t, result))
+    sharding: matrices
+    complex: true
+    variants: [out]
+    samples: ["randn(2, 3, 3) + 4 * eye(3)"]
+
+  - name: _inverse_or_nan(Tensor self) -> Tensor
+    forward: kernels.matrices.inverse_or_nan(self)
+    self: -matmul(result.mH, matmul(grad, result.mH))
+    result: -matmul(result, matmul(self_t, result))
+    sharding: matrices
+    complex: true
+    samples: ["randn(3, 3) + 4 * eye(3)"]
+
+  - name: linalg_inv_ex(Tensor self, *, bool check_errors=False) -> (Tensor inverse, Tensor info)
+    doc: The inverses, and LAPACK's status for each. A singular matrix gives NaN and a status above 0.
+    composite: |
+      kernels.matrices.check(self.shape, self.dtype)
+      inverse = linalg_inv(self) if check_errors else _inverse_or_nan(self)
+      return inverse, _zero_pivots(linalg_lu_factor(self.detach())[0])
+    complex: true
+    samples: ["randn(3, 3) + 4 * eye(3)"]
+
+  - name: _zero_pivots(Tensor self) -> Tensor
+    forward: kernels.triangular.zero_pivots(self)
+    output_differentiability: [false]
+
+  - name: linalg_solve(Tensor self, Tensor B, *, bool left=True) -> Tensor
+    doc: X with `self @ X = B`, or with `X @ self = B` if not `left`. `B` may be a stack of vectors.
+    composite: |
+      if B.dim() == 1 or (B.dim() > 1 and tuple(B.shape) == tuple(self.shape[:-1])):
+          if not left:
+              raise ValueError("with left=False, B must be a matrix and not a vector")
+          return _solve_columns(self, B[..., None])[..., 0]
+      if left or self.dim() < 2 or B.dim() < 2:
+          return _solve_columns(self, B)
+      return _solve_columns(self.mT, B.mT).mT
+    promote: same
+    complex: true
+    variants: [out]
+    samples:
+      - randn(2, 3, 3) + 4 * eye(3), randn(3)
+      - randn(3, 3) + 4 * eye(3), randn(2, 1, 3), left=False
+
+  # Backward solves with the same matrix, so it pays to keep the factors of a large one.
+  - name: _solve_columns(Tensor self, Tensor other) -> Tensor
+    composite: |
+      kernels.matrices.check_system(self.shape, self.dtype, other.shape)
+      if self.dim() == 2 and other.dim() == 2 and self.shape[0] >= 48 and other.shape[1] > 0:
+          packed, pivots = linalg_lu_factor(self.detach())
+          return _solve_factored(self, other, packed, pivots, False)
+      return _solve(self, other)
+    complex: true
+    samples: ["randn(3, 3) + 4 * eye(3), randn(3, 2)"]
+
+  - name: _solve(Tensor self, Tensor other) -> Tensor
+    forward: kernels.matrices.solve(self, other)
+    self, other: |
+      back = _solve(self.mH, grad)
+      return -matmul(back, result.mH) if grad_input_mask[0] else None, back
+    result: _solve(self, other_t - matmul(self_t, result))
+    sharding: matrices
+    complex: true
+    samples: ["randn(3, 3) + 4 * eye(3), randn(2, 3, 2)"]
+
+  # `packed` and `pivots` are only a cache of `self`.
+  - name: _solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor
+    forward: kernels.triangular.solve_factored(packed, pivots, other, adjoint)
+    self, other: |
+      back = _solve_factored(self, grad, packed, pivots, not adjoint)
+      if not grad_input_mask[0]:
+          return None, back
+      return matmul(result, -back.mH) if adjoint else matmul(-back, result.mH), back
+    packed: non_differentiable
+    pivots: non_differentiable
+    complex: true
+    samples:
+      - randn(3, 3) + 4 * eye(3), randn(3, 2), eye(3), eye(3), False
+      - randn(3, 3) + 4 * eye(3), randn(3, 2), eye(3), eye(3), True
+    verify_through: _solve_factored(self, other, linalg_lu_factor(self.detach())[0], linalg_lu_factor(self.detach())[1], adjoint)
+
+  - name: linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor
+    doc: As `solve`, reading only one triangle of `self`, and not its diagonal if `unitriangular`.
+    composite: |
+      if left or self.dim() < 2 or B.dim() < 2:
+          return _solve_triangular(self, B, upper, unitriangular)
+      return _solve_triangular(self.mT, B.mT, not upper, unitriangular).mT
+    promote: same
+    complex: true
+    variants: [out]
+    samples: ["randn(3, 3) + 4 * eye(3), randn(2, 3), upper=True, left=False"]
+
+  - name: _solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor
+    forward: kernels.triangular.solve(self, other, upper, unit)
+    self, other: |
+      back = _solve_triangular(self.mH, grad, not upper, unit)
+      if not grad_input_mask[0]:
+          return None, back
+      whole = matmul(-back, result.mH)
+      return triu(whole, int(unit)) if upper else tril(whole, -int(unit)), back
+    result: |
+      read = triu(self_t, int(unit)) if upper else tril(self_t, -int(unit))
+      return _solve_triangular(self, other_t - matmul(read, result), upper, unit)
+    sharding: matrices
+    complex: true
+    samples:
+      - randn(3, 3) + 4 * eye(3), randn(2, 3, 2), False
+      - randn(3, 3), randn(3, 2), True, True
+
+  - name: linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor
+    doc: The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is Hermitian.
+    composite: linalg_cholesky_ex(self, upper=upper, check_errors=True)[0]
+    complex: true
+    variants: [out]
+    samples: ["randn(3, 3) + 6 * eye(3)"]
+    verify_through: linalg_cholesky(self + self.mH, upper=upper)
+
+  # dL = L Φ(L⁻¹ dA L⁻ᴴ), where Φ takes the lower triangle and half of the diagonal.
+  - name: linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)
+    doc: The Cholesky factors, and LAPACK's status for each. A failure gives NaN and a status above 0.
+    forward: kernels.triangular.cholesky(self, upper, check_errors)
+    self: |
+      lower = L.mH if upper else L
+      inner = _mirrored_lower(matmul(lower.mH, grad.mH if upper else grad)) * 0.5
+      return _solve_triangular(lower.mH, _solve_triangular(lower.mH, inner, True).mH, True)
+    output_differentiability: [true, false]
+    complex: true
+    samples: ["randn(2, 3, 3) + 6 * eye(3)", "randn(3, 3) + 6 * eye(3), upper=True"]
+    verify_through: linalg_cholesky_ex(self + self.mH, upper=upper)[0]
+
+  # The Hermitian matrix that has this lower triangle.
+  - name: _mirrored_lower(Tensor self) -> Tensor
+    forward: kernels.matrices.mirrored(self)
+    self: tril(grad + grad.mH, -1) + diag_embed(diagonal(grad, 0, -2, -1).real)
+    kind: linear
+    complex: true
+    samples: ["randn(3, 3)"]
+
+  # PyTorch differentiates L Lᴴ by all of L, but reads only one triangle. The two agree just where
+  # the other triangle is zero, so anything else is an error here.
+  - name: _lower_factor(Tensor self) -> Tensor
+    forward: kernels.matrices.only_lower(self)
+    self: grad
+    result: self_t
+    complex: true
+    samples: ["randn(3, 3)"]
+    verify_through: _lower_factor(tril(self))
+
+  - name: cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor
+    doc: X with `A @ X = self`, where `input2` is the Cholesky factor of A.
+    composite: |
+      kernels.matrices.check(input2.shape, input2.dtype)
+      return _cholesky_solve(self, _lower_factor(input2.mH if upper else input2))
+    promote: same
+    complex: true
+    variants: [method, out]
+    samples: ["randn(3, 2), randn(3, 3) + 4 * eye(3), True"]
+    verify_through: cholesky_solve(self, triu(input2), upper)
+
+  - name: _cholesky_solve(Tensor self, Tensor lower) -> Tensor
+    forward: |
+      half = kernels.triangular.solve(lower, self, False, False)
+      return kernels.triangular.solve(lower.mT.conj(), half, True, False)
+    self, lower: |
+      back = _cholesky_solve(grad, lower)
+      if not grad_input_mask[1]:
+          return back, None
+      return back, matmul(-back, matmul(result.mH, lower)) - matmul(result, matmul(back.mH, lower))
+    complex: true
+    samples: ["randn(2, 3, 2), randn(3, 3) + 4 * eye(3)"]
+    verify_through: _cholesky_solve(self, tril(lower))
+
+  - name: cholesky_inverse(Tensor self, bool upper=False) -> Tensor
+    doc: The inverse of the matrix whose Cholesky factor is `self`.
+    composite: |
+      kernels.matrices.check(self.shape, self.dtype)
+      return cholesky_solve(eye(self.shape[-1], dtype=self.dtype), self, upper)
+    complex: true
+    variants: [method, out]
+    samples: ["randn(2, 3, 3) + 4 * eye(3)"]
+    verify_through: cholesky_inverse(tril(self))
+
+  # For a square matrix, L⁻¹ Pᵀ dA U⁻¹ = L⁻¹ dL + dU U⁻¹, and the two terms share no element. The
+  # rows or columns beyond the square are triangular solves with its factors.
+  - name: linalg_lu_factor(Tensor self) -> (Tensor LU, Tensor pivots)
+    doc: The factors of `self = P @ L @ U` packed in one matrix, and LAPACK's row exchanges.
+    forward: kernels.triangular.lu_factor(self)
+    self: |
+      k = min(LU.shape[-2], LU.shape[-1])
+      adjoint, corner = LU[..., :k, :k].mH, grad[..., :k, :k]
+      right = _solve_triangular(adjoint, grad[..., :k, k:], True, True)
+      below = _solve_triangular(adjoint.mH, grad[..., k:, :k].mH, True).mH
+      for_lower = tril(corner - matmul(right, LU[..., :k, k:].mH), -1)
+      for_upper = triu(corner - matmul(LU[..., k:, :k].mH, below))
+      inner = tril(for_lower + matmul(triu(adjoint, 1), for_lower), -1)
+      inner = inner + triu(matmul(for_upper, tril(adjoint)))
+      inner = _solve_triangular(adjoint.mH, _solve_triangular(adjoint, inner, True, True).mH, True)
+      whole = cat([inner.mH, below], -2) if LU.shape[-2] > k else cat([inner.mH, right], -1)
+      return matmul(_permutation(pivots, LU.shape[-2], LU.dtype), whole)
+    output_differentiability: [true, false]
+    complex: true
+    samples: ["randn(2, 3, 3)", "randn(2, 4)", "randn(4, 2)"]
+
+  - name: _permutation(Tensor self, int rows, ScalarType dtype) -> Tensor
+    forward: kernels.triangular.permutation(self, rows, dtype)
+    output_differentiability: [false]
+
+  - name: linalg_lu(Tensor self) -> (Tensor P, Tensor L, Tensor U)
+    doc: The factors of `self = P @ L @ U`, with partial pivoting.
+    composite: |
+      packed, pivots = linalg_lu_factor(self)
+      rows, k = self.shape[-2], min(self.shape[-2], self.shape[-1])
+      lower = tril(packed[..., :k], -1) + eye(rows, dtype=self.dtype)[:, :k]
+      return _permutation(pivots, rows, self.dtype), lower, triu(packed[..., :k, :])
+    complex: true
+    samples: ["randn(3, 2)"]
+
+  - name: linalg_lu_solve(Tensor self, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor
+    doc: As `solve` with a matrix, or with its adjoint, from the results of `lu_factor`.
+    composite: |
+      sides = B if left or B.dim() < 2 else B.mH
+      kernels.matrices.check_system(self.shape, self.dtype, sides.shape)
+      if tuple(pivots.shape) != tuple(self.shape[:-1]):
+          raise ValueError("expected one pivot for each row of the factors")
+      order = _permutation(pivots, self.shape[-1], self.dtype)
+      if adjoint == left:
+          half = _solve_triangular(self.mH, sides, False)
+          solution = matmul(order, _solve_triangular(self.mH, half, True, True))
+      else:
+          half = _solve_triangular(self, matmul(order.mT, sides), False, True)
+          solution = _solve_triangular(self, half, True)
+      return solution if left else solution.mH
+    promote: same(self, B)
+    complex: true
+    variants: [out]
+    samples:
+      - randn(3, 3) + 4 * eye(3), tensor([2, 3, 3]), randn(3, 2)
+      - randn(3, 3) + 4 * eye(3), tensor([2, 3, 3]), randn(2, 3), left=False
+
+  - name: linalg_tensorinv(Tensor self, int ind=2) -> Tensor
+    doc: The inverse under `tensordot` with `ind` dimensions.
+    composite: |
+      if not 0 < ind <= self.dim():
+          raise ValueError("ind must be positive, and at most the number of dimensions")
+      first, last = tuple(self.shape[:ind]), tuple(self.shape[ind:])
+      return linalg_inv(self.reshape((math.prod(first), math.prod(last)))).reshape(last + first)
+    complex: true
+    variants: [out]
+    samples: ["(randn(4, 4) + 5 * eye(4)).reshape(2, 2, 4)"]
+
+  - name: linalg_tensorsolve(Tensor self, Tensor B, int[]? dims=None) -> Tensor
+    doc: X with `tensordot(self, X, X.dim()) = B`, after `dims` of `self` have moved to the end.
+    composite: |
+      moved = self if dims is None else movedim(self, dims, tuple(range(-len(dims), 0)))
+      shape = tuple(moved.shape[B.dim():])
+      square = moved.reshape((B.numel(), math.prod(shape)))
+      return linalg_solve(square, B.reshape(B.numel())).reshape(shape)
+    complex: true
+    variants: [out]
+    samples: ["(randn(4, 4) + 5 * eye(4)).reshape(4, 2, 2), randn(4)"]
+
+  - name: inverse(Tensor self) -> Tensor
+    doc: Another name for `linalg.inv`.
+    composite: linalg_inv(self)
+    complex: true
+    variants: [method, out]
+    samples: ["randn(3, 3) + 4 * eye(3)"]
+
+  - name: cholesky(Tensor self, bool upper=False) -> Tensor
+    doc: Another name for `linalg.cholesky`.
+    composite: linalg_cholesky(self, upper=upper)
+    complex: true
+    variants: [method, out]
+    samples: ["randn(3, 3) + 6 * eye(3)"]
+    verify_through: cholesky(self + self.mH)
+
+  # SciPy's checks of an argument, as copies so that a compiled function keeps them.
+  - name: _finite(Tensor self) -> Tensor
+    forward: np.asarray_chkfinite(self)
+    self: grad
+    kind: linear
+    complex: true
+
+  - name: _nonzero_diagonal(Tensor self) -> Tensor
+    forward: kernels.matrices.nonzero_diagonal(self)
+    self: grad
+    result: self_t
+    complex: true
 
 special:
   - name: erf(Tensor self) -> Tensor
@@ -3840,3 +5386,253 @@ numpy_signals:
     promote: same
     complex: true
     samples: ["randn(5), randn(3), True", "randn(2), randn(4), True", "randn(5), randn(2), False"]
+
+numpy_special:
+  # What ufuncs of scipy.special reach, where PyTorch has no such operator.
+  - name: _gamma(Tensor self) -> Tensor
+    forward: sp.gamma(self)
+    self: grad * result * digamma(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _rgamma(Tensor self) -> Tensor
+    forward: sp.rgamma(self)
+    self: -grad * result * digamma(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _loggamma(Tensor self) -> Tensor
+    forward: sp.loggamma(self)
+    self: grad * digamma(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _beta(Tensor self, Tensor other) -> Tensor
+    forward: sp.beta(self, other)
+    self: grad * result * (digamma(self) - digamma(self + other))
+    other: grad * result * (digamma(other) - digamma(self + other))
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
+
+  - name: _betaln(Tensor self, Tensor other) -> Tensor
+    forward: sp.betaln(self, other)
+    self: grad * (digamma(self) - digamma(self + other))
+    other: grad * (digamma(other) - digamma(self + other))
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
+
+  - name: _betainc(Tensor a, Tensor b, Tensor self) -> Tensor
+    forward: sp.betainc(a, b, self)
+    a: not_implemented("the derivative in the shapes has no closed form")
+    b: not_implemented("the derivative in the shapes has no closed form")
+    self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.7, 3.5]), tensor([2.0, 1.5]), rand(2)"]
+
+  - name: _betaincc(Tensor a, Tensor b, Tensor self) -> Tensor
+    forward: sp.betaincc(a, b, self)
+    a: not_implemented("the derivative in the shapes has no closed form")
+    b: not_implemented("the derivative in the shapes has no closed form")
+    self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.7, 3.5]), tensor([2.0, 1.5]), rand(2)"]
+
+  - name: _stdtr(Tensor df, Tensor self) -> Tensor
+    forward: sp.stdtr(df, self)
+    df: not_implemented("the derivative in the degrees of freedom has no closed form")
+    self: grad * exp(-(df + 1) / 2 * log1p(self * self / df) - _betaln(df / 2, 0.5)) / sqrt(df)
+    kind: pointwise
+    promote: float
+    samples: ["tensor([1.0, 3.5]), randn(2)"]
+
+  - name: _erfcinv(Tensor self) -> Tensor
+    forward: sp.erfcinv(self)
+    self: grad * exp(result * result) * (-math.sqrt(math.pi) / 2)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.1, high=1.9)"]
+
+  - name: _erfi(Tensor self) -> Tensor
+    forward: sp.erfi(self)
+    self: grad * exp(self * self) * (2 / math.sqrt(math.pi))
+    kind: pointwise
+    promote: float
+    samples: ["randn(3)"]
+
+  - name: _log_expit(Tensor self) -> Tensor
+    forward: sp.log_expit(self)
+    self: grad * sigmoid(-self)
+    kind: pointwise
+    promote: float
+    samples: ["randn(3)"]
+
+  - name: _rel_entr(Tensor self, Tensor other) -> Tensor
+    forward: sp.rel_entr(self, other)
+    self: grad * (log(self) - log(other) + 1)
+    other: -grad * self / other
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
+
+  - name: _exp1(Tensor self) -> Tensor
+    forward: sp.exp1(self)
+    self: -grad * exp(-self) / self
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _expi(Tensor self) -> Tensor
+    forward: sp.expi(self)
+    self: grad * exp(self) / self
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _scipy_log1p(Tensor self) -> Tensor
+    forward: sp.log1p(self)
+    composite: log1p(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _scipy_expm1(Tensor self) -> Tensor
+    forward: sp.expm1(self)
+    composite: expm1(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _scipy_exp2(Tensor self) -> Tensor
+    forward: sp.exp2(self)
+    composite: exp2(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  # A Bessel function's derivative is half the sum or difference of its two neighbours in order.
+  - name: _bessel_jv(Tensor order, Tensor self) -> Tensor
+    forward: sp.jv(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_yv(Tensor order, Tensor self) -> Tensor
+    forward: sp.yv(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_iv(Tensor order, Tensor self) -> Tensor
+    forward: sp.iv(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_kv(Tensor order, Tensor self) -> Tensor
+    forward: sp.kv(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_ive(Tensor order, Tensor self) -> Tensor
+    forward: sp.ive(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_kve(Tensor order, Tensor self) -> Tensor
+    forward: sp.kve(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_yn(Tensor order, Tensor self) -> Tensor
+    forward: sp.yn(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 3.0]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_kn(Tensor order, Tensor self) -> Tensor
+    forward: sp.kn(order, self)
+    order: not_implemented("the derivative in the order has no closed form")
+    self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0.0, 1.0, 3.0]), rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_j0(Tensor self) -> Tensor
+    forward: sp.j0(self)
+    self: -grad * _bessel_j1(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_j1(Tensor self) -> Tensor
+    forward: sp.j1(self)
+    self: grad * (_bessel_j0(self) - _bessel_jv(2.0, self)) / 2
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_y0(Tensor self) -> Tensor
+    forward: sp.y0(self)
+    self: -grad * _bessel_y1(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_y1(Tensor self) -> Tensor
+    forward: sp.y1(self)
+    self: grad * (_bessel_y0(self) - result / self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_k0(Tensor self) -> Tensor
+    forward: sp.k0(self)
+    self: -grad * _bessel_k1(self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_k1(Tensor self) -> Tensor
+    forward: sp.k1(self)
+    self: -grad * (_bessel_k0(self) + result / self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_k0e(Tensor self) -> Tensor
+    forward: sp.k0e(self)
+    self: grad * (result - _bessel_k1e(self))
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _bessel_k1e(Tensor self) -> Tensor
+    forward: sp.k1e(self)
+    self: grad * (result - _bessel_k0e(self) - result / self)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=0.5, high=4)"]

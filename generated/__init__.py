@@ -111,6 +111,17 @@ if TYPE_CHECKING:
     from .complex_ops import real as real
     from .complex_ops import view_as_complex as view_as_complex
     from .complex_ops import view_as_real as view_as_real
+    from .contractions import _contract as _contract
+    from .contractions import _einsum as _einsum
+    from .contractions import _euclidean_distances as _euclidean_distances
+    from .contractions import _tensordot as _tensordot
+    from .contractions import cdist as cdist
+    from .contractions import cross as cross
+    from .contractions import inner as inner
+    from .contractions import kron as kron
+    from .contractions import linalg_cross as linalg_cross
+    from .contractions import linalg_multi_dot as linalg_multi_dot
+    from .contractions import linalg_vecdot as linalg_vecdot
     from .cumulative import _cumprod_backward as _cumprod_backward
     from .cumulative import _lead as _lead
     from .cumulative import _recurrence as _recurrence
@@ -121,6 +132,37 @@ if TYPE_CHECKING:
     from .cumulative import cumsum as cumsum
     from .cumulative import cumsum_ as cumsum_
     from .cumulative import logcumsumexp as logcumsumexp
+    from .decompositions import _as_hermitian as _as_hermitian
+    from .decompositions import _completed as _completed
+    from .decompositions import _dependent_columns as _dependent_columns
+    from .decompositions import _eigenvalue_ties as _eigenvalue_ties
+    from .decompositions import _frozen as _frozen
+    from .decompositions import _gap_marks as _gap_marks
+    from .decompositions import _gaps as _gaps
+    from .decompositions import _indifferent as _indifferent
+    from .decompositions import _negligible as _negligible
+    from .decompositions import _nonzero_values as _nonzero_values
+    from .decompositions import _phase_checked as _phase_checked
+    from .decompositions import _pinv as _pinv
+    from .decompositions import _pinv_and_rank as _pinv_and_rank
+    from .decompositions import _qr as _qr
+    from .decompositions import _stein as _stein
+    from .decompositions import _svd as _svd
+    from .decompositions import _tied_pairs as _tied_pairs
+    from .decompositions import _value_sums as _value_sums
+    from .decompositions import linalg_eig as linalg_eig
+    from .decompositions import linalg_eigh as linalg_eigh
+    from .decompositions import linalg_eigvals as linalg_eigvals
+    from .decompositions import linalg_eigvalsh as linalg_eigvalsh
+    from .decompositions import linalg_lstsq as linalg_lstsq
+    from .decompositions import linalg_matrix_rank as linalg_matrix_rank
+    from .decompositions import linalg_pinv as linalg_pinv
+    from .decompositions import linalg_qr as linalg_qr
+    from .decompositions import linalg_svd as linalg_svd
+    from .decompositions import linalg_svdvals as linalg_svdvals
+    from .decompositions import pinverse as pinverse
+    from .decompositions import qr as qr
+    from .decompositions import svd as svd
     from .elementary import _atan_slope as _atan_slope
     from .elementary import _one_minus_square as _one_minus_square
     from .elementary import _root as _root
@@ -244,6 +286,32 @@ if TYPE_CHECKING:
     from .factories import triu_indices as triu_indices
     from .factories import zeros as zeros
     from .factories import zeros_like as zeros_like
+    from .fourier import _fft as _fft
+    from .fourier import _frequencies as _frequencies
+    from .fourier import _irfft as _irfft
+    from .fourier import _resized as _resized
+    from .fourier import _rfft as _rfft
+    from .fourier import _scale_paired as _scale_paired
+    from .fourier import fft_fft as fft_fft
+    from .fourier import fft_fft2 as fft_fft2
+    from .fourier import fft_fftn as fft_fftn
+    from .fourier import fft_fftshift as fft_fftshift
+    from .fourier import fft_hfft as fft_hfft
+    from .fourier import fft_hfft2 as fft_hfft2
+    from .fourier import fft_hfftn as fft_hfftn
+    from .fourier import fft_ifft as fft_ifft
+    from .fourier import fft_ifft2 as fft_ifft2
+    from .fourier import fft_ifftn as fft_ifftn
+    from .fourier import fft_ifftshift as fft_ifftshift
+    from .fourier import fft_ihfft as fft_ihfft
+    from .fourier import fft_ihfft2 as fft_ihfft2
+    from .fourier import fft_ihfftn as fft_ihfftn
+    from .fourier import fft_irfft as fft_irfft
+    from .fourier import fft_irfft2 as fft_irfft2
+    from .fourier import fft_irfftn as fft_irfftn
+    from .fourier import fft_rfft as fft_rfft
+    from .fourier import fft_rfft2 as fft_rfft2
+    from .fourier import fft_rfftn as fft_rfftn
     from .indexing import _index_backward as _index_backward
     from .indexing import _mask_positions as _mask_positions
     from .indexing import _offsets_along as _offsets_along
@@ -281,6 +349,27 @@ if TYPE_CHECKING:
     from .logical import logical_or_ as logical_or_
     from .logical import logical_xor as logical_xor
     from .logical import logical_xor_ as logical_xor_
+    from .matrix_functions import _as_matrices as _as_matrices
+    from .matrix_functions import _cofactor_matrix as _cofactor_matrix
+    from .matrix_functions import _cofactors_along as _cofactors_along
+    from .matrix_functions import _condition as _condition
+    from .matrix_functions import _exponential_along as _exponential_along
+    from .matrix_functions import _magnitude as _magnitude
+    from .matrix_functions import _with_kept as _with_kept
+    from .matrix_functions import det as det
+    from .matrix_functions import linalg_cond as linalg_cond
+    from .matrix_functions import linalg_det as linalg_det
+    from .matrix_functions import linalg_diagonal as linalg_diagonal
+    from .matrix_functions import linalg_matrix_exp as linalg_matrix_exp
+    from .matrix_functions import linalg_matrix_norm as linalg_matrix_norm
+    from .matrix_functions import linalg_matrix_power as linalg_matrix_power
+    from .matrix_functions import linalg_norm as linalg_norm
+    from .matrix_functions import linalg_slogdet as linalg_slogdet
+    from .matrix_functions import linalg_vander as linalg_vander
+    from .matrix_functions import logdet as logdet
+    from .matrix_functions import matrix_exp as matrix_exp
+    from .matrix_functions import matrix_power as matrix_power
+    from .matrix_functions import slogdet as slogdet
     from .moments import _centered as _centered
     from .moments import _variance as _variance
     from .moments import std as std
@@ -368,6 +457,55 @@ if TYPE_CHECKING:
     from .numpy_positions import _stepped_rank as _stepped_rank
     from .numpy_positions import _unravel as _unravel
     from .numpy_signals import _convolve as _convolve
+    from .numpy_special import _bessel_iv as _bessel_iv
+    from .numpy_special import _bessel_ive as _bessel_ive
+    from .numpy_special import _bessel_j0 as _bessel_j0
+    from .numpy_special import _bessel_j1 as _bessel_j1
+    from .numpy_special import _bessel_jv as _bessel_jv
+    from .numpy_special import _bessel_k0 as _bessel_k0
+    from .numpy_special import _bessel_k0e as _bessel_k0e
+    from .numpy_special import _bessel_k1 as _bessel_k1
+    from .numpy_special import _bessel_k1e as _bessel_k1e
+    from .numpy_special import _bessel_kn as _bessel_kn
+    from .numpy_special import _bessel_kv as _bessel_kv
+    from .numpy_special import _bessel_kve as _bessel_kve
+    from .numpy_special import _bessel_y0 as _bessel_y0
+    from .numpy_special import _bessel_y1 as _bessel_y1
+    from .numpy_special import _bessel_yn as _bessel_yn
+    from .numpy_special import _bessel_yv as _bessel_yv
+    from .numpy_special import _beta as _beta
+    from .numpy_special import _betainc as _betainc
+    from .numpy_special import _betaincc as _betaincc
+    from .numpy_special import _betaln as _betaln
+    from .numpy_special import _erfcinv as _erfcinv
+    from .numpy_special import _erfi as _erfi
+    from .numpy_special import _exp1 as _exp1
+    from .numpy_special import _expi as _expi
+    from .numpy_special import _gamma as _gamma
+    from .numpy_special import _log_expit as _log_expit
+    from .numpy_special import _loggamma as _loggamma
+    from .numpy_special import _rel_entr as _rel_entr
+    from .numpy_special import _rgamma as _rgamma
+    from .numpy_special import _scipy_exp2 as _scipy_exp2
+    from .numpy_special import _scipy_expm1 as _scipy_expm1
+    from .numpy_special import _scipy_log1p as _scipy_log1p
+    from .numpy_special import _stdtr as _stdtr
+    from .ordering import _picked as _picked
+    from .ordering import _put_back as _put_back
+    from .ordering import _quantile as _quantile
+    from .ordering import _quantile_span as _quantile_span
+    from .ordering import _shared_among_equals as _shared_among_equals
+    from .ordering import _whole_offset as _whole_offset
+    from .ordering import argsort as argsort
+    from .ordering import kthvalue as kthvalue
+    from .ordering import median as median
+    from .ordering import mode as mode
+    from .ordering import msort as msort
+    from .ordering import nanmedian as nanmedian
+    from .ordering import nanquantile as nanquantile
+    from .ordering import quantile as quantile
+    from .ordering import sort as sort
+    from .ordering import topk as topk
     from .planar import _over_radius as _over_radius
     from .planar import _over_squared_radius as _over_squared_radius
     from .planar import atan2 as arctan2
@@ -503,6 +641,16 @@ if TYPE_CHECKING:
     from .selection import nan_to_num as nan_to_num
     from .selection import nan_to_num_ as nan_to_num_
     from .selection import where as where
+    from .series import _clipping as _clipping
+    from .series import _row_scales as _row_scales
+    from .series import _trapezoids as _trapezoids
+    from .series import _weights_check as _weights_check
+    from .series import corrcoef as corrcoef
+    from .series import cov as cov
+    from .series import cumulative_trapezoid as cumulative_trapezoid
+    from .series import diff as diff
+    from .series import trapezoid as trapezoid
+    from .series import trapezoid as trapz
     from .shapes import adjoint as adjoint
     from .shapes import atleast_1d as atleast_1d
     from .shapes import atleast_2d as atleast_2d
@@ -531,6 +679,33 @@ if TYPE_CHECKING:
     from .softmax_ops import _softmax_backward as _softmax_backward
     from .softmax_ops import log_softmax as log_softmax
     from .softmax_ops import softmax as softmax
+    from .solvers import _cholesky_solve as _cholesky_solve
+    from .solvers import _finite as _finite
+    from .solvers import _inverse_or_nan as _inverse_or_nan
+    from .solvers import _lower_factor as _lower_factor
+    from .solvers import _mirrored_lower as _mirrored_lower
+    from .solvers import _nonzero_diagonal as _nonzero_diagonal
+    from .solvers import _permutation as _permutation
+    from .solvers import _solve as _solve
+    from .solvers import _solve_columns as _solve_columns
+    from .solvers import _solve_factored as _solve_factored
+    from .solvers import _solve_triangular as _solve_triangular
+    from .solvers import _zero_pivots as _zero_pivots
+    from .solvers import cholesky as cholesky
+    from .solvers import cholesky_inverse as cholesky_inverse
+    from .solvers import cholesky_solve as cholesky_solve
+    from .solvers import inverse as inverse
+    from .solvers import linalg_cholesky as linalg_cholesky
+    from .solvers import linalg_cholesky_ex as linalg_cholesky_ex
+    from .solvers import linalg_inv as linalg_inv
+    from .solvers import linalg_inv_ex as linalg_inv_ex
+    from .solvers import linalg_lu as linalg_lu
+    from .solvers import linalg_lu_factor as linalg_lu_factor
+    from .solvers import linalg_lu_solve as linalg_lu_solve
+    from .solvers import linalg_solve as linalg_solve
+    from .solvers import linalg_solve_triangular as linalg_solve_triangular
+    from .solvers import linalg_tensorinv as linalg_tensorinv
+    from .solvers import linalg_tensorsolve as linalg_tensorsolve
     from .special import _bessel_i as _bessel_i
     from .special import _erf_ufunc as _erf_ufunc
     from .special import _erfcx_ratio as _erfcx_ratio
@@ -664,6 +839,7 @@ __all__ = [
     "arctanh_",
     "argmax",
     "argmin",
+    "argsort",
     "argwhere",
     "asin",
     "asin_",
@@ -701,8 +877,12 @@ __all__ = [
     "bucketize",
     "cartesian_prod",
     "cat",
+    "cdist",
     "ceil",
     "ceil_",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
     "chunk",
     "clamp",
     "clamp_",
@@ -722,24 +902,30 @@ __all__ = [
     "conj_physical_",
     "copysign",
     "copysign_",
+    "corrcoef",
     "cos",
     "cos_",
     "cosh",
     "cosh_",
     "count_nonzero",
+    "cov",
+    "cross",
     "cummax",
     "cummin",
     "cumprod",
     "cumprod_",
     "cumsum",
     "cumsum_",
+    "cumulative_trapezoid",
     "deg2rad",
     "deg2rad_",
+    "det",
     "diag",
     "diag_embed",
     "diagflat",
     "diagonal",
     "diagonal_scatter",
+    "diff",
     "digamma",
     "digamma_",
     "dist",
@@ -772,6 +958,26 @@ __all__ = [
     "expm1",
     "expm1_",
     "eye",
+    "fft_fft",
+    "fft_fft2",
+    "fft_fftn",
+    "fft_fftshift",
+    "fft_hfft",
+    "fft_hfft2",
+    "fft_hfftn",
+    "fft_ifft",
+    "fft_ifft2",
+    "fft_ifftn",
+    "fft_ifftshift",
+    "fft_ihfft",
+    "fft_ihfft2",
+    "fft_ihfftn",
+    "fft_irfft",
+    "fft_irfft2",
+    "fft_irfftn",
+    "fft_rfft",
+    "fft_rfft2",
+    "fft_rfftn",
     "fix",
     "fix_",
     "flatten",
@@ -832,6 +1038,8 @@ __all__ = [
     "index_reduce",
     "index_reduce_",
     "index_select",
+    "inner",
+    "inverse",
     "isclose",
     "isfinite",
     "isin",
@@ -840,6 +1048,8 @@ __all__ = [
     "isneginf",
     "isposinf",
     "isreal",
+    "kron",
+    "kthvalue",
     "lcm",
     "lcm_",
     "ldexp",
@@ -856,6 +1066,39 @@ __all__ = [
     "less_equal_",
     "lgamma",
     "lgamma_",
+    "linalg_cholesky",
+    "linalg_cholesky_ex",
+    "linalg_cond",
+    "linalg_cross",
+    "linalg_det",
+    "linalg_diagonal",
+    "linalg_eig",
+    "linalg_eigh",
+    "linalg_eigvals",
+    "linalg_eigvalsh",
+    "linalg_inv",
+    "linalg_inv_ex",
+    "linalg_lstsq",
+    "linalg_lu",
+    "linalg_lu_factor",
+    "linalg_lu_solve",
+    "linalg_matrix_exp",
+    "linalg_matrix_norm",
+    "linalg_matrix_power",
+    "linalg_matrix_rank",
+    "linalg_multi_dot",
+    "linalg_norm",
+    "linalg_pinv",
+    "linalg_qr",
+    "linalg_slogdet",
+    "linalg_solve",
+    "linalg_solve_triangular",
+    "linalg_svd",
+    "linalg_svdvals",
+    "linalg_tensorinv",
+    "linalg_tensorsolve",
+    "linalg_vander",
+    "linalg_vecdot",
     "linalg_vector_norm",
     "linear",
     "linspace",
@@ -872,6 +1115,7 @@ __all__ = [
     "logaddexp",
     "logaddexp2",
     "logcumsumexp",
+    "logdet",
     "logical_and",
     "logical_and_",
     "logical_not",
@@ -894,15 +1138,20 @@ __all__ = [
     "masked_scatter_",
     "masked_select",
     "matmul",
+    "matrix_exp",
+    "matrix_power",
     "max",
     "maximum",
     "mean",
+    "median",
     "meshgrid",
     "min",
     "minimum",
     "mm",
+    "mode",
     "moveaxis",
     "movedim",
+    "msort",
     "mul",
     "mul_",
     "multinomial",
@@ -914,6 +1163,8 @@ __all__ = [
     "nan_to_num",
     "nan_to_num_",
     "nanmean",
+    "nanmedian",
+    "nanquantile",
     "nansum",
     "narrow",
     "ne",
@@ -936,6 +1187,7 @@ __all__ = [
     "ones_like",
     "outer",
     "permute",
+    "pinverse",
     "poisson",
     "polar",
     "polygamma",
@@ -946,6 +1198,8 @@ __all__ = [
     "prod",
     "put",
     "put_",
+    "qr",
+    "quantile",
     "rad2deg",
     "rad2deg_",
     "rand",
@@ -1001,9 +1255,11 @@ __all__ = [
     "sinh",
     "sinh_",
     "slice_scatter",
+    "slogdet",
     "softmax",
     "softplus",
     "softsign",
+    "sort",
     "special_entr",
     "special_erfcx",
     "special_i0e",
@@ -1030,6 +1286,7 @@ __all__ = [
     "subtract_",
     "sum",
     "sum_to_size",
+    "svd",
     "swapaxes",
     "swapdims",
     "t",
@@ -1041,8 +1298,11 @@ __all__ = [
     "tanh_",
     "tensor_split",
     "tile",
+    "topk",
     "trace",
     "transpose",
+    "trapezoid",
+    "trapz",
     "tril",
     "tril_",
     "tril_indices",
@@ -1087,6 +1347,8 @@ PACK = Pack(
         "_arg_extreme": "numpy_positions._arg_extreme",
         "_argwhere": "numpy_positions._argwhere",
         "_as": "reduction._as",
+        "_as_hermitian": "decompositions._as_hermitian",
+        "_as_matrices": "matrix_functions._as_matrices",
         "_ascending_order": "numpy_positions._ascending_order",
         "_atan_slope": "elementary._atan_slope",
         "_attention": "nn_layers._attention",
@@ -1097,17 +1359,44 @@ PACK = Pack(
         "_bag_argmax": "nn_layers._bag_argmax",
         "_bag_numbers": "nn_layers._bag_numbers",
         "_bessel_i": "special._bessel_i",
+        "_bessel_iv": "numpy_special._bessel_iv",
+        "_bessel_ive": "numpy_special._bessel_ive",
+        "_bessel_j0": "numpy_special._bessel_j0",
+        "_bessel_j1": "numpy_special._bessel_j1",
+        "_bessel_jv": "numpy_special._bessel_jv",
+        "_bessel_k0": "numpy_special._bessel_k0",
+        "_bessel_k0e": "numpy_special._bessel_k0e",
+        "_bessel_k1": "numpy_special._bessel_k1",
+        "_bessel_k1e": "numpy_special._bessel_k1e",
+        "_bessel_kn": "numpy_special._bessel_kn",
+        "_bessel_kv": "numpy_special._bessel_kv",
+        "_bessel_kve": "numpy_special._bessel_kve",
+        "_bessel_y0": "numpy_special._bessel_y0",
+        "_bessel_y1": "numpy_special._bessel_y1",
+        "_bessel_yn": "numpy_special._bessel_yn",
+        "_bessel_yv": "numpy_special._bessel_yv",
+        "_beta": "numpy_special._beta",
+        "_betainc": "numpy_special._betainc",
+        "_betaincc": "numpy_special._betaincc",
+        "_betaln": "numpy_special._betaln",
         "_binary_cross_entropy": "nn_losses._binary_cross_entropy",
         "_binary_exponent": "numpy_positions._binary_exponent",
         "_bins": "searching._bins",
         "_cast": "views._cast",
         "_cauchy": "sampling._cauchy",
         "_centered": "moments._centered",
+        "_cholesky_solve": "solvers._cholesky_solve",
         "_chosen_indices": "nn_pooling._chosen_indices",
+        "_clipping": "series._clipping",
+        "_cofactor_matrix": "matrix_functions._cofactor_matrix",
         "_cofactors": "reduction._cofactors",
+        "_cofactors_along": "matrix_functions._cofactors_along",
         "_col2im": "nn_convolution._col2im",
+        "_completed": "decompositions._completed",
+        "_condition": "matrix_functions._condition",
         "_conj": "complex_ops._conj",
         "_constant_pad": "nn_pooling._constant_pad",
+        "_contract": "contractions._contract",
         "_convolution": "nn_convolution._convolution",
         "_convolution_transposed": "nn_convolution._convolution_transposed",
         "_convolution_weight": "nn_convolution._convolution_weight",
@@ -1117,22 +1406,38 @@ PACK = Pack(
         "_cross_entropy_backward": "nn_losses._cross_entropy_backward",
         "_ctc_states": "nn_losses._ctc_states",
         "_cumprod_backward": "cumulative._cumprod_backward",
+        "_dependent_columns": "decompositions._dependent_columns",
         "_digitize": "numpy_positions._digitize",
         "_dropout": "nn_activations._dropout",
         "_dropout_": "nn_activations._dropout_",
+        "_eigenvalue_ties": "decompositions._eigenvalue_ties",
+        "_einsum": "contractions._einsum",
         "_erf_ufunc": "special._erf_ufunc",
+        "_erfcinv": "numpy_special._erfcinv",
         "_erfcx_ratio": "special._erfcx_ratio",
+        "_erfi": "numpy_special._erfi",
+        "_euclidean_distances": "contractions._euclidean_distances",
+        "_exp1": "numpy_special._exp1",
+        "_expi": "numpy_special._expi",
         "_expit_ufunc": "special._expit_ufunc",
         "_exponential": "sampling._exponential",
+        "_exponential_along": "matrix_functions._exponential_along",
         "_extreme_at": "scattering._extreme_at",
         "_extreme_shares": "scattering._extreme_shares",
         "_fabs_ufunc": "ufuncs._fabs_ufunc",
+        "_fft": "fourier._fft",
+        "_finite": "solvers._finite",
         "_floor_divide_ufunc": "ufuncs._floor_divide_ufunc",
         "_floored_variance": "nn_losses._floored_variance",
         "_fmod_ufunc": "ufuncs._fmod_ufunc",
         "_fold_windows": "rearranging._fold_windows",
+        "_frequencies": "fourier._frequencies",
+        "_frozen": "decompositions._frozen",
+        "_gamma": "numpy_special._gamma",
         "_gammaln_ufunc": "special._gammaln_ufunc",
         "_gap": "exponential._gap",
+        "_gap_marks": "decompositions._gap_marks",
+        "_gaps": "decompositions._gaps",
         "_gelu": "nn_activations._gelu",
         "_gelu_backward": "nn_activations._gelu_backward",
         "_gelu_tanh": "nn_activations._gelu_tanh",
@@ -1142,24 +1447,35 @@ PACK = Pack(
         "_huber": "nn_losses._huber",
         "_im2col": "nn_convolution._im2col",
         "_index_backward": "indexing._index_backward",
+        "_indifferent": "decompositions._indifferent",
         "_infinite_if_zero": "arithmetic._infinite_if_zero",
         "_insertion_points": "numpy_positions._insertion_points",
         "_integers": "sampling._integers",
+        "_inverse_or_nan": "solvers._inverse_or_nan",
+        "_irfft": "fourier._irfft",
         "_kept": "reduction._kept",
         "_lead": "cumulative._lead",
         "_leaky_relu_backward": "nn_activations._leaky_relu_backward",
         "_length": "norms._length",
         "_length_backward": "norms._length_backward",
+        "_log_expit": "numpy_special._log_expit",
         "_log_ndtr_slope": "special._log_ndtr_slope",
         "_log_softmax_backward": "softmax_ops._log_softmax_backward",
         "_logaddexp_ufunc": "ufuncs._logaddexp_ufunc",
+        "_loggamma": "numpy_special._loggamma",
         "_logistic_loss": "nn_losses._logistic_loss",
         "_logit_ufunc": "special._logit_ufunc",
+        "_lower_factor": "solvers._lower_factor",
+        "_magnitude": "matrix_functions._magnitude",
         "_mask_positions": "indexing._mask_positions",
         "_matmul_ufunc": "products._matmul_ufunc",
         "_max_pool": "nn_pooling._max_pool",
         "_mean_of_ties": "extrema._mean_of_ties",
+        "_mirrored_lower": "solvers._mirrored_lower",
+        "_negligible": "decompositions._negligible",
         "_noise": "sampling._noise",
+        "_nonzero_diagonal": "solvers._nonzero_diagonal",
+        "_nonzero_values": "decompositions._nonzero_values",
         "_normal": "sampling._normal",
         "_offsets_along": "indexing._offsets_along",
         "_on_diagonal": "rearranging._on_diagonal",
@@ -1168,9 +1484,14 @@ PACK = Pack(
         "_over_radius": "planar._over_radius",
         "_over_squared_radius": "planar._over_squared_radius",
         "_partition_order": "numpy_positions._partition_order",
+        "_permutation": "solvers._permutation",
+        "_phase_checked": "decompositions._phase_checked",
         "_pick": "indexing._pick",
         "_pick_chosen": "nn_pooling._pick_chosen",
         "_pick_labels": "nn_losses._pick_labels",
+        "_picked": "ordering._picked",
+        "_pinv": "decompositions._pinv",
+        "_pinv_and_rank": "decompositions._pinv_and_rank",
         "_positions": "indexing._positions",
         "_positive_ufunc": "ufuncs._positive_ufunc",
         "_power_norm": "norms._power_norm",
@@ -1178,22 +1499,36 @@ PACK = Pack(
         "_prelu": "nn_activations._prelu",
         "_product_at": "scattering._product_at",
         "_project": "nn_layers._project",
+        "_put_back": "ordering._put_back",
         "_put_rows": "scattering._put_rows",
+        "_qr": "decompositions._qr",
+        "_quantile": "ordering._quantile",
+        "_quantile_span": "ordering._quantile_span",
         "_rdiv": "arithmetic._rdiv",
         "_real_angle": "complex_ops._real_angle",
         "_reciprocal_ufunc": "ufuncs._reciprocal_ufunc",
         "_recurrence": "cumulative._recurrence",
+        "_rel_entr": "numpy_special._rel_entr",
         "_relu_backward": "nn_activations._relu_backward",
         "_remainder_ufunc": "ufuncs._remainder_ufunc",
         "_repeated_positions": "rearranging._repeated_positions",
         "_resample": "nn_pooling._resample",
+        "_resized": "fourier._resized",
         "_reverse_cumsum": "cumulative._reverse_cumsum",
+        "_rfft": "fourier._rfft",
+        "_rgamma": "numpy_special._rgamma",
         "_rint_ufunc": "ufuncs._rint_ufunc",
         "_root": "elementary._root",
+        "_row_scales": "series._row_scales",
         "_row_sum": "nn_layers._row_sum",
         "_rows": "products._rows",
+        "_scale_paired": "fourier._scale_paired",
         "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
         "_scattered": "scattering._scattered",
+        "_scipy_exp2": "numpy_special._scipy_exp2",
+        "_scipy_expm1": "numpy_special._scipy_expm1",
+        "_scipy_log1p": "numpy_special._scipy_log1p",
+        "_shared_among_equals": "ordering._shared_among_equals",
         "_shares": "exponential._shares",
         "_shifted": "cumulative._shifted",
         "_sigmoid_backward": "elementary._sigmoid_backward",
@@ -1203,6 +1538,10 @@ PACK = Pack(
         "_slice_backward": "views._slice_backward",
         "_slice_put": "views._slice_put",
         "_softmax_backward": "softmax_ops._softmax_backward",
+        "_solve": "solvers._solve",
+        "_solve_columns": "solvers._solve_columns",
+        "_solve_factored": "solvers._solve_factored",
+        "_solve_triangular": "solvers._solve_triangular",
         "_spread": "reduction._spread",
         "_spread_chosen": "nn_pooling._spread_chosen",
         "_spread_labels": "nn_losses._spread_labels",
@@ -1210,19 +1549,30 @@ PACK = Pack(
         "_stable_order": "scattering._stable_order",
         "_standardize": "nn_normalization._standardize",
         "_standardize_backward": "nn_normalization._standardize_backward",
+        "_stdtr": "numpy_special._stdtr",
+        "_stein": "decompositions._stein",
         "_stepped_rank": "numpy_positions._stepped_rank",
         "_subtract_ufunc": "ufuncs._subtract_ufunc",
         "_sum_at": "scattering._sum_at",
+        "_svd": "decompositions._svd",
         "_tanh_backward": "elementary._tanh_backward",
+        "_tensordot": "contractions._tensordot",
+        "_tied_pairs": "decompositions._tied_pairs",
         "_ties": "extrema._ties",
+        "_trapezoids": "series._trapezoids",
         "_trunc_divide": "arithmetic._trunc_divide",
         "_uniform": "sampling._uniform",
         "_unit": "arithmetic._unit",
         "_unravel": "numpy_positions._unravel",
+        "_value_sums": "decompositions._value_sums",
         "_variance": "moments._variance",
+        "_weights_check": "series._weights_check",
+        "_whole_offset": "ordering._whole_offset",
+        "_with_kept": "matrix_functions._with_kept",
         "_written": "indexing._written",
         "_xlog1py_ufunc": "special._xlog1py_ufunc",
         "_xlogy_ufunc": "special._xlogy_ufunc",
+        "_zero_pivots": "solvers._zero_pivots",
         "abs": "arithmetic.abs_op",
         "abs_": "arithmetic.abs_",
         "absolute": "arithmetic.abs_op",
@@ -1269,6 +1619,7 @@ PACK = Pack(
         "arctanh_": "elementary.atanh_",
         "argmax": "extrema.argmax",
         "argmin": "extrema.argmin",
+        "argsort": "ordering.argsort",
         "argwhere": "searching.argwhere",
         "asin": "elementary.asin",
         "asin_": "elementary.asin_",
@@ -1306,8 +1657,12 @@ PACK = Pack(
         "bucketize": "searching.bucketize",
         "cartesian_prod": "shapes.cartesian_prod",
         "cat": "views.cat",
+        "cdist": "contractions.cdist",
         "ceil": "elementary.ceil",
         "ceil_": "elementary.ceil_",
+        "cholesky": "solvers.cholesky",
+        "cholesky_inverse": "solvers.cholesky_inverse",
+        "cholesky_solve": "solvers.cholesky_solve",
         "chunk": "views.chunk",
         "clamp": "selection.clamp",
         "clamp_": "selection.clamp_",
@@ -1327,24 +1682,30 @@ PACK = Pack(
         "conj_physical_": "complex_ops.conj_physical_",
         "copysign": "arithmetic.copysign",
         "copysign_": "arithmetic.copysign_",
+        "corrcoef": "series.corrcoef",
         "cos": "elementary.cos",
         "cos_": "elementary.cos_",
         "cosh": "elementary.cosh",
         "cosh_": "elementary.cosh_",
         "count_nonzero": "reduction.count_nonzero",
+        "cov": "series.cov",
+        "cross": "contractions.cross",
         "cummax": "extrema.cummax",
         "cummin": "extrema.cummin",
         "cumprod": "cumulative.cumprod",
         "cumprod_": "cumulative.cumprod_",
         "cumsum": "cumulative.cumsum",
         "cumsum_": "cumulative.cumsum_",
+        "cumulative_trapezoid": "series.cumulative_trapezoid",
         "deg2rad": "elementary.deg2rad",
         "deg2rad_": "elementary.deg2rad_",
+        "det": "matrix_functions.det",
         "diag": "rearranging.diag",
         "diag_embed": "rearranging.diag_embed",
         "diagflat": "rearranging.diagflat",
         "diagonal": "rearranging.diagonal",
         "diagonal_scatter": "rearranging.diagonal_scatter",
+        "diff": "series.diff",
         "digamma": "special.digamma",
         "digamma_": "special.digamma_",
         "dist": "norms.dist",
@@ -1377,6 +1738,26 @@ PACK = Pack(
         "expm1": "elementary.expm1",
         "expm1_": "elementary.expm1_",
         "eye": "factories.eye",
+        "fft_fft": "fourier.fft_fft",
+        "fft_fft2": "fourier.fft_fft2",
+        "fft_fftn": "fourier.fft_fftn",
+        "fft_fftshift": "fourier.fft_fftshift",
+        "fft_hfft": "fourier.fft_hfft",
+        "fft_hfft2": "fourier.fft_hfft2",
+        "fft_hfftn": "fourier.fft_hfftn",
+        "fft_ifft": "fourier.fft_ifft",
+        "fft_ifft2": "fourier.fft_ifft2",
+        "fft_ifftn": "fourier.fft_ifftn",
+        "fft_ifftshift": "fourier.fft_ifftshift",
+        "fft_ihfft": "fourier.fft_ihfft",
+        "fft_ihfft2": "fourier.fft_ihfft2",
+        "fft_ihfftn": "fourier.fft_ihfftn",
+        "fft_irfft": "fourier.fft_irfft",
+        "fft_irfft2": "fourier.fft_irfft2",
+        "fft_irfftn": "fourier.fft_irfftn",
+        "fft_rfft": "fourier.fft_rfft",
+        "fft_rfft2": "fourier.fft_rfft2",
+        "fft_rfftn": "fourier.fft_rfftn",
         "fix": "elementary.trunc",
         "fix_": "elementary.trunc_",
         "flatten": "views.flatten",
@@ -1437,6 +1818,8 @@ PACK = Pack(
         "index_reduce": "scattering.index_reduce",
         "index_reduce_": "scattering.index_reduce_",
         "index_select": "indexing.index_select",
+        "inner": "contractions.inner",
+        "inverse": "solvers.inverse",
         "isclose": "comparison.isclose",
         "isfinite": "comparison.isfinite",
         "isin": "searching.isin",
@@ -1445,6 +1828,8 @@ PACK = Pack(
         "isneginf": "comparison.isneginf",
         "isposinf": "comparison.isposinf",
         "isreal": "comparison.isreal",
+        "kron": "contractions.kron",
+        "kthvalue": "ordering.kthvalue",
         "lcm": "logical.lcm",
         "lcm_": "logical.lcm_",
         "ldexp": "exponential.ldexp",
@@ -1461,6 +1846,39 @@ PACK = Pack(
         "less_equal_": "comparison.le_",
         "lgamma": "special.lgamma",
         "lgamma_": "special.lgamma_",
+        "linalg_cholesky": "solvers.linalg_cholesky",
+        "linalg_cholesky_ex": "solvers.linalg_cholesky_ex",
+        "linalg_cond": "matrix_functions.linalg_cond",
+        "linalg_cross": "contractions.linalg_cross",
+        "linalg_det": "matrix_functions.linalg_det",
+        "linalg_diagonal": "matrix_functions.linalg_diagonal",
+        "linalg_eig": "decompositions.linalg_eig",
+        "linalg_eigh": "decompositions.linalg_eigh",
+        "linalg_eigvals": "decompositions.linalg_eigvals",
+        "linalg_eigvalsh": "decompositions.linalg_eigvalsh",
+        "linalg_inv": "solvers.linalg_inv",
+        "linalg_inv_ex": "solvers.linalg_inv_ex",
+        "linalg_lstsq": "decompositions.linalg_lstsq",
+        "linalg_lu": "solvers.linalg_lu",
+        "linalg_lu_factor": "solvers.linalg_lu_factor",
+        "linalg_lu_solve": "solvers.linalg_lu_solve",
+        "linalg_matrix_exp": "matrix_functions.linalg_matrix_exp",
+        "linalg_matrix_norm": "matrix_functions.linalg_matrix_norm",
+        "linalg_matrix_power": "matrix_functions.linalg_matrix_power",
+        "linalg_matrix_rank": "decompositions.linalg_matrix_rank",
+        "linalg_multi_dot": "contractions.linalg_multi_dot",
+        "linalg_norm": "matrix_functions.linalg_norm",
+        "linalg_pinv": "decompositions.linalg_pinv",
+        "linalg_qr": "decompositions.linalg_qr",
+        "linalg_slogdet": "matrix_functions.linalg_slogdet",
+        "linalg_solve": "solvers.linalg_solve",
+        "linalg_solve_triangular": "solvers.linalg_solve_triangular",
+        "linalg_svd": "decompositions.linalg_svd",
+        "linalg_svdvals": "decompositions.linalg_svdvals",
+        "linalg_tensorinv": "solvers.linalg_tensorinv",
+        "linalg_tensorsolve": "solvers.linalg_tensorsolve",
+        "linalg_vander": "matrix_functions.linalg_vander",
+        "linalg_vecdot": "contractions.linalg_vecdot",
         "linalg_vector_norm": "norms.linalg_vector_norm",
         "linear": "nn_layers.linear",
         "linspace": "factories.linspace",
@@ -1477,6 +1895,7 @@ PACK = Pack(
         "logaddexp": "exponential.logaddexp",
         "logaddexp2": "exponential.logaddexp2",
         "logcumsumexp": "cumulative.logcumsumexp",
+        "logdet": "matrix_functions.logdet",
         "logical_and": "logical.logical_and",
         "logical_and_": "logical.logical_and_",
         "logical_not": "logical.logical_not",
@@ -1499,15 +1918,20 @@ PACK = Pack(
         "masked_scatter_": "scattering.masked_scatter_",
         "masked_select": "indexing.masked_select",
         "matmul": "products.matmul",
+        "matrix_exp": "matrix_functions.matrix_exp",
+        "matrix_power": "matrix_functions.matrix_power",
         "max": "extrema.max_op",
         "maximum": "selection.maximum",
         "mean": "reduction.mean",
+        "median": "ordering.median",
         "meshgrid": "shapes.meshgrid",
         "min": "extrema.min_op",
         "minimum": "selection.minimum",
         "mm": "products.mm",
+        "mode": "ordering.mode",
         "moveaxis": "shapes.movedim",
         "movedim": "shapes.movedim",
+        "msort": "ordering.msort",
         "mul": "arithmetic.mul",
         "mul_": "arithmetic.mul_",
         "multinomial": "sampling.multinomial",
@@ -1519,6 +1943,8 @@ PACK = Pack(
         "nan_to_num": "selection.nan_to_num",
         "nan_to_num_": "selection.nan_to_num_",
         "nanmean": "reduction.nanmean",
+        "nanmedian": "ordering.nanmedian",
+        "nanquantile": "ordering.nanquantile",
         "nansum": "reduction.nansum",
         "narrow": "views.narrow",
         "ne": "comparison.ne",
@@ -1541,6 +1967,7 @@ PACK = Pack(
         "ones_like": "factories.ones_like",
         "outer": "products.outer",
         "permute": "views.permute",
+        "pinverse": "decompositions.pinverse",
         "poisson": "sampling.poisson",
         "polar": "complex_ops.polar",
         "polygamma": "special.polygamma",
@@ -1551,6 +1978,8 @@ PACK = Pack(
         "prod": "reduction.prod",
         "put": "scattering.put",
         "put_": "scattering.put_",
+        "qr": "decompositions.qr",
+        "quantile": "ordering.quantile",
         "rad2deg": "elementary.rad2deg",
         "rad2deg_": "elementary.rad2deg_",
         "rand": "sampling.rand",
@@ -1606,9 +2035,11 @@ PACK = Pack(
         "sinh": "elementary.sinh",
         "sinh_": "elementary.sinh_",
         "slice_scatter": "scattering.slice_scatter",
+        "slogdet": "matrix_functions.slogdet",
         "softmax": "softmax_ops.softmax",
         "softplus": "nn_activations.softplus",
         "softsign": "nn_activations.softsign",
+        "sort": "ordering.sort",
         "special_entr": "special.special_entr",
         "special_erfcx": "special.special_erfcx",
         "special_i0e": "special.special_i0e",
@@ -1635,6 +2066,7 @@ PACK = Pack(
         "subtract_": "arithmetic.sub_",
         "sum": "reduction.sum_op",
         "sum_to_size": "reduction.sum_to_size",
+        "svd": "decompositions.svd",
         "swapaxes": "views.transpose",
         "swapdims": "views.transpose",
         "t": "views.t",
@@ -1646,8 +2078,11 @@ PACK = Pack(
         "tanh_": "elementary.tanh_",
         "tensor_split": "shapes.tensor_split",
         "tile": "rearranging.tile",
+        "topk": "ordering.topk",
         "trace": "reduction.trace",
         "transpose": "views.transpose",
+        "trapezoid": "series.trapezoid",
+        "trapz": "series.trapezoid",
         "tril": "rearranging.tril",
         "tril_": "rearranging.tril_",
         "tril_indices": "factories.tril_indices",
@@ -1706,16 +2141,21 @@ PACK = Pack(
         "le_tensor": "comparison.le_tensor",
         "lerp_scalar": "arithmetic.lerp_scalar",
         "lerp_tensor": "arithmetic.lerp_tensor",
+        "linalg_cond_named": "matrix_functions.linalg_cond_named",
+        "linalg_matrix_norm_named": "matrix_functions.linalg_matrix_norm_named",
+        "linalg_norm_named": "matrix_functions.linalg_norm_named",
         "lt_scalar": "comparison.lt_scalar",
         "lt_tensor": "comparison.lt_tensor",
         "masked_fill_scalar": "selection.masked_fill_scalar",
         "masked_fill_tensor": "selection.masked_fill_tensor",
         "max_dim": "extrema.max_dim",
         "max_other": "extrema.max_other",
+        "median_dim": "ordering.median_dim",
         "min_dim": "extrema.min_dim",
         "min_other": "extrema.min_other",
         "mul_scalar": "arithmetic.mul_scalar",
         "mul_tensor": "arithmetic.mul_tensor",
+        "nanmedian_dim": "ordering.nanmedian_dim",
         "ne_scalar": "comparison.ne_scalar",
         "ne_tensor": "comparison.ne_tensor",
         "norm_named": "norms.norm_named",
@@ -1797,6 +2237,7 @@ PACK = Pack(
         "arctanh_": "elementary.atanh_",
         "argmax": "extrema.argmax",
         "argmin": "extrema.argmin",
+        "argsort": "ordering.argsort",
         "argwhere": "searching.argwhere",
         "asin": "elementary.asin",
         "asin_": "elementary.asin_",
@@ -1828,6 +2269,9 @@ PACK = Pack(
         "broadcast_to": "shapes.broadcast_to",
         "ceil": "elementary.ceil",
         "ceil_": "elementary.ceil_",
+        "cholesky": "solvers.cholesky",
+        "cholesky_inverse": "solvers.cholesky_inverse",
+        "cholesky_solve": "solvers.cholesky_solve",
         "chunk": "views.chunk",
         "clamp": "selection.clamp",
         "clamp_": "selection.clamp_",
@@ -1843,11 +2287,14 @@ PACK = Pack(
         "conj_physical_": "complex_ops.conj_physical_",
         "copysign": "arithmetic.copysign",
         "copysign_": "arithmetic.copysign_",
+        "corrcoef": "series.corrcoef",
         "cos": "elementary.cos",
         "cos_": "elementary.cos_",
         "cosh": "elementary.cosh",
         "cosh_": "elementary.cosh_",
         "count_nonzero": "reduction.count_nonzero",
+        "cov": "series.cov",
+        "cross": "contractions.cross",
         "cummax": "extrema.cummax",
         "cummin": "extrema.cummin",
         "cumprod": "cumulative.cumprod",
@@ -1856,11 +2303,13 @@ PACK = Pack(
         "cumsum_": "cumulative.cumsum_",
         "deg2rad": "elementary.deg2rad",
         "deg2rad_": "elementary.deg2rad_",
+        "det": "matrix_functions.det",
         "diag": "rearranging.diag",
         "diag_embed": "rearranging.diag_embed",
         "diagflat": "rearranging.diagflat",
         "diagonal": "rearranging.diagonal",
         "diagonal_scatter": "rearranging.diagonal_scatter",
+        "diff": "series.diff",
         "digamma": "special.digamma",
         "digamma_": "special.digamma_",
         "dist": "norms.dist",
@@ -1935,6 +2384,8 @@ PACK = Pack(
         "index_reduce": "scattering.index_reduce",
         "index_reduce_": "scattering.index_reduce_",
         "index_select": "indexing.index_select",
+        "inner": "contractions.inner",
+        "inverse": "solvers.inverse",
         "isclose": "comparison.isclose",
         "isfinite": "comparison.isfinite",
         "isinf": "comparison.isinf",
@@ -1942,6 +2393,8 @@ PACK = Pack(
         "isneginf": "comparison.isneginf",
         "isposinf": "comparison.isposinf",
         "isreal": "comparison.isreal",
+        "kron": "contractions.kron",
+        "kthvalue": "ordering.kthvalue",
         "lcm": "logical.lcm",
         "lcm_": "logical.lcm_",
         "ldexp": "exponential.ldexp",
@@ -1968,6 +2421,7 @@ PACK = Pack(
         "logaddexp": "exponential.logaddexp",
         "logaddexp2": "exponential.logaddexp2",
         "logcumsumexp": "cumulative.logcumsumexp",
+        "logdet": "matrix_functions.logdet",
         "logical_and": "logical.logical_and",
         "logical_and_": "logical.logical_and_",
         "logical_not": "logical.logical_not",
@@ -1987,14 +2441,19 @@ PACK = Pack(
         "masked_scatter_": "scattering.masked_scatter_",
         "masked_select": "indexing.masked_select",
         "matmul": "products.matmul",
+        "matrix_exp": "matrix_functions.matrix_exp",
+        "matrix_power": "matrix_functions.matrix_power",
         "max": "extrema.max_op",
         "maximum": "selection.maximum",
         "mean": "reduction.mean",
+        "median": "ordering.median",
         "min": "extrema.min_op",
         "minimum": "selection.minimum",
         "mm": "products.mm",
+        "mode": "ordering.mode",
         "moveaxis": "shapes.movedim",
         "movedim": "shapes.movedim",
+        "msort": "ordering.msort",
         "mul": "arithmetic.mul",
         "mul_": "arithmetic.mul_",
         "multinomial": "sampling.multinomial",
@@ -2006,6 +2465,8 @@ PACK = Pack(
         "nan_to_num": "selection.nan_to_num",
         "nan_to_num_": "selection.nan_to_num_",
         "nanmean": "reduction.nanmean",
+        "nanmedian": "ordering.nanmedian",
+        "nanquantile": "ordering.nanquantile",
         "nansum": "reduction.nansum",
         "narrow": "views.narrow",
         "ne": "comparison.ne",
@@ -2019,6 +2480,7 @@ PACK = Pack(
         "not_equal_": "comparison.ne_",
         "outer": "products.outer",
         "permute": "views.permute",
+        "pinverse": "decompositions.pinverse",
         "polygamma": "special.polygamma",
         "polygamma_": "special.polygamma_",
         "positive": "arithmetic.positive",
@@ -2027,6 +2489,8 @@ PACK = Pack(
         "prod": "reduction.prod",
         "put": "scattering.put",
         "put_": "scattering.put_",
+        "qr": "decompositions.qr",
+        "quantile": "ordering.quantile",
         "rad2deg": "elementary.rad2deg",
         "rad2deg_": "elementary.rad2deg_",
         "ravel": "shapes.ravel",
@@ -2068,7 +2532,9 @@ PACK = Pack(
         "sinh": "elementary.sinh",
         "sinh_": "elementary.sinh_",
         "slice_scatter": "scattering.slice_scatter",
+        "slogdet": "matrix_functions.slogdet",
         "softmax": "softmax_ops.softmax",
+        "sort": "ordering.sort",
         "split": "views.split",
         "split_with_sizes": "views.split_with_sizes",
         "sqrt": "elementary.sqrt",
@@ -2083,6 +2549,7 @@ PACK = Pack(
         "subtract_": "arithmetic.sub_",
         "sum": "reduction.sum_op",
         "sum_to_size": "reduction.sum_to_size",
+        "svd": "decompositions.svd",
         "swapaxes": "views.transpose",
         "swapdims": "views.transpose",
         "t": "views.t",
@@ -2093,6 +2560,7 @@ PACK = Pack(
         "tanh": "elementary.tanh",
         "tanh_": "elementary.tanh_",
         "tile": "rearranging.tile",
+        "topk": "ordering.topk",
         "trace": "reduction.trace",
         "transpose": "views.transpose",
         "tril": "rearranging.tril",
@@ -2188,13 +2656,24 @@ PACK = Pack(
         "numpy:tan": ("elementary.tan",),
         "numpy:tanh": ("elementary.tanh",),
         "numpy:trunc": ("elementary.trunc",),
+        "scipy.special:beta": ("numpy_special._beta",),
+        "scipy.special:betainc": ("numpy_special._betainc",),
+        "scipy.special:betaincc": ("numpy_special._betaincc",),
+        "scipy.special:betaln": ("numpy_special._betaln",),
         "scipy.special:digamma": ("special.digamma",),
         "scipy.special:entr": ("special.special_entr",),
         "scipy.special:erf": ("special._erf_ufunc",),
         "scipy.special:erfc": ("special.erfc",),
+        "scipy.special:erfcinv": ("numpy_special._erfcinv",),
         "scipy.special:erfcx": ("special.special_erfcx",),
+        "scipy.special:erfi": ("numpy_special._erfi",),
         "scipy.special:erfinv": ("special.erfinv",),
+        "scipy.special:exp1": ("numpy_special._exp1",),
+        "scipy.special:exp2": ("numpy_special._scipy_exp2",),
+        "scipy.special:expi": ("numpy_special._expi",),
         "scipy.special:expit": ("special._expit_ufunc",),
+        "scipy.special:expm1": ("numpy_special._scipy_expm1",),
+        "scipy.special:gamma": ("numpy_special._gamma",),
         "scipy.special:gammainc": ("special.igamma",),
         "scipy.special:gammaincc": ("special.igammac",),
         "scipy.special:gammaln": ("special._gammaln_ufunc",),
@@ -2202,12 +2681,34 @@ PACK = Pack(
         "scipy.special:i0e": ("special.special_i0e",),
         "scipy.special:i1": ("special.special_i1",),
         "scipy.special:i1e": ("special.special_i1e",),
+        "scipy.special:iv": ("numpy_special._bessel_iv",),
+        "scipy.special:ive": ("numpy_special._bessel_ive",),
+        "scipy.special:j0": ("numpy_special._bessel_j0",),
+        "scipy.special:j1": ("numpy_special._bessel_j1",),
+        "scipy.special:jv": ("numpy_special._bessel_jv",),
+        "scipy.special:k0": ("numpy_special._bessel_k0",),
+        "scipy.special:k0e": ("numpy_special._bessel_k0e",),
+        "scipy.special:k1": ("numpy_special._bessel_k1",),
+        "scipy.special:k1e": ("numpy_special._bessel_k1e",),
+        "scipy.special:kn": ("numpy_special._bessel_kn",),
+        "scipy.special:kv": ("numpy_special._bessel_kv",),
+        "scipy.special:kve": ("numpy_special._bessel_kve",),
+        "scipy.special:log1p": ("numpy_special._scipy_log1p",),
+        "scipy.special:log_expit": ("numpy_special._log_expit",),
         "scipy.special:log_ndtr": ("special.special_log_ndtr",),
+        "scipy.special:loggamma": ("numpy_special._loggamma",),
         "scipy.special:logit": ("special._logit_ufunc",),
         "scipy.special:ndtr": ("special.special_ndtr",),
         "scipy.special:ndtri": ("special.special_ndtri",),
+        "scipy.special:rel_entr": ("numpy_special._rel_entr",),
+        "scipy.special:rgamma": ("numpy_special._rgamma",),
+        "scipy.special:stdtr": ("numpy_special._stdtr",),
         "scipy.special:xlog1py": ("special._xlog1py_ufunc",),
         "scipy.special:xlogy": ("special._xlogy_ufunc",),
+        "scipy.special:y0": ("numpy_special._bessel_y0",),
+        "scipy.special:y1": ("numpy_special._bessel_y1",),
+        "scipy.special:yn": ("numpy_special._bessel_yn",),
+        "scipy.special:yv": ("numpy_special._bessel_yv",),
     },
 )
 

@@ -1,13 +1,97 @@
+"""The command line. It exits 0 for success, 1 where a check finds a difference, 2 for bad input."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import io
 import sys
-from codegen import loading, rendering, writing
-from codegen.diagnostics import InputError
+from collections.abc import Sequence
+from pathlib import Path
+
+from codegen import commands
+from codegen.diagnostics import InputError, TableError, printable
+
+_COMMANDS = {
+    "verify": "Check derivatives against finite differences.",
+    "diff": "Compare two tables, as a reviewer would.",
+    "explain": "Show an entry, what it saves and why, and its code.",
+    "init": "Make a working pack with a test.",
+}
+_TABLE = "a table of derivatives (default: the built-in one)"
 
 
-def main():
+def _parser(command: str | None) -> argparse.ArgumentParser:
+    if command is None:
+        others = "".join(f"\n  {name:9} {text}" for name, text in _COMMANDS.items())
+        parser = argparse.ArgumentParser(
+            "gradsmith",
+            description="Generate autograd source from a table of derivatives.",
+            epilog=f"other commands, each with its own --help:{others}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        parser.add_argument("table", nargs="?", type=Path, help=_TABLE)
+        parser.add_argument("--out", type=Path, help="the folder of the pack to write")
+        parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if stale")
+        return parser
+    parser = argparse.ArgumentParser(f"gradsmith {command}", description=_COMMANDS[command])
+    if command == "explain":
+        parser.add_argument("name", help="an operator, an overload or a backward class")
+    if command in ("verify", "explain"):
+        parser.add_argument("table", nargs="?", type=Path, help=_TABLE)
+    if command == "verify":
+        parser.add_argument(
+            "--only",
+            nargs="+",
+            action="extend",
+            default=[],
+            metavar="NAME",
+            help="operators or families",
+        )
+    elif command == "diff":
+        parser.add_argument("tables", nargs="*", type=Path, help="the old table and the new")
+        parser.add_argument(
+            "--against", metavar="REV", help="take the old table from this git revision"
+        )
+        parser.add_argument("--format", choices=("text", "markdown"), default="text")
+    elif command == "init":
+        parser.add_argument("folder", type=Path)
+    return parser
+
+
+def _run(arguments: list[str]) -> int:
+    command = arguments.pop(0) if arguments and arguments[0] in _COMMANDS else None
+    options = _parser(command).parse_args(arguments)
+    match command:
+        case "verify":
+            return commands.verify(options.table, options.only)
+        case "diff":
+            return commands.diff(options.tables, options.against, options.format == "markdown")
+        case "explain":
+            return commands.explain(options.name, options.table)
+        case "init":
+            return commands.init(options.folder)
+    return commands.generate(options.table, options.out, options.check)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A table's text may not fit the locale.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(
+        200_000
+    )  # Syntax trees are many small objects, and nearly all live to the end.
     try:
-        t = loading.load_derivatives()
-        out = loading.HOME / "generated"
-        writing.apply(writing.changes(rendering.render(t), out), out)
-    except InputError as e:
-        print(e, file=sys.stderr)
-        return 2
+        return _run(list(sys.argv[1:] if arguments is None else arguments))
+    except TableError as error:
+        print(error, file=sys.stderr)
+    except InputError as error:
+        print(f"gradsmith: error: {printable(str(error))}", file=sys.stderr)
+    except OSError as error:
+        print(f"gradsmith: error: {error.filename or 'output'}: {error.strerror}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        gc.set_threshold(*thresholds)
+    return 2

@@ -41,6 +41,12 @@ def changes(files: Mapping[str, str], folder: Path) -> list[Change]:
     return found
 
 
+def change_of(path: Path, text: str) -> list[Change]:
+    """The same for one file of ours that stands among others."""
+    old = path.read_text(encoding="utf-8") if path.exists() else None
+    return [] if old == text else [Change(path, old, text)]
+
+
 def _ours(path: Path) -> str | None:
     """The text of a file that we wrote, with a checkout's line ends undone."""
     if path.suffix not in (".py", ".pyi") or path.is_symlink() or not path.is_file():
@@ -62,7 +68,7 @@ def apply(found: list[Change], folder: Path) -> None:
         for change in found:
             if change.new is not None:
                 staged[change.path] = temporary = (
-                    folder / f".{change.path.name}.{os.getpid()}{_TEMPORARY}"
+                    change.path.parent / f".{change.path.name}.{os.getpid()}{_TEMPORARY}"
                 )
                 temporary.write_text(change.new, encoding="utf-8", newline="\n")
         for path in sorted(staged, key=lambda path: path.name == "__init__.py"):

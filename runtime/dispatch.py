@@ -27,7 +27,8 @@ from runtime.tensor import ARRAYS, Tensor, make, wrap
 boxes_recorded = False  # Until there are some, the engine need not look for them.
 
 
-def general_call(operator: Operator, given: Sequence[Any]) -> Any:
+def prepared(operator: Operator, given: Sequence[Any]) -> list[Any]:
+    """The arguments checked, converted and promoted."""
     arguments = []
     for name, convert, value in zip(operator.names, operator.converters, given, strict=True):
         try:
@@ -35,6 +36,11 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
         except TypeError as error:
             raise TypeError(f"argument `{name}`: {error}") from None
     _make_tensors(operator, arguments)
+    return arguments
+
+
+def general_call(operator: Operator, given: Sequence[Any]) -> Any:
+    arguments = prepared(operator, given)
     if operator.forward is None:
         interpreter = operator.sharding and boxes.interpreter_for(arguments)
         if interpreter:

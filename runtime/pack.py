@@ -4,7 +4,6 @@ Users commit generated packs, so within one format nothing here is removed or ch
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from runtime.arguments import ints
 from runtime.dtypes import REAL, DType, scalar_type

@@ -1,0 +1,104 @@
+"""Compares a claimed directional derivative with finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+TOLERANCE = 1e-6
+# A long step can cross a kink and a short one drowns in rounding, so any of these may confirm.
+_STEPS = (1e-4, 1e-5, 1e-3, 1e-6, 1e-2, 1e-7)
+_MOST_NOISE = 2e-3  # Of the derivative. A noisier estimate would confirm anything.
+
+
+class Mismatch(Exception):
+    """A derivative is wrong."""
+
+
+class Inconclusive(Exception):
+    """A derivative could not be checked."""
+
+
+def like(rng: Any, array: Any) -> Any:
+    """Random numbers of an array's shape and dtype."""
+    values = rng.normal(size=array.shape)
+    if array.dtype.kind == "c":
+        values = values + 1j * rng.normal(size=array.shape)
+    return np.asarray(values).astype(array.dtype)
+
+
+def direction(rng: Any, array: Any) -> Any:
+    """A random direction, in which each element moves in proportion to its size."""
+    size = np.where(np.isfinite(array), np.abs(array), 0)
+    return np.asarray(like(rng, array) * (size + 0.1 * size.mean() if size.any() else 1))
+
+
+def products(first: Sequence[Any], second: Sequence[Any]) -> Any:
+    """The terms of the real inner product of two lists of arrays."""
+    terms = [
+        np.ravel((np.conj(a) * b).real).astype(float) for a, b in zip(first, second, strict=True)
+    ]
+    return np.concatenate([np.zeros(0), *terms])
+
+
+def confirm(claimed: Any, values: Callable[[float], Sequence[Any]], weights: Sequence[Any]) -> None:
+    """Check that `claimed`, a list of terms, sums to the slope at 0 of `<weights, values(t)>`."""
+    centre = values(0.0)
+    # An output such as the -inf of a masked logit stays where it is, and has no slope to check.
+    finite = [np.isfinite(value) for value in centre]
+    if any(np.isnan(value).any() for value in centre) or (
+        any(f.size for f in finite) and not any(f.any() for f in finite)
+    ):
+        raise Inconclusive("the value is not finite at this sample")
+    slope, scale = float(claimed.sum()), float(np.abs(claimed).sum())
+    precision = max([np.finfo(value.dtype).eps for value in centre], default=0.0)
+
+    def change(step: float) -> tuple[float, float]:
+        ahead, behind = (
+            [np.where(f, v, 0) for f, v in zip(finite, values(t), strict=True)]
+            for t in (step, -step)
+        )
+        moved = [a - b for a, b in zip(ahead, behind, strict=True)]
+        size = np.abs(
+            products(weights, [np.where(m != 0, a, 0) for m, a in zip(moved, ahead, strict=True)])
+        ).sum()
+        return float(products(weights, moved).sum()) / (2 * step), float(size)
+
+    best = None
+    for step in _STEPS:
+        try:
+            (wide, size), (narrow, _) = change(step), change(step / 2)
+        except (ArithmeticError, RuntimeError, ValueError):  # The step left the domain.
+            continue
+        estimate = (4 * narrow - wide) / 3  # Richardson: the error is of fourth order.
+        noise = 8 * float(precision) * size / step
+        if not np.isfinite(estimate):
+            continue
+        if abs(estimate - slope) <= TOLERANCE * scale + noise:
+            is_flat = scale <= noise <= 1e-9 * max(size, 1.0) or max(
+                scale, abs(estimate)
+            ) < 1e-10 * min(size, 1)
+            if noise <= _MOST_NOISE * scale or is_flat:
+                return
+        elif scale < 1e-13 and abs(estimate) < 1e-9:
+            return  # Both are the rounding errors of terms that cancel.
+        elif best is None or abs(wide - narrow) + noise < best[0]:
+            best = abs(wide - narrow) + noise, estimate
+    if best is None:
+        raise Inconclusive("finite differences are too noisy, or not finite, at this sample")
+    raise Mismatch(
+        f"it gives {slope:.8g} along a random direction, and finite differences {best[1]:.8g}"
+    )
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether two ways to compute one array gave the same shape, dtype and values."""
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    if first.dtype.kind not in "fc":
+        return bool(np.array_equal(first, second))
+    tolerance = np.finfo(first.dtype).eps ** 0.5
+    size = np.abs(second[np.isfinite(second)]).max(initial=1e-6)
+    return bool(np.allclose(first, second, tolerance, tolerance * size, equal_nan=True))

@@ -1,0 +1,149 @@
+"""Runs the checks over a table, and words what they found."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from codegen import lowering, trees
+from codegen.blocks import resolve_composite
+from codegen.diagnostics import Report, Span
+from codegen.model import Entry, Operator, Table
+from codegen.naming import Names
+from codegen.verification import samples
+from codegen.verification.checks import FIRST_ORDER, Case, Outcome, attempt
+from codegen.verification.differences import Inconclusive
+from runtime import dispatch
+from runtime import pack as rt
+
+
+@dataclass(frozen=True)
+class Finding:
+    span: Span
+    is_failure: bool
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.span}: {'error' if self.is_failure else 'not checked'}: {self.message}"
+
+
+def is_checkable(operator: Operator) -> bool:
+    entry = operator.entry
+    has_gradient = bool(entry.derivatives or (entry.composite and entry.schema.tensors))
+    return (has_gradient and bool(entry.differentiable_outputs)) or bool(
+        entry.forward and entry.composite
+    )
+
+
+def verify(table: Table, package: str, operators: Sequence[Operator]) -> Iterator[Finding]:
+    """What is wrong or unchecked in these operators of `table`, which `package` was made from."""
+    pack = importlib.import_module(package).PACK
+    names = Names(table)
+    modules = {entry: group.module for group in names.groups for entry in group.all_entries}
+    for operator in operators:
+        record = pack.load(f"{modules[operator.entry]}.{names.of[operator.entry].record}")
+        with warnings.catch_warnings(action="ignore"):
+            yield from _findings(
+                operator.entry, list(_outcomes(table, operator.entry, record, pack))
+            )
+
+
+def _outcomes(table: Table, entry: Entry, record: Any, pack: Any) -> Iterator[tuple[Outcome, str]]:
+    try:
+        texts = [text.value for text in entry.samples] or [samples.default_sample(entry)]
+    except samples.NoSample as reason:
+        yield Outcome(FIRST_ORDER, None, Inconclusive(str(reason))), ""
+        return
+    for text in texts:
+        for is_complex in (False, True) if entry.complex else (False,):
+            outcomes: list[Outcome] = []
+            problem = attempt(_run_sample, table, entry, record, pack, text, is_complex, outcomes)
+            if problem is not None:
+                outcomes.append(Outcome(FIRST_ORDER, None, Inconclusive(str(problem))))
+            for outcome in outcomes:
+                yield outcome, f"\n  {'complex ' * is_complex}sample: {text}"
+
+
+def _run_sample(
+    table: Table,
+    entry: Entry,
+    record: Any,
+    pack: Any,
+    text: str,
+    is_complex: bool,
+    outcomes: list[Outcome],
+) -> None:
+    positional, keywords = samples.evaluate(text, entry, table.imports, pack.ops, is_complex)
+    arguments = dict(zip(record.names, record.bind(*positional, **keywords), strict=True))
+
+    def call(*values: Any) -> Any:
+        named = [(a, v) for a, v in zip(entry.schema.arguments, values, strict=True)]
+        return record.function(
+            *(v for a, v in named if not a.keyword_only),
+            **{a.name: v for a, v in named if a.keyword_only},
+        )
+
+    if entry.forward and entry.composite:
+
+        def composite(*values: Any) -> Any:
+            return record.composite(*dispatch.prepared(record, values))
+
+        outcomes.append(
+            Outcome("`composite`", None, attempt(Case(call, arguments, ()).same_value, composite))
+        )
+    varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
+    function = _through(table, entry, record, pack) if entry.verify_through else call
+    case = Case(function, arguments, varying if entry.derivatives else None)
+    is_bare = entry.derivatives and not entry.verify_through and not entry.schema.returns_list
+    positions = [entry.schema.outputs.index(name) for name in entry.differentiable_outputs]
+    outcomes += case.run(positions if is_bare else None) if positions else ()
+
+
+def _through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[..., Any]:
+    assert entry.verify_through is not None
+    body = resolve_composite(entry.verify_through, entry, table.catalog, Report())
+    code = trees.lines(lowering.on_tensors(statement, entry) for statement in body)
+    scope = {
+        name: table.imports.value(name) for name in trees.names_in(body) if name in table.imports
+    }
+    scope |= {"ops": pack.ops, "rt": rt}
+    exec("\n    ".join([f"def through({', '.join(record.names)}):", *code]), scope)
+    return lambda *values: scope["through"](*dispatch.prepared(record, values))
+
+
+def _findings(entry: Entry, outcomes: list[tuple[Outcome, str]]) -> Iterator[Finding]:
+    name = entry.schema.full_name
+    places = {i: derivative.key.span for derivative in entry.derivatives for i in derivative.inputs}
+    reported = set()
+    for outcome, sample in outcomes:
+        if outcome.problem is None or (outcome.check, outcome.input) in reported:
+            continue
+        reported.add((outcome.check, outcome.input))
+        subject = f"{outcome.check} of `{outcome.input}`" if outcome.input else outcome.check
+        span = places.get(
+            outcome.input or "", entry.composite.text.span if entry.composite else entry.name.span
+        )
+        if outcome.check == "forward mode" and entry.tangent:
+            span = entry.tangent.text.span
+        if not isinstance(outcome.problem, Inconclusive):
+            yield Finding(span, True, f"{name}: {subject} is wrong: {outcome.problem}{sample}")
+        elif outcome.check == FIRST_ORDER:
+            yield Finding(
+                span, True, f"{name}: {subject} could not be checked: {outcome.problem}{sample}"
+            )
+        else:
+            yield Finding(span, False, f"{name}: {subject}: {outcome.problem}")
+    tried = {outcome.input for outcome, _ in outcomes if outcome.check == FIRST_ORDER}
+    for derivative in entry.derivatives:
+        for missing in (i for i in derivative.inputs if i not in tried and None not in tried):
+            if derivative.refusal is None:
+                message = f"{name}: the gradient of `{missing}` could not be checked: no sample gives it, and an output, floating-point values"
+                yield Finding(derivative.key.span, True, message)
+            else:
+                yield Finding(derivative.key.span, False, f"{name}: `{missing}` is not_implemented")
+    if not entry.derivatives and not outcomes:
+        message = f"{name}: the gradient could not be checked: no sample has an input and an output that can vary"
+        yield Finding(entry.name.span, True, message)

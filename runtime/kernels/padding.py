@@ -12,7 +12,8 @@ def constant_pad(x: Any, widths: tuple[int, ...], value: Any) -> Any:
             f"expected two widths for each of at most {x.ndim} dimensions, got {widths}"
         )
     shape, kept, placed = list(x.shape), [slice(None)] * x.ndim, [slice(None)] * x.ndim
-    for axis, before, after in zip(reversed(range(x.ndim)), widths[::2], widths[1::2], strict=True):
+    for pair in range(len(widths) // 2):
+        axis, (before, after) = -1 - pair, widths[2 * pair : 2 * pair + 2]
         first, last = max(-before, 0), x.shape[axis] + min(after, 0)
         shape[axis] += before + after
         if shape[axis] < 0:

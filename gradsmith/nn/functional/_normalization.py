@@ -68,6 +68,8 @@ def batch_norm(
 
     In training it uses the batch's statistics, and moves the running ones towards them in place.
     """
+    if input.shape == (0,):  # An empty batch that never got a channel axis, as from `tensor([])`.
+        return input.clone()
     dims = (0, *range(2, input.ndim)) if training else None
     return _channel_norm(
         "batch_norm", input, running_mean, running_var, weight, bias, dims, momentum, eps

@@ -33,8 +33,8 @@ def pad(
         raise RuntimeError(
             f"pad: expected two widths for each of 1 to {input.ndim} dimensions, got {pad}"
         )
-    for dim, before, after in zip(reversed(range(input.ndim)), pad[::2], pad[1::2], strict=True):
-        input = _pad_along(input, dim, before, after, mode)
+    for pair in range(len(pad) // 2):
+        input = _pad_along(input, input.ndim - 1 - pair, pad[2 * pair], pad[2 * pair + 1], mode)
     return input
 
 

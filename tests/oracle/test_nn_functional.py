@@ -10,13 +10,31 @@ import gradsmith.nn.functional as F
 
 torch = pytest.importorskip("torch")
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 UNSAMPLED = "affine_grid fold gumbel_softmax leaky_relu_ relu_ rrelu sigmoid tanh".split()
 SAMPLED = [
     name for name in F.__all__ if name not in UNSAMPLED and not re.search("dropout|lp_pool", name)
 ]
-BETTER = {}
+PIECEWISE = "celu elu hardshrink hardtanh relu6 selu softshrink".split()
+NO_DERIVATIVE = {
+    "there is no slope at NaN": lambda m: m.stage != "value" and np.isnan(m.case.args[0]),
+    "there is no curvature at a kink": lambda m: m.stage == "second gradient"
+    and m.case.args[0] == 0,
+}
+
+
+def is_overwritten(mismatch):
+    indices = mismatch.case.args[1]
+    return (
+        mismatch.stage != "value" and len(np.unique(indices)) < indices.size and mismatch.ours == 0
+    )
+
+
+OVERWRITTEN = {"of the values written to one index, only the last has a gradient": is_overwritten}
+BETTER = dict.fromkeys(PIECEWISE, NO_DERIVATIVE) | {f"max_unpool{n}d": OVERWRITTEN for n in "123"}
+# PyTorch rounds a constant of their slopes to float32.
+SLACK = {"celu": 10, "hardsigmoid": 10}
 
 
 def converted(lib, value, leaves):
@@ -65,7 +83,10 @@ def results(lib, name, args, kwargs, order):
     if leaves and order >= 2:
         stages["recorded gradient"] = pulled_back(lib, outputs, leaves, True)
         stages["second gradient"] = pulled_back(lib, stages["recorded gradient"], leaves, False)
-    return {key: [np.array(t.detach().numpy()) for t in tensors] for key, tensors in stages.items()}
+    return {
+        key: [np.array(t.detach().clone().numpy()) for t in tensors]
+        for key, tensors in stages.items()
+    }
 
 
 def assert_same(got, expected, label):
@@ -98,6 +119,10 @@ def call_of(name):
             first, args = args[0], (first, *args[1:])
         if kwargs.get("inplace"):
             first = first.clone()
+        if name == "ctc_loss":  # PyTorch's gradient is right only behind a log_softmax.
+            first = first.log_softmax(-1)
+        if "distance_function" in kwargs:
+            kwargs["distance_function"] = lambda a, b: (a - b).abs().sum(-1)
         return getattr(lib.nn.functional, name)(first, *args, **kwargs)
 
     return call
@@ -117,6 +142,7 @@ def test_agrees_with_pytorch(oracle, name):
         leave_out=lambda case: is_left_out(name, case),
         dtypes=["int64"] if name == "one_hot" else ["float64", "float32"],
         better=BETTER.get(name),
+        slack=SLACK.get(name, 1),
     )
 
 
@@ -140,9 +166,11 @@ def test_activations_of_infinities_and_nan(name):
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic", "area"])
 @pytest.mark.parametrize("factor", [0.3, 1.05, 1.7, 2.05])
 def test_interpolate_by_factors_that_do_not_give_whole_sizes(mode, factor):
-    agree("interpolate", leaf(1, 2, 7, 10), scale_factor=factor, mode=mode)
+    # Where the size stays the same, PyTorch's gradient is not the transpose of its own value.
+    options = {"scale_factor": factor, "mode": mode, "order": int(factor != 1.05)}
+    agree("interpolate", leaf(1, 2, 7, 10), **options)
     if mode.startswith("bi"):
-        agree("interpolate", leaf(1, 2, 7, 10), scale_factor=factor, mode=mode, antialias=True)
+        agree("interpolate", leaf(1, 2, 7, 10), antialias=True, **options)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from gradsmith.nn.functional._reduction import chosen, reduced
 from runtime.registry import ops
 from runtime.tensor import Tensor
@@ -31,7 +33,10 @@ def ctc_loss(
         raise RuntimeError(f"ctc_loss: expected 2D or 3D log_probs, got {log_probs.ndim}D")
     batched = log_probs.ndim == 3
     log_probs = log_probs if batched else log_probs.unsqueeze(1)
-    durations, lengths = (ops.as_tensor(n).reshape(-1) for n in (input_lengths, target_lengths))
+    durations, lengths = (
+        ops.reshape(n if isinstance(n, Tensor) else np.array(n), (-1,))
+        for n in (input_lengths, target_lengths)
+    )
     states = ops._ctc_states(targets, durations, lengths, log_probs.shape, blank)
     likelihood = _log_likelihood(log_probs, states, durations, lengths)
     impossible = likelihood < _NEVER / 2

@@ -2074,7 +2074,7 @@ indexing:
     complex: true
     samples: ["randn(4, 2), [tensor([1, 3, 1])], False", "randn(4), [tensor([1, 3, 1])], True"]
 
-  # The operators below check their indices, which copies them, and then use the four above.
+  # Checked copies of indices, with which composites call the four operators above.
   - name: _positions(Tensor self, int size, bool wrap) -> Tensor
     forward: kernels.gathering.positions(self, size, wrap)
     output_differentiability: [false]
@@ -2093,15 +2093,23 @@ indexing:
 
   - name: index_select(Tensor self, int dim, Tensor index) -> Tensor
     doc: The slices at these positions of an axis.
-    composite: |
-      axis = kernels.shapes.axis_of(dim, self.ndim)
-      kernels.shapes.require_ndim(index.ndim, 0, 1)
-      rows = atleast_1d(self)
-      picked = _pick(rows, axis, _positions(atleast_1d(index), rows.size(axis), False))
-      return picked if self.ndim else reshape(picked, ())
+    forward: kernels.gathering.index_select(self, dim, index)
+    self: _index_select_backward(grad, self.shape, dim, index)
+    index: non_differentiable
+    kind: linear
+    complex: true
     sharding: along
     variants: [method, out]
     samples: ["randn(2, 3), 1, tensor([2, 2, 0])", "randn(), 0, tensor([0])"]
+
+  - name: _index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor
+    forward: kernels.gathering.summed(kernels.gathering.add_selected, self, shape, dim, index)
+    patch: kernels.patches.Patch(kernels.gathering.add_selected, self, dim, index)
+    self: index_select(grad, dim, index)
+    index: non_differentiable
+    kind: linear
+    complex: true
+    samples: ["randn(2, 3), (2, 4), 1, tensor([2, 2, 0])"]
 
   - name: take(Tensor self, Tensor index) -> Tensor
     doc: The elements at these positions of the flattened tensor.
@@ -2111,10 +2119,23 @@ indexing:
 
   - name: gather(Tensor self, int dim, Tensor index) -> Tensor
     doc: For each element of `index`, the one in its place but at that position of `dim`.
-    composite: _pick(reshape(self, (-1,)), 0, _offsets_along(index, self.shape, dim))
+    forward: kernels.gathering.gather(self, dim, index)
+    self: _gather_backward(grad, self.shape, dim, index)
+    index: non_differentiable
+    kind: linear
+    complex: true
     sharding: along
     variants: [method, out]
-    samples: ["randn(3, 3), 1, tensor([[2, 2], [0, 1]])"]
+    samples: ["randn(3, 3), 1, tensor([[2, 2], [0, 1]])", "randn(3, 2), 0, tensor([[2], [2]]).expand(2, 2)"]
+
+  - name: _gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor
+    forward: kernels.gathering.summed(kernels.gathering.add_gathered, self, shape, dim, index)
+    patch: kernels.patches.Patch(kernels.gathering.add_gathered, self, dim, index)
+    self: gather(grad, dim, index)
+    index: non_differentiable
+    kind: linear
+    complex: true
+    samples: ["randn(2, 2), (3, 3), 1, tensor([[2, 2], [0, 1]])"]
 
   - name: take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor
     doc: As `gather`, with the other axes broadcast. Without `dim`, from the flattened tensor.
@@ -3499,13 +3520,20 @@ scattering:
 
   - name: scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
     doc: A copy with `src` added where `gather` would read.
-    composite: |
-      offsets = _offsets_along(index, self.shape, dim)
-      return reshape(index_put(reshape(self, (-1,)), [offsets], _scattered(src, index.shape), True), self.shape)
+    composite: _scatter_add(self, dim, index, src if src.shape == index.shape else _scattered(src, index.shape))
     promote: same(self, src)
     sharding: along
     variants: [method, inplace, out]
     samples: ["randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 4)"]
+
+  - name: _scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
+    forward: kernels.gathering.scatter_add(self, dim, index, src)
+    self: grad
+    index: non_differentiable
+    src: gather(grad, dim, index)
+    kind: linear
+    complex: true
+    samples: ["randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 2)"]
 
   - name: scatter_reduce(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True) -> Tensor
     doc: As `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin".
@@ -4783,21 +4811,30 @@ views:
 
   - name: squeeze(Tensor self, int[]? dim=None) -> Tensor
     doc: A view without the axes of size 1, or without those among `dim`.
-    composite: reshape(self, kernels.shapes.squeezed(self.shape, dim))
+    forward: self.reshape(kernels.shapes.squeezed(self.shape, dim))
+    self: reshape(grad, self.shape)
+    kind: [view, linear]
+    complex: true
     sharding: reshape
     variants: [method]
     samples: ["randn(1, 3, 1)", "randn(1, 3, 1), -1"]
 
   - name: unsqueeze(Tensor self, int dim) -> Tensor
     doc: A view with a new axis of size 1.
-    composite: reshape(self, kernels.shapes.unsqueezed(self.shape, dim))
+    forward: self.reshape(kernels.shapes.unsqueezed(self.shape, dim))
+    self: reshape(grad, self.shape)
+    kind: [view, linear]
+    complex: true
     sharding: reshape
     variants: [method]
     samples: ["randn(2, 3), 1"]
 
   - name: flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor
     doc: The axes from `start_dim` to `end_dim` as one.
-    composite: reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
+    forward: kernels.shapes.reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
+    self: reshape(grad, self.shape)
+    kind: [view, linear]
+    complex: true
     sharding: reshape
     variants: [method]
     samples: ["randn(2, 3, 2), 1"]

@@ -312,7 +312,9 @@ if TYPE_CHECKING:
     from .fourier import fft_rfft as fft_rfft
     from .fourier import fft_rfft2 as fft_rfft2
     from .fourier import fft_rfftn as fft_rfftn
+    from .indexing import _gather_backward as _gather_backward
     from .indexing import _index_backward as _index_backward
+    from .indexing import _index_select_backward as _index_select_backward
     from .indexing import _mask_positions as _mask_positions
     from .indexing import _offsets_along as _offsets_along
     from .indexing import _pick as _pick
@@ -593,6 +595,7 @@ if TYPE_CHECKING:
     from .scattering import _extreme_shares as _extreme_shares
     from .scattering import _product_at as _product_at
     from .scattering import _put_rows as _put_rows
+    from .scattering import _scatter_add as _scatter_add
     from .scattering import _scattered as _scattered
     from .scattering import _stable_order as _stable_order
     from .scattering import _sum_at as _sum_at
@@ -1438,6 +1441,7 @@ PACK = Pack(
         "_gap": "exponential._gap",
         "_gap_marks": "decompositions._gap_marks",
         "_gaps": "decompositions._gaps",
+        "_gather_backward": "indexing._gather_backward",
         "_gelu": "nn_activations._gelu",
         "_gelu_backward": "nn_activations._gelu_backward",
         "_gelu_tanh": "nn_activations._gelu_tanh",
@@ -1447,6 +1451,7 @@ PACK = Pack(
         "_huber": "nn_losses._huber",
         "_im2col": "nn_convolution._im2col",
         "_index_backward": "indexing._index_backward",
+        "_index_select_backward": "indexing._index_select_backward",
         "_indifferent": "decompositions._indifferent",
         "_infinite_if_zero": "arithmetic._infinite_if_zero",
         "_insertion_points": "numpy_positions._insertion_points",
@@ -1524,6 +1529,7 @@ PACK = Pack(
         "_rows": "products._rows",
         "_scale_paired": "fourier._scale_paired",
         "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
+        "_scatter_add": "scattering._scatter_add",
         "_scattered": "scattering._scattered",
         "_scipy_exp2": "numpy_special._scipy_exp2",
         "_scipy_expm1": "numpy_special._scipy_expm1",

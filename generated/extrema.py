@@ -608,8 +608,11 @@ class CummaxBackward0(rt.Node):
         dim, self_dtype, self_shape = options
         # self: scatter_add(zeros_like(self), dim, indices, grad)
         return (
-            _scatter_add_on_arrays(
-                _zeros_like_on_arrays(rt.stand_in(self_shape, self_dtype), None), dim, indices, grad
+            kernels.gathering.scatter_add(
+                _zeros_like_on_arrays(rt.stand_in(self_shape, self_dtype), None),
+                dim,
+                indices,
+                grad if grad.shape == indices.shape else _scattered_on_arrays(grad, indices.shape),
             ),
         )
 
@@ -938,8 +941,11 @@ class CumminBackward0(rt.Node):
         dim, self_dtype, self_shape = options
         # self: scatter_add(zeros_like(self), dim, indices, grad)
         return (
-            _scatter_add_on_arrays(
-                _zeros_like_on_arrays(rt.stand_in(self_shape, self_dtype), None), dim, indices, grad
+            kernels.gathering.scatter_add(
+                _zeros_like_on_arrays(rt.stand_in(self_shape, self_dtype), None),
+                dim,
+                indices,
+                grad if grad.shape == indices.shape else _scattered_on_arrays(grad, indices.shape),
             ),
         )
 
@@ -1018,19 +1024,6 @@ def _among_ties_on_arrays(amount: Any, self: Any, extreme: Any, dim: Any) -> Any
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     return kernels.factories.full(
         size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype
-    )
-
-
-def _scatter_add_on_arrays(self: Any, dim: Any, index: Any, src: Any) -> Any:
-    offsets = kernels.gathering.offsets_along(index, self.shape, dim)
-    return kernels.shapes.reshape(
-        kernels.indexing.index_put(
-            kernels.shapes.reshape(self, (-1,)),
-            [offsets],
-            _scattered_on_arrays(src, index.shape),
-            True,
-        ),
-        self.shape,
     )
 
 

@@ -345,18 +345,35 @@ _PICK = rt.Operator(
 )
 
 
-def _index_select_composite(self: Any, dim: Any, index: Any) -> Any:
-    # composite:
-    #     axis = kernels.shapes.axis_of(dim, self.ndim)
-    #     kernels.shapes.require_ndim(index.ndim, 0, 1)
-    #     rows = atleast_1d(self)
-    #     picked = _pick(rows, axis, _positions(atleast_1d(index), rows.size(axis), False))
-    #     return picked if self.ndim else reshape(picked, ())
-    axis = kernels.shapes.axis_of(dim, len(self.shape))
-    kernels.shapes.require_ndim(len(index.shape), 0, 1)
-    rows = ops.atleast_1d(self)
-    picked = ops._pick(rows, axis, ops._positions(ops.atleast_1d(index), rows.shape[axis], False))
-    return picked if len(self.shape) else ops.reshape(picked, ())
+def _index_select_forward(self: Any, dim: Any, index: Any) -> Any:
+    return kernels.gathering.index_select(self, dim, index)
+
+
+class IndexSelectBackward0(rt.Node):
+    """index_select(Tensor self, int dim, Tensor index) -> Tensor
+
+    self: _index_select_backward(grad, self.shape, dim, index)
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        dim, self_shape = options
+        # self: _index_select_backward(grad, self.shape, dim, index)
+        return (kernels.patches.Patch(kernels.gathering.add_selected, grad, dim, index),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        dim, self_shape = options
+        # self: _index_select_backward(grad, self.shape, dim, index)
+        return (ops._index_select_backward(grad, self_shape, dim, index),)
 
 
 def index_select(
@@ -367,15 +384,106 @@ def index_select(
         return rt.into(INDEX_SELECT.function, out, self, dim, index, **spelling)
     if spelling:
         return INDEX_SELECT.respelled(spelling, self, dim, index)
-    return INDEX_SELECT.dispatch(self, dim, index)
+    try:
+        self_array = self._array
+        index_array = index._array
+        record = rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return INDEX_SELECT.dispatch(self, dim, index)
+    try:
+        result = rt.fresh(_index_select_forward(self_array, dim, index_array))
+    except Exception as error:
+        raise INDEX_SELECT.failure(error, self, dim, index) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (index_array,)
+        options = (dim, self_array.shape)
+        return record(IndexSelectBackward0, result, edges, saved, options)
+    return rt.wrap(result)
 
 
 INDEX_SELECT = rt.Operator(
     "index_select(Tensor self, int dim, Tensor index) -> Tensor",
     index_select,
     {"self": "Tensor", "dim": "int", "index": "Tensor"},
-    composite=_index_select_composite,
+    forward=_index_select_forward,
+    backward=IndexSelectBackward0,
+    kind=("linear",),
+    complex=True,
     sharding="along",
+)
+
+
+def _index_select_backward_forward(self: Any, shape: Any, dim: Any, index: Any) -> Any:
+    return kernels.gathering.summed(kernels.gathering.add_selected, self, shape, dim, index)
+
+
+class IndexSelectBackwardBackward0(rt.Node):
+    """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor
+
+    self: index_select(grad, dim, index)
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim",)
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        (dim,) = options
+        # self: index_select(grad, dim, index)
+        return (kernels.gathering.index_select(grad, dim, index),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        (dim,) = options
+        # self: index_select(grad, dim, index)
+        return (ops.index_select(grad, dim, index),)
+
+
+def _index_select_backward(
+    self: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
+) -> Tensor:
+    """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
+    if spelling:
+        return _INDEX_SELECT_BACKWARD.respelled(spelling, self, shape, dim, index)
+    try:
+        self_array = self._array
+        index_array = index._array
+        record = rt.mode.record
+        shape = rt.ints(shape)
+        plain = self_array.dtype in rt.REAL and shape is not None and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _INDEX_SELECT_BACKWARD.dispatch(self, shape, dim, index)
+    try:
+        result = rt.fresh(_index_select_backward_forward(self_array, shape, dim, index_array))
+    except Exception as error:
+        raise _INDEX_SELECT_BACKWARD.failure(error, self, shape, dim, index) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (index_array,)
+        options = (dim,)
+        return record(IndexSelectBackwardBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_INDEX_SELECT_BACKWARD = rt.Operator(
+    "_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
+    _index_select_backward,
+    {"self": "Tensor", "shape": "int[]", "dim": "int", "index": "Tensor"},
+    forward=_index_select_backward_forward,
+    backward=IndexSelectBackwardBackward0,
+    kind=("linear",),
+    complex=True,
 )
 
 
@@ -406,9 +514,35 @@ TAKE = rt.Operator(
 )
 
 
-def _gather_composite(self: Any, dim: Any, index: Any) -> Any:
-    # composite: _pick(reshape(self, (-1,)), 0, _offsets_along(index, self.shape, dim))
-    return ops._pick(ops.reshape(self, (-1,)), 0, ops._offsets_along(index, self.shape, dim))
+def _gather_forward(self: Any, dim: Any, index: Any) -> Any:
+    return kernels.gathering.gather(self, dim, index)
+
+
+class GatherBackward0(rt.Node):
+    """gather(Tensor self, int dim, Tensor index) -> Tensor
+
+    self: _gather_backward(grad, self.shape, dim, index)
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        dim, self_shape = options
+        # self: _gather_backward(grad, self.shape, dim, index)
+        return (kernels.patches.Patch(kernels.gathering.add_gathered, grad, dim, index),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        dim, self_shape = options
+        # self: _gather_backward(grad, self.shape, dim, index)
+        return (ops._gather_backward(grad, self_shape, dim, index),)
 
 
 def gather(
@@ -419,15 +553,106 @@ def gather(
         return rt.into(GATHER.function, out, self, dim, index, **spelling)
     if spelling:
         return GATHER.respelled(spelling, self, dim, index)
-    return GATHER.dispatch(self, dim, index)
+    try:
+        self_array = self._array
+        index_array = index._array
+        record = rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return GATHER.dispatch(self, dim, index)
+    try:
+        result = rt.fresh(_gather_forward(self_array, dim, index_array))
+    except Exception as error:
+        raise GATHER.failure(error, self, dim, index) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (index_array,)
+        options = (dim, self_array.shape)
+        return record(GatherBackward0, result, edges, saved, options)
+    return rt.wrap(result)
 
 
 GATHER = rt.Operator(
     "gather(Tensor self, int dim, Tensor index) -> Tensor",
     gather,
     {"self": "Tensor", "dim": "int", "index": "Tensor"},
-    composite=_gather_composite,
+    forward=_gather_forward,
+    backward=GatherBackward0,
+    kind=("linear",),
+    complex=True,
     sharding="along",
+)
+
+
+def _gather_backward_forward(self: Any, shape: Any, dim: Any, index: Any) -> Any:
+    return kernels.gathering.summed(kernels.gathering.add_gathered, self, shape, dim, index)
+
+
+class GatherBackwardBackward0(rt.Node):
+    """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor
+
+    self: gather(grad, dim, index)
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim",)
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        (dim,) = options
+        # self: gather(grad, dim, index)
+        return (kernels.gathering.gather(grad, dim, index),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        (dim,) = options
+        # self: gather(grad, dim, index)
+        return (ops.gather(grad, dim, index),)
+
+
+def _gather_backward(
+    self: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
+) -> Tensor:
+    """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
+    if spelling:
+        return _GATHER_BACKWARD.respelled(spelling, self, shape, dim, index)
+    try:
+        self_array = self._array
+        index_array = index._array
+        record = rt.mode.record
+        shape = rt.ints(shape)
+        plain = self_array.dtype in rt.REAL and shape is not None and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _GATHER_BACKWARD.dispatch(self, shape, dim, index)
+    try:
+        result = rt.fresh(_gather_backward_forward(self_array, shape, dim, index_array))
+    except Exception as error:
+        raise _GATHER_BACKWARD.failure(error, self, shape, dim, index) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (index_array,)
+        options = (dim,)
+        return record(GatherBackwardBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_GATHER_BACKWARD = rt.Operator(
+    "_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
+    _gather_backward,
+    {"self": "Tensor", "shape": "int[]", "dim": "int", "index": "Tensor"},
+    forward=_gather_backward_forward,
+    backward=GatherBackwardBackward0,
+    kind=("linear",),
+    complex=True,
 )
 
 
@@ -522,8 +747,10 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_mask_positions": [_MASK_POSITIONS],
     "_pick": [_PICK],
     "index_select": [INDEX_SELECT],
+    "_index_select_backward": [_INDEX_SELECT_BACKWARD],
     "take": [TAKE],
     "gather": [GATHER],
+    "_gather_backward": [_GATHER_BACKWARD],
     "take_along_dim": [TAKE_ALONG_DIM],
     "masked_select": [MASKED_SELECT],
 }

@@ -259,7 +259,7 @@ class EmbeddingBackward0(rt.Node):
         rows = (
             grad
             if padding_idx < 0
-            else arrays.where(_unsqueeze_on_arrays(indices == padding_idx, -1), 0, grad)
+            else arrays.where(_unsqueeze_forward(indices == padding_idx, -1), 0, grad)
         )
         if scale_grad_by_freq:
             counts = kernels.embedding.embedding_backward(
@@ -821,8 +821,8 @@ def _ones_on_arrays(size: Any, dtype: Any) -> Any:
     return kernels.factories.full(size, 1.0, dtypes.number_dtype(1.0) if dtype is None else dtype)
 
 
-def _unsqueeze_on_arrays(self: Any, dim: Any) -> Any:
-    return kernels.shapes.reshape(self, rt.ints(kernels.shapes.unsqueezed(self.shape, dim)))
+def _unsqueeze_forward(self: Any, dim: Any) -> Any:
+    return self.reshape(kernels.shapes.unsqueezed(self.shape, dim))
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -1174,8 +1174,8 @@ def _put_back_on_arrays(self: Any, indices: Any, shape: Any, dim: Any) -> Any:
         return _scatter_src_on_arrays(
             blank,
             dim,
-            kernels.shapes.reshape(indices, rt.ints(kernels.shapes.unsqueezed(indices.shape, dim))),
-            kernels.shapes.reshape(self, rt.ints(kernels.shapes.unsqueezed(self.shape, dim))),
+            indices.reshape(kernels.shapes.unsqueezed(indices.shape, dim)),
+            self.reshape(kernels.shapes.unsqueezed(self.shape, dim)),
             None,
         )
     return _scatter_src_on_arrays(blank, dim, indices, self, None)

@@ -703,13 +703,9 @@ def scatter_(*arguments: Any, **keywords: Any) -> Any:
 
 
 def _scatter_add_composite(self: Any, dim: Any, index: Any, src: Any) -> Any:
-    # composite:
-    #     offsets = _offsets_along(index, self.shape, dim)
-    #     return reshape(index_put(reshape(self, (-1,)), [offsets], _scattered(src, index.shape), True), self.shape)
-    offsets = ops._offsets_along(index, self.shape, dim)
-    return ops.reshape(
-        ops.index_put(ops.reshape(self, (-1,)), [offsets], ops._scattered(src, index.shape), True),
-        self.shape,
+    # composite: _scatter_add(self, dim, index, src if src.shape == index.shape else _scattered(src, index.shape))
+    return ops._scatter_add(
+        self, dim, index, src if src.shape == index.shape else ops._scattered(src, index.shape)
     )
 
 
@@ -743,6 +739,89 @@ SCATTER_ADD = rt.Operator(
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
     """`scatter_add`, written over `self`."""
     return rt.in_place(SCATTER_ADD.function, self, dim, index, src, **spelling)
+
+
+def _scatter_add_forward_(self: Any, dim: Any, index: Any, src: Any) -> Any:
+    return kernels.gathering.scatter_add(self, dim, index, src)
+
+
+class ScatterAddBackward0(rt.Node):
+    """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
+
+    self: grad
+    src: gather(grad, dim, index)
+    """
+
+    __slots__ = ()
+    inputs = ("self", "src")
+    saves = {"index": ("src",)}
+    notes = ("dim",)
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        (dim,) = options
+        grad_self: Any = None
+        grad_src: Any = None
+        if wanted[0]:
+            # self: grad
+            grad_self = grad
+        if wanted[1]:
+            # src: gather(grad, dim, index)
+            grad_src = kernels.gathering.gather(grad, dim, index)
+        return grad_self, grad_src
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (index,) = saved
+        (dim,) = options
+        grad_self: Any = None
+        grad_src: Any = None
+        if wanted[0]:
+            # self: grad
+            grad_self = grad
+        if wanted[1]:
+            # src: gather(grad, dim, index)
+            grad_src = ops.gather(grad, dim, index)
+        return grad_self, grad_src
+
+
+def _scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
+    """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor"""
+    if spelling:
+        return _SCATTER_ADD.respelled(spelling, self, dim, index, src)
+    try:
+        self_array = self._array
+        index_array = index._array
+        src_array = src._array
+        record = rt.mode.record
+        plain = self_array.dtype in rt.REAL and src_array.dtype in rt.REAL and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _SCATTER_ADD.dispatch(self, dim, index, src)
+    try:
+        result = rt.fresh(_scatter_add_forward_(self_array, dim, index_array, src_array))
+    except Exception as error:
+        raise _SCATTER_ADD.failure(error, self, dim, index, src) from None
+    if record and (self._edge or src._edge):
+        edges = (self._edge, src._edge)
+        saved = (index_array if src._edge else None,)
+        options = (dim,)
+        return record(ScatterAddBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_SCATTER_ADD = rt.Operator(
+    "_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+    _scatter_add,
+    {"self": "Tensor", "dim": "int", "index": "Tensor", "src": "Tensor"},
+    forward=_scatter_add_forward_,
+    backward=ScatterAddBackward0,
+    kind=("linear",),
+    complex=True,
+)
 
 
 def _scatter_reduce_composite(
@@ -1150,6 +1229,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_scattered": [_SCATTERED],
     "scatter": [SCATTER_SRC, SCATTER_VALUE],
     "scatter_add": [SCATTER_ADD],
+    "_scatter_add": [_SCATTER_ADD],
     "scatter_reduce": [SCATTER_REDUCE],
     "_sum_at": [_SUM_AT],
     "_product_at": [_PRODUCT_AT],

@@ -724,9 +724,32 @@ MH = rt.Operator(
 )
 
 
-def _squeeze_composite(self: Any, dim: Any) -> Any:
-    # composite: reshape(self, kernels.shapes.squeezed(self.shape, dim))
-    return ops.reshape(self, kernels.shapes.squeezed(self.shape, dim))
+def _squeeze_forward(self: Any, dim: Any) -> Any:
+    return self.reshape(kernels.shapes.squeezed(self.shape, dim))
+
+
+class SqueezeBackward0(rt.Node):
+    """squeeze(Tensor self, int[]? dim=None) -> Tensor
+
+    self: reshape(grad, self.shape)
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (kernels.shapes.reshape(grad, self_shape),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (ops.reshape(grad, self_shape),)
 
 
 def squeeze(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
@@ -735,54 +758,167 @@ def squeeze(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: An
         dim = rt.ints((dim, *more))
     if spelling:
         return SQUEEZE.respelled(spelling, self, dim)
-    return SQUEEZE.dispatch(self, dim)
+    try:
+        self_array = rt.addressable(self)
+        record = rt.mode.record
+        dim = rt.ints(dim)
+        plain = self_array.dtype in rt.REAL
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return SQUEEZE.dispatch(self, dim)
+    try:
+        result = _squeeze_forward(self_array, dim)
+    except Exception as error:
+        raise SQUEEZE.failure(error, self, dim) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        options = (self_array.shape,)
+        return rt.note_view(
+            record(SqueezeBackward0, result, edges, (), options), self, SQUEEZE, (dim,)
+        )
+    return rt.note_view(rt.wrap(result), self, SQUEEZE, (dim,))
 
 
 SQUEEZE = rt.Operator(
     "squeeze(Tensor self, int[]? dim=None) -> Tensor",
     squeeze,
     {"self": "Tensor", "dim": "int[]?"},
-    composite=_squeeze_composite,
+    forward=_squeeze_forward,
+    backward=SqueezeBackward0,
+    kind=("view", "linear"),
+    complex=True,
     sharding="reshape",
 )
 
 
-def _unsqueeze_composite(self: Any, dim: Any) -> Any:
-    # composite: reshape(self, kernels.shapes.unsqueezed(self.shape, dim))
-    return ops.reshape(self, kernels.shapes.unsqueezed(self.shape, dim))
+def _unsqueeze_forward(self: Any, dim: Any) -> Any:
+    return self.reshape(kernels.shapes.unsqueezed(self.shape, dim))
+
+
+class UnsqueezeBackward0(rt.Node):
+    """unsqueeze(Tensor self, int dim) -> Tensor
+
+    self: reshape(grad, self.shape)
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (kernels.shapes.reshape(grad, self_shape),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (ops.reshape(grad, self_shape),)
 
 
 def unsqueeze(self: Tensor, dim: int, **spelling: Any) -> Tensor:
     """A view with a new axis of size 1."""
     if spelling:
         return UNSQUEEZE.respelled(spelling, self, dim)
-    return UNSQUEEZE.dispatch(self, dim)
+    try:
+        self_array = rt.addressable(self)
+        record = rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return UNSQUEEZE.dispatch(self, dim)
+    try:
+        result = _unsqueeze_forward(self_array, dim)
+    except Exception as error:
+        raise UNSQUEEZE.failure(error, self, dim) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        options = (self_array.shape,)
+        return rt.note_view(
+            record(UnsqueezeBackward0, result, edges, (), options), self, UNSQUEEZE, (dim,)
+        )
+    return rt.note_view(rt.wrap(result), self, UNSQUEEZE, (dim,))
 
 
 UNSQUEEZE = rt.Operator(
     "unsqueeze(Tensor self, int dim) -> Tensor",
     unsqueeze,
     {"self": "Tensor", "dim": "int"},
-    composite=_unsqueeze_composite,
+    forward=_unsqueeze_forward,
+    backward=UnsqueezeBackward0,
+    kind=("view", "linear"),
+    complex=True,
     sharding="reshape",
 )
 
 
-def _flatten_composite(self: Any, start_dim: Any, end_dim: Any) -> Any:
-    # composite: reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
-    return ops.reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
+def _flatten_forward(self: Any, start_dim: Any, end_dim: Any) -> Any:
+    return kernels.shapes.reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
+
+
+class FlattenBackward0(rt.Node):
+    """flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor
+
+    self: reshape(grad, self.shape)
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode = "linear"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (kernels.shapes.reshape(grad, self_shape),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (ops.reshape(grad, self_shape),)
 
 
 def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """The axes from `start_dim` to `end_dim` as one."""
-    return FLATTEN.dispatch(self, start_dim, end_dim)
+    try:
+        self_array = rt.addressable(self)
+        record = rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(start_dim) is int and type(end_dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return FLATTEN.dispatch(self, start_dim, end_dim)
+    try:
+        result = _flatten_forward(self_array, start_dim, end_dim)
+    except Exception as error:
+        raise FLATTEN.failure(error, self, start_dim, end_dim) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        options = (self_array.shape,)
+        return rt.note_view(
+            record(FlattenBackward0, result, edges, (), options),
+            self,
+            FLATTEN,
+            (start_dim, end_dim),
+        )
+    return rt.note_view(rt.wrap(result), self, FLATTEN, (start_dim, end_dim))
 
 
 FLATTEN = rt.Operator(
     "flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor",
     flatten,
     {"self": "Tensor", "start_dim": "int", "end_dim": "int"},
-    composite=_flatten_composite,
+    forward=_flatten_forward,
+    backward=FlattenBackward0,
+    kind=("view", "linear"),
+    complex=True,
     sharding="reshape",
 )
 

@@ -1,11 +1,12 @@
-"""The indices of gathers and scatters, checked and turned into offsets."""
+"""Gathers and scatters along one axis, and the checks on their indices."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from runtime.kernels.shapes import WHOLE, Key, Shape, axis_of
+from runtime.kernels import buffers, indexing
+from runtime.kernels.shapes import WHOLE, Key, Shape, axis_of, require_ndim
 
 
 def positions(index: Any, size: int, wrap: bool) -> Any:
@@ -46,6 +47,66 @@ def offsets_along(index: Any, shape: Shape, dim: int) -> Any:
             offsets += np.arange(0, spans[at] * step, step).reshape(-1, *trailing)
         step *= sizes[at]
     return offsets
+
+
+def index_select(array: Any, dim: int, index: Any) -> Any:
+    axis = axis_of(dim, array.ndim)
+    require_ndim(index.ndim, 0, 1)
+    if not array.ndim:
+        return index_select(array.reshape(1), 0, index).reshape(())
+    return indexing.take(array, positions(index.reshape(-1), array.shape[axis], False), axis)
+
+
+def add_selected(total: Any, values: Any, dim: int, index: Any) -> None:
+    """The transpose of `index_select`, which has checked the index."""
+    if values.size:
+        indices = [None] * axis_of(dim, total.ndim) + [index.reshape(-1)]
+        indexing.add_indexed(np.atleast_1d(total), values, indices)
+
+
+def _as_vector(index: Any, shape: Shape, dim: int) -> Any:
+    """The vector that `index` was expanded from, if it names whole slices. That is much cheaper."""
+    if index.ndim < 2 or index.ndim != len(shape) or 0 not in index.strides or not index.size:
+        return None
+    axis = axis_of(dim, len(shape))
+    others = [at for at in range(len(shape)) if at != axis]
+    if any(index.shape[at] != shape[at] or (index.strides[at] and shape[at] > 1) for at in others):
+        return None
+    return index[tuple(WHOLE if at == axis else 0 for at in range(len(shape)))]
+
+
+def gather(array: Any, dim: int, index: Any) -> Any:
+    vector = _as_vector(index, array.shape, dim)
+    if vector is not None:
+        return index_select(array, dim, vector)
+    offsets = offsets_along(index, array.shape, dim)
+    if array.flags.c_contiguous or offsets.size * 8 >= array.size:
+        return indexing.take(array.reshape(-1), offsets, 0)
+    return array.flat[offsets]  # Slower for each element, but it does not copy the rest.
+
+
+def add_gathered(total: Any, values: Any, dim: int, index: Any) -> None:
+    """The transpose of `gather`."""
+    vector = _as_vector(index, total.shape, dim)
+    if vector is not None:
+        add_selected(total, values, dim, positions(vector, total.shape[dim], False))
+    elif total.flags.c_contiguous:
+        offsets = offsets_along(index, total.shape, dim).reshape(-1)
+        np.add.at(total.reshape(-1), offsets, values.reshape(-1))
+    else:
+        total += summed(add_gathered, values, total.shape, dim, index)
+
+
+def summed(add: Any, values: Any, shape: Shape, dim: int, index: Any) -> Any:
+    total = buffers.zeros(shape, values.dtype)
+    add(total, values, dim, index)
+    return total
+
+
+def scatter_add(array: Any, dim: int, index: Any, values: Any) -> Any:
+    total = buffers.copy(array)
+    add_gathered(total, values, dim, index)
+    return total
 
 
 def source_key(source: Shape, index: Shape) -> Key:

@@ -62,12 +62,26 @@ def key_of(indices: Sequence[Any]) -> Key:
     )
 
 
+def take(array: Any, positions: Any, axis: int) -> Any:
+    """The slices at positions that are known to be in range."""
+    shape = (*array.shape[:axis], *positions.shape, *array.shape[axis + 1 :])
+    if not array.flags.c_contiguous:  # `take` would copy all of it first.
+        return np.asarray(array[(_WHOLE,) * axis + (positions,)], order="C")
+    if math.prod(shape) * array.itemsize < buffers.SMALLEST:
+        return array.take(positions, axis)
+    # In its default mode, `take` would fill a temporary array and copy that.
+    return array.take(positions, axis, buffers.empty(shape, array.dtype), "wrap")
+
+
 def index(array: Any, indices: Sequence[Any]) -> Any:
     last = indices[-1] if indices else None
     if last is not None and last.dtype.kind == "i" and array.size and array.flags.c_contiguous:
         axis = len(indices) - 1
         if axis < array.ndim and all(before is None for before in indices[:-1]):
-            return array.take(last, axis)  # Up to three times as fast, on short rows.
+            size = array.shape[axis]
+            if last.size > _FEW and -size <= last.min() and last.max() < size:
+                return take(array, last, axis)
+            return array.take(last, axis)  # Up to three times as fast as a subscript.
     result = array[key_of(indices)]
     return result if result.flags.c_contiguous else buffers.copy(result)
 

@@ -79,6 +79,10 @@ def _converted(item: Any) -> Any:
     return _index_tensor(item)
 
 
+def _is_tensor_index(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.ndim > 0 and item._payload.dtype.kind in "bi"
+
+
 def _is_position(item: Any) -> bool:
     return isinstance(item, Tensor) and not item.ndim and item._payload.dtype.kind != "b"
 
@@ -91,6 +95,8 @@ def _axes_taken(item: Any) -> int:
 
 def _resolve(tensor: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, list[Tensor | None] | None]:
     """The view that a subscript's ints and slices give, and the tensors that then index it."""
+    if all(map(_is_tensor_index, key)):
+        return tensor, list(key)
     items = [_converted(item) for item in key]
     spare = tensor.ndim - sum(map(_axes_taken, items))
     if spare < 0:

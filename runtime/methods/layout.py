@@ -43,14 +43,16 @@ def _reshaped_in_place(tensor: Any, name: str, *options: Any) -> Any:
     """Turn a tensor into a view of what it was, which becomes a tensor of its own."""
     if tensor._edge is not None and tensor.is_leaf and mode.enabled:
         raise RuntimeError(f"{name}_: a leaf that requires grad cannot be changed in place")
+    # A view redoes its steps from its base's shape. Those of a computed tensor may be out of date,
+    # and then it has no list of them.
+    if tensor._views or (tensor._views is not None and (tensor._box or not tensor.is_leaf)):
+        raise RuntimeError(f"{name}_: views were taken of this tensor. Use {name}() instead.")
     if tensor._edge is not None and not mode.enabled:
         tensor.data = getattr(ops, name)(tensor.detach(), *options)
         return tensor
     old = make(tensor._box or memory.addressable(tensor), tensor._edge)
     old._view = tensor._view
     new = getattr(ops, name)(old, *options)
-    if any(reference() is not None for reference in list(tensor._views or ())):
-        raise RuntimeError(f"{name}_: this tensor has views. Use {name}() and a new name.")
     set_payload(tensor, new._payload)
     rebind(tensor, new._edge)
     if tensor._view is not None:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from runtime import engine
+from runtime import engine, escapes
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph import RemovableHandle
+from runtime.ownership import as_array
 from runtime.recording import mode
 from runtime.registry import ops
-from runtime.tensor import Tensor, wrap
+from runtime.tensor import Tensor, make, wrap
 
 Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
@@ -28,6 +29,10 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
     roots, seeds = _roots_and_seeds("backward", tensors, grad_tensors)
+    if grad_tensors is not None:  # A seed may be some leaf's `.grad`, which this pass adds to.
+        seeds = [seed if seed._box else make(as_array(seed._array), seed._edge) for seed in seeds]
+    if not create_graph:
+        escapes.note()
     engine.run(
         roots,
         seeds,
@@ -61,6 +66,8 @@ def grad(
     roots, seeds = _roots_and_seeds("grad", outputs, grad_outputs)
     wanted = _inputs("grad", inputs)
     edges = [tensor._edge for tensor in wanted]
+    if not create_graph:
+        escapes.note()
     captured = engine.run(
         roots,
         seeds,

@@ -36,17 +36,33 @@ def count_dependencies(roots: Sequence[Node]) -> dict[Node, int]:
 
 def prune(
     roots: Sequence[Node], targets: Mapping[Node, Any]
-) -> tuple[dict[Node, int], dict[Node, tuple[Any, ...]]]:
-    """The counts among the nodes that lead to a target, and the edges of each that do."""
+) -> tuple[dict[Node, int], dict[Node, tuple[Any, ...]] | None]:
+    """The counts among the nodes that lead to a target, and the edges of each that do.
+
+    Where every path ends at a target, which is usual, there is no such plan.
+    """
     oldest = min(target.seq for target in targets)
-    reached = set(roots)
+    reached = dict.fromkeys(roots, 0)
     stack = list(reached)
+    whole = True
     while stack:
-        for edge in stack.pop().edges:
-            # Edges point back in time, so history from before the targets need not be walked.
-            if edge is not None and edge not in reached and edge.seq >= oldest:
-                reached.add(edge)
+        node = stack.pop()
+        leads_on = False
+        for edge in node.edges:
+            if edge is None:
+                continue
+            leads_on = True
+            if edge in reached:
+                reached[edge] += 1
+            elif edge.seq >= oldest:
+                reached[edge] = 1
                 stack.append(edge)
+            else:  # Edges point back in time, so history from before the targets is not walked.
+                whole = False
+        if not leads_on and node not in targets:
+            whole = False
+    if whole:
+        return reached, None
     counts: dict[Node, int] = {}
     plan = {}
     for node in sorted(reached, key=lambda node: node.seq):

@@ -22,7 +22,7 @@ from runtime.operator import Operator
 from runtime.recording import mode, switched
 from runtime.regions import Region
 from runtime.registry import ops
-from runtime.saved import buffers_of
+from runtime.saved import allow_mutation_on_saved_tensors, buffers_of
 from runtime.tensor import ARRAYS, Tensor, make
 
 
@@ -96,7 +96,7 @@ class Level(Interpreter):
             with np.errstate(all="ignore"):
                 found = tangent_rules.tangents(operator, primals, outputs, moving)
                 for at, tangent in zip(positions, found, strict=True):
-                    results[at] = _own(tangent, outputs[at], tangents)
+                    results[at] = _own(tangent, outputs[at], [*tangents, *results])
         node = dispatch.node_of(outputs)
         if node is not None and node.saved:
             known = dict(zip(operator.names, tangents, strict=True))
@@ -141,11 +141,9 @@ class Level(Interpreter):
 def _can_write(tangent: Tensor, region: Region) -> bool:
     """Whether the tangent's layout lets the region be a view of it."""
     arrays = buffers_of(tangent._payload)
-    return (
-        bool(arrays)
-        and region.view_of_array(np.asarray(arrays[0])) is not None
-        and (type(arrays[0]) is np.ndarray)
-    )
+    if not arrays or type(arrays[0]) is not np.ndarray:
+        return False
+    return region.view_of_array(arrays[0]) is not None
 
 
 @contextlib.contextmanager
@@ -153,7 +151,8 @@ def dual_level() -> Iterator[Level]:
     """Open a level. Once it closes, its dual tensors act as their primals."""
     level = Level()
     try:
-        with switched(levels=(*mode.levels, level)):
+        # Tangents save values that the primal does not, and the user cannot know which.
+        with switched(levels=(*mode.levels, level)), allow_mutation_on_saved_tensors():
             yield level
     finally:
         level.open = False

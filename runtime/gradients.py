@@ -16,7 +16,7 @@ from runtime.tensor import ARRAYS, Tensor
 class _Zero:
     """A gradient that is known to be zero. It is never multiplied, so it never meets infinity."""
 
-    shape = None
+    shape = NotImplemented  # Unlike any edge's, which takes it off the engine's short path.
 
     def __repr__(self) -> str:
         return "ZERO"

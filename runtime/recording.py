@@ -6,6 +6,7 @@ import contextlib
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
+from weakref import ref
 
 from runtime.dtypes import REAL
 from runtime.graph import Node
@@ -31,6 +32,17 @@ def record(
     tensor = new_object(Tensor)
     tensor._array = result
     tensor._edge = node
+    return tensor
+
+
+def record_for_savers(
+    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+) -> Any:
+    """`record`, where saved values may be overwritten. NumPy code always runs so."""
+    if not saved or result.dtype not in REAL:
+        return record(backward, result, edges, saved, options)
+    tensor = record(backward, result, edges, saved, options)
+    mode.savers.new.append(ref(tensor._edge))
     return tensor
 
 
@@ -85,6 +97,8 @@ def announce(node: Node) -> None:
         for observer in reversed(mode.observers):
             observer(node)
         node.seq = tick()  # Whatever they wrote, they wrote before the values were saved.
+    if node.saved and mode.savers is not None:
+        mode.savers.new.append(ref(node))
 
 
 class Mode(threading.local):
@@ -101,7 +115,7 @@ class Mode(threading.local):
         self.interceptor: Any = None  # An Interpreter that is handed plain tensors too.
         self.levels: tuple[Any, ...] = ()  # The open levels of forward mode, outermost first.
         self.saved_hooks: Any = None
-        self.savers: Any = None
+        self.savers: Any = None  # The nodes that copy what they saved, before it is overwritten.
         self.sorted = False
         self.strong_zero = False
         self.transforms = 0  # How many calls of `func`, `compile` or `export` are under way.
@@ -111,10 +125,12 @@ class Mode(threading.local):
     def update(self) -> None:
         if self.interceptor is not None:
             self.__dict__.pop("record", None)
-        elif self.enabled:
-            self.record = record_general if self.observers else record
-        else:
+        elif not self.enabled:
             self.record = None
+        elif self.observers:
+            self.record = record_general
+        else:
+            self.record = record if self.savers is None else record_for_savers
 
     def swap(self, **changes: Any) -> dict[str, Any]:
         """Apply changes, and return those that undo them."""

@@ -81,6 +81,8 @@ class Region(NamedTuple):
         for step in self.steps:
             parents.append(step.apply(parents[-1]))
         view = parents.pop()
+        if value.dtype != view.dtype:  # The parts of a complex tensor are real.
+            value = ops._cast(value, view.dtype)
         if self.indices is None:
             value = ops.clone(ops.expand(value, view.shape))
         else:

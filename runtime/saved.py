@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from runtime import memory
 from runtime.boxes import Box
 from runtime.dtypes import NUMBERS
 from runtime.graph import Node
-from runtime.ownership import root_of
+from runtime.ownership import as_array, root_of
 from runtime.recording import mode, switched
 from runtime.tensor import ARRAYS, Tensor, make
 
@@ -33,11 +32,19 @@ def each_saved(saved: Any, change: Callable[[Any], Any]) -> Any:
 
 def buffers_of(value: Any) -> list[Any]:
     """The arrays that a saved value keeps alive."""
-    if type(value) in (tuple, list):
-        return [array for item in value for array in buffers_of(item)]
-    if isinstance(value, Box):
-        return list(value.arrays())
-    return [value] if isinstance(value, ARRAYS) else []
+    if type(value) not in (tuple, list):
+        value = (value,)
+    found = []
+    for item in value:
+        if isinstance(item, ARRAYS):
+            found.append(item)
+        elif item is None:
+            pass
+        elif isinstance(item, Box):
+            found += item.arrays()
+        elif type(item) in (tuple, list):
+            found += buffers_of(item)
+    return found
 
 
 def payloads(node: Node) -> tuple[Any, ...]:
@@ -45,21 +52,20 @@ def payloads(node: Node) -> tuple[Any, ...]:
     saved = node.saved
     if saved is None:
         raise RuntimeError(FREED.format(node.name()))
-    if node.extras is not None:
+    if saved and node.extras is not None:
         saved = each_saved(saved, lambda v: v.open() if type(v) is Packed else v)
-    if node.seq < memory.latest:
-        for position, value in enumerate(saved):
-            for array in buffers_of(value):
-                if versions := memory.overwritten_since(array, node.seq):
-                    names = list(node.saves)
-                    name = names[position] if names else f"tensor {position}"
-                    raise RuntimeError(
-                        f"a value that the gradient needs was modified by an in-place operation: "
-                        f"`{name}` ({array.dtype}{list(array.shape)}) of {node.name()} {versions}. "
-                        "Write to a clone, or run the forward pass under "
-                        "autograd.graph.allow_mutation_on_saved_tensors()."
-                    )
-    return tuple(saved)
+    if saved and node.seq < memory.latest:
+        for array in buffers_of(saved):
+            if versions := memory.overwritten_since(array, node.seq):
+                pairs = zip(node.saves, saved, strict=True)
+                name = next(n for n, value in pairs if any(a is array for a in buffers_of(value)))
+                raise RuntimeError(
+                    f"a value that the gradient needs was modified by an in-place operation: "
+                    f"`{name}` ({array.dtype}{list(array.shape)}) of {node.name()} {versions}. "
+                    "Write to a clone, or run the forward pass under "
+                    "autograd.graph.allow_mutation_on_saved_tensors()."
+                )
+    return saved
 
 
 def tensors(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -136,58 +142,53 @@ def saved_tensors_hooks(
 def _pack(node: Node) -> None:
     if node.saved and mode.saved_hooks:
         node.extend()
+        if mode.savers is not None:  # Once a hook has a value, no copy can be put in its place.
+            node.saved = each_saved(node.saved, _copied)
         node.saved = each_saved(node.saved, lambda value: Packed(value, *mode.saved_hooks))
 
 
-def copy_saved(node: Node, ids: Any, copies: dict[int, Any]) -> None:
-    """Give the node its own copy of whatever it saved from the buffers with these ids."""
-
-    def private(value: Any) -> Any:
-        if not isinstance(value, ARRAYS) or id(root_of(value)) not in ids:
-            return value
-        if id(value) not in copies:
-            copies[id(value)] = value, np.array(value, order="K")  # The first keeps the id taken.
-        return copies[id(value)][1]
-
-    if node.saved:
-        node.saved = each_saved(node.saved, private)
+def _copied(value: Any) -> Any:
+    return as_array(value) if isinstance(value, ARRAYS) else value
 
 
-class _Savers:
+class Savers:
     """Finds the nodes that saved part of a buffer, so that they can take a copy before a write.
 
     Each node is indexed once and copies once, so the cost is linear in the work that was recorded.
     """
 
+    __slots__ = ("by_buffer", "new")
+
     def __init__(self) -> None:
         self.new: list[weakref.ref[Node]] = []
-        self.by_buffer: defaultdict[int, list[weakref.ref[Node]]] = defaultdict(list)
-
-    def __call__(self, node: Node) -> None:
-        if node.saved:
-            self.new.append(weakref.ref(node))
+        self.by_buffer: dict[int, list[weakref.ref[Node]]] = {}
 
     def preserve(self, ids: list[int]) -> None:
+        """Give each node its own copy of whatever it saved from the buffer with these ids."""
         for reference in self.new:
             if (node := reference()) is not None:
                 for array in buffers_of(node.saved):
-                    self.by_buffer[id(root_of(array))].append(reference)
+                    self.by_buffer.setdefault(id(root_of(array)), []).append(reference)
         self.new.clear()
         copies: dict[int, Any] = {}
+
+        def private(value: Any) -> Any:
+            if not isinstance(value, ARRAYS) or id(root_of(value)) not in ids:
+                return value
+            if id(value) not in copies:
+                copies[id(value)] = value, as_array(value)  # The first keeps the id taken.
+            return copies[id(value)][1]
+
         for key in ids:
             for reference in self.by_buffer.pop(key, ()):
-                if (node := reference()) is not None:
-                    copy_saved(node, ids, copies)
+                if (node := reference()) is not None and node.saved:
+                    node.saved = each_saved(node.saved, private)
 
 
 @contextlib.contextmanager
 def allow_mutation_on_saved_tensors() -> Iterator[None]:
     """Let the block overwrite values that it has saved: whoever saved one takes a copy first."""
-    if mode.savers is not None:
-        yield
-        return
-    savers = _Savers()
-    with switched(savers=savers, observers=(*mode.observers, savers)):
+    with switched(savers=mode.savers or Savers()):
         yield
 
 

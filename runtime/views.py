@@ -90,7 +90,6 @@ def invalidate(base: Tensor) -> None:
 
 
 def _refresh(view: Any) -> None:
-    view.__class__ = view.__dict__.pop("_class")
     record = view._view
     current = record.base
     with switched(enabled=record.cut is None):
@@ -98,6 +97,7 @@ def _refresh(view: Any) -> None:
             current = current.detach()
         for step in record.steps():
             current = step.apply(current)
+    view.__class__ = view._class  # Only now, so that an error above leaves it stale.
     set_payload(view, current._payload)
     rebind(view, current._edge)
     _watch(view)

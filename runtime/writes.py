@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from runtime import boxes, dtypes, kernels, memory, views
-from runtime.errors import BadType, BadValue, describe, explained
-from runtime.graph import AccumulateGrad, Node, rebind
-from runtime.ownership import root_of
+from runtime.errors import BadType, BadValue, explained
+from runtime.gradients import ZERO
+from runtime.graph import AccumulateGrad, Extras, Node, rebind
+from runtime.ownership import as_array
 from runtime.recording import announce, mode, switched
 from runtime.regions import Region
 from runtime.registry import ops
-from runtime.saved import copy_saved
+from runtime.saved import Savers
 from runtime.tensor import Tensor, make, set_payload, wrap
 
 
@@ -33,10 +35,10 @@ class CopySlices(Node):
         view = region.view_of_array(grad)
         if view is None:
             tensors = [[i if i is None else wrap(i) for i in indices] for indices in saved]
-            parts = CopySlices.on_tensors(wrap(grad), wanted, tensors, options)
-            return tuple(part if part is None else part._array for part in parts)  # type: ignore
+            rest, part = CopySlices.on_tensors(wrap(grad), wanted, tensors, options)
+            return rest._array, None if part is None else part._array
         if not saved:
-            part = np.array(view) if wanted[1] else None
+            part = as_array(view) if wanted[1] else None
             view[...] = 0
             return grad, part
         key = kernels.indexing.key_of(saved[0])
@@ -58,6 +60,19 @@ class CopySlices(Node):
             if saved:
                 part = ops._written(view, region.indices, region.accumulate)
         return rest, part
+
+
+class CopyBackward(Node):
+    """The gradient of a write to all of a base. Its old value no longer matters."""
+
+    __slots__ = ()
+    inputs = ("self", "value")
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+        return ZERO, grad
+
+    on_tensors = on_arrays
 
 
 def overwrite(
@@ -130,18 +145,14 @@ def _store(array: Any, value: Any, indices: Sequence[Any] | None, accumulate: bo
         kernels.indexing.store(array, indices, value, accumulate)
 
 
-def _history(base: Tensor, region: Region, value: Tensor) -> Node | None:
-    shape = base._array.shape
-    extra = value.dim() - (len(shape) if region.is_whole else 0)
-    if region.is_whole and value._edge is not None:
-        # The value keeps its own node, so that hooks and `grad(inputs=)` can tell the two apart.
-        return ops.expand(ops.reshape(value, value.shape[max(extra, 0) :]), shape)._edge
-    node = CopySlices()
-    node.start((base._edge, value._edge), shape, base._array.dtype)
-    node.options = (region._replace(indices=None),)
+def _history(base: Tensor, region: Region, value: Tensor) -> Node:
+    node = CopyBackward() if region.is_whole else CopySlices()
+    node.start((base._edge, value._edge), base._array.shape, base._array.dtype)
+    if not region.is_whole:
+        node.options = (Region(region.steps, None, region.accumulate),)
+        node.extras = Extras()  # The long path is the one that gives it a buffer of its own.
     if region.indices is not None:
         node.saved = ([index if index is None else index._array for index in region.indices],)
-    node.extend()
     announce(node)
     return node
 
@@ -150,52 +161,42 @@ def in_place(
     function: Callable[..., Any], target: Tensor, /, *arguments: Any, **keywords: Any
 ) -> Any:
     """The in-place variant of an operator: its value, written over its first argument."""
-    return _into(function, (target,), (target, *arguments), keywords, "_")[0]
+    _into(function, (target,), (target, *arguments), keywords, "self")
+    return target
 
 
 def into(function: Callable[..., Any], out: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """The `out=` variant of an operator."""
     targets = tuple(out) if isinstance(out, tuple | list) else (out,)
-    _into(function, targets, arguments, keywords, "")
+    _into(function, targets, arguments, keywords, "out")
     return out
 
 
-def _into(
-    function: Any, targets: tuple[Any, ...], arguments: Any, keywords: Any, suffix: str
-) -> tuple[Any, ...]:
-    name = function.__name__.removesuffix("_op").strip("_") + suffix
-    for target in targets:
-        if not isinstance(target, Tensor):
-            raise BadType(f"{name}: can only write to a Tensor, got {describe(target)}")
-    if mode.enabled:
-        # Whatever the call saves from the memory that it is about to overwrite, it must copy.
-        ids = [id(root_of(memory.addressable(t))) for t in targets if t._box is None]
-        copies: dict[int, Any] = {}
-
-        def protect(node: Node) -> None:
-            copy_saved(node, ids, copies)
-
-        before = mode.swap(observers=(*mode.observers, protect))
-        try:
-            results = function(*arguments, **keywords)
-        finally:
-            mode.swap(**before)
-    else:
-        results = function(*arguments, **keywords)
-    results = (results,) if isinstance(results, Tensor) else tuple(results)
+def _into(function: Any, targets: Any, arguments: Any, keywords: Any, role: str) -> None:
+    # Whatever the call saves from the memory that it is about to overwrite, it must copy.
+    before = mode.swap(savers=Savers()) if mode.enabled and mode.savers is None else None
     try:
-        if len(results) != len(targets):
-            raise BadType(f"`out` must be {len(results)} tensors")
-        for target, result in zip(targets, results, strict=True):
-            _check_fit(target, result, resizable=not suffix)
-        for target, result in zip(targets, results, strict=True):
-            _adopt(target, result, private=all(result is not given for given in arguments))
-    except RuntimeError as error:
-        raise explained(error, name, [("self" if suffix else "out", targets[0])]) from None
-    return targets
+        start = memory.tick()
+        results = function(*arguments, **keywords)
+        results = (results,) if isinstance(results, Tensor) else tuple(results)
+        try:
+            if len(results) != len(targets):
+                raise BadType(f"`out` must be {len(results)} tensors")
+            for target, result in zip(targets, results, strict=True):
+                _check_fit(target, result, resizable=role == "out")
+            for target, result in zip(targets, results, strict=True):
+                _adopt(target, result, start)
+        except RuntimeError as error:
+            name = function.__name__.removesuffix("_op").strip("_") + "_" * (role == "self")
+            raise explained(error, name, [(role, targets[0])]) from None
+    finally:
+        if before:
+            mode.swap(**before)
 
 
 def _check_fit(target: Tensor, result: Tensor, resizable: bool) -> None:
+    if not isinstance(target, Tensor):
+        raise BadType("can only write to a Tensor")
     old, new = target._payload, result._payload
     if not dtypes.can_cast(new.dtype, old.dtype):
         raise BadType(f"a {new.dtype} result cannot be stored in a {old.dtype} tensor")
@@ -203,14 +204,14 @@ def _check_fit(target: Tensor, result: Tensor, resizable: bool) -> None:
         raise BadValue(f"the result has shape {list(new.shape)}, which does not fit")
 
 
-def _adopt(target: Tensor, result: Tensor, private: bool) -> None:
+def _adopt(target: Tensor, result: Tensor, start: int) -> None:
     if target._payload.shape != result._payload.shape:
         views.unlink(target)
         set_payload(target, np.empty(result._payload.shape, target._payload.dtype))
     node, array = result._edge, result._payload
     direct = (
-        private
-        and node is not None
+        node is not None
+        and node.seq > start
         and target._view is None
         and result._view is None
         and boxes.interpreter_for((target, result)) is None
@@ -222,12 +223,10 @@ def _adopt(target: Tensor, result: Tensor, private: bool) -> None:
         return
     # The operator's own node becomes the target's, and keeps no second copy of its result.
     _store(memory.addressable(target), array, None, False)
-    if node.saved and node.extras is None and any(value is array for value in node.saved):
-        others = [value for value in node.saved if value is not array]
-        if not any(type(value) is list for value in others):
-            node.saved = tuple(target._array if v is array else v for v in node.saved)
-            node.seq = memory.tick()
-            announce(node)
+    if node.saved and any(value is array for value in node.saved):
+        node.saved = tuple(target._array if value is array else value for value in node.saved)
+        node.seq = memory.tick()  # It saves what the write left there.
+        mode.savers.new.append(weakref.ref(node))
     rebind(target, node)
     views.invalidate(target)
 

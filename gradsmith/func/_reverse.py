@@ -21,6 +21,10 @@ class Variable(Node):
 
     __slots__ = ()
 
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[()]:
+        return ()
+
 
 class Pullback:
     """One recorded call of a function, through which cotangents can be sent back.

@@ -15,7 +15,6 @@ from runtime import dispatch, memory
 from runtime.errors import BadValue
 from runtime.generator import default_generator
 from runtime.recording import mode, switched
-from runtime.registry import ops
 from runtime.saved import allow_mutation_on_saved_tensors, buffers_of, saved_tensors_hooks
 from runtime.tensor import Tensor
 
@@ -116,8 +115,8 @@ class _Segment:
         values: list[Tensor] = []
 
         def keep(tensor: Tensor) -> Tensor:
-            values.append(ops.clone(tensor) if self.may_mutate else tensor)
-            return values[-1]
+            values.append(tensor)
+            return tensor
 
         mutation = (
             allow_mutation_on_saved_tensors() if self.may_mutate else contextlib.nullcontext()

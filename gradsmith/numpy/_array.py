@@ -70,10 +70,10 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
             if on_tensors is None:
                 on_tensors = getattr(ops, tensors)
             value = on_tensors(tensor, second)
-        elif kind is float or kind is int:
+        elif kind is float or kind is int or kind is np.float64:
             if on_number is None:
                 on_number = getattr(ops, number)
-            value = on_number(tensor, other)
+            value = on_number(tensor, other if kind is float else float(other))
         else:
             return general(self, other)
         result = new_object(ndarray)
@@ -239,13 +239,15 @@ class ndarray(Methods):
         return implementation_of(func)(*args, **kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if not keywords and method == "__call__" and ufunc in _UNARY:
+        if not keywords and method == "__call__":
             tensor = self._tensor
-            if tensor._payload.dtype is _DOUBLE:
+            if ufunc in _UNARY and tensor._box is None and tensor._array.dtype is _DOUBLE:
                 result = new_object(ndarray)
                 result._tensor = getattr(ops, _UNARY[ufunc])(tensor)
                 result._scalar = True
                 return result
+            if ufunc in _REFLECTED and type(inputs[0]) in (np.float64, np.ndarray):
+                return _REFLECTED[ufunc](self, inputs[0])
         if any(map(_elementwise.is_foreign, inputs)):
             return NotImplemented
         return apply_ufunc(ufunc, method, inputs, keywords)
@@ -290,6 +292,13 @@ class ndarray(Methods):
 
 
 ndarray.__module__ = "gradsmith.numpy"
+# `plain * x` arrives as a ufunc call.
+_REFLECTED = {
+    np.add: ndarray.__radd__,
+    np.subtract: ndarray.__rsub__,
+    np.multiply: ndarray.__rmul__,
+    np.divide: ndarray.__rtruediv__,
+}
 
 
 def wrap(tensor: Tensor, scalar: bool = False) -> Any:

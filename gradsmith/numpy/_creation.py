@@ -95,7 +95,7 @@ def asarray(
         only("asarray", "order", order, None, "K", "A")
         return result
     turned = result.T if order == "F" else result
-    turned = wrap(ops.contiguous(turned._tensor))
+    turned = wrap(turned._tensor.contiguous())
     return turned.T if order == "F" else turned
 
 

@@ -216,7 +216,9 @@ def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
             result = _variance(a, axes, ddof, keepdims, where, mean)
             if skip_nan:
                 result = np.where(_count(a, axes, keepdims, where) > ddof, result, np.nan)[()]
-            result = np.sqrt(result) if root else result
+            if root:  # As at any other kink of a norm, the gradient at zero is zero.
+                level = result == 0
+                result = np.sqrt(result + level) * ~level
         return deliver(result, out, "unsafe")
 
     return spread

@@ -166,7 +166,7 @@ def test_every_ufunc_on_floats_has_a_derivative_or_needs_none():
     missing = {
         u for u in smooth - set(_registry.COMPOSED_UFUNCS) if not _elementwise.operator_for(u)
     }
-    assert missing <= {np.spacing, np.nextafter}
+    assert missing == {np.spacing}
 
 
 def test_implementations_take_numpys_parameters_in_numpys_order():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
+from gradsmith.numpy._missing import missing_in
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, lanes_of, reduced_axes
 from gradsmith.numpy._values import dtype_of, holds, plain, values_of
@@ -127,7 +128,7 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skip_nan: 
     axes = reduced_axes(axis, a.ndim)
     ordered = np.sort(lanes_of(a, axes))  # NaN goes last.
     count = (
-        np.maximum((~np.isnan(ordered)).sum(-1, keepdims=True), 1)
+        np.maximum((~missing_in(ordered)).sum(-1, keepdims=True), 1)
         if skip_nan
         else ordered.shape[-1]
     )

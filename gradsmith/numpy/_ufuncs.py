@@ -21,6 +21,7 @@ from gradsmith.numpy._array import (
     lift,
     wrap,
 )
+from gradsmith.numpy._missing import missing_in
 from gradsmith.numpy._registry import UFUNC_METHODS, implements
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._values import dtype_of, holds, operand, plain, unaliased
@@ -82,7 +83,7 @@ def _reduced(ufunc: Any, a: Any, axes: tuple[int, ...]) -> Any:
         return lift(getattr(ops, _REDUCERS[ufunc])(a._tensor, axes), a.dtype)
     lanes = lanes_of(a, axes)
     if ufunc in (np.fmax, np.fmin) and a.dtype.kind == "f":
-        missing = np.isnan(lanes)
+        missing = missing_in(lanes)
         sign, extreme = (-1, np.max) if ufunc is np.fmax else (1, np.min)
         best = extreme(np.where(missing, sign * np.inf, lanes), -1)
         return np.where(missing.all(-1), np.nan, best)
@@ -294,7 +295,7 @@ def nan_to_num(
     elif x.dtype.kind == "f":
         limits = np.finfo(x.dtype)
         for found, value in [
-            (np.isnan(x), nan),
+            (missing_in(x), nan),
             (x == np.inf, limits.max if posinf is None else posinf),
             (x == -np.inf, limits.min if neginf is None else neginf),
         ]:

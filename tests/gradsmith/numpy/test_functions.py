@@ -94,7 +94,7 @@ v @ w, m @ u, M @ u, u @ m.T, t @ a, v.dot(V), np.dot(t, u), np.dot(x, m), np.do
 np.inner(m, n), np.inner(v, w), np.inner(x, v), np.outer(m, V), la.outer(v, u), np.kron(m, a), np.kron(v, M), np.kron(x, y), la.multi_dot([u, a, m.T, n, u])
 np.tensordot(t, m), np.tensordot(t, a, 1), np.tensordot(t, m, ([2, 1], [1, 0])), np.tensordot(v, u, 0), la.tensordot(m, n, axes=2), np.vecdot(z, v), la.vecdot(m, n, axis=0)
 np.cross(m[:, :3], u[:3]), np.cross(m, n, axis=0), np.cross(v[:2], w[:2]), np.cross(v[:2], [1, 2, 3]), la.cross(u[1:], V[:3]), a.trace(), np.trace(t, 1, 1, 2), la.trace(t)
-np.einsum("ij,kj", m, M), np.einsum("...i,i->...", t, u), np.einsum("ii", a), np.einsum("i,i,i", v, z, V, optimize=True), np.einsum(m, [0, 1], u, [1], [0]), np.einsum("ij->j", m)
+np.einsum("ij,kj", m, M), np.einsum("...i,i->...", t, u), np.einsum("ii", a), np.einsum("i,i,j", v, z, V, optimize=True), np.einsum(m, [0, 1], u, [1], [0]), np.einsum("ij->j", m)
 np.einsum("ii->i", a), np.einsum("ji", m), np.einsum("...j->j...", t), np.einsum("i,->i", v, 2)
 np.einsum("ii->i", a)[:] += u
 np.matvec(t, u), np.vecmat(z[:4], a)
@@ -181,3 +181,8 @@ def test_implementations_take_numpys_parameters_in_numpys_order():
         for at, parameter in enumerate(theirs):
             if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
                 assert ours[at].name == parameter.name, function.__name__
+
+
+@pytest.mark.parametrize("name", "sum mean prod max min var std median cumsum".split())
+def test_missing_data_stays_out_of_the_gradient(agrees_with_numpy, name):
+    agrees_with_numpy(f"np.nan{name}(np.exp(x * (u - np.where(MASK, M, nan)) ** 2 / 9), axis=1)")

@@ -5673,3 +5673,17 @@ numpy_special:
     kind: pointwise
     promote: float
     samples: ["rand(3, low=0.5, high=4)"]
+
+numpy_ufuncs:
+  - name: _cbrt(Tensor self) -> Tensor
+    forward: np.cbrt(self)
+    self: grad / (3 * result * result)
+    kind: pointwise
+    samples: ["rand(2, 3)", "rand(3, low=-2, high=-0.5)"]
+
+  # A step to the next number is far below any that a derivative can resolve.
+  - name: _nextafter(Tensor self, Tensor other) -> Tensor
+    forward: np.nextafter(self, other)
+    self: grad
+    other: zeros_like(grad)
+    kind: pointwise

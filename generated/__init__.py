@@ -492,6 +492,8 @@ if TYPE_CHECKING:
     from .numpy_special import _scipy_expm1 as _scipy_expm1
     from .numpy_special import _scipy_log1p as _scipy_log1p
     from .numpy_special import _stdtr as _stdtr
+    from .numpy_ufuncs import _cbrt as _cbrt
+    from .numpy_ufuncs import _nextafter as _nextafter
     from .ordering import _picked as _picked
     from .ordering import _put_back as _put_back
     from .ordering import _quantile as _quantile
@@ -1387,6 +1389,7 @@ PACK = Pack(
         "_bins": "searching._bins",
         "_cast": "views._cast",
         "_cauchy": "sampling._cauchy",
+        "_cbrt": "numpy_ufuncs._cbrt",
         "_centered": "moments._centered",
         "_cholesky_solve": "solvers._cholesky_solve",
         "_chosen_indices": "nn_pooling._chosen_indices",
@@ -1478,6 +1481,7 @@ PACK = Pack(
         "_mean_of_ties": "extrema._mean_of_ties",
         "_mirrored_lower": "solvers._mirrored_lower",
         "_negligible": "decompositions._negligible",
+        "_nextafter": "numpy_ufuncs._nextafter",
         "_noise": "sampling._noise",
         "_nonzero_diagonal": "solvers._nonzero_diagonal",
         "_nonzero_values": "decompositions._nonzero_values",
@@ -2600,6 +2604,7 @@ PACK = Pack(
         "numpy:bitwise_and": ("logical.bitwise_and",),
         "numpy:bitwise_or": ("logical.bitwise_or",),
         "numpy:bitwise_xor": ("logical.bitwise_xor",),
+        "numpy:cbrt": ("numpy_ufuncs._cbrt",),
         "numpy:ceil": ("elementary.ceil",),
         "numpy:conjugate": ("complex_ops._conj",),
         "numpy:copysign": ("arithmetic.copysign",),
@@ -2644,6 +2649,7 @@ PACK = Pack(
         "numpy:minimum": ("selection.minimum",),
         "numpy:multiply": ("arithmetic.mul_tensor",),
         "numpy:negative": ("arithmetic.neg",),
+        "numpy:nextafter": ("numpy_ufuncs._nextafter",),
         "numpy:not_equal": ("comparison.ne_tensor",),
         "numpy:positive": ("ufuncs._positive_ufunc",),
         "numpy:power": ("ufuncs._power_ufunc",),

@@ -11,7 +11,7 @@ from gradsmith.numpy._array import coerce, common_dtype, inexact, lift, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape
-from gradsmith.numpy._values import check_cast, dtype_of, holds
+from gradsmith.numpy._values import check_cast, dtype_of, holds, tensor_of
 from runtime.registry import ops
 
 _HEAD, _TAIL = slice(None, -1), slice(1, None)
@@ -149,7 +149,7 @@ def interp(
     for outside, fill in ((before, left), (after, right)):
         if fill is not None:
             result = np.where(outside, fill, result)
-    return wrap(result._tensor, True)
+    return wrap(tensor_of(result), True)
 
 
 def _pair(name: str, a: Any, v: Any, mode: Any) -> list[Any]:

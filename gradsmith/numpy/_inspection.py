@@ -93,7 +93,7 @@ def _through(convert: Callable[[Any, str], Any], functions: Any) -> None:
 def _metadata(value: Any, name: str) -> Any:
     if not isinstance(value, HELD):
         return plain(value, name, values_of)
-    return np.broadcast_to(np.zeros((), dtype_of(value)), value.shape)
+    return np.broadcast_to(np.zeros((), dtype_of(value)), lift(value).shape)
 
 
 def _memory(value: Any, name: str) -> Any:

@@ -22,13 +22,13 @@ _FILLED = frozenset(
     for name in """zeros ones empty full zeros_like ones_like empty_like full_like eye identity
     array copy diag""".split()
 )
-# NumPy looks for wrapped arrays only in some arguments, and these handle none in their first.
-_LIFTS_FIRST = (
+# These have one array, and their implementations take it for a wrapped one.
+_NEEDS_WRAPPED = (
     frozenset(
         getattr(np, name)
         for name in """reshape ravel transpose swapaxes moveaxis rollaxis matrix_transpose expand_dims
     squeeze flip fliplr flipud rot90 diagonal real imag unstack resize sort_complex trim_zeros
-    real_if_close apply_along_axis astype""".split()
+    real_if_close apply_along_axis apply_over_axes astype""".split()
     )
     | {np.fft.fftshift, np.fft.ifftshift, np.linalg.matrix_transpose}
 )
@@ -52,18 +52,30 @@ def _filled(function: Any, arguments: Any, keywords: Any) -> Any:
     return wrap(ops.clone(lift(result)._tensor))
 
 
+def _has_wrapped(values: Any) -> bool:
+    """Tensors are left to NumPy's own dispatch, which gives Tensors back."""
+    return any(
+        _has_wrapped(value) if isinstance(value, list | tuple) else type(value) is ndarray
+        for value in values
+    )
+
+
 def widened(function: Any) -> Callable[..., Any]:
     """`function`, finding wrapped arrays in every argument and inside lists."""
     implementation = FUNCTIONS[function]
+    array_at = 2 if function is np.apply_along_axis else 0
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if "like" not in keywords and holds([*arguments, *keywords.values()]):
-            if not any(hasattr(value, "_edge") for value in arguments):
-                if function in _LIFTS_FIRST and arguments:
-                    at = 2 if function is np.apply_along_axis else 0
-                    arguments = (*arguments[:at], lift(arguments[at]), *arguments[at + 1 :])
-                return implementation(*arguments, **keywords)
+        if function in _NEEDS_WRAPPED:
+            arguments = tuple(
+                lift(value) if at == array_at and _has_wrapped([value]) else value
+                for at, value in enumerate(arguments)
+            )
+        elif keywords.get("like") is not None:
+            return function(*arguments, **keywords)
+        elif _has_wrapped([*arguments, *keywords.values()]):
+            return implementation(*arguments, **keywords)
         elif mode.transforms and function in _FILLED:
             return _filled(function, arguments, keywords)
         return function(*arguments, **keywords)

@@ -41,7 +41,8 @@ def polysub(a1: Any, a2: Any) -> Any:
 def polymul(a1: Any, a2: Any) -> Any:
     """Leading zeros that may vary are kept, since the product has a derivative in them."""
     pair = [coerce(p) for p in (a1, a2)]
-    return np.convolve(*(np.poly1d(p).coeffs if isinstance(p, np.ndarray) else p for p in pair))
+    first, second = (np.poly1d(p).coeffs if isinstance(p, np.ndarray) else p for p in pair)
+    return np.convolve(first, second)
 
 
 @implements(np.polydiv)
@@ -86,7 +87,7 @@ def _are_paired(roots: Any) -> bool:
 
 @implements(np.poly)
 def poly(seq_of_zeros: Any) -> Any:
-    given = np.atleast_1d(inexact(seq_of_zeros))
+    given: Any = np.atleast_1d(inexact(seq_of_zeros))
     if given.ndim > 2:
         raise ValueError("input must be 1d or non-empty square 2d array.")
     zeros = given if given.ndim == 1 else wrap(ops.linalg_eigvals(given._tensor))

@@ -108,7 +108,7 @@ def cross(
     if not sizes <= {2, 3}:
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if sizes == {2}:
-        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+        return (a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0])[...]
     a, b = (v if v.shape[-1] == 3 else np.pad(v, {-1: (0, 1)}) for v in (a, b))
     a, b = np.broadcast_arrays(a, b)
     result = wrap(ops.linalg_cross(a._tensor, b._tensor))

@@ -27,7 +27,7 @@ from gradsmith.numpy._shapes import along
 from gradsmith.numpy._values import dtype_of, holds, operand, plain, unaliased
 from runtime.registry import ops
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 
 
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -170,8 +170,8 @@ def outer(ufunc: Any, first: Any, second: Any, **keywords: Any) -> Any:
     return call_ufunc(ufunc, first[(..., *[None] * second.ndim)], second, **keywords)
 
 
-def at(ufunc: Any, a: Any, indices: Any, *others: Any) -> None:
-    a, indices, *others = destination(a, indices, *others)
+def at(ufunc: Any, a: Any, indices: Any, *operands: Any) -> None:
+    a, indices, *others = destination(a, indices, *operands)
     if isinstance(a, np.ndarray):
         ufunc.at(a, indices, *others)
         return

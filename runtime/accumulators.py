@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ class Eager:
     """Adds each gradient as it arrives, in place once it owns the buffer.
 
     A patch, the gradient of a slice or of some rows, waits until there is a dense gradient to add
-    it to. A loop over `x[i]` then costs the size of `x` once, and not once for each turn.
+    it to, or until an array's worth is waiting. A loop over `x[i]` then costs the size of `x` once,
+    and not once for each turn.
     """
 
     def __init__(self, tensors: bool) -> None:
@@ -45,8 +47,8 @@ class Eager:
             waiting.parts.append(grad)
             if isinstance(grad, Patch):
                 waiting.size += grad.size
-                if waiting.size > math.prod(edge.shape):  # Never hold more than one array's worth.
-                    self._settle(edge, self.waiting.pop(edge).parts)
+                if edge in self.sums or waiting.size > math.prod(edge.shape):
+                    self._settle(edge, waiting)
             return
         grad = fitted(grad, edge)
         total = self.sums.pop(edge, None)
@@ -61,6 +63,7 @@ class Eager:
         self.sums[edge] = total
 
     def wait_for(self, node: Node) -> _Waiting:
+        """Until it is taken, this also keeps the node off the engine's short path."""
         return self.waiting.get(node) or self.waiting.setdefault(node, _Waiting())
 
     def take(self, node: Node) -> Any:
@@ -75,19 +78,21 @@ class Eager:
             for share in shares:
                 grads[share.index] = share.grad
             return grads
-        self._settle(node, waiting.parts)
+        self._settle(node, waiting)
         return self.sums.pop(node, ZERO)
 
-    def _settle(self, node: Node, parts: list[Any]) -> None:
-        for patch in parts:
-            if patch is not ZERO:
-                total = self.sums.pop(node, None)
-                if total is None:
-                    total = buffers.zeros(node.shape, node.dtype)
-                elif not unshared(total):
-                    total = buffers.copy(total)
+    def _settle(self, node: Node, waiting: _Waiting) -> None:
+        patches = [part for part in waiting.parts if isinstance(part, Patch)]
+        if patches:
+            waiting.parts, waiting.size = [], 0
+            total = self.sums.pop(node, None)
+            if total is None:
+                total = buffers.zeros(node.shape, node.dtype)
+            elif not unshared(total):
+                total = buffers.copy(total)
+            for patch in patches:
                 patch.add_to(total)
-                self.sums[node] = total
+            self.sums[node] = total
 
 
 class Sorted(Eager):
@@ -101,12 +106,10 @@ class Sorted(Eager):
         self.arrivals.setdefault(edge, []).append((source, grad))
 
     def take(self, node: Node) -> Any:
-        arrivals = sorted(self.arrivals.pop(node, ()), key=lambda arrival: -arrival[0])
-        arrivals.reverse()
+        arrivals = deque(sorted(self.arrivals.pop(node, ()), key=lambda arrival: -arrival[0]))
         while arrivals:
-            super().add(node, arrivals.pop()[1], 0)
-            if node.shape is not None and node in self.waiting:
-                self._settle(node, self.waiting[node].parts)
-                self.waiting[node] = _Waiting()
-                self.waiting[node].parts.append(ZERO)
+            # Patches that are waiting came earlier. Alone they can go on waiting, in their order.
+            if node in self.waiting and not isinstance(arrivals[0][1], Patch):
+                self._settle(node, self.waiting[node])
+            super().add(node, arrivals.popleft()[1], 0)
         return super().take(node)

@@ -83,15 +83,20 @@ def run(
     retain_graph: bool,
     create_graph: bool,
     accumulate: bool,
+    pruned: Any = None,
 ) -> dict[Node, Tensor]:
     """Send each seed back from its root, to `inputs` or else to every leaf.
 
     The gradients are added to `.grad` if `accumulate`, and otherwise returned by edge. All state
     is local, so passes can nest, run side by side in threads, and fail without leaving a trace.
+    A caller that has `prune`'s answer for these roots and inputs may pass it.
     """
     edges = [root._edge for root in roots]
     targets = None if inputs is None else {tensor._edge: tensor for tensor in inputs}
-    counts, plan = prune(edges, targets) if targets else (count_dependencies(edges), None)
+    if pruned is not None:
+        counts, plan = pruned[0].copy(), pruned[1]
+    else:
+        counts, plan = prune(edges, targets) if targets else (count_dependencies(edges), None)
     tensors = (
         create_graph
         or bool(mode.levels)

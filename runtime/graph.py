@@ -43,6 +43,7 @@ class Extras:
 
     needs_operators = False  # It has complex values, which the NumPy body is not written for.
     boxed = False  # It saw traced or sharded values.
+    strong_zero = False  # It runs under `strong_zero`, whatever the mode is.
     origin: Any = None  # The user's stack at the forward call, under `detect_anomaly`.
     ports: Any = None  # For each differentiable output: a weak Port, its shape, dtype and Extras.
     retained: Any = None  # A weak reference to the tensor that wants this gradient kept.

@@ -8,6 +8,7 @@ tensors, so views, `detach()` and `from_numpy` all share them.
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 import weakref
 from collections import deque
@@ -43,18 +44,22 @@ class _Log:
         self.watch = weakref.ref(root, lambda _: [_logs.pop(key, None) for key in ids])
 
     def cells_of(self, array: Any) -> Any:
-        """The stamps under `array`, with one more axis for the parts of a complex number."""
+        """The stamps under `array`, with one more axis for the parts of a complex number.
+
+        It is None if the array's elements are out of step with the buffer's.
+        """
         if self.cells is None:
             root = root_of(array)
             self.low, high = byte_bounds(root)
-            self.unit = root.itemsize // 2 if root.dtype.kind == "c" else root.itemsize
+            self.unit = math.gcd(8, root.itemsize // (2 if root.dtype.kind == "c" else 1))
             self.cells = np.zeros((high - self.low) // self.unit, np.int64)
         offset = array.__array_interface__["data"][0] - self.low
-        steps = (offset, array.itemsize, *array.strides)
-        if any(step % self.unit for step in steps):
+        if math.gcd(offset, array.itemsize, *array.strides) % self.unit:
             return None
-        offset, parts, *strides = (step // self.unit * 8 for step in steps)
-        return np.ndarray((*array.shape, parts // 8), np.int64, self.cells, offset, (*strides, 8))
+        scale = 8 // self.unit
+        strides = array.strides if scale == 1 else [stride * scale for stride in array.strides]
+        shape = (*array.shape, array.itemsize // self.unit)
+        return np.ndarray(shape, np.int64, self.cells, offset * scale, (*strides, 8))
 
 
 def _log_of(root: Any) -> _Log:

@@ -20,7 +20,7 @@ from runtime.graph import AccumulateGrad, Node, Port
 from runtime.kernels import blocks, buffers
 from runtime.kernels.patches import Patch
 from runtime.ownership import unshared
-from runtime.recording import mode
+from runtime.recording import mode, switched
 from runtime.registry import ops
 from runtime.tensor import Tensor, make, wrap
 from runtime.writes import CopySlices
@@ -52,11 +52,9 @@ class Visitor:
         extras = node.extras
         is_target = self.targets is not None and node in self.targets
         is_leaf = type(node) is AccumulateGrad
-        is_watched = (
-            extras is not None and node.shape is not None and (extras.hooks or extras.retained)
-        )
-        if grad is ZERO and (is_leaf or is_target or is_watched):
-            grad = zeros(node.shape, node.dtype, self.tensors)
+        if grad is ZERO and node.shape is not None:
+            if is_leaf or is_target or (extras is not None and (extras.hooks or extras.retained)):
+                grad = zeros(node.shape, node.dtype, self.tensors)
         if grad is None or grad is ZERO:
             return [grad] * len(wanted)
         if extras is not None and extras.hooks:
@@ -97,9 +95,12 @@ class Visitor:
             return node.on_arrays(
                 grad if owned else buffers.copy(grad), wanted, values, node.options
             )
-        if mode.strong_zero and type(node) is not Port:
+        marked = node.extras is not None and node.extras.strong_zero
+        if not (marked or mode.strong_zero) or type(node) is Port:
+            return self._body(node, wanted, grad, values, owned)
+        # The nodes of a marked node's gradient save the same NaNs, so they inherit the mark.
+        with switched(observers=(*mode.observers, strong_zero.mark) if marked else mode.observers):
             return strong_zero.run(node, grad, values, functools.partial(self._body, node, wanted))
-        return self._body(node, wanted, grad, values, owned)
 
     def _body(
         self, node: Node, wanted: Any, grad: Any, values: Any, owned: bool = False

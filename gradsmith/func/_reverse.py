@@ -48,7 +48,13 @@ class Pullback:
             result = function(boundary.shown(inputs, tensors))
         self.output, outputs, self.aux = boundary.split(result, has_aux)
         self.outputs = [make(tensor._payload, tensor._edge) for tensor in outputs]
-        boundary.look_outside([*outputs, *_trees.leaves(self.aux)])
+        self.pruned = None
+        edges = dict.fromkeys(variable._edge for variable in self.variables)
+        if len(outputs) == 1 and outputs[0]._edge is not None and edges:
+            self.pruned = engine.prune([outputs[0]._edge], edges)
+        # If every path ends at an input, that walk has shown already that none leads outside.
+        closed = self.pruned is not None and self.pruned[1] is None
+        boundary.look_outside([*([] if closed else outputs), *_trees.leaves(self.aux)])
 
     def __call__(self, seeds: Sequence[Tensor | None], retain_graph: bool) -> list[Tensor]:
         """The gradient of each input, given a cotangent, or None, for each output."""
@@ -67,6 +73,7 @@ class Pullback:
                 retain_graph=retain_graph or attached,
                 create_graph=attached and mode.enabled,
                 accumulate=False,
+                pruned=self.pruned,
             )
         return [
             found[v._edge] if v._edge in found else ops.zeros(v.shape, dtype=v.dtype)

@@ -1,5 +1,6 @@
 """Roots, seeds, inputs, accumulators, failures and threads."""
 
+import contextlib
 import gc
 import threading
 import weakref
@@ -87,6 +88,14 @@ def test_grad_does_not_need_the_history_before_its_inputs():
     middle = x.exp()
     middle.backward()  # Frees it.
     assert autograd.grad(middle * 4, middle)[0].item() == 4
+
+
+@pytest.mark.parametrize("order", [contextlib.nullcontext, autograd.sorted_accumulation])
+def test_a_computed_input_is_captured_however_many_slices_reach_it(order):
+    middle = leaf([1.0, 2.0, 3.0]) * 1
+    with order():
+        (found,) = autograd.grad((middle[1:] * middle[:-1]).sum() + middle[0], middle)
+    assert found.tolist() == [3, 4, 2]
 
 
 def test_unused_inputs():

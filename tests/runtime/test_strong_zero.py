@@ -20,6 +20,9 @@ ROWWISE = {
     "unit": lambda x: x / x.norm(dim=1, keepdim=True),
     "prod": lambda x: x.prod(1, keepdim=True),
     "cumprod": lambda x: x.cumprod(1),
+    "cdist": lambda x: gs.cdist(x, WEIGHT),
+    "outer": lambda x: x[:, :, None] @ x[:, None],
+    "logdet": lambda x: gs.diag_embed(x).logdet(),
     "amax": lambda x: x.amax(1, keepdim=True),
 }
 

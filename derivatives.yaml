@@ -599,7 +599,7 @@ contractions:
           for first, second in trims[at][0]:
               term = diagonal(term, 0, first, second)
           if trims[at][1]:
-              term = term.sum(trims[at][1], dtype=term.dtype)
+              term = term.sum(trims[at][1])
           terms.append(term)
       for left, right, step in steps:
           terms.append(_contract(terms[left], terms[right], step))
@@ -613,9 +613,11 @@ contractions:
   - name: _tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor
     composite: |
       equation = kernels.contractions.tensordot_equation((self.dim(), other.dim()), first, second)
-      return _einsum(equation, [self, other])
+      total = _einsum(equation, [self, other])
+      return total if total.dtype == self.dtype else _cast(total, self.dtype)
     promote: same
     complex: true
+    variants: [out]
     samples: ["randn(2, 3, 2), randn(2, 3), [1, 0], [1, 0]"]
 
   - name: inner(Tensor self, Tensor other) -> Tensor
@@ -879,6 +881,7 @@ decompositions:
       return diagonal(moved, 0, -2, -1).real, matmul(eigenvectors, turns)
     sharding: matrices
     complex: true
+    variants: [out]
     samples: ["randn(2, 3, 3)", "randn(3, 3), 'U'"]
     verify_through: |
       values, vectors = linalg_eigh(self + self.mH, UPLO)
@@ -923,6 +926,7 @@ decompositions:
       values = diagonal(moved, 0, -2, -1).masked_fill(defective, math.nan)
       return values, change - eigenvectors * stretches
     complex: true
+    variants: [out]
     samples: ["0.3 * randn(2, 3, 3) + diag_embed(tensor([1.0, 3.0, 5.0]))", "0.3 * randn(2, 2) + tensor([[0.0, 2.0], [-2.0, 0.0]])"]
     verify_through: |
       values, vectors = linalg_eig(self)
@@ -1028,6 +1032,7 @@ decompositions:
           vh = _completed(vh.mH, spare_v).mH
       return u, values, vh
     complex: true
+    variants: [out]
     samples: ["randn(3, 2)", "randn(2, 3)"]
     verify_through: |
       u, values, vh = linalg_svd(self)
@@ -1047,7 +1052,7 @@ decompositions:
       u, values, vh = linalg_svd(self, not some or not compute_uv)
       return (u, values, vh.mH) if compute_uv else (zeros_like(u), values, zeros_like(vh))
     complex: true
-    variants: [method]
+    variants: [method, out]
     samples: ["randn(3, 2)"]
     verify_through: |
       u, values, v = svd(self)
@@ -1085,13 +1090,14 @@ decompositions:
           return _completed(q, spare), cat([r, padding], -2)
       return zeros((0,), dtype=r.dtype) if mode == "r" else q, r
     complex: true
+    variants: [out]
     samples: ["randn(3, 2)", "randn(3, 2, real=True), 'complete'"]
 
   - name: qr(Tensor self, bool some=True) -> (Tensor Q, Tensor R)
     doc: The older form of `linalg.qr`.
     composite: linalg_qr(self, "reduced" if some else "complete")
     complex: true
-    variants: [method]
+    variants: [method, out]
     samples: ["randn(3, 2)"]
 
   # For a matrix with no more columns than rows. The singular values that a tolerance cuts off still
@@ -1195,6 +1201,7 @@ decompositions:
       return x[..., 0] if vectors else x, errors, count, values
     promote: same
     complex: true
+    variants: [out]
     samples: ["randn(3, 2), randn(3)", "randn(3, 2), randn(3, 2), driver='gelsd'"]
 
 elementary:
@@ -2292,6 +2299,7 @@ matrix_functions:
       return 1j * change.imag * sign if self.is_complex() else zeros_like(sign), change.real
     sharding: matrices
     complex: true
+    variants: [out]
     samples: ["randn(2, 3, 3) + 4 * eye(3)"]
 
   - name: logdet(Tensor self) -> Tensor
@@ -2369,6 +2377,7 @@ matrix_functions:
           norms = amax(sizes, -1) if sizes.shape[-1] > 0 else sizes.sum(-1)
       return _with_kept(norms, self.shape, dim) if keepdim else norms
     complex: true
+    variants: [out]
     samples: ["randn(2, 3), 1", "randn(2, 3), -2", "randn(2, 2, 3), np.inf, (2, 0), True"]
 
   - name: linalg_matrix_norm.named(Tensor self, str ord="fro", int[] dim=(-2, -1), bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
@@ -2383,6 +2392,7 @@ matrix_functions:
           norms = linalg_svdvals(stack).sum(-1)
       return _with_kept(norms, self.shape, dim) if keepdim else norms
     complex: true
+    variants: [out]
     samples: ["randn(2, 3)", "randn(2, 3), 'nuc'"]
 
   - name: _as_matrices(Tensor self, int[] dim, ScalarType? dtype) -> Tensor
@@ -2416,6 +2426,7 @@ matrix_functions:
           return linalg_vector_norm(self, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
       return linalg_matrix_norm(self, ord, (0, 1) if dim is None else dim, keepdim, dtype=dtype)
     complex: true
+    variants: [out]
     samples: ["randn(2, 3)", "randn(2, 3), 2", "randn(2, 3), 3, 1"]
 
   - name: linalg_norm.named(Tensor self, str ord, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
@@ -2424,6 +2435,7 @@ matrix_functions:
       axes = tuple(range(self.dim())) if dim is None else dim
       return linalg_matrix_norm(self, ord, axes, keepdim, dtype=dtype)
     complex: true
+    variants: [out]
     samples: ["randn(2, 3), 'nuc'"]
 
   - name: linalg_cond(Tensor self, Scalar? p=None) -> Tensor
@@ -2438,6 +2450,7 @@ matrix_functions:
           return values[..., -1] / values[..., 0]
       return _condition(values[..., 0], 1 / values[..., -1])
     complex: true
+    variants: [out]
     samples: ["randn(3, 2)", "randn(2, 2) + 4 * eye(2), 1", "randn(2, 2), -2"]
 
   - name: linalg_cond.named(Tensor self, str p) -> Tensor
@@ -2449,6 +2462,7 @@ matrix_functions:
       values = linalg_svdvals(self)
       return _condition(values.sum(-1), (1 / values).sum(-1))
     complex: true
+    variants: [out]
     samples: ["randn(2, 2) + 4 * eye(2), 'fro'", "randn(2, 2) + 4 * eye(2), 'nuc'"]
 
   - name: _condition(Tensor self, Tensor other) -> Tensor
@@ -2483,7 +2497,7 @@ matrix_functions:
     doc: Another name for `linalg.slogdet`.
     composite: linalg_slogdet(self)
     complex: true
-    variants: [method]
+    variants: [method, out]
     samples: ["randn(2, 2) + 4 * eye(2)"]
 
   - name: matrix_exp(Tensor self) -> Tensor
@@ -2655,7 +2669,7 @@ ordering:
     forward: kernels.ordering.sort(self, dim, descending)[1]
     output_differentiability: [false]
     sharding: along
-    variants: [method]
+    variants: [method, out]
 
   - name: msort(Tensor self) -> Tensor
     doc: The values in order along the first dimension.
@@ -2692,7 +2706,7 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
-    variants: [method]
+    variants: [method, out]
     samples: ["randn(2, 4), 1"]
 
   - name: nanmedian(Tensor self) -> Tensor
@@ -2707,7 +2721,7 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
-    variants: [method]
+    variants: [method, out]
     samples: ["randn(3, 2), 0, True"]
 
   - name: mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)
@@ -2952,6 +2966,10 @@ products:
     composite: |
       if np.broadcast_shapes(self.shape, product.shape) != tuple(product.shape):
           raise ValueError("the tensor to add does not broadcast to the shape of the product")
+      if self.dtype.kind in "biu" and product.dtype.kind in "biu":
+          # PyTorch converts the factors to the tensors' type.
+          beta = bool(beta) if self.dtype == product.dtype == np.bool_ else int(beta)
+          alpha = bool(alpha) if self.dtype == product.dtype == np.bool_ else int(alpha)
       start = self
       if beta == 0:
           start = self.masked_fill(full((), True, dtype=np.bool_), 0)
@@ -3806,7 +3824,7 @@ series:
       points = x.reshape((x.numel(),) + (1,) * (-axis - 1)) if x.dim() == 1 else x
       if points.dim() < -axis or points.size(axis) != length:
           raise ValueError("x must have one element for each sample along dim")
-      return means * diff(points, 1, axis)
+      return means * diff(points if x.dtype.kind in "fc" else _cast(points, np.int64), 1, axis)
     complex: true
     samples: ["randn(2, 3), randn(2), None, 0"]
 
@@ -4111,6 +4129,7 @@ solvers:
       inverse = linalg_inv(self) if check_errors else _inverse_or_nan(self)
       return inverse, _zero_pivots(linalg_lu_factor(self.detach())[0])
     complex: true
+    variants: [out]
     samples: ["randn(3, 3) + 4 * eye(3)"]
 
   - name: _zero_pivots(Tensor self) -> Tensor
@@ -4200,7 +4219,7 @@ solvers:
       - randn(3, 3), randn(3, 2), True, True
 
   - name: linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor
-    doc: The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is Hermitian.
+    doc: The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is that for Hermitian changes.
     composite: linalg_cholesky_ex(self, upper=upper, check_errors=True)[0]
     complex: true
     variants: [out]
@@ -4213,10 +4232,12 @@ solvers:
     forward: kernels.triangular.cholesky(self, upper, check_errors)
     self: |
       lower = L.mH if upper else L
-      inner = _mirrored_lower(matmul(lower.mH, grad.mH if upper else grad)) * 0.5
-      return _solve_triangular(lower.mH, _solve_triangular(lower.mH, inner, True).mH, True)
+      inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
+      half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
+      return _solve_triangular(lower.mH, half.mH, True)
     output_differentiability: [true, false]
     complex: true
+    variants: [out]
     samples: ["randn(2, 3, 3) + 6 * eye(3)", "randn(3, 3) + 6 * eye(3), upper=True"]
     verify_through: linalg_cholesky_ex(self + self.mH, upper=upper)[0]
 
@@ -4274,9 +4295,12 @@ solvers:
 
   # For a square matrix, L⁻¹ Pᵀ dA U⁻¹ = L⁻¹ dL + dU U⁻¹, and the two terms share no element. The
   # rows or columns beyond the square are triangular solves with its factors.
-  - name: linalg_lu_factor(Tensor self) -> (Tensor LU, Tensor pivots)
+  - name: linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)
     doc: The factors of `self = P @ L @ U` packed in one matrix, and LAPACK's row exchanges.
-    forward: kernels.triangular.lu_factor(self)
+    forward: |
+      if not pivot:
+          raise ValueError("LAPACK has no LU factorisation without pivoting")
+      return kernels.triangular.lu_factor(self)
     self: |
       k = min(LU.shape[-2], LU.shape[-1])
       adjoint, corner = LU[..., :k, :k].mH, grad[..., :k, :k]
@@ -4291,20 +4315,22 @@ solvers:
       return matmul(_permutation(pivots, LU.shape[-2], LU.dtype), whole)
     output_differentiability: [true, false]
     complex: true
+    variants: [out]
     samples: ["randn(2, 3, 3)", "randn(2, 4)", "randn(4, 2)"]
 
   - name: _permutation(Tensor self, int rows, ScalarType dtype) -> Tensor
     forward: kernels.triangular.permutation(self, rows, dtype)
     output_differentiability: [false]
 
-  - name: linalg_lu(Tensor self) -> (Tensor P, Tensor L, Tensor U)
+  - name: linalg_lu(Tensor self, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)
     doc: The factors of `self = P @ L @ U`, with partial pivoting.
     composite: |
-      packed, pivots = linalg_lu_factor(self)
+      packed, pivots = linalg_lu_factor(self, pivot=pivot)
       rows, k = self.shape[-2], min(self.shape[-2], self.shape[-1])
       lower = tril(packed[..., :k], -1) + eye(rows, dtype=self.dtype)[:, :k]
       return _permutation(pivots, rows, self.dtype), lower, triu(packed[..., :k, :])
     complex: true
+    variants: [out]
     samples: ["randn(3, 2)"]
 
   - name: linalg_lu_solve(Tensor self, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor
@@ -4378,6 +4404,7 @@ solvers:
     self: grad
     result: self_t
     complex: true
+    samples: ["rand(2, 2)"]
 
 special:
   - name: erf(Tensor self) -> Tensor

@@ -129,7 +129,7 @@ def _einsum_composite(equation: Any, operands: Any) -> Any:
     #         for first, second in trims[at][0]:
     #             term = diagonal(term, 0, first, second)
     #         if trims[at][1]:
-    #             term = term.sum(trims[at][1], dtype=term.dtype)
+    #             term = term.sum(trims[at][1])
     #         terms.append(term)
     #     for left, right, step in steps:
     #         terms.append(_contract(terms[left], terms[right], step))
@@ -143,7 +143,7 @@ def _einsum_composite(equation: Any, operands: Any) -> Any:
         for first, second in trims[at][0]:
             term = ops.diagonal(term, 0, first, second)
         if trims[at][1]:
-            term = ops.sum(term, trims[at][1], dtype=term.dtype)
+            term = ops.sum(term, trims[at][1])
         terms.append(term)
     for left, right, step in steps:
         terms.append(ops._contract(terms[left], terms[right], step))
@@ -168,15 +168,21 @@ _EINSUM = rt.Operator(
 def _tensordot_composite(self: Any, other: Any, first: Any, second: Any) -> Any:
     # composite:
     #     equation = kernels.contractions.tensordot_equation((self.dim(), other.dim()), first, second)
-    #     return _einsum(equation, [self, other])
+    #     total = _einsum(equation, [self, other])
+    #     return total if total.dtype == self.dtype else _cast(total, self.dtype)
     equation = kernels.contractions.tensordot_equation(
         (len(self.shape), len(other.shape)), first, second
     )
-    return ops._einsum(equation, [self, other])
+    total = ops._einsum(equation, [self, other])
+    return total if total.dtype == self.dtype else ops._cast(total, self.dtype)
 
 
-def _tensordot(self: Tensor, other: Tensor, first: rt.Ints, second: rt.Ints) -> Tensor:
+def _tensordot(
+    self: Tensor, other: Tensor, first: rt.Ints, second: rt.Ints, *, out: Tensor | None = None
+) -> Tensor:
     """_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor"""
+    if out is not None:
+        return rt.into(_TENSORDOT.function, out, self, other, first, second)
     return _TENSORDOT.dispatch(self, other, first, second)
 
 

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -392,8 +393,12 @@ class LinalgEighBackward0(rt.Node):
         return (ops.real(ops.diagonal(moved, 0, -2, -1)), ops.matmul(eigenvectors, turns))
 
 
-def linalg_eigh(self: Tensor, UPLO: str = "L") -> LinalgEighResult:
+def linalg_eigh(
+    self: Tensor, UPLO: str = "L", *, out: Sequence[Tensor] | None = None
+) -> LinalgEighResult:
     """The ascending eigenvalues and the eigenvectors of Hermitian matrices. The gradient is Hermitian."""
+    if out is not None:
+        return rt.into(LINALG_EIGH.function, out, self, UPLO)
     try:
         self_array = self._array
         record = rt.mode.record
@@ -699,8 +704,10 @@ class LinalgEigBackward0(rt.Node):
         return (values, change - eigenvectors * stretches)
 
 
-def linalg_eig(self: Tensor) -> LinalgEigResult:
+def linalg_eig(self: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgEigResult:
     """The eigenvalues and the unit eigenvectors of square matrices, as complex tensors."""
+    if out is not None:
+        return rt.into(LINALG_EIG.function, out, self)
     try:
         self_array = self._array
         record = rt.mode.record
@@ -1338,8 +1345,12 @@ def _linalg_svd_composite(self: Any, full_matrices: Any) -> Any:
     return (u, values, vh)
 
 
-def linalg_svd(self: Tensor, full_matrices: bool = True) -> LinalgSvdResult:
+def linalg_svd(
+    self: Tensor, full_matrices: bool = True, *, out: Sequence[Tensor] | None = None
+) -> LinalgSvdResult:
     """The singular value decomposition, with descending values."""
+    if out is not None:
+        return rt.into(LINALG_SVD.function, out, self, full_matrices)
     return LINALG_SVD.dispatch(self, full_matrices)
 
 
@@ -1410,8 +1421,12 @@ def _svd_composite_(self: Any, some: Any, compute_uv: Any) -> Any:
     )
 
 
-def svd(self: Tensor, some: bool = True, compute_uv: bool = True) -> SvdResult_:
+def svd(
+    self: Tensor, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None
+) -> SvdResult_:
     """The older form of `linalg.svd`, which is reduced by default and gives V, not its adjoint."""
+    if out is not None:
+        return rt.into(SVD.function, out, self, some, compute_uv)
     return SVD.dispatch(self, some, compute_uv)
 
 
@@ -1632,8 +1647,12 @@ def _linalg_qr_composite(self: Any, mode: Any) -> Any:
     return (ops.zeros((0,), dtype=r.dtype) if mode == "r" else q, r)
 
 
-def linalg_qr(self: Tensor, mode: str = "reduced") -> LinalgQrResult:
+def linalg_qr(
+    self: Tensor, mode: str = "reduced", *, out: Sequence[Tensor] | None = None
+) -> LinalgQrResult:
     """The QR decomposition. `mode` is "reduced", "complete", or "r" for an empty Q."""
+    if out is not None:
+        return rt.into(LINALG_QR.function, out, self, mode)
     return LINALG_QR.dispatch(self, mode)
 
 
@@ -1658,8 +1677,10 @@ def _qr_composite_(self: Any, some: Any) -> Any:
     return ops.linalg_qr(self, "reduced" if some else "complete")
 
 
-def qr(self: Tensor, some: bool = True) -> QrResult_:
+def qr(self: Tensor, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QrResult_:
     """The older form of `linalg.qr`."""
+    if out is not None:
+        return rt.into(QR.function, out, self, some)
     return QR.dispatch(self, some)
 
 
@@ -2215,9 +2236,16 @@ def _linalg_lstsq_composite(self: Any, b: Any, rcond: Any, driver: Any) -> Any:
 
 
 def linalg_lstsq(
-    self: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
+    self: Tensor,
+    b: Tensor,
+    rcond: float | None = None,
+    *,
+    driver: str | None = None,
+    out: Sequence[Tensor] | None = None,
 ) -> LinalgLstsqResult:
     """The least-squares solution of least norm. `driver` only chooses which other results are filled."""
+    if out is not None:
+        return rt.into(LINALG_LSTSQ.function, out, self, b, rcond, driver=driver)
     return LINALG_LSTSQ.dispatch(self, b, rcond, driver)
 
 

@@ -321,8 +321,10 @@ class LinalgSlogdetBackward0(rt.Node):
         )
 
 
-def linalg_slogdet(self: Tensor) -> LinalgSlogdetResult:
+def linalg_slogdet(self: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgSlogdetResult:
     """The sign or phase of the determinant, and the logarithm of its magnitude."""
+    if out is not None:
+        return rt.into(LINALG_SLOGDET.function, out, self)
     try:
         self_array = self._array
         record = rt.mode.record
@@ -614,9 +616,14 @@ def linalg_matrix_norm_default(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor:
     """The greatest, or for a negative `ord` the least, column sum (1), singular value (2) or row sum (inf)."""
+    if out is not None:
+        return rt.into(
+            LINALG_MATRIX_NORM.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling
+        )
     if spelling:
         return LINALG_MATRIX_NORM.respelled(spelling, self, ord, dim, keepdim, dtype)
     try:
@@ -677,9 +684,14 @@ def linalg_matrix_norm_named(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor:
     """The Frobenius norm ("fro"), or the sum of the singular values ("nuc")."""
+    if out is not None:
+        return rt.into(
+            LINALG_MATRIX_NORM_NAMED.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling
+        )
     if spelling:
         return LINALG_MATRIX_NORM_NAMED.respelled(spelling, self, ord, dim, keepdim, dtype)
     try:
@@ -721,6 +733,7 @@ def linalg_matrix_norm(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor: ...
 @overload
@@ -731,6 +744,7 @@ def linalg_matrix_norm(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor: ...
 def linalg_matrix_norm(*arguments: Any, **keywords: Any) -> Any:
@@ -852,9 +866,12 @@ def linalg_norm_default(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor:
     """A vector norm over one dimension, or a matrix norm over two. By default, the 2-norm of all."""
+    if out is not None:
+        return rt.into(LINALG_NORM.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
         return LINALG_NORM.respelled(spelling, self, ord, dim, keepdim, dtype)
     try:
@@ -905,9 +922,14 @@ def linalg_norm_named(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor:
     """The matrix norm "fro" or "nuc"."""
+    if out is not None:
+        return rt.into(
+            LINALG_NORM_NAMED.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling
+        )
     if spelling:
         return LINALG_NORM_NAMED.respelled(spelling, self, ord, dim, keepdim, dtype)
     try:
@@ -944,6 +966,7 @@ def linalg_norm(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor: ...
 @overload
@@ -954,6 +977,7 @@ def linalg_norm(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    out: Tensor | None = None,
     **spelling: Any,
 ) -> Tensor: ...
 def linalg_norm(*arguments: Any, **keywords: Any) -> Any:
@@ -990,8 +1014,12 @@ def _linalg_cond_composite(self: Any, p: Any) -> Any:
     return ops._condition(values[..., 0], 1 / values[..., -1])
 
 
-def linalg_cond_default(self: Tensor, p: rt.Scalar | None = None) -> Tensor:
+def linalg_cond_default(
+    self: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
+) -> Tensor:
     """The condition number in the matrix norm `p`, by default 2. It is inf for a singular matrix."""
+    if out is not None:
+        return rt.into(LINALG_COND.function, out, self, p)
     if not (isinstance(self, Tensor) and (p is None or type(p) in rt.REAL_NUMBERS)):
         return LINALG_COND.dispatch(self, p)
     try:
@@ -1025,8 +1053,10 @@ def _linalg_cond_named_composite(self: Any, p: Any) -> Any:
     return ops._condition(ops.sum(values, -1), ops.sum(1 / values, -1))
 
 
-def linalg_cond_named(self: Tensor, p: str) -> Tensor:
+def linalg_cond_named(self: Tensor, p: str, *, out: Tensor | None = None) -> Tensor:
     """The condition number in the matrix norm "fro" or "nuc"."""
+    if out is not None:
+        return rt.into(LINALG_COND_NAMED.function, out, self, p)
     if not (isinstance(self, Tensor) and type(p) is str):
         return LINALG_COND_NAMED.dispatch(self, p)
     try:
@@ -1048,9 +1078,11 @@ _LINALG_COND_OVERLOADS = rt.Overloads(LINALG_COND, LINALG_COND_NAMED)
 
 
 @overload
-def linalg_cond(self: Tensor, p: rt.Scalar | None = None) -> Tensor: ...
+def linalg_cond(
+    self: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
+) -> Tensor: ...
 @overload
-def linalg_cond(self: Tensor, p: str) -> Tensor: ...
+def linalg_cond(self: Tensor, p: str, *, out: Tensor | None = None) -> Tensor: ...
 def linalg_cond(*arguments: Any, **keywords: Any) -> Any:
     """The condition number in the matrix norm `p`, by default 2. It is inf for a singular matrix.
 
@@ -1181,8 +1213,10 @@ def _slogdet_composite(self: Any) -> Any:
     return ops.linalg_slogdet(self)
 
 
-def slogdet(self: Tensor) -> SlogdetResult:
+def slogdet(self: Tensor, *, out: Sequence[Tensor] | None = None) -> SlogdetResult:
     """Another name for `linalg.slogdet`."""
+    if out is not None:
+        return rt.into(SLOGDET.function, out, self)
     return SLOGDET.dispatch(self)
 
 

@@ -122,9 +122,17 @@ def _argsort_forward(self: Any, dim: Any, descending: Any, stable: Any) -> Any:
 
 
 def argsort(
-    self: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False, **spelling: Any
+    self: Tensor,
+    dim: int = -1,
+    descending: bool = False,
+    *,
+    stable: bool = False,
+    out: Tensor | None = None,
+    **spelling: Any,
 ) -> Tensor:
     """The indices that sort along `dim`."""
+    if out is not None:
+        return rt.into(ARGSORT.function, out, self, dim, descending, stable=stable, **spelling)
     if spelling:
         return ARGSORT.respelled(spelling, self, dim, descending, stable)
     try:
@@ -474,8 +482,17 @@ class MedianBackward1(rt.Node):
         return (ops._picked(self_t, indices, dim),)
 
 
-def median_dim(self: Tensor, dim: int, keepdim: bool = False, **spelling: Any) -> MedianDimResult:
+def median_dim(
+    self: Tensor,
+    dim: int,
+    keepdim: bool = False,
+    *,
+    out: Sequence[Tensor] | None = None,
+    **spelling: Any,
+) -> MedianDimResult:
     """The lower median along `dim`, and where it was."""
+    if out is not None:
+        return rt.into(MEDIAN_DIM.function, out, self, dim, keepdim, **spelling)
     if spelling:
         return MEDIAN_DIM.respelled(spelling, self, dim, keepdim)
     try:
@@ -517,7 +534,14 @@ _MEDIAN_OVERLOADS = rt.Overloads(MEDIAN, MEDIAN_DIM)
 @overload
 def median(self: Tensor) -> Tensor: ...
 @overload
-def median(self: Tensor, dim: int, keepdim: bool = False, **spelling: Any) -> MedianDimResult: ...
+def median(
+    self: Tensor,
+    dim: int,
+    keepdim: bool = False,
+    *,
+    out: Sequence[Tensor] | None = None,
+    **spelling: Any,
+) -> MedianDimResult: ...
 def median(*arguments: Any, **keywords: Any) -> Any:
     """The lower median of all elements. Those that equal it share its gradient.
 
@@ -636,9 +660,16 @@ class NanmedianBackward1(rt.Node):
 
 
 def nanmedian_dim(
-    self: Tensor, dim: int, keepdim: bool = False, **spelling: Any
+    self: Tensor,
+    dim: int,
+    keepdim: bool = False,
+    *,
+    out: Sequence[Tensor] | None = None,
+    **spelling: Any,
 ) -> NanmedianDimResult:
     """The lower median along `dim` of all elements but NaN, and where it was."""
+    if out is not None:
+        return rt.into(NANMEDIAN_DIM.function, out, self, dim, keepdim, **spelling)
     if spelling:
         return NANMEDIAN_DIM.respelled(spelling, self, dim, keepdim)
     try:
@@ -681,7 +712,12 @@ _NANMEDIAN_OVERLOADS = rt.Overloads(NANMEDIAN, NANMEDIAN_DIM)
 def nanmedian(self: Tensor) -> Tensor: ...
 @overload
 def nanmedian(
-    self: Tensor, dim: int, keepdim: bool = False, **spelling: Any
+    self: Tensor,
+    dim: int,
+    keepdim: bool = False,
+    *,
+    out: Sequence[Tensor] | None = None,
+    **spelling: Any,
 ) -> NanmedianDimResult: ...
 def nanmedian(*arguments: Any, **keywords: Any) -> Any:
     """The lower median of all elements but NaN.

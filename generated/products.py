@@ -740,6 +740,9 @@ def _add_product_composite(self: Any, product: Any, beta: Any, alpha: Any) -> An
     # composite:
     #     if np.broadcast_shapes(self.shape, product.shape) != tuple(product.shape):
     #         raise ValueError('the tensor to add does not broadcast to the shape of the product')
+    #     if self.dtype.kind in 'biu' and product.dtype.kind in 'biu':
+    #         beta = bool(beta) if self.dtype == product.dtype == np.bool_ else int(beta)
+    #         alpha = bool(alpha) if self.dtype == product.dtype == np.bool_ else int(alpha)
     #     start = self
     #     if beta == 0:
     #         start = self.masked_fill(full((), True, dtype=np.bool_), 0)
@@ -749,6 +752,9 @@ def _add_product_composite(self: Any, product: Any, beta: Any, alpha: Any) -> An
     start: Any
     if np.broadcast_shapes(self.shape, product.shape) != tuple(product.shape):
         raise ValueError("the tensor to add does not broadcast to the shape of the product")
+    if self.dtype.kind in "biu" and product.dtype.kind in "biu":
+        beta = bool(beta) if self.dtype == product.dtype == np.bool_ else int(beta)
+        alpha = bool(alpha) if self.dtype == product.dtype == np.bool_ else int(alpha)
     start = self
     if beta == 0:
         start = ops.masked_fill(self, ops.full((), True, dtype=np.bool_), 0)

@@ -99,7 +99,7 @@ def _trapezoids_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
     #     points = x.reshape((x.numel(),) + (1,) * (-axis - 1)) if x.dim() == 1 else x
     #     if points.dim() < -axis or points.size(axis) != length:
     #         raise ValueError('x must have one element for each sample along dim')
-    #     return means * diff(points, 1, axis)
+    #     return means * diff(points if x.dtype.kind in 'fc' else _cast(points, np.int64), 1, axis)
     if len(self.shape) == 0 or (x is not None and (dx is not None or len(x.shape) == 0)):
         raise ValueError("expected at least one dimension, and only one of x and dx")
     length = self.shape[dim]
@@ -112,7 +112,9 @@ def _trapezoids_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
     points = ops.reshape(x, (math.prod(x.shape),) + (1,) * (-axis - 1)) if len(x.shape) == 1 else x
     if len(points.shape) < -axis or points.shape[axis] != length:
         raise ValueError("x must have one element for each sample along dim")
-    return means * ops.diff(points, 1, axis)
+    return means * ops.diff(
+        points if x.dtype.kind in "fc" else ops._cast(points, np.int64), 1, axis
+    )
 
 
 def _trapezoids(

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -186,8 +187,12 @@ def _linalg_inv_ex_composite(self: Any, check_errors: Any) -> Any:
     return (inverse, ops._zero_pivots(ops.linalg_lu_factor(rt.detach(self))[0]))
 
 
-def linalg_inv_ex(self: Tensor, *, check_errors: bool = False) -> LinalgInvExResult:
+def linalg_inv_ex(
+    self: Tensor, *, check_errors: bool = False, out: Sequence[Tensor] | None = None
+) -> LinalgInvExResult:
     """The inverses, and LAPACK's status for each. A singular matrix gives NaN and a status above 0."""
+    if out is not None:
+        return rt.into(LINALG_INV_EX.function, out, self, check_errors=check_errors)
     return LINALG_INV_EX.dispatch(self, check_errors)
 
 
@@ -720,7 +725,7 @@ def _linalg_cholesky_composite(self: Any, upper: Any) -> Any:
 
 
 def linalg_cholesky(self: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
-    """The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is Hermitian."""
+    """The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is that for Hermitian changes."""
     if out is not None:
         return rt.into(LINALG_CHOLESKY.function, out, self, upper=upper)
     if not (isinstance(self, Tensor) and type(upper) is bool):
@@ -754,8 +759,9 @@ class LinalgCholeskyExBackward0(rt.Node):
 
     self:
         lower = L.mH if upper else L
-        inner = _mirrored_lower(matmul(lower.mH, grad.mH if upper else grad)) * 0.5
-        return _solve_triangular(lower.mH, _solve_triangular(lower.mH, inner, True).mH, True)
+        inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
+        half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
+        return _solve_triangular(lower.mH, half.mH, True)
     """
 
     __slots__ = ()
@@ -771,38 +777,28 @@ class LinalgCholeskyExBackward0(rt.Node):
         (upper,) = options
         # self:
         #     lower = L.mH if upper else L
-        #     inner = _mirrored_lower(matmul(lower.mH, grad.mH if upper else grad)) * 0.5
-        #     return _solve_triangular(lower.mH, _solve_triangular(lower.mH, inner, True).mH, True)
+        #     inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
+        #     half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
+        #     return _solve_triangular(lower.mH, half.mH, True)
         lower = kernels.shapes.transpose(L, -2 if len(L.shape) else 0, -1) if upper else L
         inner = (
-            kernels.matrices.mirrored(
-                kernels.products.matmul(
-                    _conj_on_arrays(
-                        kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)
-                    ),
-                    (
-                        kernels.shapes.transpose(grad, -2 if len(grad.shape) else 0, -1)
-                        if upper
-                        else grad
-                    ),
-                )
+            kernels.products.matmul(
+                _conj_on_arrays(kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)),
+                kernels.shapes.transpose(grad, -2 if len(grad.shape) else 0, -1) if upper else grad,
             )
             * 0.5
         )
-        shared = kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)
+        half = kernels.triangular.solve(
+            _conj_on_arrays(kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)),
+            kernels.rearranging.triangle(inner, -1, False)
+            + _conj_on_arrays(_mT_on_arrays(kernels.rearranging.triangle(inner, 0, False))),
+            True,
+            False,
+        )
         return (
             kernels.triangular.solve(
-                np.conjugate(shared) if shared.dtype.kind == "c" else shared,
-                _conj_on_arrays(
-                    _mT_on_arrays(
-                        kernels.triangular.solve(
-                            np.conjugate(shared) if shared.dtype.kind == "c" else shared,
-                            inner,
-                            True,
-                            False,
-                        )
-                    )
-                ),
+                _conj_on_arrays(kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)),
+                _conj_on_arrays(kernels.shapes.transpose(half, -2 if len(half.shape) else 0, -1)),
                 True,
                 False,
             ),
@@ -814,29 +810,29 @@ class LinalgCholeskyExBackward0(rt.Node):
         (upper,) = options
         # self:
         #     lower = L.mH if upper else L
-        #     inner = _mirrored_lower(matmul(lower.mH, grad.mH if upper else grad)) * 0.5
-        #     return _solve_triangular(lower.mH, _solve_triangular(lower.mH, inner, True).mH, True)
+        #     inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
+        #     half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
+        #     return _solve_triangular(lower.mH, half.mH, True)
         lower = ops.conj(ops.mT(L)) if upper else L
-        inner = (
-            ops._mirrored_lower(
-                ops.matmul(ops.conj(ops.mT(lower)), ops.conj(ops.mT(grad)) if upper else grad)
-            )
-            * 0.5
+        inner = ops.matmul(ops.conj(ops.mT(lower)), ops.conj(ops.mT(grad)) if upper else grad) * 0.5
+        half = ops._solve_triangular(
+            ops.conj(ops.mT(lower)), ops.tril(inner, -1) + ops.conj(ops.mT(ops.tril(inner))), True
         )
-        shared = ops.mT(lower)
-        return (
-            ops._solve_triangular(
-                ops.conj(shared),
-                ops.conj(ops.mT(ops._solve_triangular(ops.conj(shared), inner, True))),
-                True,
-            ),
-        )
+        return (ops._solve_triangular(ops.conj(ops.mT(lower)), ops.conj(ops.mT(half)), True),)
 
 
 def linalg_cholesky_ex(
-    self: Tensor, *, upper: bool = False, check_errors: bool = False
+    self: Tensor,
+    *,
+    upper: bool = False,
+    check_errors: bool = False,
+    out: Sequence[Tensor] | None = None,
 ) -> LinalgCholeskyExResult:
     """The Cholesky factors, and LAPACK's status for each. A failure gives NaN and a status above 0."""
+    if out is not None:
+        return rt.into(
+            LINALG_CHOLESKY_EX.function, out, self, upper=upper, check_errors=check_errors
+        )
     try:
         self_array = self._array
         record = rt.mode.record
@@ -1164,12 +1160,14 @@ class LinalgLuFactorResult(NamedTuple):
     pivots: Tensor
 
 
-def _linalg_lu_factor_forward(self: Any) -> Any:
+def _linalg_lu_factor_forward(self: Any, pivot: Any) -> Any:
+    if not pivot:
+        raise ValueError("LAPACK has no LU factorisation without pivoting")
     return kernels.triangular.lu_factor(self)
 
 
 class LinalgLuFactorBackward0(rt.Node):
-    """linalg_lu_factor(Tensor self) -> (Tensor LU, Tensor pivots)
+    """linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)
 
     self:
         k = min(LU.shape[-2], LU.shape[-1])
@@ -1318,20 +1316,24 @@ class LinalgLuFactorBackward0(rt.Node):
         return (ops.matmul(ops._permutation(pivots, LU_shape[-2], LU_dtype), whole),)
 
 
-def linalg_lu_factor(self: Tensor) -> LinalgLuFactorResult:
+def linalg_lu_factor(
+    self: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
+) -> LinalgLuFactorResult:
     """The factors of `self = P @ L @ U` packed in one matrix, and LAPACK's row exchanges."""
+    if out is not None:
+        return rt.into(LINALG_LU_FACTOR.function, out, self, pivot=pivot)
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.REAL and type(pivot) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_LU_FACTOR.dispatch(self)
+        return LINALG_LU_FACTOR.dispatch(self, pivot)
     try:
-        LU, pivots = rt.fresh_each(_linalg_lu_factor_forward(self_array), 2)
+        LU, pivots = rt.fresh_each(_linalg_lu_factor_forward(self_array, pivot), 2)
     except Exception as error:
-        raise LINALG_LU_FACTOR.failure(error, self) from None
+        raise LINALG_LU_FACTOR.failure(error, self, pivot) from None
     if record and self._edge:
         edges = (self._edge,)
         saved = (LU, pivots)
@@ -1343,9 +1345,9 @@ def linalg_lu_factor(self: Tensor) -> LinalgLuFactorResult:
 
 
 LINALG_LU_FACTOR = rt.Operator(
-    "linalg_lu_factor(Tensor self) -> (Tensor LU, Tensor pivots)",
+    "linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)",
     linalg_lu_factor,
-    {"self": "Tensor"},
+    {"self": "Tensor", "pivot": "bool"},
     outputs=("LU", "pivots"),
     returns=LinalgLuFactorResult,
     forward=_linalg_lu_factor_forward,
@@ -1390,27 +1392,31 @@ class LinalgLuResult(NamedTuple):
     U: Tensor
 
 
-def _linalg_lu_composite(self: Any) -> Any:
+def _linalg_lu_composite(self: Any, pivot: Any) -> Any:
     # composite:
-    #     packed, pivots = linalg_lu_factor(self)
+    #     packed, pivots = linalg_lu_factor(self, pivot=pivot)
     #     rows, k = (self.shape[-2], min(self.shape[-2], self.shape[-1]))
     #     lower = tril(packed[..., :k], -1) + eye(rows, dtype=self.dtype)[:, :k]
     #     return (_permutation(pivots, rows, self.dtype), lower, triu(packed[..., :k, :]))
-    packed, pivots = ops.linalg_lu_factor(self)
+    packed, pivots = ops.linalg_lu_factor(self, pivot=pivot)
     rows, k = (self.shape[-2], min(self.shape[-2], self.shape[-1]))
     lower = ops.tril(packed[..., :k], -1) + ops.eye(rows, dtype=self.dtype)[:, :k]
     return (ops._permutation(pivots, rows, self.dtype), lower, ops.triu(packed[..., :k, :]))
 
 
-def linalg_lu(self: Tensor) -> LinalgLuResult:
+def linalg_lu(
+    self: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
+) -> LinalgLuResult:
     """The factors of `self = P @ L @ U`, with partial pivoting."""
-    return LINALG_LU.dispatch(self)
+    if out is not None:
+        return rt.into(LINALG_LU.function, out, self, pivot=pivot)
+    return LINALG_LU.dispatch(self, pivot)
 
 
 LINALG_LU = rt.Operator(
-    "linalg_lu(Tensor self) -> (Tensor P, Tensor L, Tensor U)",
+    "linalg_lu(Tensor self, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)",
     linalg_lu,
-    {"self": "Tensor"},
+    {"self": "Tensor", "pivot": "bool"},
     outputs=("P", "L", "U"),
     returns=LinalgLuResult,
     composite=_linalg_lu_composite,

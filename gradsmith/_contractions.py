@@ -39,7 +39,7 @@ def _term(labels: Any) -> str:
     return "".join("..." if label is ... else _LETTERS[label] for label in labels)
 
 
-def tensordot(a: Any, b: Any, dims: Any = 2) -> Tensor:
+def tensordot(a: Any, b: Any, dims: Any = 2, out: Tensor | None = None) -> Tensor:
     """Sums of products over the last `dims` dimensions of `a` and the first `dims` of `b`.
 
     `dims` may also be two lists, which pair dimensions of `a` with dimensions of `b`.
@@ -49,8 +49,8 @@ def tensordot(a: Any, b: Any, dims: Any = 2) -> Tensor:
     if isinstance(dims, list | tuple):
         if len(dims) != 2:
             raise BadValue("tensordot: dims must be a number, or two lists of dimensions")
-        return ops._tensordot(a, b, ints(dims[0]), ints(dims[1]))
+        return ops._tensordot(a, b, ints(dims[0]), ints(dims[1]), out=out)
     count = operator.index(dims)
     if count < 0:
         raise BadValue(f"tensordot: dims cannot be negative, got {count}")
-    return ops._tensordot(a, b, tuple(range(-count, 0)), tuple(range(count)))
+    return ops._tensordot(a, b, tuple(range(-count, 0)), tuple(range(count)), out=out)

@@ -1,0 +1,52 @@
+"""Which of SciPy's function and ours a call goes to, and what kind of value comes back."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+from gradsmith.numpy._array import ndarray, unwrap
+from gradsmith.numpy._values import holds
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def route(theirs: Callable[..., Any], ours: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Plain values go to SciPy. Ours gives wrapped arrays, which become Tensors for Tensors."""
+    given = (*args, *kwargs.values())
+    if not holds(given):
+        return theirs(*args, **kwargs)
+    result = ours(*args, **kwargs)
+    return result if _has_wrapped(given) else _as_tensors(result)
+
+
+def in_place_of(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Makes a function stand for `theirs` wherever an argument is not plain."""
+
+    def decorate(ours: Function) -> Function:
+        @functools.wraps(ours)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return route(theirs, ours, args, kwargs)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+def passed_through(module: Any, name: str) -> Any:
+    """The `__getattr__` of a module that stands for one of SciPy's."""
+    if name.startswith("_"):
+        raise AttributeError(f"module 'gradsmith.{module.__name__}' has no attribute {name!r}")
+    return getattr(module, name)
+
+
+def _has_wrapped(values: Iterable[Any]) -> bool:
+    return any(
+        _has_wrapped(value) if isinstance(value, list | tuple) else isinstance(value, ndarray)
+        for value in values
+    )
+
+
+def _as_tensors(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_as_tensors, result))
+    return result if isinstance(result, bool | int) else unwrap(result)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
+from typing import Any
 
 from codegen import blocks, forwards, kinds, trees
 from codegen.catalog import Catalog, is_ufunc
@@ -37,7 +38,7 @@ def _check_duplicates(catalog: Catalog, report: Report) -> None:
     for entry in catalog.entries:
         schema = entry.schema
         signature = (schema.name, tuple((a.type, a.name) for a in schema.arguments))
-        claims = [
+        claims: list[tuple[object, str, str]] = [
             (
                 schema.full_name.lower() if schema.overload else schema.name,
                 f"duplicate entry `{schema.full_name}`",
@@ -187,7 +188,7 @@ def _promotion(
     if not rule and "pointwise" in kind and (source.forward or source is not entry):
         home = catalog.home(source)
         claim = home.claim(source)
-        ufunc = claim and home.imports.lookup(claim[0])
+        ufunc: Any = claim and home.imports.lookup(claim[0])
         floats_only = is_ufunc(ufunc) and all(loop[-1] in "efdgFDGO" for loop in ufunc.types)
         rule = "float" if floats_only else "common"
     if rule in ("", "none") or not entry.schema.tensors:

@@ -6,9 +6,10 @@ import ast
 from typing import Any
 
 from codegen import kinds, trees
+from codegen.calls import Calls
 from codegen.catalog import Catalog
 from codegen.diagnostics import Mistake, Report
-from codegen.expressions import Expressions, constant_index, is_marked
+from codegen.expressions import constant_index, is_marked
 from codegen.kinds import TENSOR, UNKNOWN, Kind, kind_of, typed
 from codegen.model import Derivative, Entry
 from codegen.syntax import Formula, always_returns
@@ -23,7 +24,7 @@ _KEYWORDS = {
 }
 
 
-class _Statements(Expressions):
+class _Statements(Calls):
     may_raise = False
 
     def resolve(self) -> Block:

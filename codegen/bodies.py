@@ -49,19 +49,17 @@ def quoted_derivative(derivative: Derivative) -> tuple[str, ...]:
 
 def declarations(body: Sequence[ast.stmt], parameters: Sequence[str] = ()) -> list[str]:
     """Annotations for the variables whose type mypy would take from one assignment of several."""
-    statements = [node for node in trees.walk(body) if isinstance(node, ast.Assign | ast.For)]
-    counts: Counter[str] = Counter()
-    for node in statements:
-        is_loop = isinstance(node, ast.For)
-        vague = (
-            not is_loop
-            and isinstance(node.value, ast.List | ast.Dict | ast.Constant | ast.BinOp)
-            and not kinds.kind_of(node.value).is_tensor
-            and kinds.kind_of(node.value) not in (kinds.INT, kinds.NUMBER, kinds.FLOAT)
-        )
-        counts.update(
-            trees.assigned_in([node.target] if is_loop else node.targets) * (2 if vague else 1)
-        )
+    counts = Counter(trees.assigned_in([n for n in trees.walk(body) if isinstance(n, ast.Assign)]))
+    for targets, value, _ in trees.flows(body):
+        kind = kinds.kind_of(value)
+        if kind is kinds.NONE or (kind.name == "list" and not kind.holds_tensor):
+            counts.update(name for name in targets if name in counts)
+    counts.update(
+        name
+        for n in trees.walk(body)
+        if isinstance(n, ast.For)
+        for name in trees.assigned_in(n.target)
+    )
     return [
         f"{name}: Any"
         for name, count in counts.items()
@@ -120,7 +118,8 @@ class Bodies:
 
     def _slots(self) -> dict[str, str]:
         """Where each input's edge, or run of edges, stands in `wanted`."""
-        slots, fixed, counts = {}, 0, []
+        slots, fixed = {}, 0
+        counts: list[str] = []
 
         def position() -> str:
             return " + ".join([*([str(fixed)] if fixed or not counts else []), *counts])
@@ -208,7 +207,9 @@ class Bodies:
             own = [
                 statement for step in self.steps if step.users == {at} for statement in step.body
             ]
-            code = self._delivered(gradient.derivative, lower((*own, *block)), direct)
+            code = self._delivered(
+                gradient.derivative, trees.without_dead_assignments(lower((*own, *block))), direct
+            )
             everything += code
             sections.append(
                 Section(

@@ -93,8 +93,8 @@ class Catalog:
         item = self.imports.by_name.get(root)
         return item is not None and (item.module in sys.modules or item.name == "np")
 
-    def claims(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry in self._ufuncs.values()]
+    def claims(self) -> set[Entry]:
+        return set(self._ufuncs.values())
 
     def ufunc(self, value: Any) -> Entry | None:
         built_in = self.built_in.ufunc(value) if self.built_in else None

@@ -310,8 +310,7 @@ class _EntryReader:
         inputs = []
         arguments = {argument.name: argument for argument in self.schema.arguments}
         mistakes = []
-        for word in list(re.finditer(r"[^\s,]+", key.value)) or [re.match("", "")]:
-            assert word is not None
+        for word in re.finditer(r"[^\s,]+|^[\s,]*\Z", key.value):
             name = word[0]
             if name in covered:
                 hint = f"its first is on line {covered[name].span.line + 1}; keep one"

@@ -12,7 +12,7 @@ import builtins
 from typing import Any
 
 from codegen import binding, kinds, trees
-from codegen.catalog import Catalog, is_ufunc
+from codegen.catalog import Catalog
 from codegen.diagnostics import Mistake, Report, nearest
 from codegen.forwards import check_import_attribute
 from codegen.imports import root_name
@@ -49,17 +49,17 @@ BUILTINS = (
     "zip",
     "Ellipsis",
 )
-_ERRORS = ("IndexError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError")
-_METADATA: dict[str, tuple[str, Kind]] = {
+ERRORS = ("IndexError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError")
+METADATA: dict[str, tuple[str, Kind]] = {
     "shape": ("x.shape", INTS),
     "dtype": ("x.dtype", DTYPE),
     "ndim": ("len(x.shape)", INT),
 }
-_METADATA_CALLS: dict[str, tuple[str, Kind]] = {
-    **dict.fromkeys(("size", "sizes", "sym_sizes"), _METADATA["shape"]),
+METADATA_CALLS: dict[str, tuple[str, Kind]] = {
+    **dict.fromkeys(("size", "sizes", "sym_sizes"), METADATA["shape"]),
     **dict.fromkeys(("numel", "sym_numel"), ("math.prod(x.shape)", INT)),
-    "dim": _METADATA["ndim"],
-    "scalar_type": _METADATA["dtype"],
+    "dim": METADATA["ndim"],
+    "scalar_type": METADATA["dtype"],
     "is_complex": ("x.dtype.kind == 'c'", BOOL),
     "is_floating_point": ("x.dtype.kind == 'f'", BOOL),
     "element_size": ("x.dtype.itemsize", INT),
@@ -72,7 +72,17 @@ _PROPERTIES = {
     "real": ("real",),
     "imag": ("imag",),
 }
-_SPECIAL = ("TensorGeometry", "to_args_sizes", "to_args_sizes_symint", "detach")
+CASTS = {
+    **dict.fromkeys(("to", "type", "type_as")),
+    **{
+        "half": "float16",
+        "float": "float32",
+        "double": "float64",
+        "int": "int32",
+        "long": "int64",
+        "bool": "bool_",
+    },
+}
 _INSTEAD = {
     "true": "True",
     "false": "False",
@@ -94,7 +104,7 @@ _INSTEAD = {
     "at": "operator(x)",
     "torch": "operator(x)",
 }
-_NO_BRANCHING = (
+NO_BRANCHING = (
     "use `where(condition, a, b)`, or move the branch to the `forward` of a private operator"
 )
 _LACKING = {
@@ -132,7 +142,7 @@ class Expressions:
         resolved = self.expression(node)
         if kind_of(resolved).is_tensor:
             message = "a formula cannot branch on a tensor's values"
-            self.report.add(self.formula.span(node), message, _NO_BRANCHING)
+            self.report.add(self.formula.span(node), message, NO_BRANCHING)
         return resolved
 
     def iterable(self, node: ast.expr) -> tuple[ast.expr, Kind]:
@@ -180,7 +190,7 @@ class Expressions:
         resolved = trees.rebuilt(node, self.expression)
         holds = any(kind_of(child).holds_tensor for child in trees.children(resolved))
         if holds and isinstance(node, ast.FormattedValue | ast.Slice | ast.Set):
-            raise self.mistake(node, "a tensor's values cannot be used here", _NO_BRANCHING)
+            raise self.mistake(node, "a tensor's values cannot be used here", NO_BRANCHING)
         return typed(resolved, kinds.list_of(kinds.MIXED) if holds else STATIC)
 
     def _constant(self, node: ast.Constant) -> ast.expr:
@@ -191,7 +201,7 @@ class Expressions:
             return typed(trees.name(node.id), self.scope[node.id])
         if node.id in self.absent:
             raise self.mistake(node, *self.absent[node.id])
-        if node.id in self.imports or node.id in BUILTINS or node.id in _ERRORS:
+        if node.id in self.imports or node.id in BUILTINS or node.id in ERRORS:
             return typed(trees.name(node.id), STATIC)
         if self.catalog.function(node.id):
             raise self.mistake(
@@ -311,7 +321,7 @@ class Expressions:
         if kind.is_tensor or kind is UNKNOWN:
             return typed(resolved, kind)
         if kind_of(resolved.slice).holds_tensor:
-            raise self.mistake(node, "only a tensor can be indexed by a tensor", _NO_BRANCHING)
+            raise self.mistake(node, "only a tensor can be indexed by a tensor", NO_BRANCHING)
         if isinstance(node.slice, ast.Slice):
             return typed(resolved, kinds.list_of(kind.element) if kind.items else kind)
         position = constant_index(node.slice)
@@ -340,13 +350,15 @@ class Expressions:
             return typed(
                 ast.Attribute(value, node.attr, ast.Load()), UNKNOWN if kind is UNKNOWN else STATIC
             )
-        if kind.is_tensor and node.attr in _METADATA:
-            return _metadata(_METADATA[node.attr], value)
+        if kind.is_tensor and node.attr in METADATA:
+            return metadata(METADATA[node.attr], value)
         if kind.is_tensor and node.attr in _PROPERTIES:
             for name in _PROPERTIES[node.attr]:
                 value = self.operator_call(node, name, self.catalog.method(name), [value], [])
+                if name != "conj" and entries_of(value):  # An ndarray has the same attribute.
+                    typed(value, TENSOR, attribute=name)
             return value
-        if kind.is_tensor and (node.attr in _METADATA_CALLS or self.catalog.method(node.attr)):
+        if kind.is_tensor and (node.attr in METADATA_CALLS or self.catalog.method(node.attr)):
             raise self.mistake(
                 node, f"the method `{node.attr}` is not called", f"write `.{node.attr}()`"
             )
@@ -365,166 +377,21 @@ class Expressions:
                 node.attr, kind.fields, "this is a list of tensors: index it, or use `len`"
             )
             return self.mistake(node, f"this value has no attribute `{node.attr}`", hint)
-        known = (*_METADATA, *_METADATA_CALLS, *_PROPERTIES, "detach", *self.catalog.names())
+        known = (
+            *METADATA,
+            *METADATA_CALLS,
+            *_PROPERTIES,
+            *CASTS,
+            "detach",
+            *self.catalog.names(),
+        )
         hint = nearest(node.attr, known, "a Tensor has the operators as methods, and its metadata")
         plain = node.attr.removesuffix("_symint").rstrip("_")
         if node.attr in ("item", "numpy", "tolist", "data"):
-            hint = "formulas cannot read values; " + _NO_BRANCHING
+            hint = "formulas cannot read values; " + NO_BRANCHING
         elif node.attr in _INSTEAD or (plain and plain != node.attr and self.catalog.method(plain)):
             hint = f"write `{_INSTEAD.get(node.attr, plain)}`"
         return self.mistake(node, f"a Tensor has no attribute `{node.attr}` in a formula", hint)
-
-    def _call(self, node: ast.Call) -> ast.expr:
-        function = node.func
-        arguments = [self.expression(argument) for argument in node.args]
-        keywords = [ast.keyword(k.arg, self.expression(k.value)) for k in node.keywords]
-        given = [kind_of(value) for value in (*arguments, *(k.value for k in keywords))]
-        has_tensor = any(kind.holds_tensor for kind in given)
-        if self.is_imported(function):
-            resolved = ast.Call(self.expression(function), arguments, keywords)
-            if UNKNOWN in (*given, kind_of(resolved.func)):
-                return typed(resolved, UNKNOWN)
-            return self.imported_call(node, resolved) if has_tensor else typed(resolved, STATIC)
-        if isinstance(function, ast.Name):
-            return self.named_call(
-                function, ast.Call(trees.name(function.id), arguments, keywords), given
-            )
-        if not isinstance(function, ast.Attribute):
-            raise self.mistake(function, "this cannot be called", "call an operator or an import")
-        receiver = self.expression(function.value)
-        kind = kind_of(receiver)
-        if kind.is_tensor:
-            return self.method_call(function, receiver, arguments, keywords)
-        if function.attr == "conj" and not given and not kind.items:
-            number = ast.Call(ast.Attribute(receiver, "conjugate", ast.Load()), [], [])
-            return typed(number, kind, conjugate=True)
-        if function.attr in ("append", "insert", "extend") and isinstance(function.value, ast.Name):
-            for item in given[-1:]:
-                self.grow(function.value.id, item.element if function.attr == "extend" else item)
-        elif kind.holds_tensor and function.attr not in ("pop", "reverse"):
-            raise self.no_attribute(function, kind)
-        elif has_tensor and kind is not UNKNOWN:
-            raise self.mistake(
-                function, f"`{function.attr}` cannot be given a tensor", _NO_BRANCHING
-            )
-        self.check_static_attribute(function, kind)
-        resolved = ast.Call(ast.Attribute(receiver, function.attr, ast.Load()), arguments, keywords)
-        return typed(
-            resolved, kind.element if function.attr == "pop" or kind is UNKNOWN else STATIC
-        )
-
-    def method_call(
-        self, node: ast.Attribute, receiver: ast.expr, arguments: list[Any], keywords: list[Any]
-    ) -> ast.expr:
-        given = [*arguments, *(keyword.value for keyword in keywords)]
-        if node.attr in ("size", "sym_size") and len(given) == 1:
-            shape = _metadata(_METADATA["shape"], receiver)
-            return typed(ast.Subscript(shape, given[0], ast.Load()), INT)
-        if node.attr in _METADATA_CALLS or node.attr == "detach":
-            if given:
-                raise self.mistake(
-                    node, f"`{node.attr}` takes no arguments", f"write `.{node.attr}()`"
-                )
-            return (
-                _detached(receiver)
-                if node.attr == "detach"
-                else _metadata(_METADATA_CALLS[node.attr], receiver)
-            )
-        if node.attr in ("shape", "dtype", "ndim"):
-            raise self.mistake(node, f"`{node.attr}` is not a method", f"write `.{node.attr}`")
-        entries = self.catalog.method(node.attr)
-        if not entries and node.attr not in self.catalog.unreadable:
-            raise self.no_attribute(node, TENSOR)
-        names = [argument.name for argument in entries[0].schema.arguments] if entries else []
-        at = names.index("self") if "self" in names else 0
-        return self.operator_call(
-            node, node.attr, entries, [*arguments[:at], receiver, *arguments[at:]], keywords
-        )
-
-    def named_call(self, node: ast.Name, call: ast.Call, given: list[Kind]) -> ast.expr:
-        name, entries = node.id, self.catalog.function(node.id)
-        if name in BUILTINS and not (entries and any(kind.is_tensor for kind in given)):
-            if name in self.scope:
-                raise self.mistake(
-                    node, f"`{name}` is a variable here, and hides the builtin", "rename it"
-                )
-            return self.builtin_call(node, call, given)
-        if entries or name in self.catalog.unreadable:
-            return self.operator_call(node, name, entries, call.args, call.keywords)
-        if name in _SPECIAL and len(call.args) == 1 and given[0].holds_tensor:
-            if name.startswith("to_args_sizes"):
-                sizes = trees.build("[each.shape for each in xs]", xs=call.args[0])
-                return typed(sizes, kinds.list_of(INTS))
-            return (
-                _detached(call.args[0])
-                if name == "detach"
-                else typed(trees.call("rt.geometry", *call.args), TENSOR, geometry=True)
-            )
-        if name in _ERRORS:
-            return typed(call, STATIC)
-        if name in self.scope:
-            raise self.mistake(
-                node, f"`{name}` is a value, and cannot be called", "is a `*` missing?"
-            )
-        raise self.unknown(node, self.catalog.names())
-
-    def builtin_call(self, node: ast.Name, call: ast.Call, given: list[Kind]) -> ast.expr:
-        name, first = node.id, given[0] if given else kinds.EMPTY
-        if UNKNOWN in given:
-            return typed(call, UNKNOWN)
-        if name == "len":
-            return typed(
-                trees.build("x.shape[0]", x=call.args[0]) if first is TENSOR else call, INT
-            )
-        arranges = name in ("list", "tuple", "reversed", "zip", "enumerate", "sum")
-        if TENSOR in given[:1] or (not arranges and any(kind.holds_tensor for kind in given)):
-            raise self.mistake(node, f"`{name}` would read a tensor's values", _NO_BRANCHING)
-        if name == "zip":
-            return typed(call, kinds.list_of(Kind("tuple", tuple(kind.element for kind in given))))
-        if name == "enumerate":
-            return typed(call, kinds.list_of(Kind("tuple", (INT, first.element))))
-        if name == "sum":
-            holds = any(kind.holds_tensor for kind in given)
-            return typed(call, TENSOR if holds else INT if first.element is INT else STATIC)
-        if name in ("list", "tuple", "reversed", "sorted", "range"):
-            element = INT if name == "range" else first.element
-            return typed(
-                call, INTS if name == "tuple" and element is INT else kinds.list_of(element)
-            )
-        simple = {
-            "int": INT,
-            "float": kinds.FLOAT,
-            "bool": BOOL,
-            "any": BOOL,
-            "all": BOOL,
-            "str": kinds.STR,
-        }
-        is_int = name in ("abs", "max", "min") and all(kind in (INT, INTS) for kind in given)
-        return typed(call, INT if is_int else simple.get(name, STATIC))
-
-    def imported_call(self, node: ast.Call, call: ast.Call) -> ast.expr:
-        function = self.imports.lookup(node.func)
-        entry = None
-        if is_ufunc(function) and not call.keywords and not binding.is_starred(call):
-            if len(call.args) != function.nin:
-                message = f"`{ast.unparse(node.func)}` takes {function.nin} arguments, and is given {len(call.args)}"
-                raise self.mistake(node.func, message, "formulas cannot pass `out`")
-            entry = self.catalog.ufunc(function)
-        if function is not None and root_name(node.func) == "math":
-            hint = f"write `{ast.unparse(node.func).partition('.')[2]}(...)`, the operator"
-            raise self.mistake(node.func, "`math` works on numbers, and is given a tensor", hint)
-        claim = entry and self.catalog.home(entry).claim(entry)
-        if entry is None or claim is None:
-            return typed(call, kinds.FOREIGN, opaque=True)
-        by_name = dict(zip(claim[1], call.args, strict=True))
-        arguments = [by_name[a.name] for a in entry.schema.arguments if a.name in by_name]
-        try:
-            binding.choose([entry], ast.Call(call.func, arguments, []))
-        except binding.Misfit:
-            return typed(call, kinds.FOREIGN, opaque=True)
-        if entry not in self.catalog.own:  # On a Tensor, the ufunc finds the operator itself.
-            return typed(call, kinds.of_result(entry.schema), ufunc=True)
-        return self.operator_call(node.func, entry.schema.name, [entry], arguments, [])
 
     def operator_call(
         self,
@@ -555,12 +422,8 @@ class Expressions:
         return typed(call, kind, entries=tuple(chosen))
 
 
-def _metadata(rule: tuple[str, Kind], value: ast.expr) -> ast.expr:
+def metadata(rule: tuple[str, Kind], value: ast.expr) -> ast.expr:
     return typed(trees.build(rule[0], x=value), rule[1])
-
-
-def _detached(value: ast.expr) -> ast.expr:
-    return typed(trees.call("rt.detach", value), kind_of(value), detach=True)
 
 
 def constant_index(node: ast.AST) -> int | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import hashlib
 import importlib.metadata
 import os
@@ -18,7 +19,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LINE_LENGTH = 100
-_WORTH_CACHING = 60  # Pieces. A small pack is formatted afresh, and leaves nothing behind.
 _MOST_ROWS = 20_000
 
 
@@ -43,10 +43,10 @@ def _piece(text: str, is_stub: bool) -> Piece:
 
 
 class Formatter:
-    def __init__(self, pieces: int, may_write: bool) -> None:
-        self.cache = _open_cache(may_write) if pieces >= _WORTH_CACHING else None
+    def __init__(self, use_cache: bool, may_write: bool) -> None:
+        self.cache = _open_cache(may_write) if use_cache else None
         self.may_write = may_write
-        self.salt = f"{importlib.metadata.version('black')} {LINE_LENGTH}" if self.cache else ""
+        self.salt = f"{_black_version()} {LINE_LENGTH}" if self.cache else ""
 
     def format(self, texts: Sequence[str], is_stub: bool = False) -> list[Piece]:
         pieces, new = [], []
@@ -81,6 +81,11 @@ class Formatter:
             ):
                 oldest = f"SELECT key FROM pieces ORDER BY made LIMIT {_MOST_ROWS // 2}"
                 self.cache.execute(f"DELETE FROM pieces WHERE key IN ({oldest})")
+
+
+@functools.cache
+def _black_version() -> str:
+    return importlib.metadata.version("black")
 
 
 def _digest(*parts: str) -> str:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import builtins
+import inspect
 import warnings
 from collections.abc import Collection
+from typing import Any
 
 from codegen import trees
 from codegen.catalog import Catalog, is_ufunc
@@ -93,7 +95,7 @@ def _check_block(formula: Formula) -> None:
 
 def check_compiles(formula: Formula) -> None:
     """Find what parses but cannot stand in a function, such as a stray `break` or `yield`."""
-    scope: dict[str, object] = {}
+    scope: dict[str, Any] = {}
     text = "\n".join(["def check():", *(f"    {line}" for line in trees.lines(formula.body))])
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -102,7 +104,7 @@ def check_compiles(formula: Formula) -> None:
         raise Mistake(
             formula.text.whole, f"invalid syntax: {error.msg}", "this is a function's body"
         ) from None
-    if scope["check"].__code__.co_flags & 0x20:  # type: ignore[attr-defined]
+    if inspect.isgeneratorfunction(scope["check"]):
         raise Mistake(formula.text.whole, "`yield` cannot stand here", "use `return`")
 
 

@@ -82,7 +82,9 @@ def has_named_results(schema: Schema) -> bool:
 def signature(
     schema: Schema, names: EntryNames | None, renames: dict[str, str], has_out: bool
 ) -> Signature:
-    positional, keywords, passed = [], [], []
+    positional: list[str] = []
+    keywords: list[str] = []
+    passed = []
     for argument in schema.arguments:
         name = renames.get(argument.name, argument.name)
         default = (
@@ -124,8 +126,23 @@ def short_path(
     """None if every call must take the general path."""
     schema = operator.schema
     is_single = len(schema.returns) == 1 and not schema.returns_list
-    if any(a.is_list and a.base != "int" for a in schema.arguments):
-        return None
+    lists = [a for a in schema.arguments if a.is_list and a.base != "int"]
+    sharing = operator.promote[1] if operator.promote else ()
+    for argument in lists:
+        is_promoted = argument.name in sharing
+        has_gaps = argument.type != "Tensor[]" and (
+            is_promoted or argument in operator.entry.inputs
+        )
+        is_mixed = is_promoted and operator.promote != ("common", (argument.name,))
+        is_fused = operator.composite is not None and operator.backward is None
+        if (
+            not argument.is_tensor
+            or has_gaps
+            or is_mixed
+            or is_fused
+            or "pointwise" in operator.kind
+        ):
+            return None
     if forward is None:
         is_general = operator.promote or operator.entry.sharding or not is_single
         return None if is_general else _Builder(operator, names, renames).composite()
@@ -147,6 +164,7 @@ class _Builder:
         self.arrays = {a.name: new(f"{self.local[a.name]}_array") for a in self.schema.tensors}
         self.outputs = {name: new(renames.get(name, name)) for name in self.schema.outputs}
         self.optional = {a.name for a in self.schema.arguments if a.is_optional}
+        self.lists = {a.name: a for a in self.schema.tensors if a.is_list}
         self.values = self.outputs | self.local | self.arrays
 
     def unless_absent(self, name: str, test: str) -> str:
@@ -185,11 +203,7 @@ class _Builder:
     def primitive(self, forward: Forward) -> ShortPath:
         operator, backward = self.operator, self.operator.backward
         is_fused = backward is None and operator.composite is not None and bool(self.arrays)
-        read = "rt.addressable({})" if "view" in operator.kind else "{}._array"
-        reads = [
-            f"{array} = {self.if_present(name, read.format(self.local[name]))}"
-            for name, array in self.arrays.items()
-        ]
+        reads = [f"{array} = {self.array(name)}" for name, array in self.arrays.items()]
         reads.append(f"{'record' if backward or is_fused else '_'} = rt.mode.record")
         conversions, tests = self.options()
         tests = [*self.dtype_tests(), *tests]
@@ -202,7 +216,8 @@ class _Builder:
             tests.append(f"not ({self.is_recorded(list(self.arrays))})")
         outputs = list(self.outputs.values())
         wrapped = [f"rt.wrap({output})" for output in outputs]
-        condition, node, recorded = None, [], None
+        condition = recorded = None
+        node: list[str] = []
         if backward is not None:
             inputs = [argument.name for argument in operator.entry.inputs]
             condition = self.is_recorded(inputs)
@@ -217,7 +232,18 @@ class _Builder:
             self.returned(wrapped),
         )
 
+    def array(self, name: str) -> str:
+        if name in self.lists:
+            return (
+                f"rt.arrays_of({self.local[name]}{', gaps=True' * ('?' in self.lists[name].type)})"
+            )
+        read = "rt.addressable({})" if "view" in self.operator.kind else "{}._array"
+        return self.if_present(name, read.format(self.local[name]))
+
     def edge(self, name: str) -> str:
+        """True if the input requires grad."""
+        if name in self.lists:
+            return f"any(rt.edges_of({self.local[name]}))"
         return self.if_present(name, f"{self.local[name]}._edge")
 
     def is_recorded(self, inputs: list[str]) -> str:
@@ -226,21 +252,33 @@ class _Builder:
 
     def dtype_tests(self) -> list[str]:
         rule, sharing = self.operator.promote or (None, ())
+        inputs = [argument.name for argument in self.operator.entry.inputs]
+        tests = [
+            f"rt.are_plain({self.arrays[name]})"
+            for name in self.lists
+            if name in (*sharing, *inputs)
+        ]
+        single = [name for name in self.arrays if name not in self.lists]
         alike = sorted(
-            (name for name in sharing if name in self.arrays),
-            key=lambda name: name in self.optional,
+            (name for name in single if name in sharing), key=lambda name: name in self.optional
         )
-        real = [argument.name for argument in self.operator.entry.inputs]
         if alike and alike[0] in self.optional:
             return ["False"]
-        # Integers need no cast unless the rule or a Python float says so.
-        if alike and (rule == "float" or len(alike) < len(sharing) or set(alike) & set(real)):
-            real = [alike[0], *(name for name in real if name not in alike)]
-        tests = [self.unless_absent(name, f"{self.arrays[name]}.dtype in rt.REAL") for name in real]
-        return tests + [
-            self.unless_absent(name, f"{self.arrays[name]}.dtype == {self.arrays[alike[0]]}.dtype")
-            for name in alike[1:]
-        ]
+        allowed = {name: "NOT_COMPLEX" for name in single if name in inputs and name not in alike}
+        # Integers need no cast, unless the rule or a Python float says so.
+        if alike and (rule == "float" or len(alike) < len(sharing)):
+            allowed = {alike[0]: "REAL", **allowed}
+        elif set(alike) & set(inputs):
+            allowed = {alike[0]: "NOT_COMPLEX", **allowed}
+        for name, dtypes in allowed.items():
+            tests.append(self.unless_absent(name, f"{self.arrays[name]}.dtype in rt.{dtypes}"))
+        for name in alike[1:]:
+            tests.append(
+                self.unless_absent(
+                    name, f"{self.arrays[name]}.dtype == {self.arrays[alike[0]]}.dtype"
+                )
+            )
+        return tests
 
     def computation(self, forward: Forward) -> str:
         if forward.is_arithmetic:
@@ -263,12 +301,15 @@ class _Builder:
                 if set(readers) == set(inputs)
                 else f"{self.values[name]} if {needed} else None"
             )
-        notes = []
-        for note in backward.notes:
-            name, dot, field = note.partition(".")
-            value = self.values[name] + dot + field
-            notes.append(self.if_present(name, value) if field else value)
-        parts = {"edges": [self.edge(name) for name in inputs], "saved": saved, "options": notes}
+        edges = [
+            f"*rt.edges_of({self.local[name]})" if name in self.lists else self.edge(name)
+            for name in inputs
+        ]
+        parts = {
+            "edges": edges,
+            "saved": saved,
+            "options": (notes := list(map(self.note, backward.notes))),
+        }
         lines = [f"{name} = {_tuple(items)}" for name, items in parts.items() if items]
         passed = ", ".join(
             [
@@ -287,6 +328,19 @@ class _Builder:
         tensors = list(wrapped)
         tensors[positions[0]] = f"record({backward.class_name}, {outputs[positions[0]]}, {passed})"
         return lines, self.returned(tensors)
+
+    def note(self, note: str) -> str:
+        if note.startswith("len("):
+            return f"len({self.values[note[4:-1]]})"
+        name, _, field = note.partition(".")
+        if not field:
+            return self.values[name]
+        if name in self.lists:
+            return f"[None if each is None else each.{field} for each in {self.values[name]}]"
+        value = f"{self.values[name]}.{field}"
+        return (
+            f"None if {self.values[name]} is None else {value}" if name in self.optional else value
+        )
 
     def returned(self, tensors: list[str]) -> str:
         if "view" in self.operator.kind:

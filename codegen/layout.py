@@ -234,7 +234,10 @@ def _function(function: ArrayFunction) -> Function:
 def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:
     renames = local_names(entry, table.catalog)
     return functions.signature(
-        entry.schema, names and names.of[entry], renames, has_out and "out" in entry.variants
+        entry.schema,
+        names.of[entry] if names else None,
+        renames,
+        has_out and "out" in entry.variants,
     )
 
 
@@ -250,7 +253,7 @@ class Index:
 
 def index(table: Table, names: Names) -> Index:
     found = Index({}, {}, {}, {})
-    claims = set(table.catalog.claims())
+    claims = table.catalog.claims()
     for group in names.groups:
         for name in (group.name, *group.aliases):
             forms = {

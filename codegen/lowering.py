@@ -72,6 +72,13 @@ class ArrayLowering:
         if entries and entries[0].schema.name == "conj" and self.is_ours(entries[0]) and node.args:
             if self.is_real(node.args[0], real):
                 return self.lower(node.args[0], local, real)
+            if kind_of(node.args[0]) is kinds.TENSOR:  # This copies nothing if it is real.
+                return kinds.typed(
+                    trees.build("x.conj()", x=self.lower(node.args[0], local, real)), kinds.TENSOR
+                )
+        if is_marked(node, "attribute") and self.is_ours(entries[0]):
+            value = self.lower(node.args[0], local, real)
+            return kinds.typed(ast.Attribute(value, node.attribute, ast.Load()), kinds.TENSOR)
         if is_marked(node, "conjugate") and self.is_real(node.func.value, real):
             return self.lower(node.func.value, local, real)
         node = trees.rebuilt(node, lambda child: self.lower(child, local, real))

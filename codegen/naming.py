@@ -15,7 +15,18 @@ from codegen.model import Entry, Table
 
 # What generated functions use inside themselves. An argument with such a name gets another.
 _INTERNAL = frozenset(
-    (*OURS, "np", "math", "len", "type", "isinstance", "Exception", "AttributeError", "TypeError")
+    (
+        *OURS,
+        "np",
+        "math",
+        "len",
+        "type",
+        "isinstance",
+        "any",
+        "Exception",
+        "AttributeError",
+        "TypeError",
+    )
     + ("record", "plain", "error", "edges", "saved", "options", "wanted", "more", "spelling")
     + ("tangents", "arguments", "outputs")
 )

@@ -36,7 +36,8 @@ class Text(Node):
     def _places(self) -> list[tuple[int, int]]:
         """Where each character stands in the file, whatever quoting and folding did to it."""
         lines, line, column = self.span.source.lines, self.span.line, self.span.column
-        column += len(re.match(r"(?:[&!]\S*\s*)*", lines[line][column:])[0])  # type: ignore[index]
+        if properties := re.match(r"(?:[&!]\S*\s*)+", lines[line][column:]):
+            column += properties.end()
         if self.style in ("|", ">"):
             line, column = line + 1, 0
         elif self.style:
@@ -130,15 +131,13 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def _explained(error: yaml.MarkedYAMLError, source: Source) -> Mistake:
-    mark: Any = error.problem_mark
-    if error.context_mark is not None and (
-        mark.line >= len(source.lines) - 1
-        or "flow" in str(error.context)
-        or "key" in str(error.context)
-    ):
+    failed: Any = error.problem_mark
+    mark, last = failed, len(source.lines) - 1
+    is_unclosed = failed.line >= last or "flow" in str(error.context) or "key" in str(error.context)
+    if error.context_mark is not None and is_unclosed:
         mark = error.context_mark  # Where it began says more than where the parser gave up.
-    line = min(mark.line, len(source.lines) - 1)
-    for suspect in (min(error.problem_mark.line, line + 1, len(source.lines) - 1), line):  # type: ignore[union-attr]
+    line = min(mark.line, last)
+    for suspect in (min(failed.line, line + 1, last), line):
         if tab := re.match(r"[ -]*\t", source.lines[suspect]):
             span = Span(source, suspect, tab.end() - 1)
             return Mistake(span, "a tab is used for indentation", "YAML indents with spaces only")

@@ -36,21 +36,11 @@ def analyse_gradient(
 
 def _grad_reaches_opaque(body: Block) -> bool:
     carriers = {"grad", "grads"}
-    statements = [
-        n
-        for n in trees.walk(body)
-        if isinstance(n, ast.Assign | ast.For | ast.comprehension | ast.Expr)
-    ]
-    for _ in statements:
-        for node in statements:
-            source = node.iter if isinstance(node, ast.For | ast.comprehension) else node.value
+    flows = trees.flows(body)
+    for _ in flows:
+        for targets, source, _ in flows:
             if carriers.intersection(trees.names_in(source)):
-                targets = (
-                    node.targets
-                    if isinstance(node, ast.Assign)
-                    else [getattr(node, "target", None) or node.value.func]
-                )
-                carriers.update(trees.names_in(targets))
+                carriers.update(targets)
     return any(
         is_marked(n, "opaque") and carriers.intersection(trees.names_in(n))
         for n in trees.walk(body)
@@ -75,11 +65,12 @@ class _Metadata:
 
     def rewrite(self, node: Any) -> Any:
         match node:
-            case ast.Attribute(value, "shape" | "dtype" as field):
+            case ast.Attribute(_, "shape" | "dtype" as field):
                 kind = kinds.INTS if field == "shape" else kinds.DTYPE
+                value: Any = node.value
                 value = value.args[0] if is_marked(value, "geometry") else value
                 if self.is_ours(value):
-                    return _note(f"{value.id}.{field}", kind)
+                    return _note(f"{ast.unparse(value)}.{field}", kind)
                 if (
                     isinstance(value, ast.Subscript)
                     and self.is_ours(value.value)
@@ -91,11 +82,13 @@ class _Metadata:
                 left
             ):
                 return typed(
-                    ast.Compare(_note(f"{left.id}.shape", kinds.INTS), node.ops, node.comparators),
+                    ast.Compare(
+                        _note(f"{ast.unparse(left)}.shape", kinds.INTS), node.ops, node.comparators
+                    ),
                     kinds.BOOL,
                 )
             case ast.Call(ast.Name("len"), [listed]) if self.is_ours(listed):
-                return _note(f"len({listed.id})", kinds.INT)
+                return _note(f"len({ast.unparse(listed)})", kinds.INT)
             case ast.Call(_, [value]) if is_marked(node, "geometry"):
                 return self.stand_in(value) if self.is_ours(value) else self.rewrite(value)
             case ast.Call() if len(entries_of(node)) == 1 and not binding.is_starred(node):

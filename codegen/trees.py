@@ -4,46 +4,51 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeVar
 
 Tree = TypeVar("Tree", bound=ast.AST)
 Block = tuple[ast.stmt, ...]
 COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
-_LEAVES = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
+# The node types that can hold names, which leaves out operators and contexts.
+_BRANCHES = frozenset(
+    kind
+    for kind in vars(ast).values()
+    if isinstance(kind, type)
+    and issubclass(kind, ast.AST)
+    and not issubclass(kind, ast.expr_context | ast.operator | ast.unaryop | ast.cmpop | ast.boolop)
+)
 
 
 def rebuilt(node: Tree, change: Callable[[Any], Any]) -> Tree:
     """A copy of `node` with `change` applied to each child. Annotations on the node are kept."""
     copy = node.__class__.__new__(node.__class__)
-    fields = copy.__dict__
-    fields.update(node.__dict__)
+    copy.__dict__ = fields = node.__dict__.copy()
     for field in node._fields:
         value = fields.get(field)
-        if type(value) is list:
-            fields[field] = [change(v) if _is_child(v) else v for v in value]
-        elif _is_child(value):
+        if type(value) in _BRANCHES:
             fields[field] = change(value)
+        elif type(value) is list:
+            fields[field] = [change(v) if type(v) in _BRANCHES else v for v in value]
     return copy
 
 
-def _is_child(value: Any) -> bool:
-    return isinstance(value, ast.AST) and not isinstance(value, _LEAVES)
-
-
-def children(node: ast.AST) -> Iterator[Any]:
+def children(node: ast.AST) -> list[Any]:
+    found = []
     for field in node._fields:
         value = getattr(node, field, None)
-        if type(value) is list:
-            yield from filter(_is_child, value)
-        elif _is_child(value):
-            yield value
+        if type(value) in _BRANCHES:
+            found.append(value)
+        elif type(value) is list:
+            found += [item for item in value if type(item) in _BRANCHES]
+    return found
 
 
 def walk(trees: ast.AST | Iterable[ast.AST]) -> list[Any]:
     found = [trees] if isinstance(trees, ast.AST) else list(trees)
     for node in found:
-        found.extend(children(node))
+        if type(node) is not ast.Name:
+            found += children(node)
     return found
 
 
@@ -69,6 +74,44 @@ def names_in(trees: ast.AST | Iterable[ast.AST]) -> list[str]:
 def assigned_in(trees: ast.AST | Iterable[ast.AST]) -> list[str]:
     nodes = walk(trees)
     return [n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)]
+
+
+def flows(trees: Iterable[ast.AST]) -> list[tuple[list[str], ast.expr, bool]]:
+    """Each way a value reaches variables: their names, the value, and whether it is all of one."""
+    found = []
+    for node in walk(trees):
+        if isinstance(node, ast.Assign):
+            found.append(
+                (names_in(node.targets), node.value, isinstance(node.targets[0], ast.Name))
+            )
+        elif isinstance(node, ast.For | ast.comprehension):
+            found.append((names_in(node.target), node.iter, False))
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            found.append((names_in(node.value.func), node.value, False))  # As in `xs.append(x)`.
+    return found
+
+
+def without_dead_assignments(body: Block) -> Block:
+    """Formulas have no effects, so a variable that nothing reads need not be computed."""
+    read = {n.id for n in walk(body) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    if read.issuperset(assigned_in(body)):
+        return body
+
+    def kept(statements: Iterable[Any]) -> list[Any]:
+        result = []
+        for node in statements:
+            if isinstance(node, ast.If | ast.For):
+                node = rebuilt(node, lambda child: child)
+                node.body, node.orelse = kept(node.body) or [ast.Pass()], kept(node.orelse)
+                if isinstance(node.body[0], ast.Pass) and not node.orelse:
+                    continue
+            elif isinstance(node, ast.Assign) and read.isdisjoint(names_in(node.targets)):
+                continue
+            result.append(node)
+        return result
+
+    shorter = tuple(kept(body))
+    return shorter if len(walk(shorter)) == len(walk(body)) else without_dead_assignments(shorter)
 
 
 def name(identifier: str) -> ast.Name:

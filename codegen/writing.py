@@ -85,7 +85,7 @@ def apply(found: list[Change], folder: Path) -> None:
 
 
 def bounded_diff(found: list[Change]) -> str:
-    lines = []
+    lines: list[str] = []
     for change in found:
         old, new = ((text or "").splitlines() for text in (change.old, change.new))
         lines += difflib.unified_diff(

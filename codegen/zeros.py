@@ -40,25 +40,17 @@ class Zeros:
         return tuple(self.statement(statement, edges, frozenset()) for statement in body)
 
     def trace(self, body: Sequence[ast.stmt]) -> None:
-        flows = [n for n in trees.walk(body) if isinstance(n, ast.Assign | ast.For | ast.Expr)]
-        for node in flows * 2 if any(isinstance(n, ast.For) for n in flows) else flows:
-            source = node.iter if isinstance(node, ast.For) else node.value
-            plain = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
-            targets = (
-                node.targets
-                if isinstance(node, ast.Assign)
-                else [getattr(node, "target", None) or source.func]
-            )
-            for name in trees.names_in(targets):
+        flows = trees.flows(body)
+        for targets, source, is_whole in flows:
+            for name in targets:
                 self.vanishing[name] = (
-                    self.vanishing.get(name, True) and plain and self.vanishes(source)
+                    self.vanishing.get(name, True) and is_whole and self.vanishes(source)
                 )
-                self.reads[name] = self.reads.get(name, frozenset()) | self.read_by(source)
-        for _ in flows:  # Until it is stable, whatever order the branches are in.
-            for node in flows:
-                if isinstance(node, ast.Assign):
-                    for name in trees.names_in(node.targets):
-                        self.reads[name] |= self.read_by(node.value)
+        for _ in flows:  # Until it is stable, whatever order loops and branches put them in.
+            for targets, source, _ in flows:
+                for name in targets:
+                    self.reads[name] = self.reads.get(name, frozenset()) | self.read_by(source)
+                    self.vanishing[name] &= self.vanishes(source)
 
     def symbol(self, node: ast.AST) -> str | None:
         text = ast.unparse(node) if isinstance(node, ast.Name | ast.Subscript) else None

@@ -76,7 +76,7 @@ def add_tensor(
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and type(alpha) in rt.REAL_NUMBERS
             and self_array.size + other_array.size < rt.LARGE
@@ -273,7 +273,7 @@ def sub_tensor(
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and type(alpha) in rt.REAL_NUMBERS
             and self_array.size + other_array.size < rt.LARGE
@@ -577,7 +577,7 @@ def mul_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Ten
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -1084,7 +1084,7 @@ def floor_divide(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> T
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -1170,7 +1170,7 @@ def _trunc_divide(self: Tensor, other: Tensor) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -1255,7 +1255,7 @@ def remainder(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tens
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -1346,7 +1346,7 @@ def fmod(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -1418,27 +1418,13 @@ class PowBackward0(rt.Node):
             #     base = where((exponent == 0) & ~isfinite(reciprocal(self)), 1, self)
             #     return grad * (exponent * pow(base, exponent - 1)).conj()
             base = arrays.where((exponent == 0) & ~np.isfinite(1 / self), 1, self)
-            grad_self = grad * _conj_on_arrays(
-                exponent * kernels.arithmetic.power(base, exponent - 1)
-            )
+            grad_self = grad * (exponent * kernels.arithmetic.power(base, exponent - 1)).conj()
         if wanted[1]:
             # exponent:
             #     base = where((self == 0) & (exponent.real >= 0), 1, self)
             #     return grad * (result * log(base)).conj()
-            base = arrays.where(
-                (self == 0)
-                & (
-                    (
-                        kernels.planar.as_real(exponent)[..., 0]
-                        if exponent.dtype.kind == "c"
-                        else exponent
-                    )
-                    >= 0
-                ),
-                1,
-                self,
-            )
-            grad_exponent = grad * _conj_on_arrays(result * np.log(base))
+            base = arrays.where((self == 0) & (exponent.real >= 0), 1, self)
+            grad_exponent = grad * (result * np.log(base)).conj()
         return grad_self, grad_exponent
 
     @staticmethod
@@ -1471,7 +1457,7 @@ def pow_tensor(self: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> 
         exponent_array = exponent._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and exponent_array.dtype == self_array.dtype
             and self_array.size + exponent_array.size < rt.LARGE
         )
@@ -1539,7 +1525,7 @@ class PowBackward1(rt.Node):
             return (grad * (2 * self),)
         if exponent == 0:
             return (_full_forward(grad.shape, 0, grad.dtype),)
-        return (grad * _conj_on_arrays(exponent * _pow_scalar_forward(self, exponent - 1)),)
+        return (grad * (exponent * _pow_scalar_forward(self, exponent - 1)).conj(),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1626,24 +1612,10 @@ class PowBackward2(rt.Node):
         #         return grad * where(exponent.real >= 0, 0, -result.conj())
         #     return grad * (result * kernels.arithmetic.log_of_base(self, exponent.is_complex())).conj()
         if self == 0:
-            return (
-                grad
-                * arrays.where(
-                    (
-                        kernels.planar.as_real(exponent)[..., 0]
-                        if exponent.dtype.kind == "c"
-                        else exponent
-                    )
-                    >= 0,
-                    0,
-                    -result,
-                ),
-            )
+            return (grad * arrays.where(exponent.real >= 0, 0, -result),)
         return (
             grad
-            * _conj_on_arrays(
-                result * kernels.arithmetic.log_of_base(self, exponent_dtype.kind == "c")
-            ),
+            * (result * kernels.arithmetic.log_of_base(self, exponent_dtype.kind == "c")).conj(),
         )
 
     @staticmethod
@@ -1976,7 +1948,7 @@ def neg(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2079,7 +2051,7 @@ def abs_op(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2139,12 +2111,7 @@ class UnitBackward0(rt.Node):
         if not self_dtype.kind == "c":
             return (_full_forward(grad.shape, 0, grad.dtype),)
         return (
-            result
-            * 1j
-            * (
-                kernels.planar.as_real(grad * result)[..., 1]
-                / _infinite_if_zero_on_arrays(np.absolute(self))
-            ),
+            result * 1j * ((grad * result).imag / _infinite_if_zero_on_arrays(np.absolute(self))),
         )
 
     @staticmethod
@@ -2186,7 +2153,7 @@ def _unit(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2302,7 +2269,7 @@ def sign(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2492,7 +2459,7 @@ def addcmul(
         tensor2_array = tensor2._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and tensor1_array.dtype == self_array.dtype
             and tensor2_array.dtype == self_array.dtype
             and type(value) in rt.REAL_NUMBERS
@@ -2868,10 +2835,6 @@ def lerp_(*arguments: Any, **keywords: Any) -> Any:
     """`lerp`, written over `self`."""
     function = _LERP_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
-
-
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:

@@ -70,7 +70,7 @@ def _conj(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -157,7 +157,7 @@ def view_as_real(self: Tensor) -> Tensor:
     try:
         self_array = rt.addressable(self)
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -219,7 +219,7 @@ def view_as_complex(self: Tensor) -> Tensor:
     try:
         self_array = rt.addressable(self)
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -310,10 +310,10 @@ class ComplexBackward0(rt.Node):
         grad_imag: Any = None
         if wanted[0]:
             # real: grad.real
-            grad_real = kernels.planar.as_real(grad)[..., 0] if grad.dtype.kind == "c" else grad
+            grad_real = grad.real
         if wanted[1]:
             # imag: grad.imag
-            grad_imag = kernels.planar.as_real(grad)[..., 1]
+            grad_imag = grad.imag
         return grad_real, grad_imag
 
     @staticmethod
@@ -345,7 +345,7 @@ def complex_op(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tens
         imag_array = imag._array
         record = rt.mode.record
         plain = (
-            real_array.dtype in rt.REAL
+            real_array.dtype in rt.NOT_COMPLEX
             and imag_array.dtype == real_array.dtype
             and real_array.size + imag_array.size < rt.LARGE
         )

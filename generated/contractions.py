@@ -92,7 +92,9 @@ def _contract(self: Tensor, other: Tensor, equation: str) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL and other_array.dtype in rt.REAL and type(equation) is str
+            self_array.dtype in rt.NOT_COMPLEX
+            and other_array.dtype in rt.NOT_COMPLEX
+            and type(equation) is str
         )
     except (AttributeError, TypeError):
         plain = False
@@ -239,8 +241,8 @@ def _kron_composite(self: Any, other: Any) -> Any:
     #     left = self.reshape([size for count in blocks for size in (count, 1)])
     #     right = other.reshape([size for count in within for size in (1, count)])
     #     return (left * right).reshape([blocks[at] * within[at] for at in range(rank)])
-    blocks: Any
-    within: Any
+    count: Any
+    size: Any
     rank = max(len(self.shape), len(other.shape))
     blocks = (1,) * (rank - len(self.shape)) + tuple(self.shape)
     within = (1,) * (rank - len(other.shape)) + tuple(other.shape)
@@ -309,7 +311,9 @@ def _linalg_multi_dot_composite(tensors: Any) -> Any:
     #     for left, right in kernels.contractions.chain_order(sizes):
     #         terms[left] = matmul(terms[left], terms[right])
     #     return terms[0]
+    ranks: Any
     sizes: Any
+    x: Any
     if len(tensors) < 2:
         raise ValueError("expected at least 2 tensors")
     ranks = [len(x.shape) for x in tensors]
@@ -411,7 +415,7 @@ def linalg_cross(
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and type(dim) is int
         )
@@ -589,9 +593,7 @@ class EuclideanDistancesBackward0(rt.Node):
             ),
             (
                 y * kernels.reduction.total(weights, (-2,), False, None)[..., None]
-                - kernels.products.matmul(
-                    kernels.shapes.transpose(weights, -2 if len(weights.shape) else 0, -1), x
-                )
+                - kernels.products.matmul(weights.mT, x)
                 if grad_input_mask[1]
                 else None
             ),
@@ -631,7 +633,7 @@ def _euclidean_distances(self: Tensor, other: Tensor) -> Tensor:
         self_array = self._array
         other_array = other._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:

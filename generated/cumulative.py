@@ -62,7 +62,7 @@ def cumsum(
         self_array = self._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -130,7 +130,7 @@ def _reverse_cumsum(self: Tensor, dim: int, **spelling: Any) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -214,7 +214,7 @@ def cumprod(
         self_array = self._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -319,7 +319,7 @@ class LogcumsumexpBackward0(rt.Node):
         # self:
         #     lead = _lead(self, dim).conj()
         #     return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
-        lead = _conj_on_arrays(_lead_on_arrays(self, dim))
+        lead = _lead_on_arrays(self, dim).conj()
         return (
             kernels.elementary.sigmoid(lead)
             * kernels.cumulative.recurrence(kernels.elementary.sigmoid(-lead), grad, dim, True),
@@ -491,7 +491,7 @@ def _recurrence(links: Tensor, terms: Tensor, dim: int, reverse: bool, **spellin
         terms_array = terms._array
         record = rt.mode.record
         plain = (
-            links_array.dtype in rt.REAL
+            links_array.dtype in rt.NOT_COMPLEX
             and terms_array.dtype == links_array.dtype
             and type(dim) is int
             and type(reverse) is bool
@@ -567,7 +567,7 @@ def _shifted(self: Tensor, dim: int, fill: float, reverse: bool, **spelling: Any
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(dim) is int
             and type(fill) is float
             and type(reverse) is bool
@@ -600,10 +600,6 @@ _SHIFTED = rt.Operator(
 
 def _as_on_arrays(self: Any, dtype: Any) -> Any:
     return self if dtype is None or dtype == self.dtype else kernels.shapes.cast(self, dtype)
-
-
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
 
 
 def _lead_on_arrays(self: Any, dim: Any) -> Any:

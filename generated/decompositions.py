@@ -153,7 +153,7 @@ def _frozen(self: Tensor, mask: Tensor) -> Tensor:
         self_array = self._array
         mask_array = mask._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -287,7 +287,6 @@ class LinalgEighBackward0(rt.Node):
         #     inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
         #     return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
         tied = kernels.spectra.ties(eigenvalues)
-        repeated = kernels.reduction.truth(np.logical_or, tied, (-1,), False)
         weights = grads.filled(0)
         if grads[1] is None:
             return (
@@ -295,20 +294,14 @@ class LinalgEighBackward0(rt.Node):
                     wanted[0],
                     (
                         kernels.products.matmul(
-                            eigenvectors * weights[..., None, :],
-                            kernels.shapes.transpose(
-                                eigenvectors, -2 if len(eigenvectors.shape) else 0, -1
-                            ),
+                            eigenvectors * weights[..., None, :], eigenvectors.mT
                         )
                         if grads[0] is not None
                         else None
                     ),
                 ),
             )
-        turns = kernels.products.matmul(
-            kernels.shapes.transpose(eigenvectors, -2 if len(eigenvectors.shape) else 0, -1),
-            grads.filled(1),
-        )
+        turns = kernels.products.matmul(eigenvectors.mT, grads.filled(1))
         turns = _phase_checked_on_arrays(turns, grads.filled(1))
         gaps = (
             eigenvalues[..., None, :]
@@ -320,22 +313,11 @@ class LinalgEighBackward0(rt.Node):
                 eigenvalues.dtype,
             )
         )
-        inner = (
-            turns
-            - _conj_on_arrays(kernels.shapes.transpose(turns, -2 if len(turns.shape) else 0, -1))
-        ) * 0.5 / gaps + kernels.rearranging.on_diagonal(
+        inner = (turns - turns.mT.conj()) * 0.5 / gaps + kernels.rearranging.on_diagonal(
             weights, rt.ints(kernels.rearranging.embedded(weights.shape, 0, -2, -1)), 0, -2, -1
         )
         return (
-            kernels.products.matmul(
-                eigenvectors,
-                kernels.products.matmul(
-                    inner,
-                    kernels.shapes.transpose(
-                        eigenvectors, -2 if len(eigenvectors.shape) else 0, -1
-                    ),
-                ),
-            ),
+            kernels.products.matmul(eigenvectors, kernels.products.matmul(inner, eigenvectors.mT)),
         )
 
     @staticmethod
@@ -402,7 +384,7 @@ def linalg_eigh(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(UPLO) is str
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(UPLO) is str
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -565,7 +547,6 @@ class LinalgEigBackward0(rt.Node):
         #     return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
         left = kernels.matrices.inverse_or_nan(eigenvectors)
         tied, defective = kernels.spectra.eigenvalue_ties(self, eigenvalues, left)
-        repeated = kernels.reduction.truth(np.logical_or, tied, (-1,), False)
         weights = kernels.selection.masked_fill(
             grads.filled(0), defective & (grads.filled(0) != 0), math.nan
         )
@@ -575,33 +556,17 @@ class LinalgEigBackward0(rt.Node):
                     wanted[0],
                     (
                         kernels.products.matmul(
-                            _conj_on_arrays(
-                                kernels.shapes.transpose(left, -2 if len(left.shape) else 0, -1)
-                            )
-                            * weights[..., None, :],
-                            kernels.shapes.transpose(
-                                eigenvectors, -2 if len(eigenvectors.shape) else 0, -1
-                            ),
+                            left.mT.conj() * weights[..., None, :], eigenvectors.mT
                         )
                         if grads[0] is not None
                         else None
                     ),
                 ),
             )
-        turns = kernels.products.matmul(
-            kernels.shapes.transpose(eigenvectors, -2 if len(eigenvectors.shape) else 0, -1),
-            grads.filled(1),
-        )
+        turns = kernels.products.matmul(eigenvectors.mT, grads.filled(1))
         turns = _phase_checked_on_arrays(turns, grads.filled(1))
-        stretches = _real_on_arrays(kernels.rearranging.diagonal(turns, 0, -2, -1))[..., None, :]
-        turns = (
-            turns
-            - kernels.products.matmul(
-                kernels.shapes.transpose(eigenvectors, -2 if len(eigenvectors.shape) else 0, -1),
-                eigenvectors,
-            )
-            * stretches
-        )
+        stretches = kernels.rearranging.diagonal(turns, 0, -2, -1).real[..., None, :]
+        turns = turns - kernels.products.matmul(eigenvectors.mT, eigenvectors) * stretches
         gaps = (
             eigenvalues[..., None, :]
             - eigenvalues[..., :, None]
@@ -614,7 +579,7 @@ class LinalgEigBackward0(rt.Node):
         )
         return (
             kernels.products.matmul(
-                _conj_on_arrays(kernels.shapes.transpose(left, -2 if len(left.shape) else 0, -1)),
+                left.mT.conj(),
                 kernels.products.matmul(
                     turns / gaps
                     + kernels.rearranging.on_diagonal(
@@ -624,9 +589,7 @@ class LinalgEigBackward0(rt.Node):
                         -2,
                         -1,
                     ),
-                    kernels.shapes.transpose(
-                        eigenvectors, -2 if len(eigenvectors.shape) else 0, -1
-                    ),
+                    eigenvectors.mT,
                 ),
             ),
         )
@@ -711,7 +674,7 @@ def linalg_eig(self: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgEi
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -857,7 +820,6 @@ class SvdBackward0(rt.Node):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         U, S, Vh = saved
         S_shape, U_dtype, U_shape, Vh_shape = options
-        fragile: Any
         inner: Any
         # self:
         #     tied, zero = (_tied_pairs(S), _negligible(S))
@@ -881,7 +843,6 @@ class SvdBackward0(rt.Node):
         #         return matmul(inner, Vh) + matmul(U, outside.mH)
         #     return matmul(inner, Vh)
         tied, zero = (kernels.spectra.ties(S), kernels.spectra.negligible(S))
-        fragile = kernels.reduction.truth(np.logical_or, tied, (-1,), False) | zero
         weights = grads.filled(1)
         if grads[0] is None and grads[2] is None:
             return (
@@ -894,39 +855,24 @@ class SvdBackward0(rt.Node):
                     ),
                 ),
             )
-        if U_shape[-2] == Vh_shape[-1] and (not U_dtype.kind == "c"):
-            fragile = kernels.reduction.truth(np.logical_or, tied, (-1,), False)
-        for_u, for_v = (grads.filled(0), _conj_on_arrays(_mT_on_arrays(grads.filled(2))))
+        for_u, for_v = (grads.filled(0), grads.filled(2).mT.conj())
         used_u, used_v = (
             kernels.reduction.truth(np.logical_or, for_u != 0, (-2,), False),
             kernels.reduction.truth(np.logical_or, for_v != 0, (-2,), False),
         )
-        left, right = (
-            kernels.products.matmul(
-                kernels.shapes.transpose(U, -2 if len(U.shape) else 0, -1), for_u
-            ),
-            kernels.products.matmul(Vh, for_v),
-        )
+        left, right = (kernels.products.matmul(U.mT, for_u), kernels.products.matmul(Vh, for_v))
         together, against = (
             _phase_checked_on_arrays(left + right, kernels.shapes.cat([for_u, for_v], -2)),
             left - right,
         )
-        inner = (
-            together
-            - _conj_on_arrays(
-                kernels.shapes.transpose(together, -2 if len(together.shape) else 0, -1)
-            )
-        ) / (
+        inner = (together - together.mT.conj()) / (
             S[..., None, :]
             - S[..., :, None]
             + kernels.spectra.gap_marks(tied, used_u | used_v, weights, S.dtype)
         )
-        inner = inner + (
-            against
-            - _conj_on_arrays(
-                kernels.shapes.transpose(against, -2 if len(against.shape) else 0, -1)
-            )
-        ) / _value_sums_on_arrays(S, zero, used_u & used_v, U_dtype.kind == "c")
+        inner = inner + (against - against.mT.conj()) / _value_sums_on_arrays(
+            S, zero, used_u & used_v, U_dtype.kind == "c"
+        )
         inner = kernels.products.matmul(
             U,
             inner * 0.5
@@ -944,10 +890,7 @@ class SvdBackward0(rt.Node):
             )
         if Vh_shape[-1] > S_shape[-1]:
             outside = (
-                for_v
-                - kernels.products.matmul(
-                    kernels.shapes.transpose(Vh, -2 if len(Vh.shape) else 0, -1), right
-                )
+                for_v - kernels.products.matmul(Vh.mT, right)
             ) / kernels.selection.masked_fill(
                 kernels.selection.masked_fill(S, zero, math.inf), zero & used_v, math.nan
             )[
@@ -958,14 +901,7 @@ class SvdBackward0(rt.Node):
                     wanted[0],
                     kernels.products.matmul(inner, Vh),
                     (
-                        kernels.products.matmul(
-                            U,
-                            _conj_on_arrays(
-                                kernels.shapes.transpose(
-                                    outside, -2 if len(outside.shape) else 0, -1
-                                )
-                            ),
-                        )
+                        kernels.products.matmul(U, outside.mT.conj())
                         if grads[0] is not None or grads[2] is not None
                         else None
                     ),
@@ -1096,7 +1032,7 @@ def _svd(self: Tensor, full: bool) -> SvdResult:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(full) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(full) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1221,27 +1157,15 @@ class CompletedBackward0(rt.Node):
         #     return grad[..., :k] + check - matmul(rest, matmul(for_rest.mH, result[..., :k]))
         k = result_shape[-1] - spare_shape[-1]
         rest, for_rest = (result[..., k:], grad[..., k:])
-        turns = kernels.products.matmul(
-            _conj_on_arrays(kernels.shapes.transpose(rest, -2 if len(rest.shape) else 0, -1)),
-            for_rest,
-        )
+        turns = kernels.products.matmul(rest.mT.conj(), for_rest)
         check = kernels.spectra.check_indifference(
-            turns
-            - _conj_on_arrays(kernels.shapes.transpose(turns, -2 if len(turns.shape) else 0, -1)),
-            for_rest,
-            "the choice of the basis that completes a factor",
+            turns - turns.mT.conj(), for_rest, "the choice of the basis that completes a factor"
         )
         return (
             grad[..., :k]
             + check
             - kernels.products.matmul(
-                rest,
-                kernels.products.matmul(
-                    _conj_on_arrays(
-                        kernels.shapes.transpose(for_rest, -2 if len(for_rest.shape) else 0, -1)
-                    ),
-                    result[..., :k],
-                ),
+                rest, kernels.products.matmul(for_rest.mT.conj(), result[..., :k])
             ),
         )
 
@@ -1294,7 +1218,7 @@ def _completed(self: Tensor, spare: Tensor) -> Tensor:
         self_array = self._array
         spare_array = spare._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1520,34 +1444,20 @@ class QrBackward0(rt.Node):
         square, for_q, for_r = (R[..., :k], grads.filled(0), grads.filled(1))
         if R_shape[-1] > k:
             for_q = for_q + kernels.products.matmul(
-                Q,
-                kernels.products.matmul(R[..., k:], _conj_on_arrays(_mT_on_arrays(for_r[..., k:]))),
+                Q, kernels.products.matmul(R[..., k:], for_r[..., k:].mT.conj())
             )
         inner = kernels.matrices.mirrored(
             kernels.products.matmul(
-                square,
-                _conj_on_arrays(
-                    _mT_on_arrays(kernels.rearranging.triangle(for_r[..., :k], 0, True))
-                ),
+                square, kernels.rearranging.triangle(for_r[..., :k], 0, True).mT.conj()
             )
-            - kernels.products.matmul(
-                _conj_on_arrays(kernels.shapes.transpose(for_q, -2 if len(for_q.shape) else 0, -1)),
-                Q,
-            )
+            - kernels.products.matmul(for_q.mT.conj(), Q)
         )
         square = kernels.selection.masked_fill(
             square, kernels.spectra.dependent_columns(square)[..., None, None], math.nan
         )
-        first = _conj_on_arrays(
-            _mT_on_arrays(
-                kernels.triangular.solve(
-                    square,
-                    _conj_on_arrays(_mT_on_arrays(for_q + kernels.products.matmul(Q, inner))),
-                    True,
-                    False,
-                )
-            )
-        )
+        first = kernels.triangular.solve(
+            square, (for_q + kernels.products.matmul(Q, inner)).mT.conj(), True, False
+        ).mT.conj()
         return (
             (
                 kernels.shapes.cat([first, kernels.products.matmul(Q, for_r[..., k:])], -1)
@@ -1593,7 +1503,7 @@ def _qr(self: Tensor, complete: bool) -> QrResult:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(complete) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(complete) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1731,9 +1641,9 @@ class PinvBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, inverse, dropped = saved
         atol_shape, rtol_shape = options
-        turn: Any
         total: Any
         rest: Any
+        turn: Any
         # self:
         #     gram, turn = (matmul(inverse, inverse.mH), matmul(grad, inverse.mH))
         #     outside = matmul(grad.mH, gram)
@@ -1744,50 +1654,34 @@ class PinvBackward0(rt.Node):
         #         turn = _stein(matmul(rest.mH, rest), gram, turn + matmul(rest.mH, outside))
         #         total = total + matmul(rest, matmul(turn, gram))
         #     return total + matmul(inverse.mH, turn.mH - matmul(turn.mH, matmul(inverse, self)))
-        shared = kernels.shapes.transpose(inverse, -2 if len(inverse.shape) else 0, -1)
+        shared = inverse.mT
         gram, turn = (
-            kernels.products.matmul(
-                inverse, np.conjugate(shared) if shared.dtype.kind == "c" else shared
-            ),
-            kernels.products.matmul(
-                grad, np.conjugate(shared) if shared.dtype.kind == "c" else shared
-            ),
+            kernels.products.matmul(inverse, shared.conj()),
+            kernels.products.matmul(grad, shared.conj()),
         )
-        outside = kernels.products.matmul(
-            kernels.shapes.transpose(grad, -2 if len(grad.shape) else 0, -1), gram
-        )
+        outside = kernels.products.matmul(grad.mT, gram)
         total = (
             outside
             - kernels.products.matmul(self, kernels.products.matmul(inverse, outside))
-            - kernels.products.matmul(
-                np.conjugate(shared) if shared.dtype.kind == "c" else shared, turn
-            )
+            - kernels.products.matmul(shared.conj(), turn)
         )
         if atol_shape is not None or rtol_shape is not None:
             rest = self - kernels.products.matmul(self, kernels.products.matmul(inverse, self))
             rest = rest - rest + dropped
-            shared1 = kernels.shapes.transpose(rest, -2 if len(rest.shape) else 0, -1)
+            shared1 = rest.mT
             turn = kernels.spectra.stein(
-                kernels.products.matmul(
-                    np.conjugate(shared1) if shared1.dtype.kind == "c" else shared1, rest
-                ),
+                kernels.products.matmul(shared1.conj(), rest),
                 gram,
-                turn
-                + kernels.products.matmul(
-                    np.conjugate(shared1) if shared1.dtype.kind == "c" else shared1, outside
-                ),
+                turn + kernels.products.matmul(shared1.conj(), outside),
             )
             total = total + kernels.products.matmul(rest, kernels.products.matmul(turn, gram))
-        shared2 = kernels.shapes.transpose(turn, -2 if len(turn.shape) else 0, -1)
+        shared2 = turn.mT
         return (
             total
             + kernels.products.matmul(
-                np.conjugate(shared) if shared.dtype.kind == "c" else shared,
-                (np.conjugate(shared2) if shared2.dtype.kind == "c" else shared2)
-                - kernels.products.matmul(
-                    np.conjugate(shared2) if shared2.dtype.kind == "c" else shared2,
-                    kernels.products.matmul(inverse, self),
-                ),
+                shared.conj(),
+                shared2.conj()
+                - kernels.products.matmul(shared2.conj(), kernels.products.matmul(inverse, self)),
             ),
         )
 
@@ -1795,9 +1689,9 @@ class PinvBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, inverse, dropped = saved
         atol_shape, rtol_shape = options
-        turn: Any
         total: Any
         rest: Any
+        turn: Any
         # self:
         #     gram, turn = (matmul(inverse, inverse.mH), matmul(grad, inverse.mH))
         #     outside = matmul(grad.mH, gram)
@@ -1843,7 +1737,7 @@ def _pinv(self: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult:
         atol_array = None if atol is None else atol._array
         rtol_array = None if rtol is None else rtol._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1856,8 +1750,8 @@ def _pinv(self: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult:
         edges = (self._edge,)
         saved = (self_array, inverse, dropped)
         options = (
-            (None if atol is None else atol_array.shape),
-            (None if rtol is None else rtol_array.shape),
+            None if atol_array is None else atol_array.shape,
+            None if rtol_array is None else rtol_array.shape,
         )
         return PinvResult(
             record(PinvBackward0, inverse, edges, saved, options), rt.wrap(dropped), rt.wrap(rank)
@@ -1904,18 +1798,10 @@ class SteinBackward0(rt.Node):
         # self, right, constant:
         #     back = _stein(self.mH, right.mH, grad)
         #     return (matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back)
-        back = kernels.spectra.stein(
-            kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1),
-            kernels.shapes.transpose(right, -2 if len(right.shape) else 0, -1),
-            grad,
-        )
+        back = kernels.spectra.stein(self.mT, right.mT, grad)
         grad_self, grad_right, grad_constant = (
-            kernels.products.matmul(
-                back, _conj_on_arrays(_mT_on_arrays(kernels.products.matmul(result, right)))
-            ),
-            kernels.products.matmul(
-                _conj_on_arrays(_mT_on_arrays(kernels.products.matmul(self, result))), back
-            ),
+            kernels.products.matmul(back, kernels.products.matmul(result, right).mT.conj()),
+            kernels.products.matmul(kernels.products.matmul(self, result).mT.conj(), back),
             back,
         )
         return grad_self, grad_right, grad_constant
@@ -1943,9 +1829,9 @@ def _stein(self: Tensor, right: Tensor, constant: Tensor) -> Tensor:
         constant_array = constant._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
-            and right_array.dtype in rt.REAL
-            and constant_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
+            and right_array.dtype in rt.NOT_COMPLEX
+            and constant_array.dtype in rt.NOT_COMPLEX
         )
     except (AttributeError, TypeError):
         plain = False
@@ -2038,7 +1924,7 @@ def _as_hermitian(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2213,9 +2099,9 @@ def _linalg_lstsq_composite(self: Any, b: Any, rcond: Any, driver: Any) -> Any:
     #     if driver == 'gels':
     #         count = zeros((0,), dtype=np.int64)
     #     return (x[..., 0] if vectors else x, errors, count, values)
-    count: Any
     errors: Any
     values: Any
+    count: Any
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError("driver must be 'gels', 'gelsy', 'gelsd' or 'gelss'")
     vectors = len(b.shape) == 1 or (len(b.shape) > 1 and tuple(b.shape) == tuple(self.shape[:-1]))
@@ -2261,10 +2147,6 @@ LINALG_LSTSQ = rt.Operator(
 )
 
 
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
-
-
 def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     return kernels.rearranging.on_diagonal(
         self,
@@ -2275,21 +2157,13 @@ def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     )
 
 
-def _mT_on_arrays(self: Any) -> Any:
-    return kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1)
-
-
 def _phase_checked_on_arrays(self: Any, cotangent: Any) -> Any:
     if not self.dtype.kind == "c":
         return self
-    turns = kernels.planar.as_real(kernels.rearranging.diagonal(self, 0, -2, -1))[..., 1][..., None]
+    turns = kernels.rearranging.diagonal(self, 0, -2, -1).imag[..., None]
     return self + kernels.spectra.check_indifference(
         turns, cotangent, "the phase of a complex vector"
     )
-
-
-def _real_on_arrays(self: Any) -> Any:
-    return kernels.planar.as_real(self)[..., 0] if self.dtype.kind == "c" else self
 
 
 def _value_sums_on_arrays(self: Any, zero: Any, used: Any, phases: Any) -> Any:

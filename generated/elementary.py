@@ -765,11 +765,7 @@ class TanBackward0(rt.Node):
         if self_dtype.kind == "c":
             return (
                 kernels.elementary.tanh_backward(
-                    grad,
-                    kernels.planar.from_parts(
-                        kernels.planar.as_real(self)[..., 1],
-                        kernels.planar.as_real(self)[..., 0] if self.dtype.kind == "c" else self,
-                    ),
+                    grad, kernels.planar.from_parts(self.imag, self.real)
                 ),
             )
         return (grad * (1 + result * result),)
@@ -844,7 +840,7 @@ class AsinBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad / _root(self, -1).conj()
-        return (grad / _conj_on_arrays(kernels.elementary.root(self, -1)),)
+        return (grad / kernels.elementary.root(self, -1).conj(),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -909,7 +905,7 @@ class AcosBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: -grad / _root(self, -1).conj()
-        return (-grad / _conj_on_arrays(kernels.elementary.root(self, -1)),)
+        return (-grad / kernels.elementary.root(self, -1).conj(),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1239,7 +1235,7 @@ class AsinhBackward0(rt.Node):
         return (
             grad
             / (
-                _conj_on_arrays(kernels.elementary.root(self, 1))
+                kernels.elementary.root(self, 1).conj()
                 if self_dtype.kind == "c"
                 else np.hypot(self, 1)
             ),
@@ -1319,7 +1315,7 @@ class AcoshBackward0(rt.Node):
         #     x = self if self.is_complex() else abs(self)
         #     return grad / (sqrt(x - 1) * sqrt(x + 1)).conj()
         x = self if self_dtype.kind == "c" else np.absolute(self)
-        return (grad / _conj_on_arrays(np.sqrt(x - 1) * np.sqrt(x + 1)),)
+        return (grad / (np.sqrt(x - 1) * np.sqrt(x + 1)).conj(),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1738,7 +1734,7 @@ def floor(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1799,7 +1795,7 @@ def ceil(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1860,7 +1856,7 @@ def trunc(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1926,7 +1922,7 @@ def round_default(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1987,7 +1983,11 @@ def round_decimals(self: Tensor, *, decimals: int, out: Tensor | None = None) ->
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(decimals) is int and self_array.size < rt.LARGE
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and type(decimals) is int
+            and self_array.size < rt.LARGE
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2078,7 +2078,7 @@ def frac(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2166,7 +2166,7 @@ def _tanh_backward(incoming: Tensor, self: Tensor) -> Tensor:
         self_array = self._array
         record = rt.mode.record
         plain = (
-            incoming_array.dtype in rt.REAL
+            incoming_array.dtype in rt.NOT_COMPLEX
             and self_array.dtype == incoming_array.dtype
             and incoming_array.size + self_array.size < rt.LARGE
         )
@@ -2255,7 +2255,7 @@ def _sigmoid_backward(incoming: Tensor, self: Tensor) -> Tensor:
         self_array = self._array
         record = rt.mode.record
         plain = (
-            incoming_array.dtype in rt.REAL
+            incoming_array.dtype in rt.NOT_COMPLEX
             and self_array.dtype == incoming_array.dtype
             and incoming_array.size + self_array.size < rt.LARGE
         )
@@ -2322,7 +2322,7 @@ def _one_minus_square(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2388,7 +2388,9 @@ def _root(self: Tensor, sign: int) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(sign) is int and self_array.size < rt.LARGE
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(sign) is int and self_array.size < rt.LARGE
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2452,7 +2454,7 @@ def _atan_slope(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2518,7 +2520,9 @@ def _sinc_derivative(self: Tensor, order: int) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(order) is int and self_array.size < rt.LARGE
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -2545,10 +2549,6 @@ _SINC_DERIVATIVE = rt.Operator(
     promote=("common", ("self",)),
     complex=True,
 )
-
-
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:

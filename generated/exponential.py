@@ -44,10 +44,10 @@ class LogaddexpBackward0(rt.Node):
         shared = kernels.exponential.gap(self, other)
         if wanted[0]:
             # self: grad * sigmoid(_gap(self, other)).conj()
-            grad_self = grad * _conj_on_arrays(kernels.elementary.sigmoid(shared))
+            grad_self = grad * kernels.elementary.sigmoid(shared).conj()
         if wanted[1]:
             # other: grad * sigmoid(-_gap(self, other)).conj()
-            grad_other = grad * _conj_on_arrays(kernels.elementary.sigmoid(-shared))
+            grad_other = grad * kernels.elementary.sigmoid(-shared).conj()
         return grad_self, grad_other
 
     @staticmethod
@@ -228,7 +228,7 @@ def _gap(self: Tensor, other: Tensor) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -281,7 +281,7 @@ class LogsumexpBackward0(rt.Node):
         # self: _kept(grad, self.shape, dim) * _shares(self, dim).conj()
         return (
             kernels.shapes.reshape(grad, rt.ints(kernels.axes.kept_shape(self_shape, dim)))
-            * _conj_on_arrays(kernels.exponential.shares(self, dim)),
+            * kernels.exponential.shares(self, dim).conj(),
         )
 
     @staticmethod
@@ -371,15 +371,7 @@ class SharesBackward0(rt.Node):
         #     rest = grad - sum(where(result.real > 0.5, grad, 0), dim, True)
         #     return result.conj() * (rest - sum(rest * result.conj(), dim, True))
         rest = grad - kernels.reduction.total(
-            arrays.where(
-                (kernels.planar.as_real(result)[..., 0] if result.dtype.kind == "c" else result)
-                > 0.5,
-                grad,
-                0,
-            ),
-            dim,
-            True,
-            None,
+            arrays.where(result.real > 0.5, grad, 0), dim, True, None
         )
         return (result * (rest - kernels.reduction.total(rest * result, dim, True, None)),)
 
@@ -404,7 +396,7 @@ def _shares(self: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> T
         self_array = self._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -734,10 +726,6 @@ LDEXP = rt.Operator(
 def ldexp_(self: Tensor, other: Tensor) -> Tensor:
     """`ldexp`, written over `self`."""
     return rt.in_place(LDEXP.function, self, other)
-
-
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

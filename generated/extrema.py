@@ -76,7 +76,7 @@ def amax(
         self_array = self._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -160,7 +160,7 @@ def amin(
         self_array = self._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -452,7 +452,7 @@ def max_dim(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -647,7 +647,7 @@ def cummax(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -785,7 +785,7 @@ def min_dim(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -980,7 +980,7 @@ def cummin(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:

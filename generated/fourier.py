@@ -53,7 +53,7 @@ def _fft(self: Tensor, dim: rt.Ints, norm: str | None, backwards: bool, **spelli
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and dim is not None
             and (norm is None or type(norm) is str)
             and type(backwards) is bool
@@ -140,7 +140,9 @@ def _rfft(self: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Tens
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = (
-            self_array.dtype in rt.REAL and dim is not None and (norm is None or type(norm) is str)
+            self_array.dtype in rt.NOT_COMPLEX
+            and dim is not None
+            and (norm is None or type(norm) is str)
         )
     except (AttributeError, TypeError):
         plain = False
@@ -213,7 +215,7 @@ def _irfft(self: Tensor, dim: rt.Ints, norm: str | None, n: int, **spelling: Any
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and dim is not None
             and (norm is None or type(norm) is str)
             and type(n) is int
@@ -280,7 +282,7 @@ def _scale_paired(self: Tensor, dim: int, n: int, factor: float, **spelling: Any
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(dim) is int
             and type(n) is int
             and type(factor) is float
@@ -323,6 +325,7 @@ def _resized_composite(self: Any, dim: Any, lengths: Any) -> Any:
     #             signal = cat([signal, zeros(shape, dtype=signal.dtype)], axis)
     #     return signal
     signal: Any
+    shape: Any
     signal = self
     for axis, length in zip(dim, lengths):
         shape = list(signal.shape)

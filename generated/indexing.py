@@ -49,7 +49,25 @@ class IndexBackward0(rt.Node):
 
 def index(self: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """The elements that integer tensors and masks pick. None stands for a whole axis."""
-    return INDEX.dispatch(self, indices)
+    try:
+        self_array = self._array
+        indices_array = rt.arrays_of(indices, gaps=True)
+        record = rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return INDEX.dispatch(self, indices)
+    try:
+        result = rt.fresh(_index_forward(self_array, indices_array))
+    except Exception as error:
+        raise INDEX.failure(error, self, indices) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (indices_array,)
+        options = (self_array.shape,)
+        return record(IndexBackward0, result, edges, saved, options)
+    return rt.wrap(result)
 
 
 INDEX = rt.Operator(
@@ -93,7 +111,25 @@ class IndexBackwardBackward0(rt.Node):
 
 def _index_backward(self: Tensor, shape: rt.Ints, indices: Sequence[Tensor | None]) -> Tensor:
     """_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor"""
-    return _INDEX_BACKWARD.dispatch(self, shape, indices)
+    try:
+        self_array = self._array
+        indices_array = rt.arrays_of(indices, gaps=True)
+        record = rt.mode.record
+        shape = rt.ints(shape)
+        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _INDEX_BACKWARD.dispatch(self, shape, indices)
+    try:
+        result = rt.fresh(_index_backward_forward(self_array, shape, indices_array))
+    except Exception as error:
+        raise _INDEX_BACKWARD.failure(error, self, shape, indices) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (indices_array,)
+        return record(IndexBackwardBackward0, result, edges, saved)
+    return rt.wrap(result)
 
 
 _INDEX_BACKWARD = rt.Operator(
@@ -167,7 +203,30 @@ def index_put(
     self: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """A copy with `values` written at the indices, where the last duplicate stays, or added there."""
-    return INDEX_PUT.dispatch(self, indices, values, accumulate)
+    try:
+        self_array = self._array
+        indices_array = rt.arrays_of(indices, gaps=True)
+        values_array = values._array
+        record = rt.mode.record
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and values_array.dtype in rt.NOT_COMPLEX
+            and type(accumulate) is bool
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return INDEX_PUT.dispatch(self, indices, values, accumulate)
+    try:
+        result = rt.fresh(_index_put_forward(self_array, indices_array, values_array, accumulate))
+    except Exception as error:
+        raise INDEX_PUT.failure(error, self, indices, values, accumulate) from None
+    if record and (self._edge or values._edge):
+        edges = (self._edge, values._edge)
+        saved = (indices_array,)
+        options = (accumulate,)
+        return record(IndexPutBackward0, result, edges, saved, options)
+    return rt.wrap(result)
 
 
 INDEX_PUT = rt.Operator(
@@ -218,7 +277,25 @@ class WrittenBackward0(rt.Node):
 
 def _written(self: Tensor, indices: Sequence[Tensor | None], accumulate: bool) -> Tensor:
     """_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor"""
-    return _WRITTEN.dispatch(self, indices, accumulate)
+    try:
+        self_array = self._array
+        indices_array = rt.arrays_of(indices, gaps=True)
+        record = rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(accumulate) is bool
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _WRITTEN.dispatch(self, indices, accumulate)
+    try:
+        result = rt.fresh(_written_forward(self_array, indices_array, accumulate))
+    except Exception as error:
+        raise _WRITTEN.failure(error, self, indices, accumulate) from None
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (indices_array,)
+        options = (accumulate, self_array.shape)
+        return record(WrittenBackward0, result, edges, saved, options)
+    return rt.wrap(result)
 
 
 _WRITTEN = rt.Operator(
@@ -388,7 +465,7 @@ def index_select(
         self_array = self._array
         index_array = index._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -459,7 +536,7 @@ def _index_select_backward(
         index_array = index._array
         record = rt.mode.record
         shape = rt.ints(shape)
-        plain = self_array.dtype in rt.REAL and shape is not None and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -557,7 +634,7 @@ def gather(
         self_array = self._array
         index_array = index._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -628,7 +705,7 @@ def _gather_backward(
         index_array = index._array
         record = rt.mode.record
         shape = rt.ints(shape)
-        plain = self_array.dtype in rt.REAL and shape is not None and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:

@@ -61,7 +61,7 @@ def linalg_det(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -128,7 +128,7 @@ def _cofactor_matrix(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -178,12 +178,14 @@ class CofactorsAlongBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
+        i: Any
+        j: Any
         grad_self: Any = None
         grad_directions: Any = [None] * directions_count
         if wanted[0]:
             # self: _cofactors_along(self.conj(), [x.conj() for x in directions] + [grad])
             grad_self = kernels.determinants.cofactors(
-                self, [np.conjugate(x) if x.dtype.kind == "c" else x for x in directions] + [grad]
+                self, [x.conj() for x in directions] + [grad]
             )
         if any(wanted[1 : 1 + directions_count]):
             # directions:
@@ -202,6 +204,8 @@ class CofactorsAlongBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
+        i: Any
+        j: Any
         grad_self: Any = None
         grad_directions: Any = [None] * directions_count
         if wanted[0]:
@@ -226,7 +230,25 @@ class CofactorsAlongBackward0(rt.Node):
 
 def _cofactors_along(self: Tensor, directions: Sequence[Tensor]) -> Tensor:
     """_cofactors_along(Tensor self, Tensor[] directions) -> Tensor"""
-    return _COFACTORS_ALONG.dispatch(self, directions)
+    try:
+        self_array = self._array
+        directions_array = rt.arrays_of(directions)
+        record = rt.mode.record
+        plain = rt.are_plain(directions_array) and self_array.dtype in rt.NOT_COMPLEX
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _COFACTORS_ALONG.dispatch(self, directions)
+    try:
+        result = rt.fresh(_cofactors_along_forward(self_array, directions_array))
+    except Exception as error:
+        raise _COFACTORS_ALONG.failure(error, self, directions) from None
+    if record and (self._edge or any(rt.edges_of(directions))):
+        edges = (self._edge, *rt.edges_of(directions))
+        saved = (self_array, directions_array)
+        options = (len(directions_array),)
+        return record(CofactorsAlongBackward0, result, edges, saved, options)
+    return rt.wrap(result)
 
 
 _COFACTORS_ALONG = rt.Operator(
@@ -278,16 +300,9 @@ class LinalgSlogdetBackward0(rt.Node):
         weight = grads.filled(1)
         if self_dtype.kind == "c":
             weight = (
-                weight
-                + 1j
-                * kernels.planar.as_real(
-                    rt.unless_missing(grads.filled(0) * sign, grads[0] is not None)
-                )[..., 1]
+                weight + 1j * rt.unless_missing(grads.filled(0) * sign, grads[0] is not None).imag
             )
-        return (
-            weight[..., None, None]
-            * _conj_on_arrays(_mT_on_arrays(kernels.matrices.inverse_or_nan(self))),
-        )
+        return (weight[..., None, None] * kernels.matrices.inverse_or_nan(self).mT.conj(),)
 
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -328,7 +343,7 @@ def linalg_slogdet(self: Tensor, *, out: Sequence[Tensor] | None = None) -> Lina
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -412,11 +427,7 @@ class LinalgMatrixExpBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: _exponential_along(self.mH, grad)
-        return (
-            _exponential_along_on_arrays(
-                kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1), grad
-            ),
-        )
+        return (_exponential_along_on_arrays(self.mT, grad),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -437,7 +448,7 @@ def linalg_matrix_exp(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -812,6 +823,8 @@ def _with_kept_composite(self: Any, shape: Any, dim: Any) -> Any:
     # composite:
     #     reduced = [axis % len(shape) for axis in dim]
     #     return self.reshape([1 if axis in reduced else shape[axis] for axis in range(len(shape))])
+    reduced: Any
+    axis: Any
     reduced = [axis % len(shape) for axis in dim]
     return ops.reshape(self, [1 if axis in reduced else shape[axis] for axis in range(len(shape))])
 
@@ -1155,7 +1168,6 @@ def _linalg_vander_composite(self: Any, N: Any) -> Any:
     #         raise ValueError('N must be positive')
     #     factors = [ones_like(column), column.expand(tuple(column.shape[:-1]) + (count - 1,))]
     #     return cumprod(cat(factors, -1), -1)
-    factors: Any
     column = (self if len(self.shape) > 0 else self[None])[..., None]
     count = column.shape[-2] if N is None else N
     if count < 1:
@@ -1281,10 +1293,6 @@ MATRIX_POWER = rt.Operator(
 )
 
 
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
-
-
 def _exponential_along_on_arrays(self: Any, direction: Any) -> Any:
     n = self.shape[-1]
     scale = _magnitude_forward(direction)
@@ -1299,10 +1307,6 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     return kernels.factories.full(
         size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype
     )
-
-
-def _mT_on_arrays(self: Any) -> Any:
-    return kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -467,7 +467,9 @@ def _variance(
         self_array = self._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool and type(weight) is float
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool and type(weight) is float
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -533,7 +535,7 @@ def _centered(self: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) ->
         self_array = self._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:

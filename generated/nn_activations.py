@@ -60,7 +60,7 @@ def relu(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -321,7 +321,7 @@ def _prelu(self: Tensor, weight: Tensor) -> Tensor:
         weight_array = weight._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and weight_array.dtype == self_array.dtype
             and self_array.size + weight_array.size < rt.LARGE
         )
@@ -1022,7 +1022,6 @@ _SILU_BACKWARD = rt.Operator(
 
 @rt.blockwise
 def _softplus_forward(self: Any, beta: Any, threshold: Any) -> Any:
-    z: Any
     z = self * beta
     return np.where(z > threshold, self, (np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))) / beta)
 
@@ -1278,7 +1277,7 @@ def _dropout(self: Tensor, kept: Tensor, scale: float) -> Tensor:
         kept_array = kept._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(scale) is float
             and self_array.size + kept_array.size < rt.LARGE
         )

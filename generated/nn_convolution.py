@@ -98,9 +98,9 @@ def _convolution(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            input_array.dtype in rt.REAL
-            and weight_array.dtype in rt.REAL
-            and (bias is None or bias_array.dtype in rt.REAL)
+            input_array.dtype in rt.NOT_COMPLEX
+            and weight_array.dtype in rt.NOT_COMPLEX
+            and (bias is None or bias_array.dtype in rt.NOT_COMPLEX)
             and stride is not None
             and padding is not None
             and dilation is not None
@@ -223,8 +223,8 @@ def _convolution_transposed(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            input_array.dtype in rt.REAL
-            and weight_array.dtype in rt.REAL
+            input_array.dtype in rt.NOT_COMPLEX
+            and weight_array.dtype in rt.NOT_COMPLEX
             and size is not None
             and stride is not None
             and padding is not None
@@ -356,8 +356,8 @@ def _convolution_weight(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            grad_output_array.dtype in rt.REAL
-            and input_array.dtype in rt.REAL
+            grad_output_array.dtype in rt.NOT_COMPLEX
+            and input_array.dtype in rt.NOT_COMPLEX
             and kernel_size is not None
             and stride is not None
             and padding is not None
@@ -451,7 +451,7 @@ def _im2col(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and kernel_size is not None
             and stride is not None
             and padding is not None
@@ -537,7 +537,7 @@ def _col2im(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and size is not None
             and kernel_size is not None
             and stride is not None

@@ -76,9 +76,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         bias_array = None if bias is None else bias._array
         record = rt.mode.record
         plain = (
-            input_array.dtype in rt.REAL
-            and weight_array.dtype in rt.REAL
-            and (bias is None or bias_array.dtype in rt.REAL)
+            input_array.dtype in rt.NOT_COMPLEX
+            and weight_array.dtype in rt.NOT_COMPLEX
+            and (bias is None or bias_array.dtype in rt.NOT_COMPLEX)
         )
     except (AttributeError, TypeError):
         plain = False
@@ -301,7 +301,7 @@ def embedding(
         indices_array = indices._array
         record = rt.mode.record
         plain = (
-            weight_array.dtype in rt.REAL
+            weight_array.dtype in rt.NOT_COMPLEX
             and type(padding_idx) is int
             and type(scale_grad_by_freq) is bool
         )
@@ -368,7 +368,7 @@ def _add_rows(self: Tensor, indices: Tensor, count: int) -> Tensor:
         self_array = self._array
         indices_array = indices._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(count) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(count) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -505,7 +505,7 @@ class AttentionBackward0(rt.Node):
         if wanted[3]:
             # mask: _softmax_backward(grad @ value.mT, _attention_weights(query, key, mask, causal, scale), -1)
             grad_mask = kernels.softmax.softmax_backward(
-                grad @ kernels.shapes.transpose(value, -2 if len(value.shape) else 0, -1),
+                grad @ value.mT,
                 kernels.attention.attention_weights(query, key, mask, causal, scale),
                 -1,
             )
@@ -545,10 +545,10 @@ def _attention(
         mask_array = None if mask is None else mask._array
         record = rt.mode.record
         plain = (
-            query_array.dtype in rt.REAL
-            and key_array.dtype in rt.REAL
-            and value_array.dtype in rt.REAL
-            and (mask is None or mask_array.dtype in rt.REAL)
+            query_array.dtype in rt.NOT_COMPLEX
+            and key_array.dtype in rt.NOT_COMPLEX
+            and value_array.dtype in rt.NOT_COMPLEX
+            and (mask is None or mask_array.dtype in rt.NOT_COMPLEX)
             and type(causal) is bool
             and type(scale) is float
         )
@@ -745,9 +745,7 @@ class AttentionWeightsBackward0(rt.Node):
             grad_query = shared @ key * scale
         if wanted[1]:
             # key: _softmax_backward(grad, result, -1).mT @ query * scale
-            grad_key = (
-                kernels.shapes.transpose(shared, -2 if len(shared.shape) else 0, -1) @ query * scale
-            )
+            grad_key = shared.mT @ query * scale
         if wanted[2]:
             # mask: _softmax_backward(grad, result, -1)
             grad_mask = shared
@@ -783,9 +781,9 @@ def _attention_weights(
         mask_array = None if mask is None else mask._array
         record = rt.mode.record
         plain = (
-            query_array.dtype in rt.REAL
-            and key_array.dtype in rt.REAL
-            and (mask is None or mask_array.dtype in rt.REAL)
+            query_array.dtype in rt.NOT_COMPLEX
+            and key_array.dtype in rt.NOT_COMPLEX
+            and (mask is None or mask_array.dtype in rt.NOT_COMPLEX)
             and type(causal) is bool
             and type(scale) is float
         )

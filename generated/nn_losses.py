@@ -67,7 +67,11 @@ def _cross_entropy(
         self_array = self._array
         target_array = target._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(ignore_index) is int and type(reduction) is str
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and type(ignore_index) is int
+            and type(reduction) is str
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -219,7 +223,7 @@ def _pick_labels(self: Tensor, target: Tensor, ignore_index: int) -> Tensor:
         self_array = self._array
         target_array = target._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(ignore_index) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(ignore_index) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -284,7 +288,11 @@ def _spread_labels(self: Tensor, target: Tensor, classes: int, ignore_index: int
         self_array = self._array
         target_array = target._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(classes) is int and type(ignore_index) is int
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and type(classes) is int
+            and type(ignore_index) is int
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -377,7 +385,7 @@ def _binary_cross_entropy(self: Tensor, target: Tensor) -> Tensor:
         target_array = target._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and target_array.dtype == self_array.dtype
             and self_array.size + target_array.size < rt.LARGE
         )
@@ -598,7 +606,9 @@ def _floored_variance(self: Tensor, eps: float) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(eps) is float and self_array.size < rt.LARGE
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(eps) is float and self_array.size < rt.LARGE
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:

@@ -103,9 +103,9 @@ def _standardize(
         record = rt.mode.record
         dims = rt.ints(dims)
         plain = (
-            self_array.dtype in rt.REAL
-            and (weight is None or weight_array.dtype in rt.REAL)
-            and (bias is None or bias_array.dtype in rt.REAL)
+            self_array.dtype in rt.NOT_COMPLEX
+            and (weight is None or weight_array.dtype in rt.NOT_COMPLEX)
+            and (bias is None or bias_array.dtype in rt.NOT_COMPLEX)
             and dims is not None
             and type(eps) is float
             and type(center) is bool
@@ -136,7 +136,7 @@ def _standardize(
             average if self._edge or (None if weight is None else weight._edge) else None,
             variance if self._edge or (None if weight is None else weight._edge) else None,
         )
-        options = ((None if bias is None else bias_array.shape), center, dims, eps)
+        options = (None if bias_array is None else bias_array.shape, center, dims, eps)
         return StandardizeResult(
             record(StandardizeBackward0, output, edges, saved, options),
             rt.wrap(average),

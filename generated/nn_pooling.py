@@ -91,7 +91,7 @@ def _max_pool(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and kernel_size is not None
             and stride is not None
             and padding is not None
@@ -192,7 +192,7 @@ def _spread_chosen(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and size is not None
             and kernel_size is not None
             and stride is not None
@@ -311,7 +311,7 @@ def _pick_chosen(
         padding = rt.ints(padding)
         dilation = rt.ints(dilation)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and kernel_size is not None
             and stride is not None
             and padding is not None
@@ -531,7 +531,7 @@ def _avg_pool(
         stride = rt.ints(stride)
         padding = rt.ints(padding)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and kernel_size is not None
             and stride is not None
             and padding is not None
@@ -655,7 +655,7 @@ def _avg_pool_backward(
         stride = rt.ints(stride)
         padding = rt.ints(padding)
         plain = (
-            grad_output_array.dtype in rt.REAL
+            grad_output_array.dtype in rt.NOT_COMPLEX
             and size is not None
             and kernel_size is not None
             and stride is not None
@@ -791,7 +791,7 @@ def _resample(
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(dim) is int
             and type(source) is int
             and type(target) is int
@@ -879,7 +879,9 @@ def _constant_pad(self: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
         record = rt.mode.record
         widths = rt.ints(widths)
         plain = (
-            self_array.dtype in rt.REAL and widths is not None and type(value) in rt.REAL_NUMBERS
+            self_array.dtype in rt.NOT_COMPLEX
+            and widths is not None
+            and type(value) in rt.REAL_NUMBERS
         )
     except (AttributeError, TypeError):
         plain = False

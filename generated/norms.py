@@ -154,7 +154,7 @@ def _length(self: Tensor, dim: rt.Ints | None, keepdim: bool, **spelling: Any) -
         self_array = self._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -288,7 +288,7 @@ def _power_norm(
         self_array = self._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL and type(p) is float and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(p) is float and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:

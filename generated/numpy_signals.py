@@ -96,7 +96,7 @@ def _convolve(self: Tensor, other: Tensor, whole: bool) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and type(whole) is bool
         )

@@ -84,7 +84,7 @@ def sort(
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(dim) is int
             and type(descending) is bool
             and (stable is None or type(stable) is bool)
@@ -246,7 +246,7 @@ def topk(
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(k) is int
             and type(dim) is int
             and type(largest) is bool
@@ -343,7 +343,7 @@ def kthvalue(
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(k) is int
             and type(dim) is int
             and type(keepdim) is bool
@@ -411,7 +411,7 @@ def median_default(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -498,7 +498,7 @@ def median_dim(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -588,7 +588,7 @@ def nanmedian_default(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -675,7 +675,7 @@ def nanmedian_dim(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -793,7 +793,7 @@ def mode(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1047,6 +1047,7 @@ def _quantile_composite_(
     values: Any
     shape: Any
     below: Any
+    at: Any
     if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
         raise ValueError("interpolation must be linear, lower, higher, midpoint or nearest")
     if not self.dtype.kind == "f" or q.dtype.kind == "c":
@@ -1167,7 +1168,6 @@ _QUANTILE_SPAN = rt.Operator(
 
 
 def _whole_offset_forward(self: Any, dtype: Any) -> Any:
-    offset: Any
     offset = np.round(2 * self) / 2 - self
     return offset * (abs(offset) < self * (np.finfo(dtype).eps / 2 if dtype.kind == "f" else 0))
 

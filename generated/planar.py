@@ -244,7 +244,7 @@ def _over_radius(self: Tensor, other: Tensor) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -338,7 +338,7 @@ def _over_squared_radius(self: Tensor, other: Tensor) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )

@@ -70,28 +70,17 @@ class MatmulBackward0(rt.Node):
             #         return matmul(_rows(grad.mT).mT, _rows(other.mH))
             #     return matmul(grad, other.mH)
             if len(other_shape) == 2:
-                grad_self = kernels.products.matmul(
-                    grad, kernels.shapes.transpose(other, -2 if len(other.shape) else 0, -1)
-                )
+                grad_self = kernels.products.matmul(grad, other.mT)
             elif len(other_shape) == 1:
                 grad_self = grad[..., None] * other
             elif len(self_shape) == 1:
                 grad_self = kernels.products.matmul(other, grad[..., None])[..., 0]
             elif len(self_shape) == 2:
                 grad_self = kernels.products.matmul(
-                    _mT_on_arrays(
-                        _rows_on_arrays(
-                            kernels.shapes.transpose(grad, -2 if len(grad.shape) else 0, -1)
-                        )
-                    ),
-                    _rows_on_arrays(
-                        kernels.shapes.transpose(other, -2 if len(other.shape) else 0, -1)
-                    ),
+                    _rows_on_arrays(grad.mT).mT, _rows_on_arrays(other.mT)
                 )
             else:
-                grad_self = kernels.products.matmul(
-                    grad, kernels.shapes.transpose(other, -2 if len(other.shape) else 0, -1)
-                )
+                grad_self = kernels.products.matmul(grad, other.mT)
         if wanted[1]:
             # other:
             #     if self.dim() == 1:
@@ -109,29 +98,19 @@ class MatmulBackward0(rt.Node):
                 else:
                     grad_other = self[:, None] * grad[..., None, :]
             elif len(self_shape) == 2 or len(other_shape) > 2:
-                grad_other = kernels.products.matmul(
-                    kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1), grad
-                )
+                grad_other = kernels.products.matmul(self.mT, grad)
             elif len(other_shape) == 1:
                 grad_other = kernels.products.matmul(
-                    _conj_on_arrays(
-                        _mT_on_arrays(
-                            kernels.shapes.reshape(
-                                self, rt.ints((math.prod(self.shape[:-1]), self.shape[-1]))
-                            )
-                        )
-                    ),
+                    kernels.shapes.reshape(
+                        self, rt.ints((math.prod(self.shape[:-1]), self.shape[-1]))
+                    ).mT.conj(),
                     kernels.shapes.reshape(grad, (math.prod(grad.shape),)),
                 )
             else:
                 grad_other = kernels.products.matmul(
-                    _conj_on_arrays(
-                        _mT_on_arrays(
-                            kernels.shapes.reshape(
-                                self, rt.ints((math.prod(self.shape[:-1]), self.shape[-1]))
-                            )
-                        )
-                    ),
+                    kernels.shapes.reshape(
+                        self, rt.ints((math.prod(self.shape[:-1]), self.shape[-1]))
+                    ).mT.conj(),
                     kernels.shapes.reshape(
                         grad, rt.ints((math.prod(grad.shape[:-1]), grad.shape[-1]))
                     ),
@@ -215,7 +194,7 @@ def matmul(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         self_array = self._array
         other_array = other._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -324,14 +303,10 @@ class MmBackward0(rt.Node):
         grad_mat2: Any = None
         if wanted[0]:
             # self: matmul(grad, mat2.mH)
-            grad_self = kernels.products.matmul(
-                grad, kernels.shapes.transpose(mat2, -2 if len(mat2.shape) else 0, -1)
-            )
+            grad_self = kernels.products.matmul(grad, mat2.mT)
         if wanted[1]:
             # mat2: matmul(self.mH, grad)
-            grad_mat2 = kernels.products.matmul(
-                kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1), grad
-            )
+            grad_mat2 = kernels.products.matmul(self.mT, grad)
         return grad_self, grad_mat2
 
     @staticmethod
@@ -369,7 +344,7 @@ def mm(self: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         self_array = self._array
         mat2_array = mat2._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and mat2_array.dtype == self_array.dtype
+        plain = self_array.dtype in rt.NOT_COMPLEX and mat2_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -420,14 +395,10 @@ class BmmBackward0(rt.Node):
         grad_mat2: Any = None
         if wanted[0]:
             # self: matmul(grad, mat2.mH)
-            grad_self = kernels.products.matmul(
-                grad, kernels.shapes.transpose(mat2, -2 if len(mat2.shape) else 0, -1)
-            )
+            grad_self = kernels.products.matmul(grad, mat2.mT)
         if wanted[1]:
             # mat2: matmul(self.mH, grad)
-            grad_mat2 = kernels.products.matmul(
-                kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1), grad
-            )
+            grad_mat2 = kernels.products.matmul(self.mT, grad)
         return grad_self, grad_mat2
 
     @staticmethod
@@ -465,7 +436,7 @@ def bmm(self: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         self_array = self._array
         mat2_array = mat2._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and mat2_array.dtype == self_array.dtype
+        plain = self_array.dtype in rt.NOT_COMPLEX and mat2_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -519,9 +490,7 @@ class MvBackward0(rt.Node):
             grad_self = grad[:, None] * vec
         if wanted[1]:
             # vec: matmul(self.mH, grad)
-            grad_vec = kernels.products.matmul(
-                kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1), grad
-            )
+            grad_vec = kernels.products.matmul(self.mT, grad)
         return grad_self, grad_vec
 
     @staticmethod
@@ -559,7 +528,7 @@ def mv(self: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         self_array = self._array
         vec_array = vec._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and vec_array.dtype == self_array.dtype
+        plain = self_array.dtype in rt.NOT_COMPLEX and vec_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -651,7 +620,7 @@ def dot(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         self_array = self._array
         other_array = other._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -982,14 +951,6 @@ def addbmm_(
 ) -> Tensor:
     """`addbmm`, written over `self`."""
     return rt.in_place(ADDBMM.function, self, batch1, batch2, beta=beta, alpha=alpha)
-
-
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
-
-
-def _mT_on_arrays(self: Any) -> Any:
-    return kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1)
 
 
 def _rows_on_arrays(self: Any) -> Any:

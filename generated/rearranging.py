@@ -51,7 +51,7 @@ def diagonal(self: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Ten
         self_array = rt.addressable(self)
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(offset) is int
             and type(dim1) is int
             and type(dim2) is int
@@ -122,7 +122,7 @@ def _on_diagonal(self: Tensor, shape: rt.Ints, offset: int, dim1: int, dim2: int
         record = rt.mode.record
         shape = rt.ints(shape)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and shape is not None
             and type(offset) is int
             and type(dim1) is int
@@ -292,8 +292,8 @@ def diagonal_scatter(
         src_array = src._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
-            and src_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
+            and src_array.dtype in rt.NOT_COMPLEX
             and type(offset) is int
             and type(dim1) is int
             and type(dim2) is int
@@ -344,6 +344,9 @@ class BlockDiagBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensors_count, tensors_shape = options
+        shapes: Any
+        key: Any
+        shape: Any
         # tensors:
         #     shapes = to_args_sizes(tensors)
         #     return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]
@@ -357,6 +360,9 @@ class BlockDiagBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensors_count, tensors_shape = options
+        shapes: Any
+        key: Any
+        shape: Any
         # tensors:
         #     shapes = to_args_sizes(tensors)
         #     return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]
@@ -370,7 +376,26 @@ class BlockDiagBackward0(rt.Node):
 
 def block_diag(tensors: Sequence[Tensor]) -> Tensor:
     """The matrix with these blocks down its diagonal. A vector is one row."""
-    return BLOCK_DIAG.dispatch(tensors)
+    try:
+        tensors_array = rt.arrays_of(tensors)
+        record = rt.mode.record
+        plain = rt.are_plain(tensors_array)
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return BLOCK_DIAG.dispatch(tensors)
+    try:
+        result = rt.fresh(_block_diag_forward(tensors_array))
+    except Exception as error:
+        raise BLOCK_DIAG.failure(error, tensors) from None
+    if record and any(rt.edges_of(tensors)):
+        edges = (*rt.edges_of(tensors),)
+        options = (
+            len(tensors_array),
+            [None if each is None else each.shape for each in tensors_array],
+        )
+        return record(BlockDiagBackward0, result, edges, (), options)
+    return rt.wrap(result)
 
 
 BLOCK_DIAG = rt.Operator(
@@ -420,7 +445,7 @@ def tril(self: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tenso
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(diagonal) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -488,7 +513,7 @@ def triu(self: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tenso
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(diagonal) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -555,7 +580,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
         self_array = rt.addressable(self)
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(dimension) is int
             and type(size) is int
             and type(step) is int
@@ -626,7 +651,7 @@ def _fold_windows(self: Tensor, shape: rt.Ints, dimension: int, size: int, step:
         record = rt.mode.record
         shape = rt.ints(shape)
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and shape is not None
             and type(dimension) is int
             and type(size) is int
@@ -694,7 +719,7 @@ def flip(self: Tensor, dims: rt.Ints, *more: int) -> Tensor:
         self_array = self._array
         record = rt.mode.record
         dims = rt.ints(dims)
-        plain = self_array.dtype in rt.REAL and dims is not None
+        plain = self_array.dtype in rt.NOT_COMPLEX and dims is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -797,7 +822,7 @@ def roll(self: Tensor, shifts: rt.Ints, dims: rt.Ints | None = None) -> Tensor:
         record = rt.mode.record
         shifts = rt.ints(shifts)
         dims = rt.ints(dims)
-        plain = self_array.dtype in rt.REAL and shifts is not None
+        plain = self_array.dtype in rt.NOT_COMPLEX and shifts is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:

@@ -63,7 +63,7 @@ def sum_op(
         record = rt.mode.record
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -137,7 +137,7 @@ def mean(
         record = rt.mode.record
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -403,16 +403,10 @@ class ProdBackward0(rt.Node):
         # self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
         return (
             kernels.shapes.reshape(grad, rt.ints(kernels.axes.kept_shape(self_shape, dim)))
-            * _conj_on_arrays(
-                kernels.cumulative.cofactors(
-                    (
-                        self
-                        if dtype is None or dtype == self.dtype
-                        else kernels.shapes.cast(self, dtype)
-                    ),
-                    dim,
-                )
-            ),
+            * kernels.cumulative.cofactors(
+                self if dtype is None or dtype == self.dtype else kernels.shapes.cast(self, dtype),
+                dim,
+            ).conj(),
         )
 
     @staticmethod
@@ -453,7 +447,7 @@ def prod(
         record = rt.mode.record
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -677,10 +671,6 @@ COUNT_NONZERO = rt.Operator(
     {"self": "Tensor", "dim": "int[]?"},
     forward=_count_nonzero_forward,
 )
-
-
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -796,7 +796,11 @@ def _scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor, **spelling:
         index_array = index._array
         src_array = src._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and src_array.dtype in rt.REAL and type(dim) is int
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and src_array.dtype in rt.NOT_COMPLEX
+            and type(dim) is int
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1127,8 +1131,8 @@ def _extreme_at(
         values_array = values._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
-            and values_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
+            and values_array.dtype in rt.NOT_COMPLEX
             and type(include_self) is bool
             and type(largest) is bool
         )

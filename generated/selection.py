@@ -83,7 +83,7 @@ def where_self(
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and condition_array.size + self_array.size + other_array.size < rt.LARGE
         )
@@ -194,7 +194,7 @@ def masked_fill_scalar(self: Tensor, mask: Tensor, value: rt.Scalar) -> Tensor:
         mask_array = mask._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(value) in rt.REAL_NUMBERS
             and self_array.size + mask_array.size < rt.LARGE
         )
@@ -337,7 +337,7 @@ def maximum(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -420,7 +420,7 @@ def minimum(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -503,7 +503,7 @@ def fmax(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -586,7 +586,7 @@ def fmin(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
         )
@@ -844,7 +844,7 @@ def clamp_min(self: Tensor, min: Tensor, *, out: Tensor | None = None) -> Tensor
         min_array = min._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and min_array.dtype == self_array.dtype
             and self_array.size + min_array.size < rt.LARGE
         )
@@ -935,7 +935,7 @@ def clamp_max(self: Tensor, max: Tensor, *, out: Tensor | None = None) -> Tensor
         max_array = max._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and max_array.dtype == self_array.dtype
             and self_array.size + max_array.size < rt.LARGE
         )
@@ -1017,7 +1017,7 @@ def nan_to_num(
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and (nan is None or type(nan) is float)
             and (posinf is None or type(posinf) is float)
             and (neginf is None or type(neginf) is float)

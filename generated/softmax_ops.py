@@ -62,7 +62,7 @@ def softmax(self: Tensor, dim: int, dtype: rt.DType | None = None, **spelling: A
         self_array = self._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -173,7 +173,7 @@ def log_softmax(self: Tensor, dim: int, dtype: rt.DType | None = None, **spellin
         self_array = self._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:

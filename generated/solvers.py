@@ -37,14 +37,9 @@ class LinalgInvBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: -matmul(result.mH, matmul(grad, result.mH))
-        shared = kernels.shapes.transpose(result, -2 if len(result.shape) else 0, -1)
+        shared = result.mT
         return (
-            -kernels.products.matmul(
-                np.conjugate(shared) if shared.dtype.kind == "c" else shared,
-                kernels.products.matmul(
-                    grad, np.conjugate(shared) if shared.dtype.kind == "c" else shared
-                ),
-            ),
+            -kernels.products.matmul(shared.conj(), kernels.products.matmul(grad, shared.conj())),
         )
 
     @staticmethod
@@ -69,7 +64,7 @@ def linalg_inv(self: Tensor, *, out: Tensor | None = None) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -115,14 +110,9 @@ class InverseOrNanBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         # self: -matmul(result.mH, matmul(grad, result.mH))
-        shared = kernels.shapes.transpose(result, -2 if len(result.shape) else 0, -1)
+        shared = result.mT
         return (
-            -kernels.products.matmul(
-                np.conjugate(shared) if shared.dtype.kind == "c" else shared,
-                kernels.products.matmul(
-                    grad, np.conjugate(shared) if shared.dtype.kind == "c" else shared
-                ),
-            ),
+            -kernels.products.matmul(shared.conj(), kernels.products.matmul(grad, shared.conj())),
         )
 
     @staticmethod
@@ -145,7 +135,7 @@ def _inverse_or_nan(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -335,17 +325,9 @@ class SolveBackward0(rt.Node):
         #     back = _solve(self.mH, grad)
         #     return (-matmul(back, result.mH) if grad_input_mask[0] else None, back)
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
-        back = kernels.matrices.solve(
-            kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1), grad
-        )
+        back = kernels.matrices.solve(self.mT, grad)
         grad_self, grad_other = (
-            (
-                -kernels.products.matmul(
-                    back, kernels.shapes.transpose(result, -2 if len(result.shape) else 0, -1)
-                )
-                if grad_input_mask[0]
-                else None
-            ),
+            -kernels.products.matmul(back, result.mT) if grad_input_mask[0] else None,
             back,
         )
         return grad_self, grad_other
@@ -387,7 +369,7 @@ def _solve(self: Tensor, other: Tensor) -> Tensor:
         self_array = self._array
         other_array = other._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -455,16 +437,9 @@ class SolveFactoredBackward0(rt.Node):
         else:
             grad_self, grad_other = (
                 (
-                    kernels.products.matmul(
-                        result,
-                        -_conj_on_arrays(
-                            kernels.shapes.transpose(back, -2 if len(back.shape) else 0, -1)
-                        ),
-                    )
+                    kernels.products.matmul(result, -back.mT.conj())
                     if adjoint
-                    else kernels.products.matmul(
-                        -back, kernels.shapes.transpose(result, -2 if len(result.shape) else 0, -1)
-                    )
+                    else kernels.products.matmul(-back, result.mT)
                 ),
                 back,
             )
@@ -506,7 +481,9 @@ def _solve_factored(
         pivots_array = pivots._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL and other_array.dtype in rt.REAL and type(adjoint) is bool
+            self_array.dtype in rt.NOT_COMPLEX
+            and other_array.dtype in rt.NOT_COMPLEX
+            and type(adjoint) is bool
         )
     except (AttributeError, TypeError):
         plain = False
@@ -619,15 +596,11 @@ class SolveTriangularBackward0(rt.Node):
         #     whole = matmul(-back, result.mH)
         #     return (triu(whole, int(unit)) if upper else tril(whole, -int(unit)), back)
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
-        back = kernels.triangular.solve(
-            kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1), grad, not upper, unit
-        )
+        back = kernels.triangular.solve(self.mT, grad, not upper, unit)
         if not grad_input_mask[0]:
             grad_self, grad_other = (None, back)
         else:
-            whole = kernels.products.matmul(
-                -back, kernels.shapes.transpose(result, -2 if len(result.shape) else 0, -1)
-            )
+            whole = kernels.products.matmul(-back, result.mT)
             grad_self, grad_other = (
                 (
                     kernels.rearranging.triangle(whole, int(unit), True)
@@ -687,8 +660,8 @@ def _solve_triangular(self: Tensor, other: Tensor, upper: bool, unit: bool = Fal
         other_array = other._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
+            and other_array.dtype in rt.NOT_COMPLEX
             and type(upper) is bool
             and type(unit) is bool
         )
@@ -780,29 +753,16 @@ class LinalgCholeskyExBackward0(rt.Node):
         #     inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
         #     half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
         #     return _solve_triangular(lower.mH, half.mH, True)
-        lower = kernels.shapes.transpose(L, -2 if len(L.shape) else 0, -1) if upper else L
-        inner = (
-            kernels.products.matmul(
-                _conj_on_arrays(kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)),
-                kernels.shapes.transpose(grad, -2 if len(grad.shape) else 0, -1) if upper else grad,
-            )
-            * 0.5
-        )
+        lower = L.mT if upper else L
+        inner = kernels.products.matmul(lower.mT.conj(), grad.mT if upper else grad) * 0.5
         half = kernels.triangular.solve(
-            _conj_on_arrays(kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)),
+            lower.mT.conj(),
             kernels.rearranging.triangle(inner, -1, False)
-            + _conj_on_arrays(_mT_on_arrays(kernels.rearranging.triangle(inner, 0, False))),
+            + kernels.rearranging.triangle(inner, 0, False).mT.conj(),
             True,
             False,
         )
-        return (
-            kernels.triangular.solve(
-                _conj_on_arrays(kernels.shapes.transpose(lower, -2 if len(lower.shape) else 0, -1)),
-                _conj_on_arrays(kernels.shapes.transpose(half, -2 if len(half.shape) else 0, -1)),
-                True,
-                False,
-            ),
-        )
+        return (kernels.triangular.solve(lower.mT.conj(), half.mT.conj(), True, False),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -836,7 +796,11 @@ def linalg_cholesky_ex(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(upper) is bool and type(check_errors) is bool
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and type(upper) is bool
+            and type(check_errors) is bool
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -885,12 +849,8 @@ class MirroredLowerBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         # self: tril(grad + grad.mH, -1) + diag_embed(diagonal(grad, 0, -2, -1).real)
         return (
-            kernels.rearranging.triangle(
-                grad + kernels.shapes.transpose(grad, -2 if len(grad.shape) else 0, -1), -1, False
-            )
-            + _diag_embed_on_arrays(
-                _real_on_arrays(kernels.rearranging.diagonal(grad, 0, -2, -1)), 0, -2, -1
-            ),
+            kernels.rearranging.triangle(grad + grad.mT, -1, False)
+            + _diag_embed_on_arrays(kernels.rearranging.diagonal(grad, 0, -2, -1).real, 0, -2, -1),
         )
 
     @staticmethod
@@ -907,7 +867,7 @@ def _mirrored_lower(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -966,7 +926,7 @@ def _lower_factor(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1055,21 +1015,8 @@ class CholeskySolveBackward0(rt.Node):
         else:
             grad_self, grad_lower = (
                 back,
-                kernels.products.matmul(
-                    -back,
-                    kernels.products.matmul(
-                        kernels.shapes.transpose(result, -2 if len(result.shape) else 0, -1), lower
-                    ),
-                )
-                - kernels.products.matmul(
-                    result,
-                    kernels.products.matmul(
-                        _conj_on_arrays(
-                            kernels.shapes.transpose(back, -2 if len(back.shape) else 0, -1)
-                        ),
-                        lower,
-                    ),
-                ),
+                kernels.products.matmul(-back, kernels.products.matmul(result.mT, lower))
+                - kernels.products.matmul(result, kernels.products.matmul(back.mT.conj(), lower)),
             )
         return grad_self, grad_lower
 
@@ -1100,7 +1047,7 @@ def _cholesky_solve(self: Tensor, lower: Tensor) -> Tensor:
         self_array = self._array
         lower_array = lower._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and lower_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX and lower_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1208,25 +1155,16 @@ class LinalgLuFactorBackward0(rt.Node):
         #     whole = cat([inner.mH, below], -2) if LU.shape[-2] > k else cat([inner.mH, right], -1)
         #     return matmul(_permutation(pivots, LU.shape[-2], LU.dtype), whole)
         k = min(LU_shape[-2], LU_shape[-1])
-        adjoint, corner = (_mT_on_arrays(LU[..., :k, :k]), grad[..., :k, :k])
+        adjoint, corner = (LU[..., :k, :k].mT, grad[..., :k, :k])
         right = kernels.triangular.solve(adjoint, grad[..., :k, k:], True, True)
-        below = _conj_on_arrays(
-            _mT_on_arrays(
-                kernels.triangular.solve(
-                    _conj_on_arrays(
-                        kernels.shapes.transpose(adjoint, -2 if len(adjoint.shape) else 0, -1)
-                    ),
-                    _mT_on_arrays(grad[..., k:, :k]),
-                    True,
-                    False,
-                )
-            )
-        )
+        below = kernels.triangular.solve(
+            adjoint.mT.conj(), grad[..., k:, :k].mT, True, False
+        ).mT.conj()
         for_lower = kernels.rearranging.triangle(
-            corner - kernels.products.matmul(right, _mT_on_arrays(LU[..., :k, k:])), -1, False
+            corner - kernels.products.matmul(right, LU[..., :k, k:].mT), -1, False
         )
         for_upper = kernels.rearranging.triangle(
-            corner - kernels.products.matmul(_mT_on_arrays(LU[..., k:, :k]), below), 0, True
+            corner - kernels.products.matmul(LU[..., k:, :k].mT, below), 0, True
         )
         inner = kernels.rearranging.triangle(
             for_lower
@@ -1240,31 +1178,15 @@ class LinalgLuFactorBackward0(rt.Node):
             True,
         )
         inner = kernels.triangular.solve(
-            _conj_on_arrays(kernels.shapes.transpose(adjoint, -2 if len(adjoint.shape) else 0, -1)),
-            _conj_on_arrays(_mT_on_arrays(kernels.triangular.solve(adjoint, inner, True, True))),
+            adjoint.mT.conj(),
+            kernels.triangular.solve(adjoint, inner, True, True).mT.conj(),
             True,
             False,
         )
         whole = (
-            kernels.shapes.cat(
-                [
-                    _conj_on_arrays(
-                        kernels.shapes.transpose(inner, -2 if len(inner.shape) else 0, -1)
-                    ),
-                    below,
-                ],
-                -2,
-            )
+            kernels.shapes.cat([inner.mT.conj(), below], -2)
             if LU_shape[-2] > k
-            else kernels.shapes.cat(
-                [
-                    _conj_on_arrays(
-                        kernels.shapes.transpose(inner, -2 if len(inner.shape) else 0, -1)
-                    ),
-                    right,
-                ],
-                -1,
-            )
+            else kernels.shapes.cat([inner.mT.conj(), right], -1)
         )
         return (
             kernels.products.matmul(
@@ -1325,7 +1247,7 @@ def linalg_lu_factor(
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(pivot) is bool
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(pivot) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1635,7 +1557,7 @@ def _finite(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1694,7 +1616,7 @@ def _nonzero_diagonal(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1719,10 +1641,6 @@ _NONZERO_DIAGONAL = rt.Operator(
 )
 
 
-def _conj_on_arrays(self: Any) -> Any:
-    return np.conjugate(self) if self.dtype.kind == "c" else self
-
-
 def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     return kernels.rearranging.on_diagonal(
         self,
@@ -1731,14 +1649,6 @@ def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
         dim1,
         dim2,
     )
-
-
-def _mT_on_arrays(self: Any) -> Any:
-    return kernels.shapes.transpose(self, -2 if len(self.shape) else 0, -1)
-
-
-def _real_on_arrays(self: Any) -> Any:
-    return kernels.planar.as_real(self)[..., 0] if self.dtype.kind == "c" else self
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -323,7 +323,9 @@ def _erfcx_ratio(self: Tensor, order: int) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(order) is int and self_array.size < rt.LARGE
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -575,7 +577,7 @@ def _log_ndtr_slope(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1406,7 +1408,9 @@ def _bessel_i(self: Tensor, order: int) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(order) is int and self_array.size < rt.LARGE
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1597,7 +1601,7 @@ def _scaled_bessel_derivative(self: Tensor, order: int, times: int) -> Tensor:
         self_array = self._array
         record = rt.mode.record
         plain = (
-            self_array.dtype in rt.REAL
+            self_array.dtype in rt.NOT_COMPLEX
             and type(order) is int
             and type(times) is int
             and self_array.size < rt.LARGE

@@ -50,7 +50,7 @@ def _slice(self: Tensor, key: Any) -> Tensor:
     try:
         self_array = rt.addressable(self)
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -114,7 +114,7 @@ def _slice_backward(self: Tensor, shape: rt.Ints, key: Any) -> Tensor:
         self_array = self._array
         record = rt.mode.record
         shape = rt.ints(shape)
-        plain = self_array.dtype in rt.REAL and shape is not None
+        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -191,7 +191,7 @@ def _slice_put(self: Tensor, key: Any, value: Tensor) -> Tensor:
         self_array = self._array
         value_array = value._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and value_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX and value_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -250,7 +250,9 @@ def _cast(self: Tensor, dtype: rt.DType) -> Tensor:
         self_array = self._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.REAL and dtype is not None and self_array.size < rt.LARGE
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and dtype is not None and self_array.size < rt.LARGE
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -306,7 +308,7 @@ def clone(self: Tensor) -> Tensor:
     try:
         self_array = self._array
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -369,7 +371,7 @@ def reshape(self: Tensor, shape: rt.Ints, *more: int) -> Tensor:
         self_array = rt.addressable(self)
         record = rt.mode.record
         shape = rt.ints(shape)
-        plain = self_array.dtype in rt.REAL and shape is not None
+        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -468,7 +470,7 @@ def expand(self: Tensor, size: rt.Ints, *more: int) -> Tensor:
         self_array = rt.addressable(self)
         record = rt.mode.record
         size = rt.ints(size)
-        plain = self_array.dtype in rt.REAL and size is not None
+        plain = self_array.dtype in rt.NOT_COMPLEX and size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -534,7 +536,7 @@ def permute(self: Tensor, dims: rt.Ints, *more: int) -> Tensor:
         self_array = rt.addressable(self)
         record = rt.mode.record
         dims = rt.ints(dims)
-        plain = self_array.dtype in rt.REAL and dims is not None
+        plain = self_array.dtype in rt.NOT_COMPLEX and dims is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -597,7 +599,7 @@ def transpose(self: Tensor, dim0: int, dim1: int) -> Tensor:
     try:
         self_array = rt.addressable(self)
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim0) is int and type(dim1) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim0) is int and type(dim1) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -762,7 +764,7 @@ def squeeze(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: An
         self_array = rt.addressable(self)
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL
+        plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -827,7 +829,7 @@ def unsqueeze(self: Tensor, dim: int, **spelling: Any) -> Tensor:
     try:
         self_array = rt.addressable(self)
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -890,7 +892,9 @@ def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     try:
         self_array = rt.addressable(self)
         record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(start_dim) is int and type(end_dim) is int
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(start_dim) is int and type(end_dim) is int
+        )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
@@ -1153,6 +1157,7 @@ class CatBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, tensors_count, tensors_shape = options
+        shapes: Any
         # tensors:
         #     shapes = to_args_sizes(tensors)
         #     parts = split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
@@ -1168,6 +1173,7 @@ class CatBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, tensors_count, tensors_shape = options
+        shapes: Any
         # tensors:
         #     shapes = to_args_sizes(tensors)
         #     parts = split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
@@ -1188,7 +1194,27 @@ def cat(
         return rt.into(CAT.function, out, tensors, dim, **spelling)
     if spelling:
         return CAT.respelled(spelling, tensors, dim)
-    return CAT.dispatch(tensors, dim)
+    try:
+        tensors_array = rt.arrays_of(tensors)
+        record = rt.mode.record
+        plain = rt.are_plain(tensors_array) and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return CAT.dispatch(tensors, dim)
+    try:
+        result = rt.fresh(_cat_forward(tensors_array, dim))
+    except Exception as error:
+        raise CAT.failure(error, tensors, dim) from None
+    if record and any(rt.edges_of(tensors)):
+        edges = (*rt.edges_of(tensors),)
+        options = (
+            dim,
+            len(tensors_array),
+            [None if each is None else each.shape for each in tensors_array],
+        )
+        return record(CatBackward0, result, edges, (), options)
+    return rt.wrap(result)
 
 
 CAT = rt.Operator(
@@ -1242,7 +1268,23 @@ def stack(
         return rt.into(STACK.function, out, tensors, dim, **spelling)
     if spelling:
         return STACK.respelled(spelling, tensors, dim)
-    return STACK.dispatch(tensors, dim)
+    try:
+        tensors_array = rt.arrays_of(tensors)
+        record = rt.mode.record
+        plain = rt.are_plain(tensors_array) and type(dim) is int
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return STACK.dispatch(tensors, dim)
+    try:
+        result = rt.fresh(_stack_forward(tensors_array, dim))
+    except Exception as error:
+        raise STACK.failure(error, tensors, dim) from None
+    if record and any(rt.edges_of(tensors)):
+        edges = (*rt.edges_of(tensors),)
+        options = (dim, len(tensors_array))
+        return record(StackBackward0, result, edges, (), options)
+    return rt.wrap(result)
 
 
 STACK = rt.Operator(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from runtime.boxes import Symbolic
-from runtime.dtypes import NUMBERS, PUBLIC, DType, scalar_type
+from runtime.dtypes import NOT_COMPLEX, NUMBERS, PUBLIC, DType, scalar_type
 from runtime.generator import Generator, numpy_generator
 from runtime.tensor import Tensor
 
@@ -53,6 +53,7 @@ def as_scalar(value: Any) -> Any:
         return as_scalar(value.item())
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and value.dtype in PUBLIC:
         return value.item()
+    kind: Any
     for kind in (int, float, complex):
         if isinstance(value, kind):
             return kind(value)
@@ -98,6 +99,23 @@ def ints(value: Any) -> Any:
     if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
         return ints(tuple(value))
     return None if value is None else (as_int(value),)
+
+
+def arrays_of(tensors: Any, gaps: bool = False) -> list[Any]:
+    """The arrays of a list of plain tensors. Anything else is an AttributeError or a TypeError."""
+    if type(tensors) not in (list, tuple):
+        raise _expected("a list of Tensors", tensors)
+    return [None if gaps and tensor is None else tensor._array for tensor in tensors]
+
+
+def edges_of(tensors: Any) -> list[Any]:
+    return [tensor._edge for tensor in tensors]
+
+
+def are_plain(arrays: list[Any]) -> bool:
+    """Whether they need no promotion, and are not complex."""
+    dtypes = {array.dtype for array in arrays}
+    return len(dtypes) == 1 and dtypes <= NOT_COMPLEX
 
 
 def _listed(convert: Callable[[Any], Any], kind: Any) -> Callable[[Any], Any]:

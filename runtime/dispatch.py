@@ -35,7 +35,10 @@ def prepared(operator: Operator, given: Sequence[Any]) -> list[Any]:
             arguments.append(convert(value))
         except TypeError as error:
             raise TypeError(f"argument `{name}`: {error}") from None
-    _make_tensors(operator, arguments)
+    if operator.promote is not None or not all(
+        isinstance(arguments[at], Tensor) for at in operator.tensor_positions
+    ):
+        _make_tensors(operator, arguments)
     return arguments
 
 
@@ -45,7 +48,8 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
         interpreter = operator.sharding and boxes.interpreter_for(arguments)
         if interpreter:
             return interpreter.compose(operator, arguments)
-        return operator.packed(operator.unpacked(operator.composite(*arguments)))
+        result = operator.composite(*arguments)
+        return result if operator.returns is None else operator.packed(result)
     interpreter = boxes.interpreter_for(arguments)
     if operator.composite is not None and (
         (operator.backward is None and is_recorded(arguments))
@@ -126,7 +130,7 @@ def _make_tensors(operator: Operator, arguments: list[Any]) -> None:
 
 
 def _common_dtype(rule: str | None, values: list[Any]) -> Any:
-    operands = [
+    operands: list[Any] = [
         v._payload if isinstance(v, Tensor) else 0 if isinstance(v, Symbolic) else v for v in values
     ]
     if rule == "same":
@@ -147,7 +151,7 @@ def _private(array: Any, operator: Operator, name: str, arguments: Sequence[Any]
     if operator.backward is None:
         may_save = operator.composite is not None and mode.enabled
     else:
-        may_save = name in operator.backward.saves and (is_recorded(arguments) or mode.levels)
+        may_save = name in operator.backward.saves and (is_recorded(arguments) or bool(mode.levels))
     return snapshot(array) if may_save else array
 
 
@@ -193,10 +197,10 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
         outputs = record_several(backward, results, positions, tuple(edges), saved, options)
     node = node_of(outputs)
     if node is not None:
-        inputs = [tensor._payload for tensor in tensors_in(arguments)]
-        if has_complex(operator, [*inputs, *values, *results]):
+        arrays = [*(tensor._payload for tensor in tensors_in(arguments)), *results]
+        if has_complex(operator, [*arrays, *(v for v in values if type(v) is complex)]):
             node.extend().needs_operators = True
-        if not all(isinstance(payload, ARRAYS) for payload in (*inputs, *results)):
+        if not all([isinstance(payload, ARRAYS) for payload in arrays]):
             node.extend().boxed = boxes_recorded = True
         elif backward.blockwise and results[0].size >= blocks.LARGE:
             node.extend()  # The engine's long path reuses large buffers.
@@ -209,14 +213,7 @@ def node_of(outputs: Sequence[Tensor]) -> Any:
 
 def has_complex(operator: Operator, values: Sequence[Any]) -> bool:
     """Whether a call that is being differentiated has complex values, if it may have any."""
-    found = any(
-        type(value) is complex or (hasattr(value, "shape") and _is_complex(value))
-        for value in values
-    )
+    found = any([type(value) is complex or value.dtype.kind == "c" for value in values])
     if found and not operator.complex:
         raise RuntimeError("its derivative is not defined for complex values")
     return found
-
-
-def _is_complex(payload: Any) -> bool:
-    return not isinstance(payload, np.dtype) and bool(payload.dtype.kind == "c")

@@ -42,6 +42,7 @@ _NAMES = (
 )
 PUBLIC: dict[Any, DType] = {np.dtype(name): DType(name) for name in _NAMES}
 REAL = frozenset(dtype for dtype in PUBLIC if dtype.kind == "f")
+NOT_COMPLEX = frozenset(dtype for dtype in PUBLIC if dtype.kind != "c")
 NUMBERS = frozenset((bool, int, float, complex))
 
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)

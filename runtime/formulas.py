@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runtime import boxes, dispatch, registry
+from runtime.dtypes import scalar_type
 from runtime.forward_mode import has_tangent
 from runtime.gradients import ZERO
 from runtime.graph import Refusal
@@ -134,6 +135,15 @@ def each(grads: Any, count: int, name: str) -> Sequence[Any]:
         got = len(grads) if isinstance(grads, tuple | list) else "one"
         raise RuntimeError(f"the formula for `{name}` must give {count} gradients, and gave {got}")
     return grads
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    dtype = scalar_type(dtype)
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, Tensor):
+        return ops._cast(value, dtype)
+    return (value if dtype.kind in "cb" else value.real).astype(dtype)
 
 
 def detach(value: Any) -> Any:

@@ -70,7 +70,7 @@ class Operator:
         """Every argument in schema order, with defaults filled in."""
         bound = self.signature.bind(*arguments, **keywords)
         bound.apply_defaults()
-        values = []
+        values: list[Any] = []
         for name, value in bound.arguments.items():
             kind = self.signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:

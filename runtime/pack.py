@@ -5,10 +5,11 @@ Users commit generated packs, so within one format nothing here is removed or ch
 
 from collections.abc import Sequence
 
-from runtime.arguments import ints
-from runtime.dtypes import REAL, DType, scalar_type
+from runtime.arguments import are_plain, arrays_of, edges_of, ints
+from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
 from runtime.formulas import (
     blockwise,
+    cast,
     detach,
     each,
     not_implemented,
@@ -54,6 +55,11 @@ __all__ = [
     "addressable",
     "arrays",
     "blockwise",
+    "cast",
+    "NOT_COMPLEX",
+    "arrays_of",
+    "edges_of",
+    "are_plain",
     "detach",
     "each",
     "fresh",

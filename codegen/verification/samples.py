@@ -59,7 +59,7 @@ class Draws:
 
 
 def default_sample(entry: Entry) -> str:
-    parts = []
+    parts: list[str] = []
     for argument in entry.schema.arguments:
         if argument.is_tensor:
             value = "[rand(2, 3), rand(2, 3)]" if argument.is_list else "rand(2, 3)"

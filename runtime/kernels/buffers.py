@@ -46,8 +46,10 @@ def empty(shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    if not SMALLEST <= math.prod(shape) * np.dtype(dtype).itemsize <= IDLE_BYTES // 4:
+        return np.zeros(shape, dtype)  # Pages of a huge one that are never touched cost nothing.
     array = empty(shape, dtype)
-    array.fill(0)
+    array.reshape(-1).view(np.uint8).fill(0)  # Only bytes get memset's speed.
     return array
 
 

@@ -3194,6 +3194,21 @@ rearranging:
     forward: kernels.rearranging.repeated_positions(self, size, total)
     output_differentiability: [false]
 
+rectifier:
+  - name: relu(Tensor self) -> Tensor
+    doc: max(x, 0). The slope at 0 is 0.
+    forward: kernels.activations.relu(self)
+    composite: where(self <= 0, 0, self)
+    self: _relu_backward(grad, result)
+    kind: pointwise
+    variants: [method, inplace]
+    samples: ["randn(2, 3)"]
+
+  - name: _relu_backward(Tensor grad_output, Tensor output) -> Tensor
+    forward: kernels.activations.relu_backward(grad_output, output)
+    composite: where(output == 0, 0, grad_output)
+    kind: pointwise
+
 reduction:
   - name: sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     doc: The sum over `dim`, or of everything. Integers and bools add up in int64.
@@ -4945,20 +4960,6 @@ views:
     samples: ["[randn(2, 3), randn(2, 3)], -1", "[randn(), randn(), randn()]"]
 
 nn_activations:
-  - name: relu(Tensor self) -> Tensor
-    doc: max(x, 0). The slope at 0 is 0.
-    forward: kernels.activations.relu(self)
-    composite: where(self <= 0, 0, self)
-    self: _relu_backward(grad, result)
-    kind: pointwise
-    variants: [method, inplace]
-    samples: ["randn(2, 3)"]
-
-  - name: _relu_backward(Tensor grad_output, Tensor output) -> Tensor
-    forward: kernels.activations.relu_backward(grad_output, output)
-    composite: where(output == 0, 0, grad_output)
-    kind: pointwise
-
   - name: leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor
     doc: x where it is positive, and `negative_slope * x` elsewhere.
     forward: kernels.activations.leaky_scale(self, self, negative_slope)
@@ -4985,7 +4986,7 @@ nn_activations:
   - name: hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
     doc: x clamped to an interval. The slope on its bounds is 0.
     forward: np.clip(self, min_val, max_val)
-    self: where((result == min_val) | (result == max_val), 0, grad)
+    self: where((self <= min_val) | (self >= max_val), 0, grad)
     kind: pointwise
     variants: [inplace]
     samples: ["randn(2, 3)"]
@@ -5031,7 +5032,8 @@ nn_activations:
     forward: kernels.activations.scale(grad_output, slope)
     composite: grad_output * (0.5 * erfc(-self / math.sqrt(2)) + self * exp(-0.5 * self * self) / math.sqrt(2 * math.pi))
     kind: pointwise
-    samples: ["randn(3), tensor(np.array([-1.0, 0.0, 2.0]), requires_grad=True), _gelu(tensor(np.array([-1.0, 0.0, 2.0])))[1]"]
+    verify_through: _gelu_backward(grad_output, self, _gelu(self)[1])
+    samples: ["randn(3), tensor([-1.5, 0.2, 2.0]), _gelu(tensor([-1.5, 0.2, 2.0]))[1]"]
 
   - name: _gelu_tanh(Tensor self) -> Tensor
     forward: kernels.activations.gelu_tanh(self)
@@ -5215,6 +5217,7 @@ nn_layers:
     query, key, value: _attention_backward(grad, query, key, value, mask, kept, causal, scale)
     mask: _softmax_backward(grad @ value.mT, _attention_weights(query, key, mask, causal, scale), -1)
     output_differentiability: [true, false]
+    sharding: attention
     samples:
       - rand(1, 3, 2), rand(1, 3, 2), rand(1, 3, 2), None, True, 0.7
       - rand(2, 2, 2), rand(2, 3, 2), rand(2, 3, 1), rand(2, 3), False, 0.7
@@ -5225,6 +5228,10 @@ nn_layers:
       weights = _attention_weights(query, key, mask, causal, scale)
       scores = _softmax_backward(grad_output @ value.mT, weights, -1) * scale
       return scores @ key, scores.mT @ query, weights.mT @ grad_output
+    verify_through: _attention_backward(grad_output, query, key, value, mask, _attention(query, key, value, mask, causal, scale)[1], causal, scale)
+    samples:
+      - randn(1, 3, 2), randn(1, 3, 2), randn(1, 3, 2), randn(1, 3, 2), None, zeros([0]), True, 0.7
+      - randn(1, 4, 1), randn(1, 4, 1), randn(1, 4, 1), randn(1, 4, 1), randn(4, 4), zeros([0]), False, 0.7
 
   - name: _attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor
     forward: kernels.attention.attention_weights(query, key, mask, causal, scale)
@@ -5252,12 +5259,17 @@ nn_losses:
       share = where(counted, grad_output / counted.sum() if reduction == "mean" else grad_output, 0)
       p = softmax(where(counted.unsqueeze(1), self, 0), 1)
       return p * share.unsqueeze(1) - _spread_labels(share, target, self.size(1), ignore_index)
+    verify_through: _cross_entropy_backward(grad_output, self, target, _cross_entropy(self, target, ignore_index, reduction)[1], ignore_index, reduction)
+    samples:
+      - randn(), randn(3, 4), tensor([2, 0, 3]), zeros([0]), 0, "mean"
+      - randn(3), randn(3, 4), tensor([2, 0, 3]), zeros([0]), -100, "none"
 
   - name: _pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor
     forward: kernels.losses.pick_labels(self, target, ignore_index)
     self: _spread_labels(grad, target, self.size(1), ignore_index)
     target: non_differentiable
     kind: linear
+    sharding: rows
     samples: ["rand(3, 4), tensor([2, 0, 3]), 0"]
 
   - name: _spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor
@@ -5265,6 +5277,7 @@ nn_losses:
     self: _pick_labels(grad, target, ignore_index)
     target: non_differentiable
     kind: linear
+    sharding: rows
     samples: ["rand(3), tensor([2, 0, 3]), 4, 0"]
 
   - name: _binary_cross_entropy(Tensor self, Tensor target) -> Tensor
@@ -5337,6 +5350,12 @@ nn_normalization:
       if weight is None:
           return residual * scale, zeros([0], dtype=self.dtype)
       return residual * scale, (grad_output * unit).sum_to_size(weight.shape)
+    verify_through: |
+      _, mean, mean_square = _standardize(self, weight, None, dims, eps, center)
+      return _standardize_backward(grad_output, self, weight, mean, mean_square, dims, eps, center)
+    samples:
+      - randn(1, 4), tensor([[0.0, 1.0, 5.0, 2.0]]), randn(4), tensor([[2.0]]), tensor([[3.5]]), [1], 1e-5, True
+      - randn(3), tensor([-1.0, 2.0, 2.0]), None, tensor([0.0]), tensor([3.0]), [0], 1e-5, False
 
 nn_pooling:
   - name: _max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)

@@ -386,7 +386,6 @@ if TYPE_CHECKING:
     from .nn_activations import _gelu_tanh_backward as _gelu_tanh_backward
     from .nn_activations import _leaky_relu_backward as _leaky_relu_backward
     from .nn_activations import _prelu as _prelu
-    from .nn_activations import _relu_backward as _relu_backward
     from .nn_activations import _silu_backward as _silu_backward
     from .nn_activations import elu as elu
     from .nn_activations import elu_ as elu_
@@ -399,8 +398,6 @@ if TYPE_CHECKING:
     from .nn_activations import leaky_relu as leaky_relu
     from .nn_activations import leaky_relu_ as leaky_relu_
     from .nn_activations import log_sigmoid as log_sigmoid
-    from .nn_activations import relu as relu
-    from .nn_activations import relu_ as relu_
     from .nn_activations import silu as silu
     from .nn_activations import silu_ as silu_
     from .nn_activations import softplus as softplus
@@ -561,6 +558,9 @@ if TYPE_CHECKING:
     from .rearranging import triu as triu
     from .rearranging import triu_ as triu_
     from .rearranging import unfold as unfold
+    from .rectifier import _relu_backward as _relu_backward
+    from .rectifier import relu as relu
+    from .rectifier import relu_ as relu_
     from .reduction import _as as _as
     from .reduction import _cofactors as _cofactors
     from .reduction import _kept as _kept
@@ -1518,7 +1518,7 @@ PACK = Pack(
         "_reciprocal_ufunc": "ufuncs._reciprocal_ufunc",
         "_recurrence": "cumulative._recurrence",
         "_rel_entr": "numpy_special._rel_entr",
-        "_relu_backward": "nn_activations._relu_backward",
+        "_relu_backward": "rectifier._relu_backward",
         "_remainder_ufunc": "ufuncs._remainder_ufunc",
         "_repeated_positions": "rearranging._repeated_positions",
         "_resample": "nn_pooling._resample",
@@ -2003,8 +2003,8 @@ PACK = Pack(
         "real": "complex_ops.real",
         "reciprocal": "arithmetic.reciprocal",
         "reciprocal_": "arithmetic.reciprocal_",
-        "relu": "nn_activations.relu",
-        "relu_": "nn_activations.relu_",
+        "relu": "rectifier.relu",
+        "relu_": "rectifier.relu_",
         "remainder": "arithmetic.remainder",
         "remainder_": "arithmetic.remainder_",
         "repeat": "rearranging.repeat",
@@ -2506,8 +2506,8 @@ PACK = Pack(
         "ravel": "shapes.ravel",
         "reciprocal": "arithmetic.reciprocal",
         "reciprocal_": "arithmetic.reciprocal_",
-        "relu": "nn_activations.relu",
-        "relu_": "nn_activations.relu_",
+        "relu": "rectifier.relu",
+        "relu_": "rectifier.relu_",
         "remainder": "arithmetic.remainder",
         "remainder_": "arithmetic.remainder_",
         "repeat": "rearranging.repeat",

@@ -19,124 +19,6 @@ arrays = PACK.arrays
 
 
 @rt.blockwise
-def _relu_forward(self: Any) -> Any:
-    return kernels.activations.relu(self)
-
-
-def _relu_composite(self: Any) -> Any:
-    # composite: where(self <= 0, 0, self)
-    return ops.where(self <= 0, 0, self)
-
-
-class ReluBackward0(rt.Node):
-    """relu(Tensor self) -> Tensor
-
-    self: _relu_backward(grad, result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
-
-    @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (result,) = saved
-        # self: _relu_backward(grad, result)
-        return (kernels.activations.relu_backward(grad, result),)
-
-    @staticmethod
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (result,) = saved
-        # self: _relu_backward(grad, result)
-        return (ops._relu_backward(grad, result),)
-
-
-def relu(self: Tensor) -> Tensor:
-    """max(x, 0). The slope at 0 is 0."""
-    try:
-        self_array = self._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RELU.dispatch(self)
-    try:
-        result = rt.fresh(_relu_forward(self_array))
-    except Exception as error:
-        raise RELU.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
-        saved = (result,)
-        return record(ReluBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-RELU = rt.Operator(
-    "relu(Tensor self) -> Tensor",
-    relu,
-    {"self": "Tensor"},
-    forward=_relu_forward,
-    composite=_relu_composite,
-    backward=ReluBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
-
-
-def relu_(self: Tensor) -> Tensor:
-    """`relu`, written over `self`."""
-    return rt.in_place(RELU.function, self)
-
-
-@rt.blockwise
-def _relu_backward_forward(grad_output: Any, output: Any) -> Any:
-    return kernels.activations.relu_backward(grad_output, output)
-
-
-def _relu_backward_composite(grad_output: Any, output: Any) -> Any:
-    # composite: where(output == 0, 0, grad_output)
-    return ops.where(output == 0, 0, grad_output)
-
-
-def _relu_backward(grad_output: Tensor, output: Tensor) -> Tensor:
-    """_relu_backward(Tensor grad_output, Tensor output) -> Tensor"""
-    try:
-        grad_output_array = grad_output._array
-        output_array = output._array
-        record = rt.mode.record
-        plain = (
-            output_array.dtype == grad_output_array.dtype
-            and grad_output_array.size + output_array.size < rt.LARGE
-            and not (record and (grad_output._edge or output._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RELU_BACKWARD.dispatch(grad_output, output)
-    try:
-        result = rt.fresh(_relu_backward_forward(grad_output_array, output_array))
-    except Exception as error:
-        raise _RELU_BACKWARD.failure(error, grad_output, output) from None
-    return rt.wrap(result)
-
-
-_RELU_BACKWARD = rt.Operator(
-    "_relu_backward(Tensor grad_output, Tensor output) -> Tensor",
-    _relu_backward,
-    {"grad_output": "Tensor", "output": "Tensor"},
-    forward=_relu_backward_forward,
-    composite=_relu_backward_composite,
-    kind=("pointwise",),
-    promote=("common", ("grad_output", "output")),
-)
-
-
-@rt.blockwise
 def _leaky_relu_forward(self: Any, negative_slope: Any) -> Any:
     return kernels.activations.leaky_scale(self, self, negative_slope)
 
@@ -359,12 +241,12 @@ def _hardtanh_forward(self: Any, min_val: Any, max_val: Any) -> Any:
 class HardtanhBackward0(rt.Node):
     """hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
 
-    self: where((result == min_val) | (result == max_val), 0, grad)
+    self: where((self <= min_val) | (self >= max_val), 0, grad)
     """
 
     __slots__ = ()
     inputs = ("self",)
-    saves = {"min_val": ("self",), "max_val": ("self",), "result": ("self",)}
+    saves = {"self": ("self",), "min_val": ("self",), "max_val": ("self",)}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -372,15 +254,15 @@ class HardtanhBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        min_val, max_val, result = saved
-        # self: where((result == min_val) | (result == max_val), 0, grad)
-        return (arrays.where((result == min_val) | (result == max_val), 0, grad),)
+        self, min_val, max_val = saved
+        # self: where((self <= min_val) | (self >= max_val), 0, grad)
+        return (arrays.where((self <= min_val) | (self >= max_val), 0, grad),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        min_val, max_val, result = saved
-        # self: where((result == min_val) | (result == max_val), 0, grad)
-        return (ops.where((result == min_val) | (result == max_val), 0, grad),)
+        self, min_val, max_val = saved
+        # self: where((self <= min_val) | (self >= max_val), 0, grad)
+        return (ops.where((self <= min_val) | (self >= max_val), 0, grad),)
 
 
 def hardtanh(self: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
@@ -404,7 +286,7 @@ def hardtanh(self: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> T
         raise HARDTANH.failure(error, self, min_val, max_val) from None
     if record and self._edge:
         edges = (self._edge,)
-        saved = (min_val, max_val, result)
+        saved = (self_array, min_val, max_val)
         return record(HardtanhBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1315,8 +1197,6 @@ def _dropout_(self: Tensor, kept: Tensor, scale: float) -> Tensor:
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "relu": [RELU],
-    "_relu_backward": [_RELU_BACKWARD],
     "leaky_relu": [LEAKY_RELU],
     "_leaky_relu_backward": [_LEAKY_RELU_BACKWARD],
     "_prelu": [_PRELU],

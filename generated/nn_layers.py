@@ -595,6 +595,7 @@ _ATTENTION = rt.Operator(
     returns=AttentionResult,
     forward=_attention_forward,
     backward=AttentionBackward0,
+    sharding="attention",
 )
 
 

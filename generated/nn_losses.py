@@ -247,6 +247,7 @@ _PICK_LABELS = rt.Operator(
     forward=_pick_labels_forward,
     backward=PickLabelsBackward0,
     kind=("linear",),
+    sharding="rows",
 )
 
 
@@ -316,6 +317,7 @@ _SPREAD_LABELS = rt.Operator(
     forward=_spread_labels_forward,
     backward=SpreadLabelsBackward0,
     kind=("linear",),
+    sharding="rows",
 )
 
 

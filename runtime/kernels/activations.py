@@ -50,14 +50,15 @@ def relu(x: Any) -> Any:
     kind = x.dtype.kind
     if kind in "bc":
         raise TypeError(f"expected real numbers, got {x.dtype}")
-    if x.size < _BLOCK or kind != "f":
+    if x.size < _BLOCK // 8 or kind != "f":
         return np.maximum(x, 0)
-    return x.clip(0, np.inf, layouts.empty_like(x))  # `maximum` does not vectorise over a scalar.
+    # `maximum` does not vectorise over a scalar.
+    return x.clip(0, np.inf, None if x.size <= _BLOCK else layouts.empty_like(x))
 
 
 def relu_backward(grad: Any, result: Any) -> Any:
     grad, result = _broadcast(grad, result)
-    if result.size < _BLOCK:
+    if result.size <= _BLOCK:
         return gate(grad, result != 0, np.empty_like(result, grad.dtype))
     mask = np.not_equal(result, 0, layouts.empty_like(result, np.bool_))
     return gate(layouts.arranged_like(grad, result), mask)

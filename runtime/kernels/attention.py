@@ -120,7 +120,7 @@ def _weights(
         out += bias[(*queries[:-1], keys[-2])].swapaxes(-1, -2)
     if causal:
         diagonal = out[..., queries[-2].start :, :]
-        diagonal += _future(out.dtype)[: diagonal.shape[-2], : diagonal.shape[-1]]
+        np.fmin(diagonal, _future(out.dtype)[: diagonal.shape[-2], : diagonal.shape[-1]], diagonal)
     # A query that may see no key has a peak of -inf, and must get zero weights rather than NaN.
     # Any other query's total is at least 1, so neither bound touches it.
     out -= np.maximum.reduce(out, -2, keepdims=True, initial=np.finfo(out.dtype).min)
@@ -140,8 +140,11 @@ def _bias(mask: Any, query: Any, key: Any) -> Any:
 
 @functools.cache
 def _future(dtype: Any) -> Any:
-    """-inf where the key, by row, comes after the query, by column."""
-    return np.tril(np.full((_QUERIES_PER_BLOCK, _QUERIES_PER_BLOCK), -np.inf, dtype), -1)
+    """-inf where the key, by row, comes after the query, by column, and NaN elsewhere.
+
+    `fmin` passes over NaN, so it hides even a score that is NaN, and leaves the others alone.
+    """
+    return np.where(np.tri(_QUERIES_PER_BLOCK, k=-1), -np.inf, np.nan).astype(dtype)
 
 
 def _add_product(total: Any, a: Any, b: Any) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from gradsmith.nn.functional._reduction import chosen, reduced
 from runtime.registry import ops
 from runtime.tensor import Tensor
@@ -12,6 +14,14 @@ def pairwise_distance(
 ) -> Tensor:
     """The p-norm of `x1 - x2 + eps` along the last axis."""
     return (x1 - x2 + eps).norm(p, -1, keepdim=keepdim)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance of each row of a matrix from each later row."""
+    if input.ndim != 2 or p < 0:
+        raise RuntimeError(f"pdist: expected a matrix and p >= 0, got {input.ndim}D and p={p}")
+    first, second = np.triu_indices(len(input), 1)
+    return (ops.embedding(input, first) - ops.embedding(input, second)).norm(p, -1)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:

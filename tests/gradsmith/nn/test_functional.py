@@ -93,6 +93,18 @@ def test_attention_dropout_is_unbiased():
     assert result.std().item() > 0.3
 
 
+def test_a_causal_query_is_untouched_by_a_later_key_that_is_nan():
+    key, value = gs.tensor([[0.0], [0.0], [np.nan]]), gs.tensor([[1.0], [3.0], [5.0]])
+    result = F.scaled_dot_product_attention(gs.ones(3, 1), key, value, is_causal=True)
+    np.testing.assert_array_equal(result.numpy(), [[1], [2], [np.nan]])
+
+
+def test_the_result_of_relu6_may_be_overwritten():
+    x = leaf([-1, 2, 7])
+    F.relu6(x).mul_(3).sum().backward()
+    assert x.grad.tolist() == [0, 3, 0]
+
+
 def test_rrelu_draws_its_slopes_between_the_bounds():
     gs.manual_seed(0)
     x = leaf([2.0] + [-1.0] * 500)

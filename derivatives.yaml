@@ -4773,7 +4773,6 @@ views:
     self: grad
     kind: [pointwise, linear]
     complex: true
-    variants: [method]
 
   - name: reshape(Tensor self, int[] shape) -> Tensor
     doc: The same elements in another shape, as a view where the layout allows. One size may be -1.
@@ -4916,14 +4915,12 @@ views:
     doc: Consecutive views of one size, the last perhaps smaller, or of a list of sizes.
     composite: split_with_sizes(self, kernels.shapes.split_sizes(self.shape, dim, split_size_or_sections), dim)
     sharding: along
-    variants: [method]
     samples: ["randn(5, 2), 2"]
 
   - name: split.sizes(Tensor self, int[] split_size_or_sections, int dim=0) -> Tensor[]
     doc: Consecutive views of these sizes.
     composite: split_with_sizes(self, split_size_or_sections, dim)
     sharding: along
-    variants: [method]
     samples: ["randn(5, 2), (2, 3)"]
 
   - name: chunk(Tensor self, int chunks, int dim=0) -> Tensor[]

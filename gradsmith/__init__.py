@@ -94,6 +94,7 @@ complex128 = cdouble = _dtype("complex128")
 newaxis = None
 
 allclose = Tensor.allclose
+clone = Tensor.clone
 equal = Tensor.equal
 nonzero = Tensor.nonzero
 tensor_split = Tensor.tensor_split
@@ -102,6 +103,17 @@ unique_consecutive = Tensor.unique_consecutive
 
 if _typing.TYPE_CHECKING:  # Where an operator has the name of a wrapper above, the wrapper stays.
     from generated import *  # type: ignore[assignment]  # noqa: F403
+    from gradsmith import autograd as autograd
+    from gradsmith import fft as fft
+    from gradsmith import func as func
+    from gradsmith import linalg as linalg
+    from gradsmith import nn as nn
+    from gradsmith import optim as optim
+    from gradsmith import special as special
+    from gradsmith._contractions import einsum as einsum
+    from gradsmith._contractions import tensordot as tensordot
+    from gradsmith._serialization import load as load
+    from gradsmith._serialization import save as save
 
 __all__ = [
     "Tensor",
@@ -173,6 +185,7 @@ __all__ = [
     "seed",
     "set_rng_state",
     "allclose",
+    "clone",
     "equal",
     "nonzero",
     "tensor_split",

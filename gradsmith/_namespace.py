@@ -21,6 +21,7 @@ _ELSEWHERE = {
 # Operators that belong to another namespace, or that are only methods and attributes of Tensor.
 _OTHER_FAMILIES = ("nn_", "numpy_")
 _OTHER_PREFIXES = ("_", "linalg_", "fft_", "special_", "new_")
+_ALSO_HERE = frozenset(("relu", "relu_"))
 _ONLY_METHODS = frozenset(
     "H T contiguous expand expand_as index mH mT repeat reshape_as sum_to_size unfold view "
     "view_as".split()
@@ -34,7 +35,7 @@ def operator_names() -> frozenset[str]:
     return frozenset(
         name
         for name, place in pack.functions.items()
-        if not place.startswith(_OTHER_FAMILIES)
+        if (name in _ALSO_HERE or not place.startswith(_OTHER_FAMILIES))
         and not name.startswith(_OTHER_PREFIXES)
         and name not in _ONLY_METHODS
     )

@@ -30,7 +30,7 @@ def arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
     if (end - start) * step < 0:
         raise ValueError("the step leads away from the end")
     if all(isinstance(number, int) for number in (start, end, step)):
-        return np.arange(start, end, step, np.int64).astype(dtype, copy=False)
+        return np.arange(start, end, step, dtype=np.int64).astype(dtype, copy=False)
     # Each element is rounded once, so the error does not grow along the range.
     return (start + step * np.arange(math.ceil((end - start) / step))).astype(dtype)
 
@@ -38,7 +38,7 @@ def arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
 def linspace(start: Any, end: Any, steps: int, dtype: Any, base: float | None = None) -> Any:
     if steps < 0:
         raise ValueError(f"the number of steps cannot be negative, got {steps}")
-    if dtype.kind in "iu" and base is None:
+    if dtype.kind in "iu":
         start, end = int(start), int(end)
     points = np.linspace(start, end, steps)
     if points.dtype.kind == "c" and dtype.kind != "c":

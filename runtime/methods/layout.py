@@ -116,6 +116,17 @@ class Layout:
     def view_as(self: Any, other: Tensor) -> Tensor:
         return self.view(other.shape)
 
+    def clone(self: Any, *, memory_format: str | None = None) -> Tensor:
+        """A copy in row-major order, which stays in the graph."""
+        check_memory_format(memory_format)
+        return ops.clone(self)
+
+    def split(self: Any, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+        """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
+        if isinstance(split_size, list | tuple) or getattr(split_size, "ndim", 0):
+            return ops.split_with_sizes(self, split_size, dim)
+        return ops.split_size(self, split_size, dim)
+
     def is_contiguous(self: Any, memory_format: str | None = None) -> bool:
         check_memory_format(memory_format)
         array = _strided(self)

@@ -133,3 +133,11 @@ def test_a_base_cannot_change_shape_under_a_view():
     with pytest.raises(RuntimeError, match="views were taken"):
         base.t_()
     assert row.tolist() == [2, 2, 2]
+
+
+def test_methods_take_pytorchs_keywords():
+    x = gs.ones(5).clone(memory_format=gs.preserve_format)
+    assert [len(part) for part in x.split(split_size=2)] == [2, 2, 1]
+    assert [len(part) for part in x.split(split_size=gs.tensor([1, 4]))] == [1, 4]
+    with pytest.raises(RuntimeError, match="memory format"):
+        x.clone(memory_format="channels_last")

@@ -24,12 +24,12 @@ def relu_(input: Tensor) -> Tensor:
 
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`leaky_relu` in place."""
-    return ops.leaky_relu_(input, negative_slope)
+    return ops.leaky_relu_(_real(input), negative_slope)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x where it is positive, and `negative_slope * x` elsewhere."""
-    return (ops.leaky_relu_ if inplace else ops.leaky_relu)(input, negative_slope)
+    return (ops.leaky_relu_ if inplace else ops.leaky_relu)(_real(input), negative_slope)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     slope = (
         weight.reshape(()) if weight.numel() == 1 else per_channel(weight, input, "prelu: weight")
     )
-    return ops._prelu(input, slope)
+    return ops._prelu(_real(input), slope)
 
 
 def rrelu(
@@ -74,7 +74,7 @@ def hardtanh(
         raise ValueError(f"hardtanh: min_val ({min_val}) must not exceed max_val ({max_val})")
     if not input.is_floating_point():
         min_val, max_val = int(min_val), int(max_val)
-    return (ops.hardtanh_ if inplace else ops.hardtanh)(input, min_val, max_val)
+    return (ops.hardtanh_ if inplace else ops.hardtanh)(_real(input), min_val, max_val)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -84,19 +84,19 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return (ops.elu_ if inplace else ops.elu)(input, alpha)
+    return (ops.elu_ if inplace else ops.elu)(_real(input), alpha)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that it keeps standardised inputs standardised."""
-    return (ops.elu_ if inplace else ops.elu)(input, SELU_ALPHA, SELU_SCALE)
+    return (ops.elu_ if inplace else ops.elu)(_real(input), SELU_ALPHA, SELU_SCALE)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     if alpha == 0:
         raise RuntimeError("celu: alpha must not be zero")
-    return (ops.elu_ if inplace else ops.elu)(input, alpha, 1.0, 1 / alpha)
+    return (ops.elu_ if inplace else ops.elu)(_real(input), alpha, 1.0, 1 / alpha)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -117,27 +117,27 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """x tanh(softplus(x))."""
     if inplace:
         return input.copy_(mish(input.clone()))
-    return input * ops.softplus(input).tanh()
+    return input * ops.softplus(_real(input)).tanh()
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """x / 6 + 1 / 2, clamped to [0, 1]."""
-    return ops.hardsigmoid_(input) if inplace else ops.hardsigmoid(input)
+    return ops.hardsigmoid_(_real(input)) if inplace else ops.hardsigmoid(_real(input))
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """x hardsigmoid(x)."""
-    return ops.hardswish_(input) if inplace else ops.hardswish(input)
+    return ops.hardswish_(_real(input)) if inplace else ops.hardswish(_real(input))
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta x)) / beta, and x itself where `beta * x` exceeds `threshold`."""
-    return ops.softplus(input, beta, threshold)
+    return ops.softplus(_real(input), beta, threshold)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(x)), accurate at both ends."""
-    return ops.log_sigmoid(input)
+    return ops.log_sigmoid(_real(input))
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -209,6 +209,13 @@ def gumbel_softmax(
         return soft
     chosen = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
     return chosen + (soft - soft.detach())
+
+
+def _real(input: Tensor) -> Tensor:
+    """NumPy would order complex numbers by their real parts, and give a meaningless result."""
+    if input.dtype.kind == "c":
+        raise RuntimeError(f"this activation needs real numbers, got {input.dtype}")
+    return input
 
 
 def _implicit_dim(input: Tensor, name: str) -> int:

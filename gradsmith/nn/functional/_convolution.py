@@ -161,6 +161,11 @@ def _transposed(
     batched = is_batched(input, rank, name)
     kernel = _kernel_size(weight, rank, name)
     stride, padding, dilation = _geometry(rank, stride, padding, dilation)
+    if min(*stride, *dilation) < 1 or min(padding) < 0:
+        raise RuntimeError(
+            f"{name}: stride {stride} and dilation {dilation} must be positive, and padding "
+            f"{padding} not negative"
+        )
     extra = per_axis(output_padding, rank, "output_padding")
     if not all(0 <= e < max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         raise RuntimeError(

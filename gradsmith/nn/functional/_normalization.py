@@ -1,7 +1,6 @@
 """Normalisation layers. Each is the same operator, over other axes."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from runtime.tensor import Tensor
 
 def layer_norm(
     input: Tensor,
-    normalized_shape: Sequence[int],
+    normalized_shape: Ints,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
@@ -25,7 +24,7 @@ def layer_norm(
 
 def rms_norm(
     input: Tensor,
-    normalized_shape: Sequence[int],
+    normalized_shape: Ints,
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
@@ -115,11 +114,11 @@ def normalize(
 def _trailing_dims(
     name: str,
     input: Tensor,
-    normalized_shape: Sequence[int],
+    normalized_shape: Ints,
     weight: Tensor | None,
     bias: Tensor | None,
 ) -> tuple[int, ...]:
-    shape = tuple(normalized_shape)
+    shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
     if not shape or input.shape[-len(shape) :] != shape:
         raise RuntimeError(
             f"{name}: normalized_shape {shape} must be the end of the input's shape, "

@@ -217,7 +217,8 @@ def _window(
     """The kernel's size, the stride and the padding, each for every axis."""
     is_batched(input, rank, f"{name}{rank}d")
     kernel = per_axis(kernel_size, rank, "kernel_size")
-    stride = kernel if stride in (None, (), []) else per_axis(stride, rank, "stride")
+    is_default = stride is None or (isinstance(stride, Sequence) and not stride)
+    stride = kernel if is_default else per_axis(stride, rank, "stride")
     return kernel, stride, per_axis(padding, rank, "padding")
 
 

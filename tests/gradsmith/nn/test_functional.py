@@ -192,6 +192,8 @@ X, IMAGES, LABELS = gs.ones(2, 3), gs.ones(1, 2, 4, 4), gs.tensor([0, 3])
         (lambda: F.conv2d(X, IMAGES), "expected a 3D"),
         (lambda: F.conv2d(IMAGES, IMAGES, stride=2, padding="same"), "stride of 1"),
         (lambda: F.conv2d(IMAGES, IMAGES, stride=1.5), "stride must be an int"),
+        (lambda: F.conv_transpose2d(IMAGES[:, :1], IMAGES, padding=-1), "not negative"),
+        (lambda: F.elu(X * 1j), "needs real numbers"),
         (lambda: F.max_pool2d(IMAGES, 5), "larger than the input"),
         (lambda: F.avg_pool2d(IMAGES, 2, padding=2), "at most half"),
         (lambda: F.layer_norm(X, [2]), "end of the input's shape"),

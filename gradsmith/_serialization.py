@@ -22,6 +22,7 @@ import safetensors
 import safetensors.numpy
 
 import gradsmith as gs
+from runtime.devices import Device, check_device
 from runtime.dtypes import DType, public_dtype
 from runtime.tensor import Parameter, Size, Tensor
 
@@ -66,6 +67,8 @@ class _Encoder:
             return ["ndarray" if kind is np.ndarray else "scalar", self._array(value, path)]
         if kind is DType:
             return ["dtype", value.dtype.name]
+        if kind is Device:
+            return ["device"]
         if kind in _TAGS:
             return self._container(value, _TAGS[kind], path)
         hint = "its state_dict()" if hasattr(value, "state_dict") else "tensors and plain values"
@@ -120,6 +123,8 @@ class _Decoder:
                 return base64.b64decode(text)
             case ["dtype", str(name)]:
                 return public_dtype(name)
+            case ["device"]:
+                return Device()
             case ["ndarray", stored]:
                 return self._array(stored)
             case ["scalar", stored]:
@@ -234,9 +239,7 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None)
 
     A file holds only data, so both values of `weights_only` are met.
     """
-    if callable(map_location) or isinstance(map_location, dict):
-        raise TypeError("map_location must be None or the device 'cpu'")
-    gs.empty(0, device=map_location)
+    check_device(map_location)
     is_path = isinstance(f, str | os.PathLike)
     data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
     try:

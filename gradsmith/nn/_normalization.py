@@ -11,6 +11,7 @@ from gradsmith.nn import init
 from gradsmith.nn._linear import new_parameter
 from gradsmith.nn._module import Module
 from gradsmith.nn._thin import Thin, calls
+from runtime.devices import check_device
 from runtime.tensor import Tensor
 
 
@@ -23,14 +24,14 @@ class _Affine(Module):
 
     def __init__(self, shape: Any, affine: bool, bias: bool, device: Any, dtype: Any) -> None:
         super().__init__()
-        gs.empty(0, device=device)  # Refuses other devices even where no parameter is made.
+        check_device(device)
         self.register_parameter("weight", new_parameter(shape, device, dtype, affine))
         self.register_parameter("bias", new_parameter(shape, device, dtype, affine and bias))
 
     def reset_parameters(self) -> None:
         if self.weight is not None:
             init.ones_(self.weight)
-        if self.bias is not None:
+        if getattr(self, "bias", None) is not None:
             init.zeros_(self.bias)
 
 
@@ -207,6 +208,7 @@ class RMSNorm(_Affine):
     ) -> None:
         shape = _as_shape(normalized_shape)
         super().__init__(shape, elementwise_affine, False, device, dtype)
+        del self.bias
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
         self.reset_parameters()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn._module import Module
 from gradsmith.nn._thin import Thin, calls
@@ -24,19 +23,24 @@ class Identity(Module):
         return input
 
 
-@calls(gs.flatten)
+def flatten(input: Tensor, start_dim: int, end_dim: int) -> Tensor:
+    return input.flatten(start_dim, end_dim)
+
+
+def unflatten(input: Tensor, dim: int, unflattened_size: Sequence[int]) -> Tensor:
+    return input.unflatten(dim, unflattened_size)
+
+
+@calls(flatten)
 class Flatten(Thin):
     start_dim: int = 1
     end_dim: int = -1
 
 
-@calls(gs.unflatten)
+@calls(unflatten)
 class Unflatten(Thin):
     dim: int
     unflattened_size: Sequence[int]
-
-    def _options(self) -> dict[str, Any]:
-        return {"dim": self.dim, "sizes": self.unflattened_size}
 
 
 @calls(F.pixel_shuffle)

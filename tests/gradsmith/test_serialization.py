@@ -30,6 +30,7 @@ def test_plain_values_keep_their_types():
     value = {
         0: (None, True, 1, 1.0, -0.0, 2**80, 0.1, 1 - 2j),
         "0": [math.inf, -math.inf, math.nan, "\N{SNOWMAN}\n", b"\0", ["float", "1"]],
+        1.5: gs.device("cpu"),
         (1, "a"): OrderedDict(b=Counter([3, 3]), a={frozenset([1])}),
         None: [np.float32(1.5), np.float64(2), np.arange(3), gs.float16, gs.ones(2).shape, {}],
     }

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
+import os
 import random
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, wait
@@ -38,7 +40,15 @@ def get_worker_info() -> WorkerInfo | None:
     return _worker.get("info")
 
 
+def _leave_with(parent: Any) -> None:
+    parent.join()
+    os._exit(1)
+
+
 def _install(fetcher: Fetcher, number: int, count: int, seed: int, init: Any) -> None:
+    # An executor's process would wait for tasks for ever if the training were killed.
+    parent = multiprocessing.parent_process()
+    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     info = WorkerInfo(number, count, seed + number, fetcher.dataset)
     _worker.update(info=info, fetcher=fetcher, init=init)
     gs.manual_seed(info.seed)
@@ -77,6 +87,7 @@ class Workers:
             ProcessPoolExecutor(1, context, _install, (fetcher, number, count, seed, init))
             for number in range(count)
         ]
+        self._pids = [future.result() for future in [e.submit(os.getpid) for e in self._executors]]
 
     def batches(
         self, indices: Iterable[Any] | None, prefetch: int, timeout: float | None
@@ -101,11 +112,20 @@ class Workers:
                     pending.append((executor, executor.submit(*task)))
                 yield batch
 
-    @staticmethod
-    def _wait(future: Future[Any], timeout: float | None) -> Any:
+    def _wait(self, future: Future[Any], timeout: float | None) -> Any:
         if not wait([future], timeout).done:
+            # Python would wait for a stuck worker before it exits.
+            for process in self._running():
+                process.kill()
+                process.join()
             raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
         return future.result()
+
+    def _running(self) -> list[Any]:
+        return [child for child in multiprocessing.active_children() if child.pid in self._pids]
+
+    def all_alive(self) -> bool:
+        return len(self._running()) == len(self._pids)
 
     def close(self) -> None:
         for executor in self._executors:

@@ -120,11 +120,12 @@ class DataLoader(Generic[T_co]):
         workers = self._workers or Workers(
             fetcher, self.num_workers, seed, self.worker_init_fn, self.multiprocessing_context
         )
-        if self.persistent_workers:
-            self._workers = workers
+        self._workers = None
         try:
             indices = None if self._streaming else self._indices
             yield from workers.batches(indices, self.prefetch_factor or 2, self.timeout or None)
         finally:
-            if not self.persistent_workers:
+            if self.persistent_workers and self._workers is None and workers.all_alive():
+                self._workers = workers
+            else:
                 workers.close()

@@ -1,5 +1,8 @@
 """Data sets, samplers, collation and the loader."""
 
+import os
+import subprocess
+import sys
 import time
 from collections import namedtuple
 
@@ -38,8 +41,12 @@ def refuse(batch):
     raise KeyError("a bad sample")
 
 
+def crash(batch):
+    os._exit(1)
+
+
 def dawdle(batch):
-    time.sleep(0.5)
+    time.sleep(600)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -120,6 +127,7 @@ def test_workers_have_distinct_reproducible_random_numbers():
         ({"collate_fn": refuse, "num_workers": 1}, KeyError, "a bad sample"),
         ({"worker_init_fn": refuse, "num_workers": 1}, KeyError, "a bad sample"),
         ({"collate_fn": dawdle, "num_workers": 1, "timeout": 0.05}, RuntimeError, "timed out"),
+        ({"collate_fn": crash, "num_workers": 1}, RuntimeError, "terminated abruptly"),
         ({"batch_size": 0}, ValueError, "batch_size"),
         ({"shuffle": True, "sampler": [0]}, ValueError, "mutually exclusive"),
         ({"persistent_workers": True}, ValueError, "num_workers"),
@@ -128,6 +136,14 @@ def test_workers_have_distinct_reproducible_random_numbers():
 def test_faults_reach_the_caller(options, error, message):
     with pytest.raises(error, match=message):
         list(data.DataLoader(squares(1), **options))
+
+
+def test_workers_end_when_their_parent_is_killed():
+    script = "import os, gradsmith as gs\n"
+    script += "for _ in gs.utils.data.DataLoader(range(9), num_workers=2): os._exit(7)"
+    # The workers inherit the output's pipe, so this returns only once they are gone.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert done.returncode == 7
 
 
 def test_bad_data_is_named():

@@ -13,6 +13,7 @@ from gradsmith.numpy import (  # noqa: F401  (Each registers the functions that 
     _calculus,
     _creation,
     _fourier,
+    _histograms,
     _inspection,
     _joining,
     _linalg,

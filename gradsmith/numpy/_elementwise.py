@@ -43,6 +43,12 @@ OPERATOR_NAMES = {
     getattr(np, pair.split(":")[0]): pair.split(":")[-1] for pair in (_SAME_NAME + _RENAMED).split()
 }
 
+# Their operators have an overload for a number.
+_TAKE_NUMBERS = frozenset(
+    (np.add, np.subtract, np.multiply, np.divide, np.power)
+    + (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+)
+
 
 def operator_for(ufunc: Any) -> Any:
     name = OPERATOR_NAMES.get(ufunc)
@@ -85,7 +91,7 @@ def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "s
     if function is None:
         return _without_operator(ufunc, values, loop)
     # An operator keeps a tensor's dtype against a number, so it needs one tensor to go by.
-    numbers = not ufunc.signature and any(isinstance(value, Tensor) for value in values)
+    numbers = ufunc in _TAKE_NUMBERS and any(isinstance(value, Tensor) for value in values)
     for at, value in enumerate(values):
         if numbers and (type(value) in NUMBERS or isinstance(value, np.generic)):
             if type(value) is not int or loop[at].kind not in "iu":

@@ -125,6 +125,5 @@ _REASONS = {
     "it works on dates": "busday_count busday_offset datetime_as_string is_busday",
     "it reads constants; call it without like=": "frombuffer fromfile fromstring genfromtxt loadtxt",
     "it is about memory; use gradsmith.numpy.asarray": "require",
-    "use np.digitize and np.add.at": "histogram2d histogramdd",
 }
 REFUSED.update({f"numpy.{name}": why for why, names in _REASONS.items() for name in names.split()})

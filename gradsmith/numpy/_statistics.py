@@ -1,4 +1,4 @@
-"""Weighted averages, covariances, quantiles and histograms."""
+"""Weighted averages, covariances and quantiles."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
 from gradsmith.numpy._missing import missing_in
-from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, lanes_of, reduced_axes
-from gradsmith.numpy._values import dtype_of, holds, plain, values_of
+from gradsmith.numpy._values import dtype_of, holds, is_tracing
 from runtime.registry import ops
 
 
@@ -119,22 +119,13 @@ def _rank(q: Any, count: Any, method: str) -> Any:
     return wrap(ops._stepped_rank(lift(q)._tensor.detach(), lift(count)._tensor, method))
 
 
-def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skip_nan: bool) -> Any:
-    a, q = inexact(a), coerce(q)
-    if a.dtype.kind == "c":
-        raise TypeError("a must be an array of real numbers")
-    if not holds(q) and not np.all((q >= 0) & (q <= 1)):
-        raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
-    axes = reduced_axes(axis, a.ndim)
-    ordered = np.sort(lanes_of(a, axes))  # NaN goes last.
-    count = (
-        np.maximum((~missing_in(ordered)).sum(-1, keepdims=True), 1)
-        if skip_nan
-        else ordered.shape[-1]
-    )
-    rank = _rank(q.reshape(-1), count, method)
+def _interpolated(ordered: Any, q: Any, method: str, skip_nan: bool) -> Any:
+    count = ordered.shape[-1]
+    if skip_nan:
+        count = np.maximum((~missing_in(ordered)).sum(-1, keepdims=True), 1)
+    rank = _rank(q, count, method)
     below = np.floor(rank)
-    fraction = (rank - below).astype(a.dtype)
+    fraction = (rank - below).astype(ordered.dtype)
     index = below.astype(np.intp)
     low, high = (
         np.take_along_axis(ordered, at, -1) if skip_nan else ordered[..., at]
@@ -142,7 +133,39 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skip_nan: 
     )
     if not holds(q):
         high = np.where(fraction == 0, low, high)  # An infinite neighbour must not count.
-    result = low + (high - low) * fraction
+    return low + (high - low) * fraction
+
+
+def _weighted(ordered: Any, q: Any, weights: Any, skip_nan: bool) -> Any:
+    """The first value at which the share of the weight so far is positive and reaches `q`."""
+    running = np.cumsum(
+        np.where(missing_in(ordered), 0, weights) if skip_nan else weights, -1, float
+    )
+    share = (running / running[..., -1:])[..., None, :]
+    return np.take_along_axis(ordered, ((share < q[:, None]) | (share == 0)).sum(-1), -1)
+
+
+def _quantiles(
+    a: Any, q: Any, axis: Any, method: str, keepdims: Any, skip_nan: bool, weights: Any = None
+) -> Any:
+    a, q = inexact(a), coerce(q)
+    if a.dtype.kind == "c":
+        raise TypeError("a must be an array of real numbers")
+    if not is_tracing() or not holds(q):
+        if not np.all((q >= 0) & (q <= 1)):
+            raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
+    axes = reduced_axes(axis, a.ndim)
+    lanes = lanes_of(a, axes)
+    order = np.argsort(lanes)  # NaN goes last.
+    ordered = np.take_along_axis(lanes, order, -1)
+    if weights is None:
+        result = _interpolated(ordered, q.reshape(-1), method, skip_nan)
+    else:
+        weights = np.broadcast_to(_aligned(lift(weights), a.shape, axis), a.shape)
+        if not is_tracing() and (weights < 0).any():
+            raise ValueError("Weights must be non-negative.")
+        weights = np.take_along_axis(lanes_of(weights, axes), order, -1)
+        result = _weighted(ordered, q.reshape(-1), weights, skip_nan)
     if not skip_nan:
         result = np.where(np.isnan(ordered[..., -1:]), np.nan, result)
     kept = keepdims is not NO_VALUE and keepdims
@@ -162,8 +185,9 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         *,
         weights: Any = None,
     ) -> Any:
-        only("quantile", "weights", weights, None)
-        result = _quantiles(a, coerce(q) / whole, axis, method, keepdims, skip_nan)
+        if weights is not None and method != "inverted_cdf":
+            raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
+        result = _quantiles(a, coerce(q) / whole, axis, method, keepdims, skip_nan, weights)
         weak = type(q) in (int, float)
         return deliver(result if weak else lift(result, np.result_type(result, dtype_of(q))), out)
 
@@ -189,62 +213,3 @@ implements(np.nanquantile)(_quantile(1, True))
 implements(np.nanpercentile)(_quantile(100, True))
 implements(np.median)(_median(False))
 implements(np.nanmedian)(_median(True))
-
-
-def _binned(bins: Any, weights: Any, length: int) -> Any:
-    totals = np.zeros(length, weights.dtype, like=weights)
-    np.add.at(totals, bins, weights)
-    return totals
-
-
-@implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
-    if weights is not None and np.shape(weights) != np.shape(x):
-        raise ValueError("The weights and list don't have the same length.")
-    if holds(x):  # The length depends on the values, so an operator must find it.
-        counts = wrap(ops._count_bins(lift(x)._tensor, minlength))
-    else:
-        counts = np.bincount(x, minlength=minlength)
-    return counts if weights is None else _binned(x, lift(weights, float), counts.shape[0])
-
-
-@implements(np.histogram)
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    """Counts are steps in the samples. They are linear in the weights."""
-    a = lift(a)
-    if weights is not None and np.shape(weights) != a.shape:
-        raise ValueError("weights should have the same shape as a.")
-    edges = coerce(histogram_bin_edges(a, bins, range))
-    count = len(edges) - 1
-    a = a.reshape(-1)
-    slots = np.where(a == edges[-1], count, np.searchsorted(edges, a, side="right"))
-    mass = np.ones_like(a, np.intp) if weights is None else lift(weights).reshape(-1)
-    totals = _binned(slots, mass, count + 2)[1:-1]
-    return totals / np.diff(edges) / totals.sum() if density else totals, edges
-
-
-@implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
-    if np.ndim(bins):
-        return coerce(bins) if holds(bins) else np.histogram_bin_edges([], bins)
-    if isinstance(bins, str):
-        if weights is not None:
-            raise TypeError(
-                "Automated estimation of the number of bins is not supported for weighted data"
-            )
-        purpose = "choosing the number of bins"
-        bins = (
-            len(
-                np.histogram_bin_edges(
-                    plain(a, purpose, values_of), bins, plain(range, purpose, values_of)
-                )
-            )
-            - 1
-        )
-    if range is not None and not holds(range):
-        return np.histogram_bin_edges(np.empty(0, dtype_of(a)), bins, range)
-    low, high = map(inexact, (np.min(a), np.max(a)) if range is None else range)
-    margin = (low == high).astype(low.dtype) / 2
-    return np.linspace(low - margin, high + margin, bins + 1)

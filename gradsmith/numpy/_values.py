@@ -17,6 +17,8 @@ from runtime.saved import buffers_of
 from runtime.snapshots import snapshot
 from runtime.tensor import Tensor, wrap
 
+_SMALL = 4096  # Elements. Up to here a snapshot costs less than an operator's general path.
+
 WHAT_TO_WRITE = """
   To build an array, write np.stack([a, b]) or gradsmith.numpy.array([a, b]).
   To store into an array, make it with np.zeros(n, like=x) or gradsmith.numpy.zeros(n).
@@ -147,8 +149,8 @@ def _stacked(items: Any, dtype: Any) -> Tensor:
 
 
 def operand(value: Any, dtype: Any) -> Any:
-    """What to hand an operator, which copies a plain array only if it has to save it."""
-    if type(value) is np.ndarray and value.dtype == dtype:
+    """What to hand an operator. It copies a large plain array only if it has to save it."""
+    if type(value) is np.ndarray and value.size > _SMALL and value.dtype == dtype:
         return value
     return tensor_of(value, dtype)
 

@@ -93,8 +93,8 @@ def test_leaving_the_graph_raises_in_forward_mode_too():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda x: np.histogram2d(x, x), TypeError, "numpy.histogram2d"),
-        (lambda x: np.quantile(x, 0.5, weights=x), NotImplementedError, "weights"),
+        (lambda x: np.require(x, like=x), TypeError, "numpy.require"),
+        (lambda x: np.quantile(x, 0.5, weights=x), ValueError, "weights"),
         (lambda x: np.pad(x, 1, mode=print), NotImplementedError, "mode"),
         (lambda x: np.linalg.qr(np.diag(x), "raw"), NotImplementedError, "raw"),
         (lambda x: np.sin(x, order="F"), NotImplementedError, "order"),

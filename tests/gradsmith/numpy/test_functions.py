@@ -76,6 +76,8 @@ np.cov(m), np.cov(v), np.cov(v, w, bias=True), np.cov(m, rowvar=False), np.cov(v
 np.corrcoef(m), np.corrcoef(v, V), np.corrcoef(m, rowvar=False), np.corrcoef(c)
 np.bincount([0, 3, 3, 1, 0], v), np.bincount((v > 0).astype(int), minlength=3), np.bincount(np.digitize(v, GRID), w, 7)
 np.histogram(V, GRID, weights=v), np.histogram(m, 3, density=True), np.histogram(m, 4, (-1, 1), weights=n), np.histogram_bin_edges(m, "sturges")
+np.histogram2d(v, w, (2, 3), weights=p), np.histogram2d(V, V, GRID, density=True, weights=p), np.histogramdd(m.T, 2, [(-1, 1), None, None]), np.histogramdd(v)
+np.quantile(m, [0, 0.4, 1], 1, method="inverted_cdf", weights=[0, 2, 1, 1]), np.nanpercentile(np.where(MASK, m, nan), 55, method="inverted_cdf", weights=abs(n))
 np.sort(m), np.sort(t, 1), np.sort(m, None), np.argsort(m, 0, kind="stable"), np.sort(z), np.sort_complex(v), np.lexsort((v, w > 0))
 np.partition(m, 2)[:, 2], np.argpartition(v, [1, 3])[[1, 3]], np.searchsorted(GRID, v), np.searchsorted(v, x, "right", v.argsort()), np.digitize(x, GRID, True)
 np.unique(v[[1, 0, 1, 3]], True, True, True), np.unique(m[[0, 2, 0]], axis=0), np.unique_all(v), np.unique_counts(v), np.unique_inverse(v), np.sort(np.unique_values(v))

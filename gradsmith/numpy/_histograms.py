@@ -1,0 +1,106 @@
+"""Histograms. Counts are steps in the samples, and are linear in the weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import coerce, inexact, lift, wrap
+from gradsmith.numpy._registry import implements
+from gradsmith.numpy._values import dtype_of, holds, plain, values_of
+from runtime.registry import ops
+
+
+def _binned(slots: Any, weights: Any, shape: Any) -> Any:
+    totals = np.zeros(shape, weights.dtype, like=weights)
+    np.add.at(totals, slots, weights)
+    return totals
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    if weights is not None and np.shape(weights) != np.shape(x):
+        raise ValueError("The weights and list don't have the same length.")
+    if holds(x):  # The length depends on the values, so an operator must find it.
+        counts = wrap(ops._count_bins(lift(x)._tensor, minlength))
+    else:
+        counts = np.bincount(x, minlength=minlength)
+    return counts if weights is None else _binned(x, lift(weights, float), counts.shape[0])
+
+
+def _histogram(columns: list[Any], edges: list[Any], weights: Any, density: Any) -> Any:
+    # Each axis has a further slot at either end, for the samples that fall outside.
+    slots = tuple(
+        np.where(x == ends[-1], len(ends) - 1, np.searchsorted(ends, x, side="right"))
+        for x, ends in zip(columns, edges, strict=True)
+    )
+    totals = _binned(slots, weights, [len(ends) + 1 for ends in edges])
+    totals = totals[(slice(1, -1),) * len(edges)]
+    if density:
+        totals = totals / totals.sum()
+        for widths in np.ix_(*map(np.diff, edges)):
+            totals = totals / widths
+    return totals
+
+
+@implements(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    a = lift(a)
+    if weights is not None and np.shape(weights) != a.shape:
+        raise ValueError("weights should have the same shape as a.")
+    edges = histogram_bin_edges(a, bins, range, weights)
+    mass = np.ones_like(a, np.intp) if weights is None else lift(weights)
+    return _histogram([a.reshape(-1)], [edges], mass.reshape(-1), density), edges
+
+
+@implements(np.histogramdd)
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    columns = np.atleast_2d(lift(sample).T if hasattr(sample, "shape") else lift(sample))
+    count = len(columns)
+    bins = bins if np.iterable(bins) else [bins] * count
+    ranges = [None] * count if range is None else range
+    if len(bins) != count or len(ranges) != count:
+        raise ValueError("histogramdd: `bins` and `range` need an item for each dimension")
+    edges = list(map(histogram_bin_edges, columns, bins, ranges))
+    mass = np.ones_like(columns[0], float) if weights is None else lift(weights, float)
+    return _histogram(list(columns), edges, mass, density), edges
+
+
+@implements(np.histogram2d)
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    if np.iterable(bins) and len(bins) > 2:
+        bins = [bins, bins]
+    totals, edges = histogramdd([x, y], bins, range, density, weights)
+    return totals, *edges
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+    if np.ndim(bins):
+        return coerce(bins) if holds(bins) else np.histogram_bin_edges([], bins)
+    if isinstance(bins, str):
+        if weights is not None:
+            raise TypeError(
+                "Automated estimation of the number of bins is not supported for weighted data"
+            )
+        purpose = "choosing the number of bins"
+        bins = (
+            len(
+                np.histogram_bin_edges(
+                    plain(a, purpose, values_of), bins, plain(range, purpose, values_of)
+                )
+            )
+            - 1
+        )
+    if range is not None and not holds(range):
+        return np.histogram_bin_edges(np.empty(0, dtype_of(a)), bins, range)
+    low, high = map(inexact, (np.min(a), np.max(a)) if range is None else range)
+    margin = (low == high).astype(low.dtype) / 2
+    return np.linspace(low - margin, high + margin, bins + 1)

@@ -5417,8 +5417,8 @@ numpy_positions:
     forward: kernels.positions.arg_extreme(self, dim, largest, skip_nan)
     output_differentiability: [false]
 
-  - name: _ascending_order(Tensor self, int dim) -> Tensor
-    forward: np.argsort(self, dim, stable=True)
+  - name: _ascending_order(Tensor self, int dim, bool stable) -> Tensor
+    forward: np.argsort(self, dim, stable=stable)
     output_differentiability: [false]
 
   - name: _partition_order(Tensor self, int[] ranks, int dim) -> Tensor

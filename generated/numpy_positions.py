@@ -43,33 +43,33 @@ _ARG_EXTREME = rt.Operator(
 )
 
 
-def _ascending_order_forward(self: Any, dim: Any) -> Any:
-    return np.argsort(self, dim, stable=True)
+def _ascending_order_forward(self: Any, dim: Any, stable: Any) -> Any:
+    return np.argsort(self, dim, stable=stable)
 
 
-def _ascending_order(self: Tensor, dim: int, **spelling: Any) -> Tensor:
-    """_ascending_order(Tensor self, int dim) -> Tensor"""
+def _ascending_order(self: Tensor, dim: int, stable: bool, **spelling: Any) -> Tensor:
+    """_ascending_order(Tensor self, int dim, bool stable) -> Tensor"""
     if spelling:
-        return _ASCENDING_ORDER.respelled(spelling, self, dim)
+        return _ASCENDING_ORDER.respelled(spelling, self, dim, stable)
     try:
         self_array = self._array
         _ = rt.mode.record
-        plain = type(dim) is int
+        plain = type(dim) is int and type(stable) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ASCENDING_ORDER.dispatch(self, dim)
+        return _ASCENDING_ORDER.dispatch(self, dim, stable)
     try:
-        result = rt.fresh(_ascending_order_forward(self_array, dim))
+        result = rt.fresh(_ascending_order_forward(self_array, dim, stable))
     except Exception as error:
-        raise _ASCENDING_ORDER.failure(error, self, dim) from None
+        raise _ASCENDING_ORDER.failure(error, self, dim, stable) from None
     return rt.wrap(result)
 
 
 _ASCENDING_ORDER = rt.Operator(
-    "_ascending_order(Tensor self, int dim) -> Tensor",
+    "_ascending_order(Tensor self, int dim, bool stable) -> Tensor",
     _ascending_order,
-    {"self": "Tensor", "dim": "int"},
+    {"self": "Tensor", "dim": "int", "stable": "bool"},
     forward=_ascending_order_forward,
 )
 

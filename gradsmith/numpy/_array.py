@@ -27,16 +27,23 @@ from gradsmith.numpy._values import (
 )
 from runtime.boxes import Symbolic
 from runtime.registry import ops
-from runtime.tensor import Tensor, new_object
+from runtime.tensor import Tensor
 
 _DOUBLE = np.dtype(np.float64)
 _OPERANDS = (*HELD, np.ndarray, np.generic, int, float, complex, list, tuple, range, Symbolic)
-# The ufuncs that are one operator from doubles to doubles, and what that operator is called.
-_UNARY = {
-    ufunc: name
-    for ufunc, name in _elementwise.OPERATOR_NAMES.items()
-    if "d->d" in ufunc.types and ufunc is not np.conjugate
-}
+
+
+class _UnaryOperators(dict[Any, Any]):
+    """The operator of each of NumPy's ufuncs from doubles to doubles, and None for any other."""
+
+    def __missing__(self, ufunc: Any) -> Any:
+        simple = ufunc in _elementwise.OPERATOR_NAMES and "d->d" in ufunc.types
+        # The conjugate of a real tensor is that same tensor, and a ufunc's result must be new.
+        self[ufunc] = _elementwise.operator_for(ufunc) if simple and ufunc is not np.conj else None
+        return self[ufunc]
+
+
+_UNARY = _UnaryOperators()
 
 
 def _binary(ufunc: Any, reflected: bool = False) -> Any:
@@ -76,7 +83,7 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
             value = on_number(tensor, other if kind is float else float(other))
         else:
             return general(self, other)
-        result = new_object(ndarray)
+        result = ndarray()
         result._tensor = value
         result._scalar = True
         return result
@@ -99,14 +106,14 @@ def _in_place(compute: Any) -> Any:
 
 
 class ndarray(Methods):
-    """What a function that is being differentiated receives in place of a NumPy array or scalar."""
+    """What a function that is being differentiated receives in place of a NumPy array or scalar.
+
+    Make one with `gradsmith.numpy.array`, `zeros` and the like, and not by calling the class.
+    """
 
     __slots__ = ("__weakref__",)
     __array_priority__ = 1000.0
     device = "cpu"
-
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        raise TypeError("make an ndarray with gradsmith.numpy.array(), zeros() or empty()")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -241,9 +248,10 @@ class ndarray(Methods):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         if not keywords and method == "__call__":
             tensor = self._tensor
-            if ufunc in _UNARY and tensor._box is None and tensor._array.dtype is _DOUBLE:
-                result = new_object(ndarray)
-                result._tensor = getattr(ops, _UNARY[ufunc])(tensor)
+            function = _UNARY[ufunc]
+            if function and tensor._box is None and tensor._array.dtype is _DOUBLE:
+                result = ndarray()
+                result._tensor = function(tensor)
                 result._scalar = True
                 return result
             if ufunc in _REFLECTED and type(inputs[0]) in (np.float64, np.ndarray):
@@ -303,7 +311,7 @@ _REFLECTED = {
 
 def wrap(tensor: Tensor, scalar: bool = False) -> Any:
     """`tensor` with NumPy's meaning. With no axes it acts as a NumPy scalar if `scalar`."""
-    array = new_object(ndarray)
+    array = ndarray()
     array._tensor = tensor
     array._scalar = scalar
     return array

@@ -61,6 +61,8 @@ def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     columns = np.atleast_2d(lift(sample).T if hasattr(sample, "shape") else lift(sample))
+    if columns.ndim != 2:
+        raise ValueError("histogramdd: the sample must be a matrix, or one vector for each axis")
     count = len(columns)
     bins = bins if np.iterable(bins) else [bins] * count
     ranges = [None] * count if range is None else range

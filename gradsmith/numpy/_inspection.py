@@ -96,6 +96,11 @@ def _metadata(value: Any, name: str) -> Any:
     return np.broadcast_to(np.zeros((), dtype_of(value)), lift(value).shape)
 
 
+def _current(value: Any, name: str) -> Any:
+    values = plain(value, name, values_of)
+    return np.asarray(values) if isinstance(value, HELD) else values
+
+
 def _memory(value: Any, name: str) -> Any:
     return values_of(tensor_of(value), name) if isinstance(value, HELD) else value
 
@@ -109,7 +114,7 @@ _through(
 )
 _through(_memory, [np.may_share_memory, np.shares_memory])
 _through(
-    lambda value, name: plain(value, name, values_of),
+    _current,
     [
         *(np.array_equal, np.array_equiv, np.min_scalar_type, np.ravel_multi_index),
         *(np.array2string, np.array_repr, np.array_str, np.packbits, np.unpackbits),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy._values import is_tracing
+from runtime import strong_zero
 from runtime.graph import Node
 from runtime.saved import buffers_of
 
@@ -35,4 +36,4 @@ def _keep_zeros_behind(edge: Node) -> None:
             _examined.add(node)
             stack += node.edges
             if any(np.isnan(values).any() for values in buffers_of(node.saved)):
-                node.extend().strong_zero = True
+                strong_zero.mark(node)

@@ -17,17 +17,18 @@ from runtime.registry import ops
 def argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
-    """A stable order is a right answer for every `kind`."""
     only("sort", "order", order, None)
-    np.argsort([], kind=kind, stable=stable)
+    np.argsort([], kind=kind, stable=stable)  # NumPy checks the options.
+    stable = bool(stable) or kind in ("stable", "mergesort")
     a, axis = flat_or_axis(a, axis)
-    return wrap(ops._ascending_order(a._tensor, axis))
+    return wrap(ops._ascending_order(a._tensor, axis, stable))
 
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
     a, axis = flat_or_axis(a, axis)
-    return np.take_along_axis(a, argsort(a, axis, kind, order, stable=stable), axis)
+    np.sort([], kind=kind, stable=stable)  # Every kind gives the same values.
+    return np.take_along_axis(a, argsort(a, axis, "stable", order), axis)
 
 
 @implements(np.sort_complex)
@@ -57,9 +58,10 @@ def partition(
 @implements(np.lexsort)
 def lexsort(keys: Any, axis: int = -1) -> Any:
     first, *rest = map(lift, keys)
-    order = argsort(first, axis)
+    order = argsort(first, axis, "stable")
     for key in rest:
-        order = np.take_along_axis(order, argsort(np.take_along_axis(key, order, axis), axis), axis)
+        further = argsort(np.take_along_axis(key, order, axis), axis, "stable")
+        order = np.take_along_axis(order, further, axis)
     return order
 
 

@@ -107,6 +107,7 @@ _PLOTTING_POSITIONS = {
     "median_unbiased": (1 / 3, 1 / 3),
     "normal_unbiased": (3 / 8, 3 / 8),
 }
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
 def _rank(q: Any, count: Any, method: str) -> Any:
@@ -156,7 +157,7 @@ def _quantiles(
             raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
     axes = reduced_axes(axis, a.ndim)
     lanes = lanes_of(a, axes)
-    order = np.argsort(lanes)  # NaN goes last.
+    order = np.argsort(lanes, stable=True)  # NaN goes last.
     ordered = np.take_along_axis(lanes, order, -1)
     if weights is None:
         result = _interpolated(ordered, q.reshape(-1), method, skip_nan)
@@ -188,8 +189,11 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
         if weights is not None and method != "inverted_cdf":
             raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
         result = _quantiles(a, coerce(q) / whole, axis, method, keepdims, skip_nan, weights)
-        weak = type(q) in (int, float)
-        return deliver(result if weak else lift(result, np.result_type(result, dtype_of(q))), out)
+        if method in _PICKING:
+            result = lift(result, dtype_of(a))
+        elif type(q) not in (int, float):
+            result = lift(result, np.result_type(result.dtype, dtype_of(q)))
+        return deliver(result, out)
 
     return quantile
 

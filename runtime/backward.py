@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def backward(
     grad_tensors: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    inputs: Tensors | None = None,
+    inputs: Tensors | Mapping[Any, Tensor] | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
     roots, seeds = _roots_and_seeds("backward", tensors, grad_tensors)
@@ -45,7 +45,7 @@ def backward(
 
 def grad(
     outputs: Tensors,
-    inputs: Tensors,
+    inputs: Tensors | Mapping[Any, Tensor],
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
@@ -53,11 +53,11 @@ def grad(
     allow_unused: bool | None = None,
     *,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """The gradient of `outputs` for each of `inputs`. No `.grad` changes.
+) -> Any:
+    """The gradient of `outputs` for each of `inputs`. No leaf's `.grad` changes.
 
     An input that the outputs do not depend on is an error, unless `allow_unused` makes its gradient
-    None or `materialize_grads` makes it zeros.
+    None or `materialize_grads` makes it zeros. A dict of inputs gives a dict of gradients.
     """
     if not only_inputs:
         raise BadValue("grad: only_inputs=False is not supported; call backward()")
@@ -89,7 +89,7 @@ def grad(
             )
         grads.append(ops.clone(found) if edge in seen and found is not None else found)
         seen.add(edge)
-    return tuple(grads)
+    return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
 
 
 def queue_callback(callback: Callable[[], Any]) -> RemovableHandle:
@@ -110,7 +110,7 @@ def _listed(call: str, name: str, value: Any) -> list[Tensor]:
 
 
 def _inputs(call: str, value: Any) -> list[Tensor]:
-    inputs = _listed(call, "inputs", value)
+    inputs = _listed(call, "inputs", value.values() if isinstance(value, Mapping) else value)
     for position, tensor in enumerate(inputs):
         if tensor._edge is None:
             raise RuntimeError(

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from runtime import kernels
 from runtime.errors import describe
 from runtime.kernels import buffers
 from runtime.registry import ops
 from runtime.tensor import ARRAYS, Tensor
+
+_FEW = 1 << 11  # Past this many terms, adding them one after another is slow and loses digits.
 
 
 class _Zero:
@@ -66,23 +70,40 @@ def zeros(shape: Any, dtype: Any, tensors: bool) -> Any:
 
 def fitted(grad: Any, edge: Any) -> Any:
     """Undo the broadcast and the cast that an input went through."""
-    is_tensor = isinstance(grad, Tensor)
-    if not is_tensor and not isinstance(grad, ARRAYS):
+    shape, dtype = edge.shape, edge.dtype
+    if isinstance(grad, ARRAYS):
+        if grad.shape != shape:
+            axes = _known_broadcast_axes(grad.shape, shape)
+            if axes and (grad.size > _FEW or grad.itemsize == 2):
+                grad = kernels.reduction.total(grad, axes)
+            elif axes:
+                grad = np.add.reduce(grad, axes)
+            if grad.shape != shape:
+                grad = grad.reshape(shape)
+        if grad.dtype != dtype:
+            grad = (grad if dtype.kind == "c" else grad.real).astype(dtype)
+        return grad
+    if not isinstance(grad, Tensor):
         raise RuntimeError(f"a gradient must be a tensor, got {describe(grad)}")
-    shape, wanted = (grad._payload if is_tensor else grad).shape, edge.shape
-    if shape != wanted:
-        extra = len(shape) - len(wanted)
-        pairs = list(enumerate(zip(shape[extra:], wanted, strict=False), extra))
-        if extra < 0 and all(size == 1 for size in wanted[:-extra]):  # As in `x[0] = y[None]`.
-            return fitted(grad.reshape((1,) * -extra + tuple(shape)), edge)
-        if extra < 0 or any(size != goal and goal != 1 for _, (size, goal) in pairs):
-            raise RuntimeError(
-                f"a gradient of shape {list(shape)} does not fit an input of shape {list(wanted)}"
-            )
-        axes = (*range(extra), *(axis for axis, (size, goal) in pairs if size != goal))
-        grad = (ops.sum(grad, axes) if is_tensor else np.add.reduce(grad, axes)).reshape(wanted)
-    if (grad._payload if is_tensor else grad).dtype != edge.dtype:
-        if is_tensor:
-            return ops._cast(grad, edge.dtype)
-        return (grad if edge.dtype.kind == "c" else grad.real).astype(edge.dtype)
-    return grad
+    if grad._payload.shape != shape:
+        axes = _broadcast_axes(grad._payload.shape, shape)
+        grad = ops.reshape(ops.sum(grad, axes) if axes else grad, shape)
+    return grad if grad._payload.dtype == dtype else ops._cast(grad, dtype)
+
+
+def _broadcast_axes(shape: Any, source: Any) -> tuple[int, ...]:
+    """The axes of `shape` that were added or stretched to make it from `source`."""
+    extra = len(shape) - len(source)
+    # A source may have more axes, if they are ones, as in `x[0] = y[None]`.
+    padded = (*[None] * extra, *source[max(-extra, 0) :])
+    pairs = list(zip(shape, padded, strict=True))
+    if any(goal != 1 for goal in source[: max(-extra, 0)]) or any(
+        goal not in (None, 1, size) for size, goal in pairs
+    ):
+        raise RuntimeError(
+            f"a gradient of shape {list(shape)} does not fit an input of shape {list(source)}"
+        )
+    return tuple(axis for axis, (size, goal) in enumerate(pairs) if size != goal)
+
+
+_known_broadcast_axes = functools.lru_cache(maxsize=1024)(_broadcast_axes)

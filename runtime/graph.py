@@ -196,7 +196,8 @@ class Refusal(Node):
     on_tensors = on_arrays
 
 
-def producer(edge: Node | None) -> tuple[Node | None, int]:
+def producer(edge: Any) -> tuple[Any, int]:
+    """The node behind an edge, or None, and which of its outputs the edge is."""
     return (edge.edges[0], edge.options[0]) if type(edge) is Port else (edge, 0)
 
 

@@ -68,9 +68,9 @@ class Visitor:
             assert self.targets is not None
             self.captured[node] = self._kept(grad, owned and not any(wanted), self.targets[node])
         retained = extras and extras.retained and extras.retained()
-        if is_target and self.accumulate and self.targets is not None:
+        if self.targets is not None and is_target and self.accumulate:
             retained = self.targets[node]
-        if isinstance(retained, Tensor) and self.accumulate:
+        if isinstance(retained, Tensor):
             self._add_to_grad(retained, grad, owned=False)
         if not any(wanted):
             return ()
@@ -176,7 +176,7 @@ class Visitor:
         if grad is not ZERO and not isinstance(grad, Patch):
             return fitted(grad, edge)
         total = zeros(edge.shape, edge.dtype, self.tensors)
-        if grad is not ZERO:
+        if isinstance(grad, Patch):
             grad.add_to(total)
         return total
 

@@ -44,7 +44,7 @@ class CopySlices(Node):
         key = kernels.indexing.key_of(saved[0])
         part = view[key] if wanted[1] else None
         if not region.accumulate:
-            if wanted[1]:
+            if part is not None:
                 part = np.where(kernels.indexing.survivors(view.shape, saved[0]), part, 0)
             view[key] = 0
         return grad, part
@@ -62,7 +62,7 @@ class CopySlices(Node):
         return rest, part
 
 
-class CopyBackward(Node):
+class CopyBackwards(Node):
     """The gradient of a write to all of a base. Its old value no longer matters."""
 
     __slots__ = ()
@@ -146,7 +146,7 @@ def _store(array: Any, value: Any, indices: Sequence[Any] | None, accumulate: bo
 
 
 def _history(base: Tensor, region: Region, value: Tensor) -> Node:
-    node = CopyBackward() if region.is_whole else CopySlices()
+    node = CopyBackwards() if region.is_whole else CopySlices()
     node.start((base._edge, value._edge), base._array.shape, base._array.dtype)
     if not region.is_whole:
         node.options = (Region(region.steps, None, region.accumulate),)
@@ -187,11 +187,20 @@ def _into(function: Any, targets: Any, arguments: Any, keywords: Any, role: str)
             for target, result in zip(targets, results, strict=True):
                 _adopt(target, result, start)
         except RuntimeError as error:
-            name = function.__name__.removesuffix("_op").strip("_") + "_" * (role == "self")
+            name = _name_of(function) + ("_" if role == "self" else "")
             raise explained(error, name, [(role, targets[0])]) from None
     finally:
         if before:
             mode.swap(**before)
+
+
+def _name_of(function: Any) -> str:
+    """An overload's function is called `mul_scalar`, but its user wrote `mul`."""
+    for operators in getattr(function, "__globals__", {}).get("OPERATORS", {}).values():
+        for operator in operators:
+            if operator.function is function:
+                return str(operator.name)
+    return str(function.__name__)
 
 
 def _check_fit(target: Tensor, result: Tensor, resizable: bool) -> None:

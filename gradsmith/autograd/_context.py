@@ -9,6 +9,7 @@ import numpy as np
 
 from runtime.errors import BadType, describe
 from runtime.tensor import Tensor
+from runtime.views import shares_memory
 
 
 class Call:
@@ -122,14 +123,20 @@ def assign_roles(
     for purpose, found in (("backward", call.for_backward), ("forward", call.for_forward)):
         for at, tensor in enumerate(marks.get(f"save_for_{purpose}", ())):
             found.append(None if tensor is None else role_of(tensor, f"{purpose} tensor {at}"))
+    # Other attributes stay as they are, since they may be a workspace or a graph of the user's own.
+    ends = [value._payload for value in (*inputs, *outputs) if isinstance(value, Tensor)]
     for name, value in list(call.attributes.items()):
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and (id(value) in roles or _is_alias(value, ends)):
             call.stashed[name] = role_of(call.attributes.pop(name), f"ctx.{name}")
     given = {id(item) for item in contents(inputs)}
     call.opaque = any(
         id(item) not in given and _may_vary(item, read_values) for item in contents(call.attributes)
     )
     return known
+
+
+def _is_alias(tensor: Tensor, payloads: Sequence[Any]) -> bool:
+    return tensor._edge is None and any(shares_memory(tensor._payload, p) for p in payloads)
 
 
 def _may_vary(value: Any, read_values: bool) -> bool:

@@ -10,7 +10,7 @@ from runtime import dispatch, escapes, saved
 from runtime.errors import describe
 from runtime.forward_mode import has_tangent
 from runtime.gradients import Gradients, fitted
-from runtime.graph import Node, Refusal
+from runtime.graph import AccumulateGrad, Node, Refusal
 from runtime.recording import announce, mode
 from runtime.registry import ops
 from runtime.tensor import Tensor, make
@@ -36,7 +36,8 @@ class FunctionNode(Node):
             saves=dict.fromkeys(roles, inputs),
         )
         self.saved = tuple(known[role]._payload for role in self.saves)
-        self.own_edges = {role: known[role]._edge for role in call.intermediates}
+        # These belong to a graph that the forward built for itself, or to a closure.
+        self.foreign = {role: known[role] for role in call.intermediates if known[role]._edge}
         extras = self.extend()
         extras.needs_operators = True
         if len(likes) > 1:
@@ -49,14 +50,29 @@ class FunctionNode(Node):
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        known = dict(zip(self.saves, saved.tensors(self, saved.payloads(self)), strict=True))
+        known = self._by_role(saved.tensors(self, saved.payloads(self)))
         return tuple(role and known[role] for role in self.call.for_backward)
 
-    def on_tensors(self, grad: Any, wanted: Any, values: Any, options: Any) -> list[Any]:
-        call = self.call
+    def __getattr__(self, name: str) -> Any:
+        """In PyTorch `grad_fn` is the `ctx`, so its attributes are found here too."""
+        call = vars(self).get("call")
+        if call is None or name not in call.attributes:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return call.attributes[name]
+
+    def _by_role(self, values: Sequence[Tensor]) -> dict[str, Tensor]:
+        """A leaf is handed back as itself, so that its `.grad` and attributes can be read."""
         known = dict(zip(self.saves, values, strict=True))
-        for role in call.intermediates & known.keys():
-            known[role] = make(known[role]._payload, self.own_edges[role])
+        for role, tensor in known.items():
+            leaf = tensor._edge.variable if type(tensor._edge) is AccumulateGrad else None
+            if role in self.foreign:
+                known[role] = self.foreign[role]
+            elif leaf is not None and leaf._payload is tensor._payload:
+                known[role] = leaf
+        return known
+
+    def on_tensors(self, grad: Any, wanted: Any, values: Any, options: Any) -> list[Any]:
+        call, known = self.call, self._by_role(values)
         moving = any(self in level.saved_tangents for level in mode.levels)
         guard = Guard(call, "backward", self.edges, moving)
         incoming = self._incoming(grad)
@@ -120,7 +136,11 @@ class Guard:
     def run(
         self, roles: Sequence[Any], known: dict[str, Tensor], given: Sequence[Any]
     ) -> list[Any]:
+        opaque = self.call.opaque
         for role in self.call.intermediates & known.keys():
+            if known[role]._edge is not None:  # The user's own graph needs this very tensor.
+                opaque = True
+                continue
             cause = (
                 f"it keeps a value ({role}) that is neither an input nor a differentiable output, "
                 "so how that varies is not known. Save the inputs, and compute it from them"
@@ -138,7 +158,7 @@ class Guard:
                 "it is once_differentiable, or leaves the graph through detach(), numpy(), item() "
                 "or no_grad"
             )
-        elif self.call.opaque:
+        elif opaque:
             cause = "it keeps values on ctx that were computed outside the graph"
         else:
             return results

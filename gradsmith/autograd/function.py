@@ -158,7 +158,7 @@ def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor],
     marks.clear()
     results: list[Any] = []
     for at, output in enumerate(outputs):
-        if isinstance(output, Tensor):
+        if isinstance(output, Tensor) and (recording or mode.levels or output._edge):
             # A write through an alias would change one value and the other's history.
             others = [] if at in call.dirty else dispatch.tensors_in([*inputs, *results])
             shared = any(views.shares_memory(output._payload, t._payload) for t in others)

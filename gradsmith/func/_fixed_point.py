@@ -99,16 +99,16 @@ def _values(tensor: Tensor) -> Any:
 
 def _solution(step: Any, start: Any, solver: Any, tol: float, max_iter: int) -> Any:
     if solver is None:
-        x, first = start, None
+        x, floor = start, 0.0
         for _ in range(max_iter):
             previous, x = x, step(x)
-            moved, size = np.abs(x - previous).max(initial=0), np.abs(x).max(initial=0)
-            first = moved if first is None else first
+            moved = float(np.abs(x - previous).max(initial=0))
             # A fixed point at zero has no size of its own, so the first move sets a floor.
-            if not math.isfinite(moved) or moved <= tol * max(size, tol * first):
+            floor = floor or tol * moved
+            if not math.isfinite(moved):
                 break
-        if math.isfinite(moved) and moved <= tol * max(size, tol * first):
-            return x
+            if moved <= tol * max(np.abs(x).max(initial=0), floor):
+                return x
         raise RuntimeError(
             f"fixed_point: the iteration did not converge: its last step moved x by {moved:.3g}. "
             "Raise max_iter or tol, damp the function, or pass a solver."

@@ -32,7 +32,8 @@ def scan(
     steps = range(_length(sequences, length))
     shapes = [_shape(leaf) for leaf in _trees.leaves(init)]
     carry = _trees.rebuilt(init, map(_copied, _trees.leaves(init)))
-    like, rows = None, []
+    like = None
+    rows: list[list[Any]] = []
     for step in reversed(steps) if reverse else steps:
         result = func(carry, _trees.rebuilt(xs, [sequence[step] for sequence in sequences]))
         if not isinstance(result, tuple | list) or len(result) != 2:

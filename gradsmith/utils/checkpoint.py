@@ -144,5 +144,7 @@ def _replaying(state: Tensor | None) -> Iterator[None]:
 
 def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
     payload = tensor._payload
-    sums = [zlib.crc32(np.ravel(array, order="K").view(np.uint8)) for array in buffers_of(payload)]
+    sums = [
+        zlib.crc32(np.ravel(array, order="K").view(np.uint8).data) for array in buffers_of(payload)
+    ]
     return payload.shape, payload.dtype, sums

@@ -108,6 +108,18 @@ def test_unused_inputs():
         autograd.grad(x * 2, gs.ones(1))
 
 
+def test_a_dict_of_inputs_gives_a_dict():
+    x = leaf(3.0)
+    assert autograd.grad(x * x, {"x": x})["x"].item() == 6
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [(np.float16, 6000), (np.float32, 500_000)])
+def test_a_long_broadcast_is_undone_without_losing_digits(dtype, rows):
+    bias = leaf([1.0, 1.0], dtype)
+    (gs.zeros(rows, 2, dtype=bias.dtype) + bias).backward(gs.full((rows, 2), 0.1, dtype=bias.dtype))
+    np.testing.assert_allclose(bias.grad, rows / 10, rtol=50 * np.finfo(dtype).eps)
+
+
 def test_create_graph_accumulates_a_differentiable_grad():
     x = leaf(2.0)
     (x**3).backward(create_graph=True)

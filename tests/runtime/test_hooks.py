@@ -77,7 +77,7 @@ def test_retain_grad_and_grad_see_what_the_hooks_made():
     y.register_hook(lambda grad: grad * 7)
     assert autograd.grad(y * 1, y)[0].item() == 7
     (y * 1).backward()
-    assert y.grad.item() == 7
+    assert y.grad.item() == 7 + 7
 
 
 def test_a_hook_stays_with_the_value_that_it_was_put_on():

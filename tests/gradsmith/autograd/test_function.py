@@ -221,6 +221,36 @@ def test_a_stashed_input_or_output_keeps_its_history_and_is_guarded():
         y.backward()
 
 
+@pytest.mark.parametrize("keep", ["stash", "save"])
+def test_a_forward_may_keep_a_graph_of_its_own(keep):
+    def forward(ctx, x):
+        with gs.enable_grad():
+            inner = x.detach().requires_grad_()
+            cube = inner**3
+        if keep == "save":
+            ctx.save_for_backward(inner, cube)
+        else:
+            ctx.inner, ctx.cube = inner, cube
+        return cube.detach()
+
+    def backward(ctx, grad):
+        inner, cube = ctx.saved_tensors or (ctx.inner, ctx.cube)
+        cube.backward(grad, create_graph=True)
+        return inner.grad
+
+    x = leaf(2.0)
+    (first,) = autograd.grad(function(forward, backward)(x) + x * x, x, create_graph=True)
+    assert first.item() == 16
+    with pytest.raises(RuntimeError, match="cannot be differentiated twice"):
+        autograd.grad(first, x)
+
+
+def test_a_saved_leaf_comes_back_as_itself():
+    x, seen = leaf([2.0]), []
+    function(saving(lambda x: x), lambda ctx, grad: seen.extend(ctx.saved_tensors))(x).backward()
+    assert seen[0] is x
+
+
 def test_a_mask_from_a_saved_input_is_differentiable_twice():
     def backward(ctx, grad):
         grad = grad.clone()

@@ -33,8 +33,12 @@ def is_overwritten(mismatch):
 
 OVERWRITTEN = {"of the values written to one index, only the last has a gradient": is_overwritten}
 BETTER = dict.fromkeys(PIECEWISE, NO_DERIVATIVE) | {f"max_unpool{n}d": OVERWRITTEN for n in "123"}
-# PyTorch rounds a constant of their slopes to float32.
-SLACK = {"celu": 10, "hardsigmoid": 10}
+BETTER["prelu"] = {
+    "at the kink, both modes take one side": lambda m: m.stage == "tangent" and m.case.args[0] == 0
+}
+# PyTorch rounds a constant of the first two's slopes to float32. Attention's samples saturate the
+# softmax, whose second derivative then cancels.
+SLACK = {"celu": 10, "hardsigmoid": 10, "scaled_dot_product_attention": 5}
 
 
 def converted(lib, value, leaves):

@@ -1,0 +1,254 @@
+"""Collectives on arrays, among some of the job's ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gradsmith.distributed._job import job
+from gradsmith.distributed._layouts import ProcessMesh, Shape, integers
+from gradsmith.distributed._moves import Communication
+
+T = TypeVar("T")
+
+_recorders: dict[int, list[Communication]] = {}
+
+# Each reduction in MPI's words, for numbers and for truth values.
+REDUCTIONS = {
+    "sum": ("SUM", "LOR"),
+    "product": ("PROD", "LAND"),
+    "max": ("MAX", "LOR"),
+    "min": ("MIN", "LAND"),
+}
+_SAMPLES = 256
+
+
+@contextlib.contextmanager
+def record_communication() -> Iterator[list[Communication]]:
+    """Give a list that receives each transfer of tensor data that this rank makes in the block."""
+    log: list[Communication] = []
+    _recorders[id(log)] = log
+    try:
+        yield log
+    finally:
+        del _recorders[id(log)]
+
+
+def note(communication: Communication | None) -> None:
+    if communication is not None:
+        for log in _recorders.values():
+            log.append(communication)
+
+
+def _raw(array: Any) -> Any:
+    """The bytes of a C-ordered array, which MPI can move whatever its dtype."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def summable(dtype: Any) -> Any:
+    """MPI has no arithmetic in half precision."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _cut(array: Any, axis: int, sizes: Sequence[int]) -> list[Any]:
+    return np.split(array, np.cumsum(sizes)[:-1], axis)
+
+
+def _joined(pieces: Sequence[Any], dtype: Any) -> Any:
+    return np.concatenate([piece.reshape(-1) for piece in pieces], dtype=dtype)
+
+
+class Group:
+    """Some ranks in a fixed order. All of them must make the same calls in the same order.
+
+    Arguments are never changed, and results are new arrays, unless a method says otherwise.
+    """
+
+    def __init__(self, ranks: Shape) -> None:
+        self._job = here = job()
+        if max(ranks) >= here.size:
+            raise ValueError(
+                f"there is no rank {max(ranks)} in a job of {here.size}. "
+                f"Launch with `mpiexec -n {max(ranks) + 1}`."
+            )
+        if here.rank not in ranks:
+            raise ValueError(f"rank {here.rank} is not one of the ranks {list(ranks)}")
+        self.ranks, self.size, self.index = ranks, len(ranks), ranks.index(here.rank)
+        with self._collective("the forming of a group"):
+            self.comm = here.world.Create_group(here.world.Get_group().Incl(ranks))
+
+    def __repr__(self) -> str:
+        return f"<group of ranks {list(self.ranks)}>"
+
+    def __deepcopy__(self, memo: Any) -> Group:
+        return self
+
+    def _collective(self, what: str) -> contextlib.AbstractContextManager[None]:
+        return self._job.waiting(what, self.ranks, self._job.join(self.ranks))
+
+    def _operation(self, name: str, dtype: Any) -> Any:
+        return getattr(self._job.mpi, REDUCTIONS[name][dtype.kind == "b"])
+
+    def barrier(self) -> None:
+        with self._collective("barrier"):
+            self.comm.Barrier()
+
+    def exchange(self, value: T) -> list[T]:
+        """Every rank's small Python value."""
+        with self._collective("an exchange of metadata"):
+            return list(self.comm.allgather(value))
+
+    def from_first(self, compute: Callable[[], T]) -> T:
+        """What `compute()` gives on the first rank. If it raises there, it raises everywhere."""
+        outcome: tuple[Any, Any] = None, None
+        if self.index == 0:
+            try:
+                outcome = compute(), None
+            except (OSError, RuntimeError, TypeError, ValueError) as error:
+                outcome = None, error
+        with self._collective("a broadcast of metadata"):
+            value, failure = self.comm.bcast(outcome)
+        if failure is not None:
+            raise outcome[1] or failure
+        return value
+
+    def agrees(self, array: Any) -> bool:
+        """Whether all ranks hold this same array up to rounding, going by a sample and a sum."""
+        if self.size == 1:
+            return True
+        array = np.asarray(array)
+        with np.errstate(all="ignore"):
+            sample = array.flat[:: array.size // _SAMPLES + 1].astype(complex)
+            total = np.abs(array).sum(dtype=float, where=np.isfinite(array))
+        prints = self.exchange((array.shape, array.dtype.str, sample, total))
+        *like, sample, total = prints[0]
+        slack = 16 * np.finfo(array.dtype).eps if array.dtype.kind in "fc" else 0
+        scale = np.abs(sample).max(initial=0, where=np.isfinite(sample))
+        return all(
+            other_like == like
+            and np.allclose(other_sample, sample, 0, slack * scale, equal_nan=True)
+            and math.isclose(other_total, total, rel_tol=max(slack, 1e-12))
+            for *other_like, other_sample, other_total in prints
+        )
+
+    def broadcast(self, array: Any, root: int = 0) -> Any:
+        result = np.array(array, order="C")
+        with self._collective("broadcast"):
+            self.comm.Bcast(_raw(result), root)
+        return result
+
+    def all_reduce(self, array: Any, operation: str = "sum") -> Any:
+        total = np.array(array, summable(array.dtype), order="C")
+        with self._collective("all_reduce"):
+            how = self._operation(operation, total.dtype)
+            self.comm.Allreduce(self._job.mpi.IN_PLACE, total.reshape(-1), how)
+        return total.astype(array.dtype, copy=False)
+
+    def start_sum(self, buffer: Any) -> PendingSum:
+        """Begin to sum a flat buffer in place."""
+        number = self._job.join(self.ranks)
+        return PendingSum(self.comm.Iallreduce(self._job.mpi.IN_PLACE, buffer), self.ranks, number)
+
+    def all_gather(self, array: Any, axis: int, sizes: Sequence[int]) -> Any:
+        """The ranks' arrays joined along `axis`, on which they have these sizes."""
+        received, counts, pieces = self._room(array, axis, sizes)
+        with self._collective("all_gather"):
+            self.comm.Allgatherv(_raw(np.ascontiguousarray(array)), (_raw(received), counts))
+        if axis == 0:
+            return received.reshape(sum(sizes), *array.shape[1:])
+        return np.concatenate(pieces, axis)
+
+    def reduce_scatter(self, array: Any, axis: int, sizes: Sequence[int]) -> Any:
+        """This rank's block of the sum."""
+        pieces = _cut(array, axis, sizes)
+        sent = _joined(pieces, summable(array.dtype))
+        total = np.empty(pieces[self.index].shape, sent.dtype)
+        with self._collective("reduce_scatter"):
+            counts = [piece.size for piece in pieces]
+            self.comm.Reduce_scatter(
+                sent, total.reshape(-1), counts, self._operation("sum", sent.dtype)
+            )
+        return total.astype(array.dtype, copy=False)
+
+    def all_to_all(
+        self, array: Any, split: int, leaving: Sequence[int], join: int, arriving: Sequence[int]
+    ) -> Any:
+        """Send block i of axis `split` to rank i, and join what arrives along axis `join`."""
+        blocks = _cut(array, split, leaving)
+        received, counts, pieces = self._room(blocks[self.index], join, arriving)
+        sent = _raw(_joined(blocks, array.dtype)), [part.nbytes for part in blocks]
+        with self._collective("all_to_all"):
+            self.comm.Alltoallv(sent, (_raw(received), counts))
+        return np.concatenate(pieces, join)
+
+    @staticmethod
+    def _room(like: Any, axis: int, sizes: Sequence[int]) -> tuple[Any, list[int], list[Any]]:
+        """A flat buffer for one piece from each rank, their bytes, and a view of each."""
+        shapes = [(*like.shape[:axis], size, *like.shape[axis + 1 :]) for size in sizes]
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        buffer = np.empty(ends[-1], like.dtype)
+        pieces = list(map(np.reshape, np.split(buffer, ends[:-1]), shapes))
+        return buffer, [piece.nbytes for piece in pieces], pieces
+
+
+class PendingSum:
+    def __init__(self, request: Any, ranks: Shape, number: int) -> None:
+        self._request, self._ranks, self._number = request, ranks, number
+
+    def advance(self) -> None:
+        """MPI moves data only while it is being called."""
+        self._request.Test()
+
+    def wait(self) -> None:
+        with job().waiting("all_reduce", self._ranks, self._number):
+            self._request.Wait()
+
+
+group_of = functools.cache(Group)
+
+
+@functools.cache
+def along(mesh: ProcessMesh, dim: int) -> Group:
+    return group_of(mesh.ranks_along(dim, job().rank))
+
+
+@functools.cache
+def across(mesh: ProcessMesh) -> Group:
+    return group_of(tuple(mesh.ranks.ravel().tolist()))
+
+
+def chosen(group: Group | None) -> Group:
+    """A caller's `group` argument, where None is the whole job."""
+    if group is not None and not isinstance(group, Group):
+        raise TypeError(f"group must come from new_group or mesh_group, got {group!r}")
+    return group or group_of(tuple(range(job().size)))
+
+
+def new_group(ranks: Sequence[int]) -> Group:
+    """These ranks as a `group` for collectives. All of them call this, and no other does."""
+    return across(ProcessMesh(integers("ranks", ranks)))
+
+
+def mesh_group(mesh: ProcessMesh, dim: int) -> Group:
+    """This rank and its neighbours along one dimension of a mesh."""
+    return along(mesh, dim)
+
+
+def get_rank(group: Group | None = None) -> int:
+    """This process's number in the job, or its position in `group`."""
+    return job().rank if group is None else chosen(group).index
+
+
+def get_world_size(group: Group | None = None) -> int:
+    """How many ranks the job has, or `group`."""
+    return job().size if group is None else chosen(group).size
+
+
+def barrier(group: Group | None = None) -> None:
+    """Wait until every rank has come here."""
+    chosen(group).barrier()

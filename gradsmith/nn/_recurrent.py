@@ -1,14 +1,16 @@
 """Recurrent layers and their cells.
 
-Each kind of cell is one function, `step(gates, state, weight_hh, bias_hh) -> state`, where `gates`
-is the input's share. That share does not depend on the state, so a layer computes it for all time
-steps in one matrix product.
+Each kind is one function, `scan(gates, state, weight_hh, bias_hh) -> (outputs, last state)`, where
+`gates` is the input's share for each time step. That share does not depend on the state, so one
+matrix product gives it for all steps.
 """
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gradsmith as gs
@@ -16,41 +18,54 @@ from gradsmith.nn import functional as F
 from gradsmith.nn._linear import changed_options, fill_by_fan_in, new_parameter
 from gradsmith.nn._module import Module
 from gradsmith.nn.utils.rnn import PackedSequence
+from runtime.registry import ops
 from runtime.tensor import Tensor
 
 State = tuple[Tensor, ...]
-Step = Callable[[Tensor, State, Tensor, Tensor | None], State]
+Scanned = tuple[Tensor, State]
+Scan = Callable[[Tensor, State, Tensor, Tensor | None], Scanned]
 
 
-def _tanh_step(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    return ((gates + F.linear(state[0], weight, bias)).tanh(),)
+def _elman(
+    activation: Callable[[Tensor], Tensor],
+    gates: Tensor,
+    state: State,
+    weight: Tensor,
+    bias: Tensor | None,
+) -> Scanned:
+    hiddens = [state[0]]
+    for share in gates.unbind():
+        hiddens.append(activation(share + F.linear(hiddens[-1], weight, bias)))
+    return gs.stack(hiddens[1:]), (hiddens[-1],)
 
 
-def _relu_step(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    return (F.relu(gates + F.linear(state[0], weight, bias)),)
+def _lstm(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> Scanned:
+    hiddens, cells = ops._lstm(gates if bias is None else gates + bias, *state, weight)
+    return hiddens, (hiddens[-1], cells[-1])
 
 
-def _lstm_step(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
+def _projected_lstm(
+    projection: Tensor, gates: Tensor, state: State, weight: Tensor, bias: Tensor | None
+) -> Scanned:
+    """A plain LSTM whose weight includes the projection. The first state is projected already."""
     hidden, cell = state
-    admit, forget, candidate, emit = (gates + F.linear(hidden, weight, bias)).chunk(4, -1)
-    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
+    gates = gs.cat([gates[:1] + F.linear(hidden, weight), gates[1:]])
+    hiddens, (_, cell) = _lstm(gates, (gs.zeros_like(cell), cell), weight @ projection, bias)
+    hiddens = F.linear(hiddens, projection)
+    return hiddens, (hiddens[-1], cell)
 
 
-def _gru_step(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    (hidden,) = state
-    reset_x, keep_x, new_x = gates.chunk(3, -1)
-    reset_h, keep_h, new_h = F.linear(hidden, weight, bias).chunk(3, -1)
-    new = (new_x + (reset_x + reset_h).sigmoid() * new_h).tanh()
-    return (new + (keep_x + keep_h).sigmoid() * (hidden - new),)
+def _gru(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> Scanned:
+    hiddens = ops._gru(gates, *state, weight, bias)
+    return hiddens, (hiddens[-1],)
 
 
-# For each mode: its step, and how many gates are stacked in its weights.
-_MODES: dict[str, tuple[Step, int]] = {
-    "RNN_TANH": (_tanh_step, 1),
-    "RNN_RELU": (_relu_step, 1),
-    "LSTM": (_lstm_step, 4),
-    "GRU": (_gru_step, 3),
+# For each mode: its scan, and how many gates are stacked in its weights.
+_MODES: dict[str, tuple[Scan, int]] = {
+    "RNN_TANH": (partial(_elman, F.tanh), 1),
+    "RNN_RELU": (partial(_elman, F.relu), 1),
+    "LSTM": (_lstm, 4),
+    "GRU": (_gru, 3),
 }
 
 
@@ -116,8 +131,13 @@ class RNNCellBase(_Recurrent):
         self._check_input(input, 1, 2)
         shapes = [(*input.shape[:-1], self.hidden_size)] * (2 if self.mode == "LSTM" else 1)
         state = _first_state(hx, shapes, input)
-        gates = F.linear(input, self.weight_ih, self.bias_ih)
-        state = _MODES[self.mode][0](gates, state, self.weight_hh, self.bias_hh)
+        if input.dim() == 1:
+            batch = RNNCellBase.forward(self, input[None], tuple(s[None] for s in state))
+            return tuple(s[0] for s in batch) if self.mode == "LSTM" else batch[0]
+        gates = F.linear(input, self.weight_ih, self.bias_ih)[None]
+        _, state = _MODES[self.mode][0](gates, state, self.weight_hh, self.bias_hh)
+        # Copies, so that the caller may write to them without spoiling what backward needs.
+        state = tuple(s.clone() for s in state)
         return state if self.mode == "LSTM" else state[0]
 
     def extra_repr(self) -> str:
@@ -292,22 +312,22 @@ class RNNBase(_Recurrent):
     ) -> tuple[Tensor, State]:
         """One layer in one direction."""
         weight_ih, weight_hh, bias_ih, bias_hh, projection = self._weights(suffix)
-        step, order = _MODES[self.mode][0], -1 if suffix.endswith("reverse") else 1
+        scan = _MODES[self.mode][0] if projection is None else partial(_projected_lstm, projection)
+        backwards, gates = suffix.endswith("reverse"), F.linear(rows, weight_ih, bias_ih)
+        # Stretches of time in which the same sequences run. A padded batch is a single one.
+        stretches = [(len(list(steps)), running) for running, steps in itertools.groupby(sizes)]
+        pieces = gates.split([steps * running for steps, running in stretches])
         outputs = []
-        for gates in F.linear(rows, weight_ih, bias_ih).split(sizes)[::order]:
+        for piece, (steps, running) in list(zip(pieces, stretches, strict=True))[
+            :: -1 if backwards else 1
+        ]:
+            piece = piece.reshape(steps, running, piece.shape[-1])
             # Packed sequences are sorted longest first, so those still running lead the batch.
-            running = gates.shape[0]
-            whole = running == sizes[0]
-            new = step(
-                gates, state if whole else tuple(s[:running] for s in state), weight_hh, bias_hh
-            )
-            if projection is not None:
-                new = (F.linear(new[0], projection), new[1])
-            outputs.append(new[0])
-            if not whole:
-                new = tuple(gs.cat([n, s[running:]]) for n, s in zip(new, state, strict=True))
-            state = new
-        return gs.cat(outputs[::order]), state
+            leading = tuple(s[:running] for s in state)
+            output, new = scan(piece.flip(0) if backwards else piece, leading, weight_hh, bias_hh)
+            outputs.append((output.flip(0) if backwards else output).flatten(0, 1))
+            state = tuple(gs.cat([n, s[running:]]) for n, s in zip(new, state, strict=True))
+        return gs.cat(outputs[::-1] if backwards else outputs), state
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}" + changed_options(

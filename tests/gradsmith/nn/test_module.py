@@ -285,3 +285,20 @@ def test_causal_attention_does_not_see_the_future():
     layer, x = nn.TransformerEncoderLayer(4, 2, 8, 0.0), gs.randn(5, 1, 4, requires_grad=True)
     layer(x, nn.Transformer.generate_square_subsequent_mask(5))[2, 0, 0].backward()
     assert (x.grad.abs().sum((1, 2)) > 0).tolist() == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "make", [nn.LSTM, nn.GRU, lambda *sizes: nn.LSTM(*sizes, proj_size=1, bidirectional=True)]
+)
+def test_recurrent_layers_have_second_derivatives(make):
+    gs.manual_seed(0)
+    layer, x = make(1, 2).double(), gs.randn(3, 2, 1, dtype=gs.float64, requires_grad=True)
+    assert gs.autograd.gradgradcheck(lambda x: layer(x)[0], (x,))
+
+
+def test_recurrent_outputs_can_be_overwritten_and_batches_can_be_empty():
+    cell, layer = nn.GRUCell(2, 3), nn.LSTM(2, 3)
+    (cell(gs.ones(4, 2)).relu_().sum() + layer(gs.ones(4, 2))[0].relu_().sum()).backward()
+    layer.zero_grad()
+    layer(gs.ones(4, 0, 2))[0].sum().backward()
+    assert layer.weight_hh_l0.grad.abs().sum().item() == 0

@@ -5411,6 +5411,83 @@ nn_pooling:
     complex: true
     samples: ["rand(2, 3), [2, -1, 0, 1], 0.5"]
 
+nn_recurrent:
+  # Arrays are (time, batch, features), and `gates` is the input's share of each gate. Once every
+  # state is known, the slopes of all steps can be found together. Only a sweep must go step by step.
+  - name: _lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)
+    forward: kernels.recurrent.lstm(gates, hidden, cell, weight)
+    gates, hidden, cell, weight: |
+      n = cell.size(-1)
+      before = cat([hidden[None], hiddens[:-1]])
+      total = gates + linear(before, weight)
+      admit = sigmoid(total[..., :n])
+      forget = sigmoid(total[..., n : 2 * n])
+      candidate = tanh(total[..., 2 * n : 3 * n])
+      emit = sigmoid(total[..., 3 * n :])
+      squashed = tanh(cells)
+      slopes = cat([
+          candidate * admit * (1 - admit),
+          cat([cell[None], cells[:-1]]) * forget * (1 - forget),
+          admit * (1 - candidate * candidate),
+          hiddens * (1 - emit),
+      ], -1)
+      through = emit - hiddens * squashed
+      to_gates, to_hidden, to_cell = _lstm_sweep(grads[0], grads[1], slopes, through, forget, weight)
+      return to_gates, to_hidden, to_cell, _outer_sum(to_gates, before)
+    promote: same
+    samples:
+      - "randn(3, 2, 8), randn(2, 2), randn(2, 2), randn(8, 2)"
+      - "randn(1, 1, 4), randn(1, 1), randn(1, 1), randn(4, 1)"
+
+  - name: _lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)
+    forward: kernels.recurrent.lstm_sweep(grad_hiddens, grad_cells, slopes, through, forget, weight)
+    composite: |
+      hidden = zeros_like(through[0])
+      cell = hidden
+      gates = []
+      for t in reversed(range(through.size(0))):
+          hidden = hidden + grad_hiddens[t]
+          cell = cell + grad_cells[t] + hidden * through[t]
+          step = slopes[t] * cat([cell, cell, cell, hidden], -1)
+          gates.append(step)
+          cell = cell * forget[t]
+          hidden = step @ weight
+      return stack(gates[::-1]), hidden, cell
+    samples: ["randn(3, 1, 2), randn(3, 1, 2), randn(3, 1, 8), randn(3, 1, 2), randn(3, 1, 2), randn(8, 2)"]
+
+  - name: _gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor
+    forward: kernels.recurrent.gru(gates, hidden, weight, bias)
+    gates, hidden, weight, bias: |
+      n = hidden.size(-1)
+      before = cat([hidden[None], result[:-1]])
+      own = linear(before, weight, bias)
+      reset = sigmoid(gates[..., :n] + own[..., :n])
+      keep = sigmoid(gates[..., n : 2 * n] + own[..., n : 2 * n])
+      gated = reset * own[..., 2 * n :]
+      new = tanh(gates[..., 2 * n :] + gated)
+      of_new = (1 - keep) * (1 - new * new)
+      slopes = cat([of_new * gated * (1 - reset), (result - new) * (1 - keep), of_new * reset], -1)
+      totals, to_hidden = _gru_sweep(grad, slopes, keep, weight)
+      to_own = slopes * cat([totals, totals, totals], -1)
+      to_gates = cat([to_own[..., : 2 * n], of_new * totals], -1)
+      return to_gates, to_hidden, _outer_sum(to_own, before), _row_sum(to_own)
+    promote: same
+    samples:
+      - "randn(3, 2, 6), randn(2, 2), randn(6, 2), randn(6)"
+      - "randn(1, 1, 3), randn(1, 1), randn(3, 1)"
+
+  - name: _gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)
+    forward: kernels.recurrent.gru_sweep(grad_hiddens, slopes, keep, weight)
+    composite: |
+      hidden = zeros_like(keep[0])
+      totals = []
+      for t in reversed(range(keep.size(0))):
+          total = hidden + grad_hiddens[t]
+          totals.append(total)
+          hidden = (slopes[t] * cat([total, total, total], -1)) @ weight + total * keep[t]
+      return stack(totals[::-1]), hidden
+    samples: ["randn(3, 1, 2), randn(3, 1, 6), randn(3, 1, 2), randn(6, 2)"]
+
 numpy_positions:
   # NumPy's meaning, where PyTorch's operator has another: for NaN, complex values or axes.
   - name: _arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor

@@ -439,6 +439,10 @@ if TYPE_CHECKING:
     from .nn_pooling import _pick_chosen as _pick_chosen
     from .nn_pooling import _resample as _resample
     from .nn_pooling import _spread_chosen as _spread_chosen
+    from .nn_recurrent import _gru as _gru
+    from .nn_recurrent import _gru_sweep as _gru_sweep
+    from .nn_recurrent import _lstm as _lstm
+    from .nn_recurrent import _lstm_sweep as _lstm_sweep
     from .norms import _length as _length
     from .norms import _length_backward as _length_backward
     from .norms import _power_norm as _power_norm
@@ -1451,6 +1455,8 @@ PACK = Pack(
         "_gelu_tanh_backward": "nn_activations._gelu_tanh_backward",
         "_geometric": "sampling._geometric",
         "_groups": "searching._groups",
+        "_gru": "nn_recurrent._gru",
+        "_gru_sweep": "nn_recurrent._gru_sweep",
         "_huber": "nn_losses._huber",
         "_im2col": "nn_convolution._im2col",
         "_index_backward": "indexing._index_backward",
@@ -1474,6 +1480,8 @@ PACK = Pack(
         "_logistic_loss": "nn_losses._logistic_loss",
         "_logit_ufunc": "special._logit_ufunc",
         "_lower_factor": "solvers._lower_factor",
+        "_lstm": "nn_recurrent._lstm",
+        "_lstm_sweep": "nn_recurrent._lstm_sweep",
         "_magnitude": "matrix_functions._magnitude",
         "_mask_positions": "indexing._mask_positions",
         "_matmul_ufunc": "products._matmul_ufunc",

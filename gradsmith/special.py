@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from generated import special_ndtr as ndtr
     from generated import special_ndtri as ndtri
     from generated import special_xlog1py as xlog1py
-    from generated import special_zeta as zeta
 
 __all__ = [
     "digamma",
@@ -72,7 +71,6 @@ __all__ = [
     "softmax",
     "xlog1py",
     "xlogy",
-    "zeta",
 ]
 
 _OPERATORS = {
@@ -91,7 +89,6 @@ _OPERATORS = {
     "ndtri": "special_ndtri",
     "psi": "digamma",
     "xlog1py": "special_xlog1py",
-    "zeta": "special_zeta",
 }
 
 

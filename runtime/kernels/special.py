@@ -39,29 +39,6 @@ def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
     return value
 
 
-def lgamma(x: Any) -> Any:
-    """SciPy gives minus infinity at minus infinity, where C and PyTorch give plus infinity."""
-    value = sp.gammaln(x)
-    return np.where(value == -math.inf, math.inf, value).astype(x.dtype, copy=False)
-
-
-@np.errstate(all="ignore")
-def polygamma(n: int, x: Any) -> Any:
-    """(-1) ** (n + 1) * n! times the sum of (x + k) ** -(n + 1) over k >= 0."""
-    if n < 0:
-        raise ValueError(f"n cannot be negative, got {n}")
-    if n == 0:
-        return sp.digamma(x).astype(x.dtype, copy=False)
-    wide, sign = np.asarray(x, np.float64), (-1) ** (n + 1)
-    negative = wide < 0
-    total = np.asarray(sp.zeta(n + 1, np.where(negative, 1 - wide, wide)))
-    # SciPy would take -x steps. The sum over all integers k has period 1: take that, less k < 0.
-    offset = wide[negative] - np.round(wide[negative])
-    periodic = offset ** -(n + 1) + sp.zeta(n + 1, 1 + offset) + sign * sp.zeta(n + 1, 1 - offset)
-    total[negative] = periodic - sign * total[negative]
-    return (sign * sp.gamma(n + 1) * total).astype(x.dtype)
-
-
 @np.errstate(all="ignore")
 def erfcx_ratio(x: Any, order: int) -> Any:
     """r(n), the nth derivative of erfcx over the one before. It obeys r(n + 1) = 2x + 2n / r(n).

@@ -2642,11 +2642,13 @@ norms:
   - name: norm.named(Tensor self, str p, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     doc: The Frobenius norm for "fro", and the sum of the singular values for "nuc".
     composite: |
+      if p == "nuc":
+          return linalg_matrix_norm(self, p, (-2, -1) if dim is None else dim, keepdim, dtype=dtype)
       if p != "fro":
           raise ValueError("p must be a number, 'fro' or 'nuc', not " + repr(p))
       return linalg_vector_norm(self, 2, dim, keepdim, dtype=dtype)
     variants: [method, out]
-    samples: ["randn(2, 3), 'fro'"]
+    samples: ["randn(2, 3), 'fro'", "randn(2, 3), 'nuc'"]
 
   - name: dist(Tensor self, Tensor other, Scalar p=2) -> Tensor
     doc: "`norm(self - other, p)`."
@@ -3704,7 +3706,7 @@ selection:
   - name: where(Tensor condition) -> Tensor[]
     doc: The positions of the nonzero elements, as one tensor for each dimension.
     composite: unbind(nonzero(condition if condition.dim() else reshape(condition, (1,))), 1)
-    samples: ["mask(2, 3)"]
+    output_differentiability: [false]
 
   - name: masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor
     doc: "`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."
@@ -3777,12 +3779,21 @@ selection:
     composite: |
       if min is None and max is None:
           raise ValueError("at least one of min and max is needed")
-      raised = self if min is None else clamp_min(self, min)
-      return raised if max is None else clamp_max(raised, max)
+      if min is None:
+          return clamp_max(self, max)
+      return clamp_min(self, min) if max is None else _clamp_between(self, min, max)
+    kind: pointwise
     promote: common
     variants: [method, inplace, out]
     aliases: [clip]
     samples: ["randn(2, 3), randn(3), randn(2, 1)", "randn(2, 3), None, randn(3)"]
+
+  - name: _clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor
+    forward: np.minimum(np.maximum(self, min), max)
+    self: where((self >= min) & (self <= max), grad, 0)
+    min: where((self < min) & (min <= max), grad, 0)
+    max: where((self > max) | (max < min), grad, 0)
+    kind: pointwise
 
   - name: clamp_min(Tensor self, Tensor min) -> Tensor
     doc: "`maximum(self, min)`, except that `self` takes the gradient of a tie."
@@ -4508,7 +4519,7 @@ special:
 
   - name: lgamma(Tensor self) -> Tensor
     doc: The logarithm of the magnitude of the gamma function.
-    forward: kernels.special.lgamma(self)
+    forward: kernels.gamma.lgamma(self)
     self: grad * digamma(self)
     kind: pointwise
     promote: float
@@ -4538,7 +4549,7 @@ special:
 
   - name: polygamma(int n, Tensor self) -> Tensor
     doc: The `n`th derivative of `digamma`.
-    forward: kernels.special.polygamma(n, self)
+    forward: kernels.gamma.polygamma(n, self)
     self: grad * polygamma(n + 1, self)
     kind: pointwise
     promote: float
@@ -4552,35 +4563,44 @@ special:
     variants: [method, inplace]
     samples: ["rand(3), 1"]
 
-  - name: special_zeta(Tensor self, Tensor other) -> Tensor
-    doc: Hurwitz's zeta function, the sum of `(other + k) ** -self` over k = 0, 1, 2, ...
-    forward: sp.zeta(self, other)
-    self: not_implemented("the derivative in the exponent has no closed form")
-    other: -grad * self * special_zeta(self + 1, other)
-    kind: pointwise
-    promote: float
-    variants: [out]
-    samples: ["tensor([2.0, 3.5]), rand(2, low=1, high=3)"]
-
   - name: igamma(Tensor self, Tensor other) -> Tensor
     doc: The regularised lower incomplete gamma function, of shape `self` at `other`.
     forward: sp.gammainc(self, other)
-    self: not_implemented("the derivative in the shape has no closed form")
-    other: grad * exp(xlogy(self - 1, other) - other - lgamma(self))
+    self: grad * _igamma_derivative(self, other, 1)
+    other: grad * _gamma_density(self, other, 0)
     kind: pointwise
     promote: float
     variants: [method, inplace, out]
-    samples: ["tensor([0.7, 3.5]), rand(2, low=1, high=3)"]
+    samples: ["rand(4, low=0.5, high=5), rand(4, low=0.5, high=5)"]
 
   - name: igammac(Tensor self, Tensor other) -> Tensor
     doc: "`1 - igamma(self, other)`, accurate in the tail."
     forward: sp.gammaincc(self, other)
-    self: not_implemented("the derivative in the shape has no closed form")
-    other: -grad * exp(xlogy(self - 1, other) - other - lgamma(self))
+    self: -grad * _igamma_derivative(self, other, 1)
+    other: -grad * _gamma_density(self, other, 0)
     kind: pointwise
     promote: float
     variants: [method, inplace, out]
-    samples: ["tensor([0.7, 3.5]), rand(2, low=1, high=3)"]
+    samples: ["rand(4, low=0.5, high=5), rand(4, low=0.5, high=5)"]
+
+  # In these two, `order` counts derivatives in the shape.
+  - name: _igamma_derivative(Tensor self, Tensor other, int order) -> Tensor
+    forward: kernels.gamma.lower_derivative(self, other, order)
+    self: grad * _igamma_derivative(self, other, order + 1)
+    other: grad * _gamma_density(self, other, order)
+    kind: pointwise
+    samples: ["rand(4, low=0.5, high=5), rand(4, low=0.5, high=5), 1"]
+
+  - name: _gamma_density(Tensor self, Tensor other, int order) -> Tensor
+    forward: kernels.gamma.density_derivative(self, other, order)
+    self: grad * _gamma_density(self, other, order + 1)
+    other: |
+      slope = result * ((self - 1) / other - 1)
+      if order == 0:
+          return grad * slope
+      return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
+    kind: pointwise
+    samples: ["rand(3), rand(3), 0", "rand(3, low=1, high=5), rand(3, low=1, high=5), 2"]
 
   - name: i0(Tensor self) -> Tensor
     doc: The modified Bessel function of the first kind, of order 0.

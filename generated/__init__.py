@@ -633,6 +633,7 @@ if TYPE_CHECKING:
     from .searching import isin as isin
     from .searching import nonzero as nonzero
     from .searching import searchsorted as searchsorted
+    from .selection import _clamp_between as _clamp_between
     from .selection import clamp as clamp
     from .selection import clamp as clip
     from .selection import clamp_ as clamp_
@@ -719,7 +720,9 @@ if TYPE_CHECKING:
     from .special import _erf_ufunc as _erf_ufunc
     from .special import _erfcx_ratio as _erfcx_ratio
     from .special import _expit_ufunc as _expit_ufunc
+    from .special import _gamma_density as _gamma_density
     from .special import _gammaln_ufunc as _gammaln_ufunc
+    from .special import _igamma_derivative as _igamma_derivative
     from .special import _log_ndtr_slope as _log_ndtr_slope
     from .special import _logit_ufunc as _logit_ufunc
     from .special import _scaled_bessel_derivative as _scaled_bessel_derivative
@@ -753,7 +756,6 @@ if TYPE_CHECKING:
     from .special import special_log_ndtr as special_log_ndtr
     from .special import special_ndtr as special_ndtr
     from .special import special_ndtri as special_ndtri
-    from .special import special_zeta as special_zeta
     from .ufuncs import _add_ufunc as _add_ufunc
     from .ufuncs import _fabs_ufunc as _fabs_ufunc
     from .ufuncs import _floor_divide_ufunc as _floor_divide_ufunc
@@ -1278,7 +1280,6 @@ __all__ = [
     "special_ndtr",
     "special_ndtri",
     "special_xlog1py",
-    "special_zeta",
     "split",
     "split_with_sizes",
     "sqrt",
@@ -1397,6 +1398,7 @@ PACK = Pack(
         "_centered": "moments._centered",
         "_cholesky_solve": "solvers._cholesky_solve",
         "_chosen_indices": "nn_pooling._chosen_indices",
+        "_clamp_between": "selection._clamp_between",
         "_clipping": "series._clipping",
         "_cofactor_matrix": "matrix_functions._cofactor_matrix",
         "_cofactors": "reduction._cofactors",
@@ -1444,6 +1446,7 @@ PACK = Pack(
         "_frequencies": "fourier._frequencies",
         "_frozen": "decompositions._frozen",
         "_gamma": "numpy_special._gamma",
+        "_gamma_density": "special._gamma_density",
         "_gammaln_ufunc": "special._gammaln_ufunc",
         "_gap": "exponential._gap",
         "_gap_marks": "decompositions._gap_marks",
@@ -1458,6 +1461,7 @@ PACK = Pack(
         "_gru": "nn_recurrent._gru",
         "_gru_sweep": "nn_recurrent._gru_sweep",
         "_huber": "nn_losses._huber",
+        "_igamma_derivative": "special._igamma_derivative",
         "_im2col": "nn_convolution._im2col",
         "_index_backward": "indexing._index_backward",
         "_index_select_backward": "indexing._index_select_backward",
@@ -2067,7 +2071,6 @@ PACK = Pack(
         "special_ndtr": "special.special_ndtr",
         "special_ndtri": "special.special_ndtri",
         "special_xlog1py": "exponential.special_xlog1py",
-        "special_zeta": "special.special_zeta",
         "split": "views.split",
         "split_with_sizes": "views.split_with_sizes",
         "sqrt": "elementary.sqrt",

@@ -364,9 +364,15 @@ NORM = rt.Operator(
 
 def _norm_named_composite(self: Any, p: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
     # composite:
+    #     if p == 'nuc':
+    #         return linalg_matrix_norm(self, p, (-2, -1) if dim is None else dim, keepdim, dtype=dtype)
     #     if p != 'fro':
     #         raise ValueError("p must be a number, 'fro' or 'nuc', not " + repr(p))
     #     return linalg_vector_norm(self, 2, dim, keepdim, dtype=dtype)
+    if p == "nuc":
+        return ops.linalg_matrix_norm(
+            self, p, (-2, -1) if dim is None else dim, keepdim, dtype=dtype
+        )
     if p != "fro":
         raise ValueError("p must be a number, 'fro' or 'nuc', not " + repr(p))
     return ops.linalg_vector_norm(self, 2, dim, keepdim, dtype=dtype)

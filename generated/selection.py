@@ -724,12 +724,14 @@ def _clamp_tensor_composite(self: Any, min: Any, max: Any) -> Any:
     # composite:
     #     if min is None and max is None:
     #         raise ValueError('at least one of min and max is needed')
-    #     raised = self if min is None else clamp_min(self, min)
-    #     return raised if max is None else clamp_max(raised, max)
+    #     if min is None:
+    #         return clamp_max(self, max)
+    #     return clamp_min(self, min) if max is None else _clamp_between(self, min, max)
     if min is None and max is None:
         raise ValueError("at least one of min and max is needed")
-    raised = self if min is None else ops.clamp_min(self, min)
-    return raised if max is None else ops.clamp_max(raised, max)
+    if min is None:
+        return ops.clamp_max(self, max)
+    return ops.clamp_min(self, min) if max is None else ops._clamp_between(self, min, max)
 
 
 def clamp_tensor(
@@ -746,6 +748,7 @@ CLAMP_TENSOR = rt.Operator(
     clamp_tensor,
     {"self": "Tensor", "min": "Tensor?", "max": "Tensor?"},
     composite=_clamp_tensor_composite,
+    kind=("pointwise",),
     promote=("common", ("self", "min", "max")),
 )
 
@@ -786,6 +789,105 @@ def clamp_(*arguments: Any, **keywords: Any) -> Any:
     """`clamp`, written over `self`."""
     function = _CLAMP_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
+
+
+@rt.blockwise
+def _clamp_between_forward(self: Any, min: Any, max: Any) -> Any:
+    return np.minimum(np.maximum(self, min), max)
+
+
+class ClampBetweenBackward0(rt.Node):
+    """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor
+
+    self: where((self >= min) & (self <= max), grad, 0)
+    min: where((self < min) & (min <= max), grad, 0)
+    max: where((self > max) | (max < min), grad, 0)
+    """
+
+    __slots__ = ()
+    inputs = ("self", "min", "max")
+    saves = {
+        "self": ("self", "min", "max"),
+        "min": ("self", "min", "max"),
+        "max": ("self", "min", "max"),
+    }
+    pointwise = True
+    blockwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, min, max = saved
+        grad_self: Any = None
+        grad_min: Any = None
+        grad_max: Any = None
+        if wanted[0]:
+            # self: where((self >= min) & (self <= max), grad, 0)
+            grad_self = arrays.where((self >= min) & (self <= max), grad, 0)
+        if wanted[1]:
+            # min: where((self < min) & (min <= max), grad, 0)
+            grad_min = arrays.where((self < min) & (min <= max), grad, 0)
+        if wanted[2]:
+            # max: where((self > max) | (max < min), grad, 0)
+            grad_max = arrays.where((self > max) | (max < min), grad, 0)
+        return grad_self, grad_min, grad_max
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, min, max = saved
+        grad_self: Any = None
+        grad_min: Any = None
+        grad_max: Any = None
+        if wanted[0]:
+            # self: where((self >= min) & (self <= max), grad, 0)
+            grad_self = ops.where((self >= min) & (self <= max), grad, 0)
+        if wanted[1]:
+            # min: where((self < min) & (min <= max), grad, 0)
+            grad_min = ops.where((self < min) & (min <= max), grad, 0)
+        if wanted[2]:
+            # max: where((self > max) | (max < min), grad, 0)
+            grad_max = ops.where((self > max) | (max < min), grad, 0)
+        return grad_self, grad_min, grad_max
+
+
+def _clamp_between(self: Tensor, min: Tensor, max: Tensor) -> Tensor:
+    """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor"""
+    try:
+        self_array = self._array
+        min_array = min._array
+        max_array = max._array
+        record = rt.mode.record
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and min_array.dtype == self_array.dtype
+            and max_array.dtype == self_array.dtype
+            and self_array.size + min_array.size + max_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _CLAMP_BETWEEN.dispatch(self, min, max)
+    try:
+        result = np.minimum(np.maximum(self_array, min_array), max_array)
+    except Exception as error:
+        raise _CLAMP_BETWEEN.failure(error, self, min, max) from None
+    if record and (self._edge or min._edge or max._edge):
+        edges = (self._edge, min._edge, max._edge)
+        saved = (self_array, min_array, max_array)
+        return record(ClampBetweenBackward0, result, edges, saved)
+    return rt.wrap(result)
+
+
+_CLAMP_BETWEEN = rt.Operator(
+    "_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor",
+    _clamp_between,
+    {"self": "Tensor", "min": "Tensor", "max": "Tensor"},
+    forward=_clamp_between_forward,
+    backward=ClampBetweenBackward0,
+    kind=("pointwise",),
+    promote=("common", ("self", "min", "max")),
+)
 
 
 @rt.blockwise
@@ -1065,6 +1167,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "fmin": [FMIN],
     "clamp": [CLAMP, CLAMP_TENSOR],
     "clip": [CLAMP, CLAMP_TENSOR],
+    "_clamp_between": [_CLAMP_BETWEEN],
     "clamp_min": [CLAMP_MIN],
     "clamp_max": [CLAMP_MAX],
     "nan_to_num": [NAN_TO_NUM],

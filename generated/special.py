@@ -667,7 +667,7 @@ SPECIAL_ENTR = rt.Operator(
 
 @rt.blockwise
 def _lgamma_forward(self: Any) -> Any:
-    return kernels.special.lgamma(self)
+    return kernels.gamma.lgamma(self)
 
 
 class LgammaBackward0(rt.Node):
@@ -793,7 +793,7 @@ class DigammaBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         # self: grad * polygamma(1, self)
-        return (grad * kernels.special.polygamma(1, self),)
+        return (grad * kernels.gamma.polygamma(1, self),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -843,7 +843,7 @@ def digamma_(self: Tensor) -> Tensor:
 
 @rt.blockwise
 def _polygamma_forward(n: Any, self: Any) -> Any:
-    return kernels.special.polygamma(n, self)
+    return kernels.gamma.polygamma(n, self)
 
 
 class PolygammaBackward0(rt.Node):
@@ -866,7 +866,7 @@ class PolygammaBackward0(rt.Node):
         (self,) = saved
         (n,) = options
         # self: grad * polygamma(n + 1, self)
-        return (grad * kernels.special.polygamma(n + 1, self),)
+        return (grad * kernels.gamma.polygamma(n + 1, self),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -957,106 +957,16 @@ def polygamma_(self: Tensor, n: int) -> Tensor:
     return rt.in_place(POLYGAMMA_METHOD.function, self, n)
 
 
-@rt.blockwise
-def _special_zeta_forward(self: Any, other: Any) -> Any:
-    return sp.zeta(self, other)
-
-
-class SpecialZetaBackward0(rt.Node):
-    """special_zeta(Tensor self, Tensor other) -> Tensor
-
-    self: not_implemented('the derivative in the exponent has no closed form')
-    other: -grad * self * special_zeta(self + 1, other)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("other",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
-
-    @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
-        if wanted[0]:
-            # self: not_implemented('the derivative in the exponent has no closed form')
-            grad_self = rt.not_implemented(
-                "special_zeta", "self", "the derivative in the exponent has no closed form"
-            )
-        if wanted[1]:
-            # other: -grad * self * special_zeta(self + 1, other)
-            grad_other = -grad * self * sp.zeta(self + 1, other)
-        return grad_self, grad_other
-
-    @staticmethod
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
-        if wanted[0]:
-            # self: not_implemented('the derivative in the exponent has no closed form')
-            grad_self = rt.not_implemented(
-                "special_zeta", "self", "the derivative in the exponent has no closed form"
-            )
-        if wanted[1]:
-            # other: -grad * self * special_zeta(self + 1, other)
-            grad_other = -grad * self * ops.special_zeta(self + 1, other)
-        return grad_self, grad_other
-
-
-def special_zeta(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Hurwitz's zeta function, the sum of `(other + k) ** -self` over k = 0, 1, 2, ..."""
-    if out is not None:
-        return rt.into(SPECIAL_ZETA.function, out, self, other)
-    try:
-        self_array = self._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_ZETA.dispatch(self, other)
-    try:
-        result = rt.fresh(_special_zeta_forward(self_array, other_array))
-    except Exception as error:
-        raise SPECIAL_ZETA.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if other._edge else None)
-        return record(SpecialZetaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_ZETA = rt.Operator(
-    "special_zeta(Tensor self, Tensor other) -> Tensor",
-    special_zeta,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_special_zeta_forward,
-    backward=SpecialZetaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
-
-
 class IgammaBackward0(rt.Node):
     """igamma(Tensor self, Tensor other) -> Tensor
 
-    self: not_implemented('the derivative in the shape has no closed form')
-    other: grad * exp(xlogy(self - 1, other) - other - lgamma(self))
+    self: grad * _igamma_derivative(self, other, 1)
+    other: grad * _gamma_density(self, other, 0)
     """
 
     __slots__ = ()
     inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("other",)}
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1068,17 +978,11 @@ class IgammaBackward0(rt.Node):
         grad_self: Any = None
         grad_other: Any = None
         if wanted[0]:
-            # self: not_implemented('the derivative in the shape has no closed form')
-            grad_self = rt.not_implemented(
-                "igamma", "self", "the derivative in the shape has no closed form"
-            )
+            # self: grad * _igamma_derivative(self, other, 1)
+            grad_self = grad * kernels.gamma.lower_derivative(self, other, 1)
         if wanted[1]:
-            # other: grad * exp(xlogy(self - 1, other) - other - lgamma(self))
-            grad_other = grad * np.exp(
-                kernels.exponential.times_log(self - 1, other, np.log)
-                - other
-                - kernels.special.lgamma(self)
-            )
+            # other: grad * _gamma_density(self, other, 0)
+            grad_other = grad * kernels.gamma.density_derivative(self, other, 0)
         return grad_self, grad_other
 
     @staticmethod
@@ -1087,13 +991,11 @@ class IgammaBackward0(rt.Node):
         grad_self: Any = None
         grad_other: Any = None
         if wanted[0]:
-            # self: not_implemented('the derivative in the shape has no closed form')
-            grad_self = rt.not_implemented(
-                "igamma", "self", "the derivative in the shape has no closed form"
-            )
+            # self: grad * _igamma_derivative(self, other, 1)
+            grad_self = grad * ops._igamma_derivative(self, other, 1)
         if wanted[1]:
-            # other: grad * exp(xlogy(self - 1, other) - other - lgamma(self))
-            grad_other = grad * ops.exp(ops.xlogy(self - 1, other) - other - ops.lgamma(self))
+            # other: grad * _gamma_density(self, other, 0)
+            grad_other = grad * ops._gamma_density(self, other, 0)
         return grad_self, grad_other
 
 
@@ -1120,7 +1022,7 @@ def igamma(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         raise IGAMMA.failure(error, self, other) from None
     if record and (self._edge or other._edge):
         edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if other._edge else None)
+        saved = (self_array, other_array)
         return record(IgammaBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1144,13 +1046,13 @@ def igamma_(self: Tensor, other: Tensor) -> Tensor:
 class IgammacBackward0(rt.Node):
     """igammac(Tensor self, Tensor other) -> Tensor
 
-    self: not_implemented('the derivative in the shape has no closed form')
-    other: -grad * exp(xlogy(self - 1, other) - other - lgamma(self))
+    self: -grad * _igamma_derivative(self, other, 1)
+    other: -grad * _gamma_density(self, other, 0)
     """
 
     __slots__ = ()
     inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("other",)}
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1161,18 +1063,13 @@ class IgammacBackward0(rt.Node):
         self, other = saved
         grad_self: Any = None
         grad_other: Any = None
+        shared = -grad
         if wanted[0]:
-            # self: not_implemented('the derivative in the shape has no closed form')
-            grad_self = rt.not_implemented(
-                "igammac", "self", "the derivative in the shape has no closed form"
-            )
+            # self: -grad * _igamma_derivative(self, other, 1)
+            grad_self = shared * kernels.gamma.lower_derivative(self, other, 1)
         if wanted[1]:
-            # other: -grad * exp(xlogy(self - 1, other) - other - lgamma(self))
-            grad_other = -grad * np.exp(
-                kernels.exponential.times_log(self - 1, other, np.log)
-                - other
-                - kernels.special.lgamma(self)
-            )
+            # other: -grad * _gamma_density(self, other, 0)
+            grad_other = shared * kernels.gamma.density_derivative(self, other, 0)
         return grad_self, grad_other
 
     @staticmethod
@@ -1180,14 +1077,13 @@ class IgammacBackward0(rt.Node):
         self, other = saved
         grad_self: Any = None
         grad_other: Any = None
+        shared = -grad
         if wanted[0]:
-            # self: not_implemented('the derivative in the shape has no closed form')
-            grad_self = rt.not_implemented(
-                "igammac", "self", "the derivative in the shape has no closed form"
-            )
+            # self: -grad * _igamma_derivative(self, other, 1)
+            grad_self = shared * ops._igamma_derivative(self, other, 1)
         if wanted[1]:
-            # other: -grad * exp(xlogy(self - 1, other) - other - lgamma(self))
-            grad_other = -grad * ops.exp(ops.xlogy(self - 1, other) - other - ops.lgamma(self))
+            # other: -grad * _gamma_density(self, other, 0)
+            grad_other = shared * ops._gamma_density(self, other, 0)
         return grad_self, grad_other
 
 
@@ -1214,7 +1110,7 @@ def igammac(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
         raise IGAMMAC.failure(error, self, other) from None
     if record and (self._edge or other._edge):
         edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if other._edge else None)
+        saved = (self_array, other_array)
         return record(IgammacBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1233,6 +1129,208 @@ IGAMMAC = rt.Operator(
 def igammac_(self: Tensor, other: Tensor) -> Tensor:
     """`igammac`, written over `self`."""
     return rt.in_place(IGAMMAC.function, self, other)
+
+
+@rt.blockwise
+def _igamma_derivative_forward(self: Any, other: Any, order: Any) -> Any:
+    return kernels.gamma.lower_derivative(self, other, order)
+
+
+class IgammaDerivativeBackward0(rt.Node):
+    """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor
+
+    self: grad * _igamma_derivative(self, other, order + 1)
+    other: grad * _gamma_density(self, other, order)
+    """
+
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    notes = ("order",)
+    pointwise = True
+    blockwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, other = saved
+        (order,) = options
+        grad_self: Any = None
+        grad_other: Any = None
+        if wanted[0]:
+            # self: grad * _igamma_derivative(self, other, order + 1)
+            grad_self = grad * kernels.gamma.lower_derivative(self, other, order + 1)
+        if wanted[1]:
+            # other: grad * _gamma_density(self, other, order)
+            grad_other = grad * kernels.gamma.density_derivative(self, other, order)
+        return grad_self, grad_other
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, other = saved
+        (order,) = options
+        grad_self: Any = None
+        grad_other: Any = None
+        if wanted[0]:
+            # self: grad * _igamma_derivative(self, other, order + 1)
+            grad_self = grad * ops._igamma_derivative(self, other, order + 1)
+        if wanted[1]:
+            # other: grad * _gamma_density(self, other, order)
+            grad_other = grad * ops._gamma_density(self, other, order)
+        return grad_self, grad_other
+
+
+def _igamma_derivative(self: Tensor, other: Tensor, order: int) -> Tensor:
+    """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor"""
+    try:
+        self_array = self._array
+        other_array = other._array
+        record = rt.mode.record
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and other_array.dtype == self_array.dtype
+            and type(order) is int
+            and self_array.size + other_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _IGAMMA_DERIVATIVE.dispatch(self, other, order)
+    try:
+        result = rt.fresh(_igamma_derivative_forward(self_array, other_array, order))
+    except Exception as error:
+        raise _IGAMMA_DERIVATIVE.failure(error, self, other, order) from None
+    if record and (self._edge or other._edge):
+        edges = (self._edge, other._edge)
+        saved = (self_array, other_array)
+        options = (order,)
+        return record(IgammaDerivativeBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_IGAMMA_DERIVATIVE = rt.Operator(
+    "_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor",
+    _igamma_derivative,
+    {"self": "Tensor", "other": "Tensor", "order": "int"},
+    forward=_igamma_derivative_forward,
+    backward=IgammaDerivativeBackward0,
+    kind=("pointwise",),
+    promote=("common", ("self", "other")),
+)
+
+
+@rt.blockwise
+def _gamma_density_forward(self: Any, other: Any, order: Any) -> Any:
+    return kernels.gamma.density_derivative(self, other, order)
+
+
+class GammaDensityBackward0(rt.Node):
+    """_gamma_density(Tensor self, Tensor other, int order) -> Tensor
+
+    self: grad * _gamma_density(self, other, order + 1)
+    other:
+        slope = result * ((self - 1) / other - 1)
+        if order == 0:
+            return grad * slope
+        return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
+    """
+
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("other",)}
+    notes = ("order",)
+    pointwise = True
+    blockwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, other, result = saved
+        (order,) = options
+        grad_self: Any = None
+        grad_other: Any = None
+        if wanted[0]:
+            # self: grad * _gamma_density(self, other, order + 1)
+            grad_self = grad * kernels.gamma.density_derivative(self, other, order + 1)
+        if wanted[1]:
+            # other:
+            #     slope = result * ((self - 1) / other - 1)
+            #     if order == 0:
+            #         return grad * slope
+            #     return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
+            slope = result * ((self - 1) / other - 1)
+            if order == 0:
+                grad_other = grad * slope
+            else:
+                grad_other = grad * (
+                    slope + order * kernels.gamma.density_derivative(self, other, order - 1) / other
+                )
+        return grad_self, grad_other
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, other, result = saved
+        (order,) = options
+        grad_self: Any = None
+        grad_other: Any = None
+        if wanted[0]:
+            # self: grad * _gamma_density(self, other, order + 1)
+            grad_self = grad * ops._gamma_density(self, other, order + 1)
+        if wanted[1]:
+            # other:
+            #     slope = result * ((self - 1) / other - 1)
+            #     if order == 0:
+            #         return grad * slope
+            #     return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
+            slope = result * ((self - 1) / other - 1)
+            if order == 0:
+                grad_other = grad * slope
+            else:
+                grad_other = grad * (
+                    slope + order * ops._gamma_density(self, other, order - 1) / other
+                )
+        return grad_self, grad_other
+
+
+def _gamma_density(self: Tensor, other: Tensor, order: int) -> Tensor:
+    """_gamma_density(Tensor self, Tensor other, int order) -> Tensor"""
+    try:
+        self_array = self._array
+        other_array = other._array
+        record = rt.mode.record
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and other_array.dtype == self_array.dtype
+            and type(order) is int
+            and self_array.size + other_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _GAMMA_DENSITY.dispatch(self, other, order)
+    try:
+        result = rt.fresh(_gamma_density_forward(self_array, other_array, order))
+    except Exception as error:
+        raise _GAMMA_DENSITY.failure(error, self, other, order) from None
+    if record and (self._edge or other._edge):
+        edges = (self._edge, other._edge)
+        saved = (self_array, other_array, result if other._edge else None)
+        options = (order,)
+        return record(GammaDensityBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_GAMMA_DENSITY = rt.Operator(
+    "_gamma_density(Tensor self, Tensor other, int order) -> Tensor",
+    _gamma_density,
+    {"self": "Tensor", "other": "Tensor", "order": "int"},
+    forward=_gamma_density_forward,
+    backward=GammaDensityBackward0,
+    kind=("pointwise",),
+    promote=("common", ("self", "other")),
+)
 
 
 class I0Backward0(rt.Node):
@@ -1874,9 +1972,10 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "mvlgamma": [MVLGAMMA],
     "digamma": [DIGAMMA],
     "polygamma": [POLYGAMMA, POLYGAMMA_METHOD],
-    "special_zeta": [SPECIAL_ZETA],
     "igamma": [IGAMMA],
     "igammac": [IGAMMAC],
+    "_igamma_derivative": [_IGAMMA_DERIVATIVE],
+    "_gamma_density": [_GAMMA_DENSITY],
     "i0": [I0],
     "special_i1": [SPECIAL_I1],
     "_bessel_i": [_BESSEL_I],

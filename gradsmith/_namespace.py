@@ -9,9 +9,16 @@ from typing import Any
 from runtime import generator, registry
 
 SUBMODULES = frozenset(
-    "autograd cuda distributed fft func linalg nn numpy optim random scipy special utils".split()
+    "autograd backends cuda distributed fft func linalg nn numpy optim random scipy special "
+    "utils".split()
 )
+_LAYERS = (
+    "avg_pool1d bilinear celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
+    "conv_transpose3d cosine_similarity group_norm layer_norm max_pool1d max_pool2d max_pool3d "
+    "pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold"
+).split()
 _ELSEWHERE = {
+    **dict.fromkeys(_LAYERS, "gradsmith.nn.functional"),
     "einsum": "gradsmith._contractions",
     "tensordot": "gradsmith._contractions",
     "save": "gradsmith._serialization",
@@ -21,7 +28,6 @@ _ELSEWHERE = {
 # Operators that belong to another namespace, or that are only methods and attributes of Tensor.
 _OTHER_FAMILIES = ("nn_", "numpy_")
 _OTHER_PREFIXES = ("_", "linalg_", "fft_", "special_", "new_")
-_ALSO_HERE = frozenset(("relu", "relu_"))
 _ONLY_METHODS = frozenset(
     "H T contiguous expand expand_as index mH mT repeat reshape_as sum_to_size unfold view "
     "view_as".split()
@@ -35,7 +41,7 @@ def operator_names() -> frozenset[str]:
     return frozenset(
         name
         for name, place in pack.functions.items()
-        if (name in _ALSO_HERE or not place.startswith(_OTHER_FAMILIES))
+        if not place.startswith(_OTHER_FAMILIES)
         and not name.startswith(_OTHER_PREFIXES)
         and name not in _ONLY_METHODS
     )

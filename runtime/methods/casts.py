@@ -37,6 +37,14 @@ class Casts:
     def cpu(self: Any) -> Tensor:
         return self
 
+    def cuda(self: Any, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
+        """Raises, since there is only the CPU."""
+        return self.to("cuda")
+
+    def resolve_conj(self: Any) -> Tensor:
+        """This tensor, since a conjugate is always computed at once."""
+        return self
+
     def to(
         self: Any,
         *targets: Any,

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from runtime import memory, views
 from runtime.devices import check_memory_format
-from runtime.errors import BadValue, describe
+from runtime.errors import BadType, BadValue, describe
 from runtime.graph import rebind
 from runtime.kernels import buffers
 from runtime.kernels.shapes import axis_of
@@ -97,9 +97,13 @@ class Layout:
     def imag(self: Any, value: Any) -> None:
         ops.imag(self)[...] = value
 
-    def view(self: Any, *size: Any) -> Tensor:
+    def view(self: Any, *sizes: Any, size: Any = None) -> Tensor:
         """The same memory in another shape. Unlike `reshape`, it is never a writable copy."""
-        result = ops.reshape(self, size[0] if len(size) == 1 else size)
+        if size is None:
+            size = sizes[0] if len(sizes) == 1 else sizes
+        elif sizes:
+            raise BadType("view: got sizes both by position and as `size`")
+        result = ops.reshape(self, size)
         if not _is_copy(result):
             return result
         base = self if self._view is None else self._view.base
@@ -109,7 +113,7 @@ class Layout:
                 f"{list(result.shape)} without a copy. Use reshape()."
             )
         if _lay_out_in_rows(base):
-            return self.view(*size)
+            return self.view(size)
         memory.addressable(result).flags.writeable = False
         return result
 

@@ -92,6 +92,8 @@ def test_to_copies_only_when_it_must():
     assert x.to(gs.ones(1).double()).grad_fn is not None and not x.long().requires_grad
     with pytest.raises(RuntimeError, match="only device"):
         x.to("cuda")
+    with pytest.raises(RuntimeError, match="only device"):
+        x.cuda()
 
 
 def test_view_refuses_a_layout_that_the_user_made():
@@ -139,5 +141,6 @@ def test_methods_take_pytorchs_keywords():
     x = gs.ones(5).clone(memory_format=gs.preserve_format)
     assert [len(part) for part in x.split(split_size=2)] == [2, 2, 1]
     assert [len(part) for part in x.split(split_size=gs.tensor([1, 4]))] == [1, 4]
+    assert x.view(size=(5, 1)).shape == (5, 1)
     with pytest.raises(RuntimeError, match="memory format"):
         x.clone(memory_format="channels_last")

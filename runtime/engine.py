@@ -148,8 +148,8 @@ def _sweep(
             if (
                 short
                 and node.extras is None
-                and node.seq > memory.latest
                 and saved is not None
+                and (node.seq > memory.latest or memory.unwritten(saved, node.seq))
                 and node in sums
                 and node not in waiting
             ):

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from runtime.ownership import root_of
-from runtime.tensor import Tensor
+from runtime.tensor import ARRAYS, Tensor
 
 tick = itertools.count(1).__next__
 latest = 0  # The last write's stamp. Nodes younger than it need no check.
@@ -85,8 +85,8 @@ def note_write(array: Any, key: Any = None) -> None:
     global latest
     if not array.size:
         return
-    root = root_of(array)
-    log = _log_of(root)
+    root = array if array.base is None else root_of(array)
+    log = _logs.get(id(root)) or _log_of(root)
     for listener in before_write:
         listener(log.ids)
     with _lock:
@@ -111,6 +111,18 @@ def writable(tensor: Tensor) -> Any:
 def version(array: Any) -> int:
     log = _logs.get(id(root_of(array)))
     return log.version if log else 0
+
+
+def unwritten(values: tuple[Any, ...], stamp: int) -> bool:
+    """A quick proof that no buffer among a node's saved values was written after `stamp`."""
+    for value in values:
+        if value is not None:
+            if not isinstance(value, ARRAYS):
+                return False
+            log = _logs.get(id(value if value.base is None else root_of(value)))
+            if log is not None and log.recent and log.recent[-1] > stamp:
+                return False
+    return True
 
 
 def overwritten_since(array: Any, stamp: int) -> str | None:

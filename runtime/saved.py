@@ -170,6 +170,8 @@ class Savers:
                 for array in buffers_of(node.saved):
                     self.by_buffer.setdefault(id(root_of(array)), []).append(reference)
         self.new.clear()
+        if self.by_buffer.keys().isdisjoint(ids):
+            return
         copies: dict[int, Any] = {}
 
         def private(value: Any) -> Any:

@@ -8,7 +8,7 @@ and writes on each turn stays linear.
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 from runtime.graph import rebind
 from runtime.operator import Operator
@@ -18,9 +18,10 @@ from runtime.regions import Step
 from runtime.tensor import ARRAYS, Tensor, set_payload
 
 
-class View(NamedTuple):
+class View:
     """How a tensor was taken from its base."""
 
+    __slots__ = ("base", "cut", "parent", "step")
     base: Tensor
     parent: View | None
     step: tuple[Any, ...] | None  # The fields of a Step, or None for `detach()`.
@@ -39,7 +40,9 @@ class View(NamedTuple):
 def shares_memory(payload: Any, source: Any) -> bool:
     if not isinstance(payload, ARRAYS):
         return bool(payload.aliases(source))
-    return isinstance(source, ARRAYS) and root_of(payload) is root_of(source)
+    if not isinstance(source, ARRAYS):
+        return False
+    return payload.base is source or root_of(payload) is root_of(source)
 
 
 def note_view(
@@ -58,16 +61,17 @@ def note_detached(alias: Tensor, source: Tensor) -> None:
 
 
 def _link(view: Tensor, source: Tensor, step: Any, cut: str | None) -> None:
-    parent = source._view
+    view._view = record = View()
+    record.parent = parent = source._view
+    record.step = step
     if parent is None:
-        view._view = View(source, None, step, cut)
+        record.base, record.cut = source, cut
     else:
-        view._view = View(parent.base, parent, step, parent.cut or cut)
-    _watch(view)
+        record.base, record.cut = parent.base, parent.cut or cut
+    _watch(view, record.base)
 
 
-def _watch(view: Tensor) -> None:
-    base = view._view.base
+def _watch(view: Tensor, base: Tensor) -> None:
     watched = base._views
     if watched is None:
         watched = base.__dict__.setdefault("_views", set())
@@ -100,7 +104,7 @@ def _refresh(view: Any) -> None:
     view.__class__ = view._class  # Only now, so that an error above leaves it stale.
     set_payload(view, current._payload)
     rebind(view, current._edge)
-    _watch(view)
+    _watch(view, record.base)
 
 
 def _refreshing(name: str) -> property:

@@ -101,7 +101,7 @@ def overwrite(
     dtype = target._payload.dtype
     if value._payload.dtype != dtype:
         value = ops._cast(value, dtype)
-    interpreter = boxes.interpreter_for((base, value, list(indices or ())))
+    interpreter = boxes.interpreter_for((base, value, *(indices or ())))
     if interpreter is None:
         _store(memory.addressable(target), value._array, indices, accumulate)
         if recording and dtype.kind in "fc":
@@ -161,37 +161,50 @@ def in_place(
     function: Callable[..., Any], target: Tensor, /, *arguments: Any, **keywords: Any
 ) -> Any:
     """The in-place variant of an operator: its value, written over its first argument."""
-    _into(function, (target,), (target, *arguments), keywords, "self")
+    if mode.enabled and mode.savers is None:
+        return _protected(in_place, function, target, arguments, keywords)
+    start = memory.tick()
+    result = function(target, *arguments, **keywords)
+    try:
+        _check_fit(target, result, resizable=False)
+        _adopt(target, result, start)
+    except RuntimeError as error:
+        raise explained(error, f"{_name_of(function)}_", [("self", target)]) from None
     return target
 
 
 def into(function: Callable[..., Any], out: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """The `out=` variant of an operator."""
+    if mode.enabled and mode.savers is None:
+        return _protected(into, function, out, arguments, keywords)
+    start = memory.tick()
+    results = function(*arguments, **keywords)
+    results = (results,) if isinstance(results, Tensor) else tuple(results)
     targets = tuple(out) if isinstance(out, tuple | list) else (out,)
-    _into(function, targets, arguments, keywords, "out")
+    try:
+        if len(results) != len(targets):
+            raise BadType(f"`out` must be {len(results)} tensors")
+        for target, result in zip(targets, results, strict=True):
+            _check_fit(target, result, resizable=True)
+        for target, result in zip(targets, results, strict=True):
+            if target._payload.shape != result._payload.shape:
+                views.unlink(target)
+                set_payload(target, np.empty(result._payload.shape, target._payload.dtype))
+            _adopt(target, result, start)
+    except RuntimeError as error:
+        raise explained(error, _name_of(function), [("out", out)]) from None
     return out
 
 
-def _into(function: Any, targets: Any, arguments: Any, keywords: Any, role: str) -> None:
-    # Whatever the call saves from the memory that it is about to overwrite, it must copy.
-    before = mode.swap(savers=Savers()) if mode.enabled and mode.savers is None else None
+def _protected(variant: Any, function: Any, target: Any, arguments: Any, keywords: Any) -> Any:
+    """Whatever the call saves from the memory that it is about to overwrite, it must copy."""
+    mode.savers = Savers()
+    mode.update()
     try:
-        start = memory.tick()
-        results = function(*arguments, **keywords)
-        results = (results,) if isinstance(results, Tensor) else tuple(results)
-        try:
-            if len(results) != len(targets):
-                raise BadType(f"`out` must be {len(results)} tensors")
-            for target, result in zip(targets, results, strict=True):
-                _check_fit(target, result, resizable=role == "out")
-            for target, result in zip(targets, results, strict=True):
-                _adopt(target, result, start)
-        except RuntimeError as error:
-            name = _name_of(function) + ("_" if role == "self" else "")
-            raise explained(error, name, [(role, targets[0])]) from None
+        return variant(function, target, *arguments, **keywords)
     finally:
-        if before:
-            mode.swap(**before)
+        mode.savers = None
+        mode.update()
 
 
 def _name_of(function: Any) -> str:
@@ -207,39 +220,39 @@ def _check_fit(target: Tensor, result: Tensor, resizable: bool) -> None:
     if not isinstance(target, Tensor):
         raise BadType("can only write to a Tensor")
     old, new = target._payload, result._payload
-    if not dtypes.can_cast(new.dtype, old.dtype):
+    if new.dtype != old.dtype and not dtypes.can_cast(new.dtype, old.dtype):
         raise BadType(f"a {new.dtype} result cannot be stored in a {old.dtype} tensor")
     if new.shape != old.shape and not (resizable and math.prod(old.shape) == 0):
         raise BadValue(f"the result has shape {list(new.shape)}, which does not fit")
 
 
 def _adopt(target: Tensor, result: Tensor, start: int) -> None:
-    if target._payload.shape != result._payload.shape:
-        views.unlink(target)
-        set_payload(target, np.empty(result._payload.shape, target._payload.dtype))
-    node, array = result._edge, result._payload
-    direct = (
-        node is not None
-        and node.seq > start
-        and target._view is None
-        and result._view is None
-        and boxes.interpreter_for((target, result)) is None
-        and type(target._edge) is not AccumulateGrad
-        and target._array.dtype == array.dtype
-    )
-    if not direct:
+    """Write an operator's result, which was computed after the stamp `start`, over `target`."""
+    node = result._edge
+    if target._box or result._box or mode.interceptor or target._array.dtype != result._array.dtype:
         overwrite(target, result)
-        return
-    # The operator's own node becomes the target's, and keeps no second copy of its result.
-    _store(memory.addressable(target), array, None, False)
-    if node.saved and any(value is array for value in node.saved):
-        node.saved = tuple(target._array if value is array else value for value in node.saved)
-        node.seq = memory.tick()  # It saves what the write left there.
-        mode.savers.new.append(weakref.ref(node))
-    rebind(target, node)
-    views.invalidate(target)
+    elif not mode.enabled:
+        _store(memory.addressable(target), result._array, None, False)
+    elif (
+        node is None
+        or node.seq < start
+        or target._view is not None
+        or result._view is not None
+        or type(target._edge) is AccumulateGrad
+    ):
+        overwrite(target, result)
+    else:
+        # The operator's own node becomes the target's, and keeps no second copy of its result.
+        array = result._array
+        _store(memory.addressable(target), array, None, False)
+        if node.saved and any(value is array for value in node.saved):
+            node.saved = tuple(target._array if value is array else value for value in node.saved)
+            node.seq = memory.tick()  # It saves what the write left there.
+            mode.savers.new.append(weakref.ref(node))
+        rebind(target, node)
+        views.invalidate(target)
 
 
 def alias(tensor: Tensor) -> Tensor:
     """Another tensor with the same payload and edge."""
-    return make(memory.addressable(tensor) if tensor._box is None else tensor._box, tensor._edge)
+    return make(tensor._box or memory.addressable(tensor), tensor._edge)

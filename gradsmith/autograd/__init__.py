@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gradsmith.autograd._modes import sorted_accumulation, strong_zero
+from gradsmith.autograd._variable import Variable
 from runtime.backward import backward, grad, queue_callback
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Function",
     "GradcheckError",
+    "Variable",
     "backward",
     "detect_anomaly",
     "enable_grad",

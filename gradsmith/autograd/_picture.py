@@ -152,7 +152,8 @@ def draw(
     arrows = []
     for edge, target in links:
         source, output = producer(edge)
-        label = "" if source is edge else f"{labels.get(edge, output)}: {_like(edge)}"
+        name = source.outputs[output] if len(source.outputs) > 1 else output
+        label = "" if source is edge else f"{labels.get(edge, name)}: {_like(edge)}"
         arrows.append(_Arrow(index.get(source, len(nodes)), target, label))
     return Picture(shapes, arrows)
 

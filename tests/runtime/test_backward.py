@@ -26,7 +26,7 @@ def test_roots_have_their_own_seeds_and_one_may_feed_another():
 
 
 def test_a_root_may_be_a_leaf():
-    x = leaf(2.0)
+    x = autograd.Variable(leaf(1.0) * 2, requires_grad=True)
     autograd.backward([x, x * 3])
     assert x.grad.item() == 4
     assert autograd.grad(x, x)[0].item() == 1

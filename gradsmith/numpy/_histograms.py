@@ -77,7 +77,7 @@ def histogramdd(
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    if np.iterable(bins) and len(bins) > 2:
+    if hasattr(bins, "__len__") and len(bins) > 2:
         bins = [bins, bins]
     totals, edges = histogramdd([x, y], bins, range, density, weights)
     return totals, *edges

@@ -645,9 +645,9 @@ contractions:
     variants: [method, out]
     samples: ["randn(2, 2), randn(3)"]
 
-  - name: linalg_vecdot(Tensor self, Tensor y, *, int dim=-1) -> Tensor
+  - name: linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor
     doc: The inner products of vectors along `dim`, with the first conjugated.
-    composite: (self.conj() * y).sum(dim)
+    composite: (x.conj() * y).sum(dim)
     promote: same
     complex: true
     variants: [out]
@@ -694,28 +694,28 @@ contractions:
     variants: [method, out]
     samples: ["randn(3, 2), randn(3, 2)"]
 
-  - name: cdist(Tensor self, Tensor x2, float p=2.0, str compute_mode="use_mm_for_euclid_dist_if_necessary") -> Tensor
-    doc: The `p`-norm distance of each row of `self` to each row of `x2`.
+  - name: cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode="use_mm_for_euclid_dist_if_necessary") -> Tensor
+    doc: The `p`-norm distance of each row of `x1` to each row of `x2`.
     composite: |
-      if self.dim() < 2 or x2.dim() < 2 or self.shape[-1] != x2.shape[-1]:
+      if x1.dim() < 2 or x2.dim() < 2 or x1.shape[-1] != x2.shape[-1]:
           raise ValueError("expected matrices with the same number of columns")
-      if not self.is_floating_point():
+      if not x1.is_floating_point():
           raise TypeError("expected real floating-point tensors")
       if not p >= 0:
           raise ValueError("p must not be negative")
       if compute_mode == "use_mm_for_euclid_dist_if_necessary":
-          by_product = max(self.shape[-2], x2.shape[-2]) > 25
+          by_product = max(x1.shape[-2], x2.shape[-2]) > 25
       elif compute_mode in ("use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"):
           by_product = compute_mode == "use_mm_for_euclid_dist"
       else:
           raise ValueError("unknown compute_mode")
-      if p == 2 and by_product and self.numel() > 0 and x2.numel() > 0:
-          return _euclidean_distances(self, x2)
-      differences = self[..., :, None, :] - x2[..., None, :, :]
-      if self.shape[-1] == 0:
+      if p == 2 and by_product and x1.numel() > 0 and x2.numel() > 0:
+          return _euclidean_distances(x1, x2)
+      differences = x1[..., :, None, :] - x2[..., None, :, :]
+      if x1.shape[-1] == 0:
           return differences.sum(-1)
       return linalg_vector_norm(differences, p, -1)
-    promote: same(self, x2)
+    promote: same(x1, x2)
     samples: ["randn(2, 3), randn(2, 2, 3)", "randn(2, 3), randn(2, 3), 1.5"]
 
   # Sums of weighted differences as products, which need no array of all the differences. They are
@@ -1022,9 +1022,11 @@ decompositions:
       rest = _completed(q, others)[:, 2:]
       return matmul(rest, rest.mH)
 
-  - name: linalg_svd(Tensor self, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh)
+  - name: linalg_svd(Tensor self, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)
     doc: The singular value decomposition, with descending values.
     composite: |
+      if driver is not None:
+          raise ValueError("driver chooses among CUDA's routines, and must be None")
       u, values, vh, spare_u, spare_v = _svd(self, full_matrices)
       if spare_u.shape[-1] > 0:
           u = _completed(u, spare_u)
@@ -1179,23 +1181,23 @@ decompositions:
     output_differentiability: [false]
     variants: [out]
 
-  - name: linalg_lstsq(Tensor self, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)
+  - name: linalg_lstsq(Tensor A, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)
     doc: The least-squares solution of least norm. `driver` only chooses which other results are filled.
     composite: |
       if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
           raise ValueError("driver must be 'gels', 'gelsy', 'gelsd' or 'gelss'")
-      vectors = b.dim() == 1 or (b.dim() > 1 and tuple(b.shape) == tuple(self.shape[:-1]))
+      vectors = b.dim() == 1 or (b.dim() > 1 and tuple(b.shape) == tuple(A.shape[:-1]))
       sides = b[..., None] if vectors else b
-      if self.dim() < 2 or sides.dim() < 2 or sides.shape[-2] != self.shape[-2]:
+      if A.dim() < 2 or sides.dim() < 2 or sides.shape[-2] != A.shape[-2]:
           raise ValueError("expected matrices with the same number of rows")
-      found, count = _pinv_and_rank(self, None, rcond)
+      found, count = _pinv_and_rank(A, None, rcond)
       x = matmul(found, sides)
-      errors = values = zeros((0,), dtype=self.real.dtype)
-      if driver not in (None, "gelsy") and self.shape[-2] > self.shape[-1]:
-          misfit = matmul(self, x) - sides
+      errors = values = zeros((0,), dtype=A.real.dtype)
+      if driver not in (None, "gelsy") and A.shape[-2] > A.shape[-1]:
+          misfit = matmul(A, x) - sides
           errors = (misfit * misfit.conj()).real.sum(-2)
       if driver in ("gelsd", "gelss"):
-          values = linalg_svdvals(self)
+          values = linalg_svdvals(A)
       if driver == "gels":
           count = zeros((0,), dtype=np.int64)
       return x[..., 0] if vectors else x, errors, count, values
@@ -2375,7 +2377,7 @@ matrix_functions:
           norms = amin(sizes, -1)
       else:
           norms = amax(sizes, -1) if sizes.shape[-1] > 0 else sizes.sum(-1)
-      return _with_kept(norms, self.shape, dim) if keepdim else norms
+      return norms.reshape(kernels.axes.kept_shape(self.shape, dim)) if keepdim else norms
     complex: true
     variants: [out]
     samples: ["randn(2, 3), 1", "randn(2, 3), -2", "randn(2, 2, 3), np.inf, (2, 0), True"]
@@ -2390,7 +2392,7 @@ matrix_functions:
           norms = linalg_vector_norm(stack, 2, (-2, -1))
       else:
           norms = linalg_svdvals(stack).sum(-1)
-      return _with_kept(norms, self.shape, dim) if keepdim else norms
+      return norms.reshape(kernels.axes.kept_shape(self.shape, dim)) if keepdim else norms
     complex: true
     variants: [out]
     samples: ["randn(2, 3)", "randn(2, 3), 'nuc'"]
@@ -2408,13 +2410,6 @@ matrix_functions:
       return movedim(_cast(self, dtype), dim, (-2, -1))
     complex: true
     samples: ["randn(2, 3), (1, 0), None"]
-
-  - name: _with_kept(Tensor self, int[] shape, int[] dim) -> Tensor
-    composite: |
-      reduced = [axis % len(shape) for axis in dim]
-      return self.reshape([1 if axis in reduced else shape[axis] for axis in range(len(shape))])
-    complex: true
-    samples: ["randn(2), (3, 2, 3), (0, -1)"]
 
   - name: linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     doc: A vector norm over one dimension, or a matrix norm over two. By default, the 2-norm of all.
@@ -3854,16 +3849,16 @@ series:
     complex: true
     samples: ["randn(2, 3), randn(2), None, 0"]
 
-  - name: trapezoid(Tensor self, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor
+  - name: trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor
     doc: The integral along `dim` by the trapezoidal rule, over the points `x` or in steps of `dx`.
-    composite: _trapezoids(self, x, dx, dim).sum(dim % self.dim() - self.dim())
+    composite: _trapezoids(y, x, dx, dim).sum(dim % y.dim() - y.dim())
     complex: true
     aliases: [trapz]
     samples: ["randn(2, 3), randn(2, 3)", "randn(3, 2), dx=0.5, dim=0"]
 
-  - name: cumulative_trapezoid(Tensor self, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor
+  - name: cumulative_trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor
     doc: The running integral along `dim` by the trapezoidal rule.
-    composite: cumsum(_trapezoids(self, x, dx, dim), dim % self.dim() - self.dim())
+    composite: cumsum(_trapezoids(y, x, dx, dim), dim % y.dim() - y.dim())
     complex: true
     samples: ["randn(2, 3), randn(3)"]
 
@@ -4162,16 +4157,16 @@ solvers:
     forward: kernels.triangular.zero_pivots(self)
     output_differentiability: [false]
 
-  - name: linalg_solve(Tensor self, Tensor B, *, bool left=True) -> Tensor
-    doc: X with `self @ X = B`, or with `X @ self = B` if not `left`. `B` may be a stack of vectors.
+  - name: linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor
+    doc: X with `A @ X = B`, or with `X @ A = B` if not `left`. `B` may be a stack of vectors.
     composite: |
-      if B.dim() == 1 or (B.dim() > 1 and tuple(B.shape) == tuple(self.shape[:-1])):
+      if B.dim() == 1 or (B.dim() > 1 and tuple(B.shape) == tuple(A.shape[:-1])):
           if not left:
               raise ValueError("with left=False, B must be a matrix and not a vector")
-          return _solve_columns(self, B[..., None])[..., 0]
-      if left or self.dim() < 2 or B.dim() < 2:
-          return _solve_columns(self, B)
-      return _solve_columns(self.mT, B.mT).mT
+          return _solve_columns(A, B[..., None])[..., 0]
+      if left or A.dim() < 2 or B.dim() < 2:
+          return _solve_columns(A, B)
+      return _solve_columns(A.mT, B.mT).mT
     promote: same
     complex: true
     variants: [out]
@@ -5605,29 +5600,65 @@ numpy_special:
 
   - name: _betainc(Tensor a, Tensor b, Tensor self) -> Tensor
     forward: sp.betainc(a, b, self)
-    a: not_implemented("the derivative in the shapes has no closed form")
-    b: not_implemented("the derivative in the shapes has no closed form")
+    a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
+    b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
     self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
     kind: pointwise
     promote: float
-    samples: ["tensor([0.7, 3.5]), tensor([2.0, 1.5]), rand(2)"]
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3)"]
 
   - name: _betaincc(Tensor a, Tensor b, Tensor self) -> Tensor
     forward: sp.betaincc(a, b, self)
-    a: not_implemented("the derivative in the shapes has no closed form")
-    b: not_implemented("the derivative in the shapes has no closed form")
+    a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
+    b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
     self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
     kind: pointwise
     promote: float
-    samples: ["tensor([0.7, 3.5]), tensor([2.0, 1.5]), rand(2)"]
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3)"]
 
+  # The derivatives of the incomplete beta function in its shapes, at the point with this logit.
+  - name: _beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor
+    forward: kernels.parameters.beta_moment(a, b, self, powers, upper)
+    a: grad * _beta_moment_slope(a, b, self, powers, upper)
+    b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
+    self: |
+      left, right, centre = _log_expit(self), _log_expit(-self), digamma(a + b)
+      density = exp(a * left + b * right - _betaln(a, b))
+      weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+      return (-grad if upper else grad) * density * weight
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), randn(3), (1, 1), False"]
+
+  # The density gives one more power, and each centre that moves takes one away.
+  - name: _beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor
+    composite: |
+      i, j = powers
+      total, shared = _beta_moment(a, b, self, (i + 1, j), upper), polygamma(1, a + b)
+      if i > 0:
+          total = total - i * (polygamma(1, a) - shared) * _beta_moment(a, b, self, (i - 1, j), upper)
+      if j > 0:
+          total = total + j * shared * _beta_moment(a, b, self, (i, j - 1), upper)
+      return total
+    kind: pointwise
+    samples: ["rand(2, low=0.5, high=4), rand(2, low=0.5, high=4), randn(2), (1, 0), True"]
+
+  # The smaller tail is half of betainc(df / 2, 1 / 2, x), where logit(x) = log(df / t²).
   - name: _stdtr(Tensor df, Tensor self) -> Tensor
     forward: sp.stdtr(df, self)
-    df: not_implemented("the derivative in the degrees of freedom has no closed form")
-    self: grad * exp(-(df + 1) / 2 * log1p(self * self / df) - _betaln(df / 2, 0.5)) / sqrt(df)
+    df: |
+      point = log(df) - 2 * log(self.abs())
+      by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
+      return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
+    self: grad * _student_density(df, self)
     kind: pointwise
     promote: float
-    samples: ["tensor([1.0, 3.5]), randn(2)"]
+    samples: ["rand(3, low=0.5, high=9), randn(3)"]
+
+  - name: _student_density(Tensor df, Tensor self) -> Tensor
+    composite: |
+      volume = _betaln(df / 2, full((), 0.5, dtype=df.dtype))
+      return exp(-(df + 1) / 2 * log1p(self * self / df) - volume) / sqrt(df)
+    kind: pointwise
 
   - name: _erfcinv(Tensor self) -> Tensor
     forward: sp.erfcinv(self)
@@ -5696,66 +5727,85 @@ numpy_special:
   # A Bessel function's derivative is half the sum or difference of its two neighbours in order.
   - name: _bessel_jv(Tensor order, Tensor self) -> Tensor
     forward: sp.jv(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: grad * _bessel_by_order(order, self, "jv", 1)
     self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
     kind: pointwise
     promote: float
-    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_yv(Tensor order, Tensor self) -> Tensor
     forward: sp.yv(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: grad * _bessel_by_order(order, self, "yv", 1)
     self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
     kind: pointwise
     promote: float
-    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_iv(Tensor order, Tensor self) -> Tensor
     forward: sp.iv(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: grad * _bessel_by_order(order, self, "iv", 1)
     self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
     kind: pointwise
     promote: float
-    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_kv(Tensor order, Tensor self) -> Tensor
     forward: sp.kv(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: grad * _bessel_by_order(order, self, "kv", 1)
     self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
     kind: pointwise
     promote: float
-    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_ive(Tensor order, Tensor self) -> Tensor
     forward: sp.ive(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: grad * _bessel_by_order(order, self, "ive", 1)
     self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
     kind: pointwise
     promote: float
-    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_kve(Tensor order, Tensor self) -> Tensor
     forward: sp.kve(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: grad * _bessel_by_order(order, self, "kve", 1)
     self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
     kind: pointwise
     promote: float
-    samples: ["tensor([0.0, 1.0, 2.5]), rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
+  - name: _bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor
+    forward: kernels.parameters.bessel_by_order(order, self, family, times)
+    order: grad * _bessel_by_order(order, self, family, times + 1)
+    self: |
+      below = _bessel_by_order(order - 1, self, family, times) / 2
+      above = _bessel_by_order(order + 1, self, family, times) / 2
+      if family in ("jv", "yv"):
+          return grad * (below - above)
+      slope = below + above if family in ("iv", "kv") else below + above - result
+      return grad * slope if family in ("iv", "ive") else -grad * slope
+    kind: pointwise
+    samples:
+      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'jv', 1
+      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'iv', 1
+      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'kv', 1
+      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'ive', 1
+      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'kve', 1
+
+  # These two take only whole orders.
   - name: _bessel_yn(Tensor order, Tensor self) -> Tensor
     forward: sp.yn(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: non_differentiable
     self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
     kind: pointwise
-    promote: float
+    promote: float(order, self)
     samples: ["tensor([0.0, 1.0, 3.0]), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_kn(Tensor order, Tensor self) -> Tensor
     forward: sp.kn(order, self)
-    order: not_implemented("the derivative in the order has no closed form")
+    order: non_differentiable
     self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
     kind: pointwise
-    promote: float
+    promote: float(order, self)
     samples: ["tensor([0.0, 1.0, 3.0]), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_j0(Tensor self) -> Tensor

@@ -357,7 +357,6 @@ if TYPE_CHECKING:
     from .matrix_functions import _condition as _condition
     from .matrix_functions import _exponential_along as _exponential_along
     from .matrix_functions import _magnitude as _magnitude
-    from .matrix_functions import _with_kept as _with_kept
     from .matrix_functions import det as det
     from .matrix_functions import linalg_cond as linalg_cond
     from .matrix_functions import linalg_det as linalg_det
@@ -460,6 +459,7 @@ if TYPE_CHECKING:
     from .numpy_positions import _stepped_rank as _stepped_rank
     from .numpy_positions import _unravel as _unravel
     from .numpy_signals import _convolve as _convolve
+    from .numpy_special import _bessel_by_order as _bessel_by_order
     from .numpy_special import _bessel_iv as _bessel_iv
     from .numpy_special import _bessel_ive as _bessel_ive
     from .numpy_special import _bessel_j0 as _bessel_j0
@@ -477,6 +477,8 @@ if TYPE_CHECKING:
     from .numpy_special import _bessel_yn as _bessel_yn
     from .numpy_special import _bessel_yv as _bessel_yv
     from .numpy_special import _beta as _beta
+    from .numpy_special import _beta_moment as _beta_moment
+    from .numpy_special import _beta_moment_slope as _beta_moment_slope
     from .numpy_special import _betainc as _betainc
     from .numpy_special import _betaincc as _betaincc
     from .numpy_special import _betaln as _betaln
@@ -493,6 +495,7 @@ if TYPE_CHECKING:
     from .numpy_special import _scipy_expm1 as _scipy_expm1
     from .numpy_special import _scipy_log1p as _scipy_log1p
     from .numpy_special import _stdtr as _stdtr
+    from .numpy_special import _student_density as _student_density
     from .numpy_ufuncs import _cbrt as _cbrt
     from .numpy_ufuncs import _nextafter as _nextafter
     from .ordering import _picked as _picked
@@ -1368,6 +1371,7 @@ PACK = Pack(
         "_avg_pool_backward": "nn_pooling._avg_pool_backward",
         "_bag_argmax": "nn_layers._bag_argmax",
         "_bag_numbers": "nn_layers._bag_numbers",
+        "_bessel_by_order": "numpy_special._bessel_by_order",
         "_bessel_i": "special._bessel_i",
         "_bessel_iv": "numpy_special._bessel_iv",
         "_bessel_ive": "numpy_special._bessel_ive",
@@ -1386,6 +1390,8 @@ PACK = Pack(
         "_bessel_yn": "numpy_special._bessel_yn",
         "_bessel_yv": "numpy_special._bessel_yv",
         "_beta": "numpy_special._beta",
+        "_beta_moment": "numpy_special._beta_moment",
+        "_beta_moment_slope": "numpy_special._beta_moment_slope",
         "_betainc": "numpy_special._betainc",
         "_betaincc": "numpy_special._betaincc",
         "_betaln": "numpy_special._betaln",
@@ -1574,6 +1580,7 @@ PACK = Pack(
         "_stdtr": "numpy_special._stdtr",
         "_stein": "decompositions._stein",
         "_stepped_rank": "numpy_positions._stepped_rank",
+        "_student_density": "numpy_special._student_density",
         "_subtract_ufunc": "ufuncs._subtract_ufunc",
         "_sum_at": "scattering._sum_at",
         "_svd": "decompositions._svd",
@@ -1590,7 +1597,6 @@ PACK = Pack(
         "_variance": "moments._variance",
         "_weights_check": "series._weights_check",
         "_whole_offset": "ordering._whole_offset",
-        "_with_kept": "matrix_functions._with_kept",
         "_written": "indexing._written",
         "_xlog1py_ufunc": "special._xlog1py_ufunc",
         "_xlogy_ufunc": "special._xlogy_ufunc",

@@ -272,28 +272,28 @@ KRON = rt.Operator(
 )
 
 
-def _linalg_vecdot_composite(self: Any, y: Any, dim: Any) -> Any:
-    # composite: (self.conj() * y).sum(dim)
-    return ops.sum(ops.conj(self) * y, dim)
+def _linalg_vecdot_composite(x: Any, y: Any, dim: Any) -> Any:
+    # composite: (x.conj() * y).sum(dim)
+    return ops.sum(ops.conj(x) * y, dim)
 
 
 def linalg_vecdot(
-    self: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
+    x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The inner products of vectors along `dim`, with the first conjugated."""
     if out is not None:
-        return rt.into(LINALG_VECDOT.function, out, self, y, dim=dim, **spelling)
+        return rt.into(LINALG_VECDOT.function, out, x, y, dim=dim, **spelling)
     if spelling:
-        return LINALG_VECDOT.respelled(spelling, self, y, dim)
-    return LINALG_VECDOT.dispatch(self, y, dim)
+        return LINALG_VECDOT.respelled(spelling, x, y, dim)
+    return LINALG_VECDOT.dispatch(x, y, dim)
 
 
 LINALG_VECDOT = rt.Operator(
-    "linalg_vecdot(Tensor self, Tensor y, *, int dim=-1) -> Tensor",
+    "linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor",
     linalg_vecdot,
-    {"self": "Tensor", "y": "Tensor", "dim": "int"},
+    {"x": "Tensor", "y": "Tensor", "dim": "int"},
     composite=_linalg_vecdot_composite,
-    promote=("same", ("self", "y")),
+    promote=("same", ("x", "y")),
     complex=True,
 )
 
@@ -492,63 +492,63 @@ CROSS = rt.Operator(
 )
 
 
-def _cdist_composite(self: Any, x2: Any, p: Any, compute_mode: Any) -> Any:
+def _cdist_composite(x1: Any, x2: Any, p: Any, compute_mode: Any) -> Any:
     # composite:
-    #     if self.dim() < 2 or x2.dim() < 2 or self.shape[-1] != x2.shape[-1]:
+    #     if x1.dim() < 2 or x2.dim() < 2 or x1.shape[-1] != x2.shape[-1]:
     #         raise ValueError('expected matrices with the same number of columns')
-    #     if not self.is_floating_point():
+    #     if not x1.is_floating_point():
     #         raise TypeError('expected real floating-point tensors')
     #     if not p >= 0:
     #         raise ValueError('p must not be negative')
     #     if compute_mode == 'use_mm_for_euclid_dist_if_necessary':
-    #         by_product = max(self.shape[-2], x2.shape[-2]) > 25
+    #         by_product = max(x1.shape[-2], x2.shape[-2]) > 25
     #     elif compute_mode in ('use_mm_for_euclid_dist', 'donot_use_mm_for_euclid_dist'):
     #         by_product = compute_mode == 'use_mm_for_euclid_dist'
     #     else:
     #         raise ValueError('unknown compute_mode')
-    #     if p == 2 and by_product and (self.numel() > 0) and (x2.numel() > 0):
-    #         return _euclidean_distances(self, x2)
-    #     differences = self[..., :, None, :] - x2[..., None, :, :]
-    #     if self.shape[-1] == 0:
+    #     if p == 2 and by_product and (x1.numel() > 0) and (x2.numel() > 0):
+    #         return _euclidean_distances(x1, x2)
+    #     differences = x1[..., :, None, :] - x2[..., None, :, :]
+    #     if x1.shape[-1] == 0:
     #         return differences.sum(-1)
     #     return linalg_vector_norm(differences, p, -1)
     by_product: Any
-    if len(self.shape) < 2 or len(x2.shape) < 2 or self.shape[-1] != x2.shape[-1]:
+    if len(x1.shape) < 2 or len(x2.shape) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ValueError("expected matrices with the same number of columns")
-    if not self.dtype.kind == "f":
+    if not x1.dtype.kind == "f":
         raise TypeError("expected real floating-point tensors")
     if not p >= 0:
         raise ValueError("p must not be negative")
     if compute_mode == "use_mm_for_euclid_dist_if_necessary":
-        by_product = max(self.shape[-2], x2.shape[-2]) > 25
+        by_product = max(x1.shape[-2], x2.shape[-2]) > 25
     elif compute_mode in ("use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"):
         by_product = compute_mode == "use_mm_for_euclid_dist"
     else:
         raise ValueError("unknown compute_mode")
-    if p == 2 and by_product and (math.prod(self.shape) > 0) and (math.prod(x2.shape) > 0):
-        return ops._euclidean_distances(self, x2)
-    differences = self[..., :, None, :] - x2[..., None, :, :]
-    if self.shape[-1] == 0:
+    if p == 2 and by_product and (math.prod(x1.shape) > 0) and (math.prod(x2.shape) > 0):
+        return ops._euclidean_distances(x1, x2)
+    differences = x1[..., :, None, :] - x2[..., None, :, :]
+    if x1.shape[-1] == 0:
         return ops.sum(differences, -1)
     return ops.linalg_vector_norm(differences, p, -1)
 
 
 def cdist(
-    self: Tensor,
+    x1: Tensor,
     x2: Tensor,
     p: float = 2.0,
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
-    """The `p`-norm distance of each row of `self` to each row of `x2`."""
-    return CDIST.dispatch(self, x2, p, compute_mode)
+    """The `p`-norm distance of each row of `x1` to each row of `x2`."""
+    return CDIST.dispatch(x1, x2, p, compute_mode)
 
 
 CDIST = rt.Operator(
-    "cdist(Tensor self, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
+    "cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
     cdist,
-    {"self": "Tensor", "x2": "Tensor", "p": "float", "compute_mode": "str"},
+    {"x1": "Tensor", "x2": "Tensor", "p": "float", "compute_mode": "str"},
     composite=_cdist_composite,
-    promote=("same", ("self", "x2")),
+    promote=("same", ("x1", "x2")),
 )
 
 

@@ -1251,8 +1251,10 @@ class LinalgSvdResult(NamedTuple):
     Vh: Tensor
 
 
-def _linalg_svd_composite(self: Any, full_matrices: Any) -> Any:
+def _linalg_svd_composite(self: Any, full_matrices: Any, driver: Any) -> Any:
     # composite:
+    #     if driver is not None:
+    #         raise ValueError("driver chooses among CUDA's routines, and must be None")
     #     u, values, vh, spare_u, spare_v = _svd(self, full_matrices)
     #     if spare_u.shape[-1] > 0:
     #         u = _completed(u, spare_u)
@@ -1261,6 +1263,8 @@ def _linalg_svd_composite(self: Any, full_matrices: Any) -> Any:
     #     return (u, values, vh)
     u: Any
     vh: Any
+    if driver is not None:
+        raise ValueError("driver chooses among CUDA's routines, and must be None")
     u, values, vh, spare_u, spare_v = ops._svd(self, full_matrices)
     if spare_u.shape[-1] > 0:
         u = ops._completed(u, spare_u)
@@ -1270,18 +1274,22 @@ def _linalg_svd_composite(self: Any, full_matrices: Any) -> Any:
 
 
 def linalg_svd(
-    self: Tensor, full_matrices: bool = True, *, out: Sequence[Tensor] | None = None
+    self: Tensor,
+    full_matrices: bool = True,
+    *,
+    driver: str | None = None,
+    out: Sequence[Tensor] | None = None,
 ) -> LinalgSvdResult:
     """The singular value decomposition, with descending values."""
     if out is not None:
-        return rt.into(LINALG_SVD.function, out, self, full_matrices)
-    return LINALG_SVD.dispatch(self, full_matrices)
+        return rt.into(LINALG_SVD.function, out, self, full_matrices, driver=driver)
+    return LINALG_SVD.dispatch(self, full_matrices, driver)
 
 
 LINALG_SVD = rt.Operator(
-    "linalg_svd(Tensor self, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh)",
+    "linalg_svd(Tensor self, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
     linalg_svd,
-    {"self": "Tensor", "full_matrices": "bool"},
+    {"self": "Tensor", "full_matrices": "bool", "driver": "str?"},
     outputs=("U", "S", "Vh"),
     returns=LinalgSvdResult,
     composite=_linalg_svd_composite,
@@ -2080,22 +2088,22 @@ class LinalgLstsqResult(NamedTuple):
     singular_values: Tensor
 
 
-def _linalg_lstsq_composite(self: Any, b: Any, rcond: Any, driver: Any) -> Any:
+def _linalg_lstsq_composite(A: Any, b: Any, rcond: Any, driver: Any) -> Any:
     # composite:
     #     if driver not in (None, 'gels', 'gelsy', 'gelsd', 'gelss'):
     #         raise ValueError("driver must be 'gels', 'gelsy', 'gelsd' or 'gelss'")
-    #     vectors = b.dim() == 1 or (b.dim() > 1 and tuple(b.shape) == tuple(self.shape[:-1]))
+    #     vectors = b.dim() == 1 or (b.dim() > 1 and tuple(b.shape) == tuple(A.shape[:-1]))
     #     sides = b[..., None] if vectors else b
-    #     if self.dim() < 2 or sides.dim() < 2 or sides.shape[-2] != self.shape[-2]:
+    #     if A.dim() < 2 or sides.dim() < 2 or sides.shape[-2] != A.shape[-2]:
     #         raise ValueError('expected matrices with the same number of rows')
-    #     found, count = _pinv_and_rank(self, None, rcond)
+    #     found, count = _pinv_and_rank(A, None, rcond)
     #     x = matmul(found, sides)
-    #     errors = values = zeros((0,), dtype=self.real.dtype)
-    #     if driver not in (None, 'gelsy') and self.shape[-2] > self.shape[-1]:
-    #         misfit = matmul(self, x) - sides
+    #     errors = values = zeros((0,), dtype=A.real.dtype)
+    #     if driver not in (None, 'gelsy') and A.shape[-2] > A.shape[-1]:
+    #         misfit = matmul(A, x) - sides
     #         errors = (misfit * misfit.conj()).real.sum(-2)
     #     if driver in ('gelsd', 'gelss'):
-    #         values = linalg_svdvals(self)
+    #         values = linalg_svdvals(A)
     #     if driver == 'gels':
     #         count = zeros((0,), dtype=np.int64)
     #     return (x[..., 0] if vectors else x, errors, count, values)
@@ -2104,25 +2112,25 @@ def _linalg_lstsq_composite(self: Any, b: Any, rcond: Any, driver: Any) -> Any:
     count: Any
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError("driver must be 'gels', 'gelsy', 'gelsd' or 'gelss'")
-    vectors = len(b.shape) == 1 or (len(b.shape) > 1 and tuple(b.shape) == tuple(self.shape[:-1]))
+    vectors = len(b.shape) == 1 or (len(b.shape) > 1 and tuple(b.shape) == tuple(A.shape[:-1]))
     sides = b[..., None] if vectors else b
-    if len(self.shape) < 2 or len(sides.shape) < 2 or sides.shape[-2] != self.shape[-2]:
+    if len(A.shape) < 2 or len(sides.shape) < 2 or sides.shape[-2] != A.shape[-2]:
         raise ValueError("expected matrices with the same number of rows")
-    found, count = ops._pinv_and_rank(self, None, rcond)
+    found, count = ops._pinv_and_rank(A, None, rcond)
     x = ops.matmul(found, sides)
-    errors = values = ops.zeros((0,), dtype=ops.real(self).dtype)
-    if driver not in (None, "gelsy") and self.shape[-2] > self.shape[-1]:
-        misfit = ops.matmul(self, x) - sides
+    errors = values = ops.zeros((0,), dtype=ops.real(A).dtype)
+    if driver not in (None, "gelsy") and A.shape[-2] > A.shape[-1]:
+        misfit = ops.matmul(A, x) - sides
         errors = ops.sum(ops.real(misfit * ops.conj(misfit)), -2)
     if driver in ("gelsd", "gelss"):
-        values = ops.linalg_svdvals(self)
+        values = ops.linalg_svdvals(A)
     if driver == "gels":
         count = ops.zeros((0,), dtype=np.int64)
     return (x[..., 0] if vectors else x, errors, count, values)
 
 
 def linalg_lstsq(
-    self: Tensor,
+    A: Tensor,
     b: Tensor,
     rcond: float | None = None,
     *,
@@ -2131,18 +2139,18 @@ def linalg_lstsq(
 ) -> LinalgLstsqResult:
     """The least-squares solution of least norm. `driver` only chooses which other results are filled."""
     if out is not None:
-        return rt.into(LINALG_LSTSQ.function, out, self, b, rcond, driver=driver)
-    return LINALG_LSTSQ.dispatch(self, b, rcond, driver)
+        return rt.into(LINALG_LSTSQ.function, out, A, b, rcond, driver=driver)
+    return LINALG_LSTSQ.dispatch(A, b, rcond, driver)
 
 
 LINALG_LSTSQ = rt.Operator(
-    "linalg_lstsq(Tensor self, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
+    "linalg_lstsq(Tensor A, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
     linalg_lstsq,
-    {"self": "Tensor", "b": "Tensor", "rcond": "float?", "driver": "str?"},
+    {"A": "Tensor", "b": "Tensor", "rcond": "float?", "driver": "str?"},
     outputs=("solution", "residuals", "rank", "singular_values"),
     returns=LinalgLstsqResult,
     composite=_linalg_lstsq_composite,
-    promote=("same", ("self", "b")),
+    promote=("same", ("A", "b")),
     complex=True,
 )
 

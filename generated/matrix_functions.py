@@ -603,7 +603,7 @@ def _linalg_matrix_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, d
     #         norms = amin(sizes, -1)
     #     else:
     #         norms = amax(sizes, -1) if sizes.shape[-1] > 0 else sizes.sum(-1)
-    #     return _with_kept(norms, self.shape, dim) if keepdim else norms
+    #     return norms.reshape(kernels.axes.kept_shape(self.shape, dim)) if keepdim else norms
     sizes: Any
     norms: Any
     if abs(ord) not in (1, 2, math.inf):
@@ -617,7 +617,7 @@ def _linalg_matrix_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, d
         norms = ops.amin(sizes, -1)
     else:
         norms = ops.amax(sizes, -1) if sizes.shape[-1] > 0 else ops.sum(sizes, -1)
-    return ops._with_kept(norms, self.shape, dim) if keepdim else norms
+    return ops.reshape(norms, kernels.axes.kept_shape(self.shape, dim)) if keepdim else norms
 
 
 def linalg_matrix_norm_default(
@@ -676,7 +676,7 @@ def _linalg_matrix_norm_named_composite(
     #         norms = linalg_vector_norm(stack, 2, (-2, -1))
     #     else:
     #         norms = linalg_svdvals(stack).sum(-1)
-    #     return _with_kept(norms, self.shape, dim) if keepdim else norms
+    #     return norms.reshape(kernels.axes.kept_shape(self.shape, dim)) if keepdim else norms
     norms: Any
     if ord not in ("fro", "nuc"):
         raise ValueError("ord must be 'fro', 'nuc', or plus or minus 1, 2 or inf")
@@ -685,7 +685,7 @@ def _linalg_matrix_norm_named_composite(
         norms = ops.linalg_vector_norm(stack, 2, (-2, -1))
     else:
         norms = ops.sum(ops.linalg_svdvals(stack), -1)
-    return ops._with_kept(norms, self.shape, dim) if keepdim else norms
+    return ops.reshape(norms, kernels.axes.kept_shape(self.shape, dim)) if keepdim else norms
 
 
 def linalg_matrix_norm_named(
@@ -815,43 +815,6 @@ _AS_MATRICES = rt.Operator(
     _as_matrices,
     {"self": "Tensor", "dim": "int[]", "dtype": "ScalarType?"},
     composite=_as_matrices_composite,
-    complex=True,
-)
-
-
-def _with_kept_composite(self: Any, shape: Any, dim: Any) -> Any:
-    # composite:
-    #     reduced = [axis % len(shape) for axis in dim]
-    #     return self.reshape([1 if axis in reduced else shape[axis] for axis in range(len(shape))])
-    reduced: Any
-    axis: Any
-    reduced = [axis % len(shape) for axis in dim]
-    return ops.reshape(self, [1 if axis in reduced else shape[axis] for axis in range(len(shape))])
-
-
-def _with_kept(self: Tensor, shape: rt.Ints, dim: rt.Ints, **spelling: Any) -> Tensor:
-    """_with_kept(Tensor self, int[] shape, int[] dim) -> Tensor"""
-    if spelling:
-        return _WITH_KEPT.respelled(spelling, self, shape, dim)
-    try:
-        shape = rt.ints(shape)
-        dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and shape is not None and dim is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _WITH_KEPT.dispatch(self, shape, dim)
-    try:
-        return _with_kept_composite(self, shape, dim)
-    except Exception as error:
-        raise _WITH_KEPT.failure(error, self, shape, dim) from None
-
-
-_WITH_KEPT = rt.Operator(
-    "_with_kept(Tensor self, int[] shape, int[] dim) -> Tensor",
-    _with_kept,
-    {"self": "Tensor", "shape": "int[]", "dim": "int[]"},
-    composite=_with_kept_composite,
     complex=True,
 )
 
@@ -1321,7 +1284,6 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "linalg_matrix_power": [LINALG_MATRIX_POWER],
     "linalg_matrix_norm": [LINALG_MATRIX_NORM, LINALG_MATRIX_NORM_NAMED],
     "_as_matrices": [_AS_MATRICES],
-    "_with_kept": [_WITH_KEPT],
     "linalg_norm": [LINALG_NORM, LINALG_NORM_NAMED],
     "linalg_cond": [LINALG_COND, LINALG_COND_NAMED],
     "_condition": [_CONDITION],

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from runtime import kernels
+from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
@@ -362,14 +362,14 @@ _BETALN = rt.Operator(
 class BetaincBackward0(rt.Node):
     """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor
 
-    a: not_implemented('the derivative in the shapes has no closed form')
-    b: not_implemented('the derivative in the shapes has no closed form')
+    a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
+    b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
     self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
     """
 
     __slots__ = ()
     inputs = ("a", "b", "self")
-    saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -381,16 +381,14 @@ class BetaincBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
+        if wanted[0] or wanted[1]:
+            shared = kernels.exponential.logit(self, None)
         if wanted[0]:
-            # a: not_implemented('the derivative in the shapes has no closed form')
-            grad_a = rt.not_implemented(
-                "_betainc", "a", "the derivative in the shapes has no closed form"
-            )
+            # a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
+            grad_a = grad * kernels.parameters.beta_moment(a, b, shared, (1, 0), False)
         if wanted[1]:
-            # b: not_implemented('the derivative in the shapes has no closed form')
-            grad_b = rt.not_implemented(
-                "_betainc", "b", "the derivative in the shapes has no closed form"
-            )
+            # b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
+            grad_b = grad * kernels.parameters.beta_moment(a, b, shared, (0, 1), False)
         if wanted[2]:
             # self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
             grad_self = grad * np.exp(
@@ -406,16 +404,14 @@ class BetaincBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
+        if wanted[0] or wanted[1]:
+            shared = ops.logit(self)
         if wanted[0]:
-            # a: not_implemented('the derivative in the shapes has no closed form')
-            grad_a = rt.not_implemented(
-                "_betainc", "a", "the derivative in the shapes has no closed form"
-            )
+            # a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
+            grad_a = grad * ops._beta_moment(a, b, shared, (1, 0), False)
         if wanted[1]:
-            # b: not_implemented('the derivative in the shapes has no closed form')
-            grad_b = rt.not_implemented(
-                "_betainc", "b", "the derivative in the shapes has no closed form"
-            )
+            # b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
+            grad_b = grad * ops._beta_moment(a, b, shared, (0, 1), False)
         if wanted[2]:
             # self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
             grad_self = grad * ops.exp(
@@ -447,11 +443,7 @@ def _betainc(a: Tensor, b: Tensor, self: Tensor) -> Tensor:
         raise _BETAINC.failure(error, a, b, self) from None
     if record and (a._edge or b._edge or self._edge):
         edges = (a._edge, b._edge, self._edge)
-        saved = (
-            a_array if self._edge else None,
-            b_array if self._edge else None,
-            self_array if self._edge else None,
-        )
+        saved = (a_array, b_array, self_array)
         return record(BetaincBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -470,14 +462,14 @@ _BETAINC = rt.Operator(
 class BetainccBackward0(rt.Node):
     """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor
 
-    a: not_implemented('the derivative in the shapes has no closed form')
-    b: not_implemented('the derivative in the shapes has no closed form')
+    a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
+    b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
     self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
     """
 
     __slots__ = ()
     inputs = ("a", "b", "self")
-    saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -489,16 +481,14 @@ class BetainccBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
+        if wanted[0] or wanted[1]:
+            shared = kernels.exponential.logit(self, None)
         if wanted[0]:
-            # a: not_implemented('the derivative in the shapes has no closed form')
-            grad_a = rt.not_implemented(
-                "_betaincc", "a", "the derivative in the shapes has no closed form"
-            )
+            # a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
+            grad_a = grad * kernels.parameters.beta_moment(a, b, shared, (1, 0), True)
         if wanted[1]:
-            # b: not_implemented('the derivative in the shapes has no closed form')
-            grad_b = rt.not_implemented(
-                "_betaincc", "b", "the derivative in the shapes has no closed form"
-            )
+            # b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
+            grad_b = grad * kernels.parameters.beta_moment(a, b, shared, (0, 1), True)
         if wanted[2]:
             # self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
             grad_self = -grad * np.exp(
@@ -514,16 +504,14 @@ class BetainccBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
+        if wanted[0] or wanted[1]:
+            shared = ops.logit(self)
         if wanted[0]:
-            # a: not_implemented('the derivative in the shapes has no closed form')
-            grad_a = rt.not_implemented(
-                "_betaincc", "a", "the derivative in the shapes has no closed form"
-            )
+            # a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
+            grad_a = grad * ops._beta_moment(a, b, shared, (1, 0), True)
         if wanted[1]:
-            # b: not_implemented('the derivative in the shapes has no closed form')
-            grad_b = rt.not_implemented(
-                "_betaincc", "b", "the derivative in the shapes has no closed form"
-            )
+            # b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
+            grad_b = grad * ops._beta_moment(a, b, shared, (0, 1), True)
         if wanted[2]:
             # self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
             grad_self = -grad * ops.exp(
@@ -555,11 +543,7 @@ def _betaincc(a: Tensor, b: Tensor, self: Tensor) -> Tensor:
         raise _BETAINCC.failure(error, a, b, self) from None
     if record and (a._edge or b._edge or self._edge):
         edges = (a._edge, b._edge, self._edge)
-        saved = (
-            a_array if self._edge else None,
-            b_array if self._edge else None,
-            self_array if self._edge else None,
-        )
+        saved = (a_array, b_array, self_array)
         return record(BetainccBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -575,16 +559,27 @@ _BETAINCC = rt.Operator(
 )
 
 
-class StdtrBackward0(rt.Node):
-    """_stdtr(Tensor df, Tensor self) -> Tensor
+@rt.blockwise
+def _beta_moment_forward(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> Any:
+    return kernels.parameters.beta_moment(a, b, self, powers, upper)
 
-    df: not_implemented('the derivative in the degrees of freedom has no closed form')
-    self: grad * exp(-(df + 1) / 2 * log1p(self * self / df) - _betaln(df / 2, 0.5)) / sqrt(df)
+
+class BetaMomentBackward0(rt.Node):
+    """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor
+
+    a: grad * _beta_moment_slope(a, b, self, powers, upper)
+    b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
+    self:
+        left, right, centre = (_log_expit(self), _log_expit(-self), digamma(a + b))
+        density = exp(a * left + b * right - _betaln(a, b))
+        weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+        return (-grad if upper else grad) * density * weight
     """
 
     __slots__ = ()
-    inputs = ("df", "self")
-    saves = {"df": ("self",), "self": ("self",)}
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
+    notes = ("powers", "upper")
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -592,40 +587,225 @@ class StdtrBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        a, b, self = saved
+        powers, upper = options
+        grad_a: Any = None
+        grad_b: Any = None
+        grad_self: Any = None
+        if wanted[1] or wanted[2]:
+            shared = -self
+        if wanted[0]:
+            # a: grad * _beta_moment_slope(a, b, self, powers, upper)
+            grad_a = grad * _beta_moment_slope_on_arrays(a, b, self, powers, upper)
+        if wanted[1]:
+            # b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
+            grad_b = grad * _beta_moment_slope_on_arrays(b, a, shared, powers[::-1], not upper)
+        if wanted[2]:
+            # self:
+            #     left, right, centre = (_log_expit(self), _log_expit(-self), digamma(a + b))
+            #     density = exp(a * left + b * right - _betaln(a, b))
+            #     weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+            #     return (-grad if upper else grad) * density * weight
+            left, right, centre = (sp.log_expit(self), sp.log_expit(shared), sp.digamma(a + b))
+            density = np.exp(a * left + b * right - sp.betaln(a, b))
+            weight = (left - sp.digamma(a) + centre) ** powers[0] * (
+                right - sp.digamma(b) + centre
+            ) ** powers[1]
+            grad_self = (-grad if upper else grad) * density * weight
+        return grad_a, grad_b, grad_self
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        a, b, self = saved
+        powers, upper = options
+        grad_a: Any = None
+        grad_b: Any = None
+        grad_self: Any = None
+        if wanted[1] or wanted[2]:
+            shared = -self
+        if wanted[0]:
+            # a: grad * _beta_moment_slope(a, b, self, powers, upper)
+            grad_a = grad * ops._beta_moment_slope(a, b, self, powers, upper)
+        if wanted[1]:
+            # b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
+            grad_b = grad * ops._beta_moment_slope(b, a, shared, powers[::-1], not upper)
+        if wanted[2]:
+            # self:
+            #     left, right, centre = (_log_expit(self), _log_expit(-self), digamma(a + b))
+            #     density = exp(a * left + b * right - _betaln(a, b))
+            #     weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+            #     return (-grad if upper else grad) * density * weight
+            left, right, centre = (ops._log_expit(self), ops._log_expit(shared), ops.digamma(a + b))
+            density = ops.exp(a * left + b * right - ops._betaln(a, b))
+            weight = (left - ops.digamma(a) + centre) ** powers[0] * (
+                right - ops.digamma(b) + centre
+            ) ** powers[1]
+            grad_self = (-grad if upper else grad) * density * weight
+        return grad_a, grad_b, grad_self
+
+
+def _beta_moment(a: Tensor, b: Tensor, self: Tensor, powers: rt.Ints, upper: bool) -> Tensor:
+    """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
+    try:
+        a_array = a._array
+        b_array = b._array
+        self_array = self._array
+        record = rt.mode.record
+        powers = rt.ints(powers)
+        plain = (
+            a_array.dtype in rt.NOT_COMPLEX
+            and b_array.dtype == a_array.dtype
+            and self_array.dtype == a_array.dtype
+            and powers is not None
+            and type(upper) is bool
+            and a_array.size + b_array.size + self_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _BETA_MOMENT.dispatch(a, b, self, powers, upper)
+    try:
+        result = rt.fresh(_beta_moment_forward(a_array, b_array, self_array, powers, upper))
+    except Exception as error:
+        raise _BETA_MOMENT.failure(error, a, b, self, powers, upper) from None
+    if record and (a._edge or b._edge or self._edge):
+        edges = (a._edge, b._edge, self._edge)
+        saved = (a_array, b_array, self_array)
+        options = (powers, upper)
+        return record(BetaMomentBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_BETA_MOMENT = rt.Operator(
+    "_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor",
+    _beta_moment,
+    {"a": "Tensor", "b": "Tensor", "self": "Tensor", "powers": "int[]", "upper": "bool"},
+    forward=_beta_moment_forward,
+    backward=BetaMomentBackward0,
+    kind=("pointwise",),
+    promote=("common", ("a", "b", "self")),
+)
+
+
+def _beta_moment_slope_composite(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> Any:
+    # composite:
+    #     i, j = powers
+    #     total, shared = (_beta_moment(a, b, self, (i + 1, j), upper), polygamma(1, a + b))
+    #     if i > 0:
+    #         total = total - i * (polygamma(1, a) - shared) * _beta_moment(a, b, self, (i - 1, j), upper)
+    #     if j > 0:
+    #         total = total + j * shared * _beta_moment(a, b, self, (i, j - 1), upper)
+    #     return total
+    total: Any
+    i, j = powers
+    total, shared = (ops._beta_moment(a, b, self, (i + 1, j), upper), ops.polygamma(1, a + b))
+    if i > 0:
+        total = total - i * (ops.polygamma(1, a) - shared) * ops._beta_moment(
+            a, b, self, (i - 1, j), upper
+        )
+    if j > 0:
+        total = total + j * shared * ops._beta_moment(a, b, self, (i, j - 1), upper)
+    return total
+
+
+def _beta_moment_slope(a: Tensor, b: Tensor, self: Tensor, powers: rt.Ints, upper: bool) -> Tensor:
+    """_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
+    try:
+        powers = rt.ints(powers)
+        plain = (
+            isinstance(a, Tensor)
+            and isinstance(b, Tensor)
+            and isinstance(self, Tensor)
+            and powers is not None
+            and type(upper) is bool
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _BETA_MOMENT_SLOPE.dispatch(a, b, self, powers, upper)
+    try:
+        return _beta_moment_slope_composite(a, b, self, powers, upper)
+    except Exception as error:
+        raise _BETA_MOMENT_SLOPE.failure(error, a, b, self, powers, upper) from None
+
+
+_BETA_MOMENT_SLOPE = rt.Operator(
+    "_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor",
+    _beta_moment_slope,
+    {"a": "Tensor", "b": "Tensor", "self": "Tensor", "powers": "int[]", "upper": "bool"},
+    composite=_beta_moment_slope_composite,
+    kind=("pointwise",),
+)
+
+
+class StdtrBackward0(rt.Node):
+    """_stdtr(Tensor df, Tensor self) -> Tensor
+
+    df:
+        point = log(df) - 2 * log(self.abs())
+        by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
+        return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
+    self: grad * _student_density(df, self)
+    """
+
+    __slots__ = ()
+    inputs = ("df", "self")
+    saves = {"df": ("df", "self"), "self": ("df", "self")}
+    notes = ("df.dtype",)
+    pointwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, self = saved
+        (df_dtype,) = options
         grad_df: Any = None
         grad_self: Any = None
+        shared = _student_density_on_arrays(df, self)
         if wanted[0]:
-            # df: not_implemented('the derivative in the degrees of freedom has no closed form')
-            grad_df = rt.not_implemented(
-                "_stdtr", "df", "the derivative in the degrees of freedom has no closed form"
+            # df:
+            #     point = log(df) - 2 * log(self.abs())
+            #     by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
+            #     return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
+            point = np.log(df) - 2 * np.log(np.absolute(self))
+            by_shape = kernels.parameters.beta_moment(
+                df / 2,
+                kernels.factories.full(
+                    (), 0.5, dtypes.number_dtype(0.5) if df_dtype is None else df_dtype
+                ),
+                point,
+                (1, 0),
+                False,
+            )
+            grad_df = -grad * (
+                kernels.arithmetic.sign(self) * by_shape / 4 + self * shared / (2 * df)
             )
         if wanted[1]:
-            # self: grad * exp(-(df + 1) / 2 * log1p(self * self / df) - _betaln(df / 2, 0.5)) / sqrt(df)
-            grad_self = (
-                grad
-                * np.exp(-(df + 1) / 2 * np.log1p(self * self / df) - sp.betaln(df / 2, 0.5))
-                / np.sqrt(df)
-            )
+            # self: grad * _student_density(df, self)
+            grad_self = grad * shared
         return grad_df, grad_self
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, self = saved
+        (df_dtype,) = options
         grad_df: Any = None
         grad_self: Any = None
+        shared = ops._student_density(df, self)
         if wanted[0]:
-            # df: not_implemented('the derivative in the degrees of freedom has no closed form')
-            grad_df = rt.not_implemented(
-                "_stdtr", "df", "the derivative in the degrees of freedom has no closed form"
+            # df:
+            #     point = log(df) - 2 * log(self.abs())
+            #     by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
+            #     return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
+            point = ops.log(df) - 2 * ops.log(ops.abs(self))
+            by_shape = ops._beta_moment(
+                df / 2, ops.full((), 0.5, dtype=df_dtype), point, (1, 0), False
             )
+            grad_df = -grad * (ops.sign(self) * by_shape / 4 + self * shared / (2 * df))
         if wanted[1]:
-            # self: grad * exp(-(df + 1) / 2 * log1p(self * self / df) - _betaln(df / 2, 0.5)) / sqrt(df)
-            grad_self = (
-                grad
-                * ops.exp(-(df + 1) / 2 * ops.log1p(self * self / df) - ops._betaln(df / 2, 0.5))
-                / ops.sqrt(df)
-            )
+            # self: grad * _student_density(df, self)
+            grad_self = grad * shared
         return grad_df, grad_self
 
 
@@ -650,8 +830,9 @@ def _stdtr(df: Tensor, self: Tensor) -> Tensor:
         raise _STDTR.failure(error, df, self) from None
     if record and (df._edge or self._edge):
         edges = (df._edge, self._edge)
-        saved = (df_array if self._edge else None, self_array if self._edge else None)
-        return record(StdtrBackward0, result, edges, saved)
+        saved = (df_array, self_array)
+        options = (df_array.dtype,)
+        return record(StdtrBackward0, result, edges, saved, options)
     return rt.wrap(result)
 
 
@@ -663,6 +844,33 @@ _STDTR = rt.Operator(
     backward=StdtrBackward0,
     kind=("pointwise",),
     promote=("float", ("df", "self")),
+)
+
+
+def _student_density_composite(df: Any, self: Any) -> Any:
+    # composite:
+    #     volume = _betaln(df / 2, full((), 0.5, dtype=df.dtype))
+    #     return exp(-(df + 1) / 2 * log1p(self * self / df) - volume) / sqrt(df)
+    volume = ops._betaln(df / 2, ops.full((), 0.5, dtype=df.dtype))
+    return ops.exp(-(df + 1) / 2 * ops.log1p(self * self / df) - volume) / ops.sqrt(df)
+
+
+def _student_density(df: Tensor, self: Tensor) -> Tensor:
+    """_student_density(Tensor df, Tensor self) -> Tensor"""
+    if not (isinstance(df, Tensor) and isinstance(self, Tensor)):
+        return _STUDENT_DENSITY.dispatch(df, self)
+    try:
+        return _student_density_composite(df, self)
+    except Exception as error:
+        raise _STUDENT_DENSITY.failure(error, df, self) from None
+
+
+_STUDENT_DENSITY = rt.Operator(
+    "_student_density(Tensor df, Tensor self) -> Tensor",
+    _student_density,
+    {"df": "Tensor", "self": "Tensor"},
+    composite=_student_density_composite,
+    kind=("pointwise",),
 )
 
 
@@ -1154,13 +1362,13 @@ _SCIPY_EXP2 = rt.Operator(
 class BesselJvBackward0(rt.Node):
     """_bessel_jv(Tensor order, Tensor self) -> Tensor
 
-    order: not_implemented('the derivative in the order has no closed form')
+    order: grad * _bessel_by_order(order, self, 'jv', 1)
     self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1172,10 +1380,8 @@ class BesselJvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_jv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'jv', 1)
+            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "jv", 1)
         if wanted[1]:
             # self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
             grad_self = grad * (sp.jv(order - 1, self) - sp.jv(order + 1, self)) / 2
@@ -1187,10 +1393,8 @@ class BesselJvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_jv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'jv', 1)
+            grad_order = grad * ops._bessel_by_order(order, self, "jv", 1)
         if wanted[1]:
             # self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
             grad_self = (
@@ -1220,7 +1424,7 @@ def _bessel_jv(order: Tensor, self: Tensor) -> Tensor:
         raise _BESSEL_JV.failure(error, order, self) from None
     if record and (order._edge or self._edge):
         edges = (order._edge, self._edge)
-        saved = (order_array if self._edge else None, self_array if self._edge else None)
+        saved = (order_array, self_array)
         return record(BesselJvBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1239,13 +1443,13 @@ _BESSEL_JV = rt.Operator(
 class BesselYvBackward0(rt.Node):
     """_bessel_yv(Tensor order, Tensor self) -> Tensor
 
-    order: not_implemented('the derivative in the order has no closed form')
+    order: grad * _bessel_by_order(order, self, 'yv', 1)
     self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1257,10 +1461,8 @@ class BesselYvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_yv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'yv', 1)
+            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "yv", 1)
         if wanted[1]:
             # self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
             grad_self = grad * (sp.yv(order - 1, self) - sp.yv(order + 1, self)) / 2
@@ -1272,10 +1474,8 @@ class BesselYvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_yv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'yv', 1)
+            grad_order = grad * ops._bessel_by_order(order, self, "yv", 1)
         if wanted[1]:
             # self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
             grad_self = (
@@ -1305,7 +1505,7 @@ def _bessel_yv(order: Tensor, self: Tensor) -> Tensor:
         raise _BESSEL_YV.failure(error, order, self) from None
     if record and (order._edge or self._edge):
         edges = (order._edge, self._edge)
-        saved = (order_array if self._edge else None, self_array if self._edge else None)
+        saved = (order_array, self_array)
         return record(BesselYvBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1324,13 +1524,13 @@ _BESSEL_YV = rt.Operator(
 class BesselIvBackward0(rt.Node):
     """_bessel_iv(Tensor order, Tensor self) -> Tensor
 
-    order: not_implemented('the derivative in the order has no closed form')
+    order: grad * _bessel_by_order(order, self, 'iv', 1)
     self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1342,10 +1542,8 @@ class BesselIvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_iv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'iv', 1)
+            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "iv", 1)
         if wanted[1]:
             # self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
             grad_self = grad * (sp.iv(order - 1, self) + sp.iv(order + 1, self)) / 2
@@ -1357,10 +1555,8 @@ class BesselIvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_iv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'iv', 1)
+            grad_order = grad * ops._bessel_by_order(order, self, "iv", 1)
         if wanted[1]:
             # self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
             grad_self = (
@@ -1390,7 +1586,7 @@ def _bessel_iv(order: Tensor, self: Tensor) -> Tensor:
         raise _BESSEL_IV.failure(error, order, self) from None
     if record and (order._edge or self._edge):
         edges = (order._edge, self._edge)
-        saved = (order_array if self._edge else None, self_array if self._edge else None)
+        saved = (order_array, self_array)
         return record(BesselIvBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1409,13 +1605,13 @@ _BESSEL_IV = rt.Operator(
 class BesselKvBackward0(rt.Node):
     """_bessel_kv(Tensor order, Tensor self) -> Tensor
 
-    order: not_implemented('the derivative in the order has no closed form')
+    order: grad * _bessel_by_order(order, self, 'kv', 1)
     self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1427,10 +1623,8 @@ class BesselKvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_kv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'kv', 1)
+            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "kv", 1)
         if wanted[1]:
             # self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
             grad_self = -grad * (sp.kv(order - 1, self) + sp.kv(order + 1, self)) / 2
@@ -1442,10 +1636,8 @@ class BesselKvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_kv", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'kv', 1)
+            grad_order = grad * ops._bessel_by_order(order, self, "kv", 1)
         if wanted[1]:
             # self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
             grad_self = (
@@ -1475,7 +1667,7 @@ def _bessel_kv(order: Tensor, self: Tensor) -> Tensor:
         raise _BESSEL_KV.failure(error, order, self) from None
     if record and (order._edge or self._edge):
         edges = (order._edge, self._edge)
-        saved = (order_array if self._edge else None, self_array if self._edge else None)
+        saved = (order_array, self_array)
         return record(BesselKvBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1494,13 +1686,13 @@ _BESSEL_KV = rt.Operator(
 class BesselIveBackward0(rt.Node):
     """_bessel_ive(Tensor order, Tensor self) -> Tensor
 
-    order: not_implemented('the derivative in the order has no closed form')
+    order: grad * _bessel_by_order(order, self, 'ive', 1)
     self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",), "result": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self"), "result": ("self",)}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1512,10 +1704,8 @@ class BesselIveBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_ive", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'ive', 1)
+            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "ive", 1)
         if wanted[1]:
             # self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
             grad_self = grad * (
@@ -1530,10 +1720,8 @@ class BesselIveBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_ive", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'ive', 1)
+            grad_order = grad * ops._bessel_by_order(order, self, "ive", 1)
         if wanted[1]:
             # self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
             grad_self = grad * (
@@ -1564,11 +1752,7 @@ def _bessel_ive(order: Tensor, self: Tensor) -> Tensor:
         raise _BESSEL_IVE.failure(error, order, self) from None
     if record and (order._edge or self._edge):
         edges = (order._edge, self._edge)
-        saved = (
-            order_array if self._edge else None,
-            self_array if self._edge else None,
-            result if self._edge else None,
-        )
+        saved = (order_array, self_array, result if self._edge else None)
         return record(BesselIveBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1587,13 +1771,13 @@ _BESSEL_IVE = rt.Operator(
 class BesselKveBackward0(rt.Node):
     """_bessel_kve(Tensor order, Tensor self) -> Tensor
 
-    order: not_implemented('the derivative in the order has no closed form')
+    order: grad * _bessel_by_order(order, self, 'kve', 1)
     self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",), "result": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self"), "result": ("self",)}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1605,10 +1789,8 @@ class BesselKveBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_kve", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'kve', 1)
+            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "kve", 1)
         if wanted[1]:
             # self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
             grad_self = grad * (result - (sp.kve(order - 1, self) + sp.kve(order + 1, self)) / 2)
@@ -1620,10 +1802,8 @@ class BesselKveBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_kve", "order", "the derivative in the order has no closed form"
-            )
+            # order: grad * _bessel_by_order(order, self, 'kve', 1)
+            grad_order = grad * ops._bessel_by_order(order, self, "kve", 1)
         if wanted[1]:
             # self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
             grad_self = grad * (
@@ -1653,11 +1833,7 @@ def _bessel_kve(order: Tensor, self: Tensor) -> Tensor:
         raise _BESSEL_KVE.failure(error, order, self) from None
     if record and (order._edge or self._edge):
         edges = (order._edge, self._edge)
-        saved = (
-            order_array if self._edge else None,
-            self_array if self._edge else None,
-            result if self._edge else None,
-        )
+        saved = (order_array, self_array, result if self._edge else None)
         return record(BesselKveBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1673,15 +1849,134 @@ _BESSEL_KVE = rt.Operator(
 )
 
 
-class BesselYnBackward0(rt.Node):
-    """_bessel_yn(Tensor order, Tensor self) -> Tensor
+@rt.blockwise
+def _bessel_by_order_forward(order: Any, self: Any, family: Any, times: Any) -> Any:
+    return kernels.parameters.bessel_by_order(order, self, family, times)
 
-    order: not_implemented('the derivative in the order has no closed form')
-    self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
+
+class BesselByOrderBackward0(rt.Node):
+    """_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor
+
+    order: grad * _bessel_by_order(order, self, family, times + 1)
+    self:
+        below = _bessel_by_order(order - 1, self, family, times) / 2
+        above = _bessel_by_order(order + 1, self, family, times) / 2
+        if family in ('jv', 'yv'):
+            return grad * (below - above)
+        slope = below + above if family in ('iv', 'kv') else below + above - result
+        return grad * slope if family in ('iv', 'ive') else -grad * slope
     """
 
     __slots__ = ()
     inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self"), "result": ("self",)}
+    notes = ("family", "times")
+    pointwise = True
+    blockwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        order, self, result = saved
+        family, times = options
+        grad_order: Any = None
+        grad_self: Any = None
+        if wanted[0]:
+            # order: grad * _bessel_by_order(order, self, family, times + 1)
+            grad_order = grad * kernels.parameters.bessel_by_order(order, self, family, times + 1)
+        if wanted[1]:
+            # self:
+            #     below = _bessel_by_order(order - 1, self, family, times) / 2
+            #     above = _bessel_by_order(order + 1, self, family, times) / 2
+            #     if family in ('jv', 'yv'):
+            #         return grad * (below - above)
+            #     slope = below + above if family in ('iv', 'kv') else below + above - result
+            #     return grad * slope if family in ('iv', 'ive') else -grad * slope
+            below = kernels.parameters.bessel_by_order(order - 1, self, family, times) / 2
+            above = kernels.parameters.bessel_by_order(order + 1, self, family, times) / 2
+            if family in ("jv", "yv"):
+                grad_self = grad * (below - above)
+            else:
+                slope = below + above if family in ("iv", "kv") else below + above - result
+                grad_self = grad * slope if family in ("iv", "ive") else -grad * slope
+        return grad_order, grad_self
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        order, self, result = saved
+        family, times = options
+        grad_order: Any = None
+        grad_self: Any = None
+        if wanted[0]:
+            # order: grad * _bessel_by_order(order, self, family, times + 1)
+            grad_order = grad * ops._bessel_by_order(order, self, family, times + 1)
+        if wanted[1]:
+            # self:
+            #     below = _bessel_by_order(order - 1, self, family, times) / 2
+            #     above = _bessel_by_order(order + 1, self, family, times) / 2
+            #     if family in ('jv', 'yv'):
+            #         return grad * (below - above)
+            #     slope = below + above if family in ('iv', 'kv') else below + above - result
+            #     return grad * slope if family in ('iv', 'ive') else -grad * slope
+            below = ops._bessel_by_order(order - 1, self, family, times) / 2
+            above = ops._bessel_by_order(order + 1, self, family, times) / 2
+            if family in ("jv", "yv"):
+                grad_self = grad * (below - above)
+            else:
+                slope = below + above if family in ("iv", "kv") else below + above - result
+                grad_self = grad * slope if family in ("iv", "ive") else -grad * slope
+        return grad_order, grad_self
+
+
+def _bessel_by_order(order: Tensor, self: Tensor, family: str, times: int) -> Tensor:
+    """_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor"""
+    try:
+        order_array = order._array
+        self_array = self._array
+        record = rt.mode.record
+        plain = (
+            order_array.dtype in rt.NOT_COMPLEX
+            and self_array.dtype == order_array.dtype
+            and type(family) is str
+            and type(times) is int
+            and order_array.size + self_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _BESSEL_BY_ORDER.dispatch(order, self, family, times)
+    try:
+        result = rt.fresh(_bessel_by_order_forward(order_array, self_array, family, times))
+    except Exception as error:
+        raise _BESSEL_BY_ORDER.failure(error, order, self, family, times) from None
+    if record and (order._edge or self._edge):
+        edges = (order._edge, self._edge)
+        saved = (order_array, self_array, result if self._edge else None)
+        options = (family, times)
+        return record(BesselByOrderBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_BESSEL_BY_ORDER = rt.Operator(
+    "_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor",
+    _bessel_by_order,
+    {"order": "Tensor", "self": "Tensor", "family": "str", "times": "int"},
+    forward=_bessel_by_order_forward,
+    backward=BesselByOrderBackward0,
+    kind=("pointwise",),
+    promote=("common", ("order", "self")),
+)
+
+
+class BesselYnBackward0(rt.Node):
+    """_bessel_yn(Tensor order, Tensor self) -> Tensor
+
+    self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
     saves = {"order": ("self",), "self": ("self",)}
     pointwise = True
     blockwise = True
@@ -1691,36 +1986,16 @@ class BesselYnBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
-        if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_yn", "order", "the derivative in the order has no closed form"
-            )
-        if wanted[1]:
-            # self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
-            shared = np.trunc(order)
-            grad_self = grad * (sp.yv(shared - 1, self) - sp.yv(shared + 1, self)) / 2
-        return grad_order, grad_self
+        # self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
+        shared = np.trunc(order)
+        return (grad * (sp.yv(shared - 1, self) - sp.yv(shared + 1, self)) / 2,)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
-        if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_yn", "order", "the derivative in the order has no closed form"
-            )
-        if wanted[1]:
-            # self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
-            shared = ops.trunc(order)
-            grad_self = (
-                grad * (ops._bessel_yv(shared - 1, self) - ops._bessel_yv(shared + 1, self)) / 2
-            )
-        return grad_order, grad_self
+        # self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
+        shared = ops.trunc(order)
+        return (grad * (ops._bessel_yv(shared - 1, self) - ops._bessel_yv(shared + 1, self)) / 2,)
 
 
 def _bessel_yn(order: Tensor, self: Tensor) -> Tensor:
@@ -1742,9 +2017,9 @@ def _bessel_yn(order: Tensor, self: Tensor) -> Tensor:
         result = sp.yn(order_array, self_array)
     except Exception as error:
         raise _BESSEL_YN.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
-        saved = (order_array if self._edge else None, self_array if self._edge else None)
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (order_array, self_array)
         return record(BesselYnBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1763,12 +2038,11 @@ _BESSEL_YN = rt.Operator(
 class BesselKnBackward0(rt.Node):
     """_bessel_kn(Tensor order, Tensor self) -> Tensor
 
-    order: not_implemented('the derivative in the order has no closed form')
     self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
     """
 
     __slots__ = ()
-    inputs = ("order", "self")
+    inputs = ("self",)
     saves = {"order": ("self",), "self": ("self",)}
     pointwise = True
     blockwise = True
@@ -1778,36 +2052,16 @@ class BesselKnBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
-        if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_kn", "order", "the derivative in the order has no closed form"
-            )
-        if wanted[1]:
-            # self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
-            shared = np.trunc(order)
-            grad_self = -grad * (sp.kv(shared - 1, self) + sp.kv(shared + 1, self)) / 2
-        return grad_order, grad_self
+        # self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
+        shared = np.trunc(order)
+        return (-grad * (sp.kv(shared - 1, self) + sp.kv(shared + 1, self)) / 2,)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
-        if wanted[0]:
-            # order: not_implemented('the derivative in the order has no closed form')
-            grad_order = rt.not_implemented(
-                "_bessel_kn", "order", "the derivative in the order has no closed form"
-            )
-        if wanted[1]:
-            # self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
-            shared = ops.trunc(order)
-            grad_self = (
-                -grad * (ops._bessel_kv(shared - 1, self) + ops._bessel_kv(shared + 1, self)) / 2
-            )
-        return grad_order, grad_self
+        # self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
+        shared = ops.trunc(order)
+        return (-grad * (ops._bessel_kv(shared - 1, self) + ops._bessel_kv(shared + 1, self)) / 2,)
 
 
 def _bessel_kn(order: Tensor, self: Tensor) -> Tensor:
@@ -1829,9 +2083,9 @@ def _bessel_kn(order: Tensor, self: Tensor) -> Tensor:
         result = sp.kn(order_array, self_array)
     except Exception as error:
         raise _BESSEL_KN.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
-        saved = (order_array if self._edge else None, self_array if self._edge else None)
+    if record and self._edge:
+        edges = (self._edge,)
+        saved = (order_array, self_array)
         return record(BesselKnBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -2319,6 +2573,33 @@ _BESSEL_K1E = rt.Operator(
 )
 
 
+def _beta_moment_slope_on_arrays(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> Any:
+    total: Any
+    i, j = powers
+    total, shared = (
+        kernels.parameters.beta_moment(a, b, self, (i + 1, j), upper),
+        kernels.gamma.polygamma(1, a + b),
+    )
+    if i > 0:
+        total = total - i * (
+            kernels.gamma.polygamma(1, a) - shared
+        ) * kernels.parameters.beta_moment(a, b, self, (i - 1, j), upper)
+    if j > 0:
+        total = total + j * shared * kernels.parameters.beta_moment(a, b, self, (i, j - 1), upper)
+    return total
+
+
+def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
+    return kernels.factories.full(
+        size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype
+    )
+
+
+def _student_density_on_arrays(df: Any, self: Any) -> Any:
+    volume = sp.betaln(df / 2, _full_forward((), 0.5, df.dtype))
+    return np.exp(-(df + 1) / 2 * np.log1p(self * self / df) - volume) / np.sqrt(df)
+
+
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_gamma": [_GAMMA],
     "_rgamma": [_RGAMMA],
@@ -2327,7 +2608,10 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_betaln": [_BETALN],
     "_betainc": [_BETAINC],
     "_betaincc": [_BETAINCC],
+    "_beta_moment": [_BETA_MOMENT],
+    "_beta_moment_slope": [_BETA_MOMENT_SLOPE],
     "_stdtr": [_STDTR],
+    "_student_density": [_STUDENT_DENSITY],
     "_erfcinv": [_ERFCINV],
     "_erfi": [_ERFI],
     "_log_expit": [_LOG_EXPIT],
@@ -2343,6 +2627,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_bessel_kv": [_BESSEL_KV],
     "_bessel_ive": [_BESSEL_IVE],
     "_bessel_kve": [_BESSEL_KVE],
+    "_bessel_by_order": [_BESSEL_BY_ORDER],
     "_bessel_yn": [_BESSEL_YN],
     "_bessel_kn": [_BESSEL_KN],
     "_bessel_j0": [_BESSEL_J0],

@@ -145,13 +145,13 @@ _TRAPEZOIDS = rt.Operator(
 )
 
 
-def _trapezoid_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
-    # composite: _trapezoids(self, x, dx, dim).sum(dim % self.dim() - self.dim())
-    return ops.sum(ops._trapezoids(self, x, dx, dim), dim % len(self.shape) - len(self.shape))
+def _trapezoid_composite(y: Any, x: Any, dx: Any, dim: Any) -> Any:
+    # composite: _trapezoids(y, x, dx, dim).sum(dim % y.dim() - y.dim())
+    return ops.sum(ops._trapezoids(y, x, dx, dim), dim % len(y.shape) - len(y.shape))
 
 
 def trapezoid(
-    self: Tensor,
+    y: Tensor,
     x: Tensor | None = None,
     *,
     dx: rt.Scalar | None = None,
@@ -160,36 +160,36 @@ def trapezoid(
 ) -> Tensor:
     """The integral along `dim` by the trapezoidal rule, over the points `x` or in steps of `dx`."""
     if spelling:
-        return TRAPEZOID.respelled(spelling, self, x, dx, dim)
+        return TRAPEZOID.respelled(spelling, y, x, dx, dim)
     if not (
-        isinstance(self, Tensor)
+        isinstance(y, Tensor)
         and (x is None or isinstance(x, Tensor))
         and (dx is None or type(dx) in rt.REAL_NUMBERS)
         and type(dim) is int
     ):
-        return TRAPEZOID.dispatch(self, x, dx, dim)
+        return TRAPEZOID.dispatch(y, x, dx, dim)
     try:
-        return _trapezoid_composite(self, x, dx, dim)
+        return _trapezoid_composite(y, x, dx, dim)
     except Exception as error:
-        raise TRAPEZOID.failure(error, self, x, dx, dim) from None
+        raise TRAPEZOID.failure(error, y, x, dx, dim) from None
 
 
 TRAPEZOID = rt.Operator(
-    "trapezoid(Tensor self, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
+    "trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
     trapezoid,
-    {"self": "Tensor", "x": "Tensor?", "dx": "Scalar?", "dim": "int"},
+    {"y": "Tensor", "x": "Tensor?", "dx": "Scalar?", "dim": "int"},
     composite=_trapezoid_composite,
     complex=True,
 )
 
 
-def _cumulative_trapezoid_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
-    # composite: cumsum(_trapezoids(self, x, dx, dim), dim % self.dim() - self.dim())
-    return ops.cumsum(ops._trapezoids(self, x, dx, dim), dim % len(self.shape) - len(self.shape))
+def _cumulative_trapezoid_composite(y: Any, x: Any, dx: Any, dim: Any) -> Any:
+    # composite: cumsum(_trapezoids(y, x, dx, dim), dim % y.dim() - y.dim())
+    return ops.cumsum(ops._trapezoids(y, x, dx, dim), dim % len(y.shape) - len(y.shape))
 
 
 def cumulative_trapezoid(
-    self: Tensor,
+    y: Tensor,
     x: Tensor | None = None,
     *,
     dx: rt.Scalar | None = None,
@@ -198,24 +198,24 @@ def cumulative_trapezoid(
 ) -> Tensor:
     """The running integral along `dim` by the trapezoidal rule."""
     if spelling:
-        return CUMULATIVE_TRAPEZOID.respelled(spelling, self, x, dx, dim)
+        return CUMULATIVE_TRAPEZOID.respelled(spelling, y, x, dx, dim)
     if not (
-        isinstance(self, Tensor)
+        isinstance(y, Tensor)
         and (x is None or isinstance(x, Tensor))
         and (dx is None or type(dx) in rt.REAL_NUMBERS)
         and type(dim) is int
     ):
-        return CUMULATIVE_TRAPEZOID.dispatch(self, x, dx, dim)
+        return CUMULATIVE_TRAPEZOID.dispatch(y, x, dx, dim)
     try:
-        return _cumulative_trapezoid_composite(self, x, dx, dim)
+        return _cumulative_trapezoid_composite(y, x, dx, dim)
     except Exception as error:
-        raise CUMULATIVE_TRAPEZOID.failure(error, self, x, dx, dim) from None
+        raise CUMULATIVE_TRAPEZOID.failure(error, y, x, dx, dim) from None
 
 
 CUMULATIVE_TRAPEZOID = rt.Operator(
-    "cumulative_trapezoid(Tensor self, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
+    "cumulative_trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
     cumulative_trapezoid,
-    {"self": "Tensor", "x": "Tensor?", "dx": "Scalar?", "dim": "int"},
+    {"y": "Tensor", "x": "Tensor?", "dx": "Scalar?", "dim": "int"},
     composite=_cumulative_trapezoid_composite,
     complex=True,
 )

@@ -226,39 +226,37 @@ _ZERO_PIVOTS = rt.Operator(
 )
 
 
-def _linalg_solve_composite(self: Any, B: Any, left: Any) -> Any:
+def _linalg_solve_composite(A: Any, B: Any, left: Any) -> Any:
     # composite:
-    #     if B.dim() == 1 or (B.dim() > 1 and tuple(B.shape) == tuple(self.shape[:-1])):
+    #     if B.dim() == 1 or (B.dim() > 1 and tuple(B.shape) == tuple(A.shape[:-1])):
     #         if not left:
     #             raise ValueError('with left=False, B must be a matrix and not a vector')
-    #         return _solve_columns(self, B[..., None])[..., 0]
-    #     if left or self.dim() < 2 or B.dim() < 2:
-    #         return _solve_columns(self, B)
-    #     return _solve_columns(self.mT, B.mT).mT
-    if len(B.shape) == 1 or (len(B.shape) > 1 and tuple(B.shape) == tuple(self.shape[:-1])):
+    #         return _solve_columns(A, B[..., None])[..., 0]
+    #     if left or A.dim() < 2 or B.dim() < 2:
+    #         return _solve_columns(A, B)
+    #     return _solve_columns(A.mT, B.mT).mT
+    if len(B.shape) == 1 or (len(B.shape) > 1 and tuple(B.shape) == tuple(A.shape[:-1])):
         if not left:
             raise ValueError("with left=False, B must be a matrix and not a vector")
-        return ops._solve_columns(self, B[..., None])[..., 0]
-    if left or len(self.shape) < 2 or len(B.shape) < 2:
-        return ops._solve_columns(self, B)
-    return ops.mT(ops._solve_columns(ops.mT(self), ops.mT(B)))
+        return ops._solve_columns(A, B[..., None])[..., 0]
+    if left or len(A.shape) < 2 or len(B.shape) < 2:
+        return ops._solve_columns(A, B)
+    return ops.mT(ops._solve_columns(ops.mT(A), ops.mT(B)))
 
 
-def linalg_solve(
-    self: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None
-) -> Tensor:
-    """X with `self @ X = B`, or with `X @ self = B` if not `left`. `B` may be a stack of vectors."""
+def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
+    """X with `A @ X = B`, or with `X @ A = B` if not `left`. `B` may be a stack of vectors."""
     if out is not None:
-        return rt.into(LINALG_SOLVE.function, out, self, B, left=left)
-    return LINALG_SOLVE.dispatch(self, B, left)
+        return rt.into(LINALG_SOLVE.function, out, A, B, left=left)
+    return LINALG_SOLVE.dispatch(A, B, left)
 
 
 LINALG_SOLVE = rt.Operator(
-    "linalg_solve(Tensor self, Tensor B, *, bool left=True) -> Tensor",
+    "linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor",
     linalg_solve,
-    {"self": "Tensor", "B": "Tensor", "left": "bool"},
+    {"A": "Tensor", "B": "Tensor", "left": "bool"},
     composite=_linalg_solve_composite,
-    promote=("same", ("self", "B")),
+    promote=("same", ("A", "B")),
     complex=True,
 )
 

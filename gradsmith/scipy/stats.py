@@ -1,8 +1,7 @@
 """All of `scipy.stats`, with differentiable densities and tails for the common distributions.
 
 Those of one variable have `logpdf` and `pdf` (or `logpmf` and `pmf`), `cdf`, `sf`, `logcdf` and
-`logsf`. A tail that is an incomplete gamma or beta function has no derivative in its shapes, and
-asking for one raises.
+`logsf`, which are differentiable in all their continuous arguments.
 """
 
 import math

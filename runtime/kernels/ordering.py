@@ -65,16 +65,27 @@ def _filled_rows(x: Any, axis: int) -> Any:
     return rows
 
 
+def _place_of_rank(rows: Any, rank: int) -> Any:
+    """`_order(rows, False)[..., rank, None]`, in linear time unless that value is tied or NaN."""
+    if rows.shape[-1] >= _LONG:
+        found = rows == np.partition(rows, rank)[..., rank, None]
+        if (np.count_nonzero(found, -1) == 1).all():
+            return found.argmax(-1, keepdims=True)
+    return _order(rows, False)[..., rank, None]
+
+
 def kthvalue(x: Any, k: int, axis: int, keep: bool) -> tuple[Any, Any]:
     rows = _filled_rows(x, axis)
     if not 1 <= k <= rows.shape[-1]:
         raise ValueError(f"k must lie between 1 and {rows.shape[-1]}")
-    return _selected(x, rows, _order(rows, False)[..., k - 1 : k], axis, keep)
+    return _selected(x, rows, _place_of_rank(rows, k - 1), axis, keep)
 
 
 def median(x: Any, axis: int, keep: bool, skip_nan: bool) -> tuple[Any, Any]:
     """The lower of the middle values. Unless NaN is skipped, the first NaN wins."""
     rows = _filled_rows(x, axis)
+    if not np.isnan(rows).any():
+        return _selected(x, rows, _place_of_rank(rows, (rows.shape[-1] - 1) // 2), axis, keep)
     numbers = (rows == rows).sum(-1, keepdims=True)
     place = np.maximum(numbers - 1, 0) // 2
     if not skip_nan:

@@ -35,6 +35,17 @@ def test_sort_and_topk_are_stable_with_nan_greatest(length, kind, descending):
     assert_array_equal(np.take_along_axis(x.grad.numpy().T, expected, 1)[:, :4], [[1, 2, 3, 0]] * 3)
 
 
+@pytest.mark.parametrize("length", [7, 200])
+@pytest.mark.parametrize("kind", ["distinct", "ties", "nan"])
+def test_selection_picks_what_a_stable_sort_would(length, kind):
+    data = rows(length, kind)
+    order = np.array([stable_order(row, False) for row in data])
+    for k in (1, length // 2, length):
+        assert_array_equal(gs.tensor(data).kthvalue(k).indices.numpy(), order[:, k - 1])
+    middle = (np.isfinite(data).sum(1) - 1) // 2
+    assert_array_equal(gs.tensor(data).nanmedian(1).indices.numpy(), order[range(3), middle])
+
+
 def test_equal_medians_share_the_gradient():
     x = gs.tensor([2.0, 1, 2, 7], requires_grad=True)
     x.median().backward()

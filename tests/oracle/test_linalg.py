@@ -27,7 +27,19 @@ argsort corrcoef cov cumulative_trapezoid diff kthvalue median mode msort nanmed
 quantile sort topk trapezoid
 """.split()
 
-CALLS = {"einsum": lambda lib, operands, equation: lib.einsum(equation, *operands)}
+
+def _stably(name):
+    def call(lib, x, dim=-1, descending=False, stable=None):
+        return getattr(lib, name)(x, dim=dim, descending=descending, stable=True)
+
+    return call
+
+
+CALLS = {
+    "einsum": lambda lib, operands, equation: lib.einsum(equation, *operands),
+    "sort": _stably("sort"),
+    "argsort": _stably("argsort"),
+}
 
 
 def _singular(u, values, v):
@@ -58,7 +70,8 @@ WRAPS = {"PyTorch's sums wrap around in uint8": lambda mismatch: mismatch.case.d
 HERMITIAN = ["cholesky", "linalg.cholesky", "linalg.cholesky_ex", "linalg.eigh", "linalg.eigvalsh"]
 
 BETTER = {
-    **dict.fromkeys([*HERMITIAN, "cholesky_inverse"], ADJOINT),
+    **dict.fromkeys(HERMITIAN, ADJOINT),
+    "cholesky_inverse": {"PyTorch's tangent disagrees with finite differences": _is_tangent},
     **dict.fromkeys(["trapezoid", "cumulative_trapezoid"], WRAPS),
     "linalg.pinv": {
         "PyTorch's derivatives read the triangle that its value ignores": lambda mismatch: (
@@ -78,18 +91,19 @@ def test_agrees_with_pytorch(oracle, name):
         call=CALLS.get(name),
         invariant=INVARIANTS.get(name, lambda result: result),
         better=BETTER.get(name),
+        slack=(
+            5 if name == "cov" else 1
+        ),  # With two observations, a weight's gradient is all rounding.
         leave_out=LEFT_OUT.get(name, lambda case: False),
     )
 
 
-@pytest.mark.parametrize("name", [*HERMITIAN, "cholesky_inverse", "linalg.pinv"])
+@pytest.mark.parametrize("name", [*HERMITIAN, "linalg.pinv"])
 def test_agrees_where_the_input_is_valid(oracle, name):
     def call(lib, x, *args, **kwargs):
         function = operator.attrgetter(name)(lib)
         if args:
             return function(x @ args[0].mH)
-        if name == "cholesky_inverse":
-            return function(x.triu() if kwargs.get("upper") else x.tril(), **kwargs)
         hermitian = name in HERMITIAN or kwargs.get("hermitian")
         return function((x + x.mH) / 2 if hermitian else x, **kwargs)
 

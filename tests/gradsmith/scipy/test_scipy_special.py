@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -25,12 +26,10 @@ def test_scipys_own_ufuncs_are_differentiable(check, name):
 
 
 @pytest.mark.parametrize("name", ["jv", "yv", "iv", "kv", "ive", "kve", "jn", "yn", "kn"])
-def test_bessel_functions_are_differentiable_in_their_argument_only(check, name):
+def test_bessel_functions_are_differentiable_in_their_argument(check, name):
     ufunc = getattr(special, name)
     for order in (0, 2, np.arange(3), *[1.5] * ("v" in name)):
         check(lambda x, v=order: ufunc(v, x), lambda x, v=order: ufunc(v, x), SHARES * 5)
-    with pytest.raises(RuntimeError, match="order"):
-        gs.func.grad(lambda v: ufunc(v, 1.0))(2.0)
 
 
 @pytest.mark.parametrize("name", ["logsumexp", "softmax", "log_softmax"])
@@ -74,3 +73,40 @@ def test_tensors_give_tensors():
     result = special.logsumexp(gs.zeros(4, requires_grad=True))
     assert isinstance(result, gs.Tensor) and result.requires_grad
     assert_allclose(result.item(), np.log(4), 1e-6)
+
+
+def slopes(function, *point):
+    """The gradient and the Hessian in all arguments."""
+    point = np.array(point, float)
+    return [
+        transform(lambda v: function(*v))(point) for transform in (gs.func.grad, gs.func.hessian)
+    ]
+
+
+def check_precisely(ours, exact, point):
+    grad, hessian = slopes(ours, *point)
+    units = np.eye(len(point), dtype=int)
+    with mpmath.workdps(40):
+        first = [float(mpmath.diff(exact, point, unit.tolist())) for unit in units]
+        second = [float(mpmath.diff(exact, point, (units[0] + unit).tolist())) for unit in units]
+    assert_allclose(grad, first, 1e-8)
+    assert_allclose(hessian[0], second, 1e-6)
+
+
+@pytest.mark.parametrize("point", [(0.01, 0.02), (0.01, 5), (0.3, 1e-9), (2.5, 60), (400.5, 390)])
+def test_incomplete_gamma_function_in_its_shape(point):
+    check_precisely(special.gammaincc, lambda a, x: mpmath.gammainc(a, x, regularized=True), point)
+
+
+@pytest.mark.parametrize(
+    "point",
+    [(0.02, 0.03, 0.3), (0.02, 30.5, 0.01), (2.5, 1.5, 1e-9), (3.5, 0.4, 0.999), (90.5, 70.2, 0.6)],
+)
+def test_incomplete_beta_function_in_its_shapes(point):
+    check_precisely(special.betainc, lambda a, b, x: mpmath.betainc(a, b, 0, x, True), point)
+
+
+@pytest.mark.parametrize("kind", "jyik")
+@pytest.mark.parametrize("point", [(0.3, 1e-8), (-2.2, 0.5), (1.5, 3), (40.3, 7), (2.7, 200)])
+def test_bessel_functions_in_their_order(kind, point):
+    check_precisely(getattr(special, f"{kind}v"), getattr(mpmath, f"bessel{kind}"), point)

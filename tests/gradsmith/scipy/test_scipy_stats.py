@@ -10,11 +10,15 @@ POINTS = np.array([-np.inf, -2, 0.4, 0.9, 1.7, 2.5, 6, np.inf])
 COUNTS = np.array([-1, 0, 1, 2.5, 3, 7, 9])
 TAILS = ["cdf", "sf", "logcdf", "logsf"]
 
-CLOSED_FORM = {
+CONTINUOUS = {
     **dict.fromkeys("norm laplace logistic cauchy expon uniform gumbel_r halfnorm".split(), ()),
     **dict.fromkeys(["lognorm", "weibull_min", "pareto"], (1.3,)),
+    "gamma": (2.5,),
+    "chi2": (3,),
+    "invgamma": (2.5,),
+    "t": (4,),
+    "beta": (2, 0.7),
 }
-INCOMPLETE = {"gamma": (2.5,), "chi2": (3,), "invgamma": (2.5,), "t": (4,), "beta": (2, 0.7)}
 DISCRETE = {
     "poisson": (2.5,),
     "bernoulli": (0.3,),
@@ -29,27 +33,18 @@ def both(name, method, call):
     return (lambda *arrays: call(ours, *arrays)), (lambda *arrays: call(theirs, *arrays))
 
 
-@pytest.mark.parametrize("name, shapes", (CLOSED_FORM | INCOMPLETE).items())
+@pytest.mark.parametrize("name, shapes", CONTINUOUS.items())
 def test_continuous_distributions_on_and_off_their_support(check, name, shapes):
     for method in ("logpdf", "pdf"):
         check(*both(name, method, lambda f, *args: f(*args)), POINTS[1:-1], *shapes, 0.2, 1.4)
     for method in TAILS:
-        if name in CLOSED_FORM:
-            check(*both(name, method, lambda f, *args: f(*args)), POINTS, *shapes, 0.2, 1.4)
-        else:
-            pair = both(name, method, lambda f, x, loc, scale: f(x, *shapes, loc=loc, scale=scale))
-            check(*pair, POINTS, 0.2, 1.4)
+        check(*both(name, method, lambda f, *args: f(*args)), POINTS, *shapes, 0.2, 1.4)
 
 
 @pytest.mark.parametrize("name, shapes", DISCRETE.items())
 def test_discrete_distributions(check, name, shapes):
     for method in ("logpmf", "pmf", *TAILS):
         check(*both(name, method, lambda f, p: f(COUNTS, *shapes[:-1], p)), shapes[-1])
-
-
-def test_a_missing_derivative_in_a_shape_is_an_error():
-    with pytest.raises(RuntimeError, match="shape"):
-        gs.func.grad(lambda a: stats.gamma.cdf(1.0, a))(2.0)
 
 
 def test_slopes_at_awkward_points():

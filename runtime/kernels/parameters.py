@@ -1,0 +1,81 @@
+"""Derivatives of special functions in their parameters, which have no closed form."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special as sp
+from numpy.polynomial import chebyshev
+
+_ROWS = 256  # Elements at a time, so that their nodes stay in the cache.
+
+# Double-exponential quadrature over the positive half of the line.
+_STEP = 1 / 32
+_GRID = np.arange(-3.8, 3.3, _STEP)
+_NODES = np.exp(np.pi / 2 * np.sinh(_GRID))
+_WEIGHTS = (_NODES * np.cosh(_GRID) * (np.pi / 2 * _STEP))[:, None]
+
+_CHEBYSHEV = chebyshev.chebpts1(18)
+
+
+def beta_moment(first: Any, second: Any, logit: Any, powers: tuple[int, ...], upper: bool) -> Any:
+    """The integral of powers of the centred `log(t)` and `log(1 - t)` over a tail of a beta law.
+
+    The density's derivative in a shape is the density times one of those logarithms. As a function
+    of `logit(t)` it is smooth and log-concave, so quadrature away from its mode converges fast.
+    """
+
+    def moment(a: Any, b: Any, point: Any) -> Any:
+        centres, log_total = sp.digamma([a, b]) - sp.digamma(a + b), sp.betaln(a, b)
+
+        def outwards(start: Any, direction: Any) -> Any:
+            share, rest = sp.expit(start), sp.expit(-start)
+            decay = np.abs(a * rest - b * share) + np.sqrt((a + b) * share * rest)
+            length = 1 / np.maximum(decay, 1)
+            nodes = start + direction * length * _NODES
+            left, right = sp.log_expit(nodes), sp.log_expit(-nodes)
+            values = np.exp(a * left + b * right - log_total)
+            values *= (left - centres[0]) ** powers[0] * (right - centres[1]) ** powers[1]
+            return np.where(np.isinf(start), 0, values @ _WEIGHTS * length)
+
+        mode = np.log(np.where((a > 0) & (b > 0), a / b, np.nan))
+        side = np.sign(point - mode) + (point == mode)
+        far = outwards(point, side)
+        whole = 0 if sum(powers) == 1 else outwards(mode, 1) + outwards(mode, -1)
+        return np.where((side > 0) == upper, far, whole - far)
+
+    return _by_columns(moment, first, second, logit)
+
+
+def bessel_by_order(order: Any, argument: Any, name: str, times: int) -> Any:
+    """SciPy's Bessel function `name`, differentiated `times` times in its order.
+
+    It is an entire function of the order. Over an interval in which it grows or turns by no more
+    than a small factor, a Chebyshev interpolant therefore equals it to rounding.
+    """
+
+    def derivative(v: Any, x: Any) -> Any:
+        growth = np.pi + np.arcsinh((np.abs(v) + 1) / np.abs(x))
+        radius = np.where(x == 0, np.abs(v) / 2, 2 / growth)
+        return getattr(sp, name)(v + radius * _CHEBYSHEV, x) @ _slopes(times) / radius**times
+
+    return _by_columns(derivative, order, argument)
+
+
+@functools.cache
+def _slopes(times: int) -> Any:
+    """The weights that give an interpolant's derivative at 0 from its values at the nodes."""
+    basis = np.linalg.inv(chebyshev.chebvander(_CHEBYSHEV, len(_CHEBYSHEV) - 1))
+    return np.reshape(chebyshev.chebval(0, chebyshev.chebder(basis, times)), (-1, 1))
+
+
+def _by_columns(function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function` on columns of the broadcast elements, in double precision."""
+    result = np.empty(np.broadcast_shapes(*map(np.shape, arrays)), np.result_type(*arrays))
+    columns = [np.broadcast_to(a, result.shape).astype(float).reshape(-1, 1) for a in arrays]
+    with np.errstate(all="ignore"):
+        for start in range(0, result.size, _ROWS):
+            part = slice(start, start + _ROWS)
+            result.reshape(-1, 1)[part] = function(*(column[part] for column in columns))
+    return result

@@ -108,8 +108,9 @@ def write(tensor: Tensor, key: Any, value: Any, accumulate: bool = False) -> Non
     if indices is None and _is_view(value, tensor, basic):
         return  # The last step of `x[key] += y`, whose work is done.
     target = ops._slice(tensor, basic) if basic else tensor
-    while value.dim() > _result_ndim(target, indices) and value.shape[0] == 1:
-        value = ops._slice(value, (0,))
+    extra = value.dim() - _result_ndim(target, indices)
+    if extra > 0 and value.numel() == value.shape[extra:].numel():
+        value = ops.reshape(value, value.shape[extra:])  # Leading axes that add nothing may go.
     overwrite(target, value, indices, accumulate)
 
 

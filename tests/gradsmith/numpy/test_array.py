@@ -25,7 +25,7 @@ v[[0, 0, 1]] = u[:3]; w[[0, 0, 1]] += u[:3]; m[MASK] = x; n[n > 0] *= n[n > 0]; 
 r = v[0]; r += 1; v[1] *= v[0]; y += x; x += y
 r = y; r *= 2; v[...] = v * y
 r = m.T[1]; m *= m; r **= 2; r /= p[:3]; m[::-1, ::-2] -= m[:, :2]
-r = np.atleast_1d(x); r[0] = 2; v[1:3] = [x, 1]; m[:] = u[None, None]; n[[0, 1]] = u[None, None]
+r = np.atleast_1d(x); r[0] = 2; v[1:3] = [x, 1]; m[:] = u[None, None]; n[[0, 1]] = u[None, None]; a[[]] = t[:, :0]
 r = np.zeros((3, 5), like=v); r[0] = v; r[1] = np.sin(r[0]) * r[0]; r[0] = r[1] ** 2; r.reshape(-1)[::4] += u
 r = np.exp(v); r[2:] = 0; r *= r; a @= a; w %= 0.3; z[1:] *= v[1:]; c.real[0] = u
 r = v.argsort(); r[:2] = 3 * w[:2]; r += 1; r = r, (v > 0); r[1][0] = False; m[r[0] % 3] = u

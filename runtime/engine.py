@@ -14,6 +14,7 @@ from runtime.accumulators import Eager, Sorted
 from runtime.graph import Node
 from runtime.kernels.blocks import LARGE
 from runtime.recording import mode
+from runtime.saved import open_levels
 from runtime.tensor import Tensor
 from runtime.visits import Visitor
 
@@ -99,7 +100,7 @@ def run(
         counts, plan = prune(edges, targets) if targets else (count_dependencies(edges), None)
     tensors = (
         create_graph
-        or bool(mode.levels)
+        or bool(open_levels)
         or mode.interceptor is not None
         or any(tensor._box is not None for tensor in (*roots, *seeds))
         or (dispatch.boxes_recorded and any(node.extras and node.extras.boxed for node in counts))

@@ -22,7 +22,7 @@ from runtime.operator import Operator
 from runtime.recording import mode, switched
 from runtime.regions import Region
 from runtime.registry import ops
-from runtime.saved import allow_mutation_on_saved_tensors, buffers_of
+from runtime.saved import allow_mutation_on_saved_tensors, buffers_of, open_levels
 from runtime.tensor import ARRAYS, Tensor, make
 
 
@@ -150,11 +150,13 @@ def _can_write(tangent: Tensor, region: Region) -> bool:
 def dual_level() -> Iterator[Level]:
     """Open a level. Once it closes, its dual tensors act as their primals."""
     level = Level()
+    open_levels.append(level)
     try:
         # Tangents save values that the primal does not, and the user cannot know which.
         with switched(levels=(*mode.levels, level)), allow_mutation_on_saved_tensors():
             yield level
     finally:
+        open_levels.remove(level)
         level.open = False
         level.saved_tangents.clear()
 

@@ -22,6 +22,10 @@ FREED = (
     "than once, pass retain_graph=True to every backward() or grad() call but the last."
 )
 
+# The open levels of forward mode in every thread, oldest first. A pass in any thread may reach a
+# node whose saved values have tangents.
+open_levels: list[Any] = []
+
 
 def each_saved(saved: Any, change: Callable[[Any], Any]) -> Any:
     """`saved` with `change` applied to each value, inside lists too, but not to None or numbers."""
@@ -85,7 +89,7 @@ def tensors(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
                 edges[name] = node.output(node.outputs.index(name))
             value = make(value, edges.get(name))
         restored.append(value)
-    for level in mode.levels:
+    for level in tuple(open_levels):
         restored = level.restore(node, restored)
     return tuple(restored)
 

@@ -27,6 +27,14 @@ class View:
     step: tuple[Any, ...] | None  # The fields of a Step, or None for `detach()`.
     cut: str | None  # "no_grad" or "detach", if the view is outside its base's graph.
 
+    def same_as(self, other: View | None) -> bool:
+        return (
+            other is not None
+            and other.base is self.base
+            and other.parent is self.parent
+            and (other.step, other.cut) == (self.step, self.cut)
+        )
+
     def steps(self) -> tuple[Step, ...]:
         found = []
         view: View | None = self

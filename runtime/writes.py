@@ -80,6 +80,13 @@ def overwrite(
 ) -> None:
     """Write `value`, broadcast and cast, to `target` or to `target[indices]`."""
     view = target._view
+    if (
+        view is not None
+        and indices is None
+        and mode.interceptor is None
+        and view.same_as(value._view)
+    ):
+        return  # Python ends `x[i] += y` by assigning the view, already written, to itself.
     base = target if view is None else view.base
     cut = view and view.cut
     recording = mode.enabled and (base._edge is not None or value._edge is not None)

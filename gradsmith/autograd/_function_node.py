@@ -73,7 +73,7 @@ class FunctionNode(Node):
 
     def on_tensors(self, grad: Any, wanted: Any, values: Any, options: Any) -> list[Any]:
         call, known = self.call, self._by_role(values)
-        moving = any(self in level.saved_tangents for level in mode.levels)
+        moving = any(self in level.saved_tangents for level in tuple(saved.open_levels))
         guard = Guard(call, "backward", self.edges, moving)
         incoming = self._incoming(grad)
         returned = guard.run(call.for_backward, known, incoming)

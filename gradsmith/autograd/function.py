@@ -152,17 +152,18 @@ def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor],
     outputs = list(result) if several else [result]
     recording = mode.enabled and any(call.needs_input_grad)
     _read_marks(call, marks, inputs, outputs)
-    if recording or mode.levels:
+    tracked = recording or bool(mode.levels)
+    if tracked:
         _check_forward(call, inputs, outputs, start)
     known = assign_roles(call, marks, inputs, outputs, escaped.values)
     marks.clear()
     results: list[Any] = []
     for at, output in enumerate(outputs):
-        if isinstance(output, Tensor) and (recording or mode.levels or output._edge):
+        if isinstance(output, Tensor) and (tracked or output._edge):
             # A write through an alias would change one value and the other's history.
             others = [] if at in call.dirty else dispatch.tensors_in([*inputs, *results])
             shared = any(views.shares_memory(output._payload, t._payload) for t in others)
-            if (recording or mode.levels) and (shared or _needs_a_copy(call, at, output)):
+            if tracked and (shared or _needs_a_copy(call, at, output)):
                 with switched(enabled=False):
                     output = known[f"output {at}"] = ops.clone(output)
             output = make(writes.alias(output)._payload)

@@ -13,7 +13,7 @@ from runtime import memory
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
 from runtime.forward_mode import has_tangent
-from runtime.graph import AccumulateGrad
+from runtime.graph import AccumulateGrad, Node
 from runtime.recording import mode, switched
 from runtime.registry import ops
 from runtime.saved import allow_mutation_on_saved_tensors
@@ -32,6 +32,21 @@ def is_scalar(value: Any) -> bool:
     if is_wrapped(value):
         return not value.ndim and value._scalar
     return not isinstance(value, np.ndarray | Tensor)
+
+
+class Variable(Node):
+    """Where the history of a transform's input begins, if that input has none."""
+
+    __slots__ = ("open",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.start((), tensor._payload.shape, tensor._payload.dtype)
+        self.open = True  # For as long as its transform is calling the function.
+        tensor._edge = self
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[()]:
+        return ()
 
 
 class Boundary:
@@ -67,6 +82,9 @@ class Boundary:
                     f"{self.name}: cannot differentiate by {describe(tensor)}. Pass floating-point "
                     "values, such as 3.0 for 3, or leave this one out of argnums."
                 )
+        if self.numpy and not all(tensor.is_contiguous() for tensor in tensors):
+            # In NumPy the layout decides which reshapes are views, and what order "K" means.
+            return [_wrapped(tensor, False).copy("K").__gradsmith_tensor__() for tensor in tensors]
         return [ops.clone(tensor) for tensor in tensors]
 
     def directions(
@@ -117,7 +135,23 @@ class Boundary:
             self.attached = True
             return
         found = [self.tensor(v, "aux") for v in tensors if isinstance(v, Tensor) or is_wrapped(v)]
-        self.attached = _reaches_outside([t._edge for t in found if t._edge], self.start)
+        edges = [tensor._edge for tensor in found if tensor._edge]
+        seen = {None, *edges}
+        # Older history need not be walked, unless the type of the results hangs on the answer.
+        exact = self.numpy and not mode.transforms
+        while edges and not self.attached:
+            node = edges.pop()
+            older = node.seq < self.start
+            if type(node) is AccumulateGrad:
+                self.attached = older or node.variable is not None
+            elif type(node) is Variable:
+                self.attached = node.open
+            else:
+                self.attached = older and not exact
+            for edge in node.edges:
+                if edge not in seen:
+                    seen.add(edge)
+                    edges.append(edge)
 
     def returned(self, tensor: Tensor, scalar: bool = True, fresh: bool = False) -> Any:
         """One result, in the form that the caller's arguments had."""
@@ -154,20 +188,6 @@ def _wrapped(tensor: Tensor, scalar: bool) -> Any:
     from gradsmith.numpy._array import wrap as wrap_for_numpy
 
     return wrap_for_numpy(tensor, scalar=scalar)
-
-
-def _reaches_outside(edges: list[Any], start: int) -> bool:
-    """Whether the graph leads to a node older than `start`, or to a leaf that is still alive."""
-    seen = {None, *edges}
-    while edges:
-        node = edges.pop()
-        if node.seq < start or (type(node) is AccumulateGrad and node.variable is not None):
-            return True
-        for edge in node.edges:
-            if edge not in seen:
-                seen.add(edge)
-                edges.append(edge)
-    return False
 
 
 class Selection:

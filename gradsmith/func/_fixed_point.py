@@ -138,15 +138,14 @@ class _Linearisation:
     def _pull(self, root: Tensor, seed: Tensor, target: Tensor, create_graph: bool) -> Tensor:
         found = {}
         if root._edge is not None:
-            with switched(levels=()):  # J is a constant, whatever tangents `func` closed over.
-                found = engine.run(
-                    [root],
-                    [seed],
-                    [target],
-                    retain_graph=True,
-                    create_graph=create_graph,
-                    accumulate=False,
-                )
+            found = engine.run(
+                [root],
+                [seed],
+                [target],
+                retain_graph=True,
+                create_graph=create_graph,
+                accumulate=False,
+            )
         return found[target._edge] if found else ops.zeros_like(target)
 
     def _product(self, vector: Any, transpose: bool) -> Any:

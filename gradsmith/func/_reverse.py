@@ -7,23 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradsmith.func import _trees
-from gradsmith.func._boundary import Argnums, Boundary, Selection
-from runtime import dispatch, engine
+from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
+from runtime import engine
 from runtime.errors import BadValue, describe
-from runtime.graph import Node
 from runtime.recording import mode, switched
 from runtime.registry import ops
 from runtime.tensor import Tensor, make
-
-
-class Variable(Node):
-    """Where the history of a transform's input begins, if that input has none."""
-
-    __slots__ = ()
-
-    @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[()]:
-        return ()
 
 
 class Pullback:
@@ -38,14 +27,15 @@ class Pullback:
     ) -> None:
         self.boundary = boundary
         tensors = boundary.inputs(inputs)
-        for tensor in tensors:
-            if tensor._edge is None:
-                tensor._edge = Variable()
-                tensor._edge.start((), tensor._payload.shape, tensor._payload.dtype)
+        starts = [Variable(tensor) for tensor in tensors if tensor._edge is None]
         # Writes give a tensor a new history, so what is wanted later is held by aliases.
         self.variables = [make(tensor._payload, tensor._edge) for tensor in tensors]
-        with boundary.inside(), switched(enabled=True):
-            result = function(boundary.shown(inputs, tensors))
+        try:
+            with boundary.inside(), switched(enabled=True):
+                result = function(boundary.shown(inputs, tensors))
+        finally:
+            for start in starts:
+                start.open = False
         self.output, outputs, self.aux = boundary.split(result, has_aux)
         self.outputs = [make(tensor._payload, tensor._edge) for tensor in outputs]
         self.pruned = None
@@ -53,8 +43,11 @@ class Pullback:
         if len(outputs) == 1 and outputs[0]._edge is not None and edges:
             self.pruned = engine.prune([outputs[0]._edge], edges)
         # If every path ends at an input, that walk has shown already that none leads outside.
-        closed = self.pruned is not None and self.pruned[1] is None
-        boundary.look_outside([*([] if closed else outputs), *_trees.leaves(self.aux)])
+        self.closed = self.pruned is not None and self.pruned[1] is None
+        self.look_outside(_trees.leaves(self.aux))
+
+    def look_outside(self, others: Sequence[Any]) -> None:
+        self.boundary.look_outside(others if self.closed else [*self.outputs, *others])
 
     def __call__(self, seeds: Sequence[Tensor | None], retain_graph: bool) -> list[Tensor]:
         """The gradient of each input, given a cotangent, or None, for each output."""
@@ -88,13 +81,13 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     """
     boundary = Boundary("vjp", primals)
     pullback = Pullback(boundary, lambda shown: func(*shown), primals, has_aux)
-    like, depends = _trees.skeleton(pullback.output), boundary.attached
+    like = _trees.skeleton(pullback.output)
     inputs = _trees.rebuilt(primals, _trees.leaves(primals))
 
     def pull(cotangents: Any, retain_graph: bool = True) -> tuple[Any, ...]:
         seeds = boundary.directions(like, cotangents, pullback.outputs, "cotangents")
-        moving = bool(mode.levels) and mode.enabled
-        boundary.attached = depends or moving or dispatch.is_recorded(seeds)
+        boundary.attached = False
+        pullback.look_outside(seeds)
         return boundary.returned_like(inputs, pullback(seeds, retain_graph), fresh=True)
 
     copies = [ops.clone(output) for output in pullback.outputs]

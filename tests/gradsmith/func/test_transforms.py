@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -146,6 +147,28 @@ def test_a_captured_parameter_is_never_cut_off(make, derivative):
     with gs.no_grad():
         slope = derivative(lambda x: w * w * x * x)(make(3.0))
     assert np.asarray(slope) == 24
+
+
+@pytest.mark.parametrize("outer", [func.grad, by_jvp])
+@pytest.mark.parametrize("inner", [func.grad, by_jvp])
+def test_the_inner_transform_may_run_in_another_thread(outer, inner):
+    def f(x):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(inner(lambda y: y**3), x).result()
+
+    assert outer(f)(2.0) == 12
+
+
+def test_a_finished_transform_is_a_constant_to_later_ones():
+    _, pull = func.vjp(lambda x: A @ x, np.zeros(2))
+    for jacobian in (func.jacrev, func.jacfwd):
+        transposed = jacobian(lambda v: pull(v)[0])(np.ones(3))
+        assert type(transposed) is np.ndarray and transposed.tolist() == A.T.tolist()
+
+
+def test_an_argument_keeps_its_layout():
+    slopes = func.grad(lambda x: x.ravel("K") @ np.arange(6.0))(np.asfortranarray(A))
+    assert slopes.tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
 def test_numbers_are_doubles_and_other_arguments_are_left_alone():

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections import Counter
 from typing import Any
 
 from codegen import blocks, forwards, kinds, trees
 from codegen.catalog import Catalog, is_ufunc
-from codegen.diagnostics import Mistake, Report, nearest
+from codegen.diagnostics import Mistake, Report, listing, nearest
+from codegen.entries import SAMPLE_FUNCTIONS
 from codegen.expressions import entries_of, is_marked
 from codegen.model import Backward, Entry, Forward, Gradient, Operator
+from codegen.reading import Text
 from codegen.saving import analyse_gradient
 from codegen.schema import REQUIRED, Schema
 
@@ -113,6 +116,9 @@ def _operator(entry: Entry, class_name: str, catalog: Catalog, report: Report) -
                 entry.ufunc.text.whole, "this is not a ufunc", "name one, such as `np.add`"
             )
     with report:
+        for sample in entry.samples:
+            _check_sample(sample, catalog)
+    with report:
         if entry.verify_through is not None:
             blocks.resolve_composite(entry.verify_through, entry, catalog, report)
     # A new derivative changes what is linear, but not how the value is laid out.
@@ -129,6 +135,27 @@ def _operator(entry: Entry, class_name: str, catalog: Catalog, report: Report) -
         kind,
         _promotion(entry, declared or entry, kind, catalog),
     )
+
+
+def _check_sample(sample: Text, catalog: Catalog) -> None:
+    try:
+        call = ast.parse(f"f({sample.value}\n)", mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        hint = 'quote each one whole, as in `["rand(2, 3), dim=1"]`'
+        raise Mistake(sample.whole, "this sample is not an argument list", hint) from None
+    local = {*SAMPLE_FUNCTIONS, *trees.assigned_in(call), "f"}
+    for name in trees.names_in(call):
+        if not (
+            name in local
+            or name in catalog.imports
+            or catalog.function(name)
+            or hasattr(builtins, name)
+        ):
+            hint = nearest(
+                name, SAMPLE_FUNCTIONS, f"samples are drawn with {listing(SAMPLE_FUNCTIONS)}"
+            )
+            at = sample.value.find(name)
+            raise Mistake(sample.at(at, at + len(name)), f"unknown name `{name}` in a sample", hint)
 
 
 def _declaration(entry: Entry, catalog: Catalog) -> Entry:
@@ -250,13 +277,13 @@ def _backward(
         is_diagonal
         and is_single
         and not any(note.endswith(".shape") for note in notes)
-        and all(_is_elementwise(g.body) for g in gradients)
+        and all(_suits_blocks(g.body, catalog) for g in gradients)
     )
     saves = tuple((name, inputs) for name, inputs in readers.items() if inputs)
     return Backward(class_name, tuple(gradients), saves, notes, blockwise, forward_mode, tangent)
 
 
-def _is_elementwise(body: trees.Block) -> bool:
+def _suits_blocks(body: trees.Block, catalog: Catalog) -> bool:
     for node in trees.walk(body):
         on_tensor = (
             kinds.kind_of(getattr(node, "value", None) or node).is_tensor
@@ -268,6 +295,7 @@ def _is_elementwise(body: trees.Block) -> bool:
             or (on_tensor and getattr(node, "attr", "") != "dtype")
             or isinstance(getattr(node, "op", None), ast.MatMult)
             or any("pointwise" not in entry.kind for entry in entries_of(node))
+            or any(forwards.walks_own_blocks(e, catalog.home(e).imports) for e in entries_of(node))
         ):
             return False
     return True

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from codegen import kinds, trees
-from codegen.diagnostics import nearest
+from codegen.diagnostics import counted, nearest
 from codegen.kinds import kind_of, typed
 from codegen.model import Entry
 from codegen.schema import REQUIRED, Schema
@@ -32,7 +32,9 @@ def bind(schema: Schema, call: ast.Call) -> dict[str, ast.expr]:
         kind = kinds.tuple_of(*map(kind_of, rest))
         given[len(positional) - 1 :] = [typed(ast.Tuple(rest, ast.Load()), kind)]
     if len(given) > len(positional):
-        raise Misfit(f"it takes {len(positional)} positional arguments, and is given {len(given)}")
+        raise Misfit(
+            f"it takes {counted(len(positional), 'positional argument')}, and is given {len(given)}"
+        )
     bound = {argument.name: value for argument, value in zip(positional, given, strict=False)}
     names = [argument.name for argument in schema.arguments]
     for keyword in call.keywords:

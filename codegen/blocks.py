@@ -8,8 +8,9 @@ from typing import Any
 from codegen import kinds, trees
 from codegen.calls import Calls
 from codegen.catalog import Catalog
-from codegen.diagnostics import Mistake, Report
+from codegen.diagnostics import Mistake, Report, counted
 from codegen.expressions import constant_index, is_marked
+from codegen.forwards import check_compiles
 from codegen.kinds import TENSOR, UNKNOWN, Kind, kind_of, typed
 from codegen.model import Derivative, Entry
 from codegen.syntax import Formula, always_returns
@@ -28,8 +29,12 @@ class _Statements(Calls):
     may_raise = False
 
     def resolve(self) -> Block:
+        mistakes = len(self.report.diagnostics)
         body = self.block(self.formula.body)
-        if not always_returns(self.formula.body) and not self.report.diagnostics:
+        is_starred = any(isinstance(node, ast.Starred) for node in trees.walk(self.formula.body))
+        if is_starred and len(self.report.diagnostics) == mistakes:
+            check_compiles(self.formula)
+        if not always_returns(self.formula.body) and len(self.report.diagnostics) == mistakes:
             raise self.mistake(
                 self.formula.body[-1], "this block can end without a value", "end it with `return`"
             )
@@ -168,7 +173,7 @@ def resolve_tangent(entry: Entry, catalog: Catalog, report: Report) -> Block:
             f"write {tangents}",
         )
     body = resolver.resolve()
-    _check_count(resolver, body, len(entry.differentiable_outputs), "differentiable outputs")
+    _check_count(resolver, body, len(entry.differentiable_outputs), "differentiable output")
     return body
 
 
@@ -198,8 +203,8 @@ def resolve_gradient(
                 )
                 report.add(derivative.formula.span(node), message, hint)
     if len(report.diagnostics) == mistakes:
-        _check_count(resolver, body, len(derivative.inputs), "inputs in its key")
-        _check_uses_grad(derivative, entry, body)
+        _check_count(resolver, body, len(derivative.inputs), "input")
+        _check_uses_grad(derivative, entry, body, report)
     return body
 
 
@@ -217,7 +222,9 @@ def _check_count(resolver: _Statements, body: Block, count: int, what: str) -> N
             given = len(kind.items) if kind.name == "tuple" else 1 if kind is TENSOR else count
             if given != count and not (count == 1 and given > 1 and _takes_list(resolver)):
                 hint = f"return a tuple of {count}" if count > 1 else "return one tensor"
-                raise resolver.mistake(node, f"this gives {given} values, for {count} {what}", hint)
+                raise resolver.mistake(
+                    node, f"this gives {counted(given, 'value')}, for {counted(count, what)}", hint
+                )
 
 
 def _takes_list(resolver: _Statements) -> bool:
@@ -226,7 +233,7 @@ def _takes_list(resolver: _Statements) -> bool:
     )
 
 
-def _check_uses_grad(derivative: Derivative, entry: Entry, body: Block) -> None:
+def _check_uses_grad(derivative: Derivative, entry: Entry, body: Block, report: Report) -> None:
     """A gradient is linear in what comes in, so one that ignores it can only be zero."""
     names = set(trees.names_in(body))
     zeros = {getattr(node, "attr", "") for node in trees.walk(body)} & {
@@ -238,9 +245,8 @@ def _check_uses_grad(derivative: Derivative, entry: Entry, body: Block) -> None:
     if not names & {"grad", "grads"} and not zeros and set(returned) != {kinds.NONE}:
         incoming = "grads[0]" if entry.has_several_grads else "grad"
         hint = f"multiply by `{incoming}`; for a zero gradient, write `zeros_like({derivative.inputs[0]})`"
-        raise Mistake(
-            derivative.formula.text.whole, f"this formula does not use `{incoming}`", hint
-        )
+        message = f"this formula does not use `{incoming}`"
+        report.add(derivative.formula.text.whole, message, hint, is_runnable=True)
 
 
 def check_grads_used(entry: Entry, report: Report) -> None:
@@ -257,7 +263,7 @@ def check_grads_used(entry: Entry, report: Report) -> None:
         used = " and ".join(f"`grads[{at}]`" for at in sorted(set(indices)))
         message = f"only {used} is used, so the output `{entry.differentiable_outputs[unread[0]]}` would get no gradient"
         hint = f"add the term in `grads[{unread[0]}]`; or mark that output false in `output_differentiability`, and write `grad`"
-        report.add(formulas[0].text.whole, message, hint)
+        report.add(formulas[0].text.whole, message, hint, is_runnable=set(indices) != {0})
 
 
 def composite_of(entry: Entry, catalog: Catalog) -> Block | None:

@@ -49,17 +49,15 @@ def quoted_derivative(derivative: Derivative) -> tuple[str, ...]:
 
 def declarations(body: Sequence[ast.stmt], parameters: Sequence[str] = ()) -> list[str]:
     """Annotations for the variables whose type mypy would take from one assignment of several."""
-    counts = Counter(trees.assigned_in([n for n in trees.walk(body) if isinstance(n, ast.Assign)]))
-    for targets, value, _ in trees.flows(body):
-        kind = kinds.kind_of(value)
-        if kind is kinds.NONE or (kind.name == "list" and not kind.holds_tensor):
-            counts.update(name for name in targets if name in counts)
-    counts.update(
-        name
-        for n in trees.walk(body)
-        if isinstance(n, ast.For)
-        for name in trees.assigned_in(n.target)
-    )
+    statements = [node for node in trees.walk(body) if isinstance(node, ast.Assign | ast.For)]
+    counts: Counter[str] = Counter()
+    for node in statements:
+        if isinstance(node, ast.For):
+            counts.update(trees.assigned_in(node.target))
+        else:
+            kind = kinds.kind_of(node.value)
+            is_vague = kind is kinds.NONE or (kind.name == "list" and not kind.holds_tensor)
+            counts.update(trees.assigned_in(node.targets) * (1 + is_vague))
     return [
         f"{name}: Any"
         for name, count in counts.items()

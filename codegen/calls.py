@@ -7,6 +7,7 @@ from typing import Any
 
 from codegen import binding, kinds, trees
 from codegen.catalog import is_ufunc
+from codegen.diagnostics import counted
 from codegen.expressions import (
     BUILTINS,
     CASTS,
@@ -161,7 +162,7 @@ class Calls(Expressions):
         entry = None
         if is_ufunc(function) and not call.keywords and not binding.is_starred(call):
             if len(call.args) != function.nin:
-                message = f"`{ast.unparse(node.func)}` takes {function.nin} arguments, and is given {len(call.args)}"
+                message = f"`{ast.unparse(node.func)}` takes {counted(function.nin, 'argument')}, and is given {len(call.args)}"
                 raise self.mistake(node.func, message, "formulas cannot pass `out`")
             entry = self.catalog.ufunc(function)
         if function is not None and root_name(node.func) == "math":

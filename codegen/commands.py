@@ -6,11 +6,12 @@ import keyword
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from codegen import comparing, explaining, loading, rendering, writing
-from codegen.diagnostics import InputError, nearest, printable
+from codegen.diagnostics import InputError, counted, nearest, printable
 from codegen.imports import beside
 from codegen.loading import load_derivatives
 from codegen.model import Table
@@ -40,6 +41,7 @@ def generate(path: Path | None, out: Path | None, check: bool) -> int:
     elif out is None or path is None:
         raise InputError("a pack needs both a table and a folder, as in `ops.yaml --out myops`")
     table = load_derivatives(path)
+    shown = out.name if out.is_absolute() and is_built_in else out
     if not (is_built_in and out.resolve() == loading.HOME / "generated"):
         _check_destination(out, table)
     found = writing.changes(rendering.render(table, may_cache=not check), out)
@@ -49,10 +51,12 @@ def generate(path: Path | None, out: Path | None, check: bool) -> int:
         )
     if check and found:
         print(printable(writing.bounded_diff(found)))
-        print(f"{out} is stale. Generate it again.")
+        print(f"{shown} is stale. Generate it again.")
     elif not check:
         writing.apply(found, out)
-        print(f"{len(table.operators)} entries; {len(found)} files changed.")
+        print(
+            f"{shown}: {counted(len(table.operators), 'operator')}, {counted(len(found), 'file')} changed."
+        )
     return int(check and bool(found))
 
 
@@ -74,7 +78,7 @@ def _check_destination(out: Path, table: Table) -> None:
 
 
 def verify(path: Path | None, only: Sequence[str]) -> int:
-    table = load_derivatives(path)
+    table = loading.load(path, allow_runnable=True)
     known = {op: {op.schema.name, op.schema.full_name, op.entry.family} for op in table.operators}
     everything = set().union(*known.values())
     for name in only:
@@ -95,12 +99,14 @@ def verify(path: Path | None, only: Sequence[str]) -> int:
             for op in table.operators
             if tables.is_checkable(op) and (not only or known[op] & set(only))
         ]
-        failures = unchecked = 0
+        counts: Counter[str] = Counter()
         for finding in tables.verify(table, package, chosen):
             print(printable(str(finding)), flush=True)
-            failures += finding.is_failure
-            unchecked += not finding.is_failure
-    print(f"{len(chosen)} entries verified: {failures} failures, {unchecked} checks not made.")
+            counts[finding.severity] += 1
+    failures, unchecked = counts["error"], counts["not checked"]
+    print(
+        f"{counted(len(chosen), 'operator')} verified: {counted(failures, 'failure')}, {unchecked} unchecked."
+    )
     return int(failures > 0)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -33,6 +34,7 @@ class Diagnostic:
     span: Span
     message: str
     hint: str
+    is_runnable: bool = False  # The formula is wrong, but `verify` can run it and show how.
 
     def __str__(self) -> str:
         lines, column = self.span.source.lines, self.span.column
@@ -75,8 +77,8 @@ class Report:
     def __init__(self) -> None:
         self.diagnostics: list[Diagnostic] = []
 
-    def add(self, span: Span, message: str, hint: str) -> None:
-        self.diagnostics.append(Diagnostic(span, message, hint))
+    def add(self, span: Span, message: str, hint: str, is_runnable: bool = False) -> None:
+        self.diagnostics.append(Diagnostic(span, message, hint, is_runnable))
 
     def __enter__(self) -> None:
         pass
@@ -86,8 +88,8 @@ class Report:
             self.diagnostics.append(error.diagnostic)
         return isinstance(error, Mistake)
 
-    def raise_if_any(self) -> None:
-        if self.diagnostics:
+    def raise_if_any(self, allow_runnable: bool = False) -> None:
+        if not all(allow_runnable and diagnostic.is_runnable for diagnostic in self.diagnostics):
             raise TableError(self.diagnostics)
 
 
@@ -99,8 +101,18 @@ def printable(text: str) -> str:
 def nearest(name: str, known: Iterable[str], otherwise: str) -> str:
     """A hint that offers the closest of the known names, if any is close."""
     by_lower = {candidate.lower(): candidate for candidate in sorted(known, reverse=True)}
-    close = difflib.get_close_matches(name[:80].lower(), by_lower, n=1, cutoff=0.6)
-    return f"did you mean `{by_lower[close[0]]}`?" if close else otherwise
+    word = name[:80].lower()
+
+    def likeness(candidate: str) -> float:
+        shared = len(os.path.commonprefix([word, candidate]))  # People get the start right.
+        return difflib.SequenceMatcher(None, word, candidate).ratio() + 0.06 * shared
+
+    close = difflib.get_close_matches(word, by_lower, n=20, cutoff=0.6)
+    return f"did you mean `{by_lower[max(close, key=likeness)]}`?" if close else otherwise
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def listing(names: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from codegen.diagnostics import Mistake, Report, listing, nearest
+from codegen.diagnostics import Mistake, Report, counted, listing, nearest
 from codegen.model import Derivative, Entry
 from codegen.reading import Mapping, Node, Sequence, Text
 from codegen.schema import Schema, parse_schema
@@ -35,6 +35,7 @@ KINDS = ("pointwise", "reduction", "view", "linear")
 VARIANTS = ("method", "inplace", "out")
 PROMOTIONS = ("common", "float", "same", "none")
 GRADIENT_NAMES = ("grad", "grads", "grad_input_mask")
+SAMPLE_FUNCTIONS = ("rand", "randn", "randint", "mask", "spd", "tensor")
 DEFAULT_FAMILY = "operators"
 _TRUTH = {"true": True, "false": False}
 
@@ -259,7 +260,7 @@ class _EntryReader:
         with self.report:
             flags = [_truth(text, key) for text in self.texts(key)]
             if len(flags) != len(outputs):
-                message = f"`{key}` has {len(flags)} values, and `{self.schema.name}` has {len(outputs)} outputs"
+                message = f"`{key}` has {counted(len(flags), 'value')}, and `{self.schema.name}` has {counted(len(outputs), 'output')}"
                 example = ", ".join(["true", *["false"] * (len(outputs) - 1)])
                 hint = f"give one for each output, as in `[{example}]`"
                 raise Mistake(self.keys[key].span, message, hint)

@@ -121,6 +121,14 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
     return Forward(entry.forward.body, ufunc, is_arithmetic)
 
 
+def walks_own_blocks(entry: Entry, imports: Imports) -> bool:
+    """Whether the `forward` is a kernel from a module that sets `WALKS_OWN_BLOCKS`."""
+    match entry.forward and entry.forward.expression:
+        case ast.Call(ast.Attribute(module)) if root_name(module) == "kernels":
+            return hasattr(imports.lookup(module), "WALKS_OWN_BLOCKS")
+    return False
+
+
 def _is_new(node: ast.expr, entry: Entry, imports: Imports) -> bool:
     """Whether an expression is sure to make a new array by elementwise arithmetic."""
     if isinstance(node, ast.IfExp):

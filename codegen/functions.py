@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass
 
 from codegen import trees
-from codegen.model import Forward, Operator
+from codegen.model import Entry, Forward, Operator
 from codegen.naming import EntryNames
 from codegen.schema import REQUIRED, Argument, Schema
 
@@ -55,10 +55,13 @@ class ShortPath:
     result: str | None
 
 
-def _annotation(argument: Argument) -> str:
+def _annotation(argument: Argument, entry: Entry) -> str:
     base = _ANNOTATIONS[argument.base]
-    if argument.is_tensor and argument.default not in (REQUIRED, None):
-        return "Any"
+    is_operand = "pointwise" in entry.kind and argument is not entry.schema.arguments[0]
+    if argument.type.rstrip("?") == "Tensor" and (
+        is_operand or argument.default not in (REQUIRED, None)
+    ):
+        return "rt.Operand"
     if argument.is_list:
         item = f"{base} | None" if "?[" in argument.type else base
         base = "rt.Ints" if argument.base == "int" else f"Sequence[{item}]"
@@ -80,8 +83,9 @@ def has_named_results(schema: Schema) -> bool:
 
 
 def signature(
-    schema: Schema, names: EntryNames | None, renames: dict[str, str], has_out: bool
+    entry: Entry, names: EntryNames | None, renames: dict[str, str], has_out: bool
 ) -> Signature:
+    schema = entry.schema
     positional: list[str] = []
     keywords: list[str] = []
     passed = []
@@ -93,7 +97,7 @@ def signature(
             else f" = {ast.unparse(trees.literal(argument.default))}"
         )
         (keywords if argument.keyword_only else positional).append(
-            f"{name}: {_annotation(argument)}{default}"
+            f"{name}: {_annotation(argument, entry)}{default}"
         )
         passed.append(f"{name}={name}" if argument.keyword_only else name)
     returns = returned(schema, names)
@@ -168,7 +172,8 @@ class _Builder:
         self.values = self.outputs | self.local | self.arrays
 
     def unless_absent(self, name: str, test: str) -> str:
-        return f"({self.local[name]} is None or {test})" if name in self.optional else test
+        tested = self.arrays[name] if self.arrays.get(name, "?") in test else self.local[name]
+        return f"({tested} is None or {test})" if name in self.optional else test
 
     def if_present(self, name: str, value: str) -> str:
         return (

@@ -20,7 +20,6 @@ OURS = (
     "rt",
     "ops",
     "arrays",
-    "PACK",
     "OPERATORS",
     "Tensor",
     "Any",

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ast
-import keyword
 from dataclasses import dataclass
 
-from codegen import bodies, functions, trees
+from codegen import bodies, forwards, functions, trees
 from codegen.bodies import Body
 from codegen.functions import ShortPath, Signature
 from codegen.lowering import ArrayFunction, ArrayLowering
@@ -90,7 +89,7 @@ class ModuleLayout:
             entry.schema.outputs if functions.has_named_results(entry.schema) else (),
             tuple(private),
             self.backward(operator) if operator.backward else None,
-            functions.signature(entry.schema, names, renames, has_out),
+            functions.signature(entry, names, renames, has_out),
             functions.short_path(operator, forward, names, renames),
             tuple(self.record(operator, forward)),
         )
@@ -98,12 +97,7 @@ class ModuleLayout:
     def forward(self, operator: Operator, forward: Forward) -> Function:
         entry = operator.entry
         given = [argument.name for argument in entry.schema.arguments]
-        # Only a keyword cannot be a parameter, and `rt` must stay in reach.
-        renames = {
-            name: trees.unused(f"{name}_", given)
-            for name in given
-            if keyword.iskeyword(name) or name == "rt"
-        }
+        renames = {"rt": trees.unused("rt_", given)} if "rt" in given else {}
         body = self.arrays.block(forward.body, given) if forward.is_borrowed else forward.body
         code = trees.lines(trees.renamed(statement, renames) for statement in body)
         parameters = tuple(renames.get(name, name) for name in given)
@@ -125,13 +119,23 @@ class ModuleLayout:
                 and argument.name in trees.names_in(body)
             ):
                 guards.append(f"{name} = rt.read_only({name})")
-        decorator = (
-            "rt.blockwise"
-            if is_trusted and "pointwise" in operator.kind and len(entry.schema.returns) == 1
-            else None
+        is_blockwise = (
+            is_trusted
+            and "pointwise" in operator.kind
+            and len(entry.schema.returns) == 1
+            and not forwards.walks_own_blocks(entry, self.table.imports)
         )
+        decorator = "rt.blockwise" if is_blockwise else None
         code = [*bodies.declarations(body, parameters), *guards, *code]
         return Function(self.names.of[entry].forward, parameters, (), tuple(code), decorator)
+
+    def source(self, operator: Operator) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
+        """An entry's `forward` as text that stands without the runtime."""
+        body = self.arrays.forward(operator.entry).body
+        parameters = tuple(argument.name for argument in operator.schema.arguments)
+        used = set(trees.names_in(body)) - set(parameters)
+        imports = tuple(str(item) for item in self.table.imports.all if item.name in used)
+        return parameters, "\n".join(trees.lines(body)), imports
 
     def backward(self, operator: Operator) -> BackwardClass:
         entry, backward = operator.entry, operator.backward
@@ -234,7 +238,7 @@ def _function(function: ArrayFunction) -> Function:
 def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:
     renames = local_names(entry, table.catalog)
     return functions.signature(
-        entry.schema,
+        entry,
         names.of[entry] if names else None,
         renames,
         has_out and "out" in entry.variants,

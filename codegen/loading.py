@@ -22,18 +22,24 @@ TEMPLATES = HOME / "templates"
 
 def load_derivatives(path: str | Path | None = None) -> Table:
     """The table at `path`, or the built-in one. Raises TableError with all its mistakes."""
+    return load(path)
+
+
+def load(path: str | Path | None, allow_runnable: bool = False) -> Table:
     place = BUILT_IN_TABLE if path is None else Path(path)
     is_built_in = place.resolve() == BUILT_IN_TABLE
     name = place.name if path is None else str(path)
-    return load_bytes(reading.read_bytes(place), name, place.parent, is_built_in)
+    return load_bytes(reading.read_bytes(place), name, place.parent, is_built_in, allow_runnable)
 
 
-def load_bytes(data: bytes, name: str, folder: Path, is_built_in: bool) -> Table:
+def load_bytes(
+    data: bytes, name: str, folder: Path, is_built_in: bool, allow_runnable: bool = False
+) -> Table:
     report = Report()
     with report:
         catalog = _catalog(data, name, None if is_built_in else folder, report, check=True)
         operators = analyse(catalog, report)
-    report.raise_if_any()
+    report.raise_if_any(allow_runnable)
     return Table(name, catalog.imports, operators, catalog)
 
 

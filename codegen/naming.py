@@ -144,12 +144,7 @@ def local_names(entry: Entry, catalog: Catalog, body: Iterable[ast.AST] = ()) ->
     names += trees.assigned_in(body)
     renames: dict[str, str] = {}
     for name in names:
-        if (
-            name in _INTERNAL
-            or keyword.iskeyword(name)
-            or name in catalog.imports
-            or name.startswith("__")
-        ):
+        if name in _INTERNAL or name in catalog.imports or name.startswith("__"):
             wish = f"{name.strip('_')}_"
             renames.setdefault(name, trees.unused(wish, {*names, *renames.values()}))
     return renames

@@ -205,11 +205,11 @@ class _Composer:
         return node
 
     def collection(self, start: Any, end: Any, items: list[Node]) -> Node:
-        span = self.span(start)
+        span, first, last = self.span(start), start.start_mark, end.end_mark
         if isinstance(start, yaml.SequenceStartEvent):
             written = None
-            if start.flow_style and start.start_mark.line == end.end_mark.line:
-                written = self.source.lines[span.line][span.column : end.end_mark.column]
+            if start.flow_style and first.line == last.line:
+                written = self.source.lines[span.line][span.column : last.column]
             return Sequence(span, tuple(items), written)
         pairs: dict[str, tuple[Text, Node]] = {}
         merged: dict[str, tuple[Text, Node]] = {}

@@ -70,6 +70,7 @@ def render(table: Table, may_cache: bool = True) -> dict[str, str]:
     jobs: dict[str, Callable[[Formatter], str]] = {
         "__init__.py": functools.partial(_package, table, names)
     }
+    jobs["_sources.py"] = lambda _: _sources(table, names)
     if table.is_built_in:
         jobs["_methods.pyi"] = functools.partial(_method_stubs, table, names)
     for name in sorted(modules, key=lambda name: -len(modules[name])):
@@ -152,14 +153,16 @@ def _import_sections(imports: Iterable[Import], used: Collection[str]) -> list[l
 def _package(table: Table, names: Names, formatter: Formatter) -> str:
     index = layout.index(table, names)
     public = [name for name in index.functions if not name.startswith("_")]
-    exports = sorted(
-        (*index.functions[name].split("."), name)
-        for name in index.functions
-        if name.isidentifier() and name not in ("rt", "PACK")
-    )
+    exports = sorted((*index.functions[name].split("."), name) for name in index.functions)
     head = render_template("package.py.j2", exports=exports, is_built_in=table.is_built_in)
     tail = render_template("index.py.j2", index=index, format=FORMAT, public=public)
     return head + "\n" + "".join(piece.text for piece in formatter.format([tail]))
+
+
+def _sources(table: Table, names: Names) -> str:
+    module = layout.ModuleLayout(table, names)
+    found = {op.schema.full_name: module.source(op) for op in table.operators if op.entry.forward}
+    return render_template("sources.py.j2", sources=dict(sorted(found.items())))
 
 
 def _method_stubs(table: Table, names: Names, formatter: Formatter) -> str:

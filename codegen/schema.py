@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import math
 import re
 from dataclasses import dataclass, field
@@ -135,6 +136,9 @@ class _Parser:
 
     def need(self, pattern: str, what: str, hint: str = "") -> str:
         token = self.take(pattern)
+        if pattern == _NAME and token in (*keyword.kwlist, "__debug__"):
+            message = f"`{token}` is a Python keyword, so no formula or call could spell it"
+            raise Mistake(self.here(), message, f"rename it, to `{token}_` say")
         if token is None:
             found = self.take(rf"{_NAME}|\S")
             raise Mistake(
@@ -148,7 +152,7 @@ class _Parser:
         name = self.need(_NAME, "the operator's name")
         if name.startswith("__") or name == "_":
             raise Mistake(self.here(), f"`{name}` is Python's to use", "choose a plain name")
-        overload = self.need(_NAME, "an overload's name") if self.take(r"\.") else ""
+        overload = self.need(r"[A-Za-z0-9_]+", "an overload's name") if self.take(r"\.") else ""
         self.need(r"\(", "`(`")
         arguments = self.arguments()
         self.need("->", "`->`", "end the schema with `-> Tensor`")

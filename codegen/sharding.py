@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from codegen.diagnostics import Mistake, listing, nearest
+from codegen.diagnostics import Mistake, counted, listing, nearest
 from codegen.reading import Text
 from codegen.schema import Schema
 
@@ -52,6 +52,8 @@ def parse_sharding(text: Text, schema: Schema) -> str:
         ("output", outputs, schema.returns),
     ):
         if len(given) != len(needed):
-            message = f"`{value}` has {len(given)} {what}s, and `{schema.name}` has {len(needed)}"
+            message = (
+                f"`{value}` has {counted(len(given), what)}, and `{schema.name}` has {len(needed)}"
+            )
             raise Mistake(text.whole, message, f"give labels for each Tensor {what}")
     return value

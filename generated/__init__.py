@@ -5,7 +5,7 @@
 from typing import TYPE_CHECKING
 
 try:
-    from runtime.pack import Pack
+    from runtime.pack import Pack as __Pack__
 except ModuleNotFoundError as error:
     raise ImportError(
         "these operators need gradsmith's `runtime` package. Either gradsmith is not installed, "
@@ -1346,7 +1346,7 @@ __all__ = [
     "zeros_like",
 ]
 
-PACK = Pack(
+__pack__ = __Pack__(
     __name__,
     format=1,
     functions={
@@ -2740,4 +2740,4 @@ PACK = Pack(
 )
 
 if not TYPE_CHECKING:
-    __getattr__, __dir__ = PACK.attribute, PACK.names
+    __getattr__, __dir__ = __pack__.attribute, __pack__.names

@@ -13,10 +13,10 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 @rt.blockwise
@@ -66,7 +66,7 @@ class AddBackward0(rt.Node):
 
 
 def add_tensor(
-    self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self + alpha * other`."""
     if out is not None:
@@ -187,7 +187,7 @@ _ADD_OVERLOADS = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
 
 @overload
 def add(
-    self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
 def add(
@@ -207,7 +207,7 @@ _ADD_IN_PLACE = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
 
 
 @overload
-def add_(self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def add_(self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: ...
 @overload
 def add_(self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
 def add_(*arguments: Any, **keywords: Any) -> Any:
@@ -263,7 +263,7 @@ class SubBackward0(rt.Node):
 
 
 def sub_tensor(
-    self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self - alpha * other`."""
     if out is not None:
@@ -384,7 +384,7 @@ _SUB_OVERLOADS = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
 
 @overload
 def sub(
-    self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
 def sub(
@@ -404,7 +404,7 @@ _SUB_IN_PLACE = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
 
 
 @overload
-def sub_(self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def sub_(self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: ...
 @overload
 def sub_(self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
 def sub_(*arguments: Any, **keywords: Any) -> Any:
@@ -568,7 +568,7 @@ class MulBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def mul_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def mul_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * other`."""
     if out is not None:
         return rt.into(MUL_TENSOR.function, out, self, other)
@@ -677,7 +677,7 @@ _MUL_OVERLOADS = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
 
 
 @overload
-def mul(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def mul(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def mul(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def mul(*arguments: Any, **keywords: Any) -> Any:
@@ -694,7 +694,7 @@ _MUL_IN_PLACE = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
 
 
 @overload
-def mul_(self: Tensor, other: Tensor) -> Tensor: ...
+def mul_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def mul_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 def mul_(*arguments: Any, **keywords: Any) -> Any:
@@ -745,7 +745,7 @@ class DivBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def div_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def div_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
     if out is not None:
         return rt.into(DIV_TENSOR.function, out, self, other)
@@ -898,7 +898,7 @@ _DIV_OVERLOADS = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
 
 
 @overload
-def div(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def div(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def div(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 @overload
@@ -922,7 +922,7 @@ _DIV_IN_PLACE = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
 
 
 @overload
-def div_(self: Tensor, other: Tensor) -> Tensor: ...
+def div_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def div_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 @overload
@@ -1075,7 +1075,7 @@ class FloorDivideBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def floor_divide(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def floor_divide(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self / other`, rounded down."""
     if out is not None:
         return rt.into(FLOOR_DIVIDE.function, out, self, other)
@@ -1113,7 +1113,7 @@ FLOOR_DIVIDE = rt.Operator(
 )
 
 
-def floor_divide_(self: Tensor, other: Tensor) -> Tensor:
+def floor_divide_(self: Tensor, other: rt.Operand) -> Tensor:
     """`floor_divide`, written over `self`."""
     return rt.in_place(FLOOR_DIVIDE.function, self, other)
 
@@ -1163,7 +1163,7 @@ class TruncDivideBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _trunc_divide(self: Tensor, other: Tensor) -> Tensor:
+def _trunc_divide(self: Tensor, other: rt.Operand) -> Tensor:
     """_trunc_divide(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -1246,7 +1246,7 @@ class RemainderBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def remainder(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def remainder(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after `floor_divide`. It has the sign of `other`."""
     if out is not None:
         return rt.into(REMAINDER.function, out, self, other)
@@ -1285,7 +1285,7 @@ REMAINDER = rt.Operator(
 )
 
 
-def remainder_(self: Tensor, other: Tensor) -> Tensor:
+def remainder_(self: Tensor, other: rt.Operand) -> Tensor:
     """`remainder`, written over `self`."""
     return rt.in_place(REMAINDER.function, self, other)
 
@@ -1337,7 +1337,7 @@ class FmodBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def fmod(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def fmod(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after dividing and rounding towards zero. It has the sign of `self`."""
     if out is not None:
         return rt.into(FMOD.function, out, self, other)
@@ -1376,7 +1376,7 @@ FMOD = rt.Operator(
 )
 
 
-def fmod_(self: Tensor, other: Tensor) -> Tensor:
+def fmod_(self: Tensor, other: rt.Operand) -> Tensor:
     """`fmod`, written over `self`."""
     return rt.in_place(FMOD.function, self, other)
 
@@ -1448,7 +1448,7 @@ class PowBackward0(rt.Node):
         return grad_self, grad_exponent
 
 
-def pow_tensor(self: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor:
+def pow_tensor(self: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
     if out is not None:
         return rt.into(POW_TENSOR.function, out, self, exponent)
@@ -1634,7 +1634,7 @@ class PowBackward2(rt.Node):
         )
 
 
-def pow_scalarbase(self: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None) -> Tensor:
+def pow_scalarbase(self: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
     if out is not None:
         return rt.into(POW_SCALARBASE.function, out, self, exponent)
@@ -1678,11 +1678,11 @@ _POW_OP_OVERLOADS = rt.Overloads(POW_TENSOR, POW_SCALAR, POW_SCALARBASE)
 
 
 @overload
-def pow_op(self: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def pow_op(self: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def pow_op(self: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def pow_op(self: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def pow_op(self: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 def pow_op(*arguments: Any, **keywords: Any) -> Any:
     """`self ** exponent`.
 
@@ -1698,7 +1698,7 @@ _POW_IN_PLACE = rt.Overloads(POW_TENSOR, POW_SCALAR)
 
 
 @overload
-def pow_(self: Tensor, exponent: Tensor) -> Tensor: ...
+def pow_(self: Tensor, exponent: rt.Operand) -> Tensor: ...
 @overload
 def pow_(self: Tensor, exponent: rt.Scalar) -> Tensor: ...
 def pow_(*arguments: Any, **keywords: Any) -> Any:
@@ -2341,7 +2341,7 @@ class CopysignBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def copysign(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def copysign(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `self` with the sign of `other`."""
     if out is not None:
         return rt.into(COPYSIGN.function, out, self, other)
@@ -2380,7 +2380,7 @@ COPYSIGN = rt.Operator(
 )
 
 
-def copysign_(self: Tensor, other: Tensor) -> Tensor:
+def copysign_(self: Tensor, other: rt.Operand) -> Tensor:
     """`copysign`, written over `self`."""
     return rt.in_place(COPYSIGN.function, self, other)
 
@@ -2444,8 +2444,8 @@ class AddcmulBackward0(rt.Node):
 
 def addcmul(
     self: Tensor,
-    tensor1: Tensor,
-    tensor2: Tensor,
+    tensor1: rt.Operand,
+    tensor2: rt.Operand,
     *,
     value: rt.Scalar = 1,
     out: Tensor | None = None,
@@ -2493,7 +2493,9 @@ ADDCMUL = rt.Operator(
 )
 
 
-def addcmul_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: rt.Scalar = 1) -> Tensor:
+def addcmul_(
+    self: Tensor, tensor1: rt.Operand, tensor2: rt.Operand, *, value: rt.Scalar = 1
+) -> Tensor:
     """`addcmul`, written over `self`."""
     return rt.in_place(ADDCMUL.function, self, tensor1, tensor2, value=value)
 
@@ -2561,8 +2563,8 @@ class AddcdivBackward0(rt.Node):
 
 def addcdiv(
     self: Tensor,
-    tensor1: Tensor,
-    tensor2: Tensor,
+    tensor1: rt.Operand,
+    tensor2: rt.Operand,
     *,
     value: rt.Scalar = 1,
     out: Tensor | None = None,
@@ -2613,7 +2615,9 @@ ADDCDIV = rt.Operator(
 )
 
 
-def addcdiv_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: rt.Scalar = 1) -> Tensor:
+def addcdiv_(
+    self: Tensor, tensor1: rt.Operand, tensor2: rt.Operand, *, value: rt.Scalar = 1
+) -> Tensor:
     """`addcdiv`, written over `self`."""
     return rt.in_place(ADDCDIV.function, self, tensor1, tensor2, value=value)
 
@@ -2672,7 +2676,9 @@ class LerpBackward0(rt.Node):
         return grad_self, grad_end, grad_weight
 
 
-def lerp_tensor(self: Tensor, end: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
+def lerp_tensor(
+    self: Tensor, end: rt.Operand, weight: rt.Operand, *, out: Tensor | None = None
+) -> Tensor:
     """`self + weight * (end - self)`, exact at both ends."""
     if out is not None:
         return rt.into(LERP_TENSOR.function, out, self, end, weight)
@@ -2765,7 +2771,7 @@ class LerpBackward1(rt.Node):
 
 
 def lerp_scalar(
-    self: Tensor, end: Tensor, weight: rt.Scalar, *, out: Tensor | None = None
+    self: Tensor, end: rt.Operand, weight: rt.Scalar, *, out: Tensor | None = None
 ) -> Tensor:
     """`self + weight * (end - self)`, exact at both ends."""
     if out is not None:
@@ -2811,9 +2817,13 @@ _LERP_OVERLOADS = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
 
 
 @overload
-def lerp(self: Tensor, end: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def lerp(
+    self: Tensor, end: rt.Operand, weight: rt.Operand, *, out: Tensor | None = None
+) -> Tensor: ...
 @overload
-def lerp(self: Tensor, end: Tensor, weight: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def lerp(
+    self: Tensor, end: rt.Operand, weight: rt.Scalar, *, out: Tensor | None = None
+) -> Tensor: ...
 def lerp(*arguments: Any, **keywords: Any) -> Any:
     """`self + weight * (end - self)`, exact at both ends.
 
@@ -2828,9 +2838,9 @@ _LERP_IN_PLACE = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
 
 
 @overload
-def lerp_(self: Tensor, end: Tensor, weight: Tensor) -> Tensor: ...
+def lerp_(self: Tensor, end: rt.Operand, weight: rt.Operand) -> Tensor: ...
 @overload
-def lerp_(self: Tensor, end: Tensor, weight: rt.Scalar) -> Tensor: ...
+def lerp_(self: Tensor, end: rt.Operand, weight: rt.Scalar) -> Tensor: ...
 def lerp_(*arguments: Any, **keywords: Any) -> Any:
     """`lerp`, written over `self`."""
     function = _LERP_IN_PLACE(arguments, keywords)

@@ -13,7 +13,7 @@ from runtime import pack as rt
 from runtime.pack import Tensor
 
 
-def eq_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def eq_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self == other`."""
     if out is not None:
         return rt.into(EQ_TENSOR.function, out, self, other)
@@ -82,7 +82,7 @@ _EQ_OVERLOADS = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 
 
 @overload
-def eq(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def eq(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def eq(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def eq(*arguments: Any, **keywords: Any) -> Any:
@@ -99,7 +99,7 @@ _EQ_IN_PLACE = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 
 
 @overload
-def eq_(self: Tensor, other: Tensor) -> Tensor: ...
+def eq_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def eq_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 def eq_(*arguments: Any, **keywords: Any) -> Any:
@@ -108,7 +108,7 @@ def eq_(*arguments: Any, **keywords: Any) -> Any:
     return rt.in_place(function, *arguments, **keywords)
 
 
-def ne_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def ne_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self != other`."""
     if out is not None:
         return rt.into(NE_TENSOR.function, out, self, other)
@@ -177,7 +177,7 @@ _NE_OVERLOADS = rt.Overloads(NE_TENSOR, NE_SCALAR)
 
 
 @overload
-def ne(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def ne(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def ne(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def ne(*arguments: Any, **keywords: Any) -> Any:
@@ -194,7 +194,7 @@ _NE_IN_PLACE = rt.Overloads(NE_TENSOR, NE_SCALAR)
 
 
 @overload
-def ne_(self: Tensor, other: Tensor) -> Tensor: ...
+def ne_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def ne_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 def ne_(*arguments: Any, **keywords: Any) -> Any:
@@ -203,7 +203,7 @@ def ne_(*arguments: Any, **keywords: Any) -> Any:
     return rt.in_place(function, *arguments, **keywords)
 
 
-def lt_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def lt_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self < other`."""
     if out is not None:
         return rt.into(LT_TENSOR.function, out, self, other)
@@ -272,7 +272,7 @@ _LT_OVERLOADS = rt.Overloads(LT_TENSOR, LT_SCALAR)
 
 
 @overload
-def lt(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def lt(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def lt(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def lt(*arguments: Any, **keywords: Any) -> Any:
@@ -289,7 +289,7 @@ _LT_IN_PLACE = rt.Overloads(LT_TENSOR, LT_SCALAR)
 
 
 @overload
-def lt_(self: Tensor, other: Tensor) -> Tensor: ...
+def lt_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def lt_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 def lt_(*arguments: Any, **keywords: Any) -> Any:
@@ -298,7 +298,7 @@ def lt_(*arguments: Any, **keywords: Any) -> Any:
     return rt.in_place(function, *arguments, **keywords)
 
 
-def le_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def le_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self <= other`."""
     if out is not None:
         return rt.into(LE_TENSOR.function, out, self, other)
@@ -367,7 +367,7 @@ _LE_OVERLOADS = rt.Overloads(LE_TENSOR, LE_SCALAR)
 
 
 @overload
-def le(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def le(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def le(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def le(*arguments: Any, **keywords: Any) -> Any:
@@ -384,7 +384,7 @@ _LE_IN_PLACE = rt.Overloads(LE_TENSOR, LE_SCALAR)
 
 
 @overload
-def le_(self: Tensor, other: Tensor) -> Tensor: ...
+def le_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def le_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 def le_(*arguments: Any, **keywords: Any) -> Any:
@@ -393,7 +393,7 @@ def le_(*arguments: Any, **keywords: Any) -> Any:
     return rt.in_place(function, *arguments, **keywords)
 
 
-def gt_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def gt_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self > other`."""
     if out is not None:
         return rt.into(GT_TENSOR.function, out, self, other)
@@ -462,7 +462,7 @@ _GT_OVERLOADS = rt.Overloads(GT_TENSOR, GT_SCALAR)
 
 
 @overload
-def gt(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def gt(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def gt(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def gt(*arguments: Any, **keywords: Any) -> Any:
@@ -479,7 +479,7 @@ _GT_IN_PLACE = rt.Overloads(GT_TENSOR, GT_SCALAR)
 
 
 @overload
-def gt_(self: Tensor, other: Tensor) -> Tensor: ...
+def gt_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def gt_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 def gt_(*arguments: Any, **keywords: Any) -> Any:
@@ -488,7 +488,7 @@ def gt_(*arguments: Any, **keywords: Any) -> Any:
     return rt.in_place(function, *arguments, **keywords)
 
 
-def ge_tensor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def ge_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >= other`."""
     if out is not None:
         return rt.into(GE_TENSOR.function, out, self, other)
@@ -557,7 +557,7 @@ _GE_OVERLOADS = rt.Overloads(GE_TENSOR, GE_SCALAR)
 
 
 @overload
-def ge(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def ge(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def ge(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def ge(*arguments: Any, **keywords: Any) -> Any:
@@ -574,7 +574,7 @@ _GE_IN_PLACE = rt.Overloads(GE_TENSOR, GE_SCALAR)
 
 
 @overload
-def ge_(self: Tensor, other: Tensor) -> Tensor: ...
+def ge_(self: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
 def ge_(self: Tensor, other: rt.Scalar) -> Tensor: ...
 def ge_(*arguments: Any, **keywords: Any) -> Any:
@@ -799,7 +799,11 @@ def _isclose_forward(self: Any, other: Any, rtol: Any, atol: Any, equal_nan: Any
 
 
 def isclose(
-    self: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+    self: Tensor,
+    other: rt.Operand,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
 ) -> Tensor:
     """`abs(self - other) <= atol + rtol * abs(other)`, or equal infinities."""
     try:

@@ -12,9 +12,9 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _conj_composite(self: Any) -> Any:
@@ -336,7 +336,7 @@ class ComplexBackward0(rt.Node):
         return (ops.complex(rt.or_zeros(real_t, real), rt.or_zeros(imag_t, imag)),)
 
 
-def complex_op(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
+def complex_op(real: Tensor, imag: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`real + 1j * imag`."""
     if out is not None:
         return rt.into(COMPLEX.function, out, real, imag)

@@ -13,9 +13,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _contract_forward(self: Any, other: Any, equation: Any) -> Any:
@@ -241,8 +241,6 @@ def _kron_composite(self: Any, other: Any) -> Any:
     #     left = self.reshape([size for count in blocks for size in (count, 1)])
     #     right = other.reshape([size for count in within for size in (1, count)])
     #     return (left * right).reshape([blocks[at] * within[at] for at in range(rank)])
-    count: Any
-    size: Any
     rank = max(len(self.shape), len(other.shape))
     blocks = (1,) * (rank - len(self.shape)) + tuple(self.shape)
     within = (1,) * (rank - len(other.shape)) + tuple(other.shape)
@@ -313,7 +311,6 @@ def _linalg_multi_dot_composite(tensors: Any) -> Any:
     #     return terms[0]
     ranks: Any
     sizes: Any
-    x: Any
     if len(tensors) < 2:
         raise ValueError("expected at least 2 tensors")
     ranks = [len(x.shape) for x in tensors]

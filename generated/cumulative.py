@@ -12,9 +12,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _cumsum_forward(self: Any, dim: Any, dtype: Any) -> Any:

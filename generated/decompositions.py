@@ -13,9 +13,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _tied_pairs_forward(self: Any) -> Any:
@@ -1649,9 +1649,9 @@ class PinvBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, inverse, dropped = saved
         atol_shape, rtol_shape = options
+        turn: Any
         total: Any
         rest: Any
-        turn: Any
         # self:
         #     gram, turn = (matmul(inverse, inverse.mH), matmul(grad, inverse.mH))
         #     outside = matmul(grad.mH, gram)
@@ -1697,9 +1697,9 @@ class PinvBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, inverse, dropped = saved
         atol_shape, rtol_shape = options
+        turn: Any
         total: Any
         rest: Any
-        turn: Any
         # self:
         #     gram, turn = (matmul(inverse, inverse.mH), matmul(grad, inverse.mH))
         #     outside = matmul(grad.mH, gram)
@@ -2107,9 +2107,9 @@ def _linalg_lstsq_composite(A: Any, b: Any, rcond: Any, driver: Any) -> Any:
     #     if driver == 'gels':
     #         count = zeros((0,), dtype=np.int64)
     #     return (x[..., 0] if vectors else x, errors, count, values)
+    count: Any
     errors: Any
     values: Any
-    count: Any
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError("driver must be 'gels', 'gelsy', 'gelsd' or 'gelss'")
     vectors = len(b.shape) == 1 or (len(b.shape) > 1 and tuple(b.shape) == tuple(A.shape[:-1]))

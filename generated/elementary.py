@@ -13,9 +13,9 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 class ExpBackward0(rt.Node):
@@ -2159,7 +2159,7 @@ class TanhBackwardBackward0(rt.Node):
         return grad_incoming, grad_self
 
 
-def _tanh_backward(incoming: Tensor, self: Tensor) -> Tensor:
+def _tanh_backward(incoming: Tensor, self: rt.Operand) -> Tensor:
     """_tanh_backward(Tensor incoming, Tensor self) -> Tensor"""
     try:
         incoming_array = incoming._array
@@ -2248,7 +2248,7 @@ class SigmoidBackwardBackward0(rt.Node):
         return grad_incoming, grad_self
 
 
-def _sigmoid_backward(incoming: Tensor, self: Tensor) -> Tensor:
+def _sigmoid_backward(incoming: Tensor, self: rt.Operand) -> Tensor:
     """_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor"""
     try:
         incoming_array = incoming._array

@@ -12,10 +12,10 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 @rt.blockwise
@@ -65,7 +65,7 @@ class LogaddexpBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def logaddexp(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def logaddexp(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`log(exp(self) + exp(other))`, with no needless overflow."""
     if out is not None:
         return rt.into(LOGADDEXP.function, out, self, other)
@@ -149,7 +149,7 @@ class Logaddexp2Backward0(rt.Node):
         return grad_self, grad_other
 
 
-def logaddexp2(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def logaddexp2(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`log2(2 ** self + 2 ** other)`, with no needless overflow."""
     if out is not None:
         return rt.into(LOGADDEXP2.function, out, self, other)
@@ -221,7 +221,7 @@ class GapBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def _gap(self: Tensor, other: Tensor) -> Tensor:
+def _gap(self: Tensor, other: rt.Operand) -> Tensor:
     """_gap(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -569,7 +569,7 @@ class XlogyBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def xlogy(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def xlogy(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * log(other)`, and 0 where `self` is 0."""
     if out is not None:
         return rt.into(XLOGY.function, out, self, other)
@@ -608,7 +608,7 @@ XLOGY = rt.Operator(
 )
 
 
-def xlogy_(self: Tensor, other: Tensor) -> Tensor:
+def xlogy_(self: Tensor, other: rt.Operand) -> Tensor:
     """`xlogy`, written over `self`."""
     return rt.in_place(XLOGY.function, self, other)
 
@@ -662,7 +662,7 @@ class SpecialXlog1pyBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def special_xlog1py(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_xlog1py(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * log1p(other)`, and 0 where `self` is 0."""
     if out is not None:
         return rt.into(SPECIAL_XLOG1PY.function, out, self, other)
@@ -706,7 +706,7 @@ def _ldexp_composite(self: Any, other: Any) -> Any:
     return self * ops.exp2(other)
 
 
-def ldexp(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def ldexp(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * 2 ** other`."""
     if out is not None:
         return rt.into(LDEXP.function, out, self, other)
@@ -723,7 +723,7 @@ LDEXP = rt.Operator(
 )
 
 
-def ldexp_(self: Tensor, other: Tensor) -> Tensor:
+def ldexp_(self: Tensor, other: rt.Operand) -> Tensor:
     """`ldexp`, written over `self`."""
     return rt.in_place(LDEXP.function, self, other)
 

@@ -13,10 +13,10 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 def _amax_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -486,7 +486,7 @@ def _max_other_composite(self: Any, other: Any) -> Any:
     return ops.maximum(self, other)
 
 
-def max_other(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def max_other(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`maximum(self, other)`."""
     if out is not None:
         return rt.into(MAX_OTHER.function, out, self, other)
@@ -522,7 +522,7 @@ def max_op(
     **spelling: Any,
 ) -> MaxDimResult: ...
 @overload
-def max_op(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def max_op(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 def max_op(*arguments: Any, **keywords: Any) -> Any:
     """The largest element. Ties share the gradient.
 
@@ -819,7 +819,7 @@ def _min_other_composite(self: Any, other: Any) -> Any:
     return ops.minimum(self, other)
 
 
-def min_other(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def min_other(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`minimum(self, other)`."""
     if out is not None:
         return rt.into(MIN_OTHER.function, out, self, other)
@@ -855,7 +855,7 @@ def min_op(
     **spelling: Any,
 ) -> MinDimResult: ...
 @overload
-def min_op(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def min_op(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 def min_op(*arguments: Any, **keywords: Any) -> Any:
     """The smallest element. Ties share the gradient.
 

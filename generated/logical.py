@@ -9,7 +9,7 @@ from runtime import pack as rt
 from runtime.pack import Tensor
 
 
-def logical_and(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def logical_and(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether both elements are nonzero."""
     if out is not None:
         return rt.into(LOGICAL_AND.function, out, self, other)
@@ -38,12 +38,12 @@ LOGICAL_AND = rt.Operator(
 )
 
 
-def logical_and_(self: Tensor, other: Tensor) -> Tensor:
+def logical_and_(self: Tensor, other: rt.Operand) -> Tensor:
     """`logical_and`, written over `self`."""
     return rt.in_place(LOGICAL_AND.function, self, other)
 
 
-def logical_or(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def logical_or(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether either element is nonzero."""
     if out is not None:
         return rt.into(LOGICAL_OR.function, out, self, other)
@@ -72,12 +72,12 @@ LOGICAL_OR = rt.Operator(
 )
 
 
-def logical_or_(self: Tensor, other: Tensor) -> Tensor:
+def logical_or_(self: Tensor, other: rt.Operand) -> Tensor:
     """`logical_or`, written over `self`."""
     return rt.in_place(LOGICAL_OR.function, self, other)
 
 
-def logical_xor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def logical_xor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether exactly one element is nonzero."""
     if out is not None:
         return rt.into(LOGICAL_XOR.function, out, self, other)
@@ -106,7 +106,7 @@ LOGICAL_XOR = rt.Operator(
 )
 
 
-def logical_xor_(self: Tensor, other: Tensor) -> Tensor:
+def logical_xor_(self: Tensor, other: rt.Operand) -> Tensor:
     """`logical_xor`, written over `self`."""
     return rt.in_place(LOGICAL_XOR.function, self, other)
 
@@ -145,7 +145,7 @@ def logical_not_(self: Tensor) -> Tensor:
     return rt.in_place(LOGICAL_NOT.function, self)
 
 
-def bitwise_and(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bitwise_and(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self & other`, for integers and bools."""
     if out is not None:
         return rt.into(BITWISE_AND.function, out, self, other)
@@ -177,12 +177,12 @@ BITWISE_AND = rt.Operator(
 )
 
 
-def bitwise_and_(self: Tensor, other: Tensor) -> Tensor:
+def bitwise_and_(self: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_and`, written over `self`."""
     return rt.in_place(BITWISE_AND.function, self, other)
 
 
-def bitwise_or(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bitwise_or(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self | other`, for integers and bools."""
     if out is not None:
         return rt.into(BITWISE_OR.function, out, self, other)
@@ -214,12 +214,12 @@ BITWISE_OR = rt.Operator(
 )
 
 
-def bitwise_or_(self: Tensor, other: Tensor) -> Tensor:
+def bitwise_or_(self: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_or`, written over `self`."""
     return rt.in_place(BITWISE_OR.function, self, other)
 
 
-def bitwise_xor(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bitwise_xor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ^ other`, for integers and bools."""
     if out is not None:
         return rt.into(BITWISE_XOR.function, out, self, other)
@@ -251,7 +251,7 @@ BITWISE_XOR = rt.Operator(
 )
 
 
-def bitwise_xor_(self: Tensor, other: Tensor) -> Tensor:
+def bitwise_xor_(self: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_xor`, written over `self`."""
     return rt.in_place(BITWISE_XOR.function, self, other)
 
@@ -290,7 +290,7 @@ def bitwise_not_(self: Tensor) -> Tensor:
     return rt.in_place(BITWISE_NOT.function, self)
 
 
-def bitwise_left_shift(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bitwise_left_shift(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self << other`, for integers."""
     if out is not None:
         return rt.into(BITWISE_LEFT_SHIFT.function, out, self, other)
@@ -322,12 +322,12 @@ BITWISE_LEFT_SHIFT = rt.Operator(
 )
 
 
-def bitwise_left_shift_(self: Tensor, other: Tensor) -> Tensor:
+def bitwise_left_shift_(self: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_left_shift`, written over `self`."""
     return rt.in_place(BITWISE_LEFT_SHIFT.function, self, other)
 
 
-def bitwise_right_shift(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bitwise_right_shift(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >> other`, for integers. The sign is kept."""
     if out is not None:
         return rt.into(BITWISE_RIGHT_SHIFT.function, out, self, other)
@@ -359,12 +359,12 @@ BITWISE_RIGHT_SHIFT = rt.Operator(
 )
 
 
-def bitwise_right_shift_(self: Tensor, other: Tensor) -> Tensor:
+def bitwise_right_shift_(self: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_right_shift`, written over `self`."""
     return rt.in_place(BITWISE_RIGHT_SHIFT.function, self, other)
 
 
-def gcd(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def gcd(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of integers."""
     if out is not None:
         return rt.into(GCD.function, out, self, other)
@@ -396,12 +396,12 @@ GCD = rt.Operator(
 )
 
 
-def gcd_(self: Tensor, other: Tensor) -> Tensor:
+def gcd_(self: Tensor, other: rt.Operand) -> Tensor:
     """`gcd`, written over `self`."""
     return rt.in_place(GCD.function, self, other)
 
 
-def lcm(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def lcm(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers."""
     if out is not None:
         return rt.into(LCM.function, out, self, other)
@@ -433,7 +433,7 @@ LCM = rt.Operator(
 )
 
 
-def lcm_(self: Tensor, other: Tensor) -> Tensor:
+def lcm_(self: Tensor, other: rt.Operand) -> Tensor:
     """`lcm`, written over `self`."""
     return rt.in_place(LCM.function, self, other)
 

@@ -14,9 +14,9 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _linalg_det_forward(self: Any) -> Any:
@@ -178,8 +178,6 @@ class CofactorsAlongBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
-        i: Any
-        j: Any
         grad_self: Any = None
         grad_directions: Any = [None] * directions_count
         if wanted[0]:
@@ -204,8 +202,6 @@ class CofactorsAlongBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
-        i: Any
-        j: Any
         grad_self: Any = None
         grad_directions: Any = [None] * directions_count
         if wanted[0]:

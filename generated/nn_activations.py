@@ -12,10 +12,10 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 @rt.blockwise
@@ -111,7 +111,7 @@ def _leaky_relu_backward_composite(grad_output: Any, self: Any, negative_slope: 
     return ops.where(self > 0, grad_output, grad_output * negative_slope)
 
 
-def _leaky_relu_backward(grad_output: Tensor, self: Tensor, negative_slope: float) -> Tensor:
+def _leaky_relu_backward(grad_output: Tensor, self: rt.Operand, negative_slope: float) -> Tensor:
     """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor"""
     try:
         grad_output_array = grad_output._array
@@ -196,7 +196,7 @@ class PreluBackward0(rt.Node):
         return grad_self, grad_weight
 
 
-def _prelu(self: Tensor, weight: Tensor) -> Tensor:
+def _prelu(self: Tensor, weight: rt.Operand) -> Tensor:
     """_prelu(Tensor self, Tensor weight) -> Tensor"""
     try:
         self_array = self._array
@@ -627,7 +627,7 @@ def _gelu_backward_composite(grad_output: Any, self: Any, slope: Any) -> Any:
     )
 
 
-def _gelu_backward(grad_output: Tensor, self: Tensor, slope: Tensor) -> Tensor:
+def _gelu_backward(grad_output: Tensor, self: rt.Operand, slope: rt.Operand) -> Tensor:
     """_gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor"""
     try:
         grad_output_array = grad_output._array
@@ -751,7 +751,7 @@ def _gelu_tanh_backward_composite(grad_output: Any, self: Any) -> Any:
     return grad_output * ops.sigmoid(u) * (1 + ops.sigmoid(-u) * (linear_term + 3 * cubic_term))
 
 
-def _gelu_tanh_backward(grad_output: Tensor, self: Tensor) -> Tensor:
+def _gelu_tanh_backward(grad_output: Tensor, self: rt.Operand) -> Tensor:
     """_gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor"""
     try:
         grad_output_array = grad_output._array
@@ -869,7 +869,7 @@ def _silu_backward_composite(grad_output: Any, self: Any) -> Any:
     return grad_output * ops.sigmoid(self) * (1 + self * ops.sigmoid(-self))
 
 
-def _silu_backward(grad_output: Tensor, self: Tensor) -> Tensor:
+def _silu_backward(grad_output: Tensor, self: rt.Operand) -> Tensor:
     """_silu_backward(Tensor grad_output, Tensor self) -> Tensor"""
     try:
         grad_output_array = grad_output._array
@@ -1152,7 +1152,7 @@ class DropoutBackward0(rt.Node):
         return (ops._dropout(grad, kept, scale),)
 
 
-def _dropout(self: Tensor, kept: Tensor, scale: float) -> Tensor:
+def _dropout(self: Tensor, kept: rt.Operand, scale: float) -> Tensor:
     """_dropout(Tensor self, Tensor kept, float scale) -> Tensor"""
     try:
         self_array = self._array
@@ -1191,7 +1191,7 @@ _DROPOUT = rt.Operator(
 )
 
 
-def _dropout_(self: Tensor, kept: Tensor, scale: float) -> Tensor:
+def _dropout_(self: Tensor, kept: rt.Operand, scale: float) -> Tensor:
     """`_dropout`, written over `self`."""
     return rt.in_place(_DROPOUT.function, self, kept, scale)
 

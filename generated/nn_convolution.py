@@ -9,9 +9,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _convolution_forward(
@@ -100,7 +100,7 @@ def _convolution(
         plain = (
             input_array.dtype in rt.NOT_COMPLEX
             and weight_array.dtype in rt.NOT_COMPLEX
-            and (bias is None or bias_array.dtype in rt.NOT_COMPLEX)
+            and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
             and stride is not None
             and padding is not None
             and dilation is not None

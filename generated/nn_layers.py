@@ -10,10 +10,10 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 def _linear_forward(input: Any, weight: Any, bias: Any) -> Any:
@@ -78,7 +78,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         plain = (
             input_array.dtype in rt.NOT_COMPLEX
             and weight_array.dtype in rt.NOT_COMPLEX
-            and (bias is None or bias_array.dtype in rt.NOT_COMPLEX)
+            and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
         )
     except (AttributeError, TypeError):
         plain = False
@@ -548,7 +548,7 @@ def _attention(
             query_array.dtype in rt.NOT_COMPLEX
             and key_array.dtype in rt.NOT_COMPLEX
             and value_array.dtype in rt.NOT_COMPLEX
-            and (mask is None or mask_array.dtype in rt.NOT_COMPLEX)
+            and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
             and type(causal) is bool
             and type(scale) is float
         )
@@ -784,7 +784,7 @@ def _attention_weights(
         plain = (
             query_array.dtype in rt.NOT_COMPLEX
             and key_array.dtype in rt.NOT_COMPLEX
-            and (mask is None or mask_array.dtype in rt.NOT_COMPLEX)
+            and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
             and type(causal) is bool
             and type(scale) is float
         )

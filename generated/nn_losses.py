@@ -11,10 +11,10 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 class CrossEntropyResult(NamedTuple):
@@ -380,7 +380,7 @@ class BinaryCrossEntropyBackward0(rt.Node):
         return grad_self, grad_target
 
 
-def _binary_cross_entropy(self: Tensor, target: Tensor) -> Tensor:
+def _binary_cross_entropy(self: Tensor, target: rt.Operand) -> Tensor:
     """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor"""
     try:
         self_array = self._array
@@ -467,7 +467,7 @@ class LogisticLossBackward0(rt.Node):
         return grad_self, grad_target
 
 
-def _logistic_loss(self: Tensor, target: Tensor) -> Tensor:
+def _logistic_loss(self: Tensor, target: rt.Operand) -> Tensor:
     """_logistic_loss(Tensor self, Tensor target) -> Tensor"""
     try:
         self_array = self._array

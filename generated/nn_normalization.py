@@ -9,9 +9,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 class StandardizeResult(NamedTuple):
@@ -104,8 +104,8 @@ def _standardize(
         dims = rt.ints(dims)
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
-            and (weight is None or weight_array.dtype in rt.NOT_COMPLEX)
-            and (bias is None or bias_array.dtype in rt.NOT_COMPLEX)
+            and (weight_array is None or weight_array.dtype in rt.NOT_COMPLEX)
+            and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
             and dims is not None
             and type(eps) is float
             and type(center) is bool

@@ -11,9 +11,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 class LstmResult(NamedTuple):
@@ -432,7 +432,7 @@ def _gru(gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = No
             gates_array.dtype in rt.NOT_COMPLEX
             and hidden_array.dtype == gates_array.dtype
             and weight_array.dtype == gates_array.dtype
-            and (bias is None or bias_array.dtype == gates_array.dtype)
+            and (bias_array is None or bias_array.dtype == gates_array.dtype)
         )
     except (AttributeError, TypeError):
         plain = False

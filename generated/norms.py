@@ -11,10 +11,10 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 def _linalg_vector_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:

@@ -10,9 +10,9 @@ import numpy as np
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _convolve_forward(self: Any, other: Any, whole: Any) -> Any:

@@ -13,9 +13,9 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 class GammaBackward0(rt.Node):
@@ -241,7 +241,7 @@ class BetaBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _beta(self: Tensor, other: Tensor) -> Tensor:
+def _beta(self: Tensor, other: rt.Operand) -> Tensor:
     """_beta(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -322,7 +322,7 @@ class BetalnBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _betaln(self: Tensor, other: Tensor) -> Tensor:
+def _betaln(self: Tensor, other: rt.Operand) -> Tensor:
     """_betaln(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -420,7 +420,7 @@ class BetaincBackward0(rt.Node):
         return grad_a, grad_b, grad_self
 
 
-def _betainc(a: Tensor, b: Tensor, self: Tensor) -> Tensor:
+def _betainc(a: Tensor, b: rt.Operand, self: rt.Operand) -> Tensor:
     """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
         a_array = a._array
@@ -520,7 +520,7 @@ class BetainccBackward0(rt.Node):
         return grad_a, grad_b, grad_self
 
 
-def _betaincc(a: Tensor, b: Tensor, self: Tensor) -> Tensor:
+def _betaincc(a: Tensor, b: rt.Operand, self: rt.Operand) -> Tensor:
     """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
         a_array = a._array
@@ -644,7 +644,9 @@ class BetaMomentBackward0(rt.Node):
         return grad_a, grad_b, grad_self
 
 
-def _beta_moment(a: Tensor, b: Tensor, self: Tensor, powers: rt.Ints, upper: bool) -> Tensor:
+def _beta_moment(
+    a: Tensor, b: rt.Operand, self: rt.Operand, powers: rt.Ints, upper: bool
+) -> Tensor:
     """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
     try:
         a_array = a._array
@@ -708,7 +710,9 @@ def _beta_moment_slope_composite(a: Any, b: Any, self: Any, powers: Any, upper: 
     return total
 
 
-def _beta_moment_slope(a: Tensor, b: Tensor, self: Tensor, powers: rt.Ints, upper: bool) -> Tensor:
+def _beta_moment_slope(
+    a: Tensor, b: rt.Operand, self: rt.Operand, powers: rt.Ints, upper: bool
+) -> Tensor:
     """_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
     try:
         powers = rt.ints(powers)
@@ -809,7 +813,7 @@ class StdtrBackward0(rt.Node):
         return grad_df, grad_self
 
 
-def _stdtr(df: Tensor, self: Tensor) -> Tensor:
+def _stdtr(df: Tensor, self: rt.Operand) -> Tensor:
     """_stdtr(Tensor df, Tensor self) -> Tensor"""
     try:
         df_array = df._array
@@ -855,7 +859,7 @@ def _student_density_composite(df: Any, self: Any) -> Any:
     return ops.exp(-(df + 1) / 2 * ops.log1p(self * self / df) - volume) / ops.sqrt(df)
 
 
-def _student_density(df: Tensor, self: Tensor) -> Tensor:
+def _student_density(df: Tensor, self: rt.Operand) -> Tensor:
     """_student_density(Tensor df, Tensor self) -> Tensor"""
     if not (isinstance(df, Tensor) and isinstance(self, Tensor)):
         return _STUDENT_DENSITY.dispatch(df, self)
@@ -1093,7 +1097,7 @@ class RelEntrBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _rel_entr(self: Tensor, other: Tensor) -> Tensor:
+def _rel_entr(self: Tensor, other: rt.Operand) -> Tensor:
     """_rel_entr(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -1403,7 +1407,7 @@ class BesselJvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_jv(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_jv(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_jv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
@@ -1484,7 +1488,7 @@ class BesselYvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_yv(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_yv(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_yv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
@@ -1565,7 +1569,7 @@ class BesselIvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_iv(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_iv(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_iv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
@@ -1646,7 +1650,7 @@ class BesselKvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_kv(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_kv(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_kv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
@@ -1731,7 +1735,7 @@ class BesselIveBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_ive(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_ive(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_ive(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
@@ -1812,7 +1816,7 @@ class BesselKveBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_kve(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_kve(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_kve(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
@@ -1929,7 +1933,7 @@ class BesselByOrderBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_by_order(order: Tensor, self: Tensor, family: str, times: int) -> Tensor:
+def _bessel_by_order(order: Tensor, self: rt.Operand, family: str, times: int) -> Tensor:
     """_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor"""
     try:
         order_array = order._array
@@ -1998,7 +2002,7 @@ class BesselYnBackward0(rt.Node):
         return (grad * (ops._bessel_yv(shared - 1, self) - ops._bessel_yv(shared + 1, self)) / 2,)
 
 
-def _bessel_yn(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_yn(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_yn(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
@@ -2064,7 +2068,7 @@ class BesselKnBackward0(rt.Node):
         return (-grad * (ops._bessel_kv(shared - 1, self) + ops._bessel_kv(shared + 1, self)) / 2,)
 
 
-def _bessel_kn(order: Tensor, self: Tensor) -> Tensor:
+def _bessel_kn(order: Tensor, self: rt.Operand) -> Tensor:
     """_bessel_kn(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array

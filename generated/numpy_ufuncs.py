@@ -11,9 +11,9 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 class CbrtBackward0(rt.Node):
@@ -109,7 +109,7 @@ class NextafterBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _nextafter(self: Tensor, other: Tensor) -> Tensor:
+def _nextafter(self: Tensor, other: rt.Operand) -> Tensor:
     """_nextafter(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array

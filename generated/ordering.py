@@ -14,10 +14,10 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 class SortResult(NamedTuple):
@@ -1047,7 +1047,6 @@ def _quantile_composite_(
     values: Any
     shape: Any
     below: Any
-    at: Any
     if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
         raise ValueError("interpolation must be linear, lower, higher, midpoint or nearest")
     if not self.dtype.kind == "f" or q.dtype.kind == "c":

@@ -11,9 +11,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 class HypotBackward0(rt.Node):
@@ -58,7 +58,7 @@ class HypotBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def hypot(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def hypot(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`sqrt(self ** 2 + other ** 2)`, with no needless overflow. Its slope at the origin is 0."""
     if out is not None:
         return rt.into(HYPOT.function, out, self, other)
@@ -97,7 +97,7 @@ HYPOT = rt.Operator(
 )
 
 
-def hypot_(self: Tensor, other: Tensor) -> Tensor:
+def hypot_(self: Tensor, other: rt.Operand) -> Tensor:
     """`hypot`, written over `self`."""
     return rt.in_place(HYPOT.function, self, other)
 
@@ -144,7 +144,7 @@ class Atan2Backward0(rt.Node):
         return grad_self, grad_other
 
 
-def atan2(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def atan2(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point with x = `other` and y = `self`. Its slope at the origin is 0."""
     if out is not None:
         return rt.into(ATAN2.function, out, self, other)
@@ -183,7 +183,7 @@ ATAN2 = rt.Operator(
 )
 
 
-def atan2_(self: Tensor, other: Tensor) -> Tensor:
+def atan2_(self: Tensor, other: rt.Operand) -> Tensor:
     """`atan2`, written over `self`."""
     return rt.in_place(ATAN2.function, self, other)
 
@@ -237,7 +237,7 @@ class OverRadiusBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _over_radius(self: Tensor, other: Tensor) -> Tensor:
+def _over_radius(self: Tensor, other: rt.Operand) -> Tensor:
     """_over_radius(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -331,7 +331,7 @@ class OverSquaredRadiusBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _over_squared_radius(self: Tensor, other: Tensor) -> Tensor:
+def _over_squared_radius(self: Tensor, other: rt.Operand) -> Tensor:
     """_over_squared_radius(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array

@@ -12,9 +12,9 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _diagonal_forward(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -345,8 +345,6 @@ class BlockDiagBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensors_count, tensors_shape = options
         shapes: Any
-        key: Any
-        shape: Any
         # tensors:
         #     shapes = to_args_sizes(tensors)
         #     return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]
@@ -361,8 +359,6 @@ class BlockDiagBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensors_count, tensors_shape = options
         shapes: Any
-        key: Any
-        shape: Any
         # tensors:
         #     shapes = to_args_sizes(tensors)
         #     return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]

@@ -9,9 +9,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 @rt.blockwise
@@ -99,7 +99,7 @@ def _relu_backward_composite(grad_output: Any, output: Any) -> Any:
     return ops.where(output == 0, 0, grad_output)
 
 
-def _relu_backward(grad_output: Tensor, output: Tensor) -> Tensor:
+def _relu_backward(grad_output: Tensor, output: rt.Operand) -> Tensor:
     """_relu_backward(Tensor grad_output, Tensor output) -> Tensor"""
     try:
         grad_output_array = grad_output._array

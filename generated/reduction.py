@@ -11,9 +11,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _sum_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:

@@ -12,9 +12,9 @@ from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _rand_composite(size: Any, generator: Any, dtype: Any) -> Any:
@@ -374,7 +374,9 @@ def _normal_tensor_composite(mean: Any, std: Any, generator: Any) -> Any:
     )
 
 
-def normal_tensor(mean: Tensor, std: Any = 1.0, *, generator: rt.Generator | None = None) -> Tensor:
+def normal_tensor(
+    mean: Tensor, std: rt.Operand = 1.0, *, generator: rt.Generator | None = None
+) -> Tensor:
     """Normal with these means and deviations."""
     return NORMAL_TENSOR.dispatch(mean, std, generator)
 
@@ -441,7 +443,9 @@ _NORMAL_OVERLOADS = rt.Overloads(NORMAL_TENSOR, NORMAL_SIZE)
 
 
 @overload
-def normal(mean: Tensor, std: Any = 1.0, *, generator: rt.Generator | None = None) -> Tensor: ...
+def normal(
+    mean: Tensor, std: rt.Operand = 1.0, *, generator: rt.Generator | None = None
+) -> Tensor: ...
 @overload
 def normal(
     mean: float,

@@ -13,9 +13,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _select_scatter_composite(self: Any, src: Any, dim: Any, index: Any) -> Any:

@@ -12,10 +12,10 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
-arrays = PACK.arrays
+ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 @rt.blockwise
@@ -72,7 +72,7 @@ class WhereBackward0(rt.Node):
 
 
 def where_self(
-    condition: Tensor, self: Tensor, other: Tensor, *, out: Tensor | None = None
+    condition: Tensor, self: rt.Operand, other: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor:
     """`self` where `condition` holds, and `other` elsewhere."""
     if out is not None:
@@ -140,7 +140,7 @@ _WHERE_OVERLOADS = rt.Overloads(WHERE_SELF, WHERE)
 
 @overload
 def where(
-    condition: Tensor, self: Tensor, other: Tensor, *, out: Tensor | None = None
+    condition: Tensor, self: rt.Operand, other: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
@@ -187,7 +187,7 @@ class MaskedFillBackward0(rt.Node):
         return (ops.where(mask, 0, grad),)
 
 
-def masked_fill_scalar(self: Tensor, mask: Tensor, value: rt.Scalar) -> Tensor:
+def masked_fill_scalar(self: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor:
     """`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."""
     try:
         self_array = self._array
@@ -258,7 +258,7 @@ _MASKED_FILL_OVERLOADS = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
 
 
 @overload
-def masked_fill(self: Tensor, mask: Tensor, value: rt.Scalar) -> Tensor: ...
+def masked_fill(self: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: ...
 @overload
 def masked_fill(self: Tensor, mask: Tensor, value: Tensor) -> Tensor: ...
 def masked_fill(*arguments: Any, **keywords: Any) -> Any:
@@ -275,7 +275,7 @@ _MASKED_FILL_IN_PLACE = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
 
 
 @overload
-def masked_fill_(self: Tensor, mask: Tensor, value: rt.Scalar) -> Tensor: ...
+def masked_fill_(self: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: ...
 @overload
 def masked_fill_(self: Tensor, mask: Tensor, value: Tensor) -> Tensor: ...
 def masked_fill_(*arguments: Any, **keywords: Any) -> Any:
@@ -328,7 +328,7 @@ class MaximumBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def maximum(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def maximum(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of each pair, or NaN if either is. A tie splits the gradient."""
     if out is not None:
         return rt.into(MAXIMUM.function, out, self, other)
@@ -411,7 +411,7 @@ class MinimumBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def minimum(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def minimum(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair, or NaN if either is. A tie splits the gradient."""
     if out is not None:
         return rt.into(MINIMUM.function, out, self, other)
@@ -494,7 +494,7 @@ class FmaxBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def fmax(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def fmax(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of each pair, ignoring NaN. A tie goes to `self`."""
     if out is not None:
         return rt.into(FMAX.function, out, self, other)
@@ -577,7 +577,7 @@ class FminBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def fmin(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def fmin(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair, ignoring NaN. A tie goes to `self`."""
     if out is not None:
         return rt.into(FMIN.function, out, self, other)
@@ -735,7 +735,7 @@ def _clamp_tensor_composite(self: Any, min: Any, max: Any) -> Any:
 
 
 def clamp_tensor(
-    self: Tensor, min: Tensor | None = None, max: Tensor | None = None, *, out: Tensor | None = None
+    self: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
 ) -> Tensor:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."""
     if out is not None:
@@ -766,7 +766,7 @@ def clamp(
 ) -> Tensor: ...
 @overload
 def clamp(
-    self: Tensor, min: Tensor | None = None, max: Tensor | None = None, *, out: Tensor | None = None
+    self: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
 ) -> Tensor: ...
 def clamp(*arguments: Any, **keywords: Any) -> Any:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient.
@@ -784,7 +784,7 @@ _CLAMP_IN_PLACE = rt.Overloads(CLAMP, CLAMP_TENSOR)
 @overload
 def clamp_(self: Tensor, min: rt.Scalar | None = None, max: rt.Scalar | None = None) -> Tensor: ...
 @overload
-def clamp_(self: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor: ...
+def clamp_(self: Tensor, min: rt.Operand = None, max: rt.Operand = None) -> Tensor: ...
 def clamp_(*arguments: Any, **keywords: Any) -> Any:
     """`clamp`, written over `self`."""
     function = _CLAMP_IN_PLACE(arguments, keywords)
@@ -851,7 +851,7 @@ class ClampBetweenBackward0(rt.Node):
         return grad_self, grad_min, grad_max
 
 
-def _clamp_between(self: Tensor, min: Tensor, max: Tensor) -> Tensor:
+def _clamp_between(self: Tensor, min: rt.Operand, max: rt.Operand) -> Tensor:
     """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor"""
     try:
         self_array = self._array
@@ -937,7 +937,7 @@ class ClampMinBackward0(rt.Node):
         return grad_self, grad_min
 
 
-def clamp_min(self: Tensor, min: Tensor, *, out: Tensor | None = None) -> Tensor:
+def clamp_min(self: Tensor, min: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`maximum(self, min)`, except that `self` takes the gradient of a tie."""
     if out is not None:
         return rt.into(CLAMP_MIN.function, out, self, min)
@@ -976,7 +976,7 @@ CLAMP_MIN = rt.Operator(
 )
 
 
-def clamp_min_(self: Tensor, min: Tensor) -> Tensor:
+def clamp_min_(self: Tensor, min: rt.Operand) -> Tensor:
     """`clamp_min`, written over `self`."""
     return rt.in_place(CLAMP_MIN.function, self, min)
 
@@ -1028,7 +1028,7 @@ class ClampMaxBackward0(rt.Node):
         return grad_self, grad_max
 
 
-def clamp_max(self: Tensor, max: Tensor, *, out: Tensor | None = None) -> Tensor:
+def clamp_max(self: Tensor, max: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`minimum(self, max)`, except that `self` takes the gradient of a tie."""
     if out is not None:
         return rt.into(CLAMP_MAX.function, out, self, max)
@@ -1067,7 +1067,7 @@ CLAMP_MAX = rt.Operator(
 )
 
 
-def clamp_max_(self: Tensor, max: Tensor) -> Tensor:
+def clamp_max_(self: Tensor, max: rt.Operand) -> Tensor:
     """`clamp_max`, written over `self`."""
     return rt.in_place(CLAMP_MAX.function, self, max)
 

@@ -14,9 +14,9 @@ from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 @rt.blockwise
@@ -876,7 +876,7 @@ class PolygammaBackward0(rt.Node):
         return (grad * ops.polygamma(n + 1, self),)
 
 
-def polygamma_default(n: int, self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def polygamma_default(n: int, self: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
     if out is not None:
         return rt.into(POLYGAMMA.function, out, n, self)
@@ -939,7 +939,7 @@ _POLYGAMMA_OVERLOADS = rt.Overloads(POLYGAMMA, POLYGAMMA_METHOD)
 
 
 @overload
-def polygamma(n: int, self: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def polygamma(n: int, self: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def polygamma(self: Tensor, n: int) -> Tensor: ...
 def polygamma(*arguments: Any, **keywords: Any) -> Any:
@@ -999,7 +999,7 @@ class IgammaBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def igamma(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def igamma(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The regularised lower incomplete gamma function, of shape `self` at `other`."""
     if out is not None:
         return rt.into(IGAMMA.function, out, self, other)
@@ -1038,7 +1038,7 @@ IGAMMA = rt.Operator(
 )
 
 
-def igamma_(self: Tensor, other: Tensor) -> Tensor:
+def igamma_(self: Tensor, other: rt.Operand) -> Tensor:
     """`igamma`, written over `self`."""
     return rt.in_place(IGAMMA.function, self, other)
 
@@ -1087,7 +1087,7 @@ class IgammacBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def igammac(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def igammac(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(self, other)`, accurate in the tail."""
     if out is not None:
         return rt.into(IGAMMAC.function, out, self, other)
@@ -1126,7 +1126,7 @@ IGAMMAC = rt.Operator(
 )
 
 
-def igammac_(self: Tensor, other: Tensor) -> Tensor:
+def igammac_(self: Tensor, other: rt.Operand) -> Tensor:
     """`igammac`, written over `self`."""
     return rt.in_place(IGAMMAC.function, self, other)
 
@@ -1181,7 +1181,7 @@ class IgammaDerivativeBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _igamma_derivative(self: Tensor, other: Tensor, order: int) -> Tensor:
+def _igamma_derivative(self: Tensor, other: rt.Operand, order: int) -> Tensor:
     """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor"""
     try:
         self_array = self._array
@@ -1294,7 +1294,7 @@ class GammaDensityBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _gamma_density(self: Tensor, other: Tensor, order: int) -> Tensor:
+def _gamma_density(self: Tensor, other: rt.Operand, order: int) -> Tensor:
     """_gamma_density(Tensor self, Tensor other, int order) -> Tensor"""
     try:
         self_array = self._array
@@ -1847,7 +1847,7 @@ def _xlogy_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.xlogy(self, other)
 
 
-def _xlogy_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _xlogy_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_xlogy_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -1886,7 +1886,7 @@ def _xlog1py_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.special_xlog1py(self, other)
 
 
-def _xlog1py_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _xlog1py_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_xlog1py_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array

@@ -10,9 +10,9 @@ import numpy as np
 from runtime import pack as rt
 from runtime.pack import Tensor
 
-from . import PACK
+from . import __pack__
 
-ops = PACK.ops
+ops = __pack__.ops
 
 
 def _add_ufunc_composite(self: Any, other: Any) -> Any:
@@ -20,7 +20,7 @@ def _add_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.add(self, other)
 
 
-def _add_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _add_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_add_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -58,7 +58,7 @@ def _subtract_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.sub(self, other)
 
 
-def _subtract_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _subtract_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_subtract_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -96,7 +96,7 @@ def _power_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.pow(self, other)
 
 
-def _power_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _power_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_power_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -134,7 +134,7 @@ def _floor_divide_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.floor_divide(self, other)
 
 
-def _floor_divide_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _floor_divide_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_floor_divide_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -172,7 +172,7 @@ def _remainder_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.remainder(self, other)
 
 
-def _remainder_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _remainder_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_remainder_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -210,7 +210,7 @@ def _fmod_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.fmod(self, other)
 
 
-def _fmod_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _fmod_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_fmod_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array
@@ -248,7 +248,7 @@ def _logaddexp_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.logaddexp(self, other)
 
 
-def _logaddexp_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _logaddexp_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
     """_logaddexp_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
         self_array = self._array

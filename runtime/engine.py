@@ -137,51 +137,59 @@ def _sweep(
     # The short path is for plain arrays and nodes with nothing attached. It does inline what
     # `visitor.visit` and `accumulator.add` do in general.
     short = not (accumulator.tensors or mode.sorted or mode.strong_zero or mode.monitors)
-    ready: list[tuple[float, Node]] = []
+    # On the short path a ready node carries its gradient, and `sums` holds only unfinished ones.
+    ready: list[tuple[float, Node, Any]] = []
     for node in dict.fromkeys(roots):
         if counts.get(node) == 0:
-            heappush(ready, (-node.seq, node))
+            heappush(ready, (-node.seq, node, None))
     try:
         while ready:
-            node = heappop(ready)[1]
+            rank, node, grad = heappop(ready)
             wanted = node.edges if plan is None else plan[node]
             saved = node.saved
             if (
-                short
+                grad is not None
                 and node.extras is None
                 and saved is not None
-                and (node.seq > memory.latest or memory.unwritten(saved, node.seq))
-                and node in sums
+                and (-rank > memory.latest or memory.unwritten(saved, -rank))
                 and node not in waiting
             ):
-                grads = node.on_arrays(sums.pop(node), wanted, saved, node.options)
+                grads = node.on_arrays(grad, wanted, saved, node.options)
             else:
+                if grad is not None:
+                    sums[node], grad = grad, None
                 grads = visitor.visit(node, wanted)
                 if not any(wanted):
                     continue
             if saved and not retain_graph:
                 node.saved = saved = None
-            at = 0
+            at = -1
             for edge in wanted:
-                if edge is not None:
-                    grad = grads[at]
-                    if grad is None:
-                        pass
-                    elif not (short and grad.shape == edge.shape and grad.dtype == edge.dtype):
-                        accumulator.add(edge, grad, node.seq)
-                    elif edge not in sums:
-                        sums[edge] = grad
-                    elif grad.size < LARGE:
-                        sums[edge] = sums[edge] + grad
-                    else:
-                        accumulator.add(edge, grad, node.seq)
-                    count = counts[edge]
-                    if count > 1:
-                        counts[edge] = count - 1
-                    else:
-                        heappush(ready, (-edge.seq if edge.edges else _FIRST, edge))
                 at += 1
-            grads = grad = None  # The next node may reuse a buffer only if nothing else holds it.
+                if edge is None:
+                    continue
+                grad = grads[at]
+                if grad is None:
+                    pass
+                elif not (short and grad.shape == edge.shape and grad.dtype is edge.dtype):
+                    accumulator.add(edge, grad, node.seq)
+                    grad = None
+                elif edge in sums:
+                    if grad.size < LARGE:
+                        grad = sums.pop(edge) + grad
+                    else:
+                        accumulator.add(edge, grad, node.seq)
+                        grad = None
+                count = counts[edge]
+                if count > 1:
+                    counts[edge] = count - 1
+                    if grad is not None:
+                        sums[edge] = grad
+                else:
+                    if grad is None and short:
+                        grad = sums.pop(edge, None)
+                    heappush(ready, (-edge.seq if edge.edges else _FIRST, edge, grad))
+            grads = None  # The next node may reuse a buffer only if nothing else holds it.
     except Exception as error:
         name_node(error, node)
         raise

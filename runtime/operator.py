@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar
@@ -65,6 +66,15 @@ class Operator:
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    @functools.cached_property
+    def source(self) -> tuple[tuple[str, ...], str, tuple[str, ...]] | None:
+        """`forward` as text: its parameters, its body, and the import statements that it needs."""
+        if self.function is None:
+            return None
+        package = self.function.__module__.rpartition(".")[0]
+        sources = importlib.import_module(f"{package}._sources").SOURCES
+        return sources.get(self.schema.partition("(")[0])
 
     def bind(self, *arguments: Any, **keywords: Any) -> list[Any]:
         """Every argument in schema order, with defaults filled in."""

@@ -4,6 +4,7 @@ Users commit generated packs, so within one format nothing here is removed or ch
 """
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from runtime.arguments import are_plain, arrays_of, edges_of, ints
 from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
@@ -35,6 +36,7 @@ from runtime.views import note_view
 from runtime.writes import in_place, into
 
 Scalar = bool | int | float | complex
+Operand: TypeAlias = Any  # A Tensor, an ndarray or a number.
 Ints = int | Sequence[int]
 REAL_NUMBERS = frozenset((int, float))
 
@@ -47,6 +49,7 @@ __all__ = [
     "Generator",
     "Ints",
     "Node",
+    "Operand",
     "Operator",
     "Overloads",
     "Pack",

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from codegen.entries import SAMPLE_FUNCTIONS
 from codegen.model import Entry
 from codegen.schema import REQUIRED
 from runtime.tensor import Tensor, wrap
@@ -91,8 +92,6 @@ class Scope(dict[str, Any]):
 def evaluate(text: str, entry: Entry, imports: Any, ops: Any, is_complex: bool) -> tuple[Any, Any]:
     """The positional and keyword arguments that a sample spells."""
     draws = Draws(f"{entry.schema.full_name} {text}", is_complex)
-    names = {
-        name: getattr(draws, name) for name in ("rand", "randn", "randint", "mask", "spd", "tensor")
-    }
+    names = {name: getattr(draws, name) for name in SAMPLE_FUNCTIONS}
     names |= {"slice": slice, "range": range, "float": float}
     return eval(f"(lambda *a, **k: (a, k))({text}\n)", {}, Scope(imports, ops, **names))

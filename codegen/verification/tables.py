@@ -23,11 +23,11 @@ from runtime import pack as rt
 @dataclass(frozen=True)
 class Finding:
     span: Span
-    is_failure: bool
+    severity: str  # "error", "not checked", or "note" for what the table itself refuses.
     message: str
 
     def __str__(self) -> str:
-        return f"{self.span}: {'error' if self.is_failure else 'not checked'}: {self.message}"
+        return f"{self.span}: {self.severity}: {self.message}"
 
 
 def is_checkable(operator: Operator) -> bool:
@@ -40,7 +40,7 @@ def is_checkable(operator: Operator) -> bool:
 
 def verify(table: Table, package: str, operators: Sequence[Operator]) -> Iterator[Finding]:
     """What is wrong or unchecked in these operators of `table`, which `package` was made from."""
-    pack = importlib.import_module(package).PACK
+    pack = importlib.import_module(package).__pack__
     names = Names(table)
     modules = {entry: group.module for group in names.groups for entry in group.all_entries}
     for operator in operators:
@@ -129,21 +129,25 @@ def _findings(entry: Entry, outcomes: list[tuple[Outcome, str]]) -> Iterator[Fin
         if outcome.check == "forward mode" and entry.tangent:
             span = entry.tangent.text.span
         if not isinstance(outcome.problem, Inconclusive):
-            yield Finding(span, True, f"{name}: {subject} is wrong: {outcome.problem}{sample}")
+            yield Finding(span, "error", f"{name}: {subject} is wrong: {outcome.problem}{sample}")
         elif outcome.check == FIRST_ORDER:
             yield Finding(
-                span, True, f"{name}: {subject} could not be checked: {outcome.problem}{sample}"
+                span, "error", f"{name}: {subject} could not be checked: {outcome.problem}{sample}"
             )
         else:
-            yield Finding(span, False, f"{name}: {subject}: {outcome.problem}")
+            yield Finding(span, "not checked", f"{name}: {subject}: {outcome.problem}")
     tried = {outcome.input for outcome, _ in outcomes if outcome.check == FIRST_ORDER}
     for derivative in entry.derivatives:
         for missing in (i for i in derivative.inputs if i not in tried and None not in tried):
             if derivative.refusal is None:
                 message = f"{name}: the gradient of `{missing}` could not be checked: no sample gives it, and an output, floating-point values"
-                yield Finding(derivative.key.span, True, message)
+                yield Finding(derivative.key.span, "error", message)
             else:
-                yield Finding(derivative.key.span, False, f"{name}: `{missing}` is not_implemented")
+                yield Finding(
+                    derivative.key.span,
+                    "note",
+                    f"{name}: `{missing}` is not_implemented, and asking for it raises",
+                )
     if not entry.derivatives and not outcomes:
         message = f"{name}: the gradient could not be checked: no sample has an input and an output that can vary"
-        yield Finding(entry.name.span, True, message)
+        yield Finding(entry.name.span, "error", message)

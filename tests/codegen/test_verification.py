@@ -1,0 +1,98 @@
+"""`verify` finds planted faults, and does not pass what it could not check."""
+
+import pytest
+
+import codegen
+
+RIGHT = """
+    imports: ["import scipy.special as sp"]
+    right:
+      - name: product(Tensor a, Tensor b) -> Tensor
+        forward: a @ b
+        a: grad @ b.mH
+        b: a.mH @ grad
+        complex: true
+        samples: ["randn(3, 3), randn(3, 3)"]
+      - name: steep(Tensor self) -> Tensor
+        forward: np.exp(40 * self)
+        composite: exp(self) ** 40
+        self: 40 * grad * result
+      - name: line(Tensor self) -> Tensor
+        forward: 1000 + self
+        self: grad
+      - name: opaque(Tensor self, Tensor order) -> Tensor
+        forward: sp.airy(self)[0]
+        self: grad * sp.airy(self)[1]
+        order: not_implemented("unused")
+    """
+CUBE = "(Tensor self) -> Tensor\n    forward: self**3\n    self: "
+PRODUCT = '(Tensor a, Tensor b) -> Tensor\n    forward: a @ b\n    samples: ["randn(3, 3), randn(3, 3)"]\n    b: a.mH @ grad\n    a: '
+PLANTED = {
+    "slightly_off": (CUBE + "3.0001 * grad * self**2", 3, "the gradient of `self` is wrong"),
+    "forgets_grad": (CUBE + "3 * self**2", 3, "the gradient of `self` is wrong"),
+    "zero": (CUBE + "zeros_like(self)", 3, "the gradient of `self` is wrong"),
+    "detached": (
+        CUBE + "3 * grad * self.detach() ** 2",
+        3,
+        "the second derivative of `self` is wrong",
+    ),
+    "bad_tangent": (
+        CUBE + "3 * grad * self**2\n    result: 3 * self_t * self",
+        4,
+        "forward mode of `self` is wrong",
+    ),
+    "not_linear": (
+        CUBE + "3 * grad * self**2\n    kind: linear",
+        3,
+        "forward mode of `self` is wrong",
+    ),
+    "other_value": (CUBE + "3 * grad * self**2\n    composite: self**2", 4, "`composite` is wrong"),
+    "wrong_shape": (
+        CUBE + "(3 * grad * self**2).T",
+        3,
+        "the gradient of `self` is wrong: it raises",
+    ),
+    "untransposed": (PRODUCT + "grad @ b", 5, "the gradient of `a` is wrong"),
+    "unconjugated": (PRODUCT + "grad @ b.mT\n    complex: true", 5, "the gradient of `a` is wrong"),
+    "outside_domain": (
+        CUBE.replace("self**3", "np.arccosh(self)") + "grad",
+        3,
+        "the gradient of `self` could not be checked",
+    ),
+    "needs_samples": (
+        CUBE.replace("self)", "self, int n)") + "grad",
+        1,
+        "the gradient could not be checked",
+    ),
+    "drowned": (CUBE.replace("self**3", "1e17 + self") + "2 * grad", 3, "the gradient of `self`"),
+}
+
+
+def test_a_right_table_passes(project):
+    project.write(RIGHT)
+    codegen.assert_verified("ops.yaml")
+
+
+def test_every_planted_fault_is_named_with_its_line(project):
+    table, expected = "faults:\n", []
+    for name, (entry, line, words) in PLANTED.items():
+        expected.append((f"ops.yaml:{table.count(chr(10)) + line}:", f"error: {name}: {words}"))
+        table += f"  - name: {name}{entry}\n"
+    project.write(table)
+    with pytest.raises(AssertionError) as caught:
+        codegen.assert_verified("ops.yaml")
+    lines = str(caught.value).split("\n")
+    for place, words in expected:
+        assert any(line.startswith(place) and words in line for line in lines), (words, lines)
+
+
+def test_what_was_not_checked_is_listed(project):
+    project.write(
+        RIGHT
+        + "    samples: ['rand(2), rand(2)']\n      - {name: bad(Tensor self) -> Tensor, forward: self, self: -grad}"
+    )
+    with pytest.raises(AssertionError) as caught:
+        codegen.assert_verified("ops.yaml", only=["opaque", "bad"])
+    assert "not checked: opaque: the second derivative of `self`" in str(caught.value)
+    assert "note: opaque: `order` is not_implemented" in str(caught.value)
+    assert "2 operators verified: 1 failure, 1 unchecked" in str(caught.value)

@@ -12,11 +12,14 @@ from typing import Any
 from gradsmith._hook_list import HookList, RemovableHandle
 from runtime.tensor import Tensor
 
-__all__ = ["Optimizer"]
+__all__ = ["Optimizer", "required"]
 
 Params = Iterable[Any]
 Closure = Callable[[], Any]
 Group = dict[str, Any]
+
+# The default of an option that every group must give for itself.
+required: Any = ...
 
 
 def _ordered(params: Any) -> list[Any]:
@@ -68,6 +71,10 @@ class Optimizer:
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Custom optimizers commonly extend this, and call it through `super()`.
+        vars(self).update(state)
+
     def _check_group(self, group: Group) -> None:
         """Raise if a group's options make no sense."""
 
@@ -90,7 +97,11 @@ class Optimizer:
                 raise ValueError("some parameters appear in more than one parameter group")
         if len(set(map(id, params))) < len(params):
             warnings.warn("a parameter is listed twice, and will be stepped twice", stacklevel=2)
-        self._check_group(self.defaults | param_group)
+        options = self.defaults | param_group
+        for name, value in options.items():
+            if value is required:
+                raise ValueError(f"a parameter group lacks the required option {name}")
+        self._check_group(options)
         param_group.update(names, params=params)
         for name, default in self.defaults.items():
             param_group.setdefault(name, default)

@@ -35,6 +35,8 @@ class LRScheduler:
     _functions: ClassVar[tuple[str, ...]] = ()
     # True during the step that the constructor takes.
     _is_initial = False
+    # Custom schedulers commonly read this, and warn if it is false.
+    _get_lr_called_within_step = True
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = checked(optimizer)

@@ -177,6 +177,7 @@ def test_loaded_state_is_a_copy_and_a_wrong_one_changes_nothing():
         (lambda p: optim.SGD([p * 2]), ValueError, "non-leaf"),
         (lambda p: optim.SGD([{"params": p}, {"params": p}]), ValueError, "more than one"),
         (lambda p: optim.SGD([{"params": p, "lr": -1}]), ValueError, "lr"),
+        (lambda p: optim.Optimizer([p], {"lr": optim.optimizer.required}), ValueError, "required"),
         (lambda p: optim.SGD([p], nesterov=True), ValueError, "Nesterov"),
         (lambda p: optim.Adam([p], betas=(0.9, 1)), ValueError, "betas"),
         (lambda p: optim.Adam([p], differentiable=True), NotImplementedError, "differentiable"),

@@ -95,6 +95,8 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
 def _mismatch(key: str, value: Any, target: Tensor) -> str | None:
     if not isinstance(value, Tensor):
         return f'"{key}" must be a Tensor, but the checkpoint holds {type(value).__name__}'
+    if value.is_complex() and not target.is_complex():
+        return f'"{key}" is complex in the checkpoint, and real in the model'
     if value.shape != target.shape:
         return (
             f"size mismatch for {key}: the checkpoint has shape {tuple(value.shape)}, "

@@ -287,6 +287,7 @@ def assert_same_distribution(ours, theirs, name):
     ],
     ids=lambda case: case.name,
 )
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 def test_layers_start_from_the_same_distributions(case):
     gs.manual_seed(0)
     torch.manual_seed(1)

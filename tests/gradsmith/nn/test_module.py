@@ -113,6 +113,8 @@ def test_failed_load_names_every_fault_and_changes_nothing():
         model.load_state_dict(state)
     with pytest.raises(RuntimeError, match=r"size mismatch for scale.*\(3,\)"):
         model.load_state_dict(state, strict=False)
+    with pytest.raises(RuntimeError, match="complex in the checkpoint"):
+        model.load_state_dict({"scale": gs.zeros(2), "first.bias": gs.ones(2) * 1j}, strict=False)
     assert values(model) == before
     del state["scale"]
     assert model.load_state_dict(state, strict=False) == (["scale", "count"], ["stray"])

@@ -18,7 +18,6 @@ ops = __pack__.ops
 arrays = __pack__.arrays
 
 
-@rt.blockwise
 def _leaky_relu_forward(self: Any, negative_slope: Any) -> Any:
     return kernels.activations.leaky_scale(self, self, negative_slope)
 
@@ -39,7 +38,6 @@ class LeakyReluBackward0(rt.Node):
     saves = {"self": ("self",)}
     notes = ("negative_slope",)
     pointwise = True
-    blockwise = True
     forward_mode = "pointwise"
     complex = False
 
@@ -101,7 +99,6 @@ def leaky_relu_(self: Tensor, negative_slope: float = 0.01) -> Tensor:
     return rt.in_place(LEAKY_RELU.function, self, negative_slope)
 
 
-@rt.blockwise
 def _leaky_relu_backward_forward(grad_output: Any, self: Any, negative_slope: Any) -> Any:
     return kernels.activations.leaky_scale(grad_output, self, negative_slope)
 
@@ -614,7 +611,6 @@ _GELU = rt.Operator(
 )
 
 
-@rt.blockwise
 def _gelu_backward_forward(grad_output: Any, self: Any, slope: Any) -> Any:
     return kernels.activations.scale(grad_output, slope)
 
@@ -662,7 +658,6 @@ _GELU_BACKWARD = rt.Operator(
 )
 
 
-@rt.blockwise
 def _gelu_tanh_forward(self: Any) -> Any:
     return kernels.activations.gelu_tanh(self)
 
@@ -682,7 +677,6 @@ class GeluTanhBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
-    blockwise = True
     forward_mode = "pointwise"
     complex = False
 
@@ -732,7 +726,6 @@ _GELU_TANH = rt.Operator(
 )
 
 
-@rt.blockwise
 def _gelu_tanh_backward_forward(grad_output: Any, self: Any) -> Any:
     return kernels.activations.gelu_tanh_backward(grad_output, self)
 
@@ -784,7 +777,6 @@ _GELU_TANH_BACKWARD = rt.Operator(
 )
 
 
-@rt.blockwise
 def _silu_forward(self: Any) -> Any:
     return kernels.activations.silu(self)
 
@@ -804,7 +796,6 @@ class SiluBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
-    blockwise = True
     forward_mode = "pointwise"
     complex = False
 
@@ -859,7 +850,6 @@ def silu_(self: Tensor) -> Tensor:
     return rt.in_place(SILU.function, self)
 
 
-@rt.blockwise
 def _silu_backward_forward(grad_output: Any, self: Any) -> Any:
     return kernels.activations.silu_backward(grad_output, self)
 
@@ -1112,7 +1102,6 @@ SOFTSIGN = rt.Operator(
 )
 
 
-@rt.blockwise
 def _dropout_forward(self: Any, kept: Any, scale: Any) -> Any:
     return kernels.activations.dropout(self, kept, scale)
 
@@ -1133,7 +1122,6 @@ class DropoutBackward0(rt.Node):
     saves = {"kept": ("self",)}
     notes = ("scale",)
     pointwise = True
-    blockwise = True
     forward_mode = "pointwise"
     complex = False
 

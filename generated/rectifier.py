@@ -14,7 +14,6 @@ from . import __pack__
 ops = __pack__.ops
 
 
-@rt.blockwise
 def _relu_forward(self: Any) -> Any:
     return kernels.activations.relu(self)
 
@@ -34,7 +33,6 @@ class ReluBackward0(rt.Node):
     inputs = ("self",)
     saves = {"result": ("self",)}
     pointwise = True
-    blockwise = True
     forward_mode = "pointwise"
     complex = False
 
@@ -89,7 +87,6 @@ def relu_(self: Tensor) -> Tensor:
     return rt.in_place(RELU.function, self)
 
 
-@rt.blockwise
 def _relu_backward_forward(grad_output: Any, output: Any) -> Any:
     return kernels.activations.relu_backward(grad_output, output)
 

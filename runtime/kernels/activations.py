@@ -1,5 +1,6 @@
 """Activation functions that are worth a kernel: the rectifiers, SiLU and GELU."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,8 +9,11 @@ import numpy as np
 
 from runtime.kernels import buffers, layouts
 
+# These kernels take pooled results and block their own work, so the runtime must not block it too.
+WALKS_OWN_BLOCKS = True
+
 _BLOCK = 1 << 15  # Elements. A few blocks stay in the second-level cache together.
-_INTEGER_OF_SIZE = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+_INTEGER_OF_SIZE = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 _INVERSE_ROOT_TWO_PI = 1 / math.sqrt(2 * math.pi)
 # The normal distribution's density over its tail, as the continued fraction
@@ -51,15 +55,16 @@ def relu(x: Any) -> Any:
     if kind in "bc":
         raise TypeError(f"expected real numbers, got {x.dtype}")
     if x.size < _BLOCK // 8 or kind != "f":
-        return np.maximum(x, 0)
+        return np.maximum(x, _zero(x.dtype))
     # `maximum` does not vectorise over a scalar.
-    return x.clip(0, np.inf, None if x.size <= _BLOCK else layouts.empty_like(x))
+    return x.clip(0, np.inf, layouts.empty_like(x))
 
 
 def relu_backward(grad: Any, result: Any) -> Any:
+    if result.size < _BLOCK and result.ndim:  # `gate` without the pool and its layouts.
+        bits = grad.view(_INTEGER_OF_SIZE[grad.itemsize])
+        return np.multiply(bits, result != _zero(result.dtype)).view(grad.dtype)
     grad, result = _broadcast(grad, result)
-    if result.size <= _BLOCK:
-        return gate(grad, result != 0, np.empty_like(result, grad.dtype))
     mask = np.not_equal(result, 0, layouts.empty_like(result, np.bool_))
     return gate(layouts.arranged_like(grad, result), mask)
 
@@ -185,6 +190,12 @@ def _inverse_gate(x: Any, square: Any, out: Any) -> Any:
     np.exp(out, out)
     out += 1
     return out
+
+
+@functools.cache
+def _zero(dtype: Any) -> Any:
+    """Converting a Python number takes a third of a call on a small array."""
+    return np.zeros((), dtype)
 
 
 def _broadcast(a: Any, b: Any) -> Sequence[Any]:

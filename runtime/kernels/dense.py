@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from runtime.kernels import buffers, layouts
+from runtime.kernels import buffers, layouts, summation
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     """`x @ weight.T + bias`, for a matrix `weight` and a vector `bias`."""
-    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+    if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1]:
         raise ValueError(
             f"an input of shape {x.shape} and a weight of shape {weight.shape} cannot be "
             "multiplied: expected (..., in_features) and (out_features, in_features)"
@@ -20,7 +20,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
         raise TypeError(f"input, weight and bias must have the same dtype, got {found}")
     result = project(x, weight.T)
     if bias is not None:
-        if bias.shape != weight.shape[:1]:
+        if bias.ndim != 1 or len(bias) not in (len(weight), 1):
             raise ValueError(
                 f"a bias of shape {bias.shape} does not fit {len(weight)} output features"
             )
@@ -30,32 +30,26 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 
 def project(x: Any, matrix: Any) -> Any:
     """`x @ matrix`."""
-    if x.ndim == 2:
-        return _product(x, matrix)
-    return _product(_rows(x), matrix).reshape(*x.shape[:-1], matrix.shape[1])
+    if x.ndim != 2:
+        return project(_rows(x), matrix).reshape(*x.shape[:-1], matrix.shape[1])
+    if len(x) * matrix.shape[1] * x.itemsize < buffers.SMALLEST:
+        return x.dot(matrix)
+    if 0 in x.strides:  # BLAS cannot read a broadcast operand, such as the gradient of a sum.
+        x = buffers.copy(x)
+    return np.matmul(x, matrix, buffers.empty((len(x), matrix.shape[1]), np.result_type(x, matrix)))
 
 
 def outer_sum(a: Any, b: Any) -> Any:
     """The outer products of the last axes of `a` and `b`, summed over all other axes."""
-    return _product(a.T, b) if a.ndim == 2 else _product(_rows(a).T, _rows(b))
+    return project(a.T, b) if a.ndim == 2 else project(_rows(a).T, _rows(b))
 
 
 def row_sum(x: Any) -> Any:
     """The sum over all axes but the last."""
     if x.ndim != 2:
         x = _rows(x)
-    if x.nbytes < buffers.SMALLEST:
-        return np.add.reduce(x, 0)
-    return np.ones(len(x), x.dtype) @ x
+    return summation.ones(len(x), x.dtype).dot(x)
 
 
 def _rows(x: Any) -> Any:
     return layouts.as_matrix(x, math.prod(x.shape[:-1]), x.shape[-1])
-
-
-def _product(a: Any, b: Any) -> Any:
-    if len(a) * b.shape[1] * a.itemsize < buffers.SMALLEST:
-        return a.dot(b)
-    if 0 in a.strides:  # BLAS cannot read a broadcast operand, such as the gradient of a sum.
-        a = buffers.copy(a)
-    return np.matmul(a, b, buffers.empty((len(a), b.shape[1]), np.result_type(a, b)))

@@ -51,15 +51,14 @@ def cross_entropy(scores: Any, labels: Any, ignore_index: int, reduction: str) -
         raise TypeError(f"expected floating-point scores, got {scores.dtype}")
     columns, ignored = _columns(scores.shape, labels, ignore_index)
     if scores.nbytes <= KEPT_BYTES:
-        slopes = buffers.empty(scores.shape, scores.dtype)
-        losses = _row_losses(scores, columns, slopes)
+        losses, slopes = _row_losses(scores, columns, _pooled(scores))
     else:
         step = _rows_per_block(scores)
         scratch = buffers.empty((step, scores.shape[1]), scores.dtype)
         losses, slopes = np.empty(len(scores), scores.dtype), np.empty(0, scores.dtype)
         for start in range(0, len(scores), step):
             rows = slice(start, start + step)
-            losses[rows] = _row_losses(scores[rows], columns[rows], scratch[: len(losses[rows])])
+            losses[rows] = _row_losses(scores[rows], columns[rows], scratch[: len(losses[rows])])[0]
     count = len(losses)
     if ignored is not None:
         losses[ignored] = 0
@@ -70,7 +69,6 @@ def cross_entropy(scores: Any, labels: Any, ignore_index: int, reduction: str) -
     return (total / count if reduction == "mean" else total), slopes
 
 
-@np.errstate(all="ignore")
 def cross_entropy_backward(
     grad: Any, scores: Any, labels: Any, slopes: Any, ignore_index: int, reduction: str
 ) -> Any:
@@ -79,12 +77,12 @@ def cross_entropy_backward(
     if reduction == "none":
         grad = grad[:, None]
     elif reduction == "mean":
-        grad = grad / (len(labels) - skipped)
-    result = buffers.empty(scores.shape, scores.dtype)
+        grad = grad / max(1, len(labels) - skipped)
     if slopes.ndim == 2:
-        np.multiply(slopes, grad, result)
+        result = np.multiply(slopes, grad, _pooled(slopes))
     else:
-        columns, step = np.where(ignored, 0, labels), _rows_per_block(scores)
+        result = buffers.empty(scores.shape, scores.dtype)
+        columns, step = _columns(scores.shape, labels, ignore_index)[0], _rows_per_block(scores)
         factors = np.broadcast_to(grad, (len(scores), 1))
         for start in range(0, len(scores), step):
             rows = slice(start, start + step)
@@ -136,23 +134,31 @@ def ctc_states(
     return states
 
 
-def _row_losses(scores: Any, columns: Any, slopes: Any) -> Any:
-    """Each row's loss. Its gradient is written to `slopes`, which is C-ordered."""
-    if scores.size == 0:
-        return np.empty(0, scores.dtype)
-    np.subtract(scores, summation.peak(scores, 1), slopes)
-    flat = slopes.reshape(-1)
-    at_label = np.arange(0, flat.size, scores.shape[1]) + columns
+def _row_losses(scores: Any, columns: Any, out: Any) -> tuple[Any, Any]:
+    """Each row's loss, and its gradient, which is written to `out` unless that is None."""
+    rows, classes = scores.shape
+    if not rows:
+        return np.empty(0, scores.dtype), np.empty_like(scores)
+    slopes = np.subtract(scores, summation.peak(scores, 1), out, order="C")
+    flat = slopes.ravel()
+    at_label = np.arange(0, rows * classes, classes)
+    at_label += columns
     shifted = flat[at_label]
     np.exp(flat, flat)
     own = flat[at_label]
     # The label's slope is p - 1, which cancels for a confident row. Minus the others' sum does not.
     flat[at_label] = 0
-    others = np.add.reduce(slopes, 1)
+    # Only NumPy's own sum is pairwise, which a long row needs.
+    others = slopes.dot(summation.ones(classes, own.dtype)) if classes <= 1024 else slopes.sum(1)
     flat[at_label] = -others
     others += own
     slopes /= others[:, None]
-    return np.log(others) - shifted
+    return np.log(others) - shifted, slopes
+
+
+def _pooled(like: Any) -> Any:
+    """Memory for a result, or None if it is so small that NumPy finds some faster."""
+    return buffers.empty(like.shape, like.dtype) if like.nbytes >= buffers.SMALLEST else None
 
 
 def _rows_per_block(scores: Any) -> int:

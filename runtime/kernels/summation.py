@@ -1,5 +1,6 @@
 """Sums and maxima that keep their axes, and avoid NumPy's cost for each short row."""
 
+import functools
 import math
 from typing import Any
 
@@ -33,6 +34,12 @@ def peak(x: Any, axis: int) -> Any:
         across = np.maximum.reduce(buffers.copy(np.moveaxis(x, axis, 0)), 0)
         return np.expand_dims(across, axis)
     return np.maximum.reduce(x, axis, keepdims=True)
+
+
+@functools.lru_cache(maxsize=16)
+def ones(count: int, dtype: Any) -> Any:
+    """A shared vector. A product with it is the fastest sum over one axis of a matrix."""
+    return np.ones(count, dtype)
 
 
 def _contract(axes: tuple[int, ...], *factors: Any) -> Any:

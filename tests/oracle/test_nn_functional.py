@@ -227,6 +227,7 @@ def test_complex_linear_and_convolution():
 
 def test_functions_without_pytorch_samples():
     agree("lp_pool2d", leaf(1, 2, 5, 5), 2, 2, ceil_mode=True)
+    agree("linear", leaf(2, 3), leaf(4, 3), leaf(1))
     agree("fold", leaf(2, 8, 6), (3, 4), 2)
     agree("dropout1d", leaf(2, 3, 4), training=False)
     agree("rrelu", leaf(5))

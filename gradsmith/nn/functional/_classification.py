@@ -21,12 +21,15 @@ def cross_entropy(
     of range and is not `ignore_index` is an error.
     """
     reduction = chosen(reduction, size_average, reduce)
+    is_plain = weight is None and not label_smoothing
+    if is_plain and input.ndim == 2 and target.ndim == 1:
+        return ops._cross_entropy(input, target, ignore_index, reduction)[0]
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, got {label_smoothing}")
     if input.shape == target.shape:
         return _soft_cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
     scores, labels = _as_rows(input, target)
-    if weight is None and not label_smoothing:
+    if is_plain:
         loss = ops._cross_entropy(scores, labels, ignore_index, reduction)[0]
         return loss.reshape(target.shape) if reduction == "none" else loss
     log_p = ops.log_softmax(scores, 1)

@@ -9,7 +9,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     if weight.ndim == 1:
         result = ops.linear(input, weight.unsqueeze(0)).squeeze(-1)
-    elif bias is None or bias.shape == weight.shape[:1]:
+    elif bias is None or bias.ndim == 1:
         return ops.linear(input, weight, bias)
     else:
         result = ops.linear(input, weight)

@@ -25,6 +25,11 @@ def test_roots_have_their_own_seeds_and_one_may_feed_another():
     assert x.grad.tolist() == [4 * (1 + 5 + 2), 6 * (2 + 5 + 3)]
 
 
+def test_every_public_name_loads():
+    assert all(getattr(autograd, name) for name in autograd.__all__)
+    assert not hasattr(autograd, "no_such_name")
+
+
 def test_a_root_may_be_a_leaf():
     x = autograd.Variable(leaf(1.0) * 2, requires_grad=True)
     autograd.backward([x, x * 3])

@@ -6,6 +6,7 @@ shares nothing with the code for views and writes.
 """
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -41,6 +42,16 @@ class Mutating:
             tensor.register_hook(lambda grad: grad.mul_(2) * 0.5)
             tensor.retain_grad()
             tensor.grad_fn.register_hook(lambda inputs, outputs: inputs)
+
+
+class Careful(Mutating):
+    """Mostly computes with copies, so that many of its programs overwrite nothing that is saved."""
+
+    def __init__(self):
+        self.reads = itertools.count(1)
+
+    def read(self, tensor):
+        return tensor.clone() if next(self.reads) % 4 else tensor
 
 
 class Pure:
@@ -167,15 +178,18 @@ def test_reverse_mode(seed):
         assert_same(gradients(mutating, inputs)[1], gradients(pure, inputs)[1])
 
 
-@pytest.mark.parametrize("seed", range(100, 200))
-def test_without_leave_to_mutate_it_is_right_or_an_error(seed):
-    _, pure, inputs, _ = problem(seed)
-    try:
-        _, found = gradients(lambda *leaves: run(seed, Mutating(), leaves), inputs)
-    except RuntimeError as error:
-        assert "modified by an in-place operation" in str(error)
-    else:
-        assert_same(found, gradients(pure, inputs)[1])
+def test_without_leave_to_mutate_it_is_right_or_an_error():
+    refused = 0
+    for seed in range(100, 180):
+        _, pure, inputs, _ = problem(seed)
+        try:
+            _, found = gradients(lambda *leaves, seed=seed: run(seed, Careful(), leaves), inputs)
+        except RuntimeError as error:
+            assert "modified by an in-place operation" in str(error)
+            refused += 1
+        else:
+            assert_same(found, gradients(pure, inputs)[1])
+    assert 10 < refused < 60
 
 
 @pytest.mark.parametrize("seed", range(200, 230))

@@ -106,9 +106,9 @@ def complete_layouts(
             )
             for result, given in zip(results, outputs or [None] * len(results), strict=True)
         ]
-    _propagate(planner.trace)
+    propagate(planner.trace)
     steps = [PlanStep(name, _origin(v), v.spec, v.dtype) for name, v in values.items()]
-    run = _Rehearsal({value: value.spec for value in values.values()})
+    run = Rehearsal({value: value.spec for value in values.values()})
     steps += [step for traced in planner.trace for step in run.steps(traced)]
     specs = {name: value.spec for name, value in values.items()}
     return LayoutPlan(specs, [run.specs[end._box] for end in ends], steps)
@@ -127,7 +127,7 @@ def _tensors_in(result: Any) -> list[Tensor]:
     return [tensor for item in items for tensor in _tensors_in(item)]
 
 
-def _propagate(trace: list[Traced]) -> None:
+def propagate(trace: list[Traced]) -> None:
     """Sweep forward and backward until nothing changes. Axes only become split, so that ends."""
     changed = True
     while changed:
@@ -145,20 +145,22 @@ def _propagate(trace: list[Traced]) -> None:
                     changed |= value.adopt(mapping_of(axes, dims))
 
 
-class _Rehearsal:
+class Rehearsal:
     """Goes through a trace as a job would, given the layouts of the inputs."""
 
-    def __init__(self, specs: dict[Planned, TensorSpec]) -> None:
-        self.specs = specs
+    def __init__(self, specs: dict[Planned, TensorSpec], strict: bool = False) -> None:
+        self.specs, self._strict = specs, strict
+        self.first_needed: dict[Planned, TensorSpec] = {}
         self._paid: dict[Planned, TensorSpec] = {}
 
-    def _spec(self, value: Planned) -> TensorSpec:
+    def spec(self, value: Planned) -> TensorSpec:
         whole = value.spec if value.given else replicated(value.shape, value.spec.mesh)
         return self._paid.get(value) or self.specs.get(value, whole)
 
     def _bring(self, value: Planned, target: TensorSpec) -> list[tuple[str, Communication]]:
+        self.first_needed.setdefault(value, target)
         found = []
-        for move in moves(self._spec(value), target):
+        for move in moves(self.spec(value), target):
             if move.before.partial and not move.after.partial:
                 self._paid[value] = move.after
             if transfer := move.communication(value.dtype):
@@ -166,10 +168,10 @@ class _Rehearsal:
         return found
 
     def steps(self, traced: Traced) -> list[PlanStep]:
-        specs = [self._spec(value) for value in traced.inputs]
+        specs = [self.spec(value) for value in traced.inputs]
         counts = []
         if traced.call is not None and specs:
-            placement = place_forward(traced.call, traced.labelling, specs)
+            placement = place_forward(traced.call, traced.labelling, specs, self._strict)
             needed = placement.inputs
             made = [placement.output(at, v.shape) for at, v in enumerate(traced.outputs)]
             if traced.labelling.counts:
@@ -177,16 +179,14 @@ class _Rehearsal:
                 counts = [("the count", Communication("all_reduce", d, COUNT_BYTES)) for d in dims]
         elif specs:
             (result,) = traced.outputs
-            goal = (
-                self._spec(traced.model)
-                if traced.model
-                else result.spec if result.given else specs[0]
-            )
-            made = needed = [laid_out(goal, goal.dims_mapping, goal.partial & specs[0].partial)]
             if traced.model is None:
-                made = needed = [settled(goal)]
+                goal = settled(result.spec if result.given else specs[0])
+            else:
+                model = self.spec(traced.model)
+                goal = laid_out(model, model.dims_mapping, model.partial & specs[0].partial)
+            made = needed = [goal]
         else:
-            needed, made = [], [self._spec(value) for value in traced.outputs]
+            needed, made = [], [self.spec(value) for value in traced.outputs]
         moved = [t for pair in zip(traced.inputs, needed, strict=True) for t in self._bring(*pair)]
         self.specs.update(zip(traced.outputs, made, strict=True))
         source = f"{traced.name}({', '.join(value.name for value in traced.inputs)})"

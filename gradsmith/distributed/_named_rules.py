@@ -237,7 +237,7 @@ def _along(call: Call) -> Labelling:
     if dims is None:  # The operator works on the flattened tensor.
         return whole(call)
     inputs, axes = _lined_up(call, _positions(dims, max(map(len, call.shapes))))
-    return Labelling(inputs, (axes,), open=True)
+    return Labelling(inputs, (axes if any(axes) else (),), open=True)
 
 
 def _stack(call: Call) -> Labelling:

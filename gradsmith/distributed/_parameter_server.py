@@ -57,12 +57,7 @@ class ParameterServer:
         self._servers = range(self.trainers, job().size)
         self._period = 1 if mode != "geo" else geo_steps or 10
         self._steps, self._open = 0, True
-        self._parameters = {n: p for n, p in model.named_parameters() if p.requires_grad}
-        self._tables = {
-            f"{name}.weight".lstrip("."): module
-            for name, module in model.named_modules()
-            if isinstance(module, RemoteEmbedding)
-        }
+        self._find_variables()
         self._trial, buffers = _tried(optimizer)
         variables = self._variables()
         local = self._parameters if mode == "geo" else ()
@@ -78,6 +73,18 @@ class ParameterServer:
         self._mail = Mail()
         if not self.is_server:
             self._start(checkpoint)
+
+    def _find_variables(self) -> None:
+        tables = {id(m.weight): m for m in self.model.modules() if isinstance(m, RemoteEmbedding)}
+        named = dict(self.model.named_parameters())
+        self._tables = {name: tables[id(p)] for name, p in named.items() if id(p) in tables}
+        self._parameters = {
+            name: p for name, p in named.items() if p.requires_grad and id(p) not in tables
+        }
+        # A tied weight has several names, and the servers know it by the first.
+        firsts = {id(named[name]): name for name in (*self._tables, *self._parameters)}
+        every = self.model.named_parameters(remove_duplicate=False)
+        self._held_as = {name: firsts[id(p)] for name, p in every if id(p) in firsts}
 
     def _variables(self) -> dict[VarStruct, str]:
         variables = {}
@@ -130,7 +137,7 @@ class ParameterServer:
         saved = {"model": self.model.state_dict(), "optimizer": {}, "options": [], "extra": None}
         if checkpoint is not None:
             shapes = {name: _checkpoints.shape_of(v) for name, v in saved["model"].items()}
-            shapes |= {name: blocks[0].origin.shape for name, blocks in self._blocks.items()}
+            shapes |= {n: self._blocks[first][0].origin.shape for n, first in self._held_as.items()}
             saved = _checkpoints.read(checkpoint, shapes)
             if saved["options"]:
                 _checkpoints.check_options(checkpoint, saved["options"], self._trial)
@@ -138,14 +145,14 @@ class ParameterServer:
         parts = {server: Snapshot({}, {}, saved["options"]) for server in self._servers}
         for name, blocks in self._blocks.items():
             state = as_arrays(saved["optimizer"].get(name, {}))
-            for var in blocks if name in values else ():
+            for var in () if checkpoint is None and name in self._tables else blocks:
                 part = parts[var.endpoint]
                 part.values[var.slice.name] = _cut(values[name], var)
                 if state and (self.mode != "geo" or name in self._tables):
                     part.states[var.slice.name] = {k: _cut(v, var) for k, v in state.items()}
         seeds = {name: table._seed for name, table in self._tables.items()}
         self._ask({server: ("start", part, seeds) for server, part in parts.items()})
-        rest = {name: value for name, value in values.items() if name not in self._blocks}
+        rest = {name: value for name, value in values.items() if name not in self._held_as}
         return rest, saved["extra"], saved["options"]
 
     def _ask(self, messages: Mapping[int, tuple[Any, ...]]) -> list[Any]:
@@ -224,13 +231,9 @@ class ParameterServer:
         parts = self._ask(dict.fromkeys(self._servers, ("snapshot", with_state)))
         blocks = {name: values for part in parts for name, values in part.values.items()}
         whole = {name: wrap(_joined(blocks, vars_)) for name, vars_ in self._blocks.items()}
-        first_names = {id(parameter): name for name, parameter in self._parameters.items()}
-        for name, parameter in self.model.named_parameters(remove_duplicate=False):
-            if id(parameter) in first_names:  # A tied weight has several names.
-                whole[name] = whole[first_names[id(parameter)]]
         own = self.model.state_dict()
         own = {name: v.clone() if isinstance(v, Tensor) else v for name, v in own.items()}
-        return own | whole, parts
+        return own | {name: whole[first] for name, first in self._held_as.items()}, parts
 
     def state_dict(self) -> dict[str, Any]:
         """The whole variables as the servers have them, tables too, and this trainer's buffers."""

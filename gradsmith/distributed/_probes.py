@@ -51,7 +51,8 @@ def _fillings(shapes: Sequence[Shape], dtypes: Sequence[Any]) -> Iterator[list[A
     yield [hollow(shape, dtype, 0.5) for shape, dtype in pairs]
     yield [hollow(shape, dtype, 1) for shape, dtype in pairs]
     yield [
-        hollow(shape, dtype, np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 0) for shape, dtype in pairs
+        hollow(shape, dtype, np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 0)
+        for shape, dtype in pairs
     ]
 
 

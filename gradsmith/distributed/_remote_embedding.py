@@ -10,10 +10,9 @@ import numpy as np
 
 import gradsmith as gs
 from gradsmith.nn import Module
-from runtime.dtypes import default_dtype, scalar_type
 from runtime.recording import mode
 from runtime.registry import ops
-from runtime.tensor import Tensor, wrap
+from runtime.tensor import Parameter, Tensor, wrap
 
 _PAGE = 1024  # Rows that share a seed.
 
@@ -23,6 +22,8 @@ class RemoteEmbedding(Module):
 
     No trainer holds the table. Each server makes its own rows, by `initializer(start, stop)` or
     else from a normal distribution, in a way that does not depend on how the table is cut.
+    `weight` has no rows. It stands in for the table, so that `zero_grad`, `requires_grad_` and casts
+    of the model act on the table too.
     """
 
     def __init__(
@@ -39,13 +40,16 @@ class RemoteEmbedding(Module):
         )
         if min(num_embeddings, embedding_dim) < 1:
             raise ValueError(f"a table cannot have shape ({num_embeddings}, {embedding_dim})")
-        self._dtype = default_dtype() if dtype is None else scalar_type(dtype)
-        if self._dtype.kind != "f":
-            raise TypeError(f"a table holds floating-point numbers, not {self._dtype}")
+        self.weight = Parameter(gs.zeros(0, embedding_dim, dtype=dtype))
         self._initializer = initializer
         self._seed = int(gs.randint(2**62, ()))
         self._fetch: Callable[[Any], Any] | None = None  # Set by the job.
         self._used: list[tuple[Any, Any]] = []  # Rows and their gradients, since the last step.
+        self._token: Tensor | None = None  # It is `weight.grad` until someone clears that.
+
+    @property
+    def _dtype(self) -> Any:
+        return self.weight._payload.dtype
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"
@@ -81,21 +85,26 @@ class RemoteEmbedding(Module):
                 raise IndexError(
                     f"RemoteEmbedding: index {index} is out of range for {self.num_embeddings} rows"
                 )
-        rows = wrap(self._fetch(wanted)).requires_grad_(mode.enabled)
+        rows = wrap(self._fetch(wanted)).requires_grad_(mode.enabled and self.weight.requires_grad)
         result = ops.embedding(rows, wrap(positions.reshape(indices.shape)))
-        if mode.enabled:
+        if rows.requires_grad:
             rows.register_post_accumulate_grad_hook(lambda leaf: self._collect(wanted, leaf))
             # A graph holds its leaves weakly, so this hook is what keeps `rows` for backward.
             result.grad_fn.register_prehook(lambda grads, keep=rows: None)
         return result
 
     def _collect(self, wanted: Any, leaf: Any) -> None:
+        if self._token is None or self.weight.grad is not self._token:
+            self._used = []
+            self.weight.grad = gs.zeros_like(self.weight)
+            self._token = self.weight.grad
         self._used.append((wanted, leaf.grad.detach().numpy()))
         leaf.grad = None
 
     def _take_gradient(self) -> tuple[Any, Any] | None:
         """The sorted rows that were used since the last call, and the gradient of each."""
-        used, self._used = self._used, []
+        used = self._used if self.weight.grad is self._token else []
+        self._used, self._token, self.weight.grad = [], None, None
         if len(used) < 2:
             return used[0] if used else None
         rows = np.unique(np.concatenate([wanted for wanted, _ in used]))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 import gradsmith as gs
 from gradsmith.distributed import _named_rules, _probes
+from gradsmith.distributed._completion import Rehearsal, propagate
 from gradsmith.distributed._labels import (
     Call,
     Labelling,
@@ -21,10 +22,13 @@ from gradsmith.distributed._labels import (
     whole_shape,
 )
 from gradsmith.distributed._layouts import Shape, TensorSpec, integers, replicated
-from runtime import registry
+from gradsmith.distributed._tracing import Planned, Planner
+from runtime import dispatch, registry
 from runtime.operator import Operator
-from runtime.tensor import wrap
+from runtime.recording import switched
+from runtime.tensor import make, wrap
 
+T = TypeVar("T")
 Specs = tuple[list[TensorSpec], list[TensorSpec]]
 
 
@@ -43,7 +47,10 @@ class ShardingRule:
         """The layouts in which the operator runs on these inputs, and those of its outputs."""
         with self._named_errors():
             inputs = _checked("inputs", inputs)
-            call, labelling, shapes = self._labelled(inputs, attrs)
+            call = self._call(inputs, attrs)
+            if _is_expanded(call):
+                return _through_composite(call, inputs)
+            labelling, shapes = self._labelled(call)
             return _specs(place_forward(call, labelling, inputs, strict=True), shapes)
 
     def infer_backward(
@@ -52,16 +59,14 @@ class ShardingRule:
         """The layouts that give these outputs. Of `inputs`, only the shapes count."""
         with self._named_errors():
             inputs, outputs = _checked("inputs", inputs), _checked("outputs", outputs)
-            call, labelling, shapes = self._labelled(inputs, attrs)
-            if len(outputs) != len(shapes):
-                raise ValueError(f"expected {_count(len(shapes), 'output')}, got {len(outputs)}")
             _checked("inputs and outputs", [*inputs, *outputs])
-            claimants = []
-            for at, (spec, shape) in enumerate(zip(outputs, shapes, strict=True)):
-                if spec.shape != shape:
-                    raise ValueError(f"output {at} must have shape {shape}, got {spec.shape}")
-                claimants.append((labelling.output(at, len(shape)), spec))
-            dims = claims(labelling, claimants, strict=True)
+            call = self._call(inputs, attrs)
+            if _is_expanded(call):
+                return _through_composite(call, inputs, outputs)
+            labelling, shapes = self._labelled(call)
+            _check_outputs(outputs, shapes)
+            axes = [labelling.output(at, len(shape)) for at, shape in enumerate(shapes)]
+            dims = claims(labelling, zip(axes, outputs, strict=True), strict=True)
             blank = [replicated(spec.shape, spec.mesh) for spec in inputs]
             return _specs(place(call, labelling, blank, dims), shapes)
 
@@ -74,12 +79,9 @@ class ShardingRule:
         except (IndexError, ValueError) as error:
             raise ValueError(f"{self.name}: {error}") from None
 
-    def _labelled(
-        self, inputs: list[TensorSpec], attrs: dict[str, Any]
-    ) -> tuple[Call, Labelling, list[Shape]]:
-        call = self._call(inputs, attrs)
+    def _labelled(self, call: Call) -> tuple[Labelling, list[Shape]]:
         labelling = _named_rules.labels(call)
-        return call, labelling, _output_shapes(call, labelling)
+        return labelling, _output_shapes(call, labelling)
 
     def _call(self, inputs: list[TensorSpec], attrs: dict[str, Any]) -> Call:
         """The first overload that takes this many tensors and these attributes."""
@@ -105,10 +107,6 @@ class ShardingRule:
         )
         plural = "s" if most or allowed.start != 1 else ""
         raise ValueError(f"expected {allowed.start}{most} input{plural}, got {len(inputs)}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _specs(placement: Placement, shapes: Sequence[Shape]) -> Specs:
@@ -167,25 +165,79 @@ def _output_shapes(call: Call, labelling: Labelling) -> list[Shape]:
             whole_shape(call, labelling, at, (1,) * len(labelling.output(at)))
             for at in range(len(call.operator.outputs))
         ]
-    # Specs have no dtypes, so find some that the operator accepts.
+    found = _with_some_dtypes(call, lambda typed: _probes.outputs_like(typed, labelling))
+    return [shape for shape, _ in found]
+
+
+def _with_some_dtypes(call: Call, attempt: Callable[[Call], T]) -> T:
+    """Specs have no dtypes, so find some that the operator accepts."""
     errors = []
     choices = itertools.product((np.float64, np.int64, np.bool_), repeat=len(call.shapes))
     for dtypes in itertools.islice(choices, 81):
         tensors = map(wrap, map(_probes.hollow, call.shapes, dtypes))
         try:
-            found = _probes.outputs_like(Call(call.operator, call.with_tensors(tensors)), labelling)
-            return [shape for shape, _ in found]
+            return attempt(Call(call.operator, call.with_tensors(tensors)))
         except _probes.REFUSALS as error:
             errors.append(error)
     raise ValueError(str(errors[0]))
 
 
-class _LayerNormRule(ShardingRule):
-    """`nn.functional.layer_norm` and `rms_norm` are the first output of one fused operator."""
+def _is_expanded(call: Call) -> bool:
+    return call.operator.composite is not None and _named_rules.rule_of(call.operator) is None
 
-    def _labelled(
-        self, inputs: list[TensorSpec], attrs: dict[str, Any]
-    ) -> tuple[Call, Labelling, list[Shape]]:
+
+def _through_composite(
+    call: Call, inputs: list[TensorSpec], outputs: list[TensorSpec] | None = None
+) -> Specs:
+    """A composite with no rule of its own has those of its parts.
+
+    An input needs the layout of its first use.
+    """
+
+    def trace(typed: Call) -> tuple[Planner, list[Planned], list[Planned]]:
+        planner = Planner(inputs[0].mesh)
+        values = [Planned(planner, "", p.shape, p.dtype) for p in typed.payloads]
+        with switched(enabled=False, interceptor=planner):
+            result = dispatch.general_call(call.operator, typed.with_tensors(map(make, values)))
+        return (
+            planner,
+            values,
+            [planner.planned(t._payload) for t in call.operator.unpacked(result)],
+        )
+
+    planner, values, results = _with_some_dtypes(call, trace)
+    if outputs is not None:
+        _check_outputs(outputs, [result.shape for result in results])
+        for result, spec in zip(results, outputs, strict=True):
+            result.adopt(spec.dims_mapping)
+        propagate(planner.trace)
+        inputs = [value.spec for value in values]
+    run = Rehearsal(dict(zip(values, inputs, strict=True)), strict=outputs is None)
+    for traced in planner.trace:
+        run.steps(traced)
+    needed = [run.first_needed.get(value, spec) for value, spec in zip(values, inputs, strict=True)]
+    return needed, list(map(run.spec, results))
+
+
+def _check_outputs(outputs: list[TensorSpec], shapes: list[Shape]) -> None:
+    if len(outputs) != len(shapes):
+        plural = "s" * (len(shapes) != 1)
+        raise ValueError(f"expected {len(shapes)} output{plural}, got {len(outputs)}")
+    for at, (spec, shape) in enumerate(zip(outputs, shapes, strict=True)):
+        if spec.shape != shape:
+            raise ValueError(f"output {at} must have shape {shape}, got {spec.shape}")
+
+
+class _FusedRule(ShardingRule):
+    """For a function of `nn.functional` that is the first output of one private operator."""
+
+    def _labelled(self, call: Call) -> tuple[Labelling, list[Shape]]:
+        labelling, shapes = super()._labelled(call)
+        return labelling, shapes[:1]
+
+
+class _LayerNormRule(_FusedRule):
+    def _call(self, inputs: list[TensorSpec], attrs: dict[str, Any]) -> Call:
         options = {"eps": 1e-5, "center": True} | attrs
         given = options.pop("normalized_shape", None)
         if given is None:
@@ -194,23 +246,15 @@ class _LayerNormRule(ShardingRule):
         for at, spec in enumerate(inputs):
             if (spec.shape if at else spec.shape[-len(shape) :]) != shape:
                 raise ValueError(f"input {at} of shape {spec.shape} does not fit {shape}")
-        call, labelling, shapes = super()._labelled(
-            inputs, options | {"dims": range(-len(shape), 0)}
-        )
-        return call, labelling, shapes[:1]
+        return super()._call(inputs, options | {"dims": range(-len(shape), 0)})
 
 
-class _CrossEntropyRule(ShardingRule):
-    """The same for `nn.functional.cross_entropy` and `nll_loss`, with class labels."""
-
-    def _labelled(
-        self, inputs: list[TensorSpec], attrs: dict[str, Any]
-    ) -> tuple[Call, Labelling, list[Shape]]:
+class _CrossEntropyRule(_FusedRule):
+    def _call(self, inputs: list[TensorSpec], attrs: dict[str, Any]) -> Call:
         options = {"ignore_index": -100, "reduction": "mean"} | attrs
         if options["reduction"] not in ("mean", "sum", "none"):
             raise ValueError(f"{options['reduction']!r} is not a valid value for reduction")
-        call, labelling, shapes = super()._labelled(inputs, options)
-        return call, labelling, shapes[:1]
+        return super()._call(inputs, options)
 
 
 _FUNCTIONS = {
@@ -229,13 +273,13 @@ def sharding_rule(op: Any) -> ShardingRule:
     """
     built_in = registry.built_in()
     if callable(op):
-        home = getattr(op, "__module__", "").partition(".")[0]
-        packs = [pack for name, pack in registry.packs.items() if name.partition(".")[0] == home]
+        package = getattr(op, "__module__", "").partition(".")[0]
+        packs = [pack for name, pack in registry.packs.items() if name.partition(".")[0] == package]
         for pack in packs:
-            for name, place_ in pack.functions.items():
-                if f"{pack.name}.{place_}" == f"{op.__module__}.{op.__name__}":
+            for name, home in pack.functions.items():
+                if f"{pack.name}.{home}" == f"{op.__module__}.{op.__name__}":
                     return ShardingRule(name, _overloads(pack, name))
-        if home == "gradsmith" or op is getattr(gs, getattr(op, "__name__", ""), None):
+        if package == "gradsmith" or op is getattr(gs, getattr(op, "__name__", ""), None):
             op = op.__name__  # A wrapper of the operator.
     if not isinstance(op, str):
         raise TypeError(f"expected an operator or its name, got {op!r}")
@@ -262,7 +306,7 @@ def sharding_rule(op: Any) -> ShardingRule:
 
 def _overloads(pack: registry.Pack, name: str) -> tuple[Operator, ...]:
     """An alias has the operators of the name that it shares its function with."""
-    same = [other for other, place_ in pack.functions.items() if place_ == pack.functions[name]]
+    same = [other for other, home in pack.functions.items() if home == pack.functions[name]]
     for other in same:
         if found := pack.operators(other):
             return found

@@ -49,15 +49,6 @@ class Shard(Box):
         spec = spec_of(of)
         return made_plain(grad) if spec is None else relaid(grad, settled(spec))
 
-    def __deepcopy__(self, memo: Any) -> Shard:
-        return self
-
-    def __reduce__(self) -> Any:
-        raise TypeError(
-            "a sharded tensor cannot be pickled, since this rank has only a part of it. "
-            "Use save_checkpoint, or full_tensor()."
-        )
-
 
 def spec_of(tensor: Tensor) -> TensorSpec | None:
     payload = innermost(tensor)

@@ -70,12 +70,12 @@ class Planner(Interpreter):
         self._own: dict[int, Any] = {}
 
     def parameter(self, name: str, tensor: Tensor) -> Planned:
-        value = self._planned(tensor._payload)
+        value = self.planned(tensor._payload)
         value.name = name
         self._parameters.add(id(tensor._payload))
         return value
 
-    def _planned(self, payload: Any) -> Planned:
+    def planned(self, payload: Any) -> Planned:
         """A tensor that the function captured is whole on every rank, unless it is sharded."""
         if isinstance(payload, Planned):
             return payload
@@ -120,7 +120,7 @@ class Planner(Interpreter):
             if not _named_rules.rule_of(operator) and _probes.shapes_depend_on_values(call):
                 raise RuntimeError("complete_layouts has only shapes, and this size needs values")
             outputs = [self._new(*like) for like in _probes.outputs_like(call, labelling)]
-            inputs = list(map(self._planned, call.payloads))
+            inputs = list(map(self.planned, call.payloads))
             self.trace.append(Traced(name, call, labelling, inputs, outputs))
         return list(map(make, outputs))
 
@@ -129,7 +129,7 @@ class Planner(Interpreter):
         return plain and payload.size <= _LARGEST_CONSTANT
 
     def moved(self, name: str, tensor: Tensor, model: Planned | None = None) -> Tensor:
-        source = self._planned(tensor._payload)
+        source = self.planned(tensor._payload)
         result = self._new(source.shape, source.dtype)
         axes = tuple(f"#{at}" for at in range(len(source.shape)))
         self.trace.append(
@@ -151,5 +151,5 @@ class Planner(Interpreter):
             return base
         written = region.replaced(base, value)
         if written._box is not None:
-            written = self.moved("write", written, self._planned(base._payload))
+            written = self.moved("write", written, self.planned(base._payload))
         return base if isinstance(base._box, Shard) else written

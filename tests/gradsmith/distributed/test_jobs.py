@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
     [
         ("sharded_tensors.py", 4),
         ("random_programs.py", 4),
+        ("every_operator.py", 2),
         ("collectives.py", 4),
         ("data_parallel.py", 2),
         ("parameter_servers.py", 4),

@@ -102,11 +102,27 @@ def check_only_the_rows_in_use_travel():
                 seen[-1].sum().backward()
                 job.step()
             assert log == [("lookup", None, 3 * 4 * 8), ("push", None, 3 * 5 * 8)]
-            assert not list(table.parameters()) and table(gs.zeros(0, 2).long()).shape == (0, 2, 4)
+            assert table.weight.numel() == 0 and table(gs.zeros(0, 2).long()).shape == (0, 2, 4)
             with raises(IndexError, "index 3000 is out of range"):
                 table(gs.tensor([3000]))
     if RANK == 0:
         assert_close(*seen)
+
+
+def check_zero_grad_freezing_and_sharing_reach_a_table():
+    table = dist.RemoteEmbedding(6, 2, initializer=lambda start, stop: gs.zeros(stop - start, 2))
+    model = nn.ModuleDict({"first": table, "again": table})
+    for job in trainer(model, sgd, servers=3):
+        for row in range(3):
+            table(gs.tensor(row)).sum().backward()
+            if row < 2:
+                model.zero_grad(set_to_none=bool(row))
+        job.step()
+        table(gs.tensor(3)).sum().backward()
+        model.zero_grad()
+        job.step()
+        assert not model.requires_grad_(False)["first"](gs.tensor(4)).requires_grad
+        assert job.state_dict()["again.weight"][:, 0].tolist() == [0, 0, -0.1, 0, 0, 0]
 
 
 def check_asynchronous_training_applies_each_gradient_without_waiting():

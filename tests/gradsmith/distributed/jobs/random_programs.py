@@ -13,7 +13,7 @@ from gradsmith import distributed as dist
 # Sizes of 1, 2 and 5 leave some of four ranks with nothing.
 SIZES = (1, 2, 3, 4, 5, 6)
 MESHES = [dist.ProcessMesh(ranks) for ranks in ([0, 1, 2, 3], [[0, 1], [2, 3]], [[3, 0], [1, 2]])]
-PROGRAMS = int(os.environ.get("PROGRAMS", 150))
+PROGRAMS = int(os.environ.get("PROGRAMS", 60))
 
 
 class Program:

@@ -9,6 +9,7 @@ import gradsmith as gs
 import gradsmith.nn.functional as F
 from gradsmith import distributed as dist
 from gradsmith import nn, optim
+from gradsmith.utils.checkpoint import checkpoint
 
 LINE, GRID = dist.ProcessMesh([0, 1, 2, 3]), dist.ProcessMesh([[0, 1], [2, 3]])
 MEGATRON = {"0.weight": [0, -1], "0.bias": [0], "2.weight": [-1, 0]}
@@ -219,6 +220,27 @@ def check_forward_mode_goes_through_layouts():
         return dist.reshard(dist.shard_tensor(x, LINE, [-1, 0]) @ w, [0, -1]).sin().full_tensor()
 
     assert_close(gs.func.jvp(sharded, (x,), (direction,))[1], (x @ w).cos() * (direction @ w))
+
+
+class Cube(gs.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 3 * grad * ctx.saved_tensors[0] ** 2
+
+
+def check_functions_checkpointing_and_transforms_take_sharded_tensors():
+    whole = gs.randn(5, 3)
+    x = dist.shard_tensor(whole, LINE, [0, -1]).requires_grad_()
+    for function in (Cube.apply, lambda x: checkpoint(Cube.apply, x, use_reentrant=False)):
+        assert_close(gs.autograd.grad(function(x).sum(), x)[0], 3 * whole**2)
+    assert_close(gs.func.grad(lambda x: x.sin().sum())(x.detach()), whole.cos())
+    assert_close(gs.func.vmap(lambda row: row @ row)(x), whole.square().sum(1))
+    assert repr(x.detach()).count(".") == 15 and copy.deepcopy(x).spec == x.spec
 
 
 def check_ranks_that_disagree_about_a_replica_get_an_error():

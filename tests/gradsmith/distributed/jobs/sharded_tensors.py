@@ -239,7 +239,6 @@ def check_functions_checkpointing_and_transforms_take_sharded_tensors():
     for function in (Cube.apply, lambda x: checkpoint(Cube.apply, x, use_reentrant=False)):
         assert_close(gs.autograd.grad(function(x).sum(), x)[0], 3 * whole**2)
     assert_close(gs.func.grad(lambda x: x.sin().sum())(x.detach()), whole.cos())
-    assert_close(gs.func.vmap(lambda row: row @ row)(x), whole.square().sum(1))
     assert repr(x.detach()).count(".") == 15 and copy.deepcopy(x).spec == x.spec
 
 

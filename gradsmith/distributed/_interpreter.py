@@ -127,7 +127,7 @@ def _computed(call: Call, placement: Placement, arrays: list[Any]) -> list[Any]:
         sizes = sizes_of(labelling.inputs, call.shapes)
         for at, result in enumerate(results):
             split = labelling.lacking(at) & placement.dims.keys()
-            results[at] = result * math.prod(local[label] / sizes[label] for label in split)
+            results[at] = result * math.prod(local[label] / max(sizes[label], 1) for label in split)
     return results
 
 

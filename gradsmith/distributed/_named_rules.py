@@ -116,6 +116,11 @@ def _einsum(call: Call, notation: str) -> Labelling:
     )
 
 
+def _equation(call: Call) -> Labelling:
+    (notation,) = call.of_type("str")
+    return _summing(call, _einsum(call, notation))
+
+
 def _matmul(call: Call) -> Labelling:
     left, right = (len(shape) > 1 for shape in call.shapes)
     return _einsum(
@@ -352,6 +357,7 @@ NAMED_RULES: dict[str, Rule] = {
     "cross_entropy": _cross_entropy,
     "embedding": _embedding,
     "embedding_backward": _embedding_backward,
+    "equation": _equation,
     "expand": _expand,
     "layer_norm": _layer_norm,
     "like": _like,

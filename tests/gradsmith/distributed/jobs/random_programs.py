@@ -107,6 +107,7 @@ STEPS = {
     "logsumexp": lambda p, x: x.logsumexp(p.axis(x)),
     "matmul": lambda p, x: x @ p.leaf(x.shape[-1], p.size()),
     "matvec": lambda p, x: x @ p.leaf(x.shape[-1]),
+    "einsum": lambda p, x: gs.einsum("...k,nk->n...", x, p.leaf(p.size(), x.shape[-1])),
     "gram": lambda p, x: x.unsqueeze(0).mT @ x.unsqueeze(0).tanh(),
     "linear": lambda p, x: F.linear(x, p.leaf(n := p.size(), x.shape[-1]), p.leaf(n)),
     "transpose": lambda p, x: x.transpose(p.axis(x), p.axis(x)),

@@ -38,6 +38,13 @@ def check_every_layout_reshards_to_every_other():
         assert_close(moved.to_local(), whole[moved.spec.region(RANK)], (source, target))
 
 
+def check_a_tensor_with_no_elements():
+    x = dist.shard_tensor(gs.ones(0, 3), LINE, [0, -1])
+    assert x.sum(0).tolist() == [0, 0, 0] and x.mean(0).isnan().all() and x.mean(1).shape == (0,)
+    assert_close(x.T @ x, gs.zeros(3, 3))
+    assert x.reshape(3, 0).full_tensor().shape == (3, 0)
+
+
 def check_every_dtype_travels():
     for dtype in (gs.bool, gs.uint8, gs.int64, gs.float16, gs.float32, gs.complex128):
         whole = (gs.arange(15).reshape(3, 5) % 3).to(dtype)

@@ -294,7 +294,7 @@ def _suits_blocks(body: trees.Block, catalog: Catalog) -> bool:
             is_marked(node, "opaque")
             or (on_tensor and getattr(node, "attr", "") != "dtype")
             or isinstance(getattr(node, "op", None), ast.MatMult)
-            or any("pointwise" not in entry.kind for entry in entries_of(node))
+            or any("pointwise" not in e.kind and e.schema.name != "conj" for e in entries_of(node))
             or any(forwards.walks_own_blocks(e, catalog.home(e).imports) for e in entries_of(node))
         ):
             return False

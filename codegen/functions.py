@@ -111,7 +111,11 @@ def signature(
     return Signature(
         (*positional, *star, *keywords, *(["**spelling: Any"] if has_spellings else [])),
         returns,
-        tuple((renames[a.name], a.name) for a in schema.arguments if a.name in renames),
+        tuple(
+            (renames[a.name], a.name)
+            for a in schema.arguments
+            if a.name in renames and a.name != "self"
+        ),
         ", ".join(renames.get(a.name, a.name) for a in schema.arguments),
         ", ".join(passed),
         renames.get(schema.spread.name, schema.spread.name) if schema.spread else None,
@@ -165,7 +169,7 @@ class _Builder:
             taken.add(name := trees.unused(wish, taken))
             return name
 
-        self.arrays = {a.name: new(f"{self.local[a.name]}_array") for a in self.schema.tensors}
+        self.arrays = {a.name: new(f"{a.name.lstrip('_')}_array") for a in self.schema.tensors}
         self.outputs = {name: new(renames.get(name, name)) for name in self.schema.outputs}
         self.optional = {a.name for a in self.schema.arguments if a.is_optional}
         self.lists = {a.name: a for a in self.schema.tensors if a.is_list}

@@ -10,7 +10,7 @@ from codegen.bodies import Body
 from codegen.functions import ShortPath, Signature
 from codegen.lowering import ArrayFunction, ArrayLowering
 from codegen.model import Entry, Forward, Operator, Table
-from codegen.naming import EntryNames, Group, Names, local_names, overload_name
+from codegen.naming import EntryNames, Group, Names, parameter_names, overload_name
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class ModuleLayout:
 
     def operator(self, operator: Operator) -> OperatorLayout:
         entry, catalog = operator.entry, self.table.catalog
-        names, renames = self.names.of[entry], local_names(entry, catalog)
+        names, renames = self.names.of[entry], parameter_names(entry, catalog)
         forward = self.arrays.forward(entry) if entry.forward else operator.forward
         private = []
         if forward is not None and forward.ufunc is None:
@@ -236,7 +236,7 @@ def _function(function: ArrayFunction) -> Function:
 
 
 def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:
-    renames = local_names(entry, table.catalog)
+    renames = parameter_names(entry, table.catalog)
     return functions.signature(
         entry,
         names.of[entry] if names else None,
@@ -280,6 +280,10 @@ def index(table: Table, names: Names) -> Index:
                     == tuple(a.name for a in entry.schema.arguments if not a.keyword_only)[
                         : len(order)
                     ]
+                )
+                order = tuple(
+                    parameter_names(entry, table.catalog).get(n, n) if n == "self" else n
+                    for n in order
                 )
                 found.ufuncs[table.imports.spelling(function)] = (
                     place,

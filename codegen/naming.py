@@ -137,6 +137,14 @@ def overload_name(entry: Entry) -> str:
     return f"{schema.name}_{schema.overload.lower()}" if schema.overload else schema.name
 
 
+def parameter_names(entry: Entry, catalog: Catalog) -> dict[str, str]:
+    """The same for a public function. PyTorch's functions call their `self` argument `input`."""
+    renames = local_names(entry, catalog)
+    names = [argument.name for argument in entry.schema.arguments]
+    is_ours = catalog.built_in is None and "self" in names and "input" not in names
+    return {**renames, "self": "input"} if is_ours else renames
+
+
 def local_names(entry: Entry, catalog: Catalog, body: Iterable[ast.AST] = ()) -> dict[str, str]:
     """New names for those arguments, outputs and variables that generated code cannot spell."""
     schema = entry.schema

@@ -66,13 +66,13 @@ class AddBackward0(rt.Node):
 
 
 def add_tensor(
-    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self + alpha * other`."""
     if out is not None:
-        return rt.into(ADD_TENSOR.function, out, self, other, alpha=alpha)
+        return rt.into(ADD_TENSOR.function, out, input, other, alpha=alpha)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -84,7 +84,7 @@ def add_tensor(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ADD_TENSOR.dispatch(self, other, alpha)
+        return ADD_TENSOR.dispatch(input, other, alpha)
     try:
         result = (
             self_array + other_array
@@ -92,9 +92,9 @@ def add_tensor(
             else self_array + kernels.arithmetic.scaled(other_array, alpha)
         )
     except Exception as error:
-        raise ADD_TENSOR.failure(error, self, other, alpha) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise ADD_TENSOR.failure(error, input, other, alpha) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         options = (alpha,)
         return record(AddBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -138,13 +138,13 @@ class AddBackward1(rt.Node):
 
 
 def add_scalar(
-    self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self + alpha * other`."""
     if out is not None:
-        return rt.into(ADD_SCALAR.function, out, self, other, alpha=alpha)
+        return rt.into(ADD_SCALAR.function, out, input, other, alpha=alpha)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -155,7 +155,7 @@ def add_scalar(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ADD_SCALAR.dispatch(self, other, alpha)
+        return ADD_SCALAR.dispatch(input, other, alpha)
     try:
         result = (
             self_array + other
@@ -163,9 +163,9 @@ def add_scalar(
             else self_array + kernels.arithmetic.scaled(other, alpha, self_array)
         )
     except Exception as error:
-        raise ADD_SCALAR.failure(error, self, other, alpha) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ADD_SCALAR.failure(error, input, other, alpha) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(AddBackward1, result, edges)
     return rt.wrap(result)
 
@@ -187,11 +187,11 @@ _ADD_OVERLOADS = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
 
 @overload
 def add(
-    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
 def add(
-    self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor: ...
 def add(*arguments: Any, **keywords: Any) -> Any:
     """`self + alpha * other`.
@@ -207,9 +207,9 @@ _ADD_IN_PLACE = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
 
 
 @overload
-def add_(self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def add_(input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: ...
 @overload
-def add_(self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def add_(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
 def add_(*arguments: Any, **keywords: Any) -> Any:
     """`add`, written over `self`."""
     function = _ADD_IN_PLACE(arguments, keywords)
@@ -263,13 +263,13 @@ class SubBackward0(rt.Node):
 
 
 def sub_tensor(
-    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self - alpha * other`."""
     if out is not None:
-        return rt.into(SUB_TENSOR.function, out, self, other, alpha=alpha)
+        return rt.into(SUB_TENSOR.function, out, input, other, alpha=alpha)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -281,7 +281,7 @@ def sub_tensor(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SUB_TENSOR.dispatch(self, other, alpha)
+        return SUB_TENSOR.dispatch(input, other, alpha)
     try:
         result = (
             self_array - other_array
@@ -289,9 +289,9 @@ def sub_tensor(
             else self_array - kernels.arithmetic.scaled(other_array, alpha)
         )
     except Exception as error:
-        raise SUB_TENSOR.failure(error, self, other, alpha) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise SUB_TENSOR.failure(error, input, other, alpha) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         options = (alpha,)
         return record(SubBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -335,13 +335,13 @@ class SubBackward1(rt.Node):
 
 
 def sub_scalar(
-    self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self - alpha * other`."""
     if out is not None:
-        return rt.into(SUB_SCALAR.function, out, self, other, alpha=alpha)
+        return rt.into(SUB_SCALAR.function, out, input, other, alpha=alpha)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -352,7 +352,7 @@ def sub_scalar(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SUB_SCALAR.dispatch(self, other, alpha)
+        return SUB_SCALAR.dispatch(input, other, alpha)
     try:
         result = (
             self_array - other
@@ -360,9 +360,9 @@ def sub_scalar(
             else self_array - kernels.arithmetic.scaled(other, alpha, self_array)
         )
     except Exception as error:
-        raise SUB_SCALAR.failure(error, self, other, alpha) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SUB_SCALAR.failure(error, input, other, alpha) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(SubBackward1, result, edges)
     return rt.wrap(result)
 
@@ -384,11 +384,11 @@ _SUB_OVERLOADS = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
 
 @overload
 def sub(
-    self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
 def sub(
-    self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
+    input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor: ...
 def sub(*arguments: Any, **keywords: Any) -> Any:
     """`self - alpha * other`.
@@ -404,9 +404,9 @@ _SUB_IN_PLACE = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
 
 
 @overload
-def sub_(self: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def sub_(input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: ...
 @overload
-def sub_(self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def sub_(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
 def sub_(*arguments: Any, **keywords: Any) -> Any:
     """`sub`, written over `self`."""
     function = _SUB_IN_PLACE(arguments, keywords)
@@ -418,16 +418,16 @@ def _rsub_tensor_composite(self: Any, other: Any, alpha: Any) -> Any:
     return ops.sub(other, self, alpha=alpha)
 
 
-def rsub_tensor(self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor:
+def rsub_tensor(input: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor:
     """`other - alpha * self`."""
     if not (
-        isinstance(self, Tensor) and isinstance(other, Tensor) and type(alpha) in rt.REAL_NUMBERS
+        isinstance(input, Tensor) and isinstance(other, Tensor) and type(alpha) in rt.REAL_NUMBERS
     ):
-        return RSUB_TENSOR.dispatch(self, other, alpha)
+        return RSUB_TENSOR.dispatch(input, other, alpha)
     try:
-        return _rsub_tensor_composite(self, other, alpha)
+        return _rsub_tensor_composite(input, other, alpha)
     except Exception as error:
-        raise RSUB_TENSOR.failure(error, self, other, alpha) from None
+        raise RSUB_TENSOR.failure(error, input, other, alpha) from None
 
 
 RSUB_TENSOR = rt.Operator(
@@ -473,10 +473,10 @@ class RsubBackward0(rt.Node):
         return (-grad if alpha == 1 else grad * -alpha.conjugate(),)
 
 
-def rsub_scalar(self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor:
+def rsub_scalar(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor:
     """`other - alpha * self`."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -487,13 +487,13 @@ def rsub_scalar(self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tens
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return RSUB_SCALAR.dispatch(self, other, alpha)
+        return RSUB_SCALAR.dispatch(input, other, alpha)
     try:
         result = rt.fresh(_rsub_scalar_forward(self_array, other, alpha))
     except Exception as error:
-        raise RSUB_SCALAR.failure(error, self, other, alpha) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise RSUB_SCALAR.failure(error, input, other, alpha) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (alpha,)
         return record(RsubBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -515,9 +515,9 @@ _RSUB_OVERLOADS = rt.Overloads(RSUB_TENSOR, RSUB_SCALAR)
 
 
 @overload
-def rsub(self: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def rsub(input: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor: ...
 @overload
-def rsub(self: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
+def rsub(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
 def rsub(*arguments: Any, **keywords: Any) -> Any:
     """`other - alpha * self`.
 
@@ -539,6 +539,7 @@ class MulBackward0(rt.Node):
     inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -568,12 +569,12 @@ class MulBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def mul_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def mul_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * other`."""
     if out is not None:
-        return rt.into(MUL_TENSOR.function, out, self, other)
+        return rt.into(MUL_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -584,14 +585,14 @@ def mul_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MUL_TENSOR.dispatch(self, other)
+        return MUL_TENSOR.dispatch(input, other)
     try:
         result = self_array * other_array
     except Exception as error:
-        raise MUL_TENSOR.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if self._edge else None)
+        raise MUL_TENSOR.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
+        saved = (self_array if other._edge else None, other_array if input._edge else None)
         return record(MulBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -634,12 +635,12 @@ class MulBackward1(rt.Node):
         return (grad * other.conjugate(),)
 
 
-def mul_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def mul_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self * other`."""
     if out is not None:
-        return rt.into(MUL_SCALAR.function, out, self, other)
+        return rt.into(MUL_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -649,13 +650,13 @@ def mul_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MUL_SCALAR.dispatch(self, other)
+        return MUL_SCALAR.dispatch(input, other)
     try:
         result = self_array * other
     except Exception as error:
-        raise MUL_SCALAR.failure(error, self, other) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MUL_SCALAR.failure(error, input, other) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (other,)
         return record(MulBackward1, result, edges, saved)
     return rt.wrap(result)
@@ -677,9 +678,9 @@ _MUL_OVERLOADS = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
 
 
 @overload
-def mul(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def mul(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def mul(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def mul(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def mul(*arguments: Any, **keywords: Any) -> Any:
     """`self * other`.
 
@@ -694,9 +695,9 @@ _MUL_IN_PLACE = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
 
 
 @overload
-def mul_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def mul_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def mul_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def mul_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def mul_(*arguments: Any, **keywords: Any) -> Any:
     """`mul`, written over `self`."""
     function = _MUL_IN_PLACE(arguments, keywords)
@@ -714,6 +715,7 @@ class DivBackward0(rt.Node):
     inputs = ("self", "other")
     saves = {"self": ("other",), "other": ("self", "other")}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -745,12 +747,12 @@ class DivBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def div_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def div_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
     if out is not None:
-        return rt.into(DIV_TENSOR.function, out, self, other)
+        return rt.into(DIV_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -761,13 +763,13 @@ def div_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return DIV_TENSOR.dispatch(self, other)
+        return DIV_TENSOR.dispatch(input, other)
     try:
         result = self_array / other_array
     except Exception as error:
-        raise DIV_TENSOR.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise DIV_TENSOR.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array)
         return record(DivBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -811,12 +813,12 @@ class DivBackward1(rt.Node):
         return (grad / other.conjugate(),)
 
 
-def div_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def div_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
     if out is not None:
-        return rt.into(DIV_SCALAR.function, out, self, other)
+        return rt.into(DIV_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -826,13 +828,13 @@ def div_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return DIV_SCALAR.dispatch(self, other)
+        return DIV_SCALAR.dispatch(input, other)
     try:
         result = self_array / other
     except Exception as error:
-        raise DIV_SCALAR.failure(error, self, other) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise DIV_SCALAR.failure(error, input, other) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (other,)
         return record(DivBackward1, result, edges, saved)
     return rt.wrap(result)
@@ -869,21 +871,21 @@ def _div_tensor_mode_composite(self: Any, other: Any, rounding_mode: Any) -> Any
 
 
 def div_tensor_mode(
-    self: Tensor, other: Tensor, *, rounding_mode: str | None, out: Tensor | None = None
+    input: Tensor, other: Tensor, *, rounding_mode: str | None, out: Tensor | None = None
 ) -> Tensor:
     """`self / other`, rounded down for "floor" and towards zero for "trunc"."""
     if out is not None:
-        return rt.into(DIV_TENSOR_MODE.function, out, self, other, rounding_mode=rounding_mode)
+        return rt.into(DIV_TENSOR_MODE.function, out, input, other, rounding_mode=rounding_mode)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(other, Tensor)
         and (rounding_mode is None or type(rounding_mode) is str)
     ):
-        return DIV_TENSOR_MODE.dispatch(self, other, rounding_mode)
+        return DIV_TENSOR_MODE.dispatch(input, other, rounding_mode)
     try:
-        return _div_tensor_mode_composite(self, other, rounding_mode)
+        return _div_tensor_mode_composite(input, other, rounding_mode)
     except Exception as error:
-        raise DIV_TENSOR_MODE.failure(error, self, other, rounding_mode) from None
+        raise DIV_TENSOR_MODE.failure(error, input, other, rounding_mode) from None
 
 
 DIV_TENSOR_MODE = rt.Operator(
@@ -898,12 +900,12 @@ _DIV_OVERLOADS = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
 
 
 @overload
-def div(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def div(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def div(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def div(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def div(
-    self: Tensor, other: Tensor, *, rounding_mode: str | None, out: Tensor | None = None
+    input: Tensor, other: Tensor, *, rounding_mode: str | None, out: Tensor | None = None
 ) -> Tensor: ...
 def div(*arguments: Any, **keywords: Any) -> Any:
     """`self / other`.
@@ -922,11 +924,11 @@ _DIV_IN_PLACE = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
 
 
 @overload
-def div_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def div_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def div_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def div_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 @overload
-def div_(self: Tensor, other: Tensor, *, rounding_mode: str | None) -> Tensor: ...
+def div_(input: Tensor, other: Tensor, *, rounding_mode: str | None) -> Tensor: ...
 def div_(*arguments: Any, **keywords: Any) -> Any:
     """`div`, written over `self`."""
     function = _DIV_IN_PLACE(arguments, keywords)
@@ -948,6 +950,7 @@ class RdivBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",), "other": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -963,10 +966,10 @@ class RdivBackward0(rt.Node):
         return (-(grad / ops.conj(self)) * (other.conjugate() / ops.conj(self)),)
 
 
-def _rdiv(self: Tensor, other: rt.Scalar) -> Tensor:
+def _rdiv(input: Tensor, other: rt.Scalar) -> Tensor:
     """_rdiv.Scalar(Tensor self, Scalar other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -976,13 +979,13 @@ def _rdiv(self: Tensor, other: rt.Scalar) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _RDIV_SCALAR.dispatch(self, other)
+        return _RDIV_SCALAR.dispatch(input, other)
     try:
         result = other / self_array
     except Exception as error:
-        raise _RDIV_SCALAR.failure(error, self, other) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _RDIV_SCALAR.failure(error, input, other) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, other)
         return record(RdivBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1005,16 +1008,16 @@ def _true_divide_composite(self: Any, other: Any) -> Any:
     return ops.div(self, other)
 
 
-def true_divide(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def true_divide(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
     if out is not None:
-        return rt.into(TRUE_DIVIDE.function, out, self, other)
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return TRUE_DIVIDE.dispatch(self, other)
+        return rt.into(TRUE_DIVIDE.function, out, input, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return TRUE_DIVIDE.dispatch(input, other)
     try:
-        return _true_divide_composite(self, other)
+        return _true_divide_composite(input, other)
     except Exception as error:
-        raise TRUE_DIVIDE.failure(error, self, other) from None
+        raise TRUE_DIVIDE.failure(error, input, other) from None
 
 
 TRUE_DIVIDE = rt.Operator(
@@ -1025,9 +1028,9 @@ TRUE_DIVIDE = rt.Operator(
 )
 
 
-def true_divide_(self: Tensor, other: Tensor) -> Tensor:
+def true_divide_(input: Tensor, other: Tensor) -> Tensor:
     """`true_divide`, written over `self`."""
-    return rt.in_place(TRUE_DIVIDE.function, self, other)
+    return rt.in_place(TRUE_DIVIDE.function, input, other)
 
 
 @rt.blockwise
@@ -1075,12 +1078,12 @@ class FloorDivideBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def floor_divide(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def floor_divide(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self / other`, rounded down."""
     if out is not None:
-        return rt.into(FLOOR_DIVIDE.function, out, self, other)
+        return rt.into(FLOOR_DIVIDE.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1091,13 +1094,13 @@ def floor_divide(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FLOOR_DIVIDE.dispatch(self, other)
+        return FLOOR_DIVIDE.dispatch(input, other)
     try:
         result = np.floor_divide(self_array, kernels.arithmetic.divisor(other_array, self_array))
     except Exception as error:
-        raise FLOOR_DIVIDE.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise FLOOR_DIVIDE.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         return record(FloorDivideBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1113,9 +1116,9 @@ FLOOR_DIVIDE = rt.Operator(
 )
 
 
-def floor_divide_(self: Tensor, other: rt.Operand) -> Tensor:
+def floor_divide_(input: Tensor, other: rt.Operand) -> Tensor:
     """`floor_divide`, written over `self`."""
-    return rt.in_place(FLOOR_DIVIDE.function, self, other)
+    return rt.in_place(FLOOR_DIVIDE.function, input, other)
 
 
 @rt.blockwise
@@ -1163,10 +1166,10 @@ class TruncDivideBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _trunc_divide(self: Tensor, other: rt.Operand) -> Tensor:
+def _trunc_divide(input: Tensor, other: rt.Operand) -> Tensor:
     """_trunc_divide(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1177,13 +1180,13 @@ def _trunc_divide(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _TRUNC_DIVIDE.dispatch(self, other)
+        return _TRUNC_DIVIDE.dispatch(input, other)
     try:
         result = rt.fresh(_trunc_divide_forward(self_array, other_array))
     except Exception as error:
-        raise _TRUNC_DIVIDE.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _TRUNC_DIVIDE.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         return record(TruncDivideBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1246,12 +1249,12 @@ class RemainderBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def remainder(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def remainder(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after `floor_divide`. It has the sign of `other`."""
     if out is not None:
-        return rt.into(REMAINDER.function, out, self, other)
+        return rt.into(REMAINDER.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1262,13 +1265,13 @@ def remainder(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return REMAINDER.dispatch(self, other)
+        return REMAINDER.dispatch(input, other)
     try:
         result = np.remainder(self_array, kernels.arithmetic.divisor(other_array, self_array))
     except Exception as error:
-        raise REMAINDER.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise REMAINDER.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if other._edge else None)
         return record(RemainderBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1285,9 +1288,9 @@ REMAINDER = rt.Operator(
 )
 
 
-def remainder_(self: Tensor, other: rt.Operand) -> Tensor:
+def remainder_(input: Tensor, other: rt.Operand) -> Tensor:
     """`remainder`, written over `self`."""
-    return rt.in_place(REMAINDER.function, self, other)
+    return rt.in_place(REMAINDER.function, input, other)
 
 
 @rt.blockwise
@@ -1337,12 +1340,12 @@ class FmodBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def fmod(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def fmod(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after dividing and rounding towards zero. It has the sign of `self`."""
     if out is not None:
-        return rt.into(FMOD.function, out, self, other)
+        return rt.into(FMOD.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1353,13 +1356,13 @@ def fmod(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tenso
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FMOD.dispatch(self, other)
+        return FMOD.dispatch(input, other)
     try:
         result = np.fmod(self_array, kernels.arithmetic.divisor(other_array, self_array))
     except Exception as error:
-        raise FMOD.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise FMOD.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if other._edge else None)
         return record(FmodBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1376,9 +1379,9 @@ FMOD = rt.Operator(
 )
 
 
-def fmod_(self: Tensor, other: rt.Operand) -> Tensor:
+def fmod_(input: Tensor, other: rt.Operand) -> Tensor:
     """`fmod`, written over `self`."""
-    return rt.in_place(FMOD.function, self, other)
+    return rt.in_place(FMOD.function, input, other)
 
 
 @rt.blockwise
@@ -1448,12 +1451,12 @@ class PowBackward0(rt.Node):
         return grad_self, grad_exponent
 
 
-def pow_tensor(self: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def pow_tensor(input: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
     if out is not None:
-        return rt.into(POW_TENSOR.function, out, self, exponent)
+        return rt.into(POW_TENSOR.function, out, input, exponent)
     try:
-        self_array = self._array
+        self_array = input._array
         exponent_array = exponent._array
         record = rt.mode.record
         plain = (
@@ -1464,13 +1467,13 @@ def pow_tensor(self: Tensor, exponent: rt.Operand, *, out: Tensor | None = None)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return POW_TENSOR.dispatch(self, exponent)
+        return POW_TENSOR.dispatch(input, exponent)
     try:
         result = rt.fresh(_pow_tensor_forward(self_array, exponent_array))
     except Exception as error:
-        raise POW_TENSOR.failure(error, self, exponent) from None
-    if record and (self._edge or exponent._edge):
-        edges = (self._edge, exponent._edge)
+        raise POW_TENSOR.failure(error, input, exponent) from None
+    if record and (input._edge or exponent._edge):
+        edges = (input._edge, exponent._edge)
         saved = (self_array, exponent_array, result if exponent._edge else None)
         return record(PowBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1543,12 +1546,12 @@ class PowBackward1(rt.Node):
         return (grad * ops.conj(exponent * ops.pow(self, exponent - 1)),)
 
 
-def pow_scalar(self: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def pow_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
     if out is not None:
-        return rt.into(POW_SCALAR.function, out, self, exponent)
+        return rt.into(POW_SCALAR.function, out, input, exponent)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -1558,13 +1561,13 @@ def pow_scalar(self: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return POW_SCALAR.dispatch(self, exponent)
+        return POW_SCALAR.dispatch(input, exponent)
     try:
         result = rt.fresh(_pow_scalar_forward(self_array, exponent))
     except Exception as error:
-        raise POW_SCALAR.failure(error, self, exponent) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise POW_SCALAR.failure(error, input, exponent) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, exponent)
         return record(PowBackward1, result, edges, saved)
     return rt.wrap(result)
@@ -1634,29 +1637,29 @@ class PowBackward2(rt.Node):
         )
 
 
-def pow_scalarbase(self: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def pow_scalarbase(input: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
     if out is not None:
-        return rt.into(POW_SCALARBASE.function, out, self, exponent)
+        return rt.into(POW_SCALARBASE.function, out, input, exponent)
     try:
         exponent_array = exponent._array
         record = rt.mode.record
         plain = (
             exponent_array.dtype in rt.REAL
-            and type(self) in rt.REAL_NUMBERS
+            and type(input) in rt.REAL_NUMBERS
             and exponent_array.size < rt.LARGE
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return POW_SCALARBASE.dispatch(self, exponent)
+        return POW_SCALARBASE.dispatch(input, exponent)
     try:
-        result = rt.fresh(_pow_scalarbase_forward(self, exponent_array))
+        result = rt.fresh(_pow_scalarbase_forward(input, exponent_array))
     except Exception as error:
-        raise POW_SCALARBASE.failure(error, self, exponent) from None
+        raise POW_SCALARBASE.failure(error, input, exponent) from None
     if record and exponent._edge:
         edges = (exponent._edge,)
-        saved = (self, exponent_array, result)
+        saved = (input, exponent_array, result)
         options = (exponent_array.dtype,)
         return record(PowBackward2, result, edges, saved, options)
     return rt.wrap(result)
@@ -1678,11 +1681,11 @@ _POW_OP_OVERLOADS = rt.Overloads(POW_TENSOR, POW_SCALAR, POW_SCALARBASE)
 
 
 @overload
-def pow_op(self: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def pow_op(input: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def pow_op(self: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def pow_op(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def pow_op(self: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def pow_op(input: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 def pow_op(*arguments: Any, **keywords: Any) -> Any:
     """`self ** exponent`.
 
@@ -1698,9 +1701,9 @@ _POW_IN_PLACE = rt.Overloads(POW_TENSOR, POW_SCALAR)
 
 
 @overload
-def pow_(self: Tensor, exponent: rt.Operand) -> Tensor: ...
+def pow_(input: Tensor, exponent: rt.Operand) -> Tensor: ...
 @overload
-def pow_(self: Tensor, exponent: rt.Scalar) -> Tensor: ...
+def pow_(input: Tensor, exponent: rt.Scalar) -> Tensor: ...
 def pow_(*arguments: Any, **keywords: Any) -> Any:
     """`pow`, written over `self`."""
     function = _POW_IN_PLACE(arguments, keywords)
@@ -1715,16 +1718,16 @@ def _float_power_composite(self: Any, exponent: Any) -> Any:
     return ops.pow(ops._cast(self, wide), ops._cast(exponent, wide))
 
 
-def float_power_default(self: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor:
+def float_power_default(input: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent` in double precision."""
     if out is not None:
-        return rt.into(FLOAT_POWER.function, out, self, exponent)
-    if not (isinstance(self, Tensor) and isinstance(exponent, Tensor)):
-        return FLOAT_POWER.dispatch(self, exponent)
+        return rt.into(FLOAT_POWER.function, out, input, exponent)
+    if not (isinstance(input, Tensor) and isinstance(exponent, Tensor)):
+        return FLOAT_POWER.dispatch(input, exponent)
     try:
-        return _float_power_composite(self, exponent)
+        return _float_power_composite(input, exponent)
     except Exception as error:
-        raise FLOAT_POWER.failure(error, self, exponent) from None
+        raise FLOAT_POWER.failure(error, input, exponent) from None
 
 
 FLOAT_POWER = rt.Operator(
@@ -1742,16 +1745,16 @@ def _float_power_scalar_composite(self: Any, exponent: Any) -> Any:
     )
 
 
-def float_power_scalar(self: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def float_power_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent` in double precision."""
     if out is not None:
-        return rt.into(FLOAT_POWER_SCALAR.function, out, self, exponent)
-    if not (isinstance(self, Tensor) and type(exponent) in rt.REAL_NUMBERS):
-        return FLOAT_POWER_SCALAR.dispatch(self, exponent)
+        return rt.into(FLOAT_POWER_SCALAR.function, out, input, exponent)
+    if not (isinstance(input, Tensor) and type(exponent) in rt.REAL_NUMBERS):
+        return FLOAT_POWER_SCALAR.dispatch(input, exponent)
     try:
-        return _float_power_scalar_composite(self, exponent)
+        return _float_power_scalar_composite(input, exponent)
     except Exception as error:
-        raise FLOAT_POWER_SCALAR.failure(error, self, exponent) from None
+        raise FLOAT_POWER_SCALAR.failure(error, input, exponent) from None
 
 
 FLOAT_POWER_SCALAR = rt.Operator(
@@ -1770,17 +1773,17 @@ def _float_power_scalarbase_composite(self: Any, exponent: Any) -> Any:
 
 
 def float_power_scalarbase(
-    self: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None
+    input: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     """`self ** exponent` in double precision."""
     if out is not None:
-        return rt.into(FLOAT_POWER_SCALARBASE.function, out, self, exponent)
-    if not (isinstance(exponent, Tensor) and type(self) in rt.REAL_NUMBERS):
-        return FLOAT_POWER_SCALARBASE.dispatch(self, exponent)
+        return rt.into(FLOAT_POWER_SCALARBASE.function, out, input, exponent)
+    if not (isinstance(exponent, Tensor) and type(input) in rt.REAL_NUMBERS):
+        return FLOAT_POWER_SCALARBASE.dispatch(input, exponent)
     try:
-        return _float_power_scalarbase_composite(self, exponent)
+        return _float_power_scalarbase_composite(input, exponent)
     except Exception as error:
-        raise FLOAT_POWER_SCALARBASE.failure(error, self, exponent) from None
+        raise FLOAT_POWER_SCALARBASE.failure(error, input, exponent) from None
 
 
 FLOAT_POWER_SCALARBASE = rt.Operator(
@@ -1795,11 +1798,11 @@ _FLOAT_POWER_OVERLOADS = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POW
 
 
 @overload
-def float_power(self: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def float_power(input: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def float_power(self: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def float_power(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def float_power(self: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def float_power(input: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 def float_power(*arguments: Any, **keywords: Any) -> Any:
     """`self ** exponent` in double precision.
 
@@ -1815,9 +1818,9 @@ _FLOAT_POWER_IN_PLACE = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR)
 
 
 @overload
-def float_power_(self: Tensor, exponent: Tensor) -> Tensor: ...
+def float_power_(input: Tensor, exponent: Tensor) -> Tensor: ...
 @overload
-def float_power_(self: Tensor, exponent: rt.Scalar) -> Tensor: ...
+def float_power_(input: Tensor, exponent: rt.Scalar) -> Tensor: ...
 def float_power_(*arguments: Any, **keywords: Any) -> Any:
     """`float_power`, written over `self`."""
     function = _FLOAT_POWER_IN_PLACE(arguments, keywords)
@@ -1829,16 +1832,16 @@ def _square_composite(self: Any) -> Any:
     return ops.pow(self, 2)
 
 
-def square(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self * self`."""
     if out is not None:
-        return rt.into(SQUARE.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return SQUARE.dispatch(self)
+        return rt.into(SQUARE.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return SQUARE.dispatch(input)
     try:
-        return _square_composite(self)
+        return _square_composite(input)
     except Exception as error:
-        raise SQUARE.failure(error, self) from None
+        raise SQUARE.failure(error, input) from None
 
 
 SQUARE = rt.Operator(
@@ -1846,9 +1849,9 @@ SQUARE = rt.Operator(
 )
 
 
-def square_(self: Tensor) -> Tensor:
+def square_(input: Tensor) -> Tensor:
     """`square`, written over `self`."""
-    return rt.in_place(SQUARE.function, self)
+    return rt.in_place(SQUARE.function, input)
 
 
 @rt.blockwise
@@ -1866,6 +1869,7 @@ class ReciprocalBackward0(rt.Node):
     inputs = ("self",)
     saves = {"result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1881,24 +1885,24 @@ class ReciprocalBackward0(rt.Node):
         return (-grad * ops.conj(result) * ops.conj(result),)
 
 
-def reciprocal(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / self`."""
     if out is not None:
-        return rt.into(RECIPROCAL.function, out, self)
+        return rt.into(RECIPROCAL.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return RECIPROCAL.dispatch(self)
+        return RECIPROCAL.dispatch(input)
     try:
         result = 1 / self_array
     except Exception as error:
-        raise RECIPROCAL.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise RECIPROCAL.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(ReciprocalBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1916,9 +1920,9 @@ RECIPROCAL = rt.Operator(
 )
 
 
-def reciprocal_(self: Tensor) -> Tensor:
+def reciprocal_(input: Tensor) -> Tensor:
     """`reciprocal`, written over `self`."""
-    return rt.in_place(RECIPROCAL.function, self)
+    return rt.in_place(RECIPROCAL.function, input)
 
 
 class NegBackward0(rt.Node):
@@ -1941,24 +1945,24 @@ class NegBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def neg(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-self`."""
     if out is not None:
-        return rt.into(NEG.function, out, self)
+        return rt.into(NEG.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NEG.dispatch(self)
+        return NEG.dispatch(input)
     try:
         result = -self_array
     except Exception as error:
-        raise NEG.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise NEG.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(NegBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1975,9 +1979,9 @@ NEG = rt.Operator(
 )
 
 
-def neg_(self: Tensor) -> Tensor:
+def neg_(input: Tensor) -> Tensor:
     """`neg`, written over `self`."""
-    return rt.in_place(NEG.function, self)
+    return rt.in_place(NEG.function, input)
 
 
 def _positive_composite(self: Any) -> Any:
@@ -1990,14 +1994,14 @@ def _positive_composite(self: Any) -> Any:
     return self
 
 
-def positive(self: Tensor) -> Tensor:
+def positive(input: Tensor) -> Tensor:
     """The tensor itself."""
-    if not (isinstance(self, Tensor)):
-        return POSITIVE.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return POSITIVE.dispatch(input)
     try:
-        return _positive_composite(self)
+        return _positive_composite(input)
     except Exception as error:
-        raise POSITIVE.failure(error, self) from None
+        raise POSITIVE.failure(error, input) from None
 
 
 POSITIVE = rt.Operator(
@@ -2044,24 +2048,24 @@ class AbsBackward0(rt.Node):
         return (ops.real(self_t * ops.conj(ops.sgn(self))),)
 
 
-def abs_op(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def abs_op(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The magnitude. Its slope at 0 is 0."""
     if out is not None:
-        return rt.into(ABS.function, out, self)
+        return rt.into(ABS.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ABS.dispatch(self)
+        return ABS.dispatch(input)
     try:
         result = np.absolute(self_array)
     except Exception as error:
-        raise ABS.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ABS.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(AbsBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -2079,9 +2083,9 @@ ABS = rt.Operator(
 )
 
 
-def abs_(self: Tensor) -> Tensor:
+def abs_(input: Tensor) -> Tensor:
     """`abs`, written over `self`."""
-    return rt.in_place(ABS.function, self)
+    return rt.in_place(ABS.function, input)
 
 
 class UnitBackward0(rt.Node):
@@ -2148,22 +2152,22 @@ class UnitBackward0(rt.Node):
         )
 
 
-def _unit(self: Tensor) -> Tensor:
+def _unit(input: Tensor) -> Tensor:
     """_unit(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _UNIT.dispatch(self)
+        return _UNIT.dispatch(input)
     try:
         result = np.sign(self_array)
     except Exception as error:
-        raise _UNIT.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _UNIT.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (self_array.dtype,)
         return record(UnitBackward0, result, edges, saved, options)
@@ -2187,14 +2191,14 @@ def _infinite_if_zero_composite(self: Any) -> Any:
     return ops.where(self == 0, math.inf, self)
 
 
-def _infinite_if_zero(self: Tensor) -> Tensor:
+def _infinite_if_zero(input: Tensor) -> Tensor:
     """_infinite_if_zero(Tensor self) -> Tensor"""
-    if not (isinstance(self, Tensor)):
-        return _INFINITE_IF_ZERO.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return _INFINITE_IF_ZERO.dispatch(input)
     try:
-        return _infinite_if_zero_composite(self)
+        return _infinite_if_zero_composite(input)
     except Exception as error:
-        raise _INFINITE_IF_ZERO.failure(error, self) from None
+        raise _INFINITE_IF_ZERO.failure(error, input) from None
 
 
 _INFINITE_IF_ZERO = rt.Operator(
@@ -2214,24 +2218,24 @@ def _sgn_composite(self: Any) -> Any:
     )
 
 
-def sgn(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self / abs(self)`, and 0 at 0."""
     if out is not None:
-        return rt.into(SGN.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return SGN.dispatch(self)
+        return rt.into(SGN.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return SGN.dispatch(input)
     try:
-        return _sgn_composite(self)
+        return _sgn_composite(input)
     except Exception as error:
-        raise SGN.failure(error, self) from None
+        raise SGN.failure(error, input) from None
 
 
 SGN = rt.Operator("sgn(Tensor self) -> Tensor", sgn, {"self": "Tensor"}, composite=_sgn_composite)
 
 
-def sgn_(self: Tensor) -> Tensor:
+def sgn_(input: Tensor) -> Tensor:
     """`sgn`, written over `self`."""
-    return rt.in_place(SGN.function, self)
+    return rt.in_place(SGN.function, input)
 
 
 @rt.blockwise
@@ -2262,24 +2266,24 @@ class SignBackward0(rt.Node):
         return (ops.zeros_like(grad),)
 
 
-def sign(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
     if out is not None:
-        return rt.into(SIGN.function, out, self)
+        return rt.into(SIGN.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SIGN.dispatch(self)
+        return SIGN.dispatch(input)
     try:
         result = rt.fresh(_sign_forward(self_array))
     except Exception as error:
-        raise SIGN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SIGN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(SignBackward0, result, edges)
     return rt.wrap(result)
 
@@ -2295,9 +2299,9 @@ SIGN = rt.Operator(
 )
 
 
-def sign_(self: Tensor) -> Tensor:
+def sign_(input: Tensor) -> Tensor:
     """`sign`, written over `self`."""
-    return rt.in_place(SIGN.function, self)
+    return rt.in_place(SIGN.function, input)
 
 
 class CopysignBackward0(rt.Node):
@@ -2341,12 +2345,12 @@ class CopysignBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def copysign(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def copysign(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `self` with the sign of `other`."""
     if out is not None:
-        return rt.into(COPYSIGN.function, out, self, other)
+        return rt.into(COPYSIGN.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -2357,14 +2361,14 @@ def copysign(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return COPYSIGN.dispatch(self, other)
+        return COPYSIGN.dispatch(input, other)
     try:
         result = np.copysign(self_array, other_array)
     except Exception as error:
-        raise COPYSIGN.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if self._edge else None, result if self._edge else None)
+        raise COPYSIGN.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
+        saved = (self_array if input._edge else None, result if input._edge else None)
         return record(CopysignBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -2380,9 +2384,9 @@ COPYSIGN = rt.Operator(
 )
 
 
-def copysign_(self: Tensor, other: rt.Operand) -> Tensor:
+def copysign_(input: Tensor, other: rt.Operand) -> Tensor:
     """`copysign`, written over `self`."""
-    return rt.in_place(COPYSIGN.function, self, other)
+    return rt.in_place(COPYSIGN.function, input, other)
 
 
 @rt.blockwise
@@ -2403,6 +2407,7 @@ class AddcmulBackward0(rt.Node):
     saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1",)}
     notes = ("value",)
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2443,7 +2448,7 @@ class AddcmulBackward0(rt.Node):
 
 
 def addcmul(
-    self: Tensor,
+    input: Tensor,
     tensor1: rt.Operand,
     tensor2: rt.Operand,
     *,
@@ -2452,9 +2457,9 @@ def addcmul(
 ) -> Tensor:
     """`self + value * tensor1 * tensor2`."""
     if out is not None:
-        return rt.into(ADDCMUL.function, out, self, tensor1, tensor2, value=value)
+        return rt.into(ADDCMUL.function, out, input, tensor1, tensor2, value=value)
     try:
-        self_array = self._array
+        self_array = input._array
         tensor1_array = tensor1._array
         tensor2_array = tensor2._array
         record = rt.mode.record
@@ -2468,13 +2473,13 @@ def addcmul(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ADDCMUL.dispatch(self, tensor1, tensor2, value)
+        return ADDCMUL.dispatch(input, tensor1, tensor2, value)
     try:
         result = rt.fresh(_addcmul_forward(self_array, tensor1_array, tensor2_array, value))
     except Exception as error:
-        raise ADDCMUL.failure(error, self, tensor1, tensor2, value) from None
-    if record and (self._edge or tensor1._edge or tensor2._edge):
-        edges = (self._edge, tensor1._edge, tensor2._edge)
+        raise ADDCMUL.failure(error, input, tensor1, tensor2, value) from None
+    if record and (input._edge or tensor1._edge or tensor2._edge):
+        edges = (input._edge, tensor1._edge, tensor2._edge)
         saved = (tensor1_array if tensor2._edge else None, tensor2_array if tensor1._edge else None)
         options = (value,)
         return record(AddcmulBackward0, result, edges, saved, options)
@@ -2494,10 +2499,10 @@ ADDCMUL = rt.Operator(
 
 
 def addcmul_(
-    self: Tensor, tensor1: rt.Operand, tensor2: rt.Operand, *, value: rt.Scalar = 1
+    input: Tensor, tensor1: rt.Operand, tensor2: rt.Operand, *, value: rt.Scalar = 1
 ) -> Tensor:
     """`addcmul`, written over `self`."""
-    return rt.in_place(ADDCMUL.function, self, tensor1, tensor2, value=value)
+    return rt.in_place(ADDCMUL.function, input, tensor1, tensor2, value=value)
 
 
 @rt.blockwise
@@ -2518,6 +2523,7 @@ class AddcdivBackward0(rt.Node):
     saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1", "tensor2")}
     notes = ("value",)
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2562,7 +2568,7 @@ class AddcdivBackward0(rt.Node):
 
 
 def addcdiv(
-    self: Tensor,
+    input: Tensor,
     tensor1: rt.Operand,
     tensor2: rt.Operand,
     *,
@@ -2571,9 +2577,9 @@ def addcdiv(
 ) -> Tensor:
     """`self + value * tensor1 / tensor2`."""
     if out is not None:
-        return rt.into(ADDCDIV.function, out, self, tensor1, tensor2, value=value)
+        return rt.into(ADDCDIV.function, out, input, tensor1, tensor2, value=value)
     try:
-        self_array = self._array
+        self_array = input._array
         tensor1_array = tensor1._array
         tensor2_array = tensor2._array
         record = rt.mode.record
@@ -2587,13 +2593,13 @@ def addcdiv(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ADDCDIV.dispatch(self, tensor1, tensor2, value)
+        return ADDCDIV.dispatch(input, tensor1, tensor2, value)
     try:
         result = rt.fresh(_addcdiv_forward(self_array, tensor1_array, tensor2_array, value))
     except Exception as error:
-        raise ADDCDIV.failure(error, self, tensor1, tensor2, value) from None
-    if record and (self._edge or tensor1._edge or tensor2._edge):
-        edges = (self._edge, tensor1._edge, tensor2._edge)
+        raise ADDCDIV.failure(error, input, tensor1, tensor2, value) from None
+    if record and (input._edge or tensor1._edge or tensor2._edge):
+        edges = (input._edge, tensor1._edge, tensor2._edge)
         saved = (
             tensor1_array if tensor2._edge else None,
             tensor2_array if tensor1._edge or tensor2._edge else None,
@@ -2616,10 +2622,10 @@ ADDCDIV = rt.Operator(
 
 
 def addcdiv_(
-    self: Tensor, tensor1: rt.Operand, tensor2: rt.Operand, *, value: rt.Scalar = 1
+    input: Tensor, tensor1: rt.Operand, tensor2: rt.Operand, *, value: rt.Scalar = 1
 ) -> Tensor:
     """`addcdiv`, written over `self`."""
-    return rt.in_place(ADDCDIV.function, self, tensor1, tensor2, value=value)
+    return rt.in_place(ADDCDIV.function, input, tensor1, tensor2, value=value)
 
 
 @rt.blockwise
@@ -2639,6 +2645,7 @@ class LerpBackward0(rt.Node):
     inputs = ("self", "end", "weight")
     saves = {"self": ("weight",), "end": ("weight",), "weight": ("self", "end")}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2677,13 +2684,13 @@ class LerpBackward0(rt.Node):
 
 
 def lerp_tensor(
-    self: Tensor, end: rt.Operand, weight: rt.Operand, *, out: Tensor | None = None
+    input: Tensor, end: rt.Operand, weight: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor:
     """`self + weight * (end - self)`, exact at both ends."""
     if out is not None:
-        return rt.into(LERP_TENSOR.function, out, self, end, weight)
+        return rt.into(LERP_TENSOR.function, out, input, end, weight)
     try:
-        self_array = self._array
+        self_array = input._array
         end_array = end._array
         weight_array = weight._array
         record = rt.mode.record
@@ -2696,17 +2703,17 @@ def lerp_tensor(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LERP_TENSOR.dispatch(self, end, weight)
+        return LERP_TENSOR.dispatch(input, end, weight)
     try:
         result = rt.fresh(_lerp_tensor_forward(self_array, end_array, weight_array))
     except Exception as error:
-        raise LERP_TENSOR.failure(error, self, end, weight) from None
-    if record and (self._edge or end._edge or weight._edge):
-        edges = (self._edge, end._edge, weight._edge)
+        raise LERP_TENSOR.failure(error, input, end, weight) from None
+    if record and (input._edge or end._edge or weight._edge):
+        edges = (input._edge, end._edge, weight._edge)
         saved = (
             self_array if weight._edge else None,
             end_array if weight._edge else None,
-            weight_array if self._edge or end._edge else None,
+            weight_array if input._edge or end._edge else None,
         )
         return record(LerpBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -2771,13 +2778,13 @@ class LerpBackward1(rt.Node):
 
 
 def lerp_scalar(
-    self: Tensor, end: rt.Operand, weight: rt.Scalar, *, out: Tensor | None = None
+    input: Tensor, end: rt.Operand, weight: rt.Scalar, *, out: Tensor | None = None
 ) -> Tensor:
     """`self + weight * (end - self)`, exact at both ends."""
     if out is not None:
-        return rt.into(LERP_SCALAR.function, out, self, end, weight)
+        return rt.into(LERP_SCALAR.function, out, input, end, weight)
     try:
-        self_array = self._array
+        self_array = input._array
         end_array = end._array
         record = rt.mode.record
         plain = (
@@ -2789,13 +2796,13 @@ def lerp_scalar(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LERP_SCALAR.dispatch(self, end, weight)
+        return LERP_SCALAR.dispatch(input, end, weight)
     try:
         result = rt.fresh(_lerp_scalar_forward(self_array, end_array, weight))
     except Exception as error:
-        raise LERP_SCALAR.failure(error, self, end, weight) from None
-    if record and (self._edge or end._edge):
-        edges = (self._edge, end._edge)
+        raise LERP_SCALAR.failure(error, input, end, weight) from None
+    if record and (input._edge or end._edge):
+        edges = (input._edge, end._edge)
         saved = (weight,)
         return record(LerpBackward1, result, edges, saved)
     return rt.wrap(result)
@@ -2818,11 +2825,11 @@ _LERP_OVERLOADS = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
 
 @overload
 def lerp(
-    self: Tensor, end: rt.Operand, weight: rt.Operand, *, out: Tensor | None = None
+    input: Tensor, end: rt.Operand, weight: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
 def lerp(
-    self: Tensor, end: rt.Operand, weight: rt.Scalar, *, out: Tensor | None = None
+    input: Tensor, end: rt.Operand, weight: rt.Scalar, *, out: Tensor | None = None
 ) -> Tensor: ...
 def lerp(*arguments: Any, **keywords: Any) -> Any:
     """`self + weight * (end - self)`, exact at both ends.
@@ -2838,9 +2845,9 @@ _LERP_IN_PLACE = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
 
 
 @overload
-def lerp_(self: Tensor, end: rt.Operand, weight: rt.Operand) -> Tensor: ...
+def lerp_(input: Tensor, end: rt.Operand, weight: rt.Operand) -> Tensor: ...
 @overload
-def lerp_(self: Tensor, end: rt.Operand, weight: rt.Scalar) -> Tensor: ...
+def lerp_(input: Tensor, end: rt.Operand, weight: rt.Scalar) -> Tensor: ...
 def lerp_(*arguments: Any, **keywords: Any) -> Any:
     """`lerp`, written over `self`."""
     function = _LERP_IN_PLACE(arguments, keywords)

@@ -13,12 +13,12 @@ from runtime import pack as rt
 from runtime.pack import Tensor
 
 
-def eq_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def eq_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self == other`."""
     if out is not None:
-        return rt.into(EQ_TENSOR.function, out, self, other)
+        return rt.into(EQ_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -27,11 +27,11 @@ def eq_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return EQ_TENSOR.dispatch(self, other)
+        return EQ_TENSOR.dispatch(input, other)
     try:
         result = np.equal(self_array, other_array)
     except Exception as error:
-        raise EQ_TENSOR.failure(error, self, other) from None
+        raise EQ_TENSOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -45,12 +45,12 @@ EQ_TENSOR = rt.Operator(
 )
 
 
-def eq_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def eq_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self == other`."""
     if out is not None:
-        return rt.into(EQ_SCALAR.function, out, self, other)
+        return rt.into(EQ_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -60,11 +60,11 @@ def eq_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return EQ_SCALAR.dispatch(self, other)
+        return EQ_SCALAR.dispatch(input, other)
     try:
         result = np.equal(self_array, other)
     except Exception as error:
-        raise EQ_SCALAR.failure(error, self, other) from None
+        raise EQ_SCALAR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -82,9 +82,9 @@ _EQ_OVERLOADS = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 
 
 @overload
-def eq(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def eq(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def eq(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def eq(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def eq(*arguments: Any, **keywords: Any) -> Any:
     """`self == other`.
 
@@ -99,21 +99,21 @@ _EQ_IN_PLACE = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 
 
 @overload
-def eq_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def eq_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def eq_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def eq_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def eq_(*arguments: Any, **keywords: Any) -> Any:
     """`eq`, written over `self`."""
     function = _EQ_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
 
 
-def ne_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def ne_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self != other`."""
     if out is not None:
-        return rt.into(NE_TENSOR.function, out, self, other)
+        return rt.into(NE_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -122,11 +122,11 @@ def ne_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NE_TENSOR.dispatch(self, other)
+        return NE_TENSOR.dispatch(input, other)
     try:
         result = np.not_equal(self_array, other_array)
     except Exception as error:
-        raise NE_TENSOR.failure(error, self, other) from None
+        raise NE_TENSOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -140,12 +140,12 @@ NE_TENSOR = rt.Operator(
 )
 
 
-def ne_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def ne_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self != other`."""
     if out is not None:
-        return rt.into(NE_SCALAR.function, out, self, other)
+        return rt.into(NE_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -155,11 +155,11 @@ def ne_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NE_SCALAR.dispatch(self, other)
+        return NE_SCALAR.dispatch(input, other)
     try:
         result = np.not_equal(self_array, other)
     except Exception as error:
-        raise NE_SCALAR.failure(error, self, other) from None
+        raise NE_SCALAR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -177,9 +177,9 @@ _NE_OVERLOADS = rt.Overloads(NE_TENSOR, NE_SCALAR)
 
 
 @overload
-def ne(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def ne(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def ne(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def ne(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def ne(*arguments: Any, **keywords: Any) -> Any:
     """`self != other`.
 
@@ -194,21 +194,21 @@ _NE_IN_PLACE = rt.Overloads(NE_TENSOR, NE_SCALAR)
 
 
 @overload
-def ne_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def ne_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def ne_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def ne_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def ne_(*arguments: Any, **keywords: Any) -> Any:
     """`ne`, written over `self`."""
     function = _NE_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
 
 
-def lt_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def lt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self < other`."""
     if out is not None:
-        return rt.into(LT_TENSOR.function, out, self, other)
+        return rt.into(LT_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -217,11 +217,11 @@ def lt_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LT_TENSOR.dispatch(self, other)
+        return LT_TENSOR.dispatch(input, other)
     try:
         result = self_array < other_array
     except Exception as error:
-        raise LT_TENSOR.failure(error, self, other) from None
+        raise LT_TENSOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -235,12 +235,12 @@ LT_TENSOR = rt.Operator(
 )
 
 
-def lt_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def lt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self < other`."""
     if out is not None:
-        return rt.into(LT_SCALAR.function, out, self, other)
+        return rt.into(LT_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -250,11 +250,11 @@ def lt_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LT_SCALAR.dispatch(self, other)
+        return LT_SCALAR.dispatch(input, other)
     try:
         result = self_array < other
     except Exception as error:
-        raise LT_SCALAR.failure(error, self, other) from None
+        raise LT_SCALAR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -272,9 +272,9 @@ _LT_OVERLOADS = rt.Overloads(LT_TENSOR, LT_SCALAR)
 
 
 @overload
-def lt(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def lt(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def lt(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def lt(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def lt(*arguments: Any, **keywords: Any) -> Any:
     """`self < other`.
 
@@ -289,21 +289,21 @@ _LT_IN_PLACE = rt.Overloads(LT_TENSOR, LT_SCALAR)
 
 
 @overload
-def lt_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def lt_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def lt_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def lt_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def lt_(*arguments: Any, **keywords: Any) -> Any:
     """`lt`, written over `self`."""
     function = _LT_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
 
 
-def le_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def le_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self <= other`."""
     if out is not None:
-        return rt.into(LE_TENSOR.function, out, self, other)
+        return rt.into(LE_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -312,11 +312,11 @@ def le_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LE_TENSOR.dispatch(self, other)
+        return LE_TENSOR.dispatch(input, other)
     try:
         result = self_array <= other_array
     except Exception as error:
-        raise LE_TENSOR.failure(error, self, other) from None
+        raise LE_TENSOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -330,12 +330,12 @@ LE_TENSOR = rt.Operator(
 )
 
 
-def le_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def le_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self <= other`."""
     if out is not None:
-        return rt.into(LE_SCALAR.function, out, self, other)
+        return rt.into(LE_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -345,11 +345,11 @@ def le_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LE_SCALAR.dispatch(self, other)
+        return LE_SCALAR.dispatch(input, other)
     try:
         result = self_array <= other
     except Exception as error:
-        raise LE_SCALAR.failure(error, self, other) from None
+        raise LE_SCALAR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -367,9 +367,9 @@ _LE_OVERLOADS = rt.Overloads(LE_TENSOR, LE_SCALAR)
 
 
 @overload
-def le(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def le(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def le(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def le(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def le(*arguments: Any, **keywords: Any) -> Any:
     """`self <= other`.
 
@@ -384,21 +384,21 @@ _LE_IN_PLACE = rt.Overloads(LE_TENSOR, LE_SCALAR)
 
 
 @overload
-def le_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def le_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def le_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def le_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def le_(*arguments: Any, **keywords: Any) -> Any:
     """`le`, written over `self`."""
     function = _LE_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
 
 
-def gt_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def gt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self > other`."""
     if out is not None:
-        return rt.into(GT_TENSOR.function, out, self, other)
+        return rt.into(GT_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -407,11 +407,11 @@ def gt_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return GT_TENSOR.dispatch(self, other)
+        return GT_TENSOR.dispatch(input, other)
     try:
         result = self_array > other_array
     except Exception as error:
-        raise GT_TENSOR.failure(error, self, other) from None
+        raise GT_TENSOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -425,12 +425,12 @@ GT_TENSOR = rt.Operator(
 )
 
 
-def gt_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def gt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self > other`."""
     if out is not None:
-        return rt.into(GT_SCALAR.function, out, self, other)
+        return rt.into(GT_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -440,11 +440,11 @@ def gt_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return GT_SCALAR.dispatch(self, other)
+        return GT_SCALAR.dispatch(input, other)
     try:
         result = self_array > other
     except Exception as error:
-        raise GT_SCALAR.failure(error, self, other) from None
+        raise GT_SCALAR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -462,9 +462,9 @@ _GT_OVERLOADS = rt.Overloads(GT_TENSOR, GT_SCALAR)
 
 
 @overload
-def gt(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def gt(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def gt(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def gt(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def gt(*arguments: Any, **keywords: Any) -> Any:
     """`self > other`.
 
@@ -479,21 +479,21 @@ _GT_IN_PLACE = rt.Overloads(GT_TENSOR, GT_SCALAR)
 
 
 @overload
-def gt_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def gt_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def gt_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def gt_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def gt_(*arguments: Any, **keywords: Any) -> Any:
     """`gt`, written over `self`."""
     function = _GT_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
 
 
-def ge_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def ge_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >= other`."""
     if out is not None:
-        return rt.into(GE_TENSOR.function, out, self, other)
+        return rt.into(GE_TENSOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -502,11 +502,11 @@ def ge_tensor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return GE_TENSOR.dispatch(self, other)
+        return GE_TENSOR.dispatch(input, other)
     try:
         result = self_array >= other_array
     except Exception as error:
-        raise GE_TENSOR.failure(error, self, other) from None
+        raise GE_TENSOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -520,12 +520,12 @@ GE_TENSOR = rt.Operator(
 )
 
 
-def ge_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
+def ge_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self >= other`."""
     if out is not None:
-        return rt.into(GE_SCALAR.function, out, self, other)
+        return rt.into(GE_SCALAR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -535,11 +535,11 @@ def ge_scalar(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return GE_SCALAR.dispatch(self, other)
+        return GE_SCALAR.dispatch(input, other)
     try:
         result = self_array >= other
     except Exception as error:
-        raise GE_SCALAR.failure(error, self, other) from None
+        raise GE_SCALAR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -557,9 +557,9 @@ _GE_OVERLOADS = rt.Overloads(GE_TENSOR, GE_SCALAR)
 
 
 @overload
-def ge(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def ge(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def ge(self: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
+def ge(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor: ...
 def ge(*arguments: Any, **keywords: Any) -> Any:
     """`self >= other`.
 
@@ -574,29 +574,29 @@ _GE_IN_PLACE = rt.Overloads(GE_TENSOR, GE_SCALAR)
 
 
 @overload
-def ge_(self: Tensor, other: rt.Operand) -> Tensor: ...
+def ge_(input: Tensor, other: rt.Operand) -> Tensor: ...
 @overload
-def ge_(self: Tensor, other: rt.Scalar) -> Tensor: ...
+def ge_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def ge_(*arguments: Any, **keywords: Any) -> Any:
     """`ge`, written over `self`."""
     function = _GE_IN_PLACE(arguments, keywords)
     return rt.in_place(function, *arguments, **keywords)
 
 
-def isnan(self: Tensor) -> Tensor:
+def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ISNAN.dispatch(self)
+        return ISNAN.dispatch(input)
     try:
         result = np.isnan(self_array)
     except Exception as error:
-        raise ISNAN.failure(error, self) from None
+        raise ISNAN.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -610,20 +610,20 @@ ISNAN = rt.Operator(
 )
 
 
-def isinf(self: Tensor) -> Tensor:
+def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ISINF.dispatch(self)
+        return ISINF.dispatch(input)
     try:
         result = np.isinf(self_array)
     except Exception as error:
-        raise ISINF.failure(error, self) from None
+        raise ISINF.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -637,20 +637,20 @@ ISINF = rt.Operator(
 )
 
 
-def isfinite(self: Tensor) -> Tensor:
+def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ISFINITE.dispatch(self)
+        return ISFINITE.dispatch(input)
     try:
         result = np.isfinite(self_array)
     except Exception as error:
-        raise ISFINITE.failure(error, self) from None
+        raise ISFINITE.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -669,22 +669,22 @@ def _isposinf_forward(self: Any) -> Any:
     return np.isposinf(self)
 
 
-def isposinf(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is positive infinity."""
     if out is not None:
-        return rt.into(ISPOSINF.function, out, self)
+        return rt.into(ISPOSINF.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ISPOSINF.dispatch(self)
+        return ISPOSINF.dispatch(input)
     try:
         result = rt.fresh(_isposinf_forward(self_array))
     except Exception as error:
-        raise ISPOSINF.failure(error, self) from None
+        raise ISPOSINF.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -703,22 +703,22 @@ def _isneginf_forward(self: Any) -> Any:
     return np.isneginf(self)
 
 
-def isneginf(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is negative infinity."""
     if out is not None:
-        return rt.into(ISNEGINF.function, out, self)
+        return rt.into(ISNEGINF.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ISNEGINF.dispatch(self)
+        return ISNEGINF.dispatch(input)
     try:
         result = rt.fresh(_isneginf_forward(self_array))
     except Exception as error:
-        raise ISNEGINF.failure(error, self) from None
+        raise ISNEGINF.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -737,20 +737,20 @@ def _isreal_forward(self: Any) -> Any:
     return np.isreal(self)
 
 
-def isreal(self: Tensor) -> Tensor:
+def isreal(input: Tensor) -> Tensor:
     """Whether each element has no imaginary part."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ISREAL.dispatch(self)
+        return ISREAL.dispatch(input)
     try:
         result = rt.fresh(_isreal_forward(self_array))
     except Exception as error:
-        raise ISREAL.failure(error, self) from None
+        raise ISREAL.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -764,22 +764,22 @@ ISREAL = rt.Operator(
 )
 
 
-def signbit(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element has its sign bit set, as -0.0 has."""
     if out is not None:
-        return rt.into(SIGNBIT.function, out, self)
+        return rt.into(SIGNBIT.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SIGNBIT.dispatch(self)
+        return SIGNBIT.dispatch(input)
     try:
         result = np.signbit(self_array)
     except Exception as error:
-        raise SIGNBIT.failure(error, self) from None
+        raise SIGNBIT.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -799,7 +799,7 @@ def _isclose_forward(self: Any, other: Any, rtol: Any, atol: Any, equal_nan: Any
 
 
 def isclose(
-    self: Tensor,
+    input: Tensor,
     other: rt.Operand,
     rtol: float = 1e-05,
     atol: float = 1e-08,
@@ -807,7 +807,7 @@ def isclose(
 ) -> Tensor:
     """`abs(self - other) <= atol + rtol * abs(other)`, or equal infinities."""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -820,11 +820,11 @@ def isclose(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ISCLOSE.dispatch(self, other, rtol, atol, equal_nan)
+        return ISCLOSE.dispatch(input, other, rtol, atol, equal_nan)
     try:
         result = rt.fresh(_isclose_forward(self_array, other_array, rtol, atol, equal_nan))
     except Exception as error:
-        raise ISCLOSE.failure(error, self, other, rtol, atol, equal_nan) from None
+        raise ISCLOSE.failure(error, input, other, rtol, atol, equal_nan) from None
     return rt.wrap(result)
 
 

@@ -22,14 +22,14 @@ def _conj_composite(self: Any) -> Any:
     return ops._conj(self) if self.dtype.kind == "c" else self
 
 
-def conj(self: Tensor) -> Tensor:
+def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a new tensor. A real tensor is returned as it is."""
-    if not (isinstance(self, Tensor)):
-        return CONJ.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return CONJ.dispatch(input)
     try:
-        return _conj_composite(self)
+        return _conj_composite(input)
     except Exception as error:
-        raise CONJ.failure(error, self) from None
+        raise CONJ.failure(error, input) from None
 
 
 CONJ = rt.Operator(
@@ -46,6 +46,7 @@ class ConjBackward0(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     pointwise = True
+    blockwise = True
     forward_mode = "formula"
 
     @staticmethod
@@ -65,22 +66,22 @@ class ConjBackward0(rt.Node):
         return (ops.conj(self_t),)
 
 
-def _conj(self: Tensor) -> Tensor:
+def _conj(input: Tensor) -> Tensor:
     """_conj(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CONJ.dispatch(self)
+        return _CONJ.dispatch(input)
     try:
         result = np.conjugate(self_array)
     except Exception as error:
-        raise _CONJ.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _CONJ.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(ConjBackward0, result, edges)
     return rt.wrap(result)
 
@@ -102,16 +103,16 @@ def _conj_physical_composite(self: Any) -> Any:
     return ops.conj(self)
 
 
-def conj_physical(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex conjugate."""
     if out is not None:
-        return rt.into(CONJ_PHYSICAL.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return CONJ_PHYSICAL.dispatch(self)
+        return rt.into(CONJ_PHYSICAL.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return CONJ_PHYSICAL.dispatch(input)
     try:
-        return _conj_physical_composite(self)
+        return _conj_physical_composite(input)
     except Exception as error:
-        raise CONJ_PHYSICAL.failure(error, self) from None
+        raise CONJ_PHYSICAL.failure(error, input) from None
 
 
 CONJ_PHYSICAL = rt.Operator(
@@ -122,9 +123,9 @@ CONJ_PHYSICAL = rt.Operator(
 )
 
 
-def conj_physical_(self: Tensor) -> Tensor:
+def conj_physical_(input: Tensor) -> Tensor:
     """`conj_physical`, written over `self`."""
-    return rt.in_place(CONJ_PHYSICAL.function, self)
+    return rt.in_place(CONJ_PHYSICAL.function, input)
 
 
 def _view_as_real_forward(self: Any) -> Any:
@@ -152,24 +153,24 @@ class ViewAsRealBackward0(rt.Node):
         return (ops.complex(grad[..., 0], grad[..., 1]),)
 
 
-def view_as_real(self: Tensor) -> Tensor:
+def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor, with a last axis for the real and imaginary parts."""
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return VIEW_AS_REAL.dispatch(self)
+        return VIEW_AS_REAL.dispatch(input)
     try:
         result = _view_as_real_forward(self_array)
     except Exception as error:
-        raise VIEW_AS_REAL.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
-        return rt.note_view(record(ViewAsRealBackward0, result, edges), self, VIEW_AS_REAL, ())
-    return rt.note_view(rt.wrap(result), self, VIEW_AS_REAL, ())
+        raise VIEW_AS_REAL.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
+        return rt.note_view(record(ViewAsRealBackward0, result, edges), input, VIEW_AS_REAL, ())
+    return rt.note_view(rt.wrap(result), input, VIEW_AS_REAL, ())
 
 
 VIEW_AS_REAL = rt.Operator(
@@ -214,26 +215,26 @@ class ViewAsComplexBackward0(rt.Node):
         return (ops.complex(self_t[..., 0], self_t[..., 1]),)
 
 
-def view_as_complex(self: Tensor) -> Tensor:
+def view_as_complex(input: Tensor) -> Tensor:
     """A complex view of a real tensor whose last axis holds the two parts side by side."""
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return VIEW_AS_COMPLEX.dispatch(self)
+        return VIEW_AS_COMPLEX.dispatch(input)
     try:
         result = _view_as_complex_forward(self_array)
     except Exception as error:
-        raise VIEW_AS_COMPLEX.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise VIEW_AS_COMPLEX.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return rt.note_view(
-            record(ViewAsComplexBackward0, result, edges), self, VIEW_AS_COMPLEX, ()
+            record(ViewAsComplexBackward0, result, edges), input, VIEW_AS_COMPLEX, ()
         )
-    return rt.note_view(rt.wrap(result), self, VIEW_AS_COMPLEX, ())
+    return rt.note_view(rt.wrap(result), input, VIEW_AS_COMPLEX, ())
 
 
 VIEW_AS_COMPLEX = rt.Operator(
@@ -252,14 +253,14 @@ def _real_composite(self: Any) -> Any:
     return ops.view_as_real(self)[..., 0] if self.dtype.kind == "c" else self
 
 
-def real(self: Tensor) -> Tensor:
+def real(input: Tensor) -> Tensor:
     """A view of the real part. A real tensor is returned as it is."""
-    if not (isinstance(self, Tensor)):
-        return REAL.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return REAL.dispatch(input)
     try:
-        return _real_composite(self)
+        return _real_composite(input)
     except Exception as error:
-        raise REAL.failure(error, self) from None
+        raise REAL.failure(error, input) from None
 
 
 REAL = rt.Operator(
@@ -272,14 +273,14 @@ def _imag_composite(self: Any) -> Any:
     return ops.view_as_real(self)[..., 1]
 
 
-def imag(self: Tensor) -> Tensor:
+def imag(input: Tensor) -> Tensor:
     """A view of the imaginary part of a complex tensor."""
-    if not (isinstance(self, Tensor)):
-        return IMAG.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return IMAG.dispatch(input)
     try:
-        return _imag_composite(self)
+        return _imag_composite(input)
     except Exception as error:
-        raise IMAG.failure(error, self) from None
+        raise IMAG.failure(error, input) from None
 
 
 IMAG = rt.Operator(
@@ -409,16 +410,16 @@ def _angle_composite(self: Any) -> Any:
     )
 
 
-def angle(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The argument, in radians. For a real number it is pi if negative and otherwise 0."""
     if out is not None:
-        return rt.into(ANGLE.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return ANGLE.dispatch(self)
+        return rt.into(ANGLE.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return ANGLE.dispatch(input)
     try:
-        return _angle_composite(self)
+        return _angle_composite(input)
     except Exception as error:
-        raise ANGLE.failure(error, self) from None
+        raise ANGLE.failure(error, input) from None
 
 
 ANGLE = rt.Operator(
@@ -454,22 +455,22 @@ class RealAngleBackward0(rt.Node):
         return (ops.zeros_like(grad),)
 
 
-def _real_angle(self: Tensor) -> Tensor:
+def _real_angle(input: Tensor) -> Tensor:
     """_real_angle(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _REAL_ANGLE.dispatch(self)
+        return _REAL_ANGLE.dispatch(input)
     try:
         result = rt.fresh(_real_angle_forward(self_array))
     except Exception as error:
-        raise _REAL_ANGLE.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _REAL_ANGLE.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(RealAngleBackward0, result, edges)
     return rt.wrap(result)
 

@@ -85,10 +85,10 @@ class ContractBackward0(rt.Node):
         )
 
 
-def _contract(self: Tensor, other: Tensor, equation: str) -> Tensor:
+def _contract(input: Tensor, other: Tensor, equation: str) -> Tensor:
     """_contract(Tensor self, Tensor other, str equation) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -99,14 +99,14 @@ def _contract(self: Tensor, other: Tensor, equation: str) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CONTRACT.dispatch(self, other, equation)
+        return _CONTRACT.dispatch(input, other, equation)
     try:
         result = rt.fresh(_contract_forward(self_array, other_array, equation))
     except Exception as error:
-        raise _CONTRACT.failure(error, self, other, equation) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if self._edge else None)
+        raise _CONTRACT.failure(error, input, other, equation) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
+        saved = (self_array if other._edge else None, other_array if input._edge else None)
         options = (equation,)
         return record(ContractBackward0, result, edges, saved, options)
     return rt.wrap(result)
@@ -180,12 +180,12 @@ def _tensordot_composite(self: Any, other: Any, first: Any, second: Any) -> Any:
 
 
 def _tensordot(
-    self: Tensor, other: Tensor, first: rt.Ints, second: rt.Ints, *, out: Tensor | None = None
+    input: Tensor, other: Tensor, first: rt.Ints, second: rt.Ints, *, out: Tensor | None = None
 ) -> Tensor:
     """_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor"""
     if out is not None:
-        return rt.into(_TENSORDOT.function, out, self, other, first, second)
-    return _TENSORDOT.dispatch(self, other, first, second)
+        return rt.into(_TENSORDOT.function, out, input, other, first, second)
+    return _TENSORDOT.dispatch(input, other, first, second)
 
 
 _TENSORDOT = rt.Operator(
@@ -212,16 +212,16 @@ def _inner_composite(self: Any, other: Any) -> Any:
     return ops._tensordot(self, other, (-1,), (-1,))
 
 
-def inner(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Sums of products over the last dimension of both, for every pair of their other indices."""
     if out is not None:
-        return rt.into(INNER.function, out, self, other)
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return INNER.dispatch(self, other)
+        return rt.into(INNER.function, out, input, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return INNER.dispatch(input, other)
     try:
-        return _inner_composite(self, other)
+        return _inner_composite(input, other)
     except Exception as error:
-        raise INNER.failure(error, self, other) from None
+        raise INNER.failure(error, input, other) from None
 
 
 INNER = rt.Operator(
@@ -249,16 +249,16 @@ def _kron_composite(self: Any, other: Any) -> Any:
     return ops.reshape(left * right, [blocks[at] * within[at] for at in range(rank)])
 
 
-def kron(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product."""
     if out is not None:
-        return rt.into(KRON.function, out, self, other)
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return KRON.dispatch(self, other)
+        return rt.into(KRON.function, out, input, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return KRON.dispatch(input, other)
     try:
-        return _kron_composite(self, other)
+        return _kron_composite(input, other)
     except Exception as error:
-        raise KRON.failure(error, self, other) from None
+        raise KRON.failure(error, input, other) from None
 
 
 KRON = rt.Operator(
@@ -400,15 +400,15 @@ class LinalgCrossBackward0(rt.Node):
 
 
 def linalg_cross(
-    self: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
+    input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The cross products of 3-vectors along `dim`."""
     if out is not None:
-        return rt.into(LINALG_CROSS.function, out, self, other, dim=dim, **spelling)
+        return rt.into(LINALG_CROSS.function, out, input, other, dim=dim, **spelling)
     if spelling:
-        return LINALG_CROSS.respelled(spelling, self, other, dim)
+        return LINALG_CROSS.respelled(spelling, input, other, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -419,14 +419,14 @@ def linalg_cross(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_CROSS.dispatch(self, other, dim)
+        return LINALG_CROSS.dispatch(input, other, dim)
     try:
         result = rt.fresh(_linalg_cross_forward(self_array, other_array, dim))
     except Exception as error:
-        raise LINALG_CROSS.failure(error, self, other, dim) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if self._edge else None)
+        raise LINALG_CROSS.failure(error, input, other, dim) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
+        saved = (self_array if other._edge else None, other_array if input._edge else None)
         options = (dim,)
         return record(LinalgCrossBackward0, result, edges, saved, options)
     return rt.wrap(result)
@@ -458,7 +458,7 @@ def _cross_composite(self: Any, other: Any, dim: Any) -> Any:
 
 
 def cross(
-    self: Tensor,
+    input: Tensor,
     other: Tensor,
     dim: int | None = None,
     *,
@@ -467,17 +467,19 @@ def cross(
 ) -> Tensor:
     """The cross products of 3-vectors along `dim`, by default the first dimension of size 3."""
     if out is not None:
-        return rt.into(CROSS.function, out, self, other, dim, **spelling)
+        return rt.into(CROSS.function, out, input, other, dim, **spelling)
     if spelling:
-        return CROSS.respelled(spelling, self, other, dim)
+        return CROSS.respelled(spelling, input, other, dim)
     if not (
-        isinstance(self, Tensor) and isinstance(other, Tensor) and (dim is None or type(dim) is int)
+        isinstance(input, Tensor)
+        and isinstance(other, Tensor)
+        and (dim is None or type(dim) is int)
     ):
-        return CROSS.dispatch(self, other, dim)
+        return CROSS.dispatch(input, other, dim)
     try:
-        return _cross_composite(self, other, dim)
+        return _cross_composite(input, other, dim)
     except Exception as error:
-        raise CROSS.failure(error, self, other, dim) from None
+        raise CROSS.failure(error, input, other, dim) from None
 
 
 CROSS = rt.Operator(
@@ -624,23 +626,23 @@ class EuclideanDistancesBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _euclidean_distances(self: Tensor, other: Tensor) -> Tensor:
+def _euclidean_distances(input: Tensor, other: Tensor) -> Tensor:
     """_euclidean_distances(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _EUCLIDEAN_DISTANCES.dispatch(self, other)
+        return _EUCLIDEAN_DISTANCES.dispatch(input, other)
     try:
         result = rt.fresh(_euclidean_distances_forward(self_array, other_array))
     except Exception as error:
-        raise _EUCLIDEAN_DISTANCES.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _EUCLIDEAN_DISTANCES.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array, result)
         return record(EuclideanDistancesBackward0, result, edges, saved)
     return rt.wrap(result)

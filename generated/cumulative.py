@@ -46,7 +46,7 @@ class CumsumBackward0(rt.Node):
 
 
 def cumsum(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     *,
     dtype: rt.DType | None = None,
@@ -55,24 +55,24 @@ def cumsum(
 ) -> Tensor:
     """The running sum along `dim`. Integers and bools add up in int64."""
     if out is not None:
-        return rt.into(CUMSUM.function, out, self, dim, dtype=dtype, **spelling)
+        return rt.into(CUMSUM.function, out, input, dim, dtype=dtype, **spelling)
     if spelling:
-        return CUMSUM.respelled(spelling, self, dim, dtype)
+        return CUMSUM.respelled(spelling, input, dim, dtype)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CUMSUM.dispatch(self, dim, dtype)
+        return CUMSUM.dispatch(input, dim, dtype)
     try:
         result = rt.fresh(_cumsum_forward(self_array, dim, dtype))
     except Exception as error:
-        raise CUMSUM.failure(error, self, dim, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise CUMSUM.failure(error, input, dim, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim,)
         return record(CumsumBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -90,9 +90,9 @@ CUMSUM = rt.Operator(
 )
 
 
-def cumsum_(self: Tensor, dim: int, *, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def cumsum_(input: Tensor, dim: int, *, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
     """`cumsum`, written over `self`."""
-    return rt.in_place(CUMSUM.function, self, dim, dtype=dtype, **spelling)
+    return rt.in_place(CUMSUM.function, input, dim, dtype=dtype, **spelling)
 
 
 def _reverse_cumsum_forward(self: Any, dim: Any) -> Any:
@@ -123,24 +123,24 @@ class ReverseCumsumBackward0(rt.Node):
         return (ops.cumsum(grad, dim),)
 
 
-def _reverse_cumsum(self: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _reverse_cumsum(input: Tensor, dim: int, **spelling: Any) -> Tensor:
     """_reverse_cumsum(Tensor self, int dim) -> Tensor"""
     if spelling:
-        return _REVERSE_CUMSUM.respelled(spelling, self, dim)
+        return _REVERSE_CUMSUM.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _REVERSE_CUMSUM.dispatch(self, dim)
+        return _REVERSE_CUMSUM.dispatch(input, dim)
     try:
         result = rt.fresh(_reverse_cumsum_forward(self_array, dim))
     except Exception as error:
-        raise _REVERSE_CUMSUM.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _REVERSE_CUMSUM.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim,)
         return record(ReverseCumsumBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -198,7 +198,7 @@ class CumprodBackward0(rt.Node):
 
 
 def cumprod(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     *,
     dtype: rt.DType | None = None,
@@ -207,24 +207,24 @@ def cumprod(
 ) -> Tensor:
     """The running product along `dim`. Its derivatives of every order are exact at zeros."""
     if out is not None:
-        return rt.into(CUMPROD.function, out, self, dim, dtype=dtype, **spelling)
+        return rt.into(CUMPROD.function, out, input, dim, dtype=dtype, **spelling)
     if spelling:
-        return CUMPROD.respelled(spelling, self, dim, dtype)
+        return CUMPROD.respelled(spelling, input, dim, dtype)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CUMPROD.dispatch(self, dim, dtype)
+        return CUMPROD.dispatch(input, dim, dtype)
     try:
         result = rt.fresh(_cumprod_forward(self_array, dim, dtype))
     except Exception as error:
-        raise CUMPROD.failure(error, self, dim, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise CUMPROD.failure(error, input, dim, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (dim,)
         return record(CumprodBackward0, result, edges, saved, options)
@@ -242,9 +242,9 @@ CUMPROD = rt.Operator(
 )
 
 
-def cumprod_(self: Tensor, dim: int, *, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def cumprod_(input: Tensor, dim: int, *, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
     """`cumprod`, written over `self`."""
-    return rt.in_place(CUMPROD.function, self, dim, dtype=dtype, **spelling)
+    return rt.in_place(CUMPROD.function, input, dim, dtype=dtype, **spelling)
 
 
 def _cumprod_backward_forward(incoming: Any, self: Any, products: Any, dim: Any) -> Any:
@@ -257,29 +257,29 @@ def _cumprod_backward_composite(incoming: Any, self: Any, products: Any, dim: An
 
 
 def _cumprod_backward(
-    incoming: Tensor, self: Tensor, products: Tensor, dim: int, **spelling: Any
+    incoming: Tensor, input: Tensor, products: Tensor, dim: int, **spelling: Any
 ) -> Tensor:
     """_cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor"""
     if spelling:
-        return _CUMPROD_BACKWARD.respelled(spelling, incoming, self, products, dim)
+        return _CUMPROD_BACKWARD.respelled(spelling, incoming, input, products, dim)
     try:
         incoming_array = incoming._array
-        self_array = self._array
+        self_array = input._array
         products_array = products._array
         record = rt.mode.record
         plain = type(dim) is int and not (
-            record and (incoming._edge or self._edge or products._edge)
+            record and (incoming._edge or input._edge or products._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CUMPROD_BACKWARD.dispatch(incoming, self, products, dim)
+        return _CUMPROD_BACKWARD.dispatch(incoming, input, products, dim)
     try:
         result = rt.fresh(
             _cumprod_backward_forward(incoming_array, self_array, products_array, dim)
         )
     except Exception as error:
-        raise _CUMPROD_BACKWARD.failure(error, incoming, self, products, dim) from None
+        raise _CUMPROD_BACKWARD.failure(error, incoming, input, products, dim) from None
     return rt.wrap(result)
 
 
@@ -346,26 +346,26 @@ class LogcumsumexpBackward0(rt.Node):
         return (ops._recurrence(ops.sigmoid(-lead), self_t * ops.sigmoid(lead), dim, False),)
 
 
-def logcumsumexp(self: Tensor, dim: int, *, out: Tensor | None = None, **spelling: Any) -> Tensor:
+def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None, **spelling: Any) -> Tensor:
     """`log(cumsum(exp(self), dim))`, with no needless overflow."""
     if out is not None:
-        return rt.into(LOGCUMSUMEXP.function, out, self, dim, **spelling)
+        return rt.into(LOGCUMSUMEXP.function, out, input, dim, **spelling)
     if spelling:
-        return LOGCUMSUMEXP.respelled(spelling, self, dim)
+        return LOGCUMSUMEXP.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGCUMSUMEXP.dispatch(self, dim)
+        return LOGCUMSUMEXP.dispatch(input, dim)
     try:
         result = rt.fresh(_logcumsumexp_forward(self_array, dim))
     except Exception as error:
-        raise LOGCUMSUMEXP.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOGCUMSUMEXP.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (dim,)
         return record(LogcumsumexpBackward0, result, edges, saved, options)
@@ -394,16 +394,16 @@ def _lead_composite(self: Any, dim: Any) -> Any:
     return ops._as(ops._shifted(gaps, dim, math.inf, False), self.dtype)
 
 
-def _lead(self: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _lead(input: Tensor, dim: int, **spelling: Any) -> Tensor:
     """_lead(Tensor self, int dim) -> Tensor"""
     if spelling:
-        return _LEAD.respelled(spelling, self, dim)
-    if not (isinstance(self, Tensor) and type(dim) is int):
-        return _LEAD.dispatch(self, dim)
+        return _LEAD.respelled(spelling, input, dim)
+    if not (isinstance(input, Tensor) and type(dim) is int):
+        return _LEAD.dispatch(input, dim)
     try:
-        return _lead_composite(self, dim)
+        return _lead_composite(input, dim)
     except Exception as error:
-        raise _LEAD.failure(error, self, dim) from None
+        raise _LEAD.failure(error, input, dim) from None
 
 
 _LEAD = rt.Operator(
@@ -559,12 +559,12 @@ class ShiftedBackward0(rt.Node):
         return (ops._shifted(self_t, dim, 0, reverse),)
 
 
-def _shifted(self: Tensor, dim: int, fill: float, reverse: bool, **spelling: Any) -> Tensor:
+def _shifted(input: Tensor, dim: int, fill: float, reverse: bool, **spelling: Any) -> Tensor:
     """_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor"""
     if spelling:
-        return _SHIFTED.respelled(spelling, self, dim, fill, reverse)
+        return _SHIFTED.respelled(spelling, input, dim, fill, reverse)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -575,13 +575,13 @@ def _shifted(self: Tensor, dim: int, fill: float, reverse: bool, **spelling: Any
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SHIFTED.dispatch(self, dim, fill, reverse)
+        return _SHIFTED.dispatch(input, dim, fill, reverse)
     try:
         result = rt.fresh(_shifted_forward(self_array, dim, fill, reverse))
     except Exception as error:
-        raise _SHIFTED.failure(error, self, dim, fill, reverse) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SHIFTED.failure(error, input, dim, fill, reverse) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim, reverse)
         return record(ShiftedBackward0, result, edges, (), options)
     return rt.wrap(result)

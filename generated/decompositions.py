@@ -22,20 +22,20 @@ def _tied_pairs_forward(self: Any) -> Any:
     return kernels.spectra.ties(self)
 
 
-def _tied_pairs(self: Tensor) -> Tensor:
+def _tied_pairs(input: Tensor) -> Tensor:
     """_tied_pairs(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _TIED_PAIRS.dispatch(self)
+        return _TIED_PAIRS.dispatch(input)
     try:
         result = rt.fresh(_tied_pairs_forward(self_array))
     except Exception as error:
-        raise _TIED_PAIRS.failure(error, self) from None
+        raise _TIED_PAIRS.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -52,11 +52,11 @@ def _gap_marks_forward(self: Any, used: Any, weights: Any, dtype: Any) -> Any:
 
 
 def _gap_marks(
-    self: Tensor, used: Tensor | None, weights: Tensor | None, dtype: rt.DType
+    input: Tensor, used: Tensor | None, weights: Tensor | None, dtype: rt.DType
 ) -> Tensor:
     """_gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         used_array = None if used is None else used._array
         weights_array = None if weights is None else weights._array
         _ = rt.mode.record
@@ -65,11 +65,11 @@ def _gap_marks(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GAP_MARKS.dispatch(self, used, weights, dtype)
+        return _GAP_MARKS.dispatch(input, used, weights, dtype)
     try:
         result = rt.fresh(_gap_marks_forward(self_array, used_array, weights_array, dtype))
     except Exception as error:
-        raise _GAP_MARKS.failure(error, self, used, weights, dtype) from None
+        raise _GAP_MARKS.failure(error, input, used, weights, dtype) from None
     return rt.wrap(result)
 
 
@@ -87,20 +87,20 @@ def _gaps_composite(self: Any, tied: Any, used: Any, weights: Any) -> Any:
 
 
 def _gaps(
-    self: Tensor, tied: Tensor, used: Tensor | None = None, weights: Tensor | None = None
+    input: Tensor, tied: Tensor, used: Tensor | None = None, weights: Tensor | None = None
 ) -> Tensor:
     """_gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor"""
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(tied, Tensor)
         and (used is None or isinstance(used, Tensor))
         and (weights is None or isinstance(weights, Tensor))
     ):
-        return _GAPS.dispatch(self, tied, used, weights)
+        return _GAPS.dispatch(input, tied, used, weights)
     try:
-        return _gaps_composite(self, tied, used, weights)
+        return _gaps_composite(input, tied, used, weights)
     except Exception as error:
-        raise _GAPS.failure(error, self, tied, used, weights) from None
+        raise _GAPS.failure(error, input, tied, used, weights) from None
 
 
 _GAPS = rt.Operator(
@@ -147,23 +147,23 @@ class FrozenBackward0(rt.Node):
         return (ops.masked_fill(self_t, mask, math.nan),)
 
 
-def _frozen(self: Tensor, mask: Tensor) -> Tensor:
+def _frozen(input: Tensor, mask: Tensor) -> Tensor:
     """_frozen(Tensor self, Tensor mask) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         mask_array = mask._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FROZEN.dispatch(self, mask)
+        return _FROZEN.dispatch(input, mask)
     try:
         result = rt.fresh(_frozen_forward(self_array, mask_array))
     except Exception as error:
-        raise _FROZEN.failure(error, self, mask) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _FROZEN.failure(error, input, mask) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (mask_array,)
         return record(FrozenBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -183,21 +183,21 @@ def _indifferent_forward(self: Any, cotangent: Any, what: Any) -> Any:
     return kernels.spectra.check_indifference(self, cotangent, what)
 
 
-def _indifferent(self: Tensor, cotangent: Tensor, what: str) -> Tensor:
+def _indifferent(input: Tensor, cotangent: Tensor, what: str) -> Tensor:
     """_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         cotangent_array = cotangent._array
         _ = rt.mode.record
         plain = type(what) is str
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _INDIFFERENT.dispatch(self, cotangent, what)
+        return _INDIFFERENT.dispatch(input, cotangent, what)
     try:
         result = rt.fresh(_indifferent_forward(self_array, cotangent_array, what))
     except Exception as error:
-        raise _INDIFFERENT.failure(error, self, cotangent, what) from None
+        raise _INDIFFERENT.failure(error, input, cotangent, what) from None
     return rt.wrap(result)
 
 
@@ -221,14 +221,14 @@ def _phase_checked_composite(self: Any, cotangent: Any) -> Any:
     return self + ops._indifferent(turns, cotangent, "the phase of a complex vector")
 
 
-def _phase_checked(self: Tensor, cotangent: Tensor) -> Tensor:
+def _phase_checked(input: Tensor, cotangent: Tensor) -> Tensor:
     """_phase_checked(Tensor self, Tensor cotangent) -> Tensor"""
-    if not (isinstance(self, Tensor) and isinstance(cotangent, Tensor)):
-        return _PHASE_CHECKED.dispatch(self, cotangent)
+    if not (isinstance(input, Tensor) and isinstance(cotangent, Tensor)):
+        return _PHASE_CHECKED.dispatch(input, cotangent)
     try:
-        return _phase_checked_composite(self, cotangent)
+        return _phase_checked_composite(input, cotangent)
     except Exception as error:
-        raise _PHASE_CHECKED.failure(error, self, cotangent) from None
+        raise _PHASE_CHECKED.failure(error, input, cotangent) from None
 
 
 _PHASE_CHECKED = rt.Operator(
@@ -376,25 +376,25 @@ class LinalgEighBackward0(rt.Node):
 
 
 def linalg_eigh(
-    self: Tensor, UPLO: str = "L", *, out: Sequence[Tensor] | None = None
+    input: Tensor, UPLO: str = "L", *, out: Sequence[Tensor] | None = None
 ) -> LinalgEighResult:
     """The ascending eigenvalues and the eigenvectors of Hermitian matrices. The gradient is Hermitian."""
     if out is not None:
-        return rt.into(LINALG_EIGH.function, out, self, UPLO)
+        return rt.into(LINALG_EIGH.function, out, input, UPLO)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(UPLO) is str
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_EIGH.dispatch(self, UPLO)
+        return LINALG_EIGH.dispatch(input, UPLO)
     try:
         eigenvalues, eigenvectors = rt.fresh_each(_linalg_eigh_forward(self_array, UPLO), 2)
     except Exception as error:
-        raise LINALG_EIGH.failure(error, self, UPLO) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_EIGH.failure(error, input, UPLO) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (eigenvalues, eigenvectors)
         return LINALG_EIGH.packed(
             rt.record_several(
@@ -426,22 +426,22 @@ def _linalg_eigvalsh_composite(self: Any, UPLO: Any) -> Any:
     return ops.linalg_eigh(self, UPLO)[0]
 
 
-def linalg_eigvalsh(self: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor:
+def linalg_eigvalsh(input: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor:
     """The ascending eigenvalues of Hermitian matrices."""
     if out is not None:
-        return rt.into(LINALG_EIGVALSH.function, out, self, UPLO)
+        return rt.into(LINALG_EIGVALSH.function, out, input, UPLO)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
-        plain = type(UPLO) is str and not (record and self._edge)
+        plain = type(UPLO) is str and not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_EIGVALSH.dispatch(self, UPLO)
+        return LINALG_EIGVALSH.dispatch(input, UPLO)
     try:
         result = rt.fresh(_linalg_eigvalsh_forward(self_array, UPLO))
     except Exception as error:
-        raise LINALG_EIGVALSH.failure(error, self, UPLO) from None
+        raise LINALG_EIGVALSH.failure(error, input, UPLO) from None
     return rt.wrap(result)
 
 
@@ -464,10 +464,10 @@ def _eigenvalue_ties_forward(self: Any, values: Any, left: Any) -> Any:
     return kernels.spectra.eigenvalue_ties(self, values, left)
 
 
-def _eigenvalue_ties(self: Tensor, values: Tensor, left: Tensor) -> EigenvalueTiesResult:
+def _eigenvalue_ties(input: Tensor, values: Tensor, left: Tensor) -> EigenvalueTiesResult:
     """_eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)"""
     try:
-        self_array = self._array
+        self_array = input._array
         values_array = values._array
         left_array = left._array
         _ = rt.mode.record
@@ -475,13 +475,13 @@ def _eigenvalue_ties(self: Tensor, values: Tensor, left: Tensor) -> EigenvalueTi
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _EIGENVALUE_TIES.dispatch(self, values, left)
+        return _EIGENVALUE_TIES.dispatch(input, values, left)
     try:
         tied, defective = rt.fresh_each(
             _eigenvalue_ties_forward(self_array, values_array, left_array), 2
         )
     except Exception as error:
-        raise _EIGENVALUE_TIES.failure(error, self, values, left) from None
+        raise _EIGENVALUE_TIES.failure(error, input, values, left) from None
     return EigenvalueTiesResult(rt.wrap(tied), rt.wrap(defective))
 
 
@@ -667,24 +667,24 @@ class LinalgEigBackward0(rt.Node):
         return (values, change - eigenvectors * stretches)
 
 
-def linalg_eig(self: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgEigResult:
+def linalg_eig(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgEigResult:
     """The eigenvalues and the unit eigenvectors of square matrices, as complex tensors."""
     if out is not None:
-        return rt.into(LINALG_EIG.function, out, self)
+        return rt.into(LINALG_EIG.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_EIG.dispatch(self)
+        return LINALG_EIG.dispatch(input)
     try:
         eigenvalues, eigenvectors = rt.fresh_each(_linalg_eig_forward(self_array), 2)
     except Exception as error:
-        raise LINALG_EIG.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_EIG.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, eigenvalues, eigenvectors)
         return LINALG_EIG.packed(
             rt.record_several(LinalgEigBackward0, (eigenvalues, eigenvectors), (0, 1), edges, saved)
@@ -713,22 +713,22 @@ def _linalg_eigvals_composite(self: Any) -> Any:
     return ops.linalg_eig(self)[0]
 
 
-def linalg_eigvals(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def linalg_eigvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The eigenvalues of square matrices, as a complex tensor."""
     if out is not None:
-        return rt.into(LINALG_EIGVALS.function, out, self)
+        return rt.into(LINALG_EIGVALS.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
-        plain = not (record and self._edge)
+        plain = not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_EIGVALS.dispatch(self)
+        return LINALG_EIGVALS.dispatch(input)
     try:
         result = rt.fresh(_linalg_eigvals_forward(self_array))
     except Exception as error:
-        raise LINALG_EIGVALS.failure(error, self) from None
+        raise LINALG_EIGVALS.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -746,20 +746,20 @@ def _negligible_forward(self: Any) -> Any:
     return kernels.spectra.negligible(self)
 
 
-def _negligible(self: Tensor) -> Tensor:
+def _negligible(input: Tensor) -> Tensor:
     """_negligible(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _NEGLIGIBLE.dispatch(self)
+        return _NEGLIGIBLE.dispatch(input)
     try:
         result = rt.fresh(_negligible_forward(self_array))
     except Exception as error:
-        raise _NEGLIGIBLE.failure(error, self) from None
+        raise _NEGLIGIBLE.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1027,22 +1027,22 @@ class SvdBackward0(rt.Node):
         return (u_t, ops.real(ops.diagonal(moved, 0, -2, -1)), ops.conj(ops.mT(v_t)))
 
 
-def _svd(self: Tensor, full: bool) -> SvdResult:
+def _svd(input: Tensor, full: bool) -> SvdResult:
     """_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(full) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SVD.dispatch(self, full)
+        return _SVD.dispatch(input, full)
     try:
         U, S, Vh, spare_u, spare_v = rt.fresh_each(_svd_forward(self_array, full), 5)
     except Exception as error:
-        raise _SVD.failure(error, self, full) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SVD.failure(error, input, full) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (U, S, Vh)
         options = (S.shape, U.dtype, U.shape, Vh.shape)
         return _SVD.packed(
@@ -1072,14 +1072,14 @@ def _nonzero_values_composite(self: Any, zero: Any, used: Any) -> Any:
     ]
 
 
-def _nonzero_values(self: Tensor, zero: Tensor, used: Tensor) -> Tensor:
+def _nonzero_values(input: Tensor, zero: Tensor, used: Tensor) -> Tensor:
     """_nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor"""
-    if not (isinstance(self, Tensor) and isinstance(zero, Tensor) and isinstance(used, Tensor)):
-        return _NONZERO_VALUES.dispatch(self, zero, used)
+    if not (isinstance(input, Tensor) and isinstance(zero, Tensor) and isinstance(used, Tensor)):
+        return _NONZERO_VALUES.dispatch(input, zero, used)
     try:
-        return _nonzero_values_composite(self, zero, used)
+        return _nonzero_values_composite(input, zero, used)
     except Exception as error:
-        raise _NONZERO_VALUES.failure(error, self, zero, used) from None
+        raise _NONZERO_VALUES.failure(error, input, zero, used) from None
 
 
 _NONZERO_VALUES = rt.Operator(
@@ -1101,19 +1101,19 @@ def _value_sums_composite(self: Any, zero: Any, used: Any, phases: Any) -> Any:
     return ops.masked_fill(sums, ops.diag_embed(zero & used), math.nan) if phases else sums
 
 
-def _value_sums(self: Tensor, zero: Tensor, used: Tensor, phases: bool) -> Tensor:
+def _value_sums(input: Tensor, zero: Tensor, used: Tensor, phases: bool) -> Tensor:
     """_value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor"""
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(zero, Tensor)
         and isinstance(used, Tensor)
         and type(phases) is bool
     ):
-        return _VALUE_SUMS.dispatch(self, zero, used, phases)
+        return _VALUE_SUMS.dispatch(input, zero, used, phases)
     try:
-        return _value_sums_composite(self, zero, used, phases)
+        return _value_sums_composite(input, zero, used, phases)
     except Exception as error:
-        raise _VALUE_SUMS.failure(error, self, zero, used, phases) from None
+        raise _VALUE_SUMS.failure(error, input, zero, used, phases) from None
 
 
 _VALUE_SUMS = rt.Operator(
@@ -1212,23 +1212,23 @@ class CompletedBackward0(rt.Node):
         )
 
 
-def _completed(self: Tensor, spare: Tensor) -> Tensor:
+def _completed(input: Tensor, spare: Tensor) -> Tensor:
     """_completed(Tensor self, Tensor spare) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         spare_array = spare._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _COMPLETED.dispatch(self, spare)
+        return _COMPLETED.dispatch(input, spare)
     try:
         result = rt.fresh(_completed_forward(self_array, spare_array))
     except Exception as error:
-        raise _COMPLETED.failure(error, self, spare) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _COMPLETED.failure(error, input, spare) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         options = (result.shape, spare_array.shape)
         return record(CompletedBackward0, result, edges, saved, options)
@@ -1274,7 +1274,7 @@ def _linalg_svd_composite(self: Any, full_matrices: Any, driver: Any) -> Any:
 
 
 def linalg_svd(
-    self: Tensor,
+    input: Tensor,
     full_matrices: bool = True,
     *,
     driver: str | None = None,
@@ -1282,8 +1282,8 @@ def linalg_svd(
 ) -> LinalgSvdResult:
     """The singular value decomposition, with descending values."""
     if out is not None:
-        return rt.into(LINALG_SVD.function, out, self, full_matrices, driver=driver)
-    return LINALG_SVD.dispatch(self, full_matrices, driver)
+        return rt.into(LINALG_SVD.function, out, input, full_matrices, driver=driver)
+    return LINALG_SVD.dispatch(input, full_matrices, driver)
 
 
 LINALG_SVD = rt.Operator(
@@ -1306,22 +1306,22 @@ def _linalg_svdvals_composite(self: Any) -> Any:
     return ops._svd(self, False)[1]
 
 
-def linalg_svdvals(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def linalg_svdvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The singular values, descending."""
     if out is not None:
-        return rt.into(LINALG_SVDVALS.function, out, self)
+        return rt.into(LINALG_SVDVALS.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
-        plain = not (record and self._edge)
+        plain = not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_SVDVALS.dispatch(self)
+        return LINALG_SVDVALS.dispatch(input)
     try:
         result = rt.fresh(_linalg_svdvals_forward(self_array))
     except Exception as error:
-        raise LINALG_SVDVALS.failure(error, self) from None
+        raise LINALG_SVDVALS.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1354,12 +1354,16 @@ def _svd_composite_(self: Any, some: Any, compute_uv: Any) -> Any:
 
 
 def svd(
-    self: Tensor, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None
+    input: Tensor,
+    some: bool = True,
+    compute_uv: bool = True,
+    *,
+    out: Sequence[Tensor] | None = None,
 ) -> SvdResult_:
     """The older form of `linalg.svd`, which is reduced by default and gives V, not its adjoint."""
     if out is not None:
-        return rt.into(SVD.function, out, self, some, compute_uv)
-    return SVD.dispatch(self, some, compute_uv)
+        return rt.into(SVD.function, out, input, some, compute_uv)
+    return SVD.dispatch(input, some, compute_uv)
 
 
 SVD = rt.Operator(
@@ -1377,20 +1381,20 @@ def _dependent_columns_forward(self: Any) -> Any:
     return kernels.spectra.dependent_columns(self)
 
 
-def _dependent_columns(self: Tensor) -> Tensor:
+def _dependent_columns(input: Tensor) -> Tensor:
     """_dependent_columns(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _DEPENDENT_COLUMNS.dispatch(self)
+        return _DEPENDENT_COLUMNS.dispatch(input)
     try:
         result = rt.fresh(_dependent_columns_forward(self_array))
     except Exception as error:
-        raise _DEPENDENT_COLUMNS.failure(error, self) from None
+        raise _DEPENDENT_COLUMNS.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1506,22 +1510,22 @@ class QrBackward0(rt.Node):
         return (ops.cat([first, ops.matmul(Q, for_r[..., k:])], -1) if R_shape[-1] > k else first,)
 
 
-def _qr(self: Tensor, complete: bool) -> QrResult:
+def _qr(input: Tensor, complete: bool) -> QrResult:
     """_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(complete) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _QR.dispatch(self, complete)
+        return _QR.dispatch(input, complete)
     try:
         Q, R, spare = rt.fresh_each(_qr_forward(self_array, complete), 3)
     except Exception as error:
-        raise _QR.failure(error, self, complete) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _QR.failure(error, input, complete) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (Q, R)
         options = (R.shape,)
         return _QR.packed(
@@ -1566,12 +1570,12 @@ def _linalg_qr_composite(self: Any, mode: Any) -> Any:
 
 
 def linalg_qr(
-    self: Tensor, mode: str = "reduced", *, out: Sequence[Tensor] | None = None
+    input: Tensor, mode: str = "reduced", *, out: Sequence[Tensor] | None = None
 ) -> LinalgQrResult:
     """The QR decomposition. `mode` is "reduced", "complete", or "r" for an empty Q."""
     if out is not None:
-        return rt.into(LINALG_QR.function, out, self, mode)
-    return LINALG_QR.dispatch(self, mode)
+        return rt.into(LINALG_QR.function, out, input, mode)
+    return LINALG_QR.dispatch(input, mode)
 
 
 LINALG_QR = rt.Operator(
@@ -1595,11 +1599,11 @@ def _qr_composite_(self: Any, some: Any) -> Any:
     return ops.linalg_qr(self, "reduced" if some else "complete")
 
 
-def qr(self: Tensor, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QrResult_:
+def qr(input: Tensor, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QrResult_:
     """The older form of `linalg.qr`."""
     if out is not None:
-        return rt.into(QR.function, out, self, some)
-    return QR.dispatch(self, some)
+        return rt.into(QR.function, out, input, some)
+    return QR.dispatch(input, some)
 
 
 QR = rt.Operator(
@@ -1738,10 +1742,10 @@ class PinvBackward0(rt.Node):
         )
 
 
-def _pinv(self: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult:
+def _pinv(input: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult:
     """_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)"""
     try:
-        self_array = self._array
+        self_array = input._array
         atol_array = None if atol is None else atol._array
         rtol_array = None if rtol is None else rtol._array
         record = rt.mode.record
@@ -1749,13 +1753,13 @@ def _pinv(self: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PINV.dispatch(self, atol, rtol)
+        return _PINV.dispatch(input, atol, rtol)
     try:
         inverse, dropped, rank = rt.fresh_each(_pinv_forward(self_array, atol_array, rtol_array), 3)
     except Exception as error:
-        raise _PINV.failure(error, self, atol, rtol) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _PINV.failure(error, input, atol, rtol) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, inverse, dropped)
         options = (
             None if atol_array is None else atol_array.shape,
@@ -1829,10 +1833,10 @@ class SteinBackward0(rt.Node):
         return grad_self, grad_right, grad_constant
 
 
-def _stein(self: Tensor, right: Tensor, constant: Tensor) -> Tensor:
+def _stein(input: Tensor, right: Tensor, constant: Tensor) -> Tensor:
     """_stein(Tensor self, Tensor right, Tensor constant) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         right_array = right._array
         constant_array = constant._array
         record = rt.mode.record
@@ -1844,13 +1848,13 @@ def _stein(self: Tensor, right: Tensor, constant: Tensor) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _STEIN.dispatch(self, right, constant)
+        return _STEIN.dispatch(input, right, constant)
     try:
         result = rt.fresh(_stein_forward(self_array, right_array, constant_array))
     except Exception as error:
-        raise _STEIN.failure(error, self, right, constant) from None
-    if record and (self._edge or right._edge or constant._edge):
-        edges = (self._edge, right._edge, constant._edge)
+        raise _STEIN.failure(error, input, right, constant) from None
+    if record and (input._edge or right._edge or constant._edge):
+        edges = (input._edge, right._edge, constant._edge)
         saved = (self_array, right_array, result)
         return record(SteinBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1883,9 +1887,9 @@ def _pinv_and_rank_composite(self: Any, atol: Any, rtol: Any) -> Any:
     return (ops.mT(found) if wide else found, count)
 
 
-def _pinv_and_rank(self: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvAndRankResult:
+def _pinv_and_rank(input: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvAndRankResult:
     """_pinv_and_rank(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor rank)"""
-    return _PINV_AND_RANK.dispatch(self, atol, rtol)
+    return _PINV_AND_RANK.dispatch(input, atol, rtol)
 
 
 _PINV_AND_RANK = rt.Operator(
@@ -1927,22 +1931,22 @@ class AsHermitianBackward0(rt.Node):
         return (self_t,)
 
 
-def _as_hermitian(self: Tensor) -> Tensor:
+def _as_hermitian(input: Tensor) -> Tensor:
     """_as_hermitian(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _AS_HERMITIAN.dispatch(self)
+        return _AS_HERMITIAN.dispatch(input)
     try:
         result = rt.fresh(_as_hermitian_forward(self_array))
     except Exception as error:
-        raise _AS_HERMITIAN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _AS_HERMITIAN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(AsHermitianBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1970,7 +1974,7 @@ def _linalg_pinv_composite(self: Any, rcond: Any, hermitian: Any, atol: Any, rto
 
 
 def linalg_pinv(
-    self: Tensor,
+    input: Tensor,
     rcond: Tensor | None = None,
     hermitian: bool = False,
     *,
@@ -1980,19 +1984,19 @@ def linalg_pinv(
 ) -> Tensor:
     """The pseudoinverse, without the singular values up to `max(atol, rtol * largest)`."""
     if out is not None:
-        return rt.into(LINALG_PINV.function, out, self, rcond, hermitian, atol=atol, rtol=rtol)
+        return rt.into(LINALG_PINV.function, out, input, rcond, hermitian, atol=atol, rtol=rtol)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (rcond is None or isinstance(rcond, Tensor))
         and (atol is None or isinstance(atol, Tensor))
         and (rtol is None or isinstance(rtol, Tensor))
         and type(hermitian) is bool
     ):
-        return LINALG_PINV.dispatch(self, rcond, hermitian, atol, rtol)
+        return LINALG_PINV.dispatch(input, rcond, hermitian, atol, rtol)
     try:
-        return _linalg_pinv_composite(self, rcond, hermitian, atol, rtol)
+        return _linalg_pinv_composite(input, rcond, hermitian, atol, rtol)
     except Exception as error:
-        raise LINALG_PINV.failure(error, self, rcond, hermitian, atol, rtol) from None
+        raise LINALG_PINV.failure(error, input, rcond, hermitian, atol, rtol) from None
 
 
 LINALG_PINV = rt.Operator(
@@ -2015,14 +2019,14 @@ def _pinverse_composite(self: Any, rcond: Any) -> Any:
     return ops.linalg_pinv(self, rcond)
 
 
-def pinverse(self: Tensor, rcond: float = 1e-15) -> Tensor:
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """The older form of `linalg.pinv`."""
-    if not (isinstance(self, Tensor) and type(rcond) is float):
-        return PINVERSE.dispatch(self, rcond)
+    if not (isinstance(input, Tensor) and type(rcond) is float):
+        return PINVERSE.dispatch(input, rcond)
     try:
-        return _pinverse_composite(self, rcond)
+        return _pinverse_composite(input, rcond)
     except Exception as error:
-        raise PINVERSE.failure(error, self, rcond) from None
+        raise PINVERSE.failure(error, input, rcond) from None
 
 
 PINVERSE = rt.Operator(
@@ -2042,7 +2046,7 @@ def _linalg_matrix_rank_forward(self: Any, tol: Any, hermitian: Any, atol: Any, 
 
 
 def linalg_matrix_rank(
-    self: Tensor,
+    input: Tensor,
     tol: Tensor | None = None,
     hermitian: bool = False,
     *,
@@ -2052,9 +2056,11 @@ def linalg_matrix_rank(
 ) -> Tensor:
     """The number of singular values above `max(atol, rtol * largest)`."""
     if out is not None:
-        return rt.into(LINALG_MATRIX_RANK.function, out, self, tol, hermitian, atol=atol, rtol=rtol)
+        return rt.into(
+            LINALG_MATRIX_RANK.function, out, input, tol, hermitian, atol=atol, rtol=rtol
+        )
     try:
-        self_array = self._array
+        self_array = input._array
         tol_array = None if tol is None else tol._array
         atol_array = None if atol is None else atol._array
         rtol_array = None if rtol is None else rtol._array
@@ -2063,13 +2069,13 @@ def linalg_matrix_rank(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_MATRIX_RANK.dispatch(self, tol, hermitian, atol, rtol)
+        return LINALG_MATRIX_RANK.dispatch(input, tol, hermitian, atol, rtol)
     try:
         result = rt.fresh(
             _linalg_matrix_rank_forward(self_array, tol_array, hermitian, atol_array, rtol_array)
         )
     except Exception as error:
-        raise LINALG_MATRIX_RANK.failure(error, self, tol, hermitian, atol, rtol) from None
+        raise LINALG_MATRIX_RANK.failure(error, input, tol, hermitian, atol, rtol) from None
     return rt.wrap(result)
 
 

@@ -28,6 +28,7 @@ class ExpBackward0(rt.Node):
     inputs = ("self",)
     saves = {"result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -43,24 +44,24 @@ class ExpBackward0(rt.Node):
         return (grad * ops.conj(result),)
 
 
-def exp(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`e ** self`."""
     if out is not None:
-        return rt.into(EXP.function, out, self)
+        return rt.into(EXP.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return EXP.dispatch(self)
+        return EXP.dispatch(input)
     try:
         result = np.exp(self_array)
     except Exception as error:
-        raise EXP.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise EXP.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(ExpBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -78,9 +79,9 @@ EXP = rt.Operator(
 )
 
 
-def exp_(self: Tensor) -> Tensor:
+def exp_(input: Tensor) -> Tensor:
     """`exp`, written over `self`."""
-    return rt.in_place(EXP.function, self)
+    return rt.in_place(EXP.function, input)
 
 
 class Exp2Backward0(rt.Node):
@@ -93,6 +94,7 @@ class Exp2Backward0(rt.Node):
     inputs = ("self",)
     saves = {"result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -108,24 +110,24 @@ class Exp2Backward0(rt.Node):
         return (grad * ops.conj(result) * math.log(2),)
 
 
-def exp2(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`2 ** self`."""
     if out is not None:
-        return rt.into(EXP2.function, out, self)
+        return rt.into(EXP2.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return EXP2.dispatch(self)
+        return EXP2.dispatch(input)
     try:
         result = np.exp2(self_array)
     except Exception as error:
-        raise EXP2.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise EXP2.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(Exp2Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -143,9 +145,9 @@ EXP2 = rt.Operator(
 )
 
 
-def exp2_(self: Tensor) -> Tensor:
+def exp2_(input: Tensor) -> Tensor:
     """`exp2`, written over `self`."""
-    return rt.in_place(EXP2.function, self)
+    return rt.in_place(EXP2.function, input)
 
 
 class Expm1Backward0(rt.Node):
@@ -158,6 +160,7 @@ class Expm1Backward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -173,24 +176,24 @@ class Expm1Backward0(rt.Node):
         return (grad * ops.exp(ops.conj(self)),)
 
 
-def expm1(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(self) - 1`, accurate near 0."""
     if out is not None:
-        return rt.into(EXPM1.function, out, self)
+        return rt.into(EXPM1.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return EXPM1.dispatch(self)
+        return EXPM1.dispatch(input)
     try:
         result = np.expm1(self_array)
     except Exception as error:
-        raise EXPM1.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise EXPM1.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(Expm1Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -208,9 +211,9 @@ EXPM1 = rt.Operator(
 )
 
 
-def expm1_(self: Tensor) -> Tensor:
+def expm1_(input: Tensor) -> Tensor:
     """`expm1`, written over `self`."""
-    return rt.in_place(EXPM1.function, self)
+    return rt.in_place(EXPM1.function, input)
 
 
 class LogBackward0(rt.Node):
@@ -223,6 +226,7 @@ class LogBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -238,24 +242,24 @@ class LogBackward0(rt.Node):
         return (grad / ops.conj(self),)
 
 
-def log(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm."""
     if out is not None:
-        return rt.into(LOG.function, out, self)
+        return rt.into(LOG.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOG.dispatch(self)
+        return LOG.dispatch(input)
     try:
         result = np.log(self_array)
     except Exception as error:
-        raise LOG.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOG.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(LogBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -273,9 +277,9 @@ LOG = rt.Operator(
 )
 
 
-def log_(self: Tensor) -> Tensor:
+def log_(input: Tensor) -> Tensor:
     """`log`, written over `self`."""
-    return rt.in_place(LOG.function, self)
+    return rt.in_place(LOG.function, input)
 
 
 class Log2Backward0(rt.Node):
@@ -288,6 +292,7 @@ class Log2Backward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -303,24 +308,24 @@ class Log2Backward0(rt.Node):
         return (grad / ops.conj(self) / math.log(2),)
 
 
-def log2(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
     if out is not None:
-        return rt.into(LOG2.function, out, self)
+        return rt.into(LOG2.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOG2.dispatch(self)
+        return LOG2.dispatch(input)
     try:
         result = np.log2(self_array)
     except Exception as error:
-        raise LOG2.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOG2.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(Log2Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -338,9 +343,9 @@ LOG2 = rt.Operator(
 )
 
 
-def log2_(self: Tensor) -> Tensor:
+def log2_(input: Tensor) -> Tensor:
     """`log2`, written over `self`."""
-    return rt.in_place(LOG2.function, self)
+    return rt.in_place(LOG2.function, input)
 
 
 class Log10Backward0(rt.Node):
@@ -353,6 +358,7 @@ class Log10Backward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -368,24 +374,24 @@ class Log10Backward0(rt.Node):
         return (grad / math.log(10) / ops.conj(self),)
 
 
-def log10(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
     if out is not None:
-        return rt.into(LOG10.function, out, self)
+        return rt.into(LOG10.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOG10.dispatch(self)
+        return LOG10.dispatch(input)
     try:
         result = np.log10(self_array)
     except Exception as error:
-        raise LOG10.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOG10.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(Log10Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -403,9 +409,9 @@ LOG10 = rt.Operator(
 )
 
 
-def log10_(self: Tensor) -> Tensor:
+def log10_(input: Tensor) -> Tensor:
     """`log10`, written over `self`."""
-    return rt.in_place(LOG10.function, self)
+    return rt.in_place(LOG10.function, input)
 
 
 class Log1pBackward0(rt.Node):
@@ -418,6 +424,7 @@ class Log1pBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -433,24 +440,24 @@ class Log1pBackward0(rt.Node):
         return (grad / (1 + ops.conj(self)),)
 
 
-def log1p(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(1 + self)`, accurate near 0."""
     if out is not None:
-        return rt.into(LOG1P.function, out, self)
+        return rt.into(LOG1P.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOG1P.dispatch(self)
+        return LOG1P.dispatch(input)
     try:
         result = np.log1p(self_array)
     except Exception as error:
-        raise LOG1P.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOG1P.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(Log1pBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -468,9 +475,9 @@ LOG1P = rt.Operator(
 )
 
 
-def log1p_(self: Tensor) -> Tensor:
+def log1p_(input: Tensor) -> Tensor:
     """`log1p`, written over `self`."""
-    return rt.in_place(LOG1P.function, self)
+    return rt.in_place(LOG1P.function, input)
 
 
 class SqrtBackward0(rt.Node):
@@ -483,6 +490,7 @@ class SqrtBackward0(rt.Node):
     inputs = ("self",)
     saves = {"result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -498,24 +506,24 @@ class SqrtBackward0(rt.Node):
         return (grad / (2 * ops.conj(result)),)
 
 
-def sqrt(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root."""
     if out is not None:
-        return rt.into(SQRT.function, out, self)
+        return rt.into(SQRT.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SQRT.dispatch(self)
+        return SQRT.dispatch(input)
     try:
         result = np.sqrt(self_array)
     except Exception as error:
-        raise SQRT.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SQRT.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(SqrtBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -533,9 +541,9 @@ SQRT = rt.Operator(
 )
 
 
-def sqrt_(self: Tensor) -> Tensor:
+def sqrt_(input: Tensor) -> Tensor:
     """`sqrt`, written over `self`."""
-    return rt.in_place(SQRT.function, self)
+    return rt.in_place(SQRT.function, input)
 
 
 @rt.blockwise
@@ -553,6 +561,7 @@ class RsqrtBackward0(rt.Node):
     inputs = ("self",)
     saves = {"result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -568,24 +577,24 @@ class RsqrtBackward0(rt.Node):
         return (-0.5 * grad * ops.conj(result) * ops.conj(result) * ops.conj(result),)
 
 
-def rsqrt(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(self)`."""
     if out is not None:
-        return rt.into(RSQRT.function, out, self)
+        return rt.into(RSQRT.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return RSQRT.dispatch(self)
+        return RSQRT.dispatch(input)
     try:
         result = 1 / np.sqrt(self_array)
     except Exception as error:
-        raise RSQRT.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise RSQRT.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(RsqrtBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -603,9 +612,9 @@ RSQRT = rt.Operator(
 )
 
 
-def rsqrt_(self: Tensor) -> Tensor:
+def rsqrt_(input: Tensor) -> Tensor:
     """`rsqrt`, written over `self`."""
-    return rt.in_place(RSQRT.function, self)
+    return rt.in_place(RSQRT.function, input)
 
 
 class SinBackward0(rt.Node):
@@ -618,6 +627,7 @@ class SinBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -633,24 +643,24 @@ class SinBackward0(rt.Node):
         return (grad * ops.cos(ops.conj(self)),)
 
 
-def sin(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine."""
     if out is not None:
-        return rt.into(SIN.function, out, self)
+        return rt.into(SIN.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SIN.dispatch(self)
+        return SIN.dispatch(input)
     try:
         result = np.sin(self_array)
     except Exception as error:
-        raise SIN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SIN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SinBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -668,9 +678,9 @@ SIN = rt.Operator(
 )
 
 
-def sin_(self: Tensor) -> Tensor:
+def sin_(input: Tensor) -> Tensor:
     """`sin`, written over `self`."""
-    return rt.in_place(SIN.function, self)
+    return rt.in_place(SIN.function, input)
 
 
 class CosBackward0(rt.Node):
@@ -683,6 +693,7 @@ class CosBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -698,24 +709,24 @@ class CosBackward0(rt.Node):
         return (-grad * ops.sin(ops.conj(self)),)
 
 
-def cos(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine."""
     if out is not None:
-        return rt.into(COS.function, out, self)
+        return rt.into(COS.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return COS.dispatch(self)
+        return COS.dispatch(input)
     try:
         result = np.cos(self_array)
     except Exception as error:
-        raise COS.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise COS.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(CosBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -733,9 +744,9 @@ COS = rt.Operator(
 )
 
 
-def cos_(self: Tensor) -> Tensor:
+def cos_(input: Tensor) -> Tensor:
     """`cos`, written over `self`."""
-    return rt.in_place(COS.function, self)
+    return rt.in_place(COS.function, input)
 
 
 class TanBackward0(rt.Node):
@@ -783,24 +794,24 @@ class TanBackward0(rt.Node):
         return (grad * (1 + result * result),)
 
 
-def tan(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The tangent."""
     if out is not None:
-        return rt.into(TAN.function, out, self)
+        return rt.into(TAN.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TAN.dispatch(self)
+        return TAN.dispatch(input)
     try:
         result = np.tan(self_array)
     except Exception as error:
-        raise TAN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise TAN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (self_array.dtype,)
         return record(TanBackward0, result, edges, saved, options)
@@ -819,9 +830,9 @@ TAN = rt.Operator(
 )
 
 
-def tan_(self: Tensor) -> Tensor:
+def tan_(input: Tensor) -> Tensor:
     """`tan`, written over `self`."""
-    return rt.in_place(TAN.function, self)
+    return rt.in_place(TAN.function, input)
 
 
 class AsinBackward0(rt.Node):
@@ -834,6 +845,7 @@ class AsinBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -849,24 +861,24 @@ class AsinBackward0(rt.Node):
         return (grad / ops.conj(ops._root(self, -1)),)
 
 
-def asin(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
     if out is not None:
-        return rt.into(ASIN.function, out, self)
+        return rt.into(ASIN.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ASIN.dispatch(self)
+        return ASIN.dispatch(input)
     try:
         result = np.arcsin(self_array)
     except Exception as error:
-        raise ASIN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ASIN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(AsinBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -884,9 +896,9 @@ ASIN = rt.Operator(
 )
 
 
-def asin_(self: Tensor) -> Tensor:
+def asin_(input: Tensor) -> Tensor:
     """`asin`, written over `self`."""
-    return rt.in_place(ASIN.function, self)
+    return rt.in_place(ASIN.function, input)
 
 
 class AcosBackward0(rt.Node):
@@ -899,6 +911,7 @@ class AcosBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -914,24 +927,24 @@ class AcosBackward0(rt.Node):
         return (-grad / ops.conj(ops._root(self, -1)),)
 
 
-def acos(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
     if out is not None:
-        return rt.into(ACOS.function, out, self)
+        return rt.into(ACOS.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ACOS.dispatch(self)
+        return ACOS.dispatch(input)
     try:
         result = np.arccos(self_array)
     except Exception as error:
-        raise ACOS.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ACOS.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(AcosBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -949,9 +962,9 @@ ACOS = rt.Operator(
 )
 
 
-def acos_(self: Tensor) -> Tensor:
+def acos_(input: Tensor) -> Tensor:
     """`acos`, written over `self`."""
-    return rt.in_place(ACOS.function, self)
+    return rt.in_place(ACOS.function, input)
 
 
 class AtanBackward0(rt.Node):
@@ -964,6 +977,7 @@ class AtanBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -979,24 +993,24 @@ class AtanBackward0(rt.Node):
         return (grad * ops._atan_slope(ops.conj(self)),)
 
 
-def atan(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse tangent."""
     if out is not None:
-        return rt.into(ATAN.function, out, self)
+        return rt.into(ATAN.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ATAN.dispatch(self)
+        return ATAN.dispatch(input)
     try:
         result = np.arctan(self_array)
     except Exception as error:
-        raise ATAN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ATAN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(AtanBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1014,9 +1028,9 @@ ATAN = rt.Operator(
 )
 
 
-def atan_(self: Tensor) -> Tensor:
+def atan_(input: Tensor) -> Tensor:
     """`atan`, written over `self`."""
-    return rt.in_place(ATAN.function, self)
+    return rt.in_place(ATAN.function, input)
 
 
 class SinhBackward0(rt.Node):
@@ -1029,6 +1043,7 @@ class SinhBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1044,24 +1059,24 @@ class SinhBackward0(rt.Node):
         return (grad * ops.cosh(ops.conj(self)),)
 
 
-def sinh(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
     if out is not None:
-        return rt.into(SINH.function, out, self)
+        return rt.into(SINH.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SINH.dispatch(self)
+        return SINH.dispatch(input)
     try:
         result = np.sinh(self_array)
     except Exception as error:
-        raise SINH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SINH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SinhBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1079,9 +1094,9 @@ SINH = rt.Operator(
 )
 
 
-def sinh_(self: Tensor) -> Tensor:
+def sinh_(input: Tensor) -> Tensor:
     """`sinh`, written over `self`."""
-    return rt.in_place(SINH.function, self)
+    return rt.in_place(SINH.function, input)
 
 
 class CoshBackward0(rt.Node):
@@ -1094,6 +1109,7 @@ class CoshBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1109,24 +1125,24 @@ class CoshBackward0(rt.Node):
         return (grad * ops.sinh(ops.conj(self)),)
 
 
-def cosh(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
     if out is not None:
-        return rt.into(COSH.function, out, self)
+        return rt.into(COSH.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return COSH.dispatch(self)
+        return COSH.dispatch(input)
     try:
         result = np.cosh(self_array)
     except Exception as error:
-        raise COSH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise COSH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(CoshBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1144,9 +1160,9 @@ COSH = rt.Operator(
 )
 
 
-def cosh_(self: Tensor) -> Tensor:
+def cosh_(input: Tensor) -> Tensor:
     """`cosh`, written over `self`."""
-    return rt.in_place(COSH.function, self)
+    return rt.in_place(COSH.function, input)
 
 
 class TanhBackward0(rt.Node):
@@ -1159,6 +1175,7 @@ class TanhBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1174,24 +1191,24 @@ class TanhBackward0(rt.Node):
         return (ops._tanh_backward(grad, ops.conj(self)),)
 
 
-def tanh(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
     if out is not None:
-        return rt.into(TANH.function, out, self)
+        return rt.into(TANH.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TANH.dispatch(self)
+        return TANH.dispatch(input)
     try:
         result = np.tanh(self_array)
     except Exception as error:
-        raise TANH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise TANH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(TanhBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1209,9 +1226,9 @@ TANH = rt.Operator(
 )
 
 
-def tanh_(self: Tensor) -> Tensor:
+def tanh_(input: Tensor) -> Tensor:
     """`tanh`, written over `self`."""
-    return rt.in_place(TANH.function, self)
+    return rt.in_place(TANH.function, input)
 
 
 class AsinhBackward0(rt.Node):
@@ -1225,6 +1242,7 @@ class AsinhBackward0(rt.Node):
     saves = {"self": ("self",)}
     notes = ("self.dtype",)
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1251,24 +1269,24 @@ class AsinhBackward0(rt.Node):
         )
 
 
-def asinh(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic sine."""
     if out is not None:
-        return rt.into(ASINH.function, out, self)
+        return rt.into(ASINH.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ASINH.dispatch(self)
+        return ASINH.dispatch(input)
     try:
         result = np.arcsinh(self_array)
     except Exception as error:
-        raise ASINH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ASINH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (self_array.dtype,)
         return record(AsinhBackward0, result, edges, saved, options)
@@ -1287,9 +1305,9 @@ ASINH = rt.Operator(
 )
 
 
-def asinh_(self: Tensor) -> Tensor:
+def asinh_(input: Tensor) -> Tensor:
     """`asinh`, written over `self`."""
-    return rt.in_place(ASINH.function, self)
+    return rt.in_place(ASINH.function, input)
 
 
 class AcoshBackward0(rt.Node):
@@ -1305,6 +1323,7 @@ class AcoshBackward0(rt.Node):
     saves = {"self": ("self",)}
     notes = ("self.dtype",)
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1328,24 +1347,24 @@ class AcoshBackward0(rt.Node):
         return (grad / ops.conj(ops.sqrt(x - 1) * ops.sqrt(x + 1)),)
 
 
-def acosh(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic cosine."""
     if out is not None:
-        return rt.into(ACOSH.function, out, self)
+        return rt.into(ACOSH.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ACOSH.dispatch(self)
+        return ACOSH.dispatch(input)
     try:
         result = np.arccosh(self_array)
     except Exception as error:
-        raise ACOSH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ACOSH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (self_array.dtype,)
         return record(AcoshBackward0, result, edges, saved, options)
@@ -1364,9 +1383,9 @@ ACOSH = rt.Operator(
 )
 
 
-def acosh_(self: Tensor) -> Tensor:
+def acosh_(input: Tensor) -> Tensor:
     """`acosh`, written over `self`."""
-    return rt.in_place(ACOSH.function, self)
+    return rt.in_place(ACOSH.function, input)
 
 
 class AtanhBackward0(rt.Node):
@@ -1379,6 +1398,7 @@ class AtanhBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1394,24 +1414,24 @@ class AtanhBackward0(rt.Node):
         return (grad / ops._one_minus_square(ops.conj(self)),)
 
 
-def atanh(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
     if out is not None:
-        return rt.into(ATANH.function, out, self)
+        return rt.into(ATANH.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ATANH.dispatch(self)
+        return ATANH.dispatch(input)
     try:
         result = np.arctanh(self_array)
     except Exception as error:
-        raise ATANH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ATANH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(AtanhBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1429,9 +1449,9 @@ ATANH = rt.Operator(
 )
 
 
-def atanh_(self: Tensor) -> Tensor:
+def atanh_(input: Tensor) -> Tensor:
     """`atanh`, written over `self`."""
-    return rt.in_place(ATANH.function, self)
+    return rt.in_place(ATANH.function, input)
 
 
 @rt.blockwise
@@ -1454,6 +1474,7 @@ class SigmoidBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1469,24 +1490,24 @@ class SigmoidBackward0(rt.Node):
         return (ops._sigmoid_backward(grad, ops.conj(self)),)
 
 
-def sigmoid(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-self))`."""
     if out is not None:
-        return rt.into(SIGMOID.function, out, self)
+        return rt.into(SIGMOID.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SIGMOID.dispatch(self)
+        return SIGMOID.dispatch(input)
     try:
         result = rt.fresh(_sigmoid_forward(self_array))
     except Exception as error:
-        raise SIGMOID.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SIGMOID.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SigmoidBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1505,9 +1526,9 @@ SIGMOID = rt.Operator(
 )
 
 
-def sigmoid_(self: Tensor) -> Tensor:
+def sigmoid_(input: Tensor) -> Tensor:
     """`sigmoid`, written over `self`."""
-    return rt.in_place(SIGMOID.function, self)
+    return rt.in_place(SIGMOID.function, input)
 
 
 @rt.blockwise
@@ -1525,6 +1546,7 @@ class SincBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -1540,24 +1562,24 @@ class SincBackward0(rt.Node):
         return (grad * ops._sinc_derivative(ops.conj(self), 1),)
 
 
-def sinc(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(pi * self) / (pi * self)`, and 1 at 0."""
     if out is not None:
-        return rt.into(SINC.function, out, self)
+        return rt.into(SINC.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SINC.dispatch(self)
+        return SINC.dispatch(input)
     try:
         result = rt.fresh(_sinc_forward(self_array))
     except Exception as error:
-        raise SINC.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SINC.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SincBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1575,9 +1597,9 @@ SINC = rt.Operator(
 )
 
 
-def sinc_(self: Tensor) -> Tensor:
+def sinc_(input: Tensor) -> Tensor:
     """`sinc`, written over `self`."""
-    return rt.in_place(SINC.function, self)
+    return rt.in_place(SINC.function, input)
 
 
 class Deg2radBackward0(rt.Node):
@@ -1604,24 +1626,24 @@ class Deg2radBackward0(rt.Node):
         return (ops.deg2rad(grad),)
 
 
-def deg2rad(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Degrees as radians."""
     if out is not None:
-        return rt.into(DEG2RAD.function, out, self)
+        return rt.into(DEG2RAD.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return DEG2RAD.dispatch(self)
+        return DEG2RAD.dispatch(input)
     try:
         result = np.deg2rad(self_array)
     except Exception as error:
-        raise DEG2RAD.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise DEG2RAD.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(Deg2radBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1637,9 +1659,9 @@ DEG2RAD = rt.Operator(
 )
 
 
-def deg2rad_(self: Tensor) -> Tensor:
+def deg2rad_(input: Tensor) -> Tensor:
     """`deg2rad`, written over `self`."""
-    return rt.in_place(DEG2RAD.function, self)
+    return rt.in_place(DEG2RAD.function, input)
 
 
 class Rad2degBackward0(rt.Node):
@@ -1666,24 +1688,24 @@ class Rad2degBackward0(rt.Node):
         return (ops.rad2deg(grad),)
 
 
-def rad2deg(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Radians as degrees."""
     if out is not None:
-        return rt.into(RAD2DEG.function, out, self)
+        return rt.into(RAD2DEG.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return RAD2DEG.dispatch(self)
+        return RAD2DEG.dispatch(input)
     try:
         result = np.rad2deg(self_array)
     except Exception as error:
-        raise RAD2DEG.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise RAD2DEG.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(Rad2degBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1699,9 +1721,9 @@ RAD2DEG = rt.Operator(
 )
 
 
-def rad2deg_(self: Tensor) -> Tensor:
+def rad2deg_(input: Tensor) -> Tensor:
     """`rad2deg`, written over `self`."""
-    return rt.in_place(RAD2DEG.function, self)
+    return rt.in_place(RAD2DEG.function, input)
 
 
 class FloorBackward0(rt.Node):
@@ -1727,24 +1749,24 @@ class FloorBackward0(rt.Node):
         return (ops.zeros_like(grad),)
 
 
-def floor(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds down."""
     if out is not None:
-        return rt.into(FLOOR.function, out, self)
+        return rt.into(FLOOR.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FLOOR.dispatch(self)
+        return FLOOR.dispatch(input)
     try:
         result = np.floor(self_array)
     except Exception as error:
-        raise FLOOR.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise FLOOR.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(FloorBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1760,9 +1782,9 @@ FLOOR = rt.Operator(
 )
 
 
-def floor_(self: Tensor) -> Tensor:
+def floor_(input: Tensor) -> Tensor:
     """`floor`, written over `self`."""
-    return rt.in_place(FLOOR.function, self)
+    return rt.in_place(FLOOR.function, input)
 
 
 class CeilBackward0(rt.Node):
@@ -1788,24 +1810,24 @@ class CeilBackward0(rt.Node):
         return (ops.zeros_like(grad),)
 
 
-def ceil(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds up."""
     if out is not None:
-        return rt.into(CEIL.function, out, self)
+        return rt.into(CEIL.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CEIL.dispatch(self)
+        return CEIL.dispatch(input)
     try:
         result = np.ceil(self_array)
     except Exception as error:
-        raise CEIL.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise CEIL.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(CeilBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1821,9 +1843,9 @@ CEIL = rt.Operator(
 )
 
 
-def ceil_(self: Tensor) -> Tensor:
+def ceil_(input: Tensor) -> Tensor:
     """`ceil`, written over `self`."""
-    return rt.in_place(CEIL.function, self)
+    return rt.in_place(CEIL.function, input)
 
 
 class TruncBackward0(rt.Node):
@@ -1849,24 +1871,24 @@ class TruncBackward0(rt.Node):
         return (ops.zeros_like(grad),)
 
 
-def trunc(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds towards zero."""
     if out is not None:
-        return rt.into(TRUNC.function, out, self)
+        return rt.into(TRUNC.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TRUNC.dispatch(self)
+        return TRUNC.dispatch(input)
     try:
         result = np.trunc(self_array)
     except Exception as error:
-        raise TRUNC.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise TRUNC.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(TruncBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1882,9 +1904,9 @@ TRUNC = rt.Operator(
 )
 
 
-def trunc_(self: Tensor) -> Tensor:
+def trunc_(input: Tensor) -> Tensor:
     """`trunc`, written over `self`."""
-    return rt.in_place(TRUNC.function, self)
+    return rt.in_place(TRUNC.function, input)
 
 
 @rt.blockwise
@@ -1915,24 +1937,24 @@ class RoundBackward0(rt.Node):
         return (ops.zeros_like(grad),)
 
 
-def round_default(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def round_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds to the nearest integer, and halves to the even one."""
     if out is not None:
-        return rt.into(ROUND.function, out, self)
+        return rt.into(ROUND.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ROUND.dispatch(self)
+        return ROUND.dispatch(input)
     try:
         result = rt.fresh(_round_forward(self_array))
     except Exception as error:
-        raise ROUND.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ROUND.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(RoundBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1976,12 +1998,12 @@ class RoundBackward1(rt.Node):
         return (ops.zeros_like(grad),)
 
 
-def round_decimals(self: Tensor, *, decimals: int, out: Tensor | None = None) -> Tensor:
+def round_decimals(input: Tensor, *, decimals: int, out: Tensor | None = None) -> Tensor:
     """Rounds to `decimals` places, which may be negative."""
     if out is not None:
-        return rt.into(ROUND_DECIMALS.function, out, self, decimals=decimals)
+        return rt.into(ROUND_DECIMALS.function, out, input, decimals=decimals)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -1991,13 +2013,13 @@ def round_decimals(self: Tensor, *, decimals: int, out: Tensor | None = None) ->
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ROUND_DECIMALS.dispatch(self, decimals)
+        return ROUND_DECIMALS.dispatch(input, decimals)
     try:
         result = rt.fresh(_round_decimals_forward(self_array, decimals))
     except Exception as error:
-        raise ROUND_DECIMALS.failure(error, self, decimals) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ROUND_DECIMALS.failure(error, input, decimals) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(RoundBackward1, result, edges)
     return rt.wrap(result)
 
@@ -2017,9 +2039,9 @@ _ROUND_OP_OVERLOADS = rt.Overloads(ROUND, ROUND_DECIMALS)
 
 
 @overload
-def round_op(self: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def round_op(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def round_op(self: Tensor, *, decimals: int, out: Tensor | None = None) -> Tensor: ...
+def round_op(input: Tensor, *, decimals: int, out: Tensor | None = None) -> Tensor: ...
 def round_op(*arguments: Any, **keywords: Any) -> Any:
     """Rounds to the nearest integer, and halves to the even one.
 
@@ -2036,9 +2058,9 @@ _ROUND_IN_PLACE = rt.Overloads(ROUND, ROUND_DECIMALS)
 
 
 @overload
-def round_(self: Tensor) -> Tensor: ...
+def round_(input: Tensor) -> Tensor: ...
 @overload
-def round_(self: Tensor, *, decimals: int) -> Tensor: ...
+def round_(input: Tensor, *, decimals: int) -> Tensor: ...
 def round_(*arguments: Any, **keywords: Any) -> Any:
     """`round`, written over `self`."""
     function = _ROUND_IN_PLACE(arguments, keywords)
@@ -2071,24 +2093,24 @@ class FracBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def frac(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self - trunc(self)`."""
     if out is not None:
-        return rt.into(FRAC.function, out, self)
+        return rt.into(FRAC.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FRAC.dispatch(self)
+        return FRAC.dispatch(input)
     try:
         result = self_array - np.trunc(self_array)
     except Exception as error:
-        raise FRAC.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise FRAC.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(FracBackward0, result, edges)
     return rt.wrap(result)
 
@@ -2104,9 +2126,9 @@ FRAC = rt.Operator(
 )
 
 
-def frac_(self: Tensor) -> Tensor:
+def frac_(input: Tensor) -> Tensor:
     """`frac`, written over `self`."""
-    return rt.in_place(FRAC.function, self)
+    return rt.in_place(FRAC.function, input)
 
 
 @rt.blockwise
@@ -2130,6 +2152,7 @@ class TanhBackwardBackward0(rt.Node):
     inputs = ("incoming", "self")
     saves = {"self": ("incoming", "self"), "result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2159,11 +2182,11 @@ class TanhBackwardBackward0(rt.Node):
         return grad_incoming, grad_self
 
 
-def _tanh_backward(incoming: Tensor, self: rt.Operand) -> Tensor:
+def _tanh_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
     """_tanh_backward(Tensor incoming, Tensor self) -> Tensor"""
     try:
         incoming_array = incoming._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             incoming_array.dtype in rt.NOT_COMPLEX
@@ -2173,14 +2196,14 @@ def _tanh_backward(incoming: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _TANH_BACKWARD.dispatch(incoming, self)
+        return _TANH_BACKWARD.dispatch(incoming, input)
     try:
         result = rt.fresh(_tanh_backward_forward(incoming_array, self_array))
     except Exception as error:
-        raise _TANH_BACKWARD.failure(error, incoming, self) from None
-    if record and (incoming._edge or self._edge):
-        edges = (incoming._edge, self._edge)
-        saved = (self_array, result if self._edge else None)
+        raise _TANH_BACKWARD.failure(error, incoming, input) from None
+    if record and (incoming._edge or input._edge):
+        edges = (incoming._edge, input._edge)
+        saved = (self_array, result if input._edge else None)
         return record(TanhBackwardBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -2219,6 +2242,7 @@ class SigmoidBackwardBackward0(rt.Node):
     inputs = ("incoming", "self")
     saves = {"self": ("incoming", "self"), "result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2248,11 +2272,11 @@ class SigmoidBackwardBackward0(rt.Node):
         return grad_incoming, grad_self
 
 
-def _sigmoid_backward(incoming: Tensor, self: rt.Operand) -> Tensor:
+def _sigmoid_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
     """_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor"""
     try:
         incoming_array = incoming._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             incoming_array.dtype in rt.NOT_COMPLEX
@@ -2262,14 +2286,14 @@ def _sigmoid_backward(incoming: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SIGMOID_BACKWARD.dispatch(incoming, self)
+        return _SIGMOID_BACKWARD.dispatch(incoming, input)
     try:
         result = rt.fresh(_sigmoid_backward_forward(incoming_array, self_array))
     except Exception as error:
-        raise _SIGMOID_BACKWARD.failure(error, incoming, self) from None
-    if record and (incoming._edge or self._edge):
-        edges = (incoming._edge, self._edge)
-        saved = (self_array, result if self._edge else None)
+        raise _SIGMOID_BACKWARD.failure(error, incoming, input) from None
+    if record and (incoming._edge or input._edge):
+        edges = (incoming._edge, input._edge)
+        saved = (self_array, result if input._edge else None)
         return record(SigmoidBackwardBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -2302,6 +2326,7 @@ class OneMinusSquareBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2317,22 +2342,22 @@ class OneMinusSquareBackward0(rt.Node):
         return (-2 * grad * ops.conj(self),)
 
 
-def _one_minus_square(self: Tensor) -> Tensor:
+def _one_minus_square(input: Tensor) -> Tensor:
     """_one_minus_square(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ONE_MINUS_SQUARE.dispatch(self)
+        return _ONE_MINUS_SQUARE.dispatch(input)
     try:
         result = (1 - self_array) * (1 + self_array)
     except Exception as error:
-        raise _ONE_MINUS_SQUARE.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ONE_MINUS_SQUARE.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(OneMinusSquareBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -2366,6 +2391,7 @@ class RootBackward0(rt.Node):
     saves = {"self": ("self",), "result": ("self",)}
     notes = ("sign",)
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2383,10 +2409,10 @@ class RootBackward0(rt.Node):
         return (grad * sign * (ops.conj(self) / ops.conj(result)),)
 
 
-def _root(self: Tensor, sign: int) -> Tensor:
+def _root(input: Tensor, sign: int) -> Tensor:
     """_root(Tensor self, int sign) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX and type(sign) is int and self_array.size < rt.LARGE
@@ -2394,13 +2420,13 @@ def _root(self: Tensor, sign: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ROOT.dispatch(self, sign)
+        return _ROOT.dispatch(input, sign)
     try:
         result = rt.fresh(_root_forward(self_array, sign))
     except Exception as error:
-        raise _ROOT.failure(error, self, sign) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ROOT.failure(error, input, sign) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (sign,)
         return record(RootBackward0, result, edges, saved, options)
@@ -2434,6 +2460,7 @@ class AtanSlopeBackward0(rt.Node):
     inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2449,22 +2476,22 @@ class AtanSlopeBackward0(rt.Node):
         return (-2 * grad * ops.conj(result) * (ops.conj(self) * ops.conj(result)),)
 
 
-def _atan_slope(self: Tensor) -> Tensor:
+def _atan_slope(input: Tensor) -> Tensor:
     """_atan_slope(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ATAN_SLOPE.dispatch(self)
+        return _ATAN_SLOPE.dispatch(input)
     try:
         result = 1 / (1 + self_array * self_array)
     except Exception as error:
-        raise _ATAN_SLOPE.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ATAN_SLOPE.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(AtanSlopeBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -2498,6 +2525,7 @@ class SincDerivativeBackward0(rt.Node):
     saves = {"self": ("self",)}
     notes = ("order",)
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -2515,10 +2543,10 @@ class SincDerivativeBackward0(rt.Node):
         return (grad * ops._sinc_derivative(ops.conj(self), order + 1),)
 
 
-def _sinc_derivative(self: Tensor, order: int) -> Tensor:
+def _sinc_derivative(input: Tensor, order: int) -> Tensor:
     """_sinc_derivative(Tensor self, int order) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
@@ -2526,13 +2554,13 @@ def _sinc_derivative(self: Tensor, order: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SINC_DERIVATIVE.dispatch(self, order)
+        return _SINC_DERIVATIVE.dispatch(input, order)
     try:
         result = rt.fresh(_sinc_derivative_forward(self_array, order))
     except Exception as error:
-        raise _SINC_DERIVATIVE.failure(error, self, order) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SINC_DERIVATIVE.failure(error, input, order) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (order,)
         return record(SincDerivativeBackward0, result, edges, saved, options)

@@ -34,6 +34,7 @@ class LogaddexpBackward0(rt.Node):
     inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
     pointwise = True
+    blockwise = True
     forward_mode = "pointwise"
 
     @staticmethod
@@ -65,12 +66,12 @@ class LogaddexpBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def logaddexp(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def logaddexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`log(exp(self) + exp(other))`, with no needless overflow."""
     if out is not None:
-        return rt.into(LOGADDEXP.function, out, self, other)
+        return rt.into(LOGADDEXP.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -81,13 +82,13 @@ def logaddexp(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGADDEXP.dispatch(self, other)
+        return LOGADDEXP.dispatch(input, other)
     try:
         result = rt.fresh(_logaddexp_forward(self_array, other_array))
     except Exception as error:
-        raise LOGADDEXP.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise LOGADDEXP.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(LogaddexpBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -149,12 +150,12 @@ class Logaddexp2Backward0(rt.Node):
         return grad_self, grad_other
 
 
-def logaddexp2(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def logaddexp2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`log2(2 ** self + 2 ** other)`, with no needless overflow."""
     if out is not None:
-        return rt.into(LOGADDEXP2.function, out, self, other)
+        return rt.into(LOGADDEXP2.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -165,13 +166,13 @@ def logaddexp2(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGADDEXP2.dispatch(self, other)
+        return LOGADDEXP2.dispatch(input, other)
     try:
         result = np.logaddexp2(self_array, other_array)
     except Exception as error:
-        raise LOGADDEXP2.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise LOGADDEXP2.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(Logaddexp2Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -221,10 +222,10 @@ class GapBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def _gap(self: Tensor, other: rt.Operand) -> Tensor:
+def _gap(input: Tensor, other: rt.Operand) -> Tensor:
     """_gap(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -235,13 +236,13 @@ def _gap(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GAP.dispatch(self, other)
+        return _GAP.dispatch(input, other)
     try:
         result = rt.fresh(_gap_forward(self_array, other_array))
     except Exception as error:
-        raise _GAP.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _GAP.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         return record(GapBackward0, result, edges)
     return rt.wrap(result)
 
@@ -300,7 +301,7 @@ class LogsumexpBackward0(rt.Node):
 
 
 def logsumexp(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -309,24 +310,24 @@ def logsumexp(
 ) -> Tensor:
     """`log(sum(exp(self), dim))`, with no needless overflow."""
     if out is not None:
-        return rt.into(LOGSUMEXP.function, out, self, dim, keepdim, **spelling)
+        return rt.into(LOGSUMEXP.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return LOGSUMEXP.respelled(spelling, self, dim, keepdim)
+        return LOGSUMEXP.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.REAL and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGSUMEXP.dispatch(self, dim, keepdim)
+        return LOGSUMEXP.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_logsumexp_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise LOGSUMEXP.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOGSUMEXP.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (dim, self_array.shape)
         return record(LogsumexpBackward0, result, edges, saved, options)
@@ -386,27 +387,27 @@ class SharesBackward0(rt.Node):
         return (ops.conj(result) * (rest - ops.sum(rest * ops.conj(result), dim, True)),)
 
 
-def _shares(self: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
+def _shares(input: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
     """_shares(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
     if spelling:
-        return _SHARES.respelled(spelling, self, dim)
+        return _SHARES.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SHARES.dispatch(self, dim)
+        return _SHARES.dispatch(input, dim)
     try:
         result = rt.fresh(_shares_forward(self_array, dim))
     except Exception as error:
-        raise _SHARES.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SHARES.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         options = (dim,)
         return record(SharesBackward0, result, edges, saved, options)
@@ -476,12 +477,12 @@ class LogitBackward0(rt.Node):
         return (ops.where(outside, 0, grad / ops.where(outside, 1, self * (1 - self))),)
 
 
-def logit(self: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
+def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """`log(p / (1 - p))`, where `p` is `self`, clamped to `[eps, 1 - eps]` if `eps` is given."""
     if out is not None:
-        return rt.into(LOGIT.function, out, self, eps)
+        return rt.into(LOGIT.function, out, input, eps)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -491,13 +492,13 @@ def logit(self: Tensor, eps: float | None = None, *, out: Tensor | None = None) 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGIT.dispatch(self, eps)
+        return LOGIT.dispatch(input, eps)
     try:
         result = rt.fresh(_logit_forward(self_array, eps))
     except Exception as error:
-        raise LOGIT.failure(error, self, eps) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOGIT.failure(error, input, eps) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (eps,)
         return record(LogitBackward0, result, edges, saved, options)
@@ -515,9 +516,9 @@ LOGIT = rt.Operator(
 )
 
 
-def logit_(self: Tensor, eps: float | None = None) -> Tensor:
+def logit_(input: Tensor, eps: float | None = None) -> Tensor:
     """`logit`, written over `self`."""
-    return rt.in_place(LOGIT.function, self, eps)
+    return rt.in_place(LOGIT.function, input, eps)
 
 
 @rt.blockwise
@@ -569,12 +570,12 @@ class XlogyBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def xlogy(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def xlogy(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * log(other)`, and 0 where `self` is 0."""
     if out is not None:
-        return rt.into(XLOGY.function, out, self, other)
+        return rt.into(XLOGY.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -585,13 +586,13 @@ def xlogy(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tens
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return XLOGY.dispatch(self, other)
+        return XLOGY.dispatch(input, other)
     try:
         result = rt.fresh(_xlogy_forward(self_array, other_array))
     except Exception as error:
-        raise XLOGY.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise XLOGY.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(XlogyBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -608,9 +609,9 @@ XLOGY = rt.Operator(
 )
 
 
-def xlogy_(self: Tensor, other: rt.Operand) -> Tensor:
+def xlogy_(input: Tensor, other: rt.Operand) -> Tensor:
     """`xlogy`, written over `self`."""
-    return rt.in_place(XLOGY.function, self, other)
+    return rt.in_place(XLOGY.function, input, other)
 
 
 @rt.blockwise
@@ -662,12 +663,12 @@ class SpecialXlog1pyBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def special_xlog1py(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def special_xlog1py(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * log1p(other)`, and 0 where `self` is 0."""
     if out is not None:
-        return rt.into(SPECIAL_XLOG1PY.function, out, self, other)
+        return rt.into(SPECIAL_XLOG1PY.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -678,13 +679,13 @@ def special_xlog1py(self: Tensor, other: rt.Operand, *, out: Tensor | None = Non
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_XLOG1PY.dispatch(self, other)
+        return SPECIAL_XLOG1PY.dispatch(input, other)
     try:
         result = rt.fresh(_special_xlog1py_forward(self_array, other_array))
     except Exception as error:
-        raise SPECIAL_XLOG1PY.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise SPECIAL_XLOG1PY.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(SpecialXlog1pyBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -706,11 +707,11 @@ def _ldexp_composite(self: Any, other: Any) -> Any:
     return self * ops.exp2(other)
 
 
-def ldexp(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def ldexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * 2 ** other`."""
     if out is not None:
-        return rt.into(LDEXP.function, out, self, other)
-    return LDEXP.dispatch(self, other)
+        return rt.into(LDEXP.function, out, input, other)
+    return LDEXP.dispatch(input, other)
 
 
 LDEXP = rt.Operator(
@@ -723,9 +724,9 @@ LDEXP = rt.Operator(
 )
 
 
-def ldexp_(self: Tensor, other: rt.Operand) -> Tensor:
+def ldexp_(input: Tensor, other: rt.Operand) -> Tensor:
     """`ldexp`, written over `self`."""
-    return rt.in_place(LDEXP.function, self, other)
+    return rt.in_place(LDEXP.function, input, other)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -60,7 +60,7 @@ class AmaxBackward0(rt.Node):
 
 
 def amax(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -69,24 +69,24 @@ def amax(
 ) -> Tensor:
     """The largest value over `dim`, or of everything. Ties share the gradient."""
     if out is not None:
-        return rt.into(AMAX.function, out, self, dim, keepdim, **spelling)
+        return rt.into(AMAX.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return AMAX.respelled(spelling, self, dim, keepdim)
+        return AMAX.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return AMAX.dispatch(self, dim, keepdim)
+        return AMAX.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_amax_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise AMAX.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise AMAX.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (dim,)
         return record(AmaxBackward0, result, edges, saved, options)
@@ -144,7 +144,7 @@ class AminBackward0(rt.Node):
 
 
 def amin(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -153,24 +153,24 @@ def amin(
 ) -> Tensor:
     """The smallest value over `dim`, or of everything. Ties share the gradient."""
     if out is not None:
-        return rt.into(AMIN.function, out, self, dim, keepdim, **spelling)
+        return rt.into(AMIN.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return AMIN.respelled(spelling, self, dim, keepdim)
+        return AMIN.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return AMIN.dispatch(self, dim, keepdim)
+        return AMIN.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_amin_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise AMIN.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise AMIN.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (dim,)
         return record(AminBackward0, result, edges, saved, options)
@@ -191,12 +191,12 @@ def _ties_forward(self: Any, extreme: Any, dim: Any) -> Any:
     return kernels.extrema.ties(self, extreme, dim)
 
 
-def _ties(self: Tensor, extreme: Tensor, dim: rt.Ints | None, **spelling: Any) -> Tensor:
+def _ties(input: Tensor, extreme: Tensor, dim: rt.Ints | None, **spelling: Any) -> Tensor:
     """_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
     if spelling:
-        return _TIES.respelled(spelling, self, extreme, dim)
+        return _TIES.respelled(spelling, input, extreme, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         extreme_array = extreme._array
         _ = rt.mode.record
         dim = rt.ints(dim)
@@ -204,11 +204,11 @@ def _ties(self: Tensor, extreme: Tensor, dim: rt.Ints | None, **spelling: Any) -
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _TIES.dispatch(self, extreme, dim)
+        return _TIES.dispatch(input, extreme, dim)
     try:
         result = rt.fresh(_ties_forward(self_array, extreme_array, dim))
     except Exception as error:
-        raise _TIES.failure(error, self, extreme, dim) from None
+        raise _TIES.failure(error, input, extreme, dim) from None
     return rt.wrap(result)
 
 
@@ -233,24 +233,24 @@ def _among_ties_composite(amount: Any, self: Any, extreme: Any, dim: Any) -> Any
 
 
 def _among_ties(
-    amount: Tensor, self: Tensor, extreme: Tensor, dim: rt.Ints | None, **spelling: Any
+    amount: Tensor, input: Tensor, extreme: Tensor, dim: rt.Ints | None, **spelling: Any
 ) -> Tensor:
     """_among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
     if spelling:
-        return _AMONG_TIES.respelled(spelling, amount, self, extreme, dim)
+        return _AMONG_TIES.respelled(spelling, amount, input, extreme, dim)
     try:
         dim = rt.ints(dim)
         plain = (
-            isinstance(amount, Tensor) and isinstance(self, Tensor) and isinstance(extreme, Tensor)
+            isinstance(amount, Tensor) and isinstance(input, Tensor) and isinstance(extreme, Tensor)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _AMONG_TIES.dispatch(amount, self, extreme, dim)
+        return _AMONG_TIES.dispatch(amount, input, extreme, dim)
     try:
-        return _among_ties_composite(amount, self, extreme, dim)
+        return _among_ties_composite(amount, input, extreme, dim)
     except Exception as error:
-        raise _AMONG_TIES.failure(error, amount, self, extreme, dim) from None
+        raise _AMONG_TIES.failure(error, amount, input, extreme, dim) from None
 
 
 _AMONG_TIES = rt.Operator(
@@ -273,7 +273,7 @@ def _mean_of_ties_composite(values: Any, self: Any, extreme: Any, dim: Any, keep
 
 def _mean_of_ties(
     values: Tensor,
-    self: Tensor,
+    input: Tensor,
     extreme: Tensor,
     dim: rt.Ints | None,
     keepdim: bool,
@@ -281,23 +281,23 @@ def _mean_of_ties(
 ) -> Tensor:
     """_mean_of_ties(Tensor values, Tensor self, Tensor extreme, int[]? dim, bool keepdim) -> Tensor"""
     if spelling:
-        return _MEAN_OF_TIES.respelled(spelling, values, self, extreme, dim, keepdim)
+        return _MEAN_OF_TIES.respelled(spelling, values, input, extreme, dim, keepdim)
     try:
         dim = rt.ints(dim)
         plain = (
             isinstance(values, Tensor)
-            and isinstance(self, Tensor)
+            and isinstance(input, Tensor)
             and isinstance(extreme, Tensor)
             and type(keepdim) is bool
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _MEAN_OF_TIES.dispatch(values, self, extreme, dim, keepdim)
+        return _MEAN_OF_TIES.dispatch(values, input, extreme, dim, keepdim)
     try:
-        return _mean_of_ties_composite(values, self, extreme, dim, keepdim)
+        return _mean_of_ties_composite(values, input, extreme, dim, keepdim)
     except Exception as error:
-        raise _MEAN_OF_TIES.failure(error, values, self, extreme, dim, keepdim) from None
+        raise _MEAN_OF_TIES.failure(error, values, input, extreme, dim, keepdim) from None
 
 
 _MEAN_OF_TIES = rt.Operator(
@@ -319,7 +319,7 @@ def _aminmax_composite(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 def aminmax(
-    self: Tensor,
+    input: Tensor,
     *,
     dim: int | None = None,
     keepdim: bool = False,
@@ -328,10 +328,10 @@ def aminmax(
 ) -> AminmaxResult:
     """`amin` and `amax`."""
     if out is not None:
-        return rt.into(AMINMAX.function, out, self, dim=dim, keepdim=keepdim, **spelling)
+        return rt.into(AMINMAX.function, out, input, dim=dim, keepdim=keepdim, **spelling)
     if spelling:
-        return AMINMAX.respelled(spelling, self, dim, keepdim)
-    return AMINMAX.dispatch(self, dim, keepdim)
+        return AMINMAX.respelled(spelling, input, dim, keepdim)
+    return AMINMAX.dispatch(input, dim, keepdim)
 
 
 AMINMAX = rt.Operator(
@@ -350,16 +350,16 @@ def _max_composite(self: Any) -> Any:
     return ops.amax(self)
 
 
-def max_default(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def max_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The largest element. Ties share the gradient."""
     if out is not None:
-        return rt.into(MAX.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return MAX.dispatch(self)
+        return rt.into(MAX.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return MAX.dispatch(input)
     try:
-        return _max_composite(self)
+        return _max_composite(input)
     except Exception as error:
-        raise MAX.failure(error, self) from None
+        raise MAX.failure(error, input) from None
 
 
 MAX = rt.Operator(
@@ -437,7 +437,7 @@ class MaxBackward0(rt.Node):
 
 
 def max_dim(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -446,23 +446,23 @@ def max_dim(
 ) -> MaxDimResult:
     """The largest value along `dim` and its first position, which takes the whole gradient."""
     if out is not None:
-        return rt.into(MAX_DIM.function, out, self, dim, keepdim, **spelling)
+        return rt.into(MAX_DIM.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return MAX_DIM.respelled(spelling, self, dim, keepdim)
+        return MAX_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MAX_DIM.dispatch(self, dim, keepdim)
+        return MAX_DIM.dispatch(input, dim, keepdim)
     try:
         values, indices = rt.fresh_each(_max_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
-        raise MAX_DIM.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MAX_DIM.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.dtype, self_array.shape)
         return MaxDimResult(record(MaxBackward0, values, edges, saved, options), rt.wrap(indices))
@@ -486,16 +486,16 @@ def _max_other_composite(self: Any, other: Any) -> Any:
     return ops.maximum(self, other)
 
 
-def max_other(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def max_other(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`maximum(self, other)`."""
     if out is not None:
-        return rt.into(MAX_OTHER.function, out, self, other)
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return MAX_OTHER.dispatch(self, other)
+        return rt.into(MAX_OTHER.function, out, input, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return MAX_OTHER.dispatch(input, other)
     try:
-        return _max_other_composite(self, other)
+        return _max_other_composite(input, other)
     except Exception as error:
-        raise MAX_OTHER.failure(error, self, other) from None
+        raise MAX_OTHER.failure(error, input, other) from None
 
 
 MAX_OTHER = rt.Operator(
@@ -511,10 +511,10 @@ _MAX_OP_OVERLOADS = rt.Overloads(MAX, MAX_DIM, MAX_OTHER)
 
 
 @overload
-def max_op(self: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def max_op(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def max_op(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -522,7 +522,7 @@ def max_op(
     **spelling: Any,
 ) -> MaxDimResult: ...
 @overload
-def max_op(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def max_op(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 def max_op(*arguments: Any, **keywords: Any) -> Any:
     """The largest element. Ties share the gradient.
 
@@ -543,7 +543,7 @@ def _argmax_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 def argmax(
-    self: Tensor,
+    input: Tensor,
     dim: int | None = None,
     keepdim: bool = False,
     *,
@@ -552,21 +552,21 @@ def argmax(
 ) -> Tensor:
     """The first position of the largest value along `dim`, or in the flattened tensor."""
     if out is not None:
-        return rt.into(ARGMAX.function, out, self, dim, keepdim, **spelling)
+        return rt.into(ARGMAX.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return ARGMAX.respelled(spelling, self, dim, keepdim)
+        return ARGMAX.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (dim is None or type(dim) is int) and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ARGMAX.dispatch(self, dim, keepdim)
+        return ARGMAX.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_argmax_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise ARGMAX.failure(error, self, dim, keepdim) from None
+        raise ARGMAX.failure(error, input, dim, keepdim) from None
     return rt.wrap(result)
 
 
@@ -637,27 +637,27 @@ class CummaxBackward0(rt.Node):
 
 
 def cummax(
-    self: Tensor, dim: int, *, out: Sequence[Tensor] | None = None, **spelling: Any
+    input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CummaxResult:
     """The largest value so far along `dim`, and its latest position."""
     if out is not None:
-        return rt.into(CUMMAX.function, out, self, dim, **spelling)
+        return rt.into(CUMMAX.function, out, input, dim, **spelling)
     if spelling:
-        return CUMMAX.respelled(spelling, self, dim)
+        return CUMMAX.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CUMMAX.dispatch(self, dim)
+        return CUMMAX.dispatch(input, dim)
     try:
         values, indices = rt.fresh_each(_cummax_forward(self_array, dim), 2)
     except Exception as error:
-        raise CUMMAX.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise CUMMAX.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.dtype, self_array.shape)
         return CummaxResult(
@@ -683,16 +683,16 @@ def _min_composite(self: Any) -> Any:
     return ops.amin(self)
 
 
-def min_default(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def min_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The smallest element. Ties share the gradient."""
     if out is not None:
-        return rt.into(MIN.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return MIN.dispatch(self)
+        return rt.into(MIN.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return MIN.dispatch(input)
     try:
-        return _min_composite(self)
+        return _min_composite(input)
     except Exception as error:
-        raise MIN.failure(error, self) from None
+        raise MIN.failure(error, input) from None
 
 
 MIN = rt.Operator(
@@ -770,7 +770,7 @@ class MinBackward0(rt.Node):
 
 
 def min_dim(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -779,23 +779,23 @@ def min_dim(
 ) -> MinDimResult:
     """The smallest value along `dim` and its first position, which takes the whole gradient."""
     if out is not None:
-        return rt.into(MIN_DIM.function, out, self, dim, keepdim, **spelling)
+        return rt.into(MIN_DIM.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return MIN_DIM.respelled(spelling, self, dim, keepdim)
+        return MIN_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MIN_DIM.dispatch(self, dim, keepdim)
+        return MIN_DIM.dispatch(input, dim, keepdim)
     try:
         values, indices = rt.fresh_each(_min_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
-        raise MIN_DIM.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MIN_DIM.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.dtype, self_array.shape)
         return MinDimResult(record(MinBackward0, values, edges, saved, options), rt.wrap(indices))
@@ -819,16 +819,16 @@ def _min_other_composite(self: Any, other: Any) -> Any:
     return ops.minimum(self, other)
 
 
-def min_other(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def min_other(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`minimum(self, other)`."""
     if out is not None:
-        return rt.into(MIN_OTHER.function, out, self, other)
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return MIN_OTHER.dispatch(self, other)
+        return rt.into(MIN_OTHER.function, out, input, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return MIN_OTHER.dispatch(input, other)
     try:
-        return _min_other_composite(self, other)
+        return _min_other_composite(input, other)
     except Exception as error:
-        raise MIN_OTHER.failure(error, self, other) from None
+        raise MIN_OTHER.failure(error, input, other) from None
 
 
 MIN_OTHER = rt.Operator(
@@ -844,10 +844,10 @@ _MIN_OP_OVERLOADS = rt.Overloads(MIN, MIN_DIM, MIN_OTHER)
 
 
 @overload
-def min_op(self: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def min_op(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def min_op(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -855,7 +855,7 @@ def min_op(
     **spelling: Any,
 ) -> MinDimResult: ...
 @overload
-def min_op(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def min_op(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 def min_op(*arguments: Any, **keywords: Any) -> Any:
     """The smallest element. Ties share the gradient.
 
@@ -876,7 +876,7 @@ def _argmin_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 def argmin(
-    self: Tensor,
+    input: Tensor,
     dim: int | None = None,
     keepdim: bool = False,
     *,
@@ -885,21 +885,21 @@ def argmin(
 ) -> Tensor:
     """The first position of the smallest value along `dim`, or in the flattened tensor."""
     if out is not None:
-        return rt.into(ARGMIN.function, out, self, dim, keepdim, **spelling)
+        return rt.into(ARGMIN.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return ARGMIN.respelled(spelling, self, dim, keepdim)
+        return ARGMIN.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = (dim is None or type(dim) is int) and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ARGMIN.dispatch(self, dim, keepdim)
+        return ARGMIN.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_argmin_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise ARGMIN.failure(error, self, dim, keepdim) from None
+        raise ARGMIN.failure(error, input, dim, keepdim) from None
     return rt.wrap(result)
 
 
@@ -970,27 +970,27 @@ class CumminBackward0(rt.Node):
 
 
 def cummin(
-    self: Tensor, dim: int, *, out: Sequence[Tensor] | None = None, **spelling: Any
+    input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CumminResult:
     """The smallest value so far along `dim`, and its latest position."""
     if out is not None:
-        return rt.into(CUMMIN.function, out, self, dim, **spelling)
+        return rt.into(CUMMIN.function, out, input, dim, **spelling)
     if spelling:
-        return CUMMIN.respelled(spelling, self, dim)
+        return CUMMIN.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CUMMIN.dispatch(self, dim)
+        return CUMMIN.dispatch(input, dim)
     try:
         values, indices = rt.fresh_each(_cummin_forward(self_array, dim), 2)
     except Exception as error:
-        raise CUMMIN.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise CUMMIN.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.dtype, self_array.shape)
         return CumminResult(

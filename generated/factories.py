@@ -175,9 +175,9 @@ def _full_like_composite(self: Any, fill_value: Any, dtype: Any) -> Any:
     return ops.full(self.shape, fill_value, dtype=self.dtype if dtype is None else dtype)
 
 
-def full_like(self: Tensor, fill_value: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
+def full_like(input: Tensor, fill_value: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of one value, with the shape and dtype of `self`."""
-    return FULL_LIKE.dispatch(self, fill_value, dtype)
+    return FULL_LIKE.dispatch(input, fill_value, dtype)
 
 
 FULL_LIKE = rt.Operator(
@@ -195,23 +195,23 @@ def _new_full_composite(self: Any, size: Any, fill_value: Any, dtype: Any) -> An
 
 
 def new_full(
-    self: Tensor, size: rt.Ints, fill_value: rt.Scalar, *, dtype: rt.DType | None = None
+    input: Tensor, size: rt.Ints, fill_value: rt.Scalar, *, dtype: rt.DType | None = None
 ) -> Tensor:
     """A tensor of one value, with the dtype of `self`."""
     try:
         size = rt.ints(size)
         dtype = rt.scalar_type(dtype)
         plain = (
-            isinstance(self, Tensor) and size is not None and type(fill_value) in rt.REAL_NUMBERS
+            isinstance(input, Tensor) and size is not None and type(fill_value) in rt.REAL_NUMBERS
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NEW_FULL.dispatch(self, size, fill_value, dtype)
+        return NEW_FULL.dispatch(input, size, fill_value, dtype)
     try:
-        return _new_full_composite(self, size, fill_value, dtype)
+        return _new_full_composite(input, size, fill_value, dtype)
     except Exception as error:
-        raise NEW_FULL.failure(error, self, size, fill_value, dtype) from None
+        raise NEW_FULL.failure(error, input, size, fill_value, dtype) from None
 
 
 NEW_FULL = rt.Operator(
@@ -227,9 +227,9 @@ def _zeros_like_composite(self: Any, dtype: Any) -> Any:
     return ops.full(self.shape, 0, dtype=self.dtype if dtype is None else dtype)
 
 
-def zeros_like(self: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
+def zeros_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of zeros, with the shape and dtype of `self`."""
-    return ZEROS_LIKE.dispatch(self, dtype)
+    return ZEROS_LIKE.dispatch(input, dtype)
 
 
 ZEROS_LIKE = rt.Operator(
@@ -246,22 +246,22 @@ def _new_zeros_composite(self: Any, size: Any, dtype: Any) -> Any:
     return ops.full(size, 0, dtype=self.dtype if dtype is None else dtype)
 
 
-def new_zeros(self: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
+def new_zeros(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of zeros, with the dtype of `self`."""
     if more:
         size = rt.ints((size, *more))
     try:
         size = rt.ints(size)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and size is not None
+        plain = isinstance(input, Tensor) and size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NEW_ZEROS.dispatch(self, size, dtype)
+        return NEW_ZEROS.dispatch(input, size, dtype)
     try:
-        return _new_zeros_composite(self, size, dtype)
+        return _new_zeros_composite(input, size, dtype)
     except Exception as error:
-        raise NEW_ZEROS.failure(error, self, size, dtype) from None
+        raise NEW_ZEROS.failure(error, input, size, dtype) from None
 
 
 NEW_ZEROS = rt.Operator(
@@ -277,9 +277,9 @@ def _ones_like_composite(self: Any, dtype: Any) -> Any:
     return ops.full(self.shape, 1, dtype=self.dtype if dtype is None else dtype)
 
 
-def ones_like(self: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
+def ones_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of ones, with the shape and dtype of `self`."""
-    return ONES_LIKE.dispatch(self, dtype)
+    return ONES_LIKE.dispatch(input, dtype)
 
 
 ONES_LIKE = rt.Operator(
@@ -296,22 +296,22 @@ def _new_ones_composite(self: Any, size: Any, dtype: Any) -> Any:
     return ops.full(size, 1, dtype=self.dtype if dtype is None else dtype)
 
 
-def new_ones(self: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
+def new_ones(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of ones, with the dtype of `self`."""
     if more:
         size = rt.ints((size, *more))
     try:
         size = rt.ints(size)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and size is not None
+        plain = isinstance(input, Tensor) and size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NEW_ONES.dispatch(self, size, dtype)
+        return NEW_ONES.dispatch(input, size, dtype)
     try:
-        return _new_ones_composite(self, size, dtype)
+        return _new_ones_composite(input, size, dtype)
     except Exception as error:
-        raise NEW_ONES.failure(error, self, size, dtype) from None
+        raise NEW_ONES.failure(error, input, size, dtype) from None
 
 
 NEW_ONES = rt.Operator(
@@ -327,9 +327,9 @@ def _empty_like_composite(self: Any, dtype: Any) -> Any:
     return ops.full(self.shape, 0, dtype=self.dtype if dtype is None else dtype)
 
 
-def empty_like(self: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
+def empty_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor to be filled in, with the shape and dtype of `self`."""
-    return EMPTY_LIKE.dispatch(self, dtype)
+    return EMPTY_LIKE.dispatch(input, dtype)
 
 
 EMPTY_LIKE = rt.Operator(
@@ -346,22 +346,22 @@ def _new_empty_composite(self: Any, size: Any, dtype: Any) -> Any:
     return ops.full(size, 0, dtype=self.dtype if dtype is None else dtype)
 
 
-def new_empty(self: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
+def new_empty(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     """A tensor to be filled in, with the dtype of `self`."""
     if more:
         size = rt.ints((size, *more))
     try:
         size = rt.ints(size)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and size is not None
+        plain = isinstance(input, Tensor) and size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NEW_EMPTY.dispatch(self, size, dtype)
+        return NEW_EMPTY.dispatch(input, size, dtype)
     try:
-        return _new_empty_composite(self, size, dtype)
+        return _new_empty_composite(input, size, dtype)
     except Exception as error:
-        raise NEW_EMPTY.failure(error, self, size, dtype) from None
+        raise NEW_EMPTY.failure(error, input, size, dtype) from None
 
 
 NEW_EMPTY = rt.Operator(

@@ -44,12 +44,12 @@ class FftBackward0(rt.Node):
         return (ops._fft(grad, dim, kernels.fourier.opposite(norm), not backwards),)
 
 
-def _fft(self: Tensor, dim: rt.Ints, norm: str | None, backwards: bool, **spelling: Any) -> Tensor:
+def _fft(input: Tensor, dim: rt.Ints, norm: str | None, backwards: bool, **spelling: Any) -> Tensor:
     """_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor"""
     if spelling:
-        return _FFT.respelled(spelling, self, dim, norm, backwards)
+        return _FFT.respelled(spelling, input, dim, norm, backwards)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = (
@@ -61,13 +61,13 @@ def _fft(self: Tensor, dim: rt.Ints, norm: str | None, backwards: bool, **spelli
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FFT.dispatch(self, dim, norm, backwards)
+        return _FFT.dispatch(input, dim, norm, backwards)
     try:
         result = rt.fresh(_fft_forward(self_array, dim, norm, backwards))
     except Exception as error:
-        raise _FFT.failure(error, self, dim, norm, backwards) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _FFT.failure(error, input, dim, norm, backwards) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (backwards, dim, norm)
         return record(FftBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -131,12 +131,12 @@ class RfftBackward0(rt.Node):
         )
 
 
-def _rfft(self: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Tensor:
+def _rfft(input: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Tensor:
     """_rfft(Tensor self, int[] dim, str? norm) -> Tensor"""
     if spelling:
-        return _RFFT.respelled(spelling, self, dim, norm)
+        return _RFFT.respelled(spelling, input, dim, norm)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = (
@@ -147,13 +147,13 @@ def _rfft(self: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Tens
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _RFFT.dispatch(self, dim, norm)
+        return _RFFT.dispatch(input, dim, norm)
     try:
         result = rt.fresh(_rfft_forward(self_array, dim, norm))
     except Exception as error:
-        raise _RFFT.failure(error, self, dim, norm) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _RFFT.failure(error, input, dim, norm) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim, norm, self_array.shape)
         return record(RfftBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -206,12 +206,12 @@ class IrfftBackward0(rt.Node):
         )
 
 
-def _irfft(self: Tensor, dim: rt.Ints, norm: str | None, n: int, **spelling: Any) -> Tensor:
+def _irfft(input: Tensor, dim: rt.Ints, norm: str | None, n: int, **spelling: Any) -> Tensor:
     """_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor"""
     if spelling:
-        return _IRFFT.respelled(spelling, self, dim, norm, n)
+        return _IRFFT.respelled(spelling, input, dim, norm, n)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = (
@@ -223,13 +223,13 @@ def _irfft(self: Tensor, dim: rt.Ints, norm: str | None, n: int, **spelling: Any
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _IRFFT.dispatch(self, dim, norm, n)
+        return _IRFFT.dispatch(input, dim, norm, n)
     try:
         result = rt.fresh(_irfft_forward(self_array, dim, norm, n))
     except Exception as error:
-        raise _IRFFT.failure(error, self, dim, norm, n) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _IRFFT.failure(error, input, dim, norm, n) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim, n, norm)
         return record(IrfftBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -274,12 +274,12 @@ class ScalePairedBackward0(rt.Node):
         return (ops._scale_paired(grad, dim, n, factor),)
 
 
-def _scale_paired(self: Tensor, dim: int, n: int, factor: float, **spelling: Any) -> Tensor:
+def _scale_paired(input: Tensor, dim: int, n: int, factor: float, **spelling: Any) -> Tensor:
     """_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor"""
     if spelling:
-        return _SCALE_PAIRED.respelled(spelling, self, dim, n, factor)
+        return _SCALE_PAIRED.respelled(spelling, input, dim, n, factor)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -290,13 +290,13 @@ def _scale_paired(self: Tensor, dim: int, n: int, factor: float, **spelling: Any
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCALE_PAIRED.dispatch(self, dim, n, factor)
+        return _SCALE_PAIRED.dispatch(input, dim, n, factor)
     try:
         result = rt.fresh(_scale_paired_forward(self_array, dim, n, factor))
     except Exception as error:
-        raise _SCALE_PAIRED.failure(error, self, dim, n, factor) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SCALE_PAIRED.failure(error, input, dim, n, factor) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim, factor, n)
         return record(ScalePairedBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -337,22 +337,22 @@ def _resized_composite(self: Any, dim: Any, lengths: Any) -> Any:
     return signal
 
 
-def _resized(self: Tensor, dim: rt.Ints, lengths: rt.Ints, **spelling: Any) -> Tensor:
+def _resized(input: Tensor, dim: rt.Ints, lengths: rt.Ints, **spelling: Any) -> Tensor:
     """_resized(Tensor self, int[] dim, int[] lengths) -> Tensor"""
     if spelling:
-        return _RESIZED.respelled(spelling, self, dim, lengths)
+        return _RESIZED.respelled(spelling, input, dim, lengths)
     try:
         dim = rt.ints(dim)
         lengths = rt.ints(lengths)
-        plain = isinstance(self, Tensor) and dim is not None and lengths is not None
+        plain = isinstance(input, Tensor) and dim is not None and lengths is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _RESIZED.dispatch(self, dim, lengths)
+        return _RESIZED.dispatch(input, dim, lengths)
     try:
-        return _resized_composite(self, dim, lengths)
+        return _resized_composite(input, dim, lengths)
     except Exception as error:
-        raise _RESIZED.failure(error, self, dim, lengths) from None
+        raise _RESIZED.failure(error, input, dim, lengths) from None
 
 
 _RESIZED = rt.Operator(
@@ -373,7 +373,7 @@ def _fft_fftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_fftn(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = None,
     norm: str | None = None,
@@ -383,10 +383,10 @@ def fft_fftn(
 ) -> Tensor:
     """The discrete Fourier transform, over several dimensions."""
     if out is not None:
-        return rt.into(FFT_FFTN.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_FFTN.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_FFTN.respelled(spelling, self, s, dim, norm)
-    return FFT_FFTN.dispatch(self, s, dim, norm)
+        return FFT_FFTN.respelled(spelling, input, s, dim, norm)
+    return FFT_FFTN.dispatch(input, s, dim, norm)
 
 
 FFT_FFTN = rt.Operator(
@@ -405,7 +405,7 @@ def _fft_fft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_fft2(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = (-2, -1),
     norm: str | None = None,
@@ -415,21 +415,21 @@ def fft_fft2(
 ) -> Tensor:
     """The discrete Fourier transform, over two dimensions."""
     if out is not None:
-        return rt.into(FFT_FFT2.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_FFT2.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_FFT2.respelled(spelling, self, s, dim, norm)
+        return FFT_FFT2.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_FFT2.dispatch(self, s, dim, norm)
+        return FFT_FFT2.dispatch(input, s, dim, norm)
     try:
-        return _fft_fft2_composite(self, s, dim, norm)
+        return _fft_fft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_FFT2.failure(error, self, s, dim, norm) from None
+        raise FFT_FFT2.failure(error, input, s, dim, norm) from None
 
 
 FFT_FFT2 = rt.Operator(
@@ -447,7 +447,7 @@ def _fft_fft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_fft(
-    self: Tensor,
+    input: Tensor,
     n: int | None = None,
     dim: int = -1,
     norm: str | None = None,
@@ -457,20 +457,20 @@ def fft_fft(
 ) -> Tensor:
     """The discrete Fourier transform, along one dimension."""
     if out is not None:
-        return rt.into(FFT_FFT.function, out, self, n, dim, norm, **spelling)
+        return rt.into(FFT_FFT.function, out, input, n, dim, norm, **spelling)
     if spelling:
-        return FFT_FFT.respelled(spelling, self, n, dim, norm)
+        return FFT_FFT.respelled(spelling, input, n, dim, norm)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (n is None or type(n) is int)
         and type(dim) is int
         and (norm is None or type(norm) is str)
     ):
-        return FFT_FFT.dispatch(self, n, dim, norm)
+        return FFT_FFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_fft_composite(self, n, dim, norm)
+        return _fft_fft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_FFT.failure(error, self, n, dim, norm) from None
+        raise FFT_FFT.failure(error, input, n, dim, norm) from None
 
 
 FFT_FFT = rt.Operator(
@@ -491,7 +491,7 @@ def _fft_ifftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_ifftn(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = None,
     norm: str | None = None,
@@ -501,10 +501,10 @@ def fft_ifftn(
 ) -> Tensor:
     """The inverse discrete Fourier transform, over several dimensions."""
     if out is not None:
-        return rt.into(FFT_IFFTN.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_IFFTN.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_IFFTN.respelled(spelling, self, s, dim, norm)
-    return FFT_IFFTN.dispatch(self, s, dim, norm)
+        return FFT_IFFTN.respelled(spelling, input, s, dim, norm)
+    return FFT_IFFTN.dispatch(input, s, dim, norm)
 
 
 FFT_IFFTN = rt.Operator(
@@ -523,7 +523,7 @@ def _fft_ifft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_ifft2(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = (-2, -1),
     norm: str | None = None,
@@ -533,21 +533,21 @@ def fft_ifft2(
 ) -> Tensor:
     """The inverse discrete Fourier transform, over two dimensions."""
     if out is not None:
-        return rt.into(FFT_IFFT2.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_IFFT2.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_IFFT2.respelled(spelling, self, s, dim, norm)
+        return FFT_IFFT2.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_IFFT2.dispatch(self, s, dim, norm)
+        return FFT_IFFT2.dispatch(input, s, dim, norm)
     try:
-        return _fft_ifft2_composite(self, s, dim, norm)
+        return _fft_ifft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IFFT2.failure(error, self, s, dim, norm) from None
+        raise FFT_IFFT2.failure(error, input, s, dim, norm) from None
 
 
 FFT_IFFT2 = rt.Operator(
@@ -565,7 +565,7 @@ def _fft_ifft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_ifft(
-    self: Tensor,
+    input: Tensor,
     n: int | None = None,
     dim: int = -1,
     norm: str | None = None,
@@ -575,20 +575,20 @@ def fft_ifft(
 ) -> Tensor:
     """The inverse discrete Fourier transform, along one dimension."""
     if out is not None:
-        return rt.into(FFT_IFFT.function, out, self, n, dim, norm, **spelling)
+        return rt.into(FFT_IFFT.function, out, input, n, dim, norm, **spelling)
     if spelling:
-        return FFT_IFFT.respelled(spelling, self, n, dim, norm)
+        return FFT_IFFT.respelled(spelling, input, n, dim, norm)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (n is None or type(n) is int)
         and type(dim) is int
         and (norm is None or type(norm) is str)
     ):
-        return FFT_IFFT.dispatch(self, n, dim, norm)
+        return FFT_IFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_ifft_composite(self, n, dim, norm)
+        return _fft_ifft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_IFFT.failure(error, self, n, dim, norm) from None
+        raise FFT_IFFT.failure(error, input, n, dim, norm) from None
 
 
 FFT_IFFT = rt.Operator(
@@ -613,7 +613,7 @@ def _fft_rfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_rfftn(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = None,
     norm: str | None = None,
@@ -623,10 +623,10 @@ def fft_rfftn(
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, over several dimensions."""
     if out is not None:
-        return rt.into(FFT_RFFTN.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_RFFTN.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_RFFTN.respelled(spelling, self, s, dim, norm)
-    return FFT_RFFTN.dispatch(self, s, dim, norm)
+        return FFT_RFFTN.respelled(spelling, input, s, dim, norm)
+    return FFT_RFFTN.dispatch(input, s, dim, norm)
 
 
 FFT_RFFTN = rt.Operator(
@@ -645,7 +645,7 @@ def _fft_rfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_rfft2(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = (-2, -1),
     norm: str | None = None,
@@ -655,21 +655,21 @@ def fft_rfft2(
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, over two dimensions."""
     if out is not None:
-        return rt.into(FFT_RFFT2.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_RFFT2.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_RFFT2.respelled(spelling, self, s, dim, norm)
+        return FFT_RFFT2.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_RFFT2.dispatch(self, s, dim, norm)
+        return FFT_RFFT2.dispatch(input, s, dim, norm)
     try:
-        return _fft_rfft2_composite(self, s, dim, norm)
+        return _fft_rfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_RFFT2.failure(error, self, s, dim, norm) from None
+        raise FFT_RFFT2.failure(error, input, s, dim, norm) from None
 
 
 FFT_RFFT2 = rt.Operator(
@@ -687,7 +687,7 @@ def _fft_rfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_rfft(
-    self: Tensor,
+    input: Tensor,
     n: int | None = None,
     dim: int = -1,
     norm: str | None = None,
@@ -697,20 +697,20 @@ def fft_rfft(
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, along one dimension."""
     if out is not None:
-        return rt.into(FFT_RFFT.function, out, self, n, dim, norm, **spelling)
+        return rt.into(FFT_RFFT.function, out, input, n, dim, norm, **spelling)
     if spelling:
-        return FFT_RFFT.respelled(spelling, self, n, dim, norm)
+        return FFT_RFFT.respelled(spelling, input, n, dim, norm)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (n is None or type(n) is int)
         and type(dim) is int
         and (norm is None or type(norm) is str)
     ):
-        return FFT_RFFT.dispatch(self, n, dim, norm)
+        return FFT_RFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_rfft_composite(self, n, dim, norm)
+        return _fft_rfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_RFFT.failure(error, self, n, dim, norm) from None
+        raise FFT_RFFT.failure(error, input, n, dim, norm) from None
 
 
 FFT_RFFT = rt.Operator(
@@ -737,7 +737,7 @@ def _fft_irfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_irfftn(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = None,
     norm: str | None = None,
@@ -747,10 +747,10 @@ def fft_irfftn(
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, over several dimensions."""
     if out is not None:
-        return rt.into(FFT_IRFFTN.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_IRFFTN.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_IRFFTN.respelled(spelling, self, s, dim, norm)
-    return FFT_IRFFTN.dispatch(self, s, dim, norm)
+        return FFT_IRFFTN.respelled(spelling, input, s, dim, norm)
+    return FFT_IRFFTN.dispatch(input, s, dim, norm)
 
 
 FFT_IRFFTN = rt.Operator(
@@ -769,7 +769,7 @@ def _fft_irfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_irfft2(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = (-2, -1),
     norm: str | None = None,
@@ -779,21 +779,21 @@ def fft_irfft2(
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, over two dimensions."""
     if out is not None:
-        return rt.into(FFT_IRFFT2.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_IRFFT2.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_IRFFT2.respelled(spelling, self, s, dim, norm)
+        return FFT_IRFFT2.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_IRFFT2.dispatch(self, s, dim, norm)
+        return FFT_IRFFT2.dispatch(input, s, dim, norm)
     try:
-        return _fft_irfft2_composite(self, s, dim, norm)
+        return _fft_irfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IRFFT2.failure(error, self, s, dim, norm) from None
+        raise FFT_IRFFT2.failure(error, input, s, dim, norm) from None
 
 
 FFT_IRFFT2 = rt.Operator(
@@ -811,7 +811,7 @@ def _fft_irfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_irfft(
-    self: Tensor,
+    input: Tensor,
     n: int | None = None,
     dim: int = -1,
     norm: str | None = None,
@@ -821,20 +821,20 @@ def fft_irfft(
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, along one dimension."""
     if out is not None:
-        return rt.into(FFT_IRFFT.function, out, self, n, dim, norm, **spelling)
+        return rt.into(FFT_IRFFT.function, out, input, n, dim, norm, **spelling)
     if spelling:
-        return FFT_IRFFT.respelled(spelling, self, n, dim, norm)
+        return FFT_IRFFT.respelled(spelling, input, n, dim, norm)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (n is None or type(n) is int)
         and type(dim) is int
         and (norm is None or type(norm) is str)
     ):
-        return FFT_IRFFT.dispatch(self, n, dim, norm)
+        return FFT_IRFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_irfft_composite(self, n, dim, norm)
+        return _fft_irfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_IRFFT.failure(error, self, n, dim, norm) from None
+        raise FFT_IRFFT.failure(error, input, n, dim, norm) from None
 
 
 FFT_IRFFT = rt.Operator(
@@ -852,7 +852,7 @@ def _fft_hfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_hfftn(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = None,
     norm: str | None = None,
@@ -862,21 +862,21 @@ def fft_hfftn(
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, over several dimensions."""
     if out is not None:
-        return rt.into(FFT_HFFTN.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_HFFTN.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_HFFTN.respelled(spelling, self, s, dim, norm)
+        return FFT_HFFTN.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_HFFTN.dispatch(self, s, dim, norm)
+        return FFT_HFFTN.dispatch(input, s, dim, norm)
     try:
-        return _fft_hfftn_composite(self, s, dim, norm)
+        return _fft_hfftn_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_HFFTN.failure(error, self, s, dim, norm) from None
+        raise FFT_HFFTN.failure(error, input, s, dim, norm) from None
 
 
 FFT_HFFTN = rt.Operator(
@@ -894,7 +894,7 @@ def _fft_hfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_hfft2(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = (-2, -1),
     norm: str | None = None,
@@ -904,21 +904,21 @@ def fft_hfft2(
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, over two dimensions."""
     if out is not None:
-        return rt.into(FFT_HFFT2.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_HFFT2.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_HFFT2.respelled(spelling, self, s, dim, norm)
+        return FFT_HFFT2.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_HFFT2.dispatch(self, s, dim, norm)
+        return FFT_HFFT2.dispatch(input, s, dim, norm)
     try:
-        return _fft_hfft2_composite(self, s, dim, norm)
+        return _fft_hfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_HFFT2.failure(error, self, s, dim, norm) from None
+        raise FFT_HFFT2.failure(error, input, s, dim, norm) from None
 
 
 FFT_HFFT2 = rt.Operator(
@@ -936,7 +936,7 @@ def _fft_hfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_hfft(
-    self: Tensor,
+    input: Tensor,
     n: int | None = None,
     dim: int = -1,
     norm: str | None = None,
@@ -946,20 +946,20 @@ def fft_hfft(
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, along one dimension."""
     if out is not None:
-        return rt.into(FFT_HFFT.function, out, self, n, dim, norm, **spelling)
+        return rt.into(FFT_HFFT.function, out, input, n, dim, norm, **spelling)
     if spelling:
-        return FFT_HFFT.respelled(spelling, self, n, dim, norm)
+        return FFT_HFFT.respelled(spelling, input, n, dim, norm)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (n is None or type(n) is int)
         and type(dim) is int
         and (norm is None or type(norm) is str)
     ):
-        return FFT_HFFT.dispatch(self, n, dim, norm)
+        return FFT_HFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_hfft_composite(self, n, dim, norm)
+        return _fft_hfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_HFFT.failure(error, self, n, dim, norm) from None
+        raise FFT_HFFT.failure(error, input, n, dim, norm) from None
 
 
 FFT_HFFT = rt.Operator(
@@ -977,7 +977,7 @@ def _fft_ihfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_ihfftn(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = None,
     norm: str | None = None,
@@ -987,21 +987,21 @@ def fft_ihfftn(
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, over several dimensions."""
     if out is not None:
-        return rt.into(FFT_IHFFTN.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_IHFFTN.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_IHFFTN.respelled(spelling, self, s, dim, norm)
+        return FFT_IHFFTN.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_IHFFTN.dispatch(self, s, dim, norm)
+        return FFT_IHFFTN.dispatch(input, s, dim, norm)
     try:
-        return _fft_ihfftn_composite(self, s, dim, norm)
+        return _fft_ihfftn_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IHFFTN.failure(error, self, s, dim, norm) from None
+        raise FFT_IHFFTN.failure(error, input, s, dim, norm) from None
 
 
 FFT_IHFFTN = rt.Operator(
@@ -1019,7 +1019,7 @@ def _fft_ihfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_ihfft2(
-    self: Tensor,
+    input: Tensor,
     s: rt.Ints | None = None,
     dim: rt.Ints | None = (-2, -1),
     norm: str | None = None,
@@ -1029,21 +1029,21 @@ def fft_ihfft2(
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, over two dimensions."""
     if out is not None:
-        return rt.into(FFT_IHFFT2.function, out, self, s, dim, norm, **spelling)
+        return rt.into(FFT_IHFFT2.function, out, input, s, dim, norm, **spelling)
     if spelling:
-        return FFT_IHFFT2.respelled(spelling, self, s, dim, norm)
+        return FFT_IHFFT2.respelled(spelling, input, s, dim, norm)
     try:
         s = rt.ints(s)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and (norm is None or type(norm) is str)
+        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_IHFFT2.dispatch(self, s, dim, norm)
+        return FFT_IHFFT2.dispatch(input, s, dim, norm)
     try:
-        return _fft_ihfft2_composite(self, s, dim, norm)
+        return _fft_ihfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IHFFT2.failure(error, self, s, dim, norm) from None
+        raise FFT_IHFFT2.failure(error, input, s, dim, norm) from None
 
 
 FFT_IHFFT2 = rt.Operator(
@@ -1061,7 +1061,7 @@ def _fft_ihfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
 
 
 def fft_ihfft(
-    self: Tensor,
+    input: Tensor,
     n: int | None = None,
     dim: int = -1,
     norm: str | None = None,
@@ -1071,20 +1071,20 @@ def fft_ihfft(
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, along one dimension."""
     if out is not None:
-        return rt.into(FFT_IHFFT.function, out, self, n, dim, norm, **spelling)
+        return rt.into(FFT_IHFFT.function, out, input, n, dim, norm, **spelling)
     if spelling:
-        return FFT_IHFFT.respelled(spelling, self, n, dim, norm)
+        return FFT_IHFFT.respelled(spelling, input, n, dim, norm)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (n is None or type(n) is int)
         and type(dim) is int
         and (norm is None or type(norm) is str)
     ):
-        return FFT_IHFFT.dispatch(self, n, dim, norm)
+        return FFT_IHFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_ihfft_composite(self, n, dim, norm)
+        return _fft_ihfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_IHFFT.failure(error, self, n, dim, norm) from None
+        raise FFT_IHFFT.failure(error, input, n, dim, norm) from None
 
 
 FFT_IHFFT = rt.Operator(
@@ -1106,23 +1106,23 @@ def _fft_fftshift_composite(self: Any, dim: Any) -> Any:
     )
 
 
-def fft_fftshift(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
+def fft_fftshift(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
     """Moves the zero frequency to the centre."""
     if more:
         dim = rt.ints((dim, *more))
     if spelling:
-        return FFT_FFTSHIFT.respelled(spelling, self, dim)
+        return FFT_FFTSHIFT.respelled(spelling, input, dim)
     try:
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor)
+        plain = isinstance(input, Tensor)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_FFTSHIFT.dispatch(self, dim)
+        return FFT_FFTSHIFT.dispatch(input, dim)
     try:
-        return _fft_fftshift_composite(self, dim)
+        return _fft_fftshift_composite(input, dim)
     except Exception as error:
-        raise FFT_FFTSHIFT.failure(error, self, dim) from None
+        raise FFT_FFTSHIFT.failure(error, input, dim) from None
 
 
 FFT_FFTSHIFT = rt.Operator(
@@ -1146,23 +1146,23 @@ def _fft_ifftshift_composite(self: Any, dim: Any) -> Any:
     )
 
 
-def fft_ifftshift(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
+def fft_ifftshift(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
     """Undoes `fftshift`."""
     if more:
         dim = rt.ints((dim, *more))
     if spelling:
-        return FFT_IFFTSHIFT.respelled(spelling, self, dim)
+        return FFT_IFFTSHIFT.respelled(spelling, input, dim)
     try:
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor)
+        plain = isinstance(input, Tensor)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FFT_IFFTSHIFT.dispatch(self, dim)
+        return FFT_IFFTSHIFT.dispatch(input, dim)
     try:
-        return _fft_ifftshift_composite(self, dim)
+        return _fft_ifftshift_composite(input, dim)
     except Exception as error:
-        raise FFT_IFFTSHIFT.failure(error, self, dim) from None
+        raise FFT_IFFTSHIFT.failure(error, input, dim) from None
 
 
 FFT_IFFTSHIFT = rt.Operator(

@@ -47,23 +47,23 @@ class IndexBackward0(rt.Node):
         return (ops._index_backward(grad, self_shape, indices),)
 
 
-def index(self: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+def index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """The elements that integer tensors and masks pick. None stands for a whole axis."""
     try:
-        self_array = self._array
+        self_array = input._array
         indices_array = rt.arrays_of(indices, gaps=True)
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return INDEX.dispatch(self, indices)
+        return INDEX.dispatch(input, indices)
     try:
         result = rt.fresh(_index_forward(self_array, indices_array))
     except Exception as error:
-        raise INDEX.failure(error, self, indices) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise INDEX.failure(error, input, indices) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices_array,)
         options = (self_array.shape,)
         return record(IndexBackward0, result, edges, saved, options)
@@ -109,10 +109,10 @@ class IndexBackwardBackward0(rt.Node):
         return (ops.index(grad, indices),)
 
 
-def _index_backward(self: Tensor, shape: rt.Ints, indices: Sequence[Tensor | None]) -> Tensor:
+def _index_backward(input: Tensor, shape: rt.Ints, indices: Sequence[Tensor | None]) -> Tensor:
     """_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         indices_array = rt.arrays_of(indices, gaps=True)
         record = rt.mode.record
         shape = rt.ints(shape)
@@ -120,13 +120,13 @@ def _index_backward(self: Tensor, shape: rt.Ints, indices: Sequence[Tensor | Non
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _INDEX_BACKWARD.dispatch(self, shape, indices)
+        return _INDEX_BACKWARD.dispatch(input, shape, indices)
     try:
         result = rt.fresh(_index_backward_forward(self_array, shape, indices_array))
     except Exception as error:
-        raise _INDEX_BACKWARD.failure(error, self, shape, indices) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _INDEX_BACKWARD.failure(error, input, shape, indices) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices_array,)
         return record(IndexBackwardBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -200,11 +200,11 @@ class IndexPutBackward0(rt.Node):
 
 
 def index_put(
-    self: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """A copy with `values` written at the indices, where the last duplicate stays, or added there."""
     try:
-        self_array = self._array
+        self_array = input._array
         indices_array = rt.arrays_of(indices, gaps=True)
         values_array = values._array
         record = rt.mode.record
@@ -216,13 +216,13 @@ def index_put(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return INDEX_PUT.dispatch(self, indices, values, accumulate)
+        return INDEX_PUT.dispatch(input, indices, values, accumulate)
     try:
         result = rt.fresh(_index_put_forward(self_array, indices_array, values_array, accumulate))
     except Exception as error:
-        raise INDEX_PUT.failure(error, self, indices, values, accumulate) from None
-    if record and (self._edge or values._edge):
-        edges = (self._edge, values._edge)
+        raise INDEX_PUT.failure(error, input, indices, values, accumulate) from None
+    if record and (input._edge or values._edge):
+        edges = (input._edge, values._edge)
         saved = (indices_array,)
         options = (accumulate,)
         return record(IndexPutBackward0, result, edges, saved, options)
@@ -275,23 +275,23 @@ class WrittenBackward0(rt.Node):
         return (ops.index_put(ops.zeros(self_shape, dtype=grad.dtype), indices, grad, accumulate),)
 
 
-def _written(self: Tensor, indices: Sequence[Tensor | None], accumulate: bool) -> Tensor:
+def _written(input: Tensor, indices: Sequence[Tensor | None], accumulate: bool) -> Tensor:
     """_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         indices_array = rt.arrays_of(indices, gaps=True)
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(accumulate) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _WRITTEN.dispatch(self, indices, accumulate)
+        return _WRITTEN.dispatch(input, indices, accumulate)
     try:
         result = rt.fresh(_written_forward(self_array, indices_array, accumulate))
     except Exception as error:
-        raise _WRITTEN.failure(error, self, indices, accumulate) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _WRITTEN.failure(error, input, indices, accumulate) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices_array,)
         options = (accumulate, self_array.shape)
         return record(WrittenBackward0, result, edges, saved, options)
@@ -313,20 +313,20 @@ def _positions_forward(self: Any, size: Any, wrap: Any) -> Any:
     return kernels.gathering.positions(self, size, wrap)
 
 
-def _positions(self: Tensor, size: int, wrap: bool) -> Tensor:
+def _positions(input: Tensor, size: int, wrap: bool) -> Tensor:
     """_positions(Tensor self, int size, bool wrap) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(size) is int and type(wrap) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _POSITIONS.dispatch(self, size, wrap)
+        return _POSITIONS.dispatch(input, size, wrap)
     try:
         result = rt.fresh(_positions_forward(self_array, size, wrap))
     except Exception as error:
-        raise _POSITIONS.failure(error, self, size, wrap) from None
+        raise _POSITIONS.failure(error, input, size, wrap) from None
     return rt.wrap(result)
 
 
@@ -342,23 +342,23 @@ def _offsets_along_forward(self: Any, shape: Any, dim: Any) -> Any:
     return kernels.gathering.offsets_along(self, shape, dim)
 
 
-def _offsets_along(self: Tensor, shape: rt.Ints, dim: int, **spelling: Any) -> Tensor:
+def _offsets_along(input: Tensor, shape: rt.Ints, dim: int, **spelling: Any) -> Tensor:
     """_offsets_along(Tensor self, int[] shape, int dim) -> Tensor"""
     if spelling:
-        return _OFFSETS_ALONG.respelled(spelling, self, shape, dim)
+        return _OFFSETS_ALONG.respelled(spelling, input, shape, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         shape = rt.ints(shape)
         plain = shape is not None and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _OFFSETS_ALONG.dispatch(self, shape, dim)
+        return _OFFSETS_ALONG.dispatch(input, shape, dim)
     try:
         result = rt.fresh(_offsets_along_forward(self_array, shape, dim))
     except Exception as error:
-        raise _OFFSETS_ALONG.failure(error, self, shape, dim) from None
+        raise _OFFSETS_ALONG.failure(error, input, shape, dim) from None
     return rt.wrap(result)
 
 
@@ -374,20 +374,20 @@ def _mask_positions_forward(self: Any, available: Any) -> Any:
     return kernels.gathering.mask_positions(self, available)
 
 
-def _mask_positions(self: Tensor, available: int) -> Tensor:
+def _mask_positions(input: Tensor, available: int) -> Tensor:
     """_mask_positions(Tensor self, int available) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(available) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _MASK_POSITIONS.dispatch(self, available)
+        return _MASK_POSITIONS.dispatch(input, available)
     try:
         result = rt.fresh(_mask_positions_forward(self_array, available))
     except Exception as error:
-        raise _MASK_POSITIONS.failure(error, self, available) from None
+        raise _MASK_POSITIONS.failure(error, input, available) from None
     return rt.wrap(result)
 
 
@@ -404,14 +404,14 @@ def _pick_composite(self: Any, axis: Any, positions: Any) -> Any:
     return ops.index(self, [None] * axis + [positions])
 
 
-def _pick(self: Tensor, axis: int, positions: Tensor) -> Tensor:
+def _pick(input: Tensor, axis: int, positions: Tensor) -> Tensor:
     """_pick(Tensor self, int axis, Tensor positions) -> Tensor"""
-    if not (isinstance(self, Tensor) and isinstance(positions, Tensor) and type(axis) is int):
-        return _PICK.dispatch(self, axis, positions)
+    if not (isinstance(input, Tensor) and isinstance(positions, Tensor) and type(axis) is int):
+        return _PICK.dispatch(input, axis, positions)
     try:
-        return _pick_composite(self, axis, positions)
+        return _pick_composite(input, axis, positions)
     except Exception as error:
-        raise _PICK.failure(error, self, axis, positions) from None
+        raise _PICK.failure(error, input, axis, positions) from None
 
 
 _PICK = rt.Operator(
@@ -454,28 +454,28 @@ class IndexSelectBackward0(rt.Node):
 
 
 def index_select(
-    self: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The slices at these positions of an axis."""
     if out is not None:
-        return rt.into(INDEX_SELECT.function, out, self, dim, index, **spelling)
+        return rt.into(INDEX_SELECT.function, out, input, dim, index, **spelling)
     if spelling:
-        return INDEX_SELECT.respelled(spelling, self, dim, index)
+        return INDEX_SELECT.respelled(spelling, input, dim, index)
     try:
-        self_array = self._array
+        self_array = input._array
         index_array = index._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return INDEX_SELECT.dispatch(self, dim, index)
+        return INDEX_SELECT.dispatch(input, dim, index)
     try:
         result = rt.fresh(_index_select_forward(self_array, dim, index_array))
     except Exception as error:
-        raise INDEX_SELECT.failure(error, self, dim, index) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise INDEX_SELECT.failure(error, input, dim, index) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (index_array,)
         options = (dim, self_array.shape)
         return record(IndexSelectBackward0, result, edges, saved, options)
@@ -526,13 +526,13 @@ class IndexSelectBackwardBackward0(rt.Node):
 
 
 def _index_select_backward(
-    self: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
+    input: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
 ) -> Tensor:
     """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
     if spelling:
-        return _INDEX_SELECT_BACKWARD.respelled(spelling, self, shape, dim, index)
+        return _INDEX_SELECT_BACKWARD.respelled(spelling, input, shape, dim, index)
     try:
-        self_array = self._array
+        self_array = input._array
         index_array = index._array
         record = rt.mode.record
         shape = rt.ints(shape)
@@ -540,13 +540,13 @@ def _index_select_backward(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _INDEX_SELECT_BACKWARD.dispatch(self, shape, dim, index)
+        return _INDEX_SELECT_BACKWARD.dispatch(input, shape, dim, index)
     try:
         result = rt.fresh(_index_select_backward_forward(self_array, shape, dim, index_array))
     except Exception as error:
-        raise _INDEX_SELECT_BACKWARD.failure(error, self, shape, dim, index) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _INDEX_SELECT_BACKWARD.failure(error, input, shape, dim, index) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (index_array,)
         options = (dim,)
         return record(IndexSelectBackwardBackward0, result, edges, saved, options)
@@ -571,16 +571,16 @@ def _take_composite(self: Any, index: Any) -> Any:
     )
 
 
-def take(self: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at these positions of the flattened tensor."""
     if out is not None:
-        return rt.into(TAKE.function, out, self, index)
-    if not (isinstance(self, Tensor) and isinstance(index, Tensor)):
-        return TAKE.dispatch(self, index)
+        return rt.into(TAKE.function, out, input, index)
+    if not (isinstance(input, Tensor) and isinstance(index, Tensor)):
+        return TAKE.dispatch(input, index)
     try:
-        return _take_composite(self, index)
+        return _take_composite(input, index)
     except Exception as error:
-        raise TAKE.failure(error, self, index) from None
+        raise TAKE.failure(error, input, index) from None
 
 
 TAKE = rt.Operator(
@@ -623,28 +623,28 @@ class GatherBackward0(rt.Node):
 
 
 def gather(
-    self: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """For each element of `index`, the one in its place but at that position of `dim`."""
     if out is not None:
-        return rt.into(GATHER.function, out, self, dim, index, **spelling)
+        return rt.into(GATHER.function, out, input, dim, index, **spelling)
     if spelling:
-        return GATHER.respelled(spelling, self, dim, index)
+        return GATHER.respelled(spelling, input, dim, index)
     try:
-        self_array = self._array
+        self_array = input._array
         index_array = index._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return GATHER.dispatch(self, dim, index)
+        return GATHER.dispatch(input, dim, index)
     try:
         result = rt.fresh(_gather_forward(self_array, dim, index_array))
     except Exception as error:
-        raise GATHER.failure(error, self, dim, index) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise GATHER.failure(error, input, dim, index) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (index_array,)
         options = (dim, self_array.shape)
         return record(GatherBackward0, result, edges, saved, options)
@@ -695,13 +695,13 @@ class GatherBackwardBackward0(rt.Node):
 
 
 def _gather_backward(
-    self: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
+    input: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
 ) -> Tensor:
     """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
     if spelling:
-        return _GATHER_BACKWARD.respelled(spelling, self, shape, dim, index)
+        return _GATHER_BACKWARD.respelled(spelling, input, shape, dim, index)
     try:
-        self_array = self._array
+        self_array = input._array
         index_array = index._array
         record = rt.mode.record
         shape = rt.ints(shape)
@@ -709,13 +709,13 @@ def _gather_backward(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GATHER_BACKWARD.dispatch(self, shape, dim, index)
+        return _GATHER_BACKWARD.dispatch(input, shape, dim, index)
     try:
         result = rt.fresh(_gather_backward_forward(self_array, shape, dim, index_array))
     except Exception as error:
-        raise _GATHER_BACKWARD.failure(error, self, shape, dim, index) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _GATHER_BACKWARD.failure(error, input, shape, dim, index) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (index_array,)
         options = (dim,)
         return record(GatherBackwardBackward0, result, edges, saved, options)
@@ -748,7 +748,7 @@ def _take_along_dim_composite(self: Any, indices: Any, dim: Any) -> Any:
 
 
 def take_along_dim(
-    self: Tensor,
+    input: Tensor,
     indices: Tensor,
     dim: int | None = None,
     *,
@@ -757,19 +757,19 @@ def take_along_dim(
 ) -> Tensor:
     """As `gather`, with the other axes broadcast. Without `dim`, from the flattened tensor."""
     if out is not None:
-        return rt.into(TAKE_ALONG_DIM.function, out, self, indices, dim, **spelling)
+        return rt.into(TAKE_ALONG_DIM.function, out, input, indices, dim, **spelling)
     if spelling:
-        return TAKE_ALONG_DIM.respelled(spelling, self, indices, dim)
+        return TAKE_ALONG_DIM.respelled(spelling, input, indices, dim)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(indices, Tensor)
         and (dim is None or type(dim) is int)
     ):
-        return TAKE_ALONG_DIM.dispatch(self, indices, dim)
+        return TAKE_ALONG_DIM.dispatch(input, indices, dim)
     try:
-        return _take_along_dim_composite(self, indices, dim)
+        return _take_along_dim_composite(input, indices, dim)
     except Exception as error:
-        raise TAKE_ALONG_DIM.failure(error, self, indices, dim) from None
+        raise TAKE_ALONG_DIM.failure(error, input, indices, dim) from None
 
 
 TAKE_ALONG_DIM = rt.Operator(
@@ -790,16 +790,16 @@ def _masked_select_composite(self: Any, mask: Any) -> Any:
     return ops.index(ops.expand(self, shape), [ops.expand(mask, shape)])
 
 
-def masked_select(self: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements where `mask` is true, as a vector. The two broadcast."""
     if out is not None:
-        return rt.into(MASKED_SELECT.function, out, self, mask)
-    if not (isinstance(self, Tensor) and isinstance(mask, Tensor)):
-        return MASKED_SELECT.dispatch(self, mask)
+        return rt.into(MASKED_SELECT.function, out, input, mask)
+    if not (isinstance(input, Tensor) and isinstance(mask, Tensor)):
+        return MASKED_SELECT.dispatch(input, mask)
     try:
-        return _masked_select_composite(self, mask)
+        return _masked_select_composite(input, mask)
     except Exception as error:
-        raise MASKED_SELECT.failure(error, self, mask) from None
+        raise MASKED_SELECT.failure(error, input, mask) from None
 
 
 MASKED_SELECT = rt.Operator(

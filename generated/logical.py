@@ -9,23 +9,23 @@ from runtime import pack as rt
 from runtime.pack import Tensor
 
 
-def logical_and(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def logical_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether both elements are nonzero."""
     if out is not None:
-        return rt.into(LOGICAL_AND.function, out, self, other)
+        return rt.into(LOGICAL_AND.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = self_array.size + other_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGICAL_AND.dispatch(self, other)
+        return LOGICAL_AND.dispatch(input, other)
     try:
         result = np.logical_and(self_array, other_array)
     except Exception as error:
-        raise LOGICAL_AND.failure(error, self, other) from None
+        raise LOGICAL_AND.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -38,28 +38,28 @@ LOGICAL_AND = rt.Operator(
 )
 
 
-def logical_and_(self: Tensor, other: rt.Operand) -> Tensor:
+def logical_and_(input: Tensor, other: rt.Operand) -> Tensor:
     """`logical_and`, written over `self`."""
-    return rt.in_place(LOGICAL_AND.function, self, other)
+    return rt.in_place(LOGICAL_AND.function, input, other)
 
 
-def logical_or(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def logical_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether either element is nonzero."""
     if out is not None:
-        return rt.into(LOGICAL_OR.function, out, self, other)
+        return rt.into(LOGICAL_OR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = self_array.size + other_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGICAL_OR.dispatch(self, other)
+        return LOGICAL_OR.dispatch(input, other)
     try:
         result = np.logical_or(self_array, other_array)
     except Exception as error:
-        raise LOGICAL_OR.failure(error, self, other) from None
+        raise LOGICAL_OR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -72,28 +72,28 @@ LOGICAL_OR = rt.Operator(
 )
 
 
-def logical_or_(self: Tensor, other: rt.Operand) -> Tensor:
+def logical_or_(input: Tensor, other: rt.Operand) -> Tensor:
     """`logical_or`, written over `self`."""
-    return rt.in_place(LOGICAL_OR.function, self, other)
+    return rt.in_place(LOGICAL_OR.function, input, other)
 
 
-def logical_xor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def logical_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether exactly one element is nonzero."""
     if out is not None:
-        return rt.into(LOGICAL_XOR.function, out, self, other)
+        return rt.into(LOGICAL_XOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = self_array.size + other_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGICAL_XOR.dispatch(self, other)
+        return LOGICAL_XOR.dispatch(input, other)
     try:
         result = np.logical_xor(self_array, other_array)
     except Exception as error:
-        raise LOGICAL_XOR.failure(error, self, other) from None
+        raise LOGICAL_XOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -106,27 +106,27 @@ LOGICAL_XOR = rt.Operator(
 )
 
 
-def logical_xor_(self: Tensor, other: rt.Operand) -> Tensor:
+def logical_xor_(input: Tensor, other: rt.Operand) -> Tensor:
     """`logical_xor`, written over `self`."""
-    return rt.in_place(LOGICAL_XOR.function, self, other)
+    return rt.in_place(LOGICAL_XOR.function, input, other)
 
 
-def logical_not(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is zero."""
     if out is not None:
-        return rt.into(LOGICAL_NOT.function, out, self)
+        return rt.into(LOGICAL_NOT.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOGICAL_NOT.dispatch(self)
+        return LOGICAL_NOT.dispatch(input)
     try:
         result = np.logical_not(self_array)
     except Exception as error:
-        raise LOGICAL_NOT.failure(error, self) from None
+        raise LOGICAL_NOT.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -140,17 +140,17 @@ LOGICAL_NOT = rt.Operator(
 )
 
 
-def logical_not_(self: Tensor) -> Tensor:
+def logical_not_(input: Tensor) -> Tensor:
     """`logical_not`, written over `self`."""
-    return rt.in_place(LOGICAL_NOT.function, self)
+    return rt.in_place(LOGICAL_NOT.function, input)
 
 
-def bitwise_and(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def bitwise_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self & other`, for integers and bools."""
     if out is not None:
-        return rt.into(BITWISE_AND.function, out, self, other)
+        return rt.into(BITWISE_AND.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -159,11 +159,11 @@ def bitwise_and(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BITWISE_AND.dispatch(self, other)
+        return BITWISE_AND.dispatch(input, other)
     try:
         result = np.bitwise_and(self_array, other_array)
     except Exception as error:
-        raise BITWISE_AND.failure(error, self, other) from None
+        raise BITWISE_AND.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -177,17 +177,17 @@ BITWISE_AND = rt.Operator(
 )
 
 
-def bitwise_and_(self: Tensor, other: rt.Operand) -> Tensor:
+def bitwise_and_(input: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_and`, written over `self`."""
-    return rt.in_place(BITWISE_AND.function, self, other)
+    return rt.in_place(BITWISE_AND.function, input, other)
 
 
-def bitwise_or(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def bitwise_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self | other`, for integers and bools."""
     if out is not None:
-        return rt.into(BITWISE_OR.function, out, self, other)
+        return rt.into(BITWISE_OR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -196,11 +196,11 @@ def bitwise_or(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BITWISE_OR.dispatch(self, other)
+        return BITWISE_OR.dispatch(input, other)
     try:
         result = np.bitwise_or(self_array, other_array)
     except Exception as error:
-        raise BITWISE_OR.failure(error, self, other) from None
+        raise BITWISE_OR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -214,17 +214,17 @@ BITWISE_OR = rt.Operator(
 )
 
 
-def bitwise_or_(self: Tensor, other: rt.Operand) -> Tensor:
+def bitwise_or_(input: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_or`, written over `self`."""
-    return rt.in_place(BITWISE_OR.function, self, other)
+    return rt.in_place(BITWISE_OR.function, input, other)
 
 
-def bitwise_xor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def bitwise_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ^ other`, for integers and bools."""
     if out is not None:
-        return rt.into(BITWISE_XOR.function, out, self, other)
+        return rt.into(BITWISE_XOR.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -233,11 +233,11 @@ def bitwise_xor(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BITWISE_XOR.dispatch(self, other)
+        return BITWISE_XOR.dispatch(input, other)
     try:
         result = np.bitwise_xor(self_array, other_array)
     except Exception as error:
-        raise BITWISE_XOR.failure(error, self, other) from None
+        raise BITWISE_XOR.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -251,27 +251,27 @@ BITWISE_XOR = rt.Operator(
 )
 
 
-def bitwise_xor_(self: Tensor, other: rt.Operand) -> Tensor:
+def bitwise_xor_(input: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_xor`, written over `self`."""
-    return rt.in_place(BITWISE_XOR.function, self, other)
+    return rt.in_place(BITWISE_XOR.function, input, other)
 
 
-def bitwise_not(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`~self`, for integers and bools."""
     if out is not None:
-        return rt.into(BITWISE_NOT.function, out, self)
+        return rt.into(BITWISE_NOT.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BITWISE_NOT.dispatch(self)
+        return BITWISE_NOT.dispatch(input)
     try:
         result = np.invert(self_array)
     except Exception as error:
-        raise BITWISE_NOT.failure(error, self) from None
+        raise BITWISE_NOT.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -285,17 +285,17 @@ BITWISE_NOT = rt.Operator(
 )
 
 
-def bitwise_not_(self: Tensor) -> Tensor:
+def bitwise_not_(input: Tensor) -> Tensor:
     """`bitwise_not`, written over `self`."""
-    return rt.in_place(BITWISE_NOT.function, self)
+    return rt.in_place(BITWISE_NOT.function, input)
 
 
-def bitwise_left_shift(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def bitwise_left_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self << other`, for integers."""
     if out is not None:
-        return rt.into(BITWISE_LEFT_SHIFT.function, out, self, other)
+        return rt.into(BITWISE_LEFT_SHIFT.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -304,11 +304,11 @@ def bitwise_left_shift(self: Tensor, other: rt.Operand, *, out: Tensor | None = 
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BITWISE_LEFT_SHIFT.dispatch(self, other)
+        return BITWISE_LEFT_SHIFT.dispatch(input, other)
     try:
         result = np.left_shift(self_array, other_array)
     except Exception as error:
-        raise BITWISE_LEFT_SHIFT.failure(error, self, other) from None
+        raise BITWISE_LEFT_SHIFT.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -322,17 +322,17 @@ BITWISE_LEFT_SHIFT = rt.Operator(
 )
 
 
-def bitwise_left_shift_(self: Tensor, other: rt.Operand) -> Tensor:
+def bitwise_left_shift_(input: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_left_shift`, written over `self`."""
-    return rt.in_place(BITWISE_LEFT_SHIFT.function, self, other)
+    return rt.in_place(BITWISE_LEFT_SHIFT.function, input, other)
 
 
-def bitwise_right_shift(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def bitwise_right_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >> other`, for integers. The sign is kept."""
     if out is not None:
-        return rt.into(BITWISE_RIGHT_SHIFT.function, out, self, other)
+        return rt.into(BITWISE_RIGHT_SHIFT.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -341,11 +341,11 @@ def bitwise_right_shift(self: Tensor, other: rt.Operand, *, out: Tensor | None =
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BITWISE_RIGHT_SHIFT.dispatch(self, other)
+        return BITWISE_RIGHT_SHIFT.dispatch(input, other)
     try:
         result = np.right_shift(self_array, other_array)
     except Exception as error:
-        raise BITWISE_RIGHT_SHIFT.failure(error, self, other) from None
+        raise BITWISE_RIGHT_SHIFT.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -359,17 +359,17 @@ BITWISE_RIGHT_SHIFT = rt.Operator(
 )
 
 
-def bitwise_right_shift_(self: Tensor, other: rt.Operand) -> Tensor:
+def bitwise_right_shift_(input: Tensor, other: rt.Operand) -> Tensor:
     """`bitwise_right_shift`, written over `self`."""
-    return rt.in_place(BITWISE_RIGHT_SHIFT.function, self, other)
+    return rt.in_place(BITWISE_RIGHT_SHIFT.function, input, other)
 
 
-def gcd(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def gcd(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of integers."""
     if out is not None:
-        return rt.into(GCD.function, out, self, other)
+        return rt.into(GCD.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -378,11 +378,11 @@ def gcd(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return GCD.dispatch(self, other)
+        return GCD.dispatch(input, other)
     try:
         result = np.gcd(self_array, other_array)
     except Exception as error:
-        raise GCD.failure(error, self, other) from None
+        raise GCD.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -396,17 +396,17 @@ GCD = rt.Operator(
 )
 
 
-def gcd_(self: Tensor, other: rt.Operand) -> Tensor:
+def gcd_(input: Tensor, other: rt.Operand) -> Tensor:
     """`gcd`, written over `self`."""
-    return rt.in_place(GCD.function, self, other)
+    return rt.in_place(GCD.function, input, other)
 
 
-def lcm(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def lcm(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers."""
     if out is not None:
-        return rt.into(LCM.function, out, self, other)
+        return rt.into(LCM.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         _ = rt.mode.record
         plain = (
@@ -415,11 +415,11 @@ def lcm(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LCM.dispatch(self, other)
+        return LCM.dispatch(input, other)
     try:
         result = np.lcm(self_array, other_array)
     except Exception as error:
-        raise LCM.failure(error, self, other) from None
+        raise LCM.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -433,9 +433,9 @@ LCM = rt.Operator(
 )
 
 
-def lcm_(self: Tensor, other: rt.Operand) -> Tensor:
+def lcm_(input: Tensor, other: rt.Operand) -> Tensor:
     """`lcm`, written over `self`."""
-    return rt.in_place(LCM.function, self, other)
+    return rt.in_place(LCM.function, input, other)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

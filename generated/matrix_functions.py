@@ -54,24 +54,24 @@ class LinalgDetBackward0(rt.Node):
         return (ops.sum(ops._cofactor_matrix(self) * self_t, (-2, -1)),)
 
 
-def linalg_det(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def linalg_det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant. Its derivatives of every order are right for singular matrices too."""
     if out is not None:
-        return rt.into(LINALG_DET.function, out, self)
+        return rt.into(LINALG_DET.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_DET.dispatch(self)
+        return LINALG_DET.dispatch(input)
     try:
         result = rt.fresh(_linalg_det_forward(self_array))
     except Exception as error:
-        raise LINALG_DET.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_DET.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(LinalgDetBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -123,22 +123,22 @@ class CofactorMatrixBackward0(rt.Node):
         return (ops._cofactors_along(self, [self_t]),)
 
 
-def _cofactor_matrix(self: Tensor) -> Tensor:
+def _cofactor_matrix(input: Tensor) -> Tensor:
     """_cofactor_matrix(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _COFACTOR_MATRIX.dispatch(self)
+        return _COFACTOR_MATRIX.dispatch(input)
     try:
         result = rt.fresh(_cofactor_matrix_forward(self_array))
     except Exception as error:
-        raise _COFACTOR_MATRIX.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _COFACTOR_MATRIX.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(CofactorMatrixBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -224,23 +224,23 @@ class CofactorsAlongBackward0(rt.Node):
         return grad_self, *rt.each(grad_directions, directions_count, "directions")
 
 
-def _cofactors_along(self: Tensor, directions: Sequence[Tensor]) -> Tensor:
+def _cofactors_along(input: Tensor, directions: Sequence[Tensor]) -> Tensor:
     """_cofactors_along(Tensor self, Tensor[] directions) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         directions_array = rt.arrays_of(directions)
         record = rt.mode.record
         plain = rt.are_plain(directions_array) and self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _COFACTORS_ALONG.dispatch(self, directions)
+        return _COFACTORS_ALONG.dispatch(input, directions)
     try:
         result = rt.fresh(_cofactors_along_forward(self_array, directions_array))
     except Exception as error:
-        raise _COFACTORS_ALONG.failure(error, self, directions) from None
-    if record and (self._edge or any(rt.edges_of(directions))):
-        edges = (self._edge, *rt.edges_of(directions))
+        raise _COFACTORS_ALONG.failure(error, input, directions) from None
+    if record and (input._edge or any(rt.edges_of(directions))):
+        edges = (input._edge, *rt.edges_of(directions))
         saved = (self_array, directions_array)
         options = (len(directions_array),)
         return record(CofactorsAlongBackward0, result, edges, saved, options)
@@ -332,24 +332,24 @@ class LinalgSlogdetBackward0(rt.Node):
         )
 
 
-def linalg_slogdet(self: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgSlogdetResult:
+def linalg_slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgSlogdetResult:
     """The sign or phase of the determinant, and the logarithm of its magnitude."""
     if out is not None:
-        return rt.into(LINALG_SLOGDET.function, out, self)
+        return rt.into(LINALG_SLOGDET.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_SLOGDET.dispatch(self)
+        return LINALG_SLOGDET.dispatch(input)
     try:
         sign, logabsdet = rt.fresh_each(_linalg_slogdet_forward(self_array), 2)
     except Exception as error:
-        raise LINALG_SLOGDET.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_SLOGDET.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, sign)
         options = (self_array.dtype,)
         return LINALG_SLOGDET.packed(
@@ -385,14 +385,14 @@ def _logdet_composite(self: Any) -> Any:
     return magnitude + ops.masked_fill(ops.zeros_like(magnitude), phase < 0, math.nan)
 
 
-def logdet(self: Tensor) -> Tensor:
+def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant, which is NaN where a real one is negative."""
-    if not (isinstance(self, Tensor)):
-        return LOGDET.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return LOGDET.dispatch(input)
     try:
-        return _logdet_composite(self)
+        return _logdet_composite(input)
     except Exception as error:
-        raise LOGDET.failure(error, self) from None
+        raise LOGDET.failure(error, input) from None
 
 
 LOGDET = rt.Operator(
@@ -439,22 +439,22 @@ class LinalgMatrixExpBackward0(rt.Node):
         return (ops._exponential_along(self, self_t),)
 
 
-def linalg_matrix_exp(self: Tensor) -> Tensor:
+def linalg_matrix_exp(input: Tensor) -> Tensor:
     """The matrix exponential."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_MATRIX_EXP.dispatch(self)
+        return LINALG_MATRIX_EXP.dispatch(input)
     try:
         result = rt.fresh(_linalg_matrix_exp_forward(self_array))
     except Exception as error:
-        raise LINALG_MATRIX_EXP.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_MATRIX_EXP.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(LinalgMatrixExpBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -486,14 +486,14 @@ def _exponential_along_composite(self: Any, direction: Any) -> Any:
     return ops.linalg_matrix_exp(ops.cat([top, bottom], -2))[..., :n, n:] * scale
 
 
-def _exponential_along(self: Tensor, direction: Tensor) -> Tensor:
+def _exponential_along(input: Tensor, direction: Tensor) -> Tensor:
     """_exponential_along(Tensor self, Tensor direction) -> Tensor"""
-    if not (isinstance(self, Tensor) and isinstance(direction, Tensor)):
-        return _EXPONENTIAL_ALONG.dispatch(self, direction)
+    if not (isinstance(input, Tensor) and isinstance(direction, Tensor)):
+        return _EXPONENTIAL_ALONG.dispatch(input, direction)
     try:
-        return _exponential_along_composite(self, direction)
+        return _exponential_along_composite(input, direction)
     except Exception as error:
-        raise _EXPONENTIAL_ALONG.failure(error, self, direction) from None
+        raise _EXPONENTIAL_ALONG.failure(error, input, direction) from None
 
 
 _EXPONENTIAL_ALONG = rt.Operator(
@@ -510,20 +510,20 @@ def _magnitude_forward(self: Any) -> Any:
     return np.ldexp(np.ones_like(size), np.frexp(size)[1] - 1)
 
 
-def _magnitude(self: Tensor) -> Tensor:
+def _magnitude(input: Tensor) -> Tensor:
     """_magnitude(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _MAGNITUDE.dispatch(self)
+        return _MAGNITUDE.dispatch(input)
     try:
         result = rt.fresh(_magnitude_forward(self_array))
     except Exception as error:
-        raise _MAGNITUDE.failure(error, self) from None
+        raise _MAGNITUDE.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -565,16 +565,16 @@ def _linalg_matrix_power_composite(self: Any, n: Any) -> Any:
     return power
 
 
-def linalg_matrix_power(self: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
+def linalg_matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """The `n`-th power of each matrix, by repeated squaring. A negative one inverts it first."""
     if out is not None:
-        return rt.into(LINALG_MATRIX_POWER.function, out, self, n)
-    if not (isinstance(self, Tensor) and type(n) is int):
-        return LINALG_MATRIX_POWER.dispatch(self, n)
+        return rt.into(LINALG_MATRIX_POWER.function, out, input, n)
+    if not (isinstance(input, Tensor) and type(n) is int):
+        return LINALG_MATRIX_POWER.dispatch(input, n)
     try:
-        return _linalg_matrix_power_composite(self, n)
+        return _linalg_matrix_power_composite(input, n)
     except Exception as error:
-        raise LINALG_MATRIX_POWER.failure(error, self, n) from None
+        raise LINALG_MATRIX_POWER.failure(error, input, n) from None
 
 
 LINALG_MATRIX_POWER = rt.Operator(
@@ -617,7 +617,7 @@ def _linalg_matrix_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, d
 
 
 def linalg_matrix_norm_default(
-    self: Tensor,
+    input: Tensor,
     ord: rt.Scalar,
     dim: rt.Ints = (-2, -1),
     keepdim: bool = False,
@@ -629,15 +629,15 @@ def linalg_matrix_norm_default(
     """The greatest, or for a negative `ord` the least, column sum (1), singular value (2) or row sum (inf)."""
     if out is not None:
         return rt.into(
-            LINALG_MATRIX_NORM.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling
+            LINALG_MATRIX_NORM.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling
         )
     if spelling:
-        return LINALG_MATRIX_NORM.respelled(spelling, self, ord, dim, keepdim, dtype)
+        return LINALG_MATRIX_NORM.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
         plain = (
-            isinstance(self, Tensor)
+            isinstance(input, Tensor)
             and type(ord) in rt.REAL_NUMBERS
             and dim is not None
             and type(keepdim) is bool
@@ -645,11 +645,11 @@ def linalg_matrix_norm_default(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_MATRIX_NORM.dispatch(self, ord, dim, keepdim, dtype)
+        return LINALG_MATRIX_NORM.dispatch(input, ord, dim, keepdim, dtype)
     try:
-        return _linalg_matrix_norm_composite(self, ord, dim, keepdim, dtype)
+        return _linalg_matrix_norm_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_MATRIX_NORM.failure(error, self, ord, dim, keepdim, dtype) from None
+        raise LINALG_MATRIX_NORM.failure(error, input, ord, dim, keepdim, dtype) from None
 
 
 LINALG_MATRIX_NORM = rt.Operator(
@@ -685,7 +685,7 @@ def _linalg_matrix_norm_named_composite(
 
 
 def linalg_matrix_norm_named(
-    self: Tensor,
+    input: Tensor,
     ord: str = "fro",
     dim: rt.Ints = (-2, -1),
     keepdim: bool = False,
@@ -697,15 +697,22 @@ def linalg_matrix_norm_named(
     """The Frobenius norm ("fro"), or the sum of the singular values ("nuc")."""
     if out is not None:
         return rt.into(
-            LINALG_MATRIX_NORM_NAMED.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling
+            LINALG_MATRIX_NORM_NAMED.function,
+            out,
+            input,
+            ord,
+            dim,
+            keepdim,
+            dtype=dtype,
+            **spelling,
         )
     if spelling:
-        return LINALG_MATRIX_NORM_NAMED.respelled(spelling, self, ord, dim, keepdim, dtype)
+        return LINALG_MATRIX_NORM_NAMED.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
         plain = (
-            isinstance(self, Tensor)
+            isinstance(input, Tensor)
             and type(ord) is str
             and dim is not None
             and type(keepdim) is bool
@@ -713,11 +720,11 @@ def linalg_matrix_norm_named(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_MATRIX_NORM_NAMED.dispatch(self, ord, dim, keepdim, dtype)
+        return LINALG_MATRIX_NORM_NAMED.dispatch(input, ord, dim, keepdim, dtype)
     try:
-        return _linalg_matrix_norm_named_composite(self, ord, dim, keepdim, dtype)
+        return _linalg_matrix_norm_named_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_MATRIX_NORM_NAMED.failure(error, self, ord, dim, keepdim, dtype) from None
+        raise LINALG_MATRIX_NORM_NAMED.failure(error, input, ord, dim, keepdim, dtype) from None
 
 
 LINALG_MATRIX_NORM_NAMED = rt.Operator(
@@ -734,7 +741,7 @@ _LINALG_MATRIX_NORM_OVERLOADS = rt.Overloads(LINALG_MATRIX_NORM, LINALG_MATRIX_N
 
 @overload
 def linalg_matrix_norm(
-    self: Tensor,
+    input: Tensor,
     ord: rt.Scalar,
     dim: rt.Ints = (-2, -1),
     keepdim: bool = False,
@@ -745,7 +752,7 @@ def linalg_matrix_norm(
 ) -> Tensor: ...
 @overload
 def linalg_matrix_norm(
-    self: Tensor,
+    input: Tensor,
     ord: str = "fro",
     dim: rt.Ints = (-2, -1),
     keepdim: bool = False,
@@ -788,22 +795,22 @@ def _as_matrices_composite(self: Any, dim: Any, dtype: Any) -> Any:
     return ops.movedim(ops._cast(self, dtype), dim, (-2, -1))
 
 
-def _as_matrices(self: Tensor, dim: rt.Ints, dtype: rt.DType | None, **spelling: Any) -> Tensor:
+def _as_matrices(input: Tensor, dim: rt.Ints, dtype: rt.DType | None, **spelling: Any) -> Tensor:
     """_as_matrices(Tensor self, int[] dim, ScalarType? dtype) -> Tensor"""
     if spelling:
-        return _AS_MATRICES.respelled(spelling, self, dim, dtype)
+        return _AS_MATRICES.respelled(spelling, input, dim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and dim is not None
+        plain = isinstance(input, Tensor) and dim is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _AS_MATRICES.dispatch(self, dim, dtype)
+        return _AS_MATRICES.dispatch(input, dim, dtype)
     try:
-        return _as_matrices_composite(self, dim, dtype)
+        return _as_matrices_composite(input, dim, dtype)
     except Exception as error:
-        raise _AS_MATRICES.failure(error, self, dim, dtype) from None
+        raise _AS_MATRICES.failure(error, input, dim, dtype) from None
 
 
 _AS_MATRICES = rt.Operator(
@@ -832,7 +839,7 @@ def _linalg_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: A
 
 
 def linalg_norm_default(
-    self: Tensor,
+    input: Tensor,
     ord: rt.Scalar | None = None,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -843,25 +850,25 @@ def linalg_norm_default(
 ) -> Tensor:
     """A vector norm over one dimension, or a matrix norm over two. By default, the 2-norm of all."""
     if out is not None:
-        return rt.into(LINALG_NORM.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(LINALG_NORM.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return LINALG_NORM.respelled(spelling, self, ord, dim, keepdim, dtype)
+        return LINALG_NORM.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
         plain = (
-            isinstance(self, Tensor)
+            isinstance(input, Tensor)
             and (ord is None or type(ord) in rt.REAL_NUMBERS)
             and type(keepdim) is bool
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_NORM.dispatch(self, ord, dim, keepdim, dtype)
+        return LINALG_NORM.dispatch(input, ord, dim, keepdim, dtype)
     try:
-        return _linalg_norm_composite(self, ord, dim, keepdim, dtype)
+        return _linalg_norm_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_NORM.failure(error, self, ord, dim, keepdim, dtype) from None
+        raise LINALG_NORM.failure(error, input, ord, dim, keepdim, dtype) from None
 
 
 LINALG_NORM = rt.Operator(
@@ -888,7 +895,7 @@ def _linalg_norm_named_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dt
 
 
 def linalg_norm_named(
-    self: Tensor,
+    input: Tensor,
     ord: str,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -900,22 +907,22 @@ def linalg_norm_named(
     """The matrix norm "fro" or "nuc"."""
     if out is not None:
         return rt.into(
-            LINALG_NORM_NAMED.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling
+            LINALG_NORM_NAMED.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling
         )
     if spelling:
-        return LINALG_NORM_NAMED.respelled(spelling, self, ord, dim, keepdim, dtype)
+        return LINALG_NORM_NAMED.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and type(ord) is str and type(keepdim) is bool
+        plain = isinstance(input, Tensor) and type(ord) is str and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_NORM_NAMED.dispatch(self, ord, dim, keepdim, dtype)
+        return LINALG_NORM_NAMED.dispatch(input, ord, dim, keepdim, dtype)
     try:
-        return _linalg_norm_named_composite(self, ord, dim, keepdim, dtype)
+        return _linalg_norm_named_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_NORM_NAMED.failure(error, self, ord, dim, keepdim, dtype) from None
+        raise LINALG_NORM_NAMED.failure(error, input, ord, dim, keepdim, dtype) from None
 
 
 LINALG_NORM_NAMED = rt.Operator(
@@ -932,7 +939,7 @@ _LINALG_NORM_OVERLOADS = rt.Overloads(LINALG_NORM, LINALG_NORM_NAMED)
 
 @overload
 def linalg_norm(
-    self: Tensor,
+    input: Tensor,
     ord: rt.Scalar | None = None,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -943,7 +950,7 @@ def linalg_norm(
 ) -> Tensor: ...
 @overload
 def linalg_norm(
-    self: Tensor,
+    input: Tensor,
     ord: str,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -987,17 +994,17 @@ def _linalg_cond_composite(self: Any, p: Any) -> Any:
 
 
 def linalg_cond_default(
-    self: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
+    input: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The condition number in the matrix norm `p`, by default 2. It is inf for a singular matrix."""
     if out is not None:
-        return rt.into(LINALG_COND.function, out, self, p)
-    if not (isinstance(self, Tensor) and (p is None or type(p) in rt.REAL_NUMBERS)):
-        return LINALG_COND.dispatch(self, p)
+        return rt.into(LINALG_COND.function, out, input, p)
+    if not (isinstance(input, Tensor) and (p is None or type(p) in rt.REAL_NUMBERS)):
+        return LINALG_COND.dispatch(input, p)
     try:
-        return _linalg_cond_composite(self, p)
+        return _linalg_cond_composite(input, p)
     except Exception as error:
-        raise LINALG_COND.failure(error, self, p) from None
+        raise LINALG_COND.failure(error, input, p) from None
 
 
 LINALG_COND = rt.Operator(
@@ -1025,16 +1032,16 @@ def _linalg_cond_named_composite(self: Any, p: Any) -> Any:
     return ops._condition(ops.sum(values, -1), ops.sum(1 / values, -1))
 
 
-def linalg_cond_named(self: Tensor, p: str, *, out: Tensor | None = None) -> Tensor:
+def linalg_cond_named(input: Tensor, p: str, *, out: Tensor | None = None) -> Tensor:
     """The condition number in the matrix norm "fro" or "nuc"."""
     if out is not None:
-        return rt.into(LINALG_COND_NAMED.function, out, self, p)
-    if not (isinstance(self, Tensor) and type(p) is str):
-        return LINALG_COND_NAMED.dispatch(self, p)
+        return rt.into(LINALG_COND_NAMED.function, out, input, p)
+    if not (isinstance(input, Tensor) and type(p) is str):
+        return LINALG_COND_NAMED.dispatch(input, p)
     try:
-        return _linalg_cond_named_composite(self, p)
+        return _linalg_cond_named_composite(input, p)
     except Exception as error:
-        raise LINALG_COND_NAMED.failure(error, self, p) from None
+        raise LINALG_COND_NAMED.failure(error, input, p) from None
 
 
 LINALG_COND_NAMED = rt.Operator(
@@ -1051,10 +1058,10 @@ _LINALG_COND_OVERLOADS = rt.Overloads(LINALG_COND, LINALG_COND_NAMED)
 
 @overload
 def linalg_cond(
-    self: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
+    input: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
-def linalg_cond(self: Tensor, p: str, *, out: Tensor | None = None) -> Tensor: ...
+def linalg_cond(input: Tensor, p: str, *, out: Tensor | None = None) -> Tensor: ...
 def linalg_cond(*arguments: Any, **keywords: Any) -> Any:
     """The condition number in the matrix norm `p`, by default 2. It is inf for a singular matrix.
 
@@ -1075,14 +1082,14 @@ def _condition_composite(self: Any, other: Any) -> Any:
     return ops.masked_fill(product, (product != product) & (self == self), math.inf)
 
 
-def _condition(self: Tensor, other: Tensor) -> Tensor:
+def _condition(input: Tensor, other: Tensor) -> Tensor:
     """_condition(Tensor self, Tensor other) -> Tensor"""
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return _CONDITION.dispatch(self, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return _CONDITION.dispatch(input, other)
     try:
-        return _condition_composite(self, other)
+        return _condition_composite(input, other)
     except Exception as error:
-        raise _CONDITION.failure(error, self, other) from None
+        raise _CONDITION.failure(error, input, other) from None
 
 
 _CONDITION = rt.Operator(
@@ -1098,16 +1105,19 @@ def _linalg_diagonal_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> 
     return ops.diagonal(self, offset, dim1, dim2)
 
 
-def linalg_diagonal(self: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+def linalg_diagonal(input: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """A view of the diagonal of each matrix."""
     if not (
-        isinstance(self, Tensor) and type(offset) is int and type(dim1) is int and type(dim2) is int
+        isinstance(input, Tensor)
+        and type(offset) is int
+        and type(dim1) is int
+        and type(dim2) is int
     ):
-        return LINALG_DIAGONAL.dispatch(self, offset, dim1, dim2)
+        return LINALG_DIAGONAL.dispatch(input, offset, dim1, dim2)
     try:
-        return _linalg_diagonal_composite(self, offset, dim1, dim2)
+        return _linalg_diagonal_composite(input, offset, dim1, dim2)
     except Exception as error:
-        raise LINALG_DIAGONAL.failure(error, self, offset, dim1, dim2) from None
+        raise LINALG_DIAGONAL.failure(error, input, offset, dim1, dim2) from None
 
 
 LINALG_DIAGONAL = rt.Operator(
@@ -1135,14 +1145,14 @@ def _linalg_vander_composite(self: Any, N: Any) -> Any:
     return ops.cumprod(ops.cat(factors, -1), -1)
 
 
-def linalg_vander(self: Tensor, *, N: int | None = None) -> Tensor:
+def linalg_vander(input: Tensor, *, N: int | None = None) -> Tensor:
     """The Vandermonde matrix of each vector, with `N` columns of increasing powers."""
-    if not (isinstance(self, Tensor) and (N is None or type(N) is int)):
-        return LINALG_VANDER.dispatch(self, N)
+    if not (isinstance(input, Tensor) and (N is None or type(N) is int)):
+        return LINALG_VANDER.dispatch(input, N)
     try:
-        return _linalg_vander_composite(self, N)
+        return _linalg_vander_composite(input, N)
     except Exception as error:
-        raise LINALG_VANDER.failure(error, self, N) from None
+        raise LINALG_VANDER.failure(error, input, N) from None
 
 
 LINALG_VANDER = rt.Operator(
@@ -1159,14 +1169,14 @@ def _det_composite(self: Any) -> Any:
     return ops.linalg_det(self)
 
 
-def det(self: Tensor) -> Tensor:
+def det(input: Tensor) -> Tensor:
     """Another name for `linalg.det`."""
-    if not (isinstance(self, Tensor)):
-        return DET.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return DET.dispatch(input)
     try:
-        return _det_composite(self)
+        return _det_composite(input)
     except Exception as error:
-        raise DET.failure(error, self) from None
+        raise DET.failure(error, input) from None
 
 
 DET = rt.Operator(
@@ -1184,11 +1194,11 @@ def _slogdet_composite(self: Any) -> Any:
     return ops.linalg_slogdet(self)
 
 
-def slogdet(self: Tensor, *, out: Sequence[Tensor] | None = None) -> SlogdetResult:
+def slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> SlogdetResult:
     """Another name for `linalg.slogdet`."""
     if out is not None:
-        return rt.into(SLOGDET.function, out, self)
-    return SLOGDET.dispatch(self)
+        return rt.into(SLOGDET.function, out, input)
+    return SLOGDET.dispatch(input)
 
 
 SLOGDET = rt.Operator(
@@ -1207,14 +1217,14 @@ def _matrix_exp_composite(self: Any) -> Any:
     return ops.linalg_matrix_exp(self)
 
 
-def matrix_exp(self: Tensor) -> Tensor:
+def matrix_exp(input: Tensor) -> Tensor:
     """Another name for `linalg.matrix_exp`."""
-    if not (isinstance(self, Tensor)):
-        return MATRIX_EXP.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return MATRIX_EXP.dispatch(input)
     try:
-        return _matrix_exp_composite(self)
+        return _matrix_exp_composite(input)
     except Exception as error:
-        raise MATRIX_EXP.failure(error, self) from None
+        raise MATRIX_EXP.failure(error, input) from None
 
 
 MATRIX_EXP = rt.Operator(
@@ -1231,16 +1241,16 @@ def _matrix_power_composite(self: Any, n: Any) -> Any:
     return ops.linalg_matrix_power(self, n)
 
 
-def matrix_power(self: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
+def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.matrix_power`."""
     if out is not None:
-        return rt.into(MATRIX_POWER.function, out, self, n)
-    if not (isinstance(self, Tensor) and type(n) is int):
-        return MATRIX_POWER.dispatch(self, n)
+        return rt.into(MATRIX_POWER.function, out, input, n)
+    if not (isinstance(input, Tensor) and type(n) is int):
+        return MATRIX_POWER.dispatch(input, n)
     try:
-        return _matrix_power_composite(self, n)
+        return _matrix_power_composite(input, n)
     except Exception as error:
-        raise MATRIX_POWER.failure(error, self, n) from None
+        raise MATRIX_POWER.failure(error, input, n) from None
 
 
 MATRIX_POWER = rt.Operator(

@@ -24,7 +24,7 @@ def _var_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correction:
 
 
 def var_default(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -36,14 +36,14 @@ def var_default(
     """The variance over `dim`. It divides by the count less `correction`, which is 1 by default."""
     if out is not None:
         return rt.into(
-            VAR.function, out, self, dim, unbiased, keepdim, correction=correction, **spelling
+            VAR.function, out, input, dim, unbiased, keepdim, correction=correction, **spelling
         )
     if spelling:
-        return VAR.respelled(spelling, self, dim, unbiased, keepdim, correction)
+        return VAR.respelled(spelling, input, dim, unbiased, keepdim, correction)
     try:
         dim = rt.ints(dim)
         plain = (
-            isinstance(self, Tensor)
+            isinstance(input, Tensor)
             and (unbiased is None or type(unbiased) is bool)
             and type(keepdim) is bool
             and (correction is None or type(correction) in rt.REAL_NUMBERS)
@@ -51,11 +51,11 @@ def var_default(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return VAR.dispatch(self, dim, unbiased, keepdim, correction)
+        return VAR.dispatch(input, dim, unbiased, keepdim, correction)
     try:
-        return _var_composite(self, dim, unbiased, keepdim, correction)
+        return _var_composite(input, dim, unbiased, keepdim, correction)
     except Exception as error:
-        raise VAR.failure(error, self, dim, unbiased, keepdim, correction) from None
+        raise VAR.failure(error, input, dim, unbiased, keepdim, correction) from None
 
 
 VAR = rt.Operator(
@@ -78,16 +78,16 @@ def _var_unbiased_composite(self: Any, unbiased: Any) -> Any:
     return ops.var(self, None, unbiased)
 
 
-def var_unbiased(self: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
+def var_unbiased(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
     if out is not None:
-        return rt.into(VAR_UNBIASED.function, out, self, unbiased)
-    if not (isinstance(self, Tensor) and type(unbiased) is bool):
-        return VAR_UNBIASED.dispatch(self, unbiased)
+        return rt.into(VAR_UNBIASED.function, out, input, unbiased)
+    if not (isinstance(input, Tensor) and type(unbiased) is bool):
+        return VAR_UNBIASED.dispatch(input, unbiased)
     try:
-        return _var_unbiased_composite(self, unbiased)
+        return _var_unbiased_composite(input, unbiased)
     except Exception as error:
-        raise VAR_UNBIASED.failure(error, self, unbiased) from None
+        raise VAR_UNBIASED.failure(error, input, unbiased) from None
 
 
 VAR_UNBIASED = rt.Operator(
@@ -103,7 +103,7 @@ _VAR_OVERLOADS = rt.Overloads(VAR, VAR_UNBIASED)
 
 @overload
 def var(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -113,7 +113,7 @@ def var(
     **spelling: Any,
 ) -> Tensor: ...
 @overload
-def var(self: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor: ...
+def var(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor: ...
 def var(*arguments: Any, **keywords: Any) -> Any:
     """The variance over `dim`. It divides by the count less `correction`, which is 1 by default.
 
@@ -135,7 +135,7 @@ def _std_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correction:
 
 
 def std_default(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -147,14 +147,14 @@ def std_default(
     """The square root of `var`, with no needless overflow. Its slope is 0 where all values agree."""
     if out is not None:
         return rt.into(
-            STD.function, out, self, dim, unbiased, keepdim, correction=correction, **spelling
+            STD.function, out, input, dim, unbiased, keepdim, correction=correction, **spelling
         )
     if spelling:
-        return STD.respelled(spelling, self, dim, unbiased, keepdim, correction)
+        return STD.respelled(spelling, input, dim, unbiased, keepdim, correction)
     try:
         dim = rt.ints(dim)
         plain = (
-            isinstance(self, Tensor)
+            isinstance(input, Tensor)
             and (unbiased is None or type(unbiased) is bool)
             and type(keepdim) is bool
             and (correction is None or type(correction) in rt.REAL_NUMBERS)
@@ -162,11 +162,11 @@ def std_default(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return STD.dispatch(self, dim, unbiased, keepdim, correction)
+        return STD.dispatch(input, dim, unbiased, keepdim, correction)
     try:
-        return _std_composite(self, dim, unbiased, keepdim, correction)
+        return _std_composite(input, dim, unbiased, keepdim, correction)
     except Exception as error:
-        raise STD.failure(error, self, dim, unbiased, keepdim, correction) from None
+        raise STD.failure(error, input, dim, unbiased, keepdim, correction) from None
 
 
 STD = rt.Operator(
@@ -189,16 +189,16 @@ def _std_unbiased_composite(self: Any, unbiased: Any) -> Any:
     return ops.std(self, None, unbiased)
 
 
-def std_unbiased(self: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
+def std_unbiased(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
     if out is not None:
-        return rt.into(STD_UNBIASED.function, out, self, unbiased)
-    if not (isinstance(self, Tensor) and type(unbiased) is bool):
-        return STD_UNBIASED.dispatch(self, unbiased)
+        return rt.into(STD_UNBIASED.function, out, input, unbiased)
+    if not (isinstance(input, Tensor) and type(unbiased) is bool):
+        return STD_UNBIASED.dispatch(input, unbiased)
     try:
-        return _std_unbiased_composite(self, unbiased)
+        return _std_unbiased_composite(input, unbiased)
     except Exception as error:
-        raise STD_UNBIASED.failure(error, self, unbiased) from None
+        raise STD_UNBIASED.failure(error, input, unbiased) from None
 
 
 STD_UNBIASED = rt.Operator(
@@ -214,7 +214,7 @@ _STD_OVERLOADS = rt.Overloads(STD, STD_UNBIASED)
 
 @overload
 def std(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -224,7 +224,7 @@ def std(
     **spelling: Any,
 ) -> Tensor: ...
 @overload
-def std(self: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor: ...
+def std(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor: ...
 def std(*arguments: Any, **keywords: Any) -> Any:
     """The square root of `var`, with no needless overflow. Its slope is 0 where all values agree.
 
@@ -246,7 +246,7 @@ def _var_mean_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correc
 
 
 def var_mean_default(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -256,8 +256,8 @@ def var_mean_default(
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
     if spelling:
-        return VAR_MEAN.respelled(spelling, self, dim, unbiased, keepdim, correction)
-    return VAR_MEAN.dispatch(self, dim, unbiased, keepdim, correction)
+        return VAR_MEAN.respelled(spelling, input, dim, unbiased, keepdim, correction)
+    return VAR_MEAN.dispatch(input, dim, unbiased, keepdim, correction)
 
 
 VAR_MEAN = rt.Operator(
@@ -282,9 +282,9 @@ def _var_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
     return ops.var_mean(self, None, unbiased)
 
 
-def var_mean_unbiased(self: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
+def var_mean_unbiased(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    return VAR_MEAN_UNBIASED.dispatch(self, unbiased)
+    return VAR_MEAN_UNBIASED.dispatch(input, unbiased)
 
 
 VAR_MEAN_UNBIASED = rt.Operator(
@@ -302,7 +302,7 @@ _VAR_MEAN_OVERLOADS = rt.Overloads(VAR_MEAN, VAR_MEAN_UNBIASED)
 
 @overload
 def var_mean(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -311,7 +311,7 @@ def var_mean(
     **spelling: Any,
 ) -> tuple[Tensor, Tensor]: ...
 @overload
-def var_mean(self: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]: ...
+def var_mean(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]: ...
 def var_mean(*arguments: Any, **keywords: Any) -> Any:
     """`var` and `mean`.
 
@@ -333,7 +333,7 @@ def _std_mean_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correc
 
 
 def std_mean_default(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -343,8 +343,8 @@ def std_mean_default(
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
     if spelling:
-        return STD_MEAN.respelled(spelling, self, dim, unbiased, keepdim, correction)
-    return STD_MEAN.dispatch(self, dim, unbiased, keepdim, correction)
+        return STD_MEAN.respelled(spelling, input, dim, unbiased, keepdim, correction)
+    return STD_MEAN.dispatch(input, dim, unbiased, keepdim, correction)
 
 
 STD_MEAN = rt.Operator(
@@ -369,9 +369,9 @@ def _std_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
     return ops.std_mean(self, None, unbiased)
 
 
-def std_mean_unbiased(self: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
+def std_mean_unbiased(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    return STD_MEAN_UNBIASED.dispatch(self, unbiased)
+    return STD_MEAN_UNBIASED.dispatch(input, unbiased)
 
 
 STD_MEAN_UNBIASED = rt.Operator(
@@ -389,7 +389,7 @@ _STD_MEAN_OVERLOADS = rt.Overloads(STD_MEAN, STD_MEAN_UNBIASED)
 
 @overload
 def std_mean(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -398,7 +398,7 @@ def std_mean(
     **spelling: Any,
 ) -> tuple[Tensor, Tensor]: ...
 @overload
-def std_mean(self: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]: ...
+def std_mean(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]: ...
 def std_mean(*arguments: Any, **keywords: Any) -> Any:
     """`std` and `mean`.
 
@@ -458,13 +458,13 @@ class VarianceBackward0(rt.Node):
 
 
 def _variance(
-    self: Tensor, dim: rt.Ints | None, keepdim: bool, weight: float, **spelling: Any
+    input: Tensor, dim: rt.Ints | None, keepdim: bool, weight: float, **spelling: Any
 ) -> Tensor:
     """_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor"""
     if spelling:
-        return _VARIANCE.respelled(spelling, self, dim, keepdim, weight)
+        return _VARIANCE.respelled(spelling, input, dim, keepdim, weight)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = (
@@ -473,13 +473,13 @@ def _variance(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _VARIANCE.dispatch(self, dim, keepdim, weight)
+        return _VARIANCE.dispatch(input, dim, keepdim, weight)
     try:
         result = rt.fresh(_variance_forward(self_array, dim, keepdim, weight))
     except Exception as error:
-        raise _VARIANCE.failure(error, self, dim, keepdim, weight) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _VARIANCE.failure(error, input, dim, keepdim, weight) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (dim, self_array.shape, weight)
         return record(VarianceBackward0, result, edges, saved, options)
@@ -525,27 +525,27 @@ class CenteredBackward0(rt.Node):
         return (grad - ops.mean(grad, dim, True),)
 
 
-def _centered(self: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
+def _centered(input: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
     """_centered(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
     if spelling:
-        return _CENTERED.respelled(spelling, self, dim)
+        return _CENTERED.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CENTERED.dispatch(self, dim)
+        return _CENTERED.dispatch(input, dim)
     try:
         result = rt.fresh(_centered_forward(self_array, dim))
     except Exception as error:
-        raise _CENTERED.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _CENTERED.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim,)
         return record(CenteredBackward0, result, edges, (), options)
     return rt.wrap(result)

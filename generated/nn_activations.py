@@ -56,10 +56,10 @@ class LeakyReluBackward0(rt.Node):
         return (ops._leaky_relu_backward(grad, self, negative_slope),)
 
 
-def leaky_relu(self: Tensor, negative_slope: float = 0.01) -> Tensor:
+def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """x where it is positive, and `negative_slope * x` elsewhere."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -69,13 +69,13 @@ def leaky_relu(self: Tensor, negative_slope: float = 0.01) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LEAKY_RELU.dispatch(self, negative_slope)
+        return LEAKY_RELU.dispatch(input, negative_slope)
     try:
         result = rt.fresh(_leaky_relu_forward(self_array, negative_slope))
     except Exception as error:
-        raise LEAKY_RELU.failure(error, self, negative_slope) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LEAKY_RELU.failure(error, input, negative_slope) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (negative_slope,)
         return record(LeakyReluBackward0, result, edges, saved, options)
@@ -94,9 +94,9 @@ LEAKY_RELU = rt.Operator(
 )
 
 
-def leaky_relu_(self: Tensor, negative_slope: float = 0.01) -> Tensor:
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`leaky_relu`, written over `self`."""
-    return rt.in_place(LEAKY_RELU.function, self, negative_slope)
+    return rt.in_place(LEAKY_RELU.function, input, negative_slope)
 
 
 def _leaky_relu_backward_forward(grad_output: Any, self: Any, negative_slope: Any) -> Any:
@@ -108,28 +108,28 @@ def _leaky_relu_backward_composite(grad_output: Any, self: Any, negative_slope: 
     return ops.where(self > 0, grad_output, grad_output * negative_slope)
 
 
-def _leaky_relu_backward(grad_output: Tensor, self: rt.Operand, negative_slope: float) -> Tensor:
+def _leaky_relu_backward(grad_output: Tensor, input: rt.Operand, negative_slope: float) -> Tensor:
     """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor"""
     try:
         grad_output_array = grad_output._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype == grad_output_array.dtype
             and type(negative_slope) is float
             and grad_output_array.size + self_array.size < rt.LARGE
-            and not (record and (grad_output._edge or self._edge))
+            and not (record and (grad_output._edge or input._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LEAKY_RELU_BACKWARD.dispatch(grad_output, self, negative_slope)
+        return _LEAKY_RELU_BACKWARD.dispatch(grad_output, input, negative_slope)
     try:
         result = rt.fresh(
             _leaky_relu_backward_forward(grad_output_array, self_array, negative_slope)
         )
     except Exception as error:
-        raise _LEAKY_RELU_BACKWARD.failure(error, grad_output, self, negative_slope) from None
+        raise _LEAKY_RELU_BACKWARD.failure(error, grad_output, input, negative_slope) from None
     return rt.wrap(result)
 
 
@@ -193,10 +193,10 @@ class PreluBackward0(rt.Node):
         return grad_self, grad_weight
 
 
-def _prelu(self: Tensor, weight: rt.Operand) -> Tensor:
+def _prelu(input: Tensor, weight: rt.Operand) -> Tensor:
     """_prelu(Tensor self, Tensor weight) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         weight_array = weight._array
         record = rt.mode.record
         plain = (
@@ -207,14 +207,14 @@ def _prelu(self: Tensor, weight: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PRELU.dispatch(self, weight)
+        return _PRELU.dispatch(input, weight)
     try:
         result = rt.fresh(_prelu_forward(self_array, weight_array))
     except Exception as error:
-        raise _PRELU.failure(error, self, weight) from None
-    if record and (self._edge or weight._edge):
-        edges = (self._edge, weight._edge)
-        saved = (self_array, weight_array if self._edge else None)
+        raise _PRELU.failure(error, input, weight) from None
+    if record and (input._edge or weight._edge):
+        edges = (input._edge, weight._edge)
+        saved = (self_array, weight_array if input._edge else None)
         return record(PreluBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -262,10 +262,10 @@ class HardtanhBackward0(rt.Node):
         return (ops.where((self <= min_val) | (self >= max_val), 0, grad),)
 
 
-def hardtanh(self: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
+def hardtanh(input: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
     """x clamped to an interval. The slope on its bounds is 0."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -276,13 +276,13 @@ def hardtanh(self: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> T
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return HARDTANH.dispatch(self, min_val, max_val)
+        return HARDTANH.dispatch(input, min_val, max_val)
     try:
         result = rt.fresh(_hardtanh_forward(self_array, min_val, max_val))
     except Exception as error:
-        raise HARDTANH.failure(error, self, min_val, max_val) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise HARDTANH.failure(error, input, min_val, max_val) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, min_val, max_val)
         return record(HardtanhBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -299,9 +299,9 @@ HARDTANH = rt.Operator(
 )
 
 
-def hardtanh_(self: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
+def hardtanh_(input: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
     """`hardtanh`, written over `self`."""
-    return rt.in_place(HARDTANH.function, self, min_val, max_val)
+    return rt.in_place(HARDTANH.function, input, min_val, max_val)
 
 
 @rt.blockwise
@@ -336,22 +336,22 @@ class HardsigmoidBackward0(rt.Node):
         return (ops.where(ops.abs(self) < 3, grad / 6, 0),)
 
 
-def hardsigmoid(self: Tensor) -> Tensor:
+def hardsigmoid(input: Tensor) -> Tensor:
     """x / 6 + 1 / 2, clamped to [0, 1]."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return HARDSIGMOID.dispatch(self)
+        return HARDSIGMOID.dispatch(input)
     try:
         result = rt.fresh(_hardsigmoid_forward(self_array))
     except Exception as error:
-        raise HARDSIGMOID.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise HARDSIGMOID.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(HardsigmoidBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -368,9 +368,9 @@ HARDSIGMOID = rt.Operator(
 )
 
 
-def hardsigmoid_(self: Tensor) -> Tensor:
+def hardsigmoid_(input: Tensor) -> Tensor:
     """`hardsigmoid`, written over `self`."""
-    return rt.in_place(HARDSIGMOID.function, self)
+    return rt.in_place(HARDSIGMOID.function, input)
 
 
 @rt.blockwise
@@ -409,22 +409,22 @@ class HardswishBackward0(rt.Node):
         return (ops.where(self <= -3, 0, ops.where(self < 3, grad * (self / 3 + 0.5), grad)),)
 
 
-def hardswish(self: Tensor) -> Tensor:
+def hardswish(input: Tensor) -> Tensor:
     """x hardsigmoid(x)."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return HARDSWISH.dispatch(self)
+        return HARDSWISH.dispatch(input)
     try:
         result = rt.fresh(_hardswish_forward(self_array))
     except Exception as error:
-        raise HARDSWISH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise HARDSWISH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(HardswishBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -441,9 +441,9 @@ HARDSWISH = rt.Operator(
 )
 
 
-def hardswish_(self: Tensor) -> Tensor:
+def hardswish_(input: Tensor) -> Tensor:
     """`hardswish`, written over `self`."""
-    return rt.in_place(HARDSWISH.function, self)
+    return rt.in_place(HARDSWISH.function, input)
 
 
 @rt.blockwise
@@ -495,10 +495,10 @@ class EluBackward0(rt.Node):
         )
 
 
-def elu(self: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
+def elu(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
     """`scale` times: x where it is positive, and alpha (exp(input_scale x) - 1) elsewhere."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -510,15 +510,15 @@ def elu(self: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ELU.dispatch(self, alpha, scale, input_scale)
+        return ELU.dispatch(input, alpha, scale, input_scale)
     try:
         result = scale * (
             np.maximum(self_array, 0) + alpha * np.expm1(input_scale * np.minimum(self_array, 0))
         )
     except Exception as error:
-        raise ELU.failure(error, self, alpha, scale, input_scale) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ELU.failure(error, input, alpha, scale, input_scale) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (alpha, input_scale, scale)
         return record(EluBackward0, result, edges, saved, options)
@@ -536,9 +536,9 @@ ELU = rt.Operator(
 )
 
 
-def elu_(self: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
+def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
     """`elu`, written over `self`."""
-    return rt.in_place(ELU.function, self, alpha, scale, input_scale)
+    return rt.in_place(ELU.function, input, alpha, scale, input_scale)
 
 
 class GeluResult(NamedTuple):
@@ -577,22 +577,22 @@ class GeluBackward0(rt.Node):
         return (ops._gelu_backward(grad, self, slope),)
 
 
-def _gelu(self: Tensor) -> GeluResult:
+def _gelu(input: Tensor) -> GeluResult:
     """_gelu(Tensor self) -> (Tensor output, Tensor slope)"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GELU.dispatch(self)
+        return _GELU.dispatch(input)
     try:
         output, slope = rt.fresh_each(_gelu_forward(self_array), 2)
     except Exception as error:
-        raise _GELU.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _GELU.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, slope)
         return GeluResult(record(GeluBackward0, output, edges, saved), rt.wrap(slope))
     return GeluResult(rt.wrap(output), rt.wrap(slope))
@@ -623,27 +623,27 @@ def _gelu_backward_composite(grad_output: Any, self: Any, slope: Any) -> Any:
     )
 
 
-def _gelu_backward(grad_output: Tensor, self: rt.Operand, slope: rt.Operand) -> Tensor:
+def _gelu_backward(grad_output: Tensor, input: rt.Operand, slope: rt.Operand) -> Tensor:
     """_gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor"""
     try:
         grad_output_array = grad_output._array
-        self_array = self._array
+        self_array = input._array
         slope_array = slope._array
         record = rt.mode.record
         plain = (
             self_array.dtype == grad_output_array.dtype
             and slope_array.dtype == grad_output_array.dtype
             and grad_output_array.size + self_array.size + slope_array.size < rt.LARGE
-            and not (record and (grad_output._edge or self._edge or slope._edge))
+            and not (record and (grad_output._edge or input._edge or slope._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GELU_BACKWARD.dispatch(grad_output, self, slope)
+        return _GELU_BACKWARD.dispatch(grad_output, input, slope)
     try:
         result = rt.fresh(_gelu_backward_forward(grad_output_array, self_array, slope_array))
     except Exception as error:
-        raise _GELU_BACKWARD.failure(error, grad_output, self, slope) from None
+        raise _GELU_BACKWARD.failure(error, grad_output, input, slope) from None
     return rt.wrap(result)
 
 
@@ -693,22 +693,22 @@ class GeluTanhBackward0(rt.Node):
         return (ops._gelu_tanh_backward(grad, self),)
 
 
-def _gelu_tanh(self: Tensor) -> Tensor:
+def _gelu_tanh(input: Tensor) -> Tensor:
     """_gelu_tanh(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GELU_TANH.dispatch(self)
+        return _GELU_TANH.dispatch(input)
     try:
         result = rt.fresh(_gelu_tanh_forward(self_array))
     except Exception as error:
-        raise _GELU_TANH.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _GELU_TANH.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(GeluTanhBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -744,25 +744,25 @@ def _gelu_tanh_backward_composite(grad_output: Any, self: Any) -> Any:
     return grad_output * ops.sigmoid(u) * (1 + ops.sigmoid(-u) * (linear_term + 3 * cubic_term))
 
 
-def _gelu_tanh_backward(grad_output: Tensor, self: rt.Operand) -> Tensor:
+def _gelu_tanh_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
     """_gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor"""
     try:
         grad_output_array = grad_output._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype == grad_output_array.dtype
             and grad_output_array.size + self_array.size < rt.LARGE
-            and not (record and (grad_output._edge or self._edge))
+            and not (record and (grad_output._edge or input._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GELU_TANH_BACKWARD.dispatch(grad_output, self)
+        return _GELU_TANH_BACKWARD.dispatch(grad_output, input)
     try:
         result = rt.fresh(_gelu_tanh_backward_forward(grad_output_array, self_array))
     except Exception as error:
-        raise _GELU_TANH_BACKWARD.failure(error, grad_output, self) from None
+        raise _GELU_TANH_BACKWARD.failure(error, grad_output, input) from None
     return rt.wrap(result)
 
 
@@ -812,22 +812,22 @@ class SiluBackward0(rt.Node):
         return (ops._silu_backward(grad, self),)
 
 
-def silu(self: Tensor) -> Tensor:
+def silu(input: Tensor) -> Tensor:
     """x sigmoid(x)."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SILU.dispatch(self)
+        return SILU.dispatch(input)
     try:
         result = rt.fresh(_silu_forward(self_array))
     except Exception as error:
-        raise SILU.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SILU.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SiluBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -845,9 +845,9 @@ SILU = rt.Operator(
 )
 
 
-def silu_(self: Tensor) -> Tensor:
+def silu_(input: Tensor) -> Tensor:
     """`silu`, written over `self`."""
-    return rt.in_place(SILU.function, self)
+    return rt.in_place(SILU.function, input)
 
 
 def _silu_backward_forward(grad_output: Any, self: Any) -> Any:
@@ -859,25 +859,25 @@ def _silu_backward_composite(grad_output: Any, self: Any) -> Any:
     return grad_output * ops.sigmoid(self) * (1 + self * ops.sigmoid(-self))
 
 
-def _silu_backward(grad_output: Tensor, self: rt.Operand) -> Tensor:
+def _silu_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
     """_silu_backward(Tensor grad_output, Tensor self) -> Tensor"""
     try:
         grad_output_array = grad_output._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype == grad_output_array.dtype
             and grad_output_array.size + self_array.size < rt.LARGE
-            and not (record and (grad_output._edge or self._edge))
+            and not (record and (grad_output._edge or input._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SILU_BACKWARD.dispatch(grad_output, self)
+        return _SILU_BACKWARD.dispatch(grad_output, input)
     try:
         result = rt.fresh(_silu_backward_forward(grad_output_array, self_array))
     except Exception as error:
-        raise _SILU_BACKWARD.failure(error, grad_output, self) from None
+        raise _SILU_BACKWARD.failure(error, grad_output, input) from None
     return rt.wrap(result)
 
 
@@ -934,10 +934,10 @@ class SoftplusBackward0(rt.Node):
         return (ops.where(shared > threshold, grad, grad * ops.sigmoid(shared)),)
 
 
-def softplus(self: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta x)) / beta, and x itself where beta x exceeds `threshold`."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -948,13 +948,13 @@ def softplus(self: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SOFTPLUS.dispatch(self, beta, threshold)
+        return SOFTPLUS.dispatch(input, beta, threshold)
     try:
         result = rt.fresh(_softplus_forward(self_array, beta, threshold))
     except Exception as error:
-        raise SOFTPLUS.failure(error, self, beta, threshold) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SOFTPLUS.failure(error, input, beta, threshold) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (beta, threshold)
         return record(SoftplusBackward0, result, edges, saved, options)
@@ -1004,22 +1004,22 @@ class LogSigmoidBackward0(rt.Node):
         return (grad * ops.sigmoid(-self),)
 
 
-def log_sigmoid(self: Tensor) -> Tensor:
+def log_sigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(x)), accurate at both ends."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOG_SIGMOID.dispatch(self)
+        return LOG_SIGMOID.dispatch(input)
     try:
         result = np.minimum(self_array, 0) - np.log1p(np.exp(-np.abs(self_array)))
     except Exception as error:
-        raise LOG_SIGMOID.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOG_SIGMOID.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(LogSigmoidBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1070,22 +1070,22 @@ class SoftsignBackward0(rt.Node):
         return (grad / shared / shared,)
 
 
-def softsign(self: Tensor) -> Tensor:
+def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|)."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SOFTSIGN.dispatch(self)
+        return SOFTSIGN.dispatch(input)
     try:
         result = self_array / (1 + np.abs(self_array))
     except Exception as error:
-        raise SOFTSIGN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SOFTSIGN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SoftsignBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1140,10 +1140,10 @@ class DropoutBackward0(rt.Node):
         return (ops._dropout(grad, kept, scale),)
 
 
-def _dropout(self: Tensor, kept: rt.Operand, scale: float) -> Tensor:
+def _dropout(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
     """_dropout(Tensor self, Tensor kept, float scale) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         kept_array = kept._array
         record = rt.mode.record
         plain = (
@@ -1154,13 +1154,13 @@ def _dropout(self: Tensor, kept: rt.Operand, scale: float) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _DROPOUT.dispatch(self, kept, scale)
+        return _DROPOUT.dispatch(input, kept, scale)
     try:
         result = rt.fresh(_dropout_forward(self_array, kept_array, scale))
     except Exception as error:
-        raise _DROPOUT.failure(error, self, kept, scale) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _DROPOUT.failure(error, input, kept, scale) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (kept_array,)
         options = (scale,)
         return record(DropoutBackward0, result, edges, saved, options)
@@ -1179,9 +1179,9 @@ _DROPOUT = rt.Operator(
 )
 
 
-def _dropout_(self: Tensor, kept: rt.Operand, scale: float) -> Tensor:
+def _dropout_(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
     """`_dropout`, written over `self`."""
-    return rt.in_place(_DROPOUT.function, self, kept, scale)
+    return rt.in_place(_DROPOUT.function, input, kept, scale)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

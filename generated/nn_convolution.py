@@ -440,11 +440,11 @@ class Im2colBackward0(rt.Node):
 
 
 def _im2col(
-    self: Tensor, kernel_size: rt.Ints, stride: rt.Ints, padding: rt.Ints, dilation: rt.Ints
+    input: Tensor, kernel_size: rt.Ints, stride: rt.Ints, padding: rt.Ints, dilation: rt.Ints
 ) -> Tensor:
     """_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         kernel_size = rt.ints(kernel_size)
         stride = rt.ints(stride)
@@ -460,13 +460,13 @@ def _im2col(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _IM2COL.dispatch(self, kernel_size, stride, padding, dilation)
+        return _IM2COL.dispatch(input, kernel_size, stride, padding, dilation)
     try:
         result = rt.fresh(_im2col_forward(self_array, kernel_size, stride, padding, dilation))
     except Exception as error:
-        raise _IM2COL.failure(error, self, kernel_size, stride, padding, dilation) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _IM2COL.failure(error, input, kernel_size, stride, padding, dilation) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dilation, kernel_size, padding, self_array.shape, stride)
         return record(Im2colBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -520,7 +520,7 @@ class Col2imBackward0(rt.Node):
 
 
 def _col2im(
-    self: Tensor,
+    input: Tensor,
     size: rt.Ints,
     kernel_size: rt.Ints,
     stride: rt.Ints,
@@ -529,7 +529,7 @@ def _col2im(
 ) -> Tensor:
     """_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         size = rt.ints(size)
         kernel_size = rt.ints(kernel_size)
@@ -547,13 +547,13 @@ def _col2im(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _COL2IM.dispatch(self, size, kernel_size, stride, padding, dilation)
+        return _COL2IM.dispatch(input, size, kernel_size, stride, padding, dilation)
     try:
         result = rt.fresh(_col2im_forward(self_array, size, kernel_size, stride, padding, dilation))
     except Exception as error:
-        raise _COL2IM.failure(error, self, size, kernel_size, stride, padding, dilation) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _COL2IM.failure(error, input, size, kernel_size, stride, padding, dilation) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dilation, kernel_size, padding, stride)
         return record(Col2imBackward0, result, edges, (), options)
     return rt.wrap(result)

@@ -115,21 +115,21 @@ def _project_composite(self: Any, matrix: Any) -> Any:
     return self @ matrix
 
 
-def _project(self: Tensor, matrix: Tensor) -> Tensor:
+def _project(input: Tensor, matrix: Tensor) -> Tensor:
     """_project(Tensor self, Tensor matrix) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         matrix_array = matrix._array
         record = rt.mode.record
-        plain = not (record and (self._edge or matrix._edge))
+        plain = not (record and (input._edge or matrix._edge))
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PROJECT.dispatch(self, matrix)
+        return _PROJECT.dispatch(input, matrix)
     try:
         result = rt.fresh(_project_forward(self_array, matrix_array))
     except Exception as error:
-        raise _PROJECT.failure(error, self, matrix) from None
+        raise _PROJECT.failure(error, input, matrix) from None
     return rt.wrap(result)
 
 
@@ -158,21 +158,21 @@ def _outer_sum_composite(self: Any, other: Any) -> Any:
     )
 
 
-def _outer_sum(self: Tensor, other: Tensor) -> Tensor:
+def _outer_sum(input: Tensor, other: Tensor) -> Tensor:
     """_outer_sum(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
-        plain = not (record and (self._edge or other._edge))
+        plain = not (record and (input._edge or other._edge))
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _OUTER_SUM.dispatch(self, other)
+        return _OUTER_SUM.dispatch(input, other)
     try:
         result = rt.fresh(_outer_sum_forward(self_array, other_array))
     except Exception as error:
-        raise _OUTER_SUM.failure(error, self, other) from None
+        raise _OUTER_SUM.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -196,20 +196,20 @@ def _row_sum_composite(self: Any) -> Any:
     return ops.sum_to_size(self, self.shape[-1:])
 
 
-def _row_sum(self: Tensor) -> Tensor:
+def _row_sum(input: Tensor) -> Tensor:
     """_row_sum(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
-        plain = not (record and self._edge)
+        plain = not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ROW_SUM.dispatch(self)
+        return _ROW_SUM.dispatch(input)
     try:
         result = rt.fresh(_row_sum_forward(self_array))
     except Exception as error:
-        raise _ROW_SUM.failure(error, self) from None
+        raise _ROW_SUM.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -362,23 +362,23 @@ class AddRowsBackward0(rt.Node):
         return (ops.embedding(grad, indices),)
 
 
-def _add_rows(self: Tensor, indices: Tensor, count: int) -> Tensor:
+def _add_rows(input: Tensor, indices: Tensor, count: int) -> Tensor:
     """_add_rows(Tensor self, Tensor indices, int count) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         indices_array = indices._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(count) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ADD_ROWS.dispatch(self, indices, count)
+        return _ADD_ROWS.dispatch(input, indices, count)
     try:
         result = rt.fresh(_add_rows_forward(self_array, indices_array, count))
     except Exception as error:
-        raise _ADD_ROWS.failure(error, self, indices, count) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ADD_ROWS.failure(error, input, indices, count) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices_array,)
         return record(AddRowsBackward0, result, edges, saved)
     return rt.wrap(result)

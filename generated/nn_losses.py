@@ -60,11 +60,11 @@ class CrossEntropyBackward0(rt.Node):
 
 
 def _cross_entropy(
-    self: Tensor, target: Tensor, ignore_index: int, reduction: str
+    input: Tensor, target: Tensor, ignore_index: int, reduction: str
 ) -> CrossEntropyResult:
     """_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)"""
     try:
-        self_array = self._array
+        self_array = input._array
         target_array = target._array
         record = rt.mode.record
         plain = (
@@ -75,15 +75,15 @@ def _cross_entropy(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CROSS_ENTROPY.dispatch(self, target, ignore_index, reduction)
+        return _CROSS_ENTROPY.dispatch(input, target, ignore_index, reduction)
     try:
         loss, slopes = rt.fresh_each(
             _cross_entropy_forward(self_array, target_array, ignore_index, reduction), 2
         )
     except Exception as error:
-        raise _CROSS_ENTROPY.failure(error, self, target, ignore_index, reduction) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _CROSS_ENTROPY.failure(error, input, target, ignore_index, reduction) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, target_array, slopes)
         options = (ignore_index, reduction)
         return CrossEntropyResult(
@@ -132,7 +132,7 @@ def _cross_entropy_backward_composite(
 
 def _cross_entropy_backward(
     grad_output: Tensor,
-    self: Tensor,
+    input: Tensor,
     target: Tensor,
     slopes: Tensor,
     ignore_index: int,
@@ -141,20 +141,20 @@ def _cross_entropy_backward(
     """_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor slopes, int ignore_index, str reduction) -> Tensor"""
     try:
         grad_output_array = grad_output._array
-        self_array = self._array
+        self_array = input._array
         target_array = target._array
         slopes_array = slopes._array
         record = rt.mode.record
         plain = (
             type(ignore_index) is int
             and type(reduction) is str
-            and not (record and (grad_output._edge or self._edge or target._edge or slopes._edge))
+            and not (record and (grad_output._edge or input._edge or target._edge or slopes._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
         return _CROSS_ENTROPY_BACKWARD.dispatch(
-            grad_output, self, target, slopes, ignore_index, reduction
+            grad_output, input, target, slopes, ignore_index, reduction
         )
     try:
         result = rt.fresh(
@@ -164,7 +164,7 @@ def _cross_entropy_backward(
         )
     except Exception as error:
         raise _CROSS_ENTROPY_BACKWARD.failure(
-            error, grad_output, self, target, slopes, ignore_index, reduction
+            error, grad_output, input, target, slopes, ignore_index, reduction
         ) from None
     return rt.wrap(result)
 
@@ -217,23 +217,23 @@ class PickLabelsBackward0(rt.Node):
         return (ops._spread_labels(grad, target, self_shape[1], ignore_index),)
 
 
-def _pick_labels(self: Tensor, target: Tensor, ignore_index: int) -> Tensor:
+def _pick_labels(input: Tensor, target: Tensor, ignore_index: int) -> Tensor:
     """_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         target_array = target._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(ignore_index) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PICK_LABELS.dispatch(self, target, ignore_index)
+        return _PICK_LABELS.dispatch(input, target, ignore_index)
     try:
         result = rt.fresh(_pick_labels_forward(self_array, target_array, ignore_index))
     except Exception as error:
-        raise _PICK_LABELS.failure(error, self, target, ignore_index) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _PICK_LABELS.failure(error, input, target, ignore_index) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (target_array,)
         options = (ignore_index, self_array.shape)
         return record(PickLabelsBackward0, result, edges, saved, options)
@@ -283,10 +283,10 @@ class SpreadLabelsBackward0(rt.Node):
         return (ops._pick_labels(grad, target, ignore_index),)
 
 
-def _spread_labels(self: Tensor, target: Tensor, classes: int, ignore_index: int) -> Tensor:
+def _spread_labels(input: Tensor, target: Tensor, classes: int, ignore_index: int) -> Tensor:
     """_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         target_array = target._array
         record = rt.mode.record
         plain = (
@@ -297,13 +297,13 @@ def _spread_labels(self: Tensor, target: Tensor, classes: int, ignore_index: int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SPREAD_LABELS.dispatch(self, target, classes, ignore_index)
+        return _SPREAD_LABELS.dispatch(input, target, classes, ignore_index)
     try:
         result = rt.fresh(_spread_labels_forward(self_array, target_array, classes, ignore_index))
     except Exception as error:
-        raise _SPREAD_LABELS.failure(error, self, target, classes, ignore_index) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SPREAD_LABELS.failure(error, input, target, classes, ignore_index) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (target_array,)
         options = (ignore_index,)
         return record(SpreadLabelsBackward0, result, edges, saved, options)
@@ -380,10 +380,10 @@ class BinaryCrossEntropyBackward0(rt.Node):
         return grad_self, grad_target
 
 
-def _binary_cross_entropy(self: Tensor, target: rt.Operand) -> Tensor:
+def _binary_cross_entropy(input: Tensor, target: rt.Operand) -> Tensor:
     """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         target_array = target._array
         record = rt.mode.record
         plain = (
@@ -394,14 +394,14 @@ def _binary_cross_entropy(self: Tensor, target: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BINARY_CROSS_ENTROPY.dispatch(self, target)
+        return _BINARY_CROSS_ENTROPY.dispatch(input, target)
     try:
         result = rt.fresh(_binary_cross_entropy_forward(self_array, target_array))
     except Exception as error:
-        raise _BINARY_CROSS_ENTROPY.failure(error, self, target) from None
-    if record and (self._edge or target._edge):
-        edges = (self._edge, target._edge)
-        saved = (self_array, target_array if self._edge else None)
+        raise _BINARY_CROSS_ENTROPY.failure(error, input, target) from None
+    if record and (input._edge or target._edge):
+        edges = (input._edge, target._edge)
+        saved = (self_array, target_array if input._edge else None)
         return record(BinaryCrossEntropyBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -467,10 +467,10 @@ class LogisticLossBackward0(rt.Node):
         return grad_self, grad_target
 
 
-def _logistic_loss(self: Tensor, target: rt.Operand) -> Tensor:
+def _logistic_loss(input: Tensor, target: rt.Operand) -> Tensor:
     """_logistic_loss(Tensor self, Tensor target) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         target_array = target._array
         record = rt.mode.record
         plain = (
@@ -481,7 +481,7 @@ def _logistic_loss(self: Tensor, target: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LOGISTIC_LOSS.dispatch(self, target)
+        return _LOGISTIC_LOSS.dispatch(input, target)
     try:
         result = (
             np.maximum(self_array, 0)
@@ -489,10 +489,10 @@ def _logistic_loss(self: Tensor, target: rt.Operand) -> Tensor:
             + np.log1p(np.exp(-np.abs(self_array)))
         )
     except Exception as error:
-        raise _LOGISTIC_LOSS.failure(error, self, target) from None
-    if record and (self._edge or target._edge):
-        edges = (self._edge, target._edge)
-        saved = (self_array, target_array if self._edge else None)
+        raise _LOGISTIC_LOSS.failure(error, input, target) from None
+    if record and (input._edge or target._edge):
+        edges = (input._edge, target._edge)
+        saved = (self_array, target_array if input._edge else None)
         return record(LogisticLossBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -544,22 +544,22 @@ class HuberBackward0(rt.Node):
         return (grad * ops.clamp(self, -delta, delta),)
 
 
-def _huber(self: Tensor, delta: float) -> Tensor:
+def _huber(input: Tensor, delta: float) -> Tensor:
     """_huber(Tensor self, float delta) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and type(delta) is float and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _HUBER.dispatch(self, delta)
+        return _HUBER.dispatch(input, delta)
     try:
         result = rt.fresh(_huber_forward(self_array, delta))
     except Exception as error:
-        raise _HUBER.failure(error, self, delta) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _HUBER.failure(error, input, delta) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (delta,)
         return record(HuberBackward0, result, edges, saved, options)
@@ -603,10 +603,10 @@ class FlooredVarianceBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def _floored_variance(self: Tensor, eps: float) -> Tensor:
+def _floored_variance(input: Tensor, eps: float) -> Tensor:
     """_floored_variance(Tensor self, float eps) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX and type(eps) is float and self_array.size < rt.LARGE
@@ -614,13 +614,13 @@ def _floored_variance(self: Tensor, eps: float) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FLOORED_VARIANCE.dispatch(self, eps)
+        return _FLOORED_VARIANCE.dispatch(input, eps)
     try:
         result = rt.fresh(_floored_variance_forward(self_array, eps))
     except Exception as error:
-        raise _FLOORED_VARIANCE.failure(error, self, eps) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _FLOORED_VARIANCE.failure(error, input, eps) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(FlooredVarianceBackward0, result, edges)
     return rt.wrap(result)
 
@@ -688,20 +688,20 @@ def _one_hot_forward(self: Any, num_classes: Any) -> Any:
     return kernels.losses.one_hot(self, num_classes)
 
 
-def one_hot(self: Tensor, num_classes: int = -1) -> Tensor:
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last axis that is 1 at each label and 0 elsewhere."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(num_classes) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ONE_HOT.dispatch(self, num_classes)
+        return ONE_HOT.dispatch(input, num_classes)
     try:
         result = rt.fresh(_one_hot_forward(self_array, num_classes))
     except Exception as error:
-        raise ONE_HOT.failure(error, self, num_classes) from None
+        raise ONE_HOT.failure(error, input, num_classes) from None
     return rt.wrap(result)
 
 

@@ -88,7 +88,7 @@ class StandardizeBackward0(rt.Node):
 
 
 def _standardize(
-    self: Tensor,
+    input: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
     dims: rt.Ints,
@@ -97,7 +97,7 @@ def _standardize(
 ) -> StandardizeResult:
     """_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)"""
     try:
-        self_array = self._array
+        self_array = input._array
         weight_array = None if weight is None else weight._array
         bias_array = None if bias is None else bias._array
         record = rt.mode.record
@@ -113,28 +113,28 @@ def _standardize(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _STANDARDIZE.dispatch(self, weight, bias, dims, eps, center)
+        return _STANDARDIZE.dispatch(input, weight, bias, dims, eps, center)
     try:
         output, average, variance = rt.fresh_each(
             _standardize_forward(self_array, weight_array, bias_array, dims, eps, center), 3
         )
     except Exception as error:
-        raise _STANDARDIZE.failure(error, self, weight, bias, dims, eps, center) from None
+        raise _STANDARDIZE.failure(error, input, weight, bias, dims, eps, center) from None
     if record and (
-        self._edge
+        input._edge
         or (None if weight is None else weight._edge)
         or (None if bias is None else bias._edge)
     ):
         edges = (
-            self._edge,
+            input._edge,
             (None if weight is None else weight._edge),
             (None if bias is None else bias._edge),
         )
         saved = (
-            self_array if self._edge or (None if weight is None else weight._edge) else None,
-            weight_array if self._edge or (None if weight is None else weight._edge) else None,
-            average if self._edge or (None if weight is None else weight._edge) else None,
-            variance if self._edge or (None if weight is None else weight._edge) else None,
+            self_array if input._edge or (None if weight is None else weight._edge) else None,
+            weight_array if input._edge or (None if weight is None else weight._edge) else None,
+            average if input._edge or (None if weight is None else weight._edge) else None,
+            variance if input._edge or (None if weight is None else weight._edge) else None,
         )
         options = (None if bias_array is None else bias_array.shape, center, dims, eps)
         return StandardizeResult(
@@ -215,7 +215,7 @@ def _standardize_backward_composite(
 
 def _standardize_backward(
     grad_output: Tensor,
-    self: Tensor,
+    input: Tensor,
     weight: Tensor | None,
     average: Tensor,
     variance: Tensor,
@@ -226,7 +226,7 @@ def _standardize_backward(
     """_standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)"""
     try:
         grad_output_array = grad_output._array
-        self_array = self._array
+        self_array = input._array
         weight_array = None if weight is None else weight._array
         average_array = average._array
         variance_array = variance._array
@@ -240,7 +240,7 @@ def _standardize_backward(
                 record
                 and (
                     grad_output._edge
-                    or self._edge
+                    or input._edge
                     or (None if weight is None else weight._edge)
                     or average._edge
                     or variance._edge
@@ -251,7 +251,7 @@ def _standardize_backward(
         plain = False
     if not plain:
         return _STANDARDIZE_BACKWARD.dispatch(
-            grad_output, self, weight, average, variance, dims, eps, center
+            grad_output, input, weight, average, variance, dims, eps, center
         )
     try:
         result0, result1 = rt.fresh_each(
@@ -269,7 +269,7 @@ def _standardize_backward(
         )
     except Exception as error:
         raise _STANDARDIZE_BACKWARD.failure(
-            error, grad_output, self, weight, average, variance, dims, eps, center
+            error, grad_output, input, weight, average, variance, dims, eps, center
         ) from None
     return rt.wrap(result0), rt.wrap(result1)
 

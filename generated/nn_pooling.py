@@ -75,7 +75,7 @@ class MaxPoolBackward0(rt.Node):
 
 
 def _max_pool(
-    self: Tensor,
+    input: Tensor,
     kernel_size: rt.Ints,
     stride: rt.Ints,
     padding: rt.Ints,
@@ -84,7 +84,7 @@ def _max_pool(
 ) -> MaxPoolResult:
     """_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         kernel_size = rt.ints(kernel_size)
         stride = rt.ints(stride)
@@ -101,17 +101,17 @@ def _max_pool(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _MAX_POOL.dispatch(self, kernel_size, stride, padding, dilation, ceil_mode)
+        return _MAX_POOL.dispatch(input, kernel_size, stride, padding, dilation, ceil_mode)
     try:
         output, choice = rt.fresh_each(
             _max_pool_forward(self_array, kernel_size, stride, padding, dilation, ceil_mode), 2
         )
     except Exception as error:
         raise _MAX_POOL.failure(
-            error, self, kernel_size, stride, padding, dilation, ceil_mode
+            error, input, kernel_size, stride, padding, dilation, ceil_mode
         ) from None
-    if record and self._edge:
-        edges = (self._edge,)
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (choice,)
         options = (dilation, kernel_size, padding, self_array.shape, stride)
         return MaxPoolResult(
@@ -173,7 +173,7 @@ class SpreadChosenBackward0(rt.Node):
 
 
 def _spread_chosen(
-    self: Tensor,
+    input: Tensor,
     choice: Tensor,
     size: rt.Ints,
     kernel_size: rt.Ints,
@@ -183,7 +183,7 @@ def _spread_chosen(
 ) -> Tensor:
     """_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         choice_array = choice._array
         record = rt.mode.record
         size = rt.ints(size)
@@ -202,7 +202,7 @@ def _spread_chosen(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SPREAD_CHOSEN.dispatch(self, choice, size, kernel_size, stride, padding, dilation)
+        return _SPREAD_CHOSEN.dispatch(input, choice, size, kernel_size, stride, padding, dilation)
     try:
         result = rt.fresh(
             _spread_chosen_forward(
@@ -211,10 +211,10 @@ def _spread_chosen(
         )
     except Exception as error:
         raise _SPREAD_CHOSEN.failure(
-            error, self, choice, size, kernel_size, stride, padding, dilation
+            error, input, choice, size, kernel_size, stride, padding, dilation
         ) from None
-    if record and self._edge:
-        edges = (self._edge,)
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (choice_array,)
         options = (dilation, kernel_size, padding, stride)
         return record(SpreadChosenBackward0, result, edges, saved, options)
@@ -294,7 +294,7 @@ class PickChosenBackward0(rt.Node):
 
 
 def _pick_chosen(
-    self: Tensor,
+    input: Tensor,
     choice: Tensor,
     kernel_size: rt.Ints,
     stride: rt.Ints,
@@ -303,7 +303,7 @@ def _pick_chosen(
 ) -> Tensor:
     """_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         choice_array = choice._array
         record = rt.mode.record
         kernel_size = rt.ints(kernel_size)
@@ -320,17 +320,17 @@ def _pick_chosen(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PICK_CHOSEN.dispatch(self, choice, kernel_size, stride, padding, dilation)
+        return _PICK_CHOSEN.dispatch(input, choice, kernel_size, stride, padding, dilation)
     try:
         result = rt.fresh(
             _pick_chosen_forward(self_array, choice_array, kernel_size, stride, padding, dilation)
         )
     except Exception as error:
         raise _PICK_CHOSEN.failure(
-            error, self, choice, kernel_size, stride, padding, dilation
+            error, input, choice, kernel_size, stride, padding, dilation
         ) from None
-    if record and self._edge:
-        edges = (self._edge,)
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (choice_array,)
         options = (dilation, kernel_size, padding, self_array.shape, stride)
         return record(PickChosenBackward0, result, edges, saved, options)
@@ -418,23 +418,23 @@ def _adaptive_max_indices_forward(self: Any, output_size: Any) -> Any:
     return kernels.pooling.adaptive_max_indices(self, output_size)
 
 
-def _adaptive_max_indices(self: Tensor, output_size: rt.Ints, *more: int) -> Tensor:
+def _adaptive_max_indices(input: Tensor, output_size: rt.Ints, *more: int) -> Tensor:
     """_adaptive_max_indices(Tensor self, int[] output_size) -> Tensor"""
     if more:
         output_size = rt.ints((output_size, *more))
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         output_size = rt.ints(output_size)
         plain = output_size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ADAPTIVE_MAX_INDICES.dispatch(self, output_size)
+        return _ADAPTIVE_MAX_INDICES.dispatch(input, output_size)
     try:
         result = rt.fresh(_adaptive_max_indices_forward(self_array, output_size))
     except Exception as error:
-        raise _ADAPTIVE_MAX_INDICES.failure(error, self, output_size) from None
+        raise _ADAPTIVE_MAX_INDICES.failure(error, input, output_size) from None
     return rt.wrap(result)
 
 
@@ -515,7 +515,7 @@ class AvgPoolBackward0(rt.Node):
 
 
 def _avg_pool(
-    self: Tensor,
+    input: Tensor,
     kernel_size: rt.Ints,
     stride: rt.Ints,
     padding: rt.Ints,
@@ -525,7 +525,7 @@ def _avg_pool(
 ) -> Tensor:
     """_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         kernel_size = rt.ints(kernel_size)
         stride = rt.ints(stride)
@@ -543,7 +543,7 @@ def _avg_pool(
         plain = False
     if not plain:
         return _AVG_POOL.dispatch(
-            self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
+            input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
         )
     try:
         result = rt.fresh(
@@ -553,10 +553,10 @@ def _avg_pool(
         )
     except Exception as error:
         raise _AVG_POOL.failure(
-            error, self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
+            error, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
         ) from None
-    if record and self._edge:
-        edges = (self._edge,)
+    if record and input._edge:
+        edges = (input._edge,)
         options = (
             ceil_mode,
             count_include_pad,
@@ -771,7 +771,7 @@ class ResampleBackward0(rt.Node):
 
 
 def _resample(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     source: int,
     target: int,
@@ -785,10 +785,10 @@ def _resample(
     """_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor"""
     if spelling:
         return _RESAMPLE.respelled(
-            spelling, self, dim, source, target, mode, step, align_corners, antialias, transposed
+            spelling, input, dim, source, target, mode, step, align_corners, antialias, transposed
         )
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -805,7 +805,7 @@ def _resample(
         plain = False
     if not plain:
         return _RESAMPLE.dispatch(
-            self, dim, source, target, mode, step, align_corners, antialias, transposed
+            input, dim, source, target, mode, step, align_corners, antialias, transposed
         )
     try:
         result = rt.fresh(
@@ -815,10 +815,10 @@ def _resample(
         )
     except Exception as error:
         raise _RESAMPLE.failure(
-            error, self, dim, source, target, mode, step, align_corners, antialias, transposed
+            error, input, dim, source, target, mode, step, align_corners, antialias, transposed
         ) from None
-    if record and self._edge:
-        edges = (self._edge,)
+    if record and input._edge:
+        edges = (input._edge,)
         options = (align_corners, antialias, dim, mode, source, step, target, transposed)
         return record(ResampleBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -872,10 +872,10 @@ class ConstantPadBackward0(rt.Node):
         return (ops._constant_pad(grad, [-width for width in widths], 0),)
 
 
-def _constant_pad(self: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
+def _constant_pad(input: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
     """_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         widths = rt.ints(widths)
         plain = (
@@ -886,13 +886,13 @@ def _constant_pad(self: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CONSTANT_PAD.dispatch(self, widths, value)
+        return _CONSTANT_PAD.dispatch(input, widths, value)
     try:
         result = rt.fresh(_constant_pad_forward(self_array, widths, value))
     except Exception as error:
-        raise _CONSTANT_PAD.failure(error, self, widths, value) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _CONSTANT_PAD.failure(error, input, widths, value) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (widths,)
         return record(ConstantPadBackward0, result, edges, (), options)
     return rt.wrap(result)

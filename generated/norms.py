@@ -48,7 +48,7 @@ def _linalg_vector_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, d
 
 
 def linalg_vector_norm(
-    self: Tensor,
+    input: Tensor,
     ord: rt.Scalar = 2,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -60,22 +60,22 @@ def linalg_vector_norm(
     """`sum(abs(self) ** ord, dim) ** (1 / ord)`, with no needless overflow. Its slope at 0 is 0."""
     if out is not None:
         return rt.into(
-            LINALG_VECTOR_NORM.function, out, self, ord, dim, keepdim, dtype=dtype, **spelling
+            LINALG_VECTOR_NORM.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling
         )
     if spelling:
-        return LINALG_VECTOR_NORM.respelled(spelling, self, ord, dim, keepdim, dtype)
+        return LINALG_VECTOR_NORM.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and type(ord) in rt.REAL_NUMBERS and type(keepdim) is bool
+        plain = isinstance(input, Tensor) and type(ord) in rt.REAL_NUMBERS and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_VECTOR_NORM.dispatch(self, ord, dim, keepdim, dtype)
+        return LINALG_VECTOR_NORM.dispatch(input, ord, dim, keepdim, dtype)
     try:
-        return _linalg_vector_norm_composite(self, ord, dim, keepdim, dtype)
+        return _linalg_vector_norm_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_VECTOR_NORM.failure(error, self, ord, dim, keepdim, dtype) from None
+        raise LINALG_VECTOR_NORM.failure(error, input, ord, dim, keepdim, dtype) from None
 
 
 LINALG_VECTOR_NORM = rt.Operator(
@@ -146,25 +146,25 @@ class LengthBackward0(rt.Node):
         )
 
 
-def _length(self: Tensor, dim: rt.Ints | None, keepdim: bool, **spelling: Any) -> Tensor:
+def _length(input: Tensor, dim: rt.Ints | None, keepdim: bool, **spelling: Any) -> Tensor:
     """_length(Tensor self, int[]? dim, bool keepdim) -> Tensor"""
     if spelling:
-        return _LENGTH.respelled(spelling, self, dim, keepdim)
+        return _LENGTH.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LENGTH.dispatch(self, dim, keepdim)
+        return _LENGTH.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_length_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise _LENGTH.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _LENGTH.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (dim, self_array.shape)
         return record(LengthBackward0, result, edges, saved, options)
@@ -192,26 +192,26 @@ def _length_backward_composite(incoming: Any, self: Any, length: Any, dim: Any) 
 
 
 def _length_backward(
-    incoming: Tensor, self: Tensor, length: Tensor, dim: rt.Ints | None, **spelling: Any
+    incoming: Tensor, input: Tensor, length: Tensor, dim: rt.Ints | None, **spelling: Any
 ) -> Tensor:
     """_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor"""
     if spelling:
-        return _LENGTH_BACKWARD.respelled(spelling, incoming, self, length, dim)
+        return _LENGTH_BACKWARD.respelled(spelling, incoming, input, length, dim)
     try:
         incoming_array = incoming._array
-        self_array = self._array
+        self_array = input._array
         length_array = length._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = not (record and (incoming._edge or self._edge or length._edge))
+        plain = not (record and (incoming._edge or input._edge or length._edge))
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LENGTH_BACKWARD.dispatch(incoming, self, length, dim)
+        return _LENGTH_BACKWARD.dispatch(incoming, input, length, dim)
     try:
         result = rt.fresh(_length_backward_forward(incoming_array, self_array, length_array, dim))
     except Exception as error:
-        raise _LENGTH_BACKWARD.failure(error, incoming, self, length, dim) from None
+        raise _LENGTH_BACKWARD.failure(error, incoming, input, length, dim) from None
     return rt.wrap(result)
 
 
@@ -279,26 +279,26 @@ class PowerNormBackward0(rt.Node):
 
 
 def _power_norm(
-    self: Tensor, p: float, dim: rt.Ints | None, keepdim: bool, **spelling: Any
+    input: Tensor, p: float, dim: rt.Ints | None, keepdim: bool, **spelling: Any
 ) -> Tensor:
     """_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor"""
     if spelling:
-        return _POWER_NORM.respelled(spelling, self, p, dim, keepdim)
+        return _POWER_NORM.respelled(spelling, input, p, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(p) is float and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _POWER_NORM.dispatch(self, p, dim, keepdim)
+        return _POWER_NORM.dispatch(input, p, dim, keepdim)
     try:
         result = rt.fresh(_power_norm_forward(self_array, p, dim, keepdim))
     except Exception as error:
-        raise _POWER_NORM.failure(error, self, p, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _POWER_NORM.failure(error, input, p, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (dim, p, self_array.shape)
         return record(PowerNormBackward0, result, edges, saved, options)
@@ -321,7 +321,7 @@ def _norm_composite(self: Any, p: Any, dim: Any, keepdim: Any, dtype: Any) -> An
 
 
 def norm_default(
-    self: Tensor,
+    input: Tensor,
     p: rt.Scalar | None = 2,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -332,25 +332,25 @@ def norm_default(
 ) -> Tensor:
     """The vector norm of order `p` over `dim`, or of everything."""
     if out is not None:
-        return rt.into(NORM.function, out, self, p, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(NORM.function, out, input, p, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return NORM.respelled(spelling, self, p, dim, keepdim, dtype)
+        return NORM.respelled(spelling, input, p, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
         plain = (
-            isinstance(self, Tensor)
+            isinstance(input, Tensor)
             and (p is None or type(p) in rt.REAL_NUMBERS)
             and type(keepdim) is bool
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NORM.dispatch(self, p, dim, keepdim, dtype)
+        return NORM.dispatch(input, p, dim, keepdim, dtype)
     try:
-        return _norm_composite(self, p, dim, keepdim, dtype)
+        return _norm_composite(input, p, dim, keepdim, dtype)
     except Exception as error:
-        raise NORM.failure(error, self, p, dim, keepdim, dtype) from None
+        raise NORM.failure(error, input, p, dim, keepdim, dtype) from None
 
 
 NORM = rt.Operator(
@@ -379,7 +379,7 @@ def _norm_named_composite(self: Any, p: Any, dim: Any, keepdim: Any, dtype: Any)
 
 
 def norm_named(
-    self: Tensor,
+    input: Tensor,
     p: str,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -390,21 +390,21 @@ def norm_named(
 ) -> Tensor:
     """The Frobenius norm for "fro", and the sum of the singular values for "nuc"."""
     if out is not None:
-        return rt.into(NORM_NAMED.function, out, self, p, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(NORM_NAMED.function, out, input, p, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return NORM_NAMED.respelled(spelling, self, p, dim, keepdim, dtype)
+        return NORM_NAMED.respelled(spelling, input, p, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and type(p) is str and type(keepdim) is bool
+        plain = isinstance(input, Tensor) and type(p) is str and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NORM_NAMED.dispatch(self, p, dim, keepdim, dtype)
+        return NORM_NAMED.dispatch(input, p, dim, keepdim, dtype)
     try:
-        return _norm_named_composite(self, p, dim, keepdim, dtype)
+        return _norm_named_composite(input, p, dim, keepdim, dtype)
     except Exception as error:
-        raise NORM_NAMED.failure(error, self, p, dim, keepdim, dtype) from None
+        raise NORM_NAMED.failure(error, input, p, dim, keepdim, dtype) from None
 
 
 NORM_NAMED = rt.Operator(
@@ -420,7 +420,7 @@ _NORM_OVERLOADS = rt.Overloads(NORM, NORM_NAMED)
 
 @overload
 def norm(
-    self: Tensor,
+    input: Tensor,
     p: rt.Scalar | None = 2,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -431,7 +431,7 @@ def norm(
 ) -> Tensor: ...
 @overload
 def norm(
-    self: Tensor,
+    input: Tensor,
     p: str,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
@@ -457,14 +457,14 @@ def _dist_composite(self: Any, other: Any, p: Any) -> Any:
     return ops.linalg_vector_norm(self - other, p)
 
 
-def dist(self: Tensor, other: Tensor, p: rt.Scalar = 2) -> Tensor:
+def dist(input: Tensor, other: Tensor, p: rt.Scalar = 2) -> Tensor:
     """`norm(self - other, p)`."""
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor) and type(p) in rt.REAL_NUMBERS):
-        return DIST.dispatch(self, other, p)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor) and type(p) in rt.REAL_NUMBERS):
+        return DIST.dispatch(input, other, p)
     try:
-        return _dist_composite(self, other, p)
+        return _dist_composite(input, other, p)
     except Exception as error:
-        raise DIST.failure(error, self, other, p) from None
+        raise DIST.failure(error, input, other, p) from None
 
 
 DIST = rt.Operator(

@@ -16,22 +16,22 @@ def _arg_extreme_forward(self: Any, dim: Any, largest: Any, skip_nan: Any) -> An
     return kernels.positions.arg_extreme(self, dim, largest, skip_nan)
 
 
-def _arg_extreme(self: Tensor, dim: int, largest: bool, skip_nan: bool, **spelling: Any) -> Tensor:
+def _arg_extreme(input: Tensor, dim: int, largest: bool, skip_nan: bool, **spelling: Any) -> Tensor:
     """_arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor"""
     if spelling:
-        return _ARG_EXTREME.respelled(spelling, self, dim, largest, skip_nan)
+        return _ARG_EXTREME.respelled(spelling, input, dim, largest, skip_nan)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(dim) is int and type(largest) is bool and type(skip_nan) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ARG_EXTREME.dispatch(self, dim, largest, skip_nan)
+        return _ARG_EXTREME.dispatch(input, dim, largest, skip_nan)
     try:
         result = rt.fresh(_arg_extreme_forward(self_array, dim, largest, skip_nan))
     except Exception as error:
-        raise _ARG_EXTREME.failure(error, self, dim, largest, skip_nan) from None
+        raise _ARG_EXTREME.failure(error, input, dim, largest, skip_nan) from None
     return rt.wrap(result)
 
 
@@ -47,22 +47,22 @@ def _ascending_order_forward(self: Any, dim: Any, stable: Any) -> Any:
     return np.argsort(self, dim, stable=stable)
 
 
-def _ascending_order(self: Tensor, dim: int, stable: bool, **spelling: Any) -> Tensor:
+def _ascending_order(input: Tensor, dim: int, stable: bool, **spelling: Any) -> Tensor:
     """_ascending_order(Tensor self, int dim, bool stable) -> Tensor"""
     if spelling:
-        return _ASCENDING_ORDER.respelled(spelling, self, dim, stable)
+        return _ASCENDING_ORDER.respelled(spelling, input, dim, stable)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(dim) is int and type(stable) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ASCENDING_ORDER.dispatch(self, dim, stable)
+        return _ASCENDING_ORDER.dispatch(input, dim, stable)
     try:
         result = rt.fresh(_ascending_order_forward(self_array, dim, stable))
     except Exception as error:
-        raise _ASCENDING_ORDER.failure(error, self, dim, stable) from None
+        raise _ASCENDING_ORDER.failure(error, input, dim, stable) from None
     return rt.wrap(result)
 
 
@@ -78,23 +78,23 @@ def _partition_order_forward(self: Any, ranks: Any, dim: Any) -> Any:
     return np.argpartition(self, ranks, dim)
 
 
-def _partition_order(self: Tensor, ranks: rt.Ints, dim: int, **spelling: Any) -> Tensor:
+def _partition_order(input: Tensor, ranks: rt.Ints, dim: int, **spelling: Any) -> Tensor:
     """_partition_order(Tensor self, int[] ranks, int dim) -> Tensor"""
     if spelling:
-        return _PARTITION_ORDER.respelled(spelling, self, ranks, dim)
+        return _PARTITION_ORDER.respelled(spelling, input, ranks, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         ranks = rt.ints(ranks)
         plain = ranks is not None and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PARTITION_ORDER.dispatch(self, ranks, dim)
+        return _PARTITION_ORDER.dispatch(input, ranks, dim)
     try:
         result = rt.fresh(_partition_order_forward(self_array, ranks, dim))
     except Exception as error:
-        raise _PARTITION_ORDER.failure(error, self, ranks, dim) from None
+        raise _PARTITION_ORDER.failure(error, input, ranks, dim) from None
     return rt.wrap(result)
 
 
@@ -110,21 +110,21 @@ def _insertion_points_forward(self: Any, values: Any, side: Any) -> Any:
     return np.searchsorted(self, values, side=side)
 
 
-def _insertion_points(self: Tensor, values: Tensor, side: str) -> Tensor:
+def _insertion_points(input: Tensor, values: Tensor, side: str) -> Tensor:
     """_insertion_points(Tensor self, Tensor values, str side) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         values_array = values._array
         _ = rt.mode.record
         plain = type(side) is str
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _INSERTION_POINTS.dispatch(self, values, side)
+        return _INSERTION_POINTS.dispatch(input, values, side)
     try:
         result = rt.fresh(_insertion_points_forward(self_array, values_array, side))
     except Exception as error:
-        raise _INSERTION_POINTS.failure(error, self, values, side) from None
+        raise _INSERTION_POINTS.failure(error, input, values, side) from None
     return rt.wrap(result)
 
 
@@ -140,21 +140,21 @@ def _digitize_forward(self: Any, bins: Any, right: Any) -> Any:
     return np.digitize(self, bins, right=right)
 
 
-def _digitize(self: Tensor, bins: Tensor, right: bool) -> Tensor:
+def _digitize(input: Tensor, bins: Tensor, right: bool) -> Tensor:
     """_digitize(Tensor self, Tensor bins, bool right) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         bins_array = bins._array
         _ = rt.mode.record
         plain = type(right) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _DIGITIZE.dispatch(self, bins, right)
+        return _DIGITIZE.dispatch(input, bins, right)
     try:
         result = rt.fresh(_digitize_forward(self_array, bins_array, right))
     except Exception as error:
-        raise _DIGITIZE.failure(error, self, bins, right) from None
+        raise _DIGITIZE.failure(error, input, bins, right) from None
     return rt.wrap(result)
 
 
@@ -170,20 +170,20 @@ def _argwhere_forward_(self: Any) -> Any:
     return np.argwhere(self)
 
 
-def _argwhere(self: Tensor) -> Tensor:
+def _argwhere(input: Tensor) -> Tensor:
     """_argwhere(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ARGWHERE.dispatch(self)
+        return _ARGWHERE.dispatch(input)
     try:
         result = rt.fresh(_argwhere_forward_(self_array))
     except Exception as error:
-        raise _ARGWHERE.failure(error, self) from None
+        raise _ARGWHERE.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -196,20 +196,20 @@ def _count_bins_forward(self: Any, minlength: Any) -> Any:
     return np.bincount(self, minlength=minlength)
 
 
-def _count_bins(self: Tensor, minlength: int) -> Tensor:
+def _count_bins(input: Tensor, minlength: int) -> Tensor:
     """_count_bins(Tensor self, int minlength) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(minlength) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _COUNT_BINS.dispatch(self, minlength)
+        return _COUNT_BINS.dispatch(input, minlength)
     try:
         result = rt.fresh(_count_bins_forward(self_array, minlength))
     except Exception as error:
-        raise _COUNT_BINS.failure(error, self, minlength) from None
+        raise _COUNT_BINS.failure(error, input, minlength) from None
     return rt.wrap(result)
 
 
@@ -225,21 +225,21 @@ def _unravel_forward(self: Any, shape: Any, order: Any) -> Any:
     return np.stack(np.unravel_index(self, shape, order=order))
 
 
-def _unravel(self: Tensor, shape: rt.Ints, order: str) -> Tensor:
+def _unravel(input: Tensor, shape: rt.Ints, order: str) -> Tensor:
     """_unravel(Tensor self, int[] shape, str order) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         shape = rt.ints(shape)
         plain = shape is not None and type(order) is str
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _UNRAVEL.dispatch(self, shape, order)
+        return _UNRAVEL.dispatch(input, shape, order)
     try:
         result = rt.fresh(_unravel_forward(self_array, shape, order))
     except Exception as error:
-        raise _UNRAVEL.failure(error, self, shape, order) from None
+        raise _UNRAVEL.failure(error, input, shape, order) from None
     return rt.wrap(result)
 
 
@@ -255,21 +255,21 @@ def _stepped_rank_forward(self: Any, counts: Any, method: Any) -> Any:
     return kernels.positions.stepped_rank(self, counts, method)
 
 
-def _stepped_rank(self: Tensor, counts: Tensor, method: str) -> Tensor:
+def _stepped_rank(input: Tensor, counts: Tensor, method: str) -> Tensor:
     """_stepped_rank(Tensor self, Tensor counts, str method) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         counts_array = counts._array
         _ = rt.mode.record
         plain = type(method) is str
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _STEPPED_RANK.dispatch(self, counts, method)
+        return _STEPPED_RANK.dispatch(input, counts, method)
     try:
         result = rt.fresh(_stepped_rank_forward(self_array, counts_array, method))
     except Exception as error:
-        raise _STEPPED_RANK.failure(error, self, counts, method) from None
+        raise _STEPPED_RANK.failure(error, input, counts, method) from None
     return rt.wrap(result)
 
 
@@ -285,20 +285,20 @@ def _binary_exponent_forward(self: Any) -> Any:
     return np.frexp(self)[1]
 
 
-def _binary_exponent(self: Tensor) -> Tensor:
+def _binary_exponent(input: Tensor) -> Tensor:
     """_binary_exponent(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BINARY_EXPONENT.dispatch(self)
+        return _BINARY_EXPONENT.dispatch(input)
     try:
         result = rt.fresh(_binary_exponent_forward(self_array))
     except Exception as error:
-        raise _BINARY_EXPONENT.failure(error, self) from None
+        raise _BINARY_EXPONENT.failure(error, input) from None
     return rt.wrap(result)
 
 

@@ -89,10 +89,10 @@ class ConvolveBackward0(rt.Node):
         )
 
 
-def _convolve(self: Tensor, other: Tensor, whole: bool) -> Tensor:
+def _convolve(input: Tensor, other: Tensor, whole: bool) -> Tensor:
     """_convolve(Tensor self, Tensor other, bool whole) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -103,14 +103,14 @@ def _convolve(self: Tensor, other: Tensor, whole: bool) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CONVOLVE.dispatch(self, other, whole)
+        return _CONVOLVE.dispatch(input, other, whole)
     try:
         result = rt.fresh(_convolve_forward(self_array, other_array, whole))
     except Exception as error:
-        raise _CONVOLVE.failure(error, self, other, whole) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if self._edge else None)
+        raise _CONVOLVE.failure(error, input, other, whole) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
+        saved = (self_array if other._edge else None, other_array if input._edge else None)
         options = (whole,)
         return record(ConvolveBackward0, result, edges, saved, options)
     return rt.wrap(result)

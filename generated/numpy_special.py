@@ -45,22 +45,22 @@ class GammaBackward0(rt.Node):
         return (grad * result * ops.digamma(self),)
 
 
-def _gamma(self: Tensor) -> Tensor:
+def _gamma(input: Tensor) -> Tensor:
     """_gamma(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GAMMA.dispatch(self)
+        return _GAMMA.dispatch(input)
     try:
         result = sp.gamma(self_array)
     except Exception as error:
-        raise _GAMMA.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _GAMMA.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(GammaBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -104,22 +104,22 @@ class RgammaBackward0(rt.Node):
         return (-grad * result * ops.digamma(self),)
 
 
-def _rgamma(self: Tensor) -> Tensor:
+def _rgamma(input: Tensor) -> Tensor:
     """_rgamma(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _RGAMMA.dispatch(self)
+        return _RGAMMA.dispatch(input)
     try:
         result = sp.rgamma(self_array)
     except Exception as error:
-        raise _RGAMMA.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _RGAMMA.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(RgammaBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -163,22 +163,22 @@ class LoggammaBackward0(rt.Node):
         return (grad * ops.digamma(self),)
 
 
-def _loggamma(self: Tensor) -> Tensor:
+def _loggamma(input: Tensor) -> Tensor:
     """_loggamma(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LOGGAMMA.dispatch(self)
+        return _LOGGAMMA.dispatch(input)
     try:
         result = sp.loggamma(self_array)
     except Exception as error:
-        raise _LOGGAMMA.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _LOGGAMMA.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(LoggammaBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -241,10 +241,10 @@ class BetaBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _beta(self: Tensor, other: rt.Operand) -> Tensor:
+def _beta(input: Tensor, other: rt.Operand) -> Tensor:
     """_beta(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -255,13 +255,13 @@ def _beta(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BETA.dispatch(self, other)
+        return _BETA.dispatch(input, other)
     try:
         result = sp.beta(self_array, other_array)
     except Exception as error:
-        raise _BETA.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _BETA.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array, result)
         return record(BetaBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -322,10 +322,10 @@ class BetalnBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _betaln(self: Tensor, other: rt.Operand) -> Tensor:
+def _betaln(input: Tensor, other: rt.Operand) -> Tensor:
     """_betaln(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -336,13 +336,13 @@ def _betaln(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BETALN.dispatch(self, other)
+        return _BETALN.dispatch(input, other)
     try:
         result = sp.betaln(self_array, other_array)
     except Exception as error:
-        raise _BETALN.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _BETALN.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(BetalnBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -420,12 +420,12 @@ class BetaincBackward0(rt.Node):
         return grad_a, grad_b, grad_self
 
 
-def _betainc(a: Tensor, b: rt.Operand, self: rt.Operand) -> Tensor:
+def _betainc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
         a_array = a._array
         b_array = b._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             a_array.dtype in rt.REAL
@@ -436,13 +436,13 @@ def _betainc(a: Tensor, b: rt.Operand, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BETAINC.dispatch(a, b, self)
+        return _BETAINC.dispatch(a, b, input)
     try:
         result = sp.betainc(a_array, b_array, self_array)
     except Exception as error:
-        raise _BETAINC.failure(error, a, b, self) from None
-    if record and (a._edge or b._edge or self._edge):
-        edges = (a._edge, b._edge, self._edge)
+        raise _BETAINC.failure(error, a, b, input) from None
+    if record and (a._edge or b._edge or input._edge):
+        edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, self_array)
         return record(BetaincBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -520,12 +520,12 @@ class BetainccBackward0(rt.Node):
         return grad_a, grad_b, grad_self
 
 
-def _betaincc(a: Tensor, b: rt.Operand, self: rt.Operand) -> Tensor:
+def _betaincc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
         a_array = a._array
         b_array = b._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             a_array.dtype in rt.REAL
@@ -536,13 +536,13 @@ def _betaincc(a: Tensor, b: rt.Operand, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BETAINCC.dispatch(a, b, self)
+        return _BETAINCC.dispatch(a, b, input)
     try:
         result = sp.betaincc(a_array, b_array, self_array)
     except Exception as error:
-        raise _BETAINCC.failure(error, a, b, self) from None
-    if record and (a._edge or b._edge or self._edge):
-        edges = (a._edge, b._edge, self._edge)
+        raise _BETAINCC.failure(error, a, b, input) from None
+    if record and (a._edge or b._edge or input._edge):
+        edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, self_array)
         return record(BetainccBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -645,13 +645,13 @@ class BetaMomentBackward0(rt.Node):
 
 
 def _beta_moment(
-    a: Tensor, b: rt.Operand, self: rt.Operand, powers: rt.Ints, upper: bool
+    a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints, upper: bool
 ) -> Tensor:
     """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
     try:
         a_array = a._array
         b_array = b._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         powers = rt.ints(powers)
         plain = (
@@ -665,13 +665,13 @@ def _beta_moment(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BETA_MOMENT.dispatch(a, b, self, powers, upper)
+        return _BETA_MOMENT.dispatch(a, b, input, powers, upper)
     try:
         result = rt.fresh(_beta_moment_forward(a_array, b_array, self_array, powers, upper))
     except Exception as error:
-        raise _BETA_MOMENT.failure(error, a, b, self, powers, upper) from None
-    if record and (a._edge or b._edge or self._edge):
-        edges = (a._edge, b._edge, self._edge)
+        raise _BETA_MOMENT.failure(error, a, b, input, powers, upper) from None
+    if record and (a._edge or b._edge or input._edge):
+        edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, self_array)
         options = (powers, upper)
         return record(BetaMomentBackward0, result, edges, saved, options)
@@ -711,7 +711,7 @@ def _beta_moment_slope_composite(a: Any, b: Any, self: Any, powers: Any, upper: 
 
 
 def _beta_moment_slope(
-    a: Tensor, b: rt.Operand, self: rt.Operand, powers: rt.Ints, upper: bool
+    a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints, upper: bool
 ) -> Tensor:
     """_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
     try:
@@ -719,18 +719,18 @@ def _beta_moment_slope(
         plain = (
             isinstance(a, Tensor)
             and isinstance(b, Tensor)
-            and isinstance(self, Tensor)
+            and isinstance(input, Tensor)
             and powers is not None
             and type(upper) is bool
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BETA_MOMENT_SLOPE.dispatch(a, b, self, powers, upper)
+        return _BETA_MOMENT_SLOPE.dispatch(a, b, input, powers, upper)
     try:
-        return _beta_moment_slope_composite(a, b, self, powers, upper)
+        return _beta_moment_slope_composite(a, b, input, powers, upper)
     except Exception as error:
-        raise _BETA_MOMENT_SLOPE.failure(error, a, b, self, powers, upper) from None
+        raise _BETA_MOMENT_SLOPE.failure(error, a, b, input, powers, upper) from None
 
 
 _BETA_MOMENT_SLOPE = rt.Operator(
@@ -813,11 +813,11 @@ class StdtrBackward0(rt.Node):
         return grad_df, grad_self
 
 
-def _stdtr(df: Tensor, self: rt.Operand) -> Tensor:
+def _stdtr(df: Tensor, input: rt.Operand) -> Tensor:
     """_stdtr(Tensor df, Tensor self) -> Tensor"""
     try:
         df_array = df._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             df_array.dtype in rt.REAL
@@ -827,13 +827,13 @@ def _stdtr(df: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _STDTR.dispatch(df, self)
+        return _STDTR.dispatch(df, input)
     try:
         result = sp.stdtr(df_array, self_array)
     except Exception as error:
-        raise _STDTR.failure(error, df, self) from None
-    if record and (df._edge or self._edge):
-        edges = (df._edge, self._edge)
+        raise _STDTR.failure(error, df, input) from None
+    if record and (df._edge or input._edge):
+        edges = (df._edge, input._edge)
         saved = (df_array, self_array)
         options = (df_array.dtype,)
         return record(StdtrBackward0, result, edges, saved, options)
@@ -859,14 +859,14 @@ def _student_density_composite(df: Any, self: Any) -> Any:
     return ops.exp(-(df + 1) / 2 * ops.log1p(self * self / df) - volume) / ops.sqrt(df)
 
 
-def _student_density(df: Tensor, self: rt.Operand) -> Tensor:
+def _student_density(df: Tensor, input: rt.Operand) -> Tensor:
     """_student_density(Tensor df, Tensor self) -> Tensor"""
-    if not (isinstance(df, Tensor) and isinstance(self, Tensor)):
-        return _STUDENT_DENSITY.dispatch(df, self)
+    if not (isinstance(df, Tensor) and isinstance(input, Tensor)):
+        return _STUDENT_DENSITY.dispatch(df, input)
     try:
-        return _student_density_composite(df, self)
+        return _student_density_composite(df, input)
     except Exception as error:
-        raise _STUDENT_DENSITY.failure(error, df, self) from None
+        raise _STUDENT_DENSITY.failure(error, df, input) from None
 
 
 _STUDENT_DENSITY = rt.Operator(
@@ -905,22 +905,22 @@ class ErfcinvBackward0(rt.Node):
         return (grad * ops.exp(result * result) * (-math.sqrt(math.pi) / 2),)
 
 
-def _erfcinv(self: Tensor) -> Tensor:
+def _erfcinv(input: Tensor) -> Tensor:
     """_erfcinv(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ERFCINV.dispatch(self)
+        return _ERFCINV.dispatch(input)
     try:
         result = sp.erfcinv(self_array)
     except Exception as error:
-        raise _ERFCINV.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ERFCINV.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(ErfcinvBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -964,22 +964,22 @@ class ErfiBackward0(rt.Node):
         return (grad * ops.exp(self * self) * (2 / math.sqrt(math.pi)),)
 
 
-def _erfi(self: Tensor) -> Tensor:
+def _erfi(input: Tensor) -> Tensor:
     """_erfi(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ERFI.dispatch(self)
+        return _ERFI.dispatch(input)
     try:
         result = sp.erfi(self_array)
     except Exception as error:
-        raise _ERFI.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ERFI.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(ErfiBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1023,22 +1023,22 @@ class LogExpitBackward0(rt.Node):
         return (grad * ops.sigmoid(-self),)
 
 
-def _log_expit(self: Tensor) -> Tensor:
+def _log_expit(input: Tensor) -> Tensor:
     """_log_expit(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LOG_EXPIT.dispatch(self)
+        return _LOG_EXPIT.dispatch(input)
     try:
         result = sp.log_expit(self_array)
     except Exception as error:
-        raise _LOG_EXPIT.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _LOG_EXPIT.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(LogExpitBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1097,10 +1097,10 @@ class RelEntrBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _rel_entr(self: Tensor, other: rt.Operand) -> Tensor:
+def _rel_entr(input: Tensor, other: rt.Operand) -> Tensor:
     """_rel_entr(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1111,13 +1111,13 @@ def _rel_entr(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _REL_ENTR.dispatch(self, other)
+        return _REL_ENTR.dispatch(input, other)
     try:
         result = sp.rel_entr(self_array, other_array)
     except Exception as error:
-        raise _REL_ENTR.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _REL_ENTR.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(RelEntrBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1161,22 +1161,22 @@ class Exp1Backward0(rt.Node):
         return (-grad * ops.exp(-self) / self,)
 
 
-def _exp1(self: Tensor) -> Tensor:
+def _exp1(input: Tensor) -> Tensor:
     """_exp1(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _EXP1.dispatch(self)
+        return _EXP1.dispatch(input)
     try:
         result = sp.exp1(self_array)
     except Exception as error:
-        raise _EXP1.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _EXP1.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(Exp1Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -1220,22 +1220,22 @@ class ExpiBackward0(rt.Node):
         return (grad * ops.exp(self) / self,)
 
 
-def _expi(self: Tensor) -> Tensor:
+def _expi(input: Tensor) -> Tensor:
     """_expi(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _EXPI.dispatch(self)
+        return _EXPI.dispatch(input)
     try:
         result = sp.expi(self_array)
     except Exception as error:
-        raise _EXPI.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _EXPI.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(ExpiBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1257,24 +1257,24 @@ def _scipy_log1p_composite(self: Any) -> Any:
     return ops.log1p(self)
 
 
-def _scipy_log1p(self: Tensor) -> Tensor:
+def _scipy_log1p(input: Tensor) -> Tensor:
     """_scipy_log1p(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCIPY_LOG1P.dispatch(self)
+        return _SCIPY_LOG1P.dispatch(input)
     try:
         result = sp.log1p(self_array)
     except Exception as error:
-        raise _SCIPY_LOG1P.failure(error, self) from None
+        raise _SCIPY_LOG1P.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1294,24 +1294,24 @@ def _scipy_expm1_composite(self: Any) -> Any:
     return ops.expm1(self)
 
 
-def _scipy_expm1(self: Tensor) -> Tensor:
+def _scipy_expm1(input: Tensor) -> Tensor:
     """_scipy_expm1(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCIPY_EXPM1.dispatch(self)
+        return _SCIPY_EXPM1.dispatch(input)
     try:
         result = sp.expm1(self_array)
     except Exception as error:
-        raise _SCIPY_EXPM1.failure(error, self) from None
+        raise _SCIPY_EXPM1.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1331,24 +1331,24 @@ def _scipy_exp2_composite(self: Any) -> Any:
     return ops.exp2(self)
 
 
-def _scipy_exp2(self: Tensor) -> Tensor:
+def _scipy_exp2(input: Tensor) -> Tensor:
     """_scipy_exp2(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCIPY_EXP2.dispatch(self)
+        return _SCIPY_EXP2.dispatch(input)
     try:
         result = sp.exp2(self_array)
     except Exception as error:
-        raise _SCIPY_EXP2.failure(error, self) from None
+        raise _SCIPY_EXP2.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1407,11 +1407,11 @@ class BesselJvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_jv(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_jv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_jv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -1421,13 +1421,13 @@ def _bessel_jv(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_JV.dispatch(order, self)
+        return _BESSEL_JV.dispatch(order, input)
     try:
         result = sp.jv(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_JV.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
+        raise _BESSEL_JV.failure(error, order, input) from None
+    if record and (order._edge or input._edge):
+        edges = (order._edge, input._edge)
         saved = (order_array, self_array)
         return record(BesselJvBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1488,11 +1488,11 @@ class BesselYvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_yv(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_yv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_yv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -1502,13 +1502,13 @@ def _bessel_yv(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_YV.dispatch(order, self)
+        return _BESSEL_YV.dispatch(order, input)
     try:
         result = sp.yv(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_YV.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
+        raise _BESSEL_YV.failure(error, order, input) from None
+    if record and (order._edge or input._edge):
+        edges = (order._edge, input._edge)
         saved = (order_array, self_array)
         return record(BesselYvBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1569,11 +1569,11 @@ class BesselIvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_iv(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_iv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_iv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -1583,13 +1583,13 @@ def _bessel_iv(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_IV.dispatch(order, self)
+        return _BESSEL_IV.dispatch(order, input)
     try:
         result = sp.iv(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_IV.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
+        raise _BESSEL_IV.failure(error, order, input) from None
+    if record and (order._edge or input._edge):
+        edges = (order._edge, input._edge)
         saved = (order_array, self_array)
         return record(BesselIvBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1650,11 +1650,11 @@ class BesselKvBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_kv(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_kv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_kv(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -1664,13 +1664,13 @@ def _bessel_kv(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_KV.dispatch(order, self)
+        return _BESSEL_KV.dispatch(order, input)
     try:
         result = sp.kv(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_KV.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
+        raise _BESSEL_KV.failure(error, order, input) from None
+    if record and (order._edge or input._edge):
+        edges = (order._edge, input._edge)
         saved = (order_array, self_array)
         return record(BesselKvBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1735,11 +1735,11 @@ class BesselIveBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_ive(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_ive(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_ive(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -1749,14 +1749,14 @@ def _bessel_ive(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_IVE.dispatch(order, self)
+        return _BESSEL_IVE.dispatch(order, input)
     try:
         result = sp.ive(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_IVE.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
-        saved = (order_array, self_array, result if self._edge else None)
+        raise _BESSEL_IVE.failure(error, order, input) from None
+    if record and (order._edge or input._edge):
+        edges = (order._edge, input._edge)
+        saved = (order_array, self_array, result if input._edge else None)
         return record(BesselIveBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1816,11 +1816,11 @@ class BesselKveBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_kve(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_kve(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_kve(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -1830,14 +1830,14 @@ def _bessel_kve(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_KVE.dispatch(order, self)
+        return _BESSEL_KVE.dispatch(order, input)
     try:
         result = sp.kve(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_KVE.failure(error, order, self) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
-        saved = (order_array, self_array, result if self._edge else None)
+        raise _BESSEL_KVE.failure(error, order, input) from None
+    if record and (order._edge or input._edge):
+        edges = (order._edge, input._edge)
+        saved = (order_array, self_array, result if input._edge else None)
         return record(BesselKveBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1933,11 +1933,11 @@ class BesselByOrderBackward0(rt.Node):
         return grad_order, grad_self
 
 
-def _bessel_by_order(order: Tensor, self: rt.Operand, family: str, times: int) -> Tensor:
+def _bessel_by_order(order: Tensor, input: rt.Operand, family: str, times: int) -> Tensor:
     """_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.NOT_COMPLEX
@@ -1949,14 +1949,14 @@ def _bessel_by_order(order: Tensor, self: rt.Operand, family: str, times: int) -
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_BY_ORDER.dispatch(order, self, family, times)
+        return _BESSEL_BY_ORDER.dispatch(order, input, family, times)
     try:
         result = rt.fresh(_bessel_by_order_forward(order_array, self_array, family, times))
     except Exception as error:
-        raise _BESSEL_BY_ORDER.failure(error, order, self, family, times) from None
-    if record and (order._edge or self._edge):
-        edges = (order._edge, self._edge)
-        saved = (order_array, self_array, result if self._edge else None)
+        raise _BESSEL_BY_ORDER.failure(error, order, input, family, times) from None
+    if record and (order._edge or input._edge):
+        edges = (order._edge, input._edge)
+        saved = (order_array, self_array, result if input._edge else None)
         options = (family, times)
         return record(BesselByOrderBackward0, result, edges, saved, options)
     return rt.wrap(result)
@@ -2002,11 +2002,11 @@ class BesselYnBackward0(rt.Node):
         return (grad * (ops._bessel_yv(shared - 1, self) - ops._bessel_yv(shared + 1, self)) / 2,)
 
 
-def _bessel_yn(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_yn(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_yn(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -2016,13 +2016,13 @@ def _bessel_yn(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_YN.dispatch(order, self)
+        return _BESSEL_YN.dispatch(order, input)
     try:
         result = sp.yn(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_YN.failure(error, order, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_YN.failure(error, order, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (order_array, self_array)
         return record(BesselYnBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -2068,11 +2068,11 @@ class BesselKnBackward0(rt.Node):
         return (-grad * (ops._bessel_kv(shared - 1, self) + ops._bessel_kv(shared + 1, self)) / 2,)
 
 
-def _bessel_kn(order: Tensor, self: rt.Operand) -> Tensor:
+def _bessel_kn(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_kn(Tensor order, Tensor self) -> Tensor"""
     try:
         order_array = order._array
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             order_array.dtype in rt.REAL
@@ -2082,13 +2082,13 @@ def _bessel_kn(order: Tensor, self: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_KN.dispatch(order, self)
+        return _BESSEL_KN.dispatch(order, input)
     try:
         result = sp.kn(order_array, self_array)
     except Exception as error:
-        raise _BESSEL_KN.failure(error, order, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_KN.failure(error, order, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (order_array, self_array)
         return record(BesselKnBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -2132,22 +2132,22 @@ class BesselJ0Backward0(rt.Node):
         return (-grad * ops._bessel_j1(self),)
 
 
-def _bessel_j0(self: Tensor) -> Tensor:
+def _bessel_j0(input: Tensor) -> Tensor:
     """_bessel_j0(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_J0.dispatch(self)
+        return _BESSEL_J0.dispatch(input)
     try:
         result = sp.j0(self_array)
     except Exception as error:
-        raise _BESSEL_J0.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_J0.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(BesselJ0Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -2191,22 +2191,22 @@ class BesselJ1Backward0(rt.Node):
         return (grad * (ops._bessel_j0(self) - ops._bessel_jv(2.0, self)) / 2,)
 
 
-def _bessel_j1(self: Tensor) -> Tensor:
+def _bessel_j1(input: Tensor) -> Tensor:
     """_bessel_j1(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_J1.dispatch(self)
+        return _BESSEL_J1.dispatch(input)
     try:
         result = sp.j1(self_array)
     except Exception as error:
-        raise _BESSEL_J1.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_J1.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(BesselJ1Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -2250,22 +2250,22 @@ class BesselY0Backward0(rt.Node):
         return (-grad * ops._bessel_y1(self),)
 
 
-def _bessel_y0(self: Tensor) -> Tensor:
+def _bessel_y0(input: Tensor) -> Tensor:
     """_bessel_y0(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_Y0.dispatch(self)
+        return _BESSEL_Y0.dispatch(input)
     try:
         result = sp.y0(self_array)
     except Exception as error:
-        raise _BESSEL_Y0.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_Y0.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(BesselY0Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -2309,22 +2309,22 @@ class BesselY1Backward0(rt.Node):
         return (grad * (ops._bessel_y0(self) - result / self),)
 
 
-def _bessel_y1(self: Tensor) -> Tensor:
+def _bessel_y1(input: Tensor) -> Tensor:
     """_bessel_y1(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_Y1.dispatch(self)
+        return _BESSEL_Y1.dispatch(input)
     try:
         result = sp.y1(self_array)
     except Exception as error:
-        raise _BESSEL_Y1.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_Y1.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(BesselY1Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -2368,22 +2368,22 @@ class BesselK0Backward0(rt.Node):
         return (-grad * ops._bessel_k1(self),)
 
 
-def _bessel_k0(self: Tensor) -> Tensor:
+def _bessel_k0(input: Tensor) -> Tensor:
     """_bessel_k0(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_K0.dispatch(self)
+        return _BESSEL_K0.dispatch(input)
     try:
         result = sp.k0(self_array)
     except Exception as error:
-        raise _BESSEL_K0.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_K0.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(BesselK0Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -2427,22 +2427,22 @@ class BesselK1Backward0(rt.Node):
         return (-grad * (ops._bessel_k0(self) + result / self),)
 
 
-def _bessel_k1(self: Tensor) -> Tensor:
+def _bessel_k1(input: Tensor) -> Tensor:
     """_bessel_k1(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_K1.dispatch(self)
+        return _BESSEL_K1.dispatch(input)
     try:
         result = sp.k1(self_array)
     except Exception as error:
-        raise _BESSEL_K1.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_K1.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(BesselK1Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -2486,22 +2486,22 @@ class BesselK0eBackward0(rt.Node):
         return (grad * (result - ops._bessel_k1e(self)),)
 
 
-def _bessel_k0e(self: Tensor) -> Tensor:
+def _bessel_k0e(input: Tensor) -> Tensor:
     """_bessel_k0e(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_K0E.dispatch(self)
+        return _BESSEL_K0E.dispatch(input)
     try:
         result = sp.k0e(self_array)
     except Exception as error:
-        raise _BESSEL_K0E.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_K0E.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(BesselK0eBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -2545,22 +2545,22 @@ class BesselK1eBackward0(rt.Node):
         return (grad * (result - ops._bessel_k0e(self) - result / self),)
 
 
-def _bessel_k1e(self: Tensor) -> Tensor:
+def _bessel_k1e(input: Tensor) -> Tensor:
     """_bessel_k1e(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_K1E.dispatch(self)
+        return _BESSEL_K1E.dispatch(input)
     try:
         result = sp.k1e(self_array)
     except Exception as error:
-        raise _BESSEL_K1E.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_K1E.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(BesselK1eBackward0, result, edges, saved)
     return rt.wrap(result)

@@ -39,22 +39,22 @@ class CbrtBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def _cbrt(self: Tensor) -> Tensor:
+def _cbrt(input: Tensor) -> Tensor:
     """_cbrt(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CBRT.dispatch(self)
+        return _CBRT.dispatch(input)
     try:
         result = np.cbrt(self_array)
     except Exception as error:
-        raise _CBRT.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _CBRT.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(CbrtBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -109,10 +109,10 @@ class NextafterBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _nextafter(self: Tensor, other: rt.Operand) -> Tensor:
+def _nextafter(input: Tensor, other: rt.Operand) -> Tensor:
     """_nextafter(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -123,13 +123,13 @@ def _nextafter(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _NEXTAFTER.dispatch(self, other)
+        return _NEXTAFTER.dispatch(input, other)
     try:
         result = np.nextafter(self_array, other_array)
     except Exception as error:
-        raise _NEXTAFTER.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _NEXTAFTER.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         return record(NextafterBackward0, result, edges)
     return rt.wrap(result)
 

@@ -67,7 +67,7 @@ class SortBackward0(rt.Node):
 
 
 def sort(
-    self: Tensor,
+    input: Tensor,
     dim: int = -1,
     descending: bool = False,
     *,
@@ -77,11 +77,11 @@ def sort(
 ) -> SortResult:
     """The values in order along `dim`, and where they were. It is always stable, and NaN is greatest."""
     if out is not None:
-        return rt.into(SORT.function, out, self, dim, descending, stable=stable, **spelling)
+        return rt.into(SORT.function, out, input, dim, descending, stable=stable, **spelling)
     if spelling:
-        return SORT.respelled(spelling, self, dim, descending, stable)
+        return SORT.respelled(spelling, input, dim, descending, stable)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -92,13 +92,13 @@ def sort(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SORT.dispatch(self, dim, descending, stable)
+        return SORT.dispatch(input, dim, descending, stable)
     try:
         values, indices = rt.fresh_each(_sort_forward(self_array, dim, descending, stable), 2)
     except Exception as error:
-        raise SORT.failure(error, self, dim, descending, stable) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SORT.failure(error, input, dim, descending, stable) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.shape)
         return SortResult(record(SortBackward0, values, edges, saved, options), rt.wrap(indices))
@@ -122,7 +122,7 @@ def _argsort_forward(self: Any, dim: Any, descending: Any, stable: Any) -> Any:
 
 
 def argsort(
-    self: Tensor,
+    input: Tensor,
     dim: int = -1,
     descending: bool = False,
     *,
@@ -132,21 +132,21 @@ def argsort(
 ) -> Tensor:
     """The indices that sort along `dim`."""
     if out is not None:
-        return rt.into(ARGSORT.function, out, self, dim, descending, stable=stable, **spelling)
+        return rt.into(ARGSORT.function, out, input, dim, descending, stable=stable, **spelling)
     if spelling:
-        return ARGSORT.respelled(spelling, self, dim, descending, stable)
+        return ARGSORT.respelled(spelling, input, dim, descending, stable)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(dim) is int and type(descending) is bool and type(stable) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ARGSORT.dispatch(self, dim, descending, stable)
+        return ARGSORT.dispatch(input, dim, descending, stable)
     try:
         result = rt.fresh(_argsort_forward(self_array, dim, descending, stable))
     except Exception as error:
-        raise ARGSORT.failure(error, self, dim, descending, stable) from None
+        raise ARGSORT.failure(error, input, dim, descending, stable) from None
     return rt.wrap(result)
 
 
@@ -164,16 +164,16 @@ def _msort_composite(self: Any) -> Any:
     return ops.sort(self, 0)[0]
 
 
-def msort(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The values in order along the first dimension."""
     if out is not None:
-        return rt.into(MSORT.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return MSORT.dispatch(self)
+        return rt.into(MSORT.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return MSORT.dispatch(input)
     try:
-        return _msort_composite(self)
+        return _msort_composite(input)
     except Exception as error:
-        raise MSORT.failure(error, self) from None
+        raise MSORT.failure(error, input) from None
 
 
 MSORT = rt.Operator(
@@ -228,7 +228,7 @@ class TopkBackward0(rt.Node):
 
 
 def topk(
-    self: Tensor,
+    input: Tensor,
     k: int,
     dim: int = -1,
     largest: bool = True,
@@ -239,11 +239,11 @@ def topk(
 ) -> TopkResult:
     """The `k` greatest or least values along `dim`, always in order, and where they were."""
     if out is not None:
-        return rt.into(TOPK.function, out, self, k, dim, largest, sorted, **spelling)
+        return rt.into(TOPK.function, out, input, k, dim, largest, sorted, **spelling)
     if spelling:
-        return TOPK.respelled(spelling, self, k, dim, largest, sorted)
+        return TOPK.respelled(spelling, input, k, dim, largest, sorted)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -255,13 +255,13 @@ def topk(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TOPK.dispatch(self, k, dim, largest, sorted)
+        return TOPK.dispatch(input, k, dim, largest, sorted)
     try:
         values, indices = rt.fresh_each(_topk_forward(self_array, k, dim, largest, sorted), 2)
     except Exception as error:
-        raise TOPK.failure(error, self, k, dim, largest, sorted) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise TOPK.failure(error, input, k, dim, largest, sorted) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.shape)
         return TopkResult(record(TopkBackward0, values, edges, saved, options), rt.wrap(indices))
@@ -326,7 +326,7 @@ class KthvalueBackward0(rt.Node):
 
 
 def kthvalue(
-    self: Tensor,
+    input: Tensor,
     k: int,
     dim: int = -1,
     keepdim: bool = False,
@@ -336,11 +336,11 @@ def kthvalue(
 ) -> KthvalueResult:
     """The `k`-th least value along `dim`, counting from 1, and where it was."""
     if out is not None:
-        return rt.into(KTHVALUE.function, out, self, k, dim, keepdim, **spelling)
+        return rt.into(KTHVALUE.function, out, input, k, dim, keepdim, **spelling)
     if spelling:
-        return KTHVALUE.respelled(spelling, self, k, dim, keepdim)
+        return KTHVALUE.respelled(spelling, input, k, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -351,13 +351,13 @@ def kthvalue(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return KTHVALUE.dispatch(self, k, dim, keepdim)
+        return KTHVALUE.dispatch(input, k, dim, keepdim)
     try:
         values, indices = rt.fresh_each(_kthvalue_forward(self_array, k, dim, keepdim), 2)
     except Exception as error:
-        raise KTHVALUE.failure(error, self, k, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise KTHVALUE.failure(error, input, k, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.shape)
         return KthvalueResult(
@@ -406,22 +406,22 @@ class MedianBackward0(rt.Node):
         return (ops._shared_among_equals(grad, self, result),)
 
 
-def median_default(self: Tensor) -> Tensor:
+def median_default(input: Tensor) -> Tensor:
     """The lower median of all elements. Those that equal it share its gradient."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MEDIAN.dispatch(self)
+        return MEDIAN.dispatch(input)
     try:
         result = rt.fresh(_median_forward(self_array))
     except Exception as error:
-        raise MEDIAN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MEDIAN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(MedianBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -483,7 +483,7 @@ class MedianBackward1(rt.Node):
 
 
 def median_dim(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -492,23 +492,23 @@ def median_dim(
 ) -> MedianDimResult:
     """The lower median along `dim`, and where it was."""
     if out is not None:
-        return rt.into(MEDIAN_DIM.function, out, self, dim, keepdim, **spelling)
+        return rt.into(MEDIAN_DIM.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return MEDIAN_DIM.respelled(spelling, self, dim, keepdim)
+        return MEDIAN_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MEDIAN_DIM.dispatch(self, dim, keepdim)
+        return MEDIAN_DIM.dispatch(input, dim, keepdim)
     try:
         values, indices = rt.fresh_each(_median_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
-        raise MEDIAN_DIM.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MEDIAN_DIM.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.shape)
         return MedianDimResult(
@@ -532,10 +532,10 @@ _MEDIAN_OVERLOADS = rt.Overloads(MEDIAN, MEDIAN_DIM)
 
 
 @overload
-def median(self: Tensor) -> Tensor: ...
+def median(input: Tensor) -> Tensor: ...
 @overload
 def median(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -583,22 +583,22 @@ class NanmedianBackward0(rt.Node):
         return (ops._shared_among_equals(grad, self, result),)
 
 
-def nanmedian_default(self: Tensor) -> Tensor:
+def nanmedian_default(input: Tensor) -> Tensor:
     """The lower median of all elements but NaN."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NANMEDIAN.dispatch(self)
+        return NANMEDIAN.dispatch(input)
     try:
         result = rt.fresh(_nanmedian_forward(self_array))
     except Exception as error:
-        raise NANMEDIAN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise NANMEDIAN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(NanmedianBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -660,7 +660,7 @@ class NanmedianBackward1(rt.Node):
 
 
 def nanmedian_dim(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -669,23 +669,23 @@ def nanmedian_dim(
 ) -> NanmedianDimResult:
     """The lower median along `dim` of all elements but NaN, and where it was."""
     if out is not None:
-        return rt.into(NANMEDIAN_DIM.function, out, self, dim, keepdim, **spelling)
+        return rt.into(NANMEDIAN_DIM.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return NANMEDIAN_DIM.respelled(spelling, self, dim, keepdim)
+        return NANMEDIAN_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NANMEDIAN_DIM.dispatch(self, dim, keepdim)
+        return NANMEDIAN_DIM.dispatch(input, dim, keepdim)
     try:
         values, indices = rt.fresh_each(_nanmedian_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
-        raise NANMEDIAN_DIM.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise NANMEDIAN_DIM.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.shape)
         return NanmedianDimResult(
@@ -709,10 +709,10 @@ _NANMEDIAN_OVERLOADS = rt.Overloads(NANMEDIAN, NANMEDIAN_DIM)
 
 
 @overload
-def nanmedian(self: Tensor) -> Tensor: ...
+def nanmedian(input: Tensor) -> Tensor: ...
 @overload
 def nanmedian(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     keepdim: bool = False,
     *,
@@ -778,7 +778,7 @@ class ModeBackward0(rt.Node):
 
 
 def mode(
-    self: Tensor,
+    input: Tensor,
     dim: int = -1,
     keepdim: bool = False,
     *,
@@ -787,23 +787,23 @@ def mode(
 ) -> ModeResult:
     """The least of the most frequent values along `dim`, and the last place where it was."""
     if out is not None:
-        return rt.into(MODE.function, out, self, dim, keepdim, **spelling)
+        return rt.into(MODE.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return MODE.respelled(spelling, self, dim, keepdim)
+        return MODE.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MODE.dispatch(self, dim, keepdim)
+        return MODE.dispatch(input, dim, keepdim)
     try:
         values, indices = rt.fresh_each(_mode_forward(self_array, dim, keepdim), 2)
     except Exception as error:
-        raise MODE.failure(error, self, dim, keepdim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MODE.failure(error, input, dim, keepdim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (indices,)
         options = (dim, self_array.shape)
         return ModeResult(record(ModeBackward0, values, edges, saved, options), rt.wrap(indices))
@@ -831,16 +831,16 @@ def _picked_composite(self: Any, indices: Any, dim: Any) -> Any:
     return ops.gather(self, dim, indices)
 
 
-def _picked(self: Tensor, indices: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _picked(input: Tensor, indices: Tensor, dim: int, **spelling: Any) -> Tensor:
     """_picked(Tensor self, Tensor indices, int dim) -> Tensor"""
     if spelling:
-        return _PICKED.respelled(spelling, self, indices, dim)
-    if not (isinstance(self, Tensor) and isinstance(indices, Tensor) and type(dim) is int):
-        return _PICKED.dispatch(self, indices, dim)
+        return _PICKED.respelled(spelling, input, indices, dim)
+    if not (isinstance(input, Tensor) and isinstance(indices, Tensor) and type(dim) is int):
+        return _PICKED.dispatch(input, indices, dim)
     try:
-        return _picked_composite(self, indices, dim)
+        return _picked_composite(input, indices, dim)
     except Exception as error:
-        raise _PICKED.failure(error, self, indices, dim) from None
+        raise _PICKED.failure(error, input, indices, dim) from None
 
 
 _PICKED = rt.Operator(
@@ -863,14 +863,14 @@ def _put_back_composite(self: Any, indices: Any, shape: Any, dim: Any) -> Any:
     return ops.scatter(blank, dim, indices, self)
 
 
-def _put_back(self: Tensor, indices: Tensor, shape: rt.Ints, dim: int, **spelling: Any) -> Tensor:
+def _put_back(input: Tensor, indices: Tensor, shape: rt.Ints, dim: int, **spelling: Any) -> Tensor:
     """_put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor"""
     if spelling:
-        return _PUT_BACK.respelled(spelling, self, indices, shape, dim)
+        return _PUT_BACK.respelled(spelling, input, indices, shape, dim)
     try:
         shape = rt.ints(shape)
         plain = (
-            isinstance(self, Tensor)
+            isinstance(input, Tensor)
             and isinstance(indices, Tensor)
             and shape is not None
             and type(dim) is int
@@ -878,11 +878,11 @@ def _put_back(self: Tensor, indices: Tensor, shape: rt.Ints, dim: int, **spellin
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PUT_BACK.dispatch(self, indices, shape, dim)
+        return _PUT_BACK.dispatch(input, indices, shape, dim)
     try:
-        return _put_back_composite(self, indices, shape, dim)
+        return _put_back_composite(input, indices, shape, dim)
     except Exception as error:
-        raise _PUT_BACK.failure(error, self, indices, shape, dim) from None
+        raise _PUT_BACK.failure(error, input, indices, shape, dim) from None
 
 
 _PUT_BACK = rt.Operator(
@@ -901,14 +901,16 @@ def _shared_among_equals_composite(self: Any, values: Any, chosen: Any) -> Any:
     return ops.where(equal, self / ops._cast(ops.sum(equal), self.dtype), 0)
 
 
-def _shared_among_equals(self: Tensor, values: Tensor, chosen: Tensor) -> Tensor:
+def _shared_among_equals(input: Tensor, values: Tensor, chosen: Tensor) -> Tensor:
     """_shared_among_equals(Tensor self, Tensor values, Tensor chosen) -> Tensor"""
-    if not (isinstance(self, Tensor) and isinstance(values, Tensor) and isinstance(chosen, Tensor)):
-        return _SHARED_AMONG_EQUALS.dispatch(self, values, chosen)
+    if not (
+        isinstance(input, Tensor) and isinstance(values, Tensor) and isinstance(chosen, Tensor)
+    ):
+        return _SHARED_AMONG_EQUALS.dispatch(input, values, chosen)
     try:
-        return _shared_among_equals_composite(self, values, chosen)
+        return _shared_among_equals_composite(input, values, chosen)
     except Exception as error:
-        raise _SHARED_AMONG_EQUALS.failure(error, self, values, chosen) from None
+        raise _SHARED_AMONG_EQUALS.failure(error, input, values, chosen) from None
 
 
 _SHARED_AMONG_EQUALS = rt.Operator(
@@ -925,7 +927,7 @@ def _quantile_composite(self: Any, q: Any, dim: Any, keepdim: Any, interpolation
 
 
 def quantile(
-    self: Tensor,
+    input: Tensor,
     q: Tensor,
     dim: int | None = None,
     keepdim: bool = False,
@@ -937,22 +939,22 @@ def quantile(
     """The `q`-th quantiles along `dim`, or of all elements. A vector `q` gives the first dimension."""
     if out is not None:
         return rt.into(
-            QUANTILE.function, out, self, q, dim, keepdim, interpolation=interpolation, **spelling
+            QUANTILE.function, out, input, q, dim, keepdim, interpolation=interpolation, **spelling
         )
     if spelling:
-        return QUANTILE.respelled(spelling, self, q, dim, keepdim, interpolation)
+        return QUANTILE.respelled(spelling, input, q, dim, keepdim, interpolation)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(q, Tensor)
         and (dim is None or type(dim) is int)
         and type(keepdim) is bool
         and type(interpolation) is str
     ):
-        return QUANTILE.dispatch(self, q, dim, keepdim, interpolation)
+        return QUANTILE.dispatch(input, q, dim, keepdim, interpolation)
     try:
-        return _quantile_composite(self, q, dim, keepdim, interpolation)
+        return _quantile_composite(input, q, dim, keepdim, interpolation)
     except Exception as error:
-        raise QUANTILE.failure(error, self, q, dim, keepdim, interpolation) from None
+        raise QUANTILE.failure(error, input, q, dim, keepdim, interpolation) from None
 
 
 QUANTILE = rt.Operator(
@@ -969,7 +971,7 @@ def _nanquantile_composite(self: Any, q: Any, dim: Any, keepdim: Any, interpolat
 
 
 def nanquantile(
-    self: Tensor,
+    input: Tensor,
     q: Tensor,
     dim: int | None = None,
     keepdim: bool = False,
@@ -983,7 +985,7 @@ def nanquantile(
         return rt.into(
             NANQUANTILE.function,
             out,
-            self,
+            input,
             q,
             dim,
             keepdim,
@@ -991,19 +993,19 @@ def nanquantile(
             **spelling,
         )
     if spelling:
-        return NANQUANTILE.respelled(spelling, self, q, dim, keepdim, interpolation)
+        return NANQUANTILE.respelled(spelling, input, q, dim, keepdim, interpolation)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(q, Tensor)
         and (dim is None or type(dim) is int)
         and type(keepdim) is bool
         and type(interpolation) is str
     ):
-        return NANQUANTILE.dispatch(self, q, dim, keepdim, interpolation)
+        return NANQUANTILE.dispatch(input, q, dim, keepdim, interpolation)
     try:
-        return _nanquantile_composite(self, q, dim, keepdim, interpolation)
+        return _nanquantile_composite(input, q, dim, keepdim, interpolation)
     except Exception as error:
-        raise NANQUANTILE.failure(error, self, q, dim, keepdim, interpolation) from None
+        raise NANQUANTILE.failure(error, input, q, dim, keepdim, interpolation) from None
 
 
 NANQUANTILE = rt.Operator(
@@ -1088,7 +1090,7 @@ def _quantile_composite_(
 
 
 def _quantile(
-    self: Tensor,
+    input: Tensor,
     q: Tensor,
     dim: int | None,
     keepdim: bool,
@@ -1098,20 +1100,20 @@ def _quantile(
 ) -> Tensor:
     """_quantile(Tensor self, Tensor q, int? dim, bool keepdim, str interpolation, bool skip_nan) -> Tensor"""
     if spelling:
-        return _QUANTILE.respelled(spelling, self, q, dim, keepdim, interpolation, skip_nan)
+        return _QUANTILE.respelled(spelling, input, q, dim, keepdim, interpolation, skip_nan)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(q, Tensor)
         and (dim is None or type(dim) is int)
         and type(keepdim) is bool
         and type(interpolation) is str
         and type(skip_nan) is bool
     ):
-        return _QUANTILE.dispatch(self, q, dim, keepdim, interpolation, skip_nan)
+        return _QUANTILE.dispatch(input, q, dim, keepdim, interpolation, skip_nan)
     try:
-        return _quantile_composite_(self, q, dim, keepdim, interpolation, skip_nan)
+        return _quantile_composite_(input, q, dim, keepdim, interpolation, skip_nan)
     except Exception as error:
-        raise _QUANTILE.failure(error, self, q, dim, keepdim, interpolation, skip_nan) from None
+        raise _QUANTILE.failure(error, input, q, dim, keepdim, interpolation, skip_nan) from None
 
 
 _QUANTILE = rt.Operator(
@@ -1138,21 +1140,21 @@ def _quantile_span_forward(self: Any, q: Any, skip_nan: Any) -> Any:
     return kernels.ordering.quantile_span(self, q, skip_nan)
 
 
-def _quantile_span(self: Tensor, q: Tensor, skip_nan: bool) -> QuantileSpanResult:
+def _quantile_span(input: Tensor, q: Tensor, skip_nan: bool) -> QuantileSpanResult:
     """_quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)"""
     try:
-        self_array = self._array
+        self_array = input._array
         q_array = q._array
         _ = rt.mode.record
         plain = type(skip_nan) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _QUANTILE_SPAN.dispatch(self, q, skip_nan)
+        return _QUANTILE_SPAN.dispatch(input, q, skip_nan)
     try:
         start, span = rt.fresh_each(_quantile_span_forward(self_array, q_array, skip_nan), 2)
     except Exception as error:
-        raise _QUANTILE_SPAN.failure(error, self, q, skip_nan) from None
+        raise _QUANTILE_SPAN.failure(error, input, q, skip_nan) from None
     return QuantileSpanResult(rt.wrap(start), rt.wrap(span))
 
 
@@ -1171,21 +1173,21 @@ def _whole_offset_forward(self: Any, dtype: Any) -> Any:
     return offset * (abs(offset) < self * (np.finfo(dtype).eps / 2 if dtype.kind == "f" else 0))
 
 
-def _whole_offset(self: Tensor, dtype: rt.DType) -> Tensor:
+def _whole_offset(input: Tensor, dtype: rt.DType) -> Tensor:
     """_whole_offset(Tensor self, ScalarType dtype) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         dtype = rt.scalar_type(dtype)
         plain = dtype is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _WHOLE_OFFSET.dispatch(self, dtype)
+        return _WHOLE_OFFSET.dispatch(input, dtype)
     try:
         result = rt.fresh(_whole_offset_forward(self_array, dtype))
     except Exception as error:
-        raise _WHOLE_OFFSET.failure(error, self, dtype) from None
+        raise _WHOLE_OFFSET.failure(error, input, dtype) from None
     return rt.wrap(result)
 
 

@@ -58,12 +58,12 @@ class HypotBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def hypot(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def hypot(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`sqrt(self ** 2 + other ** 2)`, with no needless overflow. Its slope at the origin is 0."""
     if out is not None:
-        return rt.into(HYPOT.function, out, self, other)
+        return rt.into(HYPOT.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -74,13 +74,13 @@ def hypot(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tens
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return HYPOT.dispatch(self, other)
+        return HYPOT.dispatch(input, other)
     try:
         result = np.hypot(self_array, other_array)
     except Exception as error:
-        raise HYPOT.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise HYPOT.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(HypotBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -97,9 +97,9 @@ HYPOT = rt.Operator(
 )
 
 
-def hypot_(self: Tensor, other: rt.Operand) -> Tensor:
+def hypot_(input: Tensor, other: rt.Operand) -> Tensor:
     """`hypot`, written over `self`."""
-    return rt.in_place(HYPOT.function, self, other)
+    return rt.in_place(HYPOT.function, input, other)
 
 
 class Atan2Backward0(rt.Node):
@@ -144,12 +144,12 @@ class Atan2Backward0(rt.Node):
         return grad_self, grad_other
 
 
-def atan2(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def atan2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point with x = `other` and y = `self`. Its slope at the origin is 0."""
     if out is not None:
-        return rt.into(ATAN2.function, out, self, other)
+        return rt.into(ATAN2.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -160,13 +160,13 @@ def atan2(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tens
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ATAN2.dispatch(self, other)
+        return ATAN2.dispatch(input, other)
     try:
         result = np.arctan2(self_array, other_array)
     except Exception as error:
-        raise ATAN2.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise ATAN2.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(Atan2Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -183,9 +183,9 @@ ATAN2 = rt.Operator(
 )
 
 
-def atan2_(self: Tensor, other: rt.Operand) -> Tensor:
+def atan2_(input: Tensor, other: rt.Operand) -> Tensor:
     """`atan2`, written over `self`."""
-    return rt.in_place(ATAN2.function, self, other)
+    return rt.in_place(ATAN2.function, input, other)
 
 
 @rt.blockwise
@@ -237,10 +237,10 @@ class OverRadiusBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _over_radius(self: Tensor, other: rt.Operand) -> Tensor:
+def _over_radius(input: Tensor, other: rt.Operand) -> Tensor:
     """_over_radius(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -251,13 +251,13 @@ def _over_radius(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _OVER_RADIUS.dispatch(self, other)
+        return _OVER_RADIUS.dispatch(input, other)
     try:
         result = rt.fresh(_over_radius_forward(self_array, other_array))
     except Exception as error:
-        raise _OVER_RADIUS.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _OVER_RADIUS.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array, result if other._edge else None)
         return record(OverRadiusBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -331,10 +331,10 @@ class OverSquaredRadiusBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _over_squared_radius(self: Tensor, other: rt.Operand) -> Tensor:
+def _over_squared_radius(input: Tensor, other: rt.Operand) -> Tensor:
     """_over_squared_radius(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -345,13 +345,13 @@ def _over_squared_radius(self: Tensor, other: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _OVER_SQUARED_RADIUS.dispatch(self, other)
+        return _OVER_SQUARED_RADIUS.dispatch(input, other)
     try:
         result = rt.fresh(_over_squared_radius_forward(self_array, other_array))
     except Exception as error:
-        raise _OVER_SQUARED_RADIUS.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _OVER_SQUARED_RADIUS.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array, result)
         return record(OverSquaredRadiusBackward0, result, edges, saved)
     return rt.wrap(result)

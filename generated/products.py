@@ -186,26 +186,26 @@ class MatmulBackward0(rt.Node):
         )
 
 
-def matmul(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix product. Vectors stand for one row or column, and leading dimensions broadcast."""
     if out is not None:
-        return rt.into(MATMUL.function, out, self, other)
+        return rt.into(MATMUL.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MATMUL.dispatch(self, other)
+        return MATMUL.dispatch(input, other)
     try:
         result = rt.fresh(_matmul_forward(self_array, other_array))
     except Exception as error:
-        raise MATMUL.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if self._edge else None)
+        raise MATMUL.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
+        saved = (self_array if other._edge else None, other_array if input._edge else None)
         options = (other_array.shape, self_array.shape)
         return record(MatmulBackward0, result, edges, saved, options)
     return rt.wrap(result)
@@ -228,14 +228,14 @@ def _rows_composite(self: Any) -> Any:
     return ops.reshape(self, (math.prod(self.shape[:-1]), self.shape[-1]))
 
 
-def _rows(self: Tensor) -> Tensor:
+def _rows(input: Tensor) -> Tensor:
     """_rows(Tensor self) -> Tensor"""
-    if not (isinstance(self, Tensor)):
-        return _ROWS.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return _ROWS.dispatch(input)
     try:
-        return _rows_composite(self)
+        return _rows_composite(input)
     except Exception as error:
-        raise _ROWS.failure(error, self) from None
+        raise _ROWS.failure(error, input) from None
 
 
 _ROWS = rt.Operator(
@@ -248,23 +248,23 @@ def _matmul_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.matmul(self, other)
 
 
-def _matmul_ufunc(self: Tensor, other: Tensor) -> Tensor:
+def _matmul_ufunc(input: Tensor, other: Tensor) -> Tensor:
     """_matmul_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = other_array.dtype == self_array.dtype and not (
-            record and (self._edge or other._edge)
+            record and (input._edge or other._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _MATMUL_UFUNC.dispatch(self, other)
+        return _MATMUL_UFUNC.dispatch(input, other)
     try:
         result = rt.fresh(np.matmul(self_array, other_array))
     except Exception as error:
-        raise _MATMUL_UFUNC.failure(error, self, other) from None
+        raise _MATMUL_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -336,26 +336,26 @@ class MmBackward0(rt.Node):
         )
 
 
-def mm(self: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
     if out is not None:
-        return rt.into(MM.function, out, self, mat2)
+        return rt.into(MM.function, out, input, mat2)
     try:
-        self_array = self._array
+        self_array = input._array
         mat2_array = mat2._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and mat2_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MM.dispatch(self, mat2)
+        return MM.dispatch(input, mat2)
     try:
         result = rt.fresh(_mm_forward(self_array, mat2_array))
     except Exception as error:
-        raise MM.failure(error, self, mat2) from None
-    if record and (self._edge or mat2._edge):
-        edges = (self._edge, mat2._edge)
-        saved = (self_array if mat2._edge else None, mat2_array if self._edge else None)
+        raise MM.failure(error, input, mat2) from None
+    if record and (input._edge or mat2._edge):
+        edges = (input._edge, mat2._edge)
+        saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
         return record(MmBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -428,26 +428,26 @@ class BmmBackward0(rt.Node):
         )
 
 
-def bmm(self: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The products of two equally long stacks of matrices."""
     if out is not None:
-        return rt.into(BMM.function, out, self, mat2)
+        return rt.into(BMM.function, out, input, mat2)
     try:
-        self_array = self._array
+        self_array = input._array
         mat2_array = mat2._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and mat2_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BMM.dispatch(self, mat2)
+        return BMM.dispatch(input, mat2)
     try:
         result = rt.fresh(_bmm_forward(self_array, mat2_array))
     except Exception as error:
-        raise BMM.failure(error, self, mat2) from None
-    if record and (self._edge or mat2._edge):
-        edges = (self._edge, mat2._edge)
-        saved = (self_array if mat2._edge else None, mat2_array if self._edge else None)
+        raise BMM.failure(error, input, mat2) from None
+    if record and (input._edge or mat2._edge):
+        edges = (input._edge, mat2._edge)
+        saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
         return record(BmmBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -520,26 +520,26 @@ class MvBackward0(rt.Node):
         )
 
 
-def mv(self: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
     if out is not None:
-        return rt.into(MV.function, out, self, vec)
+        return rt.into(MV.function, out, input, vec)
     try:
-        self_array = self._array
+        self_array = input._array
         vec_array = vec._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and vec_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MV.dispatch(self, vec)
+        return MV.dispatch(input, vec)
     try:
         result = rt.fresh(_mv_forward(self_array, vec_array))
     except Exception as error:
-        raise MV.failure(error, self, vec) from None
-    if record and (self._edge or vec._edge):
-        edges = (self._edge, vec._edge)
-        saved = (self_array if vec._edge else None, vec_array if self._edge else None)
+        raise MV.failure(error, input, vec) from None
+    if record and (input._edge or vec._edge):
+        edges = (input._edge, vec._edge)
+        saved = (self_array if vec._edge else None, vec_array if input._edge else None)
         return record(MvBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -612,26 +612,26 @@ class DotBackward0(rt.Node):
         )
 
 
-def dot(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def dot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sum of the products of two vectors' elements, with neither conjugated."""
     if out is not None:
-        return rt.into(DOT.function, out, self, other)
+        return rt.into(DOT.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return DOT.dispatch(self, other)
+        return DOT.dispatch(input, other)
     try:
         result = rt.fresh(_dot_forward(self_array, other_array))
     except Exception as error:
-        raise DOT.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if self._edge else None)
+        raise DOT.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
+        saved = (self_array if other._edge else None, other_array if input._edge else None)
         return record(DotBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -653,16 +653,16 @@ def _vdot_composite(self: Any, other: Any) -> Any:
     return ops.dot(ops.conj(self), other)
 
 
-def vdot(self: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors, with the first conjugated."""
     if out is not None:
-        return rt.into(VDOT.function, out, self, other)
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return VDOT.dispatch(self, other)
+        return rt.into(VDOT.function, out, input, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return VDOT.dispatch(input, other)
     try:
-        return _vdot_composite(self, other)
+        return _vdot_composite(input, other)
     except Exception as error:
-        raise VDOT.failure(error, self, other) from None
+        raise VDOT.failure(error, input, other) from None
 
 
 VDOT = rt.Operator(
@@ -684,16 +684,16 @@ def _outer_composite(self: Any, vec2: Any) -> Any:
     return self[:, None] * vec2
 
 
-def outer(self: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of all products of an element of one vector and an element of another."""
     if out is not None:
-        return rt.into(OUTER.function, out, self, vec2)
-    if not (isinstance(self, Tensor) and isinstance(vec2, Tensor)):
-        return OUTER.dispatch(self, vec2)
+        return rt.into(OUTER.function, out, input, vec2)
+    if not (isinstance(input, Tensor) and isinstance(vec2, Tensor)):
+        return OUTER.dispatch(input, vec2)
     try:
-        return _outer_composite(self, vec2)
+        return _outer_composite(input, vec2)
     except Exception as error:
-        raise OUTER.failure(error, self, vec2) from None
+        raise OUTER.failure(error, input, vec2) from None
 
 
 OUTER = rt.Operator(
@@ -732,19 +732,19 @@ def _add_product_composite(self: Any, product: Any, beta: Any, alpha: Any) -> An
     return start + (product if alpha == 1 else product * alpha)
 
 
-def _add_product(self: Tensor, product: Tensor, beta: rt.Scalar, alpha: rt.Scalar) -> Tensor:
+def _add_product(input: Tensor, product: Tensor, beta: rt.Scalar, alpha: rt.Scalar) -> Tensor:
     """_add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha) -> Tensor"""
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(product, Tensor)
         and type(beta) in rt.REAL_NUMBERS
         and type(alpha) in rt.REAL_NUMBERS
     ):
-        return _ADD_PRODUCT.dispatch(self, product, beta, alpha)
+        return _ADD_PRODUCT.dispatch(input, product, beta, alpha)
     try:
-        return _add_product_composite(self, product, beta, alpha)
+        return _add_product_composite(input, product, beta, alpha)
     except Exception as error:
-        raise _ADD_PRODUCT.failure(error, self, product, beta, alpha) from None
+        raise _ADD_PRODUCT.failure(error, input, product, beta, alpha) from None
 
 
 _ADD_PRODUCT = rt.Operator(
@@ -762,7 +762,7 @@ def _addmm_composite(self: Any, mat1: Any, mat2: Any, beta: Any, alpha: Any) -> 
 
 
 def addmm(
-    self: Tensor,
+    input: Tensor,
     mat1: Tensor,
     mat2: Tensor,
     *,
@@ -772,8 +772,8 @@ def addmm(
 ) -> Tensor:
     """`beta * self + alpha * mm(mat1, mat2)`."""
     if out is not None:
-        return rt.into(ADDMM.function, out, self, mat1, mat2, beta=beta, alpha=alpha)
-    return ADDMM.dispatch(self, mat1, mat2, beta, alpha)
+        return rt.into(ADDMM.function, out, input, mat1, mat2, beta=beta, alpha=alpha)
+    return ADDMM.dispatch(input, mat1, mat2, beta, alpha)
 
 
 ADDMM = rt.Operator(
@@ -787,10 +787,10 @@ ADDMM = rt.Operator(
 
 
 def addmm_(
-    self: Tensor, mat1: Tensor, mat2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
 ) -> Tensor:
     """`addmm`, written over `self`."""
-    return rt.in_place(ADDMM.function, self, mat1, mat2, beta=beta, alpha=alpha)
+    return rt.in_place(ADDMM.function, input, mat1, mat2, beta=beta, alpha=alpha)
 
 
 def _addmv_composite(self: Any, mat: Any, vec: Any, beta: Any, alpha: Any) -> Any:
@@ -799,7 +799,7 @@ def _addmv_composite(self: Any, mat: Any, vec: Any, beta: Any, alpha: Any) -> An
 
 
 def addmv(
-    self: Tensor,
+    input: Tensor,
     mat: Tensor,
     vec: Tensor,
     *,
@@ -809,8 +809,8 @@ def addmv(
 ) -> Tensor:
     """`beta * self + alpha * mv(mat, vec)`."""
     if out is not None:
-        return rt.into(ADDMV.function, out, self, mat, vec, beta=beta, alpha=alpha)
-    return ADDMV.dispatch(self, mat, vec, beta, alpha)
+        return rt.into(ADDMV.function, out, input, mat, vec, beta=beta, alpha=alpha)
+    return ADDMV.dispatch(input, mat, vec, beta, alpha)
 
 
 ADDMV = rt.Operator(
@@ -824,10 +824,10 @@ ADDMV = rt.Operator(
 
 
 def addmv_(
-    self: Tensor, mat: Tensor, vec: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
 ) -> Tensor:
     """`addmv`, written over `self`."""
-    return rt.in_place(ADDMV.function, self, mat, vec, beta=beta, alpha=alpha)
+    return rt.in_place(ADDMV.function, input, mat, vec, beta=beta, alpha=alpha)
 
 
 def _addr_composite(self: Any, vec1: Any, vec2: Any, beta: Any, alpha: Any) -> Any:
@@ -836,7 +836,7 @@ def _addr_composite(self: Any, vec1: Any, vec2: Any, beta: Any, alpha: Any) -> A
 
 
 def addr(
-    self: Tensor,
+    input: Tensor,
     vec1: Tensor,
     vec2: Tensor,
     *,
@@ -846,19 +846,19 @@ def addr(
 ) -> Tensor:
     """`beta * self + alpha * outer(vec1, vec2)`."""
     if out is not None:
-        return rt.into(ADDR.function, out, self, vec1, vec2, beta=beta, alpha=alpha)
+        return rt.into(ADDR.function, out, input, vec1, vec2, beta=beta, alpha=alpha)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(vec1, Tensor)
         and isinstance(vec2, Tensor)
         and type(beta) in rt.REAL_NUMBERS
         and type(alpha) in rt.REAL_NUMBERS
     ):
-        return ADDR.dispatch(self, vec1, vec2, beta, alpha)
+        return ADDR.dispatch(input, vec1, vec2, beta, alpha)
     try:
-        return _addr_composite(self, vec1, vec2, beta, alpha)
+        return _addr_composite(input, vec1, vec2, beta, alpha)
     except Exception as error:
-        raise ADDR.failure(error, self, vec1, vec2, beta, alpha) from None
+        raise ADDR.failure(error, input, vec1, vec2, beta, alpha) from None
 
 
 ADDR = rt.Operator(
@@ -871,10 +871,10 @@ ADDR = rt.Operator(
 
 
 def addr_(
-    self: Tensor, vec1: Tensor, vec2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
 ) -> Tensor:
     """`addr`, written over `self`."""
-    return rt.in_place(ADDR.function, self, vec1, vec2, beta=beta, alpha=alpha)
+    return rt.in_place(ADDR.function, input, vec1, vec2, beta=beta, alpha=alpha)
 
 
 def _baddbmm_composite(self: Any, batch1: Any, batch2: Any, beta: Any, alpha: Any) -> Any:
@@ -883,7 +883,7 @@ def _baddbmm_composite(self: Any, batch1: Any, batch2: Any, beta: Any, alpha: An
 
 
 def baddbmm(
-    self: Tensor,
+    input: Tensor,
     batch1: Tensor,
     batch2: Tensor,
     *,
@@ -893,8 +893,8 @@ def baddbmm(
 ) -> Tensor:
     """`beta * self + alpha * bmm(batch1, batch2)`."""
     if out is not None:
-        return rt.into(BADDBMM.function, out, self, batch1, batch2, beta=beta, alpha=alpha)
-    return BADDBMM.dispatch(self, batch1, batch2, beta, alpha)
+        return rt.into(BADDBMM.function, out, input, batch1, batch2, beta=beta, alpha=alpha)
+    return BADDBMM.dispatch(input, batch1, batch2, beta, alpha)
 
 
 BADDBMM = rt.Operator(
@@ -908,10 +908,10 @@ BADDBMM = rt.Operator(
 
 
 def baddbmm_(
-    self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
 ) -> Tensor:
     """`baddbmm`, written over `self`."""
-    return rt.in_place(BADDBMM.function, self, batch1, batch2, beta=beta, alpha=alpha)
+    return rt.in_place(BADDBMM.function, input, batch1, batch2, beta=beta, alpha=alpha)
 
 
 def _addbmm_composite(self: Any, batch1: Any, batch2: Any, beta: Any, alpha: Any) -> Any:
@@ -922,7 +922,7 @@ def _addbmm_composite(self: Any, batch1: Any, batch2: Any, beta: Any, alpha: Any
 
 
 def addbmm(
-    self: Tensor,
+    input: Tensor,
     batch1: Tensor,
     batch2: Tensor,
     *,
@@ -932,8 +932,8 @@ def addbmm(
 ) -> Tensor:
     """`beta * self + alpha * bmm(batch1, batch2).sum(0)`."""
     if out is not None:
-        return rt.into(ADDBMM.function, out, self, batch1, batch2, beta=beta, alpha=alpha)
-    return ADDBMM.dispatch(self, batch1, batch2, beta, alpha)
+        return rt.into(ADDBMM.function, out, input, batch1, batch2, beta=beta, alpha=alpha)
+    return ADDBMM.dispatch(input, batch1, batch2, beta, alpha)
 
 
 ADDBMM = rt.Operator(
@@ -947,10 +947,10 @@ ADDBMM = rt.Operator(
 
 
 def addbmm_(
-    self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: rt.Scalar = 1, alpha: rt.Scalar = 1
 ) -> Tensor:
     """`addbmm`, written over `self`."""
-    return rt.in_place(ADDBMM.function, self, batch1, batch2, beta=beta, alpha=alpha)
+    return rt.in_place(ADDBMM.function, input, batch1, batch2, beta=beta, alpha=alpha)
 
 
 def _rows_on_arrays(self: Any) -> Any:

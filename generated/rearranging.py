@@ -45,10 +45,10 @@ class DiagonalBackward0(rt.Node):
         return (ops._on_diagonal(grad, self_shape, offset, dim1, dim2),)
 
 
-def diagonal(self: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The view of a diagonal of two axes, as the last axis."""
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -59,21 +59,21 @@ def diagonal(self: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Ten
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return DIAGONAL.dispatch(self, offset, dim1, dim2)
+        return DIAGONAL.dispatch(input, offset, dim1, dim2)
     try:
         result = _diagonal_forward(self_array, offset, dim1, dim2)
     except Exception as error:
-        raise DIAGONAL.failure(error, self, offset, dim1, dim2) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise DIAGONAL.failure(error, input, offset, dim1, dim2) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim1, dim2, offset, self_array.shape)
         return rt.note_view(
             record(DiagonalBackward0, result, edges, (), options),
-            self,
+            input,
             DIAGONAL,
             (offset, dim1, dim2),
         )
-    return rt.note_view(rt.wrap(result), self, DIAGONAL, (offset, dim1, dim2))
+    return rt.note_view(rt.wrap(result), input, DIAGONAL, (offset, dim1, dim2))
 
 
 DIAGONAL = rt.Operator(
@@ -115,10 +115,10 @@ class OnDiagonalBackward0(rt.Node):
         return (ops.diagonal(grad, offset, dim1, dim2),)
 
 
-def _on_diagonal(self: Tensor, shape: rt.Ints, offset: int, dim1: int, dim2: int) -> Tensor:
+def _on_diagonal(input: Tensor, shape: rt.Ints, offset: int, dim1: int, dim2: int) -> Tensor:
     """_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         shape = rt.ints(shape)
         plain = (
@@ -131,13 +131,13 @@ def _on_diagonal(self: Tensor, shape: rt.Ints, offset: int, dim1: int, dim2: int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ON_DIAGONAL.dispatch(self, shape, offset, dim1, dim2)
+        return _ON_DIAGONAL.dispatch(input, shape, offset, dim1, dim2)
     try:
         result = rt.fresh(_on_diagonal_forward(self_array, shape, offset, dim1, dim2))
     except Exception as error:
-        raise _ON_DIAGONAL.failure(error, self, shape, offset, dim1, dim2) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ON_DIAGONAL.failure(error, input, shape, offset, dim1, dim2) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim1, dim2, offset)
         return record(OnDiagonalBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -161,16 +161,19 @@ def _diag_embed_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     )
 
 
-def diag_embed(self: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices with the last axis on a diagonal, and zeros elsewhere."""
     if not (
-        isinstance(self, Tensor) and type(offset) is int and type(dim1) is int and type(dim2) is int
+        isinstance(input, Tensor)
+        and type(offset) is int
+        and type(dim1) is int
+        and type(dim2) is int
     ):
-        return DIAG_EMBED.dispatch(self, offset, dim1, dim2)
+        return DIAG_EMBED.dispatch(input, offset, dim1, dim2)
     try:
-        return _diag_embed_composite(self, offset, dim1, dim2)
+        return _diag_embed_composite(input, offset, dim1, dim2)
     except Exception as error:
-        raise DIAG_EMBED.failure(error, self, offset, dim1, dim2) from None
+        raise DIAG_EMBED.failure(error, input, offset, dim1, dim2) from None
 
 
 DIAG_EMBED = rt.Operator(
@@ -193,16 +196,16 @@ def _diag_composite(self: Any, diagonal: Any) -> Any:
     )
 
 
-def diag(self: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
     if out is not None:
-        return rt.into(DIAG.function, out, self, diagonal)
-    if not (isinstance(self, Tensor) and type(diagonal) is int):
-        return DIAG.dispatch(self, diagonal)
+        return rt.into(DIAG.function, out, input, diagonal)
+    if not (isinstance(input, Tensor) and type(diagonal) is int):
+        return DIAG.dispatch(input, diagonal)
     try:
-        return _diag_composite(self, diagonal)
+        return _diag_composite(input, diagonal)
     except Exception as error:
-        raise DIAG.failure(error, self, diagonal) from None
+        raise DIAG.failure(error, input, diagonal) from None
 
 
 DIAG = rt.Operator(
@@ -218,14 +221,14 @@ def _diagflat_composite(self: Any, offset: Any) -> Any:
     return ops.diag_embed(ops.reshape(self, (-1,)), offset)
 
 
-def diagflat(self: Tensor, offset: int = 0) -> Tensor:
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """The matrix with all the elements on a diagonal."""
-    if not (isinstance(self, Tensor) and type(offset) is int):
-        return DIAGFLAT.dispatch(self, offset)
+    if not (isinstance(input, Tensor) and type(offset) is int):
+        return DIAGFLAT.dispatch(input, offset)
     try:
-        return _diagflat_composite(self, offset)
+        return _diagflat_composite(input, offset)
     except Exception as error:
-        raise DIAGFLAT.failure(error, self, offset) from None
+        raise DIAGFLAT.failure(error, input, offset) from None
 
 
 DIAGFLAT = rt.Operator(
@@ -284,11 +287,11 @@ class DiagonalScatterBackward0(rt.Node):
 
 
 def diagonal_scatter(
-    self: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Tensor:
     """A copy with `src` in place of a diagonal."""
     try:
-        self_array = self._array
+        self_array = input._array
         src_array = src._array
         record = rt.mode.record
         plain = (
@@ -301,13 +304,13 @@ def diagonal_scatter(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return DIAGONAL_SCATTER.dispatch(self, src, offset, dim1, dim2)
+        return DIAGONAL_SCATTER.dispatch(input, src, offset, dim1, dim2)
     try:
         result = rt.fresh(_diagonal_scatter_forward(self_array, src_array, offset, dim1, dim2))
     except Exception as error:
-        raise DIAGONAL_SCATTER.failure(error, self, src, offset, dim1, dim2) from None
-    if record and (self._edge or src._edge):
-        edges = (self._edge, src._edge)
+        raise DIAGONAL_SCATTER.failure(error, input, src, offset, dim1, dim2) from None
+    if record and (input._edge or src._edge):
+        edges = (input._edge, src._edge)
         options = (dim1, dim2, offset, src_array.shape)
         return record(DiagonalScatterBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -434,24 +437,24 @@ class TrilBackward0(rt.Node):
         return (ops.tril(grad, diagonal),)
 
 
-def tril(self: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Each matrix with zeros above a diagonal."""
     if out is not None:
-        return rt.into(TRIL.function, out, self, diagonal)
+        return rt.into(TRIL.function, out, input, diagonal)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TRIL.dispatch(self, diagonal)
+        return TRIL.dispatch(input, diagonal)
     try:
         result = rt.fresh(_tril_forward(self_array, diagonal))
     except Exception as error:
-        raise TRIL.failure(error, self, diagonal) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise TRIL.failure(error, input, diagonal) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (diagonal,)
         return record(TrilBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -469,9 +472,9 @@ TRIL = rt.Operator(
 )
 
 
-def tril_(self: Tensor, diagonal: int = 0) -> Tensor:
+def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
     """`tril`, written over `self`."""
-    return rt.in_place(TRIL.function, self, diagonal)
+    return rt.in_place(TRIL.function, input, diagonal)
 
 
 def _triu_forward(self: Any, diagonal: Any) -> Any:
@@ -502,24 +505,24 @@ class TriuBackward0(rt.Node):
         return (ops.triu(grad, diagonal),)
 
 
-def triu(self: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Each matrix with zeros below a diagonal."""
     if out is not None:
-        return rt.into(TRIU.function, out, self, diagonal)
+        return rt.into(TRIU.function, out, input, diagonal)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TRIU.dispatch(self, diagonal)
+        return TRIU.dispatch(input, diagonal)
     try:
         result = rt.fresh(_triu_forward(self_array, diagonal))
     except Exception as error:
-        raise TRIU.failure(error, self, diagonal) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise TRIU.failure(error, input, diagonal) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (diagonal,)
         return record(TriuBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -537,9 +540,9 @@ TRIU = rt.Operator(
 )
 
 
-def triu_(self: Tensor, diagonal: int = 0) -> Tensor:
+def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
     """`triu`, written over `self`."""
-    return rt.in_place(TRIU.function, self, diagonal)
+    return rt.in_place(TRIU.function, input, diagonal)
 
 
 def _unfold_forward(self: Any, dimension: Any, size: Any, step: Any) -> Any:
@@ -570,10 +573,10 @@ class UnfoldBackward0(rt.Node):
         return (ops._fold_windows(grad, self_shape, dimension, size, step),)
 
 
-def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows along an axis, each along a new last axis."""
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -584,21 +587,21 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return UNFOLD.dispatch(self, dimension, size, step)
+        return UNFOLD.dispatch(input, dimension, size, step)
     try:
         result = _unfold_forward(self_array, dimension, size, step)
     except Exception as error:
-        raise UNFOLD.failure(error, self, dimension, size, step) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise UNFOLD.failure(error, input, dimension, size, step) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dimension, self_array.shape, size, step)
         return rt.note_view(
             record(UnfoldBackward0, result, edges, (), options),
-            self,
+            input,
             UNFOLD,
             (dimension, size, step),
         )
-    return rt.note_view(rt.wrap(result), self, UNFOLD, (dimension, size, step))
+    return rt.note_view(rt.wrap(result), input, UNFOLD, (dimension, size, step))
 
 
 UNFOLD = rt.Operator(
@@ -640,10 +643,10 @@ class FoldWindowsBackward0(rt.Node):
         return (ops.unfold(grad, dimension, size, step),)
 
 
-def _fold_windows(self: Tensor, shape: rt.Ints, dimension: int, size: int, step: int) -> Tensor:
+def _fold_windows(input: Tensor, shape: rt.Ints, dimension: int, size: int, step: int) -> Tensor:
     """_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         shape = rt.ints(shape)
         plain = (
@@ -656,13 +659,13 @@ def _fold_windows(self: Tensor, shape: rt.Ints, dimension: int, size: int, step:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FOLD_WINDOWS.dispatch(self, shape, dimension, size, step)
+        return _FOLD_WINDOWS.dispatch(input, shape, dimension, size, step)
     try:
         result = rt.fresh(_fold_windows_forward(self_array, shape, dimension, size, step))
     except Exception as error:
-        raise _FOLD_WINDOWS.failure(error, self, shape, dimension, size, step) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _FOLD_WINDOWS.failure(error, input, shape, dimension, size, step) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dimension, size, step)
         return record(FoldWindowsBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -707,25 +710,25 @@ class FlipBackward0(rt.Node):
         return (ops.flip(grad, dims),)
 
 
-def flip(self: Tensor, dims: rt.Ints, *more: int) -> Tensor:
+def flip(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
     """A copy with these axes reversed."""
     if more:
         dims = rt.ints((dims, *more))
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dims = rt.ints(dims)
         plain = self_array.dtype in rt.NOT_COMPLEX and dims is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FLIP.dispatch(self, dims)
+        return FLIP.dispatch(input, dims)
     try:
         result = rt.fresh(_flip_forward(self_array, dims))
     except Exception as error:
-        raise FLIP.failure(error, self, dims) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise FLIP.failure(error, input, dims) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dims,)
         return record(FlipBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -748,14 +751,14 @@ def _fliplr_composite(self: Any) -> Any:
     return ops.flip(self, (1,))
 
 
-def fliplr(self: Tensor) -> Tensor:
+def fliplr(input: Tensor) -> Tensor:
     """A copy with the second axis reversed."""
-    if not (isinstance(self, Tensor)):
-        return FLIPLR.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return FLIPLR.dispatch(input)
     try:
-        return _fliplr_composite(self)
+        return _fliplr_composite(input)
     except Exception as error:
-        raise FLIPLR.failure(error, self) from None
+        raise FLIPLR.failure(error, input) from None
 
 
 FLIPLR = rt.Operator(
@@ -768,14 +771,14 @@ def _flipud_composite(self: Any) -> Any:
     return ops.flip(self, (kernels.shapes.real_axis(0, len(self.shape)),))
 
 
-def flipud(self: Tensor) -> Tensor:
+def flipud(input: Tensor) -> Tensor:
     """A copy with the first axis reversed."""
-    if not (isinstance(self, Tensor)):
-        return FLIPUD.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return FLIPUD.dispatch(input)
     try:
-        return _flipud_composite(self)
+        return _flipud_composite(input)
     except Exception as error:
-        raise FLIPUD.failure(error, self) from None
+        raise FLIPUD.failure(error, input) from None
 
 
 FLIPUD = rt.Operator(
@@ -811,10 +814,10 @@ class RollBackward0(rt.Node):
         return (ops.roll(grad, tuple([-shift for shift in shifts]), dims),)
 
 
-def roll(self: Tensor, shifts: rt.Ints, dims: rt.Ints | None = None) -> Tensor:
+def roll(input: Tensor, shifts: rt.Ints, dims: rt.Ints | None = None) -> Tensor:
     """The elements shifted round each of `dims`, or round the flattened tensor."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         shifts = rt.ints(shifts)
         dims = rt.ints(dims)
@@ -822,13 +825,13 @@ def roll(self: Tensor, shifts: rt.Ints, dims: rt.Ints | None = None) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ROLL.dispatch(self, shifts, dims)
+        return ROLL.dispatch(input, shifts, dims)
     try:
         result = rt.fresh(_roll_forward(self_array, shifts, dims))
     except Exception as error:
-        raise ROLL.failure(error, self, shifts, dims) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ROLL.failure(error, input, shifts, dims) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dims, shifts)
         return record(RollBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -857,19 +860,19 @@ def _rot90_composite(self: Any, k: Any, dims: Any) -> Any:
     return ops.flip(ops.transpose(self, dims[0], dims[1]), (dims[0] if k % 4 == 1 else dims[1],))
 
 
-def rot90(self: Tensor, k: int = 1, dims: rt.Ints = (0, 1)) -> Tensor:
+def rot90(input: Tensor, k: int = 1, dims: rt.Ints = (0, 1)) -> Tensor:
     """A copy that is turned `k` quarter turns, from the first of `dims` towards the second."""
     try:
         dims = rt.ints(dims)
-        plain = isinstance(self, Tensor) and type(k) is int and dims is not None
+        plain = isinstance(input, Tensor) and type(k) is int and dims is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ROT90.dispatch(self, k, dims)
+        return ROT90.dispatch(input, k, dims)
     try:
-        return _rot90_composite(self, k, dims)
+        return _rot90_composite(input, k, dims)
     except Exception as error:
-        raise ROT90.failure(error, self, k, dims) from None
+        raise ROT90.failure(error, input, k, dims) from None
 
 
 ROT90 = rt.Operator(
@@ -888,21 +891,21 @@ def _repeat_composite(self: Any, repeats: Any) -> Any:
     return ops.reshape(ops.clone(ops.expand(ops.reshape(self, spaced), expanded)), merged)
 
 
-def repeat(self: Tensor, repeats: rt.Ints, *more: int) -> Tensor:
+def repeat(input: Tensor, repeats: rt.Ints, *more: int) -> Tensor:
     """Copies of the whole tensor, so many along each axis."""
     if more:
         repeats = rt.ints((repeats, *more))
     try:
         repeats = rt.ints(repeats)
-        plain = isinstance(self, Tensor) and repeats is not None
+        plain = isinstance(input, Tensor) and repeats is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return REPEAT.dispatch(self, repeats)
+        return REPEAT.dispatch(input, repeats)
     try:
-        return _repeat_composite(self, repeats)
+        return _repeat_composite(input, repeats)
     except Exception as error:
-        raise REPEAT.failure(error, self, repeats) from None
+        raise REPEAT.failure(error, input, repeats) from None
 
 
 REPEAT = rt.Operator(
@@ -918,21 +921,21 @@ def _tile_composite(self: Any, dims: Any) -> Any:
     return ops.repeat(self, kernels.shapes.padded(dims, len(self.shape)))
 
 
-def tile(self: Tensor, dims: rt.Ints, *more: int) -> Tensor:
+def tile(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
     """As `repeat`, with one copy along the leading axes that `dims` leaves out."""
     if more:
         dims = rt.ints((dims, *more))
     try:
         dims = rt.ints(dims)
-        plain = isinstance(self, Tensor) and dims is not None
+        plain = isinstance(input, Tensor) and dims is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TILE.dispatch(self, dims)
+        return TILE.dispatch(input, dims)
     try:
-        return _tile_composite(self, dims)
+        return _tile_composite(input, dims)
     except Exception as error:
-        raise TILE.failure(error, self, dims) from None
+        raise TILE.failure(error, input, dims) from None
 
 
 TILE = rt.Operator(
@@ -958,7 +961,7 @@ def _repeat_interleave_int_composite(self: Any, repeats: Any, dim: Any, output_s
 
 
 def repeat_interleave_int(
-    self: Tensor,
+    input: Tensor,
     repeats: int,
     dim: int | None = None,
     *,
@@ -967,18 +970,18 @@ def repeat_interleave_int(
 ) -> Tensor:
     """Each position of an axis, or each element, several times in a row."""
     if spelling:
-        return REPEAT_INTERLEAVE_INT.respelled(spelling, self, repeats, dim, output_size)
+        return REPEAT_INTERLEAVE_INT.respelled(spelling, input, repeats, dim, output_size)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and type(repeats) is int
         and (dim is None or type(dim) is int)
         and (output_size is None or type(output_size) is int)
     ):
-        return REPEAT_INTERLEAVE_INT.dispatch(self, repeats, dim, output_size)
+        return REPEAT_INTERLEAVE_INT.dispatch(input, repeats, dim, output_size)
     try:
-        return _repeat_interleave_int_composite(self, repeats, dim, output_size)
+        return _repeat_interleave_int_composite(input, repeats, dim, output_size)
     except Exception as error:
-        raise REPEAT_INTERLEAVE_INT.failure(error, self, repeats, dim, output_size) from None
+        raise REPEAT_INTERLEAVE_INT.failure(error, input, repeats, dim, output_size) from None
 
 
 REPEAT_INTERLEAVE_INT = rt.Operator(
@@ -1002,7 +1005,7 @@ def _repeat_interleave_tensor_composite(self: Any, repeats: Any, dim: Any, outpu
 
 
 def repeat_interleave_tensor(
-    self: Tensor,
+    input: Tensor,
     repeats: Tensor,
     dim: int | None = None,
     *,
@@ -1011,18 +1014,18 @@ def repeat_interleave_tensor(
 ) -> Tensor:
     """Each position of an axis, or each element, as many times in a row as its count."""
     if spelling:
-        return REPEAT_INTERLEAVE_TENSOR.respelled(spelling, self, repeats, dim, output_size)
+        return REPEAT_INTERLEAVE_TENSOR.respelled(spelling, input, repeats, dim, output_size)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(repeats, Tensor)
         and (dim is None or type(dim) is int)
         and (output_size is None or type(output_size) is int)
     ):
-        return REPEAT_INTERLEAVE_TENSOR.dispatch(self, repeats, dim, output_size)
+        return REPEAT_INTERLEAVE_TENSOR.dispatch(input, repeats, dim, output_size)
     try:
-        return _repeat_interleave_tensor_composite(self, repeats, dim, output_size)
+        return _repeat_interleave_tensor_composite(input, repeats, dim, output_size)
     except Exception as error:
-        raise REPEAT_INTERLEAVE_TENSOR.failure(error, self, repeats, dim, output_size) from None
+        raise REPEAT_INTERLEAVE_TENSOR.failure(error, input, repeats, dim, output_size) from None
 
 
 REPEAT_INTERLEAVE_TENSOR = rt.Operator(
@@ -1038,14 +1041,14 @@ def _repeat_interleave_counts_composite(self: Any, output_size: Any) -> Any:
     return ops._cast(ops._repeated_positions(self, math.prod(self.shape), output_size), self.dtype)
 
 
-def repeat_interleave_counts(self: Tensor, *, output_size: int | None = None) -> Tensor:
+def repeat_interleave_counts(input: Tensor, *, output_size: int | None = None) -> Tensor:
     """Each position of a vector of counts, that many times."""
-    if not (isinstance(self, Tensor) and (output_size is None or type(output_size) is int)):
-        return REPEAT_INTERLEAVE_COUNTS.dispatch(self, output_size)
+    if not (isinstance(input, Tensor) and (output_size is None or type(output_size) is int)):
+        return REPEAT_INTERLEAVE_COUNTS.dispatch(input, output_size)
     try:
-        return _repeat_interleave_counts_composite(self, output_size)
+        return _repeat_interleave_counts_composite(input, output_size)
     except Exception as error:
-        raise REPEAT_INTERLEAVE_COUNTS.failure(error, self, output_size) from None
+        raise REPEAT_INTERLEAVE_COUNTS.failure(error, input, output_size) from None
 
 
 REPEAT_INTERLEAVE_COUNTS = rt.Operator(
@@ -1063,7 +1066,7 @@ _REPEAT_INTERLEAVE_OVERLOADS = rt.Overloads(
 
 @overload
 def repeat_interleave(
-    self: Tensor,
+    input: Tensor,
     repeats: int,
     dim: int | None = None,
     *,
@@ -1072,7 +1075,7 @@ def repeat_interleave(
 ) -> Tensor: ...
 @overload
 def repeat_interleave(
-    self: Tensor,
+    input: Tensor,
     repeats: Tensor,
     dim: int | None = None,
     *,
@@ -1080,7 +1083,7 @@ def repeat_interleave(
     **spelling: Any,
 ) -> Tensor: ...
 @overload
-def repeat_interleave(self: Tensor, *, output_size: int | None = None) -> Tensor: ...
+def repeat_interleave(input: Tensor, *, output_size: int | None = None) -> Tensor: ...
 def repeat_interleave(*arguments: Any, **keywords: Any) -> Any:
     """Each position of an axis, or each element, several times in a row.
 
@@ -1100,20 +1103,20 @@ def _repeated_positions_forward(self: Any, size: Any, total: Any) -> Any:
     return kernels.rearranging.repeated_positions(self, size, total)
 
 
-def _repeated_positions(self: Tensor, size: int, total: int | None) -> Tensor:
+def _repeated_positions(input: Tensor, size: int, total: int | None) -> Tensor:
     """_repeated_positions(Tensor self, int size, int? total) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(size) is int and (total is None or type(total) is int)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _REPEATED_POSITIONS.dispatch(self, size, total)
+        return _REPEATED_POSITIONS.dispatch(input, size, total)
     try:
         result = rt.fresh(_repeated_positions_forward(self_array, size, total))
     except Exception as error:
-        raise _REPEATED_POSITIONS.failure(error, self, size, total) from None
+        raise _REPEATED_POSITIONS.failure(error, input, size, total) from None
     return rt.wrap(result)
 
 

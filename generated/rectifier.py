@@ -49,22 +49,22 @@ class ReluBackward0(rt.Node):
         return (ops._relu_backward(grad, result),)
 
 
-def relu(self: Tensor) -> Tensor:
+def relu(input: Tensor) -> Tensor:
     """max(x, 0). The slope at 0 is 0."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return RELU.dispatch(self)
+        return RELU.dispatch(input)
     try:
         result = rt.fresh(_relu_forward(self_array))
     except Exception as error:
-        raise RELU.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise RELU.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(ReluBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -82,9 +82,9 @@ RELU = rt.Operator(
 )
 
 
-def relu_(self: Tensor) -> Tensor:
+def relu_(input: Tensor) -> Tensor:
     """`relu`, written over `self`."""
-    return rt.in_place(RELU.function, self)
+    return rt.in_place(RELU.function, input)
 
 
 def _relu_backward_forward(grad_output: Any, output: Any) -> Any:

@@ -45,7 +45,7 @@ class SumBackward0(rt.Node):
 
 
 def sum_op(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -55,11 +55,11 @@ def sum_op(
 ) -> Tensor:
     """The sum over `dim`, or of everything. Integers and bools add up in int64."""
     if out is not None:
-        return rt.into(SUM.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(SUM.function, out, input, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return SUM.respelled(spelling, self, dim, keepdim, dtype)
+        return SUM.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
@@ -67,13 +67,13 @@ def sum_op(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SUM.dispatch(self, dim, keepdim, dtype)
+        return SUM.dispatch(input, dim, keepdim, dtype)
     try:
         result = rt.fresh(_sum_forward(self_array, dim, keepdim, dtype))
     except Exception as error:
-        raise SUM.failure(error, self, dim, keepdim, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SUM.failure(error, input, dim, keepdim, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim, self_array.shape)
         return record(SumBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -119,7 +119,7 @@ class MeanBackward0(rt.Node):
 
 
 def mean(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -129,11 +129,11 @@ def mean(
 ) -> Tensor:
     """The mean over `dim`, or of everything."""
     if out is not None:
-        return rt.into(MEAN.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(MEAN.function, out, input, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return MEAN.respelled(spelling, self, dim, keepdim, dtype)
+        return MEAN.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
@@ -141,13 +141,13 @@ def mean(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MEAN.dispatch(self, dim, keepdim, dtype)
+        return MEAN.dispatch(input, dim, keepdim, dtype)
     try:
         result = rt.fresh(_mean_forward(self_array, dim, keepdim, dtype))
     except Exception as error:
-        raise MEAN.failure(error, self, dim, keepdim, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MEAN.failure(error, input, dim, keepdim, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim, self_array.shape)
         return record(MeanBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -169,22 +169,22 @@ def _kept_composite(self: Any, size: Any, dim: Any) -> Any:
     return ops.reshape(self, kernels.axes.kept_shape(size, dim))
 
 
-def _kept(self: Tensor, size: rt.Ints, dim: rt.Ints | None, **spelling: Any) -> Tensor:
+def _kept(input: Tensor, size: rt.Ints, dim: rt.Ints | None, **spelling: Any) -> Tensor:
     """_kept(Tensor self, int[] size, int[]? dim) -> Tensor"""
     if spelling:
-        return _KEPT.respelled(spelling, self, size, dim)
+        return _KEPT.respelled(spelling, input, size, dim)
     try:
         size = rt.ints(size)
         dim = rt.ints(dim)
-        plain = isinstance(self, Tensor) and size is not None
+        plain = isinstance(input, Tensor) and size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _KEPT.dispatch(self, size, dim)
+        return _KEPT.dispatch(input, size, dim)
     try:
-        return _kept_composite(self, size, dim)
+        return _kept_composite(input, size, dim)
     except Exception as error:
-        raise _KEPT.failure(error, self, size, dim) from None
+        raise _KEPT.failure(error, input, size, dim) from None
 
 
 _KEPT = rt.Operator(
@@ -204,24 +204,24 @@ def _spread_composite(self: Any, size: Any, dim: Any) -> Any:
     return ops.expand(ops._kept(self, size, dim), size)
 
 
-def _spread(self: Tensor, size: rt.Ints, dim: rt.Ints | None, **spelling: Any) -> Tensor:
+def _spread(input: Tensor, size: rt.Ints, dim: rt.Ints | None, **spelling: Any) -> Tensor:
     """_spread(Tensor self, int[] size, int[]? dim) -> Tensor"""
     if spelling:
-        return _SPREAD.respelled(spelling, self, size, dim)
+        return _SPREAD.respelled(spelling, input, size, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         size = rt.ints(size)
         dim = rt.ints(dim)
-        plain = size is not None and not (record and self._edge)
+        plain = size is not None and not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SPREAD.dispatch(self, size, dim)
+        return _SPREAD.dispatch(input, size, dim)
     try:
         result = rt.fresh(_spread_forward(self_array, size, dim))
     except Exception as error:
-        raise _SPREAD.failure(error, self, size, dim) from None
+        raise _SPREAD.failure(error, input, size, dim) from None
     return rt.wrap(result)
 
 
@@ -243,21 +243,21 @@ def _sum_to_size_composite(self: Any, size: Any) -> Any:
     return ops.reshape(ops.sum(self, dim, True), size) if dim or not size else self
 
 
-def sum_to_size(self: Tensor, size: rt.Ints, *more: int) -> Tensor:
+def sum_to_size(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """Sums over the axes along which `size` would be broadcast to this tensor's shape."""
     if more:
         size = rt.ints((size, *more))
     try:
         size = rt.ints(size)
-        plain = isinstance(self, Tensor) and size is not None
+        plain = isinstance(input, Tensor) and size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SUM_TO_SIZE.dispatch(self, size)
+        return SUM_TO_SIZE.dispatch(input, size)
     try:
-        return _sum_to_size_composite(self, size)
+        return _sum_to_size_composite(input, size)
     except Exception as error:
-        raise SUM_TO_SIZE.failure(error, self, size) from None
+        raise SUM_TO_SIZE.failure(error, input, size) from None
 
 
 SUM_TO_SIZE = rt.Operator(
@@ -278,14 +278,14 @@ def _trace_composite(self: Any) -> Any:
     return ops.sum(ops.diagonal(self))
 
 
-def trace(self: Tensor) -> Tensor:
+def trace(input: Tensor) -> Tensor:
     """The sum of the diagonal of a matrix."""
-    if not (isinstance(self, Tensor)):
-        return TRACE.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return TRACE.dispatch(input)
     try:
-        return _trace_composite(self)
+        return _trace_composite(input)
     except Exception as error:
-        raise TRACE.failure(error, self) from None
+        raise TRACE.failure(error, input) from None
 
 
 TRACE = rt.Operator(
@@ -299,7 +299,7 @@ def _nansum_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
 
 
 def nansum(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -309,21 +309,21 @@ def nansum(
 ) -> Tensor:
     """`sum`, leaving out NaN."""
     if out is not None:
-        return rt.into(NANSUM.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(NANSUM.function, out, input, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return NANSUM.respelled(spelling, self, dim, keepdim, dtype)
+        return NANSUM.respelled(spelling, input, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and type(keepdim) is bool
+        plain = isinstance(input, Tensor) and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NANSUM.dispatch(self, dim, keepdim, dtype)
+        return NANSUM.dispatch(input, dim, keepdim, dtype)
     try:
-        return _nansum_composite(self, dim, keepdim, dtype)
+        return _nansum_composite(input, dim, keepdim, dtype)
     except Exception as error:
-        raise NANSUM.failure(error, self, dim, keepdim, dtype) from None
+        raise NANSUM.failure(error, input, dim, keepdim, dtype) from None
 
 
 NANSUM = rt.Operator(
@@ -344,7 +344,7 @@ def _nanmean_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
 
 
 def nanmean(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -354,21 +354,21 @@ def nanmean(
 ) -> Tensor:
     """`mean`, leaving out NaN."""
     if out is not None:
-        return rt.into(NANMEAN.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(NANMEAN.function, out, input, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return NANMEAN.respelled(spelling, self, dim, keepdim, dtype)
+        return NANMEAN.respelled(spelling, input, dim, keepdim, dtype)
     try:
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor) and type(keepdim) is bool
+        plain = isinstance(input, Tensor) and type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NANMEAN.dispatch(self, dim, keepdim, dtype)
+        return NANMEAN.dispatch(input, dim, keepdim, dtype)
     try:
-        return _nanmean_composite(self, dim, keepdim, dtype)
+        return _nanmean_composite(input, dim, keepdim, dtype)
     except Exception as error:
-        raise NANMEAN.failure(error, self, dim, keepdim, dtype) from None
+        raise NANMEAN.failure(error, input, dim, keepdim, dtype) from None
 
 
 NANMEAN = rt.Operator(
@@ -429,7 +429,7 @@ class ProdBackward0(rt.Node):
 
 
 def prod(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -439,11 +439,11 @@ def prod(
 ) -> Tensor:
     """The product over `dim`, or of everything. Its derivatives of every order are exact at zeros."""
     if out is not None:
-        return rt.into(PROD.function, out, self, dim, keepdim, dtype=dtype, **spelling)
+        return rt.into(PROD.function, out, input, dim, keepdim, dtype=dtype, **spelling)
     if spelling:
-        return PROD.respelled(spelling, self, dim, keepdim, dtype)
+        return PROD.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
         dtype = rt.scalar_type(dtype)
@@ -451,13 +451,13 @@ def prod(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return PROD.dispatch(self, dim, keepdim, dtype)
+        return PROD.dispatch(input, dim, keepdim, dtype)
     try:
         result = rt.fresh(_prod_forward(self_array, dim, keepdim, dtype))
     except Exception as error:
-        raise PROD.failure(error, self, dim, keepdim, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise PROD.failure(error, input, dim, keepdim, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (dim, dtype, self_array.shape)
         return record(ProdBackward0, result, edges, saved, options)
@@ -480,19 +480,19 @@ def _as_composite(self: Any, dtype: Any) -> Any:
     return self if dtype is None or dtype == self.dtype else ops._cast(self, dtype)
 
 
-def _as(self: Tensor, dtype: rt.DType | None) -> Tensor:
+def _as(input: Tensor, dtype: rt.DType | None) -> Tensor:
     """_as(Tensor self, ScalarType? dtype) -> Tensor"""
     try:
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(self, Tensor)
+        plain = isinstance(input, Tensor)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _AS.dispatch(self, dtype)
+        return _AS.dispatch(input, dtype)
     try:
-        return _as_composite(self, dtype)
+        return _as_composite(input, dtype)
     except Exception as error:
-        raise _AS.failure(error, self, dtype) from None
+        raise _AS.failure(error, input, dtype) from None
 
 
 _AS = rt.Operator(
@@ -523,25 +523,25 @@ def _cofactors_composite(self: Any, dim: Any) -> Any:
     return ops.permute(ops.reshape(before * after, moved.shape), back)
 
 
-def _cofactors(self: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
+def _cofactors(input: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
     """_cofactors(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
     if spelling:
-        return _COFACTORS.respelled(spelling, self, dim)
+        return _COFACTORS.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dim = rt.ints(dim)
-        plain = not (record and self._edge)
+        plain = not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _COFACTORS.dispatch(self, dim)
+        return _COFACTORS.dispatch(input, dim)
     try:
         result = rt.fresh(_cofactors_forward(self_array, dim))
     except Exception as error:
-        raise _COFACTORS.failure(error, self, dim) from None
+        raise _COFACTORS.failure(error, input, dim) from None
     return rt.wrap(result)
 
 
@@ -560,7 +560,7 @@ def _all_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 def all_op(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -569,22 +569,22 @@ def all_op(
 ) -> Tensor:
     """Whether every element over `dim` is nonzero."""
     if out is not None:
-        return rt.into(ALL.function, out, self, dim, keepdim, **spelling)
+        return rt.into(ALL.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return ALL.respelled(spelling, self, dim, keepdim)
+        return ALL.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         dim = rt.ints(dim)
         plain = type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ALL.dispatch(self, dim, keepdim)
+        return ALL.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_all_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise ALL.failure(error, self, dim, keepdim) from None
+        raise ALL.failure(error, input, dim, keepdim) from None
     return rt.wrap(result)
 
 
@@ -602,7 +602,7 @@ def _any_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 def any_op(
-    self: Tensor,
+    input: Tensor,
     dim: rt.Ints | None = None,
     keepdim: bool = False,
     *,
@@ -611,22 +611,22 @@ def any_op(
 ) -> Tensor:
     """Whether some element over `dim` is nonzero."""
     if out is not None:
-        return rt.into(ANY.function, out, self, dim, keepdim, **spelling)
+        return rt.into(ANY.function, out, input, dim, keepdim, **spelling)
     if spelling:
-        return ANY.respelled(spelling, self, dim, keepdim)
+        return ANY.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         dim = rt.ints(dim)
         plain = type(keepdim) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ANY.dispatch(self, dim, keepdim)
+        return ANY.dispatch(input, dim, keepdim)
     try:
         result = rt.fresh(_any_forward(self_array, dim, keepdim))
     except Exception as error:
-        raise ANY.failure(error, self, dim, keepdim) from None
+        raise ANY.failure(error, input, dim, keepdim) from None
     return rt.wrap(result)
 
 
@@ -643,25 +643,25 @@ def _count_nonzero_forward(self: Any, dim: Any) -> Any:
     return kernels.reduction.total(self != 0, dim)
 
 
-def count_nonzero(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
+def count_nonzero(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
     """How many elements over `dim` are nonzero."""
     if more:
         dim = rt.ints((dim, *more))
     if spelling:
-        return COUNT_NONZERO.respelled(spelling, self, dim)
+        return COUNT_NONZERO.respelled(spelling, input, dim)
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         dim = rt.ints(dim)
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return COUNT_NONZERO.dispatch(self, dim)
+        return COUNT_NONZERO.dispatch(input, dim)
     try:
         result = rt.fresh(_count_nonzero_forward(self_array, dim))
     except Exception as error:
-        raise COUNT_NONZERO.failure(error, self, dim) from None
+        raise COUNT_NONZERO.failure(error, input, dim) from None
     return rt.wrap(result)
 
 

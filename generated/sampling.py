@@ -216,10 +216,10 @@ def _rand_like_composite(self: Any, generator: Any, dtype: Any) -> Any:
 
 
 def rand_like(
-    self: Tensor, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
+    input: Tensor, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
 ) -> Tensor:
     """Uniform in [0, 1), with the shape and dtype of `self`."""
-    return RAND_LIKE.dispatch(self, generator, dtype)
+    return RAND_LIKE.dispatch(input, generator, dtype)
 
 
 RAND_LIKE = rt.Operator(
@@ -237,10 +237,10 @@ def _randn_like_composite(self: Any, generator: Any, dtype: Any) -> Any:
 
 
 def randn_like(
-    self: Tensor, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
+    input: Tensor, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
 ) -> Tensor:
     """Standard normal, with the shape and dtype of `self`."""
-    return RANDN_LIKE.dispatch(self, generator, dtype)
+    return RANDN_LIKE.dispatch(input, generator, dtype)
 
 
 RANDN_LIKE = rt.Operator(
@@ -258,10 +258,14 @@ def _randint_like_high_composite(self: Any, high: Any, generator: Any, dtype: An
 
 
 def randint_like_high(
-    self: Tensor, high: int, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
+    input: Tensor,
+    high: int,
+    *,
+    generator: rt.Generator | None = None,
+    dtype: rt.DType | None = None,
 ) -> Tensor:
     """As `randint`, with the shape and dtype of `self`."""
-    return RANDINT_LIKE_HIGH.dispatch(self, high, generator, dtype)
+    return RANDINT_LIKE_HIGH.dispatch(input, high, generator, dtype)
 
 
 RANDINT_LIKE_HIGH = rt.Operator(
@@ -281,7 +285,7 @@ def _randint_like_low_composite(self: Any, low: Any, high: Any, generator: Any, 
 
 
 def randint_like_low(
-    self: Tensor,
+    input: Tensor,
     low: int,
     high: int,
     *,
@@ -289,7 +293,7 @@ def randint_like_low(
     dtype: rt.DType | None = None,
 ) -> Tensor:
     """As `randint`, with the shape and dtype of `self`."""
-    return RANDINT_LIKE_LOW.dispatch(self, low, high, generator, dtype)
+    return RANDINT_LIKE_LOW.dispatch(input, low, high, generator, dtype)
 
 
 RANDINT_LIKE_LOW = rt.Operator(
@@ -312,11 +316,15 @@ _RANDINT_LIKE_OVERLOADS = rt.Overloads(RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW)
 
 @overload
 def randint_like(
-    self: Tensor, high: int, *, generator: rt.Generator | None = None, dtype: rt.DType | None = None
+    input: Tensor,
+    high: int,
+    *,
+    generator: rt.Generator | None = None,
+    dtype: rt.DType | None = None,
 ) -> Tensor: ...
 @overload
 def randint_like(
-    self: Tensor,
+    input: Tensor,
     low: int,
     high: int,
     *,
@@ -471,21 +479,21 @@ def _bernoulli_forward(self: Any, generator: Any) -> Any:
     return kernels.sampling.bernoulli(self, generator)
 
 
-def bernoulli_default(self: Tensor, *, generator: rt.Generator | None = None) -> Tensor:
+def bernoulli_default(input: Tensor, *, generator: rt.Generator | None = None) -> Tensor:
     """One with each of these probabilities, and otherwise zero."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         generator = rt.numpy_generator(generator)
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BERNOULLI.dispatch(self, generator)
+        return BERNOULLI.dispatch(input, generator)
     try:
         result = rt.fresh(_bernoulli_forward(self_array, generator))
     except Exception as error:
-        raise BERNOULLI.failure(error, self, generator) from None
+        raise BERNOULLI.failure(error, input, generator) from None
     return rt.wrap(result)
 
 
@@ -504,19 +512,19 @@ def _bernoulli_p_composite(self: Any, p: Any, generator: Any) -> Any:
     )
 
 
-def bernoulli_p(self: Tensor, p: float, *, generator: rt.Generator | None = None) -> Tensor:
+def bernoulli_p(input: Tensor, p: float, *, generator: rt.Generator | None = None) -> Tensor:
     """One with probability `p`, in the shape and dtype of `self`."""
     try:
         generator = rt.numpy_generator(generator)
-        plain = isinstance(self, Tensor) and type(p) is float
+        plain = isinstance(input, Tensor) and type(p) is float
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return BERNOULLI_P.dispatch(self, p, generator)
+        return BERNOULLI_P.dispatch(input, p, generator)
     try:
-        return _bernoulli_p_composite(self, p, generator)
+        return _bernoulli_p_composite(input, p, generator)
     except Exception as error:
-        raise BERNOULLI_P.failure(error, self, p, generator) from None
+        raise BERNOULLI_P.failure(error, input, p, generator) from None
 
 
 BERNOULLI_P = rt.Operator(
@@ -531,9 +539,9 @@ _BERNOULLI_OVERLOADS = rt.Overloads(BERNOULLI, BERNOULLI_P)
 
 
 @overload
-def bernoulli(self: Tensor, *, generator: rt.Generator | None = None) -> Tensor: ...
+def bernoulli(input: Tensor, *, generator: rt.Generator | None = None) -> Tensor: ...
 @overload
-def bernoulli(self: Tensor, p: float, *, generator: rt.Generator | None = None) -> Tensor: ...
+def bernoulli(input: Tensor, p: float, *, generator: rt.Generator | None = None) -> Tensor: ...
 def bernoulli(*arguments: Any, **keywords: Any) -> Any:
     """One with each of these probabilities, and otherwise zero.
 
@@ -550,21 +558,21 @@ def _poisson_forward(self: Any, generator: Any) -> Any:
     return kernels.sampling.poisson(self, generator)
 
 
-def poisson(self: Tensor, generator: rt.Generator | None = None) -> Tensor:
+def poisson(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
     """Poisson counts with these rates."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         generator = rt.numpy_generator(generator)
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return POISSON.dispatch(self, generator)
+        return POISSON.dispatch(input, generator)
     try:
         result = rt.fresh(_poisson_forward(self_array, generator))
     except Exception as error:
-        raise POISSON.failure(error, self, generator) from None
+        raise POISSON.failure(error, input, generator) from None
     return rt.wrap(result)
 
 
@@ -581,7 +589,7 @@ def _multinomial_forward(self: Any, num_samples: Any, replacement: Any, generato
 
 
 def multinomial(
-    self: Tensor,
+    input: Tensor,
     num_samples: int,
     replacement: bool = False,
     *,
@@ -591,21 +599,21 @@ def multinomial(
     """Positions drawn in proportion to the weights in each row."""
     if out is not None:
         return rt.into(
-            MULTINOMIAL.function, out, self, num_samples, replacement, generator=generator
+            MULTINOMIAL.function, out, input, num_samples, replacement, generator=generator
         )
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         generator = rt.numpy_generator(generator)
         plain = type(num_samples) is int and type(replacement) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MULTINOMIAL.dispatch(self, num_samples, replacement, generator)
+        return MULTINOMIAL.dispatch(input, num_samples, replacement, generator)
     try:
         result = rt.fresh(_multinomial_forward(self_array, num_samples, replacement, generator))
     except Exception as error:
-        raise MULTINOMIAL.failure(error, self, num_samples, replacement, generator) from None
+        raise MULTINOMIAL.failure(error, input, num_samples, replacement, generator) from None
     return rt.wrap(result)
 
 
@@ -621,10 +629,10 @@ def _noise_forward(self: Any, size: Any, generator: Any) -> Any:
     return kernels.sampling.noise(self, size, generator)
 
 
-def _noise(self: Tensor, size: rt.Ints, generator: rt.Generator | None) -> Tensor:
+def _noise(input: Tensor, size: rt.Ints, generator: rt.Generator | None) -> Tensor:
     """_noise(Tensor self, int[] size, Generator? generator) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         size = rt.ints(size)
         generator = rt.numpy_generator(generator)
@@ -632,11 +640,11 @@ def _noise(self: Tensor, size: rt.Ints, generator: rt.Generator | None) -> Tenso
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _NOISE.dispatch(self, size, generator)
+        return _NOISE.dispatch(input, size, generator)
     try:
         result = rt.fresh(_noise_forward(self_array, size, generator))
     except Exception as error:
-        raise _NOISE.failure(error, self, size, generator) from None
+        raise _NOISE.failure(error, input, size, generator) from None
     return rt.wrap(result)
 
 

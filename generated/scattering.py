@@ -28,21 +28,21 @@ def _select_scatter_composite(self: Any, src: Any, dim: Any, index: Any) -> Any:
     return ops._slice_put(self, key, src)
 
 
-def select_scatter(self: Tensor, src: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
     """A copy with `src` at one position of an axis."""
     if spelling:
-        return SELECT_SCATTER.respelled(spelling, self, src, dim, index)
+        return SELECT_SCATTER.respelled(spelling, input, src, dim, index)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(src, Tensor)
         and type(dim) is int
         and type(index) is int
     ):
-        return SELECT_SCATTER.dispatch(self, src, dim, index)
+        return SELECT_SCATTER.dispatch(input, src, dim, index)
     try:
-        return _select_scatter_composite(self, src, dim, index)
+        return _select_scatter_composite(input, src, dim, index)
     except Exception as error:
-        raise SELECT_SCATTER.failure(error, self, src, dim, index) from None
+        raise SELECT_SCATTER.failure(error, input, src, dim, index) from None
 
 
 SELECT_SCATTER = rt.Operator(
@@ -64,7 +64,7 @@ def _slice_scatter_composite(self: Any, src: Any, dim: Any, start: Any, end: Any
 
 
 def slice_scatter(
-    self: Tensor,
+    input: Tensor,
     src: Tensor,
     dim: int = 0,
     start: int | None = None,
@@ -76,22 +76,22 @@ def slice_scatter(
 ) -> Tensor:
     """A copy with `src` in a slice of an axis."""
     if out is not None:
-        return rt.into(SLICE_SCATTER.function, out, self, src, dim, start, end, step, **spelling)
+        return rt.into(SLICE_SCATTER.function, out, input, src, dim, start, end, step, **spelling)
     if spelling:
-        return SLICE_SCATTER.respelled(spelling, self, src, dim, start, end, step)
+        return SLICE_SCATTER.respelled(spelling, input, src, dim, start, end, step)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(src, Tensor)
         and type(dim) is int
         and (start is None or type(start) is int)
         and (end is None or type(end) is int)
         and type(step) is int
     ):
-        return SLICE_SCATTER.dispatch(self, src, dim, start, end, step)
+        return SLICE_SCATTER.dispatch(input, src, dim, start, end, step)
     try:
-        return _slice_scatter_composite(self, src, dim, start, end, step)
+        return _slice_scatter_composite(input, src, dim, start, end, step)
     except Exception as error:
-        raise SLICE_SCATTER.failure(error, self, src, dim, start, end, step) from None
+        raise SLICE_SCATTER.failure(error, input, src, dim, start, end, step) from None
 
 
 SLICE_SCATTER = rt.Operator(
@@ -123,9 +123,9 @@ def _masked_scatter_composite(self: Any, mask: Any, source: Any) -> Any:
     )
 
 
-def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source`, in order, where `mask` is true."""
-    return MASKED_SCATTER.dispatch(self, mask, source)
+    return MASKED_SCATTER.dispatch(input, mask, source)
 
 
 MASKED_SCATTER = rt.Operator(
@@ -137,9 +137,9 @@ MASKED_SCATTER = rt.Operator(
 )
 
 
-def masked_scatter_(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`masked_scatter`, written over `self`."""
-    return rt.in_place(MASKED_SCATTER.function, self, mask, source)
+    return rt.in_place(MASKED_SCATTER.function, input, mask, source)
 
 
 def _put_composite(self: Any, index: Any, source: Any, accumulate: Any) -> Any:
@@ -155,9 +155,9 @@ def _put_composite(self: Any, index: Any, source: Any, accumulate: Any) -> Any:
     )
 
 
-def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """A copy with `source` written or added at these positions of the flattened tensor."""
-    return PUT.dispatch(self, index, source, accumulate)
+    return PUT.dispatch(input, index, source, accumulate)
 
 
 PUT = rt.Operator(
@@ -169,9 +169,9 @@ PUT = rt.Operator(
 )
 
 
-def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """`put`, written over `self`."""
-    return rt.in_place(PUT.function, self, index, source, accumulate)
+    return rt.in_place(PUT.function, input, index, source, accumulate)
 
 
 def _put_rows_composite(
@@ -193,7 +193,7 @@ def _put_rows_composite(
 
 
 def _put_rows(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     values: Tensor,
@@ -203,20 +203,20 @@ def _put_rows(
 ) -> Tensor:
     """_put_rows(Tensor self, int dim, Tensor index, Tensor values, bool accumulate, bool wrap) -> Tensor"""
     if spelling:
-        return _PUT_ROWS.respelled(spelling, self, dim, index, values, accumulate, wrap)
+        return _PUT_ROWS.respelled(spelling, input, dim, index, values, accumulate, wrap)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(index, Tensor)
         and isinstance(values, Tensor)
         and type(dim) is int
         and type(accumulate) is bool
         and type(wrap) is bool
     ):
-        return _PUT_ROWS.dispatch(self, dim, index, values, accumulate, wrap)
+        return _PUT_ROWS.dispatch(input, dim, index, values, accumulate, wrap)
     try:
-        return _put_rows_composite(self, dim, index, values, accumulate, wrap)
+        return _put_rows_composite(input, dim, index, values, accumulate, wrap)
     except Exception as error:
-        raise _PUT_ROWS.failure(error, self, dim, index, values, accumulate, wrap) from None
+        raise _PUT_ROWS.failure(error, input, dim, index, values, accumulate, wrap) from None
 
 
 _PUT_ROWS = rt.Operator(
@@ -245,7 +245,7 @@ def _index_add_composite(self: Any, dim: Any, index: Any, source: Any, alpha: An
 
 
 def index_add(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     source: Tensor,
@@ -256,10 +256,10 @@ def index_add(
 ) -> Tensor:
     """A copy with each slice of `alpha * source` added at its position of an axis."""
     if out is not None:
-        return rt.into(INDEX_ADD.function, out, self, dim, index, source, alpha=alpha, **spelling)
+        return rt.into(INDEX_ADD.function, out, input, dim, index, source, alpha=alpha, **spelling)
     if spelling:
-        return INDEX_ADD.respelled(spelling, self, dim, index, source, alpha)
-    return INDEX_ADD.dispatch(self, dim, index, source, alpha)
+        return INDEX_ADD.respelled(spelling, input, dim, index, source, alpha)
+    return INDEX_ADD.dispatch(input, dim, index, source, alpha)
 
 
 INDEX_ADD = rt.Operator(
@@ -273,10 +273,10 @@ INDEX_ADD = rt.Operator(
 
 
 def index_add_(
-    self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: rt.Scalar = 1, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: rt.Scalar = 1, **spelling: Any
 ) -> Tensor:
     """`index_add`, written over `self`."""
-    return rt.in_place(INDEX_ADD.function, self, dim, index, source, alpha=alpha, **spelling)
+    return rt.in_place(INDEX_ADD.function, input, dim, index, source, alpha=alpha, **spelling)
 
 
 def _index_copy_composite(self: Any, dim: Any, index: Any, source: Any) -> Any:
@@ -288,7 +288,7 @@ def _index_copy_composite(self: Any, dim: Any, index: Any, source: Any) -> Any:
 
 
 def index_copy(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     source: Tensor,
@@ -298,10 +298,10 @@ def index_copy(
 ) -> Tensor:
     """A copy with each slice of `source` at its position of an axis. The last duplicate stays."""
     if out is not None:
-        return rt.into(INDEX_COPY.function, out, self, dim, index, source, **spelling)
+        return rt.into(INDEX_COPY.function, out, input, dim, index, source, **spelling)
     if spelling:
-        return INDEX_COPY.respelled(spelling, self, dim, index, source)
-    return INDEX_COPY.dispatch(self, dim, index, source)
+        return INDEX_COPY.respelled(spelling, input, dim, index, source)
+    return INDEX_COPY.dispatch(input, dim, index, source)
 
 
 INDEX_COPY = rt.Operator(
@@ -313,9 +313,9 @@ INDEX_COPY = rt.Operator(
 )
 
 
-def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor, **spelling: Any) -> Tensor:
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor, **spelling: Any) -> Tensor:
     """`index_copy`, written over `self`."""
-    return rt.in_place(INDEX_COPY.function, self, dim, index, source, **spelling)
+    return rt.in_place(INDEX_COPY.function, input, dim, index, source, **spelling)
 
 
 def _index_fill_scalar_composite(self: Any, dim: Any, index: Any, value: Any) -> Any:
@@ -324,22 +324,22 @@ def _index_fill_scalar_composite(self: Any, dim: Any, index: Any, value: Any) ->
 
 
 def index_fill_scalar(
-    self: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
 ) -> Tensor:
     """A copy with one value at these positions of an axis."""
     if spelling:
-        return INDEX_FILL_SCALAR.respelled(spelling, self, dim, index, value)
+        return INDEX_FILL_SCALAR.respelled(spelling, input, dim, index, value)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(index, Tensor)
         and type(dim) is int
         and type(value) in rt.REAL_NUMBERS
     ):
-        return INDEX_FILL_SCALAR.dispatch(self, dim, index, value)
+        return INDEX_FILL_SCALAR.dispatch(input, dim, index, value)
     try:
-        return _index_fill_scalar_composite(self, dim, index, value)
+        return _index_fill_scalar_composite(input, dim, index, value)
     except Exception as error:
-        raise INDEX_FILL_SCALAR.failure(error, self, dim, index, value) from None
+        raise INDEX_FILL_SCALAR.failure(error, input, dim, index, value) from None
 
 
 INDEX_FILL_SCALAR = rt.Operator(
@@ -359,22 +359,22 @@ def _index_fill_tensor_composite(self: Any, dim: Any, index: Any, value: Any) ->
 
 
 def index_fill_tensor(
-    self: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any
 ) -> Tensor:
     """A copy with a 0-d tensor's value at these positions of an axis."""
     if spelling:
-        return INDEX_FILL_TENSOR.respelled(spelling, self, dim, index, value)
+        return INDEX_FILL_TENSOR.respelled(spelling, input, dim, index, value)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(index, Tensor)
         and isinstance(value, Tensor)
         and type(dim) is int
     ):
-        return INDEX_FILL_TENSOR.dispatch(self, dim, index, value)
+        return INDEX_FILL_TENSOR.dispatch(input, dim, index, value)
     try:
-        return _index_fill_tensor_composite(self, dim, index, value)
+        return _index_fill_tensor_composite(input, dim, index, value)
     except Exception as error:
-        raise INDEX_FILL_TENSOR.failure(error, self, dim, index, value) from None
+        raise INDEX_FILL_TENSOR.failure(error, input, dim, index, value) from None
 
 
 INDEX_FILL_TENSOR = rt.Operator(
@@ -390,10 +390,12 @@ _INDEX_FILL_OVERLOADS = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
 
 @overload
 def index_fill(
-    self: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
 ) -> Tensor: ...
 @overload
-def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any) -> Tensor: ...
+def index_fill(
+    input: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any
+) -> Tensor: ...
 def index_fill(*arguments: Any, **keywords: Any) -> Any:
     """A copy with one value at these positions of an axis.
 
@@ -411,11 +413,11 @@ _INDEX_FILL_IN_PLACE = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
 
 @overload
 def index_fill_(
-    self: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
 ) -> Tensor: ...
 @overload
 def index_fill_(
-    self: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any
+    input: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any
 ) -> Tensor: ...
 def index_fill_(*arguments: Any, **keywords: Any) -> Any:
     """`index_fill`, written over `self`."""
@@ -440,7 +442,7 @@ def _index_reduce_composite(
 
 
 def index_reduce(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     source: Tensor,
@@ -455,7 +457,7 @@ def index_reduce(
         return rt.into(
             INDEX_REDUCE.function,
             out,
-            self,
+            input,
             dim,
             index,
             source,
@@ -464,20 +466,20 @@ def index_reduce(
             **spelling,
         )
     if spelling:
-        return INDEX_REDUCE.respelled(spelling, self, dim, index, source, reduce, include_self)
+        return INDEX_REDUCE.respelled(spelling, input, dim, index, source, reduce, include_self)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(index, Tensor)
         and isinstance(source, Tensor)
         and type(dim) is int
         and type(reduce) is str
         and type(include_self) is bool
     ):
-        return INDEX_REDUCE.dispatch(self, dim, index, source, reduce, include_self)
+        return INDEX_REDUCE.dispatch(input, dim, index, source, reduce, include_self)
     try:
-        return _index_reduce_composite(self, dim, index, source, reduce, include_self)
+        return _index_reduce_composite(input, dim, index, source, reduce, include_self)
     except Exception as error:
-        raise INDEX_REDUCE.failure(error, self, dim, index, source, reduce, include_self) from None
+        raise INDEX_REDUCE.failure(error, input, dim, index, source, reduce, include_self) from None
 
 
 INDEX_REDUCE = rt.Operator(
@@ -496,7 +498,7 @@ INDEX_REDUCE = rt.Operator(
 
 
 def index_reduce_(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     source: Tensor,
@@ -508,7 +510,7 @@ def index_reduce_(
     """`index_reduce`, written over `self`."""
     return rt.in_place(
         INDEX_REDUCE.function,
-        self,
+        input,
         dim,
         index,
         source,
@@ -530,21 +532,21 @@ def _scattered_composite(self: Any, shape: Any) -> Any:
     )
 
 
-def _scattered(self: Tensor, shape: rt.Ints, *more: int) -> Tensor:
+def _scattered(input: Tensor, shape: rt.Ints, *more: int) -> Tensor:
     """The part of a scatter's source that an index of this shape covers."""
     if more:
         shape = rt.ints((shape, *more))
     try:
         shape = rt.ints(shape)
-        plain = isinstance(self, Tensor) and shape is not None
+        plain = isinstance(input, Tensor) and shape is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCATTERED.dispatch(self, shape)
+        return _SCATTERED.dispatch(input, shape)
     try:
-        return _scattered_composite(self, shape)
+        return _scattered_composite(input, shape)
     except Exception as error:
-        raise _SCATTERED.failure(error, self, shape) from None
+        raise _SCATTERED.failure(error, input, shape) from None
 
 
 _SCATTERED = rt.Operator(
@@ -573,7 +575,7 @@ def _scatter_src_composite(self: Any, dim: Any, index: Any, src: Any, reduce: An
 
 
 def scatter_src(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     src: Tensor,
@@ -584,10 +586,10 @@ def scatter_src(
 ) -> Tensor:
     """A copy with `src` written where `gather` would read. The last duplicate stays."""
     if out is not None:
-        return rt.into(SCATTER_SRC.function, out, self, dim, index, src, reduce=reduce, **spelling)
+        return rt.into(SCATTER_SRC.function, out, input, dim, index, src, reduce=reduce, **spelling)
     if spelling:
-        return SCATTER_SRC.respelled(spelling, self, dim, index, src, reduce)
-    return SCATTER_SRC.dispatch(self, dim, index, src, reduce)
+        return SCATTER_SRC.respelled(spelling, input, dim, index, src, reduce)
+    return SCATTER_SRC.dispatch(input, dim, index, src, reduce)
 
 
 SCATTER_SRC = rt.Operator(
@@ -608,7 +610,7 @@ def _scatter_value_composite(self: Any, dim: Any, index: Any, value: Any, reduce
 
 
 def scatter_value(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     value: rt.Scalar,
@@ -620,11 +622,11 @@ def scatter_value(
     """A copy with one value written where `gather` would read."""
     if out is not None:
         return rt.into(
-            SCATTER_VALUE.function, out, self, dim, index, value, reduce=reduce, **spelling
+            SCATTER_VALUE.function, out, input, dim, index, value, reduce=reduce, **spelling
         )
     if spelling:
-        return SCATTER_VALUE.respelled(spelling, self, dim, index, value, reduce)
-    return SCATTER_VALUE.dispatch(self, dim, index, value, reduce)
+        return SCATTER_VALUE.respelled(spelling, input, dim, index, value, reduce)
+    return SCATTER_VALUE.dispatch(input, dim, index, value, reduce)
 
 
 SCATTER_VALUE = rt.Operator(
@@ -641,7 +643,7 @@ _SCATTER_OVERLOADS = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
 
 @overload
 def scatter(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     src: Tensor,
@@ -652,7 +654,7 @@ def scatter(
 ) -> Tensor: ...
 @overload
 def scatter(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     value: rt.Scalar,
@@ -678,7 +680,7 @@ _SCATTER_IN_PLACE = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
 
 @overload
 def scatter_(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     src: Tensor,
@@ -688,7 +690,7 @@ def scatter_(
 ) -> Tensor: ...
 @overload
 def scatter_(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     value: rt.Scalar,
@@ -710,7 +712,7 @@ def _scatter_add_composite(self: Any, dim: Any, index: Any, src: Any) -> Any:
 
 
 def scatter_add(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     src: Tensor,
@@ -720,10 +722,10 @@ def scatter_add(
 ) -> Tensor:
     """A copy with `src` added where `gather` would read."""
     if out is not None:
-        return rt.into(SCATTER_ADD.function, out, self, dim, index, src, **spelling)
+        return rt.into(SCATTER_ADD.function, out, input, dim, index, src, **spelling)
     if spelling:
-        return SCATTER_ADD.respelled(spelling, self, dim, index, src)
-    return SCATTER_ADD.dispatch(self, dim, index, src)
+        return SCATTER_ADD.respelled(spelling, input, dim, index, src)
+    return SCATTER_ADD.dispatch(input, dim, index, src)
 
 
 SCATTER_ADD = rt.Operator(
@@ -736,9 +738,9 @@ SCATTER_ADD = rt.Operator(
 )
 
 
-def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
     """`scatter_add`, written over `self`."""
-    return rt.in_place(SCATTER_ADD.function, self, dim, index, src, **spelling)
+    return rt.in_place(SCATTER_ADD.function, input, dim, index, src, **spelling)
 
 
 def _scatter_add_forward_(self: Any, dim: Any, index: Any, src: Any) -> Any:
@@ -787,12 +789,12 @@ class ScatterAddBackward0(rt.Node):
         return grad_self, grad_src
 
 
-def _scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
+def _scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
     """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor"""
     if spelling:
-        return _SCATTER_ADD.respelled(spelling, self, dim, index, src)
+        return _SCATTER_ADD.respelled(spelling, input, dim, index, src)
     try:
-        self_array = self._array
+        self_array = input._array
         index_array = index._array
         src_array = src._array
         record = rt.mode.record
@@ -804,13 +806,13 @@ def _scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor, **spelling:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCATTER_ADD.dispatch(self, dim, index, src)
+        return _SCATTER_ADD.dispatch(input, dim, index, src)
     try:
         result = rt.fresh(_scatter_add_forward_(self_array, dim, index_array, src_array))
     except Exception as error:
-        raise _SCATTER_ADD.failure(error, self, dim, index, src) from None
-    if record and (self._edge or src._edge):
-        edges = (self._edge, src._edge)
+        raise _SCATTER_ADD.failure(error, input, dim, index, src) from None
+    if record and (input._edge or src._edge):
+        edges = (input._edge, src._edge)
         saved = (index_array if src._edge else None,)
         options = (dim,)
         return record(ScatterAddBackward0, result, edges, saved, options)
@@ -858,7 +860,7 @@ def _scatter_reduce_composite(
 
 
 def scatter_reduce(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     src: Tensor,
@@ -873,7 +875,7 @@ def scatter_reduce(
         return rt.into(
             SCATTER_REDUCE.function,
             out,
-            self,
+            input,
             dim,
             index,
             src,
@@ -882,8 +884,8 @@ def scatter_reduce(
             **spelling,
         )
     if spelling:
-        return SCATTER_REDUCE.respelled(spelling, self, dim, index, src, reduce, include_self)
-    return SCATTER_REDUCE.dispatch(self, dim, index, src, reduce, include_self)
+        return SCATTER_REDUCE.respelled(spelling, input, dim, index, src, reduce, include_self)
+    return SCATTER_REDUCE.dispatch(input, dim, index, src, reduce, include_self)
 
 
 SCATTER_REDUCE = rt.Operator(
@@ -903,7 +905,7 @@ SCATTER_REDUCE = rt.Operator(
 
 
 def scatter_reduce_(
-    self: Tensor,
+    input: Tensor,
     dim: int,
     index: Tensor,
     src: Tensor,
@@ -915,7 +917,7 @@ def scatter_reduce_(
     """`scatter_reduce`, written over `self`."""
     return rt.in_place(
         SCATTER_REDUCE.function,
-        self,
+        input,
         dim,
         index,
         src,
@@ -951,21 +953,21 @@ def _sum_at_composite(self: Any, offsets: Any, values: Any, include_self: Any, a
 
 
 def _sum_at(
-    self: Tensor, offsets: Tensor, values: Tensor, include_self: bool, average: bool
+    input: Tensor, offsets: Tensor, values: Tensor, include_self: bool, average: bool
 ) -> Tensor:
     """_sum_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool average) -> Tensor"""
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(offsets, Tensor)
         and isinstance(values, Tensor)
         and type(include_self) is bool
         and type(average) is bool
     ):
-        return _SUM_AT.dispatch(self, offsets, values, include_self, average)
+        return _SUM_AT.dispatch(input, offsets, values, include_self, average)
     try:
-        return _sum_at_composite(self, offsets, values, include_self, average)
+        return _sum_at_composite(input, offsets, values, include_self, average)
     except Exception as error:
-        raise _SUM_AT.failure(error, self, offsets, values, include_self, average) from None
+        raise _SUM_AT.failure(error, input, offsets, values, include_self, average) from None
 
 
 _SUM_AT = rt.Operator(
@@ -1009,26 +1011,26 @@ def _product_at_composite(self: Any, offsets: Any, values: Any, include_self: An
     )
 
 
-def _product_at(self: Tensor, offsets: Tensor, values: Tensor, include_self: bool) -> Tensor:
+def _product_at(input: Tensor, offsets: Tensor, values: Tensor, include_self: bool) -> Tensor:
     """_product_at(Tensor self, Tensor offsets, Tensor values, bool include_self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         offsets_array = offsets._array
         values_array = values._array
         record = rt.mode.record
         plain = type(include_self) is bool and not (
-            record and (self._edge or offsets._edge or values._edge)
+            record and (input._edge or offsets._edge or values._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PRODUCT_AT.dispatch(self, offsets, values, include_self)
+        return _PRODUCT_AT.dispatch(input, offsets, values, include_self)
     try:
         result = rt.fresh(
             _product_at_forward(self_array, offsets_array, values_array, include_self)
         )
     except Exception as error:
-        raise _PRODUCT_AT.failure(error, self, offsets, values, include_self) from None
+        raise _PRODUCT_AT.failure(error, input, offsets, values, include_self) from None
     return rt.wrap(result)
 
 
@@ -1045,20 +1047,20 @@ def _stable_order_forward(self: Any) -> Any:
     return np.argsort(self, kind="stable")
 
 
-def _stable_order(self: Tensor) -> Tensor:
+def _stable_order(input: Tensor) -> Tensor:
     """_stable_order(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _STABLE_ORDER.dispatch(self)
+        return _STABLE_ORDER.dispatch(input)
     try:
         result = rt.fresh(_stable_order_forward(self_array))
     except Exception as error:
-        raise _STABLE_ORDER.failure(error, self) from None
+        raise _STABLE_ORDER.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1122,11 +1124,11 @@ class ExtremeAtBackward0(rt.Node):
 
 
 def _extreme_at(
-    self: Tensor, offsets: Tensor, values: Tensor, include_self: bool, largest: bool
+    input: Tensor, offsets: Tensor, values: Tensor, include_self: bool, largest: bool
 ) -> Tensor:
     """_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         offsets_array = offsets._array
         values_array = values._array
         record = rt.mode.record
@@ -1139,15 +1141,15 @@ def _extreme_at(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _EXTREME_AT.dispatch(self, offsets, values, include_self, largest)
+        return _EXTREME_AT.dispatch(input, offsets, values, include_self, largest)
     try:
         result = rt.fresh(
             _extreme_at_forward(self_array, offsets_array, values_array, include_self, largest)
         )
     except Exception as error:
-        raise _EXTREME_AT.failure(error, self, offsets, values, include_self, largest) from None
-    if record and (self._edge or values._edge):
-        edges = (self._edge, values._edge)
+        raise _EXTREME_AT.failure(error, input, offsets, values, include_self, largest) from None
+    if record and (input._edge or values._edge):
+        edges = (input._edge, values._edge)
         saved = (self_array, offsets_array, values_array, result)
         options = (include_self,)
         return record(ExtremeAtBackward0, result, edges, saved, options)
@@ -1176,11 +1178,11 @@ def _extreme_shares_forward(
 
 
 def _extreme_shares(
-    self: Tensor, offsets: Tensor, values: Tensor, extremes: Tensor, include_self: bool
+    input: Tensor, offsets: Tensor, values: Tensor, extremes: Tensor, include_self: bool
 ) -> tuple[Tensor, Tensor]:
     """_extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)"""
     try:
-        self_array = self._array
+        self_array = input._array
         offsets_array = offsets._array
         values_array = values._array
         extremes_array = extremes._array
@@ -1189,7 +1191,7 @@ def _extreme_shares(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _EXTREME_SHARES.dispatch(self, offsets, values, extremes, include_self)
+        return _EXTREME_SHARES.dispatch(input, offsets, values, extremes, include_self)
     try:
         result0, result1 = rt.fresh_each(
             _extreme_shares_forward(
@@ -1199,7 +1201,7 @@ def _extreme_shares(
         )
     except Exception as error:
         raise _EXTREME_SHARES.failure(
-            error, self, offsets, values, extremes, include_self
+            error, input, offsets, values, extremes, include_self
         ) from None
     return rt.wrap(result0), rt.wrap(result1)
 

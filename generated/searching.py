@@ -20,20 +20,20 @@ def _argwhere_forward(self: Any) -> Any:
     return kernels.searching.argwhere(self)
 
 
-def argwhere(self: Tensor) -> Tensor:
+def argwhere(input: Tensor) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ARGWHERE.dispatch(self)
+        return ARGWHERE.dispatch(input)
     try:
         result = rt.fresh(_argwhere_forward(self_array))
     except Exception as error:
-        raise ARGWHERE.failure(error, self) from None
+        raise ARGWHERE.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -47,16 +47,16 @@ def _nonzero_composite(self: Any) -> Any:
     return ops.argwhere(self)
 
 
-def nonzero(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def nonzero(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
     if out is not None:
-        return rt.into(NONZERO.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return NONZERO.dispatch(self)
+        return rt.into(NONZERO.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return NONZERO.dispatch(input)
     try:
-        return _nonzero_composite(self)
+        return _nonzero_composite(input)
     except Exception as error:
-        raise NONZERO.failure(error, self) from None
+        raise NONZERO.failure(error, input) from None
 
 
 NONZERO = rt.Operator(
@@ -74,7 +74,7 @@ def _searchsorted_forward(
 
 def searchsorted(
     sorted_sequence: Tensor,
-    self: Tensor,
+    input: Tensor,
     *,
     out_int32: bool = False,
     right: bool = False,
@@ -88,7 +88,7 @@ def searchsorted(
             SEARCHSORTED.function,
             out,
             sorted_sequence,
-            self,
+            input,
             out_int32=out_int32,
             right=right,
             side=side,
@@ -96,7 +96,7 @@ def searchsorted(
         )
     try:
         sorted_sequence_array = sorted_sequence._array
-        self_array = self._array
+        self_array = input._array
         sorter_array = None if sorter is None else sorter._array
         _ = rt.mode.record
         plain = (
@@ -108,7 +108,7 @@ def searchsorted(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SEARCHSORTED.dispatch(sorted_sequence, self, out_int32, right, side, sorter)
+        return SEARCHSORTED.dispatch(sorted_sequence, input, out_int32, right, side, sorter)
     try:
         result = rt.fresh(
             _searchsorted_forward(
@@ -117,7 +117,7 @@ def searchsorted(
         )
     except Exception as error:
         raise SEARCHSORTED.failure(
-            error, sorted_sequence, self, out_int32, right, side, sorter
+            error, sorted_sequence, input, out_int32, right, side, sorter
         ) from None
     return rt.wrap(result)
 
@@ -147,7 +147,7 @@ def _bucketize_composite(self: Any, boundaries: Any, out_int32: Any, right: Any)
 
 
 def bucketize(
-    self: Tensor,
+    input: Tensor,
     boundaries: Tensor,
     *,
     out_int32: bool = False,
@@ -156,18 +156,18 @@ def bucketize(
 ) -> Tensor:
     """The bucket between sorted boundaries that each value falls in."""
     if out is not None:
-        return rt.into(BUCKETIZE.function, out, self, boundaries, out_int32=out_int32, right=right)
+        return rt.into(BUCKETIZE.function, out, input, boundaries, out_int32=out_int32, right=right)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and isinstance(boundaries, Tensor)
         and type(out_int32) is bool
         and type(right) is bool
     ):
-        return BUCKETIZE.dispatch(self, boundaries, out_int32, right)
+        return BUCKETIZE.dispatch(input, boundaries, out_int32, right)
     try:
-        return _bucketize_composite(self, boundaries, out_int32, right)
+        return _bucketize_composite(input, boundaries, out_int32, right)
     except Exception as error:
-        raise BUCKETIZE.failure(error, self, boundaries, out_int32, right) from None
+        raise BUCKETIZE.failure(error, input, boundaries, out_int32, right) from None
 
 
 BUCKETIZE = rt.Operator(
@@ -242,18 +242,18 @@ def _bincount_composite(self: Any, weights: Any, minlength: Any) -> Any:
     )
 
 
-def bincount(self: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 occurs, or the sum of its weights."""
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (weights is None or isinstance(weights, Tensor))
         and type(minlength) is int
     ):
-        return BINCOUNT.dispatch(self, weights, minlength)
+        return BINCOUNT.dispatch(input, weights, minlength)
     try:
-        return _bincount_composite(self, weights, minlength)
+        return _bincount_composite(input, weights, minlength)
     except Exception as error:
-        raise BINCOUNT.failure(error, self, weights, minlength) from None
+        raise BINCOUNT.failure(error, input, weights, minlength) from None
 
 
 BINCOUNT = rt.Operator(
@@ -268,20 +268,20 @@ def _bins_forward(self: Any, minlength: Any) -> Any:
     return kernels.searching.bins(self, minlength)
 
 
-def _bins(self: Tensor, minlength: int) -> Tensor:
+def _bins(input: Tensor, minlength: int) -> Tensor:
     """_bins(Tensor self, int minlength) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(minlength) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BINS.dispatch(self, minlength)
+        return _BINS.dispatch(input, minlength)
     try:
         result = rt.fresh(_bins_forward(self_array, minlength))
     except Exception as error:
-        raise _BINS.failure(error, self, minlength) from None
+        raise _BINS.failure(error, input, minlength) from None
     return rt.wrap(result)
 
 
@@ -303,20 +303,20 @@ def _groups_forward(self: Any, consecutive: Any) -> Any:
     return kernels.searching.groups(self, consecutive)
 
 
-def _groups(self: Tensor, consecutive: bool) -> GroupsResult:
+def _groups(input: Tensor, consecutive: bool) -> GroupsResult:
     """_groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(consecutive) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GROUPS.dispatch(self, consecutive)
+        return _GROUPS.dispatch(input, consecutive)
     try:
         first, inverse, counts = rt.fresh_each(_groups_forward(self_array, consecutive), 3)
     except Exception as error:
-        raise _GROUPS.failure(error, self, consecutive) from None
+        raise _GROUPS.failure(error, input, consecutive) from None
     return GroupsResult(rt.wrap(first), rt.wrap(inverse), rt.wrap(counts))
 
 

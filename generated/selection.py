@@ -72,14 +72,14 @@ class WhereBackward0(rt.Node):
 
 
 def where_self(
-    condition: Tensor, self: rt.Operand, other: rt.Operand, *, out: Tensor | None = None
+    condition: Tensor, input: rt.Operand, other: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor:
     """`self` where `condition` holds, and `other` elsewhere."""
     if out is not None:
-        return rt.into(WHERE_SELF.function, out, condition, self, other)
+        return rt.into(WHERE_SELF.function, out, condition, input, other)
     try:
         condition_array = condition._array
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -90,13 +90,13 @@ def where_self(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return WHERE_SELF.dispatch(condition, self, other)
+        return WHERE_SELF.dispatch(condition, input, other)
     try:
         result = rt.fresh(_where_self_forward(condition_array, self_array, other_array))
     except Exception as error:
-        raise WHERE_SELF.failure(error, condition, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise WHERE_SELF.failure(error, condition, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (condition_array,)
         return record(WhereBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -140,7 +140,7 @@ _WHERE_OVERLOADS = rt.Overloads(WHERE_SELF, WHERE)
 
 @overload
 def where(
-    condition: Tensor, self: rt.Operand, other: rt.Operand, *, out: Tensor | None = None
+    condition: Tensor, input: rt.Operand, other: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor: ...
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
@@ -187,10 +187,10 @@ class MaskedFillBackward0(rt.Node):
         return (ops.where(mask, 0, grad),)
 
 
-def masked_fill_scalar(self: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor:
+def masked_fill_scalar(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor:
     """`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."""
     try:
-        self_array = self._array
+        self_array = input._array
         mask_array = mask._array
         record = rt.mode.record
         plain = (
@@ -201,13 +201,13 @@ def masked_fill_scalar(self: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tens
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MASKED_FILL_SCALAR.dispatch(self, mask, value)
+        return MASKED_FILL_SCALAR.dispatch(input, mask, value)
     try:
         result = rt.fresh(_masked_fill_scalar_forward(self_array, mask_array, value))
     except Exception as error:
-        raise MASKED_FILL_SCALAR.failure(error, self, mask, value) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise MASKED_FILL_SCALAR.failure(error, input, mask, value) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (mask_array,)
         return record(MaskedFillBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -236,14 +236,14 @@ def _masked_fill_tensor_composite(self: Any, mask: Any, value: Any) -> Any:
     )
 
 
-def masked_fill_tensor(self: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+def masked_fill_tensor(input: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     """`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."""
-    if not (isinstance(self, Tensor) and isinstance(mask, Tensor) and isinstance(value, Tensor)):
-        return MASKED_FILL_TENSOR.dispatch(self, mask, value)
+    if not (isinstance(input, Tensor) and isinstance(mask, Tensor) and isinstance(value, Tensor)):
+        return MASKED_FILL_TENSOR.dispatch(input, mask, value)
     try:
-        return _masked_fill_tensor_composite(self, mask, value)
+        return _masked_fill_tensor_composite(input, mask, value)
     except Exception as error:
-        raise MASKED_FILL_TENSOR.failure(error, self, mask, value) from None
+        raise MASKED_FILL_TENSOR.failure(error, input, mask, value) from None
 
 
 MASKED_FILL_TENSOR = rt.Operator(
@@ -258,9 +258,9 @@ _MASKED_FILL_OVERLOADS = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
 
 
 @overload
-def masked_fill(self: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: ...
+def masked_fill(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: ...
 @overload
-def masked_fill(self: Tensor, mask: Tensor, value: Tensor) -> Tensor: ...
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor) -> Tensor: ...
 def masked_fill(*arguments: Any, **keywords: Any) -> Any:
     """`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`.
 
@@ -275,9 +275,9 @@ _MASKED_FILL_IN_PLACE = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
 
 
 @overload
-def masked_fill_(self: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: ...
+def masked_fill_(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: ...
 @overload
-def masked_fill_(self: Tensor, mask: Tensor, value: Tensor) -> Tensor: ...
+def masked_fill_(input: Tensor, mask: Tensor, value: Tensor) -> Tensor: ...
 def masked_fill_(*arguments: Any, **keywords: Any) -> Any:
     """`masked_fill`, written over `self`."""
     function = _MASKED_FILL_IN_PLACE(arguments, keywords)
@@ -328,12 +328,12 @@ class MaximumBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def maximum(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def maximum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of each pair, or NaN if either is. A tie splits the gradient."""
     if out is not None:
-        return rt.into(MAXIMUM.function, out, self, other)
+        return rt.into(MAXIMUM.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -344,13 +344,13 @@ def maximum(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Te
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MAXIMUM.dispatch(self, other)
+        return MAXIMUM.dispatch(input, other)
     try:
         result = np.maximum(self_array, other_array)
     except Exception as error:
-        raise MAXIMUM.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise MAXIMUM.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(MaximumBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -411,12 +411,12 @@ class MinimumBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def minimum(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def minimum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair, or NaN if either is. A tie splits the gradient."""
     if out is not None:
-        return rt.into(MINIMUM.function, out, self, other)
+        return rt.into(MINIMUM.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -427,13 +427,13 @@ def minimum(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Te
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return MINIMUM.dispatch(self, other)
+        return MINIMUM.dispatch(input, other)
     try:
         result = np.minimum(self_array, other_array)
     except Exception as error:
-        raise MINIMUM.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise MINIMUM.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(MinimumBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -494,12 +494,12 @@ class FmaxBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def fmax(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def fmax(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of each pair, ignoring NaN. A tie goes to `self`."""
     if out is not None:
-        return rt.into(FMAX.function, out, self, other)
+        return rt.into(FMAX.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -510,13 +510,13 @@ def fmax(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tenso
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FMAX.dispatch(self, other)
+        return FMAX.dispatch(input, other)
     try:
         result = np.fmax(self_array, other_array)
     except Exception as error:
-        raise FMAX.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise FMAX.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(FmaxBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -577,12 +577,12 @@ class FminBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def fmin(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def fmin(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair, ignoring NaN. A tie goes to `self`."""
     if out is not None:
-        return rt.into(FMIN.function, out, self, other)
+        return rt.into(FMIN.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -593,13 +593,13 @@ def fmin(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tenso
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FMIN.dispatch(self, other)
+        return FMIN.dispatch(input, other)
     try:
         result = np.fmin(self_array, other_array)
     except Exception as error:
-        raise FMIN.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise FMIN.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(FminBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -675,7 +675,7 @@ class ClampBackward0(rt.Node):
 
 
 def clamp_default(
-    self: Tensor,
+    input: Tensor,
     min: rt.Scalar | None = None,
     max: rt.Scalar | None = None,
     *,
@@ -683,9 +683,9 @@ def clamp_default(
 ) -> Tensor:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."""
     if out is not None:
-        return rt.into(CLAMP.function, out, self, min, max)
+        return rt.into(CLAMP.function, out, input, min, max)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
@@ -696,13 +696,13 @@ def clamp_default(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CLAMP.dispatch(self, min, max)
+        return CLAMP.dispatch(input, min, max)
     try:
         result = rt.fresh(_clamp_forward(self_array, min, max))
     except Exception as error:
-        raise CLAMP.failure(error, self, min, max) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise CLAMP.failure(error, input, min, max) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (max, min)
         return record(ClampBackward0, result, edges, saved, options)
@@ -735,12 +735,12 @@ def _clamp_tensor_composite(self: Any, min: Any, max: Any) -> Any:
 
 
 def clamp_tensor(
-    self: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
+    input: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
 ) -> Tensor:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."""
     if out is not None:
-        return rt.into(CLAMP_TENSOR.function, out, self, min, max)
-    return CLAMP_TENSOR.dispatch(self, min, max)
+        return rt.into(CLAMP_TENSOR.function, out, input, min, max)
+    return CLAMP_TENSOR.dispatch(input, min, max)
 
 
 CLAMP_TENSOR = rt.Operator(
@@ -758,7 +758,7 @@ _CLAMP_OVERLOADS = rt.Overloads(CLAMP, CLAMP_TENSOR)
 
 @overload
 def clamp(
-    self: Tensor,
+    input: Tensor,
     min: rt.Scalar | None = None,
     max: rt.Scalar | None = None,
     *,
@@ -766,7 +766,7 @@ def clamp(
 ) -> Tensor: ...
 @overload
 def clamp(
-    self: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
+    input: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
 ) -> Tensor: ...
 def clamp(*arguments: Any, **keywords: Any) -> Any:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient.
@@ -782,9 +782,9 @@ _CLAMP_IN_PLACE = rt.Overloads(CLAMP, CLAMP_TENSOR)
 
 
 @overload
-def clamp_(self: Tensor, min: rt.Scalar | None = None, max: rt.Scalar | None = None) -> Tensor: ...
+def clamp_(input: Tensor, min: rt.Scalar | None = None, max: rt.Scalar | None = None) -> Tensor: ...
 @overload
-def clamp_(self: Tensor, min: rt.Operand = None, max: rt.Operand = None) -> Tensor: ...
+def clamp_(input: Tensor, min: rt.Operand = None, max: rt.Operand = None) -> Tensor: ...
 def clamp_(*arguments: Any, **keywords: Any) -> Any:
     """`clamp`, written over `self`."""
     function = _CLAMP_IN_PLACE(arguments, keywords)
@@ -851,10 +851,10 @@ class ClampBetweenBackward0(rt.Node):
         return grad_self, grad_min, grad_max
 
 
-def _clamp_between(self: Tensor, min: rt.Operand, max: rt.Operand) -> Tensor:
+def _clamp_between(input: Tensor, min: rt.Operand, max: rt.Operand) -> Tensor:
     """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         min_array = min._array
         max_array = max._array
         record = rt.mode.record
@@ -867,13 +867,13 @@ def _clamp_between(self: Tensor, min: rt.Operand, max: rt.Operand) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CLAMP_BETWEEN.dispatch(self, min, max)
+        return _CLAMP_BETWEEN.dispatch(input, min, max)
     try:
         result = np.minimum(np.maximum(self_array, min_array), max_array)
     except Exception as error:
-        raise _CLAMP_BETWEEN.failure(error, self, min, max) from None
-    if record and (self._edge or min._edge or max._edge):
-        edges = (self._edge, min._edge, max._edge)
+        raise _CLAMP_BETWEEN.failure(error, input, min, max) from None
+    if record and (input._edge or min._edge or max._edge):
+        edges = (input._edge, min._edge, max._edge)
         saved = (self_array, min_array, max_array)
         return record(ClampBetweenBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -937,12 +937,12 @@ class ClampMinBackward0(rt.Node):
         return grad_self, grad_min
 
 
-def clamp_min(self: Tensor, min: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def clamp_min(input: Tensor, min: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`maximum(self, min)`, except that `self` takes the gradient of a tie."""
     if out is not None:
-        return rt.into(CLAMP_MIN.function, out, self, min)
+        return rt.into(CLAMP_MIN.function, out, input, min)
     try:
-        self_array = self._array
+        self_array = input._array
         min_array = min._array
         record = rt.mode.record
         plain = (
@@ -953,13 +953,13 @@ def clamp_min(self: Tensor, min: rt.Operand, *, out: Tensor | None = None) -> Te
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CLAMP_MIN.dispatch(self, min)
+        return CLAMP_MIN.dispatch(input, min)
     try:
         result = np.maximum(min_array, self_array)
     except Exception as error:
-        raise CLAMP_MIN.failure(error, self, min) from None
-    if record and (self._edge or min._edge):
-        edges = (self._edge, min._edge)
+        raise CLAMP_MIN.failure(error, input, min) from None
+    if record and (input._edge or min._edge):
+        edges = (input._edge, min._edge)
         saved = (self_array, min_array)
         return record(ClampMinBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -976,9 +976,9 @@ CLAMP_MIN = rt.Operator(
 )
 
 
-def clamp_min_(self: Tensor, min: rt.Operand) -> Tensor:
+def clamp_min_(input: Tensor, min: rt.Operand) -> Tensor:
     """`clamp_min`, written over `self`."""
-    return rt.in_place(CLAMP_MIN.function, self, min)
+    return rt.in_place(CLAMP_MIN.function, input, min)
 
 
 @rt.blockwise
@@ -1028,12 +1028,12 @@ class ClampMaxBackward0(rt.Node):
         return grad_self, grad_max
 
 
-def clamp_max(self: Tensor, max: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def clamp_max(input: Tensor, max: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`minimum(self, max)`, except that `self` takes the gradient of a tie."""
     if out is not None:
-        return rt.into(CLAMP_MAX.function, out, self, max)
+        return rt.into(CLAMP_MAX.function, out, input, max)
     try:
-        self_array = self._array
+        self_array = input._array
         max_array = max._array
         record = rt.mode.record
         plain = (
@@ -1044,13 +1044,13 @@ def clamp_max(self: Tensor, max: rt.Operand, *, out: Tensor | None = None) -> Te
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CLAMP_MAX.dispatch(self, max)
+        return CLAMP_MAX.dispatch(input, max)
     try:
         result = np.minimum(max_array, self_array)
     except Exception as error:
-        raise CLAMP_MAX.failure(error, self, max) from None
-    if record and (self._edge or max._edge):
-        edges = (self._edge, max._edge)
+        raise CLAMP_MAX.failure(error, input, max) from None
+    if record and (input._edge or max._edge):
+        edges = (input._edge, max._edge)
         saved = (self_array, max_array)
         return record(ClampMaxBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1067,9 +1067,9 @@ CLAMP_MAX = rt.Operator(
 )
 
 
-def clamp_max_(self: Tensor, max: rt.Operand) -> Tensor:
+def clamp_max_(input: Tensor, max: rt.Operand) -> Tensor:
     """`clamp_max`, written over `self`."""
-    return rt.in_place(CLAMP_MAX.function, self, max)
+    return rt.in_place(CLAMP_MAX.function, input, max)
 
 
 @rt.blockwise
@@ -1105,7 +1105,7 @@ class NanToNumBackward0(rt.Node):
 
 
 def nan_to_num(
-    self: Tensor,
+    input: Tensor,
     nan: float | None = None,
     posinf: float | None = None,
     neginf: float | None = None,
@@ -1114,9 +1114,9 @@ def nan_to_num(
 ) -> Tensor:
     """Replaces NaN and the infinities, by default with 0 and the dtype's extremes."""
     if out is not None:
-        return rt.into(NAN_TO_NUM.function, out, self, nan, posinf, neginf)
+        return rt.into(NAN_TO_NUM.function, out, input, nan, posinf, neginf)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -1128,13 +1128,13 @@ def nan_to_num(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return NAN_TO_NUM.dispatch(self, nan, posinf, neginf)
+        return NAN_TO_NUM.dispatch(input, nan, posinf, neginf)
     try:
         result = rt.fresh(_nan_to_num_forward(self_array, nan, posinf, neginf))
     except Exception as error:
-        raise NAN_TO_NUM.failure(error, self, nan, posinf, neginf) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise NAN_TO_NUM.failure(error, input, nan, posinf, neginf) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(NanToNumBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1152,10 +1152,13 @@ NAN_TO_NUM = rt.Operator(
 
 
 def nan_to_num_(
-    self: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+    input: Tensor,
+    nan: float | None = None,
+    posinf: float | None = None,
+    neginf: float | None = None,
 ) -> Tensor:
     """`nan_to_num`, written over `self`."""
-    return rt.in_place(NAN_TO_NUM.function, self, nan, posinf, neginf)
+    return rt.in_place(NAN_TO_NUM.function, input, nan, posinf, neginf)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -50,7 +50,7 @@ def _diff_composite(self: Any, n: Any, dim: Any, prepend: Any, append: Any) -> A
 
 
 def diff(
-    self: Tensor,
+    input: Tensor,
     n: int = 1,
     dim: int = -1,
     prepend: Tensor | None = None,
@@ -61,21 +61,21 @@ def diff(
 ) -> Tensor:
     """The `n`-th differences of neighbours along `dim`, after `prepend` and `append` are joined on."""
     if out is not None:
-        return rt.into(DIFF.function, out, self, n, dim, prepend, append, **spelling)
+        return rt.into(DIFF.function, out, input, n, dim, prepend, append, **spelling)
     if spelling:
-        return DIFF.respelled(spelling, self, n, dim, prepend, append)
+        return DIFF.respelled(spelling, input, n, dim, prepend, append)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (prepend is None or isinstance(prepend, Tensor))
         and (append is None or isinstance(append, Tensor))
         and type(n) is int
         and type(dim) is int
     ):
-        return DIFF.dispatch(self, n, dim, prepend, append)
+        return DIFF.dispatch(input, n, dim, prepend, append)
     try:
-        return _diff_composite(self, n, dim, prepend, append)
+        return _diff_composite(input, n, dim, prepend, append)
     except Exception as error:
-        raise DIFF.failure(error, self, n, dim, prepend, append) from None
+        raise DIFF.failure(error, input, n, dim, prepend, append) from None
 
 
 DIFF = rt.Operator(
@@ -118,22 +118,22 @@ def _trapezoids_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
 
 
 def _trapezoids(
-    self: Tensor, x: Tensor | None, dx: rt.Scalar | None, dim: int, **spelling: Any
+    input: Tensor, x: Tensor | None, dx: rt.Scalar | None, dim: int, **spelling: Any
 ) -> Tensor:
     """_trapezoids(Tensor self, Tensor? x, Scalar? dx, int dim) -> Tensor"""
     if spelling:
-        return _TRAPEZOIDS.respelled(spelling, self, x, dx, dim)
+        return _TRAPEZOIDS.respelled(spelling, input, x, dx, dim)
     if not (
-        isinstance(self, Tensor)
+        isinstance(input, Tensor)
         and (x is None or isinstance(x, Tensor))
         and (dx is None or type(dx) in rt.REAL_NUMBERS)
         and type(dim) is int
     ):
-        return _TRAPEZOIDS.dispatch(self, x, dx, dim)
+        return _TRAPEZOIDS.dispatch(input, x, dx, dim)
     try:
-        return _trapezoids_composite(self, x, dx, dim)
+        return _trapezoids_composite(input, x, dx, dim)
     except Exception as error:
-        raise _TRAPEZOIDS.failure(error, self, x, dx, dim) from None
+        raise _TRAPEZOIDS.failure(error, input, x, dx, dim) from None
 
 
 _TRAPEZOIDS = rt.Operator(
@@ -225,20 +225,20 @@ def _weights_check_forward(self: Any, count: Any, name: Any) -> Any:
     return kernels.covariance.check_weights(self, count, name)
 
 
-def _weights_check(self: Tensor, count: int, name: str) -> Tensor:
+def _weights_check(input: Tensor, count: int, name: str) -> Tensor:
     """_weights_check(Tensor self, int count, str name) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = type(count) is int and type(name) is str
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _WEIGHTS_CHECK.dispatch(self, count, name)
+        return _WEIGHTS_CHECK.dispatch(input, count, name)
     try:
         result = rt.fresh(_weights_check_forward(self_array, count, name))
     except Exception as error:
-        raise _WEIGHTS_CHECK.failure(error, self, count, name) from None
+        raise _WEIGHTS_CHECK.failure(error, input, count, name) from None
     return rt.wrap(result)
 
 
@@ -299,14 +299,14 @@ def _cov_composite(self: Any, correction: Any, fweights: Any, aweights: Any) -> 
 
 
 def cov(
-    self: Tensor,
+    input: Tensor,
     *,
     correction: int = 1,
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
 ) -> Tensor:
     """The covariances of the rows. `fweights` counts each column, and `aweights` weights it."""
-    return COV.dispatch(self, correction, fweights, aweights)
+    return COV.dispatch(input, correction, fweights, aweights)
 
 
 COV = rt.Operator(
@@ -323,20 +323,20 @@ def _row_scales_forward(self: Any) -> Any:
     return kernels.covariance.row_scales(self)
 
 
-def _row_scales(self: Tensor) -> Tensor:
+def _row_scales(input: Tensor) -> Tensor:
     """_row_scales(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ROW_SCALES.dispatch(self)
+        return _ROW_SCALES.dispatch(input)
     try:
         result = rt.fresh(_row_scales_forward(self_array))
     except Exception as error:
-        raise _ROW_SCALES.failure(error, self) from None
+        raise _ROW_SCALES.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -369,9 +369,9 @@ def _corrcoef_composite(self: Any) -> Any:
     return ops.squeeze(cosines + ops._clipping(cosines))
 
 
-def corrcoef(self: Tensor) -> Tensor:
+def corrcoef(input: Tensor) -> Tensor:
     """The correlation coefficients of the rows."""
-    return CORRCOEF.dispatch(self)
+    return CORRCOEF.dispatch(input)
 
 
 CORRCOEF = rt.Operator(
@@ -388,20 +388,20 @@ def _clipping_forward(self: Any) -> Any:
     return (np.clip(self.real, -1, 1) - self.real).astype(self.dtype)
 
 
-def _clipping(self: Tensor) -> Tensor:
+def _clipping(input: Tensor) -> Tensor:
     """_clipping(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CLIPPING.dispatch(self)
+        return _CLIPPING.dispatch(input)
     try:
         result = rt.fresh(_clipping_forward(self_array))
     except Exception as error:
-        raise _CLIPPING.failure(error, self) from None
+        raise _CLIPPING.failure(error, input) from None
     return rt.wrap(result)
 
 

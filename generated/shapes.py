@@ -22,9 +22,9 @@ def _ravel_composite(self: Any) -> Any:
     return ops.reshape(self, (-1,))
 
 
-def ravel(self: Tensor) -> Tensor:
+def ravel(input: Tensor) -> Tensor:
     """The elements as a vector."""
-    return RAVEL.dispatch(self)
+    return RAVEL.dispatch(input)
 
 
 RAVEL = rt.Operator(
@@ -41,11 +41,11 @@ def _unflatten_composite(self: Any, dim: Any, sizes: Any) -> Any:
     return ops.reshape(self, kernels.shapes.unflattened(self.shape, dim, sizes))
 
 
-def unflatten(self: Tensor, dim: int, sizes: rt.Ints, **spelling: Any) -> Tensor:
+def unflatten(input: Tensor, dim: int, sizes: rt.Ints, **spelling: Any) -> Tensor:
     """One axis as several."""
     if spelling:
-        return UNFLATTEN.respelled(spelling, self, dim, sizes)
-    return UNFLATTEN.dispatch(self, dim, sizes)
+        return UNFLATTEN.respelled(spelling, input, dim, sizes)
+    return UNFLATTEN.dispatch(input, dim, sizes)
 
 
 UNFLATTEN = rt.Operator(
@@ -62,14 +62,14 @@ def _reshape_as_composite(self: Any, other: Any) -> Any:
     return ops.reshape(self, other.shape)
 
 
-def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """The same elements in the shape of `other`."""
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return RESHAPE_AS.dispatch(self, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return RESHAPE_AS.dispatch(input, other)
     try:
-        return _reshape_as_composite(self, other)
+        return _reshape_as_composite(input, other)
     except Exception as error:
-        raise RESHAPE_AS.failure(error, self, other) from None
+        raise RESHAPE_AS.failure(error, input, other) from None
 
 
 RESHAPE_AS = rt.Operator(
@@ -85,14 +85,14 @@ def _view_as_composite(self: Any, other: Any) -> Any:
     return ops.reshape(self, other.shape)
 
 
-def view_as(self: Tensor, other: Tensor) -> Tensor:
+def view_as(input: Tensor, other: Tensor) -> Tensor:
     """The same memory in the shape of `other`."""
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return VIEW_AS.dispatch(self, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return VIEW_AS.dispatch(input, other)
     try:
-        return _view_as_composite(self, other)
+        return _view_as_composite(input, other)
     except Exception as error:
-        raise VIEW_AS.failure(error, self, other) from None
+        raise VIEW_AS.failure(error, input, other) from None
 
 
 VIEW_AS = rt.Operator(
@@ -108,14 +108,14 @@ def _expand_as_composite(self: Any, other: Any) -> Any:
     return ops.expand(self, other.shape)
 
 
-def expand_as(self: Tensor, other: Tensor) -> Tensor:
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """A view that is broadcast to the shape of `other`."""
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return EXPAND_AS.dispatch(self, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return EXPAND_AS.dispatch(input, other)
     try:
-        return _expand_as_composite(self, other)
+        return _expand_as_composite(input, other)
     except Exception as error:
-        raise EXPAND_AS.failure(error, self, other) from None
+        raise EXPAND_AS.failure(error, input, other) from None
 
 
 EXPAND_AS = rt.Operator(
@@ -131,11 +131,11 @@ def _broadcast_to_composite(self: Any, size: Any) -> Any:
     return ops.expand(self, size)
 
 
-def broadcast_to(self: Tensor, size: rt.Ints, *more: int) -> Tensor:
+def broadcast_to(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """A view that is broadcast to this shape."""
     if more:
         size = rt.ints((size, *more))
-    return BROADCAST_TO.dispatch(self, size)
+    return BROADCAST_TO.dispatch(input, size)
 
 
 BROADCAST_TO = rt.Operator(
@@ -218,9 +218,9 @@ def _movedim_composite(self: Any, source: Any, destination: Any) -> Any:
     return ops.permute(self, kernels.shapes.moved(len(self.shape), source, destination))
 
 
-def movedim(self: Tensor, source: rt.Ints, destination: rt.Ints) -> Tensor:
+def movedim(input: Tensor, source: rt.Ints, destination: rt.Ints) -> Tensor:
     """A view with some axes in new places, and the others in their old order."""
-    return MOVEDIM.dispatch(self, source, destination)
+    return MOVEDIM.dispatch(input, source, destination)
 
 
 MOVEDIM = rt.Operator(
@@ -237,14 +237,14 @@ def _adjoint_composite(self: Any) -> Any:
     return ops.mH(self)
 
 
-def adjoint(self: Tensor) -> Tensor:
+def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix in a batch."""
-    if not (isinstance(self, Tensor)):
-        return ADJOINT.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return ADJOINT.dispatch(input)
     try:
-        return _adjoint_composite(self)
+        return _adjoint_composite(input)
     except Exception as error:
-        raise ADJOINT.failure(error, self) from None
+        raise ADJOINT.failure(error, input) from None
 
 
 ADJOINT = rt.Operator(
@@ -261,14 +261,14 @@ def _atleast_1d_composite(self: Any) -> Any:
     return self if len(self.shape) else ops.reshape(self, (1,))
 
 
-def atleast_1d(self: Tensor) -> Tensor:
+def atleast_1d(input: Tensor) -> Tensor:
     """A scalar as a vector, and anything else as it is."""
-    if not (isinstance(self, Tensor)):
-        return ATLEAST_1D.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return ATLEAST_1D.dispatch(input)
     try:
-        return _atleast_1d_composite(self)
+        return _atleast_1d_composite(input)
     except Exception as error:
-        raise ATLEAST_1D.failure(error, self) from None
+        raise ATLEAST_1D.failure(error, input) from None
 
 
 ATLEAST_1D = rt.Operator(
@@ -284,14 +284,14 @@ def _atleast_2d_composite(self: Any) -> Any:
     return self if len(self.shape) > 1 else ops.reshape(self, (1, math.prod(self.shape)))
 
 
-def atleast_2d(self: Tensor) -> Tensor:
+def atleast_2d(input: Tensor) -> Tensor:
     """A scalar or a vector as one row, and anything else as it is."""
-    if not (isinstance(self, Tensor)):
-        return ATLEAST_2D.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return ATLEAST_2D.dispatch(input)
     try:
-        return _atleast_2d_composite(self)
+        return _atleast_2d_composite(input)
     except Exception as error:
-        raise ATLEAST_2D.failure(error, self) from None
+        raise ATLEAST_2D.failure(error, input) from None
 
 
 ATLEAST_2D = rt.Operator(
@@ -307,14 +307,14 @@ def _atleast_3d_composite(self: Any) -> Any:
     return self if len(self.shape) > 2 else ops.unsqueeze(ops.atleast_2d(self), -1)
 
 
-def atleast_3d(self: Tensor) -> Tensor:
+def atleast_3d(input: Tensor) -> Tensor:
     """As `atleast_2d`, and then a matrix with a last axis of size 1."""
-    if not (isinstance(self, Tensor)):
-        return ATLEAST_3D.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return ATLEAST_3D.dispatch(input)
     try:
-        return _atleast_3d_composite(self)
+        return _atleast_3d_composite(input)
     except Exception as error:
-        raise ATLEAST_3D.failure(error, self) from None
+        raise ATLEAST_3D.failure(error, input) from None
 
 
 ATLEAST_3D = rt.Operator(
@@ -422,12 +422,12 @@ def _tensor_split_sections_composite(self: Any, indices_or_sections: Any, dim: A
 
 
 def tensor_split_sections(
-    self: Tensor, indices_or_sections: int, dim: int = 0, **spelling: Any
+    input: Tensor, indices_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Exactly so many views of nearly one size, or the views between these positions."""
     if spelling:
-        return TENSOR_SPLIT_SECTIONS.respelled(spelling, self, indices_or_sections, dim)
-    return TENSOR_SPLIT_SECTIONS.dispatch(self, indices_or_sections, dim)
+        return TENSOR_SPLIT_SECTIONS.respelled(spelling, input, indices_or_sections, dim)
+    return TENSOR_SPLIT_SECTIONS.dispatch(input, indices_or_sections, dim)
 
 
 TENSOR_SPLIT_SECTIONS = rt.Operator(
@@ -448,12 +448,12 @@ def _tensor_split_indices_composite(self: Any, indices_or_sections: Any, dim: An
 
 
 def tensor_split_indices(
-    self: Tensor, indices_or_sections: rt.Ints, dim: int = 0, **spelling: Any
+    input: Tensor, indices_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """The views between these positions."""
     if spelling:
-        return TENSOR_SPLIT_INDICES.respelled(spelling, self, indices_or_sections, dim)
-    return TENSOR_SPLIT_INDICES.dispatch(self, indices_or_sections, dim)
+        return TENSOR_SPLIT_INDICES.respelled(spelling, input, indices_or_sections, dim)
+    return TENSOR_SPLIT_INDICES.dispatch(input, indices_or_sections, dim)
 
 
 TENSOR_SPLIT_INDICES = rt.Operator(
@@ -470,11 +470,11 @@ _TENSOR_SPLIT_OVERLOADS = rt.Overloads(TENSOR_SPLIT_SECTIONS, TENSOR_SPLIT_INDIC
 
 @overload
 def tensor_split(
-    self: Tensor, indices_or_sections: int, dim: int = 0, **spelling: Any
+    input: Tensor, indices_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]: ...
 @overload
 def tensor_split(
-    self: Tensor, indices_or_sections: rt.Ints, dim: int = 0, **spelling: Any
+    input: Tensor, indices_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]: ...
 def tensor_split(*arguments: Any, **keywords: Any) -> Any:
     """Exactly so many views of nearly one size, or the views between these positions.
@@ -500,9 +500,9 @@ def _hsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
     )
 
 
-def hsplit_sections(self: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
+def hsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
     """Equal views of the second axis, or of a vector."""
-    return HSPLIT_SECTIONS.dispatch(self, indices_or_sections)
+    return HSPLIT_SECTIONS.dispatch(input, indices_or_sections)
 
 
 HSPLIT_SECTIONS = rt.Operator(
@@ -522,11 +522,11 @@ def _hsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
     return ops.tensor_split(self, indices_or_sections, min(len(self.shape) - 1, 1))
 
 
-def hsplit_indices(self: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]:
+def hsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]:
     """The views between these positions of the second axis, or of a vector."""
     if more:
         indices_or_sections = rt.ints((indices_or_sections, *more))
-    return HSPLIT_INDICES.dispatch(self, indices_or_sections)
+    return HSPLIT_INDICES.dispatch(input, indices_or_sections)
 
 
 HSPLIT_INDICES = rt.Operator(
@@ -542,9 +542,9 @@ _HSPLIT_OVERLOADS = rt.Overloads(HSPLIT_SECTIONS, HSPLIT_INDICES)
 
 
 @overload
-def hsplit(self: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
+def hsplit(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
 @overload
-def hsplit(self: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]: ...
+def hsplit(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]: ...
 def hsplit(*arguments: Any, **keywords: Any) -> Any:
     """Equal views of the second axis, or of a vector.
 
@@ -569,9 +569,9 @@ def _vsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
     )
 
 
-def vsplit_sections(self: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
+def vsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
     """Equal views of the first axis."""
-    return VSPLIT_SECTIONS.dispatch(self, indices_or_sections)
+    return VSPLIT_SECTIONS.dispatch(input, indices_or_sections)
 
 
 VSPLIT_SECTIONS = rt.Operator(
@@ -591,11 +591,11 @@ def _vsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
     return ops.tensor_split(self, indices_or_sections, 0)
 
 
-def vsplit_indices(self: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]:
+def vsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]:
     """The views between these positions of the first axis."""
     if more:
         indices_or_sections = rt.ints((indices_or_sections, *more))
-    return VSPLIT_INDICES.dispatch(self, indices_or_sections)
+    return VSPLIT_INDICES.dispatch(input, indices_or_sections)
 
 
 VSPLIT_INDICES = rt.Operator(
@@ -611,9 +611,9 @@ _VSPLIT_OVERLOADS = rt.Overloads(VSPLIT_SECTIONS, VSPLIT_INDICES)
 
 
 @overload
-def vsplit(self: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
+def vsplit(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
 @overload
-def vsplit(self: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]: ...
+def vsplit(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]: ...
 def vsplit(*arguments: Any, **keywords: Any) -> Any:
     """Equal views of the first axis.
 
@@ -638,9 +638,9 @@ def _dsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
     )
 
 
-def dsplit_sections(self: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
+def dsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]:
     """Equal views of the third axis."""
-    return DSPLIT_SECTIONS.dispatch(self, indices_or_sections)
+    return DSPLIT_SECTIONS.dispatch(input, indices_or_sections)
 
 
 DSPLIT_SECTIONS = rt.Operator(
@@ -660,11 +660,11 @@ def _dsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
     return ops.tensor_split(self, indices_or_sections, 2)
 
 
-def dsplit_indices(self: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]:
+def dsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]:
     """The views between these positions of the third axis."""
     if more:
         indices_or_sections = rt.ints((indices_or_sections, *more))
-    return DSPLIT_INDICES.dispatch(self, indices_or_sections)
+    return DSPLIT_INDICES.dispatch(input, indices_or_sections)
 
 
 DSPLIT_INDICES = rt.Operator(
@@ -680,9 +680,9 @@ _DSPLIT_OVERLOADS = rt.Overloads(DSPLIT_SECTIONS, DSPLIT_INDICES)
 
 
 @overload
-def dsplit(self: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
+def dsplit(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
 @overload
-def dsplit(self: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]: ...
+def dsplit(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> tuple[Tensor, ...]: ...
 def dsplit(*arguments: Any, **keywords: Any) -> Any:
     """Equal views of the third axis.
 

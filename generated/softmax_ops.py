@@ -54,25 +54,25 @@ class SoftmaxBackward0(rt.Node):
         return (ops._softmax_backward(self_t, result, dim),)
 
 
-def softmax(self: Tensor, dim: int, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def softmax(input: Tensor, dim: int, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
     """The exponentials, scaled to sum to 1 along `dim`."""
     if spelling:
-        return SOFTMAX.respelled(spelling, self, dim, dtype)
+        return SOFTMAX.respelled(spelling, input, dim, dtype)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SOFTMAX.dispatch(self, dim, dtype)
+        return SOFTMAX.dispatch(input, dim, dtype)
     try:
         result = rt.fresh(_softmax_forward(self_array, dim, dtype))
     except Exception as error:
-        raise SOFTMAX.failure(error, self, dim, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SOFTMAX.failure(error, input, dim, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         options = (dim,)
         return record(SoftmaxBackward0, result, edges, saved, options)
@@ -165,25 +165,25 @@ class LogSoftmaxBackward0(rt.Node):
         return (ops._log_softmax_backward(grad, result, dim),)
 
 
-def log_softmax(self: Tensor, dim: int, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def log_softmax(input: Tensor, dim: int, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
     if spelling:
-        return LOG_SOFTMAX.respelled(spelling, self, dim, dtype)
+        return LOG_SOFTMAX.respelled(spelling, input, dim, dtype)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LOG_SOFTMAX.dispatch(self, dim, dtype)
+        return LOG_SOFTMAX.dispatch(input, dim, dtype)
     try:
         result = rt.fresh(_log_softmax_forward(self_array, dim, dtype))
     except Exception as error:
-        raise LOG_SOFTMAX.failure(error, self, dim, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LOG_SOFTMAX.failure(error, input, dim, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         options = (dim,)
         return record(LogSoftmaxBackward0, result, edges, saved, options)

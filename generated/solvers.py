@@ -57,24 +57,24 @@ class LinalgInvBackward0(rt.Node):
         return (-ops.matmul(result, ops.matmul(self_t, result)),)
 
 
-def linalg_inv(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def linalg_inv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix. A singular one raises `LinAlgError`."""
     if out is not None:
-        return rt.into(LINALG_INV.function, out, self)
+        return rt.into(LINALG_INV.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_INV.dispatch(self)
+        return LINALG_INV.dispatch(input)
     try:
         result = rt.fresh(_linalg_inv_forward(self_array))
     except Exception as error:
-        raise LINALG_INV.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_INV.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(LinalgInvBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -130,22 +130,22 @@ class InverseOrNanBackward0(rt.Node):
         return (-ops.matmul(result, ops.matmul(self_t, result)),)
 
 
-def _inverse_or_nan(self: Tensor) -> Tensor:
+def _inverse_or_nan(input: Tensor) -> Tensor:
     """_inverse_or_nan(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _INVERSE_OR_NAN.dispatch(self)
+        return _INVERSE_OR_NAN.dispatch(input)
     try:
         result = rt.fresh(_inverse_or_nan_forward(self_array))
     except Exception as error:
-        raise _INVERSE_OR_NAN.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _INVERSE_OR_NAN.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(InverseOrNanBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -178,12 +178,12 @@ def _linalg_inv_ex_composite(self: Any, check_errors: Any) -> Any:
 
 
 def linalg_inv_ex(
-    self: Tensor, *, check_errors: bool = False, out: Sequence[Tensor] | None = None
+    input: Tensor, *, check_errors: bool = False, out: Sequence[Tensor] | None = None
 ) -> LinalgInvExResult:
     """The inverses, and LAPACK's status for each. A singular matrix gives NaN and a status above 0."""
     if out is not None:
-        return rt.into(LINALG_INV_EX.function, out, self, check_errors=check_errors)
-    return LINALG_INV_EX.dispatch(self, check_errors)
+        return rt.into(LINALG_INV_EX.function, out, input, check_errors=check_errors)
+    return LINALG_INV_EX.dispatch(input, check_errors)
 
 
 LINALG_INV_EX = rt.Operator(
@@ -201,20 +201,20 @@ def _zero_pivots_forward(self: Any) -> Any:
     return kernels.triangular.zero_pivots(self)
 
 
-def _zero_pivots(self: Tensor) -> Tensor:
+def _zero_pivots(input: Tensor) -> Tensor:
     """_zero_pivots(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         plain = True
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ZERO_PIVOTS.dispatch(self)
+        return _ZERO_PIVOTS.dispatch(input)
     try:
         result = rt.fresh(_zero_pivots_forward(self_array))
     except Exception as error:
-        raise _ZERO_PIVOTS.failure(error, self) from None
+        raise _ZERO_PIVOTS.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -280,14 +280,14 @@ def _solve_columns_composite(self: Any, other: Any) -> Any:
     return ops._solve(self, other)
 
 
-def _solve_columns(self: Tensor, other: Tensor) -> Tensor:
+def _solve_columns(input: Tensor, other: Tensor) -> Tensor:
     """_solve_columns(Tensor self, Tensor other) -> Tensor"""
-    if not (isinstance(self, Tensor) and isinstance(other, Tensor)):
-        return _SOLVE_COLUMNS.dispatch(self, other)
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        return _SOLVE_COLUMNS.dispatch(input, other)
     try:
-        return _solve_columns_composite(self, other)
+        return _solve_columns_composite(input, other)
     except Exception as error:
-        raise _SOLVE_COLUMNS.failure(error, self, other) from None
+        raise _SOLVE_COLUMNS.failure(error, input, other) from None
 
 
 _SOLVE_COLUMNS = rt.Operator(
@@ -361,23 +361,23 @@ class SolveBackward0(rt.Node):
         )
 
 
-def _solve(self: Tensor, other: Tensor) -> Tensor:
+def _solve(input: Tensor, other: Tensor) -> Tensor:
     """_solve(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SOLVE.dispatch(self, other)
+        return _SOLVE.dispatch(input, other)
     try:
         result = rt.fresh(_solve_forward(self_array, other_array))
     except Exception as error:
-        raise _SOLVE.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _SOLVE.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, result)
         return record(SolveBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -469,11 +469,11 @@ class SolveFactoredBackward0(rt.Node):
 
 
 def _solve_factored(
-    self: Tensor, other: Tensor, packed: Tensor, pivots: Tensor, adjoint: bool
+    input: Tensor, other: Tensor, packed: Tensor, pivots: Tensor, adjoint: bool
 ) -> Tensor:
     """_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         packed_array = packed._array
         pivots_array = pivots._array
@@ -486,15 +486,15 @@ def _solve_factored(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SOLVE_FACTORED.dispatch(self, other, packed, pivots, adjoint)
+        return _SOLVE_FACTORED.dispatch(input, other, packed, pivots, adjoint)
     try:
         result = rt.fresh(
             _solve_factored_forward(self_array, other_array, packed_array, pivots_array, adjoint)
         )
     except Exception as error:
-        raise _SOLVE_FACTORED.failure(error, self, other, packed, pivots, adjoint) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _SOLVE_FACTORED.failure(error, input, other, packed, pivots, adjoint) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, packed_array, pivots_array, result)
         options = (adjoint,)
         return record(SolveFactoredBackward0, result, edges, saved, options)
@@ -530,7 +530,7 @@ def _linalg_solve_triangular_composite(
 
 
 def linalg_solve_triangular(
-    self: Tensor,
+    input: Tensor,
     B: Tensor,
     *,
     upper: bool,
@@ -543,13 +543,13 @@ def linalg_solve_triangular(
         return rt.into(
             LINALG_SOLVE_TRIANGULAR.function,
             out,
-            self,
+            input,
             B,
             upper=upper,
             left=left,
             unitriangular=unitriangular,
         )
-    return LINALG_SOLVE_TRIANGULAR.dispatch(self, B, upper, left, unitriangular)
+    return LINALG_SOLVE_TRIANGULAR.dispatch(input, B, upper, left, unitriangular)
 
 
 LINALG_SOLVE_TRIANGULAR = rt.Operator(
@@ -651,10 +651,10 @@ class SolveTriangularBackward0(rt.Node):
         )
 
 
-def _solve_triangular(self: Tensor, other: Tensor, upper: bool, unit: bool = False) -> Tensor:
+def _solve_triangular(input: Tensor, other: Tensor, upper: bool, unit: bool = False) -> Tensor:
     """_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -666,13 +666,13 @@ def _solve_triangular(self: Tensor, other: Tensor, upper: bool, unit: bool = Fal
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SOLVE_TRIANGULAR.dispatch(self, other, upper, unit)
+        return _SOLVE_TRIANGULAR.dispatch(input, other, upper, unit)
     try:
         result = rt.fresh(_solve_triangular_forward(self_array, other_array, upper, unit))
     except Exception as error:
-        raise _SOLVE_TRIANGULAR.failure(error, self, other, upper, unit) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _SOLVE_TRIANGULAR.failure(error, input, other, upper, unit) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, result)
         options = (unit, upper)
         return record(SolveTriangularBackward0, result, edges, saved, options)
@@ -695,16 +695,16 @@ def _linalg_cholesky_composite(self: Any, upper: Any) -> Any:
     return ops.linalg_cholesky_ex(self, upper=upper, check_errors=True)[0]
 
 
-def linalg_cholesky(self: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
+def linalg_cholesky(input: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
     """The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is that for Hermitian changes."""
     if out is not None:
-        return rt.into(LINALG_CHOLESKY.function, out, self, upper=upper)
-    if not (isinstance(self, Tensor) and type(upper) is bool):
-        return LINALG_CHOLESKY.dispatch(self, upper)
+        return rt.into(LINALG_CHOLESKY.function, out, input, upper=upper)
+    if not (isinstance(input, Tensor) and type(upper) is bool):
+        return LINALG_CHOLESKY.dispatch(input, upper)
     try:
-        return _linalg_cholesky_composite(self, upper)
+        return _linalg_cholesky_composite(input, upper)
     except Exception as error:
-        raise LINALG_CHOLESKY.failure(error, self, upper) from None
+        raise LINALG_CHOLESKY.failure(error, input, upper) from None
 
 
 LINALG_CHOLESKY = rt.Operator(
@@ -780,7 +780,7 @@ class LinalgCholeskyExBackward0(rt.Node):
 
 
 def linalg_cholesky_ex(
-    self: Tensor,
+    input: Tensor,
     *,
     upper: bool = False,
     check_errors: bool = False,
@@ -789,10 +789,10 @@ def linalg_cholesky_ex(
     """The Cholesky factors, and LAPACK's status for each. A failure gives NaN and a status above 0."""
     if out is not None:
         return rt.into(
-            LINALG_CHOLESKY_EX.function, out, self, upper=upper, check_errors=check_errors
+            LINALG_CHOLESKY_EX.function, out, input, upper=upper, check_errors=check_errors
         )
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -802,13 +802,13 @@ def linalg_cholesky_ex(
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_CHOLESKY_EX.dispatch(self, upper, check_errors)
+        return LINALG_CHOLESKY_EX.dispatch(input, upper, check_errors)
     try:
         L, info = rt.fresh_each(_linalg_cholesky_ex_forward(self_array, upper, check_errors), 2)
     except Exception as error:
-        raise LINALG_CHOLESKY_EX.failure(error, self, upper, check_errors) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_CHOLESKY_EX.failure(error, input, upper, check_errors) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (L,)
         options = (upper,)
         return LinalgCholeskyExResult(
@@ -860,22 +860,22 @@ class MirroredLowerBackward0(rt.Node):
         )
 
 
-def _mirrored_lower(self: Tensor) -> Tensor:
+def _mirrored_lower(input: Tensor) -> Tensor:
     """_mirrored_lower(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _MIRRORED_LOWER.dispatch(self)
+        return _MIRRORED_LOWER.dispatch(input)
     try:
         result = rt.fresh(_mirrored_lower_forward(self_array))
     except Exception as error:
-        raise _MIRRORED_LOWER.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _MIRRORED_LOWER.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(MirroredLowerBackward0, result, edges)
     return rt.wrap(result)
 
@@ -919,22 +919,22 @@ class LowerFactorBackward0(rt.Node):
         return (self_t,)
 
 
-def _lower_factor(self: Tensor) -> Tensor:
+def _lower_factor(input: Tensor) -> Tensor:
     """_lower_factor(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LOWER_FACTOR.dispatch(self)
+        return _LOWER_FACTOR.dispatch(input)
     try:
         result = rt.fresh(_lower_factor_forward(self_array))
     except Exception as error:
-        raise _LOWER_FACTOR.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _LOWER_FACTOR.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(LowerFactorBackward0, result, edges)
     return rt.wrap(result)
 
@@ -960,12 +960,12 @@ def _cholesky_solve_composite(self: Any, input2: Any, upper: Any) -> Any:
 
 
 def cholesky_solve(
-    self: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
+    input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """X with `A @ X = self`, where `input2` is the Cholesky factor of A."""
     if out is not None:
-        return rt.into(CHOLESKY_SOLVE.function, out, self, input2, upper)
-    return CHOLESKY_SOLVE.dispatch(self, input2, upper)
+        return rt.into(CHOLESKY_SOLVE.function, out, input, input2, upper)
+    return CHOLESKY_SOLVE.dispatch(input, input2, upper)
 
 
 CHOLESKY_SOLVE = rt.Operator(
@@ -1039,23 +1039,23 @@ class CholeskySolveBackward0(rt.Node):
         return grad_self, grad_lower
 
 
-def _cholesky_solve(self: Tensor, lower: Tensor) -> Tensor:
+def _cholesky_solve(input: Tensor, lower: Tensor) -> Tensor:
     """_cholesky_solve(Tensor self, Tensor lower) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         lower_array = lower._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and lower_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CHOLESKY_SOLVE.dispatch(self, lower)
+        return _CHOLESKY_SOLVE.dispatch(input, lower)
     try:
         result = rt.fresh(_cholesky_solve_forward_(self_array, lower_array))
     except Exception as error:
-        raise _CHOLESKY_SOLVE.failure(error, self, lower) from None
-    if record and (self._edge or lower._edge):
-        edges = (self._edge, lower._edge)
+        raise _CHOLESKY_SOLVE.failure(error, input, lower) from None
+    if record and (input._edge or lower._edge):
+        edges = (input._edge, lower._edge)
         saved = (lower_array, result)
         return record(CholeskySolveBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1079,16 +1079,16 @@ def _cholesky_inverse_composite(self: Any, upper: Any) -> Any:
     return ops.cholesky_solve(ops.eye(self.shape[-1], dtype=self.dtype), self, upper)
 
 
-def cholesky_inverse(self: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
+def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `self`."""
     if out is not None:
-        return rt.into(CHOLESKY_INVERSE.function, out, self, upper)
-    if not (isinstance(self, Tensor) and type(upper) is bool):
-        return CHOLESKY_INVERSE.dispatch(self, upper)
+        return rt.into(CHOLESKY_INVERSE.function, out, input, upper)
+    if not (isinstance(input, Tensor) and type(upper) is bool):
+        return CHOLESKY_INVERSE.dispatch(input, upper)
     try:
-        return _cholesky_inverse_composite(self, upper)
+        return _cholesky_inverse_composite(input, upper)
     except Exception as error:
-        raise CHOLESKY_INVERSE.failure(error, self, upper) from None
+        raise CHOLESKY_INVERSE.failure(error, input, upper) from None
 
 
 CHOLESKY_INVERSE = rt.Operator(
@@ -1237,25 +1237,25 @@ class LinalgLuFactorBackward0(rt.Node):
 
 
 def linalg_lu_factor(
-    self: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
+    input: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
 ) -> LinalgLuFactorResult:
     """The factors of `self = P @ L @ U` packed in one matrix, and LAPACK's row exchanges."""
     if out is not None:
-        return rt.into(LINALG_LU_FACTOR.function, out, self, pivot=pivot)
+        return rt.into(LINALG_LU_FACTOR.function, out, input, pivot=pivot)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(pivot) is bool
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_LU_FACTOR.dispatch(self, pivot)
+        return LINALG_LU_FACTOR.dispatch(input, pivot)
     try:
         LU, pivots = rt.fresh_each(_linalg_lu_factor_forward(self_array, pivot), 2)
     except Exception as error:
-        raise LINALG_LU_FACTOR.failure(error, self, pivot) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LINALG_LU_FACTOR.failure(error, input, pivot) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (LU, pivots)
         options = (LU.dtype, LU.shape)
         return LinalgLuFactorResult(
@@ -1280,21 +1280,21 @@ def _permutation_forward(self: Any, rows: Any, dtype: Any) -> Any:
     return kernels.triangular.permutation(self, rows, dtype)
 
 
-def _permutation(self: Tensor, rows: int, dtype: rt.DType) -> Tensor:
+def _permutation(input: Tensor, rows: int, dtype: rt.DType) -> Tensor:
     """_permutation(Tensor self, int rows, ScalarType dtype) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         _ = rt.mode.record
         dtype = rt.scalar_type(dtype)
         plain = type(rows) is int and dtype is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _PERMUTATION.dispatch(self, rows, dtype)
+        return _PERMUTATION.dispatch(input, rows, dtype)
     try:
         result = rt.fresh(_permutation_forward(self_array, rows, dtype))
     except Exception as error:
-        raise _PERMUTATION.failure(error, self, rows, dtype) from None
+        raise _PERMUTATION.failure(error, input, rows, dtype) from None
     return rt.wrap(result)
 
 
@@ -1325,12 +1325,12 @@ def _linalg_lu_composite(self: Any, pivot: Any) -> Any:
 
 
 def linalg_lu(
-    self: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
+    input: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
 ) -> LinalgLuResult:
     """The factors of `self = P @ L @ U`, with partial pivoting."""
     if out is not None:
-        return rt.into(LINALG_LU.function, out, self, pivot=pivot)
-    return LINALG_LU.dispatch(self, pivot)
+        return rt.into(LINALG_LU.function, out, input, pivot=pivot)
+    return LINALG_LU.dispatch(input, pivot)
 
 
 LINALG_LU = rt.Operator(
@@ -1377,7 +1377,7 @@ def _linalg_lu_solve_composite(self: Any, pivots: Any, B: Any, left: Any, adjoin
 
 
 def linalg_lu_solve(
-    self: Tensor,
+    input: Tensor,
     pivots: Tensor,
     B: Tensor,
     *,
@@ -1387,8 +1387,8 @@ def linalg_lu_solve(
 ) -> Tensor:
     """As `solve` with a matrix, or with its adjoint, from the results of `lu_factor`."""
     if out is not None:
-        return rt.into(LINALG_LU_SOLVE.function, out, self, pivots, B, left=left, adjoint=adjoint)
-    return LINALG_LU_SOLVE.dispatch(self, pivots, B, left, adjoint)
+        return rt.into(LINALG_LU_SOLVE.function, out, input, pivots, B, left=left, adjoint=adjoint)
+    return LINALG_LU_SOLVE.dispatch(input, pivots, B, left, adjoint)
 
 
 LINALG_LU_SOLVE = rt.Operator(
@@ -1415,16 +1415,16 @@ def _linalg_tensorinv_composite(self: Any, ind: Any) -> Any:
     )
 
 
-def linalg_tensorinv(self: Tensor, ind: int = 2, *, out: Tensor | None = None) -> Tensor:
+def linalg_tensorinv(input: Tensor, ind: int = 2, *, out: Tensor | None = None) -> Tensor:
     """The inverse under `tensordot` with `ind` dimensions."""
     if out is not None:
-        return rt.into(LINALG_TENSORINV.function, out, self, ind)
-    if not (isinstance(self, Tensor) and type(ind) is int):
-        return LINALG_TENSORINV.dispatch(self, ind)
+        return rt.into(LINALG_TENSORINV.function, out, input, ind)
+    if not (isinstance(input, Tensor) and type(ind) is int):
+        return LINALG_TENSORINV.dispatch(input, ind)
     try:
-        return _linalg_tensorinv_composite(self, ind)
+        return _linalg_tensorinv_composite(input, ind)
     except Exception as error:
-        raise LINALG_TENSORINV.failure(error, self, ind) from None
+        raise LINALG_TENSORINV.failure(error, input, ind) from None
 
 
 LINALG_TENSORINV = rt.Operator(
@@ -1449,22 +1449,22 @@ def _linalg_tensorsolve_composite(self: Any, B: Any, dims: Any) -> Any:
 
 
 def linalg_tensorsolve(
-    self: Tensor, B: Tensor, dims: rt.Ints | None = None, *, out: Tensor | None = None
+    input: Tensor, B: Tensor, dims: rt.Ints | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """X with `tensordot(self, X, X.dim()) = B`, after `dims` of `self` have moved to the end."""
     if out is not None:
-        return rt.into(LINALG_TENSORSOLVE.function, out, self, B, dims)
+        return rt.into(LINALG_TENSORSOLVE.function, out, input, B, dims)
     try:
         dims = rt.ints(dims)
-        plain = isinstance(self, Tensor) and isinstance(B, Tensor)
+        plain = isinstance(input, Tensor) and isinstance(B, Tensor)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LINALG_TENSORSOLVE.dispatch(self, B, dims)
+        return LINALG_TENSORSOLVE.dispatch(input, B, dims)
     try:
-        return _linalg_tensorsolve_composite(self, B, dims)
+        return _linalg_tensorsolve_composite(input, B, dims)
     except Exception as error:
-        raise LINALG_TENSORSOLVE.failure(error, self, B, dims) from None
+        raise LINALG_TENSORSOLVE.failure(error, input, B, dims) from None
 
 
 LINALG_TENSORSOLVE = rt.Operator(
@@ -1481,16 +1481,16 @@ def _inverse_composite(self: Any) -> Any:
     return ops.linalg_inv(self)
 
 
-def inverse(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.inv`."""
     if out is not None:
-        return rt.into(INVERSE.function, out, self)
-    if not (isinstance(self, Tensor)):
-        return INVERSE.dispatch(self)
+        return rt.into(INVERSE.function, out, input)
+    if not (isinstance(input, Tensor)):
+        return INVERSE.dispatch(input)
     try:
-        return _inverse_composite(self)
+        return _inverse_composite(input)
     except Exception as error:
-        raise INVERSE.failure(error, self) from None
+        raise INVERSE.failure(error, input) from None
 
 
 INVERSE = rt.Operator(
@@ -1507,16 +1507,16 @@ def _cholesky_composite(self: Any, upper: Any) -> Any:
     return ops.linalg_cholesky(self, upper=upper)
 
 
-def cholesky(self: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
+def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.cholesky`."""
     if out is not None:
-        return rt.into(CHOLESKY.function, out, self, upper)
-    if not (isinstance(self, Tensor) and type(upper) is bool):
-        return CHOLESKY.dispatch(self, upper)
+        return rt.into(CHOLESKY.function, out, input, upper)
+    if not (isinstance(input, Tensor) and type(upper) is bool):
+        return CHOLESKY.dispatch(input, upper)
     try:
-        return _cholesky_composite(self, upper)
+        return _cholesky_composite(input, upper)
     except Exception as error:
-        raise CHOLESKY.failure(error, self, upper) from None
+        raise CHOLESKY.failure(error, input, upper) from None
 
 
 CHOLESKY = rt.Operator(
@@ -1550,22 +1550,22 @@ class FiniteBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def _finite(self: Tensor) -> Tensor:
+def _finite(input: Tensor) -> Tensor:
     """_finite(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FINITE.dispatch(self)
+        return _FINITE.dispatch(input)
     try:
         result = rt.fresh(_finite_forward(self_array))
     except Exception as error:
-        raise _FINITE.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _FINITE.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(FiniteBackward0, result, edges)
     return rt.wrap(result)
 
@@ -1609,22 +1609,22 @@ class NonzeroDiagonalBackward0(rt.Node):
         return (self_t,)
 
 
-def _nonzero_diagonal(self: Tensor) -> Tensor:
+def _nonzero_diagonal(input: Tensor) -> Tensor:
     """_nonzero_diagonal(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _NONZERO_DIAGONAL.dispatch(self)
+        return _NONZERO_DIAGONAL.dispatch(input)
     try:
         result = rt.fresh(_nonzero_diagonal_forward(self_array))
     except Exception as error:
-        raise _NONZERO_DIAGONAL.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _NONZERO_DIAGONAL.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(NonzeroDiagonalBackward0, result, edges)
     return rt.wrap(result)
 

@@ -51,24 +51,24 @@ class ErfBackward0(rt.Node):
         return (grad * ops.exp(-self * self) * (2 / math.sqrt(math.pi)),)
 
 
-def erf(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function."""
     if out is not None:
-        return rt.into(ERF.function, out, self)
+        return rt.into(ERF.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ERF.dispatch(self)
+        return ERF.dispatch(input)
     try:
         result = rt.fresh(_erf_forward(self_array))
     except Exception as error:
-        raise ERF.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ERF.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(ErfBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -85,9 +85,9 @@ ERF = rt.Operator(
 )
 
 
-def erf_(self: Tensor) -> Tensor:
+def erf_(input: Tensor) -> Tensor:
     """`erf`, written over `self`."""
-    return rt.in_place(ERF.function, self)
+    return rt.in_place(ERF.function, input)
 
 
 class ErfcBackward0(rt.Node):
@@ -117,24 +117,24 @@ class ErfcBackward0(rt.Node):
         return (grad * ops.exp(-self * self) * (-2 / math.sqrt(math.pi)),)
 
 
-def erfc(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - erf(self)`, accurate in the tail."""
     if out is not None:
-        return rt.into(ERFC.function, out, self)
+        return rt.into(ERFC.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ERFC.dispatch(self)
+        return ERFC.dispatch(input)
     try:
         result = sp.erfc(self_array)
     except Exception as error:
-        raise ERFC.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ERFC.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(ErfcBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -151,9 +151,9 @@ ERFC = rt.Operator(
 )
 
 
-def erfc_(self: Tensor) -> Tensor:
+def erfc_(input: Tensor) -> Tensor:
     """`erfc`, written over `self`."""
-    return rt.in_place(ERFC.function, self)
+    return rt.in_place(ERFC.function, input)
 
 
 class ErfinvBackward0(rt.Node):
@@ -183,24 +183,24 @@ class ErfinvBackward0(rt.Node):
         return (grad * ops.exp(result * result) * (math.sqrt(math.pi) / 2),)
 
 
-def erfinv(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
     if out is not None:
-        return rt.into(ERFINV.function, out, self)
+        return rt.into(ERFINV.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return ERFINV.dispatch(self)
+        return ERFINV.dispatch(input)
     try:
         result = sp.erfinv(self_array)
     except Exception as error:
-        raise ERFINV.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise ERFINV.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(ErfinvBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -217,9 +217,9 @@ ERFINV = rt.Operator(
 )
 
 
-def erfinv_(self: Tensor) -> Tensor:
+def erfinv_(input: Tensor) -> Tensor:
     """`erfinv`, written over `self`."""
-    return rt.in_place(ERFINV.function, self)
+    return rt.in_place(ERFINV.function, input)
 
 
 class SpecialErfcxBackward0(rt.Node):
@@ -249,24 +249,24 @@ class SpecialErfcxBackward0(rt.Node):
         return (grad * result * ops._erfcx_ratio(self, 1),)
 
 
-def special_erfcx(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(self ** 2) * erfc(self)`, with no needless overflow."""
     if out is not None:
-        return rt.into(SPECIAL_ERFCX.function, out, self)
+        return rt.into(SPECIAL_ERFCX.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_ERFCX.dispatch(self)
+        return SPECIAL_ERFCX.dispatch(input)
     try:
         result = sp.erfcx(self_array)
     except Exception as error:
-        raise SPECIAL_ERFCX.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_ERFCX.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(SpecialErfcxBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -318,10 +318,10 @@ class ErfcxRatioBackward0(rt.Node):
         return (grad * result * (ops._erfcx_ratio(self, order + 1) - result),)
 
 
-def _erfcx_ratio(self: Tensor, order: int) -> Tensor:
+def _erfcx_ratio(input: Tensor, order: int) -> Tensor:
     """_erfcx_ratio(Tensor self, int order) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
@@ -329,13 +329,13 @@ def _erfcx_ratio(self: Tensor, order: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ERFCX_RATIO.dispatch(self, order)
+        return _ERFCX_RATIO.dispatch(input, order)
     try:
         result = rt.fresh(_erfcx_ratio_forward(self_array, order))
     except Exception as error:
-        raise _ERFCX_RATIO.failure(error, self, order) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _ERFCX_RATIO.failure(error, input, order) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         options = (order,)
         return record(ErfcxRatioBackward0, result, edges, saved, options)
@@ -380,24 +380,24 @@ class SpecialNdtrBackward0(rt.Node):
         return (grad * ops.exp(-0.5 * self * self) / math.sqrt(2 * math.pi),)
 
 
-def special_ndtr(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The standard normal distribution function."""
     if out is not None:
-        return rt.into(SPECIAL_NDTR.function, out, self)
+        return rt.into(SPECIAL_NDTR.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_NDTR.dispatch(self)
+        return SPECIAL_NDTR.dispatch(input)
     try:
         result = sp.ndtr(self_array)
     except Exception as error:
-        raise SPECIAL_NDTR.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_NDTR.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SpecialNdtrBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -441,24 +441,24 @@ class SpecialNdtriBackward0(rt.Node):
         return (grad * ops.exp(0.5 * result * result) * math.sqrt(2 * math.pi),)
 
 
-def special_ndtri(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `ndtr`."""
     if out is not None:
-        return rt.into(SPECIAL_NDTRI.function, out, self)
+        return rt.into(SPECIAL_NDTRI.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_NDTRI.dispatch(self)
+        return SPECIAL_NDTRI.dispatch(input)
     try:
         result = sp.ndtri(self_array)
     except Exception as error:
-        raise SPECIAL_NDTRI.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_NDTRI.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (result,)
         return record(SpecialNdtriBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -502,24 +502,24 @@ class SpecialLogNdtrBackward0(rt.Node):
         return (grad * ops._log_ndtr_slope(self),)
 
 
-def special_log_ndtr(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(ndtr(self))`, accurate in both tails."""
     if out is not None:
-        return rt.into(SPECIAL_LOG_NDTR.function, out, self)
+        return rt.into(SPECIAL_LOG_NDTR.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_LOG_NDTR.dispatch(self)
+        return SPECIAL_LOG_NDTR.dispatch(input)
     try:
         result = sp.log_ndtr(self_array)
     except Exception as error:
-        raise SPECIAL_LOG_NDTR.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_LOG_NDTR.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SpecialLogNdtrBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -572,22 +572,22 @@ class LogNdtrSlopeBackward0(rt.Node):
         return (grad * result * (ops._erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5)),)
 
 
-def _log_ndtr_slope(self: Tensor) -> Tensor:
+def _log_ndtr_slope(input: Tensor) -> Tensor:
     """_log_ndtr_slope(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LOG_NDTR_SLOPE.dispatch(self)
+        return _LOG_NDTR_SLOPE.dispatch(input)
     try:
         result = rt.fresh(_log_ndtr_slope_forward(self_array))
     except Exception as error:
-        raise _LOG_NDTR_SLOPE.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _LOG_NDTR_SLOPE.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array, result)
         return record(LogNdtrSlopeBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -631,24 +631,24 @@ class SpecialEntrBackward0(rt.Node):
         return (-grad * (1 + ops.log(self)),)
 
 
-def special_entr(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-self * log(self)`, 0 at 0, and minus infinity below."""
     if out is not None:
-        return rt.into(SPECIAL_ENTR.function, out, self)
+        return rt.into(SPECIAL_ENTR.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_ENTR.dispatch(self)
+        return SPECIAL_ENTR.dispatch(input)
     try:
         result = sp.entr(self_array)
     except Exception as error:
-        raise SPECIAL_ENTR.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_ENTR.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SpecialEntrBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -697,24 +697,24 @@ class LgammaBackward0(rt.Node):
         return (grad * ops.digamma(self),)
 
 
-def lgamma(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the magnitude of the gamma function."""
     if out is not None:
-        return rt.into(LGAMMA.function, out, self)
+        return rt.into(LGAMMA.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return LGAMMA.dispatch(self)
+        return LGAMMA.dispatch(input)
     try:
         result = rt.fresh(_lgamma_forward(self_array))
     except Exception as error:
-        raise LGAMMA.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise LGAMMA.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(LgammaBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -731,9 +731,9 @@ LGAMMA = rt.Operator(
 )
 
 
-def lgamma_(self: Tensor) -> Tensor:
+def lgamma_(input: Tensor) -> Tensor:
     """`lgamma`, written over `self`."""
-    return rt.in_place(LGAMMA.function, self)
+    return rt.in_place(LGAMMA.function, input)
 
 
 def _mvlgamma_composite(self: Any, p: Any) -> Any:
@@ -753,11 +753,11 @@ def _mvlgamma_composite(self: Any, p: Any) -> Any:
     return total
 
 
-def mvlgamma(self: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
+def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
     if out is not None:
-        return rt.into(MVLGAMMA.function, out, self, p)
-    return MVLGAMMA.dispatch(self, p)
+        return rt.into(MVLGAMMA.function, out, input, p)
+    return MVLGAMMA.dispatch(input, p)
 
 
 MVLGAMMA = rt.Operator(
@@ -770,9 +770,9 @@ MVLGAMMA = rt.Operator(
 )
 
 
-def mvlgamma_(self: Tensor, p: int) -> Tensor:
+def mvlgamma_(input: Tensor, p: int) -> Tensor:
     """`mvlgamma`, written over `self`."""
-    return rt.in_place(MVLGAMMA.function, self, p)
+    return rt.in_place(MVLGAMMA.function, input, p)
 
 
 class DigammaBackward0(rt.Node):
@@ -802,24 +802,24 @@ class DigammaBackward0(rt.Node):
         return (grad * ops.polygamma(1, self),)
 
 
-def digamma(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
     if out is not None:
-        return rt.into(DIGAMMA.function, out, self)
+        return rt.into(DIGAMMA.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return DIGAMMA.dispatch(self)
+        return DIGAMMA.dispatch(input)
     try:
         result = sp.digamma(self_array)
     except Exception as error:
-        raise DIGAMMA.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise DIGAMMA.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(DigammaBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -836,9 +836,9 @@ DIGAMMA = rt.Operator(
 )
 
 
-def digamma_(self: Tensor) -> Tensor:
+def digamma_(input: Tensor) -> Tensor:
     """`digamma`, written over `self`."""
-    return rt.in_place(DIGAMMA.function, self)
+    return rt.in_place(DIGAMMA.function, input)
 
 
 @rt.blockwise
@@ -876,24 +876,24 @@ class PolygammaBackward0(rt.Node):
         return (grad * ops.polygamma(n + 1, self),)
 
 
-def polygamma_default(n: int, self: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def polygamma_default(n: int, input: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
     if out is not None:
-        return rt.into(POLYGAMMA.function, out, n, self)
+        return rt.into(POLYGAMMA.function, out, n, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and type(n) is int and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return POLYGAMMA.dispatch(n, self)
+        return POLYGAMMA.dispatch(n, input)
     try:
         result = rt.fresh(_polygamma_forward(n, self_array))
     except Exception as error:
-        raise POLYGAMMA.failure(error, n, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise POLYGAMMA.failure(error, n, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (n,)
         return record(PolygammaBackward0, result, edges, saved, options)
@@ -916,14 +916,14 @@ def _polygamma_method_composite(self: Any, n: Any) -> Any:
     return ops.polygamma(n, self)
 
 
-def polygamma_method(self: Tensor, n: int) -> Tensor:
+def polygamma_method(input: Tensor, n: int) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    if not (isinstance(self, Tensor) and type(n) is int):
-        return POLYGAMMA_METHOD.dispatch(self, n)
+    if not (isinstance(input, Tensor) and type(n) is int):
+        return POLYGAMMA_METHOD.dispatch(input, n)
     try:
-        return _polygamma_method_composite(self, n)
+        return _polygamma_method_composite(input, n)
     except Exception as error:
-        raise POLYGAMMA_METHOD.failure(error, self, n) from None
+        raise POLYGAMMA_METHOD.failure(error, input, n) from None
 
 
 POLYGAMMA_METHOD = rt.Operator(
@@ -939,9 +939,9 @@ _POLYGAMMA_OVERLOADS = rt.Overloads(POLYGAMMA, POLYGAMMA_METHOD)
 
 
 @overload
-def polygamma(n: int, self: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
+def polygamma(n: int, input: rt.Operand, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def polygamma(self: Tensor, n: int) -> Tensor: ...
+def polygamma(input: Tensor, n: int) -> Tensor: ...
 def polygamma(*arguments: Any, **keywords: Any) -> Any:
     """The `n`th derivative of `digamma`.
 
@@ -952,9 +952,9 @@ def polygamma(*arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
 
 
-def polygamma_(self: Tensor, n: int) -> Tensor:
+def polygamma_(input: Tensor, n: int) -> Tensor:
     """`polygamma`, written over `self`."""
-    return rt.in_place(POLYGAMMA_METHOD.function, self, n)
+    return rt.in_place(POLYGAMMA_METHOD.function, input, n)
 
 
 class IgammaBackward0(rt.Node):
@@ -999,12 +999,12 @@ class IgammaBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def igamma(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def igamma(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The regularised lower incomplete gamma function, of shape `self` at `other`."""
     if out is not None:
-        return rt.into(IGAMMA.function, out, self, other)
+        return rt.into(IGAMMA.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1015,13 +1015,13 @@ def igamma(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Ten
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return IGAMMA.dispatch(self, other)
+        return IGAMMA.dispatch(input, other)
     try:
         result = sp.gammainc(self_array, other_array)
     except Exception as error:
-        raise IGAMMA.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise IGAMMA.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(IgammaBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1038,9 +1038,9 @@ IGAMMA = rt.Operator(
 )
 
 
-def igamma_(self: Tensor, other: rt.Operand) -> Tensor:
+def igamma_(input: Tensor, other: rt.Operand) -> Tensor:
     """`igamma`, written over `self`."""
-    return rt.in_place(IGAMMA.function, self, other)
+    return rt.in_place(IGAMMA.function, input, other)
 
 
 class IgammacBackward0(rt.Node):
@@ -1087,12 +1087,12 @@ class IgammacBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def igammac(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+def igammac(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(self, other)`, accurate in the tail."""
     if out is not None:
-        return rt.into(IGAMMAC.function, out, self, other)
+        return rt.into(IGAMMAC.function, out, input, other)
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1103,13 +1103,13 @@ def igammac(self: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Te
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return IGAMMAC.dispatch(self, other)
+        return IGAMMAC.dispatch(input, other)
     try:
         result = sp.gammaincc(self_array, other_array)
     except Exception as error:
-        raise IGAMMAC.failure(error, self, other) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise IGAMMAC.failure(error, input, other) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         return record(IgammacBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1126,9 +1126,9 @@ IGAMMAC = rt.Operator(
 )
 
 
-def igammac_(self: Tensor, other: rt.Operand) -> Tensor:
+def igammac_(input: Tensor, other: rt.Operand) -> Tensor:
     """`igammac`, written over `self`."""
-    return rt.in_place(IGAMMAC.function, self, other)
+    return rt.in_place(IGAMMAC.function, input, other)
 
 
 @rt.blockwise
@@ -1181,10 +1181,10 @@ class IgammaDerivativeBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _igamma_derivative(self: Tensor, other: rt.Operand, order: int) -> Tensor:
+def _igamma_derivative(input: Tensor, other: rt.Operand, order: int) -> Tensor:
     """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1196,13 +1196,13 @@ def _igamma_derivative(self: Tensor, other: rt.Operand, order: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _IGAMMA_DERIVATIVE.dispatch(self, other, order)
+        return _IGAMMA_DERIVATIVE.dispatch(input, other, order)
     try:
         result = rt.fresh(_igamma_derivative_forward(self_array, other_array, order))
     except Exception as error:
-        raise _IGAMMA_DERIVATIVE.failure(error, self, other, order) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _IGAMMA_DERIVATIVE.failure(error, input, other, order) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array)
         options = (order,)
         return record(IgammaDerivativeBackward0, result, edges, saved, options)
@@ -1294,10 +1294,10 @@ class GammaDensityBackward0(rt.Node):
         return grad_self, grad_other
 
 
-def _gamma_density(self: Tensor, other: rt.Operand, order: int) -> Tensor:
+def _gamma_density(input: Tensor, other: rt.Operand, order: int) -> Tensor:
     """_gamma_density(Tensor self, Tensor other, int order) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
@@ -1309,13 +1309,13 @@ def _gamma_density(self: Tensor, other: rt.Operand, order: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GAMMA_DENSITY.dispatch(self, other, order)
+        return _GAMMA_DENSITY.dispatch(input, other, order)
     try:
         result = rt.fresh(_gamma_density_forward(self_array, other_array, order))
     except Exception as error:
-        raise _GAMMA_DENSITY.failure(error, self, other, order) from None
-    if record and (self._edge or other._edge):
-        edges = (self._edge, other._edge)
+        raise _GAMMA_DENSITY.failure(error, input, other, order) from None
+    if record and (input._edge or other._edge):
+        edges = (input._edge, other._edge)
         saved = (self_array, other_array, result if other._edge else None)
         options = (order,)
         return record(GammaDensityBackward0, result, edges, saved, options)
@@ -1360,24 +1360,24 @@ class I0Backward0(rt.Node):
         return (grad * ops.special_i1(self),)
 
 
-def i0(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
     if out is not None:
-        return rt.into(I0.function, out, self)
+        return rt.into(I0.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return I0.dispatch(self)
+        return I0.dispatch(input)
     try:
         result = sp.i0(self_array)
     except Exception as error:
-        raise I0.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise I0.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(I0Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -1394,9 +1394,9 @@ I0 = rt.Operator(
 )
 
 
-def i0_(self: Tensor) -> Tensor:
+def i0_(input: Tensor) -> Tensor:
     """`i0`, written over `self`."""
-    return rt.in_place(I0.function, self)
+    return rt.in_place(I0.function, input)
 
 
 class SpecialI1Backward0(rt.Node):
@@ -1426,24 +1426,24 @@ class SpecialI1Backward0(rt.Node):
         return (grad * (ops.i0(self) / 2 + ops._bessel_i(self, 2) / 2),)
 
 
-def special_i1(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
     if out is not None:
-        return rt.into(SPECIAL_I1.function, out, self)
+        return rt.into(SPECIAL_I1.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_I1.dispatch(self)
+        return SPECIAL_I1.dispatch(input)
     try:
         result = sp.i1(self_array)
     except Exception as error:
-        raise SPECIAL_I1.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_I1.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SpecialI1Backward0, result, edges, saved)
     return rt.wrap(result)
@@ -1501,10 +1501,10 @@ class BesselIBackward0(rt.Node):
         return (grad * (ops._bessel_i(self, order - 1) / 2 + ops._bessel_i(self, order + 1) / 2),)
 
 
-def _bessel_i(self: Tensor, order: int) -> Tensor:
+def _bessel_i(input: Tensor, order: int) -> Tensor:
     """_bessel_i(Tensor self, int order) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
@@ -1512,13 +1512,13 @@ def _bessel_i(self: Tensor, order: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_I.dispatch(self, order)
+        return _BESSEL_I.dispatch(input, order)
     try:
         result = rt.fresh(_bessel_i_forward(self_array, order))
     except Exception as error:
-        raise _BESSEL_I.failure(error, self, order) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _BESSEL_I.failure(error, input, order) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (order,)
         return record(BesselIBackward0, result, edges, saved, options)
@@ -1563,24 +1563,24 @@ class SpecialI0eBackward0(rt.Node):
         return (grad * ops._scaled_bessel_derivative(self, 0, 1),)
 
 
-def special_i0e(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-abs(self)) * i0(self)`, with no needless overflow."""
     if out is not None:
-        return rt.into(SPECIAL_I0E.function, out, self)
+        return rt.into(SPECIAL_I0E.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_I0E.dispatch(self)
+        return SPECIAL_I0E.dispatch(input)
     try:
         result = sp.i0e(self_array)
     except Exception as error:
-        raise SPECIAL_I0E.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_I0E.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SpecialI0eBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1624,24 +1624,24 @@ class SpecialI1eBackward0(rt.Node):
         return (grad * ops._scaled_bessel_derivative(self, 1, 1),)
 
 
-def special_i1e(self: Tensor, *, out: Tensor | None = None) -> Tensor:
+def special_i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-abs(self)) * i1(self)`, with no needless overflow."""
     if out is not None:
-        return rt.into(SPECIAL_I1E.function, out, self)
+        return rt.into(SPECIAL_I1E.function, out, input)
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SPECIAL_I1E.dispatch(self)
+        return SPECIAL_I1E.dispatch(input)
     try:
         result = sp.i1e(self_array)
     except Exception as error:
-        raise SPECIAL_I1E.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SPECIAL_I1E.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         return record(SpecialI1eBackward0, result, edges, saved)
     return rt.wrap(result)
@@ -1693,10 +1693,10 @@ class ScaledBesselDerivativeBackward0(rt.Node):
         return (grad * ops._scaled_bessel_derivative(self, order, times + 1),)
 
 
-def _scaled_bessel_derivative(self: Tensor, order: int, times: int) -> Tensor:
+def _scaled_bessel_derivative(input: Tensor, order: int, times: int) -> Tensor:
     """_scaled_bessel_derivative(Tensor self, int order, int times) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
@@ -1707,13 +1707,13 @@ def _scaled_bessel_derivative(self: Tensor, order: int, times: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCALED_BESSEL_DERIVATIVE.dispatch(self, order, times)
+        return _SCALED_BESSEL_DERIVATIVE.dispatch(input, order, times)
     try:
         result = rt.fresh(_scaled_bessel_derivative_forward(self_array, order, times))
     except Exception as error:
-        raise _SCALED_BESSEL_DERIVATIVE.failure(error, self, order, times) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SCALED_BESSEL_DERIVATIVE.failure(error, input, order, times) from None
+    if record and input._edge:
+        edges = (input._edge,)
         saved = (self_array,)
         options = (order, times)
         return record(ScaledBesselDerivativeBackward0, result, edges, saved, options)
@@ -1736,24 +1736,24 @@ def _expit_ufunc_composite(self: Any) -> Any:
     return ops.sigmoid(self)
 
 
-def _expit_ufunc(self: Tensor) -> Tensor:
+def _expit_ufunc(input: Tensor) -> Tensor:
     """_expit_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _EXPIT_UFUNC.dispatch(self)
+        return _EXPIT_UFUNC.dispatch(input)
     try:
         result = sp.expit(self_array)
     except Exception as error:
-        raise _EXPIT_UFUNC.failure(error, self) from None
+        raise _EXPIT_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1773,24 +1773,24 @@ def _logit_ufunc_composite(self: Any) -> Any:
     return ops.logit(self)
 
 
-def _logit_ufunc(self: Tensor) -> Tensor:
+def _logit_ufunc(input: Tensor) -> Tensor:
     """_logit_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LOGIT_UFUNC.dispatch(self)
+        return _LOGIT_UFUNC.dispatch(input)
     try:
         result = sp.logit(self_array)
     except Exception as error:
-        raise _LOGIT_UFUNC.failure(error, self) from None
+        raise _LOGIT_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1810,24 +1810,24 @@ def _gammaln_ufunc_composite(self: Any) -> Any:
     return ops.lgamma(self)
 
 
-def _gammaln_ufunc(self: Tensor) -> Tensor:
+def _gammaln_ufunc(input: Tensor) -> Tensor:
     """_gammaln_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _GAMMALN_UFUNC.dispatch(self)
+        return _GAMMALN_UFUNC.dispatch(input)
     try:
         result = sp.gammaln(self_array)
     except Exception as error:
-        raise _GAMMALN_UFUNC.failure(error, self) from None
+        raise _GAMMALN_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -1847,26 +1847,26 @@ def _xlogy_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.xlogy(self, other)
 
 
-def _xlogy_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _xlogy_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_xlogy_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _XLOGY_UFUNC.dispatch(self, other)
+        return _XLOGY_UFUNC.dispatch(input, other)
     try:
         result = sp.xlogy(self_array, other_array)
     except Exception as error:
-        raise _XLOGY_UFUNC.failure(error, self, other) from None
+        raise _XLOGY_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -1886,26 +1886,26 @@ def _xlog1py_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.special_xlog1py(self, other)
 
 
-def _xlog1py_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _xlog1py_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_xlog1py_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _XLOG1PY_UFUNC.dispatch(self, other)
+        return _XLOG1PY_UFUNC.dispatch(input, other)
     try:
         result = sp.xlog1py(self_array, other_array)
     except Exception as error:
-        raise _XLOG1PY_UFUNC.failure(error, self, other) from None
+        raise _XLOG1PY_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -1925,24 +1925,24 @@ def _erf_ufunc_composite(self: Any) -> Any:
     return ops.erf(self)
 
 
-def _erf_ufunc(self: Tensor) -> Tensor:
+def _erf_ufunc(input: Tensor) -> Tensor:
     """_erf_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ERF_UFUNC.dispatch(self)
+        return _ERF_UFUNC.dispatch(input)
     try:
         result = sp.erf(self_array)
     except Exception as error:
-        raise _ERF_UFUNC.failure(error, self) from None
+        raise _ERF_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 

@@ -20,25 +20,25 @@ def _add_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.add(self, other)
 
 
-def _add_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _add_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_add_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _ADD_UFUNC.dispatch(self, other)
+        return _ADD_UFUNC.dispatch(input, other)
     try:
         result = self_array + other_array
     except Exception as error:
-        raise _ADD_UFUNC.failure(error, self, other) from None
+        raise _ADD_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -58,25 +58,25 @@ def _subtract_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.sub(self, other)
 
 
-def _subtract_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _subtract_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_subtract_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SUBTRACT_UFUNC.dispatch(self, other)
+        return _SUBTRACT_UFUNC.dispatch(input, other)
     try:
         result = self_array - other_array
     except Exception as error:
-        raise _SUBTRACT_UFUNC.failure(error, self, other) from None
+        raise _SUBTRACT_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -96,25 +96,25 @@ def _power_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.pow(self, other)
 
 
-def _power_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _power_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_power_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _POWER_UFUNC.dispatch(self, other)
+        return _POWER_UFUNC.dispatch(input, other)
     try:
         result = np.power(self_array, other_array)
     except Exception as error:
-        raise _POWER_UFUNC.failure(error, self, other) from None
+        raise _POWER_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -134,25 +134,25 @@ def _floor_divide_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.floor_divide(self, other)
 
 
-def _floor_divide_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _floor_divide_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_floor_divide_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FLOOR_DIVIDE_UFUNC.dispatch(self, other)
+        return _FLOOR_DIVIDE_UFUNC.dispatch(input, other)
     try:
         result = np.floor_divide(self_array, other_array)
     except Exception as error:
-        raise _FLOOR_DIVIDE_UFUNC.failure(error, self, other) from None
+        raise _FLOOR_DIVIDE_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -172,25 +172,25 @@ def _remainder_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.remainder(self, other)
 
 
-def _remainder_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _remainder_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_remainder_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _REMAINDER_UFUNC.dispatch(self, other)
+        return _REMAINDER_UFUNC.dispatch(input, other)
     try:
         result = np.remainder(self_array, other_array)
     except Exception as error:
-        raise _REMAINDER_UFUNC.failure(error, self, other) from None
+        raise _REMAINDER_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -210,25 +210,25 @@ def _fmod_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.fmod(self, other)
 
 
-def _fmod_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _fmod_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_fmod_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FMOD_UFUNC.dispatch(self, other)
+        return _FMOD_UFUNC.dispatch(input, other)
     try:
         result = np.fmod(self_array, other_array)
     except Exception as error:
-        raise _FMOD_UFUNC.failure(error, self, other) from None
+        raise _FMOD_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -248,26 +248,26 @@ def _logaddexp_ufunc_composite(self: Any, other: Any) -> Any:
     return ops.logaddexp(self, other)
 
 
-def _logaddexp_ufunc(self: Tensor, other: rt.Operand) -> Tensor:
+def _logaddexp_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_logaddexp_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         other_array = other._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and other_array.dtype == self_array.dtype
             and self_array.size + other_array.size < rt.LARGE
-            and not (record and (self._edge or other._edge))
+            and not (record and (input._edge or other._edge))
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _LOGADDEXP_UFUNC.dispatch(self, other)
+        return _LOGADDEXP_UFUNC.dispatch(input, other)
     try:
         result = np.logaddexp(self_array, other_array)
     except Exception as error:
-        raise _LOGADDEXP_UFUNC.failure(error, self, other) from None
+        raise _LOGADDEXP_UFUNC.failure(error, input, other) from None
     return rt.wrap(result)
 
 
@@ -287,20 +287,20 @@ def _square_ufunc_composite(self: Any) -> Any:
     return ops.square(self)
 
 
-def _square_ufunc(self: Tensor) -> Tensor:
+def _square_ufunc(input: Tensor) -> Tensor:
     """_square_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
-        plain = self_array.size < rt.LARGE and not (record and self._edge)
+        plain = self_array.size < rt.LARGE and not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SQUARE_UFUNC.dispatch(self)
+        return _SQUARE_UFUNC.dispatch(input)
     try:
         result = np.square(self_array)
     except Exception as error:
-        raise _SQUARE_UFUNC.failure(error, self) from None
+        raise _SQUARE_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -320,24 +320,24 @@ def _reciprocal_ufunc_composite(self: Any) -> Any:
     return ops.reciprocal(self)
 
 
-def _reciprocal_ufunc(self: Tensor) -> Tensor:
+def _reciprocal_ufunc(input: Tensor) -> Tensor:
     """_reciprocal_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _RECIPROCAL_UFUNC.dispatch(self)
+        return _RECIPROCAL_UFUNC.dispatch(input)
     try:
         result = np.reciprocal(self_array)
     except Exception as error:
-        raise _RECIPROCAL_UFUNC.failure(error, self) from None
+        raise _RECIPROCAL_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -357,24 +357,24 @@ def _rint_ufunc_composite(self: Any) -> Any:
     return ops.round(self)
 
 
-def _rint_ufunc(self: Tensor) -> Tensor:
+def _rint_ufunc(input: Tensor) -> Tensor:
     """_rint_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _RINT_UFUNC.dispatch(self)
+        return _RINT_UFUNC.dispatch(input)
     try:
         result = np.rint(self_array)
     except Exception as error:
-        raise _RINT_UFUNC.failure(error, self) from None
+        raise _RINT_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -394,20 +394,20 @@ def _positive_ufunc_composite(self: Any) -> Any:
     return ops.positive(self)
 
 
-def _positive_ufunc(self: Tensor) -> Tensor:
+def _positive_ufunc(input: Tensor) -> Tensor:
     """_positive_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
-        plain = self_array.size < rt.LARGE and not (record and self._edge)
+        plain = self_array.size < rt.LARGE and not (record and input._edge)
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _POSITIVE_UFUNC.dispatch(self)
+        return _POSITIVE_UFUNC.dispatch(input)
     try:
         result = np.positive(self_array)
     except Exception as error:
-        raise _POSITIVE_UFUNC.failure(error, self) from None
+        raise _POSITIVE_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 
@@ -427,24 +427,24 @@ def _fabs_ufunc_composite(self: Any) -> Any:
     return ops.abs(self)
 
 
-def _fabs_ufunc(self: Tensor) -> Tensor:
+def _fabs_ufunc(input: Tensor) -> Tensor:
     """_fabs_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.REAL
             and self_array.size < rt.LARGE
-            and not (record and self._edge)
+            and not (record and input._edge)
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _FABS_UFUNC.dispatch(self)
+        return _FABS_UFUNC.dispatch(input)
     try:
         result = np.fabs(self_array)
     except Exception as error:
-        raise _FABS_UFUNC.failure(error, self) from None
+        raise _FABS_UFUNC.failure(error, input) from None
     return rt.wrap(result)
 
 

@@ -45,27 +45,27 @@ class SliceBackward0(rt.Node):
         return (ops._slice_backward(grad, self_shape, key),)
 
 
-def _slice(self: Tensor, key: Any) -> Tensor:
+def _slice(input: Tensor, key: Any) -> Tensor:
     """_slice(Tensor self, Index key) -> Tensor"""
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SLICE.dispatch(self, key)
+        return _SLICE.dispatch(input, key)
     try:
         result = _slice_forward(self_array, key)
     except Exception as error:
-        raise _SLICE.failure(error, self, key) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SLICE.failure(error, input, key) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (key, self_array.shape)
         return rt.note_view(
-            record(SliceBackward0, result, edges, (), options), self, _SLICE, (key,)
+            record(SliceBackward0, result, edges, (), options), input, _SLICE, (key,)
         )
-    return rt.note_view(rt.wrap(result), self, _SLICE, (key,))
+    return rt.note_view(rt.wrap(result), input, _SLICE, (key,))
 
 
 _SLICE = rt.Operator(
@@ -108,23 +108,23 @@ class SliceBackwardBackward0(rt.Node):
         return (ops._slice(grad, key),)
 
 
-def _slice_backward(self: Tensor, shape: rt.Ints, key: Any) -> Tensor:
+def _slice_backward(input: Tensor, shape: rt.Ints, key: Any) -> Tensor:
     """_slice_backward(Tensor self, int[] shape, Index key) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         shape = rt.ints(shape)
         plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SLICE_BACKWARD.dispatch(self, shape, key)
+        return _SLICE_BACKWARD.dispatch(input, shape, key)
     try:
         result = rt.fresh(_slice_backward_forward(self_array, shape, key))
     except Exception as error:
-        raise _SLICE_BACKWARD.failure(error, self, shape, key) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _SLICE_BACKWARD.failure(error, input, shape, key) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (key,)
         return record(SliceBackwardBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -185,23 +185,23 @@ class SlicePutBackward0(rt.Node):
         return grad_self, grad_value
 
 
-def _slice_put(self: Tensor, key: Any, value: Tensor) -> Tensor:
+def _slice_put(input: Tensor, key: Any, value: Tensor) -> Tensor:
     """_slice_put(Tensor self, Index key, Tensor value) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         value_array = value._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and value_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SLICE_PUT.dispatch(self, key, value)
+        return _SLICE_PUT.dispatch(input, key, value)
     try:
         result = rt.fresh(_slice_put_forward(self_array, key, value_array))
     except Exception as error:
-        raise _SLICE_PUT.failure(error, self, key, value) from None
-    if record and (self._edge or value._edge):
-        edges = (self._edge, value._edge)
+        raise _SLICE_PUT.failure(error, input, key, value) from None
+    if record and (input._edge or value._edge):
+        edges = (input._edge, value._edge)
         options = (key,)
         return record(SlicePutBackward0, result, edges, (), options)
     return rt.wrap(result)
@@ -244,10 +244,10 @@ class CastBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def _cast(self: Tensor, dtype: rt.DType) -> Tensor:
+def _cast(input: Tensor, dtype: rt.DType) -> Tensor:
     """_cast(Tensor self, ScalarType dtype) -> Tensor"""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         dtype = rt.scalar_type(dtype)
         plain = (
@@ -256,13 +256,13 @@ def _cast(self: Tensor, dtype: rt.DType) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _CAST.dispatch(self, dtype)
+        return _CAST.dispatch(input, dtype)
     try:
         result = rt.fresh(_cast_forward(self_array, dtype))
     except Exception as error:
-        raise _CAST.failure(error, self, dtype) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise _CAST.failure(error, input, dtype) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(CastBackward0, result, edges)
     return rt.wrap(result)
 
@@ -303,22 +303,22 @@ class CloneBackward0(rt.Node):
     on_tensors = on_arrays
 
 
-def clone(self: Tensor) -> Tensor:
+def clone(input: Tensor) -> Tensor:
     """A copy in row-major order, which stays in the graph."""
     try:
-        self_array = self._array
+        self_array = input._array
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return CLONE.dispatch(self)
+        return CLONE.dispatch(input)
     try:
         result = rt.fresh(_clone_forward(self_array))
     except Exception as error:
-        raise CLONE.failure(error, self) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise CLONE.failure(error, input) from None
+    if record and input._edge:
+        edges = (input._edge,)
         return record(CloneBackward0, result, edges)
     return rt.wrap(result)
 
@@ -363,30 +363,30 @@ class ReshapeBackward0(rt.Node):
         return (ops.reshape(grad, self_shape),)
 
 
-def reshape(self: Tensor, shape: rt.Ints, *more: int) -> Tensor:
+def reshape(input: Tensor, shape: rt.Ints, *more: int) -> Tensor:
     """The same elements in another shape, as a view where the layout allows. One size may be -1."""
     if more:
         shape = rt.ints((shape, *more))
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         shape = rt.ints(shape)
         plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return RESHAPE.dispatch(self, shape)
+        return RESHAPE.dispatch(input, shape)
     try:
         result = _reshape_forward(self_array, shape)
     except Exception as error:
-        raise RESHAPE.failure(error, self, shape) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise RESHAPE.failure(error, input, shape) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (self_array.shape,)
         return rt.note_view(
-            record(ReshapeBackward0, result, edges, (), options), self, RESHAPE, (shape,)
+            record(ReshapeBackward0, result, edges, (), options), input, RESHAPE, (shape,)
         )
-    return rt.note_view(rt.wrap(result), self, RESHAPE, (shape,))
+    return rt.note_view(rt.wrap(result), input, RESHAPE, (shape,))
 
 
 RESHAPE = rt.Operator(
@@ -406,11 +406,11 @@ def _view_composite(self: Any, size: Any) -> Any:
     return ops.reshape(self, size)
 
 
-def view(self: Tensor, size: rt.Ints, *more: int) -> Tensor:
+def view(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """The same memory in another shape."""
     if more:
         size = rt.ints((size, *more))
-    return VIEW.dispatch(self, size)
+    return VIEW.dispatch(input, size)
 
 
 VIEW = rt.Operator(
@@ -462,30 +462,30 @@ class ExpandBackward0(rt.Node):
         )
 
 
-def expand(self: Tensor, size: rt.Ints, *more: int) -> Tensor:
+def expand(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """A view that repeats axes of size 1 and adds leading ones. A size of -1 keeps its axis."""
     if more:
         size = rt.ints((size, *more))
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         size = rt.ints(size)
         plain = self_array.dtype in rt.NOT_COMPLEX and size is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return EXPAND.dispatch(self, size)
+        return EXPAND.dispatch(input, size)
     try:
         result = _expand_forward(self_array, size)
     except Exception as error:
-        raise EXPAND.failure(error, self, size) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise EXPAND.failure(error, input, size) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (self_array.shape,)
         return rt.note_view(
-            record(ExpandBackward0, result, edges, (), options), self, EXPAND, (size,)
+            record(ExpandBackward0, result, edges, (), options), input, EXPAND, (size,)
         )
-    return rt.note_view(rt.wrap(result), self, EXPAND, (size,))
+    return rt.note_view(rt.wrap(result), input, EXPAND, (size,))
 
 
 EXPAND = rt.Operator(
@@ -528,30 +528,30 @@ class PermuteBackward0(rt.Node):
         return (ops.permute(grad, kernels.shapes.inverse_permutation(dims)),)
 
 
-def permute(self: Tensor, dims: rt.Ints, *more: int) -> Tensor:
+def permute(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
     """A view with the axes in this order."""
     if more:
         dims = rt.ints((dims, *more))
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         dims = rt.ints(dims)
         plain = self_array.dtype in rt.NOT_COMPLEX and dims is not None
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return PERMUTE.dispatch(self, dims)
+        return PERMUTE.dispatch(input, dims)
     try:
         result = _permute_forward(self_array, dims)
     except Exception as error:
-        raise PERMUTE.failure(error, self, dims) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise PERMUTE.failure(error, input, dims) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dims,)
         return rt.note_view(
-            record(PermuteBackward0, result, edges, (), options), self, PERMUTE, (dims,)
+            record(PermuteBackward0, result, edges, (), options), input, PERMUTE, (dims,)
         )
-    return rt.note_view(rt.wrap(result), self, PERMUTE, (dims,))
+    return rt.note_view(rt.wrap(result), input, PERMUTE, (dims,))
 
 
 PERMUTE = rt.Operator(
@@ -594,27 +594,27 @@ class TransposeBackward0(rt.Node):
         return (ops.transpose(grad, dim0, dim1),)
 
 
-def transpose(self: Tensor, dim0: int, dim1: int) -> Tensor:
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """A view with two axes swapped."""
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim0) is int and type(dim1) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return TRANSPOSE.dispatch(self, dim0, dim1)
+        return TRANSPOSE.dispatch(input, dim0, dim1)
     try:
         result = _transpose_forward(self_array, dim0, dim1)
     except Exception as error:
-        raise TRANSPOSE.failure(error, self, dim0, dim1) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise TRANSPOSE.failure(error, input, dim0, dim1) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (dim0, dim1)
         return rt.note_view(
-            record(TransposeBackward0, result, edges, (), options), self, TRANSPOSE, (dim0, dim1)
+            record(TransposeBackward0, result, edges, (), options), input, TRANSPOSE, (dim0, dim1)
         )
-    return rt.note_view(rt.wrap(result), self, TRANSPOSE, (dim0, dim1))
+    return rt.note_view(rt.wrap(result), input, TRANSPOSE, (dim0, dim1))
 
 
 TRANSPOSE = rt.Operator(
@@ -637,9 +637,9 @@ def _t_composite(self: Any) -> Any:
     return ops.transpose(self, 0, -1)
 
 
-def t(self: Tensor) -> Tensor:
+def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. A vector or a scalar stays as it is."""
-    return T_OPERATOR.dispatch(self)
+    return T_OPERATOR.dispatch(input)
 
 
 T_OPERATOR = rt.Operator(
@@ -652,14 +652,14 @@ def _T_composite(self: Any) -> Any:
     return ops.permute(self, tuple(range(len(self.shape) - 1, -1, -1)))
 
 
-def T(self: Tensor) -> Tensor:
+def T(input: Tensor) -> Tensor:
     """A view with all axes reversed."""
-    if not (isinstance(self, Tensor)):
-        return T_OPERATOR_.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return T_OPERATOR_.dispatch(input)
     try:
-        return _T_composite(self)
+        return _T_composite(input)
     except Exception as error:
-        raise T_OPERATOR_.failure(error, self) from None
+        raise T_OPERATOR_.failure(error, input) from None
 
 
 T_OPERATOR_ = rt.Operator("T(Tensor self) -> Tensor", T, {"self": "Tensor"}, composite=_T_composite)
@@ -670,14 +670,14 @@ def _mT_composite(self: Any) -> Any:
     return ops.transpose(self, -2 if len(self.shape) else 0, -1)
 
 
-def mT(self: Tensor) -> Tensor:
+def mT(input: Tensor) -> Tensor:
     """A view with the last two axes swapped."""
-    if not (isinstance(self, Tensor)):
-        return MT.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return MT.dispatch(input)
     try:
-        return _mT_composite(self)
+        return _mT_composite(input)
     except Exception as error:
-        raise MT.failure(error, self) from None
+        raise MT.failure(error, input) from None
 
 
 MT = rt.Operator("mT(Tensor self) -> Tensor", mT, {"self": "Tensor"}, composite=_mT_composite)
@@ -691,14 +691,14 @@ def _H_composite(self: Any) -> Any:
     return ops.mH(self)
 
 
-def H(self: Tensor) -> Tensor:
+def H(input: Tensor) -> Tensor:
     """The conjugate transpose of a matrix."""
-    if not (isinstance(self, Tensor)):
-        return H_OPERATOR.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return H_OPERATOR.dispatch(input)
     try:
-        return _H_composite(self)
+        return _H_composite(input)
     except Exception as error:
-        raise H_OPERATOR.failure(error, self) from None
+        raise H_OPERATOR.failure(error, input) from None
 
 
 H_OPERATOR = rt.Operator(
@@ -711,14 +711,14 @@ def _mH_composite(self: Any) -> Any:
     return ops.conj(ops.mT(self))
 
 
-def mH(self: Tensor) -> Tensor:
+def mH(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix in a batch."""
-    if not (isinstance(self, Tensor)):
-        return MH.dispatch(self)
+    if not (isinstance(input, Tensor)):
+        return MH.dispatch(input)
     try:
-        return _mH_composite(self)
+        return _mH_composite(input)
     except Exception as error:
-        raise MH.failure(error, self) from None
+        raise MH.failure(error, input) from None
 
 
 MH = rt.Operator(
@@ -754,32 +754,32 @@ class SqueezeBackward0(rt.Node):
         return (ops.reshape(grad, self_shape),)
 
 
-def squeeze(self: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
+def squeeze(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
     """A view without the axes of size 1, or without those among `dim`."""
     if more:
         dim = rt.ints((dim, *more))
     if spelling:
-        return SQUEEZE.respelled(spelling, self, dim)
+        return SQUEEZE.respelled(spelling, input, dim)
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         dim = rt.ints(dim)
         plain = self_array.dtype in rt.NOT_COMPLEX
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return SQUEEZE.dispatch(self, dim)
+        return SQUEEZE.dispatch(input, dim)
     try:
         result = _squeeze_forward(self_array, dim)
     except Exception as error:
-        raise SQUEEZE.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise SQUEEZE.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (self_array.shape,)
         return rt.note_view(
-            record(SqueezeBackward0, result, edges, (), options), self, SQUEEZE, (dim,)
+            record(SqueezeBackward0, result, edges, (), options), input, SQUEEZE, (dim,)
         )
-    return rt.note_view(rt.wrap(result), self, SQUEEZE, (dim,))
+    return rt.note_view(rt.wrap(result), input, SQUEEZE, (dim,))
 
 
 SQUEEZE = rt.Operator(
@@ -822,29 +822,29 @@ class UnsqueezeBackward0(rt.Node):
         return (ops.reshape(grad, self_shape),)
 
 
-def unsqueeze(self: Tensor, dim: int, **spelling: Any) -> Tensor:
+def unsqueeze(input: Tensor, dim: int, **spelling: Any) -> Tensor:
     """A view with a new axis of size 1."""
     if spelling:
-        return UNSQUEEZE.respelled(spelling, self, dim)
+        return UNSQUEEZE.respelled(spelling, input, dim)
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return UNSQUEEZE.dispatch(self, dim)
+        return UNSQUEEZE.dispatch(input, dim)
     try:
         result = _unsqueeze_forward(self_array, dim)
     except Exception as error:
-        raise UNSQUEEZE.failure(error, self, dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise UNSQUEEZE.failure(error, input, dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (self_array.shape,)
         return rt.note_view(
-            record(UnsqueezeBackward0, result, edges, (), options), self, UNSQUEEZE, (dim,)
+            record(UnsqueezeBackward0, result, edges, (), options), input, UNSQUEEZE, (dim,)
         )
-    return rt.note_view(rt.wrap(result), self, UNSQUEEZE, (dim,))
+    return rt.note_view(rt.wrap(result), input, UNSQUEEZE, (dim,))
 
 
 UNSQUEEZE = rt.Operator(
@@ -887,10 +887,10 @@ class FlattenBackward0(rt.Node):
         return (ops.reshape(grad, self_shape),)
 
 
-def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """The axes from `start_dim` to `end_dim` as one."""
     try:
-        self_array = rt.addressable(self)
+        self_array = rt.addressable(input)
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX and type(start_dim) is int and type(end_dim) is int
@@ -898,21 +898,21 @@ def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return FLATTEN.dispatch(self, start_dim, end_dim)
+        return FLATTEN.dispatch(input, start_dim, end_dim)
     try:
         result = _flatten_forward(self_array, start_dim, end_dim)
     except Exception as error:
-        raise FLATTEN.failure(error, self, start_dim, end_dim) from None
-    if record and self._edge:
-        edges = (self._edge,)
+        raise FLATTEN.failure(error, input, start_dim, end_dim) from None
+    if record and input._edge:
+        edges = (input._edge,)
         options = (self_array.shape,)
         return rt.note_view(
             record(FlattenBackward0, result, edges, (), options),
-            self,
+            input,
             FLATTEN,
             (start_dim, end_dim),
         )
-    return rt.note_view(rt.wrap(result), self, FLATTEN, (start_dim, end_dim))
+    return rt.note_view(rt.wrap(result), input, FLATTEN, (start_dim, end_dim))
 
 
 FLATTEN = rt.Operator(
@@ -932,11 +932,11 @@ def _select_composite(self: Any, dim: Any, index: Any) -> Any:
     return ops._slice(self, kernels.shapes.select_key(self.shape, dim, index))
 
 
-def select(self: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
+def select(input: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
     """The view at one position of an axis."""
     if spelling:
-        return SELECT.respelled(spelling, self, dim, index)
-    return SELECT.dispatch(self, dim, index)
+        return SELECT.respelled(spelling, input, dim, index)
+    return SELECT.dispatch(input, dim, index)
 
 
 SELECT = rt.Operator(
@@ -953,11 +953,11 @@ def _narrow_composite(self: Any, dim: Any, start: Any, length: Any) -> Any:
     return ops._slice(self, kernels.shapes.narrow_key(self.shape, dim, start, length))
 
 
-def narrow(self: Tensor, dim: int, start: int, length: int, **spelling: Any) -> Tensor:
+def narrow(input: Tensor, dim: int, start: int, length: int, **spelling: Any) -> Tensor:
     """The view of `length` positions of an axis."""
     if spelling:
-        return NARROW.respelled(spelling, self, dim, start, length)
-    return NARROW.dispatch(self, dim, start, length)
+        return NARROW.respelled(spelling, input, dim, start, length)
+    return NARROW.dispatch(input, dim, start, length)
 
 
 NARROW = rt.Operator(
@@ -974,11 +974,11 @@ def _unbind_composite(self: Any, dim: Any) -> Any:
     return [ops._slice(self, key) for key in kernels.shapes.unbind_keys(self.shape, dim)]
 
 
-def unbind(self: Tensor, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
+def unbind(input: Tensor, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
     """The views at every position of an axis."""
     if spelling:
-        return UNBIND.respelled(spelling, self, dim)
-    return UNBIND.dispatch(self, dim)
+        return UNBIND.respelled(spelling, input, dim)
+    return UNBIND.dispatch(input, dim)
 
 
 UNBIND = rt.Operator(
@@ -1020,12 +1020,12 @@ class SplitWithSizesBackward0(rt.Node):
 
 
 def split_with_sizes(
-    self: Tensor, split_sizes: rt.Ints, dim: int = 0, **spelling: Any
+    input: Tensor, split_sizes: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of these sizes along an axis."""
     if spelling:
-        return SPLIT_WITH_SIZES.respelled(spelling, self, split_sizes, dim)
-    return SPLIT_WITH_SIZES.dispatch(self, split_sizes, dim)
+        return SPLIT_WITH_SIZES.respelled(spelling, input, split_sizes, dim)
+    return SPLIT_WITH_SIZES.dispatch(input, split_sizes, dim)
 
 
 SPLIT_WITH_SIZES = rt.Operator(
@@ -1049,12 +1049,12 @@ def _split_size_composite(self: Any, split_size_or_sections: Any, dim: Any) -> A
 
 
 def split_size(
-    self: Tensor, split_size_or_sections: int, dim: int = 0, **spelling: Any
+    input: Tensor, split_size_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
     if spelling:
-        return SPLIT_SIZE.respelled(spelling, self, split_size_or_sections, dim)
-    return SPLIT_SIZE.dispatch(self, split_size_or_sections, dim)
+        return SPLIT_SIZE.respelled(spelling, input, split_size_or_sections, dim)
+    return SPLIT_SIZE.dispatch(input, split_size_or_sections, dim)
 
 
 SPLIT_SIZE = rt.Operator(
@@ -1073,12 +1073,12 @@ def _split_sizes_composite(self: Any, split_size_or_sections: Any, dim: Any) -> 
 
 
 def split_sizes(
-    self: Tensor, split_size_or_sections: rt.Ints, dim: int = 0, **spelling: Any
+    input: Tensor, split_size_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of these sizes."""
     if spelling:
-        return SPLIT_SIZES.respelled(spelling, self, split_size_or_sections, dim)
-    return SPLIT_SIZES.dispatch(self, split_size_or_sections, dim)
+        return SPLIT_SIZES.respelled(spelling, input, split_size_or_sections, dim)
+    return SPLIT_SIZES.dispatch(input, split_size_or_sections, dim)
 
 
 SPLIT_SIZES = rt.Operator(
@@ -1096,11 +1096,11 @@ _SPLIT_OVERLOADS = rt.Overloads(SPLIT_SIZE, SPLIT_SIZES)
 
 @overload
 def split(
-    self: Tensor, split_size_or_sections: int, dim: int = 0, **spelling: Any
+    input: Tensor, split_size_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]: ...
 @overload
 def split(
-    self: Tensor, split_size_or_sections: rt.Ints, dim: int = 0, **spelling: Any
+    input: Tensor, split_size_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]: ...
 def split(*arguments: Any, **keywords: Any) -> Any:
     """Consecutive views of one size, the last perhaps smaller, or of a list of sizes.
@@ -1119,11 +1119,11 @@ def _chunk_composite(self: Any, chunks: Any, dim: Any) -> Any:
     return ops.split_with_sizes(self, kernels.shapes.chunk_sizes(self.shape, dim, chunks), dim)
 
 
-def chunk(self: Tensor, chunks: int, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
+def chunk(input: Tensor, chunks: int, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
     """At most `chunks` views of one size, the last perhaps smaller."""
     if spelling:
-        return CHUNK.respelled(spelling, self, chunks, dim)
-    return CHUNK.dispatch(self, chunks, dim)
+        return CHUNK.respelled(spelling, input, chunks, dim)
+    return CHUNK.dispatch(input, chunks, dim)
 
 
 CHUNK = rt.Operator(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -179,24 +180,22 @@ class Overloads:
     def choose(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Operator:
         """The overload that needs the fewest conversions, and the first of those."""
         keywords = {_SPELLINGS.get(key, key): value for key, value in keywords.items()}
-        fitting = []
+        candidates = []
         for operator in self.operators:
-            if any(key not in operator.signature.parameters for key in keywords):
-                continue
-            try:
-                values = operator.bind(*arguments, **keywords)
-                inexact = [
+            if all(key in operator.signature.parameters for key in keywords):
+                with contextlib.suppress(TypeError):
+                    values = operator.bind(*arguments, **keywords)
+                    typed = zip(operator.types, operator.converters, values, strict=True)
+                    inexact = [
+                        (convert, v) for kind, convert, v in typed if not is_exactly(kind, v)
+                    ]
+                    candidates.append((inexact, operator))
+        # A conversion may read a tensor's value, so none is tried unless it is needed.
+        for inexact, operator in sorted(candidates, key=lambda candidate: len(candidate[0])):
+            with contextlib.suppress(TypeError, RuntimeError):
+                for convert, value in inexact:
                     convert(value)
-                    for kind, convert, value in zip(
-                        operator.types, operator.converters, values, strict=True
-                    )
-                    if not is_exactly(kind, value)
-                ]
-            except (TypeError, RuntimeError):
-                continue
-            fitting.append((len(inexact), operator))
-        if fitting:
-            return min(fitting, key=lambda fit: fit[0])[1]
+                return operator
         given = [*map(describe, arguments), *(f"{k}={describe(v)}" for k, v in keywords.items())]
         known = "".join(f"\n  {operator.schema}" for operator in self.operators)
         name = self.operators[0].name

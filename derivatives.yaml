@@ -1454,7 +1454,7 @@ elementary:
 
   - name: round(Tensor self) -> Tensor
     doc: Rounds to the nearest integer, and halves to the even one.
-    forward: np.rint(self) if self.dtype.kind == "f" else np.round(self)
+    forward: np.rint(self) if self.dtype.kind in "fc" else self
     self: zeros_like(grad)
     kind: pointwise
     promote: common

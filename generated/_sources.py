@@ -394,7 +394,7 @@ SOURCES = {
     'remainder': (('self', 'other'), 'return np.remainder(self, kernels.arithmetic.divisor(other, self))', ('import numpy as np', 'from runtime import kernels')),
     'reshape': (('self', 'shape'), 'return kernels.shapes.reshape(self, shape)', ('from runtime import kernels',)),
     'roll': (('self', 'shifts', 'dims'), 'return kernels.rearranging.roll(self, shifts, dims)', ('from runtime import kernels',)),
-    'round': (('self',), "return np.rint(self) if self.dtype.kind == 'f' else np.round(self)", ('import numpy as np',)),
+    'round': (('self',), "return np.rint(self) if self.dtype.kind in 'fc' else self", ('import numpy as np',)),
     'round.decimals': (('self', 'decimals'), 'return np.round(self, decimals)', ('import numpy as np',)),
     'rsqrt': (('self',), 'return 1 / np.sqrt(self)', ('import numpy as np',)),
     'rsub.Scalar': (('self', 'other', 'alpha'), 'return np.subtract(other, self) if alpha == 1 else np.subtract(other, kernels.arithmetic.scaled(self, alpha))', ('import numpy as np', 'from runtime import kernels')),

@@ -1911,7 +1911,7 @@ def trunc_(input: Tensor) -> Tensor:
 
 @rt.blockwise
 def _round_forward(self: Any) -> Any:
-    return np.rint(self) if self.dtype.kind == "f" else np.round(self)
+    return np.rint(self) if self.dtype.kind in "fc" else self
 
 
 class RoundBackward0(rt.Node):

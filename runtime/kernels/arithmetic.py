@@ -44,7 +44,10 @@ def trunc_divide(x: Any, y: Any) -> Any:
 
 def power(base: Any, exponent: Any) -> Any:
     """Negative powers of integers round towards zero."""
-    if np.result_type(base, exponent).kind != "i" or not np.any(exponent < 0):
+    kind = np.result_type(base, exponent).kind
+    if kind == "b":
+        raise TypeError("bool tensors cannot be raised to bool powers")
+    if kind != "i" or not np.any(exponent < 0):
         return np.power(base, exponent)
     whole = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & (base != 1) & (base != -1), 0, whole)

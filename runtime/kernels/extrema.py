@@ -23,7 +23,7 @@ def extreme(ufunc: Any, x: Any, dim: Any, keepdim: bool) -> Any:
     if x.size >= _MANY_ROWS and over == (x.ndim - 1,) and x.shape[-1] <= _SHORT_ROW:
         found = ufunc.reduce(buffers.copy(np.moveaxis(x, -1, 0)), 0)
         return found[..., None] if keepdim else found
-    return ufunc.reduce(x, over, None, None, keepdim)
+    return ufunc.reduce(x, over, keepdims=keepdim)
 
 
 def ties(x: Any, extremes: Any, dim: Any) -> Any:

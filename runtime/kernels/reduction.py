@@ -36,12 +36,12 @@ def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> 
         dtype = accumulator(x, dtype)
         if dtype.kind not in "fc":
             terms = x if x.dtype.kind in "biu" else cast(x, dtype)
-            return np.add.reduce(terms, over, dtype, None, keepdim)
+            return terms.sum(over, dtype, keepdims=keepdim)
         x = cast(x, dtype)
     if x.itemsize == 2:
         return total(x.astype(np.float32), dim, keepdim).astype(x.dtype)
     if x.size < _SMALL:
-        return np.add.reduce(x, over, None, None, keepdim)
+        return x.sum(over, keepdims=keepdim)
     sums = _large_total(x, axes.reduced(x.ndim, dim))
     return sums.reshape((axes.kept_shape if keepdim else axes.dropped_shape)(x.shape, dim))
 
@@ -81,11 +81,11 @@ def mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> A
 
 def product(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
     dtype = accumulator(x, dtype)
-    return np.multiply.reduce(cast(x, dtype), axes.reduced(x.ndim, dim), dtype, None, keepdim)
+    return cast(x, dtype).prod(axes.reduced(x.ndim, dim), dtype, keepdims=keepdim)
 
 
 def truth(ufunc: Any, x: Any, dim: Any, keepdim: bool) -> Any:
     """`all` or `any`. As in PyTorch, an empty `dim` reduces nothing here, and uint8 stays uint8."""
     over = () if dim == () else axes.reduced(x.ndim, dim)
-    found = ufunc.reduce(x if x.dtype.kind == "b" else x != 0, over, None, None, keepdim)
+    found = ufunc.reduce(x if x.dtype.kind == "b" else x != 0, over, keepdims=keepdim)
     return found.astype(np.uint8) if x.dtype == np.uint8 else found

@@ -51,7 +51,8 @@ def erfcx_ratio(x: Any, order: int) -> Any:
         ratio = 2 * wide + 2 * n / ratio
     ratio, tail = np.asarray(ratio), wide > _ERFCX_TAIL
     if tail.any():
-        far, fraction = wide[tail], 0
+        far = wide[tail]
+        fraction = np.zeros_like(far)
         for n in range(order + _ERFCX_DEPTH, order - 1, -1):
             fraction = n / (fraction / 2 - far)
         ratio[tail] = fraction
@@ -80,7 +81,8 @@ def scaled_bessel_derivative(x: Any, order: int, times: int) -> Any:
         rows = (rows[:-2] + rows[2:]) / 2 - sign * rows[1:-1]
     value = np.asarray(rows[0])
     if tail.any():
-        far, series, term = abs(wide[tail]), 0, 1 / math.sqrt(2 * math.pi)
+        far = abs(wide[tail])
+        series, term = np.zeros_like(far), np.full_like(far, 1 / math.sqrt(2 * math.pi))
         for k in range(_BESSEL_TERMS):
             series = series + term * math.prod(-k - 0.5 - j for j in range(times))
             term = term * ((2 * k + 1) ** 2 - 4 * order**2) / (8 * k + 8) / far

@@ -1,5 +1,7 @@
 """Pointwise operators and plain reductions agree with PyTorch, except where we say why not."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -65,12 +67,18 @@ ONE_POLICY = {
 }
 NAN_STAYS = {"the slope at NaN is not a number": at(np.isnan, *SLOPES)}
 NAN_IN_NAN_OUT = {"NaN in gives NaN out": at(lambda x, y: np.isnan(x + y), "value")}
+MIXED = "the mixed derivative of x ** p at p = 0 is 1 / x"
 
 BETTER = {
     **dict.fromkeys(["clamp_max", "clamp_min", "fmax", "fmin"], ONE_POLICY),
     **dict.fromkeys(["max", "maximum", "min", "minimum"], ONE_POLICY),
     **dict.fromkeys(["i0", "special.i1", "special.i1e"], NAN_STAYS),
     **dict.fromkeys(["igamma", "igammac"], NAN_IN_NAN_OUT),
+    "clamp": {
+        "at NaN, PyTorch's forward mode contradicts its own reverse mode": lambda m: m.stage
+        == "tangent"
+        and functools.reduce(np.logical_or, map(np.isnan, m.case.arrays))
+    },
     "digamma": {"the slope at a pole is infinite": at(is_pole, *SLOPES)},
     "lgamma": {"the curvature at a pole is infinite": at(is_pole, "second gradient")},
     "mvlgamma": {
@@ -85,9 +93,9 @@ BETTER = {
         and np.isclose(m.ours, m.theirs, 1e-4, 1e-4)
     },
     "polar": {"a negative magnitude does not flip the slope": at(lambda r, _: r <= 0, *SLOPES)},
-    "pow": {"the mixed derivative at p = 0 is 1 / x": at(lambda x, p: p == 0, "second gradient")},
-    "__rpow__": {"the same": at(lambda p, x: p == 0, "second gradient")},
-    "float_power": {"the same": at(lambda x, p: p == 0, "second gradient")},
+    "pow": {MIXED: at(lambda x, p: p == 0, "second gradient")},
+    "float_power": {MIXED: at(lambda x, p: p == 0, "second gradient")},
+    "__rpow__": {MIXED: at(lambda p, x: p == 0, "second gradient")},
     "sigmoid": {
         "exp(-z) need not overflow": at(lambda z: np.real(z) < -80, "value"),
         "complex infinities have no curvature": at(

@@ -582,6 +582,7 @@ complex:
 
 contractions:
   - name: _contract(Tensor self, Tensor other, str equation) -> Tensor
+    sharding: equation
     forward: kernels.contractions.contract(self, other, equation)
     self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
     other: _contract(self.conj(), grad, kernels.contractions.solved_for(equation, 1))

@@ -89,6 +89,9 @@ def signature(
     positional: list[str] = []
     keywords: list[str] = []
     passed = []
+    given = {argument.name for argument in schema.arguments}
+    has_spellings = "dim" in given and "axis" not in given
+    required = [a.name for a in schema.arguments if a.default is REQUIRED and not a.keyword_only]
     for argument in schema.arguments:
         name = renames.get(argument.name, argument.name)
         default = (
@@ -96,6 +99,8 @@ def signature(
             if argument.default is REQUIRED
             else f" = {ast.unparse(trees.literal(argument.default))}"
         )
+        if has_spellings and argument.name == "dim" and required[-1:] == ["dim"]:
+            default = " = rt.MISSING"  # It may come as `axis`.
         (keywords if argument.keyword_only else positional).append(
             f"{name}: {_annotation(argument, entry)}{default}"
         )
@@ -105,8 +110,6 @@ def signature(
         keywords.append(
             f"out: {'Tensor' if returns == 'Tensor' else 'Sequence[Tensor]'} | None = None"
         )
-    given = {argument.name for argument in schema.arguments}
-    has_spellings = "dim" in given and "axis" not in given
     star = ["*more: int"] if schema.spread else ["*"] if keywords else []
     return Signature(
         (*positional, *star, *keywords, *(["**spelling: Any"] if has_spellings else [])),

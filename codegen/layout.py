@@ -10,7 +10,7 @@ from codegen.bodies import Body
 from codegen.functions import ShortPath, Signature
 from codegen.lowering import ArrayFunction, ArrayLowering
 from codegen.model import Entry, Forward, Operator, Table
-from codegen.naming import EntryNames, Group, Names, parameter_names, overload_name
+from codegen.naming import EntryNames, Group, Names, overload_name, parameter_names
 
 
 @dataclass(frozen=True)

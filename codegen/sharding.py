@@ -14,6 +14,7 @@ NAMED_RULES = (
     "cross_entropy",
     "embedding",
     "embedding_backward",
+    "equation",
     "expand",
     "layer_norm",
     "like",

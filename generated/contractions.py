@@ -119,6 +119,7 @@ _CONTRACT = rt.Operator(
     forward=_contract_forward,
     backward=ContractBackward0,
     complex=True,
+    sharding="equation",
 )
 
 

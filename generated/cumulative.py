@@ -47,7 +47,7 @@ class CumsumBackward0(rt.Node):
 
 def cumsum(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     *,
     dtype: rt.DType | None = None,
     out: Tensor | None = None,
@@ -90,7 +90,9 @@ CUMSUM = rt.Operator(
 )
 
 
-def cumsum_(input: Tensor, dim: int, *, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def cumsum_(
+    input: Tensor, dim: int = rt.MISSING, *, dtype: rt.DType | None = None, **spelling: Any
+) -> Tensor:
     """`cumsum`, written over `self`."""
     return rt.in_place(CUMSUM.function, input, dim, dtype=dtype, **spelling)
 
@@ -123,7 +125,7 @@ class ReverseCumsumBackward0(rt.Node):
         return (ops.cumsum(grad, dim),)
 
 
-def _reverse_cumsum(input: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _reverse_cumsum(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_reverse_cumsum(Tensor self, int dim) -> Tensor"""
     if spelling:
         return _REVERSE_CUMSUM.respelled(spelling, input, dim)
@@ -199,7 +201,7 @@ class CumprodBackward0(rt.Node):
 
 def cumprod(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     *,
     dtype: rt.DType | None = None,
     out: Tensor | None = None,
@@ -242,7 +244,9 @@ CUMPROD = rt.Operator(
 )
 
 
-def cumprod_(input: Tensor, dim: int, *, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def cumprod_(
+    input: Tensor, dim: int = rt.MISSING, *, dtype: rt.DType | None = None, **spelling: Any
+) -> Tensor:
     """`cumprod`, written over `self`."""
     return rt.in_place(CUMPROD.function, input, dim, dtype=dtype, **spelling)
 
@@ -257,7 +261,7 @@ def _cumprod_backward_composite(incoming: Any, self: Any, products: Any, dim: An
 
 
 def _cumprod_backward(
-    incoming: Tensor, input: Tensor, products: Tensor, dim: int, **spelling: Any
+    incoming: Tensor, input: Tensor, products: Tensor, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor"""
     if spelling:
@@ -346,7 +350,9 @@ class LogcumsumexpBackward0(rt.Node):
         return (ops._recurrence(ops.sigmoid(-lead), self_t * ops.sigmoid(lead), dim, False),)
 
 
-def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None, **spelling: Any) -> Tensor:
+def logcumsumexp(
+    input: Tensor, dim: int = rt.MISSING, *, out: Tensor | None = None, **spelling: Any
+) -> Tensor:
     """`log(cumsum(exp(self), dim))`, with no needless overflow."""
     if out is not None:
         return rt.into(LOGCUMSUMEXP.function, out, input, dim, **spelling)
@@ -394,7 +400,7 @@ def _lead_composite(self: Any, dim: Any) -> Any:
     return ops._as(ops._shifted(gaps, dim, math.inf, False), self.dtype)
 
 
-def _lead(input: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _lead(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_lead(Tensor self, int dim) -> Tensor"""
     if spelling:
         return _LEAD.respelled(spelling, input, dim)

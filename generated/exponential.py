@@ -387,7 +387,7 @@ class SharesBackward0(rt.Node):
         return (ops.conj(result) * (rest - ops.sum(rest * ops.conj(result), dim, True)),)
 
 
-def _shares(input: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
+def _shares(input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any) -> Tensor:
     """_shares(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))

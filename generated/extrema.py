@@ -191,7 +191,9 @@ def _ties_forward(self: Any, extreme: Any, dim: Any) -> Any:
     return kernels.extrema.ties(self, extreme, dim)
 
 
-def _ties(input: Tensor, extreme: Tensor, dim: rt.Ints | None, **spelling: Any) -> Tensor:
+def _ties(
+    input: Tensor, extreme: Tensor, dim: rt.Ints | None = rt.MISSING, **spelling: Any
+) -> Tensor:
     """_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
     if spelling:
         return _TIES.respelled(spelling, input, extreme, dim)
@@ -233,7 +235,11 @@ def _among_ties_composite(amount: Any, self: Any, extreme: Any, dim: Any) -> Any
 
 
 def _among_ties(
-    amount: Tensor, input: Tensor, extreme: Tensor, dim: rt.Ints | None, **spelling: Any
+    amount: Tensor,
+    input: Tensor,
+    extreme: Tensor,
+    dim: rt.Ints | None = rt.MISSING,
+    **spelling: Any,
 ) -> Tensor:
     """_among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
     if spelling:
@@ -438,7 +444,7 @@ class MaxBackward0(rt.Node):
 
 def max_dim(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -515,7 +521,7 @@ def max_op(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def max_op(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -637,7 +643,7 @@ class CummaxBackward0(rt.Node):
 
 
 def cummax(
-    input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None, **spelling: Any
+    input: Tensor, dim: int = rt.MISSING, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CummaxResult:
     """The largest value so far along `dim`, and its latest position."""
     if out is not None:
@@ -771,7 +777,7 @@ class MinBackward0(rt.Node):
 
 def min_dim(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -848,7 +854,7 @@ def min_op(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def min_op(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -970,7 +976,7 @@ class CumminBackward0(rt.Node):
 
 
 def cummin(
-    input: Tensor, dim: int, *, out: Sequence[Tensor] | None = None, **spelling: Any
+    input: Tensor, dim: int = rt.MISSING, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CumminResult:
     """The smallest value so far along `dim`, and its latest position."""
     if out is not None:

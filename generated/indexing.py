@@ -342,7 +342,7 @@ def _offsets_along_forward(self: Any, shape: Any, dim: Any) -> Any:
     return kernels.gathering.offsets_along(self, shape, dim)
 
 
-def _offsets_along(input: Tensor, shape: rt.Ints, dim: int, **spelling: Any) -> Tensor:
+def _offsets_along(input: Tensor, shape: rt.Ints, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_offsets_along(Tensor self, int[] shape, int dim) -> Tensor"""
     if spelling:
         return _OFFSETS_ALONG.respelled(spelling, input, shape, dim)

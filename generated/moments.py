@@ -525,7 +525,9 @@ class CenteredBackward0(rt.Node):
         return (grad - ops.mean(grad, dim, True),)
 
 
-def _centered(input: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
+def _centered(
+    input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any
+) -> Tensor:
     """_centered(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))

@@ -192,7 +192,11 @@ def _length_backward_composite(incoming: Any, self: Any, length: Any, dim: Any) 
 
 
 def _length_backward(
-    incoming: Tensor, input: Tensor, length: Tensor, dim: rt.Ints | None, **spelling: Any
+    incoming: Tensor,
+    input: Tensor,
+    length: Tensor,
+    dim: rt.Ints | None = rt.MISSING,
+    **spelling: Any,
 ) -> Tensor:
     """_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor"""
     if spelling:

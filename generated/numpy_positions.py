@@ -78,7 +78,9 @@ def _partition_order_forward(self: Any, ranks: Any, dim: Any) -> Any:
     return np.argpartition(self, ranks, dim)
 
 
-def _partition_order(input: Tensor, ranks: rt.Ints, dim: int, **spelling: Any) -> Tensor:
+def _partition_order(
+    input: Tensor, ranks: rt.Ints, dim: int = rt.MISSING, **spelling: Any
+) -> Tensor:
     """_partition_order(Tensor self, int[] ranks, int dim) -> Tensor"""
     if spelling:
         return _PARTITION_ORDER.respelled(spelling, input, ranks, dim)

@@ -484,7 +484,7 @@ class MedianBackward1(rt.Node):
 
 def median_dim(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -536,7 +536,7 @@ def median(input: Tensor) -> Tensor: ...
 @overload
 def median(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -661,7 +661,7 @@ class NanmedianBackward1(rt.Node):
 
 def nanmedian_dim(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -713,7 +713,7 @@ def nanmedian(input: Tensor) -> Tensor: ...
 @overload
 def nanmedian(
     input: Tensor,
-    dim: int,
+    dim: int = rt.MISSING,
     keepdim: bool = False,
     *,
     out: Sequence[Tensor] | None = None,
@@ -831,7 +831,7 @@ def _picked_composite(self: Any, indices: Any, dim: Any) -> Any:
     return ops.gather(self, dim, indices)
 
 
-def _picked(input: Tensor, indices: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _picked(input: Tensor, indices: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_picked(Tensor self, Tensor indices, int dim) -> Tensor"""
     if spelling:
         return _PICKED.respelled(spelling, input, indices, dim)
@@ -863,7 +863,9 @@ def _put_back_composite(self: Any, indices: Any, shape: Any, dim: Any) -> Any:
     return ops.scatter(blank, dim, indices, self)
 
 
-def _put_back(input: Tensor, indices: Tensor, shape: rt.Ints, dim: int, **spelling: Any) -> Tensor:
+def _put_back(
+    input: Tensor, indices: Tensor, shape: rt.Ints, dim: int = rt.MISSING, **spelling: Any
+) -> Tensor:
     """_put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor"""
     if spelling:
         return _PUT_BACK.respelled(spelling, input, indices, shape, dim)

@@ -169,7 +169,9 @@ def _kept_composite(self: Any, size: Any, dim: Any) -> Any:
     return ops.reshape(self, kernels.axes.kept_shape(size, dim))
 
 
-def _kept(input: Tensor, size: rt.Ints, dim: rt.Ints | None, **spelling: Any) -> Tensor:
+def _kept(
+    input: Tensor, size: rt.Ints, dim: rt.Ints | None = rt.MISSING, **spelling: Any
+) -> Tensor:
     """_kept(Tensor self, int[] size, int[]? dim) -> Tensor"""
     if spelling:
         return _KEPT.respelled(spelling, input, size, dim)
@@ -204,7 +206,9 @@ def _spread_composite(self: Any, size: Any, dim: Any) -> Any:
     return ops.expand(ops._kept(self, size, dim), size)
 
 
-def _spread(input: Tensor, size: rt.Ints, dim: rt.Ints | None, **spelling: Any) -> Tensor:
+def _spread(
+    input: Tensor, size: rt.Ints, dim: rt.Ints | None = rt.MISSING, **spelling: Any
+) -> Tensor:
     """_spread(Tensor self, int[] size, int[]? dim) -> Tensor"""
     if spelling:
         return _SPREAD.respelled(spelling, input, size, dim)
@@ -523,7 +527,9 @@ def _cofactors_composite(self: Any, dim: Any) -> Any:
     return ops.permute(ops.reshape(before * after, moved.shape), back)
 
 
-def _cofactors(input: Tensor, dim: rt.Ints | None, *more: int, **spelling: Any) -> Tensor:
+def _cofactors(
+    input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any
+) -> Tensor:
     """_cofactors(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))

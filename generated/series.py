@@ -118,7 +118,7 @@ def _trapezoids_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
 
 
 def _trapezoids(
-    input: Tensor, x: Tensor | None, dx: rt.Scalar | None, dim: int, **spelling: Any
+    input: Tensor, x: Tensor | None, dx: rt.Scalar | None, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_trapezoids(Tensor self, Tensor? x, Scalar? dx, int dim) -> Tensor"""
     if spelling:

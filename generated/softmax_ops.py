@@ -54,7 +54,9 @@ class SoftmaxBackward0(rt.Node):
         return (ops._softmax_backward(self_t, result, dim),)
 
 
-def softmax(input: Tensor, dim: int, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def softmax(
+    input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
+) -> Tensor:
     """The exponentials, scaled to sum to 1 along `dim`."""
     if spelling:
         return SOFTMAX.respelled(spelling, input, dim, dtype)
@@ -98,7 +100,9 @@ def _softmax_backward_composite(grad_output: Any, output: Any, dim: Any) -> Any:
     return output * (grad_output - ops.sum(grad_output * output, dim, True))
 
 
-def _softmax_backward(grad_output: Tensor, output: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _softmax_backward(
+    grad_output: Tensor, output: Tensor, dim: int = rt.MISSING, **spelling: Any
+) -> Tensor:
     """_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor"""
     if spelling:
         return _SOFTMAX_BACKWARD.respelled(spelling, grad_output, output, dim)
@@ -165,7 +169,9 @@ class LogSoftmaxBackward0(rt.Node):
         return (ops._log_softmax_backward(grad, result, dim),)
 
 
-def log_softmax(input: Tensor, dim: int, dtype: rt.DType | None = None, **spelling: Any) -> Tensor:
+def log_softmax(
+    input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
+) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
     if spelling:
         return LOG_SOFTMAX.respelled(spelling, input, dim, dtype)
@@ -209,7 +215,9 @@ def _log_softmax_backward_composite(grad_output: Any, output: Any, dim: Any) -> 
     return grad_output - ops.exp(output) * ops.sum(grad_output, dim, True)
 
 
-def _log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, **spelling: Any) -> Tensor:
+def _log_softmax_backward(
+    grad_output: Tensor, output: Tensor, dim: int = rt.MISSING, **spelling: Any
+) -> Tensor:
     """_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor"""
     if spelling:
         return _LOG_SOFTMAX_BACKWARD.respelled(spelling, grad_output, output, dim)

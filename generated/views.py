@@ -822,7 +822,7 @@ class UnsqueezeBackward0(rt.Node):
         return (ops.reshape(grad, self_shape),)
 
 
-def unsqueeze(input: Tensor, dim: int, **spelling: Any) -> Tensor:
+def unsqueeze(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """A view with a new axis of size 1."""
     if spelling:
         return UNSQUEEZE.respelled(spelling, input, dim)

@@ -14,7 +14,17 @@ from runtime.generator import Generator, numpy_generator
 from runtime.tensor import Tensor
 
 
+class _Missing:
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+MISSING: Any = _Missing()
+
+
 def _expected(what: str, value: Any) -> TypeError:
+    if value is MISSING:
+        return TypeError("it is required")
     return TypeError(f"expected {what}, got {type(value).__name__}")
 
 

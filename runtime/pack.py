@@ -6,7 +6,7 @@ Users commit generated packs, so within one format nothing here is removed or ch
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from runtime.arguments import are_plain, arrays_of, edges_of, ints
+from runtime.arguments import MISSING, are_plain, arrays_of, edges_of, ints
 from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
 from runtime.formulas import (
     blockwise,
@@ -22,7 +22,6 @@ from runtime.formulas import (
     unless_missing,
 )
 from runtime.generator import Generator, numpy_generator
-from runtime.gradients import ZERO
 from runtime.graph import Node
 from runtime.kernels.blocks import LARGE
 from runtime.memory import addressable
@@ -42,9 +41,9 @@ REAL_NUMBERS = frozenset((int, float))
 
 __all__ = [
     "LARGE",
+    "MISSING",
     "REAL",
     "REAL_NUMBERS",
-    "ZERO",
     "DType",
     "Generator",
     "Ints",

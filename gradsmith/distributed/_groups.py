@@ -25,7 +25,6 @@ REDUCTIONS = {
     "max": ("MAX", "LOR"),
     "min": ("MIN", "LAND"),
 }
-_SAMPLES = 256
 
 
 @contextlib.contextmanager
@@ -116,25 +115,6 @@ class Group:
         if failure is not None:
             raise outcome[1] or failure
         return value
-
-    def agrees(self, array: Any) -> bool:
-        """Whether all ranks hold this same array up to rounding, going by a sample and a sum."""
-        if self.size == 1:
-            return True
-        array = np.asarray(array)
-        with np.errstate(all="ignore"):
-            sample = array.flat[:: array.size // _SAMPLES + 1].astype(complex)
-            total = np.abs(array).sum(dtype=float, where=np.isfinite(array))
-        prints = self.exchange((array.shape, array.dtype.str, sample, total))
-        *like, sample, total = prints[0]
-        slack = 16 * np.finfo(array.dtype).eps if array.dtype.kind in "fc" else 0
-        scale = np.abs(sample).max(initial=0, where=np.isfinite(sample))
-        return all(
-            other_like == like
-            and np.allclose(other_sample, sample, 0, slack * scale, equal_nan=True)
-            and math.isclose(other_total, total, rel_tol=max(slack, 1e-12))
-            for *other_like, other_sample, other_total in prints
-        )
 
     def broadcast(self, array: Any, root: int = 0) -> Any:
         result = np.array(array, order="C")

@@ -25,10 +25,12 @@ from gradsmith.distributed._labels import (
 )
 from gradsmith.distributed._layouts import ProcessMesh, TensorSpec, laid_out, replicated
 from gradsmith.distributed._moves import Communication
+from gradsmith.distributed._replicas import note_operand
 from gradsmith.distributed._shards import Shard, local_part, made_plain, relaid, settled, spec_of
 from runtime import dispatch, writes
 from runtime.boxes import Interpreter
 from runtime.operator import Operator
+from runtime.recording import mode
 from runtime.regions import Region
 from runtime.registry import ops
 from runtime.tensor import Tensor, make, wrap
@@ -44,6 +46,10 @@ class Sharding(Interpreter):
         call = Call(operator, arguments)
         payloads = call.payloads
         mesh = next(payload.spec.mesh for payload in payloads if isinstance(payload, Shard))
+        if mode.enabled and mode.current_pass is None:
+            for payload in payloads:
+                if payload.shape and not isinstance(payload, Shard):
+                    note_operand(mesh, operator.name.lstrip("_"), payload)
         labelling = _named_rules.labels_or_whole(call)
         placement = place_forward(call, labelling, [_spec_on(mesh, p) for p in payloads])
         arrays = list(map(local_part, payloads, placement.inputs))

@@ -18,6 +18,7 @@ from gradsmith.distributed._layouts import (
 )
 from gradsmith.distributed._linear_maps import innermost, linear_map
 from gradsmith.distributed._moves import Move, moves
+from gradsmith.distributed._replicas import check_operands
 from runtime.boxes import Box
 from runtime.tensor import ARRAYS, Tensor
 
@@ -46,6 +47,7 @@ class Shard(Box):
     def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
         if not isinstance(innermost(grad), (Shard, *ARRAYS)):
             return grad
+        check_operands(self.spec.mesh)
         spec = spec_of(of)
         return made_plain(grad) if spec is None else relaid(grad, settled(spec))
 

@@ -13,6 +13,7 @@ from gradsmith.distributed._interpreter import Shard
 from gradsmith.distributed._job import job
 from gradsmith.distributed._layouts import ProcessMesh, TensorSpec, laid_out, replicated
 from gradsmith.distributed._linear_maps import innermost, linear_map
+from gradsmith.distributed._replicas import check_replicas
 from gradsmith.distributed._shards import (
     local_part,
     made_plain,
@@ -22,7 +23,7 @@ from gradsmith.distributed._shards import (
     spec_of,
 )
 from gradsmith.distributed._tracing import Planned
-from runtime.tensor import ARRAYS, Parameter, Tensor
+from runtime.tensor import Parameter, Tensor
 
 
 def _tensor(call: str, value: Any) -> Tensor:
@@ -31,19 +32,6 @@ def _tensor(call: str, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{call}: expected a Tensor, got {type(value).__name__}")
     return value
-
-
-def _check_replicas(values: Any, spec: TensorSpec, complaint: str) -> None:
-    """A layout says that some ranks hold the same values. If they do not, nothing after is right."""
-    if not isinstance(values, ARRAYS):
-        return
-    mesh = spec.mesh
-    dims = [d for d in range(mesh.ndim) if d not in spec.dims_mapping and d not in spec.partial]
-    differing = [dim for dim in dims if not _groups.along(mesh, dim).agrees(values)]
-    if dims and mesh.ndim > 1:  # Every rank must reach the same verdict.
-        differing = sorted(set().union(*_groups.across(mesh).exchange(differing)))
-    if differing:
-        raise ValueError(complaint.format(dim=differing[0]))
 
 
 def shard_tensor(whole: Any, mesh: ProcessMesh, dims_mapping: Sequence[int]) -> Tensor:
@@ -56,7 +44,7 @@ def shard_tensor(whole: Any, mesh: ProcessMesh, dims_mapping: Sequence[int]) -> 
     if isinstance(whole._box, Planned):
         return whole._box.interpreter.pinned(whole, spec.dims_mapping)
     _groups.across(mesh)
-    _check_replicas(
+    check_replicas(
         innermost(whole),
         replicated(whole.shape, mesh),
         "shard_tensor: the ranks passed different tensors. Give every rank the same seed, or "
@@ -118,7 +106,7 @@ def from_local(
 
 def _assembled(local: Tensor, spec: TensorSpec, complaint: str) -> Tensor:
     def apply(array: Any) -> Shard:
-        _check_replicas(array, spec, complaint)
+        check_replicas(array, spec, complaint)
         return Shard(spec, np.array(array))
 
     # Each addend has the gradient of the sum, so the uses of those copies add up in their turn.
@@ -174,7 +162,7 @@ def full_tensor(self: Tensor) -> Tensor:
         return self
 
     def transpose(grad: Tensor) -> Tensor:
-        _check_replicas(
+        check_replicas(
             innermost(grad),
             replicated(spec.shape, spec.mesh),
             "full_tensor: the gradient differs between ranks. If each does its own share of the "
@@ -202,7 +190,7 @@ def shard_module(module: Any, mesh: ProcessMesh, layouts: Mapping[str, Sequence[
                     raise ValueError("it is tied to a parameter with another layout")
             else:
                 complaint = "it differs between ranks. Give every rank the same seed."
-                _check_replicas(parameter._payload, replicated(parameter.shape, mesh), complaint)
+                check_replicas(parameter._payload, replicated(parameter.shape, mesh), complaint)
         except ValueError as error:
             raise ValueError(f"shard_module: {name}: {error}") from None
     for parameter in module.parameters():

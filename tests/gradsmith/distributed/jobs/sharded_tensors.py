@@ -261,6 +261,8 @@ def check_ranks_that_disagree_about_a_replica_get_an_error():
         (w.to_local() * RANK).sum().backward()
     with raises(ValueError, "gradient differs between ranks"):
         (w.full_tensor() * RANK).sum().backward()
+    with raises(ValueError, r"plain float64\[2, 3\] tensor .* in matmul differs between ranks"):
+        (gs.full((2, 3), float(RANK)) @ w).sum().backward()
     assert w.grad is None
 
 

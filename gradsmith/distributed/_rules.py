@@ -155,7 +155,11 @@ def _bound(operator: Operator, inputs: list[TensorSpec], attrs: dict[str, Any]) 
             value = attrs.get(name, defaults[at])
             if value is operator.signature.empty:
                 raise TypeError(f"the attribute {name!r} of {operator.schema} is missing")
-        arguments.append(operator.converters[at](value))
+        try:
+            arguments.append(operator.converters[at](value))
+        except TypeError as error:
+            problem = f"is wrong: {error}" if name in attrs else "is missing"
+            raise TypeError(f"the attribute {name!r} of {operator.schema} {problem}") from None
     return Call(operator, arguments)
 
 

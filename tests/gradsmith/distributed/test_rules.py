@@ -129,8 +129,8 @@ def test_an_operator_goes_by_its_function_alias_or_overload(op):
     assert sharding_rule(op).infer_forward(specs("4:0 6"), **attrs)[1][0].dims_mapping[0] == 0
 
 
-def test_every_rule_that_the_generator_accepts_exists():
-    assert set(NAMED_RULES) <= set(_named_rules.NAMED_RULES)
+def test_the_generator_accepts_exactly_the_rules_that_exist():
+    assert set(NAMED_RULES) == set(_named_rules.NAMED_RULES)
 
 
 PACK = """

@@ -195,15 +195,14 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
         outputs[at] = record_general(backward, results[at], tuple(edges), saved, options)
     else:
         outputs = record_several(backward, results, positions, tuple(edges), saved, options)
-    node = node_of(outputs)
-    if node is not None:
-        arrays = [*(tensor._payload for tensor in tensors_in(arguments)), *results]
-        if has_complex(operator, [*arrays, *(v for v in values if type(v) is complex)]):
-            node.extend().needs_operators = True
+    if any([output._edge for output in outputs]):
+        arrays = [*[tensor._payload for tensor in tensors_in(arguments)], *results]
+        if has_complex(operator, [*arrays, *[v for v in values if type(v) is complex]]):
+            node_of(outputs).extend().needs_operators = True
         if not all([isinstance(payload, ARRAYS) for payload in arrays]):
-            node.extend().boxed = boxes_recorded = True
+            node_of(outputs).extend().boxed = boxes_recorded = True
         elif backward.blockwise and results[0].size >= blocks.LARGE:
-            node.extend()  # The engine's long path reuses large buffers.
+            node_of(outputs).extend()  # The engine's long path reuses large buffers.
     return outputs
 
 

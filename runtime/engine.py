@@ -11,7 +11,7 @@ import numpy as np
 
 from runtime import dispatch, memory
 from runtime.accumulators import Eager, Sorted
-from runtime.graph import Node
+from runtime.graph import Bare, Node
 from runtime.kernels.blocks import LARGE
 from runtime.recording import mode
 from runtime.saved import open_levels
@@ -138,7 +138,7 @@ def _sweep(
     # `visitor.visit` and `accumulator.add` do in general.
     short = not (accumulator.tensors or mode.sorted or mode.strong_zero or mode.monitors)
     # On the short path a ready node carries its gradient, and `sums` holds only unfinished ones.
-    ready: list[tuple[float, Node, Any]] = []
+    ready: list[tuple[Any, Node, Any]] = []
     for node in dict.fromkeys(roots):
         if counts.get(node) == 0:
             heappush(ready, (-node.seq, node, None))
@@ -149,16 +149,16 @@ def _sweep(
             saved = node.saved
             if (
                 grad is not None
-                and node.extras is None
+                and type(node) is Bare
                 and saved is not None
                 and (-rank > memory.latest or memory.unwritten(saved, -rank))
                 and node not in waiting
             ):
-                grads = node.on_arrays(grad, wanted, saved, node.options)
+                grads = node.rule.on_arrays(grad, wanted, saved, node.options)
             else:
                 if grad is not None:
                     sums[node], grad = grad, None
-                grads = visitor.visit(node, wanted)
+                grads = visitor.visit(Bare.settle(node) if type(node) is Bare else node, wanted)
                 if not any(wanted):
                     continue
             if saved and not retain_graph:

@@ -16,6 +16,7 @@ from runtime.memory import tick
 from runtime.tensor import Tensor
 
 _hook_ids = itertools.count()
+_settling = threading.RLock()
 
 
 class RemovableHandle:
@@ -68,7 +69,17 @@ class Node:
     and casts, since each edge knows the shape and dtype that it expects.
     """
 
-    __slots__ = ("__weakref__", "dtype", "edges", "extras", "options", "saved", "seq", "shape")
+    __slots__ = (
+        "__weakref__",
+        "dtype",
+        "edges",
+        "extras",
+        "options",
+        "rule",
+        "saved",
+        "seq",
+        "shape",
+    )
     edges: tuple[Any, ...]
     saved: Any  # Values: None once they are freed.
     options: tuple[Any, ...]  # Shapes, dtypes and other arguments.
@@ -76,6 +87,7 @@ class Node:
     dtype: Any
     seq: int
     extras: Extras | None
+    rule: Any  # The backward class of a Bare node.
 
     inputs: ClassVar[tuple[str, ...]] = ()  # The argument that each edge, or run of edges, is for.
     # Each saved value, and the inputs whose gradients read it.
@@ -135,6 +147,32 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
+
+
+class Bare(Node):
+    """A generated node that nothing but the engine's short path has looked at.
+
+    CPython speeds up an attribute access only while it meets one class, which is worth a tenth of
+    a small operator's time. So nodes start in this class, and take their own when asked for more.
+    """
+
+    __slots__ = ()
+    extras = None
+
+    def settle(self) -> Node:
+        with _settling:  # Two threads may share a graph.
+            if type(self) is Bare:
+                Node.__dict__["extras"].__set__(self, None)
+                self.__class__ = self.rule
+        return self
+
+
+def _from_own_class(name: str) -> property:
+    return property(lambda node: getattr(Bare.settle(node), name))
+
+
+for _name in ("extend", "name", *Node.__annotations__.keys() - Node.__slots__):
+    setattr(Bare, _name, _from_own_class(_name))
 
 
 class Share:
@@ -198,7 +236,10 @@ class Refusal(Node):
 
 def producer(edge: Any) -> tuple[Any, int]:
     """The node behind an edge, or None, and which of its outputs the edge is."""
-    return (edge.edges[0], edge.options[0]) if type(edge) is Port else (edge, 0)
+    """The node behind an edge, as users see it, and which of its outputs the edge is."""
+    if type(edge) is Port:
+        return edge.edges[0], edge.options[0]
+    return Bare.settle(edge) if type(edge) is Bare else edge, 0
 
 
 def rebind(tensor: Tensor, edge: Node | None) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from weakref import ref
 
 from runtime.dtypes import REAL
-from runtime.graph import Node
+from runtime.graph import Bare, Node
 from runtime.memory import tick
-from runtime.tensor import Tensor, make, new_object
+from runtime.tensor import ARRAYS, Tensor, make, new_object
 
 
 def record(
@@ -21,13 +21,13 @@ def record(
     dtype = result.dtype
     if dtype not in REAL:
         return record_general(backward, result, edges, saved, options)
-    node = backward()
+    node = Bare()
+    node.rule = backward
     node.edges = edges
     node.saved = saved
     node.options = options
     node.shape = result.shape
     node.dtype = dtype
-    node.extras = None
     node.seq = tick()
     tensor = new_object(Tensor)
     tensor._array = result
@@ -52,6 +52,13 @@ def record_general(
     """`record` for a payload of any kind, and with observers."""
     if result.dtype.kind not in "fc":
         return make(result)
+    if (
+        result.dtype in REAL
+        and mode.savers is None
+        and not mode.observers
+        and isinstance(result, ARRAYS)
+    ):
+        return record(backward, result, edges, saved, options)
     node = backward()
     node.start(edges, result.shape, result.dtype)
     node.saved, node.options = saved, options

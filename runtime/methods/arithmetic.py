@@ -19,6 +19,23 @@ _SCALARS = (int, float, complex, np.number, np.bool_, Symbolic)
 _OPERANDS = (Tensor, np.ndarray, *_SCALARS)
 
 
+def _late(name: str) -> Binary:
+    """An operator as a global of this module, which is quicker to reach than through `ops`."""
+
+    def first_call(self: Any, other: Any) -> Any:
+        function = globals()[name] = getattr(ops, name)
+        return function(self, other)
+
+    return first_call
+
+
+add_scalar, add_tensor = _late("add_scalar"), _late("add_tensor")
+sub_scalar, sub_tensor = _late("sub_scalar"), _late("sub_tensor")
+mul_scalar, mul_tensor = _late("mul_scalar"), _late("mul_tensor")
+div_scalar, div_tensor = _late("div_scalar"), _late("div_tensor")
+pow_scalar = _late("pow_scalar")
+
+
 def _is_operand(value: Any) -> bool:
     return isinstance(value, _OPERANDS) or hasattr(type(value), "__gradsmith_tensor__")
 
@@ -51,35 +68,35 @@ def _comparison(name: str) -> Binary:
 class Arithmetic:
     def __add__(self: Any, other: Any) -> Tensor:
         if type(other) in NUMBERS:
-            return ops.add_scalar(self, other)
+            return add_scalar(self, other)
         if isinstance(other, Tensor):
-            return ops.add_tensor(self, other)
+            return add_tensor(self, other)
         return _general("add", self, other)
 
     def __sub__(self: Any, other: Any) -> Tensor:
         if type(other) in NUMBERS:
-            return ops.sub_scalar(self, other)
+            return sub_scalar(self, other)
         if isinstance(other, Tensor):
-            return ops.sub_tensor(self, other)
+            return sub_tensor(self, other)
         return _general("sub", self, other)
 
     def __mul__(self: Any, other: Any) -> Tensor:
         if type(other) in NUMBERS:
-            return ops.mul_scalar(self, other)
+            return mul_scalar(self, other)
         if isinstance(other, Tensor):
-            return ops.mul_tensor(self, other)
+            return mul_tensor(self, other)
         return _general("mul", self, other)
 
     def __truediv__(self: Any, other: Any) -> Tensor:
         if type(other) in NUMBERS:
-            return ops.div_scalar(self, other)
+            return div_scalar(self, other)
         if isinstance(other, Tensor):
-            return ops.div_tensor(self, other)
+            return div_tensor(self, other)
         return _general("div", self, other)
 
     def __pow__(self: Any, other: Any) -> Tensor:
         if type(other) in NUMBERS:
-            return ops.pow_scalar(self, other)
+            return pow_scalar(self, other)
         return _general("pow", self, other)
 
     def __matmul__(self: Any, other: Any) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from runtime import forward_mode, memory
 from runtime.backward import grad
-from runtime.errors import BadValue
+from runtime.errors import BadType, BadValue
 from runtime.recording import switched
 from runtime.registry import ops
 from runtime.tensor import Tensor, wrap
@@ -234,6 +234,11 @@ def _differentiated(inputs: Sequence[Any]) -> list[int]:
     positions = [at for at, v in enumerate(inputs) if isinstance(v, Tensor) and v._edge is not None]
     if not positions:
         raise BadValue("gradcheck: at least one input must require grad")
+    if boxed := [at for at in positions if inputs[at]._box is not None]:
+        raise BadType(
+            f"gradcheck: input {boxed[0]} is sharded, traced or dual, so it cannot be moved in "
+            "place. Pass a plain tensor, and convert it inside the function."
+        )
     return positions
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from gradsmith.autograd import Function, GradcheckError, gradcheck, gradgradcheck
+from gradsmith.autograd import Function, GradcheckError, forward_ad, gradcheck, gradgradcheck
 
 MATRIX = gs.tensor([[1.0, 2.0], [3.0, 5.0]]).double()
 
@@ -95,5 +95,7 @@ def test_a_check_that_could_not_fail_is_refused():
         gradcheck(gs.sin, MATRIX)
     with pytest.raises(ValueError, match="no floating-point tensor"):
         gradcheck(gs.argmax, leaf([0.3]))
+    with forward_ad.dual_level(), pytest.raises(TypeError, match="plain tensor"):
+        gradcheck(gs.sin, forward_ad.make_dual(leaf([0.3]), leaf([1.0])))
     with pytest.warns(UserWarning, match="double precision"):
         gradcheck(gs.sin, gs.ones(1, requires_grad=True), eps=1e-2)

@@ -92,6 +92,7 @@ class Node:
     inputs: ClassVar[tuple[str, ...]] = ()  # The argument that each edge, or run of edges, is for.
     # Each saved value, and the inputs whose gradients read it.
     saves: ClassVar[dict[str, tuple[str, ...]]] = {}
+    copies: ClassVar[tuple[str, ...]] = ()  # The saved values that are private copies.
     notes: ClassVar[tuple[str, ...]] = ()  # What `options` holds: `dim`, `self.shape`.
     outputs: ClassVar[tuple[str, ...]] = ("result",)  # The differentiable ones.
     pointwise: ClassVar[bool] = False

@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 from runtime.arguments import converter, is_exactly
 from runtime.errors import BadType, describe, explained
 from runtime.graph import Node
-from runtime.tensor import Tensor
+from runtime.snapshots import kept
+from runtime.tensor import ARRAYS, Tensor
 
 
 class Operator:
@@ -120,6 +121,9 @@ class Operator:
         outputs = [list(results)] if self.returns is list else results
         known = dict(zip(self.outputs, outputs, strict=True))
         known.update(zip(self.names, arguments, strict=True))
+        for name in self.backward.copies if wanted else ():
+            if isinstance(known[name], ARRAYS):
+                known[name] = kept(known[name])
         saved = [
             known[name] if any(reader in wanted for reader in readers) else None
             for name, readers in self.backward.saves.items()

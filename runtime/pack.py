@@ -29,6 +29,7 @@ from runtime.operator import Operator, Overloads, renaming
 from runtime.ownership import fresh, fresh_each, read_only
 from runtime.recording import mode, record_several
 from runtime.registry import Pack, arrays, ops
+from runtime.snapshots import kept
 from runtime.tangent_rules import or_zeros
 from runtime.tensor import Tensor, wrap
 from runtime.views import note_view
@@ -69,6 +70,7 @@ __all__ = [
     "in_place",
     "into",
     "ints",
+    "kept",
     "mode",
     "not_implemented",
     "note_view",

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from runtime.kernels import blocks
+
 _CHUNK = 1 << 16
 
 # By the operand's place in memory, so that `data.T` finds the snapshot of an earlier `data.T`.
@@ -24,6 +26,13 @@ def snapshot(array: Any) -> Any:
         copy = _snapshots[key] = array.copy(order="K")
         copy.flags.writeable = False  # It is shared, and a composite may hand out a view of it.
     return copy
+
+
+def kept(array: Any) -> Any:
+    """A copy for one node to save, in the same layout."""
+    if not array.ndim:
+        return +array
+    return array.copy("K") if array.size < blocks.LARGE else blocks.apply_ufunc(np.positive, array)
 
 
 def _same_bits(first: Any, second: Any) -> bool:

@@ -127,7 +127,7 @@ class Layout:
 
     def split(self: Any, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
         """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
-        if isinstance(split_size, list | tuple) or getattr(split_size, "ndim", 0):
+        if isinstance(split_size, list | tuple) or getattr(split_size, "ndim", 0) > 0:
             return ops.split_with_sizes(self, split_size, dim)
         return ops.split_size(self, split_size, dim)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, Self
 
+import numpy as np
+
 from runtime import memory, views
 from runtime.devices import check_memory_format
 from runtime.errors import BadType, BadValue, describe
@@ -22,6 +24,17 @@ def _strided(tensor: Tensor) -> Any:
     if tensor._box is None:
         return memory.addressable(tensor)
     return next((array for array in tensor._box.arrays() if array.shape == tensor.shape), None)
+
+
+def _layout(tensor: Tensor) -> Any:
+    """The same, or for a view of a box an array with the strides that the view would have."""
+    array, view = _strided(tensor), tensor._view
+    if array is None and view is not None:
+        # Nothing touches this memory, so it costs none.
+        array = np.empty(view.base._payload.shape, view.base._payload.dtype)
+        for step in view.steps():
+            array = step.apply_to_array(array)
+    return array
 
 
 def _is_copy(reshaped: Tensor) -> bool:
@@ -133,7 +146,10 @@ class Layout:
 
     def is_contiguous(self: Any, memory_format: str | None = None) -> bool:
         check_memory_format(memory_format)
-        array = _strided(self)
+        try:
+            array = _layout(self)
+        except (MemoryError, TypeError):  # Too large to lay out, or of a size not known yet.
+            return False
         return array is None or bool(array.flags.c_contiguous)
 
     def contiguous(self: Any, memory_format: str | None = None) -> Tensor:
@@ -142,7 +158,7 @@ class Layout:
 
     def stride(self: Any, dim: int | None = None) -> Any:
         """The step along each axis, or along `dim`, in elements."""
-        array, shape = _strided(self), self.shape
+        array, shape = _layout(self), self.shape
         if array is None or array.flags.c_contiguous:
             steps = [math.prod(max(n, 1) for n in shape[at + 1 :]) for at in range(len(shape))]
         else:

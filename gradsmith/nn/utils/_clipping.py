@@ -19,6 +19,14 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
     return [p.grad for p in _listed(parameters) if p.grad is not None]
 
 
+def _norm(tensor: Tensor, order: float) -> Tensor:
+    if tensor._box is None or not 0 < order < math.inf:
+        return gs.linalg.vector_norm(tensor, order)
+    # A norm would gather a sharded tensor, where a sum sends one number.
+    size = tensor.abs()
+    return (size.double() ** order).sum().pow(1 / order).to(size.dtype)
+
+
 def get_total_norm(
     tensors: Tensors,
     norm_type: float = 2.0,
@@ -28,7 +36,7 @@ def get_total_norm(
     """The norm of all the tensors' elements, taken as one vector."""
     order = float(norm_type)
     with gs.no_grad():
-        norms = [gs.linalg.vector_norm(t, order) for t in _listed(tensors) if t.numel()]
+        norms = [_norm(t, order) for t in _listed(tensors) if t.numel()]
         total = gs.linalg.vector_norm(gs.stack(norms), order) if norms else gs.tensor(0.0)
     if error_if_nonfinite and not math.isfinite(total.item()):
         raise RuntimeError(

@@ -38,6 +38,18 @@ def check_every_layout_reshards_to_every_other():
         assert_close(moved.to_local(), whole[moved.spec.region(RANK)], (source, target))
 
 
+def check_a_contiguous_copy_of_a_transpose_is_a_copy():
+    x = dist.shard_tensor(gs.zeros(4, 3), LINE, [0, -1])
+    x.T.contiguous().add_(1)
+    assert x.contiguous() is x and not x.full_tensor().any()
+
+
+def check_the_norm_of_sharded_gradients():
+    whole = gs.arange(12.0).reshape(4, 3)
+    total = nn.utils.get_total_norm([dist.shard_tensor(whole, LINE, [0, -1]), whole])
+    assert abs(total.item() - (2 * 506) ** 0.5) < 1e-4
+
+
 def check_a_tensor_with_no_elements():
     x = dist.shard_tensor(gs.ones(0, 3), LINE, [0, -1])
     assert x.sum(0).tolist() == [0, 0, 0] and x.mean(0).isnan().all() and x.mean(1).shape == (0,)

@@ -42,7 +42,48 @@ def prepared(operator: Operator, given: Sequence[Any]) -> list[Any]:
     return arguments
 
 
+def _simply_wrapped(operator: Operator, given: Sequence[Any]) -> list[Any] | None:
+    """The arguments with ndarrays and numbers made tensors, if that is needed and is all.
+
+    NumPy code meets its data like this all the time, and can then take the short path.
+    """
+    if mode.interceptor is not None or operator.function is None:
+        return None
+    sharing = operator.promote[1] if operator.promote else ()
+    dtype: Any = None
+    loose = []
+    for at in operator.tensor_positions:
+        value, is_shared = given[at], operator.names[at] in sharing
+        if isinstance(value, Tensor) and value._box is None:
+            value = value._array
+        elif type(value) is np.ndarray and value.dtype in dtypes.PUBLIC:
+            loose.append(at)
+        elif is_shared and type(value) in (int, float):
+            loose.append(at)
+            continue
+        elif value is None:
+            continue
+        else:
+            return None
+        if is_shared:
+            if value.dtype not in dtypes.REAL or (dtype is not None and value.dtype != dtype):
+                return None
+            dtype = value.dtype
+    if not loose or (sharing and dtype is None):
+        return None
+    arguments = list(given)
+    for at in loose:
+        if type(given[at]) is np.ndarray:
+            arguments[at] = wrap(_private(given[at], operator, operator.names[at], given))
+        else:
+            arguments[at] = wrap(dtype.type(given[at]))
+    return arguments
+
+
 def general_call(operator: Operator, given: Sequence[Any]) -> Any:
+    arguments = _simply_wrapped(operator, given)
+    if arguments is not None:
+        return operator.call(arguments)
     arguments = prepared(operator, given)
     if operator.forward is None:
         interpreter = operator.sharding and boxes.interpreter_for(arguments)
@@ -57,6 +98,8 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
     ):
         return operator.composite(*arguments)
     if interpreter is None:
+        if operator.promote and _were_cast(operator, given, arguments):
+            return operator.call(arguments)
         if "view" in operator.kind:
             addressable(arguments[0])
         outputs = recorded(operator, arguments, evaluate(operator, payloads_of(arguments)))
@@ -69,6 +112,11 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
 
 
 Operator.general_call = general_call
+
+
+def _were_cast(operator: Operator, given: Sequence[Any], arguments: Sequence[Any]) -> bool:
+    changed = [arguments[at] for at in operator.tensor_positions if arguments[at] is not given[at]]
+    return any([isinstance(value, Tensor) for value in changed])
 
 
 def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
@@ -94,7 +142,7 @@ def payloads_of(arguments: Sequence[Any]) -> list[Any]:
 
 
 def is_recorded(arguments: Sequence[Any]) -> bool:
-    return mode.enabled and any(tensor._edge for tensor in tensors_in(arguments))
+    return mode.enabled and any([tensor._edge for tensor in tensors_in(arguments)])
 
 
 def _make_tensors(operator: Operator, arguments: list[Any]) -> None:

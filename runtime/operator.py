@@ -91,6 +91,22 @@ class Operator:
                 values.append(value)
         return values[: len(self.names)]
 
+    @functools.cached_property
+    def _keywords(self) -> tuple[str, ...]:
+        parameters = self.signature.parameters.values()
+        named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        return tuple(p.name for p in named[: len(self.names)] if p.kind is p.KEYWORD_ONLY)
+
+    def call(self, arguments: Sequence[Any]) -> Any:
+        """Call the generated function, with every argument by position."""
+        keywords = self._keywords
+        if not keywords:
+            return self.function(*arguments)
+        split = len(arguments) - len(keywords)
+        return self.function(
+            *arguments[:split], **dict(zip(keywords, arguments[split:], strict=True))
+        )
+
     def dispatch(self, *arguments: Any) -> Any:
         """Call the operator on anything at all, with every argument by position."""
         try:

@@ -18,7 +18,7 @@ _snapshots: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary(
 
 def snapshot(array: Any) -> Any:
     """A copy of `array`: the one made before, for as long as the contents stay the same."""
-    if array.nbytes <= 256:  # Looking would cost more memory than the copy.
+    if array.nbytes <= 512:  # Looking would cost more than the copy.
         return array.copy()
     key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
     copy = _snapshots.get(key)
@@ -37,6 +37,8 @@ def kept(array: Any) -> Any:
 
 def _same_bits(first: Any, second: Any) -> bool:
     """Unlike `==`, this takes NaN for NaN and tells the zeros apart."""
+    if first.size <= _CHUNK // 16:
+        return bool(first.tobytes() == second.tobytes())
     if first.dtype.kind == "c":
         return _same_bits(first.real, second.real) and _same_bits(first.imag, second.imag)
     bits = f"u{first.itemsize}"

@@ -1,0 +1,38 @@
+import numpy as np
+
+from runtime.kernels import blocks, buffers
+
+SHAPE = (300, 1000)
+
+
+def address(array):
+    return array.__array_interface__["data"][0]
+
+
+def test_memory_is_reused_only_once_its_last_view_is_gone():
+    array = buffers.empty(SHAPE, "f8")
+    place, view = address(array), array[:1].T
+    del array
+    other = buffers.empty(SHAPE, "f8")
+    assert address(other) != place
+    del view
+    assert address(buffers.empty(SHAPE, "f8")) == place
+
+
+def test_zeros_are_zero_in_reused_memory():
+    buffers.empty(SHAPE, "f4").fill(7)
+    assert not buffers.zeros(SHAPE, "f4").any()
+
+
+def test_idle_memory_is_bounded():
+    arrays = [buffers.empty((buffers.IDLE_BYTES // 5,), "u1") for _ in range(8)]
+    del arrays
+    assert 0 < sum(block.size for block in buffers._idle.values()) <= buffers.IDLE_BYTES
+
+
+def test_blocks_keep_a_layout_and_may_take_over_a_buffer():
+    first, second = (np.random.default_rng(seed).normal(size=SHAPE).T for seed in (0, 1))
+    expected = first * second, first + 2
+    product, total = blocks.apply(lambda a, b: (a * b, a + 2), (first, second), reuse=True)
+    np.testing.assert_array_equal((product, total), expected)
+    assert total.flags.f_contiguous and address(product) == address(first)

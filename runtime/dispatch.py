@@ -246,7 +246,7 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
     if any([output._edge for output in outputs]):
         arrays = [*[tensor._payload for tensor in tensors_in(arguments)], *results]
         if has_complex(operator, [*arrays, *[v for v in values if type(v) is complex]]):
-            node_of(outputs).extend().needs_operators = True
+            node_of(outputs).extend().needs_operators = backward.assumes_real
         if not all([isinstance(payload, ARRAYS) for payload in arrays]):
             node_of(outputs).extend().boxed = boxes_recorded = True
         elif backward.blockwise and results[0].size >= blocks.LARGE:

@@ -98,6 +98,7 @@ class Node:
     pointwise: ClassVar[bool] = False
     blockwise: ClassVar[bool] = False  # `on_arrays` may be run on any part of its arrays.
     complex: ClassVar[bool] = True  # Whether its formulas hold for complex values.
+    assumes_real: ClassVar[bool] = True  # `on_arrays` may have left conjugates out.
     forward_mode: ClassVar[str] = "transpose"  # Or "formula", "linear" or "pointwise".
     opaque_inputs: ClassVar[tuple[str, ...]] = ()  # Their formulas hand `grad` to foreign code.
     on_arrays: Any

@@ -95,7 +95,7 @@ def record_several(
 def _note_complex(node: Node) -> None:
     if not node.complex:
         raise RuntimeError(f"{node.name()}: the derivative is not defined for complex values")
-    node.extend().needs_operators = True
+    node.extend().needs_operators = node.assumes_real
 
 
 def announce(node: Node) -> None:

@@ -110,6 +110,8 @@ if _typing.TYPE_CHECKING:  # Where an operator has the name of a wrapper above, 
     from gradsmith import nn as nn
     from gradsmith import optim as optim
     from gradsmith import special as special
+    from gradsmith._compiler.api import compile as compile
+    from gradsmith._compiler.exporting import export as export
     from gradsmith._contractions import einsum as einsum
     from gradsmith._contractions import tensordot as tensordot
     from gradsmith._serialization import load as load

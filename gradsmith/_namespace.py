@@ -21,6 +21,8 @@ _ELSEWHERE = {
     **dict.fromkeys(_LAYERS, "gradsmith.nn.functional"),
     "einsum": "gradsmith._contractions",
     "tensordot": "gradsmith._contractions",
+    "compile": "gradsmith._compiler.api",
+    "export": "gradsmith._compiler.exporting",
     "save": "gradsmith._serialization",
     "load": "gradsmith._serialization",
 }

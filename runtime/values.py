@@ -17,4 +17,13 @@ def is_differentiated(tensor: Tensor) -> bool:
 def values_of(tensor: Tensor, purpose: str) -> Any:
     """An ndarray or a NumPy scalar, whether or not the tensor is being differentiated."""
     box = tensor._box
-    return tensor._array if box is None else box.concrete(purpose)
+    if box is not None:
+        return box.concrete(purpose)
+    note_unseen(tensor, purpose)
+    return tensor._array
+
+
+def note_unseen(tensor: Tensor | None, purpose: str) -> None:
+    """Tell a trace of a use of a tensor's values, or of autograd's state, that is no operator."""
+    if mode.interceptor is not None and hasattr(mode.interceptor, "unseen"):
+        mode.interceptor.unseen(tensor, purpose)

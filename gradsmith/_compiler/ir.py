@@ -24,6 +24,11 @@ class Value:
     shape: tuple[Any, ...]  # An int for each axis, or a Size where that depends on values.
     dtype: np.dtype[Any]
     constant: Any = None  # Its read-only contents, if no node defines it and it is not an input.
+    name: str | None = None  # What the user calls it. It is only a hint, and may come late.
+
+    def suggest_name(self, name: str | None) -> None:
+        if self.name is None and name is not None:
+            object.__setattr__(self, "name", name)
 
     @property
     def is_static(self) -> bool:
@@ -55,11 +60,10 @@ class Origin(NamedTuple):
 class _Step:
     arguments: Any
     outputs: tuple[Value, ...]
+    operands: tuple[Value, ...]  # Every value that is read, in order and with repeats.
 
-    @functools.cached_property
-    def operands(self) -> tuple[Value, ...]:
-        """Every value that is read, constants and sizes included, in order and with repeats."""
-        return tuple(values_in(self.arguments))
+    def __post_init__(self) -> None:
+        self.__dict__["operands"] = tuple(values_in(self.arguments))
 
     @property
     def is_static(self) -> bool:
@@ -82,7 +86,7 @@ class Call(_Step):
     @property
     def is_random(self) -> bool:
         """Such a call is never merged with another, dropped, repeated or reordered."""
-        return any(kind.startswith("Generator") for kind in self.operator.types)
+        return draws(self.operator)
 
     @property
     def has_effect(self) -> bool:
@@ -159,29 +163,63 @@ class Backend(Protocol):
     def __call__(self, program: Program, /) -> Executable: ...
 
 
+@functools.lru_cache(maxsize=1024)
+def draws(operator: Operator) -> bool:
+    return any(kind.startswith("Generator") for kind in operator.types)
+
+
+_NESTS = (list, tuple, slice)
+
+
 def mapped(argument: Any, change: Callable[[Any], Any], kind: Any = Value) -> Any:
     """An argument with `change` applied to each instance of `kind` inside it."""
     if isinstance(argument, kind):
         return change(argument)
-    if isinstance(argument, list | tuple):
-        items = [mapped(item, change, kind) for item in argument]
-        return items if isinstance(argument, list) else tuple(items)
     if type(argument) is slice:
         return slice(*mapped((argument.start, argument.stop, argument.step), change, kind))
-    return argument
+    if not isinstance(argument, _NESTS):
+        return argument
+    items = [
+        (
+            change(v)
+            if isinstance(v, kind)
+            else mapped(v, change, kind) if isinstance(v, _NESTS) else v
+        )
+        for v in argument
+    ]
+    return items if isinstance(argument, list) else tuple(items)
 
 
-def values_in(argument: Any, kind: Any = Value) -> list[Any]:
-    found: list[Any] = []
-    mapped(argument, found.append, kind)
+def values_in(arguments: Iterable[Any], kind: Any = Value) -> list[Any]:
+    found = []
+    for item in arguments:
+        if isinstance(item, kind):
+            found.append(item)
+        elif isinstance(item, _NESTS):
+            inside = (item.start, item.stop, item.step) if type(item) is slice else item
+            found += values_in(inside, kind)
     return found
+
+
+def key_of(argument: Any) -> Any:
+    """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
+    kind = type(argument)
+    if kind is Value or kind is int or argument is None:
+        return argument
+    if kind is slice:
+        return kind, key_of((argument.start, argument.stop, argument.step))
+    if isinstance(argument, list | tuple):
+        return tuple([key_of(item) for item in argument])
+    return kind, repr(argument) if isinstance(argument, float | complex | np.inexact) else argument
 
 
 def substituted(node: Node, replacements: Mapping[Value, Value]) -> Node:
     """The node, reading other values."""
-    if not any(value in replacements for value in node.operands):
+    if replacements.keys().isdisjoint(node.operands):
         return node
     arguments = mapped(node.arguments, lambda value: replacements.get(value, value))
+    if isinstance(node, Call):
+        return Call(node.operator, arguments, node.outputs, node.origin)
     return dataclasses.replace(node, arguments=arguments)
 
 

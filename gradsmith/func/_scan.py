@@ -11,6 +11,7 @@ import numpy as np
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from runtime.errors import BadType, BadValue, describe
+from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor
 
@@ -30,6 +31,9 @@ def scan(
     """
     sequences = _trees.leaves(xs)
     steps = range(_length(sequences, length))
+    if hasattr(mode.interceptor, "scan"):  # A trace keeps the loop as a loop, where it can.
+        if traced := mode.interceptor.scan(func, init, xs, len(steps), bool(reverse)):
+            return traced
     shapes = [_shape(leaf) for leaf in _trees.leaves(init)]
     carry = _trees.rebuilt(init, map(_copied, _trees.leaves(init)))
     like = None

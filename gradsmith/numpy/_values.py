@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runtime import values
 from runtime.arguments import plain_array
 from runtime.boxes import Symbolic
 from runtime.dtypes import NUMBERS, PUBLIC
@@ -58,8 +59,7 @@ def is_tracing() -> bool:
 
 def values_of(tensor: Tensor, purpose: str) -> Any:
     """The values, for a use whose derivative is zero. Callers must not write to them or keep them."""
-    box = tensor._box
-    return tensor._array if box is None else box.concrete(purpose)
+    return values.values_of(tensor, purpose)
 
 
 def constant_values(tensor: Tensor, purpose: str) -> Any:

@@ -12,9 +12,11 @@ from runtime.errors import BadType, BadValue, describe
 from runtime.graph import AccumulateGrad, Node, RemovableHandle, producer, rebind
 from runtime.recording import mode
 from runtime.tensor import Tensor, make, set_payload, wrap
+from runtime.values import note_unseen
 
 
 def _edge_for(tensor: Tensor, call: str) -> Any:
+    note_unseen(None, f"{call}()")
     if tensor._edge is None:
         raise RuntimeError(f"{call}: this tensor does not require grad, so it gets no gradient")
     return tensor._edge
@@ -64,10 +66,14 @@ class Autograd:
     @property
     def grad(self: Any) -> Any:
         """The sum of the gradients that `backward` has left here, or None."""
+        if mode.interceptor is not None:
+            note_unseen(None, "reading .grad")
         return self._grad
 
     @grad.setter
     def grad(self: Any, grad: Tensor | None) -> None:
+        if mode.interceptor is not None:
+            note_unseen(None, "assigning to .grad")
         if grad is not None:
             if not isinstance(grad, Tensor):
                 raise BadType(f".grad must be a Tensor or None, got {describe(grad)}")
@@ -135,6 +141,7 @@ class Autograd:
     def data(self: Any, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise BadType(f".data must be a Tensor, got {describe(value)}")
+        note_unseen(None, "assigning to .data")
         old, new = self._payload, value.detach()._payload
         if new is old:
             return

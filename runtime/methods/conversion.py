@@ -11,7 +11,7 @@ from runtime import escapes, memory, printing
 from runtime.errors import BadType, BadValue, describe
 from runtime.recording import mode
 from runtime.tensor import Tensor, wrap
-from runtime.values import is_differentiated, values_of
+from runtime.values import is_differentiated, note_unseen, values_of
 
 
 def _only_value(tensor: Tensor, purpose: str) -> Any:
@@ -54,6 +54,7 @@ class Conversion:
                 "tensor.detach().numpy() for its values, or gradsmith.stack to join tensors."
             )
         if self._box is None:
+            note_unseen(self, "numpy()")
             return memory.addressable(self).view()
         return np.asarray(self._box.concrete("numpy()"))
 

@@ -1,0 +1,213 @@
+"""A traced function at run time: one call of generated code, and one node of the autograd graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler import ir, passes
+from gradsmith._compiler.capture import Capture, Leaf
+from gradsmith._compiler.derivation import derived, gradients, undrawn
+from gradsmith._compiler.guards import guard_of
+from gradsmith._compiler.primitives import SizeChanged
+from gradsmith._compiler.replay import drawn_values, replay
+from gradsmith.func import _trees
+from runtime import memory, writes
+from runtime.gradients import Gradients
+from runtime.graph import Node
+from runtime.recording import mode, record_general, record_several, switched
+from runtime.registry import ops
+from runtime.snapshots import snapshot
+from runtime.tensor import Tensor, make, wrap
+
+_MOST_VARIANTS = 8
+
+
+class Variant:
+    """The code for one choice of the outputs that get a cotangent."""
+
+    def __init__(self, trace: Trace, seeded: tuple[bool, ...], examples: Sequence[Any]) -> None:
+        program, reached = derived(trace.graph, examples, trace.wanted, seeded)
+        self.executable = trace.backend(passes.simplified_program(program))
+        self.forward = self.executable.forward
+        self.backward: Any = self.executable.backward
+        self.trace, self.seeded = trace, seeded
+        # The node has an edge for each input that any output depends on.
+        self.receivers: tuple[int, ...] = trace.variant.receivers if trace.variants else reached
+        self.in_order = self.receivers == tuple(range(len(examples)))
+        self.places = None
+        if reached != self.receivers:
+            self.places = [reached.index(at) if at in reached else None for at in self.receivers]
+
+
+class Trace:
+    """A graph, with the guard that says whether it still describes its function."""
+
+    def __init__(self, found: Capture, inputs: Sequence[Tensor], backend: ir.Backend) -> None:
+        self.graph, self.written, self.backend = found.graph, found.written, backend
+        self.result, self.leaves = found.result, found.leaves
+        self.guard = guard_of(found.around, found.captured)
+        self.wanted = [tensor._edge is not None for tensor in inputs]
+        self.outputs = len(self.graph.outputs)
+        self.drawn = drawn_values(self.graph)
+        self.kept = self.outputs + len(self.drawn)
+        self.differentiable = [at for at, flag in enumerate(found.differentiable) if flag]
+        self.is_simple = self.result == 0 and self.leaves == [Leaf("tensor")] and not self.written
+        self.may_rewind = bool(self.drawn) and any(not n.outputs for n in self.graph.nodes)
+        self.seeded = found.differentiable  # As the last backward pass had it.
+        self.variants: dict[tuple[bool, ...], Variant] = {}
+        self.variant = Variant(self, self.seeded, [tensor._array for tensor in inputs])
+        self.variants[self.seeded] = self.variant
+
+    def overlaps(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether a write to one input would show in another, which the graph does not know."""
+        arrays = [memory.addressable(tensor) for tensor in inputs]
+        return any(
+            np.may_share_memory(arrays[at], other)
+            for at in self.written
+            for index, other in enumerate(arrays)
+            if index != at
+        )
+
+    def run(self, inputs: list[Tensor], borrowed: Sequence[int] = ()) -> list[Tensor]:
+        """The outputs. The inputs at `borrowed` are ndarrays, writes to which cannot be seen."""
+        arrays = [tensor._array for tensor in inputs]
+        if self.differentiable and (borrowed or self.written):
+            for at in (*borrowed, *self.written):
+                arrays[at] = snapshot(arrays[at]) if arrays[at].ndim else arrays[at].copy()
+        variant = self.variant
+        if variant.seeded is not self.seeded:
+            variant = self._switch(arrays)
+        found = self._guarded(variant, arrays) if self.may_rewind else variant.forward(*arrays)
+        if not self.differentiable:
+            outputs = [wrap(array) for array in found[: self.outputs]]
+        else:
+            edges = [tensor._edge for tensor in inputs]
+            wanted = tuple(edges if variant.in_order else [edges[at] for at in variant.receivers])
+            again = Replay(arrays, edges, found[self.outputs : self.kept])
+            saved = list(found[self.kept :]), arrays if mode.savers else None, again
+            if self.outputs == 1:
+                outputs = [
+                    (mode.record or record_general)(
+                        CompiledBackward, found[0], wanted, saved, (variant,)
+                    )
+                ]
+            else:
+                results, positions = found[: self.outputs], self.differentiable
+                outputs = record_several(
+                    CompiledBackward, results, positions, wanted, saved, (variant,)
+                )
+        if self.written:
+            for at in reversed(self.written):
+                with switched(enabled=outputs[-1]._edge is not None):
+                    writes.overwrite(inputs[at], outputs.pop())
+        return outputs
+
+    def _switch(self, arrays: list[Any]) -> Variant:
+        seeded = self.seeded
+        if seeded not in self.variants:
+            if len(self.variants) >= _MOST_VARIANTS:
+                return self.variant
+            with undrawn(self.graph):
+                self.variant.forward(*arrays)  # Its checks must hold for an example.
+            self.variants[seeded] = Variant(self, seeded, arrays)
+        self.variant = variant = self.variants[seeded]
+        self.seeded = variant.seeded
+        return variant
+
+    def _guarded(self, variant: Variant, arrays: list[Any]) -> Any:
+        """A run that fails a check has drawn no random numbers."""
+        with contextlib.ExitStack() as rewind:
+            rewind.enter_context(undrawn(self.graph))
+            found = variant.forward(*arrays)
+            rewind.pop_all()
+        return found
+
+    def packed(self, outputs: list[Tensor], wrapped: bool) -> Any:
+        """The function's result. `wrapped` says whether NumPy code further out is differentiated."""
+        supply = iter(outputs)
+        leaves = [
+            leaf.value if leaf.kind == "fixed" else _returned(leaf.kind, next(supply), wrapped)
+            for leaf in self.leaves
+        ]
+        return _trees.rebuilt(self.result, leaves)
+
+
+def _returned(kind: str, tensor: Tensor, wrapped: bool) -> Any:
+    if kind == "size":
+        return int(tensor._array)
+    if kind == "tensor" or (tensor._edge is not None and not wrapped and not mode.transforms):
+        return tensor
+    if wrapped or tensor._edge is not None:
+        from gradsmith.numpy._array import wrap as wrap_for_numpy
+
+        return wrap_for_numpy(tensor, kind == "scalar")
+    array = np.asarray(tensor._array)
+    return array[()] if kind == "scalar" else array
+
+
+class Replay:
+    """What it takes to make a call again. These values are checked only if that is needed."""
+
+    __slots__ = ("arrays", "draws", "edges")
+
+    def __init__(self, arrays: list[Any], edges: list[Any], draws: Sequence[Any]) -> None:
+        self.arrays, self.edges, self.draws = arrays, edges, draws
+
+
+class CompiledBackward(Node):
+    """The backward of a compiled call.
+
+    Generated code serves an ordinary pass. Any other pass, such as one with `create_graph`, runs the
+    graph again through the operators, and so gets whatever they offer.
+    """
+
+    __slots__ = ()
+    saves = {"a value of the compiled function": (), "an input": (), "the call": ()}  # noqa: RUF012
+
+    def on_arrays(self, grad: Any, wanted: Any, saved: Any, options: Any) -> Sequence[Any]:
+        variant: Variant = options[0]
+        trace = variant.trace
+        seeds = [grad]
+        if trace.outputs > 1:
+            given = dict(zip(trace.differentiable, grad, strict=True))
+            seeded = tuple([given.get(at) is not None for at in range(trace.outputs)])
+            seeds = [seed for seed in grad if seed is not None]
+            if seeded != variant.seeded:  # Zeros in place of the others could meet an infinity.
+                trace.seeded = seeded
+                return self._slowly(grad, wanted)
+        try:
+            grads = variant.backward(*saved[0], *seeds)
+        except SizeChanged:
+            return self._slowly(grad, wanted)
+        if variant.places is None:
+            return grads
+        return [None if at is None else grads[at] for at in variant.places]
+
+    def _slowly(self, grad: Any, wanted: Any) -> list[Any]:
+        grad = grad.mapped(wrap, tensors=True) if type(grad) is Gradients else wrap(grad)
+        grads = self.on_tensors(grad, wanted, None, self.options)
+        return [None if tensor is None else tensor._array for tensor in grads]
+
+    def on_tensors(self, grad: Any, wanted: Any, saved: Any, options: Any) -> list[Any]:
+        variant: Variant = options[0]
+        trace, (_, preserved, again) = variant.trace, self.saved
+        arrays = preserved or again.arrays
+        if any(memory.overwritten_since(array, self.seq) for array in arrays):
+            raise RuntimeError(
+                "an input of the compiled function was modified by an in-place operation, and this "
+                "pass needs it. Write to a clone."
+            )
+        create_graph = mode.enabled
+        with switched(enabled=True):
+            inputs = [make(array, edge) for array, edge in zip(arrays, again.edges, strict=True)]
+            inputs = [ops.clone(tensor) if tensor._edge else tensor for tensor in inputs]
+            draws = dict(zip(trace.drawn, map(wrap, again.draws), strict=True))
+            outputs = replay(trace.graph, inputs, draws)
+        seeds = list(grad) if type(grad) is Gradients else [grad]
+        roots = [outputs[at] for at in trace.differentiable]
+        chosen = [inputs[at] for at in variant.receivers]
+        return gradients(roots, seeds, chosen, create_graph)

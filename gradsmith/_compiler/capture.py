@@ -1,0 +1,236 @@
+"""Traces one call of a user's function, and makes sure that the graph tells the whole story."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import pickle
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradsmith._compiler import ir, origins, passes
+from gradsmith._compiler.origins import Untraceable
+from gradsmith._compiler.sizes import Symbol
+from gradsmith._compiler.surroundings import ATOMS, Surroundings, set_state, state_of
+from gradsmith._compiler.tracing import Traced, Tracer, is_wrapped
+from gradsmith.func import _trees
+from gradsmith.func._boundary import is_scalar
+from gradsmith.func._reverse import Variable
+from runtime.generator import default_generator
+from runtime.graph import rebind
+from runtime.ownership import root_of
+from runtime.recording import mode, switched
+from runtime.registry import ops
+from runtime.saved import allow_mutation_on_saved_tensors
+from runtime.tensor import Tensor, set_payload, wrap
+
+
+class Leaf(NamedTuple):
+    """One leaf of a function's result."""
+
+    kind: str  # "tensor", "array", "scalar", "size", or "fixed" for a Python value.
+    value: Any = None
+
+
+class Capture(NamedTuple):
+    """The graph takes the arguments and then `captured`. It gives the results, then the writes."""
+
+    graph: ir.Graph
+    captured: list[Tensor]
+    around: Surroundings
+    result: Any  # A nest like the result.
+    leaves: list[Leaf]
+    written: tuple[int, ...]  # The inputs that the function wrote to.
+    differentiable: tuple[bool, ...]  # For each output.
+
+
+def is_traced(leaf: Any, numpy: bool) -> bool:
+    """Whether an argument is an input of the graph, and not a value that it is made for."""
+    if isinstance(leaf, np.ndarray) or (numpy and isinstance(leaf, np.generic)):
+        return leaf.dtype.kind in "biufc"
+    return isinstance(leaf, Tensor) or is_wrapped(leaf)
+
+
+def capture(
+    function: Callable[..., Any], given: Any, inputs: Sequence[Tensor], naming: bool = False
+) -> Capture:
+    """`given` is `(arguments, keywords)`, and `inputs` has a tensor for each traced leaf of it."""
+    extra: list[Tensor] = []
+    for _ in range(3):
+        attempt = _Attempt(function, given, extra, naming)
+        with contextlib.ExitStack() as undo:
+            undo.callback(attempt.around.restore)
+            found = attempt.run(inputs)
+            # A plain tensor that outlives the call was not made by it, so it is no constant.
+            if not (missed := attempt.survivors()):
+                undo.pop_all()
+                return found
+        extra += missed
+    raise Untraceable("it keeps new tensors where they cannot be followed", start_of(function))
+
+
+def start_of(function: Any) -> ir.Origin | None:
+    function = getattr(function, "forward", function)
+    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+    return code and ir.Origin(code.co_filename, code.co_firstlineno)
+
+
+def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None:
+    """Refuse a history that the graph's own formulas would not reproduce."""
+    stack = [tensor._edge for tensor in tensors]
+    seen = {None}
+    while stack:
+        node = stack.pop()
+        if node not in seen and node.seq > start:
+            seen.add(node)
+            stack += node.edges
+            if type(node) not in tracer.node_types and type(node) is not Variable:
+                raise Untraceable(f"its gradient runs {node.name()}, which is not in the table")
+            if node.extras and (node.extras.hooks or node.extras.strong_zero):
+                raise Untraceable(f"{node.name()} has a hook, or runs under strong_zero")
+
+
+class _Attempt:
+    def __init__(self, function: Any, given: Any, extra: list[Tensor], naming: bool) -> None:
+        self.function, self.given = function, given
+        self.leaves = _trees.leaves(given)
+        self.numpy = not any(isinstance(leaf, Tensor) for leaf in self.leaves)
+        fixed = [leaf for leaf in self.leaves if not is_traced(leaf, self.numpy)]
+        shared = [default_generator(), random.random.__self__, np.random]  # type: ignore
+        self.around = around = Surroundings([function, *fixed, *extra, *shared])
+        self.tracer = tracer = Tracer([place.value for place in around.tensors], self.numpy)
+        for place in around.tensors:
+            place.before = place.value._payload, place.value._edge
+        arrays = (place.value for place in around.places if isinstance(place.value, np.ndarray))
+        tracer.guarded = {id(root_of(array)) for array in arrays}
+        tracer.naming, tracer.before_draw, tracer.after_draw = naming, self._expect, self._note
+        self.states: dict[int, bytes] = {}
+
+    def run(self, inputs: Sequence[Tensor]) -> Capture:
+        around, start = self.around, start_of(self.function)
+        if around.obstacle is not None:
+            raise around.obstacle
+        try:
+            for _, stream, _ in around.streams:
+                stream.random()  # Now seeding it again shows, even with the seed that it had.
+                self._note(stream)
+            with self.tracer.active(), switched(transforms=mode.transforms + 1):
+                with allow_mutation_on_saved_tensors() if self.numpy else contextlib.nullcontext():
+                    found = self._traced(inputs, start)
+            for name, stream, _ in around.streams:
+                self._expect(stream, name, start)
+        except Exception as error:  # The eager run that follows tells whose fault it is.
+            where = origins.raised_at(error.__traceback__) or start
+            raise Untraceable(f"tracing raised {type(error).__name__}: {error}", where) from error
+        finally:
+            for _, stream, state in around.streams:
+                set_state(stream, state)
+            changed = [
+                p for p in around.tensors if p.value._view is None and _put_back(p.value, *p.before)
+            ]
+        for place in [*changed, *around.changes()]:
+            current = place.current()
+            held = list(current) if isinstance(current, list) else _trees.leaves(current)
+            if around.is_read(place) or not all(isinstance(v, ATOMS) for v in _trees.leaves(held)):
+                raise Untraceable(
+                    f"it changes `{place.name or 'an argument'}`, which outlives the call", start
+                )
+            place.ignored = True
+        return found
+
+    def _note(self, stream: Any) -> None:
+        self.states[id(stream)] = pickle.dumps(state_of(stream))
+
+    def _expect(self, stream: Any, name: str = "", origin: ir.Origin | None = None) -> None:
+        if self.states.get(id(stream)) != pickle.dumps(state_of(stream)):
+            which = f"the generator `{name}`" if name else "a generator"
+            raise Untraceable(f"it seeds {which}, or draws random numbers from it itself", origin)
+
+    def _traced(self, inputs: Sequence[Tensor], start: ir.Origin | None) -> Capture:
+        tracer = self.tracer
+        variables = [tracer.variable(tensor._array, tensor._edge is not None) for tensor in inputs]
+        boxes = [variable._box for variable in variables]
+        supply = iter(variables)
+        shown = [
+            _shown(leaf, next(supply)) if is_traced(leaf, self.numpy) else leaf
+            for leaf in self.leaves
+        ]
+        arguments, keywords = given = _trees.rebuilt(self.given, shown)
+        result = self.function(*arguments, **keywords)
+        after = _trees.leaves(given)
+        if len(after) != len(shown) or any(a is not b for a, b in zip(after, shown, strict=True)):
+            raise Untraceable("it changes a list or a dict among its arguments", start)
+        outputs, leaves = [], []
+        for leaf in _trees.leaves(result):
+            described, tensor = _described(leaf, start)
+            leaves.append(described)
+            outputs += [] if tensor is None else [tracer.lifted(tensor)]
+        captured = [tracer.captured[key] for key in tracer.inputs]
+        boxes += tracer.inputs.values()
+        holders = [*variables, *captured]
+        written = [at for at, t in enumerate(holders) if t._box not in (None, boxes[at])]
+        if any(holders[at].shape != boxes[at].shape for at in written):
+            raise Untraceable("it changes the shape of an input in place", start)
+        if any(key not in tracer.captured for key in self._written_bases()):
+            raise Untraceable("it writes to the base of a captured view", start)
+        outputs += [holders[at] for at in written]
+        try:
+            check_history(tracer, outputs, tracer.level)
+        except Untraceable as refusal:
+            raise Untraceable(refusal.reason, start) from None
+        values = tuple(tensor._box.value for tensor in outputs)
+        graph = ir.Graph(tuple(box.value for box in boxes), tuple(tracer.root.nodes), values)
+        flags = tuple(tensor._edge is not None for tensor in outputs)
+        like = _trees.skeleton(result)
+        graph = passes.hoisted(passes.without_dead_code(graph))
+        return Capture(graph, captured, self.around, like, leaves, tuple(written), flags)
+
+    def _written_bases(self) -> list[int]:
+        views = (place.value._view for place in self.around.tensors)
+        return [id(view.base) for view in views if view and isinstance(view.base._box, Traced)]
+
+    def survivors(self) -> list[Tensor]:
+        def alive() -> list[Tensor]:
+            found = (reference() for reference in self.tracer.strangers)
+            return list({id(t): t for t in found if t is not None}.values())
+
+        self.tracer.root.outer.clear()
+        if alive():
+            gc.collect()
+        return alive()
+
+
+def _put_back(tensor: Tensor, payload: Any, edge: Any) -> bool:
+    """Undo a change to a tensor that was not a write, and tell whether there was one."""
+    if tensor._payload is payload and tensor._edge is edge:
+        return False
+    set_payload(tensor, payload)
+    rebind(tensor, edge)
+    return True
+
+
+def _shown(like: Any, tensor: Tensor) -> Any:
+    if isinstance(like, Tensor):
+        return tensor
+    from gradsmith.numpy._array import wrap as wrap_for_numpy
+
+    return wrap_for_numpy(tensor, is_scalar(like))
+
+
+def _described(leaf: Any, start: ir.Origin | None) -> tuple[Leaf, Tensor | None]:
+    if isinstance(leaf, Tensor):
+        return Leaf("tensor"), leaf
+    if is_wrapped(leaf):
+        return Leaf("scalar" if is_scalar(leaf) else "array"), leaf.__gradsmith_tensor__()
+    if isinstance(leaf, Symbol):
+        return Leaf("size"), ops.full((), leaf, dtype=np.int64)
+    if type(leaf) is np.ndarray and is_traced(leaf, True):
+        return Leaf("array"), wrap(leaf)
+    if not isinstance(leaf, ATOMS):
+        raise Untraceable(
+            f"it returns a {type(leaf).__name__}, which is not a nest of arrays", start
+        )
+    return Leaf("fixed", leaf), None

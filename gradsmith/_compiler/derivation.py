@@ -1,0 +1,101 @@
+"""A graph's backward: what the engine does with the table's formulas, written down."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.replay import drawn_values, replay
+from gradsmith._compiler.sizes import example_of
+from gradsmith._compiler.tracing import Tracer
+from runtime import engine
+from runtime.graph import Node
+from runtime.recording import switched
+from runtime.tensor import Tensor
+
+
+def gradients(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    variables: Sequence[Tensor],
+    create_graph: bool,
+) -> list[Tensor | None]:
+    """The gradient of each variable, or None where the seeded outputs do not depend on it."""
+    live = [(o, s) for o, s in zip(outputs, seeds, strict=True) if s is not None and o._edge]
+    wanted = [variable for variable in variables if variable._edge is not None]
+    if not live or not wanted:
+        return [None] * len(variables)
+    roots, given = zip(*live, strict=True)
+    found = engine.run(
+        roots, given, wanted, retain_graph=True, create_graph=create_graph, accumulate=False
+    )
+    return [found.get(variable._edge) for variable in variables]
+
+
+class undrawn:
+    """Lets a block run a graph's random calls, and leaves the generators as they were."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        arguments = [node.arguments for node in graph.nodes if node.is_random]
+        generators = ir.values_in(arguments, np.random.Generator) if arguments else []
+        self.states = {g.bit_generator: g.bit_generator.state for g in generators}
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        for stream, state in self.states.items():
+            stream.state = state
+
+
+def derived(
+    graph: ir.Graph, examples: Sequence[Any], wanted: Sequence[bool], seeded: Sequence[bool]
+) -> tuple[ir.Program, tuple[int, ...]]:
+    """The program, and the position of the input that each of its gradients is for.
+
+    Its backward takes a cotangent for each `seeded` output. Its forward gives the graph's outputs
+    and then the random draws, from which the call can be replayed.
+    """
+    tracer = Tracer()
+    tracer.origins = origins = {}
+    named: list[tuple[str, Tensor]] = []
+
+    def seen(value: ir.Value, result: Any) -> None:
+        if value.name is not None and isinstance(result, Tensor):
+            tracer.lifted(result)._box.value.suggest_name(value.name)
+            named.append((value.name, result))
+
+    def located(node: Node, run: Callable[[], Any]) -> Any:
+        tracer.origin = origins.get(node, tracer.origin)
+        return run()
+
+    quiet: dict[str, Any] = {"observers": (), "savers": None, "strong_zero": False, "levels": ()}
+    with undrawn(graph), tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
+        inputs = list(map(tracer.variable, examples, wanted))
+        for value, tensor in zip(graph.inputs, inputs, strict=True):
+            seen(value, tensor)
+        whole = ir.Graph(graph.inputs, graph.nodes, (*graph.outputs, *drawn_values(graph)))
+        outputs = [tracer.lifted(output) for output in replay(whole, inputs, seen=seen)]
+        forward = ir.Graph(_values(inputs), tuple(tracer.root.nodes), _values(outputs))
+        roots = [output for output, flag in zip(outputs, seeded, strict=False) if flag]
+        if not roots:
+            return ir.Program(forward, None), ()
+        seeds = [
+            tracer.variable(np.ones([*map(example_of, r.shape)], r._box.dtype), False, r._box.shape)
+            for r in roots
+        ]
+        grads = gradients(roots, seeds, [*inputs, *(tensor for _, tensor in named)], False)
+        for (name, _), grad in zip(named, grads[len(inputs) :], strict=True):
+            if grad is not None:
+                grad._box.value.suggest_name(f"grad_{name}")
+        found = {at: grad for at, grad in enumerate(grads[: len(inputs)]) if grad is not None}
+    nodes = tuple(tracer.root.nodes[len(forward.nodes) :])
+    backward = ir.Graph(_values(seeds), nodes, _values([*found.values()]))
+    return ir.Program(forward, backward), tuple(found)
+
+
+def _values(tensors: Sequence[Tensor]) -> tuple[ir.Value, ...]:
+    return tuple(tensor._box.value for tensor in tensors)

@@ -1,0 +1,233 @@
+"""`func.scan` in a trace: one node whose backward is another such node, run in reverse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradsmith._compiler import ir, numpy_backend, passes
+from gradsmith._compiler.capture import check_history
+from gradsmith._compiler.derivation import gradients
+from gradsmith._compiler.origins import Untraceable
+from gradsmith._compiler.replay import replay
+from gradsmith._compiler.surroundings import Surroundings
+from gradsmith._compiler.tracing import Traced, Tracer, is_wrapped, source_of
+from gradsmith.func import _trees
+from gradsmith.func._boundary import is_scalar
+from runtime import dispatch, memory
+from runtime.graph import Node
+from runtime.recording import mode, record_several, switched
+from runtime.registry import ops
+from runtime.tensor import Tensor, make, wrap
+
+Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
+
+
+class Loop(NamedTuple):
+    """A Scan before it is given its arguments."""
+
+    body: ir.Graph
+    length: int
+    reverse: bool
+    carries: int
+    sequences: int
+
+    def apply(self, tracer: Tracer, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs. If they have a history, the loop also stacks each step's first carries."""
+        arguments = [tracer.lifted(tensor) for tensor in arguments]
+        boxes = [tracer.operand(tensor) for tensor in arguments]
+        body, recording = self.body, dispatch.is_recorded(arguments)
+        if recording:
+            body = ir.Graph(body.inputs, body.nodes, (*body.outputs, *body.inputs[: self.carries]))
+        outputs = tuple(
+            ir.Value(v.shape if at < self.carries else (self.length, *v.shape), v.dtype)
+            for at, v in enumerate(body.outputs)
+        )
+        given = tuple(box.value for box in boxes)
+        node = ir.Scan(body, *self[1:], given, outputs, tracer.locate())
+        tracer.scope.nodes.append(node)
+        graph = passes.simplified(ir.subgraph([node], outputs))
+        examples = {box.value: box.example for box in boxes}
+        with switched(interceptor=None):
+            arrays = numpy_backend.function(graph)(*[examples[value] for value in graph.inputs])
+        results = [Traced(tracer, *pair, True) for pair in zip(outputs, arrays, strict=True)]
+        if not recording:
+            return [make(result) for result in results]
+        edges = tuple(tensor._edge for tensor in arguments)
+        saved = [tensor._box for tensor in arguments], results
+        options = len(arguments), self._replace(body=body)
+        tensors = record_several(ScanBackward, results, range(len(results)), edges, saved, options)
+        tracer.note_history(tensors)
+        return tensors[: len(self.body.outputs)]
+
+
+class ScanBackward(Node):
+    """Each step is computed again from its first carries, and then differentiated."""
+
+    __slots__ = ()
+    inputs = ("tensors",)
+    saves = {"tensors": inputs, "result": inputs}  # noqa: RUF012
+    notes = ("len(tensors)", "loop")
+
+    @staticmethod
+    def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> list[Tensor | None]:
+        (arguments, results), loop = saved, options[1]
+        split = loop.carries + loop.sequences
+        history = results[len(results) - loop.carries :]
+        history = [tensor if _is_inexact(tensor) else make(tensor._box) for tensor in history]
+        moving = [at for at in range(loop.carries) if _is_inexact(arguments[at])]
+        rows = [at for at in range(loop.carries, split) if wanted[at]]
+        summed = [at for at in range(split, len(arguments)) if wanted[at]]
+        seeded = [at for at in range(loop.carries, len(results)) if grads[at] is not None]
+        create_graph = mode.enabled
+
+        def step(carries: list[Tensor], given: list[Tensor]) -> list[Tensor]:
+            inputs = [*given[:split], *arguments[split:]]
+            chosen = [*moving, *summed, *rows]
+            with switched(enabled=True):
+                inputs = [t if create_graph else make(t._box.detached()) for t in inputs]
+                for at in chosen:
+                    inputs[at] = variable = ops.clone(inputs[at])
+                    variable._edge = variable._edge or source_of(variable._box)
+                outputs = replay(loop.body, inputs)
+            roots = [outputs[at] for at in (*moving, *seeded)]
+            seeds = [*carries[: len(moving)], *given[split:]]
+            found = gradients(roots, seeds, [inputs[at] for at in chosen], create_graph)
+            parts = [
+                ops.zeros_like(inputs[at]) if grad is None else grad
+                for at, grad in zip(chosen, found, strict=True)
+            ]
+            for place, at in enumerate(chosen):
+                if place in range(len(moving), len(carries)):
+                    parts[place] = carries[place] + parts[place]
+                elif (name := loop.body.inputs[at].name) and at in moving:
+                    carries[place]._box.value.suggest_name(f"grad_{name}")
+            return parts
+
+        first = [*map(grads.filled, moving), *(ops.zeros_like(arguments[at]) for at in summed)]
+        sequences = [*history, *arguments[loop.carries : split], *(grads[at] for at in seeded)]
+        found = looped(mode.interceptor, step, first, sequences, loop.length, not loop.reverse)
+        by_position = dict(zip([*moving, *summed, *rows], found, strict=True))
+        return [by_position.get(at) for at in range(len(arguments))]
+
+
+def _is_inexact(tensor: Tensor) -> bool:
+    return tensor._payload.dtype.kind in "fc"
+
+
+def looped(
+    tracer: Tracer,
+    step: Step,
+    carries: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    length: int,
+    reverse: bool,
+) -> list[Tensor]:
+    """Trace `step` once, as the body of a loop. It gives the next carries and then its rows."""
+    arguments = [tracer.lifted(tensor) for tensor in (*carries, *sequences)]
+    if not all(tensor._box.value.is_static for tensor in arguments):
+        raise Untraceable("a loop is given an array whose size depends on values")
+    examples = [tensor._box.example for tensor in arguments]
+    examples[len(carries) :] = [rows[-1 if reverse else 0] for rows in examples[len(carries) :]]
+    origin, start = tracer.origin, memory.tick()
+    with tracer.inner() as scope:
+        inputs = [tracer.variable(e, mode.enabled and e.dtype.kind in "fc") for e in examples]
+        boxes = [tensor._box for tensor in inputs]
+        results = step(inputs[: len(carries)], inputs[len(carries) :])
+        results = [tracer.lifted(result) for result in results]
+        outputs = tuple(tracer.operand(result).value for result in results)
+        check_history(tracer, results, start)
+    tracer.origin = origin
+    if any(
+        t._box is not box
+        for t, box in zip(inputs[len(carries) :], boxes[len(carries) :], strict=True)
+    ):
+        raise Untraceable("a loop's body writes to its sequence")
+    values = tuple(box.value for box in boxes)
+    if any(
+        (a.shape, a.dtype) != (b.shape, b.dtype)
+        for a, b in zip(values[: len(carries)], outputs, strict=False)
+    ):
+        raise Untraceable("a loop's carry changes its shape or dtype")
+    if any(node.has_effect or not node.is_static for node in scope.nodes):
+        raise Untraceable("a loop's body draws random numbers, or has sizes that depend on values")
+    body = passes.without_dead_code(ir.Graph(values, tuple(scope.nodes), outputs))
+    invariants = ir.free_values(body)
+    inner = {value: ir.Value(value.shape, value.dtype) for value in invariants}
+    body = ir.Graph(
+        (*values, *inner.values()),
+        tuple(ir.substituted(node, inner) for node in body.nodes),
+        tuple(inner.get(value, value) for value in outputs),
+    )
+    arguments += [scope.outer[value] for value in invariants]
+    return Loop(body, length, reverse, len(carries), len(sequences)).apply(tracer, arguments)
+
+
+def scan(
+    tracer: Tracer, func: Any, init: Any, xs: Any, length: int, reverse: bool
+) -> tuple[Any, Any] | None:
+    """The result of `func.scan`, or None if its steps must be traced one by one."""
+    if mode.levels:
+        return None
+    around = Surroundings([func])
+    try:
+        result = _scanned(tracer, func, init, xs, length, reverse)
+        if not around.changes():
+            return result
+    except (Untraceable, Exception):  # If it is the user's own error, the first step repeats it.
+        pass
+    around.restore()
+    return None
+
+
+def _scanned(
+    tracer: Tracer, func: Any, init: Any, xs: Any, length: int, reverse: bool
+) -> tuple[Any, Any]:
+    first, sequences = _trees.leaves(init), _trees.leaves(xs)
+    likes = first
+    if not all(isinstance(leaf, Tensor) or is_wrapped(leaf) for leaf in first):
+        with tracer.inner():  # A number or an ndarray becomes whatever one step makes of it.
+            copies = [
+                leaf if is_scalar(leaf) else _shown(tracer, leaf, ops.clone(_tensor(leaf)))
+                for leaf in first
+            ]
+            row = _trees.rebuilt(xs, [rows[-1 if reverse else 0] for rows in sequences])
+            likes = _trees.leaves_like(init, func(_trees.rebuilt(init, copies), row)[0], "carry")
+    carries = [
+        _tensor(leaf, _tensor(like)._payload.dtype if type(leaf) in (int, float) else None)
+        for leaf, like in zip(first, likes, strict=True)
+    ]
+    last: list[Any] = []
+
+    def step(carry: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
+        shown = [_shown(tracer, *pair) for pair in zip(likes, carry, strict=True)]
+        row = [
+            _shown(tracer, like, tensor, True) for like, tensor in zip(sequences, rows, strict=True)
+        ]
+        result = func(_trees.rebuilt(init, shown), _trees.rebuilt(xs, row))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise Untraceable("a loop's body must return (carry, y)")
+        last[:] = _trees.leaves_like(init, result[0], "carry"), result[1]
+        return [_tensor(leaf) for leaf in (*last[0], *_trees.leaves(result[1]))]
+
+    results = looped(tracer, step, carries, [*map(_tensor, sequences)], length, reverse)
+    leaves = [*last[0], *_trees.leaves(last[1])]
+    shown = [_shown(tracer, *pair) for pair in zip(leaves, results, strict=True)]
+    return _trees.rebuilt(init, shown[: len(first)]), _trees.rebuilt(last[1], shown[len(first) :])
+
+
+def _tensor(leaf: Any, dtype: Any = None) -> Tensor:
+    if isinstance(leaf, Tensor):
+        return leaf
+    return leaf.__gradsmith_tensor__() if is_wrapped(leaf) else wrap(np.array(leaf, dtype))
+
+
+def _shown(tracer: Tracer, like: Any, tensor: Tensor, is_row: bool = False) -> Any:
+    """A tensor in the spelling that `like` has."""
+    if isinstance(like, Tensor) or (not tracer.numpy and type(like) in (bool, int, float)):
+        return tensor
+    from gradsmith.numpy._array import wrap as wrap_for_numpy
+
+    return wrap_for_numpy(tensor, is_row or is_scalar(like))

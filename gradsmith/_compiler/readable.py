@@ -1,0 +1,220 @@
+"""The emitter for people: the user's names, the user's lines as comments, and plain NumPy."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import itertools
+import keyword
+import re
+import textwrap
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler import idioms, ir, origins, primitives
+from gradsmith._compiler.emitter import Emitter
+from gradsmith._compiler.liveness import Liveness
+from gradsmith._compiler.spelling import ATOM, Text, called, dtype_name, is_double, literal, number
+from gradsmith._compiler.templates import Template
+from gradsmith._compiler.vendoring import Vendor, names_in
+from runtime.errors import BadValue
+from runtime.operator import Operator
+
+LARGEST_CONSTANT = 4096  # Elements. Anything larger becomes an argument.
+_RESERVED = {
+    *dir(builtins),
+    *keyword.kwlist,
+    "np",
+    "math",
+    "sp",
+    "kernels",
+    "value_and_grad",
+    "rng",
+}
+_OWN = names_in("", "import math\nimport numpy as np\nfrom runtime import kernels")
+
+REQUIRE = """
+def _require(holds, line):
+    if not holds:
+        raise ValueError(
+            f"a size that depends on values is not as it was when this was exported, at: {line}"
+        )
+"""
+
+
+def one_line(text: str) -> str:
+    """Text that is safe in a comment."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+class Readable(Emitter):
+    def __init__(self, graph: ir.Graph, turn: ir.Node) -> None:
+        super().__init__(graph.nodes)
+        self.turn = turn  # It stands between the forward and the backward.
+        self.vendor = Vendor()
+        self.taken = set(_RESERVED)
+        self.counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self.constants: dict[ir.Value, Text] = {}
+        self.small: list[str] = []  # The statements that define constants.
+        self.large: list[tuple[str, ir.Value, str]] = []  # Each with the line that first reads it.
+        self.functions: dict[Operator, str] = {}
+        self.helpers: list[str] = []
+        self.templates: dict[Any, Template] = {}
+        self.origin: ir.Origin | None = None
+        self.quoted = ""
+        self.waiting: list[str] = []  # Comments, to be written when there is code for them.
+        self.is_backward = self.draws = self.checks = False
+
+    def name(self, value: ir.Value | str) -> str:
+        wish = value if isinstance(value, str) else value.name
+        wish = re.sub(r"\W", "_", unicodedata.normalize("NFKC", wish or "")).lstrip("_")
+        if wish.isidentifier() and wish not in self.taken:
+            name = wish
+        else:
+            stem = f"{wish}_" if wish.isidentifier() else "g" if self.is_backward else "t"
+            stem = "n" if type(value) is ir.Size else stem
+            names = (f"{stem}{count}" for count in self.counters[stem])
+            name = next(name for name in names if name not in self.taken)
+        self.taken.add(name)
+        return name
+
+    def foreign(self, thing: Any) -> Text:
+        if isinstance(thing, np.dtype):
+            return called("np.dtype", dtype_name(thing))
+        if isinstance(thing, np.random.Generator):
+            self.draws = True
+            return Text("rng", ATOM)
+        if not isinstance(thing, ir.Value):
+            raise BadValue(f"export: a {type(thing).__name__} cannot be written as source")
+        if not thing.shape:
+            return called(dtype_name(thing.dtype), _element(thing.constant))
+        if thing not in self.constants:
+            name = self.name(thing.name or "constant")
+            self.constants[thing] = Text(name, ATOM)
+            if thing.size > LARGEST_CONSTANT:
+                self.large.append((name, thing, self.quoted))
+            else:
+                self.small.append(_definition(name, thing.constant))
+        return self.constants[thing]
+
+    def function(self, node: ir.Call) -> str:
+        operator = node.operator
+        if operator.source is None:
+            raise BadValue(
+                f"export: the gradient of {operator.name} calls code that is not in the table, so "
+                "its source cannot be copied. Give that call an entry of its own."
+            )
+        if operator not in self.functions:
+            name = self.functions[operator] = "_" + self.name(f"{operator.name}_forward")
+            parameters, body, imports = operator.source
+            text = f"def {name}({', '.join(parameters)}):\n{textwrap.indent(body, '    ')}"
+            tree = self.vendor.resolved(ast.parse(text), names_in("", "\n".join(imports)))
+            self.helpers.append(ast.unparse(tree))
+        return self.functions[operator]
+
+    def filled(self, node: ir.Call, template: Template, arguments: list[Any]) -> str:
+        """The names in a template are those of its own table, so they are resolved first."""
+        if (node.operator, template) not in self.templates:
+            assert node.operator.source is not None
+            holes = [_Hole(at) for at in range(len(arguments))]
+            tree = ast.parse(template.code.format(*holes), mode="eval")
+            names = names_in("", "\n".join(node.operator.source[2]))
+            code = ast.unparse(self.vendor.resolved(tree, names))
+            self.taken.update(re.findall(r"(?<![\w.])[A-Za-z]\w*", code))
+            code = code.replace("{", "{{").replace("}", "}}")
+            code = re.sub(r"_hole_(\d+)_(\w*?)_", r"{\1:\2}", code)
+            self.templates[node.operator, template] = template._replace(code=code)
+        return self.templates[node.operator, template].code.format(*arguments)
+
+    def special(self, node: ir.Call, life: Liveness, at: int) -> Text | None:
+        return idioms.idiom(node, self)
+
+    def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
+        """Only within one of the user's lines, and never what has a name."""
+        reader = life.last[node.outputs[0]]
+        if node.outputs[0].name or reader == len(nodes) or reader - at > 16:
+            return False
+        between = nodes[at + 1 : reader + 1]
+        return all(other.origin == node.origin and other is not self.turn for other in between)
+
+    def before(self, node: ir.Node) -> None:
+        if node is self.turn:
+            self.is_backward, self.origin = True, None
+            self.lines += ["", f"{self.indent}# Backward, from the last line to the first"]
+        if node.origin != self.origin:
+            self.origin = node.origin
+            self.quoted = one_line(origins.text_of(node.origin)) if node.origin else ""
+            self.waiting = [f"# {self.quoted}"] if self.quoted else []
+
+    def write(self, line: str) -> None:
+        if self.waiting and self.lines and not self.lines[-1].endswith(":"):
+            self.lines.append("")
+        for comment in self.waiting:
+            super().write(comment)
+        self.waiting = []
+        if "kernels." in line or "math." in line:
+            line = re.sub(r"(?<![\w.])(?:kernels\.\w+|math)\.\w+(?=\()", self._own, line)
+        super().write(line)
+
+    def _own(self, match: re.Match[str]) -> str:
+        return ast.unparse(self.vendor.resolved(ast.parse(match[0], mode="eval"), _OWN))
+
+    def check(self, node: ir.Call) -> None:
+        if node is self.turn:
+            return
+        if node.operator is primitives.REQUIRE:
+            left, right = (literal(side, self.text) for side in node.arguments[::2])
+            test = f"{left} {node.arguments[1]} {right}"
+        else:
+            value, shape = node.arguments
+            test = f"np.shape({self.text(value)}) == {literal(shape, self.text)}"
+        self.checks = True
+        self.write(f"_require({test}, {self.quoted!r})")
+
+    def inputs(self, node: ir.Call, template: Template) -> list[Text]:
+        found = super().inputs(node, template)
+        for at, item in enumerate(template.inputs):
+            value = node.arguments[item] if type(item) is int else None
+            if isinstance(value, ir.Value) and value.constant is not None and is_double(value):
+                if any(other.shape and other.dtype.char in "dD" for other in node.operands):
+                    found[at] = number(float(value.constant))
+        return found
+
+
+class _Hole:
+    def __init__(self, at: int) -> None:
+        self.at = at
+
+    def __format__(self, spec: str) -> str:
+        return f"_hole_{self.at}_{spec}_"
+
+
+def _element(value: Any) -> str:
+    """The shortest text that gives these bits back."""
+    if (
+        value.dtype.char in "ef"
+        and np.isfinite(value)
+        and value.dtype.type(float(str(value))) == value
+    ):
+        return str(value)
+    return number(value.item()).code
+
+
+def _definition(name: str, array: Any) -> str:
+    dtype = dtype_name(array.dtype)
+    if not array.size or (
+        array.size > 4 and array.tobytes() == array.flat[0].tobytes() * array.size
+    ):
+        return f"{name} = np.full({array.shape}, {_element(array.flat[0]) if array.size else 0}, {dtype})"
+    items = ", ".join(map(_element, array.flat))
+    tail = f"], {dtype})" + (f".reshape{array.shape}" if array.ndim > 1 else "")
+    if len(name) + len(items) + len(tail) < 86:
+        return f"{name} = np.array([{items}{tail}"
+    rows = textwrap.fill(
+        f"{items},", 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    return f"# fmt: off\n{name} = np.array([\n{rows}\n{tail}\n# fmt: on"

@@ -1,0 +1,315 @@
+"""The interpreter that writes down each operator call, and computes it on an example too."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler import ir, origins, primitives, sizes
+from gradsmith._compiler.origins import Untraceable
+from runtime import dispatch, memory, views
+from runtime.boxes import Box, Interpreter
+from runtime.graph import AccumulateGrad, Node, Port, rebind
+from runtime.operator import Operator
+from runtime.ownership import root_of
+from runtime.recording import mode, switched
+from runtime.regions import Region
+from runtime.tensor import Tensor, make, set_payload
+
+
+class Source(Node):
+    """Where the history of a trace's input begins."""
+
+    __slots__ = ()
+
+
+class Scope:
+    """The nodes of one graph: the function's own, or a loop's body."""
+
+    def __init__(self, parent: Scope | None) -> None:
+        self.parent = parent
+        self.nodes: list[ir.Node] = []
+        self.repeated: dict[Any, list[Traced]] = {}
+        self.outer: dict[ir.Value, Tensor] = {}  # What a body reads from around it.
+        self.closed = False
+
+
+class Traced(Box):
+    """A value of the graph, with what it holds on the call that is being traced."""
+
+    interpreter: Tracer
+
+    def __init__(
+        self, tracer: Tracer, value: ir.Value, example: Any, varies: bool, shape: Any = None
+    ) -> None:
+        self.interpreter, self.scope = tracer, tracer.scope
+        self.value, self.example = value, np.asarray(example)
+        self.shape = value.shape if shape is None else shape
+        self.dtype = value.dtype
+        self.varies = varies  # Whether it can be different on another call.
+        self.live = False  # Whether some tensor has held it together with a history.
+
+    def concrete(self, purpose: str) -> Any:
+        if self.interpreter.root.closed:
+            raise RuntimeError(LEAKED)
+        if self.varies or purpose == "numpy()":  # That would be an alias, open to writes.
+            raise Untraceable(f"{purpose} needs a value that can change between calls")
+        return self.example.copy()
+
+    def detached(self) -> Traced:
+        tracer = self.interpreter
+        value = ir.Value(self.value.shape, self.dtype)
+        tracer.reads(make(self))
+        tracer.emit(primitives.DETACH, (self.value,), (value,))
+        return Traced(tracer, value, self.example, self.varies, self.shape)
+
+    def aliases(self, source: Any) -> bool:
+        source = source.example if isinstance(source, Traced) else source
+        return not np.ndim(source) or views.shares_memory(self.example, source)
+
+    def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
+        if mode.current_pass.accumulate:
+            raise Untraceable("backward() writes to .grad")
+        return grad
+
+
+LEAKED = (
+    "this tensor was kept from inside a compiled function, where it only stood for a value. "
+    "Return it from that function."
+)
+
+
+class Tracer(Interpreter):
+    """One trace. Every tensor in `captured` is an input of the graph, if it is read."""
+
+    def __init__(self, captured: Sequence[Tensor] = (), numpy: bool = False) -> None:
+        self.level = memory.tick()
+        self.root = self.scope = Scope(None)
+        self.sizes = sizes.Sizes(self)
+        self.numpy = numpy
+        self.captured = {id(tensor): tensor for tensor in captured}
+        self.inputs: dict[int, Traced] = {}  # By the id of a captured tensor.
+        self.strangers: list[weakref.ref[Tensor]] = []  # Plain tensors taken to be constants.
+        self.written: dict[int, tuple[weakref.ref[Tensor], Any, Any]] = {}
+        self.node_types: set[type] = {Source, Port, AccumulateGrad}
+        self.origin: ir.Origin | None = None
+        self.origins: dict[Node, ir.Origin | None] | None = None  # Kept while a graph is replayed.
+        self.naming = False  # Whether to look for the user's names of values.
+        self.before_draw: Any = lambda generator: None
+        self.after_draw: Any = lambda generator: None
+        self.guarded: set[int] = set()  # The buffers of the ndarrays whose contents are guarded.
+        self._constants: dict[Any, ir.Value] = {}
+        plain = [tensor for tensor in captured if tensor._box is None]
+        self._by_payload = {id(memory.addressable(tensor)): tensor for tensor in plain}
+        self._buffers = {id(root_of(tensor._array)) for tensor in plain}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Intercept every call, and leave no box in a tensor that existed before."""
+        try:
+            with np.errstate(all="ignore"), switched(interceptor=self, current_pass=None):
+                yield
+        finally:
+            self.root.closed = True
+            for reference, payload, edge in self.written.values():
+                if (tensor := reference()) is not None:
+                    set_payload(tensor, payload)
+                    rebind(tensor, edge)
+                    views.invalidate(tensor)
+
+    @contextlib.contextmanager
+    def inner(self) -> Iterator[Scope]:
+        outer = self.scope
+        scope = self.scope = Scope(outer)
+        try:
+            yield scope
+        finally:
+            scope.closed, self.scope = True, outer
+
+    def variable(self, example: Any, differentiable: bool, shape: Any = None) -> Tensor:
+        """An input of the current scope."""
+        value = ir.Value(example.shape if shape is None else sizes.recorded(shape), example.dtype)
+        box = Traced(self, value, example, True, shape)
+        box.live = differentiable
+        return make(box, source_of(box) if differentiable else None)
+
+    def emit(self, operator: Operator, arguments: Any, outputs: tuple[ir.Value, ...]) -> None:
+        self.scope.nodes.append(ir.Call(operator, tuple(arguments), outputs, self.locate()))
+
+    def locate(self) -> ir.Origin | None:
+        if self.origins is not None:
+            return self.origin
+        frame = origins.user_frame()
+        if self.naming and frame is not None:
+            for name, local in frame.f_locals.items():
+                tensor = getattr(local, "_tensor", None) if is_wrapped(local) else local
+                if type(tensor) is Tensor and isinstance(tensor._box, Traced):
+                    tensor._box.value.suggest_name(name)
+        return origins.origin_of(frame)
+
+    def lifted(self, tensor: Tensor) -> Tensor:
+        """The tensor, or one like it, with a box of this trace."""
+        box = tensor._box
+        if box is None:
+            tensor = make(self._box_for(tensor), tensor._edge)
+        elif type(box) is not Traced:
+            raise Untraceable("dual and sharded tensors cannot enter a trace")
+        elif box.interpreter is not self or box.scope.closed:
+            raise Untraceable("a tensor is used outside the traced call or loop that made it")
+        if tensor._edge is not None:
+            tensor._box.live = True
+        if self.scope is not self.root:
+            self.reads(tensor)
+        return tensor
+
+    def reads(self, tensor: Tensor) -> None:
+        box, scope = tensor._box, self.scope
+        if box.scope is not scope and (tensor._edge is not None or box.value not in scope.outer):
+            scope.outer[box.value] = make(box, tensor._edge)
+
+    def operand(self, tensor: Tensor) -> Traced:
+        """The box to compute with. The graph says where a gradient stops, for a later replay."""
+        box: Traced = tensor._box
+        return box.detached() if box.live and not (mode.enabled and tensor._edge) else box
+
+    def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
+        if mode.interceptor is not self:
+            raise RuntimeError(LEAKED)
+        arguments = dispatch.each_tensor(arguments, self.lifted)
+        given = dispatch.each_tensor(arguments, self.operand)
+        if operator.backward is not None or ir.draws(operator):
+            results = self._applied(operator, given)
+        else:  # Equal masks must be one value, for what they pick to have one size.
+            key = operator, ir.key_of(ir.mapped(given, _value_of, (Traced, sizes.Symbol)))
+            earlier = self.scope.repeated.get(key)
+            if earlier is None or any(box.dtype.kind != "b" for box in earlier):
+                earlier = self.scope.repeated[key] = self._applied(operator, given)
+            results = earlier
+        outputs = dispatch.recorded(operator, arguments, results)
+        self.note_history(outputs)
+        return outputs
+
+    def note_history(self, outputs: Sequence[Tensor]) -> None:
+        node = dispatch.node_of(outputs)
+        if node is not None:
+            self.node_types.add(type(node))
+            if self.origins is not None:
+                self.origins[node] = self.origin
+            for output in outputs:
+                output._box.live = output._edge is not None
+
+    def _applied(self, operator: Operator, given: list[Any]) -> list[Traced]:
+        examples = ir.mapped(given, _example_of, (Traced, sizes.Symbol))
+        generators = ir.values_in(given, np.random.Generator) if ir.draws(operator) else []
+        for generator in generators:
+            self.before_draw(generator)
+        is_built_in = bool(primitives.label(operator))
+        if is_built_in:
+            results = dispatch.evaluate(operator, examples)
+        else:
+            with switched(interceptor=None):
+                results = dispatch.evaluate(operator, examples)
+        if not operator.tensor_positions and "dtype" in operator.names:
+            given[operator.names.index("dtype")] = results[0].dtype  # No default is read later.
+        boxes = ir.values_in(given, (Traced, sizes.Symbol))
+        varies = bool(generators) or any([getattr(box, "varies", True) for box in boxes])
+        found = None
+        if self.sizes.count or "pointwise" not in operator.kind:
+            found = self.sizes.shapes(operator, given, results)
+        for generator in generators:
+            self.after_draw(generator)
+        arguments = ir.mapped(given, _value_of, (Traced, sizes.Symbol))
+        if found is None:
+            outputs = [Traced(self, ir.Value(r.shape, r.dtype), r, varies) for r in results]
+            self.emit(operator, arguments, tuple([box.value for box in outputs]))
+            # Nothing says that the shape of a pack's result does not depend on values.
+            check = not is_built_in and not operator.kind and self.scope is self.root
+        else:
+            shapes, check = [self.sizes.named(shape) for shape in found[0]], found[1]
+            outputs = [
+                Traced(self, ir.Value(sizes.recorded(tuple(s)), r.dtype), r, varies, tuple(s))
+                for s, r in zip(shapes, results, strict=True)
+            ]
+            self.emit(operator, arguments, tuple(box.value for box in outputs))
+            for box, shape in zip(outputs, shapes, strict=True):
+                self.sizes.defined(box, shape)
+        for box in outputs if check else ():
+            self.emit(primitives.REQUIRE_SHAPE, (box.value, box.value.shape), ())
+        return outputs
+
+    def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
+        if mode.interceptor is not self:
+            raise RuntimeError(LEAKED)
+        box = base._box
+        if self.scope is not self.root and (box is None or box.scope is not self.scope):
+            raise Untraceable("a loop's body writes to a tensor from outside it")
+        if not mode.enabled and base._edge is not None:
+            raise Untraceable("a tensor that requires grad is written to outside its graph")
+        if box is None:
+            buffer = id(root_of(base._array))
+            if id(base) not in self.captured and buffer in self.guarded | self._buffers:
+                raise Untraceable("a write reaches captured memory through another tensor")
+            self.written[id(base)] = weakref.ref(base), base._array, base._edge
+        for step in region.steps:
+            if step.operator.name == "expand":
+                raise Untraceable("a write goes through expand()")
+        return region.replaced(base, value)
+
+    def unseen(self, tensor: Tensor | None, purpose: str) -> None:
+        """Python reads a plain tensor's values, or with None does what no graph can repeat."""
+        if tensor is None:
+            raise Untraceable(f"{purpose} has no place in a graph")
+        if tensor._box is None:
+            if id(tensor) in self.captured or id(root_of(tensor._array)) in self._buffers:
+                raise Untraceable(f"{purpose} needs a value that can change between calls")
+            self.strangers.append(weakref.ref(tensor))
+
+    def scan(self, *arguments: Any) -> Any:
+        """`func.scan` as one node, or None if it must be unrolled."""
+        from gradsmith._compiler import loops
+
+        return loops.scan(self, *arguments)
+
+    def _box_for(self, tensor: Tensor) -> Traced:
+        array = tensor._array
+        owner = tensor if id(tensor) in self.captured else self._by_payload.get(id(array))
+        if owner is not None:
+            if id(owner) not in self.inputs:
+                box = Traced(self, ir.Value(array.shape, array.dtype), array, True)
+                box.scope, box.live = self.root, owner._edge is not None
+                self.inputs[id(owner)] = box
+            return self.inputs[id(owner)]
+        buffer = id(root_of(array))
+        if buffer in self._buffers and buffer not in self.guarded:
+            raise Untraceable("a captured tensor's memory is read through another tensor")
+        self.strangers.append(weakref.ref(tensor))
+        # The contents are taken now, since plain NumPy code may write to the array later.
+        key = array.shape, array.dtype, array.tobytes()
+        if key not in self._constants:
+            self._constants[key] = ir.constant(array)
+        box = Traced(self, self._constants[key], array, False)
+        box.scope = self.root
+        return box
+
+
+def source_of(like: Any) -> Source:
+    node = Source()
+    node.start((), like.shape, like.dtype)
+    return node
+
+
+def is_wrapped(value: Any) -> bool:
+    """Whether this is a `gradsmith.numpy.ndarray`."""
+    return hasattr(type(value), "__gradsmith_tensor__")
+
+
+def _value_of(item: Any) -> Any:
+    return item.value
+
+
+def _example_of(item: Any) -> Any:
+    return item.example

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from codegen import kinds, lowering, sharing, trees
+from codegen import dtypes, kinds, lowering, sharing, trees
 from codegen.catalog import Catalog
 from codegen.expressions import is_marked
-from codegen.lowering import ArrayLowering
+from codegen.lowering import ArrayLowering, Scope
 from codegen.model import Backward, Derivative, Operator
 from codegen.naming import local_names
 from codegen.syntax import Formula, always_returns
@@ -152,10 +152,8 @@ class Bodies:
             )
             for at in range(count)
         }
-        zeros = Zeros(
-            symbols,
-            {"grads": kinds.typed(trees.build("grads.all_filled()"), kinds.list_of(kinds.TENSOR))},
-        )
+        whole = kinds.typed(trees.build("grads.all_filled()"), kinds.list_of(kinds.TENSOR))
+        zeros = Zeros(symbols, {"grads": whole}, (*self.saved, *self.notes))
         self.steps = [sharing.Step(step.users, zeros.block(step.body, [])) for step in self.steps]
         for at, gradient in enumerate(self.backward.gradients):
             slots = [self.slots[name] for name in gradient.derivative.inputs]
@@ -166,22 +164,32 @@ class Bodies:
         return self._body(lambda body: tuple(lowering.on_tensors(s, self.entry) for s in body))
 
     def on_arrays(self, arrays: ArrayLowering) -> Body:
-        # A node that has seen a complex value runs `on_tensors`, so here these are all real.
-        schema = self.entry.schema
-        numbers = [a.name for a in schema.arguments if not a.is_tensor]
-        real = {*(a.name for a in self.entry.inputs), *schema.outputs, *numbers, "grad", "grads"}
-        real = {self.renames.get(name, name) for name in real}
-        real -= set(trees.assigned_in([statement for block in self.blocks for statement in block]))
+        scope = self._scope()
 
         def lower(node: Any) -> Any:
             if isinstance(node, ast.Return) and node.value is not None:
-                if (patch := arrays.patch(node.value, self.local, real)) is not None:
+                if (patch := arrays.patch(node.value, scope)) is not None:
                     return ast.Return(patch)
             elif isinstance(node, ast.If):
                 return trees.rebuilt(node, lower)
-            return arrays.lower(node, self.local, real)
+            return arrays.lower(node, scope)
 
         return self._body(lambda body: tuple(map(lower, body)))
+
+    def _scope(self) -> Scope:
+        def renamed(names: Iterable[str]) -> set[str]:
+            return {self.renames.get(name, name) for name in names}
+
+        entry, schema = self.entry, self.entry.schema
+        statements = [statement for block in self.blocks for statement in block]
+        moving = renamed([*self.grads, *entry.differentiable_outputs, "grad", "grads"])
+        # A node that has seen a complex value runs `on_tensors`, so here these are all real.
+        options = [argument.name for argument in schema.arguments if not argument.is_tensor]
+        real = (moving | renamed([*schema.outputs, *options])) - set(trees.assigned_in(statements))
+        if self.catalog.built_in is None:
+            return Scope(self.local, real)
+        statements += [statement for step in self.steps for statement in step.body]
+        return Scope(self.local, real, dtypes.floating_names(statements, moving))
 
     def _condition(self, users: Sequence[int]) -> str | None:
         gradients = self.backward.gradients
@@ -293,7 +301,7 @@ def _without_returns(
             result.append(statement)
             continue
         rest = [] if direct or in_loop else body[at + 1 :]
-        copy: Any = trees.rebuilt(statement, lambda child: child)
+        copy: Any = trees.copied(statement)
         is_loop = isinstance(statement, ast.For)
         taken = copy.body if is_loop or always_returns(copy.body) else [*copy.body, *rest]
         other = copy.orelse if always_returns(copy.orelse) else [*copy.orelse, *rest]
@@ -346,7 +354,7 @@ def tangent_body(operator: Operator, catalog: Catalog) -> Body:
     )
     count = 1 if entry.schema.returns_list else len(entry.differentiable_outputs)
     if symbols and not lists:
-        body = Zeros(symbols, {}).block(body, [None] * count)
+        body = Zeros(symbols, {}, (*arguments, *outputs)).block(body, [None] * count)
     elif not is_alone:
         body = (*(trees.assign(tangent, value) for tangent, value in filled.items()), *body)
     body = tuple(lowering.on_tensors(statement, entry) for statement in body)

@@ -6,7 +6,6 @@ import ast
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 from codegen.diagnostics import Mistake
@@ -16,6 +15,11 @@ from codegen.model import Entry
 
 def is_ufunc(value: Any) -> bool:
     return type(value).__name__ == "ufunc"
+
+
+def gives_floats(value: Any) -> bool:
+    """Whether this is a ufunc that has no loop for integers."""
+    return is_ufunc(value) and all(loop[-1] in "efdgFDGO" for loop in value.types)
 
 
 class Catalog:
@@ -54,6 +58,14 @@ class Catalog:
     def home(self, entry: Entry) -> Catalog:
         return self if entry in self.own or self.built_in is None else self.built_in
 
+    def is_built_in(self, entry: Entry) -> bool:
+        return self.home(entry).built_in is None
+
+    def numpy_ufunc(self, entry: Entry) -> ast.expr | None:
+        """The ufunc of NumPy's that an entry stands for."""
+        claim = self.home(entry).claim(entry)
+        return claim[0] if claim and root_name(claim[0]) == "np" else None
+
     def names(self) -> list[str]:
         theirs = self.built_in.names() if self.built_in else []
         return [*self.by_name, *(name for name in theirs if not name.startswith("_"))]
@@ -72,33 +84,37 @@ class Catalog:
             return None
         return function, order[: ufunc.nin]
 
-    @cached_property
     def _ufuncs(self) -> dict[Any, Entry]:
-        found: dict[Any, Entry] = {}
-        # An overload that takes tensors everywhere serves every call, so it goes first.
-        for entry in sorted(
-            self.entries,
-            key=lambda e: any(
-                a.base == "Scalar" and not a.keyword_only for a in e.schema.arguments
-            ),
-        ):
-            if self._is_loaded(entry) and (claim := self.claim(entry)):
-                found.setdefault(self.imports.lookup(claim[0]), entry)
-        return found
-
-    def _is_loaded(self, entry: Entry) -> bool:
-        """Whoever names a ufunc has imported its library, so no other need be loaded to find it."""
-        formula = entry.ufunc or entry.forward
-        root = formula.text.value.lstrip().partition(".")[0].partition("(")[0] if formula else ""
-        item = self.imports.by_name.get(root)
-        return item is not None and (item.module in sys.modules or item.name == "np")
+        # Whoever names a ufunc has imported its library, so no other need be loaded to find it.
+        loaded = frozenset(
+            item.name
+            for item in self.imports.all
+            if item.module in sys.modules or item.name == "np"
+        )
+        if ("ufuncs", loaded) not in self.memo:
+            found: dict[Any, Entry] = {}
+            # An overload that takes tensors everywhere serves every call, so it goes first.
+            for entry in sorted(self.entries, key=_takes_scalar):
+                if _first_word(entry) in loaded and (claim := self.claim(entry)):
+                    found.setdefault(self.imports.lookup(claim[0]), entry)
+            self.memo["ufuncs", loaded] = found
+        return self.memo["ufuncs", loaded]
 
     def claims(self) -> set[Entry]:
-        return set(self._ufuncs.values())
+        return set(self._ufuncs().values())
 
     def ufunc(self, value: Any) -> Entry | None:
         built_in = self.built_in.ufunc(value) if self.built_in else None
-        return built_in or self._ufuncs.get(value)
+        return built_in or self._ufuncs().get(value)
+
+
+def _takes_scalar(entry: Entry) -> bool:
+    return any(a.base == "Scalar" and not a.keyword_only for a in entry.schema.arguments)
+
+
+def _first_word(entry: Entry) -> str:
+    formula = entry.ufunc or entry.forward
+    return formula.text.value.lstrip().partition(".")[0].partition("(")[0] if formula else ""
 
 
 def _called(entry: Entry) -> tuple[ast.expr | None, tuple[str, ...]]:

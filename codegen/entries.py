@@ -214,15 +214,14 @@ class _EntryReader:
     def check_forms(self, kind: tuple[str, ...], variants: tuple[str, ...]) -> None:
         schema = self.schema
         has_self = bool(schema.arguments) and schema.arguments[0].type == "Tensor"
-        is_single = len(schema.returns) == 1 and not schema.returns_list
         span = self.keys.get("variants", self.name).span
         if {"method", "inplace"} & set(variants) and not has_self:
             hint = "put `Tensor self` first, or drop the variant"
             self.report.add(span, "this variant needs a Tensor as first argument", hint)
-        if schema.is_in_place and not (has_self and is_single):
+        if schema.is_in_place and not (has_self and schema.returns_one):
             message = f"`{schema.name}` ends in `_`, so it writes one result to its first argument"
             self.report.add(self.name.whole, message, "give it `Tensor self` first, or rename it")
-        elif "inplace" in variants and not is_single:
+        elif "inplace" in variants and not schema.returns_one:
             self.report.add(span, "`inplace` needs one output", "drop the variant")
         if "out" in variants and any(argument.name == "out" for argument in schema.arguments):
             self.report.add(span, "the `out` variant clashes with the argument `out`", "rename it")

@@ -15,7 +15,7 @@ from codegen import binding, kinds, trees
 from codegen.catalog import Catalog
 from codegen.diagnostics import Mistake, Report, nearest
 from codegen.forwards import check_import_attribute
-from codegen.imports import root_name
+from codegen.imports import import_hint, root_name
 from codegen.kinds import BOOL, DTYPE, INT, INTS, STATIC, TENSOR, UNKNOWN, Kind, kind_of, typed
 from codegen.model import Entry
 from codegen.syntax import Formula
@@ -29,12 +29,16 @@ BUILTINS = (
     "dict",
     "divmod",
     "enumerate",
+    "filter",
     "float",
     "int",
+    "isinstance",
     "len",
     "list",
+    "map",
     "max",
     "min",
+    "next",
     "pow",
     "range",
     "repr",
@@ -57,13 +61,14 @@ METADATA: dict[str, tuple[str, Kind]] = {
 }
 METADATA_CALLS: dict[str, tuple[str, Kind]] = {
     **dict.fromkeys(("size", "sizes", "sym_sizes"), METADATA["shape"]),
-    **dict.fromkeys(("numel", "sym_numel"), ("math.prod(x.shape)", INT)),
-    "dim": METADATA["ndim"],
+    **dict.fromkeys(("numel", "sym_numel", "nelement"), ("math.prod(x.shape)", INT)),
+    **dict.fromkeys(("dim", "ndimension"), METADATA["ndim"]),
     "scalar_type": METADATA["dtype"],
     "is_complex": ("x.dtype.kind == 'c'", BOOL),
     "is_floating_point": ("x.dtype.kind == 'f'", BOOL),
     "element_size": ("x.dtype.itemsize", INT),
 }
+_DTYPE_TESTS = {"is_complex": "dtype.kind == 'c'", "is_floating_point": "dtype.kind == 'f'"}
 _PROPERTIES = {
     "T": ("T",),
     "mT": ("mT",),
@@ -103,10 +108,20 @@ _INSTEAD = {
     "value_or": "a if x is None else x",
     "at": "operator(x)",
     "torch": "operator(x)",
+    "F": "operator(x)",
+    "auto_element_wise": "kind: pointwise",
+    "auto_linear": "kind: linear",
+    "tensor": "np.array(...)",
+    "Tensor": "None",
 }
 NO_BRANCHING = (
     "use `where(condition, a, b)`, or move the branch to the `forward` of a private operator"
 )
+LANGUAGE = "formulas have assignments, `if`, `for`, `return` and comprehensions"
+# A value of each kind that is not a tensor, by which its attributes are checked.
+_EXAMPLES = {INT: 0, kinds.FLOAT: 0.0, kinds.NUMBER: 0.0, BOOL: True, INTS: (), kinds.STR: ""}
+_VISIBLE = "formulas see arguments, outputs, operators and `imports`"
+_ALONE = {"non_differentiable": "non_differentiable", "not_implemented": 'not_implemented("why")'}
 _LACKING = {
     ast.Lambda: "`lambda`",
     ast.NamedExpr: "`:=`",
@@ -122,6 +137,7 @@ class Expressions:
     def __init__(self, formula: Formula, catalog: Catalog, report: Report) -> None:
         self.formula, self.catalog, self.report = formula, catalog, report
         self.imports = catalog.imports
+        self.is_composite = False
         self.scope: dict[str, Kind] = {}
         self.absent: dict[str, tuple[str, str]] = {}  # Names that deserve a message of their own.
 
@@ -131,10 +147,8 @@ class Expressions:
     def expression(self, node: Any) -> Any:
         with self.report:
             if type(node) in _LACKING:
-                hint = "formulas have assignments, `if`, `for`, `return` and comprehensions"
-                raise self.mistake(
-                    node, f"the formula language has no {_LACKING[type(node)]}", hint
-                )
+                message = f"the formula language has no {_LACKING[type(node)]}"
+                raise self.mistake(node, message, LANGUAGE)
             return getattr(self, f"_{type(node).__name__.lower()}", self._composed)(node)
         return typed(ast.Constant(None), UNKNOWN)
 
@@ -213,18 +227,15 @@ class Expressions:
         if hasattr(builtins, node.id):
             hint = f"the builtins of formulas are {', '.join(BUILTINS[:-1])}"
             return self.mistake(node, f"the formula language has no `{node.id}`", hint)
-        known = (
-            *self.scope,
-            *self.imports.by_name,
-            *self.catalog.names(),
-            *BUILTINS,
-            "non_differentiable",
-            "not_implemented",
-        )
-        hint = nearest(node.id, known, "formulas see arguments, outputs, operators and `imports`")
-        hint = (
-            f"write `{_INSTEAD[node.id]}`" if node.id in _INSTEAD else nearest(node.id, first, hint)
-        )
+        if node.id in _ALONE:
+            hint = f"make `{_ALONE[node.id]}` the whole formula"
+            return self.mistake(node, f"`{node.id}` stands alone", hint)
+        if node.id in _INSTEAD:
+            hint = f"write `{_INSTEAD[node.id]}`"
+        else:
+            known = (*self.scope, *self.imports.by_name, *self.catalog.names(), *BUILTINS, *_ALONE)
+            anywhere = nearest(node.id, known, _VISIBLE)
+            hint = import_hint(node.id) or nearest(node.id, first, anywhere)
         return self.mistake(node, f"unknown name `{node.id}`", hint)
 
     def _starred(self, node: ast.Starred) -> ast.expr:
@@ -250,9 +261,18 @@ class Expressions:
         if UNKNOWN in (left, right):
             return typed(resolved, UNKNOWN)
         if left.is_tensor or right.is_tensor:
+            if TENSOR in (left, right):
+                self.check_operand(node.left, left)
+                self.check_operand(node.right, right)
             return typed(
                 resolved, TENSOR if {TENSOR, kinds.FOREIGN} & {left, right} else kinds.MIXED
             )
+        if isinstance(node.op, ast.Add) and {left.name, right.name} == {"ints", "list"}:
+            # A shape is a tuple, which Python would not add to a list.
+            parts = trees.build("[*a, *b]", a=resolved.left, b=resolved.right)
+            if isinstance(resolved.left, ast.List) or isinstance(resolved.right, ast.List):
+                parts.elts = [item for part in parts.elts for item in _spread(part)]
+                return typed(parts, kinds.list_of(kinds.join(left.element, right.element)))
         if left.items or right.items:
             joined = kinds.join(
                 *(kind.element for kind in (left, right) if kind.items or kind is INTS)
@@ -264,6 +284,18 @@ class Expressions:
         return typed(
             resolved, INT if exact else STATIC if STATIC in (left, right) else kinds.NUMBER
         )
+
+    def check_operand(self, node: ast.expr, kind: Kind) -> None:
+        """What is combined with a tensor is a tensor, an ndarray or a number."""
+        if kind.is_sequence:
+            hint = "take one of its items, or make it an array with `np.array(...)`"
+            raise self.mistake(node, "a list cannot be combined with a tensor", hint)
+        if kind in (kinds.STR, kinds.NONE, DTYPE):
+            message = f"a `{kind.name}` cannot be combined with a tensor"
+            raise self.mistake(node, message, "write a number or a tensor")
+        if self.is_imported(node) and callable(self.imports.lookup(node)):
+            name = ast.unparse(node)
+            raise self.mistake(node, f"the function `{name}` is not called", f"write `{name}(...)`")
 
     def _unaryop(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
@@ -342,6 +374,10 @@ class Expressions:
         kind = kind_of(value)
         if self.is_imported(node):
             check_import_attribute(node, self.imports, self.formula)
+            if type(self.imports.lookup(node)) is float:
+                return typed(ast.Attribute(value, node.attr, ast.Load()), kinds.FLOAT)
+        if kind is DTYPE and node.attr in _DTYPE_TESTS:
+            return typed(trees.build(_DTYPE_TESTS[node.attr], dtype=value), BOOL)
         if node.attr in kind.fields:
             position = ast.Constant(kind.fields.index(node.attr))
             return typed(ast.Subscript(value, position, ast.Load()), TENSOR)
@@ -365,8 +401,10 @@ class Expressions:
         raise self.no_attribute(node, kind)
 
     def check_static_attribute(self, node: ast.Attribute, kind: Kind) -> None:
-        example = {INT: 0, kinds.FLOAT: 0.0, kinds.NUMBER: 0.0, BOOL: True, INTS: (), kinds.STR: ""}
-        if kind in example and not hasattr(example[kind], node.attr):
+        if kind is DTYPE and not hasattr(self.imports.value("np").dtype, node.attr):
+            hint = "it is NumPy's, with `kind` and `itemsize`"
+            raise self.mistake(node, f"a dtype has no attribute `{node.attr}`", hint)
+        if kind in _EXAMPLES and not hasattr(_EXAMPLES[kind], node.attr):
             what = "a list of ints" if kind is INTS else f"a Python `{kind.name}`"
             hint = "use `len(...)`" if kind is INTS else "use `math`, or declare it as a `Tensor`"
             raise self.mistake(node, f"{what} has no attribute `{node.attr}`", hint)
@@ -383,6 +421,7 @@ class Expressions:
             *_PROPERTIES,
             *CASTS,
             "detach",
+            "contiguous",
             *self.catalog.names(),
         )
         hint = nearest(node.attr, known, "a Tensor has the operators as methods, and its metadata")
@@ -401,12 +440,14 @@ class Expressions:
         arguments: list[Any],
         keywords: list[Any],
     ) -> ast.expr:
+        for value in (*arguments, *(keyword.value for keyword in keywords)):
+            if isinstance(value, ast.Set | ast.Dict):
+                message = "braces around a list are a C++ spelling; in Python they make a set"
+                raise self.mistake(value, message, "write `[...]`, which keeps the order")
         if not entries and name not in self.catalog.unreadable:
             raise self.mistake(node, f"there is no operator `{name}`", "add it to the table")
         # The pack's own namespace falls back on ours, unless it has an operator of this name.
-        hidden = (
-            bool(entries) and entries[0] not in self.catalog.own and name in self.catalog.by_name
-        )
+        hidden = name in self.catalog.by_name and not self.catalog.own.issuperset(entries)
         function = ast.Attribute(trees.build("rt.ops" if hidden else "ops"), name, ast.Load())
         call = ast.Call(function, arguments, keywords)
         if not entries or any(kind_of(value) is UNKNOWN for value in arguments):
@@ -424,6 +465,10 @@ class Expressions:
 
 def metadata(rule: tuple[str, Kind], value: ast.expr) -> ast.expr:
     return typed(trees.build(rule[0], x=value), rule[1])
+
+
+def _spread(starred: ast.Starred) -> list[ast.expr]:
+    return starred.value.elts if isinstance(starred.value, ast.List) else [starred]
 
 
 def constant_index(node: ast.AST) -> int | None:

@@ -11,8 +11,8 @@ from typing import Any
 
 from codegen import trees
 from codegen.catalog import Catalog, is_ufunc
-from codegen.diagnostics import Mistake, Report, nearest
-from codegen.imports import Imports, root_name
+from codegen.diagnostics import Mistake, Report, counted, nearest
+from codegen.imports import Imports, import_hint, root_name
 from codegen.model import Entry, Forward
 from codegen.syntax import Formula, always_returns
 
@@ -46,6 +46,8 @@ def check_python(formula: Formula, entry: Entry, catalog: Catalog, report: Repor
                         _check_array_attribute(node, formula, imports)
                 elif root in imports and root not in arguments:
                     check_import_attribute(node, imports, formula)
+            elif isinstance(node, ast.Call) and root_name(node.func) not in (*bound, *arguments):
+                _check_ufunc_call(node, formula, imports)
     if formula.expression is None:
         _check_block(formula)
 
@@ -75,7 +77,8 @@ def _check_free_name(
         )
     else:
         known = (*local, *catalog.imports.by_name)
-        hint = nearest(node.id, known, "a `forward` sees its arguments and what `imports` brings")
+        otherwise = "a `forward` sees its arguments and what `imports` brings"
+        hint = import_hint(node.id) or nearest(node.id, known, otherwise)
     raise Mistake(formula.span(node), f"unknown name `{node.id}`", hint)
 
 
@@ -85,6 +88,34 @@ def _check_array_attribute(node: ast.Attribute, formula: Formula, imports: Impor
         known = [name for name in dir(ndarray) if not name.startswith("_")]
         hint = nearest(node.attr, known, "a `forward` works on ndarrays, and not on Tensors")
         raise Mistake(formula.span(node), f"an ndarray has no attribute `{node.attr}`", hint)
+
+
+def _check_ufunc_call(call: ast.Call, formula: Formula, imports: Imports) -> None:
+    ufunc, given = imports.lookup(call.func), len(call.args)
+    if not is_ufunc(ufunc) or any(isinstance(a, ast.Starred) for a in call.args):
+        return
+    if not ufunc.nin <= given <= ufunc.nargs:
+        takes = counted(ufunc.nin, "argument")
+        message = f"`{ast.unparse(call.func)}` takes {takes}, and is given {given}"
+        raise Mistake(formula.span(call.func), message, f"give it {takes}")
+
+
+def check_forward(entry: Entry, catalog: Catalog, report: Report) -> None:
+    formula = entry.forward
+    assert formula is not None
+    check_python(formula, entry, catalog, report)
+    is_plain = isinstance(formula.expression, ast.Call | ast.BinOp)
+    if not is_plain or "yield" in formula.text.value or "await" in formula.text.value:
+        check_compiles(formula)
+    count = len(entry.schema.returns)
+    match formula.body[-1]:
+        case ast.Return(ast.Tuple(items) as value) if not entry.schema.returns_list:
+            if len(items) != count and not any(isinstance(item, ast.Starred) for item in items):
+                message = (
+                    f"this gives {counted(len(items), 'value')}, for {counted(count, 'output')}"
+                )
+                hint = "make the schema's `->` agree; to join values in one array, use `np.stack`"
+                raise Mistake(formula.span(value), message, hint)
 
 
 def _check_block(formula: Formula) -> None:
@@ -114,9 +145,10 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
     claim = None if entry.ufunc else catalog.claim(entry)
     names = tuple(argument.name for argument in entry.schema.arguments)
     ufunc = claim[0] if claim and claim[1] == names else None
-    is_single = len(entry.schema.returns) == 1 and not entry.schema.returns_list
     is_arithmetic = (
-        expression is not None and is_single and _is_new(expression, entry, catalog.imports)
+        expression is not None
+        and entry.schema.returns_one
+        and _is_new(expression, entry, catalog.imports)
     )
     return Forward(entry.forward.body, ufunc, is_arithmetic)
 

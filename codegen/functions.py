@@ -136,7 +136,6 @@ def short_path(
 ) -> ShortPath | None:
     """None if every call must take the general path."""
     schema = operator.schema
-    is_single = len(schema.returns) == 1 and not schema.returns_list
     lists = [a for a in schema.arguments if a.is_list and a.base != "int"]
     sharing = operator.promote[1] if operator.promote else ()
     for argument in lists:
@@ -155,9 +154,9 @@ def short_path(
         ):
             return None
     if forward is None:
-        is_general = operator.promote or operator.entry.sharding or not is_single
+        is_general = operator.promote or operator.entry.sharding or not schema.returns_one
         return None if is_general else _Builder(operator, names, renames).composite()
-    if schema.returns_list or ("view" in operator.kind and not is_single):
+    if schema.returns_list or ("view" in operator.kind and not schema.returns_one):
         return None
     return _Builder(operator, names, renames).primitive(forward)
 

@@ -29,6 +29,16 @@ OURS = (
 )
 
 
+# Names that it needs inside its functions.
+INTERNAL = (
+    *("wanted", "saved", "options"),
+    *("record", "plain", "error", "edges", "more", "spelling", "tangents", "arguments", "outputs"),
+    *("len", "type", "isinstance", "any", "list", "bool"),
+    *("Exception", "AttributeError", "TypeError"),
+)
+_USUAL = {"sp": "import scipy.special as sp", "scipy": "import scipy", "numpy": "import numpy"}
+
+
 @dataclass(frozen=True)
 class Import:
     """One name that an import statement binds."""
@@ -90,6 +100,11 @@ class Imports:
         return f"{module}:{'.'.join(filter(None, (first, *attributes)))}"
 
 
+def import_hint(name: str) -> str | None:
+    """What to write for an unknown name that is usually a module's."""
+    return f'add `imports: ["{_USUAL[name]}"]` to the table' if name in _USUAL else None
+
+
 def root_name(node: ast.AST) -> str | None:
     while isinstance(node, ast.Attribute):
         node = node.value
@@ -122,16 +137,13 @@ def read_imports(
     imports = Imports((item for item, _ in found), folder)
     for item, text in found if check else ():
         first = next(other for other in imports.all if other.name == item.name)
-        if item.name in OURS or item.path != first.path:
+        if item.name in (*OURS, *INTERNAL, "grad", "grads") or item.path != first.path:
             message = f"the name `{item.name}` is taken"
             report.add(text.whole, message, "import it under another name, with `as`")
             continue
         try:
             imports.value(item.name)
-        except (
-            Exception,
-            SystemExit,
-        ) as error:  # The module is the user's, and may raise anything.
+        except (Exception, SystemExit) as error:  # The user's module may raise anything.
             message = f"cannot import `{item.module}`: {type(error).__name__}: {error}"
             report.add(text.whole, message, "install it, or put it beside the table")
             imports._values[item.name] = None

@@ -26,6 +26,10 @@ class Kind:
         return self.is_tensor or any(item.holds_tensor for item in self.items)
 
     @property
+    def is_sequence(self) -> bool:
+        return self.name in ("list", "tuple", "ints")
+
+    @property
     def element(self) -> Kind:
         """What indexing or iterating gives."""
         if self.is_tensor or self is UNKNOWN:
@@ -43,7 +47,7 @@ STATIC = Kind("static")  # Anything that holds no tensor.
 EMPTY = Kind("empty")  # The elements of `[]`.
 UNKNOWN = Kind("unknown")  # After a mistake. It fits everything, so that one mistake is one error.
 _OF_BASE = {kind.name: kind for kind in (TENSOR, INT, FLOAT, NUMBER, BOOL, STR, DTYPE)}
-_NUMBERS = (INT, FLOAT, NUMBER, BOOL)
+NUMBERS = (INT, FLOAT, NUMBER, BOOL)
 
 
 def list_of(kind: Kind) -> Kind:
@@ -63,7 +67,7 @@ def join(*kinds: Kind) -> Kind:
         return UNKNOWN
     present = [kind for kind in distinct if kind is not NONE]
     if not any(kind.holds_tensor for kind in present):
-        return NUMBER if all(kind in _NUMBERS for kind in distinct) else STATIC
+        return NUMBER if all(kind in NUMBERS for kind in distinct) else STATIC
     if len(present) == 1:
         return present[0]
     if all(kind.name == "tuple" and len(kind.items) == len(present[0].items) for kind in present):
@@ -104,7 +108,7 @@ def fit(kind: Kind, argument: Argument) -> int | None:
     if argument.is_tensor:
         if kind in (TENSOR, FOREIGN):
             return 0
-        return 1 if kind in (MIXED, STATIC, *_NUMBERS) else None
+        return 1 if kind in (MIXED, STATIC, *NUMBERS) else None
     if kind is MIXED:
         return 1 if argument.base == "Scalar" else None
     if kind.holds_tensor:
@@ -113,8 +117,8 @@ def fit(kind: Kind, argument: Argument) -> int | None:
         return 0
     accepted = {
         "int": (INT, NUMBER),
-        "float": _NUMBERS,
-        "Scalar": _NUMBERS,
+        "float": NUMBERS,
+        "Scalar": NUMBERS,
         "bool": (BOOL, INT),
         "str": (STR,),
         "ScalarType": (DTYPE,),
@@ -130,3 +134,7 @@ def typed(node: Expression, kind: Kind, **notes: Any) -> Expression:
 
 def kind_of(node: ast.AST) -> Kind:
     return node.__dict__.get("value_kind", STATIC)
+
+
+def variable(name: str, kind: Kind) -> ast.Name:
+    return typed(ast.Name(name, ast.Load()), kind)

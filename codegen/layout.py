@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from codegen import bodies, forwards, functions, trees
 from codegen.bodies import Body
 from codegen.functions import ShortPath, Signature
-from codegen.lowering import ArrayFunction, ArrayLowering
+from codegen.lowering import ArrayFunction, ArrayLowering, Scope
 from codegen.model import Entry, Forward, Operator, Table
 from codegen.naming import EntryNames, Group, Names, overload_name, parameter_names
 
@@ -98,7 +98,9 @@ class ModuleLayout:
         entry = operator.entry
         given = [argument.name for argument in entry.schema.arguments]
         renames = {"rt": trees.unused("rt_", given)} if "rt" in given else {}
-        body = self.arrays.block(forward.body, given) if forward.is_borrowed else forward.body
+        body = (
+            self.arrays.block(forward.body, Scope(given)) if forward.is_borrowed else forward.body
+        )
         code = trees.lines(trees.renamed(statement, renames) for statement in body)
         parameters = tuple(renames.get(name, name) for name in given)
         is_trusted = self.table.is_built_in or forward.is_arithmetic or forward.is_borrowed

@@ -8,14 +8,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from codegen import binding, forwards, kinds, trees
-from codegen.blocks import composite_of
+from codegen import binding, dtypes, forwards, kinds, trees
 from codegen.catalog import Catalog
 from codegen.expressions import entries_of, is_marked
 from codegen.imports import root_name
 from codegen.kinds import kind_of
 from codegen.model import Entry, Forward
 from codegen.naming import Names, local_names
+from codegen.resolving import composite_of
 from codegen.schema import Argument
 from codegen.trees import Block
 
@@ -52,6 +52,15 @@ class ArrayFunction:
     body: Block
 
 
+@dataclass(frozen=True)
+class Scope:
+    """What is known of the variables of a NumPy body."""
+
+    local: Collection[str]  # These hide the names of the module.
+    real: Collection[str] = ()  # These are not complex.
+    floating: Collection[str] | None = None  # These are not integers. None if none need be feared.
+
+
 class ArrayLowering:
     """Lowers the formulas of one module, and collects the functions that they need beside them."""
 
@@ -61,119 +70,95 @@ class ArrayLowering:
         self.called: list[str] = []
         self._expanding: list[Entry] = []
 
-    def block(
-        self, body: Sequence[ast.stmt], local: Collection[str], real: Collection[str] = ()
-    ) -> Block:
-        """`local` names hide those of the module. `real` ones are known not to be complex."""
-        return tuple(self.lower(statement, local, real) for statement in body)
+    def block(self, body: Sequence[ast.stmt], scope: Scope) -> Block:
+        return tuple(self.lower(statement, scope) for statement in body)
 
-    def lower(self, node: Any, local: Collection[str], real: Collection[str]) -> Any:
-        entries = entries_of(node)
-        if entries and entries[0].schema.name == "conj" and self.is_ours(entries[0]) and node.args:
-            if self.is_real(node.args[0], real):
-                return self.lower(node.args[0], local, real)
-            if kind_of(node.args[0]) is kinds.TENSOR:  # This copies nothing if it is real.
-                return kinds.typed(
-                    trees.build("x.conj()", x=self.lower(node.args[0], local, real)), kinds.TENSOR
-                )
-        if is_marked(node, "attribute") and self.is_ours(entries[0]):
-            value = self.lower(node.args[0], local, real)
-            return kinds.typed(ast.Attribute(value, node.attribute, ast.Load()), kinds.TENSOR)
-        if is_marked(node, "conjugate") and self.is_real(node.func.value, real):
-            return self.lower(node.func.value, local, real)
-        node = trees.rebuilt(node, lambda child: self.lower(child, local, real))
-        if entries:
+    def lower(self, node: Any, scope: Scope) -> Any:
+        if isinstance(node, ast.Call):
+            return self.call(node, scope)
+        lowered = self.children(node, scope)
+        if isinstance(node, ast.Subscript) and _numpy_may_reorder(node):
+            indexed = trees.build("rt.wrap(x)[key]._array", x=lowered.value, key=lowered.slice)
+            return kinds.typed(indexed, kinds.TENSOR)
+        return lowered
+
+    def children(self, node: Any, scope: Scope) -> Any:
+        return trees.rebuilt(node, lambda child: self.lower(child, scope))
+
+    def call(self, node: Any, scope: Scope) -> ast.expr:
+        if (short := self.shortcut(node, scope)) is not None:
+            return short
+        if scope.floating is not None:
+            node = dtypes.with_float_operand(node, scope.floating, self.catalog)
+        node = self.children(node, scope)
+        if entries := entries_of(node):
             lowered = None
             if len(entries) == 1 and not binding.is_starred(node):
-                lowered = self.inlined(entries[0], binding.bind(entries[0].schema, node), local)
-            if lowered is None:
-                namespace = "arrays" if root_name(node.func) == "ops" else "rt.arrays"
-                lowered = ast.Call(
-                    trees.build(f"{namespace}.{node.func.attr}"), node.args, node.keywords
-                )
-            return kinds.typed(trees.rebuilt(lowered, lambda child: child), kind_of(node))
+                bound = binding.bind(entries[0].schema, node)
+                lowered = self.inlined(entries[0], bound, scope.local)
+            return kinds.typed(trees.copied(lowered or _through_arrays(node)), kind_of(node))
         if is_marked(node, "opaque"):
-            call = ast.Call(
-                trees.build("rt.opaque_on_arrays"), [node.func, *node.args], node.keywords
-            )
+            call = trees.call("rt.opaque_on_arrays", node.func, *node.args)
+            call.keywords = node.keywords
             return kinds.typed(call, kinds.FOREIGN)
         return node.args[0] if is_marked(node, "detach") or is_marked(node, "geometry") else node
 
-    def is_ours(self, entry: Entry) -> bool:
-        return self.catalog.home(entry).built_in is None
-
-    def is_real(self, node: ast.AST, real: Collection[str]) -> bool:
-        """Whether a value is sure to be real. Only what cannot make a complex number counts."""
-        if isinstance(node, ast.Name):
-            return node.id in real
-        if isinstance(node, ast.Constant):
-            return not isinstance(node.value, complex)
-        if (
-            isinstance(node, ast.BinOp)
-            and isinstance(node.op, ast.Pow)
-            and not kind_of(node).is_tensor
+    def shortcut(self, node: Any, scope: Scope) -> ast.expr | None:
+        """A conjugate or an attribute such as `mT`, which an ndarray does best by itself."""
+        if is_marked(node, "conjugate") and dtypes.is_real(
+            node.func.value, scope.real, self.catalog
         ):
-            return False  # A negative Python number has a complex root.
-        if isinstance(node, ast.BinOp | ast.UnaryOp):
-            return all(self.is_real(child, real) for child in trees.children(node))
-        if isinstance(node, ast.Compare) or kind_of(node) in (kinds.INT, kinds.FLOAT, kinds.INTS):
-            return True
-        if isinstance(node, ast.Subscript):
-            return self.is_real(node.value, real)
-        if not isinstance(node, ast.Call) or node.keywords:
-            return isinstance(node, ast.Attribute) and root_name(node) == "math"
-        keeps = all(self.keeps_real(entry) for entry in entries_of(node)) and bool(entries_of(node))
-        return keeps and all(self.is_real(argument, real) for argument in node.args)
-
-    def keeps_real(self, entry: Entry) -> bool:
-        if not self.is_ours(entry):
-            return False
-        claim = self.catalog.home(entry).claim(entry)
-        moves = entry.schema.name in (
-            "t",
-            "T",
-            "mT",
-            "transpose",
-            "permute",
-            "reshape",
-            "unsqueeze",
-            "squeeze",
-        )
-        return moves or (claim is not None and root_name(claim[0]) == "np")
+            return self.lower(node.func.value, scope)
+        entries = entries_of(node)
+        if not entries or not node.args or not self.catalog.is_built_in(entries[0]):
+            return None
+        value = node.args[0]
+        if is_marked(node, "attribute"):
+            attribute = ast.Attribute(self.lower(value, scope), node.attribute, ast.Load())
+            return kinds.typed(attribute, kinds.TENSOR)
+        if entries[0].schema.name != "conj":
+            return None
+        if dtypes.is_real(value, scope.real, self.catalog):
+            return self.lower(value, scope)
+        if kind_of(value) is kinds.TENSOR:  # This copies nothing if it is real.
+            return kinds.typed(trees.build("x.conj()", x=self.lower(value, scope)), kinds.TENSOR)
+        return None
 
     def inlined(
         self, entry: Entry, bound: dict[str, ast.expr], local: Collection[str]
     ) -> ast.expr | None:
         """A call on lowered arguments as NumPy code, or None if it must go through `arrays`."""
-        home = self.catalog.home(entry)
-        is_own = home is self.catalog
-        forward = self.forward(entry) if entry.forward else None
-        if entry in self._expanding or (
-            forward is None and (entry.composite is None or not is_own)
-        ):
+        is_own = entry in self.catalog.own
+        if entry in self._expanding or not self.takes(entry, bound):
             return None
-        if forward is not None and not forward.is_arithmetic and home.built_in is not None:
-            return None  # A user's own code gets read-only arrays, and its results are copied.
-        arguments = entry.schema.arguments
-        if any(a.is_tensor and not _is_array(bound[a.name]) for a in arguments):
-            if forward is None or not (
-                forward.is_arithmetic or _is_call_of(forward.body, "np.where")
-            ):
-                return None
-            if not any(kind_of(bound[a.name]) is kinds.TENSOR for a in arguments):
-                return None
-        if any(a.base == "Generator" for a in arguments):
-            return None
-        given = {a.name: _normalised(a, bound[a.name]) for a in arguments}
-        body = forward.body if forward else self.composite(entry)
+        if entry.forward is not None:
+            body: Block | None = self.forward(entry).body
+        else:
+            body = self.composite(entry) if is_own and entry.composite else None
         if body is None:
             return None
+        if not is_own:  # A pack's imports may hide the builtins that our code uses.
+            local = {*local, *self.catalog.imports.by_name.keys() - {"np", "math"}}
+        given = _normalised_arguments(entry, bound)
         if (expression := _inlinable(body, given, local, is_own)) is not None:
             self.called += [name for name in trees.names_in(expression) if name in self.functions]
             return folded(trees.substituted(expression, given))
         if not is_own:
             return None  # A pack may not depend on our kernels.
         return trees.call(self.function(entry, body), *given.values())
+
+    def takes(self, entry: Entry, bound: dict[str, ast.expr]) -> bool:
+        """Whether an entry's code can be run on these arguments as they are."""
+        forward = self.forward(entry) if entry.forward else None
+        if forward and not forward.is_arithmetic and not self.catalog.is_built_in(entry):
+            return False  # A user's own code gets read-only arrays, and its results are copied.
+        if any(argument.base == "Generator" for argument in entry.schema.arguments):
+            return False
+        operands = [bound[argument.name] for argument in entry.schema.tensors]
+        if all(map(_is_array, operands)):
+            return True
+        takes_numbers = forward and (forward.is_arithmetic or _is_call_of(forward.body, "np.where"))
+        return bool(takes_numbers) and kinds.TENSOR in map(kind_of, operands)
 
     def forward(self, entry: Entry) -> Forward:
         home = self.catalog.home(entry)
@@ -189,7 +174,7 @@ class ArrayLowering:
             return None
         self._expanding.append(entry)
         local = {*(argument.name for argument in entry.schema.arguments), *trees.assigned_in(body)}
-        lowered = self.block(body, local)
+        lowered = self.block(body, Scope(local))
         self._expanding.pop()
         return lowered
 
@@ -205,18 +190,32 @@ class ArrayLowering:
         self.called.append(name)
         return name
 
-    def patch(
-        self, node: ast.expr, local: Collection[str], real: Collection[str]
-    ) -> ast.expr | None:
+    def patch(self, node: ast.expr, scope: Scope) -> ast.expr | None:
         """A whole gradient as a patch, if it is a call of an operator that has one."""
-        entries = entries_of(node)
-        if len(entries) != 1 or entries[0].patch is None or entries[0] not in self.catalog.own:
-            return None
-        call = trees.rebuilt(node, lambda child: self.lower(child, local, real))
-        assert isinstance(call, ast.Call) and entries[0].patch.expression is not None
-        bound = binding.bind(entries[0].schema, call)
-        given = {a.name: _normalised(a, bound[a.name]) for a in entries[0].schema.arguments}
-        return folded(trees.substituted(entries[0].patch.expression, given))
+        match entries_of(node):
+            case [entry] if entry.patch is not None and entry in self.catalog.own:
+                bound = binding.bind(entry.schema, self.children(node, scope))
+                given = _normalised_arguments(entry, bound)
+                return folded(trees.substituted(entry.patch.expression, given))
+        return None
+
+
+def _through_arrays(call: Any) -> ast.expr:
+    namespace = "arrays" if root_name(call.func) == "ops" else "rt.arrays"
+    return ast.Call(trees.build(f"{namespace}.{call.func.attr}"), call.args, call.keywords)
+
+
+def _numpy_may_reorder(node: ast.Subscript) -> bool:
+    """NumPy takes the int of `x[0, :, index]` for an index too, and so moves that axis first."""
+    key = node.slice
+    if not kind_of(node.value).is_tensor:
+        return False
+    if not isinstance(key, ast.Tuple):
+        return kind_of(key).is_sequence and kind_of(key).holds_tensor
+    has_index = any(kind_of(item).holds_tensor or kind_of(item).is_sequence for item in key.elts)
+    has_int = any(kind_of(item) in (kinds.INT, kinds.NUMBER) for item in key.elts)
+    is_starred = any(isinstance(item, ast.Starred) for item in key.elts)
+    return has_index and (is_starred or (has_int and len(key.elts) > 2))
 
 
 def _is_array(value: ast.expr) -> bool:
@@ -257,6 +256,10 @@ def _inlinable(
     if any(used.count(name) > 1 and not isinstance(value, simple) for name, value in given.items()):
         return None
     return expression
+
+
+def _normalised_arguments(entry: Entry, bound: dict[str, ast.expr]) -> dict[str, ast.expr]:
+    return {a.name: _normalised(a, bound[a.name]) for a in entry.schema.arguments}
 
 
 def _normalised(argument: Argument, value: ast.expr) -> ast.expr:

@@ -10,26 +10,11 @@ from dataclasses import dataclass
 
 from codegen import trees
 from codegen.catalog import Catalog
-from codegen.imports import OURS
+from codegen.imports import INTERNAL, OURS
 from codegen.model import Entry, Table
 
-# What generated functions use inside themselves. An argument with such a name gets another.
-_INTERNAL = frozenset(
-    (
-        *OURS,
-        "np",
-        "math",
-        "len",
-        "type",
-        "isinstance",
-        "any",
-        "Exception",
-        "AttributeError",
-        "TypeError",
-    )
-    + ("record", "plain", "error", "edges", "saved", "options", "wanted", "more", "spelling")
-    + ("tangents", "arguments", "outputs")
-)
+# An argument with one of these names gets another.
+_INTERNAL = frozenset((*OURS, *INTERNAL, "np", "math"))
 
 
 @dataclass(frozen=True)
@@ -68,10 +53,7 @@ class Names:
         self.taken |= {op.backward.class_name for op in table.operators if op.backward}
         by_name: dict[str, list[Entry]] = {}
         for operator in table.operators:
-            schema = operator.schema
-            by_name.setdefault(schema.name[:-1] if schema.is_in_place else schema.name, []).append(
-                operator.entry
-            )
+            by_name.setdefault(operator.schema.plain_name, []).append(operator.entry)
         self.public = {*table.catalog.by_name, *by_name}
         self.of: dict[Entry, EntryNames] = {}
         self.groups = [self._group(name, entries) for name, entries in by_name.items()]

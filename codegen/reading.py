@@ -141,6 +141,10 @@ def _explained(error: yaml.MarkedYAMLError, source: Source) -> Mistake:
         if tab := re.match(r"[ -]*\t", source.lines[suspect]):
             span = Span(source, suspect, tab.end() - 1)
             return Mistake(span, "a tab is used for indentation", "YAML indents with spaces only")
+    if ternary := re.search(r"\?(?= [^:]* : )", source.lines[line]):
+        message = "`? :` is a C++ spelling, and formulas are Python"
+        span = Span(source, line, ternary.start())
+        return Mistake(span, message, "write `a if condition else b`")
     hint = (
         "check the indentation, and put a formula in quotes if it has `: ` in it or starts with "
         "one of `[ { * & ! % @ \" '`"

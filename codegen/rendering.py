@@ -115,8 +115,15 @@ def _module(
         imports=_import_sections((*_OURS, *table.imports.all), used),
         namespaces=[namespace for namespace in ("ops", "arrays") if namespace in used],
         has_overloads="overload" in used,
+        unchecked=[] if table.is_built_in else _unchecked_rules(used),
     )
     return "\n\n".join(piece.text for piece in (*formatter.format([head]), *pieces))
+
+
+def _unchecked_rules(used: frozenset[str]) -> list[str]:
+    """The rules of ruff that hang on a user's own names, and on where their modules live."""
+    applies = {"B905": "zip" in used, "E741": bool(used & {"l", "I", "O"}), "I001": True}
+    return [rule for rule in applies if applies[rule]]
 
 
 def _import_sections(imports: Iterable[Import], used: Collection[str]) -> list[list[str]]:

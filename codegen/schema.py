@@ -23,6 +23,7 @@ _OTHER_SPELLINGS = {
     "IntArrayRef": "int[]",
     "TensorList": "Tensor[]",
     "ndarray": "Tensor",
+    "const": "Tensor",
     "dtype": "ScalarType",
 }
 _LITERALS: dict[str, tuple[type, ...]] = {
@@ -99,6 +100,15 @@ class Schema:
         return self.name.endswith("_") and not self.name.endswith("__") and self.name != "_"
 
     @property
+    def plain_name(self) -> str:
+        """The name without the `_` of an in-place form."""
+        return self.name[:-1] if self.is_in_place else self.name
+
+    @property
+    def returns_one(self) -> bool:
+        return len(self.returns) == 1 and not self.returns_list
+
+    @property
     def spread(self) -> Argument | None:
         """The `int[]` that may be passed as separate arguments, as in `x.view(2, 3)`."""
         positional = [argument for argument in self.arguments if not argument.keyword_only]
@@ -150,6 +160,9 @@ class _Parser:
 
     def schema(self) -> Schema:
         name = self.need(_NAME, "the operator's name")
+        if self.take("::"):
+            message = "`::` is a C++ spelling, and an operator has no namespace"
+            raise Mistake(self.here(), message, f"drop `{name}::`")
         if name.startswith("__") or name == "_":
             raise Mistake(self.here(), f"`{name}` is Python's to use", "choose a plain name")
         overload = self.need(r"[A-Za-z0-9_]+", "an overload's name") if self.take(r"\.") else ""

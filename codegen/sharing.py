@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from codegen import trees
-from codegen.blocks import variable
-from codegen.kinds import kind_of
+from codegen.expressions import entries_of
+from codegen.kinds import kind_of, variable
 from codegen.trees import Block
 
 
@@ -49,7 +49,7 @@ def _within(body: Sequence[ast.stmt], new_name: Callable[[], str]) -> Block:
     result: list[ast.stmt] = []
     for statement in body:
         if isinstance(statement, ast.If | ast.For):
-            statement = trees.rebuilt(statement, lambda child: child)
+            statement = trees.copied(statement)
             statement.body = list(_within(statement.body, new_name))
             statement.orelse = list(_within(statement.orelse, new_name))
         group: Block = (statement,)
@@ -68,8 +68,9 @@ def _within(body: Sequence[ast.stmt], new_name: Callable[[], str]) -> Block:
 def _certain_in_block(body: Block) -> Iterator[ast.expr]:
     for statement in body:
         if isinstance(statement, ast.Assign | ast.Return) and statement.value is not None:
-            yield from _certain(statement.value)
-        elif any(isinstance(node, ast.Return) for node in trees.walk(statement)):
+            if not any(map(trees.is_mutation, trees.walk(statement))):
+                yield from _certain(statement.value)
+        elif trees.has_return(statement):
             return
 
 
@@ -77,19 +78,17 @@ def _certain(node: ast.AST) -> Iterator[ast.expr]:
     """The tensor computations in an expression that run whenever it does."""
     if isinstance(node, (ast.IfExp, ast.BoolOp, *trees.COMPREHENSIONS)):
         return
-    if (
-        isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare)
-        and kind_of(node).holds_tensor
-    ):
-        is_free = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
-            "conj",
-            "pop",
-            "detach",
-        )
-        if not is_free:
-            yield node
+    if isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare) and _may_share(node):
+        yield node
     for child in trees.children(node):
         yield from _certain(child)
+
+
+def _may_share(node: ast.expr) -> bool:
+    """A list may be changed, and a `zip` used up, so each one that a formula makes is its own."""
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("conj", "detach"):
+        return False  # They cost nothing.
+    return kind_of(node).is_tensor or bool(entries_of(node))
 
 
 def _replaced(body: Block, text: str, name: str) -> Block:

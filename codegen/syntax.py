@@ -22,6 +22,7 @@ _OTHER_LANGUAGES = (
     (r"\?", "C++", "write `a if condition else b`"),
     (r"!(?!=)", "C++", "write `not`, or `~` on a tensor"),
     (r"->", "C++", "write `.`"),
+    (r"//(?= [a-zA-Z]+ [a-zA-Z])|/\*", "C++", "start a comment with `#`"),
     (r"\b\d+\.\d*f\b", "C++", "drop the `f`"),
     (r"[\u2212\u2013\u2014]", "typographic", "write a plain `-`"),
     (r"[\u201c\u201d\u2018\u2019]", "typographic", "write a plain quote"),
@@ -106,7 +107,8 @@ class Formula:
         at = self._offset(error.lineno or 1, 0) + max((error.offset or 1) - 1, 0)
         folded = self.text.style != "|" and re.search(r"\breturn\b", self.text.value)
         hint = "start a block with `|`, which keeps its lines" if folded else "formulas are Python"
-        return Mistake(self.text.at(at), f"invalid syntax: {error.msg}", hint)
+        reason = error.msg.removeprefix("invalid syntax").lstrip(". ")
+        return Mistake(self.text.at(at), f"invalid syntax{': ' * bool(reason)}{reason}", hint)
 
 
 def _parse(source: str) -> list[ast.stmt]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 Tree = TypeVar("Tree", bound=ast.AST)
 Block = tuple[ast.stmt, ...]
 COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+_MUTATORS = ("append", "extend", "insert", "pop", "remove", "reverse", "sort")
 # The node types that can hold names, which leaves out operators and contexts.
 _BRANCHES = frozenset(
     kind
@@ -31,6 +32,10 @@ def rebuilt(node: Tree, change: Callable[[Any], Any]) -> Tree:
         elif type(value) is list:
             fields[field] = [change(v) if type(v) in _BRANCHES else v for v in value]
     return copy
+
+
+def copied(node: Tree) -> Tree:
+    return rebuilt(node, lambda child: child)
 
 
 def children(node: ast.AST) -> list[Any]:
@@ -76,14 +81,37 @@ def assigned_in(trees: ast.AST | Iterable[ast.AST]) -> list[str]:
     return [n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)]
 
 
+def has_return(trees: ast.AST | Iterable[ast.AST]) -> bool:
+    return any(isinstance(node, ast.Return) for node in walk(trees))
+
+
+def is_mutation(node: ast.AST) -> bool:
+    """Whether this calls a method that changes a list. `x.sort()` on a tensor is an operator's."""
+    match node:
+        case ast.Call(ast.Attribute(ast.Name(owner), method)):
+            return method in _MUTATORS and owner not in ("ops", "arrays", "np")
+    return False
+
+
+def mutated_in(trees: Iterable[ast.AST]) -> list[str]:
+    """The variables whose items are changed."""
+    found = []
+    for node in walk(trees):
+        if is_mutation(node):
+            found.append(node.func.value.id)
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            found += names_in(node.value)
+    return list(dict.fromkeys(found))
+
+
 def flows(trees: Iterable[ast.AST]) -> list[tuple[list[str], ast.expr, bool]]:
     """Each way a value reaches variables: their names, the value, and whether it is all of one."""
     found = []
     for node in walk(trees):
         if isinstance(node, ast.Assign):
-            found.append(
-                (names_in(node.targets), node.value, isinstance(node.targets[0], ast.Name))
-            )
+            for whole in node.targets:
+                for target, value in _paired(whole, node.value):
+                    found.append((names_in(target), value, isinstance(target, ast.Name)))
         elif isinstance(node, ast.For | ast.comprehension):
             found.append((names_in(node.target), node.iter, False))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
@@ -91,8 +119,29 @@ def flows(trees: Iterable[ast.AST]) -> list[tuple[list[str], ast.expr, bool]]:
     return found
 
 
+def _paired(target: ast.expr, value: ast.expr) -> Iterable[tuple[ast.expr, ast.expr]]:
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        is_starred = any(isinstance(item, ast.Starred) for item in (*target.elts, *value.elts))
+        if len(target.elts) == len(value.elts) and not is_starred:
+            return zip(target.elts, value.elts, strict=True)
+    return [(target, value)]
+
+
+def read_before_assigned(body: Iterable[ast.stmt]) -> list[ast.Name]:
+    """The uses of names that may find the value which the block was given."""
+    found, assigned = [], set[str]()
+    for statement in body:
+        names = [node for node in walk(statement) if isinstance(node, ast.Name)]
+        is_assignment = isinstance(statement, ast.Assign)
+        stored = [node for node in names if is_assignment and not isinstance(node.ctx, ast.Load)]
+        found += [node for node in names if node.id not in assigned and node not in stored]
+        if isinstance(statement, ast.Assign):
+            assigned.update(assigned_in(statement.targets))
+    return found
+
+
 def without_dead_assignments(body: Block) -> Block:
-    """Formulas have no effects, so a variable that nothing reads need not be computed."""
+    """A variable that nothing reads need not be computed, unless that changes a list."""
     read = {n.id for n in walk(body) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
     if read.issuperset(assigned_in(body)):
         return body
@@ -101,12 +150,14 @@ def without_dead_assignments(body: Block) -> Block:
         result = []
         for node in statements:
             if isinstance(node, ast.If | ast.For):
-                node = rebuilt(node, lambda child: child)
+                node = copied(node)
                 node.body, node.orelse = kept(node.body) or [ast.Pass()], kept(node.orelse)
                 if isinstance(node.body[0], ast.Pass) and not node.orelse:
                     continue
             elif isinstance(node, ast.Assign) and read.isdisjoint(names_in(node.targets)):
-                continue
+                if not any(map(is_mutation, walk(node))):
+                    continue
+                node = ast.Expr(node.value)
             result.append(node)
         return result
 

@@ -7,14 +7,17 @@ a product further inside is replaced by zeros, before zero times infinity can ma
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from codegen import kinds, trees
 from codegen.expressions import entries_of
 from codegen.kinds import kind_of, typed
+from codegen.model import Entry
 from codegen.trees import Block
+
+_PRODUCTS = ("mul", "div", "matmul")
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,14 @@ class Symbol:
 class Zeros:
     """Rewrites the blocks of one body, in order. `symbols` is keyed by how formulas spell them."""
 
-    def __init__(self, symbols: Mapping[str, Symbol], whole: Mapping[str, ast.expr]) -> None:
+    def __init__(
+        self, symbols: Mapping[str, Symbol], whole: Mapping[str, ast.expr], given: Iterable[str]
+    ) -> None:
+        """`whole` replaces a name that stands for all symbols. `given` ones start with a value."""
         self.symbols, self.whole = symbols, whole
         self.everything = frozenset(symbols)
         self.reads: dict[str, frozenset[str]] = {}  # The symbols that each variable depends on.
-        self.vanishing: dict[str, bool] = {}  # Whether it is zero when they all are.
+        self.vanishing = dict.fromkeys(given, False)  # Whether it is zero when they all are.
 
     def block(self, body: Sequence[ast.stmt], edges: Sequence[ast.expr | None]) -> Block:
         """`edges` has an item for each value that the block returns."""
@@ -83,11 +89,7 @@ class Zeros:
                 zero = [self.vanishes(a) for a in arguments if kind_of(a).holds_tensor]
                 if entries[0].schema.name in _PRODUCTS:
                     return any(zero[: 1 if entries[0].schema.name == "div" else 2])
-                return (
-                    bool(zero)
-                    and all(zero)
-                    and all({"linear", "view"} & set(e.kind) for e in entries)
-                )
+                return bool(zero) and all(zero) and all(map(_is_linear, entries))
         return False
 
     def present(self, symbols: frozenset[str]) -> ast.expr:
@@ -99,39 +101,28 @@ class Zeros:
         return tests[0] if len(tests) == 1 else ast.BoolOp(ast.Or(), tests)
 
     def statement(self, node: Any, edges: Sequence[ast.expr | None], known: frozenset[str]) -> Any:
-        if isinstance(node, ast.If):
-            copy = trees.rebuilt(node, lambda child: child)
-            copy.test = self.inner(node.test, self.everything, known)
-            copy.body = [
-                self.statement(s, edges, known | self.proven(node.test, ast.IsNot))
-                for s in node.body
-            ]
-            copy.orelse = [
-                self.statement(s, edges, known | self.proven(node.test, ast.Is))
-                for s in node.orelse
-            ]
-            return copy
-        if isinstance(node, ast.Return) and node.value is not None:
-            if (
-                len(edges) > 1
-                and isinstance(node.value, ast.Tuple)
-                and len(node.value.elts) == len(edges)
-            ):
-                items = [
-                    self.result(item, edge, known)
-                    for item, edge in zip(node.value.elts, edges, strict=True)
-                ]
-                return ast.Return(typed(ast.Tuple(items, ast.Load()), kind_of(node.value)))
-            if len(edges) == 1:
-                return ast.Return(self.result(node.value, edges[0], known))
-        return trees.rebuilt(
-            node,
-            lambda c: (
-                self.statement(c, edges, known)
-                if isinstance(c, ast.stmt)
-                else self.inner(c, self.everything, known)
-            ),
-        )
+        match node:
+            case ast.If(test, body, orelse):
+                if_true = known | self.proven(test, ast.IsNot)
+                if_false = known | self.proven(test, ast.Is)
+                return ast.If(
+                    self.inner(test, self.everything, known),
+                    [self.statement(statement, edges, if_true) for statement in body],
+                    [self.statement(statement, edges, if_false) for statement in orelse],
+                )
+            case ast.Return(value) if value is not None and len(edges) == 1:
+                return ast.Return(self.result(value, edges[0], known))
+            case ast.Return(ast.Tuple(values) as value) if len(values) == len(edges):
+                pairs = zip(values, edges, strict=True)
+                items = [self.result(item, edge, known) for item, edge in pairs]
+                return ast.Return(typed(ast.Tuple(items, ast.Load()), kind_of(value)))
+
+        def change(child: ast.AST) -> ast.AST:
+            if isinstance(child, ast.stmt):
+                return self.statement(child, edges, known)
+            return self.inner(child, self.everything, known)
+
+        return trees.rebuilt(node, change)
 
     def proven(self, test: ast.expr, comparison: type) -> frozenset[str]:
         match test:
@@ -178,7 +169,8 @@ class Zeros:
         return trees.rebuilt(node, lambda child: self.inner(child, guarded, known))
 
 
-_PRODUCTS = ("mul", "div", "matmul")
+def _is_linear(entry: Entry) -> bool:
+    return "linear" in entry.kind or "view" in entry.kind or entry.schema.name == "conj"
 
 
 def _terms(node: ast.expr, negated: bool = False) -> Iterator[ast.expr]:

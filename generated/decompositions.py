@@ -900,11 +900,7 @@ class SvdBackward0(rt.Node):
                 rt.sum_terms(
                     wanted[0],
                     kernels.products.matmul(inner, Vh),
-                    (
-                        kernels.products.matmul(U, outside.mT.conj())
-                        if grads[0] is not None or grads[2] is not None
-                        else None
-                    ),
+                    kernels.products.matmul(U, outside.mT.conj()) if grads[2] is not None else None,
                 ),
             )
         return (kernels.products.matmul(inner, Vh),)
@@ -975,11 +971,7 @@ class SvdBackward0(rt.Node):
                 rt.sum_terms(
                     wanted[0],
                     ops.matmul(inner, Vh),
-                    (
-                        ops.matmul(U, ops.conj(ops.mT(outside)))
-                        if grads[0] is not None or grads[2] is not None
-                        else None
-                    ),
+                    ops.matmul(U, ops.conj(ops.mT(outside))) if grads[2] is not None else None,
                 ),
             )
         return (ops.matmul(inner, Vh),)
@@ -1472,7 +1464,15 @@ class QrBackward0(rt.Node):
         ).mT.conj()
         return (
             (
-                kernels.shapes.cat([first, kernels.products.matmul(Q, for_r[..., k:])], -1)
+                kernels.shapes.cat(
+                    [
+                        first,
+                        rt.unless_missing(
+                            kernels.products.matmul(Q, for_r[..., k:]), grads[1] is not None
+                        ),
+                    ],
+                    -1,
+                )
                 if R_shape[-1] > k
                 else first
             ),
@@ -1507,7 +1507,16 @@ class QrBackward0(rt.Node):
                 ops._solve_triangular(square, ops.conj(ops.mT(for_q + ops.matmul(Q, inner))), True)
             )
         )
-        return (ops.cat([first, ops.matmul(Q, for_r[..., k:])], -1) if R_shape[-1] > k else first,)
+        return (
+            (
+                ops.cat(
+                    [first, rt.unless_missing(ops.matmul(Q, for_r[..., k:]), grads[1] is not None)],
+                    -1,
+                )
+                if R_shape[-1] > k
+                else first
+            ),
+        )
 
 
 def _qr(input: Tensor, complete: bool) -> QrResult:

@@ -49,6 +49,13 @@ def _kept(value: Any) -> Any:
     return _mapped(value, (*ARRAYS, float, complex), as_array)
 
 
+def _holds_object(value: Any) -> bool:
+    """Whether a foreign result has more than arrays and plain values: a factorisation, say."""
+    if isinstance(value, list | tuple) or type(value) is dict:
+        return any(map(_holds_object, value.values() if type(value) is dict else value))
+    return not isinstance(value, (*ARRAYS, int, str, np.dtype, type(None)))
+
+
 def opaque_on_arrays(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """A call into foreign code, from a NumPy body."""
     arguments, keywords = _mapped((arguments, keywords), ARRAYS, read_only)
@@ -76,13 +83,16 @@ def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywo
         _mapped(layout[0], ARRAYS, found.append)
         return found
 
-    if boxes.interpreter_for(given) is None:
+    is_boxed = boxes.interpreter_for(given) is not None
+    if not is_boxed:
         payloads = forward([tensor._array for tensor in given])
     else:
         schema = f"{entry}(Tensor[] tensors) -> Tensor[]"
         call = Operator(schema, None, {"tensors": "Tensor[]"}, returns=list, forward=forward)
         payloads = [tensor._payload for tensor in dispatch.general_call(call, [given])]
     edges = [tensor._edge for tensor in given if tensor._edge is not None and mode.enabled]
+    if (edges or is_boxed) and _holds_object(layout[0]):
+        raise RuntimeError(reason)  # What is later computed from the object could not be told.
     results = (
         make(
             payload,

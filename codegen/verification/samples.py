@@ -94,4 +94,4 @@ def evaluate(text: str, entry: Entry, imports: Any, ops: Any, is_complex: bool) 
     draws = Draws(f"{entry.schema.full_name} {text}", is_complex)
     names = {name: getattr(draws, name) for name in SAMPLE_FUNCTIONS}
     names |= {"slice": slice, "range": range, "float": float}
-    return eval(f"(lambda *a, **k: (a, k))({text}\n)", {}, Scope(imports, ops, **names))
+    return eval(f"(lambda *a, **k: (a, k))({text}\n)", Scope(imports, ops, **names))

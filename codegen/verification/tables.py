@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from codegen import lowering, trees
-from codegen.blocks import resolve_composite
 from codegen.diagnostics import Report, Span
 from codegen.model import Entry, Operator, Table
 from codegen.naming import Names
+from codegen.resolving import resolve_composite
 from codegen.verification import samples
 from codegen.verification.checks import FIRST_ORDER, Case, Outcome, attempt
 from codegen.verification.differences import Inconclusive

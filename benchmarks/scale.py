@@ -1,6 +1,10 @@
 """How the engine's time and memory grow. Exits 1 if a figure misses its limit.
 
-python benchmarks/scale.py [--steps 5000] [--nodes 1000000]
+python benchmarks/scale.py [--steps 2000] [--nodes 1000000]
+
+Python's cycle collector makes no full pass over a small graph, and a steady number of passes for
+each node of a large one. Between the two, at tens of thousands of steps, a cheap loop grows
+faster than before or after. So each ratio is also given without the collector's time.
 """
 
 from __future__ import annotations
@@ -73,16 +77,32 @@ def write_in_forward_mode(steps: int) -> None:
     gs.func.jvp(last, (gs.tensor(1.0),), (gs.tensor(1.0),))
 
 
-def growth(loop: Callable[[int], None], steps: int) -> tuple[float, float]:
-    """The ratio of CPU times at ten times the steps, and the microseconds for each step there."""
-    best = {steps: np.inf, 10 * steps: np.inf}
+def timed(loop: Callable[[int], None], steps: int) -> tuple[float, float]:
+    """The CPU time of a loop, and that time less what Python's cycle collector took."""
+    marks: list[float] = []
+    gc.collect()
+    gc.callbacks.append(lambda phase, info: marks.append(time.process_time()))
+    start = time.process_time()
+    loop(steps)
+    total = time.process_time() - start
+    gc.callbacks.pop()
+    return total, total - (sum(marks[1::2]) - sum(marks[::2]))
+
+
+def growth(loop: Callable[[int], None], steps: int) -> tuple[float, str]:
+    """The ratio of times at ten times the steps, and a note on it.
+
+    Each long run stands between ten short ones, so that a busy machine slows both alike.
+    """
+    loop(10)
+    rounds = []
     for _ in range(3):
-        for count in best:
-            gc.collect()
-            start = time.process_time()
-            loop(count)
-            best[count] = min(best[count], time.process_time() - start)
-    return best[10 * steps] / best[steps], best[10 * steps] / (10 * steps) * 1e6
+        short = [timed(loop, steps) for _ in range(5)]
+        long = timed(loop, 10 * steps)
+        short += [timed(loop, steps) for _ in range(5)]
+        rounds.append([*(long / np.mean(short, axis=0)), long[0] / steps * 1e5])
+    ratio, without, each = np.median(rounds, axis=0)
+    return ratio, f"{without:.1f} without the collector; {each:.0f} us a step"
 
 
 def bytes_per_node(nodes: int) -> float:
@@ -138,7 +158,7 @@ def spare_arrays(function: Callable[[gs.Tensor], gs.Tensor]) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=5000, help="the shorter length of each loop")
+    parser.add_argument("--steps", type=int, default=2000, help="the shorter length of each loop")
     parser.add_argument("--nodes", type=int, default=1_000_000, help="the length of the long chain")
     options = parser.parse_args()
     missed = []
@@ -149,12 +169,10 @@ def main() -> int:
         print(f"{name:24}{figure:8.1f} {unit:28} limit {limit:<4} {verdict:7}{note}", flush=True)
 
     report(f"{options.nodes:,} nodes", bytes_per_node(options.nodes), "bytes each", BYTES_PER_NODE)
-    loops = (chain, read_elements, read_indexed_rows, write_recurrence, overwrite_in_numpy)
-    for loop in (*loops, write_in_forward_mode):
-        ratio, each = growth(loop, options.steps)
-        report(
-            loop.__name__, ratio, "times, for 10 times the steps", GROWTH, f"{each:.0f} us a step"
-        )
+    reads = (chain, read_elements, read_indexed_rows)
+    for loop in (*reads, write_recurrence, overwrite_in_numpy, write_in_forward_mode):
+        ratio, note = growth(loop, options.steps)
+        report(loop.__name__, ratio, "times, for 10 times the steps", GROWTH, note)
     for function in (pointwise_chain, residual_chain, shared_input, stencil):
         report(
             function.__name__, spare_arrays(function), "arrays above what is saved", SPARE_ARRAYS

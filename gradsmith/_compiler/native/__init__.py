@@ -1,0 +1,28 @@
+"""The C back end.
+
+A program goes through `recomputation`, `lowering` to steps, `fusion` into loops, and `emission` of
+one C file. `cache` builds and loads that, and `driver` writes the Python that calls it.
+"""
+
+import warnings
+
+from gradsmith._compiler import numpy_backend
+from gradsmith._compiler.ir import Executable, Program
+from gradsmith._compiler.native import driver, lowering, recomputation, toolchain
+
+__all__ = ["build"]
+
+_reported: set[str] = set()
+
+
+def build(program: Program) -> Executable:
+    try:
+        tools = toolchain.find()
+        cheaper = recomputation.recomputing(program)
+        graphs = [graph for graph in (cheaper.forward, cheaper.backward) if graph is not None]
+        return driver.executable(lowering.lowered(graphs), tools)
+    except toolchain.BuildError as error:
+        if str(error) not in _reported:
+            _reported.add(str(error))
+            warnings.warn(f"compile is using the NumPy back end: {error}", stacklevel=2)
+        return numpy_backend.build(program)

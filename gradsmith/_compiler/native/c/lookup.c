@@ -1,0 +1,27 @@
+/* Reads the slices at some indices, or adds slices there in order. Each index is read once, and
+   checked before any is used. */
+KERNEL int ${name}(arrays p) {
+    static const int64_t extents[] = {$extents};
+    const $real *restrict source = p[0];
+    $real *restrict result = p[$axes + 1];
+    int64_t *restrict places = p[$axes + 2];
+    for (long i = 0; i < $count; i++) {
+        places[i] = 0;
+        for (int axis = 0; axis < $axes; axis++) {
+            const int64_t given = ((const int64_t *)p[axis + 1])[i], extent = extents[axis];
+            const int64_t index = $wraps && given < 0 ? given + extent : given;
+            if (index < 0 || index >= extent) return gs_out_of_bounds(given, extent);
+            places[i] = places[i] * extent + index;
+        }
+    }
+    if ($adds) memset(result, 0, sizeof($real) * $outer * $n * $inner);
+    for (long o = 0; o < $outer; o++)
+        for (long i = 0; i < $count; i++) {
+            const long picked = (o * $count + i) * $inner, table = (o * $n + places[i]) * $inner;
+#pragma omp simd
+            for (long j = 0; j < $inner; j++)
+                if ($adds) result[table + j] += source[picked + j];
+                else result[picked + j] = source[table + j];
+        }
+    return 0;
+}

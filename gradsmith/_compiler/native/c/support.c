@@ -1,0 +1,66 @@
+#include <pthread.h>
+#include <stdatomic.h>
+
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=fast")
+#endif
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#define MOST_WORKERS 32
+
+static void *blas_float, *blas_double;
+static int (*blas_run)(int workers, void *function, void *arguments, int stride);
+static int (*blas_workers)(void);
+static int cores;
+
+void gs_connect(void *sgemm, void *dgemm, void *run, void *workers, int available) {
+    blas_float = sgemm, blas_double = dgemm, blas_run = run, blas_workers = workers;
+    cores = available;
+}
+
+static _Thread_local int64_t wrong_index, wrong_extent;
+int64_t gs_wrong_index(void) { return wrong_index; }
+int64_t gs_wrong_extent(void) { return wrong_extent; }
+
+int gs_out_of_bounds(int64_t index, int64_t extent) {
+    wrong_index = index, wrong_extent = extent;
+    return 1;
+}
+
+struct job {
+    task_function *function;
+    arrays p;
+    long tasks;
+    atomic_long next_task, next_worker;
+};
+
+static void *work(void *argument) {
+    struct job *job = argument;
+    long worker = job->next_worker++;
+    for (long task; (task = job->next_task++) < job->tasks;) job->function(job->p, task, worker);
+    return 0;
+}
+
+/* OpenBLAS's threads spin for a while after each product, and a second pool would have to compete
+   with them. So tasks run on those very threads where OpenBLAS lends them. */
+void gs_parallel(task_function *function, arrays p, long tasks) {
+    struct job job = {function, p, tasks, 0, 0};
+    int workers = blas_workers ? blas_workers() : cores;
+    workers = MIN(MIN(workers, tasks), MOST_WORKERS);
+    if (workers > 1 && blas_run && blas_workers) {
+        blas_run(workers, work, &job, 0);
+        return;
+    }
+    pthread_t threads[MOST_WORKERS];
+    int started = 0;
+    while (started < MIN(workers, tasks / 4) - 1 && !pthread_create(threads + started, 0, work, &job))
+        started++;
+    work(&job);
+    while (started) pthread_join(threads[--started], 0);
+}

@@ -1,0 +1,229 @@
+"""The C of a fused loop.
+
+Sums accumulate in double precision. A large loop is cut into tasks along one axis, and each task has
+sums of its own, which are added in order afterwards.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler.native.elements import C_TYPES, literal
+from gradsmith._compiler.native.fusion import Loop
+from gradsmith._compiler.native.steps import Buffer, Map, Routine, View
+
+_WORK_OF_TASK = 1 << 18  # Operations on elements.
+_MOST_TASKS = 32
+_SHORT = 8  # An axis with fewer elements does not fill a vector.
+_CACHE_LINE = 16  # Elements, at least.
+_STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
+
+
+def tasks_for(work: int, pieces: int) -> int:
+    """Into how many tasks to cut work that comes in some number of pieces."""
+    wanted = 1 << max(0, (work // _WORK_OF_TASK).bit_length() - 1)
+    return min(wanted, _MOST_TASKS, pieces)
+
+
+def is_literal(view: View) -> bool:
+    return view.buffer.constant is not None and not any(view.strides)
+
+
+def storage(dtype: np.dtype[Any]) -> str:
+    return "uint8_t" if dtype.kind == "b" else C_TYPES[dtype]
+
+
+def statements(
+    loop: Loop, element: Callable[[View], str], accumulate: Callable[[Map, str], str]
+) -> list[str]:
+    """The work on one element. Equal expressions are computed once."""
+    lines: list[str] = []
+    known: dict[tuple[str, str], str] = {}
+    held: dict[View, str] = {}
+    stored = set(loop.writes)
+
+    def named(dtype: np.dtype[Any], expression: str) -> str:
+        key = C_TYPES[dtype], expression
+        if key not in known:
+            known[key] = f"v{len(known)}"
+            lines.append(f"{key[0]} {known[key]} = {expression};")
+        return known[key]
+
+    def read(view: View) -> str:
+        if is_literal(view):
+            return literal(view.buffer.constant.flat[view.offset])
+        return held.get(view) or named(view.dtype, element(view))
+
+    for step in loop.maps:
+        names = [read(view) for view in step.reads]
+        for dtype, form, operands in step.formula.lines:
+            names.append(named(dtype, form.format(*[names[at] for at in operands])))
+        for view, at in zip(step.writes, step.formula.results, strict=True):
+            held[view] = names[at]
+            if step.reduction:
+                lines.append(accumulate(step, names[at]))
+            elif view in stored:
+                lines.append(f"{element(view)} = {names[at]};")
+    return lines
+
+
+def scalar_statements(loop: Loop, address: Callable[[View], str]) -> list[str]:
+    def element(view: View) -> str:
+        return f"*({storage(view.dtype)} *)({address(view)})"
+
+    def accumulate(step: Map, name: str) -> str:
+        return f"{element(step.writes[0])} = {'0 + ' * (step.reduction == 'sum')}{name};"
+
+    return statements(loop, element, accumulate)
+
+
+def routine(loop: Loop) -> Routine:
+    return _Nest(loop).routine()
+
+
+class _Nest:
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.reductions = [step for step in loop.maps if step.reduction]
+        self.reads = [view for view in loop.reads if not is_literal(view)]
+        self.reads = [view for view in self.reads if view not in loop.writes]
+        self.views = [*self.reads, *loop.writes]
+        self.extents, strides = _axes(loop.maps[0].shape, self.views)
+        self.strides = dict(zip(self.views, strides, strict=True))
+        self.inner = len(self.extents) - 1
+        long = [axis for axis, extent in enumerate(self.extents) if extent >= _SHORT]
+        self.cut = long[0] if long else 0
+        self.piece, self.tasks = self._pieces()
+
+    def _pieces(self) -> tuple[int, int]:
+        size, extent = math.prod(self.extents), self.extents[self.cut]
+        forms = [line.form for step in self.loop.maps for line in step.formula.lines]
+        cost = 2 * len(self.views) + sum(10 if form.endswith("})") else 1 for form in forms)
+        most = [size // (4 * _count(step)) for step in self.reductions if self._is_shared(step)]
+        tasks = tasks_for(size * cost, max(1, min([extent, *most])))
+        unit = _CACHE_LINE if self.cut == self.inner else 1
+        piece = -(-extent // (tasks * unit)) * unit
+        return piece, -(-extent // piece)
+
+    def _is_shared(self, step: Map) -> bool:
+        return not self.strides[step.writes[0]][self.cut]
+
+    def _copies(self, step: Map) -> int:
+        return self.tasks if self._is_shared(step) else 1
+
+    def _index(self, view: View) -> str:
+        steps = enumerate(self.strides[view])
+        return " + ".join(f"i{a}" if s == 1 else f"i{a} * {s}" for a, s in steps if s) or "0"
+
+    def _element(self, view: View) -> str:
+        return f"a{self.views.index(view)}[{self._index(view)}]"
+
+    def _total(self, step: Map) -> str:
+        return f"totals{self.reductions.index(step)}[{self._index(step.writes[0])}]"
+
+    def _is_running(self, step: Map) -> bool:
+        return not self.strides[step.writes[0]][self.inner]
+
+    def _accumulate(self, step: Map, name: str) -> str:
+        running = f"running{self.reductions.index(step)}"
+        return _combined(step, running if self._is_running(step) else self._total(step), name)
+
+    def _header(self, axis: int) -> str:
+        start, end = "0", str(self.extents[axis])
+        if axis == self.cut and self.tasks > 1:
+            start, end = "first", "last"
+        return f"for (long i{axis} = {start}; i{axis} < {end}; i{axis}++) {{"
+
+    def _task(self) -> list[str]:
+        lines = []
+        for at, view in enumerate(self.views):
+            qualifier = "const " * (at < len(self.reads))
+            lines.append(f"{qualifier}{storage(view.dtype)} *restrict a{at} = p[{at}];")
+        for at, step in enumerate(self.reductions):
+            own = f" + task * {_padded(step)}" * (self._copies(step) > 1)
+            place = f"({_wide(step)} *)p[{len(self.views) + at}]{own}"
+            lines.append(f"{_wide(step)} *restrict totals{at} = {place};")
+        if self.tasks > 1:
+            last = f"MIN(first + {self.piece}, {self.extents[self.cut]})"
+            lines.append(f"const long first = task * {self.piece}, last = {last};")
+        running = {f"running{at}": s for at, s in enumerate(self.reductions) if self._is_running(s)}
+        nest = [f"{_wide(step)} {name} = {_start(step)};" for name, step in running.items()]
+        if all(step.reduction == "sum" for step in self.reductions):
+            nest.append(
+                "#pragma omp simd" + f" reduction(+ : {', '.join(running)})" * bool(running)
+            )
+        nest += _block(
+            self._header(self.inner), statements(self.loop, self._element, self._accumulate)
+        )
+        nest += [_combined(step, self._total(step), name) for name, step in running.items()]
+        for axis in reversed(range(self.inner)):
+            nest = _block(self._header(axis), nest)
+        return _block("INLINE void ${name}_task(arrays p, long task, long worker) {", lines + nest)
+
+    def routine(self) -> Routine:
+        before, after, scratch = [], [], []
+        for at, step in enumerate(self.reductions):
+            wide, length = _wide(step), self._copies(step) * _padded(step)
+            scratch.append(Buffer((length,), np.dtype(np.float64)).whole())
+            before.append(f"{wide} *totals{at} = p[{len(self.views) + at}];")
+            before.append(f"for (long i = 0; i < {length}; i++) totals{at}[i] = {_start(step)};")
+            each = ["#pragma omp simd", f"for (long i = 0; i < {_count(step)}; i++)"]
+            if self._copies(step) > 1:
+                later = f"for (long j = {_padded(step)}; j < {length}; j += {_padded(step)}) {{"
+                merge = _combined(step, f"totals{at}[i]", f"totals{at}[i + j]")
+                after += _block(later, [*each, f"    {merge}"])
+            result = f"({storage(step.writes[0].dtype)} *)p[{self.views.index(step.writes[0])}]"
+            after += [*each, f"    ({result})[i] = totals{at}[i];"]
+        run = "${name}_task(p, 0, 0);"
+        if self.tasks > 1:
+            run = f"gs_parallel(${{name}}_task, p, {self.tasks});"
+        entry = _block("KERNEL int ${name}(arrays p) {", [*before, run, *after, "return 0;"])
+        text = "\n".join([*self._task(), "", *entry, ""])
+        return Routine("loop", text, tuple(self.reads), (*self.loop.writes, *scratch))
+
+
+def _axes(shape: Sequence[int], views: Sequence[View]) -> tuple[list[int], list[list[int]]]:
+    """The loops, outermost first, and each view's strides along them."""
+    columns = [
+        (extent, [view.strides[axis] for view in views]) for axis, extent in enumerate(shape)
+    ]
+    merged = columns[:1]
+    for extent, strides in columns[1:]:
+        if merged[-1][1] == [stride * extent for stride in strides]:
+            merged[-1] = (merged[-1][0] * extent, strides)
+        else:
+            merged.append((extent, strides))
+    if len(merged) > 1 and merged[-1][0] < _SHORT and merged[-2][0] >= 2 * _SHORT:
+        merged[-2:] = merged[:-3:-1]
+    extents = [extent for extent, _ in merged]
+    return extents, [[strides[at] for _, strides in merged] for at in range(len(views))]
+
+
+def _block(header: str, lines: Sequence[str]) -> list[str]:
+    return [header, *[f"    {line}" for line in lines], "}"]
+
+
+def _count(step: Map) -> int:
+    return math.prod(step.writes[0].buffer.shape)
+
+
+def _padded(step: Map) -> int:
+    """Tasks do not share a cache line."""
+    return -(-_count(step) // 8) * 8
+
+
+def _wide(step: Map) -> str:
+    return "double" if step.writes[0].dtype.kind == "f" else "int64_t"
+
+
+def _start(step: Map) -> str:
+    return _STARTS[str(step.reduction)]
+
+
+def _combined(step: Map, total: str, term: str) -> str:
+    if step.reduction == "sum":
+        return f"{total} += {term};"
+    beats = ">=" if step.reduction == "max" else "<="
+    return f"{total} = {term} {beats} {total} || {term} != {term} ? {term} : {total};"

@@ -1,0 +1,215 @@
+"""From graphs to steps. A rule returns False, having changed no value, to leave a call to NumPy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler.ir import Call, Graph, Node, Scan, Value
+from gradsmith._compiler.native import routines
+from gradsmith._compiler.native.builder import Builder, sliced, viewed
+from gradsmith._compiler.native.elements import C_TYPES, COPY, binary
+from gradsmith._compiler.native.steps import Buffer, Foreign, Procedure, Repeat, View
+from gradsmith._compiler.native.translation import formula_of
+from runtime.kernels import axes
+
+# A loop for the extreme is scalar, so that NaN wins. From this size on NumPy's is faster.
+_LARGE_EXTREME = 1 << 14
+
+
+def lowered(graphs: Sequence[Graph], in_loop: bool = False) -> list[Procedure]:
+    """Later graphs may read the values of earlier ones."""
+    builder, procedures = Builder(graphs, in_loop), []
+    for graph in graphs:
+        builder.steps, builder.owners = [], set()
+        inputs = tuple(_given(builder, value).buffer for value in graph.inputs)
+        for node in graph.nodes:
+            if not _in_c(builder, node):
+                values = tuple(v for v in dict.fromkeys(node.operands) if v.constant is None)
+                writes = tuple(_given(builder, value) for value in node.outputs)
+                builder.steps.append(
+                    Foreign(node, values, tuple(map(builder.view, values)), writes)
+                )
+        outputs = _outputs(builder, graph)
+        procedures.append(Procedure(inputs, tuple(builder.steps), outputs))
+    return procedures
+
+
+def _given(builder: Builder, value: Value) -> View:
+    builder.views[value] = Buffer(value.shape, value.dtype, given=value).whole()
+    return builder.views[value]
+
+
+def _fits(value: Value) -> bool:
+    return value.is_static and value.dtype in C_TYPES and value.size > 0
+
+
+def _outputs(builder: Builder, graph: Graph) -> tuple[View, ...]:
+    free = {view.buffer for step in builder.steps for view in step.writes}
+    outputs = []
+    for value in graph.outputs:
+        view = builder.view(value)
+        if view.buffer.is_computed and view.buffer in free and view.is_whole:
+            free.remove(view.buffer)
+            view.buffer.shape = view.shape
+        elif view.buffer.is_computed or builder.in_loop or view.buffer.given is not value:
+            view = builder.copy(view) if _fits(value) else view
+        outputs.append(view)
+    return tuple(outputs)
+
+
+def _in_c(builder: Builder, node: Node) -> bool:
+    if node.has_effect or not node.is_static:
+        return False
+    if isinstance(node, Scan):
+        return _scan(builder, node)
+    name = node.operator.name if node.operator.function.__module__.startswith("generated.") else ""
+    if name in routines.RULES:
+        return routines.lower(builder, node)
+    if not all(map(_fits, (*node.operands, *node.outputs))):
+        return False
+    if name in _RULES and _RULES[name](builder, node):
+        return True
+    return _view(builder, node) if "view" in node.operator.kind else _pointwise(builder, node)
+
+
+def _pointwise(builder: Builder, call: Call) -> bool:
+    formula = formula_of(call)
+    shapes = {value.shape for value in call.operands}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    if formula is None or any(value.shape != shape for value in call.outputs):
+        return False
+    builder.map(formula, [*map(builder.view, call.operands)], [*map(builder.define, call.outputs)])
+    return True
+
+
+def _view(builder: Builder, call: Call) -> bool:
+    def forward(array: Any) -> list[Any]:
+        return call.operator.unpacked(call.operator.forward(array, *call.arguments[1:]))
+
+    source = builder.view(call.arguments[0])
+    found = viewed(source, forward) or viewed(builder.dense(source), forward)
+    if found:
+        builder.views.update(zip(call.outputs, found, strict=True))
+    return bool(found)
+
+
+def _flip(builder: Builder, call: Call) -> bool:
+    source, dims = call.arguments
+    flipped = {dim % max(1, len(source.shape)) for dim in dims}
+    key = tuple(slice(None, None, -1 if a in flipped else 1) for a in range(len(source.shape)))
+    builder.views[call.outputs[0]] = sliced(builder.view(source), key)
+    return True
+
+
+def _full(builder: Builder, call: Call) -> bool:
+    number = builder.constant(call.operator.forward((), *call.arguments[1:]))
+    builder.views[call.outputs[0]] = number.broadcast(call.outputs[0].shape)
+    return True
+
+
+def _kept_shape(shape: tuple[int, ...], dim: Any) -> tuple[int, ...]:
+    return tuple(axes.kept_shape(shape, dim)) if shape else ()
+
+
+def _spread(builder: Builder, call: Call) -> bool:
+    source, shape = builder.view(call.arguments[0]), call.outputs[0].shape
+    kept = builder.reshaped(source, _kept_shape(shape, call.argument("dim")))
+    builder.views[call.outputs[0]] = kept.broadcast(shape)
+    return True
+
+
+def _reduction(builder: Builder, call: Call) -> bool:
+    name, source, result = call.operator.name, builder.view(call.arguments[0]), call.outputs[0]
+    kind = {"amax": "max", "amin": "min"}.get(name, "sum")
+    if source.dtype != result.dtype and (source.dtype.kind == "f" or result.dtype != np.int64):
+        return False
+    if result.dtype.kind == "b":
+        return False
+    if kind != "sum" and (result.dtype.kind != "f" or source.size >= _LARGE_EXTREME):
+        return False
+    if name == "_row_sum":
+        kept = source.shape[-1:]
+    else:
+        kept = _kept_shape(source.shape, call.argument("dim"))
+    total = Buffer(result.shape, result.dtype).whole() if name == "mean" else builder.define(result)
+    target = builder.reshaped(total, kept).broadcast(source.shape)
+    builder.map(COPY, [source], [target], reduction=kind)
+    if name == "mean":
+        count = builder.constant(result.dtype.type(source.size // result.size))
+        builder.map(binary("{0} / {1}", result.dtype), [total, count], [builder.define(result)])
+    return True
+
+
+def _slice_backward(builder: Builder, call: Call) -> bool:
+    source, key, result = builder.view(call.arguments[0]), call.argument("key"), call.outputs[0]
+    target = builder.define(result)
+    builder.map(COPY, [builder.constant(result.dtype.type(0))], [target])
+    builder.map(COPY, [source], [sliced(target, key)], updates=True)
+    builder.patches[result] = source, key
+    return True
+
+
+def _add(builder: Builder, call: Call) -> bool:
+    """The gradient of a slice is added into its region alone, as in eager mode."""
+    result = call.outputs[0]
+    if len(call.operands) != 2 or call.argument("alpha") != 1:
+        return False
+    if any((value.shape, value.dtype) != (result.shape, result.dtype) for value in call.operands):
+        return False
+    for total, patch in (call.operands, call.operands[::-1]):
+        if patch in builder.patches and patch in builder.owners and builder.uses[patch] == 1:
+            source, key = builder.patches[patch]
+            region = sliced(builder.overwritten(total, result), key)
+            builder.map(binary("{0} + {1}", result.dtype), [region, source], [region], updates=True)
+            return True
+    return False
+
+
+def _slice_put(builder: Builder, call: Call) -> bool:
+    old, key, value = call.arguments
+    if value.dtype != old.dtype:
+        return False
+    region = sliced(builder.overwritten(old, call.outputs[0]), key)
+    builder.map(COPY, [builder.view(value)], [region], updates=True)
+    return True
+
+
+def _join(builder: Builder, call: Call) -> bool:
+    (parts, dim), result = call.arguments, call.outputs[0]
+    if any(part.dtype != result.dtype for part in parts):
+        return False
+    target, start = builder.define(result), 0
+    axis = dim % len(result.shape)
+    for part in parts:
+        is_row = len(part.shape) < len(result.shape)
+        end = start + (1 if is_row else part.shape[axis])
+        key = (*[slice(None)] * axis, start if is_row else slice(start, end))
+        builder.map(COPY, [builder.view(part)], [sliced(target, key)])
+        start = end
+    return True
+
+
+def _scan(builder: Builder, scan: Scan) -> bool:
+    if not all(map(_fits, (*scan.arguments, *scan.outputs))) or not scan.length:
+        return False
+    (body,) = lowered([scan.body], in_loop=True)
+    if any(isinstance(step, Foreign) for step in body.steps):
+        return False
+    reads, writes = map(builder.dense, scan.arguments), map(builder.define, scan.outputs)
+    counts = scan.length, scan.reverse, scan.carries, scan.sequences
+    builder.steps.append(Repeat(body, *counts, tuple(reads), tuple(writes)))
+    return True
+
+
+_RULES: dict[str, Callable[[Builder, Call], bool]] = {
+    **dict.fromkeys(["sum", "mean", "amax", "amin", "_row_sum"], _reduction),
+    "_slice_backward": _slice_backward,
+    "_slice_put": _slice_put,
+    "_spread": _spread,
+    "add": _add,
+    "cat": _join,
+    "flip": _flip,
+    "full": _full,
+    "stack": _join,
+}

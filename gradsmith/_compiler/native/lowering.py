@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith._compiler import primitives
 from gradsmith._compiler.ir import Call, Graph, Node, Scan, Value
 from gradsmith._compiler.native import routines
 from gradsmith._compiler.native.builder import Builder, sliced, viewed
@@ -63,7 +64,9 @@ def _in_c(builder: Builder, node: Node) -> bool:
         return False
     if isinstance(node, Scan):
         return _scan(builder, node)
-    name = node.operator.name if node.operator.function.__module__.startswith("generated.") else ""
+    if node.operator is primitives.ADD_TO_SLICE:
+        return all(map(_fits, node.operands)) and _add_to_slice(builder, node)
+    name = primitives.label(node.operator).partition(".")[0]
     if name in routines.RULES:
         return routines.lower(builder, node)
     if not all(map(_fits, (*node.operands, *node.outputs))):
@@ -164,6 +167,16 @@ def _add(builder: Builder, call: Call) -> bool:
             builder.map(binary("{0} + {1}", result.dtype), [region, source], [region], updates=True)
             return True
     return False
+
+
+def _add_to_slice(builder: Builder, call: Call) -> bool:
+    old, key, value = call.arguments
+    if value.dtype != old.dtype:
+        return False
+    region = sliced(builder.overwritten(old, call.outputs[0]), key)
+    terms = [region, builder.view(value)]
+    builder.map(binary("{0} + {1}", old.dtype), terms, [region], updates=True)
+    return True
 
 
 def _slice_put(builder: Builder, call: Call) -> bool:

@@ -1,0 +1,81 @@
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import gradsmith as gs
+from gradsmith._compiler.native import cache, toolchain
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADSMITH_CACHE", str(tmp_path))
+    return tmp_path / "native"
+
+
+def answer(number):
+    return cache.load(f"int answer(void) {{ return {number}; }}\n", toolchain.find()).answer()
+
+
+def test_a_library_is_built_once_and_kept_beside_its_source(folder, monkeypatch):
+    assert answer(1) == 1
+    monkeypatch.delattr(toolchain.Toolchain, "compile")
+    assert answer(1) == 1
+    (library,) = folder.glob("*.so")
+    assert "return 1;" in library.with_suffix(".c").read_text()
+
+
+def test_another_compiler_gets_another_entry(folder, monkeypatch):
+    answer(2)
+    monkeypatch.setenv("CC", toolchain.find().command[0] + " -O1")
+    answer(2)
+    assert len([*folder.glob("*.so")]) == 2
+
+
+@pytest.mark.parametrize("kept", [0, 100, -1])
+def test_a_damaged_entry_is_built_again(folder, kept):
+    answer(3)
+    (library,) = folder.glob("*.so")
+    whole = library.read_bytes()
+    library.unlink()  # Writing in place would damage the copy that is loaded.
+    library.write_bytes(whole[:kept])
+    assert answer(3) == 3
+    assert library.stat().st_size == len(whole)
+
+
+def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
+    answer(4)
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 2.5 * sum(p.stat().st_size for p in folder.iterdir()))
+    answer(5)
+    for path in folder.iterdir():
+        os.utime(path, (0, 0))
+    (folder / "notes.txt").write_text("not ours")
+    answer(4)
+    answer(6)
+    assert len([*folder.glob("*.so")]) == 2 and (folder / "notes.txt").exists()
+    sources = "".join(path.read_text() for path in folder.glob("*.c") if path.stat().st_mtime)
+    assert "return 4;" in sources and "return 6;" in sources
+
+
+def test_builders_may_race_for_one_entry(folder):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(answer, [7] * 4)) == [7] * 4
+    assert sorted(path.suffix for path in folder.iterdir()) == [".c", ".so"]
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(folder):
+    folder.mkdir()
+    folder.chmod(0o777)
+    assert answer(8) == 8
+    assert not [*folder.iterdir()]
+
+
+def test_with_no_compiler_there_is_one_warning_and_the_right_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", str(tmp_path / "absent"))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for power in (2, 3):
+            compiled = gs.compile(lambda x, power=power: x**power, backend="c")
+            assert compiled(gs.tensor(2.0)).item() == 2**power
+    assert ["NumPy back end" in str(warning.message) for warning in caught] == [True]

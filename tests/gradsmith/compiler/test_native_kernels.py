@@ -1,0 +1,230 @@
+"""Compiled C against eager mode, which finite differences check elsewhere."""
+
+import math
+import os
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gradsmith as gs
+from gradsmith._compiler import api, native
+from gradsmith.nn import functional as F
+from runtime.registry import ops
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 20.0, -95.0, 88.5, 709.5, -730.0, 1e-40, 1e30]
+SPECIAL += [math.inf, -math.inf, math.nan]
+UNARY = """neg abs sign reciprocal exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin
+acos atan sinh cosh tanh asinh acosh atanh sigmoid floor ceil trunc round frac erf erfc silu softplus
+log_sigmoid softsign hardtanh hardswish elu leaky_relu _gelu_tanh isnan isinf isfinite signbit"""
+BINARY = """add sub mul div pow remainder fmod copysign hypot atan2 logaddexp lt ge eq ne
+logical_and logical_xor _tanh_backward _sigmoid_backward _relu_backward _silu_backward _gap"""
+LABELS = gs.tensor([3, 0, -100, 18, 7, 7])
+ROWS, COLUMNS = gs.tensor([[2, -1], [2, 0]]), gs.tensor([1, -3])
+
+
+def results(function, arrays):
+    inputs = [gs.tensor(array, requires_grad=True) for array in arrays]
+    outputs = function(*inputs)
+    outputs = [outputs] if isinstance(outputs, gs.Tensor) else list(outputs)
+    rng = np.random.default_rng(1)
+    seeds = [gs.tensor(rng.normal(size=o.shape), dtype=o.dtype) for o in outputs]
+    gradients = gs.autograd.grad(outputs, inputs, seeds)
+    return [tensor.detach().numpy() for tensor in (*outputs, *gradients)]
+
+
+def assert_as_eager(function, arrays):
+    compiled = gs.compile(function, backend="c", fullgraph=True)
+    for got, expected in zip(results(compiled, arrays), results(function, arrays), strict=True):
+        tolerance = 200 * np.finfo(expected.dtype).eps
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(got, expected, tolerance, tolerance * scale, strict=True)
+
+
+def source_of(function, *arrays):
+    tensors = [gs.tensor(array, requires_grad=True) for array in arrays]
+    return native.build(api.program_of(function, *tensors)).source
+
+
+def draw(dtype, *shapes):
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=shape).astype(dtype) for shape in shapes]
+
+
+def stencil(u, k):
+    u = u.clone()
+    for _ in range(2):
+        u[1:-1, 1:-1] += k * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] - 3 * u[1:-1, 1:-1])
+    return u, u.flip(0)[::2].sum(0)
+
+
+def recurrent(h, xs, w):
+    def cell(h, x):
+        h = gs.tanh(h @ w + x)
+        return h, h.sum(1)
+
+    return gs.func.scan(cell, h, xs)
+
+
+def heads(x):
+    q, k, v = (part.reshape(2, 70, 3, 8).transpose(1, 2) for part in x.split(24, dim=-1))
+    mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    return mixed.transpose(1, 2).reshape(2, 70, 24)
+
+
+def windows(x, k, b, grouped):
+    return (
+        F.max_pool2d(F.relu(F.conv2d(x, k, b, padding=1)), 2),
+        F.conv2d(x, grouped, stride=(2, 3), padding=(0, 2), dilation=(2, 1), groups=2),
+        F.max_pool2d(x, 3, stride=2, padding=1, ceil_mode=True),
+    )
+
+
+# Each with the shapes of its arguments. None of them leaves C.
+PROGRAMS = {
+    "sums": (
+        lambda x, m: [((x - m) ** 2).sum(d) for d in (0, 2, (0, 2))] + [x.mean(1), (x * m).mean()],
+        [(37, 300, 19), (300, 1)],
+    ),
+    "recomputed": (lambda x, s: (gs.sigmoid(x * gs.exp(-s)) * x).sum(), [(70001,), (70001,)]),
+    "stencil": (stencil, [(9, 21), (7, 19)]),
+    "scan": (recurrent, [(3, 5), (11, 3, 5), (5, 5)]),
+    "joins": (lambda a, b: (gs.cat([a * 2, b.T], 1), gs.stack([a[0], a[1]], 1)), [(3, 4), (2, 3)]),
+    "aliases": (lambda a: (a, a.T, (b := a * 2), b, b[0], a[1].expand(2, 4)), [(3, 4)]),
+    "products": (
+        lambda a, b, v: (a @ b, a[0] @ v, v @ b, v @ v, b.T @ a.mT, a[:, ::2] @ a.mT),
+        [(3, 13, 37), (37, 21), (37,)],
+    ),
+    "layers": (lambda x, w, b: F.gelu(F.linear(x, w, b)), [(2, 40, 300), (70, 300), (70,)]),
+    "rows": (
+        lambda x: (x.softmax(-1), x.log_softmax(1), x.logsumexp(2), x.logsumexp((0, 1))),
+        [(3, 5, 19)],
+    ),
+    "cross_entropy": (
+        lambda x: [F.cross_entropy(x, LABELS, reduction=r) for r in ("mean", "sum", "none")],
+        [(6, 19)],
+    ),
+    "layer_norm": (
+        lambda x, w, b: (F.layer_norm(x, (130,), w, b), F.rms_norm(x, (90, 130))),
+        [(4, 90, 130), (130,), (130,)],
+    ),
+    "causal_attention": (heads, [(2, 70, 72)]),
+    "attention": (F.scaled_dot_product_attention, [(2, 5, 7), (2, 33, 7), (2, 33, 3)]),
+    "windows": (windows, [(9, 4, 23, 18), (33, 4, 3, 3), (33,), (6, 2, 2, 3)]),
+    "signals": (
+        lambda x, k: F.max_pool1d(F.conv_transpose1d(x, k, stride=2, output_padding=1), 3),
+        [(2, 3, 11), (3, 4, 3)],
+    ),
+    "lookups": (
+        lambda x: (x[ROWS, COLUMNS], x[:, COLUMNS], F.embedding(ROWS.abs(), x[0]), x[ROWS] * 2),
+        [(4, 3, 5)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_programs_agree_with_eager_mode(name, dtype):
+    function, shapes = PROGRAMS[name]
+    assert_as_eager(function, draw(dtype, *shapes))
+
+
+@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"lookups"}))
+def test_programs_are_one_call_of_c_each_way(name):
+    function, shapes = PROGRAMS[name]
+    source = source_of(function, *draw(np.float32, *shapes))
+    assert "numpy_forward" not in source and "numpy_backward" not in source
+
+
+def test_an_operator_with_no_c_form_runs_between_regions():
+    def function(x):
+        y = gs.lgamma(gs.exp(x).T[1:]).cumsum(0)
+        return gs.linalg.inv(y[:, 1:] * 2).sort(0)[0] * y[0, 0], y.amax(1)
+
+    assert_as_eager(function, draw(np.float64, (4, 4)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_special_values_behave_as_in_eager_mode(dtype):
+    def function(x, y):
+        unary = [getattr(ops, name)(x) for name in UNARY.split()]
+        return unary + [getattr(ops, name)(x, y) for name in BINARY.split()]
+
+    x, y = (gs.tensor(grid.ravel().astype(dtype)) for grid in np.meshgrid(SPECIAL, SPECIAL))
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        pairs = zip(gs.compile(function, backend="c")(x, y), function(x, y), strict=True)
+    for name, pair in zip((UNARY + " " + BINARY).split(), pairs, strict=True):
+        got, expected = (tensor.numpy().astype(dtype) for tensor in pair)
+        info = np.finfo(dtype)
+        np.testing.assert_allclose(got, expected, 100 * info.eps, 100 * info.tiny, err_msg=name)
+        zeros = (expected == 0) & (got == 0)
+        np.testing.assert_array_equal(np.signbit(got[zeros]), np.signbit(expected[zeros]), name)
+
+
+@pytest.mark.parametrize("dtype, reach", [(np.float32, 104), (np.float64, 746)])
+def test_the_exponential_is_accurate_from_underflow_to_overflow(dtype, reach):
+    x = np.linspace(-reach, reach, 200_001).astype(dtype)
+    with np.errstate(over="ignore"):
+        expected = np.exp(x.astype(np.longdouble)).astype(dtype)
+        got = gs.compile(gs.exp, backend="c")(gs.tensor(x)).numpy()
+    np.testing.assert_array_max_ulp(got, expected, 1)
+
+
+def test_long_float32_sums_are_correctly_rounded():
+    x = np.random.default_rng(0).uniform(1, 2, (1 << 20, 3)).astype(np.float32)
+    total, columns = gs.compile(lambda x: (x.sum(), x.sum(0)), backend="c")(gs.tensor(x))
+    assert total.item() == np.float32(x.sum(dtype=np.float64))
+    np.testing.assert_array_equal(columns.numpy(), x.sum(0, np.float64).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "function, wrong",
+    [(lambda x, i: x[i], 4), (lambda x, i: x[i], -5), (lambda x, i: F.embedding(i, x), -1)]
+    + [(F.cross_entropy, 3), (F.cross_entropy, -1)],
+)
+def test_an_index_out_of_range_is_an_error(function, wrong):
+    compiled, x = gs.compile(function, backend="c"), gs.ones(4, 3)
+    compiled(x, gs.tensor([0, 1, 2, 0]))
+    with pytest.raises(IndexError, match=f"index {wrong} is out of bounds"):
+        compiled(x, gs.tensor([0, 1, wrong, 0]))
+
+
+def test_inputs_may_have_any_strides():
+    compiled = gs.compile(lambda x: x * 2 + x.sum(0), backend="c")
+    base = gs.arange(24.0).reshape(4, 6)
+    for x in (base[:, :4], base[:, 2:].T, base[0, :4].expand(4, 4)):
+        assert gs.equal(compiled(x), x * 2 + x.sum(0))
+
+
+def test_threads_may_call_one_function_together():
+    function, shapes = PROGRAMS["sums"]
+    compiled, arrays = gs.compile(function, backend="c"), draw(np.float32, *shapes)
+    inputs = [[array * scale for array in arrays] for scale in range(1, 9)]
+    alone = [results(compiled, given) for given in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_equal(
+            list(pool.map(lambda given: results(compiled, given), inputs)), alone
+        )
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    script = """if True:
+        import numpy as np, gradsmith as gs
+        x = gs.tensor(np.random.default_rng(0).normal(size=(999, 1001)))
+        sums = gs.compile(lambda x: (x.tanh().sum(), x.exp().sum(0)), backend="c")(x)
+        print([tensor.tolist() for tensor in sums])
+    """
+    printed = {
+        subprocess.check_output(
+            [sys.executable, "-c", script],
+            env={**os.environ, "OPENBLAS_NUM_THREADS": count, "OMP_NUM_THREADS": count},
+        )
+        for count in "12"
+    }
+    assert len(printed) == 1

@@ -186,7 +186,7 @@ class _Writer:
         views = {v: w for step in phase.steps for v, w in zip(step.values, step.reads, strict=True)}
         results = [v.buffer for step in phase.steps for v in step.writes if v.buffer in needed]
         graph = ir.subgraph([step.node for step in phase.steps], [b.given for b in results])
-        self.scope[f"numpy_{name}"] = numpy_backend.function(graph)
+        self.scope[f"numpy_{name}"] = np.errstate(all="ignore")(numpy_backend.function(graph))
         arguments = ", ".join([self._array(views[value]) for value in graph.inputs])
         self.lines.append(f"({_listed([*map(self._name, results)])}) = numpy_{name}({arguments})")
 

@@ -78,9 +78,11 @@ def _in_c(builder: Builder, node: Node) -> bool:
 
 def _pointwise(builder: Builder, call: Call) -> bool:
     formula = formula_of(call)
+    if formula is None:
+        return False
     shapes = {value.shape for value in call.operands}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    if formula is None or any(value.shape != shape for value in call.outputs):
+    if any(value.shape != shape for value in call.outputs):
         return False
     builder.map(formula, [*map(builder.view, call.operands)], [*map(builder.define, call.outputs)])
     return True

@@ -151,9 +151,10 @@ def test_an_operator_with_no_c_form_runs_between_regions():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_values_behave_as_in_eager_mode(dtype):
+    unary, binary = ([getattr(ops, name) for name in names.split()] for names in (UNARY, BINARY))
+
     def function(x, y):
-        unary = [getattr(ops, name)(x) for name in UNARY.split()]
-        return unary + [getattr(ops, name)(x, y) for name in BINARY.split()]
+        return [operator(x) for operator in unary] + [operator(x, y) for operator in binary]
 
     x, y = (gs.tensor(grid.ravel().astype(dtype)) for grid in np.meshgrid(SPECIAL, SPECIAL))
     with np.errstate(all="ignore"), warnings.catch_warnings():

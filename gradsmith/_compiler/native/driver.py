@@ -16,7 +16,7 @@ from gradsmith._compiler.native.steps import Buffer, Procedure, View
 from gradsmith._compiler.native.toolchain import Toolchain
 from runtime.kernels import buffers
 
-_OWN_ARRAY_BYTES = 1 << 20  # A residual of this size comes from the pool, and not from the tape.
+_OWN_ARRAY_BYTES = 1 << 20  # Larger buffers stay out of the arenas, which must fit the pool.
 _BYTE = np.dtype(np.uint8)
 
 
@@ -82,7 +82,7 @@ class _Writer:
             known = {*procedures[0].inputs, *arrays_of(self.steps[0])}
             read = [*arrays_of(self.steps[1]), *[view.buffer for view in procedures[1].outputs]]
             kept = [b for b in dict.fromkeys(read) if b in known and b.constant is None]
-        self.arrays.update(b for b in kept if not b.is_computed or b.nbytes >= _OWN_ARRAY_BYTES)
+        self.arrays.update(b for b in kept if not b.is_computed or b.nbytes > _OWN_ARRAY_BYTES)
         self.residuals = [buffer for buffer in kept if buffer in self.arrays]
         self.tape = memory.lasting(buffer for buffer in kept if buffer not in self.arrays)
 
@@ -93,7 +93,7 @@ class _Writer:
         parameters += map(self._name, procedure.inputs)
         self.lines: list[str] = []
         self.ready = {buffer for buffer in self.residuals if at and buffer.is_computed}
-        work = memory.reusing(self.steps[at], {*self.arrays, *self.tape.offsets})
+        work = memory.reusing(self.steps[at], {*self.arrays, *self.tape.offsets}, _OWN_ARRAY_BYTES)
         for name, arena in (("tape", Arena() if at else self.tape), ("work", work)):
             if arena.size:
                 self._allocate(name, Buffer((arena.size + memory.ALIGNMENT,), _BYTE))
@@ -173,13 +173,17 @@ class _Writer:
         return f"unshared({self._name(buffer)}, ({_listed([*map(self._name, visible)])}))"
 
     def _c(self, name: str, phase: Phase, work: Arena) -> None:
-        arrays = [b for b in arrays_of(phase.steps) if b in self.arrays or not b.is_computed]
+        arrays = [
+            b
+            for b in arrays_of(phase.steps)
+            if b not in self.tape.offsets and b not in work.offsets
+        ]
         slots = {buffer: at for at, buffer in enumerate(arrays)}
         function = self.source.function(phase.steps, slots, self.tape, work)
         self.source.export(name, function, len(arrays))
         self.entries.append(name)
         arenas = ["tape" if self.tape.size else "nothing", "work" if work.size else "nothing"]
-        arguments = [*map(self._memory, arrays), *arenas]
+        arguments = [*[self._memory(work.outside.get(b, b)) for b in arrays], *arenas]
         self.lines.append(f"if {name}(({_listed(arguments)})): raise failure()")
 
     def _numpy(self, name: str, phase: Phase, needed: set[Buffer]) -> None:

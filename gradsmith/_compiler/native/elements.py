@@ -51,7 +51,7 @@ _NUMBERS = {
     "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
 }
 _EXACT = "sqrt floor ceil trunc rint fabs".split()
-_INEXACT = "exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt erf erfc".split()
+_INEXACT = "exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh cbrt erf erfc".split()
 # In a form, `@` is the suffix of the function for this precision, and `#` is the type.
 _FORMS = {
     "b": {**_ANY_KIND, "multiply": "{0} & {1}", "invert": "!{0}", "absolute": "{0}"},
@@ -67,6 +67,7 @@ _FORMS = {
         "copysign": "copysign@({0}, {1})",
         "fmod": "fmod@({0}, {1})",
         "exp": "exp_#({0})",
+        "tanh": "tanh_#({0})",
         "isinf": "fabs@({0}) == INFINITY",
         "isfinite": "fabs@({0}) < INFINITY",
         "signbit": "copysign@(1, {0}) < 0",

@@ -115,12 +115,10 @@ def _phases(steps: Sequence[Step]) -> Iterator[tuple[bool, list[list[Step]]]]:
             else:
                 place = max(place, (phase, level if direct else level + 1))
         places[step] = place
-    # A map moves down to its first reader, unless that puts more values in memory than it saves.
+    # A map moves down to its first reader, so that its result need not wait in memory.
     for step in reversed(steps):
         if isinstance(step, Map) and readers[step] and all(readers[step].values()):
-            shared = [s for s, direct in sources[step].items() if direct and len(readers[s]) > 1]
-            if len(shared) <= 1:
-                places[step] = min(places[reader] for reader in readers[step])
+            places[step] = min(places[reader] for reader in readers[step])
     phases: dict[int, dict[int, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
         phases[places[step][0]][places[step][1]].append(step)

@@ -12,12 +12,14 @@ import numpy as np
 
 from gradsmith._compiler.native.elements import C_TYPES, literal
 from gradsmith._compiler.native.fusion import Loop
+from gradsmith._compiler.native.stages import Statement, staged
 from gradsmith._compiler.native.steps import Buffer, Map, Routine, View
 
 _WORK_OF_TASK = 1 << 18  # Operations on elements.
 _MOST_TASKS = 32
 _SHORT = 8  # An axis with fewer elements does not fill a vector.
 _CACHE_LINE = 16  # Elements, at least.
+_BLOCK = 256  # Elements, for the stages of a long body.
 _STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
 
 
@@ -37,9 +39,9 @@ def storage(dtype: np.dtype[Any]) -> str:
 
 def statements(
     loop: Loop, element: Callable[[View], str], accumulate: Callable[[Map, str], str]
-) -> list[str]:
+) -> list[Statement]:
     """The work on one element. Equal expressions are computed once."""
-    lines: list[str] = []
+    lines: list[Statement] = []
     known: dict[tuple[str, str], str] = {}
     held: dict[View, str] = {}
     stored = set(loop.writes)
@@ -48,7 +50,7 @@ def statements(
         key = C_TYPES[dtype], expression
         if key not in known:
             known[key] = f"v{len(known)}"
-            lines.append(f"{key[0]} {known[key]} = {expression};")
+            lines.append(Statement(expression, key[0], known[key]))
         return known[key]
 
     def read(view: View) -> str:
@@ -63,9 +65,9 @@ def statements(
         for view, at in zip(step.writes, step.formula.results, strict=True):
             held[view] = names[at]
             if step.reduction:
-                lines.append(accumulate(step, names[at]))
+                lines.append(Statement(accumulate(step, names[at])))
             elif view in stored:
-                lines.append(f"{element(view)} = {names[at]};")
+                lines.append(Statement(f"{element(view)} = {names[at]};"))
     return lines
 
 
@@ -76,7 +78,7 @@ def scalar_statements(loop: Loop, address: Callable[[View], str]) -> list[str]:
     def accumulate(step: Map, name: str) -> str:
         return f"{element(step.writes[0])} = {'0 + ' * (step.reduction == 'sum')}{name};"
 
-    return statements(loop, element, accumulate)
+    return [*map(str, statements(loop, element, accumulate))]
 
 
 def routine(loop: Loop) -> Routine:
@@ -130,11 +132,30 @@ class _Nest:
         running = f"running{self.reductions.index(step)}"
         return _combined(step, running if self._is_running(step) else self._total(step), name)
 
-    def _header(self, axis: int) -> str:
-        start, end = "0", str(self.extents[axis])
-        if axis == self.cut and self.tasks > 1:
-            start, end = "first", "last"
-        return f"for (long i{axis} = {start}; i{axis} < {end}; i{axis}++) {{"
+    def _bounds(self, axis: int) -> tuple[str, str]:
+        is_cut = axis == self.cut and self.tasks > 1
+        return ("first", "last") if is_cut else ("0", str(self.extents[axis]))
+
+    def _innermost(self, running: Sequence[str]) -> list[str]:
+        start, end = self._bounds(self.inner)
+        is_blocked = self.extents[self.inner] > _BLOCK
+        body = statements(self.loop, self._element, self._accumulate)
+        index = f"i{self.inner}" + " - start" * is_blocked
+        lines, stages = staged(body, min(_BLOCK, self.extents[self.inner]), index)
+        is_blocked = is_blocked and len(stages) > 1
+        for stage in stages:
+            if all(step.reduction == "sum" for step in self.reductions):
+                sums = [
+                    name for name in running if any(line.startswith(f"{name} ") for line in stage)
+                ]
+                lines.append("#pragma omp simd" + f" reduction(+ : {', '.join(sums)})" * bool(sums))
+            lines += _block(
+                _header(self.inner, *(("start", "end") if is_blocked else (start, end))), stage
+            )
+        if not is_blocked:
+            return lines
+        header = f"for (long start = {start}; start < {end}; start += {_BLOCK}) {{"
+        return _block(header, [f"const long end = MIN(start + {_BLOCK}, {end});", *lines])
 
     def _task(self) -> list[str]:
         lines = []
@@ -150,16 +171,10 @@ class _Nest:
             lines.append(f"const long first = task * {self.piece}, last = {last};")
         running = {f"running{at}": s for at, s in enumerate(self.reductions) if self._is_running(s)}
         nest = [f"{_wide(step)} {name} = {_start(step)};" for name, step in running.items()]
-        if all(step.reduction == "sum" for step in self.reductions):
-            nest.append(
-                "#pragma omp simd" + f" reduction(+ : {', '.join(running)})" * bool(running)
-            )
-        nest += _block(
-            self._header(self.inner), statements(self.loop, self._element, self._accumulate)
-        )
+        nest += self._innermost(list(running))
         nest += [_combined(step, self._total(step), name) for name, step in running.items()]
         for axis in reversed(range(self.inner)):
-            nest = _block(self._header(axis), nest)
+            nest = _block(_header(axis, *self._bounds(axis)), nest)
         return _block("INLINE void ${name}_task(arrays p, long task, long worker) {", lines + nest)
 
     def routine(self) -> Routine:
@@ -199,6 +214,10 @@ def _axes(shape: Sequence[int], views: Sequence[View]) -> tuple[list[int], list[
         merged[-2:] = merged[:-3:-1]
     extents = [extent for extent, _ in merged]
     return extents, [[strides[at] for _, strides in merged] for at in range(len(views))]
+
+
+def _header(axis: int, start: str, end: str) -> str:
+    return f"for (long i{axis} = {start}; i{axis} < {end}; i{axis}++) {{"
 
 
 def _block(header: str, lines: Sequence[str]) -> list[str]:

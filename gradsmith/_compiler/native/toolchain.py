@@ -22,7 +22,7 @@ _GCC_FLAGS = (
     "-fno-tree-sink -fno-tree-pre -fno-thread-jumps -fno-tree-slp-vectorize "
     "-fno-builtin-sin -fno-builtin-sinf -fno-plt"
 ).split()
-_UNARY = "exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc cbrt"
+_UNARY = "exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc cbrt"
 _BINARY = "pow atan2 hypot"
 _SECONDS = 600
 

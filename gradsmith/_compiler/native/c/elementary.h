@@ -1,6 +1,4 @@
-/* The exponential, inline and without branches. It is the same to the last bit in a vector lane and
-   alone, and within one unit in the last place. With x = n log 2 + r, it is 2^n exp(r). The power is
-   applied in two halves, so that overflow and gradual underflow come from the products. */
+/* Inline and without branches, so the same to the last bit in a vector lane and alone. */
 #ifdef __FP_FAST_FMA
 #define FMA(a, b, c) __builtin_fma(a, b, c)
 #define FMAF(a, b, c) __builtin_fmaf(a, b, c)
@@ -9,6 +7,25 @@
 #define FMAF FMA
 #endif
 
+/* exp(r) - 1 for |r| <= log(2) / 2, by Taylor's series. Its two halves run side by side. */
+INLINE float expm1_near_float(float r) {
+    float square = r * r;
+    float even = FMAF(FMAF(1.0f / 720, square, 1.0f / 24), square, 0.5f);
+    float odd = FMAF(FMAF(1.0f / 5040, square, 1.0f / 120), square, 1.0f / 6);
+    return FMAF(FMAF(odd, r, even), square, r);
+}
+
+INLINE double expm1_near_double(double r) {
+    double square = r * r;
+    double even = FMA(FMA(1.0 / 479001600, square, 1.0 / 3628800), square, 1.0 / 40320);
+    double odd = FMA(FMA(1.0 / 6227020800, square, 1.0 / 39916800), square, 1.0 / 362880);
+    even = FMA(FMA(FMA(even, square, 1.0 / 720), square, 1.0 / 24), square, 0.5);
+    odd = FMA(FMA(FMA(odd, square, 1.0 / 5040), square, 1.0 / 120), square, 1.0 / 6);
+    return FMA(FMA(odd, r, even), square, r);
+}
+
+/* With x = n log 2 + r, exp(x) = 2^n exp(r). The power is applied in two halves, so that overflow
+   and gradual underflow come from the products. Adding 1.5 * 2^23 rounds, and leaves n in the bits. */
 INLINE float exp_float(float x) {
     union { float real; int32_t bits; } rounded, low, high;
     x = 90.0f < x ? 90.0f : x;
@@ -17,8 +34,7 @@ INLINE float exp_float(float x) {
     rounded.real = FMAF(x, 0x1.715476p0f, 0x1.8p23f);
     float n = rounded.real - 0x1.8p23f;
     float r = FMAF(n, -0x1.7f7d1cp-20f, FMAF(n, -0x1.62e4p-1f, x));
-    float y = FMAF(FMAF(FMAF(1.0f / 5040, r, 1.0f / 720), r, 1.0f / 120), r, 1.0f / 24);
-    y = FMAF(FMAF(FMAF(FMAF(y, r, 1.0f / 6), r, 0.5f), r, 1.0f), r, 1.0f);
+    float y = 1 + expm1_near_float(r);
     int32_t power = rounded.bits - 0x4b400000 + 254, half = power >> 1;
     low.bits = (uint32_t)half << 23, high.bits = (uint32_t)(power - half) << 23;
     y = y * low.real * high.real;
@@ -31,13 +47,34 @@ INLINE double exp_double(double x) {
     x = -746.0 > x ? -746.0 : x;
     rounded.real = FMA(x, 0x1.71547652b82fep0, 0x1.8p52);
     double n = rounded.real - 0x1.8p52;
-    double r = FMA(n, -0x1.a39ef35793c76p-33, FMA(n, -0x1.62e42feep-1, x)), square = r * r;
-    double even = FMA(FMA(1.0 / 479001600, square, 1.0 / 3628800), square, 1.0 / 40320);
-    double odd = FMA(FMA(1.0 / 6227020800, square, 1.0 / 39916800), square, 1.0 / 362880);
-    even = FMA(FMA(FMA(even, square, 1.0 / 720), square, 1.0 / 24), square, 0.5);
-    odd = FMA(FMA(FMA(odd, square, 1.0 / 5040), square, 1.0 / 120), square, 1.0 / 6);
-    double y = 1.0 + FMA(FMA(odd, r, even), square, r);
+    double r = FMA(n, -0x1.a39ef35793c76p-33, FMA(n, -0x1.62e42feep-1, x));
+    double y = 1 + expm1_near_double(r);
     uint64_t power = rounded.bits - 0x4338000000000000 + 2046, half = power >> 1;
     low.bits = half << 52, high.bits = (power - half) << 52;
     return y * low.real * high.real;
+}
+
+/* tanh |x| = t / (t + 2), with t = exp(2 |x|) - 1 = 2^n (exp(r) - 1) + (2^n - 1). */
+INLINE float tanh_float(float x) {
+    union { float real; uint32_t bits; } rounded, power;
+    float twice = 2 * fabsf(x);
+    twice = 20.0f < twice ? 20.0f : twice;
+    rounded.real = FMAF(twice, 0x1.715476p0f, 0x1.8p23f);
+    float n = rounded.real - 0x1.8p23f;
+    float r = FMAF(n, -0x1.7f7d1cp-20f, FMAF(n, -0x1.62e4p-1f, twice));
+    power.bits = (rounded.bits + 127) << 23;
+    float t = FMAF(power.real, expm1_near_float(r), power.real - 1);
+    return copysignf(t / (t + 2), x);
+}
+
+INLINE double tanh_double(double x) {
+    union { double real; uint64_t bits; } rounded, power;
+    double twice = 2 * fabs(x);
+    twice = 40.0 < twice ? 40.0 : twice;
+    rounded.real = FMA(twice, 0x1.71547652b82fep0, 0x1.8p52);
+    double n = rounded.real - 0x1.8p52;
+    double r = FMA(n, -0x1.a39ef35793c76p-33, FMA(n, -0x1.62e42feep-1, twice));
+    power.bits = (rounded.bits + 1023) << 52;
+    double t = FMA(power.real, expm1_near_double(r), power.real - 1);
+    return copysign(t / (t + 2), x);
 }

@@ -23,6 +23,29 @@ INLINE void tile_$real(const int rows, long columns, long k, const $real *a, lon
     }
 }
 
+static void pack_$real($real *restrict packed, const $real *b, long k, long n, long bk, long bn) {
+    long j = 0;
+#if __has_builtin(__builtin_shufflevector)
+    typedef $real four __attribute__((vector_size(4 * sizeof($real)), aligned(sizeof($real))));
+    for (; bk == 1 && k >= 4 && j + 4 <= n; j += 4) /* Transposes four by four at a time. */
+        for (long next = 0; next < k; next += 4) {
+            const long l = MIN(next, k - 4);
+            const $real *from = b + j * bn + l;
+            four w = *(four *)from, x = *(four *)(from + bn), y = *(four *)(from + 2 * bn), z = *(four *)(from + 3 * bn);
+            four low = __builtin_shufflevector(w, x, 0, 4, 1, 5), high = __builtin_shufflevector(w, x, 2, 6, 3, 7);
+            four lower = __builtin_shufflevector(y, z, 0, 4, 1, 5), higher = __builtin_shufflevector(y, z, 2, 6, 3, 7);
+            $real *to = packed + l * 2 * LANES + j;
+            *(four *)to = __builtin_shufflevector(low, lower, 0, 1, 4, 5);
+            *(four *)(to + 2 * LANES) = __builtin_shufflevector(low, lower, 2, 3, 6, 7);
+            *(four *)(to + 4 * LANES) = __builtin_shufflevector(high, higher, 0, 1, 4, 5);
+            *(four *)(to + 6 * LANES) = __builtin_shufflevector(high, higher, 2, 3, 6, 7);
+        }
+#endif
+    for (; j < n; j++)
+#pragma GCC unroll 4
+        for (long l = 0; l < k; l++) packed[l * 2 * LANES + j] = b[l * bk + j * bn];
+}
+
 void gs_product_$real(long m, long n, long k, const $real *a, long am, long ak, const $real *b,
                       long bk, long bn, $real *c, long cm, int add) {
     $real packed[DEPTH * 2 * LANES] __attribute__((aligned(64)));
@@ -32,10 +55,7 @@ void gs_product_$real(long m, long n, long k, const $real *a, long am, long ak, 
             const $real *panel = b + l * bk + j * bn;
             if (columns < 2 * LANES) memset(packed, 0, depth * 2 * VECTOR_BYTES);
             if (bn != 1 || columns < 2 * LANES) {
-                for (long column = 0; column < columns; column++)
-#pragma GCC unroll 4
-                    for (long row = 0; row < depth; row++)
-                        packed[row * 2 * LANES + column] = panel[row * bk + column * bn];
+                pack_$real(packed, panel, depth, columns, bk, bn);
                 panel = packed, step = 2 * LANES;
             } else if (m > 12 && bk * sizeof($real) % 512 == 0) { /* Its rows share cache sets. */
                 for (long row = 0; row < depth; row++)

@@ -12,6 +12,9 @@
 #else
 #define VECTOR_BYTES 16
 #endif
+#ifndef __has_builtin
+#define __has_builtin(name) 0
+#endif
 #define MOST_WORKERS 32
 
 static void *blas_float, *blas_double;

@@ -38,7 +38,28 @@ def analyse_backward(
         and all(_suits_blocks(node, catalog) for g in gradients for node in trees.walk(g.body))
     )
     saves = _saves(entry, gradients)
-    return Backward(class_name, gradients, saves, notes, blockwise, forward_mode, tangent)
+    return Backward(
+        class_name=class_name,
+        gradients=gradients,
+        saves=saves,
+        notes=notes,
+        copies=tuple(name for name, _ in saves if name in entry.copies),
+        blockwise=blockwise,
+        assumes_real=not (entry.complex and _only_moves_values(kind, gradients)),
+        forward_mode=forward_mode,
+        tangent=tangent,
+    )
+
+
+def _only_moves_values(kind: tuple[str, ...], gradients: tuple[Gradient, ...]) -> bool:
+    """Views and patches have no conjugate to drop, so their NumPy body serves complex values."""
+    nodes = trees.walk([statement for gradient in gradients for statement in gradient.body])
+    called = [entry for node in nodes for entry in entries_of(node)]
+    if any(entry.schema.name == "conj" for entry in called):
+        return False
+    if any(is_marked(node, "conjugate") for node in nodes):
+        return False
+    return "view" in kind or any(entry.patch for entry in called)
 
 
 def _gradients(entry: Entry, catalog: Catalog, report: Report) -> tuple[Gradient, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codegen import commands
-from codegen.diagnostics import InputError, TableError, printable
+from codegen.diagnostics import InputError, TableError, nearest, printable
 
 _COMMANDS = {
     "verify": "Check derivatives against finite differences.",
@@ -71,6 +71,9 @@ def _run(arguments: list[str]) -> int:
             return commands.explain(options.name, options.table)
         case "init":
             return commands.init(options.folder)
+    if options.table is not None and not options.table.exists():
+        if hint := nearest(str(options.table), _COMMANDS, ""):
+            raise InputError(f"`{options.table}` is neither a file nor a command; {hint}")
     return commands.generate(options.table, options.out, options.check)
 
 
@@ -79,9 +82,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A table's text may not fit the locale.
     thresholds = gc.get_threshold()
-    gc.set_threshold(
-        200_000
-    )  # Syntax trees are many small objects, and nearly all live to the end.
+    # Syntax trees are many small objects, and nearly all live to the end.
+    gc.set_threshold(200_000)
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
     except TableError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import keyword
 import subprocess
 import sys
@@ -12,62 +13,58 @@ from pathlib import Path
 
 from codegen import comparing, explaining, loading, rendering, writing
 from codegen.diagnostics import InputError, counted, nearest, printable
-from codegen.imports import beside
+from codegen.imports import beside, check_not_shadowed
 from codegen.loading import load_derivatives
-from codegen.model import Table
+from codegen.model import Operator, Table
 
-_PACKAGES = (
-    "codegen",
-    "generated",
-    "gradsmith",
-    "runtime",
-    "numpy",
-    "scipy",
-    "yaml",
-    "jinja2",
-    "black",
-)
+_OUR_PACKAGES = ("codegen", "generated", "gradsmith", "runtime")
+_DEPENDENCIES = ("numpy", "scipy", "yaml", "jinja2", "black")
+_GENERATED = loading.HOME / "generated"
+_REFERENCE = loading.HOME / "docs" / "operators.md"
+_EXAMPLE = "`ops.yaml --out myops`"
 _STARTER_PACKAGE = "myops"
 
 
 def generate(path: Path | None, out: Path | None, check: bool) -> int:
     is_built_in = path is None or path.resolve() == loading.BUILT_IN_TABLE
-    if is_built_in and out is None:
-        if not loading.IS_CHECKOUT:
-            raise InputError(
-                "name a table and a folder, as in `ops.yaml --out myops`; `init DIR` makes a first one"
-            )
-        out = loading.HOME / "generated"
-    elif out is None or path is None:
-        raise InputError("a pack needs both a table and a folder, as in `ops.yaml --out myops`")
+    out = _destination(path, out, is_built_in)
     table = load_derivatives(path)
-    shown = out.name if out.is_absolute() and is_built_in else out
-    if not (is_built_in and out.resolve() == loading.HOME / "generated"):
+    if not (is_built_in and out.resolve() == _GENERATED):
         _check_destination(out, table)
     found = writing.changes(rendering.render(table, may_cache=not check), out)
-    if is_built_in and (loading.HOME / "docs").is_dir():
-        found += writing.change_of(
-            loading.HOME / "docs" / "operators.md", explaining.reference(table)
+    if is_built_in and _REFERENCE.parent.is_dir():
+        found += writing.change_of(_REFERENCE, explaining.reference(table))
+    shown = out.name if out == _GENERATED else out
+    if check:
+        if found:
+            print(printable(writing.bounded_diff(found)))
+            print(f"{shown} is stale. Generate it again.")
+        return int(bool(found))
+    writing.apply(found, out)
+    operators, files = counted(len(table.operators), "operator"), counted(len(found), "file")
+    print(f"{shown}: {operators}, {files} changed.")
+    return 0
+
+
+def _destination(path: Path | None, out: Path | None, is_built_in: bool) -> Path:
+    if path is not None and out is not None:
+        return out
+    if out is not None or not is_built_in:
+        raise InputError(f"a pack needs both a table and a folder, as in {_EXAMPLE}")
+    if not loading.IS_CHECKOUT:
+        raise InputError(
+            f"name a table and a folder, as in {_EXAMPLE}; `init DIR` makes a first one"
         )
-    if check and found:
-        print(printable(writing.bounded_diff(found)))
-        print(f"{shown} is stale. Generate it again.")
-    elif not check:
-        writing.apply(found, out)
-        print(
-            f"{shown}: {counted(len(table.operators), 'operator')}, {counted(len(found), 'file')} changed."
-        )
-    return int(check and bool(found))
+    return _GENERATED
 
 
 def _check_destination(out: Path, table: Table) -> None:
-    name = out.resolve().name
-    imported = {item.module.partition(".")[0] for item in table.imports.all}
-    is_nested = (out.resolve().parent / "__init__.py").exists()
-    hidden = name in _PACKAGES[:4] or (
-        not is_nested and name in {*_PACKAGES, *imported, *sys.stdlib_module_names}
-    )
-    if hidden or (out.resolve().parent / f"{name}.py").exists():
+    name, parent = out.resolve().name, out.resolve().parent
+    taken = set(_OUR_PACKAGES)
+    if not (parent / "__init__.py").exists():  # Inside a package, it hides only its neighbours.
+        imported = {item.module.partition(".")[0] for item in table.imports.all}
+        taken |= {*_DEPENDENCIES, *imported, *sys.stdlib_module_names}
+    if name in taken or (parent / f"{name}.py").exists():
         raise InputError(
             f"a pack named `{name}` would shadow the module `{name}`. Choose another --out."
         )
@@ -79,51 +76,49 @@ def _check_destination(out: Path, table: Table) -> None:
 
 def verify(path: Path | None, only: Sequence[str]) -> int:
     table = loading.load(path, allow_runnable=True)
-    known = {op: {op.schema.name, op.schema.full_name, op.entry.family} for op in table.operators}
-    everything = set().union(*known.values())
-    for name in only:
-        if name not in everything:
-            raise InputError(
-                f"{table.path} has no operator or family `{name}`; {nearest(name, everything, 'see `--only`')}"
-            )
+    selected = _selected(table, only)
+    check_not_shadowed("runtime", *(() if table.is_built_in else ("generated",)))
+    if not table.is_built_in:  # Ours are loaded before the table's folder joins the path.
+        importlib.import_module("generated")
     # It checks the table as it is now, and not whatever was last generated from it.
     package = "generated" if table.is_built_in else "pack_under_verification"
+    counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch, beside(table.imports.folder):
         folder = Path(scratch) / package
         writing.apply(writing.changes(rendering.render(table), folder), folder)
         sys.path.insert(0, scratch)
         from codegen.verification import tables
 
-        chosen = [
-            op
-            for op in table.operators
-            if tables.is_checkable(op) and (not only or known[op] & set(only))
-        ]
-        counts: Counter[str] = Counter()
+        chosen = list(filter(tables.is_checkable, selected))
         for finding in tables.verify(table, package, chosen):
             print(printable(str(finding)), flush=True)
             counts[finding.severity] += 1
-    failures, unchecked = counts["error"], counts["not checked"]
-    print(
-        f"{counted(len(chosen), 'operator')} verified: {counted(failures, 'failure')}, {unchecked} unchecked."
-    )
-    return int(failures > 0)
+    operators, failures = counted(len(chosen), "operator"), counted(counts["error"], "failure")
+    print(f"{operators} verified: {failures}, {counts['not checked']} unchecked.")
+    return int(counts["error"] > 0)
+
+
+def _selected(table: Table, only: Sequence[str]) -> list[Operator]:
+    names = {op: {op.schema.name, op.schema.full_name, op.entry.family} for op in table.operators}
+    known = set().union(*names.values())
+    for name in only:
+        if name not in known:
+            hint = nearest(name, known, "see `--only`")
+            raise InputError(f"{table.path} has no operator or family `{name}`; {hint}")
+    return [op for op in table.operators if not only or not names[op].isdisjoint(only)]
 
 
 def diff(paths: Sequence[Path], against: str | None, markdown: bool) -> int:
     if len(paths) not in ((2,) if against is None else (0, 1)):
         raise InputError("give two tables, or `--against REV` and at most one")
     new = load_derivatives(paths[-1] if paths else None)
-    old = (
-        load_derivatives(paths[0])
-        if against is None
-        else _at_revision(paths[0] if paths else loading.BUILT_IN_TABLE, against, new)
-    )
+    if against is None:
+        old = load_derivatives(paths[0])
+    else:
+        old = _at_revision(paths[0] if paths else loading.BUILT_IN_TABLE, against, new)
     found = comparing.compare(old, new)
-    print(
-        printable((comparing.as_markdown if markdown else comparing.as_text)(found))
-        or "No differences."
-    )
+    text = comparing.as_markdown(found) if markdown else comparing.as_text(found)
+    print(printable(text) or "No differences.")
     return int(bool(found))
 
 

@@ -61,6 +61,7 @@ def facts(operator: Operator) -> dict[str, str]:
         ),
         "variants": ", ".join(entry.variants),
         "aliases": ", ".join(entry.aliases),
+        "copies": ", ".join(entry.copies),
         "patch": text(entry.patch),
         "ufunc": text(entry.ufunc),
         "sharding": entry.sharding or "",

@@ -30,7 +30,7 @@ KEYS = (
     "doc",
 )
 # A Tensor input may have one of these names, and the key is then its gradient.
-SOFT_KEYS = ("promote", "patch", "aliases", "ufunc")
+SOFT_KEYS = ("promote", "patch", "aliases", "ufunc", "copies")
 KINDS = ("pointwise", "reduction", "view", "linear")
 VARIANTS = ("method", "inplace", "out")
 PROMOTIONS = ("common", "float", "same", "none")
@@ -189,6 +189,7 @@ class _EntryReader:
             variants=variants,
             aliases=tuple(map(self.alias, self.texts("aliases"))),
             promote=promote,
+            copies=tuple(map(self.copied, self.texts("copies"))),
             patch=self.formula("patch"),
             ufunc=self.formula("ufunc"),
             sharding=sharding,
@@ -238,6 +239,13 @@ class _EntryReader:
             raise Mistake(
                 text.whole, f"`{text.value}` cannot name a function", "write a list of names"
             )
+        return text.value
+
+    def copied(self, text: Text) -> str:
+        known = [argument.name for argument in self.schema.tensors if argument.type == "Tensor"]
+        if text.value not in known:
+            hint = nearest(text.value, known, f"`copies` takes a list of {listing(known)}")
+            raise Mistake(text.whole, f"`{text.value}` is not an input of type `Tensor`", hint)
         return text.value
 
     def promotion(self, text: Text) -> tuple[str, tuple[str, ...]]:

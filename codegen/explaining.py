@@ -6,12 +6,12 @@ import re
 import textwrap
 
 from codegen import layout, rendering
-from codegen.bodies import quoted, quoted_derivative
 from codegen.comparing import facts, saved_values
 from codegen.diagnostics import InputError, nearest
 from codegen.formatting import format_code
 from codegen.model import Operator, Table
 from codegen.naming import Names
+from codegen.sections import quoted, quoted_derivative
 
 _FORWARD_MODES = {
     "formula": "from `result`",

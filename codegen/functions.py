@@ -307,11 +307,10 @@ class _Builder:
         saved = []
         for name, readers in backward.saves:
             needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
-            saved.append(
-                self.values[name]
-                if set(readers) == set(inputs)
-                else f"{self.values[name]} if {needed} else None"
-            )
+            value = self.values[name]
+            if name in backward.copies:
+                value = f"rt.kept({value})"
+            saved.append(value if set(readers) == set(inputs) else f"{value} if {needed} else None")
         edges = [
             f"*rt.edges_of({self.local[name]})" if name in self.lists else self.edge(name)
             for name in inputs

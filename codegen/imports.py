@@ -5,16 +5,18 @@ from __future__ import annotations
 import ast
 import contextlib
 import importlib
+import importlib.util
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from codegen.diagnostics import Mistake, Report
+from codegen.diagnostics import InputError, Mistake, Report
 from codegen.reading import Text
 from codegen.syntax import Formula
 
+_ROOT = Path(__file__).resolve().parent.parent
 # Names that generated code needs for itself at the top of a module.
 OURS = (
     "rt",
@@ -80,8 +82,11 @@ class Imports:
     def value(self, name: str) -> Any:
         if name not in self._values:
             scope: dict[str, Any] = {}
+            items = [item for item in self.all if item.name == name]
             with beside(self.folder):
-                exec("\n".join(str(item) for item in self.all if item.name == name), scope)
+                if self.folder is None and items[0].module == "runtime":
+                    check_not_shadowed("runtime")
+                exec("\n".join(map(str, items)), scope)
             self._values[name] = scope[name]
         return self._values[name]
 
@@ -111,10 +116,23 @@ def root_name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+def check_not_shadowed(*packages: str) -> None:
+    for package in packages:
+        found = importlib.util.find_spec(package)
+        if found and found.origin and Path(found.origin).resolve().parent != _ROOT / package:
+            raise InputError(
+                f"{found.origin} shadows gradsmith's own `{package}` package. Rename it, or run "
+                "the command from another folder."
+            )
+
+
 @contextlib.contextmanager
 def beside(folder: Path | None) -> Iterator[None]:
-    """Make modules beside the table importable, and leave no bytecode among them."""
-    added = [] if folder is None else [str(folder.resolve()), str(Path.cwd())]
+    """Make modules beside the table importable, and leave no bytecode among them.
+
+    With no folder, the table is the built-in one, and our own packages come first.
+    """
+    added = [str(_ROOT)] if folder is None else [str(folder.resolve()), str(Path.cwd())]
     before = sys.dont_write_bytecode
     sys.path[:0] = added
     sys.dont_write_bytecode = before or folder is not None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from codegen import bodies, forwards, functions, trees
-from codegen.bodies import Body
+from codegen import bodies, forwards, functions, sections, tangents, trees
 from codegen.functions import ShortPath, Signature
-from codegen.lowering import ArrayFunction, ArrayLowering, Scope
+from codegen.lowering import ArrayFunction, ArrayLowering, Scope, on_tensors
 from codegen.model import Entry, Forward, Operator, Table
-from codegen.naming import EntryNames, Group, Names, overload_name, parameter_names
+from codegen.naming import EntryNames, Group, Names, local_names, overload_name, parameter_names
+from codegen.sections import Body
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,7 @@ class ModuleLayout:
         if forward is not None and forward.ufunc is None:
             private.append(self.forward(operator, forward))
         if entry.composite is not None:
-            parameters, code = bodies.composite_lines(operator, catalog)
-            private.append(
-                Function(
-                    names.composite, parameters, bodies.quoted("composite", entry.composite), code
-                )
-            )
+            private.append(self.composite(operator))
         self.defined.update(function.name for function in private)
         has_out = "out" in entry.variants and not entry.schema.is_in_place
         return OperatorLayout(
@@ -93,6 +88,16 @@ class ModuleLayout:
             functions.short_path(operator, forward, names, renames),
             tuple(self.record(operator, forward)),
         )
+
+    def composite(self, operator: Operator) -> Function:
+        entry, resolved = operator.entry, operator.composite
+        assert entry.composite is not None and resolved is not None
+        renames = local_names(entry, self.table.catalog, resolved)
+        body = [on_tensors(sections.renamed_variables(line, renames), entry) for line in resolved]
+        parameters = tuple(renames.get(a.name, a.name) for a in entry.schema.arguments)
+        code = (*sections.declarations(body, parameters), *trees.lines(body))
+        quote = sections.quoted("composite", entry.composite)
+        return Function(self.names.of[entry].composite, parameters, quote, code)
 
     def forward(self, operator: Operator, forward: Forward) -> Function:
         entry = operator.entry
@@ -128,7 +133,7 @@ class ModuleLayout:
             and not forwards.walks_own_blocks(entry, self.table.imports)
         )
         decorator = "rt.blockwise" if is_blockwise else None
-        code = [*bodies.declarations(body, parameters), *guards, *code]
+        code = [*sections.declarations(body, parameters), *guards, *code]
         return Function(self.names.of[entry].forward, parameters, (), tuple(code), decorator)
 
     def source(self, operator: Operator) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
@@ -143,7 +148,7 @@ class ModuleLayout:
         entry, backward = operator.entry, operator.backward
         assert backward is not None
         prepared = bodies.Bodies(operator, self.table.catalog)
-        on_arrays, on_tensors = prepared.on_arrays(self.arrays), prepared.on_tensors()
+        for_arrays, for_tensors = prepared.on_arrays(self.arrays), prepared.on_tensors()
         opaque = tuple(
             name for g in backward.gradients if g.opaque_in_grad for name in g.derivative.inputs
         )
@@ -152,22 +157,25 @@ class ModuleLayout:
             "inputs": tuple(argument.name for argument in entry.inputs),
             "outputs": outputs if outputs != ("result",) else None,
             "saves": dict(backward.saves),
+            "copies": backward.copies,
             "notes": backward.notes,
             "pointwise": "pointwise" in operator.kind,
             "blockwise": backward.blockwise,
             "forward_mode": backward.forward_mode,
             "opaque_inputs": opaque,
         }
-        formulas = [line for d in entry.derivatives for line in bodies.quoted_derivative(d)]
+        defaults = {"complex": entry.complex, "assumes_real": backward.assumes_real}
+        stated = [(name, repr(value)) for name, value in attributes.items() if value]
+        stated += [(name, "False") for name, value in defaults.items() if not value]
+        formulas = [line for d in entry.derivatives for line in sections.quoted_derivative(d)]
         return BackwardClass(
             backward.class_name,
             "\n".join([str(entry.schema), "", *formulas]),
-            tuple((name, repr(value)) for name, value in attributes.items() if value)
-            + (() if entry.complex else (("complex", "False"),)),
+            tuple(stated),
             "grads" if entry.has_several_grads else "grad",
-            on_arrays,
-            None if on_tensors == on_arrays else on_tensors,
-            bodies.tangent_body(operator, self.table.catalog) if backward.tangent else None,
+            for_arrays,
+            None if for_tensors == for_arrays else for_tensors,
+            tangents.body(operator, self.table.catalog) if backward.tangent else None,
         )
 
     def record(self, operator: Operator, forward: Forward | None) -> list[str]:
@@ -233,7 +241,7 @@ class ModuleLayout:
 
 
 def _function(function: ArrayFunction) -> Function:
-    code = (*bodies.declarations(function.body, function.parameters), *trees.lines(function.body))
+    code = (*sections.declarations(function.body, function.parameters), *trees.lines(function.body))
     return Function(function.name, function.parameters, (), code)
 
 

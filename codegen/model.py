@@ -38,6 +38,7 @@ class Entry:
     variants: tuple[str, ...]
     aliases: tuple[str, ...]
     promote: tuple[str, tuple[str, ...]] | None  # As written; the names may be empty.
+    copies: tuple[str, ...]  # The inputs that are saved as private copies.
     patch: Formula | None
     ufunc: Formula | None
     sharding: str | None
@@ -73,7 +74,9 @@ class Backward:
     gradients: tuple[Gradient, ...]
     saves: tuple[tuple[str, tuple[str, ...]], ...]  # Each value, and the inputs that need it.
     notes: tuple[str, ...]
+    copies: tuple[str, ...]
     blockwise: bool
+    assumes_real: bool  # Whether complex values must go to the operator body.
     forward_mode: str
     tangent: Block | None
 

@@ -96,10 +96,26 @@ def resolve_tangent(entry: Entry, catalog: Catalog, report: Report) -> Block:
     if len(report.diagnostics) == mistakes and _ignores(body, tangents):
         message = "this forward-mode formula uses no tangent"
         report.add(entry.tangent.text.whole, message, hint, is_runnable=True)
+    elif len(report.diagnostics) == mistakes:
+        _check_tangents_used(entry, body, report)
     outputs = zip(entry.schema.outputs, entry.schema.returns, strict=True)
     moving = [output for name, output in outputs if name in entry.differentiable_outputs]
     _check_returns(resolver, body, moving, "differentiable output")
     return body
+
+
+def _check_tangents_used(entry: Entry, body: Block, report: Report) -> None:
+    """An input that has a gradient moves the result, so a formula without its tangent is wrong."""
+    assert entry.tangent is not None
+    used = trees.names_in(body)
+    for derivative in entry.derivatives:
+        name, *others = derivative.inputs
+        words = set(trees.names_in(derivative.formula.body))
+        is_nonzero = not words.isdisjoint(("grad", "grads")) and words.isdisjoint(_ZEROS)
+        if is_nonzero and not others and f"{name}_t" not in used:
+            message = f"`{name}` has a gradient, but this formula does not use `{name}_t`"
+            hint = "add its term, or remove `result`, and forward mode is derived"
+            report.add(entry.tangent.text.whole, message, hint, is_runnable=True)
 
 
 def resolve_gradient(

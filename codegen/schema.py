@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import keyword
 import math
 import re
@@ -129,13 +130,18 @@ def parse_schema(text: Text) -> Schema:
     return _Parser(text).schema()
 
 
+@functools.cache
+def _token(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\s*({pattern})")
+
+
 class _Parser:
     def __init__(self, text: Text) -> None:
         self.text, self.at = text, 0
         self.last = (0, 0)
 
     def take(self, pattern: str) -> str | None:
-        found = re.compile(rf"\s*({pattern})").match(self.text.value, self.at)
+        found = _token(pattern).match(self.text.value, self.at)
         if found is None:
             return None
         self.at, self.last = found.end(), found.span(1)

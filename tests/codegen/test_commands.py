@@ -83,7 +83,13 @@ def test_only_our_own_files_are_removed_or_overwritten(generated):
     (folder / "notes.py").write_text("mine = 1\n")
     generated.write(TABLE.replace("others:", "renamed:"))
     assert generated.run(*GENERATE).status == 0
-    assert sorted(generated.files("myops")) == ["__init__.py", "_sources.py", "notes.py", "renamed.py", "waves.py"]
+    assert sorted(generated.files("myops")) == [
+        "__init__.py",
+        "_sources.py",
+        "notes.py",
+        "renamed.py",
+        "waves.py",
+    ]
     generated.write(TABLE.replace("others:", "notes:"))
     done = generated.run(*GENERATE)
     assert done.status == 2 and "notes.py was not written by gradsmith" in done.err
@@ -200,3 +206,29 @@ def test_the_json_schema_knows_every_key_and_accepts_the_built_in_table():
     jsonschema.validate(yaml.load(loading.BUILT_IN_TABLE.read_bytes(), yaml.CSafeLoader), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate([{"name": "f() -> Tensor", "kind": "pointwize"}], schema)
+
+
+@pytest.mark.parametrize("package", ["runtime", "generated"])
+def test_a_users_folder_with_one_of_our_names_is_named_by_verify(project, package):
+    project.write(
+        "- name: f(Tensor self) -> Tensor\n"
+        "  forward: np.logaddexp(0, self)\n"
+        "  self: grad * sigmoid(self)\n"
+    )
+    (project.folder / package).mkdir()
+    (project.folder / package / "__init__.py").touch()
+    start = f"import sys; sys.path += {sys.path!r}; from codegen.cli import main; sys.exit(main())"
+
+    def run(*arguments):
+        command = [sys.executable, "-c", start, *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert run("ops.yaml", "--out", "myops").returncode == 0
+    done = run("verify", "ops.yaml")
+    assert done.returncode == 2
+    assert f"shadows gradsmith's own `{package}` package" in done.stderr
+
+
+def test_a_misspelt_command_is_not_taken_for_a_table(project):
+    done = project.run("verfy")
+    assert (done.status, "did you mean `verify`?" in done.err) == (2, True)

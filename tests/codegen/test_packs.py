@@ -440,3 +440,42 @@ def test_a_pack_of_a_later_format_says_what_to_do(project):
     source = (project.folder / pack.__name__ / "__init__.py").read_text()
     with pytest.raises(ImportError, match="format 99.*Upgrade"):
         exec(source.replace("format=1", "format=99"), {"__name__": "later"})
+
+
+@pytest.mark.parametrize("size", [3, 70_000])
+def test_a_copied_input_may_be_overwritten(project, size):
+    pack = project.build("""
+        - name: square(Tensor self) -> Tensor
+          forward: self * self
+          self: 2 * grad * self
+          copies: [self]
+          kind: pointwise
+        """)
+    x = leaf(np.linspace(1, 2, size))
+    h = x * 1
+    h += pack.square(h)
+    assert_allclose(gradients(h, x)[0], 1 + 2 * np.linspace(1, 2, size))
+
+
+def test_the_input_of_a_saturating_function_may_be_overwritten():
+    x = leaf([0.5, -1.0])
+    h = x * 1
+    h[0] = h[0].sigmoid()
+    h += h.tanh()
+    s = scipy.special.expit(0.5)
+    expected = (2 - np.tanh([s, -1.0]) ** 2) * [s * (1 - s), 1]
+    assert_allclose(gradients(h, x)[0], expected)
+
+
+def test_a_tangent_that_is_not_implemented_is_never_taken_for_zero(project):
+    pack = project.build("""
+        - name: scaled(Tensor self, Tensor order) -> Tensor
+          forward: self * order
+          self: grad * order
+          order: not_implemented("no closed form")
+          result: self_t * order
+        """)
+    x, one = gs.tensor([3.0]), gs.tensor([1.0])
+    assert gs.func.jvp(lambda v: pack.scaled(v, x), (x,), (one,))[1].item() == 3
+    with pytest.raises(RuntimeError, match="no closed form"):
+        gs.func.jvp(lambda v: pack.scaled(x, v), (x,), (one,))

@@ -1229,6 +1229,7 @@ elementary:
     doc: "`exp(self) - 1`, accurate near 0."
     forward: np.expm1(self)
     self: grad * exp(self.conj())
+    copies: [self]
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -1306,6 +1307,7 @@ elementary:
       if self.is_complex():
           return _tanh_backward(grad, complex(self.imag, self.real))
       return grad * (1 + result * result)
+    copies: [self]
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -1358,6 +1360,7 @@ elementary:
     doc: The hyperbolic tangent.
     forward: np.tanh(self)
     self: _tanh_backward(grad, self.conj())
+    copies: [self]
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -1398,6 +1401,7 @@ elementary:
     forward: kernels.elementary.sigmoid(self)
     composite: 1 / (1 + exp(-self))
     self: _sigmoid_backward(grad, self.conj())
+    copies: [self]
     kind: pointwise
     promote: float
     complex: true

@@ -141,6 +141,7 @@ class ViewAsRealBackward0(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -197,6 +198,7 @@ class ViewAsComplexBackward0(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     forward_mode = "formula"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:

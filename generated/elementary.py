@@ -159,6 +159,7 @@ class Expm1Backward0(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
+    copies = ("self",)
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -194,7 +195,7 @@ def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         raise EXPM1.failure(error, input) from None
     if record and input._edge:
         edges = (input._edge,)
-        saved = (self_array,)
+        saved = (rt.kept(self_array),)
         return record(Expm1Backward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -761,6 +762,7 @@ class TanBackward0(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
+    copies = ("self",)
     notes = ("self.dtype",)
     pointwise = True
     forward_mode = "pointwise"
@@ -812,7 +814,7 @@ def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         raise TAN.failure(error, input) from None
     if record and input._edge:
         edges = (input._edge,)
-        saved = (self_array, result)
+        saved = (rt.kept(self_array), result)
         options = (self_array.dtype,)
         return record(TanBackward0, result, edges, saved, options)
     return rt.wrap(result)
@@ -1174,6 +1176,7 @@ class TanhBackward0(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
+    copies = ("self",)
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1209,7 +1212,7 @@ def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         raise TANH.failure(error, input) from None
     if record and input._edge:
         edges = (input._edge,)
-        saved = (self_array,)
+        saved = (rt.kept(self_array),)
         return record(TanhBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1473,6 +1476,7 @@ class SigmoidBackward0(rt.Node):
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
+    copies = ("self",)
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1508,7 +1512,7 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         raise SIGMOID.failure(error, input) from None
     if record and input._edge:
         edges = (input._edge,)
-        saved = (self_array,)
+        saved = (rt.kept(self_array),)
         return record(SigmoidBackward0, result, edges, saved)
     return rt.wrap(result)
 

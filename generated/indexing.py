@@ -31,6 +31,7 @@ class IndexBackward0(rt.Node):
     saves = {"indices": ("self",)}
     notes = ("self.shape",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -437,6 +438,7 @@ class IndexSelectBackward0(rt.Node):
     saves = {"index": ("self",)}
     notes = ("dim", "self.shape")
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -606,6 +608,7 @@ class GatherBackward0(rt.Node):
     saves = {"index": ("self",)}
     notes = ("dim", "self.shape")
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:

@@ -244,6 +244,7 @@ class EmbeddingBackward0(rt.Node):
     saves = {"indices": ("weight",)}
     notes = ("indices.shape", "padding_idx", "scale_grad_by_freq", "weight.shape")
     forward_mode = "transpose"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:

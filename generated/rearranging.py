@@ -31,6 +31,7 @@ class DiagonalBackward0(rt.Node):
     inputs = ("self",)
     notes = ("dim1", "dim2", "offset", "self.shape")
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -559,6 +560,7 @@ class UnfoldBackward0(rt.Node):
     inputs = ("self",)
     notes = ("dimension", "self.shape", "size", "step")
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:

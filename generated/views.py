@@ -31,6 +31,7 @@ class SliceBackward0(rt.Node):
     inputs = ("self",)
     notes = ("key", "self.shape")
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -349,6 +350,7 @@ class ReshapeBackward0(rt.Node):
     inputs = ("self",)
     notes = ("self.shape",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -436,6 +438,7 @@ class ExpandBackward0(rt.Node):
     inputs = ("self",)
     notes = ("self.shape",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -514,6 +517,7 @@ class PermuteBackward0(rt.Node):
     inputs = ("self",)
     notes = ("dims",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -580,6 +584,7 @@ class TransposeBackward0(rt.Node):
     inputs = ("self",)
     notes = ("dim0", "dim1")
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -740,6 +745,7 @@ class SqueezeBackward0(rt.Node):
     inputs = ("self",)
     notes = ("self.shape",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -808,6 +814,7 @@ class UnsqueezeBackward0(rt.Node):
     inputs = ("self",)
     notes = ("self.shape",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -873,6 +880,7 @@ class FlattenBackward0(rt.Node):
     inputs = ("self",)
     notes = ("self.shape",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1005,6 +1013,7 @@ class SplitWithSizesBackward0(rt.Node):
     inputs = ("self",)
     notes = ("dim",)
     forward_mode = "linear"
+    assumes_real = False
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:

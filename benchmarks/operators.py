@@ -1,24 +1,19 @@
 """Forward plus backward beside PyTorch, HIPS autograd and a gradient written by hand in NumPy.
 
-    python benchmarks/operators.py
-
-Every library gets the same numbers, in processes of their own that take turns, and all gradients
-must agree. A figure is the fastest of the calls.
+python benchmarks/operators.py
 """
 
 from __future__ import annotations
 
 import importlib
-import json
 import subprocess
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from turns import compare
 
-ROUNDS, SECONDS = 3, 0.5
 LIBRARIES = ("gradsmith", "torch", "autograd", "by hand")
 STEPS = 200
 
@@ -100,16 +95,9 @@ def gradient(library: str, model: Any, by_hand: Any, arrays: list[Any]) -> Calla
     return lambda: lib.autograd.grad(model(lib, *leaves), leaves)
 
 
-def measure(library: str) -> dict[str, tuple[float, list[float]]]:
-    results = {}
+def steps(library: str) -> Iterator[tuple[str, Callable[[], Any]]]:
     for name, workload in WORKLOADS.items():
-        step, times = gradient(library, *workload), []
-        while sum(times) < SECONDS:
-            start = time.perf_counter()
-            grads = step()
-            times.append(time.perf_counter() - start)
-        results[name] = min(times), [float(abs(grad).sum()) for grad in grads]
-    return results
+        yield name, gradient(library, *workload)
 
 
 def import_time(module: str) -> float:
@@ -120,33 +108,16 @@ def import_time(module: str) -> float:
 
 
 def main() -> None:
-    if len(sys.argv) > 1:
-        print(json.dumps(measure(sys.argv[1])))
-        return
-    rounds = [
-        {
-            lib: json.loads(subprocess.check_output([sys.executable, __file__, lib]))
-            for lib in LIBRARIES
-        }
-        for _ in range(ROUNDS)
-    ]
+    best = compare(LIBRARIES, steps)
     print(
-        f"{'their time over ours':24}{'ours, ms':>10}"
-        + "".join(f"{lib:>10}" for lib in LIBRARIES[1:])
+        "| Workload | gradsmith, ms | PyTorch | HIPS autograd | NumPy by hand |\n|---|---|---|---|---|"
     )
-    for name in WORKLOADS:
-        for lib in LIBRARIES:
-            np.testing.assert_allclose(
-                rounds[0][lib][name][1], rounds[0]["by hand"][name][1], rtol=1e-3
-            )
-        ours, *theirs = (min(result[lib][name][0] for result in rounds) for lib in LIBRARIES)
-        print(
-            f"{name:24}{ours * 1e3:10.3f}"
-            + "".join(f"{seconds / ours:10.2f}" for seconds in theirs)
-        )
-    print(
-        f"import gradsmith takes {import_time('gradsmith') / import_time('numpy'):.2f} times import numpy"
-    )
+    for name, times in best.items():
+        ours = times["gradsmith"]
+        ratios = " | ".join(f"{times[library] / ours:.2f}" for library in LIBRARIES[1:])
+        print(f"| {name} | {ours * 1e3:.2f} | {ratios} |")
+    ratio = import_time("gradsmith") / import_time("numpy")
+    print(f"import gradsmith takes {ratio:.2f} times as long as import numpy")
 
 
 if __name__ == "__main__":

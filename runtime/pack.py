@@ -1,4 +1,4 @@
-"""All that generated code may use of the runtime. docs/packs.md describes it.
+"""All that generated code may use of the runtime. docs/command.md describes it.
 
 Users commit generated packs, so within one format nothing here is removed or changes its meaning.
 """

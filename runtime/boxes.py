@@ -89,3 +89,5 @@ def interpreter_for(values: Iterable[Any]) -> Any:
 
 class Symbolic:
     """Base of a size that is known only when a trace runs. It passes wherever an int does."""
+
+    kind: type = int  # Or float, after arithmetic such as `1 / size`.

@@ -230,5 +230,5 @@ def program_of(function: Callable[..., Any], *arguments: Any) -> ir.Program:
     inputs += found.captured
     examples, wanted = [t._array for t in inputs], [t._edge is not None for t in inputs]
     return passes.simplified_program(
-        derived(found.graph, examples, wanted, found.differentiable)[0]
+        derived(found.graph, examples, wanted, found.differentiable, found.skips_missing)[0]
     )

@@ -16,9 +16,10 @@ from gradsmith._compiler.primitives import SizeChanged
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith.func import _trees
 from runtime import memory, writes
+from runtime.dispatch import node_of
 from runtime.gradients import Gradients
 from runtime.graph import Node
-from runtime.recording import mode, record_general, record_several, switched
+from runtime.recording import announce, mode, record_several, switched
 from runtime.registry import ops
 from runtime.snapshots import snapshot
 from runtime.tensor import Tensor, make, wrap
@@ -30,7 +31,7 @@ class Variant:
     """The code for one choice of the outputs that get a cotangent."""
 
     def __init__(self, trace: Trace, seeded: tuple[bool, ...], examples: Sequence[Any]) -> None:
-        program, reached = derived(trace.graph, examples, trace.wanted, seeded)
+        program, reached = derived(trace.graph, examples, trace.wanted, seeded, trace.skips_missing)
         self.executable = trace.backend(passes.simplified_program(program))
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
@@ -49,6 +50,7 @@ class Trace:
     def __init__(self, found: Capture, inputs: Sequence[Tensor], backend: ir.Backend) -> None:
         self.graph, self.written, self.backend = found.graph, found.written, backend
         self.result, self.leaves = found.result, found.leaves
+        self.skips_missing = found.skips_missing
         self.guard = guard_of(found.around, found.captured)
         self.wanted = [tensor._edge is not None for tensor in inputs]
         self.outputs = len(self.graph.outputs)
@@ -90,15 +92,19 @@ class Trace:
             again = Replay(arrays, edges, found[self.outputs : self.kept])
             saved = list(found[self.kept :]), arrays if mode.savers else None, again
             if self.outputs == 1:
-                outputs = [
-                    (mode.record or record_general)(
-                        CompiledBackward, found[0], wanted, saved, (variant,)
-                    )
-                ]
+                node, result = CompiledBackward(), found[0]
+                node.start(wanted, result.shape, result.dtype)
+                node.saved, node.options = saved, (variant,)
+                if mode.savers is not None:
+                    announce(node)
+                outputs = [make(result, node)]
             else:
                 results, positions = found[: self.outputs], self.differentiable
                 outputs = record_several(
                     CompiledBackward, results, positions, wanted, saved, (variant,)
+                )
+                node_of(outputs).extras.needs_operators = (
+                    False  # The code knows its complex values.
                 )
         if self.written:
             for at in reversed(self.written):
@@ -138,7 +144,7 @@ class Trace:
 
 def _returned(kind: str, tensor: Tensor, wrapped: bool) -> Any:
     if kind == "size":
-        return int(tensor._array)
+        return tensor._array.item()
     if kind == "tensor" or (tensor._edge is not None and not wrapped and not mode.transforms):
         return tensor
     if wrapped or tensor._edge is not None:
@@ -183,6 +189,8 @@ class CompiledBackward(Node):
             grads = variant.backward(*saved[0], *seeds)
         except SizeChanged:
             return self._slowly(grad, wanted)
+        if trace.skips_missing and any(np.isnan(found).any() for found in grads):
+            return self._slowly(grad, wanted)  # Not only pointwise calls must keep zeros.
         if variant.places is None:
             return grads
         return [None if at is None else grads[at] for at in variant.places]
@@ -210,4 +218,5 @@ class CompiledBackward(Node):
         seeds = list(grad) if type(grad) is Gradients else [grad]
         roots = [outputs[at] for at in trace.differentiable]
         chosen = [inputs[at] for at in variant.receivers]
-        return gradients(roots, seeds, chosen, create_graph)
+        with switched(strong_zero=mode.strong_zero or trace.skips_missing):
+            return gradients(roots, seeds, chosen, create_graph)

@@ -45,6 +45,7 @@ class Capture(NamedTuple):
     leaves: list[Leaf]
     written: tuple[int, ...]  # The inputs that the function wrote to.
     differentiable: tuple[bool, ...]  # For each output.
+    skips_missing: bool  # Whether it has a nan- reduction.
 
 
 def is_traced(leaf: Any, numpy: bool) -> bool:
@@ -80,6 +81,7 @@ def start_of(function: Any) -> ir.Origin | None:
 
 def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None:
     """Refuse a history that the graph's own formulas would not reproduce."""
+    derived = tracer.origins is not None
     stack = [tensor._edge for tensor in tensors]
     seen = {None}
     while stack:
@@ -89,7 +91,7 @@ def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None
             stack += node.edges
             if type(node) not in tracer.node_types and type(node) is not Variable:
                 raise Untraceable(f"its gradient runs {node.name()}, which is not in the table")
-            if node.extras and (node.extras.hooks or node.extras.strong_zero):
+            if node.extras and (node.extras.hooks or node.extras.strong_zero) and not derived:
                 raise Untraceable(f"{node.name()} has a hook, or runs under strong_zero")
 
 
@@ -186,7 +188,9 @@ class _Attempt:
         flags = tuple(tensor._edge is not None for tensor in outputs)
         like = _trees.skeleton(result)
         graph = passes.hoisted(passes.without_dead_code(graph))
-        return Capture(graph, captured, self.around, like, leaves, tuple(written), flags)
+        return Capture(
+            graph, captured, self.around, like, leaves, tuple(written), flags, tracer.skips_missing
+        )
 
     def _written_bases(self) -> list[int]:
         views = (place.value._view for place in self.around.tensors)
@@ -226,7 +230,7 @@ def _described(leaf: Any, start: ir.Origin | None) -> tuple[Leaf, Tensor | None]
     if is_wrapped(leaf):
         return Leaf("scalar" if is_scalar(leaf) else "array"), leaf.__gradsmith_tensor__()
     if isinstance(leaf, Symbol):
-        return Leaf("size"), ops.full((), leaf, dtype=np.int64)
+        return Leaf("size"), ops.full((), leaf, dtype=leaf.value.dtype)
     if type(leaf) is np.ndarray and is_traced(leaf, True):
         return Leaf("array"), wrap(leaf)
     if not isinstance(leaf, ATOMS):

@@ -11,7 +11,7 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith._compiler.sizes import example_of
 from gradsmith._compiler.tracing import Tracer
-from runtime import engine
+from runtime import engine, strong_zero
 from runtime.graph import Node
 from runtime.recording import switched
 from runtime.tensor import Tensor
@@ -52,12 +52,17 @@ class undrawn:
 
 
 def derived(
-    graph: ir.Graph, examples: Sequence[Any], wanted: Sequence[bool], seeded: Sequence[bool]
+    graph: ir.Graph,
+    examples: Sequence[Any],
+    wanted: Sequence[bool],
+    seeded: Sequence[bool],
+    keep_zeros: bool = False,
 ) -> tuple[ir.Program, tuple[int, ...]]:
     """The program, and the position of the input that each of its gradients is for.
 
     Its backward takes a cotangent for each `seeded` output. Its forward gives the graph's outputs
-    and then the random draws, from which the call can be replayed.
+    and then the random draws, from which the call can be replayed. With `keep_zeros`, pointwise
+    calls follow the rule of `strong_zero`.
     """
     tracer = Tracer()
     tracer.origins = origins = {}
@@ -72,7 +77,8 @@ def derived(
         tracer.origin = origins.get(node, tracer.origin)
         return run()
 
-    quiet: dict[str, Any] = {"observers": (), "savers": None, "strong_zero": False, "levels": ()}
+    quiet: dict[str, Any] = {"savers": None, "strong_zero": False, "levels": ()}
+    quiet["observers"] = (_keep_zeros,) if keep_zeros else ()
     with undrawn(graph), tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
         inputs = list(map(tracer.variable, examples, wanted))
         for value, tensor in zip(graph.inputs, inputs, strict=True):
@@ -95,6 +101,11 @@ def derived(
     nodes = tuple(tracer.root.nodes[len(forward.nodes) :])
     backward = ir.Graph(_values(seeds), nodes, _values([*found.values()]))
     return ir.Program(forward, backward), tuple(found)
+
+
+def _keep_zeros(node: Node) -> None:
+    if node.pointwise and node.saved and len(node.outputs) == 1:
+        strong_zero.mark(node)
 
 
 def _values(tensors: Sequence[Tensor]) -> tuple[ir.Value, ...]:

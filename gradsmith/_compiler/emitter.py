@@ -98,6 +98,10 @@ class Emitter:
         is_float = isinstance(value, ir.Value) and self.is_float(value)
         return called("np.float64", text) if is_float else text
 
+    def held(self, value: ir.Value) -> Text:
+        """A value as a variable for it would hold it."""
+        return self.text(value) if self.is_float(value) else self.array(value)
+
     def assign(self, value: ir.Value, text: Text) -> Text:
         name = self.texts[value] = Text(self.name(value), ATOM)
         self.write(f"{name} = {text}")
@@ -128,12 +132,11 @@ class Emitter:
                 elif (
                     life.uses[value := node.outputs[0]] == 1
                     and len(text.code) < _LONGEST
+                    and text.rank != ATOM
                     and not node.is_random
                     and self.may_inline(node, life, graph.nodes, at)
                 ):
                     self.texts[value], self.pending[value] = text, None
-                elif text.rank == ATOM:
-                    self.texts[value] = text
                 else:
                     self.assign(value, text)
             self.after(node, life, at)
@@ -162,7 +165,7 @@ class Emitter:
         if template is not None and len(set(template.used)) < len(template.used):
             self.settle(node.operands)
         if template is not None and template.ufunc and self.is_float(value):
-            if all([is_double(operand) for operand in node.operands]):
+            if all([is_double(v) or type(v) is ir.Size for v in node.operands]):
                 return self._on_floats(node, template)
         text = self.special(node, life, at) or self._general(node, template, life)
         single = operator.returns is None
@@ -170,8 +173,10 @@ class Emitter:
 
     def inputs(self, node: ir.Call, template: Template) -> list[Text]:
         """Those of a ufunc. A Python float is as good as a double wherever all are doubles."""
-        doubles = all([operand.dtype.char in "dD" for operand in node.operands])
-        has_array = any([operand.constant is None for operand in node.operands])
+        doubles = all(
+            [operand.dtype.char in "dD" or type(operand) is ir.Size for operand in node.operands]
+        )
+        has_array = any([v.constant is None and type(v) is ir.Value for v in node.operands])
 
         def operand(value: Any) -> Text:
             if doubles and has_array and value.constant is not None and is_double(value):
@@ -273,7 +278,7 @@ class Emitter:
             body.inputs[:count], node.arguments, body.outputs, node.outputs, strict=False
         ):
             output.suggest_name(value.name)
-            text = self.text(first)
+            text = self.held(first)
             if value in inside.puts and last in inside.owned and inside.uses[last] == 1:
                 owned.append(value)
                 if not (life.is_spare(first, at) and node.arguments.count(first) == 1):
@@ -284,7 +289,7 @@ class Emitter:
             value.suggest_name(row.name and f"{row.name}_steps")
             shape, dtype = literal(value.shape, self.text), self.foreign(value.dtype)
             self.assign(value, called("np.empty", shape, dtype))
-        given = [self.text(value) for value in node.arguments[count:]]
+        given = [self.held(value) for value in node.arguments[count:]]
         step = self.name("step")
         steps = f"range({node.length})"
         self.write(f"for {step} in {f'reversed({steps})' if node.reverse else steps}:")
@@ -299,7 +304,7 @@ class Emitter:
             self.block(body, owned)
             for value, row in zip(node.outputs[count:], body.outputs[count:], strict=True):
                 self.write(f"{self.texts[value]}[{step}] = {self.text(row)}")
-            moves = [(n, self.text(v)) for n, v in zip(names, body.outputs, strict=False)]
+            moves = [(n, self.held(v)) for n, v in zip(names, body.outputs, strict=False)]
             moves = [(name, text) for name, text in moves if name != text]
             if moves:
                 left, right = (", ".join(map(format, side)) for side in zip(*moves, strict=True))
@@ -314,7 +319,7 @@ class Emitter:
             text = self.array(value)
             if at < private and not self.is_float(value):
                 if not value.shape:
-                    text = Text(f"np.asarray({text})[()]") if value not in life.owned else text
+                    text = text if value in life.owned else Text(f"np.asarray({text})[()]")
                 elif value not in life.owned or value in seen:
                     text = self.copy(value, text)
             seen.add(value)

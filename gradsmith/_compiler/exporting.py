@@ -18,7 +18,6 @@ from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.readable import Readable
 from gradsmith._compiler.spelling import ATOM, Text, dtype_name
 from gradsmith._compiler.tracing import is_wrapped, source_of
-from gradsmith.func import _trees
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
 from runtime.recording import mode, switched
@@ -106,7 +105,7 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     examples = [tensor._array for tensor in (*inputs, *found.captured)]
     wanted = [tensor._edge is not None for tensor in inputs] + [False] * len(found.captured)
     graph = passes.without_dead_code(ir.Graph(graph.inputs, graph.nodes, graph.outputs[:1]))
-    program, receivers = derived(graph, examples, wanted, [True])
+    program, receivers = derived(graph, examples, wanted, [True], found.skips_missing)
     forward, backward = program.forward, program.backward
     assert backward is not None
     fixed = {
@@ -119,7 +118,7 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     nodes = [ir.substituted(node, fixed) for node in (*forward.nodes, *backward.nodes)]
     nodes.insert(len(forward.nodes), ir.Call(primitives.REQUIRE, (None, "==", None), ()))
     outputs = tuple(fixed.get(value, value) for value in (forward.outputs[0], *backward.outputs))
-    whole = passes.simplified(ir.Graph(forward.inputs[:count], tuple(nodes), outputs))
+    whole = passes.simplified(ir.Graph(forward.inputs[:count], tuple(nodes), outputs), False)
     turn = next(node for node in whole.nodes if node.arguments == (None, "==", None))
     _name_constants(whole, found)
     return whole, turn, receivers

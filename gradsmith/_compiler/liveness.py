@@ -11,7 +11,8 @@ from gradsmith._compiler.templates import template_of
 
 # A kernel may hand back its argument or a view of it. These never do.
 _FRESH = frozenset(
-    "clone full _cast stack cat sum mean matmul mm index _slice_backward _index_backward".split()
+    "clone full _cast stack cat sum mean matmul mm index _slice_backward _index_backward "
+    "where.self pow.Scalar _tanh_backward _sigmoid_backward".split()
 )
 _PUTS = ("_slice_put", "index_put")
 

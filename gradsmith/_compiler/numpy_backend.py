@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import ir
+from gradsmith._compiler import blocking, ir
 from gradsmith._compiler.emitter import Emitter
 from gradsmith._compiler.liveness import Liveness
 from gradsmith._compiler.primitives import label
@@ -25,7 +26,7 @@ _FEW_TERMS = 1 << 11  # Up to here, the table's sum is NumPy's.
 
 
 def build(program: ir.Program) -> ir.Executable:
-    forward, backward = ir.split(program)
+    forward, backward = ir.split(blocking.recomputing(program))
     floats = _Writer([*forward.nodes, *(backward.nodes if backward else ())]).floats
     results = len(program.forward.outputs)
     first, source = _function(forward, "forward", floats, private=results, raw_from=results)
@@ -42,6 +43,10 @@ def function(graph: ir.Graph) -> Callable[..., tuple[Any, ...]]:
     return _function(graph, "run", None)[0]
 
 
+def _block_function(graph: ir.Graph) -> Any:
+    return _function(graph, "block", False, in_block=True)[0]
+
+
 def _function(
     graph: ir.Graph,
     name: str,
@@ -53,7 +58,7 @@ def _function(
     in_block: bool = False,
 ) -> tuple[Any, str]:
     """Raw inputs and outputs are residuals, which stay Python floats where they are."""
-    graph = graph if in_block else blocked(graph)
+    graph = graph if in_block else blocking.blocked(graph, _block_function)
     writer = _Writer(graph.nodes, in_block)
     writer.floats = writer.floats if floats is None else floats
     names = [writer.name(value) for value in graph.inputs]
@@ -84,12 +89,10 @@ class _Writer(Emitter):
         self.bound: dict[int, Text] = {}
         self.imported: set[Operator] = set()
         self.count = 0
-        self.made: dict[str, str] = {}  # The indentation at which each variable was made.
 
     def name(self, value: ir.Value | str) -> str:
         self.count += 1
-        self.made[name := f"v{self.count}"] = self.indent
-        return name
+        return f"v{self.count}"
 
     def foreign(self, thing: Any, hint: str = "c") -> Text:
         thing = thing.constant if isinstance(thing, ir.Value) else thing
@@ -100,9 +103,9 @@ class _Writer(Emitter):
 
     def function(self, node: ir.Call) -> str:
         operator = node.operator
-        is_ours = label(operator) or not node.outputs or operator.name == "blocked"
+        is_ours = label(operator) or not node.outputs or operator.schema == blocking.SCHEMA
         forward = operator.forward if is_ours else functools.partial(_checked, operator)
-        return self.foreign(forward, "forward").code
+        return self.foreign(forward, re.sub(r"\W", "_", operator.name)).code
 
     def template(self, node: ir.Call) -> Template | None:
         """A pack's `forward` is called where it is, since its imports may clash with ours."""
@@ -158,80 +161,13 @@ class _Writer(Emitter):
     def after(self, node: ir.Node, life: Liveness, at: int) -> None:
         """Let go of large arrays at once, so that their memory is used again while it is warm."""
         dead = [v for v in node.operands if v.shape and life.last[v] == at and _is_large(v)]
-        dead = [value for value in dead if value.constant is None and self.indent == "    "]
+        is_outermost = self.indent == "    "  # A loop needs its variables on the next step.
+        dead = [value for value in dead if value.constant is None and is_outermost]
         kept = {self.texts[value].code for value in node.outputs} if dead else ()
         for name in dict.fromkeys(self.texts[value].code for value in dead):
-            if name not in kept and self.made.pop(name, None):
+            if name not in kept:
                 self.write(f"del {name}")
 
 
 def _checked(operator: Operator, *arguments: Any) -> Any:
     return operator.packed(dispatch.evaluate(operator, arguments))
-
-
-def _is_blockwise(node: ir.Node) -> bool:
-    if isinstance(node, ir.Scan) or len(node.outputs) != 1 or not node.outputs[0].shape:
-        return False
-    forward, value = node.operator.forward, node.outputs[0]
-    return (
-        "pointwise" in node.operator.kind
-        and (type(forward) is np.ufunc or getattr(forward, "blockwise", False))
-        and node.is_static
-        and value.size >= blocks.LARGE
-        and not node.is_random
-        and all(operand.shape in ((), value.shape) for operand in node.operands)
-    )
-
-
-def blocked(graph: ir.Graph) -> ir.Graph:
-    """Join chains of pointwise calls on large arrays, to be run one cache-sized block at a time."""
-    order: list[Any] = []
-    chain: list[ir.Node] = []
-    made: set[ir.Value] = set()
-    for node in graph.nodes:
-        joins = _is_blockwise(node)
-        if chain and (
-            node.outputs[0].shape != chain[0].outputs[0].shape
-            if joins
-            else not made.isdisjoint(node.operands)
-        ):
-            order.append(chain)
-            chain, made = [], set()
-        if joins:
-            chain.append(node)
-            made.update(node.outputs)
-        else:
-            order.append(node)
-    order += [chain] if chain else []
-    needed, nodes = set(graph.outputs), []
-    for item in reversed(order):
-        node = _joined(item, needed) if isinstance(item, list) else item
-        needed.update(node.operands)
-        nodes.append(node)
-    return ir.Graph(graph.inputs, tuple(reversed(nodes)), graph.outputs)
-
-
-def _joined(chain: list[ir.Call], needed: set[ir.Value]) -> ir.Node:
-    template = template_of(chain[0])
-    if len(chain) == 1 and template is not None and template.ufunc:
-        return chain[0]
-    outputs = [value for node in chain for value in node.outputs if value in needed]
-    # A constant with axes must be cut into blocks too, so it comes in as an argument.
-    inner = {
-        v: ir.Value(v.shape, v.dtype)
-        for node in chain
-        for v in node.operands
-        if v.constant is not None and v.shape
-    }
-    graph = ir.subgraph([ir.substituted(node, inner) for node in chain], outputs)
-    outer = {new: old for old, new in inner.items()}
-    run = _function(graph, "block", False, in_block=True)[0]
-    operator = Operator(
-        "blocked(Tensor[] tensors) -> Tensor[]",
-        None,
-        {"tensors": "Tensor[]"},
-        returns=list,
-        forward=functools.partial(blocks.apply, run),
-    )
-    given = [outer.get(value, value) for value in graph.inputs]
-    return ir.Call(operator, (given,), graph.outputs, chain[0].origin)

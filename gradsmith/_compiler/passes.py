@@ -10,6 +10,8 @@ import numpy as np
 from gradsmith._compiler import identities, ir, primitives
 from runtime import dispatch
 
+_FEW = 4096  # Elements.
+
 
 def without_dead_code(graph: ir.Graph) -> ir.Graph:
     needed = set(graph.outputs)
@@ -73,7 +75,8 @@ def hoisted(graph: ir.Graph) -> ir.Graph:
 class _Rewriter:
     """Folds constants, applies identities and merges equal calls, all in one walk."""
 
-    def __init__(self, protected: tuple[ir.Value, ...] = ()) -> None:
+    def __init__(self, protected: tuple[ir.Value, ...] = (), fold_arrays: bool = True) -> None:
+        self.fold_arrays = fold_arrays
         self.replaced: dict[ir.Value, ir.Value] = {}
         self.makers: dict[ir.Value, ir.Call] = {}
         self.calls: dict[Any, ir.Node] = {}
@@ -92,7 +95,7 @@ class _Rewriter:
         return ir.Graph(graph.inputs, tuple(nodes), outputs)
 
     def _loop(self, node: ir.Scan) -> ir.Scan:
-        inner, split = _Rewriter(), node.carries + node.sequences
+        inner, split = _Rewriter((), self.fold_arrays), node.carries + node.sequences
         first: dict[ir.Value, ir.Value] = {}
         for value, given in zip(node.body.inputs[split:], node.arguments[split:], strict=True):
             same = given if given.constant is not None else first.setdefault(given, value)
@@ -143,6 +146,8 @@ class _Rewriter:
         if node.operator.function is None or not node.is_static:
             return False
         room = max((value.size for value in node.operands), default=1)
+        if not self.fold_arrays:
+            room = 1 if room <= _FEW else -1
         if any(value.size > room for value in node.outputs):
             return False
         with np.errstate(all="ignore"):
@@ -157,9 +162,12 @@ class _Rewriter:
         return True
 
 
-def simplified(graph: ir.Graph) -> ir.Graph:
-    """Constants, identities, common subexpressions and dead code. No DETACH is left."""
-    return without_dead_code(hoisted(_Rewriter().rewritten(graph)))
+def simplified(graph: ir.Graph, fold_arrays: bool = True) -> ir.Graph:
+    """Constants, identities, common subexpressions and dead code. No DETACH is left.
+
+    Without `fold_arrays` the user's data stays as it was given, and only scalars are folded.
+    """
+    return without_dead_code(hoisted(_Rewriter((), fold_arrays).rewritten(graph)))
 
 
 def simplified_program(program: ir.Program) -> ir.Program:

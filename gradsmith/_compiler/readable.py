@@ -175,14 +175,14 @@ class Readable(Emitter):
         self.checks = True
         self.write(f"_require({test}, {self.quoted!r})")
 
-    def inputs(self, node: ir.Call, template: Template) -> list[Text]:
-        found = super().inputs(node, template)
-        for at, item in enumerate(template.inputs):
-            value = node.arguments[item] if type(item) is int else None
-            if isinstance(value, ir.Value) and value.constant is not None and is_double(value):
-                if any(other.shape and other.dtype.char in "dD" for other in node.operands):
-                    found[at] = number(float(value.constant))
-        return found
+    def text(self, value: Any) -> Text:
+        if isinstance(value, ir.Value) and value.constant is not None and is_double(value):
+            return number(float(value.constant))
+        return super().text(value)
+
+    def array(self, value: Any) -> Text:
+        is_constant = isinstance(value, ir.Value) and value.constant is not None
+        return self.foreign(value) if is_constant else super().array(value)
 
 
 class _Hole:

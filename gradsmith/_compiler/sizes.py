@@ -7,6 +7,7 @@ That is a guess, so the graph checks it each time that it runs.
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -19,12 +20,10 @@ from runtime import dispatch, kernels
 from runtime.boxes import Box, Symbolic
 from runtime.operator import Operator
 from runtime.recording import mode
-from runtime.registry import ops
 
 if TYPE_CHECKING:
     from gradsmith._compiler.tracing import Traced, Tracer
 
-_INT = np.dtype(np.int64)
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 # For each operator whose result is as long as its input's values say, the outputs that are.
 _COUNTING = {
@@ -39,12 +38,9 @@ _COUNTING = {
 
 def _arithmetic(sign: str, reflected: bool = False) -> Any:
     def method(self: Symbol, other: Any) -> Any:
-        if isinstance(other, float | np.floating) or (sign == "/" and _is_integer(other)):
-            left, right = (other, self) if reflected else (self, other)
-            return self.sizes.inexact(left, sign, right)
-        if not _is_integer(other):
+        if not _is_number(other):
             return NotImplemented
-        other = other if isinstance(other, Symbol) else int(other)
+        other = other.item() if isinstance(other, np.generic) else other
         left, right = (other, self) if reflected else (self, other)
         return self.sizes.computed(left, sign, right)
 
@@ -53,24 +49,26 @@ def _arithmetic(sign: str, reflected: bool = False) -> Any:
 
 def _comparison(relation: str) -> Any:
     def method(self: Symbol, other: Any) -> Any:
-        if not _is_integer(other) and not isinstance(other, float):
+        if not _is_number(other):
             return NotImplemented
         by_user = not origins.is_library(sys._getframe(1).f_globals.get("__name__"))
+        other = other.item() if isinstance(other, np.generic) else other
         return self.sizes.compared(self, relation, other, by_user)
 
     return method
 
 
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, Symbol | int | np.integer)
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Symbol | int | float | np.integer | np.float64)
 
 
 class Symbol(Symbolic):
-    """An int whose uses are traced. Whatever Python learns of it, the graph checks."""
+    """A number whose uses are traced. Whatever Python learns of it, the graph checks."""
 
-    def __init__(self, sizes: Sizes, example: int, grown: int, is_count: bool) -> None:
+    def __init__(self, sizes: Sizes, example: Any, grown: Any, is_count: bool) -> None:
         self.sizes, self.example, self.grown, self.is_count = sizes, example, grown, is_count
-        self.value = ir.Size((), _INT)
+        self.kind = type(example)
+        self.value = ir.Size((), np.dtype(self.kind))
         self.same_as: Symbol | int | None = None  # What a check has shown it to equal.
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
@@ -93,7 +91,14 @@ class Symbol(Symbolic):
 
     def __index__(self) -> int:
         self.sizes.compared(self, "==", self.example, True)
-        return self.example
+        return operator.index(self.example)
+
+    def __float__(self) -> float:
+        self.sizes.compared(self, "==", self.example, True)
+        return float(self.example)
+
+    def __int__(self) -> int:
+        return int(float(self))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         from gradsmith.numpy._array import lift
@@ -136,7 +141,7 @@ class Sizes:
         for one, other in ((left, right), (right, left)):
             if type(other) is int and (sign, other) in (("*", 1), ("+", 0)):
                 return one
-        key = sign, recorded((left, right))
+        key = sign, ir.key_of(recorded((left, right)))
         if key not in self.known:
             function = ARITHMETIC[sign]
             example = function(example_of(left), example_of(right))
@@ -145,18 +150,6 @@ class Sizes:
             symbol = self.known[key] = Symbol(self, example, grown, counts and sign != "-")
             self.tracer.emit(primitives.COMPUTE, recorded((left, sign, right)), (symbol.value,))
         return self.known[key]
-
-    def inexact(self, left: Any, sign: str, right: Any) -> Any:
-        """Arithmetic that leaves the integers goes on in an array with no axes."""
-        left, right = (ops.full((), side, dtype=np.float64) for side in (left, right))
-        result = left / right if sign == "/" else ARITHMETIC[sign](left, right)
-        if self.tracer.numpy and mode.current_pass is None:
-            frame = sys._getframe(2).f_globals.get("__name__", "")
-            if not origins.is_library(frame) or frame.startswith("gradsmith.numpy"):
-                from gradsmith.numpy._array import wrap
-
-                return wrap(result, scalar=True)
-        return result
 
     def compared(self, left: Any, relation: str, right: Any, by_user: bool) -> bool:
         left, right = _resolved(left), _resolved(right)

@@ -10,12 +10,14 @@ import numpy as np
 
 from gradsmith._compiler import ir
 
-LOOSE, COMPARISON, SUM, PRODUCT, SIGN, TIGHT, ATOM = range(7)
+LOOSE, COMPARISON, BITWISE, SUM, PRODUCT, SIGN, TIGHT, ATOM = range(8)
 INFIX = {
     "add": ("+", SUM),
     "subtract": ("-", SUM),
     "multiply": ("*", PRODUCT),
     "divide": ("/", PRODUCT),
+    "bitwise_and": ("&", BITWISE),
+    "bitwise_or": ("|", BITWISE),
     "less": ("<", COMPARISON),
     "less_equal": ("<=", COMPARISON),
     "greater": (">", COMPARISON),
@@ -106,7 +108,7 @@ def subscript(key: Sequence[Any], other: Callable[[Any], Text]) -> str:
 
 
 def is_double(value: ir.Value) -> bool:
-    return not value.shape and value.dtype == np.float64
+    return not value.shape and value.dtype.char == "d" and type(value) is ir.Value
 
 
 def scalar_work(nodes: Sequence[ir.Node]) -> int:

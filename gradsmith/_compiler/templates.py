@@ -14,6 +14,18 @@ from gradsmith._compiler import ir
 from runtime.operator import Operator
 
 _PLAIN = (bool, int, float, complex, str, type(None), np.dtype)
+_UFUNCS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
+}
 
 
 class Template(NamedTuple):
@@ -99,14 +111,20 @@ def _template(operator: Operator, options: tuple[Any, ...]) -> Template | None:
 
 
 def _as_ufunc(tree: ast.expr, parameters: tuple[str, ...]) -> tuple[str | None, tuple[Any, ...]]:
-    if not isinstance(tree, ast.Call) or tree.keywords:
-        return None, ()
-    module, _, name = ast.unparse(tree.func).partition(".")
-    ufunc = getattr(np, name, None) if module == "np" else None
+    match tree:
+        case ast.Call(ast.Attribute(ast.Name("np"), name), arguments, []):
+            pass
+        case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
+            name, arguments = _UFUNCS.get(type(sign), ""), [left, right]
+        case ast.UnaryOp(ast.USub(), operand):
+            name, arguments = "negative", [operand]
+        case _:
+            return None, ()
+    ufunc = getattr(np, name, None)
     if not isinstance(ufunc, np.ufunc) or ufunc.signature or ufunc.nout != 1:
         return None, ()
     inputs: list[Any] = []
-    for argument in tree.args:
+    for argument in arguments:
         if isinstance(argument, ast.Name) and argument.id in parameters:
             inputs.append(parameters.index(argument.id))
         elif isinstance(argument, ast.Constant):

@@ -17,7 +17,7 @@ from runtime.graph import AccumulateGrad, Node, Port, rebind
 from runtime.operator import Operator
 from runtime.ownership import root_of
 from runtime.recording import mode, switched
-from runtime.regions import Region
+from runtime.regions import Region, Step
 from runtime.tensor import Tensor, make, set_payload
 
 
@@ -51,6 +51,8 @@ class Traced(Box):
         self.shape = value.shape if shape is None else shape
         self.dtype = value.dtype
         self.varies = varies  # Whether it can be different on another call.
+        # For `x[k]` with a traced k, which eagerly is a view: x's base, and what that held then.
+        self.picked_from: tuple[Tensor, Any] | None = None
         self.live = False  # Whether some tensor has held it together with a history.
 
     def concrete(self, purpose: str) -> Any:
@@ -91,6 +93,8 @@ class Tracer(Interpreter):
         self.root = self.scope = Scope(None)
         self.sizes = sizes.Sizes(self)
         self.numpy = numpy
+        self.depth = mode.transforms + 1
+        self.skips_missing = False
         self.captured = {id(tensor): tensor for tensor in captured}
         self.inputs: dict[int, Traced] = {}  # By the id of a captured tensor.
         self.strangers: list[weakref.ref[Tensor]] = []  # Plain tensors taken to be constants.
@@ -160,6 +164,8 @@ class Tracer(Interpreter):
             raise Untraceable("dual and sharded tensors cannot enter a trace")
         elif box.interpreter is not self or box.scope.closed:
             raise Untraceable("a tensor is used outside the traced call or loop that made it")
+        elif box.picked_from and box.picked_from[0]._payload is not box.picked_from[1]:
+            raise Untraceable("a row picked by a traced integer is read after a write to its array")
         if tensor._edge is not None:
             tensor._box.live = True
         if self.scope is not self.root:
@@ -179,6 +185,7 @@ class Tracer(Interpreter):
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         if mode.interceptor is not self:
             raise RuntimeError(LEAKED)
+        first = arguments[0] if arguments else None
         arguments = dispatch.each_tensor(arguments, self.lifted)
         given = dispatch.each_tensor(arguments, self.operand)
         if operator.backward is not None or ir.draws(operator):
@@ -189,9 +196,20 @@ class Tracer(Interpreter):
             if earlier is None or any(box.dtype.kind != "b" for box in earlier):
                 earlier = self.scope.repeated[key] = self._applied(operator, given)
             results = earlier
+        if "view" in operator.kind:
+            for box in results:
+                box.picked_from = arguments[0]._box.picked_from
+        elif operator.name == "index" and self.origins is None:
+            self._note_pick(first, arguments[1], results[0])
         outputs = dispatch.recorded(operator, arguments, results)
         self.note_history(outputs)
         return outputs
+
+    def _note_pick(self, whole: Any, indices: list[Any], result: Traced) -> None:
+        if all(index is None or not index._box.shape for index in indices):
+            if result.shape or not self.numpy:
+                base = whole if whole._view is None else whole._view.base
+                result.picked_from = base, base._payload
 
     def note_history(self, outputs: Sequence[Tensor]) -> None:
         node = dispatch.node_of(outputs)
@@ -247,6 +265,8 @@ class Tracer(Interpreter):
         box = base._box
         if self.scope is not self.root and (box is None or box.scope is not self.scope):
             raise Untraceable("a loop's body writes to a tensor from outside it")
+        if box is not None and box.picked_from:
+            raise Untraceable("a write goes through a row that a traced integer picked")
         if not mode.enabled and base._edge is not None:
             raise Untraceable("a tensor that requires grad is written to outside its graph")
         if box is None:
@@ -257,7 +277,14 @@ class Tracer(Interpreter):
         for step in region.steps:
             if step.operator.name == "expand":
                 raise Untraceable("a write goes through expand()")
-        return region.replaced(base, value)
+        steps = tuple(step for step in region.steps if not _takes_all(step))
+        return region._replace(steps=steps).replaced(base, value)
+
+    def skip_missing(self) -> None:
+        """A nan- reduction is being differentiated, so a zero gradient must survive a NaN."""
+        if mode.transforms != self.depth:
+            raise Untraceable("a reduction that skips NaN is differentiated inside the trace")
+        self.skips_missing = True
 
     def unseen(self, tensor: Tensor | None, purpose: str) -> None:
         """Python reads a plain tensor's values, or with None does what no graph can repeat."""
@@ -294,6 +321,11 @@ class Tracer(Interpreter):
         box = Traced(self, self._constants[key], array, False)
         box.scope = self.root
         return box
+
+
+def _takes_all(step: Step) -> bool:
+    is_slice = step.operator.name == "_slice"
+    return is_slice and all(item is ... or item == slice(None) for item in step.options[0])
 
 
 def source_of(like: Any) -> Source:

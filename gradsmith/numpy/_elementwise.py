@@ -70,7 +70,7 @@ def kind_of(value: Any) -> Any:
         return value._payload.dtype
     if type(value) in NUMBERS:
         return np.dtype(bool) if type(value) is bool else type(value)
-    return int if isinstance(value, Symbolic) else value.dtype
+    return value.kind if isinstance(value, Symbolic) else value.dtype
 
 
 @functools.lru_cache(maxsize=4096, typed=True)  # `float` equals its dtype, but promotes otherwise.

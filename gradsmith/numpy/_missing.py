@@ -14,6 +14,7 @@ import numpy as np
 from gradsmith.numpy._values import is_tracing
 from runtime import strong_zero
 from runtime.graph import Node
+from runtime.recording import mode
 from runtime.saved import buffers_of
 
 _examined: weakref.WeakSet[Node] = weakref.WeakSet()  # So that a loop of reductions stays linear.
@@ -23,7 +24,9 @@ def missing_in(array: Any) -> Any:
     """Where a wrapped array is NaN, for a caller that will skip those elements."""
     missing = np.isnan(array)
     edge = array._tensor._edge
-    if edge is not None and not is_tracing() and missing.any():
+    if edge is not None and is_tracing():
+        mode.interceptor.skip_missing()
+    elif edge is not None and missing.any():
         _keep_zeros_behind(edge)
     return missing
 

@@ -115,7 +115,7 @@ def dtype_of(value: Any) -> Any:
         return tensor_of(value)._payload.dtype
     if holds(value):
         return np.result_type(*{dtype_of(item) for item in value})
-    return np.dtype(int) if isinstance(value, Symbolic) else np.asarray(value).dtype
+    return np.dtype(value.kind) if isinstance(value, Symbolic) else np.asarray(value).dtype
 
 
 def tensor_of(value: Any, dtype: Any = None) -> Tensor:
@@ -129,7 +129,7 @@ def tensor_of(value: Any, dtype: Any = None) -> Tensor:
         array = plain_array(value)
         tensor = wrap(array if is_tracing() else snapshot(array))
     elif isinstance(value, Symbolic):
-        return ops.full((), value, dtype=np.dtype(int) if dtype is None else dtype)
+        return ops.full((), value, dtype=np.dtype(value.kind) if dtype is None else dtype)
     elif holds(value):
         return _stacked(value, dtype_of(value) if dtype is None else dtype)
     else:

@@ -2532,7 +2532,7 @@ moments:
     doc: The square root of `var`, with no needless overflow. Its slope is 0 where all values agree.
     composite: |
       weight = kernels.norms.weight(self.shape, dim, unbiased, correction)
-      return _length(_centered(self, dim), dim, keepdim) * math.sqrt(weight)
+      return _length(_centered(self, dim), dim, keepdim) * weight**0.5
     kind: reduction
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3), 1, False, True", "randn(2, 2, 2), (0, 2), correction=1.5"]

@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, overload
 
 from runtime import kernels
@@ -129,9 +128,9 @@ def var(*arguments: Any, **keywords: Any) -> Any:
 def _std_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correction: Any) -> Any:
     # composite:
     #     weight = kernels.norms.weight(self.shape, dim, unbiased, correction)
-    #     return _length(_centered(self, dim), dim, keepdim) * math.sqrt(weight)
+    #     return _length(_centered(self, dim), dim, keepdim) * weight ** 0.5
     weight = kernels.norms.weight(self.shape, dim, unbiased, correction)
-    return ops._length(ops._centered(self, dim), dim, keepdim) * math.sqrt(weight)
+    return ops._length(ops._centered(self, dim), dim, keepdim) * weight**0.5
 
 
 def std_default(

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import ir, passes
-from gradsmith._compiler.spelling import INFIX
+from gradsmith._compiler import ir
 from gradsmith._compiler.templates import template_of
 from runtime.kernels import blocks
 from runtime.operator import Operator
 
 SCHEMA = "blocked(Tensor[] tensors) -> Tensor[]"
-_STORE = 6  # Writing an array to memory and reading it back, in additions within the cache.
 
 
 def _is_blockwise(node: ir.Node) -> bool:
@@ -78,51 +76,3 @@ def _joined(chain: list[ir.Call], needed: set[ir.Value], function_of: Any) -> ir
     operator = Operator(SCHEMA, None, {"tensors": "Tensor[]"}, returns=list, forward=forward)
     given = [outer.get(value, value) for value in graph.inputs]
     return ir.Call(operator, (given,), graph.outputs, chain[0].origin)
-
-
-def _cost(node: ir.Call) -> int:
-    """Roughly, in additions. NumPy vectorises its elementary functions well only for singles."""
-    template = template_of(node)
-    if template is not None and (template.ufunc in INFIX or template.ufunc == "negative"):
-        return 1
-    is_quick = node.operator.name in ("exp", "log", "sqrt", "sigmoid", "tanh", "relu", "abs")
-    return 3 if is_quick and node.outputs[0].dtype.itemsize <= 4 else 2 * _STORE
-
-
-def recomputing(program: ir.Program) -> ir.Program:
-    """The program with a chain run again in the backward, where that costs less than saving it."""
-    forward, backward = program.forward, program.backward
-    chains = [item for item in _chains(forward) if isinstance(item, list)]
-    if backward is None or not chains:
-        return program
-    saved = set(ir.free_values(backward))
-    chained = {node: at for at, chain in enumerate(chains) for node in chain}
-    makers = {value: at for node, at in chained.items() for value in node.outputs}
-    stored = {*forward.inputs, *forward.outputs}  # These are in memory whatever is saved.
-    for node in forward.nodes:
-        stored.update(v for v in node.operands if makers.get(v) != chained.get(node))
-    repeats: dict[ir.Value, list[ir.Node]] = {}
-    twins: dict[ir.Value, ir.Value] = {}
-    for chain in chains:
-        spared = [v for node in chain for v in node.outputs if v in saved and v not in stored]
-        part = passes.without_dead_code(ir.subgraph(chain, spared))
-        reads = [v for v in ir.free_values(ir.Graph((), part.nodes, ())) if v.shape]
-        gain = _STORE * len(spared) - _STORE // 2 * sum(value not in saved for value in reads)
-        if spared and sum(_cost(node) for node in chain if node in part.nodes) < gain:
-            own = {v: ir.Value(v.shape, v.dtype) for node in part.nodes for v in node.outputs}
-            copies: list[ir.Node] = [
-                ir.Call(
-                    n.operator, ir.substituted(n, own).arguments, (own[n.outputs[0]],), n.origin
-                )
-                for n in chain
-                if n.outputs[0] in own
-            ]
-            repeats.update(dict.fromkeys(spared, copies))
-            twins.update({value: own[value] for value in spared})
-    nodes: list[ir.Node] = []
-    for node in backward.nodes:
-        for value in node.operands:
-            nodes += repeats.get(value, [])
-            repeats.get(value, []).clear()
-        nodes.append(ir.substituted(node, twins))
-    return ir.Program(forward, ir.Graph(backward.inputs, tuple(nodes), backward.outputs))

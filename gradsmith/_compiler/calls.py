@@ -172,6 +172,7 @@ class CompiledBackward(Node):
     """
 
     __slots__ = ()
+    runs_alone = True
     saves = {"a value of the compiled function": (), "an input": (), "the call": ()}  # noqa: RUF012
 
     def on_arrays(self, grad: Any, wanted: Any, saved: Any, options: Any) -> Sequence[Any]:

@@ -26,7 +26,7 @@ _FEW_TERMS = 1 << 11  # Up to here, the table's sum is NumPy's.
 
 
 def build(program: ir.Program) -> ir.Executable:
-    forward, backward = ir.split(blocking.recomputing(program))
+    forward, backward = ir.split(program)
     floats = _Writer([*forward.nodes, *(backward.nodes if backward else ())]).floats
     results = len(program.forward.outputs)
     first, source = _function(forward, "forward", floats, private=results, raw_from=results)

@@ -35,6 +35,8 @@ def facts(operator: Operator) -> dict[str, str]:
     def text(formula: Formula | None) -> str:
         return formula.normalised if formula else ""
 
+    flags = [output in entry.differentiable_outputs for output in entry.schema.outputs]
+    rule, promoted = entry.promote or ("", ())
     found = {
         "name": str(entry.schema),
         "family": entry.family,
@@ -47,18 +49,10 @@ def facts(operator: Operator) -> dict[str, str]:
             if entry.derivatives and a not in entry.inputs
         },
         "result": text(entry.tangent),
-        "output_differentiability": (
-            ""
-            if entry.differentiable_outputs == entry.schema.outputs
-            else f"[{', '.join(str(o in entry.differentiable_outputs).lower() for o in entry.schema.outputs)}]"
-        ),
+        "output_differentiability": "" if all(flags) else str(flags).lower(),
         "kind": ", ".join(entry.kind),
         "complex": "true" if entry.complex else "",
-        "promote": (
-            entry.promote[0] + (f"({', '.join(entry.promote[1])})" if entry.promote[1] else "")
-            if entry.promote
-            else ""
-        ),
+        "promote": f"{rule}({', '.join(promoted)})" if promoted else rule,
         "variants": ", ".join(entry.variants),
         "aliases": ", ".join(entry.aliases),
         "copies": ", ".join(entry.copies),

@@ -214,7 +214,7 @@ class _EntryReader:
 
     def check_forms(self, kind: tuple[str, ...], variants: tuple[str, ...]) -> None:
         schema = self.schema
-        has_self = bool(schema.arguments) and schema.arguments[0].type == "Tensor"
+        has_self = schema.has_tensor_first
         span = self.keys.get("variants", self.name).span
         if {"method", "inplace"} & set(variants) and not has_self:
             hint = "put `Tensor self` first, or drop the variant"
@@ -267,7 +267,8 @@ class _EntryReader:
         with self.report:
             flags = [_truth(text, key) for text in self.texts(key)]
             if len(flags) != len(outputs):
-                message = f"`{key}` has {counted(len(flags), 'value')}, and `{self.schema.name}` has {counted(len(outputs), 'output')}"
+                given, needed = counted(len(flags), "value"), counted(len(outputs), "output")
+                message = f"`{key}` has {given}, and `{self.schema.name}` has {needed}"
                 example = ", ".join(["true", *["false"] * (len(outputs) - 1)])
                 hint = f"give one for each output, as in `[{example}]`"
                 raise Mistake(self.keys[key].span, message, hint)
@@ -276,7 +277,7 @@ class _EntryReader:
 
     def derivatives(self, has_outputs: bool) -> tuple[Derivative, ...]:
         found: list[Derivative] = []
-        covered: dict[str, Text] = {}
+        covered: dict[str, Text] = {}  # The key that gives each input its derivative.
         mistakes = len(self.report.diagnostics)
         for key in (key for name, key in self.keys.items() if name not in self.known):
             with self.report:
@@ -286,62 +287,58 @@ class _EntryReader:
                     continue
                 if not has_outputs:
                     message = f"`{key.value}` has a formula, but no output is differentiable"
-                    raise Mistake(
-                        key.span, message, "remove it, or mend `output_differentiability`"
-                    )
+                    hint = "remove it, or mend `output_differentiability`"
+                    raise Mistake(key.span, message, hint)
                 found.append(Derivative(inputs, key, formula, _refusal(formula)))
         is_composite = "composite" in self.values
         if is_composite and covered and "forward" not in self.values:
             message = "a `composite` alone is differentiated through its parts"
-            self.report.add(
-                next(iter(covered.values())).span,
-                message,
-                "remove this formula, or add a `forward`",
-            )
+            first = next(iter(covered.values()))
+            self.report.add(first.span, message, "remove this formula, or add a `forward`")
             return ()
-        missing = [a for a in self.schema.tensors if a.name not in covered and a.name not in KEYS]
         if has_outputs and (covered or not is_composite):
-            # A misspelt key has been reported with its likely meaning already.
-            hints = " ".join(d.hint for d in self.report.diagnostics[mistakes:])
-            for argument in missing:
-                if f"did you mean `{argument.name}`" not in hints:
-                    self.report.add(
-                        self.name.at(*argument.place),
-                        f"the Tensor input `{argument.name}` has no derivative",
-                        f"add `{argument.name}:` with a formula, `non_differentiable` or "
-                        '`not_implemented("why")`',
-                    )
-        order = {name: at for at, name in enumerate(self.tensors)}
-        return tuple(sorted(found, key=lambda derivative: order[derivative.inputs[0]]))
+            self.check_covered(covered, [d.hint for d in self.report.diagnostics[mistakes:]])
+        return tuple(sorted(found, key=lambda d: self.tensors.index(d.inputs[0])))
+
+    def check_covered(self, covered: dict[str, Text], hints: list[str]) -> None:
+        """A misspelt key has been reported already, with its likely meaning among the `hints`."""
+        for argument in self.schema.tensors:
+            name = argument.name
+            if name not in (*covered, *KEYS) and f"did you mean `{name}`?" not in hints:
+                self.report.add(
+                    self.name.at(*argument.place),
+                    f"the Tensor input `{name}` has no derivative",
+                    f'add `{name}:` with a formula, `non_differentiable` or `not_implemented("why")`',
+                )
 
     def inputs_of(self, key: Text, covered: dict[str, Text]) -> tuple[str, ...]:
-        inputs = []
-        arguments = {argument.name: argument for argument in self.schema.arguments}
-        mistakes = []
+        inputs, mistakes = [], []
         for word in re.finditer(r"[^\s,]+|^[\s,]*\Z", key.value):
             name = word[0]
-            if name in covered:
-                hint = f"its first is on line {covered[name].span.line + 1}; keep one"
-                mistakes.append((word, f"the input `{name}` is given two derivatives", hint))
-            elif name in self.tensors:
+            if name in self.tensors and name not in covered:
                 covered[name] = key
                 inputs.append(name)
-            elif name in arguments:
-                message = f"`{name}` is a `{arguments[name].type}`, and only Tensor inputs have derivatives"
-                mistakes.append((word, message, "remove this formula, or declare it as a `Tensor`"))
-            elif name in self.schema.outputs:
-                hint = "a forward-mode formula goes under `result`"
-                mistakes.append((word, f"`{name}` is an output, and not a Tensor input", hint))
             else:
-                otherwise = (
-                    f"the Tensor inputs are {listing(self.tensors)}, and the keys {listing(KEYS)}"
-                )
-                hint = nearest(name, (*self.tensors, *self.known), otherwise)
-                mistakes.append((word, f"`{name}` is neither a key nor a Tensor input", hint))
+                mistakes.append(Mistake(key.at(*word.span()), *self.why_no_input(name, covered)))
         if mistakes:
-            word, message, hint = mistakes[0]
-            raise Mistake(key.at(*word.span()), message, hint)
+            raise mistakes[0]
         return tuple(inputs)
+
+    def why_no_input(self, name: str, covered: dict[str, Text]) -> tuple[str, str]:
+        """The message and the hint for a name that cannot take a derivative."""
+        types = {argument.name: argument.type for argument in self.schema.arguments}
+        if name in covered:
+            hint = f"its first is on line {covered[name].span.line + 1}; keep one"
+            return f"the input `{name}` is given two derivatives", hint
+        if name in types:
+            message = f"`{name}` is a `{types[name]}`, and only Tensor inputs have derivatives"
+            return message, "remove this formula, or declare it as a `Tensor`"
+        if name in self.schema.outputs:
+            hint = "a forward-mode formula goes under `result`"
+            return f"`{name}` is an output, and not a Tensor input", hint
+        otherwise = f"the Tensor inputs are {listing(self.tensors)}, and the keys {listing(KEYS)}"
+        hint = nearest(name, (*self.tensors, *self.known), otherwise)
+        return f"`{name}` is neither a key nor a Tensor input", hint
 
 
 def _refusal(formula: Formula) -> str | None:

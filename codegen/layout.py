@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from codegen import bodies, forwards, functions, sections, tangents, trees
-from codegen.functions import ShortPath, Signature
+from codegen import bodies, forwards, sections, signatures, tangents, trees
 from codegen.lowering import ArrayFunction, ArrayLowering, Scope, on_tensors
 from codegen.model import Entry, Forward, Operator, Table
 from codegen.naming import EntryNames, Group, Names, local_names, overload_name, parameter_names
 from codegen.sections import Body
+from codegen.short_paths import ShortPath, short_path
+from codegen.signatures import Signature
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,11 @@ class ModuleLayout:
         return OperatorLayout(
             names,
             entry.doc or str(entry.schema),
-            entry.schema.outputs if functions.has_named_results(entry.schema) else (),
+            entry.schema.outputs if entry.schema.has_named_returns else (),
             tuple(private),
             self.backward(operator) if operator.backward else None,
-            functions.signature(entry, names, renames, has_out),
-            functions.short_path(operator, forward, names, renames),
+            signatures.signature(entry, names, renames, has_out),
+            short_path(operator, forward, names, renames),
             tuple(self.record(operator, forward)),
         )
 
@@ -103,29 +104,22 @@ class ModuleLayout:
         entry = operator.entry
         given = [argument.name for argument in entry.schema.arguments]
         renames = {"rt": trees.unused("rt_", given)} if "rt" in given else {}
-        body = (
-            self.arrays.block(forward.body, Scope(given)) if forward.is_borrowed else forward.body
-        )
-        code = trees.lines(trees.renamed(statement, renames) for statement in body)
+        body = forward.body
+        if forward.is_borrowed:
+            body = self.arrays.block(body, Scope(given))
         parameters = tuple(renames.get(name, name) for name in given)
         is_trusted = self.table.is_built_in or forward.is_arithmetic or forward.is_borrowed
-        guards = []
-        for argument, name in zip(entry.schema.arguments, parameters, strict=True):
-            if (
-                argument is entry.schema.arguments[0]
-                and entry.schema.is_in_place
-                and not forward.is_arithmetic
-            ):
-                guards.append(
-                    f"{name} = np.array({name})"
-                )  # It may write to this, as its name says.
-            elif (
-                argument.is_tensor
-                and not is_trusted
-                and "view" not in operator.kind
-                and argument.name in trees.names_in(body)
-            ):
-                guards.append(f"{name} = rt.read_only({name})")
+        guards = {}
+        if not is_trusted and "view" not in operator.kind:
+            used = trees.names_in(body)
+            guards = {a.name: "rt.read_only" for a in entry.schema.tensors if a.name in used}
+        if entry.schema.is_in_place and not forward.is_arithmetic:
+            guards[given[0]] = "np.array"  # It may write to this one, as its name says.
+        code = sections.declarations(body, parameters)
+        for argument, name in zip(given, parameters, strict=True):
+            if argument in guards:
+                code.append(f"{name} = {guards[argument]}({name})")
+        code += trees.lines(trees.renamed(statement, renames) for statement in body)
         is_blockwise = (
             is_trusted
             and "pointwise" in operator.kind
@@ -133,7 +127,6 @@ class ModuleLayout:
             and not forwards.walks_own_blocks(entry, self.table.imports)
         )
         decorator = "rt.blockwise" if is_blockwise else None
-        code = [*sections.declarations(body, parameters), *guards, *code]
         return Function(self.names.of[entry].forward, parameters, (), tuple(code), decorator)
 
     def source(self, operator: Operator) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
@@ -183,7 +176,7 @@ class ModuleLayout:
         several = "list" if schema.returns_list else "tuple" if len(schema.returns) > 1 else None
         keywords = {
             "outputs": repr(schema.outputs) if schema.outputs != ("result",) else None,
-            "returns": names.results if functions.has_named_results(schema) else several,
+            "returns": names.results if schema.has_named_returns else several,
             "forward": forward and (ast.unparse(forward.ufunc) if forward.ufunc else names.forward),
             "composite": entry.composite and names.composite,
             "backward": operator.backward and operator.backward.class_name,
@@ -209,35 +202,34 @@ class ModuleLayout:
         return found
 
     def chooser(self, name: str, entries: tuple[Entry, ...], in_place: bool) -> Chooser:
-        first = entries[0]
-        docs = dict.fromkeys(entry.doc for entry in entries if entry.doc)
-        doc = "\n\n".join([*docs, "\n".join(str(entry.schema) for entry in entries)])
-        if in_place:
-            doc = (
-                first.doc
-                if first.schema.is_in_place and first.doc
-                else f"`{first.schema.name.rstrip('_')}`, written over `{first.schema.arguments[0].name}`."
-            )
+        suffix = "IN_PLACE" if in_place else "OVERLOADS"
+        private = "_" if name.startswith("_") else ""
+        has_out = not in_place
         return Chooser(
-            name,
-            doc,
-            tuple(
-                signature_of(self.table, self.names, entry, has_out=not in_place)
-                for entry in entries
-            ),
-            (
-                f"_{name.strip('_').upper()}_{'IN_PLACE' if in_place else 'OVERLOADS'}{'_' * name.startswith('_')}"
-                if len(entries) > 1
-                else None
-            ),
-            tuple(self.names.of[entry].record for entry in entries),
-            in_place,
+            name=name,
+            doc=_in_place_doc(entries[0]) if in_place else _overloads_doc(entries),
+            signatures=tuple(signature_of(self.table, self.names, e, has_out) for e in entries),
+            overloads=f"_{name.strip('_').upper()}_{suffix}{private}" if entries[1:] else None,
+            records=tuple(self.names.of[entry].record for entry in entries),
+            in_place=in_place,
         )
 
     def borrowed(self) -> list[Function]:
         """The array functions that this module's bodies call, and that it does not have anyway."""
         needed = sorted(set(self.arrays.called) - self.defined)
         return [_function(self.arrays.functions[name]) for name in needed]
+
+
+def _overloads_doc(entries: tuple[Entry, ...]) -> str:
+    docs = dict.fromkeys(entry.doc for entry in entries if entry.doc)
+    return "\n\n".join([*docs, "\n".join(str(entry.schema) for entry in entries)])
+
+
+def _in_place_doc(entry: Entry) -> str:
+    schema = entry.schema
+    if schema.is_in_place and entry.doc:
+        return entry.doc
+    return f"`{schema.name.rstrip('_')}`, written over `{schema.arguments[0].name}`."
 
 
 def _function(function: ArrayFunction) -> Function:
@@ -247,7 +239,7 @@ def _function(function: ArrayFunction) -> Function:
 
 def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:
     renames = parameter_names(entry, table.catalog)
-    return functions.signature(
+    return signatures.signature(
         entry,
         names.of[entry] if names else None,
         renames,
@@ -284,19 +276,16 @@ def index(table: Table, names: Names) -> Index:
             if entry.schema.overload:
                 found.overloads[overload_name(entry)] = place
             if entry in claims:
-                function, order = table.catalog.claim(entry)
-                in_order = (
-                    order
-                    == tuple(a.name for a in entry.schema.arguments if not a.keyword_only)[
-                        : len(order)
-                    ]
-                )
-                order = tuple(
-                    parameter_names(entry, table.catalog).get(n, n) if n == "self" else n
-                    for n in order
-                )
-                found.ufuncs[table.imports.spelling(function)] = (
-                    place,
-                    *(() if in_order else order),
-                )
+                spelling, order = _claim(entry, table)
+                found.ufuncs[spelling] = (place, *order)
     return Index(*(dict(sorted(part.items())) for part in vars(found).values()))
+
+
+def _claim(entry: Entry, table: Table) -> tuple[str, tuple[str, ...]]:
+    """An entry's ufunc, and its parameter for each of the ufunc's places, if their orders differ."""
+    function, order = table.catalog.claim(entry)
+    positional = tuple(a.name for a in entry.schema.arguments if not a.keyword_only)
+    if order == positional[: len(order)]:
+        return table.imports.spelling(function), ()
+    first = parameter_names(entry, table.catalog).get("self", "self")
+    return table.imports.spelling(function), tuple(first if n == "self" else n for n in order)

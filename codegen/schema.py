@@ -106,8 +106,17 @@ class Schema:
         return self.name[:-1] if self.is_in_place else self.name
 
     @property
+    def has_tensor_first(self) -> bool:
+        return bool(self.arguments) and self.arguments[0].type == "Tensor"
+
+    @property
     def returns_one(self) -> bool:
         return len(self.returns) == 1 and not self.returns_list
+
+    @property
+    def has_named_returns(self) -> bool:
+        """Whether the result is a named tuple."""
+        return len(self.returns) > 1 and all(output.name for output in self.returns)
 
     @property
     def spread(self) -> Argument | None:

@@ -125,13 +125,16 @@ class Case:
                 )
 
     def operator_body(self, at: int) -> None:
-        seeds = self.seeds(list(self.weights))
-        (plain,) = self.gradients(self.leaves(self.points, [at]), seeds, False)
-        recorded = self.gradients(self.leaves(self.points, range(len(self.points))), seeds, True)[
-            at
-        ]
-        if not agree(_array(recorded), _array(plain)):
+        """With every input requiring grad, both bodies give what was checked for this one alone."""
+        seeds, everything = self.seeds(list(self.weights)), range(len(self.points))
+        (alone,) = self.gradients(self.leaves(self.points, [at]), seeds, False)
+        recorded = self.gradients(self.leaves(self.points, everything), seeds, True)
+        if not agree(_array(recorded[at]), _array(alone)):
             raise Mismatch("under create_graph it differs from the gradient that NumPy computes")
+        if len(everything) > 1:
+            together = self.gradients(self.leaves(self.points, everything), seeds, False)
+            if not agree(_array(together[at]), _array(alone)):
+                raise Mismatch("it changes when the other inputs require grad too")
 
     def second_order(self, at: int) -> None:
         """The gradient of this input, as a function of every input and of the cotangents."""

@@ -115,39 +115,46 @@ def _through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[...
 
 
 def _findings(entry: Entry, outcomes: list[tuple[Outcome, str]]) -> Iterator[Finding]:
-    name = entry.schema.full_name
-    places = {i: derivative.key.span for derivative in entry.derivatives for i in derivative.inputs}
+    """The first problem of each check on each input, and then what no sample reached."""
     reported = set()
     for outcome, sample in outcomes:
-        if outcome.problem is None or (outcome.check, outcome.input) in reported:
-            continue
-        reported.add((outcome.check, outcome.input))
-        subject = f"{outcome.check} of `{outcome.input}`" if outcome.input else outcome.check
-        span = places.get(
-            outcome.input or "", entry.composite.text.span if entry.composite else entry.name.span
-        )
-        if outcome.check == "forward mode" and entry.tangent:
-            span = entry.tangent.text.span
-        if not isinstance(outcome.problem, Inconclusive):
-            yield Finding(span, "error", f"{name}: {subject} is wrong: {outcome.problem}{sample}")
-        elif outcome.check == FIRST_ORDER:
-            yield Finding(
-                span, "error", f"{name}: {subject} could not be checked: {outcome.problem}{sample}"
-            )
-        else:
-            yield Finding(span, "not checked", f"{name}: {subject}: {outcome.problem}")
+        if outcome.problem is not None and (outcome.check, outcome.input) not in reported:
+            reported.add((outcome.check, outcome.input))
+            yield _finding(entry, outcome, sample)
+    name = entry.schema.full_name
     tried = {outcome.input for outcome, _ in outcomes if outcome.check == FIRST_ORDER}
-    for derivative in entry.derivatives:
-        for missing in (i for i in derivative.inputs if i not in tried and None not in tried):
+    for derivative in entry.derivatives if None not in tried else ():
+        for missing in (each for each in derivative.inputs if each not in tried):
             if derivative.refusal is None:
-                message = f"{name}: the gradient of `{missing}` could not be checked: no sample gives it, and an output, floating-point values"
+                reason = "no sample gives it, and an output, floating-point values"
+                message = f"{name}: the gradient of `{missing}` could not be checked: {reason}"
                 yield Finding(derivative.key.span, "error", message)
             else:
-                yield Finding(
-                    derivative.key.span,
-                    "note",
-                    f"{name}: `{missing}` is not_implemented, and asking for it raises",
-                )
+                message = f"{name}: `{missing}` is not_implemented, and asking for it raises"
+                yield Finding(derivative.key.span, "note", message)
     if not entry.derivatives and not outcomes:
-        message = f"{name}: the gradient could not be checked: no sample has an input and an output that can vary"
+        reason = "no sample has an input and an output that can vary"
+        message = f"{name}: the gradient could not be checked: {reason}"
         yield Finding(entry.name.span, "error", message)
+
+
+def _finding(entry: Entry, outcome: Outcome, sample: str) -> Finding:
+    subject = f"{entry.schema.full_name}: {outcome.check}"
+    if outcome.input:
+        subject += f" of `{outcome.input}`"
+    span, problem = _place(entry, outcome), outcome.problem
+    if not isinstance(problem, Inconclusive):
+        return Finding(span, "error", f"{subject} is wrong: {problem}{sample}")
+    if outcome.check == FIRST_ORDER:
+        return Finding(span, "error", f"{subject} could not be checked: {problem}{sample}")
+    return Finding(span, "not checked", f"{subject}: {problem}")
+
+
+def _place(entry: Entry, outcome: Outcome) -> Span:
+    """The formula that a check ran."""
+    if outcome.check == "forward mode" and entry.tangent:
+        return entry.tangent.text.span
+    for derivative in entry.derivatives:
+        if outcome.input in derivative.inputs:
+            return derivative.key.span
+    return entry.composite.text.span if entry.composite else entry.name.span

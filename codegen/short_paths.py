@@ -1,4 +1,4 @@
-"""The function that users call: its signature, and its short path for plain real tensors."""
+"""The short path of a public function: the code for plain, real, small tensors."""
 
 from __future__ import annotations
 
@@ -6,21 +6,10 @@ import ast
 from dataclasses import dataclass
 
 from codegen import trees
-from codegen.model import Entry, Forward, Operator
+from codegen.model import Forward, Operator
 from codegen.naming import EntryNames
-from codegen.schema import REQUIRED, Argument, Schema
+from codegen.schema import Argument
 
-_ANNOTATIONS = {
-    "Tensor": "Tensor",
-    "Scalar": "rt.Scalar",
-    "int": "int",
-    "float": "float",
-    "bool": "bool",
-    "str": "str",
-    "ScalarType": "rt.DType",
-    "Generator": "rt.Generator",
-    "Index": "Any",
-}
 _CONVERSIONS = {
     "int[]": "rt.ints",
     "ScalarType": "rt.scalar_type",
@@ -30,18 +19,6 @@ _TESTS = {
     "Scalar": "type({}) in rt.REAL_NUMBERS",
     **{t: f"type({{}}) is {t}" for t in ("int", "float", "bool", "str")},
 }
-
-
-@dataclass(frozen=True)
-class Signature:
-    parameters: tuple[str, ...]
-    returns: str
-    renamed: tuple[tuple[str, str], ...]  # Each new name, and the one that callers use.
-    values: str  # Every argument by position.
-    passed: str  # Every argument as the function itself takes it.
-    spread: str | None
-    has_out: bool
-    has_spellings: bool
 
 
 @dataclass(frozen=True)
@@ -55,78 +32,6 @@ class ShortPath:
     result: str | None
 
 
-def _annotation(argument: Argument, entry: Entry) -> str:
-    base = _ANNOTATIONS[argument.base]
-    is_operand = "pointwise" in entry.kind and argument is not entry.schema.arguments[0]
-    if argument.type.rstrip("?") == "Tensor" and (
-        is_operand or argument.default not in (REQUIRED, None)
-    ):
-        return "rt.Operand"
-    if argument.is_list:
-        item = f"{base} | None" if "?[" in argument.type else base
-        base = "rt.Ints" if argument.base == "int" else f"Sequence[{item}]"
-    return f"{base} | None" if argument.is_optional else base
-
-
-def returned(schema: Schema, names: EntryNames | None) -> str:
-    if schema.returns_list:
-        return "tuple[Tensor, ...]"
-    if len(schema.returns) == 1:
-        return "Tensor"
-    if names is not None and has_named_results(schema):
-        return names.results
-    return f"tuple[{', '.join(['Tensor'] * len(schema.returns))}]"
-
-
-def has_named_results(schema: Schema) -> bool:
-    return len(schema.returns) > 1 and all(output.name for output in schema.returns)
-
-
-def signature(
-    entry: Entry, names: EntryNames | None, renames: dict[str, str], has_out: bool
-) -> Signature:
-    schema = entry.schema
-    positional: list[str] = []
-    keywords: list[str] = []
-    passed = []
-    given = {argument.name for argument in schema.arguments}
-    has_spellings = "dim" in given and "axis" not in given
-    required = [a.name for a in schema.arguments if a.default is REQUIRED and not a.keyword_only]
-    for argument in schema.arguments:
-        name = renames.get(argument.name, argument.name)
-        default = (
-            ""
-            if argument.default is REQUIRED
-            else f" = {ast.unparse(trees.literal(argument.default))}"
-        )
-        if has_spellings and argument.name == "dim" and required[-1:] == ["dim"]:
-            default = " = rt.MISSING"  # It may come as `axis`.
-        (keywords if argument.keyword_only else positional).append(
-            f"{name}: {_annotation(argument, entry)}{default}"
-        )
-        passed.append(f"{name}={name}" if argument.keyword_only else name)
-    returns = returned(schema, names)
-    if has_out:
-        keywords.append(
-            f"out: {'Tensor' if returns == 'Tensor' else 'Sequence[Tensor]'} | None = None"
-        )
-    star = ["*more: int"] if schema.spread else ["*"] if keywords else []
-    return Signature(
-        (*positional, *star, *keywords, *(["**spelling: Any"] if has_spellings else [])),
-        returns,
-        tuple(
-            (renames[a.name], a.name)
-            for a in schema.arguments
-            if a.name in renames and a.name != "self"
-        ),
-        ", ".join(renames.get(a.name, a.name) for a in schema.arguments),
-        ", ".join(passed),
-        renames.get(schema.spread.name, schema.spread.name) if schema.spread else None,
-        has_out,
-        has_spellings,
-    )
-
-
 def _tuple(items: list[str]) -> str:
     return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
 
@@ -137,28 +42,25 @@ def short_path(
     """None if every call must take the general path."""
     schema = operator.schema
     lists = [a for a in schema.arguments if a.is_list and a.base != "int"]
-    sharing = operator.promote[1] if operator.promote else ()
-    for argument in lists:
-        is_promoted = argument.name in sharing
-        has_gaps = argument.type != "Tensor[]" and (
-            is_promoted or argument in operator.entry.inputs
-        )
-        is_mixed = is_promoted and operator.promote != ("common", (argument.name,))
-        is_fused = operator.composite is not None and operator.backward is None
-        if (
-            not argument.is_tensor
-            or has_gaps
-            or is_mixed
-            or is_fused
-            or "pointwise" in operator.kind
-        ):
-            return None
+    if not all(_is_plain_list(argument, operator) for argument in lists):
+        return None
     if forward is None:
         is_general = operator.promote or operator.entry.sharding or not schema.returns_one
         return None if is_general else _Builder(operator, names, renames).composite()
     if schema.returns_list or ("view" in operator.kind and not schema.returns_one):
         return None
     return _Builder(operator, names, renames).primitive(forward)
+
+
+def _is_plain_list(argument: Argument, operator: Operator) -> bool:
+    """Whether the short path can check this list by itself."""
+    is_fused = operator.composite is not None and operator.backward is None
+    if not argument.is_tensor or is_fused or "pointwise" in operator.kind:
+        return False
+    may_have_gaps = argument.type != "Tensor[]"
+    if operator.promote and argument.name in operator.promote[1]:
+        return not may_have_gaps and operator.promote == ("common", (argument.name,))
+    return not (may_have_gaps and argument in operator.entry.inputs)
 
 
 class _Builder:
@@ -301,43 +203,40 @@ class _Builder:
             return f"rt.fresh_each({call}, {len(self.outputs)})"
         return call if "view" in self.operator.kind else f"rt.fresh({call})"
 
+    def saved(self, name: str, readers: tuple[str, ...], inputs: list[str]) -> str:
+        """A value is saved only if a gradient that reads it is wanted."""
+        assert self.operator.backward is not None
+        value = self.values[name]
+        if name in self.operator.backward.copies:
+            value = f"rt.kept({value})"
+        if set(readers) == set(inputs):
+            return value
+        needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
+        return f"{value} if {needed} else None"
+
     def recording(self, inputs: list[str], wrapped: list[str]) -> tuple[list[str], str]:
+        """The lines that gather a node's parts, and the result with that node behind it."""
         backward = self.operator.backward
         assert backward is not None
-        saved = []
-        for name, readers in backward.saves:
-            needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
-            value = self.values[name]
-            if name in backward.copies:
-                value = f"rt.kept({value})"
-            saved.append(value if set(readers) == set(inputs) else f"{value} if {needed} else None")
         edges = [
             f"*rt.edges_of({self.local[name]})" if name in self.lists else self.edge(name)
             for name in inputs
         ]
-        parts = {
-            "edges": edges,
-            "saved": saved,
-            "options": (notes := list(map(self.note, backward.notes))),
-        }
+        saved = [self.saved(name, readers, inputs) for name, readers in backward.saves]
+        notes = list(map(self.note, backward.notes))
+        parts = {"edges": edges, "saved": saved, "options": notes}
         lines = [f"{name} = {_tuple(items)}" for name, items in parts.items() if items]
-        passed = ", ".join(
-            [
-                "edges",
-                *(["saved" if saved else "()"] if saved or notes else []),
-                *(["options"] if notes else []),
-            ]
-        )
+        passed = ", ".join(name if items else "()" for name, items in parts.items())
+        passed = passed.removesuffix(", ()").removesuffix(", ()")
         outputs = list(self.outputs.values())
-        positions = [
-            self.schema.outputs.index(name) for name in self.operator.entry.differentiable_outputs
-        ]
+        positions = list(map(self.schema.outputs.index, self.operator.entry.differentiable_outputs))
         if len(positions) > 1:
-            several = f"rt.record_several({backward.class_name}, {_tuple(outputs)}, {_tuple(list(map(str, positions)))}, {passed})"
+            results = f"{_tuple(outputs)}, {tuple(positions)}"
+            several = f"rt.record_several({backward.class_name}, {results}, {passed})"
             return lines, f"{self.names.record}.packed({several})"
-        tensors = list(wrapped)
-        tensors[positions[0]] = f"record({backward.class_name}, {outputs[positions[0]]}, {passed})"
-        return lines, self.returned(tensors)
+        (at,) = positions
+        recorded = f"record({backward.class_name}, {outputs[at]}, {passed})"
+        return lines, self.returned([*wrapped[:at], recorded, *wrapped[at + 1 :]])
 
     def note(self, note: str) -> str:
         if note.startswith("len("):
@@ -358,6 +257,6 @@ class _Builder:
             return f"rt.note_view({tensors[0]}, {source}, {self.names.record}, {_tuple(options)})"
         return (
             f"{self.names.results}({', '.join(tensors)})"
-            if has_named_results(self.schema)
+            if self.schema.has_named_returns
             else ", ".join(tensors)
         )

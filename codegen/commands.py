@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import keyword
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from codegen import comparing, explaining, loading, rendering, writing
@@ -83,10 +84,7 @@ def verify(path: Path | None, only: Sequence[str]) -> int:
     # It checks the table as it is now, and not whatever was last generated from it.
     package = "generated" if table.is_built_in else "pack_under_verification"
     counts: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory() as scratch, beside(table.imports.folder):
-        folder = Path(scratch) / package
-        writing.apply(writing.changes(rendering.render(table), folder), folder)
-        sys.path.insert(0, scratch)
+    with beside(table.imports.folder), _importable(table, package):
         from codegen.verification import tables
 
         chosen = list(filter(tables.is_checkable, selected))
@@ -96,6 +94,22 @@ def verify(path: Path | None, only: Sequence[str]) -> int:
     operators, failures = counted(len(chosen), "operator"), counted(counts["error"], "failure")
     print(f"{operators} verified: {failures}, {counts['not checked']} unchecked.")
     return int(counts["error"] > 0)
+
+
+@contextlib.contextmanager
+def _importable(table: Table, package: str) -> Iterator[None]:
+    """Generate the table into a scratch folder, which is first on the import path meanwhile."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / package
+        writing.apply(writing.changes(rendering.render(table), folder), folder)
+        sys.path.insert(0, scratch)
+        try:
+            yield
+        finally:
+            sys.path.remove(scratch)
+            if not table.is_built_in:  # A later run in this process must not find this one's code.
+                for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+                    del sys.modules[name]
 
 
 def _selected(table: Table, only: Sequence[str]) -> list[Operator]:

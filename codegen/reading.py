@@ -18,6 +18,11 @@ MAX_DEPTH = 32
 MAX_EXPANDED = 16 << 20  # Characters once aliases are expanded, with 16 more for each node.
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# What text that was copied from a page brings with it.
+_PASTED = (
+    ("\xa0", "a no-break space stands where YAML needs a plain one", "type the space again"),
+    ("^```", "a Markdown fence is not part of a table", "remove this line"),
+)
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _NOT_YAML = re.compile("[^\t\n\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -141,6 +146,10 @@ def _explained(error: yaml.MarkedYAMLError, source: Source) -> Mistake:
         if tab := re.match(r"[ -]*\t", source.lines[suspect]):
             span = Span(source, suspect, tab.end() - 1)
             return Mistake(span, "a tab is used for indentation", "YAML indents with spaces only")
+    for suspect in (line, min(failed.line, last), max(line - 1, 0)):
+        for pattern, message, hint in _PASTED:
+            if found := re.search(pattern, source.lines[suspect]):
+                return Mistake(Span(source, suspect, found.start()), message, hint)
     if ternary := re.search(r"\?(?= [^:]* : )", source.lines[line]):
         message = "`? :` is a C++ spelling, and formulas are Python"
         span = Span(source, line, ternary.start())

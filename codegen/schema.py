@@ -166,6 +166,8 @@ class _Parser:
             raise Mistake(self.here(), message, f"rename it, to `{token}_` say")
         if token is None:
             found = self.take(rf"{_NAME}|\S")
+            if found and not found.isascii():
+                hint = "a schema is written in ASCII; other text can go in `doc`"
             raise Mistake(
                 self.here(),
                 f"expected {what} in the schema, found {f'`{found}`' if found else 'its end'}",

@@ -122,6 +122,7 @@ class Case:
                     products([_array(found)], [direction]),
                     self.values(at, direction, outputs),
                     weights,
+                    at_any_scale=True,
                 )
 
     def operator_body(self, at: int) -> None:
@@ -186,6 +187,22 @@ class Case:
             raise Mismatch(
                 f"<u, Jv> is {terms.sum():.10g}, but reverse mode's <J'u, v> is {other.sum():.10g}"
             )
+
+    def is_pointwise(self) -> None:
+        """Blocks and shards rely on this: an element moves no output element but its own."""
+        before = [_array(output) for output in self.call(self.leaves(self.points, ()))]
+        for at, point in enumerate(self.points):
+            if point.size < 2:
+                continue
+            first = np.arange(point.size).reshape(point.shape) == 0
+            direction = first * (np.abs(np.nan_to_num(point, posinf=0, neginf=0)) + 1e-3)
+            moved = self.moved(at, direction.astype(point.dtype), -1e-3)
+            for old, new in zip(before, self.call(self.leaves(moved, ())), strict=True):
+                others = np.broadcast_to(~first, old.shape)
+                if not agree(_array(new)[others], old[others]):
+                    raise Mismatch(
+                        f"one element of `{self.slots[at][0]}` changes the others' values"
+                    )
 
     def same_value(self, composite: Callable[..., Any]) -> None:
         other = Case(composite, self.arguments, ())

@@ -43,8 +43,16 @@ def products(first: Sequence[Any], second: Sequence[Any]) -> Any:
     return np.concatenate([np.zeros(0), *terms])
 
 
-def confirm(claimed: Any, values: Callable[[float], Sequence[Any]], weights: Sequence[Any]) -> None:
-    """Check that `claimed`, a list of terms, sums to the slope at 0 of `<weights, values(t)>`."""
+def confirm(
+    claimed: Any,
+    values: Callable[[float], Sequence[Any]],
+    weights: Sequence[Any],
+    at_any_scale: bool = False,
+) -> None:
+    """Check that `claimed`, a list of terms, sums to the slope at 0 of `<weights, values(t)>`.
+
+    A tiny slope passes for rounding error, unless `at_any_scale` is set and it is also smooth.
+    """
     centre = values(0.0)
     # An output such as the -inf of a masked logit stays where it is, and has no slope to check.
     finite = [np.isfinite(value) for value in centre]
@@ -76,13 +84,14 @@ def confirm(claimed: Any, values: Callable[[float], Sequence[Any]], weights: Seq
         noise = 8 * float(precision) * size / step
         if not np.isfinite(estimate):
             continue
+        is_real = at_any_scale and abs(wide - narrow) + noise < 1e-3 * abs(estimate)
         if abs(estimate - slope) <= TOLERANCE * scale + noise:
             is_flat = scale <= noise <= 1e-9 * max(size, 1.0) or max(
                 scale, abs(estimate)
             ) < 1e-10 * min(size, 1)
             if noise <= _MOST_NOISE * scale or is_flat:
                 return
-        elif scale < 1e-13 and abs(estimate) < 1e-9:
+        elif scale < 1e-13 and abs(estimate) < 1e-9 and not is_real:
             return  # Both are the rounding errors of terms that cancel.
         elif best is None or abs(wide - narrow) + noise < best[0]:
             best = abs(wide - narrow) + noise, estimate

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from codegen import lowering, trees
 from codegen.diagnostics import Report, Span
 from codegen.model import Entry, Operator, Table
@@ -79,6 +81,10 @@ def _run_sample(
     positional, keywords = samples.evaluate(text, entry, table.imports, pack.ops, is_complex)
     arguments = dict(zip(record.names, record.bind(*positional, **keywords), strict=True))
 
+    for argument in entry.inputs:
+        if isinstance(arguments[argument.name], np.ndarray):
+            arguments[argument.name] = rt.wrap(arguments[argument.name].copy())
+
     def call(*values: Any) -> Any:
         named = [(a, v) for a, v in zip(entry.schema.arguments, values, strict=True)]
         return record.function(
@@ -97,6 +103,8 @@ def _run_sample(
     varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
     function = _through(table, entry, record, pack) if entry.verify_through else call
     case = Case(function, arguments, varying if entry.derivatives else None)
+    if "pointwise" in entry.kind and entry.derivatives and not entry.verify_through:
+        outcomes.append(Outcome("`kind: pointwise`", None, attempt(case.is_pointwise)))
     is_bare = entry.derivatives and not entry.verify_through and not entry.schema.returns_list
     positions = [entry.schema.outputs.index(name) for name in entry.differentiable_outputs]
     outcomes += case.run(positions if is_bare else None) if positions else ()

@@ -221,3 +221,14 @@ def test_any_formula_generates_valid_python_or_is_a_mistake():
         text = rendering.render_template("operator.py.j2", op=module.operator(table.operators[0]))
         compile(ast.parse(text), "pack", "exec")
     assert accepted > 50
+
+
+@pytest.mark.parametrize(
+    "before, space, words", [("```yaml\n", " ", "Markdown fence"), ("", "\xa0", "no-break space")]
+)
+def test_what_came_along_from_a_web_page_is_named(project, before, space, words):
+    entry = f"- name: f(Tensor self) -> Tensor\n  forward:{space}2 * self\n  self: 2 * grad\n"
+    project.write(before + entry)
+    done = project.run("ops.yaml", "--out", "myops")
+    assert done.status == 2
+    assert words in done.err

@@ -96,3 +96,28 @@ def test_what_was_not_checked_is_listed(project):
     assert "not checked: opaque: the second derivative of `self`" in str(caught.value)
     assert "note: opaque: `order` is not_implemented" in str(caught.value)
     assert "2 operators verified: 1 failure, 1 unchecked" in str(caught.value)
+
+
+def test_a_fault_is_found_at_the_scale_of_physical_constants(project):
+    table = """
+        - name: energy(Tensor self) -> Tensor
+          forward: 1.6e-19 * np.sin(self)
+          self: grad * 1.6e-19 * cos(self)
+          samples: ["np.array([0.3, 0.7])"]
+        """
+    project.write(table)
+    assert project.run("verify", "ops.yaml").status == 0
+    project.write(table.replace("grad * 1.6", "grad * 1.7"))
+    assert "energy: the gradient of `self` is wrong" in project.run("verify", "ops.yaml").out
+
+
+def test_a_false_claim_to_be_pointwise_is_found_though_the_gradient_is_right(project):
+    project.write("""
+        - name: centred(Tensor self) -> Tensor
+          forward: self - self.mean()
+          self: grad - grad.mean()
+          kind: pointwise
+        """)
+    done = project.run("verify", "ops.yaml")
+    assert done.status == 1
+    assert "centred: `kind: pointwise` is wrong" in done.out

@@ -1,0 +1,96 @@
+"""Seeded random programs of views, broadcasts, writes and reductions, at sizes that are cut up."""
+
+import os
+
+import numpy as np
+import pytest
+
+import gradsmith as gs
+from gradsmith._compiler import api, native
+
+SEEDS = int(os.environ.get("GRADSMITH_TEST_SEEDS", 10))
+SIDES = [1, 2, 5, 19, 130, 301]
+
+
+def written(x, y):
+    target = x.clone()
+    target[::2, -1:] = y[::2, :1]
+    target[1:] += target[:-1].clone() * y[1:]
+    return target
+
+
+# From two squares, or what broadcasts to one, to another.
+STEPS = [
+    lambda x, y: gs.tanh(x * y) + y,
+    lambda x, y: gs.sigmoid(x - y.T) * x,
+    lambda x, y: gs.where(x > y + 0.1, gs.exp(-x * x), gs.log(y * y + 1)),
+    lambda x, y: x - y.mean(0),
+    lambda x, y: gs.cos(x * y).mean(1, keepdim=True),
+    lambda x, y: (x * y).mean() + x[0],
+    lambda x, y: x.flip(0) * y[:, :1],
+    lambda x, y: gs.cat([x[:, 1:], gs.sin(y[:, :1])], 1),
+    lambda x, y: gs.stack([x.T.reshape(-1), y.reshape(-1)], 1).sum(1).reshape(x.shape),
+    lambda x, y: x.diagonal()[:, None] * y,
+    lambda x, y: x @ y.T / len(x),
+    lambda x, y: gs.softmax(x, 1) * y + gs.logsumexp(y, 0),
+    lambda x, y: (x + y).cumsum(0).T / len(x),
+    lambda x, y: x + y.amax(1),
+    lambda x, y: (x > 0.2).sum(0) * y / len(x),
+    lambda x, y: x[[0] * len(x)] - y,
+    lambda x, y: gs.func.scan(lambda c, row: (gs.tanh(c + row * y[0]), c * 2), y[-1], x)[1],
+    written,
+]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_random_program_agrees_with_eager_mode(seed):
+    rng = np.random.default_rng(seed)
+    side = SIDES[seed % len(SIDES)]
+    plan = rng.integers(1 << 30, size=(10, 3)).tolist()
+
+    def program(*values):
+        for choice, *picks in plan:
+            x, y = (values[-1 - pick % min(5, len(values))].expand(side, side) for pick in picks)
+            values = (*values, STEPS[choice % len(STEPS)](x, y))
+        return values[-1], values[-2], sum(value.mean() for value in values)
+
+    def results(function, arrays):
+        inputs = [gs.tensor(array, requires_grad=True) for array in arrays]
+        outputs = function(*inputs)
+        loss = sum(gs.sin(output * 1.5).sum() for output in outputs)
+        return [t.detach().numpy() for t in (*outputs, *gs.autograd.grad(loss, inputs))]
+
+    compiled = gs.compile(program, backend="c", fullgraph=True)
+    for _ in range(2):
+        arrays = [rng.normal(size=shape) for shape in [(), (side,), (side, side), (side, side)]]
+        pairs = zip(results(compiled, arrays), results(program, arrays), strict=True)
+        for got, expected in pairs:
+            np.testing.assert_allclose(got, expected, 1e-8, 1e-9 * side, strict=True)
+
+
+def source_of(function, *shapes):
+    tensors = [gs.ones(shape, requires_grad=True) for shape in shapes]
+    return native.build(api.program_of(function, *tensors)).source
+
+
+def test_a_large_chain_and_its_sum_are_one_loop_each_way_and_save_nothing():
+    def loss(x, scale):
+        return gs.sigmoid(x[:, 1:] * gs.exp(scale[:, 1:]) - 1).mean()
+
+    forward = source_of(loss, (300, 301), (300, 301)).partition("int forward_0")[0]
+    assert forward.count("KERNEL int loop") == 1
+    source = source_of(lambda x, y: (gs.tanh(x * y) * y).mean(), 10**5, 10**5)
+    assert source.count("KERNEL int loop") == 2
+    assert "pooled" not in source.partition("def forward")[2].partition("def backward")[0]
+
+
+def test_an_unrolled_recurrence_shares_its_loops():
+    def unrolled(steps):
+        def loss(x, gain):
+            for _ in range(steps):
+                x = gs.tanh(x * gain)
+            return x.sum()
+
+        return source_of(loss, 16, 16).count("KERNEL int loop")
+
+    assert unrolled(240) <= unrolled(60) + 2

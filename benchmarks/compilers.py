@@ -130,7 +130,8 @@ def stepper(runner: str, name: str) -> Callable[[], list[Any]]:
 
 
 def measure(runner: str, name: str) -> dict[str, Any]:
-    step, times = stepper(runner, name), []
+    step = stepper(runner, name)
+    times: list[float] = []
     while len(times) < 6 or sum(times[1:]) < SECONDS:
         start = time.perf_counter()
         step()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import engine, escapes
+from runtime import engine, escapes, shallow
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph import RemovableHandle
@@ -28,6 +28,9 @@ def backward(
     inputs: Tensors | Mapping[Any, Tensor] | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
+    if type(tensors) is Tensor and grad_tensors is None and inputs is None and not create_graph:
+        if shallow.run(tensors, bool(retain_graph)):
+            return escapes.note()
     roots, seeds = _roots_and_seeds("backward", tensors, grad_tensors)
     if grad_tensors is not None:  # A seed may be some leaf's `.grad`, which this pass adds to.
         seeds = [seed if seed._box else make(as_array(seed._array), seed._edge) for seed in seeds]

@@ -42,6 +42,8 @@ class Builder:
         self, formula: Formula, reads: Sequence[View], writes: Sequence[View], **options: Any
     ) -> None:
         shape = writes[0].shape
+        if 0 in shape:
+            return
         sources = tuple(view.broadcast(shape).squeezed() for view in reads)
         targets = tuple(view.squeezed() for view in writes)
         self.steps.append(Map(targets[0].shape, formula, sources, targets, **options))
@@ -98,6 +100,8 @@ def viewed(view: View, function: Callable[[Any], Sequence[Any]]) -> list[View] |
 
 
 def sliced(view: View, key: tuple[Any, ...]) -> View:
-    found = viewed(view, lambda array: [array[key if ... in key else (*key, ...)]])
-    assert found is not None
-    return found[0]
+    key = key if ... in key else (*key, ...)
+    if found := viewed(view, lambda array: [array[key]]):
+        return found[0]
+    shape = np.broadcast_to(0, view.shape)[key].shape  # It is empty.
+    return View(view.buffer, 0, shape, dense_strides(shape))

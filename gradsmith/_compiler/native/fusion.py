@@ -141,7 +141,8 @@ def _bounded(maps: list[Map]) -> Iterator[list[Map]]:
     size = maps[0].writes[0].size
     most = _LINES_OF_LOOP if size > _SMALL else _LINES_OF_SMALL_LOOP
     group: list[Map] = []
-    lines, streams, known = 0, 0, set()
+    known: set[View] = set()
+    lines = streams = 0
     for step in maps:
         if (lines >= most or streams >= _STREAMS) if size > 1 else lines >= _LINES_OF_SCALARS:
             yield group
@@ -155,7 +156,7 @@ def _bounded(maps: list[Map]) -> Iterator[list[Map]]:
 
 def _loaded(group: list[Any]) -> list[View]:
     written: set[View] = set()
-    loaded = {}
+    loaded: dict[View, None] = {}
     for step in group:
         loaded.update({view: None for view in step.reads if view not in written})
         written.update(step.writes)

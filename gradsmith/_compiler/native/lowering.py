@@ -146,6 +146,14 @@ def _reduction(builder: Builder, call: Call) -> bool:
     return True
 
 
+def _ties(builder: Builder, call: Call) -> bool:
+    source, extremes, dim = call.arguments
+    kept = builder.reshaped(builder.view(extremes), _kept_shape(source.shape, dim))
+    formula = binary("({0} == {1}) | ({0} != {0})", np.dtype(bool))
+    builder.map(formula, [builder.view(source), kept], [builder.define(call.outputs[0])])
+    return True
+
+
 def _slice_backward(builder: Builder, call: Call) -> bool:
     source, key, result = builder.view(call.arguments[0]), call.argument("key"), call.outputs[0]
     target = builder.define(result)
@@ -222,6 +230,7 @@ _RULES: dict[str, Callable[[Builder, Call], bool]] = {
     "_slice_backward": _slice_backward,
     "_slice_put": _slice_put,
     "_spread": _spread,
+    "_ties": _ties,
     "add": _add,
     "cat": _join,
     "flip": _flip,

@@ -39,19 +39,20 @@ def _check_duplicates(catalog: Catalog, report: Report) -> None:
     by_name: dict[str, Entry] = {}
     by_arguments: dict[object, Entry] = {}
     for entry in catalog.entries:
-        schema, span = entry.schema, entry.name.whole
+        schema, text = entry.schema, entry.name
         # An overload's function has its name in lower case.
         name = schema.full_name.lower() if schema.overload else schema.name
         arguments = (schema.name, *((a.type, a.name) for a in schema.arguments))
         if (first := by_name.setdefault(name, entry)) is not entry:
             cure = f"remove one, or name an overload, as in `{schema.name}.other(...)`"
-            report.add(span, f"duplicate entry `{schema.full_name}`", _after(first, cure))
+            report.add(text.whole, f"duplicate entry `{schema.full_name}`", _after(first, cure))
         elif (first := by_arguments.setdefault(arguments, entry)) is not entry:
             message = f"`{schema.full_name}` has the arguments of another overload"
-            report.add(span, message, _after(first, "no call could reach it; remove one"))
+            report.add(text.whole, message, _after(first, "no call could reach it; remove one"))
         for alias in entry.aliases:
             if catalog.by_name[alias][0].schema.name != schema.name:
-                report.add(span, f"the alias `{alias}` is another operator's name", "remove it")
+                message = f"the alias `{alias}` is another operator's name"
+                report.add(text.whole, message, "remove it")
 
 
 def _after(first: Entry, cure: str) -> str:

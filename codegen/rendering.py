@@ -31,6 +31,8 @@ _OURS = (
 
 
 def _escaped(text: str) -> str:
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -39,22 +39,31 @@ def copied(node: Tree) -> Tree:
 
 
 def children(node: ast.AST) -> list[Any]:
-    found = []
-    for field in node._fields:
-        value = getattr(node, field, None)
-        if type(value) in _BRANCHES:
-            found.append(value)
-        elif type(value) is list:
-            found += [item for item in value if type(item) in _BRANCHES]
+    found: list[Any] = []
+    _add_children([node], found)
     return found
 
 
 def walk(trees: ast.AST | Iterable[ast.AST]) -> list[Any]:
     found = [trees] if isinstance(trees, ast.AST) else list(trees)
-    for node in found:
-        if type(node) is not ast.Name:
-            found += children(node)
+    _add_children(found, found)  # Each child is in its turn a parent.
     return found
+
+
+def _add_children(parents: list[Any], found: list[Any]) -> None:
+    """The generator's innermost loop."""
+    for node in parents:
+        if type(node) is ast.Name or type(node) is ast.Constant:
+            continue
+        fields = node.__dict__
+        for field in node._fields:
+            value = fields.get(field)
+            if type(value) in _BRANCHES:
+                found.append(value)
+            elif type(value) is list:
+                for item in value:
+                    if type(item) in _BRANCHES:
+                        found.append(item)
 
 
 def substituted(node: Any, names: Mapping[str, ast.expr]) -> Any:

@@ -1,10 +1,11 @@
 """Forward plus backward, compiled: both back ends beside `jax.jit` and `torch.compile`.
 
-    python benchmarks/compilers.py [--jax PYTHON] [--timeout SECONDS] [--only RUNNER] [WORKLOAD ...]
+    python benchmarks/compilers.py [--quick] [--jax PYTHON] [--timeout S] [--only RUNNER] [WORKLOAD ...]
 
 A cell gives eager PyTorch's time over the runner's, and the seconds of the first call with an empty
 cache. Each runs in a process of its own. `--jax` names an interpreter that has JAX, if this one has
-not. It exits with 1 if a result disagrees with PyTorch's.
+not. `--quick` leaves out `torch.compile`, and waits 15 s for a cell and not 120.
+It exits with 1 if a result disagrees with PyTorch's.
 """
 
 from __future__ import annotations
@@ -162,7 +163,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
     parser.add_argument("--jax", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--timeout", type=float, default=120, metavar="SECONDS")
+    parser.add_argument("--timeout", type=float, metavar="S")
+    parser.add_argument("--quick", action="store_true")
     parser.add_argument("--only", action="append", choices=RUNNERS[1:])
     parser.add_argument("--worker", choices=RUNNERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -171,16 +173,17 @@ def main() -> int:
     if options.worker:
         print(json.dumps(measure(options.worker, *options.names)))
         return 0
-    runners, wrong = options.only or RUNNERS[1:], False
+    runners, wrong = options.only or RUNNERS[1 : -1 if options.quick else None], False
+    timeout = options.timeout or (15 if options.quick else 120)
     print(f"{'':12}{'PyTorch':>12}", *[f"{runner:>20}" for runner in runners])
     for name in options.names:
-        eager = run(sys.executable, "torch", name, options.timeout)
+        eager = run(sys.executable, "torch", name, timeout)
         if isinstance(eager, str):
             sys.exit(f"eager PyTorch gave no figure for {name}: {eager}")
         print(f"{name:12}{eager['seconds'] * 1e3:9.2f} ms", end="", flush=True)
         for runner in runners:
             python = options.jax if runner == "jax.jit" else sys.executable
-            found = run(python, runner, name, options.timeout)
+            found = run(python, runner, name, timeout)
             if isinstance(found, str):
                 cell = found
             elif np.allclose(found["sizes"], eager["sizes"], rtol=2e-3):

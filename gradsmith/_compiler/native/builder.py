@@ -1,12 +1,12 @@
 """Collects the steps of a procedure, and knows where each value lies."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler.ir import Graph, Value
+from gradsmith._compiler.ir import Call, Graph, Value
 from gradsmith._compiler.native import support
 from gradsmith._compiler.native.elements import C_TYPES, COPY, Formula
 from gradsmith._compiler.native.steps import Buffer, Map, Routine, Shape, Step, View, dense_strides
@@ -19,6 +19,13 @@ class Builder:
         self.views: dict[Value, View] = {}
         self.uses = Counter(v for graph in graphs for node in graph.nodes for v in node.operands)
         self.uses.update(value for graph in graphs for value in graph.outputs)
+        self.readers: dict[Value, set[str]] = defaultdict(set)  # "" for a scan or the caller.
+        for graph in graphs:
+            for node in graph.nodes:
+                for value in node.operands:
+                    self.readers[value].add(node.operator.name if isinstance(node, Call) else "")
+            for value in graph.outputs:
+                self.readers[value].add("")
         self.owners: set[Value] = set()  # Values of this procedure that have their own buffers.
         self.patches: dict[Value, tuple[View, Any]] = {}  # Zeros but for a view at a key.
         self._copies: dict[View, View] = {}

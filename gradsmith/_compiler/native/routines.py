@@ -15,6 +15,8 @@ from gradsmith._compiler.native.steps import Buffer, View
 _BLAS_FROM = 1 << 18  # Multiplications. Below this, packing costs BLAS more than it gains.
 _LARGE_STRIDED_ROWS = 1 << 12  # NumPy is faster across rows that are not contiguous.
 _MOST_SCRATCH = 1 << 22  # Elements for each worker. NumPy's kernels work in blocks.
+_WIDEST_POOL = 1 << 14  # A row of choices lies on the stack.
+_WEIGHTS_FOR_POINT = 256  # With more, one product over the whole batch beats one for each image.
 _QUERIES_PER_BLOCK = 64
 
 
@@ -194,7 +196,9 @@ def _attention(builder: Builder, call: Call) -> bool:
     (queries, depth), (keys, width) = query.shape[-2:], value.shape[-2:]
     padded = keys + -keys % 32 + 16
     room = padded * (depth + width + 2 * _QUERIES_PER_BLOCK)
-    if call.argument("mask") is not None or builder.in_loop or room > _MOST_SCRATCH:
+    if call.argument("mask") is not None or room > _MOST_SCRATCH:
+        return False
+    if is_forward and builder.readers[call.outputs[1]] - {"_attention_backward"}:
         return False
     leading = (query.shape[0], math.prod(query.shape[1:-2]))
 
@@ -232,7 +236,10 @@ def _attention(builder: Builder, call: Call) -> bool:
 
 def _geometry(call: Call, size: Any, output: Any, kernel: Any) -> dict[str, int]:
     """A window over one axis is one over an image of one row."""
-    options = {name: call.argument(name) for name in ("stride", "padding", "dilation")}
+    named: list[str] = [
+        name for name in ("stride", "padding", "dilation") if name in call.operator.names
+    ]
+    options = {name: call.argument(name) for name in named}
     options.update(size=size, output=output, kernel=kernel)
     pairs = {name: (int(name != "padding"), *sizes)[-2:] for name, sizes in options.items()}
     return {
@@ -262,6 +269,8 @@ def _convolution(builder: Builder, call: Call) -> bool:
     room += -room % 16
     if room > _MOST_SCRATCH or any(value.dtype != first.dtype for value in call.operands):
         return False
+    if points * _WEIGHTS_FOR_POINT < filters * taps:
+        return False
     tasks = min(8, tasks_for(output.size * taps // 4, samples))
     partial = [_scratch(tasks * weight.size, first.dtype)] * (result is weight)
     bias = call.argument("bias") if name == "_convolution" else None
@@ -285,7 +294,7 @@ def _max_pool(builder: Builder, call: Call) -> bool:
     image, choice = (
         (call.operands[0], call.outputs[1]) if is_forward else (call.outputs[0], call.operands[1])
     )
-    if len(kernel) > 2 or choice.dtype != np.uint8:
+    if len(kernel) > 2 or choice.dtype != np.uint8 or choice.shape[-1] > _WIDEST_POOL:
         return False
     if not is_forward and call.operands[0].shape != choice.shape:
         return False
@@ -297,6 +306,26 @@ def _max_pool(builder: Builder, call: Call) -> bool:
         planes=planes,
         tasks=tasks_for(8 * choice.size * math.prod(kernel), planes),
         **_geometry(call, image.shape[-len(kernel) :], choice.shape[-len(kernel) :], kernel),
+    )
+    return True
+
+
+def _avg_pool(builder: Builder, call: Call) -> bool:
+    kernel, transposed = call.argument("kernel_size"), call.operator.name != "_avg_pool"
+    image, means = (*call.operands, *call.outputs)[:: -1 if transposed else 1]
+    if len(kernel) > 2:
+        return False
+    planes = math.prod(image.shape[: -len(kernel)])
+    builder.routine(
+        "avg_pool",
+        [builder.dense(call.operands[0])],
+        _results(builder, call),
+        transposed=transposed,
+        divisor=call.argument("divisor") or 0,
+        counts_padding=call.argument("count_include_pad"),
+        planes=planes,
+        tasks=tasks_for(8 * means.size * math.prod(kernel), planes),
+        **_geometry(call, image.shape[-len(kernel) :], means.shape[-len(kernel) :], kernel),
     )
     return True
 
@@ -341,6 +370,7 @@ RULES: dict[str, Callable[[Builder, Call], bool]] = {
     **_each("_attention _attention_backward", _attention),
     **_each("_convolution _convolution_transposed _convolution_weight", _convolution),
     **_each("_max_pool _spread_chosen", _max_pool),
+    **_each("_avg_pool _avg_pool_backward", _avg_pool),
     **_each("embedding _add_rows index _index_backward", _lookup),
     **_each("index_select _index_select_backward", _lookup),
     "linear": _linear,

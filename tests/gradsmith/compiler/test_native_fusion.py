@@ -1,11 +1,13 @@
 """Seeded random programs of views, broadcasts, writes and reductions, at sizes that are cut up."""
 
+import importlib
 import os
 
 import numpy as np
 import pytest
 
 import gradsmith as gs
+from codegen.cli import main
 from gradsmith._compiler import api, native
 
 SEEDS = int(os.environ.get("GRADSMITH_TEST_SEEDS", 10))
@@ -94,3 +96,38 @@ def test_an_unrolled_recurrence_shares_its_loops():
         return source_of(loss, 16, 16).count("KERNEL int loop")
 
     assert unrolled(240) <= unrolled(60) + 2
+
+
+PACK = """
+imports: ["import numpy as np", "import ramp_kernels"]
+
+ramps:
+  - name: ramp(Tensor self, float knee=1.0, bool mirrored=False) -> Tensor
+    forward: |
+      x = -self if mirrored else self
+      return np.where(x > knee, x - knee, 0)
+    self: |
+      return where(result > 0, -grad if mirrored else grad, 0)
+    kind: pointwise
+
+  - name: cube(Tensor self) -> Tensor
+    forward: ramp_kernels.cube(self)
+    composite: self * self * self
+    self: 3 * grad * self * self
+    kind: pointwise
+"""
+
+
+def test_a_packs_pointwise_operators_fuse(tmp_path, monkeypatch):
+    (tmp_path / "ops.yaml").write_text(PACK)
+    (tmp_path / "ramp_kernels.py").write_text("def cube(x):\n    return x**3\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not main([str(tmp_path / "ops.yaml"), "--out", str(tmp_path / "ramps")])
+    ramps = importlib.import_module("ramps")
+    ramp, cube = ramps.ramp, ramps.cube
+    compiled = gs.compile(lambda x: cube(ramp(x, 0.5, True)).sum(), backend="c", fullgraph=True)
+    x = gs.tensor([-2.5, 0.0, 3.0], requires_grad=True)
+    value = compiled(x)
+    value.backward()
+    assert (value.item(), x.grad.tolist()) == (8, [-12, 0, 0])
+    assert "numpy_forward" not in compiled.source() and "numpy_backward" not in compiled.source()

@@ -12,6 +12,7 @@ import pytest
 
 import gradsmith as gs
 from gradsmith._compiler import api, native
+from gradsmith._compiler.native import support, toolchain
 from gradsmith.nn import functional as F
 from runtime.registry import ops
 
@@ -116,6 +117,11 @@ PROGRAMS = {
     "causal_attention": (heads, [(2, 70, 72)]),
     "attention": (F.scaled_dot_product_attention, [(2, 5, 7), (2, 33, 7), (2, 33, 3)]),
     "windows": (windows, [(9, 4, 23, 18), (33, 4, 3, 3), (33,), (6, 2, 2, 3)]),
+    "averages": (
+        lambda x: [F.avg_pool2d(x, (3, 4), (2, 3), 1, True, counts) for counts in (True, False)]
+        + [F.avg_pool2d(x, 2, divisor_override=3), F.avg_pool1d(x[0], 3, 2, ceil_mode=True)],
+        [(2, 3, 10, 12)],
+    ),
     "signals": (
         lambda x, k: F.max_pool1d(F.conv_transpose1d(x, k, stride=2, output_padding=1), 3),
         [(2, 3, 11), (3, 4, 3)],
@@ -229,3 +235,42 @@ def test_results_do_not_depend_on_the_number_of_threads():
         for count in "12"
     }
     assert len(printed) == 1
+
+
+def test_products_and_threads_need_no_openblas():
+    tools = toolchain.find()
+    support.library(tools).gs_connect(None, None, None, None, 2)
+    try:
+        for name in ("layers", "sums"):
+            function, shapes = PROGRAMS[name]
+            assert_as_eager(function, draw(np.float32, *shapes))
+    finally:
+        support.library.cache_clear()
+        support.library(tools)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tanh_is_accurate_near_zero_and_far_from_it(dtype):
+    x = np.concatenate([np.geomspace(1e-30, 1, 20_000), np.linspace(-25, 25, 100_001)]).astype(
+        dtype
+    )
+    got = gs.compile(gs.tanh, backend="c")(gs.tensor(x)).numpy()
+    np.testing.assert_array_max_ulp(got, np.tanh(x.astype(np.longdouble)).astype(dtype), 3)
+
+
+def test_pooling_breaks_ties_and_follows_nan_as_eager_mode_does():
+    x = np.random.default_rng(0).choice(
+        [0, 1, -np.inf, np.nan], (2, 3, 9, 20), p=[0.4, 0.2, 0.3, 0.1]
+    )
+    assert_as_eager(lambda x: (F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1)), [x])
+
+
+def test_rows_with_infinities_and_nan_behave_as_in_eager_mode():
+    inf = np.inf
+    x = np.array([[0, -inf, 1], [-inf] * 3, [inf, 0, inf], [np.nan, 0, 1], [1e300, 0, -1e300]])
+    with np.errstate(all="ignore"):
+        for function in (gs.softmax, gs.log_softmax, gs.logsumexp, gs.amax):
+            compiled = gs.compile(function, backend="c")
+            got, expected = (results(lambda x, f=f: f(x, 1), [x]) for f in (compiled, function))
+            for pair in zip(got, expected, strict=True):
+                np.testing.assert_allclose(*pair, 1e-14, 1e-15, err_msg=function.__name__)

@@ -89,6 +89,7 @@ def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywo
     else:
         schema = f"{entry}(Tensor[] tensors) -> Tensor[]"
         call = Operator(schema, None, {"tensors": "Tensor[]"}, returns=list, forward=forward)
+        call.foreign = function, arguments, keywords
         payloads = [tensor._payload for tensor in dispatch.general_call(call, [given])]
     edges = [tensor._edge for tensor in given if tensor._edge is not None and mode.enabled]
     if (edges or is_boxed) and _holds_object(layout[0]):

@@ -20,6 +20,7 @@ class Operator:
     """One overload. Its generated `function` handles the common case, and `dispatch` any other."""
 
     general_call: ClassVar[Any]  # Set by `runtime.dispatch`.
+    foreign: Any = None  # For a formula's opaque call: the function, its arguments and keywords.
 
     def __init__(
         self,

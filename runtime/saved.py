@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runtime import memory
-from runtime.boxes import Box
+from runtime.boxes import Box, Symbolic
 from runtime.dtypes import NUMBERS
 from runtime.graph import Node
 from runtime.ownership import as_array, root_of
@@ -84,6 +84,8 @@ def tensors(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
                 edges[name] = [node.output(index) for index in range(len(value))]
             listed = edges.get(name) or [None] * len(value)
             value = [v if v is None else make(v, e) for v, e in zip(value, listed, strict=True)]
+        elif isinstance(value, Symbolic):
+            pass
         elif value is not None and type(value) not in NUMBERS:
             if name in node.outputs and value.dtype.kind in "fc":
                 edges[name] = node.output(node.outputs.index(name))

@@ -6,6 +6,7 @@ from typing import Any
 
 from runtime.forward_mode import has_tangent
 from runtime.recording import mode
+from runtime.registry import ops
 from runtime.tensor import Tensor
 
 
@@ -21,6 +22,14 @@ def values_of(tensor: Tensor, purpose: str) -> Any:
         return box.concrete(purpose)
     note_unseen(tensor, purpose)
     return tensor._array
+
+
+def picked(whole: Tensor, indices: list[Any]) -> Tensor:
+    """`whole[indices]`, where integers would have given a view had a trace not hidden them."""
+    row = ops.index(whole, indices)
+    if hasattr(mode.interceptor, "picked"):
+        mode.interceptor.picked(row, whole, indices)
+    return row
 
 
 def note_unseen(tensor: Tensor | None, purpose: str) -> None:

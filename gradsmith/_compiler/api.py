@@ -57,7 +57,7 @@ def compile(
     def compiled(*arguments: Any, **keywords: Any) -> Any:
         return cache.call(arguments, keywords)
 
-    compiled.source = cache.source  # type: ignore[attr-defined]
+    vars(compiled)["source"] = cache.source
     return compiled
 
 
@@ -195,7 +195,8 @@ def _signature(given: Any) -> tuple[list[Tensor], list[int], bool, Any]:
     """The inputs, those that are plain ndarrays, whether any is wrapped, and a key for the call."""
     leaves = _trees.leaves(given)
     numpy = not any([isinstance(leaf, Tensor) for leaf in leaves])
-    inputs, borrowed, key = [], [], [_structure(given)]
+    inputs: list[Tensor] = []
+    borrowed, key = [], [_structure(given)]
     for leaf in leaves:
         if not is_traced(leaf, numpy):
             key.append(

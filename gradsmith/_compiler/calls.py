@@ -12,6 +12,7 @@ from gradsmith._compiler import ir, passes
 from gradsmith._compiler.capture import Capture, Leaf
 from gradsmith._compiler.derivation import derived, gradients, undrawn
 from gradsmith._compiler.guards import guard_of
+from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.primitives import SizeChanged
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith.func import _trees
@@ -31,7 +32,12 @@ class Variant:
     """The code for one choice of the outputs that get a cotangent."""
 
     def __init__(self, trace: Trace, seeded: tuple[bool, ...], examples: Sequence[Any]) -> None:
-        program, reached = derived(trace.graph, examples, trace.wanted, seeded, trace.skips_missing)
+        try:
+            program, reached = derived(
+                trace.graph, examples, trace.wanted, seeded, trace.skips_missing
+            )
+        except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
+            raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
         self.executable = trace.backend(passes.simplified_program(program))
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
@@ -119,7 +125,10 @@ class Trace:
                 return self.variant
             with undrawn(self.graph):
                 self.variant.forward(*arrays)  # Its checks must hold for an example.
-            self.variants[seeded] = Variant(self, seeded, arrays)
+            try:
+                self.variants[seeded] = Variant(self, seeded, arrays)
+            except Untraceable:  # Such passes go on being replayed.
+                self.variants[seeded] = self.variant
         self.variant = variant = self.variants[seeded]
         self.seeded = variant.seeded
         return variant
@@ -186,6 +195,8 @@ class CompiledBackward(Node):
             if seeded != variant.seeded:  # Zeros in place of the others could meet an infinity.
                 trace.seeded = seeded
                 return self._slowly(grad, wanted)
+        if mode.strong_zero:
+            return self._slowly(grad, wanted)
         try:
             grads = variant.backward(*saved[0], *seeds)
         except SizeChanged:

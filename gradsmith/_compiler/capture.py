@@ -20,7 +20,7 @@ from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from gradsmith.func._reverse import Variable
 from runtime.generator import default_generator
-from runtime.graph import rebind
+from runtime.graph import AccumulateGrad, rebind
 from runtime.ownership import root_of
 from runtime.recording import mode, switched
 from runtime.registry import ops
@@ -101,7 +101,7 @@ class _Attempt:
         self.leaves = _trees.leaves(given)
         self.numpy = not any(isinstance(leaf, Tensor) for leaf in self.leaves)
         fixed = [leaf for leaf in self.leaves if not is_traced(leaf, self.numpy)]
-        shared = [default_generator(), random.random.__self__, np.random]  # type: ignore
+        shared = [default_generator(), getattr(random.seed, "__self__", None), np.random]
         self.around = around = Surroundings([function, *fixed, *extra, *shared])
         self.tracer = tracer = Tracer([place.value for place in around.tensors], self.numpy)
         for place in around.tensors:
@@ -174,6 +174,14 @@ class _Attempt:
         boxes += tracer.inputs.values()
         holders = [*variables, *captured]
         written = [at for at, t in enumerate(holders) if t._box not in (None, boxes[at])]
+        for at, (variable, tensor) in enumerate(zip(variables, inputs, strict=True)):
+            if at not in written and (variable._edge is None) != (tensor._edge is None):
+                raise Untraceable("it changes requires_grad of an argument; do that first", start)
+        if any(
+            type(tensor._edge) is AccumulateGrad and tensor._edge.seq > tracer.level
+            for tensor in outputs
+        ):
+            raise Untraceable("it returns a new leaf that requires grad", start)
         if any(holders[at].shape != boxes[at].shape for at in written):
             raise Untraceable("it changes the shape of an input in place", start)
         if any(key not in tracer.captured for key in self._written_bases()):

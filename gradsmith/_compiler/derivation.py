@@ -35,6 +35,29 @@ def gradients(
     return [found.get(variable._edge) for variable in variables]
 
 
+class Names:
+    """Carries the user's names over to a replay, and on to the gradients of what they name."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self.named: list[tuple[str, Tensor]] = []
+
+    def note(self, value: ir.Value, result: Any) -> None:
+        if value.name is not None and isinstance(result, Tensor):
+            self.tracer.lifted(result)._box.value.suggest_name(value.name)
+            self.named.append((value.name, result))
+
+    def gradients(
+        self, outputs: Any, seeds: Any, variables: Sequence[Tensor], create_graph: bool
+    ) -> list[Tensor | None]:
+        others = [tensor for _, tensor in self.named]
+        grads = gradients(outputs, seeds, [*variables, *others], create_graph)
+        for (name, _), grad in zip(self.named, grads[len(variables) :], strict=True):
+            if grad is not None:
+                grad._box.value.suggest_name(f"grad_{name}")
+        return grads[: len(variables)]
+
+
 class undrawn:
     """Lets a block run a graph's random calls, and leaves the generators as they were."""
 
@@ -65,13 +88,9 @@ def derived(
     calls follow the rule of `strong_zero`.
     """
     tracer = Tracer()
-    tracer.origins = origins = {}
-    named: list[tuple[str, Tensor]] = []
-
-    def seen(value: ir.Value, result: Any) -> None:
-        if value.name is not None and isinstance(result, Tensor):
-            tracer.lifted(result)._box.value.suggest_name(value.name)
-            named.append((value.name, result))
+    origins: dict[Node, ir.Origin | None] = {}
+    tracer.origins = origins
+    names = Names(tracer)
 
     def located(node: Node, run: Callable[[], Any]) -> Any:
         tracer.origin = origins.get(node, tracer.origin)
@@ -82,9 +101,9 @@ def derived(
     with undrawn(graph), tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
         inputs = list(map(tracer.variable, examples, wanted))
         for value, tensor in zip(graph.inputs, inputs, strict=True):
-            seen(value, tensor)
+            names.note(value, tensor)
         whole = ir.Graph(graph.inputs, graph.nodes, (*graph.outputs, *drawn_values(graph)))
-        outputs = [tracer.lifted(output) for output in replay(whole, inputs, seen=seen)]
+        outputs = [tracer.lifted(output) for output in replay(whole, inputs, seen=names.note)]
         forward = ir.Graph(_values(inputs), tuple(tracer.root.nodes), _values(outputs))
         roots = [output for output, flag in zip(outputs, seeded, strict=False) if flag]
         if not roots:
@@ -93,11 +112,8 @@ def derived(
             tracer.variable(np.ones([*map(example_of, r.shape)], r._box.dtype), False, r._box.shape)
             for r in roots
         ]
-        grads = gradients(roots, seeds, [*inputs, *(tensor for _, tensor in named)], False)
-        for (name, _), grad in zip(named, grads[len(inputs) :], strict=True):
-            if grad is not None:
-                grad._box.value.suggest_name(f"grad_{name}")
-        found = {at: grad for at, grad in enumerate(grads[: len(inputs)]) if grad is not None}
+        grads = names.gradients(roots, seeds, inputs, False)
+        found = {at: grad for at, grad in enumerate(grads) if grad is not None}
     nodes = tuple(tracer.root.nodes[len(forward.nodes) :])
     backward = ir.Graph(_values(seeds), nodes, _values([*found.values()]))
     return ir.Program(forward, backward), tuple(found)

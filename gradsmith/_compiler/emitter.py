@@ -23,6 +23,7 @@ from gradsmith._compiler.spelling import (
     TIGHT,
     Text,
     called,
+    dtype_name,
     infix,
     is_double,
     literal,
@@ -206,7 +207,7 @@ class Emitter:
             return Text(f"{part}.copy()" if value in life.copied else part)
         if template is not None and template.ufunc:
             inputs = self.inputs(node, template)
-            if not all([self.is_float(v) or type(v) is ir.Size for v in node.operands]):
+            if not all(map(self._may_be_number, node.operands)):
                 if template.ufunc == "negative":
                     return Text(f"-{inputs[0].at(TIGHT)}", SIGN)
                 if template.ufunc in INFIX:
@@ -224,6 +225,11 @@ class Emitter:
         if template is None:
             return called(self.function(node), *arguments)
         return Text(self.filled(node, template, arguments), TIGHT if template.is_tight else LOOSE)
+
+    def _may_be_number(self, value: ir.Value) -> bool:
+        """Whether Python's own arithmetic could be what an operator means for this value."""
+        is_literal = value.constant is not None and is_double(value)
+        return is_literal or self.is_float(value) or type(value) is ir.Size
 
     def _put(self, node: ir.Call, life: Liveness, at: int) -> None:
         whole, where, part = node.arguments[:3]
@@ -278,6 +284,7 @@ class Emitter:
             body.inputs[:count], node.arguments, body.outputs, node.outputs, strict=False
         ):
             output.suggest_name(value.name)
+            last.suggest_name(value.name and f"next_{value.name}")
             text = self.held(first)
             if value in inside.puts and last in inside.owned and inside.uses[last] == 1:
                 owned.append(value)
@@ -287,7 +294,7 @@ class Emitter:
         self.settle()
         for value, row in zip(node.outputs[count:], body.outputs[count:], strict=True):
             value.suggest_name(row.name and f"{row.name}_steps")
-            shape, dtype = literal(value.shape, self.text), self.foreign(value.dtype)
+            shape, dtype = literal(value.shape, self.text), dtype_name(value.dtype)
             self.assign(value, called("np.empty", shape, dtype))
         given = [self.held(value) for value in node.arguments[count:]]
         step = self.name("step")

@@ -53,11 +53,11 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     try:
         with switched(enabled=True, **quiet):
             found = capture(fn, (tuple(given), {}), inputs, naming=True)
+        for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
+            object.__setattr__(value, "name", name)
+        graph, turn, receivers = _whole(found, inputs)
     except Untraceable as refusal:
         raise RuntimeError(f"export: it cannot be traced: {refusal}") from refusal.__cause__
-    for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
-        object.__setattr__(value, "name", name)
-    graph, turn, receivers = _whole(found, inputs)
     return _formatted(_module(fn, graph, turn, receivers))
 
 
@@ -193,7 +193,7 @@ def _module(fn: Any, graph: ir.Graph, turn: ir.Node, receivers: Sequence[int]) -
         + "\n".join([*head, *emitter.lines]),
         _CHECKED,
         readable.REQUIRE * emitter.checks,
-        *emitter.helpers,
+        *map(ast.unparse, emitter.helpers.values()),
         *(ast.unparse(ast.fix_missing_locations(tree)) for tree in vendor.definitions),
     ]
     return "\n\n".join(part for part in parts if part) + "\n"

@@ -74,7 +74,7 @@ def _slice(node: ir.Call, makers: Makers) -> Simpler:
 
 def _negative(node: ir.Call, makers: Makers) -> Simpler:
     maker = _made_by(node.operands[0], makers, "neg")
-    return maker and maker.operands[0]
+    return None if maker is None else maker.operands[0]
 
 
 def _product(node: ir.Call, makers: Makers) -> Simpler:
@@ -124,7 +124,7 @@ def _without_repeats(node: ir.Call, makers: Makers) -> Simpler:
         maker = _made_by(value, makers, *_REPEATS)
         if maker is not None and not maker.operands[0].shape:
             if any(other.shape == shape and other is not value for other in node.operands):
-                return [ir.substituted(node, {value: maker.operands[0]})]  # type: ignore[list-item]
+                return [ir.substituted(node, {value: maker.operands[0]})]
     return None
 
 

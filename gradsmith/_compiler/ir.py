@@ -196,8 +196,9 @@ def values_in(arguments: Iterable[Any], kind: Any = Value) -> list[Any]:
         if isinstance(item, kind):
             found.append(item)
         elif isinstance(item, _NESTS):
-            inside = (item.start, item.stop, item.step) if type(item) is slice else item
-            found += values_in(inside, kind)
+            nest: Any = item
+            parts = (nest.start, nest.stop, nest.step) if type(item) is slice else nest
+            found += values_in(parts, kind)
     return found
 
 
@@ -213,7 +214,7 @@ def key_of(argument: Any) -> Any:
     return kind, repr(argument) if isinstance(argument, float | complex | np.inexact) else argument
 
 
-def substituted(node: Node, replacements: Mapping[Value, Value]) -> Node:
+def substituted(node: Any, replacements: Mapping[Value, Value]) -> Any:
     """The node, reading other values."""
     if replacements.keys().isdisjoint(node.operands):
         return node

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from gradsmith._compiler import ir, primitives
 from gradsmith._compiler.primitives import built_in, label
@@ -78,13 +79,13 @@ class Liveness:
 def with_patches(graph: ir.Graph) -> ir.Graph:
     """Add the gradient of a slice or an index into its region, so that loops cost linear time."""
     uses = Counter([*graph.outputs, *(value for node in graph.nodes for value in node.operands)])
-    sparse: dict[ir.Value, ir.Call] = {}
+    sparse: dict[ir.Value, Any] = {}
     merged, nodes = set(), []
     for node in graph.nodes:
         name = label(node.operator) if isinstance(node, ir.Call) else ""
         if name in ("_slice_backward", "_index_backward") and node.arguments[1]:
             if uses[node.outputs[0]] == 1:
-                sparse[node.outputs[0]] = node  # type: ignore[assignment]
+                sparse[node.outputs[0]] = node
         elif name == "add.Tensor" and node.arguments[2] == 1:
             left, right = node.operands
             total, part = (left, right) if right in sparse else (right, left)
@@ -96,4 +97,17 @@ def with_patches(graph: ir.Graph) -> ir.Graph:
                 values, _, where = maker.arguments
                 node = ir.Call(operator, (total, where, values), node.outputs, maker.origin)
         nodes.append(node)
-    return ir.Graph(graph.inputs, tuple(n for n in nodes if n not in merged), graph.outputs)
+    kept = (part for node in nodes if node not in merged for part in _as_put(node))
+    return ir.Graph(graph.inputs, tuple(kept), graph.outputs)
+
+
+def _as_put(node: ir.Node) -> list[ir.Node]:
+    """The gradient of a slice that is added to nothing is a write into zeros."""
+    if isinstance(node, ir.Scan) or label(node.operator) != "_slice_backward":
+        return [node]
+    (values, shape, key), (result,) = node.arguments, node.outputs
+    zeros = ir.Value(result.shape, result.dtype, name=result.name)
+    return [
+        ir.Call(built_in("full"), (shape, 0, result.dtype), (zeros,), node.origin),
+        ir.Call(built_in("_slice_put"), (zeros, key, values), node.outputs, node.origin),
+    ]

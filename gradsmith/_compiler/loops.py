@@ -9,7 +9,7 @@ import numpy as np
 
 from gradsmith._compiler import ir, numpy_backend, passes
 from gradsmith._compiler.capture import check_history
-from gradsmith._compiler.derivation import gradients
+from gradsmith._compiler.derivation import Names
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.replay import replay
 from gradsmith._compiler.surroundings import Surroundings
@@ -85,16 +85,18 @@ class ScanBackward(Node):
 
         def step(carries: list[Tensor], given: list[Tensor]) -> list[Tensor]:
             inputs = [*given[:split], *arguments[split:]]
-            chosen = [*moving, *summed, *rows]
+            chosen, names = [*moving, *summed, *rows], Names(mode.interceptor)
+            for value, tensor in zip(loop.body.inputs[:split], inputs, strict=False):
+                tensor._box.value.suggest_name(value.name)
             with switched(enabled=True):
                 inputs = [t if create_graph else make(t._box.detached()) for t in inputs]
                 for at in chosen:
                     inputs[at] = variable = ops.clone(inputs[at])
                     variable._edge = variable._edge or source_of(variable._box)
-                outputs = replay(loop.body, inputs)
+                outputs = replay(loop.body, inputs, seen=names.note)
             roots = [outputs[at] for at in (*moving, *seeded)]
             seeds = [*carries[: len(moving)], *given[split:]]
-            found = gradients(roots, seeds, [inputs[at] for at in chosen], create_graph)
+            found = names.gradients(roots, seeds, [inputs[at] for at in chosen], create_graph)
             parts = [
                 ops.zeros_like(inputs[at]) if grad is None else grad
                 for at, grad in zip(chosen, found, strict=True)

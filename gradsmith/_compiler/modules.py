@@ -22,6 +22,15 @@ class CompiledModule(Module):
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self._cache.call(arguments, keywords)
 
+    def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        """The module's own, so that a checkpoint does not depend on whether it was compiled."""
+        if keywords.get("prefix"):
+            return super().state_dict(*arguments, **keywords)
+        return self.module.state_dict(*arguments, **keywords)
+
+    def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.module.load_state_dict(*arguments, **keywords)
+
     def source(self) -> str:
         """The code that the last compiled call ran."""
         return self._cache.source()

@@ -101,7 +101,8 @@ class _Rewriter:
             same = given if given.constant is not None else first.setdefault(given, value)
             if same is not value:
                 inner.replaced[value] = same
-        body, stacked = inner.rewritten(node.body), {}  # type: ignore[var-annotated]
+        body = inner.rewritten(node.body)
+        stacked: dict[ir.Value, ir.Value] = {}
         for row, output in zip(
             body.outputs[node.carries :], node.outputs[node.carries :], strict=True
         ):
@@ -125,7 +126,7 @@ class _Rewriter:
             return self._replace(node.outputs, (simpler,))
         if simpler is not None:
             for part in simpler:
-                self._add(ir.substituted(part, self.replaced), nodes)  # type: ignore[arg-type]
+                self._add(ir.substituted(part, self.replaced), nodes)
             return
         key = ir.key_of(node.arguments)
         earlier = self.calls.setdefault((node.operator, key), node)

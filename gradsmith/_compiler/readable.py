@@ -7,6 +7,7 @@ import builtins
 import itertools
 import keyword
 import re
+import sys
 import textwrap
 import unicodedata
 from collections import defaultdict
@@ -23,6 +24,7 @@ from gradsmith._compiler.templates import Template
 from gradsmith._compiler.vendoring import Vendor, names_in
 from runtime.errors import BadValue
 from runtime.operator import Operator
+from runtime.tensor import Tensor
 
 LARGEST_CONSTANT = 4096  # Elements. Anything larger becomes an argument.
 _RESERVED = {
@@ -62,7 +64,7 @@ class Readable(Emitter):
         self.small: list[str] = []  # The statements that define constants.
         self.large: list[tuple[str, ir.Value, str]] = []  # Each with the line that first reads it.
         self.functions: dict[Operator, str] = {}
-        self.helpers: list[str] = []
+        self.helpers: dict[str, Any] = {}  # Definitions, by their text without a name.
         self.templates: dict[Any, Template] = {}
         self.origin: ir.Origin | None = None
         self.quoted = ""
@@ -103,18 +105,42 @@ class Readable(Emitter):
 
     def function(self, node: ir.Call) -> str:
         operator = node.operator
-        if operator.source is None:
-            raise BadValue(
-                f"export: the gradient of {operator.name} calls code that is not in the table, so "
-                "its source cannot be copied. Give that call an entry of its own."
-            )
         if operator not in self.functions:
-            name = self.functions[operator] = "_" + self.name(f"{operator.name}_forward")
-            parameters, body, imports = operator.source
-            text = f"def {name}({', '.join(parameters)}):\n{textwrap.indent(body, '    ')}"
-            tree = self.vendor.resolved(ast.parse(text), names_in("", "\n".join(imports)))
-            self.helpers.append(ast.unparse(tree))
+            parameters, body, imports = operator.source or self._foreign_source(operator)
+            text = f"def f({', '.join(parameters)}):\n{textwrap.indent(body, '    ')}"
+            tree = self.vendor.resolved(ast.parse(text), names_in("", "\n".join(imports))).body[0]
+            key = ast.unparse(tree)
+            if key not in self.helpers:
+                role = "forward" if operator.source else "backward"
+                tree.name = "_" + self.name(f"{operator.name}_{role}")
+                self.helpers[key] = tree
+            self.functions[operator] = self.helpers[key].name
         return self.functions[operator]
+
+    def _foreign_source(self, operator: Operator) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
+        """What a formula's call into other code would be as a `forward`."""
+        function, arguments, keywords = operator.foreign
+        name = getattr(function, "__name__", "")
+        modules = getattr(function, "__module__", None) or "", "scipy.special", "numpy"
+        homes = [home for home in modules if getattr(sys.modules.get(home), name, None) is function]
+        if not homes:
+            raise BadValue(f"export: cannot find the source of {function!r}, in {operator.name}")
+        home = re.sub(r"^((?:numpy|scipy)\b.*?)\._.*", r"\1", homes[0])
+        home = home if getattr(sys.modules[home], name, None) is function else homes[0]
+        places = itertools.count()
+
+        def other(item: Any) -> Text:
+            is_tensor = isinstance(item, Tensor)
+            return Text(f"np.asarray(arrays[{next(places)}])") if is_tensor else self.foreign(item)
+
+        given = [literal(item, other).code for item in arguments]
+        given += [f"{key}={literal(item, other)}" for key, item in keywords.items()]
+        body = (
+            f"found = {home}.{name}({', '.join(given)})\n"
+            "return [np.asarray(x) for x in (found if isinstance(found, tuple | list) else [found])]"
+        )
+        self.taken.add(home.partition(".")[0])
+        return ("arrays",), body, (f"import {home}",)
 
     def filled(self, node: ir.Call, template: Template, arguments: list[Any]) -> str:
         """The names in a template are those of its own table, so they are resolved first."""

@@ -32,7 +32,7 @@ def replay(
         if tracer is not None:
             tracer.origin = node.origin
         if drawn is not None and node.is_random:
-            results = [drawn[value] for value in node.outputs]
+            results: Sequence[Any] = [drawn[value] for value in node.outputs]
         else:
             results = _results(node, ir.mapped(node.arguments, read), tracer)
         for value, result in zip(node.outputs, results, strict=False):
@@ -58,7 +58,8 @@ def _results(node: ir.Node, arguments: Any, tracer: Tracer | None) -> Sequence[A
         return []  # The call that it follows makes it anew.
     if operator is primitives.REQUIRE:
         if tracer is not None:
-            tracer.sizes.compared(*arguments, by_user=True)
+            left, relation, right = arguments
+            tracer.sizes.compared(left, relation, right, by_user=True)
         return []
     if operator in (primitives.EXTENT, primitives.COMPUTE):
         return [operator.forward(*arguments)]

@@ -83,6 +83,9 @@ class Symbol(Symbolic):
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     __hash__ = object.__hash__
 
+    def conjugate(self) -> Symbol:
+        return self
+
     def __neg__(self) -> Any:
         return 0 - self
 
@@ -138,6 +141,7 @@ class Sizes:
         self.count = 0
 
     def computed(self, left: Any, sign: str, right: Any) -> Any:
+        self._outside_loops()
         for one, other in ((left, right), (right, left)):
             if type(other) is int and (sign, other) in (("*", 1), ("+", 0)):
                 return one
@@ -165,6 +169,7 @@ class Sizes:
             coincidence = mode.current_pass is not None and _grown(left) != _grown(right)
             if not equal or coincidence:
                 return relation == "!="
+        self._outside_loops()
         assumed = relation if holds else _OPPOSITE[relation]
         self.tracer.emit(primitives.REQUIRE, recorded((left, assumed, right)), ())
         if assumed == "==":
@@ -190,6 +195,7 @@ class Sizes:
         symbols = ir.values_in([*(box.shape for box in boxes), *arguments], Symbol)
         if not (symbols or masks or counting):
             return None
+        self._outside_loops()
         if "pointwise" in operator.kind:
             return [self._broadcast([box.shape for box in boxes])] * len(results), False
         if masks:
@@ -217,6 +223,10 @@ class Sizes:
     def named(self, shape: list[Any]) -> list[Any]:
         """A shape with a symbol, not yet defined, for each axis that needs one."""
         return [Symbol(self, -1, n[0], True) if type(n) is tuple else n for n in shape]
+
+    def _outside_loops(self) -> None:
+        if self.tracer.scope is not self.tracer.root:
+            raise origins.Untraceable("a loop's body has a size that depends on values")
 
     def _new_length(self, example: int) -> int:
         self.count += 1

@@ -11,6 +11,7 @@ import collections
 import dis
 import functools
 import io
+import itertools
 import operator
 import random
 import sys
@@ -45,15 +46,16 @@ class Reading(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def reading_of(code: types.CodeType) -> Reading:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _PASSING]
+    steps: list[Any] = [s for s in dis.get_instructions(code) if s.opname not in _PASSING]
     names, read, unseeded = {*code.co_names, *code.co_freevars}, set(), None
-    for step, following in zip(steps, steps[1:], strict=False):
+    for step, following in itertools.pairwise(steps):
         counts = following.opname == "BINARY_OP" and following.argrepr.endswith("=")
         if step.opname in _LOADS and following.argval != "append":
-            if not counts or step.positions[2] != following.positions[2]:  # type: ignore[index]
+            # In `count += 1`, and not in `total += count`, the name is where the statement starts.
+            if not counts or step.positions.col_offset != following.positions.col_offset:
                 read.add(step.argval)
         if step.argval == "default_rng" and following.opname == "CALL" and not following.arg:
-            unseeded = ir.Origin(code.co_filename, step.positions.lineno)  # type: ignore
+            unseeded = ir.Origin(code.co_filename, step.positions.lineno)
     found = {step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME"))}
     imports = {step.argval for step in steps if step.opname == "IMPORT_NAME"}
     for inner in code.co_consts:
@@ -61,7 +63,9 @@ def reading_of(code: types.CodeType) -> Reading:
             more = reading_of(inner)
             names, read, found = names | more.names, read | more.read, found | more.globals
             imports, unseeded = imports | more.imports, unseeded or more.unseeded
-    return Reading(*map(frozenset, (names, read, found, imports)), unseeded)  # type: ignore
+    return Reading(
+        frozenset(names), frozenset(read), frozenset(found), frozenset(imports), unseeded
+    )
 
 
 class Place:
@@ -75,11 +79,11 @@ class Place:
         self.ignored = False
 
     def current(self) -> Any:
-        holder = self.holder.value if self.holder else None
+        holder: Any = self.holder.value if self.holder else None
         if self.way == "entry":
             return vars(holder).get(self.key, MISSING)
         if self.way == "global":
-            return holder.__globals__.get(self.key, MISSING)  # type: ignore[union-attr]
+            return holder.__globals__.get(self.key, MISSING)
         if self.way == "attribute":
             return attribute(holder, self.key)
         return self.value
@@ -252,18 +256,13 @@ class Surroundings:
         everything = is_instance and (ours or not self._names.isdisjoint(_BY_TEXT))
         if is_instance and place.before is None:
             place.before = dict(entries)
+        # Python calls special methods without naming them. An instance has been constructed.
+        unused = _CONSTRUCTION if place.name in ("__class__", "__bases__") else ()
+        is_foreign = is_instance and is_library(type(value).__module__)
         for name, item in list(entries.items()):
-            special = isinstance(item, types.FunctionType) and name[:2] == "__" != name[2:]
-            special = special and isinstance(value, type) and name not in _CONSTRUCTION
-            special |= (
-                isinstance(value, type)
-                and name in _CONSTRUCTION
-                and place.name != "__class__"
-                and place.name != "__bases__"
-            )
-            data = (
-                is_instance and isinstance(item, np.ndarray) and is_library(type(value).__module__)
-            )
+            special = isinstance(value, type) and isinstance(item, types.FunctionType)
+            special = special and name.startswith("__") and name not in unused
+            data = is_foreign and isinstance(item, np.ndarray)
             if name not in done and (everything or special or data or name in self._names):
                 done.add(name)
                 self._found(place, "entry", name, item)
@@ -284,8 +283,6 @@ class Surroundings:
                 place.put_back()
             if _is_altered(place):
                 _refill(place.value, place.before)
-        for _, stream, state in self.streams:
-            set_state(stream, state)
 
 
 _DEFAULTS = ("__defaults__", "__kwdefaults__")

@@ -45,8 +45,9 @@ def template_of(node: ir.Call) -> Template | None:
     if not deciding:
         return _template(operator, ())
     arguments = node.arguments
-    known = [(at, arguments[at]) for at in deciding if isinstance(arguments[at], _PLAIN)]
-    return _template(operator, tuple([(at, type(value), value) for at, value in known]))
+    known: list[Any] = [(at, arguments[at]) for at in deciding if isinstance(arguments[at], _PLAIN)]
+    options: Any = tuple([(at, type(value), value) for at, value in known])
+    return _template(operator, options)
 
 
 @functools.lru_cache(maxsize=1024)

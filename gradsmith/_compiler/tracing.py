@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith._compiler import ir, origins, primitives, sizes
 from gradsmith._compiler.origins import Untraceable
-from runtime import dispatch, memory, views
+from runtime import dispatch, memory, views, writes
 from runtime.boxes import Box, Interpreter
 from runtime.graph import AccumulateGrad, Node, Port, rebind
 from runtime.operator import Operator
@@ -38,6 +38,15 @@ class Scope:
         self.closed = False
 
 
+class Pick(NamedTuple):
+    """`whole[indices]` by traced integers. Eagerly it is a view, and in the graph a copy."""
+
+    whole: Tensor
+    indices: list[Any]
+    base: Tensor
+    payload: Any  # What the base held when the copy was up to date.
+
+
 class Traced(Box):
     """A value of the graph, with what it holds on the call that is being traced."""
 
@@ -51,8 +60,7 @@ class Traced(Box):
         self.shape = value.shape if shape is None else shape
         self.dtype = value.dtype
         self.varies = varies  # Whether it can be different on another call.
-        # For `x[k]` with a traced k, which eagerly is a view: x's base, and what that held then.
-        self.picked_from: tuple[Tensor, Any] | None = None
+        self.pick: Pick | None = None
         self.live = False  # Whether some tensor has held it together with a history.
 
     def concrete(self, purpose: str) -> Any:
@@ -164,7 +172,7 @@ class Tracer(Interpreter):
             raise Untraceable("dual and sharded tensors cannot enter a trace")
         elif box.interpreter is not self or box.scope.closed:
             raise Untraceable("a tensor is used outside the traced call or loop that made it")
-        elif box.picked_from and box.picked_from[0]._payload is not box.picked_from[1]:
+        elif box.pick and box.pick.base._payload is not box.pick.payload:
             raise Untraceable("a row picked by a traced integer is read after a write to its array")
         if tensor._edge is not None:
             tensor._box.live = True
@@ -185,7 +193,6 @@ class Tracer(Interpreter):
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         if mode.interceptor is not self:
             raise RuntimeError(LEAKED)
-        first = arguments[0] if arguments else None
         arguments = dispatch.each_tensor(arguments, self.lifted)
         given = dispatch.each_tensor(arguments, self.operand)
         if operator.backward is not None or ir.draws(operator):
@@ -198,18 +205,16 @@ class Tracer(Interpreter):
             results = earlier
         if "view" in operator.kind:
             for box in results:
-                box.picked_from = arguments[0]._box.picked_from
-        elif operator.name == "index" and self.origins is None:
-            self._note_pick(first, arguments[1], results[0])
+                box.pick = arguments[0]._box.pick
         outputs = dispatch.recorded(operator, arguments, results)
         self.note_history(outputs)
         return outputs
 
-    def _note_pick(self, whole: Any, indices: list[Any], result: Traced) -> None:
-        if all(index is None or not index._box.shape for index in indices):
-            if result.shape or not self.numpy:
-                base = whole if whole._view is None else whole._view.base
-                result.picked_from = base, base._payload
+    def picked(self, row: Tensor, whole: Tensor, indices: list[Any]) -> None:
+        """Make `row`, which is `whole[indices]`, act as a view."""
+        base = whole if whole._view is None else whole._view.base
+        indices = [i if i is None else make(self.lifted(i)._box) for i in indices]
+        row._box.pick = Pick(whole, indices, base, base._payload)
 
     def note_history(self, outputs: Sequence[Tensor]) -> None:
         node = dispatch.node_of(outputs)
@@ -265,8 +270,6 @@ class Tracer(Interpreter):
         box = base._box
         if self.scope is not self.root and (box is None or box.scope is not self.scope):
             raise Untraceable("a loop's body writes to a tensor from outside it")
-        if box is not None and box.picked_from:
-            raise Untraceable("a write goes through a row that a traced integer picked")
         if not mode.enabled and base._edge is not None:
             raise Untraceable("a tensor that requires grad is written to outside its graph")
         if box is None:
@@ -278,7 +281,12 @@ class Tracer(Interpreter):
             if step.operator.name == "expand":
                 raise Untraceable("a write goes through expand()")
         steps = tuple(step for step in region.steps if not _takes_all(step))
-        return region._replace(steps=steps).replaced(base, value)
+        written = region._replace(steps=steps).replaced(base, value)
+        if box is not None and box.pick:
+            self.lifted(base)  # It must be up to date.
+            writes.overwrite(box.pick.whole, written, box.pick.indices)
+            self.picked(written, box.pick.whole, box.pick.indices)
+        return written
 
     def skip_missing(self) -> None:
         """A nan- reduction is being differentiated, so a zero gradient must survive a NaN."""

@@ -124,12 +124,12 @@ class Vendor:
 
     def member(self, names: Names, name: str) -> str:
         if name in names.imported:
-            path, statement = names.imported[name]
+            path, imports = names.imported[name]
             if path.partition(".")[0] not in _INSTALLED:
                 return self.reference(path, [])[0]
             if names.module in _STAND_INS and path != "numpy":
                 return f"np.{name}"
-            self.imports.update(statement.splitlines())
+            self.imports.update(imports.splitlines())
             return name
         if name not in names.defined:
             raise BadValue(f"export: cannot find the source of {names.module}.{name}")
@@ -180,9 +180,10 @@ class _Resolver(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         rest: list[str] = []
-        root: ast.expr = node
+        root: Any = node
         while isinstance(root, ast.Attribute):
-            root, rest = root.value, [root.attr, *rest]
+            rest.insert(0, root.attr)
+            root = root.value
         if isinstance(root, ast.Name) and root.id not in self.local:
             path = self.names.imported.get(root.id, ("numpy",))[0]
             if path.partition(".")[0] not in _INSTALLED:

@@ -183,11 +183,15 @@ class ndarray(Methods):
         key = index[0] if len(index) == 1 else index or 0
         element = self[key] if isinstance(key, tuple) else self.flat[key]
         tensor = element._tensor
-        return element if is_differentiable(tensor) or tensor._box else tensor._array.item()
+        return (
+            element
+            if is_differentiable(tensor) or tensor._box
+            else values_of(tensor, "item()").item()
+        )
 
     def tolist(self) -> Any:
         if not is_differentiable(self._tensor) and self._tensor._box is None:
-            return self._tensor._array.tolist()
+            return values_of(self._tensor, "tolist()").tolist()
         return [row.tolist() for row in self] if self.ndim else self.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

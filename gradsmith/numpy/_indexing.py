@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._values import HELD, cast, tensor_of
+from gradsmith.numpy._values import HELD, cast, is_tracing, tensor_of, values_of
 from runtime.boxes import Symbolic
 from runtime.registry import ops
 from runtime.tensor import Tensor
+from runtime.values import picked
 from runtime.writes import overwrite
 
 _ALL = slice(None)
@@ -40,7 +41,9 @@ def _item(item: Any) -> Any:
     if kind not in "biu" and (hasattr(item, "dtype") or index.numel()):
         raise IndexError(_VALID)
     if kind in "iu" and getattr(item, "_scalar", False) and not index.dim() and index._box is None:
-        return int(index._array)  # A row that is picked by an integer scalar is a view.
+        return int(
+            values_of(index, "an index")
+        )  # A row that is picked by an integer scalar is a view.
     return index if kind == "b" else cast(index, _INDEX)
 
 
@@ -96,9 +99,20 @@ def read(tensor: Tensor, key: Any) -> tuple[Tensor, bool]:
     basic, indices = split_key(key, tensor.dim())
     scalar = not any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
     if indices is not None:
-        return ops.index(ops._slice(tensor, basic) if basic else tensor, indices), scalar
+        whole = ops._slice(tensor, basic) if basic else tensor
+        if is_tracing() and _gives_view(key, whole.dim() - sum(i is not None for i in indices)):
+            return picked(whole, indices), scalar
+        return ops.index(whole, indices), scalar
     view = ops._slice(tensor, basic)
     return (ops.clone(view) if scalar and not view._payload.shape else view), scalar
+
+
+def _gives_view(key: Any, ndim: int) -> bool:
+    """Whether the only arrays in a key are integer scalars, and the result is not a scalar."""
+    items = key if isinstance(key, tuple) else (key,)
+    arrays = [item for item in items if isinstance(_item(item), Tensor)]
+    integers = all(getattr(a, "_scalar", False) and not a.ndim and a.dtype != bool for a in arrays)
+    return integers and (ndim > 0 or any(item is Ellipsis for item in items))
 
 
 def write(tensor: Tensor, key: Any, value: Any, accumulate: bool = False) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from runtime import creation, dtypes, memory
 from runtime.devices import check_device
 from runtime.tensor import Tensor, new_object, set_payload
-from runtime.values import values_of
+from runtime.values import note_unseen, values_of
 
 _BOOKKEEPING = frozenset(("_box", "_grad", "_leaf", "_view", "_views", "_retains_grad"))
 
@@ -24,6 +24,7 @@ def restore(kind: type[Tensor], array: Any, requires_grad: bool) -> Tensor:
 
 
 def _array(tensor: Tensor, purpose: str) -> Any:
+    note_unseen(tensor, purpose)
     return memory.addressable(tensor) if tensor._box is None else values_of(tensor, purpose)
 
 

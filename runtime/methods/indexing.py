@@ -20,6 +20,7 @@ from runtime.errors import BadIndex, BadType, BadValue, describe, explained
 from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor, wrap
+from runtime.values import picked
 from runtime.writes import overwrite
 
 _WHOLE = slice(None)
@@ -157,7 +158,11 @@ class Indexing:
         if _is_basic(key):
             return ops._slice(self, key)
         view, indices = _resolve(self, key)
-        return view if indices is None else ops.index(view, indices)
+        if indices is None:
+            return view
+        if mode.interceptor is not None and all(i is None or _is_position(i) for i in indices):
+            return picked(view, indices)
+        return ops.index(view, indices)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         if type(key) is not tuple:

@@ -124,7 +124,7 @@ def test_a_module_follows_its_mode_its_parameters_and_updates_its_buffers(backen
             gs.optim.SGD(network.parameters(), lr=0.1).step()
         assert_allclose(losses[1].item(), losses[0].item(), 1e-4)
     for name, value in eager.state_dict().items():
-        assert_allclose(model.state_dict()[name].numpy(), value.numpy(), 1e-4, 1e-6)
+        assert_allclose(compiled.state_dict()[name].numpy(), value.numpy(), 1e-4, 1e-6)
 
 
 def test_random_numbers_are_drawn_on_each_call_and_reused_by_create_graph():
@@ -182,6 +182,7 @@ def test_an_unused_output_adds_no_nan(backend):
         lambda x: (x[x > 0] * np.exp(x)[x > 0]).sum() / x[x > 0].size,
         lambda x: np.concatenate([x[x > 0], x[:2]]).var(),
         lambda x: (x[x > 0][:, None] * x).sum() + np.cumsum(x[x < 1] ** 2)[-1],
+        lambda x: np.concatenate([x[:2], x[x > 0]]).std() + x[0] * x[x > 0].size,
         lambda x: (x[np.nonzero(x > 0)] ** 3).sum() + np.sort(x[x > 0])[-1],
     ],
 )
@@ -207,6 +208,21 @@ def test_python_that_reads_such_a_size_is_checked():
         2,
         -100,
     ]
+
+
+@pytest.mark.parametrize("convert", [np.array, gs.tensor])
+def test_a_row_picked_by_a_traced_integer_is_a_view(convert):
+    def function(x):
+        table = x * 1
+        at = x[0].argmax()
+        table[at] *= 2
+        table[at][1] = 5
+        table[:, at][0] += 1
+        return (table * table * x).sum()
+
+    compiled = gs.func.grad(strict(function))
+    for rows in ([[1.0, 2.0], [3.0, 4.0]], [[2.0, 1.0], [3.0, 4.0]]):
+        assert_allclose(compiled(convert(rows)), gs.func.grad(function)(convert(rows)))
 
 
 def test_missing_data_gets_no_nan_gradient():
@@ -328,14 +344,15 @@ def untraceable_functions():
             y.mul_(2)
         return y * y
 
-    def writes_through_row(x):
+    def reads_an_old_row(x):
         table = gs.stack([x, x])
-        table[x.argmax()].mul_(2)
-        return table.sum(0)
+        row = table[x.argmax()]
+        table.mul_(2)
+        return row
 
     return [
         *(counts, remembers, hooked, reads_item, seeds, trains, writes_unrecorded),
-        writes_through_row,
+        reads_an_old_row,
         lambda x: x * rng.normal(),
         lambda x: x * np.random.rand(),
         lambda x: x * next(batches),

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import importlib.metadata
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from pathlib import Path
 
 LINE_LENGTH = 100
 _MOST_ROWS = 20_000
+_SPLIT_STATEMENT = re.compile(r"(?m)^ {8}.*,$")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,11 @@ def format_code(text: str, is_stub: bool = False) -> str:
     mode = black.Mode(
         target_versions={black.TargetVersion.PY311}, line_length=LINE_LENGTH, is_pyi=is_stub
     )
-    return black.format_str(text, mode=mode)
+    # `format_str` formats everything twice, in case a trailing comma that it added to a statement
+    # changes how that splits. Most pieces have none, and one pass then gives the same text.
+    once = getattr(black, "_format_str_once", black.format_str)
+    formatted = once(text, mode=mode)
+    return once(formatted, mode=mode) if _SPLIT_STATEMENT.search(formatted) else formatted
 
 
 def _piece(text: str, is_stub: bool) -> Piece:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith._compiler import ir, numpy_backend, passes
-from gradsmith._compiler.calls import Trace
+from gradsmith._compiler.calls import Failed, Trace
 from gradsmith._compiler.capture import capture, is_traced, start_of
 from gradsmith._compiler.derivation import derived
 from gradsmith._compiler.origins import Untraceable
@@ -116,13 +116,22 @@ class Cache:
                     outputs = trace.run(given, borrowed)
                 except SizeChanged:
                     continue
+                except Failed:  # The function may handle the error, or else will name its line.
+                    break
                 if trace is not self.latest or self.misses:
                     self._note_use(trace)
                 return outputs[0] if trace.is_simple else trace.packed(outputs, wrapped)
-        if key in self.refused:
-            return self.function(*arguments, **keywords)
+        else:
+            if key not in self.refused:
+                return self._first_call(key, (arguments, keywords), inputs, borrowed, wrapped)
+        return self.function(*arguments, **keywords)
+
+    def _first_call(
+        self, key: Any, call: Any, inputs: list[Tensor], borrowed: Any, wrapped: bool
+    ) -> Any:
+        arguments, keywords = call
         try:
-            trace, given = self._trace(key, (arguments, keywords), inputs)
+            trace, given = self._trace(key, call, inputs)
         except Untraceable as refusal:
             failure = refusal
         else:

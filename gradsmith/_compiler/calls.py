@@ -28,6 +28,10 @@ from runtime.tensor import Tensor, make, wrap
 _MOST_VARIANTS = 8
 
 
+class Failed(Exception):
+    """Generated code raised an error, before it had changed any tensor."""
+
+
 class Variant:
     """The code for one choice of the outputs that get a cotangent."""
 
@@ -87,9 +91,14 @@ class Trace:
             for at in (*borrowed, *self.written):
                 arrays[at] = snapshot(arrays[at]) if arrays[at].ndim else arrays[at].copy()
         variant = self.variant
-        if variant.seeded is not self.seeded:
-            variant = self._switch(arrays)
-        found = self._guarded(variant, arrays) if self.may_rewind else variant.forward(*arrays)
+        try:
+            if variant.seeded is not self.seeded:
+                variant = self._switch(arrays)
+            found = self._guarded(variant, arrays) if self.may_rewind else variant.forward(*arrays)
+        except SizeChanged:
+            raise
+        except (ArithmeticError, LookupError, RuntimeError, ValueError) as error:
+            raise Failed(str(error)) from error
         if not self.differentiable:
             outputs = [wrap(array) for array in found[: self.outputs]]
         else:

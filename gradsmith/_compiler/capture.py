@@ -102,7 +102,7 @@ class _Attempt:
         self.numpy = not any(isinstance(leaf, Tensor) for leaf in self.leaves)
         fixed = [leaf for leaf in self.leaves if not is_traced(leaf, self.numpy)]
         shared = [default_generator(), getattr(random.seed, "__self__", None), np.random]
-        self.around = around = Surroundings([function, *fixed, *extra, *shared])
+        self.around = around = Surroundings([function, *fixed, *_classes(given), *extra, *shared])
         self.tracer = tracer = Tracer([place.value for place in around.tensors], self.numpy)
         for place in around.tensors:
             place.before = place.value._payload, place.value._edge
@@ -162,6 +162,8 @@ class _Attempt:
         ]
         arguments, keywords = given = _trees.rebuilt(self.given, shown)
         result = self.function(*arguments, **keywords)
+        if tracer.refusal is not None:
+            raise Untraceable(tracer.refusal[0], tracer.refusal[1] or start)
         after = _trees.leaves(given)
         if len(after) != len(shown) or any(a is not b for a, b in zip(after, shown, strict=True)):
             raise Untraceable("it changes a list or a dict among its arguments", start)
@@ -213,6 +215,14 @@ class _Attempt:
         if alive():
             gc.collect()
         return alive()
+
+
+def _classes(tree: Any) -> list[type]:
+    """Those of the containers in a nest, which may have methods of the user's."""
+    if not isinstance(tree, list | tuple | dict):
+        return []
+    items = tree.values() if isinstance(tree, dict) else tree
+    return list(dict.fromkeys([type(tree), *(kind for item in items for kind in _classes(item))]))
 
 
 def _put_back(tensor: Tensor, payload: Any, edge: Any) -> bool:

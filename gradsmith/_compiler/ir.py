@@ -175,9 +175,9 @@ def mapped(argument: Any, change: Callable[[Any], Any], kind: Any = Value) -> An
     """An argument with `change` applied to each instance of `kind` inside it."""
     if isinstance(argument, kind):
         return change(argument)
-    if type(argument) is slice:
+    if isinstance(argument, slice):
         return slice(*mapped((argument.start, argument.stop, argument.step), change, kind))
-    if not isinstance(argument, _NESTS):
+    if not isinstance(argument, (list, tuple)):
         return argument
     items = [
         (

@@ -173,14 +173,15 @@ def scan(
     """The result of `func.scan`, or None if its steps must be traced one by one."""
     if mode.levels:
         return None
-    around = Surroundings([func])
+    around, refusal = Surroundings([func]), tracer.refusal
     try:
         result = _scanned(tracer, func, init, xs, length, reverse)
-        if not around.changes():
+        if tracer.refusal is refusal and not around.changes():
             return result
     except (Untraceable, Exception):  # If it is the user's own error, the first step repeats it.
         pass
     around.restore()
+    tracer.refusal = refusal
     return None
 
 

@@ -10,6 +10,7 @@ import sysconfig
 from types import FrameType, TracebackType
 
 from gradsmith._compiler.ir import Origin
+from runtime.recording import mode
 
 OURS = frozenset(("gradsmith", "runtime", "generated"))
 _LIBRARIES = OURS | {"numpy", "scipy", "builtins"}
@@ -57,6 +58,8 @@ class Untraceable(BaseException):
     def __init__(self, reason: str, origin: Origin | None = None) -> None:
         super().__init__(reason)
         self.reason, self.origin = reason, origin or origin_of(user_frame())
+        if hasattr(mode.interceptor, "refusal"):  # A bare `except` must not make it go away.
+            mode.interceptor.refusal = reason, self.origin
 
     def __str__(self) -> str:
         if self.origin is None:

@@ -163,6 +163,8 @@ class Surroundings:
             place.before = np.array(value)
         elif isinstance(value, list | tuple | collections.deque | dict):
             place.before = dict(value) if isinstance(value, dict) else list(value)
+            if not is_library(type(value).__module__):
+                self._attributes(place, "__class__", *["__dict__"] * hasattr(value, "__dict__"))
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
             for key, item in pairs:
                 if not isinstance(item, ATOMS):
@@ -256,12 +258,16 @@ class Surroundings:
         everything = is_instance and (ours or not self._names.isdisjoint(_BY_TEXT))
         if is_instance and place.before is None:
             place.before = dict(entries)
-        # Python calls special methods without naming them. An instance has been constructed.
+        # Special methods, and those that override a library's, are called without being named.
         unused = _CONSTRUCTION if place.name in ("__class__", "__bases__") else ()
+        bases = value.__mro__ if isinstance(value, type) else ()
+        inherited = {name for base in bases if is_library(base.__module__) for name in vars(base)}
         is_foreign = is_instance and is_library(type(value).__module__)
         for name, item in list(entries.items()):
             special = isinstance(value, type) and isinstance(item, types.FunctionType)
-            special = special and name.startswith("__") and name not in unused
+            special = (
+                special and (name.startswith("__") or name in inherited) and name not in unused
+            )
             data = is_foreign and isinstance(item, np.ndarray)
             if name not in done and (everything or special or data or name in self._names):
                 done.add(name)
@@ -275,7 +281,11 @@ class Surroundings:
         """Whether the code does more with a place than count in it or append to it."""
         holder = place.holder
         ours = holder and type(holder.value).__module__.startswith("gradsmith.")
-        return bool(ours) or place.name in self._read or place.name not in self._names
+        is_shared = not isinstance(place.value, ATOMS)
+        names = {
+            p.name for p in self.places if p is place or (is_shared and p.value is place.value)
+        }
+        return bool(ours or names & self._read or names - self._names)
 
     def restore(self) -> None:
         for place in self.changes():

@@ -103,6 +103,7 @@ class Tracer(Interpreter):
         self.numpy = numpy
         self.depth = mode.transforms + 1
         self.skips_missing = False
+        self.refusal: tuple[str, ir.Origin | None] | None = None
         self.captured = {id(tensor): tensor for tensor in captured}
         self.inputs: dict[int, Traced] = {}  # By the id of a captured tensor.
         self.strangers: list[weakref.ref[Tensor]] = []  # Plain tensors taken to be constants.
@@ -231,11 +232,7 @@ class Tracer(Interpreter):
         for generator in generators:
             self.before_draw(generator)
         is_built_in = bool(primitives.label(operator))
-        if is_built_in:
-            results = dispatch.evaluate(operator, examples)
-        else:
-            with switched(interceptor=None):
-                results = dispatch.evaluate(operator, examples)
+        results = self._evaluated(operator, examples, is_built_in)
         if not operator.tensor_positions and "dtype" in operator.names:
             given[operator.names.index("dtype")] = results[0].dtype  # No default is read later.
         boxes = ir.values_in(given, (Traced, sizes.Symbol))
@@ -263,6 +260,18 @@ class Tracer(Interpreter):
         for box in outputs if check else ():
             self.emit(primitives.REQUIRE_SHAPE, (box.value, box.value.shape), ())
         return outputs
+
+    def _evaluated(self, operator: Operator, examples: Any, is_built_in: bool) -> list[Any]:
+        """If the function goes on after an error here, it has branched on a value."""
+        earlier = self.refusal
+        self.refusal = f"it handles an error of {operator.name}", None
+        if is_built_in:
+            results = dispatch.evaluate(operator, examples)
+        else:
+            with switched(interceptor=None):
+                results = dispatch.evaluate(operator, examples)
+        self.refusal = earlier
+        return results
 
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         if mode.interceptor is not self:

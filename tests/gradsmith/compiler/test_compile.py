@@ -3,6 +3,7 @@
 import copy
 import types
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -398,6 +399,41 @@ def test_the_functions_own_error_comes_through_unchanged():
     pick(gs.ones(2), gs.tensor([1]))
     with pytest.raises(IndexError):
         pick(gs.ones(2), gs.tensor([2]))
+
+
+@pytest.mark.parametrize("first", [1.0, -1.0])
+def test_an_error_that_the_function_handles_is_a_branch(first):
+    def function(x):
+        try:
+            return np.linalg.cholesky(x).sum()
+        except np.linalg.LinAlgError:
+            return x.sum() * 10
+
+    compiled = gs.compile(function)
+    with warnings.catch_warnings(action="ignore"):
+        for value in (first, 4.0, -4.0):
+            assert compiled(np.array([[value]])) == function(np.array([[value]]))
+
+
+def test_methods_and_hooks_that_the_code_does_not_name_are_guarded(monkeypatch):
+    class Pair(NamedTuple):
+        first: gs.Tensor
+
+        def scaled(self):
+            return self.first * SCALE
+
+    class Layer(nn.Identity):
+        def __call__(self, pair):
+            return super().__call__(pair.scaled())
+
+    layer = Layer()
+    compiled, pair = strict(lambda pair: layer(pair)), Pair(gs.ones(()))
+    assert compiled(pair).item() == 2
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert compiled(pair).item() == 3
+    with layer.register_forward_hook(lambda module, inputs, output: output + 1):
+        assert compiled(pair).item() == 4
+    assert compiled(pair).item() == 3
 
 
 def test_the_cache_is_bounded(monkeypatch):

@@ -211,4 +211,20 @@ def unused(wish: str, taken: Container[str]) -> str:
 
 
 def lines(block: Iterable[ast.stmt]) -> list[str]:
-    return [line for statement in block for line in ast.unparse(statement).split("\n")]
+    return [line for statement in block for line in _text(statement).split("\n")]
+
+
+def _text(statement: ast.stmt) -> str:
+    text = ast.unparse(statement)
+    return ast.unparse(_with_bare_generators(statement)) if " for " in text else text
+
+
+def _with_bare_generators(node: Any) -> Any:
+    """`ast.unparse` writes `sum((x for x in xs))`, so such an argument is handed to it as text."""
+    if isinstance(node, ast.JoinedStr):  # Its quoting depends on what is inside.
+        return node
+    node = rebuilt(node, _with_bare_generators)
+    match node:
+        case ast.Call(_, [ast.GeneratorExp() as generator], []):
+            node.args = [name(ast.unparse(generator)[1:-1])]
+    return node

@@ -6,6 +6,6 @@ SOURCES = {
     'airy_ai': (('self',), 'return sp.airy(self)[0]', ('import scipy.special as sp',)),
     'backwards': (('self',), 'return self[::-1]', ()),
     'both': (('self',), 'return (2 * self, np.log(self))', ('import numpy as np',)),
-    'total': (('parts', 'weight'), 'return sum((part.sum() for part in parts)) * (1 if weight is None else weight)', ()),
+    'total': (('parts', 'weight'), 'return sum(part.sum() for part in parts) * (1 if weight is None else weight)', ()),
     'wave': (('self', 'amplitude', 'rate'), 'return amplitude * np.sin(rate * self)', ('import numpy as np',)),
 }

@@ -254,7 +254,7 @@ AIRY_AI = rt.Operator(
 def _total_forward(parts: Any, weight: Any) -> Any:
     parts = rt.read_only(parts)
     weight = rt.read_only(weight)
-    return sum((part.sum() for part in parts)) * (1 if weight is None else weight)
+    return sum(part.sum() for part in parts) * (1 if weight is None else weight)
 
 
 class TotalBackward0(rt.Node):

@@ -1,5 +1,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
+#include <time.h>
 
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC optimize("fp-contract=fast")
@@ -36,6 +37,12 @@ int gs_out_of_bounds(int64_t index, int64_t extent) {
     return 1;
 }
 
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
+}
+
 struct job {
     task_function *function;
     arrays p;
@@ -43,10 +50,14 @@ struct job {
     atomic_long next_task, next_worker;
 };
 
+static _Thread_local int64_t finished; /* When this thread last ran out of tasks. */
+static _Atomic int64_t alone_until;
+
 static void *work(void *argument) {
     struct job *job = argument;
     long worker = job->next_worker++;
     for (long task; (task = job->next_task++) < job->tasks;) job->function(job->p, task, worker);
+    finished = nanoseconds();
     return 0;
 }
 
@@ -54,16 +65,20 @@ static void *work(void *argument) {
    with them. So tasks run on those very threads where OpenBLAS lends them. */
 void gs_parallel(task_function *function, arrays p, long tasks) {
     struct job job = {function, p, tasks, 0, 0};
-    int workers = blas_workers ? blas_workers() : cores;
+    const int64_t start = nanoseconds();
+    int workers = start < alone_until ? 1 : blas_workers ? blas_workers() : cores;
     workers = MIN(MIN(workers, tasks), MOST_WORKERS);
     if (workers > 1 && blas_run && blas_workers) {
         blas_run(workers, work, &job, 0);
-        return;
+    } else {
+        pthread_t threads[MOST_WORKERS];
+        int started = 0, wanted = MIN(workers, tasks / 4) - 1;
+        while (started < wanted && !pthread_create(threads + started, 0, work, &job)) started++;
+        work(&job);
+        while (started) pthread_join(threads[--started], 0);
     }
-    pthread_t threads[MOST_WORKERS];
-    int started = 0;
-    while (started < MIN(workers, tasks / 4) - 1 && !pthread_create(threads + started, 0, work, &job))
-        started++;
-    work(&job);
-    while (started) pthread_join(threads[--started], 0);
+    /* On a busy machine a worker may wait a whole time slice for a core, and the caller with it.
+       Working alone for a while keeps such waits to a small share of the time. */
+    const int64_t end = nanoseconds(), waited = end - finished;
+    if (waited > finished - start + 500000) alone_until = end + MIN(16 * waited, 250000000);
 }

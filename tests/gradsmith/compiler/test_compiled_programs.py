@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
+from gradsmith._compiler import blocking
 
 SHAPES = [(), (), (4,), (3, 4), (3, 1), (3, 4)]
 UNARY = [
@@ -176,8 +177,9 @@ def test_scalar_code_gives_infinities_nans_and_signed_zeros_as_eager_does(backen
         assert (np.signbit(found) == np.signbit(expected))[known].all(), pair
 
 
-@pytest.mark.parametrize("size", [2000, 70_001])
-def test_large_arrays_are_reused_and_blocked_without_harm(backend, size):
+@pytest.mark.parametrize("size", [2000, 70_001, 530_001])
+def test_large_arrays_are_reused_and_blocked_without_harm(backend, size, monkeypatch):
+    monkeypatch.setattr(blocking, "_threads", lambda: 2)
     data = np.linspace(-1, 1, 2 * size).reshape(2, size)
 
     def program(x, y, scale):
@@ -186,7 +188,11 @@ def test_large_arrays_are_reused_and_blocked_without_harm(backend, size):
         return gs.sigmoid(centred * z).T * x.T + y[:1].T, z
 
     rng = np.random.default_rng(0)
-    arrays = rng.normal(size=(size, 2)).T, rng.normal(size=(2, size)), 0.7
+    arrays = (
+        rng.normal(size=(size, 2)).T.copy("C" if size > 1e5 else "K"),
+        rng.normal(size=(2, size)),
+        0.7,
+    )
     inputs = [gs.as_tensor(array, gs.float64).requires_grad_() for array in arrays]
     compiled = gs.compile(program, backend=backend, fullgraph=True)
     runs = [function(*inputs) for function in (compiled, compiled, program)]

@@ -179,7 +179,8 @@ def _make_tensors(operator: Operator, arguments: list[Any]) -> None:
 
 def _common_dtype(rule: str | None, values: list[Any]) -> Any:
     operands: list[Any] = [
-        v._payload if isinstance(v, Tensor) else v.kind() if isinstance(v, Symbolic) else v for v in values
+        v._payload if isinstance(v, Tensor) else v.kind() if isinstance(v, Symbolic) else v
+        for v in values
     ]
     if rule == "same":
         found = {operand.dtype for operand in operands if type(operand) not in NUMBERS}

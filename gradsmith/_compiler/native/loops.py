@@ -143,7 +143,15 @@ class _Nest:
         index = f"i{self.inner}" + " - start" * is_blocked
         lines, stages = staged(body, min(_BLOCK, self.extents[self.inner]), index)
         is_blocked = is_blocked and len(stages) > 1
-        for stage in stages:
+        streams = [view for view in self.views if self.strides[view][self.inner] == 1]
+        for at, stage in enumerate(stages):
+            # Memory would otherwise be idle during the stages that only compute.
+            for view in streams[at :: len(stages)] if is_blocked else ():
+                step = f"i{self.inner} += {64 // view.dtype.itemsize}"
+                ahead = f"__builtin_prefetch(&{self._element(view)} + {_BLOCK});"
+                lines.append(
+                    f"for (long i{self.inner} = start; i{self.inner} < end; {step}) {ahead}"
+                )
             if all(step.reduction == "sum" for step in self.reductions):
                 sums = [
                     name for name in running if any(line.startswith(f"{name} ") for line in stage)

@@ -34,10 +34,9 @@ INLINE float exp_float(float x) {
     rounded.real = FMAF(x, 0x1.715476p0f, 0x1.8p23f);
     float n = rounded.real - 0x1.8p23f;
     float r = FMAF(n, -0x1.7f7d1cp-20f, FMAF(n, -0x1.62e4p-1f, x));
-    float y = 1 + expm1_near_float(r);
     int32_t power = rounded.bits - 0x4b400000 + 254, half = power >> 1;
     low.bits = (uint32_t)half << 23, high.bits = (uint32_t)(power - half) << 23;
-    y = y * low.real * high.real;
+    float y = FMAF(expm1_near_float(r), low.real, low.real) * high.real;
     return vanishes ? 0.0f : y;
 }
 

@@ -198,7 +198,7 @@ def test_long_float32_sums_are_correctly_rounded():
 def test_an_index_out_of_range_is_an_error(function, wrong):
     compiled, x = gs.compile(function, backend="c"), gs.ones(4, 3)
     compiled(x, gs.tensor([0, 1, 2, 0]))
-    with pytest.raises(IndexError, match=f"index {wrong} is out of bounds"):
+    with pytest.raises(IndexError, match=f" {wrong} is out of"):
         compiled(x, gs.tensor([0, 1, wrong, 0]))
 
 

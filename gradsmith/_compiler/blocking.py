@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import functools
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.templates import template_of
-from runtime.kernels import blocks, buffers
+from runtime.kernels import blocks
 from runtime.operator import Operator
 
 SCHEMA = "blocked(Tensor[] tensors) -> Tensor[]"
-_SHARE = 1 << 19  # Elements, for each thread at the least.
-_MOST_THREADS = 4  # Between NumPy's calls they wait for each other, so more gain nothing.
-_BLOCK_BYTES = 1 << 18
 
 
 def _is_blockwise(node: ir.Node) -> bool:
@@ -77,41 +72,7 @@ def _joined(chain: list[ir.Call], needed: set[ir.Value], function_of: Any) -> ir
     inner = {value: ir.Value(value.shape, value.dtype) for value in fixed}
     graph = ir.subgraph([ir.substituted(node, inner) for node in chain], outputs)
     outer = {new: old for old, new in inner.items()}
-    forward = functools.partial(_run, function_of(graph), graph.outputs)
+    forward = functools.partial(blocks.apply, function_of(graph))
     operator = Operator(SCHEMA, None, {"tensors": "Tensor[]"}, returns=list, forward=forward)
     given = [outer.get(value, value) for value in graph.inputs]
     return ir.Call(operator, (given,), graph.outputs, chain[0].origin)
-
-
-@functools.cache
-def _threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(int(asked) if asked.isdecimal() else cores or 1, _MOST_THREADS)
-
-
-def _run(function: Any, outputs: Sequence[ir.Value], values: Sequence[Any]) -> Sequence[Any]:
-    """A chain's outputs. NumPy releases the GIL, so threads can share very long arrays."""
-    size = outputs[0].size
-    count = min(_threads(), size // _SHARE)
-    if count < 2 or not all(value.flags.c_contiguous for value in values):
-        return blocks.apply(function, values)
-    flat = [value.reshape(-1) if value.ndim else value for value in values]
-    results = [buffers.empty((size,), output.dtype) for output in outputs]
-    step = _BLOCK_BYTES // max(value.itemsize for value in values)
-    starts = iter(range(0, size, step))
-
-    @np.errstate(all="ignore")
-    def work() -> None:
-        for start in starts:
-            part = slice(start, start + step)
-            found = function(*[value[part] if value.ndim else value for value in flat])
-            for result, block in zip(results, found, strict=True):
-                result[part] = block
-
-    with ThreadPoolExecutor(count - 1) as pool:
-        others = [pool.submit(work) for _ in range(count - 1)]
-        work()
-    for other in others:
-        other.result()
-    return [result.reshape(outputs[0].shape) for result in results]

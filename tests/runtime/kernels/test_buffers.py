@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from runtime.kernels import blocks, buffers
 
@@ -36,3 +37,15 @@ def test_blocks_keep_a_layout_and_may_take_over_a_buffer():
     product, total = blocks.apply(lambda a, b: (a * b, a + 2), (first, second), reuse=True)
     np.testing.assert_array_equal((product, total), expected)
     assert total.flags.f_contiguous and address(product) == address(first)
+
+
+def test_threads_share_a_long_array_and_the_callers_error_state(monkeypatch):
+    monkeypatch.setattr(blocks, "_cores", lambda: 3)
+    values = np.arange(1_700_003, dtype="f4") % 7
+    with np.errstate(divide="ignore"):
+        expected = 1 / values
+        np.testing.assert_array_equal(blocks.apply_ufunc(np.divide, 1, values), expected)
+        results = blocks.apply(lambda x: (1 / x, None, x + 1), (values.copy(),), reuse=True)
+    np.testing.assert_array_equal(results[::2], (expected, values + 1))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        blocks.apply(lambda x: (1 / x,), (np.r_[values + 1, 0],))

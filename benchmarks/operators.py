@@ -5,10 +5,12 @@ python benchmarks/operators.py
 
 from __future__ import annotations
 
+import compileall
 import importlib
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -116,6 +118,8 @@ def main() -> None:
         ours = times["gradsmith"]
         ratios = " | ".join(f"{times[library] / ours:.2f}" for library in LIBRARIES[1:])
         print(f"| {name} | {ours * 1e3:.2f} | {ratios} |")
+    for package in ("generated", "gradsmith", "runtime"):  # As pip does, and did for NumPy.
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     ratio = import_time("gradsmith") / import_time("numpy")
     print(f"import gradsmith takes {ratio:.2f} times as long as import numpy")
 

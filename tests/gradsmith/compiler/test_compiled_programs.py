@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from gradsmith._compiler import blocking
+from runtime.kernels import blocks
 
 SHAPES = [(), (), (4,), (3, 4), (3, 1), (3, 4)]
 UNARY = [
@@ -179,7 +179,7 @@ def test_scalar_code_gives_infinities_nans_and_signed_zeros_as_eager_does(backen
 
 @pytest.mark.parametrize("size", [2000, 70_001, 530_001])
 def test_large_arrays_are_reused_and_blocked_without_harm(backend, size, monkeypatch):
-    monkeypatch.setattr(blocking, "_threads", lambda: 2)
+    monkeypatch.setattr(blocks, "_cores", lambda: 2)
     data = np.linspace(-1, 1, 2 * size).reshape(2, size)
 
     def program(x, y, scale):

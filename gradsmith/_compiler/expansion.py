@@ -1,9 +1,10 @@
-"""Replaces calls of fused operators by the calls of their composites."""
+"""Replaces a call by the calls of a function that says the same in other operators."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,46 +12,67 @@ from gradsmith._compiler import ir, passes, primitives
 from gradsmith._compiler.tracing import Tracer
 from runtime.recording import switched
 
-
-def expanded(graph: ir.Graph, wanted: Callable[[ir.Call], bool]) -> ir.Graph:
-    """The graph with each wanted call expanded. Every value that it defined is still defined."""
-    nodes = [new for node in graph.nodes for new in _expansion(node, wanted)]
-    return dataclasses.replace(graph, nodes=tuple(nodes))
+Form = Callable[..., Any]  # It takes the call's arguments, with tensors for values.
 
 
-def _expansion(node: ir.Node, wanted: Callable[[ir.Call], bool]) -> Iterator[ir.Node]:
-    if isinstance(node, ir.Scan):
-        yield dataclasses.replace(node, body=expanded(node.body, wanted))
-    elif node.operator.composite and node.is_static and not node.has_effect and wanted(node):
-        for part in _parts(node):
-            repeats = isinstance(part, ir.Call) and part.operator is node.operator
-            yield from [part] if repeats else _expansion(part, wanted)
-    else:
-        yield node
+def expanded(program: ir.Program, form_of: Callable[[ir.Call], Form | None]) -> ir.Program:
+    """The program with each call that has a form expanded, and what they repeat merged."""
+    expander = _Expander(form_of)
+    backward = program.backward
+    result = ir.Program(expander.graph(program.forward), backward and expander.graph(backward))
+    return passes.simplified_program(result) if expander.traced else program
 
 
-def _parts(node: ir.Call) -> list[ir.Node]:
-    """A composite does not branch on values, so zeros serve as well as any example."""
-    tracer = Tracer()
-    tracer.origins, tracer.origin = {}, node.origin
-    with tracer.active(), switched(enabled=False, levels=()):
-        tensors = {v: tracer.variable(np.zeros(v.shape, v.dtype), False) for v in node.operands}
-        result = node.operator.composite(*ir.mapped(node.arguments, tensors.__getitem__))
-        results = [tracer.lifted(tensor)._box.value for tensor in node.operator.unpacked(result)]
-    if [(v.shape, v.dtype) for v in results] != [(v.shape, v.dtype) for v in node.outputs]:
-        return [node]
-    graph = passes.simplified(ir.Graph((), tuple(tracer.root.nodes), tuple(results)))
-    names = {tensor._box.value: value for value, tensor in tensors.items()}
-    defined = {value for part in graph.nodes for value in part.outputs}
-    copies = []
-    for inner, outer in zip(graph.outputs, node.outputs, strict=True):
-        if inner in defined and inner not in names:
-            names[inner] = outer
+class _Expander:
+    def __init__(self, form_of: Callable[[ir.Call], Form | None]) -> None:
+        self.form_of = form_of
+        self.traced: dict[Any, ir.Graph | None] = {}  # An unrolled loop repeats its calls.
+
+    def graph(self, graph: ir.Graph) -> ir.Graph:
+        nodes = [new for node in graph.nodes for new in self._nodes(node)]
+        return dataclasses.replace(graph, nodes=tuple(nodes))
+
+    def _nodes(self, node: ir.Node) -> Iterator[ir.Node]:
+        if isinstance(node, ir.Scan):
+            yield dataclasses.replace(node, body=self.graph(node.body))
+        elif (body := self._body(node)) is None:
+            yield node
         else:
-            copies.append(ir.Call(primitives.built_in("clone"), (inner,), (outer,), node.origin))
-    return [
-        dataclasses.replace(
-            ir.substituted(part, names), outputs=tuple(names.get(v, v) for v in part.outputs)
-        )
-        for part in (*graph.nodes, *copies)
-    ]
+            for part in _inlined(body, node):
+                repeats = isinstance(part, ir.Call) and part.operator is node.operator
+                yield from [part] if repeats else self._nodes(part)
+
+    def _body(self, call: ir.Call) -> ir.Graph | None:
+        form = self.form_of(call)
+        if form is None or call.has_effect or not call.is_static:
+            return None
+        kinds = ir.mapped(call.arguments, lambda value: (value.shape, value.dtype))
+        key = call.operator, ir.key_of(kinds)
+        if key not in self.traced:
+            self.traced[key] = _traced(form, call)
+        return self.traced[key]
+
+
+def _traced(form: Form, call: ir.Call) -> ir.Graph | None:
+    """A form does not branch on values, so zeros serve as well as any example."""
+    tracer = Tracer()
+    tracer.origins = {}
+    with tracer.active(), switched(enabled=False, levels=()):
+        tensors = [tracer.variable(np.zeros(v.shape, v.dtype), False) for v in call.operands]
+        inputs, supply = tuple(tensor._box.value for tensor in tensors), iter(tensors)
+        result = form(*ir.mapped(call.arguments, lambda _: next(supply)))
+        results = [tracer.lifted(tensor)._box.value for tensor in call.operator.unpacked(result)]
+    if [(v.shape, v.dtype) for v in results] != [(v.shape, v.dtype) for v in call.outputs]:
+        return None
+    return passes.simplified(ir.Graph(inputs, tuple(tracer.root.nodes), tuple(results)))
+
+
+def _inlined(body: ir.Graph, call: ir.Call) -> Iterator[ir.Node]:
+    """Nodes that read the call's operands and define its outputs."""
+    names = dict(zip(body.inputs, call.operands, strict=True))
+    for node in body.nodes:
+        made = tuple(dataclasses.replace(value) for value in node.outputs)
+        yield dataclasses.replace(ir.substituted(node, names), outputs=made, origin=call.origin)
+        names.update(zip(node.outputs, made, strict=True))
+    for inner, outer in zip(body.outputs, call.outputs, strict=True):
+        yield ir.Call(primitives.DETACH, (names.get(inner, inner),), (outer,), call.origin)

@@ -235,6 +235,8 @@ class Surroundings:
                 return
             if isinstance(value, type):
                 self._attributes(place, "__bases__")
+        elif type(value).__module__.startswith("runtime."):
+            return  # Operators fill in their records on first use, and never change their meaning.
         elif type(value).__module__ == "gradsmith._compiler.api":
             return self._attributes(place, "function")
         else:

@@ -39,11 +39,14 @@ class Builder:
         array = np.asarray(contents, order="C")
         return Buffer(array.shape, array.dtype, constant=array).whole()
 
-    def define(self, value: Value) -> View:
-        """New memory for a value."""
+    def define(self, value: Value, order: Sequence[int] | None = None) -> View:
+        """New memory for a value, with its axes in some order."""
         self.owners.add(value)
-        self.views[value] = Buffer(value.shape, value.dtype).whole()
+        self.views[value] = new_view(value.shape, value.dtype, order)
         return self.views[value]
+
+    def results(self, call: Call) -> list[View]:
+        return [self.define(value) for value in call.outputs]
 
     def map(
         self, formula: Formula, reads: Sequence[View], writes: Sequence[View], **options: Any
@@ -88,6 +91,13 @@ class Builder:
         else:
             self.map(COPY, [self.view(old)], [self.define(new)])
         return self.views[new]
+
+
+def new_view(shape: Shape, dtype: Any, order: Sequence[int] | None = None) -> View:
+    if order is None:
+        return Buffer(shape, dtype).whole()
+    stored = Buffer(tuple(shape[axis] for axis in order), dtype).whole()
+    return stored.permuted([order.index(axis) for axis in range(len(shape))])
 
 
 def viewed(view: View, function: Callable[[Any], Sequence[Any]]) -> list[View] | None:

@@ -90,12 +90,8 @@ def _is_direct(writer: Step, reader: Step, view: View) -> bool:
         pairs = zip(reader.values, reader.reads, strict=True)
         return all(read.buffer.given is value for value, read in pairs if read == view)
     if isinstance(writer, Map) and isinstance(reader, Map):
-        return view in writer.writes and not writer.reduction and not _is_extreme(reader)
+        return view in writer.writes and not writer.reduction
     return False
-
-
-def _is_extreme(step: Map) -> bool:
-    return step.reduction in ("max", "min")
 
 
 def _phases(steps: Sequence[Step]) -> Iterator[tuple[bool, list[list[Step]]]]:
@@ -130,9 +126,7 @@ def _grouped(levels: list[list[Step]]) -> Iterator[list[Any]]:
     for level in levels:
         alike: dict[Any, list[Any]] = defaultdict(list)
         for step in level:
-            alike[step.shape if isinstance(step, Map) and not _is_extreme(step) else step].append(
-                step
-            )
+            alike[step.shape if isinstance(step, Map) else step].append(step)
         for steps in alike.values():
             yield from _bounded(steps) if len(steps) > 1 else [steps]
 

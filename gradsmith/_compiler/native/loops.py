@@ -1,15 +1,16 @@
 """The C of a fused loop.
 
-Sums accumulate in double precision. A large loop is cut into tasks along one axis, and each task has
-sums of its own, which are added in order afterwards.
+Long sums accumulate in double precision. A large loop is cut into tasks along one axis, and each task
+has sums of its own, which are added in order afterwards.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradsmith._compiler.native import orders
 from gradsmith._compiler.native.elements import C_TYPES, literal
 from gradsmith._compiler.native.fusion import Loop
 from gradsmith._compiler.native.stages import Statement, staged
@@ -17,9 +18,11 @@ from gradsmith._compiler.native.steps import Buffer, Map, Routine, View
 
 _WORK_OF_TASK = 1 << 18  # Operations on elements.
 _MOST_TASKS = 32
-_SHORT = 8  # An axis with fewer elements does not fill a vector.
+_SHORT_RUN = 128  # Terms of a row that may be added in their own precision, as NumPy adds them.
+_FEW_ROWS = 32  # And rows that may be added into the result itself.
 _CACHE_LINE = 16  # Elements, at least.
 _BLOCK = 256  # Elements, for the stages of a long body.
+_CLAUSES = {"sum": "+", "max": "largest", "min": "smallest"}  # See elementary.h.
 _STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
 
 
@@ -92,12 +95,17 @@ class _Nest:
         self.reads = [view for view in loop.reads if not is_literal(view)]
         self.reads = [view for view in self.reads if view not in loop.writes]
         self.views = [*self.reads, *loop.writes]
-        self.extents, strides = _axes(loop.maps[0].shape, self.views)
-        self.strides = dict(zip(self.views, strides, strict=True))
+        shape = loop.maps[0].shape
+        order = orders.axis_order(shape, self.views)
+        axes = orders.merged(shape, self.views, order)
+        self.extents = [extent for extent, _ in axes]
+        self.strides = {v: [strides[at] for _, strides in axes] for at, v in enumerate(self.views)}
         self.inner = len(self.extents) - 1
-        long = [axis for axis, extent in enumerate(self.extents) if extent >= _SHORT]
-        self.cut = long[0] if long else 0
+        long = [axis for axis, extent in enumerate(self.extents) if extent >= orders.SHORT]
+        # An axis that was outermost is cut even so, for its pieces are near each other in memory.
+        self.cut = self.inner if order[-1] == 0 else long[0] if long else 0
         self.piece, self.tasks = self._pieces()
+        self.pooled = [step for step in self.reductions if not self._is_direct(step)]
 
     def _pieces(self) -> tuple[int, int]:
         size, extent = math.prod(self.extents), self.extents[self.cut]
@@ -122,21 +130,41 @@ class _Nest:
     def _element(self, view: View) -> str:
         return f"a{self.views.index(view)}[{self._index(view)}]"
 
-    def _total(self, step: Map) -> str:
-        return f"totals{self.reductions.index(step)}[{self._index(step.writes[0])}]"
+    def _rows_of(self, step: Map) -> list[int]:
+        """The outer axes that a reduction runs over."""
+        return [axis for axis in range(self.inner) if not self.strides[step.writes[0]][axis]]
+
+    def _is_direct(self, step: Map) -> bool:
+        """Whether it needs no memory for sums but the result's own."""
+        rows = math.prod(self.extents[axis] for axis in self._rows_of(step))
+        return rows <= _FEW_ROWS and self._copies(step) == 1
 
     def _is_running(self, step: Map) -> bool:
         return not self.strides[step.writes[0]][self.inner]
 
+    def _running_type(self, step: Map) -> str:
+        is_long = step.reduction == "sum" and self.extents[self.inner] > _SHORT_RUN
+        return _wide(step) if is_long else C_TYPES[step.writes[0].dtype]
+
+    def _into_total(self, step: Map, term: str) -> str:
+        if step in self.pooled:
+            total = f"totals{self.pooled.index(step)}[{self._index(step.writes[0])}]"
+            return f"{total} = {_combined(step, total, term)};"
+        total, later = self._element(step.writes[0]), [f"i{a}" for a in self._rows_of(step)]
+        before = f"({' | '.join(later)} ? {total} : {_start(step)})" if later else _start(step)
+        return f"{total} = {_combined(step, before, term)};"
+
     def _accumulate(self, step: Map, name: str) -> str:
+        if not self._is_running(step):
+            return self._into_total(step, name)
         running = f"running{self.reductions.index(step)}"
-        return _combined(step, running if self._is_running(step) else self._total(step), name)
+        return f"{running} = {_combined(step, running, name)};"
 
     def _bounds(self, axis: int) -> tuple[str, str]:
         is_cut = axis == self.cut and self.tasks > 1
         return ("first", "last") if is_cut else ("0", str(self.extents[axis]))
 
-    def _innermost(self, running: Sequence[str]) -> list[str]:
+    def _innermost(self, running: Mapping[str, Map]) -> list[str]:
         start, end = self._bounds(self.inner)
         is_blocked = self.extents[self.inner] > _BLOCK
         body = statements(self.loop, self._element, self._accumulate)
@@ -152,11 +180,12 @@ class _Nest:
                 lines.append(
                     f"for (long i{self.inner} = start; i{self.inner} < end; {step}) {ahead}"
                 )
-            if all(step.reduction == "sum" for step in self.reductions):
-                sums = [
-                    name for name in running if any(line.startswith(f"{name} ") for line in stage)
-                ]
-                lines.append("#pragma omp simd" + f" reduction(+ : {', '.join(sums)})" * bool(sums))
+            clauses = [
+                f" reduction({_CLAUSES[str(step.reduction)]} : {name})"
+                for name, step in running.items()
+                if any(line.startswith(f"{name} ") for line in stage)
+            ]
+            lines.append("#pragma omp simd" + "".join(clauses))
             lines += _block(
                 _header(self.inner, *(("start", "end") if is_blocked else (start, end))), stage
             )
@@ -170,7 +199,7 @@ class _Nest:
         for at, view in enumerate(self.views):
             qualifier = "const " * (at < len(self.reads))
             lines.append(f"{qualifier}{storage(view.dtype)} *restrict a{at} = p[{at}];")
-        for at, step in enumerate(self.reductions):
+        for at, step in enumerate(self.pooled):
             own = f" + task * {_padded(step)}" * (self._copies(step) > 1)
             place = f"({_wide(step)} *)p[{len(self.views) + at}]{own}"
             lines.append(f"{_wide(step)} *restrict totals{at} = {place};")
@@ -178,16 +207,16 @@ class _Nest:
             last = f"MIN(first + {self.piece}, {self.extents[self.cut]})"
             lines.append(f"const long first = task * {self.piece}, last = {last};")
         running = {f"running{at}": s for at, s in enumerate(self.reductions) if self._is_running(s)}
-        nest = [f"{_wide(step)} {name} = {_start(step)};" for name, step in running.items()]
-        nest += self._innermost(list(running))
-        nest += [_combined(step, self._total(step), name) for name, step in running.items()]
+        nest = [f"{self._running_type(s)} {name} = {_start(s)};" for name, s in running.items()]
+        nest += self._innermost(running)
+        nest += [self._into_total(step, name) for name, step in running.items()]
         for axis in reversed(range(self.inner)):
             nest = _block(_header(axis, *self._bounds(axis)), nest)
         return _block("INLINE void ${name}_task(arrays p, long task, long worker) {", lines + nest)
 
     def routine(self) -> Routine:
         before, after, scratch = [], [], []
-        for at, step in enumerate(self.reductions):
+        for at, step in enumerate(self.pooled):
             wide, length = _wide(step), self._copies(step) * _padded(step)
             scratch.append(Buffer((length,), np.dtype(np.float64)).whole())
             before.append(f"{wide} *totals{at} = p[{len(self.views) + at}];")
@@ -196,7 +225,7 @@ class _Nest:
             if self._copies(step) > 1:
                 later = f"for (long j = {_padded(step)}; j < {length}; j += {_padded(step)}) {{"
                 merge = _combined(step, f"totals{at}[i]", f"totals{at}[i + j]")
-                after += _block(later, [*each, f"    {merge}"])
+                after += _block(later, [*each, f"    totals{at}[i] = {merge};"])
             result = f"({storage(step.writes[0].dtype)} *)p[{self.views.index(step.writes[0])}]"
             after += [*each, f"    ({result})[i] = totals{at}[i];"]
         run = "${name}_task(p, 0, 0);"
@@ -205,23 +234,6 @@ class _Nest:
         entry = _block("KERNEL int ${name}(arrays p) {", [*before, run, *after, "return 0;"])
         text = "\n".join([*self._task(), "", *entry, ""])
         return Routine("loop", text, tuple(self.reads), (*self.loop.writes, *scratch))
-
-
-def _axes(shape: Sequence[int], views: Sequence[View]) -> tuple[list[int], list[list[int]]]:
-    """The loops, outermost first, and each view's strides along them."""
-    columns = [
-        (extent, [view.strides[axis] for view in views]) for axis, extent in enumerate(shape)
-    ]
-    merged = columns[:1]
-    for extent, strides in columns[1:]:
-        if merged[-1][1] == [stride * extent for stride in strides]:
-            merged[-1] = (merged[-1][0] * extent, strides)
-        else:
-            merged.append((extent, strides))
-    if len(merged) > 1 and merged[-1][0] < _SHORT and merged[-2][0] >= 2 * _SHORT:
-        merged[-2:] = merged[:-3:-1]
-    extents = [extent for extent, _ in merged]
-    return extents, [[strides[at] for _, strides in merged] for at in range(len(views))]
 
 
 def _header(axis: int, start: str, end: str) -> str:
@@ -251,6 +263,5 @@ def _start(step: Map) -> str:
 
 def _combined(step: Map, total: str, term: str) -> str:
     if step.reduction == "sum":
-        return f"{total} += {term};"
-    beats = ">=" if step.reduction == "max" else "<="
-    return f"{total} = {term} {beats} {total} || {term} != {term} ? {term} : {total};"
+        return f"{total} + {term}"
+    return f"{_CLAUSES[str(step.reduction)].upper()}({total}, {term})"

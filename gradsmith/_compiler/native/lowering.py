@@ -8,14 +8,12 @@ import numpy as np
 from gradsmith._compiler import primitives
 from gradsmith._compiler.ir import Call, Graph, Node, Scan, Value
 from gradsmith._compiler.native import routines
-from gradsmith._compiler.native.builder import Builder, sliced, viewed
+from gradsmith._compiler.native.builder import Builder, new_view, sliced, viewed
 from gradsmith._compiler.native.elements import C_TYPES, COPY, binary
+from gradsmith._compiler.native.orders import axis_order
 from gradsmith._compiler.native.steps import Buffer, Foreign, Procedure, Repeat, View
 from gradsmith._compiler.native.translation import formula_of
-from runtime.kernels import axes
-
-# A loop for the extreme is scalar, so that NaN wins. From this size on NumPy's is faster.
-_LARGE_EXTREME = 1 << 14
+from runtime.kernels import axes, padding
 
 
 def lowered(graphs: Sequence[Graph], in_loop: bool = False) -> list[Procedure]:
@@ -84,7 +82,9 @@ def _pointwise(builder: Builder, call: Call) -> bool:
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     if any(value.shape != shape for value in call.outputs):
         return False
-    builder.map(formula, [*map(builder.view, call.operands)], [*map(builder.define, call.outputs)])
+    reads = [builder.view(value).broadcast(shape) for value in call.operands]
+    order = axis_order(shape, reads) if len(shape) > 1 else None
+    builder.map(formula, reads, [builder.define(value, order) for value in call.outputs])
     return True
 
 
@@ -131,18 +131,19 @@ def _reduction(builder: Builder, call: Call) -> bool:
         return False
     if result.dtype.kind == "b":
         return False
-    if kind != "sum" and (result.dtype.kind != "f" or source.size >= _LARGE_EXTREME):
+    if kind != "sum" and result.dtype.kind != "f":
         return False
-    if name == "_row_sum":
-        kept = source.shape[-1:]
-    else:
+    kept = (1,) * len(source.shape[:-1]) + source.shape[-1:]
+    if name != "_row_sum":
         kept = _kept_shape(source.shape, call.argument("dim"))
-    total = Buffer(result.shape, result.dtype).whole() if name == "mean" else builder.define(result)
-    target = builder.reshaped(total, kept).broadcast(source.shape)
-    builder.map(COPY, [source], [target], reduction=kind)
+    order = axis_order(source.shape, [source])
+    total = new_view(kept, result.dtype, order)
+    builder.map(COPY, [source], [total.broadcast(source.shape)], reduction=kind)
     if name == "mean":
         count = builder.constant(result.dtype.type(source.size // result.size))
-        builder.map(binary("{0} / {1}", result.dtype), [total, count], [builder.define(result)])
+        sums, total = total, new_view(kept, result.dtype, order)
+        builder.map(binary("{0} / {1}", result.dtype), [sums, count], [total])
+    builder.views[result] = builder.reshaped(total, result.shape)
     return True
 
 
@@ -150,7 +151,24 @@ def _ties(builder: Builder, call: Call) -> bool:
     source, extremes, dim = call.arguments
     kept = builder.reshaped(builder.view(extremes), _kept_shape(source.shape, dim))
     formula = binary("({0} == {1}) | ({0} != {0})", np.dtype(bool))
-    builder.map(formula, [builder.view(source), kept], [builder.define(call.outputs[0])])
+    reads = [builder.view(source), kept.broadcast(source.shape)]
+    builder.map(formula, reads, [builder.define(call.outputs[0], axis_order(source.shape, reads))])
+    return True
+
+
+def _constant_pad(builder: Builder, call: Call) -> bool:
+    (source, widths, value), result = call.arguments, call.outputs[0]
+    shape, kept, placed = padding.regions(source.shape, widths)
+    inside = sliced(builder.view(source), kept)
+    if inside.shape == shape:
+        builder.views[result] = inside
+        return True
+    target = builder.define(result)
+    filler = builder.constant(call.operator.forward(np.empty(0, result.dtype), (1, 0), value)[0])
+    builder.map(COPY, [inside], [sliced(target, placed)])
+    for axis, middle in enumerate(placed):
+        for border in (slice(middle.start), slice(middle.stop, None)):
+            builder.map(COPY, [filler], [sliced(target, (*placed[:axis], border))])
     return True
 
 
@@ -227,6 +245,7 @@ def _scan(builder: Builder, scan: Scan) -> bool:
 
 _RULES: dict[str, Callable[[Builder, Call], bool]] = {
     **dict.fromkeys(["sum", "mean", "amax", "amin", "_row_sum"], _reduction),
+    "_constant_pad": _constant_pad,
     "_slice_backward": _slice_backward,
     "_slice_put": _slice_put,
     "_spread": _spread,

@@ -7,6 +7,7 @@ from gradsmith._compiler.ir import Call, Graph, Node, Program, Value
 from gradsmith._compiler.native.translation import formula_of
 
 _LARGE = 1 << 14  # Elements. Smaller values wait in the cache.
+_SMALLER = 4
 _MOST_LINES = 48  # Of C for one value, counted as if it shared nothing with others.
 
 
@@ -44,7 +45,9 @@ def _cost(node: Node, costs: dict[Value, int]) -> int:
     formula = formula_of(node)
     if formula is None or not formula.exact:
         return never
-    operands = {value for value in node.operands if value.constant is None}
+    # An operand that is broadcast is worth keeping in the result's place.
+    size = node.outputs[0].size
+    operands = {v for v in node.operands if v.constant is None and _SMALLER * v.size > size}
     return len(formula.lines) + sum(costs.get(value, never) for value in operands)
 
 

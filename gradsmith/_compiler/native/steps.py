@@ -87,6 +87,20 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def along(shape: Sequence[int], dims: Any) -> dict[str, int] | None:
+    """The sizes before, of and after some adjacent axes. None stands for all."""
+    if not shape:
+        return None
+    axes = sorted(dim % len(shape) for dim in dims or range(len(shape)))
+    start, end = axes[0], axes[-1] + 1
+    outer, n, inner = (math.prod(shape[a:b]) for a, b in ((0, start), (start, end), (end, None)))
+    return dict(outer=outer, n=n, inner=inner) if end - start == len(axes) else None
+
+
+def scratch(count: int, dtype: Any) -> View:
+    return Buffer((count,), np.dtype(dtype)).whole()
+
+
 @dataclass(frozen=True, eq=False)
 class Map:
     """A formula at each point of a shape, which every view has and which has no axis of one."""

@@ -1,10 +1,6 @@
-import importlib.util
-
 import pytest
 
-BACKENDS = ["numpy", *(["c"] if importlib.util.find_spec("gradsmith._compiler.native") else [])]
 
-
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(params=["numpy", "c"])
 def backend(request):
     return request.param

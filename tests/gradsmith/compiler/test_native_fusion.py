@@ -40,6 +40,9 @@ STEPS = [
     lambda x, y: (x > 0.2).sum(0) * y / len(x),
     lambda x, y: x[[0] * len(x)] - y,
     lambda x, y: gs.func.scan(lambda c, row: (gs.tanh(c + row * y[0]), c * 2), y[-1], x)[1],
+    lambda x, y: x.roll(1, 0).tril() + gs.nn.functional.pad(y[1:], (0, 0, 0, 1)),
+    lambda x, y: (x[..., None] - y[:, None, :3]).softmax(2).amin(2) + x.softmax(0),
+    lambda x, y: (x.T * y[0]).norm(dim=0) / len(x) + y.T.var(1, correction=0),
     written,
 ]
 

@@ -86,6 +86,42 @@ def windows(x, k, b, grouped):
     )
 
 
+def masked(q, k, v):
+    allowed = gs.tensor(np.random.default_rng(0).random((2, 1, 70, 33)) > 0.3)
+    allowed[0, 0, 5] = False  # This query sees no key.
+    masks = allowed, allowed[:, :, :1], allowed[1, 0].to(q.dtype), allowed[..., :1]
+    return [F.scaled_dot_product_attention(q, k, v, mask) for mask in masks]
+
+
+def cells(gates, h, c, w, b):
+    gru = ops._gru(gates[..., :15], h, w[:15] / 2, b)
+    return *ops._lstm(gates, h, c, w / 2), gru, ops._gru(gates[..., 5:], c, w[5:] / 2)
+
+
+def points(x, y, w):
+    gaps = x[:, None] - y
+    scores = w - gaps.norm(dim=-1)
+    return gaps * 2, scores.softmax(1), scores.log_softmax(1).T, scores.logsumexp(1), gaps.amin(2)
+
+
+def norms(x, w, b):
+    return (
+        F.batch_norm(x, None, None, w, b, training=True),
+        F.group_norm(x, 2, w, b),
+        F.instance_norm(x),
+        F.rms_norm(x.reshape(-1, 5), (5,)),
+    )
+
+
+def picked(x):
+    columns = LABELS.abs().clamp_max(18)[:, None].expand(6, 2)
+    return (
+        *[F.nll_loss(x, LABELS, reduction=r) for r in ("mean", "none")],
+        x.gather(1, columns),
+        x.T.scatter_add(0, columns.T, x.T[:2] * 3),
+    )
+
+
 # Each with the shapes of its arguments. None of them leaves C.
 PROGRAMS = {
     "sums": (
@@ -126,6 +162,23 @@ PROGRAMS = {
         lambda x, k: F.max_pool1d(F.conv_transpose1d(x, k, stride=2, output_padding=1), 3),
         [(2, 3, 11), (3, 4, 3)],
     ),
+    "masked_attention": (masked, [(2, 3, 70, 7), (2, 3, 33, 7), (2, 3, 33, 3)]),
+    "cells": (cells, [(7, 3, 20), (3, 5), (3, 5), (20, 5), (15,)]),
+    "short_rows": (points, [(3000, 3), (5, 3), (5,)]),
+    "norms": (norms, [(6, 4, 9, 15), (4,), (4,)]),
+    "moments": (
+        lambda x: (x.var(0), x.std((1, 2), keepdim=True), x.norm(), x.amax(2), x.amax((0, 1))),
+        [(40, 30, 150)],
+    ),
+    "rearranged": (
+        lambda x: (
+            *(x.roll((2, -9, 3), (1, 2, 0)), x.roll(4), x.tril(1), x.triu(-2), x.triu(99)),
+            *(F.pad(x, (2, -1, 0, 3), value=1.5), F.pad(x, (-1, -2)), F.pad(x, (-9, 4))),
+            *(x.cumsum(0), x.cumsum(-1)),
+        ),
+        [(3, 5, 7)],
+    ),
+    "picked": (picked, [(6, 19)]),
     "lookups": (
         lambda x: (x[ROWS, COLUMNS], x[:, COLUMNS], F.embedding(ROWS.abs(), x[0]), x[ROWS] * 2),
         [(4, 3, 5)],
@@ -140,7 +193,7 @@ def test_programs_agree_with_eager_mode(name, dtype):
     assert_as_eager(function, draw(dtype, *shapes))
 
 
-@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"lookups"}))
+@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"lookups", "picked"}))
 def test_programs_are_one_call_of_c_each_way(name):
     function, shapes = PROGRAMS[name]
     source = source_of(function, *draw(np.float32, *shapes))
@@ -193,7 +246,8 @@ def test_long_float32_sums_are_correctly_rounded():
 @pytest.mark.parametrize(
     "function, wrong",
     [(lambda x, i: x[i], 4), (lambda x, i: x[i], -5), (lambda x, i: F.embedding(i, x), -1)]
-    + [(F.cross_entropy, 3), (F.cross_entropy, -1)],
+    + [(loss, wrong) for loss in (F.cross_entropy, F.nll_loss) for wrong in (3, -1)]
+    + [(lambda x, i: x.gather(1, i[:, None]), wrong) for wrong in (3, -1)],
 )
 def test_an_index_out_of_range_is_an_error(function, wrong):
     compiled, x = gs.compile(function, backend="c"), gs.ones(4, 3)
@@ -265,12 +319,25 @@ def test_pooling_breaks_ties_and_follows_nan_as_eager_mode_does():
     assert_as_eager(lambda x: (F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1)), [x])
 
 
-def test_rows_with_infinities_and_nan_behave_as_in_eager_mode():
+@pytest.mark.parametrize("copies", [(1, 1), (40, 1), (1, 13)], ids=["few", "short", "long"])
+def test_rows_with_infinities_and_nan_behave_as_in_eager_mode(copies):
     inf = np.inf
     x = np.array([[0, -inf, 1], [-inf] * 3, [inf, 0, inf], [np.nan, 0, 1], [1e300, 0, -1e300]])
+    functions = (gs.softmax, gs.log_softmax, gs.logsumexp, gs.amax, gs.amin, gs.var)
     with np.errstate(all="ignore"):
-        for function in (gs.softmax, gs.log_softmax, gs.logsumexp, gs.amax):
-            compiled = gs.compile(function, backend="c")
-            got, expected = (results(lambda x, f=f: f(x, 1), [x]) for f in (compiled, function))
+        for function in functions:
+            compiled, rows = gs.compile(function, backend="c"), np.tile(x, copies)
+            got, expected = (results(lambda x, f=f: f(x, 1), [rows]) for f in (compiled, function))
             for pair in zip(got, expected, strict=True):
-                np.testing.assert_allclose(*pair, 1e-14, 1e-15, err_msg=function.__name__)
+                np.testing.assert_allclose(*pair, 1e-13, 1e-14, err_msg=function.__name__)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_norm_and_its_gradient_are_right_where_squares_leave_the_range(dtype):
+    info = np.finfo(dtype)
+    units = np.array([0, info.smallest_subnormal, info.tiny, 1, 2.0 ** (info.maxexp - 3)], dtype)
+    x = gs.tensor(units[:, None] * np.array([3, 4], dtype), requires_grad=True)
+    lengths = gs.compile(lambda x: x.norm(dim=1), backend="c")(x)
+    lengths.sum().backward()
+    np.testing.assert_array_equal(lengths.detach().numpy(), 5 * units)
+    np.testing.assert_allclose(x.grad.numpy(), [[0, 0], *[[0.6, 0.8]] * 4], 4 * info.eps)

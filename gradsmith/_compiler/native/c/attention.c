@@ -1,12 +1,12 @@
-/* The twin of kernels.attention without a mask, a head and a block of queries at a time. The arrays
-   are query, key, value -> output, or query, key, value, cotangent -> three results. */
+/* The twin of kernels.attention, a head and a block of queries at a time. The arrays are
+   bias, query, key, value -> output, or bias, query, key, value, cotangent -> three results. */
 static void ${name}_task(arrays p, long task, long worker) {
-    static const long strides[7][3] = {$strides}; /* Of samples, heads and rows. */
-    enum { QUERY, KEY, VALUE, OUTPUT, TO_QUERY, TO_KEY, TO_VALUE, ARRAYS = $backward ? 7 : 4 };
+    static const long strides[8][3] = {$strides}; /* Of samples, heads and rows. */
+    enum { BIAS, QUERY, KEY, VALUE, OUTPUT, TO_QUERY, TO_KEY, TO_VALUE, ARRAYS = $backward ? 8 : 5 };
 #define STEP(array) strides[array][2]
 #define ROW(array, i) (head[array] + (i) * STEP(array))
     $real *keys = ($real *)p[ARRAYS] + worker * $room, *values = keys + $depth * $padded;
-    $real *weights = values + $width * $padded, *scores = weights + $block * $padded, *head[7];
+    $real *weights = values + $width * $padded, *scores = weights + $block * $padded, *head[8];
     FOR_SHARE(h, $count, $tasks) {
         for (int a = 0; a < ARRAYS; a++)
             head[a] = ($real *)p[a] + h / $heads * strides[a][0] + h % $heads * strides[a][1];
@@ -26,9 +26,11 @@ static void ${name}_task(arrays p, long task, long worker) {
                 /* Whole vectors, with -inf for hidden keys. A query that sees none gets zeros. */
                 const int visible = $causal ? MIN(first + i + 1, seen) : seen, span = (visible + 15) & -16;
                 $real *restrict row = weights + i * $padded, peak = -INFINITY, total = 0;
+#pragma omp simd
+                for (int j = 0; j < ($masked ? visible : 0); j++) row[j] = row[j] * $scale + ROW(BIAS, first + i)[j];
 #pragma omp simd reduction(max : peak)
                 for (int j = 0; j < span; j++) {
-                    $real score = row[j] * $scale;
+                    $real score = $masked ? row[j] : row[j] * $scale;
                     row[j] = score = j < visible ? score : -INFINITY;
                     peak = MAX(score, peak);
                 }

@@ -1,3 +1,9 @@
+/* The extremes in which NaN wins. */
+#define LARGEST(a, b) (((b) > (a)) | ((b) != (b)) ? (b) : (a))
+#define SMALLEST(a, b) (((b) < (a)) | ((b) != (b)) ? (b) : (a))
+#pragma omp declare reduction(largest : float, double : omp_out = LARGEST(omp_out, omp_in)) initializer(omp_priv = -INFINITY)
+#pragma omp declare reduction(smallest : float, double : omp_out = SMALLEST(omp_out, omp_in)) initializer(omp_priv = INFINITY)
+
 /* Inline and without branches, so the same to the last bit in a vector lane and alone. */
 #ifdef __FP_FAST_FMA
 #define FMA(a, b, c) __builtin_fma(a, b, c)

@@ -1,18 +1,18 @@
 /* softmax or log_softmax of each row. For a whole logsumexp, and its shares, an infinite peak is no
    distance from itself. A NaN reaches every result through the total. */
 static void ${name}_task(arrays p, long task, long worker) {
-    FOR_SHARE(i, $outer, $tasks) for (long k = 0; k < $inner; k++) {
-        const $real *restrict x = (const $real *)p[0] + i * $n * $inner + k;
-        $real *restrict y = ($real *)p[1] + i * ($whole && $logarithm ? 1 : $n) * $inner + k;
+    FOR_SHARE(i, $outer, $tasks) {
+        const $real *restrict x = (const $real *)p[0] + i * $n;
+        $real *restrict y = ($real *)p[1] + i * ($whole && $logarithm ? 1 : $n);
         $real peak = -INFINITY;
         double total = 0;
 #pragma omp simd reduction(max : peak)
-        for (long j = 0; j < $n; j++) peak = MAX(x[j * $inner], peak);
+        for (long j = 0; j < $n; j++) peak = MAX(x[j], peak);
 #pragma omp simd reduction(+ : total)
         for (long j = 0; j < $n; j++) {
-            $real gap = x[j * $inner] - peak, term = exp_$real($whole && x[j * $inner] == peak ? 0 : gap);
+            $real gap = x[j] - peak, term = exp_$real($whole && x[j] == peak ? 0 : gap);
             total += term;
-            if (!$logarithm) y[j * $inner] = term;
+            if (!$logarithm) y[j] = term;
         }
         const $real normalizer = $logarithm ? log(total) : total;
         if ($whole && $logarithm)
@@ -20,7 +20,7 @@ static void ${name}_task(arrays p, long task, long worker) {
         else
 #pragma omp simd
             for (long j = 0; j < $n; j++)
-                y[j * $inner] = $logarithm ? x[j * $inner] - peak - normalizer : y[j * $inner] / normalizer;
+                y[j] = $logarithm ? x[j] - peak - normalizer : y[j] / normalizer;
     }
 }
 

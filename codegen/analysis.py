@@ -11,7 +11,7 @@ from codegen.backwards import analyse_backward
 from codegen.catalog import Catalog, gives_floats
 from codegen.diagnostics import Mistake, Report, listing, nearest
 from codegen.entries import SAMPLE_FUNCTIONS
-from codegen.expressions import entries_of
+from codegen.marks import entries_of
 from codegen.model import Entry, Forward, Operator
 from codegen.reading import Text
 from codegen.schema import REQUIRED, Schema

@@ -7,8 +7,8 @@ import ast
 from codegen import forwards, resolving, trees
 from codegen.catalog import Catalog
 from codegen.diagnostics import Report
-from codegen.expressions import entries_of, is_marked
 from codegen.kinds import kind_of
+from codegen.marks import entries_of, is_marked
 from codegen.model import Backward, Entry, Gradient
 from codegen.saving import analyse_gradient
 from codegen.trees import Block

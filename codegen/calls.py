@@ -16,11 +16,11 @@ from codegen.expressions import (
     METADATA_CALLS,
     NO_BRANCHING,
     Expressions,
-    entries_of,
     metadata,
 )
 from codegen.imports import root_name
 from codegen.kinds import BOOL, INT, INTS, STATIC, TENSOR, UNKNOWN, Kind, kind_of, typed
+from codegen.marks import entries_of
 
 _SPECIAL = ("TensorGeometry", "to_args_sizes", "to_args_sizes_symint", "detach")
 _NAMESPACES = ("linalg", "fft", "special")

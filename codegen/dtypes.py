@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 
 from codegen import kinds, trees
 from codegen.catalog import Catalog, gives_floats
-from codegen.expressions import entries_of, is_marked
 from codegen.imports import root_name
 from codegen.kinds import kind_of
+from codegen.marks import entries_of, is_marked
 from codegen.model import Entry
 
 _REARRANGING = ("t", "T", "mT", "transpose", "permute", "reshape", "unsqueeze", "squeeze")

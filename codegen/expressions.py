@@ -17,6 +17,7 @@ from codegen.diagnostics import Mistake, Report, nearest
 from codegen.forwards import check_import_attribute
 from codegen.imports import import_hint, root_name
 from codegen.kinds import BOOL, DTYPE, INT, INTS, STATIC, TENSOR, UNKNOWN, Kind, kind_of, typed
+from codegen.marks import entries_of
 from codegen.model import Entry
 from codegen.syntax import Formula
 
@@ -79,14 +80,12 @@ _PROPERTIES = {
 }
 CASTS = {
     **dict.fromkeys(("to", "type", "type_as")),
-    **{
-        "half": "float16",
-        "float": "float32",
-        "double": "float64",
-        "int": "int32",
-        "long": "int64",
-        "bool": "bool_",
-    },
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+    "long": "int64",
+    "bool": "bool_",
 }
 _INSTEAD = {
     "true": "True",
@@ -478,12 +477,3 @@ def constant_index(node: ast.AST) -> int | None:
         case ast.UnaryOp(ast.USub(), ast.Constant(int(position))):
             return -position
     return None
-
-
-def entries_of(node: ast.AST) -> tuple[Entry, ...]:
-    """The overloads that a resolved node may call, if it calls an operator."""
-    return node.__dict__.get("entries", ())
-
-
-def is_marked(node: ast.AST, mark: str) -> bool:
-    return mark in node.__dict__

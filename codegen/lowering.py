@@ -10,9 +10,9 @@ from typing import Any
 
 from codegen import binding, dtypes, forwards, kinds, trees
 from codegen.catalog import Catalog
-from codegen.expressions import entries_of, is_marked
 from codegen.imports import root_name
 from codegen.kinds import kind_of
+from codegen.marks import entries_of, is_marked
 from codegen.model import Entry, Forward
 from codegen.naming import Names, local_names
 from codegen.resolving import composite_of

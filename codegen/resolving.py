@@ -9,8 +9,9 @@ from typing import Any
 from codegen import kinds, trees
 from codegen.catalog import Catalog
 from codegen.diagnostics import Mistake, Report, counted
-from codegen.expressions import constant_index, is_marked
+from codegen.expressions import constant_index
 from codegen.kinds import TENSOR, Kind, kind_of
+from codegen.marks import is_marked
 from codegen.model import Derivative, Entry
 from codegen.schema import Argument
 from codegen.statements import Statements

@@ -8,8 +8,8 @@ from typing import Any
 
 from codegen import binding, kinds, trees
 from codegen.catalog import Catalog
-from codegen.expressions import entries_of, is_marked
 from codegen.kinds import kind_of, typed
+from codegen.marks import entries_of, is_marked
 from codegen.model import Derivative, Entry, Gradient
 from codegen.resolving import composite_of
 from codegen.trees import Block

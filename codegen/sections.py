@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from codegen import kinds, trees
-from codegen.expressions import is_marked
+from codegen.marks import is_marked
 from codegen.model import Derivative
 from codegen.syntax import Formula, always_returns
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from codegen import trees
-from codegen.expressions import entries_of
 from codegen.kinds import kind_of, variable
+from codegen.marks import entries_of
 from codegen.trees import Block
 
 

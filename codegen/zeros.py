@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from codegen import kinds, trees
-from codegen.expressions import entries_of
 from codegen.kinds import kind_of, typed
+from codegen.marks import entries_of
 from codegen.model import Entry
 from codegen.trees import Block
 

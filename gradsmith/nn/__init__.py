@@ -53,7 +53,8 @@ from gradsmith.nn._convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from gradsmith.nn._linear import Bilinear, Embedding, EmbeddingBag, Linear
+from gradsmith.nn._embedding import Embedding, EmbeddingBag
+from gradsmith.nn._linear import Bilinear, Linear
 from gradsmith.nn._losses import (
     BCELoss,
     BCEWithLogitsLoss,

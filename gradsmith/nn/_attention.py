@@ -8,7 +8,8 @@ from typing import Any
 import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn import init
-from gradsmith.nn._linear import Linear, new_parameter
+from gradsmith.nn._construction import new_parameter
+from gradsmith.nn._linear import Linear
 from gradsmith.nn._module import Module
 from runtime.tensor import Tensor
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from gradsmith.nn import functional as F
-from gradsmith.nn._linear import changed_options, fill_by_fan_in, new_parameter
+from gradsmith.nn._construction import changed_options, fill_by_fan_in, new_parameter
 from gradsmith.nn._module import Module
 from runtime.tensor import Tensor
 

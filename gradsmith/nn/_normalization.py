@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn import init
-from gradsmith.nn._linear import new_parameter
+from gradsmith.nn._construction import new_parameter
 from gradsmith.nn._module import Module
 from gradsmith.nn._thin import Thin, calls
 from runtime.devices import check_device

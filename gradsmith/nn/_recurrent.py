@@ -15,7 +15,7 @@ from typing import Any
 
 import gradsmith as gs
 from gradsmith.nn import functional as F
-from gradsmith.nn._linear import changed_options, fill_by_fan_in, new_parameter
+from gradsmith.nn._construction import changed_options, fill_by_fan_in, new_parameter
 from gradsmith.nn._module import Module
 from gradsmith.nn.utils.rnn import PackedSequence
 from runtime.registry import ops

@@ -11,6 +11,7 @@ import numpy as _np
 
 from gradsmith.numpy import (  # noqa: F401  (Each registers the functions that it covers.)
     _calculus,
+    _composed,
     _creation,
     _fourier,
     _histograms,

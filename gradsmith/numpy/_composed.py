@@ -1,0 +1,168 @@
+"""Elementwise functions that no single operator stands for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import (
+    coerce,
+    common_dtype,
+    deliver,
+    inexact,
+    lift,
+    wrap,
+)
+from gradsmith.numpy._missing import missing_in
+from gradsmith.numpy._registry import implements
+from gradsmith.numpy._ufuncs import NO_VALUE
+from gradsmith.numpy._values import holds, operand, unaliased
+from runtime.registry import ops
+
+
+@implements(np.divmod)
+def divmod_(x1: Any, x2: Any) -> Any:
+    return x1 // x2, x1 % x2
+
+
+@implements(np.modf)
+def modf(x: Any) -> Any:
+    whole = np.trunc(x)
+    return np.where(np.isinf(x), 0, x - whole)[()], whole
+
+
+@implements(np.ldexp)
+def ldexp(x1: Any, x2: Any) -> Any:
+    return wrap(ops.ldexp(x1._tensor, lift(x2, x1.dtype)._tensor), True)
+
+
+@implements(np.frexp)
+def frexp(x: Any) -> Any:
+    exponent = wrap(ops._binary_exponent(x._tensor), True)
+    return ldexp(x, -exponent), exponent
+
+
+@implements(np.heaviside)
+def heaviside(x1: Any, x2: Any) -> Any:
+    return np.where(x1 == 0, x2, np.maximum(np.sign(x1), 0))[()]
+
+
+@implements(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = NO_VALUE,
+    a_max: Any = NO_VALUE,
+    out: Any = None,
+    *,
+    min: Any = NO_VALUE,
+    max: Any = NO_VALUE,
+) -> Any:
+    if (a_min is NO_VALUE) != (a_max is NO_VALUE):
+        raise TypeError("clip() needs both `a_min` and `a_max`, or neither")
+    if a_min is not NO_VALUE and not (min is NO_VALUE and max is NO_VALUE):
+        raise ValueError("clip: pass `min` and `max`, or `a_min` and `a_max`, but not both")
+    given = (min, max) if a_min is NO_VALUE else (a_min, a_max)
+    bounds = [None if bound is NO_VALUE else bound for bound in given]
+    present = [bound for bound in bounds if bound is not None]
+    a = lift(a, common_dtype(coerce(a), *present))
+    if not present:
+        return deliver(+a, out)
+    if not all(type(bound) in (int, float) for bound in present):
+        bounds = [bound if bound is None else operand(bound, a.dtype) for bound in bounds]
+    return deliver(wrap(ops.clamp(a._tensor, *bounds), True), out)
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    a = lift(a)
+    if a.dtype.kind == "c":
+        return deliver(round_(a.real, decimals) + 1j * round_(a.imag, decimals), out)
+    if a.dtype.kind != "f" and decimals >= 0:
+        return deliver(a.copy(), out)
+    scale = 10.0 ** abs(decimals)
+    if not decimals:
+        return deliver(np.rint(a), out)
+    result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return deliver(lift(result, a.dtype), out)
+
+
+@implements(np.fix)
+def fix(x: Any, out: Any = None) -> Any:
+    return deliver(np.trunc(lift(x)), out)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = inexact(z)
+    radians = wrap(ops.angle(z._tensor), True)
+    return radians * (180 / np.pi) if deg else radians
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    return wrap(ops.sinc(inexact(x)._tensor), True)
+
+
+@implements(np.i0)
+def i0(x: Any) -> Any:
+    return wrap(ops.i0(inexact(x)._tensor), True)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    x = result = lift(x)
+    if x.dtype.kind == "c":
+        parts = (nan_to_num(part, True, nan, posinf, neginf)._tensor for part in (x.real, x.imag))
+        result = wrap(ops.complex(*parts))
+    elif x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        for found, value in [
+            (missing_in(x), nan),
+            (x == np.inf, limits.max if posinf is None else posinf),
+            (x == -np.inf, limits.min if neginf is None else neginf),
+        ]:
+            result = np.where(found, lift(value, x.dtype), result)
+    result = wrap(unaliased(result._tensor, x._tensor), True)
+    return result if copy or not x.ndim else deliver(result, x)
+
+
+@implements(np.real_if_close)
+def real_if_close(a: Any, tol: float = 100) -> Any:
+    if a.dtype.kind != "c":
+        return a
+    bound = tol * np.finfo(a.dtype).eps if tol > 1 else tol
+    return a.real if (abs(a.imag) < bound).all() else a
+
+
+def _complex_if(x: Any, outside: Any) -> Any:
+    """`x`, made complex if it is real and any element is outside the real domain."""
+    x = inexact(x)
+    widen = x.dtype.kind == "f" and outside(x).any()
+    return x.astype(np.promote_types(x.dtype, np.complex64)) if widen else x
+
+
+def _extended(function: Any, ufunc: Any, outside: Any) -> None:
+    implements(function)(lambda x: ufunc(_complex_if(x, outside)))
+
+
+def _negative(x: Any) -> Any:
+    return x < 0
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    _extended(getattr(np.emath, _name), getattr(np, _name), _negative)
+for _name in ("arccos", "arcsin", "arctanh"):
+    _extended(getattr(np.emath, _name), getattr(np, _name), lambda x: abs(x) > 1)
+
+
+@implements(np.emath.logn)
+def logn(n: Any, x: Any) -> Any:
+    return np.log(_complex_if(x, _negative)) / np.log(_complex_if(n, _negative))
+
+
+@implements(np.emath.power)
+def extended_power(x: Any, p: Any) -> Any:
+    return _complex_if(x, _negative) ** (p if holds(p) else np.asarray(p))

@@ -17,6 +17,11 @@ def is_tensor(value: Any) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor)
 
 
+def is_wrapped(value: Any) -> bool:
+    """Whether this is a `gradsmith.numpy.ndarray`, without importing that."""
+    return hasattr(type(value), "__gradsmith_tensor__")
+
+
 def is_floating_point(input: Tensor) -> bool:
     return input.is_floating_point()
 

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from gradsmith._tensors import is_wrapped
 from gradsmith.autograd._context import Call, FunctionCtx, assign_roles, contents
 from gradsmith.autograd._function_node import FunctionNode, Guard
 from runtime import boxes, dispatch, escapes, memory, views, writes
@@ -51,12 +52,12 @@ class Function:
         if not hasattr(cls, "forward"):
             raise NotImplementedError(f"{cls.__name__} has no forward")
         given = _by_position(cls, arguments, keywords)
-        inputs = [v.__gradsmith_tensor__() if _is_array(v) else v for v in given]
+        inputs = [v.__gradsmith_tensor__() if is_wrapped(v) else v for v in given]
         _refuse_hidden_tensors(cls, inputs)
         call, _, outputs, several = _apply(cls, inputs)
         for at, position in call.dirty.items():
             outputs[at] = _rewritten(inputs[position], outputs[at])
-        if any(map(_is_array, given)):
+        if any(map(is_wrapped, given)):
             from gradsmith.numpy._array import wrap
 
             outputs = [wrap(out) if isinstance(out, Tensor) else out for out in outputs]
@@ -79,10 +80,6 @@ def _no_backward(function: type, ctx: FunctionCtx, *grads: Any) -> Any:
     raise NotImplementedError(f"{function.__name__} has no backward, so it has no gradient")
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(type(value), "__gradsmith_tensor__")
-
-
 def _by_position(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     separate = hasattr(function, "setup_context")
     if not keywords and not separate:
@@ -98,7 +95,7 @@ def _by_position(function: Any, arguments: Sequence[Any], keywords: dict[str, An
 def _refuse_hidden_tensors(function: Any, inputs: Sequence[Any]) -> None:
     for at, value in enumerate(inputs):
         for item in contents(value) if isinstance(value, list | tuple | dict) else ():
-            tensor = item.__gradsmith_tensor__() if _is_array(item) else item
+            tensor = item.__gradsmith_tensor__() if is_wrapped(item) else item
             if isinstance(tensor, Tensor) and (
                 dispatch.is_recorded([tensor]) or has_tangent(tensor)
             ):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from runtime import memory
 from runtime.arguments import plain_array
@@ -20,11 +21,6 @@ from runtime.saved import allow_mutation_on_saved_tensors
 from runtime.tensor import Tensor, make, wrap
 
 Argnums = int | Sequence[int]
-
-
-def is_wrapped(value: Any) -> bool:
-    """Whether this is a `gradsmith.numpy.ndarray`, without importing that."""
-    return hasattr(type(value), "__gradsmith_tensor__")
 
 
 def is_scalar(value: Any) -> bool:

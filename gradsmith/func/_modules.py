@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
+from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
-from gradsmith.func._boundary import Boundary, is_wrapped
+from gradsmith.func._boundary import Boundary
 from runtime.errors import BadValue
 
 

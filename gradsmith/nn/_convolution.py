@@ -9,9 +9,8 @@ from typing import Any, ClassVar
 from gradsmith.nn import functional as F
 from gradsmith.nn._construction import changed_options, fill_by_fan_in, new_parameter
 from gradsmith.nn._module import Module
+from gradsmith.nn.functional._arguments import Ints
 from runtime.tensor import Tensor
-
-Sizes = int | Sequence[int]
 
 
 class _Filters(Module):
@@ -25,10 +24,10 @@ class _Filters(Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
@@ -118,13 +117,13 @@ class _ConvTranspose(_Filters):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
         groups: int = 1,
         bias: bool = True,
-        dilation: Sizes = 1,
+        dilation: Ints = 1,
         padding_mode: str = "zeros",
         device: Any = None,
         dtype: Any = None,

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from gradsmith.nn import functional as F
 from gradsmith.nn._thin import Thin, calls
+from gradsmith.nn.functional._arguments import Ints
+from gradsmith.nn.functional._pooling import OutputSize
 from runtime.tensor import Tensor
-
-Sizes = int | Sequence[int]
-OutputSize = int | Sequence[int | None]
 
 
 class _Windows(Thin):
     """By default the windows do not overlap."""
 
-    kernel_size: Sizes
-    stride: Sizes | None
+    kernel_size: Ints
+    stride: Ints | None
     _quiet = (*Thin._quiet, "count_include_pad")
 
     def __post_init__(self, *init_only: Any) -> None:
@@ -27,10 +25,10 @@ class _Windows(Thin):
 
 @calls(F.max_pool1d)
 class _MaxPool(_Windows):
-    kernel_size: Sizes
-    stride: Sizes | None = None
-    padding: Sizes = 0
-    dilation: Sizes = 1
+    kernel_size: Ints
+    stride: Ints | None = None
+    padding: Ints = 0
+    dilation: Ints = 1
     return_indices: bool = False
     ceil_mode: bool = False
 
@@ -52,9 +50,9 @@ class MaxPool3d(_MaxPool):
 
 @calls(F.max_unpool1d)
 class _MaxUnpool(_Windows):
-    kernel_size: Sizes
-    stride: Sizes | None = None
-    padding: Sizes = 0
+    kernel_size: Ints
+    stride: Ints | None = None
+    padding: Ints = 0
 
     def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
         return super().forward(input, indices, output_size=output_size)
@@ -72,9 +70,9 @@ class MaxUnpool2d(_MaxUnpool):
 
 @calls(F.avg_pool1d)
 class _AvgPool(_Windows):
-    kernel_size: Sizes
-    stride: Sizes | None = None
-    padding: Sizes = 0
+    kernel_size: Ints
+    stride: Ints | None = None
+    padding: Ints = 0
     ceil_mode: bool = False
     count_include_pad: bool = True
 
@@ -97,8 +95,8 @@ class AvgPool3d(_AvgPool):
 @calls(F.lp_pool1d)
 class _LPPool(_Windows):
     norm_type: float
-    kernel_size: Sizes
-    stride: Sizes | None = None
+    kernel_size: Ints
+    stride: Ints | None = None
     ceil_mode: bool = False
 
 

@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 from gradsmith.nn import functional as F
 from gradsmith.nn._module import Module
 from gradsmith.nn._thin import Thin, calls
+from gradsmith.nn.functional._arguments import Ints
 from runtime.tensor import Tensor
-
-Sizes = int | Sequence[int]
 
 
 class Identity(Module):
@@ -55,24 +54,24 @@ class PixelUnshuffle(Thin):
 
 @calls(F.unfold)
 class Unfold(Thin):
-    kernel_size: Sizes
-    dilation: Sizes = 1
-    padding: Sizes = 0
-    stride: Sizes = 1
+    kernel_size: Ints
+    dilation: Ints = 1
+    padding: Ints = 0
+    stride: Ints = 1
 
 
 @calls(F.fold)
 class Fold(Thin):
-    output_size: Sizes
-    kernel_size: Sizes
-    dilation: Sizes = 1
-    padding: Sizes = 0
-    stride: Sizes = 1
+    output_size: Ints
+    kernel_size: Ints
+    dilation: Ints = 1
+    padding: Ints = 0
+    stride: Ints = 1
 
 
 @calls(F.interpolate)
 class Upsample(Thin):
-    size: Sizes | None = None
+    size: Ints | None = None
     scale_factor: float | Sequence[float] | None = None
     mode: str = "nearest"
     align_corners: bool | None = None
@@ -83,14 +82,14 @@ class Upsample(Thin):
 class UpsamplingNearest2d(Upsample):
     """`Upsample` in mode "nearest"."""
 
-    def __init__(self, size: Sizes | None = None, scale_factor: Any = None) -> None:
+    def __init__(self, size: Ints | None = None, scale_factor: Any = None) -> None:
         super().__init__(size, scale_factor, "nearest")
 
 
 class UpsamplingBilinear2d(Upsample):
     """`Upsample` in mode "bilinear", with aligned corners."""
 
-    def __init__(self, size: Sizes | None = None, scale_factor: Any = None) -> None:
+    def __init__(self, size: Ints | None = None, scale_factor: Any = None) -> None:
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 
@@ -101,7 +100,7 @@ class _Pad(Module):
     _mode: ClassVar[str]
     value: float | None = None
 
-    def __init__(self, padding: Sizes) -> None:
+    def __init__(self, padding: Ints) -> None:
         super().__init__()
         self.padding = (
             tuple(padding) if isinstance(padding, Sequence) else (padding,) * 2 * self._axes
@@ -119,7 +118,7 @@ class _Pad(Module):
 class _ConstantPad(_Pad):
     _mode = "constant"
 
-    def __init__(self, padding: Sizes, value: float) -> None:
+    def __init__(self, padding: Ints, value: float) -> None:
         super().__init__(padding)
         self.value = value
 

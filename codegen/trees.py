@@ -11,21 +11,21 @@ Tree = TypeVar("Tree", bound=ast.AST)
 Block = tuple[ast.stmt, ...]
 COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 _MUTATORS = ("append", "extend", "insert", "pop", "remove", "reverse", "sort")
-# The node types that can hold names, which leaves out operators and contexts.
-_BRANCHES = frozenset(
-    kind
+# These hold text, an operator or a context, and never a child.
+_BARE_FIELDS = ("arg", "attr", "ctx", "id", "op", "ops", "type_comment")
+# For each type of node, the fields that may hold children.
+_BRANCHES: dict[type, tuple[str, ...]] = {
+    kind: tuple(field for field in kind._fields if field not in _BARE_FIELDS)
     for kind in vars(ast).values()
-    if isinstance(kind, type)
-    and issubclass(kind, ast.AST)
-    and not issubclass(kind, ast.expr_context | ast.operator | ast.unaryop | ast.cmpop | ast.boolop)
-)
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
+} | {ast.Constant: ()}
 
 
 def rebuilt(node: Tree, change: Callable[[Any], Any]) -> Tree:
     """A copy of `node` with `change` applied to each child. Annotations on the node are kept."""
     copy = node.__class__.__new__(node.__class__)
     copy.__dict__ = fields = node.__dict__.copy()
-    for field in node._fields:
+    for field in _BRANCHES[type(node)]:
         value = fields.get(field)
         if type(value) in _BRANCHES:
             fields[field] = change(value)
@@ -53,11 +53,8 @@ def walk(trees: ast.AST | Iterable[ast.AST]) -> list[Any]:
 def _add_children(parents: list[Any], found: list[Any]) -> None:
     """The generator's innermost loop."""
     for node in parents:
-        if type(node) is ast.Name or type(node) is ast.Constant:
-            continue
-        fields = node.__dict__
-        for field in node._fields:
-            value = fields.get(field)
+        for field in _BRANCHES[type(node)]:
+            value = getattr(node, field, None)
             if type(value) in _BRANCHES:
                 found.append(value)
             elif type(value) is list:

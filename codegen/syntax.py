@@ -7,6 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from codegen.diagnostics import Mistake, Span
 from codegen.reading import Text
@@ -30,6 +31,12 @@ _OTHER_LANGUAGES = (
 )
 
 
+class _Reading(NamedTuple):
+    source: str
+    shift: int  # The number of characters that it has in front of the formula's text.
+    outcome: list[ast.stmt] | SyntaxError
+
+
 @dataclass(frozen=True)
 class Formula:
     """An expression or a block. An expression is kept as a block that returns it."""
@@ -37,20 +44,14 @@ class Formula:
     text: Text
 
     @cached_property
-    def _source(self) -> tuple[str, int]:
-        """What is parsed, and the number of characters that it has in front of the text."""
+    def _reading(self) -> _Reading:
+        """The text as it stands, or else in brackets, which let an expression span lines."""
         value = self.text.value
-        for source, shift in (
-            (value.lstrip(), len(value.lstrip()) - len(value)),
-            (f"({value}\n)", 1),
-        ):
-            try:
-                _parse(source)
-            except SyntaxError:
-                continue
-            if shift <= 0 or ("\n" in value.strip() and _balanced(value)):
-                return source, shift
-        return value.lstrip(), len(value.lstrip()) - len(value)
+        plain = _read(value.lstrip(), len(value.lstrip()) - len(value))
+        if isinstance(plain.outcome, SyntaxError) and "\n" in value.strip() and _balanced(value):
+            bracketed = _read(f"({value}\n)", 1)
+            return plain if isinstance(bracketed.outcome, SyntaxError) else bracketed
+        return plain
 
     @cached_property
     def body(self) -> tuple[ast.stmt, ...]:
@@ -58,10 +59,9 @@ class Formula:
         if len(value) > MAX_LENGTH:
             message = f"this formula's length is over the limit of {MAX_LENGTH} characters"
             raise Mistake(self.text.span, message, "move parts of it to private composites")
-        try:
-            body = _parse(self._source[0])
-        except SyntaxError as error:
-            raise self._explained(error) from None
+        body = self._reading.outcome
+        if isinstance(body, SyntaxError):
+            raise self._explained(body)
         if not body:
             raise Mistake(
                 self.text.span, "this formula is empty", "write an expression after the `:`"
@@ -93,7 +93,7 @@ class Formula:
         return self.text.at(start, end)
 
     def _offset(self, line: int, byte: int) -> int:
-        source, shift = self._source
+        source, shift, _ = self._reading
         lines = source.split("\n")
         line = min(line, len(lines))
         column = len(lines[line - 1].encode()[:byte].decode(errors="ignore"))
@@ -111,22 +111,20 @@ class Formula:
         return Mistake(self.text.at(at), f"invalid syntax{': ' * bool(reason)}{reason}", hint)
 
 
-def _parse(source: str) -> list[ast.stmt]:
+def _read(source: str, shift: int = 0) -> _Reading:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source).body
+            return _Reading(source, shift, ast.parse(source).body)
+    except SyntaxError as error:
+        return _Reading(source, shift, error)
     except (ValueError, RecursionError, MemoryError) as error:
         reason = str(error) if isinstance(error, ValueError) else "the nesting is too deep"
-        raise SyntaxError(reason) from None
+        return _Reading(source, shift, SyntaxError(reason))
 
 
 def _balanced(text: str) -> bool:
     """Whether brackets around the text would match each other, unlike in `a) + (b`."""
-    try:
-        _parse(f"[{text}\n]")
-    except SyntaxError:
-        return False
-    return True
+    return not isinstance(_read(f"[{text}\n]").outcome, SyntaxError)
 
 
 def _depth(body: list[ast.stmt]) -> int:

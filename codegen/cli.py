@@ -83,7 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # A table's text may not fit the locale.
     thresholds = gc.get_threshold()
     # Syntax trees are many small objects, and nearly all live to the end.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
     except TableError as error:
@@ -95,5 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     finally:
+        if arguments is None:  # The process ends here, so a search for garbage would be wasted.
+            gc.freeze()
         gc.set_threshold(*thresholds)
     return 2

@@ -155,8 +155,7 @@ def test_a_second_derivative_cannot_slip_through_a_foreign_object(project, monke
     a = leaf([3])
     assert gs.autograd.grad(pack.squared(a).sum(), a)[0].item() == 6
     with pytest.raises(RuntimeError, match="squared has no higher derivative"):
-        (first,) = gs.autograd.grad(pack.squared(a).sum(), a, create_graph=True)
-        (first + a).sum().backward()
+        gs.autograd.grad(pack.squared(a).sum(), a, create_graph=True)
 
 
 UNARY = """

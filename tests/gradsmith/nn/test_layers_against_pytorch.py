@@ -1,6 +1,7 @@
 """Every layer has PyTorch's signature, keys, initial distribution, values and gradients."""
 
 import inspect
+import re
 import warnings
 
 import numpy as np
@@ -232,6 +233,18 @@ def test_values_gradients_and_state_agree(case):
         got = observe(gs, case, ours)
     for a, b in zip(got, expected, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-7, atol=1e-9, strict=True)
+
+
+WEIGHTED = r"Linear|Bilinear|Conv|(Batch|Instance|Layer|Group|RMS)Norm|RNN|LSTM|GRU|Embedding$"
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if re.match(WEIGHTED, case.name)],
+    ids=lambda case: case.name,
+)
+def test_layers_with_weights_print_alike(case):
+    assert repr(case.build(gs)) == repr(case.build(torch))
 
 
 def public_classes():

@@ -105,6 +105,14 @@ def test_cosine_follows_its_formula_past_the_bottom():
     np.testing.assert_allclose([rate for rate, _ in rates], expected, atol=1e-15)
 
 
+def test_a_chain_inside_a_sequence_starts_from_its_first_epoch():
+    s, o = lr_scheduler, optimizer_of(gs)
+    chain = s.ChainedScheduler([s.ConstantLR(o, 0.25, 3), s.ExponentialLR(o, 0.9)])
+    rates = follow(s.SequentialLR(o, [chain, s.StepLR(o, 2, 0.1)], [5]), range(8))[::2]
+    factors = [0.25, 0.25 * 0.9, 0.25 * 0.9**2, 0.9**3, 0.9**4, 1, 1, 0.1]
+    np.testing.assert_allclose([rate for rate, _ in rates], 0.5 * np.array(factors))
+
+
 def test_a_subclass_needs_only_get_lr():
     class Inverse(lr_scheduler.LRScheduler):
         def get_lr(self):

@@ -1664,7 +1664,7 @@ extrema:
   - name: max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     doc: The largest value along `dim` and its first position, which takes the whole gradient.
     forward: kernels.extrema.with_position(np.argmax, self, dim, keepdim)
-    self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+    self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
     result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
     output_differentiability: [true, false]
     kind: reduction
@@ -1702,7 +1702,7 @@ extrema:
   - name: min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     doc: The smallest value along `dim` and its first position, which takes the whole gradient.
     forward: kernels.extrema.with_position(np.argmin, self, dim, keepdim)
-    self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+    self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
     result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
     output_differentiability: [true, false]
     kind: reduction

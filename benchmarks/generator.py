@@ -22,7 +22,7 @@ ENTRY = """\
 
 
 def timed(folder: Path, label: str, *arguments: str) -> None:
-    environment = {**os.environ, "XDG_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": str(folder)}
+    environment = {**os.environ, "GRADSMITH_CACHE": str(folder / "cache"), "PYTHONPATH": str(folder)}
     start = time.perf_counter()
     subprocess.run(
         [sys.executable, "-m", "codegen", *arguments],

@@ -101,11 +101,8 @@ def _digest(*parts: str) -> str:
 def _open_cache(may_write: bool) -> sqlite3.Connection | None:
     """The cache only saves time, so whatever is wrong with it, the run goes on without."""
     try:
-        path = (
-            Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-            / "gradsmith"
-            / "formatted.sqlite"
-        )
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gradsmith"
+        path = Path(os.environ.get("GRADSMITH_CACHE") or usual).absolute() / "formatted.sqlite"
         if not may_write:
             return sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
         path.parent.mkdir(parents=True, exist_ok=True)

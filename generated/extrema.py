@@ -385,47 +385,46 @@ def _max_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 class MaxBackward0(rt.Node):
     """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
 
-    self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+    self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
     """
 
     __slots__ = ()
     inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
-    notes = ("dim", "self.dtype", "self.shape")
+    notes = ("dim", "self.shape")
     forward_mode = "formula"
     complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
-        dim, self_dtype, self_shape = options
-        # self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+        dim, self_shape = options
+        # self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
         return (
-            _scatter_src_on_arrays(
-                _zeros_like_on_arrays(rt.stand_in(self_shape, self_dtype), None),
+            kernels.patches.Patch(
+                kernels.gathering.add_gathered,
+                kernels.shapes.reshape(
+                    grad, rt.ints(kernels.axes.kept_shape(self_shape, rt.ints(dim)))
+                ),
                 dim,
                 kernels.shapes.reshape(
                     indices, rt.ints(kernels.axes.kept_shape(self_shape, rt.ints(dim)))
                 ),
-                kernels.shapes.reshape(
-                    grad, rt.ints(kernels.axes.kept_shape(self_shape, rt.ints(dim)))
-                ),
-                None,
             ),
         )
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
-        dim, self_dtype, self_shape = options
-        # self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+        dim, self_shape = options
+        # self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
         return (
-            ops.scatter(
-                ops.zeros_like(rt.stand_in_tensor(self_shape, self_dtype)),
+            ops._gather_backward(
+                ops._kept(grad, self_shape, dim),
+                self_shape,
                 dim,
                 ops._kept(indices, self_shape, dim),
-                ops._kept(grad, self_shape, dim),
             ),
         )
 
@@ -470,7 +469,7 @@ def max_dim(
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
-        options = (dim, self_array.dtype, self_array.shape)
+        options = (dim, self_array.shape)
         return MaxDimResult(record(MaxBackward0, values, edges, saved, options), rt.wrap(indices))
     return MaxDimResult(rt.wrap(values), rt.wrap(indices))
 
@@ -718,47 +717,46 @@ def _min_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 class MinBackward0(rt.Node):
     """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
 
-    self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+    self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
     """
 
     __slots__ = ()
     inputs = ("self",)
     outputs = ("values",)
     saves = {"indices": ("self",)}
-    notes = ("dim", "self.dtype", "self.shape")
+    notes = ("dim", "self.shape")
     forward_mode = "formula"
     complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
-        dim, self_dtype, self_shape = options
-        # self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+        dim, self_shape = options
+        # self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
         return (
-            _scatter_src_on_arrays(
-                _zeros_like_on_arrays(rt.stand_in(self_shape, self_dtype), None),
+            kernels.patches.Patch(
+                kernels.gathering.add_gathered,
+                kernels.shapes.reshape(
+                    grad, rt.ints(kernels.axes.kept_shape(self_shape, rt.ints(dim)))
+                ),
                 dim,
                 kernels.shapes.reshape(
                     indices, rt.ints(kernels.axes.kept_shape(self_shape, rt.ints(dim)))
                 ),
-                kernels.shapes.reshape(
-                    grad, rt.ints(kernels.axes.kept_shape(self_shape, rt.ints(dim)))
-                ),
-                None,
             ),
         )
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
-        dim, self_dtype, self_shape = options
-        # self: scatter(zeros_like(self), dim, _kept(indices, self.shape, dim), _kept(grad, self.shape, dim))
+        dim, self_shape = options
+        # self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
         return (
-            ops.scatter(
-                ops.zeros_like(rt.stand_in_tensor(self_shape, self_dtype)),
+            ops._gather_backward(
+                ops._kept(grad, self_shape, dim),
+                self_shape,
                 dim,
                 ops._kept(indices, self_shape, dim),
-                ops._kept(grad, self_shape, dim),
             ),
         )
 
@@ -803,7 +801,7 @@ def min_dim(
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
-        options = (dim, self_array.dtype, self_array.shape)
+        options = (dim, self_array.shape)
         return MinDimResult(record(MinBackward0, values, edges, saved, options), rt.wrap(indices))
     return MinDimResult(rt.wrap(values), rt.wrap(indices))
 
@@ -1033,42 +1031,6 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
-def _scatter_reduce_on_arrays(
-    self: Any, dim: Any, index: Any, src: Any, reduce: Any, include_self: Any
-) -> Any:
-    combined: Any
-    kernels.gathering.reduction(reduce, "sum", "prod", "mean", "amax", "amin")
-    flat = kernels.shapes.reshape(self, (-1,))
-    offsets = kernels.shapes.reshape(kernels.gathering.offsets_along(index, self.shape, dim), (-1,))
-    values = kernels.shapes.reshape(_scattered_on_arrays(src, index.shape), (-1,))
-    if reduce == "prod":
-        combined = kernels.gathering.reduce_at(np.multiply, flat, offsets, values, include_self)
-    elif reduce == "amax" or reduce == "amin":
-        combined = kernels.gathering.reduce_at(
-            np.maximum if reduce == "amax" else np.minimum, flat, offsets, values, include_self
-        )
-    else:
-        combined = _sum_at_on_arrays(flat, offsets, values, include_self, reduce == "mean")
-    return kernels.shapes.reshape(combined, self.shape)
-
-
-def _scatter_src_on_arrays(self: Any, dim: Any, index: Any, src: Any, reduce: Any) -> Any:
-    if reduce is not None:
-        return _scatter_reduce_on_arrays(
-            self, dim, index, src, kernels.gathering.reduction(reduce, "add", "multiply"), True
-        )
-    offsets = kernels.gathering.offsets_along(index, self.shape, dim)
-    return kernels.shapes.reshape(
-        kernels.indexing.index_put(
-            kernels.shapes.reshape(self, (-1,)),
-            [offsets],
-            _scattered_on_arrays(src, index.shape),
-            False,
-        ),
-        self.shape,
-    )
-
-
 def _scattered_on_arrays(self: Any, shape: Any) -> Any:
     if self.shape == shape:
         return self
@@ -1081,38 +1043,8 @@ def _scattered_on_arrays(self: Any, shape: Any) -> Any:
     )
 
 
-def _sum_at_on_arrays(self: Any, offsets: Any, values: Any, include_self: Any, average: Any) -> Any:
-    counts: Any
-    start = (
-        self
-        if include_self
-        else kernels.indexing.index_put(self, [offsets], _zeros_on_arrays((), self.dtype), False)
-    )
-    total = kernels.indexing.index_put(start, [offsets], values, True)
-    if not average:
-        return total
-    counts = kernels.indexing.index_put(
-        _full_forward(self.shape, int(include_self), None),
-        [offsets],
-        kernels.factories.full((), 1, dtypes.number_dtype(1)),
-        True,
-    )
-    counts = kernels.shapes.cast(
-        np.maximum(1, counts), rt.scalar_type(self.dtype if self.dtype.kind in "fc" else np.int64)
-    )
-    return (
-        total / counts
-        if self.dtype.kind in "fc"
-        else kernels.shapes.cast(total // counts, self.dtype)
-    )
-
-
 def _zeros_like_on_arrays(self: Any, dtype: Any) -> Any:
     return _full_forward(self.shape, 0, self.dtype if dtype is None else dtype)
-
-
-def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
-    return kernels.factories.full(size, 0.0, dtypes.number_dtype(0.0) if dtype is None else dtype)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

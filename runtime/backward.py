@@ -10,7 +10,7 @@ import numpy as np
 from runtime import engine, escapes, shallow
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
-from runtime.graph import RemovableHandle
+from runtime.graph import RemovableHandle, observed
 from runtime.ownership import as_array
 from runtime.recording import mode
 from runtime.registry import ops
@@ -69,6 +69,8 @@ def grad(
     roots, seeds = _roots_and_seeds("grad", outputs, grad_outputs)
     wanted = _inputs("grad", inputs)
     edges = [tensor._edge for tensor in wanted]
+    if hasattr(mode.interceptor, "differentiating"):
+        mode.interceptor.differentiating(wanted)
     if not create_graph:
         escapes.note()
     captured = engine.run(
@@ -120,6 +122,7 @@ def _inputs(call: str, value: Any) -> list[Tensor]:
                 f"{call}: input {position} ({describe(tensor)}) does not require grad. Call "
                 "requires_grad_() on it before computing with it."
             )
+        observed(tensor._edge, call)
     return inputs
 
 

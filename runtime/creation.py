@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -105,6 +105,8 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
 
 def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     """A tensor that shares an ndarray's memory. Writes to the ndarray are not seen by autograd."""
+    if hasattr(type(array), "__gradsmith_tensor__"):  # It stands for an ndarray in a transform.
+        return cast(Any, array).__gradsmith_tensor__()
     if not isinstance(array, np.ndarray):
         raise BadType(f"from_numpy: expected an ndarray, got {type(array).__name__}")
     if not array.dtype.isnative:

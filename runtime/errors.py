@@ -33,6 +33,10 @@ class BadType(OperatorError, TypeError):
     pass
 
 
+class GradientCut(RuntimeError):
+    """A value that is being differentiated was taken as a constant. No eager run can mend that."""
+
+
 class LinAlgError(OperatorError, np.linalg.LinAlgError):
     """A matrix is singular or not positive definite, or a factorisation did not converge."""
 

@@ -45,6 +45,7 @@ class Extras:
     needs_operators = False  # It has complex values, which the NumPy body is not written for.
     boxed = False  # It saw traced or sharded values.
     strong_zero = False  # It runs under `strong_zero`, whatever the mode is.
+    incomplete = ""  # Why the gradient that arrives here is not all of its value's.
     origin: Any = None  # The user's stack at the forward call, under `detect_anomaly`.
     ports: Any = None  # For each differentiable output: a weak Port, its shape, dtype and Extras.
     retained: Any = None  # A weak reference to the tensor that wants this gradient kept.
@@ -237,11 +238,17 @@ class Refusal(Node):
 
 
 def producer(edge: Any) -> tuple[Any, int]:
-    """The node behind an edge, or None, and which of its outputs the edge is."""
     """The node behind an edge, as users see it, and which of its outputs the edge is."""
     if type(edge) is Port:
         return edge.edges[0], edge.options[0]
     return Bare.settle(edge) if type(edge) is Bare else edge, 0
+
+
+def observed(edge: Node, call: str) -> Node:
+    """An edge whose gradient the user is about to be shown."""
+    if edge.extras is not None and edge.extras.incomplete:
+        raise RuntimeError(f"{call}: {edge.extras.incomplete}")
+    return edge
 
 
 def rebind(tensor: Tensor, edge: Node | None) -> None:

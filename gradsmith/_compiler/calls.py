@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler import ir, passes
-from gradsmith._compiler.capture import Capture, Leaf
+from gradsmith._compiler.capture import Capture, Leaf, for_numpy
 from gradsmith._compiler.derivation import derived, gradients, undrawn
 from gradsmith._compiler.guards import guard_of
 from gradsmith._compiler.origins import Untraceable
-from gradsmith._compiler.primitives import SizeChanged
+from gradsmith._compiler.primitives import DETACH, SizeChanged
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith.func import _trees
 from runtime import memory, writes
@@ -26,10 +27,47 @@ from runtime.snapshots import snapshot
 from runtime.tensor import Tensor, make, wrap
 
 _MOST_VARIANTS = 8
+_INCOMPLETE = (
+    "this is one result of a compiled function that computes another from it, and the gradient "
+    "along that way is never formed. Compile the two parts separately."
+)
 
 
 class Failed(Exception):
     """Generated code raised an error, before it had changed any tensor."""
+
+
+def repeats_in(inputs: Sequence[Tensor]) -> list[int] | None:
+    """Where each tensor first stands, unless all are different."""
+    if len({*map(id, inputs)}) == len(inputs):
+        return None
+    first: dict[int, int] = {}
+    return [first.setdefault(id(tensor), at) for at, tensor in enumerate(inputs)]
+
+
+def _intermediate(graph: ir.Graph, differentiable: Sequence[int]) -> list[int]:
+    """Those of the differentiable outputs that another is computed from."""
+    if len(differentiable) < 2:
+        return []
+    outputs = [graph.outputs[at] for at in differentiable]
+    reached, read = set(outputs), {v for v, count in Counter(outputs).items() if count > 1}
+    for node in reversed(graph.nodes):
+        if not reached.isdisjoint(node.outputs) and getattr(node, "operator", 0) is not DETACH:
+            reached.update(node.operands)
+            read.update(node.operands)
+    return [at for at in differentiable if graph.outputs[at] in read]
+
+
+def _leads_to(edges: Sequence[Any], target: Node) -> bool:
+    stack, seen = list(edges), {None}
+    while stack:
+        node = stack.pop()
+        if node is target:
+            return True
+        if node not in seen:
+            seen.add(node)
+            stack += node.edges
+    return False
 
 
 class Variant:
@@ -42,7 +80,7 @@ class Variant:
             )
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
-        self.executable = trace.backend(passes.simplified_program(program))
+        self.executable = trace.backend(passes.simplified_program(program), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
         self.trace, self.seeded = trace, seeded
@@ -57,16 +95,26 @@ class Variant:
 class Trace:
     """A graph, with the guard that says whether it still describes its function."""
 
-    def __init__(self, found: Capture, inputs: Sequence[Tensor], backend: ir.Backend) -> None:
+    def __init__(
+        self, found: Capture, inputs: Sequence[Tensor], borrowed: Sequence[int], backend: ir.Backend
+    ) -> None:
         self.graph, self.written, self.backend = found.graph, found.written, backend
         self.result, self.leaves = found.result, found.leaves
         self.skips_missing = found.skips_missing
         self.guard = guard_of(found.around, found.captured)
+        self.repeats, self.targets = repeats_in(inputs), found.targets
+        self.is_delicate = bool(self.written or self.targets)
+        places = found.around.places if self.written else ()
+        arrays = [place.value for place in places if isinstance(place.value, np.ndarray)]
+        self.captured_arrays: Any = guard_of(found.around, arrays) if arrays else list
         self.wanted = [tensor._edge is not None for tensor in inputs]
+        leaves = [at for at, tensor in enumerate(inputs) if tensor._edge and not tensor._edge.edges]
+        self.steady = {*leaves, *borrowed, *self.written}
         self.outputs = len(self.graph.outputs)
         self.drawn = drawn_values(self.graph)
         self.kept = self.outputs + len(self.drawn)
         self.differentiable = [at for at, flag in enumerate(found.differentiable) if flag]
+        self.intermediate = _intermediate(self.graph, self.differentiable)
         self.is_simple = self.result == 0 and self.leaves == [Leaf("tensor")] and not self.written
         self.may_rewind = bool(self.drawn) and any(not n.outputs for n in self.graph.nodes)
         self.seeded = found.differentiable  # As the last backward pass had it.
@@ -74,15 +122,17 @@ class Trace:
         self.variant = Variant(self, self.seeded, [tensor._array for tensor in inputs])
         self.variants[self.seeded] = self.variant
 
-    def overlaps(self, inputs: Sequence[Tensor]) -> bool:
-        """Whether a write to one input would show in another, which the graph does not know."""
-        arrays = [memory.addressable(tensor) for tensor in inputs]
-        return any(
-            np.may_share_memory(arrays[at], other)
-            for at in self.written
-            for index, other in enumerate(arrays)
-            if index != at
-        )
+    def conflict(self, inputs: Sequence[Tensor]) -> str | None:
+        """What ties these inputs together, where the graph takes them to be independent."""
+        for at in self.written:
+            others = [memory.addressable(t) for index, t in enumerate(inputs) if index != at]
+            own = memory.addressable(inputs[at])
+            if any(np.may_share_memory(own, a) for a in (*others, *self.captured_arrays())):
+                return "it writes to an input that shares memory with another"
+        for target in (inputs[at] for at in self.targets):
+            if _leads_to([tensor._edge for tensor in inputs if tensor is not target], target._edge):
+                return "it takes the gradient for one input, from which another was computed"
+        return None
 
     def run(self, inputs: list[Tensor], borrowed: Sequence[int] = ()) -> list[Tensor]:
         """The outputs. The inputs at `borrowed` are ndarrays, writes to which cannot be seen."""
@@ -118,9 +168,9 @@ class Trace:
                 outputs = record_several(
                     CompiledBackward, results, positions, wanted, saved, (variant,)
                 )
-                node_of(outputs).extras.needs_operators = (
-                    False  # The code knows its complex values.
-                )
+                node_of(outputs).extras.needs_operators = False  # The code knows complex values.
+                for at in self.intermediate:
+                    outputs[at]._edge.extend().incomplete = _INCOMPLETE
         if self.written:
             for at in reversed(self.written):
                 with switched(enabled=outputs[-1]._edge is not None):
@@ -166,9 +216,7 @@ def _returned(kind: str, tensor: Tensor, wrapped: bool) -> Any:
     if kind == "tensor" or (tensor._edge is not None and not wrapped and not mode.transforms):
         return tensor
     if wrapped or tensor._edge is not None:
-        from gradsmith.numpy._array import wrap as wrap_for_numpy
-
-        return wrap_for_numpy(tensor, kind == "scalar")
+        return for_numpy(tensor, kind == "scalar")
     array = np.asarray(tensor._array)
     return array[()] if kind == "scalar" else array
 

@@ -6,19 +6,23 @@ import contextlib
 import gc
 import pickle
 import random
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith._compiler import ir, origins, passes
-from gradsmith._compiler.origins import Untraceable
+from gradsmith._compiler import entropy, ir, origins, passes, primitives
+from gradsmith._compiler.origins import Unsettled, Untraceable, start_of
 from gradsmith._compiler.sizes import Symbol
-from gradsmith._compiler.surroundings import ATOMS, Surroundings, set_state, state_of
-from gradsmith._compiler.tracing import Traced, Tracer, is_wrapped
+from gradsmith._compiler.streams import set_state, state_of
+from gradsmith._compiler.surroundings import ATOMS, Place, Surroundings
+from gradsmith._compiler.tracing import Traced, Tracer
+from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from gradsmith.func._reverse import Variable
+from runtime.errors import GradientCut
 from runtime.generator import default_generator
 from runtime.graph import AccumulateGrad, rebind
 from runtime.ownership import root_of
@@ -41,10 +45,12 @@ class Capture(NamedTuple):
     graph: ir.Graph
     captured: list[Tensor]
     around: Surroundings
+    originals: dict[Any, Any]  # The array that each constant was copied from, by its contents.
     result: Any  # A nest like the result.
     leaves: list[Leaf]
     written: tuple[int, ...]  # The inputs that the function wrote to.
     differentiable: tuple[bool, ...]  # For each output.
+    targets: tuple[int, ...]  # The inputs that the function itself takes a gradient for.
     skips_missing: bool  # Whether it has a nan- reduction.
 
 
@@ -68,15 +74,11 @@ def capture(
             # A plain tensor that outlives the call was not made by it, so it is no constant.
             if not (missed := attempt.survivors()):
                 undo.pop_all()
+                for formula in _formulas_of_packs(found.graph):
+                    attempt.around.add_settings(formula)
                 return found
         extra += missed
     raise Untraceable("it keeps new tensors where they cannot be followed", start_of(function))
-
-
-def start_of(function: Any) -> ir.Origin | None:
-    function = getattr(function, "forward", function)
-    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
-    return code and ir.Origin(code.co_filename, code.co_firstlineno)
 
 
 def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None:
@@ -115,15 +117,25 @@ class _Attempt:
         around, start = self.around, start_of(self.function)
         if around.obstacle is not None:
             raise around.obstacle
+        has_arrays = not self.numpy and any(isinstance(leaf, np.ndarray) for leaf in self.leaves)
+        if has_arrays and {"isinstance", "ndarray"} <= around.names:
+            raise Untraceable("it may ask whether an argument is an ndarray; pass a tensor", start)
         try:
             for _, stream, _ in around.streams:
                 stream.random()  # Now seeding it again shows, even with the seed that it had.
+            for _, stream, _ in around.streams:  # Two may share a state.
                 self._note(stream)
             with self.tracer.active(), switched(transforms=mode.transforms + 1):
-                with allow_mutation_on_saved_tensors() if self.numpy else contextlib.nullcontext():
+                with contextlib.ExitStack() as stack:
+                    if self.numpy:
+                        stack.enter_context(allow_mutation_on_saved_tensors())
+                    if around.names & entropy.NAMES:
+                        stack.enter_context(entropy.refused())
                     found = self._traced(inputs, start)
             for name, stream, _ in around.streams:
                 self._expect(stream, name, start)
+        except GradientCut:
+            raise
         except Exception as error:  # The eager run that follows tells whose fault it is.
             where = origins.raised_at(error.__traceback__) or start
             raise Untraceable(f"tracing raised {type(error).__name__}: {error}", where) from error
@@ -133,14 +145,16 @@ class _Attempt:
             changed = [
                 p for p in around.tensors if p.value._view is None and _put_back(p.value, *p.before)
             ]
+        kept = []
         for place in [*changed, *around.changes()]:
             current = place.current()
             held = list(current) if isinstance(current, list) else _trees.leaves(current)
             if around.is_read(place) or not all(isinstance(v, ATOMS) for v in _trees.leaves(held)):
-                raise Untraceable(
-                    f"it changes `{place.name or 'an argument'}`, which outlives the call", start
-                )
+                kept.append(place)
             place.ignored = True
+        if kept:
+            refusal = Unsettled if all(map(Place.is_filled_in, kept)) else Untraceable
+            raise refusal(f"it changes `{kept[0].title()}`, which outlives the call", start)
         return found
 
     def _note(self, stream: Any) -> None:
@@ -155,11 +169,8 @@ class _Attempt:
         tracer = self.tracer
         variables = [tracer.variable(tensor._array, tensor._edge is not None) for tensor in inputs]
         boxes = [variable._box for variable in variables]
-        supply = iter(variables)
-        shown = [
-            _shown(leaf, next(supply)) if is_traced(leaf, self.numpy) else leaf
-            for leaf in self.leaves
-        ]
+        edges = [variable._edge for variable in variables]
+        shown = self._shown(variables)
         arguments, keywords = given = _trees.rebuilt(self.given, shown)
         result = self.function(*arguments, **keywords)
         if tracer.refusal is not None:
@@ -197,10 +208,25 @@ class _Attempt:
         graph = ir.Graph(tuple(box.value for box in boxes), tuple(tracer.root.nodes), values)
         flags = tuple(tensor._edge is not None for tensor in outputs)
         like = _trees.skeleton(result)
-        graph = passes.hoisted(passes.without_dead_code(graph))
-        return Capture(
-            graph, captured, self.around, like, leaves, tuple(written), flags, tracer.skips_missing
-        )
+        graph = passes.hoisted(passes.without_dead_code(graph), _is_built_in)
+        edges += [tracer.first_edges[key] for key in tracer.inputs]
+        targets = tuple(at for at, edge in enumerate(edges) if edge in tracer.targets)
+        facts = tuple(written), flags, targets, tracer.skips_missing
+        return Capture(graph, captured, self.around, tracer.originals, like, leaves, *facts)
+
+    def _shown(self, variables: Sequence[Tensor]) -> list[Any]:
+        """The leaves that the function is given. Tensors that are one tensor stay one."""
+        supply, stand_ins, shown = iter(variables), dict(self.tracer.captured), []
+        for leaf in self.leaves:
+            if isinstance(leaf, Tensor):
+                variable = next(supply)
+                variable.__class__ = type(leaf)
+                leaf = stand_ins.setdefault(id(leaf), variable)
+                self.tracer.lifted(leaf)
+            elif is_traced(leaf, self.numpy):
+                leaf = for_numpy(next(supply), is_scalar(leaf))
+            shown.append(leaf)
+        return shown
 
     def _written_bases(self) -> list[int]:
         views = (place.value._view for place in self.around.tensors)
@@ -234,12 +260,27 @@ def _put_back(tensor: Tensor, payload: Any, edge: Any) -> bool:
     return True
 
 
-def _shown(like: Any, tensor: Tensor) -> Any:
-    if isinstance(like, Tensor):
-        return tensor
-    from gradsmith.numpy._array import wrap as wrap_for_numpy
+def _formulas_of_packs(graph: ir.Graph) -> dict[Any, None]:
+    found: dict[Any, None] = {}
+    for node in graph.nodes:
+        if isinstance(node, ir.Scan):
+            found |= _formulas_of_packs(node.body)
+        elif node.operator.backward is not None and not primitives.label(node.operator):
+            found[node.operator.backward.on_tensors] = None
+    return {formula: None for formula in found if isinstance(formula, types.FunctionType)}
 
-    return wrap_for_numpy(tensor, is_scalar(like))
+
+def _is_built_in(node: ir.Node) -> bool:
+    """A pack's gradient need not be linear, as a clip is not, so its calls must stay apart."""
+    if isinstance(node, ir.Scan):
+        return all(map(_is_built_in, node.body.nodes))
+    return node.operator is primitives.DETACH or bool(primitives.label(node.operator))
+
+
+def for_numpy(tensor: Tensor, scalar: bool) -> Any:
+    from gradsmith.numpy._array import wrap  # Programs on tensors alone never load this.
+
+    return wrap(tensor, scalar)
 
 
 def _described(leaf: Any, start: ir.Origin | None) -> tuple[Leaf, Tensor | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from gradsmith._compiler import ir, passes, primitives
 from gradsmith._compiler.tracing import Tracer
+from runtime import registry
+from runtime.operator import Operator
 from runtime.recording import switched
 
 Form = Callable[..., Any]  # It takes the call's arguments, with tensors for values.
@@ -21,6 +24,24 @@ def expanded(program: ir.Program, form_of: Callable[[ir.Call], Form | None]) -> 
     backward = program.backward
     result = ir.Program(expander.graph(program.forward), backward and expander.graph(backward))
     return passes.simplified_program(result) if expander.traced else program
+
+
+def lender(call: ir.Call) -> Form | None:
+    """The operator whose value this is, if a pack gave one that was declared another derivative."""
+    own = call.operator
+    if own.function is None or own.source is not None:
+        return None
+    pack = registry.packs[own.function.__module__.rpartition(".")[0]]
+    for home in (pack, registry.built_in()):
+        for other in home.operators(own.name) if own.name in home.functions else ():
+            if other is not own and other.types[: len(own.types)] == own.types:
+                return functools.partial(_called, other)
+    return None
+
+
+def _called(operator: Operator, *arguments: Any) -> Any:
+    parameters = list(operator.signature.parameters.values())[len(arguments) : len(operator.names)]
+    return operator.dispatch(*arguments, *[parameter.default for parameter in parameters])
 
 
 class _Expander:

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import ir, passes, primitives, readable
+from gradsmith._compiler import constants, expansion, ir, passes, primitives, readable
 from gradsmith._compiler.capture import Capture, capture, is_traced
 from gradsmith._compiler.derivation import derived
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.readable import Readable
 from gradsmith._compiler.spelling import ATOM, Text, dtype_name
-from gradsmith._compiler.tracing import is_wrapped, source_of
+from gradsmith._compiler.tracing import source_of
+from gradsmith._tensors import is_wrapped
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
 from runtime.recording import mode, switched
@@ -58,7 +59,8 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
         graph, turn, receivers = _whole(found, inputs)
     except Untraceable as refusal:
         raise RuntimeError(f"export: it cannot be traced: {refusal}") from refusal.__cause__
-    return _formatted(_module(fn, graph, turn, receivers))
+    parts = constants.identified(graph, found)
+    return _formatted(_module(fn, Readable(graph, turn, parts), graph, receivers))
 
 
 def _input(at: int, array: Any) -> Tensor:
@@ -106,6 +108,7 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     wanted = [tensor._edge is not None for tensor in inputs] + [False] * len(found.captured)
     graph = passes.without_dead_code(ir.Graph(graph.inputs, graph.nodes, graph.outputs[:1]))
     program, receivers = derived(graph, examples, wanted, [True], found.skips_missing)
+    program = expansion.expanded(program, expansion.lender)
     forward, backward = program.forward, program.backward
     assert backward is not None
     fixed = {
@@ -113,30 +116,17 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     }
     for value, tensor in zip(forward.inputs[count:], found.captured, strict=True):
         fixed[value] = ir.constant(tensor._array)
-        fixed[value].suggest_name(found.around.first[id(tensor)].name)
+        fixed[value].suggest_name(constants.name_of(found.around.first[id(tensor)]))
     # A check that has no effect on the code marks where the backward begins.
     nodes = [ir.substituted(node, fixed) for node in (*forward.nodes, *backward.nodes)]
     nodes.insert(len(forward.nodes), ir.Call(primitives.REQUIRE, (None, "==", None), ()))
     outputs = tuple(fixed.get(value, value) for value in (forward.outputs[0], *backward.outputs))
     whole = passes.simplified(ir.Graph(forward.inputs[:count], tuple(nodes), outputs), False)
     turn = next(node for node in whole.nodes if node.arguments == (None, "==", None))
-    _name_constants(whole, found)
     return whole, turn, receivers
 
 
-def _name_constants(graph: ir.Graph, found: Capture) -> None:
-    arrays = [place for place in found.around.places if isinstance(place.before, np.ndarray)]
-    names = {(p.before.shape, p.before.dtype, p.before.tobytes()): p.name for p in arrays}
-    for node in graph.nodes:
-        if isinstance(node, ir.Scan):
-            _name_constants(node.body, found)
-        for value in node.operands:
-            if value.constant is not None and value.shape and value.name is None:
-                value.suggest_name(names.get((value.shape, value.dtype, value.constant.tobytes())))
-
-
-def _module(fn: Any, graph: ir.Graph, turn: ir.Node, receivers: Sequence[int]) -> str:
-    emitter = Readable(graph, turn)
+def _module(fn: Any, emitter: Readable, graph: ir.Graph, receivers: Sequence[int]) -> str:
     names = [emitter.name(value) for value in graph.inputs]
     for value, name in zip(graph.inputs, names, strict=True):
         emitter.texts[value] = Text(name, ATOM)
@@ -171,6 +161,9 @@ def _module(fn: Any, graph: ir.Graph, turn: ir.Node, receivers: Sequence[int]) -
         wanted = f"{value.dtype}{list(value.shape)}"
         about.append(f"{name}: {wanted}, data that was too large to write here")
         message = f"pass {name}=, the {wanted} array that was too large to write into this module"
+        if value.name is None:
+            start = ", ".join(map(constants.element, value.constant.flat[:3]))
+            message += f". The function computed it without its arguments, and it begins {start}"
         head += [
             f"    if {name} is None:",
             f"        raise TypeError({message + (line and f'. It is read by: {line}')!r})",

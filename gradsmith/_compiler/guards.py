@@ -7,18 +7,17 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from gradsmith._compiler import surroundings
-from gradsmith._compiler.surroundings import ATOMS, MISSING, Place, Surroundings
-from gradsmith._compiler.tracing import is_wrapped
+from gradsmith._compiler.origins import is_library
+from gradsmith._compiler.surroundings import ARRAYS, ATOMS, MISSING, Place, Surroundings
+from gradsmith._tensors import is_wrapped
 from runtime.tensor import Tensor
 
-Guard = Callable[[], list[Tensor] | None]
+Guard = Callable[[], list[Any] | None]
 
 
-def guard_of(around: Surroundings, inputs: Sequence[Tensor]) -> Guard:
-    """The guard gives None, or the tensors that now stand where `inputs` stood.
+def guard_of(around: Surroundings, inputs: Sequence[Any]) -> Guard:
+    """The guard gives None, or the tensors or arrays that now stand where `inputs` stood.
 
     Tensors, arrays and containers may be replaced by others like them. Anything else must be the
     same object.
@@ -76,7 +75,7 @@ def _differs(place: Place, name: str, bound: Callable[[Any], str]) -> str:
             f"or array.dtype != {bound(payload.dtype)} "
             f"or {name}._edge {'is' if value._edge else 'is not'} None"
         )
-    if isinstance(value, np.ndarray):
+    if isinstance(value, ARRAYS):
         return f"not same_contents({name}, {bound(before)})"
     other_type = f"type({name}) is not {bound(type(value))}"
     if is_wrapped(value) or isinstance(value, types.MethodType):
@@ -95,11 +94,15 @@ def _differs(place: Place, name: str, bound: Callable[[Any], str]) -> str:
             picked = f"[*map({name}.__getitem__, {bound([keys[at] for at in atoms])})]"
             tests.append(f"not same_items({picked}, {bound([items[at] for at in atoms])})")
         return " or ".join(tests)
-    if place.holder is None:
-        return ""
     known = bound(value)
+    # A new attribute may hide one of a base class, or answer `hasattr`.
+    is_namespace = isinstance(value, type | types.ModuleType)
+    if is_namespace and not is_library(getattr(value, "__module__", value.__name__)):
+        return f"{name} is not {known} or len({name}.__dict__) != {len(vars(value))}"
+    if place.holder is None and before is None:
+        return ""
     if isinstance(value, ATOMS):
         return f"{name} is not {known} and not same_atom({name}, {known})"
-    if before is not None:  # A new attribute may hide one of the class, or answer `hasattr`.
+    if before is not None:
         return f"{name} is not {known} or len({name}.__dict__) != {len(before)}"
     return f"{name} is not {known}"

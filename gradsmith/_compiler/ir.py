@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -160,7 +160,8 @@ class Executable(NamedTuple):
 
 
 class Backend(Protocol):
-    def __call__(self, program: Program, /) -> Executable: ...
+    def __call__(self, program: Program, steady: Collection[int] = (), /) -> Executable:
+        """The inputs at `steady` are leaves or private copies: no write comes before backward."""
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith._compiler import ir, numpy_backend, passes
-from gradsmith._compiler.capture import check_history
+from gradsmith._compiler.capture import check_history, for_numpy
 from gradsmith._compiler.derivation import Names
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.replay import replay
 from gradsmith._compiler.surroundings import Surroundings
-from gradsmith._compiler.tracing import Traced, Tracer, is_wrapped, source_of
+from gradsmith._compiler.tracing import Traced, Tracer, source_of
+from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from runtime import dispatch, memory
@@ -23,6 +24,9 @@ from runtime.registry import ops
 from runtime.tensor import Tensor, make, wrap
 
 Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
+
+_COUNTING = ("add", "sub", "remainder", "clone")
+_GROWING = ("pow", "bitwise_left_shift")
 
 
 class Loop(NamedTuple):
@@ -60,7 +64,25 @@ class Loop(NamedTuple):
         options = len(arguments), self._replace(body=body)
         tensors = record_several(ScanBackward, results, range(len(results)), edges, saved, options)
         tracer.note_history(tensors)
+        for at in _without_history(self, [edge is not None for edge in edges]):
+            tensors[at] = make(results[at].detached())
         return tensors[: len(self.body.outputs)]
+
+
+def _without_history(loop: Loop, recorded: Sequence[bool]) -> list[int]:
+    """The outputs that no argument with a history reaches, on any step."""
+    body = loop.body
+    live = {value for value, flag in zip(body.inputs, recorded, strict=True) if flag}
+    count = -1
+    while count != len(live):
+        count = len(live)
+        for node in body.nodes:
+            passes_on = isinstance(node, ir.Scan) or node.operator.backward is not None
+            if passes_on and not live.isdisjoint(node.operands):
+                live.update(node.outputs)
+        carried = zip(body.inputs[: loop.carries], body.outputs, strict=False)
+        live.update([first for first, last in carried if last in live])
+    return [at for at, value in enumerate(body.outputs) if value not in live]
 
 
 class ScanBackward(Node):
@@ -189,15 +211,17 @@ def _scanned(
     tracer: Tracer, func: Any, init: Any, xs: Any, length: int, reverse: bool
 ) -> tuple[Any, Any]:
     first, sequences = _trees.leaves(init), _trees.leaves(xs)
-    likes = first
+    likes, probed = first, None
     if not all(isinstance(leaf, Tensor) or is_wrapped(leaf) for leaf in first):
         with tracer.inner():  # A number or an ndarray becomes whatever one step makes of it.
             copies = [
-                leaf if is_scalar(leaf) else _shown(tracer, leaf, ops.clone(_tensor(leaf)))
+                leaf if is_scalar(leaf) else _shown(leaf, ops.clone(_tensor(leaf)))
                 for leaf in first
             ]
             row = _trees.rebuilt(xs, [rows[-1 if reverse else 0] for rows in sequences])
-            likes = _trees.leaves_like(init, func(_trees.rebuilt(init, copies), row)[0], "carry")
+            carry, y = func(_trees.rebuilt(init, copies), row)
+            likes = _trees.leaves_like(init, carry, "carry")
+            probed = [_tensor(leaf)._payload.dtype for leaf in (*likes, *_trees.leaves(y))]
     carries = [
         _tensor(leaf, _tensor(like)._payload.dtype if type(leaf) in (int, float) else None)
         for leaf, like in zip(first, likes, strict=True)
@@ -205,10 +229,8 @@ def _scanned(
     last: list[Any] = []
 
     def step(carry: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
-        shown = [_shown(tracer, *pair) for pair in zip(likes, carry, strict=True)]
-        row = [
-            _shown(tracer, like, tensor, True) for like, tensor in zip(sequences, rows, strict=True)
-        ]
+        shown = [_shown(*pair) for pair in zip(likes, carry, strict=True)]
+        row = [_shown(like, tensor, True) for like, tensor in zip(sequences, rows, strict=True)]
         result = func(_trees.rebuilt(init, shown), _trees.rebuilt(xs, row))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise Untraceable("a loop's body must return (carry, y)")
@@ -216,9 +238,39 @@ def _scanned(
         return [_tensor(leaf) for leaf in (*last[0], *_trees.leaves(result[1]))]
 
     results = looped(tracer, step, carries, [*map(_tensor, sequences)], length, reverse)
+    if probed not in (None, [tensor._payload.dtype for tensor in results]):
+        raise Untraceable("a Python number in a loop's carry promotes unlike an array")
+    if counters := [at for at, like in enumerate(likes) if type(like) is int]:
+        loop = next(node for node in reversed(tracer.scope.nodes) if isinstance(node, ir.Scan))
+        _check_counters(loop, counters)
     leaves = [*last[0], *_trees.leaves(last[1])]
-    shown = [_shown(tracer, *pair) for pair in zip(leaves, results, strict=True)]
+    shown = [_shown(*pair) for pair in zip(leaves, results, strict=True)]
     return _trees.rebuilt(init, shown[: len(first)]), _trees.rebuilt(last[1], shown[len(first) :])
+
+
+def _check_counters(loop: Any, counters: Sequence[int]) -> None:
+    """Python's integers do not overflow, so they may only count, and be no power's exponent."""
+    makers = {node.outputs[0]: node for node in loop.body.nodes}
+    for at in counters:
+        value = loop.body.outputs[at]
+        while value in makers and _name(makers[value]) in _COUNTING:
+            varying = [v for v in makers[value].operands if not _is_fixed(v, makers)]
+            value = varying[0] if len(varying) == 1 else None
+        if value is not loop.body.inputs[at]:
+            raise Untraceable("a Python integer in a loop's carry does more than count")
+    for node in loop.body.nodes:
+        if _name(node) in _GROWING and node.outputs[0].dtype.kind == "i":
+            raise Untraceable("a loop with Python integers takes an integer power")
+
+
+def _name(node: ir.Node) -> str:
+    return node.operator.name if isinstance(node, ir.Call) else ""
+
+
+def _is_fixed(value: ir.Value, makers: dict[ir.Value, ir.Node]) -> bool:
+    if value not in makers:
+        return value.constant is not None
+    return all(_is_fixed(operand, makers) for operand in makers[value].operands)
 
 
 def _tensor(leaf: Any, dtype: Any = None) -> Tensor:
@@ -227,10 +279,6 @@ def _tensor(leaf: Any, dtype: Any = None) -> Tensor:
     return leaf.__gradsmith_tensor__() if is_wrapped(leaf) else wrap(np.array(leaf, dtype))
 
 
-def _shown(tracer: Tracer, like: Any, tensor: Tensor, is_row: bool = False) -> Any:
-    """A tensor in the spelling that `like` has."""
-    if isinstance(like, Tensor) or (not tracer.numpy and type(like) in (bool, int, float)):
-        return tensor
-    from gradsmith.numpy._array import wrap as wrap_for_numpy
-
-    return wrap_for_numpy(tensor, is_row or is_scalar(like))
+def _shown(like: Any, tensor: Tensor, is_row: bool = False) -> Any:
+    """A tensor in the spelling that `like` has. NumPy's scalars are the nearest to Python's."""
+    return tensor if isinstance(like, Tensor) else for_numpy(tensor, is_row or is_scalar(like))

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ _REUSED = 1 << 10  # Elements. Below this, a new array costs less than `out=`.
 _FEW_TERMS = 1 << 11  # Up to here, the table's sum is NumPy's.
 
 
-def build(program: ir.Program) -> ir.Executable:
+def build(program: ir.Program, steady: Collection[int] = ()) -> ir.Executable:
     forward, backward = ir.split(program)
     floats = _Writer([*forward.nodes, *(backward.nodes if backward else ())]).floats
     results = len(program.forward.outputs)

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import linecache
 import os
 import sys
 import sysconfig
+import textwrap
+import warnings
 from types import FrameType, TracebackType
+from typing import Any
 
 from gradsmith._compiler.ir import Origin
 from runtime.recording import mode
 
 OURS = frozenset(("gradsmith", "runtime", "generated"))
 _LIBRARIES = OURS | {"numpy", "scipy", "builtins"}
+_MOST_QUOTED = 6  # Lines.
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
@@ -48,8 +53,68 @@ def raised_at(traceback: TracebackType | None) -> Origin | None:
     return origin
 
 
+def warn(message: str, origin: Origin | None = None) -> None:
+    """A warning at a line of the user's, which is by default the one that is running."""
+    where = origin or origin_of(user_frame()) or Origin("<unknown>", 0)
+    warnings.warn_explicit(message, UserWarning, *where)
+
+
 def text_of(origin: Origin) -> str:
     return linecache.getline(origin.file, origin.line).strip()
+
+
+def statement_at(origin: Origin | None) -> tuple[Origin | None, list[str]]:
+    """Where the statement that a line belongs to begins, and its lines."""
+    if origin is None or not text_of(origin):
+        return origin, []
+    lines = linecache.getlines(origin.file)
+    first, last = _statements(tuple(lines)).get(origin.line, (origin.line, origin.line))
+    return (
+        Origin(origin.file, first),
+        textwrap.dedent("".join(lines[first - 1 : last])).splitlines(),
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _statements(lines: tuple[str, ...]) -> dict[int, tuple[int, int]]:
+    """The first and last line of the short, simple statement on each line."""
+    try:
+        tree = ast.parse("".join(lines))
+    except (SyntaxError, ValueError):  # The file has changed since it was run.
+        return {}
+    spans = [
+        (node.lineno, node.end_lineno or node.lineno)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.stmt) and not hasattr(node, "body")
+    ]
+    return {
+        line: (first, last)
+        for first, last in spans
+        if last - first < _MOST_QUOTED
+        for line in range(first, last + 1)
+    }
+
+
+def _own_code(function: Any) -> Any:
+    """What holds the code of a function, a Module or a compiled Module's `forward`."""
+    if getattr(function, "__module__", None) == "gradsmith._compiler.modules":
+        return function.__self__
+    return function
+
+
+def name_of(function: Any) -> str:
+    function = _own_code(function)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def start_of(function: Any) -> Origin | None:
+    """Where a function of the user's begins."""
+    function = getattr(_own_code(function), "forward", function)
+    function = getattr(function, "__wrapped__", function)
+    code = getattr(function, "__code__", None)
+    if code is None or is_library(function.__module__):
+        return None
+    return Origin(code.co_filename, code.co_firstlineno)
 
 
 class Untraceable(BaseException):
@@ -66,3 +131,7 @@ class Untraceable(BaseException):
             return self.reason
         quoted = f"\n    {text}" if (text := text_of(self.origin)) else ""
         return f"{self.reason}, at {self.origin.file}:{self.origin.line}{quoted}"
+
+
+class Unsettled(Untraceable):
+    """The function fills in state that was empty, as a cache does. The next call may not."""

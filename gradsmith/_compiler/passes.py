@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,16 +49,17 @@ def _trimmed(node: ir.Scan, needed: set[ir.Value]) -> ir.Scan:
     )
 
 
-def hoisted(graph: ir.Graph) -> ir.Graph:
+def hoisted(graph: ir.Graph, may_move: Callable[[ir.Node], bool] = bool) -> ir.Graph:
     """The graph with what is the same on every step of a loop computed before it."""
     nodes: list[ir.Node] = []
     for node in graph.nodes:
         if isinstance(node, ir.Scan):
-            body, split = hoisted(node.body), node.carries + node.sequences
+            body, split = hoisted(node.body, may_move), node.carries + node.sequences
             outer = dict(zip(body.inputs[split:], node.arguments[split:], strict=True))
             inside = []
             for inner in body.nodes:
-                if all(value in outer or value.constant is not None for value in inner.operands):
+                fixed = all(v in outer or v.constant is not None for v in inner.operands)
+                if fixed and may_move(inner):
                     made = tuple(dataclasses.replace(value) for value in inner.outputs)
                     nodes.append(dataclasses.replace(ir.substituted(inner, outer), outputs=made))
                     outer.update(zip(inner.outputs, made, strict=True))
@@ -178,6 +180,21 @@ def simplified_program(program: ir.Program) -> ir.Program:
     rewriter = _Rewriter(program.forward.inputs)
     forward = hoisted(rewriter.rewritten(program.forward))
     backward = without_dead_code(hoisted(rewriter.rewritten(program.backward)))
-    needed = (*forward.outputs, *ir.free_values(backward))
+    saved = ir.free_values(backward)
+    forward = _writable(forward, program, set(saved))
+    needed = (*forward.outputs, *saved)
     nodes = without_dead_code(ir.Graph(forward.inputs, forward.nodes, needed)).nodes
     return ir.Program(ir.Graph(forward.inputs, nodes, forward.outputs), backward)
+
+
+def _writable(forward: ir.Graph, before: ir.Program, saved: set[ir.Value]) -> ir.Graph:
+    """The caller may write to an output that the backward did not read until calls were merged."""
+    nodes, outputs = list(forward.nodes), list(forward.outputs)
+    merged = [at for at, value in enumerate(outputs) if value in saved and value.shape]
+    needed = set(ir.free_values(before.backward)) if merged and before.backward else set()
+    for at in merged:
+        if before.forward.outputs[at] not in needed:
+            copy = dataclasses.replace(outputs[at])
+            nodes.append(ir.Call(primitives.built_in("clone"), (outputs[at],), (copy,)))
+            outputs[at] = copy
+    return ir.Graph(forward.inputs, tuple(nodes), tuple(outputs))

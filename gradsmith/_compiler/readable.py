@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import itertools
 import keyword
 import re
@@ -11,12 +12,12 @@ import sys
 import textwrap
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import idioms, ir, origins, primitives
+from gradsmith._compiler import constants, idioms, ir, origins, primitives
 from gradsmith._compiler.emitter import Emitter
 from gradsmith._compiler.liveness import Liveness
 from gradsmith._compiler.spelling import ATOM, Text, called, dtype_name, is_double, literal, number
@@ -26,7 +27,6 @@ from runtime.errors import BadValue
 from runtime.operator import Operator
 from runtime.tensor import Tensor
 
-LARGEST_CONSTANT = 4096  # Elements. Anything larger becomes an argument.
 _RESERVED = {
     *dir(builtins),
     *keyword.kwlist,
@@ -54,8 +54,12 @@ def one_line(text: str) -> str:
 
 
 class Readable(Emitter):
-    def __init__(self, graph: ir.Graph, turn: ir.Node) -> None:
+    def __init__(
+        self, graph: ir.Graph, turn: ir.Node, parts: Mapping[ir.Value, constants.Part]
+    ) -> None:
         super().__init__(graph.nodes)
+        self.parts = parts
+        self.statement_at = functools.cache(origins.statement_at)
         self.turn = turn  # It stands between the forward and the backward.
         self.vendor = Vendor()
         self.taken = set(_RESERVED)
@@ -93,14 +97,17 @@ class Readable(Emitter):
         if not isinstance(thing, ir.Value):
             raise BadValue(f"export: a {type(thing).__name__} cannot be written as source")
         if not thing.shape:
-            return called(dtype_name(thing.dtype), _element(thing.constant))
+            return called(dtype_name(thing.dtype), constants.element(thing.constant))
+        if thing in self.parts:
+            whole, suffix = self.parts[thing]
+            return Text(f"{self.foreign(whole)}{suffix}")
         if thing not in self.constants:
             name = self.name(thing.name or "constant")
             self.constants[thing] = Text(name, ATOM)
-            if thing.size > LARGEST_CONSTANT:
+            if constants.is_argument(thing):
                 self.large.append((name, thing, self.quoted))
             else:
-                self.small.append(_definition(name, thing.constant))
+                self.small.append(constants.definition(name, thing.constant))
         return self.constants[thing]
 
     def function(self, node: ir.Call) -> str:
@@ -119,6 +126,8 @@ class Readable(Emitter):
 
     def _foreign_source(self, operator: Operator) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
         """What a formula's call into other code would be as a `forward`."""
+        if operator.foreign is None:
+            raise BadValue(f"export: cannot find the source of {operator.name}")
         function, arguments, keywords = operator.foreign
         name = getattr(function, "__name__", "")
         modules = getattr(function, "__module__", None) or "", "scipy.special", "numpy"
@@ -160,30 +169,35 @@ class Readable(Emitter):
         return idioms.idiom(node, self)
 
     def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
-        """Only within one of the user's lines, and never what has a name."""
+        """Only within one of the user's statements, and never what has a name."""
         reader = life.last[node.outputs[0]]
         if node.outputs[0].name or reader == len(nodes) or reader - at > 16:
             return False
         between = nodes[at + 1 : reader + 1]
-        return all(other.origin == node.origin and other is not self.turn for other in between)
+        statements = {self.statement_at(other.origin)[0] for other in (node, *between)}
+        return len(statements) == 1 and self.turn not in between
 
     def before(self, node: ir.Node) -> None:
         if node is self.turn:
             self.is_backward, self.origin = True, None
             self.lines += ["", f"{self.indent}# Backward, from the last line to the first"]
-        if node.origin != self.origin:
-            self.origin = node.origin
-            self.quoted = one_line(origins.text_of(node.origin)) if node.origin else ""
-            self.waiting = [f"# {self.quoted}"] if self.quoted else []
+        origin, lines = self.statement_at(node.origin)
+        if origin != self.origin:
+            self.origin = origin
+            self.quoted = " ".join([one_line(line).strip() for line in lines])
+            self.waiting = [f"# {one_line(line)}".rstrip() for line in lines]
 
     def write(self, line: str) -> None:
+        if "kernels." in line or "math." in line:
+            line = re.sub(r"(?<![\w.])(?:kernels\.\w+|math)\.\w+(?=\()", self._own, line)
+        self._write_as_is(line)
+
+    def _write_as_is(self, line: str) -> None:
         if self.waiting and self.lines and not self.lines[-1].endswith(":"):
             self.lines.append("")
         for comment in self.waiting:
             super().write(comment)
         self.waiting = []
-        if "kernels." in line or "math." in line:
-            line = re.sub(r"(?<![\w.])(?:kernels\.\w+|math)\.\w+(?=\()", self._own, line)
         super().write(line)
 
     def _own(self, match: re.Match[str]) -> str:
@@ -199,7 +213,7 @@ class Readable(Emitter):
             value, shape = node.arguments
             test = f"np.shape({self.text(value)}) == {literal(shape, self.text)}"
         self.checks = True
-        self.write(f"_require({test}, {self.quoted!r})")
+        self._write_as_is(f"_require({test}, {self.quoted!r})")
 
     def text(self, value: Any) -> Text:
         if isinstance(value, ir.Value) and value.constant is not None and is_double(value):
@@ -217,30 +231,3 @@ class _Hole:
 
     def __format__(self, spec: str) -> str:
         return f"_hole_{self.at}_{spec}_"
-
-
-def _element(value: Any) -> str:
-    """The shortest text that gives these bits back."""
-    if (
-        value.dtype.char in "ef"
-        and np.isfinite(value)
-        and value.dtype.type(float(str(value))) == value
-    ):
-        return str(value)
-    return number(value.item()).code
-
-
-def _definition(name: str, array: Any) -> str:
-    dtype = dtype_name(array.dtype)
-    if not array.size or (
-        array.size > 4 and array.tobytes() == array.flat[0].tobytes() * array.size
-    ):
-        return f"{name} = np.full({array.shape}, {_element(array.flat[0]) if array.size else 0}, {dtype})"
-    items = ", ".join(map(_element, array.flat))
-    tail = f"], {dtype})" + (f".reshape{array.shape}" if array.ndim > 1 else "")
-    if len(name) + len(items) + len(tail) < 86:
-        return f"{name} = np.array([{items}{tail}"
-    rows = textwrap.fill(
-        f"{items},", 100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
-    )
-    return f"# fmt: off\n{name} = np.array([\n{rows}\n{tail}\n# fmt: on"

@@ -81,7 +81,14 @@ class Symbol(Symbolic):
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> int:
+        if origins.is_library(sys._getframe(1).f_globals.get("__name__")):
+            return object.__hash__(self)
+        return hash(float(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.kind(float(self)), digits)
 
     def conjugate(self) -> Symbol:
         return self

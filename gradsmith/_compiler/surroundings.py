@@ -8,64 +8,34 @@ are as they were, and a trace that fails leaves them as they were.
 from __future__ import annotations
 
 import collections
-import dis
 import functools
+import gc
 import io
-import itertools
 import operator
-import random
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler import ir, origins
+from gradsmith._compiler.bytecode import reading_of
 from gradsmith._compiler.origins import is_library
-from gradsmith._compiler.tracing import is_wrapped
+from gradsmith._compiler.streams import state_of
+from gradsmith._tensors import is_wrapped
+from runtime import registry
 from runtime.generator import Generator
 from runtime.tensor import Tensor
 
 MISSING = object()
-ATOMS = (bool, int, float, complex, str, bytes, range, slice, type(None), np.generic, np.dtype)
-_LOADS = ("LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
-_PASSING = ("LOAD_CONST", "COPY", "BINARY_SUBSCR", "PRECALL", "PUSH_NULL", "LOAD_SMALL_INT")
+ATOMS = (
+    *(bool, int, float, complex, str, bytes, range, slice, type(None)),
+    *(np.number, np.bool_, np.datetime64, np.dtype),
+)
+ARRAYS = (np.ndarray, np.void)  # A row of a structured array is a view of it.
+_COMPILED = "gradsmith._compiler.functions"
 _BY_TEXT = frozenset(("getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"))
-
-
-class Reading(NamedTuple):
-    """What one piece of code does with names."""
-
-    names: frozenset[str]
-    read: frozenset[str]  # Without those that it only counts in or appends to.
-    globals: frozenset[str]
-    imports: frozenset[str]
-    unseeded: ir.Origin | None
-
-
-@functools.lru_cache(maxsize=4096)
-def reading_of(code: types.CodeType) -> Reading:
-    steps: list[Any] = [s for s in dis.get_instructions(code) if s.opname not in _PASSING]
-    names, read, unseeded = {*code.co_names, *code.co_freevars}, set(), None
-    for step, following in itertools.pairwise(steps):
-        counts = following.opname == "BINARY_OP" and following.argrepr.endswith("=")
-        if step.opname in _LOADS and following.argval != "append":
-            # In `count += 1`, and not in `total += count`, the name is where the statement starts.
-            if not counts or step.positions.col_offset != following.positions.col_offset:
-                read.add(step.argval)
-        if step.argval == "default_rng" and following.opname == "CALL" and not following.arg:
-            unseeded = ir.Origin(code.co_filename, step.positions.lineno)
-    found = {step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME"))}
-    imports = {step.argval for step in steps if step.opname == "IMPORT_NAME"}
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            more = reading_of(inner)
-            names, read, found = names | more.names, read | more.read, found | more.globals
-            imports, unseeded = imports | more.imports, unseeded or more.unseeded
-    return Reading(
-        frozenset(names), frozenset(read), frozenset(found), frozenset(imports), unseeded
-    )
 
 
 class Place:
@@ -87,6 +57,22 @@ class Place:
         if self.way == "attribute":
             return attribute(holder, self.key)
         return self.value
+
+    def is_filled_in(self) -> bool:
+        """Whether it changed only from None or from lacking an entry."""
+        if _is_rebound(self):
+            return self.value is None or self.value is MISSING
+        return isinstance(self.before, dict) and bool(self._new_keys())
+
+    def _new_keys(self) -> list[Any]:
+        entries = self.value if isinstance(self.value, dict) else vars(self.value)
+        return [key for key in entries if key not in self.before]
+
+    def title(self) -> str:
+        """What to call a place that has changed."""
+        is_object = isinstance(self.before, dict) and not isinstance(self.value, dict)
+        added = self._new_keys() if is_object else []
+        return added[0] if added else self.name or "an argument"
 
     def put_back(self) -> None:
         assert self.holder is not None
@@ -116,12 +102,13 @@ def same_atom(one: Any, other: Any) -> bool:
 
 
 def same_contents(array: Any, copy: Any) -> bool:
-    if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (copy.shape, copy.dtype):
+    if not isinstance(array, ARRAYS) or (array.shape, array.dtype) != (copy.shape, copy.dtype):
         return False
+    array = np.asarray(array)  # A masked array would hide some of them.
     if array.nbytes < 1 << 14 or array.dtype.kind not in "fiub" or array.itemsize > 8:
         return bool(array.tobytes() == copy.tobytes())
     bits = f"u{array.itemsize}"  # NaN must equal itself, and 0.0 must not equal -0.0.
-    return bool((np.asarray(array).view(bits) == copy.view(bits)).all())
+    return bool((array.view(bits) == copy.view(bits)).all())
 
 
 class Surroundings:
@@ -133,10 +120,25 @@ class Surroundings:
         self.tensors: list[Place] = []
         self.streams: list[tuple[str, Any, Any]] = []  # Random generators, with their states.
         self.obstacle: origins.Untraceable | None = None
-        self._names: set[str] = {"forward"}
+        self.names: set[str] = {"forward"}
         self._read: set[str] = set()
+        self._constructed: set[type] = set()
         self._objects: list[tuple[Place, set[str]]] = []
         self._pending = [Place(None, "root", None, "", root) for root in roots]
+        self._explore()
+
+    def add_settings(self, formula: types.FunctionType) -> None:
+        """What a pack's formula reads of the modules that it imports, their functions aside."""
+        reading = reading_of(formula.__code__)
+        for module in map(formula.__globals__.get, sorted(reading.globals)):
+            if isinstance(module, types.ModuleType) and not is_library(module.__name__):
+                self.places.append(root := Place(None, "root", None, module.__name__, module))
+                for name in sorted(reading.names & vars(module).keys()):
+                    if not callable(vars(module)[name]):
+                        self._found(root, "entry", name, vars(module)[name])
+        self._explore()
+
+    def _explore(self) -> None:
         while self._pending:
             while self._pending:
                 self._visit(self._pending.pop())
@@ -152,25 +154,38 @@ class Surroundings:
         self.places.append(place)
         if isinstance(value, ATOMS) or value is MISSING:
             return
+        if isinstance(value, type) and place.name not in ("__class__", "__bases__"):
+            self._constructed.update(value.__mro__)
         if self.first.setdefault(id(value), place) is not place:
             return
         if isinstance(value, Tensor):
             place.before = value._payload, value._edge
             self.tensors.append(place)
+            self._objects.append((place, {name for name in vars(value) if name[0] == "_"}))
+            if not is_library(type(value).__module__):
+                self._attributes(place, "__class__")
         elif is_wrapped(value):
             self._found(place, "attribute", "_tensor", value._tensor, place.name)
-        elif isinstance(value, np.ndarray):
-            place.before = np.array(value)
+        elif isinstance(value, ARRAYS):
+            place.before = np.array(np.asarray(value))
+            self._members(place, value.flat if value.dtype == object else ())
+            self._object(place)
         elif isinstance(value, list | tuple | collections.deque | dict):
             place.before = dict(value) if isinstance(value, dict) else list(value)
             if not is_library(type(value).__module__):
                 self._attributes(place, "__class__", *["__dict__"] * hasattr(value, "__dict__"))
+            self._members(place, value if isinstance(value, dict) else ())
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
             for key, item in pairs:
                 if not isinstance(item, ATOMS):
                     self._found(place, "item", key, item, key if type(key) is str else "")
         elif isinstance(value, set | bytearray):
             place.before = value.copy()
+            self._members(place, value)
+        elif isinstance(value, frozenset):
+            self._members(place, value)
+        elif isinstance(value, types.MappingProxyType):
+            self._members(place, gc.get_referents(value))  # Nothing else gives its mapping.
         elif isinstance(value, types.FunctionType):
             self._function(place)
         elif isinstance(value, types.MethodType):
@@ -195,6 +210,12 @@ class Surroundings:
         else:
             self._object(place)
 
+    def _members(self, place: Place, members: Any) -> None:
+        """Things that stay where they are for as long as their holder is unchanged."""
+        for member in members:
+            if not isinstance(member, ATOMS):
+                self._pending.append(Place(None, "root", None, place.name, member))
+
     def _attributes(self, place: Place, *names: str) -> None:
         for name in names:
             self._found(place, "attribute", name, attribute(place.value, name))
@@ -203,23 +224,20 @@ class Surroundings:
         function, module = place.value, place.value.__globals__.get("__name__")
         library = is_library(module)
         if library and module.partition(".")[0] != "gradsmith":
-            if hasattr(function, "__wrapped__"):
-                self._attributes(place, "__wrapped__")
-            return
-        if module == "gradsmith._compiler.api":
-            return self._attributes(place, "__wrapped__")
+            return self._attributes(place, *(vars(function).keys() & {"__wrapped__", "registry"}))
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if not (library and isinstance(attribute(cell, "cell_contents"), type)):
                 self._pending.append(Place(None, "root", None, name, cell))
-        if library or "OPERATORS" in function.__globals__:  # A pack is as fixed as our own table.
+        # A pack is as fixed as our own table.
+        if library or (module or "").rpartition(".")[0] in registry.packs:
             return
         reading = reading_of(code)
-        self._names |= reading.names
+        self.names |= reading.names
         self._read |= reading.read
-        if reading.unseeded:
-            reason = "it makes a random generator with no seed"
-            self.obstacle = origins.Untraceable(reason, reading.unseeded)
+        if "spawn" in code.co_names:
+            reason = "it spawns random generators"
+            self.obstacle = origins.Untraceable(reason, origins.start_of(function))
         for name in sorted(reading.globals):
             self._found(place, "global", name, function.__globals__.get(name, MISSING))
         for name in sorted(reading.imports & sys.modules.keys()):
@@ -237,7 +255,7 @@ class Surroundings:
                 self._attributes(place, "__bases__")
         elif type(value).__module__.startswith("runtime."):
             return  # Operators fill in their records on first use, and never change their meaning.
-        elif type(value).__module__ == "gradsmith._compiler.api":
+        elif type(value).__module__ == _COMPILED:
             return self._attributes(place, "function")
         else:
             if not is_library(type(value).__module__):
@@ -256,22 +274,24 @@ class Surroundings:
         value = place.value
         entries = vars(value)
         is_instance = not isinstance(value, type | types.ModuleType | types.FunctionType)
-        ours = any(kind.__module__.startswith("gradsmith.") for kind in type(value).__mro__)
-        everything = is_instance and (ours or not self._names.isdisjoint(_BY_TEXT))
+        homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+        by_text = not self.names.isdisjoint(_BY_TEXT) and not isinstance(value, Tensor)
+        everything = is_instance and (by_text or bool(homes & {"gradsmith", "collections"}))
         if is_instance and place.before is None:
             place.before = dict(entries)
         # Special methods, and those that override a library's, are called without being named.
-        unused = _CONSTRUCTION if place.name in ("__class__", "__bases__") else ()
+        unused = () if isinstance(value, type) and value in self._constructed else _CONSTRUCTION
         bases = value.__mro__ if isinstance(value, type) else ()
         inherited = {name for base in bases if is_library(base.__module__) for name in vars(base)}
         is_foreign = is_instance and is_library(type(value).__module__)
+        is_numeric = is_instance and bool(homes & {"numpy", "scipy"})
         for name, item in list(entries.items()):
             special = isinstance(value, type) and isinstance(item, types.FunctionType)
             special = (
                 special and (name.startswith("__") or name in inherited) and name not in unused
             )
-            data = is_foreign and isinstance(item, np.ndarray)
-            if name not in done and (everything or special or data or name in self._names):
+            data = (is_foreign and isinstance(item, np.ndarray)) or (is_numeric and _is_state(item))
+            if name not in done and (everything or special or data or name in self.names):
                 done.add(name)
                 self._found(place, "entry", name, item)
 
@@ -287,7 +307,7 @@ class Surroundings:
         names = {
             p.name for p in self.places if p is place or (is_shared and p.value is place.value)
         }
-        return bool(ours or names & self._read or names - self._names)
+        return bool(ours or names & self._read or names - self.names)
 
     def restore(self) -> None:
         for place in self.changes():
@@ -301,6 +321,15 @@ _DEFAULTS = ("__defaults__", "__kwdefaults__")
 _CONSTRUCTION = ("__init__", "__post_init__", "__repr__")
 
 
+def _is_state(item: Any) -> bool:
+    """Whether what an object of NumPy's or SciPy's gives may depend on this attribute of it."""
+    if isinstance(item, types.FunctionType):
+        return not is_library(item.__module__)
+    home = type(item).__module__.partition(".")[0]
+    is_plain = isinstance(item, ATOMS) and not isinstance(item, str)
+    return is_plain or home == "scipy" or state_of(item) is not None
+
+
 def _is_rebound(place: Place) -> bool:
     current = place.current()
     if current is place.value or place.key in ("__func__", "__bases__"):
@@ -312,7 +341,7 @@ def _is_altered(place: Place) -> bool:
     value, before = place.value, place.before
     if before is None or isinstance(value, Tensor):
         return False
-    if isinstance(value, np.ndarray):
+    if isinstance(value, ARRAYS):
         return not same_contents(value, before)
     if isinstance(value, set | bytearray):
         return bool(value != before)
@@ -331,34 +360,11 @@ def same_items(items: Any, before: Any) -> bool:
 
 
 def _refill(value: Any, before: Any) -> None:
-    if isinstance(value, np.ndarray):
-        value[...] = before
+    if isinstance(value, ARRAYS):
+        np.asarray(value)[...] = before
     elif isinstance(value, list | collections.deque | bytearray | set | dict):
         value.clear()
         (value.update if isinstance(value, set | dict) else value.extend)(before)
     else:
         for name in vars(value).keys() - before.keys():
             del vars(value)[name]
-
-
-def state_of(stream: Any) -> Any:
-    """The state of a random generator of NumPy's or Python's, and None for anything else."""
-    if isinstance(stream, random.Random):
-        return None if isinstance(stream, random.SystemRandom) else stream.getstate()
-    if not type(stream).__module__.startswith("numpy.random") and stream is not _legacy():
-        return None
-    if isinstance(stream, np.random.Generator):
-        return stream.bit_generator.state
-    return stream.get_state() if hasattr(stream, "get_state") else None
-
-
-def _legacy() -> Any:
-    return sys.modules.get("numpy.random", MISSING)
-
-
-def set_state(stream: Any, state: Any) -> None:
-    if isinstance(stream, np.random.Generator):
-        stream.bit_generator.state = state
-    else:
-        change: Callable[[Any], None] = getattr(stream, "setstate", None) or stream.set_state
-        change(state)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradsmith._compiler import ir, origins, primitives, sizes
 from gradsmith._compiler.origins import Untraceable
+from gradsmith._tensors import is_wrapped
 from runtime import dispatch, memory, views, writes
 from runtime.boxes import Box, Interpreter
 from runtime.graph import AccumulateGrad, Node, Port, rebind
@@ -105,6 +106,8 @@ class Tracer(Interpreter):
         self.skips_missing = False
         self.refusal: tuple[str, ir.Origin | None] | None = None
         self.captured = {id(tensor): tensor for tensor in captured}
+        self.first_edges = {id(tensor): tensor._edge for tensor in captured}
+        self.targets: set[Node] = set()  # What `autograd.grad` was asked to differentiate for.
         self.inputs: dict[int, Traced] = {}  # By the id of a captured tensor.
         self.strangers: list[weakref.ref[Tensor]] = []  # Plain tensors taken to be constants.
         self.written: dict[int, tuple[weakref.ref[Tensor], Any, Any]] = {}
@@ -115,6 +118,7 @@ class Tracer(Interpreter):
         self.before_draw: Any = lambda generator: None
         self.after_draw: Any = lambda generator: None
         self.guarded: set[int] = set()  # The buffers of the ndarrays whose contents are guarded.
+        self.originals: dict[Any, Any] = {}
         self._constants: dict[Any, ir.Value] = {}
         plain = [tensor for tensor in captured if tensor._box is None]
         self._by_payload = {id(memory.addressable(tensor)): tensor for tensor in plain}
@@ -303,6 +307,9 @@ class Tracer(Interpreter):
             raise Untraceable("a reduction that skips NaN is differentiated inside the trace")
         self.skips_missing = True
 
+    def differentiating(self, tensors: Sequence[Tensor]) -> None:
+        self.targets.update(self.lifted(tensor)._edge for tensor in tensors)
+
     def unseen(self, tensor: Tensor | None, purpose: str) -> None:
         """Python reads a plain tensor's values, or with None does what no graph can repeat."""
         if tensor is None:
@@ -324,7 +331,7 @@ class Tracer(Interpreter):
         if owner is not None:
             if id(owner) not in self.inputs:
                 box = Traced(self, ir.Value(array.shape, array.dtype), array, True)
-                box.scope, box.live = self.root, owner._edge is not None
+                box.scope, box.live = self.root, self.first_edges[id(owner)] is not None
                 self.inputs[id(owner)] = box
             return self.inputs[id(owner)]
         buffer = id(root_of(array))
@@ -335,6 +342,8 @@ class Tracer(Interpreter):
         key = array.shape, array.dtype, array.tobytes()
         if key not in self._constants:
             self._constants[key] = ir.constant(array)
+            if self.naming:
+                self.originals[key] = array
         box = Traced(self, self._constants[key], array, False)
         box.scope = self.root
         return box
@@ -349,11 +358,6 @@ def source_of(like: Any) -> Source:
     node = Source()
     node.start((), like.shape, like.dtype)
     return node
-
-
-def is_wrapped(value: Any) -> bool:
-    """Whether this is a `gradsmith.numpy.ndarray`."""
-    return hasattr(type(value), "__gradsmith_tensor__")
 
 
 def _value_of(item: Any) -> Any:

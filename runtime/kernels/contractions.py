@@ -20,7 +20,7 @@ _FEW_PRODUCTS = 4096  # Up to here NumPy's plain loop beats arranging the operan
 
 def contract(a: Any, b: Any, equation: str) -> Any:
     """Einsum of two operands, where each label is in two or three terms and once in each."""
-    arrangement = _arrangement(equation, a.shape, b.shape)
+    arrangement = arranged(equation, a.shape, b.shape)
     if arrangement is None:
         return np.einsum(equation, a, b, order="C")
     a_axes, a_shape, b_axes, b_shape, shape, axes = arrangement
@@ -29,8 +29,9 @@ def contract(a: Any, b: Any, equation: str) -> Any:
 
 
 @functools.lru_cache(maxsize=512)
-def _arrangement(equation: str, a_shape: Shape, b_shape: Shape) -> Any:
-    first, second, output = _terms(equation)
+def arranged(equation: str, a_shape: Shape, b_shape: Shape) -> Any:
+    """The transposes and reshapes around one matrix product, or None if that would not pay."""
+    first, second, output = terms_of(equation)
     sizes = dict(zip(first + second, a_shape + b_shape, strict=True))
     batch = [label for label in output if label in first and label in second]
     rows = [label for label in output if label not in second]
@@ -54,13 +55,13 @@ def _arrangement(equation: str, a_shape: Shape, b_shape: Shape) -> Any:
     )
 
 
-def _terms(equation: str) -> list[str]:
+def terms_of(equation: str) -> list[str]:
     return equation.replace("->", ",").split(",")
 
 
 def solved_for(equation: str, position: int) -> str:
     """The equation in which the output and one of the two operands have changed places."""
-    first, second, output = _terms(equation)
+    first, second, output = terms_of(equation)
     return f"{output},{second}->{first}" if position == 0 else f"{first},{output}->{second}"
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from runtime import escapes, memory, views
 from runtime.backward import backward
 from runtime.errors import BadType, BadValue, describe
-from runtime.graph import AccumulateGrad, Node, RemovableHandle, producer, rebind
+from runtime.graph import AccumulateGrad, Node, RemovableHandle, observed, producer, rebind
 from runtime.recording import mode
 from runtime.tensor import Tensor, make, set_payload, wrap
 from runtime.values import note_unseen
@@ -19,7 +19,7 @@ def _edge_for(tensor: Tensor, call: str) -> Any:
     note_unseen(None, f"{call}()")
     if tensor._edge is None:
         raise RuntimeError(f"{call}: this tensor does not require grad, so it gets no gradient")
-    return tensor._edge
+    return observed(tensor._edge, call)
 
 
 def _require_differentiable(dtype: Any) -> None:

@@ -62,6 +62,15 @@ class Construction:
         array = _array(self, "pickling")
         return restore, (type(self), array, self.requires_grad), _attributes(self) or None
 
+    def __copy__(self: Any) -> Any:
+        """It shares this tensor's memory. A copy of a leaf is a new leaf, and any other a view."""
+        if self.is_leaf and self._box is None:
+            twin = restore(type(self), _array(self, "copying"), self.requires_grad)
+        else:
+            twin = self[...]
+        vars(twin).update(_attributes(self))
+        return twin
+
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
         if not self.is_leaf:
             raise RuntimeError(

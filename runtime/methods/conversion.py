@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from runtime import escapes, memory, printing
-from runtime.errors import BadType, BadValue, describe
+from runtime.errors import BadType, BadValue, GradientCut, describe
 from runtime.recording import mode
 from runtime.tensor import Tensor, wrap
 from runtime.values import is_differentiated, note_unseen, values_of
@@ -21,17 +21,19 @@ def _only_value(tensor: Tensor, purpose: str) -> Any:
     return values.item()
 
 
-def _note_cut(tensor: Tensor, purpose: str) -> None:
+def _cut(tensor: Tensor, purpose: str) -> Any:
     escapes.note(tensor)
     if not is_differentiated(tensor):
-        return
+        return _only_value(tensor, purpose)
     message = (
         f"{purpose} of a tensor that requires grad gives a constant, which has no gradient. Use "
         "gradsmith's functions in place of `math`'s, or detach() if you want the constant."
     )
     if mode.transforms:
-        raise RuntimeError(message)
+        raise GradientCut(message)
+    value = _only_value(tensor, purpose)
     warnings.warn(message, UserWarning, stacklevel=3)
+    return value
 
 
 class Conversion:
@@ -78,14 +80,10 @@ class Conversion:
         return wrap(values_of(self, purpose))
 
     def __float__(self: Any) -> float:
-        value = _only_value(self, "float()")
-        _note_cut(self, "float()")
-        return float(value)
+        return float(_cut(self, "float()"))
 
     def __complex__(self: Any) -> complex:
-        value = _only_value(self, "complex()")
-        _note_cut(self, "complex()")
-        return complex(value)
+        return complex(_cut(self, "complex()"))
 
     def __int__(self: Any) -> int:
         return int(_only_value(self, "int()"))

@@ -4,9 +4,9 @@ A program goes through `decompositions`, `recomputation`, `lowering` to steps, `
 and `emission` of one C file. `cache` builds and loads that, and `driver` writes the Python for it.
 """
 
-import warnings
+from collections.abc import Collection
 
-from gradsmith._compiler import expansion, numpy_backend
+from gradsmith._compiler import expansion, numpy_backend, origins
 from gradsmith._compiler.ir import Executable, Program
 from gradsmith._compiler.native import decompositions, driver, lowering, recomputation, toolchain
 
@@ -15,14 +15,16 @@ __all__ = ["build"]
 _reported: set[str] = set()
 
 
-def build(program: Program) -> Executable:
+def build(program: Program, steady: Collection[int] = ()) -> Executable:
     try:
         tools = toolchain.find()
-        cheaper = recomputation.recomputing(expansion.expanded(program, decompositions.form_of))
+        cheaper = recomputation.recomputing(
+            expansion.expanded(program, decompositions.form_of), steady
+        )
         graphs = [graph for graph in (cheaper.forward, cheaper.backward) if graph is not None]
         return driver.executable(lowering.lowered(graphs), tools)
     except toolchain.BuildError as error:
-        if str(error) not in _reported:
-            _reported.add(str(error))
-            warnings.warn(f"compile is using the NumPy back end: {error}", stacklevel=2)
+        if (cause := str(error).partition(":")[0]) not in _reported:
+            _reported.add(cause)
+            origins.warn(f"compile is using the NumPy back end: {error}")
         return numpy_backend.build(program)

@@ -64,8 +64,8 @@ class Builder:
         text = support.filled(f"{title}.c", real=C_TYPES[reads[0].dtype], **parameters)
         self.steps.append(Routine(title, text, tuple(reads), tuple(writes)))
 
-    def copy(self, view: View) -> View:
-        result = Buffer(view.shape, view.dtype).whole()
+    def copy(self, view: View, dtype: Any = None) -> View:
+        result = Buffer(view.shape, np.dtype(dtype or view.dtype)).whole()
         self.map(COPY, [view], [result])
         return result
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import loops, primitives
+from gradsmith._compiler import expansion, loops, primitives
 from gradsmith._compiler.expansion import Form
 from gradsmith._compiler.ir import Call
 from gradsmith._compiler.native import translation
 from gradsmith._compiler.native.elements import C_TYPES
-from runtime.kernels import axes
+from runtime.kernels import axes, contractions
 from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor, wrap
@@ -27,7 +27,7 @@ def form_of(call: Call) -> Form | None:
     name = primitives.label(call.operator)
     if not name:  # A pack's pointwise kernel may be opaque, but its composite can fuse.
         is_opaque = "pointwise" in call.operator.kind and not translation.formula_of(call)
-        return call.operator.composite if is_opaque else None
+        return expansion.lender(call) or (call.operator.composite if is_opaque else None)
     if name not in _FORMS or not call.is_static:
         return None
     if not all(value.size and value.dtype in C_TYPES for value in call.operands):
@@ -138,6 +138,29 @@ def _standardize(
     return result if bias is None else result + bias, mean, variance
 
 
+def _contract(a: Tensor, b: Tensor, equation: str) -> Tensor:
+    arrangement = contractions.arranged(equation, a.shape, b.shape)
+    if arrangement is not None:
+        a_axes, a_shape, b_axes, b_shape, shape, order = arrangement
+        product = a.permute(a_axes).reshape(a_shape) @ b.permute(b_axes).reshape(b_shape)
+        return product.reshape(shape).permute(order)
+    *terms, output = contractions.terms_of(equation)
+    summed = [label for label in terms[0] if label not in output]
+    labels = [*output, *summed]
+    a, b = (
+        x.permute([term.index(c) for c in labels if c in term]).reshape(
+            [x.shape[term.index(c)] if c in term else 1 for c in labels]
+        )
+        for x, term in zip((a, b), terms, strict=True)
+    )
+    return ops.sum(a * b, [*range(len(output), len(labels))]) if summed else a * b
+
+
+def _with_position(find: Form, x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    places = find(x, dim, True)
+    return _dropped(x.gather(dim, places), x, dim, keepdim), _dropped(places, x, dim, keepdim)
+
+
 def _looped(step: loops.Step, carries: Any, sequences: Any, reverse: bool = False) -> list[Tensor]:
     return loops.looped(mode.interceptor, step, carries, sequences, len(sequences[0]), reverse)
 
@@ -208,6 +231,10 @@ def _is_real(call: Call) -> bool:
     return all(value.dtype.kind == "f" for value in (*call.operands, *call.outputs))
 
 
+def _gives_truth(call: Call) -> bool:
+    return call.outputs[0].dtype.kind == "b" and call.argument("dim") != ()
+
+
 def _lacks_rows(call: Call) -> bool:
     """Whether the routine for rows would not apply, or would not fill its vectors."""
     names, shape = call.operator.names, call.operands[0].shape
@@ -240,6 +267,11 @@ _FORMS: dict[str, tuple[Form | None, Callable[[Call], bool]]] = {
     "_shares": (_shares, _lacks_rows),
     "_standardize": (_standardize, _lacks_rows),
     "_standardize_backward": (None, _lacks_rows),
+    "_contract": (_contract, _is_real),
+    "max.dim": (lambda *given: _with_position(ops.argmax, *given), _always),
+    "min.dim": (lambda *given: _with_position(ops.argmin, *given), _always),
+    "any": (lambda x, dim, keepdim: (x != 0).sum(dim, keepdim) != 0, _gives_truth),
+    "all": (lambda x, dim, keepdim: (x == 0).sum(dim, keepdim) == 0, _gives_truth),
     "_lstm": (_lstm, _is_real),
     "_lstm_sweep": (_lstm_sweep, _is_real),
     "_gru": (_gru, _is_real),

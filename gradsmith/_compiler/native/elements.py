@@ -65,6 +65,8 @@ _FORMS = {
         "reciprocal": "1 / {0}",
         "absolute": "fabs@({0})",
         "copysign": "copysign@({0}, {1})",
+        "fmax": "({0} > {1}) | ({1} != {1}) ? {0} : {1}",
+        "fmin": "({0} < {1}) | ({1} != {1}) ? {0} : {1}",
         "fmod": "fmod@({0}, {1})",
         "exp": "exp_#({0})",
         "tanh": "tanh_#({0})",
@@ -147,7 +149,8 @@ def converted(x: Any, dtype: np.dtype[Any]) -> Term:
 def literal(number: Any) -> str:
     """A NumPy scalar in C, exactly."""
     if number.dtype.kind != "f":
-        return "INT64_MIN" if int(number) == -(2**63) else f"({int(number)})"
+        wide = "LL" * (number.dtype.itemsize == 8)  # Or arithmetic on two of them would be narrow.
+        return "INT64_MIN" if int(number) == -(2**63) else f"({int(number)}{wide})"
     if math.isfinite(number):
         text = repr(abs(float(number))) + "f" * (number.dtype.itemsize == 4)
     else:
@@ -174,13 +177,31 @@ def _remainder(x: Any, y: Any) -> Term:
     return where(rest == 0, np.copysign(0, y), where((y < 0) != (rest < 0), rest + y, rest))
 
 
+def _floor_divide(x: Any, y: Any) -> Term:
+    """The quotient that goes with the remainder, which `floor(x / y)` need not be."""
+    rest = np.fmod(x, y)
+    nearly = (x - rest) / y - ((rest != 0) & ((y < 0) != (rest < 0)))
+    whole = np.floor(nearly) + (nearly - np.floor(nearly) > 0.5)
+    return where(y == 0, x / y, where(nearly == 0, np.copysign(0, x / y), whole))
+
+
+def _nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Term:
+    limits = np.finfo(x.dtype)
+    high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
+    return where(x != x, nan, where(x == math.inf, high, where(x == -math.inf, low, x)))
+
+
 _COMPOUND: dict[str, Any] = {
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "floor_divide": _floor_divide,
     "logaddexp": _logaddexp,
     "remainder": _remainder,
     "expit": lambda x: 1 / (1 + np.exp(-x)),
 }
 _FUNCTIONS: dict[Any, Any] = {
     np.where: where,
+    np.nan_to_num: _nan_to_num,
     np.clip: Term.clip,
     np.result_type: _result_type,
     np.zeros_like: lambda x: converted(0, x.dtype),

@@ -13,7 +13,10 @@ from gradsmith._compiler.native.elements import C_TYPES, COPY, binary
 from gradsmith._compiler.native.orders import axis_order
 from gradsmith._compiler.native.steps import Buffer, Foreign, Procedure, Repeat, View
 from gradsmith._compiler.native.translation import formula_of
+from runtime import dispatch
 from runtime.kernels import axes, padding
+
+_LARGEST_TABLE = 1 << 20  # Elements.
 
 
 def lowered(graphs: Sequence[Graph], in_loop: bool = False) -> list[Procedure]:
@@ -65,6 +68,8 @@ def _in_c(builder: Builder, node: Node) -> bool:
     if node.operator is primitives.ADD_TO_SLICE:
         return all(map(_fits, node.operands)) and _add_to_slice(builder, node)
     name = primitives.label(node.operator).partition(".")[0]
+    if name and name != "full" and not node.operands:
+        return _tabulated(builder, node)
     if name in routines.RULES:
         return routines.lower(builder, node)
     if not all(map(_fits, (*node.operands, *node.outputs))):
@@ -72,6 +77,15 @@ def _in_c(builder: Builder, node: Node) -> bool:
     if name in _RULES and _RULES[name](builder, node):
         return True
     return _view(builder, node) if "view" in node.operator.kind else _pointwise(builder, node)
+
+
+def _tabulated(builder: Builder, call: Call) -> bool:
+    """A range or an identity is made once, and kept."""
+    if not all(_fits(value) and value.size <= _LARGEST_TABLE for value in call.outputs):
+        return False
+    results = dispatch.evaluate(call.operator, call.arguments)
+    builder.views.update(zip(call.outputs, map(builder.constant, results), strict=True))
+    return True
 
 
 def _pointwise(builder: Builder, call: Call) -> bool:
@@ -127,7 +141,7 @@ def _spread(builder: Builder, call: Call) -> bool:
 def _reduction(builder: Builder, call: Call) -> bool:
     name, source, result = call.operator.name, builder.view(call.arguments[0]), call.outputs[0]
     kind = {"amax": "max", "amin": "min"}.get(name, "sum")
-    if source.dtype != result.dtype and (source.dtype.kind == "f" or result.dtype != np.int64):
+    if not np.can_cast(source.dtype, result.dtype) or result.dtype.kind == "u":
         return False
     if result.dtype.kind == "b":
         return False

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import os
 import platform
 import shlex
@@ -53,10 +54,16 @@ def find() -> Toolchain:
 def _named(name: str) -> Toolchain:
     if not name.strip() or os.name != "posix":
         raise BuildError("no C compiler was found; install GCC or Clang, or name one in CC")
-    program, *chosen = shlex.split(name)
+    try:
+        words = shlex.split(name)
+    except ValueError as error:
+        raise BuildError(f"CC is not a command: {error}") from None
+    # Our flags follow a launcher such as ccache, and the user's own follow ours.
+    program = [*itertools.takewhile(lambda word: not word.startswith("-"), words)]
+    chosen = words[len(program) :]
     for target in (["-march=native"], ["-mcpu=native"], []):
         # The predefined macros tell the compiler's version and each feature of this CPU.
-        macros = _run(program, *target, *chosen, "-dM", "-E", "-x", "c", os.devnull)
+        macros = _run(*program, *target, *chosen, "-dM", "-E", "-x", "c", os.devnull)
         if not macros.returncode:
             break
     else:
@@ -66,7 +73,7 @@ def _named(name: str) -> Toolchain:
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
     declarations = _vector_declarations() if is_gcc else ""
-    command = (program, *flags, *chosen)
+    command = (*program, *flags, *chosen)
     facts = [*command, *platform.libc_ver(), *sorted(macros.stdout.splitlines())]
     libraries = ("-lmvec", "-lm") if declarations else ("-lm",)
     return Toolchain(command, libraries, "\n".join(facts), declarations)

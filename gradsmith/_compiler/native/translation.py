@@ -44,7 +44,7 @@ def _translated(operator: Operator, signature: Any, dtypes: Any) -> Formula | No
         arguments = [Term(item) if text is None else item for item, text in signature]
         with np.errstate(all="ignore"):
             results = operator.unpacked(forward(*arguments))
-    except (TypeError, ValueError, AttributeError, ArithmeticError, LookupError):
+    except Exception:  # A pack's code may object to an element in any way that it likes.
         return None
     if not all(isinstance(result, Term) for result in results):
         return None
@@ -134,6 +134,28 @@ def _erf(x: Any) -> Any:
     return Term(x.dtype, "erff({0})" if x.dtype == np.float32 else "erf({0})", x, exact=False)
 
 
+def _times_log(x: Any, y: Any, log: Any) -> Any:
+    return where((x == 0) & (y == y), 0, x * log(y))
+
+
+def _in_unit_square(x: Any, y: Any) -> tuple[Any, Any, Any]:
+    scale = np.maximum(abs(x), abs(y))
+    origin = scale == 0
+    scale = where(origin, 1, scale)
+    x, y = (where(abs(v) == scale, np.copysign(1, v), v / scale) for v in (x, y))
+    return x, x * x + y * y + origin, scale
+
+
+def _over_radius(x: Any, y: Any) -> Any:
+    x, squared_radius, _ = _in_unit_square(x, y)
+    return x / np.sqrt(squared_radius)
+
+
+def _over_squared_radius(x: Any, y: Any) -> Any:
+    x, squared_radius, scale = _in_unit_square(x, y)
+    return x / squared_radius / scale
+
+
 _TWINS: dict[str, Callable[..., Any]] = {
     "activations.dropout": lambda x, kept, factor: x * kept * factor,
     "activations.gelu": _gelu,
@@ -152,6 +174,9 @@ _TWINS: dict[str, Callable[..., Any]] = {
     "elementary.sigmoid_backward": _sigmoid_backward,
     "elementary.tanh_backward": _tanh_backward,
     "exponential.gap": lambda x, y: where(x == y, 0, x - y),
+    "exponential.times_log": _times_log,
+    "planar.over_radius": _over_radius,
+    "planar.over_squared_radius": _over_squared_radius,
     "selection.masked_fill": lambda x, mask, value: where(mask, x.dtype.type(value), x),
     "selection.where": where,
     "special.erf": _erf,

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import gradsmith as gs
 from gradsmith import nn
-from gradsmith._compiler import api
+from gradsmith._compiler import functions
 
 SCALE = 2.0
 
@@ -437,11 +437,11 @@ def test_methods_and_hooks_that_the_code_does_not_name_are_guarded(monkeypatch):
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(api, "MOST_TRACES", 3)
-    cache = api.Cache(lambda x: x + 1, "numpy", False)
+    monkeypatch.setattr(functions, "MOST_TRACES", 3)
+    cache = gs.compile(lambda x: x + 1)
     for size in range(1, 8):
         for _ in range(2):
-            assert cache.call((gs.zeros(size),), {}).sum().item() == size
+            assert cache(gs.zeros(size)).sum().item() == size
     assert len(cache.used) == len(cache.traces) == 3
 
 

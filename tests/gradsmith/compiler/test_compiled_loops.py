@@ -127,3 +127,35 @@ def test_a_random_body_draws_as_it_does_eagerly():
         gs.manual_seed(0)
         grads.append(gs.func.grad(candidate)(gs.ones(2)).numpy())
     assert_allclose(*grads, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [lambda k, n: 2 ** (-k), lambda k, n: 1 / k, lambda k, n: k * 0.1, lambda k, n: 3**k / n],
+)
+@pytest.mark.parametrize("grows", [False, True])
+def test_python_integers_in_the_carry_keep_their_meaning(term, grows):
+    def function(x):
+        def step(carry, _):
+            k, n, total = carry
+            return (k + 1, n * k if grows else n, total + x * term(k, n)), None
+
+        return scan(step, (1, 1, x * 0), length=45)[0][2]
+
+    x = gs.ones((), dtype=gs.float64)
+    assert_allclose(gs.compile(function, fullgraph=True)(x).item(), function(x).item(), 1e-13)
+
+
+def test_a_loop_with_a_counter_stays_a_loop():
+    def function(x):
+        return scan(lambda c, _: ((c[0] + 1, c[1] + x / c[0]), None), (1, x), length=500)[0][1]
+
+    assert "for step in range(500)" in gs.export(function, gs.ones((), dtype=gs.float64))
+
+
+def test_only_outputs_that_have_a_history_require_grad():
+    def function(x):
+        return scan(lambda c, _: ((c[1], c[1] * x), c[0].detach()), (x.detach(),) * 2, length=3)
+
+    (first, second), rows = gs.compile(function)(gs.ones(2, requires_grad=True))
+    assert [t.requires_grad for t in (first, second, rows)] == [True, True, False]

@@ -100,9 +100,23 @@ bumps:
     forward: sp.jv(0, self)
     self: -grad * sp.jv(1, self)
     kind: pointwise
+
+  - name: round(Tensor self) -> Tensor
+    self: grad
+
+  - name: clipped(Tensor self) -> Tensor
+    forward: bump_kernels.checked(self)
+    self: clamp(grad, -bump_kernels.LIMIT, bump_kernels.LIMIT)
+    kind: pointwise
 """
 KERNELS = """
 import numpy as np
+
+LIMIT = 0.5
+
+def checked(x):
+    assert isinstance(x, np.ndarray | np.generic)
+    return x
 
 def scaled(x, width):
     return x / width
@@ -145,3 +159,23 @@ def test_a_packs_operators_compile_and_export(bumps, backend):
         expected = -x / 2 * np.exp(-(x**2) / 4) - jv(1, x)
         assert_allclose(gs.func.grad(compiled)(gs.tensor(x)).numpy(), expected)
         assert_allclose(module["value_and_grad"](x)[1][0], expected)
+
+
+def test_a_straight_through_operator_compiles_and_exports(bumps, backend):
+    def loss(x):
+        return (bumps.round(x) ** 2).sum()
+
+    x, module = gs.tensor([0.9, 2.2]), {}
+    assert gs.func.grad(gs.compile(loss, backend=backend, fullgraph=True))(x).tolist() == [2, 4]
+    exec(gs.export(loss, x), module)
+    assert module["value_and_grad"](x.numpy())[1][0].tolist() == [2, 4]
+
+
+def test_a_clip_of_the_gradient_acts_on_each_step_and_follows_its_limit(bumps, backend):
+    def loss(x):
+        return gs.func.scan(lambda c, _: (c + 5 * bumps.clipped(x), None), x * 0, length=4)[0]
+
+    slope = gs.func.grad(gs.compile(loss, backend=backend, fullgraph=True))
+    assert slope(gs.ones(())).item() == 2
+    sys.modules["bump_kernels"].LIMIT = 1.5
+    assert slope(gs.ones(())).item() == 6

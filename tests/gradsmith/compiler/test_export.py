@@ -88,6 +88,49 @@ def test_a_large_constant_becomes_a_named_argument():
     assert_allclose(loaded(source)(np.ones(2), design=2 * design)[1][0], 2 * design.sum(0))
 
 
+def test_a_part_of_a_large_array_is_taken_from_that_argument():
+    data = np.random.default_rng(0).normal(size=(5000, 3))
+
+    def loss(beta):
+        return np.sum(beta @ data[:, 1:].T * data[::-1, 0] + data[:, 2:3].T)
+
+    source = gs.export(loss, np.ones(2))
+    assert "data[:, 1:].T" in source and len(source) < 3000
+    value, (grad,) = loaded(source)(np.ones(2), data=2 * data)
+    assert_allclose(grad, 4 * data[::-1, 0] @ data[:, 1:])
+    assert_allclose(value, grad.sum() + 2 * data[:, 2].sum())
+
+
+def test_arrays_that_the_function_makes_are_no_arguments():
+    points = np.linspace(0, 9, 70)
+
+    def loss(noise):
+        matrix = np.exp(-abs(points[:, None] - points)) + noise * np.eye(70)
+        return np.log(np.diag(np.linalg.cholesky(matrix))).sum()
+
+    source = gs.export(loss, 1.0)
+    assert "np.eye(70" in source and "np.tri(70" in source
+    assert_allclose(loaded(source)(0.5)[0], loss(0.5))
+
+
+def test_large_parameters_are_named_as_in_the_state_dict():
+    model = gs.nn.ModuleDict({"head": gs.nn.Sequential(gs.nn.Linear(5000, 1))})
+    assert "head_0_weight=None" in gs.export(lambda x: model["head"](x), gs.ones(5000))
+
+
+def test_a_statement_is_quoted_whole_and_stays_text():
+    kernels = type("Kernels", (), {"rbf": type("Rbf", (), {"width": lambda: 2.0})})
+
+    def loss(x):
+        return np.sum(
+            np.sin(x) / len(x[x > 0]) * kernels.rbf.width(),
+        )
+
+    source = gs.export(loss, np.ones(2))
+    assert source.count("# return np.sum(\n    #     np.sin(x) / len(") == 2
+    assert_allclose(loaded(source)(np.ones(2))[1][0], np.cos([1, 1]))
+
+
 def test_a_module_exports_with_its_parameters():
     gs.manual_seed(0)
     layers = gs.nn.Conv2d(1, 2, 3), gs.nn.GELU(), gs.nn.MaxPool2d(2), gs.nn.Flatten()

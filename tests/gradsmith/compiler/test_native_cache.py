@@ -71,11 +71,17 @@ def test_a_folder_that_others_can_write_to_is_not_used(folder):
     assert not [*folder.iterdir()]
 
 
-def test_with_no_compiler_there_is_one_warning_and_the_right_result(tmp_path, monkeypatch):
-    monkeypatch.setenv("CC", str(tmp_path / "absent"))
+def test_the_compiler_may_have_a_launcher(folder, monkeypatch):
+    monkeypatch.setenv("CC", f"env {toolchain.find().command[0]}")
+    assert answer(9) == 9
+
+
+@pytest.mark.parametrize("command", ["{0}/absent", '{1} "', "{1} -l{0}/absent"])
+def test_with_no_compiler_there_is_one_warning_and_the_right_result(folder, monkeypatch, command):
+    monkeypatch.setenv("CC", command.format(folder, toolchain.find().command[0]))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for power in (2, 3):
             compiled = gs.compile(lambda x, power=power: x**power, backend="c")
             assert compiled(gs.tensor(2.0)).item() == 2**power
-    assert ["NumPy back end" in str(warning.message) for warning in caught] == [True]
+    assert [("NumPy back end" in str(w.message), w.filename) for w in caught] == [(True, __file__)]

@@ -8,7 +8,6 @@ import pytest
 
 import gradsmith as gs
 from codegen.cli import main
-from gradsmith._compiler import api, native
 
 SEEDS = int(os.environ.get("GRADSMITH_TEST_SEEDS", 10))
 SIDES = [1, 2, 5, 19, 130, 301]
@@ -75,7 +74,9 @@ def test_a_random_program_agrees_with_eager_mode(seed):
 
 def source_of(function, *shapes):
     tensors = [gs.ones(shape, requires_grad=True) for shape in shapes]
-    return native.build(api.program_of(function, *tensors)).source
+    compiled = gs.compile(function, backend="c", fullgraph=True)
+    compiled(*tensors)
+    return compiled.source()
 
 
 def test_a_large_chain_and_its_sum_are_one_loop_each_way_and_save_nothing():

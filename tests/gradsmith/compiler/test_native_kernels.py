@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from gradsmith._compiler import api, native
 from gradsmith._compiler.native import support, toolchain
 from gradsmith.nn import functional as F
 from runtime.registry import ops
@@ -22,8 +21,9 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 20.0, -95.0, 88.5, 709.5, -730.
 SPECIAL += [math.inf, -math.inf, math.nan]
 UNARY = """neg abs sign reciprocal exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin
 acos atan sinh cosh tanh asinh acosh atanh sigmoid floor ceil trunc round frac erf erfc silu softplus
-log_sigmoid softsign hardtanh hardswish elu leaky_relu _gelu_tanh isnan isinf isfinite signbit"""
+log_sigmoid softsign hardtanh hardswish elu leaky_relu _gelu_tanh deg2rad rad2deg nan_to_num isnan isinf isfinite signbit"""
 BINARY = """add sub mul div pow remainder fmod copysign hypot atan2 logaddexp lt ge eq ne
+floor_divide fmax fmin xlogy _over_radius _over_squared_radius
 logical_and logical_xor _tanh_backward _sigmoid_backward _relu_backward _silu_backward _gap"""
 LABELS = gs.tensor([3, 0, -100, 18, 7, 7])
 ROWS, COLUMNS = gs.tensor([[2, -1], [2, 0]]), gs.tensor([1, -3])
@@ -49,7 +49,9 @@ def assert_as_eager(function, arrays):
 
 def source_of(function, *arrays):
     tensors = [gs.tensor(array, requires_grad=True) for array in arrays]
-    return native.build(api.program_of(function, *tensors)).source
+    compiled = gs.compile(function, backend="c", fullgraph=True)
+    compiled(*tensors)
+    return compiled.source()
 
 
 def draw(dtype, *shapes):
@@ -178,6 +180,20 @@ PROGRAMS = {
         ),
         [(3, 5, 7)],
     ),
+    "einsum": (
+        lambda a, b: (
+            *(gs.einsum(e, a, b) for e in ("bij,bjk->kbi", "bij,bjk->b", "bij,bjk->jkbi")),
+            gs.einsum("ij,jk", a[0, :2], b[0, :, :3]),
+        ),
+        [(3, 20, 9), (3, 9, 30)],
+    ),
+    "extremes": (
+        lambda x: (
+            *(x.max(1)[0], x.min(0, keepdim=True)[0] * x.argmax(), x.sum(1, dtype=gs.float64)),
+            x[gs.arange(4), x.argmin(1).int()] * (x > 1).any(1) * (x > -2).all(),
+        ),
+        [(4, 9)],
+    ),
     "picked": (picked, [(6, 19)]),
     "lookups": (
         lambda x: (x[ROWS, COLUMNS], x[:, COLUMNS], F.embedding(ROWS.abs(), x[0]), x[ROWS] * 2),
@@ -193,7 +209,7 @@ def test_programs_agree_with_eager_mode(name, dtype):
     assert_as_eager(function, draw(dtype, *shapes))
 
 
-@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"lookups", "picked"}))
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_are_one_call_of_c_each_way(name):
     function, shapes = PROGRAMS[name]
     source = source_of(function, *draw(np.float32, *shapes))
@@ -223,7 +239,8 @@ def test_special_values_behave_as_in_eager_mode(dtype):
         got, expected = (tensor.numpy().astype(dtype) for tensor in pair)
         info = np.finfo(dtype)
         np.testing.assert_allclose(got, expected, 100 * info.eps, 100 * info.tiny, err_msg=name)
-        zeros = (expected == 0) & (got == 0)
+        # Which of two zeros that tie is chosen differs among NumPy's own loops.
+        zeros = (expected == 0) & (got == 0) & (name not in ("fmax", "fmin"))
         np.testing.assert_array_equal(np.signbit(got[zeros]), np.signbit(expected[zeros]), name)
 
 
@@ -254,6 +271,22 @@ def test_an_index_out_of_range_is_an_error(function, wrong):
     compiled(x, gs.tensor([0, 1, 2, 0]))
     with pytest.raises(IndexError, match=f" {wrong} is out of"):
         compiled(x, gs.tensor([0, 1, wrong, 0]))
+
+
+def test_integer_constants_are_not_narrowed():
+    compiled = gs.compile(lambda x: x + gs.full_like(x, 100_000) ** 2, backend="c")
+    assert compiled(gs.arange(2)).tolist() == [10**10, 10**10 + 1]
+
+
+def test_an_input_that_no_formula_reads_may_be_overwritten_before_backward():
+    loss = gs.compile(lambda x, w: ((x - w) ** 2).mean(), backend="c")
+    batch, w = np.ones(1 << 15), gs.zeros((), dtype=gs.float64, requires_grad=True)
+    value = loss(gs.from_numpy(batch), w)
+    batch[:] = 5
+    assert gs.autograd.grad(value, w)[0].item() == -2
+    h = gs.from_numpy(batch) + w
+    h += gs.compile(lambda h: (h * 2 + 1) ** 2, backend="c")(h)
+    assert gs.autograd.grad(h.mean(), w)[0].item() == 45
 
 
 def test_inputs_may_have_any_strides():
@@ -324,6 +357,7 @@ def test_rows_with_infinities_and_nan_behave_as_in_eager_mode(copies):
     inf = np.inf
     x = np.array([[0, -inf, 1], [-inf] * 3, [inf, 0, inf], [np.nan, 0, 1], [1e300, 0, -1e300]])
     functions = (gs.softmax, gs.log_softmax, gs.logsumexp, gs.amax, gs.amin, gs.var)
+    functions += (lambda x, dim: x.max(dim)[0], lambda x, dim: x.min(dim)[0])
     with np.errstate(all="ignore"):
         for function in functions:
             compiled, rows = gs.compile(function, backend="c"), np.tile(x, copies)

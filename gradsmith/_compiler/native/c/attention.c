@@ -28,7 +28,7 @@ static void ${name}_task(arrays p, long task, long worker) {
                 $real *restrict row = weights + i * $padded, peak = -INFINITY, total = 0;
 #pragma omp simd
                 for (int j = 0; j < ($masked ? visible : 0); j++) row[j] = row[j] * $scale + ROW(BIAS, first + i)[j];
-#pragma omp simd reduction(max : peak)
+#pragma omp simd reduction(highest : peak)
                 for (int j = 0; j < span; j++) {
                     $real score = $masked ? row[j] : row[j] * $scale;
                     row[j] = score = j < visible ? score : -INFINITY;

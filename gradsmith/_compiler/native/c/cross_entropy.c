@@ -7,7 +7,7 @@ static void ${name}_task(arrays p, long task, long worker) {
         $real *restrict slopes = ($real *)p[3] + i * $n, peak = -INFINITY;
         const long label = labels[i] == $ignored ? 0 : labels[i];
         double others = 0;
-#pragma omp simd reduction(max : peak)
+#pragma omp simd reduction(highest : peak)
         for (long j = 0; j < $n; j++) peak = MAX(x[j], peak);
 #pragma omp simd
         for (long j = 0; j < $n; j++) slopes[j] = exp_$real(x[j] - peak);

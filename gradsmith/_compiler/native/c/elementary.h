@@ -1,3 +1,6 @@
+/* A compiler may start OpenMP's own `max` from the lowest finite number. */
+#pragma omp declare reduction(highest : float, double : omp_out = MAX(omp_in, omp_out)) initializer(omp_priv = -INFINITY)
+
 /* The extremes in which NaN wins. */
 #define LARGEST(a, b) (((b) > (a)) | ((b) != (b)) ? (b) : (a))
 #define SMALLEST(a, b) (((b) < (a)) | ((b) != (b)) ? (b) : (a))

@@ -6,7 +6,7 @@ static void ${name}_task(arrays p, long task, long worker) {
         $real *restrict y = ($real *)p[1] + i * ($whole && $logarithm ? 1 : $n);
         $real peak = -INFINITY;
         double total = 0;
-#pragma omp simd reduction(max : peak)
+#pragma omp simd reduction(highest : peak)
         for (long j = 0; j < $n; j++) peak = MAX(x[j], peak);
 #pragma omp simd reduction(+ : total)
         for (long j = 0; j < $n; j++) {

@@ -18,7 +18,7 @@ def lower(builder: Builder, call: Call) -> bool:
     for name, argument in zip(call.operator.names, call.arguments, strict=True):
         if isinstance(argument, Value) and name != "kept" and not argument.size:
             return False
-    kinds = (first.dtype, np.dtype(np.int64), np.dtype(np.uint8), np.dtype(bool))
+    kinds = (first.dtype, *map(np.dtype, (np.int64, np.int32, np.uint8, bool)))
     if any(value.dtype not in kinds for value in (*call.operands, *call.outputs)):
         return False
     return RULES[call.operator.name](builder, call)
@@ -42,6 +42,7 @@ RULES: dict[str, Callable[[Builder, Call], bool]] = {
     **_each("index_select _index_select_backward", lookups.lookup),
     **_each("gather _gather_backward _scatter_add", lookups.gather),
     **_each("cumsum _reverse_cumsum", rows.running_sum),
+    **_each("argmax argmin", rows.position),
     "linear": products.linear,
     "_outer_sum": products.outer_sum,
 }

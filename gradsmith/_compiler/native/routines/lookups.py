@@ -6,7 +6,11 @@ import numpy as np
 
 from gradsmith._compiler.ir import Call
 from gradsmith._compiler.native.builder import Builder
-from gradsmith._compiler.native.steps import along, scratch
+from gradsmith._compiler.native.steps import View, along, scratch
+
+
+def _positions(builder: Builder, indices: View) -> View:
+    return builder.dense(indices) if indices.dtype == np.int64 else builder.copy(indices, np.int64)
 
 
 def lookup(builder: Builder, call: Call) -> bool:
@@ -20,12 +24,12 @@ def lookup(builder: Builder, call: Call) -> bool:
     else:
         axes = [call.argument("dim") if "select" in name else 0]
     sizes = along(table.shape, axes) if axes else None
-    if sizes is None or any(index.dtype != np.int64 or not index.size for index in indices):
+    if sizes is None or any(index.dtype.kind != "i" or not index.size for index in indices):
         return False
     shape = np.broadcast_shapes(*[index.shape for index in indices])
     if sizes["outer"] * math.prod(shape) * sizes["inner"] != (source if adds else result).size:
         return False
-    positions = [builder.dense(builder.view(index).broadcast(shape)) for index in indices]
+    positions = [_positions(builder, builder.view(index).broadcast(shape)) for index in indices]
     builder.routine(
         "lookup",
         [builder.dense(source), *positions],
@@ -42,7 +46,7 @@ def gather(builder: Builder, call: Call) -> bool:
     source = call.argument("src" if name == "_scatter_add" else "self")
     table, picked = (source, result) if name == "gather" else (result, source)
     sizes = along(table.shape, [call.argument("dim")])
-    if sizes is None or index.dtype != np.int64 or index.shape != picked.shape:
+    if sizes is None or index.dtype.kind != "i" or index.shape != picked.shape:
         return False
     count = index.shape[call.argument("dim")]
     if sizes["outer"] * count * sizes["inner"] != index.size or source.dtype != result.dtype:
@@ -50,7 +54,11 @@ def gather(builder: Builder, call: Call) -> bool:
     start = call.argument("self") if name == "_scatter_add" else None
     builder.routine(
         "gather",
-        [*map(builder.dense, (source, index, start or source))],
+        [
+            builder.dense(source),
+            _positions(builder, builder.view(index)),
+            builder.dense(start or source),
+        ],
         builder.results(call),
         **dict(count=count, adds=name != "gather", from_zero=start is None, **sizes),
     )

@@ -8,6 +8,8 @@ from gradsmith._compiler.native.elements import literal
 from gradsmith._compiler.native.loops import tasks_for
 from gradsmith._compiler.native.steps import along, scratch
 
+_LONG_SEARCH = 1 << 12  # Along such an axis, NumPy's vectorised search is faster.
+
 
 def softmax(builder: Builder, call: Call) -> bool:
     name, source, dim = call.operator.name, call.operands[0], call.argument("dim")
@@ -94,6 +96,22 @@ def running_sum(builder: Builder, call: Call) -> bool:
         [*builder.results(call), scratch(tasks * sizes["inner"], np.float64)],
         reverse=call.operator.name != "cumsum",
         tasks=tasks,
+        **sizes,
+    )
+    return True
+
+
+def position(builder: Builder, call: Call) -> bool:
+    source, dim = call.operands[0], call.argument("dim")
+    sizes = along(source.shape, None if dim is None else [dim])
+    if sizes is None or sizes["n"] >= _LONG_SEARCH:
+        return False
+    builder.routine(
+        "position",
+        [builder.dense(source)],
+        builder.results(call),
+        beats=">" if call.operator.name == "argmax" else "<",
+        tasks=tasks_for(8 * source.size, sizes["outer"]),
         **sizes,
     )
     return True

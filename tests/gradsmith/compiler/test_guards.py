@@ -1,0 +1,255 @@
+"""Nothing that can change between calls is frozen into a trace."""
+
+import collections
+import copy
+import functools
+import pickle
+import random
+import types
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import gradsmith as gs
+from gradsmith import nn
+
+OPERATORS = {"scale": 2.0}  # A pack's modules have a global of this name too.
+
+
+def leaf(*values):
+    return gs.tensor(values, gs.float64, requires_grad=True)
+
+
+def strict(function, **options):
+    return gs.compile(function, fullgraph=True, **options)
+
+
+def readers():
+    """Functions that give 2, each with a change after which it gives 5."""
+    module, weight = types.ModuleType("settings"), nn.Parameter(gs.ones(1))
+    entries, table = {"k": 2.0}, np.array([(2.0,)], [("k", "f8")])
+
+    class Base:
+        k = 2.0
+
+        def __init__(self):
+            self.value = entries["k"]
+
+    class Derived(Base):
+        pass
+
+    @functools.singledispatch
+    def dispatched(x):
+        raise TypeError
+
+    dispatched.register(int, lambda x: entries["k"])
+    item, vectorized = Base(), np.vectorize(lambda x: entries["k"])
+    module.k = weight.k = 2.0
+    keyed, members, objects, row = {item: 1}, {item}, np.array([item]), table[0]
+    chain, proxy = collections.ChainMap({}, entries), types.MappingProxyType(entries)
+    own = type("Own", (collections.UserDict,), {})(k=2.0)
+    masked = np.ma.masked_array([2.0, 8.0], [False, True])
+
+    def setter(holder):
+        return lambda: setattr(holder, "k", 5.0)
+
+    def update():
+        entries["k"] = 5.0
+
+    return [
+        (lambda: getattr(module, "k", 1.0), setter(module)),
+        (lambda: getattr(module, "later", 2.0), lambda: setattr(module, "later", 5.0)),
+        (lambda: Derived.k, setter(Derived)),
+        (lambda: weight.k, setter(weight)),
+        (lambda: Derived().value, update),
+        (lambda: next(iter(keyed)).k, setter(item)),
+        (lambda: next(iter(members)).k, setter(item)),
+        (lambda: objects[0].k, setter(item)),
+        (lambda: own["k"], lambda: own.update(k=5.0)),
+        (lambda: chain["k"], update),
+        (lambda: proxy["k"], update),
+        (lambda: float(row["k"]), lambda: table["k"].fill(5.0)),
+        (lambda: float(vectorized(1)), update),
+        (lambda: dispatched(1), update),
+        (lambda: float(masked.mean()), lambda: masked.mask.fill(False)),
+    ]
+
+
+@pytest.mark.parametrize("which", range(len(readers())))
+def test_state_is_followed_however_it_is_held(which):
+    read, change = readers()[which]
+    compiled = strict(lambda x: x * read())
+    assert compiled(gs.ones(())).item() == read() == 2
+    change()
+    assert compiled(gs.ones(())).item() == 5
+
+
+def test_a_users_module_is_not_taken_for_a_pack(monkeypatch):
+    compiled = strict(lambda x: x * OPERATORS["scale"])
+    compiled(gs.ones(()))
+    monkeypatch.setitem(OPERATORS, "scale", 5.0)
+    assert compiled(gs.ones(())).item() == 5
+
+
+def noises():
+    parent, law, points = np.random.default_rng(0), stats.norm(), stats.qmc.Halton(1)
+    law.random_state = np.random.default_rng(0)
+    return [
+        lambda seed=None: np.random.default_rng(seed).normal(),
+        lambda: np.random.RandomState().randn(),
+        lambda: random.Random().random(),
+        lambda: parent.spawn(1)[0].normal(),
+        lambda: float(law.rvs()),
+        lambda: float(points.random(1)[0, 0]),
+    ]
+
+
+@pytest.mark.parametrize("which", range(6))
+def test_noise_from_any_generator_is_fresh_on_each_call(which):
+    noise = noises()[which]
+    compiled = gs.compile(lambda x: x + noise())
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        assert len({compiled(np.zeros(1))[0] for _ in range(3)}) == 3
+
+
+def test_a_generator_with_a_seed_is_a_constant():
+    compiled = strict(lambda x, seed: x + np.random.default_rng(seed).normal())
+    assert compiled(np.zeros(1), 3) == np.random.default_rng(3).normal()
+
+
+def test_a_parameter_that_is_frozen_for_the_call_gets_no_gradient():
+    weight = leaf(3)
+
+    def function(x):
+        weight.requires_grad_(False)
+        result = (weight * x).sum()
+        weight.requires_grad_(True)
+        return result
+
+    strict(function)(x := leaf(1)).backward()
+    assert (weight.grad, x.grad.item()) == (None, 3)
+
+
+def test_a_gradient_inside_follows_the_history_between_inputs():
+    def flux(x, u):
+        return gs.autograd.grad((u * x).sum(), x, create_graph=True)[0]
+
+    x = leaf(1, 2)
+    assert strict(flux)(x, leaf(5, 7) * 1).tolist() == [5, 7]
+    assert strict(flux)(x, x).tolist() == [2, 4]
+    compiled = gs.compile(flux)
+    compiled(x, leaf(5, 7) * 1)
+    with pytest.warns(UserWarning, match="from which another was computed"):
+        assert compiled(x, x**2).tolist() == [3, 12]
+
+
+def test_tensors_keep_their_identity_and_their_class():
+    known = leaf(1)
+    compiled = strict(lambda a, b: a * (1 + 2 * (a is b) + 4 * (a is known) + 0 * known))
+    other = leaf(1)
+    pairs = (other, leaf(1)), (other, other), (known, other), (other, leaf(1))
+    assert [compiled(*pair).item() for pair in pairs] == [1, 3, 5, 1]
+    compiled = strict(lambda p: p * (2 if isinstance(p, nn.Parameter) else 3))
+    assert [compiled(p).item() for p in (nn.Parameter(other), other)] == [2, 3]
+
+
+def test_a_size_that_is_used_as_a_key_is_checked():
+    compiled = strict(lambda x: x.max() * {1: 5.0, 2: 7.0}.get(x[x > 0].numel(), 1.0))
+    assert [compiled(gs.tensor([1.0, sign])).item() for sign in (-1, 1)] == [5, 7]
+
+
+def test_code_that_converts_ndarrays_itself_still_does():
+    def spread(x, data):
+        return x * (gs.from_numpy(data) if isinstance(data, np.ndarray) else data).std()
+
+    with pytest.warns(UserWarning, match="ndarray"):
+        assert_allclose(gs.compile(spread)(gs.ones(()), np.arange(3.0)).item(), 1)
+
+
+def test_a_write_to_an_argument_that_is_also_captured_shows_in_both():
+    captured = np.ones(2)
+
+    def function(u):
+        u += 1
+        return (u * captured).sum()
+
+    with pytest.warns(UserWarning, match="shares memory"):
+        assert gs.compile(function)(captured) == 8
+
+
+def test_state_that_is_filled_in_once_is_traced_from_the_second_call():
+    class Lazy(nn.Module):
+        mask = None
+
+        def forward(self, x):
+            if self.mask is None:
+                self.mask = gs.ones(1) * 3
+            return x * self.mask
+
+    compiled = gs.compile(Lazy())
+    with warnings.catch_warnings(action="error"):
+        results = [compiled(leaf(1)) for _ in range(2)]
+    assert [(r.item(), r.grad_fn.name()) for r in results][1] == (3, "CompiledBackward")
+
+
+def test_a_compiled_module_is_the_module_in_all_but_speed():
+    model = nn.Sequential(nn.Linear(1, 1), nn.LeakyReLU())
+    compiled, x = strict(model), gs.ones(1)
+    assert isinstance(compiled, nn.Sequential) and len(compiled[:1]) == 1
+    assert [name for name, _ in compiled.named_parameters()] == ["0.weight", "0.bias"]
+    assert list(nn.Sequential(compiled).state_dict()) == ["0.0.weight", "0.0.bias"]
+    state = {"0.weight": gs.full((1, 1), -2.0), "0.bias": gs.zeros(1)}
+    assert_allclose(gs.func.functional_call(compiled, state, (x,)).item(), -0.02)
+    compiled.load_state_dict(state)
+    compiled[1] = nn.Identity()
+    compiled.note = 3
+    assert (compiled(x).item(), model(x).item(), model.note) == (-2, -2, 3)
+    assert "def forward" in compiled.source()
+    for twin in (copy.deepcopy(compiled), pickle.loads(pickle.dumps(compiled))):
+        twin(x).backward()
+        assert (twin[0].weight.grad.item(), model[0].weight.grad) == (1, None)
+
+
+def test_a_copy_of_a_model_with_a_compiled_method_runs_the_copy():
+    model = nn.Linear(1, 1)
+    model.forward = strict(model.forward)
+    twin = copy.deepcopy(model)
+    twin(gs.ones(1)).backward()
+    assert (twin.weight.grad.item(), model.weight.grad) == (1, None)
+
+
+def test_a_compiled_method_is_bound():
+    class Scaler:
+        factor = 3
+
+        @gs.compile
+        def scaled(self, x):
+            return x * self.factor
+
+    assert Scaler().scaled(gs.ones(())).item() == 3
+
+
+def test_the_gradient_of_a_result_that_feeds_another_is_refused():
+    features, score = strict(lambda x: (y := x.sin(), (y * y).sum()))(leaf(1))
+    score.retain_grad()
+    for ask in (
+        features.retain_grad,
+        lambda: features.register_hook(print),
+        lambda: gs.autograd.grad(score, features, materialize_grads=True),
+    ):
+        with pytest.raises(RuntimeError, match="computes another from it"):
+            ask()
+
+
+def test_a_result_that_is_a_clone_may_be_written_to(backend):
+    result = strict(lambda x: x.exp().clone(), backend=backend)(x := leaf(0, 0))
+    result.mul_(3).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+
+
+def test_float_of_a_tensor_that_requires_grad_raises():
+    with pytest.raises(RuntimeError, match="gives a constant"):
+        gs.compile(lambda x: x * float(x))(leaf(2))

@@ -48,10 +48,12 @@ class Eager:
             total = grad
         elif self.tensors or total.size < _IN_PLACE:
             total = total + grad
-        elif unshared(total):
+        elif not unshared(total):
+            total = blocks.apply_ufunc(np.add, total, grad)
+        elif total.size < blocks.LARGE:
             total += grad
         else:
-            total = blocks.apply_ufunc(np.add, total, grad)
+            blocks.apply_ufunc(np.add, total, grad, spare=total)
         self.sums[edge] = total
 
     def wait_for(self, node: Node) -> list[Any]:

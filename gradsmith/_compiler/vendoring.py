@@ -15,14 +15,22 @@ from runtime.errors import BadValue
 
 _KERNELS = "runtime.kernels"
 _INSTALLED = frozenset(("numpy", "scipy", *sys.stdlib_module_names))
-# The pool of buffers pays only in a long-running process, and would be most of a small module.
-_STAND_INS = {f"{_KERNELS}.buffers": """
+# The pool and the threads pay only in a long-running process, and would be most of a small module.
+_BUFFERS = """
 import numpy as np
 from numpy import empty, zeros
 SMALLEST = 1 << 17
 def copy(array):
     return np.array(array, order="C")
-"""}
+"""
+_THREADS = """
+def count(shares):
+    return 1
+def each(work, parts, threads):
+    for part in parts:
+        work(part)
+"""
+_STAND_INS = {f"{_KERNELS}.buffers": _BUFFERS, f"{_KERNELS}.threads": _THREADS}
 
 
 class Names(NamedTuple):

@@ -2,17 +2,19 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from runtime.kernels import buffers, layouts
+from runtime.kernels import buffers, layouts, threads
 
 # These kernels take pooled results and block their own work, so the runtime must not block it too.
 WALKS_OWN_BLOCKS = True
 
 _BLOCK = 1 << 15  # Elements. A few blocks stay in the second-level cache together.
+_SHARED_BLOCK = 1 << 17  # Threads wait for each other between NumPy's calls, so make fewer.
+_SHARE = 1 << 17  # Elements, for each thread at the least.
 _INTEGER_OF_SIZE = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 _INVERSE_ROOT_TWO_PI = 1 / math.sqrt(2 * math.pi)
@@ -104,7 +106,8 @@ def gelu(x: Any) -> tuple[Any, Any]:
         value, slope = gelu(x.astype(np.float32))
         return value.astype(x.dtype), slope.astype(x.dtype)
     value, slope = layouts.empty_like(x), layouts.empty_like(x)
-    for source, cdf, density in _blocks(x, [x, value, slope], spare=0):
+
+    def block(source: Any, cdf: Any, density: Any) -> None:
         size = np.abs(source, density)
         ratio = np.add(size, _INNERMOST_SHIFT, cdf)
         for numerator, shift in _FRACTION:
@@ -122,15 +125,20 @@ def gelu(x: Any) -> tuple[Any, Any]:
         density *= source
         density += cdf
         cdf *= source
+
+    _in_blocks(block, x, [x, value, slope], spare=0)
     return value, slope
 
 
 @np.errstate(all="ignore")
 def gelu_tanh(x: Any) -> Any:
     value = layouts.empty_like(x)
-    for source, out in _blocks(x, [x, value], spare=0):
+
+    def block(source: Any, out: Any) -> None:
         np.square(source, out)
         np.divide(source, _inverse_gate(source, out, out), out)
+
+    _in_blocks(block, x, [x, value], spare=0)
     return value
 
 
@@ -141,7 +149,8 @@ def gelu_tanh_backward(grad: Any, x: Any) -> Any:
         return gelu_tanh_backward(grad.astype(np.float32), x.astype(np.float32)).astype(x.dtype)
     grad, x = _broadcast(grad, x)
     result = layouts.empty_like(x)
-    for source, incoming, out, bounded, opening in _blocks(x, [x, grad, result], spare=2):
+
+    def block(source: Any, incoming: Any, out: Any, bounded: Any, opening: Any) -> None:
         source.clip(-TANH_SATURATED, TANH_SATURATED, bounded)
         np.square(bounded, out)
         np.divide(1, _inverse_gate(bounded, out, opening), opening)
@@ -152,16 +161,21 @@ def gelu_tanh_backward(grad: Any, x: Any) -> Any:
         out += 1
         out *= opening
         out *= incoming
+
+    _in_blocks(block, x, [x, grad, result], spare=2)
     return result
 
 
 @np.errstate(all="ignore")
 def silu(x: Any) -> Any:
     value = layouts.empty_like(x)
-    for source, out in _blocks(x, [x, value], spare=0):
+
+    def block(source: Any, out: Any) -> None:
         np.exp(np.negative(source, out), out)
         out += 1
         np.divide(source, out, out)
+
+    _in_blocks(block, x, [x, value], spare=0)
     return value
 
 
@@ -170,7 +184,8 @@ def silu_backward(grad: Any, x: Any) -> Any:
     """`grad s (1 + x (1 - s))`, where s is the sigmoid of x."""
     grad, x = _broadcast(grad, x)
     result = layouts.empty_like(x)
-    for source, incoming, out, opening in _blocks(x, [x, grad, result], spare=1):
+
+    def block(source: Any, incoming: Any, out: Any, opening: Any) -> None:
         np.exp(np.negative(source, opening), opening)
         opening += 1
         np.divide(1, opening, opening)
@@ -179,6 +194,8 @@ def silu_backward(grad: Any, x: Any) -> Any:
         out += 1
         out *= opening
         out *= incoming
+
+    _in_blocks(block, x, [x, grad, result], spare=1)
     return result
 
 
@@ -202,12 +219,16 @@ def _broadcast(a: Any, b: Any) -> Sequence[Any]:
     return (a, b) if a.shape == b.shape else np.broadcast_arrays(a, b)
 
 
-def _blocks(model: Any, arrays: list[Any], spare: int) -> Iterator[list[Any]]:
-    """Matching cache-sized pieces of `arrays`, and after them `spare` pieces of scratch memory."""
+def _in_blocks(work: Callable[..., None], model: Any, arrays: list[Any], spare: int) -> None:
+    """Call `work` on matching pieces of `arrays`, and after them `spare` pieces of scratch memory."""
     if model.dtype.kind != "f":
         raise TypeError(f"this activation needs floating-point numbers, got {model.dtype}")
     lines = [layouts.flat(array, model) for array in arrays]
-    scratch = buffers.empty((spare, min(model.size, _BLOCK)), model.dtype)
-    for start in range(0, model.size, _BLOCK):
-        pieces = [line[start : start + _BLOCK] for line in lines]
-        yield [*pieces, *scratch[:, : len(pieces[0])]]
+    workers = threads.count(model.size // _SHARE)
+    step = _BLOCK if workers == 1 else _SHARED_BLOCK
+
+    def piece(start: int) -> None:
+        pieces = [line[start : start + step] for line in lines]
+        work(*pieces, *buffers.empty((spare, len(pieces[0])), model.dtype))
+
+    threads.each(piece, range(0, model.size, step), workers)

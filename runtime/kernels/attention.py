@@ -5,18 +5,26 @@ in the cache, and under a causal mask it never visits the keys that lie ahead of
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from runtime.kernels import buffers, layouts
+from runtime.kernels import buffers, layouts, threads
 
 _QUERIES_PER_BLOCK = 64
 _BLOCK_BYTES = 1 << 19
+_SHARE = 1 << 17  # Weights, for each thread at the least.
 
 Index = tuple[Any, ...]
+
+
+class Block(NamedTuple):
+    queries: Index
+    keys: Index
+    shape: tuple[int, ...]  # Of its weights: (..., keys, queries).
+    place: slice  # Of its weights, among those of all blocks.
 
 
 @np.errstate(all="ignore")
@@ -31,17 +39,18 @@ def attention(
     result = layouts.empty_like(query, shape=(*query.shape[:-1], value.shape[-1]))
     if key.shape[-2] == 0:
         result.fill(0)
-    blocks = list(_blocks(query, key, causal))
-    needed = sum(math.prod(shape) for _, _, shape in blocks)
+    groups, needed = _groups(query, key, causal)
     keep = needed <= query.size + key.size + value.size
     kept = buffers.empty((needed if keep else 0,), query.dtype)
-    bias, start = _bias(mask, query, key), 0
-    for queries, keys, shape in blocks:
-        size = math.prod(shape)
-        weights = kept[start : start + size] if keep else buffers.empty((size,), query.dtype)
-        weights = _weights(query, key, bias, causal, scale, queries, keys, weights.reshape(shape))
-        np.matmul(weights.swapaxes(-1, -2), value[keys], result[queries])
-        start += size
+    bias = _bias(mask, query, key)
+
+    def attend(group: list[Block]) -> None:
+        for queries, keys, shape, place in group:
+            weights = kept[place].reshape(shape) if keep else buffers.empty(shape, query.dtype)
+            _weights(query, key, bias, causal, scale, queries, keys, weights)
+            np.matmul(weights.swapaxes(-1, -2), value[keys], result[queries])
+
+    threads.each(attend, groups, threads.count(needed // _SHARE))
     return result, kept
 
 
@@ -52,24 +61,29 @@ def attention_backward(
     """The gradients of query, key and value."""
     if 0 in grad.strides:  # BLAS cannot read a broadcast operand.
         grad = buffers.copy(grad)
-    grad_key, grad_value = layouts.zeros_like(key), layouts.zeros_like(value)
-    grad_query = (layouts.empty_like if key.shape[-2] else layouts.zeros_like)(query)
-    bias, start = None if kept.size else _bias(mask, query, key), 0
-    for queries, keys, shape in _blocks(query, key, causal):
-        if kept.size:
-            weights = kept[start : start + math.prod(shape)].reshape(shape)
-            start += weights.size
-        else:
-            weights = buffers.empty(shape, query.dtype)
-            _weights(query, key, bias, causal, scale, queries, keys, weights)
-        _add_product(grad_value[keys], weights, grad[queries])
-        scores = buffers.empty(shape, query.dtype)
-        np.matmul(value[keys], grad[queries].swapaxes(-1, -2), scores)
-        scores -= np.einsum("...kq,...kq->...q", scores, weights)[..., None, :]
-        scores *= weights
-        scores *= scale
-        np.matmul(scores.swapaxes(-1, -2), key[keys], grad_query[queries])
-        _add_product(grad_key[keys], scores, query[queries])
+    groups, needed = _groups(query, key, causal)
+    # The last block of queries comes first. Where it sees every key, it starts the sums.
+    is_covered = needed and (not causal or query.shape[-2] >= key.shape[-2])
+    make = layouts.empty_like if is_covered else layouts.zeros_like
+    grad_query, grad_key, grad_value = make(query), make(key), make(value)
+    bias = None if kept.size else _bias(mask, query, key)
+
+    def attend(group: list[Block]) -> None:
+        for at, (queries, keys, shape, place) in enumerate(reversed(group)):
+            weights = kept[place].reshape(shape) if kept.size else buffers.empty(shape, query.dtype)
+            if not kept.size:
+                _weights(query, key, bias, causal, scale, queries, keys, weights)
+            into = _add_product if at else np.matmul
+            into(weights, grad[queries], grad_value[keys])
+            scores = buffers.empty(shape, query.dtype)
+            np.matmul(value[keys], grad[queries].swapaxes(-1, -2), scores)
+            scores -= np.einsum("...kq,...kq->...q", scores, weights)[..., None, :]
+            scores *= weights
+            scores *= scale
+            np.matmul(scores.swapaxes(-1, -2), key[keys], grad_query[queries])
+            into(scores, query[queries], grad_key[keys])
+
+    threads.each(attend, groups, threads.count(needed // _SHARE))
     return grad_query, grad_key, grad_value
 
 
@@ -78,30 +92,35 @@ def attention_weights(query: Any, key: Any, mask: Any, causal: bool, scale: floa
     """The whole matrix of weights, with a row for each query."""
     result = buffers.zeros((*query.shape[:-1], key.shape[-2]), query.dtype)
     bias = _bias(mask, query, key)
-    for queries, keys, shape in _blocks(query, key, causal):
+    for queries, keys, shape, _ in itertools.chain(*_groups(query, key, causal)[0]):
         weights = buffers.empty(shape, query.dtype)
         _weights(query, key, bias, causal, scale, queries, keys, weights)
         result[(*queries[:-1], keys[-2])] = weights.swapaxes(-1, -2)
     return result
 
 
-def _blocks(query: Any, key: Any, causal: bool) -> Iterator[tuple[Index, Index, tuple[int, ...]]]:
-    """Each block's queries, its keys, and the shape of its weights: (..., keys, queries)."""
+def _groups(query: Any, key: Any, causal: bool) -> tuple[list[list[Block]], int]:
+    """The blocks of each group of samples, and how many weights there are in all."""
     batch, *heads, length, _ = query.shape
-    if key.shape[-2] == 0:
-        return
-    for first in range(0, length, _QUERIES_PER_BLOCK):
-        last = min(first + _QUERIES_PER_BLOCK, length)
-        seen = min(last, key.shape[-2]) if causal else key.shape[-2]
-        shape = (*heads, seen, last - first)
-        step = max(1, _BLOCK_BYTES // max(1, math.prod(shape) * query.itemsize))
-        for start in range(0, batch, step):
-            samples = slice(start, start + step)
-            yield (
-                (samples, ..., slice(first, last), slice(None)),
-                (samples, ..., slice(0, seen), slice(None)),
-                (min(step, batch - start), *shape),
+    if not (length and key.shape[-2]):
+        return [], 0
+    widest = math.prod(heads) * key.shape[-2] * min(length, _QUERIES_PER_BLOCK) * query.itemsize
+    step = max(1, _BLOCK_BYTES // max(1, widest))
+    groups: list[list[Block]] = []
+    count = 0
+    for start in range(0, batch, step):
+        samples = slice(start, start + step)
+        groups.append([])
+        for first in range(0, length, _QUERIES_PER_BLOCK):
+            last = min(first + _QUERIES_PER_BLOCK, length)
+            seen = min(last, key.shape[-2]) if causal else key.shape[-2]
+            shape = (min(step, batch - start), *heads, seen, last - first)
+            queries, keys = (
+                (samples, ..., slice(*ends), slice(None)) for ends in ((first, last), (seen,))
             )
+            groups[-1].append(Block(queries, keys, shape, slice(count, count + math.prod(shape))))
+            count += math.prod(shape)
+    return groups, count
 
 
 def _weights(
@@ -147,5 +166,5 @@ def _future(dtype: Any) -> Any:
     return np.where(np.tri(_QUERIES_PER_BLOCK, k=-1), -np.inf, np.nan).astype(dtype)
 
 
-def _add_product(total: Any, a: Any, b: Any) -> None:
+def _add_product(a: Any, b: Any, total: Any) -> None:
     total += np.matmul(a, b, layouts.empty_like(total))

@@ -3,21 +3,17 @@
 Temporaries then stay in the cache and never reach the size at which they cost page faults.
 """
 
-import contextvars
-import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from runtime.kernels import buffers
+from runtime.kernels import buffers, layouts, probes, threads
 
 LARGE = 1 << 16  # Elements.
 BLOCK_BYTES = 1 << 17
 _SHARE = 1 << 19  # Elements, for each thread at the least.
 _SHARED_BLOCK_BYTES = 1 << 19  # Threads wait for each other between NumPy's calls, so make fewer.
-_MOST_THREADS = 4
 
 
 class Layout:
@@ -56,59 +52,51 @@ def _shape(values: Sequence[Any]) -> tuple[int, ...]:
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
 
-@functools.cache
-def _cores() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(int(asked) if asked.isdecimal() else cores or 1, _MOST_THREADS)
+def _each_part(work: Callable[[slice], Any], starts: range, workers: int) -> None:
+    threads.each(lambda start: work(slice(start, start + starts.step)), starts, workers)
 
 
-def _threads(size: int) -> int:
-    return max(1, min(_cores(), size // _SHARE))
-
-
-def _each_part(work: Callable[[slice], Any], starts: range, threads: int) -> None:
-    """NumPy releases the GIL, so threads can share a very long array. Each takes the next part."""
-    waiting = iter(starts)
-
-    def drain() -> None:
-        for start in waiting:
-            work(slice(start, start + starts.step))
-
-    if threads == 1:
-        return drain()
-    from concurrent.futures import ThreadPoolExecutor  # It is slow to import, and seldom needed.
-
-    with ThreadPoolExecutor(threads - 1) as pool:
-        # The context carries NumPy's error state.
-        others = [pool.submit(contextvars.copy_context().run, drain) for _ in range(threads - 1)]
-        drain()
-    for other in others:
-        other.result()
-
-
-def _parts(values: Sequence[Any], part: slice) -> list[Any]:
+def _parts(values: Sequence[Any], part: Any) -> list[Any]:
     return [value[part] if isinstance(value, np.ndarray) else value for value in values]
 
 
-def apply_ufunc(ufunc: Any, *values: Any) -> Any:
-    """`ufunc(*values)` into pooled memory."""
+def apply_ufunc(ufunc: Any, *values: Any, spare: Any = None) -> Any:
+    """`ufunc(*values)` into pooled memory, or over the array `spare` if that fits."""
     shape = _shape(values)
     kinds = [type(v) if type(v) in (int, float, complex) else np.asarray(v).dtype for v in values]
     dtype = ufunc.resolve_dtypes((*kinds, None))[-1]
-    like = _leading(values, shape)
-    if like is None or not all(like.strides):
-        return ufunc(*values, out=buffers.empty(shape, dtype))
-    threads = _threads(like.size)
-    if threads == 1 and like.flags.c_contiguous:
-        return ufunc(*values, out=buffers.empty(shape, dtype))
-    layout, target = Layout(like), buffers.empty((like.size,), dtype)
-    flat = [layout.flatten(value) for value in values]
-    if any(value is NotImplemented for value in flat):
-        return ufunc(*values, out=layout.restore(target))
-    starts = range(0, like.size, _SHARE // 2 if threads > 1 else max(like.size, 1))
-    _each_part(lambda part: ufunc(*_parts(flat, part), out=target[part]), starts, threads)
-    return layout.restore(target)
+    if spare is not None and (spare.shape, spare.dtype) == (shape, dtype):
+        result = spare
+    elif (like := _leading(values, shape)) is None:
+        result = buffers.empty(shape, dtype)
+    else:
+        result = layouts.empty_like(like, dtype)
+    workers = threads.count(result.size // _SHARE)
+    if workers == 1:
+        return ufunc(*values, out=result)
+    # The parts are runs of the axis that is outermost in memory.
+    order = layouts.axis_order(result)
+    axis = next((axis for axis in order if shape[axis] >= workers), order[0])
+    whole = [np.broadcast_to(v, shape) if isinstance(v, np.ndarray) else v for v in values]
+
+    def work(part: slice) -> None:
+        key = (*[slice(None)] * axis, part)
+        ufunc(*_parts(whole, key), out=result[key])
+
+    step = max(1, shape[axis] * (_SHARE // 2) // result.size)
+    _each_part(work, range(0, shape[axis], step), workers)
+    return result
+
+
+def _as_planned(plan: list[Any], spare: Any) -> list[Any]:
+    """The last call may write over `spare`, unless that is a result itself."""
+    calls = [at for at, item in enumerate(plan) if type(item) is probes.Planned]
+    if any(item is spare for item in plan):
+        spare = None
+    for at in calls:
+        call = plan[at]
+        plan[at] = apply_ufunc(call.ufunc, *call.inputs, spare=spare if at == calls[-1] else None)
+    return plan
 
 
 def apply(
@@ -118,6 +106,9 @@ def apply(
 
     With `reuse`, the first value belongs to the call, and a result may take over its memory.
     """
+    plan = probes.planned(function, values)
+    if plan is not None:
+        return _as_planned(plan, values[0] if reuse else None)
     like = _leading(values, _shape(values))
     if like is None:
         return function(*values)
@@ -125,8 +116,8 @@ def apply(
     flat = [layout.flatten(value) for value in values]
     if any(value is NotImplemented for value in flat):
         return function(*values)
-    threads = _threads(like.size)
-    step = (BLOCK_BYTES if threads == 1 else _SHARED_BLOCK_BYTES) // like.itemsize
+    workers = threads.count(like.size // _SHARE)
+    step = (BLOCK_BYTES if workers == 1 else _SHARED_BLOCK_BYTES) // like.itemsize
     # The first block shows what the results are.
     size = min(BLOCK_BYTES // like.itemsize, like.size)
     given = _parts(flat, slice(size))
@@ -152,5 +143,5 @@ def apply(
             target[part] = found[at]
 
     if targets:
-        _each_part(work, range(size, like.size, step), threads)
+        _each_part(work, range(size, like.size, step), workers)
     return results

@@ -62,11 +62,6 @@ def copy(array: Any) -> Any:
     return result
 
 
-def release() -> None:
-    """Hand all idle memory back to the system."""
-    _idle.clear()
-
-
 def _take(size: int) -> Block:
     for key, block in reversed(_idle.copy().items()):  # The newest may still be in the cache.
         if block.size == size and _idle.pop(key, None) is block:

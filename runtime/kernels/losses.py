@@ -1,10 +1,11 @@
 """Losses, and the checks of their labels. Scores are matrices with one row for each label."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from runtime.kernels import buffers, summation
+from runtime.kernels import buffers, summation, threads
 
 # Up to this many bytes, the forward pass keeps the slopes. Past it, as for a language model's
 # vocabulary, they would be the largest array of the whole step, so backward computes them afresh.
@@ -50,15 +51,17 @@ def cross_entropy(scores: Any, labels: Any, ignore_index: int, reduction: str) -
     if scores.dtype.kind != "f":
         raise TypeError(f"expected floating-point scores, got {scores.dtype}")
     columns, ignored = _columns(scores.shape, labels, ignore_index)
-    if scores.nbytes <= KEPT_BYTES:
-        losses, slopes = _row_losses(scores, columns, _pooled(scores))
+    if scores.nbytes < buffers.SMALLEST:
+        losses, slopes = _row_losses(scores, columns, None)
     else:
-        step = _rows_per_block(scores)
-        scratch = buffers.empty((step, scores.shape[1]), scores.dtype)
-        losses, slopes = np.empty(len(scores), scores.dtype), np.empty(0, scores.dtype)
-        for start in range(0, len(scores), step):
-            rows = slice(start, start + step)
-            losses[rows] = _row_losses(scores[rows], columns[rows], scratch[: len(losses[rows])])[0]
+        keep, losses = scores.nbytes <= KEPT_BYTES, np.empty(len(scores), scores.dtype)
+        slopes = buffers.empty(scores.shape if keep else (0,), scores.dtype)
+
+        def block(rows: slice) -> None:
+            out = slopes[rows] if keep else _pooled(scores[rows])
+            losses[rows] = _row_losses(scores[rows], columns[rows], out)[0]
+
+        _in_blocks(block, scores)
     count = len(losses)
     if ignored is not None:
         losses[ignored] = 0
@@ -82,12 +85,14 @@ def cross_entropy_backward(
         result = np.multiply(slopes, grad, _pooled(slopes))
     else:
         result = buffers.empty(scores.shape, scores.dtype)
-        columns, step = _columns(scores.shape, labels, ignore_index)[0], _rows_per_block(scores)
+        columns = _columns(scores.shape, labels, ignore_index)[0]
         factors = np.broadcast_to(grad, (len(scores), 1))
-        for start in range(0, len(scores), step):
-            rows = slice(start, start + step)
+
+        def block(rows: slice) -> None:
             _row_losses(scores[rows], columns[rows], result[rows])
             result[rows] *= factors[rows]
+
+        _in_blocks(block, scores)
     if skipped:
         result[ignored] = 0
     return result
@@ -161,8 +166,10 @@ def _pooled(like: Any) -> Any:
     return buffers.empty(like.shape, like.dtype) if like.nbytes >= buffers.SMALLEST else None
 
 
-def _rows_per_block(scores: Any) -> int:
-    return max(1, _BLOCK_BYTES // int(scores[0].nbytes))
+def _in_blocks(work: Callable[[slice], None], scores: Any) -> None:
+    step = max(1, _BLOCK_BYTES // int(scores[0].nbytes))
+    blocks = [slice(start, start + step) for start in range(0, len(scores), step)]
+    threads.each(work, blocks, threads.count(len(blocks)))
 
 
 def _columns(shape: tuple[int, ...], labels: Any, ignore_index: int) -> tuple[Any, Any]:

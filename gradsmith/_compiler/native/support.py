@@ -2,17 +2,13 @@
 
 import ctypes
 import functools
-import importlib
-import os
 import string
 from importlib import resources
 from typing import Any
 
 from gradsmith._compiler.native import cache
 from gradsmith._compiler.native.toolchain import Toolchain
-
-# How builds of OpenBLAS decorate their names. The last is any BLAS's plain Fortran name.
-_DECORATIONS = (("scipy_", "64_"), ("scipy_", ""), ("", "64_"), ("", ""))
+from runtime.kernels import threads
 
 
 @functools.cache
@@ -33,10 +29,8 @@ def library(toolchain: Toolchain) -> ctypes.CDLL:
     loaded = cache.load(source, toolchain, ctypes.RTLD_GLOBAL)
     loaded.gs_connect.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int]
     loaded.gs_wrong_index.restype = loaded.gs_wrong_extent.restype = ctypes.c_int64
-    # Symbols are also looked up in what a library links to, which here is NumPy's own BLAS.
-    blas = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
     names = ("sgemm_", "dgemm_", "gotoblas_pthread", "openblas_get_num_threads")
-    loaded.gs_connect(*[_symbol(blas, name) for name in names], _cores())
+    loaded.gs_connect(*map(threads.blas_function, names), threads.cores())
     return loaded
 
 
@@ -44,17 +38,3 @@ def index_error(loaded: ctypes.CDLL) -> IndexError:
     """What the call that has just failed in this thread found."""
     index, extent = loaded.gs_wrong_index(), loaded.gs_wrong_extent()
     return IndexError(f"index {index} is out of bounds for an axis of size {extent}")
-
-
-def _symbol(blas: ctypes.CDLL, name: str) -> ctypes.c_void_p | None:
-    for prefix, suffix in _DECORATIONS:
-        if hasattr(blas, prefix + name + suffix):
-            return ctypes.cast(getattr(blas, prefix + name + suffix), ctypes.c_void_p)
-    return None
-
-
-def _cores() -> int:
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    if limit.isdecimal() and int(limit):
-        return int(limit)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

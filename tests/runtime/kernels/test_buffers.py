@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from runtime.kernels import blocks, buffers
+from runtime.kernels import blocks, buffers, threads
 
 SHAPE = (300, 1000)
 
@@ -33,19 +33,31 @@ def test_idle_memory_is_bounded():
 
 def test_blocks_keep_a_layout_and_may_take_over_a_buffer():
     first, second = (np.random.default_rng(seed).normal(size=SHAPE).T for seed in (0, 1))
-    expected = first * second, first + 2
-    product, total = blocks.apply(lambda a, b: (a * b, a + 2), (first, second), reuse=True)
+    expected = first * second, first + 1 + 1
+    product, total = blocks.apply(lambda a, b: (a * b, a + 1 + 1), (first, second), reuse=True)
     np.testing.assert_array_equal((product, total), expected)
     assert total.flags.f_contiguous and address(product) == address(first)
 
 
 def test_threads_share_a_long_array_and_the_callers_error_state(monkeypatch):
-    monkeypatch.setattr(blocks, "_cores", lambda: 3)
+    monkeypatch.setattr(threads, "count", lambda shares: 3)
     values = np.arange(1_700_003, dtype="f4") % 7
     with np.errstate(divide="ignore"):
         expected = 1 / values
         np.testing.assert_array_equal(blocks.apply_ufunc(np.divide, 1, values), expected)
-        results = blocks.apply(lambda x: (1 / x, None, x + 1), (values.copy(),), reuse=True)
+        results = blocks.apply(lambda x: (1 / x, None, x * 1 + 1), (values.copy(),), reuse=True)
     np.testing.assert_array_equal(results[::2], (expected, values + 1))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         blocks.apply(lambda x: (1 / x,), (np.r_[values + 1, 0],))
+
+
+def test_single_ufuncs_run_on_any_strides_and_the_last_may_take_the_first_value():
+    rng = np.random.default_rng(0)
+    first, wide = rng.normal(size=(300, 400)), rng.normal(size=(301, 400))
+    values = first.copy(), wide[1:, ::-1], wide[0]
+    found = blocks.apply(lambda a, b, c: (a * b, None, c - a), values, reuse=True)
+    np.testing.assert_equal(found, [first * wide[1:, ::-1], None, wide[0] - first])
+    assert found[2] is values[0]
+    same, negated = blocks.apply(lambda a: (a, -a), (kept := first.copy(),), reuse=True)
+    assert same is kept
+    np.testing.assert_equal([same, negated], [first, -first])

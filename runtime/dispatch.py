@@ -35,11 +35,20 @@ def prepared(operator: Operator, given: Sequence[Any]) -> list[Any]:
             arguments.append(convert(value))
         except TypeError as error:
             raise TypeError(f"argument `{name}`: {error}") from None
-    if operator.promote is not None or not all(
-        isinstance(arguments[at], Tensor) for at in operator.tensor_positions
-    ):
+    if not _need_nothing(operator, arguments):
         _make_tensors(operator, arguments)
     return arguments
+
+
+def _need_nothing(operator: Operator, arguments: Sequence[Any]) -> bool:
+    """Whether all operands are tensors already, and of one real dtype if they are promoted."""
+    tensors = [arguments[at] for at in operator.tensor_positions]
+    if not all([isinstance(tensor, Tensor) for tensor in tensors]):
+        return False
+    if operator.promote is None:
+        return True
+    found = {tensor._payload.dtype for tensor in tensors}
+    return len(found) == 1 and found <= dtypes.REAL and complex not in map(type, arguments)
 
 
 def _simply_wrapped(operator: Operator, given: Sequence[Any]) -> list[Any] | None:

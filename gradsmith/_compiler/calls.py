@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import ir, passes
+from gradsmith._compiler import ir, passes, pooling
 from gradsmith._compiler.capture import Capture, Leaf, for_numpy
 from gradsmith._compiler.derivation import derived, gradients, undrawn
 from gradsmith._compiler.guards import guard_of
@@ -80,7 +80,8 @@ class Variant:
             )
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
-        self.executable = trace.backend(passes.simplified_program(program), trace.steady)
+        program = pooling.rectified_late(passes.simplified_program(program))
+        self.executable = trace.backend(program, trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
         self.trace, self.seeded = trace, seeded

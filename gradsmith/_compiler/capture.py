@@ -7,7 +7,7 @@ import gc
 import pickle
 import random
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,18 @@ def is_traced(leaf: Any, numpy: bool) -> bool:
     if isinstance(leaf, np.ndarray) or (numpy and isinstance(leaf, np.generic)):
         return leaf.dtype.kind in "biufc"
     return isinstance(leaf, Tensor) or is_wrapped(leaf)
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Nearly all that a trace allocates stays alive, so looking for cycles meanwhile is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def capture(

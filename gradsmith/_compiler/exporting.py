@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith._compiler import constants, expansion, ir, passes, primitives, readable
-from gradsmith._compiler.capture import Capture, capture, is_traced
+from gradsmith._compiler.capture import Capture, capture, is_traced, uncollected
 from gradsmith._compiler.derivation import derived
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.readable import Readable
@@ -52,7 +52,7 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     inputs = [_input(at, array) for at, array in enumerate(given)]
     quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
-        with switched(enabled=True, **quiet):
+        with switched(enabled=True, **quiet), uncollected():
             found = capture(fn, (tuple(given), {}), inputs, naming=True)
         for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
             object.__setattr__(value, "name", name)

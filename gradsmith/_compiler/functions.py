@@ -13,7 +13,7 @@ import numpy as np
 
 from gradsmith._compiler import ir, numpy_backend
 from gradsmith._compiler.calls import Failed, Trace, repeats_in
-from gradsmith._compiler.capture import capture, is_traced
+from gradsmith._compiler.capture import capture, is_traced, uncollected
 from gradsmith._compiler.origins import Unsettled, Untraceable, name_of, start_of, warn
 from gradsmith._compiler.primitives import SizeChanged
 from gradsmith._compiler.surroundings import ATOMS
@@ -163,7 +163,7 @@ class CompiledFunction:
     def _trace(
         self, key: Any, given: Any, inputs: list[Tensor], borrowed: Any
     ) -> tuple[Trace, list[Tensor]]:
-        with self.lock:
+        with self.lock, uncollected():
             if self.misses >= MOST_MISSES:
                 raise self._refusal(
                     f"it needed a new trace on {MOST_MISSES} calls in a row. Pass what changes "

@@ -32,7 +32,7 @@ class Value:
 
     @property
     def is_static(self) -> bool:
-        return all(type(extent) is int for extent in self.shape)
+        return not self.shape or all([type(extent) is int for extent in self.shape])
 
     @property
     def size(self) -> int:
@@ -61,13 +61,11 @@ class _Step:
     arguments: Any
     outputs: tuple[Value, ...]
     operands: tuple[Value, ...]  # Every value that is read, in order and with repeats.
+    is_static: bool
 
     def __post_init__(self) -> None:
-        self.__dict__["operands"] = tuple(values_in(self.arguments))
-
-    @property
-    def is_static(self) -> bool:
-        return all(value.is_static for value in (*self.operands, *self.outputs))
+        operands = self.__dict__["operands"] = tuple(values_in(self.arguments))
+        self.__dict__["is_static"] = all([v.is_static for v in (*operands, *self.outputs)])
 
 
 @dataclass(frozen=True, eq=False)

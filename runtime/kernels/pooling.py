@@ -67,11 +67,11 @@ def spread_chosen(
     hits, shares = layouts.empty_like(choice, np.bool_), layouts.empty_like(choice, values.dtype)
     taps = windows.taps(size, output, kernel, stride, padding, dilation)
     for rank, (into, covered) in enumerate(reversed(taps)):
-        activations.gate(values, np.equal(choice, rank, hits), shares)
+        np.equal(choice, rank, hits)
         if disjoint:
-            result[covered] = shares[into]
+            activations.gate(values[into], hits[into], result[covered])
         else:
-            result[covered] += shares[into]
+            result[covered] += activations.gate(values, hits, shares)[into]
     return result
 
 

@@ -231,6 +231,10 @@ def _is_real(call: Call) -> bool:
     return all(value.dtype.kind == "f" for value in (*call.operands, *call.outputs))
 
 
+def _of_vectors(call: Call) -> bool:
+    return _is_real(call) and not call.outputs[0].shape
+
+
 def _gives_truth(call: Call) -> bool:
     return call.outputs[0].dtype.kind == "b" and call.argument("dim") != ()
 
@@ -267,6 +271,7 @@ _FORMS: dict[str, tuple[Form | None, Callable[[Call], bool]]] = {
     "_shares": (_shares, _lacks_rows),
     "_standardize": (_standardize, _lacks_rows),
     "_standardize_backward": (None, _lacks_rows),
+    **dict.fromkeys(("dot", "matmul", "_matmul_ufunc"), (lambda a, b: (a * b).sum(), _of_vectors)),
     "_contract": (_contract, _is_real),
     "max.dim": (lambda *given: _with_position(ops.argmax, *given), _always),
     "min.dim": (lambda *given: _with_position(ops.argmin, *given), _always),

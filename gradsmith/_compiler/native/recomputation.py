@@ -15,7 +15,8 @@ _MOST_LINES = 48  # Of C for one value, counted as if it shared nothing with oth
 def recomputing(program: Program, steady: Collection[int]) -> Program:
     """Only exact formulas are repeated, so the backward sees the very bits that the forward saw."""
     forward, backward = program.forward, program.backward
-    if backward is None:
+    sizes = (value.size for node in forward.nodes if node.is_static for value in node.outputs)
+    if backward is None or max(sizes, default=0) < _LARGE:
         return program
     wanted = set(ir.free_values(backward))
     # What a routine or NumPy reads has to be in memory anyway.

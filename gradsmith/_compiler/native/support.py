@@ -27,9 +27,9 @@ def library(toolchain: Toolchain) -> ctypes.CDLL:
     products = [filled("product.c", real=real) for real in ("float", "double")]
     source = "\n".join([c_text("support.h"), c_text("support.c"), *products])
     loaded = cache.load(source, toolchain, ctypes.RTLD_GLOBAL)
-    loaded.gs_connect.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int]
+    loaded.gs_connect.argtypes = [ctypes.c_void_p] * 6 + [ctypes.c_int]
     loaded.gs_wrong_index.restype = loaded.gs_wrong_extent.restype = ctypes.c_int64
-    names = ("sgemm_", "dgemm_", "gotoblas_pthread", "openblas_get_num_threads")
+    names = ("sgemm_", "dgemm_", "sgemv_", "dgemv_", "gotoblas_pthread", "openblas_get_num_threads")
     loaded.gs_connect(*map(threads.blas_function, names), threads.cores())
     return loaded
 

@@ -26,13 +26,13 @@ def formula_of(call: Call) -> Formula | None:
     """Its arguments are the call's operands, in order."""
     if "pointwise" not in call.operator.kind or call.has_effect or not call.is_static:
         return None
-    if any(isinstance(argument, list) for argument in call.arguments):
+    if list in map(type, call.arguments):
         return None
     # The text tells apart options that compare equal, such as 0.0 and -0.0.
     signature = tuple(
-        (a.dtype, None) if isinstance(a, Value) else (a, repr(a)) for a in call.arguments
+        [(a.dtype, None) if isinstance(a, Value) else (a, repr(a)) for a in call.arguments]
     )
-    return _translated(call.operator, signature, tuple(value.dtype for value in call.outputs))
+    return _translated(call.operator, signature, tuple([value.dtype for value in call.outputs]))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from runtime.kernels import blocks
+from runtime.kernels import threads
 
 SHAPES = [(), (), (4,), (3, 4), (3, 1), (3, 4)]
 UNARY = [
@@ -179,7 +179,7 @@ def test_scalar_code_gives_infinities_nans_and_signed_zeros_as_eager_does(backen
 
 @pytest.mark.parametrize("size", [2000, 70_001, 530_001])
 def test_large_arrays_are_reused_and_blocked_without_harm(backend, size, monkeypatch):
-    monkeypatch.setattr(blocks, "_cores", lambda: 2)
+    monkeypatch.setattr(threads, "count", lambda shares: 1 + (shares > 1))
     data = np.linspace(-1, 1, 2 * size).reshape(2, size)
 
     def program(x, y, scale):
@@ -202,3 +202,18 @@ def test_large_arrays_are_reused_and_blocked_without_harm(backend, size, monkeyp
     ]
     assert_agree(found[0], found[2])
     assert_agree(found[1], found[2])
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_rectifier_before_max_pooling_gives_what_it_does_eagerly(backend, kept):
+    def loss(x):
+        rectified = x.relu()
+        pooled = gs.nn.functional.max_pool2d(rectified, 3, 2, 1)
+        return (pooled + 1).square().sum() + (rectified.sum() if kept else 0)
+
+    values = np.random.default_rng(0).choice(
+        [-2.0, -1.0, 0.0, 1.0], (2, 9, 9), p=[0.4, 0.3, 0.2, 0.1]
+    )
+    compiled = gs.compile(loss, backend=backend, fullgraph=True)
+    found, expected = (gs.func.value_and_grad(f)(gs.tensor(values)) for f in (compiled, loss))
+    assert [t.tolist() for t in found] == [t.tolist() for t in expected]

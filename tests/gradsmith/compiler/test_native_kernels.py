@@ -139,6 +139,17 @@ PROGRAMS = {
         lambda a, b, v: (a @ b, a[0] @ v, v @ b, v @ v, b.T @ a.mT, a[:, ::2] @ a.mT),
         [(3, 13, 37), (37, 21), (37,)],
     ),
+    "large_products": (
+        lambda a, b: (
+            *(a @ b, a[:7] @ b, a[:, :50] @ b[:50, :70], a[:99, None, :9] @ b[:9]),
+            *(a @ b[:, 0], a[0] @ b, a.T @ a[:, :1], b.flip(0)[:, ::2].T @ a[1], a[:1] @ a[1:].T),
+        ),
+        [(301, 250), (250, 233)],
+    ),
+    "pooled": (
+        lambda x: [F.max_pool2d(F.relu(x * s), *w) * 2 for s, w in ((1, [2]), (-1, [3, 2, 1]))],
+        [(2, 3, 9, 8)],
+    ),
     "layers": (lambda x, w, b: F.gelu(F.linear(x, w, b)), [(2, 40, 300), (70, 300), (70,)]),
     "rows": (
         lambda x: (x.softmax(-1), x.log_softmax(1), x.logsumexp(2), x.logsumexp((0, 1))),
@@ -326,9 +337,9 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 def test_products_and_threads_need_no_openblas():
     tools = toolchain.find()
-    support.library(tools).gs_connect(None, None, None, None, 2)
+    support.library(tools).gs_connect(*[None] * 6, 2)
     try:
-        for name in ("layers", "sums"):
+        for name in ("large_products", "sums"):
             function, shapes = PROGRAMS[name]
             assert_as_eager(function, draw(np.float32, *shapes))
     finally:

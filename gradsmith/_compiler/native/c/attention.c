@@ -10,12 +10,9 @@ static void ${name}_task(arrays p, long task, long worker) {
     FOR_SHARE(h, $count, $tasks) {
         for (int a = 0; a < ARRAYS; a++)
             head[a] = ($real *)p[a] + h / $heads * strides[a][0] + h % $heads * strides[a][1];
-        for (long j = 0; j < $keys; j++) {
-#pragma GCC unroll 8
-            for (long d = 0; d < $depth; d++) keys[d * $padded + j] = ROW(KEY, j)[d];
-            if (!$backward) continue;
-#pragma GCC unroll 8
-            for (long d = 0; d < $width; d++) values[d * $padded + j] = ROW(VALUE, j)[d];
+        gs_pack_$real(keys, $padded, head[KEY], $depth, $keys, 1, STEP(KEY));
+        if ($backward) gs_pack_$real(values, $padded, head[VALUE], $width, $keys, 1, STEP(VALUE));
+        for (long j = 0; $backward && j < $keys; j++) {
             memset(ROW(TO_KEY, j), 0, $depth * sizeof($real));
             memset(ROW(TO_VALUE, j), 0, $width * sizeof($real));
         }

@@ -23,7 +23,7 @@ INLINE void tile_$real(const int rows, long columns, long k, const $real *a, lon
     }
 }
 
-static void pack_$real($real *restrict packed, const $real *b, long k, long n, long bk, long bn) {
+void gs_pack_$real($real *restrict packed, long pitch, const $real *b, long k, long n, long bk, long bn) {
     long j = 0;
 #if __has_builtin(__builtin_shufflevector)
     typedef $real four __attribute__((vector_size(4 * sizeof($real)), aligned(sizeof($real))));
@@ -34,16 +34,16 @@ static void pack_$real($real *restrict packed, const $real *b, long k, long n, l
             four w = *(four *)from, x = *(four *)(from + bn), y = *(four *)(from + 2 * bn), z = *(four *)(from + 3 * bn);
             four low = __builtin_shufflevector(w, x, 0, 4, 1, 5), high = __builtin_shufflevector(w, x, 2, 6, 3, 7);
             four lower = __builtin_shufflevector(y, z, 0, 4, 1, 5), higher = __builtin_shufflevector(y, z, 2, 6, 3, 7);
-            $real *to = packed + l * 2 * LANES + j;
+            $real *to = packed + l * pitch + j;
             *(four *)to = __builtin_shufflevector(low, lower, 0, 1, 4, 5);
-            *(four *)(to + 2 * LANES) = __builtin_shufflevector(low, lower, 2, 3, 6, 7);
-            *(four *)(to + 4 * LANES) = __builtin_shufflevector(high, higher, 0, 1, 4, 5);
-            *(four *)(to + 6 * LANES) = __builtin_shufflevector(high, higher, 2, 3, 6, 7);
+            *(four *)(to + pitch) = __builtin_shufflevector(low, lower, 2, 3, 6, 7);
+            *(four *)(to + 2 * pitch) = __builtin_shufflevector(high, higher, 0, 1, 4, 5);
+            *(four *)(to + 3 * pitch) = __builtin_shufflevector(high, higher, 2, 3, 6, 7);
         }
 #endif
     for (; j < n; j++)
 #pragma GCC unroll 4
-        for (long l = 0; l < k; l++) packed[l * 2 * LANES + j] = b[l * bk + j * bn];
+        for (long l = 0; l < k; l++) packed[l * pitch + j] = b[l * bk + j * bn];
 }
 
 void gs_product_$real(long m, long n, long k, const $real *a, long am, long ak, const $real *b,
@@ -55,7 +55,7 @@ void gs_product_$real(long m, long n, long k, const $real *a, long am, long ak, 
             const $real *panel = b + l * bk + j * bn;
             if (columns < 2 * LANES) memset(packed, 0, depth * 2 * VECTOR_BYTES);
             if (bn != 1 || columns < 2 * LANES) {
-                pack_$real(packed, panel, depth, columns, bk, bn);
+                gs_pack_$real(packed, 2 * LANES, panel, depth, columns, bk, bn);
                 panel = packed, step = 2 * LANES;
             } else if (m > 12 && bk * sizeof($real) % 512 == 0) { /* Its rows share cache sets. */
                 for (long row = 0; row < depth; row++)
@@ -72,14 +72,28 @@ void gs_product_$real(long m, long n, long k, const $real *a, long am, long ak, 
         }
 }
 
+/* c = a b for a row a, if BLAS can read them. */
+static int row_product_$real(long n, long k, const $real *a, long ak, const $real *b, long bk, long bn, $real *c) {
+    void (*gemv)(const char *, int64_t *, int64_t *, $real *, const $real *, int64_t *, const $real *,
+                 int64_t *, $real *, $real *, int64_t *, size_t) = blas_vector_$real;
+    const int by_columns = bk == 1 && (bn >= k || n == 1);
+    int64_t rows = by_columns ? k : n, columns = by_columns ? n : k, step = ak, unit = 1;
+    int64_t pitch = by_columns ? MAX(bn, k) : bk;
+    $real one = 1, zero = 0;
+    if (!gemv || ak < 1 || !(by_columns || (bn == 1 && bk >= n)) || (n | k | ak | pitch) > INT32_MAX) return 0;
+    gemv(by_columns ? "T" : "N", &rows, &columns, &one, b, &pitch, a, &step, &zero, c, &unit, 1);
+    return 1;
+}
+
 void gs_large_product_$real(long m, long n, long k, const $real *a, long am, long ak,
                             const $real *b, long bk, long bn, $real *c) {
-    /* BLAS is column-major, so it is asked for the transpose, b' a'. On a little-endian machine
-       these integers suit both its 32-bit and its 64-bit interface. */
+    if (m == 1 && row_product_$real(n, k, a, ak, b, bk, bn, c)) return;
+    if (n == 1 && row_product_$real(m, k, b, bk, a, ak, am, c)) return;
+    /* BLAS is column-major, so it is asked for the transpose, b' a'. */
     int a_by_rows = ak == 1 && am >= k, b_by_rows = bn == 1 && bk >= n;
     int64_t rows = n, columns = m, depth = k, lda = a_by_rows ? am : ak, ldb = b_by_rows ? bk : bn;
     int fits = (a_by_rows || (am == 1 && ak >= m)) && (b_by_rows || (bk == 1 && bn >= k)) &&
-               (m | n | k | lda | ldb) <= INT32_MAX && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__;
+               (m | n | k | lda | ldb) <= INT32_MAX;
     void (*gemm)(const char *, const char *, int64_t *, int64_t *, int64_t *, $real *, const $real *,
                  int64_t *, const $real *, int64_t *, $real *, $real *, int64_t *, size_t, size_t);
     $real one = 1, zero = 0;

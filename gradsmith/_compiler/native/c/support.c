@@ -18,14 +18,16 @@
 #endif
 #define MOST_WORKERS 32
 
-static void *blas_float, *blas_double;
+static void *blas_float, *blas_double, *blas_vector_float, *blas_vector_double;
 static int (*blas_run)(int workers, void *function, void *arguments, int stride);
 static int (*blas_workers)(void);
 static int cores;
 
-void gs_connect(void *sgemm, void *dgemm, void *run, void *workers, int available) {
-    blas_float = sgemm, blas_double = dgemm, blas_run = run, blas_workers = workers;
-    cores = available;
+/* On a little-endian machine, integers of 64 bits suit both of BLAS's interfaces. */
+void gs_connect(void *sgemm, void *dgemm, void *sgemv, void *dgemv, void *run, void *workers, int available) {
+    blas_run = run, blas_workers = workers, cores = available;
+    if (__BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) return;
+    blas_float = sgemm, blas_double = dgemm, blas_vector_float = sgemv, blas_vector_double = dgemv;
 }
 
 static _Thread_local int64_t wrong_index, wrong_extent;

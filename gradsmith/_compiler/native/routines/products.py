@@ -10,7 +10,11 @@ from gradsmith._compiler.native.elements import binary
 from gradsmith._compiler.native.loops import tasks_for
 from gradsmith._compiler.native.steps import Buffer, View
 
-_BLAS_FROM = 1 << 18  # Multiplications. Below this, packing costs BLAS more than it gains.
+_BLAS_FROM = (
+    1 << 24
+)  # Multiplications. Below this, packing and waiting cost BLAS more than it gains.
+_VECTOR_FROM = 1 << 13  # The same for a product with a vector, which needs no packing.
+_STRIP = 64  # Rows or columns, for each task at the least.
 
 
 def _multiply(builder: Builder, a: View, b: View, result: View) -> None:
@@ -18,20 +22,28 @@ def _multiply(builder: Builder, a: View, b: View, result: View) -> None:
     (m, k), n = a.shape[-2:], b.shape[-1]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     count = math.prod(batch)
+    large = m * n * k >= (_VECTOR_FROM if 1 in (m, n) and count == 1 else _BLAS_FROM)
     operands = []
     for view in (a, b):
-        if m * n * k >= _BLAS_FROM and (1 not in view.strides[-2:] or min(view.strides[-2:]) <= 0):
+        steps = [s for s, n in zip(view.strides[-2:], view.shape[-2:], strict=True) if n > 1]
+        if large and min(steps, default=1) != 1:
             view = builder.dense(view)
         matrix = view.shape[-2:]
         operands.append(builder.reshaped(view.broadcast(batch + matrix), (count, *matrix)))
     a, b = operands
-    large = m * n * k >= _BLAS_FROM
+    # A product is cut along its longer side, and a thread finds its share in its cache next time.
+    longer = max(m, n)
+    strips = 1 if large else tasks_for(m * n * k // 2, max(1, longer // (count * _STRIP)))
+    unit = 6 if m > n else 32
     builder.routine(
         "matmul",
         operands,
         [result],
         large=large,
-        tasks=1 if large else tasks_for(count * m * n * k // 4, count),
+        tasks=1 if large else tasks_for(count * m * n * k // 2, count * strips),
+        by_rows=m > n,
+        strips=strips,
+        strip=-(-longer // (strips * unit)) * unit,
         **dict(count=count, m=m, n=n, k=k),
         **dict(
             zip(["a_batch", "am", "ak", "b_batch", "bk", "bn"], a.strides + b.strides, strict=True)
@@ -52,8 +64,6 @@ def matmul(builder: Builder, call: Call) -> bool:
         a, b = builder.reshaped(b, (1, b.size)), _rows(builder, a).permuted([1, 0])
     elif len(b.shape) == 2 or len(a.shape) == 1:
         a = _rows(builder, a)
-    if 1 in (a.shape[-2], b.shape[-1]) and a.size * b.shape[-1] >= _BLAS_FROM >> 4:
-        return False  # NumPy has BLAS's products with vectors.
     _multiply(builder, a, b, *builder.results(call))
     return True
 

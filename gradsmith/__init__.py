@@ -224,7 +224,8 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-__all__ += sorted(_namespace.lazy_names().difference(__all__))
+# `import *` must not hide the modules of these names that a program has imported.
+__all__ += sorted(_namespace.lazy_names().difference(__all__, ("numpy", "random", "scipy")))
 
 
 def __getattr__(name: str) -> _typing.Any:
@@ -233,4 +234,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_namespace.SUBMODULES})

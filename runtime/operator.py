@@ -43,6 +43,7 @@ class Operator:
         self.function = function
         self.names = tuple(arguments)
         self.types = tuple(arguments.values())
+        self.is_random = any(kind.startswith("Generator") for kind in self.types)
         self.outputs = tuple(outputs)
         self.returns = returns  # `list`, `tuple` or a named tuple, where there are several.
         self.forward = forward  # Takes every argument by position, with arrays for tensors.

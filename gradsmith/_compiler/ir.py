@@ -6,7 +6,6 @@ Every record is frozen and compared by identity. A value is defined once, before
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -84,7 +83,7 @@ class Call(_Step):
     @property
     def is_random(self) -> bool:
         """Such a call is never merged with another, dropped, repeated or reordered."""
-        return draws(self.operator)
+        return self.operator.is_random
 
     @property
     def has_effect(self) -> bool:
@@ -160,11 +159,6 @@ class Executable(NamedTuple):
 class Backend(Protocol):
     def __call__(self, program: Program, steady: Collection[int] = (), /) -> Executable:
         """The inputs at `steady` are leaves or private copies: no write comes before backward."""
-
-
-@functools.lru_cache(maxsize=1024)
-def draws(operator: Operator) -> bool:
-    return any(kind.startswith("Generator") for kind in operator.types)
 
 
 _NESTS = (list, tuple, slice)

@@ -200,7 +200,7 @@ class Tracer(Interpreter):
             raise RuntimeError(LEAKED)
         arguments = dispatch.each_tensor(arguments, self.lifted)
         given = dispatch.each_tensor(arguments, self.operand)
-        if operator.backward is not None or ir.draws(operator):
+        if operator.backward is not None or operator.is_random:
             results = self._applied(operator, given)
         else:  # Equal masks must be one value, for what they pick to have one size.
             key = operator, ir.key_of(ir.mapped(given, _value_of, (Traced, sizes.Symbol)))
@@ -232,7 +232,7 @@ class Tracer(Interpreter):
 
     def _applied(self, operator: Operator, given: list[Any]) -> list[Traced]:
         examples = ir.mapped(given, _example_of, (Traced, sizes.Symbol))
-        generators = ir.values_in(given, np.random.Generator) if ir.draws(operator) else []
+        generators = ir.values_in(given, np.random.Generator) if operator.is_random else []
         for generator in generators:
             self.before_draw(generator)
         is_built_in = bool(primitives.label(operator))

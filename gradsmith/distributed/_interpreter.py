@@ -54,7 +54,7 @@ class Sharding(Interpreter):
         placement = place_forward(call, labelling, [_spec_on(mesh, p) for p in payloads])
         arrays = list(map(local_part, payloads, placement.inputs))
         results = _computed(call, placement, arrays)
-        if _named_rules.is_random(operator) and not placement.dims:
+        if operator.is_random and not placement.dims:
             results = [_groups.across(mesh).broadcast(result) for result in results]
         is_view = "view" in operator.kind and _is_view(call)
         shards = [
@@ -70,7 +70,7 @@ class Sharding(Interpreter):
         spec = spec_of(arguments[0]) if operator.sharding == "like" else None
         if spec is None or len(dispatch.tensors_in(arguments)) > 1:
             return operator.composite(*arguments)
-        if _named_rules.is_random(operator):
+        if operator.is_random:
             drawn = operator.composite(*arguments)._array
             return relaid(wrap(_groups.across(spec.mesh).broadcast(drawn)), settled(spec))
         model = wrap(_probes.hollow(spec.local_shape(job().rank), arguments[0]._payload.dtype))

@@ -23,7 +23,7 @@ _GRACE = 5.0  # For a message that a rank sent just before it left.
 
 _INSTALL = (
     "running across processes needs MPI. Install an MPI library (on Debian, `apt install "
-    "openmpi-bin`) and mpi4py (`pip install 'gradsmith[distributed]'`). Meshes, specs, sharding "
+    "openmpi-bin`) and mpi4py (`pip install mpi4py`). Meshes, specs, sharding "
     "rules and complete_layouts work without them."
 )
 

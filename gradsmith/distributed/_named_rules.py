@@ -376,13 +376,9 @@ NAMED_RULES: dict[str, Rule] = {
 }
 
 
-def is_random(operator: Operator) -> bool:
-    return any(kind.startswith("Generator") for kind in operator.types)
-
-
 def rule_of(operator: Operator) -> Rule | None:
     notation = operator.sharding
-    if is_random(operator) and notation != "like":
+    if operator.is_random and notation != "like":
         return None  # Only a draw of the whole gives the numbers that one process would get.
     if notation is None:
         if "reduction" in operator.kind:

@@ -25,6 +25,7 @@ WHAT_TO_WRITE = """
   To store into an array, make it with np.zeros(n, like=x) or gradsmith.numpy.zeros(n).
   For `plain += x` write `plain = plain + x`, and for `plain.dot(x)` write `plain @ x`.
   For math.exp(x) write np.exp(x), and for SciPy's functions use gradsmith.scipy.
+  For a function that has no derivative here, write an entry in a table: see `gradsmith init`.
   To use the value alone, as a constant, write gradsmith.numpy.stop_gradient(x)."""
 
 

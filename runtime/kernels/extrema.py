@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from runtime.kernels import axes, buffers
+from runtime.kernels import axes, buffers, reduction
 
 _SHORT_ROW = 32  # NumPy pays a fixed cost for each row, which a transposed copy avoids.
 _MANY_ROWS = 1 << 11
 
 
 def _check(x: Any, dim: Any) -> None:
-    if x.dtype.kind == "c":
-        raise TypeError("complex numbers have no order")
+    reduction.check_ordered(x)
     if not x.size and not axes.count(x.shape, dim):
         raise IndexError("there is no extreme of no elements: a reduced dimension has size 0")
 
@@ -45,8 +44,7 @@ def with_position(find: Any, x: Any, dim: int, keepdim: bool) -> tuple[Any, Any]
 
 def running(ufunc: Any, x: Any, dim: int) -> tuple[Any, Any]:
     axis = axes.one(x.ndim, dim)
-    if x.dtype.kind == "c":
-        raise TypeError("complex numbers have no order")
+    reduction.check_ordered(x)
     if not x.ndim:
         return x, np.int64(0)
     values = ufunc.accumulate(x, axis)

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from runtime.kernels import reduction
+
 _LONG = 64  # From this length on, the unstable vectorised routines repay a check for ties.
 
 
 def _rows(x: Any, axis: int) -> Any:
     """The axis last, with a 0-d array standing for one element."""
-    if x.dtype.kind == "c":
-        raise TypeError("complex numbers have no order")
+    reduction.check_ordered(x)
     return np.atleast_1d(x).swapaxes(axis, -1)
 
 

@@ -30,6 +30,11 @@ def check_inexact(dtype: Any) -> None:
         raise TypeError(f"expected a floating-point or complex dtype, got {np.dtype(dtype)}")
 
 
+def check_ordered(x: Any) -> None:
+    if x.dtype.kind == "c":
+        raise TypeError("complex numbers have no order")
+
+
 def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
     over = None if dim is None else axes.reduced(x.ndim, dim)
     if dtype is not None or x.dtype.kind not in "fc":

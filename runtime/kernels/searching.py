@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from runtime.kernels import reduction
 from runtime.kernels.gathering import positions
 
 
@@ -21,8 +22,7 @@ def side_of(right: bool, side: str | None) -> str:
 def searchsorted(rows: Any, values: Any, side: Any, sorter: Any, int32: bool) -> Any:
     if not rows.ndim or (rows.ndim > 1 and rows.shape[:-1] != (values.shape or (0,))[:-1]):
         raise ValueError("the sorted sequence must be a vector, or have one row for each of values")
-    if rows.dtype.kind == "c":
-        raise TypeError("complex numbers have no order")
+    reduction.check_ordered(rows)
     if sorter is not None:
         if sorter.shape != rows.shape:
             raise ValueError("the sorter must have the shape of the sorted sequence")

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from runtime.kernels import reduction
+
 # np.where branches on each element, and so is ten times slower on a mask that it cannot predict.
 # From this size on, arithmetic on the bits repays its extra calls.
 _BRANCHLESS = 1 << 11
@@ -42,8 +44,7 @@ def masked_fill(x: Any, mask: Any, value: Any) -> Any:
 def clamp(x: Any, low: Any, high: Any) -> Any:
     if low is None and high is None:
         raise ValueError("at least one of min and max is needed")
-    if x.dtype.kind == "c":
-        raise TypeError("complex numbers have no order")
+    reduction.check_ordered(x)
     return x.clip(low, high)
 
 

@@ -54,3 +54,10 @@ def test_a_program_that_looks_for_an_accelerator_finds_none_and_keeps_its_seed()
 
 def test_common_layers_are_at_the_top_level_too():
     assert gs.conv2d is gs.nn.functional.conv2d and gs.relu(gs.tensor(-1.0)) == 0
+
+
+def test_importing_everything_hides_no_module():
+    scope = {}
+    exec("import numpy, random\nfrom gradsmith import *", scope)
+    assert (scope["numpy"].__name__, scope["random"].__name__) == ("numpy", "random")
+    assert scope["sin"] is gs.sin

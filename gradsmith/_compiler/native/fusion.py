@@ -115,6 +115,11 @@ def _phases(steps: Sequence[Step]) -> Iterator[tuple[bool, list[list[Step]]]]:
     for step in reversed(steps):
         if isinstance(step, Map) and readers[step] and all(readers[step].values()):
             places[step] = min(places[reader] for reader in readers[step])
+        elif readers[step] and not any(view.buffer.constant is None for view in step.reads):
+            # So does a fill, as far as it can, and is then still in the cache.
+            phase, level = min(places[reader] for reader in readers[step])
+            if isinstance(step, Map) and not sources[step] and level:
+                places[step] = phase, level - 1
     phases: dict[int, dict[int, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
         phases[places[step][0]][places[step][1]].append(step)

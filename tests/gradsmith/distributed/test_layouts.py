@@ -68,7 +68,7 @@ dist.shard_tensor(gs.ones(8), mesh, [0])
     root = Path(__file__).parents[3]
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=root)
     assert run.stdout == "all_reduce over mesh dimension 0, 4 bytes\n"
-    assert "ImportError" in run.stderr and "gradsmith[distributed]" in run.stderr
+    assert "ImportError" in run.stderr and "pip install mpi4py" in run.stderr
 
 
 @pytest.mark.parametrize("size, drop_last, each", [(10, False, 3), (10, True, 2), (1, False, 1)])

@@ -84,6 +84,13 @@ def test_a_duplicate_keeps_class_attributes_and_ties_but_not_memory(duplicate):
     assert first.grad.tolist() == [6, 6] and weight.tolist() == [1, 1] and weight.grad is None
 
 
+def test_a_shallow_copy_of_a_computed_tensor_keeps_its_graph():
+    x = gs.tensor(2.0, requires_grad=True)
+    (copy.copy(x * 3) + x).backward()
+    assert x.grad.item() == 4 and copy.copy(x).is_leaf
+    assert gs.func.grad(lambda x: copy.copy(x) * 3 + x)(gs.tensor(2.0)).item() == 4
+
+
 def test_deep_copying_a_computed_tensor_is_an_error():
     with pytest.raises(RuntimeError, match="only a leaf"):
         copy.deepcopy(leaf(1.0) * 2)

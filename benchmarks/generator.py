@@ -22,7 +22,11 @@ ENTRY = """\
 
 
 def timed(folder: Path, label: str, *arguments: str) -> None:
-    environment = {**os.environ, "GRADSMITH_CACHE": str(folder / "cache"), "PYTHONPATH": str(folder)}
+    environment = {
+        **os.environ,
+        "GRADSMITH_CACHE": str(folder / "cache"),
+        "PYTHONPATH": str(folder),
+    }
     start = time.perf_counter()
     subprocess.run(
         [sys.executable, "-m", "codegen", *arguments],

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from gradsmith._compiler.functions import CompiledFunction
-from gradsmith._compiler.modules import compiled_module
 from runtime.errors import BadType, BadValue, describe
 
 BACKENDS = ("numpy", "c")
@@ -28,5 +27,8 @@ def compile(
         return functools.partial(compile, backend=backend, fullgraph=fullgraph)
     if not callable(fn):
         raise BadType(f"compile: expected a function or a Module, got {describe(fn)}")
-    make = compiled_module if hasattr(type(fn), "named_parameters") else CompiledFunction
-    return make(fn, backend, fullgraph)
+    if hasattr(type(fn), "named_parameters"):
+        from gradsmith._compiler.modules import CompiledModule  # It loads `nn`.
+
+        return CompiledModule(fn, backend, fullgraph)
+    return CompiledFunction(fn, backend, fullgraph)

@@ -31,7 +31,8 @@ def reading_of(code: types.CodeType) -> Reading:
                 read.add(step.argval)
     # A name may be given as text, to `getattr` for one.
     texts = {text for text in code.co_consts if type(text) is str and text.isidentifier()}
-    names, read = names | texts, read | texts
+    if not names.isdisjoint(("getattr", "hasattr", "attrgetter")):
+        names, read = names | texts, read | texts
     found = {step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME"))}
     imports = {step.argval for step in steps if step.opname == "IMPORT_NAME"}
     for inner in code.co_consts:

@@ -78,13 +78,22 @@ def capture(
 ) -> Capture:
     """`given` is `(arguments, keywords)`, and `inputs` has a tensor for each traced leaf of it."""
     extra: list[Tensor] = []
-    for _ in range(3):
+    earlier = None
+    for _ in range(4):
         attempt = _Attempt(function, given, extra, naming)
         with contextlib.ExitStack() as undo:
             undo.callback(attempt.around.restore)
             found = attempt.run(inputs)
             # A plain tensor that outlives the call was not made by it, so it is no constant.
-            if not (missed := attempt.survivors()):
+            missed = attempt.survivors()
+            if attempt.watch.doubtful and not missed:
+                contents = ir.contents_of(found.graph), ir.key_of([*found.leaves])
+                if earlier is None:
+                    earlier = contents
+                    continue
+                if earlier != contents:
+                    raise Untraceable(entropy.NO_SEED, start_of(function))
+            if not missed:
                 undo.pop_all()
                 for formula in _formulas_of_packs(found.graph):
                     attempt.around.add_settings(formula)
@@ -123,6 +132,7 @@ class _Attempt:
         arrays = (place.value for place in around.places if isinstance(place.value, np.ndarray))
         tracer.guarded = {id(root_of(array)) for array in arrays}
         tracer.naming, tracer.before_draw, tracer.after_draw = naming, self._expect, self._note
+        self.watch = entropy.Watch(around.names)
         self.states: dict[int, bytes] = {}
 
     def run(self, inputs: Sequence[Tensor]) -> Capture:
@@ -141,8 +151,7 @@ class _Attempt:
                 with contextlib.ExitStack() as stack:
                     if self.numpy:
                         stack.enter_context(allow_mutation_on_saved_tensors())
-                    if around.names & entropy.NAMES:
-                        stack.enter_context(entropy.refused())
+                    stack.enter_context(self.watch)
                     found = self._traced(inputs, start)
             for name, stream, _ in around.streams:
                 self._expect(stream, name, start)

@@ -55,6 +55,8 @@ def identified(graph: ir.Graph, found: Capture) -> dict[ir.Value, Part]:
                 whole = wholes.setdefault(_key(place.before), ir.constant(place.before))
                 whole.suggest_name(place.name)
                 parts[value] = Part(whole, suffix)
+            elif np.may_share_memory(view, place.value):
+                value.suggest_name(f"{place.name}_part")
     return parts
 
 
@@ -130,7 +132,7 @@ def pattern(array: Any) -> str | None:
         sizes = f"{shape[0]}" if shape[0] == shape[1] else f"{shape[0]}, {shape[1]}"
         eye = np.eye(*shape, dtype=array.dtype)
         made[f"np.eye({sizes}, dtype={dtype})"] = eye
-        if array.dtype.kind == "f":
+        if array.dtype.kind == "f" and np.isfinite(first):
             made[f"{element(first)} * np.eye({sizes}, dtype={dtype})"] = first * eye
         for offset, options in ((0, ""), (-1, "k=-1, ")):
             lower = np.tri(shape[0], shape[1], k=offset, dtype=array.dtype)

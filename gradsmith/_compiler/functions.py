@@ -14,7 +14,7 @@ import numpy as np
 from gradsmith._compiler import ir, numpy_backend
 from gradsmith._compiler.calls import Failed, Trace, repeats_in
 from gradsmith._compiler.capture import capture, is_traced, uncollected
-from gradsmith._compiler.origins import Unsettled, Untraceable, name_of, start_of, warn
+from gradsmith._compiler.origins import Unsettled, Untraceable, start_of, warn
 from gradsmith._compiler.primitives import SizeChanged
 from gradsmith._compiler.surroundings import ATOMS
 from gradsmith._tensors import is_wrapped
@@ -55,7 +55,10 @@ class CompiledFunction:
         )
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        is_method = instance is not None and isinstance(self.function, types.FunctionType)
+        function = self.function
+        while isinstance(function, CompiledFunction):
+            function = function.function
+        is_method = instance is not None and isinstance(function, types.FunctionType)
         return types.MethodType(self, instance) if is_method else self
 
     def __repr__(self) -> str:
@@ -142,7 +145,7 @@ class CompiledFunction:
 
     def _eagerly(self, refusal: Untraceable, arguments: Any, keywords: Any) -> Any:
         """An error that tracing met may be the function's own, and then needs no comment."""
-        name = name_of(self.function)
+        name = getattr(self.function, "__name__", type(self.function).__name__)
         ran = refusal.__cause__ is not None
         result = self.function(*arguments, **keywords) if ran else None
         if self.fullgraph:

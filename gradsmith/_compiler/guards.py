@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -82,7 +81,7 @@ def _differs(place: Place, name: str, bound: Callable[[Any], str]) -> str:
         return other_type
     if isinstance(value, set | bytearray):
         return f"{name} != {bound(before)}"
-    if isinstance(value, list | tuple | collections.deque | dict):
+    if surroundings.is_container(value):
         is_dict = isinstance(value, dict)
         items = list(before.values() if is_dict else before)
         keys = list(before) if is_dict else range(len(before))

@@ -247,3 +247,18 @@ def split(program: Program) -> tuple[Graph, Graph | None]:
         dataclasses.replace(forward, outputs=(*forward.outputs, *residuals)),
         dataclasses.replace(backward, inputs=(*residuals, *backward.inputs)),
     )
+
+
+def contents_of(graph: Graph) -> Any:
+    """Equal for two graphs that make the same calls on the same constants."""
+    numbers = {value: at for at, value in enumerate(graph.inputs)}
+
+    def described(value: Value) -> Any:
+        return numbers[value] if value.constant is None else value.constant.tobytes()
+
+    steps = []
+    for node in graph.nodes:
+        kind = node.operator if isinstance(node, Call) else contents_of(node.body)
+        steps.append((kind, key_of(mapped(node.arguments, described))))
+        numbers.update({value: len(numbers) + at for at, value in enumerate(node.outputs)})
+    return steps, mapped(graph.outputs, described)

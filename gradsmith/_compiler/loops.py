@@ -9,6 +9,7 @@ import numpy as np
 
 from gradsmith._compiler import ir, numpy_backend, passes
 from gradsmith._compiler.capture import check_history, for_numpy
+from gradsmith._compiler.carried import Number
 from gradsmith._compiler.derivation import Names
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.replay import replay
@@ -18,6 +19,7 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from runtime import dispatch, memory
+from runtime.dtypes import NUMBERS
 from runtime.graph import Node
 from runtime.recording import mode, record_several, switched
 from runtime.registry import ops
@@ -226,6 +228,11 @@ def _scanned(
         _tensor(leaf, _tensor(like)._payload.dtype if type(leaf) in (int, float) else None)
         for leaf, like in zip(first, likes, strict=True)
     ]
+    pairs = [
+        (leaf, carry) for leaf, carry in zip(first, carries, strict=True) if type(leaf) in NUMBERS
+    ]
+    if any(np.result_type(leaf, c._payload.dtype) != c._payload.dtype for leaf, c in pairs):
+        raise Untraceable("a loop's first carry is of a higher kind than the next")
     last: list[Any] = []
 
     def step(carry: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
@@ -244,7 +251,10 @@ def _scanned(
         loop = next(node for node in reversed(tracer.scope.nodes) if isinstance(node, ir.Scan))
         _check_counters(loop, counters)
     leaves = [*last[0], *_trees.leaves(last[1])]
-    shown = [_shown(*pair) for pair in zip(leaves, results, strict=True)]
+    shown = [
+        _shown(like, result, at >= len(first))
+        for at, (like, result) in enumerate(zip(leaves, results, strict=True))
+    ]
     return _trees.rebuilt(init, shown[: len(first)]), _trees.rebuilt(last[1], shown[len(first) :])
 
 
@@ -280,5 +290,7 @@ def _tensor(leaf: Any, dtype: Any = None) -> Tensor:
 
 
 def _shown(like: Any, tensor: Tensor, is_row: bool = False) -> Any:
-    """A tensor in the spelling that `like` has. NumPy's scalars are the nearest to Python's."""
+    """A tensor in the spelling that `like` has."""
+    if type(like) in (*NUMBERS, Number) and not is_row:
+        return Number(tensor)
     return tensor if isinstance(like, Tensor) else for_numpy(tensor, is_row or is_scalar(like))

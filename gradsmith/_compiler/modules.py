@@ -1,53 +1,67 @@
-"""What `compile` gives for a Module: the same module under a subclass whose `forward` is compiled.
-
-The two share one `__dict__`, so names, checkpoints, modes, hooks and later assignments agree.
-"""
+"""What `compile` gives for a Module: a stand-in whose call is compiled."""
 
 from __future__ import annotations
 
+import copy
 import functools
+import operator
 import types
 from typing import Any
 
 from gradsmith._compiler.functions import CompiledFunction
+from gradsmith.nn import Module
+
+_OWN = frozenset(("__call__", "__deepcopy__", "__reduce_ex__", "_compiled_call", "_again"))
 
 
-def compiled_module(module: Any, backend: str, fullgraph: bool) -> Any:
-    module = module._compiled.function.__self__ if hasattr(type(module), "_compiled") else module
-    kind: Any = type(module)
-    forward = types.MethodType(_forward, module)
-    twin: Any = object.__new__(_subclass(kind))
-    object.__setattr__(twin, "__dict__", vars(module))
-    object.__setattr__(twin, "_compiled", CompiledFunction(forward, backend, fullgraph))
-    return twin
+def _delegated(function: Any) -> Any:
+    return lambda self, *arguments: function(self._compiled_call.function, *arguments)
 
 
-def _forward(module: Any, *arguments: Any, **keywords: Any) -> Any:
-    return module.forward(*arguments, **keywords)
+class CompiledModule(Module):
+    """Every attribute is the module's own, so names, checkpoints, modes and hooks all agree."""
 
+    _compiled_call: CompiledFunction
 
-@functools.lru_cache(maxsize=256)
-def _subclass(kind: Any) -> type:
-    class Compiled(kind):
-        __slots__ = ("_compiled",)
+    def __init__(self, module: Any, backend: str, fullgraph: bool) -> None:
+        module = module._compiled_call.function if type(module) is CompiledModule else module
+        object.__setattr__(self, "_compiled_call", CompiledFunction(module, backend, fullgraph))
 
-        def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
-            return kind(*arguments, **keywords)  # As when a Sequential makes a slice of itself.
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._compiled_call(*arguments, **keywords)
 
-        def forward(self, *arguments: Any, **keywords: Any) -> Any:
-            return self._compiled(*arguments, **keywords)
+    def __getattribute__(self, name: str) -> Any:
+        if name in _OWN:
+            return object.__getattribute__(self, name)
+        module = self._compiled_call.function
+        if name == "source" and not hasattr(module, name):
+            return self._compiled_call.source
+        found = getattr(module, name)
+        if type(found) is not types.MethodType or found.__self__ is not module:
+            return found
 
-        def __getattr__(self, name: str) -> Any:
-            try:
-                return super().__getattr__(name)
-            except AttributeError:
-                if name == "source":  # A member of that name comes first.
-                    return self._compiled.source
-                raise
+        @functools.wraps(found)
+        def method(*arguments: Any, **keywords: Any) -> Any:
+            result = found(*arguments, **keywords)
+            return self if result is module else result  # `compile(m).eval()` stays compiled.
 
-        def __reduce_ex__(self, protocol: Any) -> Any:
-            own = self._compiled
-            return compiled_module, (own.function.__self__, own.backend, own.fullgraph)
+        return method
 
-    Compiled.__name__ = Compiled.__qualname__ = kind.__name__
-    return Compiled
+    __setattr__, __delattr__ = _delegated(setattr), _delegated(delattr)
+    __getitem__, __setitem__ = _delegated(operator.getitem), _delegated(operator.setitem)
+    __delitem__, __contains__ = _delegated(operator.delitem), _delegated(operator.contains)
+    __len__, __iter__, __bool__ = _delegated(len), _delegated(iter), _delegated(bool)
+    __repr__, __dir__ = _delegated(repr), _delegated(dir)
+
+    def _again(self, change: Any) -> tuple[Any, ...]:
+        own = self._compiled_call
+        return change(own.function), own.backend, own.fullgraph
+
+    def __copy__(self) -> CompiledModule:
+        return CompiledModule(*self._again(copy.copy))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModule:
+        return CompiledModule(*self._again(lambda module: copy.deepcopy(module, memo)))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return CompiledModule, self._again(lambda module: module)

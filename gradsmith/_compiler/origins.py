@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import linecache
 import os
 import sys
@@ -95,22 +96,10 @@ def _statements(lines: tuple[str, ...]) -> dict[int, tuple[int, int]]:
     }
 
 
-def _own_code(function: Any) -> Any:
-    """What holds the code of a function, a Module or a compiled Module's `forward`."""
-    if getattr(function, "__module__", None) == "gradsmith._compiler.modules":
-        return function.__self__
-    return function
-
-
-def name_of(function: Any) -> str:
-    function = _own_code(function)
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
 def start_of(function: Any) -> Origin | None:
     """Where a function of the user's begins."""
-    function = getattr(_own_code(function), "forward", function)
-    function = getattr(function, "__wrapped__", function)
+    function = getattr(function, "forward", function)
+    function = inspect.unwrap(function)
     code = getattr(function, "__code__", None)
     if code is None or is_library(function.__module__):
         return None

@@ -34,6 +34,7 @@ ATOMS = (
     *(np.number, np.bool_, np.datetime64, np.dtype),
 )
 ARRAYS = (np.ndarray, np.void)  # A row of a structured array is a view of it.
+_HOLDERS = (collections.UserDict, collections.UserList, collections.ChainMap)
 _COMPILED = "gradsmith._compiler.functions"
 _BY_TEXT = frozenset(("getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"))
 
@@ -97,6 +98,12 @@ def attribute(holder: Any, name: str) -> Any:
         return MISSING
 
 
+def is_container(value: Any) -> bool:
+    """One of SciPy's sparse formats only poses as a dict."""
+    is_listed = isinstance(value, list | tuple | collections.deque | dict)
+    return is_listed and not type(value).__module__.startswith("scipy.sparse")
+
+
 def same_atom(one: Any, other: Any) -> bool:
     return type(one) is type(other) and ir.key_of(one) == ir.key_of(other)
 
@@ -126,6 +133,9 @@ class Surroundings:
         self._objects: list[tuple[Place, set[str]]] = []
         self._pending = [Place(None, "root", None, "", root) for root in roots]
         self._explore()
+        parents = (p for p in self.places if type(p.value).__module__.startswith("numpy.random"))
+        if "spawn" in self.names and any(place.key != "_numpy" for place in parents):
+            self.obstacle = origins.Untraceable("it may spawn random generators")
 
     def add_settings(self, formula: types.FunctionType) -> None:
         """What a pack's formula reads of the modules that it imports, their functions aside."""
@@ -170,7 +180,7 @@ class Surroundings:
             place.before = np.array(np.asarray(value))
             self._members(place, value.flat if value.dtype == object else ())
             self._object(place)
-        elif isinstance(value, list | tuple | collections.deque | dict):
+        elif is_container(value):
             place.before = dict(value) if isinstance(value, dict) else list(value)
             if not is_library(type(value).__module__):
                 self._attributes(place, "__class__", *["__dict__"] * hasattr(value, "__dict__"))
@@ -204,7 +214,7 @@ class Surroundings:
             self._found(place, "attribute", "_numpy", value._numpy, place.name)
         elif (state := state_of(value)) is not None:
             self.streams.append((place.name, value, state))
-        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+        elif issubclass(type(value), Iterator) and not issubclass(type(value), io.IOBase):
             reason = f"it can reach the iterator `{place.name}`, whose state cannot be guarded"
             self.obstacle = origins.Untraceable(reason)
         else:
@@ -235,9 +245,6 @@ class Surroundings:
         reading = reading_of(code)
         self.names |= reading.names
         self._read |= reading.read
-        if "spawn" in code.co_names:
-            reason = "it spawns random generators"
-            self.obstacle = origins.Untraceable(reason, origins.start_of(function))
         for name in sorted(reading.globals):
             self._found(place, "global", name, function.__globals__.get(name, MISSING))
         for name in sorted(reading.imports & sys.modules.keys()):
@@ -255,6 +262,8 @@ class Surroundings:
                 self._attributes(place, "__bases__")
         elif type(value).__module__.startswith("runtime."):
             return  # Operators fill in their records on first use, and never change their meaning.
+        elif type(value).__module__ == "gradsmith._compiler.modules":
+            return self._attributes(place, "_compiled_call")
         elif type(value).__module__ == _COMPILED:
             return self._attributes(place, "function")
         else:
@@ -276,7 +285,8 @@ class Surroundings:
         is_instance = not isinstance(value, type | types.ModuleType | types.FunctionType)
         homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
         by_text = not self.names.isdisjoint(_BY_TEXT) and not isinstance(value, Tensor)
-        everything = is_instance and (by_text or bool(homes & {"gradsmith", "collections"}))
+        is_holder = not {*type(value).__mro__}.isdisjoint(_HOLDERS)
+        everything = is_instance and (by_text or is_holder or "gradsmith" in homes)
         if is_instance and place.before is None:
             place.before = dict(entries)
         # Special methods, and those that override a library's, are called without being named.
@@ -325,6 +335,8 @@ def _is_state(item: Any) -> bool:
     """Whether what an object of NumPy's or SciPy's gives may depend on this attribute of it."""
     if isinstance(item, types.FunctionType):
         return not is_library(item.__module__)
+    if type(item) in (tuple, dict):
+        return all(map(_is_state, item.values() if type(item) is dict else item))
     home = type(item).__module__.partition(".")[0]
     is_plain = isinstance(item, ATOMS) and not isinstance(item, str)
     return is_plain or home == "scipy" or state_of(item) is not None
@@ -345,7 +357,7 @@ def _is_altered(place: Place) -> bool:
         return not same_contents(value, before)
     if isinstance(value, set | bytearray):
         return bool(value != before)
-    if not isinstance(value, list | tuple | collections.deque | dict):
+    if not is_container(value):
         return bool(vars(value).keys() - before.keys())
     if isinstance(value, dict):
         return list(value) != list(before) or not same_items(value.values(), before.values())

@@ -13,7 +13,6 @@ from gradsmith.numpy import _elementwise, _indexing
 from gradsmith.numpy._methods import Methods
 from gradsmith.numpy._registry import COMPOSED_UFUNCS, UFUNC_METHODS, implementation_of, only
 from gradsmith.numpy._values import (
-    HELD,
     Holder,
     cast,
     check_cast,
@@ -30,7 +29,8 @@ from runtime.registry import ops
 from runtime.tensor import Tensor
 
 _DOUBLE = np.dtype(np.float64)
-_OPERANDS = (*HELD, np.ndarray, np.generic, int, float, complex, list, tuple, range, Symbolic)
+# With a Tensor the result is a Tensor, as it would be for a plain ndarray, so the Tensor answers.
+_OPERANDS = (Holder, np.ndarray, np.generic, int, float, complex, list, tuple, range, Symbolic)
 
 
 class _UnaryOperators(dict[Any, Any]):
@@ -97,7 +97,8 @@ def _unary(ufunc: Any) -> Any:
 
 def _in_place(compute: Any) -> Any:
     def method(self: Any, other: Any) -> Any:
-        result = compute(self, other)
+        is_stored = isinstance(other, Tensor) and not is_scalar(self)
+        result = compute(self, wrap(other) if is_stored else other)
         if result is NotImplemented or is_scalar(self):
             return result
         return deliver(result, self, broadcast=False)
@@ -245,7 +246,7 @@ class ndarray(Methods):
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         for kind in types:
-            if kind is not ndarray and not issubclass(kind, np.ndarray | Tensor):
+            if not issubclass(kind, ndarray | np.ndarray):
                 return NotImplemented
         return implementation_of(func)(*args, **kwargs)
 
@@ -260,7 +261,7 @@ class ndarray(Methods):
                 return result
             if ufunc in _REFLECTED and type(inputs[0]) in (np.float64, np.ndarray):
                 return _REFLECTED[ufunc](self, inputs[0])
-        if any(map(_elementwise.is_foreign, inputs)):
+        if any([isinstance(value, Tensor) or _elementwise.is_foreign(value) for value in inputs]):
             return NotImplemented
         return apply_ufunc(ufunc, method, inputs, keywords)
 
@@ -339,7 +340,7 @@ def viewable(value: Any) -> Tensor:
 
 def lift(value: Any, dtype: Any = None) -> Any:
     """Any operand as a wrapped array, to be read and not written."""
-    if type(value) is ndarray and (dtype is None or value.dtype == dtype):
+    if isinstance(value, ndarray) and (dtype is None or value.dtype == dtype):
         return value
     return wrap(tensor_of(value, None if dtype is None else holdable(dtype)), True)
 

@@ -31,9 +31,10 @@ def _unwrapped(result: Any) -> Any:
 
 def tensor_ufunc(ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     """A bare call is the operator's, with its promotion, so `array * t` agrees with `t * array`."""
-    if any(isinstance(value, ndarray) or _elementwise.is_foreign(value) for value in inputs):
+    if any(map(_elementwise.is_foreign, inputs)):
         return NotImplemented
     if method == "__call__" and not kwargs:
+        inputs = _unwrapped(inputs)
         function = _elementwise.operator_for(ufunc)
         if function is not None and ufunc is not np.float_power:
             result = function(*map(_elementwise.prepared, inputs))
@@ -43,7 +44,7 @@ def tensor_ufunc(ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -
 
 def tensor_function(func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The function has NumPy's meaning, whatever the method of that name does."""
-    if not all(issubclass(kind, Tensor | np.ndarray) for kind in types):
+    if not all(issubclass(kind, Tensor | ndarray | np.ndarray) for kind in types):
         return NotImplemented
     args, kwargs = _mapped((args, kwargs), Tensor, wrap)
     return _unwrapped(implementation_of(func)(*args, **kwargs))

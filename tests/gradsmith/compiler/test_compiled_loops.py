@@ -131,7 +131,8 @@ def test_a_random_body_draws_as_it_does_eagerly():
 
 @pytest.mark.parametrize(
     "term",
-    [lambda k, n: 2 ** (-k), lambda k, n: 1 / k, lambda k, n: k * 0.1, lambda k, n: 3**k / n],
+    [lambda k, n: 2 ** (-k), lambda k, n: 1 / k, lambda k, n: k * 0.1, lambda k, n: 3**k / n]
+    + [lambda k, n: (k > 2) + (k > 5) - (k == 9)],
 )
 @pytest.mark.parametrize("grows", [False, True])
 def test_python_integers_in_the_carry_keep_their_meaning(term, grows):
@@ -144,6 +145,22 @@ def test_python_integers_in_the_carry_keep_their_meaning(term, grows):
 
     x = gs.ones((), dtype=gs.float64)
     assert_allclose(gs.compile(function, fullgraph=True)(x).item(), function(x).item(), 1e-13)
+
+
+def test_a_number_from_the_carry_leaves_a_tensor_its_meaning():
+    def function(x):
+        (time, y), _ = scan(lambda c, _: ((c[0] + 0.5, c[1] + x), None), (1.0, x), length=5)
+        return (time * y).std()
+
+    x = gs.tensor([1.0, 2.0, 4.0])
+    assert gs.allclose(gs.compile(function, fullgraph=True)(x), (21 * x).std())
+
+
+def test_a_first_carry_is_not_rounded_to_the_type_of_the_next():
+    def function(x):
+        return scan(lambda c, row: ((row > 0, c[1] + row * c[0]), None), (0.5, 0.0), x)[0][1]
+
+    assert gs.func.grad(gs.compile(function))(np.ones(3)).tolist() == [0.5, 1, 1]
 
 
 def test_a_loop_with_a_counter_stays_a_loop():

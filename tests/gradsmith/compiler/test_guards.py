@@ -11,7 +11,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import sparse, stats
 
 import gradsmith as gs
 from gradsmith import nn
@@ -115,9 +115,61 @@ def test_noise_from_any_generator_is_fresh_on_each_call(which):
         assert len({compiled(np.zeros(1))[0] for _ in range(3)}) == 3
 
 
-def test_a_generator_with_a_seed_is_a_constant():
-    compiled = strict(lambda x, seed: x + np.random.default_rng(seed).normal())
-    assert compiled(np.zeros(1), 3) == np.random.default_rng(3).normal()
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda seed: np.random.default_rng(seed).normal(),
+        lambda seed: np.random.RandomState(seed).randn(),
+        lambda seed: stats.qmc.Halton(1, seed=seed).random(1)[0, 0],
+    ],
+)
+def test_a_generator_with_a_seed_is_a_constant(noise):
+    assert strict(lambda x, seed: x + noise(seed))(np.zeros(1), 3) == noise(3)
+
+
+def test_an_array_that_meets_a_tensor_gives_a_tensor():
+    def function(data, x):
+        mixed = data * x, np.multiply(data, x), np.concatenate([data, x]), np.where(data > 0, x, 0)
+        return [tensor.std() for tensor in mixed]
+
+    arguments = np.arange(3.0), leaf(1, 2, 4)
+    assert [t.item() for t in strict(function)(*arguments)] == pytest.approx(
+        [t.item() for t in function(*arguments)]
+    )
+    value, _ = gs.func.value_and_grad(lambda data: (data * arguments[1]).std())(arguments[0])
+    assert value.item() == pytest.approx(np.std([0, 2, 8], ddof=1))
+
+
+def test_archives_and_sparse_matrices_may_be_captured(tmp_path):
+    np.savez(tmp_path / "data.npz", k=2.0)
+    matrix = sparse.dok_array(np.eye(2))
+    with np.load(tmp_path / "data.npz") as archive:
+        compiled = gs.compile(lambda x: x * archive["k"] * matrix[0, 0])
+        with warnings.catch_warnings(action="ignore"):
+            assert compiled(np.ones(1)) == 2
+            matrix[0, 0] = 3
+            assert compiled(np.ones(1)) == 6
+
+
+def test_a_key_is_not_taken_for_an_attribute():
+    state, traces = types.SimpleNamespace(loss=0, scale=2), []
+    compiled = strict(lambda x: traces.append(1) or {"loss": x * state.scale})
+    for step in range(3):
+        state.loss = step
+        assert compiled(gs.ones(()))["loss"].item() == 2
+    assert len(traces) == 1
+
+
+def test_a_compiled_module_runs_the_modules_own_hooks_and_forward():
+    model = nn.Identity()
+    gains = {model: 3}
+    model.register_forward_hook(lambda module, inputs, output: output * gains.get(module, 1))
+    compiled = strict(model).eval()
+    assert compiled(leaf(1)).grad_fn.name() == "CompiledBackward" and not model.training
+    compiled.forward = lambda x, inner=compiled.forward: inner(x) + 1
+    twin = copy.copy(compiled)
+    twin.forward = abs
+    assert (compiled(leaf(1)).item(), model(leaf(1)).item(), twin(leaf(-1)).item()) == (6, 6, 1)
 
 
 def test_a_parameter_that_is_frozen_for_the_call_gets_no_gradient():
@@ -225,6 +277,7 @@ def test_a_compiled_method_is_bound():
     class Scaler:
         factor = 3
 
+        @gs.compile
         @gs.compile
         def scaled(self, x):
             return x * self.factor

@@ -1,0 +1,51 @@
+"""A Python number in the carry of a traced loop."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import ndarray, wrap
+from runtime.tensor import Tensor
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift".split()
+_LOGIC = "and or xor".split()
+_COMPARISONS = "eq ne lt le gt ge".split()
+
+
+class Number(ndarray):
+    """A NumPy scalar, except that among Python's numbers a bool counts, as in `True + True`."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self._scalar = tensor, True
+
+
+def _operand(value: Any, counts: bool) -> Any:
+    if type(value) is Number:
+        value = wrap(value._tensor, True)
+        return value.astype(np.int64) if counts and value.dtype.kind == "b" else value
+    return int(value) if counts and type(value) is bool else value
+
+
+def _method(name: str, counts: bool, reflected: bool = False) -> Any:
+    function = getattr(operator, f"__{name}__")
+
+    def method(*operands: Any) -> Any:
+        is_python = all(type(value) in (Number, bool, int, float, complex) for value in operands)
+        given = [_operand(value, counts and is_python) for value in operands]
+        result = function(*given[:: -1 if reflected else 1])
+        return Number(result._tensor) if is_python else result
+
+    return method
+
+
+for _name in (*_ARITHMETIC, *_LOGIC):
+    for _prefix in ("", "r", "i"):
+        _new = _method(_name, _name in _ARITHMETIC, _prefix == "r")
+        setattr(Number, f"__{_prefix}{_name}__", _new)
+for _name in (*_COMPARISONS, "neg", "pos", "abs", "invert"):
+    setattr(Number, f"__{_name}__", _method(_name, _name not in _COMPARISONS))

@@ -852,6 +852,14 @@ decompositions:
     forward: kernels.spectra.check_indifference(self, cotangent, what)
     output_differentiability: [false]
 
+  # The vectors that a loss depends on. A cotangent that is there and yet all zeros has cancelled, as
+  # it does for a function of a matrix at a multiple of the identity, so then it depends on them all.
+  - name: _used_columns(Tensor self) -> Tensor
+    composite: |
+      used = (self != 0).any(-2)
+      return used | ~used.any()
+    output_differentiability: [false]
+
   - name: _phase_checked(Tensor self, Tensor cotangent) -> Tensor
     composite: |
       if not self.is_complex():
@@ -873,7 +881,7 @@ decompositions:
           return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
       turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
       turns = _phase_checked(turns, grads[1])
-      gaps = _gaps(eigenvalues, tied, (grads[1] != 0).any(-2), weights)
+      gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
       inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
       return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
     result: |
@@ -916,7 +924,7 @@ decompositions:
       turns = _phase_checked(turns, grads[1])
       stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
       turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-      gaps = _gaps(eigenvalues.conj(), tied, (grads[1] != 0).any(-2), weights)
+      gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
       return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
     result: |
       left = _inverse_or_nan(eigenvectors)
@@ -963,7 +971,7 @@ decompositions:
       used_u, used_v = (for_u != 0).any(-2), (for_v != 0).any(-2)
       left, right = matmul(U.mH, for_u), matmul(Vh, for_v)
       together, against = _phase_checked(left + right, cat([for_u, for_v], -2)), left - right
-      inner = (together - together.mH) / _gaps(S, tied, used_u | used_v, weights)
+      inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
       inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
       inner = matmul(U, inner * 0.5 + diag_embed(weights))
       if U.shape[-2] > S.shape[-1]:
@@ -3209,6 +3217,8 @@ rectifier:
   - name: _relu_backward(Tensor grad_output, Tensor output) -> Tensor
     forward: kernels.activations.relu_backward(grad_output, output)
     composite: where(output == 0, 0, grad_output)
+    grad_output: _relu_backward(grad, output)
+    output: zeros_like(grad)  # So that a second derivative by the input is zero, and not absent.
     kind: pointwise
 
 reduction:
@@ -4990,8 +5000,17 @@ nn_activations:
   - name: _leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor
     forward: kernels.activations.leaky_scale(grad_output, self, negative_slope)
     composite: where(self > 0, grad_output, grad_output * negative_slope)
+    grad_output: _leaky_relu_backward(grad, self, negative_slope)
+    self: zeros_like(grad)
     kind: pointwise
     samples: ["rand(2, 3), randn(2, 3), 0.2"]
+
+  - name: _hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor
+    forward: kernels.selection.where((self <= min_val) | (self >= max_val), 0, grad_output)
+    grad_output: _hardtanh_backward(grad, self, min_val, max_val)
+    self: zeros_like(grad)
+    kind: pointwise
+    samples: ["rand(2, 3), randn(2, 3), -0.5, 0.5"]
 
   - name: _prelu(Tensor self, Tensor weight) -> Tensor
     forward: np.where(self > 0, self, self * weight)
@@ -5003,7 +5022,7 @@ nn_activations:
   - name: hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
     doc: x clamped to an interval. The slope on its bounds is 0.
     forward: np.clip(self, min_val, max_val)
-    self: where((self <= min_val) | (self >= max_val), 0, grad)
+    self: _hardtanh_backward(grad, self, min_val, max_val)
     kind: pointwise
     variants: [inplace]
     samples: ["randn(2, 3)"]

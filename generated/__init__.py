@@ -149,6 +149,7 @@ if TYPE_CHECKING:
     from .decompositions import _stein as _stein
     from .decompositions import _svd as _svd
     from .decompositions import _tied_pairs as _tied_pairs
+    from .decompositions import _used_columns as _used_columns
     from .decompositions import _value_sums as _value_sums
     from .decompositions import linalg_eig as linalg_eig
     from .decompositions import linalg_eigh as linalg_eigh
@@ -383,6 +384,7 @@ if TYPE_CHECKING:
     from .nn_activations import _gelu_backward as _gelu_backward
     from .nn_activations import _gelu_tanh as _gelu_tanh
     from .nn_activations import _gelu_tanh_backward as _gelu_tanh_backward
+    from .nn_activations import _hardtanh_backward as _hardtanh_backward
     from .nn_activations import _leaky_relu_backward as _leaky_relu_backward
     from .nn_activations import _prelu as _prelu
     from .nn_activations import _silu_backward as _silu_backward
@@ -1466,6 +1468,7 @@ __pack__ = __Pack__(
         "_groups": "searching._groups",
         "_gru": "nn_recurrent._gru",
         "_gru_sweep": "nn_recurrent._gru_sweep",
+        "_hardtanh_backward": "nn_activations._hardtanh_backward",
         "_huber": "nn_losses._huber",
         "_igamma_derivative": "special._igamma_derivative",
         "_im2col": "nn_convolution._im2col",
@@ -1593,6 +1596,7 @@ __pack__ = __Pack__(
         "_uniform": "sampling._uniform",
         "_unit": "arithmetic._unit",
         "_unravel": "numpy_positions._unravel",
+        "_used_columns": "decompositions._used_columns",
         "_value_sums": "decompositions._value_sums",
         "_variance": "moments._variance",
         "_weights_check": "series._weights_check",

@@ -107,6 +107,7 @@ SOURCES = {
     '_groups': (('self', 'consecutive'), 'return kernels.searching.groups(self, consecutive)', ('from runtime import kernels',)),
     '_gru': (('gates', 'hidden', 'weight', 'bias'), 'return kernels.recurrent.gru(gates, hidden, weight, bias)', ('from runtime import kernels',)),
     '_gru_sweep': (('grad_hiddens', 'slopes', 'keep', 'weight'), 'return kernels.recurrent.gru_sweep(grad_hiddens, slopes, keep, weight)', ('from runtime import kernels',)),
+    '_hardtanh_backward': (('grad_output', 'self', 'min_val', 'max_val'), 'return kernels.selection.where((self <= min_val) | (self >= max_val), 0, grad_output)', ('from runtime import kernels',)),
     '_huber': (('self', 'delta'), 'slope = np.clip(self, -delta, delta)\nreturn slope * (self - 0.5 * slope)', ('import numpy as np',)),
     '_igamma_derivative': (('self', 'other', 'order'), 'return kernels.gamma.lower_derivative(self, other, order)', ('from runtime import kernels',)),
     '_im2col': (('self', 'kernel_size', 'stride', 'padding', 'dilation'), 'return kernels.convolution.unfold(self, kernel_size, stride, padding, dilation)', ('from runtime import kernels',)),

@@ -209,6 +209,32 @@ _INDIFFERENT = rt.Operator(
 )
 
 
+def _used_columns_composite(self: Any) -> Any:
+    # composite:
+    #     used = (self != 0).any(-2)
+    #     return used | ~used.any()
+    used = ops.any(self != 0, -2)
+    return used | ~ops.any(used)
+
+
+def _used_columns(input: Tensor) -> Tensor:
+    """_used_columns(Tensor self) -> Tensor"""
+    if not (isinstance(input, Tensor)):
+        return _USED_COLUMNS.dispatch(input)
+    try:
+        return _used_columns_composite(input)
+    except Exception as error:
+        raise _USED_COLUMNS.failure(error, input) from None
+
+
+_USED_COLUMNS = rt.Operator(
+    "_used_columns(Tensor self) -> Tensor",
+    _used_columns,
+    {"self": "Tensor"},
+    composite=_used_columns_composite,
+)
+
+
 def _phase_checked_composite(self: Any, cotangent: Any) -> Any:
     # composite:
     #     if not self.is_complex():
@@ -260,7 +286,7 @@ class LinalgEighBackward0(rt.Node):
             return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
         turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
         turns = _phase_checked(turns, grads[1])
-        gaps = _gaps(eigenvalues, tied, (grads[1] != 0).any(-2), weights)
+        gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
         inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
         return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
     """
@@ -283,7 +309,7 @@ class LinalgEighBackward0(rt.Node):
         #         return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
         #     turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
         #     turns = _phase_checked(turns, grads[1])
-        #     gaps = _gaps(eigenvalues, tied, (grads[1] != 0).any(-2), weights)
+        #     gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
         #     inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
         #     return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
         tied = kernels.spectra.ties(eigenvalues)
@@ -307,10 +333,7 @@ class LinalgEighBackward0(rt.Node):
             eigenvalues[..., None, :]
             - eigenvalues[..., :, None]
             + kernels.spectra.gap_marks(
-                tied,
-                kernels.reduction.truth(np.logical_or, grads.filled(1) != 0, (-2,), False),
-                weights,
-                eigenvalues.dtype,
+                tied, _used_columns_on_arrays(grads.filled(1)), weights, eigenvalues.dtype
             )
         )
         inner = (turns - turns.mT.conj()) * 0.5 / gaps + kernels.rearranging.on_diagonal(
@@ -332,7 +355,7 @@ class LinalgEighBackward0(rt.Node):
         #         return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
         #     turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
         #     turns = _phase_checked(turns, grads[1])
-        #     gaps = _gaps(eigenvalues, tied, (grads[1] != 0).any(-2), weights)
+        #     gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
         #     inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
         #     return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
         tied = ops._tied_pairs(eigenvalues)
@@ -355,7 +378,7 @@ class LinalgEighBackward0(rt.Node):
             ops.conj(ops.mT(eigenvectors)), ops._frozen(grads.filled(1), repeated[..., None, :])
         )
         turns = ops._phase_checked(turns, grads.filled(1))
-        gaps = ops._gaps(eigenvalues, tied, ops.any(grads.filled(1) != 0, -2), weights)
+        gaps = ops._gaps(eigenvalues, tied, ops._used_columns(grads.filled(1)), weights)
         inner = (turns - ops.conj(ops.mT(turns))) * 0.5 / gaps + ops.diag_embed(weights)
         return (ops.matmul(eigenvectors, ops.matmul(inner, ops.conj(ops.mT(eigenvectors)))),)
 
@@ -518,7 +541,7 @@ class LinalgEigBackward0(rt.Node):
         turns = _phase_checked(turns, grads[1])
         stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
         turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-        gaps = _gaps(eigenvalues.conj(), tied, (grads[1] != 0).any(-2), weights)
+        gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
         return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
     """
 
@@ -543,7 +566,7 @@ class LinalgEigBackward0(rt.Node):
         #     turns = _phase_checked(turns, grads[1])
         #     stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
         #     turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-        #     gaps = _gaps(eigenvalues.conj(), tied, (grads[1] != 0).any(-2), weights)
+        #     gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
         #     return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
         left = kernels.matrices.inverse_or_nan(eigenvectors)
         tied, defective = kernels.spectra.eigenvalue_ties(self, eigenvalues, left)
@@ -571,10 +594,7 @@ class LinalgEigBackward0(rt.Node):
             eigenvalues[..., None, :]
             - eigenvalues[..., :, None]
             + kernels.spectra.gap_marks(
-                tied,
-                kernels.reduction.truth(np.logical_or, grads.filled(1) != 0, (-2,), False),
-                weights,
-                eigenvalues.dtype,
+                tied, _used_columns_on_arrays(grads.filled(1)), weights, eigenvalues.dtype
             )
         )
         return (
@@ -609,7 +629,7 @@ class LinalgEigBackward0(rt.Node):
         #     turns = _phase_checked(turns, grads[1])
         #     stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
         #     turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-        #     gaps = _gaps(eigenvalues.conj(), tied, (grads[1] != 0).any(-2), weights)
+        #     gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
         #     return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
         left = ops._inverse_or_nan(eigenvectors)
         tied, defective = ops._eigenvalue_ties(self, eigenvalues, left)
@@ -637,7 +657,7 @@ class LinalgEigBackward0(rt.Node):
         turns = ops._phase_checked(turns, grads.filled(1))
         stretches = ops.real(ops.diagonal(turns, 0, -2, -1))[..., None, :]
         turns = turns - ops.matmul(ops.conj(ops.mT(eigenvectors)), eigenvectors) * stretches
-        gaps = ops._gaps(ops.conj(eigenvalues), tied, ops.any(grads.filled(1) != 0, -2), weights)
+        gaps = ops._gaps(ops.conj(eigenvalues), tied, ops._used_columns(grads.filled(1)), weights)
         return (
             ops.matmul(
                 ops.conj(ops.mT(left)),
@@ -798,7 +818,7 @@ class SvdBackward0(rt.Node):
         used_u, used_v = ((for_u != 0).any(-2), (for_v != 0).any(-2))
         left, right = (matmul(U.mH, for_u), matmul(Vh, for_v))
         together, against = (_phase_checked(left + right, cat([for_u, for_v], -2)), left - right)
-        inner = (together - together.mH) / _gaps(S, tied, used_u | used_v, weights)
+        inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
         inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
         inner = matmul(U, inner * 0.5 + diag_embed(weights))
         if U.shape[-2] > S.shape[-1]:
@@ -833,7 +853,7 @@ class SvdBackward0(rt.Node):
         #     used_u, used_v = ((for_u != 0).any(-2), (for_v != 0).any(-2))
         #     left, right = (matmul(U.mH, for_u), matmul(Vh, for_v))
         #     together, against = (_phase_checked(left + right, cat([for_u, for_v], -2)), left - right)
-        #     inner = (together - together.mH) / _gaps(S, tied, used_u | used_v, weights)
+        #     inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
         #     inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
         #     inner = matmul(U, inner * 0.5 + diag_embed(weights))
         #     if U.shape[-2] > S.shape[-1]:
@@ -868,7 +888,12 @@ class SvdBackward0(rt.Node):
         inner = (together - together.mT.conj()) / (
             S[..., None, :]
             - S[..., :, None]
-            + kernels.spectra.gap_marks(tied, used_u | used_v, weights, S.dtype)
+            + kernels.spectra.gap_marks(
+                tied,
+                _used_columns_on_arrays(kernels.shapes.cat([for_u, for_v], -2)),
+                weights,
+                S.dtype,
+            )
         )
         inner = inner + (against - against.mT.conj()) / _value_sums_on_arrays(
             S, zero, used_u & used_v, U_dtype.kind == "c"
@@ -923,7 +948,7 @@ class SvdBackward0(rt.Node):
         #     used_u, used_v = ((for_u != 0).any(-2), (for_v != 0).any(-2))
         #     left, right = (matmul(U.mH, for_u), matmul(Vh, for_v))
         #     together, against = (_phase_checked(left + right, cat([for_u, for_v], -2)), left - right)
-        #     inner = (together - together.mH) / _gaps(S, tied, used_u | used_v, weights)
+        #     inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
         #     inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
         #     inner = matmul(U, inner * 0.5 + diag_embed(weights))
         #     if U.shape[-2] > S.shape[-1]:
@@ -955,7 +980,7 @@ class SvdBackward0(rt.Node):
             left - right,
         )
         inner = (together - ops.conj(ops.mT(together))) / ops._gaps(
-            S, tied, used_u | used_v, weights
+            S, tied, ops._used_columns(ops.cat([for_u, for_v], -2)), weights
         )
         inner = inner + (against - ops.conj(ops.mT(against))) / ops._value_sums(
             S, zero, used_u & used_v, U_dtype.kind == "c"
@@ -2189,6 +2214,11 @@ def _phase_checked_on_arrays(self: Any, cotangent: Any) -> Any:
     )
 
 
+def _used_columns_on_arrays(self: Any) -> Any:
+    used = kernels.reduction.truth(np.logical_or, self != 0, (-2,), False)
+    return used | ~kernels.reduction.truth(np.logical_or, used, None, False)
+
+
 def _value_sums_on_arrays(self: Any, zero: Any, used: Any, phases: Any) -> Any:
     sums: Any
     sums = self[..., None, :] + self[..., :, None]
@@ -2206,6 +2236,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_gaps": [_GAPS],
     "_frozen": [_FROZEN],
     "_indifferent": [_INDIFFERENT],
+    "_used_columns": [_USED_COLUMNS],
     "_phase_checked": [_PHASE_CHECKED],
     "linalg_eigh": [LINALG_EIGH],
     "linalg_eigvalsh": [LINALG_EIGVALSH],

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runtime import kernels
+from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
@@ -108,6 +108,50 @@ def _leaky_relu_backward_composite(grad_output: Any, self: Any, negative_slope: 
     return ops.where(self > 0, grad_output, grad_output * negative_slope)
 
 
+class LeakyReluBackwardBackward0(rt.Node):
+    """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor
+
+    grad_output: _leaky_relu_backward(grad, self, negative_slope)
+    self: zeros_like(grad)
+    """
+
+    __slots__ = ()
+    inputs = ("grad_output", "self")
+    saves = {"self": ("grad_output",)}
+    notes = ("negative_slope",)
+    pointwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        (negative_slope,) = options
+        grad_grad_output: Any = None
+        grad_self: Any = None
+        if wanted[0]:
+            # grad_output: _leaky_relu_backward(grad, self, negative_slope)
+            grad_grad_output = kernels.activations.leaky_scale(grad, self, negative_slope)
+        if wanted[1]:
+            # self: zeros_like(grad)
+            grad_self = _full_forward(grad.shape, 0, grad.dtype)
+        return grad_grad_output, grad_self
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        (negative_slope,) = options
+        grad_grad_output: Any = None
+        grad_self: Any = None
+        if wanted[0]:
+            # grad_output: _leaky_relu_backward(grad, self, negative_slope)
+            grad_grad_output = ops._leaky_relu_backward(grad, self, negative_slope)
+        if wanted[1]:
+            # self: zeros_like(grad)
+            grad_self = ops.zeros_like(grad)
+        return grad_grad_output, grad_self
+
+
 def _leaky_relu_backward(grad_output: Tensor, input: rt.Operand, negative_slope: float) -> Tensor:
     """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor"""
     try:
@@ -115,10 +159,10 @@ def _leaky_relu_backward(grad_output: Tensor, input: rt.Operand, negative_slope:
         self_array = input._array
         record = rt.mode.record
         plain = (
-            self_array.dtype == grad_output_array.dtype
+            grad_output_array.dtype in rt.NOT_COMPLEX
+            and self_array.dtype == grad_output_array.dtype
             and type(negative_slope) is float
             and grad_output_array.size + self_array.size < rt.LARGE
-            and not (record and (grad_output._edge or input._edge))
         )
     except (AttributeError, TypeError):
         plain = False
@@ -130,6 +174,11 @@ def _leaky_relu_backward(grad_output: Tensor, input: rt.Operand, negative_slope:
         )
     except Exception as error:
         raise _LEAKY_RELU_BACKWARD.failure(error, grad_output, input, negative_slope) from None
+    if record and (grad_output._edge or input._edge):
+        edges = (grad_output._edge, input._edge)
+        saved = (self_array if grad_output._edge else None,)
+        options = (negative_slope,)
+        return record(LeakyReluBackwardBackward0, result, edges, saved, options)
     return rt.wrap(result)
 
 
@@ -139,8 +188,104 @@ _LEAKY_RELU_BACKWARD = rt.Operator(
     {"grad_output": "Tensor", "self": "Tensor", "negative_slope": "float"},
     forward=_leaky_relu_backward_forward,
     composite=_leaky_relu_backward_composite,
+    backward=LeakyReluBackwardBackward0,
     kind=("pointwise",),
     promote=("common", ("grad_output", "self")),
+)
+
+
+@rt.blockwise
+def _hardtanh_backward_forward(grad_output: Any, self: Any, min_val: Any, max_val: Any) -> Any:
+    return kernels.selection.where((self <= min_val) | (self >= max_val), 0, grad_output)
+
+
+class HardtanhBackwardBackward0(rt.Node):
+    """_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor
+
+    grad_output: _hardtanh_backward(grad, self, min_val, max_val)
+    self: zeros_like(grad)
+    """
+
+    __slots__ = ()
+    inputs = ("grad_output", "self")
+    saves = {"self": ("grad_output",), "min_val": ("grad_output",), "max_val": ("grad_output",)}
+    pointwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, min_val, max_val = saved
+        grad_grad_output: Any = None
+        grad_self: Any = None
+        if wanted[0]:
+            # grad_output: _hardtanh_backward(grad, self, min_val, max_val)
+            grad_grad_output = kernels.selection.where(
+                (self <= min_val) | (self >= max_val), 0, grad
+            )
+        if wanted[1]:
+            # self: zeros_like(grad)
+            grad_self = _full_forward(grad.shape, 0, grad.dtype)
+        return grad_grad_output, grad_self
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, min_val, max_val = saved
+        grad_grad_output: Any = None
+        grad_self: Any = None
+        if wanted[0]:
+            # grad_output: _hardtanh_backward(grad, self, min_val, max_val)
+            grad_grad_output = ops._hardtanh_backward(grad, self, min_val, max_val)
+        if wanted[1]:
+            # self: zeros_like(grad)
+            grad_self = ops.zeros_like(grad)
+        return grad_grad_output, grad_self
+
+
+def _hardtanh_backward(
+    grad_output: Tensor, input: rt.Operand, min_val: rt.Scalar, max_val: rt.Scalar
+) -> Tensor:
+    """_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"""
+    try:
+        grad_output_array = grad_output._array
+        self_array = input._array
+        record = rt.mode.record
+        plain = (
+            grad_output_array.dtype in rt.REAL
+            and self_array.dtype == grad_output_array.dtype
+            and type(min_val) in rt.REAL_NUMBERS
+            and type(max_val) in rt.REAL_NUMBERS
+            and grad_output_array.size + self_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _HARDTANH_BACKWARD.dispatch(grad_output, input, min_val, max_val)
+    try:
+        result = rt.fresh(
+            _hardtanh_backward_forward(grad_output_array, self_array, min_val, max_val)
+        )
+    except Exception as error:
+        raise _HARDTANH_BACKWARD.failure(error, grad_output, input, min_val, max_val) from None
+    if record and (grad_output._edge or input._edge):
+        edges = (grad_output._edge, input._edge)
+        saved = (
+            self_array if grad_output._edge else None,
+            min_val if grad_output._edge else None,
+            max_val if grad_output._edge else None,
+        )
+        return record(HardtanhBackwardBackward0, result, edges, saved)
+    return rt.wrap(result)
+
+
+_HARDTANH_BACKWARD = rt.Operator(
+    "_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor",
+    _hardtanh_backward,
+    {"grad_output": "Tensor", "self": "Tensor", "min_val": "Scalar", "max_val": "Scalar"},
+    forward=_hardtanh_backward_forward,
+    backward=HardtanhBackwardBackward0,
+    kind=("pointwise",),
+    promote=("common", ("grad_output", "self", "min_val", "max_val")),
 )
 
 
@@ -238,7 +383,7 @@ def _hardtanh_forward(self: Any, min_val: Any, max_val: Any) -> Any:
 class HardtanhBackward0(rt.Node):
     """hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
 
-    self: where((self <= min_val) | (self >= max_val), 0, grad)
+    self: _hardtanh_backward(grad, self, min_val, max_val)
     """
 
     __slots__ = ()
@@ -252,14 +397,14 @@ class HardtanhBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
-        # self: where((self <= min_val) | (self >= max_val), 0, grad)
-        return (arrays.where((self <= min_val) | (self >= max_val), 0, grad),)
+        # self: _hardtanh_backward(grad, self, min_val, max_val)
+        return (kernels.selection.where((self <= min_val) | (self >= max_val), 0, grad),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
-        # self: where((self <= min_val) | (self >= max_val), 0, grad)
-        return (ops.where((self <= min_val) | (self >= max_val), 0, grad),)
+        # self: _hardtanh_backward(grad, self, min_val, max_val)
+        return (ops._hardtanh_backward(grad, self, min_val, max_val),)
 
 
 def hardtanh(input: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
@@ -1184,9 +1329,16 @@ def _dropout_(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
     return rt.in_place(_DROPOUT.function, input, kept, scale)
 
 
+def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
+    return kernels.factories.full(
+        size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype
+    )
+
+
 OPERATORS: dict[str, list[rt.Operator]] = {
     "leaky_relu": [LEAKY_RELU],
     "_leaky_relu_backward": [_LEAKY_RELU_BACKWARD],
+    "_hardtanh_backward": [_HARDTANH_BACKWARD],
     "_prelu": [_PRELU],
     "hardtanh": [HARDTANH],
     "hardsigmoid": [HARDSIGMOID],

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from runtime import kernels
+from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
@@ -96,6 +96,47 @@ def _relu_backward_composite(grad_output: Any, output: Any) -> Any:
     return ops.where(output == 0, 0, grad_output)
 
 
+class ReluBackwardBackward0(rt.Node):
+    """_relu_backward(Tensor grad_output, Tensor output) -> Tensor
+
+    grad_output: _relu_backward(grad, output)
+    output: zeros_like(grad)
+    """
+
+    __slots__ = ()
+    inputs = ("grad_output", "output")
+    saves = {"output": ("grad_output",)}
+    pointwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (output,) = saved
+        grad_grad_output: Any = None
+        grad_output_: Any = None
+        if wanted[0]:
+            # grad_output: _relu_backward(grad, output)
+            grad_grad_output = kernels.activations.relu_backward(grad, output)
+        if wanted[1]:
+            # output: zeros_like(grad)
+            grad_output_ = _full_forward(grad.shape, 0, grad.dtype)
+        return grad_grad_output, grad_output_
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (output,) = saved
+        grad_grad_output: Any = None
+        grad_output_: Any = None
+        if wanted[0]:
+            # grad_output: _relu_backward(grad, output)
+            grad_grad_output = ops._relu_backward(grad, output)
+        if wanted[1]:
+            # output: zeros_like(grad)
+            grad_output_ = ops.zeros_like(grad)
+        return grad_grad_output, grad_output_
+
+
 def _relu_backward(grad_output: Tensor, output: rt.Operand) -> Tensor:
     """_relu_backward(Tensor grad_output, Tensor output) -> Tensor"""
     try:
@@ -103,9 +144,9 @@ def _relu_backward(grad_output: Tensor, output: rt.Operand) -> Tensor:
         output_array = output._array
         record = rt.mode.record
         plain = (
-            output_array.dtype == grad_output_array.dtype
+            grad_output_array.dtype in rt.NOT_COMPLEX
+            and output_array.dtype == grad_output_array.dtype
             and grad_output_array.size + output_array.size < rt.LARGE
-            and not (record and (grad_output._edge or output._edge))
         )
     except (AttributeError, TypeError):
         plain = False
@@ -115,6 +156,10 @@ def _relu_backward(grad_output: Tensor, output: rt.Operand) -> Tensor:
         result = rt.fresh(_relu_backward_forward(grad_output_array, output_array))
     except Exception as error:
         raise _RELU_BACKWARD.failure(error, grad_output, output) from None
+    if record and (grad_output._edge or output._edge):
+        edges = (grad_output._edge, output._edge)
+        saved = (output_array if grad_output._edge else None,)
+        return record(ReluBackwardBackward0, result, edges, saved)
     return rt.wrap(result)
 
 
@@ -124,9 +169,16 @@ _RELU_BACKWARD = rt.Operator(
     {"grad_output": "Tensor", "output": "Tensor"},
     forward=_relu_backward_forward,
     composite=_relu_backward_composite,
+    backward=ReluBackwardBackward0,
     kind=("pointwise",),
     promote=("common", ("grad_output", "output")),
 )
+
+
+def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
+    return kernels.factories.full(
+        size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype
+    )
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {

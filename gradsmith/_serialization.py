@@ -239,7 +239,9 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None)
 
     A file holds only data, so both values of `weights_only` are met.
     """
-    check_device(map_location)
+    if not callable(map_location):  # There is one device, whatever a function would answer.
+        for device in map_location.values() if isinstance(map_location, dict) else [map_location]:
+            check_device(device)
     is_path = isinstance(f, str | os.PathLike)
     data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
     try:

@@ -13,6 +13,7 @@ from gradsmith._compiler import ir, passes, pooling
 from gradsmith._compiler.capture import Capture, Leaf, for_numpy
 from gradsmith._compiler.derivation import derived, gradients, undrawn
 from gradsmith._compiler.guards import guard_of
+from gradsmith._compiler.isolation import isolated
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.primitives import DETACH, SizeChanged
 from gradsmith._compiler.replay import drawn_values, replay
@@ -80,8 +81,8 @@ class Variant:
             )
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
-        program = pooling.rectified_late(passes.simplified_program(program))
-        self.executable = trace.backend(program, trace.steady)
+        simpler = pooling.rectified_late(passes.simplified_program(program))
+        self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
         self.trace, self.seeded = trace, seeded
@@ -110,7 +111,8 @@ class Trace:
         self.captured_arrays: Any = guard_of(found.around, arrays) if arrays else list
         self.wanted = [tensor._edge is not None for tensor in inputs]
         leaves = [at for at, tensor in enumerate(inputs) if tensor._edge and not tensor._edge.edges]
-        self.steady = {*leaves, *borrowed, *self.written}
+        self.private = {*borrowed, *self.written}  # A call copies these anyway.
+        self.steady = {*leaves, *self.private}
         self.outputs = len(self.graph.outputs)
         self.drawn = drawn_values(self.graph)
         self.kept = self.outputs + len(self.drawn)

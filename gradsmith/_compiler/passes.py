@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import identities, ir, primitives
+from gradsmith._compiler import identities, ir
 from runtime import dispatch
 
 _FEW = 4096  # Elements.
@@ -77,13 +77,12 @@ def hoisted(graph: ir.Graph, may_move: Callable[[ir.Node], bool] = bool) -> ir.G
 class _Rewriter:
     """Folds constants, applies identities and merges equal calls, all in one walk."""
 
-    def __init__(self, protected: tuple[ir.Value, ...] = (), fold_arrays: bool = True) -> None:
+    def __init__(self, fold_arrays: bool = True) -> None:
         self.fold_arrays = fold_arrays
         self.replaced: dict[ir.Value, ir.Value] = {}
         self.makers: dict[ir.Value, ir.Call] = {}
         self.calls: dict[Any, ir.Node] = {}
         self.scalars: dict[Any, ir.Value] = {}
-        self.protected = set(protected)  # Memory that the caller may write to afterwards.
 
     def rewritten(self, graph: ir.Graph) -> ir.Graph:
         nodes: list[ir.Node] = []
@@ -97,7 +96,7 @@ class _Rewriter:
         return ir.Graph(graph.inputs, tuple(nodes), outputs)
 
     def _loop(self, node: ir.Scan) -> ir.Scan:
-        inner, split = _Rewriter((), self.fold_arrays), node.carries + node.sequences
+        inner, split = _Rewriter(self.fold_arrays), node.carries + node.sequences
         first: dict[ir.Value, ir.Value] = {}
         for value, given in zip(node.body.inputs[split:], node.arguments[split:], strict=True):
             same = given if given.constant is not None else first.setdefault(given, value)
@@ -113,15 +112,9 @@ class _Rewriter:
         return dataclasses.replace(node, body=body)
 
     def _add(self, node: ir.Call, nodes: list[ir.Node]) -> None:
-        operands, name = node.operands, primitives.label(node.operator)
-        if operands and operands[0] in self.protected:
-            if "view" in node.operator.kind or node.operator is primitives.DETACH:
-                self.protected.update(node.outputs)
-            elif name == "clone" and operands[0].shape:
-                return nodes.append(node)
         if node.is_random:
             return nodes.append(node)
-        if all([value.constant is not None for value in operands]) and self._folded(node):
+        if all([value.constant is not None for value in node.operands]) and self._folded(node):
             return
         simpler = identities.simpler(node, self.makers)
         if isinstance(simpler, ir.Value):
@@ -170,31 +163,16 @@ def simplified(graph: ir.Graph, fold_arrays: bool = True) -> ir.Graph:
 
     Without `fold_arrays` the user's data stays as it was given, and only scalars are folded.
     """
-    return without_dead_code(hoisted(_Rewriter((), fold_arrays).rewritten(graph)))
+    return without_dead_code(hoisted(_Rewriter(fold_arrays).rewritten(graph)))
 
 
 def simplified_program(program: ir.Program) -> ir.Program:
     """The same for both graphs together, so that the backward reuses what the forward has."""
     if program.backward is None:
         return ir.Program(simplified(program.forward), None)
-    rewriter = _Rewriter(program.forward.inputs)
+    rewriter = _Rewriter()
     forward = hoisted(rewriter.rewritten(program.forward))
     backward = without_dead_code(hoisted(rewriter.rewritten(program.backward)))
-    saved = ir.free_values(backward)
-    forward = _writable(forward, program, set(saved))
-    needed = (*forward.outputs, *saved)
+    needed = (*forward.outputs, *ir.free_values(backward))
     nodes = without_dead_code(ir.Graph(forward.inputs, forward.nodes, needed)).nodes
     return ir.Program(ir.Graph(forward.inputs, nodes, forward.outputs), backward)
-
-
-def _writable(forward: ir.Graph, before: ir.Program, saved: set[ir.Value]) -> ir.Graph:
-    """The caller may write to an output that the backward did not read until calls were merged."""
-    nodes, outputs = list(forward.nodes), list(forward.outputs)
-    merged = [at for at, value in enumerate(outputs) if value in saved and value.shape]
-    needed = set(ir.free_values(before.backward)) if merged and before.backward else set()
-    for at in merged:
-        if before.forward.outputs[at] not in needed:
-            copy = dataclasses.replace(outputs[at])
-            nodes.append(ir.Call(primitives.built_in("clone"), (outputs[at],), (copy,)))
-            outputs[at] = copy
-    return ir.Graph(forward.inputs, tuple(nodes), tuple(outputs))

@@ -39,11 +39,9 @@ def rectified_late(program: ir.Program) -> ir.Program:
 
 def _swapped(relu: Any, pool: Any, readers: dict[ir.Value, list[Any]]) -> dict[Any, list[Any]]:
     """What takes the place of each call, if nothing else sees the values that change."""
-    if not _is(relu, "relu"):
+    if not _is(relu, "relu") or max(pool.argument("dilation")) > 1:  # A window may miss the input.
         return {}
     (rectified,), (pooled, choice) = relu.outputs, pool.outputs
-    if readers[choice] and None in readers[pooled]:
-        return {}  # The backward would read a result that the caller is free to overwrite.
     early = ir.Value(pooled.shape, pooled.dtype)
     changes = {
         relu: [],

@@ -85,6 +85,8 @@ def loop_of(ufunc: Any, dtype: Any, casting: str, *kinds: Any) -> tuple[Any, ...
 
 def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Any:
     """The tensor that a ufunc gives, or a tuple of them."""
+    if np.matrix in map(type, inputs) and ufunc in (np.multiply, np.power):
+        raise TypeError("`*` and `**` mean something else to an np.matrix; use np.asarray(matrix)")
     values = [prepared(value) for value in inputs]
     loop = loop_of(ufunc, dtype, casting, *map(kind_of, values))
     function = operator_for(ufunc)

@@ -27,8 +27,13 @@ def _matmul(a: Any, b: Any) -> Any:
 implements(np.linalg.matmul)(_matmul)
 
 
+def _packed(*operands: Any) -> list[Any]:
+    return [lift(value) if isinstance(value, list | tuple) else value for value in operands]
+
+
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = _packed(a, b)
     if not (np.ndim(a) and np.ndim(b)):
         return deliver(np.multiply(*_alike(a, b)), out)
     return deliver(_matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2)), out)
@@ -41,6 +46,7 @@ def vdot(a: Any, b: Any, /) -> Any:
 
 @implements(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
+    a, b = _packed(a, b)
     if np.ndim(a) and np.ndim(b) > 1:
         return tensordot(a, b, (-1, -1))
     return dot(a, b)

@@ -63,9 +63,22 @@ def values_of(tensor: Tensor, purpose: str) -> Any:
     return values.values_of(tensor, purpose)
 
 
+def _is_spent(tensor: Tensor) -> bool:
+    """Whether its history leads only to transforms that have returned, as a logged loss's does."""
+    stack, seen = [tensor._edge], {None}
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            if not node.edges and getattr(node, "open", True):
+                return False
+            seen.add(node)
+            stack += node.edges
+    return tensor._box is None
+
+
 def constant_values(tensor: Tensor, purpose: str) -> Any:
     """The values, for a use that would lose a derivative if there were one."""
-    if is_differentiable(tensor):
+    if is_differentiable(tensor) and (mode.transforms or not _is_spent(tensor)):
         raise TypeError(
             f"{purpose} would cut a differentiable value from its graph.{WHAT_TO_WRITE}"
         )

@@ -113,7 +113,7 @@ def univariate(name: str, law: Law) -> Distribution:
     density = "pmf" if discrete else "pdf"
     methods: dict[str, Callable[[_Point], Any]] = {
         f"log{density}": _Point.log_density,
-        density: lambda point: np.exp(point.log_density()),
+        density: _Point.density,
         "cdf": lambda point: point.tail(law.cdf, 0.0, 1.0),
         "sf": lambda point: point.tail(law.sf, 1.0, 0.0),
         "logcdf": lambda point: point.tail(law.logcdf or _log_of(law.cdf, law.sf), -np.inf, 0.0),
@@ -147,8 +147,17 @@ class _Point:
         self.fractional = np.floor(z) < z if discrete else False
         self.z = stop_gradient(np.floor(z)) if discrete else z
 
-    def log_density(self) -> Any:
-        off = (self.z < self.low) | (self.z > self.high) | self.infinite | self.fractional
+    def density(self) -> Any:
+        """An end of the support where it vanishes counts as outside, or its slope would be NaN."""
+        if self.discrete or (np.isscalar(self.low) and self.low == -np.inf):
+            return np.exp(self.log_density())
+        at_end = (self.z == self.low) | (self.z == self.high)
+        return np.exp(self.log_density(at_end & (self.log_density() == -np.inf)))
+
+    def log_density(self, vanishes: Any = False) -> Any:
+        off = (
+            (self.z < self.low) | (self.z > self.high) | self.infinite | self.fractional | vanishes
+        )
         value = self.law.log_density(np.where(off, self.law.inside, self.z), *self.shapes)
         return np.where(off, -np.inf, value - np.log(self.scale))
 

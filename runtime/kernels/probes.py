@@ -23,6 +23,7 @@ class Planned(_Opaque):
     """A ufunc's call that has not been made."""
 
     __array_ufunc__ = None
+    __eq__ = __ne__ = _Opaque.__array__  # Python would compare the objects themselves.
 
     def __init__(self, ufunc: np.ufunc, inputs: list[Any]) -> None:
         self.ufunc, self.inputs = ufunc, inputs

@@ -1,7 +1,8 @@
 """Shares the parts of a large job among a few threads. NumPy releases the GIL while it computes.
 
 OpenBLAS's threads spin on their cores for a while after each product, and threads of our own would
-gain nothing beside them. So where OpenBLAS lends its threads, the parts run on those.
+gain nothing beside them. So where OpenBLAS lends its threads, the parts run on those, unless the
+program has other threads of its own.
 """
 
 import _thread
@@ -10,6 +11,7 @@ import ctypes
 import functools
 import importlib
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -79,7 +81,9 @@ def _share(work: Callable[[Any], Any], waiting: Any, threads: int) -> None:
             errors.append(error)
 
     start = time.monotonic()
-    (_borrowing if blas_function("gotoblas_pthread") else _starting)(drain, threads)
+    # Another Python thread could fork, or set BLAS's thread count, and either would then hang.
+    may_borrow = blas_function("gotoblas_pthread") and len(sys._current_frames()) == 1
+    (_borrowing if may_borrow else _starting)(drain, threads)
     if errors:
         raise errors.pop(0)
     # On a busy machine a thread may wait a whole time slice for a core, and the caller with it.

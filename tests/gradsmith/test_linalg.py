@@ -180,6 +180,23 @@ def test_a_matrix_function_at_a_repeated_value_is_not_plausibly_wrong(matrix):
     assert np.isnan(gradient(rebuilt, matrix)).any()
 
 
+def test_a_cotangent_that_cancels_at_a_repeated_value_gives_no_zero():
+    def by_eig(a):
+        values, vectors = linalg.eig(a)
+        return ((vectors * values.exp()) @ linalg.inv(vectors)).real[0, 1]
+
+    def by_eigh(a):
+        values, vectors = linalg.eigh(a)
+        return ((vectors * values.log()) @ vectors.T)[0, 1]
+
+    def by_svd(a):
+        u, values, vh = linalg.svd(a)
+        return ((u * values.log()) @ vh)[0, 1]
+
+    for function in (by_eig, by_eigh, by_svd):
+        assert np.isnan(gradient(function, np.diag([1.0, 1.0, 3.0]))[0, 1])
+
+
 @pytest.mark.parametrize("function", [linalg.eigvalsh, linalg.svdvals])
 def test_curvature_at_repeated_zeros_is_not_plausibly_wrong(function):
     def across(x):

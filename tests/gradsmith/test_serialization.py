@@ -181,3 +181,9 @@ def test_training_resumes_bit_for_bit(path, name, options):
         part.load_state_dict(state)
     gs.set_rng_state(checkpoint["rng"])
     assert [resumed.epoch() for _ in range(2)] == expected
+
+
+def test_any_way_to_say_cpu_is_a_map_location(tmp_path):
+    gs.save(gs.ones(1), tmp_path / "one")
+    for location in ("cpu", lambda storage, _: storage, {"cuda:0": "cpu"}):
+        assert gs.load(tmp_path / "one", map_location=location).item() == 1

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from gradsmith._compiler import expansion, numpy_backend, origins
 from gradsmith._compiler.ir import Executable, Program
+from gradsmith._compiler.isolation import isolated
 from gradsmith._compiler.native import decompositions, driver, lowering, recomputation, toolchain
 
 __all__ = ["build"]
@@ -18,9 +19,8 @@ _reported: set[str] = set()
 def build(program: Program, steady: Collection[int] = ()) -> Executable:
     try:
         tools = toolchain.find()
-        cheaper = recomputation.recomputing(
-            expansion.expanded(program, decompositions.form_of), steady
-        )
+        cheaper = recomputation.recomputing(expansion.expanded(program, decompositions.form_of))
+        cheaper = cheaper if cheaper is program else isolated(cheaper, program, steady)
         graphs = [graph for graph in (cheaper.forward, cheaper.backward) if graph is not None]
         return driver.executable(lowering.lowered(graphs), tools)
     except toolchain.BuildError as error:

@@ -14,7 +14,7 @@ from gradsmith._compiler.expansion import Form
 from gradsmith._compiler.ir import Call
 from gradsmith._compiler.native import translation
 from gradsmith._compiler.native.elements import C_TYPES
-from runtime.kernels import axes, contractions
+from runtime.kernels import axes, contractions, padding
 from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor, wrap
@@ -43,6 +43,10 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] | None) -> Tenso
         if cut := -shift % x.shape[dim]:
             x = ops.cat(ops.split_with_sizes(x, [cut, x.shape[dim] - cut], dim)[::-1], dim)
     return x
+
+
+def _crop(x: Tensor, widths: tuple[int, ...], _: Any) -> Tensor:
+    return x[padding.regions(x.shape, widths)[1]]
 
 
 def _rows_above(x: Tensor, diagonal: int) -> Tensor:
@@ -257,6 +261,7 @@ def _lacks_rows(call: Call) -> bool:
 # With no function here, the form is the entry's own composite.
 _FORMS: dict[str, tuple[Form | None, Callable[[Call], bool]]] = {
     "roll": (_roll, _always),
+    "_constant_pad": (_crop, lambda call: max(call.argument("widths"), default=0) <= 0),
     "tril": (_tril, _always),
     "triu": (_triu, _always),
     "_centered": (_centered, _is_real),

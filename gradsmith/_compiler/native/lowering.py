@@ -172,11 +172,8 @@ def _ties(builder: Builder, call: Call) -> bool:
 
 def _constant_pad(builder: Builder, call: Call) -> bool:
     (source, widths, value), result = call.arguments, call.outputs[0]
-    shape, kept, placed = padding.regions(source.shape, widths)
+    _, kept, placed = padding.regions(source.shape, widths)
     inside = sliced(builder.view(source), kept)
-    if inside.shape == shape:
-        builder.views[result] = inside
-        return True
     target = builder.define(result)
     filler = builder.constant(call.operator.forward(np.empty(0, result.dtype), (1, 0), value)[0])
     builder.map(COPY, [inside], [sliced(target, placed)])

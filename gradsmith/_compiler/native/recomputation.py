@@ -1,9 +1,8 @@
 """Has the backward compute a value again, where that costs less than a trip through memory."""
 
 import dataclasses
-from collections.abc import Collection
 
-from gradsmith._compiler import ir, primitives
+from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Graph, Node, Program, Value
 from gradsmith._compiler.native.translation import formula_of
 
@@ -12,7 +11,7 @@ _SMALLER = 4
 _MOST_LINES = 48  # Of C for one value, counted as if it shared nothing with others.
 
 
-def recomputing(program: Program, steady: Collection[int]) -> Program:
+def recomputing(program: Program) -> Program:
     """Only exact formulas are repeated, so the backward sees the very bits that the forward saw."""
     forward, backward = program.forward, program.backward
     sizes = (value.size for node in forward.nodes if node.is_static for value in node.outputs)
@@ -31,15 +30,7 @@ def recomputing(program: Program, steady: Collection[int]) -> Program:
                 costs[value], makers[value] = cost, node
             elif value in wanted or not value.is_static or value.size < _LARGE:
                 costs[value] = 0
-    backward = _with_copies(backward, makers)
-    # The caller is free to write to an input that the formulas themselves do not read.
-    fragile = {value for at, value in enumerate(forward.inputs) if at not in steady} - wanted
-    kept = {v: Value(v.shape, v.dtype) for v in ir.free_values(backward) if v in fragile}
-    clones = [Call(primitives.built_in("clone"), (old,), (new,)) for old, new in kept.items()]
-    return Program(
-        dataclasses.replace(forward, nodes=(*forward.nodes, *clones)),
-        dataclasses.replace(backward, nodes=tuple(ir.substituted(n, kept) for n in backward.nodes)),
-    )
+    return Program(forward, _with_copies(backward, makers))
 
 
 def _is_elementwise(node: Node) -> bool:

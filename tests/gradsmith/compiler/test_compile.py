@@ -456,3 +456,25 @@ def test_bad_options_are_errors():
         gs.compile(abs, backend="cuda")
     with pytest.raises(TypeError, match="function"):
         gs.compile(3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: ((x[:, :1] + x.new_ones(130) + w) * w).sum(),
+        lambda x, w: ((x.T + 1) * w).sum(),
+        lambda x, w: nn.functional.pad(x, (-1, 0)) * w[:, 1:],
+        lambda x, w: x.roll(0) * x.clone() * w,
+        lambda x, w: nn.functional.max_pool2d((w + x)[None].relu(), 2).flatten(),
+        lambda x, w: (w * (x * 1)).amax(0).clone() + 0 * w.logsumexp(0),
+    ],
+)
+def test_what_no_formula_reads_may_be_overwritten_before_backward(backend, function):
+    def gradient(function):
+        x, w = np.random.default_rng(0).normal(size=(2, 130, 130))
+        w = gs.tensor(w, requires_grad=True)
+        result = function(gs.from_numpy(x), w)
+        x.fill(100)
+        return grad_of(result.mul_(3).sum(), w)[0]
+
+    assert_allclose(gradient(strict(function, backend=backend)), gradient(function), atol=1e-12)

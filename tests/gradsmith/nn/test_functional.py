@@ -217,3 +217,10 @@ def test_bad_arguments_are_named(call, message):
 def test_a_target_that_would_broadcast_warns():
     with pytest.warns(UserWarning, match="broadcast"):
         F.mse_loss(gs.ones(3, 1), gs.ones(3))
+
+
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "relu6", "hardtanh"])
+def test_the_second_derivative_of_a_rectifier_is_zero_and_not_absent(name):
+    x = gs.tensor([-2.0, 0.5, 7.0], requires_grad=True)
+    (slope,) = gs.autograd.grad(getattr(F, name)(x).sum(), x, create_graph=True)
+    assert gs.autograd.grad(slope.sum(), x)[0].tolist() == [0, 0, 0]

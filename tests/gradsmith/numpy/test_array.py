@@ -170,3 +170,29 @@ def test_numpy_functions_on_tensors_have_numpys_meaning_and_give_tensors():
 def test_operators_take_wrapped_arrays():
     gradient = func.grad(lambda x: gs.sin(x).sum())(np.array([0.0, np.pi]))
     np.testing.assert_allclose(gradient, [1, -1])
+
+
+def test_a_logged_value_converts_once_its_transform_has_returned():
+    history = []
+
+    def loss(x):
+        history.append(np.sum(x * x))
+        with pytest.raises(TypeError, match="would cut"):
+            float(history[-1])
+        return history[-1]
+
+    for start in (1.0, 2.0):
+        func.grad(loss)(np.full(2, start))
+    assert np.array(history).tolist() == [2, 8] and float(history[0]) == 2
+
+
+def test_products_take_a_list_of_differentiable_numbers():
+    for product in (np.dot, np.inner):
+        slope = func.grad(lambda x, product=product: product(x, [x[0], x[1], 1]))(np.ones(3))
+        assert slope.tolist() == [2, 2, 1]
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_the_product_of_an_np_matrix_is_not_taken_elementwise():
+    with pytest.raises(TypeError, match="np.matrix"):
+        func.grad(lambda x: np.sum(np.matrix([[1.0, 2], [3, 4]]) * x))(np.eye(2))

@@ -79,3 +79,13 @@ def test_dirichlet(check):
     pair = both("dirichlet", "logpdf", lambda f, *args: f(*args))
     check(*pair, [0.2, 0.5], [1.5, 0.7, 3])
     check(*pair, [[0.2, 0.1], [0.5, 0.3]], [1.5, 0.7, 3])
+
+
+def test_a_density_that_vanishes_at_the_end_of_its_support_has_a_slope_there():
+    grid = np.linspace(0, 1, 5)
+    for mass in (
+        lambda s: stats.gamma.pdf(grid, 3, scale=s),
+        lambda s: stats.beta.pdf(grid, 1 + s, 3),
+    ):
+        expected = (mass(1.5 + 1e-6) - mass(1.5 - 1e-6)) / 2e-6
+        np.testing.assert_allclose(gs.func.jacrev(mass)(1.5), expected, atol=1e-8)

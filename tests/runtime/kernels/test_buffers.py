@@ -1,3 +1,5 @@
+import operator
+
 import numpy as np
 import pytest
 
@@ -61,3 +63,10 @@ def test_single_ufuncs_run_on_any_strides_and_the_last_may_take_the_first_value(
     same, negated = blocks.apply(lambda a: (a, -a), (kept := first.copy(),), reuse=True)
     assert same is kept
     np.testing.assert_equal([same, negated], [first, -first])
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.lt])
+def test_comparing_the_result_of_a_ufunc_gives_an_array(compare):
+    x = np.arange(-3.0, 4.0)
+    (found,) = blocks.apply(lambda x: (x * compare(np.abs(x), 1),), (x,))
+    np.testing.assert_array_equal(found, x * compare(np.abs(x), 1))

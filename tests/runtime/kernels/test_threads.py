@@ -32,6 +32,17 @@ np.save(sys.argv[1], results())
 if not (child := os.fork()):
     os._exit(not np.allclose(results(), np.load(sys.argv[1]), atol=1e-9))
 assert os.waitpid(child, 0)[1] == 0
+
+def keep_busy():
+    while not done:
+        threads.each(lambda _: time.sleep(0.001), range(4), before)
+
+done = False
+threading.Thread(target=keep_busy).start()
+for _ in range(10):
+    time.sleep(0.003)
+    os.waitpid(os.fork() or os._exit(0), 0)
+done = True
 """
 
 

@@ -3,7 +3,7 @@
     python benchmarks/compilers.py [--quick] [--jax PYTHON] [--timeout S] [--only RUNNER] [WORKLOAD ...]
 
 A cell gives eager PyTorch's time over the runner's, and the seconds of the first call with an empty
-cache. Each runs in a process of its own. `--jax` names an interpreter that has JAX, if this one has
+cache. Each is the best of three processes. `--jax` names an interpreter that has JAX, if this one has
 not. `--quick` leaves out `torch.compile`, and waits 15 s for a cell and not 120.
 It exits with 1 if a result disagrees with PyTorch's.
 """
@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 RUNNERS = ("torch", "gradsmith-numpy", "gradsmith-c", "jax.jit", "torch.compile")
-SECONDS = 0.5
+ROUNDS, SECONDS = 3, 0.5
 
 Problem = tuple[Callable[..., Any], list[Any]]
 
@@ -142,19 +142,28 @@ def measure(runner: str, name: str) -> dict[str, Any]:
 
 
 def run(python: str, runner: str, name: str, timeout: float) -> dict[str, Any] | str:
-    """The measurement, or why there is none."""
+    """The first call with an empty cache and the best round's time, or why there are none."""
+    rounds = []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        environment = {**os.environ, "GRADSMITH_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-        command = [python, __file__, "--worker", runner, name]
-        pipes: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
-            try:
-                output, errors = process.communicate(timeout=timeout)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)  # Its compilers too.
-                return f"over {timeout:g} s"
+        for _ in range(ROUNDS):
+            found = run_round([python, __file__, "--worker", runner, name], cache, timeout)
+            if isinstance(found, str):
+                return found
+            rounds.append(found)
+    return {**rounds[0], "seconds": min(found["seconds"] for found in rounds)}
+
+
+def run_round(command: list[str], cache: str, timeout: float) -> dict[str, Any] | str:
+    environment = {**os.environ, "GRADSMITH_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+    pipes: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)  # Its compilers too.
+            return f"over {timeout:g} s"
     if process.returncode:
-        print(f"{runner}, {name}: {errors.strip().splitlines()[-1:]}", file=sys.stderr)
+        print(f"{command[-2:]}: {errors.strip().splitlines()[-1:]}", file=sys.stderr)
         return "failed"
     return json.loads(output.splitlines()[-1])
 
@@ -175,22 +184,23 @@ def main() -> int:
         return 0
     runners, wrong = options.only or RUNNERS[1 : -1 if options.quick else None], False
     timeout = options.timeout or (15 if options.quick else 120)
-    print(f"{'':12}{'PyTorch':>12}", *[f"{runner:>20}" for runner in runners])
+    print("| Workload | Eager PyTorch, ms |", *[f"{runner} |" for runner in runners])
+    print("|---" * (len(runners) + 2) + "|")
     for name in options.names:
         eager = run(sys.executable, "torch", name, timeout)
         if isinstance(eager, str):
             sys.exit(f"eager PyTorch gave no figure for {name}: {eager}")
-        print(f"{name:12}{eager['seconds'] * 1e3:9.2f} ms", end="", flush=True)
+        print(f"| {name} | {eager['seconds'] * 1e3:.1f} |", end="", flush=True)
         for runner in runners:
             python = options.jax if runner == "jax.jit" else sys.executable
             found = run(python, runner, name, timeout)
             if isinstance(found, str):
                 cell = found
             elif np.allclose(found["sizes"], eager["sizes"], rtol=2e-3):
-                cell = f"{eager['seconds'] / found['seconds']:.1f}x {found['first']:5.1f} s"
+                cell = f"{eager['seconds'] / found['seconds']:.1f} ({found['first']:.1f} s)"
             else:
                 cell, wrong = "WRONG", True
-            print(f" {cell:>20}", end="", flush=True)
+            print(f" {cell} |", end="", flush=True)
         print()
     return int(wrong)
 

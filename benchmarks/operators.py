@@ -102,11 +102,14 @@ def steps(library: str) -> Iterator[tuple[str, Callable[[], Any]]]:
         yield name, gradient(library, *workload)
 
 
-def import_time(module: str) -> float:
+def import_ratio() -> float:
+    """Both are timed in one process, so that a busy machine slows them alike."""
     program = (
-        f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+        "from time import perf_counter as now; start = now(); import numpy; first = now(); "
+        "import gradsmith; print((now() - start) / (first - start))"
     )
-    return min(float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(15))
+    runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(15)]
+    return float(np.median(runs))
 
 
 def main() -> None:
@@ -120,8 +123,7 @@ def main() -> None:
         print(f"| {name} | {ours * 1e3:.2f} | {ratios} |")
     for package in ("generated", "gradsmith", "runtime"):  # As pip does, and did for NumPy.
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
-    ratio = import_time("gradsmith") / import_time("numpy")
-    print(f"import gradsmith takes {ratio:.2f} times as long as import numpy")
+    print(f"import gradsmith takes {import_ratio():.2f} times as long as import numpy")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-ROUNDS, SECONDS = 2, 0.4
+ROUNDS, SECONDS = 5, 0.4
 
 Steps = Callable[[str], Iterable[tuple[str, Callable[[], Any]]]]
 

@@ -26,7 +26,7 @@ def _is_blockwise(node: ir.Node) -> bool:
         and node.is_static
         and value.size >= blocks.LARGE
         and not node.is_random
-        and all(operand.shape in ((), value.shape) for operand in node.operands)
+        and any(operand.shape == value.shape for operand in node.operands)
     )
 
 

@@ -17,28 +17,33 @@ _SHARED_BLOCK_BYTES = 1 << 19  # Threads wait for each other between NumPy's cal
 
 
 class Layout:
-    """A dense order of axes in memory, in which several arrays can be walked as one axis."""
+    """An order of axes in memory, in which some values can be cut along one leading axis.
 
-    def __init__(self, like: Any) -> None:
-        self.shape: tuple[int, ...] = like.shape
-        self.size: int = like.size
-        self.order = sorted(range(like.ndim), key=lambda axis: -like.strides[axis])
+    Where all are dense in that order they become vectors. Otherwise they are cut into rows.
+    """
 
-    def flatten(self, value: Any) -> Any:
-        """A 1-d view of `value`, the value itself if it has no axes, or else NotImplemented."""
+    def __init__(self, like: Any, values: Sequence[Any]) -> None:
+        self.order = layouts.axis_order(like)
+        self.ordered = tuple([like.shape[axis] for axis in self.order])
+        self.values = [self._arranged(value, like.shape) for value in values]
+        arrays = [value for value in self.values if isinstance(value, np.ndarray)]
+        is_flat = all([array.flags.c_contiguous or not any(array.strides) for array in arrays])
+        self.shape = (like.size,) if is_flat else tuple([n for n in self.ordered if n > 1])
+        self.values = [
+            v.reshape(self.shape) if isinstance(v, np.ndarray) else v for v in self.values
+        ]
+
+    def _arranged(self, value: Any, shape: tuple[int, ...]) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        if value.size == 1 or (value.size and not any(value.strides)):
-            one = value[(0,) * value.ndim]
-            return np.broadcast_to(one, (self.size,)) if value.shape == self.shape else one
-        if value.shape != self.shape:
-            return NotImplemented
-        ordered = value.transpose(self.order)
-        return ordered.reshape(-1) if ordered.flags.c_contiguous else NotImplemented
+        if value.shape == shape:
+            return value.transpose(self.order)
+        if value.size == 1:
+            return value[(0,) * value.ndim]
+        return np.broadcast_to(value, shape).transpose(self.order)
 
-    def restore(self, flat: Any) -> Any:
-        ordered = flat.reshape([self.shape[axis] for axis in self.order])
-        return ordered.transpose(np.argsort(self.order))
+    def restore(self, array: Any) -> Any:
+        return array.reshape(self.ordered).transpose(np.argsort(self.order))
 
 
 def _leading(values: Sequence[Any], shape: tuple[int, ...]) -> Any:
@@ -112,14 +117,15 @@ def apply(
     like = _leading(values, _shape(values))
     if like is None:
         return function(*values)
-    layout = Layout(like)
-    flat = [layout.flatten(value) for value in values]
-    if any(value is NotImplemented for value in flat):
+    layout = Layout(like, values)
+    flat, length = layout.values, layout.shape[0]
+    row_bytes = like.nbytes // max(1, length)
+    if not 0 < row_bytes <= _SHARED_BLOCK_BYTES:
         return function(*values)
     workers = threads.count(like.size // _SHARE)
-    step = (BLOCK_BYTES if workers == 1 else _SHARED_BLOCK_BYTES) // like.itemsize
+    step = max(1, (BLOCK_BYTES if workers == 1 else _SHARED_BLOCK_BYTES) // row_bytes)
     # The first block shows what the results are.
-    size = min(BLOCK_BYTES // like.itemsize, like.size)
+    size = max(1, min(BLOCK_BYTES // row_bytes, length))
     given = _parts(flat, slice(size))
     blocks = function(*given)
     # A result that is the first value, or does not vary, needs no memory of its own.
@@ -129,11 +135,11 @@ def apply(
     )
     targets: dict[int, Any] = {}
     for at, block in enumerate(blocks):
-        if block is not given[0] and np.shape(block) == (size,):
+        if block is not given[0] and np.shape(block) == (size, *layout.shape[1:]):
             if reuse and block.dtype == values[0].dtype and values[0].shape == like.shape:
                 targets[at], reuse = flat[0], False
             else:
-                targets[at] = buffers.empty((like.size,), block.dtype)
+                targets[at] = buffers.empty(layout.shape, block.dtype)
             targets[at][:size] = block
             results[at] = layout.restore(targets[at])
 
@@ -143,5 +149,5 @@ def apply(
             target[part] = found[at]
 
     if targets:
-        _each_part(work, range(size, like.size, step), workers)
+        _each_part(work, range(size, length, step), workers)
     return results

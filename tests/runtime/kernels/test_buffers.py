@@ -70,3 +70,16 @@ def test_comparing_the_result_of_a_ufunc_gives_an_array(compare):
     x = np.arange(-3.0, 4.0)
     (found,) = blocks.apply(lambda x: (x * compare(np.abs(x), 1),), (x,))
     np.testing.assert_array_equal(found, x * compare(np.abs(x), 1))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_slices_and_broadcasts_are_cut_into_rows(order):
+    rng = np.random.default_rng(0)
+    whole = rng.normal(size=(70, 41, 52)).transpose(order)
+    values = whole[1:, :-1].copy("K"), whole[:-1, 1:], whole[1:, :1], whole[:1, :1, :1]
+
+    def function(a, b, c, d):
+        return (a - b) * c, None, (a + d) * 2
+
+    expected = function(*values)
+    np.testing.assert_equal(blocks.apply(function, values, reuse=True), list(expected))

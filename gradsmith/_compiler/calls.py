@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith._compiler import ir, passes, pooling
-from gradsmith._compiler.capture import Capture, Leaf, for_numpy
+from gradsmith._compiler.capture import Capture, Leaf
 from gradsmith._compiler.derivation import derived, gradients, undrawn
 from gradsmith._compiler.guards import guard_of
 from gradsmith._compiler.isolation import isolated
@@ -18,8 +18,10 @@ from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.primitives import DETACH, SizeChanged
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith.func import _trees
+from gradsmith.func._boundary import for_numpy
 from runtime import memory, writes
 from runtime.dispatch import node_of
+from runtime.engine import count_dependencies
 from runtime.gradients import Gradients
 from runtime.graph import Node
 from runtime.recording import announce, mode, record_several, switched
@@ -57,18 +59,6 @@ def _intermediate(graph: ir.Graph, differentiable: Sequence[int]) -> list[int]:
             reached.update(node.operands)
             read.update(node.operands)
     return [at for at in differentiable if graph.outputs[at] in read]
-
-
-def _leads_to(edges: Sequence[Any], target: Node) -> bool:
-    stack, seen = list(edges), {None}
-    while stack:
-        node = stack.pop()
-        if node is target:
-            return True
-        if node not in seen:
-            seen.add(node)
-            stack += node.edges
-    return False
 
 
 class Variant:
@@ -127,13 +117,14 @@ class Trace:
 
     def conflict(self, inputs: Sequence[Tensor]) -> str | None:
         """What ties these inputs together, where the graph takes them to be independent."""
-        for at in self.written:
-            others = [memory.addressable(t) for index, t in enumerate(inputs) if index != at]
-            own = memory.addressable(inputs[at])
-            if any(np.may_share_memory(own, a) for a in (*others, *self.captured_arrays())):
-                return "it writes to an input that shares memory with another"
+        if self.written:
+            arrays = [*map(memory.addressable, inputs), *self.captured_arrays()]
+            for at in self.written:
+                if any(np.may_share_memory(arrays[at], a) for a in arrays[:at] + arrays[at + 1 :]):
+                    return "it writes to an input that shares memory with another"
         for target in (inputs[at] for at in self.targets):
-            if _leads_to([tensor._edge for tensor in inputs if tensor is not target], target._edge):
+            others = [tensor._edge for tensor in inputs if tensor._edge and tensor is not target]
+            if target._edge in count_dependencies(others):
                 return "it takes the gradient for one input, from which another was computed"
         return None
 

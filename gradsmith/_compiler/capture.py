@@ -20,7 +20,7 @@ from gradsmith._compiler.surroundings import ATOMS, Place, Surroundings
 from gradsmith._compiler.tracing import Traced, Tracer
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
-from gradsmith.func._boundary import is_scalar
+from gradsmith.func._boundary import for_numpy, is_scalar
 from gradsmith.func._reverse import Variable
 from runtime.errors import GradientCut
 from runtime.generator import default_generator
@@ -126,7 +126,7 @@ class _Attempt:
         fixed = [leaf for leaf in self.leaves if not is_traced(leaf, self.numpy)]
         shared = [default_generator(), getattr(random.seed, "__self__", None), np.random]
         self.around = around = Surroundings([function, *fixed, *_classes(given), *extra, *shared])
-        self.tracer = tracer = Tracer([place.value for place in around.tensors], self.numpy)
+        self.tracer = tracer = Tracer([place.value for place in around.tensors])
         for place in around.tensors:
             place.before = place.value._payload, place.value._edge
         arrays = (place.value for place in around.places if isinstance(place.value, np.ndarray))
@@ -296,12 +296,6 @@ def _is_built_in(node: ir.Node) -> bool:
     if isinstance(node, ir.Scan):
         return all(map(_is_built_in, node.body.nodes))
     return node.operator is primitives.DETACH or bool(primitives.label(node.operator))
-
-
-def for_numpy(tensor: Tensor, scalar: bool) -> Any:
-    from gradsmith.numpy._array import wrap  # Programs on tensors alone never load this.
-
-    return wrap(tensor, scalar)
 
 
 def _described(leaf: Any, start: ir.Origin | None) -> tuple[Leaf, Tensor | None]:

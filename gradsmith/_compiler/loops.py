@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith._compiler import ir, numpy_backend, passes
-from gradsmith._compiler.capture import check_history, for_numpy
+from gradsmith._compiler.capture import check_history
 from gradsmith._compiler.carried import Number
 from gradsmith._compiler.derivation import Names
 from gradsmith._compiler.origins import Untraceable
@@ -17,7 +17,7 @@ from gradsmith._compiler.surroundings import Surroundings
 from gradsmith._compiler.tracing import Traced, Tracer, source_of
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
-from gradsmith.func._boundary import is_scalar
+from gradsmith.func._boundary import for_numpy, is_scalar
 from runtime import dispatch, memory
 from runtime.dtypes import NUMBERS
 from runtime.graph import Node

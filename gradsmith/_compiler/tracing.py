@@ -97,11 +97,10 @@ LEAKED = (
 class Tracer(Interpreter):
     """One trace. Every tensor in `captured` is an input of the graph, if it is read."""
 
-    def __init__(self, captured: Sequence[Tensor] = (), numpy: bool = False) -> None:
+    def __init__(self, captured: Sequence[Tensor] = ()) -> None:
         self.level = memory.tick()
         self.root = self.scope = Scope(None)
         self.sizes = sizes.Sizes(self)
-        self.numpy = numpy
         self.depth = mode.transforms + 1
         self.skips_missing = False
         self.refusal: tuple[str, ir.Origin | None] | None = None

@@ -80,7 +80,7 @@ class Boundary:
                 )
         if self.numpy and not all(tensor.is_contiguous() for tensor in tensors):
             # In NumPy the layout decides which reshapes are views, and what order "K" means.
-            return [_wrapped(tensor, False).copy("K").__gradsmith_tensor__() for tensor in tensors]
+            return [for_numpy(tensor, False).copy("K").__gradsmith_tensor__() for tensor in tensors]
         return [ops.clone(tensor) for tensor in tensors]
 
     def directions(
@@ -102,7 +102,7 @@ class Boundary:
     def shown(self, like: Any, tensors: Iterable[Tensor]) -> Any:
         """The nest that the function is given."""
         if self.numpy:
-            tensors = map(_wrapped, tensors, map(is_scalar, _trees.leaves(like)))
+            tensors = map(for_numpy, tensors, map(is_scalar, _trees.leaves(like)))
         return _trees.rebuilt(like, tensors)
 
     @contextlib.contextmanager
@@ -157,7 +157,7 @@ class Boundary:
         if not self.numpy:
             return tensor
         if mode.transforms:
-            return _wrapped(tensor, scalar)
+            return for_numpy(tensor, scalar)
         if self.attached or has_tangent(tensor):
             return tensor
         values = tensor._array if tensor._box is None else tensor._box.concrete(self.name)
@@ -180,7 +180,7 @@ class Boundary:
         return _trees.rebuilt(aux, map(handed_back, _trees.leaves(aux)))
 
 
-def _wrapped(tensor: Tensor, scalar: bool) -> Any:
+def for_numpy(tensor: Tensor, scalar: bool) -> Any:
     from gradsmith.numpy._array import wrap as wrap_for_numpy
 
     return wrap_for_numpy(tensor, scalar=scalar)

@@ -11,6 +11,7 @@ from runtime import values
 from runtime.arguments import plain_array
 from runtime.boxes import Symbolic
 from runtime.dtypes import NUMBERS, PUBLIC
+from runtime.engine import count_dependencies
 from runtime.forward_mode import has_tangent
 from runtime.recording import mode
 from runtime.registry import ops
@@ -65,15 +66,10 @@ def values_of(tensor: Tensor, purpose: str) -> Any:
 
 def _is_spent(tensor: Tensor) -> bool:
     """Whether its history leads only to transforms that have returned, as a logged loss's does."""
-    stack, seen = [tensor._edge], {None}
-    while stack:
-        node = stack.pop()
-        if node not in seen:
-            if not node.edges and getattr(node, "open", True):
-                return False
-            seen.add(node)
-            stack += node.edges
-    return tensor._box is None
+    if tensor._box is not None:
+        return False
+    starts = [node for node in count_dependencies([tensor._edge]) if not node.edges]
+    return not any(getattr(node, "open", True) for node in starts)
 
 
 def constant_values(tensor: Tensor, purpose: str) -> Any:

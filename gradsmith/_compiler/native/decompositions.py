@@ -64,10 +64,6 @@ def _triu(x: Tensor, diagonal: int) -> Tensor:
     return ops.masked_fill(x, _rows_above(x, diagonal) < 0, 0)
 
 
-def _dropped(kept: Tensor, x: Tensor, dim: Any, keepdim: bool) -> Tensor:
-    return kept if keepdim else ops.reshape(kept, axes.dropped_shape(x.shape, dim))
-
-
 def _centered(x: Tensor, dim: Any) -> Tensor:
     deviations = x - x.mean(dim, True)
     return deviations - deviations.mean(dim, True)
@@ -92,7 +88,7 @@ def _in_safe_units(x: Tensor, dim: Any) -> tuple[Tensor, Tensor, Any]:
 
 def _length(x: Tensor, dim: Any, keepdim: bool) -> Tensor:
     _, length, factor = _in_safe_units(x, dim)
-    return _dropped((length / factor).to(x.dtype), x, dim, keepdim)
+    return axes.result((length / factor).to(x.dtype), x.shape, dim, keepdim)
 
 
 def _length_backward(grad: Tensor, x: Tensor, _: Tensor, dim: Any) -> Tensor:
@@ -121,7 +117,7 @@ def _relative(x: Tensor, dim: Any) -> tuple[Tensor, Tensor, Tensor]:
 
 def _logsumexp(x: Tensor, dim: Any, keepdim: bool) -> Tensor:
     _, total, peak = _relative(x, dim)
-    return _dropped(total.log() + peak, x, dim, keepdim)
+    return axes.result(total.log() + peak, x.shape, dim, keepdim)
 
 
 def _shares(x: Tensor, dim: Any) -> Tensor:
@@ -162,7 +158,8 @@ def _contract(a: Tensor, b: Tensor, equation: str) -> Tensor:
 
 def _with_position(find: Form, x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     places = find(x, dim, True)
-    return _dropped(x.gather(dim, places), x, dim, keepdim), _dropped(places, x, dim, keepdim)
+    values = axes.result(x.gather(dim, places), x.shape, dim, keepdim)
+    return values, axes.result(places, x.shape, dim, keepdim)
 
 
 def _looped(step: loops.Step, carries: Any, sequences: Any, reverse: bool = False) -> list[Tensor]:

@@ -141,9 +141,7 @@ def _spread(builder: Builder, call: Call) -> bool:
 def _reduction(builder: Builder, call: Call) -> bool:
     name, source, result = call.operator.name, builder.view(call.arguments[0]), call.outputs[0]
     kind = {"amax": "max", "amin": "min"}.get(name, "sum")
-    if not np.can_cast(source.dtype, result.dtype) or result.dtype.kind == "u":
-        return False
-    if result.dtype.kind == "b":
+    if not np.can_cast(source.dtype, result.dtype) or result.dtype.kind in "ub":
         return False
     if kind != "sum" and result.dtype.kind != "f":
         return False

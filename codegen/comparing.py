@@ -56,6 +56,7 @@ def facts(operator: Operator) -> dict[str, str]:
         "variants": ", ".join(entry.variants),
         "aliases": ", ".join(entry.aliases),
         "copies": ", ".join(entry.copies),
+        "factors": ", ".join(entry.factors),
         "patch": text(entry.patch),
         "ufunc": text(entry.ufunc),
         "sharding": entry.sharding or "",

@@ -30,7 +30,7 @@ KEYS = (
     "doc",
 )
 # A Tensor input may have one of these names, and the key is then its gradient.
-SOFT_KEYS = ("promote", "patch", "aliases", "ufunc", "copies")
+SOFT_KEYS = ("promote", "patch", "aliases", "ufunc", "copies", "factors")
 KINDS = ("pointwise", "reduction", "view", "linear")
 VARIANTS = ("method", "inplace", "out")
 PROMOTIONS = ("common", "float", "same", "none")
@@ -189,7 +189,8 @@ class _EntryReader:
             variants=variants,
             aliases=tuple(map(self.alias, self.texts("aliases"))),
             promote=promote,
-            copies=tuple(map(self.copied, self.texts("copies"))),
+            copies=self.inputs_under("copies", ("Tensor",)),
+            factors=self.inputs_under("factors", ("Tensor", "Tensor?", "Tensor[]")),
             patch=self.formula("patch"),
             ufunc=self.formula("ufunc"),
             sharding=sharding,
@@ -241,12 +242,13 @@ class _EntryReader:
             )
         return text.value
 
-    def copied(self, text: Text) -> str:
-        known = [argument.name for argument in self.schema.tensors if argument.type == "Tensor"]
-        if text.value not in known:
-            hint = nearest(text.value, known, f"`copies` takes a list of {listing(known)}")
-            raise Mistake(text.whole, f"`{text.value}` is not an input of type `Tensor`", hint)
-        return text.value
+    def inputs_under(self, key: str, types: tuple[str, ...]) -> tuple[str, ...]:
+        known = [argument.name for argument in self.schema.tensors if argument.type in types]
+        for text in self.texts(key):
+            if text.value not in known:
+                hint = nearest(text.value, known, f"`{key}` takes a list of {listing(known)}")
+                raise Mistake(text.whole, f"`{text.value}` is not an input of type `Tensor`", hint)
+        return tuple(text.value for text in self.texts(key))
 
     def promotion(self, text: Text) -> tuple[str, tuple[str, ...]]:
         rule, *names = re.findall(r"\w+", text.value) or [""]

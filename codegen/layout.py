@@ -182,6 +182,7 @@ class ModuleLayout:
             "backward": operator.backward and operator.backward.class_name,
             "kind": operator.kind and repr(operator.kind),
             "promote": operator.promote and repr(operator.promote),
+            "factors": entry.factors and repr(entry.factors),
             "complex": entry.complex and "True",
             "sharding": entry.sharding and repr(entry.sharding),
         }

@@ -39,6 +39,7 @@ class Entry:
     aliases: tuple[str, ...]
     promote: tuple[str, tuple[str, ...]] | None  # As written; the names may be empty.
     copies: tuple[str, ...]  # The inputs that are saved as private copies.
+    factors: tuple[str, ...]  # The inputs in each of which, separately, the result is linear.
     patch: Formula | None
     ufunc: Formula | None
     sharding: str | None

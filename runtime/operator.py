@@ -35,6 +35,7 @@ class Operator:
         backward: type[Node] | None = None,
         kind: Sequence[str] = (),
         promote: tuple[str, Sequence[str]] | None = None,
+        factors: Sequence[str] = (),
         complex: bool = False,
         sharding: str | None = None,
     ) -> None:
@@ -51,6 +52,8 @@ class Operator:
         self.backward = backward
         self.kind = frozenset(kind)
         self.promote = promote  # "common", "float" or "same", and the arguments that take part.
+        # The result is linear in each of these inputs, and in each item of a list, separately.
+        self.factors = tuple(factors)
         self.complex = complex
         self.sharding = sharding
 

@@ -204,6 +204,19 @@ class Case:
                         f"one element of `{self.slots[at][0]}` changes the others' values"
                     )
 
+    def is_linear_in_each(self) -> None:
+        """Exact zeros rely on this: f(y - 1.5 x) is f(y) - 1.5 f(x), in each slot by itself."""
+        for at, x in enumerate(self.points):
+            y = differences.like(self.rng, x)
+            of_x, of_y, of_both = (
+                self.call(self.leaves([*self.points[:at], point, *self.points[at + 1 :]], ()))
+                for point in (x, y, y - 1.5 * x)
+            )
+            for first, second, both in zip(of_x, of_y, of_both, strict=True):
+                expected = np.asarray(_array(second) - 1.5 * _array(first))
+                if both.dtype.kind in "fc" and not agree(_array(both), expected):
+                    raise Mismatch(f"the result is not proportional to `{self.slots[at][0]}`")
+
     def same_value(self, composite: Callable[..., Any]) -> None:
         other = Case(composite, self.arguments, ())
         with switched(enabled=False):

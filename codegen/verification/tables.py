@@ -35,9 +35,8 @@ class Finding:
 def is_checkable(operator: Operator) -> bool:
     entry = operator.entry
     has_gradient = bool(entry.derivatives or (entry.composite and entry.schema.tensors))
-    return (has_gradient and bool(entry.differentiable_outputs)) or bool(
-        entry.forward and entry.composite
-    )
+    has_claim = bool(entry.factors or (entry.forward and entry.composite))
+    return (has_gradient and bool(entry.differentiable_outputs)) or has_claim
 
 
 def verify(table: Table, package: str, operators: Sequence[Operator]) -> Iterator[Finding]:
@@ -100,6 +99,9 @@ def _run_sample(
         outcomes.append(
             Outcome("`composite`", None, attempt(Case(call, arguments, ()).same_value, composite))
         )
+    if entry.factors:
+        problem = attempt(Case(call, arguments, entry.factors).is_linear_in_each)
+        outcomes.append(Outcome("`factors`", None, problem))
     varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
     function = _through(table, entry, record, pack) if entry.verify_through else call
     case = Case(function, arguments, varying if entry.derivatives else None)

@@ -121,3 +121,17 @@ def test_a_false_claim_to_be_pointwise_is_found_though_the_gradient_is_right(pro
     done = project.run("verify", "ops.yaml")
     assert done.status == 1
     assert "centred: `kind: pointwise` is wrong" in done.out
+
+
+def test_factors_reach_the_runtime_and_a_false_one_is_found(project):
+    table = """
+        - name: ratio(Tensor self, Tensor other) -> Tensor
+          forward: self / other
+          self: grad / other
+          other: -grad * result / other
+          factors: [self]
+        """
+    assert project.build(table).__pack__.operators("ratio")[0].factors == ("self",)
+    assert project.run("verify", "ops.yaml").status == 0
+    project.write(table.replace("[self]", "[self, other]"))
+    assert "not proportional to `other`" in project.run("verify", "ops.yaml").out

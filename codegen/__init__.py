@@ -1,7 +1,7 @@
 """The generator: a table of derivatives, checked, to readable Python."""
 
+from codegen.analyse.loading import load_derivatives
+from codegen.commands.testing import assert_current, assert_verified
 from codegen.diagnostics import TableError
-from codegen.loading import load_derivatives
-from codegen.testing import assert_current, assert_verified
 
 __all__ = ["TableError", "assert_current", "assert_verified", "load_derivatives"]

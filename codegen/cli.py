@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from codegen import commands
+from codegen.commands import actions
 from codegen.diagnostics import InputError, TableError, nearest, printable
 
 _COMMANDS = {
@@ -64,17 +64,17 @@ def _run(arguments: list[str]) -> int:
     options = _parser(command).parse_args(arguments)
     match command:
         case "verify":
-            return commands.verify(options.table, options.only)
+            return actions.verify(options.table, options.only)
         case "diff":
-            return commands.diff(options.tables, options.against, options.format == "markdown")
+            return actions.diff(options.tables, options.against, options.format == "markdown")
         case "explain":
-            return commands.explain(options.name, options.table)
+            return actions.explain(options.name, options.table)
         case "init":
-            return commands.init(options.folder)
+            return actions.init(options.folder)
     if options.table is not None and not options.table.exists():
         if hint := nearest(str(options.table), _COMMANDS, ""):
             raise InputError(f"`{options.table}` is neither a file nor a command; {hint}")
-    return commands.generate(options.table, options.out, options.check)
+    return actions.generate(options.table, options.out, options.check)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

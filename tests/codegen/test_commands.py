@@ -11,7 +11,8 @@ import jsonschema
 import pytest
 import yaml
 
-from codegen import entries, loading
+from codegen.analyse import loading
+from codegen.parse import entries
 
 TABLE = """
     waves:

@@ -8,9 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen import TableError, loading, reading, rendering
+from codegen import TableError
+from codegen.analyse import loading
 from codegen.diagnostics import Mistake, Source, Span
-from codegen.schema import parse_schema
+from codegen.emit import rendering
+from codegen.parse import reading
+from codegen.parse.schema import parse_schema
 
 CLEAN = """\
 waves:

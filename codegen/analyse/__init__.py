@@ -1,0 +1,1 @@
+"""Checked entries to operators: what each saves, how it promotes, and how each mode runs it."""

@@ -1,0 +1,84 @@
+"""What can be known of a `forward` from its text: its ufunc, and whether its result is new."""
+
+from __future__ import annotations
+
+import ast
+
+from codegen import trees
+from codegen.analyse.model import Forward
+from codegen.check.catalog import Catalog, is_ufunc
+from codegen.parse.entry import Entry
+from codegen.parse.imports import Imports, root_name
+
+
+def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
+    assert entry.forward is not None
+    expression = entry.forward.expression
+    claim = None if entry.ufunc else catalog.claim(entry)
+    names = tuple(argument.name for argument in entry.schema.arguments)
+    ufunc = claim[0] if claim and claim[1] == names else None
+    is_arithmetic = (
+        expression is not None
+        and entry.schema.returns_one
+        and _is_new(expression, entry, catalog.imports)
+    )
+    return Forward(entry.forward.body, ufunc, is_arithmetic)
+
+
+def walks_own_blocks(entry: Entry, imports: Imports) -> bool:
+    """Whether the `forward` is a kernel from a module that sets `WALKS_OWN_BLOCKS`."""
+    match entry.forward and entry.forward.expression:
+        case ast.Call(ast.Attribute(module)) if root_name(module) == "kernels":
+            return hasattr(imports.lookup(module), "WALKS_OWN_BLOCKS")
+    return False
+
+
+def _is_new(node: ast.expr, entry: Entry, imports: Imports) -> bool:
+    """Whether an expression is sure to make a new array by elementwise arithmetic."""
+    if isinstance(node, ast.IfExp):
+        return (
+            _is_elementwise(node.test, entry, imports)
+            and not {a.name for a in entry.schema.tensors} & set(trees.names_in(node.test))
+            and all(_is_new(branch, entry, imports) for branch in (node.body, node.orelse))
+        )
+    tensors = {argument.name for argument in entry.schema.arguments if argument.type == "Tensor"}
+    if isinstance(node, ast.Call) and imports.folder is None:
+        # Our own kernels are known to leave their arguments alone, so they may give an operand.
+        operands = [
+            ast.Constant(0) if isinstance(a, ast.Call) and root_name(a.func) == "kernels" else a
+            for a in node.args
+        ]
+        node = ast.Call(node.func, operands, node.keywords)
+    return (
+        isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call)
+        and not tensors.isdisjoint(trees.names_in(node))
+        and not any(
+            isinstance(n, ast.IfExp | ast.Not | ast.Is | ast.IsNot | ast.In | ast.NotIn)
+            for n in ast.walk(node)
+        )
+        and _is_elementwise(node, entry, imports)
+    )
+
+
+def _is_elementwise(node: ast.AST, entry: Entry, imports: Imports) -> bool:
+    arguments = {argument.name for argument in entry.schema.arguments}
+    match node:
+        case ast.Call(function, operands, []) if root_name(function) not in arguments:
+            ufunc = imports.lookup(function)
+            if (
+                not is_ufunc(ufunc)
+                or ufunc.signature
+                or (ufunc.nin, ufunc.nout) != (len(operands), 1)
+            ):
+                return False
+            return all(_is_elementwise(operand, entry, imports) for operand in operands)
+
+        case ast.Attribute() if root_name(node) not in arguments:
+            return isinstance(imports.lookup(node), int | float | complex)
+        case ast.Name(name):
+            return name in arguments
+        case ast.BinOp(op=ast.MatMult()):
+            return False
+        case ast.BinOp() | ast.UnaryOp() | ast.Compare() | ast.Constant():
+            return all(_is_elementwise(child, entry, imports) for child in trees.children(node))
+    return False

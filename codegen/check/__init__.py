@@ -1,0 +1,1 @@
+"""Every name in a formula resolved and given a kind, or else reported as a mistake."""

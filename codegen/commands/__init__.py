@@ -1,0 +1,1 @@
+"""What `python -m codegen` does with a table."""

@@ -1,0 +1,261 @@
+"""The checks of one operator on one sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from codegen.commands.verification import differences
+from codegen.commands.verification.differences import (
+    Inconclusive,
+    Mismatch,
+    agree,
+    confirm,
+    products,
+)
+from runtime.backward import grad
+from runtime.forward_mode import dual_level
+from runtime.generator import default_generator
+from runtime.recording import switched
+from runtime.tensor import Tensor, wrap
+
+FIRST_ORDER = "the gradient"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: str
+    input: str | None
+    problem: Exception | None
+
+
+def _array(tensor: Tensor) -> Any:
+    return np.array(tensor.detach().numpy())
+
+
+class Case:
+    """A function of the tensors that a sample lets vary, with random cotangents for its outputs."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: dict[str, Any], varying: Sequence[str] | None
+    ) -> None:
+        self.function, self.arguments = function, arguments
+        self.rng = np.random.default_rng(0)
+        self.slots: list[tuple[str, int | None]] = []
+        self.points = []
+        for name, value in arguments.items():
+            for at, item in (
+                enumerate(value) if isinstance(value, list | tuple) else [(None, value)]
+            ):
+                is_float = isinstance(item, Tensor) and item.dtype.kind in "fc"
+                if is_float and (item.requires_grad if varying is None else name in varying):
+                    self.slots.append((name, at))
+                    self.points.append(_array(item))
+
+    def call(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Every output, with `tensors` in the slots and all else constant."""
+        arguments = {name: _constant(value) for name, value in self.arguments.items()}
+        for (name, at), tensor in zip(self.slots, tensors, strict=True):
+            if at is None:
+                arguments[name] = tensor
+            else:
+                arguments[name][at] = tensor
+        default_generator().manual_seed(0)
+        result = self.function(*arguments.values())
+        return list(result) if isinstance(result, tuple | list) else [result]
+
+    def leaves(self, points: Sequence[Any], live: Sequence[int]) -> list[Tensor]:
+        return [wrap(np.array(point)).requires_grad_(at in live) for at, point in enumerate(points)]
+
+    def moved(self, at: int, direction: Any, step: float) -> list[Any]:
+        return [
+            point + step * direction if index == at else point
+            for index, point in enumerate(self.points)
+        ]
+
+    def gradients(
+        self, leaves: Sequence[Tensor], seeds: dict[int, Tensor], create_graph: bool
+    ) -> list[Tensor]:
+        outputs = self.call(leaves)
+        live = [leaf for leaf in leaves if leaf.requires_grad]
+        return _pulled([outputs[at] for at in seeds], list(seeds.values()), live, create_graph)
+
+    def run(self, differentiable: Sequence[int] | None) -> Iterator[Outcome]:
+        everything = range(len(self.points))
+        outputs = self.call(self.leaves(self.points, everything))
+        if differentiable is None:  # A composite: whatever it records, or else whatever could vary.
+            differentiable = [
+                at for at, output in enumerate(outputs) if output.requires_grad
+            ] or range(len(outputs))
+        floating = [at for at in differentiable if outputs[at].dtype.kind in "fc"]
+        self.weights = {at: differences.like(self.rng, _array(outputs[at])) for at in floating}
+        for at in everything if floating else ():
+            checks = (self.first_order, self.operator_body, self.second_order, self.forward_mode)
+            for name, check in zip(
+                (FIRST_ORDER, "the recorded gradient", "the second derivative", "forward mode"),
+                checks,
+                strict=True,
+            ):
+                problem = attempt(check, at)
+                yield Outcome(name, self.slots[at][0], problem)
+                if problem is not None and name == FIRST_ORDER:
+                    break
+
+    def values(
+        self, at: int, direction: Any, outputs: Sequence[int]
+    ) -> Callable[[float], list[Any]]:
+        def at_step(step: float) -> list[Any]:
+            results = self.call(self.leaves(self.moved(at, direction, step), ()))
+            return [_array(results[index]) for index in outputs]
+
+        return at_step
+
+    def seeds(self, outputs: Sequence[int]) -> dict[int, Tensor]:
+        return {index: wrap(self.weights[index].copy()) for index in outputs}
+
+    def first_order(self, at: int) -> None:
+        """With only this input requiring grad, and with each output alone as well as all."""
+        alone = [[index] for index in self.weights] if 1 < len(self.weights) <= 6 else []
+        for outputs in [list(self.weights), *alone]:
+            (found,) = self.gradients(self.leaves(self.points, [at]), self.seeds(outputs), False)
+            for _ in range(2):
+                direction = differences.direction(self.rng, self.points[at])
+                weights = [self.weights[index] for index in outputs]
+                confirm(
+                    products([_array(found)], [direction]),
+                    self.values(at, direction, outputs),
+                    weights,
+                    at_any_scale=True,
+                )
+
+    def operator_body(self, at: int) -> None:
+        """With every input requiring grad, both bodies give what was checked for this one alone."""
+        seeds, everything = self.seeds(list(self.weights)), range(len(self.points))
+        (alone,) = self.gradients(self.leaves(self.points, [at]), seeds, False)
+        recorded = self.gradients(self.leaves(self.points, everything), seeds, True)
+        if not agree(_array(recorded[at]), _array(alone)):
+            raise Mismatch("under create_graph it differs from the gradient that NumPy computes")
+        if len(everything) > 1:
+            together = self.gradients(self.leaves(self.points, everything), seeds, False)
+            if not agree(_array(together[at]), _array(alone)):
+                raise Mismatch("it changes when the other inputs require grad too")
+
+    def second_order(self, at: int) -> None:
+        """The gradient of this input, as a function of every input and of the cotangents."""
+        everything = range(len(self.points))
+        leaves = self.leaves(self.points, everything)
+        seeds = {
+            index: seed.requires_grad_() for index, seed in self.seeds(list(self.weights)).items()
+        }
+        first = self.gradients(leaves, seeds, True)[at]
+        weight = differences.like(self.rng, self.points[at])
+        found = _pulled([first], [wrap(weight.copy())], [*leaves, *seeds.values()], False)
+        base = [*self.points, *self.weights.values()]
+        directions = [differences.direction(self.rng, point) for point in base]
+
+        def at_step(step: float) -> list[Any]:
+            moved = [
+                point + step * direction for point, direction in zip(base, directions, strict=True)
+            ]
+            seeds = {
+                index: wrap(np.asarray(seed))
+                for index, seed in zip(self.weights, moved[len(leaves) :], strict=True)
+            }
+            return [
+                _array(self.gradients(self.leaves(moved[: len(leaves)], [at]), seeds, False)[0])
+            ]
+
+        confirm(products(list(map(_array, found)), directions), at_step, [weight])
+
+    def forward_mode(self, at: int) -> None:
+        direction = differences.direction(self.rng, self.points[at]).astype(self.points[at].dtype)
+        outputs, weights = list(self.weights), list(self.weights.values())
+        with dual_level() as level:
+            tensors = self.leaves(self.points, ())
+            tensors[at] = level.dual(tensors[at], wrap(direction.copy()))
+            results = self.call(tensors)
+            found = [level.tangent(results[index]) for index in outputs]
+        tangents = [
+            0 * weight if t is None else _array(t) for t, weight in zip(found, weights, strict=True)
+        ]
+        terms = products(weights, tangents)
+        confirm(terms, self.values(at, direction, outputs), weights)
+        (reverse,) = self.gradients(self.leaves(self.points, [at]), self.seeds(outputs), False)
+        other = products([_array(reverse)], [direction])
+        precision = max(np.finfo(array.dtype).eps for array in (*weights, direction)) ** 0.5
+        if (
+            abs(terms.sum() - other.sum())
+            > precision * (np.abs(terms).sum() + np.abs(other).sum()) + 1e-13
+        ):
+            raise Mismatch(
+                f"<u, Jv> is {terms.sum():.10g}, but reverse mode's <J'u, v> is {other.sum():.10g}"
+            )
+
+    def is_pointwise(self) -> None:
+        """Blocks and shards rely on this: an element moves no output element but its own."""
+        before = [_array(output) for output in self.call(self.leaves(self.points, ()))]
+        for at, point in enumerate(self.points):
+            if point.size < 2:
+                continue
+            first = np.arange(point.size).reshape(point.shape) == 0
+            direction = first * (np.abs(np.nan_to_num(point, posinf=0, neginf=0)) + 1e-3)
+            moved = self.moved(at, direction.astype(point.dtype), -1e-3)
+            for old, new in zip(before, self.call(self.leaves(moved, ())), strict=True):
+                others = np.broadcast_to(~first, old.shape)
+                if not agree(_array(new)[others], old[others]):
+                    raise Mismatch(
+                        f"one element of `{self.slots[at][0]}` changes the others' values"
+                    )
+
+    def is_linear_in_each(self) -> None:
+        """Exact zeros rely on this: f(y - 1.5 x) is f(y) - 1.5 f(x), in each slot by itself."""
+        for at, x in enumerate(self.points):
+            y = differences.like(self.rng, x)
+            of_x, of_y, of_both = (
+                self.call(self.leaves([*self.points[:at], point, *self.points[at + 1 :]], ()))
+                for point in (x, y, y - 1.5 * x)
+            )
+            for first, second, both in zip(of_x, of_y, of_both, strict=True):
+                expected = np.asarray(_array(second) - 1.5 * _array(first))
+                if both.dtype.kind in "fc" and not agree(_array(both), expected):
+                    raise Mismatch(f"the result is not proportional to `{self.slots[at][0]}`")
+
+    def same_value(self, composite: Callable[..., Any]) -> None:
+        other = Case(composite, self.arguments, ())
+        with switched(enabled=False):
+            pairs = zip(self.call(self.leaves(self.points, ())), other.call([]), strict=True)
+            for ours, theirs in pairs:
+                if not agree(_array(ours), _array(theirs)):
+                    raise Mismatch(f"`forward` gives {ours!r}, and `composite` gives {theirs!r}")
+
+
+def attempt(check: Callable[..., Any], *arguments: Any) -> Exception | None:
+    """What went wrong in a check, if anything. A refusal that the table chose is no mismatch."""
+    try:
+        with np.errstate(all="ignore"):
+            check(*arguments)
+    except (Mismatch, Inconclusive) as problem:
+        return problem
+    except Exception as error:  # The table's code is the user's, and may raise anything.
+        refusals = ("has no higher derivative", "needs a `result` formula", "is not implemented")
+        if any(refusal in str(error) for refusal in refusals):
+            return Inconclusive(str(error))
+        return Mismatch(f"it raises {type(error).__name__}: {error}")
+    return None
+
+
+def _constant(value: Any) -> Any:
+    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+        return [_constant(item) for item in value]
+    return wrap(_array(value)) if isinstance(value, Tensor) else value
+
+
+def _pulled(
+    outputs: Sequence[Tensor], seeds: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool
+) -> list[Tensor]:
+    if not any(output.requires_grad for output in outputs):
+        return [wrap(np.zeros(tensor.shape, tensor.dtype)) for tensor in inputs]
+    return list(grad(outputs, inputs, seeds, create_graph=create_graph, materialize_grads=True))

@@ -1,0 +1,1 @@
+"""Lowered code laid out by the templates, formatted, and written to files."""

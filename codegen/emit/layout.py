@@ -1,0 +1,302 @@
+"""Everything that the templates lay out: one record for each operator, name and package."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from codegen import trees
+from codegen.analyse import forwards
+from codegen.analyse.model import Forward, Operator, Table
+from codegen.lower import bodies, sections, signatures, tangents
+from codegen.lower.lowering import ArrayFunction, ArrayLowering, Scope, on_tensors
+from codegen.lower.naming import (
+    EntryNames,
+    Group,
+    Names,
+    local_names,
+    overload_name,
+    parameter_names,
+)
+from codegen.lower.sections import Body
+from codegen.lower.short_paths import ShortPath, short_path
+from codegen.lower.signatures import Signature
+from codegen.parse.entry import Entry
+
+
+@dataclass(frozen=True)
+class Function:
+    """A private function whose parameters are untyped."""
+
+    name: str
+    parameters: tuple[str, ...]
+    quote: tuple[str, ...]
+    code: tuple[str, ...]
+    decorator: str | None = None
+
+
+@dataclass(frozen=True)
+class BackwardClass:
+    name: str
+    doc: str
+    attributes: tuple[tuple[str, str], ...]
+    incoming: str
+    on_arrays: Body
+    on_tensors: Body | None  # None where it would be the same text.
+    tangent: Body | None
+
+
+@dataclass(frozen=True)
+class OperatorLayout:
+    names: EntryNames
+    doc: str
+    result_fields: tuple[str, ...]
+    functions: tuple[Function, ...]
+    backward: BackwardClass | None
+    signature: Signature
+    short_path: ShortPath | None
+    record: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """A function that picks an overload, writes in place, or both."""
+
+    name: str
+    doc: str
+    signatures: tuple[Signature, ...]
+    overloads: str | None  # The name of its `rt.Overloads`.
+    records: tuple[str, ...]
+    in_place: bool
+
+
+class ModuleLayout:
+    """Lays out the groups of one module."""
+
+    def __init__(self, table: Table, names: Names) -> None:
+        self.table, self.names = table, names
+        self.arrays = ArrayLowering(table.catalog, names)
+        self.defined: set[str] = set()
+
+    def operator(self, operator: Operator) -> OperatorLayout:
+        entry, catalog = operator.entry, self.table.catalog
+        names, renames = self.names.of[entry], parameter_names(entry, catalog)
+        forward = self.arrays.forward(entry) if entry.forward else operator.forward
+        private = []
+        if forward is not None and forward.ufunc is None:
+            private.append(self.forward(operator, forward))
+        if entry.composite is not None:
+            private.append(self.composite(operator))
+        self.defined.update(function.name for function in private)
+        has_out = "out" in entry.variants and not entry.schema.is_in_place
+        return OperatorLayout(
+            names,
+            entry.doc or str(entry.schema),
+            entry.schema.outputs if entry.schema.has_named_returns else (),
+            tuple(private),
+            self.backward(operator) if operator.backward else None,
+            signatures.signature(entry, names, renames, has_out),
+            short_path(operator, forward, names, renames),
+            tuple(self.record(operator, forward)),
+        )
+
+    def composite(self, operator: Operator) -> Function:
+        entry, resolved = operator.entry, operator.composite
+        assert entry.composite is not None and resolved is not None
+        renames = local_names(entry, self.table.catalog, resolved)
+        body = [on_tensors(sections.renamed_variables(line, renames), entry) for line in resolved]
+        parameters = tuple(renames.get(a.name, a.name) for a in entry.schema.arguments)
+        code = (*sections.declarations(body, parameters), *trees.lines(body))
+        quote = sections.quoted("composite", entry.composite)
+        return Function(self.names.of[entry].composite, parameters, quote, code)
+
+    def forward(self, operator: Operator, forward: Forward) -> Function:
+        entry = operator.entry
+        given = [argument.name for argument in entry.schema.arguments]
+        renames = {"rt": trees.unused("rt_", given)} if "rt" in given else {}
+        body = forward.body
+        if forward.is_borrowed:
+            body = self.arrays.block(body, Scope(given))
+        parameters = tuple(renames.get(name, name) for name in given)
+        is_trusted = self.table.is_built_in or forward.is_arithmetic or forward.is_borrowed
+        guards = {}
+        if not is_trusted and "view" not in operator.kind:
+            used = trees.names_in(body)
+            guards = {a.name: "rt.read_only" for a in entry.schema.tensors if a.name in used}
+        if entry.schema.is_in_place and not forward.is_arithmetic:
+            guards[given[0]] = "np.array"  # It may write to this one, as its name says.
+        code = sections.declarations(body, parameters)
+        for argument, name in zip(given, parameters, strict=True):
+            if argument in guards:
+                code.append(f"{name} = {guards[argument]}({name})")
+        code += trees.lines(trees.renamed(statement, renames) for statement in body)
+        is_blockwise = (
+            is_trusted
+            and "pointwise" in operator.kind
+            and len(entry.schema.returns) == 1
+            and not forwards.walks_own_blocks(entry, self.table.imports)
+        )
+        decorator = "rt.blockwise" if is_blockwise else None
+        return Function(self.names.of[entry].forward, parameters, (), tuple(code), decorator)
+
+    def source(self, operator: Operator) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
+        """An entry's `forward` as text that stands without the runtime."""
+        body = self.arrays.forward(operator.entry).body
+        parameters = tuple(argument.name for argument in operator.schema.arguments)
+        used = set(trees.names_in(body)) - set(parameters)
+        imports = tuple(str(item) for item in self.table.imports.all if item.name in used)
+        return parameters, "\n".join(trees.lines(body)), imports
+
+    def backward(self, operator: Operator) -> BackwardClass:
+        entry, backward = operator.entry, operator.backward
+        assert backward is not None
+        prepared = bodies.Bodies(operator, self.table.catalog)
+        for_arrays, for_tensors = prepared.on_arrays(self.arrays), prepared.on_tensors()
+        opaque = tuple(
+            name for g in backward.gradients if g.opaque_in_grad for name in g.derivative.inputs
+        )
+        outputs = entry.differentiable_outputs
+        attributes = {
+            "inputs": tuple(argument.name for argument in entry.inputs),
+            "outputs": outputs if outputs != ("result",) else None,
+            "saves": dict(backward.saves),
+            "copies": backward.copies,
+            "notes": backward.notes,
+            "pointwise": "pointwise" in operator.kind,
+            "blockwise": backward.blockwise,
+            "forward_mode": backward.forward_mode,
+            "opaque_inputs": opaque,
+        }
+        defaults = {"complex": entry.complex, "assumes_real": backward.assumes_real}
+        stated = [(name, repr(value)) for name, value in attributes.items() if value]
+        stated += [(name, "False") for name, value in defaults.items() if not value]
+        formulas = [line for d in entry.derivatives for line in sections.quoted_derivative(d)]
+        return BackwardClass(
+            backward.class_name,
+            "\n".join([str(entry.schema), "", *formulas]),
+            tuple(stated),
+            "grads" if entry.has_several_grads else "grad",
+            for_arrays,
+            None if for_tensors == for_arrays else for_tensors,
+            tangents.body(operator, self.table.catalog) if backward.tangent else None,
+        )
+
+    def record(self, operator: Operator, forward: Forward | None) -> list[str]:
+        entry, schema, names = operator.entry, operator.schema, self.names.of[operator.entry]
+        several = "list" if schema.returns_list else "tuple" if len(schema.returns) > 1 else None
+        keywords = {
+            "outputs": repr(schema.outputs) if schema.outputs != ("result",) else None,
+            "returns": names.results if schema.has_named_returns else several,
+            "forward": forward and (ast.unparse(forward.ufunc) if forward.ufunc else names.forward),
+            "composite": entry.composite and names.composite,
+            "backward": operator.backward and operator.backward.class_name,
+            "kind": operator.kind and repr(operator.kind),
+            "promote": operator.promote and repr(operator.promote),
+            "factors": entry.factors and repr(entry.factors),
+            "complex": entry.complex and "True",
+            "sharding": entry.sharding and repr(entry.sharding),
+        }
+        types = {argument.name: argument.type for argument in schema.arguments}
+        return [
+            repr(str(schema)),
+            names.function,
+            repr(types),
+            *(f"{k}={v}" for k, v in keywords.items() if v),
+        ]
+
+    def choosers(self, group: Group) -> list[Chooser]:
+        found = []
+        if len(group.entries) > 1:
+            found.append(self.chooser(group.function, group.entries, in_place=False))
+        if group.in_place:
+            found.append(self.chooser(group.in_place_function, group.in_place, in_place=True))
+        return found
+
+    def chooser(self, name: str, entries: tuple[Entry, ...], in_place: bool) -> Chooser:
+        suffix = "IN_PLACE" if in_place else "OVERLOADS"
+        private = "_" if name.startswith("_") else ""
+        has_out = not in_place
+        return Chooser(
+            name=name,
+            doc=_in_place_doc(entries[0]) if in_place else _overloads_doc(entries),
+            signatures=tuple(signature_of(self.table, self.names, e, has_out) for e in entries),
+            overloads=f"_{name.strip('_').upper()}_{suffix}{private}" if entries[1:] else None,
+            records=tuple(self.names.of[entry].record for entry in entries),
+            in_place=in_place,
+        )
+
+    def borrowed(self) -> list[Function]:
+        """The array functions that this module's bodies call, and that it does not have anyway."""
+        needed = sorted(set(self.arrays.called) - self.defined)
+        return [_function(self.arrays.functions[name]) for name in needed]
+
+
+def _overloads_doc(entries: tuple[Entry, ...]) -> str:
+    docs = dict.fromkeys(entry.doc for entry in entries if entry.doc)
+    return "\n\n".join([*docs, "\n".join(str(entry.schema) for entry in entries)])
+
+
+def _in_place_doc(entry: Entry) -> str:
+    schema = entry.schema
+    if schema.is_in_place and entry.doc:
+        return entry.doc
+    return f"`{schema.name.rstrip('_')}`, written over `{schema.arguments[0].name}`."
+
+
+def _function(function: ArrayFunction) -> Function:
+    code = (*sections.declarations(function.body, function.parameters), *trees.lines(function.body))
+    return Function(function.name, function.parameters, (), code)
+
+
+def signature_of(table: Table, names: Names | None, entry: Entry, has_out: bool) -> Signature:
+    renames = parameter_names(entry, table.catalog)
+    return signatures.signature(
+        entry,
+        names.of[entry] if names else None,
+        renames,
+        has_out and "out" in entry.variants,
+    )
+
+
+@dataclass(frozen=True)
+class Index:
+    """What a package's `__init__` tells the runtime. Each value is "module.attribute"."""
+
+    functions: dict[str, str]
+    overloads: dict[str, str]
+    methods: dict[str, str]
+    ufuncs: dict[str, tuple[str, ...]]  # The place, then the argument for each of the ufunc's.
+
+
+def index(table: Table, names: Names) -> Index:
+    found = Index({}, {}, {}, {})
+    claims = table.catalog.claims()
+    for group in names.groups:
+        for name in (group.name, *group.aliases):
+            forms = {
+                name: group.function if group.entries else "",
+                f"{name}_": group.in_place_function,
+            }
+            places = {
+                key: f"{group.module}.{function}" for key, function in forms.items() if function
+            }
+            found.functions.update(places)
+            found.methods.update(places if group.is_method else {})
+        for entry in group.entries:
+            place = f"{group.module}.{names.of[entry].function}"
+            if entry.schema.overload:
+                found.overloads[overload_name(entry)] = place
+            if entry in claims:
+                spelling, order = _claim(entry, table)
+                found.ufuncs[spelling] = (place, *order)
+    return Index(*(dict(sorted(part.items())) for part in vars(found).values()))
+
+
+def _claim(entry: Entry, table: Table) -> tuple[str, tuple[str, ...]]:
+    """An entry's ufunc, and its parameter for each of the ufunc's places, if their orders differ."""
+    function, order = table.catalog.claim(entry)
+    positional = tuple(a.name for a in entry.schema.arguments if not a.keyword_only)
+    if order == positional[: len(order)]:
+        return table.imports.spelling(function), ()
+    first = parameter_names(entry, table.catalog).get("self", "self")
+    return table.imports.spelling(function), tuple(first if n == "self" else n for n in order)

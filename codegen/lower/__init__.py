@@ -1,0 +1,1 @@
+"""Analysed formulas to lines of code, on arrays and on tensors."""

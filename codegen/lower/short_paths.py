@@ -1,0 +1,262 @@
+"""The short path of a public function: the code for plain, real, small tensors."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from codegen import trees
+from codegen.analyse.model import Forward, Operator
+from codegen.lower.naming import EntryNames
+from codegen.parse.schema import Argument
+
+_CONVERSIONS = {
+    "int[]": "rt.ints",
+    "ScalarType": "rt.scalar_type",
+    "Generator": "rt.numpy_generator",
+}
+_TESTS = {
+    "Scalar": "type({}) in rt.REAL_NUMBERS",
+    **{t: f"type({{}}) is {t}" for t in ("int", "float", "bool", "str")},
+}
+
+
+@dataclass(frozen=True)
+class ShortPath:
+    reads: tuple[str, ...]  # These raise AttributeError or TypeError for what is not plain.
+    plain: str
+    computation: str  # A statement.
+    condition: str | None  # When a node is needed.
+    node: tuple[str, ...]
+    recorded: str | None
+    result: str | None
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
+
+
+def short_path(
+    operator: Operator, forward: Forward | None, names: EntryNames, renames: dict[str, str]
+) -> ShortPath | None:
+    """None if every call must take the general path."""
+    schema = operator.schema
+    lists = [a for a in schema.arguments if a.is_list and a.base != "int"]
+    if not all(_is_plain_list(argument, operator) for argument in lists):
+        return None
+    if forward is None:
+        is_general = operator.promote or operator.entry.sharding or not schema.returns_one
+        return None if is_general else _Builder(operator, names, renames).composite()
+    if schema.returns_list or ("view" in operator.kind and not schema.returns_one):
+        return None
+    return _Builder(operator, names, renames).primitive(forward)
+
+
+def _is_plain_list(argument: Argument, operator: Operator) -> bool:
+    """Whether the short path can check this list by itself."""
+    is_fused = operator.composite is not None and operator.backward is None
+    if not argument.is_tensor or is_fused or "pointwise" in operator.kind:
+        return False
+    may_have_gaps = argument.type != "Tensor[]"
+    if operator.promote and argument.name in operator.promote[1]:
+        return not may_have_gaps and operator.promote == ("common", (argument.name,))
+    return not (may_have_gaps and argument in operator.entry.inputs)
+
+
+class _Builder:
+    def __init__(self, operator: Operator, names: EntryNames, renames: dict[str, str]) -> None:
+        self.operator, self.names, self.schema = operator, names, operator.schema
+        self.local = {a.name: renames.get(a.name, a.name) for a in self.schema.arguments}
+        taken = set(self.local.values())
+
+        def new(wish: str) -> str:
+            taken.add(name := trees.unused(wish, taken))
+            return name
+
+        self.arrays = {a.name: new(f"{a.name.lstrip('_')}_array") for a in self.schema.tensors}
+        self.outputs = {name: new(renames.get(name, name)) for name in self.schema.outputs}
+        self.optional = {a.name for a in self.schema.arguments if a.is_optional}
+        self.lists = {a.name: a for a in self.schema.tensors if a.is_list}
+        self.values = self.outputs | self.local | self.arrays
+
+    def unless_absent(self, name: str, test: str) -> str:
+        tested = self.arrays[name] if self.arrays.get(name, "?") in test else self.local[name]
+        return f"({tested} is None or {test})" if name in self.optional else test
+
+    def if_present(self, name: str, value: str) -> str:
+        return (
+            f"(None if {self.local[name]} is None else {value})" if name in self.optional else value
+        )
+
+    def options(self) -> tuple[list[str], list[str]]:
+        """The conversions and tests for what is not a tensor."""
+        reads, tests = [], []
+        for argument in self.schema.arguments:
+            name, kind = self.local[argument.name], argument.type.removesuffix("?")
+            if kind in _CONVERSIONS:
+                reads.append(f"{name} = {_CONVERSIONS[kind]}({name})")
+                tests += (
+                    [] if argument.is_optional or kind == "Generator" else [f"{name} is not None"]
+                )
+            elif kind in _TESTS:
+                tests.append(self.unless_absent(argument.name, _TESTS[kind].format(name)))
+        return reads, tests
+
+    def composite(self) -> ShortPath:
+        reads, tests = self.options()
+        tensors = [
+            self.unless_absent(a.name, f"isinstance({self.local[a.name]}, Tensor)")
+            for a in self.schema.tensors
+        ]
+        call = f"return {self.names.composite}({', '.join(self.local.values())})"
+        return ShortPath(
+            tuple(reads), " and ".join([*tensors, *tests]) or "True", call, None, (), None, None
+        )
+
+    def primitive(self, forward: Forward) -> ShortPath:
+        operator, backward = self.operator, self.operator.backward
+        is_fused = backward is None and operator.composite is not None and bool(self.arrays)
+        reads = [f"{array} = {self.array(name)}" for name, array in self.arrays.items()]
+        reads.append(f"{'record' if backward or is_fused else '_'} = rt.mode.record")
+        conversions, tests = self.options()
+        tests = [*self.dtype_tests(), *tests]
+        if "pointwise" in operator.kind:
+            sizes = [
+                f"{array}.size" for name, array in self.arrays.items() if name not in self.optional
+            ]
+            tests += [f"{' + '.join(sizes)} < rt.LARGE"] if sizes else []
+        if is_fused:
+            tests.append(f"not ({self.is_recorded(list(self.arrays))})")
+        outputs = list(self.outputs.values())
+        wrapped = [f"rt.wrap({output})" for output in outputs]
+        condition = recorded = None
+        node: list[str] = []
+        if backward is not None:
+            inputs = [argument.name for argument in operator.entry.inputs]
+            condition = self.is_recorded(inputs)
+            node, recorded = self.recording(inputs, wrapped)
+        return ShortPath(
+            (*reads, *conversions),
+            " and ".join(tests) or "True",
+            f"{', '.join(outputs)} = {self.computation(forward)}",
+            condition,
+            tuple(node),
+            recorded,
+            self.returned(wrapped),
+        )
+
+    def array(self, name: str) -> str:
+        if name in self.lists:
+            return (
+                f"rt.arrays_of({self.local[name]}{', gaps=True' * ('?' in self.lists[name].type)})"
+            )
+        read = "rt.addressable({})" if "view" in self.operator.kind else "{}._array"
+        return self.if_present(name, read.format(self.local[name]))
+
+    def edge(self, name: str) -> str:
+        """True if the input requires grad."""
+        if name in self.lists:
+            return f"any(rt.edges_of({self.local[name]}))"
+        return self.if_present(name, f"{self.local[name]}._edge")
+
+    def is_recorded(self, inputs: list[str]) -> str:
+        edges = " or ".join(map(self.edge, inputs))
+        return f"record and ({edges})" if len(inputs) > 1 else f"record and {edges}"
+
+    def dtype_tests(self) -> list[str]:
+        rule, sharing = self.operator.promote or (None, ())
+        inputs = [argument.name for argument in self.operator.entry.inputs]
+        tests = [
+            f"rt.are_plain({self.arrays[name]})"
+            for name in self.lists
+            if name in (*sharing, *inputs)
+        ]
+        single = [name for name in self.arrays if name not in self.lists]
+        alike = sorted(
+            (name for name in single if name in sharing), key=lambda name: name in self.optional
+        )
+        if alike and alike[0] in self.optional:
+            return ["False"]
+        allowed = {name: "NOT_COMPLEX" for name in single if name in inputs and name not in alike}
+        # Integers need no cast, unless the rule or a Python float says so.
+        if alike and (rule == "float" or len(alike) < len(sharing)):
+            allowed = {alike[0]: "REAL", **allowed}
+        elif set(alike) & set(inputs):
+            allowed = {alike[0]: "NOT_COMPLEX", **allowed}
+        for name, dtypes in allowed.items():
+            tests.append(self.unless_absent(name, f"{self.arrays[name]}.dtype in rt.{dtypes}"))
+        for name in alike[1:]:
+            tests.append(
+                self.unless_absent(
+                    name, f"{self.arrays[name]}.dtype == {self.arrays[alike[0]]}.dtype"
+                )
+            )
+        return tests
+
+    def computation(self, forward: Forward) -> str:
+        if forward.is_arithmetic:
+            given = {name: trees.name(self.values[name]) for name in self.local}
+            return ast.unparse(trees.substituted(forward.body[0], given).value)
+        function = ast.unparse(forward.ufunc) if forward.ufunc else self.names.forward
+        call = f"{function}({', '.join(self.values[name] for name in self.local)})"
+        if len(self.outputs) > 1:
+            return f"rt.fresh_each({call}, {len(self.outputs)})"
+        return call if "view" in self.operator.kind else f"rt.fresh({call})"
+
+    def saved(self, name: str, readers: tuple[str, ...], inputs: list[str]) -> str:
+        """A value is saved only if a gradient that reads it is wanted."""
+        assert self.operator.backward is not None
+        value = self.values[name]
+        if name in self.operator.backward.copies:
+            value = f"rt.kept({value})"
+        if set(readers) == set(inputs):
+            return value
+        needed = " or ".join(self.edge(reader) for reader in inputs if reader in readers)
+        return f"{value} if {needed} else None"
+
+    def recording(self, inputs: list[str], wrapped: list[str]) -> tuple[list[str], str]:
+        """The lines that gather a node's parts, and the result with that node behind it."""
+        backward = self.operator.backward
+        assert backward is not None
+        edges = [
+            f"*rt.edges_of({self.local[name]})" if name in self.lists else self.edge(name)
+            for name in inputs
+        ]
+        saved = [self.saved(name, readers, inputs) for name, readers in backward.saves]
+        notes = list(map(self.note, backward.notes))
+        parts = {"edges": edges, "saved": saved, "options": notes}
+        lines = [f"{name} = {_tuple(items)}" for name, items in parts.items() if items]
+        passed = ", ".join(name if items else "()" for name, items in parts.items())
+        passed = passed.removesuffix(", ()").removesuffix(", ()")
+        outputs = list(self.outputs.values())
+        positions = list(map(self.schema.outputs.index, self.operator.entry.differentiable_outputs))
+        if len(positions) > 1:
+            results = f"{_tuple(outputs)}, {tuple(positions)}"
+            several = f"rt.record_several({backward.class_name}, {results}, {passed})"
+            return lines, f"{self.names.record}.packed({several})"
+        (at,) = positions
+        recorded = f"record({backward.class_name}, {outputs[at]}, {passed})"
+        return lines, self.returned([*wrapped[:at], recorded, *wrapped[at + 1 :]])
+
+    def note(self, note: str) -> str:
+        if note.startswith("len("):
+            return f"len({self.values[note[4:-1]]})"
+        name, _, field = note.partition(".")
+        if not field:
+            return self.values[name]
+        if name in self.lists:
+            return f"[None if each is None else each.{field} for each in {self.values[name]}]"
+        value = f"{self.values[name]}.{field}"
+        return (
+            f"None if {self.values[name]} is None else {value}" if name in self.optional else value
+        )
+
+    def returned(self, tensors: list[str]) -> str:
+        if "view" in self.operator.kind:
+            source, *options = self.local.values()
+            return f"rt.note_view({tensors[0]}, {source}, {self.names.record}, {_tuple(options)})"
+        return (
+            f"{self.names.results}({', '.join(tensors)})"
+            if self.schema.has_named_returns
+            else ", ".join(tensors)
+        )

@@ -1,0 +1,1 @@
+"""A table's bytes to entries, whose schemas and formulas know their place in the file."""

@@ -4,24 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from runtime import escapes
-from runtime.recording import mode
+from runtime.recording import mode, switched, undoing
+from runtime.scopes import Scope
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-class _Entered(threading.local):
-    """The modes to go back to. They are not kept on a switch, which threads may share."""
-
-    def __init__(self) -> None:
-        self.before: dict[int, list[bool]] = {}
-
-
-_entered = _Entered()
 
 
 def is_grad_enabled() -> bool:
@@ -35,7 +25,7 @@ def _checked(enabled: Any) -> bool:
     return enabled
 
 
-class _Switch:
+class _Switch(Scope):
     """A context manager and a decorator."""
 
     enabled: bool
@@ -46,14 +36,8 @@ class _Switch:
         return super().__new__(cls)
 
     def __enter__(self) -> None:
-        _entered.before.setdefault(id(self), []).append(mode.enabled)
+        self.at_end(undoing("enabled"))
         _swap(self.enabled)
-
-    def __exit__(self, *exception: object) -> None:
-        stack = _entered.before[id(self)]
-        mode.swap(enabled=stack.pop())
-        if not stack:
-            del _entered.before[id(self)]
 
     def __call__(self, function: _Function) -> _Function:
         if inspect.isclass(function) or inspect.iscoroutinefunction(function):
@@ -70,11 +54,10 @@ class _Switch:
 
 
 def _call(enabled: bool, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-    before = _swap(enabled)
-    try:
+    if not enabled:
+        escapes.note()
+    with switched(enabled=enabled):
         return function(*arguments, **keywords)
-    finally:
-        mode.swap(**before)
 
 
 def _resumed(enabled: bool, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -116,22 +99,22 @@ class set_grad_enabled(_Switch):
 
     def __init__(self, mode: bool) -> None:
         self.enabled = _checked(mode)
-        self._undo = _swap(self.enabled)
+        self._undo: Callable[[], None] | None = undoing("enabled")
+        _swap(self.enabled)
 
     def __enter__(self) -> None:
-        self._rewind()
-        super().__enter__()
+        self.at_end(self._undo or undoing("enabled"))
+        self._undo = None
+        _swap(self.enabled)
 
     def __call__(self, function: _Function) -> _Function:
-        self._rewind()
+        if self._undo is not None:
+            self._undo()
+            self._undo = None
         return super().__call__(function)
 
-    def _rewind(self) -> None:
-        mode.swap(**self._undo)
-        self._undo = {}
 
-
-def _swap(enabled: bool) -> dict[str, Any]:
+def _swap(enabled: bool) -> None:
     if not enabled:
         escapes.note()
-    return mode.swap(enabled=enabled)
+    mode.swap(enabled=enabled)

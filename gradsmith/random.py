@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 
 from runtime.generator import Generator, default_generator
+from runtime.scopes import ensured, scope
 from runtime.tensor import Tensor
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
@@ -33,11 +33,8 @@ def set_rng_state(new_state: Tensor) -> None:
     default_generator().set_state(new_state)
 
 
-@contextlib.contextmanager
+@scope
 def fork_rng() -> Iterator[None]:
     """After this block, the generator is as it was before."""
-    state = get_rng_state()
-    try:
+    with ensured(set_rng_state, get_rng_state()):
         yield
-    finally:
-        set_rng_state(state)

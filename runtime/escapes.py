@@ -6,10 +6,9 @@ wrong history. Nothing in its result shows that, so those methods say so here.
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Iterator
 from typing import Any
+
+from runtime.recording import mode, switched
 
 
 class Escapes:
@@ -19,16 +18,9 @@ class Escapes:
     history = False  # A history was cut, or recording was switched off.
 
 
-class _Current(threading.local):
-    escapes: Escapes | None = None
-
-
-_current = _Current()
-
-
 def note(tensor: Any = None) -> None:
     """This tensor's values are being used without its history. None stands for any tensor's."""
-    escapes = _current.escapes
+    escapes = mode.escapes
     if escapes is not None:
         if tensor is not None and tensor._payload.dtype.kind in "fc":
             escapes.values = True
@@ -36,11 +28,10 @@ def note(tensor: Any = None) -> None:
             escapes.history = True
 
 
-@contextlib.contextmanager
-def watched() -> Iterator[Escapes]:
+class watched(switched):
     """Collect what escapes in the block. An enclosing watch does not see it."""
-    outer, _current.escapes = _current.escapes, Escapes()
-    try:
-        yield _current.escapes
-    finally:
-        _current.escapes = outer
+
+    def __enter__(self) -> Escapes:  # type: ignore[override]
+        self._changes["escapes"] = escapes = Escapes()
+        super().__enter__()
+        return escapes

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
 from runtime.dtypes import REAL
 from runtime.graph import Bare, Node
 from runtime.memory import tick
+from runtime.scopes import Scope
 from runtime.tensor import ARRAYS, Tensor, make, new_object
 
 
@@ -127,35 +128,54 @@ class Mode(threading.local):
         self.strong_zero = False
         self.transforms = 0  # How many calls of `func`, `compile` or `export` are under way.
         self.current_pass: Any = None
+        self.escapes: Any = None  # Where `runtime.escapes` takes its notes.
         self.update()
 
     def update(self) -> None:
-        if self.interceptor is not None:
-            self.__dict__.pop("record", None)
-        elif not self.enabled:
-            self.record = None
-        elif self.observers:
-            self.record = record_general
-        else:
-            self.record = record if self.savers is None else record_for_savers
+        _apply(self.__dict__, {})
 
     def swap(self, **changes: Any) -> dict[str, Any]:
-        """Apply changes, and return those that undo them."""
+        """Apply changes from now on, and return those that undo them. A block uses `switched`."""
         state = self.__dict__
         before = {name: state[name] for name in changes}
-        state.update(changes)
-        self.update()
+        _apply(state, changes)
         return before
+
+
+def _apply(state: dict[str, Any], changes: dict[str, Any]) -> None:
+    """`record` changes in the same step as the rest, so no interrupt can come between them."""
+    new = state | changes
+    if new["interceptor"] is not None:
+        state.pop("record", None)
+        state.update(changes)
+    elif not new["enabled"]:
+        state.update(changes, record=None)
+    elif new["observers"]:
+        state.update(changes, record=record_general)
+    else:
+        state.update(changes, record=record if new["savers"] is None else record_for_savers)
 
 
 mode = Mode()
 
 
-@contextlib.contextmanager
-def switched(**changes: Any) -> Iterator[None]:
+def undoing(*names: str) -> Callable[[], None]:
+    """A function that puts these modes of this thread back as they are now."""
+    state = mode.__dict__
+    before = {}
+    for name in names:
+        before[name] = state[name]
+    return functools.partial(_apply, state, before)
+
+
+class switched(Scope):
     """Change this thread's modes for the length of a block."""
-    before = mode.swap(**changes)
-    try:
-        yield
-    finally:
-        mode.swap(**before)
+
+    __slots__ = ("_changes",)
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        self.at_end(undoing(*self._changes))
+        _apply(mode.__dict__, self._changes)

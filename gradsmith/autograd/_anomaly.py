@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import textwrap
 import traceback
@@ -13,15 +12,16 @@ import numpy as np
 
 from runtime.graph import Node
 from runtime.kernels.patches import Patch
-from runtime.recording import mode, switched
+from runtime.recording import mode, switched, undoing
 from runtime.saved import buffers_of, by_input
+from runtime.scopes import Scope, scope
 from runtime.tensor import Tensor
 
 _OURS = ("generated", "gradsmith", "runtime")
 _FRAMES = 4
 
 
-@contextlib.contextmanager
+@scope
 def detect_anomaly(check_nan: bool = True) -> Iterator[None]:
     """Remember where each node in the block is made, and check each gradient that it computes.
 
@@ -32,17 +32,15 @@ def detect_anomaly(check_nan: bool = True) -> Iterator[None]:
         yield
 
 
-class set_detect_anomaly:
+class set_detect_anomaly(Scope):
     """Switch `detect_anomaly` on or off for this thread: from now on, or for a `with` block."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._before = _swap(_settings(mode, check_nan))
+        self._undo = undoing("observers", "monitors")
+        _swap(_settings(mode, check_nan))
 
     def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exception: object) -> None:
-        _swap(self._before)
+        self.at_end(self._undo)
 
 
 def is_anomaly_enabled() -> bool:
@@ -50,8 +48,8 @@ def is_anomaly_enabled() -> bool:
     return _remember_origin in mode.observers
 
 
-def _swap(settings: dict[str, Any]) -> dict[str, Any]:
-    return mode.swap(**settings)
+def _swap(settings: dict[str, Any]) -> None:
+    mode.swap(**settings)
 
 
 def _settings(enabled: bool, check_nan: bool) -> dict[str, Any]:

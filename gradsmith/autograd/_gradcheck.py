@@ -13,6 +13,7 @@ from runtime.backward import grad
 from runtime.errors import BadType, BadValue
 from runtime.recording import switched
 from runtime.registry import ops
+from runtime.scopes import ensured
 from runtime.tensor import Tensor, wrap
 
 
@@ -155,7 +156,7 @@ class _Check:
         if not array.flags.writeable:
             raise BadValue(f"gradcheck: input {at} is expanded or read-only; pass a clone")
         original, columns = array.copy(), []
-        try:
+        with ensured(np.copyto, array, original):
             for direction in self.directions[at]:
                 step = _shaped(eps * direction, self.variables[at])._array
                 sides = []
@@ -165,8 +166,6 @@ class _Check:
                         {k: _reals(y) for k, y in _outputs(self.func(*self.inputs)).items()}
                     )
                 columns.append({k: (sides[0][k] - sides[1][k]) / (2 * eps) for k in self.widths})
-        finally:
-            array[...] = original
         return self._by_output(columns)
 
     def reverse(self, nondet_tol: float) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ from runtime import forward_mode
 from runtime.errors import BadType, BadValue, describe
 from runtime.recording import mode
 from runtime.registry import ops
+from runtime.scopes import scope
 from runtime.tensor import Tensor
 
 __all__ = ["UnpackedDualTensor", "dual_level", "make_dual", "unpack_dual"]
@@ -20,7 +20,7 @@ class UnpackedDualTensor(NamedTuple):
     tangent: Tensor | None
 
 
-@contextlib.contextmanager
+@scope
 def dual_level() -> Iterator[int]:
     """Open a level of perturbation, and give its number. Levels nest.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import threading
@@ -19,7 +20,8 @@ from gradsmith.autograd._sizes import readable_bytes, saved_arrays
 from runtime.errors import BadValue
 from runtime.graph import Node
 from runtime.ownership import root_of
-from runtime.recording import mode
+from runtime.recording import mode, undoing
+from runtime.scopes import Scope, scope
 
 __all__ = ["Row", "profile", "record_function"]
 
@@ -44,7 +46,7 @@ class Row:
     saved_bytes: int = 0
 
 
-class profile:
+class profile(Scope):
     """Measures the nodes that this thread records and runs inside a `with` block.
 
     A node's forward time is all the time since the event before it, so it includes your own code
@@ -54,23 +56,23 @@ class profile:
     def __init__(self) -> None:
         self._events: list[_Event] = []
         self._counted: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._before: dict[str, Any] | None = None
+        self._running = False
         self._last = 0.0
         self._thread = 0
 
     def __enter__(self) -> profile:
-        if self._before is not None:
+        if self._running:
             raise RuntimeError("this profile is running already")
-        # First among the observers is last to be called, so it sees what is saved in the end.
-        self._before = mode.swap(
-            observers=(self, *mode.observers), monitors=(self._run, *mode.monitors)
-        )
+        self.at_end(functools.partial(self._stop, undoing("observers", "monitors")))
+        self._running = True
         self._thread, self._last = threading.get_native_id(), time.perf_counter()
+        # First among the observers is last to be called, so it sees what is saved in the end.
+        mode.swap(observers=(self, *mode.observers), monitors=(self._run, *mode.monitors))
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        mode.swap(**(self._before or {}))
-        self._before = None
+    def _stop(self, undo: Callable[[], None]) -> None:
+        undo()
+        self._running = False
 
     def __call__(self, node: Node) -> None:
         end, size = time.perf_counter(), 0
@@ -88,7 +90,7 @@ class profile:
         with self._span(node.name(), "backward"):
             return run()
 
-    @contextlib.contextmanager
+    @scope
     def _span(self, name: str, phase: str) -> Iterator[None]:
         self._last = start = time.perf_counter()
         try:
@@ -162,7 +164,7 @@ class profile:
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 
 
-@contextlib.contextmanager
+@scope
 def record_function(name: str) -> Iterator[None]:
     """Show the block as a named span in the trace of each running profile."""
     with contextlib.ExitStack() as spans:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import weakref
@@ -18,6 +17,7 @@ from gradsmith.nn import Module
 from runtime import memory
 from runtime.backward import queue_callback
 from runtime.recording import mode
+from runtime.scopes import ensured, scope
 from runtime.tensor import Tensor, wrap
 
 
@@ -238,14 +238,12 @@ class DistributedDataParallel(Module):
                 output.register_hook(reducer.began)
         return result
 
-    @contextlib.contextmanager
+    @scope
     def no_sync(self) -> Iterator[None]:
         """Let the gradients of calls in this block pile up locally, until a call outside it."""
-        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
-        try:
+        with ensured(setattr, self, "require_backward_grad_sync", self.require_backward_grad_sync):
+            self.require_backward_grad_sync = False
             yield
-        finally:
-            self.require_backward_grad_sync = before
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has parameters of its own, so it needs hooks of its own."""

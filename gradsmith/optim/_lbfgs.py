@@ -8,6 +8,7 @@ from typing import Any
 import gradsmith as gs
 from gradsmith.optim._line_search import StrongWolfe, Trial
 from gradsmith.optim.optimizer import Closure, Group, Optimizer, Params
+from runtime.scopes import ensured
 from runtime.tensor import Tensor
 
 # A pair with less curvature than this would make the estimated Hessian nearly singular.
@@ -47,14 +48,14 @@ class _Objective:
 
     def probe(self, step: float, direction: Tensor) -> Trial:
         """Evaluate a step away, and put the parameters back exactly."""
-        origin = [p.clone() for p in self._params]
-        try:
+        with ensured(self._put_back, [p.clone() for p in self._params]):
             self.move(step, direction)
             _, loss, grad = self.evaluate()
-        finally:
-            for p, values in zip(self._params, origin, strict=True):
-                p.copy_(values)
         return Trial(step, loss, grad.dot(direction).item(), grad)
+
+    def _put_back(self, origin: list[Tensor]) -> None:
+        for p, values in zip(self._params, origin, strict=True):
+            p.copy_(values)
 
 
 class LBFGS(Optimizer):

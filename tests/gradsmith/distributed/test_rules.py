@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from codegen.sharding import NAMED_RULES
+from codegen.parse.sharding import NAMED_RULES
 from gradsmith.distributed import ProcessMesh, TensorSpec, _named_rules, sharding_rule
 
 MESH = ProcessMesh(np.arange(6).reshape(2, 3))

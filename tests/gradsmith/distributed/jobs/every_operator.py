@@ -10,7 +10,7 @@ from checking import RANK, SIZE, layouts, run, values
 
 import gradsmith as gs
 from codegen import load_derivatives
-from codegen.verification import samples
+from codegen.commands.verification import samples
 from gradsmith import distributed as dist
 from runtime import dispatch, registry
 

@@ -47,6 +47,21 @@ def record_for_savers(
     return tensor
 
 
+def pass_over(
+    backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
+) -> Any:
+    """Stands in for `record` where nothing is recorded, but `mode.unrecorded` is listening."""
+    if result.dtype.kind in "fc":
+        mode.unrecorded.update(edges)
+    return make(result)
+
+
+def note_unrecorded(tensors: Sequence[Tensor]) -> None:
+    """These take part in a differentiable call, while recording is off."""
+    if mode.unrecorded is not None:
+        mode.unrecorded.update([tensor._edge for tensor in tensors])
+
+
 def record_general(
     backward: type[Node], result: Any, edges: Any, saved: Any = (), options: Any = ()
 ) -> Any:
@@ -79,6 +94,9 @@ def record_several(
 ) -> list[Tensor]:
     """The tensors for several results, of which those at `differentiable` share one node."""
     tensors = [make(result) for result in results]
+    if not mode.enabled and mode.unrecorded is not None:
+        mode.unrecorded.update(edges)
+        return tensors
     node = backward()
     node.start(edges, None, None)
     node.saved, node.options = saved, options
@@ -128,6 +146,7 @@ class Mode(threading.local):
         self.strong_zero = False
         self.transforms = 0  # How many calls of `func`, `compile` or `export` are under way.
         self.current_pass: Any = None
+        self.unrecorded: Any = None  # A set of the edges that calls met with recording off.
         self.escapes: Any = None  # Where `runtime.escapes` takes its notes.
         self.update()
 
@@ -149,7 +168,7 @@ def _apply(state: dict[str, Any], changes: dict[str, Any]) -> None:
         state.pop("record", None)
         state.update(changes)
     elif not new["enabled"]:
-        state.update(changes, record=None)
+        state.update(changes, record=None if new["unrecorded"] is None else pass_over)
     elif new["observers"]:
         state.update(changes, record=record_general)
     else:

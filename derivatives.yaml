@@ -66,6 +66,7 @@ arithmetic:
     forward: np.multiply(self, other)
     self: grad * other.conj()
     other: grad * self.conj()
+    factors: [self, other]
     kind: pointwise
     complex: true
     variants: [method, inplace, out]
@@ -87,6 +88,7 @@ arithmetic:
     forward: np.divide(self, other)
     self: grad / other.conj()
     other: -(grad / other.conj()) * (self.conj() / other.conj())
+    factors: [self]
     kind: pointwise
     promote: float
     complex: true
@@ -515,6 +517,7 @@ complex:
     forward: np.conjugate(self)
     self: grad.conj()
     result: self_t.conj()
+    factors: [self]
     kind: pointwise
     complex: true
 
@@ -582,6 +585,7 @@ complex:
 
 contractions:
   - name: _contract(Tensor self, Tensor other, str equation) -> Tensor
+    factors: [self, other]
     sharding: equation
     forward: kernels.contractions.contract(self, other, equation)
     self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
@@ -678,6 +682,7 @@ contractions:
     self: linalg_cross(other.conj(), grad, dim=dim)
     other: linalg_cross(grad, self.conj(), dim=dim)
     result: linalg_cross(self_t, other, dim=dim) + linalg_cross(self, other_t, dim=dim)
+    factors: [self, other]
     promote: same
     complex: true
     variants: [out]
@@ -766,6 +771,7 @@ cumulative:
   - name: _cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor
     forward: kernels.cumulative.cumprod_backward(incoming, self, products, dim)
     composite: _shifted(products, dim, 1, False) * _recurrence(self, incoming, dim, True)
+    factors: [incoming]
     complex: true
     sharding: along
     samples: ["randn(3), tensor([2.0, 3.0, -1.0]), tensor([2.0, 6.0, -6.0]), 0"]
@@ -806,6 +812,7 @@ cumulative:
           return result.conj() * _shifted(back, dim, 0, False)
       return back * _shifted(result.conj(), dim, 0, False)
     terms: _recurrence(links.conj(), grad, dim, not reverse)
+    factors: [terms]
     promote: common
     complex: true
     sharding: along
@@ -1140,6 +1147,7 @@ decompositions:
     self, right, constant: |
       back = _stein(self.mH, right.mH, grad)
       return matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back
+    factors: [constant]
     complex: true
     samples: ["0.1 * randn(2, 2), 0.1 * randn(3, 3), randn(2, 3)"]
     verify_through: _stein(self + self.mH, right + right.mH, constant)
@@ -1493,6 +1501,7 @@ elementary:
     composite: incoming / cosh(self) / cosh(self)
     incoming: _tanh_backward(grad, self.conj())
     self: -2 * grad * result.conj() * tanh(self.conj())
+    factors: [incoming]
     kind: pointwise
     complex: true
 
@@ -1501,6 +1510,7 @@ elementary:
     composite: incoming / (2 + exp(self) + 1 / exp(self))
     incoming: _sigmoid_backward(grad, self.conj())
     self: -grad * result.conj() * tanh(self.conj() / 2)
+    factors: [incoming]
     kind: pointwise
     complex: true
 
@@ -1601,6 +1611,7 @@ exponential:
     forward: kernels.exponential.times_log(self, other, np.log)
     self: grad * log(where((self == 0) & (other <= 0), 1, other))
     other: grad * (self / where((self == 0) & (other == 0), 1, other))
+    factors: [self]
     kind: pointwise
     promote: float
     variants: [method, inplace, out]
@@ -1610,6 +1621,7 @@ exponential:
     forward: kernels.exponential.times_log(self, other, np.log1p)
     self: grad * log1p(where((self == 0) & (other <= -1), 0, other))
     other: grad * (self / where((self == 0) & (other == -1), 1, 1 + other))
+    factors: [self]
     kind: pointwise
     promote: float
     variants: [out]
@@ -2297,6 +2309,7 @@ matrix_functions:
           _cofactors_along(self.conj(), [grad if j == i else directions[j].conj() for j in range(count)])
           for i in range(count)
       ]
+    factors: [directions]
     complex: true
     samples: ["randn(4, 4), [randn(4, 4)]", "randn(4, 4), [randn(4, 4), randn(4, 4)]"]
 
@@ -2626,6 +2639,7 @@ norms:
   - name: _length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor
     forward: kernels.norms.length_backward(incoming, self, length, dim)
     composite: incoming * (self / _infinite_if_zero(length))
+    factors: [incoming]
     complex: true
     samples: ["randn(2, 1, real=True), randn(2, 3), rand(2, 1, real=True), 1"]
 
@@ -2877,6 +2891,7 @@ products:
           return matmul(_rows(self).mH, grad.reshape(grad.numel()))
       return matmul(_rows(self).mH, _rows(grad))
     result: matmul(self_t, other) + matmul(self, other_t)
+    factors: [self, other]
     promote: same
     complex: true
     sharding: matmul
@@ -2900,6 +2915,7 @@ products:
   - name: _matmul_ufunc(Tensor self, Tensor other) -> Tensor
     forward: np.matmul(self, other)
     composite: matmul(self, other)
+    factors: [self, other]
     promote: same
     complex: true
     sharding: matmul
@@ -2911,6 +2927,7 @@ products:
     self: matmul(grad, mat2.mH)
     mat2: matmul(self.mH, grad)
     result: mm(self_t, mat2) + mm(self, mat2_t)
+    factors: [self, mat2]
     promote: same
     complex: true
     sharding: mk,kn->mn
@@ -2923,6 +2940,7 @@ products:
     self: matmul(grad, mat2.mH)
     mat2: matmul(self.mH, grad)
     result: bmm(self_t, mat2) + bmm(self, mat2_t)
+    factors: [self, mat2]
     promote: same
     complex: true
     sharding: bmk,bkn->bmn
@@ -2935,6 +2953,7 @@ products:
     self: grad[:, None] * vec.conj()
     vec: matmul(self.mH, grad)
     result: mv(self_t, vec) + mv(self, vec_t)
+    factors: [self, vec]
     promote: same
     complex: true
     sharding: mk,k->m
@@ -2947,6 +2966,7 @@ products:
     self: grad * other.conj()
     other: grad * self.conj()
     result: dot(self_t, other) + dot(self, other_t)
+    factors: [self, other]
     promote: same
     complex: true
     sharding: k,k->
@@ -3219,6 +3239,7 @@ rectifier:
     composite: where(output == 0, 0, grad_output)
     grad_output: _relu_backward(grad, output)
     output: zeros_like(grad)  # So that a second derivative by the input is zero, and not absent.
+    factors: [grad_output]
     kind: pointwise
 
 reduction:
@@ -3249,6 +3270,7 @@ reduction:
   - name: _spread(Tensor self, int[] size, int[]? dim) -> Tensor
     forward: kernels.axes.spread(self, size, dim)
     composite: expand(_kept(self, size, dim), size)
+    factors: [self]
     complex: true
     samples: ["randn(2), (2, 3), 1", "randn(), (2, 3), None"]
 
@@ -4121,6 +4143,7 @@ softmax:
   - name: _softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
     forward: kernels.softmax.softmax_backward(grad_output, output, dim)
     composite: output * (grad_output - (grad_output * output).sum(dim, True))
+    factors: [grad_output]
     promote: common
     sharding: along
     samples: ["randn(2, 3), rand(2, 3), 1"]
@@ -4136,6 +4159,7 @@ softmax:
   - name: _log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
     forward: kernels.softmax.log_softmax_backward(grad_output, output, dim)
     composite: grad_output - exp(output) * grad_output.sum(dim, True)
+    factors: [grad_output]
     sharding: along
     samples: ["randn(2, 3), randn(2, 3), 1"]
 
@@ -4206,6 +4230,7 @@ solvers:
       back = _solve(self.mH, grad)
       return -matmul(back, result.mH) if grad_input_mask[0] else None, back
     result: _solve(self, other_t - matmul(self_t, result))
+    factors: [other]
     sharding: matrices
     complex: true
     samples: ["randn(3, 3) + 4 * eye(3), randn(2, 3, 2)"]
@@ -4248,6 +4273,7 @@ solvers:
     result: |
       read = triu(self_t, int(unit)) if upper else tril(self_t, -int(unit))
       return _solve_triangular(self, other_t - matmul(read, result), upper, unit)
+    factors: [other]
     sharding: matrices
     complex: true
     samples:
@@ -4315,6 +4341,7 @@ solvers:
       if not grad_input_mask[1]:
           return back, None
       return back, matmul(-back, matmul(result.mH, lower)) - matmul(result, matmul(back.mH, lower))
+    factors: [self]
     complex: true
     samples: ["randn(2, 3, 2), randn(3, 3) + 4 * eye(3)"]
     verify_through: _cholesky_solve(self, tril(lower))
@@ -4792,6 +4819,7 @@ views:
   - name: _cast(Tensor self, ScalarType dtype) -> Tensor
     forward: kernels.shapes.cast(self, dtype)
     self: grad
+    factors: [self]
     kind: pointwise
     promote: none
     complex: true
@@ -5002,6 +5030,7 @@ nn_activations:
     composite: where(self > 0, grad_output, grad_output * negative_slope)
     grad_output: _leaky_relu_backward(grad, self, negative_slope)
     self: zeros_like(grad)
+    factors: [grad_output]
     kind: pointwise
     samples: ["rand(2, 3), randn(2, 3), 0.2"]
 
@@ -5009,6 +5038,7 @@ nn_activations:
     forward: kernels.selection.where((self <= min_val) | (self >= max_val), 0, grad_output)
     grad_output: _hardtanh_backward(grad, self, min_val, max_val)
     self: zeros_like(grad)
+    factors: [grad_output]
     kind: pointwise
     samples: ["rand(2, 3), randn(2, 3), -0.5, 0.5"]
 
@@ -5067,6 +5097,7 @@ nn_activations:
   - name: _gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor
     forward: kernels.activations.scale(grad_output, slope)
     composite: grad_output * (0.5 * erfc(-self / math.sqrt(2)) + self * exp(-0.5 * self * self) / math.sqrt(2 * math.pi))
+    factors: [grad_output]
     kind: pointwise
     verify_through: _gelu_backward(grad_output, self, _gelu(self)[1])
     samples: ["randn(3), tensor([-1.5, 0.2, 2.0]), _gelu(tensor([-1.5, 0.2, 2.0]))[1]"]
@@ -5087,6 +5118,7 @@ nn_activations:
       cubic_term = 0.044715 * linear_term * x * x
       u = linear_term + cubic_term
       return grad_output * sigmoid(u) * (1 + sigmoid(-u) * (linear_term + 3 * cubic_term))
+    factors: [grad_output]
     kind: pointwise
 
   - name: silu(Tensor self) -> Tensor
@@ -5102,6 +5134,7 @@ nn_activations:
   - name: _silu_backward(Tensor grad_output, Tensor self) -> Tensor
     forward: kernels.activations.silu_backward(grad_output, self)
     composite: grad_output * sigmoid(self) * (1 + self * sigmoid(-self))
+    factors: [grad_output]
     kind: pointwise
 
   - name: softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor
@@ -5136,6 +5169,7 @@ nn_activations:
     composite: self * kept * scale
     self: _dropout(grad, kept, scale)
     kept: non_differentiable
+    factors: [self]
     kind: pointwise
     variants: [inplace]
     samples: ["rand(2, 3), mask(2, 3), 2.0"]
@@ -5156,6 +5190,7 @@ nn_convolution:
     forward: kernels.convolution.input_gradient(input, weight, size, stride, padding, dilation, groups)
     input: _convolution(grad, weight.conj(), None, stride, padding, dilation, groups)
     weight: _convolution_weight(input.conj(), grad, weight.shape[2:], stride, padding, dilation, groups)
+    factors: [input, weight]
     complex: true
     samples: ["rand(2, 2, 3), rand(2, 2, 2), [5], [2], [1], [2], 2"]
 
@@ -5163,6 +5198,7 @@ nn_convolution:
     forward: kernels.convolution.weight_gradient(grad_output, input, kernel_size, stride, padding, dilation, groups)
     grad_output: _convolution(input.conj(), grad, None, stride, padding, dilation, groups)
     input: _convolution_transposed(grad_output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
+    factors: [grad_output, input]
     complex: true
     samples: ["rand(2, 2, 3), rand(2, 4, 5), [2], [2], [1], [2], 2"]
 
@@ -5194,6 +5230,7 @@ nn_layers:
   - name: _project(Tensor self, Tensor matrix) -> Tensor
     forward: kernels.dense.project(self, matrix)
     composite: self @ matrix
+    factors: [self, matrix]
     complex: true
     sharding: "...k,kn->...n"
     samples: ["randn(2, 2, 3), randn(3, 4)"]
@@ -5203,6 +5240,7 @@ nn_layers:
     composite: |
       rows = math.prod(self.shape[:-1])
       return self.reshape([rows, self.size(-1)]).mT @ other.reshape([rows, other.size(-1)])
+    factors: [self, other]
     complex: true
     sharding: "...a,...b->ab"
     samples: ["randn(2, 2, 3), randn(2, 2, 4)"]
@@ -5210,6 +5248,7 @@ nn_layers:
   - name: _row_sum(Tensor self) -> Tensor
     forward: kernels.dense.row_sum(self)
     composite: self.sum_to_size(self.shape[-1:])
+    factors: [self]
     complex: true
     sharding: "...a->a"
     samples: ["randn(2, 2, 3)"]
@@ -5224,6 +5263,7 @@ nn_layers:
           rows = rows / embedding(counts, indices)
       return _add_rows(rows, indices, weight.size(0))
     indices: non_differentiable
+    factors: [weight]
     complex: true
     sharding: embedding
     samples: ["rand(4, 3), tensor([[2, 0], [2, 3]])"]
@@ -5264,6 +5304,7 @@ nn_layers:
       weights = _attention_weights(query, key, mask, causal, scale)
       scores = _softmax_backward(grad_output @ value.mT, weights, -1) * scale
       return scores @ key, scores.mT @ query, weights.mT @ grad_output
+    factors: [grad_output]
     verify_through: _attention_backward(grad_output, query, key, value, mask, _attention(query, key, value, mask, causal, scale)[1], causal, scale)
     samples:
       - randn(1, 3, 2), randn(1, 3, 2), randn(1, 3, 2), randn(1, 3, 2), None, zeros([0]), True, 0.7
@@ -5295,6 +5336,7 @@ nn_losses:
       share = where(counted, grad_output / counted.sum() if reduction == "mean" else grad_output, 0)
       p = softmax(where(counted.unsqueeze(1), self, 0), 1)
       return p * share.unsqueeze(1) - _spread_labels(share, target, self.size(1), ignore_index)
+    factors: [grad_output]
     verify_through: _cross_entropy_backward(grad_output, self, target, _cross_entropy(self, target, ignore_index, reduction)[1], ignore_index, reduction)
     samples:
       - randn(), randn(3, 4), tensor([2, 0, 3]), zeros([0]), 0, "mean"
@@ -5386,6 +5428,7 @@ nn_normalization:
       if weight is None:
           return residual * scale, zeros([0], dtype=self.dtype)
       return residual * scale, (grad_output * unit).sum_to_size(weight.shape)
+    factors: [grad_output]
     verify_through: |
       _, mean, mean_square = _standardize(self, weight, None, dims, eps, center)
       return _standardize_backward(grad_output, self, weight, mean, mean_square, dims, eps, center)
@@ -5579,6 +5622,7 @@ numpy_signals:
           return _convolve(grad, self.conj()[::-1], False)
       return _convolve(self.conj()[::-1], grad, False)
     result: _convolve(self_t, other, whole) + _convolve(self, other_t, whole)
+    factors: [self, other]
     promote: same
     complex: true
     samples: ["randn(5), randn(3), True", "randn(2), randn(4), True", "randn(5), randn(2), False"]

@@ -605,6 +605,7 @@ MUL_TENSOR = rt.Operator(
     backward=MulBackward0,
     kind=("pointwise",),
     promote=("common", ("self", "other")),
+    factors=("self", "other"),
     complex=True,
 )
 
@@ -783,6 +784,7 @@ DIV_TENSOR = rt.Operator(
     backward=DivBackward0,
     kind=("pointwise",),
     promote=("float", ("self", "other")),
+    factors=("self",),
     complex=True,
 )
 

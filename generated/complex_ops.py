@@ -94,6 +94,7 @@ _CONJ = rt.Operator(
     backward=ConjBackward0,
     kind=("pointwise",),
     promote=("common", ("self",)),
+    factors=("self",),
     complex=True,
 )
 

@@ -118,6 +118,7 @@ _CONTRACT = rt.Operator(
     {"self": "Tensor", "other": "Tensor", "equation": "str"},
     forward=_contract_forward,
     backward=ContractBackward0,
+    factors=("self", "other"),
     complex=True,
     sharding="equation",
 )
@@ -440,6 +441,7 @@ LINALG_CROSS = rt.Operator(
     forward=_linalg_cross_forward,
     backward=LinalgCrossBackward0,
     promote=("same", ("self", "other")),
+    factors=("self", "other"),
     complex=True,
 )
 

@@ -293,6 +293,7 @@ _CUMPROD_BACKWARD = rt.Operator(
     {"incoming": "Tensor", "self": "Tensor", "products": "Tensor", "dim": "int"},
     forward=_cumprod_backward_forward,
     composite=_cumprod_backward_composite,
+    factors=("incoming",),
     complex=True,
     sharding="along",
 )
@@ -525,6 +526,7 @@ _RECURRENCE = rt.Operator(
     forward=_recurrence_forward,
     backward=RecurrenceBackward0,
     promote=("common", ("links", "terms")),
+    factors=("terms",),
     complex=True,
     sharding="along",
 )

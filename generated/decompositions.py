@@ -1900,6 +1900,7 @@ _STEIN = rt.Operator(
     {"self": "Tensor", "right": "Tensor", "constant": "Tensor"},
     forward=_stein_forward,
     backward=SteinBackward0,
+    factors=("constant",),
     complex=True,
 )
 

@@ -2221,6 +2221,7 @@ _TANH_BACKWARD = rt.Operator(
     backward=TanhBackwardBackward0,
     kind=("pointwise",),
     promote=("common", ("incoming", "self")),
+    factors=("incoming",),
     complex=True,
 )
 
@@ -2311,6 +2312,7 @@ _SIGMOID_BACKWARD = rt.Operator(
     backward=SigmoidBackwardBackward0,
     kind=("pointwise",),
     promote=("common", ("incoming", "self")),
+    factors=("incoming",),
     complex=True,
 )
 

@@ -606,6 +606,7 @@ XLOGY = rt.Operator(
     backward=XlogyBackward0,
     kind=("pointwise",),
     promote=("float", ("self", "other")),
+    factors=("self",),
 )
 
 
@@ -699,6 +700,7 @@ SPECIAL_XLOG1PY = rt.Operator(
     backward=SpecialXlog1pyBackward0,
     kind=("pointwise",),
     promote=("float", ("self", "other")),
+    factors=("self",),
 )
 
 

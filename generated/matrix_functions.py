@@ -253,6 +253,7 @@ _COFACTORS_ALONG = rt.Operator(
     {"self": "Tensor", "directions": "Tensor[]"},
     forward=_cofactors_along_forward,
     backward=CofactorsAlongBackward0,
+    factors=("directions",),
     complex=True,
 )
 

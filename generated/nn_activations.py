@@ -191,6 +191,7 @@ _LEAKY_RELU_BACKWARD = rt.Operator(
     backward=LeakyReluBackwardBackward0,
     kind=("pointwise",),
     promote=("common", ("grad_output", "self")),
+    factors=("grad_output",),
 )
 
 
@@ -286,6 +287,7 @@ _HARDTANH_BACKWARD = rt.Operator(
     backward=HardtanhBackwardBackward0,
     kind=("pointwise",),
     promote=("common", ("grad_output", "self", "min_val", "max_val")),
+    factors=("grad_output",),
 )
 
 
@@ -800,6 +802,7 @@ _GELU_BACKWARD = rt.Operator(
     composite=_gelu_backward_composite,
     kind=("pointwise",),
     promote=("common", ("grad_output", "self", "slope")),
+    factors=("grad_output",),
 )
 
 
@@ -919,6 +922,7 @@ _GELU_TANH_BACKWARD = rt.Operator(
     composite=_gelu_tanh_backward_composite,
     kind=("pointwise",),
     promote=("common", ("grad_output", "self")),
+    factors=("grad_output",),
 )
 
 
@@ -1034,6 +1038,7 @@ _SILU_BACKWARD = rt.Operator(
     composite=_silu_backward_composite,
     kind=("pointwise",),
     promote=("common", ("grad_output", "self")),
+    factors=("grad_output",),
 )
 
 
@@ -1321,6 +1326,7 @@ _DROPOUT = rt.Operator(
     backward=DropoutBackward0,
     kind=("pointwise",),
     promote=("common", ("self",)),
+    factors=("self",),
 )
 
 

@@ -269,6 +269,7 @@ _CONVOLUTION_TRANSPOSED = rt.Operator(
     },
     forward=_convolution_transposed_forward,
     backward=ConvolutionTransposedBackward0,
+    factors=("input", "weight"),
     complex=True,
 )
 
@@ -405,6 +406,7 @@ _CONVOLUTION_WEIGHT = rt.Operator(
     },
     forward=_convolution_weight_forward,
     backward=ConvolutionWeightBackward0,
+    factors=("grad_output", "input"),
     complex=True,
 )
 

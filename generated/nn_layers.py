@@ -139,6 +139,7 @@ _PROJECT = rt.Operator(
     {"self": "Tensor", "matrix": "Tensor"},
     forward=_project_forward,
     composite=_project_composite,
+    factors=("self", "matrix"),
     complex=True,
     sharding="...k,kn->...n",
 )
@@ -182,6 +183,7 @@ _OUTER_SUM = rt.Operator(
     {"self": "Tensor", "other": "Tensor"},
     forward=_outer_sum_forward,
     composite=_outer_sum_composite,
+    factors=("self", "other"),
     complex=True,
     sharding="...a,...b->ab",
 )
@@ -219,6 +221,7 @@ _ROW_SUM = rt.Operator(
     {"self": "Tensor"},
     forward=_row_sum_forward,
     composite=_row_sum_composite,
+    factors=("self",),
     complex=True,
     sharding="...a->a",
 )
@@ -330,6 +333,7 @@ EMBEDDING = rt.Operator(
     {"weight": "Tensor", "indices": "Tensor", "padding_idx": "int", "scale_grad_by_freq": "bool"},
     forward=_embedding_forward,
     backward=EmbeddingBackward0,
+    factors=("weight",),
     complex=True,
     sharding="embedding",
 )
@@ -712,6 +716,7 @@ _ATTENTION_BACKWARD = rt.Operator(
     returns=tuple,
     forward=_attention_backward_forward,
     composite=_attention_backward_composite,
+    factors=("grad_output",),
 )
 
 

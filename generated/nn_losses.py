@@ -182,6 +182,7 @@ _CROSS_ENTROPY_BACKWARD = rt.Operator(
     },
     forward=_cross_entropy_backward_forward,
     composite=_cross_entropy_backward_composite,
+    factors=("grad_output",),
 )
 
 

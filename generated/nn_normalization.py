@@ -291,6 +291,7 @@ _STANDARDIZE_BACKWARD = rt.Operator(
     returns=tuple,
     forward=_standardize_backward_forward,
     composite=_standardize_backward_composite,
+    factors=("grad_output",),
 )
 
 

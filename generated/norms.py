@@ -225,6 +225,7 @@ _LENGTH_BACKWARD = rt.Operator(
     {"incoming": "Tensor", "self": "Tensor", "length": "Tensor", "dim": "int[]?"},
     forward=_length_backward_forward,
     composite=_length_backward_composite,
+    factors=("incoming",),
     complex=True,
 )
 

@@ -123,6 +123,7 @@ _CONVOLVE = rt.Operator(
     forward=_convolve_forward,
     backward=ConvolveBackward0,
     promote=("same", ("self", "other")),
+    factors=("self", "other"),
     complex=True,
 )
 

@@ -218,6 +218,7 @@ MATMUL = rt.Operator(
     forward=_matmul_forward,
     backward=MatmulBackward0,
     promote=("same", ("self", "other")),
+    factors=("self", "other"),
     complex=True,
     sharding="matmul",
 )
@@ -275,6 +276,7 @@ _MATMUL_UFUNC = rt.Operator(
     forward=np.matmul,
     composite=_matmul_ufunc_composite,
     promote=("same", ("self", "other")),
+    factors=("self", "other"),
     complex=True,
     sharding="matmul",
 )
@@ -367,6 +369,7 @@ MM = rt.Operator(
     forward=_mm_forward,
     backward=MmBackward0,
     promote=("same", ("self", "mat2")),
+    factors=("self", "mat2"),
     complex=True,
     sharding="mk,kn->mn",
 )
@@ -459,6 +462,7 @@ BMM = rt.Operator(
     forward=_bmm_forward,
     backward=BmmBackward0,
     promote=("same", ("self", "mat2")),
+    factors=("self", "mat2"),
     complex=True,
     sharding="bmk,bkn->bmn",
 )
@@ -551,6 +555,7 @@ MV = rt.Operator(
     forward=_mv_forward,
     backward=MvBackward0,
     promote=("same", ("self", "vec")),
+    factors=("self", "vec"),
     complex=True,
     sharding="mk,k->m",
 )
@@ -643,6 +648,7 @@ DOT = rt.Operator(
     forward=_dot_forward,
     backward=DotBackward0,
     promote=("same", ("self", "other")),
+    factors=("self", "other"),
     complex=True,
     sharding="k,k->",
 )

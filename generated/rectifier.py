@@ -172,6 +172,7 @@ _RELU_BACKWARD = rt.Operator(
     backward=ReluBackwardBackward0,
     kind=("pointwise",),
     promote=("common", ("grad_output", "output")),
+    factors=("grad_output",),
 )
 
 

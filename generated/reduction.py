@@ -235,6 +235,7 @@ _SPREAD = rt.Operator(
     {"self": "Tensor", "size": "int[]", "dim": "int[]?"},
     forward=_spread_forward,
     composite=_spread_composite,
+    factors=("self",),
     complex=True,
 )
 

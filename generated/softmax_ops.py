@@ -133,6 +133,7 @@ _SOFTMAX_BACKWARD = rt.Operator(
     forward=_softmax_backward_forward,
     composite=_softmax_backward_composite,
     promote=("common", ("grad_output", "output")),
+    factors=("grad_output",),
     sharding="along",
 )
 
@@ -243,6 +244,7 @@ _LOG_SOFTMAX_BACKWARD = rt.Operator(
     {"grad_output": "Tensor", "output": "Tensor", "dim": "int"},
     forward=_log_softmax_backward_forward,
     composite=_log_softmax_backward_composite,
+    factors=("grad_output",),
     sharding="along",
 )
 

@@ -389,6 +389,7 @@ _SOLVE = rt.Operator(
     {"self": "Tensor", "other": "Tensor"},
     forward=_solve_forward,
     backward=SolveBackward0,
+    factors=("other",),
     complex=True,
     sharding="matrices",
 )
@@ -685,6 +686,7 @@ _SOLVE_TRIANGULAR = rt.Operator(
     {"self": "Tensor", "other": "Tensor", "upper": "bool", "unit": "bool"},
     forward=_solve_triangular_forward,
     backward=SolveTriangularBackward0,
+    factors=("other",),
     complex=True,
     sharding="matrices",
 )
@@ -1067,6 +1069,7 @@ _CHOLESKY_SOLVE = rt.Operator(
     {"self": "Tensor", "lower": "Tensor"},
     forward=_cholesky_solve_forward_,
     backward=CholeskySolveBackward0,
+    factors=("self",),
     complex=True,
 )
 

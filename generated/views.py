@@ -275,6 +275,7 @@ _CAST = rt.Operator(
     forward=_cast_forward,
     backward=CastBackward0,
     kind=("pointwise",),
+    factors=("self",),
     complex=True,
 )
 

@@ -199,7 +199,7 @@ def test_init_makes_a_pack_whose_tests_pass(project):
 
 
 def test_the_json_schema_knows_every_key_and_accepts_the_built_in_table():
-    schema = json.loads((Path(entries.__file__).parent / "table.schema.json").read_text())
+    schema = json.loads((Path(entries.__file__).parents[1] / "table.schema.json").read_text())
     keys = schema["definitions"]["entry"]["properties"]
     assert set(keys) == {*entries.KEYS, *entries.SOFT_KEYS}
     assert schema["definitions"]["kind"]["enum"] == list(entries.KINDS)

@@ -5945,3 +5945,824 @@ numpy_ufuncs:
     self: grad
     other: zeros_like(grad)
     kind: pointwise
+
+scipy_functions:
+  # The functions of scipy.special that have neither a PyTorch operator nor a Bessel recurrence.
+  # An inverse has the slopes of the function that it inverts, taken at its result.
+  - name: _gammaincinv(Tensor a, Tensor self) -> Tensor
+    forward: sp.gammaincinv(a, self)
+    a: grad * _gamma_quantile_slope(a, result)
+    self: grad / _gamma_density(a, result, 0)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.1, high=0.9)"]
+
+  - name: _gammainccinv(Tensor a, Tensor self) -> Tensor
+    forward: sp.gammainccinv(a, self)
+    a: grad * _gamma_quantile_slope(a, result)
+    self: -grad / _gamma_density(a, result, 0)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.1, high=0.9)"]
+
+  # A quantile at an end of the support stays there, whatever the shapes.
+  - name: _gamma_quantile_slope(Tensor a, Tensor self) -> Tensor
+    composite: |
+      at_end = (self == 0) | isinf(self)
+      x = where(at_end, a, self)
+      return where(at_end, 0, -_igamma_derivative(a, x, 1) / _gamma_density(a, x, 0))
+    kind: pointwise
+
+  - name: _betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor
+    forward: sp.betaincinv(a, b, self)
+    a: grad * _beta_quantile_slope(a, b, result, (1, 0))
+    b: grad * _beta_quantile_slope(a, b, result, (0, 1))
+    self: grad * _beta_quantile_spacing(a, b, result)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3, low=0.1, high=0.9)"]
+
+  - name: _betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor
+    forward: sp.betainccinv(a, b, self)
+    a: grad * _beta_quantile_slope(a, b, result, (1, 0))
+    b: grad * _beta_quantile_slope(a, b, result, (0, 1))
+    self: -grad * _beta_quantile_spacing(a, b, result)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3, low=0.1, high=0.9)"]
+
+  - name: _beta_quantile_spacing(Tensor a, Tensor b, Tensor self) -> Tensor
+    composite: exp(_betaln(a, b) - xlogy(a - 1, self) - special_xlog1py(b - 1, -self))
+    kind: pointwise
+
+  - name: _beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor
+    composite: |
+      at_end = (self == 0) | (self == 1)
+      x = where(at_end, a / (a + b), self)
+      moved = _beta_moment(a, b, logit(x), powers, False)
+      return where(at_end, 0, -moved * _beta_quantile_spacing(a, b, x))
+    kind: pointwise
+    samples: ["rand(2), rand(2), rand(2, low=0.1, high=0.9), (1, 0)"]
+
+  - name: _stdtrit(Tensor df, Tensor self) -> Tensor
+    forward: sp.stdtrit(df, self)
+    df: |
+      median = result == 0
+      point = log(df) - 2 * log(where(median, 1, result).abs())
+      by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
+      slope = sign(result) * by_shape / (4 * _student_density(df, result)) + result / (2 * df)
+      at_median = result * (1 / (2 * df) + (digamma(df / 2) - digamma((df + 1) / 2)) / 2)
+      return grad * where(median, at_median, slope)
+    self: grad / _student_density(df, result)
+    kind: pointwise
+    samples: ["rand(3, low=1, high=9), rand(3, low=0.1, high=0.9)"]
+
+  - name: _ndtri_exp(Tensor self) -> Tensor
+    forward: sp.ndtri_exp(self)
+    self: grad * special_erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2)
+    kind: pointwise
+    samples: ["rand(3, low=-4, high=-0.1)"]
+
+  # Distribution functions are incomplete gamma and beta functions under other names.
+  - name: _chdtr(Tensor df, Tensor self) -> Tensor
+    forward: sp.chdtr(df, self)
+    composite: igamma(df / 2, self / 2)
+    kind: pointwise
+
+  - name: _chdtrc(Tensor df, Tensor self) -> Tensor
+    forward: sp.chdtrc(df, self)
+    composite: igammac(df / 2, self / 2)
+    kind: pointwise
+
+  - name: _chdtri(Tensor df, Tensor self) -> Tensor
+    forward: sp.chdtri(df, self)
+    composite: 2 * _gammainccinv(df / 2, self)
+    kind: pointwise
+
+  - name: _gdtr(Tensor rate, Tensor a, Tensor self) -> Tensor
+    forward: sp.gdtr(rate, a, self)
+    composite: igamma(a, rate * self)
+    kind: pointwise
+
+  - name: _gdtrc(Tensor rate, Tensor a, Tensor self) -> Tensor
+    forward: sp.gdtrc(rate, a, self)
+    composite: igammac(a, rate * self)
+    kind: pointwise
+
+  - name: _gdtrix(Tensor rate, Tensor a, Tensor self) -> Tensor
+    forward: sp.gdtrix(rate, a, self)
+    composite: _gammaincinv(a, self) / rate
+    kind: pointwise
+
+  - name: _gdtria(Tensor self, Tensor a, Tensor x) -> Tensor
+    forward: sp.gdtria(self, a, x)
+    composite: _gammaincinv(a, self) / x
+    kind: pointwise
+
+  - name: _pdtr(Tensor k, Tensor self) -> Tensor
+    forward: sp.pdtr(k, self)
+    composite: igammac(where(k < 0, -1, floor(k) + 1), self)
+    kind: pointwise
+
+  - name: _pdtrc(Tensor k, Tensor self) -> Tensor
+    forward: sp.pdtrc(k, self)
+    composite: igamma(where(k < 0, -1, floor(k) + 1), self)
+    kind: pointwise
+
+  - name: _pdtri(Tensor k, Tensor self) -> Tensor
+    forward: sp.pdtri(k, self)
+    composite: _gammainccinv(where(k < 0, -1, floor(k) + 1), self)
+    kind: pointwise
+    samples: ["tensor([0, 2]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _fdtr(Tensor m, Tensor n, Tensor self) -> Tensor
+    forward: sp.fdtr(m, n, self)
+    composite: _betainc(m / 2, n / 2, m * self / (m * self + n))
+    kind: pointwise
+
+  - name: _fdtrc(Tensor m, Tensor n, Tensor self) -> Tensor
+    forward: sp.fdtrc(m, n, self)
+    composite: _betainc(n / 2, m / 2, n / (m * self + n))
+    kind: pointwise
+
+  - name: _fdtri(Tensor m, Tensor n, Tensor self) -> Tensor
+    forward: sp.fdtri(m, n, self)
+    composite: n * _betaincinv(m / 2, n / 2, self) / (m * _betainccinv(n / 2, m / 2, self))
+    kind: pointwise
+    samples: ["rand(2, low=0.5, high=4), rand(2, low=0.5, high=4), rand(2, low=0.1, high=0.9)"]
+
+  - name: _bdtr(Tensor k, Tensor n, Tensor self) -> Tensor
+    forward: sp.bdtr(k, n, self)
+    composite: |
+      count = floor(k)
+      return where(count == n, 1, _betaincc(count + 1, where(count == n, 1, n - count), self))
+    kind: pointwise
+    samples: ["tensor([0, 2]), tensor([3, 5]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _bdtrc(Tensor k, Tensor n, Tensor self) -> Tensor
+    forward: sp.bdtrc(k, n, self)
+    composite: |
+      count = floor(k)
+      ends = (count < 0) | (count == n)
+      tail = _betainc(where(ends, 1, count + 1), where(ends, 1, n - count), self)
+      return where(count < 0, 1, where(ends, 0, tail))
+    kind: pointwise
+    samples: ["tensor([0, 2]), tensor([3, 5]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _bdtri(Tensor k, Tensor n, Tensor self) -> Tensor
+    forward: sp.bdtri(k, n, self)
+    composite: _betainccinv(floor(k) + 1, n - floor(k), self)
+    kind: pointwise
+    samples: ["tensor([0, 2]), tensor([3, 5]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _nbdtr(Tensor k, Tensor n, Tensor self) -> Tensor
+    forward: sp.nbdtr(k, n, self)
+    composite: _betainc(floor(n), floor(k) + 1, self)
+    kind: pointwise
+    samples: ["tensor([0, 2]), tensor([3, 5]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _nbdtrc(Tensor k, Tensor n, Tensor self) -> Tensor
+    forward: sp.nbdtrc(k, n, self)
+    composite: _betaincc(floor(n), floor(k) + 1, self)
+    kind: pointwise
+    samples: ["tensor([0, 2]), tensor([3, 5]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _nbdtri(Tensor k, Tensor n, Tensor self) -> Tensor
+    forward: sp.nbdtri(k, n, self)
+    composite: _betaincinv(floor(n), floor(k) + 1, self)
+    kind: pointwise
+    samples: ["tensor([0, 2]), tensor([3, 5]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _kl_div(Tensor self, Tensor other) -> Tensor
+    forward: sp.kl_div(self, other)
+    composite: _rel_entr(self, other) - self + other
+    kind: pointwise
+
+  - name: _scipy_cbrt(Tensor self) -> Tensor
+    forward: sp.cbrt(self)
+    composite: _cbrt(self)
+    kind: pointwise
+
+  - name: _scipy_round(Tensor self) -> Tensor
+    forward: sp.round(self)
+    composite: round(self)
+    kind: pointwise
+    samples: ["tensor([0.2, 1.7])"]
+
+  - name: _radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor
+    forward: sp.radian(degrees, minutes, self)
+    composite: deg2rad(degrees + minutes / 60 + self / 3600)
+    kind: pointwise
+
+  - name: _agm(Tensor self, Tensor other) -> Tensor
+    forward: sp.agm(self, other)
+    composite: |
+      total = self + other
+      return total * (math.pi / 4) / _ellipkm1(4 * self * other / (total * total))
+    kind: pointwise
+
+  - name: _chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor
+    forward: sp.chndtr(self, df, nc)
+    self: grad * exp(_noncentral_log_density(self, df, nc))
+    df: not_implemented("scipy.special.chndtr has no derivative here in its degrees of freedom")
+    nc: -grad * exp(_noncentral_log_density(self, df + 2, nc))
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
+
+  # The noncentral chi-squared law. Its Bessel function is a power series where nc * x is small.
+  - name: _noncentral_log_density(Tensor self, Tensor df, Tensor nc) -> Tensor
+    composite: |
+      half = df / 2
+      small = self * nc < 4 * half + 4
+      term = ones_like(self * nc * half)
+      total, quarter = term, where(small, self * nc / 4, 0)
+      for k in range(1, 21):
+          term = term * quarter / (k * (half + (k - 1)))
+          total = total + term
+      near = xlogy(half - 1, self / 2) - (self + nc) / 2 - lgamma(half) + log(total)
+      x, centre = where(small, half, self), where(small, half, nc)
+      bessel = log(_bessel_ive(half - 1, sqrt(x * centre)))
+      far = bessel + (half - 1) / 2 * log(x / centre) - (sqrt(x) - sqrt(centre)) ** 2 / 2
+      return where(small, near, far) - math.log(2)
+    kind: pointwise
+    samples: ["tensor([0.5, 6.0]), rand(2, low=0.5, high=4), tensor([1.0, 7.0])"]
+
+  - name: _owens_t(Tensor self, Tensor a) -> Tensor
+    forward: sp.owens_t(self, a)
+    self: -grad * exp(-self * self / 2) * erf(a * self / math.sqrt(2)) / math.sqrt(8 * math.pi)
+    a: grad * exp(-self * self * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a))
+    kind: pointwise
+    samples: ["randn(3), randn(3)"]
+
+  # Hypergeometric series, whose derivatives are series of the same kind. Other entries use them
+  # for slopes that would otherwise be 0 / 0.
+  - name: _hyp0f1(Tensor b, Tensor self) -> Tensor
+    forward: sp.hyp0f1(b, self)
+    b: not_implemented("scipy.special.hyp0f1 has no derivative here in its parameter")
+    self: grad * _hyp0f1(b + 1, self) / b
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), randn(3)"]
+
+  - name: _hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor
+    forward: sp.hyp1f1(a, b, self)
+    a: not_implemented("scipy.special.hyp1f1 has no derivative here in its parameters")
+    b: not_implemented("scipy.special.hyp1f1 has no derivative here in its parameters")
+    self: grad * a / b * _hyp1f1(a + 1, b + 1, self)
+    kind: pointwise
+    samples: ["randn(3), rand(3, low=0.5, high=4), randn(3)"]
+
+  - name: _hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor
+    forward: sp.hyp2f1(a, b, c, self)
+    a: not_implemented("scipy.special.hyp2f1 has no derivative here in its parameters")
+    b: not_implemented("scipy.special.hyp2f1 has no derivative here in its parameters")
+    c: not_implemented("scipy.special.hyp2f1 has no derivative here in its parameters")
+    self: grad * a * b / c * _hyp2f1(a + 1, b + 1, c + 1, self)
+    kind: pointwise
+    samples: ["randn(3), randn(3), rand(3, low=0.5, high=4), rand(3, low=-0.7, high=0.7)"]
+
+  - name: _hyperu(Tensor a, Tensor b, Tensor self) -> Tensor
+    forward: sp.hyperu(a, b, self)
+    a: not_implemented("scipy.special.hyperu has no derivative here in its parameters")
+    b: not_implemented("scipy.special.hyperu has no derivative here in its parameters")
+    self: -grad * a * _hyperu(a + 1, b + 1, self)
+    kind: pointwise
+    samples: ["tensor([0.5, 1.3]), tensor([0.4, 1.6]), rand(2, low=0.5, high=2)"]
+
+  - name: _exprel(Tensor self) -> Tensor
+    forward: sp.exprel(self)
+    self: grad * _hyp1f1(2.0, 3.0, self) / 2
+    kind: pointwise
+    samples: ["randn(3)"]
+
+  - name: _boxcox(Tensor self, Tensor power) -> Tensor
+    forward: sp.boxcox(self, power)
+    self: grad * self ** (power - 1)
+    power: grad * _boxcox_by_power(log(self), power)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), tensor([-1.0, 0.0, 0.5])"]
+
+  - name: _boxcox1p(Tensor self, Tensor power) -> Tensor
+    forward: sp.boxcox1p(self, power)
+    self: grad * (1 + self) ** (power - 1)
+    power: grad * _boxcox_by_power(log1p(self), power)
+    kind: pointwise
+    samples: ["rand(3, low=-0.5, high=4), tensor([-1.0, 0.0, 0.5])"]
+
+  - name: _inv_boxcox(Tensor self, Tensor power) -> Tensor
+    forward: sp.inv_boxcox(self, power)
+    self: grad * result ** (1 - power)
+    power: -grad * result ** (1 - power) * _boxcox_by_power(log(result), power)
+    kind: pointwise
+    samples: ["rand(3, low=-0.5, high=0.5), tensor([-1.0, 0.0, 0.5])"]
+
+  - name: _inv_boxcox1p(Tensor self, Tensor power) -> Tensor
+    forward: sp.inv_boxcox1p(self, power)
+    self: grad * _inv_boxcox(self, power) ** (1 - power)
+    power: |
+      logarithm = self / _exprel(log1p(self * power))
+      return -grad * exp(logarithm * (1 - power)) * _boxcox_by_power(logarithm, power)
+    kind: pointwise
+    samples: ["rand(3, low=-0.5, high=0.5), tensor([-1.0, 0.0, 0.5])"]
+
+  # The transform is u * exprel(power * u) for u = log(x), and -1 / power where x ** power is 0.
+  - name: _boxcox_by_power(Tensor logarithm, Tensor power) -> Tensor
+    composite: |
+      limit = logarithm * power == -math.inf
+      u = where(limit, 0, logarithm)
+      return where(limit, where(limit, power, 1) ** -2, u * u * _hyp1f1(2.0, 3.0, u * power) / 2)
+    kind: pointwise
+
+  - name: _powm1(Tensor self, Tensor exponent) -> Tensor
+    forward: sp.powm1(self, exponent)
+    self: grad * exponent * where((exponent == 0) & (self == 0), 1, self) ** (exponent - 1)
+    exponent: grad * xlogy(self**exponent, self)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), randn(3)"]
+
+  - name: _cosm1(Tensor self) -> Tensor
+    forward: sp.cosm1(self)
+    self: -grad * sin(self)
+    kind: pointwise
+
+  - name: _sindg(Tensor self) -> Tensor
+    forward: sp.sindg(self)
+    self: grad * _cosdg(self) * (math.pi / 180)
+    kind: pointwise
+
+  - name: _cosdg(Tensor self) -> Tensor
+    forward: sp.cosdg(self)
+    self: grad * _sindg(self) * (-math.pi / 180)
+    kind: pointwise
+
+  - name: _tandg(Tensor self) -> Tensor
+    forward: sp.tandg(self)
+    self: grad * (1 + result * result) * (math.pi / 180)
+    kind: pointwise
+
+  - name: _cotdg(Tensor self) -> Tensor
+    forward: sp.cotdg(self)
+    self: grad * (1 + result * result) * (-math.pi / 180)
+    kind: pointwise
+    samples: ["rand(3, low=20, high=160)"]
+
+  - name: _exp10(Tensor self) -> Tensor
+    forward: sp.exp10(self)
+    self: grad * result * math.log(10)
+    kind: pointwise
+
+  - name: _huber_ufunc(Tensor delta, Tensor self) -> Tensor
+    forward: sp.huber(delta, self)
+    delta: grad * relu(self.abs() - delta)
+    self: grad * where(self.abs() <= delta, self, delta * sign(self))
+    kind: pointwise
+    samples: ["tensor([0.5, 2.0]), tensor([-1.0, 1.0])"]
+
+  - name: _pseudo_huber(Tensor delta, Tensor self) -> Tensor
+    forward: sp.pseudo_huber(delta, self)
+    delta: |
+      length = hypot(delta, self)
+      return grad * (self * self / (length + delta)) ** 2 / length
+    self: grad * self * delta / hypot(delta, self)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), randn(3)"]
+
+  - name: _gammasgn(Tensor self) -> Tensor
+    forward: sp.gammasgn(self)
+    self: zeros_like(grad)
+    kind: pointwise
+
+  # Where the gamma function below the line has a pole, the ratio is 0 and has a slope. Where both
+  # have one, the reflection formula gives the polynomial that is left for a whole `m`.
+  - name: _poch(Tensor self, Tensor m) -> Tensor
+    forward: sp.poch(self, m)
+    self: grad * _poch_slope(self, m, result)
+    m: grad * result * digamma(self + m)
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
+
+  - name: _poch_slope(Tensor self, Tensor m, Tensor value) -> Tensor
+    composite: |
+      pole = (self <= 0) & (self == floor(self))
+      both = pole & (self + m <= 0) & (m == floor(m))
+      single = pole & ~both
+      above = digamma(where(both, 1 - self - m, self + m))
+      below = digamma(where(pole, 1 - self, self))
+      z, top = where(single, self, 0), where(single, self + m, 1)
+      sine, cosine = _sindg(180 * z) / math.pi, _cosdg(180 * z)
+      reflected = _gamma(top) * _gamma(1 - z) * (cosine + sine * (above - below))
+      return where(single, reflected, value * (above - below))
+    kind: pointwise
+
+  - name: _binom(Tensor self, Tensor k) -> Tensor
+    forward: sp.binom(self, k)
+    self: |
+      pole = (self - k <= -1) & (self - k == floor(self - k))
+      z, m = where(pole, self - k + 1, 1), where(pole, k, 1)
+      regular = digamma(where(pole, 1, self + 1)) - digamma(where(pole, 1, self - k + 1))
+      at_pole = _poch_slope(z, m, _poch(z, m)) * _rgamma(m + 1)
+      return grad * where(pole, at_pole, result * regular)
+    k: |
+      rest = self - k
+      mirrored = (k <= -1) & (k == floor(k))
+      pole = mirrored | ((rest <= -1) & (rest == floor(rest)))
+      low, high = where(pole, where(mirrored, k, rest), 0), where(pole, where(mirrored, rest, k), 0)
+      sine, cosine = _sindg(180 * (low + 1)) / math.pi, _cosdg(180 * (low + 1))
+      across = where(pole, -low, 1)
+      slope = cosine + sine * (digamma(high + 1) - digamma(across))
+      at_pole = _gamma(where(pole, self + 1, 1)) * _gamma(across) * _rgamma(high + 1) * slope
+      regular = digamma(where(pole, 1, rest + 1)) - digamma(where(pole, 1, k + 1))
+      return grad * where(pole, where(mirrored, at_pole, -at_pole), result * regular)
+    kind: pointwise
+    samples: ["rand(3, low=4, high=8), rand(3, low=0.5, high=3)", "tensor([1.0, 0.5]), tensor([3.0, -2.0])"]
+
+  - name: _hurwitz_zeta(Tensor self, Tensor q) -> Tensor
+    forward: sp.zeta(self, q)
+    self: grad * _zeta_slope(self, q)
+    q: -grad * self * _hurwitz_zeta(self + 1, q)
+    kind: pointwise
+    promote: float
+    samples: ["rand(3, low=1.5, high=6), rand(3, low=0.5, high=4)"]
+
+  - name: _riemann_zeta(Tensor self) -> Tensor
+    forward: sp.zeta(self)
+    self: grad * _riemann_slope(self)
+    kind: pointwise
+    promote: float
+    samples: ["tensor([-4.5, -2.0, 0.0, 0.5, 3.0])"]
+
+  - name: _zetac(Tensor self) -> Tensor
+    forward: sp.zetac(self)
+    self: grad * _riemann_slope(self)
+    kind: pointwise
+    samples: ["rand(3, low=1.5, high=6)"]
+
+  # Euler and Maclaurin's sum, term by term. `weights` are B(2k) / (2k)! of the Bernoulli numbers.
+  - name: _zeta_slope(Tensor self, Tensor q) -> Tensor
+    composite: |
+      weights = (1 / 12, -1 / 720, 1 / 30240, -1 / 1209600, 1 / 47900160, -691 / 1307674368000, 1 / 74724249600)
+      head = q[..., None] + arange(12, dtype=q.dtype)
+      far = q + 12
+      tail, slope = far / (self - 1) + 0.5, -far / (self - 1) ** 2
+      rising, change = self / far, 1 / far
+      for k in range(7):
+          tail, slope = tail + weights[k] * rising, slope + weights[k] * change
+          step = (self + (2 * k + 1)) * (self + (2 * k + 2)) / far**2
+          rising, change = rising * step, change * step + rising * (2 * self + (4 * k + 3)) / far**2
+      return far**-self * (slope - log(far) * tail) - (log(head) * head ** -self[..., None]).sum(-1)
+    samples: ["rand(2, low=1.5, high=6), rand(2, low=0.5, high=4)"]
+
+  # That sum cancels to the left of -1, where the functional equation mirrors it.
+  - name: _riemann_slope(Tensor self) -> Tensor
+    composite: |
+      left = self < -1
+      slope = _zeta_slope(where(left, 1 - self, self), full((), 1, dtype=self.dtype))
+      s = where(left, 1 - self, 2)
+      sine, cosine, value = _sindg(90 * s), _cosdg(90 * s), _riemann_zeta(s)
+      turning = cosine * (digamma(s) - math.log(2 * math.pi)) - sine * (math.pi / 2)
+      size = 2 * exp(lgamma(s) - s * math.log(2 * math.pi))
+      return where(left, -size * (turning * value + cosine * slope), slope)
+    kind: pointwise
+
+  - name: _spence(Tensor self) -> Tensor
+    forward: sp.spence(self)
+    self: -grad / _exprel(log(self))
+    kind: pointwise
+    samples: ["tensor([0.5, 1.0, 3.0])"]
+
+  - name: _expn(Tensor n, Tensor self) -> Tensor
+    forward: sp.expn(n, self)
+    n: non_differentiable
+    self: |
+      first = n < 1
+      return -grad * where(first, result * (1 + 1 / where(first, self, 1)), _expn(where(first, n, n - 1), self))
+    kind: pointwise
+    samples: ["tensor([0, 1, 3]), rand(3, low=0.5, high=4)"]
+
+  - name: _sici(Tensor self) -> (Tensor si, Tensor ci)
+    forward: sp.sici(self)
+    self: grads[0] * sinc(self / math.pi) + grads[1] * cos(self) / self
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _shichi(Tensor self) -> (Tensor shi, Tensor chi)
+    forward: sp.shichi(self)
+    self: grads[0] * (_exprel(self) + _exprel(-self)) / 2 + grads[1] * cosh(self) / self
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4)"]
+
+  - name: _fresnel(Tensor self) -> (Tensor s, Tensor c)
+    forward: sp.fresnel(self)
+    self: grads[0] * _sindg(90 * self * self) + grads[1] * _cosdg(90 * self * self)
+    kind: pointwise
+    samples: ["randn(3)"]
+
+  # 1 - 2 x D(x), which cancels in the tails.
+  - name: _dawsn(Tensor self) -> Tensor
+    forward: sp.dawsn(self)
+    self: grad * _hyp1f1(1.0, 0.5, -self * self)
+    kind: pointwise
+    samples: ["randn(3)"]
+
+  # Far out in the upper half plane 2i / sqrt(pi) - 2 z w(z) cancels, and the asymptotic series holds.
+  - name: _wofz(Tensor self) -> Tensor
+    forward: sp.wofz(self)
+    self: |
+      far = (self.abs() > 30) & (self.imag >= 0)
+      step = 0.5 / where(far, self, 1) ** 2
+      series = -2j / math.sqrt(math.pi) * step * _odd_factorial_series(step, 3)
+      return grad * where(far, series, 2j / math.sqrt(math.pi) - 2 * self * result).conj()
+    kind: pointwise
+    complex: true
+    samples: ["complex(tensor([0.3, -1.0, 40.0]), tensor([0.5, -0.2, 1.0]))"]
+
+  # 1 + first x + first (first + 2) x² + ..., exact in float64 for |x| below 1 / 1600.
+  - name: _odd_factorial_series(Tensor self, int first) -> Tensor
+    composite: |
+      total = 1 + (first + 14) * self
+      for k in range(6, -1, -1):
+          total = 1 + (first + 2 * k) * self * total
+      return total
+    kind: pointwise
+    complex: true
+    samples: ["rand(2), 1"]
+
+  # The same series is smooth down to sigma = 0, where the profile is Cauchy's.
+  - name: _voigt_profile(Tensor self, Tensor sigma, Tensor gamma) -> Tensor
+    forward: sp.voigt_profile(self, sigma, gamma)
+    composite: |
+      point = complex(self, gamma)
+      far = point.abs() > 40 * sigma
+      z, width = where(far, point, 1), where(far, 1, sigma)
+      wing = -(_odd_factorial_series((where(far, sigma, 0) / z) ** 2, 1) / z).imag / math.pi
+      core = _wofz(point / (width * math.sqrt(2))).real / (width * math.sqrt(2 * math.pi))
+      return where(far, wing, core)
+    kind: pointwise
+    samples: ["tensor([0.3, -1.0, 40.0]), rand(3, low=0.3, high=0.8), rand(3, low=0.1, high=2)"]
+
+  - name: _lambertw(Tensor self, int k=0) -> Tensor
+    forward: sp.lambertw(self, k, 1e-15)
+    self: grad * (exp(-result) / (1 + result)).conj()
+    kind: pointwise
+    complex: true
+    samples: ["rand(3) + 0.5j", "rand(3) + 2j, -1"]
+
+  - name: _wrightomega(Tensor self) -> Tensor
+    forward: sp.wrightomega(self)
+    self: grad * result / (1 + result)
+    kind: pointwise
+    samples: ["randn(3)"]
+
+  - name: _airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)
+    forward: sp.airy(self)
+    self: grads[0] * aip + grads[1] * self * ai + grads[2] * bip + grads[3] * self * bi
+    kind: pointwise
+    samples: ["randn(3)"]
+
+  - name: _hankel1(Tensor order, Tensor self) -> Tensor
+    forward: sp.hankel1(order, self)
+    order: not_implemented("scipy.special.hankel1 has no derivative here in its order")
+    self: grad * (_hankel1(order - 1, self) - _hankel1(order + 1, self)).conj() / 2
+    kind: pointwise
+    promote: none
+    complex: true
+    samples: ["tensor([0, 2]), rand(2, low=1, high=3) + 0.5j"]
+
+  - name: _hankel2(Tensor order, Tensor self) -> Tensor
+    forward: sp.hankel2(order, self)
+    order: not_implemented("scipy.special.hankel2 has no derivative here in its order")
+    self: grad * (_hankel2(order - 1, self) - _hankel2(order + 1, self)).conj() / 2
+    kind: pointwise
+    promote: none
+    complex: true
+    samples: ["tensor([0, 2]), rand(2, low=1, high=3) + 0.5j"]
+
+  - name: _struve(Tensor order, Tensor self) -> Tensor
+    forward: sp.struve(order, self)
+    order: not_implemented("scipy.special.struve has no derivative here in its order")
+    self: grad * (_struve(order - 1, self) - _struve(order + 1, self) + _struve_source(order, self)) / 2
+    kind: pointwise
+    samples: ["tensor([0.0, 1.5]), rand(2, low=0.5, high=4)"]
+
+  - name: _modstruve(Tensor order, Tensor self) -> Tensor
+    forward: sp.modstruve(order, self)
+    order: not_implemented("scipy.special.modstruve has no derivative here in its order")
+    self: grad * (_modstruve(order - 1, self) + _modstruve(order + 1, self) + _struve_source(order, self)) / 2
+    kind: pointwise
+    samples: ["tensor([0.0, 1.5]), rand(2, low=0.5, high=4)"]
+
+  - name: _struve_source(Tensor order, Tensor self) -> Tensor
+    composite: (self / 2) ** order * _rgamma(order + 1.5) / math.sqrt(math.pi)
+    kind: pointwise
+
+  - name: _spherical_bessel(Tensor n, Tensor self, str family) -> Tensor
+    forward: getattr(sp, "spherical_" + family)(n, self)
+    n: non_differentiable
+    self: grad * _spherical_bessel_slope(n, self, family)
+    kind: pointwise
+    promote: float
+    samples: ["tensor([0, 2]), rand(2, low=1, high=4), 'jn'", "tensor([0, 2]), rand(2, low=1, high=4), 'kn'"]
+
+  - name: _spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor
+    composite: |
+      below = n * _spherical_bessel(clamp_min(n - 1, 0), self, family)
+      above = (n + 1) * _spherical_bessel(n + 1, self, family)
+      total = below - above if family in ("jn", "yn") else below + above
+      return (-total if family == "kn" else total) / (2 * n + 1)
+    samples: ["tensor([0, 2]), rand(2, low=1, high=4), 'in'"]
+
+  # Elliptic integrals. The textbook slopes in `m` are 0 / 0 at m = 0, and the series are not.
+  - name: _ellipk(Tensor self) -> Tensor
+    forward: sp.ellipk(self)
+    self: grad * _hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8)
+    kind: pointwise
+    samples: ["tensor([-3.0, 0.0, 0.8])"]
+
+  - name: _ellipe(Tensor self) -> Tensor
+    forward: sp.ellipe(self)
+    self: grad * _hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8)
+    kind: pointwise
+    samples: ["tensor([-3.0, 0.0, 0.8])"]
+
+  - name: _ellipkm1(Tensor self) -> Tensor
+    forward: sp.ellipkm1(self)
+    self: |
+      small = self < 0.5
+      p, m = where(small, self, 0.5), where(small, 0, 1 - self)
+      near = (p * result - _ellipe(1 - p)) / (2 * p * (1 - p))
+      return grad * where(small, near, _hyp2f1(1.5, 1.5, 2.0, m) * (-math.pi / 8))
+    kind: pointwise
+    samples: ["tensor([0.1, 1.0, 3.0])"]
+
+  - name: _ellipkinc(Tensor self, Tensor m) -> Tensor
+    forward: sp.ellipkinc(self, m)
+    self: grad * rsqrt(1 - m * sin(self) ** 2)
+    m: grad * _elliptic_moment(self, m, True) / 2
+    kind: pointwise
+    samples: ["rand(3, low=-1, high=4), tensor([-2.0, 0.0, 0.7])"]
+
+  - name: _ellipeinc(Tensor self, Tensor m) -> Tensor
+    forward: sp.ellipeinc(self, m)
+    self: grad * sqrt(1 - m * sin(self) ** 2)
+    m: -grad * _elliptic_moment(self, m, False) / 2
+    kind: pointwise
+    samples: ["rand(3, low=-1, high=4), tensor([-2.0, 0.0, 0.7])"]
+
+  - name: _ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)
+    forward: sp.ellipj(self, m)
+    self: grads[0] * cn * dn - grads[1] * sn * dn - grads[2] * m * sn * cn + grads[3] * dn
+    m: |
+      lag = -_elliptic_moment(ph, m, True) / 2
+      by_dn = -m * sn * cn * lag - sn * sn / (2 * dn)
+      return (grads[0] * cn - grads[1] * sn + grads[3]) * dn * lag + grads[2] * by_dn
+    kind: pointwise
+    samples: ["randn(3), rand(3, low=0.05, high=0.9)"]
+
+  # The integral of sin² over the root of 1 - m sin², or over that root's cube.
+  - name: _elliptic_moment(Tensor self, Tensor m, bool cubed) -> Tensor
+    composite: |
+      small = m.abs() < 0.05
+      sine, cosine = sin(self), cos(self)
+      moment, odd, weight, series = self, sine * cosine, 1, 0
+      for k in range(1, 15):
+          moment, odd = ((2 * k - 1) * moment - odd) / (2 * k), odd * sine * sine
+          series, weight = series + weight * moment, weight * m * ((k + 0.5 if cubed else k - 0.5) / k)
+      large = where(small, 0.5, m)
+      first, second = _ellipkinc(self, large), _ellipeinc(self, large)
+      if not cubed:
+          return where(small, series, (first - second) / large)
+      edge = sine * cosine * rsqrt(1 - large * sine * sine)
+      return where(small, series, (second / large - edge) / (1 - large) - first / large)
+    kind: pointwise
+    samples: ["randn(2), tensor([0.01, 0.5]), True"]
+
+  # An orthogonal polynomial's derivative is one of a lower degree from a neighbouring family.
+  - name: _eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor
+    forward: sp.eval_jacobi(n, a, b, self)
+    n: not_implemented("a polynomial has no derivative here in its degree")
+    a: not_implemented("scipy.special.eval_jacobi has no derivative here in its parameters")
+    b: not_implemented("scipy.special.eval_jacobi has no derivative here in its parameters")
+    self: grad * where(n == 0, 0, (n + a + b + 1) / 2 * _eval_jacobi(_degree_below(n), a + 1, b + 1, self))
+    kind: pointwise
+    promote: float(a, b, self)
+    samples: ["tensor([0, 1, 4]), rand(3), rand(3), rand(3, low=-1, high=1)"]
+
+  - name: _eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor
+    forward: sp.eval_gegenbauer(n, a, self)
+    n: not_implemented("a polynomial has no derivative here in its degree")
+    a: not_implemented("scipy.special.eval_gegenbauer has no derivative here in its parameter")
+    self: grad * _gegenbauer_slope(n, a, self)
+    kind: pointwise
+    promote: float(a, self)
+    samples: ["tensor([0, 1, 4]), rand(3, low=0.5, high=2), rand(3, low=-1, high=1)"]
+
+  - name: _gegenbauer_slope(Tensor n, Tensor a, Tensor self) -> Tensor
+    composite: where(n == 0, 0, 2 * a * _eval_gegenbauer(_degree_below(n), a + 1, self))
+    samples: ["tensor([0, 1, 4]), tensor([1, 1, 2]), rand(3, low=-1, high=1)"]
+
+  - name: _degree_below(Tensor self) -> Tensor
+    composite: where(self == 0, self, self - 1)
+    kind: pointwise
+
+  - name: _eval_legendre(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_legendre(n, self)
+    n: not_implemented("a polynomial has no derivative here in its degree")
+    self: grad * _gegenbauer_slope(maximum(n, -n - 1), full((), 0.5, dtype=self.dtype), self)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([-3, 0, 4]), rand(3, low=-1, high=1)"]
+
+  - name: _eval_chebyt(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_chebyt(n, self)
+    n: not_implemented("a polynomial has no derivative here in its degree")
+    self: grad * n * _eval_chebyu(n - 1, self)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([-3, 0, 4]), rand(3, low=-1, high=1)"]
+
+  - name: _eval_chebyu(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_chebyu(n, self)
+    n: not_implemented("a polynomial has no derivative here in its degree")
+    self: |
+      degree = where(n == -1, 0, maximum(n, -n - 2))
+      return grad * sign(n + 1) * _gegenbauer_slope(degree, full((), 1, dtype=self.dtype), self)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([-4, -1, 0, 4]), rand(4, low=-1, high=1)"]
+
+  - name: _eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor
+    forward: sp.eval_genlaguerre(n, a, self)
+    n: not_implemented("a polynomial has no derivative here in its degree")
+    a: not_implemented("scipy.special.eval_genlaguerre has no derivative here in its parameter")
+    self: -grad * where(n == 0, 0, _eval_genlaguerre(_degree_below(n), a + 1, self))
+    kind: pointwise
+    promote: float(a, self)
+    samples: ["tensor([0, 1, 4]), rand(3), randn(3)"]
+
+  - name: _eval_hermite(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_hermite(n, self)
+    n: non_differentiable
+    self: grad * 2 * n * _eval_hermite(_degree_below(n), self)
+    kind: pointwise
+    samples: ["tensor([0, 1, 4]), randn(3)"]
+
+  - name: _eval_hermitenorm(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_hermitenorm(n, self)
+    n: non_differentiable
+    self: grad * n * _eval_hermitenorm(_degree_below(n), self)
+    kind: pointwise
+    samples: ["tensor([0, 1, 4]), randn(3)"]
+
+  - name: _eval_laguerre(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_laguerre(n, self)
+    composite: _eval_genlaguerre(n, 0.0, self)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([0, 3]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _eval_chebyc(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_chebyc(n, self)
+    composite: 2 * _eval_chebyt(n, self / 2)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([0, 3]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _eval_chebys(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_chebys(n, self)
+    composite: _eval_chebyu(n, self / 2)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([0, 3]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _eval_sh_chebyt(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_sh_chebyt(n, self)
+    composite: _eval_chebyt(n, 2 * self - 1)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([0, 3]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _eval_sh_chebyu(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_sh_chebyu(n, self)
+    composite: _eval_chebyu(n, 2 * self - 1)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([0, 3]), rand(2, low=0.1, high=0.9)"]
+
+  - name: _eval_sh_legendre(Tensor n, Tensor self) -> Tensor
+    forward: sp.eval_sh_legendre(n, self)
+    composite: _eval_legendre(n, 2 * self - 1)
+    kind: pointwise
+    promote: float(self)
+    samples: ["tensor([0, 3]), rand(2, low=0.1, high=0.9)"]
+
+  # P(m, v) is a Gegenbauer function times (1 - x²) ** (m / 2), a form that holds at the ends too.
+  - name: _lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor
+    forward: sp.lpmv(m, degree, self)
+    m: non_differentiable
+    degree: not_implemented("a polynomial has no derivative here in its degree")
+    self: |
+      k, v, rest = m.abs().to(self.dtype), maximum(degree, -degree - 1), (1 - self) * (1 + self)
+      vanishes = (v < k) & (v == floor(v))
+      v = where(vanishes, k, v)
+      size = 2**k * _poch(full_like(k, 0.5), k) * where(m < 0, 1 / _poch(v - k + 1, 2 * k), _cosdg(180 * k))
+      inner = rest ** (k / 2) * _gegenbauer_slope(v - k, k + 0.5, self)
+      outer = k * self * rest ** where(k == 0, 0, k / 2 - 1) * _eval_gegenbauer(v - k, k + 0.5, self)
+      return grad * where(vanishes | result.isnan(), 0 * result, size * (inner - outer))
+    kind: pointwise
+    promote: float(degree, self)
+    samples: ["tensor([0, 1, -2, 3]), tensor([2.0, 3.0, 4.0, 2.0]), rand(4, low=-0.9, high=0.9)"]

@@ -630,6 +630,113 @@ if TYPE_CHECKING:
     from .scattering import scatter_reduce_ as scatter_reduce_
     from .scattering import select_scatter as select_scatter
     from .scattering import slice_scatter as slice_scatter
+    from .scipy_functions import _agm as _agm
+    from .scipy_functions import _airy as _airy
+    from .scipy_functions import _bdtr as _bdtr
+    from .scipy_functions import _bdtrc as _bdtrc
+    from .scipy_functions import _bdtri as _bdtri
+    from .scipy_functions import _beta_quantile_slope as _beta_quantile_slope
+    from .scipy_functions import _beta_quantile_spacing as _beta_quantile_spacing
+    from .scipy_functions import _betainccinv as _betainccinv
+    from .scipy_functions import _betaincinv as _betaincinv
+    from .scipy_functions import _binom as _binom
+    from .scipy_functions import _boxcox as _boxcox
+    from .scipy_functions import _boxcox1p as _boxcox1p
+    from .scipy_functions import _boxcox_by_power as _boxcox_by_power
+    from .scipy_functions import _chdtr as _chdtr
+    from .scipy_functions import _chdtrc as _chdtrc
+    from .scipy_functions import _chdtri as _chdtri
+    from .scipy_functions import _chndtr as _chndtr
+    from .scipy_functions import _cosdg as _cosdg
+    from .scipy_functions import _cosm1 as _cosm1
+    from .scipy_functions import _cotdg as _cotdg
+    from .scipy_functions import _dawsn as _dawsn
+    from .scipy_functions import _degree_below as _degree_below
+    from .scipy_functions import _ellipe as _ellipe
+    from .scipy_functions import _ellipeinc as _ellipeinc
+    from .scipy_functions import _ellipj as _ellipj
+    from .scipy_functions import _ellipk as _ellipk
+    from .scipy_functions import _ellipkinc as _ellipkinc
+    from .scipy_functions import _ellipkm1 as _ellipkm1
+    from .scipy_functions import _elliptic_moment as _elliptic_moment
+    from .scipy_functions import _eval_chebyc as _eval_chebyc
+    from .scipy_functions import _eval_chebys as _eval_chebys
+    from .scipy_functions import _eval_chebyt as _eval_chebyt
+    from .scipy_functions import _eval_chebyu as _eval_chebyu
+    from .scipy_functions import _eval_gegenbauer as _eval_gegenbauer
+    from .scipy_functions import _eval_genlaguerre as _eval_genlaguerre
+    from .scipy_functions import _eval_hermite as _eval_hermite
+    from .scipy_functions import _eval_hermitenorm as _eval_hermitenorm
+    from .scipy_functions import _eval_jacobi as _eval_jacobi
+    from .scipy_functions import _eval_laguerre as _eval_laguerre
+    from .scipy_functions import _eval_legendre as _eval_legendre
+    from .scipy_functions import _eval_sh_chebyt as _eval_sh_chebyt
+    from .scipy_functions import _eval_sh_chebyu as _eval_sh_chebyu
+    from .scipy_functions import _eval_sh_legendre as _eval_sh_legendre
+    from .scipy_functions import _exp10 as _exp10
+    from .scipy_functions import _expn as _expn
+    from .scipy_functions import _exprel as _exprel
+    from .scipy_functions import _fdtr as _fdtr
+    from .scipy_functions import _fdtrc as _fdtrc
+    from .scipy_functions import _fdtri as _fdtri
+    from .scipy_functions import _fresnel as _fresnel
+    from .scipy_functions import _gamma_quantile_slope as _gamma_quantile_slope
+    from .scipy_functions import _gammainccinv as _gammainccinv
+    from .scipy_functions import _gammaincinv as _gammaincinv
+    from .scipy_functions import _gammasgn as _gammasgn
+    from .scipy_functions import _gdtr as _gdtr
+    from .scipy_functions import _gdtrc as _gdtrc
+    from .scipy_functions import _gdtria as _gdtria
+    from .scipy_functions import _gdtrix as _gdtrix
+    from .scipy_functions import _gegenbauer_slope as _gegenbauer_slope
+    from .scipy_functions import _hankel1 as _hankel1
+    from .scipy_functions import _hankel2 as _hankel2
+    from .scipy_functions import _huber_ufunc as _huber_ufunc
+    from .scipy_functions import _hurwitz_zeta as _hurwitz_zeta
+    from .scipy_functions import _hyp0f1 as _hyp0f1
+    from .scipy_functions import _hyp1f1 as _hyp1f1
+    from .scipy_functions import _hyp2f1 as _hyp2f1
+    from .scipy_functions import _hyperu as _hyperu
+    from .scipy_functions import _inv_boxcox as _inv_boxcox
+    from .scipy_functions import _inv_boxcox1p as _inv_boxcox1p
+    from .scipy_functions import _kl_div as _kl_div
+    from .scipy_functions import _lambertw as _lambertw
+    from .scipy_functions import _lpmv as _lpmv
+    from .scipy_functions import _modstruve as _modstruve
+    from .scipy_functions import _nbdtr as _nbdtr
+    from .scipy_functions import _nbdtrc as _nbdtrc
+    from .scipy_functions import _nbdtri as _nbdtri
+    from .scipy_functions import _ndtri_exp as _ndtri_exp
+    from .scipy_functions import _noncentral_log_density as _noncentral_log_density
+    from .scipy_functions import _odd_factorial_series as _odd_factorial_series
+    from .scipy_functions import _owens_t as _owens_t
+    from .scipy_functions import _pdtr as _pdtr
+    from .scipy_functions import _pdtrc as _pdtrc
+    from .scipy_functions import _pdtri as _pdtri
+    from .scipy_functions import _poch as _poch
+    from .scipy_functions import _poch_slope as _poch_slope
+    from .scipy_functions import _powm1 as _powm1
+    from .scipy_functions import _pseudo_huber as _pseudo_huber
+    from .scipy_functions import _radian as _radian
+    from .scipy_functions import _riemann_slope as _riemann_slope
+    from .scipy_functions import _riemann_zeta as _riemann_zeta
+    from .scipy_functions import _scipy_cbrt as _scipy_cbrt
+    from .scipy_functions import _scipy_round as _scipy_round
+    from .scipy_functions import _shichi as _shichi
+    from .scipy_functions import _sici as _sici
+    from .scipy_functions import _sindg as _sindg
+    from .scipy_functions import _spence as _spence
+    from .scipy_functions import _spherical_bessel as _spherical_bessel
+    from .scipy_functions import _spherical_bessel_slope as _spherical_bessel_slope
+    from .scipy_functions import _stdtrit as _stdtrit
+    from .scipy_functions import _struve as _struve
+    from .scipy_functions import _struve_source as _struve_source
+    from .scipy_functions import _tandg as _tandg
+    from .scipy_functions import _voigt_profile as _voigt_profile
+    from .scipy_functions import _wofz as _wofz
+    from .scipy_functions import _wrightomega as _wrightomega
+    from .scipy_functions import _zeta_slope as _zeta_slope
+    from .scipy_functions import _zetac as _zetac
     from .searching import _bins as _bins
     from .searching import _groups as _groups
     from .searching import argwhere as argwhere
@@ -1358,6 +1465,8 @@ __pack__ = __Pack__(
         "_add_product": "products._add_product",
         "_add_rows": "nn_layers._add_rows",
         "_add_ufunc": "ufuncs._add_ufunc",
+        "_agm": "scipy_functions._agm",
+        "_airy": "scipy_functions._airy",
         "_among_ties": "extrema._among_ties",
         "_arg_extreme": "numpy_positions._arg_extreme",
         "_argwhere": "numpy_positions._argwhere",
@@ -1373,6 +1482,9 @@ __pack__ = __Pack__(
         "_avg_pool_backward": "nn_pooling._avg_pool_backward",
         "_bag_argmax": "nn_layers._bag_argmax",
         "_bag_numbers": "nn_layers._bag_numbers",
+        "_bdtr": "scipy_functions._bdtr",
+        "_bdtrc": "scipy_functions._bdtrc",
+        "_bdtri": "scipy_functions._bdtri",
         "_bessel_by_order": "numpy_special._bessel_by_order",
         "_bessel_i": "special._bessel_i",
         "_bessel_iv": "numpy_special._bessel_iv",
@@ -1394,16 +1506,28 @@ __pack__ = __Pack__(
         "_beta": "numpy_special._beta",
         "_beta_moment": "numpy_special._beta_moment",
         "_beta_moment_slope": "numpy_special._beta_moment_slope",
+        "_beta_quantile_slope": "scipy_functions._beta_quantile_slope",
+        "_beta_quantile_spacing": "scipy_functions._beta_quantile_spacing",
         "_betainc": "numpy_special._betainc",
         "_betaincc": "numpy_special._betaincc",
+        "_betainccinv": "scipy_functions._betainccinv",
+        "_betaincinv": "scipy_functions._betaincinv",
         "_betaln": "numpy_special._betaln",
         "_binary_cross_entropy": "nn_losses._binary_cross_entropy",
         "_binary_exponent": "numpy_positions._binary_exponent",
+        "_binom": "scipy_functions._binom",
         "_bins": "searching._bins",
+        "_boxcox": "scipy_functions._boxcox",
+        "_boxcox1p": "scipy_functions._boxcox1p",
+        "_boxcox_by_power": "scipy_functions._boxcox_by_power",
         "_cast": "views._cast",
         "_cauchy": "sampling._cauchy",
         "_cbrt": "numpy_ufuncs._cbrt",
         "_centered": "moments._centered",
+        "_chdtr": "scipy_functions._chdtr",
+        "_chdtrc": "scipy_functions._chdtrc",
+        "_chdtri": "scipy_functions._chdtri",
+        "_chndtr": "scipy_functions._chndtr",
         "_cholesky_solve": "solvers._cholesky_solve",
         "_chosen_indices": "nn_pooling._chosen_indices",
         "_clamp_between": "selection._clamp_between",
@@ -1421,30 +1545,62 @@ __pack__ = __Pack__(
         "_convolution_transposed": "nn_convolution._convolution_transposed",
         "_convolution_weight": "nn_convolution._convolution_weight",
         "_convolve": "numpy_signals._convolve",
+        "_cosdg": "scipy_functions._cosdg",
+        "_cosm1": "scipy_functions._cosm1",
+        "_cotdg": "scipy_functions._cotdg",
         "_count_bins": "numpy_positions._count_bins",
         "_cross_entropy": "nn_losses._cross_entropy",
         "_cross_entropy_backward": "nn_losses._cross_entropy_backward",
         "_ctc_states": "nn_losses._ctc_states",
         "_cumprod_backward": "cumulative._cumprod_backward",
+        "_dawsn": "scipy_functions._dawsn",
+        "_degree_below": "scipy_functions._degree_below",
         "_dependent_columns": "decompositions._dependent_columns",
         "_digitize": "numpy_positions._digitize",
         "_dropout": "nn_activations._dropout",
         "_dropout_": "nn_activations._dropout_",
         "_eigenvalue_ties": "decompositions._eigenvalue_ties",
         "_einsum": "contractions._einsum",
+        "_ellipe": "scipy_functions._ellipe",
+        "_ellipeinc": "scipy_functions._ellipeinc",
+        "_ellipj": "scipy_functions._ellipj",
+        "_ellipk": "scipy_functions._ellipk",
+        "_ellipkinc": "scipy_functions._ellipkinc",
+        "_ellipkm1": "scipy_functions._ellipkm1",
+        "_elliptic_moment": "scipy_functions._elliptic_moment",
         "_erf_ufunc": "special._erf_ufunc",
         "_erfcinv": "numpy_special._erfcinv",
         "_erfcx_ratio": "special._erfcx_ratio",
         "_erfi": "numpy_special._erfi",
         "_euclidean_distances": "contractions._euclidean_distances",
+        "_eval_chebyc": "scipy_functions._eval_chebyc",
+        "_eval_chebys": "scipy_functions._eval_chebys",
+        "_eval_chebyt": "scipy_functions._eval_chebyt",
+        "_eval_chebyu": "scipy_functions._eval_chebyu",
+        "_eval_gegenbauer": "scipy_functions._eval_gegenbauer",
+        "_eval_genlaguerre": "scipy_functions._eval_genlaguerre",
+        "_eval_hermite": "scipy_functions._eval_hermite",
+        "_eval_hermitenorm": "scipy_functions._eval_hermitenorm",
+        "_eval_jacobi": "scipy_functions._eval_jacobi",
+        "_eval_laguerre": "scipy_functions._eval_laguerre",
+        "_eval_legendre": "scipy_functions._eval_legendre",
+        "_eval_sh_chebyt": "scipy_functions._eval_sh_chebyt",
+        "_eval_sh_chebyu": "scipy_functions._eval_sh_chebyu",
+        "_eval_sh_legendre": "scipy_functions._eval_sh_legendre",
         "_exp1": "numpy_special._exp1",
+        "_exp10": "scipy_functions._exp10",
         "_expi": "numpy_special._expi",
         "_expit_ufunc": "special._expit_ufunc",
+        "_expn": "scipy_functions._expn",
         "_exponential": "sampling._exponential",
         "_exponential_along": "matrix_functions._exponential_along",
+        "_exprel": "scipy_functions._exprel",
         "_extreme_at": "scattering._extreme_at",
         "_extreme_shares": "scattering._extreme_shares",
         "_fabs_ufunc": "ufuncs._fabs_ufunc",
+        "_fdtr": "scipy_functions._fdtr",
+        "_fdtrc": "scipy_functions._fdtrc",
+        "_fdtri": "scipy_functions._fdtri",
         "_fft": "fourier._fft",
         "_finite": "solvers._finite",
         "_floor_divide_ufunc": "ufuncs._floor_divide_ufunc",
@@ -1452,14 +1608,24 @@ __pack__ = __Pack__(
         "_fmod_ufunc": "ufuncs._fmod_ufunc",
         "_fold_windows": "rearranging._fold_windows",
         "_frequencies": "fourier._frequencies",
+        "_fresnel": "scipy_functions._fresnel",
         "_frozen": "decompositions._frozen",
         "_gamma": "numpy_special._gamma",
         "_gamma_density": "special._gamma_density",
+        "_gamma_quantile_slope": "scipy_functions._gamma_quantile_slope",
+        "_gammainccinv": "scipy_functions._gammainccinv",
+        "_gammaincinv": "scipy_functions._gammaincinv",
         "_gammaln_ufunc": "special._gammaln_ufunc",
+        "_gammasgn": "scipy_functions._gammasgn",
         "_gap": "exponential._gap",
         "_gap_marks": "decompositions._gap_marks",
         "_gaps": "decompositions._gaps",
         "_gather_backward": "indexing._gather_backward",
+        "_gdtr": "scipy_functions._gdtr",
+        "_gdtrc": "scipy_functions._gdtrc",
+        "_gdtria": "scipy_functions._gdtria",
+        "_gdtrix": "scipy_functions._gdtrix",
+        "_gegenbauer_slope": "scipy_functions._gegenbauer_slope",
         "_gelu": "nn_activations._gelu",
         "_gelu_backward": "nn_activations._gelu_backward",
         "_gelu_tanh": "nn_activations._gelu_tanh",
@@ -1468,8 +1634,16 @@ __pack__ = __Pack__(
         "_groups": "searching._groups",
         "_gru": "nn_recurrent._gru",
         "_gru_sweep": "nn_recurrent._gru_sweep",
+        "_hankel1": "scipy_functions._hankel1",
+        "_hankel2": "scipy_functions._hankel2",
         "_hardtanh_backward": "nn_activations._hardtanh_backward",
         "_huber": "nn_losses._huber",
+        "_huber_ufunc": "scipy_functions._huber_ufunc",
+        "_hurwitz_zeta": "scipy_functions._hurwitz_zeta",
+        "_hyp0f1": "scipy_functions._hyp0f1",
+        "_hyp1f1": "scipy_functions._hyp1f1",
+        "_hyp2f1": "scipy_functions._hyp2f1",
+        "_hyperu": "scipy_functions._hyperu",
         "_igamma_derivative": "special._igamma_derivative",
         "_im2col": "nn_convolution._im2col",
         "_index_backward": "indexing._index_backward",
@@ -1478,9 +1652,13 @@ __pack__ = __Pack__(
         "_infinite_if_zero": "arithmetic._infinite_if_zero",
         "_insertion_points": "numpy_positions._insertion_points",
         "_integers": "sampling._integers",
+        "_inv_boxcox": "scipy_functions._inv_boxcox",
+        "_inv_boxcox1p": "scipy_functions._inv_boxcox1p",
         "_inverse_or_nan": "solvers._inverse_or_nan",
         "_irfft": "fourier._irfft",
         "_kept": "reduction._kept",
+        "_kl_div": "scipy_functions._kl_div",
+        "_lambertw": "scipy_functions._lambertw",
         "_lead": "cumulative._lead",
         "_leaky_relu_backward": "nn_activations._leaky_relu_backward",
         "_length": "norms._length",
@@ -1493,6 +1671,7 @@ __pack__ = __Pack__(
         "_logistic_loss": "nn_losses._logistic_loss",
         "_logit_ufunc": "special._logit_ufunc",
         "_lower_factor": "solvers._lower_factor",
+        "_lpmv": "scipy_functions._lpmv",
         "_lstm": "nn_recurrent._lstm",
         "_lstm_sweep": "nn_recurrent._lstm_sweep",
         "_magnitude": "matrix_functions._magnitude",
@@ -1501,19 +1680,30 @@ __pack__ = __Pack__(
         "_max_pool": "nn_pooling._max_pool",
         "_mean_of_ties": "extrema._mean_of_ties",
         "_mirrored_lower": "solvers._mirrored_lower",
+        "_modstruve": "scipy_functions._modstruve",
+        "_nbdtr": "scipy_functions._nbdtr",
+        "_nbdtrc": "scipy_functions._nbdtrc",
+        "_nbdtri": "scipy_functions._nbdtri",
+        "_ndtri_exp": "scipy_functions._ndtri_exp",
         "_negligible": "decompositions._negligible",
         "_nextafter": "numpy_ufuncs._nextafter",
         "_noise": "sampling._noise",
+        "_noncentral_log_density": "scipy_functions._noncentral_log_density",
         "_nonzero_diagonal": "solvers._nonzero_diagonal",
         "_nonzero_values": "decompositions._nonzero_values",
         "_normal": "sampling._normal",
+        "_odd_factorial_series": "scipy_functions._odd_factorial_series",
         "_offsets_along": "indexing._offsets_along",
         "_on_diagonal": "rearranging._on_diagonal",
         "_one_minus_square": "elementary._one_minus_square",
         "_outer_sum": "nn_layers._outer_sum",
         "_over_radius": "planar._over_radius",
         "_over_squared_radius": "planar._over_squared_radius",
+        "_owens_t": "scipy_functions._owens_t",
         "_partition_order": "numpy_positions._partition_order",
+        "_pdtr": "scipy_functions._pdtr",
+        "_pdtrc": "scipy_functions._pdtrc",
+        "_pdtri": "scipy_functions._pdtri",
         "_permutation": "solvers._permutation",
         "_phase_checked": "decompositions._phase_checked",
         "_pick": "indexing._pick",
@@ -1522,18 +1712,23 @@ __pack__ = __Pack__(
         "_picked": "ordering._picked",
         "_pinv": "decompositions._pinv",
         "_pinv_and_rank": "decompositions._pinv_and_rank",
+        "_poch": "scipy_functions._poch",
+        "_poch_slope": "scipy_functions._poch_slope",
         "_positions": "indexing._positions",
         "_positive_ufunc": "ufuncs._positive_ufunc",
         "_power_norm": "norms._power_norm",
         "_power_ufunc": "ufuncs._power_ufunc",
+        "_powm1": "scipy_functions._powm1",
         "_prelu": "nn_activations._prelu",
         "_product_at": "scattering._product_at",
         "_project": "nn_layers._project",
+        "_pseudo_huber": "scipy_functions._pseudo_huber",
         "_put_back": "ordering._put_back",
         "_put_rows": "scattering._put_rows",
         "_qr": "decompositions._qr",
         "_quantile": "ordering._quantile",
         "_quantile_span": "ordering._quantile_span",
+        "_radian": "scipy_functions._radian",
         "_rdiv": "arithmetic._rdiv",
         "_real_angle": "complex_ops._real_angle",
         "_reciprocal_ufunc": "ufuncs._reciprocal_ufunc",
@@ -1547,6 +1742,8 @@ __pack__ = __Pack__(
         "_reverse_cumsum": "cumulative._reverse_cumsum",
         "_rfft": "fourier._rfft",
         "_rgamma": "numpy_special._rgamma",
+        "_riemann_slope": "scipy_functions._riemann_slope",
+        "_riemann_zeta": "scipy_functions._riemann_zeta",
         "_rint_ufunc": "ufuncs._rint_ufunc",
         "_root": "elementary._root",
         "_row_scales": "series._row_scales",
@@ -1556,15 +1753,20 @@ __pack__ = __Pack__(
         "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
         "_scatter_add": "scattering._scatter_add",
         "_scattered": "scattering._scattered",
+        "_scipy_cbrt": "scipy_functions._scipy_cbrt",
         "_scipy_exp2": "numpy_special._scipy_exp2",
         "_scipy_expm1": "numpy_special._scipy_expm1",
         "_scipy_log1p": "numpy_special._scipy_log1p",
+        "_scipy_round": "scipy_functions._scipy_round",
         "_shared_among_equals": "ordering._shared_among_equals",
         "_shares": "exponential._shares",
+        "_shichi": "scipy_functions._shichi",
         "_shifted": "cumulative._shifted",
+        "_sici": "scipy_functions._sici",
         "_sigmoid_backward": "elementary._sigmoid_backward",
         "_silu_backward": "nn_activations._silu_backward",
         "_sinc_derivative": "elementary._sinc_derivative",
+        "_sindg": "scipy_functions._sindg",
         "_slice": "views._slice",
         "_slice_backward": "views._slice_backward",
         "_slice_put": "views._slice_put",
@@ -1573,6 +1775,9 @@ __pack__ = __Pack__(
         "_solve_columns": "solvers._solve_columns",
         "_solve_factored": "solvers._solve_factored",
         "_solve_triangular": "solvers._solve_triangular",
+        "_spence": "scipy_functions._spence",
+        "_spherical_bessel": "scipy_functions._spherical_bessel",
+        "_spherical_bessel_slope": "scipy_functions._spherical_bessel_slope",
         "_spread": "reduction._spread",
         "_spread_chosen": "nn_pooling._spread_chosen",
         "_spread_labels": "nn_losses._spread_labels",
@@ -1581,12 +1786,16 @@ __pack__ = __Pack__(
         "_standardize": "nn_normalization._standardize",
         "_standardize_backward": "nn_normalization._standardize_backward",
         "_stdtr": "numpy_special._stdtr",
+        "_stdtrit": "scipy_functions._stdtrit",
         "_stein": "decompositions._stein",
         "_stepped_rank": "numpy_positions._stepped_rank",
+        "_struve": "scipy_functions._struve",
+        "_struve_source": "scipy_functions._struve_source",
         "_student_density": "numpy_special._student_density",
         "_subtract_ufunc": "ufuncs._subtract_ufunc",
         "_sum_at": "scattering._sum_at",
         "_svd": "decompositions._svd",
+        "_tandg": "scipy_functions._tandg",
         "_tanh_backward": "elementary._tanh_backward",
         "_tensordot": "contractions._tensordot",
         "_tied_pairs": "decompositions._tied_pairs",
@@ -1599,12 +1808,17 @@ __pack__ = __Pack__(
         "_used_columns": "decompositions._used_columns",
         "_value_sums": "decompositions._value_sums",
         "_variance": "moments._variance",
+        "_voigt_profile": "scipy_functions._voigt_profile",
         "_weights_check": "series._weights_check",
         "_whole_offset": "ordering._whole_offset",
+        "_wofz": "scipy_functions._wofz",
+        "_wrightomega": "scipy_functions._wrightomega",
         "_written": "indexing._written",
         "_xlog1py_ufunc": "special._xlog1py_ufunc",
         "_xlogy_ufunc": "special._xlogy_ufunc",
         "_zero_pivots": "solvers._zero_pivots",
+        "_zeta_slope": "scipy_functions._zeta_slope",
+        "_zetac": "scipy_functions._zetac",
         "abs": "arithmetic.abs_op",
         "abs_": "arithmetic.abs_",
         "absolute": "arithmetic.abs_op",
@@ -2687,11 +2901,36 @@ __pack__ = __Pack__(
         "numpy:tan": ("elementary.tan",),
         "numpy:tanh": ("elementary.tanh",),
         "numpy:trunc": ("elementary.trunc",),
+        "scipy.special:agm": ("scipy_functions._agm",),
+        "scipy.special:airy": ("scipy_functions._airy",),
+        "scipy.special:bdtr": ("scipy_functions._bdtr",),
+        "scipy.special:bdtrc": ("scipy_functions._bdtrc",),
+        "scipy.special:bdtri": ("scipy_functions._bdtri",),
         "scipy.special:beta": ("numpy_special._beta",),
         "scipy.special:betainc": ("numpy_special._betainc",),
         "scipy.special:betaincc": ("numpy_special._betaincc",),
+        "scipy.special:betainccinv": ("scipy_functions._betainccinv",),
+        "scipy.special:betaincinv": ("scipy_functions._betaincinv",),
         "scipy.special:betaln": ("numpy_special._betaln",),
+        "scipy.special:binom": ("scipy_functions._binom",),
+        "scipy.special:boxcox": ("scipy_functions._boxcox",),
+        "scipy.special:boxcox1p": ("scipy_functions._boxcox1p",),
+        "scipy.special:cbrt": ("scipy_functions._scipy_cbrt",),
+        "scipy.special:chdtr": ("scipy_functions._chdtr",),
+        "scipy.special:chdtrc": ("scipy_functions._chdtrc",),
+        "scipy.special:chdtri": ("scipy_functions._chdtri",),
+        "scipy.special:chndtr": ("scipy_functions._chndtr",),
+        "scipy.special:cosdg": ("scipy_functions._cosdg",),
+        "scipy.special:cosm1": ("scipy_functions._cosm1",),
+        "scipy.special:cotdg": ("scipy_functions._cotdg",),
+        "scipy.special:dawsn": ("scipy_functions._dawsn",),
         "scipy.special:digamma": ("special.digamma",),
+        "scipy.special:ellipe": ("scipy_functions._ellipe",),
+        "scipy.special:ellipeinc": ("scipy_functions._ellipeinc",),
+        "scipy.special:ellipj": ("scipy_functions._ellipj",),
+        "scipy.special:ellipk": ("scipy_functions._ellipk",),
+        "scipy.special:ellipkinc": ("scipy_functions._ellipkinc",),
+        "scipy.special:ellipkm1": ("scipy_functions._ellipkm1",),
         "scipy.special:entr": ("special.special_entr",),
         "scipy.special:erf": ("special._erf_ufunc",),
         "scipy.special:erfc": ("special.erfc",),
@@ -2699,19 +2938,56 @@ __pack__ = __Pack__(
         "scipy.special:erfcx": ("special.special_erfcx",),
         "scipy.special:erfi": ("numpy_special._erfi",),
         "scipy.special:erfinv": ("special.erfinv",),
+        "scipy.special:eval_chebyc": ("scipy_functions._eval_chebyc",),
+        "scipy.special:eval_chebys": ("scipy_functions._eval_chebys",),
+        "scipy.special:eval_chebyt": ("scipy_functions._eval_chebyt",),
+        "scipy.special:eval_chebyu": ("scipy_functions._eval_chebyu",),
+        "scipy.special:eval_gegenbauer": ("scipy_functions._eval_gegenbauer",),
+        "scipy.special:eval_genlaguerre": ("scipy_functions._eval_genlaguerre",),
+        "scipy.special:eval_hermite": ("scipy_functions._eval_hermite",),
+        "scipy.special:eval_hermitenorm": ("scipy_functions._eval_hermitenorm",),
+        "scipy.special:eval_jacobi": ("scipy_functions._eval_jacobi",),
+        "scipy.special:eval_laguerre": ("scipy_functions._eval_laguerre",),
+        "scipy.special:eval_legendre": ("scipy_functions._eval_legendre",),
+        "scipy.special:eval_sh_chebyt": ("scipy_functions._eval_sh_chebyt",),
+        "scipy.special:eval_sh_chebyu": ("scipy_functions._eval_sh_chebyu",),
+        "scipy.special:eval_sh_legendre": ("scipy_functions._eval_sh_legendre",),
         "scipy.special:exp1": ("numpy_special._exp1",),
+        "scipy.special:exp10": ("scipy_functions._exp10",),
         "scipy.special:exp2": ("numpy_special._scipy_exp2",),
         "scipy.special:expi": ("numpy_special._expi",),
         "scipy.special:expit": ("special._expit_ufunc",),
         "scipy.special:expm1": ("numpy_special._scipy_expm1",),
+        "scipy.special:expn": ("scipy_functions._expn",),
+        "scipy.special:exprel": ("scipy_functions._exprel",),
+        "scipy.special:fdtr": ("scipy_functions._fdtr",),
+        "scipy.special:fdtrc": ("scipy_functions._fdtrc",),
+        "scipy.special:fdtri": ("scipy_functions._fdtri",),
+        "scipy.special:fresnel": ("scipy_functions._fresnel",),
         "scipy.special:gamma": ("numpy_special._gamma",),
         "scipy.special:gammainc": ("special.igamma",),
         "scipy.special:gammaincc": ("special.igammac",),
+        "scipy.special:gammainccinv": ("scipy_functions._gammainccinv",),
+        "scipy.special:gammaincinv": ("scipy_functions._gammaincinv",),
         "scipy.special:gammaln": ("special._gammaln_ufunc",),
+        "scipy.special:gammasgn": ("scipy_functions._gammasgn",),
+        "scipy.special:gdtr": ("scipy_functions._gdtr",),
+        "scipy.special:gdtrc": ("scipy_functions._gdtrc",),
+        "scipy.special:gdtria": ("scipy_functions._gdtria",),
+        "scipy.special:gdtrix": ("scipy_functions._gdtrix",),
+        "scipy.special:hankel1": ("scipy_functions._hankel1",),
+        "scipy.special:hankel2": ("scipy_functions._hankel2",),
+        "scipy.special:huber": ("scipy_functions._huber_ufunc",),
+        "scipy.special:hyp0f1": ("scipy_functions._hyp0f1",),
+        "scipy.special:hyp1f1": ("scipy_functions._hyp1f1",),
+        "scipy.special:hyp2f1": ("scipy_functions._hyp2f1",),
+        "scipy.special:hyperu": ("scipy_functions._hyperu",),
         "scipy.special:i0": ("special.i0",),
         "scipy.special:i0e": ("special.special_i0e",),
         "scipy.special:i1": ("special.special_i1",),
         "scipy.special:i1e": ("special.special_i1e",),
+        "scipy.special:inv_boxcox": ("scipy_functions._inv_boxcox",),
+        "scipy.special:inv_boxcox1p": ("scipy_functions._inv_boxcox1p",),
         "scipy.special:iv": ("numpy_special._bessel_iv",),
         "scipy.special:ive": ("numpy_special._bessel_ive",),
         "scipy.special:j0": ("numpy_special._bessel_j0",),
@@ -2721,6 +2997,7 @@ __pack__ = __Pack__(
         "scipy.special:k0e": ("numpy_special._bessel_k0e",),
         "scipy.special:k1": ("numpy_special._bessel_k1",),
         "scipy.special:k1e": ("numpy_special._bessel_k1e",),
+        "scipy.special:kl_div": ("scipy_functions._kl_div",),
         "scipy.special:kn": ("numpy_special._bessel_kn",),
         "scipy.special:kv": ("numpy_special._bessel_kv",),
         "scipy.special:kve": ("numpy_special._bessel_kve",),
@@ -2729,17 +3006,43 @@ __pack__ = __Pack__(
         "scipy.special:log_ndtr": ("special.special_log_ndtr",),
         "scipy.special:loggamma": ("numpy_special._loggamma",),
         "scipy.special:logit": ("special._logit_ufunc",),
+        "scipy.special:lpmv": ("scipy_functions._lpmv",),
+        "scipy.special:modstruve": ("scipy_functions._modstruve",),
+        "scipy.special:nbdtr": ("scipy_functions._nbdtr",),
+        "scipy.special:nbdtrc": ("scipy_functions._nbdtrc",),
+        "scipy.special:nbdtri": ("scipy_functions._nbdtri",),
         "scipy.special:ndtr": ("special.special_ndtr",),
         "scipy.special:ndtri": ("special.special_ndtri",),
+        "scipy.special:ndtri_exp": ("scipy_functions._ndtri_exp",),
+        "scipy.special:owens_t": ("scipy_functions._owens_t",),
+        "scipy.special:pdtr": ("scipy_functions._pdtr",),
+        "scipy.special:pdtrc": ("scipy_functions._pdtrc",),
+        "scipy.special:pdtri": ("scipy_functions._pdtri",),
+        "scipy.special:poch": ("scipy_functions._poch",),
+        "scipy.special:powm1": ("scipy_functions._powm1",),
+        "scipy.special:pseudo_huber": ("scipy_functions._pseudo_huber",),
+        "scipy.special:radian": ("scipy_functions._radian",),
         "scipy.special:rel_entr": ("numpy_special._rel_entr",),
         "scipy.special:rgamma": ("numpy_special._rgamma",),
+        "scipy.special:round": ("scipy_functions._scipy_round",),
+        "scipy.special:shichi": ("scipy_functions._shichi",),
+        "scipy.special:sici": ("scipy_functions._sici",),
+        "scipy.special:sindg": ("scipy_functions._sindg",),
+        "scipy.special:spence": ("scipy_functions._spence",),
         "scipy.special:stdtr": ("numpy_special._stdtr",),
+        "scipy.special:stdtrit": ("scipy_functions._stdtrit",),
+        "scipy.special:struve": ("scipy_functions._struve",),
+        "scipy.special:tandg": ("scipy_functions._tandg",),
+        "scipy.special:voigt_profile": ("scipy_functions._voigt_profile",),
+        "scipy.special:wofz": ("scipy_functions._wofz",),
+        "scipy.special:wrightomega": ("scipy_functions._wrightomega",),
         "scipy.special:xlog1py": ("special._xlog1py_ufunc",),
         "scipy.special:xlogy": ("special._xlogy_ufunc",),
         "scipy.special:y0": ("numpy_special._bessel_y0",),
         "scipy.special:y1": ("numpy_special._bessel_y1",),
         "scipy.special:yn": ("numpy_special._bessel_yn",),
         "scipy.special:yv": ("numpy_special._bessel_yv",),
+        "scipy.special:zetac": ("scipy_functions._zetac",),
     },
 )
 

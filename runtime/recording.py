@@ -145,6 +145,7 @@ class Mode(threading.local):
         self.sorted = False
         self.strong_zero = False
         self.transforms = 0  # How many calls of `func`, `compile` or `export` are under way.
+        self.numpy = False  # Whether the innermost of those gave its function NumPy's meaning.
         self.current_pass: Any = None
         self.unrecorded: Any = None  # A set of the edges that calls met with recording off.
         self.escapes: Any = None  # Where `runtime.escapes` takes its notes.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +14,7 @@ from runtime.dtypes import NUMBERS
 from runtime.graph import Node
 from runtime.ownership import as_array, root_of
 from runtime.recording import mode, switched
+from runtime.scopes import scope
 from runtime.tensor import ARRAYS, Tensor, make
 
 FREED = (
@@ -135,7 +135,7 @@ class Packed:
         return payload.astype(self.like[1], copy=own_writes)
 
 
-@contextlib.contextmanager
+@scope
 def saved_tensors_hooks(
     pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
 ) -> Iterator[None]:
@@ -193,11 +193,11 @@ class Savers:
                     node.saved = each_saved(node.saved, private)
 
 
-@contextlib.contextmanager
+@scope
 def allow_mutation_on_saved_tensors() -> Iterator[None]:
     """Let the block overwrite values that it has saved: whoever saved one takes a copy first."""
     with switched(savers=mode.savers or Savers()):
         yield
 
 
-memory.before_write.append(lambda ids: mode.savers and mode.savers.preserve(ids))
+memory.before_write.append(lambda ids, _: mode.savers and mode.savers.preserve(ids))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any
 
@@ -13,17 +14,19 @@ _CHUNK = 1 << 16
 
 # By the operand's place in memory, so that `data.T` finds the snapshot of an earlier `data.T`.
 # A snapshot lives as long as some node has it saved.
-_snapshots: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_snapshots: dict[Any, weakref.ref[Any]] = {}
 
 
 def snapshot(array: Any) -> Any:
     """A copy of `array`: the one made before, for as long as the contents stay the same."""
     if array.nbytes <= 512:  # Looking would cost more than the copy.
-        return array.copy()
+        return array.copy("K")
     key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
-    copy = _snapshots.get(key)
+    earlier = _snapshots.get(key)
+    copy = earlier and earlier()
     if copy is None or not _same_bits(array, copy):
-        copy = _snapshots[key] = array.copy(order="K")
+        copy = array.copy(order="K")
+        _snapshots[key] = weakref.ref(copy, functools.partial(_snapshots.pop, key))
         copy.flags.writeable = False  # It is shared, and a composite may hand out a view of it.
     return copy
 

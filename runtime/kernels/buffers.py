@@ -4,9 +4,11 @@ malloc hands a large block back to the system when it is freed, and the next arr
 pays a page fault for every 4 KiB that it touches. That costs more than most arithmetic on it.
 """
 
-import _tracemalloc
+import contextlib
 import math
+import tracemalloc
 import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -24,24 +26,36 @@ class Block(np.ndarray):
     array holds that array and not the block, and the lease ends when the array dies.
     """
 
-    start: int
+    start: int  # Where the aligned part begins.
+    lease: "_Lease"  # Only a view of the block has one, since the lease holds the block.
 
 
-# Oldest first. Leases end at any moment and in any thread, so every step is one atomic dict call.
-_idle: dict[int, Block] = {}
-_leases: dict[int, tuple["weakref.ref[Any]", Block]] = {}
+class _Lease(weakref.ref[Any]):
+    """Watches an array, and holds the memory that is free again once that is gone."""
+
+    __slots__ = ("memory",)
+    memory: Block
+
+
+# A lease ends at any moment and in any thread, so all that it does is join a queue, by a call in
+# which no Python code runs that Ctrl-C could cut short. Each queue is bounded for its largest size.
+_ended: dict[int, deque[_Lease]] = {
+    size: deque(maxlen=IDLE_BYTES // size) for size in (1 << 20, 1 << 22, 1 << 24, IDLE_BYTES // 4)
+}
+_idle: dict[int, Block] = {}  # Oldest first. Every step on it is one atomic call.
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> Any:
     """An uninitialised C-ordered array, whose memory returns to the pool when it dies."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     # A memory profiler should see each array's own lifetime, and not the pool's.
-    if not SMALLEST <= size <= IDLE_BYTES // 4 or _tracemalloc.is_tracing():
+    if not SMALLEST <= size <= IDLE_BYTES // 4 or tracemalloc.is_tracing():
         return np.empty(shape, dtype)
-    block = _take(-(-size // SMALLEST) * SMALLEST + _ALIGNMENT)
-    array = np.ndarray(shape, dtype, block, block.start)
-    lease = weakref.ref(array, _give_back)
-    _leases[id(lease)] = lease, block
+    memory = _take(-(-size // SMALLEST) * SMALLEST + _ALIGNMENT)
+    block = memory.view()
+    array = np.ndarray(shape, dtype, block, memory.start)
+    lease = _Lease(array, next(queue for most, queue in _ended.items() if size <= most).append)
+    lease.memory, block.lease = memory, lease
     return array
 
 
@@ -63,21 +77,23 @@ def copy(array: Any) -> Any:
 
 
 def _take(size: int) -> Block:
-    for key, block in reversed(_idle.copy().items()):  # The newest may still be in the cache.
-        if block.size == size and _idle.pop(key, None) is block:
-            return block
-    block = Block(size, np.uint8)
-    block.start = -block.ctypes.data % _ALIGNMENT
-    return block
-
-
-def _give_back(lease: "weakref.ref[Any]") -> None:
-    _, block = _leases.pop(id(lease))
-    _idle[id(block)] = block
-    blocks = _idle.copy()
-    excess = sum(map(len, blocks.values())) - IDLE_BYTES
-    for key, oldest in blocks.items():
+    for queue in _ended.values():
+        while queue:
+            with contextlib.suppress(IndexError):  # Another thread may have been quicker.
+                memory = queue.popleft().memory
+                _idle[id(memory)] = memory
+    idle = _idle.copy()
+    for key, memory in reversed(idle.items()):  # The newest may still be in the cache.
+        if memory.size == size and _idle.pop(key, None) is memory:
+            del idle[key]
+            break
+    else:
+        memory = Block(size, np.uint8)
+        memory.start = -memory.ctypes.data % _ALIGNMENT
+    excess = sum(map(len, idle.values())) - IDLE_BYTES
+    for key, oldest in idle.items():
         if excess <= 0 and len(_idle) <= IDLE_BLOCKS:
             break
         _idle.pop(key, None)
         excess -= oldest.size
+    return memory

@@ -1,5 +1,7 @@
 import operator
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -29,8 +31,9 @@ def test_zeros_are_zero_in_reused_memory():
 
 def test_idle_memory_is_bounded():
     arrays = [buffers.empty((buffers.IDLE_BYTES // 5,), "u1") for _ in range(8)]
+    blocks = [weakref.ref(array.base.base) for array in arrays]
     del arrays
-    assert 0 < sum(block.size for block in buffers._idle.values()) <= buffers.IDLE_BYTES
+    assert 0 < sum(block().size for block in blocks if block() is not None) <= buffers.IDLE_BYTES
 
 
 def test_blocks_keep_a_layout_and_may_take_over_a_buffer():

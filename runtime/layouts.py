@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -115,3 +116,11 @@ def note_following(result: Tensor, operands: Sequence[Tensor]) -> None:
     """Tell a trace that a result's layout follows from those of some operands."""
     if hasattr(mode.interceptor, "layouts"):
         mode.interceptor.layouts.derived([result], operands)
+
+
+def lay_out_new(rules: Sequence[str], results: Sequence[Tensor], given: Sequence[Tensor]) -> None:
+    """`lay_out` for those results of a composite that share no memory with what it was given."""
+    bases = {id(views.base_of(tensor)) for tensor in given}
+    for rule, result in zip(itertools.cycle(rules), results):
+        if result.ndim > 1 and id(views.base_of(result)) not in bases:
+            lay_out(rule, result, *given)

@@ -45,6 +45,11 @@ class View:
         return tuple(reversed(found))
 
 
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that a write to this one changes."""
+    return tensor if tensor._view is None else tensor._view.base
+
+
 def shares_memory(payload: Any, source: Any) -> bool:
     if not isinstance(payload, ARRAYS):
         return bool(payload.aliases(source))

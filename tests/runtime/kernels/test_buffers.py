@@ -1,5 +1,4 @@
 import operator
-
 import weakref
 
 import numpy as np

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 _SHOWN = 200  # Characters of a long line.
+_LONGEST = 1000  # Characters of a message or a hint.
+MOST_MISTAKES = 100
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,10 @@ class Diagnostic:
         text, column = printable(text[start : start + _SHOWN].replace("\t", " ")), column - start
         width = max(1, min(self.span.length, len(text) - column))
         return (
-            f"{self.span}: error: {printable(self.message)}\n"
+            f"{self.span}: error: {printable(self.message[:_LONGEST])}\n"
             f"  {text}\n"
             f"  {' ' * column}{'^' * width}\n"
-            f"  hint: {printable(self.hint)}"
+            f"  hint: {printable(self.hint[:_LONGEST])}"
         )
 
 
@@ -63,12 +65,16 @@ class InputError(Exception):
 
 
 class TableError(InputError):
-    """Every mistake that was found in a table."""
+    """The mistakes that were found in a table: all, or the first hundred."""
 
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
-        unique = dict.fromkeys(diagnostics)
-        self.diagnostics = tuple(sorted(unique, key=lambda d: (d.span.line, d.span.column)))
-        super().__init__("\n".join(map(str, self.diagnostics)))
+        unique = sorted(dict.fromkeys(diagnostics), key=lambda d: (d.span.line, d.span.column))
+        self.diagnostics = tuple(unique[:MOST_MISTAKES])
+        lines = list(map(str, self.diagnostics))
+        if len(unique) > MOST_MISTAKES:
+            path = unique[0].span.source.path
+            lines.append(f"{path}: stopped after {MOST_MISTAKES} errors; there are more")
+        super().__init__("\n".join(lines))
 
 
 class Report:
@@ -76,16 +82,23 @@ class Report:
 
     def __init__(self) -> None:
         self.diagnostics: list[Diagnostic] = []
+        self._distinct: set[Diagnostic] = set()
 
     def add(self, span: Span, message: str, hint: str, is_runnable: bool = False) -> None:
-        self.diagnostics.append(Diagnostic(span, message, hint, is_runnable))
+        self._keep(Diagnostic(span, message, hint, is_runnable))
+
+    def _keep(self, diagnostic: Diagnostic) -> None:
+        self.diagnostics.append(diagnostic)
+        self._distinct.add(diagnostic)
+        if len(self._distinct) > MOST_MISTAKES:  # Nobody reads on, and each hint takes time.
+            raise TableError(self.diagnostics) from None
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, Mistake):
-            self.diagnostics.append(error.diagnostic)
+            self._keep(error.diagnostic)
         return isinstance(error, Mistake)
 
     def raise_if_any(self, allow_runnable: bool = False) -> None:

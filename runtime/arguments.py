@@ -28,6 +28,11 @@ def _expected(what: str, value: Any) -> TypeError:
     return TypeError(f"expected {what}, got {type(value).__name__}")
 
 
+def is_wrapped(value: object) -> bool:
+    """Whether this is a `gradsmith.numpy.ndarray`."""
+    return hasattr(type(value), "__gradsmith_tensor__")
+
+
 def as_tensor(value: Any) -> Any:
     """What stands for a Tensor, before promotion: a Tensor, an ndarray or a Python number."""
     if isinstance(value, Tensor) or type(value) in NUMBERS:
@@ -36,7 +41,7 @@ def as_tensor(value: Any) -> Any:
         return plain_array(value)
     if isinstance(value, np.generic | Symbolic | int | float | complex):
         return as_scalar(value)
-    if hasattr(type(value), "__gradsmith_tensor__"):
+    if is_wrapped(value):
         return value.__gradsmith_tensor__()
     raise _expected("a Tensor", value)
 
@@ -57,6 +62,7 @@ def plain_array(array: Any) -> Any:
 def as_scalar(value: Any) -> Any:
     if type(value) in NUMBERS or isinstance(value, Symbolic):
         return value
+    value = value.__gradsmith_tensor__() if is_wrapped(value) else value
     if isinstance(value, Tensor) and value.numel() == 1:
         if value._edge is not None or value._box is not None:
             value = value._constant("a number")
@@ -86,7 +92,8 @@ def as_int(value: Any) -> Any:
 
 
 def as_bool(value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_) and not (type(value) is int and value in (0, 1)):
+    """Not even 0 or 1 will do: in `x.sum(0, 1)`, the 1 was meant for an axis."""
+    if not isinstance(value, bool | np.bool_):
         raise _expected("a bool", value)
     return bool(value)
 
@@ -198,6 +205,6 @@ def is_exactly(kind: str, value: Any) -> bool:
         if isinstance(value, list | tuple):
             return not value or is_exactly(kind[:-2], value[0])
         return kind == "int[]" and is_exactly("int", value)
-    if kind == "Tensor" and hasattr(type(value), "__gradsmith_tensor__"):
+    if kind == "Tensor" and is_wrapped(value):
         return True
     return isinstance(value, _EXACT[kind]) and not (kind == "int" and type(value) is bool)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import boxes, dtypes, views
+from runtime import boxes, dtypes, meaning, views
 from runtime.boxes import Symbolic
 from runtime.dtypes import NUMBERS
 from runtime.graph import producer
@@ -19,7 +19,8 @@ from runtime.kernels import blocks
 from runtime.memory import addressable
 from runtime.operator import Operator
 from runtime.ownership import fresh, fresh_each
-from runtime.recording import mode, record_general, record_several
+from runtime.promotion import common_dtype
+from runtime.recording import mode, note_unrecorded, record_general, record_several
 from runtime.registry import ops
 from runtime.snapshots import snapshot
 from runtime.tensor import ARRAYS, Tensor, make, wrap
@@ -29,63 +30,88 @@ boxes_recorded = False  # Until there are some, the engine need not look for the
 
 def prepared(operator: Operator, given: Sequence[Any]) -> list[Any]:
     """The arguments checked, converted and promoted."""
-    arguments = []
-    for name, convert, value in zip(operator.names, operator.converters, given, strict=True):
-        try:
+    arguments: list[Any] = []
+    try:
+        for convert, value in zip(operator.converters, given, strict=True):
             arguments.append(convert(value))
-        except TypeError as error:
-            raise TypeError(f"argument `{name}`: {error}") from None
-    if not _need_nothing(operator, arguments):
-        _make_tensors(operator, arguments)
+    except TypeError as error:
+        raise TypeError(f"argument `{operator.names[len(arguments)]}`: {error}") from None
+    _promote(operator, arguments)
     return arguments
 
 
-def _need_nothing(operator: Operator, arguments: Sequence[Any]) -> bool:
-    """Whether all operands are tensors already, and of one real dtype if they are promoted."""
-    tensors = [arguments[at] for at in operator.tensor_positions]
-    if not all([isinstance(tensor, Tensor) for tensor in tensors]):
-        return False
-    if operator.promote is None:
-        return True
-    found = {tensor._payload.dtype for tensor in tensors}
-    return len(found) == 1 and found <= dtypes.REAL and complex not in map(type, arguments)
+def _promote(operator: Operator, arguments: list[Any]) -> None:
+    """Turn numbers and ndarrays into tensors, and cast those that the operator promotes."""
+    rule = operator.promotion
+    sharing: list[Any] = []
+    cells: list[tuple[list[Any], int, bool]] = []  # Each operand that may need another dtype.
+    for at, shares in operator.operands:
+        holder = arguments[at] if type(arguments[at]) is list else arguments
+        for index in (at,) if holder is arguments else range(len(holder)):
+            value = holder[index]
+            if value is None:
+                continue
+            if type(value) is np.ndarray:
+                value = wrap(_private(value, operator, operator.names[at], arguments))
+                holder[index] = value
+            if (shares and rule) or not isinstance(value, Tensor):
+                cells.append((holder, index, shares))
+            if shares:
+                sharing.append(_operand(value))
+    if not cells:
+        return
+    scalars = [arguments[at] for at in operator.promoted_scalars]
+    sharing += [_operand(value) for value in scalars if value is not None]
+    dtype: Any = common_dtype(rule, sharing) if sharing else None
+    for holder, index, shares in cells:
+        value = holder[index]
+        if not isinstance(value, Tensor):
+            wanted = dtype if shares else common_dtype(None, [_operand(value)])
+            if type(value) in NUMBERS and mode.interceptor is None:
+                holder[index] = wrap(wanted.type(value))
+            else:
+                holder[index] = ops.full((), value, dtype=wanted)
+        elif value._payload.dtype != dtype:
+            holder[index] = ops._cast(value, dtype)
+
+
+def _operand(value: Any) -> Any:
+    """What stands for an argument in promotion: a payload or a Python number."""
+    if isinstance(value, Tensor):
+        return value._array if value._box is None else value._box
+    return value.kind() if isinstance(value, Symbolic) else value
 
 
 def _simply_wrapped(operator: Operator, given: Sequence[Any]) -> list[Any] | None:
-    """The arguments with ndarrays and numbers made tensors, if that is needed and is all.
+    """The arguments with plain ndarrays and numbers made tensors, if there are any and no box.
 
     NumPy code meets its data like this all the time, and can then take the short path.
     """
     if mode.interceptor is not None or operator.function is None:
         return None
-    sharing = operator.promote[1] if operator.promote else ()
-    dtype: Any = None
-    loose = []
-    for at in operator.tensor_positions:
-        value, is_shared = given[at], operator.names[at] in sharing
+    sharing, loose = [], []
+    for at, shares in operator.operands:
+        value = given[at]
         if isinstance(value, Tensor) and value._box is None:
             value = value._array
         elif type(value) is np.ndarray and value.dtype in dtypes.PUBLIC:
             loose.append(at)
-        elif is_shared and type(value) in (int, float):
+        elif shares and type(value) in (int, float) and not operator.promoted_scalars:
             loose.append(at)
-            continue
         elif value is None:
             continue
         else:
             return None
-        if is_shared:
-            if value.dtype not in dtypes.REAL or (dtype is not None and value.dtype != dtype):
-                return None
-            dtype = value.dtype
-    if not loose or (sharing and dtype is None):
+        if shares:
+            sharing.append(value)
+    if not loose:
         return None
     arguments = list(given)
     for at in loose:
         if type(given[at]) is np.ndarray:
             arguments[at] = wrap(_private(given[at], operator, operator.names[at], given))
         else:
-            arguments[at] = wrap(dtype.type(given[at]))
+            arguments[at] = wrap(common_dtype(operator.promotion, sharing).type(given[at]))
     return arguments
 
 
@@ -120,12 +146,21 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
     return operator.packed(outputs)
 
 
-Operator.general_call = general_call
-
-
 def _were_cast(operator: Operator, given: Sequence[Any], arguments: Sequence[Any]) -> bool:
     changed = [arguments[at] for at in operator.tensor_positions if arguments[at] is not given[at]]
     return any([isinstance(value, Tensor) for value in changed])
+
+
+def pack_call(operator: Operator, given: Sequence[Any]) -> Any:
+    """`general_call` for the operator of a user's pack, which NumPy code may call too."""
+    positions = operator.tensor_positions
+    if not meaning.is_numpy_call([given[at] for at in positions]):
+        return general_call(operator, given)
+    arguments = [meaning.unwrapped(v) if at in positions else v for at, v in enumerate(given)]
+    return meaning.call_for_numpy(operator.call, arguments)
+
+
+Operator.general_call, Operator.pack_call = general_call, pack_call
 
 
 def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
@@ -152,52 +187,6 @@ def payloads_of(arguments: Sequence[Any]) -> list[Any]:
 
 def is_recorded(arguments: Sequence[Any]) -> bool:
     return mode.enabled and any([tensor._edge for tensor in tensors_in(arguments)])
-
-
-def _make_tensors(operator: Operator, arguments: list[Any]) -> None:
-    """Turn numbers and ndarrays into tensors, and cast those that the operator promotes."""
-    rule, names = operator.promote or (None, operator.names)
-    cells: list[tuple[list[Any], int, str]] = []
-    for at in operator.tensor_positions:
-        value, name = arguments[at], operator.names[at]
-        if type(value) is list:
-            cells += [(value, index, name) for index, item in enumerate(value) if item is not None]
-        elif value is not None:
-            cells.append((arguments, at, name))
-    for holder, at, name in cells:
-        if type(holder[at]) is np.ndarray:
-            holder[at] = wrap(_private(holder[at], operator, name, arguments))
-    sharing = [holder[at] for holder, at, name in cells if name in names]
-    if rule is not None:
-        scalars = zip(operator.names, operator.types, arguments, strict=True)
-        sharing += [v for n, kind, v in scalars if n in names and kind[0] == "S" and v is not None]
-    elif all(isinstance(value, Tensor) for value in sharing):
-        return
-    dtype = _common_dtype(rule, sharing)
-    for holder, at, name in cells:
-        value = holder[at]
-        if not isinstance(value, Tensor):
-            wanted = dtype if name in names else _common_dtype(None, [value])
-            if type(value) in NUMBERS and mode.interceptor is None:
-                holder[at] = wrap(wanted.type(value))
-            else:
-                holder[at] = ops.full((), value, dtype=wanted)
-        elif rule is not None and name in names and value._payload.dtype != dtype:
-            holder[at] = ops._cast(value, dtype)
-
-
-def _common_dtype(rule: str | None, values: list[Any]) -> Any:
-    operands: list[Any] = [
-        v._payload if isinstance(v, Tensor) else v.kind() if isinstance(v, Symbolic) else v
-        for v in values
-    ]
-    if rule == "same":
-        found = {operand.dtype for operand in operands if type(operand) not in NUMBERS}
-        if len(found) > 1:
-            names = " and ".join(sorted(dtype.name for dtype in found))
-            raise TypeError(f"expected one dtype, not {names}; cast an operand with .to(dtype)")
-    dtype = dtypes.result_type(operands)
-    return dtypes.default_dtype() if rule == "float" and dtype.kind not in "fc" else dtype
 
 
 def _private(array: Any, operator: Operator, name: str, arguments: Sequence[Any]) -> Any:
@@ -234,6 +223,8 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
     global boxes_recorded
     backward = operator.backward
     if backward is None or not mode.enabled:
+        if backward is not None and mode.unrecorded is not None:
+            note_unrecorded(tensors_in([arguments[at] for at in operator.input_positions]))
         return [make(result) for result in results]
     edges: list[Any] = []
     wanted = set()

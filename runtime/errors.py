@@ -37,6 +37,10 @@ class GradientCut(RuntimeError):
     """A value that is being differentiated was taken as a constant. No eager run can mend that."""
 
 
+class OpaqueObject(RuntimeError):
+    """A formula's foreign call gave an object, through which nothing can be followed."""
+
+
 class LinAlgError(OperatorError, np.linalg.LinAlgError):
     """A matrix is singular or not positive definite, or a factorisation did not converge."""
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from runtime import boxes, dispatch, registry
 from runtime.dtypes import scalar_type
+from runtime.errors import OpaqueObject
 from runtime.forward_mode import has_tangent
 from runtime.gradients import ZERO
 from runtime.graph import Refusal
@@ -93,7 +94,7 @@ def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywo
         payloads = [tensor._payload for tensor in dispatch.general_call(call, [given])]
     edges = [tensor._edge for tensor in given if tensor._edge is not None and mode.enabled]
     if (edges or is_boxed) and _holds_object(layout[0]):
-        raise RuntimeError(reason)  # What is later computed from the object could not be told.
+        raise OpaqueObject(reason)  # What is later computed from the object could not be told.
     results = (
         make(
             payload,
@@ -102,6 +103,21 @@ def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywo
         for payload in payloads
     )
     return _mapped(layout[0], ARRAYS, lambda _: next(results))
+
+
+def _dense(value: Any) -> Any:
+    """Each array in C order and aligned, as compiled code expects of a bare pointer."""
+    return _mapped(value, ARRAYS, lambda array: read_only(np.require(array, None, "CA")))
+
+
+class Contiguous:
+    """A foreign function, as the formula of an entry with `contiguous: true` calls it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.__name__ = function, getattr(function, "__name__", "a function")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*_dense(arguments), **_dense(keywords))
 
 
 def not_implemented(entry: str, name: str, reason: str) -> Any:

@@ -19,7 +19,9 @@ from runtime.tensor import ARRAYS, Tensor
 class Operator:
     """One overload. Its generated `function` handles the common case, and `dispatch` any other."""
 
-    general_call: ClassVar[Any]  # Set by `runtime.dispatch`.
+    # Set by `runtime.dispatch`.
+    general_call: ClassVar[Callable[[Operator, Sequence[Any]], Any]]
+    pack_call: ClassVar[Callable[[Operator, Sequence[Any]], Any]]
     foreign: Any = None  # For a formula's opaque call: the function, its arguments and keywords.
 
     def __init__(
@@ -36,6 +38,7 @@ class Operator:
         kind: Sequence[str] = (),
         promote: tuple[str, Sequence[str]] | None = None,
         factors: Sequence[str] = (),
+        locally_constant: Sequence[str] = (),
         complex: bool = False,
         sharding: str | None = None,
     ) -> None:
@@ -51,11 +54,22 @@ class Operator:
         self.composite = composite  # The same, with tensors.
         self.backward = backward
         self.kind = frozenset(kind)
-        self.promote = promote  # "common", "float" or "same", and the arguments that take part.
+        self.promote = promote  # "common", "float", "same" or a dtype, and who takes part.
+        self.promotion = promote and promote[0]
         # The result is linear in each of these inputs, and in each item of a list, separately.
         self.factors = tuple(factors)
         self.complex = complex
         self.sharding = sharding
+        self.locally_constant = tuple(locally_constant)
+        self.is_users = function is not None and not function.__module__.startswith("generated.")
+        if backward is not None:
+            backward.cone = self if "cone" in self.kind else None
+        if backward is not None and self.is_users and returns is not list:
+            backward.byproducts = {
+                name: _NO_HIGHER_DERIVATIVE.format(entry=self.name, output=name)
+                for name in self.outputs
+                if name not in (*backward.outputs, *locally_constant)
+            }
 
     @functools.cached_property
     def converters(self) -> tuple[Callable[[Any], Any], ...]:
@@ -64,6 +78,17 @@ class Operator:
     @functools.cached_property
     def tensor_positions(self) -> tuple[int, ...]:
         return tuple(at for at, kind in enumerate(self.types) if kind.startswith("Tensor"))
+
+    @functools.cached_property
+    def operands(self) -> tuple[tuple[int, bool], ...]:
+        """Where each Tensor argument stands, and whether it has a say in the common dtype."""
+        sharing = self.promote[1] if self.promote else self.names
+        return tuple((at, self.names[at] in sharing) for at in self.tensor_positions)
+
+    @functools.cached_property
+    def promoted_scalars(self) -> tuple[int, ...]:
+        positions = map(self.names.index, self.promote[1] if self.promote else ())
+        return tuple(at for at in positions if self.types[at] in ("Scalar", "Scalar?"))
 
     @functools.cached_property
     def input_positions(self) -> tuple[int, ...]:
@@ -115,6 +140,8 @@ class Operator:
     def dispatch(self, *arguments: Any) -> Any:
         """Call the operator on anything at all, with every argument by position."""
         try:
+            if self.is_users:
+                return Operator.pack_call(self, arguments)
             return Operator.general_call(self, arguments)
         except Exception as error:
             raise self.failure(error, *arguments) from None
@@ -168,6 +195,11 @@ class Operator:
 
 
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+_NO_HIGHER_DERIVATIVE = (
+    "{entry} has no higher derivative: a formula reads its output `{output}`, which is not "
+    "differentiable. Make that output differentiable, or compute it in the formula. If it stays "
+    "the same when the inputs move a little, write `locally_constant: [{output}]`."
+)
 
 
 def _noted(note: str, known: Mapping[str, Any]) -> Any:

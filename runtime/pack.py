@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from runtime.arguments import MISSING, are_plain, arrays_of, edges_of, ints
 from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
 from runtime.formulas import (
+    Contiguous,
     blockwise,
     cast,
     detach,
@@ -45,6 +46,7 @@ __all__ = [
     "MISSING",
     "REAL",
     "REAL_NUMBERS",
+    "Contiguous",
     "DType",
     "Generator",
     "Ints",

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from runtime import meaning
 from runtime.tensor import Tensor
 
 FORMAT = 1  # The newest format of generated packs that this runtime can run.
@@ -63,6 +64,8 @@ class Pack:
                 return importlib.import_module(f"{self.name}.{name}")
             raise AttributeError(f"module {self.name!r} has no attribute {name!r}")
         function = getattr(self.ops, name)
+        if self.name != BUILT_IN and any(map(_needs_no_operand, self.operators(name))):
+            function = meaning.factory(function)
         setattr(sys.modules[self.name], name, function)
         return function
 
@@ -73,6 +76,10 @@ class Pack:
         """The Operator record of each overload of `name`."""
         module = self.functions[name].partition(".")[0]
         return tuple(self.load(f"{module}.OPERATORS").get(name, ()))
+
+
+def _needs_no_operand(operator: Any) -> bool:
+    return all(operator.types[at].endswith("?") for at in operator.tensor_positions)
 
 
 class _Functions:
@@ -158,7 +165,8 @@ def _ufunc_claims(ufunc: Any) -> list[Claim]:
             # Whoever holds the ufunc has imported its library, so SciPy need not load for NumPy's.
             if module.partition(".")[0] in sys.modules:
                 found = functools.reduce(getattr, path.split("."), importlib.import_module(module))
-                if found is ufunc:
+                # Under SCIPY_ARRAY_API=1, scipy.special holds wrappers of its ufuncs.
+                if getattr(found, "__wrapped__", found) is ufunc:
                     claims.append((pack, place))
                     break
         if claims and pack.name == BUILT_IN:

@@ -14,10 +14,11 @@ from codegen.check import forwards, kinds, resolving
 from codegen.check.catalog import Catalog, gives_floats
 from codegen.check.marks import entries_of
 from codegen.diagnostics import Mistake, Report, listing, nearest
-from codegen.parse.entries import SAMPLE_FUNCTIONS
+from codegen.parse.entries import FIXED_DTYPES, SAMPLE_FUNCTIONS
 from codegen.parse.entry import Entry
 from codegen.parse.reading import Text
 from codegen.parse.schema import REQUIRED, Schema
+from codegen.parse.syntax import check_comments
 
 
 def analyse(catalog: Catalog, report: Report) -> tuple[Operator, ...]:
@@ -129,6 +130,7 @@ def _check_other_keys(entry: Entry, catalog: Catalog, report: Report) -> None:
 
 
 def _check_sample(sample: Text, catalog: Catalog) -> None:
+    check_comments(sample)
     try:
         call = ast.parse(f"f({sample.value}\n)", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -199,7 +201,9 @@ def _promotion(
     if rule in ("", "none") or not entry.schema.tensors:
         return None
     if not names:
-        tensors = entry.inputs or entry.schema.tensors
+        tensors = (
+            entry.inputs if entry.inputs and rule not in FIXED_DTYPES else entry.schema.tensors
+        )
         names = tuple(
             a.name
             for a in entry.schema.arguments

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from typing import Any
 
 from codegen import trees
 from codegen.analyse import forwards
@@ -73,10 +74,23 @@ def _gradients(entry: Entry, catalog: Catalog, report: Report) -> tuple[Gradient
             continue
         with report:
             body = resolving.resolve_gradient(derivative, entry, catalog, report)
-            gradients.append(analyse_gradient(derivative, body, entry, catalog))
+            gradients.append(analyse_gradient(derivative, _laid_out(body, entry), entry, catalog))
     if len(report.diagnostics) == mistakes:
         resolving.check_grads_used(entry, report)
     return tuple(gradients)
+
+
+def _laid_out(body: Block, entry: Entry) -> Block:
+    """Under `contiguous: true`, a formula's opaque calls get C-ordered arrays too."""
+
+    def rewrite(node: Any) -> Any:
+        node = trees.rebuilt(node, rewrite)
+        if is_marked(node, "opaque"):
+            node = trees.copied(node)
+            node.func = trees.call("rt.Contiguous", node.func)
+        return node
+
+    return tuple(map(rewrite, body)) if entry.contiguous else body
 
 
 def _tangent(entry: Entry, catalog: Catalog, report: Report) -> Block | None:
@@ -84,7 +98,7 @@ def _tangent(entry: Entry, catalog: Catalog, report: Report) -> Block | None:
         return None
     if entry.derivatives:
         with report:
-            return resolving.resolve_tangent(entry, catalog, report)
+            return _laid_out(resolving.resolve_tangent(entry, catalog, report), entry)
     elif entry.forward is None:
         message = "`result` needs gradient formulas beside it"
         report.add(entry.tangent.text.whole, message, "remove it")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from codegen import trees
 from codegen.analyse.model import Forward
@@ -13,6 +14,8 @@ from codegen.parse.imports import Imports, root_name
 
 def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
     assert entry.forward is not None
+    if entry.contiguous:
+        return Forward((*_made_contiguous(entry), *entry.forward.body), None, is_arithmetic=False)
     expression = entry.forward.expression
     claim = None if entry.ufunc else catalog.claim(entry)
     names = tuple(argument.name for argument in entry.schema.arguments)
@@ -23,6 +26,17 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
         and _is_new(expression, entry, catalog.imports)
     )
     return Forward(entry.forward.body, ufunc, is_arithmetic)
+
+
+def _made_contiguous(entry: Entry) -> Iterator[ast.stmt]:
+    """These are part of the body, so that compiled and exported code has them too."""
+    for argument in entry.schema.tensors:
+        value = "np.require(x, None, 'CA')"
+        if "?" in argument.type:
+            value = f"None if x is None else {value}"
+        if argument.is_list:
+            value = f"[{value.replace('x', 'item')} for item in x]"
+        yield trees.assign(argument.name, trees.build(value, x=trees.name(argument.name)))
 
 
 def walks_own_blocks(entry: Entry, imports: Imports) -> bool:

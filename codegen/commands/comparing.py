@@ -57,6 +57,8 @@ def facts(operator: Operator) -> dict[str, str]:
         "aliases": ", ".join(entry.aliases),
         "copies": ", ".join(entry.copies),
         "factors": ", ".join(entry.factors),
+        "contiguous": "true" if entry.contiguous else "",
+        "locally_constant": ", ".join(entry.locally_constant),
         "patch": text(entry.patch),
         "ufunc": text(entry.ufunc),
         "sharding": entry.sharding or "",

@@ -193,6 +193,7 @@ class ModuleLayout:
             "kind": operator.kind and repr(operator.kind),
             "promote": operator.promote and repr(operator.promote),
             "factors": entry.factors and repr(entry.factors),
+            "locally_constant": entry.locally_constant and repr(entry.locally_constant),
             "complex": entry.complex and "True",
             "sharding": entry.sharding and repr(entry.sharding),
         }

@@ -18,6 +18,7 @@ from codegen.check.marks import entries_of, is_marked
 from codegen.check.resolving import composite_of
 from codegen.lower import dtypes
 from codegen.lower.naming import Names, local_names
+from codegen.parse.entries import FIXED_DTYPES
 from codegen.parse.entry import Entry
 from codegen.parse.imports import root_name
 from codegen.parse.schema import Argument
@@ -156,6 +157,8 @@ class ArrayLowering:
         forward = self.forward(entry) if entry.forward else None
         if forward and not forward.is_arithmetic and not self.catalog.is_built_in(entry):
             return False  # A user's own code gets read-only arrays, and its results are copied.
+        if entry.promote and entry.promote[0] in FIXED_DTYPES:
+            return False
         if any(argument.base == "Generator" for argument in entry.schema.arguments):
             return False
         operands = [bound[argument.name] for argument in entry.schema.tensors]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from codegen import trees
 from codegen.analyse.model import Forward, Operator
 from codegen.lower.naming import EntryNames
+from codegen.parse.entries import FIXED_DTYPES
 from codegen.parse.schema import Argument
 
 _CONVERSIONS = {
@@ -175,11 +176,13 @@ class _Builder:
         alike = sorted(
             (name for name in single if name in sharing), key=lambda name: name in self.optional
         )
-        if alike and alike[0] in self.optional:
+        if alike and (alike[0] in self.optional or str(rule).startswith("complex")):
             return ["False"]
         allowed = {name: "NOT_COMPLEX" for name in single if name in inputs and name not in alike}
         # Integers need no cast, unless the rule or a Python float says so.
-        if alike and (rule == "float" or len(alike) < len(sharing)):
+        if alike and rule in FIXED_DTYPES:
+            tests.append(f"{self.arrays[alike[0]]}.dtype == np.{rule}")
+        elif alike and (rule == "float" or len(alike) < len(sharing)):
             allowed = {alike[0]: "REAL", **allowed}
         elif set(alike) & set(inputs):
             allowed = {alike[0]: "NOT_COMPLEX", **allowed}

@@ -30,10 +30,20 @@ KEYS = (
     "doc",
 )
 # A Tensor input may have one of these names, and the key is then its gradient.
-SOFT_KEYS = ("promote", "patch", "aliases", "ufunc", "copies", "factors")
-KINDS = ("pointwise", "reduction", "view", "linear")
+SOFT_KEYS = (
+    "promote",
+    "patch",
+    "aliases",
+    "ufunc",
+    "copies",
+    "factors",
+    "contiguous",
+    "locally_constant",
+)
+KINDS = ("pointwise", "reduction", "view", "linear", "cone")
 VARIANTS = ("method", "inplace", "out")
-PROMOTIONS = ("common", "float", "same", "none")
+FIXED_DTYPES = ("float32", "float64", "complex64", "complex128", "int32", "int64")
+PROMOTIONS = ("common", "float", "same", "none", *FIXED_DTYPES)
 GRADIENT_NAMES = ("grad", "grads", "grad_input_mask")
 SAMPLE_FUNCTIONS = ("rand", "randn", "randint", "mask", "spd", "tensor")
 DEFAULT_FAMILY = "operators"
@@ -52,12 +62,13 @@ def read_entries(root: Node, report: Report) -> Document:
     families: list[tuple[str, Node]] = [(DEFAULT_FAMILY, root)]
     if isinstance(root, Mapping):
         families = []
+        taken: set[str] = set()
         for key, value in root.pairs:
             with report:
                 if key.value == "imports":
                     imports = _texts(value, "imports")
                 else:
-                    families.append((_family(key, value, [name for name, _ in families]), value))
+                    families.append((_family(key, value, taken), value))
     entries, unreadable = [], []
     for family, node in families:
         if not isinstance(node, Sequence):
@@ -78,7 +89,7 @@ def read_entries(root: Node, report: Report) -> Document:
     return Document(imports, tuple(entries), tuple(unreadable))
 
 
-def _family(key: Text, value: Node, earlier: list[str]) -> str:
+def _family(key: Text, value: Node, taken: set[str]) -> str:
     name = key.value
     if name == "name" and isinstance(value, Text):
         raise Mistake(key.span, "an entry must be an item of a list", "write `- name:`")
@@ -88,9 +99,10 @@ def _family(key: Text, value: Node, earlier: list[str]) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name) or keyword.iskeyword(name):
         hint = "a family becomes a module: use letters, digits and `_`, and no Python keyword"
         raise Mistake(key.span, f"`{name}` cannot name a family", hint)
-    if name.lower() in map(str.lower, earlier):
+    if name.lower() in taken:
         hint = "some file systems would take the two modules for one; rename it"
         raise Mistake(key.span, f"the family `{name}` differs from another only in case", hint)
+    taken.add(name.lower())
     return name
 
 
@@ -162,13 +174,17 @@ class _EntryReader:
             return tuple(choice for choice in known if choice in chosen)
         return ()
 
+    def flag(self, key: str) -> bool:
+        with self.report:
+            return any(_truth(text, key) for text in self.texts(key))
+        return False
+
     def read(self) -> Entry:
         self.check_names()
         outputs = self.differentiable_outputs()
         kind, variants = self.choices("kind", KINDS), self.choices("variants", VARIANTS)
-        is_complex, sharding, promote = False, None, None
-        with self.report:
-            is_complex = any(_truth(text, "complex") for text in self.texts("complex"))
+        is_complex, contiguous = self.flag("complex"), self.flag("contiguous")
+        sharding, promote = None, None
         with self.report:
             sharding = next((parse_sharding(t, self.schema) for t in self.texts("sharding")), None)
         with self.report:
@@ -191,6 +207,8 @@ class _EntryReader:
             promote=promote,
             copies=self.inputs_under("copies", ("Tensor",)),
             factors=self.inputs_under("factors", ("Tensor", "Tensor?", "Tensor[]")),
+            contiguous=contiguous,
+            locally_constant=self.constant_outputs(outputs),
             patch=self.formula("patch"),
             ufunc=self.formula("ufunc"),
             sharding=sharding,
@@ -227,6 +245,9 @@ class _EntryReader:
             self.report.add(span, "`inplace` needs one output", "drop the variant")
         if "out" in variants and any(argument.name == "out" for argument in schema.arguments):
             self.report.add(span, "the `out` variant clashes with the argument `out`", "rename it")
+        if self.flag("contiguous") and ("view" in kind or "forward" not in self.values):
+            message = "`contiguous` is for a `forward` that is no view"
+            self.report.add(self.keys["contiguous"].span, message, "remove it")
         if (
             "view" in kind
             and "forward" in self.values
@@ -249,6 +270,14 @@ class _EntryReader:
                 hint = nearest(text.value, known, f"`{key}` takes a list of {listing(known)}")
                 raise Mistake(text.whole, f"`{text.value}` is not an input of type `Tensor`", hint)
         return tuple(text.value for text in self.texts(key))
+
+    def constant_outputs(self, differentiable: tuple[str, ...]) -> tuple[str, ...]:
+        for text in self.texts("locally_constant"):
+            if text.value not in self.schema.outputs or text.value in differentiable:
+                message = f"`{text.value}` is not an output that has no derivative"
+                hint = "name outputs that `output_differentiability` marks false"
+                raise Mistake(text.whole, message, hint)
+        return tuple(text.value for text in self.texts("locally_constant"))
 
     def promotion(self, text: Text) -> tuple[str, tuple[str, ...]]:
         rule, *names = re.findall(r"\w+", text.value) or [""]

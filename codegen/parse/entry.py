@@ -36,6 +36,8 @@ class Entry:
     promote: tuple[str, tuple[str, ...]] | None  # As written; the names may be empty.
     copies: tuple[str, ...]  # The inputs that are saved as private copies.
     factors: tuple[str, ...]  # The inputs in each of which, separately, the result is linear.
+    contiguous: bool  # Whether its foreign code is given only C-ordered arrays.
+    locally_constant: tuple[str, ...]  # Outputs that stay the same when the inputs move a little.
     patch: Formula | None
     ufunc: Formula | None
     sharding: str | None

@@ -93,10 +93,15 @@ class Imports:
     def lookup(self, node: ast.AST) -> Any:
         """The object that `module.a.b` names, or None."""
         if isinstance(node, ast.Name):
-            return self.value(node.id) if node.id in self else None
-        if isinstance(node, ast.Attribute):
-            return getattr(self.lookup(node.value), node.attr, None)
-        return None
+            found = self.value(node.id) if node.id in self else None
+        elif isinstance(node, ast.Attribute):
+            found = getattr(self.lookup(node.value), node.attr, None)
+        else:
+            return None
+        # Under SCIPY_ARRAY_API=1, scipy.special holds wrappers of its ufuncs.
+        inner = getattr(found, "__wrapped__", None) if callable(found) else None
+        is_scipys = str(getattr(found, "__module__", "")).startswith("scipy.")
+        return inner if is_scipys and type(inner).__name__ == "ufunc" else found
 
     def spelling(self, node: ast.expr) -> str:
         """`sp.erf` as `scipy.special:erf`."""

@@ -68,6 +68,10 @@ class Text(Node):
         length = end_column - column + 1 if end_line == line else len(self.span.source.lines[line])
         return Span(self.span.source, line, column, length)
 
+    def is_on_one_line(self, start: int, end: int) -> bool:
+        """Whether `value[start:end]` was written on one line, and not folded from several."""
+        return self._places[start][0] == self._places[end - 1][0]
+
     @property
     def whole(self) -> Span:
         return self.at(len(self.value) - len(self.value.lstrip()), len(self.value.rstrip()))

@@ -29,6 +29,7 @@ _OTHER_LANGUAGES = (
     (r"[\u201c\u201d\u2018\u2019]", "typographic", "write a plain quote"),
     (r"[\u00d7\u00b7]", "typographic", "write `*`"),
 )
+_STRING_OR_COMMENT = re.compile(r"""('''|\"\"\"|'|")(?:\\.|[^\\])*?\1|#[^\n]*""", re.DOTALL)
 
 
 class _Reading(NamedTuple):
@@ -59,6 +60,7 @@ class Formula:
         if len(value) > MAX_LENGTH:
             message = f"this formula's length is over the limit of {MAX_LENGTH} characters"
             raise Mistake(self.text.span, message, "move parts of it to private composites")
+        check_comments(self.text)
         body = self._reading.outcome
         if isinstance(body, SyntaxError):
             raise self._explained(body)
@@ -109,6 +111,17 @@ class Formula:
         hint = "start a block with `|`, which keeps its lines" if folded else "formulas are Python"
         reason = error.msg.removeprefix("invalid syntax").lstrip(". ")
         return Mistake(self.text.at(at), f"invalid syntax{': ' * bool(reason)}{reason}", hint)
+
+
+def check_comments(text: Text) -> None:
+    """YAML joins the lines of folded and quoted text, so a comment would take in the next ones."""
+    for found in _STRING_OR_COMMENT.finditer(text.value) if "#" in text.value else ():
+        if found[0][0] == "#" and text.style != "|" and not text.is_on_one_line(*found.span()):
+            raise Mistake(
+                text.at(*found.span()),
+                "YAML joins these lines, so this comment swallows what follows it",
+                "start the text with `|`, which keeps its lines, or move the comment out of it",
+            )
 
 
 def _read(source: str, shift: int = 0) -> _Reading:

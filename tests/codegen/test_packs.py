@@ -232,18 +232,18 @@ def test_foreign_code_can_neither_write_to_its_inputs_nor_change_its_results(pro
 
 def test_an_opaque_slope_gives_forward_mode_but_no_second_derivative(project):
     pack = project.build("""
-        imports: ["from scipy.special import fresnel, airy"]
+        imports: ["from scipy.special import ber, berp"]
         optics:
-          - name: airy_ai(Tensor self) -> Tensor
-            forward: airy(self)[0]
-            self: grad * airy(self)[1]
+          - name: kelvin(Tensor self) -> Tensor
+            forward: ber(self)
+            self: grad * berp(self)
             kind: pointwise
         """)
     x = leaf([0.3, 1.0])
-    slope = scipy.special.airy([0.3, 1.0])[1]
-    assert_allclose(gs.func.jvp(pack.airy_ai, (x,), (gs.ones_like(x),))[1].detach().numpy(), slope)
-    (first,) = gs.autograd.grad(pack.airy_ai(x).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="airy_ai has no higher derivative"):
+    slope = scipy.special.berp([0.3, 1.0])
+    assert_allclose(gs.func.jvp(pack.kelvin, (x,), (gs.ones_like(x),))[1].detach().numpy(), slope)
+    (first,) = gs.autograd.grad(pack.kelvin(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="kelvin has no higher derivative"):
         (first + x).sum().backward()
 
 
@@ -251,18 +251,18 @@ def test_a_ufunc_reaches_its_pack_until_two_claim_it(project):
     table = """
         imports: ["import scipy.special as sp"]
         waves:
-          - name: struve(Tensor self, float order) -> Tensor
-            forward: sp.struve(order, self)
-            self: grad * (sp.struve(order - 1, self) - order / self * result)
+          - name: jve(Tensor self, float order) -> Tensor
+            forward: sp.jve(order, self)
+            self: grad * (sp.jve(order - 1, self) - order / self * result)
             kind: pointwise
             variants: [method]
         """
     project.build(table)
     x = leaf([0.5, 2.0])
-    assert gs.autograd.gradgradcheck(lambda x: scipy.special.struve(1.0, x), (x,))
-    assert type(x.struve(1.0).grad_fn).__name__ == "StruveBackward0"
+    assert gs.autograd.gradgradcheck(lambda x: scipy.special.jve(1.0, x), (x,))
+    assert type(x.jve(1.0).grad_fn).__name__ == "JveBackward0"
     project.build(table)
-    for call in (lambda: scipy.special.struve(1.0, x), lambda: x.struve(1.0)):
+    for call in (lambda: scipy.special.jve(1.0, x), lambda: x.jve(1.0)):
         with pytest.raises(RuntimeError, match="both claim"):
             call()
 

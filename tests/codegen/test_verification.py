@@ -21,8 +21,8 @@ RIGHT = """
         forward: 1000 + self
         self: grad
       - name: opaque(Tensor self, Tensor order) -> Tensor
-        forward: sp.airy(self)[0]
-        self: grad * sp.airy(self)[1]
+        forward: sp.ber(self)
+        self: grad * sp.berp(self)
         order: not_implemented("unused")
     """
 CUBE = "(Tensor self) -> Tensor\n    forward: self**3\n    self: "

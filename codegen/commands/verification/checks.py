@@ -223,6 +223,13 @@ class Case:
                 if both.dtype.kind in "fc" and not agree(_array(both), expected):
                     raise Mismatch(f"the result is not proportional to `{self.slots[at][0]}`")
 
+    def has_no_negative_weight(self) -> None:
+        """Exact zeros are found by running it on masks, in which no two terms may cancel."""
+        for density in (0.2, 0.2, 0.4, 0.4, 0.6, 0.6):
+            masks = [(self.rng.random(x.shape) < density).astype(x.dtype) for x in self.points]
+            if any((_array(out).real < -1e-6).any() for out in self.call(self.leaves(masks, ()))):
+                raise Mismatch("it is not a sum of products with positive weights")
+
     def same_value(self, composite: Callable[..., Any]) -> None:
         other = Case(composite, self.arguments, ())
         with switched(enabled=False):

@@ -102,7 +102,10 @@ def _run_sample(
             Outcome("`composite`", None, attempt(Case(call, arguments, ()).same_value, composite))
         )
     if entry.factors:
-        problem = attempt(Case(call, arguments, entry.factors).is_linear_in_each)
+        factors = Case(call, arguments, entry.factors)
+        problem = attempt(factors.is_linear_in_each)
+        if len(factors.points) > 1 and "pointwise" not in entry.kind:
+            problem = problem or attempt(factors.has_no_negative_weight)
         outcomes.append(Outcome("`factors`", None, problem))
     varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
     function = _through(table, entry, record, pack) if entry.verify_through else call

@@ -1,0 +1,88 @@
+"""A pack's operator gives the right value and derivative by default, or else an error."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gradsmith as gs
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        ">\n    grad * self  # one\n    + grad * self",
+        '"grad * self  # one\n    + grad * self"',
+        "'grad * self  # one\n    + grad * self'",
+        "grad * self#one\n    + grad * self",
+    ],
+)
+def test_a_comment_that_would_swallow_folded_lines_is_refused(project, formula):
+    project.write(f"- name: f(Tensor self) -> Tensor\n  forward: self**2\n  self: {formula}\n")
+    done = project.run("ops.yaml", "--out", "myops")
+    assert done.status == 2 and "this comment swallows" in done.err
+
+
+def test_a_comment_that_ends_its_line_is_kept(project):
+    pack = project.build("""
+        - name: f(Tensor self) -> Tensor
+          forward: >
+            self**len("#"
+            "#")  # A square.
+          self: |
+            grad * self  # one
+            + grad * self
+        """.replace("grad * self  #", "(grad * self  #").replace("+ grad * self", "+ grad * self)"))
+    assert gs.func.grad(pack.f)(gs.tensor(3.0)) == 6
+
+
+def test_a_table_full_of_mistakes_gets_a_short_report(project):
+    project.write("- name: f(\n" * 5000)
+    done = project.run("ops.yaml", "--out", "myops")
+    assert done.status == 2 and done.err.count(": error: ") == 100
+    assert done.err.endswith("stopped after 100 errors; there are more\n")
+
+
+@pytest.mark.parametrize("flag", [1, 0, 1.0, "yes", np.int64(1)])
+def test_only_a_bool_passes_for_a_bool(flag):
+    with pytest.raises(TypeError, match="`keepdim`: expected a bool"):
+        gs.ones(2, 3).sum(0, flag)
+    assert gs.ones(2, 3).sum(0, np.True_).shape == (1, 3)
+
+
+RAW = """
+import numpy as np
+
+def memory(x):
+    '''The doubles at an array's address, as C would read them.'''
+    assert x.flags.c_contiguous and x.dtype == np.float64
+    return x.ravel("K").reshape(x.shape)
+
+def times(a, b):
+    return memory(a) * memory(b)
+"""
+
+
+@pytest.mark.parametrize("dtype", [gs.float32, gs.float64])
+def test_an_entry_can_ask_for_contiguous_inputs_of_one_dtype(project, dtype):
+    (project.folder / "raw_memory.py").write_text(RAW)
+    pack = project.build("""
+        imports: ["import raw_memory"]
+        raw:
+          - name: times(Tensor self, Tensor scale) -> Tensor
+            forward: raw_memory.times(self, scale)
+            self: raw_memory.times(grad, scale)
+            scale: non_differentiable
+            contiguous: true
+            promote: float64
+        """)
+    scale = gs.arange(3).expand(3, 3)
+
+    def loss(x):
+        return pack.times(x.T, scale).sum()
+
+    x = gs.arange(9, dtype=dtype).reshape(3, 3)
+    for function in (loss, gs.compile(loss, fullgraph=True)):
+        slope, value = gs.func.grad(function)(x), function(x)
+        assert value == 54 and slope.dtype == dtype
+        assert_allclose(slope.numpy(), scale.T.numpy())
+    assert project.run("verify", "ops.yaml").status == 0

@@ -93,6 +93,8 @@ def add_tensor(
         )
     except Exception as error:
         raise ADD_TENSOR.failure(error, input, other, alpha) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         options = (alpha,)
@@ -164,6 +166,8 @@ def add_scalar(
         )
     except Exception as error:
         raise ADD_SCALAR.failure(error, input, other, alpha) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(AddBackward1, result, edges)
@@ -290,6 +294,8 @@ def sub_tensor(
         )
     except Exception as error:
         raise SUB_TENSOR.failure(error, input, other, alpha) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         options = (alpha,)
@@ -361,6 +367,8 @@ def sub_scalar(
         )
     except Exception as error:
         raise SUB_SCALAR.failure(error, input, other, alpha) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(SubBackward1, result, edges)
@@ -492,6 +500,8 @@ def rsub_scalar(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Ten
         result = rt.fresh(_rsub_scalar_forward(self_array, other, alpha))
     except Exception as error:
         raise RSUB_SCALAR.failure(error, input, other, alpha) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         options = (alpha,)
@@ -590,6 +600,8 @@ def mul_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
         result = self_array * other_array
     except Exception as error:
         raise MUL_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if input._edge else None)
@@ -656,6 +668,8 @@ def mul_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) ->
         result = self_array * other
     except Exception as error:
         raise MUL_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (other,)
@@ -769,6 +783,8 @@ def div_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
         result = self_array / other_array
     except Exception as error:
         raise DIV_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array)
@@ -835,6 +851,8 @@ def div_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) ->
         result = self_array / other
     except Exception as error:
         raise DIV_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (other,)
@@ -986,6 +1004,8 @@ def _rdiv(input: Tensor, other: rt.Scalar) -> Tensor:
         result = other / self_array
     except Exception as error:
         raise _RDIV_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, other)
@@ -1101,6 +1121,8 @@ def floor_divide(input: Tensor, other: rt.Operand, *, out: Tensor | None = None)
         result = np.floor_divide(self_array, kernels.arithmetic.divisor(other_array, self_array))
     except Exception as error:
         raise FLOOR_DIVIDE.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         return record(FloorDivideBackward0, result, edges)
@@ -1187,6 +1209,8 @@ def _trunc_divide(input: Tensor, other: rt.Operand) -> Tensor:
         result = rt.fresh(_trunc_divide_forward(self_array, other_array))
     except Exception as error:
         raise _TRUNC_DIVIDE.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         return record(TruncDivideBackward0, result, edges)
@@ -1272,6 +1296,8 @@ def remainder(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = np.remainder(self_array, kernels.arithmetic.divisor(other_array, self_array))
     except Exception as error:
         raise REMAINDER.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if other._edge else None)
@@ -1363,6 +1389,8 @@ def fmod(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tens
         result = np.fmod(self_array, kernels.arithmetic.divisor(other_array, self_array))
     except Exception as error:
         raise FMOD.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if other._edge else None)
@@ -1474,6 +1502,8 @@ def pow_tensor(input: Tensor, exponent: rt.Operand, *, out: Tensor | None = None
         result = rt.fresh(_pow_tensor_forward(self_array, exponent_array))
     except Exception as error:
         raise POW_TENSOR.failure(error, input, exponent) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, exponent_array)
     if record and (input._edge or exponent._edge):
         edges = (input._edge, exponent._edge)
         saved = (self_array, exponent_array, result if exponent._edge else None)
@@ -1568,6 +1598,8 @@ def pow_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None)
         result = rt.fresh(_pow_scalar_forward(self_array, exponent))
     except Exception as error:
         raise POW_SCALAR.failure(error, input, exponent) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, exponent)
@@ -1659,6 +1691,8 @@ def pow_scalarbase(input: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None
         result = rt.fresh(_pow_scalarbase_forward(input, exponent_array))
     except Exception as error:
         raise POW_SCALARBASE.failure(error, input, exponent) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, exponent_array)
     if record and exponent._edge:
         edges = (exponent._edge,)
         saved = (input, exponent_array, result)
@@ -1903,6 +1937,8 @@ def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = 1 / self_array
     except Exception as error:
         raise RECIPROCAL.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -1963,6 +1999,8 @@ def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = -self_array
     except Exception as error:
         raise NEG.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(NegBackward0, result, edges)
@@ -2066,6 +2104,8 @@ def abs_op(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.absolute(self_array)
     except Exception as error:
         raise ABS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2168,6 +2208,8 @@ def _unit(input: Tensor) -> Tensor:
         result = np.sign(self_array)
     except Exception as error:
         raise _UNIT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -2284,6 +2326,8 @@ def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_sign_forward(self_array))
     except Exception as error:
         raise SIGN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(SignBackward0, result, edges)
@@ -2368,6 +2412,8 @@ def copysign(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> 
         result = np.copysign(self_array, other_array)
     except Exception as error:
         raise COPYSIGN.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if input._edge else None, result if input._edge else None)
@@ -2480,6 +2526,8 @@ def addcmul(
         result = rt.fresh(_addcmul_forward(self_array, tensor1_array, tensor2_array, value))
     except Exception as error:
         raise ADDCMUL.failure(error, input, tensor1, tensor2, value) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, tensor1_array, tensor2_array)
     if record and (input._edge or tensor1._edge or tensor2._edge):
         edges = (input._edge, tensor1._edge, tensor2._edge)
         saved = (tensor1_array if tensor2._edge else None, tensor2_array if tensor1._edge else None)
@@ -2600,6 +2648,8 @@ def addcdiv(
         result = rt.fresh(_addcdiv_forward(self_array, tensor1_array, tensor2_array, value))
     except Exception as error:
         raise ADDCDIV.failure(error, input, tensor1, tensor2, value) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, tensor1_array, tensor2_array)
     if record and (input._edge or tensor1._edge or tensor2._edge):
         edges = (input._edge, tensor1._edge, tensor2._edge)
         saved = (
@@ -2710,6 +2760,8 @@ def lerp_tensor(
         result = rt.fresh(_lerp_tensor_forward(self_array, end_array, weight_array))
     except Exception as error:
         raise LERP_TENSOR.failure(error, input, end, weight) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, end_array, weight_array)
     if record and (input._edge or end._edge or weight._edge):
         edges = (input._edge, end._edge, weight._edge)
         saved = (
@@ -2803,6 +2855,8 @@ def lerp_scalar(
         result = rt.fresh(_lerp_scalar_forward(self_array, end_array, weight))
     except Exception as error:
         raise LERP_SCALAR.failure(error, input, end, weight) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, end_array)
     if record and (input._edge or end._edge):
         edges = (input._edge, end._edge)
         saved = (weight,)

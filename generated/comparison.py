@@ -32,6 +32,8 @@ def eq_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = np.equal(self_array, other_array)
     except Exception as error:
         raise EQ_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -65,6 +67,8 @@ def eq_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
         result = np.equal(self_array, other)
     except Exception as error:
         raise EQ_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -127,6 +131,8 @@ def ne_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = np.not_equal(self_array, other_array)
     except Exception as error:
         raise NE_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -160,6 +166,8 @@ def ne_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
         result = np.not_equal(self_array, other)
     except Exception as error:
         raise NE_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -222,6 +230,8 @@ def lt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = self_array < other_array
     except Exception as error:
         raise LT_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -255,6 +265,8 @@ def lt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
         result = self_array < other
     except Exception as error:
         raise LT_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -317,6 +329,8 @@ def le_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = self_array <= other_array
     except Exception as error:
         raise LE_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -350,6 +364,8 @@ def le_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
         result = self_array <= other
     except Exception as error:
         raise LE_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -412,6 +428,8 @@ def gt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = self_array > other_array
     except Exception as error:
         raise GT_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -445,6 +463,8 @@ def gt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
         result = self_array > other
     except Exception as error:
         raise GT_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -507,6 +527,8 @@ def ge_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = self_array >= other_array
     except Exception as error:
         raise GE_TENSOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -540,6 +562,8 @@ def ge_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> 
         result = self_array >= other
     except Exception as error:
         raise GE_SCALAR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -597,6 +621,8 @@ def isnan(input: Tensor) -> Tensor:
         result = np.isnan(self_array)
     except Exception as error:
         raise ISNAN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -624,6 +650,8 @@ def isinf(input: Tensor) -> Tensor:
         result = np.isinf(self_array)
     except Exception as error:
         raise ISINF.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -651,6 +679,8 @@ def isfinite(input: Tensor) -> Tensor:
         result = np.isfinite(self_array)
     except Exception as error:
         raise ISFINITE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -685,6 +715,8 @@ def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_isposinf_forward(self_array))
     except Exception as error:
         raise ISPOSINF.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -719,6 +751,8 @@ def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_isneginf_forward(self_array))
     except Exception as error:
         raise ISNEGINF.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -751,6 +785,8 @@ def isreal(input: Tensor) -> Tensor:
         result = rt.fresh(_isreal_forward(self_array))
     except Exception as error:
         raise ISREAL.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -780,6 +816,8 @@ def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.signbit(self_array)
     except Exception as error:
         raise SIGNBIT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -825,6 +863,8 @@ def isclose(
         result = rt.fresh(_isclose_forward(self_array, other_array, rtol, atol, equal_nan))
     except Exception as error:
         raise ISCLOSE.failure(error, input, other, rtol, atol, equal_nan) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 

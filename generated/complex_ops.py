@@ -80,6 +80,8 @@ def _conj(input: Tensor) -> Tensor:
         result = np.conjugate(self_array)
     except Exception as error:
         raise _CONJ.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(ConjBackward0, result, edges)
@@ -361,6 +363,8 @@ def complex_op(real: Tensor, imag: rt.Operand, *, out: Tensor | None = None) -> 
         result = rt.fresh(_complex_forward(real_array, imag_array))
     except Exception as error:
         raise COMPLEX.failure(error, real, imag) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, real_array, imag_array)
     if record and (real._edge or imag._edge):
         edges = (real._edge, imag._edge)
         return record(ComplexBackward0, result, edges)
@@ -472,6 +476,8 @@ def _real_angle(input: Tensor) -> Tensor:
         result = rt.fresh(_real_angle_forward(self_array))
     except Exception as error:
         raise _REAL_ANGLE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(RealAngleBackward0, result, edges)

@@ -104,6 +104,8 @@ def _contract(input: Tensor, other: Tensor, equation: str) -> Tensor:
         result = rt.fresh(_contract_forward(self_array, other_array, equation))
     except Exception as error:
         raise _CONTRACT.failure(error, input, other, equation) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if input._edge else None)
@@ -426,6 +428,8 @@ def linalg_cross(
         result = rt.fresh(_linalg_cross_forward(self_array, other_array, dim))
     except Exception as error:
         raise LINALG_CROSS.failure(error, input, other, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if input._edge else None)
@@ -644,6 +648,8 @@ def _euclidean_distances(input: Tensor, other: Tensor) -> Tensor:
         result = rt.fresh(_euclidean_distances_forward(self_array, other_array))
     except Exception as error:
         raise _EUCLIDEAN_DISTANCES.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array, result)

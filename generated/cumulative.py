@@ -71,6 +71,8 @@ def cumsum(
         result = rt.fresh(_cumsum_forward(self_array, dim, dtype))
     except Exception as error:
         raise CUMSUM.failure(error, input, dim, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim,)
@@ -141,6 +143,8 @@ def _reverse_cumsum(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Te
         result = rt.fresh(_reverse_cumsum_forward(self_array, dim))
     except Exception as error:
         raise _REVERSE_CUMSUM.failure(error, input, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim,)
@@ -225,6 +229,8 @@ def cumprod(
         result = rt.fresh(_cumprod_forward(self_array, dim, dtype))
     except Exception as error:
         raise CUMPROD.failure(error, input, dim, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -284,6 +290,8 @@ def _cumprod_backward(
         )
     except Exception as error:
         raise _CUMPROD_BACKWARD.failure(error, incoming, input, products, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -371,6 +379,8 @@ def logcumsumexp(
         result = rt.fresh(_logcumsumexp_forward(self_array, dim))
     except Exception as error:
         raise LOGCUMSUMEXP.failure(error, input, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -511,6 +521,8 @@ def _recurrence(links: Tensor, terms: Tensor, dim: int, reverse: bool, **spellin
         result = rt.fresh(_recurrence_forward(links_array, terms_array, dim, reverse))
     except Exception as error:
         raise _RECURRENCE.failure(error, links, terms, dim, reverse) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (links._edge or terms._edge):
         edges = (links._edge, terms._edge)
         saved = (links_array, result if links._edge else None)
@@ -588,6 +600,8 @@ def _shifted(input: Tensor, dim: int, fill: float, reverse: bool, **spelling: An
         result = rt.fresh(_shifted_forward(self_array, dim, fill, reverse))
     except Exception as error:
         raise _SHIFTED.failure(error, input, dim, fill, reverse) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim, reverse)

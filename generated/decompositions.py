@@ -36,6 +36,8 @@ def _tied_pairs(input: Tensor) -> Tensor:
         result = rt.fresh(_tied_pairs_forward(self_array))
     except Exception as error:
         raise _TIED_PAIRS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -70,6 +72,8 @@ def _gap_marks(
         result = rt.fresh(_gap_marks_forward(self_array, used_array, weights_array, dtype))
     except Exception as error:
         raise _GAP_MARKS.failure(error, input, used, weights, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -162,6 +166,8 @@ def _frozen(input: Tensor, mask: Tensor) -> Tensor:
         result = rt.fresh(_frozen_forward(self_array, mask_array))
     except Exception as error:
         raise _FROZEN.failure(error, input, mask) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (mask_array,)
@@ -198,6 +204,8 @@ def _indifferent(input: Tensor, cotangent: Tensor, what: str) -> Tensor:
         result = rt.fresh(_indifferent_forward(self_array, cotangent_array, what))
     except Exception as error:
         raise _INDIFFERENT.failure(error, input, cotangent, what) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -416,6 +424,10 @@ def linalg_eigh(
         eigenvalues, eigenvectors = rt.fresh_each(_linalg_eigh_forward(self_array, UPLO), 2)
     except Exception as error:
         raise LINALG_EIGH.failure(error, input, UPLO) from None
+    if eigenvalues.ndim > 1:
+        rt.lay_out("rows", eigenvalues)
+    if eigenvectors.ndim > 1:
+        rt.lay_out("rows", eigenvectors)
     if record and input._edge:
         edges = (input._edge,)
         saved = (eigenvalues, eigenvectors)
@@ -465,6 +477,8 @@ def linalg_eigvalsh(input: Tensor, UPLO: str = "L", *, out: Tensor | None = None
         result = rt.fresh(_linalg_eigvalsh_forward(self_array, UPLO))
     except Exception as error:
         raise LINALG_EIGVALSH.failure(error, input, UPLO) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -505,6 +519,10 @@ def _eigenvalue_ties(input: Tensor, values: Tensor, left: Tensor) -> EigenvalueT
         )
     except Exception as error:
         raise _EIGENVALUE_TIES.failure(error, input, values, left) from None
+    if tied.ndim > 1:
+        rt.lay_out("rows", tied)
+    if defective.ndim > 1:
+        rt.lay_out("rows", defective)
     return EigenvalueTiesResult(rt.wrap(tied), rt.wrap(defective))
 
 
@@ -703,6 +721,10 @@ def linalg_eig(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgE
         eigenvalues, eigenvectors = rt.fresh_each(_linalg_eig_forward(self_array), 2)
     except Exception as error:
         raise LINALG_EIG.failure(error, input) from None
+    if eigenvalues.ndim > 1:
+        rt.lay_out("rows", eigenvalues)
+    if eigenvectors.ndim > 1:
+        rt.lay_out("rows", eigenvectors)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, eigenvalues, eigenvectors)
@@ -749,6 +771,8 @@ def linalg_eigvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_linalg_eigvals_forward(self_array))
     except Exception as error:
         raise LINALG_EIGVALS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -780,6 +804,8 @@ def _negligible(input: Tensor) -> Tensor:
         result = rt.fresh(_negligible_forward(self_array))
     except Exception as error:
         raise _NEGLIGIBLE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -1058,6 +1084,16 @@ def _svd(input: Tensor, full: bool) -> SvdResult:
         U, S, Vh, spare_u, spare_v = rt.fresh_each(_svd_forward(self_array, full), 5)
     except Exception as error:
         raise _SVD.failure(error, input, full) from None
+    if U.ndim > 1:
+        rt.lay_out("rows", U)
+    if S.ndim > 1:
+        rt.lay_out("rows", S)
+    if Vh.ndim > 1:
+        rt.lay_out("rows", Vh)
+    if spare_u.ndim > 1:
+        rt.lay_out("rows", spare_u)
+    if spare_v.ndim > 1:
+        rt.lay_out("rows", spare_v)
     if record and input._edge:
         edges = (input._edge,)
         saved = (U, S, Vh)
@@ -1244,6 +1280,8 @@ def _completed(input: Tensor, spare: Tensor) -> Tensor:
         result = rt.fresh(_completed_forward(self_array, spare_array))
     except Exception as error:
         raise _COMPLETED.failure(error, input, spare) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -1339,6 +1377,8 @@ def linalg_svdvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_linalg_svdvals_forward(self_array))
     except Exception as error:
         raise LINALG_SVDVALS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -1412,6 +1452,8 @@ def _dependent_columns(input: Tensor) -> Tensor:
         result = rt.fresh(_dependent_columns_forward(self_array))
     except Exception as error:
         raise _DEPENDENT_COLUMNS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -1558,6 +1600,12 @@ def _qr(input: Tensor, complete: bool) -> QrResult:
         Q, R, spare = rt.fresh_each(_qr_forward(self_array, complete), 3)
     except Exception as error:
         raise _QR.failure(error, input, complete) from None
+    if Q.ndim > 1:
+        rt.lay_out("rows", Q)
+    if R.ndim > 1:
+        rt.lay_out("rows", R)
+    if spare.ndim > 1:
+        rt.lay_out("rows", spare)
     if record and input._edge:
         edges = (input._edge,)
         saved = (Q, R)
@@ -1792,6 +1840,12 @@ def _pinv(input: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult
         inverse, dropped, rank = rt.fresh_each(_pinv_forward(self_array, atol_array, rtol_array), 3)
     except Exception as error:
         raise _PINV.failure(error, input, atol, rtol) from None
+    if inverse.ndim > 1:
+        rt.lay_out("rows", inverse)
+    if dropped.ndim > 1:
+        rt.lay_out("rows", dropped)
+    if rank.ndim > 1:
+        rt.lay_out("rows", rank)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, inverse, dropped)
@@ -1887,6 +1941,8 @@ def _stein(input: Tensor, right: Tensor, constant: Tensor) -> Tensor:
         result = rt.fresh(_stein_forward(self_array, right_array, constant_array))
     except Exception as error:
         raise _STEIN.failure(error, input, right, constant) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or right._edge or constant._edge):
         edges = (input._edge, right._edge, constant._edge)
         saved = (self_array, right_array, result)
@@ -1980,6 +2036,8 @@ def _as_hermitian(input: Tensor) -> Tensor:
         result = rt.fresh(_as_hermitian_forward(self_array))
     except Exception as error:
         raise _AS_HERMITIAN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         return record(AsHermitianBackward0, result, edges)
@@ -2111,6 +2169,8 @@ def linalg_matrix_rank(
         )
     except Exception as error:
         raise LINALG_MATRIX_RANK.failure(error, input, tol, hermitian, atol, rtol) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

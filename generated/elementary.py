@@ -60,6 +60,8 @@ def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.exp(self_array)
     except Exception as error:
         raise EXP.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -126,6 +128,8 @@ def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.exp2(self_array)
     except Exception as error:
         raise EXP2.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -193,6 +197,8 @@ def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.expm1(self_array)
     except Exception as error:
         raise EXPM1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (rt.kept(self_array),)
@@ -259,6 +265,8 @@ def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.log(self_array)
     except Exception as error:
         raise LOG.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -325,6 +333,8 @@ def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.log2(self_array)
     except Exception as error:
         raise LOG2.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -391,6 +401,8 @@ def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.log10(self_array)
     except Exception as error:
         raise LOG10.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -457,6 +469,8 @@ def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.log1p(self_array)
     except Exception as error:
         raise LOG1P.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -523,6 +537,8 @@ def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.sqrt(self_array)
     except Exception as error:
         raise SQRT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -594,6 +610,8 @@ def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = 1 / np.sqrt(self_array)
     except Exception as error:
         raise RSQRT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -660,6 +678,8 @@ def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.sin(self_array)
     except Exception as error:
         raise SIN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -726,6 +746,8 @@ def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.cos(self_array)
     except Exception as error:
         raise COS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -812,6 +834,8 @@ def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.tan(self_array)
     except Exception as error:
         raise TAN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (rt.kept(self_array), result)
@@ -879,6 +903,8 @@ def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.arcsin(self_array)
     except Exception as error:
         raise ASIN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -945,6 +971,8 @@ def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.arccos(self_array)
     except Exception as error:
         raise ACOS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1011,6 +1039,8 @@ def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.arctan(self_array)
     except Exception as error:
         raise ATAN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1077,6 +1107,8 @@ def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.sinh(self_array)
     except Exception as error:
         raise SINH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1143,6 +1175,8 @@ def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.cosh(self_array)
     except Exception as error:
         raise COSH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1210,6 +1244,8 @@ def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.tanh(self_array)
     except Exception as error:
         raise TANH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (rt.kept(self_array),)
@@ -1288,6 +1324,8 @@ def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.arcsinh(self_array)
     except Exception as error:
         raise ASINH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1366,6 +1404,8 @@ def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.arccosh(self_array)
     except Exception as error:
         raise ACOSH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1433,6 +1473,8 @@ def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.arctanh(self_array)
     except Exception as error:
         raise ATANH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1510,6 +1552,8 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_sigmoid_forward(self_array))
     except Exception as error:
         raise SIGMOID.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (rt.kept(self_array),)
@@ -1582,6 +1626,8 @@ def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_sinc_forward(self_array))
     except Exception as error:
         raise SINC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1646,6 +1692,8 @@ def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.deg2rad(self_array)
     except Exception as error:
         raise DEG2RAD.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(Deg2radBackward0, result, edges)
@@ -1708,6 +1756,8 @@ def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.rad2deg(self_array)
     except Exception as error:
         raise RAD2DEG.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(Rad2degBackward0, result, edges)
@@ -1769,6 +1819,8 @@ def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.floor(self_array)
     except Exception as error:
         raise FLOOR.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(FloorBackward0, result, edges)
@@ -1830,6 +1882,8 @@ def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.ceil(self_array)
     except Exception as error:
         raise CEIL.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(CeilBackward0, result, edges)
@@ -1891,6 +1945,8 @@ def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.trunc(self_array)
     except Exception as error:
         raise TRUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(TruncBackward0, result, edges)
@@ -1957,6 +2013,8 @@ def round_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_round_forward(self_array))
     except Exception as error:
         raise ROUND.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(RoundBackward0, result, edges)
@@ -2022,6 +2080,8 @@ def round_decimals(input: Tensor, *, decimals: int, out: Tensor | None = None) -
         result = rt.fresh(_round_decimals_forward(self_array, decimals))
     except Exception as error:
         raise ROUND_DECIMALS.failure(error, input, decimals) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(RoundBackward1, result, edges)
@@ -2113,6 +2173,8 @@ def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = self_array - np.trunc(self_array)
     except Exception as error:
         raise FRAC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(FracBackward0, result, edges)
@@ -2205,6 +2267,8 @@ def _tanh_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
         result = rt.fresh(_tanh_backward_forward(incoming_array, self_array))
     except Exception as error:
         raise _TANH_BACKWARD.failure(error, incoming, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, incoming_array, self_array)
     if record and (incoming._edge or input._edge):
         edges = (incoming._edge, input._edge)
         saved = (self_array, result if input._edge else None)
@@ -2296,6 +2360,8 @@ def _sigmoid_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
         result = rt.fresh(_sigmoid_backward_forward(incoming_array, self_array))
     except Exception as error:
         raise _SIGMOID_BACKWARD.failure(error, incoming, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, incoming_array, self_array)
     if record and (incoming._edge or input._edge):
         edges = (incoming._edge, input._edge)
         saved = (self_array, result if input._edge else None)
@@ -2362,6 +2428,8 @@ def _one_minus_square(input: Tensor) -> Tensor:
         result = (1 - self_array) * (1 + self_array)
     except Exception as error:
         raise _ONE_MINUS_SQUARE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2431,6 +2499,8 @@ def _root(input: Tensor, sign: int) -> Tensor:
         result = rt.fresh(_root_forward(self_array, sign))
     except Exception as error:
         raise _ROOT.failure(error, input, sign) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -2496,6 +2566,8 @@ def _atan_slope(input: Tensor) -> Tensor:
         result = 1 / (1 + self_array * self_array)
     except Exception as error:
         raise _ATAN_SLOPE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -2565,6 +2637,8 @@ def _sinc_derivative(input: Tensor, order: int) -> Tensor:
         result = rt.fresh(_sinc_derivative_forward(self_array, order))
     except Exception as error:
         raise _SINC_DERIVATIVE.failure(error, input, order) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)

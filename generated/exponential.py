@@ -87,6 +87,8 @@ def logaddexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) ->
         result = rt.fresh(_logaddexp_forward(self_array, other_array))
     except Exception as error:
         raise LOGADDEXP.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -171,6 +173,8 @@ def logaddexp2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
         result = np.logaddexp2(self_array, other_array)
     except Exception as error:
         raise LOGADDEXP2.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -241,6 +245,8 @@ def _gap(input: Tensor, other: rt.Operand) -> Tensor:
         result = rt.fresh(_gap_forward(self_array, other_array))
     except Exception as error:
         raise _GAP.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         return record(GapBackward0, result, edges)
@@ -326,6 +332,8 @@ def logsumexp(
         result = rt.fresh(_logsumexp_forward(self_array, dim, keepdim))
     except Exception as error:
         raise LOGSUMEXP.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -406,6 +414,8 @@ def _shares(input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spell
         result = rt.fresh(_shares_forward(self_array, dim))
     except Exception as error:
         raise _SHARES.failure(error, input, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -497,6 +507,8 @@ def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None)
         result = rt.fresh(_logit_forward(self_array, eps))
     except Exception as error:
         raise LOGIT.failure(error, input, eps) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -591,6 +603,8 @@ def xlogy(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Ten
         result = rt.fresh(_xlogy_forward(self_array, other_array))
     except Exception as error:
         raise XLOGY.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -685,6 +699,8 @@ def special_xlog1py(input: Tensor, other: rt.Operand, *, out: Tensor | None = No
         result = rt.fresh(_special_xlog1py_forward(self_array, other_array))
     except Exception as error:
         raise SPECIAL_XLOG1PY.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)

@@ -85,6 +85,8 @@ def amax(
         result = rt.fresh(_amax_forward(self_array, dim, keepdim))
     except Exception as error:
         raise AMAX.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -169,6 +171,8 @@ def amin(
         result = rt.fresh(_amin_forward(self_array, dim, keepdim))
     except Exception as error:
         raise AMIN.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -211,6 +215,8 @@ def _ties(
         result = rt.fresh(_ties_forward(self_array, extreme_array, dim))
     except Exception as error:
         raise _TIES.failure(error, input, extreme, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -466,6 +472,10 @@ def max_dim(
         values, indices = rt.fresh_each(_max_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
         raise MAX_DIM.failure(error, input, dim, keepdim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -572,6 +582,8 @@ def argmax(
         result = rt.fresh(_argmax_forward(self_array, dim, keepdim))
     except Exception as error:
         raise ARGMAX.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -661,6 +673,10 @@ def cummax(
         values, indices = rt.fresh_each(_cummax_forward(self_array, dim), 2)
     except Exception as error:
         raise CUMMAX.failure(error, input, dim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -798,6 +814,10 @@ def min_dim(
         values, indices = rt.fresh_each(_min_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
         raise MIN_DIM.failure(error, input, dim, keepdim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -904,6 +924,8 @@ def argmin(
         result = rt.fresh(_argmin_forward(self_array, dim, keepdim))
     except Exception as error:
         raise ARGMIN.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -993,6 +1015,10 @@ def cummin(
         values, indices = rt.fresh_each(_cummin_forward(self_array, dim), 2)
     except Exception as error:
         raise CUMMIN.failure(error, input, dim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)

@@ -38,6 +38,8 @@ def full(size: rt.Ints, fill_value: rt.Scalar, *, dtype: rt.DType | None = None)
         result = rt.fresh(_full_forward(size, fill_value, dtype))
     except Exception as error:
         raise FULL.failure(error, size, fill_value, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -426,6 +428,8 @@ def arange_start(
         result = rt.fresh(_arange_start_forward(start, end, step, dtype))
     except Exception as error:
         raise ARANGE_START.failure(error, start, end, step, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -482,6 +486,8 @@ def linspace(
         result = rt.fresh(_linspace_forward(start, end, steps, dtype))
     except Exception as error:
         raise LINSPACE.failure(error, start, end, steps, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -525,6 +531,8 @@ def logspace(
         result = rt.fresh(_logspace_forward(start, end, steps, base, dtype))
     except Exception as error:
         raise LOGSPACE.failure(error, start, end, steps, base, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -554,6 +562,8 @@ def eye(n: int, m: int | None = None, *, dtype: rt.DType | None = None) -> Tenso
         result = rt.fresh(_eye_forward(n, m, dtype))
     except Exception as error:
         raise EYE.failure(error, n, m, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -585,6 +595,8 @@ def tril_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None 
         result = rt.fresh(_tril_indices_forward(row, col, offset, dtype))
     except Exception as error:
         raise TRIL_INDICES.failure(error, row, col, offset, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -616,6 +628,8 @@ def triu_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None 
         result = rt.fresh(_triu_indices_forward(row, col, offset, dtype))
     except Exception as error:
         raise TRIU_INDICES.failure(error, row, col, offset, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

@@ -66,6 +66,8 @@ def _fft(input: Tensor, dim: rt.Ints, norm: str | None, backwards: bool, **spell
         result = rt.fresh(_fft_forward(self_array, dim, norm, backwards))
     except Exception as error:
         raise _FFT.failure(error, input, dim, norm, backwards) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (backwards, dim, norm)
@@ -152,6 +154,8 @@ def _rfft(input: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Ten
         result = rt.fresh(_rfft_forward(self_array, dim, norm))
     except Exception as error:
         raise _RFFT.failure(error, input, dim, norm) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim, norm, self_array.shape)
@@ -228,6 +232,8 @@ def _irfft(input: Tensor, dim: rt.Ints, norm: str | None, n: int, **spelling: An
         result = rt.fresh(_irfft_forward(self_array, dim, norm, n))
     except Exception as error:
         raise _IRFFT.failure(error, input, dim, norm, n) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim, n, norm)
@@ -295,6 +301,8 @@ def _scale_paired(input: Tensor, dim: int, n: int, factor: float, **spelling: An
         result = rt.fresh(_scale_paired_forward(self_array, dim, n, factor))
     except Exception as error:
         raise _SCALE_PAIRED.failure(error, input, dim, n, factor) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim, factor, n)
@@ -1192,6 +1200,8 @@ def _frequencies(n: int, d: float, dtype: rt.DType, half: bool) -> Tensor:
         result = rt.fresh(_frequencies_forward(n, d, dtype, half))
     except Exception as error:
         raise _FREQUENCIES.failure(error, n, d, dtype, half) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

@@ -63,6 +63,8 @@ def index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
         result = rt.fresh(_index_forward(self_array, indices_array))
     except Exception as error:
         raise INDEX.failure(error, input, indices) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices_array,)
@@ -126,6 +128,8 @@ def _index_backward(input: Tensor, shape: rt.Ints, indices: Sequence[Tensor | No
         result = rt.fresh(_index_backward_forward(self_array, shape, indices_array))
     except Exception as error:
         raise _INDEX_BACKWARD.failure(error, input, shape, indices) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices_array,)
@@ -222,6 +226,8 @@ def index_put(
         result = rt.fresh(_index_put_forward(self_array, indices_array, values_array, accumulate))
     except Exception as error:
         raise INDEX_PUT.failure(error, input, indices, values, accumulate) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or values._edge):
         edges = (input._edge, values._edge)
         saved = (indices_array,)
@@ -291,6 +297,8 @@ def _written(input: Tensor, indices: Sequence[Tensor | None], accumulate: bool) 
         result = rt.fresh(_written_forward(self_array, indices_array, accumulate))
     except Exception as error:
         raise _WRITTEN.failure(error, input, indices, accumulate) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices_array,)
@@ -328,6 +336,8 @@ def _positions(input: Tensor, size: int, wrap: bool) -> Tensor:
         result = rt.fresh(_positions_forward(self_array, size, wrap))
     except Exception as error:
         raise _POSITIONS.failure(error, input, size, wrap) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -360,6 +370,8 @@ def _offsets_along(input: Tensor, shape: rt.Ints, dim: int = rt.MISSING, **spell
         result = rt.fresh(_offsets_along_forward(self_array, shape, dim))
     except Exception as error:
         raise _OFFSETS_ALONG.failure(error, input, shape, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -389,6 +401,8 @@ def _mask_positions(input: Tensor, available: int) -> Tensor:
         result = rt.fresh(_mask_positions_forward(self_array, available))
     except Exception as error:
         raise _MASK_POSITIONS.failure(error, input, available) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -476,6 +490,8 @@ def index_select(
         result = rt.fresh(_index_select_forward(self_array, dim, index_array))
     except Exception as error:
         raise INDEX_SELECT.failure(error, input, dim, index) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (index_array,)
@@ -547,6 +563,8 @@ def _index_select_backward(
         result = rt.fresh(_index_select_backward_forward(self_array, shape, dim, index_array))
     except Exception as error:
         raise _INDEX_SELECT_BACKWARD.failure(error, input, shape, dim, index) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (index_array,)
@@ -646,6 +664,8 @@ def gather(
         result = rt.fresh(_gather_forward(self_array, dim, index_array))
     except Exception as error:
         raise GATHER.failure(error, input, dim, index) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (index_array,)
@@ -717,6 +737,8 @@ def _gather_backward(
         result = rt.fresh(_gather_backward_forward(self_array, shape, dim, index_array))
     except Exception as error:
         raise _GATHER_BACKWARD.failure(error, input, shape, dim, index) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (index_array,)

@@ -26,6 +26,8 @@ def logical_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) 
         result = np.logical_and(self_array, other_array)
     except Exception as error:
         raise LOGICAL_AND.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -60,6 +62,8 @@ def logical_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
         result = np.logical_or(self_array, other_array)
     except Exception as error:
         raise LOGICAL_OR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -94,6 +98,8 @@ def logical_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) 
         result = np.logical_xor(self_array, other_array)
     except Exception as error:
         raise LOGICAL_XOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -127,6 +133,8 @@ def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.logical_not(self_array)
     except Exception as error:
         raise LOGICAL_NOT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -164,6 +172,8 @@ def bitwise_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) 
         result = np.bitwise_and(self_array, other_array)
     except Exception as error:
         raise BITWISE_AND.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -201,6 +211,8 @@ def bitwise_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -
         result = np.bitwise_or(self_array, other_array)
     except Exception as error:
         raise BITWISE_OR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -238,6 +250,8 @@ def bitwise_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) 
         result = np.bitwise_xor(self_array, other_array)
     except Exception as error:
         raise BITWISE_XOR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -272,6 +286,8 @@ def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = np.invert(self_array)
     except Exception as error:
         raise BITWISE_NOT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -309,6 +325,8 @@ def bitwise_left_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None =
         result = np.left_shift(self_array, other_array)
     except Exception as error:
         raise BITWISE_LEFT_SHIFT.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -346,6 +364,8 @@ def bitwise_right_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None 
         result = np.right_shift(self_array, other_array)
     except Exception as error:
         raise BITWISE_RIGHT_SHIFT.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -383,6 +403,8 @@ def gcd(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tenso
         result = np.gcd(self_array, other_array)
     except Exception as error:
         raise GCD.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -420,6 +442,8 @@ def lcm(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tenso
         result = np.lcm(self_array, other_array)
     except Exception as error:
         raise LCM.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 

@@ -70,6 +70,8 @@ def linalg_det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_linalg_det_forward(self_array))
     except Exception as error:
         raise LINALG_DET.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -137,6 +139,8 @@ def _cofactor_matrix(input: Tensor) -> Tensor:
         result = rt.fresh(_cofactor_matrix_forward(self_array))
     except Exception as error:
         raise _COFACTOR_MATRIX.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -239,6 +243,8 @@ def _cofactors_along(input: Tensor, directions: Sequence[Tensor]) -> Tensor:
         result = rt.fresh(_cofactors_along_forward(self_array, directions_array))
     except Exception as error:
         raise _COFACTORS_ALONG.failure(error, input, directions) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or any(rt.edges_of(directions))):
         edges = (input._edge, *rt.edges_of(directions))
         saved = (self_array, directions_array)
@@ -349,6 +355,10 @@ def linalg_slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> Lin
         sign, logabsdet = rt.fresh_each(_linalg_slogdet_forward(self_array), 2)
     except Exception as error:
         raise LINALG_SLOGDET.failure(error, input) from None
+    if sign.ndim > 1:
+        rt.lay_out("rows", sign)
+    if logabsdet.ndim > 1:
+        rt.lay_out("rows", logabsdet)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, sign)
@@ -454,6 +464,8 @@ def linalg_matrix_exp(input: Tensor) -> Tensor:
         result = rt.fresh(_linalg_matrix_exp_forward(self_array))
     except Exception as error:
         raise LINALG_MATRIX_EXP.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -525,6 +537,8 @@ def _magnitude(input: Tensor) -> Tensor:
         result = rt.fresh(_magnitude_forward(self_array))
     except Exception as error:
         raise _MAGNITUDE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

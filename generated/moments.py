@@ -477,6 +477,8 @@ def _variance(
         result = rt.fresh(_variance_forward(self_array, dim, keepdim, weight))
     except Exception as error:
         raise _VARIANCE.failure(error, input, dim, keepdim, weight) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -545,6 +547,8 @@ def _centered(
         result = rt.fresh(_centered_forward(self_array, dim))
     except Exception as error:
         raise _CENTERED.failure(error, input, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim,)

@@ -74,6 +74,8 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
         result = rt.fresh(_leaky_relu_forward(self_array, negative_slope))
     except Exception as error:
         raise LEAKY_RELU.failure(error, input, negative_slope) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -174,6 +176,8 @@ def _leaky_relu_backward(grad_output: Tensor, input: rt.Operand, negative_slope:
         )
     except Exception as error:
         raise _LEAKY_RELU_BACKWARD.failure(error, grad_output, input, negative_slope) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, grad_output_array, self_array)
     if record and (grad_output._edge or input._edge):
         edges = (grad_output._edge, input._edge)
         saved = (self_array if grad_output._edge else None,)
@@ -268,6 +272,8 @@ def _hardtanh_backward(
         )
     except Exception as error:
         raise _HARDTANH_BACKWARD.failure(error, grad_output, input, min_val, max_val) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, grad_output_array, self_array)
     if record and (grad_output._edge or input._edge):
         edges = (grad_output._edge, input._edge)
         saved = (
@@ -359,6 +365,8 @@ def _prelu(input: Tensor, weight: rt.Operand) -> Tensor:
         result = rt.fresh(_prelu_forward(self_array, weight_array))
     except Exception as error:
         raise _PRELU.failure(error, input, weight) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, weight_array)
     if record and (input._edge or weight._edge):
         edges = (input._edge, weight._edge)
         saved = (self_array, weight_array if input._edge else None)
@@ -428,6 +436,8 @@ def hardtanh(input: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> 
         result = rt.fresh(_hardtanh_forward(self_array, min_val, max_val))
     except Exception as error:
         raise HARDTANH.failure(error, input, min_val, max_val) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, min_val, max_val)
@@ -497,6 +507,8 @@ def hardsigmoid(input: Tensor) -> Tensor:
         result = rt.fresh(_hardsigmoid_forward(self_array))
     except Exception as error:
         raise HARDSIGMOID.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -570,6 +582,8 @@ def hardswish(input: Tensor) -> Tensor:
         result = rt.fresh(_hardswish_forward(self_array))
     except Exception as error:
         raise HARDSWISH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -664,6 +678,8 @@ def elu(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: floa
         )
     except Exception as error:
         raise ELU.failure(error, input, alpha, scale, input_scale) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -738,6 +754,10 @@ def _gelu(input: Tensor) -> GeluResult:
         output, slope = rt.fresh_each(_gelu_forward(self_array), 2)
     except Exception as error:
         raise _GELU.failure(error, input) from None
+    if output.ndim > 1:
+        rt.lay_out("operands", output, self_array)
+    if slope.ndim > 1:
+        rt.lay_out("operands", slope, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, slope)
@@ -791,6 +811,8 @@ def _gelu_backward(grad_output: Tensor, input: rt.Operand, slope: rt.Operand) ->
         result = rt.fresh(_gelu_backward_forward(grad_output_array, self_array, slope_array))
     except Exception as error:
         raise _GELU_BACKWARD.failure(error, grad_output, input, slope) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, grad_output_array, self_array, slope_array)
     return rt.wrap(result)
 
 
@@ -855,6 +877,8 @@ def _gelu_tanh(input: Tensor) -> Tensor:
         result = rt.fresh(_gelu_tanh_forward(self_array))
     except Exception as error:
         raise _GELU_TANH.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -911,6 +935,8 @@ def _gelu_tanh_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
         result = rt.fresh(_gelu_tanh_backward_forward(grad_output_array, self_array))
     except Exception as error:
         raise _GELU_TANH_BACKWARD.failure(error, grad_output, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, grad_output_array, self_array)
     return rt.wrap(result)
 
 
@@ -975,6 +1001,8 @@ def silu(input: Tensor) -> Tensor:
         result = rt.fresh(_silu_forward(self_array))
     except Exception as error:
         raise SILU.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1027,6 +1055,8 @@ def _silu_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
         result = rt.fresh(_silu_backward_forward(grad_output_array, self_array))
     except Exception as error:
         raise _SILU_BACKWARD.failure(error, grad_output, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, grad_output_array, self_array)
     return rt.wrap(result)
 
 
@@ -1103,6 +1133,8 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
         result = rt.fresh(_softplus_forward(self_array, beta, threshold))
     except Exception as error:
         raise SOFTPLUS.failure(error, input, beta, threshold) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1168,6 +1200,8 @@ def log_sigmoid(input: Tensor) -> Tensor:
         result = np.minimum(self_array, 0) - np.log1p(np.exp(-np.abs(self_array)))
     except Exception as error:
         raise LOG_SIGMOID.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1234,6 +1268,8 @@ def softsign(input: Tensor) -> Tensor:
         result = self_array / (1 + np.abs(self_array))
     except Exception as error:
         raise SOFTSIGN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1309,6 +1345,8 @@ def _dropout(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
         result = rt.fresh(_dropout_forward(self_array, kept_array, scale))
     except Exception as error:
         raise _DROPOUT.failure(error, input, kept, scale) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, kept_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (kept_array,)

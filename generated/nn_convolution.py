@@ -120,6 +120,8 @@ def _convolution(
         raise _CONVOLUTION.failure(
             error, input, weight, bias, stride, padding, dilation, groups
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
         edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
         saved = (input_array if weight._edge else None, weight_array if input._edge else None)
@@ -247,6 +249,8 @@ def _convolution_transposed(
         raise _CONVOLUTION_TRANSPOSED.failure(
             error, input, weight, size, stride, padding, dilation, groups
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or weight._edge):
         edges = (input._edge, weight._edge)
         saved = (input_array if weight._edge else None, weight_array if input._edge else None)
@@ -381,6 +385,8 @@ def _convolution_weight(
         raise _CONVOLUTION_WEIGHT.failure(
             error, grad_output, input, kernel_size, stride, padding, dilation, groups
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (grad_output._edge or input._edge):
         edges = (grad_output._edge, input._edge)
         saved = (
@@ -467,6 +473,8 @@ def _im2col(
         result = rt.fresh(_im2col_forward(self_array, kernel_size, stride, padding, dilation))
     except Exception as error:
         raise _IM2COL.failure(error, input, kernel_size, stride, padding, dilation) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dilation, kernel_size, padding, self_array.shape, stride)
@@ -554,6 +562,8 @@ def _col2im(
         result = rt.fresh(_col2im_forward(self_array, size, kernel_size, stride, padding, dilation))
     except Exception as error:
         raise _COL2IM.failure(error, input, size, kernel_size, stride, padding, dilation) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dilation, kernel_size, padding, stride)

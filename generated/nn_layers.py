@@ -88,6 +88,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         result = rt.fresh(_linear_forward(input_array, weight_array, bias_array))
     except Exception as error:
         raise LINEAR.failure(error, input, weight, bias) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
         edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
         saved = (input_array if weight._edge else None, weight_array if input._edge else None)
@@ -130,6 +132,8 @@ def _project(input: Tensor, matrix: Tensor) -> Tensor:
         result = rt.fresh(_project_forward(self_array, matrix_array))
     except Exception as error:
         raise _PROJECT.failure(error, input, matrix) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -174,6 +178,8 @@ def _outer_sum(input: Tensor, other: Tensor) -> Tensor:
         result = rt.fresh(_outer_sum_forward(self_array, other_array))
     except Exception as error:
         raise _OUTER_SUM.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -212,6 +218,8 @@ def _row_sum(input: Tensor) -> Tensor:
         result = rt.fresh(_row_sum_forward(self_array))
     except Exception as error:
         raise _ROW_SUM.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -319,6 +327,8 @@ def embedding(
         )
     except Exception as error:
         raise EMBEDDING.failure(error, weight, indices, padding_idx, scale_grad_by_freq) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and weight._edge:
         edges = (weight._edge,)
         saved = (indices_array,)
@@ -382,6 +392,8 @@ def _add_rows(input: Tensor, indices: Tensor, count: int) -> Tensor:
         result = rt.fresh(_add_rows_forward(self_array, indices_array, count))
     except Exception as error:
         raise _ADD_ROWS.failure(error, input, indices, count) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices_array,)
@@ -419,6 +431,8 @@ def _bag_numbers(offsets: Tensor, count: int) -> Tensor:
         result = rt.fresh(_bag_numbers_forward(offsets_array, count))
     except Exception as error:
         raise _BAG_NUMBERS.failure(error, offsets, count) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -449,6 +463,8 @@ def _bag_argmax(rows: Tensor, bags: Tensor, count: int) -> Tensor:
         result = rt.fresh(_bag_argmax_forward(rows_array, bags_array, count))
     except Exception as error:
         raise _BAG_ARGMAX.failure(error, rows, bags, count) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -567,6 +583,10 @@ def _attention(
         )
     except Exception as error:
         raise _ATTENTION.failure(error, query, key, value, mask, causal, scale) from None
+    if output.ndim > 1:
+        rt.lay_out("rows", output)
+    if kept.ndim > 1:
+        rt.lay_out("rows", kept)
     if record and (
         query._edge or key._edge or value._edge or (None if mask is None else mask._edge)
     ):
@@ -696,6 +716,12 @@ def _attention_backward(
         raise _ATTENTION_BACKWARD.failure(
             error, grad_output, query, key, value, mask, kept, causal, scale
         ) from None
+    if result0.ndim > 1:
+        rt.lay_out("rows", result0)
+    if result1.ndim > 1:
+        rt.lay_out("rows", result1)
+    if result2.ndim > 1:
+        rt.lay_out("rows", result2)
     return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
 
 
@@ -804,6 +830,8 @@ def _attention_weights(
         )
     except Exception as error:
         raise _ATTENTION_WEIGHTS.failure(error, query, key, mask, causal, scale) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (query._edge or key._edge or (None if mask is None else mask._edge)):
         edges = (query._edge, key._edge, (None if mask is None else mask._edge))
         saved = (query_array if key._edge else None, key_array if query._edge else None, result)

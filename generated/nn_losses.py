@@ -82,6 +82,10 @@ def _cross_entropy(
         )
     except Exception as error:
         raise _CROSS_ENTROPY.failure(error, input, target, ignore_index, reduction) from None
+    if loss.ndim > 1:
+        rt.lay_out("rows", loss)
+    if slopes.ndim > 1:
+        rt.lay_out("rows", slopes)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, target_array, slopes)
@@ -166,6 +170,8 @@ def _cross_entropy_backward(
         raise _CROSS_ENTROPY_BACKWARD.failure(
             error, grad_output, input, target, slopes, ignore_index, reduction
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -233,6 +239,8 @@ def _pick_labels(input: Tensor, target: Tensor, ignore_index: int) -> Tensor:
         result = rt.fresh(_pick_labels_forward(self_array, target_array, ignore_index))
     except Exception as error:
         raise _PICK_LABELS.failure(error, input, target, ignore_index) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (target_array,)
@@ -303,6 +311,8 @@ def _spread_labels(input: Tensor, target: Tensor, classes: int, ignore_index: in
         result = rt.fresh(_spread_labels_forward(self_array, target_array, classes, ignore_index))
     except Exception as error:
         raise _SPREAD_LABELS.failure(error, input, target, classes, ignore_index) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (target_array,)
@@ -400,6 +410,8 @@ def _binary_cross_entropy(input: Tensor, target: rt.Operand) -> Tensor:
         result = rt.fresh(_binary_cross_entropy_forward(self_array, target_array))
     except Exception as error:
         raise _BINARY_CROSS_ENTROPY.failure(error, input, target) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, target_array)
     if record and (input._edge or target._edge):
         edges = (input._edge, target._edge)
         saved = (self_array, target_array if input._edge else None)
@@ -491,6 +503,8 @@ def _logistic_loss(input: Tensor, target: rt.Operand) -> Tensor:
         )
     except Exception as error:
         raise _LOGISTIC_LOSS.failure(error, input, target) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, target_array)
     if record and (input._edge or target._edge):
         edges = (input._edge, target._edge)
         saved = (self_array, target_array if input._edge else None)
@@ -559,6 +573,8 @@ def _huber(input: Tensor, delta: float) -> Tensor:
         result = rt.fresh(_huber_forward(self_array, delta))
     except Exception as error:
         raise _HUBER.failure(error, input, delta) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -620,6 +636,8 @@ def _floored_variance(input: Tensor, eps: float) -> Tensor:
         result = rt.fresh(_floored_variance_forward(self_array, eps))
     except Exception as error:
         raise _FLOORED_VARIANCE.failure(error, input, eps) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(FlooredVarianceBackward0, result, edges)
@@ -668,6 +686,8 @@ def _ctc_states(
         raise _CTC_STATES.failure(
             error, targets, input_lengths, target_lengths, size, blank
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -703,6 +723,8 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
         result = rt.fresh(_one_hot_forward(self_array, num_classes))
     except Exception as error:
         raise ONE_HOT.failure(error, input, num_classes) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

@@ -120,6 +120,12 @@ def _standardize(
         )
     except Exception as error:
         raise _STANDARDIZE.failure(error, input, weight, bias, dims, eps, center) from None
+    if output.ndim > 1:
+        rt.lay_out("rows", output)
+    if average.ndim > 1:
+        rt.lay_out("rows", average)
+    if variance.ndim > 1:
+        rt.lay_out("rows", variance)
     if record and (
         input._edge
         or (None if weight is None else weight._edge)
@@ -271,6 +277,10 @@ def _standardize_backward(
         raise _STANDARDIZE_BACKWARD.failure(
             error, grad_output, input, weight, average, variance, dims, eps, center
         ) from None
+    if result0.ndim > 1:
+        rt.lay_out("rows", result0)
+    if result1.ndim > 1:
+        rt.lay_out("rows", result1)
     return rt.wrap(result0), rt.wrap(result1)
 
 

@@ -110,6 +110,10 @@ def _max_pool(
         raise _MAX_POOL.failure(
             error, input, kernel_size, stride, padding, dilation, ceil_mode
         ) from None
+    if output.ndim > 1:
+        rt.lay_out("rows", output)
+    if choice.ndim > 1:
+        rt.lay_out("rows", choice)
     if record and input._edge:
         edges = (input._edge,)
         saved = (choice,)
@@ -213,6 +217,8 @@ def _spread_chosen(
         raise _SPREAD_CHOSEN.failure(
             error, input, choice, size, kernel_size, stride, padding, dilation
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (choice_array,)
@@ -329,6 +335,8 @@ def _pick_chosen(
         raise _PICK_CHOSEN.failure(
             error, input, choice, kernel_size, stride, padding, dilation
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (choice_array,)
@@ -396,6 +404,8 @@ def _chosen_indices(
         raise _CHOSEN_INDICES.failure(
             error, choice, size, kernel_size, stride, padding, dilation
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -435,6 +445,8 @@ def _adaptive_max_indices(input: Tensor, output_size: rt.Ints, *more: int) -> Te
         result = rt.fresh(_adaptive_max_indices_forward(self_array, output_size))
     except Exception as error:
         raise _ADAPTIVE_MAX_INDICES.failure(error, input, output_size) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -555,6 +567,8 @@ def _avg_pool(
         raise _AVG_POOL.failure(
             error, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (
@@ -695,6 +709,8 @@ def _avg_pool_backward(
             count_include_pad,
             divisor,
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and grad_output._edge:
         edges = (grad_output._edge,)
         options = (ceil_mode, count_include_pad, divisor, kernel_size, padding, stride)
@@ -817,6 +833,8 @@ def _resample(
         raise _RESAMPLE.failure(
             error, input, dim, source, target, mode, step, align_corners, antialias, transposed
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (align_corners, antialias, dim, mode, source, step, target, transposed)
@@ -891,6 +909,8 @@ def _constant_pad(input: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
         result = rt.fresh(_constant_pad_forward(self_array, widths, value))
     except Exception as error:
         raise _CONSTANT_PAD.failure(error, input, widths, value) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (widths,)

@@ -175,6 +175,10 @@ def _lstm(gates: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> LstmRe
         )
     except Exception as error:
         raise _LSTM.failure(error, gates, hidden, cell, weight) from None
+    if hiddens.ndim > 1:
+        rt.lay_out("rows", hiddens)
+    if cells.ndim > 1:
+        rt.lay_out("rows", cells)
     if record and (gates._edge or hidden._edge or cell._edge or weight._edge):
         edges = (gates._edge, hidden._edge, cell._edge, weight._edge)
         saved = (gates_array, hidden_array, cell_array, weight_array, hiddens, cells)
@@ -282,6 +286,12 @@ def _lstm_sweep(
         raise _LSTM_SWEEP.failure(
             error, grad_hiddens, grad_cells, slopes, through, forget, weight
         ) from None
+    if result0.ndim > 1:
+        rt.lay_out("rows", result0)
+    if result1.ndim > 1:
+        rt.lay_out("rows", result1)
+    if result2.ndim > 1:
+        rt.lay_out("rows", result2)
     return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
 
 
@@ -442,6 +452,8 @@ def _gru(gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = No
         result = rt.fresh(_gru_forward(gates_array, hidden_array, weight_array, bias_array))
     except Exception as error:
         raise _GRU.failure(error, gates, hidden, weight, bias) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (
         gates._edge or hidden._edge or weight._edge or (None if bias is None else bias._edge)
     ):
@@ -507,6 +519,10 @@ def _gru_sweep(
         )
     except Exception as error:
         raise _GRU_SWEEP.failure(error, grad_hiddens, slopes, keep, weight) from None
+    if result0.ndim > 1:
+        rt.lay_out("rows", result0)
+    if result1.ndim > 1:
+        rt.lay_out("rows", result1)
     return rt.wrap(result0), rt.wrap(result1)
 
 

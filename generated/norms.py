@@ -163,6 +163,8 @@ def _length(input: Tensor, dim: rt.Ints | None, keepdim: bool, **spelling: Any) 
         result = rt.fresh(_length_forward(self_array, dim, keepdim))
     except Exception as error:
         raise _LENGTH.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -216,6 +218,8 @@ def _length_backward(
         result = rt.fresh(_length_backward_forward(incoming_array, self_array, length_array, dim))
     except Exception as error:
         raise _LENGTH_BACKWARD.failure(error, incoming, input, length, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -302,6 +306,8 @@ def _power_norm(
         result = rt.fresh(_power_norm_forward(self_array, p, dim, keepdim))
     except Exception as error:
         raise _POWER_NORM.failure(error, input, p, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)

@@ -32,6 +32,8 @@ def _arg_extreme(input: Tensor, dim: int, largest: bool, skip_nan: bool, **spell
         result = rt.fresh(_arg_extreme_forward(self_array, dim, largest, skip_nan))
     except Exception as error:
         raise _ARG_EXTREME.failure(error, input, dim, largest, skip_nan) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -63,6 +65,8 @@ def _ascending_order(input: Tensor, dim: int, stable: bool, **spelling: Any) -> 
         result = rt.fresh(_ascending_order_forward(self_array, dim, stable))
     except Exception as error:
         raise _ASCENDING_ORDER.failure(error, input, dim, stable) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -97,6 +101,8 @@ def _partition_order(
         result = rt.fresh(_partition_order_forward(self_array, ranks, dim))
     except Exception as error:
         raise _PARTITION_ORDER.failure(error, input, ranks, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -127,6 +133,8 @@ def _insertion_points(input: Tensor, values: Tensor, side: str) -> Tensor:
         result = rt.fresh(_insertion_points_forward(self_array, values_array, side))
     except Exception as error:
         raise _INSERTION_POINTS.failure(error, input, values, side) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -157,6 +165,8 @@ def _digitize(input: Tensor, bins: Tensor, right: bool) -> Tensor:
         result = rt.fresh(_digitize_forward(self_array, bins_array, right))
     except Exception as error:
         raise _DIGITIZE.failure(error, input, bins, right) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -186,6 +196,8 @@ def _argwhere(input: Tensor) -> Tensor:
         result = rt.fresh(_argwhere_forward_(self_array))
     except Exception as error:
         raise _ARGWHERE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -212,6 +224,8 @@ def _count_bins(input: Tensor, minlength: int) -> Tensor:
         result = rt.fresh(_count_bins_forward(self_array, minlength))
     except Exception as error:
         raise _COUNT_BINS.failure(error, input, minlength) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -242,6 +256,8 @@ def _unravel(input: Tensor, shape: rt.Ints, order: str) -> Tensor:
         result = rt.fresh(_unravel_forward(self_array, shape, order))
     except Exception as error:
         raise _UNRAVEL.failure(error, input, shape, order) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -272,6 +288,8 @@ def _stepped_rank(input: Tensor, counts: Tensor, method: str) -> Tensor:
         result = rt.fresh(_stepped_rank_forward(self_array, counts_array, method))
     except Exception as error:
         raise _STEPPED_RANK.failure(error, input, counts, method) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -301,6 +319,8 @@ def _binary_exponent(input: Tensor) -> Tensor:
         result = rt.fresh(_binary_exponent_forward(self_array))
     except Exception as error:
         raise _BINARY_EXPONENT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

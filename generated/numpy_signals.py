@@ -108,6 +108,8 @@ def _convolve(input: Tensor, other: Tensor, whole: bool) -> Tensor:
         result = rt.fresh(_convolve_forward(self_array, other_array, whole))
     except Exception as error:
         raise _CONVOLVE.failure(error, input, other, whole) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if input._edge else None)

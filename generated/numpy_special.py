@@ -59,6 +59,8 @@ def _gamma(input: Tensor) -> Tensor:
         result = sp.gamma(self_array)
     except Exception as error:
         raise _GAMMA.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -118,6 +120,8 @@ def _rgamma(input: Tensor) -> Tensor:
         result = sp.rgamma(self_array)
     except Exception as error:
         raise _RGAMMA.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -177,6 +181,8 @@ def _loggamma(input: Tensor) -> Tensor:
         result = sp.loggamma(self_array)
     except Exception as error:
         raise _LOGGAMMA.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -260,6 +266,8 @@ def _beta(input: Tensor, other: rt.Operand) -> Tensor:
         result = sp.beta(self_array, other_array)
     except Exception as error:
         raise _BETA.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array, result)
@@ -341,6 +349,8 @@ def _betaln(input: Tensor, other: rt.Operand) -> Tensor:
         result = sp.betaln(self_array, other_array)
     except Exception as error:
         raise _BETALN.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -441,6 +451,8 @@ def _betainc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.betainc(a_array, b_array, self_array)
     except Exception as error:
         raise _BETAINC.failure(error, a, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
     if record and (a._edge or b._edge or input._edge):
         edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, self_array)
@@ -541,6 +553,8 @@ def _betaincc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.betaincc(a_array, b_array, self_array)
     except Exception as error:
         raise _BETAINCC.failure(error, a, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
     if record and (a._edge or b._edge or input._edge):
         edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, self_array)
@@ -670,6 +684,8 @@ def _beta_moment(
         result = rt.fresh(_beta_moment_forward(a_array, b_array, self_array, powers, upper))
     except Exception as error:
         raise _BETA_MOMENT.failure(error, a, b, input, powers, upper) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
     if record and (a._edge or b._edge or input._edge):
         edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, self_array)
@@ -832,6 +848,8 @@ def _stdtr(df: Tensor, input: rt.Operand) -> Tensor:
         result = sp.stdtr(df_array, self_array)
     except Exception as error:
         raise _STDTR.failure(error, df, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, df_array, self_array)
     if record and (df._edge or input._edge):
         edges = (df._edge, input._edge)
         saved = (df_array, self_array)
@@ -919,6 +937,8 @@ def _erfcinv(input: Tensor) -> Tensor:
         result = sp.erfcinv(self_array)
     except Exception as error:
         raise _ERFCINV.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -978,6 +998,8 @@ def _erfi(input: Tensor) -> Tensor:
         result = sp.erfi(self_array)
     except Exception as error:
         raise _ERFI.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1037,6 +1059,8 @@ def _log_expit(input: Tensor) -> Tensor:
         result = sp.log_expit(self_array)
     except Exception as error:
         raise _LOG_EXPIT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1116,6 +1140,8 @@ def _rel_entr(input: Tensor, other: rt.Operand) -> Tensor:
         result = sp.rel_entr(self_array, other_array)
     except Exception as error:
         raise _REL_ENTR.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -1175,6 +1201,8 @@ def _exp1(input: Tensor) -> Tensor:
         result = sp.exp1(self_array)
     except Exception as error:
         raise _EXP1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1234,6 +1262,8 @@ def _expi(input: Tensor) -> Tensor:
         result = sp.expi(self_array)
     except Exception as error:
         raise _EXPI.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1275,6 +1305,8 @@ def _scipy_log1p(input: Tensor) -> Tensor:
         result = sp.log1p(self_array)
     except Exception as error:
         raise _SCIPY_LOG1P.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1312,6 +1344,8 @@ def _scipy_expm1(input: Tensor) -> Tensor:
         result = sp.expm1(self_array)
     except Exception as error:
         raise _SCIPY_EXPM1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1349,6 +1383,8 @@ def _scipy_exp2(input: Tensor) -> Tensor:
         result = sp.exp2(self_array)
     except Exception as error:
         raise _SCIPY_EXP2.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1426,6 +1462,8 @@ def _bessel_jv(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.jv(order_array, self_array)
     except Exception as error:
         raise _BESSEL_JV.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array, self_array)
@@ -1507,6 +1545,8 @@ def _bessel_yv(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.yv(order_array, self_array)
     except Exception as error:
         raise _BESSEL_YV.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array, self_array)
@@ -1588,6 +1628,8 @@ def _bessel_iv(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.iv(order_array, self_array)
     except Exception as error:
         raise _BESSEL_IV.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array, self_array)
@@ -1669,6 +1711,8 @@ def _bessel_kv(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.kv(order_array, self_array)
     except Exception as error:
         raise _BESSEL_KV.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array, self_array)
@@ -1754,6 +1798,8 @@ def _bessel_ive(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.ive(order_array, self_array)
     except Exception as error:
         raise _BESSEL_IVE.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array, self_array, result if input._edge else None)
@@ -1835,6 +1881,8 @@ def _bessel_kve(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.kve(order_array, self_array)
     except Exception as error:
         raise _BESSEL_KVE.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array, self_array, result if input._edge else None)
@@ -1954,6 +2002,8 @@ def _bessel_by_order(order: Tensor, input: rt.Operand, family: str, times: int) 
         result = rt.fresh(_bessel_by_order_forward(order_array, self_array, family, times))
     except Exception as error:
         raise _BESSEL_BY_ORDER.failure(error, order, input, family, times) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array, self_array, result if input._edge else None)
@@ -2021,6 +2071,8 @@ def _bessel_yn(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.yn(order_array, self_array)
     except Exception as error:
         raise _BESSEL_YN.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (order_array, self_array)
@@ -2087,6 +2139,8 @@ def _bessel_kn(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.kn(order_array, self_array)
     except Exception as error:
         raise _BESSEL_KN.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (order_array, self_array)
@@ -2146,6 +2200,8 @@ def _bessel_j0(input: Tensor) -> Tensor:
         result = sp.j0(self_array)
     except Exception as error:
         raise _BESSEL_J0.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2205,6 +2261,8 @@ def _bessel_j1(input: Tensor) -> Tensor:
         result = sp.j1(self_array)
     except Exception as error:
         raise _BESSEL_J1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2264,6 +2322,8 @@ def _bessel_y0(input: Tensor) -> Tensor:
         result = sp.y0(self_array)
     except Exception as error:
         raise _BESSEL_Y0.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2323,6 +2383,8 @@ def _bessel_y1(input: Tensor) -> Tensor:
         result = sp.y1(self_array)
     except Exception as error:
         raise _BESSEL_Y1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -2382,6 +2444,8 @@ def _bessel_k0(input: Tensor) -> Tensor:
         result = sp.k0(self_array)
     except Exception as error:
         raise _BESSEL_K0.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2441,6 +2505,8 @@ def _bessel_k1(input: Tensor) -> Tensor:
         result = sp.k1(self_array)
     except Exception as error:
         raise _BESSEL_K1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -2500,6 +2566,8 @@ def _bessel_k0e(input: Tensor) -> Tensor:
         result = sp.k0e(self_array)
     except Exception as error:
         raise _BESSEL_K0E.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -2559,6 +2627,8 @@ def _bessel_k1e(input: Tensor) -> Tensor:
         result = sp.k1e(self_array)
     except Exception as error:
         raise _BESSEL_K1E.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)

@@ -53,6 +53,8 @@ def _cbrt(input: Tensor) -> Tensor:
         result = np.cbrt(self_array)
     except Exception as error:
         raise _CBRT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -128,6 +130,8 @@ def _nextafter(input: Tensor, other: rt.Operand) -> Tensor:
         result = np.nextafter(self_array, other_array)
     except Exception as error:
         raise _NEXTAFTER.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         return record(NextafterBackward0, result, edges)

@@ -97,6 +97,10 @@ def sort(
         values, indices = rt.fresh_each(_sort_forward(self_array, dim, descending, stable), 2)
     except Exception as error:
         raise SORT.failure(error, input, dim, descending, stable) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -147,6 +151,8 @@ def argsort(
         result = rt.fresh(_argsort_forward(self_array, dim, descending, stable))
     except Exception as error:
         raise ARGSORT.failure(error, input, dim, descending, stable) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -260,6 +266,10 @@ def topk(
         values, indices = rt.fresh_each(_topk_forward(self_array, k, dim, largest, sorted), 2)
     except Exception as error:
         raise TOPK.failure(error, input, k, dim, largest, sorted) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -356,6 +366,10 @@ def kthvalue(
         values, indices = rt.fresh_each(_kthvalue_forward(self_array, k, dim, keepdim), 2)
     except Exception as error:
         raise KTHVALUE.failure(error, input, k, dim, keepdim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -420,6 +434,8 @@ def median_default(input: Tensor) -> Tensor:
         result = rt.fresh(_median_forward(self_array))
     except Exception as error:
         raise MEDIAN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -507,6 +523,10 @@ def median_dim(
         values, indices = rt.fresh_each(_median_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
         raise MEDIAN_DIM.failure(error, input, dim, keepdim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -597,6 +617,8 @@ def nanmedian_default(input: Tensor) -> Tensor:
         result = rt.fresh(_nanmedian_forward(self_array))
     except Exception as error:
         raise NANMEDIAN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -684,6 +706,10 @@ def nanmedian_dim(
         values, indices = rt.fresh_each(_nanmedian_dim_forward(self_array, dim, keepdim), 2)
     except Exception as error:
         raise NANMEDIAN_DIM.failure(error, input, dim, keepdim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -802,6 +828,10 @@ def mode(
         values, indices = rt.fresh_each(_mode_forward(self_array, dim, keepdim), 2)
     except Exception as error:
         raise MODE.failure(error, input, dim, keepdim) from None
+    if values.ndim > 1:
+        rt.lay_out("rows", values)
+    if indices.ndim > 1:
+        rt.lay_out("rows", indices)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -1157,6 +1187,10 @@ def _quantile_span(input: Tensor, q: Tensor, skip_nan: bool) -> QuantileSpanResu
         start, span = rt.fresh_each(_quantile_span_forward(self_array, q_array, skip_nan), 2)
     except Exception as error:
         raise _QUANTILE_SPAN.failure(error, input, q, skip_nan) from None
+    if start.ndim > 1:
+        rt.lay_out("rows", start)
+    if span.ndim > 1:
+        rt.lay_out("rows", span)
     return QuantileSpanResult(rt.wrap(start), rt.wrap(span))
 
 
@@ -1190,6 +1224,8 @@ def _whole_offset(input: Tensor, dtype: rt.DType) -> Tensor:
         result = rt.fresh(_whole_offset_forward(self_array, dtype))
     except Exception as error:
         raise _WHOLE_OFFSET.failure(error, input, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

@@ -79,6 +79,8 @@ def hypot(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Ten
         result = np.hypot(self_array, other_array)
     except Exception as error:
         raise HYPOT.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -165,6 +167,8 @@ def atan2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Ten
         result = np.arctan2(self_array, other_array)
     except Exception as error:
         raise ATAN2.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -256,6 +260,8 @@ def _over_radius(input: Tensor, other: rt.Operand) -> Tensor:
         result = rt.fresh(_over_radius_forward(self_array, other_array))
     except Exception as error:
         raise _OVER_RADIUS.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array, result if other._edge else None)
@@ -350,6 +356,8 @@ def _over_squared_radius(input: Tensor, other: rt.Operand) -> Tensor:
         result = rt.fresh(_over_squared_radius_forward(self_array, other_array))
     except Exception as error:
         raise _OVER_SQUARED_RADIUS.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array, result)

@@ -203,6 +203,8 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
         result = rt.fresh(_matmul_forward(self_array, other_array))
     except Exception as error:
         raise MATMUL.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if input._edge else None)
@@ -266,6 +268,8 @@ def _matmul_ufunc(input: Tensor, other: Tensor) -> Tensor:
         result = rt.fresh(np.matmul(self_array, other_array))
     except Exception as error:
         raise _MATMUL_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -355,6 +359,8 @@ def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_mm_forward(self_array, mat2_array))
     except Exception as error:
         raise MM.failure(error, input, mat2) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or mat2._edge):
         edges = (input._edge, mat2._edge)
         saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
@@ -448,6 +454,8 @@ def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_bmm_forward(self_array, mat2_array))
     except Exception as error:
         raise BMM.failure(error, input, mat2) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or mat2._edge):
         edges = (input._edge, mat2._edge)
         saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
@@ -541,6 +549,8 @@ def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_mv_forward(self_array, vec_array))
     except Exception as error:
         raise MV.failure(error, input, vec) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or vec._edge):
         edges = (input._edge, vec._edge)
         saved = (self_array if vec._edge else None, vec_array if input._edge else None)
@@ -634,6 +644,8 @@ def dot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_dot_forward(self_array, other_array))
     except Exception as error:
         raise DOT.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array if other._edge else None, other_array if input._edge else None)

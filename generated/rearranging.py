@@ -137,6 +137,8 @@ def _on_diagonal(input: Tensor, shape: rt.Ints, offset: int, dim1: int, dim2: in
         result = rt.fresh(_on_diagonal_forward(self_array, shape, offset, dim1, dim2))
     except Exception as error:
         raise _ON_DIAGONAL.failure(error, input, shape, offset, dim1, dim2) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim1, dim2, offset)
@@ -310,6 +312,8 @@ def diagonal_scatter(
         result = rt.fresh(_diagonal_scatter_forward(self_array, src_array, offset, dim1, dim2))
     except Exception as error:
         raise DIAGONAL_SCATTER.failure(error, input, src, offset, dim1, dim2) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or src._edge):
         edges = (input._edge, src._edge)
         options = (dim1, dim2, offset, src_array.shape)
@@ -388,6 +392,8 @@ def block_diag(tensors: Sequence[Tensor]) -> Tensor:
         result = rt.fresh(_block_diag_forward(tensors_array))
     except Exception as error:
         raise BLOCK_DIAG.failure(error, tensors) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and any(rt.edges_of(tensors)):
         edges = (*rt.edges_of(tensors),)
         options = (
@@ -454,6 +460,8 @@ def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tens
         result = rt.fresh(_tril_forward(self_array, diagonal))
     except Exception as error:
         raise TRIL.failure(error, input, diagonal) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (diagonal,)
@@ -522,6 +530,8 @@ def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tens
         result = rt.fresh(_triu_forward(self_array, diagonal))
     except Exception as error:
         raise TRIU.failure(error, input, diagonal) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (diagonal,)
@@ -666,6 +676,8 @@ def _fold_windows(input: Tensor, shape: rt.Ints, dimension: int, size: int, step
         result = rt.fresh(_fold_windows_forward(self_array, shape, dimension, size, step))
     except Exception as error:
         raise _FOLD_WINDOWS.failure(error, input, shape, dimension, size, step) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dimension, size, step)
@@ -729,6 +741,8 @@ def flip(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
         result = rt.fresh(_flip_forward(self_array, dims))
     except Exception as error:
         raise FLIP.failure(error, input, dims) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dims,)
@@ -832,6 +846,8 @@ def roll(input: Tensor, shifts: rt.Ints, dims: rt.Ints | None = None) -> Tensor:
         result = rt.fresh(_roll_forward(self_array, shifts, dims))
     except Exception as error:
         raise ROLL.failure(error, input, shifts, dims) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dims, shifts)
@@ -1119,6 +1135,8 @@ def _repeated_positions(input: Tensor, size: int, total: int | None) -> Tensor:
         result = rt.fresh(_repeated_positions_forward(self_array, size, total))
     except Exception as error:
         raise _REPEATED_POSITIONS.failure(error, input, size, total) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

@@ -63,6 +63,8 @@ def relu(input: Tensor) -> Tensor:
         result = rt.fresh(_relu_forward(self_array))
     except Exception as error:
         raise RELU.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -156,6 +158,8 @@ def _relu_backward(grad_output: Tensor, output: rt.Operand) -> Tensor:
         result = rt.fresh(_relu_backward_forward(grad_output_array, output_array))
     except Exception as error:
         raise _RELU_BACKWARD.failure(error, grad_output, output) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, grad_output_array, output_array)
     if record and (grad_output._edge or output._edge):
         edges = (grad_output._edge, output._edge)
         saved = (output_array if grad_output._edge else None,)

@@ -72,6 +72,8 @@ def sum_op(
         result = rt.fresh(_sum_forward(self_array, dim, keepdim, dtype))
     except Exception as error:
         raise SUM.failure(error, input, dim, keepdim, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim, self_array.shape)
@@ -146,6 +148,8 @@ def mean(
         result = rt.fresh(_mean_forward(self_array, dim, keepdim, dtype))
     except Exception as error:
         raise MEAN.failure(error, input, dim, keepdim, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (dim, self_array.shape)
@@ -226,6 +230,8 @@ def _spread(
         result = rt.fresh(_spread_forward(self_array, size, dim))
     except Exception as error:
         raise _SPREAD.failure(error, input, size, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -461,6 +467,8 @@ def prod(
         result = rt.fresh(_prod_forward(self_array, dim, keepdim, dtype))
     except Exception as error:
         raise PROD.failure(error, input, dim, keepdim, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -549,6 +557,8 @@ def _cofactors(
         result = rt.fresh(_cofactors_forward(self_array, dim))
     except Exception as error:
         raise _COFACTORS.failure(error, input, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -592,6 +602,8 @@ def all_op(
         result = rt.fresh(_all_forward(self_array, dim, keepdim))
     except Exception as error:
         raise ALL.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -634,6 +646,8 @@ def any_op(
         result = rt.fresh(_any_forward(self_array, dim, keepdim))
     except Exception as error:
         raise ANY.failure(error, input, dim, keepdim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -669,6 +683,8 @@ def count_nonzero(input: Tensor, dim: rt.Ints | None = None, *more: int, **spell
         result = rt.fresh(_count_nonzero_forward(self_array, dim))
     except Exception as error:
         raise COUNT_NONZERO.failure(error, input, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

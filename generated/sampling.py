@@ -364,6 +364,8 @@ def randperm(
         result = rt.fresh(_randperm_forward(n, generator, dtype))
     except Exception as error:
         raise RANDPERM.failure(error, n, generator, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -494,6 +496,8 @@ def bernoulli_default(input: Tensor, *, generator: rt.Generator | None = None) -
         result = rt.fresh(_bernoulli_forward(self_array, generator))
     except Exception as error:
         raise BERNOULLI.failure(error, input, generator) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -573,6 +577,8 @@ def poisson(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
         result = rt.fresh(_poisson_forward(self_array, generator))
     except Exception as error:
         raise POISSON.failure(error, input, generator) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -614,6 +620,8 @@ def multinomial(
         result = rt.fresh(_multinomial_forward(self_array, num_samples, replacement, generator))
     except Exception as error:
         raise MULTINOMIAL.failure(error, input, num_samples, replacement, generator) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -645,6 +653,8 @@ def _noise(input: Tensor, size: rt.Ints, generator: rt.Generator | None) -> Tens
         result = rt.fresh(_noise_forward(self_array, size, generator))
     except Exception as error:
         raise _NOISE.failure(error, input, size, generator) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -685,6 +695,8 @@ def _uniform(
         result = rt.fresh(_uniform_forward(low, high, size, generator, dtype))
     except Exception as error:
         raise _UNIFORM.failure(error, low, high, size, generator, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -731,6 +743,8 @@ def _normal(
         result = rt.fresh(_normal_forward(mean, std, size, generator, dtype))
     except Exception as error:
         raise _NORMAL.failure(error, mean, std, size, generator, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -770,6 +784,8 @@ def _exponential(
         result = rt.fresh(_exponential_forward(rate, size, generator, dtype))
     except Exception as error:
         raise _EXPONENTIAL.failure(error, rate, size, generator, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -813,6 +829,8 @@ def _cauchy(
         result = rt.fresh(_cauchy_forward(median, scale, size, generator, dtype))
     except Exception as error:
         raise _CAUCHY.failure(error, median, scale, size, generator, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -852,6 +870,8 @@ def _geometric(
         result = rt.fresh(_geometric_forward(p, size, generator, dtype))
     except Exception as error:
         raise _GEOMETRIC.failure(error, p, size, generator, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -895,6 +915,8 @@ def _integers(
         result = rt.fresh(_integers_forward(low, high, size, generator, dtype))
     except Exception as error:
         raise _INTEGERS.failure(error, low, high, size, generator, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

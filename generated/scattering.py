@@ -811,6 +811,8 @@ def _scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, **spelling
         result = rt.fresh(_scatter_add_forward_(self_array, dim, index_array, src_array))
     except Exception as error:
         raise _SCATTER_ADD.failure(error, input, dim, index, src) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or src._edge):
         edges = (input._edge, src._edge)
         saved = (index_array if src._edge else None,)
@@ -1031,6 +1033,8 @@ def _product_at(input: Tensor, offsets: Tensor, values: Tensor, include_self: bo
         )
     except Exception as error:
         raise _PRODUCT_AT.failure(error, input, offsets, values, include_self) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -1061,6 +1065,8 @@ def _stable_order(input: Tensor) -> Tensor:
         result = rt.fresh(_stable_order_forward(self_array))
     except Exception as error:
         raise _STABLE_ORDER.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -1148,6 +1154,8 @@ def _extreme_at(
         )
     except Exception as error:
         raise _EXTREME_AT.failure(error, input, offsets, values, include_self, largest) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or values._edge):
         edges = (input._edge, values._edge)
         saved = (self_array, offsets_array, values_array, result)
@@ -1203,6 +1211,10 @@ def _extreme_shares(
         raise _EXTREME_SHARES.failure(
             error, input, offsets, values, extremes, include_self
         ) from None
+    if result0.ndim > 1:
+        rt.lay_out("rows", result0)
+    if result1.ndim > 1:
+        rt.lay_out("rows", result1)
     return rt.wrap(result0), rt.wrap(result1)
 
 

@@ -80,6 +80,8 @@ def _gammaincinv(a: Tensor, input: rt.Operand) -> Tensor:
         result = sp.gammaincinv(a_array, self_array)
     except Exception as error:
         raise _GAMMAINCINV.failure(error, a, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, self_array)
     if record and (a._edge or input._edge):
         edges = (a._edge, input._edge)
         saved = (a_array, result)
@@ -159,6 +161,8 @@ def _gammainccinv(a: Tensor, input: rt.Operand) -> Tensor:
         result = sp.gammainccinv(a_array, self_array)
     except Exception as error:
         raise _GAMMAINCCINV.failure(error, a, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, self_array)
     if record and (a._edge or input._edge):
         edges = (a._edge, input._edge)
         saved = (a_array, result)
@@ -282,6 +286,8 @@ def _betaincinv(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.betaincinv(a_array, b_array, self_array)
     except Exception as error:
         raise _BETAINCINV.failure(error, a, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
     if record and (a._edge or b._edge or input._edge):
         edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, result)
@@ -376,6 +382,8 @@ def _betainccinv(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.betainccinv(a_array, b_array, self_array)
     except Exception as error:
         raise _BETAINCCINV.failure(error, a, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
     if record and (a._edge or b._edge or input._edge):
         edges = (a._edge, b._edge, input._edge)
         saved = (a_array, b_array, result)
@@ -570,6 +578,8 @@ def _stdtrit(df: Tensor, input: rt.Operand) -> Tensor:
         result = sp.stdtrit(df_array, self_array)
     except Exception as error:
         raise _STDTRIT.failure(error, df, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, df_array, self_array)
     if record and (df._edge or input._edge):
         edges = (df._edge, input._edge)
         saved = (df_array, result)
@@ -630,6 +640,8 @@ def _ndtri_exp(input: Tensor) -> Tensor:
         result = sp.ndtri_exp(self_array)
     except Exception as error:
         raise _NDTRI_EXP.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -673,6 +685,8 @@ def _chdtr(df: Tensor, input: rt.Operand) -> Tensor:
         result = sp.chdtr(df_array, self_array)
     except Exception as error:
         raise _CHDTR.failure(error, df, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, df_array, self_array)
     return rt.wrap(result)
 
 
@@ -712,6 +726,8 @@ def _chdtrc(df: Tensor, input: rt.Operand) -> Tensor:
         result = sp.chdtrc(df_array, self_array)
     except Exception as error:
         raise _CHDTRC.failure(error, df, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, df_array, self_array)
     return rt.wrap(result)
 
 
@@ -751,6 +767,8 @@ def _chdtri(df: Tensor, input: rt.Operand) -> Tensor:
         result = sp.chdtri(df_array, self_array)
     except Exception as error:
         raise _CHDTRI.failure(error, df, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, df_array, self_array)
     return rt.wrap(result)
 
 
@@ -792,6 +810,8 @@ def _gdtr(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.gdtr(rate_array, a_array, self_array)
     except Exception as error:
         raise _GDTR.failure(error, rate, a, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, rate_array, a_array, self_array)
     return rt.wrap(result)
 
 
@@ -833,6 +853,8 @@ def _gdtrc(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.gdtrc(rate_array, a_array, self_array)
     except Exception as error:
         raise _GDTRC.failure(error, rate, a, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, rate_array, a_array, self_array)
     return rt.wrap(result)
 
 
@@ -874,6 +896,8 @@ def _gdtrix(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.gdtrix(rate_array, a_array, self_array)
     except Exception as error:
         raise _GDTRIX.failure(error, rate, a, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, rate_array, a_array, self_array)
     return rt.wrap(result)
 
 
@@ -915,6 +939,8 @@ def _gdtria(input: Tensor, a: rt.Operand, x: rt.Operand) -> Tensor:
         result = sp.gdtria(self_array, a_array, x_array)
     except Exception as error:
         raise _GDTRIA.failure(error, input, a, x) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, a_array, x_array)
     return rt.wrap(result)
 
 
@@ -954,6 +980,8 @@ def _pdtr(k: Tensor, input: rt.Operand) -> Tensor:
         result = sp.pdtr(k_array, self_array)
     except Exception as error:
         raise _PDTR.failure(error, k, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, self_array)
     return rt.wrap(result)
 
 
@@ -993,6 +1021,8 @@ def _pdtrc(k: Tensor, input: rt.Operand) -> Tensor:
         result = sp.pdtrc(k_array, self_array)
     except Exception as error:
         raise _PDTRC.failure(error, k, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, self_array)
     return rt.wrap(result)
 
 
@@ -1032,6 +1062,8 @@ def _pdtri(k: Tensor, input: rt.Operand) -> Tensor:
         result = sp.pdtri(k_array, self_array)
     except Exception as error:
         raise _PDTRI.failure(error, k, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, self_array)
     return rt.wrap(result)
 
 
@@ -1073,6 +1105,8 @@ def _fdtr(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.fdtr(m_array, n_array, self_array)
     except Exception as error:
         raise _FDTR.failure(error, m, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, m_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1114,6 +1148,8 @@ def _fdtrc(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.fdtrc(m_array, n_array, self_array)
     except Exception as error:
         raise _FDTRC.failure(error, m, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, m_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1155,6 +1191,8 @@ def _fdtri(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.fdtri(m_array, n_array, self_array)
     except Exception as error:
         raise _FDTRI.failure(error, m, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, m_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1201,6 +1239,8 @@ def _bdtr(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.bdtr(k_array, n_array, self_array)
     except Exception as error:
         raise _BDTR.failure(error, k, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1249,6 +1289,8 @@ def _bdtrc(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.bdtrc(k_array, n_array, self_array)
     except Exception as error:
         raise _BDTRC.failure(error, k, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1290,6 +1332,8 @@ def _bdtri(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.bdtri(k_array, n_array, self_array)
     except Exception as error:
         raise _BDTRI.failure(error, k, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1331,6 +1375,8 @@ def _nbdtr(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.nbdtr(k_array, n_array, self_array)
     except Exception as error:
         raise _NBDTR.failure(error, k, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1372,6 +1418,8 @@ def _nbdtrc(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.nbdtrc(k_array, n_array, self_array)
     except Exception as error:
         raise _NBDTRC.failure(error, k, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1413,6 +1461,8 @@ def _nbdtri(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.nbdtri(k_array, n_array, self_array)
     except Exception as error:
         raise _NBDTRI.failure(error, k, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, k_array, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -1452,6 +1502,8 @@ def _kl_div(input: Tensor, other: rt.Operand) -> Tensor:
         result = sp.kl_div(self_array, other_array)
     except Exception as error:
         raise _KL_DIV.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -1489,6 +1541,8 @@ def _scipy_cbrt(input: Tensor) -> Tensor:
         result = sp.cbrt(self_array)
     except Exception as error:
         raise _SCIPY_CBRT.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1526,6 +1580,8 @@ def _scipy_round(input: Tensor) -> Tensor:
         result = sp.round(self_array)
     except Exception as error:
         raise _SCIPY_ROUND.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1567,6 +1623,8 @@ def _radian(degrees: Tensor, minutes: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.radian(degrees_array, minutes_array, self_array)
     except Exception as error:
         raise _RADIAN.failure(error, degrees, minutes, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, degrees_array, minutes_array, self_array)
     return rt.wrap(result)
 
 
@@ -1609,6 +1667,8 @@ def _agm(input: Tensor, other: rt.Operand) -> Tensor:
         result = sp.agm(self_array, other_array)
     except Exception as error:
         raise _AGM.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -1703,6 +1763,8 @@ def _chndtr(input: Tensor, df: rt.Operand, nc: rt.Operand) -> Tensor:
         result = sp.chndtr(self_array, df_array, nc_array)
     except Exception as error:
         raise _CHNDTR.failure(error, input, df, nc) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, df_array, nc_array)
     if record and (input._edge or df._edge or nc._edge):
         edges = (input._edge, df._edge, nc._edge)
         saved = (
@@ -1849,6 +1911,8 @@ def _owens_t(input: Tensor, a: rt.Operand) -> Tensor:
         result = sp.owens_t(self_array, a_array)
     except Exception as error:
         raise _OWENS_T.failure(error, input, a) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, a_array)
     if record and (input._edge or a._edge):
         edges = (input._edge, a._edge)
         saved = (self_array, a_array)
@@ -1932,6 +1996,8 @@ def _hyp0f1(b: Tensor, input: rt.Operand) -> Tensor:
         result = sp.hyp0f1(b_array, self_array)
     except Exception as error:
         raise _HYP0F1.failure(error, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, b_array, self_array)
     if record and (b._edge or input._edge):
         edges = (b._edge, input._edge)
         saved = (b_array if input._edge else None, self_array if input._edge else None)
@@ -2030,6 +2096,8 @@ def _hyp1f1(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.hyp1f1(a_array, b_array, self_array)
     except Exception as error:
         raise _HYP1F1.failure(error, a, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
     if record and (a._edge or b._edge or input._edge):
         edges = (a._edge, b._edge, input._edge)
         saved = (
@@ -2147,6 +2215,8 @@ def _hyp2f1(a: Tensor, b: rt.Operand, c: rt.Operand, input: rt.Operand) -> Tenso
         result = sp.hyp2f1(a_array, b_array, c_array, self_array)
     except Exception as error:
         raise _HYP2F1.failure(error, a, b, c, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, c_array, self_array)
     if record and (a._edge or b._edge or c._edge or input._edge):
         edges = (a._edge, b._edge, c._edge, input._edge)
         saved = (
@@ -2250,6 +2320,8 @@ def _hyperu(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.hyperu(a_array, b_array, self_array)
     except Exception as error:
         raise _HYPERU.failure(error, a, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
     if record and (a._edge or b._edge or input._edge):
         edges = (a._edge, b._edge, input._edge)
         saved = (
@@ -2313,6 +2385,8 @@ def _exprel(input: Tensor) -> Tensor:
         result = sp.exprel(self_array)
     except Exception as error:
         raise _EXPREL.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2392,6 +2466,8 @@ def _boxcox(input: Tensor, power: rt.Operand) -> Tensor:
         result = sp.boxcox(self_array, power_array)
     except Exception as error:
         raise _BOXCOX.failure(error, input, power) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, power_array)
     if record and (input._edge or power._edge):
         edges = (input._edge, power._edge)
         saved = (self_array, power_array)
@@ -2471,6 +2547,8 @@ def _boxcox1p(input: Tensor, power: rt.Operand) -> Tensor:
         result = sp.boxcox1p(self_array, power_array)
     except Exception as error:
         raise _BOXCOX1P.failure(error, input, power) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, power_array)
     if record and (input._edge or power._edge):
         edges = (input._edge, power._edge)
         saved = (self_array, power_array)
@@ -2552,6 +2630,8 @@ def _inv_boxcox(input: Tensor, power: rt.Operand) -> Tensor:
         result = sp.inv_boxcox(self_array, power_array)
     except Exception as error:
         raise _INV_BOXCOX.failure(error, input, power) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, power_array)
     if record and (input._edge or power._edge):
         edges = (input._edge, power._edge)
         saved = (power_array, result)
@@ -2645,6 +2725,8 @@ def _inv_boxcox1p(input: Tensor, power: rt.Operand) -> Tensor:
         result = sp.inv_boxcox1p(self_array, power_array)
     except Exception as error:
         raise _INV_BOXCOX1P.failure(error, input, power) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, power_array)
     if record and (input._edge or power._edge):
         edges = (input._edge, power._edge)
         saved = (self_array, power_array)
@@ -2763,6 +2845,8 @@ def _powm1(input: Tensor, exponent: rt.Operand) -> Tensor:
         result = sp.powm1(self_array, exponent_array)
     except Exception as error:
         raise _POWM1.failure(error, input, exponent) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, exponent_array)
     if record and (input._edge or exponent._edge):
         edges = (input._edge, exponent._edge)
         saved = (self_array, exponent_array)
@@ -2822,6 +2906,8 @@ def _cosm1(input: Tensor) -> Tensor:
         result = sp.cosm1(self_array)
     except Exception as error:
         raise _COSM1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2881,6 +2967,8 @@ def _sindg(input: Tensor) -> Tensor:
         result = sp.sindg(self_array)
     except Exception as error:
         raise _SINDG.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2940,6 +3028,8 @@ def _cosdg(input: Tensor) -> Tensor:
         result = sp.cosdg(self_array)
     except Exception as error:
         raise _COSDG.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -2995,6 +3085,8 @@ def _tandg(input: Tensor) -> Tensor:
         result = sp.tandg(self_array)
     except Exception as error:
         raise _TANDG.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -3050,6 +3142,8 @@ def _cotdg(input: Tensor) -> Tensor:
         result = sp.cotdg(self_array)
     except Exception as error:
         raise _COTDG.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -3105,6 +3199,8 @@ def _exp10(input: Tensor) -> Tensor:
         result = sp.exp10(self_array)
     except Exception as error:
         raise _EXP10.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -3187,6 +3283,8 @@ def _huber_ufunc(delta: Tensor, input: rt.Operand) -> Tensor:
         result = sp.huber(delta_array, self_array)
     except Exception as error:
         raise _HUBER_UFUNC.failure(error, delta, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, delta_array, self_array)
     if record and (delta._edge or input._edge):
         edges = (delta._edge, input._edge)
         saved = (delta_array, self_array)
@@ -3276,6 +3374,8 @@ def _pseudo_huber(delta: Tensor, input: rt.Operand) -> Tensor:
         result = sp.pseudo_huber(delta_array, self_array)
     except Exception as error:
         raise _PSEUDO_HUBER.failure(error, delta, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, delta_array, self_array)
     if record and (delta._edge or input._edge):
         edges = (delta._edge, input._edge)
         saved = (delta_array, self_array)
@@ -3331,6 +3431,8 @@ def _gammasgn(input: Tensor) -> Tensor:
         result = sp.gammasgn(self_array)
     except Exception as error:
         raise _GAMMASGN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(GammasgnBackward0, result, edges)
@@ -3409,6 +3511,8 @@ def _poch(input: Tensor, m: rt.Operand) -> Tensor:
         result = sp.poch(self_array, m_array)
     except Exception as error:
         raise _POCH.failure(error, input, m) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, m_array)
     if record and (input._edge or m._edge):
         edges = (input._edge, m._edge)
         saved = (self_array, m_array, result)
@@ -3642,6 +3746,8 @@ def _binom(input: Tensor, k: rt.Operand) -> Tensor:
         result = sp.binom(self_array, k_array)
     except Exception as error:
         raise _BINOM.failure(error, input, k) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, k_array)
     if record and (input._edge or k._edge):
         edges = (input._edge, k._edge)
         saved = (self_array, k_array, result)
@@ -3725,6 +3831,8 @@ def _hurwitz_zeta(input: Tensor, q: rt.Operand) -> Tensor:
         result = rt.fresh(_hurwitz_zeta_forward(self_array, q_array))
     except Exception as error:
         raise _HURWITZ_ZETA.failure(error, input, q) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, q_array)
     if record and (input._edge or q._edge):
         edges = (input._edge, q._edge)
         saved = (self_array, q_array)
@@ -3789,6 +3897,8 @@ def _riemann_zeta(input: Tensor) -> Tensor:
         result = rt.fresh(_riemann_zeta_forward(self_array))
     except Exception as error:
         raise _RIEMANN_ZETA.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -3848,6 +3958,8 @@ def _zetac(input: Tensor) -> Tensor:
         result = sp.zetac(self_array)
     except Exception as error:
         raise _ZETAC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -4000,6 +4112,8 @@ def _spence(input: Tensor) -> Tensor:
         result = sp.spence(self_array)
     except Exception as error:
         raise _SPENCE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -4082,6 +4196,8 @@ def _expn(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.expn(n_array, self_array)
     except Exception as error:
         raise _EXPN.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (n_array, self_array, result)
@@ -4162,6 +4278,10 @@ def _sici(input: Tensor) -> SiciResult:
         si, ci = rt.fresh_each(sp.sici(self_array), 2)
     except Exception as error:
         raise _SICI.failure(error, input) from None
+    if si.ndim > 1:
+        rt.lay_out("operands", si, self_array)
+    if ci.ndim > 1:
+        rt.lay_out("operands", ci, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -4248,6 +4368,10 @@ def _shichi(input: Tensor) -> ShichiResult:
         shi, chi = rt.fresh_each(sp.shichi(self_array), 2)
     except Exception as error:
         raise _SHICHI.failure(error, input) from None
+    if shi.ndim > 1:
+        rt.lay_out("operands", shi, self_array)
+    if chi.ndim > 1:
+        rt.lay_out("operands", chi, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -4328,6 +4452,10 @@ def _fresnel(input: Tensor) -> FresnelResult:
         s, c = rt.fresh_each(sp.fresnel(self_array), 2)
     except Exception as error:
         raise _FRESNEL.failure(error, input) from None
+    if s.ndim > 1:
+        rt.lay_out("operands", s, self_array)
+    if c.ndim > 1:
+        rt.lay_out("operands", c, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -4389,6 +4517,8 @@ def _dawsn(input: Tensor) -> Tensor:
         result = sp.dawsn(self_array)
     except Exception as error:
         raise _DAWSN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -4471,6 +4601,8 @@ def _wofz(input: Tensor) -> Tensor:
         result = sp.wofz(self_array)
     except Exception as error:
         raise _WOFZ.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -4563,6 +4695,8 @@ def _voigt_profile(input: Tensor, sigma: rt.Operand, gamma: rt.Operand) -> Tenso
         result = sp.voigt_profile(self_array, sigma_array, gamma_array)
     except Exception as error:
         raise _VOIGT_PROFILE.failure(error, input, sigma, gamma) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, sigma_array, gamma_array)
     return rt.wrap(result)
 
 
@@ -4622,6 +4756,8 @@ def _lambertw(input: Tensor, k: int = 0) -> Tensor:
         result = rt.fresh(_lambertw_forward(self_array, k))
     except Exception as error:
         raise _LAMBERTW.failure(error, input, k) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -4678,6 +4814,8 @@ def _wrightomega(input: Tensor) -> Tensor:
         result = sp.wrightomega(self_array)
     except Exception as error:
         raise _WRIGHTOMEGA.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -4754,6 +4892,14 @@ def _airy(input: Tensor) -> AiryResult:
         ai, aip, bi, bip = rt.fresh_each(sp.airy(self_array), 4)
     except Exception as error:
         raise _AIRY.failure(error, input) from None
+    if ai.ndim > 1:
+        rt.lay_out("operands", ai, self_array)
+    if aip.ndim > 1:
+        rt.lay_out("operands", aip, self_array)
+    if bi.ndim > 1:
+        rt.lay_out("operands", bi, self_array)
+    if bip.ndim > 1:
+        rt.lay_out("operands", bip, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, ai, aip, bi, bip)
@@ -4844,6 +4990,8 @@ def _hankel1(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.hankel1(order_array, self_array)
     except Exception as error:
         raise _HANKEL1.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array if input._edge else None, self_array if input._edge else None)
@@ -4930,6 +5078,8 @@ def _hankel2(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.hankel2(order_array, self_array)
     except Exception as error:
         raise _HANKEL2.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array if input._edge else None, self_array if input._edge else None)
@@ -5029,6 +5179,8 @@ def _struve(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.struve(order_array, self_array)
     except Exception as error:
         raise _STRUVE.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array if input._edge else None, self_array if input._edge else None)
@@ -5128,6 +5280,8 @@ def _modstruve(order: Tensor, input: rt.Operand) -> Tensor:
         result = sp.modstruve(order_array, self_array)
     except Exception as error:
         raise _MODSTRUVE.failure(error, order, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
         saved = (order_array if input._edge else None, self_array if input._edge else None)
@@ -5223,6 +5377,8 @@ def _spherical_bessel(n: Tensor, input: rt.Operand, family: str) -> Tensor:
         result = rt.fresh(_spherical_bessel_forward(n_array, self_array, family))
     except Exception as error:
         raise _SPHERICAL_BESSEL.failure(error, n, input, family) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (n_array, self_array)
@@ -5313,6 +5469,8 @@ def _ellipk(input: Tensor) -> Tensor:
         result = sp.ellipk(self_array)
     except Exception as error:
         raise _ELLIPK.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -5372,6 +5530,8 @@ def _ellipe(input: Tensor) -> Tensor:
         result = sp.ellipe(self_array)
     except Exception as error:
         raise _ELLIPE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -5454,6 +5614,8 @@ def _ellipkm1(input: Tensor) -> Tensor:
         result = sp.ellipkm1(self_array)
     except Exception as error:
         raise _ELLIPKM1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -5533,6 +5695,8 @@ def _ellipkinc(input: Tensor, m: rt.Operand) -> Tensor:
         result = sp.ellipkinc(self_array, m_array)
     except Exception as error:
         raise _ELLIPKINC.failure(error, input, m) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, m_array)
     if record and (input._edge or m._edge):
         edges = (input._edge, m._edge)
         saved = (self_array, m_array)
@@ -5612,6 +5776,8 @@ def _ellipeinc(input: Tensor, m: rt.Operand) -> Tensor:
         result = sp.ellipeinc(self_array, m_array)
     except Exception as error:
         raise _ELLIPEINC.failure(error, input, m) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, m_array)
     if record and (input._edge or m._edge):
         edges = (input._edge, m._edge)
         saved = (self_array, m_array)
@@ -5749,6 +5915,14 @@ def _ellipj(input: Tensor, m: rt.Operand) -> EllipjResult:
         sn, cn, dn, ph = rt.fresh_each(sp.ellipj(self_array, m_array), 4)
     except Exception as error:
         raise _ELLIPJ.failure(error, input, m) from None
+    if sn.ndim > 1:
+        rt.lay_out("operands", sn, self_array, m_array)
+    if cn.ndim > 1:
+        rt.lay_out("operands", cn, self_array, m_array)
+    if dn.ndim > 1:
+        rt.lay_out("operands", dn, self_array, m_array)
+    if ph.ndim > 1:
+        rt.lay_out("operands", ph, self_array, m_array)
     if record and (input._edge or m._edge):
         edges = (input._edge, m._edge)
         saved = (m_array, sn, cn, dn, ph if m._edge else None)
@@ -5938,6 +6112,8 @@ def _eval_jacobi(n: Tensor, a: rt.Operand, b: rt.Operand, input: rt.Operand) -> 
         result = sp.eval_jacobi(n_array, a_array, b_array, self_array)
     except Exception as error:
         raise _EVAL_JACOBI.failure(error, n, a, b, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, a_array, b_array, self_array)
     if record and (n._edge or a._edge or b._edge or input._edge):
         edges = (n._edge, a._edge, b._edge, input._edge)
         saved = (
@@ -6048,6 +6224,8 @@ def _eval_gegenbauer(n: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.eval_gegenbauer(n_array, a_array, self_array)
     except Exception as error:
         raise _EVAL_GEGENBAUER.failure(error, n, a, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, a_array, self_array)
     if record and (n._edge or a._edge or input._edge):
         edges = (n._edge, a._edge, input._edge)
         saved = (
@@ -6192,6 +6370,8 @@ def _eval_legendre(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_legendre(n_array, self_array)
     except Exception as error:
         raise _EVAL_LEGENDRE.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     if record and (n._edge or input._edge):
         edges = (n._edge, input._edge)
         saved = (n_array if input._edge else None, self_array if input._edge else None)
@@ -6276,6 +6456,8 @@ def _eval_chebyt(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_chebyt(n_array, self_array)
     except Exception as error:
         raise _EVAL_CHEBYT.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     if record and (n._edge or input._edge):
         edges = (n._edge, input._edge)
         saved = (n_array if input._edge else None, self_array if input._edge else None)
@@ -6383,6 +6565,8 @@ def _eval_chebyu(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_chebyu(n_array, self_array)
     except Exception as error:
         raise _EVAL_CHEBYU.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     if record and (n._edge or input._edge):
         edges = (n._edge, input._edge)
         saved = (n_array if input._edge else None, self_array if input._edge else None)
@@ -6492,6 +6676,8 @@ def _eval_genlaguerre(n: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.eval_genlaguerre(n_array, a_array, self_array)
     except Exception as error:
         raise _EVAL_GENLAGUERRE.failure(error, n, a, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, a_array, self_array)
     if record and (n._edge or a._edge or input._edge):
         edges = (n._edge, a._edge, input._edge)
         saved = (
@@ -6556,6 +6742,8 @@ def _eval_hermite(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_hermite(n_array, self_array)
     except Exception as error:
         raise _EVAL_HERMITE.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (n_array, self_array)
@@ -6616,6 +6804,8 @@ def _eval_hermitenorm(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_hermitenorm(n_array, self_array)
     except Exception as error:
         raise _EVAL_HERMITENORM.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (n_array, self_array)
@@ -6658,6 +6848,8 @@ def _eval_laguerre(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_laguerre(n_array, self_array)
     except Exception as error:
         raise _EVAL_LAGUERRE.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -6696,6 +6888,8 @@ def _eval_chebyc(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_chebyc(n_array, self_array)
     except Exception as error:
         raise _EVAL_CHEBYC.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -6734,6 +6928,8 @@ def _eval_chebys(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_chebys(n_array, self_array)
     except Exception as error:
         raise _EVAL_CHEBYS.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -6772,6 +6968,8 @@ def _eval_sh_chebyt(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_sh_chebyt(n_array, self_array)
     except Exception as error:
         raise _EVAL_SH_CHEBYT.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -6810,6 +7008,8 @@ def _eval_sh_chebyu(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_sh_chebyu(n_array, self_array)
     except Exception as error:
         raise _EVAL_SH_CHEBYU.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -6848,6 +7048,8 @@ def _eval_sh_legendre(n: Tensor, input: rt.Operand) -> Tensor:
         result = sp.eval_sh_legendre(n_array, self_array)
     except Exception as error:
         raise _EVAL_SH_LEGENDRE.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, n_array, self_array)
     return rt.wrap(result)
 
 
@@ -6995,6 +7197,8 @@ def _lpmv(m: Tensor, degree: rt.Operand, input: rt.Operand) -> Tensor:
         result = sp.lpmv(m_array, degree_array, self_array)
     except Exception as error:
         raise _LPMV.failure(error, m, degree, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, m_array, degree_array, self_array)
     if record and (degree._edge or input._edge):
         edges = (degree._edge, input._edge)
         saved = (

@@ -34,6 +34,8 @@ def argwhere(input: Tensor) -> Tensor:
         result = rt.fresh(_argwhere_forward(self_array))
     except Exception as error:
         raise ARGWHERE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -119,6 +121,8 @@ def searchsorted(
         raise SEARCHSORTED.failure(
             error, sorted_sequence, input, out_int32, right, side, sorter
         ) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -212,6 +216,8 @@ def isin(
         result = rt.fresh(_isin_forward(elements_array, test_elements_array, assume_unique, invert))
     except Exception as error:
         raise ISIN.failure(error, elements, test_elements, assume_unique, invert) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -282,6 +288,8 @@ def _bins(input: Tensor, minlength: int) -> Tensor:
         result = rt.fresh(_bins_forward(self_array, minlength))
     except Exception as error:
         raise _BINS.failure(error, input, minlength) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -317,6 +325,12 @@ def _groups(input: Tensor, consecutive: bool) -> GroupsResult:
         first, inverse, counts = rt.fresh_each(_groups_forward(self_array, consecutive), 3)
     except Exception as error:
         raise _GROUPS.failure(error, input, consecutive) from None
+    if first.ndim > 1:
+        rt.lay_out("rows", first)
+    if inverse.ndim > 1:
+        rt.lay_out("rows", inverse)
+    if counts.ndim > 1:
+        rt.lay_out("rows", counts)
     return GroupsResult(rt.wrap(first), rt.wrap(inverse), rt.wrap(counts))
 
 

@@ -95,6 +95,8 @@ def where_self(
         result = rt.fresh(_where_self_forward(condition_array, self_array, other_array))
     except Exception as error:
         raise WHERE_SELF.failure(error, condition, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, condition_array, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (condition_array,)
@@ -206,6 +208,8 @@ def masked_fill_scalar(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Ten
         result = rt.fresh(_masked_fill_scalar_forward(self_array, mask_array, value))
     except Exception as error:
         raise MASKED_FILL_SCALAR.failure(error, input, mask, value) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, mask_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (mask_array,)
@@ -349,6 +353,8 @@ def maximum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> T
         result = np.maximum(self_array, other_array)
     except Exception as error:
         raise MAXIMUM.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -432,6 +438,8 @@ def minimum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> T
         result = np.minimum(self_array, other_array)
     except Exception as error:
         raise MINIMUM.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -515,6 +523,8 @@ def fmax(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tens
         result = np.fmax(self_array, other_array)
     except Exception as error:
         raise FMAX.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -598,6 +608,8 @@ def fmin(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tens
         result = np.fmin(self_array, other_array)
     except Exception as error:
         raise FMIN.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -701,6 +713,8 @@ def clamp_default(
         result = rt.fresh(_clamp_forward(self_array, min, max))
     except Exception as error:
         raise CLAMP.failure(error, input, min, max) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -872,6 +886,8 @@ def _clamp_between(input: Tensor, min: rt.Operand, max: rt.Operand) -> Tensor:
         result = np.minimum(np.maximum(self_array, min_array), max_array)
     except Exception as error:
         raise _CLAMP_BETWEEN.failure(error, input, min, max) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, min_array, max_array)
     if record and (input._edge or min._edge or max._edge):
         edges = (input._edge, min._edge, max._edge)
         saved = (self_array, min_array, max_array)
@@ -958,6 +974,8 @@ def clamp_min(input: Tensor, min: rt.Operand, *, out: Tensor | None = None) -> T
         result = np.maximum(min_array, self_array)
     except Exception as error:
         raise CLAMP_MIN.failure(error, input, min) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, min_array)
     if record and (input._edge or min._edge):
         edges = (input._edge, min._edge)
         saved = (self_array, min_array)
@@ -1049,6 +1067,8 @@ def clamp_max(input: Tensor, max: rt.Operand, *, out: Tensor | None = None) -> T
         result = np.minimum(max_array, self_array)
     except Exception as error:
         raise CLAMP_MAX.failure(error, input, max) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, max_array)
     if record and (input._edge or max._edge):
         edges = (input._edge, max._edge)
         saved = (self_array, max_array)
@@ -1133,6 +1153,8 @@ def nan_to_num(
         result = rt.fresh(_nan_to_num_forward(self_array, nan, posinf, neginf))
     except Exception as error:
         raise NAN_TO_NUM.failure(error, input, nan, posinf, neginf) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)

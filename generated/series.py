@@ -239,6 +239,8 @@ def _weights_check(input: Tensor, count: int, name: str) -> Tensor:
         result = rt.fresh(_weights_check_forward(self_array, count, name))
     except Exception as error:
         raise _WEIGHTS_CHECK.failure(error, input, count, name) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -337,6 +339,8 @@ def _row_scales(input: Tensor) -> Tensor:
         result = rt.fresh(_row_scales_forward(self_array))
     except Exception as error:
         raise _ROW_SCALES.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -402,6 +406,8 @@ def _clipping(input: Tensor) -> Tensor:
         result = rt.fresh(_clipping_forward(self_array))
     except Exception as error:
         raise _CLIPPING.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

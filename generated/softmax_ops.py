@@ -73,6 +73,8 @@ def softmax(
         result = rt.fresh(_softmax_forward(self_array, dim, dtype))
     except Exception as error:
         raise SOFTMAX.failure(error, input, dim, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -123,6 +125,8 @@ def _softmax_backward(
         result = rt.fresh(_softmax_backward_forward(grad_output_array, output_array, dim))
     except Exception as error:
         raise _SOFTMAX_BACKWARD.failure(error, grad_output, output, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -189,6 +193,8 @@ def log_softmax(
         result = rt.fresh(_log_softmax_forward(self_array, dim, dtype))
     except Exception as error:
         raise LOG_SOFTMAX.failure(error, input, dim, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -235,6 +241,8 @@ def _log_softmax_backward(
         result = rt.fresh(_log_softmax_backward_forward(grad_output_array, output_array, dim))
     except Exception as error:
         raise _LOG_SOFTMAX_BACKWARD.failure(error, grad_output, output, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 

@@ -73,6 +73,8 @@ def linalg_inv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_linalg_inv_forward(self_array))
     except Exception as error:
         raise LINALG_INV.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -144,6 +146,8 @@ def _inverse_or_nan(input: Tensor) -> Tensor:
         result = rt.fresh(_inverse_or_nan_forward(self_array))
     except Exception as error:
         raise _INVERSE_OR_NAN.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -215,6 +219,8 @@ def _zero_pivots(input: Tensor) -> Tensor:
         result = rt.fresh(_zero_pivots_forward(self_array))
     except Exception as error:
         raise _ZERO_PIVOTS.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -376,6 +382,8 @@ def _solve(input: Tensor, other: Tensor) -> Tensor:
         result = rt.fresh(_solve_forward(self_array, other_array))
     except Exception as error:
         raise _SOLVE.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, result)
@@ -494,6 +502,8 @@ def _solve_factored(
         )
     except Exception as error:
         raise _SOLVE_FACTORED.failure(error, input, other, packed, pivots, adjoint) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, packed_array, pivots_array, result)
@@ -672,6 +682,8 @@ def _solve_triangular(input: Tensor, other: Tensor, upper: bool, unit: bool = Fa
         result = rt.fresh(_solve_triangular_forward(self_array, other_array, upper, unit))
     except Exception as error:
         raise _SOLVE_TRIANGULAR.failure(error, input, other, upper, unit) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, result)
@@ -809,6 +821,10 @@ def linalg_cholesky_ex(
         L, info = rt.fresh_each(_linalg_cholesky_ex_forward(self_array, upper, check_errors), 2)
     except Exception as error:
         raise LINALG_CHOLESKY_EX.failure(error, input, upper, check_errors) from None
+    if L.ndim > 1:
+        rt.lay_out("rows", L)
+    if info.ndim > 1:
+        rt.lay_out("rows", info)
     if record and input._edge:
         edges = (input._edge,)
         saved = (L,)
@@ -876,6 +892,8 @@ def _mirrored_lower(input: Tensor) -> Tensor:
         result = rt.fresh(_mirrored_lower_forward(self_array))
     except Exception as error:
         raise _MIRRORED_LOWER.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         return record(MirroredLowerBackward0, result, edges)
@@ -935,6 +953,8 @@ def _lower_factor(input: Tensor) -> Tensor:
         result = rt.fresh(_lower_factor_forward(self_array))
     except Exception as error:
         raise _LOWER_FACTOR.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         return record(LowerFactorBackward0, result, edges)
@@ -1056,6 +1076,8 @@ def _cholesky_solve(input: Tensor, lower: Tensor) -> Tensor:
         result = rt.fresh(_cholesky_solve_forward_(self_array, lower_array))
     except Exception as error:
         raise _CHOLESKY_SOLVE.failure(error, input, lower) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or lower._edge):
         edges = (input._edge, lower._edge)
         saved = (lower_array, result)
@@ -1257,6 +1279,10 @@ def linalg_lu_factor(
         LU, pivots = rt.fresh_each(_linalg_lu_factor_forward(self_array, pivot), 2)
     except Exception as error:
         raise LINALG_LU_FACTOR.failure(error, input, pivot) from None
+    if LU.ndim > 1:
+        rt.lay_out("rows", LU)
+    if pivots.ndim > 1:
+        rt.lay_out("rows", pivots)
     if record and input._edge:
         edges = (input._edge,)
         saved = (LU, pivots)
@@ -1298,6 +1324,8 @@ def _permutation(input: Tensor, rows: int, dtype: rt.DType) -> Tensor:
         result = rt.fresh(_permutation_forward(self_array, rows, dtype))
     except Exception as error:
         raise _PERMUTATION.failure(error, input, rows, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     return rt.wrap(result)
 
 
@@ -1567,6 +1595,8 @@ def _finite(input: Tensor) -> Tensor:
         result = rt.fresh(_finite_forward(self_array))
     except Exception as error:
         raise _FINITE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         return record(FiniteBackward0, result, edges)
@@ -1626,6 +1656,8 @@ def _nonzero_diagonal(input: Tensor) -> Tensor:
         result = rt.fresh(_nonzero_diagonal_forward(self_array))
     except Exception as error:
         raise _NONZERO_DIAGONAL.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         return record(NonzeroDiagonalBackward0, result, edges)

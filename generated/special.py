@@ -67,6 +67,8 @@ def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_erf_forward(self_array))
     except Exception as error:
         raise ERF.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -133,6 +135,8 @@ def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.erfc(self_array)
     except Exception as error:
         raise ERFC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -199,6 +203,8 @@ def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.erfinv(self_array)
     except Exception as error:
         raise ERFINV.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -265,6 +271,8 @@ def special_erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.erfcx(self_array)
     except Exception as error:
         raise SPECIAL_ERFCX.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -334,6 +342,8 @@ def _erfcx_ratio(input: Tensor, order: int) -> Tensor:
         result = rt.fresh(_erfcx_ratio_forward(self_array, order))
     except Exception as error:
         raise _ERFCX_RATIO.failure(error, input, order) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -396,6 +406,8 @@ def special_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.ndtr(self_array)
     except Exception as error:
         raise SPECIAL_NDTR.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -457,6 +469,8 @@ def special_ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.ndtri(self_array)
     except Exception as error:
         raise SPECIAL_NDTRI.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -518,6 +532,8 @@ def special_log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.log_ndtr(self_array)
     except Exception as error:
         raise SPECIAL_LOG_NDTR.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -586,6 +602,8 @@ def _log_ndtr_slope(input: Tensor) -> Tensor:
         result = rt.fresh(_log_ndtr_slope_forward(self_array))
     except Exception as error:
         raise _LOG_NDTR_SLOPE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
@@ -647,6 +665,8 @@ def special_entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.entr(self_array)
     except Exception as error:
         raise SPECIAL_ENTR.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -713,6 +733,8 @@ def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = rt.fresh(_lgamma_forward(self_array))
     except Exception as error:
         raise LGAMMA.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -818,6 +840,8 @@ def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.digamma(self_array)
     except Exception as error:
         raise DIGAMMA.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -892,6 +916,8 @@ def polygamma_default(n: int, input: rt.Operand, *, out: Tensor | None = None) -
         result = rt.fresh(_polygamma_forward(n, self_array))
     except Exception as error:
         raise POLYGAMMA.failure(error, n, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1020,6 +1046,8 @@ def igamma(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Te
         result = sp.gammainc(self_array, other_array)
     except Exception as error:
         raise IGAMMA.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -1108,6 +1136,8 @@ def igammac(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> T
         result = sp.gammaincc(self_array, other_array)
     except Exception as error:
         raise IGAMMAC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -1201,6 +1231,8 @@ def _igamma_derivative(input: Tensor, other: rt.Operand, order: int) -> Tensor:
         result = rt.fresh(_igamma_derivative_forward(self_array, other_array, order))
     except Exception as error:
         raise _IGAMMA_DERIVATIVE.failure(error, input, other, order) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array)
@@ -1314,6 +1346,8 @@ def _gamma_density(input: Tensor, other: rt.Operand, order: int) -> Tensor:
         result = rt.fresh(_gamma_density_forward(self_array, other_array, order))
     except Exception as error:
         raise _GAMMA_DENSITY.failure(error, input, other, order) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, other_array, result if other._edge else None)
@@ -1376,6 +1410,8 @@ def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.i0(self_array)
     except Exception as error:
         raise I0.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1442,6 +1478,8 @@ def special_i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.i1(self_array)
     except Exception as error:
         raise SPECIAL_I1.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1517,6 +1555,8 @@ def _bessel_i(input: Tensor, order: int) -> Tensor:
         result = rt.fresh(_bessel_i_forward(self_array, order))
     except Exception as error:
         raise _BESSEL_I.failure(error, input, order) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1579,6 +1619,8 @@ def special_i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.i0e(self_array)
     except Exception as error:
         raise SPECIAL_I0E.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1640,6 +1682,8 @@ def special_i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         result = sp.i1e(self_array)
     except Exception as error:
         raise SPECIAL_I1E.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1712,6 +1756,8 @@ def _scaled_bessel_derivative(input: Tensor, order: int, times: int) -> Tensor:
         result = rt.fresh(_scaled_bessel_derivative_forward(self_array, order, times))
     except Exception as error:
         raise _SCALED_BESSEL_DERIVATIVE.failure(error, input, order, times) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
@@ -1754,6 +1800,8 @@ def _expit_ufunc(input: Tensor) -> Tensor:
         result = sp.expit(self_array)
     except Exception as error:
         raise _EXPIT_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1791,6 +1839,8 @@ def _logit_ufunc(input: Tensor) -> Tensor:
         result = sp.logit(self_array)
     except Exception as error:
         raise _LOGIT_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1828,6 +1878,8 @@ def _gammaln_ufunc(input: Tensor) -> Tensor:
         result = sp.gammaln(self_array)
     except Exception as error:
         raise _GAMMALN_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -1867,6 +1919,8 @@ def _xlogy_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = sp.xlogy(self_array, other_array)
     except Exception as error:
         raise _XLOGY_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -1906,6 +1960,8 @@ def _xlog1py_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = sp.xlog1py(self_array, other_array)
     except Exception as error:
         raise _XLOG1PY_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -1943,6 +1999,8 @@ def _erf_ufunc(input: Tensor) -> Tensor:
         result = sp.erf(self_array)
     except Exception as error:
         raise _ERF_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 

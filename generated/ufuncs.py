@@ -39,6 +39,8 @@ def _add_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = self_array + other_array
     except Exception as error:
         raise _ADD_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -77,6 +79,8 @@ def _subtract_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = self_array - other_array
     except Exception as error:
         raise _SUBTRACT_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -115,6 +119,8 @@ def _power_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = np.power(self_array, other_array)
     except Exception as error:
         raise _POWER_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -153,6 +159,8 @@ def _floor_divide_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = np.floor_divide(self_array, other_array)
     except Exception as error:
         raise _FLOOR_DIVIDE_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -191,6 +199,8 @@ def _remainder_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = np.remainder(self_array, other_array)
     except Exception as error:
         raise _REMAINDER_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -229,6 +239,8 @@ def _fmod_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = np.fmod(self_array, other_array)
     except Exception as error:
         raise _FMOD_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -268,6 +280,8 @@ def _logaddexp_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
         result = np.logaddexp(self_array, other_array)
     except Exception as error:
         raise _LOGADDEXP_UFUNC.failure(error, input, other) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
     return rt.wrap(result)
 
 
@@ -301,6 +315,8 @@ def _square_ufunc(input: Tensor) -> Tensor:
         result = np.square(self_array)
     except Exception as error:
         raise _SQUARE_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -338,6 +354,8 @@ def _reciprocal_ufunc(input: Tensor) -> Tensor:
         result = np.reciprocal(self_array)
     except Exception as error:
         raise _RECIPROCAL_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -375,6 +393,8 @@ def _rint_ufunc(input: Tensor) -> Tensor:
         result = np.rint(self_array)
     except Exception as error:
         raise _RINT_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -408,6 +428,8 @@ def _positive_ufunc(input: Tensor) -> Tensor:
         result = np.positive(self_array)
     except Exception as error:
         raise _POSITIVE_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 
@@ -445,6 +467,8 @@ def _fabs_ufunc(input: Tensor) -> Tensor:
         result = np.fabs(self_array)
     except Exception as error:
         raise _FABS_UFUNC.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     return rt.wrap(result)
 
 

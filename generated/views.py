@@ -124,6 +124,8 @@ def _slice_backward(input: Tensor, shape: rt.Ints, key: Any) -> Tensor:
         result = rt.fresh(_slice_backward_forward(self_array, shape, key))
     except Exception as error:
         raise _SLICE_BACKWARD.failure(error, input, shape, key) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         options = (key,)
@@ -201,6 +203,8 @@ def _slice_put(input: Tensor, key: Any, value: Tensor) -> Tensor:
         result = rt.fresh(_slice_put_forward(self_array, key, value_array))
     except Exception as error:
         raise _SLICE_PUT.failure(error, input, key, value) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and (input._edge or value._edge):
         edges = (input._edge, value._edge)
         options = (key,)
@@ -262,6 +266,8 @@ def _cast(input: Tensor, dtype: rt.DType) -> Tensor:
         result = rt.fresh(_cast_forward(self_array, dtype))
     except Exception as error:
         raise _CAST.failure(error, input, dtype) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(CastBackward0, result, edges)
@@ -319,6 +325,8 @@ def clone(input: Tensor) -> Tensor:
         result = rt.fresh(_clone_forward(self_array))
     except Exception as error:
         raise CLONE.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         return record(CloneBackward0, result, edges)
@@ -1216,6 +1224,8 @@ def cat(
         result = rt.fresh(_cat_forward(tensors_array, dim))
     except Exception as error:
         raise CAT.failure(error, tensors, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and any(rt.edges_of(tensors)):
         edges = (*rt.edges_of(tensors),)
         options = (
@@ -1290,6 +1300,8 @@ def stack(
         result = rt.fresh(_stack_forward(tensors_array, dim))
     except Exception as error:
         raise STACK.failure(error, tensors, dim) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
     if record and any(rt.edges_of(tensors)):
         edges = (*rt.edges_of(tensors),)
         options = (dim, len(tensors_array))

@@ -6,12 +6,13 @@ Everything else comes here: numbers and ndarrays, promotion, large arrays, lists
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from runtime import boxes, dtypes, meaning, views
+from runtime import boxes, dtypes, layouts, meaning, strides, views
 from runtime.boxes import Symbolic
 from runtime.dtypes import NUMBERS
 from runtime.graph import producer
@@ -124,14 +125,14 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
         interpreter = operator.sharding and boxes.interpreter_for(arguments)
         if interpreter:
             return interpreter.compose(operator, arguments)
-        result = operator.composite(*arguments)
+        result = _composed(operator, arguments)
         return result if operator.returns is None else operator.packed(result)
     interpreter = boxes.interpreter_for(arguments)
     if operator.composite is not None and (
         (operator.backward is None and is_recorded(arguments))
         or (interpreter is not None and interpreter.expands(operator, arguments))
     ):
-        return operator.composite(*arguments)
+        return _composed(operator, arguments)
     if interpreter is None:
         if operator.promote and _were_cast(operator, given, arguments):
             return operator.call(arguments)
@@ -144,6 +145,13 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
         for index, output in enumerate(outputs):
             views.note_view(output, arguments[0], operator, tuple(arguments[1:]), index)
     return operator.packed(outputs)
+
+
+def _composed(operator: Operator, arguments: Sequence[Any]) -> Any:
+    result = operator.composite(*arguments)
+    if operator.layout:
+        layouts.lay_out_new(operator.layout, operator.unpacked(result), tensors_in(arguments))
+    return result
 
 
 def _were_cast(operator: Operator, given: Sequence[Any], arguments: Sequence[Any]) -> bool:
@@ -204,9 +212,17 @@ def _private(array: Any, operator: Operator, name: str, arguments: Sequence[Any]
 
 def evaluate(operator: Operator, values: Sequence[Any]) -> list[Any]:
     """The outputs of `forward` as arrays, from arrays."""
-    forward = operator.forward
     if "view" in operator.kind:
-        return operator.unpacked(forward(*values))
+        return operator.unpacked(operator.forward(*values))
+    results = _computed(operator, values)
+    for rule, result in zip(itertools.cycle(operator.layout), results):
+        if result.ndim > 1:
+            strides.lay_out(rule, result, *values)
+    return results
+
+
+def _computed(operator: Operator, values: Sequence[Any]) -> list[Any]:
+    forward = operator.forward
     if operator.returns is not None:
         count = None if operator.returns is list else len(operator.outputs)
         return fresh_each(forward(*values), count)

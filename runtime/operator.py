@@ -39,6 +39,7 @@ class Operator:
         promote: tuple[str, Sequence[str]] | None = None,
         factors: Sequence[str] = (),
         locally_constant: Sequence[str] = (),
+        layout: Sequence[str] = (),
         complex: bool = False,
         sharding: str | None = None,
     ) -> None:
@@ -58,6 +59,9 @@ class Operator:
         self.promotion = promote and promote[0]
         # The result is linear in each of these inputs, and in each item of a list, separately.
         self.factors = tuple(factors)
+        if not layout and forward is not None and "view" not in kind:
+            layout = ("operands" if "pointwise" in kind else "rows",) * len(self.outputs)
+        self.layout = tuple(layout)  # For each output, one of `strides.RULES`.
         self.complex = complex
         self.sharding = sharding
         self.locally_constant = tuple(locally_constant)

@@ -31,6 +31,7 @@ from runtime.ownership import fresh, fresh_each, read_only
 from runtime.recording import mode, record_several
 from runtime.registry import Pack, arrays, ops
 from runtime.snapshots import kept
+from runtime.strides import lay_out
 from runtime.tangent_rules import or_zeros
 from runtime.tensor import Tensor, wrap
 from runtime.views import note_view
@@ -73,6 +74,7 @@ __all__ = [
     "into",
     "ints",
     "kept",
+    "lay_out",
     "mode",
     "not_implemented",
     "note_view",

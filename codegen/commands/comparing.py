@@ -56,6 +56,7 @@ def facts(operator: Operator) -> dict[str, str]:
         "variants": ", ".join(entry.variants),
         "aliases": ", ".join(entry.aliases),
         "copies": ", ".join(entry.copies),
+        "layout": ", ".join(entry.layout),
         "factors": ", ".join(entry.factors),
         "contiguous": "true" if entry.contiguous else "",
         "locally_constant": ", ".join(entry.locally_constant),

@@ -192,6 +192,7 @@ class ModuleLayout:
             "backward": operator.backward and operator.backward.class_name,
             "kind": operator.kind and repr(operator.kind),
             "promote": operator.promote and repr(operator.promote),
+            "layout": _stated_layout(entry),
             "factors": entry.factors and repr(entry.factors),
             "locally_constant": entry.locally_constant and repr(entry.locally_constant),
             "complex": entry.complex and "True",
@@ -301,3 +302,9 @@ def _claim(entry: Entry, table: Table) -> tuple[str, tuple[str, ...]]:
         return table.imports.spelling(function), ()
     first = parameter_names(entry, table.catalog).get("self", "self")
     return table.imports.spelling(function), tuple(first if n == "self" else n for n in order)
+
+
+def _stated_layout(entry: Entry) -> str:
+    """Nothing, where the record implies the same."""
+    implied = {"operands" if "pointwise" in entry.kind else "rows"} if entry.forward else set()
+    return "" if set(entry.layout) <= implied else repr(entry.layout)

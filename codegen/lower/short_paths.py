@@ -31,6 +31,7 @@ class ShortPath:
     node: tuple[str, ...]
     recorded: str | None
     result: str | None
+    layouts: tuple[tuple[str, str], ...] = ()  # Each output, and the call that lays it out.
 
 
 def _tuple(items: list[str]) -> str:
@@ -46,7 +47,8 @@ def short_path(
     if not all(_is_plain_list(argument, operator) for argument in lists):
         return None
     if forward is None:
-        is_general = operator.promote or operator.entry.sharding or not schema.returns_one
+        entry = operator.entry
+        is_general = operator.promote or entry.sharding or entry.layout or not schema.returns_one
         return None if is_general else _Builder(operator, names, renames).composite()
     if schema.returns_list or ("view" in operator.kind and not schema.returns_one):
         return None
@@ -144,7 +146,12 @@ class _Builder:
             tuple(node),
             recorded,
             self.returned(wrapped),
+            tuple(map(self.laid_out, outputs, operator.entry.layout)),
         )
+
+    def laid_out(self, output: str, rule: str) -> tuple[str, str]:
+        models = [] if rule in ("rows", "columns") else self.arrays.values()
+        return output, f"rt.lay_out({', '.join([repr(rule), output, *models])})"
 
     def array(self, name: str) -> str:
         if name in self.lists:

@@ -39,8 +39,10 @@ SOFT_KEYS = (
     "factors",
     "contiguous",
     "locally_constant",
+    "layout",
 )
 KINDS = ("pointwise", "reduction", "view", "linear", "cone")
+LAYOUTS = ("rows", "columns", "operands", "first", "channels")
 VARIANTS = ("method", "inplace", "out")
 FIXED_DTYPES = ("float32", "float64", "complex64", "complex128", "int32", "int64")
 PROMOTIONS = ("common", "float", "same", "none", *FIXED_DTYPES)
@@ -179,6 +181,21 @@ class _EntryReader:
             return any(_truth(text, key) for text in self.texts(key))
         return False
 
+    def layout(self, kind: tuple[str, ...]) -> tuple[str, ...]:
+        """A rule for each output, where the entry states or implies any."""
+        node, count = self.node("layout"), len(self.schema.outputs)
+        if node is None:
+            if "view" in kind or self.node("forward") is None:
+                return ()
+            return ("operands" if "pointwise" in kind else "rows",) * count
+        with self.report:
+            rules = tuple(_choices(node, "layout", LAYOUTS))
+            if "view" in kind or len(rules) not in (1, count):
+                hint = "give one rule, or one for each output; a view takes none"
+                raise Mistake(self.texts("layout")[0].whole, "`layout` does not fit", hint)
+            return rules * (count // len(rules))
+        return ()
+
     def read(self) -> Entry:
         self.check_names()
         outputs = self.differentiable_outputs()
@@ -209,6 +226,7 @@ class _EntryReader:
             factors=self.inputs_under("factors", ("Tensor", "Tensor?", "Tensor[]")),
             contiguous=contiguous,
             locally_constant=self.constant_outputs(outputs),
+            layout=self.layout(kind),
             patch=self.formula("patch"),
             ufunc=self.formula("ufunc"),
             sharding=sharding,

@@ -8,6 +8,7 @@ import numpy as np
 
 from runtime import creation
 from runtime.arguments import ints
+from runtime.arguments import is_wrapped as is_wrapped
 from runtime.devices import check_device
 from runtime.dtypes import DType, public_dtype
 from runtime.tensor import Size, Tensor
@@ -15,11 +16,6 @@ from runtime.tensor import Size, Tensor
 
 def is_tensor(value: Any) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor)
-
-
-def is_wrapped(value: Any) -> bool:
-    """Whether this is a `gradsmith.numpy.ndarray`, without importing that."""
-    return hasattr(type(value), "__gradsmith_tensor__")
 
 
 def is_floating_point(input: Tensor) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith._tensors import is_wrapped
-from gradsmith.func import _trees
+from gradsmith.func import _records, _trees
 from runtime import memory
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
@@ -18,6 +18,7 @@ from runtime.graph import AccumulateGrad, Node
 from runtime.recording import mode, switched
 from runtime.registry import ops
 from runtime.saved import allow_mutation_on_saved_tensors
+from runtime.scopes import scope
 from runtime.tensor import Tensor, make, wrap
 
 Argnums = int | Sequence[int]
@@ -53,6 +54,7 @@ class Boundary:
         self.numpy = not any(isinstance(leaf, Tensor) for leaf in _trees.leaves(arguments))
         self.start = memory.tick()
         self.attached = False  # Whether the results stay in a graph that someone else will use.
+        self.deriving: list[Any] = []
 
     def tensor(self, value: Any, what: str) -> Tensor:
         """A tensor that is only read. It may share memory with `value`."""
@@ -103,13 +105,29 @@ class Boundary:
         """The nest that the function is given."""
         if self.numpy:
             tensors = map(for_numpy, tensors, map(is_scalar, _trees.leaves(like)))
-        return _trees.rebuilt(like, tensors)
+        shown = _trees.rebuilt(like, tensors)
+        self.deriving = _records.deriving(shown)
+        return shown
 
-    @contextlib.contextmanager
+    @scope
     def inside(self) -> Iterator[None]:
         mutation = allow_mutation_on_saved_tensors() if self.numpy else contextlib.nullcontext()
-        with mutation, switched(transforms=mode.transforms + 1):
+        with mutation, switched(transforms=mode.transforms + 1, numpy=self.numpy):
             yield
+
+    def call(
+        self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Any = None
+    ) -> Any:
+        """The user's function, which is rewritten where it has NumPy's meaning."""
+        if not self.numpy and mode.interceptor is None:
+            if self.deriving:
+                function = _records.after_deriving(self.deriving, function, lambda f: f)
+            return function(*arguments, **(keywords or {}))
+        from gradsmith import frontend
+
+        if self.deriving:
+            function = _records.after_deriving(self.deriving, function, frontend.rewritten)
+        return frontend.run(function, arguments, keywords)
 
     def split(self, result: Any, has_aux: bool) -> tuple[Any, list[Tensor], Any]:
         """The function's output, the tensors in that, and its auxiliary data."""
@@ -205,9 +223,15 @@ class Selection:
         chosen = tuple(arguments[at] for at in self.positions)
         self.chosen = chosen if self.several else chosen[0]
 
-    def call(self, function: Callable[..., Any], keywords: dict[str, Any], chosen: Any) -> Any:
+    def call(
+        self,
+        boundary: Boundary,
+        function: Callable[..., Any],
+        keywords: dict[str, Any],
+        chosen: Any,
+    ) -> Any:
         """`function`, with `chosen` in place of the picked arguments."""
         arguments = list(self.arguments)
         for at, value in zip(self.positions, chosen if self.several else [chosen], strict=True):
             arguments[at] = value
-        return function(*arguments, **keywords)
+        return boundary.call(function, arguments, keywords)

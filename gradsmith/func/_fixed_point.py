@@ -57,7 +57,7 @@ def fixed_point(
 
     def step(x: Tensor) -> Tensor:
         with boundary.inside():
-            result = func(boundary.shown(x0, unpacked(x)), *args)
+            result = boundary.call(func, (boundary.shown(x0, unpacked(x)), *args))
         leaves = _trees.leaves_like(x0, result, "fixed_point: the function's result")
         images = [boundary.tensor(leaf, "the function's result") for leaf in leaves]
         for image, part in zip(images, parts, strict=True):

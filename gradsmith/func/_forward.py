@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,7 +51,9 @@ def jvp(
     """`func(*primals)` and its derivative along `tangents`, and `aux` last if `has_aux`."""
     boundary = Boundary("jvp", (primals, tangents))
     directions = tangents_for(boundary, primals, tangents)
-    pushed = Pushforward(boundary, lambda shown: func(*shown), primals, directions, has_aux)
+    pushed = Pushforward(
+        boundary, functools.partial(boundary.call, func), primals, directions, has_aux
+    )
     results = (
         boundary.returned_like(pushed.output, pushed.outputs),
         boundary.returned_like(pushed.output, pushed.tangents(), fresh=True),

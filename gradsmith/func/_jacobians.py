@@ -28,7 +28,7 @@ def jacrev(
     def jacobian(*arguments: Any, **keywords: Any) -> Any:
         boundary = Boundary("jacrev", (arguments, keywords))
         selection = Selection("jacrev", argnums, arguments)
-        call = functools.partial(selection.call, func, keywords)
+        call = functools.partial(selection.call, boundary, func, keywords)
         pullback = Pullback(boundary, call, selection.chosen, has_aux)
         outputs, inputs = pullback.outputs, pullback.variables
         _check_real("jacrev", "inputs and outputs", [*inputs, *outputs])
@@ -53,7 +53,7 @@ def jacfwd(
     def jacobian(*arguments: Any, **keywords: Any) -> Any:
         boundary = Boundary("jacfwd", (arguments, keywords))
         selection = Selection("jacfwd", argnums, arguments)
-        call = functools.partial(selection.call, func, keywords)
+        call = functools.partial(selection.call, boundary, func, keywords)
         inputs = boundary.inputs(selection.chosen)
         _check_real("jacfwd", "inputs", inputs)
         first = Pushforward(boundary, call, selection.chosen, [None] * len(inputs), has_aux)
@@ -87,7 +87,8 @@ def hvp(func: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any
     boundary = Boundary("hvp", (primals, tangents))
     directions = tangents_for(boundary, primals, tangents)
     # A Hessian is symmetric, so its product is also the gradient's pullback.
-    pullback = Pullback(boundary, grad(lambda shown: func(*shown)), tuple(primals), False)
+    gradient = grad(lambda shown: Boundary("hvp", shown).call(func, shown))
+    pullback = Pullback(boundary, gradient, tuple(primals), False)
     boundary.look_outside(directions)
     products = pullback(directions, retain_graph=False)
     results = boundary.returned_like(tuple(primals), products, fresh=True)

@@ -9,6 +9,7 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
 from runtime.errors import BadValue
+from runtime.scopes import ensured
 
 
 def functional_call(
@@ -42,21 +43,22 @@ def functional_call(
     }
     args = () if args is None else args if isinstance(args, tuple) else (args,)
     args, kwargs = _unwrapped((args, dict(kwargs or {})))
-    try:
+
+    def put_back() -> None:
         for name, tensor in tensors.items():
             holder, key = places[name]
-            holder[key] = tensor
-        return module(*args, **kwargs)
-    finally:
-        for name, tensor in tensors.items():
-            holder, key = places[name]
-            if (
-                holder[key] is not tensor
-            ):  # The module assigned to it, and the caller should see that.
+            if holder[key] is not tensor and holder[key] is not originals[name]:
+                # The module assigned to it, and the caller should see that.
                 _report(parameter_and_buffer_dicts, name, holder[key])
         for name in tensors:
             holder, key = places[name]
             holder[key] = originals[name]
+
+    with ensured(put_back):
+        for name, tensor in tensors.items():
+            holder, key = places[name]
+            holder[key] = tensor
+        return module(*args, **kwargs)
 
 
 def _listed(dicts: Any) -> Sequence[Any]:

@@ -12,7 +12,13 @@ from runtime import engine
 from runtime.errors import BadValue, describe
 from runtime.recording import mode, switched
 from runtime.registry import ops
+from runtime.scopes import ensured
 from runtime.tensor import Tensor, make
+
+
+def _close(starts: Sequence[Variable]) -> None:
+    for start in starts:
+        start.open = False
 
 
 class Pullback:
@@ -30,12 +36,8 @@ class Pullback:
         starts = [Variable(tensor) for tensor in tensors if tensor._edge is None]
         # Writes give a tensor a new history, so what is wanted later is held by aliases.
         self.variables = [make(tensor._payload, tensor._edge) for tensor in tensors]
-        try:
-            with boundary.inside(), switched(enabled=True):
-                result = function(boundary.shown(inputs, tensors))
-        finally:
-            for start in starts:
-                start.open = False
+        with ensured(_close, starts), boundary.inside(), switched(enabled=True):
+            result = function(boundary.shown(inputs, tensors))
         self.output, outputs, self.aux = boundary.split(result, has_aux)
         self.outputs = [make(tensor._payload, tensor._edge) for tensor in outputs]
         self.pruned = None
@@ -80,7 +82,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     `pull(cotangents)` gives a tuple with the product of the cotangents and each primal's Jacobian.
     """
     boundary = Boundary("vjp", primals)
-    pullback = Pullback(boundary, lambda shown: func(*shown), primals, has_aux)
+    pullback = Pullback(boundary, functools.partial(boundary.call, func), primals, has_aux)
     like = _trees.skeleton(pullback.output)
     inputs = _trees.rebuilt(primals, _trees.leaves(primals))
 
@@ -108,10 +110,10 @@ def _gradient_function(
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
         boundary = Boundary(name, (arguments, keywords))
         selection = Selection(name, argnums, arguments)
-        call = functools.partial(selection.call, func, keywords)
+        call = functools.partial(selection.call, boundary, func, keywords)
         pullback = Pullback(boundary, call, selection.chosen, has_aux)
         output = pullback.outputs[0]
-        nested = isinstance(pullback.output, tuple | list | dict)
+        nested = _trees.is_nest(pullback.output)
         if nested or output.numel() != 1 or output.is_complex():
             got = f"a {type(pullback.output).__name__}" if nested else describe(output)
             raise BadValue(

@@ -29,6 +29,10 @@ def scan(
     for `length` steps. With `reverse` the steps run from last to first, and `ys[i]` still belongs
     to `xs[i]`.
     """
+    if mode.numpy:
+        from gradsmith import frontend
+
+        func = frontend.rewritten(func)
     sequences = _trees.leaves(xs)
     steps = range(_length(sequences, length))
     if hasattr(mode.interceptor, "scan"):  # A trace keeps the loop as a loop, where it can.

@@ -1,46 +1,110 @@
-"""Nests of lists, tuples and dicts, taken apart and put together again. None holds nothing."""
+"""Nests of lists, tuples, dicts and dataclasses, taken apart and put together again.
+
+None holds nothing. Nor do a dataclass's settings: its names, counts, flags and so on.
+"""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
+from runtime.arguments import is_wrapped
 from runtime.errors import BadValue
+from runtime.tensor import Tensor
 
 _NESTS = (list, tuple, dict)
+_COMMON = frozenset({np.ndarray, Tensor, float, np.float64, int})
+
+
+def is_record(value: Any) -> bool:
+    return type(value) not in _COMMON and dataclasses.is_dataclass(type(value))
+
+
+def is_nest(value: Any) -> bool:
+    return isinstance(value, _NESTS) or is_record(value)
+
+
+def attributes(record: Any) -> dict[str, Any]:
+    """All that a dataclass holds, apart from what it would compute again."""
+    names = [field.name for field in dataclasses.fields(record) if hasattr(record, field.name)]
+    return {
+        name: getattr(record, name)
+        for name in [*names, *getattr(record, "__dict__", ())]
+        if not isinstance(getattr(type(record), name, None), functools.cached_property)
+    }
+
+
+def _members(record: Any) -> dict[str, Any]:
+    # `rate: float = 2` is a parameter that was written as an integer, and no setting.
+    floats = {f.name for f in dataclasses.fields(record) if f.type in (float, "float")}
+    return {n: v for n, v in attributes(record).items() if n in floats or _is_continuous(v)}
+
+
+def _is_continuous(value: Any) -> bool:
+    if is_nest(value):
+        return any(map(_is_continuous, leaves(value)))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "fc"
+    return isinstance(value, float | complex | Tensor) or is_wrapped(value)
+
+
+def settings(record: Any) -> dict[str, Any]:
+    """What a dataclass holds beside its leaves."""
+    members = _members(record)
+    return {name: value for name, value in attributes(record).items() if name not in members}
+
+
+def records(tree: Any) -> list[Any]:
+    """The dataclasses in a nest, inner ones first."""
+    if not is_nest(tree):
+        return []
+    inner = [record for item in _items(tree) for record in records(item)]
+    return [*inner, tree] if is_record(tree) else inner
+
+
+def _items(nest: Any) -> Iterable[Any]:
+    if isinstance(nest, list | tuple):
+        return nest
+    return (nest if isinstance(nest, dict) else _members(nest)).values()
 
 
 def leaves(tree: Any) -> list[Any]:
-    if not isinstance(tree, _NESTS):
+    if type(tree) in _COMMON or not is_nest(tree):
         return [] if tree is None else [tree]
-    return [
-        leaf
-        for item in (tree.values() if isinstance(tree, dict) else tree)
-        for leaf in leaves(item)
-    ]
+    return [leaf for item in _items(tree) for leaf in leaves(item)]
 
 
 def rebuilt(like: Any, values: Iterable[Any]) -> Any:
-    """A nest like `like`, with `values` for its leaves."""
+    """A nest like `like`, with `values` for its leaves. No `__post_init__` is run."""
     return _filled(like, iter(values))
 
 
 def _filled(like: Any, supply: Iterator[Any]) -> Any:
-    if not isinstance(like, _NESTS):
+    if type(like) in _COMMON or not is_nest(like):
         return None if like is None else next(supply)
+    if isinstance(like, list | tuple):
+        items = [_filled(item, supply) for item in like]
+        return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+    result = copy.copy(like)  # Keeps the class, and whatever its constructor needs.
     if isinstance(like, dict):
-        result = copy.copy(like)  # Keeps the class, and whatever its constructor needs.
         for key, item in like.items():
             result[key] = _filled(item, supply)
         return result
-    items = [_filled(item, supply) for item in like]
-    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+    for name in getattr(like, "__dict__", {}).keys() - attributes(like).keys():
+        del vars(result)[name]
+    for name, item in _members(like).items():
+        object.__setattr__(result, name, _filled(item, supply))
+    return result
 
 
 def skeleton(tree: Any) -> Any:
     """The nest without its leaves, safe from later changes to it."""
-    return rebuilt(tree, [0] * len(leaves(tree)))
+    return rebuilt(tree, [0.0] * len(leaves(tree)))
 
 
 def leaves_like(like: Any, tree: Any, what: str) -> list[Any]:
@@ -54,7 +118,11 @@ def leaves_like(like: Any, tree: Any, what: str) -> list[Any]:
         if isinstance(tree, list | tuple) and len(tree) == len(like):
             pairs = enumerate(zip(like, tree, strict=True))
             return [v for at, pair in pairs for v in leaves_like(*pair, f"{what}[{at}]")]
-    elif (tree is None) == (like is None) and not isinstance(tree, _NESTS):
+    elif is_record(like):
+        if type(tree) is type(like):
+            members = _members(like).items()
+            return [v for n, m in members for v in leaves_like(m, getattr(tree, n), f"{what}.{n}")]
+    elif (tree is None) == (like is None) and not is_nest(tree):
         return leaves(tree)
     raise BadValue(f"{what} must be {_described(like)}, and is {_described(tree)}")
 
@@ -64,4 +132,6 @@ def _described(tree: Any) -> str:
         return f"a dict with the keys {list(tree)}"
     if isinstance(tree, _NESTS):
         return f"a {type(tree).__name__} of {len(tree)}"
+    if is_record(tree):
+        return f"a {type(tree).__name__}"
     return "None" if tree is None else "one array"

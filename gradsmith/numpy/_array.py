@@ -10,20 +10,19 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy import _elementwise, _indexing
+from gradsmith.numpy._conversions import NUMBER, Conversions
 from gradsmith.numpy._methods import Methods
 from gradsmith.numpy._registry import COMPOSED_UFUNCS, UFUNC_METHODS, implementation_of, only
 from gradsmith.numpy._values import (
     Holder,
     cast,
     check_cast,
-    constant_values,
     holdable,
     holds,
-    is_differentiable,
     plain,
     tensor_of,
-    values_of,
 )
+from runtime import meaning
 from runtime.boxes import Symbolic
 from runtime.registry import ops
 from runtime.tensor import Tensor
@@ -106,7 +105,7 @@ def _in_place(compute: Any) -> Any:
     return method
 
 
-class ndarray(Methods):
+class ndarray(Methods, Conversions):
     """What a function that is being differentiated receives in place of a NumPy array or scalar.
 
     Make one with `gradsmith.numpy.array`, `zeros` and the like, and not by calling the class.
@@ -114,6 +113,8 @@ class ndarray(Methods):
 
     __slots__ = ("__weakref__",)
     __array_priority__ = 1000.0
+    __pandas_priority__ = 5000
+    __hash__ = Conversions.__hash__
     device = "cpu"
 
     @property
@@ -176,73 +177,6 @@ class ndarray(Methods):
             return self
         result = wrap(cast(self._tensor, dtype), self._scalar)
         return result.copy(order) if dtype == self.dtype or order != "K" else result
-
-    def item(self, *index: Any) -> Any:
-        """One element. It stays a differentiable scalar if it is one, so no gradient is lost."""
-        if not index and self.size != 1:
-            raise ValueError("can only convert an array of size 1 to a Python scalar")
-        key = index[0] if len(index) == 1 else index or 0
-        element = self[key] if isinstance(key, tuple) else self.flat[key]
-        tensor = element._tensor
-        return (
-            element
-            if is_differentiable(tensor) or tensor._box
-            else values_of(tensor, "item()").item()
-        )
-
-    def tolist(self) -> Any:
-        if not is_differentiable(self._tensor) and self._tensor._box is None:
-            return values_of(self._tensor, "tolist()").tolist()
-        return [row.tolist() for row in self] if self.ndim else self.item()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        values = constant_values(self._tensor, "converting to a plain ndarray")
-        if copy is False:
-            raise ValueError("a gradsmith array cannot become a plain ndarray without a copy")
-        array = np.array(values, dtype)
-        array.flags.writeable = bool(copy)  # A write to what passes for an alias would be lost.
-        return array
-
-    def __bool__(self) -> bool:
-        return bool(values_of(self._tensor, "a branch"))
-
-    def __int__(self) -> int:
-        return int(values_of(self._tensor, "int()"))
-
-    def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in "iu":
-            raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return int(self)
-
-    def __float__(self) -> float:
-        return float(constant_values(self._tensor, "converting to a Python float"))
-
-    def __complex__(self) -> complex:
-        return complex(constant_values(self._tensor, "converting to a Python complex"))
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        return int(self.round()) if ndigits is None else self.round(ndigits)
-
-    def __floor__(self) -> int:
-        return int(np.floor(self))
-
-    def __ceil__(self) -> int:
-        return int(np.ceil(self))
-
-    def __trunc__(self) -> int:
-        return int(self)
-
-    def __reduce__(self) -> Any:
-        return np.array, (plain(self, "pickling"),)
-
-    def __repr__(self) -> str:
-        return f"gradsmith.numpy.{np.asarray(values_of(self._tensor, 'printing'))!r}"
-
-    def __str__(self) -> str:
-        return str(values_of(self._tensor, "printing"))
-
-    def __format__(self, spec: str) -> str:
-        return format(values_of(self._tensor, "printing"), spec)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         for kind in types:
@@ -314,12 +248,25 @@ _REFLECTED = {
 }
 
 
-def wrap(tensor: Tensor, scalar: bool = False) -> Any:
+def wrap(tensor: Tensor, scalar: int = False) -> Any:
     """`tensor` with NumPy's meaning. With no axes it acts as a NumPy scalar if `scalar`."""
     array = ndarray()
     array._tensor = tensor
     array._scalar = scalar
     return array
+
+
+meaning.for_numpy = wrap
+
+
+def as_number(array: Any, kind: type) -> Any:
+    """What `float(array)` or `complex(array)` is, with the derivative kept."""
+    tensor = array._tensor
+    if tensor._payload.shape:
+        kind(np.zeros(array.shape))  # NumPy says whether it takes an array of this shape.
+        tensor = ops.reshape(tensor, ())
+    tensor = cast(tensor, _DOUBLE if kind is float else np.dtype(complex))
+    return wrap(tensor if is_scalar(array) else ops.clone(tensor), NUMBER)
 
 
 def unwrap(value: Any) -> Tensor:
@@ -328,7 +275,7 @@ def unwrap(value: Any) -> Tensor:
 
 
 def is_scalar(array: Holder) -> bool:
-    return array._scalar and not array._tensor._payload.shape
+    return bool(array._scalar) and not array._tensor._payload.shape
 
 
 def viewable(value: Any) -> Tensor:

@@ -55,11 +55,12 @@ def _filled(function: Any, arguments: Any, keywords: Any) -> Any:
 def _has_wrapped(values: Any) -> bool:
     """Tensors are left to NumPy's own dispatch, which gives Tensors back."""
     return any(
-        _has_wrapped(value) if isinstance(value, list | tuple) else type(value) is ndarray
+        _has_wrapped(value) if isinstance(value, list | tuple) else isinstance(value, ndarray)
         for value in values
     )
 
 
+@functools.cache
 def widened(function: Any) -> Callable[..., Any]:
     """`function`, finding wrapped arrays in every argument and inside lists."""
     implementation = FUNCTIONS[function]

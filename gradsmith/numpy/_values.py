@@ -22,12 +22,15 @@ from runtime.tensor import Tensor, wrap
 _SMALL = 4096  # Elements. Up to here a snapshot costs less than an operator's general path.
 
 WHAT_TO_WRITE = """
-  To build an array, write np.stack([a, b]) or gradsmith.numpy.array([a, b]).
-  To store into an array, make it with np.zeros(n, like=x) or gradsmith.numpy.zeros(n).
-  For `plain += x` write `plain = plain + x`, and for `plain.dot(x)` write `plain @ x`.
-  For math.exp(x) write np.exp(x), and for SciPy's functions use gradsmith.scipy.
+  It was asked for by code that gradsmith cannot follow, such as a compiled routine.
   For a function that has no derivative here, write an entry in a table: see `gradsmith init`.
   To use the value alone, as a constant, write gradsmith.numpy.stop_gradient(x)."""
+
+
+class NotDifferentiable(TypeError):
+    """Going on would lose a derivative. No `except` in a rewritten function can catch it."""
+
+    located = False  # Whether the message has the user's line yet.
 
 
 class Holder:
@@ -35,7 +38,7 @@ class Holder:
 
     __slots__ = ("_scalar", "_tensor")
     _tensor: Tensor
-    _scalar: bool  # Whether it is an immutable scalar, and not an array, if it has no axes.
+    _scalar: int  # Whether it is an immutable scalar, and not an array, if it has no axes.
 
     def __gradsmith_tensor__(self) -> Tensor:
         return self._tensor
@@ -75,7 +78,7 @@ def _is_spent(tensor: Tensor) -> bool:
 def constant_values(tensor: Tensor, purpose: str) -> Any:
     """The values, for a use that would lose a derivative if there were one."""
     if is_differentiable(tensor) and (mode.transforms or not _is_spent(tensor)):
-        raise TypeError(
+        raise NotDifferentiable(
             f"{purpose} would cut a differentiable value from its graph.{WHAT_TO_WRITE}"
         )
     return values_of(tensor, purpose)

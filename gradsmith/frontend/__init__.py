@@ -1,0 +1,16 @@
+"""Runs unchanged NumPy, SciPy and `math` code on differentiable values.
+
+NumPy's protocols never see `np.zeros(n)`, `np.array([a, b])` or `math.exp(x)`, so the function that
+runs is a rewritten copy. The flow is:
+
+    source, rewriting     a function's checked source, and the copy in which a dispatcher sees all
+    dispatcher, calls     what each operator, store and call then does
+    registry, known/      what stands in for the calls of Python, `math`, NumPy and SciPy
+    shadows, lifetime     plain arrays that take differentiated values, and what outlives the call
+    running               the way in
+"""
+
+from gradsmith.frontend import known  # noqa: F401  (It fills the registry.)
+from gradsmith.frontend.running import is_running, rewritten, run
+
+__all__ = ["is_running", "rewritten", "run"]

@@ -1,0 +1,356 @@
+"""What rewritten code calls in place of each operator, look-up and store."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend.calls import Calls, special
+from gradsmith.frontend.nests import ATOMS, NUMBERS
+from gradsmith.frontend.registry import COMPARISONS
+from gradsmith.frontend.shadows import STAND_INS, seen
+from gradsmith.numpy._array import lift, ndarray
+from gradsmith.numpy._labelled import is_labelled, labelled, without_labels
+from gradsmith.numpy._values import NotDifferentiable, is_tracing
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+OPERATORS: dict[str, Callable[..., Any]] = {
+    name: getattr(operator, f"__{name}__")
+    for name in (*_ARITHMETIC, *(f"i{n}" for n in _ARITHMETIC), *_MIRRORED, "neg", "pos", "invert")
+} | {"abs": abs}
+_REFLECTED = _MIRRORED | {name: f"r{name}" for name in _ARITHMETIC}
+
+# Python's own operators do all that is needed for these.
+_NUMERIC = NUMBERS | {ndarray}
+_SEQUENCES = frozenset({list, tuple, str, range})
+_BUILT_IN = _NUMERIC | _SEQUENCES | {dict, set, types.ModuleType, np.ufunc, zip, enumerate}
+_BUILT_IN |= {types.GeneratorType, np.dtype, slice, type(None)}
+_UNNOTED = ATOMS | {np.ndarray}
+
+Place = tuple[Callable[[Any, Any, Any], None], Any, Any, Any]
+
+
+class Dispatcher(Calls):
+    """Gives each construct its Python meaning, with room for differentiable values."""
+
+    slice = slice
+
+    def __reduce__(self) -> Any:
+        """A function from inside rewritten code may be sent to another process."""
+        return type(self), ()
+
+    def method(self, value: Any, name: str) -> Callable[..., Any] | None:
+        """A special method, if it is written in Python, as a function of the other arguments."""
+        found = special(type(value), name)
+        if type(found) is not FunctionType or isinstance(value, ndarray):
+            return None
+        return lambda *arguments: self.call(found, value, *arguments)()
+
+    def read(self, value: Any) -> Any:
+        return seen(value) if STAND_INS else value
+
+    def shown(self, value: Any) -> Any:
+        return value if type(value) in ATOMS else nests.current_values(value, "printing")
+
+    def binary(self, name: str, left: Any, right: Any) -> Any:
+        if type(left) in _NUMERIC and type(right) in _NUMERIC:
+            return OPERATORS[name](left, right)
+        if STAND_INS:
+            left, right = seen(left), seen(right)
+        if type(left) is np.ndarray or type(right) is np.ndarray:
+            other = right if type(left) is np.ndarray else left
+            if type(other) in NUMBERS or type(other) is np.ndarray:
+                return OPERATORS[name](left, right)
+            if type(other) is ndarray and name in _REFLECTED:
+                return OPERATORS[name](left, right)
+        return self._mixed(name, left, right)
+
+    def special_case(self, library: str, name: str, left: Any, right: Any) -> Any:
+        """`==` or `!=` in a library's source."""
+        if library in COMPARISONS and nests.holds((left, right)):
+            return COMPARISONS[library](OPERATORS[name], seen(left), seen(right))
+        return self.binary(name, left, right)
+
+    def _mixed(self, name: str, left: Any, right: Any) -> Any:
+        in_place = name not in _REFLECTED
+        if isinstance(left, str | bytes):
+            return OPERATORS[name](left, self.shown(right) if name.endswith("mod") else right)
+        if in_place and type(left) in (list, dict, deque):
+            lifetime.note_item(left, len(left) if type(left) is list else lifetime.ALL)
+            return OPERATORS[name](left, self.iterate(right) if name == "iadd" else right)
+        arrays = (np.ndarray, np.generic, ndarray)
+        if isinstance(left, arrays) and isinstance(right, list | tuple) and nests.holds(right):
+            right = lift(nests.all_seen(right))
+        elif isinstance(right, arrays) and isinstance(left, list | tuple) and nests.holds(left):
+            left = left if _repeats(name, right) else lift(nests.all_seen(left))
+        if isinstance(right, ndarray):
+            if isinstance(left, np.ndarray) and in_place and nests.needs_shadow([right]):
+                left = lifetime.writable(left)
+            elif is_labelled(left):
+                left, name = labelled(left), name[in_place:]
+            elif isinstance(left, list | tuple) and _repeats(name, right):
+                right = operator.index(right)
+        elif isinstance(left, ndarray) and is_labelled(right):
+            right = labelled(right)
+        if type(left) not in _BUILT_IN or type(right) not in _BUILT_IN:
+            if (result := self._overloaded(name, left, right)) is not NotImplemented:
+                return result
+        return OPERATORS[name](left, right)
+
+    def _overloaded(self, name: str, left: Any, right: Any) -> Any:
+        """Python's search for an operator's method, where one of the methods can be rewritten."""
+        pure = name if name in _REFLECTED else name[1:]
+        tries = [(left, pure, right), (right, _REFLECTED[pure], left)]
+        if type(left) is type(right):
+            tries = tries if pure in _MIRRORED else tries[:1]
+        elif isinstance(right, type(left)):
+            reflected = f"__{_REFLECTED[pure]}__"
+            if pure in _MIRRORED or special(type(right), reflected) is not special(
+                type(left), reflected
+            ):
+                tries.reverse()
+        if name != pure:
+            tries.insert(0, (left, name, right))
+        methods = [self.method(value, f"__{which}__") for value, which, _ in tries]
+        if not any(methods) or type(left) in _SEQUENCES:
+            return NotImplemented
+        for method, (value, which, other) in zip(methods, tries, strict=True):
+            if method is None and special(type(value), f"__{which}__") is not None:
+                method = special(type(value), f"__{which}__").__get__(value)
+            if method is not None and (result := method(other)) is not NotImplemented:
+                return result
+        return NotImplemented
+
+    def unary(self, name: str, value: Any) -> Any:
+        if type(value) not in _NUMERIC and (method := self.method(value, f"__{name}__")):
+            return method()
+        return OPERATORS[name](seen(value) if STAND_INS else value)
+
+    def attribute(self, value: Any, name: str) -> Any:
+        kind = type(value)
+        if kind in _BUILT_IN:
+            return getattr(value, name)
+        if isinstance(value, np.ndarray | ndarray | type):
+            return getattr(seen(value), name)
+        if kind is super:
+            classes = value.__self_class__.__mro__
+            later = classes[classes.index(value.__thisclass__) + 1 :]
+            member = next((vars(base)[name] for base in later if name in vars(base)), None)
+            if type(member) is property and not isinstance(value.__self__, type):
+                return self.call(member.fget, value.__self__)()
+            return getattr(value, name)
+        member = special(kind, name)
+        if type(member) is FunctionType or kind.__getattribute__ is not object.__getattribute__:
+            return getattr(value, name)
+        try:
+            if type(member) is property and member.fget is not None:
+                return self.call(member.fget, value)()
+            if member is not None and (get := self.method(member, "__get__")):
+                if hasattr(member, "__set__") or name not in getattr(value, "__dict__", ()):
+                    return get(value, kind)
+            return object.__getattribute__(value, name)
+        except AttributeError:
+            if (fallback := special(kind, "__getattr__")) is None:
+                raise
+        return self.call(fallback.__get__(value, kind), name)()
+
+    def set_attribute(self, new: Any, value: Any, name: str) -> None:
+        if isinstance(value, np.ndarray):
+            value = lifetime.writable(value) if nests.needs_shadow([new]) else seen(value)
+            return setattr(value, name, nests.all_seen(new))
+        if type(new) not in _UNNOTED:
+            lifetime.note_attribute(value, name)
+        if method := self.method(value, "__setattr__"):
+            return method(name, new)
+        member = special(type(value), name)
+        if type(member) is property and member.fset is not None:
+            return self.call(member.fset, value, new)()
+        if member is not None and (method := self.method(member, "__set__")):
+            return method(value, new)
+        return setattr(value, name, new)
+
+    def delete_attribute(self, value: Any, name: str) -> None:
+        delattr(value, name)
+
+    def item(self, value: Any, key: Any) -> Any:
+        kind = type(value)
+        if type(key) is int and (kind in _BUILT_IN or (kind is np.ndarray and not STAND_INS)):
+            return value[key]
+        if kind in _SEQUENCES or kind is dict:
+            return value[key]
+        if kind is np.flatiter and seen(value.base) is not value.base:
+            value = seen(value.base).flat
+        if isinstance(value, np.ndarray | ndarray):
+            value, key = seen(value), _key(key)
+            if isinstance(value, np.ndarray) and nests.holds([key]):
+                value, key = _indexed_by_ours(value, key)
+            return value[key]
+        if is_labelled(value) or kind.__module__.startswith("pandas."):
+            return value[nests.current_values(key, "an index into pandas")]
+        method = self.method(value, "__getitem__")
+        return method(key) if method else value[key]
+
+    def set_item(self, new: Any, value: Any, key: Any) -> None:
+        kind = type(value)
+        if kind is np.flatiter:
+            base = value.base
+            base = lifetime.writable(base) if nests.needs_shadow([new]) else seen(base)
+            base.flat[key] = nests.all_seen(new)
+        elif isinstance(value, np.ndarray | ndarray):
+            value = seen(value)
+            if type(key) is not int:
+                key = _key(key)
+            if type(new) not in _NUMERIC:
+                new = without_labels(nests.all_seen(new))
+            if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+                if nests.needs_shadow((new, key)) and _keeps_fractions(value):
+                    value = lifetime.writable(value)
+                elif type(new) not in NUMBERS or type(key) is not int:
+                    new, key = nests.current_values((new, key), "storing in a plain ndarray")
+            value[key] = new
+        elif method := self.method(value, "__setitem__"):
+            method(key, new)
+        else:
+            if type(new) not in _UNNOTED and isinstance(value, list | dict | deque):
+                lifetime.note_item(value, key if isinstance(value, dict) else lifetime.ALL)
+            value[key] = self.iterate(new) if type(key) is slice and kind is list else new
+
+    def delete_item(self, value: Any, key: Any) -> None:
+        if isinstance(value, list):
+            lifetime.note_item(value, lifetime.ALL)
+        del value[key]
+
+    def target(self, value: Any) -> _Target:
+        """For an attribute or an item that is unpacked into, looped over or deleted."""
+        return _Target(self, value)
+
+    def fetch_attribute(self, value: Any, name: str) -> Place:
+        return self.set_attribute, value, name, self.attribute(value, name)
+
+    def fetch_item(self, value: Any, key: Any) -> Place:
+        return self.set_item, value, key, self.item(value, key)
+
+    def update(self, name: str, place: Place, operand: Any) -> None:
+        """`+=` and the like, on what a `fetch_` method has found."""
+        store, value, key, old = place
+        store(self.binary(name, old, operand), value, key)
+
+    def iterate(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _BUILT_IN:
+            return value
+        if kind is np.ndarray:
+            value = seen(value)
+            may_change = type(value) is np.ndarray and value.ndim == 1 and value.flags.writeable
+            return _elements(value) if may_change and len(value) else value
+        if kind is np.flatiter and seen(value.base) is not value.base:
+            return seen(value.base).flat[value.index :]
+        if method := self.method(value, "__iter__"):
+            value = method()
+            if step := self.method(value, "__next__"):
+                return iter(step, object())
+        return value
+
+    def unpacked(self, value: Any, shape: tuple[Any, ...]) -> Any:
+        items = value if type(value) is tuple else self.iterate(value)
+        return self._inner(items, shape) if shape else items
+
+    def _inner(self, items: Iterable[Any], shape: tuple[Any, ...]) -> Iterator[Any]:
+        for at, item in enumerate(items):
+            yield item if at >= len(shape) or shape[at] is None else self.unpacked(item, shape[at])
+
+    def each_unpacked(self, items: Iterable[Any], shape: tuple[Any, ...]) -> Iterator[Any]:
+        return (i if type(i) is tuple and not shape else self.unpacked(i, shape) for i in items)
+
+    def manager(self, value: Any) -> Any:
+        enter, leave = self.method(value, "__enter__"), self.method(value, "__exit__")
+        return _Manager(enter, leave) if enter and leave else value
+
+    def caught(self) -> None:
+        """A model that returns a penalty on any error would turn a refusal into a zero gradient."""
+        if isinstance(error := sys.exception(), NotDifferentiable):
+            raise error
+
+    def assigns(self, reader: FunctionType) -> None:
+        for name in reader.__code__.co_names:
+            lifetime.note_item(reader.__globals__, name)
+        for cell in reader.__closure__ or ():
+            lifetime.note_attribute(cell, "cell_contents")
+
+
+class _Target:
+    __slots__ = ("_parts",)
+    _parts: tuple[Dispatcher, Any]
+
+    def __init__(self, dispatcher: Dispatcher, value: Any) -> None:
+        object.__setattr__(self, "_parts", (dispatcher, value))
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        self._parts[0].set_attribute(new, self._parts[1], name)
+
+    def __delattr__(self, name: str) -> None:
+        self._parts[0].delete_attribute(self._parts[1], name)
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        self._parts[0].set_item(new, self._parts[1], key)
+
+    def __delitem__(self, key: Any) -> None:
+        self._parts[0].delete_item(self._parts[1], key)
+
+
+class _Manager:
+    def __init__(self, enter: Callable[..., Any], leave: Callable[..., Any]) -> None:
+        self.enter, self.leave = enter, leave
+
+    def __enter__(self) -> Any:
+        return self.enter()
+
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> Any:
+        return self.leave(kind, error, trace) and not isinstance(error, NotDifferentiable)
+
+
+def _elements(array: Any) -> Iterator[Any]:
+    """The loop's body may give the array its shadow."""
+    for at, element in enumerate(array):
+        yield seen(array)[at] if STAND_INS else element
+
+
+def _repeats(name: str, count: Any) -> bool:
+    """Whether a list times this is a longer list."""
+    return (
+        name.endswith("mul")
+        and count.dtype.kind in "iu"
+        and getattr(count, "_scalar", True)
+        and not count.ndim
+    )
+
+
+def _key(key: Any) -> Any:
+    if type(key) is tuple:
+        return key if _SIMPLE.issuperset(map(type, key)) else tuple(map(_key, key))
+    return key if type(key) in _SIMPLE else without_labels(nests.all_seen(key))
+
+
+_SIMPLE = frozenset({int, slice, type(None), type(...), ndarray})
+
+
+def _indexed_by_ours(array: Any, key: Any) -> tuple[Any, Any]:
+    """An index that a trace hides needs an operator. Any other picks from the plain array."""
+    if nests.needs_shadow([key]) and array.dtype.kind in "biufc":
+        if any(index._tensor._box is not None for index in nests.arrays_in([key])):
+            return lift(array), key
+    return array, nests.current_values(key, "an index")
+
+
+def _keeps_fractions(array: Any) -> bool:
+    """An array of integers drops a derivative with the fraction, and needs a shadow only to trace."""
+    return array.dtype.kind not in "biu" or is_tracing()

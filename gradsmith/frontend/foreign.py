@@ -1,0 +1,91 @@
+"""Calls into code that can be neither rewritten nor looked up."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.frontend import nests
+from gradsmith.frontend.origins import name_of
+from gradsmith.frontend.registry import Arguments, Keywords, Thunk
+from gradsmith.numpy._array import is_scalar, ndarray
+from gradsmith.numpy._values import NotDifferentiable, values_of
+
+Opaque = Callable[[Any, Arguments, Keywords], Thunk]
+
+
+def refusal(function: Any, arguments: Arguments, reason: str | None) -> NotDifferentiable:
+    name = name_of(function)
+    if reason is not None:
+        return NotDifferentiable(f"cannot differentiate through {name}: {reason}")
+    inputs = [f"x{at}" for at in range(len(arguments))] or ["x"]
+    formulas = "".join(f"\n      {x}: grad * ...  # The derivative by {x}." for x in inputs)
+    return NotDifferentiable(
+        f"cannot differentiate through {name}: it is compiled code, and no table has an entry for "
+        f"it. Write one, generate it with `gradsmith ops.yaml --out myops`, and call that:\n"
+        f"    - name: {name.rpartition('.')[2]}({', '.join(f'Tensor {x}' for x in inputs)}) -> Tensor\n"
+        f"      forward: {name}({', '.join(inputs)}){formulas}\n"
+        "  To use the value alone, as a constant, pass gradsmith.numpy.stop_gradient(x)."
+    )
+
+
+def with_plain_arrays(
+    opaque: Opaque, function: Any, arguments: Arguments, keywords: Keywords, reason: str | None
+) -> Thunk:
+    """The call on plain copies, with what it writes to them passed on. No derivative may go in."""
+    if nests.carries((arguments, keywords)):
+        raise refusal(function, arguments, reason)
+    purpose = f"a call of {name_of(function)}"
+    copies: dict[int, tuple[Any, Any]] = {}
+
+    def copied(leaf: Any) -> Any:
+        if not isinstance(leaf, ndarray):
+            return leaf
+        if id(leaf) not in copies:
+            copies[id(leaf)] = leaf, nests.current_values(leaf, purpose)
+        return copies[id(leaf)][1]
+
+    thunk = opaque(function, *nests.mapped(nests.all_seen((arguments, keywords)), copied))
+
+    def call() -> Any:
+        result = thunk()
+        for array, copy in copies.values():
+            if isinstance(copy, np.ndarray) and not is_scalar(array):
+                if copy.tobytes() != values_of(array._tensor, purpose).tobytes():
+                    array[...] = copy
+                if result is copy:
+                    result = array
+                elif isinstance(result, np.ndarray) and np.may_share_memory(result, copy):
+                    result.flags.writeable = False  # A write to what passes for a view is lost.
+        return result
+
+    return call if copies else thunk
+
+
+def watching_callbacks(
+    function: Any, given: Any, reason: str, callback: Callable[[Any], Any]
+) -> Any:
+    """Arguments whose functions may not hand back a derivative, which a search would drop."""
+
+    def watched(leaf: Any) -> Any:
+        if not callable(leaf) or isinstance(leaf, type | np.ufunc | types.BuiltinFunctionType):
+            return leaf
+        if not isinstance(leaf, types.FunctionType | types.MethodType | functools.partial):
+            if not nests.carries([leaf], objects=3):
+                return leaf
+        inner = callback(leaf)
+
+        @functools.wraps(leaf)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            result = inner(*arguments, **keywords)
+            if nests.carries([result]):
+                raise refusal(function, (), reason)
+            return nests.current_values(result, f"a callback of {name_of(function)}")
+
+        return call
+
+    return nests.mapped(given, watched)

@@ -1,0 +1,30 @@
+"""What the front end knows of Python and its libraries. Each module fills the registry."""
+
+from gradsmith.frontend import registry
+from gradsmith.frontend.known import (  # noqa: F401
+    builtins,
+    draws,
+    math,
+    numpy,
+    printing,
+    scipy,
+    standard,
+)
+
+registry.LIBRARIES.update(scipy.LIBRARIES)
+registry.COMPARISONS.update(numpy=scipy.compared, scipy=scipy.compared)
+registry.refuses(
+    "scipy.optimize",
+    "a search has no derivative step by step. Solve the problem on gradsmith.numpy.stop_gradient of "
+    "the parameters and end with one Newton step on the parameters themselves, or write the "
+    "iteration with gradsmith.func.fixed_point.",
+)
+registry.refuses(
+    "scipy.sparse",
+    "sparse matrices take no differentiated values. Use a dense array, from `.toarray()`.",
+)
+registry.refuses(
+    "pandas",
+    "pandas cannot hold a differentiated value. Keep such values in arrays, and take the columns "
+    "that go with them from the table.",
+)

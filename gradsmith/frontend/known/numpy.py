@@ -1,0 +1,279 @@
+"""NumPy: the calls that its own protocols never show us, and writes into plain arrays."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Iterator
+from functools import partial
+from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend.calls import BY_TYPE, prepared
+from gradsmith.frontend.nests import NUMBERS
+from gradsmith.frontend.registry import (
+    ENTRIES,
+    Arguments,
+    Keywords,
+    Thunk,
+    adapts,
+    implements,
+    load_libraries,
+    refuses,
+)
+from gradsmith.frontend.shadows import STAND_INS, seen
+from gradsmith.numpy._array import apply_ufunc, coerce, is_scalar, lift, ndarray
+from gradsmith.numpy._elementwise import OPERATOR_NAMES
+from gradsmith.numpy._labelled import Labelled, is_labelled, labelled
+from gradsmith.numpy._namespace import isscalar, widened
+from gradsmith.numpy._registry import FUNCTIONS
+from runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from gradsmith.frontend.dispatcher import Dispatcher
+
+_NUMERIC = NUMBERS | {ndarray}
+_OPERANDS = _NUMERIC | {np.ndarray}
+_WRITE_TO_FIRST = {np.copyto, np.fill_diagonal, np.put, np.putmask, np.place, np.put_along_axis}
+_CALL_BACK = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction}
+_WRITING_METHODS = frozenset({"fill", "put", "__setitem__"})
+
+
+def _writable(target: Any) -> Any:
+    if isinstance(target, tuple):
+        return tuple(map(_writable, target))
+    return lifetime.writable(target) if isinstance(target, np.ndarray) else target
+
+
+def _with_targets(given: Arguments, named: Keywords, places: Any) -> tuple[Arguments, Keywords]:
+    """Gives a shadow to each plain array that the call writes to, if it needs one."""
+    has_target = named.get("out") is not None or any(at < len(given) for at in places)
+    if not has_target or not nests.needs_shadow((given, named)):
+        return given, named
+    given = tuple(_writable(value) if at in places else value for at, value in enumerate(given))
+    if named.get("out") is not None:
+        named = {**named, "out": _writable(named["out"])}
+    return nests.all_seen((given, named))
+
+
+@functools.cache
+def _written_by(function: Any) -> tuple[int, ...]:
+    """The positions of the arguments that a function writes to."""
+    if function in _WRITE_TO_FIRST:
+        return (0,)
+    parameters = inspect.signature(FUNCTIONS[function]).parameters.values()
+    return tuple(
+        at
+        for at, p in enumerate(parameters)
+        if p.name == "out" and p.kind is p.POSITIONAL_OR_KEYWORD
+    )
+
+
+def _ufunc(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if ufunc not in OPERATOR_NAMES:
+        load_libraries()
+        if id(ufunc) in ENTRIES and nests.holds((given, named)):
+            return None
+    if not named and len(given) == ufunc.nin:
+        if len(given) == 1 and type(given[0]) is ndarray:
+            return d.known(ufunc, given[0].__array_ufunc__, (ufunc, "__call__", *given), named)
+        if (_NUMERIC if STAND_INS else _OPERANDS).issuperset(map(type, given)):
+            if ndarray in map(type, given):
+                return d.known(ufunc, ufunc, given, named)
+            return d.opaque(ufunc, given, named)
+    return _ufunc_call(d, ufunc, given, named, range(ufunc.nin, ufunc.nargs))
+
+
+def ufunc_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
+    places = {"at": (0,), "reduce": (3,), "accumulate": (3,), "reduceat": (4,)}
+    return _ufunc_call(d, method, given, named, places.get(method.__name__, ()))
+
+
+def _ufunc_call(d: Dispatcher, call: Any, given: Arguments, named: Keywords, places: Any) -> Thunk:
+    if not nests.holds((*given, named)):
+        return d.opaque(call, given, named)
+    ufunc = getattr(call, "__self__", call)
+    keeps_labels = call is ufunc and not named
+    given = tuple(labelled(v) if keeps_labels and is_labelled(v) else v for v in given)
+    given, named = _with_targets(*prepared(given, named), places)
+    if call.__name__ == "at" and call is not ufunc:
+        return d.known(call, apply_ufunc, (ufunc, "at", given, named), {})
+    # NumPy looks for our arrays among the operands, but not inside lists.
+    count = ufunc.nin if call is ufunc or call.__name__ == "outer" else 1
+    operands = [coerce(v) if isinstance(v, list | tuple) else v for v in given[:count]]
+    return d.known(call, call, (*operands, *given[count:]), named)
+
+
+@adapts("numpy")
+def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    inner = getattr(function, "__wrapped__", function)
+    is_covered = type(function).__hash__ is not None and function in FUNCTIONS
+    if not is_covered:
+        load_libraries()
+        if type(function) is not _Dispatching or id(function) in ENTRIES:
+            return None
+    elif given and type(given[0]) is ndarray and not named and len(given) == 1:
+        return d.known(function, FUNCTIONS[function], given, named)
+    if not nests.holds((*given, named)):
+        if is_covered and function in _CALL_BACK and nests.holds((*given, named), objects=3):
+            return d.python(inner, given, named)
+        return d.opaque(function, given, named)
+    if not is_covered:
+        return d.python(inner, given, named) if type(inner) is FunctionType else None
+    given, named = _with_targets(*prepared(given, named), _written_by(function))
+    if function in _CALL_BACK:
+        given = nests.mapped(given, lambda v: d.callback(v) if callable(v) else v)
+    kinds = set(map(type, given))
+    if Tensor in kinds or (Labelled in kinds and type(function) is _Dispatching):
+        return d.known(function, function, given, named)
+    return d.known(function, widened(function), given, named)
+
+
+_Dispatching = type(np.sum)
+
+
+def array_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
+    """A method of a plain array or scalar."""
+    array, name = seen(method.__self__), method.__name__
+    if array is method.__self__:
+        if not (given or named) or not nests.holds((*given, named)):
+            return d.opaque(method, given, named)
+        if not nests.needs_shadow((*given, named)) and "out" not in named:
+            return d.opaque(method, *nests.current_values((given, named), f"ndarray.{name}"))
+        array = lifetime.writable(array) if name in _WRITING_METHODS else lift(array)
+    given, named = _with_targets(*prepared(given, named), (1,) if name == "dot" else ())
+    return d.known(method, getattr(array, name), given, named)
+
+
+def _unbound(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """Such as `np.ndarray.sum(x)` or `list.append(items, x)`."""
+    if given and isinstance(given[0], ndarray) and method.__objclass__ is not object:
+        return d.call(getattr(given[0], method.__name__), *given[1:], **named)
+    if given and isinstance(given[0], method.__objclass__) and type(method) is MethodDescriptorType:
+        return d.call(method.__get__(given[0]), *given[1:], **named)
+    return None
+
+
+BY_TYPE.update({np.ufunc: _ufunc, _Dispatching: _function})
+BY_TYPE.update({MethodDescriptorType: _unbound, WrapperDescriptorType: _unbound})
+
+
+@adapts("gradsmith.numpy")
+def _ours(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """A method of our array, or a function that `gradsmith.numpy` has of its own."""
+    if type(function) is not FunctionType:
+        return None
+    if not _NUMERIC.issuperset(map(type, given)) or named:
+        given, named = _with_targets(*prepared(given, named), ())
+    return d.known(function, function, given, named)
+
+
+@adapts(np.empty, np.empty_like, np.ndarray)
+def _empty(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """What happened to be in memory must not become a constant of a trace."""
+    if function is np.ndarray and (len(given) > 2 or "buffer" in named or "strides" in named):
+        return None
+    if function is np.empty_like and not given:
+        return None
+    if any(
+        v is object or (isinstance(v, str | np.dtype) and v in ("O", "object"))
+        for v in (*given[1:], *named.values())
+    ):
+        return None  # Those start as None.
+    return d.call(np.zeros_like if function is np.empty_like else np.zeros, *given, **named)
+
+
+@adapts(np.fromiter)
+def _fromiter(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    def bound(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
+        items = d.iterate(iter)
+        items = list(items) if count < 0 else [i for _, i in zip(range(count), items, strict=False)]
+        make = FUNCTIONS[np.fromiter] if like is not None or nests.holds(items) else np.fromiter
+        return make(nests.all_seen(items), dtype, count)
+
+    return partial(bound, *given, **named)
+
+
+def _scalar_type(kind: Any) -> None:
+    @implements(kind)
+    def cast(value: Any) -> Any:
+        return lift(value).astype(kind)[()]
+
+
+for _kind in NUMBERS - {int, float, complex, bool, np.longdouble, np.clongdouble}:
+    _scalar_type(_kind)
+implements(np.isscalar)(isscalar)
+
+
+@adapts(np.ndenumerate)
+def _ndenumerate(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    def pairs(arr: Any) -> Iterator[tuple[Any, Any]]:
+        array = coerce(nests.all_seen(arr))
+        return ((index, seen(array)[index]) for index in np.ndindex(array.shape))
+
+    return partial(pairs, *given, **named)
+
+
+@implements(np.broadcast)
+class _Broadcast:
+    def __init__(self, *operands: Any) -> None:
+        self.operands, self.numiter = operands, len(operands)
+        self.shape = np.broadcast_shapes(*(coerce(value).shape for value in operands))
+        self.ndim = self.nd = len(self.shape)
+        self.size = math.prod(self.shape)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*(_elements(value, self.shape) for value in self.operands), strict=True)
+
+
+def _elements(value: Any, shape: tuple[int, ...]) -> list[Any]:
+    value = coerce(value)
+    if isinstance(value, ndarray) and is_scalar(value):
+        return [value] * math.prod(shape)
+    return list(np.broadcast_to(value, shape).reshape(-1).tolist())
+
+
+@adapts(np.vectorize.__call__)
+def _vectorized(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    vectorized, *values = given
+    if vectorized.signature is not None or not callable(vectorized.pyfunc):
+        return None
+    if not nests.holds((*values, named, vectorized.pyfunc), objects=3):
+        return d.opaque(function, given, named)
+
+    def looped() -> Any:
+        positional, keywords = prepared(tuple(values), named)
+        every = {**dict(enumerate(positional)), **keywords}
+        moving = [key for key in every if key not in vectorized.excluded]
+        together = _Broadcast(*(every[key] for key in moving))
+        results = []
+        for elements in together if moving else [()]:
+            now = every | dict(zip(moving, elements, strict=True))
+            leading = [now.pop(at) for at in range(len(positional))]
+            results.append(d.call(vectorized.pyfunc, *leading, **now)())
+        if not results:
+            return vectorized(*nests.current_values(positional, "np.vectorize"), **keywords)
+        several = isinstance(results[0], tuple)
+        columns = nests.all_seen([*map(list, zip(*results, strict=True))] if several else [results])
+        dtypes = vectorized.otypes or [coerce(column[0]).dtype for column in columns]
+        arrays = [
+            coerce(column).astype(dtype).reshape(together.shape)
+            for column, dtype in zip(columns, dtypes, strict=True)
+        ]
+        return tuple(arrays) if several else arrays[0]
+
+    return looped
+
+
+refuses("numpy.ma", "a masked array would lose its mask. Use np.where, or the nan- reductions.")
+for _matrix in (np.matrix, np.asmatrix, np.bmat):
+    refuses(_matrix, "`*` and `**` mean something else to an np.matrix. Use arrays and `@`.")
+refuses(np.nditer, "it walks over memory. Use np.ndindex, np.ndenumerate or `.flat`.")
+refuses(
+    np.lib.stride_tricks.as_strided,
+    "it addresses memory. Use np.lib.stride_tricks.sliding_window_view.",
+)

@@ -1,0 +1,185 @@
+"""One outermost call of rewritten code, and what becomes of the values that outlive it."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import gc
+import sys
+import types
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from gradsmith.frontend import nests, shadows
+from gradsmith.frontend.shadows import Shadow, seen
+from gradsmith.numpy._array import ndarray
+from gradsmith.numpy._values import NotDifferentiable, is_tracing, values_of
+from runtime.ownership import root_of
+
+ALL = None  # In place of a key, where any part of a container may have changed.
+
+
+class Lifetime:
+    """Knows where the call has stored things, so that it can leave plain values there."""
+
+    def __init__(self) -> None:
+        self.shadows: list[Shadow] = []
+        self.had_shadows = False
+        self.items: dict[int, tuple[Any, set[Any]]] = {}
+        self.attributes: dict[int, tuple[Any, set[Any]]] = {}
+        self.memos: dict[Any, Any] = {}  # What a cache would have kept for longer.
+        self._tidy_at = 64
+
+    def writable(self, array: Any) -> Any:
+        """What takes a differentiated value in place of this plain array."""
+        if (found := seen(array)) is not array:
+            return found
+        if len(self.shadows) >= self._tidy_at:
+            self.shadows = [shadow for shadow in self.shadows if shadow.root() is not None]
+            self._tidy_at = 64 + 2 * len(self.shadows)
+        self.had_shadows = True
+        self.shadows.append(shadow := Shadow(array))
+        shadow.cast()
+        return seen(array)
+
+    def end(self, result: Any) -> None:
+        """The function has returned this. Raises if a derivative may have been lost on the way."""
+        self.memos.clear()
+        if not is_tracing():  # A trace has no values to leave, and judges stores itself.
+            self._sweep()
+        self.items.clear()
+        self.attributes.clear()
+        if not self.had_shadows:
+            return
+        if is_tracing() and any(shadow.root() is not None for shadow in self.shadows):
+            gc.collect()  # An array that only a cycle keeps alive has not outlived anything.
+        if not all(shadow.is_untouched() for shadow in self.shadows):
+            raise NotDifferentiable(shadows.unseen_use("written to"))
+        for shadow in self.shadows:
+            shadow.dissolve(keep=True)
+        if not is_tracing():
+            nests.mapped(_check_result(result), _check_result, fresh=True)
+
+    def abandon(self) -> None:
+        """Leave every array usable, however the call has ended."""
+        if not is_tracing():
+            self._sweep()
+        if self.had_shadows:
+            for shadow in self.shadows:
+                shadow.dissolve(keep=not is_tracing())
+            shadows.forget_views()
+
+    def _sweep(self) -> None:
+        if not (self.items or self.attributes):
+            return
+        sweep = _Sweep(self.shadows)
+        for places, visit in ((self.attributes, sweep.attributes), (self.items, sweep.items)):
+            for key in list(places):
+                holder, keys = places.pop(key)
+                if sys.getrefcount(holder) > _UNSHARED:  # Most were the call's own.
+                    visit(holder, keys)
+
+
+def _check_result(leaf: Any) -> Any:
+    values = values_of(leaf._tensor, "a result") if isinstance(leaf, ndarray) else leaf
+    if isinstance(values, np.ndarray | np.inexact | float) and shadows.was_read_unseen(values):
+        raise NotDifferentiable(shadows.unseen_use("read"))
+    return leaf
+
+
+def _references_to_a_local() -> int:
+    holder: list[object] = []
+    return sys.getrefcount(holder)
+
+
+_UNSHARED = _references_to_a_local()
+current: contextvars.ContextVar[Lifetime | None] = contextvars.ContextVar("call", default=None)
+
+
+def writable(array: Any) -> Any:
+    """`Lifetime.writable`. Outside a call the array stays plain, and refuses such a value."""
+    lifetime = current.get()
+    return array if lifetime is None or array.dtype.hasobject else lifetime.writable(array)
+
+
+def note_item(holder: Any, key: Any) -> None:
+    if (lifetime := current.get()) is not None:
+        lifetime.items.setdefault(id(holder), (holder, set()))[1].add(key)
+
+
+def note_attribute(holder: Any, name: str | None) -> None:
+    if (lifetime := current.get()) is not None:
+        lifetime.attributes.setdefault(id(holder), (holder, set()))[1].add(name)
+
+
+class _Sweep:
+    """Puts plain values in place of differentiable ones. Those that shared memory still do."""
+
+    def __init__(self, living: list[Shadow]) -> None:
+        self.done: dict[int, tuple[Any, Any]] = {}
+        self.buffers: dict[int, tuple[Any, Any]] = {}
+        self.originals: dict[int, Any] = {}
+        for stand_in, watch in list(shadows.STAND_INS.values()):
+            self.originals[id(stand_in)] = watch()
+        for shadow in living:
+            if (root := shadow.root()) is not None:
+                memory = root_of(values_of(seen(root)._tensor, "a stored value"))
+                if memory.nbytes == root.nbytes:
+                    self.buffers[id(memory)] = memory, root.ravel("K")
+
+    def items(self, holder: Any, keys: set[Any]) -> None:
+        if isinstance(holder, dict):
+            chosen = list(holder) if ALL in keys else [key for key in keys if key in holder]
+        elif isinstance(holder, list) and ALL not in keys:
+            chosen = list(range(min(keys), len(holder)))
+        else:
+            chosen = list(range(len(holder)))
+        for key in chosen:
+            if (new := self.plain(old := holder[key])) is not old:
+                holder[key] = new
+
+    def attributes(self, holder: Any, names: set[Any]) -> None:
+        if ALL in names:
+            names = {*getattr(holder, "__dict__", ()), *getattr(holder, "__slots__", ())}
+        for name in names:
+            with contextlib.suppress(AttributeError, ValueError):  # It has been deleted again.
+                kind: Any = type if isinstance(holder, type) else object
+                is_stored = name in getattr(holder, "__dict__", (name,))
+                if is_stored and (new := self.plain(old := getattr(holder, name))) is not old:
+                    kind.__setattr__(holder, name, new)
+
+    def plain(self, value: Any) -> Any:
+        if type(value) in nests.ATOMS or type(value) is np.ndarray:
+            return value
+        if id(value) in self.done:
+            return self.done[id(value)][1]
+        self.done[id(value)] = value, value
+        if isinstance(value, ndarray):
+            self.done[id(value)] = value, self._array(value)
+        elif isinstance(value, tuple):
+            self.done[id(value)] = value, nests.mapped(value, self.plain) if value else value
+        elif isinstance(value, list | dict | deque):
+            self.items(value, {ALL})
+        elif isinstance(value, types.SimpleNamespace) or nests.is_record(value):
+            self.attributes(value, {ALL})
+        return self.done[id(value)][1]
+
+    def _array(self, array: ndarray) -> Any:
+        if (original := self.originals.get(id(array))) is not None:
+            return original
+        values = values_of(array._tensor, "a stored value")
+        if not values.ndim or not values.size:
+            return array._as_plain(np.array(values))
+        memory = root_of(values)
+        if id(memory) not in self.buffers:
+            flat = memory.ravel("K")
+            if not np.may_share_memory(flat, memory):  # It is not one block.
+                return array._as_plain(np.array(values))
+            self.buffers[id(memory)] = memory, flat.copy()
+        offset = values.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
+        buffer = self.buffers[id(memory)][1]
+        return array._as_plain(
+            np.ndarray(values.shape, values.dtype, buffer, offset, values.strides)
+        )

@@ -1,0 +1,130 @@
+"""Looks for differentiable arrays among the values that a call is given."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith.frontend.shadows import STAND_INS, seen
+from gradsmith.numpy._array import ndarray
+from gradsmith.numpy._labelled import is_labelled
+from gradsmith.numpy._values import is_differentiable, values_of
+from runtime.tensor import Tensor
+
+NUMBERS = frozenset({int, float, complex, bool, *(np.dtype(c).type for c in "?bBhHiIlLqQefdgFDG")})
+# Values of these types have nothing inside them.
+ATOMS = NUMBERS | {str, bytes, type(None), type(...), range, type, np.ufunc, types.ModuleType}
+_PLAIN = ATOMS | {np.ndarray}
+_NESTS = (list, tuple, dict, deque)
+_DEEPEST = 64  # NumPy's limit on axes. A nest that is deeper has itself inside.
+
+
+def arrays_in(values: Iterable[Any], objects: int = 0, depth: int = 0) -> Iterator[ndarray]:
+    """Those in these values and their nests, and in attributes and closures `objects` deep."""
+    for value in values:
+        if type(value) in ATOMS:
+            continue
+        if isinstance(value, np.ndarray):
+            value = seen(value)
+        if isinstance(value, ndarray):
+            yield value
+        elif isinstance(value, _NESTS):
+            items = value.values() if isinstance(value, dict) else value
+            if depth < _DEEPEST and not _all_plain(items):
+                yield from arrays_in(items, objects, depth + 1)
+        elif objects and not _all_plain(items := _parts(value)):
+            yield from arrays_in(items, objects - 1, depth + 1)
+
+
+def _all_plain(items: Iterable[Any]) -> bool:
+    return (ATOMS if STAND_INS else _PLAIN).issuperset(map(type, items))
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, types.FunctionType):
+        return [*map(_contents, value.__closure__ or ()), value.__defaults__]
+    if isinstance(value, types.MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, slice):
+        return [value.start, value.stop, value.step]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, np.ndarray | Tensor | type) or is_labelled(value):
+        return ()
+    return getattr(value, "__dict__", {}).values()
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # It is not yet bound.
+        return None
+
+
+def holds(values: Iterable[Any], objects: int = 0) -> bool:
+    return next(arrays_in(values, objects), None) is not None
+
+
+def carries(values: Iterable[Any], objects: int = 0) -> bool:
+    """Whether a derivative would be lost if these were taken as plain values."""
+    return any(is_differentiable(array._tensor) for array in arrays_in(values, objects))
+
+
+def needs_shadow(values: Iterable[Any]) -> bool:
+    """Whether these have more to them than a plain array can hold: a derivative, or a trace."""
+    return any(a._tensor._edge is not None or a._tensor._box is not None for a in arrays_in(values))
+
+
+def is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(type(value))
+
+
+def mapped(value: Any, change: Callable[[Any], Any], fresh: bool = False, depth: int = 0) -> Any:
+    """`value` with its leaves changed. A nest is copied if a leaf did change, or if `fresh`."""
+    if type(value) in ATOMS or depth > _DEEPEST:
+        return value
+    if isinstance(value, dict):
+        keys, items = list(value), list(value.values())
+    elif isinstance(value, _NESTS):
+        items = value  # type: ignore[assignment]
+    elif fresh and is_record(value):
+        keys = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+        items = [getattr(value, key) for key in keys]
+    else:
+        return change(value)
+    if ATOMS.issuperset(map(type, items)):
+        return value
+    changed = [mapped(item, change, fresh, depth + 1) for item in items]
+    if not fresh and all(new is old for new, old in zip(changed, items, strict=True)):
+        return value
+    if isinstance(value, list | tuple | deque):
+        return type(value)(*changed) if hasattr(value, "_fields") else type(value)(changed)
+    result = copy.copy(value)
+    store = type(value).__setitem__ if isinstance(value, dict) else object.__setattr__
+    for key, item in zip(keys, changed, strict=True):
+        store(result, key, item)  # type: ignore[operator]
+    return result
+
+
+def all_seen(value: Any) -> Any:
+    """`seen`, for every array in a nest."""
+    return mapped(value, seen) if STAND_INS else value
+
+
+def current_values(value: Any, purpose: str) -> Any:
+    """A nest with a plain copy of each differentiable array, for a use that needs no derivative."""
+
+    def copied(leaf: Any) -> Any:
+        leaf = seen(leaf)
+        if not isinstance(leaf, ndarray):
+            return leaf
+        return leaf._as_plain(np.array(values_of(leaf._tensor, purpose)))
+
+    return mapped(value, copied)

@@ -1,0 +1,107 @@
+"""Calls a user's function through a dispatcher."""
+
+from __future__ import annotations
+
+import contextvars
+import linecache
+import traceback
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend.dispatcher import Dispatcher
+from gradsmith.frontend.lifetime import Lifetime
+from gradsmith.frontend.origins import Origin, origin_of, users_frame
+from gradsmith.frontend.shadows import seen
+from gradsmith.frontend.source import source_of
+from gradsmith.numpy._values import NotDifferentiable
+from runtime.scopes import ensured
+
+_EAGER = Dispatcher()
+_running = contextvars.ContextVar("dispatcher", default=_EAGER)
+
+
+def run(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any] | None = None,
+    dispatcher: Dispatcher | None = None,
+) -> Any:
+    """`function(*arguments, **keywords)`, rewritten. Within a run, its dispatcher goes on."""
+    dispatcher = dispatcher or _running.get()
+    outer = _running.get(), lifetime.current.get()
+    # A trace is a world of its own, even within a transform.
+    own = Lifetime() if outer[1] is None or dispatcher is not outer[0] else None
+    with ensured(_leave, *outer, own):
+        _running.set(dispatcher)
+        lifetime.current.set(own or outer[1])
+        try:
+            with _relayed_warnings():
+                result = dispatcher.call(function, *arguments, **(keywords or {}))()
+        except NotDifferentiable as error:
+            _locate(error)
+            raise
+        # The nests are copied, since those that the function keeps are about to be made plain.
+        result = nests.mapped(result, seen, fresh=True)
+        if own is not None:
+            own.end(result)
+    return result
+
+
+def _leave(dispatcher: Dispatcher, outer: Lifetime | None, own: Lifetime | None) -> None:
+    _running.set(dispatcher)
+    lifetime.current.set(outer)
+    if own is not None:
+        own.abandon()
+
+
+def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, for code that is not rewritten to call back."""
+    return _running.get().callback(function)
+
+
+def is_running() -> bool:
+    return lifetime.current.get() is not None
+
+
+class _Relay:
+    """Gives NumPy's warnings the user's line, where they would have had one of ours."""
+
+    def write(self, text: str) -> None:
+        message = text.removeprefix("Warning: ").strip()
+        warnings.warn(message, RuntimeWarning, stacklevel=users_frame()[1])
+
+
+_RELAY = _Relay()
+
+
+def _relayed_warnings() -> np.errstate:
+    if np.geterrcall() is not None:
+        return np.errstate()
+    relayed: Any = {kind: "log" for kind, action in np.geterr().items() if action == "warn"}
+    return np.errstate(call=_RELAY, **relayed)
+
+
+def _locate(error: NotDifferentiable) -> None:
+    """Put the user's line into the message, once."""
+    steps = traceback.walk_tb(error.__traceback__)
+    theirs = [step for step in steps if origin_of(step[0].f_code.co_filename) is Origin.USER]
+    if error.located or not theirs:
+        return
+    frame, line = theirs[-1]
+    code = frame.f_code
+    text = linecache.getline(code.co_filename, line).strip()
+    message = f'{error}\n  File "{code.co_filename}", line {line}, in {code.co_name}'
+    message += f"\n    {text}" if text else ""
+    for frame, _ in theirs:
+        if not frame.f_code.co_name.endswith(("comp>", "genexpr>")) and not source_of(frame.f_code):
+            message += (
+                f"\n  {frame.f_code.co_qualname} ran as it is, because its source is not to be had "
+                "or has changed since it was imported. With the source, this may well have worked: "
+                "define the function in a file or a notebook cell, or import it again."
+            )
+            break
+    error.args, error.located = (message,), True

@@ -15,6 +15,7 @@ import numpy as np
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.calls import Calls, special
 from gradsmith.frontend.nests import ATOMS, NUMBERS
+from gradsmith.frontend.origins import library_of
 from gradsmith.frontend.registry import COMPARISONS
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.numpy._array import lift, ndarray
@@ -273,7 +274,11 @@ class Dispatcher(Calls):
 
     def manager(self, value: Any) -> Any:
         enter, leave = self.method(value, "__enter__"), self.method(value, "__exit__")
-        return _Manager(enter, leave) if enter and leave else value
+        if not (enter and leave) or library_of(
+            special(type(value), "__exit__").__code__.co_filename
+        ):
+            return value
+        return _Manager(enter, leave)
 
     def caught(self) -> None:
         """A model that returns a penalty on any error would turn a refusal into a zero gradient."""

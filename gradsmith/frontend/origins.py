@@ -8,6 +8,7 @@ import os
 import site
 import sys
 import sysconfig
+import types
 from types import FrameType
 
 import generated
@@ -67,6 +68,8 @@ def module_of(function: object) -> str:
 def name_of(function: object) -> str:
     """The dotted name by which a user would know a callable."""
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if isinstance(function, types.BuiltinFunctionType) and "pybind11" in str(name):
+        name = function.__name__
     public = []
     for part in module_of(function).split("."):
         if part.startswith("_") or part == "builtins":

@@ -15,6 +15,7 @@ from gradsmith.numpy._values import (
     plain,
     values_of,
 )
+from runtime import layouts, meaning
 
 NUMBER = 2  # In `_scalar`: it stands for one of Python's numbers, and not for one of NumPy's.
 
@@ -35,6 +36,30 @@ class Conversions(Holder):
 
     def _plain_type(self: Any) -> type:
         return np.ndarray if self.ndim else type(self._as_plain(np.zeros((), self.dtype)))
+
+    def _outline(self: Any) -> Any:
+        """A plain array with its shape, dtype and strides. Its memory is never touched."""
+        found = layouts.geometry(self._tensor)
+        if found is None:
+            return np.empty(self.shape, self.dtype)
+        return np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), *found)
+
+    @property
+    def flags(self) -> Any:
+        return self._outline().flags
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(self._outline().strides)
+
+    @property
+    def base(self) -> Any:
+        view = self._tensor._view
+        return None if view is None else meaning.for_numpy(view.base)
+
+    def setflags(self, *flags: Any, **named: Any) -> None:
+        """Taken for the sake of code that locks its tables. Nothing is locked."""
+        self._outline().setflags(*flags, **named)
 
     def item(self: Any, *index: Any) -> Any:
         """One element. It stays a differentiable scalar if it is one, so no gradient is lost."""

@@ -10,7 +10,7 @@ import numpy as np
 from gradsmith.numpy._array import common_dtype, is_scalar, lift, unwrap, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import as_shape
-from gradsmith.numpy._values import HELD, dtype_of, holdable, holds, plain, tensor_of
+from gradsmith.numpy._values import HELD, dtype_of, holdable, holds, plain, tensor_of, values_of
 from runtime.registry import ops
 
 
@@ -75,6 +75,8 @@ def array(
     ndmin: int = 0,
 ) -> Any:
     """A plain ndarray is always copied, since later writes to it could not be seen."""
+    copy = getattr(copy, "value", copy)  # NumPy has an enum for it too, whose 2 is None.
+    copy = None if copy == 2 else copy
     given = lift(object) if isinstance(object, HELD) else None
     if given is not None and not copy and not is_scalar(given) and order in ("K", "A", None):
         result = given.astype(given.dtype if dtype is None else dtype, copy=False)
@@ -109,6 +111,13 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
     return np.atleast_1d(asarray(a, dtype, "F"))
 
 
+@implements(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    wanted = {requirement[0].upper() for requirement in requirements or ()}
+    result = asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else None)
+    return result.copy("K") if "O" in wanted and result.base is not None else result
+
+
 @implements(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
@@ -130,8 +139,22 @@ def _constant(function: Any) -> None:
         return wrap(unwrap(function(*plain(arguments, purpose), **named)))
 
 
-for _function in (np.arange, np.eye, np.identity, np.tri):
+for _function in (np.eye, np.identity, np.tri):
     _constant(_function)
+
+
+@implements(np.arange)
+def arange(
+    start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+) -> Any:
+    """The count goes by the values. Each element moves with the start and the step."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    step = 1 if step is None else step
+    bounds = plain((start, stop, step), "numpy.arange", values_of)
+    values = np.arange(*bounds, dtype=dtype, device=device)
+    if values.dtype.kind != "f" or not holds((start, step)):
+        return wrap(unwrap(values))
+    return (start + step * np.arange(len(values))).astype(values.dtype)
 
 
 @implements(np.linspace)

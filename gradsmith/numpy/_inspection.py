@@ -129,6 +129,5 @@ _through(
 _REASONS = {
     "it works on dates": "busday_count busday_offset datetime_as_string is_busday",
     "it reads constants; call it without like=": "frombuffer fromfile fromstring genfromtxt loadtxt",
-    "it is about memory; use gradsmith.numpy.asarray": "require",
 }
 REFUSED.update({f"numpy.{name}": why for why, names in _REASONS.items() for name in names.split()})

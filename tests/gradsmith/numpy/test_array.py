@@ -47,53 +47,41 @@ def inside(function, *arrays):
     func.grad(loss, argnums=tuple(range(len(arrays) or 1)))(*(arrays or [np.arange(1.0, 4.0)]))
 
 
-def store_element(x):
-    np.zeros(3)[0] = x[0]
-
-
-def store_slice(x):
-    np.zeros(3)[:] = x
-
-
-def add_in_place(x):
-    total = np.zeros(3)
-    total += x
+def without_source(text):
+    return eval(f"lambda x: {text}", {"np": np, "math": math, "pickle": pickle})
 
 
 @pytest.mark.parametrize(
     "escape",
     [
-        store_element,
-        store_slice,
-        add_in_place,
-        np.asarray,
-        pickle.dumps,
-        lambda x: np.array([x[0], x[1]]),
-        lambda x: float(x[0]),
-        lambda x: complex(x[0]),
-        lambda x: math.exp(x[0]),
-        lambda x: np.eye(3).dot(x),
-        lambda x: np.add.at(np.zeros(3), [0, 1, 1], x),
-        lambda x: np.copyto(np.zeros(3), x),
-        lambda x: np.sum(x, out=np.zeros(())),
-        lambda x: np.arange(x[2], like=x),
+        "np.zeros(3).__setitem__(0, x[0])",
+        "np.zeros(3).__iadd__(x)",
+        "np.asarray(x)",
+        "pickle.dumps(x)",
+        "np.array([x[0], x[1]])",
+        "float(x[0])",
+        "complex(x[0])",
+        "math.exp(x[0])",
+        "np.eye(3).dot(x)",
+        "np.add.at(np.zeros(3), [0, 1, 1], x)",
+        "np.copyto(np.zeros(3), x)",
+        "np.sum(x, out=np.zeros(()))",
     ],
 )
-def test_leaving_the_graph_raises_and_says_what_to_write(escape):
+def test_code_that_is_not_rewritten_cannot_leave_the_graph(escape):
     with pytest.raises((TypeError, ValueError)) as caught:
-        inside(escape)
-    assert "gradsmith.numpy.zeros" in f"{caught.value} {caught.value.__cause__}"
+        inside(without_source(escape))
+    assert "would cut" in f"{caught.value} {caught.value.__cause__}"
 
 
 def test_leaving_the_graph_raises_in_forward_mode_too():
     with pytest.raises(TypeError, match="cut a differentiable value"):
-        func.jvp(lambda x: math.exp(x), (1.0,), (1.0,))
+        func.jvp(without_source("math.exp(x)"), (1.0,), (1.0,))
 
 
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda x: np.require(x, like=x), TypeError, "numpy.require"),
         (lambda x: np.quantile(x, 0.5, weights=x), ValueError, "weights"),
         (lambda x: np.pad(x, 1, mode=print), NotImplementedError, "mode"),
         (lambda x: np.linalg.qr(np.diag(x), "raw"), NotImplementedError, "raw"),
@@ -134,7 +122,7 @@ def test_values_without_a_derivative_can_leave():
         table = np.array([10.0, 20.0, 30.0])
         table[x < 2] = 0
         assert f"{x[0]:.1f} {x}" == "1.0 [1. 2. 3.]"
-        assert repr(x) == "gradsmith.numpy.array([1., 2., 3.])"
+        assert repr(x) == "array([1., 2., 3.])"
         return table[x.argmax()] * x[int(x[0])] + table @ x + float(gnp.stop_gradient(x[0]))
 
     assert func.grad(loss)(np.array([1.0, 2.0, 3.0])).tolist() == [0.0, 50.0, 30.0]
@@ -177,8 +165,6 @@ def test_a_logged_value_converts_once_its_transform_has_returned():
 
     def loss(x):
         history.append(np.sum(x * x))
-        with pytest.raises(TypeError, match="would cut"):
-            float(history[-1])
         return history[-1]
 
     for start in (1.0, 2.0):

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from runtime.recording import mode
-from runtime.tensor import Tensor
+from runtime.tensor import Tensor, make
 
 if TYPE_CHECKING:
     from runtime.operator import Operator
@@ -22,6 +24,10 @@ class Interpreter:
 
     # Transforms take `memory.tick()` as they open, so the innermost one comes first.
     level = 0
+    # An interceptor cannot wait for a NaN. It says whether to follow exact zeros from the start,
+    # and learns whether there was any derivative for that to matter to.
+    careful = False
+    saw_derivative = False
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         """The outputs of a call, whose arguments are checked, converted and promoted already.
@@ -50,10 +56,21 @@ class Box:
     interpreter: Interpreter
     shape: tuple[Any, ...]
     dtype: Any
+    varies = True  # Unless `concrete` gives what it will hold on every call, and at no cost.
 
     def concrete(self, purpose: str) -> Any:
         """The values as an array, for `item()`, `bool()`, `numpy()` and the like."""
         raise NotImplementedError
+
+    def has_nan(self) -> bool:
+        return bool(np.isnan(self.concrete("a search for NaN")).any())
+
+    def has_tangent(self) -> bool:
+        return False
+
+    def moving(self) -> Any:
+        """The mask of the elements that a tangent moves. `runtime.zeros.masks` has its type."""
+        return self.has_tangent()
 
     def detached(self) -> Any:
         """The payload of `detach()`."""
@@ -63,6 +80,14 @@ class Box:
         """The arrays inside that can be written in place, for the version check."""
         return ()
 
+    def strided(self) -> Any:
+        """An ndarray that lies in memory as this payload seems to, if there is one."""
+        return next((array for array in self.arrays() if array.shape == self.shape), None)
+
+    def restrided(self, strides: tuple[int, ...]) -> Box:
+        """A box of the same values, which seems to have these strides."""
+        return self
+
     def aliases(self, source: Any) -> bool:
         """Whether this, a view operator's result, shares memory with its input's payload."""
         return True
@@ -70,6 +95,17 @@ class Box:
     def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
         """A finished gradient in the form that suits its tensor. This box is in one of the two."""
         return grad
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return tensor._box is not None and tensor._box.has_tangent()
+
+
+def detach(value: Any) -> Any:
+    """A constant of a formula's own choosing, and so no gradient that a user has cut off."""
+    if not isinstance(value, Tensor):
+        return value
+    return make(value._array if value._box is None else value._box.detached())
 
 
 def interpreter_for(values: Iterable[Any]) -> Any:

@@ -1,9 +1,14 @@
-"""The backward pass: count dependencies, prune, run what is ready, and free as it goes."""
+"""The backward pass: count dependencies, prune, run what is ready, and free what was saved.
+
+A pass is plain arithmetic until a NaN is about to reach the user. Then it starts again, carefully:
+see `runtime.zeros`. So a node's saved values are kept until no such second pass can need them.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 from heapq import heappop, heappush
 from typing import Any
 
@@ -11,14 +16,19 @@ import numpy as np
 
 from runtime import dispatch, memory
 from runtime.accumulators import Eager, Sorted
+from runtime.gradients import has_nan
 from runtime.graph import Bare, Node
 from runtime.kernels.blocks import LARGE
-from runtime.recording import mode
+from runtime.recording import mode, switched
 from runtime.saved import open_levels
-from runtime.tensor import Tensor
-from runtime.visits import Visitor
+from runtime.tensor import Tensor, wrap
+from runtime.visits import Spoiled, Visitor
+from runtime.zeros.careful import Careful
+from runtime.zeros.marks import as_seed, is_marked, marked
+from runtime.zeros.motion import Motion
 
 _FIRST = -math.inf
+_PILED = 32 << 20  # Bytes.
 
 
 def count_dependencies(roots: Sequence[Node]) -> dict[Node, int]:
@@ -85,61 +95,144 @@ def run(
     create_graph: bool,
     accumulate: bool,
     pruned: Any = None,
+    is_part: bool = False,
 ) -> dict[Node, Tensor]:
     """Send each seed back from its root, to `inputs` or else to every leaf.
 
     The gradients are added to `.grad` if `accumulate`, and otherwise returned by edge. All state
     is local, so passes can nest, run side by side in threads, and fail without leaving a trace.
     A caller that has `prune`'s answer for these roots and inputs may pass it.
+
+    A pass that `is_part` of another derivative leaves NaN for that one to find. If its seeds are
+    marked with their exact zeros, so are its results.
     """
     edges = [root._edge for root in roots]
     targets = None if inputs is None else {tensor._edge: tensor for tensor in inputs}
-    if pruned is not None:
-        counts, plan = pruned[0].copy(), pruned[1]
-    else:
-        counts, plan = prune(edges, targets) if targets else (count_dependencies(edges), None)
+    counts, plan = _planned(edges, targets) if pruned is None else (pruned[0].copy(), pruned[1])
+    interceptor = mode.interceptor
+    boxed = dispatch.boxes_recorded and any(node.extras and node.extras.boxed for node in counts)
     tensors = (
         create_graph
+        or boxed
         or bool(open_levels)
-        or mode.interceptor is not None
+        or interceptor is not None
         or any(tensor._box is not None for tensor in (*roots, *seeds))
-        or (dispatch.boxes_recorded and any(node.extras and node.extras.boxed for node in counts))
     )
-    accumulator = (Sorted if mode.sorted else Eager)(tensors)
-    visitor = Visitor(accumulator, targets, accumulate, create_graph)
-    before = mode.swap(enabled=create_graph, current_pass=visitor)
+    visitor = Visitor(
+        (Sorted if mode.sorted else Eager)(tensors), targets, accumulate, create_graph
+    )
+    if is_part:
+        careful = any(map(is_marked, seeds))
+    elif interceptor is not None:
+        careful, interceptor.saw_derivative = interceptor.careful, True
+    else:
+        careful, visitor.is_spoiled = False, _box_has_nan if boxed else has_nan
+    pairs = zip(edges, seeds, strict=True)
+    trail = _Trail([pair for pair in pairs if pair[0] in counts], retain_graph)
     try:
-        with np.errstate(all="ignore"):
-            for edge, seed in zip(edges, seeds, strict=True):
-                if edge in counts:
-                    accumulator.add(edge, seed if tensors else seed._array, memory.tick())
-            _sweep(edges, counts, plan, visitor, retain_graph)
-        visitor.finish()
+        if not careful:
+            try:
+                with switched(enabled=create_graph, current_pass=visitor, careful=False):
+                    start = trail.start if tensors else [(e, s._array) for e, s in trail.start]
+                    copy_context().run(_sweep, start, counts, plan, visitor, trail)
+            except Spoiled:
+                careful = True
+        if careful:
+            visitor = _carefully(visitor, trail, is_part)
     finally:
-        mode.swap(**before)
+        trail.free()
+    if visitor.callbacks:
+        with switched(enabled=create_graph, current_pass=visitor):
+            visitor.finish()
     return visitor.captured
 
 
+def _planned(
+    roots: Sequence[Node], targets: Mapping[Node, Any] | None
+) -> tuple[dict[Node, int], dict[Node, tuple[Any, ...]] | None]:
+    return prune(roots, targets) if targets else (count_dependencies(roots), None)
+
+
+def _box_has_nan(grad: Any) -> bool:
+    """Ranks must all start again or none, and only a sharded gradient is the same for all."""
+    if isinstance(grad, list | tuple):
+        return any(map(_box_has_nan, grad))
+    return isinstance(grad, Tensor) and grad._box is not None and grad._box.has_nan()
+
+
+def _carefully(first: Visitor, trail: _Trail, is_part: bool) -> Visitor:
+    counts, plan = _planned([edge for edge, _ in trail.start], first.targets)
+    # If this pass is differentiated in turn, a zero must stay exact for that derivative too.
+    within = None if first.create_graph or is_part else counts
+    targets = first.targets or {}
+    since = min((target.seq for target in targets), default=0)
+    visitor = Careful(first, Motion(within, () if is_part else targets, since, run), is_part)
+    with switched(enabled=first.create_graph, current_pass=visitor, careful=not mode.interceptor):
+        start = [(e, as_seed(g) if isinstance(g, Tensor) else g) for e, g in trail.start]
+        copy_context().run(_sweep, start, counts, plan, visitor, trail)
+    return visitor
+
+
+class _Trail:
+    """What a second pass would need: the gradients to start from, and what the nodes since saved.
+
+    The forward pass held those too, so they matter only once gradients pile up beside them, or a
+    hook may want the memory. Then the start moves on, unless a gradient has a zero to be explained.
+    """
+
+    def __init__(self, start: list[tuple[Node, Any]], retain_graph: bool) -> None:
+        self.start = start
+        self.ran: list[Node] | None = None if retain_graph else []
+        self.tried = 0  # How many had run at the last attempt to move on.
+
+    def free(self) -> None:
+        while self.ran:
+            self.ran.pop().saved = None
+
+    def move_on(self, visitor: Visitor, ready: Sequence[tuple[Any, Node, Any]]) -> None:
+        accumulator, ran = visitor.accumulator, self.ran
+        is_due = visitor.piled > _PILED
+        if is_due:
+            visitor.piled = 0
+        if not ran or type(accumulator) is not Eager or accumulator.tensors:
+            return
+        if not is_due and len(ran) - self.tried < (len(accumulator.sums) + len(ready)) // 2:
+            return  # Looking must cost no more than the nodes since the last look did.
+        self.tried = len(ran)
+        if any(accumulator.waiting.values()):
+            return
+        flying = [*accumulator.sums.items(), *((n, g) for _, n, g in ready if g is not None)]
+        if any(has_nan(grad) or (node.edges and not grad.all()) for node, grad in flying):
+            return
+        self.start = [(node, marked(wrap(grad))) for node, grad in flying]
+        self.tried = 0
+        visitor.done.clear()
+        self.free()
+
+
 def _sweep(
-    roots: Sequence[Node],
+    start: Sequence[tuple[Node, Any]],
     counts: dict[Node, int],
     plan: dict[Node, tuple[Any, ...]] | None,
     visitor: Visitor,
-    retain_graph: bool,
+    trail: _Trail,
 ) -> None:
     """Run each node once all its gradients are in.
 
     Of the ready nodes the latest runs first, which retraces the forward pass and so keeps few
     gradients alive. Leaves go before all, so that their hooks can overlap with the rest.
     """
-    accumulator = visitor.accumulator
+    np.seterr(all="ignore")  # It runs in a context of its own.
+    accumulator, ran = visitor.accumulator, trail.ran
     sums, waiting = accumulator.sums, accumulator.waiting
+    for edge, grad in start:
+        accumulator.add(edge, grad, memory.tick())
     # The short path is for plain arrays and nodes with nothing attached. It does inline what
     # `visitor.visit` and `accumulator.add` do in general.
-    short = not (accumulator.tensors or mode.sorted or mode.strong_zero or mode.monitors)
+    short = not (accumulator.tensors or mode.sorted or mode.monitors)
     # On the short path a ready node carries its gradient, and `sums` holds only unfinished ones.
     ready: list[tuple[Any, Node, Any]] = []
-    for node in dict.fromkeys(roots):
+    for node in dict.fromkeys(edge for edge, _ in start):
         if counts.get(node) == 0:
             heappush(ready, (-node.seq, node, None))
     try:
@@ -158,11 +251,14 @@ def _sweep(
             else:
                 if grad is not None:
                     sums[node], grad = grad, None
+                extras = node.extras
+                if visitor.piled > _PILED or (extras is not None and extras.hooks and node.edges):
+                    trail.move_on(visitor, ready)
                 grads = visitor.visit(Bare.settle(node) if type(node) is Bare else node, wanted)
                 if not any(wanted):
                     continue
-            if saved and not retain_graph:
-                node.saved = saved = None
+            if saved and ran is not None:
+                ran.append(node)
             at = -1
             for edge in wanted:
                 at += 1

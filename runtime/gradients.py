@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from runtime import kernels
 from runtime.errors import describe
+from runtime.graph import Node
 from runtime.kernels import buffers
+from runtime.kernels.patches import Patch
 from runtime.registry import ops
 from runtime.tensor import ARRAYS, Tensor
 
@@ -32,8 +35,9 @@ ZERO = _Zero()
 class Expected:
     """Stands for an edge where a body is run outside a graph."""
 
-    def __init__(self, like: Tensor) -> None:
-        self.shape, self.dtype = like._payload.shape, like._payload.dtype
+    def __init__(self, like: Tensor | Node) -> None:
+        source = like._payload if isinstance(like, Tensor) else like
+        self.shape, self.dtype = source.shape, source.dtype
 
 
 class Gradients(list[Any]):
@@ -62,6 +66,29 @@ class Gradients(list[Any]):
         grads = Gradients(self.likes, tensors)
         grads[:] = [grad if grad is None else change(grad) for grad in self]
         return grads
+
+
+def each_gradient(grad: Any, change: Callable[[Any], Any], tensors: bool) -> Any:
+    """`grad`, or each gradient in it, changed to a tensor or an array. None and ZERO stay."""
+    if type(grad) is Gradients:
+        return grad.mapped(change, tensors)
+    if type(grad) is list:
+        return [each_gradient(item, change, tensors) for item in grad]
+    return grad if grad is None or grad is ZERO else change(grad)
+
+
+def has_nan(grad: Any) -> bool:
+    """Whether a gradient, or any in a list, may hold a NaN."""
+    if type(grad) is np.ndarray:
+        flat = grad if grad.ndim == 1 else grad.ravel("K")
+        grad = flat.dot(flat) if grad.dtype.char in "fd" else np.isnan(flat).any() and math.nan
+    elif isinstance(grad, Tensor):
+        return has_nan(grad._array) if grad._box is None else bool(grad._box.has_nan())
+    elif isinstance(grad, list | tuple):
+        return any(map(has_nan, grad))
+    elif type(grad) is Patch:
+        return has_nan(grad.values)
+    return bool(grad != grad)
 
 
 def zeros(shape: Any, dtype: Any, tensors: bool) -> Any:

@@ -44,7 +44,6 @@ class Extras:
 
     needs_operators = False  # It has complex values, which the NumPy body is not written for.
     boxed = False  # It saw traced or sharded values.
-    strong_zero = False  # It runs under `strong_zero`, whatever the mode is.
     incomplete = ""  # Why the gradient that arrives here is not all of its value's.
     origin: Any = None  # The user's stack at the forward call, under `detect_anomaly`.
     ports: Any = None  # For each differentiable output: a weak Port, its shape, dtype and Extras.
@@ -102,6 +101,8 @@ class Node:
     assumes_real: ClassVar[bool] = True  # `on_arrays` may have left conjugates out.
     forward_mode: ClassVar[str] = "transpose"  # Or "formula", "linear" or "pointwise".
     opaque_inputs: ClassVar[tuple[str, ...]] = ()  # Their formulas hand `grad` to foreign code.
+    byproducts: ClassVar[dict[str, str]] = {}  # Why an output with no gradient is no constant.
+    repeatable: ClassVar[bool] = True  # Running it again has no effect.
     on_arrays: Any
     on_tensors: Any
     tangent: Any

@@ -6,6 +6,7 @@ nodes asks for it with `runs_alone`, which promises that its backward queues no 
 
 from __future__ import annotations
 
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ import numpy as np
 from runtime import memory
 from runtime.accumulators import Eager
 from runtime.engine import name_node
+from runtime.gradients import has_nan
 from runtime.graph import AccumulateGrad
 from runtime.ownership import unshared
 from runtime.recording import mode
 from runtime.saved import open_levels
 from runtime.tensor import Tensor, wrap
-from runtime.visits import Visitor
+from runtime.visits import Visitor, is_row_major
 
 
 def run(root: Tensor, retain_graph: bool) -> bool:
@@ -31,7 +33,7 @@ def run(root: Tensor, retain_graph: bool) -> bool:
         return False
     if open_levels or root._box is not None or state["monitors"]:
         return False
-    if state["interceptor"] is not None or state["sorted"] or state["strong_zero"]:
+    if state["interceptor"] is not None or state["sorted"]:
         return False
     edges: list[Any] = [edge for edge in node.edges if edge is not None]
     for edge in edges:
@@ -42,18 +44,21 @@ def run(root: Tensor, retain_graph: bool) -> bool:
     enabled, record = state["enabled"], state["record"]
     try:
         state["enabled"], state["record"] = False, None
-        _run(node, retain_graph)
+        done = copy_context().run(_run, node, retain_graph)
+        state["enabled"], state["record"] = enabled, record  # Ctrl-C may cut either short.
     except Exception as error:
         name_node(error, node)
         raise
     finally:
         state["enabled"], state["record"] = enabled, record
-    return True
+    return done
 
 
-@np.errstate(all="ignore")
-def _run(node: Any, retain_graph: bool) -> None:
+def _run(node: Any, retain_graph: bool) -> bool:
+    np.seterr(all="ignore")  # It runs in a context of its own.
     grads = [*node.on_arrays(node.dtype.type(1), node.edges, node.saved, node.options)]
+    if any(map(has_nan, grads)):
+        return False
     if node.saved and not retain_graph:
         node.saved = None
     for at, edge in enumerate(node.edges):
@@ -63,7 +68,7 @@ def _run(node: Any, retain_graph: bool) -> None:
         if unshared(grad) and grad.shape == edge.shape and grad.dtype is edge.dtype:
             with edge.lock:
                 is_first = leaf is not None and leaf._edge is edge and leaf._grad is None
-                if is_first and grad.flags.c_contiguous:
+                if is_first and grad.flags.c_contiguous and is_row_major(leaf):
                     leaf._grad = wrap(grad)
                     continue
         if grad is not None:
@@ -71,3 +76,4 @@ def _run(node: Any, retain_graph: bool) -> None:
             visitor.accumulator.add(edge, grad, node.seq)
             del grad
             visitor.visit(edge, ())
+    return True

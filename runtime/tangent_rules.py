@@ -5,24 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from runtime import dispatch, engine
-from runtime.gradients import ZERO, Expected, Gradients, fitted
+from runtime import byproducts, dispatch, engine
+from runtime.gradients import ZERO, Expected
 from runtime.operator import Operator
-from runtime.recording import mode, switched
 from runtime.registry import ops
 from runtime.tensor import Tensor
+from runtime.zeros.transposition import transposed
 
 
 def tangents(
-    operator: Operator, primals: list[Any], outputs: list[Tensor], moving: dict[str, Any]
+    operator: Operator, primals: list[Any], outputs: list[Tensor], given: list[Any]
 ) -> Sequence[Any]:
-    """A tangent, or None, for each differentiable output."""
+    """A tangent, or None, for each differentiable output, from the same for each argument."""
     backward = operator.backward
     assert backward is not None
+    places = zip(backward.inputs, operator.input_positions, strict=True)
+    moving = {name: given[at] for name, at in places if dispatch.tensors_in([given[at]])}
     payloads = [t._payload for t in (*dispatch.tensors_in(primals), *outputs)]
     is_complex = dispatch.has_complex(
         operator, [*payloads, *(p for p in primals if type(p) is complex)]
     )
+    if backward.byproducts:
+        outputs = byproducts.among_outputs(operator, dispatch.tensors_in(primals), outputs)
     rule = backward.forward_mode
     if rule == "formula":
         return backward.tangent([moving.get(name) for name in backward.inputs], primals, outputs)
@@ -51,7 +55,9 @@ def tangents(
                 if term is not None and term is not ZERO:
                     total = term if total is None else total + term
         return [total]
-    return _transposed(operator, outputs, flat, wanted, saved, options)
+    live = [outputs[at]._payload for at in operator.differentiable_outputs(len(outputs))]
+    several = operator.returns is list or len(live) > 1
+    return transposed(engine.run, backward, live, several, flat, saved, options)
 
 
 def _like(tangent: Tensor, output: Tensor) -> Tensor:
@@ -78,48 +84,3 @@ def or_zeros(tangent: Any, primal: Any) -> Any:
     if tangent is None and primal is not None:
         return ops.zeros(primal.shape, dtype=primal.dtype)
     return tangent
-
-
-def _transposed(
-    operator: Operator,
-    outputs: list[Tensor],
-    flat: list[Any],
-    wanted: Any,
-    saved: Any,
-    options: Any,
-) -> Sequence[Any]:
-    """The backward formula is linear in `grad`, and its own backward is then the Jacobian.
-
-    That holds over the reals, so it is right for functions that are not holomorphic too.
-    """
-    assert operator.backward is not None
-    live = [outputs[at] for at in operator.differentiable_outputs(len(outputs))]
-    recording = mode.enabled
-    with switched(enabled=True, observers=(), monitors=(), strong_zero=False):
-        probes = {
-            index: ops.ones(output.shape, dtype=output.dtype).requires_grad_()
-            for index, output in enumerate(live)
-            if output.dtype.kind in "fc"
-        }
-        several = operator.returns is list or len(live) > 1
-        grad = Gradients.of_outputs(live, probes) if several else probes[0]
-        grads = operator.backward.on_tensors(grad, wanted, saved, options)
-        pairs = [
-            (fitted(part, edge), tangent)
-            for part, edge, tangent in zip(grads, wanted, flat, strict=True)
-            if edge is not None and isinstance(part, Tensor) and part._edge is not None
-        ]
-        if not pairs:
-            return [None] * len(live)
-        keeps = recording and dispatch.is_recorded([*saved, *flat])
-        found = engine.run(
-            [part for part, _ in pairs],
-            [tangent for _, tangent in pairs],
-            list(probes.values()),
-            retain_graph=True,
-            create_graph=keeps,
-            accumulate=False,
-        )
-    return [
-        found.get(probes[index]._edge) if index in probes else None for index in range(len(live))
-    ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from gradsmith._compiler.primitives import DETACH, SizeChanged
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
-from runtime import memory, writes
+from runtime import memory, sharing, writes
 from runtime.dispatch import node_of
 from runtime.engine import count_dependencies
-from runtime.gradients import Gradients
+from runtime.gradients import Gradients, has_nan
 from runtime.graph import Node
 from runtime.recording import announce, mode, record_several, switched
 from runtime.registry import ops
@@ -38,6 +38,17 @@ _INCOMPLETE = (
 
 class Failed(Exception):
     """Generated code raised an error, before it had changed any tensor."""
+
+
+class MetNaN(Exception):
+    """A derivative taken inside the function gave NaN, and nothing has been changed yet."""
+
+
+class Choice(NamedTuple):
+    """Which outputs get a cotangent, and whether the backward follows exact zeros."""
+
+    seeded: tuple[bool, ...]
+    careful: bool
 
 
 def repeats_in(inputs: Sequence[Tensor]) -> list[int] | None:
@@ -62,20 +73,18 @@ def _intermediate(graph: ir.Graph, differentiable: Sequence[int]) -> list[int]:
 
 
 class Variant:
-    """The code for one choice of the outputs that get a cotangent."""
+    """The code for one Choice."""
 
-    def __init__(self, trace: Trace, seeded: tuple[bool, ...], examples: Sequence[Any]) -> None:
+    def __init__(self, trace: Trace, choice: Choice, examples: Sequence[Any]) -> None:
         try:
-            program, reached = derived(
-                trace.graph, examples, trace.wanted, seeded, trace.skips_missing
-            )
+            program, reached = derived(trace.graph, examples, trace.wanted, *choice)
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
         simpler = pooling.rectified_late(passes.simplified_program(program))
         self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
-        self.trace, self.seeded = trace, seeded
+        self.trace, self.choice = trace, choice
         # The node has an edge for each input that any output depends on.
         self.receivers: tuple[int, ...] = trace.variant.receivers if trace.variants else reached
         self.in_order = self.receivers == tuple(range(len(examples)))
@@ -92,7 +101,6 @@ class Trace:
     ) -> None:
         self.graph, self.written, self.backend = found.graph, found.written, backend
         self.result, self.leaves = found.result, found.leaves
-        self.skips_missing = found.skips_missing
         self.guard = guard_of(found.around, found.captured)
         self.repeats, self.targets = repeats_in(inputs), found.targets
         self.is_delicate = bool(self.written or self.targets)
@@ -110,10 +118,10 @@ class Trace:
         self.intermediate = _intermediate(self.graph, self.differentiable)
         self.is_simple = self.result == 0 and self.leaves == [Leaf("tensor")] and not self.written
         self.may_rewind = bool(self.drawn) and any(not n.outputs for n in self.graph.nodes)
-        self.seeded = found.differentiable  # As the last backward pass had it.
-        self.variants: dict[tuple[bool, ...], Variant] = {}
-        self.variant = Variant(self, self.seeded, [tensor._array for tensor in inputs])
-        self.variants[self.seeded] = self.variant
+        self.choice = Choice(found.differentiable, False)  # As the last backward pass needed it.
+        self.variants: dict[Choice, Variant] = {}
+        self.variant = Variant(self, self.choice, [tensor._array for tensor in inputs])
+        self.variants[self.choice] = self.variant
 
     def conflict(self, inputs: Sequence[Tensor]) -> str | None:
         """What ties these inputs together, where the graph takes them to be independent."""
@@ -131,12 +139,14 @@ class Trace:
     def run(self, inputs: list[Tensor], borrowed: Sequence[int] = ()) -> list[Tensor]:
         """The outputs. The inputs at `borrowed` are ndarrays, writes to which cannot be seen."""
         arrays = [tensor._array for tensor in inputs]
+        if sharing.shared and self.differentiable:
+            arrays = sharing.protected(arrays)
         if self.differentiable and (borrowed or self.written):
             for at in (*borrowed, *self.written):
                 arrays[at] = snapshot(arrays[at]) if arrays[at].ndim else arrays[at].copy()
         variant = self.variant
         try:
-            if variant.seeded is not self.seeded:
+            if variant.choice is not self.choice:
                 variant = self._switch(arrays)
             found = self._guarded(variant, arrays) if self.may_rewind else variant.forward(*arrays)
         except SizeChanged:
@@ -172,18 +182,18 @@ class Trace:
         return outputs
 
     def _switch(self, arrays: list[Any]) -> Variant:
-        seeded = self.seeded
-        if seeded not in self.variants:
+        choice = self.choice
+        if choice not in self.variants:
             if len(self.variants) >= _MOST_VARIANTS:
                 return self.variant
             with undrawn(self.graph):
                 self.variant.forward(*arrays)  # Its checks must hold for an example.
             try:
-                self.variants[seeded] = Variant(self, seeded, arrays)
+                self.variants[choice] = Variant(self, choice, arrays)
             except Untraceable:  # Such passes go on being replayed.
-                self.variants[seeded] = self.variant
-        self.variant = variant = self.variants[seeded]
-        self.seeded = variant.seeded
+                self.variants[choice] = self.variant
+        self.variant = variant = self.variants[choice]
+        self.choice = variant.choice
         return variant
 
     def _guarded(self, variant: Variant, arrays: list[Any]) -> Any:
@@ -211,7 +221,7 @@ def _returned(kind: str, tensor: Tensor, wrapped: bool) -> Any:
         return tensor
     if wrapped or tensor._edge is not None:
         return for_numpy(tensor, kind == "scalar")
-    array = np.asarray(tensor._array)
+    array = memory.addressable(tensor)
     return array[()] if kind == "scalar" else array
 
 
@@ -243,17 +253,13 @@ class CompiledBackward(Node):
             given = dict(zip(trace.differentiable, grad, strict=True))
             seeded = tuple([given.get(at) is not None for at in range(trace.outputs)])
             seeds = [seed for seed in grad if seed is not None]
-            if seeded != variant.seeded:  # Zeros in place of the others could meet an infinity.
-                trace.seeded = seeded
+            if seeded != variant.choice.seeded:  # Zeros for the others could meet an infinity.
+                trace.choice = trace.choice._replace(seeded=seeded)
                 return self._slowly(grad, wanted)
-        if mode.strong_zero:
-            return self._slowly(grad, wanted)
         try:
             grads = variant.backward(*saved[0], *seeds)
         except SizeChanged:
             return self._slowly(grad, wanted)
-        if trace.skips_missing and any(np.isnan(found).any() for found in grads):
-            return self._slowly(grad, wanted)  # Not only pointwise calls must keep zeros.
         if variant.places is None:
             return grads
         return [None if at is None else grads[at] for at in variant.places]
@@ -281,5 +287,9 @@ class CompiledBackward(Node):
         seeds = list(grad) if type(grad) is Gradients else [grad]
         roots = [outputs[at] for at in trace.differentiable]
         chosen = [inputs[at] for at in variant.receivers]
-        with switched(strong_zero=mode.strong_zero or trace.skips_missing):
-            return gradients(roots, seeds, chosen, create_graph)
+        grads = gradients(roots, seeds, chosen, create_graph)
+        if mode.careful and not trace.choice.careful and not has_nan(grads):
+            trace.choice = trace.choice._replace(
+                careful=True
+            )  # Later calls need not come this way.
+        return grads

@@ -51,7 +51,6 @@ class Capture(NamedTuple):
     written: tuple[int, ...]  # The inputs that the function wrote to.
     differentiable: tuple[bool, ...]  # For each output.
     targets: tuple[int, ...]  # The inputs that the function itself takes a gradient for.
-    skips_missing: bool  # Whether it has a nan- reduction.
 
 
 def is_traced(leaf: Any, numpy: bool) -> bool:
@@ -114,8 +113,8 @@ def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None
             stack += node.edges
             if type(node) not in tracer.node_types and type(node) is not Variable:
                 raise Untraceable(f"its gradient runs {node.name()}, which is not in the table")
-            if node.extras and (node.extras.hooks or node.extras.strong_zero) and not derived:
-                raise Untraceable(f"{node.name()} has a hook, or runs under strong_zero")
+            if node.extras and node.extras.hooks and not derived:
+                raise Untraceable(f"{node.name()} has a hook")
 
 
 class _Attempt:
@@ -232,7 +231,7 @@ class _Attempt:
         graph = passes.hoisted(passes.without_dead_code(graph), _is_built_in)
         edges += [tracer.first_edges[key] for key in tracer.inputs]
         targets = tuple(at for at, edge in enumerate(edges) if edge in tracer.targets)
-        facts = tuple(written), flags, targets, tracer.skips_missing
+        facts = tuple(written), flags, targets
         return Capture(graph, captured, self.around, tracer.originals, like, leaves, *facts)
 
     def _shown(self, variables: Sequence[Tensor]) -> list[Any]:

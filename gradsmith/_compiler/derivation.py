@@ -11,10 +11,11 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith._compiler.sizes import example_of
 from gradsmith._compiler.tracing import Tracer
-from runtime import engine, strong_zero
+from runtime import engine
 from runtime.graph import Node
 from runtime.recording import switched
 from runtime.tensor import Tensor
+from runtime.zeros.marks import marked, unmarked
 
 
 def gradients(
@@ -23,14 +24,23 @@ def gradients(
     variables: Sequence[Tensor],
     create_graph: bool,
 ) -> list[Tensor | None]:
-    """The gradient of each variable, or None where the seeded outputs do not depend on it."""
+    """The gradient of each variable, or None where the seeded outputs do not depend on it.
+
+    It is part of a larger pass. If the seeds are marked with their exact zeros, so are these.
+    """
     live = [(o, s) for o, s in zip(outputs, seeds, strict=True) if s is not None and o._edge]
     wanted = [variable for variable in variables if variable._edge is not None]
     if not live or not wanted:
         return [None] * len(variables)
     roots, given = zip(*live, strict=True)
     found = engine.run(
-        roots, given, wanted, retain_graph=True, create_graph=create_graph, accumulate=False
+        roots,
+        given,
+        wanted,
+        retain_graph=True,
+        create_graph=create_graph,
+        accumulate=False,
+        is_part=True,
     )
     return [found.get(variable._edge) for variable in variables]
 
@@ -54,7 +64,7 @@ class Names:
         grads = gradients(outputs, seeds, [*variables, *others], create_graph)
         for (name, _), grad in zip(self.named, grads[len(variables) :], strict=True):
             if grad is not None:
-                grad._box.value.suggest_name(f"grad_{name}")
+                unmarked(grad)._box.value.suggest_name(f"grad_{name}")
         return grads[: len(variables)]
 
 
@@ -79,13 +89,13 @@ def derived(
     examples: Sequence[Any],
     wanted: Sequence[bool],
     seeded: Sequence[bool],
-    keep_zeros: bool = False,
+    careful: bool = False,
 ) -> tuple[ir.Program, tuple[int, ...]]:
     """The program, and the position of the input that each of its gradients is for.
 
     Its backward takes a cotangent for each `seeded` output. Its forward gives the graph's outputs
-    and then the random draws, from which the call can be replayed. With `keep_zeros`, pointwise
-    calls follow the rule of `strong_zero`.
+    and then the random draws, from which the call can be replayed. A `careful` backward follows
+    exact zeros, and takes its cotangents to have none.
     """
     tracer = Tracer()
     origins: dict[Node, ir.Origin | None] = {}
@@ -96,8 +106,7 @@ def derived(
         tracer.origin = origins.get(node, tracer.origin)
         return run()
 
-    quiet: dict[str, Any] = {"savers": None, "strong_zero": False, "levels": ()}
-    quiet["observers"] = (_keep_zeros,) if keep_zeros else ()
+    quiet: dict[str, Any] = {"savers": None, "strong_zero": False, "levels": (), "observers": ()}
     with undrawn(graph), tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
         inputs = list(map(tracer.variable, examples, wanted))
         for value, tensor in zip(graph.inputs, inputs, strict=True):
@@ -112,16 +121,11 @@ def derived(
             tracer.variable(np.ones([*map(example_of, r.shape)], r._box.dtype), False, r._box.shape)
             for r in roots
         ]
-        grads = names.gradients(roots, seeds, inputs, False)
-        found = {at: grad for at, grad in enumerate(grads) if grad is not None}
+        grads = names.gradients(roots, [*map(marked, seeds)] if careful else seeds, inputs, False)
+        found = {at: unmarked(grad) for at, grad in enumerate(grads) if grad is not None}
     nodes = tuple(tracer.root.nodes[len(forward.nodes) :])
     backward = ir.Graph(_values(seeds), nodes, _values([*found.values()]))
     return ir.Program(forward, backward), tuple(found)
-
-
-def _keep_zeros(node: Node) -> None:
-    if node.pointwise and node.saved and len(node.outputs) == 1:
-        strong_zero.mark(node)
 
 
 def _values(tensors: Sequence[Tensor]) -> tuple[ir.Value, ...]:

@@ -107,7 +107,7 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     examples = [tensor._array for tensor in (*inputs, *found.captured)]
     wanted = [tensor._edge is not None for tensor in inputs] + [False] * len(found.captured)
     graph = passes.without_dead_code(ir.Graph(graph.inputs, graph.nodes, graph.outputs[:1]))
-    program, receivers = derived(graph, examples, wanted, [True], found.skips_missing)
+    program, receivers = derived(graph, examples, wanted, [True])
     program = expansion.expanded(program, expansion.lender)
     forward, backward = program.forward, program.backward
     assert backward is not None

@@ -24,6 +24,8 @@ from runtime.graph import Node
 from runtime.recording import mode, record_several, switched
 from runtime.registry import ops
 from runtime.tensor import Tensor, make, wrap
+from runtime.zeros.marks import is_marked, live_in, marked, unmarked
+from runtime.zeros.masks import spread
 
 Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 
@@ -97,7 +99,7 @@ class ScanBackward(Node):
 
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> list[Tensor | None]:
-        (arguments, results), loop = saved, options[1]
+        (arguments, results), loop = dispatch.each_tensor(saved, unmarked), options[1]
         split = loop.carries + loop.sequences
         history = results[len(results) - loop.carries :]
         history = [tensor if _is_inexact(tensor) else make(tensor._box) for tensor in history]
@@ -129,14 +131,42 @@ class ScanBackward(Node):
                 if place in range(len(moving), len(carries)):
                     parts[place] = carries[place] + parts[place]
                 elif (name := loop.body.inputs[at].name) and at in moving:
-                    carries[place]._box.value.suggest_name(f"grad_{name}")
+                    unmarked(carries[place])._box.value.suggest_name(f"grad_{name}")
             return parts
 
         first = [*map(grads.filled, moving), *(ops.zeros_like(arguments[at]) for at in summed)]
         sequences = [*history, *arguments[loop.carries : split], *(grads[at] for at in seeded)]
-        found = looped(mode.interceptor, step, first, sequences, loop.length, not loop.reverse)
+        run = _looped_with_marks if any(map(is_marked, grads)) else looped
+        found = run(mode.interceptor, step, first, sequences, loop.length, not loop.reverse)
         by_position = dict(zip([*moving, *summed, *rows], found, strict=True))
         return [by_position.get(at) for at in range(len(arguments))]
+
+
+def _looped_with_marks(
+    tracer: Tracer, step: Step, carries: list[Tensor], sequences: list[Tensor], *course: Any
+) -> list[Tensor]:
+    """`looped` for gradients that know their exact zeros. Each mask travels beside its value."""
+    count, places = len(carries), [at for at, rows in enumerate(sequences) if is_marked(rows)]
+
+    def masks(tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [ops.clone(spread(live_in(tensor), tensor.shape)) for tensor in tensors]
+
+    def apart(tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [*map(unmarked, tensors), *masks(tensors)]
+
+    def joined(halves: Sequence[Tensor]) -> list[Tensor]:
+        return list(map(marked, halves, halves[len(halves) // 2 :]))
+
+    def marked_step(carried: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
+        given = rows[: len(sequences)]
+        for at, mask in zip(places, rows[len(sequences) :], strict=True):
+            given[at] = marked(given[at], mask)
+        parts = step(joined(carried), given)
+        return [*apart(parts[:count]), *apart(parts[count:])]
+
+    rows = [*map(unmarked, sequences), *masks([sequences[at] for at in places])]
+    found = looped(tracer, marked_step, apart(carries), rows, *course)
+    return [*joined(found[: 2 * count]), *joined(found[2 * count :])]
 
 
 def _is_inexact(tensor: Tensor) -> bool:

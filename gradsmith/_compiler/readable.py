@@ -24,6 +24,7 @@ from gradsmith._compiler.spelling import ATOM, Text, called, dtype_name, is_doub
 from gradsmith._compiler.templates import Template
 from gradsmith._compiler.vendoring import Vendor, names_in
 from runtime.errors import BadValue
+from runtime.formulas import Contiguous
 from runtime.operator import Operator
 from runtime.tensor import Tensor
 
@@ -129,6 +130,8 @@ class Readable(Emitter):
         if operator.foreign is None:
             raise BadValue(f"export: cannot find the source of {operator.name}")
         function, arguments, keywords = operator.foreign
+        order = ', order="C"' * isinstance(function, Contiguous)
+        function = function.function if order else function
         name = getattr(function, "__name__", "")
         modules = getattr(function, "__module__", None) or "", "scipy.special", "numpy"
         homes = [home for home in modules if getattr(sys.modules.get(home), name, None) is function]
@@ -139,8 +142,9 @@ class Readable(Emitter):
         places = itertools.count()
 
         def other(item: Any) -> Text:
-            is_tensor = isinstance(item, Tensor)
-            return Text(f"np.asarray(arrays[{next(places)}])") if is_tensor else self.foreign(item)
+            if not isinstance(item, Tensor):
+                return self.foreign(item)
+            return Text(f"np.asarray(arrays[{next(places)}]{order})")
 
         given = [literal(item, other).code for item in arguments]
         given += [f"{key}={literal(item, other)}" for key, item in keywords.items()]

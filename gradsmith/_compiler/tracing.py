@@ -101,8 +101,6 @@ class Tracer(Interpreter):
         self.level = memory.tick()
         self.root = self.scope = Scope(None)
         self.sizes = sizes.Sizes(self)
-        self.depth = mode.transforms + 1
-        self.skips_missing = False
         self.refusal: tuple[str, ir.Origin | None] | None = None
         self.captured = {id(tensor): tensor for tensor in captured}
         self.first_edges = {id(tensor): tensor._edge for tensor in captured}
@@ -299,12 +297,6 @@ class Tracer(Interpreter):
             writes.overwrite(box.pick.whole, written, box.pick.indices)
             self.picked(written, box.pick.whole, box.pick.indices)
         return written
-
-    def skip_missing(self) -> None:
-        """A nan- reduction is being differentiated, so a zero gradient must survive a NaN."""
-        if mode.transforms != self.depth:
-            raise Untraceable("a reduction that skips NaN is differentiated inside the trace")
-        self.skips_missing = True
 
     def differentiating(self, tensors: Sequence[Tensor]) -> None:
         self.targets.update(self.lifted(tensor)._edge for tensor in tensors)

@@ -14,7 +14,6 @@ from gradsmith.numpy._array import (
     lift,
     wrap,
 )
-from gradsmith.numpy._missing import missing_in
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE
 from gradsmith.numpy._values import holds, operand, unaliased
@@ -120,7 +119,7 @@ def nan_to_num(
     elif x.dtype.kind == "f":
         limits = np.finfo(x.dtype)
         for found, value in [
-            (missing_in(x), nan),
+            (np.isnan(x), nan),
             (x == np.inf, limits.max if posinf is None else posinf),
             (x == -np.inf, limits.min if neginf is None else neginf),
         ]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
-from gradsmith.numpy._missing import missing_in
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._shapes import flat_or_axis
 from gradsmith.numpy._ufuncs import NO_VALUE, accumulate, kept_shape, reduce, reduced_axes
@@ -22,7 +21,7 @@ def _given(value: Any, default: Any) -> Any:
 
 def _without_nan(a: Any, value: float) -> Any:
     a = lift(a)
-    return np.where(missing_in(a), value, a) if a.dtype.kind in "fc" else a
+    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
 
 
 def _total(ufunc: Any, skip_nan: bool = False) -> Callable[..., Any]:
@@ -166,7 +165,7 @@ def mean(
 
 
 def _present(a: Any, where: Any) -> Any:
-    found = ~missing_in(lift(a))
+    found = ~np.isnan(lift(a))
     return found if _given(where, True) is True else found & where
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
-from gradsmith.numpy._missing import missing_in
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, lanes_of, reduced_axes
 from gradsmith.numpy._values import dtype_of, holds, is_tracing
@@ -123,7 +122,7 @@ def _rank(q: Any, count: Any, method: str) -> Any:
 def _interpolated(ordered: Any, q: Any, method: str, skip_nan: bool) -> Any:
     count = ordered.shape[-1]
     if skip_nan:
-        count = np.maximum((~missing_in(ordered)).sum(-1, keepdims=True), 1)
+        count = np.maximum((~np.isnan(ordered)).sum(-1, keepdims=True), 1)
     rank = _rank(q, count, method)
     below = np.floor(rank)
     fraction = (rank - below).astype(ordered.dtype)
@@ -139,9 +138,7 @@ def _interpolated(ordered: Any, q: Any, method: str, skip_nan: bool) -> Any:
 
 def _weighted(ordered: Any, q: Any, weights: Any, skip_nan: bool) -> Any:
     """The first value at which the share of the weight so far is positive and reaches `q`."""
-    running = np.cumsum(
-        np.where(missing_in(ordered), 0, weights) if skip_nan else weights, -1, float
-    )
+    running = np.cumsum(np.where(np.isnan(ordered), 0, weights) if skip_nan else weights, -1, float)
     share = (running / running[..., -1:])[..., None, :]
     return np.take_along_axis(ordered, ((share < q[:, None]) | (share == 0)).sum(-1), -1)
 

@@ -20,7 +20,6 @@ from gradsmith.numpy._array import (
     lift,
     wrap,
 )
-from gradsmith.numpy._missing import missing_in
 from gradsmith.numpy._registry import UFUNC_METHODS
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._values import dtype_of, plain
@@ -82,7 +81,7 @@ def _reduced(ufunc: Any, a: Any, axes: tuple[int, ...]) -> Any:
         return lift(getattr(ops, _REDUCERS[ufunc])(a._tensor, axes), a.dtype)
     lanes = lanes_of(a, axes)
     if ufunc in (np.fmax, np.fmin) and a.dtype.kind == "f":
-        missing = missing_in(lanes)
+        missing = np.isnan(lanes)
         sign, extreme = (-1, np.max) if ufunc is np.fmax else (1, np.min)
         best = extreme(np.where(missing, sign * np.inf, lanes), -1)
         return np.where(missing.all(-1), np.nan, best)

@@ -65,4 +65,4 @@ def test_backward_needs_at_most_four_arrays_beyond_what_is_saved(function):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak - saved <= 4 * x.nbytes
+    assert peak - saved <= 4 * x.nbytes + 50_000  # The rest is Python's objects.

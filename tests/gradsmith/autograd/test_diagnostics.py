@@ -24,7 +24,7 @@ def test_an_anomaly_shows_the_forward_line_and_the_formula(seed, kind, create_gr
     x = leaf([4.0, 0.0])
     with autograd.detect_anomaly(), pytest.raises(RuntimeError) as caught:
         culprit = (x * 2).sqrt()
-        (culprit * seed).sum().backward(create_graph=create_graph)
+        (culprit * leaf(seed)).sum().backward(create_graph=create_graph)
     message = str(caught.value)
     assert f"'SqrtBackward0' returned {kind} values" in message
     for part in ("first at [1]", "culprit = (x * 2).sqrt()", __file__, "self: grad"):

@@ -13,7 +13,7 @@ import generated
 import gradsmith as gs
 from codegen import load_derivatives
 from codegen.cli import main
-from codegen.verification import samples
+from codegen.commands.verification import samples
 from gradsmith._compiler import exporting
 from runtime import dispatch, registry
 

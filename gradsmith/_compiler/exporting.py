@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import constants, expansion, ir, passes, primitives, readable
+from gradsmith._compiler import constants, expansion, export_check, ir, passes, primitives, readable
 from gradsmith._compiler.capture import Capture, capture, is_traced, uncollected
 from gradsmith._compiler.derivation import derived
 from gradsmith._compiler.origins import Untraceable
@@ -41,6 +41,7 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     `fn` must return a real scalar. `arrays` are examples, which fix shapes and dtypes. There is a
     gradient for each, and None for one of integers or booleans. Whatever else `fn` reads is written
     into the module as it is now, except that a large array becomes a keyword argument.
+    The module is run on the examples, and it is an error if `fn` gives something else there.
     """
     if not callable(fn):
         raise BadType(f"export: expected a function or a Module, got {describe(fn)}")
@@ -50,6 +51,7 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     if any(isinstance(a, Tensor) for a in given):
         given = [np.asarray(a) if isinstance(a, np.generic) else a for a in given]
     inputs = [_input(at, array) for at, array in enumerate(given)]
+    examples = [np.array(tensor._array) for tensor in inputs]
     quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
         with switched(enabled=True, **quiet), uncollected():
@@ -60,7 +62,10 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     except Untraceable as refusal:
         raise RuntimeError(f"export: it cannot be traced: {refusal}") from refusal.__cause__
     parts = constants.identified(graph, found)
-    return _formatted(_module(fn, Readable(graph, turn, parts), graph, receivers))
+    emitter = Readable(graph, turn, parts)
+    source = _formatted(_module(fn, emitter, graph, receivers))
+    export_check.check(source, emitter, fn, given, examples)
+    return source
 
 
 def _input(at: int, array: Any) -> Tensor:

@@ -9,11 +9,17 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
+
+from gradsmith._compiler import constants
+from gradsmith._compiler.spelling import dtype_name, number
+from runtime.dtypes import PUBLIC
 from runtime.errors import BadValue
 
 _KERNELS = "runtime.kernels"
+_LARGEST = 1 << 16  # Elements of a variable that is written out.
 _INSTALLED = frozenset(("numpy", "scipy", *sys.stdlib_module_names))
 # The pool and the threads pay only in a long-running process, and would be most of a small module.
 _BUFFERS = """
@@ -89,13 +95,50 @@ def _bound(tree: ast.AST) -> set[str]:
     return found
 
 
-@functools.cache
+def _is_users(module: str) -> bool:
+    return not module.startswith(f"{_KERNELS}.")
+
+
+def _literal(value: object) -> str | None:
+    """Source for plain data, or None for anything else."""
+    if value is None or type(value) in (str, bytes):
+        return repr(value)
+    if type(value) in (bool, int, float, complex):
+        return number(cast(complex, value)).code
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        if value.dtype not in PUBLIC or value.size > _LARGEST:
+            return None
+        array = np.asarray(value)
+        items, dtype = ", ".join(map(constants.element, array.flat)), dtype_name(array.dtype)
+        if isinstance(value, np.generic):
+            return f"{dtype}({items})"
+        tail = f".reshape({array.shape})" * (array.ndim != 1)
+        tail += ".copy('F')" * (array.flags.f_contiguous and not array.flags.c_contiguous)
+        return f"np.array([{items}], {dtype}){tail}"
+    if type(value) is dict:
+        pairs = _literal(list(value.items()))
+        return pairs and f"dict({pairs})"
+    if type(value) is list or type(value) is tuple:
+        parts = [_literal(item) for item in value] if len(value) <= _LARGEST else [None]
+        text = "".join(f"{part}, " for part in parts)
+        return None if None in parts else f"[{text}]" if type(value) is list else f"({text})"
+    return None
+
+
 def _module(module: str) -> Names:
+    """A user's module may have been edited and loaded again since it was last read."""
+    return _read(module) if _is_users(module) else _read_once(module)
+
+
+def _read(module: str) -> Names:
     try:
         source = _STAND_INS.get(module) or inspect.getsource(importlib.import_module(module))
     except (OSError, TypeError):
         raise BadValue(f"export: {module} has no Python source to copy") from None
     return names_in(module, source)
+
+
+_read_once = functools.cache(_read)
 
 
 def _is_module(path: str) -> bool:
@@ -113,6 +156,11 @@ class Vendor:
         self.definitions: list[ast.stmt] = []  # Each comes after those that it uses.
         self.copied: dict[tuple[str, str], str] = {}
         self.done: set[ast.stmt] = set()
+        self.modules = functools.cache(_module)
+
+    def users_copies(self) -> list[tuple[tuple[str, str], str]]:
+        """The module and the name of each thing that was copied from a user's code, and its copy."""
+        return [(place, copy) for place, copy in self.copied.items() if _is_users(place[0])]
 
     def resolved(self, tree: Any, names: Names) -> Any:
         """A copy of the tree that refers to copies, and has no annotations."""
@@ -128,9 +176,18 @@ class Vendor:
                 raise BadValue(f"export: {path} cannot be copied into a standalone module")
         if _is_module(path):
             raise BadValue(f"export: the module {path} is used as a value, and cannot be copied")
-        return self.member(_module(module), name), rest
+        return self.member(self.modules(module), name), rest
 
     def member(self, names: Names, name: str) -> str:
+        if (names.module, name) in self.copied:
+            return self.copied[names.module, name]
+        # A user's variable is written as it is now, since its source says only how it began.
+        variables = (
+            vars(sys.modules[names.module]) if names.module and _is_users(names.module) else {}
+        )
+        if name in variables and (literal := _literal(variables[name])) is not None:
+            self.definitions += ast.parse(f"{self.new_name(names, name)} = {literal}").body
+            return self.copied[names.module, name]
         if name in names.imported:
             path, imports = names.imported[name]
             if path.partition(".")[0] not in _INSTALLED:
@@ -141,20 +198,31 @@ class Vendor:
             return name
         if name not in names.defined:
             raise BadValue(f"export: cannot find the source of {names.module}.{name}")
-        if (names.module, name) not in self.copied:
-            new = f"_{names.module.rpartition('.')[2].strip('_')}_{name.strip('_')}"
-            new = new.upper() if name.isupper() else new
-            while new in self.copied.values():
-                new += "_"
-            self.copied[names.module, name] = new
-            for statement in names.defined[name]:
-                if statement not in self.done:
-                    self.done.add(statement)
-                    definition = self.resolved(statement, names)
-                    if isinstance(definition, ast.FunctionDef | ast.ClassDef):
-                        definition.name = new
-                    self.definitions.append(definition)
-        return self.copied[names.module, name]
+        _check_not_replaced(names, name, variables.get(name))
+        new = self.new_name(names, name)
+        for statement in names.defined[name]:
+            if statement not in self.done:
+                self.done.add(statement)
+                definition = self.resolved(statement, names)
+                if isinstance(definition, ast.FunctionDef | ast.ClassDef):
+                    definition.name = new
+                self.definitions.append(definition)
+        return new
+
+    def new_name(self, names: Names, name: str) -> str:
+        new = f"_{names.module.rpartition('.')[2].strip('_')}_{name.strip('_')}"
+        new = new.upper() if name.isupper() else new
+        while new in self.copied.values():
+            new += "_"
+        self.copied[names.module, name] = new
+        return new
+
+
+def _check_not_replaced(names: Names, name: str, live: object) -> None:
+    last = names.defined[name][-1]
+    if live is not None and isinstance(last, ast.FunctionDef) and not last.decorator_list:
+        if (getattr(live, "__module__", ""), getattr(live, "__name__", "")) != (names.module, name):
+            raise BadValue(f"export: {names.module}.{name} has been replaced by {live!r}")
 
 
 class _Resolver(ast.NodeTransformer):
@@ -165,11 +233,15 @@ class _Resolver(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.returns = None
-        outer, self.local = self.local, self.local | _bound(node)
+        shared = {name for n in ast.walk(node) if isinstance(n, ast.Global) for name in n.names}
+        outer, self.local = self.local, (self.local | _bound(node)) - shared
         self.depth += 1
         self.generic_visit(node)
         self.local, self.depth = outer, self.depth - 1
         return node
+
+    def visit_Global(self, node: ast.Global) -> ast.AST:
+        return ast.Global([self.vendor.member(self.names, name) for name in node.names])
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         node.annotation = None
@@ -201,6 +273,8 @@ class _Resolver(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         known = node.id in self.names.defined or node.id in self.names.imported
+        if self.names.module and not known and _is_users(self.names.module):
+            known = node.id in vars(sys.modules[self.names.module]) and node.id != "__file__"
         if known and node.id not in self.local:
             node.id = self.vendor.member(self.names, node.id)
         return node

@@ -86,3 +86,67 @@ def test_an_entry_can_ask_for_contiguous_inputs_of_one_dtype(project, dtype):
         assert value == 54 and slope.dtype == dtype
         assert_allclose(slope.numpy(), scale.T.numpy())
     assert project.run("verify", "ops.yaml").status == 0
+
+
+@pytest.fixture
+def helped(project, request):
+    """Builds `f(x) = helper.scaled(x)` from the helper's source, and gives the helper too."""
+
+    def build(source):
+        name = f"helper_{project.folder.name}"
+        (project.folder / f"{name}.py").write_text(source)
+        pack = project.build(f"""
+            imports: ["import {name} as helper"]
+            scaling:
+              - name: f(Tensor self) -> Tensor
+                forward: helper.scaled(self)
+                self: helper.scaled(grad)
+            """)
+        return (lambda x: pack.f(x).sum()), __import__(name)
+
+    return build
+
+
+def exported_slope(function):
+    module = {}
+    exec(gs.export(function, np.zeros(1)), module)
+    return module["value_and_grad"](np.ones(1))[1][0]
+
+
+def test_an_export_has_a_helpers_variables_as_they_are_now(helped):
+    function, helper = helped(
+        "import numpy as np\n"
+        "WIDTH = np.array([len(__file__) * 0 + 2.0])\n"
+        "OPTIONS = {'scale': 1}\n"
+        "def scaled(x): return OPTIONS['scale'] * WIDTH * x\n"
+    )
+    helper.OPTIONS["scale"] = 3
+    assert exported_slope(function) == 6
+
+
+@pytest.mark.parametrize(
+    "change, words",
+    [
+        (lambda helper: setattr(helper.SETTINGS, "scale", 3.0), "SETTINGS is no longer as"),
+        (lambda helper: setattr(helper, "factor", lambda: 3.0), "factor has been replaced"),
+        (lambda helper: setattr(helper.factor, "__code__", helper.other.__code__), "differs"),
+    ],
+)
+def test_an_export_that_would_compute_another_function_is_refused(helped, change, words):
+    function, helper = helped(
+        "class Settings: scale = 1.0\n"
+        "SETTINGS = Settings()\n"
+        "def factor(): return SETTINGS.scale\n"
+        "def other(): return 3.0\n"
+        "def scaled(x): return factor() * x\n"
+    )
+    assert exported_slope(function) == 1
+    change(helper)
+    with pytest.raises(ValueError, match=words):
+        exported_slope(function)
+
+
+def test_an_export_that_could_not_run_is_refused(helped):
+    function, _ = helped("def scaled(x): return bool(__file__) * x\n")
+    with pytest.raises(ValueError, match="fails on the example arguments.*__file__"):
+        exported_slope(function)

@@ -135,3 +135,70 @@ def test_factors_reach_the_runtime_and_a_false_one_is_found(project):
     assert project.run("verify", "ops.yaml").status == 0
     project.write(table.replace("[self]", "[self, other]"))
     assert "not proportional to `other`" in project.run("verify", "ops.yaml").out
+
+
+def verified(project, forward, formula, more=""):
+    project.write(f"""
+        imports: ["import ctypes", "import scipy.special as sp"]
+        tried:
+          - name: f(Tensor self) -> Tensor
+            forward: {forward}
+            self: {formula}
+            {more}
+        """)
+    return project.run("verify", "ops.yaml")
+
+
+AS_DOUBLES = (
+    "2 * np.ctypeslib.as_array(np.ascontiguousarray(self).ctypes"
+    ".data_as(ctypes.POINTER(ctypes.c_double)), self.shape)"
+)
+
+
+@pytest.mark.parametrize(
+    "forward, formula, words",
+    [
+        ("2 * self.ravel('K').reshape(self.shape)", "2 * grad", "where `self` is transposed"),
+        ("2 * self", "2 * np.ravel(grad, 'K').reshape(self.shape)", "where `grad` is transposed"),
+        (AS_DOUBLES, "2 * grad", "where the inputs are float32"),
+    ],
+)
+def test_code_that_assumes_a_layout_or_a_dtype_is_found(project, forward, formula, words):
+    done = verified(project, forward, formula)
+    assert done.status == 1 and words in done.out
+    cure = "contiguous: true\n            promote: float64"
+    assert verified(project, forward, formula, cure).status == 0
+
+
+@pytest.mark.parametrize(
+    "forward, formula, words",
+    [
+        ("self**3", "3 * grad * result / self", "is 0, it gives nan"),
+        ("np.logaddexp(0, self)", "grad * exp(self) / (1 + exp(self))", "is 1000, it gives nan"),
+        ("np.sqrt(self) ** 4", "2 * grad * result / self", "is 0, it gives nan"),
+        ("np.log(np.abs(self))", "grad / abs(self)", "is -1, it gives"),
+        ("self**2", "grad * where(self == 0, 0, 2 * self)", "is 0, its derivative is 0"),
+    ],
+)
+def test_a_fault_at_a_special_point_is_found(project, forward, formula, words):
+    done = verified(project, forward, formula)
+    assert done.status == 1 and words in done.out
+
+
+@pytest.mark.parametrize(
+    "forward, formula",
+    [
+        ("np.sqrt(self)", "grad / (2 * result)"),
+        ("np.cbrt(self)", "grad / (3 * result**2)"),
+        ("np.abs(self)", "grad * sign(self)"),
+        ("np.arcsin(self)", "grad / sqrt(1 - self**2)"),
+        ("np.floor(self + 1)", "zeros_like(self)"),
+        (
+            "self**3 / (self**2 + 1e-16)",
+            "grad * self**2 * (self**2 + 3e-16) / (self**2 + 1e-16)**2",
+        ),
+    ],
+)
+def test_an_honest_entry_passes_at_its_kinks_and_singularities(project, forward, formula):
+    done = verified(project, forward, formula)
+    assert done.status == 0, done.out

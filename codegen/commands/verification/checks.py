@@ -12,6 +12,7 @@ from codegen.commands.verification import differences
 from codegen.commands.verification.differences import (
     Inconclusive,
     Mismatch,
+    Refused,
     agree,
     confirm,
     products,
@@ -32,7 +33,7 @@ class Outcome:
     problem: Exception | None
 
 
-def _array(tensor: Tensor) -> Any:
+def values_of(tensor: Tensor) -> Any:
     return np.array(tensor.detach().numpy())
 
 
@@ -46,6 +47,7 @@ class Case:
         self.rng = np.random.default_rng(0)
         self.slots: list[tuple[str, int | None]] = []
         self.points = []
+        self.weights: dict[int, Any] = {}  # A cotangent for each output, once `run` has drawn them.
         for name, value in arguments.items():
             for at, item in (
                 enumerate(value) if isinstance(value, list | tuple) else [(None, value)]
@@ -53,7 +55,7 @@ class Case:
                 is_float = isinstance(item, Tensor) and item.dtype.kind in "fc"
                 if is_float and (item.requires_grad if varying is None else name in varying):
                     self.slots.append((name, at))
-                    self.points.append(_array(item))
+                    self.points.append(values_of(item))
 
     def call(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Every output, with `tensors` in the slots and all else constant."""
@@ -81,7 +83,7 @@ class Case:
     ) -> list[Tensor]:
         outputs = self.call(leaves)
         live = [leaf for leaf in leaves if leaf.requires_grad]
-        return _pulled([outputs[at] for at in seeds], list(seeds.values()), live, create_graph)
+        return pulled([outputs[at] for at in seeds], list(seeds.values()), live, create_graph)
 
     def run(self, differentiable: Sequence[int] | None) -> Iterator[Outcome]:
         everything = range(len(self.points))
@@ -91,7 +93,7 @@ class Case:
                 at for at, output in enumerate(outputs) if output.requires_grad
             ] or range(len(outputs))
         floating = [at for at in differentiable if outputs[at].dtype.kind in "fc"]
-        self.weights = {at: differences.like(self.rng, _array(outputs[at])) for at in floating}
+        self.weights = {at: differences.like(self.rng, values_of(outputs[at])) for at in floating}
         for at in everything if floating else ():
             checks = (self.first_order, self.operator_body, self.second_order, self.forward_mode)
             for name, check in zip(
@@ -109,7 +111,7 @@ class Case:
     ) -> Callable[[float], list[Any]]:
         def at_step(step: float) -> list[Any]:
             results = self.call(self.leaves(self.moved(at, direction, step), ()))
-            return [_array(results[index]) for index in outputs]
+            return [values_of(results[index]) for index in outputs]
 
         return at_step
 
@@ -125,7 +127,7 @@ class Case:
                 direction = differences.direction(self.rng, self.points[at])
                 weights = [self.weights[index] for index in outputs]
                 confirm(
-                    products([_array(found)], [direction]),
+                    products([values_of(found)], [direction]),
                     self.values(at, direction, outputs),
                     weights,
                     at_any_scale=True,
@@ -136,11 +138,11 @@ class Case:
         seeds, everything = self.seeds(list(self.weights)), range(len(self.points))
         (alone,) = self.gradients(self.leaves(self.points, [at]), seeds, False)
         recorded = self.gradients(self.leaves(self.points, everything), seeds, True)
-        if not agree(_array(recorded[at]), _array(alone)):
+        if not agree(values_of(recorded[at]), values_of(alone)):
             raise Mismatch("under create_graph it differs from the gradient that NumPy computes")
         if len(everything) > 1:
             together = self.gradients(self.leaves(self.points, everything), seeds, False)
-            if not agree(_array(together[at]), _array(alone)):
+            if not agree(values_of(together[at]), values_of(alone)):
                 raise Mismatch("it changes when the other inputs require grad too")
 
     def second_order(self, at: int) -> None:
@@ -152,7 +154,7 @@ class Case:
         }
         first = self.gradients(leaves, seeds, True)[at]
         weight = differences.like(self.rng, self.points[at])
-        found = _pulled([first], [wrap(weight.copy())], [*leaves, *seeds.values()], False)
+        found = pulled([first], [wrap(weight.copy())], [*leaves, *seeds.values()], False)
         base = [*self.points, *self.weights.values()]
         directions = [differences.direction(self.rng, point) for point in base]
 
@@ -165,10 +167,10 @@ class Case:
                 for index, seed in zip(self.weights, moved[len(leaves) :], strict=True)
             }
             return [
-                _array(self.gradients(self.leaves(moved[: len(leaves)], [at]), seeds, False)[0])
+                values_of(self.gradients(self.leaves(moved[: len(leaves)], [at]), seeds, False)[0])
             ]
 
-        confirm(products(list(map(_array, found)), directions), at_step, [weight])
+        confirm(products(list(map(values_of, found)), directions), at_step, [weight])
 
     def forward_mode(self, at: int) -> None:
         direction = differences.direction(self.rng, self.points[at]).astype(self.points[at].dtype)
@@ -179,12 +181,13 @@ class Case:
             results = self.call(tensors)
             found = [level.tangent(results[index]) for index in outputs]
         tangents = [
-            0 * weight if t is None else _array(t) for t, weight in zip(found, weights, strict=True)
+            0 * weight if t is None else values_of(t)
+            for t, weight in zip(found, weights, strict=True)
         ]
         terms = products(weights, tangents)
         confirm(terms, self.values(at, direction, outputs), weights)
         (reverse,) = self.gradients(self.leaves(self.points, [at]), self.seeds(outputs), False)
-        other = products([_array(reverse)], [direction])
+        other = products([values_of(reverse)], [direction])
         precision = max(np.finfo(array.dtype).eps for array in (*weights, direction)) ** 0.5
         if (
             abs(terms.sum() - other.sum())
@@ -196,7 +199,7 @@ class Case:
 
     def is_pointwise(self) -> None:
         """Blocks and shards rely on this: an element moves no output element but its own."""
-        before = [_array(output) for output in self.call(self.leaves(self.points, ()))]
+        before = [values_of(output) for output in self.call(self.leaves(self.points, ()))]
         for at, point in enumerate(self.points):
             if point.size < 2:
                 continue
@@ -205,7 +208,7 @@ class Case:
             moved = self.moved(at, direction.astype(point.dtype), -1e-3)
             for old, new in zip(before, self.call(self.leaves(moved, ())), strict=True):
                 others = np.broadcast_to(~first, old.shape)
-                if not agree(_array(new)[others], old[others]):
+                if not agree(values_of(new)[others], old[others]):
                     raise Mismatch(
                         f"one element of `{self.slots[at][0]}` changes the others' values"
                     )
@@ -219,15 +222,17 @@ class Case:
                 for point in (x, y, y - 1.5 * x)
             )
             for first, second, both in zip(of_x, of_y, of_both, strict=True):
-                expected = np.asarray(_array(second) - 1.5 * _array(first))
-                if both.dtype.kind in "fc" and not agree(_array(both), expected):
+                expected = np.asarray(values_of(second) - 1.5 * values_of(first))
+                if both.dtype.kind in "fc" and not agree(values_of(both), expected):
                     raise Mismatch(f"the result is not proportional to `{self.slots[at][0]}`")
 
     def has_no_negative_weight(self) -> None:
         """Exact zeros are found by running it on masks, in which no two terms may cancel."""
         for density in (0.2, 0.2, 0.4, 0.4, 0.6, 0.6):
             masks = [(self.rng.random(x.shape) < density).astype(x.dtype) for x in self.points]
-            if any((_array(out).real < -1e-6).any() for out in self.call(self.leaves(masks, ()))):
+            if any(
+                (values_of(out).real < -1e-6).any() for out in self.call(self.leaves(masks, ()))
+            ):
                 raise Mismatch("it is not a sum of products with positive weights")
 
     def same_value(self, composite: Callable[..., Any]) -> None:
@@ -235,7 +240,7 @@ class Case:
         with switched(enabled=False):
             pairs = zip(self.call(self.leaves(self.points, ())), other.call([]), strict=True)
             for ours, theirs in pairs:
-                if not agree(_array(ours), _array(theirs)):
+                if not agree(values_of(ours), values_of(theirs)):
                     raise Mismatch(f"`forward` gives {ours!r}, and `composite` gives {theirs!r}")
 
 
@@ -244,7 +249,7 @@ def attempt(check: Callable[..., Any], *arguments: Any) -> Exception | None:
     try:
         with np.errstate(all="ignore"):
             check(*arguments)
-    except (Mismatch, Inconclusive) as problem:
+    except (Mismatch, Inconclusive, Refused) as problem:
         return problem
     except Exception as error:  # The table's code is the user's, and may raise anything.
         refusals = ("has no higher derivative", "needs a `result` formula", "is not implemented")
@@ -257,10 +262,10 @@ def attempt(check: Callable[..., Any], *arguments: Any) -> Exception | None:
 def _constant(value: Any) -> Any:
     if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
         return [_constant(item) for item in value]
-    return wrap(_array(value)) if isinstance(value, Tensor) else value
+    return wrap(values_of(value)) if isinstance(value, Tensor) else value
 
 
-def _pulled(
+def pulled(
     outputs: Sequence[Tensor], seeds: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool
 ) -> list[Tensor]:
     if not any(output.requires_grad for output in outputs):

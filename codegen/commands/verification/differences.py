@@ -21,6 +21,10 @@ class Inconclusive(Exception):
     """A derivative could not be checked."""
 
 
+class Refused(Exception):
+    """An operator raises for some inputs, which is no wrong result."""
+
+
 def like(rng: Any, array: Any) -> Any:
     """Random numbers of an array's shape and dtype."""
     values = rng.normal(size=array.shape)

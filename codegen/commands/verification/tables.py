@@ -13,15 +13,17 @@ import numpy as np
 from codegen import trees
 from codegen.analyse.model import Operator, Table
 from codegen.check.resolving import resolve_composite
-from codegen.commands.verification import samples
+from codegen.commands.verification import inputs, points, samples
 from codegen.commands.verification.checks import FIRST_ORDER, Case, Outcome, attempt
-from codegen.commands.verification.differences import Inconclusive
+from codegen.commands.verification.differences import Inconclusive, Refused
 from codegen.diagnostics import Report, Span
 from codegen.lower import lowering
 from codegen.lower.naming import Names
 from codegen.parse.entry import Entry
 from runtime import dispatch
 from runtime import pack as rt
+
+_OTHER_INPUTS = "its handling of arrays"
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,22 @@ def _run_sample(
     is_bare = entry.derivatives and not entry.verify_through and not entry.schema.returns_list
     positions = [entry.schema.outputs.index(name) for name in entry.differentiable_outputs]
     outcomes += case.run(positions if is_bare else None) if positions else ()
+    is_sound = all(o.problem is None or isinstance(o.problem, Inconclusive) for o in outcomes)
+    if not table.is_built_in and is_sound and (entry.forward or entry.derivatives):
+        outcomes += _beyond_samples(entry, case)
+
+
+def _beyond_samples(entry: Entry, case: Case) -> Iterator[Outcome]:
+    """The built-in entries have tests of their own for these, against other libraries."""
+    if not case.weights:
+        return
+    problem = attempt(inputs.check, case, "pointwise" in entry.kind and not entry.verify_through)
+    yield Outcome(_OTHER_INPUTS, None, problem)
+    for at, (name, _) in enumerate(case.slots if problem is None else ()):
+        special = points.special_points(entry)
+        yield Outcome(
+            "at a special point, the gradient", name, attempt(points.check, case, at, special)
+        )
 
 
 def _through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[..., Any]:
@@ -158,6 +176,8 @@ def _finding(entry: Entry, outcome: Outcome, sample: str) -> Finding:
     if outcome.input:
         subject += f" of `{outcome.input}`"
     span, problem = _place(entry, outcome), outcome.problem
+    if isinstance(problem, Refused):
+        return Finding(span, "note", f"{entry.schema.full_name}: {problem}")
     if not isinstance(problem, Inconclusive):
         return Finding(span, "error", f"{subject} is wrong: {problem}{sample}")
     if outcome.check == FIRST_ORDER:
@@ -169,6 +189,8 @@ def _place(entry: Entry, outcome: Outcome) -> Span:
     """The formula that a check ran."""
     if outcome.check == "forward mode" and entry.tangent:
         return entry.tangent.text.span
+    if outcome.check == _OTHER_INPUTS and entry.forward:
+        return entry.forward.text.span
     for derivative in entry.derivatives:
         if outcome.input in derivative.inputs:
             return derivative.key.span

@@ -1,19 +1,19 @@
 """`save` and `load`: nested tensors and plain values in one safetensors file.
 
 Each tensor is stored under its dotted path, so a saved `state_dict` is an ordinary safetensors
-file to other programs. The nesting goes in the file's metadata as JSON. Nothing is pickled, and
-loading runs no code from the file.
+file to other programs. The nesting goes in the file's metadata as JSON, beside a checksum of each
+part. Nothing is pickled, and loading runs no code from the file.
 """
 
 from __future__ import annotations
 
 import base64
-import contextlib
+import errno
+import io
 import json
 import os
-import secrets
+import zlib
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,15 +21,19 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-import gradsmith as gs
+from gradsmith._drafts import replacing
 from runtime.devices import Device, check_device
 from runtime.dtypes import DType, public_dtype
-from runtime.tensor import Parameter, Size, Tensor
+from runtime.tensor import Parameter, Size, Tensor, wrap
+from runtime.values import values_of
 
 File = str | os.PathLike[str] | IO[bytes]
 
 FORMAT = 1
 _FORMAT_KEY, _STRUCTURE_KEY = "gradsmith.format", "gradsmith.structure"
+_CHECKSUMS_KEY = "gradsmith.checksums"
+_LONGEST_HEADER = 100_000_000  # The limit of safetensors.
+_PIECE = 1 << 26
 
 _MAPPINGS = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "Size": Size}
@@ -89,7 +93,7 @@ class _Encoder:
     def _tensor(self, tensor: Tensor, path: str) -> Any:
         if id(tensor) not in self._tensors:
             tag = "Parameter" if isinstance(tensor, Parameter) else "Tensor"
-            stored = self._array(tensor.detach().numpy(), path)
+            stored = self._array(np.asarray(values_of(tensor, "save")), path)
             self._tensors[id(tensor)] = [tag, stored, tensor.requires_grad]
         return self._tensors[id(tensor)]
 
@@ -106,10 +110,16 @@ class _Encoder:
         return name
 
 
+def _tensor(array: np.ndarray) -> Tensor:
+    public_dtype(array.dtype)
+    return wrap(array)
+
+
 class _Decoder:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self._arrays = arrays
         self._tensors: dict[str, Tensor] = {}
+        self.unused = dict(arrays)
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -130,7 +140,7 @@ class _Decoder:
             case ["scalar", stored]:
                 return self._array(stored)[()]
             case ["Tensor" | "Parameter" as tag, stored, bool(requires_grad)]:
-                tensor = gs.from_numpy(self._array(stored))
+                tensor = _tensor(self._array(stored))
                 tensor = Parameter(tensor, False) if tag == "Parameter" else tensor
                 return self._tensors.setdefault(str(stored), tensor.requires_grad_(requires_grad))
             case [str(tag), *contents] if tag in _COLLECTIONS:
@@ -142,32 +152,32 @@ class _Decoder:
 
     def _array(self, stored: Any) -> np.ndarray:
         if isinstance(stored, str):
+            self.unused.pop(stored, None)
             return self._arrays[stored]
         _, real, imag = stored
-        array = self._arrays[real].astype(np.complex128)
-        array.imag = self._arrays[imag]
+        array = self._array(str(real)).astype(np.complex128)
+        array.imag = self._array(str(imag))
         return array
 
 
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A new file that takes the place of `path` once it is whole and on the disk."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {path}: the folder {path.parent} does not exist")
-    if path.exists() and not path.is_file():
-        raise OSError(f"cannot save {path}: it exists and is not a regular file")
-    draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        # The library may replace the draft by a file that only its owner can read.
-        mode = (path if path.exists() else draft).stat().st_mode
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.chmod(mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(
+        array.reshape(-1).view(np.uint8).data,
+        zlib.crc32(f"{array.dtype.str}{list(array.shape)}".encode()),
+    )
+
+
+def _write(file: IO[bytes], data: bytes) -> None:
+    """A raw file, a pipe or a socket may take less than it is given."""
+    rest: Any = data
+    while rest:
+        count = file.write(rest)
+        if count is None and not isinstance(file, io.RawIOBase):
+            return  # A plain object with a `write` method takes it all.
+        if not count:
+            taken = len(data) - len(rest)
+            raise OSError(errno.EIO, f"cannot save: the file took {taken} of {len(data)} bytes")
+        rest = memoryview(rest)[count:]
 
 
 def save(obj: Any, f: File) -> None:
@@ -179,59 +189,108 @@ def save(obj: Any, f: File) -> None:
     structure = json.dumps(encoder.encode(obj, ""), separators=(",", ":"))
     # Hugging Face's loaders require "format", and "pt" describes the layout of these tensors.
     metadata = {"format": "pt", _FORMAT_KEY: str(FORMAT), _STRUCTURE_KEY: structure}
+    sums = {name: _checksum(array) for name, array in encoder.arrays.items()}
+    metadata[_CHECKSUMS_KEY] = json.dumps(
+        [zlib.crc32(structure.encode()), sums], separators=(",", ":")
+    )
     try:
         if isinstance(f, str | os.PathLike):
-            with _replacing(Path(f).resolve()) as draft:
+            with replacing(Path(f).resolve()) as draft:
                 safetensors.numpy.save_file(encoder.arrays, draft, metadata)
         elif hasattr(f, "write"):
-            f.write(safetensors.numpy.save(encoder.arrays, metadata))
+            _write(f, safetensors.numpy.save(encoder.arrays, metadata))
         else:
             raise TypeError(f"save(obj, f) needs a path or a binary file, not {type(f).__name__}")
     except safetensors.SafetensorError as error:
         raise OSError(f"cannot save {f}: {error}") from error
 
 
-def _as_array(name: str, record: dict[str, Any]) -> np.ndarray:
+def _as_array(record: dict[str, Any]) -> np.ndarray:
     dtype = record["dtype"]
     if dtype == "BF16":  # The upper half of a float32.
         values = (np.frombuffer(record["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif dtype in _DTYPES:
-        values = np.frombuffer(record["data"], _DTYPES[dtype])
     else:
-        raise ValueError(f"the tensor '{name}' has the unsupported dtype {dtype}")
+        values = np.frombuffer(record["data"], _DTYPES[dtype])
     return np.require(values, requirements=["A", "W"]).reshape(record["shape"])
 
 
-def _parse(data: bytes) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+def _pieces(file: IO[bytes], size: int) -> list[bytes]:
+    """Up to `size` bytes. A header may lie about that, so they are not asked for all at once."""
+    pieces = []
+    while size > 0 and (piece := file.read(min(size, _PIECE))):
+        pieces.append(piece)
+        size -= len(piece)
+    return pieces
+
+
+def _header(file: IO[bytes]) -> bytes:
+    start = b"".join(_pieces(file, 9))
+    length = int.from_bytes(start[:8], "little")
+    if start[8:] == b"{":
+        if length > _LONGEST_HEADER:
+            raise ValueError("it is damaged, or not a safetensors file")
+        return b"".join([start, *_pieces(file, length - 1)])
+    if start.startswith((b"PK\x03\x04", b"\x80")):
+        raise ValueError(
+            "it is a zip archive or a pickle, as torch.save writes, and pickles are never "
+            "loaded. Convert it with safetensors.torch.save_file"
+        )
+    raise ValueError("it is not a safetensors file" if start[8:] else "it is empty or truncated")
+
+
+def _read(file: IO[bytes]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The header is checked before any of the data is read."""
+    head = _header(file)
     try:
-        records = dict(safetensors.deserialize(data))
+        header = json.loads(head[8:])
+        metadata = dict(header.pop("__metadata__", None) or {})
+        size = max((int(entry["data_offsets"][1]) for entry in header.values()), default=0)
+        dtypes = {name: str(entry["dtype"]) for name, entry in header.items()}
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise ValueError(f"it is truncated or damaged ({error!r:.100})") from error
+    if metadata.get(_FORMAT_KEY, str(FORMAT)) != str(FORMAT):
+        raise ValueError(
+            f"it has format {metadata[_FORMAT_KEY]!s:.20}, and this version of gradsmith reads "
+            f"format {FORMAT}: upgrade gradsmith, unless the file is damaged"
+        )
+    for name, dtype in dtypes.items():
+        if dtype != "BF16" and dtype not in _DTYPES:
+            raise ValueError(f"the tensor '{name}' has the unsupported dtype {dtype}")
+    try:  # The one byte more shows whether the file goes on past its end.
+        records = dict(safetensors.deserialize(b"".join([head, *_pieces(file, size + 1)])))
     except safetensors.SafetensorError as error:
-        if data[8:9] == b"{":
-            raise ValueError(f"it is truncated or damaged ({error})") from error
-        if data.startswith((b"PK\x03\x04", b"\x80")):
-            raise ValueError(
-                "it is a zip archive or a pickle, as torch.save writes, and pickles are never "
-                "loaded. Convert it with safetensors.torch.save_file"
-            ) from error
-        reason = "it is not a safetensors file" if len(data) > 8 else "it is empty or truncated"
-        raise ValueError(reason) from error
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    arrays = {name: _as_array(name, records[name]) for name in header if name in records}
-    return arrays, header.get("__metadata__") or {}
+        raise ValueError(f"it is truncated or damaged ({error})") from error
+    return {name: _as_array(records[name]) for name in header}, metadata
+
+
+def _verify(arrays: dict[str, np.ndarray], structure: str, checksums: str) -> None:
+    of_structure, of_arrays = json.loads(checksums)
+    if zlib.crc32(structure.encode()) != of_structure:
+        raise ValueError("its structure does not match its checksum")
+    for name, checksum in dict(of_arrays).items():
+        if name not in arrays or _checksum(arrays[name]) != checksum:
+            raise ValueError(f"the tensor '{name}' is missing or does not match its checksum")
 
 
 def _restore(arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> Any:
-    if _FORMAT_KEY not in metadata:
-        return {name: gs.from_numpy(array) for name, array in arrays.items()}
-    if metadata[_FORMAT_KEY] != str(FORMAT):
-        raise ValueError(
-            f"it has format {metadata[_FORMAT_KEY]:.20}, and this version of gradsmith reads "
-            f"format {FORMAT}: upgrade gradsmith"
-        )
+    if metadata.keys().isdisjoint((_FORMAT_KEY, _STRUCTURE_KEY, _CHECKSUMS_KEY)):
+        return {name: _tensor(array) for name, array in arrays.items()}
+    decoder = _Decoder(arrays)
     try:
-        return _Decoder(arrays).decode(json.loads(metadata[_STRUCTURE_KEY]))
+        if _CHECKSUMS_KEY in metadata:
+            _verify(arrays, metadata[_STRUCTURE_KEY], metadata[_CHECKSUMS_KEY])
+        value = decoder.decode(json.loads(metadata[_STRUCTURE_KEY]))
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f"its structure is damaged ({error!r})") from error
+        raise ValueError(f"it is damaged, or another program has changed it ({error})") from error
+    if decoder.unused:
+        if not isinstance(value, dict) or not value.keys().isdisjoint(decoder.unused):
+            raise ValueError(
+                f"another program has added the tensors {[*decoder.unused][:5]}, which have no "
+                f"place in the saved {type(value).__name__}. Read it with safetensors.numpy.load_file"
+            )
+        for name, array in decoder.unused.items():
+            value[name] = _tensor(array)
+    return value
 
 
 def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
@@ -243,8 +302,10 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None)
         for device in map_location.values() if isinstance(map_location, dict) else [map_location]:
             check_device(device)
     is_path = isinstance(f, str | os.PathLike)
-    data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
     try:
-        return _restore(*_parse(data))
+        if isinstance(f, str | os.PathLike):
+            with open(f, "rb") as file:
+                return _restore(*_read(file))
+        return _restore(*_read(f))
     except ValueError as error:
         raise RuntimeError(f"cannot load {f if is_path else 'the file'}: {error}") from error

@@ -4,6 +4,8 @@ import io
 import json
 import math
 import pickle
+import subprocess
+import sys
 from collections import Counter, OrderedDict
 
 import numpy as np
@@ -12,6 +14,7 @@ import safetensors.numpy
 
 import gradsmith as gs
 from gradsmith import nn, optim
+from gradsmith._drafts import replacing
 from gradsmith.utils.data import DataLoader, TensorDataset
 
 
@@ -187,3 +190,78 @@ def test_any_way_to_say_cpu_is_a_map_location(tmp_path):
     gs.save(gs.ones(1), tmp_path / "one")
     for location in ("cpu", lambda storage, _: storage, {"cuda:0": "cpu"}):
         assert gs.load(tmp_path / "one", map_location=location).item() == 1
+
+
+class Pipe(io.RawIOBase):
+    """Moves at most 50 bytes a call, and `room` bytes in all."""
+
+    def __init__(self, data=b"", room=10**9):
+        self.data, self.room = data, room
+
+    def write(self, data):
+        taken = bytes(data[: min(50, self.room - len(self.data))])
+        self.data += taken
+        return len(taken) or None
+
+    def read(self, size):
+        piece = self.data[: min(50, size)]
+        self.data = self.data[len(piece) :]
+        return piece
+
+
+def test_short_writes_and_reads_are_finished_or_reported():
+    pipe = Pipe()
+    gs.save(gs.arange(100), pipe)
+    assert gs.load(pipe).tolist() == list(range(100))
+    with pytest.raises(OSError, match="took 120 of"):
+        gs.save(gs.arange(100), Pipe(room=120))
+
+
+def test_no_flipped_bit_changes_what_is_loaded():
+    value, file = {"w": gs.tensor([[1.0, 2.0]]), "n": [gs.tensor(3), 0.25, "x"]}, io.BytesIO()
+    gs.save(value, file)
+    for bit in range(8 * len(file.getvalue())):
+        damaged = bytearray(file.getvalue())
+        damaged[bit // 8] ^= 1 << bit % 8
+        try:
+            loaded = gs.load(io.BytesIO(damaged))
+        except RuntimeError:
+            continue
+        assert repr(loaded) == repr(value), bit
+
+
+def test_tensors_that_another_program_added_are_not_dropped(path):
+    def add_one():
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata()
+        arrays = safetensors.numpy.load_file(path) | {"added": np.ones(1)}
+        safetensors.numpy.save_file(arrays, path, metadata)
+
+    gs.save({"w": gs.zeros(1)}, path)
+    add_one()
+    assert {name: t.item() for name, t in gs.load(path).items()} == {"w": 0, "added": 1}
+    gs.save([gs.zeros(1)], path)
+    add_one()
+    with pytest.raises(RuntimeError, match="added"):
+        gs.load(path)
+
+
+@pytest.mark.parametrize("start", [b"PK\x03\x04", b"\x89HDF\r\n\x1a\n", b"\xff" * 8 + b"{"])
+def test_a_foreign_file_is_refused_by_its_first_bytes(start):
+    file = io.BytesIO(start + bytes(1000))
+    with pytest.raises(RuntimeError, match="cannot load"):
+        gs.load(file)
+    assert file.tell() < 16
+
+
+def test_a_save_removes_the_drafts_of_dead_writers_and_spares_the_living(path):
+    program = (
+        "import os, pathlib, sys; from gradsmith._drafts import replacing\n"
+        "with replacing(pathlib.Path(sys.argv[1])) as draft: draft.write_text('half'); os._exit(9)"
+    )
+    assert subprocess.call([sys.executable, "-c", program, path.with_name("killed")]) == 9
+    assert len(list(path.parent.rglob("draft"))) == 1
+    with replacing(path.with_name("slow")) as draft:
+        gs.save(1, path)
+        assert list(path.parent.rglob("draft")) == [draft]
+    assert {file.name for file in path.parent.iterdir()} == {path.name, "slow"}

@@ -12,6 +12,7 @@ from runtime.dtypes import REAL
 from runtime.graph import Bare, Node
 from runtime.memory import tick
 from runtime.scopes import Scope
+from runtime.sharing import protected, shared
 from runtime.tensor import ARRAYS, Tensor, make, new_object
 
 
@@ -25,7 +26,7 @@ def record(
     node = Bare()
     node.rule = backward
     node.edges = edges
-    node.saved = saved
+    node.saved = protected(saved) if shared else saved
     node.options = options
     node.shape = result.shape
     node.dtype = dtype
@@ -119,6 +120,8 @@ def _note_complex(node: Node) -> None:
 
 def announce(node: Node) -> None:
     """Show a new node to the observers, innermost first."""
+    if shared and node.saved:
+        node.saved = protected(node.saved)
     if mode.observers:
         for observer in reversed(mode.observers):
             observer(node)
@@ -149,6 +152,7 @@ class Mode(threading.local):
         self.numpy = False  # Whether the innermost of those gave its function NumPy's meaning.
         self.current_pass: Any = None
         self.unrecorded: Any = None  # A set of the edges that calls met with recording off.
+        self.journals: tuple[Any, ...] = ()  # Each is told what is about to be overwritten.
         self.escapes: Any = None  # Where `runtime.escapes` takes its notes.
         self.update()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradsmith.autograd._closures import Owed
 from gradsmith.autograd._context import Call, FunctionCtx
 from runtime import dispatch, escapes, saved
 from runtime.errors import describe
@@ -17,21 +18,31 @@ from runtime.tensor import Tensor, make
 
 
 class FunctionNode(Node):
-    """The base of every Function's backward class. It has an edge for each tensor argument."""
+    """The base of every Function's backward class.
+
+    It has an edge for each tensor argument, and then for each tensor that `forward` closes over.
+    """
+
+    repeatable = False  # The user's backward may have effects.
 
     def attach(
-        self, call: Call, arguments: Sequence[Any], known: Mapping[str, Tensor], results: list[Any]
+        self,
+        call: Call,
+        arguments: Sequence[Any],
+        known: Mapping[str, Tensor],
+        results: list[Any],
+        closed: Sequence[Node],
     ) -> None:
         """Become the history of the differentiable ones among `results`."""
         self.call = call
         self.positions = [at for at, value in enumerate(arguments) if isinstance(value, Tensor)]
-        edges = tuple(arguments[at]._edge for at in self.positions)
+        edges = (*(arguments[at]._edge for at in self.positions), *closed)
         likes = [call.outputs[at] for at in call.differentiable]
         self.start(edges, *(likes[0] if len(likes) == 1 else (None, None)))
         roles = [role for role in (*call.for_backward, *call.stashed.values()) if role]
         inputs = tuple(f"input {at}" for at in self.positions)
         vars(self).update(
-            inputs=inputs,
+            inputs=(*inputs, *(f"closure {at}" for at in range(len(closed)))),
             outputs=tuple(f"output {at}" for at in call.differentiable),
             saves=dict.fromkeys(roles, inputs),
         )
@@ -76,7 +87,10 @@ class FunctionNode(Node):
         moving = any(self in level.saved_tangents for level in tuple(saved.open_levels))
         guard = Guard(call, "backward", self.edges, moving)
         incoming = self._incoming(grad)
+        closed = wanted[len(self.positions) :]
+        owed = Owed(call.function.__name__, closed)
         returned = guard.run(call.for_backward, known, incoming)
+        owed.check()
         count = len(call.needs_input_grad)
         if len(returned) < count or any(extra is not None for extra in returned[count:]):
             raise RuntimeError(
@@ -90,8 +104,8 @@ class FunctionNode(Node):
                 )
         return [
             None if edge is None else _checked(guard.name, at, returned[at], edge)
-            for at, edge in zip(self.positions, wanted, strict=True)
-        ]
+            for at, edge in zip(self.positions, wanted, strict=False)
+        ] + [None] * len(closed)
 
     def _incoming(self, grad: Any) -> list[Any]:
         """A gradient for each output: a copy, since the user's code may write to it."""

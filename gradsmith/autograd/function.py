@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from gradsmith._tensors import is_wrapped
+from gradsmith.autograd._closures import advice, closed_over
 from gradsmith.autograd._context import Call, FunctionCtx, assign_roles, contents
 from gradsmith.autograd._function_node import FunctionNode, Guard
 from runtime import boxes, dispatch, escapes, memory, views, writes
 from runtime.errors import BadType, describe
 from runtime.forward_mode import Level, has_tangent
-from runtime.graph import AccumulateGrad, rebind
+from runtime.graph import AccumulateGrad, Node, rebind
 from runtime.recording import mode, switched
 from runtime.registry import ops
 from runtime.saved import buffers_of
@@ -125,7 +126,10 @@ def _apply(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor], l
         if node is not None:
             by_role = _by_role(tangents, pushed)
             level.remember(node, [by_role.get(role) for role in node.saves])
-        outputs = [level.dual(out, tangent) for out, tangent in zip(outputs, pushed, strict=True)]
+        outputs = [
+            level.dual(out, tangent, is_seed=False)
+            for out, tangent in zip(outputs, pushed, strict=True)
+        ]
     return call, known, outputs, several
 
 
@@ -135,11 +139,17 @@ def _by_role(inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[str, Any]:
 
 
 def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor], list[Any], bool]:
+    given = [value._edge for value in inputs if isinstance(value, Tensor)]
     call = Call(function, tuple(isinstance(v, Tensor) and v._edge is not None for v in inputs))
     marks: dict[str, Any] = {}
     ctx = FunctionCtx(call, marks)
     start = memory.tick()
-    with switched(enabled=False), escapes.watched() as escaped:
+    used: set[Node | None] = set()
+    listening = mode.enabled or mode.unrecorded is not None
+    with (
+        switched(enabled=False, unrecorded=used if listening else None),
+        escapes.watched() as escaped,
+    ):
         if hasattr(function, "setup_context"):
             result = function.forward(*inputs)
             function.setup_context(ctx, tuple(inputs), result)
@@ -147,7 +157,13 @@ def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor],
             result = function.forward(ctx, *inputs)
     several = isinstance(result, tuple)
     outputs = list(result) if several else [result]
-    recording = mode.enabled and any(call.needs_input_grad)
+    returned = dispatch.tensors_in(outputs)
+    if any(map(has_tangent, returned)):  # The inputs came without theirs.
+        raise RuntimeError(advice(function.__name__, "a tensor that has a tangent"))
+    closed = closed_over([*used, *(tensor._edge for tensor in returned)], given, start)
+    if not mode.enabled and mode.unrecorded is not None:  # This is inside another Function.
+        mode.unrecorded.update(given, closed)
+    recording = mode.enabled and (any(call.needs_input_grad) or bool(closed))
     _read_marks(call, marks, inputs, outputs)
     tracked = recording or bool(mode.levels)
     if tracked:
@@ -166,7 +182,7 @@ def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor],
             output = make(writes.alias(output)._payload)
         results.append(output)
     if recording and call.differentiable:
-        function._node_class().attach(call, inputs, known, results)
+        function._node_class().attach(call, inputs, known, results, closed)
     return call, known, results, several
 
 

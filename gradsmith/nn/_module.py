@@ -12,6 +12,7 @@ import gradsmith as gs
 from gradsmith._hook_list import HookList, RemovableHandle
 from gradsmith.nn import _hooked_call, _state_dict
 from gradsmith.nn.parameter import Buffer
+from runtime.journal import note_assignment
 from runtime.tensor import Parameter, Tensor
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -118,6 +119,8 @@ class Module:
             for holder in (attributes, *(attributes[other] for other in _REGISTRIES)):
                 holder.pop(name, None)
             self._non_persistent_buffers_set.discard(name)
+        if kind == "buffer":
+            note_assignment(attributes[registry], name)
         attributes[registry][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:

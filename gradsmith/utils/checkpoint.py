@@ -6,16 +6,21 @@ import contextlib
 import functools
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradsmith._tensors import is_wrapped
+from gradsmith.autograd._context import contents
+from gradsmith.random import fork_rng
 from runtime import dispatch, memory
 from runtime.errors import BadValue
 from runtime.generator import default_generator
+from runtime.journal import Journal
 from runtime.recording import mode, switched
 from runtime.saved import allow_mutation_on_saved_tensors, buffers_of, saved_tensors_hooks
+from runtime.scopes import ensured
 from runtime.tensor import Tensor
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
@@ -34,15 +39,18 @@ def checkpoint(
 ) -> Any:
     """`function(*args, **kwargs)`, keeping only the arguments until backward calls it again.
 
-    The second call draws the same random numbers from the default generator. If it differs from
-    the first in any value that a gradient reads, that is an error. `use_reentrant` chooses between
-    two implementations in PyTorch; here one serves for both.
+    The second call finds the buffers and the default generator as the first did, and leaves no
+    trace in them. If it differs from the first in any value that a gradient reads, that is an
+    error. `use_reentrant` chooses between two implementations in PyTorch; here one serves for both.
     """
     if not mode.enabled:
         return function(*args, **kwargs)
     segment = _Segment(functools.partial(function, *args, **kwargs), preserve_rng_state)
-    with saved_tensors_hooks(segment.pack, segment.unpack):
-        return segment.call()
+    with saved_tensors_hooks(segment.pack, segment.unpack), segment.journal.kept():
+        result = segment.call()
+    outputs = [v.__gradsmith_tensor__() if is_wrapped(v) else v for v in contents(result)]
+    segment.journal.forget(a for t in dispatch.tensors_in(outputs) for a in buffers_of(t._payload))
+    return result
 
 
 def checkpoint_sequential(
@@ -74,28 +82,28 @@ def _in_turn(layers: Sequence[Callable[[Any], Any]], value: Any) -> Any:
 
 
 class _Segment:
-    """One checkpointed call. Its nodes hold, for each saved value, its number and a fingerprint."""
+    """One checkpointed call. Its nodes hold a number in place of each saved value."""
 
     def __init__(self, call: functools.partial[Any], preserve_rng_state: bool) -> None:
         self.call = call
         self.random_state = default_generator().get_state() if preserve_rng_state else None
         self.may_mutate = mode.savers is not None
         self.start = memory.tick()
-        self.count = 0
+        self.journal = Journal()
+        self.fingerprints: list[object] = []
         self.recomputed: dict[int, Tensor] = {}
         self.lock = threading.RLock()
 
-    def pack(self, tensor: Tensor) -> tuple[int, Any]:
-        self.count += 1
-        return self.count - 1, _fingerprint(tensor)
+    def pack(self, tensor: Tensor) -> int:
+        self.fingerprints.append(_fingerprint(tensor))
+        return len(self.fingerprints) - 1
 
-    def unpack(self, token: tuple[int, Any]) -> Tensor:
-        number, fingerprint = token
+    def unpack(self, number: int) -> Tensor:
         with self.lock:
             if number not in self.recomputed:
                 self._recompute()
             tensor = self.recomputed.pop(number, None)
-        if tensor is None or _fingerprint(tensor) != fingerprint:
+        if tensor is None:
             raise CheckpointError(
                 f"checkpoint: saved value {number} came out differently when the function was run "
                 "again. A tensor that it reads has changed, it overwrites a value that it saved, or "
@@ -112,34 +120,46 @@ class _Segment:
                         f"checkpoint: an argument was modified by an in-place operation, so the "
                         f"function cannot be run again: it {versions}"
                     )
+        self.recomputed = self._replay(self.journal)
+        if self.journal and len(self.recomputed) < len(self.fingerprints):
+            # What the first call wrote may be a table that the function fills only once.
+            self.recomputed = self._replay(Journal()) | self.recomputed
+
+    def _replay(self, past: Journal) -> dict[int, Tensor]:
+        """The saved values that come out as before, when the function starts from this past."""
         values: list[Tensor] = []
 
         def keep(tensor: Tensor) -> Tensor:
             values.append(tensor)
             return tensor
 
-        mutation = (
-            allow_mutation_on_saved_tensors() if self.may_mutate else contextlib.nullcontext()
-        )
-        with _replaying(self.random_state), switched(enabled=True), mutation:
-            with saved_tensors_hooks(keep, lambda tensor: tensor):
+        present = Journal()
+        with (
+            ensured(present.rewind),
+            present.kept(),
+            contextlib.nullcontext() if self.random_state is None else fork_rng(),
+            allow_mutation_on_saved_tensors() if self.may_mutate else contextlib.nullcontext(),
+        ):
+            past.rewind()
+            if self.random_state is not None:
+                default_generator().set_state(self.random_state)
+            with switched(enabled=True), saved_tensors_hooks(keep, lambda tensor: tensor):
                 self.call()
-        self.recomputed = dict(enumerate(values))
-        values.clear()
+            found = {
+                number: _lasting(tensor, present)
+                for number, (tensor, old) in enumerate(zip(values, self.fingerprints, strict=False))
+                if _fingerprint(tensor) == old
+            }
+            values.clear()
+        return found
 
 
-@contextlib.contextmanager
-def _replaying(state: Tensor | None) -> Iterator[None]:
-    if state is None:
-        yield
-        return
-    generator = default_generator()
-    later = generator.get_state()
-    generator.set_state(state)
-    try:
-        yield
-    finally:
-        generator.set_state(later)
+def _lasting(tensor: Tensor, journal: Journal) -> Tensor:
+    """A tensor that keeps these values when the journal is rewound."""
+    if any(map(journal.covers, buffers_of(tensor._payload))):
+        with switched(enabled=False):
+            return tensor.clone()
+    return tensor
 
 
 def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:

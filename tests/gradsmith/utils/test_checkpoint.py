@@ -94,3 +94,48 @@ def test_a_function_that_does_not_repeat_is_an_error():
     for block in (lambda x: x * gs.rand(2, generator=generator), lambda x: x.exp().add_(1)):
         with pytest.raises(CheckpointError):
             checkpoint(block, leaf([1.0, 2.0])).sum().backward()
+
+
+class Stateful(gs.nn.Module):
+    """Reads buffers that it writes and assigns, and fills a table on its first call."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", gs.zeros(()))
+        self.register_buffer("average", gs.ones(2))
+
+    def forward(self, x):
+        self.calls.add_(1)
+        self.average = 0.5 * self.average + x.detach().mean(0)
+        return (x * self.average * self.calls.clone()).relu_().sin()
+
+
+class Tabulated(gs.nn.Module):
+    table = None
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = gs.zeros(2)
+            self.table[1] = 3.0
+        return (x * self.table).sin()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: gs.nn.BatchNorm1d(2, momentum=None),
+        lambda: gs.nn.utils.spectral_norm(gs.nn.Linear(2, 2)),
+        Stateful,
+        Tabulated,
+    ],
+)
+def test_buffers_and_gradients_are_as_without_a_checkpoint(layer):
+    def run(call):
+        gs.manual_seed(0)
+        module, x = layer(), gs.randn(3, 2, requires_grad=True)
+        call(module, call(module, x) + 1).sin().sum().backward()
+        return [x.grad, *module.buffers()]
+
+    nested = run(lambda module, x: checkpoint(checkpoint, module, x))
+    for found, again, expected in zip(run(checkpoint), nested, run(lambda m, x: m(x)), strict=True):
+        assert gs.equal(found, expected) and gs.equal(again, expected)

@@ -1,0 +1,64 @@
+"""Tensors that a Function's forward uses though they are not among its arguments.
+
+`backward` returns no gradient for those. So the Function's node gets an edge to each, and a pass
+that wants such a gradient is an error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from runtime import memory
+from runtime.graph import AccumulateGrad, Node, producer
+from runtime.recording import mode
+from runtime.saved import buffers_of
+from runtime.tensor import Tensor
+
+
+def closed_over(
+    used: Iterable[Node | None], given: Iterable[Node | None], start: int
+) -> list[Node]:
+    """The histories from before the stamp `start` that `used` leads to, apart from `given`."""
+    seen = set(given)
+    waiting, found = list(used), []
+    while waiting:
+        edge = waiting.pop()
+        if edge is not None and edge not in seen:
+            seen.add(edge)
+            if producer(edge)[0].seq < start:
+                found.append(edge)
+            else:
+                waiting += edge.edges
+    return sorted(found)
+
+
+def advice(name: str, what: str) -> str:
+    return (
+        f"{name}.forward uses {what} and is not one of its arguments, so its derivative would be "
+        "lost. Pass that tensor as an argument, or detach it."
+    )
+
+
+class Owed:
+    """The gradients of closed-over tensors that this pass wants.
+
+    A backward may add them to `.grad` by itself, as one that runs its layers again does.
+    """
+
+    def __init__(self, name: str, edges: Sequence[Node | None]) -> None:
+        self.name, self.start = name, memory.tick()
+        self.before = [(edge, _gradient(edge)) for edge in edges if edge is not None]
+
+    def check(self) -> None:
+        for edge, old in self.before:
+            new = _gradient(edge)
+            arrays = () if new is None else buffers_of(new._payload)
+            added = new is not old or any(memory.overwritten_since(a, self.start) for a in arrays)
+            if not (added and mode.current_pass.accumulate):
+                what = f"a {edge.dtype}{list(edge.shape)} tensor that requires grad"
+                raise RuntimeError(advice(self.name, what))
+
+
+def _gradient(edge: Node) -> Tensor | None:
+    leaf = edge.variable if type(edge) is AccumulateGrad else None
+    return None if leaf is None else leaf._grad

@@ -34,6 +34,29 @@ def _describe(name: object, value: Any) -> str:
 class _ModuleSequence(Module):
     """Children in order. Inserting or deleting renames them "0", "1" and so on."""
 
+    # How many children, from the first, are known to be named for their positions.
+    _numbered = 0
+
+    def _store(self, registry: str, name: str, value: Any, replace: bool = False) -> None:
+        before = len(self.__dict__.get("_modules", ()))
+        super()._store(registry, name, value, replace)
+        if len(self._modules) < before:
+            self._numbered = 0
+        elif len(self._modules) > before == self._numbered and name == str(before):
+            self._numbered += 1
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._numbered = 0
+
+    @property
+    def _modules_are_numbered(self) -> bool:
+        return self._numbered == len(self._modules)
+
+    def _name_at(self, index: int) -> str:
+        position = _position(index, len(self))
+        return str(position) if self._modules_are_numbered else list(self._modules)[position]
+
     def __len__(self) -> int:
         return len(self._modules)
 
@@ -43,12 +66,17 @@ class _ModuleSequence(Module):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._slice(index)
-        return list(self._modules.values())[_position(index, len(self))]
+        return self._modules[self._name_at(index)]
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module(list(self._modules)[_position(index, len(self))], module)
+        self.add_module(self._name_at(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
+        if not isinstance(index, slice) and _position(index, len(self)) == len(self) - 1:
+            if self._modules_are_numbered:
+                self._modules.popitem()
+                self._numbered -= 1
+                return
         modules = list(self)
         del modules[index]
         self._renumber(modules)
@@ -61,6 +89,7 @@ class _ModuleSequence(Module):
 
     def _renumber(self, modules: list[Module]) -> None:
         self._modules = {str(i): module for i, module in enumerate(modules)}
+        self._numbered = len(modules)
 
     def append(self, module: Module) -> Self:
         # A slice of a Sequential keeps its names, so the next number may be taken.
@@ -76,6 +105,8 @@ class _ModuleSequence(Module):
     def insert(self, index: int, module: Module) -> Self:
         if not isinstance(module, Module):
             raise TypeError(f"{type(module).__name__} is not a Module")
+        if index >= len(self) and self._modules_are_numbered:
+            return self.append(module)
         modules = list(self)
         modules.insert(index, module)
         self._renumber(modules)
@@ -128,7 +159,7 @@ class ModuleList(_ModuleSequence):
             self.extend(modules)
 
     def _slice(self, index: slice) -> Self:
-        return type(self)(list(self)[index])
+        return type(self)([self[at] for at in range(len(self))[index]])
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -265,7 +296,7 @@ class ParameterList(Module):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return type(self)(list(self)[index])
+            return type(self)([self[at] for at in range(self._size)[index]])
         return getattr(self, str(_position(index, self._size)))
 
     def __setitem__(self, index: int, value: Any) -> None:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gradsmith as gs
 from gradsmith._hook_list import Hook
 from gradsmith.autograd import Function
+from gradsmith.nn._interface import ModuleLike
 from runtime.tensor import Tensor
-
-if TYPE_CHECKING:
-    from gradsmith.nn._module import Module
 
 Values = tuple[Any, ...]
 
 
-def call(module: Module, args: Values, kwargs: dict[str, Any]) -> Any:
+def call(module: ModuleLike, args: Values, kwargs: dict[str, Any]) -> Any:
     hooks = module._call_hooks
     waiting, output = hooks.on("after"), None
     try:
@@ -39,7 +37,7 @@ def call(module: Module, args: Values, kwargs: dict[str, Any]) -> Any:
 
 
 def _run_before(
-    hook: Hook, module: Module, args: Values, kwargs: dict[str, Any]
+    hook: Hook, module: ModuleLike, args: Values, kwargs: dict[str, Any]
 ) -> tuple[Values, dict[str, Any]]:
     result = hook.function(module, args, *([kwargs] if hook.with_kwargs else []))
     if result is None:
@@ -52,7 +50,7 @@ def _run_before(
 
 
 def _run_after(
-    hook: Hook, module: Module, args: Values, kwargs: dict[str, Any], output: Any
+    hook: Hook, module: ModuleLike, args: Values, kwargs: dict[str, Any], output: Any
 ) -> Any:
     result = hook.function(module, args, *([kwargs] if hook.with_kwargs else []), output)
     return output if result is None else result
@@ -94,7 +92,7 @@ def _tap(values: Values, callback: Callable[[Values], Values]) -> Values:
 class _BackwardHooks:
     """The backward hooks of one call: taps on its outputs and on its positional inputs."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: ModuleLike) -> None:
         self.module = module
         self.before = module._call_hooks.on("before backward")
         self.after = module._call_hooks.on("after backward")

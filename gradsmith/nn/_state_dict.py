@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import gradsmith as gs
+from gradsmith.nn._interface import ModuleLike
 from runtime.tensor import Parameter, Tensor
-
-if TYPE_CHECKING:
-    from gradsmith.nn._module import Module
 
 _EXTRA_STATE = "_extra_state"
 
@@ -25,7 +23,7 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
-def _own_tensors(module: Module) -> dict[str, Tensor]:
+def _own_tensors(module: ModuleLike) -> dict[str, Tensor]:
     return {
         name: tensor
         for name, tensor in (module._parameters | module._buffers).items()
@@ -33,7 +31,7 @@ def _own_tensors(module: Module) -> dict[str, Tensor]:
     }
 
 
-def collect(module: Module, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+def collect(module: ModuleLike, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
     for hook in module._state_hooks.on("before save"):
         hook.function(module, prefix, keep_vars)
     for name, tensor in _own_tensors(module).items():
@@ -49,7 +47,9 @@ def collect(module: Module, destination: dict[str, Any], prefix: str, keep_vars:
         hook.function(module, destination, prefix, {})
 
 
-def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+def load(
+    root: ModuleLike, state: Mapping[str, Any], strict: bool, assign: bool
+) -> IncompatibleKeys:
     if not isinstance(state, Mapping):
         raise TypeError(f"expected state_dict to be dict-like, got {type(state).__name__}")
     state = dict(state)
@@ -109,14 +109,14 @@ def _copy(target: Tensor, value: Tensor) -> None:
     target.copy_(value)
 
 
-def _adopt(module: Module, name: str, target: Tensor, value: Tensor) -> None:
+def _adopt(module: ModuleLike, name: str, target: Tensor, value: Tensor) -> None:
     if isinstance(target, Parameter):
         value = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
         value.requires_grad_(target.requires_grad)
     setattr(module, name, value)
 
 
-def _raise_for(root: Module, keys: IncompatibleKeys | None, errors: list[str]) -> None:
+def _raise_for(root: ModuleLike, keys: IncompatibleKeys | None, errors: list[str]) -> None:
     lines = [
         f"{adjective} key(s) in state_dict: " + ", ".join(f'"{key}"' for key in names) + "."
         for adjective, names in zip(("Missing", "Unexpected"), keys or (), strict=False)

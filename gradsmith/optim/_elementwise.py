@@ -18,6 +18,7 @@ import gradsmith as gs
 from gradsmith.optim.optimizer import Closure, Group, Optimizer
 from runtime.memory import writable
 from runtime.tensor import Tensor
+from runtime.values import values_of
 
 Options = SimpleNamespace
 
@@ -140,7 +141,11 @@ class Elementwise(Optimizer):
         xp: Any
         pieces: Iterable[list[Any]]
         if p._box is None and grad._box is None:
-            operands = [writable(p), grad.detach().numpy(), *map(writable, buffers)]
+            operands = [
+                writable(p),
+                np.asarray(values_of(grad, "an optimizer's step")),
+                *map(writable, buffers),
+            ]
             xp, pieces = np, _blocks(operands)
         else:
             xp, pieces = gs, [[p, grad, *buffers]]

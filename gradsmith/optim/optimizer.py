@@ -71,6 +71,9 @@ class Optimizer:
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_index"}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Custom optimizers commonly extend this, and call it through `super()`.
         vars(self).update(state)
@@ -87,14 +90,13 @@ class Optimizer:
         if params and all(isinstance(p, tuple) for p in params):
             names = {"param_names": [name for name, _ in params]}
             params = [p for _, p in params]
-        seen = {id(p) for group in self.param_groups for p in group["params"]}
         for p in params:
             if not isinstance(p, Tensor):
                 raise TypeError(f"optimizer can only optimize Tensors, not {type(p).__name__}")
             if not (p.is_leaf or p.retains_grad):
                 raise ValueError("can't optimize a non-leaf Tensor")
-            if id(p) in seen:
-                raise ValueError("some parameters appear in more than one parameter group")
+        if self._holds_any(params):
+            raise ValueError("some parameters appear in more than one parameter group")
         if len(set(map(id, params))) < len(params):
             warnings.warn("a parameter is listed twice, and will be stepped twice", stacklevel=2)
         options = self.defaults | param_group
@@ -106,6 +108,21 @@ class Optimizer:
         for name, default in self.defaults.items():
             param_group.setdefault(name, default)
         self.param_groups.append(param_group)
+
+    def _holds_any(self, params: list[Tensor]) -> bool:
+        """Each group is read once, and all of them again only to confirm a match.
+
+        Users may edit `param_groups`, which a change in its length or its last item gives away.
+        """
+        groups = self.param_groups
+        count, last, held = self.__dict__.get("_index") or (0, None, set())
+        if count > len(groups) or (count and groups[count - 1] is not last):
+            count, held = 0, set()
+        held.update(id(p) for group in groups[count:] for p in group["params"])
+        if not held.isdisjoint(map(id, params)):
+            held = {id(p) for group in groups for p in group["params"]}
+        self._index = len(groups), groups[-1] if groups else None, held
+        return not held.isdisjoint(map(id, params))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:

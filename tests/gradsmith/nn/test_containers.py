@@ -70,3 +70,13 @@ def apply_visits_children_before_their_parent(lib):
 )
 def test_a_use_gives_what_pytorch_gives(use):
     assert use(gs) == use(torch)
+
+
+def test_positions_follow_the_order_of_children_whatever_their_names():
+    a, b, c = (gs.nn.Identity() for _ in range(3))
+    layers = gs.nn.Sequential(a, b)
+    delattr(layers, "0")
+    layers.add_module("0", c)
+    assert [layers[0], layers[1]] == [b, c]
+    layers.insert(2, a)
+    assert layers.pop(-1) is a and layers.append(a)[2] is a and list(layers) == [b, c, a]

@@ -188,3 +188,22 @@ def test_loaded_state_is_a_copy_and_a_wrong_one_changes_nothing():
 def test_bad_arguments_are_named(make, error, message):
     with pytest.raises(error, match=message):
         make(nn.Parameter(gs.ones(1)))
+
+
+def test_adding_groups_reads_each_group_a_few_times():
+    class Counted(dict):
+        reads = 0
+
+        def __getitem__(self, key):
+            Counted.reads += key == "params"
+            return super().__getitem__(key)
+
+    params = [gs.zeros(1, requires_grad=True) for _ in range(300)]
+    optimizer = gs.optim.SGD([Counted(params=[p]) for p in params], lr=0.1)
+    assert Counted.reads < 5 * len(params)
+    with pytest.raises(ValueError, match="more than one"):
+        optimizer.add_param_group({"params": params[7]})
+    optimizer.param_groups[7]["params"].clear()
+    optimizer.add_param_group({"params": params[7]})
+    with pytest.raises(ValueError, match="more than one"):
+        optimizer.add_param_group({"params": params[7]})

@@ -1,45 +1,76 @@
 """Shares the parts of a large job among a few threads. NumPy releases the GIL while it computes.
 
-OpenBLAS's threads spin on their cores for a while after each product, and threads of our own would
-gain nothing beside them. So where OpenBLAS lends its threads, the parts run on those, unless the
-program has other threads of its own.
+There are as many as BLAS has, so whatever limits BLAS limits these too.
 """
 
-import _thread
+from __future__ import annotations
+
+import collections
 import contextvars
-import ctypes
 import functools
-import importlib
 import os
-import sys
+import queue
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from runtime.scopes import ensured
+
 _MOST = 4  # More would mostly wait for the GIL.
-# How builds of OpenBLAS decorate their names. The last is any BLAS's plain Fortran name.
-_DECORATIONS = (("scipy_", "64_"), ("scipy_", ""), ("", "64_"), ("", ""))
-_Routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-class _Turn:
-    """One job has the threads at a time. Any other, nested or concurrent, runs alone."""
+class _Pool:
+    """Helpers that sleep until there is a job."""
 
-    lock = _thread.allocate_lock()
-    not_before = 0.0
+    def __init__(self) -> None:
+        self.turn = threading.Lock()  # One job has the helpers at a time.
+        self.calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.helpers: list[threading.Thread] = []
+        self.not_before = 0.0
+
+    def grow(self, size: int) -> None:
+        while len(self.helpers) < size:
+            helper = threading.Thread(
+                target=_serve, args=(self.calls,), name="gradsmith", daemon=True
+            )
+            helper.start()
+            self.helpers.append(helper)
+
+    def dismiss(self) -> None:
+        """Python warns of a fork that leaves threads behind."""
+        if not self.turn.locked():
+            calls, helpers = self.calls, self.helpers
+            self.calls, self.helpers = queue.SimpleQueue(), []
+            calls.put(None)
+            for helper in helpers:
+                helper.join()
+
+
+def _serve(calls: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+    for call in iter(calls.get, None):
+        call()
+    calls.put(None)  # For the next helper.
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_pool.dismiss, after_in_child=functools.partial(_Pool.__init__, _pool)
+    )
 
 
 @functools.cache
-def blas_function(name: str) -> Any:
-    """A function of the BLAS that NumPy is linked to, or None."""
-    library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-    found = (getattr(library, prefix + name + suffix, None) for prefix, suffix in _DECORATIONS)
-    return next(filter(None, found), None)
+def blas_libraries() -> list[Any]:
+    """threadpoolctl's controller for each BLAS in this process."""
+    import threadpoolctl  # It is slow to import, and small jobs never need it.
+
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @functools.cache
 def cores() -> int:
-    """How many this process should use, where OpenBLAS does not say."""
+    """How many this process should use, where BLAS does not say."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked):
         return int(asked)
@@ -50,65 +81,62 @@ def count(shares: int) -> int:
     """The threads for a job that would repay up to `shares` of them."""
     if shares < 2:
         return 1
-    return min(shares, _MOST, (blas_function("openblas_get_num_threads") or cores)())
+    return min(shares, _MOST, *([blas.num_threads for blas in blas_libraries()] or [cores()]))
 
 
 def each(work: Callable[[Any], Any], parts: Sequence[Any], threads: int) -> None:
-    """Call `work` on every part, in any order."""
-    waiting = iter(parts)
+    """Call `work` on every part, in any order. A nested or concurrent job runs alone."""
     threads = min(threads, len(parts))
-    if threads > 1 and time.monotonic() >= _Turn.not_before and _Turn.lock.acquire(False):
-        try:
-            _share(work, waiting, threads)
-        finally:
-            _Turn.lock.release()
-    for part in waiting:
-        work(part)
-
-
-def _share(work: Callable[[Any], Any], waiting: Any, threads: int) -> None:
-    context = contextvars.copy_context()  # It carries NumPy's error state.
-    errors: list[BaseException] = []
-    ends: list[float] = []
-
-    def drain(_: Any = None) -> None:
-        try:
-            own = context.copy()
-            for part in waiting:
-                own.run(work, part)
-                ends.append(time.monotonic())
-        except BaseException as error:
-            errors.append(error)
-
-    start = time.monotonic()
-    # Another Python thread could fork, or set BLAS's thread count, and either would then hang.
-    may_borrow = blas_function("gotoblas_pthread") and len(sys._current_frames()) == 1
-    (_borrowing if may_borrow else _starting)(drain, threads)
-    if errors:
-        raise errors.pop(0)
+    if threads < 2 or time.monotonic() < _pool.not_before or _pool.turn.locked():
+        for part in parts:
+            work(part)
+        return
+    job = _Job(work, iter(parts), threads - 1)
+    with _pool.turn:
+        limits = [(blas, blas.num_threads) for blas in blas_libraries()]
+        with ensured(_limit, limits), ensured(job.finish):
+            _limit([(blas, 1) for blas, _ in limits])  # A part's products stay on its own thread.
+            _pool.grow(threads - 1)
+            start = time.monotonic()
+            for place in job.places:
+                _pool.calls.put(functools.partial(job.help, place, contextvars.copy_context()))
+            for part in job.waiting:
+                work(part)
+            done = time.monotonic()
+    if job.errors:
+        raise job.errors.pop(0)
     # On a busy machine a thread may wait a whole time slice for a core, and the caller with it.
-    end, done = time.monotonic(), max(ends, default=start)
+    end = time.monotonic()
     if end - done > done - start + 0.0005:
-        _Turn.not_before = end + min(16 * (end - done), 0.25)
+        _pool.not_before = end + min(16 * (end - done), 0.25)
 
 
-def _borrowing(drain: Callable[[Any], None], threads: int) -> None:
-    """Meanwhile each product stays on its own thread, since it could wait for ever for these."""
-    limit, before = (
-        blas_function("openblas_set_num_threads"),
-        blas_function("openblas_get_num_threads")(),
-    )
-    try:
-        limit(1)
-        blas_function("gotoblas_pthread")(min(threads, before), _Routine(drain), None, 0)
-    finally:
-        limit(before)
+def _limit(limits: list[tuple[Any, int]]) -> None:
+    for blas, threads in limits:
+        blas.set_num_threads(threads)
 
 
-def _starting(drain: Callable[[], None], threads: int) -> None:
-    from concurrent.futures import ThreadPoolExecutor  # It is slow to import, and seldom needed.
+class _Job:
+    def __init__(self, work: Callable[[Any], Any], waiting: Iterator[Any], helpers: int) -> None:
+        self.work: Callable[[Any], Any] | None = work
+        self.waiting = waiting
+        self.places = [threading.Lock() for _ in range(helpers)]  # Held while a helper is at work.
+        self.errors: list[BaseException] = []
 
-    with ThreadPoolExecutor(threads - 1) as pool:
-        for _ in range(threads - 1):
-            pool.submit(drain)
-        drain()
+    def help(self, place: threading.Lock, context: contextvars.Context) -> None:
+        """The caller's context carries NumPy's error state."""
+        with place:
+            try:
+                for part in self.waiting:
+                    assert self.work is not None
+                    context.run(self.work, part)
+            except BaseException as error:
+                self.errors.append(error)
+
+    def finish(self) -> None:
+        """Wait for the parts that have begun. A helper that comes late finds nothing to do."""
+        collections.deque(self.waiting, maxlen=0)
+        for place in self.places:
+            with place:
+                pass
+        self.work = None  # It holds the caller's arrays.

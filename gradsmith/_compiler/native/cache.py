@@ -10,10 +10,11 @@ import hashlib
 import os
 import re
 import shutil
-import sys
 import tempfile
 import time
 from pathlib import Path
+
+import platformdirs
 
 from gradsmith._compiler.native.toolchain import BuildError, Toolchain
 
@@ -25,11 +26,8 @@ _DIGEST_BYTES = 32
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("GRADSMITH_CACHE"):
-        return Path(chosen).absolute() / "native"
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)
-    return Path(root).absolute() / "gradsmith" / "native"
+    root = os.environ.get("GRADSMITH_CACHE") or platformdirs.user_cache_dir("gradsmith")
+    return Path(root).absolute() / "native"
 
 
 def load(source: str, toolchain: Toolchain, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import string
 from importlib import resources
 from typing import Any
@@ -9,6 +10,16 @@ from typing import Any
 from gradsmith._compiler.native import cache
 from gradsmith._compiler.native.toolchain import Toolchain
 from runtime.kernels import threads
+
+# How builds of OpenBLAS decorate their names. The last is any BLAS's plain Fortran name.
+_DECORATIONS = (("scipy_", "64_"), ("scipy_", ""), ("", "64_"), ("", ""))
+
+
+def _blas_function(name: str) -> Any:
+    """A function of the BLAS that NumPy is linked to, or None: the C can do without each."""
+    library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
+    found = (getattr(library, prefix + name + suffix, None) for prefix, suffix in _DECORATIONS)
+    return next(filter(None, found), None)
 
 
 @functools.cache
@@ -30,7 +41,7 @@ def library(toolchain: Toolchain) -> ctypes.CDLL:
     loaded.gs_connect.argtypes = [ctypes.c_void_p] * 6 + [ctypes.c_int]
     loaded.gs_wrong_index.restype = loaded.gs_wrong_extent.restype = ctypes.c_int64
     names = ("sgemm_", "dgemm_", "sgemv_", "dgemv_", "gotoblas_pthread", "openblas_get_num_threads")
-    loaded.gs_connect(*map(threads.blas_function, names), threads.cores())
+    loaded.gs_connect(*map(_blas_function, names), threads.cores())
     return loaded
 
 

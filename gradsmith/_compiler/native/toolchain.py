@@ -1,14 +1,15 @@
 """The machine's C compiler, and the flags that keep IEEE arithmetic while loops vectorise."""
 
-import ctypes
 import functools
 import itertools
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,26 +73,38 @@ def _named(name: str) -> Toolchain:
     flags = [*_FLAGS, *target, *(_GCC_FLAGS if is_gcc else ())]
     if sys.platform == "darwin":
         flags += ["-undefined", "dynamic_lookup"]
-    declarations = _vector_declarations() if is_gcc else ""
     command = (*program, *flags, *chosen)
-    facts = [*command, *platform.libc_ver(), *sorted(macros.stdout.splitlines())]
+    declarations = _vector_declarations(command) if is_gcc else ""
+    facts = [*command, *platform.libc_ver(), declarations, *sorted(macros.stdout.splitlines())]
     libraries = ("-lmvec", "-lm") if declarations else ("-lm",)
     return Toolchain(command, libraries, "\n".join(facts), declarations)
 
 
-def _vector_declarations() -> str:
-    """glibc declares its vector functions only under -ffast-math, though they do not need it."""
-    try:
-        library = ctypes.CDLL("libmvec.so.1")
-    except OSError:
-        return ""
-    lines = []
+def _vector_declarations(command: tuple[str, ...]) -> str:
+    """glibc declares its vector functions only under -ffast-math, though they do not need it.
+
+    Which of them there are depends on the library that this compiler links, so it is asked.
+    """
+    declarations = {}
     for names, count in ((_UNARY, 1), (_BINARY, 2)):
+        wide, narrow = (", ".join([kind] * count) for kind in ("double", "float"))
         for name in names.split():
-            if hasattr(library, f"_ZGVdN4{'v' * count}_{name}"):
-                wide, narrow = (", ".join([kind] * count) for kind in ("double", "float"))
-                lines.append(f"VECTOR double {name}({wide}); VECTOR float {name}f({narrow});\n")
-    return "".join(lines)
+            line = f"VECTOR double {name}({wide}); VECTOR float {name}f({narrow});\n"
+            declarations[f"_ZGVdN4{'v' * count}_{name}"] = line
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(folder, "probe.c"), Path(folder, "probe.so")
+        while declarations:
+            source.write_text(
+                "".join(f"void {s}(void); void *use{s} = {s};\n" for s in declarations)
+            )
+            done = _run(*command, str(source), "-o", str(library), "-Wl,-z,defs", "-lmvec", "-lm")
+            if not done.returncode:
+                return "".join(declarations.values())
+            missing = declarations.keys() & set(re.findall(r"\w+", done.stderr))
+            declarations = {
+                s: line for s, line in declarations.items() if missing and s not in missing
+            }
+    return ""
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,3 +86,14 @@ def test_with_no_compiler_there_is_one_warning_and_the_right_result(folder, monk
             compiled = gs.compile(lambda x, power=power: x**power, backend="c")
             assert compiled(gs.tensor(2.0)).item() == 2**power
     assert [("NumPy back end" in str(w.message), w.filename) for w in caught] == [(True, __file__)]
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="only GCC is given the vector library")
+def test_a_compiler_that_cannot_link_the_vector_library_does_without(tmp_path, monkeypatch):
+    compiler = tmp_path / "cc"
+    compiler.write_text('#!/bin/sh\ncase "$*" in *-lmvec*) exit 1;; esac\nexec gcc "$@"\n')
+    compiler.chmod(0o700)
+    monkeypatch.setenv("CC", str(compiler))
+    tools = toolchain.find()
+    assert not tools.vector_declarations
+    assert cache.load("int seven(void) { return 7; }", tools).seven() == 7

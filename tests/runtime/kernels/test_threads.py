@@ -46,11 +46,9 @@ done = True
 """
 
 
-@pytest.fixture(params=["borrowed", "started"])
-def each(request, monkeypatch):
-    monkeypatch.setattr(threads._Turn, "not_before", 0.0)
-    if request.param == "started":
-        monkeypatch.setattr(threads, "blas_function", lambda name: None)
+@pytest.fixture
+def each(monkeypatch):
+    monkeypatch.setattr(threads._pool, "not_before", 0.0)
     return lambda work, parts: threads.each(work, parts, 2)
 
 
@@ -71,7 +69,7 @@ def test_an_error_in_any_part_reaches_the_caller_under_its_error_state(each):
 
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         each(work, range(9))
-    assert not threads._Turn.lock.locked()
+    assert not threads._pool.turn.locked()
 
 
 def test_results_are_the_same_on_one_thread_and_on_two(tmp_path):

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gradsmith as gs
-from gradsmith.distributed._data_parallel import DistributedDataParallel
-from gradsmith.distributed._groups import Group, chosen
-from gradsmith.distributed._shards import made_plain, relaid, settled, spec_of
+from gradsmith.distributed._communication.groups import Group, chosen
+from gradsmith.distributed._data_parallel.wrapper import DistributedDataParallel
+from gradsmith.distributed._sharding.shards import made_plain, relaid, settled, spec_of
 from runtime.tensor import Tensor, wrap
+from runtime.values import values_of
 
 Path = str | os.PathLike[str]
 
@@ -133,7 +134,7 @@ def load_checkpoint(
     arrays: list[Any] = []
 
     def announce(tensor: Tensor) -> _Announced:
-        arrays.append(tensor.detach().numpy())
+        arrays.append(np.asarray(values_of(tensor, "load_checkpoint")))
         return _Announced(len(arrays) - 1, arrays[-1].shape, arrays[-1].dtype)
 
     def outline() -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 
 from gradsmith.distributed import functional
-from gradsmith.distributed._groups import Group
+from gradsmith.distributed._communication.groups import Group
 from runtime.tensor import Tensor
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.distributed._groups import Group, chosen, note
+from gradsmith.distributed._communication.groups import Group, chosen, note
+from gradsmith.distributed._communication.linear_maps import linear_map
 from gradsmith.distributed._layouts import block_sizes
-from gradsmith.distributed._linear_maps import linear_map
 from gradsmith.distributed._moves import Communication
-from gradsmith.distributed._shards import made_plain, spec_of
+from gradsmith.distributed._sharding.shards import made_plain, spec_of
 from runtime.recording import mode
 from runtime.tensor import Tensor
 

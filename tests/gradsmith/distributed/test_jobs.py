@@ -34,6 +34,7 @@ def test_every_check_passes_in_a_real_job(launch, script, ranks):
     [
         ("raises", "rank 1 ends the job: ZeroDivisionError"),
         ("exits", "rank 1 has exited without joining it"),
+        ("finalizes", "rank 1 has exited without joining it"),
         ("killed", "signal 9"),
         ("stalls", "took over 1 s"),
         ("trainer_forgets_to_close", "rank 0 has exited"),

@@ -8,7 +8,8 @@ import pytest
 
 import gradsmith as gs
 from codegen.parse.sharding import NAMED_RULES
-from gradsmith.distributed import ProcessMesh, TensorSpec, _named_rules, sharding_rule
+from gradsmith.distributed import ProcessMesh, TensorSpec, sharding_rule
+from gradsmith.distributed._sharding import named_rules
 
 MESH = ProcessMesh(np.arange(6).reshape(2, 3))
 
@@ -130,7 +131,7 @@ def test_an_operator_goes_by_its_function_alias_or_overload(op):
 
 
 def test_the_generator_accepts_exactly_the_rules_that_exist():
-    assert set(NAMED_RULES) == set(_named_rules.NAMED_RULES)
+    assert set(NAMED_RULES) == set(named_rules.NAMED_RULES)
 
 
 PACK = """

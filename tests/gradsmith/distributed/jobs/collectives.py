@@ -1,10 +1,12 @@
 """Each collective against one process that holds every rank's tensor, to second order."""
 
+import numpy as np
 from checking import RANK, SIZE, assert_close, raises, run
 
 import gradsmith as gs
 from gradsmith import distributed as dist
 from gradsmith.distributed import functional as comm
+from gradsmith.distributed._communication import groups
 
 
 def blocks(tensor, dim):
@@ -89,6 +91,22 @@ def check_calls_that_do_not_match_raise_on_every_rank():
         (comm.reduce_scatter if RANK else comm.all_gather)(gs.ones(4))
     with raises(TypeError, "sharded"):
         comm.all_reduce(dist.shard_tensor(gs.ones(4), dist.ProcessMesh(range(4)), [0]))
+
+
+def check_arrays_that_are_longer_than_one_message():
+    group, longest = groups.chosen(None), groups.LONGEST_MESSAGE
+    everyone = np.arange(4 * 40.0).reshape(4, 8, 5)
+    own, total, sizes = everyone[RANK], everyone.sum(0), [3, 3, 2, 0]
+    rows = slice(3 * RANK, 3 * RANK + 3)
+    groups.LONGEST_MESSAGE = 24
+    assert_close(group.broadcast(own, 2), everyone[2])
+    assert_close(group.all_reduce(own), total)
+    assert_close(group.all_gather(everyone[0, rows], 0, sizes), everyone[0])
+    assert_close(group.reduce_scatter(own, 0, sizes), total[rows])
+    assert_close(group.all_to_all(own, 0, sizes, 1, [5] * 4), np.hstack(everyone[:, rows]))
+    group.start_sum(buffer := own.flatten()).wait()
+    assert_close(buffer, total.ravel())
+    groups.LONGEST_MESSAGE = longest
 
 
 run(globals())

@@ -1,5 +1,6 @@
 """Two ranks save a checkpoint, and then one of them fails in the way that the argument names."""
 
+import importlib
 import os
 import signal
 import sys
@@ -10,6 +11,8 @@ from gradsmith import distributed as dist
 from gradsmith import nn, optim
 
 (fault,) = sys.argv[1:]
+if fault == "stalls":  # The watchdog may then not call MPI at all.
+    os.environ["MPI4PY_RC_THREAD_LEVEL"] = "funneled"
 model = nn.Linear(2, 2)
 dist.save_checkpoint("last.safetensors", model, extra={"step": 1})
 
@@ -24,6 +27,8 @@ elif fault == "killed":
 elif dist.get_rank() == 0:
     dist.init_process_group(timeout=1 if fault == "stalls" else None)
     dist.all_reduce(gs.ones(2))
+elif fault == "finalizes":
+    importlib.import_module("mpi4py.MPI").Finalize()
 elif fault == "raises":
     print(1 / 0)
 elif fault == "stalls":

@@ -261,6 +261,18 @@ def check_functions_checkpointing_and_transforms_take_sharded_tensors():
     assert repr(x.detach()).count(".") == 15 and copy.deepcopy(x).spec == x.spec
 
 
+def check_one_element_that_differs_is_noticed_and_rounding_is_not():
+    w = dist.shard_tensor(gs.ones(4, 1), LINE, [0]).requires_grad_()
+    data = gs.rand(5001)
+    (w * (data * (1 + RANK * 1e-15))).sum().backward()
+    swapped, missing = data.clone(), data.clone()
+    if RANK == 2:
+        swapped[[1, 2]], missing[5000] = data[[2, 1]], float("nan")
+    for operand in (swapped, missing, gs.tensor(float(RANK)), gs.arange(5001) == RANK + 1):
+        with raises(ValueError, "differs between ranks"):
+            (w * operand).sum().backward()
+
+
 def check_ranks_that_disagree_about_a_replica_get_an_error():
     with raises(ValueError, "different tensors.*same seed"):
         dist.shard_tensor(gs.ones(4) + (RANK == 3), GRID, [0])

@@ -15,6 +15,7 @@ from runtime.tensor import ARRAYS, Tensor, make, wrap
 class TransferBackward(Node):
     __slots__ = ()
     inputs = ("self",)
+    repeatable = False  # The other ranks would not join in a second time.
 
     def name(self) -> str:
         return f"{self.options[0]}Backward"
@@ -38,7 +39,7 @@ def linear_map(
         tangent = level.tangent(tensor)
         primal = linear_map(name, level.primal(tensor), apply, transpose)
         moved = None if tangent is None else linear_map(name, tangent, apply, transpose)
-        return level.dual(primal, moved)
+        return level.dual(primal, moved, is_seed=False)
     if mode.interceptor is not None or (box is not None and box.interpreter.level):
         if box is not None:
             box.concrete("communication between ranks")  # A compiled function falls back on this.

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.distributed._groups import Group, PendingSum, chosen, note, summable
+from gradsmith.distributed._communication.groups import Group, PendingSum, chosen, note, summable
 from gradsmith.distributed._moves import Communication
-from gradsmith.distributed._shards import spec_of
+from gradsmith.distributed._sharding.shards import spec_of
 from gradsmith.nn import Module
 from runtime import memory
 from runtime.backward import queue_callback

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gradsmith.distributed._interpreter import COUNT_BYTES
-from gradsmith.distributed._labels import claims, mapping_of, place_forward
 from gradsmith.distributed._layouts import TensorSpec, integers, laid_out, local_bytes, replicated
 from gradsmith.distributed._moves import Communication, moves
-from gradsmith.distributed._shards import settled
-from gradsmith.distributed._tracing import Planned, Planner, Traced
+from gradsmith.distributed._sharding.interpreter import COUNT_BYTES
+from gradsmith.distributed._sharding.labels import claims, mapping_of, place_forward
+from gradsmith.distributed._sharding.shards import settled
+from gradsmith.distributed._sharding.tracing import Planned, Planner, Traced
 from runtime.dtypes import default_dtype, scalar_type
 from runtime.recording import switched
 from runtime.tensor import Tensor, make

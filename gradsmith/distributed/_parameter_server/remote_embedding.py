@@ -13,6 +13,7 @@ from gradsmith.nn import Module
 from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Parameter, Tensor, wrap
+from runtime.values import values_of
 
 _PAGE = 1024  # Rows that share a seed.
 
@@ -76,7 +77,7 @@ class RemoteEmbedding(Module):
             raise RuntimeError(
                 "a RemoteEmbedding works only in a trainer of an open ParameterServer"
             )
-        indices = input.detach().numpy()
+        indices = np.asarray(values_of(input, "RemoteEmbedding"))
         if indices.dtype.kind not in "iu":
             raise TypeError(f"RemoteEmbedding: indices must be integers, got {indices.dtype}")
         wanted, positions = np.unique(indices.astype(np.int64), return_inverse=True)
@@ -98,7 +99,7 @@ class RemoteEmbedding(Module):
             self._used = []
             self.weight.grad = gs.zeros_like(self.weight)
             self._token = self.weight.grad
-        self._used.append((wanted, leaf.grad.detach().numpy()))
+        self._used.append((wanted, np.asarray(values_of(leaf.grad, "RemoteEmbedding"))))
         leaf.grad = None
 
     def _take_gradient(self) -> tuple[Any, Any] | None:

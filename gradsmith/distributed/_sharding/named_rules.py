@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.distributed import _probes
-from gradsmith.distributed._labels import Axes, Call, Labelling, Site, sizes_of
 from gradsmith.distributed._layouts import Shape
+from gradsmith.distributed._sharding import probes
+from gradsmith.distributed._sharding.labels import Axes, Call, Labelling, Site, sizes_of
 from runtime.operator import Operator
 
 Rule = Callable[[Call], Labelling]
@@ -61,7 +61,7 @@ def _pointwise(call: Call) -> Labelling:
 def _summing(call: Call, labelling: Labelling, possible: bool = True) -> Labelling:
     """The labels that an output lacks may be split only if the operator adds over them."""
     lacking = set().union(*map(labelling.lacking, range(len(labelling.outputs))))
-    how = _probes.combination(call, labelling) if lacking and possible else None
+    how = probes.combination(call, labelling) if lacking and possible else None
     if how:
         return dataclasses.replace(labelling, averaged=how == "mean")
     return dataclasses.replace(
@@ -134,13 +134,13 @@ def _linear(call: Call) -> Labelling:
 
 def _permute(call: Call) -> Labelling:
     axes = _axes(len(call.shapes[0]))
-    moved = _probes.view_shape(call, tuple(range(1, len(axes) + 1)))
+    moved = probes.view_shape(call, tuple(range(1, len(axes) + 1)))
     return Labelling((axes,), (tuple(axes[size - 1] for size in moved),))
 
 
 def _reshape(call: Call) -> Labelling:
     """Two axes share a label if the same number of elements lie before each, in C order."""
-    before, after = call.shapes[0], _probes.view_shape(call)
+    before, after = call.shapes[0], probes.view_shape(call)
     sides = [
         {math.prod(shape[:at]): at for at, size in enumerate(shape) if size > 1}
         for shape in (before, after)
@@ -168,7 +168,7 @@ def _reshape(call: Call) -> Labelling:
 
 
 def _expand(call: Call) -> Labelling:
-    full = _probes.view_shape(call)
+    full = probes.view_shape(call)
     axes = _axes(len(full))
     return Labelling(
         (_aligned(call.shapes[0], axes, full),),
@@ -183,7 +183,7 @@ def _sliced(call: Call, shape: Shape) -> tuple[Axes, Axes, Shape]:
     """The labels of `shape` and of its slice, and the slice's shape. Uncut axes may be split."""
     (key,) = call.of_type("Index")
     key = key if isinstance(key, tuple) else (key,)
-    result = _probes.hollow(shape, bool)[key].shape
+    result = probes.hollow(shape, bool)[key].shape
     at = next((at for at, item in enumerate(key) if item is Ellipsis), len(key))
     rest = len(shape) - sum(item is not None and item is not Ellipsis for item in key)
     source: list[str | None] = []
@@ -208,7 +208,7 @@ def _slice(call: Call) -> Labelling:
 def _slice_put(call: Call) -> Labelling:
     base, value = call.shapes
     source, target, shape = _sliced(call, base)
-    np.broadcast_to(_probes.hollow(value, bool), (1,) * (len(value) - len(shape)) + shape)
+    np.broadcast_to(probes.hollow(value, bool), (1,) * (len(value) - len(shape)) + shape)
     return Labelling((source, _aligned(value, target, shape)), (source,), (base,))
 
 

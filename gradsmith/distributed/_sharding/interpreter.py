@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.distributed import _groups, _named_rules, _probes
-from gradsmith.distributed._job import job
-from gradsmith.distributed._labels import (
+from gradsmith.distributed._communication import groups
+from gradsmith.distributed._communication.job import job
+from gradsmith.distributed._layouts import ProcessMesh, TensorSpec, laid_out, replicated
+from gradsmith.distributed._moves import Communication
+from gradsmith.distributed._sharding import named_rules, probes
+from gradsmith.distributed._sharding.labels import (
     Call,
     Placement,
     Site,
@@ -23,10 +26,15 @@ from gradsmith.distributed._labels import (
     sizes_of,
     whole_shape,
 )
-from gradsmith.distributed._layouts import ProcessMesh, TensorSpec, laid_out, replicated
-from gradsmith.distributed._moves import Communication
-from gradsmith.distributed._replicas import note_operand
-from gradsmith.distributed._shards import Shard, local_part, made_plain, relaid, settled, spec_of
+from gradsmith.distributed._sharding.replicas import note_operand
+from gradsmith.distributed._sharding.shards import (
+    Shard,
+    local_part,
+    made_plain,
+    relaid,
+    settled,
+    spec_of,
+)
 from runtime import dispatch, writes
 from runtime.boxes import Interpreter
 from runtime.operator import Operator
@@ -40,7 +48,7 @@ COUNT_BYTES = 8
 
 class Sharding(Interpreter):
     def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
-        return _named_rules.rule_of(operator) is None
+        return named_rules.rule_of(operator) is None
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         call = Call(operator, arguments)
@@ -48,14 +56,14 @@ class Sharding(Interpreter):
         mesh = next(payload.spec.mesh for payload in payloads if isinstance(payload, Shard))
         if mode.enabled and mode.current_pass is None:
             for payload in payloads:
-                if payload.shape and not isinstance(payload, Shard):
+                if not isinstance(payload, Shard):
                     note_operand(mesh, operator.name.lstrip("_"), payload)
-        labelling = _named_rules.labels_or_whole(call)
+        labelling = named_rules.labels_or_whole(call)
         placement = place_forward(call, labelling, [_spec_on(mesh, p) for p in payloads])
         arrays = list(map(local_part, payloads, placement.inputs))
         results = _computed(call, placement, arrays)
         if operator.is_random and not placement.dims:
-            results = [_groups.across(mesh).broadcast(result) for result in results]
+            results = [groups.across(mesh).broadcast(result) for result in results]
         is_view = "view" in operator.kind and _is_view(call)
         shards = [
             Shard(
@@ -72,8 +80,8 @@ class Sharding(Interpreter):
             return operator.composite(*arguments)
         if operator.is_random:
             drawn = operator.composite(*arguments)._array
-            return relaid(wrap(_groups.across(spec.mesh).broadcast(drawn)), settled(spec))
-        model = wrap(_probes.hollow(spec.local_shape(job().rank), arguments[0]._payload.dtype))
+            return relaid(wrap(groups.across(spec.mesh).broadcast(drawn)), settled(spec))
+        model = wrap(probes.hollow(spec.local_shape(job().rank), arguments[0]._payload.dtype))
         return make(Shard(settled(spec), operator.composite(model, *arguments[1:])._array))
 
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
@@ -147,15 +155,15 @@ def _nothing(call: Call, placement: Placement) -> list[Any]:
     """The part of an idle rank is empty, or an addend of zero. Not every kernel can make that."""
     return [
         np.zeros(placement.output(at, shape).local_shape(job().rank), dtype)
-        for at, (shape, dtype) in enumerate(_probes.outputs_like(call, placement.labelling))
+        for at, (shape, dtype) in enumerate(probes.outputs_like(call, placement.labelling))
     ]
 
 
 def _total(mesh: ProcessMesh, dims: frozenset[int], count: int) -> int:
     for dim in sorted(dims):
         if mesh.shape[dim] > 1:
-            _groups.note(Communication("all_reduce", dim, COUNT_BYTES))
-            count = int(_groups.along(mesh, dim).all_reduce(np.int64(count)))
+            groups.note(Communication("all_reduce", dim, COUNT_BYTES))
+            count = int(groups.along(mesh, dim).all_reduce(np.int64(count)))
     return count
 
 
@@ -168,7 +176,7 @@ def _is_view(call: Call) -> bool:
     view = call.arguments[0]._view
     if call.operator.sharding != "reshape" or view is None or not view.steps():
         return True
-    shape = _probes.view_shape(call)
+    shape = probes.view_shape(call)
     try:
         array = np.empty(view.base._payload.shape, view.base._payload.dtype)
         for step in view.steps():

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.distributed import _placement
 from gradsmith.distributed._checkpoints import options_of
-from gradsmith.distributed._mail import Mail
-from gradsmith.distributed._remote_embedding import RemoteEmbedding
-from gradsmith.distributed._variables import VarDistributed
+from gradsmith.distributed._communication.mail import Mail
+from gradsmith.distributed._parameter_server import placement
+from gradsmith.distributed._parameter_server.remote_embedding import RemoteEmbedding
+from gradsmith.distributed._parameter_server.variables import VarDistributed
 from gradsmith.optim import SGD
 from runtime import memory
 from runtime.tensor import Parameter, Tensor, wrap
+from runtime.values import values_of
 
 
 class Push(NamedTuple):
@@ -36,7 +37,10 @@ class Snapshot(NamedTuple):
 
 
 def as_arrays(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: v.detach().numpy() if isinstance(v, Tensor) else v for k, v in state.items()}
+    return {
+        k: np.asarray(values_of(v, "a parameter server")) if isinstance(v, Tensor) else v
+        for k, v in state.items()
+    }
 
 
 def as_tensors(state: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,7 +90,7 @@ class Server:
             if name in given.values:
                 values = np.array(given.values[name], var.slice.dtype)
             else:
-                rows, table = _placement.rows(var), var.origin.name
+                rows, table = placement.rows(var), var.origin.name
                 values = self.tables[table]._first_rows(rows.start, rows.stop, seeds[table])
             self.blocks[name] = Parameter(wrap(values))
         if self.blocks:

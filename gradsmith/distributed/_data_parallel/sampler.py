@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sized
 
 import numpy as np
 
-from gradsmith.distributed._groups import get_rank, get_world_size
+from gradsmith.distributed._communication.groups import get_rank, get_world_size
 from gradsmith.utils.data import Sampler
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from gradsmith.distributed._variables import (
+from gradsmith.distributed._parameter_server.variables import (
     VarDistributed,
     VarsDistributed,
     VarStruct,

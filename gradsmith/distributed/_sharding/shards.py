@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.distributed import _groups
-from gradsmith.distributed._job import job
+from gradsmith.distributed._communication import groups
+from gradsmith.distributed._communication.job import job
+from gradsmith.distributed._communication.linear_maps import innermost, linear_map
 from gradsmith.distributed._layouts import (
     ProcessMesh,
     TensorSpec,
@@ -16,9 +17,8 @@ from gradsmith.distributed._layouts import (
     laid_out,
     replicated,
 )
-from gradsmith.distributed._linear_maps import innermost, linear_map
 from gradsmith.distributed._moves import Move, moves
-from gradsmith.distributed._replicas import check_operands
+from gradsmith.distributed._sharding.replicas import check_operands
 from runtime.boxes import Box
 from runtime.tensor import ARRAYS, Tensor
 
@@ -40,6 +40,11 @@ class Shard(Box):
         values = gathered(self).view()
         values.flags.writeable = False  # A write to it would be lost.
         return values
+
+    def has_nan(self) -> bool:
+        """Every rank of the mesh gets the same answer."""
+        found = np.isnan(self.local).any()
+        return bool(groups.across(self.spec.mesh).all_reduce(np.array(found), "max"))
 
     def aliases(self, source: Any) -> bool:
         return self.is_view
@@ -96,8 +101,8 @@ def _carry_out(move: Move, local: Any) -> Any:
         axis = move.after.dims_mapping.index(dim)
         own = block(local.shape[axis], parts, mesh.coordinates(job().rank)[dim])
         return local[(*[slice(None)] * axis, own)].copy()  # A view would keep the rest alive.
-    _groups.note(move.communication(local.dtype))
-    group = _groups.along(mesh, dim)
+    groups.note(move.communication(local.dtype))
+    group = groups.along(mesh, dim)
     if move.kind == "all_reduce":
         return group.all_reduce(local)
 

@@ -10,11 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gradsmith.distributed._job import job
+from gradsmith.distributed._communication.job import job
 from gradsmith.distributed._layouts import ProcessMesh, Shape, integers
 from gradsmith.distributed._moves import Communication
+from runtime.scopes import ensured, scope
 
 T = TypeVar("T")
+
+# MPI-3 takes counts and offsets as 32-bit integers, so no call is given more bytes than this.
+LONGEST_MESSAGE = 1 << 30
 
 _recorders: dict[int, list[Communication]] = {}
 
@@ -27,15 +31,13 @@ REDUCTIONS = {
 }
 
 
-@contextlib.contextmanager
+@scope
 def record_communication() -> Iterator[list[Communication]]:
     """Give a list that receives each transfer of tensor data that this rank makes in the block."""
     log: list[Communication] = []
-    _recorders[id(log)] = log
-    try:
+    with ensured(_recorders.pop, id(log), None):
+        _recorders[id(log)] = log
         yield log
-    finally:
-        del _recorders[id(log)]
 
 
 def note(communication: Communication | None) -> None:
@@ -47,6 +49,11 @@ def note(communication: Communication | None) -> None:
 def _raw(array: Any) -> Any:
     """The bytes of a C-ordered array, which MPI can move whatever its dtype."""
     return array.reshape(-1).view(np.uint8)
+
+
+def _messages(flat: Any) -> list[Any]:
+    step = LONGEST_MESSAGE // flat.itemsize
+    return [flat[start : start + step] for start in range(0, flat.size, step)]
 
 
 def summable(dtype: Any) -> Any:
@@ -88,7 +95,8 @@ class Group:
         return self
 
     def _collective(self, what: str) -> contextlib.AbstractContextManager[None]:
-        return self._job.waiting(what, self.ranks, self._job.join(self.ranks))
+        self._job.join(self.ranks)
+        return self._job.waiting(what, self.ranks, is_collective=True)
 
     def _operation(self, name: str, dtype: Any) -> Any:
         return getattr(self._job.mpi, REDUCTIONS[name][dtype.kind == "b"])
@@ -104,6 +112,8 @@ class Group:
 
     def from_first(self, compute: Callable[[], T]) -> T:
         """What `compute()` gives on the first rank. If it raises there, it raises everywhere."""
+        from mpi4py.util import pkl5  # It sends a value of any size.
+
         outcome: tuple[Any, Any] = None, None
         if self.index == 0:
             try:
@@ -111,7 +121,7 @@ class Group:
             except (OSError, RuntimeError, TypeError, ValueError) as error:
                 outcome = None, error
         with self._collective("a broadcast of metadata"):
-            value, failure = self.comm.bcast(outcome)
+            value, failure = pkl5.Intracomm(self.comm).bcast(outcome)
         if failure is not None:
             raise outcome[1] or failure
         return value
@@ -119,32 +129,44 @@ class Group:
     def broadcast(self, array: Any, root: int = 0) -> Any:
         result = np.array(array, order="C")
         with self._collective("broadcast"):
-            self.comm.Bcast(_raw(result), root)
+            for message in _messages(_raw(result)):
+                self.comm.Bcast(message, root)
         return result
 
     def all_reduce(self, array: Any, operation: str = "sum") -> Any:
         total = np.array(array, summable(array.dtype), order="C")
         with self._collective("all_reduce"):
             how = self._operation(operation, total.dtype)
-            self.comm.Allreduce(self._job.mpi.IN_PLACE, total.reshape(-1), how)
+            for message in _messages(total.reshape(-1)):
+                self.comm.Allreduce(self._job.mpi.IN_PLACE, message, how)
         return total.astype(array.dtype, copy=False)
 
     def start_sum(self, buffer: Any) -> PendingSum:
         """Begin to sum a flat buffer in place."""
-        number = self._job.join(self.ranks)
-        return PendingSum(self.comm.Iallreduce(self._job.mpi.IN_PLACE, buffer), self.ranks, number)
+        self._job.join(self.ranks)
+        in_place = self._job.mpi.IN_PLACE
+        return PendingSum(
+            [self.comm.Iallreduce(in_place, m) for m in _messages(buffer)], self.ranks
+        )
 
     def all_gather(self, array: Any, axis: int, sizes: Sequence[int]) -> Any:
         """The ranks' arrays joined along `axis`, on which they have these sizes."""
-        received, counts, pieces = self._room(array, axis, sizes)
+        received, pieces = self._room(array, axis, sizes)
+        sent = np.ascontiguousarray(array)
         with self._collective("all_gather"):
-            self.comm.Allgatherv(_raw(np.ascontiguousarray(array)), (_raw(received), counts))
+            if received.nbytes <= LONGEST_MESSAGE:
+                counts = [piece.nbytes for piece in pieces]
+                self.comm.Allgatherv(_raw(sent), (_raw(received), counts))
+            else:
+                self._swap([sent] * self.size, pieces)
         if axis == 0:
             return received.reshape(sum(sizes), *array.shape[1:])
         return np.concatenate(pieces, axis)
 
     def reduce_scatter(self, array: Any, axis: int, sizes: Sequence[int]) -> Any:
         """This rank's block of the sum."""
+        if array.size * summable(array.dtype).itemsize > LONGEST_MESSAGE:
+            return _cut(self.all_reduce(array), axis, sizes)[self.index].copy()
         pieces = _cut(array, axis, sizes)
         sent = _joined(pieces, summable(array.dtype))
         total = np.empty(pieces[self.index].shape, sent.dtype)
@@ -160,33 +182,42 @@ class Group:
     ) -> Any:
         """Send block i of axis `split` to rank i, and join what arrives along axis `join`."""
         blocks = _cut(array, split, leaving)
-        received, counts, pieces = self._room(blocks[self.index], join, arriving)
-        sent = _raw(_joined(blocks, array.dtype)), [part.nbytes for part in blocks]
+        _, pieces = self._room(blocks[self.index], join, arriving)
         with self._collective("all_to_all"):
-            self.comm.Alltoallv(sent, (_raw(received), counts))
+            self._swap([np.ascontiguousarray(block) for block in blocks], pieces)
         return np.concatenate(pieces, join)
 
+    def _swap(self, leaving: Sequence[Any], arriving: Sequence[Any]) -> None:
+        """Send one C-ordered array to each rank, and fill one from each."""
+        requests = [
+            start(message, rank)
+            for start, arrays in ((self.comm.Irecv, arriving), (self.comm.Isend, leaving))
+            for rank, array in enumerate(arrays)
+            for message in _messages(_raw(array))
+        ]
+        self._job.mpi.Request.Waitall(requests)
+
     @staticmethod
-    def _room(like: Any, axis: int, sizes: Sequence[int]) -> tuple[Any, list[int], list[Any]]:
-        """A flat buffer for one piece from each rank, their bytes, and a view of each."""
+    def _room(like: Any, axis: int, sizes: Sequence[int]) -> tuple[Any, list[Any]]:
+        """A flat buffer for one piece from each rank, and a view of each."""
         shapes = [(*like.shape[:axis], size, *like.shape[axis + 1 :]) for size in sizes]
         ends = np.cumsum([math.prod(shape) for shape in shapes])
         buffer = np.empty(ends[-1], like.dtype)
         pieces = list(map(np.reshape, np.split(buffer, ends[:-1]), shapes))
-        return buffer, [piece.nbytes for piece in pieces], pieces
+        return buffer, pieces
 
 
 class PendingSum:
-    def __init__(self, request: Any, ranks: Shape, number: int) -> None:
-        self._request, self._ranks, self._number = request, ranks, number
+    def __init__(self, requests: list[Any], ranks: Shape) -> None:
+        self._requests, self._ranks = requests, ranks
 
     def advance(self) -> None:
         """MPI moves data only while it is being called."""
-        self._request.Test()
+        job().mpi.Request.Testall(self._requests)
 
     def wait(self) -> None:
-        with job().waiting("all_reduce", self._ranks, self._number):
-            self._request.Wait()
+        with job().waiting("all_reduce", self._ranks, is_collective=True):
+            job().mpi.Request.Waitall(self._requests)
 
 
 group_of = functools.cache(Group)

@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from gradsmith.distributed._groups import chosen
-from gradsmith.distributed._job import job
+from gradsmith.distributed._communication.groups import chosen
+from gradsmith.distributed._communication.job import job
 
 _SPIN, _NAP = 2e-4, 2e-3  # Seconds. MPI's own wait would keep a core busy for an idle rank.
 

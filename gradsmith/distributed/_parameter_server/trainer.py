@@ -9,18 +9,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradsmith.distributed import _checkpoints, _placement
-from gradsmith.distributed._groups import chosen, group_of, note
-from gradsmith.distributed._job import job
-from gradsmith.distributed._mail import Mail
+from gradsmith.distributed import _checkpoints
+from gradsmith.distributed._communication.groups import chosen, group_of, note
+from gradsmith.distributed._communication.job import job
+from gradsmith.distributed._communication.mail import Mail
 from gradsmith.distributed._moves import Communication
-from gradsmith.distributed._placement import HELD, PLACEMENTS, elements
-from gradsmith.distributed._remote_embedding import RemoteEmbedding
-from gradsmith.distributed._server import Push, Server, Snapshot, as_arrays, as_tensors
-from gradsmith.distributed._shards import spec_of
-from gradsmith.distributed._variables import VarDistributed, VarStruct
+from gradsmith.distributed._parameter_server.placement import HELD, PLACEMENTS, elements, placed
+from gradsmith.distributed._parameter_server.placement import rows as rows_of
+from gradsmith.distributed._parameter_server.remote_embedding import RemoteEmbedding
+from gradsmith.distributed._parameter_server.server import (
+    Push,
+    Server,
+    Snapshot,
+    as_arrays,
+    as_tensors,
+)
+from gradsmith.distributed._parameter_server.variables import VarDistributed, VarStruct
+from gradsmith.distributed._sharding.shards import spec_of
 from runtime import memory
 from runtime.tensor import Parameter, Tensor, wrap
+from runtime.values import values_of
 
 MODES = ("sync", "async", "geo")
 
@@ -62,9 +70,7 @@ class ParameterServer:
         variables = self._variables()
         local = self._parameters if mode == "geo" else ()
         states = {var.name: () if var.name in local else buffers for var in variables}
-        self.variables = _placement.placed(
-            variables, states, self._servers, placement, min_block_size
-        )
+        self.variables = placed(variables, states, self._servers, placement, min_block_size)
         self._blocks: dict[str, list[VarDistributed]] = (
             self.variables.get_distributed_vars_by_vtypes(HELD, groupby=True)
         )
@@ -173,7 +179,7 @@ class ParameterServer:
         """For each block of a table: which of these sorted rows it has, and where it has them."""
         found = []
         for var in self._blocks[name]:
-            held = _placement.rows(var)
+            held = rows_of(var)
             part = slice(*np.searchsorted(rows, [held.start, held.stop]))
             found.append((var, part, rows[part] - held.start))
         return found
@@ -214,7 +220,10 @@ class ParameterServer:
                 for var in self._blocks[name]:
                     pushes[var.endpoint].deltas[var.slice.name] = _cut(np.asarray(delta), var)
             elif parameter.grad is not None:
-                grad, parameter.grad = parameter.grad.detach().numpy(), None
+                grad, parameter.grad = (
+                    np.asarray(values_of(parameter.grad, "a parameter server")),
+                    None,
+                )
                 for var in self._blocks[name]:
                     pushes[var.endpoint].gradients[var.slice.name] = _cut(grad, var)
         for name, table in self._tables.items():

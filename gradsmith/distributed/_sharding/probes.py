@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.distributed._labels import Call, Labelling, Site, whole_shape
 from gradsmith.distributed._layouts import Shape
+from gradsmith.distributed._sharding.labels import Call, Labelling, Site, whole_shape
 from runtime import dispatch
 from runtime.recording import switched
 from runtime.tensor import wrap

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 import gradsmith as gs
-from gradsmith.distributed import _named_rules, _probes
-from gradsmith.distributed._completion import Rehearsal, propagate
-from gradsmith.distributed._labels import (
+from gradsmith.distributed._layouts import Shape, TensorSpec, integers, replicated
+from gradsmith.distributed._sharding import named_rules, probes
+from gradsmith.distributed._sharding.completion import Rehearsal, propagate
+from gradsmith.distributed._sharding.labels import (
     Call,
     Labelling,
     Placement,
@@ -21,8 +22,7 @@ from gradsmith.distributed._labels import (
     place_forward,
     whole_shape,
 )
-from gradsmith.distributed._layouts import Shape, TensorSpec, integers, replicated
-from gradsmith.distributed._tracing import Planned, Planner
+from gradsmith.distributed._sharding.tracing import Planned, Planner
 from runtime import dispatch, registry
 from runtime.operator import Operator
 from runtime.recording import switched
@@ -80,7 +80,7 @@ class ShardingRule:
             raise ValueError(f"{self.name}: {error}") from None
 
     def _labelled(self, call: Call) -> tuple[Labelling, list[Shape]]:
-        labelling = _named_rules.labels(call)
+        labelling = named_rules.labels(call)
         return labelling, _output_shapes(call, labelling)
 
     def _call(self, inputs: list[TensorSpec], attrs: dict[str, Any]) -> Call:
@@ -136,7 +136,7 @@ def _bound(operator: Operator, inputs: list[TensorSpec], attrs: dict[str, Any]) 
         raise ValueError("it has no tensor inputs, so it has no sharding rule")
     for name in attrs.keys() - set(operator.names):
         raise TypeError(f"unexpected attribute {name!r} for {operator.schema}")
-    tensors = [wrap(_probes.hollow(spec.shape, np.float64)) for spec in inputs]
+    tensors = [wrap(probes.hollow(spec.shape, np.float64)) for spec in inputs]
     defaults = [
         p.default for p in operator.signature.parameters.values() if p.kind != p.VAR_POSITIONAL
     ]
@@ -169,7 +169,7 @@ def _output_shapes(call: Call, labelling: Labelling) -> list[Shape]:
             whole_shape(call, labelling, at, (1,) * len(labelling.output(at)))
             for at in range(len(call.operator.outputs))
         ]
-    found = _with_some_dtypes(call, lambda typed: _probes.outputs_like(typed, labelling))
+    found = _with_some_dtypes(call, lambda typed: probes.outputs_like(typed, labelling))
     return [shape for shape, _ in found]
 
 
@@ -178,16 +178,16 @@ def _with_some_dtypes(call: Call, attempt: Callable[[Call], T]) -> T:
     errors = []
     choices = itertools.product((np.float64, np.int64, np.bool_), repeat=len(call.shapes))
     for dtypes in itertools.islice(choices, 81):
-        tensors = map(wrap, map(_probes.hollow, call.shapes, dtypes))
+        tensors = map(wrap, map(probes.hollow, call.shapes, dtypes))
         try:
             return attempt(Call(call.operator, call.with_tensors(tensors)))
-        except _probes.REFUSALS as error:
+        except probes.REFUSALS as error:
             errors.append(error)
     raise ValueError(str(errors[0]))
 
 
 def _is_expanded(call: Call) -> bool:
-    return call.operator.composite is not None and _named_rules.rule_of(call.operator) is None
+    return call.operator.composite is not None and named_rules.rule_of(call.operator) is None
 
 
 def _through_composite(

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith.distributed import _named_rules, _probes
-from gradsmith.distributed._labels import Call, Labelling
 from gradsmith.distributed._layouts import ProcessMesh, Shape, TensorSpec, laid_out, replicated
-from gradsmith.distributed._shards import Shard
+from gradsmith.distributed._sharding import named_rules, probes
+from gradsmith.distributed._sharding.labels import Call, Labelling
+from gradsmith.distributed._sharding.shards import Shard
 from runtime import dispatch, memory
 from runtime.boxes import Box, Interpreter
 from runtime.operator import Operator
@@ -91,7 +91,7 @@ class Planner(Interpreter):
         return Planned(self, f"%{self._count}", shape, dtype)
 
     def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
-        return _named_rules.rule_of(operator) is None
+        return named_rules.rule_of(operator) is None
 
     def compose(self, operator: Operator, arguments: Sequence[Any]) -> Any:
         result = operator.composite(*arguments)
@@ -116,10 +116,10 @@ class Planner(Interpreter):
                 self._own.update((id(root_of(result)), result) for result in results)
             return list(map(make, results))
         else:
-            labelling = _named_rules.labels_or_whole(call)
-            if not _named_rules.rule_of(operator) and _probes.shapes_depend_on_values(call):
+            labelling = named_rules.labels_or_whole(call)
+            if not named_rules.rule_of(operator) and probes.shapes_depend_on_values(call):
                 raise RuntimeError("complete_layouts has only shapes, and this size needs values")
-            outputs = [self._new(*like) for like in _probes.outputs_like(call, labelling)]
+            outputs = [self._new(*like) for like in probes.outputs_like(call, labelling)]
             inputs = list(map(self.planned, call.payloads))
             self.trace.append(Traced(name, call, labelling, inputs, outputs))
         return list(map(make, outputs))

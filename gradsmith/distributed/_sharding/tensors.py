@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import gradsmith as gs
-from gradsmith.distributed import _groups
-from gradsmith.distributed._interpreter import Shard
-from gradsmith.distributed._job import job
+from gradsmith.distributed._communication import groups
+from gradsmith.distributed._communication.job import job
+from gradsmith.distributed._communication.linear_maps import innermost, linear_map
 from gradsmith.distributed._layouts import ProcessMesh, TensorSpec, laid_out, replicated
-from gradsmith.distributed._linear_maps import innermost, linear_map
-from gradsmith.distributed._replicas import check_replicas
-from gradsmith.distributed._shards import (
+from gradsmith.distributed._sharding.interpreter import Shard
+from gradsmith.distributed._sharding.replicas import check_replicas
+from gradsmith.distributed._sharding.shards import (
     local_part,
     made_plain,
     plain_copy,
@@ -22,7 +22,7 @@ from gradsmith.distributed._shards import (
     settled,
     spec_of,
 )
-from gradsmith.distributed._tracing import Planned
+from gradsmith.distributed._sharding.tracing import Planned
 from runtime.tensor import Parameter, Tensor
 
 
@@ -43,7 +43,7 @@ def shard_tensor(whole: Any, mesh: ProcessMesh, dims_mapping: Sequence[int]) -> 
     spec = TensorSpec(whole.shape, dims_mapping, mesh)
     if isinstance(whole._box, Planned):
         return whole._box.interpreter.pinned(whole, spec.dims_mapping)
-    _groups.across(mesh)
+    groups.across(mesh)
     check_replicas(
         innermost(whole),
         replicated(whole.shape, mesh),
@@ -78,7 +78,7 @@ def from_local(
     if spec_of(local) is not None:
         raise TypeError("from_local: the tensor is sharded already. Use reshard.")
     own = TensorSpec(local.shape, dims_mapping, mesh, partial)
-    group = _groups.across(mesh)
+    group = groups.across(mesh)
     parts = dict(zip(group.ranks, group.exchange((own, str(local.dtype))), strict=True))
     if len({(s.dims_mapping, s.partial, dtype) for s, dtype in parts.values()}) > 1:
         raise ValueError("from_local: the ranks passed different layouts or dtypes")

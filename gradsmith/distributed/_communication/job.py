@@ -29,11 +29,11 @@ _INSTALL = (
 
 
 class Wait(NamedTuple):
-    """What a rank is blocked in. A collective has its number among those of the same ranks."""
+    """What a rank is blocked in."""
 
     what: str
     peers: tuple[int, ...]
-    number: int | None
+    is_collective: bool
     since: float
 
 
@@ -50,18 +50,25 @@ class Job:
         self.timeout = 1800.0
         self._joined: Counter[tuple[int, ...]] = Counter()
         self._wait: Wait | None = None
-        self._departed: dict[int, tuple[float, Counter[tuple[int, ...]]]] = {}
+        self._departed: dict[int, float] = {}  # When each farewell was noticed.
+        # Without this level, only the thread that is blocked in MPI may call it.
+        self._any_thread = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         if self.size > 1:
             self._guard()
 
-    def join(self, ranks: tuple[int, ...]) -> int:
-        """Count the start of a collective among `ranks`, and give its number."""
+    def join(self, ranks: tuple[int, ...]) -> None:
+        """Count the start of a collective among `ranks`."""
         self._joined[ranks] += 1
-        return self._joined[ranks]
+
+    def _shared(self, peer: int) -> int:
+        """How many of the collectives that this rank has started include `peer`."""
+        return sum(count for ranks, count in self._joined.copy().items() if peer in ranks)
 
     @contextlib.contextmanager
-    def waiting(self, what: str, peers: Sequence[int], number: int | None = None) -> Iterator[None]:
-        self._wait = Wait(what, tuple(peers), number, time.monotonic())
+    def waiting(
+        self, what: str, peers: Sequence[int], is_collective: bool = False
+    ) -> Iterator[None]:
+        self._wait = Wait(what, tuple(peers), is_collective, time.monotonic())
         try:
             yield
         finally:
@@ -70,11 +77,20 @@ class Job:
     def abort(self, reason: str) -> None:
         sys.stdout.flush()
         print(f"gradsmith: rank {self.rank} ends the job: {reason}", file=sys.stderr, flush=True)
-        self.world.Abort(1)
+        if self._any_thread or self.mpi.Is_thread_main():
+            self.world.Abort(1)
+        os._exit(1)  # The launcher then ends the other ranks.
 
     def _guard(self) -> None:
         self._process = os.getpid()
         self._leaving = threading.Event()
+        # MPI may fill this memory after Python has ended, so it is MPI's own and is never freed.
+        self._farewells = memoryview(self.mpi.Alloc_mem(8 * self.size)).cast("B").cast("q")
+        self._listening = {
+            peer: self.world.Irecv(self._farewells[peer : peer + 1], peer, _FAREWELL_TAG)
+            for peer in range(self.size)
+            if peer != self.rank
+        }
         self._report = sys.excepthook
         sys.excepthook = self._raised
         self._watchdog = threading.Thread(
@@ -82,6 +98,9 @@ class Job:
         )
         self._watchdog.start()
         atexit.register(self._leave)
+        # If the program calls Finalize by itself, this is the standard's way to come first.
+        key = self.mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
+        self.mpi.COMM_SELF.Set_attr(key, None)
 
     def _is_live(self) -> bool:
         """A forked child inherits the hooks, and must not speak for its parent."""
@@ -93,14 +112,21 @@ class Job:
             self.abort(f"{kind.__name__}: {error}")
 
     def _leave(self) -> None:
-        if self._is_live():
-            self._leaving.set()
-            self._watchdog.join()
-            self._farewells = [
-                self.world.isend(self._joined, rank, _FAREWELL_TAG)
-                for rank in range(self.size)
-                if rank != self.rank
-            ]
+        """Tell each rank how many collectives it shared with this one.
+
+        Finalize needs every send to have a posted receive, and every request to be completed or
+        freed. Each rank posted its receives at the start, so none has to wait for another here.
+        """
+        if self._leaving.is_set() or not self._is_live():
+            return
+        self._leaving.set()
+        self._watchdog.join()
+        told = memoryview(self.mpi.Alloc_mem(8 * self.size)).cast("B").cast("q")
+        for peer, listening in self._listening.items():
+            told[peer] = self._shared(peer)
+            self.world.Isend(told[peer : peer + 1], peer, _FAREWELL_TAG).Free()
+            if not listening.Test():
+                listening.Free()
 
     def _watch(self) -> None:
         while not self._leaving.wait(_LOOK_EVERY):
@@ -112,15 +138,13 @@ class Job:
 
     def _hopeless(self, wait: Wait) -> str | None:
         now = time.monotonic()
-        if self.mpi.Query_thread() == self.mpi.THREAD_MULTIPLE:
-            status = self.mpi.Status()
-            while message := self.world.improbe(tag=_FAREWELL_TAG, status=status):
-                self._departed[status.Get_source()] = now, message.recv()
-        for peer in self._departed.keys() & set(wait.peers):
-            heard, joined = self._departed[peer]
-            if wait.number is None and now - heard > _GRACE:
+        for peer in wait.peers if self._any_thread else ():
+            if peer == self.rank or not self._listening[peer].Test():
+                continue
+            heard = self._departed.setdefault(peer, now)
+            if not wait.is_collective and now - heard > _GRACE:
                 return f"it waits for {wait.what}, but rank {peer} has exited"
-            if wait.number is not None and joined[wait.peers] < wait.number:
+            if wait.is_collective and self._farewells[peer] < self._shared(peer):
                 return (
                     f"it waits in {wait.what}, but rank {peer} has exited without joining it. Every "
                     "rank must make the same calls, and reading a sharded tensor is one."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,15 @@ class _Missing:
 
 
 MISSING: Any = _Missing()
+# What a subclass may define and still be an ndarray in all but name.
+_HARMLESS = frozenset(
+    """__new__ __init__ __doc__ __repr__ __str__ __format__ __reduce__ __reduce_ex__ __setstate__
+    __array_finalize__ __array_wrap__ __array_priority__ __hash__ __class_getitem__""".split()
+)
+_SUBCLASSES = {
+    "matrix": ("np.matrix", "pass np.asarray(m) and write `@`"),
+    "MaskedArray": ("a masked array", "pass array.filled(value), or use np.where with its mask"),
+}
 
 
 def _expected(what: str, value: Any) -> TypeError:
@@ -46,11 +56,24 @@ def as_tensor(value: Any) -> Any:
     raise _expected("a Tensor", value)
 
 
+@functools.cache
+def check_meaning(kind: type) -> None:
+    """Refuse a subclass of ndarray whose operators or methods mean something else."""
+    if not issubclass(kind, np.ndarray) or kind is np.memmap:
+        return
+    for base in kind.__mro__[: kind.__mro__.index(np.ndarray)]:
+        if changed := sorted(vars(base).keys() & set(dir(np.ndarray)) - _HARMLESS):
+            usual = base.__qualname__, "pass np.asarray(array) if its plain values are meant"
+            name, advice = _SUBCLASSES.get(base.__name__, usual)
+            raise TypeError(
+                f"{name} has its own {changed[0]}, so it would lose its meaning here; {advice}"
+            )
+
+
 def plain_array(array: Any) -> Any:
     """`array` if a tensor can hold it."""
     if type(array) is not np.ndarray:
-        if hasattr(array, "mask"):
-            raise TypeError("a masked array would lose its mask; pass array.filled(value)")
+        check_meaning(type(array))
         array = np.asarray(array)
     if array.dtype not in PUBLIC:
         if array.dtype.newbyteorder() not in PUBLIC:

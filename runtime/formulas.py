@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from runtime import boxes, dispatch, registry
+from runtime.boxes import has_tangent
 from runtime.dtypes import scalar_type
 from runtime.errors import OpaqueObject
-from runtime.forward_mode import has_tangent
 from runtime.gradients import ZERO
 from runtime.graph import Refusal
 from runtime.operator import Operator
@@ -171,13 +171,6 @@ def cast(value: Any, dtype: Any) -> Any:
     if isinstance(value, Tensor):
         return ops._cast(value, dtype)
     return (value if dtype.kind in "cb" else value.real).astype(dtype)
-
-
-def detach(value: Any) -> Any:
-    """A constant of the formula's own choosing, and so no gradient that a user has cut off."""
-    if not isinstance(value, Tensor):
-        return value
-    return make(value._array if value._box is None else value._box.detached())
 
 
 def blockwise(forward: Any) -> Any:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from runtime.arguments import MISSING, are_plain, arrays_of, edges_of, ints
+from runtime.boxes import detach
 from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
 from runtime.formulas import (
     Contiguous,
     blockwise,
     cast,
-    detach,
     each,
     not_implemented,
     opaque,

@@ -3,10 +3,14 @@
 python tasks.py demo    Regenerate the code, and train a classifier of handwritten digits.
 python tasks.py test    Run the tests. Further arguments go to pytest.
 python tasks.py setup   Only install: give the extras, as in `setup test oracle`.
+python tasks.py versions [oldest|newest]
+                        Run the tests on the oldest and on the newest Python, NumPy and SciPy that
+                        the project claims. It needs micromamba. Further arguments go to pytest.
 """
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -16,9 +20,14 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
+ENDS = ("oldest", "newest")
+# There is a worker for each core, so BLAS's own threads would only fight them.
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+PYTEST = ("-m", "pytest", "-n", "auto", "--dist", "loadfile")
 
-def run(*arguments: str, **variables: str) -> None:
-    status = subprocess.call([PYTHON, *arguments], cwd=ROOT, env=os.environ | variables)
+
+def run(*arguments: str, program: str | Path = PYTHON, **variables: str) -> None:
+    status = subprocess.call([program, *arguments], cwd=ROOT, env=os.environ | variables)
     if status:
         sys.exit(status)
 
@@ -39,6 +48,30 @@ def setup(*extras: str) -> None:
         stamp.touch()
 
 
+def test_versions(end: str, *arguments: str) -> None:
+    """Python comes from conda-forge, and the libraries are the wheels that users install."""
+    import tomllib
+
+    if not shutil.which("micromamba"):
+        sys.exit("This task needs micromamba, which fetches the other versions of Python.")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    claims = [line for line in project["dependencies"] if line.startswith(("numpy", "scipy"))]
+    python = f"python{project['requires-python']}"
+    if end == "oldest":
+        python, *claims = (f"{claim.replace('>=', '==')}.*" for claim in (python, *claims))
+    place = ENVIRONMENT / end
+    program = place / ("python.exe" if os.name == "nt" else "bin/python")
+    if not program.exists():
+        channel = ("--override-channels", "--channel", "conda-forge")
+        create = ("create", "--yes", "--quiet", "--prefix", str(place), *channel)
+        run(*create, python.replace("==", "="), "pip", program="micromamba")
+    install = ("-m", "pip", "install", "--quiet", "--upgrade", "--editable", ".[test]")
+    run(*install, *claims, program=program)
+    report = "import sys, numpy, scipy; print(sys.version, numpy.__version__, scipy.__version__)"
+    run("-c", report, program=program)
+    run(*PYTEST, *arguments, program=program, **ONE_THREAD)
+
+
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("gradsmith needs Python 3.11 or later.")
@@ -51,9 +84,11 @@ def main() -> None:
         run("examples/digits.py", *arguments)
     elif task == "test":
         setup("test")
-        # There is a worker for each core, so BLAS's own threads would only fight them.
-        threads = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        run("-m", "pytest", "-n", "auto", "--dist", "loadfile", *arguments, **threads)
+        run(*PYTEST, *arguments, **ONE_THREAD)
+    elif task == "versions":
+        ends = [arguments.pop(0)] if arguments and arguments[0] in ENDS else ENDS
+        for end in ends:
+            test_versions(end, *arguments)
     else:
         sys.exit(__doc__)
 

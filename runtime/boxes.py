@@ -28,6 +28,7 @@ class Interpreter:
     # and learns whether there was any derivative for that to matter to.
     careful = False
     saw_derivative = False
+    saw_repair = False  # Whether following them changed any arithmetic.
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         """The outputs of a call, whose arguments are checked, converted and promoted already.

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import ir
+from gradsmith._compiler import ir, primitives
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith._compiler.sizes import example_of
 from gradsmith._compiler.tracing import Tracer
 from runtime import engine
+from runtime.gradients import each_gradient
 from runtime.graph import Node
 from runtime.recording import switched
 from runtime.tensor import Tensor
-from runtime.zeros.marks import marked, unmarked
+from runtime.zeros.marks import marked, raw, unmarked
 
 
 def gradients(
@@ -64,7 +65,7 @@ class Names:
         grads = gradients(outputs, seeds, [*variables, *others], create_graph)
         for (name, _), grad in zip(self.named, grads[len(variables) :], strict=True):
             if grad is not None:
-                unmarked(grad)._box.value.suggest_name(f"grad_{name}")
+                raw(grad)._box.value.suggest_name(f"grad_{name}")
         return grads[: len(variables)]
 
 
@@ -90,12 +91,14 @@ def derived(
     wanted: Sequence[bool],
     seeded: Sequence[bool],
     careful: bool = False,
+    plain_first: bool = False,
 ) -> tuple[ir.Program, tuple[int, ...]]:
     """The program, and the position of the input that each of its gradients is for.
 
     Its backward takes a cotangent for each `seeded` output. Its forward gives the graph's outputs
     and then the random draws, from which the call can be replayed. A `careful` backward follows
-    exact zeros, and takes its cotangents to have none.
+    exact zeros, and takes its cotangents to have none. With `plain_first` it begins as an ordinary
+    one. If that can differ, it ends in a FINISH of the outputs and its gradients.
     """
     tracer = Tracer()
     origins: dict[Node, ir.Origin | None] = {}
@@ -121,9 +124,21 @@ def derived(
             tracer.variable(np.ones([*map(example_of, r.shape)], r._box.dtype), False, r._box.shape)
             for r in roots
         ]
-        grads = names.gradients(roots, [*map(marked, seeds)] if careful else seeds, inputs, False)
-        found = {at: unmarked(grad) for at, grad in enumerate(grads) if grad is not None}
-    nodes = tuple(tracer.root.nodes[len(forward.nodes) :])
+        start = len(forward.nodes)
+        grads = names.gradients(roots, seeds, inputs, False) if plain_first or not careful else []
+        if careful:
+            end = len(tracer.root.nodes)
+            if plain_first:
+                plain = _values([*roots, *(grad for grad in grads if grad is not None)])
+                tracer.emit(primitives.FINISH, ([*plain],), ())
+            marks = names.gradients(roots, [*map(marked, seeds)], inputs, False)
+            exact = each_gradient(marks, unmarked, True)
+            if tracer.saw_repair or not plain_first:
+                grads = exact
+            else:
+                del tracer.root.nodes[end:]
+    found = {at: grad for at, grad in enumerate(grads) if grad is not None}
+    nodes = tuple(tracer.root.nodes[start:])
     backward = ir.Graph(_values(seeds), nodes, _values([*found.values()]))
     return ir.Program(forward, backward), tuple(found)
 

@@ -125,7 +125,7 @@ class Emitter:
             elif is_put(node):
                 self._put(node, life, at)
             elif not node.outputs:
-                self.check(node)
+                self.check(node, life)
             else:
                 text = self._expression(node, life, at)
                 if len(node.outputs) > 1 or node.operator.returns is not None:
@@ -143,7 +143,7 @@ class Emitter:
             self.after(node, life, at)
         return life
 
-    def check(self, node: ir.Call) -> None:
+    def check(self, node: ir.Call, life: Liveness) -> None:
         arguments = [literal(argument, self.array) for argument in node.arguments]
         self.write(called(self.function(node), *arguments).code)
 

@@ -112,7 +112,7 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     examples = [tensor._array for tensor in (*inputs, *found.captured)]
     wanted = [tensor._edge is not None for tensor in inputs] + [False] * len(found.captured)
     graph = passes.without_dead_code(ir.Graph(graph.inputs, graph.nodes, graph.outputs[:1]))
-    program, receivers = derived(graph, examples, wanted, [True])
+    program, receivers = derived(graph, examples, wanted, [True], careful=True, plain_first=True)
     program = expansion.expanded(program, expansion.lender)
     forward, backward = program.forward, program.backward
     assert backward is not None
@@ -138,20 +138,26 @@ def _module(fn: Any, emitter: Readable, graph: ir.Graph, receivers: Sequence[int
         checked = f"_checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
         emitter.write(f"{name} = {f'float({checked})' if emitter.is_float(value) else checked}")
     head, emitter.lines = emitter.lines, ["", "    # Forward"]
-    graph.outputs[0].suggest_name("value")
-    for at, value in zip(receivers, graph.outputs[1:], strict=True):
-        value.suggest_name(f"grad_{names[at]}")
-    life = emitter.block(graph)
-    result, *found = emitter.results(graph, life, len(graph.outputs))
-    grads = [
-        f"np.zeros_like({n})" if v.dtype.kind in "fc" else "None"
-        for n, v in zip(names, graph.inputs, strict=True)
-    ]
-    for at, text in zip(receivers, found, strict=True):
-        grads[at] = text.code
+
+    def returned(results: Sequence[Text]) -> str:
+        grads = [
+            f"np.zeros_like({n})" if v.dtype.kind in "fc" else "None"
+            for n, v in zip(names, graph.inputs, strict=True)
+        ]
+        for at, text in zip(receivers, results[1:], strict=True):
+            grads[at] = text.code
+        return f"return {results[0]}, ({', '.join(grads)}{',' * (len(grads) == 1)})"
+
+    emitter.returned = returned
+    early = [n.operands for n in graph.nodes if not n.outputs and n.operator is primitives.FINISH]
+    for result, *grads in (*early, graph.outputs):
+        result.suggest_name("value")
+        for at, value in zip(receivers, grads, strict=True):
+            value.suggest_name(f"grad_{names[at]}")
+    found = emitter.results(graph, emitter.block(graph), len(graph.outputs))
     emitter.waiting = []
     emitter.lines.append("")
-    emitter.write(f"return {result}, ({', '.join(grads)}{',' * (len(grads) == 1)})")
+    emitter.write(returned(found))
     keywords = [f"{name}=None" for name, _, _ in emitter.large] + ["rng=None"] * emitter.draws
     title = (
         readable.one_line(getattr(fn, "__name__", type(fn).__name__))

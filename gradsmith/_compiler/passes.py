@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler import identities, ir
+from gradsmith._compiler import identities, ir, primitives
 from runtime import dispatch
 
 _FEW = 4096  # Elements.
@@ -112,6 +112,8 @@ class _Rewriter:
         return dataclasses.replace(node, body=body)
 
     def _add(self, node: ir.Call, nodes: list[ir.Node]) -> None:
+        if node.operator is primitives.FINISH:  # What seldom runs must not burden what precedes it.
+            self.calls.clear()
         if node.is_random:
             return nodes.append(node)
         if all([value.constant is not None for value in node.operands]) and self._folded(node):

@@ -55,6 +55,8 @@ REQUIRE_SHAPE = _operator(
     self="Tensor",
     shape="int[]",
 )
+# In an export: return these, unless one of them after the first has a NaN.
+FINISH = _operator("finish", None, results="Tensor[]")
 # `self` with `value` added to a part: the sum of a gradient and that of a slice or an index.
 ADD_TO_SLICE = _operator("add_to_slice", None, self="Tensor", key="Index", value="Tensor")
 ADD_AT = _operator("add_at", None, self="Tensor", indices="Tensor?[]", value="Tensor")

@@ -12,7 +12,7 @@ import sys
 import textwrap
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,10 @@ _RESERVED = {
 }
 _OWN = names_in("", "import math\nimport numpy as np\nfrom runtime import kernels")
 
+_AGAIN = (
+    "# Backward again, for a NaN may be zero times infinity. An element that was not selected, or",
+    "# that has a constant factor of zero, adds nothing, whatever else it is multiplied by.",
+)
 REQUIRE = """
 def _require(holds, line):
     if not holds:
@@ -55,6 +59,8 @@ def one_line(text: str) -> str:
 
 
 class Readable(Emitter):
+    returned: Callable[[Sequence[Text]], str]  # The statement that gives a value and its gradients.
+
     def __init__(
         self, graph: ir.Graph, turn: ir.Node, parts: Mapping[ir.Value, constants.Part]
     ) -> None:
@@ -207,9 +213,23 @@ class Readable(Emitter):
     def _own(self, match: re.Match[str]) -> str:
         return ast.unparse(self.vendor.resolved(ast.parse(match[0], mode="eval"), _OWN))
 
-    def check(self, node: ir.Call) -> None:
+    def _finish(self, node: ir.Call, life: Liveness) -> None:
+        self.waiting = []
+        self.settle()
+        tests = [f"not np.isnan({self.text(grad)}).any()" for grad in node.operands[1:]]
+        self.lines.append("")
+        self.write(f"if {' and '.join(tests) or True}:")
+        with self.indented():
+            results = ir.Graph((), (), node.operands)
+            self.write(self.returned(self.results(results, life, len(node.operands))))
+        self.lines += ["", *(self.indent + line for line in _AGAIN)]
+        self.origin = None
+
+    def check(self, node: ir.Call, life: Liveness) -> None:
         if node is self.turn:
             return
+        if node.operator is primitives.FINISH:
+            return self._finish(node, life)
         if node.operator is primitives.REQUIRE:
             left, right = (literal(side, self.text) for side in node.arguments[::2])
             test = f"{left} {node.arguments[1]} {right}"

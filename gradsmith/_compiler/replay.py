@@ -7,7 +7,7 @@ from typing import Any
 
 from gradsmith._compiler import ir, primitives
 from gradsmith._compiler.tracing import Tracer
-from runtime.formulas import detach
+from runtime.boxes import detach
 from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor, wrap

@@ -75,9 +75,10 @@ def unmarked(tensor: Tensor) -> Tensor:
     """The value, with 0 at its exact zeros."""
     box = tensor._box
     if type(box) is not Marked or not box.rough:
-        return _raw(tensor)
+        return raw(tensor)
     if box.clean is None or (mode.enabled and tensor._edge and not box.clean._edge):
-        value, live = _raw(tensor), box.live
+        _note_repair()
+        value, live = raw(tensor), box.live
         if mode.strong_zero:  # A zero that was computed still has a derivative of its own.
             live = any_of([live, value == value])
         if isinstance(live, bool):
@@ -92,12 +93,18 @@ def live_in(tensor: Tensor) -> Mask:
     box = tensor._box
     if type(box) is not Marked:
         return settled(tensor != 0)
-    return all_of([box.live, settled(_raw(tensor) != 0)]) if mode.strong_zero else box.live
+    return all_of([box.live, settled(raw(tensor) != 0)]) if mode.strong_zero else box.live
 
 
-def _raw(tensor: Tensor) -> Tensor:
+def raw(tensor: Tensor) -> Tensor:
+    """The value, with whatever it holds at its exact zeros."""
     box = tensor._box
     return make(box.inner, tensor._edge) if type(box) is Marked else tensor
+
+
+def _note_repair() -> None:
+    if mode.interceptor is not None:
+        mode.interceptor.saw_repair = True
 
 
 def _flows(tensor: Tensor) -> bool:
@@ -175,9 +182,14 @@ class _Call:
         return [(self.run()[0], one if one is other else any_of([taken, left]), False)]
 
     def weighted_sum(self) -> _Results:
-        terms = [at for at in self.inputs if self._weight(at) != 0]
+        weights = {at: self._weight(at) for at in self.inputs}
+        terms = [at for at, weight in weights.items() if weight != 0]
         if len(self.inputs) == 1:
-            return self._rough(self.inputs, live_in(self.tensors[terms[0]]) if terms else False)
+            term = self.tensors[self.inputs[0]]
+            if not (terms and np.isfinite(weights[terms[0]])) or term._box.rough:
+                return self._rough(self.inputs, bool(terms) and live_in(term))
+        if len(terms) < len(weights):
+            _note_repair()
         absent = {at: filled(False, 0, self.tensors[at]) for at in self.inputs if at not in terms}
         return [(self.run(absent)[0], any_of(live_in(self.tensors[at]) for at in terms), False)]
 
@@ -192,9 +204,7 @@ class _Call:
         return self._rough(self.factors, all_of(live_in(self.tensors[at]) for at in self.factors))
 
     def _rough(self, places: Sequence[int], live: Mask) -> _Results:
-        return [
-            (out, live, True) for out in self.run({at: _raw(self.tensors[at]) for at in places})
-        ]
+        return [(out, live, True) for out in self.run({at: raw(self.tensors[at]) for at in places})]
 
     def linear(self) -> _Results:
         outputs = self.run()
@@ -256,6 +266,7 @@ class _Call:
         unruly = {at: mask for at, mask in finite.items() if mask is not True}
         (live,), (value,) = self.reach(counts), self.run()
         if unruly:
+            _note_repair()
             met = any_of(
                 self.reach(counts | {at: filled(negated(mask), 1, values[at])})[0]
                 for at, mask in unruly.items()

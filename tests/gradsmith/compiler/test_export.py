@@ -45,7 +45,10 @@ def test_it_uses_the_users_names_and_quotes_each_line_twice():
     source = gs.export(decay, 1.0, 1.0)
     assert "def value_and_grad(amplitude, rate):" in source
     assert all(f"{name} = " in source for name in ("TIMES", "curve", "grad_curve", "grad_rate"))
-    assert source.count("# curve = amplitude * np.exp(-rate * TIMES)") == 2
+    assert (
+        source.partition("# Backward again")[0].count("# curve = amplitude * np.exp(-rate * TIMES)")
+        == 2
+    )
     assert source == black.format_str(source, mode=black.Mode(line_length=100))
 
 

@@ -3760,6 +3760,16 @@ selection:
     variants: [method, inplace]
     samples: ["randn(2, 3), mask(3), randn()"]
 
+  # `where(mask, incoming, 0)`. Where `self` is NaN, so is the value that was clamped, and the zero
+  # is a computed one: it does not hide the NaN slope of whatever made `self`.
+  - name: _let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor
+    forward: kernels.selection.where(mask, incoming, 0)
+    composite: where(mask, incoming, where(isnan(self), incoming * sign(self), 0))
+    factors: [incoming]
+    kind: pointwise
+    promote: none
+    samples: ["randn(2, 3), mask(2, 3), randn(2, 3)"]
+
   - name: maximum(Tensor self, Tensor other) -> Tensor
     doc: The larger of each pair, or NaN if either is. A tie splits the gradient.
     forward: np.maximum(self, other)
@@ -3797,10 +3807,10 @@ selection:
     forward: kernels.selection.clamp(self, min, max)
     self: |
       if min is None:
-          return where(self <= max, grad, 0)
+          return _let_through(grad, self <= max, self)
       if max is None:
-          return where(self >= min, grad, 0)
-      return where((self >= min) & (self <= max), grad, 0)
+          return _let_through(grad, self >= min, self)
+      return _let_through(grad, (self >= min) & (self <= max), self)
     kind: pointwise
     variants: [method, inplace, out]
     aliases: [clip]
@@ -3822,24 +3832,24 @@ selection:
 
   - name: _clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor
     forward: np.minimum(np.maximum(self, min), max)
-    self: where((self >= min) & (self <= max), grad, 0)
-    min: where((self < min) & (min <= max), grad, 0)
-    max: where((self > max) | (max < min), grad, 0)
+    self: _let_through(grad, (self >= min) & (self <= max), self)
+    min: _let_through(grad, (self < min) & (min <= max), min)
+    max: _let_through(grad, (self > max) | (max < min), max)
     kind: pointwise
 
   - name: clamp_min(Tensor self, Tensor min) -> Tensor
     doc: "`maximum(self, min)`, except that `self` takes the gradient of a tie."
     forward: np.maximum(min, self)
-    self: where(self >= min, grad, 0)
-    min: where(self < min, grad, 0)
+    self: _let_through(grad, self >= min, self)
+    min: _let_through(grad, self < min, min)
     kind: pointwise
     variants: [method, inplace, out]
 
   - name: clamp_max(Tensor self, Tensor max) -> Tensor
     doc: "`minimum(self, max)`, except that `self` takes the gradient of a tie."
     forward: np.minimum(max, self)
-    self: where(self <= max, grad, 0)
-    max: where(self > max, grad, 0)
+    self: _let_through(grad, self <= max, self)
+    max: _let_through(grad, self > max, max)
     kind: pointwise
     variants: [method, inplace, out]
 
@@ -4140,13 +4150,17 @@ softmax:
     variants: [method]
     samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
 
+  # As in `_shares`, the gradient of a dominant share is taken off first.
   - name: _softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
     forward: kernels.softmax.softmax_backward(grad_output, output, dim)
-    composite: output * (grad_output - (grad_output * output).sum(dim, True))
+    composite: |
+      rest = grad_output - where(output > 0.5, grad_output, 0).sum(dim, True)
+      return output * (rest - (rest * output).sum(dim, True))
     factors: [grad_output]
+    verify_through: _softmax_backward(grad_output, softmax(output, dim), dim)
     promote: common
     sharding: along
-    samples: ["randn(2, 3), rand(2, 3), 1"]
+    samples: ["randn(2, 3), softmax(3 * randn(2, 3), 1), 1"]
 
   - name: log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     doc: The logarithm of `softmax`, computed without underflow.
@@ -4156,12 +4170,17 @@ softmax:
     variants: [method]
     samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
 
+  # The slopes add up to 0. That of a dominant share would cancel, so it is found from the others.
   - name: _log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
     forward: kernels.softmax.log_softmax_backward(grad_output, output, dim)
-    composite: grad_output - exp(output) * grad_output.sum(dim, True)
+    composite: |
+      dominant = output > math.log(0.6)
+      others = where(dominant, 0, grad_output - exp(output) * grad_output.sum(dim, True))
+      return where(dominant, -others.sum(dim, True), others)
     factors: [grad_output]
+    verify_through: _log_softmax_backward(grad_output, log_softmax(output, dim), dim)
     sharding: along
-    samples: ["randn(2, 3), randn(2, 3), 1"]
+    samples: ["randn(2, 3), log_softmax(3 * randn(2, 3), 1), 1"]
 
 solvers:
   - name: linalg_inv(Tensor self) -> Tensor
@@ -4473,18 +4492,20 @@ special:
   - name: erf(Tensor self) -> Tensor
     doc: The error function.
     forward: kernels.special.erf(self)
-    self: grad * exp(-self * self) * (2 / math.sqrt(math.pi))
+    self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
     kind: pointwise
     promote: float
+    complex: true
     variants: [method, inplace, out]
     samples: ["randn(2, 3)"]
 
   - name: erfc(Tensor self) -> Tensor
     doc: "`1 - erf(self)`, accurate in the tail."
     forward: sp.erfc(self)
-    self: grad * exp(-self * self) * (-2 / math.sqrt(math.pi))
+    self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
     kind: pointwise
     promote: float
+    complex: true
     variants: [method, inplace, out]
     samples: ["randn(2, 3)"]
 
@@ -4500,9 +4521,13 @@ special:
   - name: special_erfcx(Tensor self) -> Tensor
     doc: "`exp(self ** 2) * erfc(self)`, with no needless overflow."
     forward: sp.erfcx(self)
-    self: grad * result * _erfcx_ratio(self, 1)
+    self: |
+      if self.is_complex():
+          return grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj()
+      return grad * result * _erfcx_ratio(self, 1)
     kind: pointwise
     promote: float
+    complex: true
     variants: [out]
     samples: ["randn(2, 3)", "rand(3, low=2, high=9)"]
 
@@ -4516,9 +4541,10 @@ special:
   - name: special_ndtr(Tensor self) -> Tensor
     doc: The standard normal distribution function.
     forward: sp.ndtr(self)
-    self: grad * exp(-0.5 * self * self) / math.sqrt(2 * math.pi)
+    self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
     kind: pointwise
     promote: float
+    complex: true
     variants: [out]
     samples: ["randn(2, 3)"]
 
@@ -4579,17 +4605,19 @@ special:
   - name: digamma(Tensor self) -> Tensor
     doc: The derivative of `lgamma`.
     forward: sp.digamma(self)
-    self: grad * polygamma(1, self)
+    self: grad * polygamma(1, self.conj())
     kind: pointwise
     promote: float
+    complex: true
     variants: [method, inplace, out]
 
   - name: polygamma(int n, Tensor self) -> Tensor
     doc: The `n`th derivative of `digamma`.
     forward: kernels.gamma.polygamma(n, self)
-    self: grad * polygamma(n + 1, self)
+    self: grad * polygamma(n + 1, self.conj())
     kind: pointwise
     promote: float
+    complex: true
     variants: [out]
     samples: ["0, rand(3)", "2, rand(3, low=0.5, high=4)", "1, rand(3, low=-2.7, high=-2.3)"]
 
@@ -4628,14 +4656,15 @@ special:
     kind: pointwise
     samples: ["rand(4, low=0.5, high=5), rand(4, low=0.5, high=5), 1"]
 
+  # Near 0 its slope is a difference of two densities, which has the limit at 0 itself.
   - name: _gamma_density(Tensor self, Tensor other, int order) -> Tensor
     forward: kernels.gamma.density_derivative(self, other, order)
     self: grad * _gamma_density(self, other, order + 1)
     other: |
       slope = result * ((self - 1) / other - 1)
-      if order == 0:
-          return grad * slope
-      return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
+      if order > 0:
+          slope = slope + order * _gamma_density(self, other, order - 1) / other
+      return grad * where((other < 1) & (self > 0.5), _gamma_density(self - 1, other, order) - result, slope)
     kind: pointwise
     samples: ["rand(3), rand(3), 0", "rand(3, low=1, high=5), rand(3, low=1, high=5), 2"]
 
@@ -4667,7 +4696,7 @@ special:
   - name: special_i0e(Tensor self) -> Tensor
     doc: "`exp(-abs(self)) * i0(self)`, with no needless overflow."
     forward: sp.i0e(self)
-    self: grad * _scaled_bessel_derivative(self, 0, 1)
+    self: grad * _scaled_bessel_derivative(self, "ive", 0, 1)
     kind: pointwise
     promote: float
     variants: [out]
@@ -4676,17 +4705,17 @@ special:
   - name: special_i1e(Tensor self) -> Tensor
     doc: "`exp(-abs(self)) * i1(self)`, with no needless overflow."
     forward: sp.i1e(self)
-    self: grad * _scaled_bessel_derivative(self, 1, 1)
+    self: grad * _scaled_bessel_derivative(self, "ive", 1, 1)
     kind: pointwise
     promote: float
     variants: [out]
     samples: ["randn(2, 3)"]
 
-  - name: _scaled_bessel_derivative(Tensor self, int order, int times) -> Tensor
-    forward: kernels.special.scaled_bessel_derivative(self, order, times)
-    self: grad * _scaled_bessel_derivative(self, order, times + 1)
+  - name: _scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor
+    forward: kernels.bessel.derivative(order, self, family, 0, times)
+    self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
     kind: pointwise
-    samples: ["randn(2, 3), 0, 1", "rand(3, low=-60, high=-20), 1, 1"]
+    samples: ["randn(2, 3), 'ive', 0, 1", "rand(3, low=-60, high=-20), 'ive', 1, 1", "rand(3, low=20, high=60), 'kve', 1, 1"]
 
   # As in the family `ufuncs`.
   - name: _expit_ufunc(Tensor self) -> Tensor
@@ -4724,6 +4753,7 @@ special:
     composite: erf(self)
     kind: pointwise
     promote: float
+    complex: true
 
 ufuncs:
   # A ufunc called on a Tensor reaches the operator whose `forward` it is. These entries are the
@@ -5060,7 +5090,7 @@ nn_activations:
   - name: hardsigmoid(Tensor self) -> Tensor
     doc: x / 6 + 1 / 2, clamped to [0, 1].
     forward: np.clip(self + 3, 0, 6) / 6
-    self: where(abs(self) < 3, grad / 6, 0)
+    self: _let_through(grad / 6, abs(self) < 3, self)
     kind: pointwise
     variants: [inplace]
     promote: float
@@ -5158,9 +5188,23 @@ nn_activations:
   - name: softsign(Tensor self) -> Tensor
     doc: x / (1 + |x|).
     forward: self / (1 + np.abs(self))
-    self: grad / (1 + abs(self)) / (1 + abs(self))
+    self: |
+      size = 1 + abs(self)
+      if self.is_complex():
+          return (grad - _unit(self) * (grad * self.conj()).real / size) / size
+      return grad / size / size
     kind: pointwise
     promote: float
+    complex: true
+    samples: ["randn(2, 3)"]
+
+  # The slopes of its two terms cancel near 0.
+  - name: _tanhshrink(Tensor self) -> Tensor
+    forward: self - np.tanh(self)
+    self: grad * square(tanh(self.conj()))
+    kind: pointwise
+    promote: float
+    complex: true
     samples: ["randn(2, 3)"]
 
   # One byte for each element is all that it saves.
@@ -5334,8 +5378,8 @@ nn_losses:
     composite: |
       counted = target != ignore_index
       share = where(counted, grad_output / counted.sum() if reduction == "mean" else grad_output, 0)
-      p = softmax(where(counted.unsqueeze(1), self, 0), 1)
-      return p * share.unsqueeze(1) - _spread_labels(share, target, self.size(1), ignore_index)
+      log_p = log_softmax(where(counted.unsqueeze(1), self, 0), 1)
+      return _log_softmax_backward(_spread_labels(-share, target, self.size(1), ignore_index), log_p, 1)
     factors: [grad_output]
     verify_through: _cross_entropy_backward(grad_output, self, target, _cross_entropy(self, target, ignore_index, reduction)[1], ignore_index, reduction)
     samples:
@@ -5360,10 +5404,10 @@ nn_losses:
 
   - name: _binary_cross_entropy(Tensor self, Tensor target) -> Tensor
     forward: kernels.losses.binary_cross_entropy(self, target)
-    # At 0 and 1 the slope is large and finite, as in PyTorch, so that training can leave them.
+    # A certain and wrong prediction has a large, finite slope, as in PyTorch, so that training can leave it.
     self: |
-      variance = self * (1 - self)
-      return grad * (self - target) / where(variance < 1e-30, 1e-12, variance)
+      rest = 1 - self
+      return grad * ((1 - target) / where(rest == 0, 1e-12, rest) - target / where(self < 1e-37, 1e-12, self))
     target: grad * (clamp_min(log1p(-self), -100) - clamp_min(log(self), -100))
     kind: pointwise
 
@@ -5576,6 +5620,12 @@ numpy_positions:
     forward: kernels.positions.arg_extreme(self, dim, largest, skip_nan)
     output_differentiability: [false]
 
+  # NumPy orders complex numbers by their real and then their imaginary parts.
+  - name: _in_order(Tensor self, Tensor other, bool strictly) -> Tensor
+    forward: np.less(self, other) if strictly else np.less_equal(self, other)
+    output_differentiability: [false]
+    kind: pointwise
+
   - name: _ascending_order(Tensor self, int dim, bool stable) -> Tensor
     forward: np.argsort(self, dim, stable=stable)
     output_differentiability: [false]
@@ -5631,92 +5681,149 @@ numpy_special:
   # What ufuncs of scipy.special reach, where PyTorch has no such operator.
   - name: _gamma(Tensor self) -> Tensor
     forward: sp.gamma(self)
-    self: grad * result * digamma(self)
+    self: grad * (result * digamma(self)).conj()
     kind: pointwise
     promote: float
+    complex: true
     samples: ["rand(3, low=0.5, high=4)"]
 
   - name: _rgamma(Tensor self) -> Tensor
     forward: sp.rgamma(self)
-    self: -grad * result * digamma(self)
+    self: grad * _rgamma_derivative(self, 1)
     kind: pointwise
     promote: float
-    samples: ["rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=0.5, high=4)", "tensor([0.0, -1.0, -2.5])"]
+
+  - name: _rgamma_derivative(Tensor self, int order) -> Tensor
+    forward: kernels.gamma.reciprocal_derivative(self, order)
+    self: grad * _rgamma_derivative(self, order + 1)
+    kind: pointwise
+    samples: ["rand(4, low=-3, high=3), 2"]
 
   - name: _loggamma(Tensor self) -> Tensor
     forward: sp.loggamma(self)
-    self: grad * digamma(self)
+    self: grad * digamma(self.conj())
     kind: pointwise
     promote: float
+    complex: true
     samples: ["rand(3, low=0.5, high=4)"]
 
   - name: _beta(Tensor self, Tensor other) -> Tensor
     forward: sp.beta(self, other)
-    self: grad * result * (digamma(self) - digamma(self + other))
-    other: grad * result * (digamma(other) - digamma(self + other))
+    self: grad * _beta_slope(self, other, result)
+    other: grad * _beta_slope(other, self, result)
     kind: pointwise
     promote: float
-    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)", "tensor([-0.5, -1.25]), tensor([0.5, 0.25])"]
+
+  # Where gamma(a + b) has a pole the value is 0, and the logarithm's slope infinite.
+  - name: _beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor
+    composite: |
+      near_pole = (abs(a + b - round(a + b)) < 0.1) & (a + b < 0.5) & (minimum(a, b) < 0) & (abs(a) < 30)
+      x, y = where(near_pole, a, 1), where(near_pole, b, 1)
+      by_parts = _gamma(x) * _gamma(y) * (digamma(x) * _rgamma(x + y) + _rgamma_derivative(x + y, 1))
+      return where(near_pole, by_parts, value * _polygamma_gap(0, a, b))
+    kind: pointwise
+
+  # `polygamma(n, self) - polygamma(n, self + step)`, which cancels for a short step.
+  - name: _polygamma_gap(int n, Tensor self, Tensor step) -> Tensor
+    forward: kernels.gamma.polygamma_gap(n, self, step)
+    self: grad * _polygamma_gap(n + 1, self, step)
+    step: -grad * polygamma(n + 1, self + step)
+    kind: pointwise
+    samples: ["0, rand(3, low=0.5, high=4), tensor([1e-3, 0.5, 3.0])"]
 
   - name: _betaln(Tensor self, Tensor other) -> Tensor
     forward: sp.betaln(self, other)
-    self: grad * (digamma(self) - digamma(self + other))
-    other: grad * (digamma(other) - digamma(self + other))
+    self: grad * _polygamma_gap(0, self, other)
+    other: grad * _polygamma_gap(0, other, self)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
 
   - name: _betainc(Tensor a, Tensor b, Tensor self) -> Tensor
     forward: sp.betainc(a, b, self)
-    a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
-    b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
-    self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
+    a: grad * _betainc_slope(a, b, self, (1, 0))
+    b: grad * _betainc_slope(a, b, self, (0, 1))
+    self: grad * _beta_density(a, b, self)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3)"]
 
   - name: _betaincc(Tensor a, Tensor b, Tensor self) -> Tensor
     forward: sp.betaincc(a, b, self)
-    a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
-    b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
-    self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
+    a: -grad * _betainc_slope(a, b, self, (1, 0))
+    b: -grad * _betainc_slope(a, b, self, (0, 1))
+    self: -grad * _beta_density(a, b, self)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3)"]
 
+  # At an end of the interval a power has the limits that its logarithm lacks. A high one is 0 there
+  # to any order that matters, and might meet a constant that is out of range.
+  - name: _beta_density(Tensor a, Tensor b, Tensor self) -> Tensor
+    composite: |
+      low, high = self == 0, self == 1
+      logs = xlogy(a - 1, where(low, 1, self)) + special_xlog1py(b - 1, where(high, 0, -self))
+      at_end = pow(where(low, self, where(high, 1 - self, 1)), where(low, a, b) - 1)
+      density = where((low & (a > 16)) | (high & (b > 16)), 0, at_end * exp(logs - _betaln(a, b)))
+      return density * where((self < 0) | (self > 1), math.nan, ones_like(self))
+    kind: pointwise
+    samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3)"]
+
+  # The slope in one shape. The logit would leave it no derivative at the ends of the interval.
+  - name: _betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor
+    forward: kernels.parameters.beta_moment(a, b, sp.logit(self), powers, False)
+    a: grad * _beta_moment_slope(a, b, logit(self), powers, False, 0)
+    b: grad * _beta_moment_slope(a, b, logit(self), powers, False, 1)
+    self: |
+      density = _beta_density(a, b, self)
+      if powers[0]:
+          return grad * (xlogy(density, self) - density * _polygamma_gap(0, a, b))
+      return grad * (special_xlog1py(density, -self) - density * _polygamma_gap(0, b, a))
+    kind: pointwise
+    samples:
+      - rand(2, low=0.5, high=4), rand(2, low=0.5, high=4), rand(2), (1, 0)
+      - rand(2, low=0.5, high=4), rand(2, low=0.5, high=4), rand(2), (0, 1)
+
   # The derivatives of the incomplete beta function in its shapes, at the point with this logit.
   - name: _beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor
     forward: kernels.parameters.beta_moment(a, b, self, powers, upper)
-    a: grad * _beta_moment_slope(a, b, self, powers, upper)
-    b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
+    a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
+    b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
     self: |
-      left, right, centre = _log_expit(self), _log_expit(-self), digamma(a + b)
+      left, right = _log_expit(self), _log_expit(-self)
       density = exp(a * left + b * right - _betaln(a, b))
-      weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+      weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
       return (-grad if upper else grad) * density * weight
     kind: pointwise
     samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), randn(3), (1, 1), False"]
 
   # The density gives one more power, and each centre that moves takes one away.
-  - name: _beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor
+  - name: _beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor
     composite: |
       i, j = powers
-      total, shared = _beta_moment(a, b, self, (i + 1, j), upper), polygamma(1, a + b)
+      total, shared = _beta_moment(a, b, self, (i + 1 - shape, j + shape), upper), -polygamma(1, a + b)
       if i > 0:
-          total = total - i * (polygamma(1, a) - shared) * _beta_moment(a, b, self, (i - 1, j), upper)
+          moves = shared if shape else _polygamma_gap(1, a, b)
+          total = total - i * moves * _beta_moment(a, b, self, (i - 1, j), upper)
       if j > 0:
-          total = total + j * shared * _beta_moment(a, b, self, (i, j - 1), upper)
+          moves = _polygamma_gap(1, b, a) if shape else shared
+          total = total - j * moves * _beta_moment(a, b, self, (i, j - 1), upper)
       return total
     kind: pointwise
-    samples: ["rand(2, low=0.5, high=4), rand(2, low=0.5, high=4), randn(2), (1, 0), True"]
+    samples: ["rand(2, low=0.5, high=4), rand(2, low=0.5, high=4), randn(2), (1, 0), True, 0"]
 
-  # The smaller tail is half of betainc(df / 2, 1 / 2, x), where logit(x) = log(df / t²).
+  # The smaller tail is half of betainc(df / 2, 1 / 2, x), where logit(x) = log(df / t²). At t = 0
+  # the rest is t times the density, to second order.
   - name: _stdtr(Tensor df, Tensor self) -> Tensor
     forward: sp.stdtr(df, self)
     df: |
-      point = log(df) - 2 * log(self.abs())
-      by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
-      return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
+      half, centre = full((), 0.5, dtype=df.dtype), self == 0
+      point = log(df) - 2 * log(where(centre, 1, self).abs())
+      area = self * _student_density(df, self)
+      by_shape = sign(self) * _beta_moment(df / 2, half, point, (1, 0), False) / 2
+      return -grad * (where(centre, area * _polygamma_gap(0, df / 2, half), by_shape) + area / df) / 2
     self: grad * _student_density(df, self)
     kind: pointwise
     promote: float
@@ -5725,7 +5832,10 @@ numpy_special:
   - name: _student_density(Tensor df, Tensor self) -> Tensor
     composite: |
       volume = _betaln(df / 2, full((), 0.5, dtype=df.dtype))
-      return exp(-(df + 1) / 2 * log1p(self * self / df) - volume) / sqrt(df)
+      far = abs(self) > 1e12
+      x, y = where(far, 0, self), where(far, self, 1)
+      spread = where(far, 2 * log(hypot(y / sqrt(df), 1)), log1p(x * x / df))
+      return exp(-(df + 1) / 2 * spread - volume) / sqrt(df)
     kind: pointwise
 
   - name: _erfcinv(Tensor self) -> Tensor
@@ -5737,9 +5847,10 @@ numpy_special:
 
   - name: _erfi(Tensor self) -> Tensor
     forward: sp.erfi(self)
-    self: grad * exp(self * self) * (2 / math.sqrt(math.pi))
+    self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
     kind: pointwise
     promote: float
+    complex: true
     samples: ["randn(3)"]
 
   - name: _log_expit(Tensor self) -> Tensor
@@ -5752,23 +5863,25 @@ numpy_special:
   - name: _rel_entr(Tensor self, Tensor other) -> Tensor
     forward: sp.rel_entr(self, other)
     self: grad * (log(self) - log(other) + 1)
-    other: -grad * self / other
+    other: -grad * (self / where((self == 0) & (other == 0), 1, other))
     kind: pointwise
     promote: float
     samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4)"]
 
   - name: _exp1(Tensor self) -> Tensor
     forward: sp.exp1(self)
-    self: -grad * exp(-self) / self
+    self: -grad * (exp(-self) / self).conj()
     kind: pointwise
     promote: float
+    complex: true
     samples: ["rand(3, low=0.5, high=4)"]
 
   - name: _expi(Tensor self) -> Tensor
     forward: sp.expi(self)
-    self: grad * exp(self) / self
+    self: grad * (exp(self) / self).conj()
     kind: pointwise
     promote: float
+    complex: true
     samples: ["rand(3, low=0.5, high=4)"]
 
   - name: _scipy_log1p(Tensor self) -> Tensor
@@ -5795,7 +5908,7 @@ numpy_special:
   # A Bessel function's derivative is half the sum or difference of its two neighbours in order.
   - name: _bessel_jv(Tensor order, Tensor self) -> Tensor
     forward: sp.jv(order, self)
-    order: grad * _bessel_by_order(order, self, "jv", 1)
+    order: grad * _bessel_derivative(order, self, "jv", 1, 0)
     self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
     kind: pointwise
     promote: float
@@ -5803,7 +5916,7 @@ numpy_special:
 
   - name: _bessel_yv(Tensor order, Tensor self) -> Tensor
     forward: sp.yv(order, self)
-    order: grad * _bessel_by_order(order, self, "yv", 1)
+    order: grad * _bessel_derivative(order, self, "yv", 1, 0)
     self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
     kind: pointwise
     promote: float
@@ -5811,7 +5924,7 @@ numpy_special:
 
   - name: _bessel_iv(Tensor order, Tensor self) -> Tensor
     forward: sp.iv(order, self)
-    order: grad * _bessel_by_order(order, self, "iv", 1)
+    order: grad * _bessel_derivative(order, self, "iv", 1, 0)
     self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
     kind: pointwise
     promote: float
@@ -5819,7 +5932,7 @@ numpy_special:
 
   - name: _bessel_kv(Tensor order, Tensor self) -> Tensor
     forward: sp.kv(order, self)
-    order: grad * _bessel_by_order(order, self, "kv", 1)
+    order: grad * _bessel_derivative(order, self, "kv", 1, 0)
     self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
     kind: pointwise
     promote: float
@@ -5827,37 +5940,30 @@ numpy_special:
 
   - name: _bessel_ive(Tensor order, Tensor self) -> Tensor
     forward: sp.ive(order, self)
-    order: grad * _bessel_by_order(order, self, "ive", 1)
-    self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
+    order: grad * _bessel_derivative(order, self, "ive", 1, 0)
+    self: grad * _bessel_derivative(order, self, "ive", 0, 1)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
   - name: _bessel_kve(Tensor order, Tensor self) -> Tensor
     forward: sp.kve(order, self)
-    order: grad * _bessel_by_order(order, self, "kve", 1)
-    self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
+    order: grad * _bessel_derivative(order, self, "kve", 1, 0)
+    self: grad * _bessel_derivative(order, self, "kve", 0, 1)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=-2, high=3), rand(3, low=0.5, high=4)"]
 
-  - name: _bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor
-    forward: kernels.parameters.bessel_by_order(order, self, family, times)
-    order: grad * _bessel_by_order(order, self, family, times + 1)
-    self: |
-      below = _bessel_by_order(order - 1, self, family, times) / 2
-      above = _bessel_by_order(order + 1, self, family, times) / 2
-      if family in ("jv", "yv"):
-          return grad * (below - above)
-      slope = below + above if family in ("iv", "kv") else below + above - result
-      return grad * slope if family in ("iv", "ive") else -grad * slope
+  - name: _bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor
+    forward: kernels.bessel.derivative(order, self, family, by_order, times)
+    order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
+    self: grad * _bessel_derivative(order, self, family, by_order, times + 1)
     kind: pointwise
     samples:
-      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'jv', 1
-      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'iv', 1
-      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'kv', 1
-      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'ive', 1
-      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'kve', 1
+      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'jv', 1, 0
+      - rand(2, low=-2, high=3), rand(2, low=1, high=4), 'kv', 0, 1
+      - rand(2, low=-2, high=3), rand(2, low=20, high=60), 'ive', 1, 0
+      - rand(2, low=-2, high=3), rand(2, low=20, high=60), 'kve', 0, 1
 
   # These two take only whole orders.
   - name: _bessel_yn(Tensor order, Tensor self) -> Tensor
@@ -5920,14 +6026,14 @@ numpy_special:
 
   - name: _bessel_k0e(Tensor self) -> Tensor
     forward: sp.k0e(self)
-    self: grad * (result - _bessel_k1e(self))
+    self: grad * _scaled_bessel_derivative(self, "kve", 0, 1)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=0.5, high=4)"]
 
   - name: _bessel_k1e(Tensor self) -> Tensor
     forward: sp.k1e(self)
-    self: grad * (result - _bessel_k0e(self) - result / self)
+    self: grad * _scaled_bessel_derivative(self, "kve", 1, 1)
     kind: pointwise
     promote: float
     samples: ["rand(3, low=0.5, high=4)"]

@@ -388,6 +388,7 @@ if TYPE_CHECKING:
     from .nn_activations import _leaky_relu_backward as _leaky_relu_backward
     from .nn_activations import _prelu as _prelu
     from .nn_activations import _silu_backward as _silu_backward
+    from .nn_activations import _tanhshrink as _tanhshrink
     from .nn_activations import elu as elu
     from .nn_activations import elu_ as elu_
     from .nn_activations import hardsigmoid as hardsigmoid
@@ -456,12 +457,13 @@ if TYPE_CHECKING:
     from .numpy_positions import _binary_exponent as _binary_exponent
     from .numpy_positions import _count_bins as _count_bins
     from .numpy_positions import _digitize as _digitize
+    from .numpy_positions import _in_order as _in_order
     from .numpy_positions import _insertion_points as _insertion_points
     from .numpy_positions import _partition_order as _partition_order
     from .numpy_positions import _stepped_rank as _stepped_rank
     from .numpy_positions import _unravel as _unravel
     from .numpy_signals import _convolve as _convolve
-    from .numpy_special import _bessel_by_order as _bessel_by_order
+    from .numpy_special import _bessel_derivative as _bessel_derivative
     from .numpy_special import _bessel_iv as _bessel_iv
     from .numpy_special import _bessel_ive as _bessel_ive
     from .numpy_special import _bessel_j0 as _bessel_j0
@@ -479,9 +481,12 @@ if TYPE_CHECKING:
     from .numpy_special import _bessel_yn as _bessel_yn
     from .numpy_special import _bessel_yv as _bessel_yv
     from .numpy_special import _beta as _beta
+    from .numpy_special import _beta_density as _beta_density
     from .numpy_special import _beta_moment as _beta_moment
     from .numpy_special import _beta_moment_slope as _beta_moment_slope
+    from .numpy_special import _beta_slope as _beta_slope
     from .numpy_special import _betainc as _betainc
+    from .numpy_special import _betainc_slope as _betainc_slope
     from .numpy_special import _betaincc as _betaincc
     from .numpy_special import _betaln as _betaln
     from .numpy_special import _erfcinv as _erfcinv
@@ -491,8 +496,10 @@ if TYPE_CHECKING:
     from .numpy_special import _gamma as _gamma
     from .numpy_special import _log_expit as _log_expit
     from .numpy_special import _loggamma as _loggamma
+    from .numpy_special import _polygamma_gap as _polygamma_gap
     from .numpy_special import _rel_entr as _rel_entr
     from .numpy_special import _rgamma as _rgamma
+    from .numpy_special import _rgamma_derivative as _rgamma_derivative
     from .numpy_special import _scipy_exp2 as _scipy_exp2
     from .numpy_special import _scipy_expm1 as _scipy_expm1
     from .numpy_special import _scipy_log1p as _scipy_log1p
@@ -746,6 +753,7 @@ if TYPE_CHECKING:
     from .searching import nonzero as nonzero
     from .searching import searchsorted as searchsorted
     from .selection import _clamp_between as _clamp_between
+    from .selection import _let_through as _let_through
     from .selection import clamp as clamp
     from .selection import clamp as clip
     from .selection import clamp_ as clamp_
@@ -1485,7 +1493,7 @@ __pack__ = __Pack__(
         "_bdtr": "scipy_functions._bdtr",
         "_bdtrc": "scipy_functions._bdtrc",
         "_bdtri": "scipy_functions._bdtri",
-        "_bessel_by_order": "numpy_special._bessel_by_order",
+        "_bessel_derivative": "numpy_special._bessel_derivative",
         "_bessel_i": "special._bessel_i",
         "_bessel_iv": "numpy_special._bessel_iv",
         "_bessel_ive": "numpy_special._bessel_ive",
@@ -1504,11 +1512,14 @@ __pack__ = __Pack__(
         "_bessel_yn": "numpy_special._bessel_yn",
         "_bessel_yv": "numpy_special._bessel_yv",
         "_beta": "numpy_special._beta",
+        "_beta_density": "numpy_special._beta_density",
         "_beta_moment": "numpy_special._beta_moment",
         "_beta_moment_slope": "numpy_special._beta_moment_slope",
         "_beta_quantile_slope": "scipy_functions._beta_quantile_slope",
         "_beta_quantile_spacing": "scipy_functions._beta_quantile_spacing",
+        "_beta_slope": "numpy_special._beta_slope",
         "_betainc": "numpy_special._betainc",
+        "_betainc_slope": "numpy_special._betainc_slope",
         "_betaincc": "numpy_special._betaincc",
         "_betainccinv": "scipy_functions._betainccinv",
         "_betaincinv": "scipy_functions._betaincinv",
@@ -1646,6 +1657,7 @@ __pack__ = __Pack__(
         "_hyperu": "scipy_functions._hyperu",
         "_igamma_derivative": "special._igamma_derivative",
         "_im2col": "nn_convolution._im2col",
+        "_in_order": "numpy_positions._in_order",
         "_index_backward": "indexing._index_backward",
         "_index_select_backward": "indexing._index_select_backward",
         "_indifferent": "decompositions._indifferent",
@@ -1663,6 +1675,7 @@ __pack__ = __Pack__(
         "_leaky_relu_backward": "nn_activations._leaky_relu_backward",
         "_length": "norms._length",
         "_length_backward": "norms._length_backward",
+        "_let_through": "selection._let_through",
         "_log_expit": "numpy_special._log_expit",
         "_log_ndtr_slope": "special._log_ndtr_slope",
         "_log_softmax_backward": "softmax_ops._log_softmax_backward",
@@ -1714,6 +1727,7 @@ __pack__ = __Pack__(
         "_pinv_and_rank": "decompositions._pinv_and_rank",
         "_poch": "scipy_functions._poch",
         "_poch_slope": "scipy_functions._poch_slope",
+        "_polygamma_gap": "numpy_special._polygamma_gap",
         "_positions": "indexing._positions",
         "_positive_ufunc": "ufuncs._positive_ufunc",
         "_power_norm": "norms._power_norm",
@@ -1742,6 +1756,7 @@ __pack__ = __Pack__(
         "_reverse_cumsum": "cumulative._reverse_cumsum",
         "_rfft": "fourier._rfft",
         "_rgamma": "numpy_special._rgamma",
+        "_rgamma_derivative": "numpy_special._rgamma_derivative",
         "_riemann_slope": "scipy_functions._riemann_slope",
         "_riemann_zeta": "scipy_functions._riemann_zeta",
         "_rint_ufunc": "ufuncs._rint_ufunc",
@@ -1797,6 +1812,7 @@ __pack__ = __Pack__(
         "_svd": "decompositions._svd",
         "_tandg": "scipy_functions._tandg",
         "_tanh_backward": "elementary._tanh_backward",
+        "_tanhshrink": "nn_activations._tanhshrink",
         "_tensordot": "contractions._tensordot",
         "_tied_pairs": "decompositions._tied_pairs",
         "_ties": "extrema._ties",

@@ -469,7 +469,7 @@ def _hardsigmoid_forward(self: Any) -> Any:
 class HardsigmoidBackward0(rt.Node):
     """hardsigmoid(Tensor self) -> Tensor
 
-    self: where(abs(self) < 3, grad / 6, 0)
+    self: _let_through(grad / 6, abs(self) < 3, self)
     """
 
     __slots__ = ()
@@ -483,14 +483,14 @@ class HardsigmoidBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: where(abs(self) < 3, grad / 6, 0)
-        return (arrays.where(np.absolute(self) < 3, grad / 6, 0),)
+        # self: _let_through(grad / 6, abs(self) < 3, self)
+        return (kernels.selection.where(np.absolute(self) < 3, grad / 6, 0),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: where(abs(self) < 3, grad / 6, 0)
-        return (ops.where(ops.abs(self) < 3, grad / 6, 0),)
+        # self: _let_through(grad / 6, abs(self) < 3, self)
+        return (ops._let_through(grad / 6, ops.abs(self) < 3, self),)
 
 
 def hardsigmoid(input: Tensor) -> Tensor:
@@ -1228,30 +1228,47 @@ def _softsign_forward(self: Any) -> Any:
 class SoftsignBackward0(rt.Node):
     """softsign(Tensor self) -> Tensor
 
-    self: grad / (1 + abs(self)) / (1 + abs(self))
+    self:
+        size = 1 + abs(self)
+        if self.is_complex():
+            return (grad - _unit(self) * (grad * self.conj()).real / size) / size
+        return grad / size / size
     """
 
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
+    notes = ("self.dtype",)
     pointwise = True
-    blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / (1 + abs(self)) / (1 + abs(self))
-        shared = 1 + np.absolute(self)
-        return (grad / shared / shared,)
+        (self_dtype,) = options
+        # self:
+        #     size = 1 + abs(self)
+        #     if self.is_complex():
+        #         return (grad - _unit(self) * (grad * self.conj()).real / size) / size
+        #     return grad / size / size
+        size = 1 + np.absolute(self)
+        if self_dtype.kind == "c":
+            return ((grad - np.sign(self) * (grad * self).real / size) / size,)
+        return (grad / size / size,)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad / (1 + abs(self)) / (1 + abs(self))
-        shared = 1 + ops.abs(self)
-        return (grad / shared / shared,)
+        (self_dtype,) = options
+        # self:
+        #     size = 1 + abs(self)
+        #     if self.is_complex():
+        #         return (grad - _unit(self) * (grad * self.conj()).real / size) / size
+        #     return grad / size / size
+        size = 1 + ops.abs(self)
+        if self_dtype.kind == "c":
+            return ((grad - ops._unit(self) * ops.real(grad * ops.conj(self)) / size) / size,)
+        return (grad / size / size,)
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -1273,7 +1290,8 @@ def softsign(input: Tensor) -> Tensor:
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
-        return record(SoftsignBackward0, result, edges, saved)
+        options = (self_array.dtype,)
+        return record(SoftsignBackward0, result, edges, saved, options)
     return rt.wrap(result)
 
 
@@ -1285,6 +1303,72 @@ SOFTSIGN = rt.Operator(
     backward=SoftsignBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
+)
+
+
+@rt.blockwise
+def _tanhshrink_forward(self: Any) -> Any:
+    return self - np.tanh(self)
+
+
+class TanhshrinkBackward0(rt.Node):
+    """_tanhshrink(Tensor self) -> Tensor
+
+    self: grad * square(tanh(self.conj()))
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    pointwise = True
+    forward_mode = "pointwise"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        # self: grad * square(tanh(self.conj()))
+        return (grad * _square_on_arrays(np.tanh(self)),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        # self: grad * square(tanh(self.conj()))
+        return (grad * ops.square(ops.tanh(ops.conj(self))),)
+
+
+def _tanhshrink(input: Tensor) -> Tensor:
+    """_tanhshrink(Tensor self) -> Tensor"""
+    try:
+        self_array = input._array
+        record = rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _TANHSHRINK.dispatch(input)
+    try:
+        result = self_array - np.tanh(self_array)
+    except Exception as error:
+        raise _TANHSHRINK.failure(error, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
+    if record and input._edge:
+        edges = (input._edge,)
+        saved = (self_array,)
+        return record(TanhshrinkBackward0, result, edges, saved)
+    return rt.wrap(result)
+
+
+_TANHSHRINK = rt.Operator(
+    "_tanhshrink(Tensor self) -> Tensor",
+    _tanhshrink,
+    {"self": "Tensor"},
+    forward=_tanhshrink_forward,
+    backward=TanhshrinkBackward0,
+    kind=("pointwise",),
+    promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -1379,6 +1463,10 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+def _square_on_arrays(self: Any) -> Any:
+    return np.multiply(self, self)
+
+
 OPERATORS: dict[str, list[rt.Operator]] = {
     "leaky_relu": [LEAKY_RELU],
     "_leaky_relu_backward": [_LEAKY_RELU_BACKWARD],
@@ -1397,5 +1485,6 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "softplus": [SOFTPLUS],
     "log_sigmoid": [LOG_SIGMOID],
     "softsign": [SOFTSIGN],
+    "_tanhshrink": [_TANHSHRINK],
     "_dropout": [_DROPOUT],
 }

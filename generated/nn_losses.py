@@ -122,15 +122,15 @@ def _cross_entropy_backward_composite(
     # composite:
     #     counted = target != ignore_index
     #     share = where(counted, grad_output / counted.sum() if reduction == 'mean' else grad_output, 0)
-    #     p = softmax(where(counted.unsqueeze(1), self, 0), 1)
-    #     return p * share.unsqueeze(1) - _spread_labels(share, target, self.size(1), ignore_index)
+    #     log_p = log_softmax(where(counted.unsqueeze(1), self, 0), 1)
+    #     return _log_softmax_backward(_spread_labels(-share, target, self.size(1), ignore_index), log_p, 1)
     counted = target != ignore_index
     share = ops.where(
         counted, grad_output / ops.sum(counted) if reduction == "mean" else grad_output, 0
     )
-    p = ops.softmax(ops.where(ops.unsqueeze(counted, 1), self, 0), 1)
-    return p * ops.unsqueeze(share, 1) - ops._spread_labels(
-        share, target, self.shape[1], ignore_index
+    log_p = ops.log_softmax(ops.where(ops.unsqueeze(counted, 1), self, 0), 1)
+    return ops._log_softmax_backward(
+        ops._spread_labels(-share, target, self.shape[1], ignore_index), log_p, 1
     )
 
 
@@ -341,8 +341,8 @@ class BinaryCrossEntropyBackward0(rt.Node):
     """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor
 
     self:
-        variance = self * (1 - self)
-        return grad * (self - target) / where(variance < 1e-30, 1e-12, variance)
+        rest = 1 - self
+        return grad * ((1 - target) / where(rest == 0, 1e-12, rest) - target / where(self < 1e-37, 1e-12, self))
     target: grad * (clamp_min(log1p(-self), -100) - clamp_min(log(self), -100))
     """
 
@@ -361,10 +361,13 @@ class BinaryCrossEntropyBackward0(rt.Node):
         grad_target: Any = None
         if wanted[0]:
             # self:
-            #     variance = self * (1 - self)
-            #     return grad * (self - target) / where(variance < 1e-30, 1e-12, variance)
-            variance = self * (1 - self)
-            grad_self = grad * (self - target) / arrays.where(variance < 1e-30, 1e-12, variance)
+            #     rest = 1 - self
+            #     return grad * ((1 - target) / where(rest == 0, 1e-12, rest) - target / where(self < 1e-37, 1e-12, self))
+            rest = 1 - self
+            grad_self = grad * (
+                (1 - target) / arrays.where(rest == 0, 1e-12, rest)
+                - target / arrays.where(self < 1e-37, 1e-12, self)
+            )
         if wanted[1]:
             # target: grad * (clamp_min(log1p(-self), -100) - clamp_min(log(self), -100))
             grad_target = grad * (
@@ -379,10 +382,13 @@ class BinaryCrossEntropyBackward0(rt.Node):
         grad_target: Any = None
         if wanted[0]:
             # self:
-            #     variance = self * (1 - self)
-            #     return grad * (self - target) / where(variance < 1e-30, 1e-12, variance)
-            variance = self * (1 - self)
-            grad_self = grad * (self - target) / ops.where(variance < 1e-30, 1e-12, variance)
+            #     rest = 1 - self
+            #     return grad * ((1 - target) / where(rest == 0, 1e-12, rest) - target / where(self < 1e-37, 1e-12, self))
+            rest = 1 - self
+            grad_self = grad * (
+                (1 - target) / ops.where(rest == 0, 1e-12, rest)
+                - target / ops.where(self < 1e-37, 1e-12, self)
+            )
         if wanted[1]:
             # target: grad * (clamp_min(log1p(-self), -100) - clamp_min(log(self), -100))
             grad_target = grad * (

@@ -45,6 +45,45 @@ _ARG_EXTREME = rt.Operator(
 )
 
 
+@rt.blockwise
+def _in_order_forward(self: Any, other: Any, strictly: Any) -> Any:
+    return self < other if strictly else self <= other
+
+
+def _in_order(input: Tensor, other: rt.Operand, strictly: bool) -> Tensor:
+    """_in_order(Tensor self, Tensor other, bool strictly) -> Tensor"""
+    try:
+        self_array = input._array
+        other_array = other._array
+        _ = rt.mode.record
+        plain = (
+            other_array.dtype == self_array.dtype
+            and type(strictly) is bool
+            and self_array.size + other_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _IN_ORDER.dispatch(input, other, strictly)
+    try:
+        result = self_array < other_array if strictly else self_array <= other_array
+    except Exception as error:
+        raise _IN_ORDER.failure(error, input, other, strictly) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, other_array)
+    return rt.wrap(result)
+
+
+_IN_ORDER = rt.Operator(
+    "_in_order(Tensor self, Tensor other, bool strictly) -> Tensor",
+    _in_order,
+    {"self": "Tensor", "other": "Tensor", "strictly": "bool"},
+    forward=_in_order_forward,
+    kind=("pointwise",),
+    promote=("common", ("self", "other")),
+)
+
+
 def _ascending_order_forward(self: Any, dim: Any, stable: Any) -> Any:
     return np.argsort(self, dim, stable=stable)
 
@@ -334,6 +373,7 @@ _BINARY_EXPONENT = rt.Operator(
 
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_arg_extreme": [_ARG_EXTREME],
+    "_in_order": [_IN_ORDER],
     "_ascending_order": [_ASCENDING_ORDER],
     "_partition_order": [_PARTITION_ORDER],
     "_insertion_points": [_INSERTION_POINTS],

@@ -16,12 +16,13 @@ from runtime.pack import Tensor
 from . import __pack__
 
 ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 class GammaBackward0(rt.Node):
     """_gamma(Tensor self) -> Tensor
 
-    self: grad * result * digamma(self)
+    self: grad * (result * digamma(self)).conj()
     """
 
     __slots__ = ()
@@ -30,19 +31,18 @@ class GammaBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * result * digamma(self)
-        return (grad * result * sp.digamma(self),)
+        # self: grad * (result * digamma(self)).conj()
+        return (grad * (result * sp.digamma(self)).conj(),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * result * digamma(self)
-        return (grad * result * ops.digamma(self),)
+        # self: grad * (result * digamma(self)).conj()
+        return (grad * ops.conj(result * ops.digamma(self)),)
 
 
 def _gamma(input: Tensor) -> Tensor:
@@ -76,18 +76,19 @@ _GAMMA = rt.Operator(
     backward=GammaBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
 class RgammaBackward0(rt.Node):
     """_rgamma(Tensor self) -> Tensor
 
-    self: -grad * result * digamma(self)
+    self: grad * _rgamma_derivative(self, 1)
     """
 
     __slots__ = ()
     inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
+    saves = {"self": ("self",)}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -95,15 +96,15 @@ class RgammaBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
-        # self: -grad * result * digamma(self)
-        return (-grad * result * sp.digamma(self),)
+        (self,) = saved
+        # self: grad * _rgamma_derivative(self, 1)
+        return (grad * kernels.gamma.reciprocal_derivative(self, 1),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
-        # self: -grad * result * digamma(self)
-        return (-grad * result * ops.digamma(self),)
+        (self,) = saved
+        # self: grad * _rgamma_derivative(self, 1)
+        return (grad * ops._rgamma_derivative(self, 1),)
 
 
 def _rgamma(input: Tensor) -> Tensor:
@@ -124,7 +125,7 @@ def _rgamma(input: Tensor) -> Tensor:
         rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
-        saved = (self_array, result)
+        saved = (self_array,)
         return record(RgammaBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -140,15 +141,21 @@ _RGAMMA = rt.Operator(
 )
 
 
-class LoggammaBackward0(rt.Node):
-    """_loggamma(Tensor self) -> Tensor
+@rt.blockwise
+def _rgamma_derivative_forward(self: Any, order: Any) -> Any:
+    return kernels.gamma.reciprocal_derivative(self, order)
 
-    self: grad * digamma(self)
+
+class RgammaDerivativeBackward0(rt.Node):
+    """_rgamma_derivative(Tensor self, int order) -> Tensor
+
+    self: grad * _rgamma_derivative(self, order + 1)
     """
 
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
+    notes = ("order",)
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -157,14 +164,79 @@ class LoggammaBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * digamma(self)
+        (order,) = options
+        # self: grad * _rgamma_derivative(self, order + 1)
+        return (grad * kernels.gamma.reciprocal_derivative(self, order + 1),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        (order,) = options
+        # self: grad * _rgamma_derivative(self, order + 1)
+        return (grad * ops._rgamma_derivative(self, order + 1),)
+
+
+def _rgamma_derivative(input: Tensor, order: int) -> Tensor:
+    """_rgamma_derivative(Tensor self, int order) -> Tensor"""
+    try:
+        self_array = input._array
+        record = rt.mode.record
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _RGAMMA_DERIVATIVE.dispatch(input, order)
+    try:
+        result = rt.fresh(_rgamma_derivative_forward(self_array, order))
+    except Exception as error:
+        raise _RGAMMA_DERIVATIVE.failure(error, input, order) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array)
+    if record and input._edge:
+        edges = (input._edge,)
+        saved = (self_array,)
+        options = (order,)
+        return record(RgammaDerivativeBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_RGAMMA_DERIVATIVE = rt.Operator(
+    "_rgamma_derivative(Tensor self, int order) -> Tensor",
+    _rgamma_derivative,
+    {"self": "Tensor", "order": "int"},
+    forward=_rgamma_derivative_forward,
+    backward=RgammaDerivativeBackward0,
+    kind=("pointwise",),
+    promote=("common", ("self",)),
+)
+
+
+class LoggammaBackward0(rt.Node):
+    """_loggamma(Tensor self) -> Tensor
+
+    self: grad * digamma(self.conj())
+    """
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    pointwise = True
+    blockwise = True
+    forward_mode = "pointwise"
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        # self: grad * digamma(self.conj())
         return (grad * sp.digamma(self),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * digamma(self)
-        return (grad * ops.digamma(self),)
+        # self: grad * digamma(self.conj())
+        return (grad * ops.digamma(ops.conj(self)),)
 
 
 def _loggamma(input: Tensor) -> Tensor:
@@ -198,14 +270,15 @@ _LOGGAMMA = rt.Operator(
     backward=LoggammaBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
 class BetaBackward0(rt.Node):
     """_beta(Tensor self, Tensor other) -> Tensor
 
-    self: grad * result * (digamma(self) - digamma(self + other))
-    other: grad * result * (digamma(other) - digamma(self + other))
+    self: grad * _beta_slope(self, other, result)
+    other: grad * _beta_slope(other, self, result)
     """
 
     __slots__ = ()
@@ -221,14 +294,12 @@ class BetaBackward0(rt.Node):
         self, other, result = saved
         grad_self: Any = None
         grad_other: Any = None
-        shared1 = grad * result
-        shared = sp.digamma(self + other)
         if wanted[0]:
-            # self: grad * result * (digamma(self) - digamma(self + other))
-            grad_self = shared1 * (sp.digamma(self) - shared)
+            # self: grad * _beta_slope(self, other, result)
+            grad_self = grad * _beta_slope_on_arrays(self, other, result)
         if wanted[1]:
-            # other: grad * result * (digamma(other) - digamma(self + other))
-            grad_other = shared1 * (sp.digamma(other) - shared)
+            # other: grad * _beta_slope(other, self, result)
+            grad_other = grad * _beta_slope_on_arrays(other, self, result)
         return grad_self, grad_other
 
     @staticmethod
@@ -236,14 +307,12 @@ class BetaBackward0(rt.Node):
         self, other, result = saved
         grad_self: Any = None
         grad_other: Any = None
-        shared1 = grad * result
-        shared = ops.digamma(self + other)
         if wanted[0]:
-            # self: grad * result * (digamma(self) - digamma(self + other))
-            grad_self = shared1 * (ops.digamma(self) - shared)
+            # self: grad * _beta_slope(self, other, result)
+            grad_self = grad * ops._beta_slope(self, other, result)
         if wanted[1]:
-            # other: grad * result * (digamma(other) - digamma(self + other))
-            grad_other = shared1 * (ops.digamma(other) - shared)
+            # other: grad * _beta_slope(other, self, result)
+            grad_other = grad * ops._beta_slope(other, self, result)
         return grad_self, grad_other
 
 
@@ -286,11 +355,142 @@ _BETA = rt.Operator(
 )
 
 
+def _beta_slope_composite(a: Any, b: Any, value: Any) -> Any:
+    # composite:
+    #     near_pole = (abs(a + b - round(a + b)) < 0.1) & (a + b < 0.5) & (minimum(a, b) < 0) & (abs(a) < 30)
+    #     x, y = (where(near_pole, a, 1), where(near_pole, b, 1))
+    #     by_parts = _gamma(x) * _gamma(y) * (digamma(x) * _rgamma(x + y) + _rgamma_derivative(x + y, 1))
+    #     return where(near_pole, by_parts, value * _polygamma_gap(0, a, b))
+    near_pole = (
+        (ops.abs(a + b - ops.round(a + b)) < 0.1)
+        & (a + b < 0.5)
+        & (ops.minimum(a, b) < 0)
+        & (ops.abs(a) < 30)
+    )
+    x, y = (ops.where(near_pole, a, 1), ops.where(near_pole, b, 1))
+    by_parts = (
+        ops._gamma(x)
+        * ops._gamma(y)
+        * (ops.digamma(x) * ops._rgamma(x + y) + ops._rgamma_derivative(x + y, 1))
+    )
+    return ops.where(near_pole, by_parts, value * ops._polygamma_gap(0, a, b))
+
+
+def _beta_slope(a: Tensor, b: rt.Operand, value: rt.Operand) -> Tensor:
+    """_beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor"""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(value, Tensor)):
+        return _BETA_SLOPE.dispatch(a, b, value)
+    try:
+        return _beta_slope_composite(a, b, value)
+    except Exception as error:
+        raise _BETA_SLOPE.failure(error, a, b, value) from None
+
+
+_BETA_SLOPE = rt.Operator(
+    "_beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor",
+    _beta_slope,
+    {"a": "Tensor", "b": "Tensor", "value": "Tensor"},
+    composite=_beta_slope_composite,
+    kind=("pointwise",),
+)
+
+
+@rt.blockwise
+def _polygamma_gap_forward(n: Any, self: Any, step: Any) -> Any:
+    return kernels.gamma.polygamma_gap(n, self, step)
+
+
+class PolygammaGapBackward0(rt.Node):
+    """_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor
+
+    self: grad * _polygamma_gap(n + 1, self, step)
+    step: -grad * polygamma(n + 1, self + step)
+    """
+
+    __slots__ = ()
+    inputs = ("self", "step")
+    saves = {"self": ("self", "step"), "step": ("self", "step")}
+    notes = ("n",)
+    pointwise = True
+    blockwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, step = saved
+        (n,) = options
+        grad_self: Any = None
+        grad_step: Any = None
+        if wanted[0]:
+            # self: grad * _polygamma_gap(n + 1, self, step)
+            grad_self = grad * kernels.gamma.polygamma_gap(n + 1, self, step)
+        if wanted[1]:
+            # step: -grad * polygamma(n + 1, self + step)
+            grad_step = -grad * kernels.gamma.polygamma(n + 1, self + step)
+        return grad_self, grad_step
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, step = saved
+        (n,) = options
+        grad_self: Any = None
+        grad_step: Any = None
+        if wanted[0]:
+            # self: grad * _polygamma_gap(n + 1, self, step)
+            grad_self = grad * ops._polygamma_gap(n + 1, self, step)
+        if wanted[1]:
+            # step: -grad * polygamma(n + 1, self + step)
+            grad_step = -grad * ops.polygamma(n + 1, self + step)
+        return grad_self, grad_step
+
+
+def _polygamma_gap(n: int, input: rt.Operand, step: rt.Operand) -> Tensor:
+    """_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor"""
+    try:
+        self_array = input._array
+        step_array = step._array
+        record = rt.mode.record
+        plain = (
+            self_array.dtype in rt.NOT_COMPLEX
+            and step_array.dtype == self_array.dtype
+            and type(n) is int
+            and self_array.size + step_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _POLYGAMMA_GAP.dispatch(n, input, step)
+    try:
+        result = rt.fresh(_polygamma_gap_forward(n, self_array, step_array))
+    except Exception as error:
+        raise _POLYGAMMA_GAP.failure(error, n, input, step) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, self_array, step_array)
+    if record and (input._edge or step._edge):
+        edges = (input._edge, step._edge)
+        saved = (self_array, step_array)
+        options = (n,)
+        return record(PolygammaGapBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_POLYGAMMA_GAP = rt.Operator(
+    "_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor",
+    _polygamma_gap,
+    {"n": "int", "self": "Tensor", "step": "Tensor"},
+    forward=_polygamma_gap_forward,
+    backward=PolygammaGapBackward0,
+    kind=("pointwise",),
+    promote=("common", ("self", "step")),
+)
+
+
 class BetalnBackward0(rt.Node):
     """_betaln(Tensor self, Tensor other) -> Tensor
 
-    self: grad * (digamma(self) - digamma(self + other))
-    other: grad * (digamma(other) - digamma(self + other))
+    self: grad * _polygamma_gap(0, self, other)
+    other: grad * _polygamma_gap(0, other, self)
     """
 
     __slots__ = ()
@@ -306,13 +506,12 @@ class BetalnBackward0(rt.Node):
         self, other = saved
         grad_self: Any = None
         grad_other: Any = None
-        shared = sp.digamma(self + other)
         if wanted[0]:
-            # self: grad * (digamma(self) - digamma(self + other))
-            grad_self = grad * (sp.digamma(self) - shared)
+            # self: grad * _polygamma_gap(0, self, other)
+            grad_self = grad * kernels.gamma.polygamma_gap(0, self, other)
         if wanted[1]:
-            # other: grad * (digamma(other) - digamma(self + other))
-            grad_other = grad * (sp.digamma(other) - shared)
+            # other: grad * _polygamma_gap(0, other, self)
+            grad_other = grad * kernels.gamma.polygamma_gap(0, other, self)
         return grad_self, grad_other
 
     @staticmethod
@@ -320,13 +519,12 @@ class BetalnBackward0(rt.Node):
         self, other = saved
         grad_self: Any = None
         grad_other: Any = None
-        shared = ops.digamma(self + other)
         if wanted[0]:
-            # self: grad * (digamma(self) - digamma(self + other))
-            grad_self = grad * (ops.digamma(self) - shared)
+            # self: grad * _polygamma_gap(0, self, other)
+            grad_self = grad * ops._polygamma_gap(0, self, other)
         if wanted[1]:
-            # other: grad * (digamma(other) - digamma(self + other))
-            grad_other = grad * (ops.digamma(other) - shared)
+            # other: grad * _polygamma_gap(0, other, self)
+            grad_other = grad * ops._polygamma_gap(0, other, self)
         return grad_self, grad_other
 
 
@@ -372,9 +570,9 @@ _BETALN = rt.Operator(
 class BetaincBackward0(rt.Node):
     """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor
 
-    a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
-    b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
-    self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
+    a: grad * _betainc_slope(a, b, self, (1, 0))
+    b: grad * _betainc_slope(a, b, self, (0, 1))
+    self: grad * _beta_density(a, b, self)
     """
 
     __slots__ = ()
@@ -391,21 +589,15 @@ class BetaincBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
-        if wanted[0] or wanted[1]:
-            shared = kernels.exponential.logit(self, None)
         if wanted[0]:
-            # a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
-            grad_a = grad * kernels.parameters.beta_moment(a, b, shared, (1, 0), False)
+            # a: grad * _betainc_slope(a, b, self, (1, 0))
+            grad_a = grad * kernels.parameters.beta_moment(a, b, sp.logit(self), (1, 0), False)
         if wanted[1]:
-            # b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
-            grad_b = grad * kernels.parameters.beta_moment(a, b, shared, (0, 1), False)
+            # b: grad * _betainc_slope(a, b, self, (0, 1))
+            grad_b = grad * kernels.parameters.beta_moment(a, b, sp.logit(self), (0, 1), False)
         if wanted[2]:
-            # self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
-            grad_self = grad * np.exp(
-                kernels.exponential.times_log(a - 1, self, np.log)
-                + kernels.exponential.times_log(b - 1, -self, np.log1p)
-                - sp.betaln(a, b)
-            )
+            # self: grad * _beta_density(a, b, self)
+            grad_self = grad * _beta_density_on_arrays(a, b, self)
         return grad_a, grad_b, grad_self
 
     @staticmethod
@@ -414,19 +606,15 @@ class BetaincBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
-        if wanted[0] or wanted[1]:
-            shared = ops.logit(self)
         if wanted[0]:
-            # a: grad * _beta_moment(a, b, logit(self), (1, 0), False)
-            grad_a = grad * ops._beta_moment(a, b, shared, (1, 0), False)
+            # a: grad * _betainc_slope(a, b, self, (1, 0))
+            grad_a = grad * ops._betainc_slope(a, b, self, (1, 0))
         if wanted[1]:
-            # b: grad * _beta_moment(a, b, logit(self), (0, 1), False)
-            grad_b = grad * ops._beta_moment(a, b, shared, (0, 1), False)
+            # b: grad * _betainc_slope(a, b, self, (0, 1))
+            grad_b = grad * ops._betainc_slope(a, b, self, (0, 1))
         if wanted[2]:
-            # self: grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
-            grad_self = grad * ops.exp(
-                ops.xlogy(a - 1, self) + ops.special_xlog1py(b - 1, -self) - ops._betaln(a, b)
-            )
+            # self: grad * _beta_density(a, b, self)
+            grad_self = grad * ops._beta_density(a, b, self)
         return grad_a, grad_b, grad_self
 
 
@@ -474,9 +662,9 @@ _BETAINC = rt.Operator(
 class BetainccBackward0(rt.Node):
     """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor
 
-    a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
-    b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
-    self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
+    a: -grad * _betainc_slope(a, b, self, (1, 0))
+    b: -grad * _betainc_slope(a, b, self, (0, 1))
+    self: -grad * _beta_density(a, b, self)
     """
 
     __slots__ = ()
@@ -493,21 +681,16 @@ class BetainccBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
-        if wanted[0] or wanted[1]:
-            shared = kernels.exponential.logit(self, None)
+        shared = -grad
         if wanted[0]:
-            # a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
-            grad_a = grad * kernels.parameters.beta_moment(a, b, shared, (1, 0), True)
+            # a: -grad * _betainc_slope(a, b, self, (1, 0))
+            grad_a = shared * kernels.parameters.beta_moment(a, b, sp.logit(self), (1, 0), False)
         if wanted[1]:
-            # b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
-            grad_b = grad * kernels.parameters.beta_moment(a, b, shared, (0, 1), True)
+            # b: -grad * _betainc_slope(a, b, self, (0, 1))
+            grad_b = shared * kernels.parameters.beta_moment(a, b, sp.logit(self), (0, 1), False)
         if wanted[2]:
-            # self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
-            grad_self = -grad * np.exp(
-                kernels.exponential.times_log(a - 1, self, np.log)
-                + kernels.exponential.times_log(b - 1, -self, np.log1p)
-                - sp.betaln(a, b)
-            )
+            # self: -grad * _beta_density(a, b, self)
+            grad_self = shared * _beta_density_on_arrays(a, b, self)
         return grad_a, grad_b, grad_self
 
     @staticmethod
@@ -516,19 +699,16 @@ class BetainccBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
-        if wanted[0] or wanted[1]:
-            shared = ops.logit(self)
+        shared = -grad
         if wanted[0]:
-            # a: grad * _beta_moment(a, b, logit(self), (1, 0), True)
-            grad_a = grad * ops._beta_moment(a, b, shared, (1, 0), True)
+            # a: -grad * _betainc_slope(a, b, self, (1, 0))
+            grad_a = shared * ops._betainc_slope(a, b, self, (1, 0))
         if wanted[1]:
-            # b: grad * _beta_moment(a, b, logit(self), (0, 1), True)
-            grad_b = grad * ops._beta_moment(a, b, shared, (0, 1), True)
+            # b: -grad * _betainc_slope(a, b, self, (0, 1))
+            grad_b = shared * ops._betainc_slope(a, b, self, (0, 1))
         if wanted[2]:
-            # self: -grad * exp(xlogy(a - 1, self) + special_xlog1py(b - 1, -self) - _betaln(a, b))
-            grad_self = -grad * ops.exp(
-                ops.xlogy(a - 1, self) + ops.special_xlog1py(b - 1, -self) - ops._betaln(a, b)
-            )
+            # self: -grad * _beta_density(a, b, self)
+            grad_self = shared * ops._beta_density(a, b, self)
         return grad_a, grad_b, grad_self
 
 
@@ -573,6 +753,180 @@ _BETAINCC = rt.Operator(
 )
 
 
+def _beta_density_composite(a: Any, b: Any, self: Any) -> Any:
+    # composite:
+    #     low, high = (self == 0, self == 1)
+    #     logs = xlogy(a - 1, where(low, 1, self)) + special_xlog1py(b - 1, where(high, 0, -self))
+    #     at_end = pow(where(low, self, where(high, 1 - self, 1)), where(low, a, b) - 1)
+    #     density = where(low & (a > 16) | high & (b > 16), 0, at_end * exp(logs - _betaln(a, b)))
+    #     return density * where((self < 0) | (self > 1), math.nan, ones_like(self))
+    low, high = (self == 0, self == 1)
+    logs = ops.xlogy(a - 1, ops.where(low, 1, self)) + ops.special_xlog1py(
+        b - 1, ops.where(high, 0, -self)
+    )
+    at_end = ops.pow(ops.where(low, self, ops.where(high, 1 - self, 1)), ops.where(low, a, b) - 1)
+    density = ops.where(
+        low & (a > 16) | high & (b > 16), 0, at_end * ops.exp(logs - ops._betaln(a, b))
+    )
+    return density * ops.where((self < 0) | (self > 1), math.nan, ops.ones_like(self))
+
+
+def _beta_density(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
+    """_beta_density(Tensor a, Tensor b, Tensor self) -> Tensor"""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor)):
+        return _BETA_DENSITY.dispatch(a, b, input)
+    try:
+        return _beta_density_composite(a, b, input)
+    except Exception as error:
+        raise _BETA_DENSITY.failure(error, a, b, input) from None
+
+
+_BETA_DENSITY = rt.Operator(
+    "_beta_density(Tensor a, Tensor b, Tensor self) -> Tensor",
+    _beta_density,
+    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
+    composite=_beta_density_composite,
+    kind=("pointwise",),
+)
+
+
+@rt.blockwise
+def _betainc_slope_forward(a: Any, b: Any, self: Any, powers: Any) -> Any:
+    return kernels.parameters.beta_moment(a, b, sp.logit(self), powers, False)
+
+
+class BetaincSlopeBackward0(rt.Node):
+    """_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor
+
+    a: grad * _beta_moment_slope(a, b, logit(self), powers, False, 0)
+    b: grad * _beta_moment_slope(a, b, logit(self), powers, False, 1)
+    self:
+        density = _beta_density(a, b, self)
+        if powers[0]:
+            return grad * (xlogy(density, self) - density * _polygamma_gap(0, a, b))
+        return grad * (special_xlog1py(density, -self) - density * _polygamma_gap(0, b, a))
+    """
+
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
+    notes = ("powers",)
+    pointwise = True
+    blockwise = True
+    forward_mode = "pointwise"
+    complex = False
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        a, b, self = saved
+        (powers,) = options
+        grad_a: Any = None
+        grad_b: Any = None
+        grad_self: Any = None
+        if wanted[0] or wanted[1]:
+            shared = kernels.exponential.logit(self, None)
+        if wanted[0]:
+            # a: grad * _beta_moment_slope(a, b, logit(self), powers, False, 0)
+            grad_a = grad * _beta_moment_slope_on_arrays(a, b, shared, powers, False, 0)
+        if wanted[1]:
+            # b: grad * _beta_moment_slope(a, b, logit(self), powers, False, 1)
+            grad_b = grad * _beta_moment_slope_on_arrays(a, b, shared, powers, False, 1)
+        if wanted[2]:
+            # self:
+            #     density = _beta_density(a, b, self)
+            #     if powers[0]:
+            #         return grad * (xlogy(density, self) - density * _polygamma_gap(0, a, b))
+            #     return grad * (special_xlog1py(density, -self) - density * _polygamma_gap(0, b, a))
+            density = _beta_density_on_arrays(a, b, self)
+            if powers[0]:
+                grad_self = grad * (
+                    kernels.exponential.times_log(density, self, np.log)
+                    - density * kernels.gamma.polygamma_gap(0, a, b)
+                )
+            else:
+                grad_self = grad * (
+                    kernels.exponential.times_log(density, -self, np.log1p)
+                    - density * kernels.gamma.polygamma_gap(0, b, a)
+                )
+        return grad_a, grad_b, grad_self
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        a, b, self = saved
+        (powers,) = options
+        grad_a: Any = None
+        grad_b: Any = None
+        grad_self: Any = None
+        if wanted[0] or wanted[1]:
+            shared = ops.logit(self)
+        if wanted[0]:
+            # a: grad * _beta_moment_slope(a, b, logit(self), powers, False, 0)
+            grad_a = grad * ops._beta_moment_slope(a, b, shared, powers, False, 0)
+        if wanted[1]:
+            # b: grad * _beta_moment_slope(a, b, logit(self), powers, False, 1)
+            grad_b = grad * ops._beta_moment_slope(a, b, shared, powers, False, 1)
+        if wanted[2]:
+            # self:
+            #     density = _beta_density(a, b, self)
+            #     if powers[0]:
+            #         return grad * (xlogy(density, self) - density * _polygamma_gap(0, a, b))
+            #     return grad * (special_xlog1py(density, -self) - density * _polygamma_gap(0, b, a))
+            density = ops._beta_density(a, b, self)
+            if powers[0]:
+                grad_self = grad * (
+                    ops.xlogy(density, self) - density * ops._polygamma_gap(0, a, b)
+                )
+            else:
+                grad_self = grad * (
+                    ops.special_xlog1py(density, -self) - density * ops._polygamma_gap(0, b, a)
+                )
+        return grad_a, grad_b, grad_self
+
+
+def _betainc_slope(a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints) -> Tensor:
+    """_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor"""
+    try:
+        a_array = a._array
+        b_array = b._array
+        self_array = input._array
+        record = rt.mode.record
+        powers = rt.ints(powers)
+        plain = (
+            a_array.dtype in rt.NOT_COMPLEX
+            and b_array.dtype == a_array.dtype
+            and self_array.dtype == a_array.dtype
+            and powers is not None
+            and a_array.size + b_array.size + self_array.size < rt.LARGE
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _BETAINC_SLOPE.dispatch(a, b, input, powers)
+    try:
+        result = rt.fresh(_betainc_slope_forward(a_array, b_array, self_array, powers))
+    except Exception as error:
+        raise _BETAINC_SLOPE.failure(error, a, b, input, powers) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, a_array, b_array, self_array)
+    if record and (a._edge or b._edge or input._edge):
+        edges = (a._edge, b._edge, input._edge)
+        saved = (a_array, b_array, self_array)
+        options = (powers,)
+        return record(BetaincSlopeBackward0, result, edges, saved, options)
+    return rt.wrap(result)
+
+
+_BETAINC_SLOPE = rt.Operator(
+    "_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
+    _betainc_slope,
+    {"a": "Tensor", "b": "Tensor", "self": "Tensor", "powers": "int[]"},
+    forward=_betainc_slope_forward,
+    backward=BetaincSlopeBackward0,
+    kind=("pointwise",),
+    promote=("common", ("a", "b", "self")),
+)
+
+
 @rt.blockwise
 def _beta_moment_forward(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> Any:
     return kernels.parameters.beta_moment(a, b, self, powers, upper)
@@ -581,12 +935,12 @@ def _beta_moment_forward(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> 
 class BetaMomentBackward0(rt.Node):
     """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor
 
-    a: grad * _beta_moment_slope(a, b, self, powers, upper)
-    b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
+    a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
+    b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
     self:
-        left, right, centre = (_log_expit(self), _log_expit(-self), digamma(a + b))
+        left, right = (_log_expit(self), _log_expit(-self))
         density = exp(a * left + b * right - _betaln(a, b))
-        weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+        weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
         return (-grad if upper else grad) * density * weight
     """
 
@@ -606,24 +960,22 @@ class BetaMomentBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
-        if wanted[1] or wanted[2]:
-            shared = -self
         if wanted[0]:
-            # a: grad * _beta_moment_slope(a, b, self, powers, upper)
-            grad_a = grad * _beta_moment_slope_on_arrays(a, b, self, powers, upper)
+            # a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
+            grad_a = grad * _beta_moment_slope_on_arrays(a, b, self, powers, upper, 0)
         if wanted[1]:
-            # b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
-            grad_b = grad * _beta_moment_slope_on_arrays(b, a, shared, powers[::-1], not upper)
+            # b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
+            grad_b = grad * _beta_moment_slope_on_arrays(a, b, self, powers, upper, 1)
         if wanted[2]:
             # self:
-            #     left, right, centre = (_log_expit(self), _log_expit(-self), digamma(a + b))
+            #     left, right = (_log_expit(self), _log_expit(-self))
             #     density = exp(a * left + b * right - _betaln(a, b))
-            #     weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+            #     weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
             #     return (-grad if upper else grad) * density * weight
-            left, right, centre = (sp.log_expit(self), sp.log_expit(shared), sp.digamma(a + b))
+            left, right = (sp.log_expit(self), sp.log_expit(-self))
             density = np.exp(a * left + b * right - sp.betaln(a, b))
-            weight = (left - sp.digamma(a) + centre) ** powers[0] * (
-                right - sp.digamma(b) + centre
+            weight = (left - kernels.gamma.polygamma_gap(0, a, b)) ** powers[0] * (
+                right - kernels.gamma.polygamma_gap(0, b, a)
             ) ** powers[1]
             grad_self = (-grad if upper else grad) * density * weight
         return grad_a, grad_b, grad_self
@@ -635,24 +987,22 @@ class BetaMomentBackward0(rt.Node):
         grad_a: Any = None
         grad_b: Any = None
         grad_self: Any = None
-        if wanted[1] or wanted[2]:
-            shared = -self
         if wanted[0]:
-            # a: grad * _beta_moment_slope(a, b, self, powers, upper)
-            grad_a = grad * ops._beta_moment_slope(a, b, self, powers, upper)
+            # a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
+            grad_a = grad * ops._beta_moment_slope(a, b, self, powers, upper, 0)
         if wanted[1]:
-            # b: grad * _beta_moment_slope(b, a, -self, powers[::-1], not upper)
-            grad_b = grad * ops._beta_moment_slope(b, a, shared, powers[::-1], not upper)
+            # b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
+            grad_b = grad * ops._beta_moment_slope(a, b, self, powers, upper, 1)
         if wanted[2]:
             # self:
-            #     left, right, centre = (_log_expit(self), _log_expit(-self), digamma(a + b))
+            #     left, right = (_log_expit(self), _log_expit(-self))
             #     density = exp(a * left + b * right - _betaln(a, b))
-            #     weight = (left - digamma(a) + centre) ** powers[0] * (right - digamma(b) + centre) ** powers[1]
+            #     weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
             #     return (-grad if upper else grad) * density * weight
-            left, right, centre = (ops._log_expit(self), ops._log_expit(shared), ops.digamma(a + b))
+            left, right = (ops._log_expit(self), ops._log_expit(-self))
             density = ops.exp(a * left + b * right - ops._betaln(a, b))
-            weight = (left - ops.digamma(a) + centre) ** powers[0] * (
-                right - ops.digamma(b) + centre
+            weight = (left - ops._polygamma_gap(0, a, b)) ** powers[0] * (
+                right - ops._polygamma_gap(0, b, a)
             ) ** powers[1]
             grad_self = (-grad if upper else grad) * density * weight
         return grad_a, grad_b, grad_self
@@ -705,31 +1055,39 @@ _BETA_MOMENT = rt.Operator(
 )
 
 
-def _beta_moment_slope_composite(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> Any:
+def _beta_moment_slope_composite(
+    a: Any, b: Any, self: Any, powers: Any, upper: Any, shape: Any
+) -> Any:
     # composite:
     #     i, j = powers
-    #     total, shared = (_beta_moment(a, b, self, (i + 1, j), upper), polygamma(1, a + b))
+    #     total, shared = (_beta_moment(a, b, self, (i + 1 - shape, j + shape), upper), -polygamma(1, a + b))
     #     if i > 0:
-    #         total = total - i * (polygamma(1, a) - shared) * _beta_moment(a, b, self, (i - 1, j), upper)
+    #         moves = shared if shape else _polygamma_gap(1, a, b)
+    #         total = total - i * moves * _beta_moment(a, b, self, (i - 1, j), upper)
     #     if j > 0:
-    #         total = total + j * shared * _beta_moment(a, b, self, (i, j - 1), upper)
+    #         moves = _polygamma_gap(1, b, a) if shape else shared
+    #         total = total - j * moves * _beta_moment(a, b, self, (i, j - 1), upper)
     #     return total
     total: Any
+    moves: Any
     i, j = powers
-    total, shared = (ops._beta_moment(a, b, self, (i + 1, j), upper), ops.polygamma(1, a + b))
+    total, shared = (
+        ops._beta_moment(a, b, self, (i + 1 - shape, j + shape), upper),
+        -ops.polygamma(1, a + b),
+    )
     if i > 0:
-        total = total - i * (ops.polygamma(1, a) - shared) * ops._beta_moment(
-            a, b, self, (i - 1, j), upper
-        )
+        moves = shared if shape else ops._polygamma_gap(1, a, b)
+        total = total - i * moves * ops._beta_moment(a, b, self, (i - 1, j), upper)
     if j > 0:
-        total = total + j * shared * ops._beta_moment(a, b, self, (i, j - 1), upper)
+        moves = ops._polygamma_gap(1, b, a) if shape else shared
+        total = total - j * moves * ops._beta_moment(a, b, self, (i, j - 1), upper)
     return total
 
 
 def _beta_moment_slope(
-    a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints, upper: bool
+    a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints, upper: bool, shape: int
 ) -> Tensor:
-    """_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
+    """_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor"""
     try:
         powers = rt.ints(powers)
         plain = (
@@ -738,21 +1096,29 @@ def _beta_moment_slope(
             and isinstance(input, Tensor)
             and powers is not None
             and type(upper) is bool
+            and type(shape) is int
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BETA_MOMENT_SLOPE.dispatch(a, b, input, powers, upper)
+        return _BETA_MOMENT_SLOPE.dispatch(a, b, input, powers, upper, shape)
     try:
-        return _beta_moment_slope_composite(a, b, input, powers, upper)
+        return _beta_moment_slope_composite(a, b, input, powers, upper, shape)
     except Exception as error:
-        raise _BETA_MOMENT_SLOPE.failure(error, a, b, input, powers, upper) from None
+        raise _BETA_MOMENT_SLOPE.failure(error, a, b, input, powers, upper, shape) from None
 
 
 _BETA_MOMENT_SLOPE = rt.Operator(
-    "_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor",
+    "_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor",
     _beta_moment_slope,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor", "powers": "int[]", "upper": "bool"},
+    {
+        "a": "Tensor",
+        "b": "Tensor",
+        "self": "Tensor",
+        "powers": "int[]",
+        "upper": "bool",
+        "shape": "int",
+    },
     composite=_beta_moment_slope_composite,
     kind=("pointwise",),
 )
@@ -762,9 +1128,11 @@ class StdtrBackward0(rt.Node):
     """_stdtr(Tensor df, Tensor self) -> Tensor
 
     df:
-        point = log(df) - 2 * log(self.abs())
-        by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
-        return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
+        half, centre = (full((), 0.5, dtype=df.dtype), self == 0)
+        point = log(df) - 2 * log(where(centre, 1, self).abs())
+        area = self * _student_density(df, self)
+        by_shape = sign(self) * _beta_moment(df / 2, half, point, (1, 0), False) / 2
+        return -grad * (where(centre, area * _polygamma_gap(0, df / 2, half), by_shape) + area / df) / 2
     self: grad * _student_density(df, self)
     """
 
@@ -785,21 +1153,34 @@ class StdtrBackward0(rt.Node):
         shared = _student_density_on_arrays(df, self)
         if wanted[0]:
             # df:
-            #     point = log(df) - 2 * log(self.abs())
-            #     by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
-            #     return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
-            point = np.log(df) - 2 * np.log(np.absolute(self))
-            by_shape = kernels.parameters.beta_moment(
-                df / 2,
+            #     half, centre = (full((), 0.5, dtype=df.dtype), self == 0)
+            #     point = log(df) - 2 * log(where(centre, 1, self).abs())
+            #     area = self * _student_density(df, self)
+            #     by_shape = sign(self) * _beta_moment(df / 2, half, point, (1, 0), False) / 2
+            #     return -grad * (where(centre, area * _polygamma_gap(0, df / 2, half), by_shape) + area / df) / 2
+            shared1 = df / 2
+            half, centre = (
                 kernels.factories.full(
                     (), 0.5, dtypes.number_dtype(0.5) if df_dtype is None else df_dtype
                 ),
-                point,
-                (1, 0),
-                False,
+                self == 0,
             )
-            grad_df = -grad * (
-                kernels.arithmetic.sign(self) * by_shape / 4 + self * shared / (2 * df)
+            point = np.log(df) - 2 * np.log(np.absolute(arrays.where(centre, 1, self)))
+            area = self * shared
+            by_shape = (
+                kernels.arithmetic.sign(self)
+                * kernels.parameters.beta_moment(shared1, half, point, (1, 0), False)
+                / 2
+            )
+            grad_df = (
+                -grad
+                * (
+                    kernels.selection.where(
+                        centre, area * kernels.gamma.polygamma_gap(0, shared1, half), by_shape
+                    )
+                    + area / df
+                )
+                / 2
             )
         if wanted[1]:
             # self: grad * _student_density(df, self)
@@ -815,14 +1196,24 @@ class StdtrBackward0(rt.Node):
         shared = ops._student_density(df, self)
         if wanted[0]:
             # df:
-            #     point = log(df) - 2 * log(self.abs())
-            #     by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
-            #     return -grad * (sign(self) * by_shape / 4 + self * _student_density(df, self) / (2 * df))
-            point = ops.log(df) - 2 * ops.log(ops.abs(self))
-            by_shape = ops._beta_moment(
-                df / 2, ops.full((), 0.5, dtype=df_dtype), point, (1, 0), False
+            #     half, centre = (full((), 0.5, dtype=df.dtype), self == 0)
+            #     point = log(df) - 2 * log(where(centre, 1, self).abs())
+            #     area = self * _student_density(df, self)
+            #     by_shape = sign(self) * _beta_moment(df / 2, half, point, (1, 0), False) / 2
+            #     return -grad * (where(centre, area * _polygamma_gap(0, df / 2, half), by_shape) + area / df) / 2
+            shared1 = df / 2
+            half, centre = (ops.full((), 0.5, dtype=df_dtype), self == 0)
+            point = ops.log(df) - 2 * ops.log(ops.abs(ops.where(centre, 1, self)))
+            area = self * shared
+            by_shape = ops.sign(self) * ops._beta_moment(shared1, half, point, (1, 0), False) / 2
+            grad_df = (
+                -grad
+                * (
+                    ops.where(centre, area * ops._polygamma_gap(0, shared1, half), by_shape)
+                    + area / df
+                )
+                / 2
             )
-            grad_df = -grad * (ops.sign(self) * by_shape / 4 + self * shared / (2 * df))
         if wanted[1]:
             # self: grad * _student_density(df, self)
             grad_self = grad * shared
@@ -872,9 +1263,15 @@ _STDTR = rt.Operator(
 def _student_density_composite(df: Any, self: Any) -> Any:
     # composite:
     #     volume = _betaln(df / 2, full((), 0.5, dtype=df.dtype))
-    #     return exp(-(df + 1) / 2 * log1p(self * self / df) - volume) / sqrt(df)
+    #     far = abs(self) > 1000000000000.0
+    #     x, y = (where(far, 0, self), where(far, self, 1))
+    #     spread = where(far, 2 * log(hypot(y / sqrt(df), 1)), log1p(x * x / df))
+    #     return exp(-(df + 1) / 2 * spread - volume) / sqrt(df)
     volume = ops._betaln(df / 2, ops.full((), 0.5, dtype=df.dtype))
-    return ops.exp(-(df + 1) / 2 * ops.log1p(self * self / df) - volume) / ops.sqrt(df)
+    far = ops.abs(self) > 1000000000000.0
+    x, y = (ops.where(far, 0, self), ops.where(far, self, 1))
+    spread = ops.where(far, 2 * ops.log(ops.hypot(y / ops.sqrt(df), 1)), ops.log1p(x * x / df))
+    return ops.exp(-(df + 1) / 2 * spread - volume) / ops.sqrt(df)
 
 
 def _student_density(df: Tensor, input: rt.Operand) -> Tensor:
@@ -960,7 +1357,7 @@ _ERFCINV = rt.Operator(
 class ErfiBackward0(rt.Node):
     """_erfi(Tensor self) -> Tensor
 
-    self: grad * exp(self * self) * (2 / math.sqrt(math.pi))
+    self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
     """
 
     __slots__ = ()
@@ -969,19 +1366,18 @@ class ErfiBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(self * self) * (2 / math.sqrt(math.pi))
+        # self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * np.exp(self * self) * (2 / math.sqrt(math.pi)),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(self * self) * (2 / math.sqrt(math.pi))
-        return (grad * ops.exp(self * self) * (2 / math.sqrt(math.pi)),)
+        # self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
+        return (grad * ops.conj(ops.exp(self * self)) * (2 / math.sqrt(math.pi)),)
 
 
 def _erfi(input: Tensor) -> Tensor:
@@ -1015,6 +1411,7 @@ _ERFI = rt.Operator(
     backward=ErfiBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -1083,7 +1480,7 @@ class RelEntrBackward0(rt.Node):
     """_rel_entr(Tensor self, Tensor other) -> Tensor
 
     self: grad * (log(self) - log(other) + 1)
-    other: -grad * self / other
+    other: -grad * (self / where((self == 0) & (other == 0), 1, other))
     """
 
     __slots__ = ()
@@ -1103,8 +1500,8 @@ class RelEntrBackward0(rt.Node):
             # self: grad * (log(self) - log(other) + 1)
             grad_self = grad * (np.log(self) - np.log(other) + 1)
         if wanted[1]:
-            # other: -grad * self / other
-            grad_other = -grad * self / other
+            # other: -grad * (self / where((self == 0) & (other == 0), 1, other))
+            grad_other = -grad * (self / arrays.where((self == 0) & (other == 0), 1, other))
         return grad_self, grad_other
 
     @staticmethod
@@ -1116,8 +1513,8 @@ class RelEntrBackward0(rt.Node):
             # self: grad * (log(self) - log(other) + 1)
             grad_self = grad * (ops.log(self) - ops.log(other) + 1)
         if wanted[1]:
-            # other: -grad * self / other
-            grad_other = -grad * self / other
+            # other: -grad * (self / where((self == 0) & (other == 0), 1, other))
+            grad_other = -grad * (self / ops.where((self == 0) & (other == 0), 1, other))
         return grad_self, grad_other
 
 
@@ -1163,7 +1560,7 @@ _REL_ENTR = rt.Operator(
 class Exp1Backward0(rt.Node):
     """_exp1(Tensor self) -> Tensor
 
-    self: -grad * exp(-self) / self
+    self: -grad * (exp(-self) / self).conj()
     """
 
     __slots__ = ()
@@ -1172,19 +1569,18 @@ class Exp1Backward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * exp(-self) / self
-        return (-grad * np.exp(-self) / self,)
+        # self: -grad * (exp(-self) / self).conj()
+        return (-grad * (np.exp(-self) / self),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: -grad * exp(-self) / self
-        return (-grad * ops.exp(-self) / self,)
+        # self: -grad * (exp(-self) / self).conj()
+        return (-grad * ops.conj(ops.exp(-self) / self),)
 
 
 def _exp1(input: Tensor) -> Tensor:
@@ -1218,13 +1614,14 @@ _EXP1 = rt.Operator(
     backward=Exp1Backward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
 class ExpiBackward0(rt.Node):
     """_expi(Tensor self) -> Tensor
 
-    self: grad * exp(self) / self
+    self: grad * (exp(self) / self).conj()
     """
 
     __slots__ = ()
@@ -1233,19 +1630,18 @@ class ExpiBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(self) / self
-        return (grad * np.exp(self) / self,)
+        # self: grad * (exp(self) / self).conj()
+        return (grad * (np.exp(self) / self),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(self) / self
-        return (grad * ops.exp(self) / self,)
+        # self: grad * (exp(self) / self).conj()
+        return (grad * ops.conj(ops.exp(self) / self),)
 
 
 def _expi(input: Tensor) -> Tensor:
@@ -1279,6 +1675,7 @@ _EXPI = rt.Operator(
     backward=ExpiBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -1402,7 +1799,7 @@ _SCIPY_EXP2 = rt.Operator(
 class BesselJvBackward0(rt.Node):
     """_bessel_jv(Tensor order, Tensor self) -> Tensor
 
-    order: grad * _bessel_by_order(order, self, 'jv', 1)
+    order: grad * _bessel_derivative(order, self, 'jv', 1, 0)
     self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
     """
 
@@ -1420,8 +1817,8 @@ class BesselJvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'jv', 1)
-            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "jv", 1)
+            # order: grad * _bessel_derivative(order, self, 'jv', 1, 0)
+            grad_order = grad * kernels.bessel.derivative(order, self, "jv", 1, 0)
         if wanted[1]:
             # self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
             grad_self = grad * (sp.jv(order - 1, self) - sp.jv(order + 1, self)) / 2
@@ -1433,8 +1830,8 @@ class BesselJvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'jv', 1)
-            grad_order = grad * ops._bessel_by_order(order, self, "jv", 1)
+            # order: grad * _bessel_derivative(order, self, 'jv', 1, 0)
+            grad_order = grad * ops._bessel_derivative(order, self, "jv", 1, 0)
         if wanted[1]:
             # self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
             grad_self = (
@@ -1485,7 +1882,7 @@ _BESSEL_JV = rt.Operator(
 class BesselYvBackward0(rt.Node):
     """_bessel_yv(Tensor order, Tensor self) -> Tensor
 
-    order: grad * _bessel_by_order(order, self, 'yv', 1)
+    order: grad * _bessel_derivative(order, self, 'yv', 1, 0)
     self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
     """
 
@@ -1503,8 +1900,8 @@ class BesselYvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'yv', 1)
-            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "yv", 1)
+            # order: grad * _bessel_derivative(order, self, 'yv', 1, 0)
+            grad_order = grad * kernels.bessel.derivative(order, self, "yv", 1, 0)
         if wanted[1]:
             # self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
             grad_self = grad * (sp.yv(order - 1, self) - sp.yv(order + 1, self)) / 2
@@ -1516,8 +1913,8 @@ class BesselYvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'yv', 1)
-            grad_order = grad * ops._bessel_by_order(order, self, "yv", 1)
+            # order: grad * _bessel_derivative(order, self, 'yv', 1, 0)
+            grad_order = grad * ops._bessel_derivative(order, self, "yv", 1, 0)
         if wanted[1]:
             # self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
             grad_self = (
@@ -1568,7 +1965,7 @@ _BESSEL_YV = rt.Operator(
 class BesselIvBackward0(rt.Node):
     """_bessel_iv(Tensor order, Tensor self) -> Tensor
 
-    order: grad * _bessel_by_order(order, self, 'iv', 1)
+    order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
     self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
     """
 
@@ -1586,8 +1983,8 @@ class BesselIvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'iv', 1)
-            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "iv", 1)
+            # order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
+            grad_order = grad * kernels.bessel.derivative(order, self, "iv", 1, 0)
         if wanted[1]:
             # self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
             grad_self = grad * (sp.iv(order - 1, self) + sp.iv(order + 1, self)) / 2
@@ -1599,8 +1996,8 @@ class BesselIvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'iv', 1)
-            grad_order = grad * ops._bessel_by_order(order, self, "iv", 1)
+            # order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
+            grad_order = grad * ops._bessel_derivative(order, self, "iv", 1, 0)
         if wanted[1]:
             # self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
             grad_self = (
@@ -1651,7 +2048,7 @@ _BESSEL_IV = rt.Operator(
 class BesselKvBackward0(rt.Node):
     """_bessel_kv(Tensor order, Tensor self) -> Tensor
 
-    order: grad * _bessel_by_order(order, self, 'kv', 1)
+    order: grad * _bessel_derivative(order, self, 'kv', 1, 0)
     self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
     """
 
@@ -1669,8 +2066,8 @@ class BesselKvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'kv', 1)
-            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "kv", 1)
+            # order: grad * _bessel_derivative(order, self, 'kv', 1, 0)
+            grad_order = grad * kernels.bessel.derivative(order, self, "kv", 1, 0)
         if wanted[1]:
             # self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
             grad_self = -grad * (sp.kv(order - 1, self) + sp.kv(order + 1, self)) / 2
@@ -1682,8 +2079,8 @@ class BesselKvBackward0(rt.Node):
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'kv', 1)
-            grad_order = grad * ops._bessel_by_order(order, self, "kv", 1)
+            # order: grad * _bessel_derivative(order, self, 'kv', 1, 0)
+            grad_order = grad * ops._bessel_derivative(order, self, "kv", 1, 0)
         if wanted[1]:
             # self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
             grad_self = (
@@ -1734,13 +2131,13 @@ _BESSEL_KV = rt.Operator(
 class BesselIveBackward0(rt.Node):
     """_bessel_ive(Tensor order, Tensor self) -> Tensor
 
-    order: grad * _bessel_by_order(order, self, 'ive', 1)
-    self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
+    order: grad * _bessel_derivative(order, self, 'ive', 1, 0)
+    self: grad * _bessel_derivative(order, self, 'ive', 0, 1)
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self"), "result": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1748,34 +2145,28 @@ class BesselIveBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self, result = saved
+        order, self = saved
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'ive', 1)
-            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "ive", 1)
+            # order: grad * _bessel_derivative(order, self, 'ive', 1, 0)
+            grad_order = grad * kernels.bessel.derivative(order, self, "ive", 1, 0)
         if wanted[1]:
-            # self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
-            grad_self = grad * (
-                (sp.ive(order - 1, self) + sp.ive(order + 1, self)) / 2
-                - kernels.arithmetic.sign(self) * result
-            )
+            # self: grad * _bessel_derivative(order, self, 'ive', 0, 1)
+            grad_self = grad * kernels.bessel.derivative(order, self, "ive", 0, 1)
         return grad_order, grad_self
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self, result = saved
+        order, self = saved
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'ive', 1)
-            grad_order = grad * ops._bessel_by_order(order, self, "ive", 1)
+            # order: grad * _bessel_derivative(order, self, 'ive', 1, 0)
+            grad_order = grad * ops._bessel_derivative(order, self, "ive", 1, 0)
         if wanted[1]:
-            # self: grad * ((_bessel_ive(order - 1, self) + _bessel_ive(order + 1, self)) / 2 - sign(self) * result)
-            grad_self = grad * (
-                (ops._bessel_ive(order - 1, self) + ops._bessel_ive(order + 1, self)) / 2
-                - ops.sign(self) * result
-            )
+            # self: grad * _bessel_derivative(order, self, 'ive', 0, 1)
+            grad_self = grad * ops._bessel_derivative(order, self, "ive", 0, 1)
         return grad_order, grad_self
 
 
@@ -1802,7 +2193,7 @@ def _bessel_ive(order: Tensor, input: rt.Operand) -> Tensor:
         rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
-        saved = (order_array, self_array, result if input._edge else None)
+        saved = (order_array, self_array)
         return record(BesselIveBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1821,13 +2212,13 @@ _BESSEL_IVE = rt.Operator(
 class BesselKveBackward0(rt.Node):
     """_bessel_kve(Tensor order, Tensor self) -> Tensor
 
-    order: grad * _bessel_by_order(order, self, 'kve', 1)
-    self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
+    order: grad * _bessel_derivative(order, self, 'kve', 1, 0)
+    self: grad * _bessel_derivative(order, self, 'kve', 0, 1)
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self"), "result": ("self",)}
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1835,30 +2226,28 @@ class BesselKveBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self, result = saved
+        order, self = saved
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'kve', 1)
-            grad_order = grad * kernels.parameters.bessel_by_order(order, self, "kve", 1)
+            # order: grad * _bessel_derivative(order, self, 'kve', 1, 0)
+            grad_order = grad * kernels.bessel.derivative(order, self, "kve", 1, 0)
         if wanted[1]:
-            # self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
-            grad_self = grad * (result - (sp.kve(order - 1, self) + sp.kve(order + 1, self)) / 2)
+            # self: grad * _bessel_derivative(order, self, 'kve', 0, 1)
+            grad_self = grad * kernels.bessel.derivative(order, self, "kve", 0, 1)
         return grad_order, grad_self
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self, result = saved
+        order, self = saved
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, 'kve', 1)
-            grad_order = grad * ops._bessel_by_order(order, self, "kve", 1)
+            # order: grad * _bessel_derivative(order, self, 'kve', 1, 0)
+            grad_order = grad * ops._bessel_derivative(order, self, "kve", 1, 0)
         if wanted[1]:
-            # self: grad * (result - (_bessel_kve(order - 1, self) + _bessel_kve(order + 1, self)) / 2)
-            grad_self = grad * (
-                result - (ops._bessel_kve(order - 1, self) + ops._bessel_kve(order + 1, self)) / 2
-            )
+            # self: grad * _bessel_derivative(order, self, 'kve', 0, 1)
+            grad_self = grad * ops._bessel_derivative(order, self, "kve", 0, 1)
         return grad_order, grad_self
 
 
@@ -1885,7 +2274,7 @@ def _bessel_kve(order: Tensor, input: rt.Operand) -> Tensor:
         rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
-        saved = (order_array, self_array, result if input._edge else None)
+        saved = (order_array, self_array)
         return record(BesselKveBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -1902,27 +2291,23 @@ _BESSEL_KVE = rt.Operator(
 
 
 @rt.blockwise
-def _bessel_by_order_forward(order: Any, self: Any, family: Any, times: Any) -> Any:
-    return kernels.parameters.bessel_by_order(order, self, family, times)
+def _bessel_derivative_forward(
+    order: Any, self: Any, family: Any, by_order: Any, times: Any
+) -> Any:
+    return kernels.bessel.derivative(order, self, family, by_order, times)
 
 
-class BesselByOrderBackward0(rt.Node):
-    """_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor
+class BesselDerivativeBackward0(rt.Node):
+    """_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor
 
-    order: grad * _bessel_by_order(order, self, family, times + 1)
-    self:
-        below = _bessel_by_order(order - 1, self, family, times) / 2
-        above = _bessel_by_order(order + 1, self, family, times) / 2
-        if family in ('jv', 'yv'):
-            return grad * (below - above)
-        slope = below + above if family in ('iv', 'kv') else below + above - result
-        return grad * slope if family in ('iv', 'ive') else -grad * slope
+    order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
+    self: grad * _bessel_derivative(order, self, family, by_order, times + 1)
     """
 
     __slots__ = ()
     inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self"), "result": ("self",)}
-    notes = ("family", "times")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    notes = ("by_order", "family", "times")
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1930,59 +2315,37 @@ class BesselByOrderBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self, result = saved
-        family, times = options
+        order, self = saved
+        by_order, family, times = options
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, family, times + 1)
-            grad_order = grad * kernels.parameters.bessel_by_order(order, self, family, times + 1)
+            # order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
+            grad_order = grad * kernels.bessel.derivative(order, self, family, by_order + 1, times)
         if wanted[1]:
-            # self:
-            #     below = _bessel_by_order(order - 1, self, family, times) / 2
-            #     above = _bessel_by_order(order + 1, self, family, times) / 2
-            #     if family in ('jv', 'yv'):
-            #         return grad * (below - above)
-            #     slope = below + above if family in ('iv', 'kv') else below + above - result
-            #     return grad * slope if family in ('iv', 'ive') else -grad * slope
-            below = kernels.parameters.bessel_by_order(order - 1, self, family, times) / 2
-            above = kernels.parameters.bessel_by_order(order + 1, self, family, times) / 2
-            if family in ("jv", "yv"):
-                grad_self = grad * (below - above)
-            else:
-                slope = below + above if family in ("iv", "kv") else below + above - result
-                grad_self = grad * slope if family in ("iv", "ive") else -grad * slope
+            # self: grad * _bessel_derivative(order, self, family, by_order, times + 1)
+            grad_self = grad * kernels.bessel.derivative(order, self, family, by_order, times + 1)
         return grad_order, grad_self
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        order, self, result = saved
-        family, times = options
+        order, self = saved
+        by_order, family, times = options
         grad_order: Any = None
         grad_self: Any = None
         if wanted[0]:
-            # order: grad * _bessel_by_order(order, self, family, times + 1)
-            grad_order = grad * ops._bessel_by_order(order, self, family, times + 1)
+            # order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
+            grad_order = grad * ops._bessel_derivative(order, self, family, by_order + 1, times)
         if wanted[1]:
-            # self:
-            #     below = _bessel_by_order(order - 1, self, family, times) / 2
-            #     above = _bessel_by_order(order + 1, self, family, times) / 2
-            #     if family in ('jv', 'yv'):
-            #         return grad * (below - above)
-            #     slope = below + above if family in ('iv', 'kv') else below + above - result
-            #     return grad * slope if family in ('iv', 'ive') else -grad * slope
-            below = ops._bessel_by_order(order - 1, self, family, times) / 2
-            above = ops._bessel_by_order(order + 1, self, family, times) / 2
-            if family in ("jv", "yv"):
-                grad_self = grad * (below - above)
-            else:
-                slope = below + above if family in ("iv", "kv") else below + above - result
-                grad_self = grad * slope if family in ("iv", "ive") else -grad * slope
+            # self: grad * _bessel_derivative(order, self, family, by_order, times + 1)
+            grad_self = grad * ops._bessel_derivative(order, self, family, by_order, times + 1)
         return grad_order, grad_self
 
 
-def _bessel_by_order(order: Tensor, input: rt.Operand, family: str, times: int) -> Tensor:
-    """_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor"""
+def _bessel_derivative(
+    order: Tensor, input: rt.Operand, family: str, by_order: int, times: int
+) -> Tensor:
+    """_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor"""
     try:
         order_array = order._array
         self_array = input._array
@@ -1991,33 +2354,36 @@ def _bessel_by_order(order: Tensor, input: rt.Operand, family: str, times: int) 
             order_array.dtype in rt.NOT_COMPLEX
             and self_array.dtype == order_array.dtype
             and type(family) is str
+            and type(by_order) is int
             and type(times) is int
             and order_array.size + self_array.size < rt.LARGE
         )
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _BESSEL_BY_ORDER.dispatch(order, input, family, times)
+        return _BESSEL_DERIVATIVE.dispatch(order, input, family, by_order, times)
     try:
-        result = rt.fresh(_bessel_by_order_forward(order_array, self_array, family, times))
+        result = rt.fresh(
+            _bessel_derivative_forward(order_array, self_array, family, by_order, times)
+        )
     except Exception as error:
-        raise _BESSEL_BY_ORDER.failure(error, order, input, family, times) from None
+        raise _BESSEL_DERIVATIVE.failure(error, order, input, family, by_order, times) from None
     if result.ndim > 1:
         rt.lay_out("operands", result, order_array, self_array)
     if record and (order._edge or input._edge):
         edges = (order._edge, input._edge)
-        saved = (order_array, self_array, result if input._edge else None)
-        options = (family, times)
-        return record(BesselByOrderBackward0, result, edges, saved, options)
+        saved = (order_array, self_array)
+        options = (by_order, family, times)
+        return record(BesselDerivativeBackward0, result, edges, saved, options)
     return rt.wrap(result)
 
 
-_BESSEL_BY_ORDER = rt.Operator(
-    "_bessel_by_order(Tensor order, Tensor self, str family, int times) -> Tensor",
-    _bessel_by_order,
-    {"order": "Tensor", "self": "Tensor", "family": "str", "times": "int"},
-    forward=_bessel_by_order_forward,
-    backward=BesselByOrderBackward0,
+_BESSEL_DERIVATIVE = rt.Operator(
+    "_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor",
+    _bessel_derivative,
+    {"order": "Tensor", "self": "Tensor", "family": "str", "by_order": "int", "times": "int"},
+    forward=_bessel_derivative_forward,
+    backward=BesselDerivativeBackward0,
     kind=("pointwise",),
     promote=("common", ("order", "self")),
 )
@@ -2528,12 +2894,12 @@ _BESSEL_K1 = rt.Operator(
 class BesselK0eBackward0(rt.Node):
     """_bessel_k0e(Tensor self) -> Tensor
 
-    self: grad * (result - _bessel_k1e(self))
+    self: grad * _scaled_bessel_derivative(self, 'kve', 0, 1)
     """
 
     __slots__ = ()
     inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
+    saves = {"self": ("self",)}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -2541,15 +2907,15 @@ class BesselK0eBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
-        # self: grad * (result - _bessel_k1e(self))
-        return (grad * (result - sp.k1e(self)),)
+        (self,) = saved
+        # self: grad * _scaled_bessel_derivative(self, 'kve', 0, 1)
+        return (grad * kernels.bessel.derivative(0, self, "kve", 0, 1),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
-        # self: grad * (result - _bessel_k1e(self))
-        return (grad * (result - ops._bessel_k1e(self)),)
+        (self,) = saved
+        # self: grad * _scaled_bessel_derivative(self, 'kve', 0, 1)
+        return (grad * ops._scaled_bessel_derivative(self, "kve", 0, 1),)
 
 
 def _bessel_k0e(input: Tensor) -> Tensor:
@@ -2570,7 +2936,7 @@ def _bessel_k0e(input: Tensor) -> Tensor:
         rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
-        saved = (self_array, result)
+        saved = (self_array,)
         return record(BesselK0eBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -2589,12 +2955,12 @@ _BESSEL_K0E = rt.Operator(
 class BesselK1eBackward0(rt.Node):
     """_bessel_k1e(Tensor self) -> Tensor
 
-    self: grad * (result - _bessel_k0e(self) - result / self)
+    self: grad * _scaled_bessel_derivative(self, 'kve', 1, 1)
     """
 
     __slots__ = ()
     inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
+    saves = {"self": ("self",)}
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -2602,15 +2968,15 @@ class BesselK1eBackward0(rt.Node):
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
-        # self: grad * (result - _bessel_k0e(self) - result / self)
-        return (grad * (result - sp.k0e(self) - result / self),)
+        (self,) = saved
+        # self: grad * _scaled_bessel_derivative(self, 'kve', 1, 1)
+        return (grad * kernels.bessel.derivative(1, self, "kve", 0, 1),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        self, result = saved
-        # self: grad * (result - _bessel_k0e(self) - result / self)
-        return (grad * (result - ops._bessel_k0e(self) - result / self),)
+        (self,) = saved
+        # self: grad * _scaled_bessel_derivative(self, 'kve', 1, 1)
+        return (grad * ops._scaled_bessel_derivative(self, "kve", 1, 1),)
 
 
 def _bessel_k1e(input: Tensor) -> Tensor:
@@ -2631,7 +2997,7 @@ def _bessel_k1e(input: Tensor) -> Tensor:
         rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
-        saved = (self_array, result)
+        saved = (self_array,)
         return record(BesselK1eBackward0, result, edges, saved)
     return rt.wrap(result)
 
@@ -2647,20 +3013,58 @@ _BESSEL_K1E = rt.Operator(
 )
 
 
-def _beta_moment_slope_on_arrays(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> Any:
+def _beta_density_on_arrays(a: Any, b: Any, self: Any) -> Any:
+    low, high = (self == 0, self == 1)
+    logs = kernels.exponential.times_log(
+        a - 1, arrays.where(low, 1, self), np.log
+    ) + kernels.exponential.times_log(b - 1, arrays.where(high, 0, -self), np.log1p)
+    at_end = kernels.arithmetic.power(
+        kernels.selection.where(low, self, arrays.where(high, 1 - self, 1)),
+        kernels.selection.where(low, a, b) - 1,
+    )
+    density = arrays.where(
+        low & (a > 16) | high & (b > 16), 0, at_end * np.exp(logs - sp.betaln(a, b))
+    )
+    return density * arrays.where(
+        (self < 0) | (self > 1), math.nan, _full_forward(self.shape, 1, self.dtype)
+    )
+
+
+def _beta_moment_slope_on_arrays(
+    a: Any, b: Any, self: Any, powers: Any, upper: Any, shape: Any
+) -> Any:
     total: Any
+    moves: Any
     i, j = powers
     total, shared = (
-        kernels.parameters.beta_moment(a, b, self, (i + 1, j), upper),
-        kernels.gamma.polygamma(1, a + b),
+        kernels.parameters.beta_moment(a, b, self, (i + 1 - shape, j + shape), upper),
+        -kernels.gamma.polygamma(1, a + b),
     )
     if i > 0:
-        total = total - i * (
-            kernels.gamma.polygamma(1, a) - shared
-        ) * kernels.parameters.beta_moment(a, b, self, (i - 1, j), upper)
+        moves = shared if shape else kernels.gamma.polygamma_gap(1, a, b)
+        total = total - i * moves * kernels.parameters.beta_moment(a, b, self, (i - 1, j), upper)
     if j > 0:
-        total = total + j * shared * kernels.parameters.beta_moment(a, b, self, (i, j - 1), upper)
+        moves = kernels.gamma.polygamma_gap(1, b, a) if shape else shared
+        total = total - j * moves * kernels.parameters.beta_moment(a, b, self, (i, j - 1), upper)
     return total
+
+
+def _beta_slope_on_arrays(a: Any, b: Any, value: Any) -> Any:
+    near_pole = (
+        (np.absolute(a + b - _round_forward(a + b)) < 0.1)
+        & (a + b < 0.5)
+        & (np.minimum(a, b) < 0)
+        & (np.absolute(a) < 30)
+    )
+    x, y = (arrays.where(near_pole, a, 1), arrays.where(near_pole, b, 1))
+    by_parts = (
+        sp.gamma(x)
+        * sp.gamma(y)
+        * (sp.digamma(x) * sp.rgamma(x + y) + kernels.gamma.reciprocal_derivative(x + y, 1))
+    )
+    return kernels.selection.where(
+        near_pole, by_parts, value * kernels.gamma.polygamma_gap(0, a, b)
+    )
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -2669,19 +3073,33 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+def _round_forward(self: Any) -> Any:
+    return np.rint(self) if self.dtype.kind in "fc" else self
+
+
 def _student_density_on_arrays(df: Any, self: Any) -> Any:
     volume = sp.betaln(df / 2, _full_forward((), 0.5, df.dtype))
-    return np.exp(-(df + 1) / 2 * np.log1p(self * self / df) - volume) / np.sqrt(df)
+    far = np.absolute(self) > 1000000000000.0
+    x, y = (arrays.where(far, 0, self), arrays.where(far, self, 1))
+    spread = kernels.selection.where(
+        far, 2 * np.log(np.hypot(y / np.sqrt(df), 1)), np.log1p(x * x / df)
+    )
+    return np.exp(-(df + 1) / 2 * spread - volume) / np.sqrt(df)
 
 
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_gamma": [_GAMMA],
     "_rgamma": [_RGAMMA],
+    "_rgamma_derivative": [_RGAMMA_DERIVATIVE],
     "_loggamma": [_LOGGAMMA],
     "_beta": [_BETA],
+    "_beta_slope": [_BETA_SLOPE],
+    "_polygamma_gap": [_POLYGAMMA_GAP],
     "_betaln": [_BETALN],
     "_betainc": [_BETAINC],
     "_betaincc": [_BETAINCC],
+    "_beta_density": [_BETA_DENSITY],
+    "_betainc_slope": [_BETAINC_SLOPE],
     "_beta_moment": [_BETA_MOMENT],
     "_beta_moment_slope": [_BETA_MOMENT_SLOPE],
     "_stdtr": [_STDTR],
@@ -2701,7 +3119,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_bessel_kv": [_BESSEL_KV],
     "_bessel_ive": [_BESSEL_IVE],
     "_bessel_kve": [_BESSEL_KVE],
-    "_bessel_by_order": [_BESSEL_BY_ORDER],
+    "_bessel_derivative": [_BESSEL_DERIVATIVE],
     "_bessel_yn": [_BESSEL_YN],
     "_bessel_kn": [_BESSEL_KN],
     "_bessel_j0": [_BESSEL_J0],

@@ -7369,7 +7369,12 @@ def _spherical_bessel_slope_on_arrays(n: Any, self: Any, family: Any) -> Any:
 
 def _student_density_on_arrays(df: Any, self: Any) -> Any:
     volume = sp.betaln(df / 2, _full_forward((), 0.5, df.dtype))
-    return np.exp(-(df + 1) / 2 * np.log1p(self * self / df) - volume) / np.sqrt(df)
+    far = np.absolute(self) > 1000000000000.0
+    x, y = (arrays.where(far, 0, self), arrays.where(far, self, 1))
+    spread = kernels.selection.where(
+        far, 2 * np.log(np.hypot(y / np.sqrt(df), 1)), np.log1p(x * x / df)
+    )
+    return np.exp(-(df + 1) / 2 * spread - volume) / np.sqrt(df)
 
 
 def _zeta_slope_on_arrays(self: Any, q: Any) -> Any:

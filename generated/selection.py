@@ -288,6 +288,50 @@ def masked_fill_(*arguments: Any, **keywords: Any) -> Any:
     return rt.in_place(function, *arguments, **keywords)
 
 
+@rt.blockwise
+def _let_through_forward(incoming: Any, mask: Any, self: Any) -> Any:
+    return kernels.selection.where(mask, incoming, 0)
+
+
+def _let_through_composite(incoming: Any, mask: Any, self: Any) -> Any:
+    # composite: where(mask, incoming, where(isnan(self), incoming * sign(self), 0))
+    return ops.where(mask, incoming, ops.where(ops.isnan(self), incoming * ops.sign(self), 0))
+
+
+def _let_through(incoming: Tensor, mask: rt.Operand, input: rt.Operand) -> Tensor:
+    """_let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor"""
+    try:
+        incoming_array = incoming._array
+        mask_array = mask._array
+        self_array = input._array
+        record = rt.mode.record
+        plain = incoming_array.size + mask_array.size + self_array.size < rt.LARGE and not (
+            record and (incoming._edge or mask._edge or input._edge)
+        )
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _LET_THROUGH.dispatch(incoming, mask, input)
+    try:
+        result = rt.fresh(_let_through_forward(incoming_array, mask_array, self_array))
+    except Exception as error:
+        raise _LET_THROUGH.failure(error, incoming, mask, input) from None
+    if result.ndim > 1:
+        rt.lay_out("operands", result, incoming_array, mask_array, self_array)
+    return rt.wrap(result)
+
+
+_LET_THROUGH = rt.Operator(
+    "_let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor",
+    _let_through,
+    {"incoming": "Tensor", "mask": "Tensor", "self": "Tensor"},
+    forward=_let_through_forward,
+    composite=_let_through_composite,
+    kind=("pointwise",),
+    factors=("incoming",),
+)
+
+
 class MaximumBackward0(rt.Node):
     """maximum(Tensor self, Tensor other) -> Tensor
 
@@ -638,10 +682,10 @@ class ClampBackward0(rt.Node):
 
     self:
         if min is None:
-            return where(self <= max, grad, 0)
+            return _let_through(grad, self <= max, self)
         if max is None:
-            return where(self >= min, grad, 0)
-        return where((self >= min) & (self <= max), grad, 0)
+            return _let_through(grad, self >= min, self)
+        return _let_through(grad, (self >= min) & (self <= max), self)
     """
 
     __slots__ = ()
@@ -659,15 +703,15 @@ class ClampBackward0(rt.Node):
         max, min = options
         # self:
         #     if min is None:
-        #         return where(self <= max, grad, 0)
+        #         return _let_through(grad, self <= max, self)
         #     if max is None:
-        #         return where(self >= min, grad, 0)
-        #     return where((self >= min) & (self <= max), grad, 0)
+        #         return _let_through(grad, self >= min, self)
+        #     return _let_through(grad, (self >= min) & (self <= max), self)
         if min is None:
-            return (arrays.where(self <= max, grad, 0),)
+            return (kernels.selection.where(self <= max, grad, 0),)
         if max is None:
-            return (arrays.where(self >= min, grad, 0),)
-        return (arrays.where((self >= min) & (self <= max), grad, 0),)
+            return (kernels.selection.where(self >= min, grad, 0),)
+        return (kernels.selection.where((self >= min) & (self <= max), grad, 0),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -675,15 +719,15 @@ class ClampBackward0(rt.Node):
         max, min = options
         # self:
         #     if min is None:
-        #         return where(self <= max, grad, 0)
+        #         return _let_through(grad, self <= max, self)
         #     if max is None:
-        #         return where(self >= min, grad, 0)
-        #     return where((self >= min) & (self <= max), grad, 0)
+        #         return _let_through(grad, self >= min, self)
+        #     return _let_through(grad, (self >= min) & (self <= max), self)
         if min is None:
-            return (ops.where(self <= max, grad, 0),)
+            return (ops._let_through(grad, self <= max, self),)
         if max is None:
-            return (ops.where(self >= min, grad, 0),)
-        return (ops.where((self >= min) & (self <= max), grad, 0),)
+            return (ops._let_through(grad, self >= min, self),)
+        return (ops._let_through(grad, (self >= min) & (self <= max), self),)
 
 
 def clamp_default(
@@ -813,9 +857,9 @@ def _clamp_between_forward(self: Any, min: Any, max: Any) -> Any:
 class ClampBetweenBackward0(rt.Node):
     """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor
 
-    self: where((self >= min) & (self <= max), grad, 0)
-    min: where((self < min) & (min <= max), grad, 0)
-    max: where((self > max) | (max < min), grad, 0)
+    self: _let_through(grad, (self >= min) & (self <= max), self)
+    min: _let_through(grad, (self < min) & (min <= max), min)
+    max: _let_through(grad, (self > max) | (max < min), max)
     """
 
     __slots__ = ()
@@ -837,14 +881,14 @@ class ClampBetweenBackward0(rt.Node):
         grad_min: Any = None
         grad_max: Any = None
         if wanted[0]:
-            # self: where((self >= min) & (self <= max), grad, 0)
-            grad_self = arrays.where((self >= min) & (self <= max), grad, 0)
+            # self: _let_through(grad, (self >= min) & (self <= max), self)
+            grad_self = kernels.selection.where((self >= min) & (self <= max), grad, 0)
         if wanted[1]:
-            # min: where((self < min) & (min <= max), grad, 0)
-            grad_min = arrays.where((self < min) & (min <= max), grad, 0)
+            # min: _let_through(grad, (self < min) & (min <= max), min)
+            grad_min = kernels.selection.where((self < min) & (min <= max), grad, 0)
         if wanted[2]:
-            # max: where((self > max) | (max < min), grad, 0)
-            grad_max = arrays.where((self > max) | (max < min), grad, 0)
+            # max: _let_through(grad, (self > max) | (max < min), max)
+            grad_max = kernels.selection.where((self > max) | (max < min), grad, 0)
         return grad_self, grad_min, grad_max
 
     @staticmethod
@@ -854,14 +898,14 @@ class ClampBetweenBackward0(rt.Node):
         grad_min: Any = None
         grad_max: Any = None
         if wanted[0]:
-            # self: where((self >= min) & (self <= max), grad, 0)
-            grad_self = ops.where((self >= min) & (self <= max), grad, 0)
+            # self: _let_through(grad, (self >= min) & (self <= max), self)
+            grad_self = ops._let_through(grad, (self >= min) & (self <= max), self)
         if wanted[1]:
-            # min: where((self < min) & (min <= max), grad, 0)
-            grad_min = ops.where((self < min) & (min <= max), grad, 0)
+            # min: _let_through(grad, (self < min) & (min <= max), min)
+            grad_min = ops._let_through(grad, (self < min) & (min <= max), min)
         if wanted[2]:
-            # max: where((self > max) | (max < min), grad, 0)
-            grad_max = ops.where((self > max) | (max < min), grad, 0)
+            # max: _let_through(grad, (self > max) | (max < min), max)
+            grad_max = ops._let_through(grad, (self > max) | (max < min), max)
         return grad_self, grad_min, grad_max
 
 
@@ -914,8 +958,8 @@ def _clamp_min_forward(self: Any, min: Any) -> Any:
 class ClampMinBackward0(rt.Node):
     """clamp_min(Tensor self, Tensor min) -> Tensor
 
-    self: where(self >= min, grad, 0)
-    min: where(self < min, grad, 0)
+    self: _let_through(grad, self >= min, self)
+    min: _let_through(grad, self < min, min)
     """
 
     __slots__ = ()
@@ -932,11 +976,11 @@ class ClampMinBackward0(rt.Node):
         grad_self: Any = None
         grad_min: Any = None
         if wanted[0]:
-            # self: where(self >= min, grad, 0)
-            grad_self = arrays.where(self >= min, grad, 0)
+            # self: _let_through(grad, self >= min, self)
+            grad_self = kernels.selection.where(self >= min, grad, 0)
         if wanted[1]:
-            # min: where(self < min, grad, 0)
-            grad_min = arrays.where(self < min, grad, 0)
+            # min: _let_through(grad, self < min, min)
+            grad_min = kernels.selection.where(self < min, grad, 0)
         return grad_self, grad_min
 
     @staticmethod
@@ -945,11 +989,11 @@ class ClampMinBackward0(rt.Node):
         grad_self: Any = None
         grad_min: Any = None
         if wanted[0]:
-            # self: where(self >= min, grad, 0)
-            grad_self = ops.where(self >= min, grad, 0)
+            # self: _let_through(grad, self >= min, self)
+            grad_self = ops._let_through(grad, self >= min, self)
         if wanted[1]:
-            # min: where(self < min, grad, 0)
-            grad_min = ops.where(self < min, grad, 0)
+            # min: _let_through(grad, self < min, min)
+            grad_min = ops._let_through(grad, self < min, min)
         return grad_self, grad_min
 
 
@@ -1007,8 +1051,8 @@ def _clamp_max_forward(self: Any, max: Any) -> Any:
 class ClampMaxBackward0(rt.Node):
     """clamp_max(Tensor self, Tensor max) -> Tensor
 
-    self: where(self <= max, grad, 0)
-    max: where(self > max, grad, 0)
+    self: _let_through(grad, self <= max, self)
+    max: _let_through(grad, self > max, max)
     """
 
     __slots__ = ()
@@ -1025,11 +1069,11 @@ class ClampMaxBackward0(rt.Node):
         grad_self: Any = None
         grad_max: Any = None
         if wanted[0]:
-            # self: where(self <= max, grad, 0)
-            grad_self = arrays.where(self <= max, grad, 0)
+            # self: _let_through(grad, self <= max, self)
+            grad_self = kernels.selection.where(self <= max, grad, 0)
         if wanted[1]:
-            # max: where(self > max, grad, 0)
-            grad_max = arrays.where(self > max, grad, 0)
+            # max: _let_through(grad, self > max, max)
+            grad_max = kernels.selection.where(self > max, grad, 0)
         return grad_self, grad_max
 
     @staticmethod
@@ -1038,11 +1082,11 @@ class ClampMaxBackward0(rt.Node):
         grad_self: Any = None
         grad_max: Any = None
         if wanted[0]:
-            # self: where(self <= max, grad, 0)
-            grad_self = ops.where(self <= max, grad, 0)
+            # self: _let_through(grad, self <= max, self)
+            grad_self = ops._let_through(grad, self <= max, self)
         if wanted[1]:
-            # max: where(self > max, grad, 0)
-            grad_max = ops.where(self > max, grad, 0)
+            # max: _let_through(grad, self > max, max)
+            grad_max = ops._let_through(grad, self > max, max)
         return grad_self, grad_max
 
 
@@ -1186,6 +1230,7 @@ def nan_to_num_(
 OPERATORS: dict[str, list[rt.Operator]] = {
     "where": [WHERE_SELF, WHERE],
     "masked_fill": [MASKED_FILL_SCALAR, MASKED_FILL_TENSOR],
+    "_let_through": [_LET_THROUGH],
     "maximum": [MAXIMUM],
     "minimum": [MINIMUM],
     "fmax": [FMAX],

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from runtime import kernels
@@ -98,8 +99,11 @@ def _softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> Any:
 
 
 def _softmax_backward_composite(grad_output: Any, output: Any, dim: Any) -> Any:
-    # composite: output * (grad_output - (grad_output * output).sum(dim, True))
-    return output * (grad_output - ops.sum(grad_output * output, dim, True))
+    # composite:
+    #     rest = grad_output - where(output > 0.5, grad_output, 0).sum(dim, True)
+    #     return output * (rest - (rest * output).sum(dim, True))
+    rest = grad_output - ops.sum(ops.where(output > 0.5, grad_output, 0), dim, True)
+    return output * (rest - ops.sum(rest * output, dim, True))
 
 
 def _softmax_backward(
@@ -218,8 +222,13 @@ def _log_softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> An
 
 
 def _log_softmax_backward_composite(grad_output: Any, output: Any, dim: Any) -> Any:
-    # composite: grad_output - exp(output) * grad_output.sum(dim, True)
-    return grad_output - ops.exp(output) * ops.sum(grad_output, dim, True)
+    # composite:
+    #     dominant = output > math.log(0.6)
+    #     others = where(dominant, 0, grad_output - exp(output) * grad_output.sum(dim, True))
+    #     return where(dominant, -others.sum(dim, True), others)
+    dominant = output > math.log(0.6)
+    others = ops.where(dominant, 0, grad_output - ops.exp(output) * ops.sum(grad_output, dim, True))
+    return ops.where(dominant, -ops.sum(others, dim, True), others)
 
 
 def _log_softmax_backward(

@@ -27,7 +27,7 @@ def _erf_forward(self: Any) -> Any:
 class ErfBackward0(rt.Node):
     """erf(Tensor self) -> Tensor
 
-    self: grad * exp(-self * self) * (2 / math.sqrt(math.pi))
+    self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
     """
 
     __slots__ = ()
@@ -36,19 +36,18 @@ class ErfBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-self * self) * (2 / math.sqrt(math.pi))
+        # self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * np.exp(-self * self) * (2 / math.sqrt(math.pi)),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-self * self) * (2 / math.sqrt(math.pi))
-        return (grad * ops.exp(-self * self) * (2 / math.sqrt(math.pi)),)
+        # self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
+        return (grad * ops.conj(ops.exp(-self * self)) * (2 / math.sqrt(math.pi)),)
 
 
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -84,6 +83,7 @@ ERF = rt.Operator(
     backward=ErfBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -95,7 +95,7 @@ def erf_(input: Tensor) -> Tensor:
 class ErfcBackward0(rt.Node):
     """erfc(Tensor self) -> Tensor
 
-    self: grad * exp(-self * self) * (-2 / math.sqrt(math.pi))
+    self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
     """
 
     __slots__ = ()
@@ -104,19 +104,18 @@ class ErfcBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-self * self) * (-2 / math.sqrt(math.pi))
+        # self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
         return (grad * np.exp(-self * self) * (-2 / math.sqrt(math.pi)),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-self * self) * (-2 / math.sqrt(math.pi))
-        return (grad * ops.exp(-self * self) * (-2 / math.sqrt(math.pi)),)
+        # self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
+        return (grad * ops.conj(ops.exp(-self * self)) * (-2 / math.sqrt(math.pi)),)
 
 
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -152,6 +151,7 @@ ERFC = rt.Operator(
     backward=ErfcBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -231,27 +231,42 @@ def erfinv_(input: Tensor) -> Tensor:
 class SpecialErfcxBackward0(rt.Node):
     """special_erfcx(Tensor self) -> Tensor
 
-    self: grad * result * _erfcx_ratio(self, 1)
+    self:
+        if self.is_complex():
+            return grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj()
+        return grad * result * _erfcx_ratio(self, 1)
     """
 
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",), "result": ("self",)}
+    notes = ("self.dtype",)
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * result * _erfcx_ratio(self, 1)
+        (self_dtype,) = options
+        # self:
+        #     if self.is_complex():
+        #         return grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj()
+        #     return grad * result * _erfcx_ratio(self, 1)
+        if self_dtype.kind == "c":
+            return (grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj(),)
         return (grad * result * kernels.special.erfcx_ratio(self, 1),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: grad * result * _erfcx_ratio(self, 1)
+        (self_dtype,) = options
+        # self:
+        #     if self.is_complex():
+        #         return grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj()
+        #     return grad * result * _erfcx_ratio(self, 1)
+        if self_dtype.kind == "c":
+            return (grad * ops.conj(2 * self * result - 2 / math.sqrt(math.pi)),)
         return (grad * result * ops._erfcx_ratio(self, 1),)
 
 
@@ -276,7 +291,8 @@ def special_erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, result)
-        return record(SpecialErfcxBackward0, result, edges, saved)
+        options = (self_array.dtype,)
+        return record(SpecialErfcxBackward0, result, edges, saved, options)
     return rt.wrap(result)
 
 
@@ -288,6 +304,7 @@ SPECIAL_ERFCX = rt.Operator(
     backward=SpecialErfcxBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -366,7 +383,7 @@ _ERFCX_RATIO = rt.Operator(
 class SpecialNdtrBackward0(rt.Node):
     """special_ndtr(Tensor self) -> Tensor
 
-    self: grad * exp(-0.5 * self * self) / math.sqrt(2 * math.pi)
+    self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
     """
 
     __slots__ = ()
@@ -375,19 +392,18 @@ class SpecialNdtrBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-0.5 * self * self) / math.sqrt(2 * math.pi)
+        # self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
         return (grad * np.exp(-0.5 * self * self) / math.sqrt(2 * math.pi),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * exp(-0.5 * self * self) / math.sqrt(2 * math.pi)
-        return (grad * ops.exp(-0.5 * self * self) / math.sqrt(2 * math.pi),)
+        # self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
+        return (grad * ops.conj(ops.exp(-0.5 * self * self)) / math.sqrt(2 * math.pi),)
 
 
 def special_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -423,6 +439,7 @@ SPECIAL_NDTR = rt.Operator(
     backward=SpecialNdtrBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -800,7 +817,7 @@ def mvlgamma_(input: Tensor, p: int) -> Tensor:
 class DigammaBackward0(rt.Node):
     """digamma(Tensor self) -> Tensor
 
-    self: grad * polygamma(1, self)
+    self: grad * polygamma(1, self.conj())
     """
 
     __slots__ = ()
@@ -809,19 +826,18 @@ class DigammaBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * polygamma(1, self)
+        # self: grad * polygamma(1, self.conj())
         return (grad * kernels.gamma.polygamma(1, self),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * polygamma(1, self)
-        return (grad * ops.polygamma(1, self),)
+        # self: grad * polygamma(1, self.conj())
+        return (grad * ops.polygamma(1, ops.conj(self)),)
 
 
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -857,6 +873,7 @@ DIGAMMA = rt.Operator(
     backward=DigammaBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -873,7 +890,7 @@ def _polygamma_forward(n: Any, self: Any) -> Any:
 class PolygammaBackward0(rt.Node):
     """polygamma(int n, Tensor self) -> Tensor
 
-    self: grad * polygamma(n + 1, self)
+    self: grad * polygamma(n + 1, self.conj())
     """
 
     __slots__ = ()
@@ -883,21 +900,20 @@ class PolygammaBackward0(rt.Node):
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
-    complex = False
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (n,) = options
-        # self: grad * polygamma(n + 1, self)
+        # self: grad * polygamma(n + 1, self.conj())
         return (grad * kernels.gamma.polygamma(n + 1, self),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (n,) = options
-        # self: grad * polygamma(n + 1, self)
-        return (grad * ops.polygamma(n + 1, self),)
+        # self: grad * polygamma(n + 1, self.conj())
+        return (grad * ops.polygamma(n + 1, ops.conj(self)),)
 
 
 def polygamma_default(n: int, input: rt.Operand, *, out: Tensor | None = None) -> Tensor:
@@ -934,6 +950,7 @@ POLYGAMMA = rt.Operator(
     backward=PolygammaBackward0,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 
@@ -1263,9 +1280,9 @@ class GammaDensityBackward0(rt.Node):
     self: grad * _gamma_density(self, other, order + 1)
     other:
         slope = result * ((self - 1) / other - 1)
-        if order == 0:
-            return grad * slope
-        return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
+        if order > 0:
+            slope = slope + order * _gamma_density(self, other, order - 1) / other
+        return grad * where((other < 1) & (self > 0.5), _gamma_density(self - 1, other, order) - result, slope)
     """
 
     __slots__ = ()
@@ -1281,6 +1298,7 @@ class GammaDensityBackward0(rt.Node):
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         (order,) = options
+        slope: Any
         grad_self: Any = None
         grad_other: Any = None
         if wanted[0]:
@@ -1289,22 +1307,27 @@ class GammaDensityBackward0(rt.Node):
         if wanted[1]:
             # other:
             #     slope = result * ((self - 1) / other - 1)
-            #     if order == 0:
-            #         return grad * slope
-            #     return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
-            slope = result * ((self - 1) / other - 1)
-            if order == 0:
-                grad_other = grad * slope
-            else:
-                grad_other = grad * (
+            #     if order > 0:
+            #         slope = slope + order * _gamma_density(self, other, order - 1) / other
+            #     return grad * where((other < 1) & (self > 0.5), _gamma_density(self - 1, other, order) - result, slope)
+            shared = self - 1
+            slope = result * (shared / other - 1)
+            if order > 0:
+                slope = (
                     slope + order * kernels.gamma.density_derivative(self, other, order - 1) / other
                 )
+            grad_other = grad * kernels.selection.where(
+                (other < 1) & (self > 0.5),
+                kernels.gamma.density_derivative(shared, other, order) - result,
+                slope,
+            )
         return grad_self, grad_other
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         (order,) = options
+        slope: Any
         grad_self: Any = None
         grad_other: Any = None
         if wanted[0]:
@@ -1313,16 +1336,16 @@ class GammaDensityBackward0(rt.Node):
         if wanted[1]:
             # other:
             #     slope = result * ((self - 1) / other - 1)
-            #     if order == 0:
-            #         return grad * slope
-            #     return grad * (slope + order * _gamma_density(self, other, order - 1) / other)
-            slope = result * ((self - 1) / other - 1)
-            if order == 0:
-                grad_other = grad * slope
-            else:
-                grad_other = grad * (
-                    slope + order * ops._gamma_density(self, other, order - 1) / other
-                )
+            #     if order > 0:
+            #         slope = slope + order * _gamma_density(self, other, order - 1) / other
+            #     return grad * where((other < 1) & (self > 0.5), _gamma_density(self - 1, other, order) - result, slope)
+            shared = self - 1
+            slope = result * (shared / other - 1)
+            if order > 0:
+                slope = slope + order * ops._gamma_density(self, other, order - 1) / other
+            grad_other = grad * ops.where(
+                (other < 1) & (self > 0.5), ops._gamma_density(shared, other, order) - result, slope
+            )
         return grad_self, grad_other
 
 
@@ -1579,7 +1602,7 @@ _BESSEL_I = rt.Operator(
 class SpecialI0eBackward0(rt.Node):
     """special_i0e(Tensor self) -> Tensor
 
-    self: grad * _scaled_bessel_derivative(self, 0, 1)
+    self: grad * _scaled_bessel_derivative(self, 'ive', 0, 1)
     """
 
     __slots__ = ()
@@ -1593,14 +1616,14 @@ class SpecialI0eBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 0, 1)
-        return (grad * kernels.special.scaled_bessel_derivative(self, 0, 1),)
+        # self: grad * _scaled_bessel_derivative(self, 'ive', 0, 1)
+        return (grad * kernels.bessel.derivative(0, self, "ive", 0, 1),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 0, 1)
-        return (grad * ops._scaled_bessel_derivative(self, 0, 1),)
+        # self: grad * _scaled_bessel_derivative(self, 'ive', 0, 1)
+        return (grad * ops._scaled_bessel_derivative(self, "ive", 0, 1),)
 
 
 def special_i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1642,7 +1665,7 @@ SPECIAL_I0E = rt.Operator(
 class SpecialI1eBackward0(rt.Node):
     """special_i1e(Tensor self) -> Tensor
 
-    self: grad * _scaled_bessel_derivative(self, 1, 1)
+    self: grad * _scaled_bessel_derivative(self, 'ive', 1, 1)
     """
 
     __slots__ = ()
@@ -1656,14 +1679,14 @@ class SpecialI1eBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 1, 1)
-        return (grad * kernels.special.scaled_bessel_derivative(self, 1, 1),)
+        # self: grad * _scaled_bessel_derivative(self, 'ive', 1, 1)
+        return (grad * kernels.bessel.derivative(1, self, "ive", 0, 1),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 1, 1)
-        return (grad * ops._scaled_bessel_derivative(self, 1, 1),)
+        # self: grad * _scaled_bessel_derivative(self, 'ive', 1, 1)
+        return (grad * ops._scaled_bessel_derivative(self, "ive", 1, 1),)
 
 
 def special_i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1703,20 +1726,20 @@ SPECIAL_I1E = rt.Operator(
 
 
 @rt.blockwise
-def _scaled_bessel_derivative_forward(self: Any, order: Any, times: Any) -> Any:
-    return kernels.special.scaled_bessel_derivative(self, order, times)
+def _scaled_bessel_derivative_forward(self: Any, family: Any, order: Any, times: Any) -> Any:
+    return kernels.bessel.derivative(order, self, family, 0, times)
 
 
 class ScaledBesselDerivativeBackward0(rt.Node):
-    """_scaled_bessel_derivative(Tensor self, int order, int times) -> Tensor
+    """_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor
 
-    self: grad * _scaled_bessel_derivative(self, order, times + 1)
+    self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
     """
 
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
-    notes = ("order", "times")
+    notes = ("family", "order", "times")
     pointwise = True
     blockwise = True
     forward_mode = "pointwise"
@@ -1725,25 +1748,26 @@ class ScaledBesselDerivativeBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        order, times = options
-        # self: grad * _scaled_bessel_derivative(self, order, times + 1)
-        return (grad * kernels.special.scaled_bessel_derivative(self, order, times + 1),)
+        family, order, times = options
+        # self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
+        return (grad * kernels.bessel.derivative(order, self, family, 0, times + 1),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
-        order, times = options
-        # self: grad * _scaled_bessel_derivative(self, order, times + 1)
-        return (grad * ops._scaled_bessel_derivative(self, order, times + 1),)
+        family, order, times = options
+        # self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
+        return (grad * ops._scaled_bessel_derivative(self, family, order, times + 1),)
 
 
-def _scaled_bessel_derivative(input: Tensor, order: int, times: int) -> Tensor:
-    """_scaled_bessel_derivative(Tensor self, int order, int times) -> Tensor"""
+def _scaled_bessel_derivative(input: Tensor, family: str, order: int, times: int) -> Tensor:
+    """_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor"""
     try:
         self_array = input._array
         record = rt.mode.record
         plain = (
             self_array.dtype in rt.NOT_COMPLEX
+            and type(family) is str
             and type(order) is int
             and type(times) is int
             and self_array.size < rt.LARGE
@@ -1751,25 +1775,25 @@ def _scaled_bessel_derivative(input: Tensor, order: int, times: int) -> Tensor:
     except (AttributeError, TypeError):
         plain = False
     if not plain:
-        return _SCALED_BESSEL_DERIVATIVE.dispatch(input, order, times)
+        return _SCALED_BESSEL_DERIVATIVE.dispatch(input, family, order, times)
     try:
-        result = rt.fresh(_scaled_bessel_derivative_forward(self_array, order, times))
+        result = rt.fresh(_scaled_bessel_derivative_forward(self_array, family, order, times))
     except Exception as error:
-        raise _SCALED_BESSEL_DERIVATIVE.failure(error, input, order, times) from None
+        raise _SCALED_BESSEL_DERIVATIVE.failure(error, input, family, order, times) from None
     if result.ndim > 1:
         rt.lay_out("operands", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array,)
-        options = (order, times)
+        options = (family, order, times)
         return record(ScaledBesselDerivativeBackward0, result, edges, saved, options)
     return rt.wrap(result)
 
 
 _SCALED_BESSEL_DERIVATIVE = rt.Operator(
-    "_scaled_bessel_derivative(Tensor self, int order, int times) -> Tensor",
+    "_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor",
     _scaled_bessel_derivative,
-    {"self": "Tensor", "order": "int", "times": "int"},
+    {"self": "Tensor", "family": "str", "order": "int", "times": "int"},
     forward=_scaled_bessel_derivative_forward,
     backward=ScaledBesselDerivativeBackward0,
     kind=("pointwise",),
@@ -2012,6 +2036,7 @@ _ERF_UFUNC = rt.Operator(
     composite=_erf_ufunc_composite,
     kind=("pointwise",),
     promote=("float", ("self",)),
+    complex=True,
 )
 
 

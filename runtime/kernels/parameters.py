@@ -1,12 +1,12 @@
 """Derivatives of special functions in their parameters, which have no closed form."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.special as sp
-from numpy.polynomial import chebyshev
+
+from runtime.kernels import gamma
 
 _ROWS = 256  # Elements at a time, so that their nodes stay in the cache.
 
@@ -16,18 +16,20 @@ _GRID = np.arange(-3.8, 3.3, _STEP)
 _NODES = np.exp(np.pi / 2 * np.sinh(_GRID))
 _WEIGHTS = (_NODES * np.cosh(_GRID) * (np.pi / 2 * _STEP))[:, None]
 
-_CHEBYSHEV = chebyshev.chebpts1(18)
-
 
 def beta_moment(first: Any, second: Any, logit: Any, powers: tuple[int, ...], upper: bool) -> Any:
     """The integral of powers of the centred `log(t)` and `log(1 - t)` over a tail of a beta law.
 
     The density's derivative in a shape is the density times one of those logarithms. As a function
     of `logit(t)` it is smooth and log-concave, so quadrature away from its mode converges fast.
+
+    The tail that holds the mode is given less the whole integral. That changes no derivative of the
+    distribution function, since those of the whole are 0, and leaves nothing to cancel.
     """
 
     def moment(a: Any, b: Any, point: Any) -> Any:
-        centres, log_total = sp.digamma([a, b]) - sp.digamma(a + b), sp.betaln(a, b)
+        centres = gamma.polygamma_gap(0, a, b), gamma.polygamma_gap(0, b, a)
+        log_total = sp.betaln(a, b)
 
         def outwards(start: Any, direction: Any) -> Any:
             share, rest = sp.expit(start), sp.expit(-start)
@@ -42,32 +44,9 @@ def beta_moment(first: Any, second: Any, logit: Any, powers: tuple[int, ...], up
         mode = np.log(np.where((a > 0) & (b > 0), a / b, np.nan))
         side = np.sign(point - mode) + (point == mode)
         far = outwards(point, side)
-        whole = 0 if sum(powers) == 1 else outwards(mode, 1) + outwards(mode, -1)
-        return np.where((side > 0) == upper, far, whole - far)
+        return np.where((side > 0) == upper, far, -far)
 
     return _by_columns(moment, first, second, logit)
-
-
-def bessel_by_order(order: Any, argument: Any, name: str, times: int) -> Any:
-    """SciPy's Bessel function `name`, differentiated `times` times in its order.
-
-    It is an entire function of the order. Over an interval in which it grows or turns by no more
-    than a small factor, a Chebyshev interpolant therefore equals it to rounding.
-    """
-
-    def derivative(v: Any, x: Any) -> Any:
-        growth = np.pi + np.arcsinh((np.abs(v) + 1) / np.abs(x))
-        radius = np.where(x == 0, np.abs(v) / 2, 2 / growth)
-        return getattr(sp, name)(v + radius * _CHEBYSHEV, x) @ _slopes(times) / radius**times
-
-    return _by_columns(derivative, order, argument)
-
-
-@functools.cache
-def _slopes(times: int) -> Any:
-    """The weights that give an interpolant's derivative at 0 from its values at the nodes."""
-    basis = np.linalg.inv(chebyshev.chebvander(_CHEBYSHEV, len(_CHEBYSHEV) - 1))
-    return np.reshape(chebyshev.chebval(0, chebyshev.chebder(basis, times)), (-1, 1))
 
 
 def _by_columns(function: Callable[..., Any], *arrays: Any) -> Any:

@@ -33,10 +33,12 @@ def log_softmax(x: Any, dim: int) -> Any:
 
 
 def softmax_backward(grad: Any, result: Any, dim: int) -> Any:
+    """The slope of a dominant share cancels. The slopes add up to 0, so a second step finds it."""
     if result.ndim == 0:
         return result * (grad - grad * result)
-    expectation = summation.inner(grad, result, (dim % result.ndim,))
-    out = np.subtract(grad, expectation, layouts.empty_like(result))
+    axes = (dim % result.ndim,)
+    out = np.subtract(grad, summation.inner(grad, result, axes), layouts.empty_like(result))
+    out -= summation.inner(out, result, axes)
     out *= result
     return out
 
@@ -44,9 +46,12 @@ def softmax_backward(grad: Any, result: Any, dim: int) -> Any:
 def log_softmax_backward(grad: Any, result: Any, dim: int) -> Any:
     if result.ndim == 0:
         return grad - np.exp(result) * grad
-    out = np.exp(result, layouts.empty_like(result))
-    out *= summation.total(grad, (dim % result.ndim,))
-    return np.subtract(grad, out, out)
+    axes = (dim % result.ndim,)
+    shares = np.exp(result, layouts.empty_like(result))
+    out = np.multiply(shares, summation.total(grad, axes), layouts.empty_like(result))
+    np.subtract(grad, out, out)
+    shares *= summation.total(out, axes)  # As above.
+    return np.subtract(out, shares, out)
 
 
 def _axis(x: Any, dim: int) -> int:

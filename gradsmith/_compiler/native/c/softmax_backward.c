@@ -8,10 +8,17 @@ static void ${name}_task(arrays p, long task, long worker) {
 #pragma omp simd reduction(+ : wide)
         for (long j = 0; j < $n; j++) wide += $logarithm ? grad[j] : grad[j] * y[j];
         const $real total = wide;
+        wide = 0;
+#pragma omp simd reduction(+ : wide)
+        for (long j = 0; j < $n; j++) {
+            const $real share = result[j] = $logarithm ? exp_$real(y[j]) : y[j];
+            wide += $logarithm ? grad[j] - share * total : (grad[j] - total) * share;
+        }
+        const $real rest = wide;
 #pragma omp simd
         for (long j = 0; j < $n; j++)
-            result[j] = $logarithm ? grad[j] - exp_$real(y[j]) * total
-                                            : (grad[j] - total) * y[j];
+            result[j] = $logarithm ? grad[j] - result[j] * total - result[j] * rest
+                                   : (grad[j] - total - rest) * result[j];
     }
 }
 

@@ -9,11 +9,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from runtime import dtypes, writes
+from runtime import dtypes, layouts, sharing, writes
 from runtime.arguments import plain_array
-from runtime.devices import check_device, check_memory_format
+from runtime.devices import CONTIGUOUS_FORMAT, check_device, check_memory_format
 from runtime.dtypes import NUMBERS, scalar_type
 from runtime.errors import BadType, BadValue, describe, explained
+from runtime.ownership import unshared
 from runtime.registry import ops
 from runtime.tensor import Size, Tensor, wrap
 from runtime.values import is_differentiated
@@ -49,7 +50,7 @@ def _from_data(data: Any, dtype: Any) -> Tensor:
         return wrap((dtypes.number_dtype(data) if dtype is None else dtype).type(data))
     if not isinstance(data, _SEQUENCES):
         array = _foreign(data)
-        array = np.array(array, dtype, order="C")
+        array = np.array(array, dtype, order="K")
         return wrap(array if array.ndim else array[()])
     found: set[Any] = set()
     has_tensors = _survey(data, found)
@@ -97,21 +98,29 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     if hasattr(type(data), "__gradsmith_tensor__"):
         data = data.__gradsmith_tensor__()
     elif isinstance(data, np.ndarray):
-        data = wrap(plain_array(data).view())
+        is_private = unshared(data)
+        data = _on_memory_of(data, is_private)
     if isinstance(data, Tensor):
         return data.to(dtype=dtype, device=device)
     return tensor(data, dtype, device)
 
 
 def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
-    """A tensor that shares an ndarray's memory. Writes to the ndarray are not seen by autograd."""
+    """A tensor that shares an ndarray's memory."""
     if hasattr(type(array), "__gradsmith_tensor__"):  # It stands for an ndarray in a transform.
         return cast(Any, array).__gradsmith_tensor__()
     if not isinstance(array, np.ndarray):
         raise BadType(f"from_numpy: expected an ndarray, got {type(array).__name__}")
     if not array.dtype.isnative:
         raise BadValue("from_numpy: this byte order cannot be shared. Copy with tensor(array).")
-    return wrap(plain_array(array).view())
+    is_private = unshared(array)
+    return _on_memory_of(array, is_private)
+
+
+def _on_memory_of(array: Any, is_private: bool) -> Tensor:
+    """`is_private` says that the caller keeps no way to the array, and so cannot write to it."""
+    array = plain_array(array)
+    return wrap(array.view() if is_private else sharing.share(array, may_be_saved=False))
 
 
 def from_dlpack(array: Any) -> Tensor:
@@ -137,8 +146,11 @@ def from_sizes_or_data(arguments: tuple[Any, ...], dtype: Any) -> Tensor:
     return as_tensor(data, dtype)
 
 
-def factory(name: str) -> Callable[..., Tensor]:
-    """The operator `name`, with the options that say nothing about its values."""
+def factory(name: str, like: bool = False) -> Callable[..., Tensor]:
+    """The operator `name`, with the options that say nothing about its values.
+
+    With `like`, the result is laid out as the first argument is.
+    """
 
     def create(
         *arguments: Any,
@@ -153,6 +165,9 @@ def factory(name: str) -> Callable[..., Tensor]:
             check_memory_format(memory_format)
         if out is None:
             result = getattr(ops, name)(*arguments, **keywords)
+            model = (arguments[0] if arguments else keywords["input"]) if like else None
+            if isinstance(model, Tensor) and memory_format != CONTIGUOUS_FORMAT:
+                layouts.lay_out("first", result, model)
         else:
             keywords.setdefault("dtype", getattr(out, "dtype", None))
             result = writes.into(getattr(ops, name), out, *arguments, **keywords)

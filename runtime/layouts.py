@@ -29,6 +29,15 @@ def geometry(tensor: Tensor) -> Geometry | None:
     return None if array is None else (array.shape, strides.strides_of(array))
 
 
+def is_plainly_row_major(tensor: Tensor) -> bool:
+    """A quick test for the common case, which fails for any box."""
+    return (
+        tensor._box is None
+        and tensor._array.flags.c_contiguous
+        and id(tensor._array) not in strides.promises
+    )
+
+
 def strided(tensor: Tensor) -> Any:
     """An ndarray with the tensor's values and strides, or None. It is only to be read."""
     return memory.addressable(tensor) if tensor._box is None else tensor._box.strided()
@@ -57,6 +66,8 @@ def lay(result: Tensor, wanted: Strides) -> Tensor:
 
 def lay_out(rule: str, result: Tensor, *operands: Tensor) -> Tensor:
     """`lay`, by one of `strides.RULES`."""
+    if rule != "columns" and all(map(is_plainly_row_major, (result, *operands))):
+        return result
     found = geometry(result)
     if found is None or not found[0]:
         return result
@@ -64,6 +75,30 @@ def lay_out(rule: str, result: Tensor, *operands: Tensor) -> Tensor:
     rule = rule if len(found[0]) > 1 else "rows"
     note_following(result, operands)
     return lay(result, strides.by_rule(rule, found[0], result.element_size(), *models))
+
+
+def lay_out_picked(result: Tensor, whole: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    """PyTorch's layout for `whole[indices]`: that of the axes which stay, and then the indices'."""
+    given = [whole, *[index for index in indices if index is not None]]
+    if result.ndim < 2 or all(map(is_plainly_row_major, given)):
+        return result
+    found, source, *places = map(geometry, (result, *given))
+    if found is None or source is None:
+        return result
+    is_picked: list[bool] = []
+    for index in indices:
+        is_mask = index is not None and index._payload.dtype.kind == "b"
+        is_picked += [index is not None] * (index.ndim if index is not None and is_mask else 1)
+    kept = [step for step, picked in itertools.zip_longest(source[1], is_picked) if not picked]
+    start = is_picked.index(True) if sum(key for key, _ in itertools.groupby(is_picked)) == 1 else 0
+    block = result.ndim - len(kept)
+    models = [(found[0], (*kept[:start], *[0] * block, *kept[start:]))]
+    after = (1,) * (len(kept) - start)
+    for index, place in zip(given[1:], places, strict=True):
+        if place is not None and index._payload.dtype.kind != "b":
+            models.append(((*place[0], *after), (*place[1], *after)))
+    note_following(result, given)
+    return lay_in(result, strides.order_of(found[0], models))
 
 
 def lies_in(tensor: Tensor, order: Sequence[int]) -> bool:
@@ -80,13 +115,12 @@ def order_of(tensor: Tensor) -> tuple[int, ...]:
     return tuple(range(tensor.ndim)) if found is None else strides.order_of(found[0], [found])
 
 
-def copy_in(tensor: Tensor, order: Sequence[int]) -> Tensor:
-    """A copy whose axes lie in `order`. It stays in the graph."""
-    copy = ops.clone(tensor)
-    found = geometry(copy)
+def lay_in(result: Tensor, order: Sequence[int]) -> Tensor:
+    """`lay`, with the axes in this order and no gaps."""
+    found = geometry(result)
     if found is None:
-        return copy
-    return lay(copy, strides.dense(found[0], tuple(order), copy.element_size()))
+        return result
+    return lay(result, strides.dense(found[0], tuple(order), result.element_size()))
 
 
 def exact_copy(tensor: Tensor) -> Tensor:
@@ -101,7 +135,7 @@ def exact_copy(tensor: Tensor) -> Tensor:
 
 def packed(tensor: Tensor, order: Sequence[int]) -> Tensor:
     """The tensor itself if it lies in `order`, and otherwise a copy that does."""
-    result = tensor if lies_in(tensor, order) else copy_in(tensor, order)
+    result = tensor if lies_in(tensor, order) else lay_in(ops.clone(tensor), order)
     note_choice(tensor, result)
     return result
 

@@ -8,6 +8,7 @@ and writes on each turn stays linear.
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from runtime.graph import rebind
@@ -15,16 +16,19 @@ from runtime.operator import Operator
 from runtime.ownership import root_of
 from runtime.recording import mode, switched
 from runtime.regions import Step
+from runtime.shortcuts import LONGEST, shortened
 from runtime.tensor import ARRAYS, Tensor, set_payload
 
 
 class View:
     """How a tensor was taken from its base."""
 
-    __slots__ = ("base", "cut", "parent", "step")
+    __slots__ = ("base", "cut", "displaced", "parent", "path", "step")
     base: Tensor
     parent: View | None
     step: tuple[Any, ...] | None  # The fields of a Step, or None for `detach()`.
+    path: tuple[Step, ...] | None  # Steps from the base, once they have been asked for.
+    displaced: tuple[int, Tensor]  # Set only in the middle of a swap: see `runtime.swaps`.
     cut: str | None  # "no_grad" or "detach", if the view is outside its base's graph.
 
     def same_as(self, other: View | None) -> bool:
@@ -36,13 +40,20 @@ class View:
         )
 
     def steps(self) -> tuple[Step, ...]:
-        found = []
+        """A way from the base to this view, which stays short however many views lie between."""
+        unknown = []
         view: View | None = self
-        while view is not None:
-            if view.step is not None:
-                found.append(Step(*view.step))
+        while view is not None and view.path is None:
+            unknown.append(view)
             view = view.parent
-        return tuple(reversed(found))
+        path = view.path or () if view is not None else ()
+        for view in reversed(unknown):
+            if view.step is not None:
+                path = (*path, Step(*view.step))
+            if len(path) > LONGEST:
+                path = shortened(path, self.base._payload)
+            view.path = path
+        return path
 
 
 def base_of(tensor: Tensor) -> Tensor:
@@ -76,7 +87,7 @@ def note_detached(alias: Tensor, source: Tensor) -> None:
 def _link(view: Tensor, source: Tensor, step: Any, cut: str | None) -> None:
     view._view = record = View()
     record.parent = parent = source._view
-    record.step = step
+    record.step, record.path = step, None
     if parent is None:
         record.base, record.cut = source, cut
     else:
@@ -106,14 +117,18 @@ def invalidate(base: Tensor) -> None:
             view.__class__ = _Stale
 
 
+def retaken(base: Tensor, steps: Sequence[Step], cut: str | None) -> Tensor:
+    """A view of `base` as that is now."""
+    with switched(enabled=cut is None):
+        view = base.detach() if cut == "detach" else base
+        for step in steps:
+            view = step.apply(view)
+    return view
+
+
 def _refresh(view: Any) -> None:
     record = view._view
-    current = record.base
-    with switched(enabled=record.cut is None):
-        if record.cut == "detach":
-            current = current.detach()
-        for step in record.steps():
-            current = step.apply(current)
+    current = retaken(record.base, record.steps(), record.cut)
     view.__class__ = view._class  # Only now, so that an error above leaves it stale.
     set_payload(view, current._payload)
     rebind(view, current._edge)

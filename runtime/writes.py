@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from runtime import boxes, dtypes, kernels, memory, views
+from runtime import boxes, dtypes, kernels, memory, sharing, views
 from runtime.errors import BadType, BadValue, explained
 from runtime.gradients import ZERO
 from runtime.graph import AccumulateGrad, Extras, Node, rebind
 from runtime.ownership import as_array
-from runtime.recording import announce, mode, switched
+from runtime.recording import announce, mode, note_unrecorded, switched
 from runtime.regions import Region
 from runtime.registry import ops
 from runtime.saved import Savers
@@ -89,6 +89,8 @@ def overwrite(
         return  # Python ends `x[i] += y` by assigning the view, already written, to itself.
     base = target if view is None else view.base
     cut = view and view.cut
+    if not mode.enabled:
+        note_unrecorded([value])
     recording = mode.enabled and (base._edge is not None or value._edge is not None)
     if recording and cut == "no_grad":
         raise RuntimeError(
@@ -109,8 +111,15 @@ def overwrite(
     if value._payload.dtype != dtype:
         value = ops._cast(value, dtype)
     interpreter = boxes.interpreter_for((base, value, *(indices or ())))
+    if cut == "detach" and base._box is not None and type(base._box) is not type(target._box):
+        # Detaching left a tangent behind. The values change, and the derivative stays as it was.
+        if boxes.interpreter_for((target, value, *(indices or ()))) is not None:
+            raise RuntimeError(
+                "a write through detach() cannot be followed here. Write to the tensor itself."
+            )
+        interpreter = None
     if interpreter is None:
-        _store(memory.addressable(target), value._array, indices, accumulate)
+        _store(memory.in_memory(target), value._array, indices, accumulate)
         if recording and dtype.kind in "fc":
             region = Region(view.steps() if view else (), indices, accumulate)
             rebind(base, _history(base, region, value))
@@ -205,13 +214,8 @@ def into(function: Callable[..., Any], out: Any, /, *arguments: Any, **keywords:
 
 def _protected(variant: Any, function: Any, target: Any, arguments: Any, keywords: Any) -> Any:
     """Whatever the call saves from the memory that it is about to overwrite, it must copy."""
-    mode.savers = Savers()
-    mode.update()
-    try:
+    with switched(savers=Savers()):
         return variant(function, target, *arguments, **keywords)
-    finally:
-        mode.savers = None
-        mode.update()
 
 
 def _name_of(function: Any) -> str:
@@ -239,7 +243,7 @@ def _adopt(target: Tensor, result: Tensor, start: int) -> None:
     if target._box or result._box or mode.interceptor or target._array.dtype != result._array.dtype:
         overwrite(target, result)
     elif not mode.enabled:
-        _store(memory.addressable(target), result._array, None, False)
+        _store(memory.in_memory(target), result._array, None, False)
     elif (
         node is None
         or node.seq < start
@@ -251,8 +255,9 @@ def _adopt(target: Tensor, result: Tensor, start: int) -> None:
     else:
         # The operator's own node becomes the target's, and keeps no second copy of its result.
         array = result._array
-        _store(memory.addressable(target), array, None, False)
-        if node.saved and any(value is array for value in node.saved):
+        _store(memory.in_memory(target), array, None, False)
+        is_saved = node.saved and any(value is array for value in node.saved)
+        if is_saved and not sharing.is_shared(target._array):
             node.saved = tuple(target._array if value is array else value for value in node.saved)
             node.seq = memory.tick()  # It saves what the write left there.
             mode.savers.new.append(weakref.ref(node))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import copy
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith._compiler import ir, origins, primitives, sizes
+from gradsmith._compiler.layouts import Layouts
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._tensors import is_wrapped
-from runtime import dispatch, memory, views, writes
+from runtime import dispatch, layouts, memory, strides, views, writes
 from runtime.boxes import Box, Interpreter
 from runtime.graph import AccumulateGrad, Node, Port, rebind
 from runtime.operator import Operator
 from runtime.ownership import root_of
 from runtime.recording import mode, switched
 from runtime.regions import Region, Step
+from runtime.scopes import ensured, scope
 from runtime.tensor import Tensor, make, set_payload
 
 
@@ -57,7 +59,7 @@ class Traced(Box):
         self, tracer: Tracer, value: ir.Value, example: Any, varies: bool, shape: Any = None
     ) -> None:
         self.interpreter, self.scope = tracer, tracer.scope
-        self.value, self.example = value, np.asarray(example)
+        self.value, self.example = value, np.asarray(strides.settled(example))
         self.shape = value.shape if shape is None else shape
         self.dtype = value.dtype
         self.varies = varies  # Whether it can be different on another call.
@@ -77,6 +79,14 @@ class Traced(Box):
         tracer.reads(make(self))
         tracer.emit(primitives.DETACH, (self.value,), (value,))
         return Traced(tracer, value, self.example, self.varies, self.shape)
+
+    def strided(self) -> Any:
+        return self.example
+
+    def restrided(self, strides: tuple[int, ...]) -> Traced:
+        box = copy.copy(self)
+        box.example = layouts.restrided(self.example, strides)
+        return box
 
     def aliases(self, source: Any) -> bool:
         source = source.example if isinstance(source, Traced) else source
@@ -101,6 +111,7 @@ class Tracer(Interpreter):
         self.level = memory.tick()
         self.root = self.scope = Scope(None)
         self.sizes = sizes.Sizes(self)
+        self.layouts = Layouts()
         self.refusal: tuple[str, ir.Origin | None] | None = None
         self.captured = {id(tensor): tensor for tensor in captured}
         self.first_edges = {id(tensor): tensor._edge for tensor in captured}
@@ -121,28 +132,30 @@ class Tracer(Interpreter):
         self._by_payload = {id(memory.addressable(tensor)): tensor for tensor in plain}
         self._buffers = {id(root_of(tensor._array)) for tensor in plain}
 
-    @contextlib.contextmanager
+    @scope
     def active(self) -> Iterator[None]:
         """Intercept every call, and leave no box in a tensor that existed before."""
-        try:
-            with np.errstate(all="ignore"), switched(interceptor=self, current_pass=None):
+        with ensured(self._close), np.errstate(all="ignore"):
+            with switched(interceptor=self, current_pass=None):
                 yield
-        finally:
-            self.root.closed = True
-            for reference, payload, edge in self.written.values():
-                if (tensor := reference()) is not None:
-                    set_payload(tensor, payload)
-                    rebind(tensor, edge)
-                    views.invalidate(tensor)
 
-    @contextlib.contextmanager
+    def _close(self) -> None:
+        self.root.closed = True
+        for reference, payload, edge in self.written.values():
+            if (tensor := reference()) is not None:
+                set_payload(tensor, payload)
+                rebind(tensor, edge)
+                views.invalidate(tensor)
+
+    @scope
     def inner(self) -> Iterator[Scope]:
-        outer = self.scope
-        scope = self.scope = Scope(outer)
-        try:
-            yield scope
-        finally:
-            scope.closed, self.scope = True, outer
+        outer, body = self.scope, Scope(self.scope)
+        with ensured(self._leave, body, outer):
+            self.scope = body
+            yield body
+
+    def _leave(self, body: Scope, outer: Scope) -> None:
+        body.closed, self.scope = True, outer
 
     def variable(self, example: Any, differentiable: bool, shape: Any = None) -> Tensor:
         """An input of the current scope."""
@@ -195,7 +208,7 @@ class Tracer(Interpreter):
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         if mode.interceptor is not self:
             raise RuntimeError(LEAKED)
-        arguments = dispatch.each_tensor(arguments, self.lifted)
+        source, arguments = arguments[0], dispatch.each_tensor(arguments, self.lifted)
         given = dispatch.each_tensor(arguments, self.operand)
         if operator.backward is not None or operator.is_random:
             results = self._applied(operator, given)
@@ -210,6 +223,11 @@ class Tracer(Interpreter):
                 box.pick = arguments[0]._box.pick
         outputs = dispatch.recorded(operator, arguments, results)
         self.note_history(outputs)
+        if "view" in operator.kind:
+            self.layouts.viewed(operator, outputs, source)
+        else:
+            is_fixed = {*operator.layout} <= {"rows", "columns"}
+            self.layouts.derived(outputs, () if is_fixed else dispatch.tensors_in(arguments))
         return outputs
 
     def picked(self, row: Tensor, whole: Tensor, indices: list[Any]) -> None:
@@ -290,8 +308,13 @@ class Tracer(Interpreter):
         for step in region.steps:
             if step.operator.name == "expand":
                 raise Untraceable("a write goes through expand()")
+        lying = layouts.strided(base)
+        if strides.overlaps(lying.shape, lying.strides, lying.itemsize):
+            raise Untraceable("it writes to an array several of whose elements are one in memory")
+        self.layouts.written(base)
         steps = tuple(step for step in region.steps if not _takes_all(step))
-        written = region._replace(steps=steps).replaced(base, value)
+        written = layouts.lay(region._replace(steps=steps).replaced(base, value), lying.strides)
+        self.layouts.viewed(None, [written], base)
         if box is not None and box.pick:
             self.lifted(base)  # It must be up to date.
             writes.overwrite(box.pick.whole, written, box.pick.indices)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.numpy._layouts import follow, follow_ufunc
 from gradsmith.numpy._values import (
     HELD,
     Holder,
@@ -101,9 +102,14 @@ def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "s
         else:
             values[at] = operand(value, loop[at])
     result = function(*values)
-    if ufunc.nout == 1:
-        return unaliased(cast(result, loop[-1]), *values)
-    return tuple(map(cast, result, loop[ufunc.nin :]))
+    if ufunc.nout > 1:
+        results = tuple(map(cast, result, loop[ufunc.nin :]))
+        follow(ufunc, tuple(inputs), {}, [*results])
+        return results
+    result = unaliased(cast(result, loop[-1]), *values)
+    if len(result._payload.shape) > 1:
+        follow_ufunc(ufunc, inputs, result)
+    return result
 
 
 def _without_operator(ufunc: Any, values: list[Any], loop: tuple[Any, ...]) -> Any:

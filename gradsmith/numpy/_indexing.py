@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.numpy._layouts import follow
 from gradsmith.numpy._values import HELD, cast, is_tracing, tensor_of, values_of
 from runtime.boxes import Symbolic
 from runtime.registry import ops
@@ -102,7 +103,10 @@ def read(tensor: Tensor, key: Any) -> tuple[Tensor, bool]:
         whole = ops._slice(tensor, basic) if basic else tensor
         if is_tracing() and _gives_view(key, whole.dim() - sum(i is not None for i in indices)):
             return picked(whole, indices), scalar
-        return ops.index(whole, indices), scalar
+        result = ops.index(whole, indices)
+        if len(result._payload.shape) > 1:
+            follow(operator.getitem, (tensor, key), {}, [result])
+        return result, scalar
     view = ops._slice(tensor, basic)
     return (ops.clone(view) if scalar and not view._payload.shape else view), scalar
 

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradsmith.numpy._array import coerce, is_scalar, lift, ndarray, viewable, wrap
 from gradsmith.numpy._registry import implements, only
-from gradsmith.numpy._values import is_tracing, layout_of
+from runtime import layouts
 from runtime.registry import ops
 
 
@@ -32,19 +32,20 @@ def _is_fortran(name: str, a: Any, order: Any) -> bool:
         return False
     if order in "Ff":
         return True
-    layout = layout_of(a._tensor)
-    if layout is None and a.ndim > 1:
-        raise NotImplementedError(f"{name}: order={order!r} cannot be traced; pass 'C' or 'F'")
-    return layout is not None and bool(layout.flags.fnc)
+    layouts.note_choice(a._tensor)
+    rows = range(a.ndim)
+    return layouts.lies_in(a._tensor, rows[::-1]) and not layouts.lies_in(a._tensor, rows)
 
 
 @implements(np.copy)
 def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
     a = lift(a)
-    # A trace has no layout to keep.
-    if a.ndim > 1 and not (order == "K" and is_tracing()) and _is_fortran("copy", a, order):
-        return copy(a.T, "C").T
-    return wrap(ops.clone(a._tensor))
+    result = ops.clone(a._tensor)
+    if order in ("K", "k", None):
+        return wrap(layouts.lay_out("first", result, a._tensor))
+    return wrap(
+        layouts.lay_in(result, range(a.ndim)[:: -1 if _is_fortran("copy", a, order) else 1])
+    )
 
 
 @implements(np.reshape)
@@ -56,6 +57,8 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any
             return reshape(a.T, shape[::-1], copy=copy).T
     source = viewable(a.copy() if copy else a)
     result = ops.reshape(source, shape)
+    if copy is False:
+        layouts.note_choice(source)
     if copy is False and result._view is None:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     return wrap(result, is_scalar(a))
@@ -63,15 +66,12 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any
 
 @implements(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Any:
-    if _is_fortran("ravel", a, order):
+    if order in ("K", "k"):
+        layouts.note_choice(a._tensor)
+        a = transpose(a, layouts.order_of(a._tensor))
+    elif _is_fortran("ravel", a, order):
         a = a.T
-    layout = layout_of(a._tensor)
-    if layout is not None and not layout.flags.c_contiguous:
-        if order in ("K", "k"):
-            a = transpose(a, np.argsort(-np.abs(layout.strides), kind="stable").tolist())
-        if not layout_of(a._tensor).flags.c_contiguous:
-            a = a.copy()
-    return wrap(ops.reshape(viewable(a), (a.size,)))
+    return wrap(ops.reshape(layouts.packed(viewable(a), range(a.ndim)), (a.size,)))
 
 
 @implements(np.transpose)

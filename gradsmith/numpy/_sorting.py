@@ -73,7 +73,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    return wrap(ops._digitize(tensor_of(x), tensor_of(bins), right), True)
+    return wrap(ops._digitize(tensor_of(x), tensor_of(bins), bool(right)), True)
 
 
 def _values(array: Any) -> Any:

@@ -20,6 +20,7 @@ from gradsmith.numpy._array import (
     lift,
     wrap,
 )
+from gradsmith.numpy._layouts import as_numpy_lays_out
 from gradsmith.numpy._registry import UFUNC_METHODS
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._values import dtype_of, plain
@@ -191,4 +192,7 @@ def at(ufunc: Any, a: Any, indices: Any, *operands: Any) -> None:
             a[key] = ufunc(a[key], *(other[now] for other in others))
 
 
-UFUNC_METHODS.update(reduce=reduce, accumulate=accumulate, reduceat=reduceat, outer=outer, at=at)
+for _method in (reduce, accumulate, reduceat, outer, at):
+    UFUNC_METHODS[_method.__name__] = as_numpy_lays_out(
+        getattr(np.ufunc, _method.__name__), _method
+    )

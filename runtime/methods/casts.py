@@ -67,7 +67,7 @@ class Casts:
         if dtype is not None and scalar_type(dtype) != self._payload.dtype:
             self, copy = ops._cast(self, dtype), False
         if copy:
-            return ops.clone(self)
+            return self.clone(memory_format=memory_format)
         return self.contiguous() if memory_format == CONTIGUOUS_FORMAT else self
 
     def type_as(self: Any, other: Tensor) -> Tensor:

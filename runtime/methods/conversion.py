@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import escapes, memory, printing
+from runtime import escapes, memory, printing, sharing
 from runtime.errors import BadType, BadValue, GradientCut, describe
 from runtime.recording import mode
 from runtime.tensor import Tensor, wrap
@@ -36,6 +36,19 @@ def _cut(tensor: Tensor, purpose: str) -> Any:
     return value
 
 
+def _as_ndarray(tensor: Tensor, force: bool) -> Any:
+    escapes.note(tensor)
+    if not force and is_differentiated(tensor):
+        raise RuntimeError(
+            "a tensor that requires grad cannot become an ndarray, which has no gradient. Write "
+            "tensor.detach().numpy() for its values, or gradsmith.stack to join tensors."
+        )
+    if tensor._box is None:
+        note_unseen(tensor, "numpy()")
+        return memory.addressable(tensor)
+    return np.asarray(tensor._box.concrete("numpy()"))
+
+
 class Conversion:
     def item(self: Any) -> Any:
         """The only element, as a Python number."""
@@ -48,20 +61,11 @@ class Conversion:
         return values_of(self, "tolist()").tolist()
 
     def numpy(self: Any, *, force: bool = False) -> np.ndarray[Any, Any]:
-        """An ndarray that shares this tensor's memory. Writes to it are not seen by autograd."""
-        escapes.note(self)
-        if not force and is_differentiated(self):
-            raise RuntimeError(
-                "a tensor that requires grad cannot become an ndarray, which has no gradient. Write "
-                "tensor.detach().numpy() for its values, or gradsmith.stack to join tensors."
-            )
-        if self._box is None:
-            note_unseen(self, "numpy()")
-            return memory.addressable(self).view()
-        return np.asarray(self._box.concrete("numpy()"))
+        """An ndarray that shares this tensor's memory."""
+        return sharing.share(_as_ndarray(self, force), may_be_saved=True)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self.numpy(), dtype, copy=copy)
+        return np.array(_as_ndarray(self, False) if copy else self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self: Any, **options: Any) -> Any:
         return self.numpy().__dlpack__(**options)

@@ -6,19 +6,21 @@ PyTorch's: `x[0, :, [0, 1]]` keeps its axes in order, where NumPy would move the
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from runtime import creation
+from runtime import creation, layouts
 from runtime.arguments import as_int, as_scalar, as_tensor
 from runtime.boxes import Symbolic
 from runtime.dtypes import NUMBERS
 from runtime.errors import BadIndex, BadType, BadValue, describe, explained
 from runtime.recording import mode
 from runtime.registry import ops
+from runtime.swaps import row_to_store
 from runtime.tensor import Tensor, wrap
 from runtime.values import picked
 from runtime.writes import overwrite
@@ -162,9 +164,11 @@ class Indexing:
             return view
         if mode.interceptor is not None and all(i is None or _is_position(i) for i in indices):
             return picked(view, indices)
-        return ops.index(view, indices)
+        return layouts.lay_out_picked(ops.index(view, indices), view, indices)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
+        if type(key) is int and isinstance(value, Tensor) and value._view is not None:
+            value = row_to_store(self, key, value, sys._getframe(1))
         if type(key) is not tuple:
             key = (key, ...) if type(key) is int else _items(key)
         view, indices = (ops._slice(self, key), None) if _is_basic(key) else _resolve(self, key)

@@ -5,51 +5,24 @@ from __future__ import annotations
 import math
 from typing import Any, Self
 
-import numpy as np
-
-from runtime import memory, views
-from runtime.devices import check_memory_format
+from runtime import layouts, memory
+from runtime.devices import CONTIGUOUS_FORMAT, check_memory_format
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph import rebind
-from runtime.kernels import buffers
 from runtime.kernels.shapes import axis_of
-from runtime.ownership import root_of, unshared
+from runtime.ownership import root_of
 from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor, make, set_payload
+from runtime.values import note_unseen
 
 
-def _strided(tensor: Tensor) -> Any:
-    """The ndarray whose layout this tensor has, or None if it has no single one."""
-    if tensor._box is None:
-        return memory.addressable(tensor)
-    return next((array for array in tensor._box.arrays() if array.shape == tensor.shape), None)
-
-
-def _layout(tensor: Tensor) -> Any:
-    """The same, or for a view of a box an array with the strides that the view would have."""
-    array, view = _strided(tensor), tensor._view
-    if array is None and view is not None:
-        # Nothing touches this memory, so it costs none.
-        array = np.empty(view.base._payload.shape, view.base._payload.dtype)
-        for step in view.steps():
-            array = step.apply_to_array(array)
+def _memory_of(tensor: Tensor) -> Any:
+    note_unseen(None, "reading an address")
+    array = layouts.strided(tensor)
+    if array is None:
+        raise RuntimeError("data_ptr: this tensor is not one array in memory")
     return array
-
-
-def _is_copy(reshaped: Tensor) -> bool:
-    return reshaped._view is None and reshaped._box is None and reshaped._array.size > 0
-
-
-def _lay_out_in_rows(base: Tensor) -> bool:
-    """Move a result to row-major memory, which PyTorch's has and a kernel's, for speed, may not."""
-    old = base._array
-    base._array = buffers.copy(old)
-    if base.is_leaf and not unshared(old):  # Another tensor or an ndarray may rely on the sharing.
-        base._array = old
-        return False
-    views.invalidate(base)
-    return True
 
 
 def _reshaped_in_place(tensor: Any, name: str, *options: Any) -> Any:
@@ -111,32 +84,27 @@ class Layout:
         ops.imag(self)[...] = value
 
     def view(self: Any, *sizes: Any, size: Any = None) -> Tensor:
-        """The same memory in another shape. Unlike `reshape`, it is never a writable copy."""
+        """The same memory in another shape. Unlike `reshape`, it is never a copy."""
         if size is None:
             size = sizes[0] if len(sizes) == 1 else sizes
         elif sizes:
             raise BadType("view: got sizes both by position and as `size`")
         result = ops.reshape(self, size)
-        if not _is_copy(result):
-            return result
-        base = self if self._view is None else self._view.base
-        if base.is_contiguous():
+        if result._view is None and layouts.strided(result) is not None and result.numel():
             raise BadValue(
                 f"view: {describe(self)} with strides {self.stride()} cannot be seen as "
                 f"{list(result.shape)} without a copy. Use reshape()."
             )
-        if _lay_out_in_rows(base):
-            return self.view(size)
-        memory.addressable(result).flags.writeable = False
         return result
 
     def view_as(self: Any, other: Tensor) -> Tensor:
         return self.view(other.shape)
 
     def clone(self: Any, *, memory_format: str | None = None) -> Tensor:
-        """A copy in row-major order, which stays in the graph."""
+        """A copy whose axes lie in the same order. It stays in the graph."""
         check_memory_format(memory_format)
-        return ops.clone(self)
+        copy = ops.clone(self)
+        return copy if memory_format == CONTIGUOUS_FORMAT else layouts.lay_out("first", copy, self)
 
     def split(self: Any, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
         """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
@@ -146,34 +114,29 @@ class Layout:
 
     def is_contiguous(self: Any, memory_format: str | None = None) -> bool:
         check_memory_format(memory_format)
-        try:
-            array = _layout(self)
-        except (MemoryError, TypeError):  # Too large to lay out, or of a size not known yet.
-            return False
-        return array is None or bool(array.flags.c_contiguous)
+        layouts.note_choice(self)
+        return layouts.lies_in(self, range(self.ndim))
 
     def contiguous(self: Any, memory_format: str | None = None) -> Tensor:
         """This tensor if its elements lie in row-major order, and otherwise such a copy."""
-        return self if self.is_contiguous(memory_format) else ops.clone(self)
+        check_memory_format(memory_format)
+        return layouts.packed(self, range(self.ndim))
 
     def stride(self: Any, dim: int | None = None) -> Any:
         """The step along each axis, or along `dim`, in elements."""
-        array, shape = _layout(self), self.shape
-        if array is None or array.flags.c_contiguous:
+        found, shape = layouts.geometry(self), self.shape
+        if found is None or self.is_contiguous():
             steps = [math.prod(max(n, 1) for n in shape[at + 1 :]) for at in range(len(shape))]
         else:
-            steps = [step // array.itemsize for step in array.strides]
+            steps = [step // self.element_size() for step in found[1]]
         return tuple(steps) if dim is None else steps[axis_of(dim, len(shape))]
 
     def data_ptr(self: Any) -> int:
         """The address of the first element."""
-        array = _strided(self)
-        if array is None:
-            raise RuntimeError("data_ptr: this tensor is not one array in memory")
-        return int(array.__array_interface__["data"][0])
+        return int(_memory_of(self).__array_interface__["data"][0])
 
     def storage_offset(self: Any) -> int:
-        start = root_of(_strided(self)).__array_interface__["data"][0]
+        start = root_of(_memory_of(self)).__array_interface__["data"][0]
         return int(self.data_ptr() - start) // self.element_size()
 
     @property

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gradsmith.nn.functional._arguments import Ints, per_channel
+from runtime import layouts
 from runtime.recording import switched
 from runtime.registry import ops
 from runtime.tensor import Tensor
@@ -165,7 +166,7 @@ def _channel_norm(
             raise RuntimeError(f"{name}: evaluation needs running_mean and running_var")
         scale = (variance + eps).rsqrt()
         result = (input - mean) * (scale if weight is None else scale * weight)
-        return result if bias is None else result + bias
+        return layouts.lay_out("channels", result if bias is None else result + bias, input)
     count = math.prod(input.shape[dim] for dim in dims)
     if count == 1:
         raise ValueError(
@@ -176,7 +177,7 @@ def _channel_norm(
     if input.numel():
         _blend(running_mean, mean, momentum, momentum)
         _blend(running_var, variance, momentum, momentum * count / (count - 1))
-    return result
+    return layouts.lay_out("channels", result, input)
 
 
 def _blend(running: Tensor | None, statistic: Tensor, momentum: float, share: float) -> None:

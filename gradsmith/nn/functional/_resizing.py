@@ -87,7 +87,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     channels //= r * r
     blocks = input.reshape(*batch, channels, r, r, height, width).movedim((-4, -3), (-3, -1))
-    return blocks.clone().reshape(*batch, channels, height * r, width * r)
+    return ops.clone(blocks).reshape(*batch, channels, height * r, width * r)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -101,7 +101,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     height, width = height // r, width // r
     blocks = input.reshape(*batch, channels, height, r, width, r).movedim((-3, -1), (-4, -3))
-    return blocks.clone().reshape(*batch, channels * r * r, height, width)
+    return ops.clone(blocks).reshape(*batch, channels * r * r, height, width)
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -111,7 +111,7 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
             f"channel_shuffle: the channels of shape {tuple(input.shape)} cannot form {groups} groups"
         )
     split = input.unflatten(1, (groups, input.shape[1] // groups))
-    return split.transpose(1, 2).clone().flatten(1, 2)
+    return ops.clone(split.transpose(1, 2)).flatten(1, 2)
 
 
 def _pad_along(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:

@@ -1,0 +1,158 @@
+"""Results that lie in memory as NumPy's do, since that decides which reshapes of them are views.
+
+NumPy's choice differs from one function to the next, and it documents few of them. So it is asked:
+the first time that a function meets arguments of some layout, NumPy's own runs on their values.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._values import Holder
+from runtime import layouts, strides, views
+from runtime.boxes import Symbolic
+from runtime.ownership import read_only
+from runtime.strides import Shape, Strides
+from runtime.tensor import Tensor
+
+Order = tuple[int, ...]
+
+_MOST_ANSWERS = 4096
+_LONG = 32  # Items. A longer list holds data, and not axes or widths.
+
+_answers: dict[Any, list[Order | None]] = {}
+
+
+class _Unknown(Exception):
+    """NumPy cannot be asked about this call."""
+
+
+def as_numpy_lays_out(function: Any, implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """`implementation`, with its new results laid out as those of NumPy's `function`."""
+
+    @functools.wraps(implementation)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        result = implementation(*arguments, **keywords)
+        if isinstance(result, Holder):
+            if len(result._tensor._payload.shape) > 1:
+                follow(function, arguments, keywords, [result._tensor])
+        elif isinstance(result, tuple | list):
+            tensors = [item._tensor if isinstance(item, Holder) else None for item in result]
+            if any([tensor is not None and tensor.ndim > 1 for tensor in tensors]):
+                follow(function, arguments, keywords, tensors)
+        return result
+
+    return call
+
+
+def follow_ufunc(ufunc: Any, operands: Any, result: Tensor) -> None:
+    """`follow` for a ufunc, whose result on row-major operands is row-major."""
+    for operand in (result, *operands):
+        operand = operand._tensor if isinstance(operand, Holder) else operand
+        if isinstance(operand, Tensor):
+            operand = operand._array if operand._box is None else None
+        if operand is None or (
+            isinstance(operand, np.ndarray)
+            and (not operand.flags.c_contiguous or id(operand) in strides.promises)
+        ):
+            follow(ufunc, tuple(operands), {}, [result])
+            return
+
+
+def follow(function: Any, arguments: Any, keywords: dict[str, Any], results: list[Any]) -> None:
+    """Lay out those of `results` that are new as `function(*arguments, **keywords)` would."""
+    given: list[Tensor] = []
+    try:
+        key = function, _kind(arguments, given), *keywords, _kind([*keywords.values()], given)
+        bases = {id(views.base_of(tensor)) for tensor in given}
+        new = [
+            (at, t)
+            for at, t in enumerate(results)
+            if t is not None and id(views.base_of(t)) not in bases
+        ]
+        if not new:
+            return
+        key = key, _kind(results, [])
+        orders = _answers.get(key)
+    except (_Unknown, TypeError):  # The second is for an argument that has no hash.
+        return
+    if orders is None:
+        if len(_answers) >= _MOST_ANSWERS:
+            _answers.clear()
+        orders = _answers[key] = _ask(function, arguments, keywords)
+    for at, result in new:
+        order = orders[at] if at < len(orders) else None
+        if order is not None and len(order) == result.ndim:
+            layouts.lay_in(result, order)
+            layouts.note_following(result, given)
+
+
+def _ask(function: Any, arguments: Any, keywords: dict[str, Any]) -> list[Order | None]:
+    try:
+        with np.errstate(all="ignore"):
+            found = function(*_values(arguments), **{k: _values(v) for k, v in keywords.items()})
+    except Exception:  # Ours accepts more than NumPy's, and then any layout will do.
+        return []
+    return [
+        strides.order_of(a.shape, [(a.shape, a.strides)]) if isinstance(a, np.ndarray) else None
+        for a in (found if isinstance(found, tuple | list) else [found])
+    ]
+
+
+def _values(value: Any) -> Any:
+    if isinstance(value, Holder):
+        array = read_only(layouts.strided(value._tensor))
+        return array[()] if value._scalar and not array.ndim else array
+    if isinstance(value, Tensor):
+        return read_only(layouts.strided(value))
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_values, value))
+    if type(value) is slice:
+        return slice(*map(_values, (value.start, value.stop, value.step)))
+    if isinstance(value, Symbolic):
+        return getattr(value, "example", value)
+    return read_only(value) if isinstance(value, np.ndarray) else value
+
+
+def _kind(value: Any, tensors: list[Tensor]) -> Any:
+    """All of an argument that can bear on a result's layout. Its tensors are added to `tensors`."""
+    if value is None or type(value) in (int, str, bool):
+        return value
+    if isinstance(value, Holder | Tensor):
+        tensor = value._tensor if isinstance(value, Holder) else value
+        tensors.append(tensor)
+        found = layouts.geometry(tensor)
+        if found is None:
+            raise _Unknown
+        return _pattern(*found, tensor._payload.dtype)
+    if isinstance(value, list | tuple):
+        kinds = [_kind(item, tensors) for item in value]
+        return (
+            tuple(kinds)
+            if len(kinds) <= _LONG
+            else frozenset(k for k in kinds if type(k) is not int)
+        )
+    if isinstance(value, np.ndarray):
+        return _pattern(value.shape, value.strides, value.dtype)
+    if type(value) is slice:
+        return slice, _kind(value.step, tensors)
+    if isinstance(value, float | complex | np.inexact | Symbolic):
+        return type(value)
+    if callable(value) and not isinstance(value, type | np.ufunc):
+        raise _Unknown  # The user's function must not be called twice.
+    return value
+
+
+@functools.lru_cache(maxsize=1024)
+def _pattern(shape: Shape, steps: Strides, dtype: Any) -> tuple[Any, ...]:
+    """A layout without its sizes: the order of the axes, their directions, and whether it has gaps."""
+    order = strides.order_of(shape, [(shape, steps)])
+    signs = [
+        (step > 0) - (step < 0) if n > 1 else None for n, step in zip(shape, steps, strict=True)
+    ]
+    is_dense = strides.agree(shape, steps, strides.dense(shape, order, dtype.itemsize))
+    return order, tuple(signs), is_dense, 0 in shape, dtype

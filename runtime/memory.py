@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import os
 import threading
 import weakref
 import zlib
@@ -29,6 +30,16 @@ before_write: list[Any] = []  # Called with each buffer's ids, and the buffer, b
 
 _logs: dict[int, _Log] = {}
 _lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """A thread that held it at the fork does not exist in the child."""
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class _Log:

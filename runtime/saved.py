@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import memory
+from runtime import byproducts, memory
 from runtime.boxes import Box, Symbolic
 from runtime.dtypes import NUMBERS
 from runtime.graph import Node
@@ -93,6 +93,8 @@ def tensors(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
         restored.append(value)
     for level in tuple(open_levels):
         restored = level.restore(node, restored)
+    if node.byproducts:
+        restored = byproducts.among_saved(node, restored, tuple(open_levels))
     return tuple(restored)
 
 

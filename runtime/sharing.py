@@ -23,7 +23,7 @@ def share(array: Any, may_be_saved: bool) -> Any:
     """A view of `array` for the other side to keep."""
     root = root_of(array)
     key = id(root)
-    if key not in shared:
+    if key not in shared and (root.flags.writeable or not may_be_saved):
         if may_be_saved:
             memory.seal(root)
         shared[key] = weakref.ref(root, functools.partial(shared.pop, key))

@@ -49,6 +49,13 @@ _TAKE_NUMBERS = frozenset(
     (np.add, np.subtract, np.multiply, np.divide, np.power)
     + (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 )
+# NumPy orders complex numbers, and PyTorch does not. Is the comparison swapped, and is it strict?
+_ORDERS = {
+    np.less: (False, True),
+    np.less_equal: (False, False),
+    np.greater: (True, True),
+    np.greater_equal: (True, False),
+}
 
 
 def operator_for(ufunc: Any) -> Any:
@@ -90,6 +97,10 @@ def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "s
         raise TypeError("`*` and `**` mean something else to an np.matrix; use np.asarray(matrix)")
     values = [prepared(value) for value in inputs]
     loop = loop_of(ufunc, dtype, casting, *map(kind_of, values))
+    if ufunc in _ORDERS and loop[0].kind == "c":
+        swapped, strictly = _ORDERS[ufunc]
+        pair = [operand(value, loop[0]) for value in values]
+        return ops._in_order(*(pair[::-1] if swapped else pair), strictly)
     function = operator_for(ufunc)
     if function is None:
         return _without_operator(ufunc, values, loop)

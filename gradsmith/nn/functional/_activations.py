@@ -159,7 +159,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def tanhshrink(input: Tensor) -> Tensor:
     """x - tanh(x)."""
-    return input - input.tanh()
+    return ops._tanhshrink(input)
 
 
 def sigmoid(input: Tensor) -> Tensor:

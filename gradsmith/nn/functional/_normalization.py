@@ -32,7 +32,10 @@ def rms_norm(
     """Divide by the root mean square over the last axes. `eps` defaults to the dtype's epsilon."""
     dims = _trailing_dims("rms_norm", input, normalized_shape, weight, None)
     if eps is None:
-        eps = float(np.finfo(np.float64 if input.element_size() == 8 else np.float32).eps)
+        eps = float(np.finfo(np.float64 if input.real.element_size() == 8 else np.float32).eps)
+    if input.is_complex():
+        unit = input * ops.rsqrt(input.square().mean(dims, True) + eps)
+        return unit if weight is None else unit * weight
     return ops._standardize(input, weight, None, dims, eps, False)[0]
 
 

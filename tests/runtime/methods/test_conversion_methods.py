@@ -105,18 +105,10 @@ def test_view_refuses_a_layout_that_the_user_made():
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_view_of_a_column_major_result_writes_through(requires_grad):
+def test_view_of_a_column_major_result_is_refused_as_in_pytorch(requires_grad):
     result = gs.arange(6.0, requires_grad=requires_grad).view(2, 3).t() * 1
-    result.view(-1)[1] = 9
-    assert result.tolist() == [[0, 9], [1, 4], [2, 5]]
-
-
-def test_view_of_column_major_memory_that_is_shared_cannot_lose_a_write():
-    array = np.arange(6.0).reshape(2, 3)
-    flat = gs.from_numpy(array.T).view(-1)
-    assert flat.tolist() == [0, 3, 1, 4, 2, 5]
-    with pytest.raises(RuntimeError, match="read-only"):
-        flat[0] = 1
+    with pytest.raises(RuntimeError, match="Use reshape"):
+        result.view(-1)
 
 
 def test_changing_shape_in_place_keeps_graph_and_base():

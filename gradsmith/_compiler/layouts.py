@@ -43,6 +43,21 @@ class Plan(NamedTuple):
     def fits(self, inputs: Sequence[Tensor]) -> bool:
         return self.inputs in (None, tuple([strides.strides_of(t._array) for t in inputs]))
 
+    def checks(self, names: Sequence[str], values: Sequence[ir.Value]) -> list[str]:
+        """`fits` as lines of source, for an exported function's first inputs."""
+        lines = []
+        for name, value, wanted in zip(names, values, self.inputs or (), strict=False):
+            tests = [
+                f"{name}.strides[{at}] != {wanted[at]}" for at, n in enumerate(value.shape) if n > 1
+            ]
+            message = (
+                f"{name} must lie in memory as the example did, with strides {wanted}, since that "
+                "decided which arrays are views. Export again with an example of this layout."
+            )
+            if tests:
+                lines += [f"    if {' or '.join(tests)}:", f"        raise ValueError({message!r})"]
+        return lines
+
     def restored(self, outputs: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
         for at, wanted in self.strides.items():
             if strides.strides_of(outputs[at]._array) != wanted:

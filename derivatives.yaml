@@ -6872,3 +6872,18 @@ scipy_functions:
     kind: pointwise
     promote: float(degree, self)
     samples: ["tensor([0, 1, -2, 3]), tensor([2.0, 3.0, 4.0, 2.0]), rand(4, low=-0.9, high=0.9)"]
+
+  # Only their signs are used, which each of LAPACK's drivers chooses for itself.
+  - name: _scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor
+    forward: kernels.drivers.eigenvectors(matrices, lower, driver, by_index, by_value)
+    output_differentiability: [false]
+    samples: ["[randn(3, 3)], True, '', (0, 1), None"]
+
+  # A check that a trace keeps: it hands the mask on, or raises if any of it is true.
+  - name: _never(Tensor self, str message) -> Tensor
+    forward: |
+      if self.any():
+          raise ValueError(message)
+      return self
+    output_differentiability: [false]
+    samples: ["tensor([False]), 'unreachable'"]

@@ -714,6 +714,7 @@ if TYPE_CHECKING:
     from .scipy_functions import _nbdtrc as _nbdtrc
     from .scipy_functions import _nbdtri as _nbdtri
     from .scipy_functions import _ndtri_exp as _ndtri_exp
+    from .scipy_functions import _never as _never
     from .scipy_functions import _noncentral_log_density as _noncentral_log_density
     from .scipy_functions import _odd_factorial_series as _odd_factorial_series
     from .scipy_functions import _owens_t as _owens_t
@@ -728,6 +729,7 @@ if TYPE_CHECKING:
     from .scipy_functions import _riemann_slope as _riemann_slope
     from .scipy_functions import _riemann_zeta as _riemann_zeta
     from .scipy_functions import _scipy_cbrt as _scipy_cbrt
+    from .scipy_functions import _scipy_eigenvectors as _scipy_eigenvectors
     from .scipy_functions import _scipy_round as _scipy_round
     from .scipy_functions import _shichi as _shichi
     from .scipy_functions import _sici as _sici
@@ -1699,6 +1701,7 @@ __pack__ = __Pack__(
         "_nbdtri": "scipy_functions._nbdtri",
         "_ndtri_exp": "scipy_functions._ndtri_exp",
         "_negligible": "decompositions._negligible",
+        "_never": "scipy_functions._never",
         "_nextafter": "numpy_ufuncs._nextafter",
         "_noise": "sampling._noise",
         "_noncentral_log_density": "scipy_functions._noncentral_log_density",
@@ -1769,6 +1772,7 @@ __pack__ = __Pack__(
         "_scatter_add": "scattering._scatter_add",
         "_scattered": "scattering._scattered",
         "_scipy_cbrt": "scipy_functions._scipy_cbrt",
+        "_scipy_eigenvectors": "scipy_functions._scipy_eigenvectors",
         "_scipy_exp2": "numpy_special._scipy_exp2",
         "_scipy_expm1": "numpy_special._scipy_expm1",
         "_scipy_log1p": "numpy_special._scipy_log1p",

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7223,6 +7224,70 @@ _LPMV = rt.Operator(
 )
 
 
+def _scipy_eigenvectors_forward(
+    matrices: Any, lower: Any, driver: Any, by_index: Any, by_value: Any
+) -> Any:
+    return kernels.drivers.eigenvectors(matrices, lower, driver, by_index, by_value)
+
+
+def _scipy_eigenvectors(
+    matrices: Sequence[Tensor],
+    lower: bool,
+    driver: str,
+    by_index: rt.Ints | None,
+    by_value: Sequence[float] | None,
+) -> Tensor:
+    """_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor"""
+    return _SCIPY_EIGENVECTORS.dispatch(matrices, lower, driver, by_index, by_value)
+
+
+_SCIPY_EIGENVECTORS = rt.Operator(
+    "_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor",
+    _scipy_eigenvectors,
+    {
+        "matrices": "Tensor[]",
+        "lower": "bool",
+        "driver": "str",
+        "by_index": "int[]?",
+        "by_value": "float[]?",
+    },
+    forward=_scipy_eigenvectors_forward,
+)
+
+
+def _never_forward(self: Any, message: Any) -> Any:
+    if self.any():
+        raise ValueError(message)
+    return self
+
+
+def _never(input: Tensor, message: str) -> Tensor:
+    """_never(Tensor self, str message) -> Tensor"""
+    try:
+        self_array = input._array
+        _ = rt.mode.record
+        plain = type(message) is str
+    except (AttributeError, TypeError):
+        plain = False
+    if not plain:
+        return _NEVER.dispatch(input, message)
+    try:
+        result = rt.fresh(_never_forward(self_array, message))
+    except Exception as error:
+        raise _NEVER.failure(error, input, message) from None
+    if result.ndim > 1:
+        rt.lay_out("rows", result)
+    return rt.wrap(result)
+
+
+_NEVER = rt.Operator(
+    "_never(Tensor self, str message) -> Tensor",
+    _never,
+    {"self": "Tensor", "message": "str"},
+    forward=_never_forward,
+)
+
+
 def _arange_end_on_arrays(end: Any, dtype: Any) -> Any:
     return kernels.factories.arange(
         0, end, 1, dtypes.result_type((0, 0, end, 1)) if dtype is None else dtype
@@ -7512,4 +7577,6 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_eval_sh_chebyu": [_EVAL_SH_CHEBYU],
     "_eval_sh_legendre": [_EVAL_SH_LEGENDRE],
     "_lpmv": [_LPMV],
+    "_scipy_eigenvectors": [_SCIPY_EIGENVECTORS],
+    "_never": [_NEVER],
 }

@@ -71,23 +71,30 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return wrap(ops.linalg_eigvalsh(_hermitian(a, _is_upper(UPLO))._tensor, UPLO.upper()))
 
 
-def _real_if_all_are(a: Any, results: list[Any]) -> list[Any]:
-    """NumPy's dtype depends on the eigenvalues. A trace's cannot, so there it stays complex."""
+def real_if_all_are(a: Any, results: list[Any]) -> list[Any]:
+    """For a dtype that depends on the eigenvalues. A trace's cannot, so there it stays complex."""
     if a.dtype.kind == "c" or is_tracing() or results[0].imag.any():
         return results
     return [result.real for result in results]
 
 
+def _typed_as_numpy_does(a: Any, results: list[Any]) -> list[Any]:
+    """From NumPy 2.5 the results of `eig` are complex whatever the eigenvalues are."""
+    return (
+        results if np.lib.NumpyVersion(np.__version__) >= "2.5.0" else real_if_all_are(a, results)
+    )
+
+
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     a = _matrices(a)
-    return _EigResult(*_real_if_all_are(a, _arrays(ops.linalg_eig(a._tensor))))
+    return _EigResult(*_typed_as_numpy_does(a, _arrays(ops.linalg_eig(a._tensor))))
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
     a = _matrices(a)
-    return _real_if_all_are(a, [wrap(ops.linalg_eigvals(a._tensor))])[0]
+    return _typed_as_numpy_does(a, [wrap(ops.linalg_eigvals(a._tensor))])[0]
 
 
 @implements(np.linalg.svdvals)
@@ -103,7 +110,7 @@ def svd(
         if not compute_uv:
             return svdvals(a)
         tensor = _matrices(a, square=False)._tensor
-        return _SVDResult(*_arrays(ops.linalg_svd(tensor, full_matrices)))
+        return _SVDResult(*_arrays(ops.linalg_svd(tensor, bool(full_matrices))))
     if not compute_uv:
         return np.sort(abs(eigvalsh(a)))[..., ::-1]
     values, vectors = eigh(a)
@@ -223,7 +230,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     axes = reduced_axes(axis, x.ndim)
     if not axes:
         return vector_norm(x[..., None], axis=-1, ord=ord)
-    return wrap(ops.linalg_vector_norm(x._tensor, ord, axes, keepdims), True)
+    return wrap(ops.linalg_vector_norm(x._tensor, ord, axes, bool(keepdims)), True)
 
 
 def _matrix_norm(x: Any, ord: Any) -> Any:

@@ -2,21 +2,58 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradsmith.numpy._array import coerce, inexact, lift, wrap
+from gradsmith.numpy._linalg import real_if_all_are
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._values import is_tracing
 from runtime.registry import ops
 
 
+def poly1d(c_or_r: Any, r: bool = False, variable: str | None = None) -> Any:
+    """NumPy's class, with the leading zeros kept that it would drop along with their derivatives."""
+    if isinstance(c_or_r, np.poly1d):
+        c_or_r, variable = c_or_r.coeffs, variable or c_or_r.variable
+    coefficients = np.atleast_1d(poly(c_or_r) if r else coerce(c_or_r))
+    if coefficients.ndim > 1:
+        raise ValueError("Polynomial must be 1d only.")
+    made = np.poly1d([0.0], variable=variable)
+    vars(made)["coeffs"] = coefficients if len(coefficients) else made.coeffs
+    return made
+
+
+def _coefficients(p: Any) -> Any:
+    return p.coeffs if isinstance(p, np.poly1d) else p
+
+
+def _keeping_class(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Given a `poly1d`, it gives one."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = function(*map(_coefficients, args), **kwargs)
+        if not any(isinstance(value, np.poly1d) for value in args):
+            return result
+        return tuple(map(poly1d, result)) if isinstance(result, tuple) else poly1d(result)
+
+    return call
+
+
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
+    if isinstance(x, np.poly1d):
+        composed, *rest = lift(_coefficients(p))
+        for coefficient in rest:
+            composed = polyadd(polymul(composed, x.coeffs), coefficient)
+        return poly1d(composed)
     x = coerce(x)
     value = np.zeros_like(lift(x))
-    for coefficient in coerce(p):
+    for coefficient in coerce(_coefficients(p)):
         value = value * x + coefficient
     return value
 
@@ -28,16 +65,19 @@ def _padded(a1: Any, a2: Any) -> list[Any]:
 
 
 @implements(np.polyadd)
+@_keeping_class
 def polyadd(a1: Any, a2: Any) -> Any:
     return np.add(*_padded(a1, a2))
 
 
 @implements(np.polysub)
+@_keeping_class
 def polysub(a1: Any, a2: Any) -> Any:
     return np.subtract(*_padded(a1, a2))
 
 
 @implements(np.polymul)
+@_keeping_class
 def polymul(a1: Any, a2: Any) -> Any:
     """Leading zeros that may vary are kept, since the product has a derivative in them."""
     pair = [coerce(p) for p in (a1, a2)]
@@ -46,6 +86,7 @@ def polymul(a1: Any, a2: Any) -> Any:
 
 
 @implements(np.polydiv)
+@_keeping_class
 def polydiv(u: Any, v: Any) -> Any:
     """The remainder keeps leading zeros, for the reason that `polymul` does."""
     u, v = (np.atleast_1d(inexact(p)) for p in (u, v))
@@ -59,6 +100,7 @@ def polydiv(u: Any, v: Any) -> Any:
 
 
 @implements(np.polyder)
+@_keeping_class
 def polyder(p: Any, m: int = 1) -> Any:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
@@ -69,6 +111,7 @@ def polyder(p: Any, m: int = 1) -> Any:
 
 
 @implements(np.polyint)
+@_keeping_class
 def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     if m < 0:
         raise ValueError("Order of integral must be positive (see polyder)")
@@ -100,14 +143,15 @@ def poly(seq_of_zeros: Any) -> Any:
 
 @implements(np.roots)
 def roots(p: Any) -> Any:
-    p = np.atleast_1d(inexact(p))
+    p = np.atleast_1d(inexact(_coefficients(p)))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
     p = p if is_tracing() else np.trim_zeros(p, "f")
     if len(p) < 2:
         return p[:0].copy()
     shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
-    return np.linalg.eigvals(np.concatenate([(-p[1:] / p[0])[None], shift]))
+    companion = np.concatenate([(-p[1:] / p[0])[None], shift])
+    return real_if_all_are(p, [wrap(ops.linalg_eigvals(companion._tensor))])[0]
 
 
 @implements(np.polyfit)

@@ -1,168 +1,153 @@
-"""What all distributions share: SciPy's arguments, their supports, and freezing."""
+"""What all distributions of one variable share: arguments, location and scale, and the support."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.stats
+from scipy.stats import rv_continuous, rv_discrete
 
+from gradsmith.frontend import rewritten
+from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import lift
-from gradsmith.scipy._routing import route
-
-Formula = Callable[..., Any]
-_DOUBLE = np.dtype(np.float64)
+from gradsmith.numpy._values import holds, plain, values_of
+from gradsmith.scipy._law import formula
+from gradsmith.scipy._masks import double, may_hold, nan_unless, seen, select
 
 
-class Distribution:
-    """One of SciPy's, with the methods of `formulas` differentiable and the rest left as they are."""
-
-    def __init__(self, name: str, **formulas: Formula) -> None:
-        self._theirs = getattr(scipy.stats, name)
-        for method, formula in formulas.items():
-            setattr(self, method, _routed(getattr(self._theirs, method), formula))
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._theirs, name)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Frozen:
-        return Frozen(self, args, kwargs)
-
-
-def _routed(theirs: Formula, ours: Formula) -> Formula:
-    def quietly(*args: Any, **kwargs: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return ours(*args, **kwargs)
-
-    return functools.wraps(theirs)(lambda *args, **kwargs: route(theirs, quietly, args, kwargs))
-
-
-class Frozen:
-    """A distribution with its parameters given, such as `norm(loc, scale)`."""
-
-    def __init__(self, distribution: Distribution, args: Any, kwargs: Any) -> None:
-        self._distribution, self._args, self._kwargs = distribution, args, kwargs
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name not in vars(self._distribution):
-            return getattr(self._distribution._theirs(*self._args, **self._kwargs), name)
-        return lambda x: getattr(self._distribution, name)(x, *self._args, **self._kwargs)
-
-
-def doubles(*values: Any) -> list[Any]:
-    return [lift(value, _DOUBLE) for value in values]
-
-
-def nan_unless(valid: Any, value: Any) -> Any:
-    """A product, so that the derivative is NaN too where the value is."""
-    return value * np.where(valid, 1.0, np.nan)
-
-
-def _all_positive(*shapes: Any) -> Any:
-    return functools.reduce(np.logical_and, [shape > 0 for shape in shapes], True)
-
-
-@dataclasses.dataclass(frozen=True)
-class Law:
-    """A distribution of one variable in its standard form.
-
-    Each formula takes the variable and then the shapes. It never sees a point off the support,
-    where it might have no derivative: `inside` stands in for such a point.
-    """
-
-    log_density: Formula
-    cdf: Formula
-    sf: Formula
-    support: Formula = lambda *shapes: (-np.inf, np.inf)
-    inside: float = 0.5
-    valid: Formula = _all_positive
-    logcdf: Formula | None = None
-    logsf: Formula | None = None
-
-
-def univariate(name: str, law: Law) -> Distribution:
-    theirs = getattr(scipy.stats, name)
-    discrete = isinstance(theirs, scipy.stats.rv_discrete)
+@functools.cache
+def _signature(shapes: str | None, discrete: bool) -> inspect.Signature:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    required = ["k" if discrete else "x", *(theirs.shapes or "").replace(",", " ").split()]
     defaults = {"loc": 0} if discrete else {"loc": 0, "scale": 1}
-    signature = inspect.Signature(
-        [inspect.Parameter(key, kind) for key in required]
-        + [inspect.Parameter(key, kind, default=value) for key, value in defaults.items()]
+    return inspect.Signature(
+        [inspect.Parameter(name, kind) for name in (shapes or "").replace(",", " ").split()]
+        + [inspect.Parameter(name, kind, default=value) for name, value in defaults.items()]
     )
 
-    def method(compute: Callable[[_Point], Any]) -> Formula:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            x, *shapes, loc, scale = doubles(*bound.args, *[1] * discrete)
-            valid = law.valid(*shapes) & (scale > 0)
-            return nan_unless(valid, compute(_Point(law, discrete, x, shapes, loc, scale)))
 
-        return call
+class _Member:
+    """One member of a family: its parameters, whether they are valid, and its standard support."""
 
-    density = "pmf" if discrete else "pdf"
-    methods: dict[str, Callable[[_Point], Any]] = {
-        f"log{density}": _Point.log_density,
-        density: _Point.density,
-        "cdf": lambda point: point.tail(law.cdf, 0.0, 1.0),
-        "sf": lambda point: point.tail(law.sf, 1.0, 0.0),
-        "logcdf": lambda point: point.tail(law.logcdf or _log_of(law.cdf, law.sf), -np.inf, 0.0),
-        "logsf": lambda point: point.tail(law.logsf or _log_of(law.sf, law.cdf), 0.0, -np.inf),
-    }
-    return Distribution(name, **{key: method(compute) for key, compute in methods.items()})
+    def __init__(self, family: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.family, self.discrete = family, isinstance(family, rv_discrete)
+        given = dict(_signature(family.shapes, self.discrete).bind(*args, **kwargs).arguments)
+        self.loc, self.scale = double(given.pop("loc", 0)), double(given.pop("scale", 1))
+        self.shapes = [double(value) for value in given.values()]
+        self.valid = self.ask("_argcheck") & (seen(self.scale) > 0)
 
+    def ask(self, method: str, *first: Any) -> Any:
+        """What one of the family's methods says of the values, which has no derivative."""
+        values = [seen(value) for value in (*first, *self.shapes)]
+        found = getattr(self.family, method)
+        return rewritten(found)(*map(stop_gradient, values)) if holds(values) else found(*values)
 
-def _log_of(tail: Formula, rest: Formula) -> Formula:
-    """The logarithm of a tail, taken from the other one where it is close to 1."""
-
-    def logarithm(z: Any, *shapes: Any) -> Any:
-        share = tail(z, *shapes)
-        large = share > 0.5
-        from_rest = np.log1p(-np.where(large, rest(z, *shapes), 0.0))
-        return np.where(large, from_rest, np.log(np.where(large, 1.0, share)))
-
-    return logarithm
-
-
-class _Point:
-    """Where a distribution is evaluated, and with which parameters."""
-
-    def __init__(self, law: Law, discrete: bool, x: Any, shapes: Any, loc: Any, scale: Any) -> None:
-        self.law, self.discrete, self.shapes, self.scale = law, discrete, shapes, scale
-        self.low, self.high = law.support(*shapes)
-        self.infinite = np.isinf(x)
+    def standard(self, x: Any) -> Any:
+        x = double(x)
+        infinite = np.isinf(seen(x))
         # An infinite bound must not meet the zero gradient that it gets in a product.
-        z = (np.where(self.infinite, 0.0, x) - loc) / scale
-        z = np.where(self.infinite, x, z)
-        self.fractional = np.floor(z) < z if discrete else False
-        self.z = stop_gradient(np.floor(z)) if discrete else z
+        z = select(infinite, 0.0, x)
+        z = z if type(self.loc) is np.float64 and self.loc == 0 else z - self.loc
+        z = z if type(self.scale) is np.float64 and self.scale == 1 else z / self.scale
+        return select(infinite, x, z)
 
-    def density(self) -> Any:
-        """An end of the support where it vanishes counts as outside, or its slope would be NaN."""
-        if self.discrete or (np.isscalar(self.low) and self.low == -np.inf):
-            return np.exp(self.log_density())
-        at_end = (self.z == self.low) | (self.z == self.high)
-        return np.exp(self.log_density(at_end & (self.log_density() == -np.inf)))
+    def at(self, method: str, z: Any, off: Any) -> Any:
+        """A formula's value. It never sees a point that is `off`, where it may have no slope."""
+        if may_hold(off):
+            low, high = self.ask("_get_support")
+            ends = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1.0))
+            inside = ends if self.discrete else np.minimum(ends + 1, (ends + high) / 2)
+            z = np.where(off, inside, z)
+        return formula(self.family, method)(z, *self.shapes)
 
-    def log_density(self, vanishes: Any = False) -> Any:
-        off = (
-            (self.z < self.low) | (self.z > self.high) | self.infinite | self.fractional | vanishes
-        )
-        value = self.law.log_density(np.where(off, self.law.inside, self.z), *self.shapes)
-        return np.where(off, -np.inf, value - np.log(self.scale))
 
-    def tail(self, formula: Formula, before: float, after: float) -> Any:
-        early = self.z < self.low if self.discrete else self.z <= self.low
-        late = self.z >= self.high
-        value = formula(np.where(early | late, self.law.inside, self.z), *self.shapes)
-        return np.where(early, before, np.where(late, after, value))
+def _density(member: _Member, method: str, x: Any) -> Any:
+    z = member.standard(x)
+    value = seen(z)
+    off = ~(member.ask("_support_mask", z) & np.isfinite(value)) & ~np.isnan(value)
+    if member.discrete:
+        off, z = off | (np.floor(value) < value), stop_gradient(z)
+    result = member.at(method, z, off)
+    if method == "pdf":
+        # Where it vanishes, at an end of the support or by underflow, its formula's slope is 0 * inf.
+        vanishes = (seen(result) == 0) & ~off
+        if may_hold(vanishes):
+            off = off | vanishes
+            result = member.at(method, z, off)
+    if method.startswith("log"):
+        return select(off, -np.inf, result - np.log(member.scale))
+    return select(off, 0.0, result / member.scale)
+
+
+def _tail(member: _Member, method: str, x: Any) -> Any:
+    z = member.standard(x)
+    low, high = member.ask("_get_support")
+    if member.discrete:
+        z = stop_gradient(np.floor(z))
+    value = seen(z)
+    early = (value < low) | (value == -np.inf) if member.discrete else value <= low
+    late = value >= high
+    empty, full = (-np.inf, 0.0) if method.startswith("log") else (0.0, 1.0)
+    before, after = (empty, full) if method.endswith("cdf") else (full, empty)
+    return select(early, before, select(late, after, member.at(method, z, early | late)))
+
+
+def _quantile(member: _Member, method: str, q: Any) -> Any:
+    if member.discrete:
+        given = [plain(value, "a discrete quantile", values_of) for value in (q, *member.shapes)]
+        return getattr(member.family, method)(*given) + member.loc
+    q = double(q)
+    share = seen(q)
+    z = formula(member.family, method)(select((share <= 0) | (share >= 1), 0.5, q), *member.shapes)
+    if may_hold((share == 0) | (share == 1)):
+        ends = rewritten(member.family._get_support)(*member.shapes)
+        first, last = ends if method == "ppf" else ends[::-1]
+        z = np.where(share == 0, first, np.where(share == 1, last, z))
+    endless = np.isinf(seen(z))
+    moved = select(endless, z, select(endless, 0.0, z) * member.scale + member.loc)
+    return nan_unless((share >= 0) & (share <= 1), moved)
+
+
+def _method(compute: Callable[[_Member, str, Any], Any], method: str) -> Callable[..., Any]:
+    def call(family: Any, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(family, "xk"):  # A table of values has no parameter to differentiate.
+            return NotImplemented
+        if not args:
+            name = "q" if compute is _quantile else "k" if isinstance(family, rv_discrete) else "x"
+            if name not in kwargs:
+                raise TypeError(f"{family.name}.{method}() is missing its argument {name!r}")
+            args = (kwargs.pop(name),)
+        with np.errstate(all="ignore"):
+            member = _Member(family, args[1:], kwargs)
+            result = nan_unless(member.valid, compute(member, method, args[0]))
+        return result if result.ndim else result[()]
+
+    return call
+
+
+METHODS = {
+    **{name: _method(_density, name) for name in ("pdf", "logpdf", "pmf", "logpmf")},
+    **{name: _method(_tail, name) for name in ("cdf", "logcdf", "sf", "logsf")},
+    **{name: _method(_quantile, name) for name in ("ppf", "isf")},
+}
+for _name, _call in METHODS.items():
+    for _base in (rv_continuous, rv_discrete):
+        if hasattr(_base, _name):
+            implements(getattr(_base, _name))(_call)
+
+
+@implements(rv_continuous.moment)
+def _moment(family: Any, order: int, *args: Any, **kwargs: Any) -> Any:
+    """By the binomial theorem. SciPy's own takes a location of 0 for a constant."""
+    member = _Member(family, args, kwargs)
+    if not holds(member.loc):
+        return NotImplemented
+    loc, scale, standard = member.loc, member.scale, rewritten(family.moment)
+    terms = [
+        math.comb(order, k) * loc ** (order - k) * scale**k * standard(k, *member.shapes)
+        for k in range(order + 1)
+    ]
+    return nan_unless(member.valid, sum(terms))

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
+from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import ndarray, unwrap
 from gradsmith.numpy._values import holds
 
@@ -23,6 +24,8 @@ def in_place_of(theirs: Callable[..., Any]) -> Callable[[Function], Function]:
     """Makes a function stand for `theirs` wherever an argument is not plain."""
 
     def decorate(ours: Function) -> Function:
+        implements(theirs)(ours)
+
         @functools.wraps(ours)
         def call(*args: Any, **kwargs: Any) -> Any:
             return route(theirs, ours, args, kwargs)

@@ -1,13 +1,17 @@
 """All of `scipy.special`. Its ufuncs reach the table by themselves, and these functions do here."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.special
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gradsmith.frontend.registry import implements, refuses
 from gradsmith.numpy import stop_gradient
-from gradsmith.numpy._array import inexact, unwrap, wrap
+from gradsmith.numpy._array import deliver, inexact, lift, unwrap, wrap
+from gradsmith.numpy._registry import only
+from gradsmith.numpy._ufuncs import lanes_of
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._routing import in_place_of, passed_through
 from runtime.registry import ops
@@ -16,7 +20,11 @@ __all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
 
 
 def __getattr__(name: str) -> Any:
-    return passed_through(scipy.special, name)
+    found = passed_through(scipy.special, name)
+    # Under SCIPY_ARRAY_API=1 SciPy wraps its ufuncs in functions that hide them from dispatch.
+    inner = getattr(found, "__wrapped__", None)
+    globals()[name] = inner if isinstance(inner, np.ufunc) else found
+    return globals()[name]
 
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
@@ -36,7 +44,7 @@ def logsumexp(
     """`log(sum(b * exp(a)))` without overflow, or that of the sum's magnitude and its sign."""
     a = np.atleast_1d(inexact(a))
     if b is None and not return_sign and a.dtype.kind == "f" and (axes := _axes(axis, a.ndim)):
-        return wrap(ops.logsumexp(unwrap(a), axes, keepdims), True)
+        return wrap(ops.logsumexp(unwrap(a), axes, bool(keepdims)), True)
     weights = inexact(1 if b is None else b)
     if b is None or type(b) in (int, float):
         weights = weights.astype(a.dtype)
@@ -54,15 +62,22 @@ def logsumexp(
         return np.log(total) + peak
 
 
+def _over_lanes(operator: Any, x: Any, axes: tuple[int, ...]) -> Any:
+    """An operator of one axis, over several."""
+    if len(axes) == 1:
+        return wrap(operator(unwrap(x), axes[0]))
+    last = range(x.ndim - len(axes), x.ndim)
+    lanes = wrap(operator(unwrap(lanes_of(x, axes)), -1))
+    return np.moveaxis(lanes.reshape(np.moveaxis(x, axes, last).shape), last, axes)[()]
+
+
 @in_place_of(scipy.special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` over `axis`, by default over all of them."""
     x = inexact(x)
-    axes = _axes(axis, x.ndim)
-    if len(axes) == 1 and x.dtype.kind == "f":
-        return wrap(ops.softmax(unwrap(x), axes[0]))
-    terms = np.exp(x - _peak(x, axes))
-    return terms / np.sum(terms, axes, keepdims=True)
+    if x.dtype.kind == "c":
+        return np.exp(log_softmax(x, axis))
+    return _over_lanes(ops.softmax, x, _axes(axis, x.ndim))
 
 
 @in_place_of(scipy.special.log_softmax)
@@ -70,10 +85,10 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     x = inexact(x)
     axes = _axes(axis, x.ndim)
-    if len(axes) == 1 and x.dtype.kind == "f":
-        return wrap(ops.log_softmax(unwrap(x), axes[0]))
-    shifted = x - _peak(x, axes)
-    return shifted - np.log(np.sum(np.exp(shifted), axes, keepdims=True))
+    if x.dtype.kind == "c":
+        shifted = x - _peak(x, axes)
+        return shifted - np.log(np.sum(np.exp(shifted), axes, keepdims=True))
+    return _over_lanes(ops.log_softmax, x, axes)
 
 
 @in_place_of(scipy.special.polygamma)
@@ -97,3 +112,42 @@ def multigammaln(a: Any, d: int) -> Any:
     return wrap(
         ops.mvlgamma(unwrap(a * np.where(a > (d - 1) / 2, 1, np.nan).astype(a.dtype)), d), True
     )
+
+
+@implements(scipy.special.zeta)
+def _zeta(x: Any, q: Any = None, out: Any = None) -> Any:
+    x = unwrap(inexact(x))
+    result = ops._riemann_zeta(x) if q is None else ops._hurwitz_zeta(x, unwrap(inexact(q)))
+    return deliver(wrap(result, True), out)
+
+
+@implements(scipy.special.lambertw)
+def _lambertw(z: Any, k: int = 0, tol: float = 1e-8) -> Any:
+    return wrap(ops._lambertw(unwrap(lift(z, np.complex128)), k), True)
+
+
+def _spherical_bessel(family: str, n: Any, z: Any, derivative: bool = False) -> Any:
+    operator = ops._spherical_bessel_slope if derivative else ops._spherical_bessel
+    return wrap(operator(unwrap(lift(n, np.int64)), unwrap(inexact(z)), family), True)
+
+
+for _family in ("jn", "yn", "in", "kn"):
+    implements(getattr(scipy.special, f"spherical_{_family}"))(partial(_spherical_bessel, _family))
+
+
+def _spherical_harmonic(n: Any, m: Any, theta: Any, phi: Any, *, diff_n: int = 0) -> Any:
+    """By a Gegenbauer polynomial and a power of the sine, which are smooth at the poles."""
+    only("scipy.special.sph_harm_y", "diff_n", diff_n, 0)
+    n, m = (np.asarray(plain(value, "the indices of sph_harm_y")) for value in (n, m))
+    k = np.minimum(np.abs(m), n)
+    halves = scipy.special.gammaln([n - k + 1, n + k + 1, k + 0.5 + 0 * n])
+    size = np.exp((halves[0] - halves[1]) / 2 + halves[2] + k * np.log(2)) * np.sqrt(2 * n + 1)
+    size = size / (2 * np.pi) * (-1.0) ** np.maximum(m, 0) * (np.abs(m) <= n)
+    polar = np.sin(theta) ** k * scipy.special.eval_gegenbauer(n - k, k + 0.5, np.cos(theta))
+    return size * polar * np.exp(1j * m * lift(phi))
+
+
+if hasattr(scipy.special, "sph_harm_y"):  # From SciPy 1.15.
+    implements(scipy.special.sph_harm_y)(_spherical_harmonic)
+
+refuses(scipy.special.diric, "write it as sin(n * x / 2) / (n * sin(x / 2))")

@@ -1,0 +1,259 @@
+"""Continuous laws that are common, or whose formulas in SciPy cannot be differentiated."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from gradsmith.numpy import stop_gradient
+from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.scipy import special as sp
+from gradsmith.scipy._law import Formula, integrated, law
+from gradsmith.scipy._masks import seen, select
+from runtime.registry import ops
+
+LOG_ROOT_TAU = math.log(math.tau) / 2
+_LOG_2 = math.log(2)
+_NUMERICAL = dict.fromkeys(["cdf", "sf", "ppf", "isf"])  # All follow from the density.
+
+
+def _symmetric(name: str, logpdf: Formula, cdf: Formula, logcdf: Any = None, **rest: Any) -> None:
+    logsf = None if logcdf is None else lambda z: logcdf(-z)
+    law(
+        name,
+        logpdf=logpdf,
+        cdf=cdf,
+        sf=lambda z, *shapes: cdf(-z, *shapes),
+        logcdf=logcdf,
+        logsf=logsf,
+        **rest,
+    )
+
+
+def _by_log_tail(name: str, logpdf: Formula, side: str, logtail: Formula, **rest: Any) -> None:
+    tails = {
+        side: lambda *point: np.exp(logtail(*point)),
+        "cdf" if side == "sf" else "sf": lambda *point: -np.expm1(logtail(*point)),
+        f"log{side}": logtail,
+    }
+    law(name, logpdf=logpdf, **tails, **rest)
+
+
+def _normal(z: Any) -> Any:
+    return -0.5 * (z * z) - LOG_ROOT_TAU
+
+
+def _laplace_cdf(z: Any) -> Any:
+    # Not `abs`, whose slope of 0 at 0 would hide the density there.
+    nearer = np.exp(np.where(z < 0, z, -z)) / 2
+    return np.where(z < 0, nearer, 1 - nearer)
+
+
+def _laplace_logcdf(z: Any) -> Any:
+    return np.where(z < 0, z - _LOG_2, np.log1p(-np.exp(np.where(z < 0, z, -z)) / 2))
+
+
+def _log_hypot(z: Any) -> Any:
+    """log(1 + z²), which does not overflow."""
+    far = np.abs(seen(z)) > 1e70
+    near = select(far, 0.0, z)
+    result = np.log1p(near * near)
+    return result if near is z else np.where(far, 2 * np.log(np.abs(np.where(far, z, 1))), result)
+
+
+def _student(z: Any, df: Any) -> Any:
+    normal = seen(df) == np.inf
+    finite = select(normal, 1.0, df)
+    volume = np.log(finite) / 2 + sp.betaln(finite / 2, 0.5)
+    value = (finite + 1) / -2 * _log_hypot(z / np.sqrt(finite)) - volume
+    return value if finite is df else np.where(normal, _normal(z), value)
+
+
+def _hyperbolic(z: Any, p: Any, a: Any, b: Any) -> Any:
+    radius, width = np.hypot(1, z), np.sqrt((a - b) * (a + b))
+    volume = p * np.log(width) - np.log(sp.kve(p, width)) + width - LOG_ROOT_TAU
+    bessel = np.log(sp.kve(p - 0.5, a * radius)) - a * radius
+    return volume + bessel + b * z + (p - 0.5) * np.log(radius / a)
+
+
+def _von_mises_cdf(z: Any, kappa: Any) -> Any:
+    turns = np.rint(stop_gradient(z) / math.tau)
+    within = z - turns * math.tau
+    return turns + integrated(scipy.stats.vonmises, "cdf", within, kappa, ends=(-math.pi, math.pi))
+
+
+_symmetric("norm", _normal, sp.ndtr, sp.log_ndtr, ppf=sp.ndtri, isf=lambda q: -sp.ndtri(q))
+_symmetric("laplace", lambda z: -np.abs(z) - _LOG_2, _laplace_cdf, _laplace_logcdf)
+_symmetric("logistic", lambda z: sp.log_expit(z) + sp.log_expit(-z), sp.expit, sp.log_expit)
+_symmetric("t", _student, lambda z, df: sp.stdtr(df, z))
+_symmetric(
+    "cauchy",
+    lambda z: -math.log(math.pi) - _log_hypot(z),
+    lambda z: np.arctan2(1, -z) / math.pi,
+    ppf=lambda q: -sp.cotdg(180 * q),
+    isf=lambda q: sp.cotdg(180 * q),
+)
+law("halfcauchy", logpdf=lambda z: math.log(2 / math.pi) - _log_hypot(z))
+law("uniform", logpdf=lambda z: 0 * z, cdf=lambda z: +z, sf=lambda z: 1 - z)
+law(
+    "halfnorm",
+    logpdf=lambda z: (_LOG_2 - LOG_ROOT_TAU) - 0.5 * (z * z),
+    cdf=lambda z: sp.erf(z / math.sqrt(2)),
+    sf=lambda z: 2 * sp.ndtr(-z),
+    logsf=lambda z: _LOG_2 + sp.log_ndtr(-z),
+)
+_by_log_tail("expon", np.negative, "sf", np.negative)
+_by_log_tail(
+    "weibull_min", lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, "sf", lambda z, c: -(z**c)
+)
+_by_log_tail(
+    "pareto", lambda z, b: np.log(b) - (b + 1) * np.log(z), "sf", lambda z, b: -b * np.log(z)
+)
+# Below -50 its tails are 0 and 1 to the last digit, and further down exp(-z) overflows.
+law(
+    "gumbel_r",
+    logpdf=lambda z: -z - np.exp(-z),
+    cdf=lambda z: np.exp(-np.exp(-np.maximum(z, -50))),
+    sf=lambda z: -np.expm1(-np.exp(-np.maximum(z, -50))),
+    logcdf=lambda z: -np.exp(-z),
+)
+law(
+    "lognorm",
+    logpdf=lambda z, s: _normal(np.log(z) / s) - np.log(z * s),
+    cdf=lambda z, s: sp.ndtr(np.log(z) / s),
+    sf=lambda z, s: sp.ndtr(-np.log(z) / s),
+    logcdf=lambda z, s: sp.log_ndtr(np.log(z) / s),
+    logsf=lambda z, s: sp.log_ndtr(-np.log(z) / s),
+)
+law(
+    "gamma",
+    logpdf=lambda z, a: sp.xlogy(a - 1, z) - z - sp.gammaln(a),
+    cdf=lambda z, a: sp.gammainc(a, z),
+    sf=lambda z, a: sp.gammaincc(a, z),
+)
+law(
+    "chi2",
+    logpdf=lambda z, df: sp.xlogy(df / 2 - 1, z / 2) - z / 2 - sp.gammaln(df / 2) - _LOG_2,
+    cdf=lambda z, df: sp.gammainc(df / 2, z / 2),
+    sf=lambda z, df: sp.gammaincc(df / 2, z / 2),
+)
+law(
+    "invgamma",
+    logpdf=lambda z, a: -(a + 1) * np.log(z) - 1 / z - sp.gammaln(a),
+    cdf=lambda z, a: sp.gammaincc(a, 1 / z),
+    sf=lambda z, a: sp.gammainc(a, 1 / z),
+)
+law(
+    "beta",
+    logpdf=lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
+    cdf=lambda z, a, b: sp.betainc(a, b, z),
+    sf=lambda z, a, b: sp.betaincc(a, b, z),
+    ppf=lambda q, a, b: sp.betaincinv(a, b, q),
+    isf=lambda q, a, b: sp.betainccinv(a, b, q),
+)
+for _name in ("betaprime", "invgauss", "rdist", "rice", "semicircular", "wald"):
+    law(_name, ppf=None, isf=None)  # SciPy's are compiled.
+law(
+    "cosine",
+    cdf=lambda z: (math.pi + z + np.sin(z)) / math.tau,
+    ppf=None,
+    isf=None,
+    sf=lambda z: (math.pi - z - np.sin(z)) / math.tau,
+)
+law(
+    "geninvgauss",
+    logpdf=lambda z, p, b: (p - 1) * np.log(z)
+    - b * (z - 1) ** 2 / (2 * z)
+    - np.log(2 * sp.kve(p, b)),
+    **_NUMERICAL,
+)
+law(
+    "ncx2",
+    logpdf=lambda *point: wrap(ops._noncentral_log_density(*(unwrap(lift(v)) for v in point))),
+    **_NUMERICAL,
+)
+law("genhyperbolic", logpdf=_hyperbolic, **_NUMERICAL)
+law("vonmises", cdf=_von_mises_cdf, sf=lambda z, kappa: _von_mises_cdf(-z, kappa))
+
+
+def _log_power(z: Any, c: Any) -> Any:
+    """log(1 + c z) / c, which is z at c = 0 and smooth there."""
+    return z / sp.exprel(np.log1p(c * z))
+
+
+def _pareto_density(z: Any, c: Any) -> Any:
+    """The formula is inf / inf at the end of a bounded support, where the density has a limit."""
+    end = seen(c) * seen(z) == -1
+    limit = sp.xlogy(-1 / seen(c) - 1, 0.0)
+    return select(end, limit, -(1 + c) * _log_power(select(end, 0.0, z), c))
+
+
+def _extreme_density(z: Any, c: Any) -> Any:
+    end = seen(c) * seen(z) == 1
+    exponent = _log_power(-select(end, 0.0, z), c)
+    return select(end, np.where(seen(c) == 1, 0.0, -np.inf), (1 - c) * exponent - np.exp(exponent))
+
+
+_by_log_tail("genpareto", _pareto_density, "sf", lambda z, c: -_log_power(z, c))
+_by_log_tail(
+    "genextreme",
+    _extreme_density,
+    "cdf",
+    lambda z, c: -np.exp(_log_power(-z, c)),
+    ppf=lambda q, c: -sp.boxcox(-np.log(q), c),
+    isf=lambda q, c: -sp.boxcox(-np.log1p(-q), c),
+)
+
+
+def _log_mass(low: Any, high: Any) -> Any:
+    """The logarithm of a standard normal's mass between two points, taken in the smaller tail."""
+    right = seen(low) > 0
+    near, far = np.where(right, -low, high), np.where(right, -high, low)
+    whole, endless = seen(near) == np.inf, seen(far) == -np.inf
+    upper = select(whole, 0.0, sp.log_ndtr(select(whole, 0.0, near)))
+    gap = select(endless, -1.0, sp.log_ndtr(select(endless, 0.0, far)) - upper)
+    rest = np.where(gap > -0.5, np.log(-np.expm1(gap)), np.log1p(-np.exp(np.minimum(gap, -0.4))))
+    return upper + select(endless, 0.0, rest)
+
+
+def _truncated_quantile(below: Any, above: Any, a: Any, b: Any) -> Any:
+    """The point that has shares of these logarithms below and above it."""
+    right = seen(a) > 0
+    start, share = np.where(right, -b, a), np.where(right, above, below) + _log_mass(a, b)
+    endless = seen(start) == -np.inf
+    total = np.logaddexp(sp.log_ndtr(select(endless, 0.0, start)), share)
+    return np.where(right, -1.0, 1.0) * sp.ndtri_exp(select(endless, share, total))
+
+
+law(
+    "truncnorm",
+    logpdf=lambda z, a, b: _normal(z) - _log_mass(a, b),
+    cdf=lambda z, a, b: np.exp(_log_mass(a, z) - _log_mass(a, b)),
+    sf=lambda z, a, b: np.exp(_log_mass(z, b) - _log_mass(a, b)),
+    logcdf=lambda z, a, b: _log_mass(a, z) - _log_mass(a, b),
+    logsf=lambda z, a, b: _log_mass(z, b) - _log_mass(a, b),
+    ppf=lambda q, a, b: _truncated_quantile(np.log(q), np.log1p(-q), a, b),
+    isf=lambda q, a, b: _truncated_quantile(np.log1p(-q), np.log(q), a, b),
+)
+
+_NODES, _WEIGHTS = np.polynomial.laguerre.laggauss(32)
+
+
+def _skewed_cdf(z: Any, a: Any) -> Any:
+    """In the thin tail the difference cancels, and Owen's integral from `a` upwards is used."""
+    thin = (seen(z) < 0) & (seen(a) * seen(z) < -3)
+    square, slant = (np.where(thin, v, 2.0)[..., None] ** 2 for v in (z, a))
+    nodes = slant + 2 * _NODES / square
+    terms = np.exp(-square * (1 + slant) / 2) / (math.pi * square * np.sqrt(nodes) * (1 + nodes))
+    return np.where(thin, terms @ _WEIGHTS, sp.ndtr(z) - 2 * sp.owens_t(z, a))
+
+
+law(
+    "skewnorm",
+    logpdf=lambda z, a: _LOG_2 + _normal(z) + sp.log_ndtr(a * z),
+    cdf=_skewed_cdf,
+    sf=lambda z, a: _skewed_cdf(-z, -a),
+    ppf=None,
+    isf=None,
+)

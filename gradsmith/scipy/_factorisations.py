@@ -1,0 +1,288 @@
+"""The inverses, spectra and factors of `scipy.linalg`, on those of `numpy.linalg` and the table."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from gradsmith.frontend.registry import implements
+from gradsmith.numpy._array import inexact, lift, unwrap, wrap
+from gradsmith.numpy._linalg import real_if_all_are
+from gradsmith.numpy._registry import only
+from gradsmith.numpy._values import plain, values_of
+from gradsmith.scipy._masks import seen
+from gradsmith.scipy._operands import as_assumed, hermitian, matrix, operands, solved
+from runtime.registry import ops
+
+
+@implements(scipy.linalg.inv)
+def _inv(
+    a: Any,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    assume_a: str | None = None,
+    lower: bool = False,
+) -> Any:
+    return wrap(ops.linalg_inv(as_assumed(*operands(check_finite, a), assume_a, lower)))
+
+
+@implements(scipy.linalg.det)
+def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    a = matrix(a, check_finite)
+    return np.linalg.det(lift(a, np.result_type(a.dtype, np.float64)))
+
+
+@implements(scipy.linalg.norm)
+def _norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    a = inexact(a)
+    return np.linalg.norm(wrap(ops._finite(unwrap(a))) if check_finite else a, ord, axis, keepdims)
+
+
+@implements(scipy.linalg.pinv)
+def _pinv(
+    a: Any,
+    *,
+    atol: Any = None,
+    rtol: Any = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a = matrix(a, check_finite)
+    atol = atol or 0.0
+    rtol = max(a.shape[-2:]) * float(np.finfo(a.dtype).eps) if rtol is None else rtol
+    if atol < 0 or rtol < 0:
+        raise ValueError("atol and rtol values must be positive.")
+    if atol:  # SciPy adds the two, where the operator takes the larger.
+        atol, rtol = atol + rtol * np.linalg.svdvals(wrap(unwrap(a).detach()))[..., 0], 0.0
+    limits = {"atol": unwrap(lift(atol)), "rtol": unwrap(lift(rtol))}
+    inverse = wrap(ops.linalg_pinv(unwrap(a), **limits))
+    if not return_rank:
+        return inverse
+    return inverse, wrap(ops.linalg_matrix_rank(unwrap(a), **limits), True)
+
+
+@implements(scipy.linalg.pinvh)
+def _pinvh(
+    a: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    whole = wrap(hermitian(*operands(check_finite, a), lower))
+    return _pinv(whole, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
+
+
+@implements(scipy.linalg.lstsq)
+def _lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> Any:
+    a, b = matrix(a, check_finite), lift(b)
+    x, _, rank, values = np.linalg.lstsq(a, b, -1 if cond is None else cond)
+    misfit = a @ x - b
+    residues = np.sum((misfit * misfit.conj()).real, 0)
+    if a.shape[0] <= a.shape[1] or lapack_driver == "gelsy":
+        residues = np.empty(0, residues.dtype)
+    return x, residues, rank, None if lapack_driver == "gelsy" else values
+
+
+@implements(scipy.linalg.svd)
+def _svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    if not compute_uv:
+        return np.linalg.svdvals(matrix(a, check_finite))
+    only("scipy.linalg.svd", "lapack_driver", lapack_driver, "gesdd")  # The other has other signs.
+    return tuple(np.linalg.svd(matrix(a, check_finite), bool(full_matrices)))
+
+
+@implements(scipy.linalg.svdvals)
+def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return _svd(a, compute_uv=False, check_finite=check_finite)
+
+
+@implements(scipy.linalg.qr)
+def _qr(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    only("scipy.linalg.qr", "mode", mode, "full", "qr", "r", "economic")
+    a, order = matrix(a, check_finite), []
+    if pivoting:
+        values = plain(a, "the pivots of scipy.linalg.qr", values_of)
+        order = [scipy.linalg.qr(values, mode="r", pivoting=True)[-1]]
+        a = np.take_along_axis(a, order[0][..., None, :], -1)
+    if mode != "r":
+        return *np.linalg.qr(a, "reduced" if mode == "economic" else "complete"), *order
+    r = np.linalg.qr(a, "r")
+    return np.concatenate([r, np.zeros_like(a[..., r.shape[-2] :, :])], -2), *order
+
+
+@implements(scipy.linalg.lu)
+def _lu(
+    a: Any,
+    permute_l: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    p_indices: bool = False,
+) -> Any:
+    order, lower, upper = map(wrap, ops.linalg_lu(unwrap(matrix(a, check_finite))))
+    if permute_l:
+        return order @ lower, upper
+    return np.argmax(order.real, -1).astype(np.int32) if p_indices else order.real, lower, upper
+
+
+@implements(scipy.linalg.lu_factor)
+def _lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    packed, pivots = ops.linalg_lu_factor(unwrap(matrix(a, check_finite)))
+    return wrap(packed), wrap(pivots) - 1
+
+
+@implements(scipy.linalg.lu_solve)
+def _lu_solve(
+    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+) -> Any:
+    if trans not in (0, 1, 2):
+        raise ValueError(f"lu_solve: trans must be 0, 1 or 2, got {trans!r}")
+    packed, sides = operands(check_finite, lu_and_piv[0], b)
+    pivots = unwrap(lift(lu_and_piv[1], np.int32) + 1)
+    packed = packed.conj() if trans == 1 else packed
+    return solved(lambda x: ops.linalg_lu_solve(packed, pivots, x, adjoint=trans != 0), sides)
+
+
+@implements(scipy.linalg.eig)
+def _eig(
+    a: Any,
+    b: Any = None,
+    left: bool = False,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> Any:
+    if b is not None or left or homogeneous_eigvals:
+        raise NotImplementedError(
+            "gradsmith cannot differentiate scipy.linalg.eig or eigvals with b, left or "
+            "homogeneous_eigvals. Use eigh(a, b), or eig(solve(b, a))."
+        )
+    (a,) = operands(check_finite, a)
+    if not right:
+        return wrap(ops.linalg_eigvals(a))
+    values, vectors = map(wrap, ops.linalg_eig(a))
+    return values, real_if_all_are(wrap(a), [values, vectors])[1]
+
+
+@implements(scipy.linalg.eigvals)
+def _eigvals(
+    a: Any,
+    b: Any = None,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+    *,
+    overwrite_b: bool = False,
+) -> Any:
+    return _eig(a, b, False, False, False, False, check_finite, homogeneous_eigvals)
+
+
+def _signed_as(vectors: Any, theirs: Any) -> Any:
+    """Each of LAPACK's drivers has its own signs, and the function must stay the user's."""
+    overlap = np.sum(wrap(unwrap(vectors).detach()).conj() * theirs, -2, keepdims=True)
+    return vectors * np.where(overlap == 0, 1, np.sign(overlap))
+
+
+def _chosen(values: Any, by_index: Any, by_value: Any) -> Any:
+    """The key that takes a subset of ascending eigenvalues."""
+    if by_index is not None and by_value is not None:
+        raise ValueError("Either index or value subset can be requested.")
+    if by_value is not None:
+        return (seen(values) > by_value[0]) & (seen(values) <= by_value[1])
+    first, last = (0, values.shape[-1] - 1) if by_index is None else map(int, by_index)
+    if by_index is not None and not 0 <= first <= last < values.shape[-1]:
+        raise ValueError(f"eigenvalues {first} to {last} are not among {values.shape[-1]}")
+    return slice(first, last + 1)
+
+
+@implements(scipy.linalg.eigh)
+def _eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: str | None = None,
+) -> Any:
+    if type != 1:
+        raise NotImplementedError(f"scipy.linalg.eigh: type={type} is not supported by gradsmith")
+    given = operands(check_finite, a, *[b] * (b is not None))
+    standard = hermitian(given[0], lower)
+    if b is not None:  # With b = L Lᴴ, the values are those of L⁻¹ a L⁻ᴴ.
+        factor = ops.linalg_cholesky(hermitian(given[1], lower))
+        half = ops._solve_triangular(factor, standard, False)
+        standard = ops._solve_triangular(factor, half.mH, False)
+    if eigvals_only:
+        values = np.linalg.eigvalsh(wrap(standard))
+        return values[..., _chosen(values, subset_by_index, subset_by_value)]
+    values, vectors = np.linalg.eigh(wrap(standard))
+    if b is not None:
+        vectors = wrap(ops._solve_triangular(factor.mH, unwrap(vectors), True))
+    key = _chosen(values, subset_by_index, subset_by_value)
+    subsets = [None if s is None else tuple(s) for s in (subset_by_index, subset_by_value)]
+    theirs = ops._scipy_eigenvectors(given, bool(lower), driver or "", *subsets)
+    return values[..., key], _signed_as(vectors[..., key], wrap(theirs))
+
+
+@implements(scipy.linalg.eigvalsh)
+def _eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+    return _eigh(a, b, eigvals_only=True, **options)
+
+
+@implements(scipy.linalg.eigh_tridiagonal)
+def _eigh_tridiagonal(
+    d: Any,
+    e: Any,
+    eigvals_only: bool = False,
+    select: Any = "a",
+    select_range: Any = None,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    given = plain([d, e], "scipy.linalg.eigh_tridiagonal", values_of)
+    theirs = scipy.linalg.eigh_tridiagonal(
+        *given, eigvals_only, select, select_range, *args, **options
+    )
+    dense = np.diag(inexact(d)) + np.diag(inexact(e), -1)
+    kind = "avi"[select] if isinstance(select, int) else select[0].lower()
+    ranges = [select_range if kind == letter else None for letter in "iv"]
+    if eigvals_only:
+        values = np.linalg.eigvalsh(dense)
+        return values[_chosen(values, *ranges)]
+    values, vectors = np.linalg.eigh(dense)
+    key = _chosen(values, *ranges)
+    return values[key], _signed_as(vectors[:, key], theirs[1])

@@ -1,0 +1,196 @@
+"""Distributions of vectors and matrices.
+
+SciPy whitens by eigenvectors, which have no derivative where eigenvalues repeat, as in a multiple
+of the identity. A Cholesky factor has one. The other families run as SciPy wrote them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from gradsmith.frontend.registry import implements
+from gradsmith.numpy import stop_gradient
+from gradsmith.numpy._array import lift
+from gradsmith.scipy import linalg
+from gradsmith.scipy import special as sp
+from gradsmith.scipy._continuous import LOG_ROOT_TAU
+from gradsmith.scipy._masks import double, nan_unless, seen, select
+
+_CUTOFF = 1e6 * np.finfo(float).eps  # SciPy drops eigenvalues below this share of the largest.
+
+
+class _Spread:
+    """A covariance, given as a number, a diagonal or the lower triangle of a matrix.
+
+    A singular one is differentiated among those of its rank. Its null space is filled with a
+    multiple of the identity, whose share is then taken out of the determinant.
+    """
+
+    def __init__(self, cov: Any, size: int, singular: bool = False) -> None:
+        cov = double(cov)
+        cov = np.diag(cov * np.ones(size)) if cov.ndim < 2 else cov
+        if cov.shape != (size, size):
+            raise ValueError(f"a covariance of shape {cov.shape} does not fit {size} dimensions")
+        self.rank: Any = size
+        self.null, filled = None, 0.0
+        if singular:
+            cov = np.tril(cov) + np.tril(cov, -1).T
+            inverse = np.linalg.pinv(cov, _CUTOFF)
+            null = np.eye(size) - inverse @ cov
+            self.rank = np.rint(size - stop_gradient(np.trace(null)))
+            self.null = np.where(self.rank < size, null, 0.0)
+            self.reach = 1e3 * _CUTOFF * np.linalg.norm(stop_gradient(cov), 2)
+            fill = 1 / np.maximum(stop_gradient(np.trace(inverse)), 1e-300)
+            cov, filled = cov + fill * self.null, (size - self.rank) * np.log(fill) / 2
+        self.factor = linalg.cholesky(cov, lower=True)
+        self.log_root = np.sum(np.log(np.diagonal(self.factor))) - filled
+
+    def whitened(self, rows: Any) -> Any:
+        rows = rows if self.null is None else rows - rows @ self.null
+        columns = rows.reshape(-1, rows.shape[-1]).T
+        white = linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
+        return white.T.reshape(rows.shape)
+
+    def squared_length(self, rows: Any) -> Any:
+        white = self.whitened(rows)
+        total = np.sum(white * white, -1)
+        if self.null is None:
+            return total
+        off = np.linalg.norm(stop_gradient(rows @ self.null), axis=-1) > self.reach
+        return select(seen(off), np.inf, total)
+
+
+def _centre(mean: Any, cov: Any) -> Any:
+    mean = np.zeros(np.shape(double(cov))[:1] or 1) if mean is None else double(mean)
+    if mean.ndim > 1 and mean.size > 1:
+        raise ValueError(f"a mean must be a vector, got shape {mean.shape}")
+    return mean.reshape(-1)
+
+
+def _offsets(x: Any, mean: Any) -> Any:
+    """As in SciPy, points lie along the last axis."""
+    x = double(x)
+    points = x.reshape(-1, 1) if mean.size == 1 and x.ndim < 2 else np.atleast_1d(x)
+    if points.shape[-1] not in (1, mean.size):
+        raise ValueError(f"points of shape {x.shape} do not lie in {mean.size} dimensions")
+    return points - mean
+
+
+def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+    if isinstance(cov, scipy.stats.Covariance):
+        return NotImplemented
+    mean = _centre(mean, cov)
+    spread = _Spread(1 if cov is None else cov, mean.size, allow_singular)
+    volume = spread.log_root + spread.rank * LOG_ROOT_TAU
+    return np.squeeze(-0.5 * spread.squared_length(_offsets(x, mean)) - volume)[()]
+
+
+def _normal_entropy(mean: Any = None, cov: Any = 1) -> Any:
+    if isinstance(cov, scipy.stats.Covariance):
+        return NotImplemented
+    spread = _Spread(cov, _centre(mean, cov).size, singular=True)
+    return lift(spread.log_root + spread.rank * (LOG_ROOT_TAU + 0.5))
+
+
+def _student(
+    x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
+) -> Any:
+    loc, df = _centre(loc, shape), double(1 if df is None else df)
+    spread = _Spread(shape, loc.size, allow_singular)
+    squared = spread.squared_length(_offsets(x, loc))
+    normal = seen(df) == np.inf
+    finite = select(normal, 1.0, df)
+    power = (finite + loc.size) / 2
+    volume = sp.gammaln(finite / 2) - sp.gammaln(power) + loc.size / 2 * np.log(finite / 2)
+    value = select(normal, -0.5 * squared, -power * np.log1p(squared / finite) - volume)
+    value = value - spread.log_root - loc.size * LOG_ROOT_TAU
+    return np.squeeze(nan_unless(seen(df) > 0, value))[()]
+
+
+def _matrix_normal(X: Any, mean: Any = None, rowcov: Any = 1, colcov: Any = 1) -> Any:
+    if mean is None:
+        mean = np.zeros([(np.shape(double(cov)) or (1,))[0] for cov in (rowcov, colcov)])
+    X, mean = double(X), double(mean)
+    if mean.ndim != 2 or X.shape[-2:] != mean.shape:
+        raise ValueError(f"matrices of shape {X.shape} do not fit a mean of shape {mean.shape}")
+    height, width = mean.shape
+    rows, columns = _Spread(rowcov, height), _Spread(colcov, width)
+    squared = np.sum(rows.squared_length(columns.whitened(X - mean).mT), -1)
+    volume = width * rows.log_root + height * columns.log_root + mean.size * LOG_ROOT_TAU
+    return np.squeeze(-0.5 * squared - volume)[()]
+
+
+@implements(scipy.stats.invwishart.logpdf)
+def _inverse_wishart(x: Any, df: Any, scale: Any) -> Any:
+    """Through the Wishart density of the inverse. Matrices lie along the first two axes."""
+    scale = double(scale)
+    size = len(scale) if scale.ndim else 1
+    spread, x = _Spread(scale, size), double(x)
+    x = np.diag(x) if x.ndim == 1 and size > 1 else x
+    factors = np.linalg.cholesky(np.moveaxis(x.reshape(size, size, -1), -1, 0))
+    if not np.all(seen(double(df)) > size - 1):
+        raise ValueError(
+            "Degrees of freedom must be greater than the dimension of scale matrix minus 1."
+        )
+    ratio = np.linalg.solve(factors, spread.factor)
+    log_roots = np.sum(np.log(np.linalg.diagonal(factors)), -1)
+    volume = df * (size * np.log(2) / 2 - spread.log_root) + sp.multigammaln(df / 2, size)
+    return np.squeeze(-np.sum(ratio * ratio, (1, 2)) / 2 - (df + size + 1) * log_roots - volume)[()]
+
+
+@implements(scipy.stats.gaussian_kde.logpdf)
+def _log_estimate(kde: Any, x: Any) -> Any:
+    points = np.atleast_2d(double(x))
+    points = points.T if len(points) == 1 and points.shape[1] == kde.d else points
+    if len(points) != kde.d:
+        raise ValueError(f"points have dimension {len(points)}, dataset has dimension {kde.d}")
+    dataset, covariance, weights = map(double, (kde.dataset, kde.covariance, kde.weights))
+    spread = _Spread(covariance, kde.d)
+    gaps = spread.whitened(points.T)[:, None] - spread.whitened(dataset.T)
+    mixed = sp.logsumexp(-0.5 * np.sum(gaps * gaps, -1), -1, weights)
+    return mixed - spread.log_root - kde.d * LOG_ROOT_TAU
+
+
+@implements(scipy.stats.gaussian_kde.evaluate)
+def _estimate(kde: Any, points: Any) -> Any:
+    return np.exp(_log_estimate(kde, points))
+
+
+def _dirichlet(x: Any, alpha: Any) -> Any:
+    """As in SciPy, points lie along the first axis and may lack their last share.
+
+    It is NaN for a point off the simplex.
+    """
+    x, alpha = double(x), double(alpha)
+    if alpha.ndim != 1 or x.ndim not in (1, 2) or len(alpha) - len(x) not in (0, 1):
+        raise ValueError(f"points of shape {x.shape} do not fit an alpha of shape {alpha.shape}")
+    if len(x) < len(alpha):
+        x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
+    shares = seen(x)
+    valid = np.all(seen(alpha) > 0) & np.all(shares >= 0, 0) & (abs(shares.sum(0) - 1) <= 1e-8)
+    scale = sp.gammaln(np.sum(alpha)) - np.sum(sp.gammaln(alpha))
+    return np.squeeze(nan_unless(valid, np.sum(sp.xlogy(alpha - 1, x.T), -1) + scale))[()]
+
+
+def _densities(logpdf: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    def pdf(*args: Any, **kwargs: Any) -> Any:
+        logarithm = logpdf(*args, **kwargs)
+        if logarithm is NotImplemented:
+            return logarithm
+        vanishes = seen(logarithm) == -np.inf
+        return select(vanishes, 0.0, np.exp(logarithm))[()]
+
+    return {"logpdf": logpdf, "pdf": pdf}
+
+
+METHODS = {
+    "multivariate_normal": {**_densities(_normal), "entropy": _normal_entropy},
+    "multivariate_t": _densities(_student),
+    "matrix_normal": _densities(_matrix_normal),
+    "dirichlet": _densities(_dirichlet),
+}
+for _name, _methods in METHODS.items():
+    for _method, _ours in _methods.items():
+        implements(getattr(getattr(scipy.stats, _name), _method))(_ours)

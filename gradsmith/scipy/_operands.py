@@ -1,0 +1,63 @@
+"""The arguments of `scipy.linalg`, as LAPACK would be given them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import lift, unwrap, wrap
+from runtime.registry import ops
+from runtime.tensor import Tensor
+
+_SHORT_NAMES = {
+    "gen": "general",
+    "sym": "symmetric",
+    "her": "hermitian",
+    "pos": "positive definite",
+}
+
+
+def matrix(a: Any, check_finite: bool) -> Any:
+    """An array of any shape, in one of LAPACK's types."""
+    a = lift(a)
+    a = lift(a, np.result_type(np.float32, a.dtype))
+    return wrap(ops._finite(unwrap(a))) if check_finite else a
+
+
+def operands(check_finite: bool, square: Any, *others: Any) -> list[Tensor]:
+    """A square matrix and other arrays, as tensors of the type that LAPACK would be called for."""
+    arrays = [np.atleast_2d(lift(square)), *(np.atleast_1d(lift(other)) for other in others)]
+    if arrays[0].shape[-1] != arrays[0].shape[-2]:
+        raise ValueError(f"expected a square matrix, got shape {arrays[0].shape}")
+    dtype = np.result_type(np.float32, *(array.dtype for array in arrays))
+    tensors = [unwrap(lift(array, dtype)) for array in arrays]
+    return [ops._finite(tensor) for tensor in tensors] if check_finite else tensors
+
+
+def solved(solver: Callable[[Tensor], Tensor], b: Tensor) -> Any:
+    return wrap(solver(b[:, None])[..., 0] if b.dim() == 1 else solver(b))
+
+
+def hermitian(a: Tensor, lower: bool) -> Tensor:
+    return ops._mirrored_lower(a if lower else a.mH)
+
+
+def as_assumed(a: Tensor, assume_a: str | None, lower: bool) -> Tensor:
+    """The matrix that SciPy takes `a` for."""
+    match _SHORT_NAMES.get(assume_a or "gen", assume_a):
+        case "general" | "banded":
+            return a
+        case "symmetric":
+            half = a if lower else a.mT
+            return ops.tril(half) + ops.tril(half, -1).mT
+        case "hermitian" | "positive definite":
+            return hermitian(a, lower)
+        case "diagonal":
+            return ops.tril(ops.triu(a))
+        case "tridiagonal":
+            return ops.tril(ops.triu(a, -1), 1)
+        case "upper triangular":
+            return ops.triu(a)
+        case "lower triangular":
+            return ops.tril(a)
+    raise ValueError(f"{assume_a!r} is not a matrix structure that assume_a can name")

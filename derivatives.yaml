@@ -895,6 +895,7 @@ decompositions:
       moved = matmul(eigenvectors.mH, matmul((self_t + self_t.mH) * 0.5, eigenvectors))
       turns = moved / _gaps(eigenvalues, _tied_pairs(eigenvalues))
       return diagonal(moved, 0, -2, -1).real, matmul(eigenvectors, turns)
+    layout: [rows, columns]
     sharding: matrices
     complex: true
     variants: [out]
@@ -941,6 +942,7 @@ decompositions:
       stretches = (eigenvectors.conj() * change).sum(-2).real[..., None, :]
       values = diagonal(moved, 0, -2, -1).masked_fill(defective, math.nan)
       return values, change - eigenvectors * stretches
+    layout: [rows, columns]
     complex: true
     variants: [out]
     samples: ["0.3 * randn(2, 3, 3) + diag_embed(tensor([1.0, 3.0, 5.0]))", "0.3 * randn(2, 2) + tensor([[0.0, 2.0], [-2.0, 0.0]])"]
@@ -1049,6 +1051,7 @@ decompositions:
       if spare_v.shape[-1] > 0:
           vh = _completed(vh.mH, spare_v).mH
       return u, values, vh
+    layout: [columns, rows, columns]
     complex: true
     variants: [out]
     samples: ["randn(3, 2)", "randn(2, 3)"]
@@ -1107,6 +1110,7 @@ decompositions:
           padding = zeros(tuple(r.shape[:-2]) + (spare.shape[-1], r.shape[-1]), dtype=r.dtype)
           return _completed(q, spare), cat([r, padding], -2)
       return zeros((0,), dtype=r.dtype) if mode == "r" else q, r
+    layout: columns
     complex: true
     variants: [out]
     samples: ["randn(3, 2)", "randn(3, 2, real=True), 'complete'"]
@@ -1219,6 +1223,7 @@ decompositions:
           count = zeros((0,), dtype=np.int64)
       return x[..., 0] if vectors else x, errors, count, values
     promote: same
+    layout: [columns, rows, rows, rows]
     complex: true
     variants: [out]
     samples: ["randn(3, 2), randn(3)", "randn(3, 2), randn(3, 2), driver='gelsd'"]
@@ -2093,6 +2098,7 @@ indexing:
     indices: non_differentiable
     values: _written(grad, indices, accumulate)
     kind: linear
+    layout: first
     complex: true
     variants: [method]
     samples:
@@ -2684,6 +2690,7 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
+    layout: first
     sharding: along
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(3, 2), 0, True", "randn()"]
@@ -2692,6 +2699,7 @@ ordering:
     doc: The indices that sort along `dim`.
     forward: kernels.ordering.sort(self, dim, descending)[1]
     output_differentiability: [false]
+    layout: first
     sharding: along
     variants: [method, out]
 
@@ -3013,6 +3021,7 @@ products:
     doc: "`beta * self + alpha * mm(mat1, mat2)`."
     composite: _add_product(self, mm(mat1, mat2), beta, alpha)
     promote: same(self, mat1, mat2)
+    layout: rows
     complex: true
     variants: [method, inplace, out]
     samples: ["randn(2), randn(2, 3), randn(3, 2), beta=0.5, alpha=2"]
@@ -3036,6 +3045,7 @@ products:
     doc: "`beta * self + alpha * bmm(batch1, batch2)`."
     composite: _add_product(self, bmm(batch1, batch2), beta, alpha)
     promote: same(self, batch1, batch2)
+    layout: rows
     complex: true
     variants: [method, inplace, out]
     samples: ["randn(2), randn(2, 1, 3), randn(2, 3, 2), beta=0.5, alpha=2"]
@@ -3091,6 +3101,7 @@ rearranging:
     self: diagonal_scatter(grad, zeros(src.shape, dtype=grad.dtype), offset, dim1, dim2)
     src: diagonal(grad, offset, dim1, dim2)
     kind: linear
+    layout: first
     complex: true
     variants: [method]
     samples: ["randn(3, 4), randn(3), 1"]
@@ -3147,6 +3158,7 @@ rearranging:
     forward: kernels.rearranging.flip(self, dims)
     self: flip(grad, dims)
     kind: linear
+    layout: first
     complex: true
     sharding: along
     variants: [method]
@@ -3538,6 +3550,7 @@ scattering:
   - name: index_fill.Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor
     doc: A copy with one value at these positions of an axis.
     composite: _put_rows(self, dim, index, full((), value, dtype=self.dtype), False, True)
+    layout: first
     variants: [method, inplace]
     samples: ["randn(2, 3), 1, tensor([2, -1]), 0.5"]
 
@@ -3546,6 +3559,7 @@ scattering:
     composite: |
       kernels.shapes.require_ndim(value.ndim, 0, 0)
       return _put_rows(self, dim, index, value, False, True)
+    layout: first
     variants: [method, inplace]
     samples: ["randn(2, 3), 1, tensor([2, -1]), randn()"]
 
@@ -3747,6 +3761,7 @@ selection:
     mask: non_differentiable
     kind: pointwise
     promote: none
+    layout: rows
     complex: true
     variants: [method, inplace]
     samples: ["randn(2, 3), mask(3), 2.5"]
@@ -3757,6 +3772,7 @@ selection:
       if value.dim() != 0:
           raise ValueError("value must have no dimensions; use `where` for a tensor of values")
       return where(mask, value if value.dtype == self.dtype else _cast(value, self.dtype), self)
+    layout: rows
     variants: [method, inplace]
     samples: ["randn(2, 3), mask(3), randn()"]
 
@@ -4188,6 +4204,7 @@ solvers:
     forward: kernels.matrices.inverse(self)
     self: -matmul(result.mH, matmul(grad, result.mH))
     result: -matmul(result, matmul(self_t, result))
+    layout: columns
     sharding: matrices
     complex: true
     variants: [out]
@@ -4250,6 +4267,7 @@ solvers:
       return -matmul(back, result.mH) if grad_input_mask[0] else None, back
     result: _solve(self, other_t - matmul(self_t, result))
     factors: [other]
+    layout: columns
     sharding: matrices
     complex: true
     samples: ["randn(3, 3) + 4 * eye(3), randn(2, 3, 2)"]
@@ -4264,6 +4282,7 @@ solvers:
       return matmul(result, -back.mH) if adjoint else matmul(-back, result.mH), back
     packed: non_differentiable
     pivots: non_differentiable
+    layout: columns
     complex: true
     samples:
       - randn(3, 3) + 4 * eye(3), randn(3, 2), eye(3), eye(3), False
@@ -4293,6 +4312,7 @@ solvers:
       read = triu(self_t, int(unit)) if upper else tril(self_t, -int(unit))
       return _solve_triangular(self, other_t - matmul(read, result), upper, unit)
     factors: [other]
+    layout: columns
     sharding: matrices
     complex: true
     samples:
@@ -4317,6 +4337,7 @@ solvers:
       half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
       return _solve_triangular(lower.mH, half.mH, True)
     output_differentiability: [true, false]
+    layout: [columns, rows]
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3) + 6 * eye(3)", "randn(3, 3) + 6 * eye(3), upper=True"]
@@ -4361,6 +4382,7 @@ solvers:
           return back, None
       return back, matmul(-back, matmul(result.mH, lower)) - matmul(result, matmul(back.mH, lower))
     factors: [self]
+    layout: columns
     complex: true
     samples: ["randn(2, 3, 2), randn(3, 3) + 4 * eye(3)"]
     verify_through: _cholesky_solve(self, tril(lower))
@@ -4396,6 +4418,7 @@ solvers:
       whole = cat([inner.mH, below], -2) if LU.shape[-2] > k else cat([inner.mH, right], -1)
       return matmul(_permutation(pivots, LU.shape[-2], LU.dtype), whole)
     output_differentiability: [true, false]
+    layout: [columns, rows]
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3)", "randn(2, 4)", "randn(4, 2)"]
@@ -4842,6 +4865,7 @@ views:
     self: _slice_put(grad, key, zeros((), dtype=grad.dtype))
     value: _slice(grad, key)
     kind: linear
+    layout: first
     complex: true
     sharding: slice_put
     samples: ["randn(3, 4), (slice(1, 3),), randn(4)", "randn(3), (1,), randn()"]
@@ -4860,6 +4884,7 @@ views:
     forward: kernels.buffers.copy(self)
     self: grad
     kind: [pointwise, linear]
+    layout: rows
     complex: true
 
   - name: reshape(Tensor self, int[] shape) -> Tensor
@@ -5027,6 +5052,7 @@ views:
       return [reshape(part, (0,)) if shape == (0,) else part for part, shape in zip(parts, shapes)]
     kind: linear
     promote: common
+    layout: channels
     complex: true
     sharding: along
     variants: [out]
@@ -5225,6 +5251,7 @@ nn_convolution:
     input: _convolution_transposed(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
     weight: _convolution_weight(grad, input.conj(), weight.shape[2:], stride, padding, dilation, groups)
     bias: grad.sum([0, *range(2, grad.dim())])
+    layout: channels
     complex: true
     samples:
       - rand(2, 4, 5), rand(2, 2, 2), rand(2), [2], [1], [2], 2
@@ -5235,6 +5262,7 @@ nn_convolution:
     input: _convolution(grad, weight.conj(), None, stride, padding, dilation, groups)
     weight: _convolution_weight(input.conj(), grad, weight.shape[2:], stride, padding, dilation, groups)
     factors: [input, weight]
+    layout: channels
     complex: true
     samples: ["rand(2, 2, 3), rand(2, 2, 2), [5], [2], [1], [2], 2"]
 
@@ -5485,6 +5513,7 @@ nn_pooling:
     forward: kernels.pooling.max_pool(self, kernel_size, stride, padding, dilation, ceil_mode)
     self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
     output_differentiability: [true, false]
+    layout: channels
     samples: ["rand(2, 4, 5), [2, 3], [1, 2], [1, 1], [2, 1], True"]
 
   - name: _spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
@@ -5504,6 +5533,7 @@ nn_pooling:
   - name: _chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
     forward: kernels.pooling.chosen_indices(choice, size, kernel_size, stride, padding, dilation)
     output_differentiability: [false]
+    layout: channels
     samples: ["tensor([[0, 1, 1]]), [4], [2], [1], [0], [1]"]
 
   - name: _adaptive_max_indices(Tensor self, int[] output_size) -> Tensor
@@ -5515,6 +5545,7 @@ nn_pooling:
     forward: kernels.pooling.avg_pool(self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
     self: _avg_pool_backward(grad, self.shape[-len(kernel_size):], kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
     kind: linear
+    layout: channels
     samples: ["rand(2, 4, 5), [2, 3], [1, 2], [1, 1], True, False, None"]
 
   - name: _avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor
@@ -5527,6 +5558,7 @@ nn_pooling:
     forward: kernels.resampling.resample(self, dim, source, target, mode, step, align_corners, antialias, transposed)
     self: _resample(grad, dim, source, target, mode, step, align_corners, antialias, not transposed)
     kind: linear
+    layout: channels
     samples:
       - rand(2, 3), 1, 3, 5, "cubic", 0.6, False, False, False
       - rand(2, 3), 1, 3, 5, "nearest", 0.6, False, False, False
@@ -5534,6 +5566,7 @@ nn_pooling:
   - name: _constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor
     forward: kernels.padding.constant_pad(self, widths, value)
     self: _constant_pad(grad, [-width for width in widths], 0)
+    layout: channels
     complex: true
     samples: ["rand(2, 3), [2, -1, 0, 1], 0.5"]
 

@@ -427,7 +427,7 @@ def linalg_eigh(
     if eigenvalues.ndim > 1:
         rt.lay_out("rows", eigenvalues)
     if eigenvectors.ndim > 1:
-        rt.lay_out("rows", eigenvectors)
+        rt.lay_out("columns", eigenvectors)
     if record and input._edge:
         edges = (input._edge,)
         saved = (eigenvalues, eigenvectors)
@@ -447,6 +447,7 @@ LINALG_EIGH = rt.Operator(
     returns=LinalgEighResult,
     forward=_linalg_eigh_forward,
     backward=LinalgEighBackward0,
+    layout=("rows", "columns"),
     complex=True,
     sharding="matrices",
 )
@@ -724,7 +725,7 @@ def linalg_eig(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgE
     if eigenvalues.ndim > 1:
         rt.lay_out("rows", eigenvalues)
     if eigenvectors.ndim > 1:
-        rt.lay_out("rows", eigenvectors)
+        rt.lay_out("columns", eigenvectors)
     if record and input._edge:
         edges = (input._edge,)
         saved = (self_array, eigenvalues, eigenvectors)
@@ -742,6 +743,7 @@ LINALG_EIG = rt.Operator(
     returns=LinalgEigResult,
     forward=_linalg_eig_forward,
     backward=LinalgEigBackward0,
+    layout=("rows", "columns"),
     complex=True,
 )
 
@@ -1348,6 +1350,7 @@ LINALG_SVD = rt.Operator(
     outputs=("U", "S", "Vh"),
     returns=LinalgSvdResult,
     composite=_linalg_svd_composite,
+    layout=("columns", "rows", "columns"),
     complex=True,
 )
 
@@ -1667,6 +1670,7 @@ LINALG_QR = rt.Operator(
     outputs=("Q", "R"),
     returns=LinalgQrResult,
     composite=_linalg_qr_composite,
+    layout=("columns", "columns"),
     complex=True,
 )
 
@@ -2252,6 +2256,7 @@ LINALG_LSTSQ = rt.Operator(
     returns=LinalgLstsqResult,
     composite=_linalg_lstsq_composite,
     promote=("same", ("A", "b")),
+    layout=("columns", "rows", "rows", "rows"),
     complex=True,
 )
 

@@ -227,7 +227,7 @@ def index_put(
     except Exception as error:
         raise INDEX_PUT.failure(error, input, indices, values, accumulate) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("first", result, self_array, indices_array, values_array)
     if record and (input._edge or values._edge):
         edges = (input._edge, values._edge)
         saved = (indices_array,)
@@ -243,6 +243,7 @@ INDEX_PUT = rt.Operator(
     forward=_index_put_forward,
     backward=IndexPutBackward0,
     kind=("linear",),
+    layout=("first",),
     complex=True,
 )
 

@@ -121,7 +121,7 @@ def _convolution(
             error, input, weight, bias, stride, padding, dilation, groups
         ) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("channels", result, input_array, weight_array, bias_array)
     if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
         edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
         saved = (input_array if weight._edge else None, weight_array if input._edge else None)
@@ -144,6 +144,7 @@ _CONVOLUTION = rt.Operator(
     },
     forward=_convolution_forward,
     backward=ConvolutionBackward0,
+    layout=("channels",),
     complex=True,
 )
 
@@ -250,7 +251,7 @@ def _convolution_transposed(
             error, input, weight, size, stride, padding, dilation, groups
         ) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("channels", result, input_array, weight_array)
     if record and (input._edge or weight._edge):
         edges = (input._edge, weight._edge)
         saved = (input_array if weight._edge else None, weight_array if input._edge else None)
@@ -273,6 +274,7 @@ _CONVOLUTION_TRANSPOSED = rt.Operator(
     },
     forward=_convolution_transposed_forward,
     backward=ConvolutionTransposedBackward0,
+    layout=("channels",),
     factors=("input", "weight"),
     complex=True,
 )

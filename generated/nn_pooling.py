@@ -111,9 +111,9 @@ def _max_pool(
             error, input, kernel_size, stride, padding, dilation, ceil_mode
         ) from None
     if output.ndim > 1:
-        rt.lay_out("rows", output)
+        rt.lay_out("channels", output, self_array)
     if choice.ndim > 1:
-        rt.lay_out("rows", choice)
+        rt.lay_out("channels", choice, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (choice,)
@@ -139,6 +139,7 @@ _MAX_POOL = rt.Operator(
     returns=MaxPoolResult,
     forward=_max_pool_forward,
     backward=MaxPoolBackward0,
+    layout=("channels", "channels"),
 )
 
 
@@ -405,7 +406,7 @@ def _chosen_indices(
             error, choice, size, kernel_size, stride, padding, dilation
         ) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("channels", result, choice_array)
     return rt.wrap(result)
 
 
@@ -421,6 +422,7 @@ _CHOSEN_INDICES = rt.Operator(
         "dilation": "int[]",
     },
     forward=_chosen_indices_forward,
+    layout=("channels",),
 )
 
 
@@ -568,7 +570,7 @@ def _avg_pool(
             error, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
         ) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("channels", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         options = (
@@ -599,6 +601,7 @@ _AVG_POOL = rt.Operator(
     forward=_avg_pool_forward,
     backward=AvgPoolBackward0,
     kind=("linear",),
+    layout=("channels",),
 )
 
 
@@ -834,7 +837,7 @@ def _resample(
             error, input, dim, source, target, mode, step, align_corners, antialias, transposed
         ) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("channels", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         options = (align_corners, antialias, dim, mode, source, step, target, transposed)
@@ -859,6 +862,7 @@ _RESAMPLE = rt.Operator(
     forward=_resample_forward,
     backward=ResampleBackward0,
     kind=("linear",),
+    layout=("channels",),
 )
 
 
@@ -910,7 +914,7 @@ def _constant_pad(input: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
     except Exception as error:
         raise _CONSTANT_PAD.failure(error, input, widths, value) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("channels", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         options = (widths,)
@@ -924,6 +928,7 @@ _CONSTANT_PAD = rt.Operator(
     {"self": "Tensor", "widths": "int[]", "value": "Scalar"},
     forward=_constant_pad_forward,
     backward=ConstantPadBackward0,
+    layout=("channels",),
     complex=True,
 )
 

@@ -98,9 +98,9 @@ def sort(
     except Exception as error:
         raise SORT.failure(error, input, dim, descending, stable) from None
     if values.ndim > 1:
-        rt.lay_out("rows", values)
+        rt.lay_out("first", values, self_array)
     if indices.ndim > 1:
-        rt.lay_out("rows", indices)
+        rt.lay_out("first", indices, self_array)
     if record and input._edge:
         edges = (input._edge,)
         saved = (indices,)
@@ -117,6 +117,7 @@ SORT = rt.Operator(
     returns=SortResult,
     forward=_sort_forward,
     backward=SortBackward0,
+    layout=("first", "first"),
     sharding="along",
 )
 
@@ -152,7 +153,7 @@ def argsort(
     except Exception as error:
         raise ARGSORT.failure(error, input, dim, descending, stable) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("first", result, self_array)
     return rt.wrap(result)
 
 
@@ -161,6 +162,7 @@ ARGSORT = rt.Operator(
     argsort,
     {"self": "Tensor", "dim": "int", "descending": "bool", "stable": "bool"},
     forward=_argsort_forward,
+    layout=("first",),
     sharding="along",
 )
 

@@ -800,6 +800,7 @@ ADDMM = rt.Operator(
     {"self": "Tensor", "mat1": "Tensor", "mat2": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
     composite=_addmm_composite,
     promote=("same", ("self", "mat1", "mat2")),
+    layout=("rows",),
     complex=True,
 )
 
@@ -921,6 +922,7 @@ BADDBMM = rt.Operator(
     {"self": "Tensor", "batch1": "Tensor", "batch2": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
     composite=_baddbmm_composite,
     promote=("same", ("self", "batch1", "batch2")),
+    layout=("rows",),
     complex=True,
 )
 

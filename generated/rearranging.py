@@ -313,7 +313,7 @@ def diagonal_scatter(
     except Exception as error:
         raise DIAGONAL_SCATTER.failure(error, input, src, offset, dim1, dim2) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("first", result, self_array, src_array)
     if record and (input._edge or src._edge):
         edges = (input._edge, src._edge)
         options = (dim1, dim2, offset, src_array.shape)
@@ -328,6 +328,7 @@ DIAGONAL_SCATTER = rt.Operator(
     forward=_diagonal_scatter_forward,
     backward=DiagonalScatterBackward0,
     kind=("linear",),
+    layout=("first",),
     complex=True,
 )
 
@@ -742,7 +743,7 @@ def flip(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
     except Exception as error:
         raise FLIP.failure(error, input, dims) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("first", result, self_array)
     if record and input._edge:
         edges = (input._edge,)
         options = (dims,)
@@ -757,6 +758,7 @@ FLIP = rt.Operator(
     forward=_flip_forward,
     backward=FlipBackward0,
     kind=("linear",),
+    layout=("first",),
     complex=True,
     sharding="along",
 )

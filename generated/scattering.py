@@ -329,17 +329,7 @@ def index_fill_scalar(
     """A copy with one value at these positions of an axis."""
     if spelling:
         return INDEX_FILL_SCALAR.respelled(spelling, input, dim, index, value)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(index, Tensor)
-        and type(dim) is int
-        and type(value) in rt.REAL_NUMBERS
-    ):
-        return INDEX_FILL_SCALAR.dispatch(input, dim, index, value)
-    try:
-        return _index_fill_scalar_composite(input, dim, index, value)
-    except Exception as error:
-        raise INDEX_FILL_SCALAR.failure(error, input, dim, index, value) from None
+    return INDEX_FILL_SCALAR.dispatch(input, dim, index, value)
 
 
 INDEX_FILL_SCALAR = rt.Operator(
@@ -347,6 +337,7 @@ INDEX_FILL_SCALAR = rt.Operator(
     index_fill_scalar,
     {"self": "Tensor", "dim": "int", "index": "Tensor", "value": "Scalar"},
     composite=_index_fill_scalar_composite,
+    layout=("first",),
 )
 
 
@@ -364,17 +355,7 @@ def index_fill_tensor(
     """A copy with a 0-d tensor's value at these positions of an axis."""
     if spelling:
         return INDEX_FILL_TENSOR.respelled(spelling, input, dim, index, value)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(index, Tensor)
-        and isinstance(value, Tensor)
-        and type(dim) is int
-    ):
-        return INDEX_FILL_TENSOR.dispatch(input, dim, index, value)
-    try:
-        return _index_fill_tensor_composite(input, dim, index, value)
-    except Exception as error:
-        raise INDEX_FILL_TENSOR.failure(error, input, dim, index, value) from None
+    return INDEX_FILL_TENSOR.dispatch(input, dim, index, value)
 
 
 INDEX_FILL_TENSOR = rt.Operator(
@@ -382,6 +363,7 @@ INDEX_FILL_TENSOR = rt.Operator(
     index_fill_tensor,
     {"self": "Tensor", "dim": "int", "index": "Tensor", "value": "Tensor"},
     composite=_index_fill_tensor_composite,
+    layout=("first",),
 )
 
 

@@ -209,7 +209,7 @@ def masked_fill_scalar(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Ten
     except Exception as error:
         raise MASKED_FILL_SCALAR.failure(error, input, mask, value) from None
     if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, mask_array)
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (mask_array,)
@@ -224,6 +224,7 @@ MASKED_FILL_SCALAR = rt.Operator(
     forward=_masked_fill_scalar_forward,
     backward=MaskedFillBackward0,
     kind=("pointwise",),
+    layout=("rows",),
     complex=True,
 )
 
@@ -242,12 +243,7 @@ def _masked_fill_tensor_composite(self: Any, mask: Any, value: Any) -> Any:
 
 def masked_fill_tensor(input: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     """`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."""
-    if not (isinstance(input, Tensor) and isinstance(mask, Tensor) and isinstance(value, Tensor)):
-        return MASKED_FILL_TENSOR.dispatch(input, mask, value)
-    try:
-        return _masked_fill_tensor_composite(input, mask, value)
-    except Exception as error:
-        raise MASKED_FILL_TENSOR.failure(error, input, mask, value) from None
+    return MASKED_FILL_TENSOR.dispatch(input, mask, value)
 
 
 MASKED_FILL_TENSOR = rt.Operator(
@@ -255,6 +251,7 @@ MASKED_FILL_TENSOR = rt.Operator(
     masked_fill_tensor,
     {"self": "Tensor", "mask": "Tensor", "value": "Tensor"},
     composite=_masked_fill_tensor_composite,
+    layout=("rows",),
 )
 
 

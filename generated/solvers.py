@@ -74,7 +74,7 @@ def linalg_inv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     except Exception as error:
         raise LINALG_INV.failure(error, input) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("columns", result)
     if record and input._edge:
         edges = (input._edge,)
         saved = (result,)
@@ -88,6 +88,7 @@ LINALG_INV = rt.Operator(
     {"self": "Tensor"},
     forward=_linalg_inv_forward,
     backward=LinalgInvBackward0,
+    layout=("columns",),
     complex=True,
     sharding="matrices",
 )
@@ -383,7 +384,7 @@ def _solve(input: Tensor, other: Tensor) -> Tensor:
     except Exception as error:
         raise _SOLVE.failure(error, input, other) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("columns", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, result)
@@ -397,6 +398,7 @@ _SOLVE = rt.Operator(
     {"self": "Tensor", "other": "Tensor"},
     forward=_solve_forward,
     backward=SolveBackward0,
+    layout=("columns",),
     factors=("other",),
     complex=True,
     sharding="matrices",
@@ -503,7 +505,7 @@ def _solve_factored(
     except Exception as error:
         raise _SOLVE_FACTORED.failure(error, input, other, packed, pivots, adjoint) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("columns", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, packed_array, pivots_array, result)
@@ -524,6 +526,7 @@ _SOLVE_FACTORED = rt.Operator(
     },
     forward=_solve_factored_forward,
     backward=SolveFactoredBackward0,
+    layout=("columns",),
     complex=True,
 )
 
@@ -683,7 +686,7 @@ def _solve_triangular(input: Tensor, other: Tensor, upper: bool, unit: bool = Fa
     except Exception as error:
         raise _SOLVE_TRIANGULAR.failure(error, input, other, upper, unit) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("columns", result)
     if record and (input._edge or other._edge):
         edges = (input._edge, other._edge)
         saved = (self_array, result)
@@ -698,6 +701,7 @@ _SOLVE_TRIANGULAR = rt.Operator(
     {"self": "Tensor", "other": "Tensor", "upper": "bool", "unit": "bool"},
     forward=_solve_triangular_forward,
     backward=SolveTriangularBackward0,
+    layout=("columns",),
     factors=("other",),
     complex=True,
     sharding="matrices",
@@ -822,7 +826,7 @@ def linalg_cholesky_ex(
     except Exception as error:
         raise LINALG_CHOLESKY_EX.failure(error, input, upper, check_errors) from None
     if L.ndim > 1:
-        rt.lay_out("rows", L)
+        rt.lay_out("columns", L)
     if info.ndim > 1:
         rt.lay_out("rows", info)
     if record and input._edge:
@@ -843,6 +847,7 @@ LINALG_CHOLESKY_EX = rt.Operator(
     returns=LinalgCholeskyExResult,
     forward=_linalg_cholesky_ex_forward,
     backward=LinalgCholeskyExBackward0,
+    layout=("columns", "rows"),
     complex=True,
 )
 
@@ -1077,7 +1082,7 @@ def _cholesky_solve(input: Tensor, lower: Tensor) -> Tensor:
     except Exception as error:
         raise _CHOLESKY_SOLVE.failure(error, input, lower) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("columns", result)
     if record and (input._edge or lower._edge):
         edges = (input._edge, lower._edge)
         saved = (lower_array, result)
@@ -1091,6 +1096,7 @@ _CHOLESKY_SOLVE = rt.Operator(
     {"self": "Tensor", "lower": "Tensor"},
     forward=_cholesky_solve_forward_,
     backward=CholeskySolveBackward0,
+    layout=("columns",),
     factors=("self",),
     complex=True,
 )
@@ -1280,7 +1286,7 @@ def linalg_lu_factor(
     except Exception as error:
         raise LINALG_LU_FACTOR.failure(error, input, pivot) from None
     if LU.ndim > 1:
-        rt.lay_out("rows", LU)
+        rt.lay_out("columns", LU)
     if pivots.ndim > 1:
         rt.lay_out("rows", pivots)
     if record and input._edge:
@@ -1301,6 +1307,7 @@ LINALG_LU_FACTOR = rt.Operator(
     returns=LinalgLuFactorResult,
     forward=_linalg_lu_factor_forward,
     backward=LinalgLuFactorBackward0,
+    layout=("columns", "rows"),
     complex=True,
 )
 

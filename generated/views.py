@@ -204,7 +204,7 @@ def _slice_put(input: Tensor, key: Any, value: Tensor) -> Tensor:
     except Exception as error:
         raise _SLICE_PUT.failure(error, input, key, value) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("first", result, self_array, value_array)
     if record and (input._edge or value._edge):
         edges = (input._edge, value._edge)
         options = (key,)
@@ -219,6 +219,7 @@ _SLICE_PUT = rt.Operator(
     forward=_slice_put_forward,
     backward=SlicePutBackward0,
     kind=("linear",),
+    layout=("first",),
     complex=True,
     sharding="slice_put",
 )
@@ -326,7 +327,7 @@ def clone(input: Tensor) -> Tensor:
     except Exception as error:
         raise CLONE.failure(error, input) from None
     if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
+        rt.lay_out("rows", result)
     if record and input._edge:
         edges = (input._edge,)
         return record(CloneBackward0, result, edges)
@@ -341,6 +342,7 @@ CLONE = rt.Operator(
     backward=CloneBackward0,
     kind=("pointwise", "linear"),
     promote=("common", ("self",)),
+    layout=("rows",),
     complex=True,
 )
 
@@ -1225,7 +1227,7 @@ def cat(
     except Exception as error:
         raise CAT.failure(error, tensors, dim) from None
     if result.ndim > 1:
-        rt.lay_out("rows", result)
+        rt.lay_out("channels", result, tensors_array)
     if record and any(rt.edges_of(tensors)):
         edges = (*rt.edges_of(tensors),)
         options = (
@@ -1245,6 +1247,7 @@ CAT = rt.Operator(
     backward=CatBackward0,
     kind=("linear",),
     promote=("common", ("tensors",)),
+    layout=("channels",),
     complex=True,
     sharding="along",
 )

@@ -20,6 +20,9 @@ from runtime.kernels import buffers
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]  # In bytes.
 Geometry = tuple[Shape, Strides]
+# A layout without its sizes. For each axis of two elements or more, innermost first: its number,
+# its direction (0 if it is broadcast), and whether a gap comes before each step along it.
+Sketch = tuple[tuple[int, int, bool], ...]
 
 _MOST_SLACK = 16  # How many times its own size a copy may take, to keep its gaps exactly.
 
@@ -62,7 +65,7 @@ def copy_with(array: Any, strides: Strides) -> Any:
     if agree(shape, strides, dense(shape, tuple(range(len(shape))), itemsize)):
         return buffers.copy(array)
     if _span(shape, strides) > _MOST_SLACK * array.nbytes:
-        strides = _narrowed(shape, strides, itemsize)
+        strides = from_sketch(shape, sketch_of(shape, strides, itemsize), itemsize)
     memory = buffers.empty((-(-_span(shape, strides) // itemsize) + 1,), array.dtype)
     start = -sum([(n - 1) * step for n, step in zip(shape, strides, strict=True) if step < 0])
     copy = np.ndarray(shape, array.dtype, memory, start, strides)
@@ -89,16 +92,24 @@ def _innermost_first(shape: Shape, strides: Strides) -> list[int]:
     return sorted((at for at, n in enumerate(shape) if n > 1), key=lambda at: abs(strides[at]))
 
 
-def _narrowed(shape: Shape, strides: Strides, itemsize: int) -> Strides:
-    """The same order and directions, with each gap just too wide for any slice to close."""
-    narrow = [0] * len(shape)
-    old_end = new_end = itemsize
+@functools.lru_cache(maxsize=1024)
+def sketch_of(shape: Shape, strides: Strides, itemsize: int) -> Sketch:
+    sketch, end = [], itemsize
     for axis in _innermost_first(shape, strides):
-        if step := abs(strides[axis]):
-            new = new_end if step == old_end else 2 * new_end + itemsize
-            narrow[axis] = new if strides[axis] > 0 else -new
-            old_end, new_end = step * shape[axis], new * shape[axis]
-    return tuple(narrow)
+        step = strides[axis]
+        sketch.append((axis, (step > 0) - (step < 0), abs(step) != end))
+        end = abs(step) * shape[axis] or end
+    return tuple(sketch)
+
+
+@functools.lru_cache(maxsize=1024)
+def from_sketch(shape: Shape, sketch: Sketch, itemsize: int) -> Strides:
+    """Each gap is made just too wide for any slice to close."""
+    strides, end = [0] * len(shape), itemsize
+    for axis, direction, has_gap in sketch:
+        strides[axis] = direction * (2 * end + itemsize if has_gap else end)
+        end = abs(strides[axis]) * shape[axis] or end
+    return tuple(strides)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,15 +16,13 @@ from gradsmith.numpy._values import Holder
 from runtime import layouts, strides, views
 from runtime.boxes import Symbolic
 from runtime.ownership import read_only
-from runtime.strides import Shape, Strides
+from runtime.strides import Shape, Sketch, Strides
 from runtime.tensor import Tensor
-
-Order = tuple[int, ...]
 
 _MOST_ANSWERS = 4096
 _LONG = 32  # Items. A longer list holds data, and not axes or widths.
 
-_answers: dict[Any, list[Order | None]] = {}
+_answers: dict[Any, list[Sketch | None]] = {}
 
 
 class _Unknown(Exception):
@@ -38,15 +36,20 @@ def as_numpy_lays_out(function: Any, implementation: Callable[..., Any]) -> Call
     def call(*arguments: Any, **keywords: Any) -> Any:
         result = implementation(*arguments, **keywords)
         if isinstance(result, Holder):
-            if len(result._tensor._payload.shape) > 1:
+            if _has_a_choice(result._tensor):
                 follow(function, arguments, keywords, [result._tensor])
         elif isinstance(result, tuple | list):
             tensors = [item._tensor if isinstance(item, Holder) else None for item in result]
-            if any([tensor is not None and tensor.ndim > 1 for tensor in tensors]):
+            if any([tensor is not None and _has_a_choice(tensor) for tensor in tensors]):
                 follow(function, arguments, keywords, tensors)
         return result
 
     return call
+
+
+def _has_a_choice(result: Tensor) -> bool:
+    """A vector can lie in more than one way only if it is a view."""
+    return len(result._payload.shape) > (result._view is None)
 
 
 def follow_ufunc(ufunc: Any, operands: Any, result: Tensor) -> None:
@@ -77,28 +80,29 @@ def follow(function: Any, arguments: Any, keywords: dict[str, Any], results: lis
         if not new:
             return
         key = key, _kind(results, [])
-        orders = _answers.get(key)
+        sketches = _answers.get(key)
     except (_Unknown, TypeError):  # The second is for an argument that has no hash.
         return
-    if orders is None:
+    if sketches is None:
         if len(_answers) >= _MOST_ANSWERS:
             _answers.clear()
-        orders = _answers[key] = _ask(function, arguments, keywords)
+        sketches = _answers[key] = _ask(function, arguments, keywords)
     for at, result in new:
-        order = orders[at] if at < len(orders) else None
-        if order is not None and len(order) == result.ndim:
-            layouts.lay_in(result, order)
+        sketch = sketches[at] if at < len(sketches) else None
+        found = layouts.geometry(result)
+        if sketch and found and len(sketch) == sum([size > 1 for size in found[0]]):
+            layouts.lay(result, strides.from_sketch(found[0], sketch, result.element_size()))
             layouts.note_following(result, given)
 
 
-def _ask(function: Any, arguments: Any, keywords: dict[str, Any]) -> list[Order | None]:
+def _ask(function: Any, arguments: Any, keywords: dict[str, Any]) -> list[Sketch | None]:
     try:
         with np.errstate(all="ignore"):
             found = function(*_values(arguments), **{k: _values(v) for k, v in keywords.items()})
     except Exception:  # Ours accepts more than NumPy's, and then any layout will do.
         return []
     return [
-        strides.order_of(a.shape, [(a.shape, a.strides)]) if isinstance(a, np.ndarray) else None
+        strides.sketch_of(a.shape, a.strides, a.itemsize) if isinstance(a, np.ndarray) else None
         for a in (found if isinstance(found, tuple | list) else [found])
     ]
 
@@ -147,12 +151,5 @@ def _kind(value: Any, tensors: list[Tensor]) -> Any:
     return value
 
 
-@functools.lru_cache(maxsize=1024)
 def _pattern(shape: Shape, steps: Strides, dtype: Any) -> tuple[Any, ...]:
-    """A layout without its sizes: the order of the axes, their directions, and whether it has gaps."""
-    order = strides.order_of(shape, [(shape, steps)])
-    signs = [
-        (step > 0) - (step < 0) if n > 1 else None for n, step in zip(shape, steps, strict=True)
-    ]
-    is_dense = strides.agree(shape, steps, strides.dense(shape, order, dtype.itemsize))
-    return order, tuple(signs), is_dense, 0 in shape, dtype
+    return len(shape), 0 in shape, strides.sketch_of(shape, steps, dtype.itemsize), dtype

@@ -11,6 +11,6 @@ runs is a rewritten copy. The flow is:
 """
 
 from gradsmith.frontend import known  # noqa: F401  (It fills the registry.)
-from gradsmith.frontend.running import is_running, rewritten, run
+from gradsmith.frontend.running import original, rewritten, run
 
-__all__ = ["is_running", "rewritten", "run"]
+__all__ = ["original", "rewritten", "run"]

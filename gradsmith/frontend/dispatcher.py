@@ -12,15 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend import lifetime, nests, staleness
 from gradsmith.frontend.calls import Calls, special
 from gradsmith.frontend.nests import ATOMS, NUMBERS
 from gradsmith.frontend.origins import library_of
 from gradsmith.frontend.registry import COMPARISONS
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.numpy._array import lift, ndarray
+from gradsmith.numpy._conversions import is_instance
 from gradsmith.numpy._labelled import is_labelled, labelled, without_labels
-from gradsmith.numpy._values import NotDifferentiable, is_tracing
+from gradsmith.numpy._values import is_tracing, refusal_in
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
@@ -28,6 +29,18 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, f"__{name}__")
     for name in (*_ARITHMETIC, *(f"i{n}" for n in _ARITHMETIC), *_MIRRORED, "neg", "pos", "invert")
 } | {"abs": abs}
+
+
+def _checked(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def checked(left: Any, right: Any) -> Any:
+        if id(left) in staleness.KEPT or id(right) in staleness.KEPT:
+            staleness.check_comparison(left, right)
+        return compare(left, right)
+
+    return checked
+
+
+OPERATORS.update(eq=_checked(operator.eq), ne=_checked(operator.ne))
 _REFLECTED = _MIRRORED | {name: f"r{name}" for name in _ARITHMETIC}
 
 # Python's own operators do all that is needed for these.
@@ -58,6 +71,24 @@ class Dispatcher(Calls):
 
     def read(self, value: Any) -> Any:
         return seen(value) if STAND_INS else value
+
+    def test(self, value: Any) -> Any:
+        """What an `if`, a `while` or a `not` decides on."""
+        value = self.read(value)
+        method = None if type(value) in _BUILT_IN else self.method(value, "__bool__")
+        return method() if method else value
+
+    def contains(self, element: Any, container: Any) -> bool:
+        element, container = self.read(element), self.read(container)
+        method = None if type(container) in _BUILT_IN else self.method(container, "__contains__")
+        return bool(method(element)) if method else element in container
+
+    def pattern(self, cls: type) -> type:
+        """The class in a `case`, which a differentiable value matches as its plain self would."""
+        if not any(issubclass(kind, cls) for kind in (*NUMBERS, np.ndarray)) or cls is bool:
+            return cls
+        base = cls if cls in (int, float) else object  # Those two match their own value.
+        return _Pattern(cls.__name__, (base,), {"original": cls})
 
     def shown(self, value: Any) -> Any:
         return value if type(value) in ATOMS else nests.current_values(value, "printing")
@@ -138,6 +169,8 @@ class Dispatcher(Calls):
 
     def attribute(self, value: Any, name: str) -> Any:
         kind = type(value)
+        if name == "__class__" and isinstance(value, ndarray):
+            return value._plain_type()
         if kind in _BUILT_IN:
             return getattr(value, name)
         if isinstance(value, np.ndarray | ndarray | type):
@@ -150,7 +183,7 @@ class Dispatcher(Calls):
                 return self.call(member.fget, value.__self__)()
             return getattr(value, name)
         member = special(kind, name)
-        if type(member) is FunctionType or kind.__getattribute__ is not object.__getattribute__:
+        if type(member) is FunctionType or type(kind.__getattribute__) is FunctionType:
             return getattr(value, name)
         try:
             if type(member) is property and member.fget is not None:
@@ -158,7 +191,7 @@ class Dispatcher(Calls):
             if member is not None and (get := self.method(member, "__get__")):
                 if hasattr(member, "__set__") or name not in getattr(value, "__dict__", ()):
                     return get(value, kind)
-            return object.__getattribute__(value, name)
+            return kind.__getattribute__(value, name)
         except AttributeError:
             if (fallback := special(kind, "__getattr__")) is None:
                 raise
@@ -188,6 +221,8 @@ class Dispatcher(Calls):
             return value[key]
         if kind in _SEQUENCES or kind is dict:
             return value[key]
+        if kind is ndarray and type(key) is tuple and _SIMPLE.issuperset(map(type, key)):
+            return value[key]
         if kind is np.flatiter and seen(value.base) is not value.base:
             value = seen(value.base).flat
         if isinstance(value, np.ndarray | ndarray):
@@ -195,7 +230,7 @@ class Dispatcher(Calls):
             if isinstance(value, np.ndarray) and nests.holds([key]):
                 value, key = _indexed_by_ours(value, key)
             return value[key]
-        if is_labelled(value) or kind.__module__.startswith("pandas."):
+        if kind.__module__.startswith("pandas"):
             return value[nests.current_values(key, "an index into pandas")]
         method = self.method(value, "__getitem__")
         return method(key) if method else value[key]
@@ -218,6 +253,8 @@ class Dispatcher(Calls):
                 elif type(new) not in NUMBERS or type(key) is not int:
                     new, key = nests.current_values((new, key), "storing in a plain ndarray")
             value[key] = new
+        elif kind.__module__.startswith("pandas"):
+            self.call(value.__setitem__, key, new)()
         elif method := self.method(value, "__setitem__"):
             method(key, new)
         else:
@@ -282,14 +319,21 @@ class Dispatcher(Calls):
 
     def caught(self) -> None:
         """A model that returns a penalty on any error would turn a refusal into a zero gradient."""
-        if isinstance(error := sys.exception(), NotDifferentiable):
-            raise error
+        if refusal := refusal_in(sys.exception()):
+            raise refusal
 
     def assigns(self, reader: FunctionType) -> None:
         for name in reader.__code__.co_names:
             lifetime.note_item(reader.__globals__, name)
         for cell in reader.__closure__ or ():
             lifetime.note_attribute(cell, "cell_contents")
+
+
+class _Pattern(type):
+    original: type
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return (is_instance if isinstance(value, ndarray) else isinstance)(value, cls.original)
 
 
 class _Target:
@@ -320,7 +364,7 @@ class _Manager:
         return self.enter()
 
     def __exit__(self, kind: Any, error: Any, trace: Any) -> Any:
-        return self.leave(kind, error, trace) and not isinstance(error, NotDifferentiable)
+        return self.leave(kind, error, trace) and not refusal_in(error)
 
 
 def _elements(array: Any) -> Iterator[Any]:

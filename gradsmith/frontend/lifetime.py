@@ -6,13 +6,14 @@ import contextlib
 import contextvars
 import gc
 import sys
+import threading
 import types
 from collections import deque
 from typing import Any
 
 import numpy as np
 
-from gradsmith.frontend import nests, shadows
+from gradsmith.frontend import nests, shadows, staleness
 from gradsmith.frontend.shadows import Shadow, seen
 from gradsmith.numpy._array import ndarray
 from gradsmith.numpy._values import NotDifferentiable, is_tracing, values_of
@@ -30,18 +31,21 @@ class Lifetime:
         self.items: dict[int, tuple[Any, set[Any]]] = {}
         self.attributes: dict[int, tuple[Any, set[Any]]] = {}
         self.memos: dict[Any, Any] = {}  # What a cache would have kept for longer.
-        self._tidy_at = 64
+        self.is_open = True
+        self._tidy_at, self._lock = 64, threading.RLock()
 
     def writable(self, array: Any) -> Any:
         """What takes a differentiated value in place of this plain array."""
         if (found := seen(array)) is not array:
             return found
-        if len(self.shadows) >= self._tidy_at:
-            self.shadows = [shadow for shadow in self.shadows if shadow.root() is not None]
-            self._tidy_at = 64 + 2 * len(self.shadows)
-        self.had_shadows = True
-        self.shadows.append(shadow := Shadow(array))
-        shadow.cast()
+        with self._lock:  # Threads may fill the rows of one array.
+            if seen(array) is array and self.is_open:
+                if len(self.shadows) >= self._tidy_at:
+                    self.shadows = [shadow for shadow in self.shadows if shadow.root() is not None]
+                    self._tidy_at = 64 + 2 * len(self.shadows)
+                self.had_shadows = True
+                self.shadows.append(shadow := Shadow(array))
+                shadow.cast()
         return seen(array)
 
     def end(self, result: Any) -> None:
@@ -64,6 +68,7 @@ class Lifetime:
 
     def abandon(self) -> None:
         """Leave every array usable, however the call has ended."""
+        self.is_open = False
         if not is_tracing():
             self._sweep()
         if self.had_shadows:
@@ -158,6 +163,7 @@ class _Sweep:
         self.done[id(value)] = value, value
         if isinstance(value, ndarray):
             self.done[id(value)] = value, self._array(value)
+            staleness.note_kept(self.done[id(value)][1])
         elif isinstance(value, tuple):
             self.done[id(value)] = value, nests.mapped(value, self.plain) if value else value
         elif isinstance(value, list | dict | deque):

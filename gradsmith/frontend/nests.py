@@ -58,7 +58,11 @@ def _parts(value: Any) -> Iterable[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, np.ndarray | Tensor | type) or is_labelled(value):
         return ()
-    return getattr(value, "__dict__", {}).values()
+    slots = getattr(type(value), "__slots__", ())
+    slots = [
+        getattr(value, name, None) for name in slots if isinstance(name, str) and name[:2] != "__"
+    ]
+    return [*getattr(value, "__dict__", {}).values(), *slots]
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -38,6 +38,8 @@ _STANDARD = _folder(sysconfig.get_path("stdlib"))
 def origin_of(filename: str) -> Origin:
     if filename.startswith("<"):
         return Origin.STANDARD if filename.startswith("<frozen") else Origin.USER
+    if filename.endswith((".pyx", ".pxi", ".pxd")):  # Cython names its files in tracebacks.
+        return Origin.LIBRARY
     path = os.path.realpath(filename)
     if path.startswith(_OURS):
         return Origin.OURS

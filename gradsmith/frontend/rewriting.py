@@ -145,7 +145,7 @@ class Dispatched(Pass):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.op, ast.Not):
-            node.operand = _read(node.operand)
+            node.operand = _read(node.operand, "test")
         elif not isinstance(node.operand, ast.Constant):
             return hook("unary", _OPERATORS[type(node.op)], node.operand, at=node)
         return node
@@ -158,6 +158,10 @@ class Dispatched(Pass):
             if name in ("eq", "ne") and (library := library_of(self.source.filename)):
                 return hook("special_case", library, name, *operands, at=node)
             return hook("binary", name, *operands, at=node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            found = hook("contains", node.left, node.comparators[0], at=node)
+            is_in = isinstance(node.ops[0], ast.In)
+            return found if is_in else ast.copy_location(ast.UnaryOp(ast.Not(), found), node)
         node.left, *node.comparators = map(_read, [node.left, *node.comparators])
         return node
 
@@ -168,15 +172,24 @@ class Dispatched(Pass):
 
     def visit_If(self, node: Any) -> Any:
         self.generic_visit(node)
-        node.test = _read(node.test)
+        node.test = _read(node.test, "test")
         return node
 
     visit_IfExp = visit_While = visit_Assert = visit_If
 
-    def visit_Match(self, node: ast.Match) -> ast.stmt:
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         self.generic_visit(node)
         node.subject = _read(node.subject)
-        return node
+        before: list[ast.stmt] = []
+        for part in (part for case in node.cases for part in ast.walk(case.pattern)):
+            if isinstance(part, ast.MatchClass):  # Its class can be no call, so it gets a name.
+                name = f"case.{part.lineno}.{part.col_offset}"
+                found = hook("pattern", part.cls, at=part)
+                before.append(
+                    ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], found), node)
+                )
+                part.cls = ast.Name(name, ast.Load())
+        return [*before, node]
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
         self.generic_visit(node)
@@ -257,11 +270,11 @@ class Dispatched(Pass):
         return node
 
 
-def _read(node: Any) -> ast.expr:
+def _read(node: Any, how: str = "read") -> ast.expr:
     is_fresh = isinstance(node, ast.Constant | ast.Compare | ast.BoolOp | ast.UnaryOp)
-    if is_fresh or (is_hook(node) and node.func.attr in ("binary", "unary")):
+    if is_fresh or (is_hook(node) and node.func.attr in ("binary", "contains")):
         return node
-    return hook("read", node, at=node)
+    return hook(how, node, at=node)
 
 
 def _statement(call: ast.Call) -> ast.stmt:

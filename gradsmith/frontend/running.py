@@ -17,7 +17,7 @@ from gradsmith.frontend.lifetime import Lifetime
 from gradsmith.frontend.origins import Origin, origin_of, users_frame
 from gradsmith.frontend.shadows import seen
 from gradsmith.frontend.source import source_of
-from gradsmith.numpy._values import NotDifferentiable
+from gradsmith.numpy._values import NotDifferentiable, refusal_in
 from runtime.scopes import ensured
 
 _EAGER = Dispatcher()
@@ -41,9 +41,13 @@ def run(
         try:
             with _relayed_warnings():
                 result = dispatcher.call(function, *arguments, **(keywords or {}))()
-        except NotDifferentiable as error:
-            _locate(error)
-            raise
+        except (TypeError, ValueError) as error:
+            if (refusal := refusal_in(error)) is None:
+                raise
+            _locate(refusal.with_traceback(error.__traceback__))
+            if refusal is error:
+                raise
+            raise refusal from None
         # The nests are copied, since those that the function keeps are about to be made plain.
         result = nests.mapped(result, seen, fresh=True)
         if own is not None:
@@ -63,8 +67,9 @@ def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     return _running.get().callback(function)
 
 
-def is_running() -> bool:
-    return lifetime.current.get() is not None
+def original(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`rewritten`, passing over the implementation that is registered for `function`."""
+    return lambda *given, **named: seen(_running.get().unregistered(function, given, named)())
 
 
 class _Relay:

@@ -10,7 +10,7 @@ import functools
 import linecache
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Generic, TypeVar
@@ -74,6 +74,7 @@ class Source:
 
 _sources: ByCode[Source | None] = ByCode()
 _parents: ByCode[Source] = ByCode()
+_received: dict[tuple[str, int], dict[str, Source]] = {}
 
 
 def source_of(code: CodeType, namespace: dict[str, Any] | None = None) -> Source | None:
@@ -86,7 +87,16 @@ def source_of(code: CodeType, namespace: dict[str, Any] | None = None) -> Source
     if found is None:  # The module may have been reloaded since its lines were read.
         linecache.checkcache(code.co_filename)
         found = _search(code, namespace)
+    if found is None:
+        sent = _received.get((code.co_name, code.co_firstlineno), {}).values()
+        found = next((source for source in sent if _gives(source, code)), None)
     return _sources.keep(code, found)
+
+
+def receive(sources: Iterable[Source]) -> None:
+    """Take note of sources from another process. Each is still checked before it is believed."""
+    for source in sources:
+        _received.setdefault(_key(source.node), {})[ast.dump(source.node, False, True)] = source
 
 
 def note_rewritten(code: CodeType, source: Source) -> None:
@@ -109,13 +119,17 @@ def _search(code: CodeType, namespace: dict[str, Any] | None) -> Source | None:
         # A notebook compiles each statement alone, and so without the imports beside it.
         for known in (imports, ()):
             source = Source(node, scopes, code.co_filename, code.co_freevars, flags, known)
-            try:
-                fresh = source.compiled(node)
-            except SyntaxError:  # An edited file may name a nonlocal that the code has not.
-                break
-            if fresh == code or _same_but_for_asserts(node, fresh, code):
+            if _gives(source, code):
                 return source
     return None
+
+
+def _gives(source: Source, code: CodeType) -> bool:
+    try:
+        fresh = source.compiled(source.node)
+    except SyntaxError:  # An edited file may name a nonlocal that the code has not.
+        return False
+    return fresh == code or _same_but_for_asserts(source.node, fresh, code)
 
 
 def _within(parent: Source, code: CodeType) -> Source | None:

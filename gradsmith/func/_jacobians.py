@@ -9,7 +9,7 @@ from typing import Any
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection
 from gradsmith.func._forward import Pushforward, tangents_for
-from gradsmith.func._reverse import Pullback, described_as, grad
+from gradsmith.func._reverse import Pullback, derivative, grad
 from runtime.errors import BadType
 from runtime.registry import ops
 from runtime.tensor import Tensor
@@ -23,53 +23,65 @@ def jacrev(
     The result is nested like the output, with a nest like the input at each leaf. Each block has
     the output's axes and then the input's.
     """
+    return derivative(_jacrev, "jacrev", func, argnums, has_aux)
 
-    @described_as(func)
-    def jacobian(*arguments: Any, **keywords: Any) -> Any:
-        boundary = Boundary("jacrev", (arguments, keywords))
-        selection = Selection("jacrev", argnums, arguments)
-        call = functools.partial(selection.call, boundary, func, keywords)
-        pullback = Pullback(boundary, call, selection.chosen, has_aux)
-        outputs, inputs = pullback.outputs, pullback.variables
-        _check_real("jacrev", "inputs and outputs", [*inputs, *outputs])
-        blocks = []
-        for at, output in enumerate(outputs):
-            rows = [pullback(seeds, retain_graph=True) for seeds in _basis(outputs, at)]
-            blocks.append(
-                [_block([row[k] for row in rows], 0, output, x) for k, x in enumerate(inputs)]
-            )
-        result = _nested(boundary, pullback.output, selection.chosen, blocks)
-        return (result, boundary.returned_aux(pullback.aux)) if has_aux else result
 
-    return jacobian
+def _jacrev(
+    name: str,
+    func: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    arguments: Any,
+    keywords: Any,
+) -> Any:
+    boundary = Boundary(name, (arguments, keywords))
+    selection = Selection(name, argnums, arguments)
+    call = functools.partial(selection.call, boundary, func, keywords)
+    pullback = Pullback(boundary, call, selection.chosen, has_aux)
+    outputs, inputs = pullback.outputs, pullback.variables
+    _check_real(name, "inputs and outputs", [*inputs, *outputs])
+    blocks = []
+    for at, output in enumerate(outputs):
+        rows = [pullback(seeds, retain_graph=True) for seeds in _basis(outputs, at)]
+        blocks.append(
+            [_block([row[k] for row in rows], 0, output, x) for k, x in enumerate(inputs)]
+        )
+    result = _nested(boundary, pullback.output, selection.chosen, blocks)
+    return (result, boundary.returned_aux(pullback.aux)) if has_aux else result
 
 
 def jacfwd(
     func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """`jacrev` by forward mode. It calls `func` once for each element of the input."""
+    return derivative(_jacfwd, "jacfwd", func, argnums, has_aux)
 
-    @described_as(func)
-    def jacobian(*arguments: Any, **keywords: Any) -> Any:
-        boundary = Boundary("jacfwd", (arguments, keywords))
-        selection = Selection("jacfwd", argnums, arguments)
-        call = functools.partial(selection.call, boundary, func, keywords)
-        inputs = boundary.inputs(selection.chosen)
-        _check_real("jacfwd", "inputs", inputs)
-        first = Pushforward(boundary, call, selection.chosen, [None] * len(inputs), has_aux)
-        blocks: list[list[Tensor]] = [[] for _ in first.outputs]
-        for at, x in enumerate(inputs):
-            columns = []
-            for tangents in _basis(inputs, at):
-                pushed = Pushforward(boundary, call, selection.chosen, tangents, has_aux)
-                _check_repeatable(first.outputs, pushed.outputs)
-                columns.append(pushed.tangents())
-            for k, output in enumerate(first.outputs):
-                blocks[k].append(_block([column[k] for column in columns], -1, output, x))
-        result = _nested(boundary, first.output, selection.chosen, blocks)
-        return (result, boundary.returned_aux(first.aux)) if has_aux else result
 
-    return jacobian
+def _jacfwd(
+    name: str,
+    func: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    arguments: Any,
+    keywords: Any,
+) -> Any:
+    boundary = Boundary(name, (arguments, keywords))
+    selection = Selection(name, argnums, arguments)
+    call = functools.partial(selection.call, boundary, func, keywords)
+    inputs = boundary.inputs(selection.chosen)
+    _check_real(name, "inputs", inputs)
+    first = Pushforward(boundary, call, selection.chosen, [None] * len(inputs), has_aux)
+    blocks: list[list[Tensor]] = [[] for _ in first.outputs]
+    for at, x in enumerate(inputs):
+        columns = []
+        for tangents in _basis(inputs, at):
+            pushed = Pushforward(boundary, call, selection.chosen, tangents, has_aux)
+            _check_repeatable(first.outputs, pushed.outputs)
+            columns.append(pushed.tangents())
+        for k, output in enumerate(first.outputs):
+            blocks[k].append(_block([column[k] for column in columns], -1, output, x))
+    result = _nested(boundary, first.output, selection.chosen, blocks)
+    return (result, boundary.returned_aux(first.aux)) if has_aux else result
 
 
 def hessian(

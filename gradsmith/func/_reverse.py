@@ -8,6 +8,7 @@ from typing import Any
 
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
+from gradsmith.func._shipping import Shipped
 from runtime import engine
 from runtime.errors import BadValue, describe
 from runtime.recording import mode, switched
@@ -97,63 +98,74 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     return (output, pull, boundary.returned_aux(pullback.aux)) if has_aux else (output, pull)
 
 
-def _gradient_function(
+def _value_and_gradient(
     name: str,
     func: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
-    arrange: Callable[[Any, Any], Any],
+    arguments: Any,
+    keywords: Any,
+) -> Any:
+    boundary = Boundary(name, (arguments, keywords))
+    selection = Selection(name, argnums, arguments)
+    call = functools.partial(selection.call, boundary, func, keywords)
+    pullback = Pullback(boundary, call, selection.chosen, has_aux)
+    output = pullback.outputs[0]
+    nested = _trees.is_nest(pullback.output)
+    if nested or output.numel() != 1 or output.is_complex():
+        got = f"a {type(pullback.output).__name__}" if nested else describe(output)
+        raise BadValue(
+            f"{name}: the function must return a real scalar, got {got}. Use has_aux=True for "
+            "further results, and jacrev or vjp for an array."
+        )
+    grads = pullback([ops.ones(output.shape, dtype=output.dtype)], retain_graph=False)
+    value = boundary.returned(output)
+    if has_aux:
+        value = value, boundary.returned_aux(pullback.aux)
+    gradient = boundary.returned_like(selection.chosen, grads, fresh=True)
+    if name == "grad":
+        return (gradient, value[1]) if has_aux else gradient
+    return (value, gradient) if name == "value_and_grad" else (gradient, value)
+
+
+def derivative(
+    transform: Callable[..., Any],
+    name: str,
+    func: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
 ) -> Callable[..., Any]:
-    """`arrange(value, gradient)` is the result, where `value` is `(output, aux)` if `has_aux`."""
+    """A function with the name and signature of `func`, but not a Module's attributes.
 
-    @described_as(func)
-    def differentiated(*arguments: Any, **keywords: Any) -> Any:
-        boundary = Boundary(name, (arguments, keywords))
-        selection = Selection(name, argnums, arguments)
-        call = functools.partial(selection.call, boundary, func, keywords)
-        pullback = Pullback(boundary, call, selection.chosen, has_aux)
-        output = pullback.outputs[0]
-        nested = _trees.is_nest(pullback.output)
-        if nested or output.numel() != 1 or output.is_complex():
-            got = f"a {type(pullback.output).__name__}" if nested else describe(output)
-            raise BadValue(
-                f"{name}: the function must return a real scalar, got {got}. Use has_aux=True for "
-                "further results, and jacrev or vjp for an array."
-            )
-        grads = pullback([ops.ones(output.shape, dtype=output.dtype)], retain_graph=False)
-        value = boundary.returned(output)
-        if has_aux:
-            value = value, boundary.returned_aux(pullback.aux)
-        return arrange(value, boundary.returned_like(selection.chosen, grads, fresh=True))
-
-    return differentiated
-
-
-def described_as(func: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Gives a derivative its function's name and signature, but not a Module's attributes."""
+    It reads no global, so cloudpickle has only to send what it is given here.
+    """
     if not callable(func):
         raise TypeError(f"expected a function to differentiate, got {describe(func)}")
-    return functools.wraps(func, updated=())
+    shipped = Shipped(func)
+
+    @functools.wraps(func, updated=())
+    def differentiated(*arguments: Any, **keywords: Any) -> Any:
+        return transform(name, shipped.function, argnums, has_aux, arguments, keywords)
+
+    return differentiated
 
 
 def grad(
     func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """The function that gives the gradient of the scalar `func`, or `(gradient, aux)`."""
-    return _gradient_function(
-        "grad", func, argnums, has_aux, lambda value, grads: (grads, value[1]) if has_aux else grads
-    )
+    return derivative(_value_and_gradient, "grad", func, argnums, has_aux)
 
 
 def value_and_grad(
     func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """The function that gives `(value, gradient)`, or `((value, aux), gradient)`."""
-    return _gradient_function("value_and_grad", func, argnums, has_aux, lambda v, g: (v, g))
+    return derivative(_value_and_gradient, "value_and_grad", func, argnums, has_aux)
 
 
 def grad_and_value(
     func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """The function that gives `(gradient, value)`, or `(gradient, (value, aux))`."""
-    return _gradient_function("grad_and_value", func, argnums, has_aux, lambda v, g: (g, v))
+    return derivative(_value_and_gradient, "grad_and_value", func, argnums, has_aux)

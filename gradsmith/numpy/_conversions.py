@@ -25,6 +25,13 @@ def is_constant(array: Holder) -> bool:
     return array._tensor._edge is None and array._tensor._box is None
 
 
+def is_instance(array: Any, kinds: Any) -> bool:
+    """Whether what it stands for is an instance, or else whether our own class is asked for."""
+    if issubclass(array._plain_type(), kinds):
+        return True
+    return isinstance(array, kinds) and not issubclass(np.ndarray, kinds)
+
+
 class Conversions(Holder):
     __slots__ = ()
 

@@ -51,16 +51,20 @@ def _bare(value: Any) -> Any:
     return value.values if isinstance(value, Labelled) else without_labels(value)
 
 
-def _aligned(compute: Any, operands: Any) -> Any:
+def _check_aligned(axes: Any, others: Any) -> None:
     """pandas matches elements by label, so it agrees with NumPy only where the labels do."""
+    if not all(a.equals(b) for a, b in zip(axes[::-1], others[::-1], strict=False)):
+        raise NotDifferentiable(
+            "pandas would align these operands by their labels, which differ. Align the data "
+            "first, with `reindex`, or take `.to_numpy()` to go by position."
+        )
+
+
+def _aligned(compute: Any, operands: Any) -> Any:
     tables = [v.axes for v in operands if hasattr(v, "axes")]
     axes = max(tables, key=len)
     for other in tables:
-        if not all(a.equals(b) for a, b in zip(axes[::-1], other[::-1], strict=False)):
-            raise NotDifferentiable(
-                "pandas would align these operands by their labels, which differ. Align the data "
-                "first, with `reindex`, or take `.to_numpy()` to go by position."
-            )
+        _check_aligned(axes, other)
     return _with_axes(compute(*map(_bare, operands)), axes)
 
 
@@ -81,6 +85,55 @@ def _statistic(function: Any, **defaults: Any) -> Any:
 
 _SKIPPING = {np.sum: np.nansum, np.mean: np.nanmean, np.min: np.nanmin, np.max: np.nanmax}
 _SKIPPING |= {np.prod: np.nanprod, np.std: np.nanstd, np.var: np.nanvar}
+_KEEPING = (np.clip, np.round, np.cumsum, np.cumprod)
+
+
+def _keeping(compute: Any) -> Any:
+    return lambda self, *given, **named: _aligned(lambda *a: compute(*a, **named), (self, *given))
+
+
+def _running(scan: Any) -> Any:
+    return _keeping(lambda a, axis=0: np.where(np.isnan(a), np.nan, scan(a, axis or 0)))
+
+
+def _clipped(a: Any, lower: Any = None, upper: Any = None) -> Any:
+    return np.clip(lift(a), _bare(lower), _bare(upper))
+
+
+def _product(left: Any, right: Any) -> Any:
+    left, right = (v if hasattr(v, "axes") else lift(v) for v in (left, right))
+    first, second = getattr(left, "axes", None), getattr(right, "axes", None)
+    if first and second:
+        _check_aligned(first[-1:], second[:1])
+    result = lift(_bare(left)) @ _bare(right)
+    axes = [*(first or [None])[:-1], *(second or [None])[1:]]
+    return _with_axes(result, axes) if axes else result
+
+
+def gathered(values: Any, positions: Any) -> Any:
+    """The elements at these positions, under the positions' labels. A missing one gives NaN."""
+    places = np.asarray(positions)
+    elements = values.reshape(-1)[np.nan_to_num(places).astype(int)]
+    if places.dtype.kind == "f":
+        elements = np.where(np.isnan(places), np.nan, elements)
+    return _with_axes(elements, positions.axes) if is_labelled(positions) else elements[()]
+
+
+class _Picker:
+    def __init__(self, table: Any, positions: Any) -> None:
+        self.table, self.positions = table, positions
+
+    def _picked(self, key: Any) -> Any:
+        return self.positions[plain(key, "a key", values_of)]
+
+    def __getitem__(self, key: Any) -> Any:
+        return gathered(self.table.values, self._picked(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        picked = self._picked(key)
+        if hasattr(value, "axes") and is_labelled(picked):
+            _check_aligned(picked.axes, value.axes)
+        self.table.values[np.unravel_index(np.asarray(picked), self.table.shape)] = _bare(value)
 
 
 class Labelled(ndarray):
@@ -92,8 +145,6 @@ class Labelled(ndarray):
     @property
     def values(self) -> Any:
         return ndarray.__getitem__(self, ...)
-
-    iloc = values
 
     @property
     def index(self) -> Any:
@@ -109,23 +160,41 @@ class Labelled(ndarray):
     def _plain_type(self) -> type:
         return type(self._as_plain(np.empty(self.shape)))
 
-    def __getitem__(self, key: Any) -> Any:
+    def _positions(self) -> Any:
         """pandas picks from a table of positions, so that a key means what it does there."""
-        positions = self._as_plain(np.arange(self.size).reshape(self.shape))
-        picked = positions[
-            plain(_bare(key) if isinstance(key, ndarray) else key, "a key", values_of)
-        ]
-        elements = self.values.reshape(-1)[np.asarray(picked)]
-        return _with_axes(elements, picked.axes) if is_labelled(picked) else elements
+        return self._as_plain(np.arange(self.size).reshape(self.shape))
+
+    def __getitem__(self, key: Any) -> Any:
+        return _Picker(self, self._positions())[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        positions = self._as_plain(np.arange(self.size).reshape(self.shape))
-        picked = positions[
-            plain(_bare(key) if isinstance(key, ndarray) else key, "a key", values_of)
-        ]
-        if hasattr(value, "axes"):
-            value = _aligned(lambda _, new: new, (picked, value))
-        self.values[np.unravel_index(np.asarray(picked), self.shape)] = _bare(value)
+        _Picker(self, self._positions())[key] = value
+
+    @property
+    def loc(self) -> _Picker:
+        return _Picker(self, self._positions().loc)
+
+    @property
+    def iloc(self) -> _Picker:
+        return _Picker(self, self._positions().iloc)
+
+    @property
+    def T(self) -> Any:
+        return _with_axes(self.values.T, self.axes[::-1])
+
+    def shift(self, *given: Any, **named: Any) -> Any:
+        return gathered(self.values, self._positions().shift(*given, **named))
+
+    def diff(self, *given: Any, **named: Any) -> Any:
+        return self - self.shift(*given, **named)
+
+    def dot(self, other: Any) -> Any:
+        return _product(self, other)
+
+    __matmul__ = dot
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _product(other, self)
 
     def __iter__(self) -> Any:
         return iter(self.values if self.ndim == 1 else self.axes[1])
@@ -136,12 +205,14 @@ class Labelled(ndarray):
 
         if method == "__call__" and not ufunc.signature:
             return _aligned(compute, inputs)
-        return compute(*map(_bare, inputs))
+        return _product(*inputs) if ufunc is np.matmul else compute(*map(_bare, inputs))
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         def bare(value: Any) -> Any:
             return type(value)(map(bare, value)) if type(value) in (list, tuple) else _bare(value)
 
+        if func in _KEEPING and args[0] is self:  # NumPy hands these to the object's own method.
+            return getattr(self, func.__name__)(*args[1:], **kwargs)
         named = {name: bare(value) for name, value in kwargs.items()}
         return _SKIPPING.get(func, func)(*bare(args), **named)
 
@@ -154,6 +225,22 @@ class Labelled(ndarray):
     def dropna(self) -> Any:
         return self[~np.isnan(self.values).reshape(len(self), -1).any(1)]
 
+    def __getattr__(self, name: str) -> Any:
+        if name[0] != "_" and name != "axes":
+            if self.ndim == 2 and name in self.axes[1]:
+                return self[name]
+            if hasattr(self._plain_type(), name) and name not in ("mask", "columns"):
+                raise NotDifferentiable(
+                    f"{self._plain_type().__name__}.{name} cannot take differentiated values. Go on "
+                    "with `.to_numpy()`, and NumPy's functions."
+                )
+        raise AttributeError(name)
+
+    clip, round, astype = _keeping(_clipped), _keeping(np.round), _keeping(ndarray.astype)
+    cumsum, cumprod = _running(np.nancumsum), _running(np.nancumprod)
+    add, sub, mul, pow = map(_operator, ("__add__", "__sub__", "__mul__", "__pow__"))
+    div = truediv = divide = _operator("__truediv__")
+    subtract, multiply = sub, mul
     sum, prod = _statistic(np.nansum), _statistic(np.nanprod)
     min, max = _statistic(np.nanmin), _statistic(np.nanmax)
     mean, median = _statistic(np.nanmean), _statistic(np.nanmedian)

@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from gradsmith.numpy._values import NotDifferentiable
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 COMPOSED_UFUNCS: dict[Any, Callable[..., Any]] = {}  # Those that no single operator stands for.
 REFUSED: dict[str, str] = {}  # The reason, by the function's full name.
+
+
+class Unsupported(NotDifferentiable, NotImplementedError):
+    """NumPy has this option, and we do not."""
 
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
@@ -34,10 +40,10 @@ def implementation_of(function: Any) -> Callable[..., Any]:
         return FUNCTIONS[function]
     name = full_name(function)
     reason = REFUSED.get(name, "it is not covered")
-    raise TypeError(f"gradsmith cannot differentiate through {name}: {reason}")
+    raise NotDifferentiable(f"gradsmith cannot differentiate through {name}: {reason}")
 
 
 def only(name: str, keyword: str, value: Any, *supported: Any) -> None:
     """Refuse every value of a keyword but those that are supported."""
     if not any(value is choice or (type(value) is str and value == choice) for choice in supported):
-        raise NotImplementedError(f"{name}: {keyword}={value!r} is not supported by gradsmith")
+        raise Unsupported(f"{name}: {keyword}={value!r} is not supported by gradsmith")

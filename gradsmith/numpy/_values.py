@@ -33,6 +33,12 @@ class NotDifferentiable(TypeError):
     located = False  # Whether the message has the user's line yet.
 
 
+def refusal_in(error: BaseException | None) -> NotDifferentiable | None:
+    """The error if it is a refusal, or the refusal that NumPy has made its cause."""
+    found = error if isinstance(error, NotDifferentiable) else error and error.__cause__
+    return found if isinstance(found, NotDifferentiable) else None
+
+
 class Holder:
     """The state of a `gradsmith.numpy.ndarray`."""
 

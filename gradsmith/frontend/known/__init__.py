@@ -6,9 +6,11 @@ from gradsmith.frontend.known import (  # noqa: F401
     draws,
     math,
     numpy,
+    pandas,
     printing,
     scipy,
     standard,
+    threads,
 )
 
 registry.LIBRARIES.update(scipy.LIBRARIES)
@@ -22,9 +24,4 @@ registry.refuses(
 registry.refuses(
     "scipy.sparse",
     "sparse matrices take no differentiated values. Use a dense array, from `.toarray()`.",
-)
-registry.refuses(
-    "pandas",
-    "pandas cannot hold a differentiated value. Keep such values in arrays, and take the columns "
-    "that go with them from the table.",
 )

@@ -20,7 +20,7 @@ from gradsmith.frontend.nests import ATOMS, NUMBERS
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen
 from gradsmith.numpy._array import as_number, is_scalar, lift, ndarray
-from gradsmith.numpy._conversions import is_constant
+from gradsmith.numpy._conversions import is_constant, is_instance
 from gradsmith.numpy._values import is_tracing
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ def _builtin(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 
 BY_TYPE[BuiltinFunctionType] = _builtin
+_NUMERIC = NUMBERS | {ndarray}
+_COMMON = _NUMERIC | {list, tuple, dict, str, np.ndarray}
 _READERS = frozenset("get items keys values copy index count".split())
 
 
@@ -58,14 +60,31 @@ def _container_method(d: Dispatcher, function: Any, given: Arguments, named: Key
         lifetime.note_item(owner, given[0])
     elif name not in _READERS and not (name == "pop" and (isinstance(owner, dict) or not given)):
         lifetime.note_item(owner, lifetime.ALL)
-    return d.generic(function, given, _with_key(d, named) if name == "sort" else named)
+    return d.generic(function, given, _ordered(d, owner, named) if name == "sort" else named)
 
 
-def _with_key(d: Dispatcher, named: Keywords) -> Keywords:
-    return {**named, "key": d.callback(named["key"])} if named.get("key") else named
+def _ordered(d: Dispatcher, items: Any, named: Keywords) -> Keywords:
+    """Options by which the key, or else the items' own `<`, is run rewritten."""
+    if named.get("key"):
+        return {**named, "key": d.callback(named["key"])}
+    if not isinstance(items, list | tuple) or not items or not d.method(items[0], "__lt__"):
+        return named
+
+    def compare(left: Any, right: Any) -> int:
+        return -1 if d.binary("lt", left, right) else int(bool(d.binary("lt", right, left)))
+
+    return {**named, "key": functools.cmp_to_key(compare)}
 
 
-@adapts(range, slice, super, dict, len, int, bool)
+@adapts(sorted)
+def _sorted(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if len(given) != 1:
+        return None
+    items = list(d.iterate(given[0]))
+    return d.opaque(sorted, (items,), _ordered(d, items, named))
+
+
+@adapts(range, slice, super, dict)
 def _as_it_is(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     return d.generic(function, given, named)
 
@@ -75,9 +94,9 @@ def _of_iterables(d: Dispatcher, function: Any, given: Arguments, named: Keyword
     return d.opaque(function, tuple(map(d.iterate, given)), named)
 
 
-@adapts(list, tuple, enumerate, sorted, any, all, set, deque)
+@adapts(list, tuple, enumerate, any, all, set, deque)
 def _of_an_iterable(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    return d.opaque(function, (*map(d.iterate, given[:1]), *given[1:]), _with_key(d, named))
+    return d.opaque(function, (*map(d.iterate, given[:1]), *given[1:]), named)
 
 
 @adapts(iter)
@@ -117,9 +136,11 @@ def _sum(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thu
 @adapts(min, max)
 def _extreme(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     if len(given) == 1:
-        given = (d.iterate(given[0]),)
+        given = (list(d.iterate(given[0])),)
+    if given and type(given[0]) not in _NUMERIC or named:
+        named = _ordered(d, given[0] if len(given) == 1 else given, named)
     if named or not given or not is_tracing():
-        return d.generic(function, given, _with_key(d, named))
+        return d.generic(function, given, named)
 
     def selected() -> Any:
         """A selection and not a branch, so that a trace holds whichever is the larger."""
@@ -139,6 +160,14 @@ def _special(
     """The call of a special method of the user's, where a built-in function would make one."""
     method = d.method(given[0], name) if given and not named else None
     return method and partial(method, *given[1:])
+
+
+@adapts(len, int, bool, round)
+def _by_method(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    if given and type(given[0]) not in _COMMON:
+        if thunk := _special(d, f"__{function.__name__}__", given, named):
+            return thunk
+    return d.generic(function, given, named)
 
 
 @adapts(abs)
@@ -179,8 +208,8 @@ def _complex(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 @adapts(isinstance)
 def _isinstance(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    if len(given) == 2 and isinstance(given[0], ndarray) and not isinstance(*given):
-        return d.opaque(issubclass, (given[0]._plain_type(), given[1]), named)
+    if len(given) == 2 and isinstance(given[0], ndarray):
+        return partial(is_instance, *given)
     return d.opaque(isinstance, given, named)
 
 

@@ -54,7 +54,7 @@ def _covers(original: Any, compute: Callable[..., Any], kind: type, sequences: i
 
 def _converted(d: Dispatcher, value: Any) -> Any:
     method = None if type(value) is ndarray else d.method(value, "__float__")
-    return method() if method and nests.holds([value], objects=3) else value
+    return method() if method else value
 
 
 def _operator(name: str) -> Callable[[Any], Any]:

@@ -7,12 +7,12 @@ import inspect
 import math
 from collections.abc import Iterator
 from functools import partial
-from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
+from types import FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend import lifetime, nests, staleness
 from gradsmith.frontend.calls import BY_TYPE, prepared
 from gradsmith.frontend.nests import NUMBERS
 from gradsmith.frontend.registry import (
@@ -39,8 +39,13 @@ if TYPE_CHECKING:
 _NUMERIC = NUMBERS | {ndarray}
 _OPERANDS = _NUMERIC | {np.ndarray}
 _WRITE_TO_FIRST = {np.copyto, np.fill_diagonal, np.put, np.putmask, np.place, np.put_along_axis}
-_CALL_BACK = {np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction}
-_WRITING_METHODS = frozenset({"fill", "put", "__setitem__"})
+# These call a function, which may bring a derivative of its own. Each with its array's position.
+_CALL_BACK: dict[Any, int | None] = {
+    np.apply_along_axis: 2,
+    np.apply_over_axes: 1,
+    np.piecewise: 0,
+    np.fromfunction: None,
+}
 
 
 def _writable(target: Any) -> Any:
@@ -73,6 +78,18 @@ def _written_by(function: Any) -> tuple[int, ...]:
     )
 
 
+def _exposed(d: Dispatcher, given: Arguments) -> Arguments:
+    """Arguments with its array for each object that keeps differentiable values behind `__array__`."""
+
+    def exposed(value: Any) -> Any:
+        if type(value) in _OPERANDS or not hasattr(value, "__array__") or isinstance(value, type):
+            return value
+        method = None if hasattr(value, "__array_ufunc__") else d.method(value, "__array__")
+        return method() if method and nests.holds([value], objects=2) else value
+
+    return given if _OPERANDS.issuperset(map(type, given)) else tuple(map(exposed, given))
+
+
 def _ufunc(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thunk | None:
     if ufunc not in OPERATOR_NAMES:
         load_libraries()
@@ -94,6 +111,7 @@ def ufunc_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) 
 
 
 def _ufunc_call(d: Dispatcher, call: Any, given: Arguments, named: Keywords, places: Any) -> Thunk:
+    given = _exposed(d, given)
     if not nests.holds((*given, named)):
         return d.opaque(call, given, named)
     ufunc = getattr(call, "__self__", call)
@@ -118,22 +136,30 @@ def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
             return None
     elif given and type(given[0]) is ndarray and not named and len(given) == 1:
         return d.known(function, FUNCTIONS[function], given, named)
+    if is_covered and function in _CALL_BACK and nests.holds((*given, named), objects=3):
+        given, named = prepared(given, named)
+        given = nests.mapped(given, lambda v: d.callback(v) if callable(v) else v)
+        if (at := _CALL_BACK[function]) is not None and at < len(given):
+            given = (*given[:at], lift(given[at]), *given[at + 1 :])
+        return d.known(function, FUNCTIONS[function], given, named)
+    given = _exposed(d, given) if is_covered else given
     if not nests.holds((*given, named)):
-        if is_covered and function in _CALL_BACK and nests.holds((*given, named), objects=3):
-            return d.python(inner, given, named)
         return d.opaque(function, given, named)
     if not is_covered:
         return d.python(inner, given, named) if type(inner) is FunctionType else None
     given, named = _with_targets(*prepared(given, named), _written_by(function))
-    if function in _CALL_BACK:
-        given = nests.mapped(given, lambda v: d.callback(v) if callable(v) else v)
     kinds = set(map(type, given))
+    kinds.update(*(map(type, value) for value in given if type(value) in (list, tuple)))
     if Tensor in kinds or (Labelled in kinds and type(function) is _Dispatching):
         return d.known(function, function, given, named)
     return d.known(function, widened(function), given, named)
 
 
 _Dispatching = type(np.sum)
+
+
+def _writes(method: str) -> bool:
+    return method in ("fill", "put", "__setitem__") or method.startswith("__i")
 
 
 def array_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
@@ -144,7 +170,7 @@ def array_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) 
             return d.opaque(method, given, named)
         if not nests.needs_shadow((*given, named)) and "out" not in named:
             return d.opaque(method, *nests.current_values((given, named), f"ndarray.{name}"))
-        array = lifetime.writable(array) if name in _WRITING_METHODS else lift(array)
+        array = lifetime.writable(array) if _writes(name) else lift(array)
     given, named = _with_targets(*prepared(given, named), (1,) if name == "dot" else ())
     return d.known(method, getattr(array, name), given, named)
 
@@ -158,6 +184,14 @@ def _unbound(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> T
     return None
 
 
+def _slot(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """Such as `array.__setitem__`."""
+    return (
+        array_method(d, method, given, named) if isinstance(method.__self__, np.ndarray) else None
+    )
+
+
+BY_TYPE[MethodWrapperType] = _slot
 BY_TYPE.update({np.ufunc: _ufunc, _Dispatching: _function})
 BY_TYPE.update({MethodDescriptorType: _unbound, WrapperDescriptorType: _unbound})
 
@@ -185,6 +219,14 @@ def _empty(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> T
     ):
         return None  # Those start as None.
     return d.call(np.zeros_like if function is np.empty_like else np.zeros, *given, **named)
+
+
+@adapts(np.array_equal, np.array_equiv, np.allclose, np.isclose, np.equal, np.not_equal)
+def _compared(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if len(given) > 1:
+        is_exact = function in (np.array_equal, np.array_equiv)
+        staleness.check_comparison(seen(given[0]), seen(given[1]), is_exact)
+    return BY_TYPE[type(function)](d, function, given, named)
 
 
 @adapts(np.fromiter)

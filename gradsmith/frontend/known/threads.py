@@ -1,0 +1,41 @@
+"""Work that is handed to another thread stays part of the call."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
+from gradsmith.numpy._values import is_tracing
+from runtime.recording import mode, switched
+from runtime.saved import allow_mutation_on_saved_tensors
+
+if TYPE_CHECKING:
+    from gradsmith.frontend.dispatcher import Dispatcher
+
+
+def _joining(d: Dispatcher, function: Any) -> Any:
+    context = contextvars.copy_context()
+    modes = {"transforms": mode.transforms, "numpy": mode.numpy, "levels": mode.levels}
+
+    def work(*given: Any, **named: Any) -> Any:
+        with switched(**modes), allow_mutation_on_saved_tensors():
+            return context.copy().run(d.callback(function), *given, **named)
+
+    return work
+
+
+@adapts(ThreadPoolExecutor.submit, ThreadPoolExecutor.map)
+def _pooled(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if len(given) < 2 or not isinstance(given[0], ThreadPoolExecutor) or is_tracing():
+        return None
+    return d.generic(method, (given[0], _joining(d, given[1]), *given[2:]), named)
+
+
+@adapts(threading.Thread)
+def _thread(d: Dispatcher, cls: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if named.get("target") is None or is_tracing():
+        return None
+    return d.generic(cls, given, {**named, "target": _joining(d, named["target"])})

@@ -1,0 +1,87 @@
+"""Series and DataFrames as data and as indices."""
+
+import numpy as np
+import pytest
+
+from gradsmith import func
+
+pd = pytest.importorskip("pandas")
+TABLE = pd.DataFrame(
+    {
+        "t": [0.5, 1.0, 2.0, 3.0],
+        "y": [1.0, np.nan, 0.4, 0.2],
+        "group": [1, 0, 1, 3],
+        "on": [True, False] * 2,
+    },
+    index=list("abcd"),
+)
+
+
+def test_the_derivatives_are_those_of_the_plain_function(model, differentiates):
+    differentiates(model)
+
+
+def residuals_keep_the_meaning_of_a_series(x):
+    residual = TABLE["y"] - x[0] * np.exp(-x[1] * TABLE.t)
+    residual /= x[2]
+    total = (residual**2).sum() + residual.std() + np.std(residual) + np.mean(abs(residual))
+    total += residual["c"] + residual.iloc[0] + residual[TABLE.on].mean() + residual.values[3]
+    return (
+        total + residual.loc["d"] + residual.dropna().to_numpy().prod() + residual.cumsum().iloc[-1]
+    )
+
+
+def columns_as_indices(x):
+    filled = np.zeros(4)
+    filled[TABLE["on"]] = x[:2]
+    np.add.at(filled, TABLE.group, x * TABLE.t)
+    codes = pd.Categorical(TABLE.group).codes
+    return (
+        x[TABLE["group"]] @ filled + x[TABLE.on].sum() + x[codes].prod() + x[pd.Index([0, 1])].sum()
+    )
+
+
+def frames_as_matrices(x):
+    design = TABLE[["t", "group"]]
+    total = (
+        ((design @ x[:2] - TABLE.t) ** 2).sum() + design.dot(x[2:]).var() + np.dot(x, design).sum()
+    )
+    scaled = design * x[:2]
+    return (
+        total + scaled.sum(axis=1).prod() + scaled["t"].mean() + TABLE.t.dot(x) + (x @ design).sum()
+    )
+
+
+def functions_of_columns(x):
+    total = np.where(TABLE.on, x, TABLE.t).prod() + np.interp(TABLE.t, np.arange(4), x).sum()
+    total += (
+        np.power(TABLE.t, x[0]).sum() + np.average(x, weights=TABLE.t) + TABLE.t.mul(x[1]).sum()
+    )
+    return total + np.column_stack([x, TABLE.t]).prod() + np.array([x, TABLE.t]).std()
+
+
+def rows_one_by_one(x):
+    total = sum(x[row.group] * row.t for row in TABLE.itertuples())
+    total += sum(x[0] ** row["t"] for _, row in TABLE.iterrows())
+    return total + TABLE["t"].iloc[np.argmax(x)] * x[0] + TABLE[np.asarray(x > 1)].t.sum() * x[1]
+
+
+def functions_applied_to_columns(x):
+    return (
+        TABLE.t.apply(lambda t: x[0] ** t).sum() + TABLE.apply(lambda r: r.t * x[1], axis=1).sum()
+    )
+
+
+def test_labels_that_differ_are_refused_and_not_taken_by_position():
+    with pytest.raises(TypeError, match="align"):
+        func.grad(lambda a: (a * TABLE.t - TABLE.t[::-1]).sum())(1.0)
+
+
+def test_a_table_cannot_take_a_derivative():
+    def loss(x):
+        table = TABLE.copy()
+        table["model"] = x
+        return table["model"].sum()
+
+    with pytest.raises(TypeError, match="pandas cannot hold"):
+        func.grad(loss)(np.ones(4))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _records, _trees
-from runtime import memory
+from runtime import layouts, memory
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
 from runtime.forward_mode import has_tangent
@@ -80,10 +80,7 @@ class Boundary:
                     f"{self.name}: cannot differentiate by {describe(tensor)}. Pass floating-point "
                     "values, such as 3.0 for 3, or leave this one out of argnums."
                 )
-        if self.numpy and not all(tensor.is_contiguous() for tensor in tensors):
-            # In NumPy the layout decides which reshapes are views, and what order "K" means.
-            return [for_numpy(tensor, False).copy("K").__gradsmith_tensor__() for tensor in tensors]
-        return [ops.clone(tensor) for tensor in tensors]
+        return [layouts.exact_copy(tensor) for tensor in tensors]
 
     def directions(
         self, like: Any, tree: Any, partners: Sequence[Tensor], what: str

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from gradsmith.numpy import _elementwise, _indexing
 from gradsmith.numpy._conversions import NUMBER, Conversions
+from gradsmith.numpy._layouts import follow, follow_ufunc
 from gradsmith.numpy._methods import Methods
 from gradsmith.numpy._registry import COMPOSED_UFUNCS, UFUNC_METHODS, implementation_of, only
 from gradsmith.numpy._values import (
@@ -22,9 +24,10 @@ from gradsmith.numpy._values import (
     plain,
     tensor_of,
 )
-from runtime import meaning
+from runtime import layouts, meaning
 from runtime.boxes import Symbolic
 from runtime.registry import ops
+from runtime.swaps import row_to_store
 from runtime.tensor import Tensor
 
 _DOUBLE = np.dtype(np.float64)
@@ -76,6 +79,8 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
             if on_tensors is None:
                 on_tensors = getattr(ops, tensors)
             value = on_tensors(tensor, second)
+            if tensor._array.ndim > 1 or second._array.ndim > 1:
+                follow_ufunc(ufunc, (tensor, second), value)
         elif kind is float or kind is int or kind is np.float64:
             if on_number is None:
                 on_number = getattr(ops, number)
@@ -161,6 +166,8 @@ class ndarray(Methods, Conversions):
     def __setitem__(self, key: Any, value: Any) -> None:
         if is_scalar(self):
             raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
+        if type(key) is int and type(value) is ndarray and value._tensor._view is not None:
+            value = row_to_store(self._tensor, key, value._tensor, sys._getframe(1))
         _indexing.write(self._tensor, key, value)
 
     def astype(
@@ -173,10 +180,12 @@ class ndarray(Methods, Conversions):
     ) -> Any:
         dtype = holdable(dtype)
         check_cast("astype", self.dtype, dtype, casting)
-        if dtype == self.dtype and not copy and order == "K":
-            return self
+        if dtype == self.dtype:
+            return self.copy(order) if copy else in_order(self, order)
         result = wrap(cast(self._tensor, dtype), self._scalar)
-        return result.copy(order) if dtype == self.dtype or order != "K" else result
+        if result.ndim > 1:
+            follow(np.ndarray.astype, (self, dtype, order), {}, [result._tensor])
+        return result
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         for kind in types:
@@ -283,6 +292,15 @@ def viewable(value: Any) -> Tensor:
     if isinstance(value, Holder):
         return ops.clone(value._tensor) if is_scalar(value) else value._tensor
     return unwrap(value)
+
+
+def in_order(array: Any, order: Any) -> Any:
+    """The array itself if it lies as `order` asks, and otherwise a copy that does."""
+    only("asarray", "order", order, None, *"CFAKcfak")
+    if order is None or order in "AKak":
+        return array
+    tensor = layouts.packed(array._tensor, range(array.ndim)[:: 1 if order in "Cc" else -1])
+    return array if tensor is array._tensor else wrap(tensor)
 
 
 def lift(value: Any, dtype: Any = None) -> Any:

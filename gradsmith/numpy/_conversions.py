@@ -46,6 +46,7 @@ class Conversions(Holder):
 
     def _outline(self: Any) -> Any:
         """A plain array with its shape, dtype and strides. Its memory is never touched."""
+        layouts.note_choice(self._tensor)
         found = layouts.geometry(self._tensor)
         if found is None:
             return np.empty(self.shape, self.dtype)

@@ -78,8 +78,8 @@ def array(
     copy = getattr(copy, "value", copy)  # NumPy has an enum for it too, whose 2 is None.
     copy = None if copy == 2 else copy
     given = lift(object) if isinstance(object, HELD) else None
-    if given is not None and not copy and not is_scalar(given) and order in ("K", "A", None):
-        result = given.astype(given.dtype if dtype is None else dtype, copy=False)
+    if given is not None and not copy and not is_scalar(given):
+        result = given.astype(given.dtype if dtype is None else dtype, order or "K", copy=False)
     else:
         result = np.copy(lift(object, dtype), order or "K")
     if copy is False and result is not given:
@@ -92,13 +92,7 @@ def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
 ) -> Any:
     only("asarray", "device", device, None, "cpu")
-    result = array(a, dtype, copy=copy)
-    if order not in ("C", "F"):
-        only("asarray", "order", order, None, "K", "A")
-        return result
-    turned = result.T if order == "F" else result
-    turned = wrap(turned._tensor.contiguous())
-    return turned.T if order == "F" else turned
+    return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from gradsmith.numpy._layouts import as_numpy_lays_out
 from gradsmith.numpy._values import NotDifferentiable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,7 +26,7 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
     def register(implementation: Function) -> Function:
         for function in functions:
             table = COMPOSED_UFUNCS if hasattr(function, "nin") else FUNCTIONS
-            table[function] = implementation
+            table[function] = as_numpy_lays_out(function, implementation)
         return implementation
 
     return register

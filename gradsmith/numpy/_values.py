@@ -15,7 +15,6 @@ from runtime.engine import count_dependencies
 from runtime.forward_mode import has_tangent
 from runtime.recording import mode
 from runtime.registry import ops
-from runtime.saved import buffers_of
 from runtime.snapshots import snapshot
 from runtime.tensor import Tensor, wrap
 
@@ -98,12 +97,6 @@ def plain(value: Any, purpose: str, read: Any = constant_values) -> Any:
         items = [plain(item, purpose, read) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return np.array(read(tensor_of(value), purpose))[()]
-
-
-def layout_of(tensor: Tensor) -> Any:
-    """An array that is laid out in memory as the tensor is, or None if a trace hides that."""
-    arrays = buffers_of(tensor._payload)
-    return arrays[0] if arrays else None
 
 
 def holdable(dtype: Any) -> Any:

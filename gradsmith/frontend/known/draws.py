@@ -13,6 +13,7 @@ from gradsmith.frontend import nests
 from gradsmith.frontend.calls import prepared
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
 from gradsmith.numpy._array import coerce
+from gradsmith.numpy._values import NotDifferentiable
 
 if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher
@@ -39,8 +40,25 @@ def _exponential(source: Any, scale: Any = 1.0, size: Any = None) -> Any:
     return coerce(scale) * _standard(source.standard_exponential, size, scale)
 
 
+def _permutation(source: Any, x: Any, axis: int = 0) -> Any:
+    return np.take(coerce(x), source.permutation(coerce(x).shape[axis]), axis)
+
+
+def _shuffle(source: Any, x: Any, axis: int = 0) -> None:
+    order = source.permutation(len(x) if isinstance(x, list) else x.shape[axis])
+    x[:] = [x[at] for at in order] if isinstance(x, list) else np.take(x, order, axis)
+
+
+def _choice(source: Any, a: Any, *given: Any, **named: Any) -> Any:
+    if nests.carries((given, named)):
+        raise NotDifferentiable("choice has no derivative by its probabilities")
+    axis = named.pop("axis", 0)
+    return np.take(coerce(a), source.choice(coerce(a).shape[axis], *given, **named), axis)
+
+
 _DRAWS: dict[str, Any] = {
-    draw.__name__[1:]: draw for draw in (_normal, _lognormal, _uniform, _exponential)
+    draw.__name__[1:]: draw
+    for draw in (_normal, _lognormal, _uniform, _exponential, _permutation, _shuffle, _choice)
 }
 
 

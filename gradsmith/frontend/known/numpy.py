@@ -311,6 +311,8 @@ def _vectorized(d: Dispatcher, function: Any, given: Arguments, named: Keywords)
     return looped
 
 
+implements(np.ma.isMaskedArray, np.ma.is_masked)(lambda array: False)
+implements(np.ma.getmask)(lambda array: np.ma.nomask)
 refuses("numpy.ma", "a masked array would lose its mask. Use np.where, or the nan- reductions.")
 for _matrix in (np.matrix, np.asmatrix, np.bmat):
     refuses(_matrix, "`*` and `**` mean something else to an np.matrix. Use arrays and `@`.")

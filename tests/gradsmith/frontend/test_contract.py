@@ -148,9 +148,8 @@ def test_printing_and_logging_see_the_values(capsys, caplog):
     def loss(x):
         table = np.zeros(2)
         table[0] = a = float(x[0])
-        print(
-            [a], {"t": table}, f"{a!r} {x[1]:.1f}", "%.1f %s" % (a, table), json.dumps(a)
-        )  # noqa: UP031
+        old_style = "%.1f %s" % (a, table)  # noqa: UP031
+        print([a], {"t": table}, f"{a!r} {x[1]:.1f}", old_style, json.dumps(a))
         logging.getLogger("model").warning("%.2f", a)
         return a
 

@@ -208,6 +208,8 @@ def spread(column):
 def draws(x):
     rng, old = np.random.default_rng(0), np.random.RandomState(0)
     parts = [rng.normal(x[0], x[1], 3), rng.uniform(0, x), old.lognormal(x[2]), old.exponential(x)]
+    parts += [rng.permutation(x), old.choice(x, 3), mixed := np.outer(x, x)]
+    rng.shuffle(mixed)
     return sum(map(weighed, parts))
 
 

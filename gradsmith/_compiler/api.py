@@ -18,8 +18,9 @@ def compile(
     """`fn`, run as generated code that is one node of the autograd graph.
 
     It is traced on its first call, and again whenever shapes, dtypes, Python arguments or what it
-    reads from its surroundings change. What cannot be traced runs eagerly with one warning, or with
-    `fullgraph` is a RuntimeError. Without `fn`, this gives a decorator.
+    reads from its surroundings change. Its effects happen on every call. What cannot be traced runs
+    eagerly with one warning, or with `fullgraph` is a RuntimeError. Without `fn`, this gives a
+    decorator.
     """
     if backend not in BACKENDS:
         raise BadValue(f"compile: backend must be 'numpy' or 'c', got {backend!r}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,8 +10,7 @@ import numpy as np
 
 from gradsmith._compiler import ir, passes, pooling
 from gradsmith._compiler.capture import Capture, Leaf
-from gradsmith._compiler.derivation import derived, gradients, undrawn
-from gradsmith._compiler.guards import guard_of
+from gradsmith._compiler.derivation import derived, gradients
 from gradsmith._compiler.isolation import isolated
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.primitives import DETACH, SizeChanged
@@ -101,12 +99,10 @@ class Trace:
     ) -> None:
         self.graph, self.written, self.backend = found.graph, found.written, backend
         self.result, self.leaves = found.result, found.leaves
-        self.guard = guard_of(found.around, found.captured)
+        self.guard, self.captured_arrays = found.guard, found.arrays_now
+        self.effects, self.may_spoil, self.layouts = found.effects, found.may_spoil, found.layouts
         self.repeats, self.targets = repeats_in(inputs), found.targets
         self.is_delicate = bool(self.written or self.targets)
-        places = found.around.places if self.written else ()
-        arrays = [place.value for place in places if isinstance(place.value, np.ndarray)]
-        self.captured_arrays: Any = guard_of(found.around, arrays) if arrays else list
         self.wanted = [tensor._edge is not None for tensor in inputs]
         leaves = [at for at, tensor in enumerate(inputs) if tensor._edge and not tensor._edge.edges]
         self.private = {*borrowed, *self.written}  # A call copies these anyway.
@@ -117,7 +113,11 @@ class Trace:
         self.differentiable = [at for at, flag in enumerate(found.differentiable) if flag]
         self.intermediate = _intermediate(self.graph, self.differentiable)
         self.is_simple = self.result == 0 and self.leaves == [Leaf("tensor")] and not self.written
-        self.may_rewind = bool(self.drawn) and any(not n.outputs for n in self.graph.nodes)
+        draws = [node.arguments for node in self.graph.nodes if node.is_random]
+        generators = ir.values_in(draws, np.random.Generator) if draws else []
+        has_checks = any(not node.outputs for node in self.graph.nodes)
+        self.streams = {generator.bit_generator for generator in generators}
+        self.may_stop = self.may_spoil or (has_checks and bool(draws))
         self.choice = Choice(found.differentiable, False)  # As the last backward pass needed it.
         self.variants: dict[Choice, Variant] = {}
         self.variant = Variant(self, self.choice, [tensor._array for tensor in inputs])
@@ -126,7 +126,7 @@ class Trace:
     def conflict(self, inputs: Sequence[Tensor]) -> str | None:
         """What ties these inputs together, where the graph takes them to be independent."""
         if self.written:
-            arrays = [*map(memory.addressable, inputs), *self.captured_arrays()]
+            arrays = [*map(memory.addressable, inputs), *(self.captured_arrays() or ())]
             for at in self.written:
                 if any(np.may_share_memory(arrays[at], a) for a in arrays[:at] + arrays[at + 1 :]):
                     return "it writes to an input that shares memory with another"
@@ -148,7 +148,7 @@ class Trace:
         try:
             if variant.choice is not self.choice:
                 variant = self._switch(arrays)
-            found = self._guarded(variant, arrays) if self.may_rewind else variant.forward(*arrays)
+            found = self._guarded(variant, arrays) if self.may_stop else variant.forward(*arrays)
         except SizeChanged:
             raise
         except (ArithmeticError, LookupError, RuntimeError, ValueError) as error:
@@ -179,15 +179,16 @@ class Trace:
             for at in reversed(self.written):
                 with switched(enabled=outputs[-1]._edge is not None):
                     writes.overwrite(inputs[at], outputs.pop())
-        return outputs
+        for effect in self.effects:
+            effect()
+        return outputs if self.layouts is None else self.layouts.restored(outputs, inputs)
 
     def _switch(self, arrays: list[Any]) -> Variant:
         choice = self.choice
         if choice not in self.variants:
             if len(self.variants) >= _MOST_VARIANTS:
                 return self.variant
-            with undrawn(self.graph):
-                self.variant.forward(*arrays)  # Its checks must hold for an example.
+            self._guarded(self.variant, arrays, False)  # Its checks must hold for an example.
             try:
                 self.variants[choice] = Variant(self, choice, arrays)
             except Untraceable:  # Such passes go on being replayed.
@@ -196,12 +197,17 @@ class Trace:
         self.choice = variant.choice
         return variant
 
-    def _guarded(self, variant: Variant, arrays: list[Any]) -> Any:
-        """A run that fails a check has drawn no random numbers."""
-        with contextlib.ExitStack() as rewind:
-            rewind.enter_context(undrawn(self.graph))
+    def _guarded(self, variant: Variant, arrays: list[Any], is_real: bool = True) -> Any:
+        """A run that is given up has drawn no random numbers."""
+        states = [(stream, stream.state) for stream in self.streams]
+        try:
             found = variant.forward(*arrays)
-            rewind.pop_all()
+            if self.may_spoil and has_nan(found[: self.outputs]):
+                raise MetNaN
+            states = [] if is_real else states
+        finally:
+            for stream, state in states:
+                stream.state = state
         return found
 
     def packed(self, outputs: list[Tensor], wrapped: bool) -> Any:

@@ -1,35 +1,45 @@
-"""Traces one call of a user's function, and makes sure that the graph tells the whole story."""
+"""Traces one call of a user's function, and makes sure that the graph tells the whole story.
+
+A trace changes nothing outside itself, so it may fail, be cut short or be made again at any time.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import gc
-import pickle
-import random
+import os
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith._compiler import entropy, ir, origins, passes, primitives
-from gradsmith._compiler.origins import Unsettled, Untraceable, start_of
+from gradsmith import frontend
+from gradsmith._compiler import ir, origins, passes, primitives
+from gradsmith._compiler.layouts import Plan
+from gradsmith._compiler.origins import Untraceable, start_of
+from gradsmith._compiler.outside import nests
+from gradsmith._compiler.outside.code import DISPATCHER
+from gradsmith._compiler.outside.effects import Effect
+from gradsmith._compiler.outside.guards import ATOMS, Guard, is_constant
 from gradsmith._compiler.sizes import Symbol
-from gradsmith._compiler.streams import set_state, state_of
-from gradsmith._compiler.surroundings import ATOMS, Place, Surroundings
-from gradsmith._compiler.tracing import Traced, Tracer
+from gradsmith._compiler.staging import Unrolled, WorldTracer
+from gradsmith._compiler.tracing import Tracer
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy, is_scalar
 from gradsmith.func._reverse import Variable
 from runtime.errors import GradientCut
-from runtime.generator import default_generator
-from runtime.graph import AccumulateGrad, rebind
-from runtime.ownership import root_of
+from runtime.graph import AccumulateGrad
 from runtime.recording import mode, switched
 from runtime.registry import ops
 from runtime.saved import allow_mutation_on_saved_tensors
-from runtime.tensor import Tensor, set_payload, wrap
+from runtime.scopes import ensured, scope
+from runtime.tensor import Tensor, make, wrap
+
+_MOST_TRIES = 3  # While what the function reads keeps changing under the trace.
+_pauses: set[object] = set()
 
 
 class Leaf(NamedTuple):
@@ -44,13 +54,20 @@ class Capture(NamedTuple):
 
     graph: ir.Graph
     captured: list[Tensor]
-    around: Surroundings
+    names: list[str]  # The user's, for each of those.
+    guard: Guard  # It gives the tensors that now stand where `captured` stood.
+    arrays: list[tuple[str, Any]]  # The name and the contents of each captured ndarray.
+    arrays_now: Guard  # It gives the ndarrays themselves, if the function writes to an input.
+    effects: tuple[Effect, ...]  # To be called in turn, each time that the graph has run.
+    unrolled: tuple[Untraceable, ...]  # For each loop that could not stay one.
     originals: dict[Any, Any]  # The array that each constant was copied from, by its contents.
     result: Any  # A nest like the result.
     leaves: list[Leaf]
     written: tuple[int, ...]  # The inputs that the function wrote to.
     differentiable: tuple[bool, ...]  # For each output.
     targets: tuple[int, ...]  # The inputs that the function itself takes a gradient for.
+    may_spoil: bool  # Whether it takes a derivative that a careful trace might keep from NaN.
+    layouts: Plan | None  # None if the memory of inputs and results makes no difference.
 
 
 def is_traced(leaf: Any, numpy: bool) -> bool:
@@ -60,45 +77,50 @@ def is_traced(leaf: Any, numpy: bool) -> bool:
     return isinstance(leaf, Tensor) or is_wrapped(leaf)
 
 
-@contextlib.contextmanager
+@scope
 def uncollected() -> Iterator[None]:
     """Nearly all that a trace allocates stays alive, so looking for cycles meanwhile is wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    pause = object()
+    with ensured(_resume, pause):
+        if gc.isenabled():
+            _pauses.add(pause)
+            gc.disable()
         yield
-    finally:
-        if was_enabled:
-            gc.enable()
+
+
+def _resume(*pauses: object) -> None:
+    if not _pauses.isdisjoint(pauses):
+        gc.enable()
+        _pauses.difference_update(pauses)
+
+
+if hasattr(os, "register_at_fork"):  # A child has none of the threads that would resume.
+    os.register_at_fork(after_in_child=lambda: _resume(*_pauses))
 
 
 def capture(
-    function: Callable[..., Any], given: Any, inputs: Sequence[Tensor], naming: bool = False
+    function: Callable[..., Any],
+    given: Any,
+    inputs: Sequence[Tensor],
+    naming: bool = False,
+    careful: bool = False,
 ) -> Capture:
     """`given` is `(arguments, keywords)`, and `inputs` has a tensor for each traced leaf of it."""
-    extra: list[Tensor] = []
-    earlier = None
-    for _ in range(4):
-        attempt = _Attempt(function, given, extra, naming)
-        with contextlib.ExitStack() as undo:
-            undo.callback(attempt.around.restore)
-            found = attempt.run(inputs)
-            # A plain tensor that outlives the call was not made by it, so it is no constant.
-            missed = attempt.survivors()
-            if attempt.watch.doubtful and not missed:
-                contents = ir.contents_of(found.graph), ir.key_of([*found.leaves])
-                if earlier is None:
-                    earlier = contents
-                    continue
-                if earlier != contents:
-                    raise Untraceable(entropy.NO_SEED, start_of(function))
-            if not missed:
-                undo.pop_all()
-                for formula in _formulas_of_packs(found.graph):
-                    attempt.around.add_settings(formula)
-                return found
-        extra += missed
-    raise Untraceable("it keeps new tensors where they cannot be followed", start_of(function))
+    unrolled: Unrolled = {}
+    tries = 0
+    while tries < _MOST_TRIES:
+        attempt = _Attempt(function, given, WorldTracer(unrolled))
+        attempt.tracer.naming, attempt.tracer.careful = naming, careful
+        try:  # Whatever it sets in its context, such as NumPy's error state, ends with it.
+            found = contextvars.copy_context().run(attempt.run, inputs)
+        except Untraceable:
+            if attempt.tracer.is_spoilt:
+                continue
+            raise
+        if found.guard() is not None:
+            return found
+        tries += 1
+    raise Untraceable("what it reads changes while it is traced", start_of(function))
 
 
 def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None:
@@ -118,166 +140,143 @@ def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None
 
 
 class _Attempt:
-    def __init__(self, function: Any, given: Any, extra: list[Tensor], naming: bool) -> None:
-        self.function, self.given = function, given
+    def __init__(self, function: Any, given: Any, tracer: WorldTracer) -> None:
+        self.function, self.given, self.start = function, given, start_of(function)
+        self.tracer, self.world = tracer, tracer.world
         self.leaves = _trees.leaves(given)
         self.numpy = not any(isinstance(leaf, Tensor) for leaf in self.leaves)
-        fixed = [leaf for leaf in self.leaves if not is_traced(leaf, self.numpy)]
-        shared = [default_generator(), getattr(random.seed, "__self__", None), np.random]
-        self.around = around = Surroundings([function, *fixed, *_classes(given), *extra, *shared])
-        self.tracer = tracer = Tracer([place.value for place in around.tensors])
-        for place in around.tensors:
-            place.before = place.value._payload, place.value._edge
-        arrays = (place.value for place in around.places if isinstance(place.value, np.ndarray))
-        tracer.guarded = {id(root_of(array)) for array in arrays}
-        tracer.naming, tracer.before_draw, tracer.after_draw = naming, self._expect, self._note
-        self.watch = entropy.Watch(around.names)
-        self.states: dict[int, bytes] = {}
 
     def run(self, inputs: Sequence[Tensor]) -> Capture:
-        around, start = self.around, start_of(self.function)
-        if around.obstacle is not None:
-            raise around.obstacle
-        has_arrays = not self.numpy and any(isinstance(leaf, np.ndarray) for leaf in self.leaves)
-        if has_arrays and {"isinstance", "ndarray"} <= around.names:
-            raise Untraceable("it may ask whether an argument is an ndarray; pass a tensor", start)
+        modes = switched(transforms=mode.transforms + 1, enabled=mode.enabled, numpy=self.numpy)
+        mutation = allow_mutation_on_saved_tensors() if self.numpy else contextlib.nullcontext()
         try:
-            for _, stream, _ in around.streams:
-                stream.random()  # Now seeding it again shows, even with the seed that it had.
-            for _, stream, _ in around.streams:  # Two may share a state.
-                self._note(stream)
-            with self.tracer.active(), switched(transforms=mode.transforms + 1):
-                with contextlib.ExitStack() as stack:
-                    if self.numpy:
-                        stack.enter_context(allow_mutation_on_saved_tensors())
-                    stack.enter_context(self.watch)
-                    found = self._traced(inputs, start)
-            for name, stream, _ in around.streams:
-                self._expect(stream, name, start)
+            with self.tracer.active(), modes, mutation:
+                return self._traced(inputs)
         except GradientCut:
             raise
         except Exception as error:  # The eager run that follows tells whose fault it is.
-            where = origins.raised_at(error.__traceback__) or start
+            where = origins.raised_at(error.__traceback__) or self.start
             raise Untraceable(f"tracing raised {type(error).__name__}: {error}", where) from error
-        finally:
-            for _, stream, state in around.streams:
-                set_state(stream, state)
-            changed = [
-                p for p in around.tensors if p.value._view is None and _put_back(p.value, *p.before)
-            ]
-        kept = []
-        for place in [*changed, *around.changes()]:
-            current = place.current()
-            held = list(current) if isinstance(current, list) else _trees.leaves(current)
-            if around.is_read(place) or not all(isinstance(v, ATOMS) for v in _trees.leaves(held)):
-                kept.append(place)
-            place.ignored = True
-        if kept:
-            refusal = Unsettled if all(map(Place.is_filled_in, kept)) else Untraceable
-            raise refusal(f"it changes `{kept[0].title()}`, which outlives the call", start)
-        return found
 
-    def _note(self, stream: Any) -> None:
-        self.states[id(stream)] = pickle.dumps(state_of(stream))
+    def _refuse_if(self, condition: object, reason: str) -> None:
+        if condition:
+            raise Untraceable(reason, self.start)
 
-    def _expect(self, stream: Any, name: str = "", origin: ir.Origin | None = None) -> None:
-        if self.states.get(id(stream)) != pickle.dumps(state_of(stream)):
-            which = f"the generator `{name}`" if name else "a generator"
-            raise Untraceable(f"it seeds {which}, or draws random numbers from it itself", origin)
-
-    def _traced(self, inputs: Sequence[Tensor], start: ir.Origin | None) -> Capture:
-        tracer = self.tracer
+    def _traced(self, inputs: Sequence[Tensor]) -> Capture:
+        tracer, world = self.tracer, self.world
         variables = [tracer.variable(tensor._array, tensor._edge is not None) for tensor in inputs]
-        boxes = [variable._box for variable in variables]
-        edges = [variable._edge for variable in variables]
-        shown = self._shown(variables)
-        arguments, keywords = given = _trees.rebuilt(self.given, shown)
-        result = self.function(*arguments, **keywords)
-        if tracer.refusal is not None:
-            raise Untraceable(tracer.refusal[0], tracer.refusal[1] or start)
-        after = _trees.leaves(given)
-        if len(after) != len(shown) or any(a is not b for a, b in zip(after, shown, strict=True)):
-            raise Untraceable("it changes a list or a dict among its arguments", start)
-        outputs, leaves = [], []
+        firsts = [make(variable._box, variable._edge) for variable in variables]
+        result = self._called(variables)
+        results, leaves = [], []
         for leaf in _trees.leaves(result):
-            described, tensor = _described(leaf, start)
+            described, tensor = _described(leaf, self.start)
             leaves.append(described)
-            outputs += [] if tensor is None else [tracer.lifted(tensor)]
-        captured = [tracer.captured[key] for key in tracer.inputs]
-        boxes += tracer.inputs.values()
-        holders = [*variables, *captured]
-        written = [at for at, t in enumerate(holders) if t._box not in (None, boxes[at])]
-        for at, (variable, tensor) in enumerate(zip(variables, inputs, strict=True)):
-            if at not in written and (variable._edge is None) != (tensor._edge is None):
-                raise Untraceable("it changes requires_grad of an argument; do that first", start)
-        if any(
-            type(tensor._edge) is AccumulateGrad and tensor._edge.seq > tracer.level
-            for tensor in outputs
-        ):
-            raise Untraceable("it returns a new leaf that requires grad", start)
-        if any(holders[at].shape != boxes[at].shape for at in written):
-            raise Untraceable("it changes the shape of an input in place", start)
-        if any(key not in tracer.captured for key in self._written_bases()):
-            raise Untraceable("it writes to the base of a captured view", start)
-        outputs += [holders[at] for at in written]
+            results += [] if tensor is None else [tensor]
+        outputs = [*map(tracer.lifted, results)]
+        like = nests.recast(_trees.skeleton(result), self._lasting)
+        world.settle(self.start)
+        holders = [*variables, *(tensor.twin for tensor in world.tensors)]
+        firsts += tracer.firsts
+        written = self._written(holders, firsts)
+        edges = [first._edge for first in firsts]
+        leaf_edges = {t._edge for t in outputs if type(t._edge) is AccumulateGrad}
+        self._refuse_if(leaf_edges - {*edges}, "it returns a new leaf that requires grad")
+        plan, bases = tracer.layouts.plan(results, holders)
+        outputs += [*map(tracer.lifted, bases), *(holders[at] for at in written)]
         try:
             check_history(tracer, outputs, tracer.level)
         except Untraceable as refusal:
-            raise Untraceable(refusal.reason, start) from None
+            raise Untraceable(refusal.reason, self.start) from None
         values = tuple(tensor._box.value for tensor in outputs)
-        graph = ir.Graph(tuple(box.value for box in boxes), tuple(tracer.root.nodes), values)
-        flags = tuple(tensor._edge is not None for tensor in outputs)
-        like = _trees.skeleton(result)
+        graph = ir.Graph(tuple(t._box.value for t in firsts), tuple(tracer.root.nodes), values)
         graph = passes.hoisted(passes.without_dead_code(graph), _is_built_in)
-        edges += [tracer.first_edges[key] for key in tracer.inputs]
-        targets = tuple(at for at, edge in enumerate(edges) if edge in tracer.targets)
-        facts = tuple(written), flags, targets
-        return Capture(graph, captured, self.around, tracer.originals, like, leaves, *facts)
+        self._check_generators(graph)
+        captured = list(world.tensors)
+        for formula in _formulas_of_packs(graph):
+            world.code.guard_settings(formula)
+        arrays = [array.place for array in world.arrays] if written else []
+        return Capture(
+            graph=graph,
+            captured=[tensor.original for tensor in captured],
+            names=[_identifier(tensor.place.name) for tensor in captured],
+            guard=world.guards.function([tensor.place for tensor in captured]),
+            arrays=[(_identifier(array.place.name), array.twin) for array in world.arrays],
+            arrays_now=world.guards.function(arrays) if arrays else list,
+            effects=tuple(world.effects.pending),
+            unrolled=tuple(tracer.unrolled.values()),
+            originals=tracer.originals,
+            result=like,
+            leaves=leaves,
+            written=tuple(written),
+            differentiable=tuple(tensor._edge is not None for tensor in outputs),
+            targets=tuple(at for at, edge in enumerate(edges) if edge in tracer.targets),
+            may_spoil=tracer.saw_derivative and not tracer.careful,
+            layouts=plan,
+        )
+
+    def _called(self, variables: Sequence[Tensor]) -> Any:
+        tracer, world, enabled = self.tracer, self.world, mode.enabled
+        shown = self._shown(variables)
+        arguments, keywords = given = nests.recast(_trees.rebuilt(self.given, shown), world.fixed)
+        before = nests.structure(given), [*map(id, shown)]
+        result = frontend.run(world.fixed(self.function), arguments, keywords, DISPATCHER)
+        if tracer.refusal is not None:
+            raise Untraceable(tracer.refusal[0], tracer.refusal[1] or self.start)
+        after = nests.structure(given), [*map(id, _trees.leaves(given))]
+        self._refuse_if(after != before, "it changes a list, dict or dataclass among its arguments")
+        self._refuse_if(mode.enabled != enabled, "it leaves the grad mode changed")
+        if not self.numpy and any(isinstance(leaf, np.ndarray) for leaf in self.leaves):
+            asks = {"isinstance", "ndarray"} <= world.code.read
+            self._refuse_if(asks, "it may ask whether an argument is an ndarray; pass a tensor")
+        return result
+
+    def _lasting(self, part: Any) -> Any:
+        """A class, key or setting of the result, which every later call will return too."""
+        if (original := self.world.original(part)) is not None:
+            return original
+        is_lasting = is_constant(part) or isinstance(part, type)
+        self._refuse_if(not is_lasting, f"its result holds a {type(part).__name__}")
+        return part
 
     def _shown(self, variables: Sequence[Tensor]) -> list[Any]:
         """The leaves that the function is given. Tensors that are one tensor stay one."""
-        supply, stand_ins, shown = iter(variables), dict(self.tracer.captured), []
+        supply, world, shown = iter(variables), self.world, []
         for leaf in self.leaves:
             if isinstance(leaf, Tensor):
                 variable = next(supply)
-                variable.__class__ = type(leaf)
-                leaf = stand_ins.setdefault(id(leaf), variable)
-                self.tracer.lifted(leaf)
+                variable.__class__ = world.fixed(type(leaf))
+                leaf = world.arguments.setdefault(id(leaf), variable)
             elif is_traced(leaf, self.numpy):
                 leaf = for_numpy(next(supply), is_scalar(leaf))
+            else:
+                leaf = world.fixed(leaf)
             shown.append(leaf)
         return shown
 
-    def _written_bases(self) -> list[int]:
-        views = (place.value._view for place in self.around.tensors)
-        return [id(view.base) for view in views if view and isinstance(view.base._box, Traced)]
+    def _written(self, holders: Sequence[Tensor], firsts: Sequence[Tensor]) -> list[int]:
+        written: list[int] = []
+        for at, (now, first) in enumerate(zip(holders, firsts, strict=True)):
+            if now._box is not first._box:
+                self._refuse_if(now.shape != first.shape, "it changes an input's shape in place")
+                written.append(at)
+            else:
+                is_changed = (now._edge is None) != (first._edge is None)
+                self._refuse_if(is_changed, "it changes requires_grad of an input; do that first")
+        return written
 
-    def survivors(self) -> list[Tensor]:
-        def alive() -> list[Tensor]:
-            found = (reference() for reference in self.tracer.strangers)
-            return list({id(t): t for t in found if t is not None}.values())
-
-        self.tracer.root.outer.clear()
-        if alive():
-            gc.collect()
-        return alive()
-
-
-def _classes(tree: Any) -> list[type]:
-    """Those of the containers in a nest, which may have methods of the user's."""
-    if not isinstance(tree, list | tuple | dict):
-        return []
-    items = tree.values() if isinstance(tree, dict) else tree
-    return list(dict.fromkeys([type(tree), *(kind for item in items for kind in _classes(item))]))
+    def _check_generators(self, graph: ir.Graph) -> None:
+        """The graph would go on drawing from one that the function makes afresh for each call."""
+        for node in graph.nodes:
+            for stream in (
+                ir.values_in(node.arguments, np.random.Generator) if node.is_random else ()
+            ):
+                if not any(stream is known()._numpy for known in self.world.generators):
+                    raise Untraceable("it draws from a generator that it makes", node.origin)
 
 
-def _put_back(tensor: Tensor, payload: Any, edge: Any) -> bool:
-    """Undo a change to a tensor that was not a write, and tell whether there was one."""
-    if tensor._payload is payload and tensor._edge is edge:
-        return False
-    set_payload(tensor, payload)
-    rebind(tensor, edge)
-    return True
+def _identifier(name: str) -> str:
+    words = [word for word in name.split(".") if word]
+    return "_".join(["layer"] * name.lstrip(".")[:1].isdigit() + words)
 
 
 def _formulas_of_packs(graph: ir.Graph) -> dict[Any, None]:

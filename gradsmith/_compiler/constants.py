@@ -12,7 +12,6 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.capture import Capture
 from gradsmith._compiler.spelling import dtype_name, number
-from gradsmith._compiler.surroundings import Place
 
 LARGEST = 4096  # Elements. A captured array that is larger becomes an argument.
 _LARGEST_COMPUTED = 1 << 16  # One that the function made is written for longer: nobody has it.
@@ -25,21 +24,10 @@ class Part(NamedTuple):
     suffix: str
 
 
-def name_of(place: Place) -> str:
-    """A member of a Module is named for its path, as in `state_dict`."""
-    path, holder = [place.name], place.holder
-    while holder is not None:
-        if holder.holder is not None and holder.holder.key == "_modules":
-            path.insert(0, holder.name)
-        holder = holder.holder
-    return "_".join(["layer"] * path[0][:1].isdigit() + path)
-
-
 def identified(graph: ir.Graph, found: Capture) -> dict[ir.Value, Part]:
     """Name the constants that are captured arrays, and give the large ones that are their parts."""
     wholes: dict[Any, ir.Value] = {}
-    arrays = [place for place in found.around.places if isinstance(place.before, np.ndarray)]
-    names = {_key(place.before): place.name for place in arrays}
+    names = {_key(array): name for name, array in found.arrays}
     values = list(dict.fromkeys(_constants(graph)))
     for value in values:
         if (key := _key(value.constant)) in names:
@@ -50,13 +38,13 @@ def identified(graph: ir.Graph, found: Capture) -> dict[ir.Value, Part]:
         view = found.originals.get(key := _key(value.constant))
         if key in names or view is None or value.size <= LARGEST:
             continue
-        for place in arrays:
-            if suffix := _way_to(view, np.asarray(place.value)):
-                whole = wholes.setdefault(_key(place.before), ir.constant(place.before))
-                whole.suggest_name(place.name)
+        for name, array in found.arrays:
+            if suffix := _way_to(view, array):
+                whole = wholes.setdefault(_key(array), ir.constant(array))
+                whole.suggest_name(name)
                 parts[value] = Part(whole, suffix)
-            elif np.may_share_memory(view, place.value):
-                value.suggest_name(f"{place.name}_part")
+            elif np.may_share_memory(view, array):
+                value.suggest_name(f"{name}_part")
     return parts
 
 

@@ -69,22 +69,6 @@ class Names:
         return grads[: len(variables)]
 
 
-class undrawn:
-    """Lets a block run a graph's random calls, and leaves the generators as they were."""
-
-    def __init__(self, graph: ir.Graph) -> None:
-        arguments = [node.arguments for node in graph.nodes if node.is_random]
-        generators = ir.values_in(arguments, np.random.Generator) if arguments else []
-        self.states = {g.bit_generator: g.bit_generator.state for g in generators}
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exception: object) -> None:
-        for stream, state in self.states.items():
-            stream.state = state
-
-
 def derived(
     graph: ir.Graph,
     examples: Sequence[Any],
@@ -110,7 +94,7 @@ def derived(
         return run()
 
     quiet: dict[str, Any] = {"savers": None, "strong_zero": False, "levels": (), "observers": ()}
-    with undrawn(graph), tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
+    with tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
         inputs = list(map(tracer.variable, examples, wanted))
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             names.note(value, tensor)

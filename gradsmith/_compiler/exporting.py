@@ -55,7 +55,7 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
         with switched(enabled=True, **quiet), uncollected():
-            found = capture(fn, (tuple(given), {}), inputs, naming=True)
+            found = capture(fn, (tuple(given), {}), inputs, naming=True, careful=True)
         for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
             object.__setattr__(value, "name", name)
         graph, turn, receivers = _whole(found, inputs)
@@ -119,9 +119,11 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     fixed = {
         backward.inputs[0]: ir.constant(np.ones(backward.inputs[0].shape, backward.inputs[0].dtype))
     }
-    for value, tensor in zip(forward.inputs[count:], found.captured, strict=True):
+    for value, tensor, name in zip(
+        forward.inputs[count:], found.captured, found.names, strict=True
+    ):
         fixed[value] = ir.constant(tensor._array)
-        fixed[value].suggest_name(constants.name_of(found.around.first[id(tensor)]))
+        fixed[value].suggest_name(name)
     # A check that has no effect on the code marks where the backward begins.
     nodes = [ir.substituted(node, fixed) for node in (*forward.nodes, *backward.nodes)]
     nodes.insert(len(forward.nodes), ir.Call(primitives.REQUIRE, (None, "==", None), ()))

@@ -3,31 +3,43 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradsmith import frontend
 from gradsmith._compiler import ir, numpy_backend
-from gradsmith._compiler.calls import Failed, Trace, repeats_in
+from gradsmith._compiler.calls import Failed, MetNaN, Trace, repeats_in
 from gradsmith._compiler.capture import capture, is_traced, uncollected
 from gradsmith._compiler.origins import Unsettled, Untraceable, start_of, warn
+from gradsmith._compiler.outside import nests
 from gradsmith._compiler.primitives import SizeChanged
-from gradsmith._compiler.surroundings import ATOMS
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from runtime.arguments import plain_array
 from runtime.dtypes import default_dtype
+from runtime.gradients import has_nan
 from runtime.recording import mode
 from runtime.tensor import Parameter, Tensor, wrap
 
 MOST_TRACES = 32  # For one function. The least recently used goes first.
 MOST_MISSES = 16  # New traces in a row, none used twice, after which tracing does not pay.
 _TENSORS = (Tensor, Parameter)
+
+
+class _Call(NamedTuple):
+    key: Any
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    inputs: list[Tensor]
+    borrowed: Sequence[int]  # The inputs that are plain ndarrays.
+    wrapped: bool  # Whether any is a `gradsmith.numpy.ndarray`.
 
 
 class CompiledFunction:
@@ -43,16 +55,38 @@ class CompiledFunction:
         self.latest: Trace | None = None
         self.misses = 0
         self.warned: set[Any] = set()
-        self.lock = threading.RLock()
+        # By process: the child of a fork must not wait for a thread that it does not have.
+        self.locks: dict[int, threading.RLock] = {}
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return (
-            name if found is self else (type(self), (self.function, self.backend, self.fullgraph))
+        options = self.backend, self.fullgraph
+        if found is not self:
+            return type(self), (self.function, *options)
+        if self.__module__ != "__main__" or type(self.function) is not types.FunctionType:
+            return name
+        return type(self), (self._portable, *options), {"__qualname__": name}
+
+    @functools.cached_property
+    def _portable(self) -> types.FunctionType:
+        """A script's function, which pickle can find by this name and cloudpickle sends whole."""
+        own: Any = self.function
+        twin = types.FunctionType(
+            own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__
         )
+        vars(twin).update(vars(own))
+        twin.__kwdefaults__, twin.__doc__ = own.__kwdefaults__, own.__doc__
+        twin.__qualname__ = f"{own.__qualname__}._portable"
+        return twin
+
+    def _uncompiled(self) -> Callable[..., Any]:
+        return self.function
+
+    def _lock(self) -> threading.RLock:
+        return self.locks.setdefault(os.getpid(), threading.RLock())
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         function = self.function
@@ -72,10 +106,16 @@ class CompiledFunction:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         state = mode.__dict__
-        # An outer trace takes this function in, and the rest need to see every operator.
-        if state["interceptor"] or state["levels"] or state["observers"] or state["strong_zero"]:
-            return self.function(*arguments, **keywords)
-        key: Any = [state["enabled"], default_dtype()]
+        if state["interceptor"]:  # An outer trace takes this function in.
+            return self._plainly(arguments, keywords)
+        if state["levels"] or state["observers"]:  # These need to see every operator.
+            how = (
+                "in forward mode"
+                if state["levels"]
+                else "under detect_anomaly or saved-tensor hooks"
+            )
+            return self._eagerly(self._refusal(f"it is called {how}"), arguments, keywords)
+        key: Any = [state["enabled"], state["strong_zero"], default_dtype()]
         borrowed: Any = ()
         try:
             for argument in arguments:
@@ -88,16 +128,19 @@ class CompiledFunction:
                     key, inputs, wrapped = tuple(key), list(arguments), False
             if type(key) is list:
                 inputs, borrowed, wrapped, rest = _signature((arguments, keywords))
-                key = *key[:2], rest
+                key = *key[:3], rest
         except AttributeError:  # A sharded tensor has no array.
             key = None
         if key is None:
-            return self.function(*arguments, **keywords)
-        for trace in self.traces.get(key, ()):
+            return self._eagerly(self._refusal("it is given sharded tensors"), arguments, keywords)
+        traces, spoilt = self.traces.get(key, ()), None
+        for trace in traces:
             captured = trace.guard()
             if captured is not None:
                 given = inputs + captured if captured else inputs
                 if repeats_in(given) != trace.repeats:
+                    continue
+                if trace.layouts is not None and not trace.layouts.fits(given):
                     continue
                 if trace.is_delicate and (conflict := trace.conflict(given)):
                     return self._eagerly(self._refusal(conflict), arguments, keywords)
@@ -105,37 +148,66 @@ class CompiledFunction:
                     outputs = trace.run(given, borrowed)
                 except SizeChanged:
                     continue
-                except Failed:  # The function may handle the error, or else will name its line.
+                except MetNaN:
+                    spoilt = trace
+                    continue
+                except Failed as error:
+                    failure = self._failure(error)
                     break
-                if trace is not self.latest or self.misses:
-                    self._note_use(trace)
+                if trace is not self.latest or self.misses or spoilt:
+                    self._note_use(trace, spoilt, outputs)
                 return outputs[0] if trace.is_simple else trace.packed(outputs, wrapped)
         else:
-            if key not in self.refused:
-                return self._first_call(key, (arguments, keywords), inputs, borrowed, wrapped)
-        return self.function(*arguments, **keywords)
+            if key in self.refused:
+                return self._plainly(arguments, keywords)
+            call = _Call(key, arguments, keywords, inputs, borrowed, wrapped)
+            return self._first_call(call, traces, spoilt)
+        return self._eagerly(failure, arguments, keywords)
 
-    def _first_call(
-        self, key: Any, call: Any, inputs: list[Tensor], borrowed: Any, wrapped: bool
-    ) -> Any:
-        arguments, keywords = call
+    def _first_call(self, call: _Call, tried: tuple[Trace, ...], spoilt: Trace | None) -> Any:
+        """No trace among `tried` serves. `spoilt` would have, but for a NaN."""
+        key, arguments, keywords = call[:3]
         try:
-            trace, given = self._trace(key, call, inputs, borrowed)
+            with self._lock(), uncollected():
+                is_news = self.traces.get(key, ()) is not tried  # Another thread has traced it.
+                made = None if is_news else self._trace(call, spoilt is not None)
         except Untraceable as refusal:
             failure = refusal
         else:
-            if conflict := trace.conflict(given):
-                return self._eagerly(self._refusal(conflict), arguments, keywords)
-            return trace.packed(trace.run(given, borrowed), wrapped)
+            return (
+                self(*arguments, **keywords)
+                if made is None
+                else self._first_run(call, *made, spoilt)
+            )
         if isinstance(failure, Unsettled) and key not in self.unsettled and not self.fullgraph:
             self._remember(self.unsettled, key)
-            return self.function(*arguments, **keywords)
+            return self._plainly(arguments, keywords)
         result = self._eagerly(failure, arguments, keywords)
         self._remember(self.refused, key)
         return result
 
+    def _first_run(
+        self, call: _Call, trace: Trace, given: list[Tensor], spoilt: Trace | None
+    ) -> Any:
+        if conflict := trace.conflict(given):
+            return self._eagerly(self._refusal(conflict), call.arguments, call.keywords)
+        failure = None
+        try:
+            outputs = trace.run(given, call.borrowed)
+        except MetNaN:
+            pass
+        except (Failed, SizeChanged) as error:
+            failure = self._failure(error)
+        else:
+            if spoilt:
+                self._note_use(trace, spoilt, outputs)
+            return trace.packed(outputs, call.wrapped)
+        if failure is None:
+            return self._first_call(call, self.traces.get(call.key, ()), trace)
+        return self._eagerly(failure, call.arguments, call.keywords)
+
     def _remember(self, keys: dict[Any, None], key: Any) -> None:
-        with self.lock:
+        with self._lock():
             keys[key] = None
             if len(keys) > MOST_TRACES:
                 del keys[next(iter(keys))]
@@ -143,48 +215,69 @@ class CompiledFunction:
     def _refusal(self, reason: str) -> Untraceable:
         return Untraceable(reason, start_of(self.function))
 
+    def _failure(self, error: Exception) -> Untraceable:
+        """The function may handle the error, or else will raise it at its own line."""
+        failure = self._refusal(f"its compiled code raised an error ({error})")
+        failure.__cause__ = error
+        return failure
+
+    def _plainly(self, arguments: Any, keywords: Any) -> Any:
+        """The call as it would have been made without `compile`."""
+        if frontend.is_running():
+            return frontend.rewritten(self.function)(*arguments, **keywords)
+        return self.function(*arguments, **keywords)
+
     def _eagerly(self, refusal: Untraceable, arguments: Any, keywords: Any) -> Any:
         """An error that tracing met may be the function's own, and then needs no comment."""
-        name = getattr(self.function, "__name__", type(self.function).__name__)
         ran = refusal.__cause__ is not None
-        result = self.function(*arguments, **keywords) if ran else None
-        if self.fullgraph:
-            raise RuntimeError(
-                f"compile: {name} cannot be traced: {refusal}"
-            ) from refusal.__cause__
-        if refusal.origin not in self.warned:
-            self.warned.add(refusal.origin)
-            warn(f"compile: {name} runs eagerly: {refusal}", refusal.origin)
-        return result if ran else self.function(*arguments, **keywords)
+        result = self._plainly(arguments, keywords) if ran else None
+        self._report(refusal, "runs eagerly", "cannot be traced")
+        return result if ran else self._plainly(arguments, keywords)
 
-    def _note_use(self, trace: Trace) -> None:
-        with self.lock:
+    def _report(self, refusal: Untraceable, warning: str, error: str) -> None:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        if self.fullgraph:
+            raise RuntimeError(f"compile: {name} {error}: {refusal}") from refusal.__cause__
+        occasion = warning, refusal.origin, refusal.reason[:30]  # The rest may tell of values.
+        if occasion not in self.warned:
+            warn(f"compile: {name} {warning}: {refusal}", refusal.origin)
+            self.warned.add(occasion)
+
+    def _note_use(self, trace: Trace, spoilt: Trace | None, outputs: list[Tensor]) -> None:
+        with self._lock():
             self.latest, self.misses = trace, 0
             if trace in self.used:
                 self.used[trace] = self.used.pop(trace)
+            # Where care does not help, the NaN is the data's, and later calls should stay fast.
+            if spoilt in self.used and not has_nan(outputs):
+                self._drop(spoilt)
 
-    def _trace(
-        self, key: Any, given: Any, inputs: list[Tensor], borrowed: Any
-    ) -> tuple[Trace, list[Tensor]]:
-        with self.lock, uncollected():
-            if self.misses >= MOST_MISSES:
-                raise self._refusal(
-                    f"it needed a new trace on {MOST_MISSES} calls in a row. Pass what changes "
-                    "between calls as an array or a tensor of one shape"
-                )
-            found = capture(self.function, given, inputs)
-            inputs = inputs + found.captured
-            trace = Trace(found, inputs, borrowed, self._backend())
-            self.traces[key] = (trace, *self.traces.get(key, ()))
-            self.used[trace] = key
-            self.latest, self.misses = trace, self.misses + 1
-            if len(self.used) > MOST_TRACES:
-                oldest = next(iter(self.used))
-                key = self.used.pop(oldest)
-                self.traces[key] = tuple(t for t in self.traces[key] if t is not oldest)
-                if not self.traces[key]:
-                    del self.traces[key]
-            return trace, inputs
+    def _drop(self, trace: Trace) -> None:
+        key = self.used.pop(trace)
+        if others := tuple(other for other in self.traces.get(key, ()) if other is not trace):
+            self.traces[key] = others
+        else:
+            self.traces.pop(key, None)
+
+    def _trace(self, call: _Call, after_nan: bool) -> tuple[Trace, list[Tensor]]:
+        if self.misses >= MOST_MISSES and not after_nan:
+            raise self._refusal(
+                f"it needed a new trace on {MOST_MISSES} calls in a row. Pass what changes "
+                "between calls as an array or a tensor of one shape"
+            )
+        given, careful = (call.arguments, call.keywords), after_nan or mode.strong_zero
+        found = capture(self.function, given, call.inputs, careful=careful)
+        for loop in found.unrolled:
+            self._report(loop, "unrolls a scan", "cannot keep a scan as a loop")
+        inputs = call.inputs + found.captured
+        trace = Trace(found, inputs, call.borrowed, self._backend())
+        others = self.traces.get(call.key, ())
+        self.used[trace] = call.key
+        self.traces[call.key] = (*others, trace) if after_nan else (trace, *others)
+        self.latest, self.misses = trace, self.misses + (not after_nan)
+        if len(self.used) > MOST_TRACES:
+            self._drop(next(iter(self.used)))
+        return trace, inputs
 
     def _backend(self) -> ir.Backend:
         if self.backend == "numpy":
@@ -199,12 +292,10 @@ def _signature(given: Any) -> tuple[list[Tensor], list[int], bool, Any]:
     leaves = _trees.leaves(given)
     numpy = not any([isinstance(leaf, Tensor) for leaf in leaves])
     inputs: list[Tensor] = []
-    borrowed, key = [], [_structure(given)]
+    borrowed, key = [], [nests.structure(given)]
     for leaf in leaves:
         if not is_traced(leaf, numpy):
-            key.append(
-                ir.key_of(leaf) if isinstance(leaf, ATOMS) else id(leaf)
-            )  # The guard keeps it alive.
+            key.append(nests.key_of(leaf))
             continue
         if isinstance(leaf, np.ndarray | np.generic):
             borrowed.append(len(inputs))
@@ -215,11 +306,3 @@ def _signature(given: Any) -> tuple[list[Tensor], list[int], bool, Any]:
         array, edge = tensor._array, tensor._edge
         key.append((array.shape, array.dtype, edge and not edge.edges, type(leaf), is_scalar(leaf)))
     return inputs, borrowed, any(map(is_wrapped, leaves)), tuple(key)
-
-
-def _structure(tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return type(tree), ir.key_of(list(tree)), _structure(tuple(tree.values()))
-    if isinstance(tree, list | tuple):
-        return type(tree), *map(_structure, tree)
-    return tree is None

@@ -13,7 +13,6 @@ from gradsmith._compiler.carried import Number
 from gradsmith._compiler.derivation import Names
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.replay import replay
-from gradsmith._compiler.surroundings import Surroundings
 from gradsmith._compiler.tracing import Traced, Tracer, source_of
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
@@ -223,25 +222,10 @@ def looped(
 
 def scan(
     tracer: Tracer, func: Any, init: Any, xs: Any, length: int, reverse: bool
-) -> tuple[Any, Any] | None:
-    """The result of `func.scan`, or None if its steps must be traced one by one."""
-    if mode.levels:
-        return None
-    around, refusal = Surroundings([func]), tracer.refusal
-    try:
-        result = _scanned(tracer, func, init, xs, length, reverse)
-        if tracer.refusal is refusal and not around.changes():
-            return result
-    except (Untraceable, Exception):  # If it is the user's own error, the first step repeats it.
-        pass
-    around.restore()
-    tracer.refusal = refusal
-    return None
-
-
-def _scanned(
-    tracer: Tracer, func: Any, init: Any, xs: Any, length: int, reverse: bool
 ) -> tuple[Any, Any]:
+    """The result of `func.scan`. After an error, its steps must be traced one by one."""
+    if mode.levels:
+        raise Untraceable("it runs in forward mode")
     first, sequences = _trees.leaves(init), _trees.leaves(xs)
     likes, probed = first, None
     if not all(isinstance(leaf, Tensor) or is_wrapped(leaf) for leaf in first):

@@ -53,6 +53,9 @@ class CompiledModule(Module):
     __len__, __iter__, __bool__ = _delegated(len), _delegated(iter), _delegated(bool)
     __repr__, __dir__ = _delegated(repr), _delegated(dir)
 
+    def _uncompiled(self) -> Any:
+        return self._compiled_call.function
+
     def _again(self, change: Any) -> tuple[Any, ...]:
         own = self._compiled_call
         return change(own.function), own.backend, own.fullgraph

@@ -18,7 +18,7 @@ from gradsmith._compiler.ir import Origin
 from runtime.recording import mode
 
 OURS = frozenset(("gradsmith", "runtime", "generated"))
-_LIBRARIES = OURS | {"numpy", "scipy", "builtins"}
+_LIBRARIES = OURS | {"numpy", "scipy", "pandas", "builtins"}
 _MOST_QUOTED = 6  # Lines.
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 

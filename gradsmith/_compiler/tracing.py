@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -105,32 +106,24 @@ LEAKED = (
 
 
 class Tracer(Interpreter):
-    """One trace. Every tensor in `captured` is an input of the graph, if it is read."""
+    """One trace. A plain tensor that enters it is a constant."""
 
-    def __init__(self, captured: Sequence[Tensor] = ()) -> None:
+    def __init__(self) -> None:
         self.level = memory.tick()
         self.root = self.scope = Scope(None)
         self.sizes = sizes.Sizes(self)
         self.layouts = Layouts()
         self.refusal: tuple[str, ir.Origin | None] | None = None
-        self.captured = {id(tensor): tensor for tensor in captured}
-        self.first_edges = {id(tensor): tensor._edge for tensor in captured}
         self.targets: set[Node] = set()  # What `autograd.grad` was asked to differentiate for.
-        self.inputs: dict[int, Traced] = {}  # By the id of a captured tensor.
-        self.strangers: list[weakref.ref[Tensor]] = []  # Plain tensors taken to be constants.
         self.written: dict[int, tuple[weakref.ref[Tensor], Any, Any]] = {}
         self.node_types: set[type] = {Source, Port, AccumulateGrad}
         self.origin: ir.Origin | None = None
         self.origins: dict[Node, ir.Origin | None] | None = None  # Kept while a graph is replayed.
         self.naming = False  # Whether to look for the user's names of values.
-        self.before_draw: Any = lambda generator: None
-        self.after_draw: Any = lambda generator: None
+        self._rehearsal = functools.cache(copy.deepcopy)
         self.guarded: set[int] = set()  # The buffers of the ndarrays whose contents are guarded.
         self.originals: dict[Any, Any] = {}
         self._constants: dict[Any, ir.Value] = {}
-        plain = [tensor for tensor in captured if tensor._box is None]
-        self._by_payload = {id(memory.addressable(tensor)): tensor for tensor in plain}
-        self._buffers = {id(root_of(tensor._array)) for tensor in plain}
 
     @scope
     def active(self) -> Iterator[None]:
@@ -248,8 +241,8 @@ class Tracer(Interpreter):
     def _applied(self, operator: Operator, given: list[Any]) -> list[Traced]:
         examples = ir.mapped(given, _example_of, (Traced, sizes.Symbol))
         generators = ir.values_in(given, np.random.Generator) if operator.is_random else []
-        for generator in generators:
-            self.before_draw(generator)
+        if generators:  # The trace draws what the graph is about to, and leaves them as they are.
+            examples = ir.mapped(examples, self._rehearsal, np.random.Generator)
         is_built_in = bool(primitives.label(operator))
         results = self._evaluated(operator, examples, is_built_in)
         if not operator.tensor_positions and "dtype" in operator.names:
@@ -259,8 +252,6 @@ class Tracer(Interpreter):
         found = None
         if self.sizes.count or "pointwise" not in operator.kind:
             found = self.sizes.shapes(operator, given, results)
-        for generator in generators:
-            self.after_draw(generator)
         arguments = ir.mapped(given, _value_of, (Traced, sizes.Symbol))
         if found is None:
             outputs = [Traced(self, ir.Value(r.shape, r.dtype), r, varies) for r in results]
@@ -301,9 +292,8 @@ class Tracer(Interpreter):
         if not mode.enabled and base._edge is not None:
             raise Untraceable("a tensor that requires grad is written to outside its graph")
         if box is None:
-            buffer = id(root_of(base._array))
-            if id(base) not in self.captured and buffer in self.guarded | self._buffers:
-                raise Untraceable("a write reaches captured memory through another tensor")
+            if id(root_of(base._array)) in self.guarded:
+                raise Untraceable("it writes to a captured ndarray through a tensor")
             self.written[id(base)] = weakref.ref(base), base._array, base._edge
         for step in region.steps:
             if step.operator.name == "expand":
@@ -328,10 +318,6 @@ class Tracer(Interpreter):
         """Python reads a plain tensor's values, or with None does what no graph can repeat."""
         if tensor is None:
             raise Untraceable(f"{purpose} has no place in a graph")
-        if tensor._box is None:
-            if id(tensor) in self.captured or id(root_of(tensor._array)) in self._buffers:
-                raise Untraceable(f"{purpose} needs a value that can change between calls")
-            self.strangers.append(weakref.ref(tensor))
 
     def scan(self, *arguments: Any) -> Any:
         """`func.scan` as one node, or None if it must be unrolled."""
@@ -341,17 +327,6 @@ class Tracer(Interpreter):
 
     def _box_for(self, tensor: Tensor) -> Traced:
         array = tensor._array
-        owner = tensor if id(tensor) in self.captured else self._by_payload.get(id(array))
-        if owner is not None:
-            if id(owner) not in self.inputs:
-                box = Traced(self, ir.Value(array.shape, array.dtype), array, True)
-                box.scope, box.live = self.root, self.first_edges[id(owner)] is not None
-                self.inputs[id(owner)] = box
-            return self.inputs[id(owner)]
-        buffer = id(root_of(array))
-        if buffer in self._buffers and buffer not in self.guarded:
-            raise Untraceable("a captured tensor's memory is read through another tensor")
-        self.strangers.append(weakref.ref(tensor))
         # The contents are taken now, since plain NumPy code may write to the array later.
         key = array.shape, array.dtype, array.tobytes()
         if key not in self._constants:

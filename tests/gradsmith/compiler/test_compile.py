@@ -28,12 +28,9 @@ def grad_of(value, *inputs, **options):
     return [grad.detach().numpy() for grad in gs.autograd.grad(value, inputs, **options)]
 
 
-def test_the_result_is_one_node_and_the_function_runs_once(backend):
-    calls = []
-
+def test_the_result_is_one_node_and_each_shape_is_traced_once(backend):
     @gs.compile(backend=backend)
     def function(x):
-        calls.append(1)
         return (x * x).sin().sum()
 
     for x in (leaf(1, 2), leaf(3, 4), leaf(5, 6, 7), leaf(8, 9)):
@@ -41,7 +38,7 @@ def test_the_result_is_one_node_and_the_function_runs_once(backend):
         assert value.grad_fn.next_functions[0][0].variable is x
         values = x.detach().numpy()
         assert_allclose(grad_of(value, x)[0], 2 * values * np.cos(values**2))
-    assert len(calls) == 2
+    assert len(function.used) == 2
 
 
 def test_nests_keywords_and_python_arguments():
@@ -72,10 +69,9 @@ def test_grad_mode_dtype_and_requires_grad_are_guarded():
 
 
 def test_captured_tensors_are_read_afresh_and_get_gradients(backend):
-    weight, traces = leaf(1, 2), []
+    weight = leaf(1, 2)
 
     def function(x):
-        traces.append(1)
         return (x * weight * weight.detach()).sum()
 
     compiled = strict(function, backend=backend)
@@ -85,7 +81,7 @@ def test_captured_tensors_are_read_afresh_and_get_gradients(backend):
     assert compiled(leaf(1, 1)).item() == 20
     weight = leaf(3, 3)
     assert_allclose(grad_of(compiled(leaf(1, 2)), weight)[0], [3, 6])
-    assert len(traces) == 1
+    assert len(compiled.used) == 1
 
 
 def test_captured_arrays_and_python_values_are_never_stale(monkeypatch):
@@ -188,18 +184,13 @@ def test_an_unused_output_adds_no_nan(backend):
     ],
 )
 def test_a_size_that_depends_on_values_is_not_a_constant(backend, function):
-    traces = []
-
-    def counted(x):
-        traces.append(1)
-        return function(x)
-
-    compiled = gs.func.value_and_grad(strict(counted, backend=backend))
+    traced = strict(function, backend=backend)
+    compiled = gs.func.value_and_grad(traced)
     for positive in (3, 1, 5, 2):
         x = np.linspace(0.2, 0.9, 5) * np.where(np.arange(5) < positive, 1, -1)
         for found, expected in zip(compiled(x), gs.func.value_and_grad(function)(x), strict=True):
             assert_allclose(found, expected, atol=1e-12)
-    assert len(traces) == 1
+    assert len(traced.used) == 1
 
 
 def test_python_that_reads_such_a_size_is_checked():

@@ -115,15 +115,19 @@ def test_a_body_with_side_effects_is_unrolled():
         scan(storing, inputs[0], inputs)
         return np.sum(scan(counting, weights[0], inputs)[0] * seen[2] * table)
 
-    assert_same_gradients(function, gs.compile(function, fullgraph=True))
+    with pytest.warns(UserWarning, match="unrolls a scan"):
+        assert_same_gradients(function, gs.compile(function))
+    with pytest.raises(RuntimeError, match="cannot keep a scan as a loop"):
+        assert_same_gradients(function, gs.compile(function, fullgraph=True))
 
 
+@pytest.mark.filterwarnings("ignore:.*unrolls a scan")
 def test_a_random_body_draws_as_it_does_eagerly():
     def function(x):
         return scan(lambda c, _: (c * gs.rand(2), None), x, length=4)[0].sum()
 
     grads = []
-    for candidate in (function, gs.compile(function, fullgraph=True)):
+    for candidate in (function, gs.compile(function)):
         gs.manual_seed(0)
         grads.append(gs.func.grad(candidate)(gs.ones(2)).numpy())
     assert_allclose(*grads, 1e-6)
@@ -135,6 +139,7 @@ def test_a_random_body_draws_as_it_does_eagerly():
     + [lambda k, n: (k > 2) + (k > 5) - (k == 9)],
 )
 @pytest.mark.parametrize("grows", [False, True])
+@pytest.mark.filterwarnings("ignore:.*unrolls a scan")
 def test_python_integers_in_the_carry_keep_their_meaning(term, grows):
     def function(x):
         def step(carry, _):
@@ -144,7 +149,7 @@ def test_python_integers_in_the_carry_keep_their_meaning(term, grows):
         return scan(step, (1, 1, x * 0), length=45)[0][2]
 
     x = gs.ones((), dtype=gs.float64)
-    assert_allclose(gs.compile(function, fullgraph=True)(x).item(), function(x).item(), 1e-13)
+    assert_allclose(gs.compile(function)(x).item(), function(x).item(), 1e-13)
 
 
 def test_a_number_from_the_carry_leaves_a_tensor_its_meaning():
@@ -156,6 +161,7 @@ def test_a_number_from_the_carry_leaves_a_tensor_its_meaning():
     assert gs.allclose(gs.compile(function, fullgraph=True)(x), (21 * x).std())
 
 
+@pytest.mark.filterwarnings("ignore:.*unrolls a scan")
 def test_a_first_carry_is_not_rounded_to_the_type_of_the_next():
     def function(x):
         return scan(lambda c, row: ((row > 0, c[1] + row * c[0]), None), (0.5, 0.0), x)[0][1]

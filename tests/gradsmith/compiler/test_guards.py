@@ -1,8 +1,13 @@
 """Nothing that can change between calls is frozen into a trace."""
 
+import array
 import collections
+import contextvars
 import copy
+import dataclasses
+import enum
 import functools
+import os
 import pickle
 import random
 import types
@@ -53,6 +58,48 @@ def readers():
     own = type("Own", (collections.UserDict,), {})(k=2.0)
     masked = np.ma.masked_array([2.0, 8.0], [False, True])
 
+    variable, packed = contextvars.ContextVar("k", default=2.0), array.array("d", [2.0])
+    matrix, law = sparse.csr_array([[2.0]]), stats.norm(2.0)
+
+    class Child(Base):
+        __slots__ = ("slot",)
+
+        def inherited(self):
+            return super().k
+
+        @property
+        def computed(self):
+            return entries["k"]
+
+        def __add__(self, other):
+            return entries["k"] + other
+
+    @dataclasses.dataclass(frozen=True)
+    class Record:
+        k: float = dataclasses.field(default_factory=lambda: entries["k"])
+
+    class Choice(enum.Enum):
+        ONLY = 1
+
+        def k(self):
+            return entries["k"]
+
+    def matched():
+        match item:
+            case Base(k=k):
+                return k
+
+    def generated():
+        yield entries["k"]
+
+    @functools.cache
+    def remembered():
+        return entries["k"]
+
+    child, scope = Child(), {"entries": entries, "item": item, "scale": 2.0}
+    child.slot = 2.0
+    exec("def by_item(): return entries['k']\ndef by_name(): return scale", scope)
+
     def setter(holder):
         return lambda: setattr(holder, "k", 5.0)
 
@@ -75,14 +122,36 @@ def readers():
         (lambda: float(vectorized(1)), update),
         (lambda: dispatched(1), update),
         (lambda: float(masked.mean()), lambda: masked.mask.fill(False)),
+        (variable.get, lambda: variable.set(5.0)),
+        (lambda: packed[0], lambda: packed.insert(0, 5.0)),
+        (lambda: float(os.getenv("GUARDED", "2")), lambda: os.environ.update(GUARDED="5")),
+        (lambda: float(matrix.sum()), lambda: matrix.data.fill(5.0)),
+        (lambda: float(law.mean()), lambda: setattr(law, "args", (5.0,))),
+        (child.inherited, setter(Base)),
+        (lambda: child.computed, update),
+        (lambda: sum([child + 0]), update),
+        (lambda: child.slot, lambda: setattr(child, "slot", 5.0)),
+        (lambda: type(item).k * (item.__class__ is Base), setter(Base)),
+        (lambda: getattr(item, "K".lower()), setter(item)),
+        (lambda: copy.copy(item).value, lambda: setattr(item, "value", 5.0)),
+        (lambda: Record().k, update),
+        (lambda: Choice.ONLY.k(), update),
+        (matched, setter(Base)),
+        (lambda: max(generated()), update),
+        (lambda: remembered(), lambda: (update(), remembered.cache_clear())),
+        (scope["by_item"], update),
+        (scope["by_name"], lambda: scope.update(scale=5.0)),
+        (eval("lambda: item.k", scope), setter(item)),
     ]
 
 
 @pytest.mark.parametrize("which", range(len(readers())))
-def test_state_is_followed_however_it_is_held(which):
+def test_state_is_followed_however_it_is_held(which, monkeypatch):
+    monkeypatch.setenv("GUARDED", "2")
     read, change = readers()[which]
     compiled = strict(lambda x: x * read())
-    assert compiled(gs.ones(())).item() == read() == 2
+    assert read() == compiled(gs.ones(())).item() == compiled(gs.ones(())).item() == 2
+    assert len(compiled.used) == 1
     change()
     assert compiled(gs.ones(())).item() == 5
 
@@ -152,12 +221,12 @@ def test_archives_and_sparse_matrices_may_be_captured(tmp_path):
 
 
 def test_a_key_is_not_taken_for_an_attribute():
-    state, traces = types.SimpleNamespace(loss=0, scale=2), []
-    compiled = strict(lambda x: traces.append(1) or {"loss": x * state.scale})
+    state = types.SimpleNamespace(loss=0, scale=2)
+    compiled = strict(lambda x: {"loss": x * state.scale})
     for step in range(3):
         state.loss = step
         assert compiled(gs.ones(()))["loss"].item() == 2
-    assert len(traces) == 1
+    assert len(compiled.used) == 1
 
 
 def test_a_compiled_module_runs_the_modules_own_hooks_and_forward():

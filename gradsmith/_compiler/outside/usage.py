@@ -1,0 +1,74 @@
+"""What a function's text does with names. It decides which twins are made, and where to point."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import types
+from typing import NamedTuple
+
+from gradsmith._compiler.ir import Origin
+from gradsmith.frontend.source import source_of
+
+
+class Usage(NamedTuple):
+    """Variables and attributes are not told apart, except in `variables`."""
+
+    variables: frozenset[str]  # Those that need a value.
+    read: frozenset[str]
+    tallied: frozenset[str]  # Those in `count += 1` and `log.append(item)`, which read nothing.
+    changed: dict[str, Origin]  # The first line that assigns to each, or else calls its methods.
+    has_source: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def usage_of(code: types.CodeType, file: str) -> Usage:
+    """`file` is part of the key, since code objects from different files can be equal."""
+    source = source_of(code)
+    if source is None:
+        names = _names_in(code)
+        return Usage(names, names, frozenset(), {}, False)
+    nodes = list(ast.walk(source.node))
+    tallies = {tally for node in nodes if (tally := _tally_in(node))}
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    variables, read, tallied = {"__class__"}, set(), set()
+    assigned: dict[str, Origin] = {}
+    called: dict[str, Origin] = {}
+    for node in nodes:
+        if isinstance(node, ast.Name | ast.Attribute):
+            name = _name_of(node)
+            names = {name, f"_{(source.owner or '').lstrip('_')}{name}"}  # It may be mangled.
+            if isinstance(node.ctx, ast.Load) or node in updated:
+                (tallied if node in tallies else read).update(names)
+                variables.update(names if isinstance(node, ast.Name) else ())
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            if not isinstance(node.ctx, ast.Load):
+                changed = node.value if isinstance(node, ast.Subscript) else node
+                assigned.setdefault(_name_of(changed), Origin(file, node.lineno))
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            called.setdefault(_name_of(node.func.value), Origin(file, node.lineno))
+    variables &= _names_in(code)
+    return Usage(frozenset(variables), frozenset(read), frozenset(tallied), called | assigned, True)
+
+
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    inner = (_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType))
+    return frozenset((*code.co_names, *code.co_freevars)).union(*inner)
+
+
+def _name_of(node: ast.expr) -> str:
+    """A container goes by the last name or text on the way to it."""
+    while isinstance(node, ast.Subscript):
+        if isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
+            return node.slice.value
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
+
+
+def _tally_in(statement: ast.AST) -> ast.expr | None:
+    match statement:
+        case ast.AugAssign(target=target, op=ast.Add()):
+            return target
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=holder, attr="append"))):
+            return holder
+    return None

@@ -391,6 +391,7 @@ comparison:
     forward: np.less(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [less]
 
@@ -399,6 +400,7 @@ comparison:
     forward: np.less(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [less]
 
@@ -407,6 +409,7 @@ comparison:
     forward: np.less_equal(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [less_equal]
 
@@ -415,6 +418,7 @@ comparison:
     forward: np.less_equal(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [less_equal]
 
@@ -423,6 +427,7 @@ comparison:
     forward: np.greater(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [greater]
 
@@ -431,6 +436,7 @@ comparison:
     forward: np.greater(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [greater]
 
@@ -439,6 +445,7 @@ comparison:
     forward: np.greater_equal(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [greater_equal]
 
@@ -447,6 +454,7 @@ comparison:
     forward: np.greater_equal(self, other)
     output_differentiability: [false]
     kind: pointwise
+    promote: real
     variants: [method, inplace, out]
     aliases: [greater_equal]
 

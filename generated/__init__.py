@@ -12,1580 +12,748 @@ except ModuleNotFoundError as error:
         "or a folder or module of your own named `runtime` shadows it."
     ) from error
 
-if TYPE_CHECKING:
-    from .arithmetic import _infinite_if_zero as _infinite_if_zero
-    from .arithmetic import _rdiv as _rdiv
-    from .arithmetic import _trunc_divide as _trunc_divide
-    from .arithmetic import _unit as _unit
-    from .arithmetic import abs_ as abs_
-    from .arithmetic import abs_ as absolute_
-    from .arithmetic import abs_op as abs
-    from .arithmetic import abs_op as absolute
-    from .arithmetic import add as add
-    from .arithmetic import add_ as add_
-    from .arithmetic import addcdiv as addcdiv
-    from .arithmetic import addcdiv_ as addcdiv_
-    from .arithmetic import addcmul as addcmul
-    from .arithmetic import addcmul_ as addcmul_
-    from .arithmetic import copysign as copysign
-    from .arithmetic import copysign_ as copysign_
-    from .arithmetic import div as div
-    from .arithmetic import div as divide
-    from .arithmetic import div_ as div_
-    from .arithmetic import div_ as divide_
-    from .arithmetic import float_power as float_power
-    from .arithmetic import float_power_ as float_power_
-    from .arithmetic import floor_divide as floor_divide
-    from .arithmetic import floor_divide_ as floor_divide_
-    from .arithmetic import fmod as fmod
-    from .arithmetic import fmod_ as fmod_
-    from .arithmetic import lerp as lerp
-    from .arithmetic import lerp_ as lerp_
-    from .arithmetic import mul as mul
-    from .arithmetic import mul as multiply
-    from .arithmetic import mul_ as mul_
-    from .arithmetic import mul_ as multiply_
-    from .arithmetic import neg as neg
-    from .arithmetic import neg as negative
-    from .arithmetic import neg_ as neg_
-    from .arithmetic import neg_ as negative_
-    from .arithmetic import positive as positive
-    from .arithmetic import pow_ as pow_
-    from .arithmetic import pow_op as pow
-    from .arithmetic import reciprocal as reciprocal
-    from .arithmetic import reciprocal_ as reciprocal_
-    from .arithmetic import remainder as remainder
-    from .arithmetic import remainder_ as remainder_
-    from .arithmetic import rsub as rsub
-    from .arithmetic import sgn as sgn
-    from .arithmetic import sgn_ as sgn_
-    from .arithmetic import sign as sign
-    from .arithmetic import sign_ as sign_
-    from .arithmetic import square as square
-    from .arithmetic import square_ as square_
-    from .arithmetic import sub as sub
-    from .arithmetic import sub as subtract
-    from .arithmetic import sub_ as sub_
-    from .arithmetic import sub_ as subtract_
-    from .arithmetic import true_divide as true_divide
-    from .arithmetic import true_divide_ as true_divide_
-    from .comparison import eq as eq
-    from .comparison import eq_ as eq_
-    from .comparison import ge as ge
-    from .comparison import ge as greater_equal
-    from .comparison import ge_ as ge_
-    from .comparison import ge_ as greater_equal_
-    from .comparison import gt as greater
-    from .comparison import gt as gt
-    from .comparison import gt_ as greater_
-    from .comparison import gt_ as gt_
-    from .comparison import isclose as isclose
-    from .comparison import isfinite as isfinite
-    from .comparison import isinf as isinf
-    from .comparison import isnan as isnan
-    from .comparison import isneginf as isneginf
-    from .comparison import isposinf as isposinf
-    from .comparison import isreal as isreal
-    from .comparison import le as le
-    from .comparison import le as less_equal
-    from .comparison import le_ as le_
-    from .comparison import le_ as less_equal_
-    from .comparison import lt as less
-    from .comparison import lt as lt
-    from .comparison import lt_ as less_
-    from .comparison import lt_ as lt_
-    from .comparison import ne as ne
-    from .comparison import ne as not_equal
-    from .comparison import ne_ as ne_
-    from .comparison import ne_ as not_equal_
-    from .comparison import signbit as signbit
-    from .complex_ops import _conj as _conj
-    from .complex_ops import _real_angle as _real_angle
-    from .complex_ops import angle as angle
-    from .complex_ops import complex_op as complex
-    from .complex_ops import conj as conj
-    from .complex_ops import conj_physical as conj_physical
-    from .complex_ops import conj_physical_ as conj_physical_
-    from .complex_ops import imag as imag
-    from .complex_ops import polar as polar
-    from .complex_ops import real as real
-    from .complex_ops import view_as_complex as view_as_complex
-    from .complex_ops import view_as_real as view_as_real
-    from .contractions import _contract as _contract
-    from .contractions import _einsum as _einsum
-    from .contractions import _euclidean_distances as _euclidean_distances
-    from .contractions import _tensordot as _tensordot
-    from .contractions import cdist as cdist
-    from .contractions import cross as cross
-    from .contractions import inner as inner
-    from .contractions import kron as kron
-    from .contractions import linalg_cross as linalg_cross
-    from .contractions import linalg_multi_dot as linalg_multi_dot
-    from .contractions import linalg_vecdot as linalg_vecdot
-    from .cumulative import _cumprod_backward as _cumprod_backward
-    from .cumulative import _lead as _lead
-    from .cumulative import _recurrence as _recurrence
-    from .cumulative import _reverse_cumsum as _reverse_cumsum
-    from .cumulative import _shifted as _shifted
-    from .cumulative import cumprod as cumprod
-    from .cumulative import cumprod_ as cumprod_
-    from .cumulative import cumsum as cumsum
-    from .cumulative import cumsum_ as cumsum_
-    from .cumulative import logcumsumexp as logcumsumexp
-    from .decompositions import _as_hermitian as _as_hermitian
-    from .decompositions import _completed as _completed
-    from .decompositions import _dependent_columns as _dependent_columns
-    from .decompositions import _eigenvalue_ties as _eigenvalue_ties
-    from .decompositions import _frozen as _frozen
-    from .decompositions import _gap_marks as _gap_marks
-    from .decompositions import _gaps as _gaps
-    from .decompositions import _indifferent as _indifferent
-    from .decompositions import _negligible as _negligible
-    from .decompositions import _nonzero_values as _nonzero_values
-    from .decompositions import _phase_checked as _phase_checked
-    from .decompositions import _pinv as _pinv
-    from .decompositions import _pinv_and_rank as _pinv_and_rank
-    from .decompositions import _qr as _qr
-    from .decompositions import _stein as _stein
-    from .decompositions import _svd as _svd
-    from .decompositions import _tied_pairs as _tied_pairs
-    from .decompositions import _used_columns as _used_columns
-    from .decompositions import _value_sums as _value_sums
-    from .decompositions import linalg_eig as linalg_eig
-    from .decompositions import linalg_eigh as linalg_eigh
-    from .decompositions import linalg_eigvals as linalg_eigvals
-    from .decompositions import linalg_eigvalsh as linalg_eigvalsh
-    from .decompositions import linalg_lstsq as linalg_lstsq
-    from .decompositions import linalg_matrix_rank as linalg_matrix_rank
-    from .decompositions import linalg_pinv as linalg_pinv
-    from .decompositions import linalg_qr as linalg_qr
-    from .decompositions import linalg_svd as linalg_svd
-    from .decompositions import linalg_svdvals as linalg_svdvals
-    from .decompositions import pinverse as pinverse
-    from .decompositions import qr as qr
-    from .decompositions import svd as svd
-    from .elementary import _atan_slope as _atan_slope
-    from .elementary import _one_minus_square as _one_minus_square
-    from .elementary import _root as _root
-    from .elementary import _sigmoid_backward as _sigmoid_backward
-    from .elementary import _sinc_derivative as _sinc_derivative
-    from .elementary import _tanh_backward as _tanh_backward
-    from .elementary import acos as acos
-    from .elementary import acos as arccos
-    from .elementary import acos_ as acos_
-    from .elementary import acos_ as arccos_
-    from .elementary import acosh as acosh
-    from .elementary import acosh as arccosh
-    from .elementary import acosh_ as acosh_
-    from .elementary import acosh_ as arccosh_
-    from .elementary import asin as arcsin
-    from .elementary import asin as asin
-    from .elementary import asin_ as arcsin_
-    from .elementary import asin_ as asin_
-    from .elementary import asinh as arcsinh
-    from .elementary import asinh as asinh
-    from .elementary import asinh_ as arcsinh_
-    from .elementary import asinh_ as asinh_
-    from .elementary import atan as arctan
-    from .elementary import atan as atan
-    from .elementary import atan_ as arctan_
-    from .elementary import atan_ as atan_
-    from .elementary import atanh as arctanh
-    from .elementary import atanh as atanh
-    from .elementary import atanh_ as arctanh_
-    from .elementary import atanh_ as atanh_
-    from .elementary import ceil as ceil
-    from .elementary import ceil_ as ceil_
-    from .elementary import cos as cos
-    from .elementary import cos_ as cos_
-    from .elementary import cosh as cosh
-    from .elementary import cosh_ as cosh_
-    from .elementary import deg2rad as deg2rad
-    from .elementary import deg2rad_ as deg2rad_
-    from .elementary import exp as exp
-    from .elementary import exp2 as exp2
-    from .elementary import exp2_ as exp2_
-    from .elementary import exp_ as exp_
-    from .elementary import expm1 as expm1
-    from .elementary import expm1_ as expm1_
-    from .elementary import floor as floor
-    from .elementary import floor_ as floor_
-    from .elementary import frac as frac
-    from .elementary import frac_ as frac_
-    from .elementary import log as log
-    from .elementary import log10 as log10
-    from .elementary import log10_ as log10_
-    from .elementary import log1p as log1p
-    from .elementary import log1p_ as log1p_
-    from .elementary import log2 as log2
-    from .elementary import log2_ as log2_
-    from .elementary import log_ as log_
-    from .elementary import rad2deg as rad2deg
-    from .elementary import rad2deg_ as rad2deg_
-    from .elementary import round_ as round_
-    from .elementary import round_op as round
-    from .elementary import rsqrt as rsqrt
-    from .elementary import rsqrt_ as rsqrt_
-    from .elementary import sigmoid as sigmoid
-    from .elementary import sigmoid_ as sigmoid_
-    from .elementary import sin as sin
-    from .elementary import sin_ as sin_
-    from .elementary import sinc as sinc
-    from .elementary import sinc_ as sinc_
-    from .elementary import sinh as sinh
-    from .elementary import sinh_ as sinh_
-    from .elementary import sqrt as sqrt
-    from .elementary import sqrt_ as sqrt_
-    from .elementary import tan as tan
-    from .elementary import tan_ as tan_
-    from .elementary import tanh as tanh
-    from .elementary import tanh_ as tanh_
-    from .elementary import trunc as fix
-    from .elementary import trunc as trunc
-    from .elementary import trunc_ as fix_
-    from .elementary import trunc_ as trunc_
-    from .exponential import _gap as _gap
-    from .exponential import _shares as _shares
-    from .exponential import ldexp as ldexp
-    from .exponential import ldexp_ as ldexp_
-    from .exponential import logaddexp as logaddexp
-    from .exponential import logaddexp2 as logaddexp2
-    from .exponential import logit as logit
-    from .exponential import logit_ as logit_
-    from .exponential import logsumexp as logsumexp
-    from .exponential import special_xlog1py as special_xlog1py
-    from .exponential import xlogy as xlogy
-    from .exponential import xlogy_ as xlogy_
-    from .extrema import _among_ties as _among_ties
-    from .extrema import _mean_of_ties as _mean_of_ties
-    from .extrema import _ties as _ties
-    from .extrema import amax as amax
-    from .extrema import amin as amin
-    from .extrema import aminmax as aminmax
-    from .extrema import argmax as argmax
-    from .extrema import argmin as argmin
-    from .extrema import cummax as cummax
-    from .extrema import cummin as cummin
-    from .extrema import max_op as max
-    from .extrema import min_op as min
-    from .factories import arange as arange
-    from .factories import empty as empty
-    from .factories import empty_like as empty_like
-    from .factories import eye as eye
-    from .factories import full as full
-    from .factories import full_like as full_like
-    from .factories import linspace as linspace
-    from .factories import logspace as logspace
-    from .factories import new_empty as new_empty
-    from .factories import new_full as new_full
-    from .factories import new_ones as new_ones
-    from .factories import new_zeros as new_zeros
-    from .factories import ones as ones
-    from .factories import ones_like as ones_like
-    from .factories import scalar_tensor as scalar_tensor
-    from .factories import tril_indices as tril_indices
-    from .factories import triu_indices as triu_indices
-    from .factories import zeros as zeros
-    from .factories import zeros_like as zeros_like
-    from .fourier import _fft as _fft
-    from .fourier import _frequencies as _frequencies
-    from .fourier import _irfft as _irfft
-    from .fourier import _resized as _resized
-    from .fourier import _rfft as _rfft
-    from .fourier import _scale_paired as _scale_paired
-    from .fourier import fft_fft as fft_fft
-    from .fourier import fft_fft2 as fft_fft2
-    from .fourier import fft_fftn as fft_fftn
-    from .fourier import fft_fftshift as fft_fftshift
-    from .fourier import fft_hfft as fft_hfft
-    from .fourier import fft_hfft2 as fft_hfft2
-    from .fourier import fft_hfftn as fft_hfftn
-    from .fourier import fft_ifft as fft_ifft
-    from .fourier import fft_ifft2 as fft_ifft2
-    from .fourier import fft_ifftn as fft_ifftn
-    from .fourier import fft_ifftshift as fft_ifftshift
-    from .fourier import fft_ihfft as fft_ihfft
-    from .fourier import fft_ihfft2 as fft_ihfft2
-    from .fourier import fft_ihfftn as fft_ihfftn
-    from .fourier import fft_irfft as fft_irfft
-    from .fourier import fft_irfft2 as fft_irfft2
-    from .fourier import fft_irfftn as fft_irfftn
-    from .fourier import fft_rfft as fft_rfft
-    from .fourier import fft_rfft2 as fft_rfft2
-    from .fourier import fft_rfftn as fft_rfftn
-    from .indexing import _gather_backward as _gather_backward
-    from .indexing import _index_backward as _index_backward
-    from .indexing import _index_select_backward as _index_select_backward
-    from .indexing import _mask_positions as _mask_positions
-    from .indexing import _offsets_along as _offsets_along
-    from .indexing import _pick as _pick
-    from .indexing import _positions as _positions
-    from .indexing import _written as _written
-    from .indexing import gather as gather
-    from .indexing import index as index
-    from .indexing import index_put as index_put
-    from .indexing import index_select as index_select
-    from .indexing import masked_select as masked_select
-    from .indexing import take as take
-    from .indexing import take_along_dim as take_along_dim
-    from .logical import bitwise_and as bitwise_and
-    from .logical import bitwise_and_ as bitwise_and_
-    from .logical import bitwise_left_shift as bitwise_left_shift
-    from .logical import bitwise_left_shift_ as bitwise_left_shift_
-    from .logical import bitwise_not as bitwise_not
-    from .logical import bitwise_not_ as bitwise_not_
-    from .logical import bitwise_or as bitwise_or
-    from .logical import bitwise_or_ as bitwise_or_
-    from .logical import bitwise_right_shift as bitwise_right_shift
-    from .logical import bitwise_right_shift_ as bitwise_right_shift_
-    from .logical import bitwise_xor as bitwise_xor
-    from .logical import bitwise_xor_ as bitwise_xor_
-    from .logical import gcd as gcd
-    from .logical import gcd_ as gcd_
-    from .logical import lcm as lcm
-    from .logical import lcm_ as lcm_
-    from .logical import logical_and as logical_and
-    from .logical import logical_and_ as logical_and_
-    from .logical import logical_not as logical_not
-    from .logical import logical_not_ as logical_not_
-    from .logical import logical_or as logical_or
-    from .logical import logical_or_ as logical_or_
-    from .logical import logical_xor as logical_xor
-    from .logical import logical_xor_ as logical_xor_
-    from .matrix_functions import _as_matrices as _as_matrices
-    from .matrix_functions import _cofactor_matrix as _cofactor_matrix
-    from .matrix_functions import _cofactors_along as _cofactors_along
-    from .matrix_functions import _condition as _condition
-    from .matrix_functions import _exponential_along as _exponential_along
-    from .matrix_functions import _magnitude as _magnitude
-    from .matrix_functions import det as det
-    from .matrix_functions import linalg_cond as linalg_cond
-    from .matrix_functions import linalg_det as linalg_det
-    from .matrix_functions import linalg_diagonal as linalg_diagonal
-    from .matrix_functions import linalg_matrix_exp as linalg_matrix_exp
-    from .matrix_functions import linalg_matrix_norm as linalg_matrix_norm
-    from .matrix_functions import linalg_matrix_power as linalg_matrix_power
-    from .matrix_functions import linalg_norm as linalg_norm
-    from .matrix_functions import linalg_slogdet as linalg_slogdet
-    from .matrix_functions import linalg_vander as linalg_vander
-    from .matrix_functions import logdet as logdet
-    from .matrix_functions import matrix_exp as matrix_exp
-    from .matrix_functions import matrix_power as matrix_power
-    from .matrix_functions import slogdet as slogdet
-    from .moments import _centered as _centered
-    from .moments import _variance as _variance
-    from .moments import std as std
-    from .moments import std_mean as std_mean
-    from .moments import var as var
-    from .moments import var_mean as var_mean
-    from .nn_activations import _dropout as _dropout
-    from .nn_activations import _dropout_ as _dropout_
-    from .nn_activations import _gelu as _gelu
-    from .nn_activations import _gelu_backward as _gelu_backward
-    from .nn_activations import _gelu_tanh as _gelu_tanh
-    from .nn_activations import _gelu_tanh_backward as _gelu_tanh_backward
-    from .nn_activations import _hardtanh_backward as _hardtanh_backward
-    from .nn_activations import _leaky_relu_backward as _leaky_relu_backward
-    from .nn_activations import _prelu as _prelu
-    from .nn_activations import _silu_backward as _silu_backward
-    from .nn_activations import _tanhshrink as _tanhshrink
-    from .nn_activations import elu as elu
-    from .nn_activations import elu_ as elu_
-    from .nn_activations import hardsigmoid as hardsigmoid
-    from .nn_activations import hardsigmoid_ as hardsigmoid_
-    from .nn_activations import hardswish as hardswish
-    from .nn_activations import hardswish_ as hardswish_
-    from .nn_activations import hardtanh as hardtanh
-    from .nn_activations import hardtanh_ as hardtanh_
-    from .nn_activations import leaky_relu as leaky_relu
-    from .nn_activations import leaky_relu_ as leaky_relu_
-    from .nn_activations import log_sigmoid as log_sigmoid
-    from .nn_activations import silu as silu
-    from .nn_activations import silu_ as silu_
-    from .nn_activations import softplus as softplus
-    from .nn_activations import softsign as softsign
-    from .nn_convolution import _col2im as _col2im
-    from .nn_convolution import _convolution as _convolution
-    from .nn_convolution import _convolution_transposed as _convolution_transposed
-    from .nn_convolution import _convolution_weight as _convolution_weight
-    from .nn_convolution import _im2col as _im2col
-    from .nn_layers import _add_rows as _add_rows
-    from .nn_layers import _attention as _attention
-    from .nn_layers import _attention_backward as _attention_backward
-    from .nn_layers import _attention_weights as _attention_weights
-    from .nn_layers import _bag_argmax as _bag_argmax
-    from .nn_layers import _bag_numbers as _bag_numbers
-    from .nn_layers import _outer_sum as _outer_sum
-    from .nn_layers import _project as _project
-    from .nn_layers import _row_sum as _row_sum
-    from .nn_layers import embedding as embedding
-    from .nn_layers import linear as linear
-    from .nn_losses import _binary_cross_entropy as _binary_cross_entropy
-    from .nn_losses import _cross_entropy as _cross_entropy
-    from .nn_losses import _cross_entropy_backward as _cross_entropy_backward
-    from .nn_losses import _ctc_states as _ctc_states
-    from .nn_losses import _floored_variance as _floored_variance
-    from .nn_losses import _huber as _huber
-    from .nn_losses import _logistic_loss as _logistic_loss
-    from .nn_losses import _pick_labels as _pick_labels
-    from .nn_losses import _spread_labels as _spread_labels
-    from .nn_losses import one_hot as one_hot
-    from .nn_normalization import _standardize as _standardize
-    from .nn_normalization import _standardize_backward as _standardize_backward
-    from .nn_pooling import _adaptive_max_indices as _adaptive_max_indices
-    from .nn_pooling import _avg_pool as _avg_pool
-    from .nn_pooling import _avg_pool_backward as _avg_pool_backward
-    from .nn_pooling import _chosen_indices as _chosen_indices
-    from .nn_pooling import _constant_pad as _constant_pad
-    from .nn_pooling import _max_pool as _max_pool
-    from .nn_pooling import _pick_chosen as _pick_chosen
-    from .nn_pooling import _resample as _resample
-    from .nn_pooling import _spread_chosen as _spread_chosen
-    from .nn_recurrent import _gru as _gru
-    from .nn_recurrent import _gru_sweep as _gru_sweep
-    from .nn_recurrent import _lstm as _lstm
-    from .nn_recurrent import _lstm_sweep as _lstm_sweep
-    from .norms import _length as _length
-    from .norms import _length_backward as _length_backward
-    from .norms import _power_norm as _power_norm
-    from .norms import dist as dist
-    from .norms import linalg_vector_norm as linalg_vector_norm
-    from .norms import norm as norm
-    from .numpy_positions import _arg_extreme as _arg_extreme
-    from .numpy_positions import _argwhere as _argwhere
-    from .numpy_positions import _ascending_order as _ascending_order
-    from .numpy_positions import _binary_exponent as _binary_exponent
-    from .numpy_positions import _count_bins as _count_bins
-    from .numpy_positions import _digitize as _digitize
-    from .numpy_positions import _in_order as _in_order
-    from .numpy_positions import _insertion_points as _insertion_points
-    from .numpy_positions import _partition_order as _partition_order
-    from .numpy_positions import _stepped_rank as _stepped_rank
-    from .numpy_positions import _unravel as _unravel
-    from .numpy_signals import _convolve as _convolve
-    from .numpy_special import _bessel_derivative as _bessel_derivative
-    from .numpy_special import _bessel_iv as _bessel_iv
-    from .numpy_special import _bessel_ive as _bessel_ive
-    from .numpy_special import _bessel_j0 as _bessel_j0
-    from .numpy_special import _bessel_j1 as _bessel_j1
-    from .numpy_special import _bessel_jv as _bessel_jv
-    from .numpy_special import _bessel_k0 as _bessel_k0
-    from .numpy_special import _bessel_k0e as _bessel_k0e
-    from .numpy_special import _bessel_k1 as _bessel_k1
-    from .numpy_special import _bessel_k1e as _bessel_k1e
-    from .numpy_special import _bessel_kn as _bessel_kn
-    from .numpy_special import _bessel_kv as _bessel_kv
-    from .numpy_special import _bessel_kve as _bessel_kve
-    from .numpy_special import _bessel_y0 as _bessel_y0
-    from .numpy_special import _bessel_y1 as _bessel_y1
-    from .numpy_special import _bessel_yn as _bessel_yn
-    from .numpy_special import _bessel_yv as _bessel_yv
-    from .numpy_special import _beta as _beta
-    from .numpy_special import _beta_density as _beta_density
-    from .numpy_special import _beta_moment as _beta_moment
-    from .numpy_special import _beta_moment_slope as _beta_moment_slope
-    from .numpy_special import _beta_slope as _beta_slope
-    from .numpy_special import _betainc as _betainc
-    from .numpy_special import _betainc_slope as _betainc_slope
-    from .numpy_special import _betaincc as _betaincc
-    from .numpy_special import _betaln as _betaln
-    from .numpy_special import _erfcinv as _erfcinv
-    from .numpy_special import _erfi as _erfi
-    from .numpy_special import _exp1 as _exp1
-    from .numpy_special import _expi as _expi
-    from .numpy_special import _gamma as _gamma
-    from .numpy_special import _log_expit as _log_expit
-    from .numpy_special import _loggamma as _loggamma
-    from .numpy_special import _polygamma_gap as _polygamma_gap
-    from .numpy_special import _rel_entr as _rel_entr
-    from .numpy_special import _rgamma as _rgamma
-    from .numpy_special import _rgamma_derivative as _rgamma_derivative
-    from .numpy_special import _scipy_exp2 as _scipy_exp2
-    from .numpy_special import _scipy_expm1 as _scipy_expm1
-    from .numpy_special import _scipy_log1p as _scipy_log1p
-    from .numpy_special import _stdtr as _stdtr
-    from .numpy_special import _student_density as _student_density
-    from .numpy_ufuncs import _cbrt as _cbrt
-    from .numpy_ufuncs import _nextafter as _nextafter
-    from .ordering import _picked as _picked
-    from .ordering import _put_back as _put_back
-    from .ordering import _quantile as _quantile
-    from .ordering import _quantile_span as _quantile_span
-    from .ordering import _shared_among_equals as _shared_among_equals
-    from .ordering import _whole_offset as _whole_offset
-    from .ordering import argsort as argsort
-    from .ordering import kthvalue as kthvalue
-    from .ordering import median as median
-    from .ordering import mode as mode
-    from .ordering import msort as msort
-    from .ordering import nanmedian as nanmedian
-    from .ordering import nanquantile as nanquantile
-    from .ordering import quantile as quantile
-    from .ordering import sort as sort
-    from .ordering import topk as topk
-    from .planar import _over_radius as _over_radius
-    from .planar import _over_squared_radius as _over_squared_radius
-    from .planar import atan2 as arctan2
-    from .planar import atan2 as atan2
-    from .planar import atan2_ as arctan2_
-    from .planar import atan2_ as atan2_
-    from .planar import hypot as hypot
-    from .planar import hypot_ as hypot_
-    from .products import _add_product as _add_product
-    from .products import _matmul_ufunc as _matmul_ufunc
-    from .products import _rows as _rows
-    from .products import addbmm as addbmm
-    from .products import addbmm_ as addbmm_
-    from .products import addmm as addmm
-    from .products import addmm_ as addmm_
-    from .products import addmv as addmv
-    from .products import addmv_ as addmv_
-    from .products import addr as addr
-    from .products import addr_ as addr_
-    from .products import baddbmm as baddbmm
-    from .products import baddbmm_ as baddbmm_
-    from .products import bmm as bmm
-    from .products import dot as dot
-    from .products import matmul as matmul
-    from .products import mm as mm
-    from .products import mv as mv
-    from .products import outer as ger
-    from .products import outer as outer
-    from .products import vdot as vdot
-    from .rearranging import _fold_windows as _fold_windows
-    from .rearranging import _on_diagonal as _on_diagonal
-    from .rearranging import _repeated_positions as _repeated_positions
-    from .rearranging import block_diag as block_diag
-    from .rearranging import diag as diag
-    from .rearranging import diag_embed as diag_embed
-    from .rearranging import diagflat as diagflat
-    from .rearranging import diagonal as diagonal
-    from .rearranging import diagonal_scatter as diagonal_scatter
-    from .rearranging import flip as flip
-    from .rearranging import fliplr as fliplr
-    from .rearranging import flipud as flipud
-    from .rearranging import repeat as repeat
-    from .rearranging import repeat_interleave as repeat_interleave
-    from .rearranging import roll as roll
-    from .rearranging import rot90 as rot90
-    from .rearranging import tile as tile
-    from .rearranging import tril as tril
-    from .rearranging import tril_ as tril_
-    from .rearranging import triu as triu
-    from .rearranging import triu_ as triu_
-    from .rearranging import unfold as unfold
-    from .rectifier import _relu_backward as _relu_backward
-    from .rectifier import relu as relu
-    from .rectifier import relu_ as relu_
-    from .reduction import _as as _as
-    from .reduction import _cofactors as _cofactors
-    from .reduction import _kept as _kept
-    from .reduction import _spread as _spread
-    from .reduction import all_op as all
-    from .reduction import any_op as any
-    from .reduction import count_nonzero as count_nonzero
-    from .reduction import mean as mean
-    from .reduction import nanmean as nanmean
-    from .reduction import nansum as nansum
-    from .reduction import prod as prod
-    from .reduction import sum_op as sum
-    from .reduction import sum_to_size as sum_to_size
-    from .reduction import trace as trace
-    from .sampling import _cauchy as _cauchy
-    from .sampling import _exponential as _exponential
-    from .sampling import _geometric as _geometric
-    from .sampling import _integers as _integers
-    from .sampling import _noise as _noise
-    from .sampling import _normal as _normal
-    from .sampling import _uniform as _uniform
-    from .sampling import bernoulli as bernoulli
-    from .sampling import multinomial as multinomial
-    from .sampling import normal as normal
-    from .sampling import poisson as poisson
-    from .sampling import rand as rand
-    from .sampling import rand_like as rand_like
-    from .sampling import randint as randint
-    from .sampling import randint_like as randint_like
-    from .sampling import randn as randn
-    from .sampling import randn_like as randn_like
-    from .sampling import randperm as randperm
-    from .scattering import _extreme_at as _extreme_at
-    from .scattering import _extreme_shares as _extreme_shares
-    from .scattering import _product_at as _product_at
-    from .scattering import _put_rows as _put_rows
-    from .scattering import _scatter_add as _scatter_add
-    from .scattering import _scattered as _scattered
-    from .scattering import _stable_order as _stable_order
-    from .scattering import _sum_at as _sum_at
-    from .scattering import index_add as index_add
-    from .scattering import index_add_ as index_add_
-    from .scattering import index_copy as index_copy
-    from .scattering import index_copy_ as index_copy_
-    from .scattering import index_fill as index_fill
-    from .scattering import index_fill_ as index_fill_
-    from .scattering import index_reduce as index_reduce
-    from .scattering import index_reduce_ as index_reduce_
-    from .scattering import masked_scatter as masked_scatter
-    from .scattering import masked_scatter_ as masked_scatter_
-    from .scattering import put as put
-    from .scattering import put_ as put_
-    from .scattering import scatter as scatter
-    from .scattering import scatter_ as scatter_
-    from .scattering import scatter_add as scatter_add
-    from .scattering import scatter_add_ as scatter_add_
-    from .scattering import scatter_reduce as scatter_reduce
-    from .scattering import scatter_reduce_ as scatter_reduce_
-    from .scattering import select_scatter as select_scatter
-    from .scattering import slice_scatter as slice_scatter
-    from .scipy_functions import _agm as _agm
-    from .scipy_functions import _airy as _airy
-    from .scipy_functions import _bdtr as _bdtr
-    from .scipy_functions import _bdtrc as _bdtrc
-    from .scipy_functions import _bdtri as _bdtri
-    from .scipy_functions import _beta_quantile_slope as _beta_quantile_slope
-    from .scipy_functions import _beta_quantile_spacing as _beta_quantile_spacing
-    from .scipy_functions import _betainccinv as _betainccinv
-    from .scipy_functions import _betaincinv as _betaincinv
-    from .scipy_functions import _binom as _binom
-    from .scipy_functions import _boxcox as _boxcox
-    from .scipy_functions import _boxcox1p as _boxcox1p
-    from .scipy_functions import _boxcox_by_power as _boxcox_by_power
-    from .scipy_functions import _chdtr as _chdtr
-    from .scipy_functions import _chdtrc as _chdtrc
-    from .scipy_functions import _chdtri as _chdtri
-    from .scipy_functions import _chndtr as _chndtr
-    from .scipy_functions import _cosdg as _cosdg
-    from .scipy_functions import _cosm1 as _cosm1
-    from .scipy_functions import _cotdg as _cotdg
-    from .scipy_functions import _dawsn as _dawsn
-    from .scipy_functions import _degree_below as _degree_below
-    from .scipy_functions import _ellipe as _ellipe
-    from .scipy_functions import _ellipeinc as _ellipeinc
-    from .scipy_functions import _ellipj as _ellipj
-    from .scipy_functions import _ellipk as _ellipk
-    from .scipy_functions import _ellipkinc as _ellipkinc
-    from .scipy_functions import _ellipkm1 as _ellipkm1
-    from .scipy_functions import _elliptic_moment as _elliptic_moment
-    from .scipy_functions import _eval_chebyc as _eval_chebyc
-    from .scipy_functions import _eval_chebys as _eval_chebys
-    from .scipy_functions import _eval_chebyt as _eval_chebyt
-    from .scipy_functions import _eval_chebyu as _eval_chebyu
-    from .scipy_functions import _eval_gegenbauer as _eval_gegenbauer
-    from .scipy_functions import _eval_genlaguerre as _eval_genlaguerre
-    from .scipy_functions import _eval_hermite as _eval_hermite
-    from .scipy_functions import _eval_hermitenorm as _eval_hermitenorm
-    from .scipy_functions import _eval_jacobi as _eval_jacobi
-    from .scipy_functions import _eval_laguerre as _eval_laguerre
-    from .scipy_functions import _eval_legendre as _eval_legendre
-    from .scipy_functions import _eval_sh_chebyt as _eval_sh_chebyt
-    from .scipy_functions import _eval_sh_chebyu as _eval_sh_chebyu
-    from .scipy_functions import _eval_sh_legendre as _eval_sh_legendre
-    from .scipy_functions import _exp10 as _exp10
-    from .scipy_functions import _expn as _expn
-    from .scipy_functions import _exprel as _exprel
-    from .scipy_functions import _fdtr as _fdtr
-    from .scipy_functions import _fdtrc as _fdtrc
-    from .scipy_functions import _fdtri as _fdtri
-    from .scipy_functions import _fresnel as _fresnel
-    from .scipy_functions import _gamma_quantile_slope as _gamma_quantile_slope
-    from .scipy_functions import _gammainccinv as _gammainccinv
-    from .scipy_functions import _gammaincinv as _gammaincinv
-    from .scipy_functions import _gammasgn as _gammasgn
-    from .scipy_functions import _gdtr as _gdtr
-    from .scipy_functions import _gdtrc as _gdtrc
-    from .scipy_functions import _gdtria as _gdtria
-    from .scipy_functions import _gdtrix as _gdtrix
-    from .scipy_functions import _gegenbauer_slope as _gegenbauer_slope
-    from .scipy_functions import _hankel1 as _hankel1
-    from .scipy_functions import _hankel2 as _hankel2
-    from .scipy_functions import _huber_ufunc as _huber_ufunc
-    from .scipy_functions import _hurwitz_zeta as _hurwitz_zeta
-    from .scipy_functions import _hyp0f1 as _hyp0f1
-    from .scipy_functions import _hyp1f1 as _hyp1f1
-    from .scipy_functions import _hyp2f1 as _hyp2f1
-    from .scipy_functions import _hyperu as _hyperu
-    from .scipy_functions import _inv_boxcox as _inv_boxcox
-    from .scipy_functions import _inv_boxcox1p as _inv_boxcox1p
-    from .scipy_functions import _kl_div as _kl_div
-    from .scipy_functions import _lambertw as _lambertw
-    from .scipy_functions import _lpmv as _lpmv
-    from .scipy_functions import _modstruve as _modstruve
-    from .scipy_functions import _nbdtr as _nbdtr
-    from .scipy_functions import _nbdtrc as _nbdtrc
-    from .scipy_functions import _nbdtri as _nbdtri
-    from .scipy_functions import _ndtri_exp as _ndtri_exp
-    from .scipy_functions import _never as _never
-    from .scipy_functions import _noncentral_log_density as _noncentral_log_density
-    from .scipy_functions import _odd_factorial_series as _odd_factorial_series
-    from .scipy_functions import _owens_t as _owens_t
-    from .scipy_functions import _pdtr as _pdtr
-    from .scipy_functions import _pdtrc as _pdtrc
-    from .scipy_functions import _pdtri as _pdtri
-    from .scipy_functions import _poch as _poch
-    from .scipy_functions import _poch_slope as _poch_slope
-    from .scipy_functions import _powm1 as _powm1
-    from .scipy_functions import _pseudo_huber as _pseudo_huber
-    from .scipy_functions import _radian as _radian
-    from .scipy_functions import _riemann_slope as _riemann_slope
-    from .scipy_functions import _riemann_zeta as _riemann_zeta
-    from .scipy_functions import _scipy_cbrt as _scipy_cbrt
-    from .scipy_functions import _scipy_eigenvectors as _scipy_eigenvectors
-    from .scipy_functions import _scipy_round as _scipy_round
-    from .scipy_functions import _shichi as _shichi
-    from .scipy_functions import _sici as _sici
-    from .scipy_functions import _sindg as _sindg
-    from .scipy_functions import _spence as _spence
-    from .scipy_functions import _spherical_bessel as _spherical_bessel
-    from .scipy_functions import _spherical_bessel_slope as _spherical_bessel_slope
-    from .scipy_functions import _stdtrit as _stdtrit
-    from .scipy_functions import _struve as _struve
-    from .scipy_functions import _struve_source as _struve_source
-    from .scipy_functions import _tandg as _tandg
-    from .scipy_functions import _voigt_profile as _voigt_profile
-    from .scipy_functions import _wofz as _wofz
-    from .scipy_functions import _wrightomega as _wrightomega
-    from .scipy_functions import _zeta_slope as _zeta_slope
-    from .scipy_functions import _zetac as _zetac
-    from .searching import _bins as _bins
-    from .searching import _groups as _groups
-    from .searching import argwhere as argwhere
-    from .searching import bincount as bincount
-    from .searching import bucketize as bucketize
-    from .searching import isin as isin
-    from .searching import nonzero as nonzero
-    from .searching import searchsorted as searchsorted
-    from .selection import _clamp_between as _clamp_between
-    from .selection import _let_through as _let_through
-    from .selection import clamp as clamp
-    from .selection import clamp as clip
-    from .selection import clamp_ as clamp_
-    from .selection import clamp_ as clip_
-    from .selection import clamp_max as clamp_max
-    from .selection import clamp_max_ as clamp_max_
-    from .selection import clamp_min as clamp_min
-    from .selection import clamp_min_ as clamp_min_
-    from .selection import fmax as fmax
-    from .selection import fmin as fmin
-    from .selection import masked_fill as masked_fill
-    from .selection import masked_fill_ as masked_fill_
-    from .selection import maximum as maximum
-    from .selection import minimum as minimum
-    from .selection import nan_to_num as nan_to_num
-    from .selection import nan_to_num_ as nan_to_num_
-    from .selection import where as where
-    from .series import _clipping as _clipping
-    from .series import _row_scales as _row_scales
-    from .series import _trapezoids as _trapezoids
-    from .series import _weights_check as _weights_check
-    from .series import corrcoef as corrcoef
-    from .series import cov as cov
-    from .series import cumulative_trapezoid as cumulative_trapezoid
-    from .series import diff as diff
-    from .series import trapezoid as trapezoid
-    from .series import trapezoid as trapz
-    from .shapes import adjoint as adjoint
-    from .shapes import atleast_1d as atleast_1d
-    from .shapes import atleast_2d as atleast_2d
-    from .shapes import atleast_3d as atleast_3d
-    from .shapes import broadcast_tensors as broadcast_tensors
-    from .shapes import broadcast_to as broadcast_to
-    from .shapes import cartesian_prod as cartesian_prod
-    from .shapes import column_stack as column_stack
-    from .shapes import dsplit as dsplit
-    from .shapes import dstack as dstack
-    from .shapes import expand_as as expand_as
-    from .shapes import hsplit as hsplit
-    from .shapes import hstack as hstack
-    from .shapes import meshgrid as meshgrid
-    from .shapes import movedim as moveaxis
-    from .shapes import movedim as movedim
-    from .shapes import ravel as ravel
-    from .shapes import reshape_as as reshape_as
-    from .shapes import tensor_split as tensor_split
-    from .shapes import unflatten as unflatten
-    from .shapes import view_as as view_as
-    from .shapes import vsplit as vsplit
-    from .shapes import vstack as row_stack
-    from .shapes import vstack as vstack
-    from .softmax_ops import _log_softmax_backward as _log_softmax_backward
-    from .softmax_ops import _softmax_backward as _softmax_backward
-    from .softmax_ops import log_softmax as log_softmax
-    from .softmax_ops import softmax as softmax
-    from .solvers import _cholesky_solve as _cholesky_solve
-    from .solvers import _finite as _finite
-    from .solvers import _inverse_or_nan as _inverse_or_nan
-    from .solvers import _lower_factor as _lower_factor
-    from .solvers import _mirrored_lower as _mirrored_lower
-    from .solvers import _nonzero_diagonal as _nonzero_diagonal
-    from .solvers import _permutation as _permutation
-    from .solvers import _solve as _solve
-    from .solvers import _solve_columns as _solve_columns
-    from .solvers import _solve_factored as _solve_factored
-    from .solvers import _solve_triangular as _solve_triangular
-    from .solvers import _zero_pivots as _zero_pivots
-    from .solvers import cholesky as cholesky
-    from .solvers import cholesky_inverse as cholesky_inverse
-    from .solvers import cholesky_solve as cholesky_solve
-    from .solvers import inverse as inverse
-    from .solvers import linalg_cholesky as linalg_cholesky
-    from .solvers import linalg_cholesky_ex as linalg_cholesky_ex
-    from .solvers import linalg_inv as linalg_inv
-    from .solvers import linalg_inv_ex as linalg_inv_ex
-    from .solvers import linalg_lu as linalg_lu
-    from .solvers import linalg_lu_factor as linalg_lu_factor
-    from .solvers import linalg_lu_solve as linalg_lu_solve
-    from .solvers import linalg_solve as linalg_solve
-    from .solvers import linalg_solve_triangular as linalg_solve_triangular
-    from .solvers import linalg_tensorinv as linalg_tensorinv
-    from .solvers import linalg_tensorsolve as linalg_tensorsolve
-    from .special import _bessel_i as _bessel_i
-    from .special import _erf_ufunc as _erf_ufunc
-    from .special import _erfcx_ratio as _erfcx_ratio
-    from .special import _expit_ufunc as _expit_ufunc
-    from .special import _gamma_density as _gamma_density
-    from .special import _gammaln_ufunc as _gammaln_ufunc
-    from .special import _igamma_derivative as _igamma_derivative
-    from .special import _log_ndtr_slope as _log_ndtr_slope
-    from .special import _logit_ufunc as _logit_ufunc
-    from .special import _scaled_bessel_derivative as _scaled_bessel_derivative
-    from .special import _xlog1py_ufunc as _xlog1py_ufunc
-    from .special import _xlogy_ufunc as _xlogy_ufunc
-    from .special import digamma as digamma
-    from .special import digamma_ as digamma_
-    from .special import erf as erf
-    from .special import erf_ as erf_
-    from .special import erfc as erfc
-    from .special import erfc_ as erfc_
-    from .special import erfinv as erfinv
-    from .special import erfinv_ as erfinv_
-    from .special import i0 as i0
-    from .special import i0_ as i0_
-    from .special import igamma as igamma
-    from .special import igamma_ as igamma_
-    from .special import igammac as igammac
-    from .special import igammac_ as igammac_
-    from .special import lgamma as lgamma
-    from .special import lgamma_ as lgamma_
-    from .special import mvlgamma as mvlgamma
-    from .special import mvlgamma_ as mvlgamma_
-    from .special import polygamma as polygamma
-    from .special import polygamma_ as polygamma_
-    from .special import special_entr as special_entr
-    from .special import special_erfcx as special_erfcx
-    from .special import special_i0e as special_i0e
-    from .special import special_i1 as special_i1
-    from .special import special_i1e as special_i1e
-    from .special import special_log_ndtr as special_log_ndtr
-    from .special import special_ndtr as special_ndtr
-    from .special import special_ndtri as special_ndtri
-    from .ufuncs import _add_ufunc as _add_ufunc
-    from .ufuncs import _fabs_ufunc as _fabs_ufunc
-    from .ufuncs import _floor_divide_ufunc as _floor_divide_ufunc
-    from .ufuncs import _fmod_ufunc as _fmod_ufunc
-    from .ufuncs import _logaddexp_ufunc as _logaddexp_ufunc
-    from .ufuncs import _positive_ufunc as _positive_ufunc
-    from .ufuncs import _power_ufunc as _power_ufunc
-    from .ufuncs import _reciprocal_ufunc as _reciprocal_ufunc
-    from .ufuncs import _remainder_ufunc as _remainder_ufunc
-    from .ufuncs import _rint_ufunc as _rint_ufunc
-    from .ufuncs import _square_ufunc as _square_ufunc
-    from .ufuncs import _subtract_ufunc as _subtract_ufunc
-    from .views import H as H
-    from .views import T as T
-    from .views import _cast as _cast
-    from .views import _slice as _slice
-    from .views import _slice_backward as _slice_backward
-    from .views import _slice_put as _slice_put
-    from .views import cat as cat
-    from .views import cat as concat
-    from .views import cat as concatenate
-    from .views import chunk as chunk
-    from .views import clone as clone
-    from .views import expand as expand
-    from .views import flatten as flatten
-    from .views import mH as mH
-    from .views import mT as mT
-    from .views import narrow as narrow
-    from .views import permute as permute
-    from .views import reshape as reshape
-    from .views import select as select
-    from .views import split as split
-    from .views import split_with_sizes as split_with_sizes
-    from .views import squeeze as squeeze
-    from .views import stack as stack
-    from .views import t as t
-    from .views import transpose as swapaxes
-    from .views import transpose as swapdims
-    from .views import transpose as transpose
-    from .views import unbind as unbind
-    from .views import unsqueeze as unsqueeze
-    from .views import view as view
-
 _GRADSMITH = True
 
+# fmt: off
+if TYPE_CHECKING:
+    from .arithmetic import (
+        _infinite_if_zero as _infinite_if_zero, _rdiv as _rdiv, _trunc_divide as _trunc_divide,
+        _unit as _unit, abs_op as abs, abs_, abs_op as absolute, abs_ as absolute_, add, add_,
+        addcdiv, addcdiv_, addcmul, addcmul_, copysign, copysign_, div, div_, div as divide,
+        div_ as divide_, float_power, float_power_, floor_divide, floor_divide_, fmod, fmod_, lerp,
+        lerp_, mul, mul_, mul as multiply, mul_ as multiply_, neg, neg_, neg as negative,
+        neg_ as negative_, positive, pow_op as pow, pow_, reciprocal, reciprocal_, remainder,
+        remainder_, rsub, sgn, sgn_, sign, sign_, square, square_, sub, sub_, sub as subtract,
+        sub_ as subtract_, true_divide, true_divide_,
+    )
+    from .comparison import (
+        eq, eq_, ge, ge_, gt as greater, gt_ as greater_, ge as greater_equal,
+        ge_ as greater_equal_, gt, gt_, isclose, isfinite, isinf, isnan, isneginf, isposinf, isreal,
+        le, le_, lt as less, lt_ as less_, le as less_equal, le_ as less_equal_, lt, lt_, ne, ne_,
+        ne as not_equal, ne_ as not_equal_, signbit,
+    )
+    from .complex_ops import (
+        _conj as _conj, _real_angle as _real_angle, angle, complex_op as complex, conj,
+        conj_physical, conj_physical_, imag, polar, real, view_as_complex, view_as_real,
+    )
+    from .contractions import (
+        _contract as _contract, _einsum as _einsum, _euclidean_distances as _euclidean_distances,
+        _tensordot as _tensordot, cdist, cross, inner, kron, linalg_cross, linalg_multi_dot,
+        linalg_vecdot,
+    )
+    from .cumulative import (
+        _cumprod_backward as _cumprod_backward, _lead as _lead, _recurrence as _recurrence,
+        _reverse_cumsum as _reverse_cumsum, _shifted as _shifted, cumprod, cumprod_, cumsum,
+        cumsum_, logcumsumexp,
+    )
+    from .decompositions import (
+        _as_hermitian as _as_hermitian, _completed as _completed,
+        _dependent_columns as _dependent_columns, _eigenvalue_ties as _eigenvalue_ties,
+        _frozen as _frozen, _gap_marks as _gap_marks, _gaps as _gaps, _indifferent as _indifferent,
+        _negligible as _negligible, _nonzero_values as _nonzero_values,
+        _phase_checked as _phase_checked, _pinv as _pinv, _pinv_and_rank as _pinv_and_rank,
+        _qr as _qr, _stein as _stein, _svd as _svd, _tied_pairs as _tied_pairs,
+        _used_columns as _used_columns, _value_sums as _value_sums, linalg_eig, linalg_eigh,
+        linalg_eigvals, linalg_eigvalsh, linalg_lstsq, linalg_matrix_rank, linalg_pinv, linalg_qr,
+        linalg_svd, linalg_svdvals, pinverse, qr, svd,
+    )
+    from .elementary import (
+        _atan_slope as _atan_slope, _one_minus_square as _one_minus_square, _root as _root,
+        _sigmoid_backward as _sigmoid_backward, _sinc_derivative as _sinc_derivative,
+        _tanh_backward as _tanh_backward, acos, acos_, acosh, acosh_, acos as arccos,
+        acos_ as arccos_, acosh as arccosh, acosh_ as arccosh_, asin as arcsin, asin_ as arcsin_,
+        asinh as arcsinh, asinh_ as arcsinh_, atan as arctan, atan_ as arctan_, atanh as arctanh,
+        atanh_ as arctanh_, asin, asin_, asinh, asinh_, atan, atan_, atanh, atanh_, ceil, ceil_,
+        cos, cos_, cosh, cosh_, deg2rad, deg2rad_, exp, exp2, exp2_, exp_, expm1, expm1_,
+        trunc as fix, trunc_ as fix_, floor, floor_, frac, frac_, log, log10, log10_, log1p, log1p_,
+        log2, log2_, log_, rad2deg, rad2deg_, round_op as round, round_, rsqrt, rsqrt_, sigmoid,
+        sigmoid_, sin, sin_, sinc, sinc_, sinh, sinh_, sqrt, sqrt_, tan, tan_, tanh, tanh_, trunc,
+        trunc_,
+    )
+    from .exponential import (
+        _gap as _gap, _shares as _shares, ldexp, ldexp_, logaddexp, logaddexp2, logit, logit_,
+        logsumexp, special_xlog1py, xlogy, xlogy_,
+    )
+    from .extrema import (
+        _among_ties as _among_ties, _mean_of_ties as _mean_of_ties, _ties as _ties, amax, amin,
+        aminmax, argmax, argmin, cummax, cummin, max_op as max, min_op as min,
+    )
+    from .factories import (
+        arange, empty, empty_like, eye, full, full_like, linspace, logspace, new_empty, new_full,
+        new_ones, new_zeros, ones, ones_like, scalar_tensor, tril_indices, triu_indices, zeros,
+        zeros_like,
+    )
+    from .fourier import (
+        _fft as _fft, _frequencies as _frequencies, _irfft as _irfft, _resized as _resized,
+        _rfft as _rfft, _scale_paired as _scale_paired, fft_fft, fft_fft2, fft_fftn, fft_fftshift,
+        fft_hfft, fft_hfft2, fft_hfftn, fft_ifft, fft_ifft2, fft_ifftn, fft_ifftshift, fft_ihfft,
+        fft_ihfft2, fft_ihfftn, fft_irfft, fft_irfft2, fft_irfftn, fft_rfft, fft_rfft2, fft_rfftn,
+    )
+    from .indexing import (
+        _gather_backward as _gather_backward, _index_backward as _index_backward,
+        _index_select_backward as _index_select_backward, _mask_positions as _mask_positions,
+        _offsets_along as _offsets_along, _pick as _pick, _positions as _positions,
+        _written as _written, gather, index, index_put, index_select, masked_select, take,
+        take_along_dim,
+    )
+    from .logical import (
+        bitwise_and, bitwise_and_, bitwise_left_shift, bitwise_left_shift_, bitwise_not,
+        bitwise_not_, bitwise_or, bitwise_or_, bitwise_right_shift, bitwise_right_shift_,
+        bitwise_xor, bitwise_xor_, gcd, gcd_, lcm, lcm_, logical_and, logical_and_, logical_not,
+        logical_not_, logical_or, logical_or_, logical_xor, logical_xor_,
+    )
+    from .matrix_functions import (
+        _as_matrices as _as_matrices, _cofactor_matrix as _cofactor_matrix,
+        _cofactors_along as _cofactors_along, _condition as _condition,
+        _exponential_along as _exponential_along, _magnitude as _magnitude, det, linalg_cond,
+        linalg_det, linalg_diagonal, linalg_matrix_exp, linalg_matrix_norm, linalg_matrix_power,
+        linalg_norm, linalg_slogdet, linalg_vander, logdet, matrix_exp, matrix_power, slogdet,
+    )
+    from .moments import (
+        _centered as _centered, _variance as _variance, std, std_mean, var, var_mean,
+    )
+    from .nn_activations import (
+        _dropout as _dropout, _dropout_ as _dropout_, _gelu as _gelu,
+        _gelu_backward as _gelu_backward, _gelu_tanh as _gelu_tanh,
+        _gelu_tanh_backward as _gelu_tanh_backward, _hardtanh_backward as _hardtanh_backward,
+        _leaky_relu_backward as _leaky_relu_backward, _prelu as _prelu,
+        _silu_backward as _silu_backward, _tanhshrink as _tanhshrink, elu, elu_, hardsigmoid,
+        hardsigmoid_, hardswish, hardswish_, hardtanh, hardtanh_, leaky_relu, leaky_relu_,
+        log_sigmoid, silu, silu_, softplus, softsign,
+    )
+    from .nn_convolution import (
+        _col2im as _col2im, _convolution as _convolution,
+        _convolution_transposed as _convolution_transposed,
+        _convolution_weight as _convolution_weight, _im2col as _im2col,
+    )
+    from .nn_layers import (
+        _add_rows as _add_rows, _attention as _attention,
+        _attention_backward as _attention_backward, _attention_weights as _attention_weights,
+        _bag_argmax as _bag_argmax, _bag_numbers as _bag_numbers, _outer_sum as _outer_sum,
+        _project as _project, _row_sum as _row_sum, embedding, linear,
+    )
+    from .nn_losses import (
+        _binary_cross_entropy as _binary_cross_entropy, _cross_entropy as _cross_entropy,
+        _cross_entropy_backward as _cross_entropy_backward, _ctc_states as _ctc_states,
+        _floored_variance as _floored_variance, _huber as _huber, _logistic_loss as _logistic_loss,
+        _pick_labels as _pick_labels, _spread_labels as _spread_labels, one_hot,
+    )
+    from .nn_normalization import (
+        _standardize as _standardize, _standardize_backward as _standardize_backward,
+    )
+    from .nn_pooling import (
+        _adaptive_max_indices as _adaptive_max_indices, _avg_pool as _avg_pool,
+        _avg_pool_backward as _avg_pool_backward, _chosen_indices as _chosen_indices,
+        _constant_pad as _constant_pad, _max_pool as _max_pool, _pick_chosen as _pick_chosen,
+        _resample as _resample, _spread_chosen as _spread_chosen,
+    )
+    from .nn_recurrent import (
+        _gru as _gru, _gru_sweep as _gru_sweep, _lstm as _lstm, _lstm_sweep as _lstm_sweep,
+    )
+    from .norms import (
+        _length as _length, _length_backward as _length_backward, _power_norm as _power_norm, dist,
+        linalg_vector_norm, norm,
+    )
+    from .numpy_positions import (
+        _arg_extreme as _arg_extreme, _argwhere as _argwhere, _ascending_order as _ascending_order,
+        _binary_exponent as _binary_exponent, _count_bins as _count_bins, _digitize as _digitize,
+        _in_order as _in_order, _insertion_points as _insertion_points,
+        _partition_order as _partition_order, _stepped_rank as _stepped_rank, _unravel as _unravel,
+    )
+    from .numpy_signals import (
+        _convolve as _convolve,
+    )
+    from .numpy_special import (
+        _bessel_derivative as _bessel_derivative, _bessel_iv as _bessel_iv,
+        _bessel_ive as _bessel_ive, _bessel_j0 as _bessel_j0, _bessel_j1 as _bessel_j1,
+        _bessel_jv as _bessel_jv, _bessel_k0 as _bessel_k0, _bessel_k0e as _bessel_k0e,
+        _bessel_k1 as _bessel_k1, _bessel_k1e as _bessel_k1e, _bessel_kn as _bessel_kn,
+        _bessel_kv as _bessel_kv, _bessel_kve as _bessel_kve, _bessel_y0 as _bessel_y0,
+        _bessel_y1 as _bessel_y1, _bessel_yn as _bessel_yn, _bessel_yv as _bessel_yv,
+        _beta as _beta, _beta_density as _beta_density, _beta_moment as _beta_moment,
+        _beta_moment_slope as _beta_moment_slope, _beta_slope as _beta_slope, _betainc as _betainc,
+        _betainc_slope as _betainc_slope, _betaincc as _betaincc, _betaln as _betaln,
+        _erfcinv as _erfcinv, _erfi as _erfi, _exp1 as _exp1, _expi as _expi, _gamma as _gamma,
+        _log_expit as _log_expit, _loggamma as _loggamma, _polygamma_gap as _polygamma_gap,
+        _rel_entr as _rel_entr, _rgamma as _rgamma, _rgamma_derivative as _rgamma_derivative,
+        _scipy_exp2 as _scipy_exp2, _scipy_expm1 as _scipy_expm1, _scipy_log1p as _scipy_log1p,
+        _stdtr as _stdtr, _student_density as _student_density,
+    )
+    from .numpy_ufuncs import (
+        _cbrt as _cbrt, _nextafter as _nextafter,
+    )
+    from .ordering import (
+        _picked as _picked, _put_back as _put_back, _quantile as _quantile,
+        _quantile_span as _quantile_span, _shared_among_equals as _shared_among_equals,
+        _whole_offset as _whole_offset, argsort, kthvalue, median, mode, msort, nanmedian,
+        nanquantile, quantile, sort, topk,
+    )
+    from .planar import (
+        _over_radius as _over_radius, _over_squared_radius as _over_squared_radius,
+        atan2 as arctan2, atan2_ as arctan2_, atan2, atan2_, hypot, hypot_,
+    )
+    from .products import (
+        _add_product as _add_product, _matmul_ufunc as _matmul_ufunc, _rows as _rows, addbmm,
+        addbmm_, addmm, addmm_, addmv, addmv_, addr, addr_, baddbmm, baddbmm_, bmm, dot,
+        outer as ger, matmul, mm, mv, outer, vdot,
+    )
+    from .rearranging import (
+        _fold_windows as _fold_windows, _on_diagonal as _on_diagonal,
+        _repeated_positions as _repeated_positions, block_diag, diag, diag_embed, diagflat,
+        diagonal, diagonal_scatter, flip, fliplr, flipud, repeat, repeat_interleave, roll, rot90,
+        tile, tril, tril_, triu, triu_, unfold,
+    )
+    from .rectifier import (
+        _relu_backward as _relu_backward, relu, relu_,
+    )
+    from .reduction import (
+        _as as _as, _cofactors as _cofactors, _kept as _kept, _spread as _spread, all_op as all,
+        any_op as any, count_nonzero, mean, nanmean, nansum, prod, sum_op as sum, sum_to_size,
+        trace,
+    )
+    from .sampling import (
+        _cauchy as _cauchy, _exponential as _exponential, _geometric as _geometric,
+        _integers as _integers, _noise as _noise, _normal as _normal, _uniform as _uniform,
+        bernoulli, multinomial, normal, poisson, rand, rand_like, randint, randint_like, randn,
+        randn_like, randperm,
+    )
+    from .scattering import (
+        _extreme_at as _extreme_at, _extreme_shares as _extreme_shares, _product_at as _product_at,
+        _put_rows as _put_rows, _scatter_add as _scatter_add, _scattered as _scattered,
+        _stable_order as _stable_order, _sum_at as _sum_at, index_add, index_add_, index_copy,
+        index_copy_, index_fill, index_fill_, index_reduce, index_reduce_, masked_scatter,
+        masked_scatter_, put, put_, scatter, scatter_, scatter_add, scatter_add_, scatter_reduce,
+        scatter_reduce_, select_scatter, slice_scatter,
+    )
+    from .scipy_functions import (
+        _agm as _agm, _airy as _airy, _bdtr as _bdtr, _bdtrc as _bdtrc, _bdtri as _bdtri,
+        _beta_quantile_slope as _beta_quantile_slope,
+        _beta_quantile_spacing as _beta_quantile_spacing, _betainccinv as _betainccinv,
+        _betaincinv as _betaincinv, _binom as _binom, _boxcox as _boxcox, _boxcox1p as _boxcox1p,
+        _boxcox_by_power as _boxcox_by_power, _chdtr as _chdtr, _chdtrc as _chdtrc,
+        _chdtri as _chdtri, _chndtr as _chndtr, _cosdg as _cosdg, _cosm1 as _cosm1,
+        _cotdg as _cotdg, _dawsn as _dawsn, _degree_below as _degree_below, _ellipe as _ellipe,
+        _ellipeinc as _ellipeinc, _ellipj as _ellipj, _ellipk as _ellipk, _ellipkinc as _ellipkinc,
+        _ellipkm1 as _ellipkm1, _elliptic_moment as _elliptic_moment, _eval_chebyc as _eval_chebyc,
+        _eval_chebys as _eval_chebys, _eval_chebyt as _eval_chebyt, _eval_chebyu as _eval_chebyu,
+        _eval_gegenbauer as _eval_gegenbauer, _eval_genlaguerre as _eval_genlaguerre,
+        _eval_hermite as _eval_hermite, _eval_hermitenorm as _eval_hermitenorm,
+        _eval_jacobi as _eval_jacobi, _eval_laguerre as _eval_laguerre,
+        _eval_legendre as _eval_legendre, _eval_sh_chebyt as _eval_sh_chebyt,
+        _eval_sh_chebyu as _eval_sh_chebyu, _eval_sh_legendre as _eval_sh_legendre,
+        _exp10 as _exp10, _expn as _expn, _exprel as _exprel, _fdtr as _fdtr, _fdtrc as _fdtrc,
+        _fdtri as _fdtri, _fresnel as _fresnel, _gamma_quantile_slope as _gamma_quantile_slope,
+        _gammainccinv as _gammainccinv, _gammaincinv as _gammaincinv, _gammasgn as _gammasgn,
+        _gdtr as _gdtr, _gdtrc as _gdtrc, _gdtria as _gdtria, _gdtrix as _gdtrix,
+        _gegenbauer_slope as _gegenbauer_slope, _hankel1 as _hankel1, _hankel2 as _hankel2,
+        _huber_ufunc as _huber_ufunc, _hurwitz_zeta as _hurwitz_zeta, _hyp0f1 as _hyp0f1,
+        _hyp1f1 as _hyp1f1, _hyp2f1 as _hyp2f1, _hyperu as _hyperu, _inv_boxcox as _inv_boxcox,
+        _inv_boxcox1p as _inv_boxcox1p, _kl_div as _kl_div, _lambertw as _lambertw, _lpmv as _lpmv,
+        _modstruve as _modstruve, _nbdtr as _nbdtr, _nbdtrc as _nbdtrc, _nbdtri as _nbdtri,
+        _ndtri_exp as _ndtri_exp, _never as _never,
+        _noncentral_log_density as _noncentral_log_density,
+        _odd_factorial_series as _odd_factorial_series, _owens_t as _owens_t, _pdtr as _pdtr,
+        _pdtrc as _pdtrc, _pdtri as _pdtri, _poch as _poch, _poch_slope as _poch_slope,
+        _powm1 as _powm1, _pseudo_huber as _pseudo_huber, _radian as _radian,
+        _riemann_slope as _riemann_slope, _riemann_zeta as _riemann_zeta,
+        _scipy_cbrt as _scipy_cbrt, _scipy_eigenvectors as _scipy_eigenvectors,
+        _scipy_round as _scipy_round, _shichi as _shichi, _sici as _sici, _sindg as _sindg,
+        _spence as _spence, _spherical_bessel as _spherical_bessel,
+        _spherical_bessel_slope as _spherical_bessel_slope, _stdtrit as _stdtrit,
+        _struve as _struve, _struve_source as _struve_source, _tandg as _tandg,
+        _voigt_profile as _voigt_profile, _wofz as _wofz, _wrightomega as _wrightomega,
+        _zeta_slope as _zeta_slope, _zetac as _zetac,
+    )
+    from .searching import (
+        _bins as _bins, _groups as _groups, argwhere, bincount, bucketize, isin, nonzero,
+        searchsorted,
+    )
+    from .selection import (
+        _clamp_between as _clamp_between, _let_through as _let_through, clamp, clamp_, clamp_max,
+        clamp_max_, clamp_min, clamp_min_, clamp as clip, clamp_ as clip_, fmax, fmin, masked_fill,
+        masked_fill_, maximum, minimum, nan_to_num, nan_to_num_, where,
+    )
+    from .series import (
+        _clipping as _clipping, _row_scales as _row_scales, _trapezoids as _trapezoids,
+        _weights_check as _weights_check, corrcoef, cov, cumulative_trapezoid, diff, trapezoid,
+        trapezoid as trapz,
+    )
+    from .shapes import (
+        adjoint, atleast_1d, atleast_2d, atleast_3d, broadcast_tensors, broadcast_to,
+        cartesian_prod, column_stack, dsplit, dstack, expand_as, hsplit, hstack, meshgrid,
+        movedim as moveaxis, movedim, ravel, reshape_as, vstack as row_stack, tensor_split,
+        unflatten, view_as, vsplit, vstack,
+    )
+    from .softmax_ops import (
+        _log_softmax_backward as _log_softmax_backward, _softmax_backward as _softmax_backward,
+        log_softmax, softmax,
+    )
+    from .solvers import (
+        _cholesky_solve as _cholesky_solve, _finite as _finite, _inverse_or_nan as _inverse_or_nan,
+        _lower_factor as _lower_factor, _mirrored_lower as _mirrored_lower,
+        _nonzero_diagonal as _nonzero_diagonal, _permutation as _permutation, _solve as _solve,
+        _solve_columns as _solve_columns, _solve_factored as _solve_factored,
+        _solve_triangular as _solve_triangular, _zero_pivots as _zero_pivots, cholesky,
+        cholesky_inverse, cholesky_solve, inverse, linalg_cholesky, linalg_cholesky_ex, linalg_inv,
+        linalg_inv_ex, linalg_lu, linalg_lu_factor, linalg_lu_solve, linalg_solve,
+        linalg_solve_triangular, linalg_tensorinv, linalg_tensorsolve,
+    )
+    from .special import (
+        _bessel_i as _bessel_i, _erf_ufunc as _erf_ufunc, _erfcx_ratio as _erfcx_ratio,
+        _expit_ufunc as _expit_ufunc, _gamma_density as _gamma_density,
+        _gammaln_ufunc as _gammaln_ufunc, _igamma_derivative as _igamma_derivative,
+        _log_ndtr_slope as _log_ndtr_slope, _logit_ufunc as _logit_ufunc,
+        _scaled_bessel_derivative as _scaled_bessel_derivative, _xlog1py_ufunc as _xlog1py_ufunc,
+        _xlogy_ufunc as _xlogy_ufunc, digamma, digamma_, erf, erf_, erfc, erfc_, erfinv, erfinv_,
+        i0, i0_, igamma, igamma_, igammac, igammac_, lgamma, lgamma_, mvlgamma, mvlgamma_,
+        polygamma, polygamma_, special_entr, special_erfcx, special_i0e, special_i1, special_i1e,
+        special_log_ndtr, special_ndtr, special_ndtri,
+    )
+    from .ufuncs import (
+        _add_ufunc as _add_ufunc, _fabs_ufunc as _fabs_ufunc,
+        _floor_divide_ufunc as _floor_divide_ufunc, _fmod_ufunc as _fmod_ufunc,
+        _logaddexp_ufunc as _logaddexp_ufunc, _positive_ufunc as _positive_ufunc,
+        _power_ufunc as _power_ufunc, _reciprocal_ufunc as _reciprocal_ufunc,
+        _remainder_ufunc as _remainder_ufunc, _rint_ufunc as _rint_ufunc,
+        _square_ufunc as _square_ufunc, _subtract_ufunc as _subtract_ufunc,
+    )
+    from .views import (
+        H, T, _cast as _cast, _slice as _slice, _slice_backward as _slice_backward,
+        _slice_put as _slice_put, cat, chunk, clone, cat as concat, cat as concatenate, expand,
+        flatten, mH, mT, narrow, permute, reshape, select, split, split_with_sizes, squeeze, stack,
+        transpose as swapaxes, transpose as swapdims, t, transpose, unbind, unsqueeze, view,
+    )
+
 __all__ = [
-    "H",
-    "T",
-    "abs",
-    "abs_",
-    "absolute",
-    "absolute_",
-    "acos",
-    "acos_",
-    "acosh",
-    "acosh_",
-    "add",
-    "add_",
-    "addbmm",
-    "addbmm_",
-    "addcdiv",
-    "addcdiv_",
-    "addcmul",
-    "addcmul_",
-    "addmm",
-    "addmm_",
-    "addmv",
-    "addmv_",
-    "addr",
-    "addr_",
-    "adjoint",
-    "all",
-    "amax",
-    "amin",
-    "aminmax",
-    "angle",
-    "any",
-    "arange",
-    "arccos",
-    "arccos_",
-    "arccosh",
-    "arccosh_",
-    "arcsin",
-    "arcsin_",
-    "arcsinh",
-    "arcsinh_",
-    "arctan",
-    "arctan2",
-    "arctan2_",
-    "arctan_",
-    "arctanh",
-    "arctanh_",
-    "argmax",
-    "argmin",
-    "argsort",
-    "argwhere",
-    "asin",
-    "asin_",
-    "asinh",
-    "asinh_",
-    "atan",
-    "atan2",
-    "atan2_",
-    "atan_",
-    "atanh",
-    "atanh_",
-    "atleast_1d",
-    "atleast_2d",
-    "atleast_3d",
-    "baddbmm",
-    "baddbmm_",
-    "bernoulli",
-    "bincount",
-    "bitwise_and",
-    "bitwise_and_",
-    "bitwise_left_shift",
-    "bitwise_left_shift_",
-    "bitwise_not",
-    "bitwise_not_",
-    "bitwise_or",
-    "bitwise_or_",
-    "bitwise_right_shift",
-    "bitwise_right_shift_",
-    "bitwise_xor",
-    "bitwise_xor_",
-    "block_diag",
-    "bmm",
-    "broadcast_tensors",
-    "broadcast_to",
-    "bucketize",
-    "cartesian_prod",
-    "cat",
-    "cdist",
-    "ceil",
-    "ceil_",
-    "cholesky",
-    "cholesky_inverse",
-    "cholesky_solve",
-    "chunk",
-    "clamp",
-    "clamp_",
-    "clamp_max",
-    "clamp_max_",
-    "clamp_min",
-    "clamp_min_",
-    "clip",
-    "clip_",
-    "clone",
-    "column_stack",
-    "complex",
-    "concat",
-    "concatenate",
-    "conj",
-    "conj_physical",
-    "conj_physical_",
-    "copysign",
-    "copysign_",
-    "corrcoef",
-    "cos",
-    "cos_",
-    "cosh",
-    "cosh_",
-    "count_nonzero",
-    "cov",
-    "cross",
-    "cummax",
-    "cummin",
-    "cumprod",
-    "cumprod_",
-    "cumsum",
-    "cumsum_",
-    "cumulative_trapezoid",
-    "deg2rad",
-    "deg2rad_",
-    "det",
-    "diag",
-    "diag_embed",
-    "diagflat",
-    "diagonal",
-    "diagonal_scatter",
-    "diff",
-    "digamma",
-    "digamma_",
-    "dist",
-    "div",
-    "div_",
-    "divide",
-    "divide_",
-    "dot",
-    "dsplit",
-    "dstack",
-    "elu",
-    "elu_",
-    "embedding",
-    "empty",
-    "empty_like",
-    "eq",
-    "eq_",
-    "erf",
-    "erf_",
-    "erfc",
-    "erfc_",
-    "erfinv",
-    "erfinv_",
-    "exp",
-    "exp2",
-    "exp2_",
-    "exp_",
-    "expand",
-    "expand_as",
-    "expm1",
-    "expm1_",
-    "eye",
-    "fft_fft",
-    "fft_fft2",
-    "fft_fftn",
-    "fft_fftshift",
-    "fft_hfft",
-    "fft_hfft2",
-    "fft_hfftn",
-    "fft_ifft",
-    "fft_ifft2",
-    "fft_ifftn",
-    "fft_ifftshift",
-    "fft_ihfft",
-    "fft_ihfft2",
-    "fft_ihfftn",
-    "fft_irfft",
-    "fft_irfft2",
-    "fft_irfftn",
-    "fft_rfft",
-    "fft_rfft2",
-    "fft_rfftn",
-    "fix",
-    "fix_",
-    "flatten",
-    "flip",
-    "fliplr",
-    "flipud",
-    "float_power",
-    "float_power_",
-    "floor",
-    "floor_",
-    "floor_divide",
-    "floor_divide_",
-    "fmax",
-    "fmin",
-    "fmod",
-    "fmod_",
-    "frac",
-    "frac_",
-    "full",
-    "full_like",
-    "gather",
-    "gcd",
-    "gcd_",
-    "ge",
-    "ge_",
-    "ger",
-    "greater",
-    "greater_",
-    "greater_equal",
-    "greater_equal_",
-    "gt",
-    "gt_",
-    "hardsigmoid",
-    "hardsigmoid_",
-    "hardswish",
-    "hardswish_",
-    "hardtanh",
-    "hardtanh_",
-    "hsplit",
-    "hstack",
-    "hypot",
-    "hypot_",
-    "i0",
-    "i0_",
-    "igamma",
-    "igamma_",
-    "igammac",
-    "igammac_",
-    "imag",
-    "index",
-    "index_add",
-    "index_add_",
-    "index_copy",
-    "index_copy_",
-    "index_fill",
-    "index_fill_",
-    "index_put",
-    "index_reduce",
-    "index_reduce_",
-    "index_select",
-    "inner",
-    "inverse",
-    "isclose",
-    "isfinite",
-    "isin",
-    "isinf",
-    "isnan",
-    "isneginf",
-    "isposinf",
-    "isreal",
-    "kron",
-    "kthvalue",
-    "lcm",
-    "lcm_",
-    "ldexp",
-    "ldexp_",
-    "le",
-    "le_",
-    "leaky_relu",
-    "leaky_relu_",
-    "lerp",
-    "lerp_",
-    "less",
-    "less_",
-    "less_equal",
-    "less_equal_",
-    "lgamma",
-    "lgamma_",
-    "linalg_cholesky",
-    "linalg_cholesky_ex",
-    "linalg_cond",
-    "linalg_cross",
-    "linalg_det",
-    "linalg_diagonal",
-    "linalg_eig",
-    "linalg_eigh",
-    "linalg_eigvals",
-    "linalg_eigvalsh",
-    "linalg_inv",
-    "linalg_inv_ex",
-    "linalg_lstsq",
-    "linalg_lu",
-    "linalg_lu_factor",
-    "linalg_lu_solve",
-    "linalg_matrix_exp",
-    "linalg_matrix_norm",
-    "linalg_matrix_power",
-    "linalg_matrix_rank",
-    "linalg_multi_dot",
-    "linalg_norm",
-    "linalg_pinv",
-    "linalg_qr",
-    "linalg_slogdet",
-    "linalg_solve",
-    "linalg_solve_triangular",
-    "linalg_svd",
-    "linalg_svdvals",
-    "linalg_tensorinv",
-    "linalg_tensorsolve",
-    "linalg_vander",
-    "linalg_vecdot",
-    "linalg_vector_norm",
-    "linear",
-    "linspace",
-    "log",
-    "log10",
-    "log10_",
-    "log1p",
-    "log1p_",
-    "log2",
-    "log2_",
-    "log_",
-    "log_sigmoid",
-    "log_softmax",
-    "logaddexp",
-    "logaddexp2",
-    "logcumsumexp",
-    "logdet",
-    "logical_and",
-    "logical_and_",
-    "logical_not",
-    "logical_not_",
-    "logical_or",
-    "logical_or_",
-    "logical_xor",
-    "logical_xor_",
-    "logit",
-    "logit_",
-    "logspace",
-    "logsumexp",
-    "lt",
-    "lt_",
-    "mH",
-    "mT",
-    "masked_fill",
-    "masked_fill_",
-    "masked_scatter",
-    "masked_scatter_",
-    "masked_select",
-    "matmul",
-    "matrix_exp",
-    "matrix_power",
-    "max",
-    "maximum",
-    "mean",
-    "median",
-    "meshgrid",
-    "min",
-    "minimum",
-    "mm",
-    "mode",
-    "moveaxis",
-    "movedim",
-    "msort",
-    "mul",
-    "mul_",
-    "multinomial",
-    "multiply",
-    "multiply_",
-    "mv",
-    "mvlgamma",
-    "mvlgamma_",
-    "nan_to_num",
-    "nan_to_num_",
-    "nanmean",
-    "nanmedian",
-    "nanquantile",
-    "nansum",
-    "narrow",
-    "ne",
-    "ne_",
-    "neg",
-    "neg_",
-    "negative",
-    "negative_",
-    "new_empty",
-    "new_full",
-    "new_ones",
-    "new_zeros",
-    "nonzero",
-    "norm",
-    "normal",
-    "not_equal",
-    "not_equal_",
-    "one_hot",
-    "ones",
-    "ones_like",
-    "outer",
-    "permute",
-    "pinverse",
-    "poisson",
-    "polar",
-    "polygamma",
-    "polygamma_",
-    "positive",
-    "pow",
-    "pow_",
-    "prod",
-    "put",
-    "put_",
-    "qr",
-    "quantile",
-    "rad2deg",
-    "rad2deg_",
-    "rand",
-    "rand_like",
-    "randint",
-    "randint_like",
-    "randn",
-    "randn_like",
-    "randperm",
-    "ravel",
-    "real",
-    "reciprocal",
-    "reciprocal_",
-    "relu",
-    "relu_",
-    "remainder",
-    "remainder_",
-    "repeat",
-    "repeat_interleave",
-    "reshape",
-    "reshape_as",
-    "roll",
-    "rot90",
-    "round",
-    "round_",
-    "row_stack",
-    "rsqrt",
-    "rsqrt_",
-    "rsub",
-    "scalar_tensor",
-    "scatter",
-    "scatter_",
-    "scatter_add",
-    "scatter_add_",
-    "scatter_reduce",
-    "scatter_reduce_",
-    "searchsorted",
-    "select",
-    "select_scatter",
-    "sgn",
-    "sgn_",
-    "sigmoid",
-    "sigmoid_",
-    "sign",
-    "sign_",
-    "signbit",
-    "silu",
-    "silu_",
-    "sin",
-    "sin_",
-    "sinc",
-    "sinc_",
-    "sinh",
-    "sinh_",
-    "slice_scatter",
-    "slogdet",
-    "softmax",
-    "softplus",
-    "softsign",
-    "sort",
-    "special_entr",
-    "special_erfcx",
-    "special_i0e",
-    "special_i1",
-    "special_i1e",
-    "special_log_ndtr",
-    "special_ndtr",
-    "special_ndtri",
-    "special_xlog1py",
-    "split",
-    "split_with_sizes",
-    "sqrt",
-    "sqrt_",
-    "square",
-    "square_",
-    "squeeze",
-    "stack",
-    "std",
-    "std_mean",
-    "sub",
-    "sub_",
-    "subtract",
-    "subtract_",
-    "sum",
-    "sum_to_size",
-    "svd",
-    "swapaxes",
-    "swapdims",
-    "t",
-    "take",
-    "take_along_dim",
-    "tan",
-    "tan_",
-    "tanh",
-    "tanh_",
-    "tensor_split",
-    "tile",
-    "topk",
-    "trace",
-    "transpose",
-    "trapezoid",
-    "trapz",
-    "tril",
-    "tril_",
-    "tril_indices",
-    "triu",
-    "triu_",
-    "triu_indices",
-    "true_divide",
+    "abs", "abs_", "absolute", "absolute_", "add", "add_", "addcdiv", "addcdiv_", "addcmul",
+    "addcmul_", "copysign", "copysign_", "div", "div_", "divide", "divide_", "float_power",
+    "float_power_", "floor_divide", "floor_divide_", "fmod", "fmod_", "lerp", "lerp_", "mul",
+    "mul_", "multiply", "multiply_", "neg", "neg_", "negative", "negative_", "positive", "pow",
+    "pow_", "reciprocal", "reciprocal_", "remainder", "remainder_", "rsub", "sgn", "sgn_", "sign",
+    "sign_", "square", "square_", "sub", "sub_", "subtract", "subtract_", "true_divide",
     "true_divide_",
-    "trunc",
-    "trunc_",
-    "unbind",
-    "unflatten",
-    "unfold",
-    "unsqueeze",
-    "var",
-    "var_mean",
-    "vdot",
-    "view",
-    "view_as",
-    "view_as_complex",
-    "view_as_real",
-    "vsplit",
-    "vstack",
-    "where",
-    "xlogy",
-    "xlogy_",
-    "zeros",
-    "zeros_like",
+    "eq", "eq_", "ge", "ge_", "greater", "greater_", "greater_equal", "greater_equal_", "gt", "gt_",
+    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "le", "le_", "less",
+    "less_", "less_equal", "less_equal_", "lt", "lt_", "ne", "ne_", "not_equal", "not_equal_",
+    "signbit",
+    "angle", "complex", "conj", "conj_physical", "conj_physical_", "imag", "polar", "real",
+    "view_as_complex", "view_as_real",
+    "cdist", "cross", "inner", "kron", "linalg_cross", "linalg_multi_dot", "linalg_vecdot",
+    "cumprod", "cumprod_", "cumsum", "cumsum_", "logcumsumexp",
+    "linalg_eig", "linalg_eigh", "linalg_eigvals", "linalg_eigvalsh", "linalg_lstsq",
+    "linalg_matrix_rank", "linalg_pinv", "linalg_qr", "linalg_svd", "linalg_svdvals", "pinverse",
+    "qr", "svd",
+    "acos", "acos_", "acosh", "acosh_", "arccos", "arccos_", "arccosh", "arccosh_", "arcsin",
+    "arcsin_", "arcsinh", "arcsinh_", "arctan", "arctan_", "arctanh", "arctanh_", "asin", "asin_",
+    "asinh", "asinh_", "atan", "atan_", "atanh", "atanh_", "ceil", "ceil_", "cos", "cos_", "cosh",
+    "cosh_", "deg2rad", "deg2rad_", "exp", "exp2", "exp2_", "exp_", "expm1", "expm1_", "fix",
+    "fix_", "floor", "floor_", "frac", "frac_", "log", "log10", "log10_", "log1p", "log1p_", "log2",
+    "log2_", "log_", "rad2deg", "rad2deg_", "round", "round_", "rsqrt", "rsqrt_", "sigmoid",
+    "sigmoid_", "sin", "sin_", "sinc", "sinc_", "sinh", "sinh_", "sqrt", "sqrt_", "tan", "tan_",
+    "tanh", "tanh_", "trunc", "trunc_",
+    "ldexp", "ldexp_", "logaddexp", "logaddexp2", "logit", "logit_", "logsumexp", "special_xlog1py",
+    "xlogy", "xlogy_",
+    "amax", "amin", "aminmax", "argmax", "argmin", "cummax", "cummin", "max", "min",
+    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "logspace",
+    "new_empty", "new_full", "new_ones", "new_zeros", "ones", "ones_like", "scalar_tensor",
+    "tril_indices", "triu_indices", "zeros", "zeros_like",
+    "fft_fft", "fft_fft2", "fft_fftn", "fft_fftshift", "fft_hfft", "fft_hfft2", "fft_hfftn",
+    "fft_ifft", "fft_ifft2", "fft_ifftn", "fft_ifftshift", "fft_ihfft", "fft_ihfft2", "fft_ihfftn",
+    "fft_irfft", "fft_irfft2", "fft_irfftn", "fft_rfft", "fft_rfft2", "fft_rfftn",
+    "gather", "index", "index_put", "index_select", "masked_select", "take", "take_along_dim",
+    "bitwise_and", "bitwise_and_", "bitwise_left_shift", "bitwise_left_shift_", "bitwise_not",
+    "bitwise_not_", "bitwise_or", "bitwise_or_", "bitwise_right_shift", "bitwise_right_shift_",
+    "bitwise_xor", "bitwise_xor_", "gcd", "gcd_", "lcm", "lcm_", "logical_and", "logical_and_",
+    "logical_not", "logical_not_", "logical_or", "logical_or_", "logical_xor", "logical_xor_",
+    "det", "linalg_cond", "linalg_det", "linalg_diagonal", "linalg_matrix_exp",
+    "linalg_matrix_norm", "linalg_matrix_power", "linalg_norm", "linalg_slogdet", "linalg_vander",
+    "logdet", "matrix_exp", "matrix_power", "slogdet",
+    "std", "std_mean", "var", "var_mean",
+    "elu", "elu_", "hardsigmoid", "hardsigmoid_", "hardswish", "hardswish_", "hardtanh",
+    "hardtanh_", "leaky_relu", "leaky_relu_", "log_sigmoid", "silu", "silu_", "softplus",
+    "softsign",
+    "embedding", "linear",
+    "one_hot",
+    "dist", "linalg_vector_norm", "norm",
+    "argsort", "kthvalue", "median", "mode", "msort", "nanmedian", "nanquantile", "quantile",
+    "sort", "topk",
+    "arctan2", "arctan2_", "atan2", "atan2_", "hypot", "hypot_",
+    "addbmm", "addbmm_", "addmm", "addmm_", "addmv", "addmv_", "addr", "addr_", "baddbmm",
+    "baddbmm_", "bmm", "dot", "ger", "matmul", "mm", "mv", "outer", "vdot",
+    "block_diag", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "flip",
+    "fliplr", "flipud", "repeat", "repeat_interleave", "roll", "rot90", "tile", "tril", "tril_",
+    "triu", "triu_", "unfold",
+    "relu", "relu_",
+    "all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum", "sum_to_size",
+    "trace",
+    "bernoulli", "multinomial", "normal", "poisson", "rand", "rand_like", "randint", "randint_like",
+    "randn", "randn_like", "randperm",
+    "index_add", "index_add_", "index_copy", "index_copy_", "index_fill", "index_fill_",
+    "index_reduce", "index_reduce_", "masked_scatter", "masked_scatter_", "put", "put_", "scatter",
+    "scatter_", "scatter_add", "scatter_add_", "scatter_reduce", "scatter_reduce_",
+    "select_scatter", "slice_scatter",
+    "argwhere", "bincount", "bucketize", "isin", "nonzero", "searchsorted",
+    "clamp", "clamp_", "clamp_max", "clamp_max_", "clamp_min", "clamp_min_", "clip", "clip_",
+    "fmax", "fmin", "masked_fill", "masked_fill_", "maximum", "minimum", "nan_to_num",
+    "nan_to_num_", "where",
+    "corrcoef", "cov", "cumulative_trapezoid", "diff", "trapezoid", "trapz",
+    "adjoint", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_to",
+    "cartesian_prod", "column_stack", "dsplit", "dstack", "expand_as", "hsplit", "hstack",
+    "meshgrid", "moveaxis", "movedim", "ravel", "reshape_as", "row_stack", "tensor_split",
+    "unflatten", "view_as", "vsplit", "vstack",
+    "log_softmax", "softmax",
+    "cholesky", "cholesky_inverse", "cholesky_solve", "inverse", "linalg_cholesky",
+    "linalg_cholesky_ex", "linalg_inv", "linalg_inv_ex", "linalg_lu", "linalg_lu_factor",
+    "linalg_lu_solve", "linalg_solve", "linalg_solve_triangular", "linalg_tensorinv",
+    "linalg_tensorsolve",
+    "digamma", "digamma_", "erf", "erf_", "erfc", "erfc_", "erfinv", "erfinv_", "i0", "i0_",
+    "igamma", "igamma_", "igammac", "igammac_", "lgamma", "lgamma_", "mvlgamma", "mvlgamma_",
+    "polygamma", "polygamma_", "special_entr", "special_erfcx", "special_i0e", "special_i1",
+    "special_i1e", "special_log_ndtr", "special_ndtr", "special_ndtri",
+    "H", "T", "cat", "chunk", "clone", "concat", "concatenate", "expand", "flatten", "mH", "mT",
+    "narrow", "permute", "reshape", "select", "split", "split_with_sizes", "squeeze", "stack",
+    "swapaxes", "swapdims", "t", "transpose", "unbind", "unsqueeze", "view",
 ]
 
 __pack__ = __Pack__(
     __name__,
-    format=1,
+    format=2,
     functions={
-        "H": "views.H",
-        "T": "views.T",
-        "_adaptive_max_indices": "nn_pooling._adaptive_max_indices",
-        "_add_product": "products._add_product",
-        "_add_rows": "nn_layers._add_rows",
-        "_add_ufunc": "ufuncs._add_ufunc",
-        "_agm": "scipy_functions._agm",
-        "_airy": "scipy_functions._airy",
-        "_among_ties": "extrema._among_ties",
-        "_arg_extreme": "numpy_positions._arg_extreme",
-        "_argwhere": "numpy_positions._argwhere",
-        "_as": "reduction._as",
-        "_as_hermitian": "decompositions._as_hermitian",
-        "_as_matrices": "matrix_functions._as_matrices",
-        "_ascending_order": "numpy_positions._ascending_order",
+        "_infinite_if_zero": "arithmetic._infinite_if_zero", "_rdiv": "arithmetic._rdiv",
+        "_trunc_divide": "arithmetic._trunc_divide", "_unit": "arithmetic._unit",
+        "abs": "arithmetic.abs_op", "abs_": "arithmetic.abs_", "absolute": "arithmetic.abs_op",
+        "absolute_": "arithmetic.abs_", "add": "arithmetic.add", "add_": "arithmetic.add_",
+        "addcdiv": "arithmetic.addcdiv", "addcdiv_": "arithmetic.addcdiv_",
+        "addcmul": "arithmetic.addcmul", "addcmul_": "arithmetic.addcmul_",
+        "copysign": "arithmetic.copysign", "copysign_": "arithmetic.copysign_",
+        "div": "arithmetic.div", "div_": "arithmetic.div_", "divide": "arithmetic.div",
+        "divide_": "arithmetic.div_", "float_power": "arithmetic.float_power",
+        "float_power_": "arithmetic.float_power_", "floor_divide": "arithmetic.floor_divide",
+        "floor_divide_": "arithmetic.floor_divide_", "fmod": "arithmetic.fmod",
+        "fmod_": "arithmetic.fmod_", "lerp": "arithmetic.lerp", "lerp_": "arithmetic.lerp_",
+        "mul": "arithmetic.mul", "mul_": "arithmetic.mul_", "multiply": "arithmetic.mul",
+        "multiply_": "arithmetic.mul_", "neg": "arithmetic.neg", "neg_": "arithmetic.neg_",
+        "negative": "arithmetic.neg", "negative_": "arithmetic.neg_",
+        "positive": "arithmetic.positive", "pow": "arithmetic.pow_op", "pow_": "arithmetic.pow_",
+        "reciprocal": "arithmetic.reciprocal", "reciprocal_": "arithmetic.reciprocal_",
+        "remainder": "arithmetic.remainder", "remainder_": "arithmetic.remainder_",
+        "rsub": "arithmetic.rsub", "sgn": "arithmetic.sgn", "sgn_": "arithmetic.sgn_",
+        "sign": "arithmetic.sign", "sign_": "arithmetic.sign_", "square": "arithmetic.square",
+        "square_": "arithmetic.square_", "sub": "arithmetic.sub", "sub_": "arithmetic.sub_",
+        "subtract": "arithmetic.sub", "subtract_": "arithmetic.sub_",
+        "true_divide": "arithmetic.true_divide", "true_divide_": "arithmetic.true_divide_",
+        "eq": "comparison.eq", "eq_": "comparison.eq_", "ge": "comparison.ge",
+        "ge_": "comparison.ge_", "greater": "comparison.gt", "greater_": "comparison.gt_",
+        "greater_equal": "comparison.ge", "greater_equal_": "comparison.ge_", "gt": "comparison.gt",
+        "gt_": "comparison.gt_", "isclose": "comparison.isclose", "isfinite": "comparison.isfinite",
+        "isinf": "comparison.isinf", "isnan": "comparison.isnan", "isneginf": "comparison.isneginf",
+        "isposinf": "comparison.isposinf", "isreal": "comparison.isreal", "le": "comparison.le",
+        "le_": "comparison.le_", "less": "comparison.lt", "less_": "comparison.lt_",
+        "less_equal": "comparison.le", "less_equal_": "comparison.le_", "lt": "comparison.lt",
+        "lt_": "comparison.lt_", "ne": "comparison.ne", "ne_": "comparison.ne_",
+        "not_equal": "comparison.ne", "not_equal_": "comparison.ne_",
+        "signbit": "comparison.signbit",
+        "_conj": "complex_ops._conj", "_real_angle": "complex_ops._real_angle",
+        "angle": "complex_ops.angle", "complex": "complex_ops.complex_op",
+        "conj": "complex_ops.conj", "conj_physical": "complex_ops.conj_physical",
+        "conj_physical_": "complex_ops.conj_physical_", "imag": "complex_ops.imag",
+        "polar": "complex_ops.polar", "real": "complex_ops.real",
+        "view_as_complex": "complex_ops.view_as_complex",
+        "view_as_real": "complex_ops.view_as_real",
+        "_contract": "contractions._contract", "_einsum": "contractions._einsum",
+        "_euclidean_distances": "contractions._euclidean_distances",
+        "_tensordot": "contractions._tensordot", "cdist": "contractions.cdist",
+        "cross": "contractions.cross", "inner": "contractions.inner", "kron": "contractions.kron",
+        "linalg_cross": "contractions.linalg_cross",
+        "linalg_multi_dot": "contractions.linalg_multi_dot",
+        "linalg_vecdot": "contractions.linalg_vecdot",
+        "_cumprod_backward": "cumulative._cumprod_backward", "_lead": "cumulative._lead",
+        "_recurrence": "cumulative._recurrence", "_reverse_cumsum": "cumulative._reverse_cumsum",
+        "_shifted": "cumulative._shifted", "cumprod": "cumulative.cumprod",
+        "cumprod_": "cumulative.cumprod_", "cumsum": "cumulative.cumsum",
+        "cumsum_": "cumulative.cumsum_", "logcumsumexp": "cumulative.logcumsumexp",
+        "_as_hermitian": "decompositions._as_hermitian", "_completed": "decompositions._completed",
+        "_dependent_columns": "decompositions._dependent_columns",
+        "_eigenvalue_ties": "decompositions._eigenvalue_ties", "_frozen": "decompositions._frozen",
+        "_gap_marks": "decompositions._gap_marks", "_gaps": "decompositions._gaps",
+        "_indifferent": "decompositions._indifferent", "_negligible": "decompositions._negligible",
+        "_nonzero_values": "decompositions._nonzero_values",
+        "_phase_checked": "decompositions._phase_checked", "_pinv": "decompositions._pinv",
+        "_pinv_and_rank": "decompositions._pinv_and_rank", "_qr": "decompositions._qr",
+        "_stein": "decompositions._stein", "_svd": "decompositions._svd",
+        "_tied_pairs": "decompositions._tied_pairs",
+        "_used_columns": "decompositions._used_columns",
+        "_value_sums": "decompositions._value_sums", "linalg_eig": "decompositions.linalg_eig",
+        "linalg_eigh": "decompositions.linalg_eigh",
+        "linalg_eigvals": "decompositions.linalg_eigvals",
+        "linalg_eigvalsh": "decompositions.linalg_eigvalsh",
+        "linalg_lstsq": "decompositions.linalg_lstsq",
+        "linalg_matrix_rank": "decompositions.linalg_matrix_rank",
+        "linalg_pinv": "decompositions.linalg_pinv", "linalg_qr": "decompositions.linalg_qr",
+        "linalg_svd": "decompositions.linalg_svd",
+        "linalg_svdvals": "decompositions.linalg_svdvals", "pinverse": "decompositions.pinverse",
+        "qr": "decompositions.qr", "svd": "decompositions.svd",
         "_atan_slope": "elementary._atan_slope",
-        "_attention": "nn_layers._attention",
-        "_attention_backward": "nn_layers._attention_backward",
-        "_attention_weights": "nn_layers._attention_weights",
-        "_avg_pool": "nn_pooling._avg_pool",
-        "_avg_pool_backward": "nn_pooling._avg_pool_backward",
-        "_bag_argmax": "nn_layers._bag_argmax",
-        "_bag_numbers": "nn_layers._bag_numbers",
-        "_bdtr": "scipy_functions._bdtr",
-        "_bdtrc": "scipy_functions._bdtrc",
-        "_bdtri": "scipy_functions._bdtri",
-        "_bessel_derivative": "numpy_special._bessel_derivative",
-        "_bessel_i": "special._bessel_i",
-        "_bessel_iv": "numpy_special._bessel_iv",
-        "_bessel_ive": "numpy_special._bessel_ive",
-        "_bessel_j0": "numpy_special._bessel_j0",
-        "_bessel_j1": "numpy_special._bessel_j1",
-        "_bessel_jv": "numpy_special._bessel_jv",
-        "_bessel_k0": "numpy_special._bessel_k0",
-        "_bessel_k0e": "numpy_special._bessel_k0e",
-        "_bessel_k1": "numpy_special._bessel_k1",
-        "_bessel_k1e": "numpy_special._bessel_k1e",
-        "_bessel_kn": "numpy_special._bessel_kn",
-        "_bessel_kv": "numpy_special._bessel_kv",
-        "_bessel_kve": "numpy_special._bessel_kve",
-        "_bessel_y0": "numpy_special._bessel_y0",
-        "_bessel_y1": "numpy_special._bessel_y1",
-        "_bessel_yn": "numpy_special._bessel_yn",
-        "_bessel_yv": "numpy_special._bessel_yv",
-        "_beta": "numpy_special._beta",
-        "_beta_density": "numpy_special._beta_density",
-        "_beta_moment": "numpy_special._beta_moment",
-        "_beta_moment_slope": "numpy_special._beta_moment_slope",
-        "_beta_quantile_slope": "scipy_functions._beta_quantile_slope",
-        "_beta_quantile_spacing": "scipy_functions._beta_quantile_spacing",
-        "_beta_slope": "numpy_special._beta_slope",
-        "_betainc": "numpy_special._betainc",
-        "_betainc_slope": "numpy_special._betainc_slope",
-        "_betaincc": "numpy_special._betaincc",
-        "_betainccinv": "scipy_functions._betainccinv",
-        "_betaincinv": "scipy_functions._betaincinv",
-        "_betaln": "numpy_special._betaln",
-        "_binary_cross_entropy": "nn_losses._binary_cross_entropy",
-        "_binary_exponent": "numpy_positions._binary_exponent",
-        "_binom": "scipy_functions._binom",
-        "_bins": "searching._bins",
-        "_boxcox": "scipy_functions._boxcox",
-        "_boxcox1p": "scipy_functions._boxcox1p",
-        "_boxcox_by_power": "scipy_functions._boxcox_by_power",
-        "_cast": "views._cast",
-        "_cauchy": "sampling._cauchy",
-        "_cbrt": "numpy_ufuncs._cbrt",
-        "_centered": "moments._centered",
-        "_chdtr": "scipy_functions._chdtr",
-        "_chdtrc": "scipy_functions._chdtrc",
-        "_chdtri": "scipy_functions._chdtri",
-        "_chndtr": "scipy_functions._chndtr",
-        "_cholesky_solve": "solvers._cholesky_solve",
-        "_chosen_indices": "nn_pooling._chosen_indices",
-        "_clamp_between": "selection._clamp_between",
-        "_clipping": "series._clipping",
+        "_one_minus_square": "elementary._one_minus_square", "_root": "elementary._root",
+        "_sigmoid_backward": "elementary._sigmoid_backward",
+        "_sinc_derivative": "elementary._sinc_derivative",
+        "_tanh_backward": "elementary._tanh_backward", "acos": "elementary.acos",
+        "acos_": "elementary.acos_", "acosh": "elementary.acosh", "acosh_": "elementary.acosh_",
+        "arccos": "elementary.acos", "arccos_": "elementary.acos_", "arccosh": "elementary.acosh",
+        "arccosh_": "elementary.acosh_", "arcsin": "elementary.asin", "arcsin_": "elementary.asin_",
+        "arcsinh": "elementary.asinh", "arcsinh_": "elementary.asinh_", "arctan": "elementary.atan",
+        "arctan_": "elementary.atan_", "arctanh": "elementary.atanh",
+        "arctanh_": "elementary.atanh_", "asin": "elementary.asin", "asin_": "elementary.asin_",
+        "asinh": "elementary.asinh", "asinh_": "elementary.asinh_", "atan": "elementary.atan",
+        "atan_": "elementary.atan_", "atanh": "elementary.atanh", "atanh_": "elementary.atanh_",
+        "ceil": "elementary.ceil", "ceil_": "elementary.ceil_", "cos": "elementary.cos",
+        "cos_": "elementary.cos_", "cosh": "elementary.cosh", "cosh_": "elementary.cosh_",
+        "deg2rad": "elementary.deg2rad", "deg2rad_": "elementary.deg2rad_", "exp": "elementary.exp",
+        "exp2": "elementary.exp2", "exp2_": "elementary.exp2_", "exp_": "elementary.exp_",
+        "expm1": "elementary.expm1", "expm1_": "elementary.expm1_", "fix": "elementary.trunc",
+        "fix_": "elementary.trunc_", "floor": "elementary.floor", "floor_": "elementary.floor_",
+        "frac": "elementary.frac", "frac_": "elementary.frac_", "log": "elementary.log",
+        "log10": "elementary.log10", "log10_": "elementary.log10_", "log1p": "elementary.log1p",
+        "log1p_": "elementary.log1p_", "log2": "elementary.log2", "log2_": "elementary.log2_",
+        "log_": "elementary.log_", "rad2deg": "elementary.rad2deg",
+        "rad2deg_": "elementary.rad2deg_", "round": "elementary.round_op",
+        "round_": "elementary.round_", "rsqrt": "elementary.rsqrt", "rsqrt_": "elementary.rsqrt_",
+        "sigmoid": "elementary.sigmoid", "sigmoid_": "elementary.sigmoid_", "sin": "elementary.sin",
+        "sin_": "elementary.sin_", "sinc": "elementary.sinc", "sinc_": "elementary.sinc_",
+        "sinh": "elementary.sinh", "sinh_": "elementary.sinh_", "sqrt": "elementary.sqrt",
+        "sqrt_": "elementary.sqrt_", "tan": "elementary.tan", "tan_": "elementary.tan_",
+        "tanh": "elementary.tanh", "tanh_": "elementary.tanh_", "trunc": "elementary.trunc",
+        "trunc_": "elementary.trunc_",
+        "_gap": "exponential._gap", "_shares": "exponential._shares", "ldexp": "exponential.ldexp",
+        "ldexp_": "exponential.ldexp_", "logaddexp": "exponential.logaddexp",
+        "logaddexp2": "exponential.logaddexp2", "logit": "exponential.logit",
+        "logit_": "exponential.logit_", "logsumexp": "exponential.logsumexp",
+        "special_xlog1py": "exponential.special_xlog1py", "xlogy": "exponential.xlogy",
+        "xlogy_": "exponential.xlogy_",
+        "_among_ties": "extrema._among_ties", "_mean_of_ties": "extrema._mean_of_ties",
+        "_ties": "extrema._ties", "amax": "extrema.amax", "amin": "extrema.amin",
+        "aminmax": "extrema.aminmax", "argmax": "extrema.argmax", "argmin": "extrema.argmin",
+        "cummax": "extrema.cummax", "cummin": "extrema.cummin", "max": "extrema.max_op",
+        "min": "extrema.min_op",
+        "arange": "factories.arange", "empty": "factories.empty",
+        "empty_like": "factories.empty_like", "eye": "factories.eye", "full": "factories.full",
+        "full_like": "factories.full_like", "linspace": "factories.linspace",
+        "logspace": "factories.logspace", "new_empty": "factories.new_empty",
+        "new_full": "factories.new_full", "new_ones": "factories.new_ones",
+        "new_zeros": "factories.new_zeros", "ones": "factories.ones",
+        "ones_like": "factories.ones_like", "scalar_tensor": "factories.scalar_tensor",
+        "tril_indices": "factories.tril_indices", "triu_indices": "factories.triu_indices",
+        "zeros": "factories.zeros", "zeros_like": "factories.zeros_like",
+        "_fft": "fourier._fft", "_frequencies": "fourier._frequencies", "_irfft": "fourier._irfft",
+        "_resized": "fourier._resized", "_rfft": "fourier._rfft",
+        "_scale_paired": "fourier._scale_paired", "fft_fft": "fourier.fft_fft",
+        "fft_fft2": "fourier.fft_fft2", "fft_fftn": "fourier.fft_fftn",
+        "fft_fftshift": "fourier.fft_fftshift", "fft_hfft": "fourier.fft_hfft",
+        "fft_hfft2": "fourier.fft_hfft2", "fft_hfftn": "fourier.fft_hfftn",
+        "fft_ifft": "fourier.fft_ifft", "fft_ifft2": "fourier.fft_ifft2",
+        "fft_ifftn": "fourier.fft_ifftn", "fft_ifftshift": "fourier.fft_ifftshift",
+        "fft_ihfft": "fourier.fft_ihfft", "fft_ihfft2": "fourier.fft_ihfft2",
+        "fft_ihfftn": "fourier.fft_ihfftn", "fft_irfft": "fourier.fft_irfft",
+        "fft_irfft2": "fourier.fft_irfft2", "fft_irfftn": "fourier.fft_irfftn",
+        "fft_rfft": "fourier.fft_rfft", "fft_rfft2": "fourier.fft_rfft2",
+        "fft_rfftn": "fourier.fft_rfftn",
+        "_gather_backward": "indexing._gather_backward",
+        "_index_backward": "indexing._index_backward",
+        "_index_select_backward": "indexing._index_select_backward",
+        "_mask_positions": "indexing._mask_positions", "_offsets_along": "indexing._offsets_along",
+        "_pick": "indexing._pick", "_positions": "indexing._positions",
+        "_written": "indexing._written", "gather": "indexing.gather", "index": "indexing.index",
+        "index_put": "indexing.index_put", "index_select": "indexing.index_select",
+        "masked_select": "indexing.masked_select", "take": "indexing.take",
+        "take_along_dim": "indexing.take_along_dim",
+        "bitwise_and": "logical.bitwise_and", "bitwise_and_": "logical.bitwise_and_",
+        "bitwise_left_shift": "logical.bitwise_left_shift",
+        "bitwise_left_shift_": "logical.bitwise_left_shift_", "bitwise_not": "logical.bitwise_not",
+        "bitwise_not_": "logical.bitwise_not_", "bitwise_or": "logical.bitwise_or",
+        "bitwise_or_": "logical.bitwise_or_", "bitwise_right_shift": "logical.bitwise_right_shift",
+        "bitwise_right_shift_": "logical.bitwise_right_shift_",
+        "bitwise_xor": "logical.bitwise_xor", "bitwise_xor_": "logical.bitwise_xor_",
+        "gcd": "logical.gcd", "gcd_": "logical.gcd_", "lcm": "logical.lcm", "lcm_": "logical.lcm_",
+        "logical_and": "logical.logical_and", "logical_and_": "logical.logical_and_",
+        "logical_not": "logical.logical_not", "logical_not_": "logical.logical_not_",
+        "logical_or": "logical.logical_or", "logical_or_": "logical.logical_or_",
+        "logical_xor": "logical.logical_xor", "logical_xor_": "logical.logical_xor_",
+        "_as_matrices": "matrix_functions._as_matrices",
         "_cofactor_matrix": "matrix_functions._cofactor_matrix",
-        "_cofactors": "reduction._cofactors",
         "_cofactors_along": "matrix_functions._cofactors_along",
-        "_col2im": "nn_convolution._col2im",
-        "_completed": "decompositions._completed",
         "_condition": "matrix_functions._condition",
-        "_conj": "complex_ops._conj",
-        "_constant_pad": "nn_pooling._constant_pad",
-        "_contract": "contractions._contract",
-        "_convolution": "nn_convolution._convolution",
+        "_exponential_along": "matrix_functions._exponential_along",
+        "_magnitude": "matrix_functions._magnitude", "det": "matrix_functions.det",
+        "linalg_cond": "matrix_functions.linalg_cond", "linalg_det": "matrix_functions.linalg_det",
+        "linalg_diagonal": "matrix_functions.linalg_diagonal",
+        "linalg_matrix_exp": "matrix_functions.linalg_matrix_exp",
+        "linalg_matrix_norm": "matrix_functions.linalg_matrix_norm",
+        "linalg_matrix_power": "matrix_functions.linalg_matrix_power",
+        "linalg_norm": "matrix_functions.linalg_norm",
+        "linalg_slogdet": "matrix_functions.linalg_slogdet",
+        "linalg_vander": "matrix_functions.linalg_vander", "logdet": "matrix_functions.logdet",
+        "matrix_exp": "matrix_functions.matrix_exp",
+        "matrix_power": "matrix_functions.matrix_power", "slogdet": "matrix_functions.slogdet",
+        "_centered": "moments._centered", "_variance": "moments._variance", "std": "moments.std",
+        "std_mean": "moments.std_mean", "var": "moments.var", "var_mean": "moments.var_mean",
+        "_dropout": "nn_activations._dropout", "_dropout_": "nn_activations._dropout_",
+        "_gelu": "nn_activations._gelu", "_gelu_backward": "nn_activations._gelu_backward",
+        "_gelu_tanh": "nn_activations._gelu_tanh",
+        "_gelu_tanh_backward": "nn_activations._gelu_tanh_backward",
+        "_hardtanh_backward": "nn_activations._hardtanh_backward",
+        "_leaky_relu_backward": "nn_activations._leaky_relu_backward",
+        "_prelu": "nn_activations._prelu", "_silu_backward": "nn_activations._silu_backward",
+        "_tanhshrink": "nn_activations._tanhshrink", "elu": "nn_activations.elu",
+        "elu_": "nn_activations.elu_", "hardsigmoid": "nn_activations.hardsigmoid",
+        "hardsigmoid_": "nn_activations.hardsigmoid_", "hardswish": "nn_activations.hardswish",
+        "hardswish_": "nn_activations.hardswish_", "hardtanh": "nn_activations.hardtanh",
+        "hardtanh_": "nn_activations.hardtanh_", "leaky_relu": "nn_activations.leaky_relu",
+        "leaky_relu_": "nn_activations.leaky_relu_", "log_sigmoid": "nn_activations.log_sigmoid",
+        "silu": "nn_activations.silu", "silu_": "nn_activations.silu_",
+        "softplus": "nn_activations.softplus", "softsign": "nn_activations.softsign",
+        "_col2im": "nn_convolution._col2im", "_convolution": "nn_convolution._convolution",
         "_convolution_transposed": "nn_convolution._convolution_transposed",
         "_convolution_weight": "nn_convolution._convolution_weight",
-        "_convolve": "numpy_signals._convolve",
-        "_cosdg": "scipy_functions._cosdg",
-        "_cosm1": "scipy_functions._cosm1",
-        "_cotdg": "scipy_functions._cotdg",
-        "_count_bins": "numpy_positions._count_bins",
+        "_im2col": "nn_convolution._im2col",
+        "_add_rows": "nn_layers._add_rows", "_attention": "nn_layers._attention",
+        "_attention_backward": "nn_layers._attention_backward",
+        "_attention_weights": "nn_layers._attention_weights",
+        "_bag_argmax": "nn_layers._bag_argmax", "_bag_numbers": "nn_layers._bag_numbers",
+        "_outer_sum": "nn_layers._outer_sum", "_project": "nn_layers._project",
+        "_row_sum": "nn_layers._row_sum", "embedding": "nn_layers.embedding",
+        "linear": "nn_layers.linear",
+        "_binary_cross_entropy": "nn_losses._binary_cross_entropy",
         "_cross_entropy": "nn_losses._cross_entropy",
         "_cross_entropy_backward": "nn_losses._cross_entropy_backward",
-        "_ctc_states": "nn_losses._ctc_states",
-        "_cumprod_backward": "cumulative._cumprod_backward",
-        "_dawsn": "scipy_functions._dawsn",
-        "_degree_below": "scipy_functions._degree_below",
-        "_dependent_columns": "decompositions._dependent_columns",
-        "_digitize": "numpy_positions._digitize",
-        "_dropout": "nn_activations._dropout",
-        "_dropout_": "nn_activations._dropout_",
-        "_eigenvalue_ties": "decompositions._eigenvalue_ties",
-        "_einsum": "contractions._einsum",
-        "_ellipe": "scipy_functions._ellipe",
-        "_ellipeinc": "scipy_functions._ellipeinc",
-        "_ellipj": "scipy_functions._ellipj",
-        "_ellipk": "scipy_functions._ellipk",
-        "_ellipkinc": "scipy_functions._ellipkinc",
-        "_ellipkm1": "scipy_functions._ellipkm1",
+        "_ctc_states": "nn_losses._ctc_states", "_floored_variance": "nn_losses._floored_variance",
+        "_huber": "nn_losses._huber", "_logistic_loss": "nn_losses._logistic_loss",
+        "_pick_labels": "nn_losses._pick_labels", "_spread_labels": "nn_losses._spread_labels",
+        "one_hot": "nn_losses.one_hot",
+        "_standardize": "nn_normalization._standardize",
+        "_standardize_backward": "nn_normalization._standardize_backward",
+        "_adaptive_max_indices": "nn_pooling._adaptive_max_indices",
+        "_avg_pool": "nn_pooling._avg_pool", "_avg_pool_backward": "nn_pooling._avg_pool_backward",
+        "_chosen_indices": "nn_pooling._chosen_indices",
+        "_constant_pad": "nn_pooling._constant_pad", "_max_pool": "nn_pooling._max_pool",
+        "_pick_chosen": "nn_pooling._pick_chosen", "_resample": "nn_pooling._resample",
+        "_spread_chosen": "nn_pooling._spread_chosen",
+        "_gru": "nn_recurrent._gru", "_gru_sweep": "nn_recurrent._gru_sweep",
+        "_lstm": "nn_recurrent._lstm", "_lstm_sweep": "nn_recurrent._lstm_sweep",
+        "_length": "norms._length", "_length_backward": "norms._length_backward",
+        "_power_norm": "norms._power_norm", "dist": "norms.dist",
+        "linalg_vector_norm": "norms.linalg_vector_norm", "norm": "norms.norm",
+        "_arg_extreme": "numpy_positions._arg_extreme", "_argwhere": "numpy_positions._argwhere",
+        "_ascending_order": "numpy_positions._ascending_order",
+        "_binary_exponent": "numpy_positions._binary_exponent",
+        "_count_bins": "numpy_positions._count_bins", "_digitize": "numpy_positions._digitize",
+        "_in_order": "numpy_positions._in_order",
+        "_insertion_points": "numpy_positions._insertion_points",
+        "_partition_order": "numpy_positions._partition_order",
+        "_stepped_rank": "numpy_positions._stepped_rank", "_unravel": "numpy_positions._unravel",
+        "_convolve": "numpy_signals._convolve",
+        "_bessel_derivative": "numpy_special._bessel_derivative",
+        "_bessel_iv": "numpy_special._bessel_iv", "_bessel_ive": "numpy_special._bessel_ive",
+        "_bessel_j0": "numpy_special._bessel_j0", "_bessel_j1": "numpy_special._bessel_j1",
+        "_bessel_jv": "numpy_special._bessel_jv", "_bessel_k0": "numpy_special._bessel_k0",
+        "_bessel_k0e": "numpy_special._bessel_k0e", "_bessel_k1": "numpy_special._bessel_k1",
+        "_bessel_k1e": "numpy_special._bessel_k1e", "_bessel_kn": "numpy_special._bessel_kn",
+        "_bessel_kv": "numpy_special._bessel_kv", "_bessel_kve": "numpy_special._bessel_kve",
+        "_bessel_y0": "numpy_special._bessel_y0", "_bessel_y1": "numpy_special._bessel_y1",
+        "_bessel_yn": "numpy_special._bessel_yn", "_bessel_yv": "numpy_special._bessel_yv",
+        "_beta": "numpy_special._beta", "_beta_density": "numpy_special._beta_density",
+        "_beta_moment": "numpy_special._beta_moment",
+        "_beta_moment_slope": "numpy_special._beta_moment_slope",
+        "_beta_slope": "numpy_special._beta_slope", "_betainc": "numpy_special._betainc",
+        "_betainc_slope": "numpy_special._betainc_slope", "_betaincc": "numpy_special._betaincc",
+        "_betaln": "numpy_special._betaln", "_erfcinv": "numpy_special._erfcinv",
+        "_erfi": "numpy_special._erfi", "_exp1": "numpy_special._exp1",
+        "_expi": "numpy_special._expi", "_gamma": "numpy_special._gamma",
+        "_log_expit": "numpy_special._log_expit", "_loggamma": "numpy_special._loggamma",
+        "_polygamma_gap": "numpy_special._polygamma_gap", "_rel_entr": "numpy_special._rel_entr",
+        "_rgamma": "numpy_special._rgamma",
+        "_rgamma_derivative": "numpy_special._rgamma_derivative",
+        "_scipy_exp2": "numpy_special._scipy_exp2", "_scipy_expm1": "numpy_special._scipy_expm1",
+        "_scipy_log1p": "numpy_special._scipy_log1p", "_stdtr": "numpy_special._stdtr",
+        "_student_density": "numpy_special._student_density",
+        "_cbrt": "numpy_ufuncs._cbrt", "_nextafter": "numpy_ufuncs._nextafter",
+        "_picked": "ordering._picked", "_put_back": "ordering._put_back",
+        "_quantile": "ordering._quantile", "_quantile_span": "ordering._quantile_span",
+        "_shared_among_equals": "ordering._shared_among_equals",
+        "_whole_offset": "ordering._whole_offset", "argsort": "ordering.argsort",
+        "kthvalue": "ordering.kthvalue", "median": "ordering.median", "mode": "ordering.mode",
+        "msort": "ordering.msort", "nanmedian": "ordering.nanmedian",
+        "nanquantile": "ordering.nanquantile", "quantile": "ordering.quantile",
+        "sort": "ordering.sort", "topk": "ordering.topk",
+        "_over_radius": "planar._over_radius",
+        "_over_squared_radius": "planar._over_squared_radius", "arctan2": "planar.atan2",
+        "arctan2_": "planar.atan2_", "atan2": "planar.atan2", "atan2_": "planar.atan2_",
+        "hypot": "planar.hypot", "hypot_": "planar.hypot_",
+        "_add_product": "products._add_product", "_matmul_ufunc": "products._matmul_ufunc",
+        "_rows": "products._rows", "addbmm": "products.addbmm", "addbmm_": "products.addbmm_",
+        "addmm": "products.addmm", "addmm_": "products.addmm_", "addmv": "products.addmv",
+        "addmv_": "products.addmv_", "addr": "products.addr", "addr_": "products.addr_",
+        "baddbmm": "products.baddbmm", "baddbmm_": "products.baddbmm_", "bmm": "products.bmm",
+        "dot": "products.dot", "ger": "products.outer", "matmul": "products.matmul",
+        "mm": "products.mm", "mv": "products.mv", "outer": "products.outer",
+        "vdot": "products.vdot",
+        "_fold_windows": "rearranging._fold_windows", "_on_diagonal": "rearranging._on_diagonal",
+        "_repeated_positions": "rearranging._repeated_positions",
+        "block_diag": "rearranging.block_diag", "diag": "rearranging.diag",
+        "diag_embed": "rearranging.diag_embed", "diagflat": "rearranging.diagflat",
+        "diagonal": "rearranging.diagonal", "diagonal_scatter": "rearranging.diagonal_scatter",
+        "flip": "rearranging.flip", "fliplr": "rearranging.fliplr", "flipud": "rearranging.flipud",
+        "repeat": "rearranging.repeat", "repeat_interleave": "rearranging.repeat_interleave",
+        "roll": "rearranging.roll", "rot90": "rearranging.rot90", "tile": "rearranging.tile",
+        "tril": "rearranging.tril", "tril_": "rearranging.tril_", "triu": "rearranging.triu",
+        "triu_": "rearranging.triu_", "unfold": "rearranging.unfold",
+        "_relu_backward": "rectifier._relu_backward", "relu": "rectifier.relu",
+        "relu_": "rectifier.relu_",
+        "_as": "reduction._as", "_cofactors": "reduction._cofactors", "_kept": "reduction._kept",
+        "_spread": "reduction._spread", "all": "reduction.all_op", "any": "reduction.any_op",
+        "count_nonzero": "reduction.count_nonzero", "mean": "reduction.mean",
+        "nanmean": "reduction.nanmean", "nansum": "reduction.nansum", "prod": "reduction.prod",
+        "sum": "reduction.sum_op", "sum_to_size": "reduction.sum_to_size",
+        "trace": "reduction.trace",
+        "_cauchy": "sampling._cauchy", "_exponential": "sampling._exponential",
+        "_geometric": "sampling._geometric", "_integers": "sampling._integers",
+        "_noise": "sampling._noise", "_normal": "sampling._normal", "_uniform": "sampling._uniform",
+        "bernoulli": "sampling.bernoulli", "multinomial": "sampling.multinomial",
+        "normal": "sampling.normal", "poisson": "sampling.poisson", "rand": "sampling.rand",
+        "rand_like": "sampling.rand_like", "randint": "sampling.randint",
+        "randint_like": "sampling.randint_like", "randn": "sampling.randn",
+        "randn_like": "sampling.randn_like", "randperm": "sampling.randperm",
+        "_extreme_at": "scattering._extreme_at", "_extreme_shares": "scattering._extreme_shares",
+        "_product_at": "scattering._product_at", "_put_rows": "scattering._put_rows",
+        "_scatter_add": "scattering._scatter_add", "_scattered": "scattering._scattered",
+        "_stable_order": "scattering._stable_order", "_sum_at": "scattering._sum_at",
+        "index_add": "scattering.index_add", "index_add_": "scattering.index_add_",
+        "index_copy": "scattering.index_copy", "index_copy_": "scattering.index_copy_",
+        "index_fill": "scattering.index_fill", "index_fill_": "scattering.index_fill_",
+        "index_reduce": "scattering.index_reduce", "index_reduce_": "scattering.index_reduce_",
+        "masked_scatter": "scattering.masked_scatter",
+        "masked_scatter_": "scattering.masked_scatter_", "put": "scattering.put",
+        "put_": "scattering.put_", "scatter": "scattering.scatter",
+        "scatter_": "scattering.scatter_", "scatter_add": "scattering.scatter_add",
+        "scatter_add_": "scattering.scatter_add_", "scatter_reduce": "scattering.scatter_reduce",
+        "scatter_reduce_": "scattering.scatter_reduce_",
+        "select_scatter": "scattering.select_scatter", "slice_scatter": "scattering.slice_scatter",
+        "_agm": "scipy_functions._agm", "_airy": "scipy_functions._airy",
+        "_bdtr": "scipy_functions._bdtr", "_bdtrc": "scipy_functions._bdtrc",
+        "_bdtri": "scipy_functions._bdtri",
+        "_beta_quantile_slope": "scipy_functions._beta_quantile_slope",
+        "_beta_quantile_spacing": "scipy_functions._beta_quantile_spacing",
+        "_betainccinv": "scipy_functions._betainccinv",
+        "_betaincinv": "scipy_functions._betaincinv", "_binom": "scipy_functions._binom",
+        "_boxcox": "scipy_functions._boxcox", "_boxcox1p": "scipy_functions._boxcox1p",
+        "_boxcox_by_power": "scipy_functions._boxcox_by_power", "_chdtr": "scipy_functions._chdtr",
+        "_chdtrc": "scipy_functions._chdtrc", "_chdtri": "scipy_functions._chdtri",
+        "_chndtr": "scipy_functions._chndtr", "_cosdg": "scipy_functions._cosdg",
+        "_cosm1": "scipy_functions._cosm1", "_cotdg": "scipy_functions._cotdg",
+        "_dawsn": "scipy_functions._dawsn", "_degree_below": "scipy_functions._degree_below",
+        "_ellipe": "scipy_functions._ellipe", "_ellipeinc": "scipy_functions._ellipeinc",
+        "_ellipj": "scipy_functions._ellipj", "_ellipk": "scipy_functions._ellipk",
+        "_ellipkinc": "scipy_functions._ellipkinc", "_ellipkm1": "scipy_functions._ellipkm1",
         "_elliptic_moment": "scipy_functions._elliptic_moment",
-        "_erf_ufunc": "special._erf_ufunc",
-        "_erfcinv": "numpy_special._erfcinv",
-        "_erfcx_ratio": "special._erfcx_ratio",
-        "_erfi": "numpy_special._erfi",
-        "_euclidean_distances": "contractions._euclidean_distances",
         "_eval_chebyc": "scipy_functions._eval_chebyc",
         "_eval_chebys": "scipy_functions._eval_chebys",
         "_eval_chebyt": "scipy_functions._eval_chebyt",
@@ -1600,1338 +768,423 @@ __pack__ = __Pack__(
         "_eval_sh_chebyt": "scipy_functions._eval_sh_chebyt",
         "_eval_sh_chebyu": "scipy_functions._eval_sh_chebyu",
         "_eval_sh_legendre": "scipy_functions._eval_sh_legendre",
-        "_exp1": "numpy_special._exp1",
-        "_exp10": "scipy_functions._exp10",
-        "_expi": "numpy_special._expi",
-        "_expit_ufunc": "special._expit_ufunc",
-        "_expn": "scipy_functions._expn",
-        "_exponential": "sampling._exponential",
-        "_exponential_along": "matrix_functions._exponential_along",
-        "_exprel": "scipy_functions._exprel",
-        "_extreme_at": "scattering._extreme_at",
-        "_extreme_shares": "scattering._extreme_shares",
-        "_fabs_ufunc": "ufuncs._fabs_ufunc",
-        "_fdtr": "scipy_functions._fdtr",
-        "_fdtrc": "scipy_functions._fdtrc",
-        "_fdtri": "scipy_functions._fdtri",
-        "_fft": "fourier._fft",
-        "_finite": "solvers._finite",
-        "_floor_divide_ufunc": "ufuncs._floor_divide_ufunc",
-        "_floored_variance": "nn_losses._floored_variance",
-        "_fmod_ufunc": "ufuncs._fmod_ufunc",
-        "_fold_windows": "rearranging._fold_windows",
-        "_frequencies": "fourier._frequencies",
+        "_exp10": "scipy_functions._exp10", "_expn": "scipy_functions._expn",
+        "_exprel": "scipy_functions._exprel", "_fdtr": "scipy_functions._fdtr",
+        "_fdtrc": "scipy_functions._fdtrc", "_fdtri": "scipy_functions._fdtri",
         "_fresnel": "scipy_functions._fresnel",
-        "_frozen": "decompositions._frozen",
-        "_gamma": "numpy_special._gamma",
-        "_gamma_density": "special._gamma_density",
         "_gamma_quantile_slope": "scipy_functions._gamma_quantile_slope",
         "_gammainccinv": "scipy_functions._gammainccinv",
-        "_gammaincinv": "scipy_functions._gammaincinv",
-        "_gammaln_ufunc": "special._gammaln_ufunc",
-        "_gammasgn": "scipy_functions._gammasgn",
-        "_gap": "exponential._gap",
-        "_gap_marks": "decompositions._gap_marks",
-        "_gaps": "decompositions._gaps",
-        "_gather_backward": "indexing._gather_backward",
-        "_gdtr": "scipy_functions._gdtr",
-        "_gdtrc": "scipy_functions._gdtrc",
-        "_gdtria": "scipy_functions._gdtria",
-        "_gdtrix": "scipy_functions._gdtrix",
+        "_gammaincinv": "scipy_functions._gammaincinv", "_gammasgn": "scipy_functions._gammasgn",
+        "_gdtr": "scipy_functions._gdtr", "_gdtrc": "scipy_functions._gdtrc",
+        "_gdtria": "scipy_functions._gdtria", "_gdtrix": "scipy_functions._gdtrix",
         "_gegenbauer_slope": "scipy_functions._gegenbauer_slope",
-        "_gelu": "nn_activations._gelu",
-        "_gelu_backward": "nn_activations._gelu_backward",
-        "_gelu_tanh": "nn_activations._gelu_tanh",
-        "_gelu_tanh_backward": "nn_activations._gelu_tanh_backward",
-        "_geometric": "sampling._geometric",
-        "_groups": "searching._groups",
-        "_gru": "nn_recurrent._gru",
-        "_gru_sweep": "nn_recurrent._gru_sweep",
-        "_hankel1": "scipy_functions._hankel1",
-        "_hankel2": "scipy_functions._hankel2",
-        "_hardtanh_backward": "nn_activations._hardtanh_backward",
-        "_huber": "nn_losses._huber",
+        "_hankel1": "scipy_functions._hankel1", "_hankel2": "scipy_functions._hankel2",
         "_huber_ufunc": "scipy_functions._huber_ufunc",
-        "_hurwitz_zeta": "scipy_functions._hurwitz_zeta",
-        "_hyp0f1": "scipy_functions._hyp0f1",
-        "_hyp1f1": "scipy_functions._hyp1f1",
-        "_hyp2f1": "scipy_functions._hyp2f1",
-        "_hyperu": "scipy_functions._hyperu",
-        "_igamma_derivative": "special._igamma_derivative",
-        "_im2col": "nn_convolution._im2col",
-        "_in_order": "numpy_positions._in_order",
-        "_index_backward": "indexing._index_backward",
-        "_index_select_backward": "indexing._index_select_backward",
-        "_indifferent": "decompositions._indifferent",
-        "_infinite_if_zero": "arithmetic._infinite_if_zero",
-        "_insertion_points": "numpy_positions._insertion_points",
-        "_integers": "sampling._integers",
-        "_inv_boxcox": "scipy_functions._inv_boxcox",
-        "_inv_boxcox1p": "scipy_functions._inv_boxcox1p",
-        "_inverse_or_nan": "solvers._inverse_or_nan",
-        "_irfft": "fourier._irfft",
-        "_kept": "reduction._kept",
-        "_kl_div": "scipy_functions._kl_div",
-        "_lambertw": "scipy_functions._lambertw",
-        "_lead": "cumulative._lead",
-        "_leaky_relu_backward": "nn_activations._leaky_relu_backward",
-        "_length": "norms._length",
-        "_length_backward": "norms._length_backward",
-        "_let_through": "selection._let_through",
-        "_log_expit": "numpy_special._log_expit",
-        "_log_ndtr_slope": "special._log_ndtr_slope",
-        "_log_softmax_backward": "softmax_ops._log_softmax_backward",
-        "_logaddexp_ufunc": "ufuncs._logaddexp_ufunc",
-        "_loggamma": "numpy_special._loggamma",
-        "_logistic_loss": "nn_losses._logistic_loss",
-        "_logit_ufunc": "special._logit_ufunc",
-        "_lower_factor": "solvers._lower_factor",
-        "_lpmv": "scipy_functions._lpmv",
-        "_lstm": "nn_recurrent._lstm",
-        "_lstm_sweep": "nn_recurrent._lstm_sweep",
-        "_magnitude": "matrix_functions._magnitude",
-        "_mask_positions": "indexing._mask_positions",
-        "_matmul_ufunc": "products._matmul_ufunc",
-        "_max_pool": "nn_pooling._max_pool",
-        "_mean_of_ties": "extrema._mean_of_ties",
-        "_mirrored_lower": "solvers._mirrored_lower",
-        "_modstruve": "scipy_functions._modstruve",
-        "_nbdtr": "scipy_functions._nbdtr",
-        "_nbdtrc": "scipy_functions._nbdtrc",
-        "_nbdtri": "scipy_functions._nbdtri",
-        "_ndtri_exp": "scipy_functions._ndtri_exp",
-        "_negligible": "decompositions._negligible",
-        "_never": "scipy_functions._never",
-        "_nextafter": "numpy_ufuncs._nextafter",
-        "_noise": "sampling._noise",
+        "_hurwitz_zeta": "scipy_functions._hurwitz_zeta", "_hyp0f1": "scipy_functions._hyp0f1",
+        "_hyp1f1": "scipy_functions._hyp1f1", "_hyp2f1": "scipy_functions._hyp2f1",
+        "_hyperu": "scipy_functions._hyperu", "_inv_boxcox": "scipy_functions._inv_boxcox",
+        "_inv_boxcox1p": "scipy_functions._inv_boxcox1p", "_kl_div": "scipy_functions._kl_div",
+        "_lambertw": "scipy_functions._lambertw", "_lpmv": "scipy_functions._lpmv",
+        "_modstruve": "scipy_functions._modstruve", "_nbdtr": "scipy_functions._nbdtr",
+        "_nbdtrc": "scipy_functions._nbdtrc", "_nbdtri": "scipy_functions._nbdtri",
+        "_ndtri_exp": "scipy_functions._ndtri_exp", "_never": "scipy_functions._never",
         "_noncentral_log_density": "scipy_functions._noncentral_log_density",
-        "_nonzero_diagonal": "solvers._nonzero_diagonal",
-        "_nonzero_values": "decompositions._nonzero_values",
-        "_normal": "sampling._normal",
         "_odd_factorial_series": "scipy_functions._odd_factorial_series",
-        "_offsets_along": "indexing._offsets_along",
-        "_on_diagonal": "rearranging._on_diagonal",
-        "_one_minus_square": "elementary._one_minus_square",
-        "_outer_sum": "nn_layers._outer_sum",
-        "_over_radius": "planar._over_radius",
-        "_over_squared_radius": "planar._over_squared_radius",
-        "_owens_t": "scipy_functions._owens_t",
-        "_partition_order": "numpy_positions._partition_order",
-        "_pdtr": "scipy_functions._pdtr",
-        "_pdtrc": "scipy_functions._pdtrc",
-        "_pdtri": "scipy_functions._pdtri",
-        "_permutation": "solvers._permutation",
-        "_phase_checked": "decompositions._phase_checked",
-        "_pick": "indexing._pick",
-        "_pick_chosen": "nn_pooling._pick_chosen",
-        "_pick_labels": "nn_losses._pick_labels",
-        "_picked": "ordering._picked",
-        "_pinv": "decompositions._pinv",
-        "_pinv_and_rank": "decompositions._pinv_and_rank",
-        "_poch": "scipy_functions._poch",
-        "_poch_slope": "scipy_functions._poch_slope",
-        "_polygamma_gap": "numpy_special._polygamma_gap",
-        "_positions": "indexing._positions",
-        "_positive_ufunc": "ufuncs._positive_ufunc",
-        "_power_norm": "norms._power_norm",
-        "_power_ufunc": "ufuncs._power_ufunc",
-        "_powm1": "scipy_functions._powm1",
-        "_prelu": "nn_activations._prelu",
-        "_product_at": "scattering._product_at",
-        "_project": "nn_layers._project",
-        "_pseudo_huber": "scipy_functions._pseudo_huber",
-        "_put_back": "ordering._put_back",
-        "_put_rows": "scattering._put_rows",
-        "_qr": "decompositions._qr",
-        "_quantile": "ordering._quantile",
-        "_quantile_span": "ordering._quantile_span",
-        "_radian": "scipy_functions._radian",
-        "_rdiv": "arithmetic._rdiv",
-        "_real_angle": "complex_ops._real_angle",
-        "_reciprocal_ufunc": "ufuncs._reciprocal_ufunc",
-        "_recurrence": "cumulative._recurrence",
-        "_rel_entr": "numpy_special._rel_entr",
-        "_relu_backward": "rectifier._relu_backward",
-        "_remainder_ufunc": "ufuncs._remainder_ufunc",
-        "_repeated_positions": "rearranging._repeated_positions",
-        "_resample": "nn_pooling._resample",
-        "_resized": "fourier._resized",
-        "_reverse_cumsum": "cumulative._reverse_cumsum",
-        "_rfft": "fourier._rfft",
-        "_rgamma": "numpy_special._rgamma",
-        "_rgamma_derivative": "numpy_special._rgamma_derivative",
-        "_riemann_slope": "scipy_functions._riemann_slope",
+        "_owens_t": "scipy_functions._owens_t", "_pdtr": "scipy_functions._pdtr",
+        "_pdtrc": "scipy_functions._pdtrc", "_pdtri": "scipy_functions._pdtri",
+        "_poch": "scipy_functions._poch", "_poch_slope": "scipy_functions._poch_slope",
+        "_powm1": "scipy_functions._powm1", "_pseudo_huber": "scipy_functions._pseudo_huber",
+        "_radian": "scipy_functions._radian", "_riemann_slope": "scipy_functions._riemann_slope",
         "_riemann_zeta": "scipy_functions._riemann_zeta",
-        "_rint_ufunc": "ufuncs._rint_ufunc",
-        "_root": "elementary._root",
-        "_row_scales": "series._row_scales",
-        "_row_sum": "nn_layers._row_sum",
-        "_rows": "products._rows",
-        "_scale_paired": "fourier._scale_paired",
-        "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
-        "_scatter_add": "scattering._scatter_add",
-        "_scattered": "scattering._scattered",
         "_scipy_cbrt": "scipy_functions._scipy_cbrt",
         "_scipy_eigenvectors": "scipy_functions._scipy_eigenvectors",
-        "_scipy_exp2": "numpy_special._scipy_exp2",
-        "_scipy_expm1": "numpy_special._scipy_expm1",
-        "_scipy_log1p": "numpy_special._scipy_log1p",
-        "_scipy_round": "scipy_functions._scipy_round",
-        "_shared_among_equals": "ordering._shared_among_equals",
-        "_shares": "exponential._shares",
-        "_shichi": "scipy_functions._shichi",
-        "_shifted": "cumulative._shifted",
-        "_sici": "scipy_functions._sici",
-        "_sigmoid_backward": "elementary._sigmoid_backward",
-        "_silu_backward": "nn_activations._silu_backward",
-        "_sinc_derivative": "elementary._sinc_derivative",
-        "_sindg": "scipy_functions._sindg",
-        "_slice": "views._slice",
-        "_slice_backward": "views._slice_backward",
-        "_slice_put": "views._slice_put",
-        "_softmax_backward": "softmax_ops._softmax_backward",
-        "_solve": "solvers._solve",
-        "_solve_columns": "solvers._solve_columns",
-        "_solve_factored": "solvers._solve_factored",
-        "_solve_triangular": "solvers._solve_triangular",
+        "_scipy_round": "scipy_functions._scipy_round", "_shichi": "scipy_functions._shichi",
+        "_sici": "scipy_functions._sici", "_sindg": "scipy_functions._sindg",
         "_spence": "scipy_functions._spence",
         "_spherical_bessel": "scipy_functions._spherical_bessel",
         "_spherical_bessel_slope": "scipy_functions._spherical_bessel_slope",
-        "_spread": "reduction._spread",
-        "_spread_chosen": "nn_pooling._spread_chosen",
-        "_spread_labels": "nn_losses._spread_labels",
-        "_square_ufunc": "ufuncs._square_ufunc",
-        "_stable_order": "scattering._stable_order",
-        "_standardize": "nn_normalization._standardize",
-        "_standardize_backward": "nn_normalization._standardize_backward",
-        "_stdtr": "numpy_special._stdtr",
-        "_stdtrit": "scipy_functions._stdtrit",
-        "_stein": "decompositions._stein",
-        "_stepped_rank": "numpy_positions._stepped_rank",
-        "_struve": "scipy_functions._struve",
-        "_struve_source": "scipy_functions._struve_source",
-        "_student_density": "numpy_special._student_density",
-        "_subtract_ufunc": "ufuncs._subtract_ufunc",
-        "_sum_at": "scattering._sum_at",
-        "_svd": "decompositions._svd",
-        "_tandg": "scipy_functions._tandg",
-        "_tanh_backward": "elementary._tanh_backward",
-        "_tanhshrink": "nn_activations._tanhshrink",
-        "_tensordot": "contractions._tensordot",
-        "_tied_pairs": "decompositions._tied_pairs",
-        "_ties": "extrema._ties",
-        "_trapezoids": "series._trapezoids",
-        "_trunc_divide": "arithmetic._trunc_divide",
-        "_uniform": "sampling._uniform",
-        "_unit": "arithmetic._unit",
-        "_unravel": "numpy_positions._unravel",
-        "_used_columns": "decompositions._used_columns",
-        "_value_sums": "decompositions._value_sums",
-        "_variance": "moments._variance",
-        "_voigt_profile": "scipy_functions._voigt_profile",
-        "_weights_check": "series._weights_check",
-        "_whole_offset": "ordering._whole_offset",
-        "_wofz": "scipy_functions._wofz",
+        "_stdtrit": "scipy_functions._stdtrit", "_struve": "scipy_functions._struve",
+        "_struve_source": "scipy_functions._struve_source", "_tandg": "scipy_functions._tandg",
+        "_voigt_profile": "scipy_functions._voigt_profile", "_wofz": "scipy_functions._wofz",
         "_wrightomega": "scipy_functions._wrightomega",
-        "_written": "indexing._written",
-        "_xlog1py_ufunc": "special._xlog1py_ufunc",
-        "_xlogy_ufunc": "special._xlogy_ufunc",
-        "_zero_pivots": "solvers._zero_pivots",
-        "_zeta_slope": "scipy_functions._zeta_slope",
-        "_zetac": "scipy_functions._zetac",
-        "abs": "arithmetic.abs_op",
-        "abs_": "arithmetic.abs_",
-        "absolute": "arithmetic.abs_op",
-        "absolute_": "arithmetic.abs_",
-        "acos": "elementary.acos",
-        "acos_": "elementary.acos_",
-        "acosh": "elementary.acosh",
-        "acosh_": "elementary.acosh_",
-        "add": "arithmetic.add",
-        "add_": "arithmetic.add_",
-        "addbmm": "products.addbmm",
-        "addbmm_": "products.addbmm_",
-        "addcdiv": "arithmetic.addcdiv",
-        "addcdiv_": "arithmetic.addcdiv_",
-        "addcmul": "arithmetic.addcmul",
-        "addcmul_": "arithmetic.addcmul_",
-        "addmm": "products.addmm",
-        "addmm_": "products.addmm_",
-        "addmv": "products.addmv",
-        "addmv_": "products.addmv_",
-        "addr": "products.addr",
-        "addr_": "products.addr_",
-        "adjoint": "shapes.adjoint",
-        "all": "reduction.all_op",
-        "amax": "extrema.amax",
-        "amin": "extrema.amin",
-        "aminmax": "extrema.aminmax",
-        "angle": "complex_ops.angle",
-        "any": "reduction.any_op",
-        "arange": "factories.arange",
-        "arccos": "elementary.acos",
-        "arccos_": "elementary.acos_",
-        "arccosh": "elementary.acosh",
-        "arccosh_": "elementary.acosh_",
-        "arcsin": "elementary.asin",
-        "arcsin_": "elementary.asin_",
-        "arcsinh": "elementary.asinh",
-        "arcsinh_": "elementary.asinh_",
-        "arctan": "elementary.atan",
-        "arctan2": "planar.atan2",
-        "arctan2_": "planar.atan2_",
-        "arctan_": "elementary.atan_",
-        "arctanh": "elementary.atanh",
-        "arctanh_": "elementary.atanh_",
-        "argmax": "extrema.argmax",
-        "argmin": "extrema.argmin",
-        "argsort": "ordering.argsort",
-        "argwhere": "searching.argwhere",
-        "asin": "elementary.asin",
-        "asin_": "elementary.asin_",
-        "asinh": "elementary.asinh",
-        "asinh_": "elementary.asinh_",
-        "atan": "elementary.atan",
-        "atan2": "planar.atan2",
-        "atan2_": "planar.atan2_",
-        "atan_": "elementary.atan_",
-        "atanh": "elementary.atanh",
-        "atanh_": "elementary.atanh_",
-        "atleast_1d": "shapes.atleast_1d",
-        "atleast_2d": "shapes.atleast_2d",
-        "atleast_3d": "shapes.atleast_3d",
-        "baddbmm": "products.baddbmm",
-        "baddbmm_": "products.baddbmm_",
-        "bernoulli": "sampling.bernoulli",
-        "bincount": "searching.bincount",
-        "bitwise_and": "logical.bitwise_and",
-        "bitwise_and_": "logical.bitwise_and_",
-        "bitwise_left_shift": "logical.bitwise_left_shift",
-        "bitwise_left_shift_": "logical.bitwise_left_shift_",
-        "bitwise_not": "logical.bitwise_not",
-        "bitwise_not_": "logical.bitwise_not_",
-        "bitwise_or": "logical.bitwise_or",
-        "bitwise_or_": "logical.bitwise_or_",
-        "bitwise_right_shift": "logical.bitwise_right_shift",
-        "bitwise_right_shift_": "logical.bitwise_right_shift_",
-        "bitwise_xor": "logical.bitwise_xor",
-        "bitwise_xor_": "logical.bitwise_xor_",
-        "block_diag": "rearranging.block_diag",
-        "bmm": "products.bmm",
-        "broadcast_tensors": "shapes.broadcast_tensors",
-        "broadcast_to": "shapes.broadcast_to",
-        "bucketize": "searching.bucketize",
-        "cartesian_prod": "shapes.cartesian_prod",
-        "cat": "views.cat",
-        "cdist": "contractions.cdist",
-        "ceil": "elementary.ceil",
-        "ceil_": "elementary.ceil_",
-        "cholesky": "solvers.cholesky",
-        "cholesky_inverse": "solvers.cholesky_inverse",
-        "cholesky_solve": "solvers.cholesky_solve",
-        "chunk": "views.chunk",
-        "clamp": "selection.clamp",
-        "clamp_": "selection.clamp_",
-        "clamp_max": "selection.clamp_max",
-        "clamp_max_": "selection.clamp_max_",
-        "clamp_min": "selection.clamp_min",
-        "clamp_min_": "selection.clamp_min_",
-        "clip": "selection.clamp",
-        "clip_": "selection.clamp_",
-        "clone": "views.clone",
-        "column_stack": "shapes.column_stack",
-        "complex": "complex_ops.complex_op",
-        "concat": "views.cat",
-        "concatenate": "views.cat",
-        "conj": "complex_ops.conj",
-        "conj_physical": "complex_ops.conj_physical",
-        "conj_physical_": "complex_ops.conj_physical_",
-        "copysign": "arithmetic.copysign",
-        "copysign_": "arithmetic.copysign_",
-        "corrcoef": "series.corrcoef",
-        "cos": "elementary.cos",
-        "cos_": "elementary.cos_",
-        "cosh": "elementary.cosh",
-        "cosh_": "elementary.cosh_",
-        "count_nonzero": "reduction.count_nonzero",
-        "cov": "series.cov",
-        "cross": "contractions.cross",
-        "cummax": "extrema.cummax",
-        "cummin": "extrema.cummin",
-        "cumprod": "cumulative.cumprod",
-        "cumprod_": "cumulative.cumprod_",
-        "cumsum": "cumulative.cumsum",
-        "cumsum_": "cumulative.cumsum_",
-        "cumulative_trapezoid": "series.cumulative_trapezoid",
-        "deg2rad": "elementary.deg2rad",
-        "deg2rad_": "elementary.deg2rad_",
-        "det": "matrix_functions.det",
-        "diag": "rearranging.diag",
-        "diag_embed": "rearranging.diag_embed",
-        "diagflat": "rearranging.diagflat",
-        "diagonal": "rearranging.diagonal",
-        "diagonal_scatter": "rearranging.diagonal_scatter",
-        "diff": "series.diff",
-        "digamma": "special.digamma",
-        "digamma_": "special.digamma_",
-        "dist": "norms.dist",
-        "div": "arithmetic.div",
-        "div_": "arithmetic.div_",
-        "divide": "arithmetic.div",
-        "divide_": "arithmetic.div_",
-        "dot": "products.dot",
-        "dsplit": "shapes.dsplit",
-        "dstack": "shapes.dstack",
-        "elu": "nn_activations.elu",
-        "elu_": "nn_activations.elu_",
-        "embedding": "nn_layers.embedding",
-        "empty": "factories.empty",
-        "empty_like": "factories.empty_like",
-        "eq": "comparison.eq",
-        "eq_": "comparison.eq_",
-        "erf": "special.erf",
-        "erf_": "special.erf_",
-        "erfc": "special.erfc",
-        "erfc_": "special.erfc_",
-        "erfinv": "special.erfinv",
-        "erfinv_": "special.erfinv_",
-        "exp": "elementary.exp",
-        "exp2": "elementary.exp2",
-        "exp2_": "elementary.exp2_",
-        "exp_": "elementary.exp_",
-        "expand": "views.expand",
-        "expand_as": "shapes.expand_as",
-        "expm1": "elementary.expm1",
-        "expm1_": "elementary.expm1_",
-        "eye": "factories.eye",
-        "fft_fft": "fourier.fft_fft",
-        "fft_fft2": "fourier.fft_fft2",
-        "fft_fftn": "fourier.fft_fftn",
-        "fft_fftshift": "fourier.fft_fftshift",
-        "fft_hfft": "fourier.fft_hfft",
-        "fft_hfft2": "fourier.fft_hfft2",
-        "fft_hfftn": "fourier.fft_hfftn",
-        "fft_ifft": "fourier.fft_ifft",
-        "fft_ifft2": "fourier.fft_ifft2",
-        "fft_ifftn": "fourier.fft_ifftn",
-        "fft_ifftshift": "fourier.fft_ifftshift",
-        "fft_ihfft": "fourier.fft_ihfft",
-        "fft_ihfft2": "fourier.fft_ihfft2",
-        "fft_ihfftn": "fourier.fft_ihfftn",
-        "fft_irfft": "fourier.fft_irfft",
-        "fft_irfft2": "fourier.fft_irfft2",
-        "fft_irfftn": "fourier.fft_irfftn",
-        "fft_rfft": "fourier.fft_rfft",
-        "fft_rfft2": "fourier.fft_rfft2",
-        "fft_rfftn": "fourier.fft_rfftn",
-        "fix": "elementary.trunc",
-        "fix_": "elementary.trunc_",
-        "flatten": "views.flatten",
-        "flip": "rearranging.flip",
-        "fliplr": "rearranging.fliplr",
-        "flipud": "rearranging.flipud",
-        "float_power": "arithmetic.float_power",
-        "float_power_": "arithmetic.float_power_",
-        "floor": "elementary.floor",
-        "floor_": "elementary.floor_",
-        "floor_divide": "arithmetic.floor_divide",
-        "floor_divide_": "arithmetic.floor_divide_",
-        "fmax": "selection.fmax",
-        "fmin": "selection.fmin",
-        "fmod": "arithmetic.fmod",
-        "fmod_": "arithmetic.fmod_",
-        "frac": "elementary.frac",
-        "frac_": "elementary.frac_",
-        "full": "factories.full",
-        "full_like": "factories.full_like",
-        "gather": "indexing.gather",
-        "gcd": "logical.gcd",
-        "gcd_": "logical.gcd_",
-        "ge": "comparison.ge",
-        "ge_": "comparison.ge_",
-        "ger": "products.outer",
-        "greater": "comparison.gt",
-        "greater_": "comparison.gt_",
-        "greater_equal": "comparison.ge",
-        "greater_equal_": "comparison.ge_",
-        "gt": "comparison.gt",
-        "gt_": "comparison.gt_",
-        "hardsigmoid": "nn_activations.hardsigmoid",
-        "hardsigmoid_": "nn_activations.hardsigmoid_",
-        "hardswish": "nn_activations.hardswish",
-        "hardswish_": "nn_activations.hardswish_",
-        "hardtanh": "nn_activations.hardtanh",
-        "hardtanh_": "nn_activations.hardtanh_",
-        "hsplit": "shapes.hsplit",
-        "hstack": "shapes.hstack",
-        "hypot": "planar.hypot",
-        "hypot_": "planar.hypot_",
-        "i0": "special.i0",
-        "i0_": "special.i0_",
-        "igamma": "special.igamma",
-        "igamma_": "special.igamma_",
-        "igammac": "special.igammac",
-        "igammac_": "special.igammac_",
-        "imag": "complex_ops.imag",
-        "index": "indexing.index",
-        "index_add": "scattering.index_add",
-        "index_add_": "scattering.index_add_",
-        "index_copy": "scattering.index_copy",
-        "index_copy_": "scattering.index_copy_",
-        "index_fill": "scattering.index_fill",
-        "index_fill_": "scattering.index_fill_",
-        "index_put": "indexing.index_put",
-        "index_reduce": "scattering.index_reduce",
-        "index_reduce_": "scattering.index_reduce_",
-        "index_select": "indexing.index_select",
-        "inner": "contractions.inner",
-        "inverse": "solvers.inverse",
-        "isclose": "comparison.isclose",
-        "isfinite": "comparison.isfinite",
-        "isin": "searching.isin",
-        "isinf": "comparison.isinf",
-        "isnan": "comparison.isnan",
-        "isneginf": "comparison.isneginf",
-        "isposinf": "comparison.isposinf",
-        "isreal": "comparison.isreal",
-        "kron": "contractions.kron",
-        "kthvalue": "ordering.kthvalue",
-        "lcm": "logical.lcm",
-        "lcm_": "logical.lcm_",
-        "ldexp": "exponential.ldexp",
-        "ldexp_": "exponential.ldexp_",
-        "le": "comparison.le",
-        "le_": "comparison.le_",
-        "leaky_relu": "nn_activations.leaky_relu",
-        "leaky_relu_": "nn_activations.leaky_relu_",
-        "lerp": "arithmetic.lerp",
-        "lerp_": "arithmetic.lerp_",
-        "less": "comparison.lt",
-        "less_": "comparison.lt_",
-        "less_equal": "comparison.le",
-        "less_equal_": "comparison.le_",
-        "lgamma": "special.lgamma",
-        "lgamma_": "special.lgamma_",
+        "_zeta_slope": "scipy_functions._zeta_slope", "_zetac": "scipy_functions._zetac",
+        "_bins": "searching._bins", "_groups": "searching._groups",
+        "argwhere": "searching.argwhere", "bincount": "searching.bincount",
+        "bucketize": "searching.bucketize", "isin": "searching.isin",
+        "nonzero": "searching.nonzero", "searchsorted": "searching.searchsorted",
+        "_clamp_between": "selection._clamp_between", "_let_through": "selection._let_through",
+        "clamp": "selection.clamp", "clamp_": "selection.clamp_",
+        "clamp_max": "selection.clamp_max", "clamp_max_": "selection.clamp_max_",
+        "clamp_min": "selection.clamp_min", "clamp_min_": "selection.clamp_min_",
+        "clip": "selection.clamp", "clip_": "selection.clamp_", "fmax": "selection.fmax",
+        "fmin": "selection.fmin", "masked_fill": "selection.masked_fill",
+        "masked_fill_": "selection.masked_fill_", "maximum": "selection.maximum",
+        "minimum": "selection.minimum", "nan_to_num": "selection.nan_to_num",
+        "nan_to_num_": "selection.nan_to_num_", "where": "selection.where",
+        "_clipping": "series._clipping", "_row_scales": "series._row_scales",
+        "_trapezoids": "series._trapezoids", "_weights_check": "series._weights_check",
+        "corrcoef": "series.corrcoef", "cov": "series.cov",
+        "cumulative_trapezoid": "series.cumulative_trapezoid", "diff": "series.diff",
+        "trapezoid": "series.trapezoid", "trapz": "series.trapezoid",
+        "adjoint": "shapes.adjoint", "atleast_1d": "shapes.atleast_1d",
+        "atleast_2d": "shapes.atleast_2d", "atleast_3d": "shapes.atleast_3d",
+        "broadcast_tensors": "shapes.broadcast_tensors", "broadcast_to": "shapes.broadcast_to",
+        "cartesian_prod": "shapes.cartesian_prod", "column_stack": "shapes.column_stack",
+        "dsplit": "shapes.dsplit", "dstack": "shapes.dstack", "expand_as": "shapes.expand_as",
+        "hsplit": "shapes.hsplit", "hstack": "shapes.hstack", "meshgrid": "shapes.meshgrid",
+        "moveaxis": "shapes.movedim", "movedim": "shapes.movedim", "ravel": "shapes.ravel",
+        "reshape_as": "shapes.reshape_as", "row_stack": "shapes.vstack",
+        "tensor_split": "shapes.tensor_split", "unflatten": "shapes.unflatten",
+        "view_as": "shapes.view_as", "vsplit": "shapes.vsplit", "vstack": "shapes.vstack",
+        "_log_softmax_backward": "softmax_ops._log_softmax_backward",
+        "_softmax_backward": "softmax_ops._softmax_backward",
+        "log_softmax": "softmax_ops.log_softmax", "softmax": "softmax_ops.softmax",
+        "_cholesky_solve": "solvers._cholesky_solve", "_finite": "solvers._finite",
+        "_inverse_or_nan": "solvers._inverse_or_nan", "_lower_factor": "solvers._lower_factor",
+        "_mirrored_lower": "solvers._mirrored_lower",
+        "_nonzero_diagonal": "solvers._nonzero_diagonal", "_permutation": "solvers._permutation",
+        "_solve": "solvers._solve", "_solve_columns": "solvers._solve_columns",
+        "_solve_factored": "solvers._solve_factored",
+        "_solve_triangular": "solvers._solve_triangular", "_zero_pivots": "solvers._zero_pivots",
+        "cholesky": "solvers.cholesky", "cholesky_inverse": "solvers.cholesky_inverse",
+        "cholesky_solve": "solvers.cholesky_solve", "inverse": "solvers.inverse",
         "linalg_cholesky": "solvers.linalg_cholesky",
-        "linalg_cholesky_ex": "solvers.linalg_cholesky_ex",
-        "linalg_cond": "matrix_functions.linalg_cond",
-        "linalg_cross": "contractions.linalg_cross",
-        "linalg_det": "matrix_functions.linalg_det",
-        "linalg_diagonal": "matrix_functions.linalg_diagonal",
-        "linalg_eig": "decompositions.linalg_eig",
-        "linalg_eigh": "decompositions.linalg_eigh",
-        "linalg_eigvals": "decompositions.linalg_eigvals",
-        "linalg_eigvalsh": "decompositions.linalg_eigvalsh",
-        "linalg_inv": "solvers.linalg_inv",
-        "linalg_inv_ex": "solvers.linalg_inv_ex",
-        "linalg_lstsq": "decompositions.linalg_lstsq",
-        "linalg_lu": "solvers.linalg_lu",
+        "linalg_cholesky_ex": "solvers.linalg_cholesky_ex", "linalg_inv": "solvers.linalg_inv",
+        "linalg_inv_ex": "solvers.linalg_inv_ex", "linalg_lu": "solvers.linalg_lu",
         "linalg_lu_factor": "solvers.linalg_lu_factor",
-        "linalg_lu_solve": "solvers.linalg_lu_solve",
-        "linalg_matrix_exp": "matrix_functions.linalg_matrix_exp",
-        "linalg_matrix_norm": "matrix_functions.linalg_matrix_norm",
-        "linalg_matrix_power": "matrix_functions.linalg_matrix_power",
-        "linalg_matrix_rank": "decompositions.linalg_matrix_rank",
-        "linalg_multi_dot": "contractions.linalg_multi_dot",
-        "linalg_norm": "matrix_functions.linalg_norm",
-        "linalg_pinv": "decompositions.linalg_pinv",
-        "linalg_qr": "decompositions.linalg_qr",
-        "linalg_slogdet": "matrix_functions.linalg_slogdet",
-        "linalg_solve": "solvers.linalg_solve",
+        "linalg_lu_solve": "solvers.linalg_lu_solve", "linalg_solve": "solvers.linalg_solve",
         "linalg_solve_triangular": "solvers.linalg_solve_triangular",
-        "linalg_svd": "decompositions.linalg_svd",
-        "linalg_svdvals": "decompositions.linalg_svdvals",
         "linalg_tensorinv": "solvers.linalg_tensorinv",
         "linalg_tensorsolve": "solvers.linalg_tensorsolve",
-        "linalg_vander": "matrix_functions.linalg_vander",
-        "linalg_vecdot": "contractions.linalg_vecdot",
-        "linalg_vector_norm": "norms.linalg_vector_norm",
-        "linear": "nn_layers.linear",
-        "linspace": "factories.linspace",
-        "log": "elementary.log",
-        "log10": "elementary.log10",
-        "log10_": "elementary.log10_",
-        "log1p": "elementary.log1p",
-        "log1p_": "elementary.log1p_",
-        "log2": "elementary.log2",
-        "log2_": "elementary.log2_",
-        "log_": "elementary.log_",
-        "log_sigmoid": "nn_activations.log_sigmoid",
-        "log_softmax": "softmax_ops.log_softmax",
-        "logaddexp": "exponential.logaddexp",
-        "logaddexp2": "exponential.logaddexp2",
-        "logcumsumexp": "cumulative.logcumsumexp",
-        "logdet": "matrix_functions.logdet",
-        "logical_and": "logical.logical_and",
-        "logical_and_": "logical.logical_and_",
-        "logical_not": "logical.logical_not",
-        "logical_not_": "logical.logical_not_",
-        "logical_or": "logical.logical_or",
-        "logical_or_": "logical.logical_or_",
-        "logical_xor": "logical.logical_xor",
-        "logical_xor_": "logical.logical_xor_",
-        "logit": "exponential.logit",
-        "logit_": "exponential.logit_",
-        "logspace": "factories.logspace",
-        "logsumexp": "exponential.logsumexp",
-        "lt": "comparison.lt",
-        "lt_": "comparison.lt_",
-        "mH": "views.mH",
-        "mT": "views.mT",
-        "masked_fill": "selection.masked_fill",
-        "masked_fill_": "selection.masked_fill_",
-        "masked_scatter": "scattering.masked_scatter",
-        "masked_scatter_": "scattering.masked_scatter_",
-        "masked_select": "indexing.masked_select",
-        "matmul": "products.matmul",
-        "matrix_exp": "matrix_functions.matrix_exp",
-        "matrix_power": "matrix_functions.matrix_power",
-        "max": "extrema.max_op",
-        "maximum": "selection.maximum",
-        "mean": "reduction.mean",
-        "median": "ordering.median",
-        "meshgrid": "shapes.meshgrid",
-        "min": "extrema.min_op",
-        "minimum": "selection.minimum",
-        "mm": "products.mm",
-        "mode": "ordering.mode",
-        "moveaxis": "shapes.movedim",
-        "movedim": "shapes.movedim",
-        "msort": "ordering.msort",
-        "mul": "arithmetic.mul",
-        "mul_": "arithmetic.mul_",
-        "multinomial": "sampling.multinomial",
-        "multiply": "arithmetic.mul",
-        "multiply_": "arithmetic.mul_",
-        "mv": "products.mv",
-        "mvlgamma": "special.mvlgamma",
-        "mvlgamma_": "special.mvlgamma_",
-        "nan_to_num": "selection.nan_to_num",
-        "nan_to_num_": "selection.nan_to_num_",
-        "nanmean": "reduction.nanmean",
-        "nanmedian": "ordering.nanmedian",
-        "nanquantile": "ordering.nanquantile",
-        "nansum": "reduction.nansum",
-        "narrow": "views.narrow",
-        "ne": "comparison.ne",
-        "ne_": "comparison.ne_",
-        "neg": "arithmetic.neg",
-        "neg_": "arithmetic.neg_",
-        "negative": "arithmetic.neg",
-        "negative_": "arithmetic.neg_",
-        "new_empty": "factories.new_empty",
-        "new_full": "factories.new_full",
-        "new_ones": "factories.new_ones",
-        "new_zeros": "factories.new_zeros",
-        "nonzero": "searching.nonzero",
-        "norm": "norms.norm",
-        "normal": "sampling.normal",
-        "not_equal": "comparison.ne",
-        "not_equal_": "comparison.ne_",
-        "one_hot": "nn_losses.one_hot",
-        "ones": "factories.ones",
-        "ones_like": "factories.ones_like",
-        "outer": "products.outer",
-        "permute": "views.permute",
-        "pinverse": "decompositions.pinverse",
-        "poisson": "sampling.poisson",
-        "polar": "complex_ops.polar",
-        "polygamma": "special.polygamma",
-        "polygamma_": "special.polygamma_",
-        "positive": "arithmetic.positive",
-        "pow": "arithmetic.pow_op",
-        "pow_": "arithmetic.pow_",
-        "prod": "reduction.prod",
-        "put": "scattering.put",
-        "put_": "scattering.put_",
-        "qr": "decompositions.qr",
-        "quantile": "ordering.quantile",
-        "rad2deg": "elementary.rad2deg",
-        "rad2deg_": "elementary.rad2deg_",
-        "rand": "sampling.rand",
-        "rand_like": "sampling.rand_like",
-        "randint": "sampling.randint",
-        "randint_like": "sampling.randint_like",
-        "randn": "sampling.randn",
-        "randn_like": "sampling.randn_like",
-        "randperm": "sampling.randperm",
-        "ravel": "shapes.ravel",
-        "real": "complex_ops.real",
-        "reciprocal": "arithmetic.reciprocal",
-        "reciprocal_": "arithmetic.reciprocal_",
-        "relu": "rectifier.relu",
-        "relu_": "rectifier.relu_",
-        "remainder": "arithmetic.remainder",
-        "remainder_": "arithmetic.remainder_",
-        "repeat": "rearranging.repeat",
-        "repeat_interleave": "rearranging.repeat_interleave",
-        "reshape": "views.reshape",
-        "reshape_as": "shapes.reshape_as",
-        "roll": "rearranging.roll",
-        "rot90": "rearranging.rot90",
-        "round": "elementary.round_op",
-        "round_": "elementary.round_",
-        "row_stack": "shapes.vstack",
-        "rsqrt": "elementary.rsqrt",
-        "rsqrt_": "elementary.rsqrt_",
-        "rsub": "arithmetic.rsub",
-        "scalar_tensor": "factories.scalar_tensor",
-        "scatter": "scattering.scatter",
-        "scatter_": "scattering.scatter_",
-        "scatter_add": "scattering.scatter_add",
-        "scatter_add_": "scattering.scatter_add_",
-        "scatter_reduce": "scattering.scatter_reduce",
-        "scatter_reduce_": "scattering.scatter_reduce_",
-        "searchsorted": "searching.searchsorted",
-        "select": "views.select",
-        "select_scatter": "scattering.select_scatter",
-        "sgn": "arithmetic.sgn",
-        "sgn_": "arithmetic.sgn_",
-        "sigmoid": "elementary.sigmoid",
-        "sigmoid_": "elementary.sigmoid_",
-        "sign": "arithmetic.sign",
-        "sign_": "arithmetic.sign_",
-        "signbit": "comparison.signbit",
-        "silu": "nn_activations.silu",
-        "silu_": "nn_activations.silu_",
-        "sin": "elementary.sin",
-        "sin_": "elementary.sin_",
-        "sinc": "elementary.sinc",
-        "sinc_": "elementary.sinc_",
-        "sinh": "elementary.sinh",
-        "sinh_": "elementary.sinh_",
-        "slice_scatter": "scattering.slice_scatter",
-        "slogdet": "matrix_functions.slogdet",
-        "softmax": "softmax_ops.softmax",
-        "softplus": "nn_activations.softplus",
-        "softsign": "nn_activations.softsign",
-        "sort": "ordering.sort",
-        "special_entr": "special.special_entr",
-        "special_erfcx": "special.special_erfcx",
-        "special_i0e": "special.special_i0e",
-        "special_i1": "special.special_i1",
-        "special_i1e": "special.special_i1e",
-        "special_log_ndtr": "special.special_log_ndtr",
-        "special_ndtr": "special.special_ndtr",
+        "_bessel_i": "special._bessel_i", "_erf_ufunc": "special._erf_ufunc",
+        "_erfcx_ratio": "special._erfcx_ratio", "_expit_ufunc": "special._expit_ufunc",
+        "_gamma_density": "special._gamma_density", "_gammaln_ufunc": "special._gammaln_ufunc",
+        "_igamma_derivative": "special._igamma_derivative",
+        "_log_ndtr_slope": "special._log_ndtr_slope", "_logit_ufunc": "special._logit_ufunc",
+        "_scaled_bessel_derivative": "special._scaled_bessel_derivative",
+        "_xlog1py_ufunc": "special._xlog1py_ufunc", "_xlogy_ufunc": "special._xlogy_ufunc",
+        "digamma": "special.digamma", "digamma_": "special.digamma_", "erf": "special.erf",
+        "erf_": "special.erf_", "erfc": "special.erfc", "erfc_": "special.erfc_",
+        "erfinv": "special.erfinv", "erfinv_": "special.erfinv_", "i0": "special.i0",
+        "i0_": "special.i0_", "igamma": "special.igamma", "igamma_": "special.igamma_",
+        "igammac": "special.igammac", "igammac_": "special.igammac_", "lgamma": "special.lgamma",
+        "lgamma_": "special.lgamma_", "mvlgamma": "special.mvlgamma",
+        "mvlgamma_": "special.mvlgamma_", "polygamma": "special.polygamma",
+        "polygamma_": "special.polygamma_", "special_entr": "special.special_entr",
+        "special_erfcx": "special.special_erfcx", "special_i0e": "special.special_i0e",
+        "special_i1": "special.special_i1", "special_i1e": "special.special_i1e",
+        "special_log_ndtr": "special.special_log_ndtr", "special_ndtr": "special.special_ndtr",
         "special_ndtri": "special.special_ndtri",
-        "special_xlog1py": "exponential.special_xlog1py",
-        "split": "views.split",
-        "split_with_sizes": "views.split_with_sizes",
-        "sqrt": "elementary.sqrt",
-        "sqrt_": "elementary.sqrt_",
-        "square": "arithmetic.square",
-        "square_": "arithmetic.square_",
-        "squeeze": "views.squeeze",
-        "stack": "views.stack",
-        "std": "moments.std",
-        "std_mean": "moments.std_mean",
-        "sub": "arithmetic.sub",
-        "sub_": "arithmetic.sub_",
-        "subtract": "arithmetic.sub",
-        "subtract_": "arithmetic.sub_",
-        "sum": "reduction.sum_op",
-        "sum_to_size": "reduction.sum_to_size",
-        "svd": "decompositions.svd",
-        "swapaxes": "views.transpose",
-        "swapdims": "views.transpose",
-        "t": "views.t",
-        "take": "indexing.take",
-        "take_along_dim": "indexing.take_along_dim",
-        "tan": "elementary.tan",
-        "tan_": "elementary.tan_",
-        "tanh": "elementary.tanh",
-        "tanh_": "elementary.tanh_",
-        "tensor_split": "shapes.tensor_split",
-        "tile": "rearranging.tile",
-        "topk": "ordering.topk",
-        "trace": "reduction.trace",
-        "transpose": "views.transpose",
-        "trapezoid": "series.trapezoid",
-        "trapz": "series.trapezoid",
-        "tril": "rearranging.tril",
-        "tril_": "rearranging.tril_",
-        "tril_indices": "factories.tril_indices",
-        "triu": "rearranging.triu",
-        "triu_": "rearranging.triu_",
-        "triu_indices": "factories.triu_indices",
-        "true_divide": "arithmetic.true_divide",
-        "true_divide_": "arithmetic.true_divide_",
-        "trunc": "elementary.trunc",
-        "trunc_": "elementary.trunc_",
-        "unbind": "views.unbind",
-        "unflatten": "shapes.unflatten",
-        "unfold": "rearranging.unfold",
-        "unsqueeze": "views.unsqueeze",
-        "var": "moments.var",
-        "var_mean": "moments.var_mean",
-        "vdot": "products.vdot",
-        "view": "views.view",
-        "view_as": "shapes.view_as",
-        "view_as_complex": "complex_ops.view_as_complex",
-        "view_as_real": "complex_ops.view_as_real",
-        "vsplit": "shapes.vsplit",
-        "vstack": "shapes.vstack",
-        "where": "selection.where",
-        "xlogy": "exponential.xlogy",
-        "xlogy_": "exponential.xlogy_",
-        "zeros": "factories.zeros",
-        "zeros_like": "factories.zeros_like",
+        "_add_ufunc": "ufuncs._add_ufunc", "_fabs_ufunc": "ufuncs._fabs_ufunc",
+        "_floor_divide_ufunc": "ufuncs._floor_divide_ufunc", "_fmod_ufunc": "ufuncs._fmod_ufunc",
+        "_logaddexp_ufunc": "ufuncs._logaddexp_ufunc", "_positive_ufunc": "ufuncs._positive_ufunc",
+        "_power_ufunc": "ufuncs._power_ufunc", "_reciprocal_ufunc": "ufuncs._reciprocal_ufunc",
+        "_remainder_ufunc": "ufuncs._remainder_ufunc", "_rint_ufunc": "ufuncs._rint_ufunc",
+        "_square_ufunc": "ufuncs._square_ufunc", "_subtract_ufunc": "ufuncs._subtract_ufunc",
+        "H": "views.H", "T": "views.T", "_cast": "views._cast", "_slice": "views._slice",
+        "_slice_backward": "views._slice_backward", "_slice_put": "views._slice_put",
+        "cat": "views.cat", "chunk": "views.chunk", "clone": "views.clone", "concat": "views.cat",
+        "concatenate": "views.cat", "expand": "views.expand", "flatten": "views.flatten",
+        "mH": "views.mH", "mT": "views.mT", "narrow": "views.narrow", "permute": "views.permute",
+        "reshape": "views.reshape", "select": "views.select", "split": "views.split",
+        "split_with_sizes": "views.split_with_sizes", "squeeze": "views.squeeze",
+        "stack": "views.stack", "swapaxes": "views.transpose", "swapdims": "views.transpose",
+        "t": "views.t", "transpose": "views.transpose", "unbind": "views.unbind",
+        "unsqueeze": "views.unsqueeze", "view": "views.view",
     },
     overloads={
-        "_rdiv_scalar": "arithmetic._rdiv",
-        "add_scalar": "arithmetic.add_scalar",
-        "add_tensor": "arithmetic.add_tensor",
-        "arange_end": "factories.arange_end",
-        "arange_start": "factories.arange_start",
-        "bernoulli_p": "sampling.bernoulli_p",
-        "clamp_tensor": "selection.clamp_tensor",
-        "div_scalar": "arithmetic.div_scalar",
-        "div_tensor": "arithmetic.div_tensor",
-        "div_tensor_mode": "arithmetic.div_tensor_mode",
-        "dsplit_indices": "shapes.dsplit_indices",
-        "dsplit_sections": "shapes.dsplit_sections",
-        "eq_scalar": "comparison.eq_scalar",
-        "eq_tensor": "comparison.eq_tensor",
+        "_rdiv_scalar": "arithmetic._rdiv", "add_scalar": "arithmetic.add_scalar",
+        "add_tensor": "arithmetic.add_tensor", "div_scalar": "arithmetic.div_scalar",
+        "div_tensor": "arithmetic.div_tensor", "div_tensor_mode": "arithmetic.div_tensor_mode",
         "float_power_scalar": "arithmetic.float_power_scalar",
         "float_power_scalarbase": "arithmetic.float_power_scalarbase",
-        "ge_scalar": "comparison.ge_scalar",
-        "ge_tensor": "comparison.ge_tensor",
-        "gt_scalar": "comparison.gt_scalar",
-        "gt_tensor": "comparison.gt_tensor",
-        "hsplit_indices": "shapes.hsplit_indices",
-        "hsplit_sections": "shapes.hsplit_sections",
-        "index_fill_scalar": "scattering.index_fill_scalar",
-        "index_fill_tensor": "scattering.index_fill_tensor",
-        "le_scalar": "comparison.le_scalar",
-        "le_tensor": "comparison.le_tensor",
-        "lerp_scalar": "arithmetic.lerp_scalar",
-        "lerp_tensor": "arithmetic.lerp_tensor",
+        "lerp_scalar": "arithmetic.lerp_scalar", "lerp_tensor": "arithmetic.lerp_tensor",
+        "mul_scalar": "arithmetic.mul_scalar", "mul_tensor": "arithmetic.mul_tensor",
+        "pow_scalar": "arithmetic.pow_scalar", "pow_scalarbase": "arithmetic.pow_scalarbase",
+        "pow_tensor": "arithmetic.pow_tensor", "rsub_scalar": "arithmetic.rsub_scalar",
+        "rsub_tensor": "arithmetic.rsub_tensor", "sub_scalar": "arithmetic.sub_scalar",
+        "sub_tensor": "arithmetic.sub_tensor",
+        "eq_scalar": "comparison.eq_scalar", "eq_tensor": "comparison.eq_tensor",
+        "ge_scalar": "comparison.ge_scalar", "ge_tensor": "comparison.ge_tensor",
+        "gt_scalar": "comparison.gt_scalar", "gt_tensor": "comparison.gt_tensor",
+        "le_scalar": "comparison.le_scalar", "le_tensor": "comparison.le_tensor",
+        "lt_scalar": "comparison.lt_scalar", "lt_tensor": "comparison.lt_tensor",
+        "ne_scalar": "comparison.ne_scalar", "ne_tensor": "comparison.ne_tensor",
+        "round_decimals": "elementary.round_decimals",
+        "max_dim": "extrema.max_dim", "max_other": "extrema.max_other",
+        "min_dim": "extrema.min_dim", "min_other": "extrema.min_other",
+        "arange_end": "factories.arange_end", "arange_start": "factories.arange_start",
         "linalg_cond_named": "matrix_functions.linalg_cond_named",
         "linalg_matrix_norm_named": "matrix_functions.linalg_matrix_norm_named",
         "linalg_norm_named": "matrix_functions.linalg_norm_named",
-        "lt_scalar": "comparison.lt_scalar",
-        "lt_tensor": "comparison.lt_tensor",
-        "masked_fill_scalar": "selection.masked_fill_scalar",
-        "masked_fill_tensor": "selection.masked_fill_tensor",
-        "max_dim": "extrema.max_dim",
-        "max_other": "extrema.max_other",
-        "median_dim": "ordering.median_dim",
-        "min_dim": "extrema.min_dim",
-        "min_other": "extrema.min_other",
-        "mul_scalar": "arithmetic.mul_scalar",
-        "mul_tensor": "arithmetic.mul_tensor",
-        "nanmedian_dim": "ordering.nanmedian_dim",
-        "ne_scalar": "comparison.ne_scalar",
-        "ne_tensor": "comparison.ne_tensor",
+        "std_mean_unbiased": "moments.std_mean_unbiased", "std_unbiased": "moments.std_unbiased",
+        "var_mean_unbiased": "moments.var_mean_unbiased", "var_unbiased": "moments.var_unbiased",
         "norm_named": "norms.norm_named",
-        "normal_size": "sampling.normal_size",
-        "normal_tensor": "sampling.normal_tensor",
-        "polygamma_method": "special.polygamma_method",
-        "pow_scalar": "arithmetic.pow_scalar",
-        "pow_scalarbase": "arithmetic.pow_scalarbase",
-        "pow_tensor": "arithmetic.pow_tensor",
-        "randint_high": "sampling.randint_high",
-        "randint_like_high": "sampling.randint_like_high",
-        "randint_like_low": "sampling.randint_like_low",
-        "randint_low": "sampling.randint_low",
+        "median_dim": "ordering.median_dim", "nanmedian_dim": "ordering.nanmedian_dim",
         "repeat_interleave_counts": "rearranging.repeat_interleave_counts",
         "repeat_interleave_int": "rearranging.repeat_interleave_int",
         "repeat_interleave_tensor": "rearranging.repeat_interleave_tensor",
-        "round_decimals": "elementary.round_decimals",
-        "rsub_scalar": "arithmetic.rsub_scalar",
-        "rsub_tensor": "arithmetic.rsub_tensor",
-        "scatter_src": "scattering.scatter_src",
-        "scatter_value": "scattering.scatter_value",
-        "split_size": "views.split_size",
-        "split_sizes": "views.split_sizes",
-        "std_mean_unbiased": "moments.std_mean_unbiased",
-        "std_unbiased": "moments.std_unbiased",
-        "sub_scalar": "arithmetic.sub_scalar",
-        "sub_tensor": "arithmetic.sub_tensor",
+        "bernoulli_p": "sampling.bernoulli_p", "normal_size": "sampling.normal_size",
+        "normal_tensor": "sampling.normal_tensor", "randint_high": "sampling.randint_high",
+        "randint_like_high": "sampling.randint_like_high",
+        "randint_like_low": "sampling.randint_like_low", "randint_low": "sampling.randint_low",
+        "index_fill_scalar": "scattering.index_fill_scalar",
+        "index_fill_tensor": "scattering.index_fill_tensor",
+        "scatter_src": "scattering.scatter_src", "scatter_value": "scattering.scatter_value",
+        "clamp_tensor": "selection.clamp_tensor",
+        "masked_fill_scalar": "selection.masked_fill_scalar",
+        "masked_fill_tensor": "selection.masked_fill_tensor", "where_self": "selection.where_self",
+        "dsplit_indices": "shapes.dsplit_indices", "dsplit_sections": "shapes.dsplit_sections",
+        "hsplit_indices": "shapes.hsplit_indices", "hsplit_sections": "shapes.hsplit_sections",
         "tensor_split_indices": "shapes.tensor_split_indices",
         "tensor_split_sections": "shapes.tensor_split_sections",
-        "var_mean_unbiased": "moments.var_mean_unbiased",
-        "var_unbiased": "moments.var_unbiased",
-        "vsplit_indices": "shapes.vsplit_indices",
-        "vsplit_sections": "shapes.vsplit_sections",
-        "where_self": "selection.where_self",
+        "vsplit_indices": "shapes.vsplit_indices", "vsplit_sections": "shapes.vsplit_sections",
+        "polygamma_method": "special.polygamma_method",
+        "split_size": "views.split_size", "split_sizes": "views.split_sizes",
     },
     methods={
-        "abs": "arithmetic.abs_op",
-        "abs_": "arithmetic.abs_",
-        "absolute": "arithmetic.abs_op",
-        "absolute_": "arithmetic.abs_",
-        "acos": "elementary.acos",
-        "acos_": "elementary.acos_",
-        "acosh": "elementary.acosh",
-        "acosh_": "elementary.acosh_",
-        "add": "arithmetic.add",
-        "add_": "arithmetic.add_",
-        "addbmm": "products.addbmm",
-        "addbmm_": "products.addbmm_",
-        "addcdiv": "arithmetic.addcdiv",
-        "addcdiv_": "arithmetic.addcdiv_",
-        "addcmul": "arithmetic.addcmul",
-        "addcmul_": "arithmetic.addcmul_",
-        "addmm": "products.addmm",
-        "addmm_": "products.addmm_",
-        "addmv": "products.addmv",
-        "addmv_": "products.addmv_",
-        "addr": "products.addr",
-        "addr_": "products.addr_",
-        "adjoint": "shapes.adjoint",
-        "all": "reduction.all_op",
-        "amax": "extrema.amax",
-        "amin": "extrema.amin",
-        "aminmax": "extrema.aminmax",
-        "angle": "complex_ops.angle",
-        "any": "reduction.any_op",
-        "arccos": "elementary.acos",
-        "arccos_": "elementary.acos_",
-        "arccosh": "elementary.acosh",
-        "arccosh_": "elementary.acosh_",
-        "arcsin": "elementary.asin",
-        "arcsin_": "elementary.asin_",
-        "arcsinh": "elementary.asinh",
-        "arcsinh_": "elementary.asinh_",
-        "arctan": "elementary.atan",
-        "arctan2": "planar.atan2",
-        "arctan2_": "planar.atan2_",
-        "arctan_": "elementary.atan_",
-        "arctanh": "elementary.atanh",
-        "arctanh_": "elementary.atanh_",
-        "argmax": "extrema.argmax",
-        "argmin": "extrema.argmin",
-        "argsort": "ordering.argsort",
-        "argwhere": "searching.argwhere",
-        "asin": "elementary.asin",
-        "asin_": "elementary.asin_",
-        "asinh": "elementary.asinh",
-        "asinh_": "elementary.asinh_",
-        "atan": "elementary.atan",
-        "atan2": "planar.atan2",
-        "atan2_": "planar.atan2_",
-        "atan_": "elementary.atan_",
-        "atanh": "elementary.atanh",
-        "atanh_": "elementary.atanh_",
-        "baddbmm": "products.baddbmm",
-        "baddbmm_": "products.baddbmm_",
-        "bernoulli": "sampling.bernoulli",
-        "bincount": "searching.bincount",
-        "bitwise_and": "logical.bitwise_and",
-        "bitwise_and_": "logical.bitwise_and_",
-        "bitwise_left_shift": "logical.bitwise_left_shift",
-        "bitwise_left_shift_": "logical.bitwise_left_shift_",
-        "bitwise_not": "logical.bitwise_not",
-        "bitwise_not_": "logical.bitwise_not_",
-        "bitwise_or": "logical.bitwise_or",
-        "bitwise_or_": "logical.bitwise_or_",
-        "bitwise_right_shift": "logical.bitwise_right_shift",
-        "bitwise_right_shift_": "logical.bitwise_right_shift_",
-        "bitwise_xor": "logical.bitwise_xor",
-        "bitwise_xor_": "logical.bitwise_xor_",
-        "bmm": "products.bmm",
-        "broadcast_to": "shapes.broadcast_to",
-        "ceil": "elementary.ceil",
-        "ceil_": "elementary.ceil_",
-        "cholesky": "solvers.cholesky",
-        "cholesky_inverse": "solvers.cholesky_inverse",
-        "cholesky_solve": "solvers.cholesky_solve",
-        "chunk": "views.chunk",
-        "clamp": "selection.clamp",
-        "clamp_": "selection.clamp_",
-        "clamp_max": "selection.clamp_max",
-        "clamp_max_": "selection.clamp_max_",
-        "clamp_min": "selection.clamp_min",
-        "clamp_min_": "selection.clamp_min_",
-        "clip": "selection.clamp",
-        "clip_": "selection.clamp_",
-        "conj": "complex_ops.conj",
+        "abs": "arithmetic.abs_op", "abs_": "arithmetic.abs_", "absolute": "arithmetic.abs_op",
+        "absolute_": "arithmetic.abs_", "add": "arithmetic.add", "add_": "arithmetic.add_",
+        "addcdiv": "arithmetic.addcdiv", "addcdiv_": "arithmetic.addcdiv_",
+        "addcmul": "arithmetic.addcmul", "addcmul_": "arithmetic.addcmul_",
+        "copysign": "arithmetic.copysign", "copysign_": "arithmetic.copysign_",
+        "div": "arithmetic.div", "div_": "arithmetic.div_", "divide": "arithmetic.div",
+        "divide_": "arithmetic.div_", "float_power": "arithmetic.float_power",
+        "float_power_": "arithmetic.float_power_", "floor_divide": "arithmetic.floor_divide",
+        "floor_divide_": "arithmetic.floor_divide_", "fmod": "arithmetic.fmod",
+        "fmod_": "arithmetic.fmod_", "lerp": "arithmetic.lerp", "lerp_": "arithmetic.lerp_",
+        "mul": "arithmetic.mul", "mul_": "arithmetic.mul_", "multiply": "arithmetic.mul",
+        "multiply_": "arithmetic.mul_", "neg": "arithmetic.neg", "neg_": "arithmetic.neg_",
+        "negative": "arithmetic.neg", "negative_": "arithmetic.neg_",
+        "positive": "arithmetic.positive", "pow": "arithmetic.pow_op", "pow_": "arithmetic.pow_",
+        "reciprocal": "arithmetic.reciprocal", "reciprocal_": "arithmetic.reciprocal_",
+        "remainder": "arithmetic.remainder", "remainder_": "arithmetic.remainder_",
+        "sgn": "arithmetic.sgn", "sgn_": "arithmetic.sgn_", "sign": "arithmetic.sign",
+        "sign_": "arithmetic.sign_", "square": "arithmetic.square", "square_": "arithmetic.square_",
+        "sub": "arithmetic.sub", "sub_": "arithmetic.sub_", "subtract": "arithmetic.sub",
+        "subtract_": "arithmetic.sub_", "true_divide": "arithmetic.true_divide",
+        "true_divide_": "arithmetic.true_divide_",
+        "eq": "comparison.eq", "eq_": "comparison.eq_", "ge": "comparison.ge",
+        "ge_": "comparison.ge_", "greater": "comparison.gt", "greater_": "comparison.gt_",
+        "greater_equal": "comparison.ge", "greater_equal_": "comparison.ge_", "gt": "comparison.gt",
+        "gt_": "comparison.gt_", "isclose": "comparison.isclose", "isfinite": "comparison.isfinite",
+        "isinf": "comparison.isinf", "isnan": "comparison.isnan", "isneginf": "comparison.isneginf",
+        "isposinf": "comparison.isposinf", "isreal": "comparison.isreal", "le": "comparison.le",
+        "le_": "comparison.le_", "less": "comparison.lt", "less_": "comparison.lt_",
+        "less_equal": "comparison.le", "less_equal_": "comparison.le_", "lt": "comparison.lt",
+        "lt_": "comparison.lt_", "ne": "comparison.ne", "ne_": "comparison.ne_",
+        "not_equal": "comparison.ne", "not_equal_": "comparison.ne_",
+        "signbit": "comparison.signbit",
+        "angle": "complex_ops.angle", "conj": "complex_ops.conj",
         "conj_physical": "complex_ops.conj_physical",
         "conj_physical_": "complex_ops.conj_physical_",
-        "copysign": "arithmetic.copysign",
-        "copysign_": "arithmetic.copysign_",
-        "corrcoef": "series.corrcoef",
-        "cos": "elementary.cos",
-        "cos_": "elementary.cos_",
-        "cosh": "elementary.cosh",
-        "cosh_": "elementary.cosh_",
-        "count_nonzero": "reduction.count_nonzero",
-        "cov": "series.cov",
-        "cross": "contractions.cross",
-        "cummax": "extrema.cummax",
-        "cummin": "extrema.cummin",
-        "cumprod": "cumulative.cumprod",
-        "cumprod_": "cumulative.cumprod_",
-        "cumsum": "cumulative.cumsum",
-        "cumsum_": "cumulative.cumsum_",
-        "deg2rad": "elementary.deg2rad",
-        "deg2rad_": "elementary.deg2rad_",
-        "det": "matrix_functions.det",
-        "diag": "rearranging.diag",
-        "diag_embed": "rearranging.diag_embed",
-        "diagflat": "rearranging.diagflat",
-        "diagonal": "rearranging.diagonal",
-        "diagonal_scatter": "rearranging.diagonal_scatter",
-        "diff": "series.diff",
-        "digamma": "special.digamma",
-        "digamma_": "special.digamma_",
-        "dist": "norms.dist",
-        "div": "arithmetic.div",
-        "div_": "arithmetic.div_",
-        "divide": "arithmetic.div",
-        "divide_": "arithmetic.div_",
-        "dot": "products.dot",
-        "dsplit": "shapes.dsplit",
-        "eq": "comparison.eq",
-        "eq_": "comparison.eq_",
-        "erf": "special.erf",
-        "erf_": "special.erf_",
-        "erfc": "special.erfc",
-        "erfc_": "special.erfc_",
-        "erfinv": "special.erfinv",
-        "erfinv_": "special.erfinv_",
-        "exp": "elementary.exp",
-        "exp2": "elementary.exp2",
-        "exp2_": "elementary.exp2_",
-        "exp_": "elementary.exp_",
-        "expand": "views.expand",
-        "expand_as": "shapes.expand_as",
-        "expm1": "elementary.expm1",
-        "expm1_": "elementary.expm1_",
-        "fix": "elementary.trunc",
-        "fix_": "elementary.trunc_",
-        "flatten": "views.flatten",
-        "flip": "rearranging.flip",
-        "fliplr": "rearranging.fliplr",
-        "flipud": "rearranging.flipud",
-        "float_power": "arithmetic.float_power",
-        "float_power_": "arithmetic.float_power_",
-        "floor": "elementary.floor",
-        "floor_": "elementary.floor_",
-        "floor_divide": "arithmetic.floor_divide",
-        "floor_divide_": "arithmetic.floor_divide_",
-        "fmax": "selection.fmax",
-        "fmin": "selection.fmin",
-        "fmod": "arithmetic.fmod",
-        "fmod_": "arithmetic.fmod_",
-        "frac": "elementary.frac",
-        "frac_": "elementary.frac_",
-        "gather": "indexing.gather",
-        "gcd": "logical.gcd",
-        "gcd_": "logical.gcd_",
-        "ge": "comparison.ge",
-        "ge_": "comparison.ge_",
-        "ger": "products.outer",
-        "greater": "comparison.gt",
-        "greater_": "comparison.gt_",
-        "greater_equal": "comparison.ge",
-        "greater_equal_": "comparison.ge_",
-        "gt": "comparison.gt",
-        "gt_": "comparison.gt_",
-        "hsplit": "shapes.hsplit",
-        "hypot": "planar.hypot",
-        "hypot_": "planar.hypot_",
-        "i0": "special.i0",
-        "i0_": "special.i0_",
-        "igamma": "special.igamma",
-        "igamma_": "special.igamma_",
-        "igammac": "special.igammac",
-        "igammac_": "special.igammac_",
-        "index_add": "scattering.index_add",
-        "index_add_": "scattering.index_add_",
-        "index_copy": "scattering.index_copy",
-        "index_copy_": "scattering.index_copy_",
-        "index_fill": "scattering.index_fill",
-        "index_fill_": "scattering.index_fill_",
-        "index_put": "indexing.index_put",
-        "index_reduce": "scattering.index_reduce",
-        "index_reduce_": "scattering.index_reduce_",
-        "index_select": "indexing.index_select",
-        "inner": "contractions.inner",
-        "inverse": "solvers.inverse",
-        "isclose": "comparison.isclose",
-        "isfinite": "comparison.isfinite",
-        "isinf": "comparison.isinf",
-        "isnan": "comparison.isnan",
-        "isneginf": "comparison.isneginf",
-        "isposinf": "comparison.isposinf",
-        "isreal": "comparison.isreal",
-        "kron": "contractions.kron",
-        "kthvalue": "ordering.kthvalue",
-        "lcm": "logical.lcm",
-        "lcm_": "logical.lcm_",
-        "ldexp": "exponential.ldexp",
-        "ldexp_": "exponential.ldexp_",
-        "le": "comparison.le",
-        "le_": "comparison.le_",
-        "lerp": "arithmetic.lerp",
-        "lerp_": "arithmetic.lerp_",
-        "less": "comparison.lt",
-        "less_": "comparison.lt_",
-        "less_equal": "comparison.le",
-        "less_equal_": "comparison.le_",
-        "lgamma": "special.lgamma",
-        "lgamma_": "special.lgamma_",
-        "log": "elementary.log",
-        "log10": "elementary.log10",
-        "log10_": "elementary.log10_",
-        "log1p": "elementary.log1p",
-        "log1p_": "elementary.log1p_",
-        "log2": "elementary.log2",
-        "log2_": "elementary.log2_",
-        "log_": "elementary.log_",
-        "log_softmax": "softmax_ops.log_softmax",
-        "logaddexp": "exponential.logaddexp",
-        "logaddexp2": "exponential.logaddexp2",
+        "cross": "contractions.cross", "inner": "contractions.inner", "kron": "contractions.kron",
+        "cumprod": "cumulative.cumprod", "cumprod_": "cumulative.cumprod_",
+        "cumsum": "cumulative.cumsum", "cumsum_": "cumulative.cumsum_",
         "logcumsumexp": "cumulative.logcumsumexp",
-        "logdet": "matrix_functions.logdet",
-        "logical_and": "logical.logical_and",
-        "logical_and_": "logical.logical_and_",
-        "logical_not": "logical.logical_not",
-        "logical_not_": "logical.logical_not_",
-        "logical_or": "logical.logical_or",
-        "logical_or_": "logical.logical_or_",
-        "logical_xor": "logical.logical_xor",
-        "logical_xor_": "logical.logical_xor_",
-        "logit": "exponential.logit",
-        "logit_": "exponential.logit_",
-        "logsumexp": "exponential.logsumexp",
-        "lt": "comparison.lt",
-        "lt_": "comparison.lt_",
-        "masked_fill": "selection.masked_fill",
-        "masked_fill_": "selection.masked_fill_",
-        "masked_scatter": "scattering.masked_scatter",
-        "masked_scatter_": "scattering.masked_scatter_",
-        "masked_select": "indexing.masked_select",
-        "matmul": "products.matmul",
-        "matrix_exp": "matrix_functions.matrix_exp",
-        "matrix_power": "matrix_functions.matrix_power",
-        "max": "extrema.max_op",
-        "maximum": "selection.maximum",
-        "mean": "reduction.mean",
-        "median": "ordering.median",
-        "min": "extrema.min_op",
-        "minimum": "selection.minimum",
-        "mm": "products.mm",
-        "mode": "ordering.mode",
-        "moveaxis": "shapes.movedim",
-        "movedim": "shapes.movedim",
-        "msort": "ordering.msort",
-        "mul": "arithmetic.mul",
-        "mul_": "arithmetic.mul_",
-        "multinomial": "sampling.multinomial",
-        "multiply": "arithmetic.mul",
-        "multiply_": "arithmetic.mul_",
-        "mv": "products.mv",
-        "mvlgamma": "special.mvlgamma",
-        "mvlgamma_": "special.mvlgamma_",
-        "nan_to_num": "selection.nan_to_num",
-        "nan_to_num_": "selection.nan_to_num_",
-        "nanmean": "reduction.nanmean",
-        "nanmedian": "ordering.nanmedian",
-        "nanquantile": "ordering.nanquantile",
-        "nansum": "reduction.nansum",
-        "narrow": "views.narrow",
-        "ne": "comparison.ne",
-        "ne_": "comparison.ne_",
-        "neg": "arithmetic.neg",
-        "neg_": "arithmetic.neg_",
-        "negative": "arithmetic.neg",
-        "negative_": "arithmetic.neg_",
-        "norm": "norms.norm",
-        "not_equal": "comparison.ne",
-        "not_equal_": "comparison.ne_",
-        "outer": "products.outer",
-        "permute": "views.permute",
-        "pinverse": "decompositions.pinverse",
-        "polygamma": "special.polygamma",
-        "polygamma_": "special.polygamma_",
-        "positive": "arithmetic.positive",
-        "pow": "arithmetic.pow_op",
-        "pow_": "arithmetic.pow_",
-        "prod": "reduction.prod",
-        "put": "scattering.put",
-        "put_": "scattering.put_",
-        "qr": "decompositions.qr",
-        "quantile": "ordering.quantile",
-        "rad2deg": "elementary.rad2deg",
-        "rad2deg_": "elementary.rad2deg_",
-        "ravel": "shapes.ravel",
-        "reciprocal": "arithmetic.reciprocal",
-        "reciprocal_": "arithmetic.reciprocal_",
-        "relu": "rectifier.relu",
-        "relu_": "rectifier.relu_",
-        "remainder": "arithmetic.remainder",
-        "remainder_": "arithmetic.remainder_",
-        "repeat": "rearranging.repeat",
-        "repeat_interleave": "rearranging.repeat_interleave",
-        "reshape": "views.reshape",
-        "reshape_as": "shapes.reshape_as",
-        "roll": "rearranging.roll",
-        "rot90": "rearranging.rot90",
-        "round": "elementary.round_op",
-        "round_": "elementary.round_",
-        "rsqrt": "elementary.rsqrt",
-        "rsqrt_": "elementary.rsqrt_",
-        "scatter": "scattering.scatter",
-        "scatter_": "scattering.scatter_",
-        "scatter_add": "scattering.scatter_add",
-        "scatter_add_": "scattering.scatter_add_",
-        "scatter_reduce": "scattering.scatter_reduce",
-        "scatter_reduce_": "scattering.scatter_reduce_",
-        "select": "views.select",
-        "select_scatter": "scattering.select_scatter",
-        "sgn": "arithmetic.sgn",
-        "sgn_": "arithmetic.sgn_",
-        "sigmoid": "elementary.sigmoid",
-        "sigmoid_": "elementary.sigmoid_",
-        "sign": "arithmetic.sign",
-        "sign_": "arithmetic.sign_",
-        "signbit": "comparison.signbit",
-        "sin": "elementary.sin",
-        "sin_": "elementary.sin_",
-        "sinc": "elementary.sinc",
-        "sinc_": "elementary.sinc_",
-        "sinh": "elementary.sinh",
-        "sinh_": "elementary.sinh_",
-        "slice_scatter": "scattering.slice_scatter",
-        "slogdet": "matrix_functions.slogdet",
-        "softmax": "softmax_ops.softmax",
-        "sort": "ordering.sort",
-        "split_with_sizes": "views.split_with_sizes",
-        "sqrt": "elementary.sqrt",
-        "sqrt_": "elementary.sqrt_",
-        "square": "arithmetic.square",
-        "square_": "arithmetic.square_",
-        "squeeze": "views.squeeze",
-        "std": "moments.std",
-        "sub": "arithmetic.sub",
-        "sub_": "arithmetic.sub_",
-        "subtract": "arithmetic.sub",
-        "subtract_": "arithmetic.sub_",
-        "sum": "reduction.sum_op",
-        "sum_to_size": "reduction.sum_to_size",
+        "pinverse": "decompositions.pinverse", "qr": "decompositions.qr",
         "svd": "decompositions.svd",
-        "swapaxes": "views.transpose",
-        "swapdims": "views.transpose",
-        "t": "views.t",
-        "take": "indexing.take",
-        "take_along_dim": "indexing.take_along_dim",
-        "tan": "elementary.tan",
-        "tan_": "elementary.tan_",
-        "tanh": "elementary.tanh",
-        "tanh_": "elementary.tanh_",
-        "tile": "rearranging.tile",
-        "topk": "ordering.topk",
-        "trace": "reduction.trace",
-        "transpose": "views.transpose",
-        "tril": "rearranging.tril",
-        "tril_": "rearranging.tril_",
-        "triu": "rearranging.triu",
-        "triu_": "rearranging.triu_",
-        "true_divide": "arithmetic.true_divide",
-        "true_divide_": "arithmetic.true_divide_",
-        "trunc": "elementary.trunc",
-        "trunc_": "elementary.trunc_",
-        "unbind": "views.unbind",
-        "unflatten": "shapes.unflatten",
-        "unfold": "rearranging.unfold",
-        "unsqueeze": "views.unsqueeze",
-        "var": "moments.var",
-        "vdot": "products.vdot",
-        "vsplit": "shapes.vsplit",
-        "xlogy": "exponential.xlogy",
+        "acos": "elementary.acos", "acos_": "elementary.acos_", "acosh": "elementary.acosh",
+        "acosh_": "elementary.acosh_", "arccos": "elementary.acos", "arccos_": "elementary.acos_",
+        "arccosh": "elementary.acosh", "arccosh_": "elementary.acosh_", "arcsin": "elementary.asin",
+        "arcsin_": "elementary.asin_", "arcsinh": "elementary.asinh",
+        "arcsinh_": "elementary.asinh_", "arctan": "elementary.atan", "arctan_": "elementary.atan_",
+        "arctanh": "elementary.atanh", "arctanh_": "elementary.atanh_", "asin": "elementary.asin",
+        "asin_": "elementary.asin_", "asinh": "elementary.asinh", "asinh_": "elementary.asinh_",
+        "atan": "elementary.atan", "atan_": "elementary.atan_", "atanh": "elementary.atanh",
+        "atanh_": "elementary.atanh_", "ceil": "elementary.ceil", "ceil_": "elementary.ceil_",
+        "cos": "elementary.cos", "cos_": "elementary.cos_", "cosh": "elementary.cosh",
+        "cosh_": "elementary.cosh_", "deg2rad": "elementary.deg2rad",
+        "deg2rad_": "elementary.deg2rad_", "exp": "elementary.exp", "exp2": "elementary.exp2",
+        "exp2_": "elementary.exp2_", "exp_": "elementary.exp_", "expm1": "elementary.expm1",
+        "expm1_": "elementary.expm1_", "fix": "elementary.trunc", "fix_": "elementary.trunc_",
+        "floor": "elementary.floor", "floor_": "elementary.floor_", "frac": "elementary.frac",
+        "frac_": "elementary.frac_", "log": "elementary.log", "log10": "elementary.log10",
+        "log10_": "elementary.log10_", "log1p": "elementary.log1p", "log1p_": "elementary.log1p_",
+        "log2": "elementary.log2", "log2_": "elementary.log2_", "log_": "elementary.log_",
+        "rad2deg": "elementary.rad2deg", "rad2deg_": "elementary.rad2deg_",
+        "round": "elementary.round_op", "round_": "elementary.round_", "rsqrt": "elementary.rsqrt",
+        "rsqrt_": "elementary.rsqrt_", "sigmoid": "elementary.sigmoid",
+        "sigmoid_": "elementary.sigmoid_", "sin": "elementary.sin", "sin_": "elementary.sin_",
+        "sinc": "elementary.sinc", "sinc_": "elementary.sinc_", "sinh": "elementary.sinh",
+        "sinh_": "elementary.sinh_", "sqrt": "elementary.sqrt", "sqrt_": "elementary.sqrt_",
+        "tan": "elementary.tan", "tan_": "elementary.tan_", "tanh": "elementary.tanh",
+        "tanh_": "elementary.tanh_", "trunc": "elementary.trunc", "trunc_": "elementary.trunc_",
+        "ldexp": "exponential.ldexp", "ldexp_": "exponential.ldexp_",
+        "logaddexp": "exponential.logaddexp", "logaddexp2": "exponential.logaddexp2",
+        "logit": "exponential.logit", "logit_": "exponential.logit_",
+        "logsumexp": "exponential.logsumexp", "xlogy": "exponential.xlogy",
         "xlogy_": "exponential.xlogy_",
+        "amax": "extrema.amax", "amin": "extrema.amin", "aminmax": "extrema.aminmax",
+        "argmax": "extrema.argmax", "argmin": "extrema.argmin", "cummax": "extrema.cummax",
+        "cummin": "extrema.cummin", "max": "extrema.max_op", "min": "extrema.min_op",
+        "gather": "indexing.gather", "index_put": "indexing.index_put",
+        "index_select": "indexing.index_select", "masked_select": "indexing.masked_select",
+        "take": "indexing.take", "take_along_dim": "indexing.take_along_dim",
+        "bitwise_and": "logical.bitwise_and", "bitwise_and_": "logical.bitwise_and_",
+        "bitwise_left_shift": "logical.bitwise_left_shift",
+        "bitwise_left_shift_": "logical.bitwise_left_shift_", "bitwise_not": "logical.bitwise_not",
+        "bitwise_not_": "logical.bitwise_not_", "bitwise_or": "logical.bitwise_or",
+        "bitwise_or_": "logical.bitwise_or_", "bitwise_right_shift": "logical.bitwise_right_shift",
+        "bitwise_right_shift_": "logical.bitwise_right_shift_",
+        "bitwise_xor": "logical.bitwise_xor", "bitwise_xor_": "logical.bitwise_xor_",
+        "gcd": "logical.gcd", "gcd_": "logical.gcd_", "lcm": "logical.lcm", "lcm_": "logical.lcm_",
+        "logical_and": "logical.logical_and", "logical_and_": "logical.logical_and_",
+        "logical_not": "logical.logical_not", "logical_not_": "logical.logical_not_",
+        "logical_or": "logical.logical_or", "logical_or_": "logical.logical_or_",
+        "logical_xor": "logical.logical_xor", "logical_xor_": "logical.logical_xor_",
+        "det": "matrix_functions.det", "logdet": "matrix_functions.logdet",
+        "matrix_exp": "matrix_functions.matrix_exp",
+        "matrix_power": "matrix_functions.matrix_power", "slogdet": "matrix_functions.slogdet",
+        "std": "moments.std", "var": "moments.var",
+        "dist": "norms.dist", "norm": "norms.norm",
+        "argsort": "ordering.argsort", "kthvalue": "ordering.kthvalue", "median": "ordering.median",
+        "mode": "ordering.mode", "msort": "ordering.msort", "nanmedian": "ordering.nanmedian",
+        "nanquantile": "ordering.nanquantile", "quantile": "ordering.quantile",
+        "sort": "ordering.sort", "topk": "ordering.topk",
+        "arctan2": "planar.atan2", "arctan2_": "planar.atan2_", "atan2": "planar.atan2",
+        "atan2_": "planar.atan2_", "hypot": "planar.hypot", "hypot_": "planar.hypot_",
+        "addbmm": "products.addbmm", "addbmm_": "products.addbmm_", "addmm": "products.addmm",
+        "addmm_": "products.addmm_", "addmv": "products.addmv", "addmv_": "products.addmv_",
+        "addr": "products.addr", "addr_": "products.addr_", "baddbmm": "products.baddbmm",
+        "baddbmm_": "products.baddbmm_", "bmm": "products.bmm", "dot": "products.dot",
+        "ger": "products.outer", "matmul": "products.matmul", "mm": "products.mm",
+        "mv": "products.mv", "outer": "products.outer", "vdot": "products.vdot",
+        "diag": "rearranging.diag", "diag_embed": "rearranging.diag_embed",
+        "diagflat": "rearranging.diagflat", "diagonal": "rearranging.diagonal",
+        "diagonal_scatter": "rearranging.diagonal_scatter", "flip": "rearranging.flip",
+        "fliplr": "rearranging.fliplr", "flipud": "rearranging.flipud",
+        "repeat": "rearranging.repeat", "repeat_interleave": "rearranging.repeat_interleave",
+        "roll": "rearranging.roll", "rot90": "rearranging.rot90", "tile": "rearranging.tile",
+        "tril": "rearranging.tril", "tril_": "rearranging.tril_", "triu": "rearranging.triu",
+        "triu_": "rearranging.triu_", "unfold": "rearranging.unfold",
+        "relu": "rectifier.relu", "relu_": "rectifier.relu_",
+        "all": "reduction.all_op", "any": "reduction.any_op",
+        "count_nonzero": "reduction.count_nonzero", "mean": "reduction.mean",
+        "nanmean": "reduction.nanmean", "nansum": "reduction.nansum", "prod": "reduction.prod",
+        "sum": "reduction.sum_op", "sum_to_size": "reduction.sum_to_size",
+        "trace": "reduction.trace",
+        "bernoulli": "sampling.bernoulli", "multinomial": "sampling.multinomial",
+        "index_add": "scattering.index_add", "index_add_": "scattering.index_add_",
+        "index_copy": "scattering.index_copy", "index_copy_": "scattering.index_copy_",
+        "index_fill": "scattering.index_fill", "index_fill_": "scattering.index_fill_",
+        "index_reduce": "scattering.index_reduce", "index_reduce_": "scattering.index_reduce_",
+        "masked_scatter": "scattering.masked_scatter",
+        "masked_scatter_": "scattering.masked_scatter_", "put": "scattering.put",
+        "put_": "scattering.put_", "scatter": "scattering.scatter",
+        "scatter_": "scattering.scatter_", "scatter_add": "scattering.scatter_add",
+        "scatter_add_": "scattering.scatter_add_", "scatter_reduce": "scattering.scatter_reduce",
+        "scatter_reduce_": "scattering.scatter_reduce_",
+        "select_scatter": "scattering.select_scatter", "slice_scatter": "scattering.slice_scatter",
+        "argwhere": "searching.argwhere", "bincount": "searching.bincount",
+        "clamp": "selection.clamp", "clamp_": "selection.clamp_",
+        "clamp_max": "selection.clamp_max", "clamp_max_": "selection.clamp_max_",
+        "clamp_min": "selection.clamp_min", "clamp_min_": "selection.clamp_min_",
+        "clip": "selection.clamp", "clip_": "selection.clamp_", "fmax": "selection.fmax",
+        "fmin": "selection.fmin", "masked_fill": "selection.masked_fill",
+        "masked_fill_": "selection.masked_fill_", "maximum": "selection.maximum",
+        "minimum": "selection.minimum", "nan_to_num": "selection.nan_to_num",
+        "nan_to_num_": "selection.nan_to_num_",
+        "corrcoef": "series.corrcoef", "cov": "series.cov", "diff": "series.diff",
+        "adjoint": "shapes.adjoint", "broadcast_to": "shapes.broadcast_to",
+        "dsplit": "shapes.dsplit", "expand_as": "shapes.expand_as", "hsplit": "shapes.hsplit",
+        "moveaxis": "shapes.movedim", "movedim": "shapes.movedim", "ravel": "shapes.ravel",
+        "reshape_as": "shapes.reshape_as", "unflatten": "shapes.unflatten",
+        "vsplit": "shapes.vsplit",
+        "log_softmax": "softmax_ops.log_softmax", "softmax": "softmax_ops.softmax",
+        "cholesky": "solvers.cholesky", "cholesky_inverse": "solvers.cholesky_inverse",
+        "cholesky_solve": "solvers.cholesky_solve", "inverse": "solvers.inverse",
+        "digamma": "special.digamma", "digamma_": "special.digamma_", "erf": "special.erf",
+        "erf_": "special.erf_", "erfc": "special.erfc", "erfc_": "special.erfc_",
+        "erfinv": "special.erfinv", "erfinv_": "special.erfinv_", "i0": "special.i0",
+        "i0_": "special.i0_", "igamma": "special.igamma", "igamma_": "special.igamma_",
+        "igammac": "special.igammac", "igammac_": "special.igammac_", "lgamma": "special.lgamma",
+        "lgamma_": "special.lgamma_", "mvlgamma": "special.mvlgamma",
+        "mvlgamma_": "special.mvlgamma_", "polygamma": "special.polygamma",
+        "polygamma_": "special.polygamma_",
+        "chunk": "views.chunk", "expand": "views.expand", "flatten": "views.flatten",
+        "narrow": "views.narrow", "permute": "views.permute", "reshape": "views.reshape",
+        "select": "views.select", "split_with_sizes": "views.split_with_sizes",
+        "squeeze": "views.squeeze", "swapaxes": "views.transpose", "swapdims": "views.transpose",
+        "t": "views.t", "transpose": "views.transpose", "unbind": "views.unbind",
+        "unsqueeze": "views.unsqueeze",
     },
     ufuncs={
-        "numpy:absolute": ("arithmetic.abs_op",),
-        "numpy:add": ("ufuncs._add_ufunc",),
-        "numpy:arccos": ("elementary.acos",),
-        "numpy:arccosh": ("elementary.acosh",),
-        "numpy:arcsin": ("elementary.asin",),
-        "numpy:arcsinh": ("elementary.asinh",),
-        "numpy:arctan": ("elementary.atan",),
-        "numpy:arctan2": ("planar.atan2",),
-        "numpy:arctanh": ("elementary.atanh",),
-        "numpy:bitwise_and": ("logical.bitwise_and",),
-        "numpy:bitwise_or": ("logical.bitwise_or",),
-        "numpy:bitwise_xor": ("logical.bitwise_xor",),
-        "numpy:cbrt": ("numpy_ufuncs._cbrt",),
-        "numpy:ceil": ("elementary.ceil",),
-        "numpy:conjugate": ("complex_ops._conj",),
-        "numpy:copysign": ("arithmetic.copysign",),
-        "numpy:cos": ("elementary.cos",),
-        "numpy:cosh": ("elementary.cosh",),
-        "numpy:deg2rad": ("elementary.deg2rad",),
-        "numpy:divide": ("arithmetic.div_tensor",),
-        "numpy:equal": ("comparison.eq_tensor",),
-        "numpy:exp": ("elementary.exp",),
-        "numpy:exp2": ("elementary.exp2",),
-        "numpy:expm1": ("elementary.expm1",),
-        "numpy:fabs": ("ufuncs._fabs_ufunc",),
-        "numpy:floor": ("elementary.floor",),
-        "numpy:floor_divide": ("ufuncs._floor_divide_ufunc",),
-        "numpy:fmax": ("selection.fmax",),
-        "numpy:fmin": ("selection.fmin",),
-        "numpy:fmod": ("ufuncs._fmod_ufunc",),
-        "numpy:gcd": ("logical.gcd",),
-        "numpy:greater": ("comparison.gt_tensor",),
+        "numpy:absolute": ("arithmetic.abs_op",), "numpy:copysign": ("arithmetic.copysign",),
+        "numpy:divide": ("arithmetic.div_tensor",), "numpy:multiply": ("arithmetic.mul_tensor",),
+        "numpy:negative": ("arithmetic.neg",), "numpy:sign": ("arithmetic._unit",),
+        "numpy:equal": ("comparison.eq_tensor",), "numpy:greater": ("comparison.gt_tensor",),
         "numpy:greater_equal": ("comparison.ge_tensor",),
-        "numpy:hypot": ("planar.hypot",),
-        "numpy:invert": ("logical.bitwise_not",),
-        "numpy:isfinite": ("comparison.isfinite",),
-        "numpy:isinf": ("comparison.isinf",),
-        "numpy:isnan": ("comparison.isnan",),
-        "numpy:lcm": ("logical.lcm",),
-        "numpy:left_shift": ("logical.bitwise_left_shift",),
-        "numpy:less": ("comparison.lt_tensor",),
-        "numpy:less_equal": ("comparison.le_tensor",),
-        "numpy:log": ("elementary.log",),
-        "numpy:log10": ("elementary.log10",),
-        "numpy:log1p": ("elementary.log1p",),
-        "numpy:log2": ("elementary.log2",),
-        "numpy:logaddexp": ("ufuncs._logaddexp_ufunc",),
-        "numpy:logaddexp2": ("exponential.logaddexp2",),
-        "numpy:logical_and": ("logical.logical_and",),
-        "numpy:logical_not": ("logical.logical_not",),
-        "numpy:logical_or": ("logical.logical_or",),
-        "numpy:logical_xor": ("logical.logical_xor",),
-        "numpy:matmul": ("products._matmul_ufunc",),
-        "numpy:maximum": ("selection.maximum",),
-        "numpy:minimum": ("selection.minimum",),
-        "numpy:multiply": ("arithmetic.mul_tensor",),
-        "numpy:negative": ("arithmetic.neg",),
-        "numpy:nextafter": ("numpy_ufuncs._nextafter",),
-        "numpy:not_equal": ("comparison.ne_tensor",),
-        "numpy:positive": ("ufuncs._positive_ufunc",),
-        "numpy:power": ("ufuncs._power_ufunc",),
-        "numpy:rad2deg": ("elementary.rad2deg",),
-        "numpy:reciprocal": ("ufuncs._reciprocal_ufunc",),
-        "numpy:remainder": ("ufuncs._remainder_ufunc",),
-        "numpy:right_shift": ("logical.bitwise_right_shift",),
-        "numpy:rint": ("ufuncs._rint_ufunc",),
-        "numpy:sign": ("arithmetic._unit",),
+        "numpy:isfinite": ("comparison.isfinite",), "numpy:isinf": ("comparison.isinf",),
+        "numpy:isnan": ("comparison.isnan",), "numpy:less": ("comparison.lt_tensor",),
+        "numpy:less_equal": ("comparison.le_tensor",), "numpy:not_equal": ("comparison.ne_tensor",),
         "numpy:signbit": ("comparison.signbit",),
-        "numpy:sin": ("elementary.sin",),
-        "numpy:sinh": ("elementary.sinh",),
-        "numpy:sqrt": ("elementary.sqrt",),
-        "numpy:square": ("ufuncs._square_ufunc",),
-        "numpy:subtract": ("ufuncs._subtract_ufunc",),
-        "numpy:tan": ("elementary.tan",),
-        "numpy:tanh": ("elementary.tanh",),
+        "numpy:conjugate": ("complex_ops._conj",),
+        "numpy:arccos": ("elementary.acos",), "numpy:arccosh": ("elementary.acosh",),
+        "numpy:arcsin": ("elementary.asin",), "numpy:arcsinh": ("elementary.asinh",),
+        "numpy:arctan": ("elementary.atan",), "numpy:arctanh": ("elementary.atanh",),
+        "numpy:ceil": ("elementary.ceil",), "numpy:cos": ("elementary.cos",),
+        "numpy:cosh": ("elementary.cosh",), "numpy:deg2rad": ("elementary.deg2rad",),
+        "numpy:exp": ("elementary.exp",), "numpy:exp2": ("elementary.exp2",),
+        "numpy:expm1": ("elementary.expm1",), "numpy:floor": ("elementary.floor",),
+        "numpy:log": ("elementary.log",), "numpy:log10": ("elementary.log10",),
+        "numpy:log1p": ("elementary.log1p",), "numpy:log2": ("elementary.log2",),
+        "numpy:rad2deg": ("elementary.rad2deg",), "numpy:sin": ("elementary.sin",),
+        "numpy:sinh": ("elementary.sinh",), "numpy:sqrt": ("elementary.sqrt",),
+        "numpy:tan": ("elementary.tan",), "numpy:tanh": ("elementary.tanh",),
         "numpy:trunc": ("elementary.trunc",),
+        "numpy:logaddexp2": ("exponential.logaddexp2",),
+        "numpy:bitwise_and": ("logical.bitwise_and",), "numpy:bitwise_or": ("logical.bitwise_or",),
+        "numpy:bitwise_xor": ("logical.bitwise_xor",), "numpy:gcd": ("logical.gcd",),
+        "numpy:invert": ("logical.bitwise_not",), "numpy:lcm": ("logical.lcm",),
+        "numpy:left_shift": ("logical.bitwise_left_shift",),
+        "numpy:logical_and": ("logical.logical_and",),
+        "numpy:logical_not": ("logical.logical_not",), "numpy:logical_or": ("logical.logical_or",),
+        "numpy:logical_xor": ("logical.logical_xor",),
+        "numpy:right_shift": ("logical.bitwise_right_shift",),
+        "scipy.special:beta": ("numpy_special._beta",),
+        "scipy.special:betainc": ("numpy_special._betainc",),
+        "scipy.special:betaincc": ("numpy_special._betaincc",),
+        "scipy.special:betaln": ("numpy_special._betaln",),
+        "scipy.special:erfcinv": ("numpy_special._erfcinv",),
+        "scipy.special:erfi": ("numpy_special._erfi",),
+        "scipy.special:exp1": ("numpy_special._exp1",),
+        "scipy.special:exp2": ("numpy_special._scipy_exp2",),
+        "scipy.special:expi": ("numpy_special._expi",),
+        "scipy.special:expm1": ("numpy_special._scipy_expm1",),
+        "scipy.special:gamma": ("numpy_special._gamma",),
+        "scipy.special:iv": ("numpy_special._bessel_iv",),
+        "scipy.special:ive": ("numpy_special._bessel_ive",),
+        "scipy.special:j0": ("numpy_special._bessel_j0",),
+        "scipy.special:j1": ("numpy_special._bessel_j1",),
+        "scipy.special:jv": ("numpy_special._bessel_jv",),
+        "scipy.special:k0": ("numpy_special._bessel_k0",),
+        "scipy.special:k0e": ("numpy_special._bessel_k0e",),
+        "scipy.special:k1": ("numpy_special._bessel_k1",),
+        "scipy.special:k1e": ("numpy_special._bessel_k1e",),
+        "scipy.special:kn": ("numpy_special._bessel_kn",),
+        "scipy.special:kv": ("numpy_special._bessel_kv",),
+        "scipy.special:kve": ("numpy_special._bessel_kve",),
+        "scipy.special:log1p": ("numpy_special._scipy_log1p",),
+        "scipy.special:log_expit": ("numpy_special._log_expit",),
+        "scipy.special:loggamma": ("numpy_special._loggamma",),
+        "scipy.special:rel_entr": ("numpy_special._rel_entr",),
+        "scipy.special:rgamma": ("numpy_special._rgamma",),
+        "scipy.special:stdtr": ("numpy_special._stdtr",),
+        "scipy.special:y0": ("numpy_special._bessel_y0",),
+        "scipy.special:y1": ("numpy_special._bessel_y1",),
+        "scipy.special:yn": ("numpy_special._bessel_yn",),
+        "scipy.special:yv": ("numpy_special._bessel_yv",),
+        "numpy:cbrt": ("numpy_ufuncs._cbrt",), "numpy:nextafter": ("numpy_ufuncs._nextafter",),
+        "numpy:arctan2": ("planar.atan2",), "numpy:hypot": ("planar.hypot",),
+        "numpy:matmul": ("products._matmul_ufunc",),
         "scipy.special:agm": ("scipy_functions._agm",),
         "scipy.special:airy": ("scipy_functions._airy",),
         "scipy.special:bdtr": ("scipy_functions._bdtr",),
         "scipy.special:bdtrc": ("scipy_functions._bdtrc",),
         "scipy.special:bdtri": ("scipy_functions._bdtri",),
-        "scipy.special:beta": ("numpy_special._beta",),
-        "scipy.special:betainc": ("numpy_special._betainc",),
-        "scipy.special:betaincc": ("numpy_special._betaincc",),
         "scipy.special:betainccinv": ("scipy_functions._betainccinv",),
         "scipy.special:betaincinv": ("scipy_functions._betaincinv",),
-        "scipy.special:betaln": ("numpy_special._betaln",),
         "scipy.special:binom": ("scipy_functions._binom",),
         "scipy.special:boxcox": ("scipy_functions._boxcox",),
         "scipy.special:boxcox1p": ("scipy_functions._boxcox1p",),
@@ -2944,20 +1197,12 @@ __pack__ = __Pack__(
         "scipy.special:cosm1": ("scipy_functions._cosm1",),
         "scipy.special:cotdg": ("scipy_functions._cotdg",),
         "scipy.special:dawsn": ("scipy_functions._dawsn",),
-        "scipy.special:digamma": ("special.digamma",),
         "scipy.special:ellipe": ("scipy_functions._ellipe",),
         "scipy.special:ellipeinc": ("scipy_functions._ellipeinc",),
         "scipy.special:ellipj": ("scipy_functions._ellipj",),
         "scipy.special:ellipk": ("scipy_functions._ellipk",),
         "scipy.special:ellipkinc": ("scipy_functions._ellipkinc",),
         "scipy.special:ellipkm1": ("scipy_functions._ellipkm1",),
-        "scipy.special:entr": ("special.special_entr",),
-        "scipy.special:erf": ("special._erf_ufunc",),
-        "scipy.special:erfc": ("special.erfc",),
-        "scipy.special:erfcinv": ("numpy_special._erfcinv",),
-        "scipy.special:erfcx": ("special.special_erfcx",),
-        "scipy.special:erfi": ("numpy_special._erfi",),
-        "scipy.special:erfinv": ("special.erfinv",),
         "scipy.special:eval_chebyc": ("scipy_functions._eval_chebyc",),
         "scipy.special:eval_chebys": ("scipy_functions._eval_chebys",),
         "scipy.special:eval_chebyt": ("scipy_functions._eval_chebyt",),
@@ -2972,24 +1217,15 @@ __pack__ = __Pack__(
         "scipy.special:eval_sh_chebyt": ("scipy_functions._eval_sh_chebyt",),
         "scipy.special:eval_sh_chebyu": ("scipy_functions._eval_sh_chebyu",),
         "scipy.special:eval_sh_legendre": ("scipy_functions._eval_sh_legendre",),
-        "scipy.special:exp1": ("numpy_special._exp1",),
         "scipy.special:exp10": ("scipy_functions._exp10",),
-        "scipy.special:exp2": ("numpy_special._scipy_exp2",),
-        "scipy.special:expi": ("numpy_special._expi",),
-        "scipy.special:expit": ("special._expit_ufunc",),
-        "scipy.special:expm1": ("numpy_special._scipy_expm1",),
         "scipy.special:expn": ("scipy_functions._expn",),
         "scipy.special:exprel": ("scipy_functions._exprel",),
         "scipy.special:fdtr": ("scipy_functions._fdtr",),
         "scipy.special:fdtrc": ("scipy_functions._fdtrc",),
         "scipy.special:fdtri": ("scipy_functions._fdtri",),
         "scipy.special:fresnel": ("scipy_functions._fresnel",),
-        "scipy.special:gamma": ("numpy_special._gamma",),
-        "scipy.special:gammainc": ("special.igamma",),
-        "scipy.special:gammaincc": ("special.igammac",),
         "scipy.special:gammainccinv": ("scipy_functions._gammainccinv",),
         "scipy.special:gammaincinv": ("scipy_functions._gammaincinv",),
-        "scipy.special:gammaln": ("special._gammaln_ufunc",),
         "scipy.special:gammasgn": ("scipy_functions._gammasgn",),
         "scipy.special:gdtr": ("scipy_functions._gdtr",),
         "scipy.special:gdtrc": ("scipy_functions._gdtrc",),
@@ -3002,37 +1238,14 @@ __pack__ = __Pack__(
         "scipy.special:hyp1f1": ("scipy_functions._hyp1f1",),
         "scipy.special:hyp2f1": ("scipy_functions._hyp2f1",),
         "scipy.special:hyperu": ("scipy_functions._hyperu",),
-        "scipy.special:i0": ("special.i0",),
-        "scipy.special:i0e": ("special.special_i0e",),
-        "scipy.special:i1": ("special.special_i1",),
-        "scipy.special:i1e": ("special.special_i1e",),
         "scipy.special:inv_boxcox": ("scipy_functions._inv_boxcox",),
         "scipy.special:inv_boxcox1p": ("scipy_functions._inv_boxcox1p",),
-        "scipy.special:iv": ("numpy_special._bessel_iv",),
-        "scipy.special:ive": ("numpy_special._bessel_ive",),
-        "scipy.special:j0": ("numpy_special._bessel_j0",),
-        "scipy.special:j1": ("numpy_special._bessel_j1",),
-        "scipy.special:jv": ("numpy_special._bessel_jv",),
-        "scipy.special:k0": ("numpy_special._bessel_k0",),
-        "scipy.special:k0e": ("numpy_special._bessel_k0e",),
-        "scipy.special:k1": ("numpy_special._bessel_k1",),
-        "scipy.special:k1e": ("numpy_special._bessel_k1e",),
         "scipy.special:kl_div": ("scipy_functions._kl_div",),
-        "scipy.special:kn": ("numpy_special._bessel_kn",),
-        "scipy.special:kv": ("numpy_special._bessel_kv",),
-        "scipy.special:kve": ("numpy_special._bessel_kve",),
-        "scipy.special:log1p": ("numpy_special._scipy_log1p",),
-        "scipy.special:log_expit": ("numpy_special._log_expit",),
-        "scipy.special:log_ndtr": ("special.special_log_ndtr",),
-        "scipy.special:loggamma": ("numpy_special._loggamma",),
-        "scipy.special:logit": ("special._logit_ufunc",),
         "scipy.special:lpmv": ("scipy_functions._lpmv",),
         "scipy.special:modstruve": ("scipy_functions._modstruve",),
         "scipy.special:nbdtr": ("scipy_functions._nbdtr",),
         "scipy.special:nbdtrc": ("scipy_functions._nbdtrc",),
         "scipy.special:nbdtri": ("scipy_functions._nbdtri",),
-        "scipy.special:ndtr": ("special.special_ndtr",),
-        "scipy.special:ndtri": ("special.special_ndtri",),
         "scipy.special:ndtri_exp": ("scipy_functions._ndtri_exp",),
         "scipy.special:owens_t": ("scipy_functions._owens_t",),
         "scipy.special:pdtr": ("scipy_functions._pdtr",),
@@ -3042,29 +1255,47 @@ __pack__ = __Pack__(
         "scipy.special:powm1": ("scipy_functions._powm1",),
         "scipy.special:pseudo_huber": ("scipy_functions._pseudo_huber",),
         "scipy.special:radian": ("scipy_functions._radian",),
-        "scipy.special:rel_entr": ("numpy_special._rel_entr",),
-        "scipy.special:rgamma": ("numpy_special._rgamma",),
         "scipy.special:round": ("scipy_functions._scipy_round",),
         "scipy.special:shichi": ("scipy_functions._shichi",),
         "scipy.special:sici": ("scipy_functions._sici",),
         "scipy.special:sindg": ("scipy_functions._sindg",),
         "scipy.special:spence": ("scipy_functions._spence",),
-        "scipy.special:stdtr": ("numpy_special._stdtr",),
         "scipy.special:stdtrit": ("scipy_functions._stdtrit",),
         "scipy.special:struve": ("scipy_functions._struve",),
         "scipy.special:tandg": ("scipy_functions._tandg",),
         "scipy.special:voigt_profile": ("scipy_functions._voigt_profile",),
         "scipy.special:wofz": ("scipy_functions._wofz",),
         "scipy.special:wrightomega": ("scipy_functions._wrightomega",),
+        "scipy.special:zetac": ("scipy_functions._zetac",),
+        "numpy:fmax": ("selection.fmax",), "numpy:fmin": ("selection.fmin",),
+        "numpy:maximum": ("selection.maximum",), "numpy:minimum": ("selection.minimum",),
+        "scipy.special:digamma": ("special.digamma",),
+        "scipy.special:entr": ("special.special_entr",),
+        "scipy.special:erf": ("special._erf_ufunc",), "scipy.special:erfc": ("special.erfc",),
+        "scipy.special:erfcx": ("special.special_erfcx",),
+        "scipy.special:erfinv": ("special.erfinv",),
+        "scipy.special:expit": ("special._expit_ufunc",),
+        "scipy.special:gammainc": ("special.igamma",),
+        "scipy.special:gammaincc": ("special.igammac",),
+        "scipy.special:gammaln": ("special._gammaln_ufunc",), "scipy.special:i0": ("special.i0",),
+        "scipy.special:i0e": ("special.special_i0e",), "scipy.special:i1": ("special.special_i1",),
+        "scipy.special:i1e": ("special.special_i1e",),
+        "scipy.special:log_ndtr": ("special.special_log_ndtr",),
+        "scipy.special:logit": ("special._logit_ufunc",),
+        "scipy.special:ndtr": ("special.special_ndtr",),
+        "scipy.special:ndtri": ("special.special_ndtri",),
         "scipy.special:xlog1py": ("special._xlog1py_ufunc",),
         "scipy.special:xlogy": ("special._xlogy_ufunc",),
-        "scipy.special:y0": ("numpy_special._bessel_y0",),
-        "scipy.special:y1": ("numpy_special._bessel_y1",),
-        "scipy.special:yn": ("numpy_special._bessel_yn",),
-        "scipy.special:yv": ("numpy_special._bessel_yv",),
-        "scipy.special:zetac": ("scipy_functions._zetac",),
+        "numpy:add": ("ufuncs._add_ufunc",), "numpy:fabs": ("ufuncs._fabs_ufunc",),
+        "numpy:floor_divide": ("ufuncs._floor_divide_ufunc",),
+        "numpy:fmod": ("ufuncs._fmod_ufunc",), "numpy:logaddexp": ("ufuncs._logaddexp_ufunc",),
+        "numpy:positive": ("ufuncs._positive_ufunc",), "numpy:power": ("ufuncs._power_ufunc",),
+        "numpy:reciprocal": ("ufuncs._reciprocal_ufunc",),
+        "numpy:remainder": ("ufuncs._remainder_ufunc",), "numpy:rint": ("ufuncs._rint_ufunc",),
+        "numpy:square": ("ufuncs._square_ufunc",), "numpy:subtract": ("ufuncs._subtract_ufunc",),
     },
 )
+# fmt: on
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = __pack__.attribute, __pack__.names

@@ -25,24 +25,12 @@ def _add_tensor_forward(self: Any, other: Any, alpha: Any) -> Any:
 
 
 class AddBackward0(rt.Node):
-    """add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
-
-    self: grad
-    other: grad if alpha == 1 else grad * alpha.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    notes = ("alpha",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
+    """add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -54,8 +42,7 @@ class AddBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -64,54 +51,34 @@ class AddBackward0(rt.Node):
             grad_other = grad if alpha == 1 else grad * alpha.conjugate()
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    notes = ("alpha",)
+    forward_mode, blockwise = "linear", True
+
 
 def add_tensor(
     input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self + alpha * other`."""
-    if out is not None:
-        return rt.into(ADD_TENSOR.function, out, input, other, alpha=alpha)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and type(alpha) in rt.REAL_NUMBERS
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ADD_TENSOR.dispatch(input, other, alpha)
-    try:
-        result = (
-            self_array + other_array
-            if alpha == 1
-            else self_array + kernels.arithmetic.scaled(other_array, alpha)
-        )
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype and type(alpha) in rt.REAL_NUMBERS
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = (
+                self_array + other_array
+                if alpha == 1
+                else self_array + kernels.arithmetic.scaled(other_array, alpha)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                return record(AddBackward0, result, (input._edge, other._edge), (), (alpha,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ADD_TENSOR.failure(error, input, other, alpha) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        options = (alpha,)
-        return record(AddBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-ADD_TENSOR = rt.Operator(
-    "add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
-    add_tensor,
-    {"self": "Tensor", "other": "Tensor", "alpha": "Scalar"},
-    forward=_add_tensor_forward,
-    backward=AddBackward0,
-    kind=("pointwise", "linear"),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
+        ADD_TENSOR.excuse(error, input, other, alpha)
+    return ADD_TENSOR.dispatch(input, other, alpha, out=out)
 
 
 @rt.blockwise
@@ -120,16 +87,7 @@ def _add_scalar_forward(self: Any, other: Any, alpha: Any) -> Any:
 
 
 class AddBackward1(rt.Node):
-    """add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -137,56 +95,32 @@ class AddBackward1(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "pointwise", True
 
 
 def add_scalar(
     input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self + alpha * other`."""
-    if out is not None:
-        return rt.into(ADD_SCALAR.function, out, input, other, alpha=alpha)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and type(alpha) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ADD_SCALAR.dispatch(input, other, alpha)
-    try:
-        result = (
-            self_array + other
-            if alpha == 1
-            else self_array + kernels.arithmetic.scaled(other, alpha, self_array)
-        )
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and type(alpha) in rt.REAL_NUMBERS and self_array.size < rt.LARGE:
+            result = (
+                self_array + other
+                if alpha == 1
+                else self_array + kernels.arithmetic.scaled(other, alpha, self_array)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(AddBackward1, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ADD_SCALAR.failure(error, input, other, alpha) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(AddBackward1, result, edges)
-    return rt.wrap(result)
-
-
-ADD_SCALAR = rt.Operator(
-    "add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
-    add_scalar,
-    {"self": "Tensor", "other": "Scalar", "alpha": "Scalar"},
-    forward=_add_scalar_forward,
-    backward=AddBackward1,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
-
-
-_ADD_OVERLOADS = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
+        ADD_SCALAR.excuse(error, input, other, alpha)
+    return ADD_SCALAR.dispatch(input, other, alpha, out=out)
 
 
 @overload
@@ -203,11 +137,7 @@ def add(*arguments: Any, **keywords: Any) -> Any:
     add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
     """
-    function = _ADD_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_ADD_IN_PLACE = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
+    return _ADD_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -216,8 +146,7 @@ def add_(input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: .
 def add_(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
 def add_(*arguments: Any, **keywords: Any) -> Any:
     """`add`, written over `self`."""
-    function = _ADD_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_ADD_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 @rt.blockwise
@@ -226,24 +155,12 @@ def _sub_tensor_forward(self: Any, other: Any, alpha: Any) -> Any:
 
 
 class SubBackward0(rt.Node):
-    """sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
-
-    self: grad
-    other: -grad if alpha == 1 else grad * -alpha.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    notes = ("alpha",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
+    """sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -255,8 +172,7 @@ class SubBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (alpha,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -265,54 +181,34 @@ class SubBackward0(rt.Node):
             grad_other = -grad if alpha == 1 else grad * -alpha.conjugate()
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    notes = ("alpha",)
+    forward_mode, blockwise = "linear", True
+
 
 def sub_tensor(
     input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self - alpha * other`."""
-    if out is not None:
-        return rt.into(SUB_TENSOR.function, out, input, other, alpha=alpha)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and type(alpha) in rt.REAL_NUMBERS
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SUB_TENSOR.dispatch(input, other, alpha)
-    try:
-        result = (
-            self_array - other_array
-            if alpha == 1
-            else self_array - kernels.arithmetic.scaled(other_array, alpha)
-        )
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype and type(alpha) in rt.REAL_NUMBERS
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = (
+                self_array - other_array
+                if alpha == 1
+                else self_array - kernels.arithmetic.scaled(other_array, alpha)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                return record(SubBackward0, result, (input._edge, other._edge), (), (alpha,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SUB_TENSOR.failure(error, input, other, alpha) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        options = (alpha,)
-        return record(SubBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-SUB_TENSOR = rt.Operator(
-    "sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
-    sub_tensor,
-    {"self": "Tensor", "other": "Tensor", "alpha": "Scalar"},
-    forward=_sub_tensor_forward,
-    backward=SubBackward0,
-    kind=("pointwise", "linear"),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
+        SUB_TENSOR.excuse(error, input, other, alpha)
+    return SUB_TENSOR.dispatch(input, other, alpha, out=out)
 
 
 @rt.blockwise
@@ -321,16 +217,7 @@ def _sub_scalar_forward(self: Any, other: Any, alpha: Any) -> Any:
 
 
 class SubBackward1(rt.Node):
-    """sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -338,56 +225,32 @@ class SubBackward1(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "pointwise", True
 
 
 def sub_scalar(
     input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`self - alpha * other`."""
-    if out is not None:
-        return rt.into(SUB_SCALAR.function, out, input, other, alpha=alpha)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and type(alpha) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SUB_SCALAR.dispatch(input, other, alpha)
-    try:
-        result = (
-            self_array - other
-            if alpha == 1
-            else self_array - kernels.arithmetic.scaled(other, alpha, self_array)
-        )
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and type(alpha) in rt.REAL_NUMBERS and self_array.size < rt.LARGE:
+            result = (
+                self_array - other
+                if alpha == 1
+                else self_array - kernels.arithmetic.scaled(other, alpha, self_array)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SubBackward1, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SUB_SCALAR.failure(error, input, other, alpha) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(SubBackward1, result, edges)
-    return rt.wrap(result)
-
-
-SUB_SCALAR = rt.Operator(
-    "sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
-    sub_scalar,
-    {"self": "Tensor", "other": "Scalar", "alpha": "Scalar"},
-    forward=_sub_scalar_forward,
-    backward=SubBackward1,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
-
-
-_SUB_OVERLOADS = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
+        SUB_SCALAR.excuse(error, input, other, alpha)
+    return SUB_SCALAR.dispatch(input, other, alpha, out=out)
 
 
 @overload
@@ -404,11 +267,7 @@ def sub(*arguments: Any, **keywords: Any) -> Any:
     sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
     """
-    function = _SUB_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_SUB_IN_PLACE = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
+    return _SUB_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -417,8 +276,7 @@ def sub_(input: Tensor, other: rt.Operand, *, alpha: rt.Scalar = 1) -> Tensor: .
 def sub_(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor: ...
 def sub_(*arguments: Any, **keywords: Any) -> Any:
     """`sub`, written over `self`."""
-    function = _SUB_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_SUB_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def _rsub_tensor_composite(self: Any, other: Any, alpha: Any) -> Any:
@@ -428,22 +286,13 @@ def _rsub_tensor_composite(self: Any, other: Any, alpha: Any) -> Any:
 
 def rsub_tensor(input: Tensor, other: Tensor, *, alpha: rt.Scalar = 1) -> Tensor:
     """`other - alpha * self`."""
-    if not (
-        isinstance(input, Tensor) and isinstance(other, Tensor) and type(alpha) in rt.REAL_NUMBERS
-    ):
-        return RSUB_TENSOR.dispatch(input, other, alpha)
     try:
-        return _rsub_tensor_composite(input, other, alpha)
+        plain = isinstance(input, Tensor) and isinstance(other, Tensor)
+        if plain and type(alpha) in rt.REAL_NUMBERS:
+            return _rsub_tensor_composite(input, other, alpha)
     except Exception as error:
-        raise RSUB_TENSOR.failure(error, input, other, alpha) from None
-
-
-RSUB_TENSOR = rt.Operator(
-    "rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
-    rsub_tensor,
-    {"self": "Tensor", "other": "Tensor", "alpha": "Scalar"},
-    composite=_rsub_tensor_composite,
-)
+        RSUB_TENSOR.excuse(error, input, other, alpha)
+    return RSUB_TENSOR.dispatch(input, other, alpha)
 
 
 @rt.blockwise
@@ -456,17 +305,7 @@ def _rsub_scalar_forward(self: Any, other: Any, alpha: Any) -> Any:
 
 
 class RsubBackward0(rt.Node):
-    """rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
-
-    self: -grad if alpha == 1 else grad * -alpha.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("alpha",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -480,48 +319,27 @@ class RsubBackward0(rt.Node):
         # self: -grad if alpha == 1 else grad * -alpha.conj()
         return (-grad if alpha == 1 else grad * -alpha.conjugate(),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("alpha",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def rsub_scalar(input: Tensor, other: rt.Scalar, *, alpha: rt.Scalar = 1) -> Tensor:
     """`other - alpha * self`."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and type(alpha) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RSUB_SCALAR.dispatch(input, other, alpha)
-    try:
-        result = rt.fresh(_rsub_scalar_forward(self_array, other, alpha))
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and type(alpha) in rt.REAL_NUMBERS and self_array.size < rt.LARGE:
+            result = rt.fresh(_rsub_scalar_forward(self_array, other, alpha))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RsubBackward0, result, (input._edge,), (), (alpha,))
+            return rt.wrap(result)
     except Exception as error:
-        raise RSUB_SCALAR.failure(error, input, other, alpha) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (alpha,)
-        return record(RsubBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-RSUB_SCALAR = rt.Operator(
-    "rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
-    rsub_scalar,
-    {"self": "Tensor", "other": "Scalar", "alpha": "Scalar"},
-    forward=_rsub_scalar_forward,
-    backward=RsubBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
-
-
-_RSUB_OVERLOADS = rt.Overloads(RSUB_TENSOR, RSUB_SCALAR)
+        RSUB_SCALAR.excuse(error, input, other, alpha)
+    return RSUB_SCALAR.dispatch(input, other, alpha)
 
 
 @overload
@@ -534,29 +352,16 @@ def rsub(*arguments: Any, **keywords: Any) -> Any:
     rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor
     """
-    function = _RSUB_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _RSUB_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 class MulBackward0(rt.Node):
-    """mul.Tensor(Tensor self, Tensor other) -> Tensor
-
-    self: grad * other.conj()
-    other: grad * self.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """mul.Tensor(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * other.conj()
             grad_self = grad * other
@@ -568,8 +373,7 @@ class MulBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * other.conj()
             grad_self = grad * ops.conj(other)
@@ -578,62 +382,33 @@ class MulBackward0(rt.Node):
             grad_other = grad * ops.conj(self)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def mul_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * other`."""
-    if out is not None:
-        return rt.into(MUL_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MUL_TENSOR.dispatch(input, other)
-    try:
-        result = self_array * other_array
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = self_array * other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array if other._edge else None, other_array if input._edge else None)
+                return record(MulBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise MUL_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if input._edge else None)
-        return record(MulBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-MUL_TENSOR = rt.Operator(
-    "mul.Tensor(Tensor self, Tensor other) -> Tensor",
-    mul_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.multiply,
-    backward=MulBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-    factors=("self", "other"),
-    complex=True,
-)
+        MUL_TENSOR.excuse(error, input, other)
+    return MUL_TENSOR.dispatch(input, other, out=out)
 
 
 class MulBackward1(rt.Node):
-    """mul.Scalar(Tensor self, Scalar other) -> Tensor
-
-    self: grad * other.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"other": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
+    """mul.Scalar(Tensor self, Scalar other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -647,49 +422,27 @@ class MulBackward1(rt.Node):
         # self: grad * other.conj()
         return (grad * other.conjugate(),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"other": ("self",)}
+    forward_mode, blockwise = "linear", True
+
 
 def mul_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self * other`."""
-    if out is not None:
-        return rt.into(MUL_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MUL_SCALAR.dispatch(input, other)
-    try:
-        result = self_array * other
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = self_array * other
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(MulBackward1, result, (input._edge,), (other,))
+            return rt.wrap(result)
     except Exception as error:
-        raise MUL_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (other,)
-        return record(MulBackward1, result, edges, saved)
-    return rt.wrap(result)
-
-
-MUL_SCALAR = rt.Operator(
-    "mul.Scalar(Tensor self, Scalar other) -> Tensor",
-    mul_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.multiply,
-    backward=MulBackward1,
-    kind=("pointwise", "linear"),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
-
-
-_MUL_OVERLOADS = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
+        MUL_SCALAR.excuse(error, input, other)
+    return MUL_SCALAR.dispatch(input, other, out=out)
 
 
 @overload
@@ -702,11 +455,7 @@ def mul(*arguments: Any, **keywords: Any) -> Any:
     mul.Tensor(Tensor self, Tensor other) -> Tensor
     mul.Scalar(Tensor self, Scalar other) -> Tensor
     """
-    function = _MUL_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_MUL_IN_PLACE = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
+    return _MUL_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -715,29 +464,16 @@ def mul_(input: Tensor, other: rt.Operand) -> Tensor: ...
 def mul_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def mul_(*arguments: Any, **keywords: Any) -> Any:
     """`mul`, written over `self`."""
-    function = _MUL_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_MUL_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 class DivBackward0(rt.Node):
-    """div.Tensor(Tensor self, Tensor other) -> Tensor
-
-    self: grad / other.conj()
-    other: -(grad / other.conj()) * (self.conj() / other.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """div.Tensor(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = grad / other
         if wanted[0]:
             # self: grad / other.conj()
@@ -750,8 +486,7 @@ class DivBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = grad / ops.conj(other)
         if wanted[0]:
             # self: grad / other.conj()
@@ -761,62 +496,33 @@ class DivBackward0(rt.Node):
             grad_other = -shared * (ops.conj(self) / ops.conj(other))
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def div_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
-    if out is not None:
-        return rt.into(DIV_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return DIV_TENSOR.dispatch(input, other)
-    try:
-        result = self_array / other_array
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = self_array / other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array if other._edge else None, other_array)
+                return record(DivBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise DIV_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array)
-        return record(DivBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-DIV_TENSOR = rt.Operator(
-    "div.Tensor(Tensor self, Tensor other) -> Tensor",
-    div_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.divide,
-    backward=DivBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-    factors=("self",),
-    complex=True,
-)
+        DIV_TENSOR.excuse(error, input, other)
+    return DIV_TENSOR.dispatch(input, other, out=out)
 
 
 class DivBackward1(rt.Node):
-    """div.Scalar(Tensor self, Scalar other) -> Tensor
-
-    self: grad / other.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"other": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
+    """div.Scalar(Tensor self, Scalar other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -830,46 +536,27 @@ class DivBackward1(rt.Node):
         # self: grad / other.conj()
         return (grad / other.conjugate(),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"other": ("self",)}
+    forward_mode, blockwise = "linear", True
+
 
 def div_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
-    if out is not None:
-        return rt.into(DIV_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return DIV_SCALAR.dispatch(input, other)
-    try:
-        result = self_array / other
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = self_array / other
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(DivBackward1, result, (input._edge,), (other,))
+            return rt.wrap(result)
     except Exception as error:
-        raise DIV_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (other,)
-        return record(DivBackward1, result, edges, saved)
-    return rt.wrap(result)
-
-
-DIV_SCALAR = rt.Operator(
-    "div.Scalar(Tensor self, Scalar other) -> Tensor",
-    div_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.divide,
-    backward=DivBackward1,
-    kind=("pointwise", "linear"),
-    promote=("float", ("self", "other")),
-    complex=True,
-)
+        DIV_SCALAR.excuse(error, input, other)
+    return DIV_SCALAR.dispatch(input, other, out=out)
 
 
 def _div_tensor_mode_composite(self: Any, other: Any, rounding_mode: Any) -> Any:
@@ -894,29 +581,13 @@ def div_tensor_mode(
     input: Tensor, other: Tensor, *, rounding_mode: str | None, out: Tensor | None = None
 ) -> Tensor:
     """`self / other`, rounded down for "floor" and towards zero for "trunc"."""
-    if out is not None:
-        return rt.into(DIV_TENSOR_MODE.function, out, input, other, rounding_mode=rounding_mode)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(other, Tensor)
-        and (rounding_mode is None or type(rounding_mode) is str)
-    ):
-        return DIV_TENSOR_MODE.dispatch(input, other, rounding_mode)
     try:
-        return _div_tensor_mode_composite(input, other, rounding_mode)
+        plain = out is None and isinstance(input, Tensor) and isinstance(other, Tensor)
+        if plain and (rounding_mode is None or type(rounding_mode) is str):
+            return _div_tensor_mode_composite(input, other, rounding_mode)
     except Exception as error:
-        raise DIV_TENSOR_MODE.failure(error, input, other, rounding_mode) from None
-
-
-DIV_TENSOR_MODE = rt.Operator(
-    "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
-    div_tensor_mode,
-    {"self": "Tensor", "other": "Tensor", "rounding_mode": "str?"},
-    composite=_div_tensor_mode_composite,
-)
-
-
-_DIV_OVERLOADS = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
+        DIV_TENSOR_MODE.excuse(error, input, other, rounding_mode)
+    return DIV_TENSOR_MODE.dispatch(input, other, rounding_mode, out=out)
 
 
 @overload
@@ -936,11 +607,7 @@ def div(*arguments: Any, **keywords: Any) -> Any:
     div.Scalar(Tensor self, Scalar other) -> Tensor
     div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor
     """
-    function = _DIV_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_DIV_IN_PLACE = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
+    return _DIV_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -951,8 +618,7 @@ def div_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def div_(input: Tensor, other: Tensor, *, rounding_mode: str | None) -> Tensor: ...
 def div_(*arguments: Any, **keywords: Any) -> Any:
     """`div`, written over `self`."""
-    function = _DIV_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_DIV_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 @rt.blockwise
@@ -961,17 +627,7 @@ def _rdiv_scalar_forward(self: Any, other: Any) -> Any:
 
 
 class RdivBackward0(rt.Node):
-    """_rdiv.Scalar(Tensor self, Scalar other) -> Tensor
-
-    self: -(grad / self.conj()) * (other.conj() / self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "other": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_rdiv.Scalar(Tensor self, Scalar other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -985,44 +641,27 @@ class RdivBackward0(rt.Node):
         # self: -(grad / self.conj()) * (other.conj() / self.conj())
         return (-(grad / ops.conj(self)) * (other.conjugate() / ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "other": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _rdiv(input: Tensor, other: rt.Scalar) -> Tensor:
     """_rdiv.Scalar(Tensor self, Scalar other) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RDIV_SCALAR.dispatch(input, other)
-    try:
-        result = other / self_array
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = other / self_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RdivBackward0, result, (input._edge,), (self_array, other))
+            return rt.wrap(result)
     except Exception as error:
-        raise _RDIV_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, other)
-        return record(RdivBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_RDIV_SCALAR = rt.Operator(
-    "_rdiv.Scalar(Tensor self, Scalar other) -> Tensor",
-    _rdiv,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=_rdiv_scalar_forward,
-    backward=RdivBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-    complex=True,
-)
+        _RDIV_SCALAR.excuse(error, input, other)
+    return _RDIV_SCALAR.dispatch(input, other)
 
 
 def _true_divide_composite(self: Any, other: Any) -> Any:
@@ -1032,22 +671,12 @@ def _true_divide_composite(self: Any, other: Any) -> Any:
 
 def true_divide(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self / other`."""
-    if out is not None:
-        return rt.into(TRUE_DIVIDE.function, out, input, other)
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return TRUE_DIVIDE.dispatch(input, other)
     try:
-        return _true_divide_composite(input, other)
+        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _true_divide_composite(input, other)
     except Exception as error:
-        raise TRUE_DIVIDE.failure(error, input, other) from None
-
-
-TRUE_DIVIDE = rt.Operator(
-    "true_divide(Tensor self, Tensor other) -> Tensor",
-    true_divide,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_true_divide_composite,
-)
+        TRUE_DIVIDE.excuse(error, input, other)
+    return TRUE_DIVIDE.dispatch(input, other, out=out)
 
 
 def true_divide_(input: Tensor, other: Tensor) -> Tensor:
@@ -1061,22 +690,11 @@ def _floor_divide_forward(self: Any, other: Any) -> Any:
 
 
 class FloorDivideBackward0(rt.Node):
-    """floor_divide(Tensor self, Tensor other) -> Tensor
-
-    self: zeros_like(grad)
-    other: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """floor_divide(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = _full_forward(grad.shape, 0, grad.dtype)
         if wanted[0]:
             # self: zeros_like(grad)
@@ -1088,8 +706,7 @@ class FloorDivideBackward0(rt.Node):
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops.zeros_like(grad)
         if wanted[0]:
             # self: zeros_like(grad)
@@ -1099,45 +716,29 @@ class FloorDivideBackward0(rt.Node):
             grad_other = shared
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    forward_mode = "pointwise"
+
 
 def floor_divide(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self / other`, rounded down."""
-    if out is not None:
-        return rt.into(FLOOR_DIVIDE.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FLOOR_DIVIDE.dispatch(input, other)
-    try:
-        result = np.floor_divide(self_array, kernels.arithmetic.divisor(other_array, self_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.floor_divide(
+                self_array, kernels.arithmetic.divisor(other_array, self_array)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                return record(FloorDivideBackward0, result, (input._edge, other._edge))
+            return rt.wrap(result)
     except Exception as error:
-        raise FLOOR_DIVIDE.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        return record(FloorDivideBackward0, result, edges)
-    return rt.wrap(result)
-
-
-FLOOR_DIVIDE = rt.Operator(
-    "floor_divide(Tensor self, Tensor other) -> Tensor",
-    floor_divide,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_floor_divide_forward,
-    backward=FloorDivideBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        FLOOR_DIVIDE.excuse(error, input, other)
+    return FLOOR_DIVIDE.dispatch(input, other, out=out)
 
 
 def floor_divide_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -1151,22 +752,11 @@ def _trunc_divide_forward(self: Any, other: Any) -> Any:
 
 
 class TruncDivideBackward0(rt.Node):
-    """_trunc_divide(Tensor self, Tensor other) -> Tensor
-
-    self: zeros_like(grad)
-    other: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_trunc_divide(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = _full_forward(grad.shape, 0, grad.dtype)
         if wanted[0]:
             # self: zeros_like(grad)
@@ -1178,8 +768,7 @@ class TruncDivideBackward0(rt.Node):
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops.zeros_like(grad)
         if wanted[0]:
             # self: zeros_like(grad)
@@ -1189,43 +778,26 @@ class TruncDivideBackward0(rt.Node):
             grad_other = shared
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    forward_mode = "pointwise"
+
 
 def _trunc_divide(input: Tensor, other: rt.Operand) -> Tensor:
     """_trunc_divide(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _TRUNC_DIVIDE.dispatch(input, other)
-    try:
-        result = rt.fresh(_trunc_divide_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_trunc_divide_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                return record(TruncDivideBackward0, result, (input._edge, other._edge))
+            return rt.wrap(result)
     except Exception as error:
-        raise _TRUNC_DIVIDE.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        return record(TruncDivideBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_TRUNC_DIVIDE = rt.Operator(
-    "_trunc_divide(Tensor self, Tensor other) -> Tensor",
-    _trunc_divide,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_trunc_divide_forward,
-    backward=TruncDivideBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _TRUNC_DIVIDE.excuse(error, input, other)
+    return _TRUNC_DIVIDE.dispatch(input, other)
 
 
 @rt.blockwise
@@ -1234,25 +806,12 @@ def _remainder_forward(self: Any, other: Any) -> Any:
 
 
 class RemainderBackward0(rt.Node):
-    """remainder(Tensor self, Tensor other) -> Tensor
-
-    self: grad
-    other: -grad * floor_divide(self, other)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("other",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """remainder(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -1264,8 +823,7 @@ class RemainderBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -1274,46 +832,29 @@ class RemainderBackward0(rt.Node):
             grad_other = -grad * ops.floor_divide(self, other)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("other",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def remainder(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after `floor_divide`. It has the sign of `other`."""
-    if out is not None:
-        return rt.into(REMAINDER.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return REMAINDER.dispatch(input, other)
-    try:
-        result = np.remainder(self_array, kernels.arithmetic.divisor(other_array, self_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.remainder(self_array, kernels.arithmetic.divisor(other_array, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array if other._edge else None, other_array if other._edge else None)
+                return record(RemainderBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise REMAINDER.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if other._edge else None)
-        return record(RemainderBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-REMAINDER = rt.Operator(
-    "remainder(Tensor self, Tensor other) -> Tensor",
-    remainder,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_remainder_forward,
-    backward=RemainderBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        REMAINDER.excuse(error, input, other)
+    return REMAINDER.dispatch(input, other, out=out)
 
 
 def remainder_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -1327,25 +868,12 @@ def _fmod_forward(self: Any, other: Any) -> Any:
 
 
 class FmodBackward0(rt.Node):
-    """fmod(Tensor self, Tensor other) -> Tensor
-
-    self: grad
-    other: -grad * _trunc_divide(self, other)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("other",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """fmod(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -1357,8 +885,7 @@ class FmodBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -1367,46 +894,29 @@ class FmodBackward0(rt.Node):
             grad_other = -grad * ops._trunc_divide(self, other)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("other",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def fmod(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """What is left after dividing and rounding towards zero. It has the sign of `self`."""
-    if out is not None:
-        return rt.into(FMOD.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FMOD.dispatch(input, other)
-    try:
-        result = np.fmod(self_array, kernels.arithmetic.divisor(other_array, self_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.fmod(self_array, kernels.arithmetic.divisor(other_array, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array if other._edge else None, other_array if other._edge else None)
+                return record(FmodBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise FMOD.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if other._edge else None)
-        return record(FmodBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-FMOD = rt.Operator(
-    "fmod(Tensor self, Tensor other) -> Tensor",
-    fmod,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_fmod_forward,
-    backward=FmodBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        FMOD.excuse(error, input, other)
+    return FMOD.dispatch(input, other, out=out)
 
 
 def fmod_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -1420,32 +930,13 @@ def _pow_tensor_forward(self: Any, exponent: Any) -> Any:
 
 
 class PowBackward0(rt.Node):
-    """pow.Tensor(Tensor self, Tensor exponent) -> Tensor
-
-    self:
-        base = where((exponent == 0) & ~isfinite(reciprocal(self)), 1, self)
-        return grad * (exponent * pow(base, exponent - 1)).conj()
-    exponent:
-        base = where((self == 0) & (exponent.real >= 0), 1, self)
-        return grad * (result * log(base)).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "exponent")
-    saves = {
-        "self": ("self", "exponent"),
-        "exponent": ("self", "exponent"),
-        "result": ("exponent",),
-    }
-    pointwise = True
-    forward_mode = "pointwise"
+    """pow.Tensor(Tensor self, Tensor exponent) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent, result = saved
         base: Any
-        grad_self: Any = None
-        grad_exponent: Any = None
+        grad_self = grad_exponent = None
         if wanted[0]:
             # self:
             #     base = where((exponent == 0) & ~isfinite(reciprocal(self)), 1, self)
@@ -1464,63 +955,44 @@ class PowBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent, result = saved
         base: Any
-        grad_self: Any = None
-        grad_exponent: Any = None
+        grad_self = grad_exponent = None
         if wanted[0]:
-            # self:
-            #     base = where((exponent == 0) & ~isfinite(reciprocal(self)), 1, self)
-            #     return grad * (exponent * pow(base, exponent - 1)).conj()
+            # self: as quoted above
             base = ops.where((exponent == 0) & ~ops.isfinite(ops.reciprocal(self)), 1, self)
             grad_self = grad * ops.conj(exponent * ops.pow(base, exponent - 1))
         if wanted[1]:
-            # exponent:
-            #     base = where((self == 0) & (exponent.real >= 0), 1, self)
-            #     return grad * (result * log(base)).conj()
+            # exponent: as quoted above
             base = ops.where((self == 0) & (ops.real(exponent) >= 0), 1, self)
             grad_exponent = grad * ops.conj(result * ops.log(base))
         return grad_self, grad_exponent
 
+    __slots__ = ()
+    inputs = ("self", "exponent")
+    saves = {
+        "self": ("self", "exponent"),
+        "exponent": ("self", "exponent"),
+        "result": ("exponent",),
+    }
+    forward_mode = "pointwise"
+
 
 def pow_tensor(input: Tensor, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
-    if out is not None:
-        return rt.into(POW_TENSOR.function, out, input, exponent)
     try:
-        self_array = input._array
-        exponent_array = exponent._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and exponent_array.dtype == self_array.dtype
-            and self_array.size + exponent_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return POW_TENSOR.dispatch(input, exponent)
-    try:
-        result = rt.fresh(_pow_tensor_forward(self_array, exponent_array))
+        self_array, exponent_array, record = input._array, exponent._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and exponent_array.dtype == self_array.dtype
+        if plain and self_array.size + exponent_array.size < rt.LARGE:
+            result = rt.fresh(_pow_tensor_forward(self_array, exponent_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, exponent_array)
+            if record and (input._edge or exponent._edge):
+                saved = (self_array, exponent_array, result if exponent._edge else None)
+                return record(PowBackward0, result, (input._edge, exponent._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise POW_TENSOR.failure(error, input, exponent) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, exponent_array)
-    if record and (input._edge or exponent._edge):
-        edges = (input._edge, exponent._edge)
-        saved = (self_array, exponent_array, result if exponent._edge else None)
-        return record(PowBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-POW_TENSOR = rt.Operator(
-    "pow.Tensor(Tensor self, Tensor exponent) -> Tensor",
-    pow_tensor,
-    {"self": "Tensor", "exponent": "Tensor"},
-    forward=_pow_tensor_forward,
-    backward=PowBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "exponent")),
-    complex=True,
-)
+        POW_TENSOR.excuse(error, input, exponent)
+    return POW_TENSOR.dispatch(input, exponent, out=out)
 
 
 @rt.blockwise
@@ -1531,21 +1003,7 @@ def _pow_scalar_forward(self: Any, exponent: Any) -> Any:
 
 
 class PowBackward1(rt.Node):
-    """pow.Scalar(Tensor self, Scalar exponent) -> Tensor
-
-    self:
-        if exponent == 2:
-            return grad * (2 * self.conj())
-        if exponent == 0:
-            return zeros_like(grad)
-        return grad * (exponent * pow(self, exponent - 1)).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "exponent": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
+    """pow.Scalar(Tensor self, Scalar exponent) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1565,58 +1023,34 @@ class PowBackward1(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved
-        # self:
-        #     if exponent == 2:
-        #         return grad * (2 * self.conj())
-        #     if exponent == 0:
-        #         return zeros_like(grad)
-        #     return grad * (exponent * pow(self, exponent - 1)).conj()
+        # self: as quoted above
         if exponent == 2:
             return (grad * (2 * ops.conj(self)),)
         if exponent == 0:
             return (ops.zeros_like(grad),)
         return (grad * ops.conj(exponent * ops.pow(self, exponent - 1)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "exponent": ("self",)}
+    forward_mode = "pointwise"
+
 
 def pow_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
-    if out is not None:
-        return rt.into(POW_SCALAR.function, out, input, exponent)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(exponent) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return POW_SCALAR.dispatch(input, exponent)
-    try:
-        result = rt.fresh(_pow_scalar_forward(self_array, exponent))
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(exponent) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = rt.fresh(_pow_scalar_forward(self_array, exponent))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(PowBackward1, result, (input._edge,), (self_array, exponent))
+            return rt.wrap(result)
     except Exception as error:
-        raise POW_SCALAR.failure(error, input, exponent) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, exponent)
-        return record(PowBackward1, result, edges, saved)
-    return rt.wrap(result)
-
-
-POW_SCALAR = rt.Operator(
-    "pow.Scalar(Tensor self, Scalar exponent) -> Tensor",
-    pow_scalar,
-    {"self": "Tensor", "exponent": "Scalar"},
-    forward=_pow_scalar_forward,
-    backward=PowBackward1,
-    kind=("pointwise",),
-    promote=("common", ("self", "exponent")),
-    complex=True,
-)
+        POW_SCALAR.excuse(error, input, exponent)
+    return POW_SCALAR.dispatch(input, exponent, out=out)
 
 
 @rt.blockwise
@@ -1625,20 +1059,7 @@ def _pow_scalarbase_forward(self: Any, exponent: Any) -> Any:
 
 
 class PowBackward2(rt.Node):
-    """pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor
-
-    exponent:
-        if self == 0:
-            return grad * where(exponent.real >= 0, 0, -result.conj())
-        return grad * (result * kernels.arithmetic.log_of_base(self, exponent.is_complex())).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("exponent",)
-    saves = {"self": ("exponent",), "exponent": ("exponent",), "result": ("exponent",)}
-    notes = ("exponent.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
+    """pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1659,10 +1080,7 @@ class PowBackward2(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent, result = saved
         (exponent_dtype,) = options
-        # exponent:
-        #     if self == 0:
-        #         return grad * where(exponent.real >= 0, 0, -result.conj())
-        #     return grad * (result * kernels.arithmetic.log_of_base(self, exponent.is_complex())).conj()
+        # exponent: as quoted above
         if self == 0:
             return (grad * ops.where(ops.real(exponent) >= 0, 0, -ops.conj(result)),)
         return (
@@ -1670,50 +1088,29 @@ class PowBackward2(rt.Node):
             * ops.conj(result * kernels.arithmetic.log_of_base(self, exponent_dtype.kind == "c")),
         )
 
+    __slots__ = ()
+    inputs = ("exponent",)
+    saves = {"self": ("exponent",), "exponent": ("exponent",), "result": ("exponent",)}
+    notes = ("exponent.dtype",)
+    forward_mode = "pointwise"
+
 
 def pow_scalarbase(input: rt.Scalar, exponent: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent`."""
-    if out is not None:
-        return rt.into(POW_SCALARBASE.function, out, input, exponent)
     try:
-        exponent_array = exponent._array
-        record = rt.mode.record
-        plain = (
-            exponent_array.dtype in rt.REAL
-            and type(input) in rt.REAL_NUMBERS
-            and exponent_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return POW_SCALARBASE.dispatch(input, exponent)
-    try:
-        result = rt.fresh(_pow_scalarbase_forward(input, exponent_array))
+        exponent_array, record = exponent._array, rt.mode.record
+        plain = out is None and exponent_array.dtype in rt.REAL and type(input) in rt.REAL_NUMBERS
+        if plain and exponent_array.size < rt.LARGE:
+            result = rt.fresh(_pow_scalarbase_forward(input, exponent_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, exponent_array)
+            if record and exponent._edge:
+                saved, options = (input, exponent_array, result), (exponent_array.dtype,)
+                return record(PowBackward2, result, (exponent._edge,), saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise POW_SCALARBASE.failure(error, input, exponent) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, exponent_array)
-    if record and exponent._edge:
-        edges = (exponent._edge,)
-        saved = (input, exponent_array, result)
-        options = (exponent_array.dtype,)
-        return record(PowBackward2, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-POW_SCALARBASE = rt.Operator(
-    "pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor",
-    pow_scalarbase,
-    {"self": "Scalar", "exponent": "Tensor"},
-    forward=_pow_scalarbase_forward,
-    backward=PowBackward2,
-    kind=("pointwise",),
-    promote=("common", ("self", "exponent")),
-    complex=True,
-)
-
-
-_POW_OP_OVERLOADS = rt.Overloads(POW_TENSOR, POW_SCALAR, POW_SCALARBASE)
+        POW_SCALARBASE.excuse(error, input, exponent)
+    return POW_SCALARBASE.dispatch(input, exponent, out=out)
 
 
 @overload
@@ -1729,11 +1126,7 @@ def pow_op(*arguments: Any, **keywords: Any) -> Any:
     pow.Scalar(Tensor self, Scalar exponent) -> Tensor
     pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor
     """
-    function = _POW_OP_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_POW_IN_PLACE = rt.Overloads(POW_TENSOR, POW_SCALAR)
+    return _POW_OP_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -1742,8 +1135,7 @@ def pow_(input: Tensor, exponent: rt.Operand) -> Tensor: ...
 def pow_(input: Tensor, exponent: rt.Scalar) -> Tensor: ...
 def pow_(*arguments: Any, **keywords: Any) -> Any:
     """`pow`, written over `self`."""
-    function = _POW_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_POW_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def _float_power_composite(self: Any, exponent: Any) -> Any:
@@ -1756,22 +1148,12 @@ def _float_power_composite(self: Any, exponent: Any) -> Any:
 
 def float_power_default(input: Tensor, exponent: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent` in double precision."""
-    if out is not None:
-        return rt.into(FLOAT_POWER.function, out, input, exponent)
-    if not (isinstance(input, Tensor) and isinstance(exponent, Tensor)):
-        return FLOAT_POWER.dispatch(input, exponent)
     try:
-        return _float_power_composite(input, exponent)
+        if out is None and isinstance(input, Tensor) and isinstance(exponent, Tensor):
+            return _float_power_composite(input, exponent)
     except Exception as error:
-        raise FLOAT_POWER.failure(error, input, exponent) from None
-
-
-FLOAT_POWER = rt.Operator(
-    "float_power(Tensor self, Tensor exponent) -> Tensor",
-    float_power_default,
-    {"self": "Tensor", "exponent": "Tensor"},
-    composite=_float_power_composite,
-)
+        FLOAT_POWER.excuse(error, input, exponent)
+    return FLOAT_POWER.dispatch(input, exponent, out=out)
 
 
 def _float_power_scalar_composite(self: Any, exponent: Any) -> Any:
@@ -1783,22 +1165,12 @@ def _float_power_scalar_composite(self: Any, exponent: Any) -> Any:
 
 def float_power_scalar(input: Tensor, exponent: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self ** exponent` in double precision."""
-    if out is not None:
-        return rt.into(FLOAT_POWER_SCALAR.function, out, input, exponent)
-    if not (isinstance(input, Tensor) and type(exponent) in rt.REAL_NUMBERS):
-        return FLOAT_POWER_SCALAR.dispatch(input, exponent)
     try:
-        return _float_power_scalar_composite(input, exponent)
+        if out is None and isinstance(input, Tensor) and type(exponent) in rt.REAL_NUMBERS:
+            return _float_power_scalar_composite(input, exponent)
     except Exception as error:
-        raise FLOAT_POWER_SCALAR.failure(error, input, exponent) from None
-
-
-FLOAT_POWER_SCALAR = rt.Operator(
-    "float_power.Scalar(Tensor self, Scalar exponent) -> Tensor",
-    float_power_scalar,
-    {"self": "Tensor", "exponent": "Scalar"},
-    composite=_float_power_scalar_composite,
-)
+        FLOAT_POWER_SCALAR.excuse(error, input, exponent)
+    return FLOAT_POWER_SCALAR.dispatch(input, exponent, out=out)
 
 
 def _float_power_scalarbase_composite(self: Any, exponent: Any) -> Any:
@@ -1812,25 +1184,12 @@ def float_power_scalarbase(
     input: rt.Scalar, exponent: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     """`self ** exponent` in double precision."""
-    if out is not None:
-        return rt.into(FLOAT_POWER_SCALARBASE.function, out, input, exponent)
-    if not (isinstance(exponent, Tensor) and type(input) in rt.REAL_NUMBERS):
-        return FLOAT_POWER_SCALARBASE.dispatch(input, exponent)
     try:
-        return _float_power_scalarbase_composite(input, exponent)
+        if out is None and isinstance(exponent, Tensor) and type(input) in rt.REAL_NUMBERS:
+            return _float_power_scalarbase_composite(input, exponent)
     except Exception as error:
-        raise FLOAT_POWER_SCALARBASE.failure(error, input, exponent) from None
-
-
-FLOAT_POWER_SCALARBASE = rt.Operator(
-    "float_power.ScalarBase(Scalar self, Tensor exponent) -> Tensor",
-    float_power_scalarbase,
-    {"self": "Scalar", "exponent": "Tensor"},
-    composite=_float_power_scalarbase_composite,
-)
-
-
-_FLOAT_POWER_OVERLOADS = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POWER_SCALARBASE)
+        FLOAT_POWER_SCALARBASE.excuse(error, input, exponent)
+    return FLOAT_POWER_SCALARBASE.dispatch(input, exponent, out=out)
 
 
 @overload
@@ -1846,11 +1205,7 @@ def float_power(*arguments: Any, **keywords: Any) -> Any:
     float_power.Scalar(Tensor self, Scalar exponent) -> Tensor
     float_power.ScalarBase(Scalar self, Tensor exponent) -> Tensor
     """
-    function = _FLOAT_POWER_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_FLOAT_POWER_IN_PLACE = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR)
+    return _FLOAT_POWER_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -1859,8 +1214,7 @@ def float_power_(input: Tensor, exponent: Tensor) -> Tensor: ...
 def float_power_(input: Tensor, exponent: rt.Scalar) -> Tensor: ...
 def float_power_(*arguments: Any, **keywords: Any) -> Any:
     """`float_power`, written over `self`."""
-    function = _FLOAT_POWER_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_FLOAT_POWER_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def _square_composite(self: Any) -> Any:
@@ -1870,19 +1224,12 @@ def _square_composite(self: Any) -> Any:
 
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self * self`."""
-    if out is not None:
-        return rt.into(SQUARE.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return SQUARE.dispatch(input)
     try:
-        return _square_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _square_composite(input)
     except Exception as error:
-        raise SQUARE.failure(error, input) from None
-
-
-SQUARE = rt.Operator(
-    "square(Tensor self) -> Tensor", square, {"self": "Tensor"}, composite=_square_composite
-)
+        SQUARE.excuse(error, input)
+    return SQUARE.dispatch(input, out=out)
 
 
 def square_(input: Tensor) -> Tensor:
@@ -1896,17 +1243,7 @@ def _reciprocal_forward(self: Any) -> Any:
 
 
 class ReciprocalBackward0(rt.Node):
-    """reciprocal(Tensor self) -> Tensor
-
-    self: -grad * result.conj() * result.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """reciprocal(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1920,42 +1257,26 @@ class ReciprocalBackward0(rt.Node):
         # self: -grad * result.conj() * result.conj()
         return (-grad * ops.conj(result) * ops.conj(result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / self`."""
-    if out is not None:
-        return rt.into(RECIPROCAL.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RECIPROCAL.dispatch(input)
-    try:
-        result = 1 / self_array
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = 1 / self_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ReciprocalBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise RECIPROCAL.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(ReciprocalBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-RECIPROCAL = rt.Operator(
-    "reciprocal(Tensor self) -> Tensor",
-    reciprocal,
-    {"self": "Tensor"},
-    forward=_reciprocal_forward,
-    backward=ReciprocalBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        RECIPROCAL.excuse(error, input)
+    return RECIPROCAL.dispatch(input, out=out)
 
 
 def reciprocal_(input: Tensor) -> Tensor:
@@ -1964,16 +1285,7 @@ def reciprocal_(input: Tensor) -> Tensor:
 
 
 class NegBackward0(rt.Node):
-    """neg(Tensor self) -> Tensor
-
-    self: -grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
+    """neg(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1981,42 +1293,25 @@ class NegBackward0(rt.Node):
         return (-grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "linear", True
 
 
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-self`."""
-    if out is not None:
-        return rt.into(NEG.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NEG.dispatch(input)
-    try:
-        result = -self_array
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = -self_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(NegBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise NEG.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(NegBackward0, result, edges)
-    return rt.wrap(result)
-
-
-NEG = rt.Operator(
-    "neg(Tensor self) -> Tensor",
-    neg,
-    {"self": "Tensor"},
-    forward=np.negative,
-    backward=NegBackward0,
-    kind=("pointwise", "linear"),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        NEG.excuse(error, input)
+    return NEG.dispatch(input, out=out)
 
 
 def neg_(input: Tensor) -> Tensor:
@@ -2036,30 +1331,16 @@ def _positive_composite(self: Any) -> Any:
 
 def positive(input: Tensor) -> Tensor:
     """The tensor itself."""
-    if not (isinstance(input, Tensor)):
-        return POSITIVE.dispatch(input)
     try:
-        return _positive_composite(input)
+        if isinstance(input, Tensor):
+            return _positive_composite(input)
     except Exception as error:
-        raise POSITIVE.failure(error, input) from None
-
-
-POSITIVE = rt.Operator(
-    "positive(Tensor self) -> Tensor", positive, {"self": "Tensor"}, composite=_positive_composite
-)
+        POSITIVE.excuse(error, input)
+    return POSITIVE.dispatch(input)
 
 
 class AbsBackward0(rt.Node):
-    """abs(Tensor self) -> Tensor
-
-    self: grad * sgn(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    forward_mode = "formula"
+    """abs(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2087,42 +1368,26 @@ class AbsBackward0(rt.Node):
         # result: (self_t * sgn(self).conj()).real
         return (ops.real(self_t * ops.conj(ops.sgn(self))),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "formula"
+
 
 def abs_op(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The magnitude. Its slope at 0 is 0."""
-    if out is not None:
-        return rt.into(ABS.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ABS.dispatch(input)
-    try:
-        result = np.absolute(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = np.absolute(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(AbsBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ABS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(AbsBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ABS = rt.Operator(
-    "abs(Tensor self) -> Tensor",
-    abs_op,
-    {"self": "Tensor"},
-    forward=np.absolute,
-    backward=AbsBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        ABS.excuse(error, input)
+    return ABS.dispatch(input, out=out)
 
 
 def abs_(input: Tensor) -> Tensor:
@@ -2131,20 +1396,7 @@ def abs_(input: Tensor) -> Tensor:
 
 
 class UnitBackward0(rt.Node):
-    """_unit(Tensor self) -> Tensor
-
-    self:
-        if not self.is_complex():
-            return zeros_like(grad)
-        return result * 1j * ((grad * result.conj()).imag / _infinite_if_zero(abs(self)))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    forward_mode = "formula"
+    """_unit(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2164,10 +1416,7 @@ class UnitBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self:
-        #     if not self.is_complex():
-        #         return zeros_like(grad)
-        #     return result * 1j * ((grad * result.conj()).imag / _infinite_if_zero(abs(self)))
+        # self: as quoted above
         if not self_dtype.kind == "c":
             return (ops.zeros_like(grad),)
         return (
@@ -2193,41 +1442,28 @@ class UnitBackward0(rt.Node):
             * (ops.imag(self_t * ops.conj(result)) / ops._infinite_if_zero(ops.abs(self))),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode = "formula"
+
 
 def _unit(input: Tensor) -> Tensor:
     """_unit(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _UNIT.dispatch(input)
-    try:
-        result = np.sign(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = np.sign(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                saved = (self_array, result)
+                return record(UnitBackward0, result, (input._edge,), saved, (self_array.dtype,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _UNIT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (self_array.dtype,)
-        return record(UnitBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_UNIT = rt.Operator(
-    "_unit(Tensor self) -> Tensor",
-    _unit,
-    {"self": "Tensor"},
-    forward=np.sign,
-    backward=UnitBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        _UNIT.excuse(error, input)
+    return _UNIT.dispatch(input)
 
 
 def _infinite_if_zero_composite(self: Any) -> Any:
@@ -2237,20 +1473,12 @@ def _infinite_if_zero_composite(self: Any) -> Any:
 
 def _infinite_if_zero(input: Tensor) -> Tensor:
     """_infinite_if_zero(Tensor self) -> Tensor"""
-    if not (isinstance(input, Tensor)):
-        return _INFINITE_IF_ZERO.dispatch(input)
     try:
-        return _infinite_if_zero_composite(input)
+        if isinstance(input, Tensor):
+            return _infinite_if_zero_composite(input)
     except Exception as error:
-        raise _INFINITE_IF_ZERO.failure(error, input) from None
-
-
-_INFINITE_IF_ZERO = rt.Operator(
-    "_infinite_if_zero(Tensor self) -> Tensor",
-    _infinite_if_zero,
-    {"self": "Tensor"},
-    composite=_infinite_if_zero_composite,
-)
+        _INFINITE_IF_ZERO.excuse(error, input)
+    return _INFINITE_IF_ZERO.dispatch(input)
 
 
 def _sgn_composite(self: Any) -> Any:
@@ -2264,17 +1492,12 @@ def _sgn_composite(self: Any) -> Any:
 
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self / abs(self)`, and 0 at 0."""
-    if out is not None:
-        return rt.into(SGN.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return SGN.dispatch(input)
     try:
-        return _sgn_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _sgn_composite(input)
     except Exception as error:
-        raise SGN.failure(error, input) from None
-
-
-SGN = rt.Operator("sgn(Tensor self) -> Tensor", sgn, {"self": "Tensor"}, composite=_sgn_composite)
+        SGN.excuse(error, input)
+    return SGN.dispatch(input, out=out)
 
 
 def sgn_(input: Tensor) -> Tensor:
@@ -2288,16 +1511,7 @@ def _sign_forward(self: Any) -> Any:
 
 
 class SignBackward0(rt.Node):
-    """sign(Tensor self) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """sign(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2309,40 +1523,25 @@ class SignBackward0(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
-    if out is not None:
-        return rt.into(SIGN.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SIGN.dispatch(input)
-    try:
-        result = rt.fresh(_sign_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = rt.fresh(_sign_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SignBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SIGN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(SignBackward0, result, edges)
-    return rt.wrap(result)
-
-
-SIGN = rt.Operator(
-    "sign(Tensor self) -> Tensor",
-    sign,
-    {"self": "Tensor"},
-    forward=_sign_forward,
-    backward=SignBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        SIGN.excuse(error, input)
+    return SIGN.dispatch(input, out=out)
 
 
 def sign_(input: Tensor) -> Tensor:
@@ -2351,24 +1550,12 @@ def sign_(input: Tensor) -> Tensor:
 
 
 class CopysignBackward0(rt.Node):
-    """copysign(Tensor self, Tensor other) -> Tensor
-
-    self: grad * _unit(self) * _unit(result)
-    other: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """copysign(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _unit(self) * _unit(result)
             grad_self = grad * np.sign(self) * np.sign(result)
@@ -2380,8 +1567,7 @@ class CopysignBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _unit(self) * _unit(result)
             grad_self = grad * ops._unit(self) * ops._unit(result)
@@ -2390,46 +1576,29 @@ class CopysignBackward0(rt.Node):
             grad_other = ops.zeros_like(grad)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode = "pointwise"
+
 
 def copysign(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `self` with the sign of `other`."""
-    if out is not None:
-        return rt.into(COPYSIGN.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return COPYSIGN.dispatch(input, other)
-    try:
-        result = np.copysign(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.copysign(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array if input._edge else None, result if input._edge else None)
+                return record(CopysignBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise COPYSIGN.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if input._edge else None, result if input._edge else None)
-        return record(CopysignBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-COPYSIGN = rt.Operator(
-    "copysign(Tensor self, Tensor other) -> Tensor",
-    copysign,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.copysign,
-    backward=CopysignBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        COPYSIGN.excuse(error, input, other)
+    return COPYSIGN.dispatch(input, other, out=out)
 
 
 def copysign_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -2443,28 +1612,13 @@ def _addcmul_forward(self: Any, tensor1: Any, tensor2: Any, value: Any) -> Any:
 
 
 class AddcmulBackward0(rt.Node):
-    """addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
-
-    self: grad
-    tensor1: grad * (tensor2 * value).conj()
-    tensor2: grad * (tensor1 * value).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "tensor1", "tensor2")
-    saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1",)}
-    notes = ("value",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
-        grad_self: Any = None
-        grad_tensor1: Any = None
-        grad_tensor2: Any = None
+        grad_self = grad_tensor1 = grad_tensor2 = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -2480,9 +1634,7 @@ class AddcmulBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
-        grad_self: Any = None
-        grad_tensor1: Any = None
-        grad_tensor2: Any = None
+        grad_self = grad_tensor1 = grad_tensor2 = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -2494,6 +1646,12 @@ class AddcmulBackward0(rt.Node):
             grad_tensor2 = grad * ops.conj(tensor1 * value)
         return grad_self, grad_tensor1, grad_tensor2
 
+    __slots__ = ()
+    inputs = ("self", "tensor1", "tensor2")
+    saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1",)}
+    notes = ("value",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def addcmul(
     input: Tensor,
@@ -2504,48 +1662,27 @@ def addcmul(
     out: Tensor | None = None,
 ) -> Tensor:
     """`self + value * tensor1 * tensor2`."""
-    if out is not None:
-        return rt.into(ADDCMUL.function, out, input, tensor1, tensor2, value=value)
     try:
-        self_array = input._array
-        tensor1_array = tensor1._array
-        tensor2_array = tensor2._array
+        self_array, tensor1_array, tensor2_array = input._array, tensor1._array, tensor2._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and tensor1_array.dtype == self_array.dtype
-            and tensor2_array.dtype == self_array.dtype
-            and type(value) in rt.REAL_NUMBERS
-            and self_array.size + tensor1_array.size + tensor2_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ADDCMUL.dispatch(input, tensor1, tensor2, value)
-    try:
-        result = rt.fresh(_addcmul_forward(self_array, tensor1_array, tensor2_array, value))
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and tensor1_array.dtype == self_array.dtype
+        plain = plain and tensor2_array.dtype == self_array.dtype and type(value) in rt.REAL_NUMBERS
+        if plain and self_array.size + tensor1_array.size + tensor2_array.size < rt.LARGE:
+            result = rt.fresh(_addcmul_forward(self_array, tensor1_array, tensor2_array, value))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, tensor1_array, tensor2_array)
+            if record and (input._edge or tensor1._edge or tensor2._edge):
+                edges = (input._edge, tensor1._edge, tensor2._edge)
+                saved = (
+                    tensor1_array if tensor2._edge else None,
+                    tensor2_array if tensor1._edge else None,
+                )
+                return record(AddcmulBackward0, result, edges, saved, (value,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ADDCMUL.failure(error, input, tensor1, tensor2, value) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, tensor1_array, tensor2_array)
-    if record and (input._edge or tensor1._edge or tensor2._edge):
-        edges = (input._edge, tensor1._edge, tensor2._edge)
-        saved = (tensor1_array if tensor2._edge else None, tensor2_array if tensor1._edge else None)
-        options = (value,)
-        return record(AddcmulBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-ADDCMUL = rt.Operator(
-    "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
-    addcmul,
-    {"self": "Tensor", "tensor1": "Tensor", "tensor2": "Tensor", "value": "Scalar"},
-    forward=_addcmul_forward,
-    backward=AddcmulBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "tensor1", "tensor2")),
-    complex=True,
-)
+        ADDCMUL.excuse(error, input, tensor1, tensor2, value)
+    return ADDCMUL.dispatch(input, tensor1, tensor2, value, out=out)
 
 
 def addcmul_(
@@ -2561,28 +1698,13 @@ def _addcdiv_forward(self: Any, tensor1: Any, tensor2: Any, value: Any) -> Any:
 
 
 class AddcdivBackward0(rt.Node):
-    """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
-
-    self: grad
-    tensor1: grad / tensor2.conj() * value.conj()
-    tensor2: -(grad / tensor2.conj() * value.conj()) * (tensor1.conj() / tensor2.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self", "tensor1", "tensor2")
-    saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1", "tensor2")}
-    notes = ("value",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
-        grad_self: Any = None
-        grad_tensor1: Any = None
-        grad_tensor2: Any = None
+        grad_self = grad_tensor1 = grad_tensor2 = None
         if wanted[1] or wanted[2]:
             shared = grad / tensor2 * value
         if wanted[0]:
@@ -2600,9 +1722,7 @@ class AddcdivBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensor1, tensor2 = saved
         (value,) = options
-        grad_self: Any = None
-        grad_tensor1: Any = None
-        grad_tensor2: Any = None
+        grad_self = grad_tensor1 = grad_tensor2 = None
         if wanted[1] or wanted[2]:
             shared = grad / ops.conj(tensor2) * value.conjugate()
         if wanted[0]:
@@ -2616,6 +1736,12 @@ class AddcdivBackward0(rt.Node):
             grad_tensor2 = -shared * (ops.conj(tensor1) / ops.conj(tensor2))
         return grad_self, grad_tensor1, grad_tensor2
 
+    __slots__ = ()
+    inputs = ("self", "tensor1", "tensor2")
+    saves = {"tensor1": ("tensor2",), "tensor2": ("tensor1", "tensor2")}
+    notes = ("value",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def addcdiv(
     input: Tensor,
@@ -2626,51 +1752,27 @@ def addcdiv(
     out: Tensor | None = None,
 ) -> Tensor:
     """`self + value * tensor1 / tensor2`."""
-    if out is not None:
-        return rt.into(ADDCDIV.function, out, input, tensor1, tensor2, value=value)
     try:
-        self_array = input._array
-        tensor1_array = tensor1._array
-        tensor2_array = tensor2._array
+        self_array, tensor1_array, tensor2_array = input._array, tensor1._array, tensor2._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and tensor1_array.dtype == self_array.dtype
-            and tensor2_array.dtype == self_array.dtype
-            and type(value) in rt.REAL_NUMBERS
-            and self_array.size + tensor1_array.size + tensor2_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ADDCDIV.dispatch(input, tensor1, tensor2, value)
-    try:
-        result = rt.fresh(_addcdiv_forward(self_array, tensor1_array, tensor2_array, value))
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and tensor1_array.dtype == self_array.dtype
+        plain = plain and tensor2_array.dtype == self_array.dtype and type(value) in rt.REAL_NUMBERS
+        if plain and self_array.size + tensor1_array.size + tensor2_array.size < rt.LARGE:
+            result = rt.fresh(_addcdiv_forward(self_array, tensor1_array, tensor2_array, value))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, tensor1_array, tensor2_array)
+            if record and (input._edge or tensor1._edge or tensor2._edge):
+                edges = (input._edge, tensor1._edge, tensor2._edge)
+                saved = (
+                    tensor1_array if tensor2._edge else None,
+                    tensor2_array if tensor1._edge or tensor2._edge else None,
+                )
+                return record(AddcdivBackward0, result, edges, saved, (value,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ADDCDIV.failure(error, input, tensor1, tensor2, value) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, tensor1_array, tensor2_array)
-    if record and (input._edge or tensor1._edge or tensor2._edge):
-        edges = (input._edge, tensor1._edge, tensor2._edge)
-        saved = (
-            tensor1_array if tensor2._edge else None,
-            tensor2_array if tensor1._edge or tensor2._edge else None,
-        )
-        options = (value,)
-        return record(AddcdivBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-ADDCDIV = rt.Operator(
-    "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
-    addcdiv,
-    {"self": "Tensor", "tensor1": "Tensor", "tensor2": "Tensor", "value": "Scalar"},
-    forward=_addcdiv_forward,
-    backward=AddcdivBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "tensor1", "tensor2")),
-    complex=True,
-)
+        ADDCDIV.excuse(error, input, tensor1, tensor2, value)
+    return ADDCDIV.dispatch(input, tensor1, tensor2, value, out=out)
 
 
 def addcdiv_(
@@ -2686,26 +1788,12 @@ def _lerp_tensor_forward(self: Any, end: Any, weight: Any) -> Any:
 
 
 class LerpBackward0(rt.Node):
-    """lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor
-
-    self: grad * (1 - weight.conj())
-    end: grad * weight.conj()
-    weight: grad * (end.conj() - self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self", "end", "weight")
-    saves = {"self": ("weight",), "end": ("weight",), "weight": ("self", "end")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, end, weight = saved
-        grad_self: Any = None
-        grad_end: Any = None
-        grad_weight: Any = None
+        grad_self = grad_end = grad_weight = None
         if wanted[0]:
             # self: grad * (1 - weight.conj())
             grad_self = grad * (1 - weight)
@@ -2720,9 +1808,7 @@ class LerpBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, end, weight = saved
-        grad_self: Any = None
-        grad_end: Any = None
-        grad_weight: Any = None
+        grad_self = grad_end = grad_weight = None
         if wanted[0]:
             # self: grad * (1 - weight.conj())
             grad_self = grad * (1 - ops.conj(weight))
@@ -2734,55 +1820,36 @@ class LerpBackward0(rt.Node):
             grad_weight = grad * (ops.conj(end) - ops.conj(self))
         return grad_self, grad_end, grad_weight
 
+    __slots__ = ()
+    inputs = ("self", "end", "weight")
+    saves = {"self": ("weight",), "end": ("weight",), "weight": ("self", "end")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def lerp_tensor(
     input: Tensor, end: rt.Operand, weight: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor:
     """`self + weight * (end - self)`, exact at both ends."""
-    if out is not None:
-        return rt.into(LERP_TENSOR.function, out, input, end, weight)
     try:
-        self_array = input._array
-        end_array = end._array
-        weight_array = weight._array
+        self_array, end_array, weight_array = input._array, end._array, weight._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and end_array.dtype == self_array.dtype
-            and weight_array.dtype == self_array.dtype
-            and self_array.size + end_array.size + weight_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LERP_TENSOR.dispatch(input, end, weight)
-    try:
-        result = rt.fresh(_lerp_tensor_forward(self_array, end_array, weight_array))
+        plain = out is None and self_array.dtype in rt.REAL and end_array.dtype == self_array.dtype
+        plain = plain and weight_array.dtype == self_array.dtype
+        if plain and self_array.size + end_array.size + weight_array.size < rt.LARGE:
+            result = rt.fresh(_lerp_tensor_forward(self_array, end_array, weight_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, end_array, weight_array)
+            if record and (input._edge or end._edge or weight._edge):
+                saved = (
+                    self_array if weight._edge else None,
+                    end_array if weight._edge else None,
+                    weight_array if input._edge or end._edge else None,
+                )
+                return record(LerpBackward0, result, (input._edge, end._edge, weight._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise LERP_TENSOR.failure(error, input, end, weight) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, end_array, weight_array)
-    if record and (input._edge or end._edge or weight._edge):
-        edges = (input._edge, end._edge, weight._edge)
-        saved = (
-            self_array if weight._edge else None,
-            end_array if weight._edge else None,
-            weight_array if input._edge or end._edge else None,
-        )
-        return record(LerpBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LERP_TENSOR = rt.Operator(
-    "lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
-    lerp_tensor,
-    {"self": "Tensor", "end": "Tensor", "weight": "Tensor"},
-    forward=_lerp_tensor_forward,
-    backward=LerpBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "end", "weight")),
-    complex=True,
-)
+        LERP_TENSOR.excuse(error, input, end, weight)
+    return LERP_TENSOR.dispatch(input, end, weight, out=out)
 
 
 @rt.blockwise
@@ -2791,24 +1858,12 @@ def _lerp_scalar_forward(self: Any, end: Any, weight: Any) -> Any:
 
 
 class LerpBackward1(rt.Node):
-    """lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor
-
-    self: grad * (1 - weight.conj())
-    end: grad * weight.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "end")
-    saves = {"weight": ("self", "end")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
+    """lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (weight,) = saved
-        grad_self: Any = None
-        grad_end: Any = None
+        grad_self = grad_end = None
         if wanted[0]:
             # self: grad * (1 - weight.conj())
             grad_self = grad * (1 - weight)
@@ -2820,8 +1875,7 @@ class LerpBackward1(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (weight,) = saved
-        grad_self: Any = None
-        grad_end: Any = None
+        grad_self = grad_end = None
         if wanted[0]:
             # self: grad * (1 - weight.conj())
             grad_self = grad * (1 - weight.conjugate())
@@ -2830,53 +1884,30 @@ class LerpBackward1(rt.Node):
             grad_end = grad * weight.conjugate()
         return grad_self, grad_end
 
+    __slots__ = ()
+    inputs = ("self", "end")
+    saves = {"weight": ("self", "end")}
+    forward_mode, blockwise = "linear", True
+
 
 def lerp_scalar(
     input: Tensor, end: rt.Operand, weight: rt.Scalar, *, out: Tensor | None = None
 ) -> Tensor:
     """`self + weight * (end - self)`, exact at both ends."""
-    if out is not None:
-        return rt.into(LERP_SCALAR.function, out, input, end, weight)
     try:
-        self_array = input._array
-        end_array = end._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and end_array.dtype == self_array.dtype
-            and type(weight) in rt.REAL_NUMBERS
-            and self_array.size + end_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LERP_SCALAR.dispatch(input, end, weight)
-    try:
-        result = rt.fresh(_lerp_scalar_forward(self_array, end_array, weight))
+        self_array, end_array, record = input._array, end._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and end_array.dtype == self_array.dtype
+        plain = plain and type(weight) in rt.REAL_NUMBERS
+        if plain and self_array.size + end_array.size < rt.LARGE:
+            result = rt.fresh(_lerp_scalar_forward(self_array, end_array, weight))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, end_array)
+            if record and (input._edge or end._edge):
+                return record(LerpBackward1, result, (input._edge, end._edge), (weight,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LERP_SCALAR.failure(error, input, end, weight) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, end_array)
-    if record and (input._edge or end._edge):
-        edges = (input._edge, end._edge)
-        saved = (weight,)
-        return record(LerpBackward1, result, edges, saved)
-    return rt.wrap(result)
-
-
-LERP_SCALAR = rt.Operator(
-    "lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
-    lerp_scalar,
-    {"self": "Tensor", "end": "Tensor", "weight": "Scalar"},
-    forward=_lerp_scalar_forward,
-    backward=LerpBackward1,
-    kind=("pointwise", "linear"),
-    promote=("float", ("self", "end", "weight")),
-    complex=True,
-)
-
-
-_LERP_OVERLOADS = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
+        LERP_SCALAR.excuse(error, input, end, weight)
+    return LERP_SCALAR.dispatch(input, end, weight, out=out)
 
 
 @overload
@@ -2893,11 +1924,7 @@ def lerp(*arguments: Any, **keywords: Any) -> Any:
     lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor
     lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor
     """
-    function = _LERP_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_LERP_IN_PLACE = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
+    return _LERP_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -2906,8 +1933,7 @@ def lerp_(input: Tensor, end: rt.Operand, weight: rt.Operand) -> Tensor: ...
 def lerp_(input: Tensor, end: rt.Operand, weight: rt.Scalar) -> Tensor: ...
 def lerp_(*arguments: Any, **keywords: Any) -> Any:
     """`lerp`, written over `self`."""
-    function = _LERP_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_LERP_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -2920,36 +1946,128 @@ def _infinite_if_zero_on_arrays(self: Any) -> Any:
     return arrays.where(self == 0, math.inf, self)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+ADD_TENSOR = rt.Operator("add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    add_tensor, forward=_add_tensor_forward, backward=AddBackward0, kind=("pointwise", "linear"),
+    promote=("common", ("self", "other")), complex=True)
+ADD_SCALAR = rt.Operator("add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
+    add_scalar, forward=_add_scalar_forward, backward=AddBackward1, kind=("pointwise",),
+    promote=("common", ("self", "other")), complex=True)
+SUB_TENSOR = rt.Operator("sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    sub_tensor, forward=_sub_tensor_forward, backward=SubBackward0, kind=("pointwise", "linear"),
+    promote=("common", ("self", "other")), complex=True)
+SUB_SCALAR = rt.Operator("sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
+    sub_scalar, forward=_sub_scalar_forward, backward=SubBackward1, kind=("pointwise",),
+    promote=("common", ("self", "other")), complex=True)
+RSUB_TENSOR = rt.Operator("rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    rsub_tensor, composite=_rsub_tensor_composite)
+RSUB_SCALAR = rt.Operator("rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
+    rsub_scalar, forward=_rsub_scalar_forward, backward=RsubBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")), complex=True)
+MUL_TENSOR = rt.Operator("mul.Tensor(Tensor self, Tensor other) -> Tensor", mul_tensor,
+    forward=np.multiply, backward=MulBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")), factors=("self", "other"), complex=True)
+MUL_SCALAR = rt.Operator("mul.Scalar(Tensor self, Scalar other) -> Tensor", mul_scalar,
+    forward=np.multiply, backward=MulBackward1, kind=("pointwise", "linear"),
+    promote=("common", ("self", "other")), complex=True)
+DIV_TENSOR = rt.Operator("div.Tensor(Tensor self, Tensor other) -> Tensor", div_tensor,
+    forward=np.divide, backward=DivBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")), factors=("self",), complex=True)
+DIV_SCALAR = rt.Operator("div.Scalar(Tensor self, Scalar other) -> Tensor", div_scalar,
+    forward=np.divide, backward=DivBackward1, kind=("pointwise", "linear"),
+    promote=("float", ("self", "other")), complex=True)
+DIV_TENSOR_MODE = rt.Operator("div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
+    div_tensor_mode, composite=_div_tensor_mode_composite)
+_RDIV_SCALAR = rt.Operator("_rdiv.Scalar(Tensor self, Scalar other) -> Tensor", _rdiv,
+    forward=_rdiv_scalar_forward, backward=RdivBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")), complex=True)
+TRUE_DIVIDE = rt.Operator("true_divide(Tensor self, Tensor other) -> Tensor", true_divide,
+    composite=_true_divide_composite)
+FLOOR_DIVIDE = rt.Operator("floor_divide(Tensor self, Tensor other) -> Tensor", floor_divide,
+    forward=_floor_divide_forward, backward=FloorDivideBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+_TRUNC_DIVIDE = rt.Operator("_trunc_divide(Tensor self, Tensor other) -> Tensor", _trunc_divide,
+    forward=_trunc_divide_forward, backward=TruncDivideBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+REMAINDER = rt.Operator("remainder(Tensor self, Tensor other) -> Tensor", remainder,
+    forward=_remainder_forward, backward=RemainderBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+FMOD = rt.Operator("fmod(Tensor self, Tensor other) -> Tensor", fmod, forward=_fmod_forward,
+    backward=FmodBackward0, kind=("pointwise",), promote=("common", ("self", "other")))
+POW_TENSOR = rt.Operator("pow.Tensor(Tensor self, Tensor exponent) -> Tensor", pow_tensor,
+    forward=_pow_tensor_forward, backward=PowBackward0, kind=("pointwise",),
+    promote=("common", ("self", "exponent")), complex=True)
+POW_SCALAR = rt.Operator("pow.Scalar(Tensor self, Scalar exponent) -> Tensor", pow_scalar,
+    forward=_pow_scalar_forward, backward=PowBackward1, kind=("pointwise",),
+    promote=("common", ("self", "exponent")), complex=True)
+POW_SCALARBASE = rt.Operator("pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor",
+    pow_scalarbase, forward=_pow_scalarbase_forward, backward=PowBackward2, kind=("pointwise",),
+    promote=("common", ("self", "exponent")), complex=True)
+FLOAT_POWER = rt.Operator("float_power(Tensor self, Tensor exponent) -> Tensor",
+    float_power_default, composite=_float_power_composite)
+FLOAT_POWER_SCALAR = rt.Operator("float_power.Scalar(Tensor self, Scalar exponent) -> Tensor",
+    float_power_scalar, composite=_float_power_scalar_composite)
+FLOAT_POWER_SCALARBASE = rt.Operator("float_power.ScalarBase(Scalar self, Tensor exponent) -> Tensor",
+    float_power_scalarbase, composite=_float_power_scalarbase_composite)
+SQUARE = rt.Operator("square(Tensor self) -> Tensor", square, composite=_square_composite)
+RECIPROCAL = rt.Operator("reciprocal(Tensor self) -> Tensor", reciprocal,
+    forward=_reciprocal_forward, backward=ReciprocalBackward0, kind=("pointwise",),
+    promote=("float", ("self",)), complex=True)
+NEG = rt.Operator("neg(Tensor self) -> Tensor", neg, forward=np.negative, backward=NegBackward0,
+    kind=("pointwise", "linear"), promote=("common", ("self",)), complex=True)
+POSITIVE = rt.Operator("positive(Tensor self) -> Tensor", positive,
+    composite=_positive_composite)
+ABS = rt.Operator("abs(Tensor self) -> Tensor", abs_op, forward=np.absolute,
+    backward=AbsBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
+_UNIT = rt.Operator("_unit(Tensor self) -> Tensor", _unit, forward=np.sign,
+    backward=UnitBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
+_INFINITE_IF_ZERO = rt.Operator("_infinite_if_zero(Tensor self) -> Tensor", _infinite_if_zero,
+    composite=_infinite_if_zero_composite)
+SGN = rt.Operator("sgn(Tensor self) -> Tensor", sgn, composite=_sgn_composite)
+SIGN = rt.Operator("sign(Tensor self) -> Tensor", sign, forward=_sign_forward,
+    backward=SignBackward0, kind=("pointwise",), promote=("common", ("self",)))
+COPYSIGN = rt.Operator("copysign(Tensor self, Tensor other) -> Tensor", copysign,
+    forward=np.copysign, backward=CopysignBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+ADDCMUL = rt.Operator("addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    addcmul, forward=_addcmul_forward, backward=AddcmulBackward0, kind=("pointwise",),
+    promote=("common", ("self", "tensor1", "tensor2")), complex=True)
+ADDCDIV = rt.Operator("addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    addcdiv, forward=_addcdiv_forward, backward=AddcdivBackward0, kind=("pointwise",),
+    promote=("float", ("self", "tensor1", "tensor2")), complex=True)
+LERP_TENSOR = rt.Operator("lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
+    lerp_tensor, forward=_lerp_tensor_forward, backward=LerpBackward0, kind=("pointwise",),
+    promote=("float", ("self", "end", "weight")), complex=True)
+LERP_SCALAR = rt.Operator("lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
+    lerp_scalar, forward=_lerp_scalar_forward, backward=LerpBackward1, kind=("pointwise", "linear"),
+    promote=("float", ("self", "end", "weight")), complex=True)
+_ADD_OVERLOADS = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
+_ADD_IN_PLACE = rt.Overloads(ADD_TENSOR, ADD_SCALAR)
+_SUB_OVERLOADS = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
+_SUB_IN_PLACE = rt.Overloads(SUB_TENSOR, SUB_SCALAR)
+_RSUB_OVERLOADS = rt.Overloads(RSUB_TENSOR, RSUB_SCALAR)
+_MUL_OVERLOADS = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
+_MUL_IN_PLACE = rt.Overloads(MUL_TENSOR, MUL_SCALAR)
+_DIV_OVERLOADS = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
+_DIV_IN_PLACE = rt.Overloads(DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE)
+_POW_OP_OVERLOADS = rt.Overloads(POW_TENSOR, POW_SCALAR, POW_SCALARBASE)
+_POW_IN_PLACE = rt.Overloads(POW_TENSOR, POW_SCALAR)
+_FLOAT_POWER_OVERLOADS = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POWER_SCALARBASE)
+_FLOAT_POWER_IN_PLACE = rt.Overloads(FLOAT_POWER, FLOAT_POWER_SCALAR)
+_LERP_OVERLOADS = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
+_LERP_IN_PLACE = rt.Overloads(LERP_TENSOR, LERP_SCALAR)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "add": [ADD_TENSOR, ADD_SCALAR],
-    "sub": [SUB_TENSOR, SUB_SCALAR],
-    "subtract": [SUB_TENSOR, SUB_SCALAR],
-    "rsub": [RSUB_TENSOR, RSUB_SCALAR],
-    "mul": [MUL_TENSOR, MUL_SCALAR],
-    "multiply": [MUL_TENSOR, MUL_SCALAR],
+    "add": [ADD_TENSOR, ADD_SCALAR], "sub": [SUB_TENSOR, SUB_SCALAR],
+    "subtract": [SUB_TENSOR, SUB_SCALAR], "rsub": [RSUB_TENSOR, RSUB_SCALAR],
+    "mul": [MUL_TENSOR, MUL_SCALAR], "multiply": [MUL_TENSOR, MUL_SCALAR],
     "div": [DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE],
-    "divide": [DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE],
-    "_rdiv": [_RDIV_SCALAR],
-    "true_divide": [TRUE_DIVIDE],
-    "floor_divide": [FLOOR_DIVIDE],
-    "_trunc_divide": [_TRUNC_DIVIDE],
-    "remainder": [REMAINDER],
-    "fmod": [FMOD],
-    "pow": [POW_TENSOR, POW_SCALAR, POW_SCALARBASE],
-    "float_power": [FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POWER_SCALARBASE],
-    "square": [SQUARE],
-    "reciprocal": [RECIPROCAL],
-    "neg": [NEG],
-    "negative": [NEG],
-    "positive": [POSITIVE],
-    "abs": [ABS],
-    "absolute": [ABS],
-    "_unit": [_UNIT],
-    "_infinite_if_zero": [_INFINITE_IF_ZERO],
-    "sgn": [SGN],
-    "sign": [SIGN],
-    "copysign": [COPYSIGN],
-    "addcmul": [ADDCMUL],
-    "addcdiv": [ADDCDIV],
-    "lerp": [LERP_TENSOR, LERP_SCALAR],
+    "divide": [DIV_TENSOR, DIV_SCALAR, DIV_TENSOR_MODE], "_rdiv": [_RDIV_SCALAR],
+    "true_divide": [TRUE_DIVIDE], "floor_divide": [FLOOR_DIVIDE], "_trunc_divide": [_TRUNC_DIVIDE],
+    "remainder": [REMAINDER], "fmod": [FMOD], "pow": [POW_TENSOR, POW_SCALAR, POW_SCALARBASE],
+    "float_power": [FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POWER_SCALARBASE], "square": [SQUARE],
+    "reciprocal": [RECIPROCAL], "neg": [NEG], "negative": [NEG], "positive": [POSITIVE],
+    "abs": [ABS], "absolute": [ABS], "_unit": [_UNIT], "_infinite_if_zero": [_INFINITE_IF_ZERO],
+    "sgn": [SGN], "sign": [SIGN], "copysign": [COPYSIGN], "addcmul": [ADDCMUL],
+    "addcdiv": [ADDCDIV], "lerp": [LERP_TENSOR, LERP_SCALAR],
 }

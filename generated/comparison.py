@@ -15,74 +15,32 @@ from runtime.pack import Tensor
 
 def eq_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self == other`."""
-    if out is not None:
-        return rt.into(EQ_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EQ_TENSOR.dispatch(input, other)
-    try:
-        result = np.equal(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.equal(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise EQ_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-EQ_TENSOR = rt.Operator(
-    "eq.Tensor(Tensor self, Tensor other) -> Tensor",
-    eq_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        EQ_TENSOR.excuse(error, input, other)
+    return EQ_TENSOR.dispatch(input, other, out=out)
 
 
 def eq_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self == other`."""
-    if out is not None:
-        return rt.into(EQ_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EQ_SCALAR.dispatch(input, other)
-    try:
-        result = np.equal(self_array, other)
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = np.equal(self_array, other)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise EQ_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-EQ_SCALAR = rt.Operator(
-    "eq.Scalar(Tensor self, Scalar other) -> Tensor",
-    eq_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-_EQ_OVERLOADS = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
+        EQ_SCALAR.excuse(error, input, other)
+    return EQ_SCALAR.dispatch(input, other, out=out)
 
 
 @overload
@@ -95,11 +53,7 @@ def eq(*arguments: Any, **keywords: Any) -> Any:
     eq.Tensor(Tensor self, Tensor other) -> Tensor
     eq.Scalar(Tensor self, Scalar other) -> Tensor
     """
-    function = _EQ_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_EQ_IN_PLACE = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
+    return _EQ_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -108,80 +62,37 @@ def eq_(input: Tensor, other: rt.Operand) -> Tensor: ...
 def eq_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def eq_(*arguments: Any, **keywords: Any) -> Any:
     """`eq`, written over `self`."""
-    function = _EQ_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_EQ_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def ne_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self != other`."""
-    if out is not None:
-        return rt.into(NE_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NE_TENSOR.dispatch(input, other)
-    try:
-        result = np.not_equal(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.not_equal(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise NE_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-NE_TENSOR = rt.Operator(
-    "ne.Tensor(Tensor self, Tensor other) -> Tensor",
-    ne_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.not_equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        NE_TENSOR.excuse(error, input, other)
+    return NE_TENSOR.dispatch(input, other, out=out)
 
 
 def ne_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self != other`."""
-    if out is not None:
-        return rt.into(NE_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NE_SCALAR.dispatch(input, other)
-    try:
-        result = np.not_equal(self_array, other)
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = np.not_equal(self_array, other)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise NE_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-NE_SCALAR = rt.Operator(
-    "ne.Scalar(Tensor self, Scalar other) -> Tensor",
-    ne_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.not_equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-_NE_OVERLOADS = rt.Overloads(NE_TENSOR, NE_SCALAR)
+        NE_SCALAR.excuse(error, input, other)
+    return NE_SCALAR.dispatch(input, other, out=out)
 
 
 @overload
@@ -194,11 +105,7 @@ def ne(*arguments: Any, **keywords: Any) -> Any:
     ne.Tensor(Tensor self, Tensor other) -> Tensor
     ne.Scalar(Tensor self, Scalar other) -> Tensor
     """
-    function = _NE_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_NE_IN_PLACE = rt.Overloads(NE_TENSOR, NE_SCALAR)
+    return _NE_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -207,80 +114,38 @@ def ne_(input: Tensor, other: rt.Operand) -> Tensor: ...
 def ne_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def ne_(*arguments: Any, **keywords: Any) -> Any:
     """`ne`, written over `self`."""
-    function = _NE_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_NE_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def lt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self < other`."""
-    if out is not None:
-        return rt.into(LT_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LT_TENSOR.dispatch(input, other)
-    try:
-        result = self_array < other_array
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = self_array < other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LT_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-LT_TENSOR = rt.Operator(
-    "lt.Tensor(Tensor self, Tensor other) -> Tensor",
-    lt_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.less,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        LT_TENSOR.excuse(error, input, other)
+    return LT_TENSOR.dispatch(input, other, out=out)
 
 
 def lt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self < other`."""
-    if out is not None:
-        return rt.into(LT_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LT_SCALAR.dispatch(input, other)
-    try:
-        result = self_array < other
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = self_array < other
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LT_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-LT_SCALAR = rt.Operator(
-    "lt.Scalar(Tensor self, Scalar other) -> Tensor",
-    lt_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.less,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-_LT_OVERLOADS = rt.Overloads(LT_TENSOR, LT_SCALAR)
+        LT_SCALAR.excuse(error, input, other)
+    return LT_SCALAR.dispatch(input, other, out=out)
 
 
 @overload
@@ -293,11 +158,7 @@ def lt(*arguments: Any, **keywords: Any) -> Any:
     lt.Tensor(Tensor self, Tensor other) -> Tensor
     lt.Scalar(Tensor self, Scalar other) -> Tensor
     """
-    function = _LT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_LT_IN_PLACE = rt.Overloads(LT_TENSOR, LT_SCALAR)
+    return _LT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -306,80 +167,38 @@ def lt_(input: Tensor, other: rt.Operand) -> Tensor: ...
 def lt_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def lt_(*arguments: Any, **keywords: Any) -> Any:
     """`lt`, written over `self`."""
-    function = _LT_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_LT_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def le_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self <= other`."""
-    if out is not None:
-        return rt.into(LE_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LE_TENSOR.dispatch(input, other)
-    try:
-        result = self_array <= other_array
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = self_array <= other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LE_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-LE_TENSOR = rt.Operator(
-    "le.Tensor(Tensor self, Tensor other) -> Tensor",
-    le_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.less_equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        LE_TENSOR.excuse(error, input, other)
+    return LE_TENSOR.dispatch(input, other, out=out)
 
 
 def le_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self <= other`."""
-    if out is not None:
-        return rt.into(LE_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LE_SCALAR.dispatch(input, other)
-    try:
-        result = self_array <= other
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = self_array <= other
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LE_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-LE_SCALAR = rt.Operator(
-    "le.Scalar(Tensor self, Scalar other) -> Tensor",
-    le_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.less_equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-_LE_OVERLOADS = rt.Overloads(LE_TENSOR, LE_SCALAR)
+        LE_SCALAR.excuse(error, input, other)
+    return LE_SCALAR.dispatch(input, other, out=out)
 
 
 @overload
@@ -392,11 +211,7 @@ def le(*arguments: Any, **keywords: Any) -> Any:
     le.Tensor(Tensor self, Tensor other) -> Tensor
     le.Scalar(Tensor self, Scalar other) -> Tensor
     """
-    function = _LE_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_LE_IN_PLACE = rt.Overloads(LE_TENSOR, LE_SCALAR)
+    return _LE_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -405,80 +220,38 @@ def le_(input: Tensor, other: rt.Operand) -> Tensor: ...
 def le_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def le_(*arguments: Any, **keywords: Any) -> Any:
     """`le`, written over `self`."""
-    function = _LE_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_LE_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def gt_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self > other`."""
-    if out is not None:
-        return rt.into(GT_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return GT_TENSOR.dispatch(input, other)
-    try:
-        result = self_array > other_array
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = self_array > other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise GT_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-GT_TENSOR = rt.Operator(
-    "gt.Tensor(Tensor self, Tensor other) -> Tensor",
-    gt_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.greater,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        GT_TENSOR.excuse(error, input, other)
+    return GT_TENSOR.dispatch(input, other, out=out)
 
 
 def gt_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self > other`."""
-    if out is not None:
-        return rt.into(GT_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return GT_SCALAR.dispatch(input, other)
-    try:
-        result = self_array > other
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = self_array > other
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise GT_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-GT_SCALAR = rt.Operator(
-    "gt.Scalar(Tensor self, Scalar other) -> Tensor",
-    gt_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.greater,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-_GT_OVERLOADS = rt.Overloads(GT_TENSOR, GT_SCALAR)
+        GT_SCALAR.excuse(error, input, other)
+    return GT_SCALAR.dispatch(input, other, out=out)
 
 
 @overload
@@ -491,11 +264,7 @@ def gt(*arguments: Any, **keywords: Any) -> Any:
     gt.Tensor(Tensor self, Tensor other) -> Tensor
     gt.Scalar(Tensor self, Scalar other) -> Tensor
     """
-    function = _GT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_GT_IN_PLACE = rt.Overloads(GT_TENSOR, GT_SCALAR)
+    return _GT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -504,80 +273,38 @@ def gt_(input: Tensor, other: rt.Operand) -> Tensor: ...
 def gt_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def gt_(*arguments: Any, **keywords: Any) -> Any:
     """`gt`, written over `self`."""
-    function = _GT_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_GT_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def ge_tensor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >= other`."""
-    if out is not None:
-        return rt.into(GE_TENSOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return GE_TENSOR.dispatch(input, other)
-    try:
-        result = self_array >= other_array
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = self_array >= other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise GE_TENSOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-GE_TENSOR = rt.Operator(
-    "ge.Tensor(Tensor self, Tensor other) -> Tensor",
-    ge_tensor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.greater_equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        GE_TENSOR.excuse(error, input, other)
+    return GE_TENSOR.dispatch(input, other, out=out)
 
 
 def ge_scalar(input: Tensor, other: rt.Scalar, *, out: Tensor | None = None) -> Tensor:
     """`self >= other`."""
-    if out is not None:
-        return rt.into(GE_SCALAR.function, out, input, other)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(other) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return GE_SCALAR.dispatch(input, other)
-    try:
-        result = self_array >= other
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(other) in rt.REAL_NUMBERS
+        if plain and self_array.size < rt.LARGE:
+            result = self_array >= other
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise GE_SCALAR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-GE_SCALAR = rt.Operator(
-    "ge.Scalar(Tensor self, Scalar other) -> Tensor",
-    ge_scalar,
-    {"self": "Tensor", "other": "Scalar"},
-    forward=np.greater_equal,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-_GE_OVERLOADS = rt.Overloads(GE_TENSOR, GE_SCALAR)
+        GE_SCALAR.excuse(error, input, other)
+    return GE_SCALAR.dispatch(input, other, out=out)
 
 
 @overload
@@ -590,11 +317,7 @@ def ge(*arguments: Any, **keywords: Any) -> Any:
     ge.Tensor(Tensor self, Tensor other) -> Tensor
     ge.Scalar(Tensor self, Scalar other) -> Tensor
     """
-    function = _GE_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_GE_IN_PLACE = rt.Overloads(GE_TENSOR, GE_SCALAR)
+    return _GE_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -603,95 +326,49 @@ def ge_(input: Tensor, other: rt.Operand) -> Tensor: ...
 def ge_(input: Tensor, other: rt.Scalar) -> Tensor: ...
 def ge_(*arguments: Any, **keywords: Any) -> Any:
     """`ge`, written over `self`."""
-    function = _GE_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_GE_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISNAN.dispatch(input)
-    try:
-        result = np.isnan(self_array)
+        self_array, _ = input._array, rt.mode.record
+        if self_array.size < rt.LARGE:
+            result = np.isnan(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISNAN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-ISNAN = rt.Operator(
-    "isnan(Tensor self) -> Tensor",
-    isnan,
-    {"self": "Tensor"},
-    forward=np.isnan,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        ISNAN.excuse(error, input)
+    return ISNAN.dispatch(input)
 
 
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISINF.dispatch(input)
-    try:
-        result = np.isinf(self_array)
+        self_array, _ = input._array, rt.mode.record
+        if self_array.size < rt.LARGE:
+            result = np.isinf(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISINF.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-ISINF = rt.Operator(
-    "isinf(Tensor self) -> Tensor",
-    isinf,
-    {"self": "Tensor"},
-    forward=np.isinf,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        ISINF.excuse(error, input)
+    return ISINF.dispatch(input)
 
 
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISFINITE.dispatch(input)
-    try:
-        result = np.isfinite(self_array)
+        self_array, _ = input._array, rt.mode.record
+        if self_array.size < rt.LARGE:
+            result = np.isfinite(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISFINITE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-ISFINITE = rt.Operator(
-    "isfinite(Tensor self) -> Tensor",
-    isfinite,
-    {"self": "Tensor"},
-    forward=np.isfinite,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        ISFINITE.excuse(error, input)
+    return ISFINITE.dispatch(input)
 
 
 @rt.blockwise
@@ -701,33 +378,16 @@ def _isposinf_forward(self: Any) -> Any:
 
 def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is positive infinity."""
-    if out is not None:
-        return rt.into(ISPOSINF.function, out, input)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISPOSINF.dispatch(input)
-    try:
-        result = rt.fresh(_isposinf_forward(self_array))
+        self_array, _ = input._array, rt.mode.record
+        if out is None and self_array.size < rt.LARGE:
+            result = rt.fresh(_isposinf_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISPOSINF.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-ISPOSINF = rt.Operator(
-    "isposinf(Tensor self) -> Tensor",
-    isposinf,
-    {"self": "Tensor"},
-    forward=_isposinf_forward,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        ISPOSINF.excuse(error, input)
+    return ISPOSINF.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -737,33 +397,16 @@ def _isneginf_forward(self: Any) -> Any:
 
 def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is negative infinity."""
-    if out is not None:
-        return rt.into(ISNEGINF.function, out, input)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISNEGINF.dispatch(input)
-    try:
-        result = rt.fresh(_isneginf_forward(self_array))
+        self_array, _ = input._array, rt.mode.record
+        if out is None and self_array.size < rt.LARGE:
+            result = rt.fresh(_isneginf_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISNEGINF.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-ISNEGINF = rt.Operator(
-    "isneginf(Tensor self) -> Tensor",
-    isneginf,
-    {"self": "Tensor"},
-    forward=_isneginf_forward,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        ISNEGINF.excuse(error, input)
+    return ISNEGINF.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -774,61 +417,29 @@ def _isreal_forward(self: Any) -> Any:
 def isreal(input: Tensor) -> Tensor:
     """Whether each element has no imaginary part."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISREAL.dispatch(input)
-    try:
-        result = rt.fresh(_isreal_forward(self_array))
+        self_array, _ = input._array, rt.mode.record
+        if self_array.size < rt.LARGE:
+            result = rt.fresh(_isreal_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISREAL.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-ISREAL = rt.Operator(
-    "isreal(Tensor self) -> Tensor",
-    isreal,
-    {"self": "Tensor"},
-    forward=_isreal_forward,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        ISREAL.excuse(error, input)
+    return ISREAL.dispatch(input)
 
 
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element has its sign bit set, as -0.0 has."""
-    if out is not None:
-        return rt.into(SIGNBIT.function, out, input)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SIGNBIT.dispatch(input)
-    try:
-        result = np.signbit(self_array)
+        self_array, _ = input._array, rt.mode.record
+        if out is None and self_array.size < rt.LARGE:
+            result = np.signbit(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise SIGNBIT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-SIGNBIT = rt.Operator(
-    "signbit(Tensor self) -> Tensor",
-    signbit,
-    {"self": "Tensor"},
-    forward=np.signbit,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        SIGNBIT.excuse(error, input)
+    return SIGNBIT.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -845,57 +456,79 @@ def isclose(
 ) -> Tensor:
     """`abs(self - other) <= atol + rtol * abs(other)`, or equal infinities."""
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and type(rtol) is float
-            and type(atol) is float
-            and type(equal_nan) is bool
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISCLOSE.dispatch(input, other, rtol, atol, equal_nan)
-    try:
-        result = rt.fresh(_isclose_forward(self_array, other_array, rtol, atol, equal_nan))
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype and type(rtol) is float
+        plain = plain and type(atol) is float and type(equal_nan) is bool
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_isclose_forward(self_array, other_array, rtol, atol, equal_nan))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISCLOSE.failure(error, input, other, rtol, atol, equal_nan) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
+        ISCLOSE.excuse(error, input, other, rtol, atol, equal_nan)
+    return ISCLOSE.dispatch(input, other, rtol, atol, equal_nan)
 
 
-ISCLOSE = rt.Operator(
-    "isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
-    isclose,
-    {"self": "Tensor", "other": "Tensor", "rtol": "float", "atol": "float", "equal_nan": "bool"},
-    forward=_isclose_forward,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+EQ_TENSOR = rt.Operator("eq.Tensor(Tensor self, Tensor other) -> Tensor", eq_tensor,
+    forward=np.equal, kind=("pointwise",), promote=("common", ("self", "other")))
+EQ_SCALAR = rt.Operator("eq.Scalar(Tensor self, Scalar other) -> Tensor", eq_scalar,
+    forward=np.equal, kind=("pointwise",), promote=("common", ("self", "other")))
+NE_TENSOR = rt.Operator("ne.Tensor(Tensor self, Tensor other) -> Tensor", ne_tensor,
+    forward=np.not_equal, kind=("pointwise",), promote=("common", ("self", "other")))
+NE_SCALAR = rt.Operator("ne.Scalar(Tensor self, Scalar other) -> Tensor", ne_scalar,
+    forward=np.not_equal, kind=("pointwise",), promote=("common", ("self", "other")))
+LT_TENSOR = rt.Operator("lt.Tensor(Tensor self, Tensor other) -> Tensor", lt_tensor,
+    forward=np.less, kind=("pointwise",), promote=("real", ("self", "other")))
+LT_SCALAR = rt.Operator("lt.Scalar(Tensor self, Scalar other) -> Tensor", lt_scalar,
+    forward=np.less, kind=("pointwise",), promote=("real", ("self", "other")))
+LE_TENSOR = rt.Operator("le.Tensor(Tensor self, Tensor other) -> Tensor", le_tensor,
+    forward=np.less_equal, kind=("pointwise",), promote=("real", ("self", "other")))
+LE_SCALAR = rt.Operator("le.Scalar(Tensor self, Scalar other) -> Tensor", le_scalar,
+    forward=np.less_equal, kind=("pointwise",), promote=("real", ("self", "other")))
+GT_TENSOR = rt.Operator("gt.Tensor(Tensor self, Tensor other) -> Tensor", gt_tensor,
+    forward=np.greater, kind=("pointwise",), promote=("real", ("self", "other")))
+GT_SCALAR = rt.Operator("gt.Scalar(Tensor self, Scalar other) -> Tensor", gt_scalar,
+    forward=np.greater, kind=("pointwise",), promote=("real", ("self", "other")))
+GE_TENSOR = rt.Operator("ge.Tensor(Tensor self, Tensor other) -> Tensor", ge_tensor,
+    forward=np.greater_equal, kind=("pointwise",), promote=("real", ("self", "other")))
+GE_SCALAR = rt.Operator("ge.Scalar(Tensor self, Scalar other) -> Tensor", ge_scalar,
+    forward=np.greater_equal, kind=("pointwise",), promote=("real", ("self", "other")))
+ISNAN = rt.Operator("isnan(Tensor self) -> Tensor", isnan, forward=np.isnan,
+    kind=("pointwise",), promote=("common", ("self",)))
+ISINF = rt.Operator("isinf(Tensor self) -> Tensor", isinf, forward=np.isinf,
+    kind=("pointwise",), promote=("common", ("self",)))
+ISFINITE = rt.Operator("isfinite(Tensor self) -> Tensor", isfinite, forward=np.isfinite,
+    kind=("pointwise",), promote=("common", ("self",)))
+ISPOSINF = rt.Operator("isposinf(Tensor self) -> Tensor", isposinf, forward=_isposinf_forward,
+    kind=("pointwise",), promote=("common", ("self",)))
+ISNEGINF = rt.Operator("isneginf(Tensor self) -> Tensor", isneginf, forward=_isneginf_forward,
+    kind=("pointwise",), promote=("common", ("self",)))
+ISREAL = rt.Operator("isreal(Tensor self) -> Tensor", isreal, forward=_isreal_forward,
+    kind=("pointwise",), promote=("common", ("self",)))
+SIGNBIT = rt.Operator("signbit(Tensor self) -> Tensor", signbit, forward=np.signbit,
+    kind=("pointwise",), promote=("common", ("self",)))
+ISCLOSE = rt.Operator("isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
+    isclose, forward=_isclose_forward, kind=("pointwise",), promote=("common", ("self", "other")))
+_EQ_OVERLOADS = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
+_EQ_IN_PLACE = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
+_NE_OVERLOADS = rt.Overloads(NE_TENSOR, NE_SCALAR)
+_NE_IN_PLACE = rt.Overloads(NE_TENSOR, NE_SCALAR)
+_LT_OVERLOADS = rt.Overloads(LT_TENSOR, LT_SCALAR)
+_LT_IN_PLACE = rt.Overloads(LT_TENSOR, LT_SCALAR)
+_LE_OVERLOADS = rt.Overloads(LE_TENSOR, LE_SCALAR)
+_LE_IN_PLACE = rt.Overloads(LE_TENSOR, LE_SCALAR)
+_GT_OVERLOADS = rt.Overloads(GT_TENSOR, GT_SCALAR)
+_GT_IN_PLACE = rt.Overloads(GT_TENSOR, GT_SCALAR)
+_GE_OVERLOADS = rt.Overloads(GE_TENSOR, GE_SCALAR)
+_GE_IN_PLACE = rt.Overloads(GE_TENSOR, GE_SCALAR)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "eq": [EQ_TENSOR, EQ_SCALAR],
-    "ne": [NE_TENSOR, NE_SCALAR],
-    "not_equal": [NE_TENSOR, NE_SCALAR],
-    "lt": [LT_TENSOR, LT_SCALAR],
-    "less": [LT_TENSOR, LT_SCALAR],
-    "le": [LE_TENSOR, LE_SCALAR],
-    "less_equal": [LE_TENSOR, LE_SCALAR],
-    "gt": [GT_TENSOR, GT_SCALAR],
-    "greater": [GT_TENSOR, GT_SCALAR],
-    "ge": [GE_TENSOR, GE_SCALAR],
-    "greater_equal": [GE_TENSOR, GE_SCALAR],
-    "isnan": [ISNAN],
-    "isinf": [ISINF],
-    "isfinite": [ISFINITE],
-    "isposinf": [ISPOSINF],
-    "isneginf": [ISNEGINF],
-    "isreal": [ISREAL],
-    "signbit": [SIGNBIT],
-    "isclose": [ISCLOSE],
+    "eq": [EQ_TENSOR, EQ_SCALAR], "ne": [NE_TENSOR, NE_SCALAR], "not_equal": [NE_TENSOR, NE_SCALAR],
+    "lt": [LT_TENSOR, LT_SCALAR], "less": [LT_TENSOR, LT_SCALAR], "le": [LE_TENSOR, LE_SCALAR],
+    "less_equal": [LE_TENSOR, LE_SCALAR], "gt": [GT_TENSOR, GT_SCALAR],
+    "greater": [GT_TENSOR, GT_SCALAR], "ge": [GE_TENSOR, GE_SCALAR],
+    "greater_equal": [GE_TENSOR, GE_SCALAR], "isnan": [ISNAN], "isinf": [ISINF],
+    "isfinite": [ISFINITE], "isposinf": [ISPOSINF], "isneginf": [ISNEGINF], "isreal": [ISREAL],
+    "signbit": [SIGNBIT], "isclose": [ISCLOSE],
 }

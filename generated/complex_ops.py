@@ -24,30 +24,16 @@ def _conj_composite(self: Any) -> Any:
 
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a new tensor. A real tensor is returned as it is."""
-    if not (isinstance(input, Tensor)):
-        return CONJ.dispatch(input)
     try:
-        return _conj_composite(input)
+        if isinstance(input, Tensor):
+            return _conj_composite(input)
     except Exception as error:
-        raise CONJ.failure(error, input) from None
-
-
-CONJ = rt.Operator(
-    "conj(Tensor self) -> Tensor", conj, {"self": "Tensor"}, composite=_conj_composite
-)
+        CONJ.excuse(error, input)
+    return CONJ.dispatch(input)
 
 
 class ConjBackward0(rt.Node):
-    """_conj(Tensor self) -> Tensor
-
-    self: grad.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "formula"
+    """_conj(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -65,40 +51,25 @@ class ConjBackward0(rt.Node):
         # result: self_t.conj()
         return (ops.conj(self_t),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "formula", True
+
 
 def _conj(input: Tensor) -> Tensor:
     """_conj(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CONJ.dispatch(input)
-    try:
-        result = np.conjugate(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = np.conjugate(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ConjBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CONJ.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(ConjBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_CONJ = rt.Operator(
-    "_conj(Tensor self) -> Tensor",
-    _conj,
-    {"self": "Tensor"},
-    forward=np.conjugate,
-    backward=ConjBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    factors=("self",),
-    complex=True,
-)
+        _CONJ.excuse(error, input)
+    return _CONJ.dispatch(input)
 
 
 def _conj_physical_composite(self: Any) -> Any:
@@ -108,22 +79,12 @@ def _conj_physical_composite(self: Any) -> Any:
 
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex conjugate."""
-    if out is not None:
-        return rt.into(CONJ_PHYSICAL.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return CONJ_PHYSICAL.dispatch(input)
     try:
-        return _conj_physical_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _conj_physical_composite(input)
     except Exception as error:
-        raise CONJ_PHYSICAL.failure(error, input) from None
-
-
-CONJ_PHYSICAL = rt.Operator(
-    "conj_physical(Tensor self) -> Tensor",
-    conj_physical,
-    {"self": "Tensor"},
-    composite=_conj_physical_composite,
-)
+        CONJ_PHYSICAL.excuse(error, input)
+    return CONJ_PHYSICAL.dispatch(input, out=out)
 
 
 def conj_physical_(input: Tensor) -> Tensor:
@@ -136,15 +97,7 @@ def _view_as_real_forward(self: Any) -> Any:
 
 
 class ViewAsRealBackward0(rt.Node):
-    """view_as_real(Tensor self) -> Tensor
-
-    self: complex(grad[..., 0], grad[..., 1])
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "linear"
-    assumes_real = False
+    """view_as_real(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -156,36 +109,24 @@ class ViewAsRealBackward0(rt.Node):
         # self: complex(grad[..., 0], grad[..., 1])
         return (ops.complex(grad[..., 0], grad[..., 1]),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, assumes_real = "linear", False
+
 
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor, with a last axis for the real and imaginary parts."""
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return VIEW_AS_REAL.dispatch(input)
-    try:
-        result = _view_as_real_forward(self_array)
+        self_array, record = rt.addressable(input), rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = _view_as_real_forward(self_array)
+            if record and input._edge:
+                view = record(ViewAsRealBackward0, result, (input._edge,))
+                return rt.note_view(view, input, VIEW_AS_REAL, ())
+            return rt.note_view(rt.wrap(result), input, VIEW_AS_REAL, ())
     except Exception as error:
-        raise VIEW_AS_REAL.failure(error, input) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        return rt.note_view(record(ViewAsRealBackward0, result, edges), input, VIEW_AS_REAL, ())
-    return rt.note_view(rt.wrap(result), input, VIEW_AS_REAL, ())
-
-
-VIEW_AS_REAL = rt.Operator(
-    "view_as_real(Tensor self) -> Tensor",
-    view_as_real,
-    {"self": "Tensor"},
-    forward=_view_as_real_forward,
-    backward=ViewAsRealBackward0,
-    kind=("view",),
-    complex=True,
-)
+        VIEW_AS_REAL.excuse(error, input)
+    return VIEW_AS_REAL.dispatch(input)
 
 
 def _view_as_complex_forward(self: Any) -> Any:
@@ -193,15 +134,7 @@ def _view_as_complex_forward(self: Any) -> Any:
 
 
 class ViewAsComplexBackward0(rt.Node):
-    """view_as_complex(Tensor self) -> Tensor
-
-    self: view_as_real(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
-    assumes_real = False
+    """view_as_complex(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -219,38 +152,24 @@ class ViewAsComplexBackward0(rt.Node):
         # result: complex(self_t[..., 0], self_t[..., 1])
         return (ops.complex(self_t[..., 0], self_t[..., 1]),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, assumes_real = "formula", False
+
 
 def view_as_complex(input: Tensor) -> Tensor:
     """A complex view of a real tensor whose last axis holds the two parts side by side."""
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return VIEW_AS_COMPLEX.dispatch(input)
-    try:
-        result = _view_as_complex_forward(self_array)
+        self_array, record = rt.addressable(input), rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = _view_as_complex_forward(self_array)
+            if record and input._edge:
+                view = record(ViewAsComplexBackward0, result, (input._edge,))
+                return rt.note_view(view, input, VIEW_AS_COMPLEX, ())
+            return rt.note_view(rt.wrap(result), input, VIEW_AS_COMPLEX, ())
     except Exception as error:
-        raise VIEW_AS_COMPLEX.failure(error, input) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        return rt.note_view(
-            record(ViewAsComplexBackward0, result, edges), input, VIEW_AS_COMPLEX, ()
-        )
-    return rt.note_view(rt.wrap(result), input, VIEW_AS_COMPLEX, ())
-
-
-VIEW_AS_COMPLEX = rt.Operator(
-    "view_as_complex(Tensor self) -> Tensor",
-    view_as_complex,
-    {"self": "Tensor"},
-    forward=_view_as_complex_forward,
-    backward=ViewAsComplexBackward0,
-    kind=("view",),
-    complex=True,
-)
+        VIEW_AS_COMPLEX.excuse(error, input)
+    return VIEW_AS_COMPLEX.dispatch(input)
 
 
 def _real_composite(self: Any) -> Any:
@@ -260,17 +179,12 @@ def _real_composite(self: Any) -> Any:
 
 def real(input: Tensor) -> Tensor:
     """A view of the real part. A real tensor is returned as it is."""
-    if not (isinstance(input, Tensor)):
-        return REAL.dispatch(input)
     try:
-        return _real_composite(input)
+        if isinstance(input, Tensor):
+            return _real_composite(input)
     except Exception as error:
-        raise REAL.failure(error, input) from None
-
-
-REAL = rt.Operator(
-    "real(Tensor self) -> Tensor", real, {"self": "Tensor"}, composite=_real_composite
-)
+        REAL.excuse(error, input)
+    return REAL.dispatch(input)
 
 
 def _imag_composite(self: Any) -> Any:
@@ -280,17 +194,12 @@ def _imag_composite(self: Any) -> Any:
 
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary part of a complex tensor."""
-    if not (isinstance(input, Tensor)):
-        return IMAG.dispatch(input)
     try:
-        return _imag_composite(input)
+        if isinstance(input, Tensor):
+            return _imag_composite(input)
     except Exception as error:
-        raise IMAG.failure(error, input) from None
-
-
-IMAG = rt.Operator(
-    "imag(Tensor self) -> Tensor", imag, {"self": "Tensor"}, composite=_imag_composite
-)
+        IMAG.excuse(error, input)
+    return IMAG.dispatch(input)
 
 
 @rt.blockwise
@@ -299,21 +208,11 @@ def _complex_forward(real: Any, imag: Any) -> Any:
 
 
 class ComplexBackward0(rt.Node):
-    """complex(Tensor real, Tensor imag) -> Tensor
-
-    real: grad.real
-    imag: grad.imag
-    """
-
-    __slots__ = ()
-    inputs = ("real", "imag")
-    pointwise = True
-    forward_mode = "formula"
+    """complex(Tensor real, Tensor imag) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_real: Any = None
-        grad_imag: Any = None
+        grad_real = grad_imag = None
         if wanted[0]:
             # real: grad.real
             grad_real = grad.real
@@ -324,8 +223,7 @@ class ComplexBackward0(rt.Node):
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_real: Any = None
-        grad_imag: Any = None
+        grad_real = grad_imag = None
         if wanted[0]:
             # real: grad.real
             grad_real = ops.real(grad)
@@ -341,46 +239,27 @@ class ComplexBackward0(rt.Node):
         # result: complex(real_t, imag_t)
         return (ops.complex(rt.or_zeros(real_t, real), rt.or_zeros(imag_t, imag)),)
 
+    __slots__ = ()
+    inputs = ("real", "imag")
+    forward_mode = "formula"
+
 
 def complex_op(real: Tensor, imag: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`real + 1j * imag`."""
-    if out is not None:
-        return rt.into(COMPLEX.function, out, real, imag)
     try:
-        real_array = real._array
-        imag_array = imag._array
-        record = rt.mode.record
-        plain = (
-            real_array.dtype in rt.NOT_COMPLEX
-            and imag_array.dtype == real_array.dtype
-            and real_array.size + imag_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return COMPLEX.dispatch(real, imag)
-    try:
-        result = rt.fresh(_complex_forward(real_array, imag_array))
+        real_array, imag_array, record = real._array, imag._array, rt.mode.record
+        plain = out is None and real_array.dtype in rt.NOT_COMPLEX
+        plain = plain and imag_array.dtype == real_array.dtype
+        if plain and real_array.size + imag_array.size < rt.LARGE:
+            result = rt.fresh(_complex_forward(real_array, imag_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, real_array, imag_array)
+            if record and (real._edge or imag._edge):
+                return record(ComplexBackward0, result, (real._edge, imag._edge))
+            return rt.wrap(result)
     except Exception as error:
-        raise COMPLEX.failure(error, real, imag) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, real_array, imag_array)
-    if record and (real._edge or imag._edge):
-        edges = (real._edge, imag._edge)
-        return record(ComplexBackward0, result, edges)
-    return rt.wrap(result)
-
-
-COMPLEX = rt.Operator(
-    "complex(Tensor real, Tensor imag) -> Tensor",
-    complex_op,
-    {"real": "Tensor", "imag": "Tensor"},
-    forward=_complex_forward,
-    backward=ComplexBackward0,
-    kind=("pointwise", "linear"),
-    promote=("common", ("real", "imag")),
-    complex=True,
-)
+        COMPLEX.excuse(error, real, imag)
+    return COMPLEX.dispatch(real, imag, out=out)
 
 
 def _polar_composite(abs: Any, angle: Any) -> Any:
@@ -390,22 +269,12 @@ def _polar_composite(abs: Any, angle: Any) -> Any:
 
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`abs * exp(1j * angle)`."""
-    if out is not None:
-        return rt.into(POLAR.function, out, abs, angle)
-    if not (isinstance(abs, Tensor) and isinstance(angle, Tensor)):
-        return POLAR.dispatch(abs, angle)
     try:
-        return _polar_composite(abs, angle)
+        if out is None and isinstance(abs, Tensor) and isinstance(angle, Tensor):
+            return _polar_composite(abs, angle)
     except Exception as error:
-        raise POLAR.failure(error, abs, angle) from None
-
-
-POLAR = rt.Operator(
-    "polar(Tensor abs, Tensor angle) -> Tensor",
-    polar,
-    {"abs": "Tensor", "angle": "Tensor"},
-    composite=_polar_composite,
-)
+        POLAR.excuse(error, abs, angle)
+    return POLAR.dispatch(abs, angle, out=out)
 
 
 def _angle_composite(self: Any) -> Any:
@@ -419,19 +288,12 @@ def _angle_composite(self: Any) -> Any:
 
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The argument, in radians. For a real number it is pi if negative and otherwise 0."""
-    if out is not None:
-        return rt.into(ANGLE.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return ANGLE.dispatch(input)
     try:
-        return _angle_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _angle_composite(input)
     except Exception as error:
-        raise ANGLE.failure(error, input) from None
-
-
-ANGLE = rt.Operator(
-    "angle(Tensor self) -> Tensor", angle, {"self": "Tensor"}, composite=_angle_composite
-)
+        ANGLE.excuse(error, input)
+    return ANGLE.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -440,16 +302,7 @@ def _real_angle_forward(self: Any) -> Any:
 
 
 class RealAngleBackward0(rt.Node):
-    """_real_angle(Tensor self) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_real_angle(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -461,38 +314,25 @@ class RealAngleBackward0(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def _real_angle(input: Tensor) -> Tensor:
     """_real_angle(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _REAL_ANGLE.dispatch(input)
-    try:
-        result = rt.fresh(_real_angle_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_real_angle_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RealAngleBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _REAL_ANGLE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(RealAngleBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_REAL_ANGLE = rt.Operator(
-    "_real_angle(Tensor self) -> Tensor",
-    _real_angle,
-    {"self": "Tensor"},
-    forward=_real_angle_forward,
-    backward=RealAngleBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _REAL_ANGLE.excuse(error, input)
+    return _REAL_ANGLE.dispatch(input)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -501,16 +341,32 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+CONJ = rt.Operator("conj(Tensor self) -> Tensor", conj, composite=_conj_composite)
+_CONJ = rt.Operator("_conj(Tensor self) -> Tensor", _conj, forward=np.conjugate,
+    backward=ConjBackward0, kind=("pointwise",), promote=("common", ("self",)), factors=("self",),
+    complex=True)
+CONJ_PHYSICAL = rt.Operator("conj_physical(Tensor self) -> Tensor", conj_physical,
+    composite=_conj_physical_composite)
+VIEW_AS_REAL = rt.Operator("view_as_real(Tensor self) -> Tensor", view_as_real,
+    forward=_view_as_real_forward, backward=ViewAsRealBackward0, kind=("view",), complex=True)
+VIEW_AS_COMPLEX = rt.Operator("view_as_complex(Tensor self) -> Tensor", view_as_complex,
+    forward=_view_as_complex_forward, backward=ViewAsComplexBackward0, kind=("view",), complex=True)
+REAL = rt.Operator("real(Tensor self) -> Tensor", real, composite=_real_composite)
+IMAG = rt.Operator("imag(Tensor self) -> Tensor", imag, composite=_imag_composite)
+COMPLEX = rt.Operator("complex(Tensor real, Tensor imag) -> Tensor", complex_op,
+    forward=_complex_forward, backward=ComplexBackward0, kind=("pointwise", "linear"),
+    promote=("common", ("real", "imag")), complex=True)
+POLAR = rt.Operator("polar(Tensor abs, Tensor angle) -> Tensor", polar,
+    composite=_polar_composite)
+ANGLE = rt.Operator("angle(Tensor self) -> Tensor", angle, composite=_angle_composite)
+_REAL_ANGLE = rt.Operator("_real_angle(Tensor self) -> Tensor", _real_angle,
+    forward=_real_angle_forward, backward=RealAngleBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "conj": [CONJ],
-    "_conj": [_CONJ],
-    "conj_physical": [CONJ_PHYSICAL],
-    "view_as_real": [VIEW_AS_REAL],
-    "view_as_complex": [VIEW_AS_COMPLEX],
-    "real": [REAL],
-    "imag": [IMAG],
-    "complex": [COMPLEX],
-    "polar": [POLAR],
-    "angle": [ANGLE],
+    "conj": [CONJ], "_conj": [_CONJ], "conj_physical": [CONJ_PHYSICAL],
+    "view_as_real": [VIEW_AS_REAL], "view_as_complex": [VIEW_AS_COMPLEX], "real": [REAL],
+    "imag": [IMAG], "complex": [COMPLEX], "polar": [POLAR], "angle": [ANGLE],
     "_real_angle": [_REAL_ANGLE],
 }

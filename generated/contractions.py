@@ -23,24 +23,13 @@ def _contract_forward(self: Any, other: Any, equation: Any) -> Any:
 
 
 class ContractBackward0(rt.Node):
-    """_contract(Tensor self, Tensor other, str equation) -> Tensor
-
-    self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
-    other: _contract(self.conj(), grad, kernels.contractions.solved_for(equation, 1))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("self",)}
-    notes = ("equation",)
-    forward_mode = "formula"
+    """_contract(Tensor self, Tensor other, str equation) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (equation,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
             grad_self = kernels.contractions.contract(
@@ -57,8 +46,7 @@ class ContractBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (equation,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
             grad_self = ops._contract(
@@ -84,46 +72,30 @@ class ContractBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("self",)}
+    notes = ("equation",)
+    forward_mode = "formula"
+
 
 def _contract(input: Tensor, other: Tensor, equation: str) -> Tensor:
     """_contract(Tensor self, Tensor other, str equation) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype in rt.NOT_COMPLEX
-            and type(equation) is str
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CONTRACT.dispatch(input, other, equation)
-    try:
-        result = rt.fresh(_contract_forward(self_array, other_array, equation))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
+        if plain and type(equation) is str:
+            result = rt.fresh(_contract_forward(self_array, other_array, equation))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                saved = (self_array if other._edge else None, other_array if input._edge else None)
+                return record(ContractBackward0, result, edges, saved, (equation,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CONTRACT.failure(error, input, other, equation) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if input._edge else None)
-        options = (equation,)
-        return record(ContractBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_CONTRACT = rt.Operator(
-    "_contract(Tensor self, Tensor other, str equation) -> Tensor",
-    _contract,
-    {"self": "Tensor", "other": "Tensor", "equation": "str"},
-    forward=_contract_forward,
-    backward=ContractBackward0,
-    factors=("self", "other"),
-    complex=True,
-    sharding="equation",
-)
+        _CONTRACT.excuse(error, input, other, equation)
+    return _CONTRACT.dispatch(input, other, equation)
 
 
 def _einsum_composite(equation: Any, operands: Any) -> Any:
@@ -161,16 +133,6 @@ def _einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
     return _EINSUM.dispatch(equation, operands)
 
 
-_EINSUM = rt.Operator(
-    "_einsum(str equation, Tensor[] operands) -> Tensor",
-    _einsum,
-    {"equation": "str", "operands": "Tensor[]"},
-    composite=_einsum_composite,
-    promote=("common", ("operands",)),
-    complex=True,
-)
-
-
 def _tensordot_composite(self: Any, other: Any, first: Any, second: Any) -> Any:
     # composite:
     #     equation = kernels.contractions.tensordot_equation((self.dim(), other.dim()), first, second)
@@ -187,19 +149,7 @@ def _tensordot(
     input: Tensor, other: Tensor, first: rt.Ints, second: rt.Ints, *, out: Tensor | None = None
 ) -> Tensor:
     """_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor"""
-    if out is not None:
-        return rt.into(_TENSORDOT.function, out, input, other, first, second)
-    return _TENSORDOT.dispatch(input, other, first, second)
-
-
-_TENSORDOT = rt.Operator(
-    "_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor",
-    _tensordot,
-    {"self": "Tensor", "other": "Tensor", "first": "int[]", "second": "int[]"},
-    composite=_tensordot_composite,
-    promote=("same", ("self", "other")),
-    complex=True,
-)
+    return _TENSORDOT.dispatch(input, other, first, second, out=out)
 
 
 def _inner_composite(self: Any, other: Any) -> Any:
@@ -218,23 +168,12 @@ def _inner_composite(self: Any, other: Any) -> Any:
 
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Sums of products over the last dimension of both, for every pair of their other indices."""
-    if out is not None:
-        return rt.into(INNER.function, out, input, other)
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return INNER.dispatch(input, other)
     try:
-        return _inner_composite(input, other)
+        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _inner_composite(input, other)
     except Exception as error:
-        raise INNER.failure(error, input, other) from None
-
-
-INNER = rt.Operator(
-    "inner(Tensor self, Tensor other) -> Tensor",
-    inner,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_inner_composite,
-    complex=True,
-)
+        INNER.excuse(error, input, other)
+    return INNER.dispatch(input, other, out=out)
 
 
 def _kron_composite(self: Any, other: Any) -> Any:
@@ -255,23 +194,12 @@ def _kron_composite(self: Any, other: Any) -> Any:
 
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product."""
-    if out is not None:
-        return rt.into(KRON.function, out, input, other)
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return KRON.dispatch(input, other)
     try:
-        return _kron_composite(input, other)
+        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _kron_composite(input, other)
     except Exception as error:
-        raise KRON.failure(error, input, other) from None
-
-
-KRON = rt.Operator(
-    "kron(Tensor self, Tensor other) -> Tensor",
-    kron,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_kron_composite,
-    complex=True,
-)
+        KRON.excuse(error, input, other)
+    return KRON.dispatch(input, other, out=out)
 
 
 def _linalg_vecdot_composite(x: Any, y: Any, dim: Any) -> Any:
@@ -283,21 +211,7 @@ def linalg_vecdot(
     x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The inner products of vectors along `dim`, with the first conjugated."""
-    if out is not None:
-        return rt.into(LINALG_VECDOT.function, out, x, y, dim=dim, **spelling)
-    if spelling:
-        return LINALG_VECDOT.respelled(spelling, x, y, dim)
-    return LINALG_VECDOT.dispatch(x, y, dim)
-
-
-LINALG_VECDOT = rt.Operator(
-    "linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor",
-    linalg_vecdot,
-    {"x": "Tensor", "y": "Tensor", "dim": "int"},
-    composite=_linalg_vecdot_composite,
-    promote=("same", ("x", "y")),
-    complex=True,
-)
+    return LINALG_VECDOT.dispatch(x, y, dim, out=out, spelling=spelling)
 
 
 def _linalg_multi_dot_composite(tensors: Any) -> Any:
@@ -330,18 +244,7 @@ def _linalg_multi_dot_composite(tensors: Any) -> Any:
 
 def linalg_multi_dot(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. Its ends may be vectors."""
-    if out is not None:
-        return rt.into(LINALG_MULTI_DOT.function, out, tensors)
-    return LINALG_MULTI_DOT.dispatch(tensors)
-
-
-LINALG_MULTI_DOT = rt.Operator(
-    "linalg_multi_dot(Tensor[] tensors) -> Tensor",
-    linalg_multi_dot,
-    {"tensors": "Tensor[]"},
-    composite=_linalg_multi_dot_composite,
-    complex=True,
-)
+    return LINALG_MULTI_DOT.dispatch(tensors, out=out)
 
 
 def _linalg_cross_forward(self: Any, other: Any, dim: Any) -> Any:
@@ -349,24 +252,13 @@ def _linalg_cross_forward(self: Any, other: Any, dim: Any) -> Any:
 
 
 class LinalgCrossBackward0(rt.Node):
-    """linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor
-
-    self: linalg_cross(other.conj(), grad, dim=dim)
-    other: linalg_cross(grad, self.conj(), dim=dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("self",)}
-    notes = ("dim",)
-    forward_mode = "formula"
+    """linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (dim,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: linalg_cross(other.conj(), grad, dim=dim)
             grad_self = kernels.products.cross(other, grad, dim)
@@ -379,8 +271,7 @@ class LinalgCrossBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (dim,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: linalg_cross(other.conj(), grad, dim=dim)
             grad_self = ops.linalg_cross(ops.conj(other), grad, dim=dim)
@@ -402,52 +293,32 @@ class LinalgCrossBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("self",)}
+    notes = ("dim",)
+    forward_mode = "formula"
+
 
 def linalg_cross(
     input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The cross products of 3-vectors along `dim`."""
-    if out is not None:
-        return rt.into(LINALG_CROSS.function, out, input, other, dim=dim, **spelling)
-    if spelling:
-        return LINALG_CROSS.respelled(spelling, input, other, dim)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and type(dim) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_CROSS.dispatch(input, other, dim)
-    try:
-        result = rt.fresh(_linalg_cross_forward(self_array, other_array, dim))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and other_array.dtype == self_array.dtype and type(dim) is int:
+            result = rt.fresh(_linalg_cross_forward(self_array, other_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                saved = (self_array if other._edge else None, other_array if input._edge else None)
+                return record(LinalgCrossBackward0, result, edges, saved, (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_CROSS.failure(error, input, other, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if input._edge else None)
-        options = (dim,)
-        return record(LinalgCrossBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-LINALG_CROSS = rt.Operator(
-    "linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
-    linalg_cross,
-    {"self": "Tensor", "other": "Tensor", "dim": "int"},
-    forward=_linalg_cross_forward,
-    backward=LinalgCrossBackward0,
-    promote=("same", ("self", "other")),
-    factors=("self", "other"),
-    complex=True,
-)
+        LINALG_CROSS.excuse(error, input, other, dim)
+    return LINALG_CROSS.dispatch(input, other, dim, out=out, spelling=spelling)
 
 
 def _cross_composite(self: Any, other: Any, dim: Any) -> Any:
@@ -473,29 +344,13 @@ def cross(
     **spelling: Any,
 ) -> Tensor:
     """The cross products of 3-vectors along `dim`, by default the first dimension of size 3."""
-    if out is not None:
-        return rt.into(CROSS.function, out, input, other, dim, **spelling)
-    if spelling:
-        return CROSS.respelled(spelling, input, other, dim)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(other, Tensor)
-        and (dim is None or type(dim) is int)
-    ):
-        return CROSS.dispatch(input, other, dim)
     try:
-        return _cross_composite(input, other, dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and isinstance(other, Tensor) and (dim is None or type(dim) is int):
+            return _cross_composite(input, other, dim)
     except Exception as error:
-        raise CROSS.failure(error, input, other, dim) from None
-
-
-CROSS = rt.Operator(
-    "cross(Tensor self, Tensor other, int? dim=None) -> Tensor",
-    cross,
-    {"self": "Tensor", "other": "Tensor", "dim": "int?"},
-    composite=_cross_composite,
-    complex=True,
-)
+        CROSS.excuse(error, input, other, dim)
+    return CROSS.dispatch(input, other, dim, out=out, spelling=spelling)
 
 
 def _cdist_composite(x1: Any, x2: Any, p: Any, compute_mode: Any) -> Any:
@@ -549,34 +404,12 @@ def cdist(
     return CDIST.dispatch(x1, x2, p, compute_mode)
 
 
-CDIST = rt.Operator(
-    "cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
-    cdist,
-    {"x1": "Tensor", "x2": "Tensor", "p": "float", "compute_mode": "str"},
-    composite=_cdist_composite,
-    promote=("same", ("x1", "x2")),
-)
-
-
 def _euclidean_distances_forward(self: Any, other: Any) -> Any:
     return kernels.products.euclidean_distances(self, other)
 
 
 class EuclideanDistancesBackward0(rt.Node):
-    """_euclidean_distances(Tensor self, Tensor other) -> Tensor
-
-    self, other:
-        weights = grad / result.masked_fill(result == 0, math.inf)
-        origin = nan_to_num(other[..., :1, :].detach(), 0.0, 0.0, 0.0)
-        x, y = (self - origin, other - origin)
-        return (x * weights.sum(-1)[..., None] - matmul(weights, y) if grad_input_mask[0] else None, y * weights.sum(-2)[..., None] - matmul(weights.mT, x) if grad_input_mask[1] else None)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
-    forward_mode = "transpose"
-    complex = False
+    """_euclidean_distances(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -609,11 +442,7 @@ class EuclideanDistancesBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        # self, other:
-        #     weights = grad / result.masked_fill(result == 0, math.inf)
-        #     origin = nan_to_num(other[..., :1, :].detach(), 0.0, 0.0, 0.0)
-        #     x, y = (self - origin, other - origin)
-        #     return (x * weights.sum(-1)[..., None] - matmul(weights, y) if grad_input_mask[0] else None, y * weights.sum(-2)[..., None] - matmul(weights.mT, x) if grad_input_mask[1] else None)
+        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         weights = grad / ops.masked_fill(result, result == 0, math.inf)
         origin = ops.nan_to_num(rt.detach(other[..., :1, :]), 0.0, 0.0, 0.0)
@@ -632,50 +461,59 @@ class EuclideanDistancesBackward0(rt.Node):
         )
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
+    forward_mode = "transpose"
+
 
 def _euclidean_distances(input: Tensor, other: Tensor) -> Tensor:
     """_euclidean_distances(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EUCLIDEAN_DISTANCES.dispatch(input, other)
-    try:
-        result = rt.fresh(_euclidean_distances_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_euclidean_distances_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                edges, saved = (input._edge, other._edge), (self_array, other_array, result)
+                return record(EuclideanDistancesBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EUCLIDEAN_DISTANCES.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array, result)
-        return record(EuclideanDistancesBackward0, result, edges, saved)
-    return rt.wrap(result)
+        _EUCLIDEAN_DISTANCES.excuse(error, input, other)
+    return _EUCLIDEAN_DISTANCES.dispatch(input, other)
 
 
-_EUCLIDEAN_DISTANCES = rt.Operator(
-    "_euclidean_distances(Tensor self, Tensor other) -> Tensor",
-    _euclidean_distances,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_euclidean_distances_forward,
-    backward=EuclideanDistancesBackward0,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_CONTRACT = rt.Operator("_contract(Tensor self, Tensor other, str equation) -> Tensor",
+    _contract, forward=_contract_forward, backward=ContractBackward0, factors=("self", "other"),
+    complex=True, sharding="equation")
+_EINSUM = rt.Operator("_einsum(str equation, Tensor[] operands) -> Tensor", _einsum,
+    composite=_einsum_composite, promote=("common", ("operands",)), complex=True)
+_TENSORDOT = rt.Operator("_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor",
+    _tensordot, composite=_tensordot_composite, promote=("same", ("self", "other")), complex=True)
+INNER = rt.Operator("inner(Tensor self, Tensor other) -> Tensor", inner,
+    composite=_inner_composite, complex=True)
+KRON = rt.Operator("kron(Tensor self, Tensor other) -> Tensor", kron, composite=_kron_composite,
+    complex=True)
+LINALG_VECDOT = rt.Operator("linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor",
+    linalg_vecdot, composite=_linalg_vecdot_composite, promote=("same", ("x", "y")), complex=True)
+LINALG_MULTI_DOT = rt.Operator("linalg_multi_dot(Tensor[] tensors) -> Tensor", linalg_multi_dot,
+    composite=_linalg_multi_dot_composite, complex=True)
+LINALG_CROSS = rt.Operator("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
+    linalg_cross, forward=_linalg_cross_forward, backward=LinalgCrossBackward0,
+    promote=("same", ("self", "other")), factors=("self", "other"), complex=True)
+CROSS = rt.Operator("cross(Tensor self, Tensor other, int? dim=None) -> Tensor", cross,
+    composite=_cross_composite, complex=True)
+CDIST = rt.Operator("cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
+    cdist, composite=_cdist_composite, promote=("same", ("x1", "x2")))
+_EUCLIDEAN_DISTANCES = rt.Operator("_euclidean_distances(Tensor self, Tensor other) -> Tensor",
+    _euclidean_distances, forward=_euclidean_distances_forward,
+    backward=EuclideanDistancesBackward0)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_contract": [_CONTRACT],
-    "_einsum": [_EINSUM],
-    "_tensordot": [_TENSORDOT],
-    "inner": [INNER],
-    "kron": [KRON],
-    "linalg_vecdot": [LINALG_VECDOT],
-    "linalg_multi_dot": [LINALG_MULTI_DOT],
-    "linalg_cross": [LINALG_CROSS],
-    "cross": [CROSS],
-    "cdist": [CDIST],
+    "_contract": [_CONTRACT], "_einsum": [_EINSUM], "_tensordot": [_TENSORDOT], "inner": [INNER],
+    "kron": [KRON], "linalg_vecdot": [LINALG_VECDOT], "linalg_multi_dot": [LINALG_MULTI_DOT],
+    "linalg_cross": [LINALG_CROSS], "cross": [CROSS], "cdist": [CDIST],
     "_euclidean_distances": [_EUCLIDEAN_DISTANCES],
 }

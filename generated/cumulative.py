@@ -22,15 +22,7 @@ def _cumsum_forward(self: Any, dim: Any, dtype: Any) -> Any:
 
 
 class CumsumBackward0(rt.Node):
-    """cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
-
-    self: _reverse_cumsum(grad, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim",)
-    forward_mode = "linear"
+    """cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -44,6 +36,11 @@ class CumsumBackward0(rt.Node):
         # self: _reverse_cumsum(grad, dim)
         return (ops._reverse_cumsum(grad, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim",)
+    forward_mode = "linear"
+
 
 def cumsum(
     input: Tensor,
@@ -54,42 +51,18 @@ def cumsum(
     **spelling: Any,
 ) -> Tensor:
     """The running sum along `dim`. Integers and bools add up in int64."""
-    if out is not None:
-        return rt.into(CUMSUM.function, out, input, dim, dtype=dtype, **spelling)
-    if spelling:
-        return CUMSUM.respelled(spelling, input, dim, dtype)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CUMSUM.dispatch(input, dim, dtype)
-    try:
-        result = rt.fresh(_cumsum_forward(self_array, dim, dtype))
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_cumsum_forward(self_array, dim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(CumsumBackward0, result, (input._edge,), (), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise CUMSUM.failure(error, input, dim, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim,)
-        return record(CumsumBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-CUMSUM = rt.Operator(
-    "cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
-    cumsum,
-    {"self": "Tensor", "dim": "int", "dtype": "ScalarType?"},
-    forward=_cumsum_forward,
-    backward=CumsumBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="along",
-)
+        CUMSUM.excuse(error, input, dim, dtype)
+    return CUMSUM.dispatch(input, dim, dtype, out=out, spelling=spelling)
 
 
 def cumsum_(
@@ -104,15 +77,7 @@ def _reverse_cumsum_forward(self: Any, dim: Any) -> Any:
 
 
 class ReverseCumsumBackward0(rt.Node):
-    """_reverse_cumsum(Tensor self, int dim) -> Tensor
-
-    self: cumsum(grad, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim",)
-    forward_mode = "linear"
+    """_reverse_cumsum(Tensor self, int dim) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -126,42 +91,26 @@ class ReverseCumsumBackward0(rt.Node):
         # self: cumsum(grad, dim)
         return (ops.cumsum(grad, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim",)
+    forward_mode = "linear"
+
 
 def _reverse_cumsum(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_reverse_cumsum(Tensor self, int dim) -> Tensor"""
-    if spelling:
-        return _REVERSE_CUMSUM.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _REVERSE_CUMSUM.dispatch(input, dim)
-    try:
-        result = rt.fresh(_reverse_cumsum_forward(self_array, dim))
+        self_array, record = input._array, rt.mode.record
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_reverse_cumsum_forward(self_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(ReverseCumsumBackward0, result, (input._edge,), (), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _REVERSE_CUMSUM.failure(error, input, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim,)
-        return record(ReverseCumsumBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_REVERSE_CUMSUM = rt.Operator(
-    "_reverse_cumsum(Tensor self, int dim) -> Tensor",
-    _reverse_cumsum,
-    {"self": "Tensor", "dim": "int"},
-    forward=_reverse_cumsum_forward,
-    backward=ReverseCumsumBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="along",
-)
+        _REVERSE_CUMSUM.excuse(error, input, dim)
+    return _REVERSE_CUMSUM.dispatch(input, dim, spelling=spelling)
 
 
 def _cumprod_forward(self: Any, dim: Any, dtype: Any) -> Any:
@@ -169,16 +118,7 @@ def _cumprod_forward(self: Any, dim: Any, dtype: Any) -> Any:
 
 
 class CumprodBackward0(rt.Node):
-    """cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
-
-    self: _cumprod_backward(grad, self.conj(), result.conj(), dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("dim",)
-    forward_mode = "formula"
+    """cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -202,6 +142,12 @@ class CumprodBackward0(rt.Node):
         # result: _recurrence(self, self_t * _shifted(result, dim, 1, False), dim, False)
         return (ops._recurrence(self, self_t * ops._shifted(result, dim, 1, False), dim, False),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("dim",)
+    forward_mode = "formula"
+
 
 def cumprod(
     input: Tensor,
@@ -212,42 +158,19 @@ def cumprod(
     **spelling: Any,
 ) -> Tensor:
     """The running product along `dim`. Its derivatives of every order are exact at zeros."""
-    if out is not None:
-        return rt.into(CUMPROD.function, out, input, dim, dtype=dtype, **spelling)
-    if spelling:
-        return CUMPROD.respelled(spelling, input, dim, dtype)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CUMPROD.dispatch(input, dim, dtype)
-    try:
-        result = rt.fresh(_cumprod_forward(self_array, dim, dtype))
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_cumprod_forward(self_array, dim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                saved = (self_array, result)
+                return record(CumprodBackward0, result, (input._edge,), saved, (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise CUMPROD.failure(error, input, dim, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (dim,)
-        return record(CumprodBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-CUMPROD = rt.Operator(
-    "cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
-    cumprod,
-    {"self": "Tensor", "dim": "int", "dtype": "ScalarType?"},
-    forward=_cumprod_forward,
-    backward=CumprodBackward0,
-    complex=True,
-    sharding="along",
-)
+        CUMPROD.excuse(error, input, dim, dtype)
+    return CUMPROD.dispatch(input, dim, dtype, out=out, spelling=spelling)
 
 
 def cumprod_(
@@ -270,41 +193,20 @@ def _cumprod_backward(
     incoming: Tensor, input: Tensor, products: Tensor, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor"""
-    if spelling:
-        return _CUMPROD_BACKWARD.respelled(spelling, incoming, input, products, dim)
     try:
-        incoming_array = incoming._array
-        self_array = input._array
-        products_array = products._array
+        incoming_array, self_array, products_array = incoming._array, input._array, products._array
         record = rt.mode.record
-        plain = type(dim) is int and not (
-            record and (incoming._edge or input._edge or products._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CUMPROD_BACKWARD.dispatch(incoming, input, products, dim)
-    try:
-        result = rt.fresh(
-            _cumprod_backward_forward(incoming_array, self_array, products_array, dim)
-        )
+        plain = not spelling and type(dim) is int
+        if plain and not (record and (incoming._edge or input._edge or products._edge)):
+            result = rt.fresh(
+                _cumprod_backward_forward(incoming_array, self_array, products_array, dim)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CUMPROD_BACKWARD.failure(error, incoming, input, products, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_CUMPROD_BACKWARD = rt.Operator(
-    "_cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor",
-    _cumprod_backward,
-    {"incoming": "Tensor", "self": "Tensor", "products": "Tensor", "dim": "int"},
-    forward=_cumprod_backward_forward,
-    composite=_cumprod_backward_composite,
-    factors=("incoming",),
-    complex=True,
-    sharding="along",
-)
+        _CUMPROD_BACKWARD.excuse(error, incoming, input, products, dim)
+    return _CUMPROD_BACKWARD.dispatch(incoming, input, products, dim, spelling=spelling)
 
 
 def _logcumsumexp_forward(self: Any, dim: Any) -> Any:
@@ -312,18 +214,7 @@ def _logcumsumexp_forward(self: Any, dim: Any) -> Any:
 
 
 class LogcumsumexpBackward0(rt.Node):
-    """logcumsumexp(Tensor self, int dim) -> Tensor
-
-    self:
-        lead = _lead(self, dim).conj()
-        return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("dim",)
-    forward_mode = "formula"
+    """logcumsumexp(Tensor self, int dim) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -342,9 +233,7 @@ class LogcumsumexpBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (dim,) = options
-        # self:
-        #     lead = _lead(self, dim).conj()
-        #     return sigmoid(lead) * _recurrence(sigmoid(-lead), grad, dim, True)
+        # self: as quoted above
         lead = ops.conj(ops._lead(self, dim))
         return (ops.sigmoid(lead) * ops._recurrence(ops.sigmoid(-lead), grad, dim, True),)
 
@@ -358,47 +247,29 @@ class LogcumsumexpBackward0(rt.Node):
         lead = ops._lead(self, dim)
         return (ops._recurrence(ops.sigmoid(-lead), self_t * ops.sigmoid(lead), dim, False),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("dim",)
+    forward_mode = "formula"
+
 
 def logcumsumexp(
     input: Tensor, dim: int = rt.MISSING, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """`log(cumsum(exp(self), dim))`, with no needless overflow."""
-    if out is not None:
-        return rt.into(LOGCUMSUMEXP.function, out, input, dim, **spelling)
-    if spelling:
-        return LOGCUMSUMEXP.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGCUMSUMEXP.dispatch(input, dim)
-    try:
-        result = rt.fresh(_logcumsumexp_forward(self_array, dim))
+        self_array, record = input._array, rt.mode.record
+        if out is None and not spelling and self_array.dtype in rt.REAL and type(dim) is int:
+            result = rt.fresh(_logcumsumexp_forward(self_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LogcumsumexpBackward0, result, (input._edge,), (self_array,), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGCUMSUMEXP.failure(error, input, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (dim,)
-        return record(LogcumsumexpBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-LOGCUMSUMEXP = rt.Operator(
-    "logcumsumexp(Tensor self, int dim) -> Tensor",
-    logcumsumexp,
-    {"self": "Tensor", "dim": "int"},
-    forward=_logcumsumexp_forward,
-    backward=LogcumsumexpBackward0,
-    promote=("float", ("self",)),
-    complex=True,
-    sharding="along",
-)
+        LOGCUMSUMEXP.excuse(error, input, dim)
+    return LOGCUMSUMEXP.dispatch(input, dim, out=out, spelling=spelling)
 
 
 def _lead_composite(self: Any, dim: Any) -> Any:
@@ -413,22 +284,12 @@ def _lead_composite(self: Any, dim: Any) -> Any:
 
 def _lead(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_lead(Tensor self, int dim) -> Tensor"""
-    if spelling:
-        return _LEAD.respelled(spelling, input, dim)
-    if not (isinstance(input, Tensor) and type(dim) is int):
-        return _LEAD.dispatch(input, dim)
     try:
-        return _lead_composite(input, dim)
+        if not spelling and isinstance(input, Tensor) and type(dim) is int:
+            return _lead_composite(input, dim)
     except Exception as error:
-        raise _LEAD.failure(error, input, dim) from None
-
-
-_LEAD = rt.Operator(
-    "_lead(Tensor self, int dim) -> Tensor",
-    _lead,
-    {"self": "Tensor", "dim": "int"},
-    composite=_lead_composite,
-)
+        _LEAD.excuse(error, input, dim)
+    return _LEAD.dispatch(input, dim, spelling=spelling)
 
 
 def _recurrence_forward(links: Any, terms: Any, dim: Any, reverse: Any) -> Any:
@@ -436,28 +297,13 @@ def _recurrence_forward(links: Any, terms: Any, dim: Any, reverse: Any) -> Any:
 
 
 class RecurrenceBackward0(rt.Node):
-    """_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor
-
-    links:
-        back = _recurrence(links.conj(), grad, dim, not reverse)
-        if reverse:
-            return result.conj() * _shifted(back, dim, 0, False)
-        return back * _shifted(result.conj(), dim, 0, False)
-    terms: _recurrence(links.conj(), grad, dim, not reverse)
-    """
-
-    __slots__ = ()
-    inputs = ("links", "terms")
-    saves = {"links": ("links", "terms"), "result": ("links",)}
-    notes = ("dim", "reverse")
-    forward_mode = "transpose"
+    """_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         links, result = saved
         dim, reverse = options
-        grad_links: Any = None
-        grad_terms: Any = None
+        grad_links = grad_terms = None
         shared = kernels.cumulative.recurrence(links, grad, dim, not reverse)
         if wanted[0]:
             # links:
@@ -479,15 +325,10 @@ class RecurrenceBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         links, result = saved
         dim, reverse = options
-        grad_links: Any = None
-        grad_terms: Any = None
+        grad_links = grad_terms = None
         shared = ops._recurrence(ops.conj(links), grad, dim, not reverse)
         if wanted[0]:
-            # links:
-            #     back = _recurrence(links.conj(), grad, dim, not reverse)
-            #     if reverse:
-            #         return result.conj() * _shifted(back, dim, 0, False)
-            #     return back * _shifted(result.conj(), dim, 0, False)
+            # links: as quoted above
             back = shared
             if reverse:
                 grad_links = ops.conj(result) * ops._shifted(back, dim, 0, False)
@@ -498,50 +339,31 @@ class RecurrenceBackward0(rt.Node):
             grad_terms = shared
         return grad_links, grad_terms
 
+    __slots__ = ()
+    inputs = ("links", "terms")
+    saves = {"links": ("links", "terms"), "result": ("links",)}
+    notes = ("dim", "reverse")
+    forward_mode = "transpose"
+
 
 def _recurrence(links: Tensor, terms: Tensor, dim: int, reverse: bool, **spelling: Any) -> Tensor:
     """_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor"""
-    if spelling:
-        return _RECURRENCE.respelled(spelling, links, terms, dim, reverse)
     try:
-        links_array = links._array
-        terms_array = terms._array
-        record = rt.mode.record
-        plain = (
-            links_array.dtype in rt.NOT_COMPLEX
-            and terms_array.dtype == links_array.dtype
-            and type(dim) is int
-            and type(reverse) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RECURRENCE.dispatch(links, terms, dim, reverse)
-    try:
-        result = rt.fresh(_recurrence_forward(links_array, terms_array, dim, reverse))
+        links_array, terms_array, record = links._array, terms._array, rt.mode.record
+        plain = not spelling and links_array.dtype in rt.NOT_COMPLEX
+        plain = plain and terms_array.dtype == links_array.dtype and type(dim) is int
+        if plain and type(reverse) is bool:
+            result = rt.fresh(_recurrence_forward(links_array, terms_array, dim, reverse))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (links._edge or terms._edge):
+                edges = (links._edge, terms._edge)
+                saved = (links_array, result if links._edge else None)
+                return record(RecurrenceBackward0, result, edges, saved, (dim, reverse))
+            return rt.wrap(result)
     except Exception as error:
-        raise _RECURRENCE.failure(error, links, terms, dim, reverse) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (links._edge or terms._edge):
-        edges = (links._edge, terms._edge)
-        saved = (links_array, result if links._edge else None)
-        options = (dim, reverse)
-        return record(RecurrenceBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_RECURRENCE = rt.Operator(
-    "_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor",
-    _recurrence,
-    {"links": "Tensor", "terms": "Tensor", "dim": "int", "reverse": "bool"},
-    forward=_recurrence_forward,
-    backward=RecurrenceBackward0,
-    promote=("common", ("links", "terms")),
-    factors=("terms",),
-    complex=True,
-    sharding="along",
-)
+        _RECURRENCE.excuse(error, links, terms, dim, reverse)
+    return _RECURRENCE.dispatch(links, terms, dim, reverse, spelling=spelling)
 
 
 def _shifted_forward(self: Any, dim: Any, fill: Any, reverse: Any) -> Any:
@@ -549,15 +371,7 @@ def _shifted_forward(self: Any, dim: Any, fill: Any, reverse: Any) -> Any:
 
 
 class ShiftedBackward0(rt.Node):
-    """_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor
-
-    self: _shifted(grad, dim, 0, not reverse)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim", "reverse")
-    forward_mode = "formula"
+    """_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -578,46 +392,27 @@ class ShiftedBackward0(rt.Node):
         # result: _shifted(self_t, dim, 0, reverse)
         return (ops._shifted(self_t, dim, 0, reverse),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim", "reverse")
+    forward_mode = "formula"
+
 
 def _shifted(input: Tensor, dim: int, fill: float, reverse: bool, **spelling: Any) -> Tensor:
     """_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor"""
-    if spelling:
-        return _SHIFTED.respelled(spelling, input, dim, fill, reverse)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(dim) is int
-            and type(fill) is float
-            and type(reverse) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SHIFTED.dispatch(input, dim, fill, reverse)
-    try:
-        result = rt.fresh(_shifted_forward(self_array, dim, fill, reverse))
+        self_array, record = input._array, rt.mode.record
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
+        if plain and type(fill) is float and type(reverse) is bool:
+            result = rt.fresh(_shifted_forward(self_array, dim, fill, reverse))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(ShiftedBackward0, result, (input._edge,), (), (dim, reverse))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SHIFTED.failure(error, input, dim, fill, reverse) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim, reverse)
-        return record(ShiftedBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_SHIFTED = rt.Operator(
-    "_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor",
-    _shifted,
-    {"self": "Tensor", "dim": "int", "fill": "float", "reverse": "bool"},
-    forward=_shifted_forward,
-    backward=ShiftedBackward0,
-    complex=True,
-    sharding="along",
-)
+        _SHIFTED.excuse(error, input, dim, fill, reverse)
+    return _SHIFTED.dispatch(input, dim, fill, reverse, spelling=spelling)
 
 
 def _as_on_arrays(self: Any, dtype: Any) -> Any:
@@ -634,13 +429,30 @@ def _lead_on_arrays(self: Any, dim: Any) -> Any:
     return _as_on_arrays(kernels.cumulative.shifted(gaps, dim, math.inf, False), self.dtype)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+CUMSUM = rt.Operator("cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+    cumsum, forward=_cumsum_forward, backward=CumsumBackward0, kind=("linear",), complex=True,
+    sharding="along")
+_REVERSE_CUMSUM = rt.Operator("_reverse_cumsum(Tensor self, int dim) -> Tensor",
+    _reverse_cumsum, forward=_reverse_cumsum_forward, backward=ReverseCumsumBackward0,
+    kind=("linear",), complex=True, sharding="along")
+CUMPROD = rt.Operator("cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+    cumprod, forward=_cumprod_forward, backward=CumprodBackward0, complex=True, sharding="along")
+_CUMPROD_BACKWARD = rt.Operator("_cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor",
+    _cumprod_backward, forward=_cumprod_backward_forward, composite=_cumprod_backward_composite,
+    factors=("incoming",), complex=True, sharding="along")
+LOGCUMSUMEXP = rt.Operator("logcumsumexp(Tensor self, int dim) -> Tensor", logcumsumexp,
+    forward=_logcumsumexp_forward, backward=LogcumsumexpBackward0, promote=("float", ("self",)),
+    complex=True, sharding="along")
+_LEAD = rt.Operator("_lead(Tensor self, int dim) -> Tensor", _lead, composite=_lead_composite)
+_RECURRENCE = rt.Operator("_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor",
+    _recurrence, forward=_recurrence_forward, backward=RecurrenceBackward0,
+    promote=("common", ("links", "terms")), factors=("terms",), complex=True, sharding="along")
+_SHIFTED = rt.Operator("_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor",
+    _shifted, forward=_shifted_forward, backward=ShiftedBackward0, complex=True, sharding="along")
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "cumsum": [CUMSUM],
-    "_reverse_cumsum": [_REVERSE_CUMSUM],
-    "cumprod": [CUMPROD],
-    "_cumprod_backward": [_CUMPROD_BACKWARD],
-    "logcumsumexp": [LOGCUMSUMEXP],
-    "_lead": [_LEAD],
-    "_recurrence": [_RECURRENCE],
-    "_shifted": [_SHIFTED],
+    "cumsum": [CUMSUM], "_reverse_cumsum": [_REVERSE_CUMSUM], "cumprod": [CUMPROD],
+    "_cumprod_backward": [_CUMPROD_BACKWARD], "logcumsumexp": [LOGCUMSUMEXP], "_lead": [_LEAD],
+    "_recurrence": [_RECURRENCE], "_shifted": [_SHIFTED],
 }

@@ -25,28 +25,14 @@ def _tied_pairs_forward(self: Any) -> Any:
 def _tied_pairs(input: Tensor) -> Tensor:
     """_tied_pairs(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _TIED_PAIRS.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_tied_pairs_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _TIED_PAIRS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_TIED_PAIRS = rt.Operator(
-    "_tied_pairs(Tensor self) -> Tensor",
-    _tied_pairs,
-    {"self": "Tensor"},
-    forward=_tied_pairs_forward,
-)
+        _TIED_PAIRS.excuse(error, input)
+    return _TIED_PAIRS.dispatch(input)
 
 
 def _gap_marks_forward(self: Any, used: Any, weights: Any, dtype: Any) -> Any:
@@ -58,31 +44,17 @@ def _gap_marks(
 ) -> Tensor:
     """_gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor"""
     try:
-        self_array = input._array
-        used_array = None if used is None else used._array
-        weights_array = None if weights is None else weights._array
-        _ = rt.mode.record
+        self_array, used_array = input._array, (None if used is None else used._array)
+        weights_array, _ = (None if weights is None else weights._array), rt.mode.record
         dtype = rt.scalar_type(dtype)
-        plain = dtype is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAP_MARKS.dispatch(input, used, weights, dtype)
-    try:
-        result = rt.fresh(_gap_marks_forward(self_array, used_array, weights_array, dtype))
+        if dtype is not None:
+            result = rt.fresh(_gap_marks_forward(self_array, used_array, weights_array, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAP_MARKS.failure(error, input, used, weights, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_GAP_MARKS = rt.Operator(
-    "_gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor",
-    _gap_marks,
-    {"self": "Tensor", "used": "Tensor?", "weights": "Tensor?", "dtype": "ScalarType"},
-    forward=_gap_marks_forward,
-)
+        _GAP_MARKS.excuse(error, input, used, weights, dtype)
+    return _GAP_MARKS.dispatch(input, used, weights, dtype)
 
 
 def _gaps_composite(self: Any, tied: Any, used: Any, weights: Any) -> Any:
@@ -94,26 +66,14 @@ def _gaps(
     input: Tensor, tied: Tensor, used: Tensor | None = None, weights: Tensor | None = None
 ) -> Tensor:
     """_gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor"""
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(tied, Tensor)
-        and (used is None or isinstance(used, Tensor))
-        and (weights is None or isinstance(weights, Tensor))
-    ):
-        return _GAPS.dispatch(input, tied, used, weights)
     try:
-        return _gaps_composite(input, tied, used, weights)
+        plain = isinstance(input, Tensor) and isinstance(tied, Tensor)
+        plain = plain and (used is None or isinstance(used, Tensor))
+        if plain and (weights is None or isinstance(weights, Tensor)):
+            return _gaps_composite(input, tied, used, weights)
     except Exception as error:
-        raise _GAPS.failure(error, input, tied, used, weights) from None
-
-
-_GAPS = rt.Operator(
-    "_gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor",
-    _gaps,
-    {"self": "Tensor", "tied": "Tensor", "used": "Tensor?", "weights": "Tensor?"},
-    composite=_gaps_composite,
-    complex=True,
-)
+        _GAPS.excuse(error, input, tied, used, weights)
+    return _GAPS.dispatch(input, tied, used, weights)
 
 
 def _frozen_forward(self: Any, mask: Any) -> Any:
@@ -121,15 +81,7 @@ def _frozen_forward(self: Any, mask: Any) -> Any:
 
 
 class FrozenBackward0(rt.Node):
-    """_frozen(Tensor self, Tensor mask) -> Tensor
-
-    self: grad.masked_fill(mask, math.nan)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"mask": ("self",)}
-    forward_mode = "formula"
+    """_frozen(Tensor self, Tensor mask) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -150,39 +102,26 @@ class FrozenBackward0(rt.Node):
         # result: self_t.masked_fill(mask, math.nan)
         return (ops.masked_fill(self_t, mask, math.nan),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"mask": ("self",)}
+    forward_mode = "formula"
+
 
 def _frozen(input: Tensor, mask: Tensor) -> Tensor:
     """_frozen(Tensor self, Tensor mask) -> Tensor"""
     try:
-        self_array = input._array
-        mask_array = mask._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FROZEN.dispatch(input, mask)
-    try:
-        result = rt.fresh(_frozen_forward(self_array, mask_array))
+        self_array, mask_array, record = input._array, mask._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_frozen_forward(self_array, mask_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(FrozenBackward0, result, (input._edge,), (mask_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _FROZEN.failure(error, input, mask) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (mask_array,)
-        return record(FrozenBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_FROZEN = rt.Operator(
-    "_frozen(Tensor self, Tensor mask) -> Tensor",
-    _frozen,
-    {"self": "Tensor", "mask": "Tensor"},
-    forward=_frozen_forward,
-    backward=FrozenBackward0,
-    complex=True,
-)
+        _FROZEN.excuse(error, input, mask)
+    return _FROZEN.dispatch(input, mask)
 
 
 def _indifferent_forward(self: Any, cotangent: Any, what: Any) -> Any:
@@ -192,29 +131,15 @@ def _indifferent_forward(self: Any, cotangent: Any, what: Any) -> Any:
 def _indifferent(input: Tensor, cotangent: Tensor, what: str) -> Tensor:
     """_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor"""
     try:
-        self_array = input._array
-        cotangent_array = cotangent._array
-        _ = rt.mode.record
-        plain = type(what) is str
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INDIFFERENT.dispatch(input, cotangent, what)
-    try:
-        result = rt.fresh(_indifferent_forward(self_array, cotangent_array, what))
+        self_array, cotangent_array, _ = input._array, cotangent._array, rt.mode.record
+        if type(what) is str:
+            result = rt.fresh(_indifferent_forward(self_array, cotangent_array, what))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _INDIFFERENT.failure(error, input, cotangent, what) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_INDIFFERENT = rt.Operator(
-    "_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor",
-    _indifferent,
-    {"self": "Tensor", "cotangent": "Tensor", "what": "str"},
-    forward=_indifferent_forward,
-)
+        _INDIFFERENT.excuse(error, input, cotangent, what)
+    return _INDIFFERENT.dispatch(input, cotangent, what)
 
 
 def _used_columns_composite(self: Any) -> Any:
@@ -227,20 +152,12 @@ def _used_columns_composite(self: Any) -> Any:
 
 def _used_columns(input: Tensor) -> Tensor:
     """_used_columns(Tensor self) -> Tensor"""
-    if not (isinstance(input, Tensor)):
-        return _USED_COLUMNS.dispatch(input)
     try:
-        return _used_columns_composite(input)
+        if isinstance(input, Tensor):
+            return _used_columns_composite(input)
     except Exception as error:
-        raise _USED_COLUMNS.failure(error, input) from None
-
-
-_USED_COLUMNS = rt.Operator(
-    "_used_columns(Tensor self) -> Tensor",
-    _used_columns,
-    {"self": "Tensor"},
-    composite=_used_columns_composite,
-)
+        _USED_COLUMNS.excuse(error, input)
+    return _USED_COLUMNS.dispatch(input)
 
 
 def _phase_checked_composite(self: Any, cotangent: Any) -> Any:
@@ -257,21 +174,12 @@ def _phase_checked_composite(self: Any, cotangent: Any) -> Any:
 
 def _phase_checked(input: Tensor, cotangent: Tensor) -> Tensor:
     """_phase_checked(Tensor self, Tensor cotangent) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(cotangent, Tensor)):
-        return _PHASE_CHECKED.dispatch(input, cotangent)
     try:
-        return _phase_checked_composite(input, cotangent)
+        if isinstance(input, Tensor) and isinstance(cotangent, Tensor):
+            return _phase_checked_composite(input, cotangent)
     except Exception as error:
-        raise _PHASE_CHECKED.failure(error, input, cotangent) from None
-
-
-_PHASE_CHECKED = rt.Operator(
-    "_phase_checked(Tensor self, Tensor cotangent) -> Tensor",
-    _phase_checked,
-    {"self": "Tensor", "cotangent": "Tensor"},
-    composite=_phase_checked_composite,
-    complex=True,
-)
+        _PHASE_CHECKED.excuse(error, input, cotangent)
+    return _PHASE_CHECKED.dispatch(input, cotangent)
 
 
 class LinalgEighResult(NamedTuple):
@@ -284,26 +192,7 @@ def _linalg_eigh_forward(self: Any, UPLO: Any) -> Any:
 
 
 class LinalgEighBackward0(rt.Node):
-    """linalg_eigh(Tensor self, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)
-
-    self:
-        tied = _tied_pairs(eigenvalues)
-        repeated = tied.any(-1)
-        weights = _frozen(grads[0], repeated)
-        if grads[1] is None:
-            return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
-        turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-        turns = _phase_checked(turns, grads[1])
-        gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
-        inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
-        return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("eigenvalues", "eigenvectors")
-    saves = {"eigenvalues": ("self",), "eigenvectors": ("self",)}
-    forward_mode = "formula"
+    """linalg_eigh(Tensor self, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -355,17 +244,7 @@ class LinalgEighBackward0(rt.Node):
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         eigenvalues, eigenvectors = saved
         turns: Any
-        # self:
-        #     tied = _tied_pairs(eigenvalues)
-        #     repeated = tied.any(-1)
-        #     weights = _frozen(grads[0], repeated)
-        #     if grads[1] is None:
-        #         return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
-        #     turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-        #     turns = _phase_checked(turns, grads[1])
-        #     gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
-        #     inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
-        #     return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
+        # self: as quoted above
         tied = ops._tied_pairs(eigenvalues)
         repeated = ops.any(tied, -1)
         weights = ops._frozen(grads.filled(0), repeated)
@@ -405,52 +284,36 @@ class LinalgEighBackward0(rt.Node):
         turns = moved / ops._gaps(eigenvalues, ops._tied_pairs(eigenvalues))
         return (ops.real(ops.diagonal(moved, 0, -2, -1)), ops.matmul(eigenvectors, turns))
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("eigenvalues", "eigenvectors")
+    saves = {"eigenvalues": ("self",), "eigenvectors": ("self",)}
+    forward_mode = "formula"
+
 
 def linalg_eigh(
     input: Tensor, UPLO: str = "L", *, out: Sequence[Tensor] | None = None
 ) -> LinalgEighResult:
     """The ascending eigenvalues and the eigenvectors of Hermitian matrices. The gradient is Hermitian."""
-    if out is not None:
-        return rt.into(LINALG_EIGH.function, out, input, UPLO)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(UPLO) is str
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_EIGH.dispatch(input, UPLO)
-    try:
-        eigenvalues, eigenvectors = rt.fresh_each(_linalg_eigh_forward(self_array, UPLO), 2)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and type(UPLO) is str:
+            eigenvalues, eigenvectors = rt.fresh_each(_linalg_eigh_forward(self_array, UPLO), 2)
+            if eigenvalues.ndim > 1:
+                rt.lay_out("rows", eigenvalues)
+            if eigenvectors.ndim > 1:
+                rt.lay_out("columns", eigenvectors)
+            if record and input._edge:
+                edges, saved = (input._edge,), (eigenvalues, eigenvectors)
+                return LINALG_EIGH.packed(
+                    rt.record_several(
+                        LinalgEighBackward0, (eigenvalues, eigenvectors), (0, 1), edges, saved
+                    )
+                )
+            return LinalgEighResult(rt.wrap(eigenvalues), rt.wrap(eigenvectors))
     except Exception as error:
-        raise LINALG_EIGH.failure(error, input, UPLO) from None
-    if eigenvalues.ndim > 1:
-        rt.lay_out("rows", eigenvalues)
-    if eigenvectors.ndim > 1:
-        rt.lay_out("columns", eigenvectors)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (eigenvalues, eigenvectors)
-        return LINALG_EIGH.packed(
-            rt.record_several(
-                LinalgEighBackward0, (eigenvalues, eigenvectors), (0, 1), edges, saved
-            )
-        )
-    return LinalgEighResult(rt.wrap(eigenvalues), rt.wrap(eigenvectors))
-
-
-LINALG_EIGH = rt.Operator(
-    "linalg_eigh(Tensor self, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)",
-    linalg_eigh,
-    {"self": "Tensor", "UPLO": "str"},
-    outputs=("eigenvalues", "eigenvectors"),
-    returns=LinalgEighResult,
-    forward=_linalg_eigh_forward,
-    backward=LinalgEighBackward0,
-    layout=("rows", "columns"),
-    complex=True,
-    sharding="matrices",
-)
+        LINALG_EIGH.excuse(error, input, UPLO)
+    return LINALG_EIGH.dispatch(input, UPLO, out=out)
 
 
 def _linalg_eigvalsh_forward(self: Any, UPLO: Any) -> Any:
@@ -464,33 +327,16 @@ def _linalg_eigvalsh_composite(self: Any, UPLO: Any) -> Any:
 
 def linalg_eigvalsh(input: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor:
     """The ascending eigenvalues of Hermitian matrices."""
-    if out is not None:
-        return rt.into(LINALG_EIGVALSH.function, out, input, UPLO)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = type(UPLO) is str and not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_EIGVALSH.dispatch(input, UPLO)
-    try:
-        result = rt.fresh(_linalg_eigvalsh_forward(self_array, UPLO))
+        self_array, record = input._array, rt.mode.record
+        if out is None and type(UPLO) is str and not (record and input._edge):
+            result = rt.fresh(_linalg_eigvalsh_forward(self_array, UPLO))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_EIGVALSH.failure(error, input, UPLO) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-LINALG_EIGVALSH = rt.Operator(
-    "linalg_eigvalsh(Tensor self, str UPLO='L') -> Tensor",
-    linalg_eigvalsh,
-    {"self": "Tensor", "UPLO": "str"},
-    forward=_linalg_eigvalsh_forward,
-    composite=_linalg_eigvalsh_composite,
-    complex=True,
-)
+        LINALG_EIGVALSH.excuse(error, input, UPLO)
+    return LINALG_EIGVALSH.dispatch(input, UPLO, out=out)
 
 
 class EigenvalueTiesResult(NamedTuple):
@@ -505,36 +351,19 @@ def _eigenvalue_ties_forward(self: Any, values: Any, left: Any) -> Any:
 def _eigenvalue_ties(input: Tensor, values: Tensor, left: Tensor) -> EigenvalueTiesResult:
     """_eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)"""
     try:
-        self_array = input._array
-        values_array = values._array
-        left_array = left._array
+        self_array, values_array, left_array = input._array, values._array, left._array
         _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EIGENVALUE_TIES.dispatch(input, values, left)
-    try:
         tied, defective = rt.fresh_each(
             _eigenvalue_ties_forward(self_array, values_array, left_array), 2
         )
+        if tied.ndim > 1:
+            rt.lay_out("rows", tied)
+        if defective.ndim > 1:
+            rt.lay_out("rows", defective)
+        return EigenvalueTiesResult(rt.wrap(tied), rt.wrap(defective))
     except Exception as error:
-        raise _EIGENVALUE_TIES.failure(error, input, values, left) from None
-    if tied.ndim > 1:
-        rt.lay_out("rows", tied)
-    if defective.ndim > 1:
-        rt.lay_out("rows", defective)
-    return EigenvalueTiesResult(rt.wrap(tied), rt.wrap(defective))
-
-
-_EIGENVALUE_TIES = rt.Operator(
-    "_eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)",
-    _eigenvalue_ties,
-    {"self": "Tensor", "values": "Tensor", "left": "Tensor"},
-    outputs=("tied", "defective"),
-    returns=EigenvalueTiesResult,
-    forward=_eigenvalue_ties_forward,
-)
+        _EIGENVALUE_TIES.excuse(error, input, values, left)
+    return _EIGENVALUE_TIES.dispatch(input, values, left)
 
 
 class LinalgEigResult(NamedTuple):
@@ -547,28 +376,7 @@ def _linalg_eig_forward(self: Any) -> Any:
 
 
 class LinalgEigBackward0(rt.Node):
-    """linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)
-
-    self:
-        left = _inverse_or_nan(eigenvectors)
-        tied, defective = _eigenvalue_ties(self, eigenvalues, left)
-        repeated = tied.any(-1)
-        weights = _frozen(grads[0], repeated).masked_fill(defective & (grads[0] != 0), math.nan)
-        if grads[1] is None:
-            return matmul(left.mH * weights[..., None, :], eigenvectors.mH)
-        turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-        turns = _phase_checked(turns, grads[1])
-        stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
-        turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-        gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
-        return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("eigenvalues", "eigenvectors")
-    saves = {"self": ("self",), "eigenvalues": ("self",), "eigenvectors": ("self",)}
-    forward_mode = "formula"
+    """linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -637,19 +445,7 @@ class LinalgEigBackward0(rt.Node):
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, eigenvalues, eigenvectors = saved
         turns: Any
-        # self:
-        #     left = _inverse_or_nan(eigenvectors)
-        #     tied, defective = _eigenvalue_ties(self, eigenvalues, left)
-        #     repeated = tied.any(-1)
-        #     weights = _frozen(grads[0], repeated).masked_fill(defective & (grads[0] != 0), math.nan)
-        #     if grads[1] is None:
-        #         return matmul(left.mH * weights[..., None, :], eigenvectors.mH)
-        #     turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-        #     turns = _phase_checked(turns, grads[1])
-        #     stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
-        #     turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-        #     gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
-        #     return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
+        # self: as quoted above
         left = ops._inverse_or_nan(eigenvectors)
         tied, defective = ops._eigenvalue_ties(self, eigenvalues, left)
         repeated = ops.any(tied, -1)
@@ -705,47 +501,34 @@ class LinalgEigBackward0(rt.Node):
         values = ops.masked_fill(ops.diagonal(moved, 0, -2, -1), defective, math.nan)
         return (values, change - eigenvectors * stretches)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("eigenvalues", "eigenvectors")
+    saves = {"self": ("self",), "eigenvalues": ("self",), "eigenvectors": ("self",)}
+    forward_mode = "formula"
+
 
 def linalg_eig(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgEigResult:
     """The eigenvalues and the unit eigenvectors of square matrices, as complex tensors."""
-    if out is not None:
-        return rt.into(LINALG_EIG.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_EIG.dispatch(input)
-    try:
-        eigenvalues, eigenvectors = rt.fresh_each(_linalg_eig_forward(self_array), 2)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX:
+            eigenvalues, eigenvectors = rt.fresh_each(_linalg_eig_forward(self_array), 2)
+            if eigenvalues.ndim > 1:
+                rt.lay_out("rows", eigenvalues)
+            if eigenvectors.ndim > 1:
+                rt.lay_out("columns", eigenvectors)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array, eigenvalues, eigenvectors)
+                return LINALG_EIG.packed(
+                    rt.record_several(
+                        LinalgEigBackward0, (eigenvalues, eigenvectors), (0, 1), edges, saved
+                    )
+                )
+            return LinalgEigResult(rt.wrap(eigenvalues), rt.wrap(eigenvectors))
     except Exception as error:
-        raise LINALG_EIG.failure(error, input) from None
-    if eigenvalues.ndim > 1:
-        rt.lay_out("rows", eigenvalues)
-    if eigenvectors.ndim > 1:
-        rt.lay_out("columns", eigenvectors)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, eigenvalues, eigenvectors)
-        return LINALG_EIG.packed(
-            rt.record_several(LinalgEigBackward0, (eigenvalues, eigenvectors), (0, 1), edges, saved)
-        )
-    return LinalgEigResult(rt.wrap(eigenvalues), rt.wrap(eigenvectors))
-
-
-LINALG_EIG = rt.Operator(
-    "linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)",
-    linalg_eig,
-    {"self": "Tensor"},
-    outputs=("eigenvalues", "eigenvectors"),
-    returns=LinalgEigResult,
-    forward=_linalg_eig_forward,
-    backward=LinalgEigBackward0,
-    layout=("rows", "columns"),
-    complex=True,
-)
+        LINALG_EIG.excuse(error, input)
+    return LINALG_EIG.dispatch(input, out=out)
 
 
 def _linalg_eigvals_forward(self: Any) -> Any:
@@ -759,33 +542,16 @@ def _linalg_eigvals_composite(self: Any) -> Any:
 
 def linalg_eigvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The eigenvalues of square matrices, as a complex tensor."""
-    if out is not None:
-        return rt.into(LINALG_EIGVALS.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_EIGVALS.dispatch(input)
-    try:
-        result = rt.fresh(_linalg_eigvals_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and not (record and input._edge):
+            result = rt.fresh(_linalg_eigvals_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_EIGVALS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-LINALG_EIGVALS = rt.Operator(
-    "linalg_eigvals(Tensor self) -> Tensor",
-    linalg_eigvals,
-    {"self": "Tensor"},
-    forward=_linalg_eigvals_forward,
-    composite=_linalg_eigvals_composite,
-    complex=True,
-)
+        LINALG_EIGVALS.excuse(error, input)
+    return LINALG_EIGVALS.dispatch(input, out=out)
 
 
 def _negligible_forward(self: Any) -> Any:
@@ -795,28 +561,14 @@ def _negligible_forward(self: Any) -> Any:
 def _negligible(input: Tensor) -> Tensor:
     """_negligible(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NEGLIGIBLE.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_negligible_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _NEGLIGIBLE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_NEGLIGIBLE = rt.Operator(
-    "_negligible(Tensor self) -> Tensor",
-    _negligible,
-    {"self": "Tensor"},
-    forward=_negligible_forward,
-)
+        _NEGLIGIBLE.excuse(error, input)
+    return _NEGLIGIBLE.dispatch(input)
 
 
 class SvdResult(NamedTuple):
@@ -832,37 +584,7 @@ def _svd_forward(self: Any, full: Any) -> Any:
 
 
 class SvdBackward0(rt.Node):
-    """_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)
-
-    self:
-        tied, zero = (_tied_pairs(S), _negligible(S))
-        fragile = tied.any(-1) | zero
-        weights = _frozen(grads[1], fragile)
-        if grads[0] is None and grads[2] is None:
-            return matmul(U * weights[..., None, :], Vh)
-        if U.shape[-2] == Vh.shape[-1] and (not U.is_complex()):
-            fragile = tied.any(-1)
-        for_u, for_v = (_frozen(grads[0], fragile[..., None, :]), _frozen(grads[2].mH, fragile[..., None, :]))
-        used_u, used_v = ((for_u != 0).any(-2), (for_v != 0).any(-2))
-        left, right = (matmul(U.mH, for_u), matmul(Vh, for_v))
-        together, against = (_phase_checked(left + right, cat([for_u, for_v], -2)), left - right)
-        inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
-        inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
-        inner = matmul(U, inner * 0.5 + diag_embed(weights))
-        if U.shape[-2] > S.shape[-1]:
-            inner = inner + (for_u - matmul(U, left)) / _nonzero_values(S, zero, used_u)
-        if Vh.shape[-1] > S.shape[-1]:
-            outside = (for_v - matmul(Vh.mH, right)) / _nonzero_values(S, zero, used_v)
-            return matmul(inner, Vh) + matmul(U, outside.mH)
-        return matmul(inner, Vh)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("U", "S", "Vh")
-    saves = {"U": ("self",), "S": ("self",), "Vh": ("self",)}
-    notes = ("S.shape", "U.dtype", "U.shape", "Vh.shape")
-    forward_mode = "formula"
+    """_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -964,27 +686,7 @@ class SvdBackward0(rt.Node):
         S_shape, U_dtype, U_shape, Vh_shape = options
         fragile: Any
         inner: Any
-        # self:
-        #     tied, zero = (_tied_pairs(S), _negligible(S))
-        #     fragile = tied.any(-1) | zero
-        #     weights = _frozen(grads[1], fragile)
-        #     if grads[0] is None and grads[2] is None:
-        #         return matmul(U * weights[..., None, :], Vh)
-        #     if U.shape[-2] == Vh.shape[-1] and (not U.is_complex()):
-        #         fragile = tied.any(-1)
-        #     for_u, for_v = (_frozen(grads[0], fragile[..., None, :]), _frozen(grads[2].mH, fragile[..., None, :]))
-        #     used_u, used_v = ((for_u != 0).any(-2), (for_v != 0).any(-2))
-        #     left, right = (matmul(U.mH, for_u), matmul(Vh, for_v))
-        #     together, against = (_phase_checked(left + right, cat([for_u, for_v], -2)), left - right)
-        #     inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
-        #     inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
-        #     inner = matmul(U, inner * 0.5 + diag_embed(weights))
-        #     if U.shape[-2] > S.shape[-1]:
-        #         inner = inner + (for_u - matmul(U, left)) / _nonzero_values(S, zero, used_u)
-        #     if Vh.shape[-1] > S.shape[-1]:
-        #         outside = (for_v - matmul(Vh.mH, right)) / _nonzero_values(S, zero, used_v)
-        #         return matmul(inner, Vh) + matmul(U, outside.mH)
-        #     return matmul(inner, Vh)
+        # self: as quoted above
         tied, zero = (ops._tied_pairs(S), ops._negligible(S))
         fragile = ops.any(tied, -1) | zero
         weights = ops._frozen(grads.filled(1), fragile)
@@ -1071,53 +773,44 @@ class SvdBackward0(rt.Node):
             v_t = v_t + outside / ops._nonzero_values(S, zero, zero)
         return (u_t, ops.real(ops.diagonal(moved, 0, -2, -1)), ops.conj(ops.mT(v_t)))
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("U", "S", "Vh")
+    saves = {"U": ("self",), "S": ("self",), "Vh": ("self",)}
+    notes = ("S.shape", "U.dtype", "U.shape", "Vh.shape")
+    forward_mode = "formula"
+
 
 def _svd(input: Tensor, full: bool) -> SvdResult:
     """_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(full) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SVD.dispatch(input, full)
-    try:
-        U, S, Vh, spare_u, spare_v = rt.fresh_each(_svd_forward(self_array, full), 5)
-    except Exception as error:
-        raise _SVD.failure(error, input, full) from None
-    if U.ndim > 1:
-        rt.lay_out("rows", U)
-    if S.ndim > 1:
-        rt.lay_out("rows", S)
-    if Vh.ndim > 1:
-        rt.lay_out("rows", Vh)
-    if spare_u.ndim > 1:
-        rt.lay_out("rows", spare_u)
-    if spare_v.ndim > 1:
-        rt.lay_out("rows", spare_v)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (U, S, Vh)
-        options = (S.shape, U.dtype, U.shape, Vh.shape)
-        return _SVD.packed(
-            rt.record_several(
-                SvdBackward0, (U, S, Vh, spare_u, spare_v), (0, 1, 2), edges, saved, options
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(full) is bool:
+            U, S, Vh, spare_u, spare_v = rt.fresh_each(_svd_forward(self_array, full), 5)
+            if U.ndim > 1:
+                rt.lay_out("rows", U)
+            if S.ndim > 1:
+                rt.lay_out("rows", S)
+            if Vh.ndim > 1:
+                rt.lay_out("rows", Vh)
+            if spare_u.ndim > 1:
+                rt.lay_out("rows", spare_u)
+            if spare_v.ndim > 1:
+                rt.lay_out("rows", spare_v)
+            if record and input._edge:
+                edges, saved = (input._edge,), (U, S, Vh)
+                options = (S.shape, U.dtype, U.shape, Vh.shape)
+                return _SVD.packed(
+                    rt.record_several(
+                        SvdBackward0, (U, S, Vh, spare_u, spare_v), (0, 1, 2), edges, saved, options
+                    )
+                )
+            return SvdResult(
+                rt.wrap(U), rt.wrap(S), rt.wrap(Vh), rt.wrap(spare_u), rt.wrap(spare_v)
             )
-        )
-    return SvdResult(rt.wrap(U), rt.wrap(S), rt.wrap(Vh), rt.wrap(spare_u), rt.wrap(spare_v))
-
-
-_SVD = rt.Operator(
-    "_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)",
-    _svd,
-    {"self": "Tensor", "full": "bool"},
-    outputs=("U", "S", "Vh", "spare_u", "spare_v"),
-    returns=SvdResult,
-    forward=_svd_forward,
-    backward=SvdBackward0,
-    complex=True,
-)
+    except Exception as error:
+        _SVD.excuse(error, input, full)
+    return _SVD.dispatch(input, full)
 
 
 def _nonzero_values_composite(self: Any, zero: Any, used: Any) -> Any:
@@ -1129,20 +822,12 @@ def _nonzero_values_composite(self: Any, zero: Any, used: Any) -> Any:
 
 def _nonzero_values(input: Tensor, zero: Tensor, used: Tensor) -> Tensor:
     """_nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(zero, Tensor) and isinstance(used, Tensor)):
-        return _NONZERO_VALUES.dispatch(input, zero, used)
     try:
-        return _nonzero_values_composite(input, zero, used)
+        if isinstance(input, Tensor) and isinstance(zero, Tensor) and isinstance(used, Tensor):
+            return _nonzero_values_composite(input, zero, used)
     except Exception as error:
-        raise _NONZERO_VALUES.failure(error, input, zero, used) from None
-
-
-_NONZERO_VALUES = rt.Operator(
-    "_nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor",
-    _nonzero_values,
-    {"self": "Tensor", "zero": "Tensor", "used": "Tensor"},
-    composite=_nonzero_values_composite,
-)
+        _NONZERO_VALUES.excuse(error, input, zero, used)
+    return _NONZERO_VALUES.dispatch(input, zero, used)
 
 
 def _value_sums_composite(self: Any, zero: Any, used: Any, phases: Any) -> Any:
@@ -1158,25 +843,13 @@ def _value_sums_composite(self: Any, zero: Any, used: Any, phases: Any) -> Any:
 
 def _value_sums(input: Tensor, zero: Tensor, used: Tensor, phases: bool) -> Tensor:
     """_value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor"""
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(zero, Tensor)
-        and isinstance(used, Tensor)
-        and type(phases) is bool
-    ):
-        return _VALUE_SUMS.dispatch(input, zero, used, phases)
     try:
-        return _value_sums_composite(input, zero, used, phases)
+        plain = isinstance(input, Tensor) and isinstance(zero, Tensor) and isinstance(used, Tensor)
+        if plain and type(phases) is bool:
+            return _value_sums_composite(input, zero, used, phases)
     except Exception as error:
-        raise _VALUE_SUMS.failure(error, input, zero, used, phases) from None
-
-
-_VALUE_SUMS = rt.Operator(
-    "_value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor",
-    _value_sums,
-    {"self": "Tensor", "zero": "Tensor", "used": "Tensor", "phases": "bool"},
-    composite=_value_sums_composite,
-)
+        _VALUE_SUMS.excuse(error, input, zero, used, phases)
+    return _VALUE_SUMS.dispatch(input, zero, used, phases)
 
 
 def _completed_forward(self: Any, spare: Any) -> Any:
@@ -1184,21 +857,7 @@ def _completed_forward(self: Any, spare: Any) -> Any:
 
 
 class CompletedBackward0(rt.Node):
-    """_completed(Tensor self, Tensor spare) -> Tensor
-
-    self:
-        k = result.shape[-1] - spare.shape[-1]
-        rest, for_rest = (result[..., k:], grad[..., k:])
-        turns = matmul(rest.mH, for_rest)
-        check = _indifferent(turns - turns.mH, for_rest, 'the choice of the basis that completes a factor')
-        return grad[..., :k] + check - matmul(rest, matmul(for_rest.mH, result[..., :k]))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    notes = ("result.shape", "spare.shape")
-    forward_mode = "formula"
+    """_completed(Tensor self, Tensor spare) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1228,12 +887,7 @@ class CompletedBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         result_shape, spare_shape = options
-        # self:
-        #     k = result.shape[-1] - spare.shape[-1]
-        #     rest, for_rest = (result[..., k:], grad[..., k:])
-        #     turns = matmul(rest.mH, for_rest)
-        #     check = _indifferent(turns - turns.mH, for_rest, 'the choice of the basis that completes a factor')
-        #     return grad[..., :k] + check - matmul(rest, matmul(for_rest.mH, result[..., :k]))
+        # self: as quoted above
         k = result_shape[-1] - spare_shape[-1]
         rest, for_rest = (result[..., k:], grad[..., k:])
         turns = ops.matmul(ops.conj(ops.mT(rest)), for_rest)
@@ -1266,40 +920,28 @@ class CompletedBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    notes = ("result.shape", "spare.shape")
+    forward_mode = "formula"
+
 
 def _completed(input: Tensor, spare: Tensor) -> Tensor:
     """_completed(Tensor self, Tensor spare) -> Tensor"""
     try:
-        self_array = input._array
-        spare_array = spare._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COMPLETED.dispatch(input, spare)
-    try:
-        result = rt.fresh(_completed_forward(self_array, spare_array))
+        self_array, spare_array, record = input._array, spare._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_completed_forward(self_array, spare_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (result.shape, spare_array.shape)
+                return record(CompletedBackward0, result, (input._edge,), (result,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _COMPLETED.failure(error, input, spare) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        options = (result.shape, spare_array.shape)
-        return record(CompletedBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_COMPLETED = rt.Operator(
-    "_completed(Tensor self, Tensor spare) -> Tensor",
-    _completed,
-    {"self": "Tensor", "spare": "Tensor"},
-    forward=_completed_forward,
-    backward=CompletedBackward0,
-    complex=True,
-)
+        _COMPLETED.excuse(error, input, spare)
+    return _COMPLETED.dispatch(input, spare)
 
 
 class LinalgSvdResult(NamedTuple):
@@ -1338,21 +980,7 @@ def linalg_svd(
     out: Sequence[Tensor] | None = None,
 ) -> LinalgSvdResult:
     """The singular value decomposition, with descending values."""
-    if out is not None:
-        return rt.into(LINALG_SVD.function, out, input, full_matrices, driver=driver)
-    return LINALG_SVD.dispatch(input, full_matrices, driver)
-
-
-LINALG_SVD = rt.Operator(
-    "linalg_svd(Tensor self, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
-    linalg_svd,
-    {"self": "Tensor", "full_matrices": "bool", "driver": "str?"},
-    outputs=("U", "S", "Vh"),
-    returns=LinalgSvdResult,
-    composite=_linalg_svd_composite,
-    layout=("columns", "rows", "columns"),
-    complex=True,
-)
+    return LINALG_SVD.dispatch(input, full_matrices, driver, out=out)
 
 
 def _linalg_svdvals_forward(self: Any) -> Any:
@@ -1366,33 +994,16 @@ def _linalg_svdvals_composite(self: Any) -> Any:
 
 def linalg_svdvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The singular values, descending."""
-    if out is not None:
-        return rt.into(LINALG_SVDVALS.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_SVDVALS.dispatch(input)
-    try:
-        result = rt.fresh(_linalg_svdvals_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and not (record and input._edge):
+            result = rt.fresh(_linalg_svdvals_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_SVDVALS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-LINALG_SVDVALS = rt.Operator(
-    "linalg_svdvals(Tensor self) -> Tensor",
-    linalg_svdvals,
-    {"self": "Tensor"},
-    forward=_linalg_svdvals_forward,
-    composite=_linalg_svdvals_composite,
-    complex=True,
-)
+        LINALG_SVDVALS.excuse(error, input)
+    return LINALG_SVDVALS.dispatch(input, out=out)
 
 
 class SvdResult_(NamedTuple):
@@ -1421,20 +1032,7 @@ def svd(
     out: Sequence[Tensor] | None = None,
 ) -> SvdResult_:
     """The older form of `linalg.svd`, which is reduced by default and gives V, not its adjoint."""
-    if out is not None:
-        return rt.into(SVD.function, out, input, some, compute_uv)
-    return SVD.dispatch(input, some, compute_uv)
-
-
-SVD = rt.Operator(
-    "svd(Tensor self, bool some=True, bool compute_uv=True) -> (Tensor U, Tensor S, Tensor V)",
-    svd,
-    {"self": "Tensor", "some": "bool", "compute_uv": "bool"},
-    outputs=("U", "S", "V"),
-    returns=SvdResult_,
-    composite=_svd_composite_,
-    complex=True,
-)
+    return SVD.dispatch(input, some, compute_uv, out=out)
 
 
 def _dependent_columns_forward(self: Any) -> Any:
@@ -1444,28 +1042,14 @@ def _dependent_columns_forward(self: Any) -> Any:
 def _dependent_columns(input: Tensor) -> Tensor:
     """_dependent_columns(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _DEPENDENT_COLUMNS.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_dependent_columns_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _DEPENDENT_COLUMNS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_DEPENDENT_COLUMNS = rt.Operator(
-    "_dependent_columns(Tensor self) -> Tensor",
-    _dependent_columns,
-    {"self": "Tensor"},
-    forward=_dependent_columns_forward,
-)
+        _DEPENDENT_COLUMNS.excuse(error, input)
+    return _DEPENDENT_COLUMNS.dispatch(input)
 
 
 class QrResult(NamedTuple):
@@ -1479,25 +1063,7 @@ def _qr_forward(self: Any, complete: Any) -> Any:
 
 
 class QrBackward0(rt.Node):
-    """_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)
-
-    self:
-        k = R.shape[-2]
-        square, for_q, for_r = (R[..., :k], grads[0], grads[1])
-        if R.shape[-1] > k:
-            for_q = for_q + matmul(Q, matmul(R[..., k:], for_r[..., k:].mH))
-        inner = _mirrored_lower(matmul(square, triu(for_r[..., :k]).mH) - matmul(for_q.mH, Q))
-        square = square.masked_fill(_dependent_columns(square)[..., None, None], math.nan)
-        first = _solve_triangular(square, (for_q + matmul(Q, inner)).mH, True).mH
-        return cat([first, matmul(Q, for_r[..., k:])], -1) if R.shape[-1] > k else first
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("Q", "R")
-    saves = {"Q": ("self",), "R": ("self",)}
-    notes = ("R.shape",)
-    forward_mode = "transpose"
+    """_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1554,15 +1120,7 @@ class QrBackward0(rt.Node):
         (R_shape,) = options
         square: Any
         for_q: Any
-        # self:
-        #     k = R.shape[-2]
-        #     square, for_q, for_r = (R[..., :k], grads[0], grads[1])
-        #     if R.shape[-1] > k:
-        #         for_q = for_q + matmul(Q, matmul(R[..., k:], for_r[..., k:].mH))
-        #     inner = _mirrored_lower(matmul(square, triu(for_r[..., :k]).mH) - matmul(for_q.mH, Q))
-        #     square = square.masked_fill(_dependent_columns(square)[..., None, None], math.nan)
-        #     first = _solve_triangular(square, (for_q + matmul(Q, inner)).mH, True).mH
-        #     return cat([first, matmul(Q, for_r[..., k:])], -1) if R.shape[-1] > k else first
+        # self: as quoted above
         k = R_shape[-2]
         square, for_q, for_r = (R[..., :k], grads.filled(0), grads.filled(1))
         if R_shape[-1] > k:
@@ -1588,47 +1146,35 @@ class QrBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("Q", "R")
+    saves = {"Q": ("self",), "R": ("self",)}
+    notes = ("R.shape",)
+    forward_mode = "transpose"
+
 
 def _qr(input: Tensor, complete: bool) -> QrResult:
     """_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(complete) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _QR.dispatch(input, complete)
-    try:
-        Q, R, spare = rt.fresh_each(_qr_forward(self_array, complete), 3)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(complete) is bool:
+            Q, R, spare = rt.fresh_each(_qr_forward(self_array, complete), 3)
+            if Q.ndim > 1:
+                rt.lay_out("rows", Q)
+            if R.ndim > 1:
+                rt.lay_out("rows", R)
+            if spare.ndim > 1:
+                rt.lay_out("rows", spare)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (Q, R), (R.shape,)
+                return _QR.packed(
+                    rt.record_several(QrBackward0, (Q, R, spare), (0, 1), edges, saved, options)
+                )
+            return QrResult(rt.wrap(Q), rt.wrap(R), rt.wrap(spare))
     except Exception as error:
-        raise _QR.failure(error, input, complete) from None
-    if Q.ndim > 1:
-        rt.lay_out("rows", Q)
-    if R.ndim > 1:
-        rt.lay_out("rows", R)
-    if spare.ndim > 1:
-        rt.lay_out("rows", spare)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (Q, R)
-        options = (R.shape,)
-        return _QR.packed(
-            rt.record_several(QrBackward0, (Q, R, spare), (0, 1), edges, saved, options)
-        )
-    return QrResult(rt.wrap(Q), rt.wrap(R), rt.wrap(spare))
-
-
-_QR = rt.Operator(
-    "_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)",
-    _qr,
-    {"self": "Tensor", "complete": "bool"},
-    outputs=("Q", "R", "spare"),
-    returns=QrResult,
-    forward=_qr_forward,
-    backward=QrBackward0,
-    complex=True,
-)
+        _QR.excuse(error, input, complete)
+    return _QR.dispatch(input, complete)
 
 
 class LinalgQrResult(NamedTuple):
@@ -1658,21 +1204,7 @@ def linalg_qr(
     input: Tensor, mode: str = "reduced", *, out: Sequence[Tensor] | None = None
 ) -> LinalgQrResult:
     """The QR decomposition. `mode` is "reduced", "complete", or "r" for an empty Q."""
-    if out is not None:
-        return rt.into(LINALG_QR.function, out, input, mode)
-    return LINALG_QR.dispatch(input, mode)
-
-
-LINALG_QR = rt.Operator(
-    "linalg_qr(Tensor self, str mode='reduced') -> (Tensor Q, Tensor R)",
-    linalg_qr,
-    {"self": "Tensor", "mode": "str"},
-    outputs=("Q", "R"),
-    returns=LinalgQrResult,
-    composite=_linalg_qr_composite,
-    layout=("columns", "columns"),
-    complex=True,
-)
+    return LINALG_QR.dispatch(input, mode, out=out)
 
 
 class QrResult_(NamedTuple):
@@ -1687,20 +1219,7 @@ def _qr_composite_(self: Any, some: Any) -> Any:
 
 def qr(input: Tensor, some: bool = True, *, out: Sequence[Tensor] | None = None) -> QrResult_:
     """The older form of `linalg.qr`."""
-    if out is not None:
-        return rt.into(QR.function, out, input, some)
-    return QR.dispatch(input, some)
-
-
-QR = rt.Operator(
-    "qr(Tensor self, bool some=True) -> (Tensor Q, Tensor R)",
-    qr,
-    {"self": "Tensor", "some": "bool"},
-    outputs=("Q", "R"),
-    returns=QrResult_,
-    composite=_qr_composite_,
-    complex=True,
-)
+    return QR.dispatch(input, some, out=out)
 
 
 class PinvResult(NamedTuple):
@@ -1714,26 +1233,7 @@ def _pinv_forward(self: Any, atol: Any, rtol: Any) -> Any:
 
 
 class PinvBackward0(rt.Node):
-    """_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)
-
-    self:
-        gram, turn = (matmul(inverse, inverse.mH), matmul(grad, inverse.mH))
-        outside = matmul(grad.mH, gram)
-        total = outside - matmul(self, matmul(inverse, outside)) - matmul(inverse.mH, turn)
-        if atol is not None or rtol is not None:
-            rest = self - matmul(self, matmul(inverse, self))
-            rest = rest - rest.detach() + dropped
-            turn = _stein(matmul(rest.mH, rest), gram, turn + matmul(rest.mH, outside))
-            total = total + matmul(rest, matmul(turn, gram))
-        return total + matmul(inverse.mH, turn.mH - matmul(turn.mH, matmul(inverse, self)))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("inverse",)
-    saves = {"self": ("self",), "inverse": ("self",), "dropped": ("self",)}
-    notes = ("atol.shape", "rtol.shape")
-    forward_mode = "transpose"
+    """_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1790,16 +1290,7 @@ class PinvBackward0(rt.Node):
         turn: Any
         total: Any
         rest: Any
-        # self:
-        #     gram, turn = (matmul(inverse, inverse.mH), matmul(grad, inverse.mH))
-        #     outside = matmul(grad.mH, gram)
-        #     total = outside - matmul(self, matmul(inverse, outside)) - matmul(inverse.mH, turn)
-        #     if atol is not None or rtol is not None:
-        #         rest = self - matmul(self, matmul(inverse, self))
-        #         rest = rest - rest.detach() + dropped
-        #         turn = _stein(matmul(rest.mH, rest), gram, turn + matmul(rest.mH, outside))
-        #         total = total + matmul(rest, matmul(turn, gram))
-        #     return total + matmul(inverse.mH, turn.mH - matmul(turn.mH, matmul(inverse, self)))
+        # self: as quoted above
         shared = ops.mT(inverse)
         gram, turn = (ops.matmul(inverse, ops.conj(shared)), ops.matmul(grad, ops.conj(shared)))
         outside = ops.matmul(ops.conj(ops.mT(grad)), gram)
@@ -1827,52 +1318,44 @@ class PinvBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("inverse",)
+    saves = {"self": ("self",), "inverse": ("self",), "dropped": ("self",)}
+    notes = ("atol.shape", "rtol.shape")
+    forward_mode = "transpose"
+
 
 def _pinv(input: Tensor, atol: Tensor | None, rtol: Tensor | None) -> PinvResult:
     """_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)"""
     try:
-        self_array = input._array
-        atol_array = None if atol is None else atol._array
-        rtol_array = None if rtol is None else rtol._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PINV.dispatch(input, atol, rtol)
-    try:
-        inverse, dropped, rank = rt.fresh_each(_pinv_forward(self_array, atol_array, rtol_array), 3)
+        self_array, atol_array = input._array, (None if atol is None else atol._array)
+        rtol_array, record = (None if rtol is None else rtol._array), rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            inverse, dropped, rank = rt.fresh_each(
+                _pinv_forward(self_array, atol_array, rtol_array), 3
+            )
+            if inverse.ndim > 1:
+                rt.lay_out("rows", inverse)
+            if dropped.ndim > 1:
+                rt.lay_out("rows", dropped)
+            if rank.ndim > 1:
+                rt.lay_out("rows", rank)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array, inverse, dropped)
+                options = (
+                    None if atol_array is None else atol_array.shape,
+                    None if rtol_array is None else rtol_array.shape,
+                )
+                return PinvResult(
+                    record(PinvBackward0, inverse, edges, saved, options),
+                    rt.wrap(dropped),
+                    rt.wrap(rank),
+                )
+            return PinvResult(rt.wrap(inverse), rt.wrap(dropped), rt.wrap(rank))
     except Exception as error:
-        raise _PINV.failure(error, input, atol, rtol) from None
-    if inverse.ndim > 1:
-        rt.lay_out("rows", inverse)
-    if dropped.ndim > 1:
-        rt.lay_out("rows", dropped)
-    if rank.ndim > 1:
-        rt.lay_out("rows", rank)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, inverse, dropped)
-        options = (
-            None if atol_array is None else atol_array.shape,
-            None if rtol_array is None else rtol_array.shape,
-        )
-        return PinvResult(
-            record(PinvBackward0, inverse, edges, saved, options), rt.wrap(dropped), rt.wrap(rank)
-        )
-    return PinvResult(rt.wrap(inverse), rt.wrap(dropped), rt.wrap(rank))
-
-
-_PINV = rt.Operator(
-    "_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)",
-    _pinv,
-    {"self": "Tensor", "atol": "Tensor?", "rtol": "Tensor?"},
-    outputs=("inverse", "dropped", "rank"),
-    returns=PinvResult,
-    forward=_pinv_forward,
-    backward=PinvBackward0,
-    complex=True,
-)
+        _PINV.excuse(error, input, atol, rtol)
+    return _PINV.dispatch(input, atol, rtol)
 
 
 def _stein_forward(self: Any, right: Any, constant: Any) -> Any:
@@ -1880,21 +1363,7 @@ def _stein_forward(self: Any, right: Any, constant: Any) -> Any:
 
 
 class SteinBackward0(rt.Node):
-    """_stein(Tensor self, Tensor right, Tensor constant) -> Tensor
-
-    self, right, constant:
-        back = _stein(self.mH, right.mH, grad)
-        return (matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "right", "constant")
-    saves = {
-        "self": ("self", "right", "constant"),
-        "right": ("self", "right", "constant"),
-        "result": ("self", "right", "constant"),
-    }
-    forward_mode = "transpose"
+    """_stein(Tensor self, Tensor right, Tensor constant) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1913,9 +1382,7 @@ class SteinBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, right, result = saved
-        # self, right, constant:
-        #     back = _stein(self.mH, right.mH, grad)
-        #     return (matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back)
+        # self, right, constant: as quoted above
         back = ops._stein(ops.conj(ops.mT(self)), ops.conj(ops.mT(right)), grad)
         grad_self, grad_right, grad_constant = (
             ops.matmul(back, ops.conj(ops.mT(ops.matmul(result, right)))),
@@ -1924,45 +1391,33 @@ class SteinBackward0(rt.Node):
         )
         return grad_self, grad_right, grad_constant
 
+    __slots__ = ()
+    inputs = ("self", "right", "constant")
+    saves = {
+        "self": ("self", "right", "constant"),
+        "right": ("self", "right", "constant"),
+        "result": ("self", "right", "constant"),
+    }
+    forward_mode = "transpose"
+
 
 def _stein(input: Tensor, right: Tensor, constant: Tensor) -> Tensor:
     """_stein(Tensor self, Tensor right, Tensor constant) -> Tensor"""
     try:
-        self_array = input._array
-        right_array = right._array
-        constant_array = constant._array
+        self_array, right_array, constant_array = input._array, right._array, constant._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and right_array.dtype in rt.NOT_COMPLEX
-            and constant_array.dtype in rt.NOT_COMPLEX
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STEIN.dispatch(input, right, constant)
-    try:
-        result = rt.fresh(_stein_forward(self_array, right_array, constant_array))
+        plain = self_array.dtype in rt.NOT_COMPLEX and right_array.dtype in rt.NOT_COMPLEX
+        if plain and constant_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_stein_forward(self_array, right_array, constant_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or right._edge or constant._edge):
+                edges = (input._edge, right._edge, constant._edge)
+                return record(SteinBackward0, result, edges, (self_array, right_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _STEIN.failure(error, input, right, constant) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or right._edge or constant._edge):
-        edges = (input._edge, right._edge, constant._edge)
-        saved = (self_array, right_array, result)
-        return record(SteinBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_STEIN = rt.Operator(
-    "_stein(Tensor self, Tensor right, Tensor constant) -> Tensor",
-    _stein,
-    {"self": "Tensor", "right": "Tensor", "constant": "Tensor"},
-    forward=_stein_forward,
-    backward=SteinBackward0,
-    factors=("constant",),
-    complex=True,
-)
+        _STEIN.excuse(error, input, right, constant)
+    return _STEIN.dispatch(input, right, constant)
 
 
 class PinvAndRankResult(NamedTuple):
@@ -1987,30 +1442,12 @@ def _pinv_and_rank(input: Tensor, atol: Tensor | None, rtol: Tensor | None) -> P
     return _PINV_AND_RANK.dispatch(input, atol, rtol)
 
 
-_PINV_AND_RANK = rt.Operator(
-    "_pinv_and_rank(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor rank)",
-    _pinv_and_rank,
-    {"self": "Tensor", "atol": "Tensor?", "rtol": "Tensor?"},
-    outputs=("inverse", "rank"),
-    returns=PinvAndRankResult,
-    composite=_pinv_and_rank_composite,
-    complex=True,
-)
-
-
 def _as_hermitian_forward(self: Any) -> Any:
     return kernels.matrices.mirrored(self)
 
 
 class AsHermitianBackward0(rt.Node):
-    """_as_hermitian(Tensor self) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
+    """_as_hermitian(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2025,37 +1462,25 @@ class AsHermitianBackward0(rt.Node):
         # result: self_t
         return (self_t,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "formula"
+
 
 def _as_hermitian(input: Tensor) -> Tensor:
     """_as_hermitian(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AS_HERMITIAN.dispatch(input)
-    try:
-        result = rt.fresh(_as_hermitian_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_as_hermitian_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(AsHermitianBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _AS_HERMITIAN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(AsHermitianBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_AS_HERMITIAN = rt.Operator(
-    "_as_hermitian(Tensor self) -> Tensor",
-    _as_hermitian,
-    {"self": "Tensor"},
-    forward=_as_hermitian_forward,
-    backward=AsHermitianBackward0,
-    complex=True,
-)
+        _AS_HERMITIAN.excuse(error, input)
+    return _AS_HERMITIAN.dispatch(input)
 
 
 def _linalg_pinv_composite(self: Any, rcond: Any, hermitian: Any, atol: Any, rtol: Any) -> Any:
@@ -2080,35 +1505,15 @@ def linalg_pinv(
     out: Tensor | None = None,
 ) -> Tensor:
     """The pseudoinverse, without the singular values up to `max(atol, rtol * largest)`."""
-    if out is not None:
-        return rt.into(LINALG_PINV.function, out, input, rcond, hermitian, atol=atol, rtol=rtol)
-    if not (
-        isinstance(input, Tensor)
-        and (rcond is None or isinstance(rcond, Tensor))
-        and (atol is None or isinstance(atol, Tensor))
-        and (rtol is None or isinstance(rtol, Tensor))
-        and type(hermitian) is bool
-    ):
-        return LINALG_PINV.dispatch(input, rcond, hermitian, atol, rtol)
     try:
-        return _linalg_pinv_composite(input, rcond, hermitian, atol, rtol)
+        plain = out is None and isinstance(input, Tensor)
+        plain = plain and (rcond is None or isinstance(rcond, Tensor))
+        plain = plain and (atol is None or isinstance(atol, Tensor))
+        if plain and (rtol is None or isinstance(rtol, Tensor)) and type(hermitian) is bool:
+            return _linalg_pinv_composite(input, rcond, hermitian, atol, rtol)
     except Exception as error:
-        raise LINALG_PINV.failure(error, input, rcond, hermitian, atol, rtol) from None
-
-
-LINALG_PINV = rt.Operator(
-    "linalg_pinv(Tensor self, Tensor? rcond=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor",
-    linalg_pinv,
-    {
-        "self": "Tensor",
-        "rcond": "Tensor?",
-        "hermitian": "bool",
-        "atol": "Tensor?",
-        "rtol": "Tensor?",
-    },
-    composite=_linalg_pinv_composite,
-    complex=True,
-)
+        LINALG_PINV.excuse(error, input, rcond, hermitian, atol, rtol)
+    return LINALG_PINV.dispatch(input, rcond, hermitian, atol, rtol, out=out)
 
 
 def _pinverse_composite(self: Any, rcond: Any) -> Any:
@@ -2118,21 +1523,12 @@ def _pinverse_composite(self: Any, rcond: Any) -> Any:
 
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """The older form of `linalg.pinv`."""
-    if not (isinstance(input, Tensor) and type(rcond) is float):
-        return PINVERSE.dispatch(input, rcond)
     try:
-        return _pinverse_composite(input, rcond)
+        if isinstance(input, Tensor) and type(rcond) is float:
+            return _pinverse_composite(input, rcond)
     except Exception as error:
-        raise PINVERSE.failure(error, input, rcond) from None
-
-
-PINVERSE = rt.Operator(
-    "pinverse(Tensor self, float rcond=1e-15) -> Tensor",
-    pinverse,
-    {"self": "Tensor", "rcond": "float"},
-    composite=_pinverse_composite,
-    complex=True,
-)
+        PINVERSE.excuse(error, input, rcond)
+    return PINVERSE.dispatch(input, rcond)
 
 
 def _linalg_matrix_rank_forward(self: Any, tol: Any, hermitian: Any, atol: Any, rtol: Any) -> Any:
@@ -2152,38 +1548,22 @@ def linalg_matrix_rank(
     out: Tensor | None = None,
 ) -> Tensor:
     """The number of singular values above `max(atol, rtol * largest)`."""
-    if out is not None:
-        return rt.into(
-            LINALG_MATRIX_RANK.function, out, input, tol, hermitian, atol=atol, rtol=rtol
-        )
     try:
-        self_array = input._array
-        tol_array = None if tol is None else tol._array
+        self_array, tol_array = input._array, (None if tol is None else tol._array)
         atol_array = None if atol is None else atol._array
-        rtol_array = None if rtol is None else rtol._array
-        _ = rt.mode.record
-        plain = type(hermitian) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_MATRIX_RANK.dispatch(input, tol, hermitian, atol, rtol)
-    try:
-        result = rt.fresh(
-            _linalg_matrix_rank_forward(self_array, tol_array, hermitian, atol_array, rtol_array)
-        )
+        rtol_array, _ = (None if rtol is None else rtol._array), rt.mode.record
+        if out is None and type(hermitian) is bool:
+            result = rt.fresh(
+                _linalg_matrix_rank_forward(
+                    self_array, tol_array, hermitian, atol_array, rtol_array
+                )
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_MATRIX_RANK.failure(error, input, tol, hermitian, atol, rtol) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-LINALG_MATRIX_RANK = rt.Operator(
-    "linalg_matrix_rank(Tensor self, Tensor? tol=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor",
-    linalg_matrix_rank,
-    {"self": "Tensor", "tol": "Tensor?", "hermitian": "bool", "atol": "Tensor?", "rtol": "Tensor?"},
-    forward=_linalg_matrix_rank_forward,
-)
+        LINALG_MATRIX_RANK.excuse(error, input, tol, hermitian, atol, rtol)
+    return LINALG_MATRIX_RANK.dispatch(input, tol, hermitian, atol, rtol, out=out)
 
 
 class LinalgLstsqResult(NamedTuple):
@@ -2243,22 +1623,7 @@ def linalg_lstsq(
     out: Sequence[Tensor] | None = None,
 ) -> LinalgLstsqResult:
     """The least-squares solution of least norm. `driver` only chooses which other results are filled."""
-    if out is not None:
-        return rt.into(LINALG_LSTSQ.function, out, A, b, rcond, driver=driver)
-    return LINALG_LSTSQ.dispatch(A, b, rcond, driver)
-
-
-LINALG_LSTSQ = rt.Operator(
-    "linalg_lstsq(Tensor A, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
-    linalg_lstsq,
-    {"A": "Tensor", "b": "Tensor", "rcond": "float?", "driver": "str?"},
-    outputs=("solution", "residuals", "rank", "singular_values"),
-    returns=LinalgLstsqResult,
-    composite=_linalg_lstsq_composite,
-    promote=("same", ("A", "b")),
-    layout=("columns", "rows", "rows", "rows"),
-    complex=True,
-)
+    return LINALG_LSTSQ.dispatch(A, b, rcond, driver, out=out)
 
 
 def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -2296,37 +1661,97 @@ def _value_sums_on_arrays(self: Any, zero: Any, used: Any, phases: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+_TIED_PAIRS = rt.Operator("_tied_pairs(Tensor self) -> Tensor", _tied_pairs,
+    forward=_tied_pairs_forward)
+_GAP_MARKS = rt.Operator("_gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor",
+    _gap_marks, forward=_gap_marks_forward)
+_GAPS = rt.Operator("_gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor",
+    _gaps, composite=_gaps_composite, complex=True)
+_FROZEN = rt.Operator("_frozen(Tensor self, Tensor mask) -> Tensor", _frozen,
+    forward=_frozen_forward, backward=FrozenBackward0, complex=True)
+_INDIFFERENT = rt.Operator("_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor",
+    _indifferent, forward=_indifferent_forward)
+_USED_COLUMNS = rt.Operator("_used_columns(Tensor self) -> Tensor", _used_columns,
+    composite=_used_columns_composite)
+_PHASE_CHECKED = rt.Operator("_phase_checked(Tensor self, Tensor cotangent) -> Tensor",
+    _phase_checked, composite=_phase_checked_composite, complex=True)
+LINALG_EIGH = rt.Operator("linalg_eigh(Tensor self, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)",
+    linalg_eigh, outputs=("eigenvalues", "eigenvectors"), returns=LinalgEighResult,
+    forward=_linalg_eigh_forward, backward=LinalgEighBackward0, layout=("rows", "columns"),
+    complex=True, sharding="matrices")
+LINALG_EIGVALSH = rt.Operator("linalg_eigvalsh(Tensor self, str UPLO='L') -> Tensor",
+    linalg_eigvalsh, forward=_linalg_eigvalsh_forward, composite=_linalg_eigvalsh_composite,
+    complex=True)
+_EIGENVALUE_TIES = rt.Operator("_eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)",
+    _eigenvalue_ties, outputs=("tied", "defective"), returns=EigenvalueTiesResult,
+    forward=_eigenvalue_ties_forward)
+LINALG_EIG = rt.Operator("linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)",
+    linalg_eig, outputs=("eigenvalues", "eigenvectors"), returns=LinalgEigResult,
+    forward=_linalg_eig_forward, backward=LinalgEigBackward0, layout=("rows", "columns"),
+    complex=True)
+LINALG_EIGVALS = rt.Operator("linalg_eigvals(Tensor self) -> Tensor", linalg_eigvals,
+    forward=_linalg_eigvals_forward, composite=_linalg_eigvals_composite, complex=True)
+_NEGLIGIBLE = rt.Operator("_negligible(Tensor self) -> Tensor", _negligible,
+    forward=_negligible_forward)
+_SVD = rt.Operator("_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)",
+    _svd, outputs=("U", "S", "Vh", "spare_u", "spare_v"), returns=SvdResult, forward=_svd_forward,
+    backward=SvdBackward0, complex=True)
+_NONZERO_VALUES = rt.Operator("_nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor",
+    _nonzero_values, composite=_nonzero_values_composite)
+_VALUE_SUMS = rt.Operator("_value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor",
+    _value_sums, composite=_value_sums_composite)
+_COMPLETED = rt.Operator("_completed(Tensor self, Tensor spare) -> Tensor", _completed,
+    forward=_completed_forward, backward=CompletedBackward0, complex=True)
+LINALG_SVD = rt.Operator("linalg_svd(Tensor self, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
+    linalg_svd, outputs=("U", "S", "Vh"), returns=LinalgSvdResult, composite=_linalg_svd_composite,
+    layout=("columns", "rows", "columns"), complex=True)
+LINALG_SVDVALS = rt.Operator("linalg_svdvals(Tensor self) -> Tensor", linalg_svdvals,
+    forward=_linalg_svdvals_forward, composite=_linalg_svdvals_composite, complex=True)
+SVD = rt.Operator("svd(Tensor self, bool some=True, bool compute_uv=True) -> (Tensor U, Tensor S, Tensor V)",
+    svd, outputs=("U", "S", "V"), returns=SvdResult_, composite=_svd_composite_, complex=True)
+_DEPENDENT_COLUMNS = rt.Operator("_dependent_columns(Tensor self) -> Tensor",
+    _dependent_columns, forward=_dependent_columns_forward)
+_QR = rt.Operator("_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)", _qr,
+    outputs=("Q", "R", "spare"), returns=QrResult, forward=_qr_forward, backward=QrBackward0,
+    complex=True)
+LINALG_QR = rt.Operator("linalg_qr(Tensor self, str mode='reduced') -> (Tensor Q, Tensor R)",
+    linalg_qr, outputs=("Q", "R"), returns=LinalgQrResult, composite=_linalg_qr_composite,
+    layout=("columns", "columns"), complex=True)
+QR = rt.Operator("qr(Tensor self, bool some=True) -> (Tensor Q, Tensor R)", qr,
+    outputs=("Q", "R"), returns=QrResult_, composite=_qr_composite_, complex=True)
+_PINV = rt.Operator("_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)",
+    _pinv, outputs=("inverse", "dropped", "rank"), returns=PinvResult, forward=_pinv_forward,
+    backward=PinvBackward0, complex=True)
+_STEIN = rt.Operator("_stein(Tensor self, Tensor right, Tensor constant) -> Tensor", _stein,
+    forward=_stein_forward, backward=SteinBackward0, factors=("constant",), complex=True)
+_PINV_AND_RANK = rt.Operator("_pinv_and_rank(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor rank)",
+    _pinv_and_rank, outputs=("inverse", "rank"), returns=PinvAndRankResult,
+    composite=_pinv_and_rank_composite, complex=True)
+_AS_HERMITIAN = rt.Operator("_as_hermitian(Tensor self) -> Tensor", _as_hermitian,
+    forward=_as_hermitian_forward, backward=AsHermitianBackward0, complex=True)
+LINALG_PINV = rt.Operator("linalg_pinv(Tensor self, Tensor? rcond=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor",
+    linalg_pinv, composite=_linalg_pinv_composite, complex=True)
+PINVERSE = rt.Operator("pinverse(Tensor self, float rcond=1e-15) -> Tensor", pinverse,
+    composite=_pinverse_composite, complex=True)
+LINALG_MATRIX_RANK = rt.Operator("linalg_matrix_rank(Tensor self, Tensor? tol=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor",
+    linalg_matrix_rank, forward=_linalg_matrix_rank_forward)
+LINALG_LSTSQ = rt.Operator("linalg_lstsq(Tensor A, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
+    linalg_lstsq, outputs=("solution", "residuals", "rank", "singular_values"),
+    returns=LinalgLstsqResult, composite=_linalg_lstsq_composite, promote=("same", ("A", "b")),
+    layout=("columns", "rows", "rows", "rows"), complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_tied_pairs": [_TIED_PAIRS],
-    "_gap_marks": [_GAP_MARKS],
-    "_gaps": [_GAPS],
-    "_frozen": [_FROZEN],
-    "_indifferent": [_INDIFFERENT],
-    "_used_columns": [_USED_COLUMNS],
-    "_phase_checked": [_PHASE_CHECKED],
-    "linalg_eigh": [LINALG_EIGH],
-    "linalg_eigvalsh": [LINALG_EIGVALSH],
-    "_eigenvalue_ties": [_EIGENVALUE_TIES],
-    "linalg_eig": [LINALG_EIG],
-    "linalg_eigvals": [LINALG_EIGVALS],
-    "_negligible": [_NEGLIGIBLE],
-    "_svd": [_SVD],
-    "_nonzero_values": [_NONZERO_VALUES],
-    "_value_sums": [_VALUE_SUMS],
-    "_completed": [_COMPLETED],
-    "linalg_svd": [LINALG_SVD],
-    "linalg_svdvals": [LINALG_SVDVALS],
-    "svd": [SVD],
-    "_dependent_columns": [_DEPENDENT_COLUMNS],
-    "_qr": [_QR],
-    "linalg_qr": [LINALG_QR],
-    "qr": [QR],
-    "_pinv": [_PINV],
-    "_stein": [_STEIN],
-    "_pinv_and_rank": [_PINV_AND_RANK],
-    "_as_hermitian": [_AS_HERMITIAN],
-    "linalg_pinv": [LINALG_PINV],
-    "pinverse": [PINVERSE],
-    "linalg_matrix_rank": [LINALG_MATRIX_RANK],
-    "linalg_lstsq": [LINALG_LSTSQ],
+    "_tied_pairs": [_TIED_PAIRS], "_gap_marks": [_GAP_MARKS], "_gaps": [_GAPS],
+    "_frozen": [_FROZEN], "_indifferent": [_INDIFFERENT], "_used_columns": [_USED_COLUMNS],
+    "_phase_checked": [_PHASE_CHECKED], "linalg_eigh": [LINALG_EIGH],
+    "linalg_eigvalsh": [LINALG_EIGVALSH], "_eigenvalue_ties": [_EIGENVALUE_TIES],
+    "linalg_eig": [LINALG_EIG], "linalg_eigvals": [LINALG_EIGVALS], "_negligible": [_NEGLIGIBLE],
+    "_svd": [_SVD], "_nonzero_values": [_NONZERO_VALUES], "_value_sums": [_VALUE_SUMS],
+    "_completed": [_COMPLETED], "linalg_svd": [LINALG_SVD], "linalg_svdvals": [LINALG_SVDVALS],
+    "svd": [SVD], "_dependent_columns": [_DEPENDENT_COLUMNS], "_qr": [_QR],
+    "linalg_qr": [LINALG_QR], "qr": [QR], "_pinv": [_PINV], "_stein": [_STEIN],
+    "_pinv_and_rank": [_PINV_AND_RANK], "_as_hermitian": [_AS_HERMITIAN],
+    "linalg_pinv": [LINALG_PINV], "pinverse": [PINVERSE],
+    "linalg_matrix_rank": [LINALG_MATRIX_RANK], "linalg_lstsq": [LINALG_LSTSQ],
 }

@@ -19,17 +19,7 @@ ops = __pack__.ops
 
 
 class ExpBackward0(rt.Node):
-    """exp(Tensor self) -> Tensor
-
-    self: grad * result.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """exp(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -43,42 +33,26 @@ class ExpBackward0(rt.Node):
         # self: grad * result.conj()
         return (grad * ops.conj(result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`e ** self`."""
-    if out is not None:
-        return rt.into(EXP.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EXP.dispatch(input)
-    try:
-        result = np.exp(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.exp(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ExpBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise EXP.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(ExpBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-EXP = rt.Operator(
-    "exp(Tensor self) -> Tensor",
-    exp,
-    {"self": "Tensor"},
-    forward=np.exp,
-    backward=ExpBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        EXP.excuse(error, input)
+    return EXP.dispatch(input, out=out)
 
 
 def exp_(input: Tensor) -> Tensor:
@@ -87,17 +61,7 @@ def exp_(input: Tensor) -> Tensor:
 
 
 class Exp2Backward0(rt.Node):
-    """exp2(Tensor self) -> Tensor
-
-    self: grad * result.conj() * math.log(2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """exp2(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -111,42 +75,26 @@ class Exp2Backward0(rt.Node):
         # self: grad * result.conj() * math.log(2)
         return (grad * ops.conj(result) * math.log(2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`2 ** self`."""
-    if out is not None:
-        return rt.into(EXP2.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EXP2.dispatch(input)
-    try:
-        result = np.exp2(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.exp2(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Exp2Backward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise EXP2.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(Exp2Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-EXP2 = rt.Operator(
-    "exp2(Tensor self) -> Tensor",
-    exp2,
-    {"self": "Tensor"},
-    forward=np.exp2,
-    backward=Exp2Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        EXP2.excuse(error, input)
+    return EXP2.dispatch(input, out=out)
 
 
 def exp2_(input: Tensor) -> Tensor:
@@ -155,18 +103,7 @@ def exp2_(input: Tensor) -> Tensor:
 
 
 class Expm1Backward0(rt.Node):
-    """expm1(Tensor self) -> Tensor
-
-    self: grad * exp(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    copies = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """expm1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -180,42 +117,27 @@ class Expm1Backward0(rt.Node):
         # self: grad * exp(self.conj())
         return (grad * ops.exp(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    copies = ("self",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(self) - 1`, accurate near 0."""
-    if out is not None:
-        return rt.into(EXPM1.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EXPM1.dispatch(input)
-    try:
-        result = np.expm1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.expm1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Expm1Backward0, result, (input._edge,), (rt.kept(self_array),))
+            return rt.wrap(result)
     except Exception as error:
-        raise EXPM1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (rt.kept(self_array),)
-        return record(Expm1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-EXPM1 = rt.Operator(
-    "expm1(Tensor self) -> Tensor",
-    expm1,
-    {"self": "Tensor"},
-    forward=np.expm1,
-    backward=Expm1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        EXPM1.excuse(error, input)
+    return EXPM1.dispatch(input, out=out)
 
 
 def expm1_(input: Tensor) -> Tensor:
@@ -224,17 +146,7 @@ def expm1_(input: Tensor) -> Tensor:
 
 
 class LogBackward0(rt.Node):
-    """log(Tensor self) -> Tensor
-
-    self: grad / self.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """log(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -248,42 +160,26 @@ class LogBackward0(rt.Node):
         # self: grad / self.conj()
         return (grad / ops.conj(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm."""
-    if out is not None:
-        return rt.into(LOG.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOG.dispatch(input)
-    try:
-        result = np.log(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.log(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LogBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOG.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(LogBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LOG = rt.Operator(
-    "log(Tensor self) -> Tensor",
-    log,
-    {"self": "Tensor"},
-    forward=np.log,
-    backward=LogBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        LOG.excuse(error, input)
+    return LOG.dispatch(input, out=out)
 
 
 def log_(input: Tensor) -> Tensor:
@@ -292,17 +188,7 @@ def log_(input: Tensor) -> Tensor:
 
 
 class Log2Backward0(rt.Node):
-    """log2(Tensor self) -> Tensor
-
-    self: grad / self.conj() / math.log(2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """log2(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -316,42 +202,26 @@ class Log2Backward0(rt.Node):
         # self: grad / self.conj() / math.log(2)
         return (grad / ops.conj(self) / math.log(2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
-    if out is not None:
-        return rt.into(LOG2.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOG2.dispatch(input)
-    try:
-        result = np.log2(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.log2(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Log2Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOG2.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(Log2Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LOG2 = rt.Operator(
-    "log2(Tensor self) -> Tensor",
-    log2,
-    {"self": "Tensor"},
-    forward=np.log2,
-    backward=Log2Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        LOG2.excuse(error, input)
+    return LOG2.dispatch(input, out=out)
 
 
 def log2_(input: Tensor) -> Tensor:
@@ -360,17 +230,7 @@ def log2_(input: Tensor) -> Tensor:
 
 
 class Log10Backward0(rt.Node):
-    """log10(Tensor self) -> Tensor
-
-    self: grad / math.log(10) / self.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """log10(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -384,42 +244,26 @@ class Log10Backward0(rt.Node):
         # self: grad / math.log(10) / self.conj()
         return (grad / math.log(10) / ops.conj(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
-    if out is not None:
-        return rt.into(LOG10.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOG10.dispatch(input)
-    try:
-        result = np.log10(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.log10(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Log10Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOG10.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(Log10Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LOG10 = rt.Operator(
-    "log10(Tensor self) -> Tensor",
-    log10,
-    {"self": "Tensor"},
-    forward=np.log10,
-    backward=Log10Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        LOG10.excuse(error, input)
+    return LOG10.dispatch(input, out=out)
 
 
 def log10_(input: Tensor) -> Tensor:
@@ -428,17 +272,7 @@ def log10_(input: Tensor) -> Tensor:
 
 
 class Log1pBackward0(rt.Node):
-    """log1p(Tensor self) -> Tensor
-
-    self: grad / (1 + self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """log1p(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -452,42 +286,26 @@ class Log1pBackward0(rt.Node):
         # self: grad / (1 + self.conj())
         return (grad / (1 + ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(1 + self)`, accurate near 0."""
-    if out is not None:
-        return rt.into(LOG1P.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOG1P.dispatch(input)
-    try:
-        result = np.log1p(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.log1p(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Log1pBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOG1P.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(Log1pBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LOG1P = rt.Operator(
-    "log1p(Tensor self) -> Tensor",
-    log1p,
-    {"self": "Tensor"},
-    forward=np.log1p,
-    backward=Log1pBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        LOG1P.excuse(error, input)
+    return LOG1P.dispatch(input, out=out)
 
 
 def log1p_(input: Tensor) -> Tensor:
@@ -496,17 +314,7 @@ def log1p_(input: Tensor) -> Tensor:
 
 
 class SqrtBackward0(rt.Node):
-    """sqrt(Tensor self) -> Tensor
-
-    self: grad / (2 * result.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """sqrt(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -520,42 +328,26 @@ class SqrtBackward0(rt.Node):
         # self: grad / (2 * result.conj())
         return (grad / (2 * ops.conj(result)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root."""
-    if out is not None:
-        return rt.into(SQRT.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SQRT.dispatch(input)
-    try:
-        result = np.sqrt(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.sqrt(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SqrtBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SQRT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(SqrtBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SQRT = rt.Operator(
-    "sqrt(Tensor self) -> Tensor",
-    sqrt,
-    {"self": "Tensor"},
-    forward=np.sqrt,
-    backward=SqrtBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SQRT.excuse(error, input)
+    return SQRT.dispatch(input, out=out)
 
 
 def sqrt_(input: Tensor) -> Tensor:
@@ -569,17 +361,7 @@ def _rsqrt_forward(self: Any) -> Any:
 
 
 class RsqrtBackward0(rt.Node):
-    """rsqrt(Tensor self) -> Tensor
-
-    self: -0.5 * grad * result.conj() * result.conj() * result.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """rsqrt(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -593,42 +375,26 @@ class RsqrtBackward0(rt.Node):
         # self: -0.5 * grad * result.conj() * result.conj() * result.conj()
         return (-0.5 * grad * ops.conj(result) * ops.conj(result) * ops.conj(result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(self)`."""
-    if out is not None:
-        return rt.into(RSQRT.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RSQRT.dispatch(input)
-    try:
-        result = 1 / np.sqrt(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = 1 / np.sqrt(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RsqrtBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise RSQRT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(RsqrtBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-RSQRT = rt.Operator(
-    "rsqrt(Tensor self) -> Tensor",
-    rsqrt,
-    {"self": "Tensor"},
-    forward=_rsqrt_forward,
-    backward=RsqrtBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        RSQRT.excuse(error, input)
+    return RSQRT.dispatch(input, out=out)
 
 
 def rsqrt_(input: Tensor) -> Tensor:
@@ -637,17 +403,7 @@ def rsqrt_(input: Tensor) -> Tensor:
 
 
 class SinBackward0(rt.Node):
-    """sin(Tensor self) -> Tensor
-
-    self: grad * cos(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """sin(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -661,42 +417,26 @@ class SinBackward0(rt.Node):
         # self: grad * cos(self.conj())
         return (grad * ops.cos(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine."""
-    if out is not None:
-        return rt.into(SIN.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SIN.dispatch(input)
-    try:
-        result = np.sin(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.sin(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SinBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SIN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SinBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SIN = rt.Operator(
-    "sin(Tensor self) -> Tensor",
-    sin,
-    {"self": "Tensor"},
-    forward=np.sin,
-    backward=SinBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SIN.excuse(error, input)
+    return SIN.dispatch(input, out=out)
 
 
 def sin_(input: Tensor) -> Tensor:
@@ -705,17 +445,7 @@ def sin_(input: Tensor) -> Tensor:
 
 
 class CosBackward0(rt.Node):
-    """cos(Tensor self) -> Tensor
-
-    self: -grad * sin(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """cos(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -729,42 +459,26 @@ class CosBackward0(rt.Node):
         # self: -grad * sin(self.conj())
         return (-grad * ops.sin(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine."""
-    if out is not None:
-        return rt.into(COS.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return COS.dispatch(input)
-    try:
-        result = np.cos(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.cos(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(CosBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise COS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(CosBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-COS = rt.Operator(
-    "cos(Tensor self) -> Tensor",
-    cos,
-    {"self": "Tensor"},
-    forward=np.cos,
-    backward=CosBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        COS.excuse(error, input)
+    return COS.dispatch(input, out=out)
 
 
 def cos_(input: Tensor) -> Tensor:
@@ -773,21 +487,7 @@ def cos_(input: Tensor) -> Tensor:
 
 
 class TanBackward0(rt.Node):
-    """tan(Tensor self) -> Tensor
-
-    self:
-        if self.is_complex():
-            return _tanh_backward(grad, complex(self.imag, self.real))
-        return grad * (1 + result * result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    copies = ("self",)
-    notes = ("self.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
+    """tan(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -809,51 +509,34 @@ class TanBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self:
-        #     if self.is_complex():
-        #         return _tanh_backward(grad, complex(self.imag, self.real))
-        #     return grad * (1 + result * result)
+        # self: as quoted above
         if self_dtype.kind == "c":
             return (ops._tanh_backward(grad, ops.complex(ops.imag(self), ops.real(self))),)
         return (grad * (1 + result * result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    copies = ("self",)
+    notes = ("self.dtype",)
+    forward_mode = "pointwise"
+
 
 def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The tangent."""
-    if out is not None:
-        return rt.into(TAN.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TAN.dispatch(input)
-    try:
-        result = np.tan(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.tan(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                saved = (rt.kept(self_array), result)
+                return record(TanBackward0, result, (input._edge,), saved, (self_array.dtype,))
+            return rt.wrap(result)
     except Exception as error:
-        raise TAN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (rt.kept(self_array), result)
-        options = (self_array.dtype,)
-        return record(TanBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-TAN = rt.Operator(
-    "tan(Tensor self) -> Tensor",
-    tan,
-    {"self": "Tensor"},
-    forward=np.tan,
-    backward=TanBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        TAN.excuse(error, input)
+    return TAN.dispatch(input, out=out)
 
 
 def tan_(input: Tensor) -> Tensor:
@@ -862,17 +545,7 @@ def tan_(input: Tensor) -> Tensor:
 
 
 class AsinBackward0(rt.Node):
-    """asin(Tensor self) -> Tensor
-
-    self: grad / _root(self, -1).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """asin(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -886,42 +559,26 @@ class AsinBackward0(rt.Node):
         # self: grad / _root(self, -1).conj()
         return (grad / ops.conj(ops._root(self, -1)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
-    if out is not None:
-        return rt.into(ASIN.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ASIN.dispatch(input)
-    try:
-        result = np.arcsin(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.arcsin(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(AsinBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ASIN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(AsinBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ASIN = rt.Operator(
-    "asin(Tensor self) -> Tensor",
-    asin,
-    {"self": "Tensor"},
-    forward=np.arcsin,
-    backward=AsinBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ASIN.excuse(error, input)
+    return ASIN.dispatch(input, out=out)
 
 
 def asin_(input: Tensor) -> Tensor:
@@ -930,17 +587,7 @@ def asin_(input: Tensor) -> Tensor:
 
 
 class AcosBackward0(rt.Node):
-    """acos(Tensor self) -> Tensor
-
-    self: -grad / _root(self, -1).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """acos(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -954,42 +601,26 @@ class AcosBackward0(rt.Node):
         # self: -grad / _root(self, -1).conj()
         return (-grad / ops.conj(ops._root(self, -1)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
-    if out is not None:
-        return rt.into(ACOS.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ACOS.dispatch(input)
-    try:
-        result = np.arccos(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.arccos(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(AcosBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ACOS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(AcosBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ACOS = rt.Operator(
-    "acos(Tensor self) -> Tensor",
-    acos,
-    {"self": "Tensor"},
-    forward=np.arccos,
-    backward=AcosBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ACOS.excuse(error, input)
+    return ACOS.dispatch(input, out=out)
 
 
 def acos_(input: Tensor) -> Tensor:
@@ -998,17 +629,7 @@ def acos_(input: Tensor) -> Tensor:
 
 
 class AtanBackward0(rt.Node):
-    """atan(Tensor self) -> Tensor
-
-    self: grad * _atan_slope(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """atan(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1022,42 +643,26 @@ class AtanBackward0(rt.Node):
         # self: grad * _atan_slope(self.conj())
         return (grad * ops._atan_slope(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse tangent."""
-    if out is not None:
-        return rt.into(ATAN.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ATAN.dispatch(input)
-    try:
-        result = np.arctan(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.arctan(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(AtanBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ATAN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(AtanBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ATAN = rt.Operator(
-    "atan(Tensor self) -> Tensor",
-    atan,
-    {"self": "Tensor"},
-    forward=np.arctan,
-    backward=AtanBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ATAN.excuse(error, input)
+    return ATAN.dispatch(input, out=out)
 
 
 def atan_(input: Tensor) -> Tensor:
@@ -1066,17 +671,7 @@ def atan_(input: Tensor) -> Tensor:
 
 
 class SinhBackward0(rt.Node):
-    """sinh(Tensor self) -> Tensor
-
-    self: grad * cosh(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """sinh(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1090,42 +685,26 @@ class SinhBackward0(rt.Node):
         # self: grad * cosh(self.conj())
         return (grad * ops.cosh(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
-    if out is not None:
-        return rt.into(SINH.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SINH.dispatch(input)
-    try:
-        result = np.sinh(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.sinh(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SinhBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SINH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SinhBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SINH = rt.Operator(
-    "sinh(Tensor self) -> Tensor",
-    sinh,
-    {"self": "Tensor"},
-    forward=np.sinh,
-    backward=SinhBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SINH.excuse(error, input)
+    return SINH.dispatch(input, out=out)
 
 
 def sinh_(input: Tensor) -> Tensor:
@@ -1134,17 +713,7 @@ def sinh_(input: Tensor) -> Tensor:
 
 
 class CoshBackward0(rt.Node):
-    """cosh(Tensor self) -> Tensor
-
-    self: grad * sinh(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """cosh(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1158,42 +727,26 @@ class CoshBackward0(rt.Node):
         # self: grad * sinh(self.conj())
         return (grad * ops.sinh(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
-    if out is not None:
-        return rt.into(COSH.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return COSH.dispatch(input)
-    try:
-        result = np.cosh(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.cosh(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(CoshBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise COSH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(CoshBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-COSH = rt.Operator(
-    "cosh(Tensor self) -> Tensor",
-    cosh,
-    {"self": "Tensor"},
-    forward=np.cosh,
-    backward=CoshBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        COSH.excuse(error, input)
+    return COSH.dispatch(input, out=out)
 
 
 def cosh_(input: Tensor) -> Tensor:
@@ -1202,18 +755,7 @@ def cosh_(input: Tensor) -> Tensor:
 
 
 class TanhBackward0(rt.Node):
-    """tanh(Tensor self) -> Tensor
-
-    self: _tanh_backward(grad, self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    copies = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """tanh(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1227,42 +769,27 @@ class TanhBackward0(rt.Node):
         # self: _tanh_backward(grad, self.conj())
         return (ops._tanh_backward(grad, ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    copies = ("self",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
-    if out is not None:
-        return rt.into(TANH.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TANH.dispatch(input)
-    try:
-        result = np.tanh(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.tanh(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(TanhBackward0, result, (input._edge,), (rt.kept(self_array),))
+            return rt.wrap(result)
     except Exception as error:
-        raise TANH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (rt.kept(self_array),)
-        return record(TanhBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-TANH = rt.Operator(
-    "tanh(Tensor self) -> Tensor",
-    tanh,
-    {"self": "Tensor"},
-    forward=np.tanh,
-    backward=TanhBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        TANH.excuse(error, input)
+    return TANH.dispatch(input, out=out)
 
 
 def tanh_(input: Tensor) -> Tensor:
@@ -1271,18 +798,7 @@ def tanh_(input: Tensor) -> Tensor:
 
 
 class AsinhBackward0(rt.Node):
-    """asinh(Tensor self) -> Tensor
-
-    self: grad / (_root(self, 1).conj() if self.is_complex() else hypot(self, 1))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """asinh(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1307,43 +823,28 @@ class AsinhBackward0(rt.Node):
             grad / (ops.conj(ops._root(self, 1)) if self_dtype.kind == "c" else ops.hypot(self, 1)),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic sine."""
-    if out is not None:
-        return rt.into(ASINH.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ASINH.dispatch(input)
-    try:
-        result = np.arcsinh(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.arcsinh(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                options = (self_array.dtype,)
+                return record(AsinhBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise ASINH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (self_array.dtype,)
-        return record(AsinhBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-ASINH = rt.Operator(
-    "asinh(Tensor self) -> Tensor",
-    asinh,
-    {"self": "Tensor"},
-    forward=np.arcsinh,
-    backward=AsinhBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ASINH.excuse(error, input)
+    return ASINH.dispatch(input, out=out)
 
 
 def asinh_(input: Tensor) -> Tensor:
@@ -1352,20 +853,7 @@ def asinh_(input: Tensor) -> Tensor:
 
 
 class AcoshBackward0(rt.Node):
-    """acosh(Tensor self) -> Tensor
-
-    self:
-        x = self if self.is_complex() else abs(self)
-        return grad / (sqrt(x - 1) * sqrt(x + 1)).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """acosh(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1381,49 +869,32 @@ class AcoshBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
-        # self:
-        #     x = self if self.is_complex() else abs(self)
-        #     return grad / (sqrt(x - 1) * sqrt(x + 1)).conj()
+        # self: as quoted above
         x = self if self_dtype.kind == "c" else ops.abs(self)
         return (grad / ops.conj(ops.sqrt(x - 1) * ops.sqrt(x + 1)),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode, blockwise = "pointwise", True
 
 
 def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic cosine."""
-    if out is not None:
-        return rt.into(ACOSH.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ACOSH.dispatch(input)
-    try:
-        result = np.arccosh(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.arccosh(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                options = (self_array.dtype,)
+                return record(AcoshBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise ACOSH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (self_array.dtype,)
-        return record(AcoshBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-ACOSH = rt.Operator(
-    "acosh(Tensor self) -> Tensor",
-    acosh,
-    {"self": "Tensor"},
-    forward=np.arccosh,
-    backward=AcoshBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ACOSH.excuse(error, input)
+    return ACOSH.dispatch(input, out=out)
 
 
 def acosh_(input: Tensor) -> Tensor:
@@ -1432,17 +903,7 @@ def acosh_(input: Tensor) -> Tensor:
 
 
 class AtanhBackward0(rt.Node):
-    """atanh(Tensor self) -> Tensor
-
-    self: grad / _one_minus_square(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """atanh(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1456,42 +917,26 @@ class AtanhBackward0(rt.Node):
         # self: grad / _one_minus_square(self.conj())
         return (grad / ops._one_minus_square(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
-    if out is not None:
-        return rt.into(ATANH.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ATANH.dispatch(input)
-    try:
-        result = np.arctanh(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.arctanh(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(AtanhBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ATANH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(AtanhBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ATANH = rt.Operator(
-    "atanh(Tensor self) -> Tensor",
-    atanh,
-    {"self": "Tensor"},
-    forward=np.arctanh,
-    backward=AtanhBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ATANH.excuse(error, input)
+    return ATANH.dispatch(input, out=out)
 
 
 def atanh_(input: Tensor) -> Tensor:
@@ -1510,18 +955,7 @@ def _sigmoid_composite(self: Any) -> Any:
 
 
 class SigmoidBackward0(rt.Node):
-    """sigmoid(Tensor self) -> Tensor
-
-    self: _sigmoid_backward(grad, self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    copies = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """sigmoid(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1535,43 +969,27 @@ class SigmoidBackward0(rt.Node):
         # self: _sigmoid_backward(grad, self.conj())
         return (ops._sigmoid_backward(grad, ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    copies = ("self",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-self))`."""
-    if out is not None:
-        return rt.into(SIGMOID.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SIGMOID.dispatch(input)
-    try:
-        result = rt.fresh(_sigmoid_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_sigmoid_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SigmoidBackward0, result, (input._edge,), (rt.kept(self_array),))
+            return rt.wrap(result)
     except Exception as error:
-        raise SIGMOID.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (rt.kept(self_array),)
-        return record(SigmoidBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SIGMOID = rt.Operator(
-    "sigmoid(Tensor self) -> Tensor",
-    sigmoid,
-    {"self": "Tensor"},
-    forward=_sigmoid_forward,
-    composite=_sigmoid_composite,
-    backward=SigmoidBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SIGMOID.excuse(error, input)
+    return SIGMOID.dispatch(input, out=out)
 
 
 def sigmoid_(input: Tensor) -> Tensor:
@@ -1585,17 +1003,7 @@ def _sinc_forward(self: Any) -> Any:
 
 
 class SincBackward0(rt.Node):
-    """sinc(Tensor self) -> Tensor
-
-    self: grad * _sinc_derivative(self.conj(), 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """sinc(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1609,42 +1017,26 @@ class SincBackward0(rt.Node):
         # self: grad * _sinc_derivative(self.conj(), 1)
         return (grad * ops._sinc_derivative(ops.conj(self), 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(pi * self) / (pi * self)`, and 1 at 0."""
-    if out is not None:
-        return rt.into(SINC.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SINC.dispatch(input)
-    try:
-        result = rt.fresh(_sinc_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_sinc_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SincBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SINC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SincBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SINC = rt.Operator(
-    "sinc(Tensor self) -> Tensor",
-    sinc,
-    {"self": "Tensor"},
-    forward=_sinc_forward,
-    backward=SincBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SINC.excuse(error, input)
+    return SINC.dispatch(input, out=out)
 
 
 def sinc_(input: Tensor) -> Tensor:
@@ -1653,17 +1045,7 @@ def sinc_(input: Tensor) -> Tensor:
 
 
 class Deg2radBackward0(rt.Node):
-    """deg2rad(Tensor self) -> Tensor
-
-    self: deg2rad(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
-    complex = False
+    """deg2rad(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1675,40 +1057,25 @@ class Deg2radBackward0(rt.Node):
         # self: deg2rad(grad)
         return (ops.deg2rad(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "linear", True
+
 
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Degrees as radians."""
-    if out is not None:
-        return rt.into(DEG2RAD.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return DEG2RAD.dispatch(input)
-    try:
-        result = np.deg2rad(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.deg2rad(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Deg2radBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise DEG2RAD.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(Deg2radBackward0, result, edges)
-    return rt.wrap(result)
-
-
-DEG2RAD = rt.Operator(
-    "deg2rad(Tensor self) -> Tensor",
-    deg2rad,
-    {"self": "Tensor"},
-    forward=np.deg2rad,
-    backward=Deg2radBackward0,
-    kind=("pointwise", "linear"),
-    promote=("float", ("self",)),
-)
+        DEG2RAD.excuse(error, input)
+    return DEG2RAD.dispatch(input, out=out)
 
 
 def deg2rad_(input: Tensor) -> Tensor:
@@ -1717,17 +1084,7 @@ def deg2rad_(input: Tensor) -> Tensor:
 
 
 class Rad2degBackward0(rt.Node):
-    """rad2deg(Tensor self) -> Tensor
-
-    self: rad2deg(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
-    complex = False
+    """rad2deg(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1739,40 +1096,25 @@ class Rad2degBackward0(rt.Node):
         # self: rad2deg(grad)
         return (ops.rad2deg(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "linear", True
+
 
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Radians as degrees."""
-    if out is not None:
-        return rt.into(RAD2DEG.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RAD2DEG.dispatch(input)
-    try:
-        result = np.rad2deg(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.rad2deg(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Rad2degBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise RAD2DEG.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(Rad2degBackward0, result, edges)
-    return rt.wrap(result)
-
-
-RAD2DEG = rt.Operator(
-    "rad2deg(Tensor self) -> Tensor",
-    rad2deg,
-    {"self": "Tensor"},
-    forward=np.rad2deg,
-    backward=Rad2degBackward0,
-    kind=("pointwise", "linear"),
-    promote=("float", ("self",)),
-)
+        RAD2DEG.excuse(error, input)
+    return RAD2DEG.dispatch(input, out=out)
 
 
 def rad2deg_(input: Tensor) -> Tensor:
@@ -1781,16 +1123,7 @@ def rad2deg_(input: Tensor) -> Tensor:
 
 
 class FloorBackward0(rt.Node):
-    """floor(Tensor self) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """floor(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1802,40 +1135,25 @@ class FloorBackward0(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds down."""
-    if out is not None:
-        return rt.into(FLOOR.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FLOOR.dispatch(input)
-    try:
-        result = np.floor(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = np.floor(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(FloorBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise FLOOR.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(FloorBackward0, result, edges)
-    return rt.wrap(result)
-
-
-FLOOR = rt.Operator(
-    "floor(Tensor self) -> Tensor",
-    floor,
-    {"self": "Tensor"},
-    forward=np.floor,
-    backward=FloorBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        FLOOR.excuse(error, input)
+    return FLOOR.dispatch(input, out=out)
 
 
 def floor_(input: Tensor) -> Tensor:
@@ -1844,16 +1162,7 @@ def floor_(input: Tensor) -> Tensor:
 
 
 class CeilBackward0(rt.Node):
-    """ceil(Tensor self) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """ceil(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1865,40 +1174,25 @@ class CeilBackward0(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds up."""
-    if out is not None:
-        return rt.into(CEIL.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CEIL.dispatch(input)
-    try:
-        result = np.ceil(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = np.ceil(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(CeilBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise CEIL.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(CeilBackward0, result, edges)
-    return rt.wrap(result)
-
-
-CEIL = rt.Operator(
-    "ceil(Tensor self) -> Tensor",
-    ceil,
-    {"self": "Tensor"},
-    forward=np.ceil,
-    backward=CeilBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        CEIL.excuse(error, input)
+    return CEIL.dispatch(input, out=out)
 
 
 def ceil_(input: Tensor) -> Tensor:
@@ -1907,16 +1201,7 @@ def ceil_(input: Tensor) -> Tensor:
 
 
 class TruncBackward0(rt.Node):
-    """trunc(Tensor self) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """trunc(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1928,40 +1213,25 @@ class TruncBackward0(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds towards zero."""
-    if out is not None:
-        return rt.into(TRUNC.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TRUNC.dispatch(input)
-    try:
-        result = np.trunc(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = np.trunc(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(TruncBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise TRUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(TruncBackward0, result, edges)
-    return rt.wrap(result)
-
-
-TRUNC = rt.Operator(
-    "trunc(Tensor self) -> Tensor",
-    trunc,
-    {"self": "Tensor"},
-    forward=np.trunc,
-    backward=TruncBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        TRUNC.excuse(error, input)
+    return TRUNC.dispatch(input, out=out)
 
 
 def trunc_(input: Tensor) -> Tensor:
@@ -1975,16 +1245,7 @@ def _round_forward(self: Any) -> Any:
 
 
 class RoundBackward0(rt.Node):
-    """round(Tensor self) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """round(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1996,40 +1257,25 @@ class RoundBackward0(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def round_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds to the nearest integer, and halves to the even one."""
-    if out is not None:
-        return rt.into(ROUND.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ROUND.dispatch(input)
-    try:
-        result = rt.fresh(_round_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = rt.fresh(_round_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RoundBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ROUND.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(RoundBackward0, result, edges)
-    return rt.wrap(result)
-
-
-ROUND = rt.Operator(
-    "round(Tensor self) -> Tensor",
-    round_default,
-    {"self": "Tensor"},
-    forward=_round_forward,
-    backward=RoundBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        ROUND.excuse(error, input)
+    return ROUND.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -2038,16 +1284,7 @@ def _round_decimals_forward(self: Any, decimals: Any) -> Any:
 
 
 class RoundBackward1(rt.Node):
-    """round.decimals(Tensor self, *, int decimals) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """round.decimals(Tensor self, *, int decimals) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2059,47 +1296,26 @@ class RoundBackward1(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def round_decimals(input: Tensor, *, decimals: int, out: Tensor | None = None) -> Tensor:
     """Rounds to `decimals` places, which may be negative."""
-    if out is not None:
-        return rt.into(ROUND_DECIMALS.function, out, input, decimals=decimals)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(decimals) is int
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ROUND_DECIMALS.dispatch(input, decimals)
-    try:
-        result = rt.fresh(_round_decimals_forward(self_array, decimals))
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX and type(decimals) is int
+        if plain and self_array.size < rt.LARGE:
+            result = rt.fresh(_round_decimals_forward(self_array, decimals))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RoundBackward1, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ROUND_DECIMALS.failure(error, input, decimals) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(RoundBackward1, result, edges)
-    return rt.wrap(result)
-
-
-ROUND_DECIMALS = rt.Operator(
-    "round.decimals(Tensor self, *, int decimals) -> Tensor",
-    round_decimals,
-    {"self": "Tensor", "decimals": "int"},
-    forward=_round_decimals_forward,
-    backward=RoundBackward1,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
-
-
-_ROUND_OP_OVERLOADS = rt.Overloads(ROUND, ROUND_DECIMALS)
+        ROUND_DECIMALS.excuse(error, input, decimals)
+    return ROUND_DECIMALS.dispatch(input, decimals, out=out)
 
 
 @overload
@@ -2114,11 +1330,7 @@ def round_op(*arguments: Any, **keywords: Any) -> Any:
     round(Tensor self) -> Tensor
     round.decimals(Tensor self, *, int decimals) -> Tensor
     """
-    function = _ROUND_OP_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_ROUND_IN_PLACE = rt.Overloads(ROUND, ROUND_DECIMALS)
+    return _ROUND_OP_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -2127,8 +1339,7 @@ def round_(input: Tensor) -> Tensor: ...
 def round_(input: Tensor, *, decimals: int) -> Tensor: ...
 def round_(*arguments: Any, **keywords: Any) -> Any:
     """`round`, written over `self`."""
-    function = _ROUND_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_ROUND_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 @rt.blockwise
@@ -2137,17 +1348,7 @@ def _frac_forward(self: Any) -> Any:
 
 
 class FracBackward0(rt.Node):
-    """frac(Tensor self) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """frac(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2155,41 +1356,25 @@ class FracBackward0(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "pointwise", True
 
 
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`self - trunc(self)`."""
-    if out is not None:
-        return rt.into(FRAC.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FRAC.dispatch(input)
-    try:
-        result = self_array - np.trunc(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = self_array - np.trunc(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(FracBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise FRAC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(FracBackward0, result, edges)
-    return rt.wrap(result)
-
-
-FRAC = rt.Operator(
-    "frac(Tensor self) -> Tensor",
-    frac,
-    {"self": "Tensor"},
-    forward=_frac_forward,
-    backward=FracBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        FRAC.excuse(error, input)
+    return FRAC.dispatch(input, out=out)
 
 
 def frac_(input: Tensor) -> Tensor:
@@ -2208,24 +1393,12 @@ def _tanh_backward_composite(incoming: Any, self: Any) -> Any:
 
 
 class TanhBackwardBackward0(rt.Node):
-    """_tanh_backward(Tensor incoming, Tensor self) -> Tensor
-
-    incoming: _tanh_backward(grad, self.conj())
-    self: -2 * grad * result.conj() * tanh(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("incoming", "self")
-    saves = {"self": ("incoming", "self"), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_tanh_backward(Tensor incoming, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        grad_incoming: Any = None
-        grad_self: Any = None
+        grad_incoming = grad_self = None
         if wanted[0]:
             # incoming: _tanh_backward(grad, self.conj())
             grad_incoming = kernels.elementary.tanh_backward(grad, self)
@@ -2237,8 +1410,7 @@ class TanhBackwardBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        grad_incoming: Any = None
-        grad_self: Any = None
+        grad_incoming = grad_self = None
         if wanted[0]:
             # incoming: _tanh_backward(grad, self.conj())
             grad_incoming = ops._tanh_backward(grad, ops.conj(self))
@@ -2247,47 +1419,28 @@ class TanhBackwardBackward0(rt.Node):
             grad_self = -2 * grad * ops.conj(result) * ops.tanh(ops.conj(self))
         return grad_incoming, grad_self
 
+    __slots__ = ()
+    inputs = ("incoming", "self")
+    saves = {"self": ("incoming", "self"), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _tanh_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
     """_tanh_backward(Tensor incoming, Tensor self) -> Tensor"""
     try:
-        incoming_array = incoming._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            incoming_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype == incoming_array.dtype
-            and incoming_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _TANH_BACKWARD.dispatch(incoming, input)
-    try:
-        result = rt.fresh(_tanh_backward_forward(incoming_array, self_array))
+        incoming_array, self_array, record = incoming._array, input._array, rt.mode.record
+        plain = incoming_array.dtype in rt.NOT_COMPLEX and self_array.dtype == incoming_array.dtype
+        if plain and incoming_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(_tanh_backward_forward(incoming_array, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, incoming_array, self_array)
+            if record and (incoming._edge or input._edge):
+                saved = (self_array, result if input._edge else None)
+                return record(TanhBackwardBackward0, result, (incoming._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _TANH_BACKWARD.failure(error, incoming, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, incoming_array, self_array)
-    if record and (incoming._edge or input._edge):
-        edges = (incoming._edge, input._edge)
-        saved = (self_array, result if input._edge else None)
-        return record(TanhBackwardBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_TANH_BACKWARD = rt.Operator(
-    "_tanh_backward(Tensor incoming, Tensor self) -> Tensor",
-    _tanh_backward,
-    {"incoming": "Tensor", "self": "Tensor"},
-    forward=_tanh_backward_forward,
-    composite=_tanh_backward_composite,
-    backward=TanhBackwardBackward0,
-    kind=("pointwise",),
-    promote=("common", ("incoming", "self")),
-    factors=("incoming",),
-    complex=True,
-)
+        _TANH_BACKWARD.excuse(error, incoming, input)
+    return _TANH_BACKWARD.dispatch(incoming, input)
 
 
 @rt.blockwise
@@ -2301,24 +1454,12 @@ def _sigmoid_backward_composite(incoming: Any, self: Any) -> Any:
 
 
 class SigmoidBackwardBackward0(rt.Node):
-    """_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor
-
-    incoming: _sigmoid_backward(grad, self.conj())
-    self: -grad * result.conj() * tanh(self.conj() / 2)
-    """
-
-    __slots__ = ()
-    inputs = ("incoming", "self")
-    saves = {"self": ("incoming", "self"), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        grad_incoming: Any = None
-        grad_self: Any = None
+        grad_incoming = grad_self = None
         if wanted[0]:
             # incoming: _sigmoid_backward(grad, self.conj())
             grad_incoming = kernels.elementary.sigmoid_backward(grad, self)
@@ -2330,8 +1471,7 @@ class SigmoidBackwardBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        grad_incoming: Any = None
-        grad_self: Any = None
+        grad_incoming = grad_self = None
         if wanted[0]:
             # incoming: _sigmoid_backward(grad, self.conj())
             grad_incoming = ops._sigmoid_backward(grad, ops.conj(self))
@@ -2340,47 +1480,29 @@ class SigmoidBackwardBackward0(rt.Node):
             grad_self = -grad * ops.conj(result) * ops.tanh(ops.conj(self) / 2)
         return grad_incoming, grad_self
 
+    __slots__ = ()
+    inputs = ("incoming", "self")
+    saves = {"self": ("incoming", "self"), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _sigmoid_backward(incoming: Tensor, input: rt.Operand) -> Tensor:
     """_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor"""
     try:
-        incoming_array = incoming._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            incoming_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype == incoming_array.dtype
-            and incoming_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SIGMOID_BACKWARD.dispatch(incoming, input)
-    try:
-        result = rt.fresh(_sigmoid_backward_forward(incoming_array, self_array))
+        incoming_array, self_array, record = incoming._array, input._array, rt.mode.record
+        plain = incoming_array.dtype in rt.NOT_COMPLEX and self_array.dtype == incoming_array.dtype
+        if plain and incoming_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(_sigmoid_backward_forward(incoming_array, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, incoming_array, self_array)
+            if record and (incoming._edge or input._edge):
+                edges = (incoming._edge, input._edge)
+                saved = (self_array, result if input._edge else None)
+                return record(SigmoidBackwardBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SIGMOID_BACKWARD.failure(error, incoming, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, incoming_array, self_array)
-    if record and (incoming._edge or input._edge):
-        edges = (incoming._edge, input._edge)
-        saved = (self_array, result if input._edge else None)
-        return record(SigmoidBackwardBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_SIGMOID_BACKWARD = rt.Operator(
-    "_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor",
-    _sigmoid_backward,
-    {"incoming": "Tensor", "self": "Tensor"},
-    forward=_sigmoid_backward_forward,
-    composite=_sigmoid_backward_composite,
-    backward=SigmoidBackwardBackward0,
-    kind=("pointwise",),
-    promote=("common", ("incoming", "self")),
-    factors=("incoming",),
-    complex=True,
-)
+        _SIGMOID_BACKWARD.excuse(error, incoming, input)
+    return _SIGMOID_BACKWARD.dispatch(incoming, input)
 
 
 @rt.blockwise
@@ -2389,17 +1511,7 @@ def _one_minus_square_forward(self: Any) -> Any:
 
 
 class OneMinusSquareBackward0(rt.Node):
-    """_one_minus_square(Tensor self) -> Tensor
-
-    self: -2 * grad * self.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_one_minus_square(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2413,40 +1525,26 @@ class OneMinusSquareBackward0(rt.Node):
         # self: -2 * grad * self.conj()
         return (-2 * grad * ops.conj(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _one_minus_square(input: Tensor) -> Tensor:
     """_one_minus_square(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ONE_MINUS_SQUARE.dispatch(input)
-    try:
-        result = (1 - self_array) * (1 + self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = (1 - self_array) * (1 + self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(OneMinusSquareBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ONE_MINUS_SQUARE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(OneMinusSquareBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ONE_MINUS_SQUARE = rt.Operator(
-    "_one_minus_square(Tensor self) -> Tensor",
-    _one_minus_square,
-    {"self": "Tensor"},
-    forward=_one_minus_square_forward,
-    backward=OneMinusSquareBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        _ONE_MINUS_SQUARE.excuse(error, input)
+    return _ONE_MINUS_SQUARE.dispatch(input)
 
 
 @rt.blockwise
@@ -2455,18 +1553,7 @@ def _root_forward(self: Any, sign: Any) -> Any:
 
 
 class RootBackward0(rt.Node):
-    """_root(Tensor self, int sign) -> Tensor
-
-    self: grad * sign * (self.conj() / result.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("sign",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_root(Tensor self, int sign) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2482,43 +1569,27 @@ class RootBackward0(rt.Node):
         # self: grad * sign * (self.conj() / result.conj())
         return (grad * sign * (ops.conj(self) / ops.conj(result)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("sign",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _root(input: Tensor, sign: int) -> Tensor:
     """_root(Tensor self, int sign) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(sign) is int and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ROOT.dispatch(input, sign)
-    try:
-        result = rt.fresh(_root_forward(self_array, sign))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(sign) is int and self_array.size < rt.LARGE:
+            result = rt.fresh(_root_forward(self_array, sign))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RootBackward0, result, (input._edge,), (self_array, result), (sign,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ROOT.failure(error, input, sign) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (sign,)
-        return record(RootBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_ROOT = rt.Operator(
-    "_root(Tensor self, int sign) -> Tensor",
-    _root,
-    {"self": "Tensor", "sign": "int"},
-    forward=_root_forward,
-    backward=RootBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        _ROOT.excuse(error, input, sign)
+    return _ROOT.dispatch(input, sign)
 
 
 @rt.blockwise
@@ -2527,17 +1598,7 @@ def _atan_slope_forward(self: Any) -> Any:
 
 
 class AtanSlopeBackward0(rt.Node):
-    """_atan_slope(Tensor self) -> Tensor
-
-    self: -2 * grad * result.conj() * (self.conj() * result.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_atan_slope(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2551,40 +1612,26 @@ class AtanSlopeBackward0(rt.Node):
         # self: -2 * grad * result.conj() * (self.conj() * result.conj())
         return (-2 * grad * ops.conj(result) * (ops.conj(self) * ops.conj(result)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _atan_slope(input: Tensor) -> Tensor:
     """_atan_slope(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ATAN_SLOPE.dispatch(input)
-    try:
-        result = 1 / (1 + self_array * self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = 1 / (1 + self_array * self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(AtanSlopeBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ATAN_SLOPE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(AtanSlopeBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ATAN_SLOPE = rt.Operator(
-    "_atan_slope(Tensor self) -> Tensor",
-    _atan_slope,
-    {"self": "Tensor"},
-    forward=_atan_slope_forward,
-    backward=AtanSlopeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        _ATAN_SLOPE.excuse(error, input)
+    return _ATAN_SLOPE.dispatch(input)
 
 
 @rt.blockwise
@@ -2593,18 +1640,7 @@ def _sinc_derivative_forward(self: Any, order: Any) -> Any:
 
 
 class SincDerivativeBackward0(rt.Node):
-    """_sinc_derivative(Tensor self, int order) -> Tensor
-
-    self: grad * _sinc_derivative(self.conj(), order + 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("order",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_sinc_derivative(Tensor self, int order) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2620,43 +1656,28 @@ class SincDerivativeBackward0(rt.Node):
         # self: grad * _sinc_derivative(self.conj(), order + 1)
         return (grad * ops._sinc_derivative(ops.conj(self), order + 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("order",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _sinc_derivative(input: Tensor, order: int) -> Tensor:
     """_sinc_derivative(Tensor self, int order) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SINC_DERIVATIVE.dispatch(input, order)
-    try:
-        result = rt.fresh(_sinc_derivative_forward(self_array, order))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
+            result = rt.fresh(_sinc_derivative_forward(self_array, order))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                edges = (input._edge,)
+                return record(SincDerivativeBackward0, result, edges, (self_array,), (order,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SINC_DERIVATIVE.failure(error, input, order) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (order,)
-        return record(SincDerivativeBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SINC_DERIVATIVE = rt.Operator(
-    "_sinc_derivative(Tensor self, int order) -> Tensor",
-    _sinc_derivative,
-    {"self": "Tensor", "order": "int"},
-    forward=_sinc_derivative_forward,
-    backward=SincDerivativeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        _SINC_DERIVATIVE.excuse(error, input, order)
+    return _SINC_DERIVATIVE.dispatch(input, order)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -2665,48 +1686,102 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+EXP = rt.Operator("exp(Tensor self) -> Tensor", exp, forward=np.exp, backward=ExpBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+EXP2 = rt.Operator("exp2(Tensor self) -> Tensor", exp2, forward=np.exp2, backward=Exp2Backward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+EXPM1 = rt.Operator("expm1(Tensor self) -> Tensor", expm1, forward=np.expm1,
+    backward=Expm1Backward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+LOG = rt.Operator("log(Tensor self) -> Tensor", log, forward=np.log, backward=LogBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+LOG2 = rt.Operator("log2(Tensor self) -> Tensor", log2, forward=np.log2, backward=Log2Backward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+LOG10 = rt.Operator("log10(Tensor self) -> Tensor", log10, forward=np.log10,
+    backward=Log10Backward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+LOG1P = rt.Operator("log1p(Tensor self) -> Tensor", log1p, forward=np.log1p,
+    backward=Log1pBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+SQRT = rt.Operator("sqrt(Tensor self) -> Tensor", sqrt, forward=np.sqrt, backward=SqrtBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+RSQRT = rt.Operator("rsqrt(Tensor self) -> Tensor", rsqrt, forward=_rsqrt_forward,
+    backward=RsqrtBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+SIN = rt.Operator("sin(Tensor self) -> Tensor", sin, forward=np.sin, backward=SinBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+COS = rt.Operator("cos(Tensor self) -> Tensor", cos, forward=np.cos, backward=CosBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+TAN = rt.Operator("tan(Tensor self) -> Tensor", tan, forward=np.tan, backward=TanBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ASIN = rt.Operator("asin(Tensor self) -> Tensor", asin, forward=np.arcsin,
+    backward=AsinBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ACOS = rt.Operator("acos(Tensor self) -> Tensor", acos, forward=np.arccos,
+    backward=AcosBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ATAN = rt.Operator("atan(Tensor self) -> Tensor", atan, forward=np.arctan,
+    backward=AtanBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+SINH = rt.Operator("sinh(Tensor self) -> Tensor", sinh, forward=np.sinh, backward=SinhBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+COSH = rt.Operator("cosh(Tensor self) -> Tensor", cosh, forward=np.cosh, backward=CoshBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+TANH = rt.Operator("tanh(Tensor self) -> Tensor", tanh, forward=np.tanh, backward=TanhBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ASINH = rt.Operator("asinh(Tensor self) -> Tensor", asinh, forward=np.arcsinh,
+    backward=AsinhBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ACOSH = rt.Operator("acosh(Tensor self) -> Tensor", acosh, forward=np.arccosh,
+    backward=AcoshBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ATANH = rt.Operator("atanh(Tensor self) -> Tensor", atanh, forward=np.arctanh,
+    backward=AtanhBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+SIGMOID = rt.Operator("sigmoid(Tensor self) -> Tensor", sigmoid, forward=_sigmoid_forward,
+    composite=_sigmoid_composite, backward=SigmoidBackward0, kind=("pointwise",),
+    promote=("float", ("self",)), complex=True)
+SINC = rt.Operator("sinc(Tensor self) -> Tensor", sinc, forward=_sinc_forward,
+    backward=SincBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+DEG2RAD = rt.Operator("deg2rad(Tensor self) -> Tensor", deg2rad, forward=np.deg2rad,
+    backward=Deg2radBackward0, kind=("pointwise", "linear"), promote=("float", ("self",)))
+RAD2DEG = rt.Operator("rad2deg(Tensor self) -> Tensor", rad2deg, forward=np.rad2deg,
+    backward=Rad2degBackward0, kind=("pointwise", "linear"), promote=("float", ("self",)))
+FLOOR = rt.Operator("floor(Tensor self) -> Tensor", floor, forward=np.floor,
+    backward=FloorBackward0, kind=("pointwise",), promote=("common", ("self",)))
+CEIL = rt.Operator("ceil(Tensor self) -> Tensor", ceil, forward=np.ceil, backward=CeilBackward0,
+    kind=("pointwise",), promote=("common", ("self",)))
+TRUNC = rt.Operator("trunc(Tensor self) -> Tensor", trunc, forward=np.trunc,
+    backward=TruncBackward0, kind=("pointwise",), promote=("common", ("self",)))
+ROUND = rt.Operator("round(Tensor self) -> Tensor", round_default, forward=_round_forward,
+    backward=RoundBackward0, kind=("pointwise",), promote=("common", ("self",)))
+ROUND_DECIMALS = rt.Operator("round.decimals(Tensor self, *, int decimals) -> Tensor",
+    round_decimals, forward=_round_decimals_forward, backward=RoundBackward1, kind=("pointwise",),
+    promote=("common", ("self",)))
+FRAC = rt.Operator("frac(Tensor self) -> Tensor", frac, forward=_frac_forward,
+    backward=FracBackward0, kind=("pointwise",), promote=("common", ("self",)))
+_TANH_BACKWARD = rt.Operator("_tanh_backward(Tensor incoming, Tensor self) -> Tensor",
+    _tanh_backward, forward=_tanh_backward_forward, composite=_tanh_backward_composite,
+    backward=TanhBackwardBackward0, kind=("pointwise",), promote=("common", ("incoming", "self")),
+    factors=("incoming",), complex=True)
+_SIGMOID_BACKWARD = rt.Operator("_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor",
+    _sigmoid_backward, forward=_sigmoid_backward_forward, composite=_sigmoid_backward_composite,
+    backward=SigmoidBackwardBackward0, kind=("pointwise",),
+    promote=("common", ("incoming", "self")), factors=("incoming",), complex=True)
+_ONE_MINUS_SQUARE = rt.Operator("_one_minus_square(Tensor self) -> Tensor", _one_minus_square,
+    forward=_one_minus_square_forward, backward=OneMinusSquareBackward0, kind=("pointwise",),
+    promote=("common", ("self",)), complex=True)
+_ROOT = rt.Operator("_root(Tensor self, int sign) -> Tensor", _root, forward=_root_forward,
+    backward=RootBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
+_ATAN_SLOPE = rt.Operator("_atan_slope(Tensor self) -> Tensor", _atan_slope,
+    forward=_atan_slope_forward, backward=AtanSlopeBackward0, kind=("pointwise",),
+    promote=("common", ("self",)), complex=True)
+_SINC_DERIVATIVE = rt.Operator("_sinc_derivative(Tensor self, int order) -> Tensor",
+    _sinc_derivative, forward=_sinc_derivative_forward, backward=SincDerivativeBackward0,
+    kind=("pointwise",), promote=("common", ("self",)), complex=True)
+_ROUND_OP_OVERLOADS = rt.Overloads(ROUND, ROUND_DECIMALS)
+_ROUND_IN_PLACE = rt.Overloads(ROUND, ROUND_DECIMALS)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "exp": [EXP],
-    "exp2": [EXP2],
-    "expm1": [EXPM1],
-    "log": [LOG],
-    "log2": [LOG2],
-    "log10": [LOG10],
-    "log1p": [LOG1P],
-    "sqrt": [SQRT],
-    "rsqrt": [RSQRT],
-    "sin": [SIN],
-    "cos": [COS],
-    "tan": [TAN],
-    "asin": [ASIN],
-    "arcsin": [ASIN],
-    "acos": [ACOS],
-    "arccos": [ACOS],
-    "atan": [ATAN],
-    "arctan": [ATAN],
-    "sinh": [SINH],
-    "cosh": [COSH],
-    "tanh": [TANH],
-    "asinh": [ASINH],
-    "arcsinh": [ASINH],
-    "acosh": [ACOSH],
-    "arccosh": [ACOSH],
-    "atanh": [ATANH],
-    "arctanh": [ATANH],
-    "sigmoid": [SIGMOID],
-    "sinc": [SINC],
-    "deg2rad": [DEG2RAD],
-    "rad2deg": [RAD2DEG],
-    "floor": [FLOOR],
-    "ceil": [CEIL],
-    "trunc": [TRUNC],
-    "fix": [TRUNC],
-    "round": [ROUND, ROUND_DECIMALS],
-    "frac": [FRAC],
-    "_tanh_backward": [_TANH_BACKWARD],
-    "_sigmoid_backward": [_SIGMOID_BACKWARD],
-    "_one_minus_square": [_ONE_MINUS_SQUARE],
-    "_root": [_ROOT],
-    "_atan_slope": [_ATAN_SLOPE],
-    "_sinc_derivative": [_SINC_DERIVATIVE],
+    "exp": [EXP], "exp2": [EXP2], "expm1": [EXPM1], "log": [LOG], "log2": [LOG2], "log10": [LOG10],
+    "log1p": [LOG1P], "sqrt": [SQRT], "rsqrt": [RSQRT], "sin": [SIN], "cos": [COS], "tan": [TAN],
+    "asin": [ASIN], "arcsin": [ASIN], "acos": [ACOS], "arccos": [ACOS], "atan": [ATAN],
+    "arctan": [ATAN], "sinh": [SINH], "cosh": [COSH], "tanh": [TANH], "asinh": [ASINH],
+    "arcsinh": [ASINH], "acosh": [ACOSH], "arccosh": [ACOSH], "atanh": [ATANH], "arctanh": [ATANH],
+    "sigmoid": [SIGMOID], "sinc": [SINC], "deg2rad": [DEG2RAD], "rad2deg": [RAD2DEG],
+    "floor": [FLOOR], "ceil": [CEIL], "trunc": [TRUNC], "fix": [TRUNC],
+    "round": [ROUND, ROUND_DECIMALS], "frac": [FRAC], "_tanh_backward": [_TANH_BACKWARD],
+    "_sigmoid_backward": [_SIGMOID_BACKWARD], "_one_minus_square": [_ONE_MINUS_SQUARE],
+    "_root": [_ROOT], "_atan_slope": [_ATAN_SLOPE], "_sinc_derivative": [_SINC_DERIVATIVE],
 }

@@ -24,24 +24,12 @@ def _logaddexp_forward(self: Any, other: Any) -> Any:
 
 
 class LogaddexpBackward0(rt.Node):
-    """logaddexp(Tensor self, Tensor other) -> Tensor
-
-    self: grad * sigmoid(_gap(self, other)).conj()
-    other: grad * sigmoid(-_gap(self, other)).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """logaddexp(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = kernels.exponential.gap(self, other)
         if wanted[0]:
             # self: grad * sigmoid(_gap(self, other)).conj()
@@ -54,8 +42,7 @@ class LogaddexpBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops._gap(self, other)
         if wanted[0]:
             # self: grad * sigmoid(_gap(self, other)).conj()
@@ -65,69 +52,38 @@ class LogaddexpBackward0(rt.Node):
             grad_other = grad * ops.conj(ops.sigmoid(-shared))
         return grad_self, grad_other
 
-
-def logaddexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
-    """`log(exp(self) + exp(other))`, with no needless overflow."""
-    if out is not None:
-        return rt.into(LOGADDEXP.function, out, input, other)
-    try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGADDEXP.dispatch(input, other)
-    try:
-        result = rt.fresh(_logaddexp_forward(self_array, other_array))
-    except Exception as error:
-        raise LOGADDEXP.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(LogaddexpBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LOGADDEXP = rt.Operator(
-    "logaddexp(Tensor self, Tensor other) -> Tensor",
-    logaddexp,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_logaddexp_forward,
-    backward=LogaddexpBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-    complex=True,
-)
-
-
-class Logaddexp2Backward0(rt.Node):
-    """logaddexp2(Tensor self, Tensor other) -> Tensor
-
-    self: grad * sigmoid(_gap(self, other) * math.log(2))
-    other: grad * sigmoid(_gap(self, other) * -math.log(2))
-    """
-
     __slots__ = ()
     inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    forward_mode, blockwise = "pointwise", True
+
+
+def logaddexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+    """`log(exp(self) + exp(other))`, with no needless overflow."""
+    try:
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_logaddexp_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(LogaddexpBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
+    except Exception as error:
+        LOGADDEXP.excuse(error, input, other)
+    return LOGADDEXP.dispatch(input, other, out=out)
+
+
+class Logaddexp2Backward0(rt.Node):
+    """logaddexp2(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = kernels.exponential.gap(self, other)
         if wanted[0]:
             # self: grad * sigmoid(_gap(self, other) * math.log(2))
@@ -140,8 +96,7 @@ class Logaddexp2Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops._gap(self, other)
         if wanted[0]:
             # self: grad * sigmoid(_gap(self, other) * math.log(2))
@@ -151,46 +106,29 @@ class Logaddexp2Backward0(rt.Node):
             grad_other = grad * ops.sigmoid(shared * -math.log(2))
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def logaddexp2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`log2(2 ** self + 2 ** other)`, with no needless overflow."""
-    if out is not None:
-        return rt.into(LOGADDEXP2.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGADDEXP2.dispatch(input, other)
-    try:
-        result = np.logaddexp2(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.logaddexp2(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(Logaddexp2Backward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGADDEXP2.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(Logaddexp2Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LOGADDEXP2 = rt.Operator(
-    "logaddexp2(Tensor self, Tensor other) -> Tensor",
-    logaddexp2,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.logaddexp2,
-    backward=Logaddexp2Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        LOGADDEXP2.excuse(error, input, other)
+    return LOGADDEXP2.dispatch(input, other, out=out)
 
 
 @rt.blockwise
@@ -199,22 +137,11 @@ def _gap_forward(self: Any, other: Any) -> Any:
 
 
 class GapBackward0(rt.Node):
-    """_gap(Tensor self, Tensor other) -> Tensor
-
-    self: grad
-    other: -grad
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_gap(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -224,45 +151,26 @@ class GapBackward0(rt.Node):
         return grad_self, grad_other
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self", "other")
+    forward_mode, blockwise = "pointwise", True
 
 
 def _gap(input: Tensor, other: rt.Operand) -> Tensor:
     """_gap(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAP.dispatch(input, other)
-    try:
-        result = rt.fresh(_gap_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_gap_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                return record(GapBackward0, result, (input._edge, other._edge))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAP.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        return record(GapBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_GAP = rt.Operator(
-    "_gap(Tensor self, Tensor other) -> Tensor",
-    _gap,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_gap_forward,
-    backward=GapBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
+        _GAP.excuse(error, input, other)
+    return _GAP.dispatch(input, other)
 
 
 def _logsumexp_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -270,16 +178,7 @@ def _logsumexp_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class LogsumexpBackward0(rt.Node):
-    """logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
-
-    self: _kept(grad, self.shape, dim) * _shares(self, dim).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
+    """logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -305,6 +204,12 @@ class LogsumexpBackward0(rt.Node):
         # result: sum(self_t * _shares(self, dim), dim, keepdim)
         return (ops.sum(self_t * ops._shares(self, dim), dim, keepdim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def logsumexp(
     input: Tensor,
@@ -315,43 +220,19 @@ def logsumexp(
     **spelling: Any,
 ) -> Tensor:
     """`log(sum(exp(self), dim))`, with no needless overflow."""
-    if out is not None:
-        return rt.into(LOGSUMEXP.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return LOGSUMEXP.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.REAL and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGSUMEXP.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_logsumexp_forward(self_array, dim, keepdim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        if out is None and not spelling and self_array.dtype in rt.REAL and type(keepdim) is bool:
+            result = rt.fresh(_logsumexp_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dim, self_array.shape)
+                return record(LogsumexpBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGSUMEXP.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (dim, self_array.shape)
-        return record(LogsumexpBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-LOGSUMEXP = rt.Operator(
-    "logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
-    logsumexp,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
-    forward=_logsumexp_forward,
-    backward=LogsumexpBackward0,
-    kind=("reduction",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        LOGSUMEXP.excuse(error, input, dim, keepdim)
+    return LOGSUMEXP.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _shares_forward(self: Any, dim: Any) -> Any:
@@ -359,18 +240,7 @@ def _shares_forward(self: Any, dim: Any) -> Any:
 
 
 class SharesBackward0(rt.Node):
-    """_shares(Tensor self, int[]? dim) -> Tensor
-
-    self:
-        rest = grad - sum(where(result.real > 0.5, grad, 0), dim, True)
-        return result.conj() * (rest - sum(rest * result.conj(), dim, True))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    notes = ("dim",)
-    forward_mode = "transpose"
+    """_shares(Tensor self, int[]? dim) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -388,50 +258,33 @@ class SharesBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (result,) = saved
         (dim,) = options
-        # self:
-        #     rest = grad - sum(where(result.real > 0.5, grad, 0), dim, True)
-        #     return result.conj() * (rest - sum(rest * result.conj(), dim, True))
+        # self: as quoted above
         rest = grad - ops.sum(ops.where(ops.real(result) > 0.5, grad, 0), dim, True)
         return (ops.conj(result) * (rest - ops.sum(rest * ops.conj(result), dim, True)),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    notes = ("dim",)
+    forward_mode = "transpose"
 
 
 def _shares(input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any) -> Tensor:
     """_shares(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
-    if spelling:
-        return _SHARES.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SHARES.dispatch(input, dim)
-    try:
-        result = rt.fresh(_shares_forward(self_array, dim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_shares_forward(self_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(SharesBackward0, result, (input._edge,), (result,), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SHARES.failure(error, input, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        options = (dim,)
-        return record(SharesBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SHARES = rt.Operator(
-    "_shares(Tensor self, int[]? dim) -> Tensor",
-    _shares,
-    {"self": "Tensor", "dim": "int[]?"},
-    forward=_shares_forward,
-    backward=SharesBackward0,
-    complex=True,
-)
+        _SHARES.excuse(error, input, dim)
+    return _SHARES.dispatch(input, dim, spelling=spelling)
 
 
 @rt.blockwise
@@ -440,23 +293,7 @@ def _logit_forward(self: Any, eps: Any) -> Any:
 
 
 class LogitBackward0(rt.Node):
-    """logit(Tensor self, float? eps=None) -> Tensor
-
-    self:
-        if eps is None or eps < 0:
-            return grad / where((self < 0) | (self > 1), math.nan, self * (1 - self))
-        outside = (self < eps) | (self > 1 - eps)
-        return where(outside, 0, grad / where(outside, 1, self * (1 - self)))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("eps",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """logit(Tensor self, float? eps=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -476,56 +313,34 @@ class LogitBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (eps,) = options
-        # self:
-        #     if eps is None or eps < 0:
-        #         return grad / where((self < 0) | (self > 1), math.nan, self * (1 - self))
-        #     outside = (self < eps) | (self > 1 - eps)
-        #     return where(outside, 0, grad / where(outside, 1, self * (1 - self)))
+        # self: as quoted above
         if eps is None or eps < 0:
             return (grad / ops.where((self < 0) | (self > 1), math.nan, self * (1 - self)),)
         outside = (self < eps) | (self > 1 - eps)
         return (ops.where(outside, 0, grad / ops.where(outside, 1, self * (1 - self))),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("eps",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """`log(p / (1 - p))`, where `p` is `self`, clamped to `[eps, 1 - eps]` if `eps` is given."""
-    if out is not None:
-        return rt.into(LOGIT.function, out, input, eps)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and (eps is None or type(eps) is float)
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGIT.dispatch(input, eps)
-    try:
-        result = rt.fresh(_logit_forward(self_array, eps))
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and (eps is None or type(eps) is float)
+        if plain and self_array.size < rt.LARGE:
+            result = rt.fresh(_logit_forward(self_array, eps))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LogitBackward0, result, (input._edge,), (self_array,), (eps,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGIT.failure(error, input, eps) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (eps,)
-        return record(LogitBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-LOGIT = rt.Operator(
-    "logit(Tensor self, float? eps=None) -> Tensor",
-    logit,
-    {"self": "Tensor", "eps": "float?"},
-    forward=_logit_forward,
-    backward=LogitBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        LOGIT.excuse(error, input, eps)
+    return LOGIT.dispatch(input, eps, out=out)
 
 
 def logit_(input: Tensor, eps: float | None = None) -> Tensor:
@@ -539,25 +354,12 @@ def _xlogy_forward(self: Any, other: Any) -> Any:
 
 
 class XlogyBackward0(rt.Node):
-    """xlogy(Tensor self, Tensor other) -> Tensor
-
-    self: grad * log(where((self == 0) & (other <= 0), 1, other))
-    other: grad * (self / where((self == 0) & (other == 0), 1, other))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """xlogy(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = self == 0
         if wanted[0]:
             # self: grad * log(where((self == 0) & (other <= 0), 1, other))
@@ -570,8 +372,7 @@ class XlogyBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = self == 0
         if wanted[0]:
             # self: grad * log(where((self == 0) & (other <= 0), 1, other))
@@ -581,47 +382,29 @@ class XlogyBackward0(rt.Node):
             grad_other = grad * (self / ops.where(shared & (other == 0), 1, other))
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def xlogy(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * log(other)`, and 0 where `self` is 0."""
-    if out is not None:
-        return rt.into(XLOGY.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return XLOGY.dispatch(input, other)
-    try:
-        result = rt.fresh(_xlogy_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_xlogy_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(XlogyBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise XLOGY.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(XlogyBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-XLOGY = rt.Operator(
-    "xlogy(Tensor self, Tensor other) -> Tensor",
-    xlogy,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_xlogy_forward,
-    backward=XlogyBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-    factors=("self",),
-)
+        XLOGY.excuse(error, input, other)
+    return XLOGY.dispatch(input, other, out=out)
 
 
 def xlogy_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -635,25 +418,12 @@ def _special_xlog1py_forward(self: Any, other: Any) -> Any:
 
 
 class SpecialXlog1pyBackward0(rt.Node):
-    """special_xlog1py(Tensor self, Tensor other) -> Tensor
-
-    self: grad * log1p(where((self == 0) & (other <= -1), 0, other))
-    other: grad * (self / where((self == 0) & (other == -1), 1, 1 + other))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """special_xlog1py(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = self == 0
         if wanted[0]:
             # self: grad * log1p(where((self == 0) & (other <= -1), 0, other))
@@ -666,8 +436,7 @@ class SpecialXlog1pyBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = self == 0
         if wanted[0]:
             # self: grad * log1p(where((self == 0) & (other <= -1), 0, other))
@@ -677,47 +446,29 @@ class SpecialXlog1pyBackward0(rt.Node):
             grad_other = grad * (self / ops.where(shared & (other == -1), 1, 1 + other))
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_xlog1py(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * log1p(other)`, and 0 where `self` is 0."""
-    if out is not None:
-        return rt.into(SPECIAL_XLOG1PY.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_XLOG1PY.dispatch(input, other)
-    try:
-        result = rt.fresh(_special_xlog1py_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_special_xlog1py_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(SpecialXlog1pyBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_XLOG1PY.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(SpecialXlog1pyBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_XLOG1PY = rt.Operator(
-    "special_xlog1py(Tensor self, Tensor other) -> Tensor",
-    special_xlog1py,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_special_xlog1py_forward,
-    backward=SpecialXlog1pyBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-    factors=("self",),
-)
+        SPECIAL_XLOG1PY.excuse(error, input, other)
+    return SPECIAL_XLOG1PY.dispatch(input, other, out=out)
 
 
 def _ldexp_composite(self: Any, other: Any) -> Any:
@@ -727,19 +478,7 @@ def _ldexp_composite(self: Any, other: Any) -> Any:
 
 def ldexp(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self * 2 ** other`."""
-    if out is not None:
-        return rt.into(LDEXP.function, out, input, other)
-    return LDEXP.dispatch(input, other)
-
-
-LDEXP = rt.Operator(
-    "ldexp(Tensor self, Tensor other) -> Tensor",
-    ldexp,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_ldexp_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+    return LDEXP.dispatch(input, other, out=out)
 
 
 def ldexp_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -747,14 +486,34 @@ def ldexp_(input: Tensor, other: rt.Operand) -> Tensor:
     return rt.in_place(LDEXP.function, input, other)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+LOGADDEXP = rt.Operator("logaddexp(Tensor self, Tensor other) -> Tensor", logaddexp,
+    forward=_logaddexp_forward, backward=LogaddexpBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")), complex=True)
+LOGADDEXP2 = rt.Operator("logaddexp2(Tensor self, Tensor other) -> Tensor", logaddexp2,
+    forward=np.logaddexp2, backward=Logaddexp2Backward0, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+_GAP = rt.Operator("_gap(Tensor self, Tensor other) -> Tensor", _gap, forward=_gap_forward,
+    backward=GapBackward0, kind=("pointwise",), promote=("common", ("self", "other")), complex=True)
+LOGSUMEXP = rt.Operator("logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
+    logsumexp, forward=_logsumexp_forward, backward=LogsumexpBackward0, kind=("reduction",),
+    promote=("float", ("self",)), complex=True)
+_SHARES = rt.Operator("_shares(Tensor self, int[]? dim) -> Tensor", _shares,
+    forward=_shares_forward, backward=SharesBackward0, complex=True)
+LOGIT = rt.Operator("logit(Tensor self, float? eps=None) -> Tensor", logit,
+    forward=_logit_forward, backward=LogitBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+XLOGY = rt.Operator("xlogy(Tensor self, Tensor other) -> Tensor", xlogy, forward=_xlogy_forward,
+    backward=XlogyBackward0, kind=("pointwise",), promote=("float", ("self", "other")),
+    factors=("self",))
+SPECIAL_XLOG1PY = rt.Operator("special_xlog1py(Tensor self, Tensor other) -> Tensor",
+    special_xlog1py, forward=_special_xlog1py_forward, backward=SpecialXlog1pyBackward0,
+    kind=("pointwise",), promote=("float", ("self", "other")), factors=("self",))
+LDEXP = rt.Operator("ldexp(Tensor self, Tensor other) -> Tensor", ldexp,
+    composite=_ldexp_composite, kind=("pointwise",), promote=("float", ("self", "other")))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "logaddexp": [LOGADDEXP],
-    "logaddexp2": [LOGADDEXP2],
-    "_gap": [_GAP],
-    "logsumexp": [LOGSUMEXP],
-    "_shares": [_SHARES],
-    "logit": [LOGIT],
-    "xlogy": [XLOGY],
-    "special_xlog1py": [SPECIAL_XLOG1PY],
+    "logaddexp": [LOGADDEXP], "logaddexp2": [LOGADDEXP2], "_gap": [_GAP], "logsumexp": [LOGSUMEXP],
+    "_shares": [_SHARES], "logit": [LOGIT], "xlogy": [XLOGY], "special_xlog1py": [SPECIAL_XLOG1PY],
     "ldexp": [LDEXP],
 }

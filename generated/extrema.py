@@ -24,17 +24,7 @@ def _amax_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class AmaxBackward0(rt.Node):
-    """amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
-
-    self: _among_ties(grad, self, result, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("dim",)
-    forward_mode = "formula"
-    complex = False
+    """amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -57,6 +47,12 @@ class AmaxBackward0(rt.Node):
         self, dim, keepdim = arguments
         # result: _mean_of_ties(self_t, self, result, dim, keepdim)
         return (ops._mean_of_ties(self_t, self, result, dim, keepdim),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("dim",)
+    forward_mode = "formula"
 
 
 def amax(
@@ -68,41 +64,19 @@ def amax(
     **spelling: Any,
 ) -> Tensor:
     """The largest value over `dim`, or of everything. Ties share the gradient."""
-    if out is not None:
-        return rt.into(AMAX.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return AMAX.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return AMAX.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_amax_forward(self_array, dim, keepdim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_amax_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(AmaxBackward0, result, (input._edge,), (self_array, result), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise AMAX.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (dim,)
-        return record(AmaxBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-AMAX = rt.Operator(
-    "amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
-    amax,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
-    forward=_amax_forward,
-    backward=AmaxBackward0,
-    kind=("reduction",),
-)
+        AMAX.excuse(error, input, dim, keepdim)
+    return AMAX.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _amin_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -110,17 +84,7 @@ def _amin_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class AminBackward0(rt.Node):
-    """amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
-
-    self: _among_ties(grad, self, result, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("dim",)
-    forward_mode = "formula"
-    complex = False
+    """amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -144,6 +108,12 @@ class AminBackward0(rt.Node):
         # result: _mean_of_ties(self_t, self, result, dim, keepdim)
         return (ops._mean_of_ties(self_t, self, result, dim, keepdim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("dim",)
+    forward_mode = "formula"
+
 
 def amin(
     input: Tensor,
@@ -154,41 +124,19 @@ def amin(
     **spelling: Any,
 ) -> Tensor:
     """The smallest value over `dim`, or of everything. Ties share the gradient."""
-    if out is not None:
-        return rt.into(AMIN.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return AMIN.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return AMIN.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_amin_forward(self_array, dim, keepdim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_amin_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(AminBackward0, result, (input._edge,), (self_array, result), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise AMIN.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (dim,)
-        return record(AminBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-AMIN = rt.Operator(
-    "amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
-    amin,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
-    forward=_amin_forward,
-    backward=AminBackward0,
-    kind=("reduction",),
-)
+        AMIN.excuse(error, input, dim, keepdim)
+    return AMIN.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _ties_forward(self: Any, extreme: Any, dim: Any) -> Any:
@@ -199,33 +147,17 @@ def _ties(
     input: Tensor, extreme: Tensor, dim: rt.Ints | None = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
-    if spelling:
-        return _TIES.respelled(spelling, input, extreme, dim)
     try:
-        self_array = input._array
-        extreme_array = extreme._array
-        _ = rt.mode.record
+        self_array, extreme_array, _ = input._array, extreme._array, rt.mode.record
         dim = rt.ints(dim)
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _TIES.dispatch(input, extreme, dim)
-    try:
-        result = rt.fresh(_ties_forward(self_array, extreme_array, dim))
+        if not spelling:
+            result = rt.fresh(_ties_forward(self_array, extreme_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _TIES.failure(error, input, extreme, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_TIES = rt.Operator(
-    "_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor",
-    _ties,
-    {"self": "Tensor", "extreme": "Tensor", "dim": "int[]?"},
-    forward=_ties_forward,
-)
+        _TIES.excuse(error, input, extreme, dim)
+    return _TIES.dispatch(input, extreme, dim, spelling=spelling)
 
 
 def _among_ties_composite(amount: Any, self: Any, extreme: Any, dim: Any) -> Any:
@@ -248,29 +180,14 @@ def _among_ties(
     **spelling: Any,
 ) -> Tensor:
     """_among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor"""
-    if spelling:
-        return _AMONG_TIES.respelled(spelling, amount, input, extreme, dim)
     try:
         dim = rt.ints(dim)
-        plain = (
-            isinstance(amount, Tensor) and isinstance(input, Tensor) and isinstance(extreme, Tensor)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AMONG_TIES.dispatch(amount, input, extreme, dim)
-    try:
-        return _among_ties_composite(amount, input, extreme, dim)
+        plain = not spelling and isinstance(amount, Tensor) and isinstance(input, Tensor)
+        if plain and isinstance(extreme, Tensor):
+            return _among_ties_composite(amount, input, extreme, dim)
     except Exception as error:
-        raise _AMONG_TIES.failure(error, amount, input, extreme, dim) from None
-
-
-_AMONG_TIES = rt.Operator(
-    "_among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor",
-    _among_ties,
-    {"amount": "Tensor", "self": "Tensor", "extreme": "Tensor", "dim": "int[]?"},
-    composite=_among_ties_composite,
-)
+        _AMONG_TIES.excuse(error, amount, input, extreme, dim)
+    return _AMONG_TIES.dispatch(amount, input, extreme, dim, spelling=spelling)
 
 
 def _mean_of_ties_composite(values: Any, self: Any, extreme: Any, dim: Any, keepdim: Any) -> Any:
@@ -292,32 +209,14 @@ def _mean_of_ties(
     **spelling: Any,
 ) -> Tensor:
     """_mean_of_ties(Tensor values, Tensor self, Tensor extreme, int[]? dim, bool keepdim) -> Tensor"""
-    if spelling:
-        return _MEAN_OF_TIES.respelled(spelling, values, input, extreme, dim, keepdim)
     try:
         dim = rt.ints(dim)
-        plain = (
-            isinstance(values, Tensor)
-            and isinstance(input, Tensor)
-            and isinstance(extreme, Tensor)
-            and type(keepdim) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _MEAN_OF_TIES.dispatch(values, input, extreme, dim, keepdim)
-    try:
-        return _mean_of_ties_composite(values, input, extreme, dim, keepdim)
+        plain = not spelling and isinstance(values, Tensor) and isinstance(input, Tensor)
+        if plain and isinstance(extreme, Tensor) and type(keepdim) is bool:
+            return _mean_of_ties_composite(values, input, extreme, dim, keepdim)
     except Exception as error:
-        raise _MEAN_OF_TIES.failure(error, values, input, extreme, dim, keepdim) from None
-
-
-_MEAN_OF_TIES = rt.Operator(
-    "_mean_of_ties(Tensor values, Tensor self, Tensor extreme, int[]? dim, bool keepdim) -> Tensor",
-    _mean_of_ties,
-    {"values": "Tensor", "self": "Tensor", "extreme": "Tensor", "dim": "int[]?", "keepdim": "bool"},
-    composite=_mean_of_ties_composite,
-)
+        _MEAN_OF_TIES.excuse(error, values, input, extreme, dim, keepdim)
+    return _MEAN_OF_TIES.dispatch(values, input, extreme, dim, keepdim, spelling=spelling)
 
 
 class AminmaxResult(NamedTuple):
@@ -339,22 +238,7 @@ def aminmax(
     **spelling: Any,
 ) -> AminmaxResult:
     """`amin` and `amax`."""
-    if out is not None:
-        return rt.into(AMINMAX.function, out, input, dim=dim, keepdim=keepdim, **spelling)
-    if spelling:
-        return AMINMAX.respelled(spelling, input, dim, keepdim)
-    return AMINMAX.dispatch(input, dim, keepdim)
-
-
-AMINMAX = rt.Operator(
-    "aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
-    aminmax,
-    {"self": "Tensor", "dim": "int?", "keepdim": "bool"},
-    outputs=("min", "max"),
-    returns=AminmaxResult,
-    composite=_aminmax_composite,
-    kind=("reduction",),
-)
+    return AMINMAX.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _max_composite(self: Any) -> Any:
@@ -364,19 +248,12 @@ def _max_composite(self: Any) -> Any:
 
 def max_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The largest element. Ties share the gradient."""
-    if out is not None:
-        return rt.into(MAX.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return MAX.dispatch(input)
     try:
-        return _max_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _max_composite(input)
     except Exception as error:
-        raise MAX.failure(error, input) from None
-
-
-MAX = rt.Operator(
-    "max(Tensor self) -> Tensor", max_default, {"self": "Tensor"}, composite=_max_composite
-)
+        MAX.excuse(error, input)
+    return MAX.dispatch(input, out=out)
 
 
 class MaxDimResult(NamedTuple):
@@ -389,18 +266,7 @@ def _max_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class MaxBackward0(rt.Node):
-    """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
-
-    self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -446,6 +312,13 @@ class MaxBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def max_dim(
     input: Tensor,
@@ -456,44 +329,24 @@ def max_dim(
     **spelling: Any,
 ) -> MaxDimResult:
     """The largest value along `dim` and its first position, which takes the whole gradient."""
-    if out is not None:
-        return rt.into(MAX_DIM.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return MAX_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MAX_DIM.dispatch(input, dim, keepdim)
-    try:
-        values, indices = rt.fresh_each(_max_dim_forward(self_array, dim, keepdim), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(dim) is int and type(keepdim) is bool:
+            values, indices = rt.fresh_each(_max_dim_forward(self_array, dim, keepdim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return MaxDimResult(
+                    record(MaxBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return MaxDimResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise MAX_DIM.failure(error, input, dim, keepdim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return MaxDimResult(record(MaxBackward0, values, edges, saved, options), rt.wrap(indices))
-    return MaxDimResult(rt.wrap(values), rt.wrap(indices))
-
-
-MAX_DIM = rt.Operator(
-    "max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    max_dim,
-    {"self": "Tensor", "dim": "int", "keepdim": "bool"},
-    outputs=("values", "indices"),
-    returns=MaxDimResult,
-    forward=_max_dim_forward,
-    backward=MaxBackward0,
-    kind=("reduction",),
-)
+        MAX_DIM.excuse(error, input, dim, keepdim)
+    return MAX_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _max_other_composite(self: Any, other: Any) -> Any:
@@ -503,26 +356,12 @@ def _max_other_composite(self: Any, other: Any) -> Any:
 
 def max_other(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`maximum(self, other)`."""
-    if out is not None:
-        return rt.into(MAX_OTHER.function, out, input, other)
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return MAX_OTHER.dispatch(input, other)
     try:
-        return _max_other_composite(input, other)
+        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _max_other_composite(input, other)
     except Exception as error:
-        raise MAX_OTHER.failure(error, input, other) from None
-
-
-MAX_OTHER = rt.Operator(
-    "max.other(Tensor self, Tensor other) -> Tensor",
-    max_other,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_max_other_composite,
-    kind=("pointwise",),
-)
-
-
-_MAX_OP_OVERLOADS = rt.Overloads(MAX, MAX_DIM, MAX_OTHER)
+        MAX_OTHER.excuse(error, input, other)
+    return MAX_OTHER.dispatch(input, other, out=out)
 
 
 @overload
@@ -549,8 +388,7 @@ def max_op(*arguments: Any, **keywords: Any) -> Any:
     max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     max.other(Tensor self, Tensor other) -> Tensor
     """
-    function = _MAX_OP_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _MAX_OP_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _argmax_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -566,34 +404,17 @@ def argmax(
     **spelling: Any,
 ) -> Tensor:
     """The first position of the largest value along `dim`, or in the flattened tensor."""
-    if out is not None:
-        return rt.into(ARGMAX.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return ARGMAX.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (dim is None or type(dim) is int) and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ARGMAX.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_argmax_forward(self_array, dim, keepdim))
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and not spelling and (dim is None or type(dim) is int)
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_argmax_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise ARGMAX.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-ARGMAX = rt.Operator(
-    "argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
-    argmax,
-    {"self": "Tensor", "dim": "int?", "keepdim": "bool"},
-    forward=_argmax_forward,
-    kind=("reduction",),
-)
+        ARGMAX.excuse(error, input, dim, keepdim)
+    return ARGMAX.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 class CummaxResult(NamedTuple):
@@ -606,18 +427,7 @@ def _cummax_forward(self: Any, dim: Any) -> Any:
 
 
 class CummaxBackward0(rt.Node):
-    """cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)
-
-    self: scatter_add(zeros_like(self), dim, indices, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.dtype", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -652,51 +462,36 @@ class CummaxBackward0(rt.Node):
         # result: gather(self_t, dim, indices)
         return (ops.gather(self_t, dim, indices),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.dtype", "self.shape")
+    forward_mode = "formula"
+
 
 def cummax(
     input: Tensor, dim: int = rt.MISSING, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CummaxResult:
     """The largest value so far along `dim`, and its latest position."""
-    if out is not None:
-        return rt.into(CUMMAX.function, out, input, dim, **spelling)
-    if spelling:
-        return CUMMAX.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CUMMAX.dispatch(input, dim)
-    try:
-        values, indices = rt.fresh_each(_cummax_forward(self_array, dim), 2)
+        self_array, record = input._array, rt.mode.record
+        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            values, indices = rt.fresh_each(_cummax_forward(self_array, dim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved = (input._edge,), (indices,)
+                options = (dim, self_array.dtype, self_array.shape)
+                return CummaxResult(
+                    record(CummaxBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return CummaxResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise CUMMAX.failure(error, input, dim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.dtype, self_array.shape)
-        return CummaxResult(
-            record(CummaxBackward0, values, edges, saved, options), rt.wrap(indices)
-        )
-    return CummaxResult(rt.wrap(values), rt.wrap(indices))
-
-
-CUMMAX = rt.Operator(
-    "cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)",
-    cummax,
-    {"self": "Tensor", "dim": "int"},
-    outputs=("values", "indices"),
-    returns=CummaxResult,
-    forward=_cummax_forward,
-    backward=CummaxBackward0,
-    sharding="along",
-)
+        CUMMAX.excuse(error, input, dim)
+    return CUMMAX.dispatch(input, dim, out=out, spelling=spelling)
 
 
 def _min_composite(self: Any) -> Any:
@@ -706,19 +501,12 @@ def _min_composite(self: Any) -> Any:
 
 def min_default(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The smallest element. Ties share the gradient."""
-    if out is not None:
-        return rt.into(MIN.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return MIN.dispatch(input)
     try:
-        return _min_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _min_composite(input)
     except Exception as error:
-        raise MIN.failure(error, input) from None
-
-
-MIN = rt.Operator(
-    "min(Tensor self) -> Tensor", min_default, {"self": "Tensor"}, composite=_min_composite
-)
+        MIN.excuse(error, input)
+    return MIN.dispatch(input, out=out)
 
 
 class MinDimResult(NamedTuple):
@@ -731,18 +519,7 @@ def _min_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class MinBackward0(rt.Node):
-    """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
-
-    self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -788,6 +565,13 @@ class MinBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def min_dim(
     input: Tensor,
@@ -798,44 +582,24 @@ def min_dim(
     **spelling: Any,
 ) -> MinDimResult:
     """The smallest value along `dim` and its first position, which takes the whole gradient."""
-    if out is not None:
-        return rt.into(MIN_DIM.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return MIN_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MIN_DIM.dispatch(input, dim, keepdim)
-    try:
-        values, indices = rt.fresh_each(_min_dim_forward(self_array, dim, keepdim), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(dim) is int and type(keepdim) is bool:
+            values, indices = rt.fresh_each(_min_dim_forward(self_array, dim, keepdim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return MinDimResult(
+                    record(MinBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return MinDimResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise MIN_DIM.failure(error, input, dim, keepdim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return MinDimResult(record(MinBackward0, values, edges, saved, options), rt.wrap(indices))
-    return MinDimResult(rt.wrap(values), rt.wrap(indices))
-
-
-MIN_DIM = rt.Operator(
-    "min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    min_dim,
-    {"self": "Tensor", "dim": "int", "keepdim": "bool"},
-    outputs=("values", "indices"),
-    returns=MinDimResult,
-    forward=_min_dim_forward,
-    backward=MinBackward0,
-    kind=("reduction",),
-)
+        MIN_DIM.excuse(error, input, dim, keepdim)
+    return MIN_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _min_other_composite(self: Any, other: Any) -> Any:
@@ -845,26 +609,12 @@ def _min_other_composite(self: Any, other: Any) -> Any:
 
 def min_other(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`minimum(self, other)`."""
-    if out is not None:
-        return rt.into(MIN_OTHER.function, out, input, other)
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return MIN_OTHER.dispatch(input, other)
     try:
-        return _min_other_composite(input, other)
+        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _min_other_composite(input, other)
     except Exception as error:
-        raise MIN_OTHER.failure(error, input, other) from None
-
-
-MIN_OTHER = rt.Operator(
-    "min.other(Tensor self, Tensor other) -> Tensor",
-    min_other,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_min_other_composite,
-    kind=("pointwise",),
-)
-
-
-_MIN_OP_OVERLOADS = rt.Overloads(MIN, MIN_DIM, MIN_OTHER)
+        MIN_OTHER.excuse(error, input, other)
+    return MIN_OTHER.dispatch(input, other, out=out)
 
 
 @overload
@@ -891,8 +641,7 @@ def min_op(*arguments: Any, **keywords: Any) -> Any:
     min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     min.other(Tensor self, Tensor other) -> Tensor
     """
-    function = _MIN_OP_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _MIN_OP_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _argmin_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -908,34 +657,17 @@ def argmin(
     **spelling: Any,
 ) -> Tensor:
     """The first position of the smallest value along `dim`, or in the flattened tensor."""
-    if out is not None:
-        return rt.into(ARGMIN.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return ARGMIN.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = (dim is None or type(dim) is int) and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ARGMIN.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_argmin_forward(self_array, dim, keepdim))
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and not spelling and (dim is None or type(dim) is int)
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_argmin_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise ARGMIN.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-ARGMIN = rt.Operator(
-    "argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
-    argmin,
-    {"self": "Tensor", "dim": "int?", "keepdim": "bool"},
-    forward=_argmin_forward,
-    kind=("reduction",),
-)
+        ARGMIN.excuse(error, input, dim, keepdim)
+    return ARGMIN.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 class CumminResult(NamedTuple):
@@ -948,18 +680,7 @@ def _cummin_forward(self: Any, dim: Any) -> Any:
 
 
 class CumminBackward0(rt.Node):
-    """cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)
-
-    self: scatter_add(zeros_like(self), dim, indices, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.dtype", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -994,51 +715,36 @@ class CumminBackward0(rt.Node):
         # result: gather(self_t, dim, indices)
         return (ops.gather(self_t, dim, indices),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.dtype", "self.shape")
+    forward_mode = "formula"
+
 
 def cummin(
     input: Tensor, dim: int = rt.MISSING, *, out: Sequence[Tensor] | None = None, **spelling: Any
 ) -> CumminResult:
     """The smallest value so far along `dim`, and its latest position."""
-    if out is not None:
-        return rt.into(CUMMIN.function, out, input, dim, **spelling)
-    if spelling:
-        return CUMMIN.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CUMMIN.dispatch(input, dim)
-    try:
-        values, indices = rt.fresh_each(_cummin_forward(self_array, dim), 2)
+        self_array, record = input._array, rt.mode.record
+        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            values, indices = rt.fresh_each(_cummin_forward(self_array, dim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved = (input._edge,), (indices,)
+                options = (dim, self_array.dtype, self_array.shape)
+                return CumminResult(
+                    record(CumminBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return CumminResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise CUMMIN.failure(error, input, dim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.dtype, self_array.shape)
-        return CumminResult(
-            record(CumminBackward0, values, edges, saved, options), rt.wrap(indices)
-        )
-    return CumminResult(rt.wrap(values), rt.wrap(indices))
-
-
-CUMMIN = rt.Operator(
-    "cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)",
-    cummin,
-    {"self": "Tensor", "dim": "int"},
-    outputs=("values", "indices"),
-    returns=CumminResult,
-    forward=_cummin_forward,
-    backward=CumminBackward0,
-    sharding="along",
-)
+        CUMMIN.excuse(error, input, dim)
+    return CUMMIN.dispatch(input, dim, out=out, spelling=spelling)
 
 
 def _among_ties_on_arrays(amount: Any, self: Any, extreme: Any, dim: Any) -> Any:
@@ -1073,17 +779,48 @@ def _zeros_like_on_arrays(self: Any, dtype: Any) -> Any:
     return _full_forward(self.shape, 0, self.dtype if dtype is None else dtype)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+AMAX = rt.Operator("amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", amax,
+    forward=_amax_forward, backward=AmaxBackward0, kind=("reduction",))
+AMIN = rt.Operator("amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", amin,
+    forward=_amin_forward, backward=AminBackward0, kind=("reduction",))
+_TIES = rt.Operator("_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor", _ties,
+    forward=_ties_forward)
+_AMONG_TIES = rt.Operator("_among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor",
+    _among_ties, composite=_among_ties_composite)
+_MEAN_OF_TIES = rt.Operator("_mean_of_ties(Tensor values, Tensor self, Tensor extreme, int[]? dim, bool keepdim) -> Tensor",
+    _mean_of_ties, composite=_mean_of_ties_composite)
+AMINMAX = rt.Operator("aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
+    aminmax, outputs=("min", "max"), returns=AminmaxResult, composite=_aminmax_composite,
+    kind=("reduction",))
+MAX = rt.Operator("max(Tensor self) -> Tensor", max_default, composite=_max_composite)
+MAX_DIM = rt.Operator("max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+    max_dim, outputs=("values", "indices"), returns=MaxDimResult, forward=_max_dim_forward,
+    backward=MaxBackward0, kind=("reduction",))
+MAX_OTHER = rt.Operator("max.other(Tensor self, Tensor other) -> Tensor", max_other,
+    composite=_max_other_composite, kind=("pointwise",))
+ARGMAX = rt.Operator("argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", argmax,
+    forward=_argmax_forward, kind=("reduction",))
+CUMMAX = rt.Operator("cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)", cummax,
+    outputs=("values", "indices"), returns=CummaxResult, forward=_cummax_forward,
+    backward=CummaxBackward0, sharding="along")
+MIN = rt.Operator("min(Tensor self) -> Tensor", min_default, composite=_min_composite)
+MIN_DIM = rt.Operator("min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+    min_dim, outputs=("values", "indices"), returns=MinDimResult, forward=_min_dim_forward,
+    backward=MinBackward0, kind=("reduction",))
+MIN_OTHER = rt.Operator("min.other(Tensor self, Tensor other) -> Tensor", min_other,
+    composite=_min_other_composite, kind=("pointwise",))
+ARGMIN = rt.Operator("argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", argmin,
+    forward=_argmin_forward, kind=("reduction",))
+CUMMIN = rt.Operator("cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)", cummin,
+    outputs=("values", "indices"), returns=CumminResult, forward=_cummin_forward,
+    backward=CumminBackward0, sharding="along")
+_MAX_OP_OVERLOADS = rt.Overloads(MAX, MAX_DIM, MAX_OTHER)
+_MIN_OP_OVERLOADS = rt.Overloads(MIN, MIN_DIM, MIN_OTHER)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "amax": [AMAX],
-    "amin": [AMIN],
-    "_ties": [_TIES],
-    "_among_ties": [_AMONG_TIES],
-    "_mean_of_ties": [_MEAN_OF_TIES],
-    "aminmax": [AMINMAX],
-    "max": [MAX, MAX_DIM, MAX_OTHER],
-    "argmax": [ARGMAX],
-    "cummax": [CUMMAX],
-    "min": [MIN, MIN_DIM, MIN_OTHER],
-    "argmin": [ARGMIN],
+    "amax": [AMAX], "amin": [AMIN], "_ties": [_TIES], "_among_ties": [_AMONG_TIES],
+    "_mean_of_ties": [_MEAN_OF_TIES], "aminmax": [AMINMAX], "max": [MAX, MAX_DIM, MAX_OTHER],
+    "argmax": [ARGMAX], "cummax": [CUMMAX], "min": [MIN, MIN_DIM, MIN_OTHER], "argmin": [ARGMIN],
     "cummin": [CUMMIN],
 }

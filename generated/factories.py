@@ -26,29 +26,15 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
 def full(size: rt.Ints, fill_value: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of one value."""
     try:
-        _ = rt.mode.record
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = size is not None and type(fill_value) in rt.REAL_NUMBERS
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FULL.dispatch(size, fill_value, dtype)
-    try:
-        result = rt.fresh(_full_forward(size, fill_value, dtype))
+        _, size, dtype = rt.mode.record, rt.ints(size), rt.scalar_type(dtype)
+        if size is not None and type(fill_value) in rt.REAL_NUMBERS:
+            result = rt.fresh(_full_forward(size, fill_value, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise FULL.failure(error, size, fill_value, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-FULL = rt.Operator(
-    "full(int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor",
-    full,
-    {"size": "int[]", "fill_value": "Scalar", "dtype": "ScalarType?"},
-    forward=_full_forward,
-)
+        FULL.excuse(error, size, fill_value, dtype)
+    return FULL.dispatch(size, fill_value, dtype)
 
 
 def _zeros_composite(size: Any, dtype: Any) -> Any:
@@ -61,25 +47,12 @@ def zeros(size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ZEROS.dispatch(size, dtype)
-    try:
-        return _zeros_composite(size, dtype)
+        size, dtype = rt.ints(size), rt.scalar_type(dtype)
+        if size is not None:
+            return _zeros_composite(size, dtype)
     except Exception as error:
-        raise ZEROS.failure(error, size, dtype) from None
-
-
-ZEROS = rt.Operator(
-    "zeros(int[] size, *, ScalarType? dtype=None) -> Tensor",
-    zeros,
-    {"size": "int[]", "dtype": "ScalarType?"},
-    composite=_zeros_composite,
-)
+        ZEROS.excuse(error, size, dtype)
+    return ZEROS.dispatch(size, dtype)
 
 
 def _ones_composite(size: Any, dtype: Any) -> Any:
@@ -92,25 +65,12 @@ def ones(size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ONES.dispatch(size, dtype)
-    try:
-        return _ones_composite(size, dtype)
+        size, dtype = rt.ints(size), rt.scalar_type(dtype)
+        if size is not None:
+            return _ones_composite(size, dtype)
     except Exception as error:
-        raise ONES.failure(error, size, dtype) from None
-
-
-ONES = rt.Operator(
-    "ones(int[] size, *, ScalarType? dtype=None) -> Tensor",
-    ones,
-    {"size": "int[]", "dtype": "ScalarType?"},
-    composite=_ones_composite,
-)
+        ONES.excuse(error, size, dtype)
+    return ONES.dispatch(size, dtype)
 
 
 def _empty_composite(size: Any, dtype: Any) -> Any:
@@ -123,25 +83,12 @@ def empty(size: rt.Ints, *more: int, dtype: rt.DType | None = None) -> Tensor:
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EMPTY.dispatch(size, dtype)
-    try:
-        return _empty_composite(size, dtype)
+        size, dtype = rt.ints(size), rt.scalar_type(dtype)
+        if size is not None:
+            return _empty_composite(size, dtype)
     except Exception as error:
-        raise EMPTY.failure(error, size, dtype) from None
-
-
-EMPTY = rt.Operator(
-    "empty(int[] size, *, ScalarType? dtype=None) -> Tensor",
-    empty,
-    {"size": "int[]", "dtype": "ScalarType?"},
-    composite=_empty_composite,
-)
+        EMPTY.excuse(error, size, dtype)
+    return EMPTY.dispatch(size, dtype)
 
 
 def _scalar_tensor_composite(s: Any, dtype: Any) -> Any:
@@ -153,23 +100,11 @@ def scalar_tensor(s: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """A 0-d tensor, by default of the default dtype."""
     try:
         dtype = rt.scalar_type(dtype)
-        plain = type(s) in rt.REAL_NUMBERS
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SCALAR_TENSOR.dispatch(s, dtype)
-    try:
-        return _scalar_tensor_composite(s, dtype)
+        if type(s) in rt.REAL_NUMBERS:
+            return _scalar_tensor_composite(s, dtype)
     except Exception as error:
-        raise SCALAR_TENSOR.failure(error, s, dtype) from None
-
-
-SCALAR_TENSOR = rt.Operator(
-    "scalar_tensor(Scalar s, *, ScalarType? dtype=None) -> Tensor",
-    scalar_tensor,
-    {"s": "Scalar", "dtype": "ScalarType?"},
-    composite=_scalar_tensor_composite,
-)
+        SCALAR_TENSOR.excuse(error, s, dtype)
+    return SCALAR_TENSOR.dispatch(s, dtype)
 
 
 def _full_like_composite(self: Any, fill_value: Any, dtype: Any) -> Any:
@@ -182,15 +117,6 @@ def full_like(input: Tensor, fill_value: rt.Scalar, *, dtype: rt.DType | None = 
     return FULL_LIKE.dispatch(input, fill_value, dtype)
 
 
-FULL_LIKE = rt.Operator(
-    "full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor",
-    full_like,
-    {"self": "Tensor", "fill_value": "Scalar", "dtype": "ScalarType?"},
-    composite=_full_like_composite,
-    sharding="like",
-)
-
-
 def _new_full_composite(self: Any, size: Any, fill_value: Any, dtype: Any) -> Any:
     # composite: full(size, fill_value, dtype=self.dtype if dtype is None else dtype)
     return ops.full(size, fill_value, dtype=self.dtype if dtype is None else dtype)
@@ -201,27 +127,12 @@ def new_full(
 ) -> Tensor:
     """A tensor of one value, with the dtype of `self`."""
     try:
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            isinstance(input, Tensor) and size is not None and type(fill_value) in rt.REAL_NUMBERS
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NEW_FULL.dispatch(input, size, fill_value, dtype)
-    try:
-        return _new_full_composite(input, size, fill_value, dtype)
+        size, dtype = rt.ints(size), rt.scalar_type(dtype)
+        if isinstance(input, Tensor) and size is not None and type(fill_value) in rt.REAL_NUMBERS:
+            return _new_full_composite(input, size, fill_value, dtype)
     except Exception as error:
-        raise NEW_FULL.failure(error, input, size, fill_value, dtype) from None
-
-
-NEW_FULL = rt.Operator(
-    "new_full(Tensor self, int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor",
-    new_full,
-    {"self": "Tensor", "size": "int[]", "fill_value": "Scalar", "dtype": "ScalarType?"},
-    composite=_new_full_composite,
-)
+        NEW_FULL.excuse(error, input, size, fill_value, dtype)
+    return NEW_FULL.dispatch(input, size, fill_value, dtype)
 
 
 def _zeros_like_composite(self: Any, dtype: Any) -> Any:
@@ -234,15 +145,6 @@ def zeros_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     return ZEROS_LIKE.dispatch(input, dtype)
 
 
-ZEROS_LIKE = rt.Operator(
-    "zeros_like(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-    zeros_like,
-    {"self": "Tensor", "dtype": "ScalarType?"},
-    composite=_zeros_like_composite,
-    sharding="like",
-)
-
-
 def _new_zeros_composite(self: Any, size: Any, dtype: Any) -> Any:
     # composite: full(size, 0, dtype=self.dtype if dtype is None else dtype)
     return ops.full(size, 0, dtype=self.dtype if dtype is None else dtype)
@@ -253,25 +155,12 @@ def new_zeros(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None =
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NEW_ZEROS.dispatch(input, size, dtype)
-    try:
-        return _new_zeros_composite(input, size, dtype)
+        size, dtype = rt.ints(size), rt.scalar_type(dtype)
+        if isinstance(input, Tensor) and size is not None:
+            return _new_zeros_composite(input, size, dtype)
     except Exception as error:
-        raise NEW_ZEROS.failure(error, input, size, dtype) from None
-
-
-NEW_ZEROS = rt.Operator(
-    "new_zeros(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor",
-    new_zeros,
-    {"self": "Tensor", "size": "int[]", "dtype": "ScalarType?"},
-    composite=_new_zeros_composite,
-)
+        NEW_ZEROS.excuse(error, input, size, dtype)
+    return NEW_ZEROS.dispatch(input, size, dtype)
 
 
 def _ones_like_composite(self: Any, dtype: Any) -> Any:
@@ -284,15 +173,6 @@ def ones_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     return ONES_LIKE.dispatch(input, dtype)
 
 
-ONES_LIKE = rt.Operator(
-    "ones_like(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-    ones_like,
-    {"self": "Tensor", "dtype": "ScalarType?"},
-    composite=_ones_like_composite,
-    sharding="like",
-)
-
-
 def _new_ones_composite(self: Any, size: Any, dtype: Any) -> Any:
     # composite: full(size, 1, dtype=self.dtype if dtype is None else dtype)
     return ops.full(size, 1, dtype=self.dtype if dtype is None else dtype)
@@ -303,25 +183,12 @@ def new_ones(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None = 
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NEW_ONES.dispatch(input, size, dtype)
-    try:
-        return _new_ones_composite(input, size, dtype)
+        size, dtype = rt.ints(size), rt.scalar_type(dtype)
+        if isinstance(input, Tensor) and size is not None:
+            return _new_ones_composite(input, size, dtype)
     except Exception as error:
-        raise NEW_ONES.failure(error, input, size, dtype) from None
-
-
-NEW_ONES = rt.Operator(
-    "new_ones(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor",
-    new_ones,
-    {"self": "Tensor", "size": "int[]", "dtype": "ScalarType?"},
-    composite=_new_ones_composite,
-)
+        NEW_ONES.excuse(error, input, size, dtype)
+    return NEW_ONES.dispatch(input, size, dtype)
 
 
 def _empty_like_composite(self: Any, dtype: Any) -> Any:
@@ -334,15 +201,6 @@ def empty_like(input: Tensor, *, dtype: rt.DType | None = None) -> Tensor:
     return EMPTY_LIKE.dispatch(input, dtype)
 
 
-EMPTY_LIKE = rt.Operator(
-    "empty_like(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-    empty_like,
-    {"self": "Tensor", "dtype": "ScalarType?"},
-    composite=_empty_like_composite,
-    sharding="like",
-)
-
-
 def _new_empty_composite(self: Any, size: Any, dtype: Any) -> Any:
     # composite: full(size, 0, dtype=self.dtype if dtype is None else dtype)
     return ops.full(size, 0, dtype=self.dtype if dtype is None else dtype)
@@ -353,25 +211,12 @@ def new_empty(input: Tensor, size: rt.Ints, *more: int, dtype: rt.DType | None =
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NEW_EMPTY.dispatch(input, size, dtype)
-    try:
-        return _new_empty_composite(input, size, dtype)
+        size, dtype = rt.ints(size), rt.scalar_type(dtype)
+        if isinstance(input, Tensor) and size is not None:
+            return _new_empty_composite(input, size, dtype)
     except Exception as error:
-        raise NEW_EMPTY.failure(error, input, size, dtype) from None
-
-
-NEW_EMPTY = rt.Operator(
-    "new_empty(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor",
-    new_empty,
-    {"self": "Tensor", "size": "int[]", "dtype": "ScalarType?"},
-    composite=_new_empty_composite,
-)
+        NEW_EMPTY.excuse(error, input, size, dtype)
+    return NEW_EMPTY.dispatch(input, size, dtype)
 
 
 def _arange_end_composite(end: Any, dtype: Any) -> Any:
@@ -383,23 +228,11 @@ def arange_end(end: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """The numbers from `start`, or 0, up to but not including `end`."""
     try:
         dtype = rt.scalar_type(dtype)
-        plain = type(end) in rt.REAL_NUMBERS
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ARANGE_END.dispatch(end, dtype)
-    try:
-        return _arange_end_composite(end, dtype)
+        if type(end) in rt.REAL_NUMBERS:
+            return _arange_end_composite(end, dtype)
     except Exception as error:
-        raise ARANGE_END.failure(error, end, dtype) from None
-
-
-ARANGE_END = rt.Operator(
-    "arange.end(Scalar end, *, ScalarType? dtype=None) -> Tensor",
-    arange_end,
-    {"end": "Scalar", "dtype": "ScalarType?"},
-    composite=_arange_end_composite,
-)
+        ARANGE_END.excuse(error, end, dtype)
+    return ARANGE_END.dispatch(end, dtype)
 
 
 def _arange_start_forward(start: Any, end: Any, step: Any, dtype: Any) -> Any:
@@ -413,35 +246,16 @@ def arange_start(
 ) -> Tensor:
     """The numbers from `start` up to but not including `end`."""
     try:
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            type(start) in rt.REAL_NUMBERS
-            and type(end) in rt.REAL_NUMBERS
-            and type(step) in rt.REAL_NUMBERS
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ARANGE_START.dispatch(start, end, step, dtype)
-    try:
-        result = rt.fresh(_arange_start_forward(start, end, step, dtype))
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
+        plain = type(start) in rt.REAL_NUMBERS and type(end) in rt.REAL_NUMBERS
+        if plain and type(step) in rt.REAL_NUMBERS:
+            result = rt.fresh(_arange_start_forward(start, end, step, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise ARANGE_START.failure(error, start, end, step, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-ARANGE_START = rt.Operator(
-    "arange.start(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None) -> Tensor",
-    arange_start,
-    {"start": "Scalar", "end": "Scalar", "step": "Scalar", "dtype": "ScalarType?"},
-    forward=_arange_start_forward,
-)
-
-
-_ARANGE_OVERLOADS = rt.Overloads(ARANGE_END, ARANGE_START)
+        ARANGE_START.excuse(error, start, end, step, dtype)
+    return ARANGE_START.dispatch(start, end, step, dtype)
 
 
 @overload
@@ -458,8 +272,7 @@ def arange(*arguments: Any, **keywords: Any) -> Any:
     arange.end(Scalar end, *, ScalarType? dtype=None) -> Tensor
     arange.start(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None) -> Tensor
     """
-    function = _ARANGE_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _ARANGE_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _linspace_forward(start: Any, end: Any, steps: Any, dtype: Any) -> Any:
@@ -473,30 +286,15 @@ def linspace(
 ) -> Tensor:
     """Evenly spaced numbers from `start` to `end`, both included."""
     try:
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            type(start) in rt.REAL_NUMBERS and type(end) in rt.REAL_NUMBERS and type(steps) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINSPACE.dispatch(start, end, steps, dtype)
-    try:
-        result = rt.fresh(_linspace_forward(start, end, steps, dtype))
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
+        if type(start) in rt.REAL_NUMBERS and type(end) in rt.REAL_NUMBERS and type(steps) is int:
+            result = rt.fresh(_linspace_forward(start, end, steps, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise LINSPACE.failure(error, start, end, steps, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-LINSPACE = rt.Operator(
-    "linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None) -> Tensor",
-    linspace,
-    {"start": "Scalar", "end": "Scalar", "steps": "int", "dtype": "ScalarType?"},
-    forward=_linspace_forward,
-)
+        LINSPACE.excuse(error, start, end, steps, dtype)
+    return LINSPACE.dispatch(start, end, steps, dtype)
 
 
 def _logspace_forward(start: Any, end: Any, steps: Any, base: Any, dtype: Any) -> Any:
@@ -515,33 +313,16 @@ def logspace(
 ) -> Tensor:
     """Powers of `base`, with evenly spaced exponents from `start` to `end`."""
     try:
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            type(start) in rt.REAL_NUMBERS
-            and type(end) in rt.REAL_NUMBERS
-            and type(steps) is int
-            and type(base) is float
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGSPACE.dispatch(start, end, steps, base, dtype)
-    try:
-        result = rt.fresh(_logspace_forward(start, end, steps, base, dtype))
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
+        plain = type(start) in rt.REAL_NUMBERS and type(end) in rt.REAL_NUMBERS
+        if plain and type(steps) is int and type(base) is float:
+            result = rt.fresh(_logspace_forward(start, end, steps, base, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGSPACE.failure(error, start, end, steps, base, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-LOGSPACE = rt.Operator(
-    "logspace(Scalar start, Scalar end, int steps, float base=10.0, *, ScalarType? dtype=None) -> Tensor",
-    logspace,
-    {"start": "Scalar", "end": "Scalar", "steps": "int", "base": "float", "dtype": "ScalarType?"},
-    forward=_logspace_forward,
-)
+        LOGSPACE.excuse(error, start, end, steps, base, dtype)
+    return LOGSPACE.dispatch(start, end, steps, base, dtype)
 
 
 def _eye_forward(n: Any, m: Any, dtype: Any) -> Any:
@@ -551,28 +332,15 @@ def _eye_forward(n: Any, m: Any, dtype: Any) -> Any:
 def eye(n: int, m: int | None = None, *, dtype: rt.DType | None = None) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
     try:
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = type(n) is int and (m is None or type(m) is int)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EYE.dispatch(n, m, dtype)
-    try:
-        result = rt.fresh(_eye_forward(n, m, dtype))
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
+        if type(n) is int and (m is None or type(m) is int):
+            result = rt.fresh(_eye_forward(n, m, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise EYE.failure(error, n, m, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-EYE = rt.Operator(
-    "eye(int n, int? m=None, *, ScalarType? dtype=None) -> Tensor",
-    eye,
-    {"n": "int", "m": "int?", "dtype": "ScalarType?"},
-    forward=_eye_forward,
-)
+        EYE.excuse(error, n, m, dtype)
+    return EYE.dispatch(n, m, dtype)
 
 
 def _tril_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
@@ -584,28 +352,15 @@ def _tril_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None = None) -> Tensor:
     """The row and column of each element of a matrix's lower triangle, as two rows."""
     try:
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = type(row) is int and type(col) is int and type(offset) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TRIL_INDICES.dispatch(row, col, offset, dtype)
-    try:
-        result = rt.fresh(_tril_indices_forward(row, col, offset, dtype))
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
+        if type(row) is int and type(col) is int and type(offset) is int:
+            result = rt.fresh(_tril_indices_forward(row, col, offset, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise TRIL_INDICES.failure(error, row, col, offset, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-TRIL_INDICES = rt.Operator(
-    "tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
-    tril_indices,
-    {"row": "int", "col": "int", "offset": "int", "dtype": "ScalarType?"},
-    forward=_tril_indices_forward,
-)
+        TRIL_INDICES.excuse(error, row, col, offset, dtype)
+    return TRIL_INDICES.dispatch(row, col, offset, dtype)
 
 
 def _triu_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
@@ -617,48 +372,65 @@ def _triu_indices_forward(row: Any, col: Any, offset: Any, dtype: Any) -> Any:
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None = None) -> Tensor:
     """The row and column of each element of a matrix's upper triangle, as two rows."""
     try:
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = type(row) is int and type(col) is int and type(offset) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TRIU_INDICES.dispatch(row, col, offset, dtype)
-    try:
-        result = rt.fresh(_triu_indices_forward(row, col, offset, dtype))
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
+        if type(row) is int and type(col) is int and type(offset) is int:
+            result = rt.fresh(_triu_indices_forward(row, col, offset, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise TRIU_INDICES.failure(error, row, col, offset, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        TRIU_INDICES.excuse(error, row, col, offset, dtype)
+    return TRIU_INDICES.dispatch(row, col, offset, dtype)
 
 
-TRIU_INDICES = rt.Operator(
-    "triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
-    triu_indices,
-    {"row": "int", "col": "int", "offset": "int", "dtype": "ScalarType?"},
-    forward=_triu_indices_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+FULL = rt.Operator("full(int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor",
+    full, forward=_full_forward)
+ZEROS = rt.Operator("zeros(int[] size, *, ScalarType? dtype=None) -> Tensor", zeros,
+    composite=_zeros_composite)
+ONES = rt.Operator("ones(int[] size, *, ScalarType? dtype=None) -> Tensor", ones,
+    composite=_ones_composite)
+EMPTY = rt.Operator("empty(int[] size, *, ScalarType? dtype=None) -> Tensor", empty,
+    composite=_empty_composite)
+SCALAR_TENSOR = rt.Operator("scalar_tensor(Scalar s, *, ScalarType? dtype=None) -> Tensor",
+    scalar_tensor, composite=_scalar_tensor_composite)
+FULL_LIKE = rt.Operator("full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor",
+    full_like, composite=_full_like_composite, sharding="like")
+NEW_FULL = rt.Operator("new_full(Tensor self, int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor",
+    new_full, composite=_new_full_composite)
+ZEROS_LIKE = rt.Operator("zeros_like(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+    zeros_like, composite=_zeros_like_composite, sharding="like")
+NEW_ZEROS = rt.Operator("new_zeros(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor",
+    new_zeros, composite=_new_zeros_composite)
+ONES_LIKE = rt.Operator("ones_like(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+    ones_like, composite=_ones_like_composite, sharding="like")
+NEW_ONES = rt.Operator("new_ones(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor",
+    new_ones, composite=_new_ones_composite)
+EMPTY_LIKE = rt.Operator("empty_like(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+    empty_like, composite=_empty_like_composite, sharding="like")
+NEW_EMPTY = rt.Operator("new_empty(Tensor self, int[] size, *, ScalarType? dtype=None) -> Tensor",
+    new_empty, composite=_new_empty_composite)
+ARANGE_END = rt.Operator("arange.end(Scalar end, *, ScalarType? dtype=None) -> Tensor",
+    arange_end, composite=_arange_end_composite)
+ARANGE_START = rt.Operator("arange.start(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None) -> Tensor",
+    arange_start, forward=_arange_start_forward)
+LINSPACE = rt.Operator("linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None) -> Tensor",
+    linspace, forward=_linspace_forward)
+LOGSPACE = rt.Operator("logspace(Scalar start, Scalar end, int steps, float base=10.0, *, ScalarType? dtype=None) -> Tensor",
+    logspace, forward=_logspace_forward)
+EYE = rt.Operator("eye(int n, int? m=None, *, ScalarType? dtype=None) -> Tensor", eye,
+    forward=_eye_forward)
+TRIL_INDICES = rt.Operator("tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
+    tril_indices, forward=_tril_indices_forward)
+TRIU_INDICES = rt.Operator("triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
+    triu_indices, forward=_triu_indices_forward)
+_ARANGE_OVERLOADS = rt.Overloads(ARANGE_END, ARANGE_START)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "full": [FULL],
-    "zeros": [ZEROS],
-    "ones": [ONES],
-    "empty": [EMPTY],
-    "scalar_tensor": [SCALAR_TENSOR],
-    "full_like": [FULL_LIKE],
-    "new_full": [NEW_FULL],
-    "zeros_like": [ZEROS_LIKE],
-    "new_zeros": [NEW_ZEROS],
-    "ones_like": [ONES_LIKE],
-    "new_ones": [NEW_ONES],
-    "empty_like": [EMPTY_LIKE],
-    "new_empty": [NEW_EMPTY],
-    "arange": [ARANGE_END, ARANGE_START],
-    "linspace": [LINSPACE],
-    "logspace": [LOGSPACE],
-    "eye": [EYE],
-    "tril_indices": [TRIL_INDICES],
-    "triu_indices": [TRIU_INDICES],
+    "full": [FULL], "zeros": [ZEROS], "ones": [ONES], "empty": [EMPTY],
+    "scalar_tensor": [SCALAR_TENSOR], "full_like": [FULL_LIKE], "new_full": [NEW_FULL],
+    "zeros_like": [ZEROS_LIKE], "new_zeros": [NEW_ZEROS], "ones_like": [ONES_LIKE],
+    "new_ones": [NEW_ONES], "empty_like": [EMPTY_LIKE], "new_empty": [NEW_EMPTY],
+    "arange": [ARANGE_END, ARANGE_START], "linspace": [LINSPACE], "logspace": [LOGSPACE],
+    "eye": [EYE], "tril_indices": [TRIL_INDICES], "triu_indices": [TRIU_INDICES],
 }

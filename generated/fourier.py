@@ -19,15 +19,7 @@ def _fft_forward(self: Any, dim: Any, norm: Any, backwards: Any) -> Any:
 
 
 class FftBackward0(rt.Node):
-    """_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor
-
-    self: _fft(grad, dim, kernels.fourier.opposite(norm), not backwards)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("backwards", "dim", "norm")
-    forward_mode = "linear"
+    """_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -43,47 +35,27 @@ class FftBackward0(rt.Node):
         # self: _fft(grad, dim, kernels.fourier.opposite(norm), not backwards)
         return (ops._fft(grad, dim, kernels.fourier.opposite(norm), not backwards),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("backwards", "dim", "norm")
+    forward_mode = "linear"
+
 
 def _fft(input: Tensor, dim: rt.Ints, norm: str | None, backwards: bool, **spelling: Any) -> Tensor:
     """_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor"""
-    if spelling:
-        return _FFT.respelled(spelling, input, dim, norm, backwards)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and dim is not None
-            and (norm is None or type(norm) is str)
-            and type(backwards) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FFT.dispatch(input, dim, norm, backwards)
-    try:
-        result = rt.fresh(_fft_forward(self_array, dim, norm, backwards))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and dim is not None
+        if plain and (norm is None or type(norm) is str) and type(backwards) is bool:
+            result = rt.fresh(_fft_forward(self_array, dim, norm, backwards))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(FftBackward0, result, (input._edge,), (), (backwards, dim, norm))
+            return rt.wrap(result)
     except Exception as error:
-        raise _FFT.failure(error, input, dim, norm, backwards) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (backwards, dim, norm)
-        return record(FftBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_FFT = rt.Operator(
-    "_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor",
-    _fft,
-    {"self": "Tensor", "dim": "int[]", "norm": "str?", "backwards": "bool"},
-    forward=_fft_forward,
-    backward=FftBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _FFT.excuse(error, input, dim, norm, backwards)
+    return _FFT.dispatch(input, dim, norm, backwards, spelling=spelling)
 
 
 def _rfft_forward(self: Any, dim: Any, norm: Any) -> Any:
@@ -91,17 +63,7 @@ def _rfft_forward(self: Any, dim: Any, norm: Any) -> Any:
 
 
 class RfftBackward0(rt.Node):
-    """_rfft(Tensor self, int[] dim, str? norm) -> Tensor
-
-    self:
-        n = self.shape[dim[-1]]
-        return _irfft(_scale_paired(grad, dim[-1], n, 0.5), dim, kernels.fourier.opposite(norm), n)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim", "norm", "self.shape")
-    forward_mode = "linear"
+    """_rfft(Tensor self, int[] dim, str? norm) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -122,9 +84,7 @@ class RfftBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, norm, self_shape = options
-        # self:
-        #     n = self.shape[dim[-1]]
-        #     return _irfft(_scale_paired(grad, dim[-1], n, 0.5), dim, kernels.fourier.opposite(norm), n)
+        # self: as quoted above
         n = self_shape[dim[-1]]
         return (
             ops._irfft(
@@ -132,46 +92,28 @@ class RfftBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim", "norm", "self.shape")
+    forward_mode = "linear"
+
 
 def _rfft(input: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Tensor:
     """_rfft(Tensor self, int[] dim, str? norm) -> Tensor"""
-    if spelling:
-        return _RFFT.respelled(spelling, input, dim, norm)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and dim is not None
-            and (norm is None or type(norm) is str)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RFFT.dispatch(input, dim, norm)
-    try:
-        result = rt.fresh(_rfft_forward(self_array, dim, norm))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and dim is not None
+        if plain and (norm is None or type(norm) is str):
+            result = rt.fresh(_rfft_forward(self_array, dim, norm))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dim, norm, self_array.shape)
+                return record(RfftBackward0, result, (input._edge,), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _RFFT.failure(error, input, dim, norm) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim, norm, self_array.shape)
-        return record(RfftBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_RFFT = rt.Operator(
-    "_rfft(Tensor self, int[] dim, str? norm) -> Tensor",
-    _rfft,
-    {"self": "Tensor", "dim": "int[]", "norm": "str?"},
-    forward=_rfft_forward,
-    backward=RfftBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _RFFT.excuse(error, input, dim, norm)
+    return _RFFT.dispatch(input, dim, norm, spelling=spelling)
 
 
 def _irfft_forward(self: Any, dim: Any, norm: Any, n: Any) -> Any:
@@ -179,15 +121,7 @@ def _irfft_forward(self: Any, dim: Any, norm: Any, n: Any) -> Any:
 
 
 class IrfftBackward0(rt.Node):
-    """_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor
-
-    self: _scale_paired(_rfft(grad, dim, kernels.fourier.opposite(norm)), dim[-1], n, 2.0)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim", "n", "norm")
-    forward_mode = "linear"
+    """_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -209,47 +143,27 @@ class IrfftBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim", "n", "norm")
+    forward_mode = "linear"
+
 
 def _irfft(input: Tensor, dim: rt.Ints, norm: str | None, n: int, **spelling: Any) -> Tensor:
     """_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor"""
-    if spelling:
-        return _IRFFT.respelled(spelling, input, dim, norm, n)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and dim is not None
-            and (norm is None or type(norm) is str)
-            and type(n) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _IRFFT.dispatch(input, dim, norm, n)
-    try:
-        result = rt.fresh(_irfft_forward(self_array, dim, norm, n))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and dim is not None
+        if plain and (norm is None or type(norm) is str) and type(n) is int:
+            result = rt.fresh(_irfft_forward(self_array, dim, norm, n))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(IrfftBackward0, result, (input._edge,), (), (dim, n, norm))
+            return rt.wrap(result)
     except Exception as error:
-        raise _IRFFT.failure(error, input, dim, norm, n) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim, n, norm)
-        return record(IrfftBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_IRFFT = rt.Operator(
-    "_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor",
-    _irfft,
-    {"self": "Tensor", "dim": "int[]", "norm": "str?", "n": "int"},
-    forward=_irfft_forward,
-    backward=IrfftBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _IRFFT.excuse(error, input, dim, norm, n)
+    return _IRFFT.dispatch(input, dim, norm, n, spelling=spelling)
 
 
 def _scale_paired_forward(self: Any, dim: Any, n: Any, factor: Any) -> Any:
@@ -257,15 +171,7 @@ def _scale_paired_forward(self: Any, dim: Any, n: Any, factor: Any) -> Any:
 
 
 class ScalePairedBackward0(rt.Node):
-    """_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor
-
-    self: _scale_paired(grad, dim, n, factor)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim", "factor", "n")
-    forward_mode = "linear"
+    """_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -279,46 +185,27 @@ class ScalePairedBackward0(rt.Node):
         # self: _scale_paired(grad, dim, n, factor)
         return (ops._scale_paired(grad, dim, n, factor),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim", "factor", "n")
+    forward_mode = "linear"
+
 
 def _scale_paired(input: Tensor, dim: int, n: int, factor: float, **spelling: Any) -> Tensor:
     """_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor"""
-    if spelling:
-        return _SCALE_PAIRED.respelled(spelling, input, dim, n, factor)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(dim) is int
-            and type(n) is int
-            and type(factor) is float
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCALE_PAIRED.dispatch(input, dim, n, factor)
-    try:
-        result = rt.fresh(_scale_paired_forward(self_array, dim, n, factor))
+        self_array, record = input._array, rt.mode.record
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
+        if plain and type(n) is int and type(factor) is float:
+            result = rt.fresh(_scale_paired_forward(self_array, dim, n, factor))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(ScalePairedBackward0, result, (input._edge,), (), (dim, factor, n))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCALE_PAIRED.failure(error, input, dim, n, factor) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim, factor, n)
-        return record(ScalePairedBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_SCALE_PAIRED = rt.Operator(
-    "_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor",
-    _scale_paired,
-    {"self": "Tensor", "dim": "int", "n": "int", "factor": "float"},
-    forward=_scale_paired_forward,
-    backward=ScalePairedBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _SCALE_PAIRED.excuse(error, input, dim, n, factor)
+    return _SCALE_PAIRED.dispatch(input, dim, n, factor, spelling=spelling)
 
 
 def _resized_composite(self: Any, dim: Any, lengths: Any) -> Any:
@@ -347,29 +234,13 @@ def _resized_composite(self: Any, dim: Any, lengths: Any) -> Any:
 
 def _resized(input: Tensor, dim: rt.Ints, lengths: rt.Ints, **spelling: Any) -> Tensor:
     """_resized(Tensor self, int[] dim, int[] lengths) -> Tensor"""
-    if spelling:
-        return _RESIZED.respelled(spelling, input, dim, lengths)
     try:
-        dim = rt.ints(dim)
-        lengths = rt.ints(lengths)
-        plain = isinstance(input, Tensor) and dim is not None and lengths is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RESIZED.dispatch(input, dim, lengths)
-    try:
-        return _resized_composite(input, dim, lengths)
+        dim, lengths = rt.ints(dim), rt.ints(lengths)
+        if not spelling and isinstance(input, Tensor) and dim is not None and lengths is not None:
+            return _resized_composite(input, dim, lengths)
     except Exception as error:
-        raise _RESIZED.failure(error, input, dim, lengths) from None
-
-
-_RESIZED = rt.Operator(
-    "_resized(Tensor self, int[] dim, int[] lengths) -> Tensor",
-    _resized,
-    {"self": "Tensor", "dim": "int[]", "lengths": "int[]"},
-    composite=_resized_composite,
-    complex=True,
-)
+        _RESIZED.excuse(error, input, dim, lengths)
+    return _RESIZED.dispatch(input, dim, lengths, spelling=spelling)
 
 
 def _fft_fftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -390,21 +261,7 @@ def fft_fftn(
     **spelling: Any,
 ) -> Tensor:
     """The discrete Fourier transform, over several dimensions."""
-    if out is not None:
-        return rt.into(FFT_FFTN.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_FFTN.respelled(spelling, input, s, dim, norm)
-    return FFT_FFTN.dispatch(input, s, dim, norm)
-
-
-FFT_FFTN = rt.Operator(
-    "fft_fftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_fftn,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_fftn_composite,
-    promote=("float", ("self",)),
-    complex=True,
-)
+    return FFT_FFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_fft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -422,31 +279,14 @@ def fft_fft2(
     **spelling: Any,
 ) -> Tensor:
     """The discrete Fourier transform, over two dimensions."""
-    if out is not None:
-        return rt.into(FFT_FFT2.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_FFT2.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_FFT2.dispatch(input, s, dim, norm)
-    try:
-        return _fft_fft2_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_fft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_FFT2.failure(error, input, s, dim, norm) from None
-
-
-FFT_FFT2 = rt.Operator(
-    "fft_fft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
-    fft_fft2,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_fft2_composite,
-    complex=True,
-)
+        FFT_FFT2.excuse(error, input, s, dim, norm)
+    return FFT_FFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_fft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -464,30 +304,14 @@ def fft_fft(
     **spelling: Any,
 ) -> Tensor:
     """The discrete Fourier transform, along one dimension."""
-    if out is not None:
-        return rt.into(FFT_FFT.function, out, input, n, dim, norm, **spelling)
-    if spelling:
-        return FFT_FFT.respelled(spelling, input, n, dim, norm)
-    if not (
-        isinstance(input, Tensor)
-        and (n is None or type(n) is int)
-        and type(dim) is int
-        and (norm is None or type(norm) is str)
-    ):
-        return FFT_FFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_fft_composite(input, n, dim, norm)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (n is None or type(n) is int) and type(dim) is int
+        if plain and (norm is None or type(norm) is str):
+            return _fft_fft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_FFT.failure(error, input, n, dim, norm) from None
-
-
-FFT_FFT = rt.Operator(
-    "fft_fft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
-    fft_fft,
-    {"self": "Tensor", "n": "int?", "dim": "int", "norm": "str?"},
-    composite=_fft_fft_composite,
-    complex=True,
-)
+        FFT_FFT.excuse(error, input, n, dim, norm)
+    return FFT_FFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ifftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -508,21 +332,7 @@ def fft_ifftn(
     **spelling: Any,
 ) -> Tensor:
     """The inverse discrete Fourier transform, over several dimensions."""
-    if out is not None:
-        return rt.into(FFT_IFFTN.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_IFFTN.respelled(spelling, input, s, dim, norm)
-    return FFT_IFFTN.dispatch(input, s, dim, norm)
-
-
-FFT_IFFTN = rt.Operator(
-    "fft_ifftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_ifftn,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_ifftn_composite,
-    promote=("float", ("self",)),
-    complex=True,
-)
+    return FFT_IFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ifft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -540,31 +350,14 @@ def fft_ifft2(
     **spelling: Any,
 ) -> Tensor:
     """The inverse discrete Fourier transform, over two dimensions."""
-    if out is not None:
-        return rt.into(FFT_IFFT2.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_IFFT2.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_IFFT2.dispatch(input, s, dim, norm)
-    try:
-        return _fft_ifft2_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_ifft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IFFT2.failure(error, input, s, dim, norm) from None
-
-
-FFT_IFFT2 = rt.Operator(
-    "fft_ifft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
-    fft_ifft2,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_ifft2_composite,
-    complex=True,
-)
+        FFT_IFFT2.excuse(error, input, s, dim, norm)
+    return FFT_IFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ifft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -582,30 +375,14 @@ def fft_ifft(
     **spelling: Any,
 ) -> Tensor:
     """The inverse discrete Fourier transform, along one dimension."""
-    if out is not None:
-        return rt.into(FFT_IFFT.function, out, input, n, dim, norm, **spelling)
-    if spelling:
-        return FFT_IFFT.respelled(spelling, input, n, dim, norm)
-    if not (
-        isinstance(input, Tensor)
-        and (n is None or type(n) is int)
-        and type(dim) is int
-        and (norm is None or type(norm) is str)
-    ):
-        return FFT_IFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_ifft_composite(input, n, dim, norm)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (n is None or type(n) is int) and type(dim) is int
+        if plain and (norm is None or type(norm) is str):
+            return _fft_ifft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_IFFT.failure(error, input, n, dim, norm) from None
-
-
-FFT_IFFT = rt.Operator(
-    "fft_ifft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
-    fft_ifft,
-    {"self": "Tensor", "n": "int?", "dim": "int", "norm": "str?"},
-    composite=_fft_ifft_composite,
-    complex=True,
-)
+        FFT_IFFT.excuse(error, input, n, dim, norm)
+    return FFT_IFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_rfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -630,21 +407,7 @@ def fft_rfftn(
     **spelling: Any,
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, over several dimensions."""
-    if out is not None:
-        return rt.into(FFT_RFFTN.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_RFFTN.respelled(spelling, input, s, dim, norm)
-    return FFT_RFFTN.dispatch(input, s, dim, norm)
-
-
-FFT_RFFTN = rt.Operator(
-    "fft_rfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_rfftn,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_rfftn_composite,
-    promote=("float", ("self",)),
-    complex=True,
-)
+    return FFT_RFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_rfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -662,31 +425,14 @@ def fft_rfft2(
     **spelling: Any,
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, over two dimensions."""
-    if out is not None:
-        return rt.into(FFT_RFFT2.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_RFFT2.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_RFFT2.dispatch(input, s, dim, norm)
-    try:
-        return _fft_rfft2_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_rfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_RFFT2.failure(error, input, s, dim, norm) from None
-
-
-FFT_RFFT2 = rt.Operator(
-    "fft_rfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
-    fft_rfft2,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_rfft2_composite,
-    complex=True,
-)
+        FFT_RFFT2.excuse(error, input, s, dim, norm)
+    return FFT_RFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_rfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -704,30 +450,14 @@ def fft_rfft(
     **spelling: Any,
 ) -> Tensor:
     """The non-negative frequencies of the transform of a real signal, along one dimension."""
-    if out is not None:
-        return rt.into(FFT_RFFT.function, out, input, n, dim, norm, **spelling)
-    if spelling:
-        return FFT_RFFT.respelled(spelling, input, n, dim, norm)
-    if not (
-        isinstance(input, Tensor)
-        and (n is None or type(n) is int)
-        and type(dim) is int
-        and (norm is None or type(norm) is str)
-    ):
-        return FFT_RFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_rfft_composite(input, n, dim, norm)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (n is None or type(n) is int) and type(dim) is int
+        if plain and (norm is None or type(norm) is str):
+            return _fft_rfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_RFFT.failure(error, input, n, dim, norm) from None
-
-
-FFT_RFFT = rt.Operator(
-    "fft_rfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
-    fft_rfft,
-    {"self": "Tensor", "n": "int?", "dim": "int", "norm": "str?"},
-    composite=_fft_rfft_composite,
-    complex=True,
-)
+        FFT_RFFT.excuse(error, input, n, dim, norm)
+    return FFT_RFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_irfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -754,21 +484,7 @@ def fft_irfftn(
     **spelling: Any,
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, over several dimensions."""
-    if out is not None:
-        return rt.into(FFT_IRFFTN.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_IRFFTN.respelled(spelling, input, s, dim, norm)
-    return FFT_IRFFTN.dispatch(input, s, dim, norm)
-
-
-FFT_IRFFTN = rt.Operator(
-    "fft_irfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_irfftn,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_irfftn_composite,
-    promote=("float", ("self",)),
-    complex=True,
-)
+    return FFT_IRFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_irfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -786,31 +502,14 @@ def fft_irfft2(
     **spelling: Any,
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, over two dimensions."""
-    if out is not None:
-        return rt.into(FFT_IRFFT2.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_IRFFT2.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_IRFFT2.dispatch(input, s, dim, norm)
-    try:
-        return _fft_irfft2_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_irfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IRFFT2.failure(error, input, s, dim, norm) from None
-
-
-FFT_IRFFT2 = rt.Operator(
-    "fft_irfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
-    fft_irfft2,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_irfft2_composite,
-    complex=True,
-)
+        FFT_IRFFT2.excuse(error, input, s, dim, norm)
+    return FFT_IRFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_irfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -828,30 +527,14 @@ def fft_irfft(
     **spelling: Any,
 ) -> Tensor:
     """The real signal that has these non-negative frequencies, along one dimension."""
-    if out is not None:
-        return rt.into(FFT_IRFFT.function, out, input, n, dim, norm, **spelling)
-    if spelling:
-        return FFT_IRFFT.respelled(spelling, input, n, dim, norm)
-    if not (
-        isinstance(input, Tensor)
-        and (n is None or type(n) is int)
-        and type(dim) is int
-        and (norm is None or type(norm) is str)
-    ):
-        return FFT_IRFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_irfft_composite(input, n, dim, norm)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (n is None or type(n) is int) and type(dim) is int
+        if plain and (norm is None or type(norm) is str):
+            return _fft_irfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_IRFFT.failure(error, input, n, dim, norm) from None
-
-
-FFT_IRFFT = rt.Operator(
-    "fft_irfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
-    fft_irfft,
-    {"self": "Tensor", "n": "int?", "dim": "int", "norm": "str?"},
-    composite=_fft_irfft_composite,
-    complex=True,
-)
+        FFT_IRFFT.excuse(error, input, n, dim, norm)
+    return FFT_IRFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_hfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -869,31 +552,14 @@ def fft_hfftn(
     **spelling: Any,
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, over several dimensions."""
-    if out is not None:
-        return rt.into(FFT_HFFTN.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_HFFTN.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_HFFTN.dispatch(input, s, dim, norm)
-    try:
-        return _fft_hfftn_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_hfftn_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_HFFTN.failure(error, input, s, dim, norm) from None
-
-
-FFT_HFFTN = rt.Operator(
-    "fft_hfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_hfftn,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_hfftn_composite,
-    complex=True,
-)
+        FFT_HFFTN.excuse(error, input, s, dim, norm)
+    return FFT_HFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_hfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -911,31 +577,14 @@ def fft_hfft2(
     **spelling: Any,
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, over two dimensions."""
-    if out is not None:
-        return rt.into(FFT_HFFT2.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_HFFT2.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_HFFT2.dispatch(input, s, dim, norm)
-    try:
-        return _fft_hfft2_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_hfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_HFFT2.failure(error, input, s, dim, norm) from None
-
-
-FFT_HFFT2 = rt.Operator(
-    "fft_hfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
-    fft_hfft2,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_hfft2_composite,
-    complex=True,
-)
+        FFT_HFFT2.excuse(error, input, s, dim, norm)
+    return FFT_HFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_hfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -953,30 +602,14 @@ def fft_hfft(
     **spelling: Any,
 ) -> Tensor:
     """The real transform of a Hermitian signal, given its first half, along one dimension."""
-    if out is not None:
-        return rt.into(FFT_HFFT.function, out, input, n, dim, norm, **spelling)
-    if spelling:
-        return FFT_HFFT.respelled(spelling, input, n, dim, norm)
-    if not (
-        isinstance(input, Tensor)
-        and (n is None or type(n) is int)
-        and type(dim) is int
-        and (norm is None or type(norm) is str)
-    ):
-        return FFT_HFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_hfft_composite(input, n, dim, norm)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (n is None or type(n) is int) and type(dim) is int
+        if plain and (norm is None or type(norm) is str):
+            return _fft_hfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_HFFT.failure(error, input, n, dim, norm) from None
-
-
-FFT_HFFT = rt.Operator(
-    "fft_hfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
-    fft_hfft,
-    {"self": "Tensor", "n": "int?", "dim": "int", "norm": "str?"},
-    composite=_fft_hfft_composite,
-    complex=True,
-)
+        FFT_HFFT.excuse(error, input, n, dim, norm)
+    return FFT_HFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ihfftn_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -994,31 +627,14 @@ def fft_ihfftn(
     **spelling: Any,
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, over several dimensions."""
-    if out is not None:
-        return rt.into(FFT_IHFFTN.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_IHFFTN.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_IHFFTN.dispatch(input, s, dim, norm)
-    try:
-        return _fft_ihfftn_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_ihfftn_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IHFFTN.failure(error, input, s, dim, norm) from None
-
-
-FFT_IHFFTN = rt.Operator(
-    "fft_ihfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
-    fft_ihfftn,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_ihfftn_composite,
-    complex=True,
-)
+        FFT_IHFFTN.excuse(error, input, s, dim, norm)
+    return FFT_IHFFTN.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ihfft2_composite(self: Any, s: Any, dim: Any, norm: Any) -> Any:
@@ -1036,31 +652,14 @@ def fft_ihfft2(
     **spelling: Any,
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, over two dimensions."""
-    if out is not None:
-        return rt.into(FFT_IHFFT2.function, out, input, s, dim, norm, **spelling)
-    if spelling:
-        return FFT_IHFFT2.respelled(spelling, input, s, dim, norm)
     try:
-        s = rt.ints(s)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and (norm is None or type(norm) is str)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_IHFFT2.dispatch(input, s, dim, norm)
-    try:
-        return _fft_ihfft2_composite(input, s, dim, norm)
+        s, dim = rt.ints(s), rt.ints(dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (norm is None or type(norm) is str):
+            return _fft_ihfft2_composite(input, s, dim, norm)
     except Exception as error:
-        raise FFT_IHFFT2.failure(error, input, s, dim, norm) from None
-
-
-FFT_IHFFT2 = rt.Operator(
-    "fft_ihfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
-    fft_ihfft2,
-    {"self": "Tensor", "s": "int[]?", "dim": "int[]?", "norm": "str?"},
-    composite=_fft_ihfft2_composite,
-    complex=True,
-)
+        FFT_IHFFT2.excuse(error, input, s, dim, norm)
+    return FFT_IHFFT2.dispatch(input, s, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_ihfft_composite(self: Any, n: Any, dim: Any, norm: Any) -> Any:
@@ -1078,30 +677,14 @@ def fft_ihfft(
     **spelling: Any,
 ) -> Tensor:
     """The first half of the Hermitian signal that has this real transform, along one dimension."""
-    if out is not None:
-        return rt.into(FFT_IHFFT.function, out, input, n, dim, norm, **spelling)
-    if spelling:
-        return FFT_IHFFT.respelled(spelling, input, n, dim, norm)
-    if not (
-        isinstance(input, Tensor)
-        and (n is None or type(n) is int)
-        and type(dim) is int
-        and (norm is None or type(norm) is str)
-    ):
-        return FFT_IHFFT.dispatch(input, n, dim, norm)
     try:
-        return _fft_ihfft_composite(input, n, dim, norm)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (n is None or type(n) is int) and type(dim) is int
+        if plain and (norm is None or type(norm) is str):
+            return _fft_ihfft_composite(input, n, dim, norm)
     except Exception as error:
-        raise FFT_IHFFT.failure(error, input, n, dim, norm) from None
-
-
-FFT_IHFFT = rt.Operator(
-    "fft_ihfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
-    fft_ihfft,
-    {"self": "Tensor", "n": "int?", "dim": "int", "norm": "str?"},
-    composite=_fft_ihfft_composite,
-    complex=True,
-)
+        FFT_IHFFT.excuse(error, input, n, dim, norm)
+    return FFT_IHFFT.dispatch(input, n, dim, norm, out=out, spelling=spelling)
 
 
 def _fft_fftshift_composite(self: Any, dim: Any) -> Any:
@@ -1118,28 +701,13 @@ def fft_fftshift(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelli
     """Moves the zero frequency to the centre."""
     if more:
         dim = rt.ints((dim, *more))
-    if spelling:
-        return FFT_FFTSHIFT.respelled(spelling, input, dim)
     try:
         dim = rt.ints(dim)
-        plain = isinstance(input, Tensor)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_FFTSHIFT.dispatch(input, dim)
-    try:
-        return _fft_fftshift_composite(input, dim)
+        if not spelling and isinstance(input, Tensor):
+            return _fft_fftshift_composite(input, dim)
     except Exception as error:
-        raise FFT_FFTSHIFT.failure(error, input, dim) from None
-
-
-FFT_FFTSHIFT = rt.Operator(
-    "fft_fftshift(Tensor self, int[]? dim=None) -> Tensor",
-    fft_fftshift,
-    {"self": "Tensor", "dim": "int[]?"},
-    composite=_fft_fftshift_composite,
-    complex=True,
-)
+        FFT_FFTSHIFT.excuse(error, input, dim)
+    return FFT_FFTSHIFT.dispatch(input, dim, spelling=spelling)
 
 
 def _fft_ifftshift_composite(self: Any, dim: Any) -> Any:
@@ -1158,28 +726,13 @@ def fft_ifftshift(input: Tensor, dim: rt.Ints | None = None, *more: int, **spell
     """Undoes `fftshift`."""
     if more:
         dim = rt.ints((dim, *more))
-    if spelling:
-        return FFT_IFFTSHIFT.respelled(spelling, input, dim)
     try:
         dim = rt.ints(dim)
-        plain = isinstance(input, Tensor)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FFT_IFFTSHIFT.dispatch(input, dim)
-    try:
-        return _fft_ifftshift_composite(input, dim)
+        if not spelling and isinstance(input, Tensor):
+            return _fft_ifftshift_composite(input, dim)
     except Exception as error:
-        raise FFT_IFFTSHIFT.failure(error, input, dim) from None
-
-
-FFT_IFFTSHIFT = rt.Operator(
-    "fft_ifftshift(Tensor self, int[]? dim=None) -> Tensor",
-    fft_ifftshift,
-    {"self": "Tensor", "dim": "int[]?"},
-    composite=_fft_ifftshift_composite,
-    complex=True,
-)
+        FFT_IFFTSHIFT.excuse(error, input, dim)
+    return FFT_IFFTSHIFT.dispatch(input, dim, spelling=spelling)
 
 
 def _frequencies_forward(n: Any, d: Any, dtype: Any, half: Any) -> Any:
@@ -1189,55 +742,80 @@ def _frequencies_forward(n: Any, d: Any, dtype: Any, half: Any) -> Any:
 def _frequencies(n: int, d: float, dtype: rt.DType, half: bool) -> Tensor:
     """_frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor"""
     try:
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = type(n) is int and type(d) is float and dtype is not None and type(half) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FREQUENCIES.dispatch(n, d, dtype, half)
-    try:
-        result = rt.fresh(_frequencies_forward(n, d, dtype, half))
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
+        if type(n) is int and type(d) is float and dtype is not None and type(half) is bool:
+            result = rt.fresh(_frequencies_forward(n, d, dtype, half))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FREQUENCIES.failure(error, n, d, dtype, half) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        _FREQUENCIES.excuse(error, n, d, dtype, half)
+    return _FREQUENCIES.dispatch(n, d, dtype, half)
 
 
-_FREQUENCIES = rt.Operator(
-    "_frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor",
-    _frequencies,
-    {"n": "int", "d": "float", "dtype": "ScalarType", "half": "bool"},
-    forward=_frequencies_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_FFT = rt.Operator("_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor", _fft,
+    forward=_fft_forward, backward=FftBackward0, kind=("linear",), complex=True)
+_RFFT = rt.Operator("_rfft(Tensor self, int[] dim, str? norm) -> Tensor", _rfft,
+    forward=_rfft_forward, backward=RfftBackward0, kind=("linear",), complex=True)
+_IRFFT = rt.Operator("_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor", _irfft,
+    forward=_irfft_forward, backward=IrfftBackward0, kind=("linear",), complex=True)
+_SCALE_PAIRED = rt.Operator("_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor",
+    _scale_paired, forward=_scale_paired_forward, backward=ScalePairedBackward0, kind=("linear",),
+    complex=True)
+_RESIZED = rt.Operator("_resized(Tensor self, int[] dim, int[] lengths) -> Tensor", _resized,
+    composite=_resized_composite, complex=True)
+FFT_FFTN = rt.Operator("fft_fftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
+    fft_fftn, composite=_fft_fftn_composite, promote=("float", ("self",)), complex=True)
+FFT_FFT2 = rt.Operator("fft_fft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
+    fft_fft2, composite=_fft_fft2_composite, complex=True)
+FFT_FFT = rt.Operator("fft_fft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
+    fft_fft, composite=_fft_fft_composite, complex=True)
+FFT_IFFTN = rt.Operator("fft_ifftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
+    fft_ifftn, composite=_fft_ifftn_composite, promote=("float", ("self",)), complex=True)
+FFT_IFFT2 = rt.Operator("fft_ifft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
+    fft_ifft2, composite=_fft_ifft2_composite, complex=True)
+FFT_IFFT = rt.Operator("fft_ifft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
+    fft_ifft, composite=_fft_ifft_composite, complex=True)
+FFT_RFFTN = rt.Operator("fft_rfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
+    fft_rfftn, composite=_fft_rfftn_composite, promote=("float", ("self",)), complex=True)
+FFT_RFFT2 = rt.Operator("fft_rfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
+    fft_rfft2, composite=_fft_rfft2_composite, complex=True)
+FFT_RFFT = rt.Operator("fft_rfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
+    fft_rfft, composite=_fft_rfft_composite, complex=True)
+FFT_IRFFTN = rt.Operator("fft_irfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
+    fft_irfftn, composite=_fft_irfftn_composite, promote=("float", ("self",)), complex=True)
+FFT_IRFFT2 = rt.Operator("fft_irfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
+    fft_irfft2, composite=_fft_irfft2_composite, complex=True)
+FFT_IRFFT = rt.Operator("fft_irfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
+    fft_irfft, composite=_fft_irfft_composite, complex=True)
+FFT_HFFTN = rt.Operator("fft_hfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
+    fft_hfftn, composite=_fft_hfftn_composite, complex=True)
+FFT_HFFT2 = rt.Operator("fft_hfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
+    fft_hfft2, composite=_fft_hfft2_composite, complex=True)
+FFT_HFFT = rt.Operator("fft_hfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
+    fft_hfft, composite=_fft_hfft_composite, complex=True)
+FFT_IHFFTN = rt.Operator("fft_ihfftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
+    fft_ihfftn, composite=_fft_ihfftn_composite, complex=True)
+FFT_IHFFT2 = rt.Operator("fft_ihfft2(Tensor self, int[]? s=None, int[]? dim=[-2, -1], str? norm=None) -> Tensor",
+    fft_ihfft2, composite=_fft_ihfft2_composite, complex=True)
+FFT_IHFFT = rt.Operator("fft_ihfft(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor",
+    fft_ihfft, composite=_fft_ihfft_composite, complex=True)
+FFT_FFTSHIFT = rt.Operator("fft_fftshift(Tensor self, int[]? dim=None) -> Tensor", fft_fftshift,
+    composite=_fft_fftshift_composite, complex=True)
+FFT_IFFTSHIFT = rt.Operator("fft_ifftshift(Tensor self, int[]? dim=None) -> Tensor",
+    fft_ifftshift, composite=_fft_ifftshift_composite, complex=True)
+_FREQUENCIES = rt.Operator("_frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor",
+    _frequencies, forward=_frequencies_forward)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_fft": [_FFT],
-    "_rfft": [_RFFT],
-    "_irfft": [_IRFFT],
-    "_scale_paired": [_SCALE_PAIRED],
-    "_resized": [_RESIZED],
-    "fft_fftn": [FFT_FFTN],
-    "fft_fft2": [FFT_FFT2],
-    "fft_fft": [FFT_FFT],
-    "fft_ifftn": [FFT_IFFTN],
-    "fft_ifft2": [FFT_IFFT2],
-    "fft_ifft": [FFT_IFFT],
-    "fft_rfftn": [FFT_RFFTN],
-    "fft_rfft2": [FFT_RFFT2],
-    "fft_rfft": [FFT_RFFT],
-    "fft_irfftn": [FFT_IRFFTN],
-    "fft_irfft2": [FFT_IRFFT2],
-    "fft_irfft": [FFT_IRFFT],
-    "fft_hfftn": [FFT_HFFTN],
-    "fft_hfft2": [FFT_HFFT2],
-    "fft_hfft": [FFT_HFFT],
-    "fft_ihfftn": [FFT_IHFFTN],
-    "fft_ihfft2": [FFT_IHFFT2],
-    "fft_ihfft": [FFT_IHFFT],
-    "fft_fftshift": [FFT_FFTSHIFT],
-    "fft_ifftshift": [FFT_IFFTSHIFT],
+    "_fft": [_FFT], "_rfft": [_RFFT], "_irfft": [_IRFFT], "_scale_paired": [_SCALE_PAIRED],
+    "_resized": [_RESIZED], "fft_fftn": [FFT_FFTN], "fft_fft2": [FFT_FFT2], "fft_fft": [FFT_FFT],
+    "fft_ifftn": [FFT_IFFTN], "fft_ifft2": [FFT_IFFT2], "fft_ifft": [FFT_IFFT],
+    "fft_rfftn": [FFT_RFFTN], "fft_rfft2": [FFT_RFFT2], "fft_rfft": [FFT_RFFT],
+    "fft_irfftn": [FFT_IRFFTN], "fft_irfft2": [FFT_IRFFT2], "fft_irfft": [FFT_IRFFT],
+    "fft_hfftn": [FFT_HFFTN], "fft_hfft2": [FFT_HFFT2], "fft_hfft": [FFT_HFFT],
+    "fft_ihfftn": [FFT_IHFFTN], "fft_ihfft2": [FFT_IHFFT2], "fft_ihfft": [FFT_IHFFT],
+    "fft_fftshift": [FFT_FFTSHIFT], "fft_ifftshift": [FFT_IFFTSHIFT],
     "_frequencies": [_FREQUENCIES],
 }

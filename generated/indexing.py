@@ -21,17 +21,7 @@ def _index_forward(self: Any, indices: Any) -> Any:
 
 
 class IndexBackward0(rt.Node):
-    """index(Tensor self, Tensor?[] indices) -> Tensor
-
-    self: _index_backward(grad, self.shape, indices)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"indices": ("self",)}
-    notes = ("self.shape",)
-    forward_mode = "linear"
-    assumes_real = False
+    """index(Tensor self, Tensor?[] indices) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -47,41 +37,29 @@ class IndexBackward0(rt.Node):
         # self: _index_backward(grad, self.shape, indices)
         return (ops._index_backward(grad, self_shape, indices),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"indices": ("self",)}
+    notes = ("self.shape",)
+    forward_mode, assumes_real = "linear", False
+
 
 def index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """The elements that integer tensors and masks pick. None stands for a whole axis."""
     try:
-        self_array = input._array
-        indices_array = rt.arrays_of(indices, gaps=True)
+        self_array, indices_array = input._array, rt.arrays_of(indices, gaps=True)
         record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return INDEX.dispatch(input, indices)
-    try:
-        result = rt.fresh(_index_forward(self_array, indices_array))
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_index_forward(self_array, indices_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (self_array.shape,)
+                return record(IndexBackward0, result, (input._edge,), (indices_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise INDEX.failure(error, input, indices) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices_array,)
-        options = (self_array.shape,)
-        return record(IndexBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-INDEX = rt.Operator(
-    "index(Tensor self, Tensor?[] indices) -> Tensor",
-    index,
-    {"self": "Tensor", "indices": "Tensor?[]"},
-    forward=_index_forward,
-    backward=IndexBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        INDEX.excuse(error, input, indices)
+    return INDEX.dispatch(input, indices)
 
 
 def _index_backward_forward(self: Any, shape: Any, indices: Any) -> Any:
@@ -89,15 +67,7 @@ def _index_backward_forward(self: Any, shape: Any, indices: Any) -> Any:
 
 
 class IndexBackwardBackward0(rt.Node):
-    """_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor
-
-    self: index(grad, indices)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"indices": ("self",)}
-    forward_mode = "linear"
+    """_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -111,41 +81,27 @@ class IndexBackwardBackward0(rt.Node):
         # self: index(grad, indices)
         return (ops.index(grad, indices),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"indices": ("self",)}
+    forward_mode = "linear"
+
 
 def _index_backward(input: Tensor, shape: rt.Ints, indices: Sequence[Tensor | None]) -> Tensor:
     """_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor"""
     try:
-        self_array = input._array
-        indices_array = rt.arrays_of(indices, gaps=True)
-        record = rt.mode.record
-        shape = rt.ints(shape)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INDEX_BACKWARD.dispatch(input, shape, indices)
-    try:
-        result = rt.fresh(_index_backward_forward(self_array, shape, indices_array))
+        self_array, indices_array = input._array, rt.arrays_of(indices, gaps=True)
+        record, shape = rt.mode.record, rt.ints(shape)
+        if self_array.dtype in rt.NOT_COMPLEX and shape is not None:
+            result = rt.fresh(_index_backward_forward(self_array, shape, indices_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(IndexBackwardBackward0, result, (input._edge,), (indices_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _INDEX_BACKWARD.failure(error, input, shape, indices) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices_array,)
-        return record(IndexBackwardBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_INDEX_BACKWARD = rt.Operator(
-    "_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor",
-    _index_backward,
-    {"self": "Tensor", "shape": "int[]", "indices": "Tensor?[]"},
-    forward=_index_backward_forward,
-    backward=IndexBackwardBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _INDEX_BACKWARD.excuse(error, input, shape, indices)
+    return _INDEX_BACKWARD.dispatch(input, shape, indices)
 
 
 def _index_put_forward(self: Any, indices: Any, values: Any, accumulate: Any) -> Any:
@@ -153,24 +109,13 @@ def _index_put_forward(self: Any, indices: Any, values: Any, accumulate: Any) ->
 
 
 class IndexPutBackward0(rt.Node):
-    """index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor
-
-    self: grad if accumulate else index_put(grad, indices, zeros((), dtype=grad.dtype), False)
-    values: _written(grad, indices, accumulate)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "values")
-    saves = {"indices": ("self", "values")}
-    notes = ("accumulate",)
-    forward_mode = "linear"
+    """index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         (accumulate,) = options
-        grad_self: Any = None
-        grad_values: Any = None
+        grad_self = grad_values = None
         if wanted[0]:
             # self: grad if accumulate else index_put(grad, indices, zeros((), dtype=grad.dtype), False)
             grad_self = (
@@ -189,8 +134,7 @@ class IndexPutBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (indices,) = saved
         (accumulate,) = options
-        grad_self: Any = None
-        grad_values: Any = None
+        grad_self = grad_values = None
         if wanted[0]:
             # self: grad if accumulate else index_put(grad, indices, zeros((), dtype=grad.dtype), False)
             grad_self = (
@@ -203,49 +147,34 @@ class IndexPutBackward0(rt.Node):
             grad_values = ops._written(grad, indices, accumulate)
         return grad_self, grad_values
 
+    __slots__ = ()
+    inputs = ("self", "values")
+    saves = {"indices": ("self", "values")}
+    notes = ("accumulate",)
+    forward_mode = "linear"
+
 
 def index_put(
     input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """A copy with `values` written at the indices, where the last duplicate stays, or added there."""
     try:
-        self_array = input._array
-        indices_array = rt.arrays_of(indices, gaps=True)
-        values_array = values._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and values_array.dtype in rt.NOT_COMPLEX
-            and type(accumulate) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return INDEX_PUT.dispatch(input, indices, values, accumulate)
-    try:
-        result = rt.fresh(_index_put_forward(self_array, indices_array, values_array, accumulate))
+        self_array, indices_array = input._array, rt.arrays_of(indices, gaps=True)
+        values_array, record = values._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and values_array.dtype in rt.NOT_COMPLEX
+        if plain and type(accumulate) is bool:
+            result = rt.fresh(
+                _index_put_forward(self_array, indices_array, values_array, accumulate)
+            )
+            if result.ndim > 1:
+                rt.lay_out("first", result, self_array, indices_array, values_array)
+            if record and (input._edge or values._edge):
+                edges = (input._edge, values._edge)
+                return record(IndexPutBackward0, result, edges, (indices_array,), (accumulate,))
+            return rt.wrap(result)
     except Exception as error:
-        raise INDEX_PUT.failure(error, input, indices, values, accumulate) from None
-    if result.ndim > 1:
-        rt.lay_out("first", result, self_array, indices_array, values_array)
-    if record and (input._edge or values._edge):
-        edges = (input._edge, values._edge)
-        saved = (indices_array,)
-        options = (accumulate,)
-        return record(IndexPutBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-INDEX_PUT = rt.Operator(
-    "index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
-    index_put,
-    {"self": "Tensor", "indices": "Tensor?[]", "values": "Tensor", "accumulate": "bool"},
-    forward=_index_put_forward,
-    backward=IndexPutBackward0,
-    kind=("linear",),
-    layout=("first",),
-    complex=True,
-)
+        INDEX_PUT.excuse(error, input, indices, values, accumulate)
+    return INDEX_PUT.dispatch(input, indices, values, accumulate)
 
 
 def _written_forward(self: Any, indices: Any, accumulate: Any) -> Any:
@@ -253,16 +182,7 @@ def _written_forward(self: Any, indices: Any, accumulate: Any) -> Any:
 
 
 class WrittenBackward0(rt.Node):
-    """_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor
-
-    self: index_put(zeros(self.shape, dtype=grad.dtype), indices, grad, accumulate)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"indices": ("self",)}
-    notes = ("accumulate", "self.shape")
-    forward_mode = "linear"
+    """_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -282,41 +202,29 @@ class WrittenBackward0(rt.Node):
         # self: index_put(zeros(self.shape, dtype=grad.dtype), indices, grad, accumulate)
         return (ops.index_put(ops.zeros(self_shape, dtype=grad.dtype), indices, grad, accumulate),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"indices": ("self",)}
+    notes = ("accumulate", "self.shape")
+    forward_mode = "linear"
+
 
 def _written(input: Tensor, indices: Sequence[Tensor | None], accumulate: bool) -> Tensor:
     """_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor"""
     try:
-        self_array = input._array
-        indices_array = rt.arrays_of(indices, gaps=True)
+        self_array, indices_array = input._array, rt.arrays_of(indices, gaps=True)
         record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(accumulate) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _WRITTEN.dispatch(input, indices, accumulate)
-    try:
-        result = rt.fresh(_written_forward(self_array, indices_array, accumulate))
+        if self_array.dtype in rt.NOT_COMPLEX and type(accumulate) is bool:
+            result = rt.fresh(_written_forward(self_array, indices_array, accumulate))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (accumulate, self_array.shape)
+                return record(WrittenBackward0, result, (input._edge,), (indices_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _WRITTEN.failure(error, input, indices, accumulate) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices_array,)
-        options = (accumulate, self_array.shape)
-        return record(WrittenBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_WRITTEN = rt.Operator(
-    "_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor",
-    _written,
-    {"self": "Tensor", "indices": "Tensor?[]", "accumulate": "bool"},
-    forward=_written_forward,
-    backward=WrittenBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _WRITTEN.excuse(error, input, indices, accumulate)
+    return _WRITTEN.dispatch(input, indices, accumulate)
 
 
 def _positions_forward(self: Any, size: Any, wrap: Any) -> Any:
@@ -326,28 +234,15 @@ def _positions_forward(self: Any, size: Any, wrap: Any) -> Any:
 def _positions(input: Tensor, size: int, wrap: bool) -> Tensor:
     """_positions(Tensor self, int size, bool wrap) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(size) is int and type(wrap) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _POSITIONS.dispatch(input, size, wrap)
-    try:
-        result = rt.fresh(_positions_forward(self_array, size, wrap))
+        self_array, _ = input._array, rt.mode.record
+        if type(size) is int and type(wrap) is bool:
+            result = rt.fresh(_positions_forward(self_array, size, wrap))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _POSITIONS.failure(error, input, size, wrap) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_POSITIONS = rt.Operator(
-    "_positions(Tensor self, int size, bool wrap) -> Tensor",
-    _positions,
-    {"self": "Tensor", "size": "int", "wrap": "bool"},
-    forward=_positions_forward,
-)
+        _POSITIONS.excuse(error, input, size, wrap)
+    return _POSITIONS.dispatch(input, size, wrap)
 
 
 def _offsets_along_forward(self: Any, shape: Any, dim: Any) -> Any:
@@ -356,32 +251,16 @@ def _offsets_along_forward(self: Any, shape: Any, dim: Any) -> Any:
 
 def _offsets_along(input: Tensor, shape: rt.Ints, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_offsets_along(Tensor self, int[] shape, int dim) -> Tensor"""
-    if spelling:
-        return _OFFSETS_ALONG.respelled(spelling, input, shape, dim)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        shape = rt.ints(shape)
-        plain = shape is not None and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _OFFSETS_ALONG.dispatch(input, shape, dim)
-    try:
-        result = rt.fresh(_offsets_along_forward(self_array, shape, dim))
+        self_array, _, shape = input._array, rt.mode.record, rt.ints(shape)
+        if not spelling and shape is not None and type(dim) is int:
+            result = rt.fresh(_offsets_along_forward(self_array, shape, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _OFFSETS_ALONG.failure(error, input, shape, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_OFFSETS_ALONG = rt.Operator(
-    "_offsets_along(Tensor self, int[] shape, int dim) -> Tensor",
-    _offsets_along,
-    {"self": "Tensor", "shape": "int[]", "dim": "int"},
-    forward=_offsets_along_forward,
-)
+        _OFFSETS_ALONG.excuse(error, input, shape, dim)
+    return _OFFSETS_ALONG.dispatch(input, shape, dim, spelling=spelling)
 
 
 def _mask_positions_forward(self: Any, available: Any) -> Any:
@@ -391,28 +270,15 @@ def _mask_positions_forward(self: Any, available: Any) -> Any:
 def _mask_positions(input: Tensor, available: int) -> Tensor:
     """_mask_positions(Tensor self, int available) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(available) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _MASK_POSITIONS.dispatch(input, available)
-    try:
-        result = rt.fresh(_mask_positions_forward(self_array, available))
+        self_array, _ = input._array, rt.mode.record
+        if type(available) is int:
+            result = rt.fresh(_mask_positions_forward(self_array, available))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _MASK_POSITIONS.failure(error, input, available) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_MASK_POSITIONS = rt.Operator(
-    "_mask_positions(Tensor self, int available) -> Tensor",
-    _mask_positions,
-    {"self": "Tensor", "available": "int"},
-    forward=_mask_positions_forward,
-)
+        _MASK_POSITIONS.excuse(error, input, available)
+    return _MASK_POSITIONS.dispatch(input, available)
 
 
 def _pick_composite(self: Any, axis: Any, positions: Any) -> Any:
@@ -422,20 +288,12 @@ def _pick_composite(self: Any, axis: Any, positions: Any) -> Any:
 
 def _pick(input: Tensor, axis: int, positions: Tensor) -> Tensor:
     """_pick(Tensor self, int axis, Tensor positions) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(positions, Tensor) and type(axis) is int):
-        return _PICK.dispatch(input, axis, positions)
     try:
-        return _pick_composite(input, axis, positions)
+        if isinstance(input, Tensor) and isinstance(positions, Tensor) and type(axis) is int:
+            return _pick_composite(input, axis, positions)
     except Exception as error:
-        raise _PICK.failure(error, input, axis, positions) from None
-
-
-_PICK = rt.Operator(
-    "_pick(Tensor self, int axis, Tensor positions) -> Tensor",
-    _pick,
-    {"self": "Tensor", "axis": "int", "positions": "Tensor"},
-    composite=_pick_composite,
-)
+        _PICK.excuse(error, input, axis, positions)
+    return _PICK.dispatch(input, axis, positions)
 
 
 def _index_select_forward(self: Any, dim: Any, index: Any) -> Any:
@@ -443,17 +301,7 @@ def _index_select_forward(self: Any, dim: Any, index: Any) -> Any:
 
 
 class IndexSelectBackward0(rt.Node):
-    """index_select(Tensor self, int dim, Tensor index) -> Tensor
-
-    self: _index_select_backward(grad, self.shape, dim, index)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"index": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "linear"
-    assumes_real = False
+    """index_select(Tensor self, int dim, Tensor index) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -469,48 +317,30 @@ class IndexSelectBackward0(rt.Node):
         # self: _index_select_backward(grad, self.shape, dim, index)
         return (ops._index_select_backward(grad, self_shape, dim, index),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode, assumes_real = "linear", False
+
 
 def index_select(
     input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """The slices at these positions of an axis."""
-    if out is not None:
-        return rt.into(INDEX_SELECT.function, out, input, dim, index, **spelling)
-    if spelling:
-        return INDEX_SELECT.respelled(spelling, input, dim, index)
     try:
-        self_array = input._array
-        index_array = index._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return INDEX_SELECT.dispatch(input, dim, index)
-    try:
-        result = rt.fresh(_index_select_forward(self_array, dim, index_array))
+        self_array, index_array, record = input._array, index._array, rt.mode.record
+        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_index_select_forward(self_array, dim, index_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dim, self_array.shape)
+                return record(IndexSelectBackward0, result, (input._edge,), (index_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise INDEX_SELECT.failure(error, input, dim, index) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (index_array,)
-        options = (dim, self_array.shape)
-        return record(IndexSelectBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-INDEX_SELECT = rt.Operator(
-    "index_select(Tensor self, int dim, Tensor index) -> Tensor",
-    index_select,
-    {"self": "Tensor", "dim": "int", "index": "Tensor"},
-    forward=_index_select_forward,
-    backward=IndexSelectBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="along",
-)
+        INDEX_SELECT.excuse(error, input, dim, index)
+    return INDEX_SELECT.dispatch(input, dim, index, out=out, spelling=spelling)
 
 
 def _index_select_backward_forward(self: Any, shape: Any, dim: Any, index: Any) -> Any:
@@ -518,16 +348,7 @@ def _index_select_backward_forward(self: Any, shape: Any, dim: Any, index: Any) 
 
 
 class IndexSelectBackwardBackward0(rt.Node):
-    """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor
-
-    self: index_select(grad, dim, index)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"index": ("self",)}
-    notes = ("dim",)
-    forward_mode = "linear"
+    """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -543,46 +364,32 @@ class IndexSelectBackwardBackward0(rt.Node):
         # self: index_select(grad, dim, index)
         return (ops.index_select(grad, dim, index),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim",)
+    forward_mode = "linear"
+
 
 def _index_select_backward(
     input: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
 ) -> Tensor:
     """_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
-    if spelling:
-        return _INDEX_SELECT_BACKWARD.respelled(spelling, input, shape, dim, index)
     try:
-        self_array = input._array
-        index_array = index._array
-        record = rt.mode.record
+        self_array, index_array, record = input._array, index._array, rt.mode.record
         shape = rt.ints(shape)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INDEX_SELECT_BACKWARD.dispatch(input, shape, dim, index)
-    try:
-        result = rt.fresh(_index_select_backward_forward(self_array, shape, dim, index_array))
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and shape is not None
+        if plain and type(dim) is int:
+            result = rt.fresh(_index_select_backward_forward(self_array, shape, dim, index_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                edges = (input._edge,)
+                return record(IndexSelectBackwardBackward0, result, edges, (index_array,), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _INDEX_SELECT_BACKWARD.failure(error, input, shape, dim, index) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (index_array,)
-        options = (dim,)
-        return record(IndexSelectBackwardBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_INDEX_SELECT_BACKWARD = rt.Operator(
-    "_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
-    _index_select_backward,
-    {"self": "Tensor", "shape": "int[]", "dim": "int", "index": "Tensor"},
-    forward=_index_select_backward_forward,
-    backward=IndexSelectBackwardBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _INDEX_SELECT_BACKWARD.excuse(error, input, shape, dim, index)
+    return _INDEX_SELECT_BACKWARD.dispatch(input, shape, dim, index, spelling=spelling)
 
 
 def _take_composite(self: Any, index: Any) -> Any:
@@ -594,22 +401,12 @@ def _take_composite(self: Any, index: Any) -> Any:
 
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at these positions of the flattened tensor."""
-    if out is not None:
-        return rt.into(TAKE.function, out, input, index)
-    if not (isinstance(input, Tensor) and isinstance(index, Tensor)):
-        return TAKE.dispatch(input, index)
     try:
-        return _take_composite(input, index)
+        if out is None and isinstance(input, Tensor) and isinstance(index, Tensor):
+            return _take_composite(input, index)
     except Exception as error:
-        raise TAKE.failure(error, input, index) from None
-
-
-TAKE = rt.Operator(
-    "take(Tensor self, Tensor index) -> Tensor",
-    take,
-    {"self": "Tensor", "index": "Tensor"},
-    composite=_take_composite,
-)
+        TAKE.excuse(error, input, index)
+    return TAKE.dispatch(input, index, out=out)
 
 
 def _gather_forward(self: Any, dim: Any, index: Any) -> Any:
@@ -617,17 +414,7 @@ def _gather_forward(self: Any, dim: Any, index: Any) -> Any:
 
 
 class GatherBackward0(rt.Node):
-    """gather(Tensor self, int dim, Tensor index) -> Tensor
-
-    self: _gather_backward(grad, self.shape, dim, index)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"index": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "linear"
-    assumes_real = False
+    """gather(Tensor self, int dim, Tensor index) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -643,48 +430,30 @@ class GatherBackward0(rt.Node):
         # self: _gather_backward(grad, self.shape, dim, index)
         return (ops._gather_backward(grad, self_shape, dim, index),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode, assumes_real = "linear", False
+
 
 def gather(
     input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """For each element of `index`, the one in its place but at that position of `dim`."""
-    if out is not None:
-        return rt.into(GATHER.function, out, input, dim, index, **spelling)
-    if spelling:
-        return GATHER.respelled(spelling, input, dim, index)
     try:
-        self_array = input._array
-        index_array = index._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return GATHER.dispatch(input, dim, index)
-    try:
-        result = rt.fresh(_gather_forward(self_array, dim, index_array))
+        self_array, index_array, record = input._array, index._array, rt.mode.record
+        if out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_gather_forward(self_array, dim, index_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dim, self_array.shape)
+                return record(GatherBackward0, result, (input._edge,), (index_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise GATHER.failure(error, input, dim, index) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (index_array,)
-        options = (dim, self_array.shape)
-        return record(GatherBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-GATHER = rt.Operator(
-    "gather(Tensor self, int dim, Tensor index) -> Tensor",
-    gather,
-    {"self": "Tensor", "dim": "int", "index": "Tensor"},
-    forward=_gather_forward,
-    backward=GatherBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="along",
-)
+        GATHER.excuse(error, input, dim, index)
+    return GATHER.dispatch(input, dim, index, out=out, spelling=spelling)
 
 
 def _gather_backward_forward(self: Any, shape: Any, dim: Any, index: Any) -> Any:
@@ -692,16 +461,7 @@ def _gather_backward_forward(self: Any, shape: Any, dim: Any, index: Any) -> Any
 
 
 class GatherBackwardBackward0(rt.Node):
-    """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor
-
-    self: gather(grad, dim, index)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"index": ("self",)}
-    notes = ("dim",)
-    forward_mode = "linear"
+    """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -717,46 +477,32 @@ class GatherBackwardBackward0(rt.Node):
         # self: gather(grad, dim, index)
         return (ops.gather(grad, dim, index),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"index": ("self",)}
+    notes = ("dim",)
+    forward_mode = "linear"
+
 
 def _gather_backward(
     input: Tensor, shape: rt.Ints, dim: int, index: Tensor, **spelling: Any
 ) -> Tensor:
     """_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor"""
-    if spelling:
-        return _GATHER_BACKWARD.respelled(spelling, input, shape, dim, index)
     try:
-        self_array = input._array
-        index_array = index._array
-        record = rt.mode.record
+        self_array, index_array, record = input._array, index._array, rt.mode.record
         shape = rt.ints(shape)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GATHER_BACKWARD.dispatch(input, shape, dim, index)
-    try:
-        result = rt.fresh(_gather_backward_forward(self_array, shape, dim, index_array))
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and shape is not None
+        if plain and type(dim) is int:
+            result = rt.fresh(_gather_backward_forward(self_array, shape, dim, index_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                edges = (input._edge,)
+                return record(GatherBackwardBackward0, result, edges, (index_array,), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GATHER_BACKWARD.failure(error, input, shape, dim, index) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (index_array,)
-        options = (dim,)
-        return record(GatherBackwardBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_GATHER_BACKWARD = rt.Operator(
-    "_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
-    _gather_backward,
-    {"self": "Tensor", "shape": "int[]", "dim": "int", "index": "Tensor"},
-    forward=_gather_backward_forward,
-    backward=GatherBackwardBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _GATHER_BACKWARD.excuse(error, input, shape, dim, index)
+    return _GATHER_BACKWARD.dispatch(input, shape, dim, index, spelling=spelling)
 
 
 def _take_along_dim_composite(self: Any, indices: Any, dim: Any) -> Any:
@@ -782,28 +528,13 @@ def take_along_dim(
     **spelling: Any,
 ) -> Tensor:
     """As `gather`, with the other axes broadcast. Without `dim`, from the flattened tensor."""
-    if out is not None:
-        return rt.into(TAKE_ALONG_DIM.function, out, input, indices, dim, **spelling)
-    if spelling:
-        return TAKE_ALONG_DIM.respelled(spelling, input, indices, dim)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(indices, Tensor)
-        and (dim is None or type(dim) is int)
-    ):
-        return TAKE_ALONG_DIM.dispatch(input, indices, dim)
     try:
-        return _take_along_dim_composite(input, indices, dim)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and isinstance(indices, Tensor) and (dim is None or type(dim) is int):
+            return _take_along_dim_composite(input, indices, dim)
     except Exception as error:
-        raise TAKE_ALONG_DIM.failure(error, input, indices, dim) from None
-
-
-TAKE_ALONG_DIM = rt.Operator(
-    "take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor",
-    take_along_dim,
-    {"self": "Tensor", "indices": "Tensor", "dim": "int?"},
-    composite=_take_along_dim_composite,
-)
+        TAKE_ALONG_DIM.excuse(error, input, indices, dim)
+    return TAKE_ALONG_DIM.dispatch(input, indices, dim, out=out, spelling=spelling)
 
 
 def _masked_select_composite(self: Any, mask: Any) -> Any:
@@ -818,42 +549,60 @@ def _masked_select_composite(self: Any, mask: Any) -> Any:
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements where `mask` is true, as a vector. The two broadcast."""
-    if out is not None:
-        return rt.into(MASKED_SELECT.function, out, input, mask)
-    if not (isinstance(input, Tensor) and isinstance(mask, Tensor)):
-        return MASKED_SELECT.dispatch(input, mask)
     try:
-        return _masked_select_composite(input, mask)
+        if out is None and isinstance(input, Tensor) and isinstance(mask, Tensor):
+            return _masked_select_composite(input, mask)
     except Exception as error:
-        raise MASKED_SELECT.failure(error, input, mask) from None
-
-
-MASKED_SELECT = rt.Operator(
-    "masked_select(Tensor self, Tensor mask) -> Tensor",
-    masked_select,
-    {"self": "Tensor", "mask": "Tensor"},
-    composite=_masked_select_composite,
-)
+        MASKED_SELECT.excuse(error, input, mask)
+    return MASKED_SELECT.dispatch(input, mask, out=out)
 
 
 def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
     return kernels.factories.full(size, 0.0, dtypes.number_dtype(0.0) if dtype is None else dtype)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+INDEX = rt.Operator("index(Tensor self, Tensor?[] indices) -> Tensor", index,
+    forward=_index_forward, backward=IndexBackward0, kind=("linear",), complex=True)
+_INDEX_BACKWARD = rt.Operator("_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor",
+    _index_backward, forward=_index_backward_forward, backward=IndexBackwardBackward0,
+    kind=("linear",), complex=True)
+INDEX_PUT = rt.Operator("index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
+    index_put, forward=_index_put_forward, backward=IndexPutBackward0, kind=("linear",),
+    layout=("first",), complex=True)
+_WRITTEN = rt.Operator("_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor",
+    _written, forward=_written_forward, backward=WrittenBackward0, kind=("linear",), complex=True)
+_POSITIONS = rt.Operator("_positions(Tensor self, int size, bool wrap) -> Tensor", _positions,
+    forward=_positions_forward)
+_OFFSETS_ALONG = rt.Operator("_offsets_along(Tensor self, int[] shape, int dim) -> Tensor",
+    _offsets_along, forward=_offsets_along_forward)
+_MASK_POSITIONS = rt.Operator("_mask_positions(Tensor self, int available) -> Tensor",
+    _mask_positions, forward=_mask_positions_forward)
+_PICK = rt.Operator("_pick(Tensor self, int axis, Tensor positions) -> Tensor", _pick,
+    composite=_pick_composite)
+INDEX_SELECT = rt.Operator("index_select(Tensor self, int dim, Tensor index) -> Tensor",
+    index_select, forward=_index_select_forward, backward=IndexSelectBackward0, kind=("linear",),
+    complex=True, sharding="along")
+_INDEX_SELECT_BACKWARD = rt.Operator("_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
+    _index_select_backward, forward=_index_select_backward_forward,
+    backward=IndexSelectBackwardBackward0, kind=("linear",), complex=True)
+TAKE = rt.Operator("take(Tensor self, Tensor index) -> Tensor", take, composite=_take_composite)
+GATHER = rt.Operator("gather(Tensor self, int dim, Tensor index) -> Tensor", gather,
+    forward=_gather_forward, backward=GatherBackward0, kind=("linear",), complex=True,
+    sharding="along")
+_GATHER_BACKWARD = rt.Operator("_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
+    _gather_backward, forward=_gather_backward_forward, backward=GatherBackwardBackward0,
+    kind=("linear",), complex=True)
+TAKE_ALONG_DIM = rt.Operator("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor",
+    take_along_dim, composite=_take_along_dim_composite)
+MASKED_SELECT = rt.Operator("masked_select(Tensor self, Tensor mask) -> Tensor", masked_select,
+    composite=_masked_select_composite)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "index": [INDEX],
-    "_index_backward": [_INDEX_BACKWARD],
-    "index_put": [INDEX_PUT],
-    "_written": [_WRITTEN],
-    "_positions": [_POSITIONS],
-    "_offsets_along": [_OFFSETS_ALONG],
-    "_mask_positions": [_MASK_POSITIONS],
-    "_pick": [_PICK],
-    "index_select": [INDEX_SELECT],
-    "_index_select_backward": [_INDEX_SELECT_BACKWARD],
-    "take": [TAKE],
-    "gather": [GATHER],
-    "_gather_backward": [_GATHER_BACKWARD],
-    "take_along_dim": [TAKE_ALONG_DIM],
+    "index": [INDEX], "_index_backward": [_INDEX_BACKWARD], "index_put": [INDEX_PUT],
+    "_written": [_WRITTEN], "_positions": [_POSITIONS], "_offsets_along": [_OFFSETS_ALONG],
+    "_mask_positions": [_MASK_POSITIONS], "_pick": [_PICK], "index_select": [INDEX_SELECT],
+    "_index_select_backward": [_INDEX_SELECT_BACKWARD], "take": [TAKE], "gather": [GATHER],
+    "_gather_backward": [_GATHER_BACKWARD], "take_along_dim": [TAKE_ALONG_DIM],
     "masked_select": [MASKED_SELECT],
 }

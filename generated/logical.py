@@ -11,33 +11,16 @@ from runtime.pack import Tensor
 
 def logical_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether both elements are nonzero."""
-    if out is not None:
-        return rt.into(LOGICAL_AND.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = self_array.size + other_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGICAL_AND.dispatch(input, other)
-    try:
-        result = np.logical_and(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        if out is None and self_array.size + other_array.size < rt.LARGE:
+            result = np.logical_and(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGICAL_AND.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-LOGICAL_AND = rt.Operator(
-    "logical_and(Tensor self, Tensor other) -> Tensor",
-    logical_and,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.logical_and,
-    kind=("pointwise",),
-)
+        LOGICAL_AND.excuse(error, input, other)
+    return LOGICAL_AND.dispatch(input, other, out=out)
 
 
 def logical_and_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -47,33 +30,16 @@ def logical_and_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def logical_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether either element is nonzero."""
-    if out is not None:
-        return rt.into(LOGICAL_OR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = self_array.size + other_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGICAL_OR.dispatch(input, other)
-    try:
-        result = np.logical_or(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        if out is None and self_array.size + other_array.size < rt.LARGE:
+            result = np.logical_or(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGICAL_OR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-LOGICAL_OR = rt.Operator(
-    "logical_or(Tensor self, Tensor other) -> Tensor",
-    logical_or,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.logical_or,
-    kind=("pointwise",),
-)
+        LOGICAL_OR.excuse(error, input, other)
+    return LOGICAL_OR.dispatch(input, other, out=out)
 
 
 def logical_or_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -83,33 +49,16 @@ def logical_or_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def logical_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether exactly one element is nonzero."""
-    if out is not None:
-        return rt.into(LOGICAL_XOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = self_array.size + other_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGICAL_XOR.dispatch(input, other)
-    try:
-        result = np.logical_xor(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        if out is None and self_array.size + other_array.size < rt.LARGE:
+            result = np.logical_xor(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGICAL_XOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-LOGICAL_XOR = rt.Operator(
-    "logical_xor(Tensor self, Tensor other) -> Tensor",
-    logical_xor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.logical_xor,
-    kind=("pointwise",),
-)
+        LOGICAL_XOR.excuse(error, input, other)
+    return LOGICAL_XOR.dispatch(input, other, out=out)
 
 
 def logical_xor_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -119,33 +68,16 @@ def logical_xor_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is zero."""
-    if out is not None:
-        return rt.into(LOGICAL_NOT.function, out, input)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOGICAL_NOT.dispatch(input)
-    try:
-        result = np.logical_not(self_array)
+        self_array, _ = input._array, rt.mode.record
+        if out is None and self_array.size < rt.LARGE:
+            result = np.logical_not(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LOGICAL_NOT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-LOGICAL_NOT = rt.Operator(
-    "logical_not(Tensor self) -> Tensor",
-    logical_not,
-    {"self": "Tensor"},
-    forward=np.logical_not,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        LOGICAL_NOT.excuse(error, input)
+    return LOGICAL_NOT.dispatch(input, out=out)
 
 
 def logical_not_(input: Tensor) -> Tensor:
@@ -155,36 +87,17 @@ def logical_not_(input: Tensor) -> Tensor:
 
 def bitwise_and(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self & other`, for integers and bools."""
-    if out is not None:
-        return rt.into(BITWISE_AND.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BITWISE_AND.dispatch(input, other)
-    try:
-        result = np.bitwise_and(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.bitwise_and(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise BITWISE_AND.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-BITWISE_AND = rt.Operator(
-    "bitwise_and(Tensor self, Tensor other) -> Tensor",
-    bitwise_and,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.bitwise_and,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        BITWISE_AND.excuse(error, input, other)
+    return BITWISE_AND.dispatch(input, other, out=out)
 
 
 def bitwise_and_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -194,36 +107,17 @@ def bitwise_and_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_or(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self | other`, for integers and bools."""
-    if out is not None:
-        return rt.into(BITWISE_OR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BITWISE_OR.dispatch(input, other)
-    try:
-        result = np.bitwise_or(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.bitwise_or(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise BITWISE_OR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-BITWISE_OR = rt.Operator(
-    "bitwise_or(Tensor self, Tensor other) -> Tensor",
-    bitwise_or,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.bitwise_or,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        BITWISE_OR.excuse(error, input, other)
+    return BITWISE_OR.dispatch(input, other, out=out)
 
 
 def bitwise_or_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -233,36 +127,17 @@ def bitwise_or_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_xor(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self ^ other`, for integers and bools."""
-    if out is not None:
-        return rt.into(BITWISE_XOR.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BITWISE_XOR.dispatch(input, other)
-    try:
-        result = np.bitwise_xor(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.bitwise_xor(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise BITWISE_XOR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-BITWISE_XOR = rt.Operator(
-    "bitwise_xor(Tensor self, Tensor other) -> Tensor",
-    bitwise_xor,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.bitwise_xor,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        BITWISE_XOR.excuse(error, input, other)
+    return BITWISE_XOR.dispatch(input, other, out=out)
 
 
 def bitwise_xor_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -272,33 +147,16 @@ def bitwise_xor_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`~self`, for integers and bools."""
-    if out is not None:
-        return rt.into(BITWISE_NOT.function, out, input)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BITWISE_NOT.dispatch(input)
-    try:
-        result = np.invert(self_array)
+        self_array, _ = input._array, rt.mode.record
+        if out is None and self_array.size < rt.LARGE:
+            result = np.invert(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise BITWISE_NOT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-BITWISE_NOT = rt.Operator(
-    "bitwise_not(Tensor self) -> Tensor",
-    bitwise_not,
-    {"self": "Tensor"},
-    forward=np.invert,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        BITWISE_NOT.excuse(error, input)
+    return BITWISE_NOT.dispatch(input, out=out)
 
 
 def bitwise_not_(input: Tensor) -> Tensor:
@@ -308,36 +166,17 @@ def bitwise_not_(input: Tensor) -> Tensor:
 
 def bitwise_left_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self << other`, for integers."""
-    if out is not None:
-        return rt.into(BITWISE_LEFT_SHIFT.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BITWISE_LEFT_SHIFT.dispatch(input, other)
-    try:
-        result = np.left_shift(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.left_shift(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise BITWISE_LEFT_SHIFT.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-BITWISE_LEFT_SHIFT = rt.Operator(
-    "bitwise_left_shift(Tensor self, Tensor other) -> Tensor",
-    bitwise_left_shift,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.left_shift,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        BITWISE_LEFT_SHIFT.excuse(error, input, other)
+    return BITWISE_LEFT_SHIFT.dispatch(input, other, out=out)
 
 
 def bitwise_left_shift_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -347,36 +186,17 @@ def bitwise_left_shift_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def bitwise_right_shift(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`self >> other`, for integers. The sign is kept."""
-    if out is not None:
-        return rt.into(BITWISE_RIGHT_SHIFT.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BITWISE_RIGHT_SHIFT.dispatch(input, other)
-    try:
-        result = np.right_shift(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.right_shift(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise BITWISE_RIGHT_SHIFT.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-BITWISE_RIGHT_SHIFT = rt.Operator(
-    "bitwise_right_shift(Tensor self, Tensor other) -> Tensor",
-    bitwise_right_shift,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.right_shift,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        BITWISE_RIGHT_SHIFT.excuse(error, input, other)
+    return BITWISE_RIGHT_SHIFT.dispatch(input, other, out=out)
 
 
 def bitwise_right_shift_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -386,36 +206,17 @@ def bitwise_right_shift_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def gcd(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of integers."""
-    if out is not None:
-        return rt.into(GCD.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return GCD.dispatch(input, other)
-    try:
-        result = np.gcd(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.gcd(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise GCD.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-GCD = rt.Operator(
-    "gcd(Tensor self, Tensor other) -> Tensor",
-    gcd,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.gcd,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        GCD.excuse(error, input, other)
+    return GCD.dispatch(input, other, out=out)
 
 
 def gcd_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -425,36 +226,17 @@ def gcd_(input: Tensor, other: rt.Operand) -> Tensor:
 
 def lcm(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers."""
-    if out is not None:
-        return rt.into(LCM.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LCM.dispatch(input, other)
-    try:
-        result = np.lcm(self_array, other_array)
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = out is None and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.lcm(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise LCM.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-LCM = rt.Operator(
-    "lcm(Tensor self, Tensor other) -> Tensor",
-    lcm,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.lcm,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        LCM.excuse(error, input, other)
+    return LCM.dispatch(input, other, out=out)
 
 
 def lcm_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -462,17 +244,38 @@ def lcm_(input: Tensor, other: rt.Operand) -> Tensor:
     return rt.in_place(LCM.function, input, other)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+LOGICAL_AND = rt.Operator("logical_and(Tensor self, Tensor other) -> Tensor", logical_and,
+    forward=np.logical_and, kind=("pointwise",))
+LOGICAL_OR = rt.Operator("logical_or(Tensor self, Tensor other) -> Tensor", logical_or,
+    forward=np.logical_or, kind=("pointwise",))
+LOGICAL_XOR = rt.Operator("logical_xor(Tensor self, Tensor other) -> Tensor", logical_xor,
+    forward=np.logical_xor, kind=("pointwise",))
+LOGICAL_NOT = rt.Operator("logical_not(Tensor self) -> Tensor", logical_not,
+    forward=np.logical_not, kind=("pointwise",), promote=("common", ("self",)))
+BITWISE_AND = rt.Operator("bitwise_and(Tensor self, Tensor other) -> Tensor", bitwise_and,
+    forward=np.bitwise_and, kind=("pointwise",), promote=("common", ("self", "other")))
+BITWISE_OR = rt.Operator("bitwise_or(Tensor self, Tensor other) -> Tensor", bitwise_or,
+    forward=np.bitwise_or, kind=("pointwise",), promote=("common", ("self", "other")))
+BITWISE_XOR = rt.Operator("bitwise_xor(Tensor self, Tensor other) -> Tensor", bitwise_xor,
+    forward=np.bitwise_xor, kind=("pointwise",), promote=("common", ("self", "other")))
+BITWISE_NOT = rt.Operator("bitwise_not(Tensor self) -> Tensor", bitwise_not, forward=np.invert,
+    kind=("pointwise",), promote=("common", ("self",)))
+BITWISE_LEFT_SHIFT = rt.Operator("bitwise_left_shift(Tensor self, Tensor other) -> Tensor",
+    bitwise_left_shift, forward=np.left_shift, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+BITWISE_RIGHT_SHIFT = rt.Operator("bitwise_right_shift(Tensor self, Tensor other) -> Tensor",
+    bitwise_right_shift, forward=np.right_shift, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+GCD = rt.Operator("gcd(Tensor self, Tensor other) -> Tensor", gcd, forward=np.gcd,
+    kind=("pointwise",), promote=("common", ("self", "other")))
+LCM = rt.Operator("lcm(Tensor self, Tensor other) -> Tensor", lcm, forward=np.lcm,
+    kind=("pointwise",), promote=("common", ("self", "other")))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "logical_and": [LOGICAL_AND],
-    "logical_or": [LOGICAL_OR],
-    "logical_xor": [LOGICAL_XOR],
-    "logical_not": [LOGICAL_NOT],
-    "bitwise_and": [BITWISE_AND],
-    "bitwise_or": [BITWISE_OR],
-    "bitwise_xor": [BITWISE_XOR],
-    "bitwise_not": [BITWISE_NOT],
-    "bitwise_left_shift": [BITWISE_LEFT_SHIFT],
-    "bitwise_right_shift": [BITWISE_RIGHT_SHIFT],
-    "gcd": [GCD],
-    "lcm": [LCM],
+    "logical_and": [LOGICAL_AND], "logical_or": [LOGICAL_OR], "logical_xor": [LOGICAL_XOR],
+    "logical_not": [LOGICAL_NOT], "bitwise_and": [BITWISE_AND], "bitwise_or": [BITWISE_OR],
+    "bitwise_xor": [BITWISE_XOR], "bitwise_not": [BITWISE_NOT],
+    "bitwise_left_shift": [BITWISE_LEFT_SHIFT], "bitwise_right_shift": [BITWISE_RIGHT_SHIFT],
+    "gcd": [GCD], "lcm": [LCM],
 }

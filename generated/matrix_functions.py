@@ -24,15 +24,7 @@ def _linalg_det_forward(self: Any) -> Any:
 
 
 class LinalgDetBackward0(rt.Node):
-    """linalg_det(Tensor self) -> Tensor
-
-    self: grad[..., None, None] * _cofactor_matrix(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    forward_mode = "formula"
+    """linalg_det(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -53,41 +45,26 @@ class LinalgDetBackward0(rt.Node):
         # result: (_cofactor_matrix(self) * self_t).sum((-2, -1))
         return (ops.sum(ops._cofactor_matrix(self) * self_t, (-2, -1)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "formula"
+
 
 def linalg_det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant. Its derivatives of every order are right for singular matrices too."""
-    if out is not None:
-        return rt.into(LINALG_DET.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_DET.dispatch(input)
-    try:
-        result = rt.fresh(_linalg_det_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_linalg_det_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LinalgDetBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_DET.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(LinalgDetBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LINALG_DET = rt.Operator(
-    "linalg_det(Tensor self) -> Tensor",
-    linalg_det,
-    {"self": "Tensor"},
-    forward=_linalg_det_forward,
-    backward=LinalgDetBackward0,
-    complex=True,
-    sharding="matrices",
-)
+        LINALG_DET.excuse(error, input)
+    return LINALG_DET.dispatch(input, out=out)
 
 
 def _cofactor_matrix_forward(self: Any) -> Any:
@@ -95,15 +72,7 @@ def _cofactor_matrix_forward(self: Any) -> Any:
 
 
 class CofactorMatrixBackward0(rt.Node):
-    """_cofactor_matrix(Tensor self) -> Tensor
-
-    self: _cofactors_along(self.conj(), [grad])
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    forward_mode = "formula"
+    """_cofactor_matrix(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -124,39 +93,26 @@ class CofactorMatrixBackward0(rt.Node):
         # result: _cofactors_along(self, [self_t])
         return (ops._cofactors_along(self, [self_t]),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "formula"
+
 
 def _cofactor_matrix(input: Tensor) -> Tensor:
     """_cofactor_matrix(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COFACTOR_MATRIX.dispatch(input)
-    try:
-        result = rt.fresh(_cofactor_matrix_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_cofactor_matrix_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(CofactorMatrixBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _COFACTOR_MATRIX.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(CofactorMatrixBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_COFACTOR_MATRIX = rt.Operator(
-    "_cofactor_matrix(Tensor self) -> Tensor",
-    _cofactor_matrix,
-    {"self": "Tensor"},
-    forward=_cofactor_matrix_forward,
-    backward=CofactorMatrixBackward0,
-    complex=True,
-    sharding="matrices",
-)
+        _COFACTOR_MATRIX.excuse(error, input)
+    return _COFACTOR_MATRIX.dispatch(input)
 
 
 def _cofactors_along_forward(self: Any, directions: Any) -> Any:
@@ -164,25 +120,13 @@ def _cofactors_along_forward(self: Any, directions: Any) -> Any:
 
 
 class CofactorsAlongBackward0(rt.Node):
-    """_cofactors_along(Tensor self, Tensor[] directions) -> Tensor
-
-    self: _cofactors_along(self.conj(), [x.conj() for x in directions] + [grad])
-    directions:
-        count = len(directions)
-        return [_cofactors_along(self.conj(), [grad if j == i else directions[j].conj() for j in range(count)]) for i in range(count)]
-    """
-
-    __slots__ = ()
-    inputs = ("self", "directions")
-    saves = {"self": ("self", "directions"), "directions": ("self", "directions")}
-    notes = ("len(directions)",)
-    forward_mode = "transpose"
+    """_cofactors_along(Tensor self, Tensor[] directions) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
-        grad_self: Any = None
+        grad_self = None
         grad_directions: Any = [None] * directions_count
         if wanted[0]:
             # self: _cofactors_along(self.conj(), [x.conj() for x in directions] + [grad])
@@ -206,7 +150,7 @@ class CofactorsAlongBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, directions = saved
         (directions_count,) = options
-        grad_self: Any = None
+        grad_self = None
         grad_directions: Any = [None] * directions_count
         if wanted[0]:
             # self: _cofactors_along(self.conj(), [x.conj() for x in directions] + [grad])
@@ -214,9 +158,7 @@ class CofactorsAlongBackward0(rt.Node):
                 ops.conj(self), [ops.conj(x) for x in directions] + [grad]
             )
         if any(wanted[1 : 1 + directions_count]):
-            # directions:
-            #     count = len(directions)
-            #     return [_cofactors_along(self.conj(), [grad if j == i else directions[j].conj() for j in range(count)]) for i in range(count)]
+            # directions: as quoted above
             count = directions_count
             grad_directions = [
                 ops._cofactors_along(
@@ -227,41 +169,30 @@ class CofactorsAlongBackward0(rt.Node):
             ]
         return grad_self, *rt.each(grad_directions, directions_count, "directions")
 
+    __slots__ = ()
+    inputs = ("self", "directions")
+    saves = {"self": ("self", "directions"), "directions": ("self", "directions")}
+    notes = ("len(directions)",)
+    forward_mode = "transpose"
+
 
 def _cofactors_along(input: Tensor, directions: Sequence[Tensor]) -> Tensor:
     """_cofactors_along(Tensor self, Tensor[] directions) -> Tensor"""
     try:
-        self_array = input._array
-        directions_array = rt.arrays_of(directions)
+        self_array, directions_array = input._array, rt.arrays_of(directions)
         record = rt.mode.record
-        plain = rt.are_plain(directions_array) and self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COFACTORS_ALONG.dispatch(input, directions)
-    try:
-        result = rt.fresh(_cofactors_along_forward(self_array, directions_array))
+        if rt.are_plain(directions_array) and self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_cofactors_along_forward(self_array, directions_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or any(rt.edges_of(directions))):
+                edges = (input._edge, *rt.edges_of(directions))
+                saved, options = (self_array, directions_array), (len(directions_array),)
+                return record(CofactorsAlongBackward0, result, edges, saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _COFACTORS_ALONG.failure(error, input, directions) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or any(rt.edges_of(directions))):
-        edges = (input._edge, *rt.edges_of(directions))
-        saved = (self_array, directions_array)
-        options = (len(directions_array),)
-        return record(CofactorsAlongBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_COFACTORS_ALONG = rt.Operator(
-    "_cofactors_along(Tensor self, Tensor[] directions) -> Tensor",
-    _cofactors_along,
-    {"self": "Tensor", "directions": "Tensor[]"},
-    forward=_cofactors_along_forward,
-    backward=CofactorsAlongBackward0,
-    factors=("directions",),
-    complex=True,
-)
+        _COFACTORS_ALONG.excuse(error, input, directions)
+    return _COFACTORS_ALONG.dispatch(input, directions)
 
 
 class LinalgSlogdetResult(NamedTuple):
@@ -274,21 +205,7 @@ def _linalg_slogdet_forward(self: Any) -> Any:
 
 
 class LinalgSlogdetBackward0(rt.Node):
-    """linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)
-
-    self:
-        weight = grads[1]
-        if self.is_complex():
-            weight = weight + 1j * (grads[0] * sign.conj()).imag
-        return weight[..., None, None] * _inverse_or_nan(self).mH
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("sign", "logabsdet")
-    saves = {"self": ("self",), "sign": ("self",)}
-    notes = ("self.dtype",)
-    forward_mode = "formula"
+    """linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -312,11 +229,7 @@ class LinalgSlogdetBackward0(rt.Node):
         self, sign = saved
         (self_dtype,) = options
         weight: Any
-        # self:
-        #     weight = grads[1]
-        #     if self.is_complex():
-        #         weight = weight + 1j * (grads[0] * sign.conj()).imag
-        #     return weight[..., None, None] * _inverse_or_nan(self).mH
+        # self: as quoted above
         weight = grads.filled(1)
         if self_dtype.kind == "c":
             weight = weight + 1j * ops.imag(
@@ -338,50 +251,35 @@ class LinalgSlogdetBackward0(rt.Node):
             ops.real(change),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("sign", "logabsdet")
+    saves = {"self": ("self",), "sign": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode = "formula"
+
 
 def linalg_slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> LinalgSlogdetResult:
     """The sign or phase of the determinant, and the logarithm of its magnitude."""
-    if out is not None:
-        return rt.into(LINALG_SLOGDET.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_SLOGDET.dispatch(input)
-    try:
-        sign, logabsdet = rt.fresh_each(_linalg_slogdet_forward(self_array), 2)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX:
+            sign, logabsdet = rt.fresh_each(_linalg_slogdet_forward(self_array), 2)
+            if sign.ndim > 1:
+                rt.lay_out("rows", sign)
+            if logabsdet.ndim > 1:
+                rt.lay_out("rows", logabsdet)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (self_array, sign), (self_array.dtype,)
+                return LINALG_SLOGDET.packed(
+                    rt.record_several(
+                        LinalgSlogdetBackward0, (sign, logabsdet), (0, 1), edges, saved, options
+                    )
+                )
+            return LinalgSlogdetResult(rt.wrap(sign), rt.wrap(logabsdet))
     except Exception as error:
-        raise LINALG_SLOGDET.failure(error, input) from None
-    if sign.ndim > 1:
-        rt.lay_out("rows", sign)
-    if logabsdet.ndim > 1:
-        rt.lay_out("rows", logabsdet)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, sign)
-        options = (self_array.dtype,)
-        return LINALG_SLOGDET.packed(
-            rt.record_several(
-                LinalgSlogdetBackward0, (sign, logabsdet), (0, 1), edges, saved, options
-            )
-        )
-    return LinalgSlogdetResult(rt.wrap(sign), rt.wrap(logabsdet))
-
-
-LINALG_SLOGDET = rt.Operator(
-    "linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)",
-    linalg_slogdet,
-    {"self": "Tensor"},
-    outputs=("sign", "logabsdet"),
-    returns=LinalgSlogdetResult,
-    forward=_linalg_slogdet_forward,
-    backward=LinalgSlogdetBackward0,
-    complex=True,
-    sharding="matrices",
-)
+        LINALG_SLOGDET.excuse(error, input)
+    return LINALG_SLOGDET.dispatch(input, out=out)
 
 
 def _logdet_composite(self: Any) -> Any:
@@ -398,21 +296,12 @@ def _logdet_composite(self: Any) -> Any:
 
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant, which is NaN where a real one is negative."""
-    if not (isinstance(input, Tensor)):
-        return LOGDET.dispatch(input)
     try:
-        return _logdet_composite(input)
+        if isinstance(input, Tensor):
+            return _logdet_composite(input)
     except Exception as error:
-        raise LOGDET.failure(error, input) from None
-
-
-LOGDET = rt.Operator(
-    "logdet(Tensor self) -> Tensor",
-    logdet,
-    {"self": "Tensor"},
-    composite=_logdet_composite,
-    complex=True,
-)
+        LOGDET.excuse(error, input)
+    return LOGDET.dispatch(input)
 
 
 def _linalg_matrix_exp_forward(self: Any) -> Any:
@@ -420,15 +309,7 @@ def _linalg_matrix_exp_forward(self: Any) -> Any:
 
 
 class LinalgMatrixExpBackward0(rt.Node):
-    """linalg_matrix_exp(Tensor self) -> Tensor
-
-    self: _exponential_along(self.mH, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    forward_mode = "formula"
+    """linalg_matrix_exp(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -449,39 +330,26 @@ class LinalgMatrixExpBackward0(rt.Node):
         # result: _exponential_along(self, self_t)
         return (ops._exponential_along(self, self_t),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "formula"
+
 
 def linalg_matrix_exp(input: Tensor) -> Tensor:
     """The matrix exponential."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_MATRIX_EXP.dispatch(input)
-    try:
-        result = rt.fresh(_linalg_matrix_exp_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_linalg_matrix_exp_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LinalgMatrixExpBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_MATRIX_EXP.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(LinalgMatrixExpBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LINALG_MATRIX_EXP = rt.Operator(
-    "linalg_matrix_exp(Tensor self) -> Tensor",
-    linalg_matrix_exp,
-    {"self": "Tensor"},
-    forward=_linalg_matrix_exp_forward,
-    backward=LinalgMatrixExpBackward0,
-    complex=True,
-    sharding="matrices",
-)
+        LINALG_MATRIX_EXP.excuse(error, input)
+    return LINALG_MATRIX_EXP.dispatch(input)
 
 
 def _exponential_along_composite(self: Any, direction: Any) -> Any:
@@ -501,21 +369,12 @@ def _exponential_along_composite(self: Any, direction: Any) -> Any:
 
 def _exponential_along(input: Tensor, direction: Tensor) -> Tensor:
     """_exponential_along(Tensor self, Tensor direction) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(direction, Tensor)):
-        return _EXPONENTIAL_ALONG.dispatch(input, direction)
     try:
-        return _exponential_along_composite(input, direction)
+        if isinstance(input, Tensor) and isinstance(direction, Tensor):
+            return _exponential_along_composite(input, direction)
     except Exception as error:
-        raise _EXPONENTIAL_ALONG.failure(error, input, direction) from None
-
-
-_EXPONENTIAL_ALONG = rt.Operator(
-    "_exponential_along(Tensor self, Tensor direction) -> Tensor",
-    _exponential_along,
-    {"self": "Tensor", "direction": "Tensor"},
-    composite=_exponential_along_composite,
-    complex=True,
-)
+        _EXPONENTIAL_ALONG.excuse(error, input, direction)
+    return _EXPONENTIAL_ALONG.dispatch(input, direction)
 
 
 def _magnitude_forward(self: Any) -> Any:
@@ -526,25 +385,14 @@ def _magnitude_forward(self: Any) -> Any:
 def _magnitude(input: Tensor) -> Tensor:
     """_magnitude(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _MAGNITUDE.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_magnitude_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _MAGNITUDE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_MAGNITUDE = rt.Operator(
-    "_magnitude(Tensor self) -> Tensor", _magnitude, {"self": "Tensor"}, forward=_magnitude_forward
-)
+        _MAGNITUDE.excuse(error, input)
+    return _MAGNITUDE.dispatch(input)
 
 
 def _linalg_matrix_power_composite(self: Any, n: Any) -> Any:
@@ -582,23 +430,12 @@ def _linalg_matrix_power_composite(self: Any, n: Any) -> Any:
 
 def linalg_matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """The `n`-th power of each matrix, by repeated squaring. A negative one inverts it first."""
-    if out is not None:
-        return rt.into(LINALG_MATRIX_POWER.function, out, input, n)
-    if not (isinstance(input, Tensor) and type(n) is int):
-        return LINALG_MATRIX_POWER.dispatch(input, n)
     try:
-        return _linalg_matrix_power_composite(input, n)
+        if out is None and isinstance(input, Tensor) and type(n) is int:
+            return _linalg_matrix_power_composite(input, n)
     except Exception as error:
-        raise LINALG_MATRIX_POWER.failure(error, input, n) from None
-
-
-LINALG_MATRIX_POWER = rt.Operator(
-    "linalg_matrix_power(Tensor self, int n) -> Tensor",
-    linalg_matrix_power,
-    {"self": "Tensor", "n": "int"},
-    composite=_linalg_matrix_power_composite,
-    complex=True,
-)
+        LINALG_MATRIX_POWER.excuse(error, input, n)
+    return LINALG_MATRIX_POWER.dispatch(input, n, out=out)
 
 
 def _linalg_matrix_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -642,38 +479,14 @@ def linalg_matrix_norm_default(
     **spelling: Any,
 ) -> Tensor:
     """The greatest, or for a negative `ord` the least, column sum (1), singular value (2) or row sum (inf)."""
-    if out is not None:
-        return rt.into(
-            LINALG_MATRIX_NORM.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling
-        )
-    if spelling:
-        return LINALG_MATRIX_NORM.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            isinstance(input, Tensor)
-            and type(ord) in rt.REAL_NUMBERS
-            and dim is not None
-            and type(keepdim) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_MATRIX_NORM.dispatch(input, ord, dim, keepdim, dtype)
-    try:
-        return _linalg_matrix_norm_composite(input, ord, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and type(ord) in rt.REAL_NUMBERS and dim is not None and type(keepdim) is bool:
+            return _linalg_matrix_norm_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_MATRIX_NORM.failure(error, input, ord, dim, keepdim, dtype) from None
-
-
-LINALG_MATRIX_NORM = rt.Operator(
-    "linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    linalg_matrix_norm_default,
-    {"self": "Tensor", "ord": "Scalar", "dim": "int[]", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_linalg_matrix_norm_composite,
-    complex=True,
-)
+        LINALG_MATRIX_NORM.excuse(error, input, ord, dim, keepdim, dtype)
+    return LINALG_MATRIX_NORM.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _linalg_matrix_norm_named_composite(
@@ -710,48 +523,16 @@ def linalg_matrix_norm_named(
     **spelling: Any,
 ) -> Tensor:
     """The Frobenius norm ("fro"), or the sum of the singular values ("nuc")."""
-    if out is not None:
-        return rt.into(
-            LINALG_MATRIX_NORM_NAMED.function,
-            out,
-            input,
-            ord,
-            dim,
-            keepdim,
-            dtype=dtype,
-            **spelling,
-        )
-    if spelling:
-        return LINALG_MATRIX_NORM_NAMED.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            isinstance(input, Tensor)
-            and type(ord) is str
-            and dim is not None
-            and type(keepdim) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_MATRIX_NORM_NAMED.dispatch(input, ord, dim, keepdim, dtype)
-    try:
-        return _linalg_matrix_norm_named_composite(input, ord, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        plain = out is None and not spelling and isinstance(input, Tensor) and type(ord) is str
+        if plain and dim is not None and type(keepdim) is bool:
+            return _linalg_matrix_norm_named_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_MATRIX_NORM_NAMED.failure(error, input, ord, dim, keepdim, dtype) from None
-
-
-LINALG_MATRIX_NORM_NAMED = rt.Operator(
-    "linalg_matrix_norm.named(Tensor self, str ord='fro', int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    linalg_matrix_norm_named,
-    {"self": "Tensor", "ord": "str", "dim": "int[]", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_linalg_matrix_norm_named_composite,
-    complex=True,
-)
-
-
-_LINALG_MATRIX_NORM_OVERLOADS = rt.Overloads(LINALG_MATRIX_NORM, LINALG_MATRIX_NORM_NAMED)
+        LINALG_MATRIX_NORM_NAMED.excuse(error, input, ord, dim, keepdim, dtype)
+    return LINALG_MATRIX_NORM_NAMED.dispatch(
+        input, ord, dim, keepdim, dtype, out=out, spelling=spelling
+    )
 
 
 @overload
@@ -784,8 +565,7 @@ def linalg_matrix_norm(*arguments: Any, **keywords: Any) -> Any:
     linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     linalg_matrix_norm.named(Tensor self, str ord='fro', int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     """
-    function = _LINALG_MATRIX_NORM_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _LINALG_MATRIX_NORM_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _as_matrices_composite(self: Any, dim: Any, dtype: Any) -> Any:
@@ -812,29 +592,13 @@ def _as_matrices_composite(self: Any, dim: Any, dtype: Any) -> Any:
 
 def _as_matrices(input: Tensor, dim: rt.Ints, dtype: rt.DType | None, **spelling: Any) -> Tensor:
     """_as_matrices(Tensor self, int[] dim, ScalarType? dtype) -> Tensor"""
-    if spelling:
-        return _AS_MATRICES.respelled(spelling, input, dim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and dim is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AS_MATRICES.dispatch(input, dim, dtype)
-    try:
-        return _as_matrices_composite(input, dim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        if not spelling and isinstance(input, Tensor) and dim is not None:
+            return _as_matrices_composite(input, dim, dtype)
     except Exception as error:
-        raise _AS_MATRICES.failure(error, input, dim, dtype) from None
-
-
-_AS_MATRICES = rt.Operator(
-    "_as_matrices(Tensor self, int[] dim, ScalarType? dtype) -> Tensor",
-    _as_matrices,
-    {"self": "Tensor", "dim": "int[]", "dtype": "ScalarType?"},
-    composite=_as_matrices_composite,
-    complex=True,
-)
+        _AS_MATRICES.excuse(error, input, dim, dtype)
+    return _AS_MATRICES.dispatch(input, dim, dtype, spelling=spelling)
 
 
 def _linalg_norm_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -864,41 +628,14 @@ def linalg_norm_default(
     **spelling: Any,
 ) -> Tensor:
     """A vector norm over one dimension, or a matrix norm over two. By default, the 2-norm of all."""
-    if out is not None:
-        return rt.into(LINALG_NORM.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return LINALG_NORM.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            isinstance(input, Tensor)
-            and (ord is None or type(ord) in rt.REAL_NUMBERS)
-            and type(keepdim) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_NORM.dispatch(input, ord, dim, keepdim, dtype)
-    try:
-        return _linalg_norm_composite(input, ord, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (ord is None or type(ord) in rt.REAL_NUMBERS) and type(keepdim) is bool:
+            return _linalg_norm_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_NORM.failure(error, input, ord, dim, keepdim, dtype) from None
-
-
-LINALG_NORM = rt.Operator(
-    "linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    linalg_norm_default,
-    {
-        "self": "Tensor",
-        "ord": "Scalar?",
-        "dim": "int[]?",
-        "keepdim": "bool",
-        "dtype": "ScalarType?",
-    },
-    composite=_linalg_norm_composite,
-    complex=True,
-)
+        LINALG_NORM.excuse(error, input, ord, dim, keepdim, dtype)
+    return LINALG_NORM.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _linalg_norm_named_composite(self: Any, ord: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -920,36 +657,14 @@ def linalg_norm_named(
     **spelling: Any,
 ) -> Tensor:
     """The matrix norm "fro" or "nuc"."""
-    if out is not None:
-        return rt.into(
-            LINALG_NORM_NAMED.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling
-        )
-    if spelling:
-        return LINALG_NORM_NAMED.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and type(ord) is str and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_NORM_NAMED.dispatch(input, ord, dim, keepdim, dtype)
-    try:
-        return _linalg_norm_named_composite(input, ord, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        plain = out is None and not spelling and isinstance(input, Tensor) and type(ord) is str
+        if plain and type(keepdim) is bool:
+            return _linalg_norm_named_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_NORM_NAMED.failure(error, input, ord, dim, keepdim, dtype) from None
-
-
-LINALG_NORM_NAMED = rt.Operator(
-    "linalg_norm.named(Tensor self, str ord, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    linalg_norm_named,
-    {"self": "Tensor", "ord": "str", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_linalg_norm_named_composite,
-    complex=True,
-)
-
-
-_LINALG_NORM_OVERLOADS = rt.Overloads(LINALG_NORM, LINALG_NORM_NAMED)
+        LINALG_NORM_NAMED.excuse(error, input, ord, dim, keepdim, dtype)
+    return LINALG_NORM_NAMED.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 @overload
@@ -982,8 +697,7 @@ def linalg_norm(*arguments: Any, **keywords: Any) -> Any:
     linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     linalg_norm.named(Tensor self, str ord, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     """
-    function = _LINALG_NORM_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _LINALG_NORM_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _linalg_cond_composite(self: Any, p: Any) -> Any:
@@ -1012,23 +726,12 @@ def linalg_cond_default(
     input: Tensor, p: rt.Scalar | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The condition number in the matrix norm `p`, by default 2. It is inf for a singular matrix."""
-    if out is not None:
-        return rt.into(LINALG_COND.function, out, input, p)
-    if not (isinstance(input, Tensor) and (p is None or type(p) in rt.REAL_NUMBERS)):
-        return LINALG_COND.dispatch(input, p)
     try:
-        return _linalg_cond_composite(input, p)
+        if out is None and isinstance(input, Tensor) and (p is None or type(p) in rt.REAL_NUMBERS):
+            return _linalg_cond_composite(input, p)
     except Exception as error:
-        raise LINALG_COND.failure(error, input, p) from None
-
-
-LINALG_COND = rt.Operator(
-    "linalg_cond(Tensor self, Scalar? p=None) -> Tensor",
-    linalg_cond_default,
-    {"self": "Tensor", "p": "Scalar?"},
-    composite=_linalg_cond_composite,
-    complex=True,
-)
+        LINALG_COND.excuse(error, input, p)
+    return LINALG_COND.dispatch(input, p, out=out)
 
 
 def _linalg_cond_named_composite(self: Any, p: Any) -> Any:
@@ -1049,26 +752,12 @@ def _linalg_cond_named_composite(self: Any, p: Any) -> Any:
 
 def linalg_cond_named(input: Tensor, p: str, *, out: Tensor | None = None) -> Tensor:
     """The condition number in the matrix norm "fro" or "nuc"."""
-    if out is not None:
-        return rt.into(LINALG_COND_NAMED.function, out, input, p)
-    if not (isinstance(input, Tensor) and type(p) is str):
-        return LINALG_COND_NAMED.dispatch(input, p)
     try:
-        return _linalg_cond_named_composite(input, p)
+        if out is None and isinstance(input, Tensor) and type(p) is str:
+            return _linalg_cond_named_composite(input, p)
     except Exception as error:
-        raise LINALG_COND_NAMED.failure(error, input, p) from None
-
-
-LINALG_COND_NAMED = rt.Operator(
-    "linalg_cond.named(Tensor self, str p) -> Tensor",
-    linalg_cond_named,
-    {"self": "Tensor", "p": "str"},
-    composite=_linalg_cond_named_composite,
-    complex=True,
-)
-
-
-_LINALG_COND_OVERLOADS = rt.Overloads(LINALG_COND, LINALG_COND_NAMED)
+        LINALG_COND_NAMED.excuse(error, input, p)
+    return LINALG_COND_NAMED.dispatch(input, p, out=out)
 
 
 @overload
@@ -1085,8 +774,7 @@ def linalg_cond(*arguments: Any, **keywords: Any) -> Any:
     linalg_cond(Tensor self, Scalar? p=None) -> Tensor
     linalg_cond.named(Tensor self, str p) -> Tensor
     """
-    function = _LINALG_COND_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _LINALG_COND_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _condition_composite(self: Any, other: Any) -> Any:
@@ -1099,20 +787,12 @@ def _condition_composite(self: Any, other: Any) -> Any:
 
 def _condition(input: Tensor, other: Tensor) -> Tensor:
     """_condition(Tensor self, Tensor other) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return _CONDITION.dispatch(input, other)
     try:
-        return _condition_composite(input, other)
+        if isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _condition_composite(input, other)
     except Exception as error:
-        raise _CONDITION.failure(error, input, other) from None
-
-
-_CONDITION = rt.Operator(
-    "_condition(Tensor self, Tensor other) -> Tensor",
-    _condition,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_condition_composite,
-)
+        _CONDITION.excuse(error, input, other)
+    return _CONDITION.dispatch(input, other)
 
 
 def _linalg_diagonal_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -1122,26 +802,13 @@ def _linalg_diagonal_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> 
 
 def linalg_diagonal(input: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """A view of the diagonal of each matrix."""
-    if not (
-        isinstance(input, Tensor)
-        and type(offset) is int
-        and type(dim1) is int
-        and type(dim2) is int
-    ):
-        return LINALG_DIAGONAL.dispatch(input, offset, dim1, dim2)
     try:
-        return _linalg_diagonal_composite(input, offset, dim1, dim2)
+        plain = isinstance(input, Tensor) and type(offset) is int and type(dim1) is int
+        if plain and type(dim2) is int:
+            return _linalg_diagonal_composite(input, offset, dim1, dim2)
     except Exception as error:
-        raise LINALG_DIAGONAL.failure(error, input, offset, dim1, dim2) from None
-
-
-LINALG_DIAGONAL = rt.Operator(
-    "linalg_diagonal(Tensor self, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
-    linalg_diagonal,
-    {"self": "Tensor", "offset": "int", "dim1": "int", "dim2": "int"},
-    composite=_linalg_diagonal_composite,
-    complex=True,
-)
+        LINALG_DIAGONAL.excuse(error, input, offset, dim1, dim2)
+    return LINALG_DIAGONAL.dispatch(input, offset, dim1, dim2)
 
 
 def _linalg_vander_composite(self: Any, N: Any) -> Any:
@@ -1162,21 +829,12 @@ def _linalg_vander_composite(self: Any, N: Any) -> Any:
 
 def linalg_vander(input: Tensor, *, N: int | None = None) -> Tensor:
     """The Vandermonde matrix of each vector, with `N` columns of increasing powers."""
-    if not (isinstance(input, Tensor) and (N is None or type(N) is int)):
-        return LINALG_VANDER.dispatch(input, N)
     try:
-        return _linalg_vander_composite(input, N)
+        if isinstance(input, Tensor) and (N is None or type(N) is int):
+            return _linalg_vander_composite(input, N)
     except Exception as error:
-        raise LINALG_VANDER.failure(error, input, N) from None
-
-
-LINALG_VANDER = rt.Operator(
-    "linalg_vander(Tensor self, *, int? N=None) -> Tensor",
-    linalg_vander,
-    {"self": "Tensor", "N": "int?"},
-    composite=_linalg_vander_composite,
-    complex=True,
-)
+        LINALG_VANDER.excuse(error, input, N)
+    return LINALG_VANDER.dispatch(input, N)
 
 
 def _det_composite(self: Any) -> Any:
@@ -1186,17 +844,12 @@ def _det_composite(self: Any) -> Any:
 
 def det(input: Tensor) -> Tensor:
     """Another name for `linalg.det`."""
-    if not (isinstance(input, Tensor)):
-        return DET.dispatch(input)
     try:
-        return _det_composite(input)
+        if isinstance(input, Tensor):
+            return _det_composite(input)
     except Exception as error:
-        raise DET.failure(error, input) from None
-
-
-DET = rt.Operator(
-    "det(Tensor self) -> Tensor", det, {"self": "Tensor"}, composite=_det_composite, complex=True
-)
+        DET.excuse(error, input)
+    return DET.dispatch(input)
 
 
 class SlogdetResult(NamedTuple):
@@ -1211,20 +864,7 @@ def _slogdet_composite(self: Any) -> Any:
 
 def slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> SlogdetResult:
     """Another name for `linalg.slogdet`."""
-    if out is not None:
-        return rt.into(SLOGDET.function, out, input)
-    return SLOGDET.dispatch(input)
-
-
-SLOGDET = rt.Operator(
-    "slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)",
-    slogdet,
-    {"self": "Tensor"},
-    outputs=("sign", "logabsdet"),
-    returns=SlogdetResult,
-    composite=_slogdet_composite,
-    complex=True,
-)
+    return SLOGDET.dispatch(input, out=out)
 
 
 def _matrix_exp_composite(self: Any) -> Any:
@@ -1234,21 +874,12 @@ def _matrix_exp_composite(self: Any) -> Any:
 
 def matrix_exp(input: Tensor) -> Tensor:
     """Another name for `linalg.matrix_exp`."""
-    if not (isinstance(input, Tensor)):
-        return MATRIX_EXP.dispatch(input)
     try:
-        return _matrix_exp_composite(input)
+        if isinstance(input, Tensor):
+            return _matrix_exp_composite(input)
     except Exception as error:
-        raise MATRIX_EXP.failure(error, input) from None
-
-
-MATRIX_EXP = rt.Operator(
-    "matrix_exp(Tensor self) -> Tensor",
-    matrix_exp,
-    {"self": "Tensor"},
-    composite=_matrix_exp_composite,
-    complex=True,
-)
+        MATRIX_EXP.excuse(error, input)
+    return MATRIX_EXP.dispatch(input)
 
 
 def _matrix_power_composite(self: Any, n: Any) -> Any:
@@ -1258,23 +889,12 @@ def _matrix_power_composite(self: Any, n: Any) -> Any:
 
 def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.matrix_power`."""
-    if out is not None:
-        return rt.into(MATRIX_POWER.function, out, input, n)
-    if not (isinstance(input, Tensor) and type(n) is int):
-        return MATRIX_POWER.dispatch(input, n)
     try:
-        return _matrix_power_composite(input, n)
+        if out is None and isinstance(input, Tensor) and type(n) is int:
+            return _matrix_power_composite(input, n)
     except Exception as error:
-        raise MATRIX_POWER.failure(error, input, n) from None
-
-
-MATRIX_POWER = rt.Operator(
-    "matrix_power(Tensor self, int n) -> Tensor",
-    matrix_power,
-    {"self": "Tensor", "n": "int"},
-    composite=_matrix_power_composite,
-    complex=True,
-)
+        MATRIX_POWER.excuse(error, input, n)
+    return MATRIX_POWER.dispatch(input, n, out=out)
 
 
 def _exponential_along_on_arrays(self: Any, direction: Any) -> Any:
@@ -1293,25 +913,70 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+LINALG_DET = rt.Operator("linalg_det(Tensor self) -> Tensor", linalg_det,
+    forward=_linalg_det_forward, backward=LinalgDetBackward0, complex=True, sharding="matrices")
+_COFACTOR_MATRIX = rt.Operator("_cofactor_matrix(Tensor self) -> Tensor", _cofactor_matrix,
+    forward=_cofactor_matrix_forward, backward=CofactorMatrixBackward0, complex=True,
+    sharding="matrices")
+_COFACTORS_ALONG = rt.Operator("_cofactors_along(Tensor self, Tensor[] directions) -> Tensor",
+    _cofactors_along, forward=_cofactors_along_forward, backward=CofactorsAlongBackward0,
+    factors=("directions",), complex=True)
+LINALG_SLOGDET = rt.Operator("linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)",
+    linalg_slogdet, outputs=("sign", "logabsdet"), returns=LinalgSlogdetResult,
+    forward=_linalg_slogdet_forward, backward=LinalgSlogdetBackward0, complex=True,
+    sharding="matrices")
+LOGDET = rt.Operator("logdet(Tensor self) -> Tensor", logdet, composite=_logdet_composite,
+    complex=True)
+LINALG_MATRIX_EXP = rt.Operator("linalg_matrix_exp(Tensor self) -> Tensor", linalg_matrix_exp,
+    forward=_linalg_matrix_exp_forward, backward=LinalgMatrixExpBackward0, complex=True,
+    sharding="matrices")
+_EXPONENTIAL_ALONG = rt.Operator("_exponential_along(Tensor self, Tensor direction) -> Tensor",
+    _exponential_along, composite=_exponential_along_composite, complex=True)
+_MAGNITUDE = rt.Operator("_magnitude(Tensor self) -> Tensor", _magnitude,
+    forward=_magnitude_forward)
+LINALG_MATRIX_POWER = rt.Operator("linalg_matrix_power(Tensor self, int n) -> Tensor",
+    linalg_matrix_power, composite=_linalg_matrix_power_composite, complex=True)
+LINALG_MATRIX_NORM = rt.Operator("linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    linalg_matrix_norm_default, composite=_linalg_matrix_norm_composite, complex=True)
+LINALG_MATRIX_NORM_NAMED = rt.Operator("linalg_matrix_norm.named(Tensor self, str ord='fro', int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    linalg_matrix_norm_named, composite=_linalg_matrix_norm_named_composite, complex=True)
+_AS_MATRICES = rt.Operator("_as_matrices(Tensor self, int[] dim, ScalarType? dtype) -> Tensor",
+    _as_matrices, composite=_as_matrices_composite, complex=True)
+LINALG_NORM = rt.Operator("linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    linalg_norm_default, composite=_linalg_norm_composite, complex=True)
+LINALG_NORM_NAMED = rt.Operator("linalg_norm.named(Tensor self, str ord, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    linalg_norm_named, composite=_linalg_norm_named_composite, complex=True)
+LINALG_COND = rt.Operator("linalg_cond(Tensor self, Scalar? p=None) -> Tensor",
+    linalg_cond_default, composite=_linalg_cond_composite, complex=True)
+LINALG_COND_NAMED = rt.Operator("linalg_cond.named(Tensor self, str p) -> Tensor",
+    linalg_cond_named, composite=_linalg_cond_named_composite, complex=True)
+_CONDITION = rt.Operator("_condition(Tensor self, Tensor other) -> Tensor", _condition,
+    composite=_condition_composite)
+LINALG_DIAGONAL = rt.Operator("linalg_diagonal(Tensor self, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
+    linalg_diagonal, composite=_linalg_diagonal_composite, complex=True)
+LINALG_VANDER = rt.Operator("linalg_vander(Tensor self, *, int? N=None) -> Tensor",
+    linalg_vander, composite=_linalg_vander_composite, complex=True)
+DET = rt.Operator("det(Tensor self) -> Tensor", det, composite=_det_composite, complex=True)
+SLOGDET = rt.Operator("slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)", slogdet,
+    outputs=("sign", "logabsdet"), returns=SlogdetResult, composite=_slogdet_composite,
+    complex=True)
+MATRIX_EXP = rt.Operator("matrix_exp(Tensor self) -> Tensor", matrix_exp,
+    composite=_matrix_exp_composite, complex=True)
+MATRIX_POWER = rt.Operator("matrix_power(Tensor self, int n) -> Tensor", matrix_power,
+    composite=_matrix_power_composite, complex=True)
+_LINALG_MATRIX_NORM_OVERLOADS = rt.Overloads(LINALG_MATRIX_NORM, LINALG_MATRIX_NORM_NAMED)
+_LINALG_NORM_OVERLOADS = rt.Overloads(LINALG_NORM, LINALG_NORM_NAMED)
+_LINALG_COND_OVERLOADS = rt.Overloads(LINALG_COND, LINALG_COND_NAMED)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "linalg_det": [LINALG_DET],
-    "_cofactor_matrix": [_COFACTOR_MATRIX],
-    "_cofactors_along": [_COFACTORS_ALONG],
-    "linalg_slogdet": [LINALG_SLOGDET],
-    "logdet": [LOGDET],
-    "linalg_matrix_exp": [LINALG_MATRIX_EXP],
-    "_exponential_along": [_EXPONENTIAL_ALONG],
-    "_magnitude": [_MAGNITUDE],
-    "linalg_matrix_power": [LINALG_MATRIX_POWER],
+    "linalg_det": [LINALG_DET], "_cofactor_matrix": [_COFACTOR_MATRIX],
+    "_cofactors_along": [_COFACTORS_ALONG], "linalg_slogdet": [LINALG_SLOGDET], "logdet": [LOGDET],
+    "linalg_matrix_exp": [LINALG_MATRIX_EXP], "_exponential_along": [_EXPONENTIAL_ALONG],
+    "_magnitude": [_MAGNITUDE], "linalg_matrix_power": [LINALG_MATRIX_POWER],
     "linalg_matrix_norm": [LINALG_MATRIX_NORM, LINALG_MATRIX_NORM_NAMED],
-    "_as_matrices": [_AS_MATRICES],
-    "linalg_norm": [LINALG_NORM, LINALG_NORM_NAMED],
-    "linalg_cond": [LINALG_COND, LINALG_COND_NAMED],
-    "_condition": [_CONDITION],
-    "linalg_diagonal": [LINALG_DIAGONAL],
-    "linalg_vander": [LINALG_VANDER],
-    "det": [DET],
-    "slogdet": [SLOGDET],
-    "matrix_exp": [MATRIX_EXP],
-    "matrix_power": [MATRIX_POWER],
+    "_as_matrices": [_AS_MATRICES], "linalg_norm": [LINALG_NORM, LINALG_NORM_NAMED],
+    "linalg_cond": [LINALG_COND, LINALG_COND_NAMED], "_condition": [_CONDITION],
+    "linalg_diagonal": [LINALG_DIAGONAL], "linalg_vander": [LINALG_VANDER], "det": [DET],
+    "slogdet": [SLOGDET], "matrix_exp": [MATRIX_EXP], "matrix_power": [MATRIX_POWER],
 }

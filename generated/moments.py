@@ -33,43 +33,15 @@ def var_default(
     **spelling: Any,
 ) -> Tensor:
     """The variance over `dim`. It divides by the count less `correction`, which is 1 by default."""
-    if out is not None:
-        return rt.into(
-            VAR.function, out, input, dim, unbiased, keepdim, correction=correction, **spelling
-        )
-    if spelling:
-        return VAR.respelled(spelling, input, dim, unbiased, keepdim, correction)
     try:
         dim = rt.ints(dim)
-        plain = (
-            isinstance(input, Tensor)
-            and (unbiased is None or type(unbiased) is bool)
-            and type(keepdim) is bool
-            and (correction is None or type(correction) in rt.REAL_NUMBERS)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return VAR.dispatch(input, dim, unbiased, keepdim, correction)
-    try:
-        return _var_composite(input, dim, unbiased, keepdim, correction)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (unbiased is None or type(unbiased) is bool) and type(keepdim) is bool
+        if plain and (correction is None or type(correction) in rt.REAL_NUMBERS):
+            return _var_composite(input, dim, unbiased, keepdim, correction)
     except Exception as error:
-        raise VAR.failure(error, input, dim, unbiased, keepdim, correction) from None
-
-
-VAR = rt.Operator(
-    "var(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor",
-    var_default,
-    {
-        "self": "Tensor",
-        "dim": "int[]?",
-        "unbiased": "bool?",
-        "keepdim": "bool",
-        "correction": "Scalar?",
-    },
-    composite=_var_composite,
-    kind=("reduction",),
-)
+        VAR.excuse(error, input, dim, unbiased, keepdim, correction)
+    return VAR.dispatch(input, dim, unbiased, keepdim, correction, out=out, spelling=spelling)
 
 
 def _var_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -79,25 +51,12 @@ def _var_unbiased_composite(self: Any, unbiased: Any) -> Any:
 
 def var_unbiased(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    if out is not None:
-        return rt.into(VAR_UNBIASED.function, out, input, unbiased)
-    if not (isinstance(input, Tensor) and type(unbiased) is bool):
-        return VAR_UNBIASED.dispatch(input, unbiased)
     try:
-        return _var_unbiased_composite(input, unbiased)
+        if out is None and isinstance(input, Tensor) and type(unbiased) is bool:
+            return _var_unbiased_composite(input, unbiased)
     except Exception as error:
-        raise VAR_UNBIASED.failure(error, input, unbiased) from None
-
-
-VAR_UNBIASED = rt.Operator(
-    "var.unbiased(Tensor self, bool unbiased) -> Tensor",
-    var_unbiased,
-    {"self": "Tensor", "unbiased": "bool"},
-    composite=_var_unbiased_composite,
-)
-
-
-_VAR_OVERLOADS = rt.Overloads(VAR, VAR_UNBIASED)
+        VAR_UNBIASED.excuse(error, input, unbiased)
+    return VAR_UNBIASED.dispatch(input, unbiased, out=out)
 
 
 @overload
@@ -121,8 +80,7 @@ def var(*arguments: Any, **keywords: Any) -> Any:
     var(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor
     var.unbiased(Tensor self, bool unbiased) -> Tensor
     """
-    function = _VAR_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _VAR_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _std_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correction: Any) -> Any:
@@ -144,43 +102,15 @@ def std_default(
     **spelling: Any,
 ) -> Tensor:
     """The square root of `var`, with no needless overflow. Its slope is 0 where all values agree."""
-    if out is not None:
-        return rt.into(
-            STD.function, out, input, dim, unbiased, keepdim, correction=correction, **spelling
-        )
-    if spelling:
-        return STD.respelled(spelling, input, dim, unbiased, keepdim, correction)
     try:
         dim = rt.ints(dim)
-        plain = (
-            isinstance(input, Tensor)
-            and (unbiased is None or type(unbiased) is bool)
-            and type(keepdim) is bool
-            and (correction is None or type(correction) in rt.REAL_NUMBERS)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return STD.dispatch(input, dim, unbiased, keepdim, correction)
-    try:
-        return _std_composite(input, dim, unbiased, keepdim, correction)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (unbiased is None or type(unbiased) is bool) and type(keepdim) is bool
+        if plain and (correction is None or type(correction) in rt.REAL_NUMBERS):
+            return _std_composite(input, dim, unbiased, keepdim, correction)
     except Exception as error:
-        raise STD.failure(error, input, dim, unbiased, keepdim, correction) from None
-
-
-STD = rt.Operator(
-    "std(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor",
-    std_default,
-    {
-        "self": "Tensor",
-        "dim": "int[]?",
-        "unbiased": "bool?",
-        "keepdim": "bool",
-        "correction": "Scalar?",
-    },
-    composite=_std_composite,
-    kind=("reduction",),
-)
+        STD.excuse(error, input, dim, unbiased, keepdim, correction)
+    return STD.dispatch(input, dim, unbiased, keepdim, correction, out=out, spelling=spelling)
 
 
 def _std_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -190,25 +120,12 @@ def _std_unbiased_composite(self: Any, unbiased: Any) -> Any:
 
 def std_unbiased(input: Tensor, unbiased: bool, *, out: Tensor | None = None) -> Tensor:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
-    if out is not None:
-        return rt.into(STD_UNBIASED.function, out, input, unbiased)
-    if not (isinstance(input, Tensor) and type(unbiased) is bool):
-        return STD_UNBIASED.dispatch(input, unbiased)
     try:
-        return _std_unbiased_composite(input, unbiased)
+        if out is None and isinstance(input, Tensor) and type(unbiased) is bool:
+            return _std_unbiased_composite(input, unbiased)
     except Exception as error:
-        raise STD_UNBIASED.failure(error, input, unbiased) from None
-
-
-STD_UNBIASED = rt.Operator(
-    "std.unbiased(Tensor self, bool unbiased) -> Tensor",
-    std_unbiased,
-    {"self": "Tensor", "unbiased": "bool"},
-    composite=_std_unbiased_composite,
-)
-
-
-_STD_OVERLOADS = rt.Overloads(STD, STD_UNBIASED)
+        STD_UNBIASED.excuse(error, input, unbiased)
+    return STD_UNBIASED.dispatch(input, unbiased, out=out)
 
 
 @overload
@@ -232,8 +149,7 @@ def std(*arguments: Any, **keywords: Any) -> Any:
     std(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor
     std.unbiased(Tensor self, bool unbiased) -> Tensor
     """
-    function = _STD_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _STD_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _var_mean_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correction: Any) -> Any:
@@ -254,26 +170,7 @@ def var_mean_default(
     **spelling: Any,
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
-    if spelling:
-        return VAR_MEAN.respelled(spelling, input, dim, unbiased, keepdim, correction)
-    return VAR_MEAN.dispatch(input, dim, unbiased, keepdim, correction)
-
-
-VAR_MEAN = rt.Operator(
-    "var_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)",
-    var_mean_default,
-    {
-        "self": "Tensor",
-        "dim": "int[]?",
-        "unbiased": "bool?",
-        "keepdim": "bool",
-        "correction": "Scalar?",
-    },
-    outputs=("result0", "result1"),
-    returns=tuple,
-    composite=_var_mean_composite,
-    kind=("reduction",),
-)
+    return VAR_MEAN.dispatch(input, dim, unbiased, keepdim, correction, spelling=spelling)
 
 
 def _var_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -284,19 +181,6 @@ def _var_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
 def var_mean_unbiased(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
     return VAR_MEAN_UNBIASED.dispatch(input, unbiased)
-
-
-VAR_MEAN_UNBIASED = rt.Operator(
-    "var_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)",
-    var_mean_unbiased,
-    {"self": "Tensor", "unbiased": "bool"},
-    outputs=("result0", "result1"),
-    returns=tuple,
-    composite=_var_mean_unbiased_composite,
-)
-
-
-_VAR_MEAN_OVERLOADS = rt.Overloads(VAR_MEAN, VAR_MEAN_UNBIASED)
 
 
 @overload
@@ -319,8 +203,7 @@ def var_mean(*arguments: Any, **keywords: Any) -> Any:
     var_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)
     var_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)
     """
-    function = _VAR_MEAN_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _VAR_MEAN_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _std_mean_composite(self: Any, dim: Any, unbiased: Any, keepdim: Any, correction: Any) -> Any:
@@ -341,26 +224,7 @@ def std_mean_default(
     **spelling: Any,
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
-    if spelling:
-        return STD_MEAN.respelled(spelling, input, dim, unbiased, keepdim, correction)
-    return STD_MEAN.dispatch(input, dim, unbiased, keepdim, correction)
-
-
-STD_MEAN = rt.Operator(
-    "std_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)",
-    std_mean_default,
-    {
-        "self": "Tensor",
-        "dim": "int[]?",
-        "unbiased": "bool?",
-        "keepdim": "bool",
-        "correction": "Scalar?",
-    },
-    outputs=("result0", "result1"),
-    returns=tuple,
-    composite=_std_mean_composite,
-    kind=("reduction",),
-)
+    return STD_MEAN.dispatch(input, dim, unbiased, keepdim, correction, spelling=spelling)
 
 
 def _std_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
@@ -371,19 +235,6 @@ def _std_mean_unbiased_composite(self: Any, unbiased: Any) -> Any:
 def std_mean_unbiased(input: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     """The same of everything, with a correction of 1 if `unbiased` and otherwise 0."""
     return STD_MEAN_UNBIASED.dispatch(input, unbiased)
-
-
-STD_MEAN_UNBIASED = rt.Operator(
-    "std_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)",
-    std_mean_unbiased,
-    {"self": "Tensor", "unbiased": "bool"},
-    outputs=("result0", "result1"),
-    returns=tuple,
-    composite=_std_mean_unbiased_composite,
-)
-
-
-_STD_MEAN_OVERLOADS = rt.Overloads(STD_MEAN, STD_MEAN_UNBIASED)
 
 
 @overload
@@ -406,8 +257,7 @@ def std_mean(*arguments: Any, **keywords: Any) -> Any:
     std_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)
     std_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)
     """
-    function = _STD_MEAN_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _STD_MEAN_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _variance_forward(self: Any, dim: Any, keepdim: Any, weight: Any) -> Any:
@@ -415,16 +265,7 @@ def _variance_forward(self: Any, dim: Any, keepdim: Any, weight: Any) -> Any:
 
 
 class VarianceBackward0(rt.Node):
-    """_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor
-
-    self: _kept(grad * (2 * weight), self.shape, dim) * _centered(self, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("dim", "self.shape", "weight")
-    forward_mode = "formula"
+    """_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -455,47 +296,31 @@ class VarianceBackward0(rt.Node):
             * (2 * weight),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("dim", "self.shape", "weight")
+    forward_mode = "formula"
+
 
 def _variance(
     input: Tensor, dim: rt.Ints | None, keepdim: bool, weight: float, **spelling: Any
 ) -> Tensor:
     """_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor"""
-    if spelling:
-        return _VARIANCE.respelled(spelling, input, dim, keepdim, weight)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool and type(weight) is float
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _VARIANCE.dispatch(input, dim, keepdim, weight)
-    try:
-        result = rt.fresh(_variance_forward(self_array, dim, keepdim, weight))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
+        if plain and type(weight) is float:
+            result = rt.fresh(_variance_forward(self_array, dim, keepdim, weight))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dim, self_array.shape, weight)
+                return record(VarianceBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _VARIANCE.failure(error, input, dim, keepdim, weight) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (dim, self_array.shape, weight)
-        return record(VarianceBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_VARIANCE = rt.Operator(
-    "_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor",
-    _variance,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "weight": "float"},
-    forward=_variance_forward,
-    backward=VarianceBackward0,
-    kind=("reduction",),
-    complex=True,
-)
+        _VARIANCE.excuse(error, input, dim, keepdim, weight)
+    return _VARIANCE.dispatch(input, dim, keepdim, weight, spelling=spelling)
 
 
 def _centered_forward(self: Any, dim: Any) -> Any:
@@ -503,15 +328,7 @@ def _centered_forward(self: Any, dim: Any) -> Any:
 
 
 class CenteredBackward0(rt.Node):
-    """_centered(Tensor self, int[]? dim) -> Tensor
-
-    self: grad - mean(grad, dim, True)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim",)
-    forward_mode = "linear"
+    """_centered(Tensor self, int[]? dim) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -525,6 +342,11 @@ class CenteredBackward0(rt.Node):
         # self: grad - mean(grad, dim, True)
         return (grad - ops.mean(grad, dim, True),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim",)
+    forward_mode = "linear"
+
 
 def _centered(
     input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any
@@ -532,46 +354,53 @@ def _centered(
     """_centered(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
-    if spelling:
-        return _CENTERED.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CENTERED.dispatch(input, dim)
-    try:
-        result = rt.fresh(_centered_forward(self_array, dim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_centered_forward(self_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(CenteredBackward0, result, (input._edge,), (), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CENTERED.failure(error, input, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim,)
-        return record(CenteredBackward0, result, edges, (), options)
-    return rt.wrap(result)
+        _CENTERED.excuse(error, input, dim)
+    return _CENTERED.dispatch(input, dim, spelling=spelling)
 
 
-_CENTERED = rt.Operator(
-    "_centered(Tensor self, int[]? dim) -> Tensor",
-    _centered,
-    {"self": "Tensor", "dim": "int[]?"},
-    forward=_centered_forward,
-    backward=CenteredBackward0,
-    kind=("linear",),
-    complex=True,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+VAR = rt.Operator("var(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor",
+    var_default, composite=_var_composite, kind=("reduction",))
+VAR_UNBIASED = rt.Operator("var.unbiased(Tensor self, bool unbiased) -> Tensor", var_unbiased,
+    composite=_var_unbiased_composite)
+STD = rt.Operator("std(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> Tensor",
+    std_default, composite=_std_composite, kind=("reduction",))
+STD_UNBIASED = rt.Operator("std.unbiased(Tensor self, bool unbiased) -> Tensor", std_unbiased,
+    composite=_std_unbiased_composite)
+VAR_MEAN = rt.Operator("var_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)",
+    var_mean_default, outputs=("result0", "result1"), returns=tuple, composite=_var_mean_composite,
+    kind=("reduction",))
+VAR_MEAN_UNBIASED = rt.Operator("var_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)",
+    var_mean_unbiased, outputs=("result0", "result1"), returns=tuple,
+    composite=_var_mean_unbiased_composite)
+STD_MEAN = rt.Operator("std_mean(Tensor self, int[]? dim=None, bool? unbiased=None, bool keepdim=False, *, Scalar? correction=None) -> (Tensor, Tensor)",
+    std_mean_default, outputs=("result0", "result1"), returns=tuple, composite=_std_mean_composite,
+    kind=("reduction",))
+STD_MEAN_UNBIASED = rt.Operator("std_mean.unbiased(Tensor self, bool unbiased) -> (Tensor, Tensor)",
+    std_mean_unbiased, outputs=("result0", "result1"), returns=tuple,
+    composite=_std_mean_unbiased_composite)
+_VARIANCE = rt.Operator("_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor",
+    _variance, forward=_variance_forward, backward=VarianceBackward0, kind=("reduction",),
+    complex=True)
+_CENTERED = rt.Operator("_centered(Tensor self, int[]? dim) -> Tensor", _centered,
+    forward=_centered_forward, backward=CenteredBackward0, kind=("linear",), complex=True)
+_VAR_OVERLOADS = rt.Overloads(VAR, VAR_UNBIASED)
+_STD_OVERLOADS = rt.Overloads(STD, STD_UNBIASED)
+_VAR_MEAN_OVERLOADS = rt.Overloads(VAR_MEAN, VAR_MEAN_UNBIASED)
+_STD_MEAN_OVERLOADS = rt.Overloads(STD_MEAN, STD_MEAN_UNBIASED)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "var": [VAR, VAR_UNBIASED],
-    "std": [STD, STD_UNBIASED],
-    "var_mean": [VAR_MEAN, VAR_MEAN_UNBIASED],
-    "std_mean": [STD_MEAN, STD_MEAN_UNBIASED],
-    "_variance": [_VARIANCE],
-    "_centered": [_CENTERED],
+    "var": [VAR, VAR_UNBIASED], "std": [STD, STD_UNBIASED],
+    "var_mean": [VAR_MEAN, VAR_MEAN_UNBIASED], "std_mean": [STD_MEAN, STD_MEAN_UNBIASED],
+    "_variance": [_VARIANCE], "_centered": [_CENTERED],
 }

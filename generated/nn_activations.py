@@ -28,18 +28,7 @@ def _leaky_relu_composite(self: Any, negative_slope: Any) -> Any:
 
 
 class LeakyReluBackward0(rt.Node):
-    """leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor
-
-    self: _leaky_relu_backward(grad, self, negative_slope)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("negative_slope",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -55,45 +44,29 @@ class LeakyReluBackward0(rt.Node):
         # self: _leaky_relu_backward(grad, self, negative_slope)
         return (ops._leaky_relu_backward(grad, self, negative_slope),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("negative_slope",)
+    forward_mode = "pointwise"
+
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """x where it is positive, and `negative_slope * x` elsewhere."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(negative_slope) is float
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LEAKY_RELU.dispatch(input, negative_slope)
-    try:
-        result = rt.fresh(_leaky_relu_forward(self_array, negative_slope))
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(negative_slope) is float
+        if plain and self_array.size < rt.LARGE:
+            result = rt.fresh(_leaky_relu_forward(self_array, negative_slope))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                options = (negative_slope,)
+                return record(LeakyReluBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise LEAKY_RELU.failure(error, input, negative_slope) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (negative_slope,)
-        return record(LeakyReluBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-LEAKY_RELU = rt.Operator(
-    "leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor",
-    leaky_relu,
-    {"self": "Tensor", "negative_slope": "float"},
-    forward=_leaky_relu_forward,
-    composite=_leaky_relu_composite,
-    backward=LeakyReluBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        LEAKY_RELU.excuse(error, input, negative_slope)
+    return LEAKY_RELU.dispatch(input, negative_slope)
 
 
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
@@ -111,26 +84,13 @@ def _leaky_relu_backward_composite(grad_output: Any, self: Any, negative_slope: 
 
 
 class LeakyReluBackwardBackward0(rt.Node):
-    """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor
-
-    grad_output: _leaky_relu_backward(grad, self, negative_slope)
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("grad_output", "self")
-    saves = {"self": ("grad_output",)}
-    notes = ("negative_slope",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (negative_slope,) = options
-        grad_grad_output: Any = None
-        grad_self: Any = None
+        grad_grad_output = grad_self = None
         if wanted[0]:
             # grad_output: _leaky_relu_backward(grad, self, negative_slope)
             grad_grad_output = kernels.activations.leaky_scale(grad, self, negative_slope)
@@ -143,8 +103,7 @@ class LeakyReluBackwardBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (negative_slope,) = options
-        grad_grad_output: Any = None
-        grad_self: Any = None
+        grad_grad_output = grad_self = None
         if wanted[0]:
             # grad_output: _leaky_relu_backward(grad, self, negative_slope)
             grad_grad_output = ops._leaky_relu_backward(grad, self, negative_slope)
@@ -153,50 +112,34 @@ class LeakyReluBackwardBackward0(rt.Node):
             grad_self = ops.zeros_like(grad)
         return grad_grad_output, grad_self
 
+    __slots__ = ()
+    inputs = ("grad_output", "self")
+    saves = {"self": ("grad_output",)}
+    notes = ("negative_slope",)
+    forward_mode = "pointwise"
+
 
 def _leaky_relu_backward(grad_output: Tensor, input: rt.Operand, negative_slope: float) -> Tensor:
     """_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            grad_output_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype == grad_output_array.dtype
-            and type(negative_slope) is float
-            and grad_output_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LEAKY_RELU_BACKWARD.dispatch(grad_output, input, negative_slope)
-    try:
-        result = rt.fresh(
-            _leaky_relu_backward_forward(grad_output_array, self_array, negative_slope)
-        )
+        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
+        plain = grad_output_array.dtype in rt.NOT_COMPLEX
+        plain = plain and self_array.dtype == grad_output_array.dtype
+        plain = plain and type(negative_slope) is float
+        if plain and grad_output_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(
+                _leaky_relu_backward_forward(grad_output_array, self_array, negative_slope)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, grad_output_array, self_array)
+            if record and (grad_output._edge or input._edge):
+                edges = (grad_output._edge, input._edge)
+                saved = (self_array if grad_output._edge else None,)
+                return record(LeakyReluBackwardBackward0, result, edges, saved, (negative_slope,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _LEAKY_RELU_BACKWARD.failure(error, grad_output, input, negative_slope) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, grad_output_array, self_array)
-    if record and (grad_output._edge or input._edge):
-        edges = (grad_output._edge, input._edge)
-        saved = (self_array if grad_output._edge else None,)
-        options = (negative_slope,)
-        return record(LeakyReluBackwardBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_LEAKY_RELU_BACKWARD = rt.Operator(
-    "_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor",
-    _leaky_relu_backward,
-    {"grad_output": "Tensor", "self": "Tensor", "negative_slope": "float"},
-    forward=_leaky_relu_backward_forward,
-    composite=_leaky_relu_backward_composite,
-    backward=LeakyReluBackwardBackward0,
-    kind=("pointwise",),
-    promote=("common", ("grad_output", "self")),
-    factors=("grad_output",),
-)
+        _LEAKY_RELU_BACKWARD.excuse(error, grad_output, input, negative_slope)
+    return _LEAKY_RELU_BACKWARD.dispatch(grad_output, input, negative_slope)
 
 
 @rt.blockwise
@@ -205,24 +148,12 @@ def _hardtanh_backward_forward(grad_output: Any, self: Any, min_val: Any, max_va
 
 
 class HardtanhBackwardBackward0(rt.Node):
-    """_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor
-
-    grad_output: _hardtanh_backward(grad, self, min_val, max_val)
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("grad_output", "self")
-    saves = {"self": ("grad_output",), "min_val": ("grad_output",), "max_val": ("grad_output",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
-        grad_grad_output: Any = None
-        grad_self: Any = None
+        grad_grad_output = grad_self = None
         if wanted[0]:
             # grad_output: _hardtanh_backward(grad, self, min_val, max_val)
             grad_grad_output = kernels.selection.where(
@@ -236,8 +167,7 @@ class HardtanhBackwardBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min_val, max_val = saved
-        grad_grad_output: Any = None
-        grad_self: Any = None
+        grad_grad_output = grad_self = None
         if wanted[0]:
             # grad_output: _hardtanh_backward(grad, self, min_val, max_val)
             grad_grad_output = ops._hardtanh_backward(grad, self, min_val, max_val)
@@ -246,55 +176,38 @@ class HardtanhBackwardBackward0(rt.Node):
             grad_self = ops.zeros_like(grad)
         return grad_grad_output, grad_self
 
+    __slots__ = ()
+    inputs = ("grad_output", "self")
+    saves = {"self": ("grad_output",), "min_val": ("grad_output",), "max_val": ("grad_output",)}
+    forward_mode = "pointwise"
+
 
 def _hardtanh_backward(
     grad_output: Tensor, input: rt.Operand, min_val: rt.Scalar, max_val: rt.Scalar
 ) -> Tensor:
     """_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            grad_output_array.dtype in rt.REAL
-            and self_array.dtype == grad_output_array.dtype
-            and type(min_val) in rt.REAL_NUMBERS
-            and type(max_val) in rt.REAL_NUMBERS
-            and grad_output_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HARDTANH_BACKWARD.dispatch(grad_output, input, min_val, max_val)
-    try:
-        result = rt.fresh(
-            _hardtanh_backward_forward(grad_output_array, self_array, min_val, max_val)
-        )
+        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
+        plain = grad_output_array.dtype in rt.REAL and self_array.dtype == grad_output_array.dtype
+        plain = plain and type(min_val) in rt.REAL_NUMBERS and type(max_val) in rt.REAL_NUMBERS
+        if plain and grad_output_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(
+                _hardtanh_backward_forward(grad_output_array, self_array, min_val, max_val)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, grad_output_array, self_array)
+            if record and (grad_output._edge or input._edge):
+                edges = (grad_output._edge, input._edge)
+                saved = (
+                    self_array if grad_output._edge else None,
+                    min_val if grad_output._edge else None,
+                    max_val if grad_output._edge else None,
+                )
+                return record(HardtanhBackwardBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _HARDTANH_BACKWARD.failure(error, grad_output, input, min_val, max_val) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, grad_output_array, self_array)
-    if record and (grad_output._edge or input._edge):
-        edges = (grad_output._edge, input._edge)
-        saved = (
-            self_array if grad_output._edge else None,
-            min_val if grad_output._edge else None,
-            max_val if grad_output._edge else None,
-        )
-        return record(HardtanhBackwardBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HARDTANH_BACKWARD = rt.Operator(
-    "_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor",
-    _hardtanh_backward,
-    {"grad_output": "Tensor", "self": "Tensor", "min_val": "Scalar", "max_val": "Scalar"},
-    forward=_hardtanh_backward_forward,
-    backward=HardtanhBackwardBackward0,
-    kind=("pointwise",),
-    promote=("common", ("grad_output", "self", "min_val", "max_val")),
-    factors=("grad_output",),
-)
+        _HARDTANH_BACKWARD.excuse(error, grad_output, input, min_val, max_val)
+    return _HARDTANH_BACKWARD.dispatch(grad_output, input, min_val, max_val)
 
 
 @rt.blockwise
@@ -303,25 +216,12 @@ def _prelu_forward(self: Any, weight: Any) -> Any:
 
 
 class PreluBackward0(rt.Node):
-    """_prelu(Tensor self, Tensor weight) -> Tensor
-
-    self: where(self > 0, grad, grad * weight)
-    weight: where(self > 0, 0, grad * self)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "weight")
-    saves = {"self": ("self", "weight"), "weight": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_prelu(Tensor self, Tensor weight) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight = saved
-        grad_self: Any = None
-        grad_weight: Any = None
+        grad_self = grad_weight = None
         shared = self > 0
         if wanted[0]:
             # self: where(self > 0, grad, grad * weight)
@@ -334,8 +234,7 @@ class PreluBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight = saved
-        grad_self: Any = None
-        grad_weight: Any = None
+        grad_self = grad_weight = None
         shared = self > 0
         if wanted[0]:
             # self: where(self > 0, grad, grad * weight)
@@ -345,44 +244,28 @@ class PreluBackward0(rt.Node):
             grad_weight = ops.where(shared, 0, grad * self)
         return grad_self, grad_weight
 
+    __slots__ = ()
+    inputs = ("self", "weight")
+    saves = {"self": ("self", "weight"), "weight": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _prelu(input: Tensor, weight: rt.Operand) -> Tensor:
     """_prelu(Tensor self, Tensor weight) -> Tensor"""
     try:
-        self_array = input._array
-        weight_array = weight._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and weight_array.dtype == self_array.dtype
-            and self_array.size + weight_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PRELU.dispatch(input, weight)
-    try:
-        result = rt.fresh(_prelu_forward(self_array, weight_array))
+        self_array, weight_array, record = input._array, weight._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and weight_array.dtype == self_array.dtype
+        if plain and self_array.size + weight_array.size < rt.LARGE:
+            result = rt.fresh(_prelu_forward(self_array, weight_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, weight_array)
+            if record and (input._edge or weight._edge):
+                saved = (self_array, weight_array if input._edge else None)
+                return record(PreluBackward0, result, (input._edge, weight._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PRELU.failure(error, input, weight) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, weight_array)
-    if record and (input._edge or weight._edge):
-        edges = (input._edge, weight._edge)
-        saved = (self_array, weight_array if input._edge else None)
-        return record(PreluBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_PRELU = rt.Operator(
-    "_prelu(Tensor self, Tensor weight) -> Tensor",
-    _prelu,
-    {"self": "Tensor", "weight": "Tensor"},
-    forward=_prelu_forward,
-    backward=PreluBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "weight")),
-)
+        _PRELU.excuse(error, input, weight)
+    return _PRELU.dispatch(input, weight)
 
 
 @rt.blockwise
@@ -391,18 +274,7 @@ def _hardtanh_forward(self: Any, min_val: Any, max_val: Any) -> Any:
 
 
 class HardtanhBackward0(rt.Node):
-    """hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
-
-    self: _hardtanh_backward(grad, self, min_val, max_val)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "min_val": ("self",), "max_val": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -416,44 +288,28 @@ class HardtanhBackward0(rt.Node):
         # self: _hardtanh_backward(grad, self, min_val, max_val)
         return (ops._hardtanh_backward(grad, self, min_val, max_val),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "min_val": ("self",), "max_val": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def hardtanh(input: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
     """x clamped to an interval. The slope on its bounds is 0."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(min_val) in rt.REAL_NUMBERS
-            and type(max_val) in rt.REAL_NUMBERS
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return HARDTANH.dispatch(input, min_val, max_val)
-    try:
-        result = rt.fresh(_hardtanh_forward(self_array, min_val, max_val))
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(min_val) in rt.REAL_NUMBERS
+        if plain and type(max_val) in rt.REAL_NUMBERS and self_array.size < rt.LARGE:
+            result = rt.fresh(_hardtanh_forward(self_array, min_val, max_val))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                saved = (self_array, min_val, max_val)
+                return record(HardtanhBackward0, result, (input._edge,), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise HARDTANH.failure(error, input, min_val, max_val) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, min_val, max_val)
-        return record(HardtanhBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-HARDTANH = rt.Operator(
-    "hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
-    hardtanh,
-    {"self": "Tensor", "min_val": "Scalar", "max_val": "Scalar"},
-    forward=_hardtanh_forward,
-    backward=HardtanhBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "min_val", "max_val")),
-)
+        HARDTANH.excuse(error, input, min_val, max_val)
+    return HARDTANH.dispatch(input, min_val, max_val)
 
 
 def hardtanh_(input: Tensor, min_val: rt.Scalar = -1, max_val: rt.Scalar = 1) -> Tensor:
@@ -467,18 +323,7 @@ def _hardsigmoid_forward(self: Any) -> Any:
 
 
 class HardsigmoidBackward0(rt.Node):
-    """hardsigmoid(Tensor self) -> Tensor
-
-    self: _let_through(grad / 6, abs(self) < 3, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """hardsigmoid(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -492,39 +337,26 @@ class HardsigmoidBackward0(rt.Node):
         # self: _let_through(grad / 6, abs(self) < 3, self)
         return (ops._let_through(grad / 6, ops.abs(self) < 3, self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def hardsigmoid(input: Tensor) -> Tensor:
     """x / 6 + 1 / 2, clamped to [0, 1]."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return HARDSIGMOID.dispatch(input)
-    try:
-        result = rt.fresh(_hardsigmoid_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_hardsigmoid_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(HardsigmoidBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise HARDSIGMOID.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(HardsigmoidBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-HARDSIGMOID = rt.Operator(
-    "hardsigmoid(Tensor self) -> Tensor",
-    hardsigmoid,
-    {"self": "Tensor"},
-    forward=_hardsigmoid_forward,
-    backward=HardsigmoidBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        HARDSIGMOID.excuse(error, input)
+    return HARDSIGMOID.dispatch(input)
 
 
 def hardsigmoid_(input: Tensor) -> Tensor:
@@ -538,18 +370,7 @@ def _hardswish_forward(self: Any) -> Any:
 
 
 class HardswishBackward0(rt.Node):
-    """hardswish(Tensor self) -> Tensor
-
-    self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """hardswish(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -567,39 +388,26 @@ class HardswishBackward0(rt.Node):
         # self: where(self <= -3, 0, where(self < 3, grad * (self / 3 + 0.5), grad))
         return (ops.where(self <= -3, 0, ops.where(self < 3, grad * (self / 3 + 0.5), grad)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def hardswish(input: Tensor) -> Tensor:
     """x hardsigmoid(x)."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return HARDSWISH.dispatch(input)
-    try:
-        result = rt.fresh(_hardswish_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_hardswish_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(HardswishBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise HARDSWISH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(HardswishBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-HARDSWISH = rt.Operator(
-    "hardswish(Tensor self) -> Tensor",
-    hardswish,
-    {"self": "Tensor"},
-    forward=_hardswish_forward,
-    backward=HardswishBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        HARDSWISH.excuse(error, input)
+    return HARDSWISH.dispatch(input)
 
 
 def hardswish_(input: Tensor) -> Tensor:
@@ -613,19 +421,7 @@ def _elu_forward(self: Any, alpha: Any, scale: Any, input_scale: Any) -> Any:
 
 
 class EluBackward0(rt.Node):
-    """elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor
-
-    self: grad * where(self > 0, scale, scale * alpha * input_scale * exp(input_scale * clamp_max(self, 0)))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("alpha", "input_scale", "scale")
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -655,48 +451,32 @@ class EluBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("alpha", "input_scale", "scale")
+    forward_mode, blockwise = "pointwise", True
+
 
 def elu(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
     """`scale` times: x where it is positive, and alpha (exp(input_scale x) - 1) elsewhere."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(alpha) is float
-            and type(scale) is float
-            and type(input_scale) is float
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ELU.dispatch(input, alpha, scale, input_scale)
-    try:
-        result = scale * (
-            np.maximum(self_array, 0) + alpha * np.expm1(input_scale * np.minimum(self_array, 0))
-        )
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(alpha) is float and type(scale) is float
+        if plain and type(input_scale) is float and self_array.size < rt.LARGE:
+            result = scale * (
+                np.maximum(self_array, 0)
+                + alpha * np.expm1(input_scale * np.minimum(self_array, 0))
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                options = (alpha, input_scale, scale)
+                return record(EluBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise ELU.failure(error, input, alpha, scale, input_scale) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (alpha, input_scale, scale)
-        return record(EluBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-ELU = rt.Operator(
-    "elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor",
-    elu,
-    {"self": "Tensor", "alpha": "float", "scale": "float", "input_scale": "float"},
-    forward=_elu_forward,
-    backward=EluBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        ELU.excuse(error, input, alpha, scale, input_scale)
+    return ELU.dispatch(input, alpha, scale, input_scale)
 
 
 def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
@@ -714,18 +494,7 @@ def _gelu_forward(self: Any) -> Any:
 
 
 class GeluBackward0(rt.Node):
-    """_gelu(Tensor self) -> (Tensor output, Tensor slope)
-
-    self: _gelu_backward(grad, self, slope)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("output",)
-    saves = {"self": ("self",), "slope": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_gelu(Tensor self) -> (Tensor output, Tensor slope)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -739,43 +508,30 @@ class GeluBackward0(rt.Node):
         # self: _gelu_backward(grad, self, slope)
         return (ops._gelu_backward(grad, self, slope),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("output",)
+    saves = {"self": ("self",), "slope": ("self",)}
+    forward_mode = "pointwise"
+
 
 def _gelu(input: Tensor) -> GeluResult:
     """_gelu(Tensor self) -> (Tensor output, Tensor slope)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GELU.dispatch(input)
-    try:
-        output, slope = rt.fresh_each(_gelu_forward(self_array), 2)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            output, slope = rt.fresh_each(_gelu_forward(self_array), 2)
+            if output.ndim > 1:
+                rt.lay_out("operands", output, self_array)
+            if slope.ndim > 1:
+                rt.lay_out("operands", slope, self_array)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array, slope)
+                return GeluResult(record(GeluBackward0, output, edges, saved), rt.wrap(slope))
+            return GeluResult(rt.wrap(output), rt.wrap(slope))
     except Exception as error:
-        raise _GELU.failure(error, input) from None
-    if output.ndim > 1:
-        rt.lay_out("operands", output, self_array)
-    if slope.ndim > 1:
-        rt.lay_out("operands", slope, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, slope)
-        return GeluResult(record(GeluBackward0, output, edges, saved), rt.wrap(slope))
-    return GeluResult(rt.wrap(output), rt.wrap(slope))
-
-
-_GELU = rt.Operator(
-    "_gelu(Tensor self) -> (Tensor output, Tensor slope)",
-    _gelu,
-    {"self": "Tensor"},
-    outputs=("output", "slope"),
-    returns=GeluResult,
-    forward=_gelu_forward,
-    backward=GeluBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _GELU.excuse(error, input)
+    return _GELU.dispatch(input)
 
 
 def _gelu_backward_forward(grad_output: Any, self: Any, slope: Any) -> Any:
@@ -793,39 +549,19 @@ def _gelu_backward_composite(grad_output: Any, self: Any, slope: Any) -> Any:
 def _gelu_backward(grad_output: Tensor, input: rt.Operand, slope: rt.Operand) -> Tensor:
     """_gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        self_array = input._array
-        slope_array = slope._array
+        grad_output_array, self_array, slope_array = grad_output._array, input._array, slope._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype == grad_output_array.dtype
-            and slope_array.dtype == grad_output_array.dtype
-            and grad_output_array.size + self_array.size + slope_array.size < rt.LARGE
-            and not (record and (grad_output._edge or input._edge or slope._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GELU_BACKWARD.dispatch(grad_output, input, slope)
-    try:
-        result = rt.fresh(_gelu_backward_forward(grad_output_array, self_array, slope_array))
+        plain = self_array.dtype == grad_output_array.dtype
+        plain = plain and slope_array.dtype == grad_output_array.dtype
+        plain = plain and grad_output_array.size + self_array.size + slope_array.size < rt.LARGE
+        if plain and not (record and (grad_output._edge or input._edge or slope._edge)):
+            result = rt.fresh(_gelu_backward_forward(grad_output_array, self_array, slope_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, grad_output_array, self_array, slope_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GELU_BACKWARD.failure(error, grad_output, input, slope) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, grad_output_array, self_array, slope_array)
-    return rt.wrap(result)
-
-
-_GELU_BACKWARD = rt.Operator(
-    "_gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor",
-    _gelu_backward,
-    {"grad_output": "Tensor", "self": "Tensor", "slope": "Tensor"},
-    forward=_gelu_backward_forward,
-    composite=_gelu_backward_composite,
-    kind=("pointwise",),
-    promote=("common", ("grad_output", "self", "slope")),
-    factors=("grad_output",),
-)
+        _GELU_BACKWARD.excuse(error, grad_output, input, slope)
+    return _GELU_BACKWARD.dispatch(grad_output, input, slope)
 
 
 def _gelu_tanh_forward(self: Any) -> Any:
@@ -838,17 +574,7 @@ def _gelu_tanh_composite(self: Any) -> Any:
 
 
 class GeluTanhBackward0(rt.Node):
-    """_gelu_tanh(Tensor self) -> Tensor
-
-    self: _gelu_tanh_backward(grad, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_gelu_tanh(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -862,40 +588,26 @@ class GeluTanhBackward0(rt.Node):
         # self: _gelu_tanh_backward(grad, self)
         return (ops._gelu_tanh_backward(grad, self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "pointwise"
+
 
 def _gelu_tanh(input: Tensor) -> Tensor:
     """_gelu_tanh(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GELU_TANH.dispatch(input)
-    try:
-        result = rt.fresh(_gelu_tanh_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_gelu_tanh_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(GeluTanhBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GELU_TANH.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(GeluTanhBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_GELU_TANH = rt.Operator(
-    "_gelu_tanh(Tensor self) -> Tensor",
-    _gelu_tanh,
-    {"self": "Tensor"},
-    forward=_gelu_tanh_forward,
-    composite=_gelu_tanh_composite,
-    backward=GeluTanhBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _GELU_TANH.excuse(error, input)
+    return _GELU_TANH.dispatch(input)
 
 
 def _gelu_tanh_backward_forward(grad_output: Any, self: Any) -> Any:
@@ -919,37 +631,17 @@ def _gelu_tanh_backward_composite(grad_output: Any, self: Any) -> Any:
 def _gelu_tanh_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
     """_gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype == grad_output_array.dtype
-            and grad_output_array.size + self_array.size < rt.LARGE
-            and not (record and (grad_output._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GELU_TANH_BACKWARD.dispatch(grad_output, input)
-    try:
-        result = rt.fresh(_gelu_tanh_backward_forward(grad_output_array, self_array))
+        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
+        plain = self_array.dtype == grad_output_array.dtype
+        plain = plain and grad_output_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (grad_output._edge or input._edge)):
+            result = rt.fresh(_gelu_tanh_backward_forward(grad_output_array, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, grad_output_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GELU_TANH_BACKWARD.failure(error, grad_output, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, grad_output_array, self_array)
-    return rt.wrap(result)
-
-
-_GELU_TANH_BACKWARD = rt.Operator(
-    "_gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor",
-    _gelu_tanh_backward,
-    {"grad_output": "Tensor", "self": "Tensor"},
-    forward=_gelu_tanh_backward_forward,
-    composite=_gelu_tanh_backward_composite,
-    kind=("pointwise",),
-    promote=("common", ("grad_output", "self")),
-    factors=("grad_output",),
-)
+        _GELU_TANH_BACKWARD.excuse(error, grad_output, input)
+    return _GELU_TANH_BACKWARD.dispatch(grad_output, input)
 
 
 def _silu_forward(self: Any) -> Any:
@@ -962,17 +654,7 @@ def _silu_composite(self: Any) -> Any:
 
 
 class SiluBackward0(rt.Node):
-    """silu(Tensor self) -> Tensor
-
-    self: _silu_backward(grad, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """silu(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -986,40 +668,26 @@ class SiluBackward0(rt.Node):
         # self: _silu_backward(grad, self)
         return (ops._silu_backward(grad, self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "pointwise"
+
 
 def silu(input: Tensor) -> Tensor:
     """x sigmoid(x)."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SILU.dispatch(input)
-    try:
-        result = rt.fresh(_silu_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_silu_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SiluBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SILU.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SiluBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SILU = rt.Operator(
-    "silu(Tensor self) -> Tensor",
-    silu,
-    {"self": "Tensor"},
-    forward=_silu_forward,
-    composite=_silu_composite,
-    backward=SiluBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        SILU.excuse(error, input)
+    return SILU.dispatch(input)
 
 
 def silu_(input: Tensor) -> Tensor:
@@ -1039,37 +707,17 @@ def _silu_backward_composite(grad_output: Any, self: Any) -> Any:
 def _silu_backward(grad_output: Tensor, input: rt.Operand) -> Tensor:
     """_silu_backward(Tensor grad_output, Tensor self) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype == grad_output_array.dtype
-            and grad_output_array.size + self_array.size < rt.LARGE
-            and not (record and (grad_output._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SILU_BACKWARD.dispatch(grad_output, input)
-    try:
-        result = rt.fresh(_silu_backward_forward(grad_output_array, self_array))
+        grad_output_array, self_array, record = grad_output._array, input._array, rt.mode.record
+        plain = self_array.dtype == grad_output_array.dtype
+        plain = plain and grad_output_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (grad_output._edge or input._edge)):
+            result = rt.fresh(_silu_backward_forward(grad_output_array, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, grad_output_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SILU_BACKWARD.failure(error, grad_output, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, grad_output_array, self_array)
-    return rt.wrap(result)
-
-
-_SILU_BACKWARD = rt.Operator(
-    "_silu_backward(Tensor grad_output, Tensor self) -> Tensor",
-    _silu_backward,
-    {"grad_output": "Tensor", "self": "Tensor"},
-    forward=_silu_backward_forward,
-    composite=_silu_backward_composite,
-    kind=("pointwise",),
-    promote=("common", ("grad_output", "self")),
-    factors=("grad_output",),
-)
+        _SILU_BACKWARD.excuse(error, grad_output, input)
+    return _SILU_BACKWARD.dispatch(grad_output, input)
 
 
 @rt.blockwise
@@ -1079,19 +727,7 @@ def _softplus_forward(self: Any, beta: Any, threshold: Any) -> Any:
 
 
 class SoftplusBackward0(rt.Node):
-    """softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor
-
-    self: where(self * beta > threshold, grad, grad * sigmoid(self * beta))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("beta", "threshold")
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1113,45 +749,29 @@ class SoftplusBackward0(rt.Node):
         shared = self * beta
         return (ops.where(shared > threshold, grad, grad * ops.sigmoid(shared)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("beta", "threshold")
+    forward_mode, blockwise = "pointwise", True
+
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta x)) / beta, and x itself where beta x exceeds `threshold`."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(beta) is float
-            and type(threshold) is float
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SOFTPLUS.dispatch(input, beta, threshold)
-    try:
-        result = rt.fresh(_softplus_forward(self_array, beta, threshold))
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(beta) is float and type(threshold) is float
+        if plain and self_array.size < rt.LARGE:
+            result = rt.fresh(_softplus_forward(self_array, beta, threshold))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                options = (beta, threshold)
+                return record(SoftplusBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise SOFTPLUS.failure(error, input, beta, threshold) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (beta, threshold)
-        return record(SoftplusBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-SOFTPLUS = rt.Operator(
-    "softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor",
-    softplus,
-    {"self": "Tensor", "beta": "float", "threshold": "float"},
-    forward=_softplus_forward,
-    backward=SoftplusBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        SOFTPLUS.excuse(error, input, beta, threshold)
+    return SOFTPLUS.dispatch(input, beta, threshold)
 
 
 @rt.blockwise
@@ -1160,18 +780,7 @@ def _log_sigmoid_forward(self: Any) -> Any:
 
 
 class LogSigmoidBackward0(rt.Node):
-    """log_sigmoid(Tensor self) -> Tensor
-
-    self: grad * sigmoid(-self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """log_sigmoid(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1185,39 +794,26 @@ class LogSigmoidBackward0(rt.Node):
         # self: grad * sigmoid(-self)
         return (grad * ops.sigmoid(-self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def log_sigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(x)), accurate at both ends."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOG_SIGMOID.dispatch(input)
-    try:
-        result = np.minimum(self_array, 0) - np.log1p(np.exp(-np.abs(self_array)))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.minimum(self_array, 0) - np.log1p(np.exp(-np.abs(self_array)))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LogSigmoidBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOG_SIGMOID.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(LogSigmoidBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LOG_SIGMOID = rt.Operator(
-    "log_sigmoid(Tensor self) -> Tensor",
-    log_sigmoid,
-    {"self": "Tensor"},
-    forward=_log_sigmoid_forward,
-    backward=LogSigmoidBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        LOG_SIGMOID.excuse(error, input)
+    return LOG_SIGMOID.dispatch(input)
 
 
 @rt.blockwise
@@ -1226,21 +822,7 @@ def _softsign_forward(self: Any) -> Any:
 
 
 class SoftsignBackward0(rt.Node):
-    """softsign(Tensor self) -> Tensor
-
-    self:
-        size = 1 + abs(self)
-        if self.is_complex():
-            return (grad - _unit(self) * (grad * self.conj()).real / size) / size
-        return grad / size / size
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
+    """softsign(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1260,51 +842,34 @@ class SoftsignBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         (self_dtype,) = options
-        # self:
-        #     size = 1 + abs(self)
-        #     if self.is_complex():
-        #         return (grad - _unit(self) * (grad * self.conj()).real / size) / size
-        #     return grad / size / size
+        # self: as quoted above
         size = 1 + ops.abs(self)
         if self_dtype.kind == "c":
             return ((grad - ops._unit(self) * ops.real(grad * ops.conj(self)) / size) / size,)
         return (grad / size / size,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode = "pointwise"
+
 
 def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|)."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SOFTSIGN.dispatch(input)
-    try:
-        result = self_array / (1 + np.abs(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = self_array / (1 + np.abs(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                options = (self_array.dtype,)
+                return record(SoftsignBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise SOFTSIGN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (self_array.dtype,)
-        return record(SoftsignBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-SOFTSIGN = rt.Operator(
-    "softsign(Tensor self) -> Tensor",
-    softsign,
-    {"self": "Tensor"},
-    forward=_softsign_forward,
-    backward=SoftsignBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SOFTSIGN.excuse(error, input)
+    return SOFTSIGN.dispatch(input)
 
 
 @rt.blockwise
@@ -1313,16 +878,7 @@ def _tanhshrink_forward(self: Any) -> Any:
 
 
 class TanhshrinkBackward0(rt.Node):
-    """_tanhshrink(Tensor self) -> Tensor
-
-    self: grad * square(tanh(self.conj()))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
+    """_tanhshrink(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1336,40 +892,26 @@ class TanhshrinkBackward0(rt.Node):
         # self: grad * square(tanh(self.conj()))
         return (grad * ops.square(ops.tanh(ops.conj(self))),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "pointwise"
+
 
 def _tanhshrink(input: Tensor) -> Tensor:
     """_tanhshrink(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _TANHSHRINK.dispatch(input)
-    try:
-        result = self_array - np.tanh(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = self_array - np.tanh(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(TanhshrinkBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _TANHSHRINK.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(TanhshrinkBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_TANHSHRINK = rt.Operator(
-    "_tanhshrink(Tensor self) -> Tensor",
-    _tanhshrink,
-    {"self": "Tensor"},
-    forward=_tanhshrink_forward,
-    backward=TanhshrinkBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        _TANHSHRINK.excuse(error, input)
+    return _TANHSHRINK.dispatch(input)
 
 
 def _dropout_forward(self: Any, kept: Any, scale: Any) -> Any:
@@ -1382,18 +924,7 @@ def _dropout_composite(self: Any, kept: Any, scale: Any) -> Any:
 
 
 class DropoutBackward0(rt.Node):
-    """_dropout(Tensor self, Tensor kept, float scale) -> Tensor
-
-    self: _dropout(grad, kept, scale)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"kept": ("self",)}
-    notes = ("scale",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_dropout(Tensor self, Tensor kept, float scale) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1409,47 +940,28 @@ class DropoutBackward0(rt.Node):
         # self: _dropout(grad, kept, scale)
         return (ops._dropout(grad, kept, scale),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"kept": ("self",)}
+    notes = ("scale",)
+    forward_mode = "pointwise"
+
 
 def _dropout(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
     """_dropout(Tensor self, Tensor kept, float scale) -> Tensor"""
     try:
-        self_array = input._array
-        kept_array = kept._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(scale) is float
-            and self_array.size + kept_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _DROPOUT.dispatch(input, kept, scale)
-    try:
-        result = rt.fresh(_dropout_forward(self_array, kept_array, scale))
+        self_array, kept_array, record = input._array, kept._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(scale) is float
+        if plain and self_array.size + kept_array.size < rt.LARGE:
+            result = rt.fresh(_dropout_forward(self_array, kept_array, scale))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, kept_array)
+            if record and input._edge:
+                return record(DropoutBackward0, result, (input._edge,), (kept_array,), (scale,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _DROPOUT.failure(error, input, kept, scale) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, kept_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (kept_array,)
-        options = (scale,)
-        return record(DropoutBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_DROPOUT = rt.Operator(
-    "_dropout(Tensor self, Tensor kept, float scale) -> Tensor",
-    _dropout,
-    {"self": "Tensor", "kept": "Tensor", "scale": "float"},
-    forward=_dropout_forward,
-    composite=_dropout_composite,
-    backward=DropoutBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    factors=("self",),
-)
+        _DROPOUT.excuse(error, input, kept, scale)
+    return _DROPOUT.dispatch(input, kept, scale)
 
 
 def _dropout_(input: Tensor, kept: rt.Operand, scale: float) -> Tensor:
@@ -1467,24 +979,74 @@ def _square_on_arrays(self: Any) -> Any:
     return np.multiply(self, self)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+LEAKY_RELU = rt.Operator("leaky_relu(Tensor self, float negative_slope=0.01) -> Tensor",
+    leaky_relu, forward=_leaky_relu_forward, composite=_leaky_relu_composite,
+    backward=LeakyReluBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_LEAKY_RELU_BACKWARD = rt.Operator("_leaky_relu_backward(Tensor grad_output, Tensor self, float negative_slope) -> Tensor",
+    _leaky_relu_backward, forward=_leaky_relu_backward_forward,
+    composite=_leaky_relu_backward_composite, backward=LeakyReluBackwardBackward0,
+    kind=("pointwise",), promote=("common", ("grad_output", "self")), factors=("grad_output",))
+_HARDTANH_BACKWARD = rt.Operator("_hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor",
+    _hardtanh_backward, forward=_hardtanh_backward_forward, backward=HardtanhBackwardBackward0,
+    kind=("pointwise",), promote=("common", ("grad_output", "self", "min_val", "max_val")),
+    factors=("grad_output",))
+_PRELU = rt.Operator("_prelu(Tensor self, Tensor weight) -> Tensor", _prelu,
+    forward=_prelu_forward, backward=PreluBackward0, kind=("pointwise",),
+    promote=("common", ("self", "weight")))
+HARDTANH = rt.Operator("hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
+    hardtanh, forward=_hardtanh_forward, backward=HardtanhBackward0, kind=("pointwise",),
+    promote=("common", ("self", "min_val", "max_val")))
+HARDSIGMOID = rt.Operator("hardsigmoid(Tensor self) -> Tensor", hardsigmoid,
+    forward=_hardsigmoid_forward, backward=HardsigmoidBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+HARDSWISH = rt.Operator("hardswish(Tensor self) -> Tensor", hardswish,
+    forward=_hardswish_forward, backward=HardswishBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+ELU = rt.Operator("elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor",
+    elu, forward=_elu_forward, backward=EluBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_GELU = rt.Operator("_gelu(Tensor self) -> (Tensor output, Tensor slope)", _gelu,
+    outputs=("output", "slope"), returns=GeluResult, forward=_gelu_forward, backward=GeluBackward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+_GELU_BACKWARD = rt.Operator("_gelu_backward(Tensor grad_output, Tensor self, Tensor slope) -> Tensor",
+    _gelu_backward, forward=_gelu_backward_forward, composite=_gelu_backward_composite,
+    kind=("pointwise",), promote=("common", ("grad_output", "self", "slope")),
+    factors=("grad_output",))
+_GELU_TANH = rt.Operator("_gelu_tanh(Tensor self) -> Tensor", _gelu_tanh,
+    forward=_gelu_tanh_forward, composite=_gelu_tanh_composite, backward=GeluTanhBackward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+_GELU_TANH_BACKWARD = rt.Operator("_gelu_tanh_backward(Tensor grad_output, Tensor self) -> Tensor",
+    _gelu_tanh_backward, forward=_gelu_tanh_backward_forward,
+    composite=_gelu_tanh_backward_composite, kind=("pointwise",),
+    promote=("common", ("grad_output", "self")), factors=("grad_output",))
+SILU = rt.Operator("silu(Tensor self) -> Tensor", silu, forward=_silu_forward,
+    composite=_silu_composite, backward=SiluBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_SILU_BACKWARD = rt.Operator("_silu_backward(Tensor grad_output, Tensor self) -> Tensor",
+    _silu_backward, forward=_silu_backward_forward, composite=_silu_backward_composite,
+    kind=("pointwise",), promote=("common", ("grad_output", "self")), factors=("grad_output",))
+SOFTPLUS = rt.Operator("softplus(Tensor self, float beta=1.0, float threshold=20.0) -> Tensor",
+    softplus, forward=_softplus_forward, backward=SoftplusBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+LOG_SIGMOID = rt.Operator("log_sigmoid(Tensor self) -> Tensor", log_sigmoid,
+    forward=_log_sigmoid_forward, backward=LogSigmoidBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+SOFTSIGN = rt.Operator("softsign(Tensor self) -> Tensor", softsign, forward=_softsign_forward,
+    backward=SoftsignBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_TANHSHRINK = rt.Operator("_tanhshrink(Tensor self) -> Tensor", _tanhshrink,
+    forward=_tanhshrink_forward, backward=TanhshrinkBackward0, kind=("pointwise",),
+    promote=("float", ("self",)), complex=True)
+_DROPOUT = rt.Operator("_dropout(Tensor self, Tensor kept, float scale) -> Tensor", _dropout,
+    forward=_dropout_forward, composite=_dropout_composite, backward=DropoutBackward0,
+    kind=("pointwise",), promote=("common", ("self",)), factors=("self",))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "leaky_relu": [LEAKY_RELU],
-    "_leaky_relu_backward": [_LEAKY_RELU_BACKWARD],
-    "_hardtanh_backward": [_HARDTANH_BACKWARD],
-    "_prelu": [_PRELU],
-    "hardtanh": [HARDTANH],
-    "hardsigmoid": [HARDSIGMOID],
-    "hardswish": [HARDSWISH],
-    "elu": [ELU],
-    "_gelu": [_GELU],
-    "_gelu_backward": [_GELU_BACKWARD],
-    "_gelu_tanh": [_GELU_TANH],
-    "_gelu_tanh_backward": [_GELU_TANH_BACKWARD],
-    "silu": [SILU],
-    "_silu_backward": [_SILU_BACKWARD],
-    "softplus": [SOFTPLUS],
-    "log_sigmoid": [LOG_SIGMOID],
-    "softsign": [SOFTSIGN],
-    "_tanhshrink": [_TANHSHRINK],
-    "_dropout": [_DROPOUT],
+    "leaky_relu": [LEAKY_RELU], "_leaky_relu_backward": [_LEAKY_RELU_BACKWARD],
+    "_hardtanh_backward": [_HARDTANH_BACKWARD], "_prelu": [_PRELU], "hardtanh": [HARDTANH],
+    "hardsigmoid": [HARDSIGMOID], "hardswish": [HARDSWISH], "elu": [ELU], "_gelu": [_GELU],
+    "_gelu_backward": [_GELU_BACKWARD], "_gelu_tanh": [_GELU_TANH],
+    "_gelu_tanh_backward": [_GELU_TANH_BACKWARD], "silu": [SILU],
+    "_silu_backward": [_SILU_BACKWARD], "softplus": [SOFTPLUS], "log_sigmoid": [LOG_SIGMOID],
+    "softsign": [SOFTSIGN], "_tanhshrink": [_TANHSHRINK], "_dropout": [_DROPOUT],
 }

@@ -21,26 +21,13 @@ def _convolution_forward(
 
 
 class ConvolutionBackward0(rt.Node):
-    """_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor
-
-    input: _convolution_transposed(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
-    weight: _convolution_weight(grad, input.conj(), weight.shape[2:], stride, padding, dilation, groups)
-    bias: grad.sum([0, *range(2, grad.dim())])
-    """
-
-    __slots__ = ()
-    inputs = ("input", "weight", "bias")
-    saves = {"input": ("weight",), "weight": ("input",)}
-    notes = ("dilation", "groups", "input.shape", "padding", "stride", "weight.shape")
-    forward_mode = "transpose"
+    """_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, input_shape, padding, stride, weight_shape = options
-        grad_input: Any = None
-        grad_weight: Any = None
-        grad_bias: Any = None
+        grad_input = grad_weight = grad_bias = None
         if wanted[0]:
             # input: _convolution_transposed(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
             grad_input = kernels.convolution.input_gradient(
@@ -60,9 +47,7 @@ class ConvolutionBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, input_shape, padding, stride, weight_shape = options
-        grad_input: Any = None
-        grad_weight: Any = None
-        grad_bias: Any = None
+        grad_input = grad_weight = grad_bias = None
         if wanted[0]:
             # input: _convolution_transposed(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
             grad_input = ops._convolution_transposed(
@@ -78,6 +63,12 @@ class ConvolutionBackward0(rt.Node):
             grad_bias = ops.sum(grad, [0, *range(2, len(grad.shape))])
         return grad_input, grad_weight, grad_bias
 
+    __slots__ = ()
+    inputs = ("input", "weight", "bias")
+    saves = {"input": ("weight",), "weight": ("input",)}
+    notes = ("dilation", "groups", "input.shape", "padding", "stride", "weight.shape")
+    forward_mode = "transpose"
+
 
 def _convolution(
     input: Tensor,
@@ -90,63 +81,32 @@ def _convolution(
 ) -> Tensor:
     """_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
     try:
-        input_array = input._array
-        weight_array = weight._array
-        bias_array = None if bias is None else bias._array
-        record = rt.mode.record
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = (
-            input_array.dtype in rt.NOT_COMPLEX
-            and weight_array.dtype in rt.NOT_COMPLEX
-            and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-            and type(groups) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CONVOLUTION.dispatch(input, weight, bias, stride, padding, dilation, groups)
-    try:
-        result = rt.fresh(
-            _convolution_forward(
-                input_array, weight_array, bias_array, stride, padding, dilation, groups
+        input_array, weight_array = input._array, weight._array
+        bias_array, record = (None if bias is None else bias._array), rt.mode.record
+        stride, padding, dilation = rt.ints(stride), rt.ints(padding), rt.ints(dilation)
+        plain = input_array.dtype in rt.NOT_COMPLEX and weight_array.dtype in rt.NOT_COMPLEX
+        plain = plain and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
+        plain = plain and stride is not None and padding is not None and dilation is not None
+        if plain and type(groups) is int:
+            result = rt.fresh(
+                _convolution_forward(
+                    input_array, weight_array, bias_array, stride, padding, dilation, groups
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("channels", result, input_array, weight_array, bias_array)
+            if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
+                edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
+                saved = (
+                    input_array if weight._edge else None,
+                    weight_array if input._edge else None,
+                )
+                options = (dilation, groups, input_array.shape, padding, stride, weight_array.shape)
+                return record(ConvolutionBackward0, result, edges, saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CONVOLUTION.failure(
-            error, input, weight, bias, stride, padding, dilation, groups
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("channels", result, input_array, weight_array, bias_array)
-    if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
-        edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
-        saved = (input_array if weight._edge else None, weight_array if input._edge else None)
-        options = (dilation, groups, input_array.shape, padding, stride, weight_array.shape)
-        return record(ConvolutionBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_CONVOLUTION = rt.Operator(
-    "_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
-    _convolution,
-    {
-        "input": "Tensor",
-        "weight": "Tensor",
-        "bias": "Tensor?",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-        "groups": "int",
-    },
-    forward=_convolution_forward,
-    backward=ConvolutionBackward0,
-    layout=("channels",),
-    complex=True,
-)
+        _CONVOLUTION.excuse(error, input, weight, bias, stride, padding, dilation, groups)
+    return _CONVOLUTION.dispatch(input, weight, bias, stride, padding, dilation, groups)
 
 
 def _convolution_transposed_forward(
@@ -158,24 +118,13 @@ def _convolution_transposed_forward(
 
 
 class ConvolutionTransposedBackward0(rt.Node):
-    """_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor
-
-    input: _convolution(grad, weight.conj(), None, stride, padding, dilation, groups)
-    weight: _convolution_weight(input.conj(), grad, weight.shape[2:], stride, padding, dilation, groups)
-    """
-
-    __slots__ = ()
-    inputs = ("input", "weight")
-    saves = {"input": ("weight",), "weight": ("input",)}
-    notes = ("dilation", "groups", "padding", "stride", "weight.shape")
-    forward_mode = "transpose"
+    """_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, padding, stride, weight_shape = options
-        grad_input: Any = None
-        grad_weight: Any = None
+        grad_input = grad_weight = None
         if wanted[0]:
             # input: _convolution(grad, weight.conj(), None, stride, padding, dilation, groups)
             grad_input = kernels.convolution.convolution(
@@ -192,8 +141,7 @@ class ConvolutionTransposedBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
         dilation, groups, padding, stride, weight_shape = options
-        grad_input: Any = None
-        grad_weight: Any = None
+        grad_input = grad_weight = None
         if wanted[0]:
             # input: _convolution(grad, weight.conj(), None, stride, padding, dilation, groups)
             grad_input = ops._convolution(
@@ -205,6 +153,12 @@ class ConvolutionTransposedBackward0(rt.Node):
                 ops.conj(input), grad, weight_shape[2:], stride, padding, dilation, groups
             )
         return grad_input, grad_weight
+
+    __slots__ = ()
+    inputs = ("input", "weight")
+    saves = {"input": ("weight",), "weight": ("input",)}
+    notes = ("dilation", "groups", "padding", "stride", "weight.shape")
+    forward_mode = "transpose"
 
 
 def _convolution_transposed(
@@ -218,66 +172,33 @@ def _convolution_transposed(
 ) -> Tensor:
     """_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
     try:
-        input_array = input._array
-        weight_array = weight._array
-        record = rt.mode.record
-        size = rt.ints(size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
+        input_array, weight_array, record = input._array, weight._array, rt.mode.record
+        size, stride, padding = rt.ints(size), rt.ints(stride), rt.ints(padding)
         dilation = rt.ints(dilation)
-        plain = (
-            input_array.dtype in rt.NOT_COMPLEX
-            and weight_array.dtype in rt.NOT_COMPLEX
-            and size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-            and type(groups) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CONVOLUTION_TRANSPOSED.dispatch(
-            input, weight, size, stride, padding, dilation, groups
-        )
-    try:
-        result = rt.fresh(
-            _convolution_transposed_forward(
-                input_array, weight_array, size, stride, padding, dilation, groups
+        plain = input_array.dtype in rt.NOT_COMPLEX and weight_array.dtype in rt.NOT_COMPLEX
+        plain = plain and size is not None and stride is not None and padding is not None
+        if plain and dilation is not None and type(groups) is int:
+            result = rt.fresh(
+                _convolution_transposed_forward(
+                    input_array, weight_array, size, stride, padding, dilation, groups
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("channels", result, input_array, weight_array)
+            if record and (input._edge or weight._edge):
+                edges = (input._edge, weight._edge)
+                saved = (
+                    input_array if weight._edge else None,
+                    weight_array if input._edge else None,
+                )
+                options = (dilation, groups, padding, stride, weight_array.shape)
+                return record(ConvolutionTransposedBackward0, result, edges, saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CONVOLUTION_TRANSPOSED.failure(
+        _CONVOLUTION_TRANSPOSED.excuse(
             error, input, weight, size, stride, padding, dilation, groups
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("channels", result, input_array, weight_array)
-    if record and (input._edge or weight._edge):
-        edges = (input._edge, weight._edge)
-        saved = (input_array if weight._edge else None, weight_array if input._edge else None)
-        options = (dilation, groups, padding, stride, weight_array.shape)
-        return record(ConvolutionTransposedBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_CONVOLUTION_TRANSPOSED = rt.Operator(
-    "_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
-    _convolution_transposed,
-    {
-        "input": "Tensor",
-        "weight": "Tensor",
-        "size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-        "groups": "int",
-    },
-    forward=_convolution_transposed_forward,
-    backward=ConvolutionTransposedBackward0,
-    layout=("channels",),
-    factors=("input", "weight"),
-    complex=True,
-)
+        )
+    return _CONVOLUTION_TRANSPOSED.dispatch(input, weight, size, stride, padding, dilation, groups)
 
 
 def _convolution_weight_forward(
@@ -295,24 +216,13 @@ def _convolution_weight_forward(
 
 
 class ConvolutionWeightBackward0(rt.Node):
-    """_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor
-
-    grad_output: _convolution(input.conj(), grad, None, stride, padding, dilation, groups)
-    input: _convolution_transposed(grad_output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
-    """
-
-    __slots__ = ()
-    inputs = ("grad_output", "input")
-    saves = {"grad_output": ("input",), "input": ("grad_output",)}
-    notes = ("dilation", "groups", "input.shape", "padding", "stride")
-    forward_mode = "transpose"
+    """_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_output, input = saved
         dilation, groups, input_shape, padding, stride = options
-        grad_grad_output: Any = None
-        grad_input: Any = None
+        grad_grad_output = grad_input = None
         if wanted[0]:
             # grad_output: _convolution(input.conj(), grad, None, stride, padding, dilation, groups)
             grad_grad_output = kernels.convolution.convolution(
@@ -329,8 +239,7 @@ class ConvolutionWeightBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         grad_output, input = saved
         dilation, groups, input_shape, padding, stride = options
-        grad_grad_output: Any = None
-        grad_input: Any = None
+        grad_grad_output = grad_input = None
         if wanted[0]:
             # grad_output: _convolution(input.conj(), grad, None, stride, padding, dilation, groups)
             grad_grad_output = ops._convolution(
@@ -342,6 +251,12 @@ class ConvolutionWeightBackward0(rt.Node):
                 ops.conj(grad_output), grad, input_shape[2:], stride, padding, dilation, groups
             )
         return grad_grad_output, grad_input
+
+    __slots__ = ()
+    inputs = ("grad_output", "input")
+    saves = {"grad_output": ("input",), "input": ("grad_output",)}
+    notes = ("dilation", "groups", "input.shape", "padding", "stride")
+    forward_mode = "transpose"
 
 
 def _convolution_weight(
@@ -355,68 +270,35 @@ def _convolution_weight(
 ) -> Tensor:
     """_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        input_array = input._array
-        record = rt.mode.record
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
+        grad_output_array, input_array, record = grad_output._array, input._array, rt.mode.record
+        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
         dilation = rt.ints(dilation)
-        plain = (
-            grad_output_array.dtype in rt.NOT_COMPLEX
-            and input_array.dtype in rt.NOT_COMPLEX
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-            and type(groups) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CONVOLUTION_WEIGHT.dispatch(
-            grad_output, input, kernel_size, stride, padding, dilation, groups
-        )
-    try:
-        result = rt.fresh(
-            _convolution_weight_forward(
-                grad_output_array, input_array, kernel_size, stride, padding, dilation, groups
+        plain = grad_output_array.dtype in rt.NOT_COMPLEX and input_array.dtype in rt.NOT_COMPLEX
+        plain = plain and kernel_size is not None and stride is not None and padding is not None
+        if plain and dilation is not None and type(groups) is int:
+            result = rt.fresh(
+                _convolution_weight_forward(
+                    grad_output_array, input_array, kernel_size, stride, padding, dilation, groups
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (grad_output._edge or input._edge):
+                edges = (grad_output._edge, input._edge)
+                saved = (
+                    grad_output_array if input._edge else None,
+                    input_array if grad_output._edge else None,
+                )
+                options = (dilation, groups, input_array.shape, padding, stride)
+                return record(ConvolutionWeightBackward0, result, edges, saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CONVOLUTION_WEIGHT.failure(
+        _CONVOLUTION_WEIGHT.excuse(
             error, grad_output, input, kernel_size, stride, padding, dilation, groups
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (grad_output._edge or input._edge):
-        edges = (grad_output._edge, input._edge)
-        saved = (
-            grad_output_array if input._edge else None,
-            input_array if grad_output._edge else None,
         )
-        options = (dilation, groups, input_array.shape, padding, stride)
-        return record(ConvolutionWeightBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_CONVOLUTION_WEIGHT = rt.Operator(
-    "_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
-    _convolution_weight,
-    {
-        "grad_output": "Tensor",
-        "input": "Tensor",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-        "groups": "int",
-    },
-    forward=_convolution_weight_forward,
-    backward=ConvolutionWeightBackward0,
-    factors=("grad_output", "input"),
-    complex=True,
-)
+    return _CONVOLUTION_WEIGHT.dispatch(
+        grad_output, input, kernel_size, stride, padding, dilation, groups
+    )
 
 
 def _im2col_forward(self: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Any:
@@ -424,15 +306,7 @@ def _im2col_forward(self: Any, kernel_size: Any, stride: Any, padding: Any, dila
 
 
 class Im2colBackward0(rt.Node):
-    """_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
-
-    self: _col2im(grad, self.shape[2:], kernel_size, stride, padding, dilation)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
-    forward_mode = "linear"
+    """_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -448,57 +322,31 @@ class Im2colBackward0(rt.Node):
         # self: _col2im(grad, self.shape[2:], kernel_size, stride, padding, dilation)
         return (ops._col2im(grad, self_shape[2:], kernel_size, stride, padding, dilation),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
+    forward_mode = "linear"
+
 
 def _im2col(
     input: Tensor, kernel_size: rt.Ints, stride: rt.Ints, padding: rt.Ints, dilation: rt.Ints
 ) -> Tensor:
     """_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _IM2COL.dispatch(input, kernel_size, stride, padding, dilation)
-    try:
-        result = rt.fresh(_im2col_forward(self_array, kernel_size, stride, padding, dilation))
+        self_array, record, kernel_size = input._array, rt.mode.record, rt.ints(kernel_size)
+        stride, padding, dilation = rt.ints(stride), rt.ints(padding), rt.ints(dilation)
+        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
+        if plain and stride is not None and padding is not None and dilation is not None:
+            result = rt.fresh(_im2col_forward(self_array, kernel_size, stride, padding, dilation))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dilation, kernel_size, padding, self_array.shape, stride)
+                return record(Im2colBackward0, result, (input._edge,), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _IM2COL.failure(error, input, kernel_size, stride, padding, dilation) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dilation, kernel_size, padding, self_array.shape, stride)
-        return record(Im2colBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_IM2COL = rt.Operator(
-    "_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _im2col,
-    {
-        "self": "Tensor",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-    },
-    forward=_im2col_forward,
-    backward=Im2colBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _IM2COL.excuse(error, input, kernel_size, stride, padding, dilation)
+    return _IM2COL.dispatch(input, kernel_size, stride, padding, dilation)
 
 
 def _col2im_forward(
@@ -508,15 +356,7 @@ def _col2im_forward(
 
 
 class Col2imBackward0(rt.Node):
-    """_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
-
-    self: _im2col(grad, kernel_size, stride, padding, dilation)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dilation", "kernel_size", "padding", "stride")
-    forward_mode = "linear"
+    """_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -530,6 +370,11 @@ class Col2imBackward0(rt.Node):
         # self: _im2col(grad, kernel_size, stride, padding, dilation)
         return (ops._im2col(grad, kernel_size, stride, padding, dilation),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dilation", "kernel_size", "padding", "stride")
+    forward_mode = "linear"
+
 
 def _col2im(
     input: Tensor,
@@ -541,60 +386,42 @@ def _col2im(
 ) -> Tensor:
     """_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        size = rt.ints(size)
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
+        self_array, record, size = input._array, rt.mode.record, rt.ints(size)
+        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
         dilation = rt.ints(dilation)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and size is not None
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COL2IM.dispatch(input, size, kernel_size, stride, padding, dilation)
-    try:
-        result = rt.fresh(_col2im_forward(self_array, size, kernel_size, stride, padding, dilation))
+        plain = self_array.dtype in rt.NOT_COMPLEX and size is not None and kernel_size is not None
+        if plain and stride is not None and padding is not None and dilation is not None:
+            result = rt.fresh(
+                _col2im_forward(self_array, size, kernel_size, stride, padding, dilation)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dilation, kernel_size, padding, stride)
+                return record(Col2imBackward0, result, (input._edge,), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _COL2IM.failure(error, input, size, kernel_size, stride, padding, dilation) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dilation, kernel_size, padding, stride)
-        return record(Col2imBackward0, result, edges, (), options)
-    return rt.wrap(result)
+        _COL2IM.excuse(error, input, size, kernel_size, stride, padding, dilation)
+    return _COL2IM.dispatch(input, size, kernel_size, stride, padding, dilation)
 
 
-_COL2IM = rt.Operator(
-    "_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _col2im,
-    {
-        "self": "Tensor",
-        "size": "int[]",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-    },
-    forward=_col2im_forward,
-    backward=Col2imBackward0,
-    kind=("linear",),
-    complex=True,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_CONVOLUTION = rt.Operator("_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
+    _convolution, forward=_convolution_forward, backward=ConvolutionBackward0, layout=("channels",),
+    complex=True)
+_CONVOLUTION_TRANSPOSED = rt.Operator("_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
+    _convolution_transposed, forward=_convolution_transposed_forward,
+    backward=ConvolutionTransposedBackward0, layout=("channels",), factors=("input", "weight"),
+    complex=True)
+_CONVOLUTION_WEIGHT = rt.Operator("_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
+    _convolution_weight, forward=_convolution_weight_forward, backward=ConvolutionWeightBackward0,
+    factors=("grad_output", "input"), complex=True)
+_IM2COL = rt.Operator("_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
+    _im2col, forward=_im2col_forward, backward=Im2colBackward0, kind=("linear",), complex=True)
+_COL2IM = rt.Operator("_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
+    _col2im, forward=_col2im_forward, backward=Col2imBackward0, kind=("linear",), complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_convolution": [_CONVOLUTION],
-    "_convolution_transposed": [_CONVOLUTION_TRANSPOSED],
-    "_convolution_weight": [_CONVOLUTION_WEIGHT],
-    "_im2col": [_IM2COL],
-    "_col2im": [_COL2IM],
+    "_convolution": [_CONVOLUTION], "_convolution_transposed": [_CONVOLUTION_TRANSPOSED],
+    "_convolution_weight": [_CONVOLUTION_WEIGHT], "_im2col": [_IM2COL], "_col2im": [_COL2IM],
 }

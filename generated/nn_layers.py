@@ -21,24 +21,12 @@ def _linear_forward(input: Any, weight: Any, bias: Any) -> Any:
 
 
 class LinearBackward0(rt.Node):
-    """linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor
-
-    input: _project(grad, weight.conj())
-    weight: _outer_sum(grad, input.conj())
-    bias: _row_sum(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("input", "weight", "bias")
-    saves = {"input": ("weight",), "weight": ("input",)}
-    forward_mode = "transpose"
+    """linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
-        grad_input: Any = None
-        grad_weight: Any = None
-        grad_bias: Any = None
+        grad_input = grad_weight = grad_bias = None
         if wanted[0]:
             # input: _project(grad, weight.conj())
             grad_input = kernels.dense.project(grad, weight)
@@ -53,9 +41,7 @@ class LinearBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         input, weight = saved
-        grad_input: Any = None
-        grad_weight: Any = None
-        grad_bias: Any = None
+        grad_input = grad_weight = grad_bias = None
         if wanted[0]:
             # input: _project(grad, weight.conj())
             grad_input = ops._project(grad, ops.conj(weight))
@@ -67,45 +53,33 @@ class LinearBackward0(rt.Node):
             grad_bias = ops._row_sum(grad)
         return grad_input, grad_weight, grad_bias
 
+    __slots__ = ()
+    inputs = ("input", "weight", "bias")
+    saves = {"input": ("weight",), "weight": ("input",)}
+    forward_mode = "transpose"
+
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a matrix `weight` and a vector `bias`."""
     try:
-        input_array = input._array
-        weight_array = weight._array
-        bias_array = None if bias is None else bias._array
-        record = rt.mode.record
-        plain = (
-            input_array.dtype in rt.NOT_COMPLEX
-            and weight_array.dtype in rt.NOT_COMPLEX
-            and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINEAR.dispatch(input, weight, bias)
-    try:
-        result = rt.fresh(_linear_forward(input_array, weight_array, bias_array))
+        input_array, weight_array = input._array, weight._array
+        bias_array, record = (None if bias is None else bias._array), rt.mode.record
+        plain = input_array.dtype in rt.NOT_COMPLEX and weight_array.dtype in rt.NOT_COMPLEX
+        if plain and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX):
+            result = rt.fresh(_linear_forward(input_array, weight_array, bias_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
+                edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
+                saved = (
+                    input_array if weight._edge else None,
+                    weight_array if input._edge else None,
+                )
+                return record(LinearBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise LINEAR.failure(error, input, weight, bias) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or weight._edge or (None if bias is None else bias._edge)):
-        edges = (input._edge, weight._edge, (None if bias is None else bias._edge))
-        saved = (input_array if weight._edge else None, weight_array if input._edge else None)
-        return record(LinearBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LINEAR = rt.Operator(
-    "linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
-    linear,
-    {"input": "Tensor", "weight": "Tensor", "bias": "Tensor?"},
-    forward=_linear_forward,
-    backward=LinearBackward0,
-    complex=True,
-    sharding="linear",
-)
+        LINEAR.excuse(error, input, weight, bias)
+    return LINEAR.dispatch(input, weight, bias)
 
 
 def _project_forward(self: Any, matrix: Any) -> Any:
@@ -120,33 +94,15 @@ def _project_composite(self: Any, matrix: Any) -> Any:
 def _project(input: Tensor, matrix: Tensor) -> Tensor:
     """_project(Tensor self, Tensor matrix) -> Tensor"""
     try:
-        self_array = input._array
-        matrix_array = matrix._array
-        record = rt.mode.record
-        plain = not (record and (input._edge or matrix._edge))
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PROJECT.dispatch(input, matrix)
-    try:
-        result = rt.fresh(_project_forward(self_array, matrix_array))
+        self_array, matrix_array, record = input._array, matrix._array, rt.mode.record
+        if not (record and (input._edge or matrix._edge)):
+            result = rt.fresh(_project_forward(self_array, matrix_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PROJECT.failure(error, input, matrix) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_PROJECT = rt.Operator(
-    "_project(Tensor self, Tensor matrix) -> Tensor",
-    _project,
-    {"self": "Tensor", "matrix": "Tensor"},
-    forward=_project_forward,
-    composite=_project_composite,
-    factors=("self", "matrix"),
-    complex=True,
-    sharding="...k,kn->...n",
-)
+        _PROJECT.excuse(error, input, matrix)
+    return _PROJECT.dispatch(input, matrix)
 
 
 def _outer_sum_forward(self: Any, other: Any) -> Any:
@@ -166,33 +122,15 @@ def _outer_sum_composite(self: Any, other: Any) -> Any:
 def _outer_sum(input: Tensor, other: Tensor) -> Tensor:
     """_outer_sum(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = not (record and (input._edge or other._edge))
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _OUTER_SUM.dispatch(input, other)
-    try:
-        result = rt.fresh(_outer_sum_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        if not (record and (input._edge or other._edge)):
+            result = rt.fresh(_outer_sum_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _OUTER_SUM.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_OUTER_SUM = rt.Operator(
-    "_outer_sum(Tensor self, Tensor other) -> Tensor",
-    _outer_sum,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_outer_sum_forward,
-    composite=_outer_sum_composite,
-    factors=("self", "other"),
-    complex=True,
-    sharding="...a,...b->ab",
-)
+        _OUTER_SUM.excuse(error, input, other)
+    return _OUTER_SUM.dispatch(input, other)
 
 
 def _row_sum_forward(self: Any) -> Any:
@@ -207,32 +145,15 @@ def _row_sum_composite(self: Any) -> Any:
 def _row_sum(input: Tensor) -> Tensor:
     """_row_sum(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ROW_SUM.dispatch(input)
-    try:
-        result = rt.fresh(_row_sum_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if not (record and input._edge):
+            result = rt.fresh(_row_sum_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _ROW_SUM.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_ROW_SUM = rt.Operator(
-    "_row_sum(Tensor self) -> Tensor",
-    _row_sum,
-    {"self": "Tensor"},
-    forward=_row_sum_forward,
-    composite=_row_sum_composite,
-    factors=("self",),
-    complex=True,
-    sharding="...a->a",
-)
+        _ROW_SUM.excuse(error, input)
+    return _ROW_SUM.dispatch(input)
 
 
 def _embedding_forward(weight: Any, indices: Any, padding_idx: Any, scale_grad_by_freq: Any) -> Any:
@@ -240,22 +161,7 @@ def _embedding_forward(weight: Any, indices: Any, padding_idx: Any, scale_grad_b
 
 
 class EmbeddingBackward0(rt.Node):
-    """embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor
-
-    weight:
-        rows = grad if padding_idx < 0 else where((indices == padding_idx).unsqueeze(-1), 0, grad)
-        if scale_grad_by_freq:
-            counts = _add_rows(ones([*indices.shape, 1], dtype=grad.dtype), indices, weight.size(0))
-            rows = rows / embedding(counts, indices)
-        return _add_rows(rows, indices, weight.size(0))
-    """
-
-    __slots__ = ()
-    inputs = ("weight",)
-    saves = {"indices": ("weight",)}
-    notes = ("indices.shape", "padding_idx", "scale_grad_by_freq", "weight.shape")
-    forward_mode = "transpose"
-    assumes_real = False
+    """embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -285,12 +191,7 @@ class EmbeddingBackward0(rt.Node):
         (indices,) = saved
         indices_shape, padding_idx, scale_grad_by_freq, weight_shape = options
         rows: Any
-        # weight:
-        #     rows = grad if padding_idx < 0 else where((indices == padding_idx).unsqueeze(-1), 0, grad)
-        #     if scale_grad_by_freq:
-        #         counts = _add_rows(ones([*indices.shape, 1], dtype=grad.dtype), indices, weight.size(0))
-        #         rows = rows / embedding(counts, indices)
-        #     return _add_rows(rows, indices, weight.size(0))
+        # weight: as quoted above
         rows = (
             grad
             if padding_idx < 0
@@ -303,50 +204,34 @@ class EmbeddingBackward0(rt.Node):
             rows = rows / ops.embedding(counts, indices)
         return (ops._add_rows(rows, indices, weight_shape[0]),)
 
+    __slots__ = ()
+    inputs = ("weight",)
+    saves = {"indices": ("weight",)}
+    notes = ("indices.shape", "padding_idx", "scale_grad_by_freq", "weight.shape")
+    forward_mode, assumes_real = "transpose", False
+
 
 def embedding(
     weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False
 ) -> Tensor:
     """The rows of `weight` at `indices`. Row `padding_idx` gets no gradient."""
     try:
-        weight_array = weight._array
-        indices_array = indices._array
-        record = rt.mode.record
-        plain = (
-            weight_array.dtype in rt.NOT_COMPLEX
-            and type(padding_idx) is int
-            and type(scale_grad_by_freq) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EMBEDDING.dispatch(weight, indices, padding_idx, scale_grad_by_freq)
-    try:
-        result = rt.fresh(
-            _embedding_forward(weight_array, indices_array, padding_idx, scale_grad_by_freq)
-        )
+        weight_array, indices_array, record = weight._array, indices._array, rt.mode.record
+        plain = weight_array.dtype in rt.NOT_COMPLEX and type(padding_idx) is int
+        if plain and type(scale_grad_by_freq) is bool:
+            result = rt.fresh(
+                _embedding_forward(weight_array, indices_array, padding_idx, scale_grad_by_freq)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and weight._edge:
+                saved = (indices_array,)
+                options = (indices_array.shape, padding_idx, scale_grad_by_freq, weight_array.shape)
+                return record(EmbeddingBackward0, result, (weight._edge,), saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise EMBEDDING.failure(error, weight, indices, padding_idx, scale_grad_by_freq) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and weight._edge:
-        edges = (weight._edge,)
-        saved = (indices_array,)
-        options = (indices_array.shape, padding_idx, scale_grad_by_freq, weight_array.shape)
-        return record(EmbeddingBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-EMBEDDING = rt.Operator(
-    "embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor",
-    embedding,
-    {"weight": "Tensor", "indices": "Tensor", "padding_idx": "int", "scale_grad_by_freq": "bool"},
-    forward=_embedding_forward,
-    backward=EmbeddingBackward0,
-    factors=("weight",),
-    complex=True,
-    sharding="embedding",
-)
+        EMBEDDING.excuse(error, weight, indices, padding_idx, scale_grad_by_freq)
+    return EMBEDDING.dispatch(weight, indices, padding_idx, scale_grad_by_freq)
 
 
 def _add_rows_forward(self: Any, indices: Any, count: Any) -> Any:
@@ -354,15 +239,7 @@ def _add_rows_forward(self: Any, indices: Any, count: Any) -> Any:
 
 
 class AddRowsBackward0(rt.Node):
-    """_add_rows(Tensor self, Tensor indices, int count) -> Tensor
-
-    self: embedding(grad, indices)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"indices": ("self",)}
-    forward_mode = "linear"
+    """_add_rows(Tensor self, Tensor indices, int count) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -376,41 +253,26 @@ class AddRowsBackward0(rt.Node):
         # self: embedding(grad, indices)
         return (ops.embedding(grad, indices),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"indices": ("self",)}
+    forward_mode = "linear"
+
 
 def _add_rows(input: Tensor, indices: Tensor, count: int) -> Tensor:
     """_add_rows(Tensor self, Tensor indices, int count) -> Tensor"""
     try:
-        self_array = input._array
-        indices_array = indices._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(count) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ADD_ROWS.dispatch(input, indices, count)
-    try:
-        result = rt.fresh(_add_rows_forward(self_array, indices_array, count))
+        self_array, indices_array, record = input._array, indices._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(count) is int:
+            result = rt.fresh(_add_rows_forward(self_array, indices_array, count))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(AddRowsBackward0, result, (input._edge,), (indices_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ADD_ROWS.failure(error, input, indices, count) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices_array,)
-        return record(AddRowsBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ADD_ROWS = rt.Operator(
-    "_add_rows(Tensor self, Tensor indices, int count) -> Tensor",
-    _add_rows,
-    {"self": "Tensor", "indices": "Tensor", "count": "int"},
-    forward=_add_rows_forward,
-    backward=AddRowsBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="embedding_backward",
-)
+        _ADD_ROWS.excuse(error, input, indices, count)
+    return _ADD_ROWS.dispatch(input, indices, count)
 
 
 def _bag_numbers_forward(offsets: Any, count: Any) -> Any:
@@ -420,28 +282,15 @@ def _bag_numbers_forward(offsets: Any, count: Any) -> Any:
 def _bag_numbers(offsets: Tensor, count: int) -> Tensor:
     """_bag_numbers(Tensor offsets, int count) -> Tensor"""
     try:
-        offsets_array = offsets._array
-        _ = rt.mode.record
-        plain = type(count) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BAG_NUMBERS.dispatch(offsets, count)
-    try:
-        result = rt.fresh(_bag_numbers_forward(offsets_array, count))
+        offsets_array, _ = offsets._array, rt.mode.record
+        if type(count) is int:
+            result = rt.fresh(_bag_numbers_forward(offsets_array, count))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BAG_NUMBERS.failure(error, offsets, count) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_BAG_NUMBERS = rt.Operator(
-    "_bag_numbers(Tensor offsets, int count) -> Tensor",
-    _bag_numbers,
-    {"offsets": "Tensor", "count": "int"},
-    forward=_bag_numbers_forward,
-)
+        _BAG_NUMBERS.excuse(error, offsets, count)
+    return _BAG_NUMBERS.dispatch(offsets, count)
 
 
 def _bag_argmax_forward(rows: Any, bags: Any, count: Any) -> Any:
@@ -451,29 +300,15 @@ def _bag_argmax_forward(rows: Any, bags: Any, count: Any) -> Any:
 def _bag_argmax(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     """_bag_argmax(Tensor rows, Tensor bags, int count) -> Tensor"""
     try:
-        rows_array = rows._array
-        bags_array = bags._array
-        _ = rt.mode.record
-        plain = type(count) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BAG_ARGMAX.dispatch(rows, bags, count)
-    try:
-        result = rt.fresh(_bag_argmax_forward(rows_array, bags_array, count))
+        rows_array, bags_array, _ = rows._array, bags._array, rt.mode.record
+        if type(count) is int:
+            result = rt.fresh(_bag_argmax_forward(rows_array, bags_array, count))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BAG_ARGMAX.failure(error, rows, bags, count) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_BAG_ARGMAX = rt.Operator(
-    "_bag_argmax(Tensor rows, Tensor bags, int count) -> Tensor",
-    _bag_argmax,
-    {"rows": "Tensor", "bags": "Tensor", "count": "int"},
-    forward=_bag_argmax_forward,
-)
+        _BAG_ARGMAX.excuse(error, rows, bags, count)
+    return _BAG_ARGMAX.dispatch(rows, bags, count)
 
 
 class AttentionResult(NamedTuple):
@@ -486,34 +321,13 @@ def _attention_forward(query: Any, key: Any, value: Any, mask: Any, causal: Any,
 
 
 class AttentionBackward0(rt.Node):
-    """_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)
-
-    query, key, value: _attention_backward(grad, query, key, value, mask, kept, causal, scale)
-    mask: _softmax_backward(grad @ value.mT, _attention_weights(query, key, mask, causal, scale), -1)
-    """
-
-    __slots__ = ()
-    inputs = ("query", "key", "value", "mask")
-    outputs = ("output",)
-    saves = {
-        "query": ("query", "key", "value", "mask"),
-        "key": ("query", "key", "value", "mask"),
-        "value": ("query", "key", "value", "mask"),
-        "mask": ("query", "key", "value", "mask"),
-        "kept": ("query", "key", "value"),
-    }
-    notes = ("causal", "scale")
-    forward_mode = "transpose"
-    complex = False
+    """_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, value, mask, kept = saved
         causal, scale = options
-        grad_query: Any = None
-        grad_key: Any = None
-        grad_value: Any = None
-        grad_mask: Any = None
+        grad_query = grad_key = grad_value = grad_mask = None
         if wanted[0] or wanted[1] or wanted[2]:
             # query, key, value: _attention_backward(grad, query, key, value, mask, kept, causal, scale)
             grad_query, grad_key, grad_value = rt.each(
@@ -536,10 +350,7 @@ class AttentionBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, value, mask, kept = saved
         causal, scale = options
-        grad_query: Any = None
-        grad_key: Any = None
-        grad_value: Any = None
-        grad_mask: Any = None
+        grad_query = grad_key = grad_value = grad_mask = None
         if wanted[0] or wanted[1] or wanted[2]:
             # query, key, value: _attention_backward(grad, query, key, value, mask, kept, causal, scale)
             grad_query, grad_key, grad_value = rt.each(
@@ -554,74 +365,63 @@ class AttentionBackward0(rt.Node):
             )
         return grad_query, grad_key, grad_value, grad_mask
 
+    __slots__ = ()
+    inputs = ("query", "key", "value", "mask")
+    outputs = ("output",)
+    saves = {
+        "query": ("query", "key", "value", "mask"),
+        "key": ("query", "key", "value", "mask"),
+        "value": ("query", "key", "value", "mask"),
+        "mask": ("query", "key", "value", "mask"),
+        "kept": ("query", "key", "value"),
+    }
+    notes = ("causal", "scale")
+    forward_mode = "transpose"
+
 
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float
 ) -> AttentionResult:
     """_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)"""
     try:
-        query_array = query._array
-        key_array = key._array
-        value_array = value._array
-        mask_array = None if mask is None else mask._array
-        record = rt.mode.record
-        plain = (
-            query_array.dtype in rt.NOT_COMPLEX
-            and key_array.dtype in rt.NOT_COMPLEX
-            and value_array.dtype in rt.NOT_COMPLEX
-            and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
-            and type(causal) is bool
-            and type(scale) is float
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ATTENTION.dispatch(query, key, value, mask, causal, scale)
-    try:
-        output, kept = rt.fresh_each(
-            _attention_forward(query_array, key_array, value_array, mask_array, causal, scale), 2
-        )
+        query_array, key_array, value_array = query._array, key._array, value._array
+        mask_array, record = (None if mask is None else mask._array), rt.mode.record
+        plain = query_array.dtype in rt.NOT_COMPLEX and key_array.dtype in rt.NOT_COMPLEX
+        plain = plain and value_array.dtype in rt.NOT_COMPLEX
+        plain = plain and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
+        if plain and type(causal) is bool and type(scale) is float:
+            output, kept = rt.fresh_each(
+                _attention_forward(query_array, key_array, value_array, mask_array, causal, scale),
+                2,
+            )
+            if output.ndim > 1:
+                rt.lay_out("rows", output)
+            if kept.ndim > 1:
+                rt.lay_out("rows", kept)
+            if record and (
+                query._edge or key._edge or value._edge or (None if mask is None else mask._edge)
+            ):
+                edges = (
+                    query._edge,
+                    key._edge,
+                    value._edge,
+                    (None if mask is None else mask._edge),
+                )
+                saved = (
+                    query_array,
+                    key_array,
+                    value_array,
+                    mask_array,
+                    kept if query._edge or key._edge or value._edge else None,
+                )
+                options = (causal, scale)
+                return AttentionResult(
+                    record(AttentionBackward0, output, edges, saved, options), rt.wrap(kept)
+                )
+            return AttentionResult(rt.wrap(output), rt.wrap(kept))
     except Exception as error:
-        raise _ATTENTION.failure(error, query, key, value, mask, causal, scale) from None
-    if output.ndim > 1:
-        rt.lay_out("rows", output)
-    if kept.ndim > 1:
-        rt.lay_out("rows", kept)
-    if record and (
-        query._edge or key._edge or value._edge or (None if mask is None else mask._edge)
-    ):
-        edges = (query._edge, key._edge, value._edge, (None if mask is None else mask._edge))
-        saved = (
-            query_array,
-            key_array,
-            value_array,
-            mask_array,
-            kept if query._edge or key._edge or value._edge else None,
-        )
-        options = (causal, scale)
-        return AttentionResult(
-            record(AttentionBackward0, output, edges, saved, options), rt.wrap(kept)
-        )
-    return AttentionResult(rt.wrap(output), rt.wrap(kept))
-
-
-_ATTENTION = rt.Operator(
-    "_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)",
-    _attention,
-    {
-        "query": "Tensor",
-        "key": "Tensor",
-        "value": "Tensor",
-        "mask": "Tensor?",
-        "causal": "bool",
-        "scale": "float",
-    },
-    outputs=("output", "kept"),
-    returns=AttentionResult,
-    forward=_attention_forward,
-    backward=AttentionBackward0,
-    sharding="attention",
-)
+        _ATTENTION.excuse(error, query, key, value, mask, causal, scale)
+    return _ATTENTION.dispatch(query, key, value, mask, causal, scale)
 
 
 def _attention_backward_forward(
@@ -670,80 +470,44 @@ def _attention_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """_attention_backward(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor kept, bool causal, float scale) -> (Tensor, Tensor, Tensor)"""
     try:
-        grad_output_array = grad_output._array
-        query_array = query._array
-        key_array = key._array
-        value_array = value._array
-        mask_array = None if mask is None else mask._array
-        kept_array = kept._array
-        record = rt.mode.record
-        plain = (
-            type(causal) is bool
-            and type(scale) is float
-            and not (
-                record
-                and (
-                    grad_output._edge
-                    or query._edge
-                    or key._edge
-                    or value._edge
-                    or (None if mask is None else mask._edge)
-                    or kept._edge
-                )
+        grad_output_array, query_array, key_array = grad_output._array, query._array, key._array
+        value_array, mask_array = value._array, (None if mask is None else mask._array)
+        kept_array, record = kept._array, rt.mode.record
+        plain = type(causal) is bool and type(scale) is float
+        if plain and not (
+            record
+            and (
+                grad_output._edge
+                or query._edge
+                or key._edge
+                or value._edge
+                or (None if mask is None else mask._edge)
+                or kept._edge
             )
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ATTENTION_BACKWARD.dispatch(
-            grad_output, query, key, value, mask, kept, causal, scale
-        )
-    try:
-        result0, result1, result2 = rt.fresh_each(
-            _attention_backward_forward(
-                grad_output_array,
-                query_array,
-                key_array,
-                value_array,
-                mask_array,
-                kept_array,
-                causal,
-                scale,
-            ),
-            3,
-        )
+        ):
+            result0, result1, result2 = rt.fresh_each(
+                _attention_backward_forward(
+                    grad_output_array,
+                    query_array,
+                    key_array,
+                    value_array,
+                    mask_array,
+                    kept_array,
+                    causal,
+                    scale,
+                ),
+                3,
+            )
+            if result0.ndim > 1:
+                rt.lay_out("rows", result0)
+            if result1.ndim > 1:
+                rt.lay_out("rows", result1)
+            if result2.ndim > 1:
+                rt.lay_out("rows", result2)
+            return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
     except Exception as error:
-        raise _ATTENTION_BACKWARD.failure(
-            error, grad_output, query, key, value, mask, kept, causal, scale
-        ) from None
-    if result0.ndim > 1:
-        rt.lay_out("rows", result0)
-    if result1.ndim > 1:
-        rt.lay_out("rows", result1)
-    if result2.ndim > 1:
-        rt.lay_out("rows", result2)
-    return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
-
-
-_ATTENTION_BACKWARD = rt.Operator(
-    "_attention_backward(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor kept, bool causal, float scale) -> (Tensor, Tensor, Tensor)",
-    _attention_backward,
-    {
-        "grad_output": "Tensor",
-        "query": "Tensor",
-        "key": "Tensor",
-        "value": "Tensor",
-        "mask": "Tensor?",
-        "kept": "Tensor",
-        "causal": "bool",
-        "scale": "float",
-    },
-    outputs=("result0", "result1", "result2"),
-    returns=tuple,
-    forward=_attention_backward_forward,
-    composite=_attention_backward_composite,
-    factors=("grad_output",),
-)
+        _ATTENTION_BACKWARD.excuse(error, grad_output, query, key, value, mask, kept, causal, scale)
+    return _ATTENTION_BACKWARD.dispatch(grad_output, query, key, value, mask, kept, causal, scale)
 
 
 def _attention_weights_forward(query: Any, key: Any, mask: Any, causal: Any, scale: Any) -> Any:
@@ -751,27 +515,13 @@ def _attention_weights_forward(query: Any, key: Any, mask: Any, causal: Any, sca
 
 
 class AttentionWeightsBackward0(rt.Node):
-    """_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor
-
-    query: _softmax_backward(grad, result, -1) @ key * scale
-    key: _softmax_backward(grad, result, -1).mT @ query * scale
-    mask: _softmax_backward(grad, result, -1)
-    """
-
-    __slots__ = ()
-    inputs = ("query", "key", "mask")
-    saves = {"query": ("key",), "key": ("query",), "result": ("query", "key", "mask")}
-    notes = ("scale",)
-    forward_mode = "transpose"
-    complex = False
+    """_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, result = saved
         (scale,) = options
-        grad_query: Any = None
-        grad_key: Any = None
-        grad_mask: Any = None
+        grad_query = grad_key = grad_mask = None
         shared = kernels.softmax.softmax_backward(grad, result, -1)
         if wanted[0]:
             # query: _softmax_backward(grad, result, -1) @ key * scale
@@ -788,9 +538,7 @@ class AttentionWeightsBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         query, key, result = saved
         (scale,) = options
-        grad_query: Any = None
-        grad_key: Any = None
-        grad_mask: Any = None
+        grad_query = grad_key = grad_mask = None
         shared = ops._softmax_backward(grad, result, -1)
         if wanted[0]:
             # query: _softmax_backward(grad, result, -1) @ key * scale
@@ -803,51 +551,40 @@ class AttentionWeightsBackward0(rt.Node):
             grad_mask = shared
         return grad_query, grad_key, grad_mask
 
+    __slots__ = ()
+    inputs = ("query", "key", "mask")
+    saves = {"query": ("key",), "key": ("query",), "result": ("query", "key", "mask")}
+    notes = ("scale",)
+    forward_mode = "transpose"
+
 
 def _attention_weights(
     query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float
 ) -> Tensor:
     """_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor"""
     try:
-        query_array = query._array
-        key_array = key._array
-        mask_array = None if mask is None else mask._array
-        record = rt.mode.record
-        plain = (
-            query_array.dtype in rt.NOT_COMPLEX
-            and key_array.dtype in rt.NOT_COMPLEX
-            and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
-            and type(causal) is bool
-            and type(scale) is float
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ATTENTION_WEIGHTS.dispatch(query, key, mask, causal, scale)
-    try:
-        result = rt.fresh(
-            _attention_weights_forward(query_array, key_array, mask_array, causal, scale)
-        )
+        query_array, key_array = query._array, key._array
+        mask_array, record = (None if mask is None else mask._array), rt.mode.record
+        plain = query_array.dtype in rt.NOT_COMPLEX and key_array.dtype in rt.NOT_COMPLEX
+        plain = plain and (mask_array is None or mask_array.dtype in rt.NOT_COMPLEX)
+        if plain and type(causal) is bool and type(scale) is float:
+            result = rt.fresh(
+                _attention_weights_forward(query_array, key_array, mask_array, causal, scale)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (query._edge or key._edge or (None if mask is None else mask._edge)):
+                edges = (query._edge, key._edge, (None if mask is None else mask._edge))
+                saved = (
+                    query_array if key._edge else None,
+                    key_array if query._edge else None,
+                    result,
+                )
+                return record(AttentionWeightsBackward0, result, edges, saved, (scale,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ATTENTION_WEIGHTS.failure(error, query, key, mask, causal, scale) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (query._edge or key._edge or (None if mask is None else mask._edge)):
-        edges = (query._edge, key._edge, (None if mask is None else mask._edge))
-        saved = (query_array if key._edge else None, key_array if query._edge else None, result)
-        options = (scale,)
-        return record(AttentionWeightsBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_ATTENTION_WEIGHTS = rt.Operator(
-    "_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor",
-    _attention_weights,
-    {"query": "Tensor", "key": "Tensor", "mask": "Tensor?", "causal": "bool", "scale": "float"},
-    forward=_attention_weights_forward,
-    backward=AttentionWeightsBackward0,
-    sharding="matrices",
-)
+        _ATTENTION_WEIGHTS.excuse(error, query, key, mask, causal, scale)
+    return _ATTENTION_WEIGHTS.dispatch(query, key, mask, causal, scale)
 
 
 def _ones_on_arrays(size: Any, dtype: Any) -> Any:
@@ -858,16 +595,41 @@ def _unsqueeze_forward(self: Any, dim: Any) -> Any:
     return self.reshape(kernels.shapes.unsqueezed(self.shape, dim))
 
 
+# What the runtime knows of each entry.
+# fmt: off
+LINEAR = rt.Operator("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear,
+    forward=_linear_forward, backward=LinearBackward0, complex=True, sharding="linear")
+_PROJECT = rt.Operator("_project(Tensor self, Tensor matrix) -> Tensor", _project,
+    forward=_project_forward, composite=_project_composite, factors=("self", "matrix"),
+    complex=True, sharding="...k,kn->...n")
+_OUTER_SUM = rt.Operator("_outer_sum(Tensor self, Tensor other) -> Tensor", _outer_sum,
+    forward=_outer_sum_forward, composite=_outer_sum_composite, factors=("self", "other"),
+    complex=True, sharding="...a,...b->ab")
+_ROW_SUM = rt.Operator("_row_sum(Tensor self) -> Tensor", _row_sum, forward=_row_sum_forward,
+    composite=_row_sum_composite, factors=("self",), complex=True, sharding="...a->a")
+EMBEDDING = rt.Operator("embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor",
+    embedding, forward=_embedding_forward, backward=EmbeddingBackward0, factors=("weight",),
+    complex=True, sharding="embedding")
+_ADD_ROWS = rt.Operator("_add_rows(Tensor self, Tensor indices, int count) -> Tensor",
+    _add_rows, forward=_add_rows_forward, backward=AddRowsBackward0, kind=("linear",), complex=True,
+    sharding="embedding_backward")
+_BAG_NUMBERS = rt.Operator("_bag_numbers(Tensor offsets, int count) -> Tensor", _bag_numbers,
+    forward=_bag_numbers_forward)
+_BAG_ARGMAX = rt.Operator("_bag_argmax(Tensor rows, Tensor bags, int count) -> Tensor",
+    _bag_argmax, forward=_bag_argmax_forward)
+_ATTENTION = rt.Operator("_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)",
+    _attention, outputs=("output", "kept"), returns=AttentionResult, forward=_attention_forward,
+    backward=AttentionBackward0, sharding="attention")
+_ATTENTION_BACKWARD = rt.Operator("_attention_backward(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor kept, bool causal, float scale) -> (Tensor, Tensor, Tensor)",
+    _attention_backward, outputs=("result0", "result1", "result2"), returns=tuple,
+    forward=_attention_backward_forward, composite=_attention_backward_composite,
+    factors=("grad_output",))
+_ATTENTION_WEIGHTS = rt.Operator("_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor",
+    _attention_weights, forward=_attention_weights_forward, backward=AttentionWeightsBackward0,
+    sharding="matrices")
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "linear": [LINEAR],
-    "_project": [_PROJECT],
-    "_outer_sum": [_OUTER_SUM],
-    "_row_sum": [_ROW_SUM],
-    "embedding": [EMBEDDING],
-    "_add_rows": [_ADD_ROWS],
-    "_bag_numbers": [_BAG_NUMBERS],
-    "_bag_argmax": [_BAG_ARGMAX],
-    "_attention": [_ATTENTION],
-    "_attention_backward": [_ATTENTION_BACKWARD],
-    "_attention_weights": [_ATTENTION_WEIGHTS],
+    "linear": [LINEAR], "_project": [_PROJECT], "_outer_sum": [_OUTER_SUM], "_row_sum": [_ROW_SUM],
+    "embedding": [EMBEDDING], "_add_rows": [_ADD_ROWS], "_bag_numbers": [_BAG_NUMBERS],
+    "_bag_argmax": [_BAG_ARGMAX], "_attention": [_ATTENTION],
+    "_attention_backward": [_ATTENTION_BACKWARD], "_attention_weights": [_ATTENTION_WEIGHTS],
 }

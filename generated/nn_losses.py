@@ -27,18 +27,7 @@ def _cross_entropy_forward(self: Any, target: Any, ignore_index: Any, reduction:
 
 
 class CrossEntropyBackward0(rt.Node):
-    """_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)
-
-    self: _cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("loss",)
-    saves = {"self": ("self",), "target": ("self",), "slopes": ("self",)}
-    notes = ("ignore_index", "reduction")
-    forward_mode = "transpose"
-    complex = False
+    """_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -58,54 +47,39 @@ class CrossEntropyBackward0(rt.Node):
         # self: _cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction)
         return (ops._cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("loss",)
+    saves = {"self": ("self",), "target": ("self",), "slopes": ("self",)}
+    notes = ("ignore_index", "reduction")
+    forward_mode = "transpose"
+
 
 def _cross_entropy(
     input: Tensor, target: Tensor, ignore_index: int, reduction: str
 ) -> CrossEntropyResult:
     """_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)"""
     try:
-        self_array = input._array
-        target_array = target._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(ignore_index) is int
-            and type(reduction) is str
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CROSS_ENTROPY.dispatch(input, target, ignore_index, reduction)
-    try:
-        loss, slopes = rt.fresh_each(
-            _cross_entropy_forward(self_array, target_array, ignore_index, reduction), 2
-        )
+        self_array, target_array, record = input._array, target._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(ignore_index) is int
+        if plain and type(reduction) is str:
+            loss, slopes = rt.fresh_each(
+                _cross_entropy_forward(self_array, target_array, ignore_index, reduction), 2
+            )
+            if loss.ndim > 1:
+                rt.lay_out("rows", loss)
+            if slopes.ndim > 1:
+                rt.lay_out("rows", slopes)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array, target_array, slopes)
+                options = (ignore_index, reduction)
+                return CrossEntropyResult(
+                    record(CrossEntropyBackward0, loss, edges, saved, options), rt.wrap(slopes)
+                )
+            return CrossEntropyResult(rt.wrap(loss), rt.wrap(slopes))
     except Exception as error:
-        raise _CROSS_ENTROPY.failure(error, input, target, ignore_index, reduction) from None
-    if loss.ndim > 1:
-        rt.lay_out("rows", loss)
-    if slopes.ndim > 1:
-        rt.lay_out("rows", slopes)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, target_array, slopes)
-        options = (ignore_index, reduction)
-        return CrossEntropyResult(
-            record(CrossEntropyBackward0, loss, edges, saved, options), rt.wrap(slopes)
-        )
-    return CrossEntropyResult(rt.wrap(loss), rt.wrap(slopes))
-
-
-_CROSS_ENTROPY = rt.Operator(
-    "_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)",
-    _cross_entropy,
-    {"self": "Tensor", "target": "Tensor", "ignore_index": "int", "reduction": "str"},
-    outputs=("loss", "slopes"),
-    returns=CrossEntropyResult,
-    forward=_cross_entropy_forward,
-    backward=CrossEntropyBackward0,
-    sharding="cross_entropy",
-)
+        _CROSS_ENTROPY.excuse(error, input, target, ignore_index, reduction)
+    return _CROSS_ENTROPY.dispatch(input, target, ignore_index, reduction)
 
 
 def _cross_entropy_backward_forward(
@@ -144,52 +118,32 @@ def _cross_entropy_backward(
 ) -> Tensor:
     """_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor slopes, int ignore_index, str reduction) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        self_array = input._array
-        target_array = target._array
-        slopes_array = slopes._array
-        record = rt.mode.record
-        plain = (
-            type(ignore_index) is int
-            and type(reduction) is str
-            and not (record and (grad_output._edge or input._edge or target._edge or slopes._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CROSS_ENTROPY_BACKWARD.dispatch(
-            grad_output, input, target, slopes, ignore_index, reduction
-        )
-    try:
-        result = rt.fresh(
-            _cross_entropy_backward_forward(
-                grad_output_array, self_array, target_array, slopes_array, ignore_index, reduction
+        grad_output_array, self_array = grad_output._array, input._array
+        target_array, slopes_array, record = target._array, slopes._array, rt.mode.record
+        plain = type(ignore_index) is int and type(reduction) is str
+        if plain and not (
+            record and (grad_output._edge or input._edge or target._edge or slopes._edge)
+        ):
+            result = rt.fresh(
+                _cross_entropy_backward_forward(
+                    grad_output_array,
+                    self_array,
+                    target_array,
+                    slopes_array,
+                    ignore_index,
+                    reduction,
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CROSS_ENTROPY_BACKWARD.failure(
+        _CROSS_ENTROPY_BACKWARD.excuse(
             error, grad_output, input, target, slopes, ignore_index, reduction
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_CROSS_ENTROPY_BACKWARD = rt.Operator(
-    "_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor slopes, int ignore_index, str reduction) -> Tensor",
-    _cross_entropy_backward,
-    {
-        "grad_output": "Tensor",
-        "self": "Tensor",
-        "target": "Tensor",
-        "slopes": "Tensor",
-        "ignore_index": "int",
-        "reduction": "str",
-    },
-    forward=_cross_entropy_backward_forward,
-    composite=_cross_entropy_backward_composite,
-    factors=("grad_output",),
-)
+        )
+    return _CROSS_ENTROPY_BACKWARD.dispatch(
+        grad_output, input, target, slopes, ignore_index, reduction
+    )
 
 
 def _pick_labels_forward(self: Any, target: Any, ignore_index: Any) -> Any:
@@ -197,17 +151,7 @@ def _pick_labels_forward(self: Any, target: Any, ignore_index: Any) -> Any:
 
 
 class PickLabelsBackward0(rt.Node):
-    """_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor
-
-    self: _spread_labels(grad, target, self.size(1), ignore_index)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"target": ("self",)}
-    notes = ("ignore_index", "self.shape")
-    forward_mode = "linear"
-    complex = False
+    """_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -223,41 +167,28 @@ class PickLabelsBackward0(rt.Node):
         # self: _spread_labels(grad, target, self.size(1), ignore_index)
         return (ops._spread_labels(grad, target, self_shape[1], ignore_index),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"target": ("self",)}
+    notes = ("ignore_index", "self.shape")
+    forward_mode = "linear"
+
 
 def _pick_labels(input: Tensor, target: Tensor, ignore_index: int) -> Tensor:
     """_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor"""
     try:
-        self_array = input._array
-        target_array = target._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(ignore_index) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PICK_LABELS.dispatch(input, target, ignore_index)
-    try:
-        result = rt.fresh(_pick_labels_forward(self_array, target_array, ignore_index))
+        self_array, target_array, record = input._array, target._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(ignore_index) is int:
+            result = rt.fresh(_pick_labels_forward(self_array, target_array, ignore_index))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (ignore_index, self_array.shape)
+                return record(PickLabelsBackward0, result, (input._edge,), (target_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PICK_LABELS.failure(error, input, target, ignore_index) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (target_array,)
-        options = (ignore_index, self_array.shape)
-        return record(PickLabelsBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_PICK_LABELS = rt.Operator(
-    "_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor",
-    _pick_labels,
-    {"self": "Tensor", "target": "Tensor", "ignore_index": "int"},
-    forward=_pick_labels_forward,
-    backward=PickLabelsBackward0,
-    kind=("linear",),
-    sharding="rows",
-)
+        _PICK_LABELS.excuse(error, input, target, ignore_index)
+    return _PICK_LABELS.dispatch(input, target, ignore_index)
 
 
 def _spread_labels_forward(self: Any, target: Any, classes: Any, ignore_index: Any) -> Any:
@@ -265,17 +196,7 @@ def _spread_labels_forward(self: Any, target: Any, classes: Any, ignore_index: A
 
 
 class SpreadLabelsBackward0(rt.Node):
-    """_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor
-
-    self: _pick_labels(grad, target, ignore_index)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"target": ("self",)}
-    notes = ("ignore_index",)
-    forward_mode = "linear"
-    complex = False
+    """_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -291,45 +212,31 @@ class SpreadLabelsBackward0(rt.Node):
         # self: _pick_labels(grad, target, ignore_index)
         return (ops._pick_labels(grad, target, ignore_index),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"target": ("self",)}
+    notes = ("ignore_index",)
+    forward_mode = "linear"
+
 
 def _spread_labels(input: Tensor, target: Tensor, classes: int, ignore_index: int) -> Tensor:
     """_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor"""
     try:
-        self_array = input._array
-        target_array = target._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(classes) is int
-            and type(ignore_index) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SPREAD_LABELS.dispatch(input, target, classes, ignore_index)
-    try:
-        result = rt.fresh(_spread_labels_forward(self_array, target_array, classes, ignore_index))
+        self_array, target_array, record = input._array, target._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(classes) is int
+        if plain and type(ignore_index) is int:
+            result = rt.fresh(
+                _spread_labels_forward(self_array, target_array, classes, ignore_index)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                saved = (target_array,)
+                return record(SpreadLabelsBackward0, result, (input._edge,), saved, (ignore_index,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SPREAD_LABELS.failure(error, input, target, classes, ignore_index) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (target_array,)
-        options = (ignore_index,)
-        return record(SpreadLabelsBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SPREAD_LABELS = rt.Operator(
-    "_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor",
-    _spread_labels,
-    {"self": "Tensor", "target": "Tensor", "classes": "int", "ignore_index": "int"},
-    forward=_spread_labels_forward,
-    backward=SpreadLabelsBackward0,
-    kind=("linear",),
-    sharding="rows",
-)
+        _SPREAD_LABELS.excuse(error, input, target, classes, ignore_index)
+    return _SPREAD_LABELS.dispatch(input, target, classes, ignore_index)
 
 
 @rt.blockwise
@@ -338,27 +245,12 @@ def _binary_cross_entropy_forward(self: Any, target: Any) -> Any:
 
 
 class BinaryCrossEntropyBackward0(rt.Node):
-    """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor
-
-    self:
-        rest = 1 - self
-        return grad * ((1 - target) / where(rest == 0, 1e-12, rest) - target / where(self < 1e-37, 1e-12, self))
-    target: grad * (clamp_min(log1p(-self), -100) - clamp_min(log(self), -100))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "target")
-    saves = {"self": ("self", "target"), "target": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
-        grad_self: Any = None
-        grad_target: Any = None
+        grad_self = grad_target = None
         if wanted[0]:
             # self:
             #     rest = 1 - self
@@ -378,12 +270,9 @@ class BinaryCrossEntropyBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
-        grad_self: Any = None
-        grad_target: Any = None
+        grad_self = grad_target = None
         if wanted[0]:
-            # self:
-            #     rest = 1 - self
-            #     return grad * ((1 - target) / where(rest == 0, 1e-12, rest) - target / where(self < 1e-37, 1e-12, self))
+            # self: as quoted above
             rest = 1 - self
             grad_self = grad * (
                 (1 - target) / ops.where(rest == 0, 1e-12, rest)
@@ -396,44 +285,29 @@ class BinaryCrossEntropyBackward0(rt.Node):
             )
         return grad_self, grad_target
 
+    __slots__ = ()
+    inputs = ("self", "target")
+    saves = {"self": ("self", "target"), "target": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _binary_cross_entropy(input: Tensor, target: rt.Operand) -> Tensor:
     """_binary_cross_entropy(Tensor self, Tensor target) -> Tensor"""
     try:
-        self_array = input._array
-        target_array = target._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and target_array.dtype == self_array.dtype
-            and self_array.size + target_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BINARY_CROSS_ENTROPY.dispatch(input, target)
-    try:
-        result = rt.fresh(_binary_cross_entropy_forward(self_array, target_array))
+        self_array, target_array, record = input._array, target._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and target_array.dtype == self_array.dtype
+        if plain and self_array.size + target_array.size < rt.LARGE:
+            result = rt.fresh(_binary_cross_entropy_forward(self_array, target_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, target_array)
+            if record and (input._edge or target._edge):
+                edges = (input._edge, target._edge)
+                saved = (self_array, target_array if input._edge else None)
+                return record(BinaryCrossEntropyBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BINARY_CROSS_ENTROPY.failure(error, input, target) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, target_array)
-    if record and (input._edge or target._edge):
-        edges = (input._edge, target._edge)
-        saved = (self_array, target_array if input._edge else None)
-        return record(BinaryCrossEntropyBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BINARY_CROSS_ENTROPY = rt.Operator(
-    "_binary_cross_entropy(Tensor self, Tensor target) -> Tensor",
-    _binary_cross_entropy,
-    {"self": "Tensor", "target": "Tensor"},
-    forward=_binary_cross_entropy_forward,
-    backward=BinaryCrossEntropyBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "target")),
-)
+        _BINARY_CROSS_ENTROPY.excuse(error, input, target)
+    return _BINARY_CROSS_ENTROPY.dispatch(input, target)
 
 
 @rt.blockwise
@@ -442,25 +316,12 @@ def _logistic_loss_forward(self: Any, target: Any) -> Any:
 
 
 class LogisticLossBackward0(rt.Node):
-    """_logistic_loss(Tensor self, Tensor target) -> Tensor
-
-    self: grad * ((1 - target) * sigmoid(self) - target * sigmoid(-self))
-    target: -grad * self
-    """
-
-    __slots__ = ()
-    inputs = ("self", "target")
-    saves = {"self": ("self", "target"), "target": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_logistic_loss(Tensor self, Tensor target) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
-        grad_self: Any = None
-        grad_target: Any = None
+        grad_self = grad_target = None
         if wanted[0]:
             # self: grad * ((1 - target) * sigmoid(self) - target * sigmoid(-self))
             grad_self = grad * (
@@ -475,8 +336,7 @@ class LogisticLossBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, target = saved
-        grad_self: Any = None
-        grad_target: Any = None
+        grad_self = grad_target = None
         if wanted[0]:
             # self: grad * ((1 - target) * sigmoid(self) - target * sigmoid(-self))
             grad_self = grad * ((1 - target) * ops.sigmoid(self) - target * ops.sigmoid(-self))
@@ -485,48 +345,32 @@ class LogisticLossBackward0(rt.Node):
             grad_target = -grad * self
         return grad_self, grad_target
 
+    __slots__ = ()
+    inputs = ("self", "target")
+    saves = {"self": ("self", "target"), "target": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _logistic_loss(input: Tensor, target: rt.Operand) -> Tensor:
     """_logistic_loss(Tensor self, Tensor target) -> Tensor"""
     try:
-        self_array = input._array
-        target_array = target._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and target_array.dtype == self_array.dtype
-            and self_array.size + target_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOGISTIC_LOSS.dispatch(input, target)
-    try:
-        result = (
-            np.maximum(self_array, 0)
-            - self_array * target_array
-            + np.log1p(np.exp(-np.abs(self_array)))
-        )
+        self_array, target_array, record = input._array, target._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and target_array.dtype == self_array.dtype
+        if plain and self_array.size + target_array.size < rt.LARGE:
+            result = (
+                np.maximum(self_array, 0)
+                - self_array * target_array
+                + np.log1p(np.exp(-np.abs(self_array)))
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, target_array)
+            if record and (input._edge or target._edge):
+                saved = (self_array, target_array if input._edge else None)
+                return record(LogisticLossBackward0, result, (input._edge, target._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOGISTIC_LOSS.failure(error, input, target) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, target_array)
-    if record and (input._edge or target._edge):
-        edges = (input._edge, target._edge)
-        saved = (self_array, target_array if input._edge else None)
-        return record(LogisticLossBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_LOGISTIC_LOSS = rt.Operator(
-    "_logistic_loss(Tensor self, Tensor target) -> Tensor",
-    _logistic_loss,
-    {"self": "Tensor", "target": "Tensor"},
-    forward=_logistic_loss_forward,
-    backward=LogisticLossBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "target")),
-)
+        _LOGISTIC_LOSS.excuse(error, input, target)
+    return _LOGISTIC_LOSS.dispatch(input, target)
 
 
 @rt.blockwise
@@ -536,19 +380,7 @@ def _huber_forward(self: Any, delta: Any) -> Any:
 
 
 class HuberBackward0(rt.Node):
-    """_huber(Tensor self, float delta) -> Tensor
-
-    self: grad * clamp(self, -delta, delta)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("delta",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_huber(Tensor self, float delta) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -564,40 +396,27 @@ class HuberBackward0(rt.Node):
         # self: grad * clamp(self, -delta, delta)
         return (grad * ops.clamp(self, -delta, delta),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("delta",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _huber(input: Tensor, delta: float) -> Tensor:
     """_huber(Tensor self, float delta) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(delta) is float and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HUBER.dispatch(input, delta)
-    try:
-        result = rt.fresh(_huber_forward(self_array, delta))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and type(delta) is float and self_array.size < rt.LARGE:
+            result = rt.fresh(_huber_forward(self_array, delta))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(HuberBackward0, result, (input._edge,), (self_array,), (delta,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _HUBER.failure(error, input, delta) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (delta,)
-        return record(HuberBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_HUBER = rt.Operator(
-    "_huber(Tensor self, float delta) -> Tensor",
-    _huber,
-    {"self": "Tensor", "delta": "float"},
-    forward=_huber_forward,
-    backward=HuberBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _HUBER.excuse(error, input, delta)
+    return _HUBER.dispatch(input, delta)
 
 
 @rt.blockwise
@@ -606,17 +425,7 @@ def _floored_variance_forward(self: Any, eps: Any) -> Any:
 
 
 class FlooredVarianceBackward0(rt.Node):
-    """_floored_variance(Tensor self, float eps) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_floored_variance(Tensor self, float eps) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -624,41 +433,25 @@ class FlooredVarianceBackward0(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "pointwise", True
 
 
 def _floored_variance(input: Tensor, eps: float) -> Tensor:
     """_floored_variance(Tensor self, float eps) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(eps) is float and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FLOORED_VARIANCE.dispatch(input, eps)
-    try:
-        result = rt.fresh(_floored_variance_forward(self_array, eps))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(eps) is float and self_array.size < rt.LARGE:
+            result = rt.fresh(_floored_variance_forward(self_array, eps))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(FlooredVarianceBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _FLOORED_VARIANCE.failure(error, input, eps) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(FlooredVarianceBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_FLOORED_VARIANCE = rt.Operator(
-    "_floored_variance(Tensor self, float eps) -> Tensor",
-    _floored_variance,
-    {"self": "Tensor", "eps": "float"},
-    forward=_floored_variance_forward,
-    backward=FlooredVarianceBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _FLOORED_VARIANCE.excuse(error, input, eps)
+    return _FLOORED_VARIANCE.dispatch(input, eps)
 
 
 def _ctc_states_forward(
@@ -672,43 +465,20 @@ def _ctc_states(
 ) -> Tensor:
     """_ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor"""
     try:
-        targets_array = targets._array
-        input_lengths_array = input_lengths._array
-        target_lengths_array = target_lengths._array
-        _ = rt.mode.record
-        size = rt.ints(size)
-        plain = size is not None and type(blank) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CTC_STATES.dispatch(targets, input_lengths, target_lengths, size, blank)
-    try:
-        result = rt.fresh(
-            _ctc_states_forward(
-                targets_array, input_lengths_array, target_lengths_array, size, blank
+        targets_array, input_lengths_array = targets._array, input_lengths._array
+        target_lengths_array, _, size = target_lengths._array, rt.mode.record, rt.ints(size)
+        if size is not None and type(blank) is int:
+            result = rt.fresh(
+                _ctc_states_forward(
+                    targets_array, input_lengths_array, target_lengths_array, size, blank
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CTC_STATES.failure(
-            error, targets, input_lengths, target_lengths, size, blank
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_CTC_STATES = rt.Operator(
-    "_ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor",
-    _ctc_states,
-    {
-        "targets": "Tensor",
-        "input_lengths": "Tensor",
-        "target_lengths": "Tensor",
-        "size": "int[]",
-        "blank": "int",
-    },
-    forward=_ctc_states_forward,
-)
+        _CTC_STATES.excuse(error, targets, input_lengths, target_lengths, size, blank)
+    return _CTC_STATES.dispatch(targets, input_lengths, target_lengths, size, blank)
 
 
 def _one_hot_forward(self: Any, num_classes: Any) -> Any:
@@ -718,39 +488,52 @@ def _one_hot_forward(self: Any, num_classes: Any) -> Any:
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last axis that is 1 at each label and 0 elsewhere."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(num_classes) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ONE_HOT.dispatch(input, num_classes)
-    try:
-        result = rt.fresh(_one_hot_forward(self_array, num_classes))
+        self_array, _ = input._array, rt.mode.record
+        if type(num_classes) is int:
+            result = rt.fresh(_one_hot_forward(self_array, num_classes))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise ONE_HOT.failure(error, input, num_classes) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        ONE_HOT.excuse(error, input, num_classes)
+    return ONE_HOT.dispatch(input, num_classes)
 
 
-ONE_HOT = rt.Operator(
-    "one_hot(Tensor self, int num_classes=-1) -> Tensor",
-    one_hot,
-    {"self": "Tensor", "num_classes": "int"},
-    forward=_one_hot_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_CROSS_ENTROPY = rt.Operator("_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)",
+    _cross_entropy, outputs=("loss", "slopes"), returns=CrossEntropyResult,
+    forward=_cross_entropy_forward, backward=CrossEntropyBackward0, sharding="cross_entropy")
+_CROSS_ENTROPY_BACKWARD = rt.Operator("_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor slopes, int ignore_index, str reduction) -> Tensor",
+    _cross_entropy_backward, forward=_cross_entropy_backward_forward,
+    composite=_cross_entropy_backward_composite, factors=("grad_output",))
+_PICK_LABELS = rt.Operator("_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor",
+    _pick_labels, forward=_pick_labels_forward, backward=PickLabelsBackward0, kind=("linear",),
+    sharding="rows")
+_SPREAD_LABELS = rt.Operator("_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor",
+    _spread_labels, forward=_spread_labels_forward, backward=SpreadLabelsBackward0,
+    kind=("linear",), sharding="rows")
+_BINARY_CROSS_ENTROPY = rt.Operator("_binary_cross_entropy(Tensor self, Tensor target) -> Tensor",
+    _binary_cross_entropy, forward=_binary_cross_entropy_forward,
+    backward=BinaryCrossEntropyBackward0, kind=("pointwise",),
+    promote=("common", ("self", "target")))
+_LOGISTIC_LOSS = rt.Operator("_logistic_loss(Tensor self, Tensor target) -> Tensor",
+    _logistic_loss, forward=_logistic_loss_forward, backward=LogisticLossBackward0,
+    kind=("pointwise",), promote=("float", ("self", "target")))
+_HUBER = rt.Operator("_huber(Tensor self, float delta) -> Tensor", _huber,
+    forward=_huber_forward, backward=HuberBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_FLOORED_VARIANCE = rt.Operator("_floored_variance(Tensor self, float eps) -> Tensor",
+    _floored_variance, forward=_floored_variance_forward, backward=FlooredVarianceBackward0,
+    kind=("pointwise",), promote=("common", ("self",)))
+_CTC_STATES = rt.Operator("_ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor",
+    _ctc_states, forward=_ctc_states_forward)
+ONE_HOT = rt.Operator("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot,
+    forward=_one_hot_forward)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_cross_entropy": [_CROSS_ENTROPY],
-    "_cross_entropy_backward": [_CROSS_ENTROPY_BACKWARD],
-    "_pick_labels": [_PICK_LABELS],
-    "_spread_labels": [_SPREAD_LABELS],
-    "_binary_cross_entropy": [_BINARY_CROSS_ENTROPY],
-    "_logistic_loss": [_LOGISTIC_LOSS],
-    "_huber": [_HUBER],
-    "_floored_variance": [_FLOORED_VARIANCE],
-    "_ctc_states": [_CTC_STATES],
+    "_cross_entropy": [_CROSS_ENTROPY], "_cross_entropy_backward": [_CROSS_ENTROPY_BACKWARD],
+    "_pick_labels": [_PICK_LABELS], "_spread_labels": [_SPREAD_LABELS],
+    "_binary_cross_entropy": [_BINARY_CROSS_ENTROPY], "_logistic_loss": [_LOGISTIC_LOSS],
+    "_huber": [_HUBER], "_floored_variance": [_FLOORED_VARIANCE], "_ctc_states": [_CTC_STATES],
     "one_hot": [ONE_HOT],
 }

@@ -27,32 +27,13 @@ def _standardize_forward(
 
 
 class StandardizeBackward0(rt.Node):
-    """_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)
-
-    self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
-    bias: grad.sum_to_size(bias.shape)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "weight", "bias")
-    outputs = ("output",)
-    saves = {
-        "self": ("self", "weight"),
-        "weight": ("self", "weight"),
-        "average": ("self", "weight"),
-        "variance": ("self", "weight"),
-    }
-    notes = ("bias.shape", "center", "dims", "eps")
-    forward_mode = "transpose"
-    complex = False
+    """_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight, average, variance = saved
         bias_shape, center, dims, eps = options
-        grad_self: Any = None
-        grad_weight: Any = None
-        grad_bias: Any = None
+        grad_self = grad_weight = grad_bias = None
         if wanted[0] or wanted[1]:
             # self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
             grad_self, grad_weight = rt.each(
@@ -71,9 +52,7 @@ class StandardizeBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, weight, average, variance = saved
         bias_shape, center, dims, eps = options
-        grad_self: Any = None
-        grad_weight: Any = None
-        grad_bias: Any = None
+        grad_self = grad_weight = grad_bias = None
         if wanted[0] or wanted[1]:
             # self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
             grad_self, grad_weight = rt.each(
@@ -86,6 +65,18 @@ class StandardizeBackward0(rt.Node):
             grad_bias = ops.sum_to_size(grad, bias_shape)
         return grad_self, grad_weight, grad_bias
 
+    __slots__ = ()
+    inputs = ("self", "weight", "bias")
+    outputs = ("output",)
+    saves = {
+        "self": ("self", "weight"),
+        "weight": ("self", "weight"),
+        "average": ("self", "weight"),
+        "variance": ("self", "weight"),
+    }
+    notes = ("bias.shape", "center", "dims", "eps")
+    forward_mode = "transpose"
+
 
 def _standardize(
     input: Tensor,
@@ -97,77 +88,56 @@ def _standardize(
 ) -> StandardizeResult:
     """_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)"""
     try:
-        self_array = input._array
-        weight_array = None if weight is None else weight._array
-        bias_array = None if bias is None else bias._array
-        record = rt.mode.record
+        self_array, weight_array = input._array, (None if weight is None else weight._array)
+        bias_array, record = (None if bias is None else bias._array), rt.mode.record
         dims = rt.ints(dims)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and (weight_array is None or weight_array.dtype in rt.NOT_COMPLEX)
-            and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
-            and dims is not None
-            and type(eps) is float
-            and type(center) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STANDARDIZE.dispatch(input, weight, bias, dims, eps, center)
-    try:
-        output, average, variance = rt.fresh_each(
-            _standardize_forward(self_array, weight_array, bias_array, dims, eps, center), 3
-        )
+        plain = self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and (weight_array is None or weight_array.dtype in rt.NOT_COMPLEX)
+        plain = plain and (bias_array is None or bias_array.dtype in rt.NOT_COMPLEX)
+        if plain and dims is not None and type(eps) is float and type(center) is bool:
+            output, average, variance = rt.fresh_each(
+                _standardize_forward(self_array, weight_array, bias_array, dims, eps, center), 3
+            )
+            if output.ndim > 1:
+                rt.lay_out("rows", output)
+            if average.ndim > 1:
+                rt.lay_out("rows", average)
+            if variance.ndim > 1:
+                rt.lay_out("rows", variance)
+            if record and (
+                input._edge
+                or (None if weight is None else weight._edge)
+                or (None if bias is None else bias._edge)
+            ):
+                edges = (
+                    input._edge,
+                    (None if weight is None else weight._edge),
+                    (None if bias is None else bias._edge),
+                )
+                saved = (
+                    (
+                        self_array
+                        if input._edge or (None if weight is None else weight._edge)
+                        else None
+                    ),
+                    (
+                        weight_array
+                        if input._edge or (None if weight is None else weight._edge)
+                        else None
+                    ),
+                    average if input._edge or (None if weight is None else weight._edge) else None,
+                    variance if input._edge or (None if weight is None else weight._edge) else None,
+                )
+                options = (None if bias_array is None else bias_array.shape, center, dims, eps)
+                return StandardizeResult(
+                    record(StandardizeBackward0, output, edges, saved, options),
+                    rt.wrap(average),
+                    rt.wrap(variance),
+                )
+            return StandardizeResult(rt.wrap(output), rt.wrap(average), rt.wrap(variance))
     except Exception as error:
-        raise _STANDARDIZE.failure(error, input, weight, bias, dims, eps, center) from None
-    if output.ndim > 1:
-        rt.lay_out("rows", output)
-    if average.ndim > 1:
-        rt.lay_out("rows", average)
-    if variance.ndim > 1:
-        rt.lay_out("rows", variance)
-    if record and (
-        input._edge
-        or (None if weight is None else weight._edge)
-        or (None if bias is None else bias._edge)
-    ):
-        edges = (
-            input._edge,
-            (None if weight is None else weight._edge),
-            (None if bias is None else bias._edge),
-        )
-        saved = (
-            self_array if input._edge or (None if weight is None else weight._edge) else None,
-            weight_array if input._edge or (None if weight is None else weight._edge) else None,
-            average if input._edge or (None if weight is None else weight._edge) else None,
-            variance if input._edge or (None if weight is None else weight._edge) else None,
-        )
-        options = (None if bias_array is None else bias_array.shape, center, dims, eps)
-        return StandardizeResult(
-            record(StandardizeBackward0, output, edges, saved, options),
-            rt.wrap(average),
-            rt.wrap(variance),
-        )
-    return StandardizeResult(rt.wrap(output), rt.wrap(average), rt.wrap(variance))
-
-
-_STANDARDIZE = rt.Operator(
-    "_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)",
-    _standardize,
-    {
-        "self": "Tensor",
-        "weight": "Tensor?",
-        "bias": "Tensor?",
-        "dims": "int[]",
-        "eps": "float",
-        "center": "bool",
-    },
-    outputs=("output", "average", "variance"),
-    returns=StandardizeResult,
-    forward=_standardize_forward,
-    backward=StandardizeBackward0,
-    sharding="layer_norm",
-)
+        _STANDARDIZE.excuse(error, input, weight, bias, dims, eps, center)
+    return _STANDARDIZE.dispatch(input, weight, bias, dims, eps, center)
 
 
 def _standardize_backward_forward(
@@ -231,78 +201,45 @@ def _standardize_backward(
 ) -> tuple[Tensor, Tensor]:
     """_standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)"""
     try:
-        grad_output_array = grad_output._array
-        self_array = input._array
-        weight_array = None if weight is None else weight._array
-        average_array = average._array
-        variance_array = variance._array
-        record = rt.mode.record
-        dims = rt.ints(dims)
-        plain = (
-            dims is not None
-            and type(eps) is float
-            and type(center) is bool
-            and not (
-                record
-                and (
-                    grad_output._edge
-                    or input._edge
-                    or (None if weight is None else weight._edge)
-                    or average._edge
-                    or variance._edge
-                )
+        grad_output_array, self_array = grad_output._array, input._array
+        weight_array, average_array = (None if weight is None else weight._array), average._array
+        variance_array, record, dims = variance._array, rt.mode.record, rt.ints(dims)
+        plain = dims is not None and type(eps) is float and type(center) is bool
+        if plain and not (
+            record
+            and (
+                grad_output._edge
+                or input._edge
+                or (None if weight is None else weight._edge)
+                or average._edge
+                or variance._edge
             )
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STANDARDIZE_BACKWARD.dispatch(
-            grad_output, input, weight, average, variance, dims, eps, center
-        )
-    try:
-        result0, result1 = rt.fresh_each(
-            _standardize_backward_forward(
-                grad_output_array,
-                self_array,
-                weight_array,
-                average_array,
-                variance_array,
-                dims,
-                eps,
-                center,
-            ),
-            2,
-        )
+        ):
+            result0, result1 = rt.fresh_each(
+                _standardize_backward_forward(
+                    grad_output_array,
+                    self_array,
+                    weight_array,
+                    average_array,
+                    variance_array,
+                    dims,
+                    eps,
+                    center,
+                ),
+                2,
+            )
+            if result0.ndim > 1:
+                rt.lay_out("rows", result0)
+            if result1.ndim > 1:
+                rt.lay_out("rows", result1)
+            return rt.wrap(result0), rt.wrap(result1)
     except Exception as error:
-        raise _STANDARDIZE_BACKWARD.failure(
+        _STANDARDIZE_BACKWARD.excuse(
             error, grad_output, input, weight, average, variance, dims, eps, center
-        ) from None
-    if result0.ndim > 1:
-        rt.lay_out("rows", result0)
-    if result1.ndim > 1:
-        rt.lay_out("rows", result1)
-    return rt.wrap(result0), rt.wrap(result1)
-
-
-_STANDARDIZE_BACKWARD = rt.Operator(
-    "_standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)",
-    _standardize_backward,
-    {
-        "grad_output": "Tensor",
-        "self": "Tensor",
-        "weight": "Tensor?",
-        "average": "Tensor",
-        "variance": "Tensor",
-        "dims": "int[]",
-        "eps": "float",
-        "center": "bool",
-    },
-    outputs=("result0", "result1"),
-    returns=tuple,
-    forward=_standardize_backward_forward,
-    composite=_standardize_backward_composite,
-    factors=("grad_output",),
-)
+        )
+    return _STANDARDIZE_BACKWARD.dispatch(
+        grad_output, input, weight, average, variance, dims, eps, center
+    )
 
 
 def _sum_to_size_on_arrays(self: Any, size: Any) -> Any:
@@ -314,7 +251,15 @@ def _sum_to_size_on_arrays(self: Any, size: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+_STANDARDIZE = rt.Operator("_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)",
+    _standardize, outputs=("output", "average", "variance"), returns=StandardizeResult,
+    forward=_standardize_forward, backward=StandardizeBackward0, sharding="layer_norm")
+_STANDARDIZE_BACKWARD = rt.Operator("_standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)",
+    _standardize_backward, outputs=("result0", "result1"), returns=tuple,
+    forward=_standardize_backward_forward, composite=_standardize_backward_composite,
+    factors=("grad_output",))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_standardize": [_STANDARDIZE],
-    "_standardize_backward": [_STANDARDIZE_BACKWARD],
+    "_standardize": [_STANDARDIZE], "_standardize_backward": [_STANDARDIZE_BACKWARD],
 }

@@ -26,18 +26,7 @@ def _max_pool_forward(
 
 
 class MaxPoolBackward0(rt.Node):
-    """_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)
-
-    self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("output",)
-    saves = {"choice": ("self",)}
-    notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
-    forward_mode = "transpose"
-    complex = False
+    """_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -73,6 +62,13 @@ class MaxPoolBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("output",)
+    saves = {"choice": ("self",)}
+    notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
+    forward_mode = "transpose"
+
 
 def _max_pool(
     input: Tensor,
@@ -84,63 +80,28 @@ def _max_pool(
 ) -> MaxPoolResult:
     """_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-            and type(ceil_mode) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _MAX_POOL.dispatch(input, kernel_size, stride, padding, dilation, ceil_mode)
-    try:
-        output, choice = rt.fresh_each(
-            _max_pool_forward(self_array, kernel_size, stride, padding, dilation, ceil_mode), 2
-        )
+        self_array, record, kernel_size = input._array, rt.mode.record, rt.ints(kernel_size)
+        stride, padding, dilation = rt.ints(stride), rt.ints(padding), rt.ints(dilation)
+        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
+        plain = plain and stride is not None and padding is not None and dilation is not None
+        if plain and type(ceil_mode) is bool:
+            output, choice = rt.fresh_each(
+                _max_pool_forward(self_array, kernel_size, stride, padding, dilation, ceil_mode), 2
+            )
+            if output.ndim > 1:
+                rt.lay_out("channels", output, self_array)
+            if choice.ndim > 1:
+                rt.lay_out("channels", choice, self_array)
+            if record and input._edge:
+                edges, saved = (input._edge,), (choice,)
+                options = (dilation, kernel_size, padding, self_array.shape, stride)
+                return MaxPoolResult(
+                    record(MaxPoolBackward0, output, edges, saved, options), rt.wrap(choice)
+                )
+            return MaxPoolResult(rt.wrap(output), rt.wrap(choice))
     except Exception as error:
-        raise _MAX_POOL.failure(
-            error, input, kernel_size, stride, padding, dilation, ceil_mode
-        ) from None
-    if output.ndim > 1:
-        rt.lay_out("channels", output, self_array)
-    if choice.ndim > 1:
-        rt.lay_out("channels", choice, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (choice,)
-        options = (dilation, kernel_size, padding, self_array.shape, stride)
-        return MaxPoolResult(
-            record(MaxPoolBackward0, output, edges, saved, options), rt.wrap(choice)
-        )
-    return MaxPoolResult(rt.wrap(output), rt.wrap(choice))
-
-
-_MAX_POOL = rt.Operator(
-    "_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)",
-    _max_pool,
-    {
-        "self": "Tensor",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-        "ceil_mode": "bool",
-    },
-    outputs=("output", "choice"),
-    returns=MaxPoolResult,
-    forward=_max_pool_forward,
-    backward=MaxPoolBackward0,
-    layout=("channels", "channels"),
-)
+        _MAX_POOL.excuse(error, input, kernel_size, stride, padding, dilation, ceil_mode)
+    return _MAX_POOL.dispatch(input, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def _spread_chosen_forward(
@@ -150,17 +111,7 @@ def _spread_chosen_forward(
 
 
 class SpreadChosenBackward0(rt.Node):
-    """_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
-
-    self: _pick_chosen(grad, choice, kernel_size, stride, padding, dilation)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"choice": ("self",)}
-    notes = ("dilation", "kernel_size", "padding", "stride")
-    forward_mode = "linear"
-    complex = False
+    """_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -176,6 +127,12 @@ class SpreadChosenBackward0(rt.Node):
         # self: _pick_chosen(grad, choice, kernel_size, stride, padding, dilation)
         return (ops._pick_chosen(grad, choice, kernel_size, stride, padding, dilation),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"choice": ("self",)}
+    notes = ("dilation", "kernel_size", "padding", "stride")
+    forward_mode = "linear"
+
 
 def _spread_chosen(
     input: Tensor,
@@ -188,62 +145,25 @@ def _spread_chosen(
 ) -> Tensor:
     """_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = input._array
-        choice_array = choice._array
-        record = rt.mode.record
-        size = rt.ints(size)
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
-        dilation = rt.ints(dilation)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and size is not None
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SPREAD_CHOSEN.dispatch(input, choice, size, kernel_size, stride, padding, dilation)
-    try:
-        result = rt.fresh(
-            _spread_chosen_forward(
-                self_array, choice_array, size, kernel_size, stride, padding, dilation
+        self_array, choice_array, record = input._array, choice._array, rt.mode.record
+        size, kernel_size, stride = rt.ints(size), rt.ints(kernel_size), rt.ints(stride)
+        padding, dilation = rt.ints(padding), rt.ints(dilation)
+        plain = self_array.dtype in rt.NOT_COMPLEX and size is not None and kernel_size is not None
+        if plain and stride is not None and padding is not None and dilation is not None:
+            result = rt.fresh(
+                _spread_chosen_forward(
+                    self_array, choice_array, size, kernel_size, stride, padding, dilation
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                saved, options = (choice_array,), (dilation, kernel_size, padding, stride)
+                return record(SpreadChosenBackward0, result, (input._edge,), saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SPREAD_CHOSEN.failure(
-            error, input, choice, size, kernel_size, stride, padding, dilation
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (choice_array,)
-        options = (dilation, kernel_size, padding, stride)
-        return record(SpreadChosenBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SPREAD_CHOSEN = rt.Operator(
-    "_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _spread_chosen,
-    {
-        "self": "Tensor",
-        "choice": "Tensor",
-        "size": "int[]",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-    },
-    forward=_spread_chosen_forward,
-    backward=SpreadChosenBackward0,
-    kind=("linear",),
-)
+        _SPREAD_CHOSEN.excuse(error, input, choice, size, kernel_size, stride, padding, dilation)
+    return _SPREAD_CHOSEN.dispatch(input, choice, size, kernel_size, stride, padding, dilation)
 
 
 def _pick_chosen_forward(
@@ -253,17 +173,7 @@ def _pick_chosen_forward(
 
 
 class PickChosenBackward0(rt.Node):
-    """_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
-
-    self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"choice": ("self",)}
-    notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
-    forward_mode = "linear"
-    complex = False
+    """_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -299,6 +209,12 @@ class PickChosenBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"choice": ("self",)}
+    notes = ("dilation", "kernel_size", "padding", "self.shape", "stride")
+    forward_mode = "linear"
+
 
 def _pick_chosen(
     input: Tensor,
@@ -310,57 +226,25 @@ def _pick_chosen(
 ) -> Tensor:
     """_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        self_array = input._array
-        choice_array = choice._array
-        record = rt.mode.record
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
+        self_array, choice_array, record = input._array, choice._array, rt.mode.record
+        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
         dilation = rt.ints(dilation)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PICK_CHOSEN.dispatch(input, choice, kernel_size, stride, padding, dilation)
-    try:
-        result = rt.fresh(
-            _pick_chosen_forward(self_array, choice_array, kernel_size, stride, padding, dilation)
-        )
+        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
+        if plain and stride is not None and padding is not None and dilation is not None:
+            result = rt.fresh(
+                _pick_chosen_forward(
+                    self_array, choice_array, kernel_size, stride, padding, dilation
+                )
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dilation, kernel_size, padding, self_array.shape, stride)
+                return record(PickChosenBackward0, result, (input._edge,), (choice_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PICK_CHOSEN.failure(
-            error, input, choice, kernel_size, stride, padding, dilation
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (choice_array,)
-        options = (dilation, kernel_size, padding, self_array.shape, stride)
-        return record(PickChosenBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_PICK_CHOSEN = rt.Operator(
-    "_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _pick_chosen,
-    {
-        "self": "Tensor",
-        "choice": "Tensor",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-    },
-    forward=_pick_chosen_forward,
-    backward=PickChosenBackward0,
-    kind=("linear",),
-)
+        _PICK_CHOSEN.excuse(error, input, choice, kernel_size, stride, padding, dilation)
+    return _PICK_CHOSEN.dispatch(input, choice, kernel_size, stride, padding, dilation)
 
 
 def _chosen_indices_forward(
@@ -379,51 +263,20 @@ def _chosen_indices(
 ) -> Tensor:
     """_chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
     try:
-        choice_array = choice._array
-        _ = rt.mode.record
-        size = rt.ints(size)
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
+        choice_array, _, size = choice._array, rt.mode.record, rt.ints(size)
+        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
         dilation = rt.ints(dilation)
-        plain = (
-            size is not None
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and dilation is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CHOSEN_INDICES.dispatch(choice, size, kernel_size, stride, padding, dilation)
-    try:
-        result = rt.fresh(
-            _chosen_indices_forward(choice_array, size, kernel_size, stride, padding, dilation)
-        )
+        plain = size is not None and kernel_size is not None and stride is not None
+        if plain and padding is not None and dilation is not None:
+            result = rt.fresh(
+                _chosen_indices_forward(choice_array, size, kernel_size, stride, padding, dilation)
+            )
+            if result.ndim > 1:
+                rt.lay_out("channels", result, choice_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CHOSEN_INDICES.failure(
-            error, choice, size, kernel_size, stride, padding, dilation
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("channels", result, choice_array)
-    return rt.wrap(result)
-
-
-_CHOSEN_INDICES = rt.Operator(
-    "_chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _chosen_indices,
-    {
-        "choice": "Tensor",
-        "size": "int[]",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "dilation": "int[]",
-    },
-    forward=_chosen_indices_forward,
-    layout=("channels",),
-)
+        _CHOSEN_INDICES.excuse(error, choice, size, kernel_size, stride, padding, dilation)
+    return _CHOSEN_INDICES.dispatch(choice, size, kernel_size, stride, padding, dilation)
 
 
 def _adaptive_max_indices_forward(self: Any, output_size: Any) -> Any:
@@ -435,29 +288,15 @@ def _adaptive_max_indices(input: Tensor, output_size: rt.Ints, *more: int) -> Te
     if more:
         output_size = rt.ints((output_size, *more))
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        output_size = rt.ints(output_size)
-        plain = output_size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ADAPTIVE_MAX_INDICES.dispatch(input, output_size)
-    try:
-        result = rt.fresh(_adaptive_max_indices_forward(self_array, output_size))
+        self_array, _, output_size = input._array, rt.mode.record, rt.ints(output_size)
+        if output_size is not None:
+            result = rt.fresh(_adaptive_max_indices_forward(self_array, output_size))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _ADAPTIVE_MAX_INDICES.failure(error, input, output_size) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_ADAPTIVE_MAX_INDICES = rt.Operator(
-    "_adaptive_max_indices(Tensor self, int[] output_size) -> Tensor",
-    _adaptive_max_indices,
-    {"self": "Tensor", "output_size": "int[]"},
-    forward=_adaptive_max_indices_forward,
-)
+        _ADAPTIVE_MAX_INDICES.excuse(error, input, output_size)
+    return _ADAPTIVE_MAX_INDICES.dispatch(input, output_size)
 
 
 def _avg_pool_forward(
@@ -475,24 +314,7 @@ def _avg_pool_forward(
 
 
 class AvgPoolBackward0(rt.Node):
-    """_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor
-
-    self: _avg_pool_backward(grad, self.shape[-len(kernel_size):], kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = (
-        "ceil_mode",
-        "count_include_pad",
-        "divisor",
-        "kernel_size",
-        "padding",
-        "self.shape",
-        "stride",
-    )
-    forward_mode = "linear"
-    complex = False
+    """_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -527,6 +349,19 @@ class AvgPoolBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = (
+        "ceil_mode",
+        "count_include_pad",
+        "divisor",
+        "kernel_size",
+        "padding",
+        "self.shape",
+        "stride",
+    )
+    forward_mode = "linear"
+
 
 def _avg_pool(
     input: Tensor,
@@ -539,70 +374,38 @@ def _avg_pool(
 ) -> Tensor:
     """_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and type(ceil_mode) is bool
-            and type(count_include_pad) is bool
-            and (divisor is None or type(divisor) is int)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AVG_POOL.dispatch(
-            input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
-        )
-    try:
-        result = rt.fresh(
-            _avg_pool_forward(
-                self_array, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
+        self_array, record, kernel_size = input._array, rt.mode.record, rt.ints(kernel_size)
+        stride, padding = rt.ints(stride), rt.ints(padding)
+        plain = self_array.dtype in rt.NOT_COMPLEX and kernel_size is not None
+        plain = plain and stride is not None and padding is not None and type(ceil_mode) is bool
+        plain = plain and type(count_include_pad) is bool
+        if plain and (divisor is None or type(divisor) is int):
+            result = rt.fresh(
+                _avg_pool_forward(
+                    self_array, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("channels", result, self_array)
+            if record and input._edge:
+                options = (
+                    ceil_mode,
+                    count_include_pad,
+                    divisor,
+                    kernel_size,
+                    padding,
+                    self_array.shape,
+                    stride,
+                )
+                return record(AvgPoolBackward0, result, (input._edge,), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _AVG_POOL.failure(
+        _AVG_POOL.excuse(
             error, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("channels", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (
-            ceil_mode,
-            count_include_pad,
-            divisor,
-            kernel_size,
-            padding,
-            self_array.shape,
-            stride,
         )
-        return record(AvgPoolBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_AVG_POOL = rt.Operator(
-    "_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor",
-    _avg_pool,
-    {
-        "self": "Tensor",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "ceil_mode": "bool",
-        "count_include_pad": "bool",
-        "divisor": "int?",
-    },
-    forward=_avg_pool_forward,
-    backward=AvgPoolBackward0,
-    kind=("linear",),
-    layout=("channels",),
-)
+    return _AVG_POOL.dispatch(
+        input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
+    )
 
 
 def _avg_pool_backward_forward(
@@ -621,16 +424,7 @@ def _avg_pool_backward_forward(
 
 
 class AvgPoolBackwardBackward0(rt.Node):
-    """_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor
-
-    grad_output: _avg_pool(grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
-    """
-
-    __slots__ = ()
-    inputs = ("grad_output",)
-    notes = ("ceil_mode", "count_include_pad", "divisor", "kernel_size", "padding", "stride")
-    forward_mode = "linear"
-    complex = False
+    """_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -652,6 +446,11 @@ class AvgPoolBackwardBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("grad_output",)
+    notes = ("ceil_mode", "count_include_pad", "divisor", "kernel_size", "padding", "stride")
+    forward_mode = "linear"
+
 
 def _avg_pool_backward(
     grad_output: Tensor,
@@ -665,43 +464,32 @@ def _avg_pool_backward(
 ) -> Tensor:
     """_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        record = rt.mode.record
-        size = rt.ints(size)
-        kernel_size = rt.ints(kernel_size)
-        stride = rt.ints(stride)
-        padding = rt.ints(padding)
-        plain = (
-            grad_output_array.dtype in rt.NOT_COMPLEX
-            and size is not None
-            and kernel_size is not None
-            and stride is not None
-            and padding is not None
-            and type(ceil_mode) is bool
-            and type(count_include_pad) is bool
-            and (divisor is None or type(divisor) is int)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AVG_POOL_BACKWARD.dispatch(
-            grad_output, size, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
-        )
-    try:
-        result = rt.fresh(
-            _avg_pool_backward_forward(
-                grad_output_array,
-                size,
-                kernel_size,
-                stride,
-                padding,
-                ceil_mode,
-                count_include_pad,
-                divisor,
+        grad_output_array, record, size = grad_output._array, rt.mode.record, rt.ints(size)
+        kernel_size, stride, padding = rt.ints(kernel_size), rt.ints(stride), rt.ints(padding)
+        plain = grad_output_array.dtype in rt.NOT_COMPLEX and size is not None
+        plain = plain and kernel_size is not None and stride is not None and padding is not None
+        plain = plain and type(ceil_mode) is bool and type(count_include_pad) is bool
+        if plain and (divisor is None or type(divisor) is int):
+            result = rt.fresh(
+                _avg_pool_backward_forward(
+                    grad_output_array,
+                    size,
+                    kernel_size,
+                    stride,
+                    padding,
+                    ceil_mode,
+                    count_include_pad,
+                    divisor,
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and grad_output._edge:
+                options = (ceil_mode, count_include_pad, divisor, kernel_size, padding, stride)
+                return record(AvgPoolBackwardBackward0, result, (grad_output._edge,), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _AVG_POOL_BACKWARD.failure(
+        _AVG_POOL_BACKWARD.excuse(
             error,
             grad_output,
             size,
@@ -711,33 +499,10 @@ def _avg_pool_backward(
             ceil_mode,
             count_include_pad,
             divisor,
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and grad_output._edge:
-        edges = (grad_output._edge,)
-        options = (ceil_mode, count_include_pad, divisor, kernel_size, padding, stride)
-        return record(AvgPoolBackwardBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_AVG_POOL_BACKWARD = rt.Operator(
-    "_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor",
-    _avg_pool_backward,
-    {
-        "grad_output": "Tensor",
-        "size": "int[]",
-        "kernel_size": "int[]",
-        "stride": "int[]",
-        "padding": "int[]",
-        "ceil_mode": "bool",
-        "count_include_pad": "bool",
-        "divisor": "int?",
-    },
-    forward=_avg_pool_backward_forward,
-    backward=AvgPoolBackwardBackward0,
-    kind=("linear",),
-)
+        )
+    return _AVG_POOL_BACKWARD.dispatch(
+        grad_output, size, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
+    )
 
 
 def _resample_forward(
@@ -757,16 +522,7 @@ def _resample_forward(
 
 
 class ResampleBackward0(rt.Node):
-    """_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor
-
-    self: _resample(grad, dim, source, target, mode, step, align_corners, antialias, not transposed)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("align_corners", "antialias", "dim", "mode", "source", "step", "target", "transposed")
-    forward_mode = "linear"
-    complex = False
+    """_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -788,6 +544,11 @@ class ResampleBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("align_corners", "antialias", "dim", "mode", "source", "step", "target", "transposed")
+    forward_mode = "linear"
+
 
 def _resample(
     input: Tensor,
@@ -802,68 +563,47 @@ def _resample(
     **spelling: Any,
 ) -> Tensor:
     """_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor"""
-    if spelling:
-        return _RESAMPLE.respelled(
-            spelling, input, dim, source, target, mode, step, align_corners, antialias, transposed
-        )
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(dim) is int
-            and type(source) is int
-            and type(target) is int
-            and type(mode) is str
-            and type(step) is float
-            and type(align_corners) is bool
-            and type(antialias) is bool
-            and type(transposed) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RESAMPLE.dispatch(
-            input, dim, source, target, mode, step, align_corners, antialias, transposed
-        )
-    try:
-        result = rt.fresh(
-            _resample_forward(
-                self_array, dim, source, target, mode, step, align_corners, antialias, transposed
+        self_array, record = input._array, rt.mode.record
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
+        plain = plain and type(source) is int and type(target) is int and type(mode) is str
+        plain = plain and type(step) is float and type(align_corners) is bool
+        if plain and type(antialias) is bool and type(transposed) is bool:
+            result = rt.fresh(
+                _resample_forward(
+                    self_array,
+                    dim,
+                    source,
+                    target,
+                    mode,
+                    step,
+                    align_corners,
+                    antialias,
+                    transposed,
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("channels", result, self_array)
+            if record and input._edge:
+                options = (align_corners, antialias, dim, mode, source, step, target, transposed)
+                return record(ResampleBackward0, result, (input._edge,), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _RESAMPLE.failure(
+        _RESAMPLE.excuse(
             error, input, dim, source, target, mode, step, align_corners, antialias, transposed
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("channels", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (align_corners, antialias, dim, mode, source, step, target, transposed)
-        return record(ResampleBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_RESAMPLE = rt.Operator(
-    "_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor",
-    _resample,
-    {
-        "self": "Tensor",
-        "dim": "int",
-        "source": "int",
-        "target": "int",
-        "mode": "str",
-        "step": "float",
-        "align_corners": "bool",
-        "antialias": "bool",
-        "transposed": "bool",
-    },
-    forward=_resample_forward,
-    backward=ResampleBackward0,
-    kind=("linear",),
-    layout=("channels",),
-)
+        )
+    return _RESAMPLE.dispatch(
+        input,
+        dim,
+        source,
+        target,
+        mode,
+        step,
+        align_corners,
+        antialias,
+        transposed,
+        spelling=spelling,
+    )
 
 
 def _constant_pad_forward(self: Any, widths: Any, value: Any) -> Any:
@@ -871,15 +611,7 @@ def _constant_pad_forward(self: Any, widths: Any, value: Any) -> Any:
 
 
 class ConstantPadBackward0(rt.Node):
-    """_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor
-
-    self: _constant_pad(grad, [-width for width in widths], 0)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("widths",)
-    forward_mode = "transpose"
+    """_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -893,54 +625,58 @@ class ConstantPadBackward0(rt.Node):
         # self: _constant_pad(grad, [-width for width in widths], 0)
         return (ops._constant_pad(grad, [-width for width in widths], 0),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("widths",)
+    forward_mode = "transpose"
+
 
 def _constant_pad(input: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
     """_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        widths = rt.ints(widths)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and widths is not None
-            and type(value) in rt.REAL_NUMBERS
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CONSTANT_PAD.dispatch(input, widths, value)
-    try:
-        result = rt.fresh(_constant_pad_forward(self_array, widths, value))
+        self_array, record, widths = input._array, rt.mode.record, rt.ints(widths)
+        plain = self_array.dtype in rt.NOT_COMPLEX and widths is not None
+        if plain and type(value) in rt.REAL_NUMBERS:
+            result = rt.fresh(_constant_pad_forward(self_array, widths, value))
+            if result.ndim > 1:
+                rt.lay_out("channels", result, self_array)
+            if record and input._edge:
+                return record(ConstantPadBackward0, result, (input._edge,), (), (widths,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CONSTANT_PAD.failure(error, input, widths, value) from None
-    if result.ndim > 1:
-        rt.lay_out("channels", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (widths,)
-        return record(ConstantPadBackward0, result, edges, (), options)
-    return rt.wrap(result)
+        _CONSTANT_PAD.excuse(error, input, widths, value)
+    return _CONSTANT_PAD.dispatch(input, widths, value)
 
 
-_CONSTANT_PAD = rt.Operator(
-    "_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor",
-    _constant_pad,
-    {"self": "Tensor", "widths": "int[]", "value": "Scalar"},
-    forward=_constant_pad_forward,
-    backward=ConstantPadBackward0,
-    layout=("channels",),
-    complex=True,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_MAX_POOL = rt.Operator("_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)",
+    _max_pool, outputs=("output", "choice"), returns=MaxPoolResult, forward=_max_pool_forward,
+    backward=MaxPoolBackward0, layout=("channels", "channels"))
+_SPREAD_CHOSEN = rt.Operator("_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
+    _spread_chosen, forward=_spread_chosen_forward, backward=SpreadChosenBackward0,
+    kind=("linear",))
+_PICK_CHOSEN = rt.Operator("_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
+    _pick_chosen, forward=_pick_chosen_forward, backward=PickChosenBackward0, kind=("linear",))
+_CHOSEN_INDICES = rt.Operator("_chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
+    _chosen_indices, forward=_chosen_indices_forward, layout=("channels",))
+_ADAPTIVE_MAX_INDICES = rt.Operator("_adaptive_max_indices(Tensor self, int[] output_size) -> Tensor",
+    _adaptive_max_indices, forward=_adaptive_max_indices_forward)
+_AVG_POOL = rt.Operator("_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor",
+    _avg_pool, forward=_avg_pool_forward, backward=AvgPoolBackward0, kind=("linear",),
+    layout=("channels",))
+_AVG_POOL_BACKWARD = rt.Operator("_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor",
+    _avg_pool_backward, forward=_avg_pool_backward_forward, backward=AvgPoolBackwardBackward0,
+    kind=("linear",))
+_RESAMPLE = rt.Operator("_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor",
+    _resample, forward=_resample_forward, backward=ResampleBackward0, kind=("linear",),
+    layout=("channels",))
+_CONSTANT_PAD = rt.Operator("_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor",
+    _constant_pad, forward=_constant_pad_forward, backward=ConstantPadBackward0,
+    layout=("channels",), complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_max_pool": [_MAX_POOL],
-    "_spread_chosen": [_SPREAD_CHOSEN],
-    "_pick_chosen": [_PICK_CHOSEN],
-    "_chosen_indices": [_CHOSEN_INDICES],
-    "_adaptive_max_indices": [_ADAPTIVE_MAX_INDICES],
-    "_avg_pool": [_AVG_POOL],
-    "_avg_pool_backward": [_AVG_POOL_BACKWARD],
-    "_resample": [_RESAMPLE],
+    "_max_pool": [_MAX_POOL], "_spread_chosen": [_SPREAD_CHOSEN], "_pick_chosen": [_PICK_CHOSEN],
+    "_chosen_indices": [_CHOSEN_INDICES], "_adaptive_max_indices": [_ADAPTIVE_MAX_INDICES],
+    "_avg_pool": [_AVG_POOL], "_avg_pool_backward": [_AVG_POOL_BACKWARD], "_resample": [_RESAMPLE],
     "_constant_pad": [_CONSTANT_PAD],
 }

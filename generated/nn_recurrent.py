@@ -26,37 +26,7 @@ def _lstm_forward(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
 
 
 class LstmBackward0(rt.Node):
-    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)
-
-    gates, hidden, cell, weight:
-        n = cell.size(-1)
-        before = cat([hidden[None], hiddens[:-1]])
-        total = gates + linear(before, weight)
-        admit = sigmoid(total[..., :n])
-        forget = sigmoid(total[..., n:2 * n])
-        candidate = tanh(total[..., 2 * n:3 * n])
-        emit = sigmoid(total[..., 3 * n:])
-        squashed = tanh(cells)
-        slopes = cat([candidate * admit * (1 - admit), cat([cell[None], cells[:-1]]) * forget * (1 - forget), admit * (1 - candidate * candidate), hiddens * (1 - emit)], -1)
-        through = emit - hiddens * squashed
-        to_gates, to_hidden, to_cell = _lstm_sweep(grads[0], grads[1], slopes, through, forget, weight)
-        return (to_gates, to_hidden, to_cell, _outer_sum(to_gates, before))
-    """
-
-    __slots__ = ()
-    inputs = ("gates", "hidden", "cell", "weight")
-    outputs = ("hiddens", "cells")
-    saves = {
-        "gates": ("gates", "hidden", "cell", "weight"),
-        "hidden": ("gates", "hidden", "cell", "weight"),
-        "cell": ("gates", "hidden", "cell", "weight"),
-        "weight": ("gates", "hidden", "cell", "weight"),
-        "hiddens": ("gates", "hidden", "cell", "weight"),
-        "cells": ("gates", "hidden", "cell", "weight"),
-    }
-    notes = ("cell.shape",)
-    forward_mode = "transpose"
-    complex = False
+    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -108,19 +78,7 @@ class LstmBackward0(rt.Node):
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         gates, hidden, cell, weight, hiddens, cells = saved
         (cell_shape,) = options
-        # gates, hidden, cell, weight:
-        #     n = cell.size(-1)
-        #     before = cat([hidden[None], hiddens[:-1]])
-        #     total = gates + linear(before, weight)
-        #     admit = sigmoid(total[..., :n])
-        #     forget = sigmoid(total[..., n:2 * n])
-        #     candidate = tanh(total[..., 2 * n:3 * n])
-        #     emit = sigmoid(total[..., 3 * n:])
-        #     squashed = tanh(cells)
-        #     slopes = cat([candidate * admit * (1 - admit), cat([cell[None], cells[:-1]]) * forget * (1 - forget), admit * (1 - candidate * candidate), hiddens * (1 - emit)], -1)
-        #     through = emit - hiddens * squashed
-        #     to_gates, to_hidden, to_cell = _lstm_sweep(grads[0], grads[1], slopes, through, forget, weight)
-        #     return (to_gates, to_hidden, to_cell, _outer_sum(to_gates, before))
+        # gates, hidden, cell, weight: as quoted above
         n = cell_shape[-1]
         before = ops.cat([hidden[None], hiddens[:-1]])
         total = gates + ops.linear(before, weight)
@@ -150,55 +108,49 @@ class LstmBackward0(rt.Node):
         )
         return grad_gates, grad_hidden, grad_cell, grad_weight
 
+    __slots__ = ()
+    inputs = ("gates", "hidden", "cell", "weight")
+    outputs = ("hiddens", "cells")
+    saves = {
+        "gates": ("gates", "hidden", "cell", "weight"),
+        "hidden": ("gates", "hidden", "cell", "weight"),
+        "cell": ("gates", "hidden", "cell", "weight"),
+        "weight": ("gates", "hidden", "cell", "weight"),
+        "hiddens": ("gates", "hidden", "cell", "weight"),
+        "cells": ("gates", "hidden", "cell", "weight"),
+    }
+    notes = ("cell.shape",)
+    forward_mode = "transpose"
+
 
 def _lstm(gates: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> LstmResult:
     """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)"""
     try:
-        gates_array = gates._array
-        hidden_array = hidden._array
-        cell_array = cell._array
-        weight_array = weight._array
-        record = rt.mode.record
-        plain = (
-            gates_array.dtype in rt.NOT_COMPLEX
-            and hidden_array.dtype == gates_array.dtype
-            and cell_array.dtype == gates_array.dtype
-            and weight_array.dtype == gates_array.dtype
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LSTM.dispatch(gates, hidden, cell, weight)
-    try:
-        hiddens, cells = rt.fresh_each(
-            _lstm_forward(gates_array, hidden_array, cell_array, weight_array), 2
-        )
+        gates_array, hidden_array, cell_array = gates._array, hidden._array, cell._array
+        weight_array, record = weight._array, rt.mode.record
+        plain = gates_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == gates_array.dtype
+        plain = plain and cell_array.dtype == gates_array.dtype
+        if plain and weight_array.dtype == gates_array.dtype:
+            hiddens, cells = rt.fresh_each(
+                _lstm_forward(gates_array, hidden_array, cell_array, weight_array), 2
+            )
+            if hiddens.ndim > 1:
+                rt.lay_out("rows", hiddens)
+            if cells.ndim > 1:
+                rt.lay_out("rows", cells)
+            if record and (gates._edge or hidden._edge or cell._edge or weight._edge):
+                edges = (gates._edge, hidden._edge, cell._edge, weight._edge)
+                saved = (gates_array, hidden_array, cell_array, weight_array, hiddens, cells)
+                options = (cell_array.shape,)
+                return _LSTM.packed(
+                    rt.record_several(
+                        LstmBackward0, (hiddens, cells), (0, 1), edges, saved, options
+                    )
+                )
+            return LstmResult(rt.wrap(hiddens), rt.wrap(cells))
     except Exception as error:
-        raise _LSTM.failure(error, gates, hidden, cell, weight) from None
-    if hiddens.ndim > 1:
-        rt.lay_out("rows", hiddens)
-    if cells.ndim > 1:
-        rt.lay_out("rows", cells)
-    if record and (gates._edge or hidden._edge or cell._edge or weight._edge):
-        edges = (gates._edge, hidden._edge, cell._edge, weight._edge)
-        saved = (gates_array, hidden_array, cell_array, weight_array, hiddens, cells)
-        options = (cell_array.shape,)
-        return _LSTM.packed(
-            rt.record_several(LstmBackward0, (hiddens, cells), (0, 1), edges, saved, options)
-        )
-    return LstmResult(rt.wrap(hiddens), rt.wrap(cells))
-
-
-_LSTM = rt.Operator(
-    "_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)",
-    _lstm,
-    {"gates": "Tensor", "hidden": "Tensor", "cell": "Tensor", "weight": "Tensor"},
-    outputs=("hiddens", "cells"),
-    returns=LstmResult,
-    forward=_lstm_forward,
-    backward=LstmBackward0,
-    promote=("same", ("gates", "hidden", "cell", "weight")),
-)
+        _LSTM.excuse(error, gates, hidden, cell, weight)
+    return _LSTM.dispatch(gates, hidden, cell, weight)
 
 
 def _lstm_sweep_forward(
@@ -248,14 +200,10 @@ def _lstm_sweep(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """_lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)"""
     try:
-        grad_hiddens_array = grad_hiddens._array
-        grad_cells_array = grad_cells._array
-        slopes_array = slopes._array
-        through_array = through._array
-        forget_array = forget._array
-        weight_array = weight._array
-        record = rt.mode.record
-        plain = not (
+        grad_hiddens_array, grad_cells_array = grad_hiddens._array, grad_cells._array
+        slopes_array, through_array, forget_array = slopes._array, through._array, forget._array
+        weight_array, record = weight._array, rt.mode.record
+        if not (
             record
             and (
                 grad_hiddens._edge
@@ -265,52 +213,28 @@ def _lstm_sweep(
                 or forget._edge
                 or weight._edge
             )
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LSTM_SWEEP.dispatch(grad_hiddens, grad_cells, slopes, through, forget, weight)
-    try:
-        result0, result1, result2 = rt.fresh_each(
-            _lstm_sweep_forward(
-                grad_hiddens_array,
-                grad_cells_array,
-                slopes_array,
-                through_array,
-                forget_array,
-                weight_array,
-            ),
-            3,
-        )
+        ):
+            result0, result1, result2 = rt.fresh_each(
+                _lstm_sweep_forward(
+                    grad_hiddens_array,
+                    grad_cells_array,
+                    slopes_array,
+                    through_array,
+                    forget_array,
+                    weight_array,
+                ),
+                3,
+            )
+            if result0.ndim > 1:
+                rt.lay_out("rows", result0)
+            if result1.ndim > 1:
+                rt.lay_out("rows", result1)
+            if result2.ndim > 1:
+                rt.lay_out("rows", result2)
+            return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
     except Exception as error:
-        raise _LSTM_SWEEP.failure(
-            error, grad_hiddens, grad_cells, slopes, through, forget, weight
-        ) from None
-    if result0.ndim > 1:
-        rt.lay_out("rows", result0)
-    if result1.ndim > 1:
-        rt.lay_out("rows", result1)
-    if result2.ndim > 1:
-        rt.lay_out("rows", result2)
-    return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
-
-
-_LSTM_SWEEP = rt.Operator(
-    "_lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)",
-    _lstm_sweep,
-    {
-        "grad_hiddens": "Tensor",
-        "grad_cells": "Tensor",
-        "slopes": "Tensor",
-        "through": "Tensor",
-        "forget": "Tensor",
-        "weight": "Tensor",
-    },
-    outputs=("result0", "result1", "result2"),
-    returns=tuple,
-    forward=_lstm_sweep_forward,
-    composite=_lstm_sweep_composite,
-)
+        _LSTM_SWEEP.excuse(error, grad_hiddens, grad_cells, slopes, through, forget, weight)
+    return _LSTM_SWEEP.dispatch(grad_hiddens, grad_cells, slopes, through, forget, weight)
 
 
 def _gru_forward(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
@@ -318,36 +242,7 @@ def _gru_forward(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
 
 
 class GruBackward0(rt.Node):
-    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor
-
-    gates, hidden, weight, bias:
-        n = hidden.size(-1)
-        before = cat([hidden[None], result[:-1]])
-        own = linear(before, weight, bias)
-        reset = sigmoid(gates[..., :n] + own[..., :n])
-        keep = sigmoid(gates[..., n:2 * n] + own[..., n:2 * n])
-        gated = reset * own[..., 2 * n:]
-        new = tanh(gates[..., 2 * n:] + gated)
-        of_new = (1 - keep) * (1 - new * new)
-        slopes = cat([of_new * gated * (1 - reset), (result - new) * (1 - keep), of_new * reset], -1)
-        totals, to_hidden = _gru_sweep(grad, slopes, keep, weight)
-        to_own = slopes * cat([totals, totals, totals], -1)
-        to_gates = cat([to_own[..., :2 * n], of_new * totals], -1)
-        return (to_gates, to_hidden, _outer_sum(to_own, before), _row_sum(to_own))
-    """
-
-    __slots__ = ()
-    inputs = ("gates", "hidden", "weight", "bias")
-    saves = {
-        "gates": ("gates", "hidden", "weight", "bias"),
-        "hidden": ("gates", "hidden", "weight", "bias"),
-        "weight": ("gates", "hidden", "weight", "bias"),
-        "bias": ("gates", "hidden", "weight", "bias"),
-        "result": ("gates", "hidden", "weight", "bias"),
-    }
-    notes = ("hidden.shape",)
-    forward_mode = "transpose"
-    complex = False
+    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -393,20 +288,7 @@ class GruBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         gates, hidden, weight, bias, result = saved
         (hidden_shape,) = options
-        # gates, hidden, weight, bias:
-        #     n = hidden.size(-1)
-        #     before = cat([hidden[None], result[:-1]])
-        #     own = linear(before, weight, bias)
-        #     reset = sigmoid(gates[..., :n] + own[..., :n])
-        #     keep = sigmoid(gates[..., n:2 * n] + own[..., n:2 * n])
-        #     gated = reset * own[..., 2 * n:]
-        #     new = tanh(gates[..., 2 * n:] + gated)
-        #     of_new = (1 - keep) * (1 - new * new)
-        #     slopes = cat([of_new * gated * (1 - reset), (result - new) * (1 - keep), of_new * reset], -1)
-        #     totals, to_hidden = _gru_sweep(grad, slopes, keep, weight)
-        #     to_own = slopes * cat([totals, totals, totals], -1)
-        #     to_gates = cat([to_own[..., :2 * n], of_new * totals], -1)
-        #     return (to_gates, to_hidden, _outer_sum(to_own, before), _row_sum(to_own))
+        # gates, hidden, weight, bias: as quoted above
         n = hidden_shape[-1]
         before = ops.cat([hidden[None], result[:-1]])
         own = ops.linear(before, weight, bias)
@@ -429,49 +311,48 @@ class GruBackward0(rt.Node):
         )
         return grad_gates, grad_hidden, grad_weight, grad_bias
 
+    __slots__ = ()
+    inputs = ("gates", "hidden", "weight", "bias")
+    saves = {
+        "gates": ("gates", "hidden", "weight", "bias"),
+        "hidden": ("gates", "hidden", "weight", "bias"),
+        "weight": ("gates", "hidden", "weight", "bias"),
+        "bias": ("gates", "hidden", "weight", "bias"),
+        "result": ("gates", "hidden", "weight", "bias"),
+    }
+    notes = ("hidden.shape",)
+    forward_mode = "transpose"
+
 
 def _gru(gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor"""
     try:
-        gates_array = gates._array
-        hidden_array = hidden._array
-        weight_array = weight._array
-        bias_array = None if bias is None else bias._array
-        record = rt.mode.record
-        plain = (
-            gates_array.dtype in rt.NOT_COMPLEX
-            and hidden_array.dtype == gates_array.dtype
-            and weight_array.dtype == gates_array.dtype
-            and (bias_array is None or bias_array.dtype == gates_array.dtype)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GRU.dispatch(gates, hidden, weight, bias)
-    try:
-        result = rt.fresh(_gru_forward(gates_array, hidden_array, weight_array, bias_array))
+        gates_array, hidden_array, weight_array = gates._array, hidden._array, weight._array
+        bias_array, record = (None if bias is None else bias._array), rt.mode.record
+        plain = gates_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == gates_array.dtype
+        plain = plain and weight_array.dtype == gates_array.dtype
+        if plain and (bias_array is None or bias_array.dtype == gates_array.dtype):
+            result = rt.fresh(_gru_forward(gates_array, hidden_array, weight_array, bias_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (
+                gates._edge
+                or hidden._edge
+                or weight._edge
+                or (None if bias is None else bias._edge)
+            ):
+                edges = (
+                    gates._edge,
+                    hidden._edge,
+                    weight._edge,
+                    (None if bias is None else bias._edge),
+                )
+                saved = (gates_array, hidden_array, weight_array, bias_array, result)
+                return record(GruBackward0, result, edges, saved, (hidden_array.shape,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GRU.failure(error, gates, hidden, weight, bias) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (
-        gates._edge or hidden._edge or weight._edge or (None if bias is None else bias._edge)
-    ):
-        edges = (gates._edge, hidden._edge, weight._edge, (None if bias is None else bias._edge))
-        saved = (gates_array, hidden_array, weight_array, bias_array, result)
-        options = (hidden_array.shape,)
-        return record(GruBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_GRU = rt.Operator(
-    "_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor",
-    _gru,
-    {"gates": "Tensor", "hidden": "Tensor", "weight": "Tensor", "bias": "Tensor?"},
-    forward=_gru_forward,
-    backward=GruBackward0,
-    promote=("same", ("gates", "hidden", "weight", "bias")),
-)
+        _GRU.excuse(error, gates, hidden, weight, bias)
+    return _GRU.dispatch(gates, hidden, weight, bias)
 
 
 def _gru_sweep_forward(grad_hiddens: Any, slopes: Any, keep: Any, weight: Any) -> Any:
@@ -503,43 +384,36 @@ def _gru_sweep(
 ) -> tuple[Tensor, Tensor]:
     """_gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)"""
     try:
-        grad_hiddens_array = grad_hiddens._array
-        slopes_array = slopes._array
-        keep_array = keep._array
-        weight_array = weight._array
-        record = rt.mode.record
-        plain = not (record and (grad_hiddens._edge or slopes._edge or keep._edge or weight._edge))
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GRU_SWEEP.dispatch(grad_hiddens, slopes, keep, weight)
-    try:
-        result0, result1 = rt.fresh_each(
-            _gru_sweep_forward(grad_hiddens_array, slopes_array, keep_array, weight_array), 2
-        )
+        grad_hiddens_array, slopes_array = grad_hiddens._array, slopes._array
+        keep_array, weight_array, record = keep._array, weight._array, rt.mode.record
+        if not (record and (grad_hiddens._edge or slopes._edge or keep._edge or weight._edge)):
+            result0, result1 = rt.fresh_each(
+                _gru_sweep_forward(grad_hiddens_array, slopes_array, keep_array, weight_array), 2
+            )
+            if result0.ndim > 1:
+                rt.lay_out("rows", result0)
+            if result1.ndim > 1:
+                rt.lay_out("rows", result1)
+            return rt.wrap(result0), rt.wrap(result1)
     except Exception as error:
-        raise _GRU_SWEEP.failure(error, grad_hiddens, slopes, keep, weight) from None
-    if result0.ndim > 1:
-        rt.lay_out("rows", result0)
-    if result1.ndim > 1:
-        rt.lay_out("rows", result1)
-    return rt.wrap(result0), rt.wrap(result1)
+        _GRU_SWEEP.excuse(error, grad_hiddens, slopes, keep, weight)
+    return _GRU_SWEEP.dispatch(grad_hiddens, slopes, keep, weight)
 
 
-_GRU_SWEEP = rt.Operator(
-    "_gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)",
-    _gru_sweep,
-    {"grad_hiddens": "Tensor", "slopes": "Tensor", "keep": "Tensor", "weight": "Tensor"},
-    outputs=("result0", "result1"),
-    returns=tuple,
-    forward=_gru_sweep_forward,
-    composite=_gru_sweep_composite,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_LSTM = rt.Operator("_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)",
+    _lstm, outputs=("hiddens", "cells"), returns=LstmResult, forward=_lstm_forward,
+    backward=LstmBackward0, promote=("same", ("gates", "hidden", "cell", "weight")))
+_LSTM_SWEEP = rt.Operator("_lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)",
+    _lstm_sweep, outputs=("result0", "result1", "result2"), returns=tuple,
+    forward=_lstm_sweep_forward, composite=_lstm_sweep_composite)
+_GRU = rt.Operator("_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor",
+    _gru, forward=_gru_forward, backward=GruBackward0,
+    promote=("same", ("gates", "hidden", "weight", "bias")))
+_GRU_SWEEP = rt.Operator("_gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)",
+    _gru_sweep, outputs=("result0", "result1"), returns=tuple, forward=_gru_sweep_forward,
+    composite=_gru_sweep_composite)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_lstm": [_LSTM],
-    "_lstm_sweep": [_LSTM_SWEEP],
-    "_gru": [_GRU],
-    "_gru_sweep": [_GRU_SWEEP],
+    "_lstm": [_LSTM], "_lstm_sweep": [_LSTM_SWEEP], "_gru": [_GRU], "_gru_sweep": [_GRU_SWEEP],
 }

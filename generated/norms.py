@@ -58,33 +58,14 @@ def linalg_vector_norm(
     **spelling: Any,
 ) -> Tensor:
     """`sum(abs(self) ** ord, dim) ** (1 / ord)`, with no needless overflow. Its slope at 0 is 0."""
-    if out is not None:
-        return rt.into(
-            LINALG_VECTOR_NORM.function, out, input, ord, dim, keepdim, dtype=dtype, **spelling
-        )
-    if spelling:
-        return LINALG_VECTOR_NORM.respelled(spelling, input, ord, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and type(ord) in rt.REAL_NUMBERS and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_VECTOR_NORM.dispatch(input, ord, dim, keepdim, dtype)
-    try:
-        return _linalg_vector_norm_composite(input, ord, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and type(ord) in rt.REAL_NUMBERS and type(keepdim) is bool:
+            return _linalg_vector_norm_composite(input, ord, dim, keepdim, dtype)
     except Exception as error:
-        raise LINALG_VECTOR_NORM.failure(error, input, ord, dim, keepdim, dtype) from None
-
-
-LINALG_VECTOR_NORM = rt.Operator(
-    "linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    linalg_vector_norm,
-    {"self": "Tensor", "ord": "Scalar", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_linalg_vector_norm_composite,
-    kind=("reduction",),
-)
+        LINALG_VECTOR_NORM.excuse(error, input, ord, dim, keepdim, dtype)
+    return LINALG_VECTOR_NORM.dispatch(input, ord, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _length_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -92,16 +73,7 @@ def _length_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class LengthBackward0(rt.Node):
-    """_length(Tensor self, int[]? dim, bool keepdim) -> Tensor
-
-    self: _length_backward(_kept(grad, self.shape, dim), self, _kept(result, self.shape, dim), dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
+    """_length(Tensor self, int[]? dim, bool keepdim) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -145,43 +117,28 @@ class LengthBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def _length(input: Tensor, dim: rt.Ints | None, keepdim: bool, **spelling: Any) -> Tensor:
     """_length(Tensor self, int[]? dim, bool keepdim) -> Tensor"""
-    if spelling:
-        return _LENGTH.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LENGTH.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_length_forward(self_array, dim, keepdim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool:
+            result = rt.fresh(_length_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                saved, options = (self_array, result), (dim, self_array.shape)
+                return record(LengthBackward0, result, (input._edge,), saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _LENGTH.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (dim, self_array.shape)
-        return record(LengthBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_LENGTH = rt.Operator(
-    "_length(Tensor self, int[]? dim, bool keepdim) -> Tensor",
-    _length,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
-    forward=_length_forward,
-    backward=LengthBackward0,
-    kind=("reduction",),
-    complex=True,
-)
+        _LENGTH.excuse(error, input, dim, keepdim)
+    return _LENGTH.dispatch(input, dim, keepdim, spelling=spelling)
 
 
 def _length_backward_forward(incoming: Any, self: Any, length: Any, dim: Any) -> Any:
@@ -201,37 +158,19 @@ def _length_backward(
     **spelling: Any,
 ) -> Tensor:
     """_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor"""
-    if spelling:
-        return _LENGTH_BACKWARD.respelled(spelling, incoming, input, length, dim)
     try:
-        incoming_array = incoming._array
-        self_array = input._array
-        length_array = length._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = not (record and (incoming._edge or input._edge or length._edge))
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LENGTH_BACKWARD.dispatch(incoming, input, length, dim)
-    try:
-        result = rt.fresh(_length_backward_forward(incoming_array, self_array, length_array, dim))
+        incoming_array, self_array, length_array = incoming._array, input._array, length._array
+        record, dim = rt.mode.record, rt.ints(dim)
+        if not spelling and not (record and (incoming._edge or input._edge or length._edge)):
+            result = rt.fresh(
+                _length_backward_forward(incoming_array, self_array, length_array, dim)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _LENGTH_BACKWARD.failure(error, incoming, input, length, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_LENGTH_BACKWARD = rt.Operator(
-    "_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor",
-    _length_backward,
-    {"incoming": "Tensor", "self": "Tensor", "length": "Tensor", "dim": "int[]?"},
-    forward=_length_backward_forward,
-    composite=_length_backward_composite,
-    factors=("incoming",),
-    complex=True,
-)
+        _LENGTH_BACKWARD.excuse(error, incoming, input, length, dim)
+    return _LENGTH_BACKWARD.dispatch(incoming, input, length, dim, spelling=spelling)
 
 
 def _power_norm_forward(self: Any, p: Any, dim: Any, keepdim: Any) -> Any:
@@ -239,21 +178,7 @@ def _power_norm_forward(self: Any, p: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class PowerNormBackward0(rt.Node):
-    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor
-
-    self:
-        norm = _kept(result, self.shape, dim)
-        flat = (self == 0) | (norm == 0)
-        ratio = where(flat, 1, self / _infinite_if_zero(norm))
-        return _kept(grad, self.shape, dim) * where(flat, 0, ratio ** (p - 1))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("dim", "p", "self.shape")
-    forward_mode = "transpose"
-    complex = False
+    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -276,54 +201,37 @@ class PowerNormBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         dim, p, self_shape = options
-        # self:
-        #     norm = _kept(result, self.shape, dim)
-        #     flat = (self == 0) | (norm == 0)
-        #     ratio = where(flat, 1, self / _infinite_if_zero(norm))
-        #     return _kept(grad, self.shape, dim) * where(flat, 0, ratio ** (p - 1))
+        # self: as quoted above
         norm = ops._kept(result, self_shape, dim)
         flat = (self == 0) | (norm == 0)
         ratio = ops.where(flat, 1, self / ops._infinite_if_zero(norm))
         return (ops._kept(grad, self_shape, dim) * ops.where(flat, 0, ratio ** (p - 1)),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("dim", "p", "self.shape")
+    forward_mode = "transpose"
 
 
 def _power_norm(
     input: Tensor, p: float, dim: rt.Ints | None, keepdim: bool, **spelling: Any
 ) -> Tensor:
     """_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor"""
-    if spelling:
-        return _POWER_NORM.respelled(spelling, input, p, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(p) is float and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _POWER_NORM.dispatch(input, p, dim, keepdim)
-    try:
-        result = rt.fresh(_power_norm_forward(self_array, p, dim, keepdim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(p) is float
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_power_norm_forward(self_array, p, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                saved, options = (self_array, result), (dim, p, self_array.shape)
+                return record(PowerNormBackward0, result, (input._edge,), saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _POWER_NORM.failure(error, input, p, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (dim, p, self_array.shape)
-        return record(PowerNormBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_POWER_NORM = rt.Operator(
-    "_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor",
-    _power_norm,
-    {"self": "Tensor", "p": "float", "dim": "int[]?", "keepdim": "bool"},
-    forward=_power_norm_forward,
-    backward=PowerNormBackward0,
-    kind=("reduction",),
-)
+        _POWER_NORM.excuse(error, input, p, dim, keepdim)
+    return _POWER_NORM.dispatch(input, p, dim, keepdim, spelling=spelling)
 
 
 def _norm_composite(self: Any, p: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -342,35 +250,14 @@ def norm_default(
     **spelling: Any,
 ) -> Tensor:
     """The vector norm of order `p` over `dim`, or of everything."""
-    if out is not None:
-        return rt.into(NORM.function, out, input, p, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return NORM.respelled(spelling, input, p, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            isinstance(input, Tensor)
-            and (p is None or type(p) in rt.REAL_NUMBERS)
-            and type(keepdim) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NORM.dispatch(input, p, dim, keepdim, dtype)
-    try:
-        return _norm_composite(input, p, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        if plain and (p is None or type(p) in rt.REAL_NUMBERS) and type(keepdim) is bool:
+            return _norm_composite(input, p, dim, keepdim, dtype)
     except Exception as error:
-        raise NORM.failure(error, input, p, dim, keepdim, dtype) from None
-
-
-NORM = rt.Operator(
-    "norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    norm_default,
-    {"self": "Tensor", "p": "Scalar?", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_norm_composite,
-    kind=("reduction",),
-)
+        NORM.excuse(error, input, p, dim, keepdim, dtype)
+    return NORM.dispatch(input, p, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _norm_named_composite(self: Any, p: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -400,33 +287,14 @@ def norm_named(
     **spelling: Any,
 ) -> Tensor:
     """The Frobenius norm for "fro", and the sum of the singular values for "nuc"."""
-    if out is not None:
-        return rt.into(NORM_NAMED.function, out, input, p, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return NORM_NAMED.respelled(spelling, input, p, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and type(p) is str and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NORM_NAMED.dispatch(input, p, dim, keepdim, dtype)
-    try:
-        return _norm_named_composite(input, p, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        plain = out is None and not spelling and isinstance(input, Tensor) and type(p) is str
+        if plain and type(keepdim) is bool:
+            return _norm_named_composite(input, p, dim, keepdim, dtype)
     except Exception as error:
-        raise NORM_NAMED.failure(error, input, p, dim, keepdim, dtype) from None
-
-
-NORM_NAMED = rt.Operator(
-    "norm.named(Tensor self, str p, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    norm_named,
-    {"self": "Tensor", "p": "str", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_norm_named_composite,
-)
-
-
-_NORM_OVERLOADS = rt.Overloads(NORM, NORM_NAMED)
+        NORM_NAMED.excuse(error, input, p, dim, keepdim, dtype)
+    return NORM_NAMED.dispatch(input, p, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 @overload
@@ -459,8 +327,7 @@ def norm(*arguments: Any, **keywords: Any) -> Any:
     norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     norm.named(Tensor self, str p, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     """
-    function = _NORM_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _NORM_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _dist_composite(self: Any, other: Any, p: Any) -> Any:
@@ -470,27 +337,34 @@ def _dist_composite(self: Any, other: Any, p: Any) -> Any:
 
 def dist(input: Tensor, other: Tensor, p: rt.Scalar = 2) -> Tensor:
     """`norm(self - other, p)`."""
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor) and type(p) in rt.REAL_NUMBERS):
-        return DIST.dispatch(input, other, p)
     try:
-        return _dist_composite(input, other, p)
+        if isinstance(input, Tensor) and isinstance(other, Tensor) and type(p) in rt.REAL_NUMBERS:
+            return _dist_composite(input, other, p)
     except Exception as error:
-        raise DIST.failure(error, input, other, p) from None
+        DIST.excuse(error, input, other, p)
+    return DIST.dispatch(input, other, p)
 
 
-DIST = rt.Operator(
-    "dist(Tensor self, Tensor other, Scalar p=2) -> Tensor",
-    dist,
-    {"self": "Tensor", "other": "Tensor", "p": "Scalar"},
-    composite=_dist_composite,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+LINALG_VECTOR_NORM = rt.Operator("linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    linalg_vector_norm, composite=_linalg_vector_norm_composite, kind=("reduction",))
+_LENGTH = rt.Operator("_length(Tensor self, int[]? dim, bool keepdim) -> Tensor", _length,
+    forward=_length_forward, backward=LengthBackward0, kind=("reduction",), complex=True)
+_LENGTH_BACKWARD = rt.Operator("_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor",
+    _length_backward, forward=_length_backward_forward, composite=_length_backward_composite,
+    factors=("incoming",), complex=True)
+_POWER_NORM = rt.Operator("_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor",
+    _power_norm, forward=_power_norm_forward, backward=PowerNormBackward0, kind=("reduction",))
+NORM = rt.Operator("norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    norm_default, composite=_norm_composite, kind=("reduction",))
+NORM_NAMED = rt.Operator("norm.named(Tensor self, str p, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    norm_named, composite=_norm_named_composite)
+DIST = rt.Operator("dist(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist,
+    composite=_dist_composite)
+_NORM_OVERLOADS = rt.Overloads(NORM, NORM_NAMED)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "linalg_vector_norm": [LINALG_VECTOR_NORM],
-    "_length": [_LENGTH],
-    "_length_backward": [_LENGTH_BACKWARD],
-    "_power_norm": [_POWER_NORM],
-    "norm": [NORM, NORM_NAMED],
-    "dist": [DIST],
+    "linalg_vector_norm": [LINALG_VECTOR_NORM], "_length": [_LENGTH],
+    "_length_backward": [_LENGTH_BACKWARD], "_power_norm": [_POWER_NORM],
+    "norm": [NORM, NORM_NAMED], "dist": [DIST],
 }

@@ -18,31 +18,16 @@ def _arg_extreme_forward(self: Any, dim: Any, largest: Any, skip_nan: Any) -> An
 
 def _arg_extreme(input: Tensor, dim: int, largest: bool, skip_nan: bool, **spelling: Any) -> Tensor:
     """_arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor"""
-    if spelling:
-        return _ARG_EXTREME.respelled(spelling, input, dim, largest, skip_nan)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(dim) is int and type(largest) is bool and type(skip_nan) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ARG_EXTREME.dispatch(input, dim, largest, skip_nan)
-    try:
-        result = rt.fresh(_arg_extreme_forward(self_array, dim, largest, skip_nan))
+        self_array, _ = input._array, rt.mode.record
+        if not spelling and type(dim) is int and type(largest) is bool and type(skip_nan) is bool:
+            result = rt.fresh(_arg_extreme_forward(self_array, dim, largest, skip_nan))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _ARG_EXTREME.failure(error, input, dim, largest, skip_nan) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_ARG_EXTREME = rt.Operator(
-    "_arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor",
-    _arg_extreme,
-    {"self": "Tensor", "dim": "int", "largest": "bool", "skip_nan": "bool"},
-    forward=_arg_extreme_forward,
-)
+        _ARG_EXTREME.excuse(error, input, dim, largest, skip_nan)
+    return _ARG_EXTREME.dispatch(input, dim, largest, skip_nan, spelling=spelling)
 
 
 @rt.blockwise
@@ -53,35 +38,16 @@ def _in_order_forward(self: Any, other: Any, strictly: Any) -> Any:
 def _in_order(input: Tensor, other: rt.Operand, strictly: bool) -> Tensor:
     """_in_order(Tensor self, Tensor other, bool strictly) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        _ = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and type(strictly) is bool
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _IN_ORDER.dispatch(input, other, strictly)
-    try:
-        result = self_array < other_array if strictly else self_array <= other_array
+        self_array, other_array, _ = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype and type(strictly) is bool
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = self_array < other_array if strictly else self_array <= other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _IN_ORDER.failure(error, input, other, strictly) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_IN_ORDER = rt.Operator(
-    "_in_order(Tensor self, Tensor other, bool strictly) -> Tensor",
-    _in_order,
-    {"self": "Tensor", "other": "Tensor", "strictly": "bool"},
-    forward=_in_order_forward,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _IN_ORDER.excuse(error, input, other, strictly)
+    return _IN_ORDER.dispatch(input, other, strictly)
 
 
 def _ascending_order_forward(self: Any, dim: Any, stable: Any) -> Any:
@@ -90,31 +56,16 @@ def _ascending_order_forward(self: Any, dim: Any, stable: Any) -> Any:
 
 def _ascending_order(input: Tensor, dim: int, stable: bool, **spelling: Any) -> Tensor:
     """_ascending_order(Tensor self, int dim, bool stable) -> Tensor"""
-    if spelling:
-        return _ASCENDING_ORDER.respelled(spelling, input, dim, stable)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(dim) is int and type(stable) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ASCENDING_ORDER.dispatch(input, dim, stable)
-    try:
-        result = rt.fresh(_ascending_order_forward(self_array, dim, stable))
+        self_array, _ = input._array, rt.mode.record
+        if not spelling and type(dim) is int and type(stable) is bool:
+            result = rt.fresh(_ascending_order_forward(self_array, dim, stable))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _ASCENDING_ORDER.failure(error, input, dim, stable) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_ASCENDING_ORDER = rt.Operator(
-    "_ascending_order(Tensor self, int dim, bool stable) -> Tensor",
-    _ascending_order,
-    {"self": "Tensor", "dim": "int", "stable": "bool"},
-    forward=_ascending_order_forward,
-)
+        _ASCENDING_ORDER.excuse(error, input, dim, stable)
+    return _ASCENDING_ORDER.dispatch(input, dim, stable, spelling=spelling)
 
 
 def _partition_order_forward(self: Any, ranks: Any, dim: Any) -> Any:
@@ -125,32 +76,16 @@ def _partition_order(
     input: Tensor, ranks: rt.Ints, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_partition_order(Tensor self, int[] ranks, int dim) -> Tensor"""
-    if spelling:
-        return _PARTITION_ORDER.respelled(spelling, input, ranks, dim)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        ranks = rt.ints(ranks)
-        plain = ranks is not None and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PARTITION_ORDER.dispatch(input, ranks, dim)
-    try:
-        result = rt.fresh(_partition_order_forward(self_array, ranks, dim))
+        self_array, _, ranks = input._array, rt.mode.record, rt.ints(ranks)
+        if not spelling and ranks is not None and type(dim) is int:
+            result = rt.fresh(_partition_order_forward(self_array, ranks, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PARTITION_ORDER.failure(error, input, ranks, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_PARTITION_ORDER = rt.Operator(
-    "_partition_order(Tensor self, int[] ranks, int dim) -> Tensor",
-    _partition_order,
-    {"self": "Tensor", "ranks": "int[]", "dim": "int"},
-    forward=_partition_order_forward,
-)
+        _PARTITION_ORDER.excuse(error, input, ranks, dim)
+    return _PARTITION_ORDER.dispatch(input, ranks, dim, spelling=spelling)
 
 
 def _insertion_points_forward(self: Any, values: Any, side: Any) -> Any:
@@ -160,29 +95,15 @@ def _insertion_points_forward(self: Any, values: Any, side: Any) -> Any:
 def _insertion_points(input: Tensor, values: Tensor, side: str) -> Tensor:
     """_insertion_points(Tensor self, Tensor values, str side) -> Tensor"""
     try:
-        self_array = input._array
-        values_array = values._array
-        _ = rt.mode.record
-        plain = type(side) is str
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INSERTION_POINTS.dispatch(input, values, side)
-    try:
-        result = rt.fresh(_insertion_points_forward(self_array, values_array, side))
+        self_array, values_array, _ = input._array, values._array, rt.mode.record
+        if type(side) is str:
+            result = rt.fresh(_insertion_points_forward(self_array, values_array, side))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _INSERTION_POINTS.failure(error, input, values, side) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_INSERTION_POINTS = rt.Operator(
-    "_insertion_points(Tensor self, Tensor values, str side) -> Tensor",
-    _insertion_points,
-    {"self": "Tensor", "values": "Tensor", "side": "str"},
-    forward=_insertion_points_forward,
-)
+        _INSERTION_POINTS.excuse(error, input, values, side)
+    return _INSERTION_POINTS.dispatch(input, values, side)
 
 
 def _digitize_forward(self: Any, bins: Any, right: Any) -> Any:
@@ -192,29 +113,15 @@ def _digitize_forward(self: Any, bins: Any, right: Any) -> Any:
 def _digitize(input: Tensor, bins: Tensor, right: bool) -> Tensor:
     """_digitize(Tensor self, Tensor bins, bool right) -> Tensor"""
     try:
-        self_array = input._array
-        bins_array = bins._array
-        _ = rt.mode.record
-        plain = type(right) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _DIGITIZE.dispatch(input, bins, right)
-    try:
-        result = rt.fresh(_digitize_forward(self_array, bins_array, right))
+        self_array, bins_array, _ = input._array, bins._array, rt.mode.record
+        if type(right) is bool:
+            result = rt.fresh(_digitize_forward(self_array, bins_array, right))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _DIGITIZE.failure(error, input, bins, right) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_DIGITIZE = rt.Operator(
-    "_digitize(Tensor self, Tensor bins, bool right) -> Tensor",
-    _digitize,
-    {"self": "Tensor", "bins": "Tensor", "right": "bool"},
-    forward=_digitize_forward,
-)
+        _DIGITIZE.excuse(error, input, bins, right)
+    return _DIGITIZE.dispatch(input, bins, right)
 
 
 def _argwhere_forward_(self: Any) -> Any:
@@ -224,25 +131,14 @@ def _argwhere_forward_(self: Any) -> Any:
 def _argwhere(input: Tensor) -> Tensor:
     """_argwhere(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ARGWHERE.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_argwhere_forward_(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _ARGWHERE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_ARGWHERE = rt.Operator(
-    "_argwhere(Tensor self) -> Tensor", _argwhere, {"self": "Tensor"}, forward=_argwhere_forward_
-)
+        _ARGWHERE.excuse(error, input)
+    return _ARGWHERE.dispatch(input)
 
 
 def _count_bins_forward(self: Any, minlength: Any) -> Any:
@@ -252,28 +148,15 @@ def _count_bins_forward(self: Any, minlength: Any) -> Any:
 def _count_bins(input: Tensor, minlength: int) -> Tensor:
     """_count_bins(Tensor self, int minlength) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(minlength) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COUNT_BINS.dispatch(input, minlength)
-    try:
-        result = rt.fresh(_count_bins_forward(self_array, minlength))
+        self_array, _ = input._array, rt.mode.record
+        if type(minlength) is int:
+            result = rt.fresh(_count_bins_forward(self_array, minlength))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _COUNT_BINS.failure(error, input, minlength) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_COUNT_BINS = rt.Operator(
-    "_count_bins(Tensor self, int minlength) -> Tensor",
-    _count_bins,
-    {"self": "Tensor", "minlength": "int"},
-    forward=_count_bins_forward,
-)
+        _COUNT_BINS.excuse(error, input, minlength)
+    return _COUNT_BINS.dispatch(input, minlength)
 
 
 def _unravel_forward(self: Any, shape: Any, order: Any) -> Any:
@@ -283,29 +166,15 @@ def _unravel_forward(self: Any, shape: Any, order: Any) -> Any:
 def _unravel(input: Tensor, shape: rt.Ints, order: str) -> Tensor:
     """_unravel(Tensor self, int[] shape, str order) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        shape = rt.ints(shape)
-        plain = shape is not None and type(order) is str
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _UNRAVEL.dispatch(input, shape, order)
-    try:
-        result = rt.fresh(_unravel_forward(self_array, shape, order))
+        self_array, _, shape = input._array, rt.mode.record, rt.ints(shape)
+        if shape is not None and type(order) is str:
+            result = rt.fresh(_unravel_forward(self_array, shape, order))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _UNRAVEL.failure(error, input, shape, order) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_UNRAVEL = rt.Operator(
-    "_unravel(Tensor self, int[] shape, str order) -> Tensor",
-    _unravel,
-    {"self": "Tensor", "shape": "int[]", "order": "str"},
-    forward=_unravel_forward,
-)
+        _UNRAVEL.excuse(error, input, shape, order)
+    return _UNRAVEL.dispatch(input, shape, order)
 
 
 def _stepped_rank_forward(self: Any, counts: Any, method: Any) -> Any:
@@ -315,29 +184,15 @@ def _stepped_rank_forward(self: Any, counts: Any, method: Any) -> Any:
 def _stepped_rank(input: Tensor, counts: Tensor, method: str) -> Tensor:
     """_stepped_rank(Tensor self, Tensor counts, str method) -> Tensor"""
     try:
-        self_array = input._array
-        counts_array = counts._array
-        _ = rt.mode.record
-        plain = type(method) is str
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STEPPED_RANK.dispatch(input, counts, method)
-    try:
-        result = rt.fresh(_stepped_rank_forward(self_array, counts_array, method))
+        self_array, counts_array, _ = input._array, counts._array, rt.mode.record
+        if type(method) is str:
+            result = rt.fresh(_stepped_rank_forward(self_array, counts_array, method))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _STEPPED_RANK.failure(error, input, counts, method) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_STEPPED_RANK = rt.Operator(
-    "_stepped_rank(Tensor self, Tensor counts, str method) -> Tensor",
-    _stepped_rank,
-    {"self": "Tensor", "counts": "Tensor", "method": "str"},
-    forward=_stepped_rank_forward,
-)
+        _STEPPED_RANK.excuse(error, input, counts, method)
+    return _STEPPED_RANK.dispatch(input, counts, method)
 
 
 def _binary_exponent_forward(self: Any) -> Any:
@@ -347,40 +202,45 @@ def _binary_exponent_forward(self: Any) -> Any:
 def _binary_exponent(input: Tensor) -> Tensor:
     """_binary_exponent(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BINARY_EXPONENT.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_binary_exponent_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _BINARY_EXPONENT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        _BINARY_EXPONENT.excuse(error, input)
+    return _BINARY_EXPONENT.dispatch(input)
 
 
-_BINARY_EXPONENT = rt.Operator(
-    "_binary_exponent(Tensor self) -> Tensor",
-    _binary_exponent,
-    {"self": "Tensor"},
-    forward=_binary_exponent_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_ARG_EXTREME = rt.Operator("_arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor",
+    _arg_extreme, forward=_arg_extreme_forward)
+_IN_ORDER = rt.Operator("_in_order(Tensor self, Tensor other, bool strictly) -> Tensor",
+    _in_order, forward=_in_order_forward, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+_ASCENDING_ORDER = rt.Operator("_ascending_order(Tensor self, int dim, bool stable) -> Tensor",
+    _ascending_order, forward=_ascending_order_forward)
+_PARTITION_ORDER = rt.Operator("_partition_order(Tensor self, int[] ranks, int dim) -> Tensor",
+    _partition_order, forward=_partition_order_forward)
+_INSERTION_POINTS = rt.Operator("_insertion_points(Tensor self, Tensor values, str side) -> Tensor",
+    _insertion_points, forward=_insertion_points_forward)
+_DIGITIZE = rt.Operator("_digitize(Tensor self, Tensor bins, bool right) -> Tensor", _digitize,
+    forward=_digitize_forward)
+_ARGWHERE = rt.Operator("_argwhere(Tensor self) -> Tensor", _argwhere,
+    forward=_argwhere_forward_)
+_COUNT_BINS = rt.Operator("_count_bins(Tensor self, int minlength) -> Tensor", _count_bins,
+    forward=_count_bins_forward)
+_UNRAVEL = rt.Operator("_unravel(Tensor self, int[] shape, str order) -> Tensor", _unravel,
+    forward=_unravel_forward)
+_STEPPED_RANK = rt.Operator("_stepped_rank(Tensor self, Tensor counts, str method) -> Tensor",
+    _stepped_rank, forward=_stepped_rank_forward)
+_BINARY_EXPONENT = rt.Operator("_binary_exponent(Tensor self) -> Tensor", _binary_exponent,
+    forward=_binary_exponent_forward)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_arg_extreme": [_ARG_EXTREME],
-    "_in_order": [_IN_ORDER],
-    "_ascending_order": [_ASCENDING_ORDER],
-    "_partition_order": [_PARTITION_ORDER],
-    "_insertion_points": [_INSERTION_POINTS],
-    "_digitize": [_DIGITIZE],
-    "_argwhere": [_ARGWHERE],
-    "_count_bins": [_COUNT_BINS],
-    "_unravel": [_UNRAVEL],
-    "_stepped_rank": [_STEPPED_RANK],
+    "_arg_extreme": [_ARG_EXTREME], "_in_order": [_IN_ORDER],
+    "_ascending_order": [_ASCENDING_ORDER], "_partition_order": [_PARTITION_ORDER],
+    "_insertion_points": [_INSERTION_POINTS], "_digitize": [_DIGITIZE], "_argwhere": [_ARGWHERE],
+    "_count_bins": [_COUNT_BINS], "_unravel": [_UNRAVEL], "_stepped_rank": [_STEPPED_RANK],
     "_binary_exponent": [_BINARY_EXPONENT],
 }

@@ -20,27 +20,13 @@ def _convolve_forward(self: Any, other: Any, whole: Any) -> Any:
 
 
 class ConvolveBackward0(rt.Node):
-    """_convolve(Tensor self, Tensor other, bool whole) -> Tensor
-
-    self: _convolve(grad, other.conj()[::-1], not whole)
-    other:
-        if whole:
-            return _convolve(grad, self.conj()[::-1], False)
-        return _convolve(self.conj()[::-1], grad, False)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("self",)}
-    notes = ("whole",)
-    forward_mode = "formula"
+    """_convolve(Tensor self, Tensor other, bool whole) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (whole,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: _convolve(grad, other.conj()[::-1], not whole)
             grad_self = np.convolve(grad, other[::-1], "full" if not whole else "valid")
@@ -59,16 +45,12 @@ class ConvolveBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (whole,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: _convolve(grad, other.conj()[::-1], not whole)
             grad_self = ops._convolve(grad, ops.conj(other)[::-1], not whole)
         if wanted[1]:
-            # other:
-            #     if whole:
-            #         return _convolve(grad, self.conj()[::-1], False)
-            #     return _convolve(self.conj()[::-1], grad, False)
+            # other: as quoted above
             if whole:
                 grad_other = ops._convolve(grad, ops.conj(self)[::-1], False)
             else:
@@ -88,48 +70,37 @@ class ConvolveBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("self",)}
+    notes = ("whole",)
+    forward_mode = "formula"
+
 
 def _convolve(input: Tensor, other: Tensor, whole: bool) -> Tensor:
     """_convolve(Tensor self, Tensor other, bool whole) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and type(whole) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CONVOLVE.dispatch(input, other, whole)
-    try:
-        result = rt.fresh(_convolve_forward(self_array, other_array, whole))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and type(whole) is bool:
+            result = rt.fresh(_convolve_forward(self_array, other_array, whole))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                saved = (self_array if other._edge else None, other_array if input._edge else None)
+                return record(ConvolveBackward0, result, edges, saved, (whole,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CONVOLVE.failure(error, input, other, whole) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if input._edge else None)
-        options = (whole,)
-        return record(ConvolveBackward0, result, edges, saved, options)
-    return rt.wrap(result)
+        _CONVOLVE.excuse(error, input, other, whole)
+    return _CONVOLVE.dispatch(input, other, whole)
 
 
-_CONVOLVE = rt.Operator(
-    "_convolve(Tensor self, Tensor other, bool whole) -> Tensor",
-    _convolve,
-    {"self": "Tensor", "other": "Tensor", "whole": "bool"},
-    forward=_convolve_forward,
-    backward=ConvolveBackward0,
-    promote=("same", ("self", "other")),
-    factors=("self", "other"),
-    complex=True,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_CONVOLVE = rt.Operator("_convolve(Tensor self, Tensor other, bool whole) -> Tensor", _convolve,
+    forward=_convolve_forward, backward=ConvolveBackward0, promote=("same", ("self", "other")),
+    factors=("self", "other"), complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_convolve": [_CONVOLVE],
 }

@@ -20,17 +20,7 @@ arrays = __pack__.arrays
 
 
 class GammaBackward0(rt.Node):
-    """_gamma(Tensor self) -> Tensor
-
-    self: grad * (result * digamma(self)).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_gamma(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -44,55 +34,30 @@ class GammaBackward0(rt.Node):
         # self: grad * (result * digamma(self)).conj()
         return (grad * ops.conj(result * ops.digamma(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _gamma(input: Tensor) -> Tensor:
     """_gamma(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAMMA.dispatch(input)
-    try:
-        result = sp.gamma(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.gamma(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(GammaBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAMMA.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(GammaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_GAMMA = rt.Operator(
-    "_gamma(Tensor self) -> Tensor",
-    _gamma,
-    {"self": "Tensor"},
-    forward=sp.gamma,
-    backward=GammaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        _GAMMA.excuse(error, input)
+    return _GAMMA.dispatch(input)
 
 
 class RgammaBackward0(rt.Node):
-    """_rgamma(Tensor self) -> Tensor
-
-    self: grad * _rgamma_derivative(self, 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_rgamma(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -106,39 +71,26 @@ class RgammaBackward0(rt.Node):
         # self: grad * _rgamma_derivative(self, 1)
         return (grad * ops._rgamma_derivative(self, 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _rgamma(input: Tensor) -> Tensor:
     """_rgamma(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RGAMMA.dispatch(input)
-    try:
-        result = sp.rgamma(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.rgamma(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RgammaBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _RGAMMA.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(RgammaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_RGAMMA = rt.Operator(
-    "_rgamma(Tensor self) -> Tensor",
-    _rgamma,
-    {"self": "Tensor"},
-    forward=sp.rgamma,
-    backward=RgammaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _RGAMMA.excuse(error, input)
+    return _RGAMMA.dispatch(input)
 
 
 @rt.blockwise
@@ -147,19 +99,7 @@ def _rgamma_derivative_forward(self: Any, order: Any) -> Any:
 
 
 class RgammaDerivativeBackward0(rt.Node):
-    """_rgamma_derivative(Tensor self, int order) -> Tensor
-
-    self: grad * _rgamma_derivative(self, order + 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("order",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_rgamma_derivative(Tensor self, int order) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -175,56 +115,32 @@ class RgammaDerivativeBackward0(rt.Node):
         # self: grad * _rgamma_derivative(self, order + 1)
         return (grad * ops._rgamma_derivative(self, order + 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("order",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _rgamma_derivative(input: Tensor, order: int) -> Tensor:
     """_rgamma_derivative(Tensor self, int order) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RGAMMA_DERIVATIVE.dispatch(input, order)
-    try:
-        result = rt.fresh(_rgamma_derivative_forward(self_array, order))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
+            result = rt.fresh(_rgamma_derivative_forward(self_array, order))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                edges = (input._edge,)
+                return record(RgammaDerivativeBackward0, result, edges, (self_array,), (order,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _RGAMMA_DERIVATIVE.failure(error, input, order) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (order,)
-        return record(RgammaDerivativeBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_RGAMMA_DERIVATIVE = rt.Operator(
-    "_rgamma_derivative(Tensor self, int order) -> Tensor",
-    _rgamma_derivative,
-    {"self": "Tensor", "order": "int"},
-    forward=_rgamma_derivative_forward,
-    backward=RgammaDerivativeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _RGAMMA_DERIVATIVE.excuse(error, input, order)
+    return _RGAMMA_DERIVATIVE.dispatch(input, order)
 
 
 class LoggammaBackward0(rt.Node):
-    """_loggamma(Tensor self) -> Tensor
-
-    self: grad * digamma(self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_loggamma(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -238,62 +154,35 @@ class LoggammaBackward0(rt.Node):
         # self: grad * digamma(self.conj())
         return (grad * ops.digamma(ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _loggamma(input: Tensor) -> Tensor:
     """_loggamma(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOGGAMMA.dispatch(input)
-    try:
-        result = sp.loggamma(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.loggamma(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LoggammaBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOGGAMMA.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(LoggammaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_LOGGAMMA = rt.Operator(
-    "_loggamma(Tensor self) -> Tensor",
-    _loggamma,
-    {"self": "Tensor"},
-    forward=sp.loggamma,
-    backward=LoggammaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        _LOGGAMMA.excuse(error, input)
+    return _LOGGAMMA.dispatch(input)
 
 
 class BetaBackward0(rt.Node):
-    """_beta(Tensor self, Tensor other) -> Tensor
-
-    self: grad * _beta_slope(self, other, result)
-    other: grad * _beta_slope(other, self, result)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_beta(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _beta_slope(self, other, result)
             grad_self = grad * _beta_slope_on_arrays(self, other, result)
@@ -305,8 +194,7 @@ class BetaBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _beta_slope(self, other, result)
             grad_self = grad * ops._beta_slope(self, other, result)
@@ -315,44 +203,28 @@ class BetaBackward0(rt.Node):
             grad_other = grad * ops._beta_slope(other, self, result)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _beta(input: Tensor, other: rt.Operand) -> Tensor:
     """_beta(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETA.dispatch(input, other)
-    try:
-        result = sp.beta(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = sp.beta(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array, other_array, result)
+                return record(BetaBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETA.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array, result)
-        return record(BetaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BETA = rt.Operator(
-    "_beta(Tensor self, Tensor other) -> Tensor",
-    _beta,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.beta,
-    backward=BetaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _BETA.excuse(error, input, other)
+    return _BETA.dispatch(input, other)
 
 
 def _beta_slope_composite(a: Any, b: Any, value: Any) -> Any:
@@ -378,21 +250,12 @@ def _beta_slope_composite(a: Any, b: Any, value: Any) -> Any:
 
 def _beta_slope(a: Tensor, b: rt.Operand, value: rt.Operand) -> Tensor:
     """_beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor"""
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(value, Tensor)):
-        return _BETA_SLOPE.dispatch(a, b, value)
     try:
-        return _beta_slope_composite(a, b, value)
+        if isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(value, Tensor):
+            return _beta_slope_composite(a, b, value)
     except Exception as error:
-        raise _BETA_SLOPE.failure(error, a, b, value) from None
-
-
-_BETA_SLOPE = rt.Operator(
-    "_beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor",
-    _beta_slope,
-    {"a": "Tensor", "b": "Tensor", "value": "Tensor"},
-    composite=_beta_slope_composite,
-    kind=("pointwise",),
-)
+        _BETA_SLOPE.excuse(error, a, b, value)
+    return _BETA_SLOPE.dispatch(a, b, value)
 
 
 @rt.blockwise
@@ -401,27 +264,13 @@ def _polygamma_gap_forward(n: Any, self: Any, step: Any) -> Any:
 
 
 class PolygammaGapBackward0(rt.Node):
-    """_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor
-
-    self: grad * _polygamma_gap(n + 1, self, step)
-    step: -grad * polygamma(n + 1, self + step)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "step")
-    saves = {"self": ("self", "step"), "step": ("self", "step")}
-    notes = ("n",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, step = saved
         (n,) = options
-        grad_self: Any = None
-        grad_step: Any = None
+        grad_self = grad_step = None
         if wanted[0]:
             # self: grad * _polygamma_gap(n + 1, self, step)
             grad_self = grad * kernels.gamma.polygamma_gap(n + 1, self, step)
@@ -434,8 +283,7 @@ class PolygammaGapBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, step = saved
         (n,) = options
-        grad_self: Any = None
-        grad_step: Any = None
+        grad_self = grad_step = None
         if wanted[0]:
             # self: grad * _polygamma_gap(n + 1, self, step)
             grad_self = grad * ops._polygamma_gap(n + 1, self, step)
@@ -444,68 +292,38 @@ class PolygammaGapBackward0(rt.Node):
             grad_step = -grad * ops.polygamma(n + 1, self + step)
         return grad_self, grad_step
 
+    __slots__ = ()
+    inputs = ("self", "step")
+    saves = {"self": ("self", "step"), "step": ("self", "step")}
+    notes = ("n",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _polygamma_gap(n: int, input: rt.Operand, step: rt.Operand) -> Tensor:
     """_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor"""
     try:
-        self_array = input._array
-        step_array = step._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and step_array.dtype == self_array.dtype
-            and type(n) is int
-            and self_array.size + step_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _POLYGAMMA_GAP.dispatch(n, input, step)
-    try:
-        result = rt.fresh(_polygamma_gap_forward(n, self_array, step_array))
+        self_array, step_array, record = input._array, step._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and step_array.dtype == self_array.dtype
+        if plain and type(n) is int and self_array.size + step_array.size < rt.LARGE:
+            result = rt.fresh(_polygamma_gap_forward(n, self_array, step_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, step_array)
+            if record and (input._edge or step._edge):
+                edges = (input._edge, step._edge)
+                return record(PolygammaGapBackward0, result, edges, (self_array, step_array), (n,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _POLYGAMMA_GAP.failure(error, n, input, step) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, step_array)
-    if record and (input._edge or step._edge):
-        edges = (input._edge, step._edge)
-        saved = (self_array, step_array)
-        options = (n,)
-        return record(PolygammaGapBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_POLYGAMMA_GAP = rt.Operator(
-    "_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor",
-    _polygamma_gap,
-    {"n": "int", "self": "Tensor", "step": "Tensor"},
-    forward=_polygamma_gap_forward,
-    backward=PolygammaGapBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "step")),
-)
+        _POLYGAMMA_GAP.excuse(error, n, input, step)
+    return _POLYGAMMA_GAP.dispatch(n, input, step)
 
 
 class BetalnBackward0(rt.Node):
-    """_betaln(Tensor self, Tensor other) -> Tensor
-
-    self: grad * _polygamma_gap(0, self, other)
-    other: grad * _polygamma_gap(0, other, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_betaln(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _polygamma_gap(0, self, other)
             grad_self = grad * kernels.gamma.polygamma_gap(0, self, other)
@@ -517,8 +335,7 @@ class BetalnBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _polygamma_gap(0, self, other)
             grad_self = grad * ops._polygamma_gap(0, self, other)
@@ -527,68 +344,37 @@ class BetalnBackward0(rt.Node):
             grad_other = grad * ops._polygamma_gap(0, other, self)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _betaln(input: Tensor, other: rt.Operand) -> Tensor:
     """_betaln(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETALN.dispatch(input, other)
-    try:
-        result = sp.betaln(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = sp.betaln(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(BetalnBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETALN.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(BetalnBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BETALN = rt.Operator(
-    "_betaln(Tensor self, Tensor other) -> Tensor",
-    _betaln,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.betaln,
-    backward=BetalnBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _BETALN.excuse(error, input, other)
+    return _BETALN.dispatch(input, other)
 
 
 class BetaincBackward0(rt.Node):
-    """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor
-
-    a: grad * _betainc_slope(a, b, self, (1, 0))
-    b: grad * _betainc_slope(a, b, self, (0, 1))
-    self: grad * _beta_density(a, b, self)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _betainc_slope(a, b, self, (1, 0))
             grad_a = grad * kernels.parameters.beta_moment(a, b, sp.logit(self), (1, 0), False)
@@ -603,9 +389,7 @@ class BetaincBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _betainc_slope(a, b, self, (1, 0))
             grad_a = grad * ops._betainc_slope(a, b, self, (1, 0))
@@ -617,70 +401,39 @@ class BetaincBackward0(rt.Node):
             grad_self = grad * ops._beta_density(a, b, self)
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _betainc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_betainc(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
+        a_array, b_array, self_array = a._array, b._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETAINC.dispatch(a, b, input)
-    try:
-        result = sp.betainc(a_array, b_array, self_array)
+        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = sp.betainc(a_array, b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                edges = (a._edge, b._edge, input._edge)
+                return record(BetaincBackward0, result, edges, (a_array, b_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETAINC.failure(error, a, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (a_array, b_array, self_array)
-        return record(BetaincBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BETAINC = rt.Operator(
-    "_betainc(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _betainc,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    forward=sp.betainc,
-    backward=BetaincBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "self")),
-)
+        _BETAINC.excuse(error, a, b, input)
+    return _BETAINC.dispatch(a, b, input)
 
 
 class BetainccBackward0(rt.Node):
-    """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor
-
-    a: -grad * _betainc_slope(a, b, self, (1, 0))
-    b: -grad * _betainc_slope(a, b, self, (0, 1))
-    self: -grad * _beta_density(a, b, self)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         shared = -grad
         if wanted[0]:
             # a: -grad * _betainc_slope(a, b, self, (1, 0))
@@ -696,9 +449,7 @@ class BetainccBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         shared = -grad
         if wanted[0]:
             # a: -grad * _betainc_slope(a, b, self, (1, 0))
@@ -711,46 +462,30 @@ class BetainccBackward0(rt.Node):
             grad_self = shared * ops._beta_density(a, b, self)
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _betaincc(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
+        a_array, b_array, self_array = a._array, b._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETAINCC.dispatch(a, b, input)
-    try:
-        result = sp.betaincc(a_array, b_array, self_array)
+        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = sp.betaincc(a_array, b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                edges = (a._edge, b._edge, input._edge)
+                return record(BetainccBackward0, result, edges, (a_array, b_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETAINCC.failure(error, a, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (a_array, b_array, self_array)
-        return record(BetainccBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BETAINCC = rt.Operator(
-    "_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _betaincc,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    forward=sp.betaincc,
-    backward=BetainccBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "self")),
-)
+        _BETAINCC.excuse(error, a, b, input)
+    return _BETAINCC.dispatch(a, b, input)
 
 
 def _beta_density_composite(a: Any, b: Any, self: Any) -> Any:
@@ -773,21 +508,12 @@ def _beta_density_composite(a: Any, b: Any, self: Any) -> Any:
 
 def _beta_density(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_beta_density(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor)):
-        return _BETA_DENSITY.dispatch(a, b, input)
     try:
-        return _beta_density_composite(a, b, input)
+        if isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor):
+            return _beta_density_composite(a, b, input)
     except Exception as error:
-        raise _BETA_DENSITY.failure(error, a, b, input) from None
-
-
-_BETA_DENSITY = rt.Operator(
-    "_beta_density(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _beta_density,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    composite=_beta_density_composite,
-    kind=("pointwise",),
-)
+        _BETA_DENSITY.excuse(error, a, b, input)
+    return _BETA_DENSITY.dispatch(a, b, input)
 
 
 @rt.blockwise
@@ -796,33 +522,13 @@ def _betainc_slope_forward(a: Any, b: Any, self: Any, powers: Any) -> Any:
 
 
 class BetaincSlopeBackward0(rt.Node):
-    """_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor
-
-    a: grad * _beta_moment_slope(a, b, logit(self), powers, False, 0)
-    b: grad * _beta_moment_slope(a, b, logit(self), powers, False, 1)
-    self:
-        density = _beta_density(a, b, self)
-        if powers[0]:
-            return grad * (xlogy(density, self) - density * _polygamma_gap(0, a, b))
-        return grad * (special_xlog1py(density, -self) - density * _polygamma_gap(0, b, a))
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
-    notes = ("powers",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         (powers,) = options
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0] or wanted[1]:
             shared = kernels.exponential.logit(self, None)
         if wanted[0]:
@@ -854,9 +560,7 @@ class BetaincSlopeBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         (powers,) = options
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0] or wanted[1]:
             shared = ops.logit(self)
         if wanted[0]:
@@ -866,11 +570,7 @@ class BetaincSlopeBackward0(rt.Node):
             # b: grad * _beta_moment_slope(a, b, logit(self), powers, False, 1)
             grad_b = grad * ops._beta_moment_slope(a, b, shared, powers, False, 1)
         if wanted[2]:
-            # self:
-            #     density = _beta_density(a, b, self)
-            #     if powers[0]:
-            #         return grad * (xlogy(density, self) - density * _polygamma_gap(0, a, b))
-            #     return grad * (special_xlog1py(density, -self) - density * _polygamma_gap(0, b, a))
+            # self: as quoted above
             density = ops._beta_density(a, b, self)
             if powers[0]:
                 grad_self = grad * (
@@ -882,49 +582,31 @@ class BetaincSlopeBackward0(rt.Node):
                 )
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
+    notes = ("powers",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _betainc_slope(a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints) -> Tensor:
     """_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
-        record = rt.mode.record
-        powers = rt.ints(powers)
-        plain = (
-            a_array.dtype in rt.NOT_COMPLEX
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and powers is not None
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETAINC_SLOPE.dispatch(a, b, input, powers)
-    try:
-        result = rt.fresh(_betainc_slope_forward(a_array, b_array, self_array, powers))
+        a_array, b_array, self_array = a._array, b._array, input._array
+        record, powers = rt.mode.record, rt.ints(powers)
+        plain = a_array.dtype in rt.NOT_COMPLEX and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype and powers is not None
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(_betainc_slope_forward(a_array, b_array, self_array, powers))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                edges, saved = (a._edge, b._edge, input._edge), (a_array, b_array, self_array)
+                return record(BetaincSlopeBackward0, result, edges, saved, (powers,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETAINC_SLOPE.failure(error, a, b, input, powers) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (a_array, b_array, self_array)
-        options = (powers,)
-        return record(BetaincSlopeBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_BETAINC_SLOPE = rt.Operator(
-    "_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
-    _betainc_slope,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor", "powers": "int[]"},
-    forward=_betainc_slope_forward,
-    backward=BetaincSlopeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("a", "b", "self")),
-)
+        _BETAINC_SLOPE.excuse(error, a, b, input, powers)
+    return _BETAINC_SLOPE.dispatch(a, b, input, powers)
 
 
 @rt.blockwise
@@ -933,33 +615,13 @@ def _beta_moment_forward(a: Any, b: Any, self: Any, powers: Any, upper: Any) -> 
 
 
 class BetaMomentBackward0(rt.Node):
-    """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor
-
-    a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
-    b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
-    self:
-        left, right = (_log_expit(self), _log_expit(-self))
-        density = exp(a * left + b * right - _betaln(a, b))
-        weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
-        return (-grad if upper else grad) * density * weight
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
-    notes = ("powers", "upper")
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         powers, upper = options
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
             grad_a = grad * _beta_moment_slope_on_arrays(a, b, self, powers, upper, 0)
@@ -984,9 +646,7 @@ class BetaMomentBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
         powers, upper = options
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _beta_moment_slope(a, b, self, powers, upper, 0)
             grad_a = grad * ops._beta_moment_slope(a, b, self, powers, upper, 0)
@@ -994,11 +654,7 @@ class BetaMomentBackward0(rt.Node):
             # b: grad * _beta_moment_slope(a, b, self, powers, upper, 1)
             grad_b = grad * ops._beta_moment_slope(a, b, self, powers, upper, 1)
         if wanted[2]:
-            # self:
-            #     left, right = (_log_expit(self), _log_expit(-self))
-            #     density = exp(a * left + b * right - _betaln(a, b))
-            #     weight = (left - _polygamma_gap(0, a, b)) ** powers[0] * (right - _polygamma_gap(0, b, a)) ** powers[1]
-            #     return (-grad if upper else grad) * density * weight
+            # self: as quoted above
             left, right = (ops._log_expit(self), ops._log_expit(-self))
             density = ops.exp(a * left + b * right - ops._betaln(a, b))
             weight = (left - ops._polygamma_gap(0, a, b)) ** powers[0] * (
@@ -1007,52 +663,34 @@ class BetaMomentBackward0(rt.Node):
             grad_self = (-grad if upper else grad) * density * weight
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "self": ("a", "b", "self")}
+    notes = ("powers", "upper")
+    forward_mode, blockwise = "pointwise", True
+
 
 def _beta_moment(
     a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints, upper: bool
 ) -> Tensor:
     """_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
-        record = rt.mode.record
-        powers = rt.ints(powers)
-        plain = (
-            a_array.dtype in rt.NOT_COMPLEX
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and powers is not None
-            and type(upper) is bool
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETA_MOMENT.dispatch(a, b, input, powers, upper)
-    try:
-        result = rt.fresh(_beta_moment_forward(a_array, b_array, self_array, powers, upper))
+        a_array, b_array, self_array = a._array, b._array, input._array
+        record, powers = rt.mode.record, rt.ints(powers)
+        plain = a_array.dtype in rt.NOT_COMPLEX and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype and powers is not None
+        plain = plain and type(upper) is bool
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(_beta_moment_forward(a_array, b_array, self_array, powers, upper))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                edges, saved = (a._edge, b._edge, input._edge), (a_array, b_array, self_array)
+                return record(BetaMomentBackward0, result, edges, saved, (powers, upper))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETA_MOMENT.failure(error, a, b, input, powers, upper) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (a_array, b_array, self_array)
-        options = (powers, upper)
-        return record(BetaMomentBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_BETA_MOMENT = rt.Operator(
-    "_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor",
-    _beta_moment,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor", "powers": "int[]", "upper": "bool"},
-    forward=_beta_moment_forward,
-    backward=BetaMomentBackward0,
-    kind=("pointwise",),
-    promote=("common", ("a", "b", "self")),
-)
+        _BETA_MOMENT.excuse(error, a, b, input, powers, upper)
+    return _BETA_MOMENT.dispatch(a, b, input, powers, upper)
 
 
 def _beta_moment_slope_composite(
@@ -1090,66 +728,22 @@ def _beta_moment_slope(
     """_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor"""
     try:
         powers = rt.ints(powers)
-        plain = (
-            isinstance(a, Tensor)
-            and isinstance(b, Tensor)
-            and isinstance(input, Tensor)
-            and powers is not None
-            and type(upper) is bool
-            and type(shape) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETA_MOMENT_SLOPE.dispatch(a, b, input, powers, upper, shape)
-    try:
-        return _beta_moment_slope_composite(a, b, input, powers, upper, shape)
+        plain = isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor)
+        if plain and powers is not None and type(upper) is bool and type(shape) is int:
+            return _beta_moment_slope_composite(a, b, input, powers, upper, shape)
     except Exception as error:
-        raise _BETA_MOMENT_SLOPE.failure(error, a, b, input, powers, upper, shape) from None
-
-
-_BETA_MOMENT_SLOPE = rt.Operator(
-    "_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor",
-    _beta_moment_slope,
-    {
-        "a": "Tensor",
-        "b": "Tensor",
-        "self": "Tensor",
-        "powers": "int[]",
-        "upper": "bool",
-        "shape": "int",
-    },
-    composite=_beta_moment_slope_composite,
-    kind=("pointwise",),
-)
+        _BETA_MOMENT_SLOPE.excuse(error, a, b, input, powers, upper, shape)
+    return _BETA_MOMENT_SLOPE.dispatch(a, b, input, powers, upper, shape)
 
 
 class StdtrBackward0(rt.Node):
-    """_stdtr(Tensor df, Tensor self) -> Tensor
-
-    df:
-        half, centre = (full((), 0.5, dtype=df.dtype), self == 0)
-        point = log(df) - 2 * log(where(centre, 1, self).abs())
-        area = self * _student_density(df, self)
-        by_shape = sign(self) * _beta_moment(df / 2, half, point, (1, 0), False) / 2
-        return -grad * (where(centre, area * _polygamma_gap(0, df / 2, half), by_shape) + area / df) / 2
-    self: grad * _student_density(df, self)
-    """
-
-    __slots__ = ()
-    inputs = ("df", "self")
-    saves = {"df": ("df", "self"), "self": ("df", "self")}
-    notes = ("df.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_stdtr(Tensor df, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, self = saved
         (df_dtype,) = options
-        grad_df: Any = None
-        grad_self: Any = None
+        grad_df = grad_self = None
         shared = _student_density_on_arrays(df, self)
         if wanted[0]:
             # df:
@@ -1191,16 +785,10 @@ class StdtrBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, self = saved
         (df_dtype,) = options
-        grad_df: Any = None
-        grad_self: Any = None
+        grad_df = grad_self = None
         shared = ops._student_density(df, self)
         if wanted[0]:
-            # df:
-            #     half, centre = (full((), 0.5, dtype=df.dtype), self == 0)
-            #     point = log(df) - 2 * log(where(centre, 1, self).abs())
-            #     area = self * _student_density(df, self)
-            #     by_shape = sign(self) * _beta_moment(df / 2, half, point, (1, 0), False) / 2
-            #     return -grad * (where(centre, area * _polygamma_gap(0, df / 2, half), by_shape) + area / df) / 2
+            # df: as quoted above
             shared1 = df / 2
             half, centre = (ops.full((), 0.5, dtype=df_dtype), self == 0)
             point = ops.log(df) - 2 * ops.log(ops.abs(ops.where(centre, 1, self)))
@@ -1219,45 +807,29 @@ class StdtrBackward0(rt.Node):
             grad_self = grad * shared
         return grad_df, grad_self
 
+    __slots__ = ()
+    inputs = ("df", "self")
+    saves = {"df": ("df", "self"), "self": ("df", "self")}
+    notes = ("df.dtype",)
+    forward_mode = "pointwise"
+
 
 def _stdtr(df: Tensor, input: rt.Operand) -> Tensor:
     """_stdtr(Tensor df, Tensor self) -> Tensor"""
     try:
-        df_array = df._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            df_array.dtype in rt.REAL
-            and self_array.dtype == df_array.dtype
-            and df_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STDTR.dispatch(df, input)
-    try:
-        result = sp.stdtr(df_array, self_array)
+        df_array, self_array, record = df._array, input._array, rt.mode.record
+        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
+        if plain and df_array.size + self_array.size < rt.LARGE:
+            result = sp.stdtr(df_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, df_array, self_array)
+            if record and (df._edge or input._edge):
+                edges, saved = (df._edge, input._edge), (df_array, self_array)
+                return record(StdtrBackward0, result, edges, saved, (df_array.dtype,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _STDTR.failure(error, df, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, df_array, self_array)
-    if record and (df._edge or input._edge):
-        edges = (df._edge, input._edge)
-        saved = (df_array, self_array)
-        options = (df_array.dtype,)
-        return record(StdtrBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_STDTR = rt.Operator(
-    "_stdtr(Tensor df, Tensor self) -> Tensor",
-    _stdtr,
-    {"df": "Tensor", "self": "Tensor"},
-    forward=sp.stdtr,
-    backward=StdtrBackward0,
-    kind=("pointwise",),
-    promote=("float", ("df", "self")),
-)
+        _STDTR.excuse(error, df, input)
+    return _STDTR.dispatch(df, input)
 
 
 def _student_density_composite(df: Any, self: Any) -> Any:
@@ -1276,36 +848,16 @@ def _student_density_composite(df: Any, self: Any) -> Any:
 
 def _student_density(df: Tensor, input: rt.Operand) -> Tensor:
     """_student_density(Tensor df, Tensor self) -> Tensor"""
-    if not (isinstance(df, Tensor) and isinstance(input, Tensor)):
-        return _STUDENT_DENSITY.dispatch(df, input)
     try:
-        return _student_density_composite(df, input)
+        if isinstance(df, Tensor) and isinstance(input, Tensor):
+            return _student_density_composite(df, input)
     except Exception as error:
-        raise _STUDENT_DENSITY.failure(error, df, input) from None
-
-
-_STUDENT_DENSITY = rt.Operator(
-    "_student_density(Tensor df, Tensor self) -> Tensor",
-    _student_density,
-    {"df": "Tensor", "self": "Tensor"},
-    composite=_student_density_composite,
-    kind=("pointwise",),
-)
+        _STUDENT_DENSITY.excuse(error, df, input)
+    return _STUDENT_DENSITY.dispatch(df, input)
 
 
 class ErfcinvBackward0(rt.Node):
-    """_erfcinv(Tensor self) -> Tensor
-
-    self: grad * exp(result * result) * (-math.sqrt(math.pi) / 2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_erfcinv(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1319,53 +871,30 @@ class ErfcinvBackward0(rt.Node):
         # self: grad * exp(result * result) * (-math.sqrt(math.pi) / 2)
         return (grad * ops.exp(result * result) * (-math.sqrt(math.pi) / 2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _erfcinv(input: Tensor) -> Tensor:
     """_erfcinv(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ERFCINV.dispatch(input)
-    try:
-        result = sp.erfcinv(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.erfcinv(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ErfcinvBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ERFCINV.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(ErfcinvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ERFCINV = rt.Operator(
-    "_erfcinv(Tensor self) -> Tensor",
-    _erfcinv,
-    {"self": "Tensor"},
-    forward=sp.erfcinv,
-    backward=ErfcinvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _ERFCINV.excuse(error, input)
+    return _ERFCINV.dispatch(input)
 
 
 class ErfiBackward0(rt.Node):
-    """_erfi(Tensor self) -> Tensor
-
-    self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_erfi(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1379,55 +908,30 @@ class ErfiBackward0(rt.Node):
         # self: grad * exp(self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * ops.conj(ops.exp(self * self)) * (2 / math.sqrt(math.pi)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _erfi(input: Tensor) -> Tensor:
     """_erfi(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ERFI.dispatch(input)
-    try:
-        result = sp.erfi(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.erfi(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ErfiBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ERFI.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(ErfiBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ERFI = rt.Operator(
-    "_erfi(Tensor self) -> Tensor",
-    _erfi,
-    {"self": "Tensor"},
-    forward=sp.erfi,
-    backward=ErfiBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        _ERFI.excuse(error, input)
+    return _ERFI.dispatch(input)
 
 
 class LogExpitBackward0(rt.Node):
-    """_log_expit(Tensor self) -> Tensor
-
-    self: grad * sigmoid(-self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_log_expit(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1441,61 +945,35 @@ class LogExpitBackward0(rt.Node):
         # self: grad * sigmoid(-self)
         return (grad * ops.sigmoid(-self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _log_expit(input: Tensor) -> Tensor:
     """_log_expit(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOG_EXPIT.dispatch(input)
-    try:
-        result = sp.log_expit(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.log_expit(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LogExpitBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOG_EXPIT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(LogExpitBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_LOG_EXPIT = rt.Operator(
-    "_log_expit(Tensor self) -> Tensor",
-    _log_expit,
-    {"self": "Tensor"},
-    forward=sp.log_expit,
-    backward=LogExpitBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _LOG_EXPIT.excuse(error, input)
+    return _LOG_EXPIT.dispatch(input)
 
 
 class RelEntrBackward0(rt.Node):
-    """_rel_entr(Tensor self, Tensor other) -> Tensor
-
-    self: grad * (log(self) - log(other) + 1)
-    other: -grad * (self / where((self == 0) & (other == 0), 1, other))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_rel_entr(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * (log(self) - log(other) + 1)
             grad_self = grad * (np.log(self) - np.log(other) + 1)
@@ -1507,8 +985,7 @@ class RelEntrBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * (log(self) - log(other) + 1)
             grad_self = grad * (ops.log(self) - ops.log(other) + 1)
@@ -1517,58 +994,32 @@ class RelEntrBackward0(rt.Node):
             grad_other = -grad * (self / ops.where((self == 0) & (other == 0), 1, other))
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _rel_entr(input: Tensor, other: rt.Operand) -> Tensor:
     """_rel_entr(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _REL_ENTR.dispatch(input, other)
-    try:
-        result = sp.rel_entr(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = sp.rel_entr(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(RelEntrBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _REL_ENTR.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(RelEntrBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_REL_ENTR = rt.Operator(
-    "_rel_entr(Tensor self, Tensor other) -> Tensor",
-    _rel_entr,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.rel_entr,
-    backward=RelEntrBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _REL_ENTR.excuse(error, input, other)
+    return _REL_ENTR.dispatch(input, other)
 
 
 class Exp1Backward0(rt.Node):
-    """_exp1(Tensor self) -> Tensor
-
-    self: -grad * (exp(-self) / self).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_exp1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1582,54 +1033,30 @@ class Exp1Backward0(rt.Node):
         # self: -grad * (exp(-self) / self).conj()
         return (-grad * ops.conj(ops.exp(-self) / self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _exp1(input: Tensor) -> Tensor:
     """_exp1(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXP1.dispatch(input)
-    try:
-        result = sp.exp1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.exp1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Exp1Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXP1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(Exp1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EXP1 = rt.Operator(
-    "_exp1(Tensor self) -> Tensor",
-    _exp1,
-    {"self": "Tensor"},
-    forward=sp.exp1,
-    backward=Exp1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        _EXP1.excuse(error, input)
+    return _EXP1.dispatch(input)
 
 
 class ExpiBackward0(rt.Node):
-    """_expi(Tensor self) -> Tensor
-
-    self: grad * (exp(self) / self).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_expi(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1643,40 +1070,26 @@ class ExpiBackward0(rt.Node):
         # self: grad * (exp(self) / self).conj()
         return (grad * ops.conj(ops.exp(self) / self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _expi(input: Tensor) -> Tensor:
     """_expi(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXPI.dispatch(input)
-    try:
-        result = sp.expi(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.expi(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ExpiBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXPI.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(ExpiBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EXPI = rt.Operator(
-    "_expi(Tensor self) -> Tensor",
-    _expi,
-    {"self": "Tensor"},
-    forward=sp.expi,
-    backward=ExpiBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        _EXPI.excuse(error, input)
+    return _EXPI.dispatch(input)
 
 
 def _scipy_log1p_composite(self: Any) -> Any:
@@ -1687,35 +1100,16 @@ def _scipy_log1p_composite(self: Any) -> Any:
 def _scipy_log1p(input: Tensor) -> Tensor:
     """_scipy_log1p(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCIPY_LOG1P.dispatch(input)
-    try:
-        result = sp.log1p(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.log1p(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCIPY_LOG1P.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_SCIPY_LOG1P = rt.Operator(
-    "_scipy_log1p(Tensor self) -> Tensor",
-    _scipy_log1p,
-    {"self": "Tensor"},
-    forward=sp.log1p,
-    composite=_scipy_log1p_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SCIPY_LOG1P.excuse(error, input)
+    return _SCIPY_LOG1P.dispatch(input)
 
 
 def _scipy_expm1_composite(self: Any) -> Any:
@@ -1726,35 +1120,16 @@ def _scipy_expm1_composite(self: Any) -> Any:
 def _scipy_expm1(input: Tensor) -> Tensor:
     """_scipy_expm1(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCIPY_EXPM1.dispatch(input)
-    try:
-        result = sp.expm1(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.expm1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCIPY_EXPM1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_SCIPY_EXPM1 = rt.Operator(
-    "_scipy_expm1(Tensor self) -> Tensor",
-    _scipy_expm1,
-    {"self": "Tensor"},
-    forward=sp.expm1,
-    composite=_scipy_expm1_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SCIPY_EXPM1.excuse(error, input)
+    return _SCIPY_EXPM1.dispatch(input)
 
 
 def _scipy_exp2_composite(self: Any) -> Any:
@@ -1765,57 +1140,25 @@ def _scipy_exp2_composite(self: Any) -> Any:
 def _scipy_exp2(input: Tensor) -> Tensor:
     """_scipy_exp2(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCIPY_EXP2.dispatch(input)
-    try:
-        result = sp.exp2(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.exp2(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCIPY_EXP2.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_SCIPY_EXP2 = rt.Operator(
-    "_scipy_exp2(Tensor self) -> Tensor",
-    _scipy_exp2,
-    {"self": "Tensor"},
-    forward=sp.exp2,
-    composite=_scipy_exp2_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SCIPY_EXP2.excuse(error, input)
+    return _SCIPY_EXP2.dispatch(input)
 
 
 class BesselJvBackward0(rt.Node):
-    """_bessel_jv(Tensor order, Tensor self) -> Tensor
-
-    order: grad * _bessel_derivative(order, self, 'jv', 1, 0)
-    self: grad * (_bessel_jv(order - 1, self) - _bessel_jv(order + 1, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_jv(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'jv', 1, 0)
             grad_order = grad * kernels.bessel.derivative(order, self, "jv", 1, 0)
@@ -1827,8 +1170,7 @@ class BesselJvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'jv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "jv", 1, 0)
@@ -1839,66 +1181,37 @@ class BesselJvBackward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_jv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_jv(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_JV.dispatch(order, input)
-    try:
-        result = sp.jv(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.jv(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                edges = (order._edge, input._edge)
+                return record(BesselJvBackward0, result, edges, (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_JV.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array, self_array)
-        return record(BesselJvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_JV = rt.Operator(
-    "_bessel_jv(Tensor order, Tensor self) -> Tensor",
-    _bessel_jv,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.jv,
-    backward=BesselJvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_JV.excuse(error, order, input)
+    return _BESSEL_JV.dispatch(order, input)
 
 
 class BesselYvBackward0(rt.Node):
-    """_bessel_yv(Tensor order, Tensor self) -> Tensor
-
-    order: grad * _bessel_derivative(order, self, 'yv', 1, 0)
-    self: grad * (_bessel_yv(order - 1, self) - _bessel_yv(order + 1, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_yv(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'yv', 1, 0)
             grad_order = grad * kernels.bessel.derivative(order, self, "yv", 1, 0)
@@ -1910,8 +1223,7 @@ class BesselYvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'yv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "yv", 1, 0)
@@ -1922,66 +1234,37 @@ class BesselYvBackward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_yv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_yv(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_YV.dispatch(order, input)
-    try:
-        result = sp.yv(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.yv(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                edges = (order._edge, input._edge)
+                return record(BesselYvBackward0, result, edges, (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_YV.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array, self_array)
-        return record(BesselYvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_YV = rt.Operator(
-    "_bessel_yv(Tensor order, Tensor self) -> Tensor",
-    _bessel_yv,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.yv,
-    backward=BesselYvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_YV.excuse(error, order, input)
+    return _BESSEL_YV.dispatch(order, input)
 
 
 class BesselIvBackward0(rt.Node):
-    """_bessel_iv(Tensor order, Tensor self) -> Tensor
-
-    order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
-    self: grad * (_bessel_iv(order - 1, self) + _bessel_iv(order + 1, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_iv(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
             grad_order = grad * kernels.bessel.derivative(order, self, "iv", 1, 0)
@@ -1993,8 +1276,7 @@ class BesselIvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'iv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "iv", 1, 0)
@@ -2005,66 +1287,37 @@ class BesselIvBackward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_iv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_iv(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_IV.dispatch(order, input)
-    try:
-        result = sp.iv(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.iv(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                edges = (order._edge, input._edge)
+                return record(BesselIvBackward0, result, edges, (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_IV.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array, self_array)
-        return record(BesselIvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_IV = rt.Operator(
-    "_bessel_iv(Tensor order, Tensor self) -> Tensor",
-    _bessel_iv,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.iv,
-    backward=BesselIvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_IV.excuse(error, order, input)
+    return _BESSEL_IV.dispatch(order, input)
 
 
 class BesselKvBackward0(rt.Node):
-    """_bessel_kv(Tensor order, Tensor self) -> Tensor
-
-    order: grad * _bessel_derivative(order, self, 'kv', 1, 0)
-    self: -grad * (_bessel_kv(order - 1, self) + _bessel_kv(order + 1, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_kv(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'kv', 1, 0)
             grad_order = grad * kernels.bessel.derivative(order, self, "kv", 1, 0)
@@ -2076,8 +1329,7 @@ class BesselKvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'kv', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "kv", 1, 0)
@@ -2088,66 +1340,37 @@ class BesselKvBackward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_kv(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_kv(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_KV.dispatch(order, input)
-    try:
-        result = sp.kv(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.kv(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                edges = (order._edge, input._edge)
+                return record(BesselKvBackward0, result, edges, (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_KV.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array, self_array)
-        return record(BesselKvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_KV = rt.Operator(
-    "_bessel_kv(Tensor order, Tensor self) -> Tensor",
-    _bessel_kv,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.kv,
-    backward=BesselKvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_KV.excuse(error, order, input)
+    return _BESSEL_KV.dispatch(order, input)
 
 
 class BesselIveBackward0(rt.Node):
-    """_bessel_ive(Tensor order, Tensor self) -> Tensor
-
-    order: grad * _bessel_derivative(order, self, 'ive', 1, 0)
-    self: grad * _bessel_derivative(order, self, 'ive', 0, 1)
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_ive(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'ive', 1, 0)
             grad_order = grad * kernels.bessel.derivative(order, self, "ive", 1, 0)
@@ -2159,8 +1382,7 @@ class BesselIveBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'ive', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "ive", 1, 0)
@@ -2169,66 +1391,37 @@ class BesselIveBackward0(rt.Node):
             grad_self = grad * ops._bessel_derivative(order, self, "ive", 0, 1)
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_ive(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_ive(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_IVE.dispatch(order, input)
-    try:
-        result = sp.ive(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.ive(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                edges = (order._edge, input._edge)
+                return record(BesselIveBackward0, result, edges, (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_IVE.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array, self_array)
-        return record(BesselIveBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_IVE = rt.Operator(
-    "_bessel_ive(Tensor order, Tensor self) -> Tensor",
-    _bessel_ive,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.ive,
-    backward=BesselIveBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_IVE.excuse(error, order, input)
+    return _BESSEL_IVE.dispatch(order, input)
 
 
 class BesselKveBackward0(rt.Node):
-    """_bessel_kve(Tensor order, Tensor self) -> Tensor
-
-    order: grad * _bessel_derivative(order, self, 'kve', 1, 0)
-    self: grad * _bessel_derivative(order, self, 'kve', 0, 1)
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_kve(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'kve', 1, 0)
             grad_order = grad * kernels.bessel.derivative(order, self, "kve", 1, 0)
@@ -2240,8 +1433,7 @@ class BesselKveBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, 'kve', 1, 0)
             grad_order = grad * ops._bessel_derivative(order, self, "kve", 1, 0)
@@ -2250,44 +1442,28 @@ class BesselKveBackward0(rt.Node):
             grad_self = grad * ops._bessel_derivative(order, self, "kve", 0, 1)
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_kve(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_kve(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_KVE.dispatch(order, input)
-    try:
-        result = sp.kve(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.kve(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                edges = (order._edge, input._edge)
+                return record(BesselKveBackward0, result, edges, (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_KVE.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array, self_array)
-        return record(BesselKveBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_KVE = rt.Operator(
-    "_bessel_kve(Tensor order, Tensor self) -> Tensor",
-    _bessel_kve,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.kve,
-    backward=BesselKveBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_KVE.excuse(error, order, input)
+    return _BESSEL_KVE.dispatch(order, input)
 
 
 @rt.blockwise
@@ -2298,27 +1474,13 @@ def _bessel_derivative_forward(
 
 
 class BesselDerivativeBackward0(rt.Node):
-    """_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor
-
-    order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
-    self: grad * _bessel_derivative(order, self, family, by_order, times + 1)
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("order", "self"), "self": ("order", "self")}
-    notes = ("by_order", "family", "times")
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         by_order, family, times = options
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
             grad_order = grad * kernels.bessel.derivative(order, self, family, by_order + 1, times)
@@ -2331,8 +1493,7 @@ class BesselDerivativeBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
         by_order, family, times = options
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: grad * _bessel_derivative(order, self, family, by_order + 1, times)
             grad_order = grad * ops._bessel_derivative(order, self, family, by_order + 1, times)
@@ -2341,67 +1502,39 @@ class BesselDerivativeBackward0(rt.Node):
             grad_self = grad * ops._bessel_derivative(order, self, family, by_order, times + 1)
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("order", "self"), "self": ("order", "self")}
+    notes = ("by_order", "family", "times")
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_derivative(
     order: Tensor, input: rt.Operand, family: str, by_order: int, times: int
 ) -> Tensor:
     """_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype == order_array.dtype
-            and type(family) is str
-            and type(by_order) is int
-            and type(times) is int
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_DERIVATIVE.dispatch(order, input, family, by_order, times)
-    try:
-        result = rt.fresh(
-            _bessel_derivative_forward(order_array, self_array, family, by_order, times)
-        )
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.NOT_COMPLEX and self_array.dtype == order_array.dtype
+        plain = plain and type(family) is str and type(by_order) is int and type(times) is int
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(
+                _bessel_derivative_forward(order_array, self_array, family, by_order, times)
+            )
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                edges, saved = (order._edge, input._edge), (order_array, self_array)
+                options = (by_order, family, times)
+                return record(BesselDerivativeBackward0, result, edges, saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_DERIVATIVE.failure(error, order, input, family, by_order, times) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array, self_array)
-        options = (by_order, family, times)
-        return record(BesselDerivativeBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_BESSEL_DERIVATIVE = rt.Operator(
-    "_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor",
-    _bessel_derivative,
-    {"order": "Tensor", "self": "Tensor", "family": "str", "by_order": "int", "times": "int"},
-    forward=_bessel_derivative_forward,
-    backward=BesselDerivativeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("order", "self")),
-)
+        _BESSEL_DERIVATIVE.excuse(error, order, input, family, by_order, times)
+    return _BESSEL_DERIVATIVE.dispatch(order, input, family, by_order, times)
 
 
 class BesselYnBackward0(rt.Node):
-    """_bessel_yn(Tensor order, Tensor self) -> Tensor
-
-    self: grad * (_bessel_yv(trunc(order) - 1, self) - _bessel_yv(trunc(order) + 1, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"order": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_yn(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2417,59 +1550,31 @@ class BesselYnBackward0(rt.Node):
         shared = ops.trunc(order)
         return (grad * (ops._bessel_yv(shared - 1, self) - ops._bessel_yv(shared + 1, self)) / 2,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"order": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_yn(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_yn(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_YN.dispatch(order, input)
-    try:
-        result = sp.yn(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.yn(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and input._edge:
+                return record(BesselYnBackward0, result, (input._edge,), (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_YN.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (order_array, self_array)
-        return record(BesselYnBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_YN = rt.Operator(
-    "_bessel_yn(Tensor order, Tensor self) -> Tensor",
-    _bessel_yn,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.yn,
-    backward=BesselYnBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_YN.excuse(error, order, input)
+    return _BESSEL_YN.dispatch(order, input)
 
 
 class BesselKnBackward0(rt.Node):
-    """_bessel_kn(Tensor order, Tensor self) -> Tensor
-
-    self: -grad * (_bessel_kv(trunc(order) - 1, self) + _bessel_kv(trunc(order) + 1, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"order": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_kn(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2485,59 +1590,31 @@ class BesselKnBackward0(rt.Node):
         shared = ops.trunc(order)
         return (-grad * (ops._bessel_kv(shared - 1, self) + ops._bessel_kv(shared + 1, self)) / 2,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"order": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_kn(order: Tensor, input: rt.Operand) -> Tensor:
     """_bessel_kn(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_KN.dispatch(order, input)
-    try:
-        result = sp.kn(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.kn(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and input._edge:
+                return record(BesselKnBackward0, result, (input._edge,), (order_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_KN.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (order_array, self_array)
-        return record(BesselKnBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_KN = rt.Operator(
-    "_bessel_kn(Tensor order, Tensor self) -> Tensor",
-    _bessel_kn,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.kn,
-    backward=BesselKnBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _BESSEL_KN.excuse(error, order, input)
+    return _BESSEL_KN.dispatch(order, input)
 
 
 class BesselJ0Backward0(rt.Node):
-    """_bessel_j0(Tensor self) -> Tensor
-
-    self: -grad * _bessel_j1(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_j0(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2551,54 +1628,30 @@ class BesselJ0Backward0(rt.Node):
         # self: -grad * _bessel_j1(self)
         return (-grad * ops._bessel_j1(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_j0(input: Tensor) -> Tensor:
     """_bessel_j0(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_J0.dispatch(input)
-    try:
-        result = sp.j0(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.j0(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselJ0Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_J0.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(BesselJ0Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_J0 = rt.Operator(
-    "_bessel_j0(Tensor self) -> Tensor",
-    _bessel_j0,
-    {"self": "Tensor"},
-    forward=sp.j0,
-    backward=BesselJ0Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_J0.excuse(error, input)
+    return _BESSEL_J0.dispatch(input)
 
 
 class BesselJ1Backward0(rt.Node):
-    """_bessel_j1(Tensor self) -> Tensor
-
-    self: grad * (_bessel_j0(self) - _bessel_jv(2.0, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_j1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2612,54 +1665,30 @@ class BesselJ1Backward0(rt.Node):
         # self: grad * (_bessel_j0(self) - _bessel_jv(2.0, self)) / 2
         return (grad * (ops._bessel_j0(self) - ops._bessel_jv(2.0, self)) / 2,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_j1(input: Tensor) -> Tensor:
     """_bessel_j1(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_J1.dispatch(input)
-    try:
-        result = sp.j1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.j1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselJ1Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_J1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(BesselJ1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_J1 = rt.Operator(
-    "_bessel_j1(Tensor self) -> Tensor",
-    _bessel_j1,
-    {"self": "Tensor"},
-    forward=sp.j1,
-    backward=BesselJ1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_J1.excuse(error, input)
+    return _BESSEL_J1.dispatch(input)
 
 
 class BesselY0Backward0(rt.Node):
-    """_bessel_y0(Tensor self) -> Tensor
-
-    self: -grad * _bessel_y1(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_y0(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2673,54 +1702,30 @@ class BesselY0Backward0(rt.Node):
         # self: -grad * _bessel_y1(self)
         return (-grad * ops._bessel_y1(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_y0(input: Tensor) -> Tensor:
     """_bessel_y0(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_Y0.dispatch(input)
-    try:
-        result = sp.y0(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.y0(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselY0Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_Y0.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(BesselY0Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_Y0 = rt.Operator(
-    "_bessel_y0(Tensor self) -> Tensor",
-    _bessel_y0,
-    {"self": "Tensor"},
-    forward=sp.y0,
-    backward=BesselY0Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_Y0.excuse(error, input)
+    return _BESSEL_Y0.dispatch(input)
 
 
 class BesselY1Backward0(rt.Node):
-    """_bessel_y1(Tensor self) -> Tensor
-
-    self: grad * (_bessel_y0(self) - result / self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_y1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2734,54 +1739,30 @@ class BesselY1Backward0(rt.Node):
         # self: grad * (_bessel_y0(self) - result / self)
         return (grad * (ops._bessel_y0(self) - result / self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_y1(input: Tensor) -> Tensor:
     """_bessel_y1(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_Y1.dispatch(input)
-    try:
-        result = sp.y1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.y1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselY1Backward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_Y1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(BesselY1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_Y1 = rt.Operator(
-    "_bessel_y1(Tensor self) -> Tensor",
-    _bessel_y1,
-    {"self": "Tensor"},
-    forward=sp.y1,
-    backward=BesselY1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_Y1.excuse(error, input)
+    return _BESSEL_Y1.dispatch(input)
 
 
 class BesselK0Backward0(rt.Node):
-    """_bessel_k0(Tensor self) -> Tensor
-
-    self: -grad * _bessel_k1(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_k0(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2795,54 +1776,30 @@ class BesselK0Backward0(rt.Node):
         # self: -grad * _bessel_k1(self)
         return (-grad * ops._bessel_k1(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_k0(input: Tensor) -> Tensor:
     """_bessel_k0(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_K0.dispatch(input)
-    try:
-        result = sp.k0(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.k0(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselK0Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_K0.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(BesselK0Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_K0 = rt.Operator(
-    "_bessel_k0(Tensor self) -> Tensor",
-    _bessel_k0,
-    {"self": "Tensor"},
-    forward=sp.k0,
-    backward=BesselK0Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_K0.excuse(error, input)
+    return _BESSEL_K0.dispatch(input)
 
 
 class BesselK1Backward0(rt.Node):
-    """_bessel_k1(Tensor self) -> Tensor
-
-    self: -grad * (_bessel_k0(self) + result / self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_k1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2856,54 +1813,30 @@ class BesselK1Backward0(rt.Node):
         # self: -grad * (_bessel_k0(self) + result / self)
         return (-grad * (ops._bessel_k0(self) + result / self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_k1(input: Tensor) -> Tensor:
     """_bessel_k1(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_K1.dispatch(input)
-    try:
-        result = sp.k1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.k1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselK1Backward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_K1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(BesselK1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_K1 = rt.Operator(
-    "_bessel_k1(Tensor self) -> Tensor",
-    _bessel_k1,
-    {"self": "Tensor"},
-    forward=sp.k1,
-    backward=BesselK1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_K1.excuse(error, input)
+    return _BESSEL_K1.dispatch(input)
 
 
 class BesselK0eBackward0(rt.Node):
-    """_bessel_k0e(Tensor self) -> Tensor
-
-    self: grad * _scaled_bessel_derivative(self, 'kve', 0, 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_k0e(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2917,54 +1850,30 @@ class BesselK0eBackward0(rt.Node):
         # self: grad * _scaled_bessel_derivative(self, 'kve', 0, 1)
         return (grad * ops._scaled_bessel_derivative(self, "kve", 0, 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_k0e(input: Tensor) -> Tensor:
     """_bessel_k0e(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_K0E.dispatch(input)
-    try:
-        result = sp.k0e(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.k0e(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselK0eBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_K0E.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(BesselK0eBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_K0E = rt.Operator(
-    "_bessel_k0e(Tensor self) -> Tensor",
-    _bessel_k0e,
-    {"self": "Tensor"},
-    forward=sp.k0e,
-    backward=BesselK0eBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_K0E.excuse(error, input)
+    return _BESSEL_K0E.dispatch(input)
 
 
 class BesselK1eBackward0(rt.Node):
-    """_bessel_k1e(Tensor self) -> Tensor
-
-    self: grad * _scaled_bessel_derivative(self, 'kve', 1, 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_k1e(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2978,39 +1887,26 @@ class BesselK1eBackward0(rt.Node):
         # self: grad * _scaled_bessel_derivative(self, 'kve', 1, 1)
         return (grad * ops._scaled_bessel_derivative(self, "kve", 1, 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_k1e(input: Tensor) -> Tensor:
     """_bessel_k1e(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_K1E.dispatch(input)
-    try:
-        result = sp.k1e(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.k1e(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselK1eBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_K1E.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(BesselK1eBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BESSEL_K1E = rt.Operator(
-    "_bessel_k1e(Tensor self) -> Tensor",
-    _bessel_k1e,
-    {"self": "Tensor"},
-    forward=sp.k1e,
-    backward=BesselK1eBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _BESSEL_K1E.excuse(error, input)
+    return _BESSEL_K1E.dispatch(input)
 
 
 def _beta_density_on_arrays(a: Any, b: Any, self: Any) -> Any:
@@ -3087,47 +1983,124 @@ def _student_density_on_arrays(df: Any, self: Any) -> Any:
     return np.exp(-(df + 1) / 2 * spread - volume) / np.sqrt(df)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+_GAMMA = rt.Operator("_gamma(Tensor self) -> Tensor", _gamma, forward=sp.gamma,
+    backward=GammaBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_RGAMMA = rt.Operator("_rgamma(Tensor self) -> Tensor", _rgamma, forward=sp.rgamma,
+    backward=RgammaBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_RGAMMA_DERIVATIVE = rt.Operator("_rgamma_derivative(Tensor self, int order) -> Tensor",
+    _rgamma_derivative, forward=_rgamma_derivative_forward, backward=RgammaDerivativeBackward0,
+    kind=("pointwise",), promote=("common", ("self",)))
+_LOGGAMMA = rt.Operator("_loggamma(Tensor self) -> Tensor", _loggamma, forward=sp.loggamma,
+    backward=LoggammaBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_BETA = rt.Operator("_beta(Tensor self, Tensor other) -> Tensor", _beta, forward=sp.beta,
+    backward=BetaBackward0, kind=("pointwise",), promote=("float", ("self", "other")))
+_BETA_SLOPE = rt.Operator("_beta_slope(Tensor a, Tensor b, Tensor value) -> Tensor",
+    _beta_slope, composite=_beta_slope_composite, kind=("pointwise",))
+_POLYGAMMA_GAP = rt.Operator("_polygamma_gap(int n, Tensor self, Tensor step) -> Tensor",
+    _polygamma_gap, forward=_polygamma_gap_forward, backward=PolygammaGapBackward0,
+    kind=("pointwise",), promote=("common", ("self", "step")))
+_BETALN = rt.Operator("_betaln(Tensor self, Tensor other) -> Tensor", _betaln,
+    forward=sp.betaln, backward=BetalnBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+_BETAINC = rt.Operator("_betainc(Tensor a, Tensor b, Tensor self) -> Tensor", _betainc,
+    forward=sp.betainc, backward=BetaincBackward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "self")))
+_BETAINCC = rt.Operator("_betaincc(Tensor a, Tensor b, Tensor self) -> Tensor", _betaincc,
+    forward=sp.betaincc, backward=BetainccBackward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "self")))
+_BETA_DENSITY = rt.Operator("_beta_density(Tensor a, Tensor b, Tensor self) -> Tensor",
+    _beta_density, composite=_beta_density_composite, kind=("pointwise",))
+_BETAINC_SLOPE = rt.Operator("_betainc_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
+    _betainc_slope, forward=_betainc_slope_forward, backward=BetaincSlopeBackward0,
+    kind=("pointwise",), promote=("common", ("a", "b", "self")))
+_BETA_MOMENT = rt.Operator("_beta_moment(Tensor a, Tensor b, Tensor self, int[] powers, bool upper) -> Tensor",
+    _beta_moment, forward=_beta_moment_forward, backward=BetaMomentBackward0, kind=("pointwise",),
+    promote=("common", ("a", "b", "self")))
+_BETA_MOMENT_SLOPE = rt.Operator("_beta_moment_slope(Tensor a, Tensor b, Tensor self, int[] powers, bool upper, int shape) -> Tensor",
+    _beta_moment_slope, composite=_beta_moment_slope_composite, kind=("pointwise",))
+_STDTR = rt.Operator("_stdtr(Tensor df, Tensor self) -> Tensor", _stdtr, forward=sp.stdtr,
+    backward=StdtrBackward0, kind=("pointwise",), promote=("float", ("df", "self")))
+_STUDENT_DENSITY = rt.Operator("_student_density(Tensor df, Tensor self) -> Tensor",
+    _student_density, composite=_student_density_composite, kind=("pointwise",))
+_ERFCINV = rt.Operator("_erfcinv(Tensor self) -> Tensor", _erfcinv, forward=sp.erfcinv,
+    backward=ErfcinvBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_ERFI = rt.Operator("_erfi(Tensor self) -> Tensor", _erfi, forward=sp.erfi,
+    backward=ErfiBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_LOG_EXPIT = rt.Operator("_log_expit(Tensor self) -> Tensor", _log_expit, forward=sp.log_expit,
+    backward=LogExpitBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_REL_ENTR = rt.Operator("_rel_entr(Tensor self, Tensor other) -> Tensor", _rel_entr,
+    forward=sp.rel_entr, backward=RelEntrBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+_EXP1 = rt.Operator("_exp1(Tensor self) -> Tensor", _exp1, forward=sp.exp1,
+    backward=Exp1Backward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_EXPI = rt.Operator("_expi(Tensor self) -> Tensor", _expi, forward=sp.expi,
+    backward=ExpiBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_SCIPY_LOG1P = rt.Operator("_scipy_log1p(Tensor self) -> Tensor", _scipy_log1p,
+    forward=sp.log1p, composite=_scipy_log1p_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_SCIPY_EXPM1 = rt.Operator("_scipy_expm1(Tensor self) -> Tensor", _scipy_expm1,
+    forward=sp.expm1, composite=_scipy_expm1_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_SCIPY_EXP2 = rt.Operator("_scipy_exp2(Tensor self) -> Tensor", _scipy_exp2, forward=sp.exp2,
+    composite=_scipy_exp2_composite, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_JV = rt.Operator("_bessel_jv(Tensor order, Tensor self) -> Tensor", _bessel_jv,
+    forward=sp.jv, backward=BesselJvBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_YV = rt.Operator("_bessel_yv(Tensor order, Tensor self) -> Tensor", _bessel_yv,
+    forward=sp.yv, backward=BesselYvBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_IV = rt.Operator("_bessel_iv(Tensor order, Tensor self) -> Tensor", _bessel_iv,
+    forward=sp.iv, backward=BesselIvBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_KV = rt.Operator("_bessel_kv(Tensor order, Tensor self) -> Tensor", _bessel_kv,
+    forward=sp.kv, backward=BesselKvBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_IVE = rt.Operator("_bessel_ive(Tensor order, Tensor self) -> Tensor", _bessel_ive,
+    forward=sp.ive, backward=BesselIveBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_KVE = rt.Operator("_bessel_kve(Tensor order, Tensor self) -> Tensor", _bessel_kve,
+    forward=sp.kve, backward=BesselKveBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_DERIVATIVE = rt.Operator("_bessel_derivative(Tensor order, Tensor self, str family, int by_order, int times) -> Tensor",
+    _bessel_derivative, forward=_bessel_derivative_forward, backward=BesselDerivativeBackward0,
+    kind=("pointwise",), promote=("common", ("order", "self")))
+_BESSEL_YN = rt.Operator("_bessel_yn(Tensor order, Tensor self) -> Tensor", _bessel_yn,
+    forward=sp.yn, backward=BesselYnBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_KN = rt.Operator("_bessel_kn(Tensor order, Tensor self) -> Tensor", _bessel_kn,
+    forward=sp.kn, backward=BesselKnBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_BESSEL_J0 = rt.Operator("_bessel_j0(Tensor self) -> Tensor", _bessel_j0, forward=sp.j0,
+    backward=BesselJ0Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_J1 = rt.Operator("_bessel_j1(Tensor self) -> Tensor", _bessel_j1, forward=sp.j1,
+    backward=BesselJ1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_Y0 = rt.Operator("_bessel_y0(Tensor self) -> Tensor", _bessel_y0, forward=sp.y0,
+    backward=BesselY0Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_Y1 = rt.Operator("_bessel_y1(Tensor self) -> Tensor", _bessel_y1, forward=sp.y1,
+    backward=BesselY1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_K0 = rt.Operator("_bessel_k0(Tensor self) -> Tensor", _bessel_k0, forward=sp.k0,
+    backward=BesselK0Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_K1 = rt.Operator("_bessel_k1(Tensor self) -> Tensor", _bessel_k1, forward=sp.k1,
+    backward=BesselK1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_K0E = rt.Operator("_bessel_k0e(Tensor self) -> Tensor", _bessel_k0e, forward=sp.k0e,
+    backward=BesselK0eBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_K1E = rt.Operator("_bessel_k1e(Tensor self) -> Tensor", _bessel_k1e, forward=sp.k1e,
+    backward=BesselK1eBackward0, kind=("pointwise",), promote=("float", ("self",)))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_gamma": [_GAMMA],
-    "_rgamma": [_RGAMMA],
-    "_rgamma_derivative": [_RGAMMA_DERIVATIVE],
-    "_loggamma": [_LOGGAMMA],
-    "_beta": [_BETA],
-    "_beta_slope": [_BETA_SLOPE],
-    "_polygamma_gap": [_POLYGAMMA_GAP],
-    "_betaln": [_BETALN],
-    "_betainc": [_BETAINC],
-    "_betaincc": [_BETAINCC],
-    "_beta_density": [_BETA_DENSITY],
-    "_betainc_slope": [_BETAINC_SLOPE],
-    "_beta_moment": [_BETA_MOMENT],
-    "_beta_moment_slope": [_BETA_MOMENT_SLOPE],
-    "_stdtr": [_STDTR],
-    "_student_density": [_STUDENT_DENSITY],
-    "_erfcinv": [_ERFCINV],
-    "_erfi": [_ERFI],
-    "_log_expit": [_LOG_EXPIT],
-    "_rel_entr": [_REL_ENTR],
-    "_exp1": [_EXP1],
-    "_expi": [_EXPI],
-    "_scipy_log1p": [_SCIPY_LOG1P],
-    "_scipy_expm1": [_SCIPY_EXPM1],
-    "_scipy_exp2": [_SCIPY_EXP2],
-    "_bessel_jv": [_BESSEL_JV],
-    "_bessel_yv": [_BESSEL_YV],
-    "_bessel_iv": [_BESSEL_IV],
-    "_bessel_kv": [_BESSEL_KV],
-    "_bessel_ive": [_BESSEL_IVE],
-    "_bessel_kve": [_BESSEL_KVE],
-    "_bessel_derivative": [_BESSEL_DERIVATIVE],
-    "_bessel_yn": [_BESSEL_YN],
-    "_bessel_kn": [_BESSEL_KN],
-    "_bessel_j0": [_BESSEL_J0],
-    "_bessel_j1": [_BESSEL_J1],
-    "_bessel_y0": [_BESSEL_Y0],
-    "_bessel_y1": [_BESSEL_Y1],
-    "_bessel_k0": [_BESSEL_K0],
-    "_bessel_k1": [_BESSEL_K1],
-    "_bessel_k0e": [_BESSEL_K0E],
-    "_bessel_k1e": [_BESSEL_K1E],
+    "_gamma": [_GAMMA], "_rgamma": [_RGAMMA], "_rgamma_derivative": [_RGAMMA_DERIVATIVE],
+    "_loggamma": [_LOGGAMMA], "_beta": [_BETA], "_beta_slope": [_BETA_SLOPE],
+    "_polygamma_gap": [_POLYGAMMA_GAP], "_betaln": [_BETALN], "_betainc": [_BETAINC],
+    "_betaincc": [_BETAINCC], "_beta_density": [_BETA_DENSITY], "_betainc_slope": [_BETAINC_SLOPE],
+    "_beta_moment": [_BETA_MOMENT], "_beta_moment_slope": [_BETA_MOMENT_SLOPE], "_stdtr": [_STDTR],
+    "_student_density": [_STUDENT_DENSITY], "_erfcinv": [_ERFCINV], "_erfi": [_ERFI],
+    "_log_expit": [_LOG_EXPIT], "_rel_entr": [_REL_ENTR], "_exp1": [_EXP1], "_expi": [_EXPI],
+    "_scipy_log1p": [_SCIPY_LOG1P], "_scipy_expm1": [_SCIPY_EXPM1], "_scipy_exp2": [_SCIPY_EXP2],
+    "_bessel_jv": [_BESSEL_JV], "_bessel_yv": [_BESSEL_YV], "_bessel_iv": [_BESSEL_IV],
+    "_bessel_kv": [_BESSEL_KV], "_bessel_ive": [_BESSEL_IVE], "_bessel_kve": [_BESSEL_KVE],
+    "_bessel_derivative": [_BESSEL_DERIVATIVE], "_bessel_yn": [_BESSEL_YN],
+    "_bessel_kn": [_BESSEL_KN], "_bessel_j0": [_BESSEL_J0], "_bessel_j1": [_BESSEL_J1],
+    "_bessel_y0": [_BESSEL_Y0], "_bessel_y1": [_BESSEL_Y1], "_bessel_k0": [_BESSEL_K0],
+    "_bessel_k1": [_BESSEL_K1], "_bessel_k0e": [_BESSEL_K0E], "_bessel_k1e": [_BESSEL_K1E],
 }

@@ -17,18 +17,7 @@ ops = __pack__.ops
 
 
 class CbrtBackward0(rt.Node):
-    """_cbrt(Tensor self) -> Tensor
-
-    self: grad / (3 * result * result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_cbrt(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -37,59 +26,34 @@ class CbrtBackward0(rt.Node):
         return (grad / (3 * result * result),)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
 
 
 def _cbrt(input: Tensor) -> Tensor:
     """_cbrt(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CBRT.dispatch(input)
-    try:
-        result = np.cbrt(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.cbrt(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(CbrtBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CBRT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(CbrtBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_CBRT = rt.Operator(
-    "_cbrt(Tensor self) -> Tensor",
-    _cbrt,
-    {"self": "Tensor"},
-    forward=np.cbrt,
-    backward=CbrtBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _CBRT.excuse(error, input)
+    return _CBRT.dispatch(input)
 
 
 class NextafterBackward0(rt.Node):
-    """_nextafter(Tensor self, Tensor other) -> Tensor
-
-    self: grad
-    other: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_nextafter(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -100,8 +64,7 @@ class NextafterBackward0(rt.Node):
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -110,43 +73,26 @@ class NextafterBackward0(rt.Node):
             grad_other = ops.zeros_like(grad)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    forward_mode = "pointwise"
+
 
 def _nextafter(input: Tensor, other: rt.Operand) -> Tensor:
     """_nextafter(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NEXTAFTER.dispatch(input, other)
-    try:
-        result = np.nextafter(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.nextafter(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                return record(NextafterBackward0, result, (input._edge, other._edge))
+            return rt.wrap(result)
     except Exception as error:
-        raise _NEXTAFTER.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        return record(NextafterBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_NEXTAFTER = rt.Operator(
-    "_nextafter(Tensor self, Tensor other) -> Tensor",
-    _nextafter,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.nextafter,
-    backward=NextafterBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _NEXTAFTER.excuse(error, input, other)
+    return _NEXTAFTER.dispatch(input, other)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -155,7 +101,13 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+_CBRT = rt.Operator("_cbrt(Tensor self) -> Tensor", _cbrt, forward=np.cbrt,
+    backward=CbrtBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_NEXTAFTER = rt.Operator("_nextafter(Tensor self, Tensor other) -> Tensor", _nextafter,
+    forward=np.nextafter, backward=NextafterBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_cbrt": [_CBRT],
-    "_nextafter": [_NEXTAFTER],
+    "_cbrt": [_CBRT], "_nextafter": [_NEXTAFTER],
 }

@@ -30,18 +30,7 @@ def _sort_forward(self: Any, dim: Any, descending: Any, stable: Any) -> Any:
 
 
 class SortBackward0(rt.Node):
-    """sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)
-
-    self: _put_back(grad, indices, self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -65,6 +54,13 @@ class SortBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def sort(
     input: Tensor,
@@ -76,50 +72,25 @@ def sort(
     **spelling: Any,
 ) -> SortResult:
     """The values in order along `dim`, and where they were. It is always stable, and NaN is greatest."""
-    if out is not None:
-        return rt.into(SORT.function, out, input, dim, descending, stable=stable, **spelling)
-    if spelling:
-        return SORT.respelled(spelling, input, dim, descending, stable)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(dim) is int
-            and type(descending) is bool
-            and (stable is None or type(stable) is bool)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SORT.dispatch(input, dim, descending, stable)
-    try:
-        values, indices = rt.fresh_each(_sort_forward(self_array, dim, descending, stable), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and type(dim) is int and type(descending) is bool
+        if plain and (stable is None or type(stable) is bool):
+            values, indices = rt.fresh_each(_sort_forward(self_array, dim, descending, stable), 2)
+            if values.ndim > 1:
+                rt.lay_out("first", values, self_array)
+            if indices.ndim > 1:
+                rt.lay_out("first", indices, self_array)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return SortResult(
+                    record(SortBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return SortResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise SORT.failure(error, input, dim, descending, stable) from None
-    if values.ndim > 1:
-        rt.lay_out("first", values, self_array)
-    if indices.ndim > 1:
-        rt.lay_out("first", indices, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return SortResult(record(SortBackward0, values, edges, saved, options), rt.wrap(indices))
-    return SortResult(rt.wrap(values), rt.wrap(indices))
-
-
-SORT = rt.Operator(
-    "sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)",
-    sort,
-    {"self": "Tensor", "dim": "int", "descending": "bool", "stable": "bool?"},
-    outputs=("values", "indices"),
-    returns=SortResult,
-    forward=_sort_forward,
-    backward=SortBackward0,
-    layout=("first", "first"),
-    sharding="along",
-)
+        SORT.excuse(error, input, dim, descending, stable)
+    return SORT.dispatch(input, dim, descending, stable, out=out, spelling=spelling)
 
 
 def _argsort_forward(self: Any, dim: Any, descending: Any, stable: Any) -> Any:
@@ -136,35 +107,17 @@ def argsort(
     **spelling: Any,
 ) -> Tensor:
     """The indices that sort along `dim`."""
-    if out is not None:
-        return rt.into(ARGSORT.function, out, input, dim, descending, stable=stable, **spelling)
-    if spelling:
-        return ARGSORT.respelled(spelling, input, dim, descending, stable)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(dim) is int and type(descending) is bool and type(stable) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ARGSORT.dispatch(input, dim, descending, stable)
-    try:
-        result = rt.fresh(_argsort_forward(self_array, dim, descending, stable))
+        self_array, _ = input._array, rt.mode.record
+        plain = out is None and not spelling and type(dim) is int and type(descending) is bool
+        if plain and type(stable) is bool:
+            result = rt.fresh(_argsort_forward(self_array, dim, descending, stable))
+            if result.ndim > 1:
+                rt.lay_out("first", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise ARGSORT.failure(error, input, dim, descending, stable) from None
-    if result.ndim > 1:
-        rt.lay_out("first", result, self_array)
-    return rt.wrap(result)
-
-
-ARGSORT = rt.Operator(
-    "argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor",
-    argsort,
-    {"self": "Tensor", "dim": "int", "descending": "bool", "stable": "bool"},
-    forward=_argsort_forward,
-    layout=("first",),
-    sharding="along",
-)
+        ARGSORT.excuse(error, input, dim, descending, stable)
+    return ARGSORT.dispatch(input, dim, descending, stable, out=out, spelling=spelling)
 
 
 def _msort_composite(self: Any) -> Any:
@@ -174,19 +127,12 @@ def _msort_composite(self: Any) -> Any:
 
 def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The values in order along the first dimension."""
-    if out is not None:
-        return rt.into(MSORT.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return MSORT.dispatch(input)
     try:
-        return _msort_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _msort_composite(input)
     except Exception as error:
-        raise MSORT.failure(error, input) from None
-
-
-MSORT = rt.Operator(
-    "msort(Tensor self) -> Tensor", msort, {"self": "Tensor"}, composite=_msort_composite
-)
+        MSORT.excuse(error, input)
+    return MSORT.dispatch(input, out=out)
 
 
 class TopkResult(NamedTuple):
@@ -199,18 +145,7 @@ def _topk_forward(self: Any, k: Any, dim: Any, largest: Any, sorted: Any) -> Any
 
 
 class TopkBackward0(rt.Node):
-    """topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)
-
-    self: _put_back(grad, indices, self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -234,6 +169,13 @@ class TopkBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def topk(
     input: Tensor,
@@ -246,49 +188,25 @@ def topk(
     **spelling: Any,
 ) -> TopkResult:
     """The `k` greatest or least values along `dim`, always in order, and where they were."""
-    if out is not None:
-        return rt.into(TOPK.function, out, input, k, dim, largest, sorted, **spelling)
-    if spelling:
-        return TOPK.respelled(spelling, input, k, dim, largest, sorted)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(k) is int
-            and type(dim) is int
-            and type(largest) is bool
-            and type(sorted) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TOPK.dispatch(input, k, dim, largest, sorted)
-    try:
-        values, indices = rt.fresh_each(_topk_forward(self_array, k, dim, largest, sorted), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and type(k) is int and type(dim) is int and type(largest) is bool
+        if plain and type(sorted) is bool:
+            values, indices = rt.fresh_each(_topk_forward(self_array, k, dim, largest, sorted), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return TopkResult(
+                    record(TopkBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return TopkResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise TOPK.failure(error, input, k, dim, largest, sorted) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return TopkResult(record(TopkBackward0, values, edges, saved, options), rt.wrap(indices))
-    return TopkResult(rt.wrap(values), rt.wrap(indices))
-
-
-TOPK = rt.Operator(
-    "topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)",
-    topk,
-    {"self": "Tensor", "k": "int", "dim": "int", "largest": "bool", "sorted": "bool"},
-    outputs=("values", "indices"),
-    returns=TopkResult,
-    forward=_topk_forward,
-    backward=TopkBackward0,
-)
+        TOPK.excuse(error, input, k, dim, largest, sorted)
+    return TOPK.dispatch(input, k, dim, largest, sorted, out=out, spelling=spelling)
 
 
 class KthvalueResult(NamedTuple):
@@ -301,18 +219,7 @@ def _kthvalue_forward(self: Any, k: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class KthvalueBackward0(rt.Node):
-    """kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)
-
-    self: _put_back(grad, indices, self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -336,6 +243,13 @@ class KthvalueBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def kthvalue(
     input: Tensor,
@@ -347,50 +261,24 @@ def kthvalue(
     **spelling: Any,
 ) -> KthvalueResult:
     """The `k`-th least value along `dim`, counting from 1, and where it was."""
-    if out is not None:
-        return rt.into(KTHVALUE.function, out, input, k, dim, keepdim, **spelling)
-    if spelling:
-        return KTHVALUE.respelled(spelling, input, k, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(k) is int
-            and type(dim) is int
-            and type(keepdim) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return KTHVALUE.dispatch(input, k, dim, keepdim)
-    try:
-        values, indices = rt.fresh_each(_kthvalue_forward(self_array, k, dim, keepdim), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(k) is int and type(dim) is int and type(keepdim) is bool:
+            values, indices = rt.fresh_each(_kthvalue_forward(self_array, k, dim, keepdim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return KthvalueResult(
+                    record(KthvalueBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return KthvalueResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise KTHVALUE.failure(error, input, k, dim, keepdim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return KthvalueResult(
-            record(KthvalueBackward0, values, edges, saved, options), rt.wrap(indices)
-        )
-    return KthvalueResult(rt.wrap(values), rt.wrap(indices))
-
-
-KTHVALUE = rt.Operator(
-    "kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    kthvalue,
-    {"self": "Tensor", "k": "int", "dim": "int", "keepdim": "bool"},
-    outputs=("values", "indices"),
-    returns=KthvalueResult,
-    forward=_kthvalue_forward,
-    backward=KthvalueBackward0,
-)
+        KTHVALUE.excuse(error, input, k, dim, keepdim)
+    return KTHVALUE.dispatch(input, k, dim, keepdim, out=out, spelling=spelling)
 
 
 def _median_forward(self: Any) -> Any:
@@ -398,16 +286,7 @@ def _median_forward(self: Any) -> Any:
 
 
 class MedianBackward0(rt.Node):
-    """median(Tensor self) -> Tensor
-
-    self: _shared_among_equals(grad, self, result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    forward_mode = "transpose"
-    complex = False
+    """median(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -421,37 +300,26 @@ class MedianBackward0(rt.Node):
         # self: _shared_among_equals(grad, self, result)
         return (ops._shared_among_equals(grad, self, result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode = "transpose"
+
 
 def median_default(input: Tensor) -> Tensor:
     """The lower median of all elements. Those that equal it share its gradient."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MEDIAN.dispatch(input)
-    try:
-        result = rt.fresh(_median_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_median_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(MedianBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise MEDIAN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(MedianBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-MEDIAN = rt.Operator(
-    "median(Tensor self) -> Tensor",
-    median_default,
-    {"self": "Tensor"},
-    forward=_median_forward,
-    backward=MedianBackward0,
-)
+        MEDIAN.excuse(error, input)
+    return MEDIAN.dispatch(input)
 
 
 class MedianDimResult(NamedTuple):
@@ -464,18 +332,7 @@ def _median_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class MedianBackward1(rt.Node):
-    """median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
-
-    self: _put_back(grad, indices, self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -499,6 +356,13 @@ class MedianBackward1(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def median_dim(
     input: Tensor,
@@ -509,48 +373,24 @@ def median_dim(
     **spelling: Any,
 ) -> MedianDimResult:
     """The lower median along `dim`, and where it was."""
-    if out is not None:
-        return rt.into(MEDIAN_DIM.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return MEDIAN_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MEDIAN_DIM.dispatch(input, dim, keepdim)
-    try:
-        values, indices = rt.fresh_each(_median_dim_forward(self_array, dim, keepdim), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(dim) is int and type(keepdim) is bool:
+            values, indices = rt.fresh_each(_median_dim_forward(self_array, dim, keepdim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return MedianDimResult(
+                    record(MedianBackward1, values, edges, saved, options), rt.wrap(indices)
+                )
+            return MedianDimResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise MEDIAN_DIM.failure(error, input, dim, keepdim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return MedianDimResult(
-            record(MedianBackward1, values, edges, saved, options), rt.wrap(indices)
-        )
-    return MedianDimResult(rt.wrap(values), rt.wrap(indices))
-
-
-MEDIAN_DIM = rt.Operator(
-    "median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    median_dim,
-    {"self": "Tensor", "dim": "int", "keepdim": "bool"},
-    outputs=("values", "indices"),
-    returns=MedianDimResult,
-    forward=_median_dim_forward,
-    backward=MedianBackward1,
-)
-
-
-_MEDIAN_OVERLOADS = rt.Overloads(MEDIAN, MEDIAN_DIM)
+        MEDIAN_DIM.excuse(error, input, dim, keepdim)
+    return MEDIAN_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 @overload
@@ -572,8 +412,7 @@ def median(*arguments: Any, **keywords: Any) -> Any:
     median(Tensor self) -> Tensor
     median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     """
-    function = _MEDIAN_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _MEDIAN_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _nanmedian_forward(self: Any) -> Any:
@@ -581,16 +420,7 @@ def _nanmedian_forward(self: Any) -> Any:
 
 
 class NanmedianBackward0(rt.Node):
-    """nanmedian(Tensor self) -> Tensor
-
-    self: _shared_among_equals(grad, self, result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    forward_mode = "transpose"
-    complex = False
+    """nanmedian(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -604,37 +434,26 @@ class NanmedianBackward0(rt.Node):
         # self: _shared_among_equals(grad, self, result)
         return (ops._shared_among_equals(grad, self, result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode = "transpose"
+
 
 def nanmedian_default(input: Tensor) -> Tensor:
     """The lower median of all elements but NaN."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NANMEDIAN.dispatch(input)
-    try:
-        result = rt.fresh(_nanmedian_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_nanmedian_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(NanmedianBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise NANMEDIAN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(NanmedianBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-NANMEDIAN = rt.Operator(
-    "nanmedian(Tensor self) -> Tensor",
-    nanmedian_default,
-    {"self": "Tensor"},
-    forward=_nanmedian_forward,
-    backward=NanmedianBackward0,
-)
+        NANMEDIAN.excuse(error, input)
+    return NANMEDIAN.dispatch(input)
 
 
 class NanmedianDimResult(NamedTuple):
@@ -647,18 +466,7 @@ def _nanmedian_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class NanmedianBackward1(rt.Node):
-    """nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
-
-    self: _put_back(grad, indices, self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -682,6 +490,13 @@ class NanmedianBackward1(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def nanmedian_dim(
     input: Tensor,
@@ -692,48 +507,24 @@ def nanmedian_dim(
     **spelling: Any,
 ) -> NanmedianDimResult:
     """The lower median along `dim` of all elements but NaN, and where it was."""
-    if out is not None:
-        return rt.into(NANMEDIAN_DIM.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return NANMEDIAN_DIM.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NANMEDIAN_DIM.dispatch(input, dim, keepdim)
-    try:
-        values, indices = rt.fresh_each(_nanmedian_dim_forward(self_array, dim, keepdim), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(dim) is int and type(keepdim) is bool:
+            values, indices = rt.fresh_each(_nanmedian_dim_forward(self_array, dim, keepdim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return NanmedianDimResult(
+                    record(NanmedianBackward1, values, edges, saved, options), rt.wrap(indices)
+                )
+            return NanmedianDimResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise NANMEDIAN_DIM.failure(error, input, dim, keepdim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return NanmedianDimResult(
-            record(NanmedianBackward1, values, edges, saved, options), rt.wrap(indices)
-        )
-    return NanmedianDimResult(rt.wrap(values), rt.wrap(indices))
-
-
-NANMEDIAN_DIM = rt.Operator(
-    "nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    nanmedian_dim,
-    {"self": "Tensor", "dim": "int", "keepdim": "bool"},
-    outputs=("values", "indices"),
-    returns=NanmedianDimResult,
-    forward=_nanmedian_dim_forward,
-    backward=NanmedianBackward1,
-)
-
-
-_NANMEDIAN_OVERLOADS = rt.Overloads(NANMEDIAN, NANMEDIAN_DIM)
+        NANMEDIAN_DIM.excuse(error, input, dim, keepdim)
+    return NANMEDIAN_DIM.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 @overload
@@ -755,8 +546,7 @@ def nanmedian(*arguments: Any, **keywords: Any) -> Any:
     nanmedian(Tensor self) -> Tensor
     nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     """
-    function = _NANMEDIAN_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _NANMEDIAN_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 class ModeResult(NamedTuple):
@@ -769,18 +559,7 @@ def _mode_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class ModeBackward0(rt.Node):
-    """mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)
-
-    self: _put_back(grad, indices, self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("values",)
-    saves = {"indices": ("self",)}
-    notes = ("dim", "self.shape")
-    forward_mode = "formula"
-    complex = False
+    """mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -804,6 +583,13 @@ class ModeBackward0(rt.Node):
         # result: _picked(self_t, indices, dim)
         return (ops._picked(self_t, indices, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("values",)
+    saves = {"indices": ("self",)}
+    notes = ("dim", "self.shape")
+    forward_mode = "formula"
+
 
 def mode(
     input: Tensor,
@@ -814,43 +600,24 @@ def mode(
     **spelling: Any,
 ) -> ModeResult:
     """The least of the most frequent values along `dim`, and the last place where it was."""
-    if out is not None:
-        return rt.into(MODE.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return MODE.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MODE.dispatch(input, dim, keepdim)
-    try:
-        values, indices = rt.fresh_each(_mode_forward(self_array, dim, keepdim), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(dim) is int and type(keepdim) is bool:
+            values, indices = rt.fresh_each(_mode_forward(self_array, dim, keepdim), 2)
+            if values.ndim > 1:
+                rt.lay_out("rows", values)
+            if indices.ndim > 1:
+                rt.lay_out("rows", indices)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (indices,), (dim, self_array.shape)
+                return ModeResult(
+                    record(ModeBackward0, values, edges, saved, options), rt.wrap(indices)
+                )
+            return ModeResult(rt.wrap(values), rt.wrap(indices))
     except Exception as error:
-        raise MODE.failure(error, input, dim, keepdim) from None
-    if values.ndim > 1:
-        rt.lay_out("rows", values)
-    if indices.ndim > 1:
-        rt.lay_out("rows", indices)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (indices,)
-        options = (dim, self_array.shape)
-        return ModeResult(record(ModeBackward0, values, edges, saved, options), rt.wrap(indices))
-    return ModeResult(rt.wrap(values), rt.wrap(indices))
-
-
-MODE = rt.Operator(
-    "mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
-    mode,
-    {"self": "Tensor", "dim": "int", "keepdim": "bool"},
-    outputs=("values", "indices"),
-    returns=ModeResult,
-    forward=_mode_forward,
-    backward=ModeBackward0,
-)
+        MODE.excuse(error, input, dim, keepdim)
+    return MODE.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _picked_composite(self: Any, indices: Any, dim: Any) -> Any:
@@ -865,22 +632,13 @@ def _picked_composite(self: Any, indices: Any, dim: Any) -> Any:
 
 def _picked(input: Tensor, indices: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """_picked(Tensor self, Tensor indices, int dim) -> Tensor"""
-    if spelling:
-        return _PICKED.respelled(spelling, input, indices, dim)
-    if not (isinstance(input, Tensor) and isinstance(indices, Tensor) and type(dim) is int):
-        return _PICKED.dispatch(input, indices, dim)
     try:
-        return _picked_composite(input, indices, dim)
+        plain = not spelling and isinstance(input, Tensor) and isinstance(indices, Tensor)
+        if plain and type(dim) is int:
+            return _picked_composite(input, indices, dim)
     except Exception as error:
-        raise _PICKED.failure(error, input, indices, dim) from None
-
-
-_PICKED = rt.Operator(
-    "_picked(Tensor self, Tensor indices, int dim) -> Tensor",
-    _picked,
-    {"self": "Tensor", "indices": "Tensor", "dim": "int"},
-    composite=_picked_composite,
-)
+        _PICKED.excuse(error, input, indices, dim)
+    return _PICKED.dispatch(input, indices, dim, spelling=spelling)
 
 
 def _put_back_composite(self: Any, indices: Any, shape: Any, dim: Any) -> Any:
@@ -899,32 +657,14 @@ def _put_back(
     input: Tensor, indices: Tensor, shape: rt.Ints, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor"""
-    if spelling:
-        return _PUT_BACK.respelled(spelling, input, indices, shape, dim)
     try:
         shape = rt.ints(shape)
-        plain = (
-            isinstance(input, Tensor)
-            and isinstance(indices, Tensor)
-            and shape is not None
-            and type(dim) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PUT_BACK.dispatch(input, indices, shape, dim)
-    try:
-        return _put_back_composite(input, indices, shape, dim)
+        plain = not spelling and isinstance(input, Tensor) and isinstance(indices, Tensor)
+        if plain and shape is not None and type(dim) is int:
+            return _put_back_composite(input, indices, shape, dim)
     except Exception as error:
-        raise _PUT_BACK.failure(error, input, indices, shape, dim) from None
-
-
-_PUT_BACK = rt.Operator(
-    "_put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor",
-    _put_back,
-    {"self": "Tensor", "indices": "Tensor", "shape": "int[]", "dim": "int"},
-    composite=_put_back_composite,
-)
+        _PUT_BACK.excuse(error, input, indices, shape, dim)
+    return _PUT_BACK.dispatch(input, indices, shape, dim, spelling=spelling)
 
 
 def _shared_among_equals_composite(self: Any, values: Any, chosen: Any) -> Any:
@@ -937,22 +677,12 @@ def _shared_among_equals_composite(self: Any, values: Any, chosen: Any) -> Any:
 
 def _shared_among_equals(input: Tensor, values: Tensor, chosen: Tensor) -> Tensor:
     """_shared_among_equals(Tensor self, Tensor values, Tensor chosen) -> Tensor"""
-    if not (
-        isinstance(input, Tensor) and isinstance(values, Tensor) and isinstance(chosen, Tensor)
-    ):
-        return _SHARED_AMONG_EQUALS.dispatch(input, values, chosen)
     try:
-        return _shared_among_equals_composite(input, values, chosen)
+        if isinstance(input, Tensor) and isinstance(values, Tensor) and isinstance(chosen, Tensor):
+            return _shared_among_equals_composite(input, values, chosen)
     except Exception as error:
-        raise _SHARED_AMONG_EQUALS.failure(error, input, values, chosen) from None
-
-
-_SHARED_AMONG_EQUALS = rt.Operator(
-    "_shared_among_equals(Tensor self, Tensor values, Tensor chosen) -> Tensor",
-    _shared_among_equals,
-    {"self": "Tensor", "values": "Tensor", "chosen": "Tensor"},
-    composite=_shared_among_equals_composite,
-)
+        _SHARED_AMONG_EQUALS.excuse(error, input, values, chosen)
+    return _SHARED_AMONG_EQUALS.dispatch(input, values, chosen)
 
 
 def _quantile_composite(self: Any, q: Any, dim: Any, keepdim: Any, interpolation: Any) -> Any:
@@ -971,32 +701,14 @@ def quantile(
     **spelling: Any,
 ) -> Tensor:
     """The `q`-th quantiles along `dim`, or of all elements. A vector `q` gives the first dimension."""
-    if out is not None:
-        return rt.into(
-            QUANTILE.function, out, input, q, dim, keepdim, interpolation=interpolation, **spelling
-        )
-    if spelling:
-        return QUANTILE.respelled(spelling, input, q, dim, keepdim, interpolation)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(q, Tensor)
-        and (dim is None or type(dim) is int)
-        and type(keepdim) is bool
-        and type(interpolation) is str
-    ):
-        return QUANTILE.dispatch(input, q, dim, keepdim, interpolation)
     try:
-        return _quantile_composite(input, q, dim, keepdim, interpolation)
+        plain = out is None and not spelling and isinstance(input, Tensor) and isinstance(q, Tensor)
+        plain = plain and (dim is None or type(dim) is int) and type(keepdim) is bool
+        if plain and type(interpolation) is str:
+            return _quantile_composite(input, q, dim, keepdim, interpolation)
     except Exception as error:
-        raise QUANTILE.failure(error, input, q, dim, keepdim, interpolation) from None
-
-
-QUANTILE = rt.Operator(
-    "quantile(Tensor self, Tensor q, int? dim=None, bool keepdim=False, *, str interpolation='linear') -> Tensor",
-    quantile,
-    {"self": "Tensor", "q": "Tensor", "dim": "int?", "keepdim": "bool", "interpolation": "str"},
-    composite=_quantile_composite,
-)
+        QUANTILE.excuse(error, input, q, dim, keepdim, interpolation)
+    return QUANTILE.dispatch(input, q, dim, keepdim, interpolation, out=out, spelling=spelling)
 
 
 def _nanquantile_composite(self: Any, q: Any, dim: Any, keepdim: Any, interpolation: Any) -> Any:
@@ -1015,39 +727,14 @@ def nanquantile(
     **spelling: Any,
 ) -> Tensor:
     """As `quantile`, of all elements but NaN."""
-    if out is not None:
-        return rt.into(
-            NANQUANTILE.function,
-            out,
-            input,
-            q,
-            dim,
-            keepdim,
-            interpolation=interpolation,
-            **spelling,
-        )
-    if spelling:
-        return NANQUANTILE.respelled(spelling, input, q, dim, keepdim, interpolation)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(q, Tensor)
-        and (dim is None or type(dim) is int)
-        and type(keepdim) is bool
-        and type(interpolation) is str
-    ):
-        return NANQUANTILE.dispatch(input, q, dim, keepdim, interpolation)
     try:
-        return _nanquantile_composite(input, q, dim, keepdim, interpolation)
+        plain = out is None and not spelling and isinstance(input, Tensor) and isinstance(q, Tensor)
+        plain = plain and (dim is None or type(dim) is int) and type(keepdim) is bool
+        if plain and type(interpolation) is str:
+            return _nanquantile_composite(input, q, dim, keepdim, interpolation)
     except Exception as error:
-        raise NANQUANTILE.failure(error, input, q, dim, keepdim, interpolation) from None
-
-
-NANQUANTILE = rt.Operator(
-    "nanquantile(Tensor self, Tensor q, int? dim=None, bool keepdim=False, *, str interpolation='linear') -> Tensor",
-    nanquantile,
-    {"self": "Tensor", "q": "Tensor", "dim": "int?", "keepdim": "bool", "interpolation": "str"},
-    composite=_nanquantile_composite,
-)
+        NANQUANTILE.excuse(error, input, q, dim, keepdim, interpolation)
+    return NANQUANTILE.dispatch(input, q, dim, keepdim, interpolation, out=out, spelling=spelling)
 
 
 def _quantile_composite_(
@@ -1133,36 +820,14 @@ def _quantile(
     **spelling: Any,
 ) -> Tensor:
     """_quantile(Tensor self, Tensor q, int? dim, bool keepdim, str interpolation, bool skip_nan) -> Tensor"""
-    if spelling:
-        return _QUANTILE.respelled(spelling, input, q, dim, keepdim, interpolation, skip_nan)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(q, Tensor)
-        and (dim is None or type(dim) is int)
-        and type(keepdim) is bool
-        and type(interpolation) is str
-        and type(skip_nan) is bool
-    ):
-        return _QUANTILE.dispatch(input, q, dim, keepdim, interpolation, skip_nan)
     try:
-        return _quantile_composite_(input, q, dim, keepdim, interpolation, skip_nan)
+        plain = not spelling and isinstance(input, Tensor) and isinstance(q, Tensor)
+        plain = plain and (dim is None or type(dim) is int) and type(keepdim) is bool
+        if plain and type(interpolation) is str and type(skip_nan) is bool:
+            return _quantile_composite_(input, q, dim, keepdim, interpolation, skip_nan)
     except Exception as error:
-        raise _QUANTILE.failure(error, input, q, dim, keepdim, interpolation, skip_nan) from None
-
-
-_QUANTILE = rt.Operator(
-    "_quantile(Tensor self, Tensor q, int? dim, bool keepdim, str interpolation, bool skip_nan) -> Tensor",
-    _quantile,
-    {
-        "self": "Tensor",
-        "q": "Tensor",
-        "dim": "int?",
-        "keepdim": "bool",
-        "interpolation": "str",
-        "skip_nan": "bool",
-    },
-    composite=_quantile_composite_,
-)
+        _QUANTILE.excuse(error, input, q, dim, keepdim, interpolation, skip_nan)
+    return _QUANTILE.dispatch(input, q, dim, keepdim, interpolation, skip_nan, spelling=spelling)
 
 
 class QuantileSpanResult(NamedTuple):
@@ -1177,33 +842,17 @@ def _quantile_span_forward(self: Any, q: Any, skip_nan: Any) -> Any:
 def _quantile_span(input: Tensor, q: Tensor, skip_nan: bool) -> QuantileSpanResult:
     """_quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)"""
     try:
-        self_array = input._array
-        q_array = q._array
-        _ = rt.mode.record
-        plain = type(skip_nan) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _QUANTILE_SPAN.dispatch(input, q, skip_nan)
-    try:
-        start, span = rt.fresh_each(_quantile_span_forward(self_array, q_array, skip_nan), 2)
+        self_array, q_array, _ = input._array, q._array, rt.mode.record
+        if type(skip_nan) is bool:
+            start, span = rt.fresh_each(_quantile_span_forward(self_array, q_array, skip_nan), 2)
+            if start.ndim > 1:
+                rt.lay_out("rows", start)
+            if span.ndim > 1:
+                rt.lay_out("rows", span)
+            return QuantileSpanResult(rt.wrap(start), rt.wrap(span))
     except Exception as error:
-        raise _QUANTILE_SPAN.failure(error, input, q, skip_nan) from None
-    if start.ndim > 1:
-        rt.lay_out("rows", start)
-    if span.ndim > 1:
-        rt.lay_out("rows", span)
-    return QuantileSpanResult(rt.wrap(start), rt.wrap(span))
-
-
-_QUANTILE_SPAN = rt.Operator(
-    "_quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)",
-    _quantile_span,
-    {"self": "Tensor", "q": "Tensor", "skip_nan": "bool"},
-    outputs=("start", "span"),
-    returns=QuantileSpanResult,
-    forward=_quantile_span_forward,
-)
+        _QUANTILE_SPAN.excuse(error, input, q, skip_nan)
+    return _QUANTILE_SPAN.dispatch(input, q, skip_nan)
 
 
 def _whole_offset_forward(self: Any, dtype: Any) -> Any:
@@ -1214,29 +863,15 @@ def _whole_offset_forward(self: Any, dtype: Any) -> Any:
 def _whole_offset(input: Tensor, dtype: rt.DType) -> Tensor:
     """_whole_offset(Tensor self, ScalarType dtype) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = dtype is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _WHOLE_OFFSET.dispatch(input, dtype)
-    try:
-        result = rt.fresh(_whole_offset_forward(self_array, dtype))
+        self_array, _, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if dtype is not None:
+            result = rt.fresh(_whole_offset_forward(self_array, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _WHOLE_OFFSET.failure(error, input, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_WHOLE_OFFSET = rt.Operator(
-    "_whole_offset(Tensor self, ScalarType dtype) -> Tensor",
-    _whole_offset,
-    {"self": "Tensor", "dtype": "ScalarType"},
-    forward=_whole_offset_forward,
-)
+        _WHOLE_OFFSET.excuse(error, input, dtype)
+    return _WHOLE_OFFSET.dispatch(input, dtype)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -1345,21 +980,56 @@ def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
     return kernels.factories.full(size, 0.0, dtypes.number_dtype(0.0) if dtype is None else dtype)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+SORT = rt.Operator("sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)",
+    sort, outputs=("values", "indices"), returns=SortResult, forward=_sort_forward,
+    backward=SortBackward0, layout=("first", "first"), sharding="along")
+ARGSORT = rt.Operator("argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor",
+    argsort, forward=_argsort_forward, layout=("first",), sharding="along")
+MSORT = rt.Operator("msort(Tensor self) -> Tensor", msort, composite=_msort_composite)
+TOPK = rt.Operator("topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)",
+    topk, outputs=("values", "indices"), returns=TopkResult, forward=_topk_forward,
+    backward=TopkBackward0)
+KTHVALUE = rt.Operator("kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
+    kthvalue, outputs=("values", "indices"), returns=KthvalueResult, forward=_kthvalue_forward,
+    backward=KthvalueBackward0)
+MEDIAN = rt.Operator("median(Tensor self) -> Tensor", median_default, forward=_median_forward,
+    backward=MedianBackward0)
+MEDIAN_DIM = rt.Operator("median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+    median_dim, outputs=("values", "indices"), returns=MedianDimResult, forward=_median_dim_forward,
+    backward=MedianBackward1)
+NANMEDIAN = rt.Operator("nanmedian(Tensor self) -> Tensor", nanmedian_default,
+    forward=_nanmedian_forward, backward=NanmedianBackward0)
+NANMEDIAN_DIM = rt.Operator("nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+    nanmedian_dim, outputs=("values", "indices"), returns=NanmedianDimResult,
+    forward=_nanmedian_dim_forward, backward=NanmedianBackward1)
+MODE = rt.Operator("mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
+    mode, outputs=("values", "indices"), returns=ModeResult, forward=_mode_forward,
+    backward=ModeBackward0)
+_PICKED = rt.Operator("_picked(Tensor self, Tensor indices, int dim) -> Tensor", _picked,
+    composite=_picked_composite)
+_PUT_BACK = rt.Operator("_put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor",
+    _put_back, composite=_put_back_composite)
+_SHARED_AMONG_EQUALS = rt.Operator("_shared_among_equals(Tensor self, Tensor values, Tensor chosen) -> Tensor",
+    _shared_among_equals, composite=_shared_among_equals_composite)
+QUANTILE = rt.Operator("quantile(Tensor self, Tensor q, int? dim=None, bool keepdim=False, *, str interpolation='linear') -> Tensor",
+    quantile, composite=_quantile_composite)
+NANQUANTILE = rt.Operator("nanquantile(Tensor self, Tensor q, int? dim=None, bool keepdim=False, *, str interpolation='linear') -> Tensor",
+    nanquantile, composite=_nanquantile_composite)
+_QUANTILE = rt.Operator("_quantile(Tensor self, Tensor q, int? dim, bool keepdim, str interpolation, bool skip_nan) -> Tensor",
+    _quantile, composite=_quantile_composite_)
+_QUANTILE_SPAN = rt.Operator("_quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)",
+    _quantile_span, outputs=("start", "span"), returns=QuantileSpanResult,
+    forward=_quantile_span_forward)
+_WHOLE_OFFSET = rt.Operator("_whole_offset(Tensor self, ScalarType dtype) -> Tensor",
+    _whole_offset, forward=_whole_offset_forward)
+_MEDIAN_OVERLOADS = rt.Overloads(MEDIAN, MEDIAN_DIM)
+_NANMEDIAN_OVERLOADS = rt.Overloads(NANMEDIAN, NANMEDIAN_DIM)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "sort": [SORT],
-    "argsort": [ARGSORT],
-    "msort": [MSORT],
-    "topk": [TOPK],
-    "kthvalue": [KTHVALUE],
-    "median": [MEDIAN, MEDIAN_DIM],
-    "nanmedian": [NANMEDIAN, NANMEDIAN_DIM],
-    "mode": [MODE],
-    "_picked": [_PICKED],
-    "_put_back": [_PUT_BACK],
-    "_shared_among_equals": [_SHARED_AMONG_EQUALS],
-    "quantile": [QUANTILE],
-    "nanquantile": [NANQUANTILE],
-    "_quantile": [_QUANTILE],
-    "_quantile_span": [_QUANTILE_SPAN],
-    "_whole_offset": [_WHOLE_OFFSET],
+    "sort": [SORT], "argsort": [ARGSORT], "msort": [MSORT], "topk": [TOPK], "kthvalue": [KTHVALUE],
+    "median": [MEDIAN, MEDIAN_DIM], "nanmedian": [NANMEDIAN, NANMEDIAN_DIM], "mode": [MODE],
+    "_picked": [_PICKED], "_put_back": [_PUT_BACK], "_shared_among_equals": [_SHARED_AMONG_EQUALS],
+    "quantile": [QUANTILE], "nanquantile": [NANQUANTILE], "_quantile": [_QUANTILE],
+    "_quantile_span": [_QUANTILE_SPAN], "_whole_offset": [_WHOLE_OFFSET],
 }

@@ -17,25 +17,12 @@ ops = __pack__.ops
 
 
 class HypotBackward0(rt.Node):
-    """hypot(Tensor self, Tensor other) -> Tensor
-
-    self: grad * _over_radius(self, other)
-    other: grad * _over_radius(other, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """hypot(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _over_radius(self, other)
             grad_self = grad * kernels.planar.over_radius(self, other)
@@ -47,8 +34,7 @@ class HypotBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _over_radius(self, other)
             grad_self = grad * ops._over_radius(self, other)
@@ -57,46 +43,29 @@ class HypotBackward0(rt.Node):
             grad_other = grad * ops._over_radius(other, self)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def hypot(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`sqrt(self ** 2 + other ** 2)`, with no needless overflow. Its slope at the origin is 0."""
-    if out is not None:
-        return rt.into(HYPOT.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return HYPOT.dispatch(input, other)
-    try:
-        result = np.hypot(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.hypot(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(HypotBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise HYPOT.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(HypotBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-HYPOT = rt.Operator(
-    "hypot(Tensor self, Tensor other) -> Tensor",
-    hypot,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.hypot,
-    backward=HypotBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        HYPOT.excuse(error, input, other)
+    return HYPOT.dispatch(input, other, out=out)
 
 
 def hypot_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -105,25 +74,12 @@ def hypot_(input: Tensor, other: rt.Operand) -> Tensor:
 
 
 class Atan2Backward0(rt.Node):
-    """atan2(Tensor self, Tensor other) -> Tensor
-
-    self: grad * _over_squared_radius(other, self)
-    other: -grad * _over_squared_radius(self, other)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """atan2(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _over_squared_radius(other, self)
             grad_self = grad * kernels.planar.over_squared_radius(other, self)
@@ -135,8 +91,7 @@ class Atan2Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _over_squared_radius(other, self)
             grad_self = grad * ops._over_squared_radius(other, self)
@@ -145,46 +100,29 @@ class Atan2Backward0(rt.Node):
             grad_other = -grad * ops._over_squared_radius(self, other)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def atan2(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point with x = `other` and y = `self`. Its slope at the origin is 0."""
-    if out is not None:
-        return rt.into(ATAN2.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ATAN2.dispatch(input, other)
-    try:
-        result = np.arctan2(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.arctan2(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(Atan2Backward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise ATAN2.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(Atan2Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ATAN2 = rt.Operator(
-    "atan2(Tensor self, Tensor other) -> Tensor",
-    atan2,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.arctan2,
-    backward=Atan2Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        ATAN2.excuse(error, input, other)
+    return ATAN2.dispatch(input, other, out=out)
 
 
 def atan2_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -198,25 +136,12 @@ def _over_radius_forward(self: Any, other: Any) -> Any:
 
 
 class OverRadiusBackward0(rt.Node):
-    """_over_radius(Tensor self, Tensor other) -> Tensor
-
-    self: grad * _over_radius(other, self) * _over_squared_radius(other, self)
-    other: -grad * result * _over_squared_radius(other, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("other",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_over_radius(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = kernels.planar.over_squared_radius(other, self)
         if wanted[0]:
             # self: grad * _over_radius(other, self) * _over_squared_radius(other, self)
@@ -229,8 +154,7 @@ class OverRadiusBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops._over_squared_radius(other, self)
         if wanted[0]:
             # self: grad * _over_radius(other, self) * _over_squared_radius(other, self)
@@ -240,44 +164,28 @@ class OverRadiusBackward0(rt.Node):
             grad_other = -grad * result * shared
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("other",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _over_radius(input: Tensor, other: rt.Operand) -> Tensor:
     """_over_radius(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _OVER_RADIUS.dispatch(input, other)
-    try:
-        result = rt.fresh(_over_radius_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_over_radius_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array, other_array, result if other._edge else None)
+                return record(OverRadiusBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _OVER_RADIUS.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array, result if other._edge else None)
-        return record(OverRadiusBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_OVER_RADIUS = rt.Operator(
-    "_over_radius(Tensor self, Tensor other) -> Tensor",
-    _over_radius,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_over_radius_forward,
-    backward=OverRadiusBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _OVER_RADIUS.excuse(error, input, other)
+    return _OVER_RADIUS.dispatch(input, other)
 
 
 @rt.blockwise
@@ -286,27 +194,12 @@ def _over_squared_radius_forward(self: Any, other: Any) -> Any:
 
 
 class OverSquaredRadiusBackward0(rt.Node):
-    """_over_squared_radius(Tensor self, Tensor other) -> Tensor
-
-    self:
-        partner = _over_squared_radius(other, self)
-        return grad * (partner - result) * (partner + result)
-    other: -2 * grad * result * _over_squared_radius(other, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_over_squared_radius(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = kernels.planar.over_squared_radius(other, self)
         if wanted[0]:
             # self:
@@ -322,13 +215,10 @@ class OverSquaredRadiusBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops._over_squared_radius(other, self)
         if wanted[0]:
-            # self:
-            #     partner = _over_squared_radius(other, self)
-            #     return grad * (partner - result) * (partner + result)
+            # self: as quoted above
             partner = shared
             grad_self = grad * (partner - result) * (partner + result)
         if wanted[1]:
@@ -336,50 +226,43 @@ class OverSquaredRadiusBackward0(rt.Node):
             grad_other = -2 * grad * result * shared
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _over_squared_radius(input: Tensor, other: rt.Operand) -> Tensor:
     """_over_squared_radius(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _OVER_SQUARED_RADIUS.dispatch(input, other)
-    try:
-        result = rt.fresh(_over_squared_radius_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_over_squared_radius_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                saved = (self_array, other_array, result)
+                return record(OverSquaredRadiusBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _OVER_SQUARED_RADIUS.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array, result)
-        return record(OverSquaredRadiusBackward0, result, edges, saved)
-    return rt.wrap(result)
+        _OVER_SQUARED_RADIUS.excuse(error, input, other)
+    return _OVER_SQUARED_RADIUS.dispatch(input, other)
 
 
-_OVER_SQUARED_RADIUS = rt.Operator(
-    "_over_squared_radius(Tensor self, Tensor other) -> Tensor",
-    _over_squared_radius,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_over_squared_radius_forward,
-    backward=OverSquaredRadiusBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+HYPOT = rt.Operator("hypot(Tensor self, Tensor other) -> Tensor", hypot, forward=np.hypot,
+    backward=HypotBackward0, kind=("pointwise",), promote=("float", ("self", "other")))
+ATAN2 = rt.Operator("atan2(Tensor self, Tensor other) -> Tensor", atan2, forward=np.arctan2,
+    backward=Atan2Backward0, kind=("pointwise",), promote=("float", ("self", "other")))
+_OVER_RADIUS = rt.Operator("_over_radius(Tensor self, Tensor other) -> Tensor", _over_radius,
+    forward=_over_radius_forward, backward=OverRadiusBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+_OVER_SQUARED_RADIUS = rt.Operator("_over_squared_radius(Tensor self, Tensor other) -> Tensor",
+    _over_squared_radius, forward=_over_squared_radius_forward, backward=OverSquaredRadiusBackward0,
+    kind=("pointwise",), promote=("common", ("self", "other")))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "hypot": [HYPOT],
-    "atan2": [ATAN2],
-    "arctan2": [ATAN2],
-    "_over_radius": [_OVER_RADIUS],
+    "hypot": [HYPOT], "atan2": [ATAN2], "arctan2": [ATAN2], "_over_radius": [_OVER_RADIUS],
     "_over_squared_radius": [_OVER_SQUARED_RADIUS],
 }

@@ -22,42 +22,13 @@ def _matmul_forward(self: Any, other: Any) -> Any:
 
 
 class MatmulBackward0(rt.Node):
-    """matmul(Tensor self, Tensor other) -> Tensor
-
-    self:
-        if other.dim() == 2:
-            return matmul(grad, other.mH)
-        if other.dim() == 1:
-            return grad[..., None] * other.conj()
-        if self.dim() == 1:
-            return matmul(other.conj(), grad[..., None])[..., 0]
-        if self.dim() == 2:
-            return matmul(_rows(grad.mT).mT, _rows(other.mH))
-        return matmul(grad, other.mH)
-    other:
-        if self.dim() == 1:
-            if other.dim() == 1:
-                return grad * self.conj()
-            return self.conj()[:, None] * grad[..., None, :]
-        if self.dim() == 2 or other.dim() > 2:
-            return matmul(self.mH, grad)
-        if other.dim() == 1:
-            return matmul(_rows(self).mH, grad.reshape(grad.numel()))
-        return matmul(_rows(self).mH, _rows(grad))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("self",)}
-    notes = ("other.shape", "self.shape")
-    forward_mode = "formula"
+    """matmul(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         other_shape, self_shape = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self:
             #     if other.dim() == 2:
@@ -121,19 +92,9 @@ class MatmulBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         other_shape, self_shape = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
-            # self:
-            #     if other.dim() == 2:
-            #         return matmul(grad, other.mH)
-            #     if other.dim() == 1:
-            #         return grad[..., None] * other.conj()
-            #     if self.dim() == 1:
-            #         return matmul(other.conj(), grad[..., None])[..., 0]
-            #     if self.dim() == 2:
-            #         return matmul(_rows(grad.mT).mT, _rows(other.mH))
-            #     return matmul(grad, other.mH)
+            # self: as quoted above
             if len(other_shape) == 2:
                 grad_self = ops.matmul(grad, ops.conj(ops.mT(other)))
             elif len(other_shape) == 1:
@@ -147,16 +108,7 @@ class MatmulBackward0(rt.Node):
             else:
                 grad_self = ops.matmul(grad, ops.conj(ops.mT(other)))
         if wanted[1]:
-            # other:
-            #     if self.dim() == 1:
-            #         if other.dim() == 1:
-            #             return grad * self.conj()
-            #         return self.conj()[:, None] * grad[..., None, :]
-            #     if self.dim() == 2 or other.dim() > 2:
-            #         return matmul(self.mH, grad)
-            #     if other.dim() == 1:
-            #         return matmul(_rows(self).mH, grad.reshape(grad.numel()))
-            #     return matmul(_rows(self).mH, _rows(grad))
+            # other: as quoted above
             if len(self_shape) == 1:
                 if len(other_shape) == 1:
                     grad_other = grad * ops.conj(self)
@@ -185,45 +137,30 @@ class MatmulBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("self",)}
+    notes = ("other.shape", "self.shape")
+    forward_mode = "formula"
+
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix product. Vectors stand for one row or column, and leading dimensions broadcast."""
-    if out is not None:
-        return rt.into(MATMUL.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MATMUL.dispatch(input, other)
-    try:
-        result = rt.fresh(_matmul_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        if plain and other_array.dtype == self_array.dtype:
+            result = rt.fresh(_matmul_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                saved = (self_array if other._edge else None, other_array if input._edge else None)
+                options = (other_array.shape, self_array.shape)
+                return record(MatmulBackward0, result, (input._edge, other._edge), saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise MATMUL.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if input._edge else None)
-        options = (other_array.shape, self_array.shape)
-        return record(MatmulBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-MATMUL = rt.Operator(
-    "matmul(Tensor self, Tensor other) -> Tensor",
-    matmul,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_matmul_forward,
-    backward=MatmulBackward0,
-    promote=("same", ("self", "other")),
-    factors=("self", "other"),
-    complex=True,
-    sharding="matmul",
-)
+        MATMUL.excuse(error, input, other)
+    return MATMUL.dispatch(input, other, out=out)
 
 
 def _rows_composite(self: Any) -> Any:
@@ -233,17 +170,12 @@ def _rows_composite(self: Any) -> Any:
 
 def _rows(input: Tensor) -> Tensor:
     """_rows(Tensor self) -> Tensor"""
-    if not (isinstance(input, Tensor)):
-        return _ROWS.dispatch(input)
     try:
-        return _rows_composite(input)
+        if isinstance(input, Tensor):
+            return _rows_composite(input)
     except Exception as error:
-        raise _ROWS.failure(error, input) from None
-
-
-_ROWS = rt.Operator(
-    "_rows(Tensor self) -> Tensor", _rows, {"self": "Tensor"}, composite=_rows_composite
-)
+        _ROWS.excuse(error, input)
+    return _ROWS.dispatch(input)
 
 
 def _matmul_ufunc_composite(self: Any, other: Any) -> Any:
@@ -254,36 +186,15 @@ def _matmul_ufunc_composite(self: Any, other: Any) -> Any:
 def _matmul_ufunc(input: Tensor, other: Tensor) -> Tensor:
     """_matmul_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = other_array.dtype == self_array.dtype and not (
-            record and (input._edge or other._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _MATMUL_UFUNC.dispatch(input, other)
-    try:
-        result = rt.fresh(np.matmul(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        if other_array.dtype == self_array.dtype and not (record and (input._edge or other._edge)):
+            result = rt.fresh(np.matmul(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _MATMUL_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_MATMUL_UFUNC = rt.Operator(
-    "_matmul_ufunc(Tensor self, Tensor other) -> Tensor",
-    _matmul_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.matmul,
-    composite=_matmul_ufunc_composite,
-    promote=("same", ("self", "other")),
-    factors=("self", "other"),
-    complex=True,
-    sharding="matmul",
-)
+        _MATMUL_UFUNC.excuse(error, input, other)
+    return _MATMUL_UFUNC.dispatch(input, other)
 
 
 def _mm_forward(self: Any, mat2: Any) -> Any:
@@ -291,22 +202,12 @@ def _mm_forward(self: Any, mat2: Any) -> Any:
 
 
 class MmBackward0(rt.Node):
-    """mm(Tensor self, Tensor mat2) -> Tensor
-
-    self: matmul(grad, mat2.mH)
-    mat2: matmul(self.mH, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "mat2")
-    saves = {"self": ("mat2",), "mat2": ("self",)}
-    forward_mode = "formula"
+    """mm(Tensor self, Tensor mat2) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
-        grad_self: Any = None
-        grad_mat2: Any = None
+        grad_self = grad_mat2 = None
         if wanted[0]:
             # self: matmul(grad, mat2.mH)
             grad_self = kernels.products.matmul(grad, mat2.mT)
@@ -318,8 +219,7 @@ class MmBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
-        grad_self: Any = None
-        grad_mat2: Any = None
+        grad_self = grad_mat2 = None
         if wanted[0]:
             # self: matmul(grad, mat2.mH)
             grad_self = ops.matmul(grad, ops.conj(ops.mT(mat2)))
@@ -341,44 +241,28 @@ class MmBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "mat2")
+    saves = {"self": ("mat2",), "mat2": ("self",)}
+    forward_mode = "formula"
+
 
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
-    if out is not None:
-        return rt.into(MM.function, out, input, mat2)
     try:
-        self_array = input._array
-        mat2_array = mat2._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and mat2_array.dtype == self_array.dtype
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MM.dispatch(input, mat2)
-    try:
-        result = rt.fresh(_mm_forward(self_array, mat2_array))
+        self_array, mat2_array, record = input._array, mat2._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        if plain and mat2_array.dtype == self_array.dtype:
+            result = rt.fresh(_mm_forward(self_array, mat2_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or mat2._edge):
+                saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
+                return record(MmBackward0, result, (input._edge, mat2._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise MM.failure(error, input, mat2) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or mat2._edge):
-        edges = (input._edge, mat2._edge)
-        saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
-        return record(MmBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-MM = rt.Operator(
-    "mm(Tensor self, Tensor mat2) -> Tensor",
-    mm,
-    {"self": "Tensor", "mat2": "Tensor"},
-    forward=_mm_forward,
-    backward=MmBackward0,
-    promote=("same", ("self", "mat2")),
-    factors=("self", "mat2"),
-    complex=True,
-    sharding="mk,kn->mn",
-)
+        MM.excuse(error, input, mat2)
+    return MM.dispatch(input, mat2, out=out)
 
 
 def _bmm_forward(self: Any, mat2: Any) -> Any:
@@ -386,22 +270,12 @@ def _bmm_forward(self: Any, mat2: Any) -> Any:
 
 
 class BmmBackward0(rt.Node):
-    """bmm(Tensor self, Tensor mat2) -> Tensor
-
-    self: matmul(grad, mat2.mH)
-    mat2: matmul(self.mH, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "mat2")
-    saves = {"self": ("mat2",), "mat2": ("self",)}
-    forward_mode = "formula"
+    """bmm(Tensor self, Tensor mat2) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
-        grad_self: Any = None
-        grad_mat2: Any = None
+        grad_self = grad_mat2 = None
         if wanted[0]:
             # self: matmul(grad, mat2.mH)
             grad_self = kernels.products.matmul(grad, mat2.mT)
@@ -413,8 +287,7 @@ class BmmBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, mat2 = saved
-        grad_self: Any = None
-        grad_mat2: Any = None
+        grad_self = grad_mat2 = None
         if wanted[0]:
             # self: matmul(grad, mat2.mH)
             grad_self = ops.matmul(grad, ops.conj(ops.mT(mat2)))
@@ -436,44 +309,28 @@ class BmmBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "mat2")
+    saves = {"self": ("mat2",), "mat2": ("self",)}
+    forward_mode = "formula"
+
 
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The products of two equally long stacks of matrices."""
-    if out is not None:
-        return rt.into(BMM.function, out, input, mat2)
     try:
-        self_array = input._array
-        mat2_array = mat2._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and mat2_array.dtype == self_array.dtype
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BMM.dispatch(input, mat2)
-    try:
-        result = rt.fresh(_bmm_forward(self_array, mat2_array))
+        self_array, mat2_array, record = input._array, mat2._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        if plain and mat2_array.dtype == self_array.dtype:
+            result = rt.fresh(_bmm_forward(self_array, mat2_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or mat2._edge):
+                saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
+                return record(BmmBackward0, result, (input._edge, mat2._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise BMM.failure(error, input, mat2) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or mat2._edge):
-        edges = (input._edge, mat2._edge)
-        saved = (self_array if mat2._edge else None, mat2_array if input._edge else None)
-        return record(BmmBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-BMM = rt.Operator(
-    "bmm(Tensor self, Tensor mat2) -> Tensor",
-    bmm,
-    {"self": "Tensor", "mat2": "Tensor"},
-    forward=_bmm_forward,
-    backward=BmmBackward0,
-    promote=("same", ("self", "mat2")),
-    factors=("self", "mat2"),
-    complex=True,
-    sharding="bmk,bkn->bmn",
-)
+        BMM.excuse(error, input, mat2)
+    return BMM.dispatch(input, mat2, out=out)
 
 
 def _mv_forward(self: Any, vec: Any) -> Any:
@@ -481,22 +338,12 @@ def _mv_forward(self: Any, vec: Any) -> Any:
 
 
 class MvBackward0(rt.Node):
-    """mv(Tensor self, Tensor vec) -> Tensor
-
-    self: grad[:, None] * vec.conj()
-    vec: matmul(self.mH, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "vec")
-    saves = {"self": ("vec",), "vec": ("self",)}
-    forward_mode = "formula"
+    """mv(Tensor self, Tensor vec) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, vec = saved
-        grad_self: Any = None
-        grad_vec: Any = None
+        grad_self = grad_vec = None
         if wanted[0]:
             # self: grad[:, None] * vec.conj()
             grad_self = grad[:, None] * vec
@@ -508,8 +355,7 @@ class MvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, vec = saved
-        grad_self: Any = None
-        grad_vec: Any = None
+        grad_self = grad_vec = None
         if wanted[0]:
             # self: grad[:, None] * vec.conj()
             grad_self = grad[:, None] * ops.conj(vec)
@@ -531,44 +377,28 @@ class MvBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "vec")
+    saves = {"self": ("vec",), "vec": ("self",)}
+    forward_mode = "formula"
+
 
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
-    if out is not None:
-        return rt.into(MV.function, out, input, vec)
     try:
-        self_array = input._array
-        vec_array = vec._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and vec_array.dtype == self_array.dtype
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MV.dispatch(input, vec)
-    try:
-        result = rt.fresh(_mv_forward(self_array, vec_array))
+        self_array, vec_array, record = input._array, vec._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        if plain and vec_array.dtype == self_array.dtype:
+            result = rt.fresh(_mv_forward(self_array, vec_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or vec._edge):
+                saved = (self_array if vec._edge else None, vec_array if input._edge else None)
+                return record(MvBackward0, result, (input._edge, vec._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise MV.failure(error, input, vec) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or vec._edge):
-        edges = (input._edge, vec._edge)
-        saved = (self_array if vec._edge else None, vec_array if input._edge else None)
-        return record(MvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-MV = rt.Operator(
-    "mv(Tensor self, Tensor vec) -> Tensor",
-    mv,
-    {"self": "Tensor", "vec": "Tensor"},
-    forward=_mv_forward,
-    backward=MvBackward0,
-    promote=("same", ("self", "vec")),
-    factors=("self", "vec"),
-    complex=True,
-    sharding="mk,k->m",
-)
+        MV.excuse(error, input, vec)
+    return MV.dispatch(input, vec, out=out)
 
 
 def _dot_forward(self: Any, other: Any) -> Any:
@@ -576,22 +406,12 @@ def _dot_forward(self: Any, other: Any) -> Any:
 
 
 class DotBackward0(rt.Node):
-    """dot(Tensor self, Tensor other) -> Tensor
-
-    self: grad * other.conj()
-    other: grad * self.conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("other",), "other": ("self",)}
-    forward_mode = "formula"
+    """dot(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * other.conj()
             grad_self = grad * other
@@ -603,8 +423,7 @@ class DotBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * other.conj()
             grad_self = grad * ops.conj(other)
@@ -626,44 +445,28 @@ class DotBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("other",), "other": ("self",)}
+    forward_mode = "formula"
+
 
 def dot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sum of the products of two vectors' elements, with neither conjugated."""
-    if out is not None:
-        return rt.into(DOT.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return DOT.dispatch(input, other)
-    try:
-        result = rt.fresh(_dot_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        if plain and other_array.dtype == self_array.dtype:
+            result = rt.fresh(_dot_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or other._edge):
+                saved = (self_array if other._edge else None, other_array if input._edge else None)
+                return record(DotBackward0, result, (input._edge, other._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise DOT.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array if other._edge else None, other_array if input._edge else None)
-        return record(DotBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-DOT = rt.Operator(
-    "dot(Tensor self, Tensor other) -> Tensor",
-    dot,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_dot_forward,
-    backward=DotBackward0,
-    promote=("same", ("self", "other")),
-    factors=("self", "other"),
-    complex=True,
-    sharding="k,k->",
-)
+        DOT.excuse(error, input, other)
+    return DOT.dispatch(input, other, out=out)
 
 
 def _vdot_composite(self: Any, other: Any) -> Any:
@@ -673,23 +476,12 @@ def _vdot_composite(self: Any, other: Any) -> Any:
 
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors, with the first conjugated."""
-    if out is not None:
-        return rt.into(VDOT.function, out, input, other)
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return VDOT.dispatch(input, other)
     try:
-        return _vdot_composite(input, other)
+        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _vdot_composite(input, other)
     except Exception as error:
-        raise VDOT.failure(error, input, other) from None
-
-
-VDOT = rt.Operator(
-    "vdot(Tensor self, Tensor other) -> Tensor",
-    vdot,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_vdot_composite,
-    complex=True,
-)
+        VDOT.excuse(error, input, other)
+    return VDOT.dispatch(input, other, out=out)
 
 
 def _outer_composite(self: Any, vec2: Any) -> Any:
@@ -704,23 +496,12 @@ def _outer_composite(self: Any, vec2: Any) -> Any:
 
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of all products of an element of one vector and an element of another."""
-    if out is not None:
-        return rt.into(OUTER.function, out, input, vec2)
-    if not (isinstance(input, Tensor) and isinstance(vec2, Tensor)):
-        return OUTER.dispatch(input, vec2)
     try:
-        return _outer_composite(input, vec2)
+        if out is None and isinstance(input, Tensor) and isinstance(vec2, Tensor):
+            return _outer_composite(input, vec2)
     except Exception as error:
-        raise OUTER.failure(error, input, vec2) from None
-
-
-OUTER = rt.Operator(
-    "outer(Tensor self, Tensor vec2) -> Tensor",
-    outer,
-    {"self": "Tensor", "vec2": "Tensor"},
-    composite=_outer_composite,
-    complex=True,
-)
+        OUTER.excuse(error, input, vec2)
+    return OUTER.dispatch(input, vec2, out=out)
 
 
 def _add_product_composite(self: Any, product: Any, beta: Any, alpha: Any) -> Any:
@@ -752,26 +533,13 @@ def _add_product_composite(self: Any, product: Any, beta: Any, alpha: Any) -> An
 
 def _add_product(input: Tensor, product: Tensor, beta: rt.Scalar, alpha: rt.Scalar) -> Tensor:
     """_add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha) -> Tensor"""
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(product, Tensor)
-        and type(beta) in rt.REAL_NUMBERS
-        and type(alpha) in rt.REAL_NUMBERS
-    ):
-        return _ADD_PRODUCT.dispatch(input, product, beta, alpha)
     try:
-        return _add_product_composite(input, product, beta, alpha)
+        plain = isinstance(input, Tensor) and isinstance(product, Tensor)
+        if plain and type(beta) in rt.REAL_NUMBERS and type(alpha) in rt.REAL_NUMBERS:
+            return _add_product_composite(input, product, beta, alpha)
     except Exception as error:
-        raise _ADD_PRODUCT.failure(error, input, product, beta, alpha) from None
-
-
-_ADD_PRODUCT = rt.Operator(
-    "_add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha) -> Tensor",
-    _add_product,
-    {"self": "Tensor", "product": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
-    composite=_add_product_composite,
-    complex=True,
-)
+        _ADD_PRODUCT.excuse(error, input, product, beta, alpha)
+    return _ADD_PRODUCT.dispatch(input, product, beta, alpha)
 
 
 def _addmm_composite(self: Any, mat1: Any, mat2: Any, beta: Any, alpha: Any) -> Any:
@@ -789,20 +557,7 @@ def addmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * mm(mat1, mat2)`."""
-    if out is not None:
-        return rt.into(ADDMM.function, out, input, mat1, mat2, beta=beta, alpha=alpha)
-    return ADDMM.dispatch(input, mat1, mat2, beta, alpha)
-
-
-ADDMM = rt.Operator(
-    "addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    addmm,
-    {"self": "Tensor", "mat1": "Tensor", "mat2": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
-    composite=_addmm_composite,
-    promote=("same", ("self", "mat1", "mat2")),
-    layout=("rows",),
-    complex=True,
-)
+    return ADDMM.dispatch(input, mat1, mat2, beta, alpha, out=out)
 
 
 def addmm_(
@@ -827,19 +582,7 @@ def addmv(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * mv(mat, vec)`."""
-    if out is not None:
-        return rt.into(ADDMV.function, out, input, mat, vec, beta=beta, alpha=alpha)
-    return ADDMV.dispatch(input, mat, vec, beta, alpha)
-
-
-ADDMV = rt.Operator(
-    "addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    addmv,
-    {"self": "Tensor", "mat": "Tensor", "vec": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
-    composite=_addmv_composite,
-    promote=("same", ("self", "mat", "vec")),
-    complex=True,
-)
+    return ADDMV.dispatch(input, mat, vec, beta, alpha, out=out)
 
 
 def addmv_(
@@ -864,29 +607,14 @@ def addr(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * outer(vec1, vec2)`."""
-    if out is not None:
-        return rt.into(ADDR.function, out, input, vec1, vec2, beta=beta, alpha=alpha)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(vec1, Tensor)
-        and isinstance(vec2, Tensor)
-        and type(beta) in rt.REAL_NUMBERS
-        and type(alpha) in rt.REAL_NUMBERS
-    ):
-        return ADDR.dispatch(input, vec1, vec2, beta, alpha)
     try:
-        return _addr_composite(input, vec1, vec2, beta, alpha)
+        plain = out is None and isinstance(input, Tensor) and isinstance(vec1, Tensor)
+        plain = plain and isinstance(vec2, Tensor) and type(beta) in rt.REAL_NUMBERS
+        if plain and type(alpha) in rt.REAL_NUMBERS:
+            return _addr_composite(input, vec1, vec2, beta, alpha)
     except Exception as error:
-        raise ADDR.failure(error, input, vec1, vec2, beta, alpha) from None
-
-
-ADDR = rt.Operator(
-    "addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    addr,
-    {"self": "Tensor", "vec1": "Tensor", "vec2": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
-    composite=_addr_composite,
-    complex=True,
-)
+        ADDR.excuse(error, input, vec1, vec2, beta, alpha)
+    return ADDR.dispatch(input, vec1, vec2, beta, alpha, out=out)
 
 
 def addr_(
@@ -911,20 +639,7 @@ def baddbmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * bmm(batch1, batch2)`."""
-    if out is not None:
-        return rt.into(BADDBMM.function, out, input, batch1, batch2, beta=beta, alpha=alpha)
-    return BADDBMM.dispatch(input, batch1, batch2, beta, alpha)
-
-
-BADDBMM = rt.Operator(
-    "baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    baddbmm,
-    {"self": "Tensor", "batch1": "Tensor", "batch2": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
-    composite=_baddbmm_composite,
-    promote=("same", ("self", "batch1", "batch2")),
-    layout=("rows",),
-    complex=True,
-)
+    return BADDBMM.dispatch(input, batch1, batch2, beta, alpha, out=out)
 
 
 def baddbmm_(
@@ -951,19 +666,7 @@ def addbmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * self + alpha * bmm(batch1, batch2).sum(0)`."""
-    if out is not None:
-        return rt.into(ADDBMM.function, out, input, batch1, batch2, beta=beta, alpha=alpha)
-    return ADDBMM.dispatch(input, batch1, batch2, beta, alpha)
-
-
-ADDBMM = rt.Operator(
-    "addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-    addbmm,
-    {"self": "Tensor", "batch1": "Tensor", "batch2": "Tensor", "beta": "Scalar", "alpha": "Scalar"},
-    composite=_addbmm_composite,
-    promote=("same", ("self", "batch1", "batch2")),
-    complex=True,
-)
+    return ADDBMM.dispatch(input, batch1, batch2, beta, alpha, out=out)
 
 
 def addbmm_(
@@ -977,21 +680,49 @@ def _rows_on_arrays(self: Any) -> Any:
     return kernels.shapes.reshape(self, rt.ints((math.prod(self.shape[:-1]), self.shape[-1])))
 
 
+# What the runtime knows of each entry.
+# fmt: off
+MATMUL = rt.Operator("matmul(Tensor self, Tensor other) -> Tensor", matmul,
+    forward=_matmul_forward, backward=MatmulBackward0, promote=("same", ("self", "other")),
+    factors=("self", "other"), complex=True, sharding="matmul")
+_ROWS = rt.Operator("_rows(Tensor self) -> Tensor", _rows, composite=_rows_composite)
+_MATMUL_UFUNC = rt.Operator("_matmul_ufunc(Tensor self, Tensor other) -> Tensor", _matmul_ufunc,
+    forward=np.matmul, composite=_matmul_ufunc_composite, promote=("same", ("self", "other")),
+    factors=("self", "other"), complex=True, sharding="matmul")
+MM = rt.Operator("mm(Tensor self, Tensor mat2) -> Tensor", mm, forward=_mm_forward,
+    backward=MmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
+    complex=True, sharding="mk,kn->mn")
+BMM = rt.Operator("bmm(Tensor self, Tensor mat2) -> Tensor", bmm, forward=_bmm_forward,
+    backward=BmmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
+    complex=True, sharding="bmk,bkn->bmn")
+MV = rt.Operator("mv(Tensor self, Tensor vec) -> Tensor", mv, forward=_mv_forward,
+    backward=MvBackward0, promote=("same", ("self", "vec")), factors=("self", "vec"), complex=True,
+    sharding="mk,k->m")
+DOT = rt.Operator("dot(Tensor self, Tensor other) -> Tensor", dot, forward=_dot_forward,
+    backward=DotBackward0, promote=("same", ("self", "other")), factors=("self", "other"),
+    complex=True, sharding="k,k->")
+VDOT = rt.Operator("vdot(Tensor self, Tensor other) -> Tensor", vdot, composite=_vdot_composite,
+    complex=True)
+OUTER = rt.Operator("outer(Tensor self, Tensor vec2) -> Tensor", outer,
+    composite=_outer_composite, complex=True)
+_ADD_PRODUCT = rt.Operator("_add_product(Tensor self, Tensor product, Scalar beta, Scalar alpha) -> Tensor",
+    _add_product, composite=_add_product_composite, complex=True)
+ADDMM = rt.Operator("addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    addmm, composite=_addmm_composite, promote=("same", ("self", "mat1", "mat2")), layout=("rows",),
+    complex=True)
+ADDMV = rt.Operator("addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    addmv, composite=_addmv_composite, promote=("same", ("self", "mat", "vec")), complex=True)
+ADDR = rt.Operator("addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    addr, composite=_addr_composite, complex=True)
+BADDBMM = rt.Operator("baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    baddbmm, composite=_baddbmm_composite, promote=("same", ("self", "batch1", "batch2")),
+    layout=("rows",), complex=True)
+ADDBMM = rt.Operator("addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    addbmm, composite=_addbmm_composite, promote=("same", ("self", "batch1", "batch2")),
+    complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "matmul": [MATMUL],
-    "_rows": [_ROWS],
-    "_matmul_ufunc": [_MATMUL_UFUNC],
-    "mm": [MM],
-    "bmm": [BMM],
-    "mv": [MV],
-    "dot": [DOT],
-    "vdot": [VDOT],
-    "outer": [OUTER],
-    "ger": [OUTER],
-    "_add_product": [_ADD_PRODUCT],
-    "addmm": [ADDMM],
-    "addmv": [ADDMV],
-    "addr": [ADDR],
-    "baddbmm": [BADDBMM],
-    "addbmm": [ADDBMM],
+    "matmul": [MATMUL], "_rows": [_ROWS], "_matmul_ufunc": [_MATMUL_UFUNC], "mm": [MM],
+    "bmm": [BMM], "mv": [MV], "dot": [DOT], "vdot": [VDOT], "outer": [OUTER], "ger": [OUTER],
+    "_add_product": [_ADD_PRODUCT], "addmm": [ADDMM], "addmv": [ADDMV], "addr": [ADDR],
+    "baddbmm": [BADDBMM], "addbmm": [ADDBMM],
 }

@@ -22,16 +22,7 @@ def _diagonal_forward(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
 
 
 class DiagonalBackward0(rt.Node):
-    """diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor
-
-    self: _on_diagonal(grad, self.shape, offset, dim1, dim2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim1", "dim2", "offset", "self.shape")
-    forward_mode = "linear"
-    assumes_real = False
+    """diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -45,47 +36,27 @@ class DiagonalBackward0(rt.Node):
         # self: _on_diagonal(grad, self.shape, offset, dim1, dim2)
         return (ops._on_diagonal(grad, self_shape, offset, dim1, dim2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim1", "dim2", "offset", "self.shape")
+    forward_mode, assumes_real = "linear", False
+
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The view of a diagonal of two axes, as the last axis."""
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(offset) is int
-            and type(dim1) is int
-            and type(dim2) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return DIAGONAL.dispatch(input, offset, dim1, dim2)
-    try:
-        result = _diagonal_forward(self_array, offset, dim1, dim2)
+        self_array, record = rt.addressable(input), rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(offset) is int and type(dim1) is int
+        if plain and type(dim2) is int:
+            result = _diagonal_forward(self_array, offset, dim1, dim2)
+            if record and input._edge:
+                options = (dim1, dim2, offset, self_array.shape)
+                view = record(DiagonalBackward0, result, (input._edge,), (), options)
+                return rt.note_view(view, input, DIAGONAL, (offset, dim1, dim2))
+            return rt.note_view(rt.wrap(result), input, DIAGONAL, (offset, dim1, dim2))
     except Exception as error:
-        raise DIAGONAL.failure(error, input, offset, dim1, dim2) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim1, dim2, offset, self_array.shape)
-        return rt.note_view(
-            record(DiagonalBackward0, result, edges, (), options),
-            input,
-            DIAGONAL,
-            (offset, dim1, dim2),
-        )
-    return rt.note_view(rt.wrap(result), input, DIAGONAL, (offset, dim1, dim2))
-
-
-DIAGONAL = rt.Operator(
-    "diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor",
-    diagonal,
-    {"self": "Tensor", "offset": "int", "dim1": "int", "dim2": "int"},
-    forward=_diagonal_forward,
-    backward=DiagonalBackward0,
-    kind=("view", "linear"),
-    complex=True,
-)
+        DIAGONAL.excuse(error, input, offset, dim1, dim2)
+    return DIAGONAL.dispatch(input, offset, dim1, dim2)
 
 
 def _on_diagonal_forward(self: Any, shape: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -93,15 +64,7 @@ def _on_diagonal_forward(self: Any, shape: Any, offset: Any, dim1: Any, dim2: An
 
 
 class OnDiagonalBackward0(rt.Node):
-    """_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor
-
-    self: diagonal(grad, offset, dim1, dim2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim1", "dim2", "offset")
-    forward_mode = "linear"
+    """_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -115,46 +78,27 @@ class OnDiagonalBackward0(rt.Node):
         # self: diagonal(grad, offset, dim1, dim2)
         return (ops.diagonal(grad, offset, dim1, dim2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim1", "dim2", "offset")
+    forward_mode = "linear"
+
 
 def _on_diagonal(input: Tensor, shape: rt.Ints, offset: int, dim1: int, dim2: int) -> Tensor:
     """_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        shape = rt.ints(shape)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and shape is not None
-            and type(offset) is int
-            and type(dim1) is int
-            and type(dim2) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ON_DIAGONAL.dispatch(input, shape, offset, dim1, dim2)
-    try:
-        result = rt.fresh(_on_diagonal_forward(self_array, shape, offset, dim1, dim2))
+        self_array, record, shape = input._array, rt.mode.record, rt.ints(shape)
+        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(offset) is int
+        if plain and type(dim1) is int and type(dim2) is int:
+            result = rt.fresh(_on_diagonal_forward(self_array, shape, offset, dim1, dim2))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(OnDiagonalBackward0, result, (input._edge,), (), (dim1, dim2, offset))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ON_DIAGONAL.failure(error, input, shape, offset, dim1, dim2) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim1, dim2, offset)
-        return record(OnDiagonalBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_ON_DIAGONAL = rt.Operator(
-    "_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor",
-    _on_diagonal,
-    {"self": "Tensor", "shape": "int[]", "offset": "int", "dim1": "int", "dim2": "int"},
-    forward=_on_diagonal_forward,
-    backward=OnDiagonalBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _ON_DIAGONAL.excuse(error, input, shape, offset, dim1, dim2)
+    return _ON_DIAGONAL.dispatch(input, shape, offset, dim1, dim2)
 
 
 def _diag_embed_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -166,25 +110,13 @@ def _diag_embed_composite(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices with the last axis on a diagonal, and zeros elsewhere."""
-    if not (
-        isinstance(input, Tensor)
-        and type(offset) is int
-        and type(dim1) is int
-        and type(dim2) is int
-    ):
-        return DIAG_EMBED.dispatch(input, offset, dim1, dim2)
     try:
-        return _diag_embed_composite(input, offset, dim1, dim2)
+        plain = isinstance(input, Tensor) and type(offset) is int and type(dim1) is int
+        if plain and type(dim2) is int:
+            return _diag_embed_composite(input, offset, dim1, dim2)
     except Exception as error:
-        raise DIAG_EMBED.failure(error, input, offset, dim1, dim2) from None
-
-
-DIAG_EMBED = rt.Operator(
-    "diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
-    diag_embed,
-    {"self": "Tensor", "offset": "int", "dim1": "int", "dim2": "int"},
-    composite=_diag_embed_composite,
-)
+        DIAG_EMBED.excuse(error, input, offset, dim1, dim2)
+    return DIAG_EMBED.dispatch(input, offset, dim1, dim2)
 
 
 def _diag_composite(self: Any, diagonal: Any) -> Any:
@@ -201,22 +133,12 @@ def _diag_composite(self: Any, diagonal: Any) -> Any:
 
 def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
-    if out is not None:
-        return rt.into(DIAG.function, out, input, diagonal)
-    if not (isinstance(input, Tensor) and type(diagonal) is int):
-        return DIAG.dispatch(input, diagonal)
     try:
-        return _diag_composite(input, diagonal)
+        if out is None and isinstance(input, Tensor) and type(diagonal) is int:
+            return _diag_composite(input, diagonal)
     except Exception as error:
-        raise DIAG.failure(error, input, diagonal) from None
-
-
-DIAG = rt.Operator(
-    "diag(Tensor self, int diagonal=0) -> Tensor",
-    diag,
-    {"self": "Tensor", "diagonal": "int"},
-    composite=_diag_composite,
-)
+        DIAG.excuse(error, input, diagonal)
+    return DIAG.dispatch(input, diagonal, out=out)
 
 
 def _diagflat_composite(self: Any, offset: Any) -> Any:
@@ -226,20 +148,12 @@ def _diagflat_composite(self: Any, offset: Any) -> Any:
 
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """The matrix with all the elements on a diagonal."""
-    if not (isinstance(input, Tensor) and type(offset) is int):
-        return DIAGFLAT.dispatch(input, offset)
     try:
-        return _diagflat_composite(input, offset)
+        if isinstance(input, Tensor) and type(offset) is int:
+            return _diagflat_composite(input, offset)
     except Exception as error:
-        raise DIAGFLAT.failure(error, input, offset) from None
-
-
-DIAGFLAT = rt.Operator(
-    "diagflat(Tensor self, int offset=0) -> Tensor",
-    diagflat,
-    {"self": "Tensor", "offset": "int"},
-    composite=_diagflat_composite,
-)
+        DIAGFLAT.excuse(error, input, offset)
+    return DIAGFLAT.dispatch(input, offset)
 
 
 def _diagonal_scatter_forward(self: Any, src: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -247,22 +161,12 @@ def _diagonal_scatter_forward(self: Any, src: Any, offset: Any, dim1: Any, dim2:
 
 
 class DiagonalScatterBackward0(rt.Node):
-    """diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor
-
-    self: diagonal_scatter(grad, zeros(src.shape, dtype=grad.dtype), offset, dim1, dim2)
-    src: diagonal(grad, offset, dim1, dim2)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "src")
-    notes = ("dim1", "dim2", "offset", "src.shape")
-    forward_mode = "linear"
+    """diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset, src_shape = options
-        grad_self: Any = None
-        grad_src: Any = None
+        grad_self = grad_src = None
         if wanted[0]:
             # self: diagonal_scatter(grad, zeros(src.shape, dtype=grad.dtype), offset, dim1, dim2)
             grad_self = kernels.rearranging.diagonal_scatter(
@@ -276,8 +180,7 @@ class DiagonalScatterBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim1, dim2, offset, src_shape = options
-        grad_self: Any = None
-        grad_src: Any = None
+        grad_self = grad_src = None
         if wanted[0]:
             # self: diagonal_scatter(grad, zeros(src.shape, dtype=grad.dtype), offset, dim1, dim2)
             grad_self = ops.diagonal_scatter(
@@ -288,49 +191,30 @@ class DiagonalScatterBackward0(rt.Node):
             grad_src = ops.diagonal(grad, offset, dim1, dim2)
         return grad_self, grad_src
 
+    __slots__ = ()
+    inputs = ("self", "src")
+    notes = ("dim1", "dim2", "offset", "src.shape")
+    forward_mode = "linear"
+
 
 def diagonal_scatter(
     input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Tensor:
     """A copy with `src` in place of a diagonal."""
     try:
-        self_array = input._array
-        src_array = src._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and src_array.dtype in rt.NOT_COMPLEX
-            and type(offset) is int
-            and type(dim1) is int
-            and type(dim2) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return DIAGONAL_SCATTER.dispatch(input, src, offset, dim1, dim2)
-    try:
-        result = rt.fresh(_diagonal_scatter_forward(self_array, src_array, offset, dim1, dim2))
+        self_array, src_array, record = input._array, src._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and src_array.dtype in rt.NOT_COMPLEX
+        if plain and type(offset) is int and type(dim1) is int and type(dim2) is int:
+            result = rt.fresh(_diagonal_scatter_forward(self_array, src_array, offset, dim1, dim2))
+            if result.ndim > 1:
+                rt.lay_out("first", result, self_array, src_array)
+            if record and (input._edge or src._edge):
+                edges, options = (input._edge, src._edge), (dim1, dim2, offset, src_array.shape)
+                return record(DiagonalScatterBackward0, result, edges, (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise DIAGONAL_SCATTER.failure(error, input, src, offset, dim1, dim2) from None
-    if result.ndim > 1:
-        rt.lay_out("first", result, self_array, src_array)
-    if record and (input._edge or src._edge):
-        edges = (input._edge, src._edge)
-        options = (dim1, dim2, offset, src_array.shape)
-        return record(DiagonalScatterBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-DIAGONAL_SCATTER = rt.Operator(
-    "diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor",
-    diagonal_scatter,
-    {"self": "Tensor", "src": "Tensor", "offset": "int", "dim1": "int", "dim2": "int"},
-    forward=_diagonal_scatter_forward,
-    backward=DiagonalScatterBackward0,
-    kind=("linear",),
-    layout=("first",),
-    complex=True,
-)
+        DIAGONAL_SCATTER.excuse(error, input, src, offset, dim1, dim2)
+    return DIAGONAL_SCATTER.dispatch(input, src, offset, dim1, dim2)
 
 
 def _block_diag_forward(tensors: Any) -> Any:
@@ -338,17 +222,7 @@ def _block_diag_forward(tensors: Any) -> Any:
 
 
 class BlockDiagBackward0(rt.Node):
-    """block_diag(Tensor[] tensors) -> Tensor
-
-    tensors:
-        shapes = to_args_sizes(tensors)
-        return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]
-    """
-
-    __slots__ = ()
-    inputs = ("tensors",)
-    notes = ("len(tensors)", "tensors.shape")
-    forward_mode = "linear"
+    """block_diag(Tensor[] tensors) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -368,9 +242,7 @@ class BlockDiagBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         tensors_count, tensors_shape = options
         shapes: Any
-        # tensors:
-        #     shapes = to_args_sizes(tensors)
-        #     return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]
+        # tensors: as quoted above
         shapes = tensors_shape
         grad_tensors = [
             ops.reshape(ops._slice(grad, key), shape)
@@ -378,43 +250,30 @@ class BlockDiagBackward0(rt.Node):
         ]
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
+    __slots__ = ()
+    inputs = ("tensors",)
+    notes = ("len(tensors)", "tensors.shape")
+    forward_mode = "linear"
+
 
 def block_diag(tensors: Sequence[Tensor]) -> Tensor:
     """The matrix with these blocks down its diagonal. A vector is one row."""
     try:
-        tensors_array = rt.arrays_of(tensors)
-        record = rt.mode.record
-        plain = rt.are_plain(tensors_array)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BLOCK_DIAG.dispatch(tensors)
-    try:
-        result = rt.fresh(_block_diag_forward(tensors_array))
+        tensors_array, record = rt.arrays_of(tensors), rt.mode.record
+        if rt.are_plain(tensors_array):
+            result = rt.fresh(_block_diag_forward(tensors_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and any(rt.edges_of(tensors)):
+                options = (
+                    len(tensors_array),
+                    [None if each is None else each.shape for each in tensors_array],
+                )
+                return record(BlockDiagBackward0, result, (*rt.edges_of(tensors),), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise BLOCK_DIAG.failure(error, tensors) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and any(rt.edges_of(tensors)):
-        edges = (*rt.edges_of(tensors),)
-        options = (
-            len(tensors_array),
-            [None if each is None else each.shape for each in tensors_array],
-        )
-        return record(BlockDiagBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-BLOCK_DIAG = rt.Operator(
-    "block_diag(Tensor[] tensors) -> Tensor",
-    block_diag,
-    {"tensors": "Tensor[]"},
-    forward=_block_diag_forward,
-    backward=BlockDiagBackward0,
-    kind=("linear",),
-    promote=("common", ("tensors",)),
-    complex=True,
-)
+        BLOCK_DIAG.excuse(error, tensors)
+    return BLOCK_DIAG.dispatch(tensors)
 
 
 def _tril_forward(self: Any, diagonal: Any) -> Any:
@@ -422,15 +281,7 @@ def _tril_forward(self: Any, diagonal: Any) -> Any:
 
 
 class TrilBackward0(rt.Node):
-    """tril(Tensor self, int diagonal=0) -> Tensor
-
-    self: tril(grad, diagonal)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("diagonal",)
-    forward_mode = "linear"
+    """tril(Tensor self, int diagonal=0) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -444,42 +295,26 @@ class TrilBackward0(rt.Node):
         # self: tril(grad, diagonal)
         return (ops.tril(grad, diagonal),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("diagonal",)
+    forward_mode = "linear"
+
 
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Each matrix with zeros above a diagonal."""
-    if out is not None:
-        return rt.into(TRIL.function, out, input, diagonal)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TRIL.dispatch(input, diagonal)
-    try:
-        result = rt.fresh(_tril_forward(self_array, diagonal))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int:
+            result = rt.fresh(_tril_forward(self_array, diagonal))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(TrilBackward0, result, (input._edge,), (), (diagonal,))
+            return rt.wrap(result)
     except Exception as error:
-        raise TRIL.failure(error, input, diagonal) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (diagonal,)
-        return record(TrilBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-TRIL = rt.Operator(
-    "tril(Tensor self, int diagonal=0) -> Tensor",
-    tril,
-    {"self": "Tensor", "diagonal": "int"},
-    forward=_tril_forward,
-    backward=TrilBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="matrices",
-)
+        TRIL.excuse(error, input, diagonal)
+    return TRIL.dispatch(input, diagonal, out=out)
 
 
 def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
@@ -492,15 +327,7 @@ def _triu_forward(self: Any, diagonal: Any) -> Any:
 
 
 class TriuBackward0(rt.Node):
-    """triu(Tensor self, int diagonal=0) -> Tensor
-
-    self: triu(grad, diagonal)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("diagonal",)
-    forward_mode = "linear"
+    """triu(Tensor self, int diagonal=0) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -514,42 +341,26 @@ class TriuBackward0(rt.Node):
         # self: triu(grad, diagonal)
         return (ops.triu(grad, diagonal),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("diagonal",)
+    forward_mode = "linear"
+
 
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Each matrix with zeros below a diagonal."""
-    if out is not None:
-        return rt.into(TRIU.function, out, input, diagonal)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TRIU.dispatch(input, diagonal)
-    try:
-        result = rt.fresh(_triu_forward(self_array, diagonal))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and type(diagonal) is int:
+            result = rt.fresh(_triu_forward(self_array, diagonal))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(TriuBackward0, result, (input._edge,), (), (diagonal,))
+            return rt.wrap(result)
     except Exception as error:
-        raise TRIU.failure(error, input, diagonal) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (diagonal,)
-        return record(TriuBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-TRIU = rt.Operator(
-    "triu(Tensor self, int diagonal=0) -> Tensor",
-    triu,
-    {"self": "Tensor", "diagonal": "int"},
-    forward=_triu_forward,
-    backward=TriuBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="matrices",
-)
+        TRIU.excuse(error, input, diagonal)
+    return TRIU.dispatch(input, diagonal, out=out)
 
 
 def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
@@ -562,16 +373,7 @@ def _unfold_forward(self: Any, dimension: Any, size: Any, step: Any) -> Any:
 
 
 class UnfoldBackward0(rt.Node):
-    """unfold(Tensor self, int dimension, int size, int step) -> Tensor
-
-    self: _fold_windows(grad, self.shape, dimension, size, step)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dimension", "self.shape", "size", "step")
-    forward_mode = "linear"
-    assumes_real = False
+    """unfold(Tensor self, int dimension, int size, int step) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -585,47 +387,27 @@ class UnfoldBackward0(rt.Node):
         # self: _fold_windows(grad, self.shape, dimension, size, step)
         return (ops._fold_windows(grad, self_shape, dimension, size, step),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dimension", "self.shape", "size", "step")
+    forward_mode, assumes_real = "linear", False
+
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows along an axis, each along a new last axis."""
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(dimension) is int
-            and type(size) is int
-            and type(step) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return UNFOLD.dispatch(input, dimension, size, step)
-    try:
-        result = _unfold_forward(self_array, dimension, size, step)
+        self_array, record = rt.addressable(input), rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(dimension) is int and type(size) is int
+        if plain and type(step) is int:
+            result = _unfold_forward(self_array, dimension, size, step)
+            if record and input._edge:
+                options = (dimension, self_array.shape, size, step)
+                view = record(UnfoldBackward0, result, (input._edge,), (), options)
+                return rt.note_view(view, input, UNFOLD, (dimension, size, step))
+            return rt.note_view(rt.wrap(result), input, UNFOLD, (dimension, size, step))
     except Exception as error:
-        raise UNFOLD.failure(error, input, dimension, size, step) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dimension, self_array.shape, size, step)
-        return rt.note_view(
-            record(UnfoldBackward0, result, edges, (), options),
-            input,
-            UNFOLD,
-            (dimension, size, step),
-        )
-    return rt.note_view(rt.wrap(result), input, UNFOLD, (dimension, size, step))
-
-
-UNFOLD = rt.Operator(
-    "unfold(Tensor self, int dimension, int size, int step) -> Tensor",
-    unfold,
-    {"self": "Tensor", "dimension": "int", "size": "int", "step": "int"},
-    forward=_unfold_forward,
-    backward=UnfoldBackward0,
-    kind=("view", "linear"),
-    complex=True,
-)
+        UNFOLD.excuse(error, input, dimension, size, step)
+    return UNFOLD.dispatch(input, dimension, size, step)
 
 
 def _fold_windows_forward(self: Any, shape: Any, dimension: Any, size: Any, step: Any) -> Any:
@@ -633,15 +415,7 @@ def _fold_windows_forward(self: Any, shape: Any, dimension: Any, size: Any, step
 
 
 class FoldWindowsBackward0(rt.Node):
-    """_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor
-
-    self: unfold(grad, dimension, size, step)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dimension", "size", "step")
-    forward_mode = "linear"
+    """_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -655,46 +429,28 @@ class FoldWindowsBackward0(rt.Node):
         # self: unfold(grad, dimension, size, step)
         return (ops.unfold(grad, dimension, size, step),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dimension", "size", "step")
+    forward_mode = "linear"
+
 
 def _fold_windows(input: Tensor, shape: rt.Ints, dimension: int, size: int, step: int) -> Tensor:
     """_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        shape = rt.ints(shape)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and shape is not None
-            and type(dimension) is int
-            and type(size) is int
-            and type(step) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FOLD_WINDOWS.dispatch(input, shape, dimension, size, step)
-    try:
-        result = rt.fresh(_fold_windows_forward(self_array, shape, dimension, size, step))
+        self_array, record, shape = input._array, rt.mode.record, rt.ints(shape)
+        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None and type(dimension) is int
+        if plain and type(size) is int and type(step) is int:
+            result = rt.fresh(_fold_windows_forward(self_array, shape, dimension, size, step))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dimension, size, step)
+                return record(FoldWindowsBackward0, result, (input._edge,), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FOLD_WINDOWS.failure(error, input, shape, dimension, size, step) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dimension, size, step)
-        return record(FoldWindowsBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_FOLD_WINDOWS = rt.Operator(
-    "_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor",
-    _fold_windows,
-    {"self": "Tensor", "shape": "int[]", "dimension": "int", "size": "int", "step": "int"},
-    forward=_fold_windows_forward,
-    backward=FoldWindowsBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _FOLD_WINDOWS.excuse(error, input, shape, dimension, size, step)
+    return _FOLD_WINDOWS.dispatch(input, shape, dimension, size, step)
 
 
 def _flip_forward(self: Any, dims: Any) -> Any:
@@ -702,15 +458,7 @@ def _flip_forward(self: Any, dims: Any) -> Any:
 
 
 class FlipBackward0(rt.Node):
-    """flip(Tensor self, int[] dims) -> Tensor
-
-    self: flip(grad, dims)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dims",)
-    forward_mode = "linear"
+    """flip(Tensor self, int[] dims) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -724,44 +472,28 @@ class FlipBackward0(rt.Node):
         # self: flip(grad, dims)
         return (ops.flip(grad, dims),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dims",)
+    forward_mode = "linear"
+
 
 def flip(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
     """A copy with these axes reversed."""
     if more:
         dims = rt.ints((dims, *more))
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dims = rt.ints(dims)
-        plain = self_array.dtype in rt.NOT_COMPLEX and dims is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FLIP.dispatch(input, dims)
-    try:
-        result = rt.fresh(_flip_forward(self_array, dims))
+        self_array, record, dims = input._array, rt.mode.record, rt.ints(dims)
+        if self_array.dtype in rt.NOT_COMPLEX and dims is not None:
+            result = rt.fresh(_flip_forward(self_array, dims))
+            if result.ndim > 1:
+                rt.lay_out("first", result, self_array)
+            if record and input._edge:
+                return record(FlipBackward0, result, (input._edge,), (), (dims,))
+            return rt.wrap(result)
     except Exception as error:
-        raise FLIP.failure(error, input, dims) from None
-    if result.ndim > 1:
-        rt.lay_out("first", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dims,)
-        return record(FlipBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-FLIP = rt.Operator(
-    "flip(Tensor self, int[] dims) -> Tensor",
-    flip,
-    {"self": "Tensor", "dims": "int[]"},
-    forward=_flip_forward,
-    backward=FlipBackward0,
-    kind=("linear",),
-    layout=("first",),
-    complex=True,
-    sharding="along",
-)
+        FLIP.excuse(error, input, dims)
+    return FLIP.dispatch(input, dims)
 
 
 def _fliplr_composite(self: Any) -> Any:
@@ -771,17 +503,12 @@ def _fliplr_composite(self: Any) -> Any:
 
 def fliplr(input: Tensor) -> Tensor:
     """A copy with the second axis reversed."""
-    if not (isinstance(input, Tensor)):
-        return FLIPLR.dispatch(input)
     try:
-        return _fliplr_composite(input)
+        if isinstance(input, Tensor):
+            return _fliplr_composite(input)
     except Exception as error:
-        raise FLIPLR.failure(error, input) from None
-
-
-FLIPLR = rt.Operator(
-    "fliplr(Tensor self) -> Tensor", fliplr, {"self": "Tensor"}, composite=_fliplr_composite
-)
+        FLIPLR.excuse(error, input)
+    return FLIPLR.dispatch(input)
 
 
 def _flipud_composite(self: Any) -> Any:
@@ -791,17 +518,12 @@ def _flipud_composite(self: Any) -> Any:
 
 def flipud(input: Tensor) -> Tensor:
     """A copy with the first axis reversed."""
-    if not (isinstance(input, Tensor)):
-        return FLIPUD.dispatch(input)
     try:
-        return _flipud_composite(input)
+        if isinstance(input, Tensor):
+            return _flipud_composite(input)
     except Exception as error:
-        raise FLIPUD.failure(error, input) from None
-
-
-FLIPUD = rt.Operator(
-    "flipud(Tensor self) -> Tensor", flipud, {"self": "Tensor"}, composite=_flipud_composite
-)
+        FLIPUD.excuse(error, input)
+    return FLIPUD.dispatch(input)
 
 
 def _roll_forward(self: Any, shifts: Any, dims: Any) -> Any:
@@ -809,15 +531,7 @@ def _roll_forward(self: Any, shifts: Any, dims: Any) -> Any:
 
 
 class RollBackward0(rt.Node):
-    """roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor
-
-    self: roll(grad, tuple([-shift for shift in shifts]), dims)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dims", "shifts")
-    forward_mode = "linear"
+    """roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -831,41 +545,27 @@ class RollBackward0(rt.Node):
         # self: roll(grad, tuple([-shift for shift in shifts]), dims)
         return (ops.roll(grad, tuple([-shift for shift in shifts]), dims),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dims", "shifts")
+    forward_mode = "linear"
+
 
 def roll(input: Tensor, shifts: rt.Ints, dims: rt.Ints | None = None) -> Tensor:
     """The elements shifted round each of `dims`, or round the flattened tensor."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        shifts = rt.ints(shifts)
+        self_array, record, shifts = input._array, rt.mode.record, rt.ints(shifts)
         dims = rt.ints(dims)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shifts is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ROLL.dispatch(input, shifts, dims)
-    try:
-        result = rt.fresh(_roll_forward(self_array, shifts, dims))
+        if self_array.dtype in rt.NOT_COMPLEX and shifts is not None:
+            result = rt.fresh(_roll_forward(self_array, shifts, dims))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(RollBackward0, result, (input._edge,), (), (dims, shifts))
+            return rt.wrap(result)
     except Exception as error:
-        raise ROLL.failure(error, input, shifts, dims) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dims, shifts)
-        return record(RollBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-ROLL = rt.Operator(
-    "roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor",
-    roll,
-    {"self": "Tensor", "shifts": "int[]", "dims": "int[]?"},
-    forward=_roll_forward,
-    backward=RollBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        ROLL.excuse(error, input, shifts, dims)
+    return ROLL.dispatch(input, shifts, dims)
 
 
 def _rot90_composite(self: Any, k: Any, dims: Any) -> Any:
@@ -884,23 +584,11 @@ def rot90(input: Tensor, k: int = 1, dims: rt.Ints = (0, 1)) -> Tensor:
     """A copy that is turned `k` quarter turns, from the first of `dims` towards the second."""
     try:
         dims = rt.ints(dims)
-        plain = isinstance(input, Tensor) and type(k) is int and dims is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ROT90.dispatch(input, k, dims)
-    try:
-        return _rot90_composite(input, k, dims)
+        if isinstance(input, Tensor) and type(k) is int and dims is not None:
+            return _rot90_composite(input, k, dims)
     except Exception as error:
-        raise ROT90.failure(error, input, k, dims) from None
-
-
-ROT90 = rt.Operator(
-    "rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor",
-    rot90,
-    {"self": "Tensor", "k": "int", "dims": "int[]"},
-    composite=_rot90_composite,
-)
+        ROT90.excuse(error, input, k, dims)
+    return ROT90.dispatch(input, k, dims)
 
 
 def _repeat_composite(self: Any, repeats: Any) -> Any:
@@ -917,23 +605,11 @@ def repeat(input: Tensor, repeats: rt.Ints, *more: int) -> Tensor:
         repeats = rt.ints((repeats, *more))
     try:
         repeats = rt.ints(repeats)
-        plain = isinstance(input, Tensor) and repeats is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return REPEAT.dispatch(input, repeats)
-    try:
-        return _repeat_composite(input, repeats)
+        if isinstance(input, Tensor) and repeats is not None:
+            return _repeat_composite(input, repeats)
     except Exception as error:
-        raise REPEAT.failure(error, input, repeats) from None
-
-
-REPEAT = rt.Operator(
-    "repeat(Tensor self, int[] repeats) -> Tensor",
-    repeat,
-    {"self": "Tensor", "repeats": "int[]"},
-    composite=_repeat_composite,
-)
+        REPEAT.excuse(error, input, repeats)
+    return REPEAT.dispatch(input, repeats)
 
 
 def _tile_composite(self: Any, dims: Any) -> Any:
@@ -947,23 +623,11 @@ def tile(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
         dims = rt.ints((dims, *more))
     try:
         dims = rt.ints(dims)
-        plain = isinstance(input, Tensor) and dims is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TILE.dispatch(input, dims)
-    try:
-        return _tile_composite(input, dims)
+        if isinstance(input, Tensor) and dims is not None:
+            return _tile_composite(input, dims)
     except Exception as error:
-        raise TILE.failure(error, input, dims) from None
-
-
-TILE = rt.Operator(
-    "tile(Tensor self, int[] dims) -> Tensor",
-    tile,
-    {"self": "Tensor", "dims": "int[]"},
-    composite=_tile_composite,
-)
+        TILE.excuse(error, input, dims)
+    return TILE.dispatch(input, dims)
 
 
 def _repeat_interleave_int_composite(self: Any, repeats: Any, dim: Any, output_size: Any) -> Any:
@@ -989,27 +653,14 @@ def repeat_interleave_int(
     **spelling: Any,
 ) -> Tensor:
     """Each position of an axis, or each element, several times in a row."""
-    if spelling:
-        return REPEAT_INTERLEAVE_INT.respelled(spelling, input, repeats, dim, output_size)
-    if not (
-        isinstance(input, Tensor)
-        and type(repeats) is int
-        and (dim is None or type(dim) is int)
-        and (output_size is None or type(output_size) is int)
-    ):
-        return REPEAT_INTERLEAVE_INT.dispatch(input, repeats, dim, output_size)
     try:
-        return _repeat_interleave_int_composite(input, repeats, dim, output_size)
+        plain = not spelling and isinstance(input, Tensor) and type(repeats) is int
+        plain = plain and (dim is None or type(dim) is int)
+        if plain and (output_size is None or type(output_size) is int):
+            return _repeat_interleave_int_composite(input, repeats, dim, output_size)
     except Exception as error:
-        raise REPEAT_INTERLEAVE_INT.failure(error, input, repeats, dim, output_size) from None
-
-
-REPEAT_INTERLEAVE_INT = rt.Operator(
-    "repeat_interleave.int(Tensor self, int repeats, int? dim=None, *, int? output_size=None) -> Tensor",
-    repeat_interleave_int,
-    {"self": "Tensor", "repeats": "int", "dim": "int?", "output_size": "int?"},
-    composite=_repeat_interleave_int_composite,
-)
+        REPEAT_INTERLEAVE_INT.excuse(error, input, repeats, dim, output_size)
+    return REPEAT_INTERLEAVE_INT.dispatch(input, repeats, dim, output_size, spelling=spelling)
 
 
 def _repeat_interleave_tensor_composite(self: Any, repeats: Any, dim: Any, output_size: Any) -> Any:
@@ -1033,27 +684,14 @@ def repeat_interleave_tensor(
     **spelling: Any,
 ) -> Tensor:
     """Each position of an axis, or each element, as many times in a row as its count."""
-    if spelling:
-        return REPEAT_INTERLEAVE_TENSOR.respelled(spelling, input, repeats, dim, output_size)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(repeats, Tensor)
-        and (dim is None or type(dim) is int)
-        and (output_size is None or type(output_size) is int)
-    ):
-        return REPEAT_INTERLEAVE_TENSOR.dispatch(input, repeats, dim, output_size)
     try:
-        return _repeat_interleave_tensor_composite(input, repeats, dim, output_size)
+        plain = not spelling and isinstance(input, Tensor) and isinstance(repeats, Tensor)
+        plain = plain and (dim is None or type(dim) is int)
+        if plain and (output_size is None or type(output_size) is int):
+            return _repeat_interleave_tensor_composite(input, repeats, dim, output_size)
     except Exception as error:
-        raise REPEAT_INTERLEAVE_TENSOR.failure(error, input, repeats, dim, output_size) from None
-
-
-REPEAT_INTERLEAVE_TENSOR = rt.Operator(
-    "repeat_interleave.Tensor(Tensor self, Tensor repeats, int? dim=None, *, int? output_size=None) -> Tensor",
-    repeat_interleave_tensor,
-    {"self": "Tensor", "repeats": "Tensor", "dim": "int?", "output_size": "int?"},
-    composite=_repeat_interleave_tensor_composite,
-)
+        REPEAT_INTERLEAVE_TENSOR.excuse(error, input, repeats, dim, output_size)
+    return REPEAT_INTERLEAVE_TENSOR.dispatch(input, repeats, dim, output_size, spelling=spelling)
 
 
 def _repeat_interleave_counts_composite(self: Any, output_size: Any) -> Any:
@@ -1063,25 +701,12 @@ def _repeat_interleave_counts_composite(self: Any, output_size: Any) -> Any:
 
 def repeat_interleave_counts(input: Tensor, *, output_size: int | None = None) -> Tensor:
     """Each position of a vector of counts, that many times."""
-    if not (isinstance(input, Tensor) and (output_size is None or type(output_size) is int)):
-        return REPEAT_INTERLEAVE_COUNTS.dispatch(input, output_size)
     try:
-        return _repeat_interleave_counts_composite(input, output_size)
+        if isinstance(input, Tensor) and (output_size is None or type(output_size) is int):
+            return _repeat_interleave_counts_composite(input, output_size)
     except Exception as error:
-        raise REPEAT_INTERLEAVE_COUNTS.failure(error, input, output_size) from None
-
-
-REPEAT_INTERLEAVE_COUNTS = rt.Operator(
-    "repeat_interleave.counts(Tensor self, *, int? output_size=None) -> Tensor",
-    repeat_interleave_counts,
-    {"self": "Tensor", "output_size": "int?"},
-    composite=_repeat_interleave_counts_composite,
-)
-
-
-_REPEAT_INTERLEAVE_OVERLOADS = rt.Overloads(
-    REPEAT_INTERLEAVE_INT, REPEAT_INTERLEAVE_TENSOR, REPEAT_INTERLEAVE_COUNTS
-)
+        REPEAT_INTERLEAVE_COUNTS.excuse(error, input, output_size)
+    return REPEAT_INTERLEAVE_COUNTS.dispatch(input, output_size)
 
 
 @overload
@@ -1115,8 +740,7 @@ def repeat_interleave(*arguments: Any, **keywords: Any) -> Any:
     repeat_interleave.Tensor(Tensor self, Tensor repeats, int? dim=None, *, int? output_size=None) -> Tensor
     repeat_interleave.counts(Tensor self, *, int? output_size=None) -> Tensor
     """
-    function = _REPEAT_INTERLEAVE_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _REPEAT_INTERLEAVE_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _repeated_positions_forward(self: Any, size: Any, total: Any) -> Any:
@@ -1126,57 +750,76 @@ def _repeated_positions_forward(self: Any, size: Any, total: Any) -> Any:
 def _repeated_positions(input: Tensor, size: int, total: int | None) -> Tensor:
     """_repeated_positions(Tensor self, int size, int? total) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(size) is int and (total is None or type(total) is int)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _REPEATED_POSITIONS.dispatch(input, size, total)
-    try:
-        result = rt.fresh(_repeated_positions_forward(self_array, size, total))
+        self_array, _ = input._array, rt.mode.record
+        if type(size) is int and (total is None or type(total) is int):
+            result = rt.fresh(_repeated_positions_forward(self_array, size, total))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _REPEATED_POSITIONS.failure(error, input, size, total) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_REPEATED_POSITIONS = rt.Operator(
-    "_repeated_positions(Tensor self, int size, int? total) -> Tensor",
-    _repeated_positions,
-    {"self": "Tensor", "size": "int", "total": "int?"},
-    forward=_repeated_positions_forward,
-)
+        _REPEATED_POSITIONS.excuse(error, input, size, total)
+    return _REPEATED_POSITIONS.dispatch(input, size, total)
 
 
 def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
     return kernels.factories.full(size, 0.0, dtypes.number_dtype(0.0) if dtype is None else dtype)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+DIAGONAL = rt.Operator("diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor",
+    diagonal, forward=_diagonal_forward, backward=DiagonalBackward0, kind=("view", "linear"),
+    complex=True)
+_ON_DIAGONAL = rt.Operator("_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor",
+    _on_diagonal, forward=_on_diagonal_forward, backward=OnDiagonalBackward0, kind=("linear",),
+    complex=True)
+DIAG_EMBED = rt.Operator("diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
+    diag_embed, composite=_diag_embed_composite)
+DIAG = rt.Operator("diag(Tensor self, int diagonal=0) -> Tensor", diag,
+    composite=_diag_composite)
+DIAGFLAT = rt.Operator("diagflat(Tensor self, int offset=0) -> Tensor", diagflat,
+    composite=_diagflat_composite)
+DIAGONAL_SCATTER = rt.Operator("diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor",
+    diagonal_scatter, forward=_diagonal_scatter_forward, backward=DiagonalScatterBackward0,
+    kind=("linear",), layout=("first",), complex=True)
+BLOCK_DIAG = rt.Operator("block_diag(Tensor[] tensors) -> Tensor", block_diag,
+    forward=_block_diag_forward, backward=BlockDiagBackward0, kind=("linear",),
+    promote=("common", ("tensors",)), complex=True)
+TRIL = rt.Operator("tril(Tensor self, int diagonal=0) -> Tensor", tril, forward=_tril_forward,
+    backward=TrilBackward0, kind=("linear",), complex=True, sharding="matrices")
+TRIU = rt.Operator("triu(Tensor self, int diagonal=0) -> Tensor", triu, forward=_triu_forward,
+    backward=TriuBackward0, kind=("linear",), complex=True, sharding="matrices")
+UNFOLD = rt.Operator("unfold(Tensor self, int dimension, int size, int step) -> Tensor", unfold,
+    forward=_unfold_forward, backward=UnfoldBackward0, kind=("view", "linear"), complex=True)
+_FOLD_WINDOWS = rt.Operator("_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor",
+    _fold_windows, forward=_fold_windows_forward, backward=FoldWindowsBackward0, kind=("linear",),
+    complex=True)
+FLIP = rt.Operator("flip(Tensor self, int[] dims) -> Tensor", flip, forward=_flip_forward,
+    backward=FlipBackward0, kind=("linear",), layout=("first",), complex=True, sharding="along")
+FLIPLR = rt.Operator("fliplr(Tensor self) -> Tensor", fliplr, composite=_fliplr_composite)
+FLIPUD = rt.Operator("flipud(Tensor self) -> Tensor", flipud, composite=_flipud_composite)
+ROLL = rt.Operator("roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor", roll,
+    forward=_roll_forward, backward=RollBackward0, kind=("linear",), complex=True)
+ROT90 = rt.Operator("rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor", rot90,
+    composite=_rot90_composite)
+REPEAT = rt.Operator("repeat(Tensor self, int[] repeats) -> Tensor", repeat,
+    composite=_repeat_composite)
+TILE = rt.Operator("tile(Tensor self, int[] dims) -> Tensor", tile, composite=_tile_composite)
+REPEAT_INTERLEAVE_INT = rt.Operator("repeat_interleave.int(Tensor self, int repeats, int? dim=None, *, int? output_size=None) -> Tensor",
+    repeat_interleave_int, composite=_repeat_interleave_int_composite)
+REPEAT_INTERLEAVE_TENSOR = rt.Operator("repeat_interleave.Tensor(Tensor self, Tensor repeats, int? dim=None, *, int? output_size=None) -> Tensor",
+    repeat_interleave_tensor, composite=_repeat_interleave_tensor_composite)
+REPEAT_INTERLEAVE_COUNTS = rt.Operator("repeat_interleave.counts(Tensor self, *, int? output_size=None) -> Tensor",
+    repeat_interleave_counts, composite=_repeat_interleave_counts_composite)
+_REPEATED_POSITIONS = rt.Operator("_repeated_positions(Tensor self, int size, int? total) -> Tensor",
+    _repeated_positions, forward=_repeated_positions_forward)
+_REPEAT_INTERLEAVE_OVERLOADS = rt.Overloads(REPEAT_INTERLEAVE_INT, REPEAT_INTERLEAVE_TENSOR, REPEAT_INTERLEAVE_COUNTS)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "diagonal": [DIAGONAL],
-    "_on_diagonal": [_ON_DIAGONAL],
-    "diag_embed": [DIAG_EMBED],
-    "diag": [DIAG],
-    "diagflat": [DIAGFLAT],
-    "diagonal_scatter": [DIAGONAL_SCATTER],
-    "block_diag": [BLOCK_DIAG],
-    "tril": [TRIL],
-    "triu": [TRIU],
-    "unfold": [UNFOLD],
-    "_fold_windows": [_FOLD_WINDOWS],
-    "flip": [FLIP],
-    "fliplr": [FLIPLR],
-    "flipud": [FLIPUD],
-    "roll": [ROLL],
-    "rot90": [ROT90],
-    "repeat": [REPEAT],
-    "tile": [TILE],
-    "repeat_interleave": [
-        REPEAT_INTERLEAVE_INT,
-        REPEAT_INTERLEAVE_TENSOR,
-        REPEAT_INTERLEAVE_COUNTS,
-    ],
+    "diagonal": [DIAGONAL], "_on_diagonal": [_ON_DIAGONAL], "diag_embed": [DIAG_EMBED],
+    "diag": [DIAG], "diagflat": [DIAGFLAT], "diagonal_scatter": [DIAGONAL_SCATTER],
+    "block_diag": [BLOCK_DIAG], "tril": [TRIL], "triu": [TRIU], "unfold": [UNFOLD],
+    "_fold_windows": [_FOLD_WINDOWS], "flip": [FLIP], "fliplr": [FLIPLR], "flipud": [FLIPUD],
+    "roll": [ROLL], "rot90": [ROT90], "repeat": [REPEAT], "tile": [TILE],
+    "repeat_interleave": [REPEAT_INTERLEAVE_INT, REPEAT_INTERLEAVE_TENSOR, REPEAT_INTERLEAVE_COUNTS],
     "_repeated_positions": [_REPEATED_POSITIONS],
 }

@@ -24,17 +24,7 @@ def _relu_composite(self: Any) -> Any:
 
 
 class ReluBackward0(rt.Node):
-    """relu(Tensor self) -> Tensor
-
-    self: _relu_backward(grad, result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """relu(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -48,40 +38,26 @@ class ReluBackward0(rt.Node):
         # self: _relu_backward(grad, result)
         return (ops._relu_backward(grad, result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode = "pointwise"
+
 
 def relu(input: Tensor) -> Tensor:
     """max(x, 0). The slope at 0 is 0."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RELU.dispatch(input)
-    try:
-        result = rt.fresh(_relu_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = rt.fresh(_relu_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ReluBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise RELU.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(ReluBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-RELU = rt.Operator(
-    "relu(Tensor self) -> Tensor",
-    relu,
-    {"self": "Tensor"},
-    forward=_relu_forward,
-    composite=_relu_composite,
-    backward=ReluBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        RELU.excuse(error, input)
+    return RELU.dispatch(input)
 
 
 def relu_(input: Tensor) -> Tensor:
@@ -99,24 +75,12 @@ def _relu_backward_composite(grad_output: Any, output: Any) -> Any:
 
 
 class ReluBackwardBackward0(rt.Node):
-    """_relu_backward(Tensor grad_output, Tensor output) -> Tensor
-
-    grad_output: _relu_backward(grad, output)
-    output: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("grad_output", "output")
-    saves = {"output": ("grad_output",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_relu_backward(Tensor grad_output, Tensor output) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (output,) = saved
-        grad_grad_output: Any = None
-        grad_output_: Any = None
+        grad_grad_output = grad_output_ = None
         if wanted[0]:
             # grad_output: _relu_backward(grad, output)
             grad_grad_output = kernels.activations.relu_backward(grad, output)
@@ -128,8 +92,7 @@ class ReluBackwardBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (output,) = saved
-        grad_grad_output: Any = None
-        grad_output_: Any = None
+        grad_grad_output = grad_output_ = None
         if wanted[0]:
             # grad_output: _relu_backward(grad, output)
             grad_grad_output = ops._relu_backward(grad, output)
@@ -138,46 +101,30 @@ class ReluBackwardBackward0(rt.Node):
             grad_output_ = ops.zeros_like(grad)
         return grad_grad_output, grad_output_
 
+    __slots__ = ()
+    inputs = ("grad_output", "output")
+    saves = {"output": ("grad_output",)}
+    forward_mode = "pointwise"
+
 
 def _relu_backward(grad_output: Tensor, output: rt.Operand) -> Tensor:
     """_relu_backward(Tensor grad_output, Tensor output) -> Tensor"""
     try:
-        grad_output_array = grad_output._array
-        output_array = output._array
-        record = rt.mode.record
-        plain = (
-            grad_output_array.dtype in rt.NOT_COMPLEX
-            and output_array.dtype == grad_output_array.dtype
-            and grad_output_array.size + output_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RELU_BACKWARD.dispatch(grad_output, output)
-    try:
-        result = rt.fresh(_relu_backward_forward(grad_output_array, output_array))
+        grad_output_array, output_array, record = grad_output._array, output._array, rt.mode.record
+        plain = grad_output_array.dtype in rt.NOT_COMPLEX
+        plain = plain and output_array.dtype == grad_output_array.dtype
+        if plain and grad_output_array.size + output_array.size < rt.LARGE:
+            result = rt.fresh(_relu_backward_forward(grad_output_array, output_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, grad_output_array, output_array)
+            if record and (grad_output._edge or output._edge):
+                edges = (grad_output._edge, output._edge)
+                saved = (output_array if grad_output._edge else None,)
+                return record(ReluBackwardBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _RELU_BACKWARD.failure(error, grad_output, output) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, grad_output_array, output_array)
-    if record and (grad_output._edge or output._edge):
-        edges = (grad_output._edge, output._edge)
-        saved = (output_array if grad_output._edge else None,)
-        return record(ReluBackwardBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_RELU_BACKWARD = rt.Operator(
-    "_relu_backward(Tensor grad_output, Tensor output) -> Tensor",
-    _relu_backward,
-    {"grad_output": "Tensor", "output": "Tensor"},
-    forward=_relu_backward_forward,
-    composite=_relu_backward_composite,
-    backward=ReluBackwardBackward0,
-    kind=("pointwise",),
-    promote=("common", ("grad_output", "output")),
-    factors=("grad_output",),
-)
+        _RELU_BACKWARD.excuse(error, grad_output, output)
+    return _RELU_BACKWARD.dispatch(grad_output, output)
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
@@ -186,7 +133,15 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+RELU = rt.Operator("relu(Tensor self) -> Tensor", relu, forward=_relu_forward,
+    composite=_relu_composite, backward=ReluBackward0, kind=("pointwise",),
+    promote=("common", ("self",)))
+_RELU_BACKWARD = rt.Operator("_relu_backward(Tensor grad_output, Tensor output) -> Tensor",
+    _relu_backward, forward=_relu_backward_forward, composite=_relu_backward_composite,
+    backward=ReluBackwardBackward0, kind=("pointwise",),
+    promote=("common", ("grad_output", "output")), factors=("grad_output",))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "relu": [RELU],
-    "_relu_backward": [_RELU_BACKWARD],
+    "relu": [RELU], "_relu_backward": [_RELU_BACKWARD],
 }

@@ -21,15 +21,7 @@ def _sum_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
 
 
 class SumBackward0(rt.Node):
-    """sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
-
-    self: _spread(grad, self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim", "self.shape")
-    forward_mode = "linear"
+    """sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -43,6 +35,11 @@ class SumBackward0(rt.Node):
         # self: _spread(grad, self.shape, dim)
         return (ops._spread(grad, self_shape, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim", "self.shape")
+    forward_mode = "linear"
+
 
 def sum_op(
     input: Tensor,
@@ -54,42 +51,20 @@ def sum_op(
     **spelling: Any,
 ) -> Tensor:
     """The sum over `dim`, or of everything. Integers and bools add up in int64."""
-    if out is not None:
-        return rt.into(SUM.function, out, input, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return SUM.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SUM.dispatch(input, dim, keepdim, dtype)
-    try:
-        result = rt.fresh(_sum_forward(self_array, dim, keepdim, dtype))
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_sum_forward(self_array, dim, keepdim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(SumBackward0, result, (input._edge,), (), (dim, self_array.shape))
+            return rt.wrap(result)
     except Exception as error:
-        raise SUM.failure(error, input, dim, keepdim, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim, self_array.shape)
-        return record(SumBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-SUM = rt.Operator(
-    "sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    sum_op,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    forward=_sum_forward,
-    backward=SumBackward0,
-    kind=("reduction", "linear"),
-    complex=True,
-)
+        SUM.excuse(error, input, dim, keepdim, dtype)
+    return SUM.dispatch(input, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _mean_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -97,15 +72,7 @@ def _mean_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
 
 
 class MeanBackward0(rt.Node):
-    """mean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
-
-    self: _spread(grad / kernels.axes.count(self.shape, dim), self.shape, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim", "self.shape")
-    forward_mode = "linear"
+    """mean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -119,6 +86,11 @@ class MeanBackward0(rt.Node):
         # self: _spread(grad / kernels.axes.count(self.shape, dim), self.shape, dim)
         return (ops._spread(grad / kernels.axes.count(self_shape, dim), self_shape, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim", "self.shape")
+    forward_mode = "linear"
+
 
 def mean(
     input: Tensor,
@@ -130,42 +102,20 @@ def mean(
     **spelling: Any,
 ) -> Tensor:
     """The mean over `dim`, or of everything."""
-    if out is not None:
-        return rt.into(MEAN.function, out, input, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return MEAN.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MEAN.dispatch(input, dim, keepdim, dtype)
-    try:
-        result = rt.fresh(_mean_forward(self_array, dim, keepdim, dtype))
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_mean_forward(self_array, dim, keepdim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(MeanBackward0, result, (input._edge,), (), (dim, self_array.shape))
+            return rt.wrap(result)
     except Exception as error:
-        raise MEAN.failure(error, input, dim, keepdim, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim, self_array.shape)
-        return record(MeanBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-MEAN = rt.Operator(
-    "mean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    mean,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    forward=_mean_forward,
-    backward=MeanBackward0,
-    kind=("reduction", "linear"),
-    complex=True,
-)
+        MEAN.excuse(error, input, dim, keepdim, dtype)
+    return MEAN.dispatch(input, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _kept_composite(self: Any, size: Any, dim: Any) -> Any:
@@ -177,28 +127,13 @@ def _kept(
     input: Tensor, size: rt.Ints, dim: rt.Ints | None = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_kept(Tensor self, int[] size, int[]? dim) -> Tensor"""
-    if spelling:
-        return _KEPT.respelled(spelling, input, size, dim)
     try:
-        size = rt.ints(size)
-        dim = rt.ints(dim)
-        plain = isinstance(input, Tensor) and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _KEPT.dispatch(input, size, dim)
-    try:
-        return _kept_composite(input, size, dim)
+        size, dim = rt.ints(size), rt.ints(dim)
+        if not spelling and isinstance(input, Tensor) and size is not None:
+            return _kept_composite(input, size, dim)
     except Exception as error:
-        raise _KEPT.failure(error, input, size, dim) from None
-
-
-_KEPT = rt.Operator(
-    "_kept(Tensor self, int[] size, int[]? dim) -> Tensor",
-    _kept,
-    {"self": "Tensor", "size": "int[]", "dim": "int[]?"},
-    composite=_kept_composite,
-)
+        _KEPT.excuse(error, input, size, dim)
+    return _KEPT.dispatch(input, size, dim, spelling=spelling)
 
 
 def _spread_forward(self: Any, size: Any, dim: Any) -> Any:
@@ -214,36 +149,17 @@ def _spread(
     input: Tensor, size: rt.Ints, dim: rt.Ints | None = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_spread(Tensor self, int[] size, int[]? dim) -> Tensor"""
-    if spelling:
-        return _SPREAD.respelled(spelling, input, size, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        size = rt.ints(size)
+        self_array, record, size = input._array, rt.mode.record, rt.ints(size)
         dim = rt.ints(dim)
-        plain = size is not None and not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SPREAD.dispatch(input, size, dim)
-    try:
-        result = rt.fresh(_spread_forward(self_array, size, dim))
+        if not spelling and size is not None and not (record and input._edge):
+            result = rt.fresh(_spread_forward(self_array, size, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SPREAD.failure(error, input, size, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_SPREAD = rt.Operator(
-    "_spread(Tensor self, int[] size, int[]? dim) -> Tensor",
-    _spread,
-    {"self": "Tensor", "size": "int[]", "dim": "int[]?"},
-    forward=_spread_forward,
-    composite=_spread_composite,
-    factors=("self",),
-    complex=True,
-)
+        _SPREAD.excuse(error, input, size, dim)
+    return _SPREAD.dispatch(input, size, dim, spelling=spelling)
 
 
 def _sum_to_size_composite(self: Any, size: Any) -> Any:
@@ -260,23 +176,11 @@ def sum_to_size(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
         size = rt.ints((size, *more))
     try:
         size = rt.ints(size)
-        plain = isinstance(input, Tensor) and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SUM_TO_SIZE.dispatch(input, size)
-    try:
-        return _sum_to_size_composite(input, size)
+        if isinstance(input, Tensor) and size is not None:
+            return _sum_to_size_composite(input, size)
     except Exception as error:
-        raise SUM_TO_SIZE.failure(error, input, size) from None
-
-
-SUM_TO_SIZE = rt.Operator(
-    "sum_to_size(Tensor self, int[] size) -> Tensor",
-    sum_to_size,
-    {"self": "Tensor", "size": "int[]"},
-    composite=_sum_to_size_composite,
-)
+        SUM_TO_SIZE.excuse(error, input, size)
+    return SUM_TO_SIZE.dispatch(input, size)
 
 
 def _trace_composite(self: Any) -> Any:
@@ -291,17 +195,12 @@ def _trace_composite(self: Any) -> Any:
 
 def trace(input: Tensor) -> Tensor:
     """The sum of the diagonal of a matrix."""
-    if not (isinstance(input, Tensor)):
-        return TRACE.dispatch(input)
     try:
-        return _trace_composite(input)
+        if isinstance(input, Tensor):
+            return _trace_composite(input)
     except Exception as error:
-        raise TRACE.failure(error, input) from None
-
-
-TRACE = rt.Operator(
-    "trace(Tensor self) -> Tensor", trace, {"self": "Tensor"}, composite=_trace_composite
-)
+        TRACE.excuse(error, input)
+    return TRACE.dispatch(input)
 
 
 def _nansum_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -319,31 +218,13 @@ def nansum(
     **spelling: Any,
 ) -> Tensor:
     """`sum`, leaving out NaN."""
-    if out is not None:
-        return rt.into(NANSUM.function, out, input, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return NANSUM.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NANSUM.dispatch(input, dim, keepdim, dtype)
-    try:
-        return _nansum_composite(input, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        if out is None and not spelling and isinstance(input, Tensor) and type(keepdim) is bool:
+            return _nansum_composite(input, dim, keepdim, dtype)
     except Exception as error:
-        raise NANSUM.failure(error, input, dim, keepdim, dtype) from None
-
-
-NANSUM = rt.Operator(
-    "nansum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    nansum,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_nansum_composite,
-    kind=("reduction",),
-)
+        NANSUM.excuse(error, input, dim, keepdim, dtype)
+    return NANSUM.dispatch(input, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _nanmean_composite(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -364,31 +245,13 @@ def nanmean(
     **spelling: Any,
 ) -> Tensor:
     """`mean`, leaving out NaN."""
-    if out is not None:
-        return rt.into(NANMEAN.function, out, input, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return NANMEAN.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        dim = rt.ints(dim)
-        dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor) and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NANMEAN.dispatch(input, dim, keepdim, dtype)
-    try:
-        return _nanmean_composite(input, dim, keepdim, dtype)
+        dim, dtype = rt.ints(dim), rt.scalar_type(dtype)
+        if out is None and not spelling and isinstance(input, Tensor) and type(keepdim) is bool:
+            return _nanmean_composite(input, dim, keepdim, dtype)
     except Exception as error:
-        raise NANMEAN.failure(error, input, dim, keepdim, dtype) from None
-
-
-NANMEAN = rt.Operator(
-    "nanmean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    nanmean,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    composite=_nanmean_composite,
-    kind=("reduction",),
-)
+        NANMEAN.excuse(error, input, dim, keepdim, dtype)
+    return NANMEAN.dispatch(input, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _prod_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
@@ -396,16 +259,7 @@ def _prod_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
 
 
 class ProdBackward0(rt.Node):
-    """prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
-
-    self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("dim", "dtype", "self.shape")
-    forward_mode = "formula"
+    """prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -438,6 +292,12 @@ class ProdBackward0(rt.Node):
             ops.sum(self_t * ops._cofactors(ops._as(self, dtype), dim), dim, keepdim, dtype=dtype),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("dim", "dtype", "self.shape")
+    forward_mode = "formula"
+
 
 def prod(
     input: Tensor,
@@ -449,43 +309,21 @@ def prod(
     **spelling: Any,
 ) -> Tensor:
     """The product over `dim`, or of everything. Its derivatives of every order are exact at zeros."""
-    if out is not None:
-        return rt.into(PROD.function, out, input, dim, keepdim, dtype=dtype, **spelling)
-    if spelling:
-        return PROD.respelled(spelling, input, dim, keepdim, dtype)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
         dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return PROD.dispatch(input, dim, keepdim, dtype)
-    try:
-        result = rt.fresh(_prod_forward(self_array, dim, keepdim, dtype))
+        plain = out is None and not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and type(keepdim) is bool:
+            result = rt.fresh(_prod_forward(self_array, dim, keepdim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                options = (dim, dtype, self_array.shape)
+                return record(ProdBackward0, result, (input._edge,), (self_array,), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise PROD.failure(error, input, dim, keepdim, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (dim, dtype, self_array.shape)
-        return record(ProdBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-PROD = rt.Operator(
-    "prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    prod,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool", "dtype": "ScalarType?"},
-    forward=_prod_forward,
-    backward=ProdBackward0,
-    kind=("reduction",),
-    complex=True,
-)
+        PROD.excuse(error, input, dim, keepdim, dtype)
+    return PROD.dispatch(input, dim, keepdim, dtype, out=out, spelling=spelling)
 
 
 def _as_composite(self: Any, dtype: Any) -> Any:
@@ -497,23 +335,11 @@ def _as(input: Tensor, dtype: rt.DType | None) -> Tensor:
     """_as(Tensor self, ScalarType? dtype) -> Tensor"""
     try:
         dtype = rt.scalar_type(dtype)
-        plain = isinstance(input, Tensor)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AS.dispatch(input, dtype)
-    try:
-        return _as_composite(input, dtype)
+        if isinstance(input, Tensor):
+            return _as_composite(input, dtype)
     except Exception as error:
-        raise _AS.failure(error, input, dtype) from None
-
-
-_AS = rt.Operator(
-    "_as(Tensor self, ScalarType? dtype) -> Tensor",
-    _as,
-    {"self": "Tensor", "dtype": "ScalarType?"},
-    composite=_as_composite,
-)
+        _AS.excuse(error, input, dtype)
+    return _AS.dispatch(input, dtype)
 
 
 def _cofactors_forward(self: Any, dim: Any) -> Any:
@@ -542,34 +368,16 @@ def _cofactors(
     """_cofactors(Tensor self, int[]? dim) -> Tensor"""
     if more:
         dim = rt.ints((dim, *more))
-    if spelling:
-        return _COFACTORS.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COFACTORS.dispatch(input, dim)
-    try:
-        result = rt.fresh(_cofactors_forward(self_array, dim))
+        self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
+        if not spelling and not (record and input._edge):
+            result = rt.fresh(_cofactors_forward(self_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _COFACTORS.failure(error, input, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_COFACTORS = rt.Operator(
-    "_cofactors(Tensor self, int[]? dim) -> Tensor",
-    _cofactors,
-    {"self": "Tensor", "dim": "int[]?"},
-    forward=_cofactors_forward,
-    composite=_cofactors_composite,
-    complex=True,
-)
+        _COFACTORS.excuse(error, input, dim)
+    return _COFACTORS.dispatch(input, dim, spelling=spelling)
 
 
 def _all_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -585,35 +393,16 @@ def all_op(
     **spelling: Any,
 ) -> Tensor:
     """Whether every element over `dim` is nonzero."""
-    if out is not None:
-        return rt.into(ALL.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return ALL.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        dim = rt.ints(dim)
-        plain = type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ALL.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_all_forward(self_array, dim, keepdim))
+        self_array, _, dim = input._array, rt.mode.record, rt.ints(dim)
+        if out is None and not spelling and type(keepdim) is bool:
+            result = rt.fresh(_all_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise ALL.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-ALL = rt.Operator(
-    "all(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
-    all_op,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
-    forward=_all_forward,
-    kind=("reduction",),
-)
+        ALL.excuse(error, input, dim, keepdim)
+    return ALL.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _any_forward(self: Any, dim: Any, keepdim: Any) -> Any:
@@ -629,35 +418,16 @@ def any_op(
     **spelling: Any,
 ) -> Tensor:
     """Whether some element over `dim` is nonzero."""
-    if out is not None:
-        return rt.into(ANY.function, out, input, dim, keepdim, **spelling)
-    if spelling:
-        return ANY.respelled(spelling, input, dim, keepdim)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        dim = rt.ints(dim)
-        plain = type(keepdim) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ANY.dispatch(input, dim, keepdim)
-    try:
-        result = rt.fresh(_any_forward(self_array, dim, keepdim))
+        self_array, _, dim = input._array, rt.mode.record, rt.ints(dim)
+        if out is None and not spelling and type(keepdim) is bool:
+            result = rt.fresh(_any_forward(self_array, dim, keepdim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise ANY.failure(error, input, dim, keepdim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-ANY = rt.Operator(
-    "any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
-    any_op,
-    {"self": "Tensor", "dim": "int[]?", "keepdim": "bool"},
-    forward=_any_forward,
-    kind=("reduction",),
-)
+        ANY.excuse(error, input, dim, keepdim)
+    return ANY.dispatch(input, dim, keepdim, out=out, spelling=spelling)
 
 
 def _count_nonzero_forward(self: Any, dim: Any) -> Any:
@@ -668,47 +438,49 @@ def count_nonzero(input: Tensor, dim: rt.Ints | None = None, *more: int, **spell
     """How many elements over `dim` are nonzero."""
     if more:
         dim = rt.ints((dim, *more))
-    if spelling:
-        return COUNT_NONZERO.respelled(spelling, input, dim)
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        dim = rt.ints(dim)
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return COUNT_NONZERO.dispatch(input, dim)
-    try:
-        result = rt.fresh(_count_nonzero_forward(self_array, dim))
+        self_array, _, dim = input._array, rt.mode.record, rt.ints(dim)
+        if not spelling:
+            result = rt.fresh(_count_nonzero_forward(self_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise COUNT_NONZERO.failure(error, input, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        COUNT_NONZERO.excuse(error, input, dim)
+    return COUNT_NONZERO.dispatch(input, dim, spelling=spelling)
 
 
-COUNT_NONZERO = rt.Operator(
-    "count_nonzero(Tensor self, int[]? dim=None) -> Tensor",
-    count_nonzero,
-    {"self": "Tensor", "dim": "int[]?"},
-    forward=_count_nonzero_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+SUM = rt.Operator("sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    sum_op, forward=_sum_forward, backward=SumBackward0, kind=("reduction", "linear"), complex=True)
+MEAN = rt.Operator("mean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    mean, forward=_mean_forward, backward=MeanBackward0, kind=("reduction", "linear"), complex=True)
+_KEPT = rt.Operator("_kept(Tensor self, int[] size, int[]? dim) -> Tensor", _kept,
+    composite=_kept_composite)
+_SPREAD = rt.Operator("_spread(Tensor self, int[] size, int[]? dim) -> Tensor", _spread,
+    forward=_spread_forward, composite=_spread_composite, factors=("self",), complex=True)
+SUM_TO_SIZE = rt.Operator("sum_to_size(Tensor self, int[] size) -> Tensor", sum_to_size,
+    composite=_sum_to_size_composite)
+TRACE = rt.Operator("trace(Tensor self) -> Tensor", trace, composite=_trace_composite)
+NANSUM = rt.Operator("nansum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    nansum, composite=_nansum_composite, kind=("reduction",))
+NANMEAN = rt.Operator("nanmean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    nanmean, composite=_nanmean_composite, kind=("reduction",))
+PROD = rt.Operator("prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    prod, forward=_prod_forward, backward=ProdBackward0, kind=("reduction",), complex=True)
+_AS = rt.Operator("_as(Tensor self, ScalarType? dtype) -> Tensor", _as, composite=_as_composite)
+_COFACTORS = rt.Operator("_cofactors(Tensor self, int[]? dim) -> Tensor", _cofactors,
+    forward=_cofactors_forward, composite=_cofactors_composite, complex=True)
+ALL = rt.Operator("all(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", all_op,
+    forward=_all_forward, kind=("reduction",))
+ANY = rt.Operator("any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", any_op,
+    forward=_any_forward, kind=("reduction",))
+COUNT_NONZERO = rt.Operator("count_nonzero(Tensor self, int[]? dim=None) -> Tensor",
+    count_nonzero, forward=_count_nonzero_forward)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "sum": [SUM],
-    "mean": [MEAN],
-    "_kept": [_KEPT],
-    "_spread": [_SPREAD],
-    "sum_to_size": [SUM_TO_SIZE],
-    "trace": [TRACE],
-    "nansum": [NANSUM],
-    "nanmean": [NANMEAN],
-    "prod": [PROD],
-    "_as": [_AS],
-    "_cofactors": [_COFACTORS],
-    "all": [ALL],
-    "any": [ANY],
+    "sum": [SUM], "mean": [MEAN], "_kept": [_KEPT], "_spread": [_SPREAD],
+    "sum_to_size": [SUM_TO_SIZE], "trace": [TRACE], "nansum": [NANSUM], "nanmean": [NANMEAN],
+    "prod": [PROD], "_as": [_AS], "_cofactors": [_COFACTORS], "all": [ALL], "any": [ANY],
     "count_nonzero": [COUNT_NONZERO],
 }

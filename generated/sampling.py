@@ -35,26 +35,12 @@ def rand(
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RAND.dispatch(size, generator, dtype)
-    try:
-        return _rand_composite(size, generator, dtype)
+        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
+        if size is not None:
+            return _rand_composite(size, generator, dtype)
     except Exception as error:
-        raise RAND.failure(error, size, generator, dtype) from None
-
-
-RAND = rt.Operator(
-    "rand(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    rand,
-    {"size": "int[]", "generator": "Generator?", "dtype": "ScalarType?"},
-    composite=_rand_composite,
-)
+        RAND.excuse(error, size, generator, dtype)
+    return RAND.dispatch(size, generator, dtype)
 
 
 def _randn_composite(size: Any, generator: Any, dtype: Any) -> Any:
@@ -75,26 +61,12 @@ def randn(
     if more:
         size = rt.ints((size, *more))
     try:
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RANDN.dispatch(size, generator, dtype)
-    try:
-        return _randn_composite(size, generator, dtype)
+        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
+        if size is not None:
+            return _randn_composite(size, generator, dtype)
     except Exception as error:
-        raise RANDN.failure(error, size, generator, dtype) from None
-
-
-RANDN = rt.Operator(
-    "randn(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randn,
-    {"size": "int[]", "generator": "Generator?", "dtype": "ScalarType?"},
-    composite=_randn_composite,
-)
+        RANDN.excuse(error, size, generator, dtype)
+    return RANDN.dispatch(size, generator, dtype)
 
 
 def _randint_high_composite(high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -111,26 +83,12 @@ def randint_high(
 ) -> Tensor:
     """Integers from `low`, or 0, up to but not including `high`."""
     try:
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = type(high) is int and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RANDINT_HIGH.dispatch(high, size, generator, dtype)
-    try:
-        return _randint_high_composite(high, size, generator, dtype)
+        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
+        if type(high) is int and size is not None:
+            return _randint_high_composite(high, size, generator, dtype)
     except Exception as error:
-        raise RANDINT_HIGH.failure(error, high, size, generator, dtype) from None
-
-
-RANDINT_HIGH = rt.Operator(
-    "randint.high(int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randint_high,
-    {"high": "int", "size": "int[]", "generator": "Generator?", "dtype": "ScalarType?"},
-    composite=_randint_high_composite,
-)
+        RANDINT_HIGH.excuse(error, high, size, generator, dtype)
+    return RANDINT_HIGH.dispatch(high, size, generator, dtype)
 
 
 def _randint_low_composite(low: Any, high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -150,35 +108,12 @@ def randint_low(
 ) -> Tensor:
     """Integers from `low` up to but not including `high`."""
     try:
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = type(low) is int and type(high) is int and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RANDINT_LOW.dispatch(low, high, size, generator, dtype)
-    try:
-        return _randint_low_composite(low, high, size, generator, dtype)
+        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
+        if type(low) is int and type(high) is int and size is not None:
+            return _randint_low_composite(low, high, size, generator, dtype)
     except Exception as error:
-        raise RANDINT_LOW.failure(error, low, high, size, generator, dtype) from None
-
-
-RANDINT_LOW = rt.Operator(
-    "randint.low(int low, int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randint_low,
-    {
-        "low": "int",
-        "high": "int",
-        "size": "int[]",
-        "generator": "Generator?",
-        "dtype": "ScalarType?",
-    },
-    composite=_randint_low_composite,
-)
-
-
-_RANDINT_OVERLOADS = rt.Overloads(RANDINT_HIGH, RANDINT_LOW)
+        RANDINT_LOW.excuse(error, low, high, size, generator, dtype)
+    return RANDINT_LOW.dispatch(low, high, size, generator, dtype)
 
 
 @overload
@@ -206,8 +141,7 @@ def randint(*arguments: Any, **keywords: Any) -> Any:
     randint.high(int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     randint.low(int low, int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     """
-    function = _RANDINT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _RANDINT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _rand_like_composite(self: Any, generator: Any, dtype: Any) -> Any:
@@ -222,15 +156,6 @@ def rand_like(
     return RAND_LIKE.dispatch(input, generator, dtype)
 
 
-RAND_LIKE = rt.Operator(
-    "rand_like(Tensor self, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    rand_like,
-    {"self": "Tensor", "generator": "Generator?", "dtype": "ScalarType?"},
-    composite=_rand_like_composite,
-    sharding="like",
-)
-
-
 def _randn_like_composite(self: Any, generator: Any, dtype: Any) -> Any:
     # composite: randn(self.shape, generator=generator, dtype=self.dtype if dtype is None else dtype)
     return ops.randn(self.shape, generator=generator, dtype=self.dtype if dtype is None else dtype)
@@ -241,15 +166,6 @@ def randn_like(
 ) -> Tensor:
     """Standard normal, with the shape and dtype of `self`."""
     return RANDN_LIKE.dispatch(input, generator, dtype)
-
-
-RANDN_LIKE = rt.Operator(
-    "randn_like(Tensor self, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randn_like,
-    {"self": "Tensor", "generator": "Generator?", "dtype": "ScalarType?"},
-    composite=_randn_like_composite,
-    sharding="like",
-)
 
 
 def _randint_like_high_composite(self: Any, high: Any, generator: Any, dtype: Any) -> Any:
@@ -266,15 +182,6 @@ def randint_like_high(
 ) -> Tensor:
     """As `randint`, with the shape and dtype of `self`."""
     return RANDINT_LIKE_HIGH.dispatch(input, high, generator, dtype)
-
-
-RANDINT_LIKE_HIGH = rt.Operator(
-    "randint_like.high(Tensor self, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randint_like_high,
-    {"self": "Tensor", "high": "int", "generator": "Generator?", "dtype": "ScalarType?"},
-    composite=_randint_like_high_composite,
-    sharding="like",
-)
 
 
 def _randint_like_low_composite(self: Any, low: Any, high: Any, generator: Any, dtype: Any) -> Any:
@@ -294,24 +201,6 @@ def randint_like_low(
 ) -> Tensor:
     """As `randint`, with the shape and dtype of `self`."""
     return RANDINT_LIKE_LOW.dispatch(input, low, high, generator, dtype)
-
-
-RANDINT_LIKE_LOW = rt.Operator(
-    "randint_like.low(Tensor self, int low, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randint_like_low,
-    {
-        "self": "Tensor",
-        "low": "int",
-        "high": "int",
-        "generator": "Generator?",
-        "dtype": "ScalarType?",
-    },
-    composite=_randint_like_low_composite,
-    sharding="like",
-)
-
-
-_RANDINT_LIKE_OVERLOADS = rt.Overloads(RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW)
 
 
 @overload
@@ -337,8 +226,7 @@ def randint_like(*arguments: Any, **keywords: Any) -> Any:
     randint_like.high(Tensor self, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     randint_like.low(Tensor self, int low, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     """
-    function = _RANDINT_LIKE_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _RANDINT_LIKE_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _randperm_forward(n: Any, generator: Any, dtype: Any) -> Any:
@@ -352,29 +240,15 @@ def randperm(
 ) -> Tensor:
     """The integers below `n` in random order."""
     try:
-        _ = rt.mode.record
-        generator = rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = type(n) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RANDPERM.dispatch(n, generator, dtype)
-    try:
-        result = rt.fresh(_randperm_forward(n, generator, dtype))
+        _, generator, dtype = rt.mode.record, rt.numpy_generator(generator), rt.scalar_type(dtype)
+        if type(n) is int:
+            result = rt.fresh(_randperm_forward(n, generator, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise RANDPERM.failure(error, n, generator, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-RANDPERM = rt.Operator(
-    "randperm(int n, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randperm,
-    {"n": "int", "generator": "Generator?", "dtype": "ScalarType?"},
-    forward=_randperm_forward,
-)
+        RANDPERM.excuse(error, n, generator, dtype)
+    return RANDPERM.dispatch(n, generator, dtype)
 
 
 def _normal_tensor_composite(mean: Any, std: Any, generator: Any) -> Any:
@@ -389,15 +263,6 @@ def normal_tensor(
 ) -> Tensor:
     """Normal with these means and deviations."""
     return NORMAL_TENSOR.dispatch(mean, std, generator)
-
-
-NORMAL_TENSOR = rt.Operator(
-    "normal.Tensor(Tensor mean, Tensor std=1.0, *, Generator? generator=None) -> Tensor",
-    normal_tensor,
-    {"mean": "Tensor", "std": "Tensor", "generator": "Generator?"},
-    composite=_normal_tensor_composite,
-    promote=("float", ("mean", "std")),
-)
 
 
 def _normal_size_composite(mean: Any, std: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -421,35 +286,12 @@ def normal_size(
 ) -> Tensor:
     """Normal with one mean and deviation."""
     try:
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
-        dtype = rt.scalar_type(dtype)
-        plain = type(mean) is float and type(std) is float and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NORMAL_SIZE.dispatch(mean, std, size, generator, dtype)
-    try:
-        return _normal_size_composite(mean, std, size, generator, dtype)
+        size, generator, dtype = rt.ints(size), rt.numpy_generator(generator), rt.scalar_type(dtype)
+        if type(mean) is float and type(std) is float and size is not None:
+            return _normal_size_composite(mean, std, size, generator, dtype)
     except Exception as error:
-        raise NORMAL_SIZE.failure(error, mean, std, size, generator, dtype) from None
-
-
-NORMAL_SIZE = rt.Operator(
-    "normal.size(float mean, float std, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    normal_size,
-    {
-        "mean": "float",
-        "std": "float",
-        "size": "int[]",
-        "generator": "Generator?",
-        "dtype": "ScalarType?",
-    },
-    composite=_normal_size_composite,
-)
-
-
-_NORMAL_OVERLOADS = rt.Overloads(NORMAL_TENSOR, NORMAL_SIZE)
+        NORMAL_SIZE.excuse(error, mean, std, size, generator, dtype)
+    return NORMAL_SIZE.dispatch(mean, std, size, generator, dtype)
 
 
 @overload
@@ -473,8 +315,7 @@ def normal(*arguments: Any, **keywords: Any) -> Any:
     normal.Tensor(Tensor mean, Tensor std=1.0, *, Generator? generator=None) -> Tensor
     normal.size(float mean, float std, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     """
-    function = _NORMAL_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _NORMAL_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _bernoulli_forward(self: Any, generator: Any) -> Any:
@@ -484,29 +325,14 @@ def _bernoulli_forward(self: Any, generator: Any) -> Any:
 def bernoulli_default(input: Tensor, *, generator: rt.Generator | None = None) -> Tensor:
     """One with each of these probabilities, and otherwise zero."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        generator = rt.numpy_generator(generator)
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BERNOULLI.dispatch(input, generator)
-    try:
+        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
         result = rt.fresh(_bernoulli_forward(self_array, generator))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise BERNOULLI.failure(error, input, generator) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-BERNOULLI = rt.Operator(
-    "bernoulli(Tensor self, *, Generator? generator=None) -> Tensor",
-    bernoulli_default,
-    {"self": "Tensor", "generator": "Generator?"},
-    forward=_bernoulli_forward,
-)
+        BERNOULLI.excuse(error, input, generator)
+    return BERNOULLI.dispatch(input, generator)
 
 
 def _bernoulli_p_composite(self: Any, p: Any, generator: Any) -> Any:
@@ -520,26 +346,11 @@ def bernoulli_p(input: Tensor, p: float, *, generator: rt.Generator | None = Non
     """One with probability `p`, in the shape and dtype of `self`."""
     try:
         generator = rt.numpy_generator(generator)
-        plain = isinstance(input, Tensor) and type(p) is float
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return BERNOULLI_P.dispatch(input, p, generator)
-    try:
-        return _bernoulli_p_composite(input, p, generator)
+        if isinstance(input, Tensor) and type(p) is float:
+            return _bernoulli_p_composite(input, p, generator)
     except Exception as error:
-        raise BERNOULLI_P.failure(error, input, p, generator) from None
-
-
-BERNOULLI_P = rt.Operator(
-    "bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor",
-    bernoulli_p,
-    {"self": "Tensor", "p": "float", "generator": "Generator?"},
-    composite=_bernoulli_p_composite,
-)
-
-
-_BERNOULLI_OVERLOADS = rt.Overloads(BERNOULLI, BERNOULLI_P)
+        BERNOULLI_P.excuse(error, input, p, generator)
+    return BERNOULLI_P.dispatch(input, p, generator)
 
 
 @overload
@@ -554,8 +365,7 @@ def bernoulli(*arguments: Any, **keywords: Any) -> Any:
     bernoulli(Tensor self, *, Generator? generator=None) -> Tensor
     bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor
     """
-    function = _BERNOULLI_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _BERNOULLI_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _poisson_forward(self: Any, generator: Any) -> Any:
@@ -565,29 +375,14 @@ def _poisson_forward(self: Any, generator: Any) -> Any:
 def poisson(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
     """Poisson counts with these rates."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        generator = rt.numpy_generator(generator)
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return POISSON.dispatch(input, generator)
-    try:
+        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
         result = rt.fresh(_poisson_forward(self_array, generator))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise POISSON.failure(error, input, generator) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-POISSON = rt.Operator(
-    "poisson(Tensor self, Generator? generator=None) -> Tensor",
-    poisson,
-    {"self": "Tensor", "generator": "Generator?"},
-    forward=_poisson_forward,
-)
+        POISSON.excuse(error, input, generator)
+    return POISSON.dispatch(input, generator)
 
 
 def _multinomial_forward(self: Any, num_samples: Any, replacement: Any, generator: Any) -> Any:
@@ -603,34 +398,16 @@ def multinomial(
     out: Tensor | None = None,
 ) -> Tensor:
     """Positions drawn in proportion to the weights in each row."""
-    if out is not None:
-        return rt.into(
-            MULTINOMIAL.function, out, input, num_samples, replacement, generator=generator
-        )
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        generator = rt.numpy_generator(generator)
-        plain = type(num_samples) is int and type(replacement) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MULTINOMIAL.dispatch(input, num_samples, replacement, generator)
-    try:
-        result = rt.fresh(_multinomial_forward(self_array, num_samples, replacement, generator))
+        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
+        if out is None and type(num_samples) is int and type(replacement) is bool:
+            result = rt.fresh(_multinomial_forward(self_array, num_samples, replacement, generator))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise MULTINOMIAL.failure(error, input, num_samples, replacement, generator) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-MULTINOMIAL = rt.Operator(
-    "multinomial(Tensor self, int num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor",
-    multinomial,
-    {"self": "Tensor", "num_samples": "int", "replacement": "bool", "generator": "Generator?"},
-    forward=_multinomial_forward,
-)
+        MULTINOMIAL.excuse(error, input, num_samples, replacement, generator)
+    return MULTINOMIAL.dispatch(input, num_samples, replacement, generator, out=out)
 
 
 def _noise_forward(self: Any, size: Any, generator: Any) -> Any:
@@ -640,30 +417,16 @@ def _noise_forward(self: Any, size: Any, generator: Any) -> Any:
 def _noise(input: Tensor, size: rt.Ints, generator: rt.Generator | None) -> Tensor:
     """_noise(Tensor self, int[] size, Generator? generator) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        size = rt.ints(size)
+        self_array, _, size = input._array, rt.mode.record, rt.ints(size)
         generator = rt.numpy_generator(generator)
-        plain = size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NOISE.dispatch(input, size, generator)
-    try:
-        result = rt.fresh(_noise_forward(self_array, size, generator))
+        if size is not None:
+            result = rt.fresh(_noise_forward(self_array, size, generator))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _NOISE.failure(error, input, size, generator) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_NOISE = rt.Operator(
-    "_noise(Tensor self, int[] size, Generator? generator) -> Tensor",
-    _noise,
-    {"self": "Tensor", "size": "int[]", "generator": "Generator?"},
-    forward=_noise_forward,
-)
+        _NOISE.excuse(error, input, size, generator)
+    return _NOISE.dispatch(input, size, generator)
 
 
 def _uniform_forward(low: Any, high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -680,38 +443,16 @@ def _uniform(
 ) -> Tensor:
     """_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
     try:
-        _ = rt.mode.record
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
+        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
         dtype = rt.scalar_type(dtype)
-        plain = (
-            type(low) is float and type(high) is float and size is not None and dtype is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _UNIFORM.dispatch(low, high, size, generator, dtype)
-    try:
-        result = rt.fresh(_uniform_forward(low, high, size, generator, dtype))
+        if type(low) is float and type(high) is float and size is not None and dtype is not None:
+            result = rt.fresh(_uniform_forward(low, high, size, generator, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _UNIFORM.failure(error, low, high, size, generator, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_UNIFORM = rt.Operator(
-    "_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _uniform,
-    {
-        "low": "float",
-        "high": "float",
-        "size": "int[]",
-        "generator": "Generator?",
-        "dtype": "ScalarType",
-    },
-    forward=_uniform_forward,
-)
+        _UNIFORM.excuse(error, low, high, size, generator, dtype)
+    return _UNIFORM.dispatch(low, high, size, generator, dtype)
 
 
 def _normal_forward(mean: Any, std: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -728,38 +469,16 @@ def _normal(
 ) -> Tensor:
     """_normal(float mean, float std, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
     try:
-        _ = rt.mode.record
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
+        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
         dtype = rt.scalar_type(dtype)
-        plain = (
-            type(mean) is float and type(std) is float and size is not None and dtype is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NORMAL.dispatch(mean, std, size, generator, dtype)
-    try:
-        result = rt.fresh(_normal_forward(mean, std, size, generator, dtype))
+        if type(mean) is float and type(std) is float and size is not None and dtype is not None:
+            result = rt.fresh(_normal_forward(mean, std, size, generator, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _NORMAL.failure(error, mean, std, size, generator, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_NORMAL = rt.Operator(
-    "_normal(float mean, float std, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _normal,
-    {
-        "mean": "float",
-        "std": "float",
-        "size": "int[]",
-        "generator": "Generator?",
-        "dtype": "ScalarType",
-    },
-    forward=_normal_forward,
-)
+        _NORMAL.excuse(error, mean, std, size, generator, dtype)
+    return _NORMAL.dispatch(mean, std, size, generator, dtype)
 
 
 def _exponential_forward(rate: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -771,30 +490,16 @@ def _exponential(
 ) -> Tensor:
     """_exponential(float rate, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
     try:
-        _ = rt.mode.record
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
+        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
         dtype = rt.scalar_type(dtype)
-        plain = type(rate) is float and size is not None and dtype is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXPONENTIAL.dispatch(rate, size, generator, dtype)
-    try:
-        result = rt.fresh(_exponential_forward(rate, size, generator, dtype))
+        if type(rate) is float and size is not None and dtype is not None:
+            result = rt.fresh(_exponential_forward(rate, size, generator, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXPONENTIAL.failure(error, rate, size, generator, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_EXPONENTIAL = rt.Operator(
-    "_exponential(float rate, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _exponential,
-    {"rate": "float", "size": "int[]", "generator": "Generator?", "dtype": "ScalarType"},
-    forward=_exponential_forward,
-)
+        _EXPONENTIAL.excuse(error, rate, size, generator, dtype)
+    return _EXPONENTIAL.dispatch(rate, size, generator, dtype)
 
 
 def _cauchy_forward(median: Any, scale: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -811,41 +516,17 @@ def _cauchy(
 ) -> Tensor:
     """_cauchy(float median, float scale, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
     try:
-        _ = rt.mode.record
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
+        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
         dtype = rt.scalar_type(dtype)
-        plain = (
-            type(median) is float
-            and type(scale) is float
-            and size is not None
-            and dtype is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CAUCHY.dispatch(median, scale, size, generator, dtype)
-    try:
-        result = rt.fresh(_cauchy_forward(median, scale, size, generator, dtype))
+        plain = type(median) is float and type(scale) is float and size is not None
+        if plain and dtype is not None:
+            result = rt.fresh(_cauchy_forward(median, scale, size, generator, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CAUCHY.failure(error, median, scale, size, generator, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_CAUCHY = rt.Operator(
-    "_cauchy(float median, float scale, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _cauchy,
-    {
-        "median": "float",
-        "scale": "float",
-        "size": "int[]",
-        "generator": "Generator?",
-        "dtype": "ScalarType",
-    },
-    forward=_cauchy_forward,
-)
+        _CAUCHY.excuse(error, median, scale, size, generator, dtype)
+    return _CAUCHY.dispatch(median, scale, size, generator, dtype)
 
 
 def _geometric_forward(p: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -857,30 +538,16 @@ def _geometric(
 ) -> Tensor:
     """_geometric(float p, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
     try:
-        _ = rt.mode.record
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
+        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
         dtype = rt.scalar_type(dtype)
-        plain = type(p) is float and size is not None and dtype is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GEOMETRIC.dispatch(p, size, generator, dtype)
-    try:
-        result = rt.fresh(_geometric_forward(p, size, generator, dtype))
+        if type(p) is float and size is not None and dtype is not None:
+            result = rt.fresh(_geometric_forward(p, size, generator, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GEOMETRIC.failure(error, p, size, generator, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_GEOMETRIC = rt.Operator(
-    "_geometric(float p, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _geometric,
-    {"p": "float", "size": "int[]", "generator": "Generator?", "dtype": "ScalarType"},
-    forward=_geometric_forward,
-)
+        _GEOMETRIC.excuse(error, p, size, generator, dtype)
+    return _GEOMETRIC.dispatch(p, size, generator, dtype)
 
 
 def _integers_forward(low: Any, high: Any, size: Any, generator: Any, dtype: Any) -> Any:
@@ -897,60 +564,75 @@ def _integers(
 ) -> Tensor:
     """_integers(int low, int? high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor"""
     try:
-        _ = rt.mode.record
-        size = rt.ints(size)
-        generator = rt.numpy_generator(generator)
+        _, size, generator = rt.mode.record, rt.ints(size), rt.numpy_generator(generator)
         dtype = rt.scalar_type(dtype)
-        plain = (
-            type(low) is int
-            and (high is None or type(high) is int)
-            and size is not None
-            and dtype is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INTEGERS.dispatch(low, high, size, generator, dtype)
-    try:
-        result = rt.fresh(_integers_forward(low, high, size, generator, dtype))
+        plain = type(low) is int and (high is None or type(high) is int) and size is not None
+        if plain and dtype is not None:
+            result = rt.fresh(_integers_forward(low, high, size, generator, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _INTEGERS.failure(error, low, high, size, generator, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        _INTEGERS.excuse(error, low, high, size, generator, dtype)
+    return _INTEGERS.dispatch(low, high, size, generator, dtype)
 
 
-_INTEGERS = rt.Operator(
-    "_integers(int low, int? high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _integers,
-    {
-        "low": "int",
-        "high": "int?",
-        "size": "int[]",
-        "generator": "Generator?",
-        "dtype": "ScalarType",
-    },
-    forward=_integers_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+RAND = rt.Operator("rand(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    rand, composite=_rand_composite)
+RANDN = rt.Operator("randn(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    randn, composite=_randn_composite)
+RANDINT_HIGH = rt.Operator("randint.high(int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    randint_high, composite=_randint_high_composite)
+RANDINT_LOW = rt.Operator("randint.low(int low, int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    randint_low, composite=_randint_low_composite)
+RAND_LIKE = rt.Operator("rand_like(Tensor self, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    rand_like, composite=_rand_like_composite, sharding="like")
+RANDN_LIKE = rt.Operator("randn_like(Tensor self, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    randn_like, composite=_randn_like_composite, sharding="like")
+RANDINT_LIKE_HIGH = rt.Operator("randint_like.high(Tensor self, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    randint_like_high, composite=_randint_like_high_composite, sharding="like")
+RANDINT_LIKE_LOW = rt.Operator("randint_like.low(Tensor self, int low, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    randint_like_low, composite=_randint_like_low_composite, sharding="like")
+RANDPERM = rt.Operator("randperm(int n, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    randperm, forward=_randperm_forward)
+NORMAL_TENSOR = rt.Operator("normal.Tensor(Tensor mean, Tensor std=1.0, *, Generator? generator=None) -> Tensor",
+    normal_tensor, composite=_normal_tensor_composite, promote=("float", ("mean", "std")))
+NORMAL_SIZE = rt.Operator("normal.size(float mean, float std, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
+    normal_size, composite=_normal_size_composite)
+BERNOULLI = rt.Operator("bernoulli(Tensor self, *, Generator? generator=None) -> Tensor",
+    bernoulli_default, forward=_bernoulli_forward)
+BERNOULLI_P = rt.Operator("bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor",
+    bernoulli_p, composite=_bernoulli_p_composite)
+POISSON = rt.Operator("poisson(Tensor self, Generator? generator=None) -> Tensor", poisson,
+    forward=_poisson_forward)
+MULTINOMIAL = rt.Operator("multinomial(Tensor self, int num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor",
+    multinomial, forward=_multinomial_forward)
+_NOISE = rt.Operator("_noise(Tensor self, int[] size, Generator? generator) -> Tensor", _noise,
+    forward=_noise_forward)
+_UNIFORM = rt.Operator("_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
+    _uniform, forward=_uniform_forward)
+_NORMAL = rt.Operator("_normal(float mean, float std, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
+    _normal, forward=_normal_forward)
+_EXPONENTIAL = rt.Operator("_exponential(float rate, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
+    _exponential, forward=_exponential_forward)
+_CAUCHY = rt.Operator("_cauchy(float median, float scale, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
+    _cauchy, forward=_cauchy_forward)
+_GEOMETRIC = rt.Operator("_geometric(float p, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
+    _geometric, forward=_geometric_forward)
+_INTEGERS = rt.Operator("_integers(int low, int? high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
+    _integers, forward=_integers_forward)
+_RANDINT_OVERLOADS = rt.Overloads(RANDINT_HIGH, RANDINT_LOW)
+_RANDINT_LIKE_OVERLOADS = rt.Overloads(RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW)
+_NORMAL_OVERLOADS = rt.Overloads(NORMAL_TENSOR, NORMAL_SIZE)
+_BERNOULLI_OVERLOADS = rt.Overloads(BERNOULLI, BERNOULLI_P)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "rand": [RAND],
-    "randn": [RANDN],
-    "randint": [RANDINT_HIGH, RANDINT_LOW],
-    "rand_like": [RAND_LIKE],
-    "randn_like": [RANDN_LIKE],
-    "randint_like": [RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW],
-    "randperm": [RANDPERM],
-    "normal": [NORMAL_TENSOR, NORMAL_SIZE],
-    "bernoulli": [BERNOULLI, BERNOULLI_P],
-    "poisson": [POISSON],
-    "multinomial": [MULTINOMIAL],
-    "_noise": [_NOISE],
-    "_uniform": [_UNIFORM],
-    "_normal": [_NORMAL],
-    "_exponential": [_EXPONENTIAL],
-    "_cauchy": [_CAUCHY],
-    "_geometric": [_GEOMETRIC],
-    "_integers": [_INTEGERS],
+    "rand": [RAND], "randn": [RANDN], "randint": [RANDINT_HIGH, RANDINT_LOW],
+    "rand_like": [RAND_LIKE], "randn_like": [RANDN_LIKE],
+    "randint_like": [RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW], "randperm": [RANDPERM],
+    "normal": [NORMAL_TENSOR, NORMAL_SIZE], "bernoulli": [BERNOULLI, BERNOULLI_P],
+    "poisson": [POISSON], "multinomial": [MULTINOMIAL], "_noise": [_NOISE], "_uniform": [_UNIFORM],
+    "_normal": [_NORMAL], "_exponential": [_EXPONENTIAL], "_cauchy": [_CAUCHY],
+    "_geometric": [_GEOMETRIC], "_integers": [_INTEGERS],
 }

@@ -30,27 +30,13 @@ def _select_scatter_composite(self: Any, src: Any, dim: Any, index: Any) -> Any:
 
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
     """A copy with `src` at one position of an axis."""
-    if spelling:
-        return SELECT_SCATTER.respelled(spelling, input, src, dim, index)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(src, Tensor)
-        and type(dim) is int
-        and type(index) is int
-    ):
-        return SELECT_SCATTER.dispatch(input, src, dim, index)
     try:
-        return _select_scatter_composite(input, src, dim, index)
+        plain = not spelling and isinstance(input, Tensor) and isinstance(src, Tensor)
+        if plain and type(dim) is int and type(index) is int:
+            return _select_scatter_composite(input, src, dim, index)
     except Exception as error:
-        raise SELECT_SCATTER.failure(error, input, src, dim, index) from None
-
-
-SELECT_SCATTER = rt.Operator(
-    "select_scatter(Tensor self, Tensor src, int dim, int index) -> Tensor",
-    select_scatter,
-    {"self": "Tensor", "src": "Tensor", "dim": "int", "index": "int"},
-    composite=_select_scatter_composite,
-)
+        SELECT_SCATTER.excuse(error, input, src, dim, index)
+    return SELECT_SCATTER.dispatch(input, src, dim, index, spelling=spelling)
 
 
 def _slice_scatter_composite(self: Any, src: Any, dim: Any, start: Any, end: Any, step: Any) -> Any:
@@ -75,38 +61,15 @@ def slice_scatter(
     **spelling: Any,
 ) -> Tensor:
     """A copy with `src` in a slice of an axis."""
-    if out is not None:
-        return rt.into(SLICE_SCATTER.function, out, input, src, dim, start, end, step, **spelling)
-    if spelling:
-        return SLICE_SCATTER.respelled(spelling, input, src, dim, start, end, step)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(src, Tensor)
-        and type(dim) is int
-        and (start is None or type(start) is int)
-        and (end is None or type(end) is int)
-        and type(step) is int
-    ):
-        return SLICE_SCATTER.dispatch(input, src, dim, start, end, step)
     try:
-        return _slice_scatter_composite(input, src, dim, start, end, step)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and isinstance(src, Tensor) and type(dim) is int
+        plain = plain and (start is None or type(start) is int)
+        if plain and (end is None or type(end) is int) and type(step) is int:
+            return _slice_scatter_composite(input, src, dim, start, end, step)
     except Exception as error:
-        raise SLICE_SCATTER.failure(error, input, src, dim, start, end, step) from None
-
-
-SLICE_SCATTER = rt.Operator(
-    "slice_scatter(Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1) -> Tensor",
-    slice_scatter,
-    {
-        "self": "Tensor",
-        "src": "Tensor",
-        "dim": "int",
-        "start": "int?",
-        "end": "int?",
-        "step": "int",
-    },
-    composite=_slice_scatter_composite,
-)
+        SLICE_SCATTER.excuse(error, input, src, dim, start, end, step)
+    return SLICE_SCATTER.dispatch(input, src, dim, start, end, step, out=out, spelling=spelling)
 
 
 def _masked_scatter_composite(self: Any, mask: Any, source: Any) -> Any:
@@ -126,15 +89,6 @@ def _masked_scatter_composite(self: Any, mask: Any, source: Any) -> Any:
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source`, in order, where `mask` is true."""
     return MASKED_SCATTER.dispatch(input, mask, source)
-
-
-MASKED_SCATTER = rt.Operator(
-    "masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor",
-    masked_scatter,
-    {"self": "Tensor", "mask": "Tensor", "source": "Tensor"},
-    composite=_masked_scatter_composite,
-    promote=("same", ("self", "source")),
-)
 
 
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
@@ -158,15 +112,6 @@ def _put_composite(self: Any, index: Any, source: Any, accumulate: Any) -> Any:
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """A copy with `source` written or added at these positions of the flattened tensor."""
     return PUT.dispatch(input, index, source, accumulate)
-
-
-PUT = rt.Operator(
-    "put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
-    put,
-    {"self": "Tensor", "index": "Tensor", "source": "Tensor", "accumulate": "bool"},
-    composite=_put_composite,
-    promote=("same", ("self", "source")),
-)
 
 
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
@@ -202,36 +147,14 @@ def _put_rows(
     **spelling: Any,
 ) -> Tensor:
     """_put_rows(Tensor self, int dim, Tensor index, Tensor values, bool accumulate, bool wrap) -> Tensor"""
-    if spelling:
-        return _PUT_ROWS.respelled(spelling, input, dim, index, values, accumulate, wrap)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(index, Tensor)
-        and isinstance(values, Tensor)
-        and type(dim) is int
-        and type(accumulate) is bool
-        and type(wrap) is bool
-    ):
-        return _PUT_ROWS.dispatch(input, dim, index, values, accumulate, wrap)
     try:
-        return _put_rows_composite(input, dim, index, values, accumulate, wrap)
+        plain = not spelling and isinstance(input, Tensor) and isinstance(index, Tensor)
+        plain = plain and isinstance(values, Tensor) and type(dim) is int
+        if plain and type(accumulate) is bool and type(wrap) is bool:
+            return _put_rows_composite(input, dim, index, values, accumulate, wrap)
     except Exception as error:
-        raise _PUT_ROWS.failure(error, input, dim, index, values, accumulate, wrap) from None
-
-
-_PUT_ROWS = rt.Operator(
-    "_put_rows(Tensor self, int dim, Tensor index, Tensor values, bool accumulate, bool wrap) -> Tensor",
-    _put_rows,
-    {
-        "self": "Tensor",
-        "dim": "int",
-        "index": "Tensor",
-        "values": "Tensor",
-        "accumulate": "bool",
-        "wrap": "bool",
-    },
-    composite=_put_rows_composite,
-)
+        _PUT_ROWS.excuse(error, input, dim, index, values, accumulate, wrap)
+    return _PUT_ROWS.dispatch(input, dim, index, values, accumulate, wrap, spelling=spelling)
 
 
 def _index_add_composite(self: Any, dim: Any, index: Any, source: Any, alpha: Any) -> Any:
@@ -255,21 +178,7 @@ def index_add(
     **spelling: Any,
 ) -> Tensor:
     """A copy with each slice of `alpha * source` added at its position of an axis."""
-    if out is not None:
-        return rt.into(INDEX_ADD.function, out, input, dim, index, source, alpha=alpha, **spelling)
-    if spelling:
-        return INDEX_ADD.respelled(spelling, input, dim, index, source, alpha)
-    return INDEX_ADD.dispatch(input, dim, index, source, alpha)
-
-
-INDEX_ADD = rt.Operator(
-    "index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor",
-    index_add,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "source": "Tensor", "alpha": "Scalar"},
-    composite=_index_add_composite,
-    promote=("same", ("self", "source")),
-    sharding="along",
-)
+    return INDEX_ADD.dispatch(input, dim, index, source, alpha, out=out, spelling=spelling)
 
 
 def index_add_(
@@ -297,20 +206,7 @@ def index_copy(
     **spelling: Any,
 ) -> Tensor:
     """A copy with each slice of `source` at its position of an axis. The last duplicate stays."""
-    if out is not None:
-        return rt.into(INDEX_COPY.function, out, input, dim, index, source, **spelling)
-    if spelling:
-        return INDEX_COPY.respelled(spelling, input, dim, index, source)
-    return INDEX_COPY.dispatch(input, dim, index, source)
-
-
-INDEX_COPY = rt.Operator(
-    "index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
-    index_copy,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "source": "Tensor"},
-    composite=_index_copy_composite,
-    promote=("same", ("self", "source")),
-)
+    return INDEX_COPY.dispatch(input, dim, index, source, out=out, spelling=spelling)
 
 
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor, **spelling: Any) -> Tensor:
@@ -327,18 +223,7 @@ def index_fill_scalar(
     input: Tensor, dim: int, index: Tensor, value: rt.Scalar, **spelling: Any
 ) -> Tensor:
     """A copy with one value at these positions of an axis."""
-    if spelling:
-        return INDEX_FILL_SCALAR.respelled(spelling, input, dim, index, value)
-    return INDEX_FILL_SCALAR.dispatch(input, dim, index, value)
-
-
-INDEX_FILL_SCALAR = rt.Operator(
-    "index_fill.Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
-    index_fill_scalar,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "value": "Scalar"},
-    composite=_index_fill_scalar_composite,
-    layout=("first",),
-)
+    return INDEX_FILL_SCALAR.dispatch(input, dim, index, value, spelling=spelling)
 
 
 def _index_fill_tensor_composite(self: Any, dim: Any, index: Any, value: Any) -> Any:
@@ -353,21 +238,7 @@ def index_fill_tensor(
     input: Tensor, dim: int, index: Tensor, value: Tensor, **spelling: Any
 ) -> Tensor:
     """A copy with a 0-d tensor's value at these positions of an axis."""
-    if spelling:
-        return INDEX_FILL_TENSOR.respelled(spelling, input, dim, index, value)
-    return INDEX_FILL_TENSOR.dispatch(input, dim, index, value)
-
-
-INDEX_FILL_TENSOR = rt.Operator(
-    "index_fill.Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
-    index_fill_tensor,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "value": "Tensor"},
-    composite=_index_fill_tensor_composite,
-    layout=("first",),
-)
-
-
-_INDEX_FILL_OVERLOADS = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
+    return INDEX_FILL_TENSOR.dispatch(input, dim, index, value, spelling=spelling)
 
 
 @overload
@@ -386,11 +257,7 @@ def index_fill(*arguments: Any, **keywords: Any) -> Any:
     index_fill.Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor
     index_fill.Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor
     """
-    function = _INDEX_FILL_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_INDEX_FILL_IN_PLACE = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
+    return _INDEX_FILL_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -403,8 +270,7 @@ def index_fill_(
 ) -> Tensor: ...
 def index_fill_(*arguments: Any, **keywords: Any) -> Any:
     """`index_fill`, written over `self`."""
-    function = _INDEX_FILL_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_INDEX_FILL_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def _index_reduce_composite(
@@ -435,48 +301,16 @@ def index_reduce(
     **spelling: Any,
 ) -> Tensor:
     """As `index_add`, combining by "prod", "mean", "amax" or "amin"."""
-    if out is not None:
-        return rt.into(
-            INDEX_REDUCE.function,
-            out,
-            input,
-            dim,
-            index,
-            source,
-            reduce,
-            include_self=include_self,
-            **spelling,
-        )
-    if spelling:
-        return INDEX_REDUCE.respelled(spelling, input, dim, index, source, reduce, include_self)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(index, Tensor)
-        and isinstance(source, Tensor)
-        and type(dim) is int
-        and type(reduce) is str
-        and type(include_self) is bool
-    ):
-        return INDEX_REDUCE.dispatch(input, dim, index, source, reduce, include_self)
     try:
-        return _index_reduce_composite(input, dim, index, source, reduce, include_self)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and isinstance(index, Tensor) and isinstance(source, Tensor)
+        if plain and type(dim) is int and type(reduce) is str and type(include_self) is bool:
+            return _index_reduce_composite(input, dim, index, source, reduce, include_self)
     except Exception as error:
-        raise INDEX_REDUCE.failure(error, input, dim, index, source, reduce, include_self) from None
-
-
-INDEX_REDUCE = rt.Operator(
-    "index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool include_self=True) -> Tensor",
-    index_reduce,
-    {
-        "self": "Tensor",
-        "dim": "int",
-        "index": "Tensor",
-        "source": "Tensor",
-        "reduce": "str",
-        "include_self": "bool",
-    },
-    composite=_index_reduce_composite,
-)
+        INDEX_REDUCE.excuse(error, input, dim, index, source, reduce, include_self)
+    return INDEX_REDUCE.dispatch(
+        input, dim, index, source, reduce, include_self, out=out, spelling=spelling
+    )
 
 
 def index_reduce_(
@@ -520,23 +354,11 @@ def _scattered(input: Tensor, shape: rt.Ints, *more: int) -> Tensor:
         shape = rt.ints((shape, *more))
     try:
         shape = rt.ints(shape)
-        plain = isinstance(input, Tensor) and shape is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCATTERED.dispatch(input, shape)
-    try:
-        return _scattered_composite(input, shape)
+        if isinstance(input, Tensor) and shape is not None:
+            return _scattered_composite(input, shape)
     except Exception as error:
-        raise _SCATTERED.failure(error, input, shape) from None
-
-
-_SCATTERED = rt.Operator(
-    "_scattered(Tensor self, int[] shape) -> Tensor",
-    _scattered,
-    {"self": "Tensor", "shape": "int[]"},
-    composite=_scattered_composite,
-)
+        _SCATTERED.excuse(error, input, shape)
+    return _SCATTERED.dispatch(input, shape)
 
 
 def _scatter_src_composite(self: Any, dim: Any, index: Any, src: Any, reduce: Any) -> Any:
@@ -567,21 +389,7 @@ def scatter_src(
     **spelling: Any,
 ) -> Tensor:
     """A copy with `src` written where `gather` would read. The last duplicate stays."""
-    if out is not None:
-        return rt.into(SCATTER_SRC.function, out, input, dim, index, src, reduce=reduce, **spelling)
-    if spelling:
-        return SCATTER_SRC.respelled(spelling, input, dim, index, src, reduce)
-    return SCATTER_SRC.dispatch(input, dim, index, src, reduce)
-
-
-SCATTER_SRC = rt.Operator(
-    "scatter.src(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor",
-    scatter_src,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "src": "Tensor", "reduce": "str?"},
-    composite=_scatter_src_composite,
-    promote=("same", ("self", "src")),
-    sharding="along",
-)
+    return SCATTER_SRC.dispatch(input, dim, index, src, reduce, out=out, spelling=spelling)
 
 
 def _scatter_value_composite(self: Any, dim: Any, index: Any, value: Any, reduce: Any) -> Any:
@@ -602,25 +410,7 @@ def scatter_value(
     **spelling: Any,
 ) -> Tensor:
     """A copy with one value written where `gather` would read."""
-    if out is not None:
-        return rt.into(
-            SCATTER_VALUE.function, out, input, dim, index, value, reduce=reduce, **spelling
-        )
-    if spelling:
-        return SCATTER_VALUE.respelled(spelling, input, dim, index, value, reduce)
-    return SCATTER_VALUE.dispatch(input, dim, index, value, reduce)
-
-
-SCATTER_VALUE = rt.Operator(
-    "scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor",
-    scatter_value,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "value": "Scalar", "reduce": "str?"},
-    composite=_scatter_value_composite,
-    sharding="along",
-)
-
-
-_SCATTER_OVERLOADS = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
+    return SCATTER_VALUE.dispatch(input, dim, index, value, reduce, out=out, spelling=spelling)
 
 
 @overload
@@ -653,11 +443,7 @@ def scatter(*arguments: Any, **keywords: Any) -> Any:
     scatter.src(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor
     scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor
     """
-    function = _SCATTER_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_SCATTER_IN_PLACE = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
+    return _SCATTER_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -682,8 +468,7 @@ def scatter_(
 ) -> Tensor: ...
 def scatter_(*arguments: Any, **keywords: Any) -> Any:
     """`scatter`, written over `self`."""
-    function = _SCATTER_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_SCATTER_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 def _scatter_add_composite(self: Any, dim: Any, index: Any, src: Any) -> Any:
@@ -703,21 +488,7 @@ def scatter_add(
     **spelling: Any,
 ) -> Tensor:
     """A copy with `src` added where `gather` would read."""
-    if out is not None:
-        return rt.into(SCATTER_ADD.function, out, input, dim, index, src, **spelling)
-    if spelling:
-        return SCATTER_ADD.respelled(spelling, input, dim, index, src)
-    return SCATTER_ADD.dispatch(input, dim, index, src)
-
-
-SCATTER_ADD = rt.Operator(
-    "scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-    scatter_add,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "src": "Tensor"},
-    composite=_scatter_add_composite,
-    promote=("same", ("self", "src")),
-    sharding="along",
-)
+    return SCATTER_ADD.dispatch(input, dim, index, src, out=out, spelling=spelling)
 
 
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
@@ -730,24 +501,13 @@ def _scatter_add_forward_(self: Any, dim: Any, index: Any, src: Any) -> Any:
 
 
 class ScatterAddBackward0(rt.Node):
-    """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
-
-    self: grad
-    src: gather(grad, dim, index)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "src")
-    saves = {"index": ("src",)}
-    notes = ("dim",)
-    forward_mode = "linear"
+    """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
-        grad_self: Any = None
-        grad_src: Any = None
+        grad_self = grad_src = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -760,8 +520,7 @@ class ScatterAddBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (index,) = saved
         (dim,) = options
-        grad_self: Any = None
-        grad_src: Any = None
+        grad_self = grad_src = None
         if wanted[0]:
             # self: grad
             grad_self = grad
@@ -770,48 +529,30 @@ class ScatterAddBackward0(rt.Node):
             grad_src = ops.gather(grad, dim, index)
         return grad_self, grad_src
 
+    __slots__ = ()
+    inputs = ("self", "src")
+    saves = {"index": ("src",)}
+    notes = ("dim",)
+    forward_mode = "linear"
+
 
 def _scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, **spelling: Any) -> Tensor:
     """_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor"""
-    if spelling:
-        return _SCATTER_ADD.respelled(spelling, input, dim, index, src)
     try:
-        self_array = input._array
-        index_array = index._array
-        src_array = src._array
+        self_array, index_array, src_array = input._array, index._array, src._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and src_array.dtype in rt.NOT_COMPLEX
-            and type(dim) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCATTER_ADD.dispatch(input, dim, index, src)
-    try:
-        result = rt.fresh(_scatter_add_forward_(self_array, dim, index_array, src_array))
+        plain = not spelling and self_array.dtype in rt.NOT_COMPLEX
+        if plain and src_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_scatter_add_forward_(self_array, dim, index_array, src_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or src._edge):
+                saved = (index_array if src._edge else None,)
+                return record(ScatterAddBackward0, result, (input._edge, src._edge), saved, (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCATTER_ADD.failure(error, input, dim, index, src) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or src._edge):
-        edges = (input._edge, src._edge)
-        saved = (index_array if src._edge else None,)
-        options = (dim,)
-        return record(ScatterAddBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SCATTER_ADD = rt.Operator(
-    "_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-    _scatter_add,
-    {"self": "Tensor", "dim": "int", "index": "Tensor", "src": "Tensor"},
-    forward=_scatter_add_forward_,
-    backward=ScatterAddBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _SCATTER_ADD.excuse(error, input, dim, index, src)
+    return _SCATTER_ADD.dispatch(input, dim, index, src, spelling=spelling)
 
 
 def _scatter_reduce_composite(
@@ -855,37 +596,9 @@ def scatter_reduce(
     **spelling: Any,
 ) -> Tensor:
     """As `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
-    if out is not None:
-        return rt.into(
-            SCATTER_REDUCE.function,
-            out,
-            input,
-            dim,
-            index,
-            src,
-            reduce,
-            include_self=include_self,
-            **spelling,
-        )
-    if spelling:
-        return SCATTER_REDUCE.respelled(spelling, input, dim, index, src, reduce, include_self)
-    return SCATTER_REDUCE.dispatch(input, dim, index, src, reduce, include_self)
-
-
-SCATTER_REDUCE = rt.Operator(
-    "scatter_reduce(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True) -> Tensor",
-    scatter_reduce,
-    {
-        "self": "Tensor",
-        "dim": "int",
-        "index": "Tensor",
-        "src": "Tensor",
-        "reduce": "str",
-        "include_self": "bool",
-    },
-    composite=_scatter_reduce_composite,
-    promote=("same", ("self", "src")),
-)
+    return SCATTER_REDUCE.dispatch(
+        input, dim, index, src, reduce, include_self, out=out, spelling=spelling
+    )
 
 
 def scatter_reduce_(
@@ -940,32 +653,14 @@ def _sum_at(
     input: Tensor, offsets: Tensor, values: Tensor, include_self: bool, average: bool
 ) -> Tensor:
     """_sum_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool average) -> Tensor"""
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(offsets, Tensor)
-        and isinstance(values, Tensor)
-        and type(include_self) is bool
-        and type(average) is bool
-    ):
-        return _SUM_AT.dispatch(input, offsets, values, include_self, average)
     try:
-        return _sum_at_composite(input, offsets, values, include_self, average)
+        plain = isinstance(input, Tensor) and isinstance(offsets, Tensor)
+        plain = plain and isinstance(values, Tensor) and type(include_self) is bool
+        if plain and type(average) is bool:
+            return _sum_at_composite(input, offsets, values, include_self, average)
     except Exception as error:
-        raise _SUM_AT.failure(error, input, offsets, values, include_self, average) from None
-
-
-_SUM_AT = rt.Operator(
-    "_sum_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool average) -> Tensor",
-    _sum_at,
-    {
-        "self": "Tensor",
-        "offsets": "Tensor",
-        "values": "Tensor",
-        "include_self": "bool",
-        "average": "bool",
-    },
-    composite=_sum_at_composite,
-)
+        _SUM_AT.excuse(error, input, offsets, values, include_self, average)
+    return _SUM_AT.dispatch(input, offsets, values, include_self, average)
 
 
 def _product_at_forward(self: Any, offsets: Any, values: Any, include_self: Any) -> Any:
@@ -998,35 +693,19 @@ def _product_at_composite(self: Any, offsets: Any, values: Any, include_self: An
 def _product_at(input: Tensor, offsets: Tensor, values: Tensor, include_self: bool) -> Tensor:
     """_product_at(Tensor self, Tensor offsets, Tensor values, bool include_self) -> Tensor"""
     try:
-        self_array = input._array
-        offsets_array = offsets._array
-        values_array = values._array
+        self_array, offsets_array, values_array = input._array, offsets._array, values._array
         record = rt.mode.record
-        plain = type(include_self) is bool and not (
-            record and (input._edge or offsets._edge or values._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PRODUCT_AT.dispatch(input, offsets, values, include_self)
-    try:
-        result = rt.fresh(
-            _product_at_forward(self_array, offsets_array, values_array, include_self)
-        )
+        plain = type(include_self) is bool
+        if plain and not (record and (input._edge or offsets._edge or values._edge)):
+            result = rt.fresh(
+                _product_at_forward(self_array, offsets_array, values_array, include_self)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PRODUCT_AT.failure(error, input, offsets, values, include_self) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_PRODUCT_AT = rt.Operator(
-    "_product_at(Tensor self, Tensor offsets, Tensor values, bool include_self) -> Tensor",
-    _product_at,
-    {"self": "Tensor", "offsets": "Tensor", "values": "Tensor", "include_self": "bool"},
-    forward=_product_at_forward,
-    composite=_product_at_composite,
-)
+        _PRODUCT_AT.excuse(error, input, offsets, values, include_self)
+    return _PRODUCT_AT.dispatch(input, offsets, values, include_self)
 
 
 def _stable_order_forward(self: Any) -> Any:
@@ -1036,28 +715,14 @@ def _stable_order_forward(self: Any) -> Any:
 def _stable_order(input: Tensor) -> Tensor:
     """_stable_order(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STABLE_ORDER.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_stable_order_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _STABLE_ORDER.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_STABLE_ORDER = rt.Operator(
-    "_stable_order(Tensor self) -> Tensor",
-    _stable_order,
-    {"self": "Tensor"},
-    forward=_stable_order_forward,
-)
+        _STABLE_ORDER.excuse(error, input)
+    return _STABLE_ORDER.dispatch(input)
 
 
 def _extreme_at_forward(
@@ -1069,24 +734,7 @@ def _extreme_at_forward(
 
 
 class ExtremeAtBackward0(rt.Node):
-    """_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor
-
-    self, values:
-        own, given = _extreme_shares(self, offsets, values, result, include_self)
-        return (grad * own, index(grad, [offsets]) * given)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "values")
-    saves = {
-        "self": ("self", "values"),
-        "offsets": ("self", "values"),
-        "values": ("self", "values"),
-        "result": ("self", "values"),
-    }
-    notes = ("include_self",)
-    forward_mode = "transpose"
-    complex = False
+    """_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1103,12 +751,21 @@ class ExtremeAtBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, offsets, values, result = saved
         (include_self,) = options
-        # self, values:
-        #     own, given = _extreme_shares(self, offsets, values, result, include_self)
-        #     return (grad * own, index(grad, [offsets]) * given)
+        # self, values: as quoted above
         own, given = ops._extreme_shares(self, offsets, values, result, include_self)
         grad_self, grad_values = (grad * own, ops.index(grad, [offsets]) * given)
         return grad_self, grad_values
+
+    __slots__ = ()
+    inputs = ("self", "values")
+    saves = {
+        "self": ("self", "values"),
+        "offsets": ("self", "values"),
+        "values": ("self", "values"),
+        "result": ("self", "values"),
+    }
+    notes = ("include_self",)
+    forward_mode = "transpose"
 
 
 def _extreme_at(
@@ -1116,49 +773,23 @@ def _extreme_at(
 ) -> Tensor:
     """_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor"""
     try:
-        self_array = input._array
-        offsets_array = offsets._array
-        values_array = values._array
+        self_array, offsets_array, values_array = input._array, offsets._array, values._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and values_array.dtype in rt.NOT_COMPLEX
-            and type(include_self) is bool
-            and type(largest) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXTREME_AT.dispatch(input, offsets, values, include_self, largest)
-    try:
-        result = rt.fresh(
-            _extreme_at_forward(self_array, offsets_array, values_array, include_self, largest)
-        )
+        plain = self_array.dtype in rt.NOT_COMPLEX and values_array.dtype in rt.NOT_COMPLEX
+        if plain and type(include_self) is bool and type(largest) is bool:
+            result = rt.fresh(
+                _extreme_at_forward(self_array, offsets_array, values_array, include_self, largest)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or values._edge):
+                edges = (input._edge, values._edge)
+                saved = (self_array, offsets_array, values_array, result)
+                return record(ExtremeAtBackward0, result, edges, saved, (include_self,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXTREME_AT.failure(error, input, offsets, values, include_self, largest) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and (input._edge or values._edge):
-        edges = (input._edge, values._edge)
-        saved = (self_array, offsets_array, values_array, result)
-        options = (include_self,)
-        return record(ExtremeAtBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_EXTREME_AT = rt.Operator(
-    "_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor",
-    _extreme_at,
-    {
-        "self": "Tensor",
-        "offsets": "Tensor",
-        "values": "Tensor",
-        "include_self": "bool",
-        "largest": "bool",
-    },
-    forward=_extreme_at_forward,
-    backward=ExtremeAtBackward0,
-)
+        _EXTREME_AT.excuse(error, input, offsets, values, include_self, largest)
+    return _EXTREME_AT.dispatch(input, offsets, values, include_self, largest)
 
 
 def _extreme_shares_forward(
@@ -1172,68 +803,85 @@ def _extreme_shares(
 ) -> tuple[Tensor, Tensor]:
     """_extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)"""
     try:
-        self_array = input._array
-        offsets_array = offsets._array
-        values_array = values._array
-        extremes_array = extremes._array
-        _ = rt.mode.record
-        plain = type(include_self) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXTREME_SHARES.dispatch(input, offsets, values, extremes, include_self)
-    try:
-        result0, result1 = rt.fresh_each(
-            _extreme_shares_forward(
-                self_array, offsets_array, values_array, extremes_array, include_self
-            ),
-            2,
-        )
+        self_array, offsets_array, values_array = input._array, offsets._array, values._array
+        extremes_array, _ = extremes._array, rt.mode.record
+        if type(include_self) is bool:
+            result0, result1 = rt.fresh_each(
+                _extreme_shares_forward(
+                    self_array, offsets_array, values_array, extremes_array, include_self
+                ),
+                2,
+            )
+            if result0.ndim > 1:
+                rt.lay_out("rows", result0)
+            if result1.ndim > 1:
+                rt.lay_out("rows", result1)
+            return rt.wrap(result0), rt.wrap(result1)
     except Exception as error:
-        raise _EXTREME_SHARES.failure(
-            error, input, offsets, values, extremes, include_self
-        ) from None
-    if result0.ndim > 1:
-        rt.lay_out("rows", result0)
-    if result1.ndim > 1:
-        rt.lay_out("rows", result1)
-    return rt.wrap(result0), rt.wrap(result1)
+        _EXTREME_SHARES.excuse(error, input, offsets, values, extremes, include_self)
+    return _EXTREME_SHARES.dispatch(input, offsets, values, extremes, include_self)
 
 
-_EXTREME_SHARES = rt.Operator(
-    "_extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)",
-    _extreme_shares,
-    {
-        "self": "Tensor",
-        "offsets": "Tensor",
-        "values": "Tensor",
-        "extremes": "Tensor",
-        "include_self": "bool",
-    },
-    outputs=("result0", "result1"),
-    returns=tuple,
-    forward=_extreme_shares_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+SELECT_SCATTER = rt.Operator("select_scatter(Tensor self, Tensor src, int dim, int index) -> Tensor",
+    select_scatter, composite=_select_scatter_composite)
+SLICE_SCATTER = rt.Operator("slice_scatter(Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1) -> Tensor",
+    slice_scatter, composite=_slice_scatter_composite)
+MASKED_SCATTER = rt.Operator("masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor",
+    masked_scatter, composite=_masked_scatter_composite, promote=("same", ("self", "source")))
+PUT = rt.Operator("put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
+    put, composite=_put_composite, promote=("same", ("self", "source")))
+_PUT_ROWS = rt.Operator("_put_rows(Tensor self, int dim, Tensor index, Tensor values, bool accumulate, bool wrap) -> Tensor",
+    _put_rows, composite=_put_rows_composite)
+INDEX_ADD = rt.Operator("index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor",
+    index_add, composite=_index_add_composite, promote=("same", ("self", "source")),
+    sharding="along")
+INDEX_COPY = rt.Operator("index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
+    index_copy, composite=_index_copy_composite, promote=("same", ("self", "source")))
+INDEX_FILL_SCALAR = rt.Operator("index_fill.Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
+    index_fill_scalar, composite=_index_fill_scalar_composite, layout=("first",))
+INDEX_FILL_TENSOR = rt.Operator("index_fill.Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
+    index_fill_tensor, composite=_index_fill_tensor_composite, layout=("first",))
+INDEX_REDUCE = rt.Operator("index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool include_self=True) -> Tensor",
+    index_reduce, composite=_index_reduce_composite)
+_SCATTERED = rt.Operator("_scattered(Tensor self, int[] shape) -> Tensor", _scattered,
+    composite=_scattered_composite)
+SCATTER_SRC = rt.Operator("scatter.src(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor",
+    scatter_src, composite=_scatter_src_composite, promote=("same", ("self", "src")),
+    sharding="along")
+SCATTER_VALUE = rt.Operator("scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor",
+    scatter_value, composite=_scatter_value_composite, sharding="along")
+SCATTER_ADD = rt.Operator("scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+    scatter_add, composite=_scatter_add_composite, promote=("same", ("self", "src")),
+    sharding="along")
+_SCATTER_ADD = rt.Operator("_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+    _scatter_add, forward=_scatter_add_forward_, backward=ScatterAddBackward0, kind=("linear",),
+    complex=True)
+SCATTER_REDUCE = rt.Operator("scatter_reduce(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True) -> Tensor",
+    scatter_reduce, composite=_scatter_reduce_composite, promote=("same", ("self", "src")))
+_SUM_AT = rt.Operator("_sum_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool average) -> Tensor",
+    _sum_at, composite=_sum_at_composite)
+_PRODUCT_AT = rt.Operator("_product_at(Tensor self, Tensor offsets, Tensor values, bool include_self) -> Tensor",
+    _product_at, forward=_product_at_forward, composite=_product_at_composite)
+_STABLE_ORDER = rt.Operator("_stable_order(Tensor self) -> Tensor", _stable_order,
+    forward=_stable_order_forward)
+_EXTREME_AT = rt.Operator("_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor",
+    _extreme_at, forward=_extreme_at_forward, backward=ExtremeAtBackward0)
+_EXTREME_SHARES = rt.Operator("_extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)",
+    _extreme_shares, outputs=("result0", "result1"), returns=tuple, forward=_extreme_shares_forward)
+_INDEX_FILL_OVERLOADS = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
+_INDEX_FILL_IN_PLACE = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
+_SCATTER_OVERLOADS = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
+_SCATTER_IN_PLACE = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "select_scatter": [SELECT_SCATTER],
-    "slice_scatter": [SLICE_SCATTER],
-    "masked_scatter": [MASKED_SCATTER],
-    "put": [PUT],
-    "_put_rows": [_PUT_ROWS],
-    "index_add": [INDEX_ADD],
-    "index_copy": [INDEX_COPY],
-    "index_fill": [INDEX_FILL_SCALAR, INDEX_FILL_TENSOR],
-    "index_reduce": [INDEX_REDUCE],
-    "_scattered": [_SCATTERED],
-    "scatter": [SCATTER_SRC, SCATTER_VALUE],
-    "scatter_add": [SCATTER_ADD],
-    "_scatter_add": [_SCATTER_ADD],
-    "scatter_reduce": [SCATTER_REDUCE],
-    "_sum_at": [_SUM_AT],
-    "_product_at": [_PRODUCT_AT],
-    "_stable_order": [_STABLE_ORDER],
-    "_extreme_at": [_EXTREME_AT],
+    "select_scatter": [SELECT_SCATTER], "slice_scatter": [SLICE_SCATTER],
+    "masked_scatter": [MASKED_SCATTER], "put": [PUT], "_put_rows": [_PUT_ROWS],
+    "index_add": [INDEX_ADD], "index_copy": [INDEX_COPY],
+    "index_fill": [INDEX_FILL_SCALAR, INDEX_FILL_TENSOR], "index_reduce": [INDEX_REDUCE],
+    "_scattered": [_SCATTERED], "scatter": [SCATTER_SRC, SCATTER_VALUE],
+    "scatter_add": [SCATTER_ADD], "_scatter_add": [_SCATTER_ADD],
+    "scatter_reduce": [SCATTER_REDUCE], "_sum_at": [_SUM_AT], "_product_at": [_PRODUCT_AT],
+    "_stable_order": [_STABLE_ORDER], "_extreme_at": [_EXTREME_AT],
     "_extreme_shares": [_EXTREME_SHARES],
 }

@@ -21,25 +21,12 @@ arrays = __pack__.arrays
 
 
 class GammaincinvBackward0(rt.Node):
-    """_gammaincinv(Tensor a, Tensor self) -> Tensor
-
-    a: grad * _gamma_quantile_slope(a, result)
-    self: grad / _gamma_density(a, result, 0)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "self")
-    saves = {"a": ("a", "self"), "result": ("a", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_gammaincinv(Tensor a, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_a = grad_self = None
         if wanted[0]:
             # a: grad * _gamma_quantile_slope(a, result)
             grad_a = grad * _gamma_quantile_slope_on_arrays(a, result)
@@ -51,8 +38,7 @@ class GammaincinvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_a = grad_self = None
         if wanted[0]:
             # a: grad * _gamma_quantile_slope(a, result)
             grad_a = grad * ops._gamma_quantile_slope(a, result)
@@ -61,66 +47,37 @@ class GammaincinvBackward0(rt.Node):
             grad_self = grad / ops._gamma_density(a, result, 0)
         return grad_a, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "self")
+    saves = {"a": ("a", "self"), "result": ("a", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _gammaincinv(a: Tensor, input: rt.Operand) -> Tensor:
     """_gammaincinv(Tensor a, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and self_array.dtype == a_array.dtype
-            and a_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAMMAINCINV.dispatch(a, input)
-    try:
-        result = sp.gammaincinv(a_array, self_array)
+        a_array, self_array, record = a._array, input._array, rt.mode.record
+        plain = a_array.dtype in rt.REAL and self_array.dtype == a_array.dtype
+        if plain and a_array.size + self_array.size < rt.LARGE:
+            result = sp.gammaincinv(a_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, self_array)
+            if record and (a._edge or input._edge):
+                edges = (a._edge, input._edge)
+                return record(GammaincinvBackward0, result, edges, (a_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAMMAINCINV.failure(error, a, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, self_array)
-    if record and (a._edge or input._edge):
-        edges = (a._edge, input._edge)
-        saved = (a_array, result)
-        return record(GammaincinvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_GAMMAINCINV = rt.Operator(
-    "_gammaincinv(Tensor a, Tensor self) -> Tensor",
-    _gammaincinv,
-    {"a": "Tensor", "self": "Tensor"},
-    forward=sp.gammaincinv,
-    backward=GammaincinvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "self")),
-)
+        _GAMMAINCINV.excuse(error, a, input)
+    return _GAMMAINCINV.dispatch(a, input)
 
 
 class GammainccinvBackward0(rt.Node):
-    """_gammainccinv(Tensor a, Tensor self) -> Tensor
-
-    a: grad * _gamma_quantile_slope(a, result)
-    self: -grad / _gamma_density(a, result, 0)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "self")
-    saves = {"a": ("a", "self"), "result": ("a", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_gammainccinv(Tensor a, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_a = grad_self = None
         if wanted[0]:
             # a: grad * _gamma_quantile_slope(a, result)
             grad_a = grad * _gamma_quantile_slope_on_arrays(a, result)
@@ -132,8 +89,7 @@ class GammainccinvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, result = saved
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_a = grad_self = None
         if wanted[0]:
             # a: grad * _gamma_quantile_slope(a, result)
             grad_a = grad * ops._gamma_quantile_slope(a, result)
@@ -142,44 +98,28 @@ class GammainccinvBackward0(rt.Node):
             grad_self = -grad / ops._gamma_density(a, result, 0)
         return grad_a, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "self")
+    saves = {"a": ("a", "self"), "result": ("a", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _gammainccinv(a: Tensor, input: rt.Operand) -> Tensor:
     """_gammainccinv(Tensor a, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and self_array.dtype == a_array.dtype
-            and a_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAMMAINCCINV.dispatch(a, input)
-    try:
-        result = sp.gammainccinv(a_array, self_array)
+        a_array, self_array, record = a._array, input._array, rt.mode.record
+        plain = a_array.dtype in rt.REAL and self_array.dtype == a_array.dtype
+        if plain and a_array.size + self_array.size < rt.LARGE:
+            result = sp.gammainccinv(a_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, self_array)
+            if record and (a._edge or input._edge):
+                edges = (a._edge, input._edge)
+                return record(GammainccinvBackward0, result, edges, (a_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAMMAINCCINV.failure(error, a, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, self_array)
-    if record and (a._edge or input._edge):
-        edges = (a._edge, input._edge)
-        saved = (a_array, result)
-        return record(GammainccinvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_GAMMAINCCINV = rt.Operator(
-    "_gammainccinv(Tensor a, Tensor self) -> Tensor",
-    _gammainccinv,
-    {"a": "Tensor", "self": "Tensor"},
-    forward=sp.gammainccinv,
-    backward=GammainccinvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "self")),
-)
+        _GAMMAINCCINV.excuse(error, a, input)
+    return _GAMMAINCCINV.dispatch(a, input)
 
 
 def _gamma_quantile_slope_composite(a: Any, self: Any) -> Any:
@@ -194,45 +134,21 @@ def _gamma_quantile_slope_composite(a: Any, self: Any) -> Any:
 
 def _gamma_quantile_slope(a: Tensor, input: rt.Operand) -> Tensor:
     """_gamma_quantile_slope(Tensor a, Tensor self) -> Tensor"""
-    if not (isinstance(a, Tensor) and isinstance(input, Tensor)):
-        return _GAMMA_QUANTILE_SLOPE.dispatch(a, input)
     try:
-        return _gamma_quantile_slope_composite(a, input)
+        if isinstance(a, Tensor) and isinstance(input, Tensor):
+            return _gamma_quantile_slope_composite(a, input)
     except Exception as error:
-        raise _GAMMA_QUANTILE_SLOPE.failure(error, a, input) from None
-
-
-_GAMMA_QUANTILE_SLOPE = rt.Operator(
-    "_gamma_quantile_slope(Tensor a, Tensor self) -> Tensor",
-    _gamma_quantile_slope,
-    {"a": "Tensor", "self": "Tensor"},
-    composite=_gamma_quantile_slope_composite,
-    kind=("pointwise",),
-)
+        _GAMMA_QUANTILE_SLOPE.excuse(error, a, input)
+    return _GAMMA_QUANTILE_SLOPE.dispatch(a, input)
 
 
 class BetaincinvBackward0(rt.Node):
-    """_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor
-
-    a: grad * _beta_quantile_slope(a, b, result, (1, 0))
-    b: grad * _beta_quantile_slope(a, b, result, (0, 1))
-    self: grad * _beta_quantile_spacing(a, b, result)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "result": ("a", "b", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _beta_quantile_slope(a, b, result, (1, 0))
             grad_a = grad * _beta_quantile_slope_on_arrays(a, b, result, (1, 0))
@@ -251,9 +167,7 @@ class BetaincinvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _beta_quantile_slope(a, b, result, (1, 0))
             grad_a = grad * ops._beta_quantile_slope(a, b, result, (1, 0))
@@ -265,70 +179,39 @@ class BetaincinvBackward0(rt.Node):
             grad_self = grad * ops._beta_quantile_spacing(a, b, result)
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "result": ("a", "b", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _betaincinv(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
+        a_array, b_array, self_array = a._array, b._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETAINCINV.dispatch(a, b, input)
-    try:
-        result = sp.betaincinv(a_array, b_array, self_array)
+        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = sp.betaincinv(a_array, b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                edges = (a._edge, b._edge, input._edge)
+                return record(BetaincinvBackward0, result, edges, (a_array, b_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETAINCINV.failure(error, a, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (a_array, b_array, result)
-        return record(BetaincinvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BETAINCINV = rt.Operator(
-    "_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _betaincinv,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    forward=sp.betaincinv,
-    backward=BetaincinvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "self")),
-)
+        _BETAINCINV.excuse(error, a, b, input)
+    return _BETAINCINV.dispatch(a, b, input)
 
 
 class BetainccinvBackward0(rt.Node):
-    """_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor
-
-    a: grad * _beta_quantile_slope(a, b, result, (1, 0))
-    b: grad * _beta_quantile_slope(a, b, result, (0, 1))
-    self: -grad * _beta_quantile_spacing(a, b, result)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "result": ("a", "b", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _beta_quantile_slope(a, b, result, (1, 0))
             grad_a = grad * _beta_quantile_slope_on_arrays(a, b, result, (1, 0))
@@ -347,9 +230,7 @@ class BetainccinvBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, result = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: grad * _beta_quantile_slope(a, b, result, (1, 0))
             grad_a = grad * ops._beta_quantile_slope(a, b, result, (1, 0))
@@ -361,46 +242,30 @@ class BetainccinvBackward0(rt.Node):
             grad_self = -grad * ops._beta_quantile_spacing(a, b, result)
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("a", "b", "self"), "b": ("a", "b", "self"), "result": ("a", "b", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _betainccinv(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
+        a_array, b_array, self_array = a._array, b._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETAINCCINV.dispatch(a, b, input)
-    try:
-        result = sp.betainccinv(a_array, b_array, self_array)
+        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = sp.betainccinv(a_array, b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                edges = (a._edge, b._edge, input._edge)
+                return record(BetainccinvBackward0, result, edges, (a_array, b_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BETAINCCINV.failure(error, a, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (a_array, b_array, result)
-        return record(BetainccinvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BETAINCCINV = rt.Operator(
-    "_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _betainccinv,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    forward=sp.betainccinv,
-    backward=BetainccinvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "self")),
-)
+        _BETAINCCINV.excuse(error, a, b, input)
+    return _BETAINCCINV.dispatch(a, b, input)
 
 
 def _beta_quantile_spacing_composite(a: Any, b: Any, self: Any) -> Any:
@@ -410,21 +275,12 @@ def _beta_quantile_spacing_composite(a: Any, b: Any, self: Any) -> Any:
 
 def _beta_quantile_spacing(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_beta_quantile_spacing(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor)):
-        return _BETA_QUANTILE_SPACING.dispatch(a, b, input)
     try:
-        return _beta_quantile_spacing_composite(a, b, input)
+        if isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor):
+            return _beta_quantile_spacing_composite(a, b, input)
     except Exception as error:
-        raise _BETA_QUANTILE_SPACING.failure(error, a, b, input) from None
-
-
-_BETA_QUANTILE_SPACING = rt.Operator(
-    "_beta_quantile_spacing(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _beta_quantile_spacing,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    composite=_beta_quantile_spacing_composite,
-    kind=("pointwise",),
-)
+        _BETA_QUANTILE_SPACING.excuse(error, a, b, input)
+    return _BETA_QUANTILE_SPACING.dispatch(a, b, input)
 
 
 def _beta_quantile_slope_composite(a: Any, b: Any, self: Any, powers: Any) -> Any:
@@ -443,58 +299,22 @@ def _beta_quantile_slope(a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt
     """_beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor"""
     try:
         powers = rt.ints(powers)
-        plain = (
-            isinstance(a, Tensor)
-            and isinstance(b, Tensor)
-            and isinstance(input, Tensor)
-            and powers is not None
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BETA_QUANTILE_SLOPE.dispatch(a, b, input, powers)
-    try:
-        return _beta_quantile_slope_composite(a, b, input, powers)
+        plain = isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor)
+        if plain and powers is not None:
+            return _beta_quantile_slope_composite(a, b, input, powers)
     except Exception as error:
-        raise _BETA_QUANTILE_SLOPE.failure(error, a, b, input, powers) from None
-
-
-_BETA_QUANTILE_SLOPE = rt.Operator(
-    "_beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
-    _beta_quantile_slope,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor", "powers": "int[]"},
-    composite=_beta_quantile_slope_composite,
-    kind=("pointwise",),
-)
+        _BETA_QUANTILE_SLOPE.excuse(error, a, b, input, powers)
+    return _BETA_QUANTILE_SLOPE.dispatch(a, b, input, powers)
 
 
 class StdtritBackward0(rt.Node):
-    """_stdtrit(Tensor df, Tensor self) -> Tensor
-
-    df:
-        median = result == 0
-        point = log(df) - 2 * log(where(median, 1, result).abs())
-        by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
-        slope = sign(result) * by_shape / (4 * _student_density(df, result)) + result / (2 * df)
-        at_median = result * (1 / (2 * df) + (digamma(df / 2) - digamma((df + 1) / 2)) / 2)
-        return grad * where(median, at_median, slope)
-    self: grad / _student_density(df, result)
-    """
-
-    __slots__ = ()
-    inputs = ("df", "self")
-    saves = {"df": ("df", "self"), "result": ("df", "self")}
-    notes = ("df.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_stdtrit(Tensor df, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, result = saved
         (df_dtype,) = options
-        grad_df: Any = None
-        grad_self: Any = None
+        grad_df = grad_self = None
         shared = _student_density_on_arrays(df, result)
         if wanted[0]:
             # df:
@@ -531,17 +351,10 @@ class StdtritBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         df, result = saved
         (df_dtype,) = options
-        grad_df: Any = None
-        grad_self: Any = None
+        grad_df = grad_self = None
         shared = ops._student_density(df, result)
         if wanted[0]:
-            # df:
-            #     median = result == 0
-            #     point = log(df) - 2 * log(where(median, 1, result).abs())
-            #     by_shape = _beta_moment(df / 2, full((), 0.5, dtype=df.dtype), point, (1, 0), False)
-            #     slope = sign(result) * by_shape / (4 * _student_density(df, result)) + result / (2 * df)
-            #     at_median = result * (1 / (2 * df) + (digamma(df / 2) - digamma((df + 1) / 2)) / 2)
-            #     return grad * where(median, at_median, slope)
+            # df: as quoted above
             shared2 = 2 * df
             shared1 = df / 2
             median = result == 0
@@ -559,60 +372,33 @@ class StdtritBackward0(rt.Node):
             grad_self = grad / shared
         return grad_df, grad_self
 
+    __slots__ = ()
+    inputs = ("df", "self")
+    saves = {"df": ("df", "self"), "result": ("df", "self")}
+    notes = ("df.dtype",)
+    forward_mode = "pointwise"
+
 
 def _stdtrit(df: Tensor, input: rt.Operand) -> Tensor:
     """_stdtrit(Tensor df, Tensor self) -> Tensor"""
     try:
-        df_array = df._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            df_array.dtype in rt.REAL
-            and self_array.dtype == df_array.dtype
-            and df_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STDTRIT.dispatch(df, input)
-    try:
-        result = sp.stdtrit(df_array, self_array)
+        df_array, self_array, record = df._array, input._array, rt.mode.record
+        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
+        if plain and df_array.size + self_array.size < rt.LARGE:
+            result = sp.stdtrit(df_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, df_array, self_array)
+            if record and (df._edge or input._edge):
+                edges, saved = (df._edge, input._edge), (df_array, result)
+                return record(StdtritBackward0, result, edges, saved, (df_array.dtype,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _STDTRIT.failure(error, df, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, df_array, self_array)
-    if record and (df._edge or input._edge):
-        edges = (df._edge, input._edge)
-        saved = (df_array, result)
-        options = (df_array.dtype,)
-        return record(StdtritBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_STDTRIT = rt.Operator(
-    "_stdtrit(Tensor df, Tensor self) -> Tensor",
-    _stdtrit,
-    {"df": "Tensor", "self": "Tensor"},
-    forward=sp.stdtrit,
-    backward=StdtritBackward0,
-    kind=("pointwise",),
-    promote=("float", ("df", "self")),
-)
+        _STDTRIT.excuse(error, df, input)
+    return _STDTRIT.dispatch(df, input)
 
 
 class NdtriExpBackward0(rt.Node):
-    """_ndtri_exp(Tensor self) -> Tensor
-
-    self: grad * special_erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_ndtri_exp(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -626,39 +412,26 @@ class NdtriExpBackward0(rt.Node):
         # self: grad * special_erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2)
         return (grad * ops.special_erfcx(-result / math.sqrt(2)) * math.sqrt(math.pi / 2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _ndtri_exp(input: Tensor) -> Tensor:
     """_ndtri_exp(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NDTRI_EXP.dispatch(input)
-    try:
-        result = sp.ndtri_exp(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.ndtri_exp(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(NdtriExpBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _NDTRI_EXP.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(NdtriExpBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_NDTRI_EXP = rt.Operator(
-    "_ndtri_exp(Tensor self) -> Tensor",
-    _ndtri_exp,
-    {"self": "Tensor"},
-    forward=sp.ndtri_exp,
-    backward=NdtriExpBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _NDTRI_EXP.excuse(error, input)
+    return _NDTRI_EXP.dispatch(input)
 
 
 def _chdtr_composite(df: Any, self: Any) -> Any:
@@ -669,37 +442,17 @@ def _chdtr_composite(df: Any, self: Any) -> Any:
 def _chdtr(df: Tensor, input: rt.Operand) -> Tensor:
     """_chdtr(Tensor df, Tensor self) -> Tensor"""
     try:
-        df_array = df._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            df_array.dtype in rt.REAL
-            and self_array.dtype == df_array.dtype
-            and df_array.size + self_array.size < rt.LARGE
-            and not (record and (df._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CHDTR.dispatch(df, input)
-    try:
-        result = sp.chdtr(df_array, self_array)
+        df_array, self_array, record = df._array, input._array, rt.mode.record
+        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
+        plain = plain and df_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (df._edge or input._edge)):
+            result = sp.chdtr(df_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, df_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CHDTR.failure(error, df, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, df_array, self_array)
-    return rt.wrap(result)
-
-
-_CHDTR = rt.Operator(
-    "_chdtr(Tensor df, Tensor self) -> Tensor",
-    _chdtr,
-    {"df": "Tensor", "self": "Tensor"},
-    forward=sp.chdtr,
-    composite=_chdtr_composite,
-    kind=("pointwise",),
-    promote=("float", ("df", "self")),
-)
+        _CHDTR.excuse(error, df, input)
+    return _CHDTR.dispatch(df, input)
 
 
 def _chdtrc_composite(df: Any, self: Any) -> Any:
@@ -710,37 +463,17 @@ def _chdtrc_composite(df: Any, self: Any) -> Any:
 def _chdtrc(df: Tensor, input: rt.Operand) -> Tensor:
     """_chdtrc(Tensor df, Tensor self) -> Tensor"""
     try:
-        df_array = df._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            df_array.dtype in rt.REAL
-            and self_array.dtype == df_array.dtype
-            and df_array.size + self_array.size < rt.LARGE
-            and not (record and (df._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CHDTRC.dispatch(df, input)
-    try:
-        result = sp.chdtrc(df_array, self_array)
+        df_array, self_array, record = df._array, input._array, rt.mode.record
+        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
+        plain = plain and df_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (df._edge or input._edge)):
+            result = sp.chdtrc(df_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, df_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CHDTRC.failure(error, df, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, df_array, self_array)
-    return rt.wrap(result)
-
-
-_CHDTRC = rt.Operator(
-    "_chdtrc(Tensor df, Tensor self) -> Tensor",
-    _chdtrc,
-    {"df": "Tensor", "self": "Tensor"},
-    forward=sp.chdtrc,
-    composite=_chdtrc_composite,
-    kind=("pointwise",),
-    promote=("float", ("df", "self")),
-)
+        _CHDTRC.excuse(error, df, input)
+    return _CHDTRC.dispatch(df, input)
 
 
 def _chdtri_composite(df: Any, self: Any) -> Any:
@@ -751,37 +484,17 @@ def _chdtri_composite(df: Any, self: Any) -> Any:
 def _chdtri(df: Tensor, input: rt.Operand) -> Tensor:
     """_chdtri(Tensor df, Tensor self) -> Tensor"""
     try:
-        df_array = df._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            df_array.dtype in rt.REAL
-            and self_array.dtype == df_array.dtype
-            and df_array.size + self_array.size < rt.LARGE
-            and not (record and (df._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CHDTRI.dispatch(df, input)
-    try:
-        result = sp.chdtri(df_array, self_array)
+        df_array, self_array, record = df._array, input._array, rt.mode.record
+        plain = df_array.dtype in rt.REAL and self_array.dtype == df_array.dtype
+        plain = plain and df_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (df._edge or input._edge)):
+            result = sp.chdtri(df_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, df_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CHDTRI.failure(error, df, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, df_array, self_array)
-    return rt.wrap(result)
-
-
-_CHDTRI = rt.Operator(
-    "_chdtri(Tensor df, Tensor self) -> Tensor",
-    _chdtri,
-    {"df": "Tensor", "self": "Tensor"},
-    forward=sp.chdtri,
-    composite=_chdtri_composite,
-    kind=("pointwise",),
-    promote=("float", ("df", "self")),
-)
+        _CHDTRI.excuse(error, df, input)
+    return _CHDTRI.dispatch(df, input)
 
 
 def _gdtr_composite(rate: Any, a: Any, self: Any) -> Any:
@@ -792,39 +505,19 @@ def _gdtr_composite(rate: Any, a: Any, self: Any) -> Any:
 def _gdtr(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
     """_gdtr(Tensor rate, Tensor a, Tensor self) -> Tensor"""
     try:
-        rate_array = rate._array
-        a_array = a._array
-        self_array = input._array
+        rate_array, a_array, self_array = rate._array, a._array, input._array
         record = rt.mode.record
-        plain = (
-            rate_array.dtype in rt.REAL
-            and a_array.dtype == rate_array.dtype
-            and self_array.dtype == rate_array.dtype
-            and rate_array.size + a_array.size + self_array.size < rt.LARGE
-            and not (record and (rate._edge or a._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GDTR.dispatch(rate, a, input)
-    try:
-        result = sp.gdtr(rate_array, a_array, self_array)
+        plain = rate_array.dtype in rt.REAL and a_array.dtype == rate_array.dtype
+        plain = plain and self_array.dtype == rate_array.dtype
+        plain = plain and rate_array.size + a_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (rate._edge or a._edge or input._edge)):
+            result = sp.gdtr(rate_array, a_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, rate_array, a_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GDTR.failure(error, rate, a, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, rate_array, a_array, self_array)
-    return rt.wrap(result)
-
-
-_GDTR = rt.Operator(
-    "_gdtr(Tensor rate, Tensor a, Tensor self) -> Tensor",
-    _gdtr,
-    {"rate": "Tensor", "a": "Tensor", "self": "Tensor"},
-    forward=sp.gdtr,
-    composite=_gdtr_composite,
-    kind=("pointwise",),
-    promote=("float", ("rate", "a", "self")),
-)
+        _GDTR.excuse(error, rate, a, input)
+    return _GDTR.dispatch(rate, a, input)
 
 
 def _gdtrc_composite(rate: Any, a: Any, self: Any) -> Any:
@@ -835,39 +528,19 @@ def _gdtrc_composite(rate: Any, a: Any, self: Any) -> Any:
 def _gdtrc(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
     """_gdtrc(Tensor rate, Tensor a, Tensor self) -> Tensor"""
     try:
-        rate_array = rate._array
-        a_array = a._array
-        self_array = input._array
+        rate_array, a_array, self_array = rate._array, a._array, input._array
         record = rt.mode.record
-        plain = (
-            rate_array.dtype in rt.REAL
-            and a_array.dtype == rate_array.dtype
-            and self_array.dtype == rate_array.dtype
-            and rate_array.size + a_array.size + self_array.size < rt.LARGE
-            and not (record and (rate._edge or a._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GDTRC.dispatch(rate, a, input)
-    try:
-        result = sp.gdtrc(rate_array, a_array, self_array)
+        plain = rate_array.dtype in rt.REAL and a_array.dtype == rate_array.dtype
+        plain = plain and self_array.dtype == rate_array.dtype
+        plain = plain and rate_array.size + a_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (rate._edge or a._edge or input._edge)):
+            result = sp.gdtrc(rate_array, a_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, rate_array, a_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GDTRC.failure(error, rate, a, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, rate_array, a_array, self_array)
-    return rt.wrap(result)
-
-
-_GDTRC = rt.Operator(
-    "_gdtrc(Tensor rate, Tensor a, Tensor self) -> Tensor",
-    _gdtrc,
-    {"rate": "Tensor", "a": "Tensor", "self": "Tensor"},
-    forward=sp.gdtrc,
-    composite=_gdtrc_composite,
-    kind=("pointwise",),
-    promote=("float", ("rate", "a", "self")),
-)
+        _GDTRC.excuse(error, rate, a, input)
+    return _GDTRC.dispatch(rate, a, input)
 
 
 def _gdtrix_composite(rate: Any, a: Any, self: Any) -> Any:
@@ -878,39 +551,19 @@ def _gdtrix_composite(rate: Any, a: Any, self: Any) -> Any:
 def _gdtrix(rate: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
     """_gdtrix(Tensor rate, Tensor a, Tensor self) -> Tensor"""
     try:
-        rate_array = rate._array
-        a_array = a._array
-        self_array = input._array
+        rate_array, a_array, self_array = rate._array, a._array, input._array
         record = rt.mode.record
-        plain = (
-            rate_array.dtype in rt.REAL
-            and a_array.dtype == rate_array.dtype
-            and self_array.dtype == rate_array.dtype
-            and rate_array.size + a_array.size + self_array.size < rt.LARGE
-            and not (record and (rate._edge or a._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GDTRIX.dispatch(rate, a, input)
-    try:
-        result = sp.gdtrix(rate_array, a_array, self_array)
+        plain = rate_array.dtype in rt.REAL and a_array.dtype == rate_array.dtype
+        plain = plain and self_array.dtype == rate_array.dtype
+        plain = plain and rate_array.size + a_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (rate._edge or a._edge or input._edge)):
+            result = sp.gdtrix(rate_array, a_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, rate_array, a_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GDTRIX.failure(error, rate, a, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, rate_array, a_array, self_array)
-    return rt.wrap(result)
-
-
-_GDTRIX = rt.Operator(
-    "_gdtrix(Tensor rate, Tensor a, Tensor self) -> Tensor",
-    _gdtrix,
-    {"rate": "Tensor", "a": "Tensor", "self": "Tensor"},
-    forward=sp.gdtrix,
-    composite=_gdtrix_composite,
-    kind=("pointwise",),
-    promote=("float", ("rate", "a", "self")),
-)
+        _GDTRIX.excuse(error, rate, a, input)
+    return _GDTRIX.dispatch(rate, a, input)
 
 
 def _gdtria_composite(self: Any, a: Any, x: Any) -> Any:
@@ -921,39 +574,19 @@ def _gdtria_composite(self: Any, a: Any, x: Any) -> Any:
 def _gdtria(input: Tensor, a: rt.Operand, x: rt.Operand) -> Tensor:
     """_gdtria(Tensor self, Tensor a, Tensor x) -> Tensor"""
     try:
-        self_array = input._array
-        a_array = a._array
-        x_array = x._array
+        self_array, a_array, x_array = input._array, a._array, x._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and a_array.dtype == self_array.dtype
-            and x_array.dtype == self_array.dtype
-            and self_array.size + a_array.size + x_array.size < rt.LARGE
-            and not (record and (input._edge or a._edge or x._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GDTRIA.dispatch(input, a, x)
-    try:
-        result = sp.gdtria(self_array, a_array, x_array)
+        plain = self_array.dtype in rt.REAL and a_array.dtype == self_array.dtype
+        plain = plain and x_array.dtype == self_array.dtype
+        plain = plain and self_array.size + a_array.size + x_array.size < rt.LARGE
+        if plain and not (record and (input._edge or a._edge or x._edge)):
+            result = sp.gdtria(self_array, a_array, x_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, a_array, x_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GDTRIA.failure(error, input, a, x) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, a_array, x_array)
-    return rt.wrap(result)
-
-
-_GDTRIA = rt.Operator(
-    "_gdtria(Tensor self, Tensor a, Tensor x) -> Tensor",
-    _gdtria,
-    {"self": "Tensor", "a": "Tensor", "x": "Tensor"},
-    forward=sp.gdtria,
-    composite=_gdtria_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "a", "x")),
-)
+        _GDTRIA.excuse(error, input, a, x)
+    return _GDTRIA.dispatch(input, a, x)
 
 
 def _pdtr_composite(k: Any, self: Any) -> Any:
@@ -964,37 +597,17 @@ def _pdtr_composite(k: Any, self: Any) -> Any:
 def _pdtr(k: Tensor, input: rt.Operand) -> Tensor:
     """_pdtr(Tensor k, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and self_array.dtype == k_array.dtype
-            and k_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PDTR.dispatch(k, input)
-    try:
-        result = sp.pdtr(k_array, self_array)
+        k_array, self_array, record = k._array, input._array, rt.mode.record
+        plain = k_array.dtype in rt.REAL and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or input._edge)):
+            result = sp.pdtr(k_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PDTR.failure(error, k, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, self_array)
-    return rt.wrap(result)
-
-
-_PDTR = rt.Operator(
-    "_pdtr(Tensor k, Tensor self) -> Tensor",
-    _pdtr,
-    {"k": "Tensor", "self": "Tensor"},
-    forward=sp.pdtr,
-    composite=_pdtr_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "self")),
-)
+        _PDTR.excuse(error, k, input)
+    return _PDTR.dispatch(k, input)
 
 
 def _pdtrc_composite(k: Any, self: Any) -> Any:
@@ -1005,37 +618,17 @@ def _pdtrc_composite(k: Any, self: Any) -> Any:
 def _pdtrc(k: Tensor, input: rt.Operand) -> Tensor:
     """_pdtrc(Tensor k, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and self_array.dtype == k_array.dtype
-            and k_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PDTRC.dispatch(k, input)
-    try:
-        result = sp.pdtrc(k_array, self_array)
+        k_array, self_array, record = k._array, input._array, rt.mode.record
+        plain = k_array.dtype in rt.REAL and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or input._edge)):
+            result = sp.pdtrc(k_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PDTRC.failure(error, k, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, self_array)
-    return rt.wrap(result)
-
-
-_PDTRC = rt.Operator(
-    "_pdtrc(Tensor k, Tensor self) -> Tensor",
-    _pdtrc,
-    {"k": "Tensor", "self": "Tensor"},
-    forward=sp.pdtrc,
-    composite=_pdtrc_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "self")),
-)
+        _PDTRC.excuse(error, k, input)
+    return _PDTRC.dispatch(k, input)
 
 
 def _pdtri_composite(k: Any, self: Any) -> Any:
@@ -1046,37 +639,17 @@ def _pdtri_composite(k: Any, self: Any) -> Any:
 def _pdtri(k: Tensor, input: rt.Operand) -> Tensor:
     """_pdtri(Tensor k, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and self_array.dtype == k_array.dtype
-            and k_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PDTRI.dispatch(k, input)
-    try:
-        result = sp.pdtri(k_array, self_array)
+        k_array, self_array, record = k._array, input._array, rt.mode.record
+        plain = k_array.dtype in rt.REAL and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or input._edge)):
+            result = sp.pdtri(k_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PDTRI.failure(error, k, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, self_array)
-    return rt.wrap(result)
-
-
-_PDTRI = rt.Operator(
-    "_pdtri(Tensor k, Tensor self) -> Tensor",
-    _pdtri,
-    {"k": "Tensor", "self": "Tensor"},
-    forward=sp.pdtri,
-    composite=_pdtri_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "self")),
-)
+        _PDTRI.excuse(error, k, input)
+    return _PDTRI.dispatch(k, input)
 
 
 def _fdtr_composite(m: Any, n: Any, self: Any) -> Any:
@@ -1087,39 +660,19 @@ def _fdtr_composite(m: Any, n: Any, self: Any) -> Any:
 def _fdtr(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_fdtr(Tensor m, Tensor n, Tensor self) -> Tensor"""
     try:
-        m_array = m._array
-        n_array = n._array
-        self_array = input._array
+        m_array, n_array, self_array = m._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            m_array.dtype in rt.REAL
-            and n_array.dtype == m_array.dtype
-            and self_array.dtype == m_array.dtype
-            and m_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (m._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FDTR.dispatch(m, n, input)
-    try:
-        result = sp.fdtr(m_array, n_array, self_array)
+        plain = m_array.dtype in rt.REAL and n_array.dtype == m_array.dtype
+        plain = plain and self_array.dtype == m_array.dtype
+        plain = plain and m_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (m._edge or n._edge or input._edge)):
+            result = sp.fdtr(m_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, m_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FDTR.failure(error, m, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, m_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_FDTR = rt.Operator(
-    "_fdtr(Tensor m, Tensor n, Tensor self) -> Tensor",
-    _fdtr,
-    {"m": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.fdtr,
-    composite=_fdtr_composite,
-    kind=("pointwise",),
-    promote=("float", ("m", "n", "self")),
-)
+        _FDTR.excuse(error, m, n, input)
+    return _FDTR.dispatch(m, n, input)
 
 
 def _fdtrc_composite(m: Any, n: Any, self: Any) -> Any:
@@ -1130,39 +683,19 @@ def _fdtrc_composite(m: Any, n: Any, self: Any) -> Any:
 def _fdtrc(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_fdtrc(Tensor m, Tensor n, Tensor self) -> Tensor"""
     try:
-        m_array = m._array
-        n_array = n._array
-        self_array = input._array
+        m_array, n_array, self_array = m._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            m_array.dtype in rt.REAL
-            and n_array.dtype == m_array.dtype
-            and self_array.dtype == m_array.dtype
-            and m_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (m._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FDTRC.dispatch(m, n, input)
-    try:
-        result = sp.fdtrc(m_array, n_array, self_array)
+        plain = m_array.dtype in rt.REAL and n_array.dtype == m_array.dtype
+        plain = plain and self_array.dtype == m_array.dtype
+        plain = plain and m_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (m._edge or n._edge or input._edge)):
+            result = sp.fdtrc(m_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, m_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FDTRC.failure(error, m, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, m_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_FDTRC = rt.Operator(
-    "_fdtrc(Tensor m, Tensor n, Tensor self) -> Tensor",
-    _fdtrc,
-    {"m": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.fdtrc,
-    composite=_fdtrc_composite,
-    kind=("pointwise",),
-    promote=("float", ("m", "n", "self")),
-)
+        _FDTRC.excuse(error, m, n, input)
+    return _FDTRC.dispatch(m, n, input)
 
 
 def _fdtri_composite(m: Any, n: Any, self: Any) -> Any:
@@ -1173,39 +706,19 @@ def _fdtri_composite(m: Any, n: Any, self: Any) -> Any:
 def _fdtri(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_fdtri(Tensor m, Tensor n, Tensor self) -> Tensor"""
     try:
-        m_array = m._array
-        n_array = n._array
-        self_array = input._array
+        m_array, n_array, self_array = m._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            m_array.dtype in rt.REAL
-            and n_array.dtype == m_array.dtype
-            and self_array.dtype == m_array.dtype
-            and m_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (m._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FDTRI.dispatch(m, n, input)
-    try:
-        result = sp.fdtri(m_array, n_array, self_array)
+        plain = m_array.dtype in rt.REAL and n_array.dtype == m_array.dtype
+        plain = plain and self_array.dtype == m_array.dtype
+        plain = plain and m_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (m._edge or n._edge or input._edge)):
+            result = sp.fdtri(m_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, m_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FDTRI.failure(error, m, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, m_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_FDTRI = rt.Operator(
-    "_fdtri(Tensor m, Tensor n, Tensor self) -> Tensor",
-    _fdtri,
-    {"m": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.fdtri,
-    composite=_fdtri_composite,
-    kind=("pointwise",),
-    promote=("float", ("m", "n", "self")),
-)
+        _FDTRI.excuse(error, m, n, input)
+    return _FDTRI.dispatch(m, n, input)
 
 
 def _bdtr_composite(k: Any, n: Any, self: Any) -> Any:
@@ -1221,39 +734,19 @@ def _bdtr_composite(k: Any, n: Any, self: Any) -> Any:
 def _bdtr(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_bdtr(Tensor k, Tensor n, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        n_array = n._array
-        self_array = input._array
+        k_array, n_array, self_array = k._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and n_array.dtype == k_array.dtype
-            and self_array.dtype == k_array.dtype
-            and k_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BDTR.dispatch(k, n, input)
-    try:
-        result = sp.bdtr(k_array, n_array, self_array)
+        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
+        plain = plain and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or n._edge or input._edge)):
+            result = sp.bdtr(k_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BDTR.failure(error, k, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_BDTR = rt.Operator(
-    "_bdtr(Tensor k, Tensor n, Tensor self) -> Tensor",
-    _bdtr,
-    {"k": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.bdtr,
-    composite=_bdtr_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "n", "self")),
-)
+        _BDTR.excuse(error, k, n, input)
+    return _BDTR.dispatch(k, n, input)
 
 
 def _bdtrc_composite(k: Any, n: Any, self: Any) -> Any:
@@ -1271,39 +764,19 @@ def _bdtrc_composite(k: Any, n: Any, self: Any) -> Any:
 def _bdtrc(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_bdtrc(Tensor k, Tensor n, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        n_array = n._array
-        self_array = input._array
+        k_array, n_array, self_array = k._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and n_array.dtype == k_array.dtype
-            and self_array.dtype == k_array.dtype
-            and k_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BDTRC.dispatch(k, n, input)
-    try:
-        result = sp.bdtrc(k_array, n_array, self_array)
+        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
+        plain = plain and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or n._edge or input._edge)):
+            result = sp.bdtrc(k_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BDTRC.failure(error, k, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_BDTRC = rt.Operator(
-    "_bdtrc(Tensor k, Tensor n, Tensor self) -> Tensor",
-    _bdtrc,
-    {"k": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.bdtrc,
-    composite=_bdtrc_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "n", "self")),
-)
+        _BDTRC.excuse(error, k, n, input)
+    return _BDTRC.dispatch(k, n, input)
 
 
 def _bdtri_composite(k: Any, n: Any, self: Any) -> Any:
@@ -1314,39 +787,19 @@ def _bdtri_composite(k: Any, n: Any, self: Any) -> Any:
 def _bdtri(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_bdtri(Tensor k, Tensor n, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        n_array = n._array
-        self_array = input._array
+        k_array, n_array, self_array = k._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and n_array.dtype == k_array.dtype
-            and self_array.dtype == k_array.dtype
-            and k_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BDTRI.dispatch(k, n, input)
-    try:
-        result = sp.bdtri(k_array, n_array, self_array)
+        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
+        plain = plain and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or n._edge or input._edge)):
+            result = sp.bdtri(k_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BDTRI.failure(error, k, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_BDTRI = rt.Operator(
-    "_bdtri(Tensor k, Tensor n, Tensor self) -> Tensor",
-    _bdtri,
-    {"k": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.bdtri,
-    composite=_bdtri_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "n", "self")),
-)
+        _BDTRI.excuse(error, k, n, input)
+    return _BDTRI.dispatch(k, n, input)
 
 
 def _nbdtr_composite(k: Any, n: Any, self: Any) -> Any:
@@ -1357,39 +810,19 @@ def _nbdtr_composite(k: Any, n: Any, self: Any) -> Any:
 def _nbdtr(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_nbdtr(Tensor k, Tensor n, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        n_array = n._array
-        self_array = input._array
+        k_array, n_array, self_array = k._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and n_array.dtype == k_array.dtype
-            and self_array.dtype == k_array.dtype
-            and k_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NBDTR.dispatch(k, n, input)
-    try:
-        result = sp.nbdtr(k_array, n_array, self_array)
+        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
+        plain = plain and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or n._edge or input._edge)):
+            result = sp.nbdtr(k_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _NBDTR.failure(error, k, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_NBDTR = rt.Operator(
-    "_nbdtr(Tensor k, Tensor n, Tensor self) -> Tensor",
-    _nbdtr,
-    {"k": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.nbdtr,
-    composite=_nbdtr_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "n", "self")),
-)
+        _NBDTR.excuse(error, k, n, input)
+    return _NBDTR.dispatch(k, n, input)
 
 
 def _nbdtrc_composite(k: Any, n: Any, self: Any) -> Any:
@@ -1400,39 +833,19 @@ def _nbdtrc_composite(k: Any, n: Any, self: Any) -> Any:
 def _nbdtrc(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_nbdtrc(Tensor k, Tensor n, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        n_array = n._array
-        self_array = input._array
+        k_array, n_array, self_array = k._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and n_array.dtype == k_array.dtype
-            and self_array.dtype == k_array.dtype
-            and k_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NBDTRC.dispatch(k, n, input)
-    try:
-        result = sp.nbdtrc(k_array, n_array, self_array)
+        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
+        plain = plain and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or n._edge or input._edge)):
+            result = sp.nbdtrc(k_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _NBDTRC.failure(error, k, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_NBDTRC = rt.Operator(
-    "_nbdtrc(Tensor k, Tensor n, Tensor self) -> Tensor",
-    _nbdtrc,
-    {"k": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.nbdtrc,
-    composite=_nbdtrc_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "n", "self")),
-)
+        _NBDTRC.excuse(error, k, n, input)
+    return _NBDTRC.dispatch(k, n, input)
 
 
 def _nbdtri_composite(k: Any, n: Any, self: Any) -> Any:
@@ -1443,39 +856,19 @@ def _nbdtri_composite(k: Any, n: Any, self: Any) -> Any:
 def _nbdtri(k: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
     """_nbdtri(Tensor k, Tensor n, Tensor self) -> Tensor"""
     try:
-        k_array = k._array
-        n_array = n._array
-        self_array = input._array
+        k_array, n_array, self_array = k._array, n._array, input._array
         record = rt.mode.record
-        plain = (
-            k_array.dtype in rt.REAL
-            and n_array.dtype == k_array.dtype
-            and self_array.dtype == k_array.dtype
-            and k_array.size + n_array.size + self_array.size < rt.LARGE
-            and not (record and (k._edge or n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NBDTRI.dispatch(k, n, input)
-    try:
-        result = sp.nbdtri(k_array, n_array, self_array)
+        plain = k_array.dtype in rt.REAL and n_array.dtype == k_array.dtype
+        plain = plain and self_array.dtype == k_array.dtype
+        plain = plain and k_array.size + n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (k._edge or n._edge or input._edge)):
+            result = sp.nbdtri(k_array, n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, k_array, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _NBDTRI.failure(error, k, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, k_array, n_array, self_array)
-    return rt.wrap(result)
-
-
-_NBDTRI = rt.Operator(
-    "_nbdtri(Tensor k, Tensor n, Tensor self) -> Tensor",
-    _nbdtri,
-    {"k": "Tensor", "n": "Tensor", "self": "Tensor"},
-    forward=sp.nbdtri,
-    composite=_nbdtri_composite,
-    kind=("pointwise",),
-    promote=("float", ("k", "n", "self")),
-)
+        _NBDTRI.excuse(error, k, n, input)
+    return _NBDTRI.dispatch(k, n, input)
 
 
 def _kl_div_composite(self: Any, other: Any) -> Any:
@@ -1486,37 +879,17 @@ def _kl_div_composite(self: Any, other: Any) -> Any:
 def _kl_div(input: Tensor, other: rt.Operand) -> Tensor:
     """_kl_div(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _KL_DIV.dispatch(input, other)
-    try:
-        result = sp.kl_div(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = sp.kl_div(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _KL_DIV.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_KL_DIV = rt.Operator(
-    "_kl_div(Tensor self, Tensor other) -> Tensor",
-    _kl_div,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.kl_div,
-    composite=_kl_div_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _KL_DIV.excuse(error, input, other)
+    return _KL_DIV.dispatch(input, other)
 
 
 def _scipy_cbrt_composite(self: Any) -> Any:
@@ -1527,35 +900,16 @@ def _scipy_cbrt_composite(self: Any) -> Any:
 def _scipy_cbrt(input: Tensor) -> Tensor:
     """_scipy_cbrt(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCIPY_CBRT.dispatch(input)
-    try:
-        result = sp.cbrt(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.cbrt(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCIPY_CBRT.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_SCIPY_CBRT = rt.Operator(
-    "_scipy_cbrt(Tensor self) -> Tensor",
-    _scipy_cbrt,
-    {"self": "Tensor"},
-    forward=sp.cbrt,
-    composite=_scipy_cbrt_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SCIPY_CBRT.excuse(error, input)
+    return _SCIPY_CBRT.dispatch(input)
 
 
 def _scipy_round_composite(self: Any) -> Any:
@@ -1566,35 +920,16 @@ def _scipy_round_composite(self: Any) -> Any:
 def _scipy_round(input: Tensor) -> Tensor:
     """_scipy_round(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCIPY_ROUND.dispatch(input)
-    try:
-        result = sp.round(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.round(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCIPY_ROUND.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_SCIPY_ROUND = rt.Operator(
-    "_scipy_round(Tensor self) -> Tensor",
-    _scipy_round,
-    {"self": "Tensor"},
-    forward=sp.round,
-    composite=_scipy_round_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SCIPY_ROUND.excuse(error, input)
+    return _SCIPY_ROUND.dispatch(input)
 
 
 def _radian_composite(degrees: Any, minutes: Any, self: Any) -> Any:
@@ -1605,39 +940,19 @@ def _radian_composite(degrees: Any, minutes: Any, self: Any) -> Any:
 def _radian(degrees: Tensor, minutes: rt.Operand, input: rt.Operand) -> Tensor:
     """_radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor"""
     try:
-        degrees_array = degrees._array
-        minutes_array = minutes._array
-        self_array = input._array
+        degrees_array, minutes_array, self_array = degrees._array, minutes._array, input._array
         record = rt.mode.record
-        plain = (
-            degrees_array.dtype in rt.REAL
-            and minutes_array.dtype == degrees_array.dtype
-            and self_array.dtype == degrees_array.dtype
-            and degrees_array.size + minutes_array.size + self_array.size < rt.LARGE
-            and not (record and (degrees._edge or minutes._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RADIAN.dispatch(degrees, minutes, input)
-    try:
-        result = sp.radian(degrees_array, minutes_array, self_array)
+        plain = degrees_array.dtype in rt.REAL and minutes_array.dtype == degrees_array.dtype
+        plain = plain and self_array.dtype == degrees_array.dtype
+        plain = plain and degrees_array.size + minutes_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (degrees._edge or minutes._edge or input._edge)):
+            result = sp.radian(degrees_array, minutes_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, degrees_array, minutes_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _RADIAN.failure(error, degrees, minutes, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, degrees_array, minutes_array, self_array)
-    return rt.wrap(result)
-
-
-_RADIAN = rt.Operator(
-    "_radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor",
-    _radian,
-    {"degrees": "Tensor", "minutes": "Tensor", "self": "Tensor"},
-    forward=sp.radian,
-    composite=_radian_composite,
-    kind=("pointwise",),
-    promote=("float", ("degrees", "minutes", "self")),
-)
+        _RADIAN.excuse(error, degrees, minutes, input)
+    return _RADIAN.dispatch(degrees, minutes, input)
 
 
 def _agm_composite(self: Any, other: Any) -> Any:
@@ -1651,61 +966,26 @@ def _agm_composite(self: Any, other: Any) -> Any:
 def _agm(input: Tensor, other: rt.Operand) -> Tensor:
     """_agm(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AGM.dispatch(input, other)
-    try:
-        result = sp.agm(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = sp.agm(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _AGM.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_AGM = rt.Operator(
-    "_agm(Tensor self, Tensor other) -> Tensor",
-    _agm,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.agm,
-    composite=_agm_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _AGM.excuse(error, input, other)
+    return _AGM.dispatch(input, other)
 
 
 class ChndtrBackward0(rt.Node):
-    """_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor
-
-    self: grad * exp(_noncentral_log_density(self, df, nc))
-    df: not_implemented('scipy.special.chndtr has no derivative here in its degrees of freedom')
-    nc: -grad * exp(_noncentral_log_density(self, df + 2, nc))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "df", "nc")
-    saves = {"self": ("self", "nc"), "df": ("self", "nc"), "nc": ("self", "nc")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, df, nc = saved
-        grad_self: Any = None
-        grad_df: Any = None
-        grad_nc: Any = None
+        grad_self = grad_df = grad_nc = None
         if wanted[0]:
             # self: grad * exp(_noncentral_log_density(self, df, nc))
             grad_self = grad * np.exp(_noncentral_log_density_on_arrays(self, df, nc))
@@ -1724,9 +1004,7 @@ class ChndtrBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, df, nc = saved
-        grad_self: Any = None
-        grad_df: Any = None
-        grad_nc: Any = None
+        grad_self = grad_df = grad_nc = None
         if wanted[0]:
             # self: grad * exp(_noncentral_log_density(self, df, nc))
             grad_self = grad * ops.exp(ops._noncentral_log_density(self, df, nc))
@@ -1742,50 +1020,34 @@ class ChndtrBackward0(rt.Node):
             grad_nc = -grad * ops.exp(ops._noncentral_log_density(self, df + 2, nc))
         return grad_self, grad_df, grad_nc
 
+    __slots__ = ()
+    inputs = ("self", "df", "nc")
+    saves = {"self": ("self", "nc"), "df": ("self", "nc"), "nc": ("self", "nc")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _chndtr(input: Tensor, df: rt.Operand, nc: rt.Operand) -> Tensor:
     """_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor"""
     try:
-        self_array = input._array
-        df_array = df._array
-        nc_array = nc._array
+        self_array, df_array, nc_array = input._array, df._array, nc._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and df_array.dtype == self_array.dtype
-            and nc_array.dtype == self_array.dtype
-            and self_array.size + df_array.size + nc_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CHNDTR.dispatch(input, df, nc)
-    try:
-        result = sp.chndtr(self_array, df_array, nc_array)
+        plain = self_array.dtype in rt.REAL and df_array.dtype == self_array.dtype
+        plain = plain and nc_array.dtype == self_array.dtype
+        if plain and self_array.size + df_array.size + nc_array.size < rt.LARGE:
+            result = sp.chndtr(self_array, df_array, nc_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, df_array, nc_array)
+            if record and (input._edge or df._edge or nc._edge):
+                saved = (
+                    self_array if input._edge or nc._edge else None,
+                    df_array if input._edge or nc._edge else None,
+                    nc_array if input._edge or nc._edge else None,
+                )
+                return record(ChndtrBackward0, result, (input._edge, df._edge, nc._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CHNDTR.failure(error, input, df, nc) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, df_array, nc_array)
-    if record and (input._edge or df._edge or nc._edge):
-        edges = (input._edge, df._edge, nc._edge)
-        saved = (
-            self_array if input._edge or nc._edge else None,
-            df_array if input._edge or nc._edge else None,
-            nc_array if input._edge or nc._edge else None,
-        )
-        return record(ChndtrBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_CHNDTR = rt.Operator(
-    "_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor",
-    _chndtr,
-    {"self": "Tensor", "df": "Tensor", "nc": "Tensor"},
-    forward=sp.chndtr,
-    backward=ChndtrBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "df", "nc")),
-)
+        _CHNDTR.excuse(error, input, df, nc)
+    return _CHNDTR.dispatch(input, df, nc)
 
 
 def _noncentral_log_density_composite(self: Any, df: Any, nc: Any) -> Any:
@@ -1820,43 +1082,21 @@ def _noncentral_log_density_composite(self: Any, df: Any, nc: Any) -> Any:
 
 def _noncentral_log_density(input: Tensor, df: rt.Operand, nc: rt.Operand) -> Tensor:
     """_noncentral_log_density(Tensor self, Tensor df, Tensor nc) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(df, Tensor) and isinstance(nc, Tensor)):
-        return _NONCENTRAL_LOG_DENSITY.dispatch(input, df, nc)
     try:
-        return _noncentral_log_density_composite(input, df, nc)
+        if isinstance(input, Tensor) and isinstance(df, Tensor) and isinstance(nc, Tensor):
+            return _noncentral_log_density_composite(input, df, nc)
     except Exception as error:
-        raise _NONCENTRAL_LOG_DENSITY.failure(error, input, df, nc) from None
-
-
-_NONCENTRAL_LOG_DENSITY = rt.Operator(
-    "_noncentral_log_density(Tensor self, Tensor df, Tensor nc) -> Tensor",
-    _noncentral_log_density,
-    {"self": "Tensor", "df": "Tensor", "nc": "Tensor"},
-    composite=_noncentral_log_density_composite,
-    kind=("pointwise",),
-)
+        _NONCENTRAL_LOG_DENSITY.excuse(error, input, df, nc)
+    return _NONCENTRAL_LOG_DENSITY.dispatch(input, df, nc)
 
 
 class OwensTBackward0(rt.Node):
-    """_owens_t(Tensor self, Tensor a) -> Tensor
-
-    self: -grad * exp(-self * self / 2) * erf(a * self / math.sqrt(2)) / math.sqrt(8 * math.pi)
-    a: grad * exp(-self * self * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "a")
-    saves = {"self": ("self", "a"), "a": ("self", "a")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_owens_t(Tensor self, Tensor a) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, a = saved
-        grad_self: Any = None
-        grad_a: Any = None
+        grad_self = grad_a = None
         shared = -self * self
         if wanted[0]:
             # self: -grad * exp(-self * self / 2) * erf(a * self / math.sqrt(2)) / math.sqrt(8 * math.pi)
@@ -1875,8 +1115,7 @@ class OwensTBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, a = saved
-        grad_self: Any = None
-        grad_a: Any = None
+        grad_self = grad_a = None
         shared = -self * self
         if wanted[0]:
             # self: -grad * exp(-self * self / 2) * erf(a * self / math.sqrt(2)) / math.sqrt(8 * math.pi)
@@ -1892,66 +1131,37 @@ class OwensTBackward0(rt.Node):
             grad_a = grad * ops.exp(shared * shared1 / 2) / (2 * math.pi * shared1)
         return grad_self, grad_a
 
+    __slots__ = ()
+    inputs = ("self", "a")
+    saves = {"self": ("self", "a"), "a": ("self", "a")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _owens_t(input: Tensor, a: rt.Operand) -> Tensor:
     """_owens_t(Tensor self, Tensor a) -> Tensor"""
     try:
-        self_array = input._array
-        a_array = a._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and a_array.dtype == self_array.dtype
-            and self_array.size + a_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _OWENS_T.dispatch(input, a)
-    try:
-        result = sp.owens_t(self_array, a_array)
+        self_array, a_array, record = input._array, a._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and a_array.dtype == self_array.dtype
+        if plain and self_array.size + a_array.size < rt.LARGE:
+            result = sp.owens_t(self_array, a_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, a_array)
+            if record and (input._edge or a._edge):
+                edges = (input._edge, a._edge)
+                return record(OwensTBackward0, result, edges, (self_array, a_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _OWENS_T.failure(error, input, a) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, a_array)
-    if record and (input._edge or a._edge):
-        edges = (input._edge, a._edge)
-        saved = (self_array, a_array)
-        return record(OwensTBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_OWENS_T = rt.Operator(
-    "_owens_t(Tensor self, Tensor a) -> Tensor",
-    _owens_t,
-    {"self": "Tensor", "a": "Tensor"},
-    forward=sp.owens_t,
-    backward=OwensTBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "a")),
-)
+        _OWENS_T.excuse(error, input, a)
+    return _OWENS_T.dispatch(input, a)
 
 
 class Hyp0f1Backward0(rt.Node):
-    """_hyp0f1(Tensor b, Tensor self) -> Tensor
-
-    b: not_implemented('scipy.special.hyp0f1 has no derivative here in its parameter')
-    self: grad * _hyp0f1(b + 1, self) / b
-    """
-
-    __slots__ = ()
-    inputs = ("b", "self")
-    saves = {"b": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_hyp0f1(Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         b, self = saved
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_b = grad_self = None
         if wanted[0]:
             # b: not_implemented('scipy.special.hyp0f1 has no derivative here in its parameter')
             grad_b = rt.not_implemented(
@@ -1965,8 +1175,7 @@ class Hyp0f1Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         b, self = saved
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_b = grad_self = None
         if wanted[0]:
             # b: not_implemented('scipy.special.hyp0f1 has no derivative here in its parameter')
             grad_b = rt.not_implemented(
@@ -1977,68 +1186,37 @@ class Hyp0f1Backward0(rt.Node):
             grad_self = grad * ops._hyp0f1(b + 1, self) / b
         return grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("b", "self")
+    saves = {"b": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _hyp0f1(b: Tensor, input: rt.Operand) -> Tensor:
     """_hyp0f1(Tensor b, Tensor self) -> Tensor"""
     try:
-        b_array = b._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            b_array.dtype in rt.REAL
-            and self_array.dtype == b_array.dtype
-            and b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HYP0F1.dispatch(b, input)
-    try:
-        result = sp.hyp0f1(b_array, self_array)
+        b_array, self_array, record = b._array, input._array, rt.mode.record
+        plain = b_array.dtype in rt.REAL and self_array.dtype == b_array.dtype
+        if plain and b_array.size + self_array.size < rt.LARGE:
+            result = sp.hyp0f1(b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, b_array, self_array)
+            if record and (b._edge or input._edge):
+                saved = (b_array if input._edge else None, self_array if input._edge else None)
+                return record(Hyp0f1Backward0, result, (b._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _HYP0F1.failure(error, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, b_array, self_array)
-    if record and (b._edge or input._edge):
-        edges = (b._edge, input._edge)
-        saved = (b_array if input._edge else None, self_array if input._edge else None)
-        return record(Hyp0f1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HYP0F1 = rt.Operator(
-    "_hyp0f1(Tensor b, Tensor self) -> Tensor",
-    _hyp0f1,
-    {"b": "Tensor", "self": "Tensor"},
-    forward=sp.hyp0f1,
-    backward=Hyp0f1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("b", "self")),
-)
+        _HYP0F1.excuse(error, b, input)
+    return _HYP0F1.dispatch(b, input)
 
 
 class Hyp1f1Backward0(rt.Node):
-    """_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor
-
-    a: not_implemented('scipy.special.hyp1f1 has no derivative here in its parameters')
-    b: not_implemented('scipy.special.hyp1f1 has no derivative here in its parameters')
-    self: grad * a / b * _hyp1f1(a + 1, b + 1, self)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: not_implemented('scipy.special.hyp1f1 has no derivative here in its parameters')
             grad_a = rt.not_implemented(
@@ -2057,9 +1235,7 @@ class Hyp1f1Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: not_implemented('scipy.special.hyp1f1 has no derivative here in its parameters')
             grad_a = rt.not_implemented(
@@ -2075,76 +1251,43 @@ class Hyp1f1Backward0(rt.Node):
             grad_self = grad * a / b * ops._hyp1f1(a + 1, b + 1, self)
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _hyp1f1(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
+        a_array, b_array, self_array = a._array, b._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HYP1F1.dispatch(a, b, input)
-    try:
-        result = sp.hyp1f1(a_array, b_array, self_array)
+        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = sp.hyp1f1(a_array, b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                saved = (
+                    a_array if input._edge else None,
+                    b_array if input._edge else None,
+                    self_array if input._edge else None,
+                )
+                return record(Hyp1f1Backward0, result, (a._edge, b._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _HYP1F1.failure(error, a, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (
-            a_array if input._edge else None,
-            b_array if input._edge else None,
-            self_array if input._edge else None,
-        )
-        return record(Hyp1f1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HYP1F1 = rt.Operator(
-    "_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _hyp1f1,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    forward=sp.hyp1f1,
-    backward=Hyp1f1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "self")),
-)
+        _HYP1F1.excuse(error, a, b, input)
+    return _HYP1F1.dispatch(a, b, input)
 
 
 class Hyp2f1Backward0(rt.Node):
-    """_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor
-
-    a: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
-    b: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
-    c: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
-    self: grad * a * b / c * _hyp2f1(a + 1, b + 1, c + 1, self)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "c", "self")
-    saves = {"a": ("self",), "b": ("self",), "c": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, c, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_c: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_c = grad_self = None
         if wanted[0]:
             # a: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
             grad_a = rt.not_implemented(
@@ -2168,10 +1311,7 @@ class Hyp2f1Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, c, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_c: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_c = grad_self = None
         if wanted[0]:
             # a: not_implemented('scipy.special.hyp2f1 has no derivative here in its parameters')
             grad_a = rt.not_implemented(
@@ -2192,77 +1332,45 @@ class Hyp2f1Backward0(rt.Node):
             grad_self = grad * a * b / c * ops._hyp2f1(a + 1, b + 1, c + 1, self)
         return grad_a, grad_b, grad_c, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "c", "self")
+    saves = {"a": ("self",), "b": ("self",), "c": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _hyp2f1(a: Tensor, b: rt.Operand, c: rt.Operand, input: rt.Operand) -> Tensor:
     """_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        c_array = c._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and b_array.dtype == a_array.dtype
-            and c_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and a_array.size + b_array.size + c_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HYP2F1.dispatch(a, b, c, input)
-    try:
-        result = sp.hyp2f1(a_array, b_array, c_array, self_array)
+        a_array, b_array, c_array = a._array, b._array, c._array
+        self_array, record = input._array, rt.mode.record
+        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
+        plain = plain and c_array.dtype == a_array.dtype and self_array.dtype == a_array.dtype
+        if plain and a_array.size + b_array.size + c_array.size + self_array.size < rt.LARGE:
+            result = sp.hyp2f1(a_array, b_array, c_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, c_array, self_array)
+            if record and (a._edge or b._edge or c._edge or input._edge):
+                edges = (a._edge, b._edge, c._edge, input._edge)
+                saved = (
+                    a_array if input._edge else None,
+                    b_array if input._edge else None,
+                    c_array if input._edge else None,
+                    self_array if input._edge else None,
+                )
+                return record(Hyp2f1Backward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _HYP2F1.failure(error, a, b, c, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, c_array, self_array)
-    if record and (a._edge or b._edge or c._edge or input._edge):
-        edges = (a._edge, b._edge, c._edge, input._edge)
-        saved = (
-            a_array if input._edge else None,
-            b_array if input._edge else None,
-            c_array if input._edge else None,
-            self_array if input._edge else None,
-        )
-        return record(Hyp2f1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HYP2F1 = rt.Operator(
-    "_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor",
-    _hyp2f1,
-    {"a": "Tensor", "b": "Tensor", "c": "Tensor", "self": "Tensor"},
-    forward=sp.hyp2f1,
-    backward=Hyp2f1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "c", "self")),
-)
+        _HYP2F1.excuse(error, a, b, c, input)
+    return _HYP2F1.dispatch(a, b, c, input)
 
 
 class HyperuBackward0(rt.Node):
-    """_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor
-
-    a: not_implemented('scipy.special.hyperu has no derivative here in its parameters')
-    b: not_implemented('scipy.special.hyperu has no derivative here in its parameters')
-    self: -grad * a * _hyperu(a + 1, b + 1, self)
-    """
-
-    __slots__ = ()
-    inputs = ("a", "b", "self")
-    saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: not_implemented('scipy.special.hyperu has no derivative here in its parameters')
             grad_a = rt.not_implemented(
@@ -2281,9 +1389,7 @@ class HyperuBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         a, b, self = saved
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_a = grad_b = grad_self = None
         if wanted[0]:
             # a: not_implemented('scipy.special.hyperu has no derivative here in its parameters')
             grad_a = rt.not_implemented(
@@ -2299,65 +1405,38 @@ class HyperuBackward0(rt.Node):
             grad_self = -grad * a * ops._hyperu(a + 1, b + 1, self)
         return grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("a", "b", "self")
+    saves = {"a": ("self",), "b": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _hyperu(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
+        a_array, b_array, self_array = a._array, b._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HYPERU.dispatch(a, b, input)
-    try:
-        result = sp.hyperu(a_array, b_array, self_array)
+        plain = a_array.dtype in rt.REAL and b_array.dtype == a_array.dtype
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = sp.hyperu(a_array, b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, a_array, b_array, self_array)
+            if record and (a._edge or b._edge or input._edge):
+                saved = (
+                    a_array if input._edge else None,
+                    b_array if input._edge else None,
+                    self_array if input._edge else None,
+                )
+                return record(HyperuBackward0, result, (a._edge, b._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _HYPERU.failure(error, a, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, a_array, b_array, self_array)
-    if record and (a._edge or b._edge or input._edge):
-        edges = (a._edge, b._edge, input._edge)
-        saved = (
-            a_array if input._edge else None,
-            b_array if input._edge else None,
-            self_array if input._edge else None,
-        )
-        return record(HyperuBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HYPERU = rt.Operator(
-    "_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _hyperu,
-    {"a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    forward=sp.hyperu,
-    backward=HyperuBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "self")),
-)
+        _HYPERU.excuse(error, a, b, input)
+    return _HYPERU.dispatch(a, b, input)
 
 
 class ExprelBackward0(rt.Node):
-    """_exprel(Tensor self) -> Tensor
-
-    self: grad * _hyp1f1(2.0, 3.0, self) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_exprel(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2371,61 +1450,35 @@ class ExprelBackward0(rt.Node):
         # self: grad * _hyp1f1(2.0, 3.0, self) / 2
         return (grad * ops._hyp1f1(2.0, 3.0, self) / 2,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _exprel(input: Tensor) -> Tensor:
     """_exprel(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXPREL.dispatch(input)
-    try:
-        result = sp.exprel(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.exprel(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ExprelBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXPREL.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(ExprelBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EXPREL = rt.Operator(
-    "_exprel(Tensor self) -> Tensor",
-    _exprel,
-    {"self": "Tensor"},
-    forward=sp.exprel,
-    backward=ExprelBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EXPREL.excuse(error, input)
+    return _EXPREL.dispatch(input)
 
 
 class BoxcoxBackward0(rt.Node):
-    """_boxcox(Tensor self, Tensor power) -> Tensor
-
-    self: grad * self ** (power - 1)
-    power: grad * _boxcox_by_power(log(self), power)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "power")
-    saves = {"self": ("self", "power"), "power": ("self", "power")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_boxcox(Tensor self, Tensor power) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         if wanted[0]:
             # self: grad * self ** (power - 1)
             grad_self = grad * self ** (power - 1)
@@ -2437,8 +1490,7 @@ class BoxcoxBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         if wanted[0]:
             # self: grad * self ** (power - 1)
             grad_self = grad * self ** (power - 1)
@@ -2447,66 +1499,37 @@ class BoxcoxBackward0(rt.Node):
             grad_power = grad * ops._boxcox_by_power(ops.log(self), power)
         return grad_self, grad_power
 
+    __slots__ = ()
+    inputs = ("self", "power")
+    saves = {"self": ("self", "power"), "power": ("self", "power")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _boxcox(input: Tensor, power: rt.Operand) -> Tensor:
     """_boxcox(Tensor self, Tensor power) -> Tensor"""
     try:
-        self_array = input._array
-        power_array = power._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and power_array.dtype == self_array.dtype
-            and self_array.size + power_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BOXCOX.dispatch(input, power)
-    try:
-        result = sp.boxcox(self_array, power_array)
+        self_array, power_array, record = input._array, power._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
+        if plain and self_array.size + power_array.size < rt.LARGE:
+            result = sp.boxcox(self_array, power_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, power_array)
+            if record and (input._edge or power._edge):
+                edges = (input._edge, power._edge)
+                return record(BoxcoxBackward0, result, edges, (self_array, power_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BOXCOX.failure(error, input, power) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, power_array)
-    if record and (input._edge or power._edge):
-        edges = (input._edge, power._edge)
-        saved = (self_array, power_array)
-        return record(BoxcoxBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BOXCOX = rt.Operator(
-    "_boxcox(Tensor self, Tensor power) -> Tensor",
-    _boxcox,
-    {"self": "Tensor", "power": "Tensor"},
-    forward=sp.boxcox,
-    backward=BoxcoxBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "power")),
-)
+        _BOXCOX.excuse(error, input, power)
+    return _BOXCOX.dispatch(input, power)
 
 
 class Boxcox1pBackward0(rt.Node):
-    """_boxcox1p(Tensor self, Tensor power) -> Tensor
-
-    self: grad * (1 + self) ** (power - 1)
-    power: grad * _boxcox_by_power(log1p(self), power)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "power")
-    saves = {"self": ("self", "power"), "power": ("self", "power")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_boxcox1p(Tensor self, Tensor power) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         if wanted[0]:
             # self: grad * (1 + self) ** (power - 1)
             grad_self = grad * (1 + self) ** (power - 1)
@@ -2518,8 +1541,7 @@ class Boxcox1pBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         if wanted[0]:
             # self: grad * (1 + self) ** (power - 1)
             grad_self = grad * (1 + self) ** (power - 1)
@@ -2528,66 +1550,37 @@ class Boxcox1pBackward0(rt.Node):
             grad_power = grad * ops._boxcox_by_power(ops.log1p(self), power)
         return grad_self, grad_power
 
+    __slots__ = ()
+    inputs = ("self", "power")
+    saves = {"self": ("self", "power"), "power": ("self", "power")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _boxcox1p(input: Tensor, power: rt.Operand) -> Tensor:
     """_boxcox1p(Tensor self, Tensor power) -> Tensor"""
     try:
-        self_array = input._array
-        power_array = power._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and power_array.dtype == self_array.dtype
-            and self_array.size + power_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BOXCOX1P.dispatch(input, power)
-    try:
-        result = sp.boxcox1p(self_array, power_array)
+        self_array, power_array, record = input._array, power._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
+        if plain and self_array.size + power_array.size < rt.LARGE:
+            result = sp.boxcox1p(self_array, power_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, power_array)
+            if record and (input._edge or power._edge):
+                edges = (input._edge, power._edge)
+                return record(Boxcox1pBackward0, result, edges, (self_array, power_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BOXCOX1P.failure(error, input, power) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, power_array)
-    if record and (input._edge or power._edge):
-        edges = (input._edge, power._edge)
-        saved = (self_array, power_array)
-        return record(Boxcox1pBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BOXCOX1P = rt.Operator(
-    "_boxcox1p(Tensor self, Tensor power) -> Tensor",
-    _boxcox1p,
-    {"self": "Tensor", "power": "Tensor"},
-    forward=sp.boxcox1p,
-    backward=Boxcox1pBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "power")),
-)
+        _BOXCOX1P.excuse(error, input, power)
+    return _BOXCOX1P.dispatch(input, power)
 
 
 class InvBoxcoxBackward0(rt.Node):
-    """_inv_boxcox(Tensor self, Tensor power) -> Tensor
-
-    self: grad * result ** (1 - power)
-    power: -grad * result ** (1 - power) * _boxcox_by_power(log(result), power)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "power")
-    saves = {"power": ("self", "power"), "result": ("self", "power")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_inv_boxcox(Tensor self, Tensor power) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         power, result = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         shared = result ** (1 - power)
         if wanted[0]:
             # self: grad * result ** (1 - power)
@@ -2600,8 +1593,7 @@ class InvBoxcoxBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         power, result = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         shared = result ** (1 - power)
         if wanted[0]:
             # self: grad * result ** (1 - power)
@@ -2611,68 +1603,37 @@ class InvBoxcoxBackward0(rt.Node):
             grad_power = -grad * shared * ops._boxcox_by_power(ops.log(result), power)
         return grad_self, grad_power
 
+    __slots__ = ()
+    inputs = ("self", "power")
+    saves = {"power": ("self", "power"), "result": ("self", "power")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _inv_boxcox(input: Tensor, power: rt.Operand) -> Tensor:
     """_inv_boxcox(Tensor self, Tensor power) -> Tensor"""
     try:
-        self_array = input._array
-        power_array = power._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and power_array.dtype == self_array.dtype
-            and self_array.size + power_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INV_BOXCOX.dispatch(input, power)
-    try:
-        result = sp.inv_boxcox(self_array, power_array)
+        self_array, power_array, record = input._array, power._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
+        if plain and self_array.size + power_array.size < rt.LARGE:
+            result = sp.inv_boxcox(self_array, power_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, power_array)
+            if record and (input._edge or power._edge):
+                edges = (input._edge, power._edge)
+                return record(InvBoxcoxBackward0, result, edges, (power_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _INV_BOXCOX.failure(error, input, power) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, power_array)
-    if record and (input._edge or power._edge):
-        edges = (input._edge, power._edge)
-        saved = (power_array, result)
-        return record(InvBoxcoxBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_INV_BOXCOX = rt.Operator(
-    "_inv_boxcox(Tensor self, Tensor power) -> Tensor",
-    _inv_boxcox,
-    {"self": "Tensor", "power": "Tensor"},
-    forward=sp.inv_boxcox,
-    backward=InvBoxcoxBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "power")),
-)
+        _INV_BOXCOX.excuse(error, input, power)
+    return _INV_BOXCOX.dispatch(input, power)
 
 
 class InvBoxcox1pBackward0(rt.Node):
-    """_inv_boxcox1p(Tensor self, Tensor power) -> Tensor
-
-    self: grad * _inv_boxcox(self, power) ** (1 - power)
-    power:
-        logarithm = self / _exprel(log1p(self * power))
-        return -grad * exp(logarithm * (1 - power)) * _boxcox_by_power(logarithm, power)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "power")
-    saves = {"self": ("self", "power"), "power": ("self", "power")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_inv_boxcox1p(Tensor self, Tensor power) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         shared = 1 - power
         if wanted[0]:
             # self: grad * _inv_boxcox(self, power) ** (1 - power)
@@ -2690,60 +1651,41 @@ class InvBoxcox1pBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, power = saved
-        grad_self: Any = None
-        grad_power: Any = None
+        grad_self = grad_power = None
         shared = 1 - power
         if wanted[0]:
             # self: grad * _inv_boxcox(self, power) ** (1 - power)
             grad_self = grad * ops._inv_boxcox(self, power) ** shared
         if wanted[1]:
-            # power:
-            #     logarithm = self / _exprel(log1p(self * power))
-            #     return -grad * exp(logarithm * (1 - power)) * _boxcox_by_power(logarithm, power)
+            # power: as quoted above
             logarithm = self / ops._exprel(ops.log1p(self * power))
             grad_power = (
                 -grad * ops.exp(logarithm * shared) * ops._boxcox_by_power(logarithm, power)
             )
         return grad_self, grad_power
 
+    __slots__ = ()
+    inputs = ("self", "power")
+    saves = {"self": ("self", "power"), "power": ("self", "power")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _inv_boxcox1p(input: Tensor, power: rt.Operand) -> Tensor:
     """_inv_boxcox1p(Tensor self, Tensor power) -> Tensor"""
     try:
-        self_array = input._array
-        power_array = power._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and power_array.dtype == self_array.dtype
-            and self_array.size + power_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INV_BOXCOX1P.dispatch(input, power)
-    try:
-        result = sp.inv_boxcox1p(self_array, power_array)
+        self_array, power_array, record = input._array, power._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and power_array.dtype == self_array.dtype
+        if plain and self_array.size + power_array.size < rt.LARGE:
+            result = sp.inv_boxcox1p(self_array, power_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, power_array)
+            if record and (input._edge or power._edge):
+                edges = (input._edge, power._edge)
+                return record(InvBoxcox1pBackward0, result, edges, (self_array, power_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _INV_BOXCOX1P.failure(error, input, power) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, power_array)
-    if record and (input._edge or power._edge):
-        edges = (input._edge, power._edge)
-        saved = (self_array, power_array)
-        return record(InvBoxcox1pBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_INV_BOXCOX1P = rt.Operator(
-    "_inv_boxcox1p(Tensor self, Tensor power) -> Tensor",
-    _inv_boxcox1p,
-    {"self": "Tensor", "power": "Tensor"},
-    forward=sp.inv_boxcox1p,
-    backward=InvBoxcox1pBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "power")),
-)
+        _INV_BOXCOX1P.excuse(error, input, power)
+    return _INV_BOXCOX1P.dispatch(input, power)
 
 
 def _boxcox_by_power_composite(logarithm: Any, power: Any) -> Any:
@@ -2760,43 +1702,21 @@ def _boxcox_by_power_composite(logarithm: Any, power: Any) -> Any:
 
 def _boxcox_by_power(logarithm: Tensor, power: rt.Operand) -> Tensor:
     """_boxcox_by_power(Tensor logarithm, Tensor power) -> Tensor"""
-    if not (isinstance(logarithm, Tensor) and isinstance(power, Tensor)):
-        return _BOXCOX_BY_POWER.dispatch(logarithm, power)
     try:
-        return _boxcox_by_power_composite(logarithm, power)
+        if isinstance(logarithm, Tensor) and isinstance(power, Tensor):
+            return _boxcox_by_power_composite(logarithm, power)
     except Exception as error:
-        raise _BOXCOX_BY_POWER.failure(error, logarithm, power) from None
-
-
-_BOXCOX_BY_POWER = rt.Operator(
-    "_boxcox_by_power(Tensor logarithm, Tensor power) -> Tensor",
-    _boxcox_by_power,
-    {"logarithm": "Tensor", "power": "Tensor"},
-    composite=_boxcox_by_power_composite,
-    kind=("pointwise",),
-)
+        _BOXCOX_BY_POWER.excuse(error, logarithm, power)
+    return _BOXCOX_BY_POWER.dispatch(logarithm, power)
 
 
 class Powm1Backward0(rt.Node):
-    """_powm1(Tensor self, Tensor exponent) -> Tensor
-
-    self: grad * exponent * where((exponent == 0) & (self == 0), 1, self) ** (exponent - 1)
-    exponent: grad * xlogy(self ** exponent, self)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "exponent")
-    saves = {"self": ("self", "exponent"), "exponent": ("self", "exponent")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_powm1(Tensor self, Tensor exponent) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved
-        grad_self: Any = None
-        grad_exponent: Any = None
+        grad_self = grad_exponent = None
         if wanted[0]:
             # self: grad * exponent * where((exponent == 0) & (self == 0), 1, self) ** (exponent - 1)
             grad_self = (
@@ -2812,8 +1732,7 @@ class Powm1Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, exponent = saved
-        grad_self: Any = None
-        grad_exponent: Any = None
+        grad_self = grad_exponent = None
         if wanted[0]:
             # self: grad * exponent * where((exponent == 0) & (self == 0), 1, self) ** (exponent - 1)
             grad_self = (
@@ -2826,59 +1745,32 @@ class Powm1Backward0(rt.Node):
             grad_exponent = grad * ops.xlogy(self**exponent, self)
         return grad_self, grad_exponent
 
+    __slots__ = ()
+    inputs = ("self", "exponent")
+    saves = {"self": ("self", "exponent"), "exponent": ("self", "exponent")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _powm1(input: Tensor, exponent: rt.Operand) -> Tensor:
     """_powm1(Tensor self, Tensor exponent) -> Tensor"""
     try:
-        self_array = input._array
-        exponent_array = exponent._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and exponent_array.dtype == self_array.dtype
-            and self_array.size + exponent_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _POWM1.dispatch(input, exponent)
-    try:
-        result = sp.powm1(self_array, exponent_array)
+        self_array, exponent_array, record = input._array, exponent._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and exponent_array.dtype == self_array.dtype
+        if plain and self_array.size + exponent_array.size < rt.LARGE:
+            result = sp.powm1(self_array, exponent_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, exponent_array)
+            if record and (input._edge or exponent._edge):
+                edges = (input._edge, exponent._edge)
+                return record(Powm1Backward0, result, edges, (self_array, exponent_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _POWM1.failure(error, input, exponent) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, exponent_array)
-    if record and (input._edge or exponent._edge):
-        edges = (input._edge, exponent._edge)
-        saved = (self_array, exponent_array)
-        return record(Powm1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_POWM1 = rt.Operator(
-    "_powm1(Tensor self, Tensor exponent) -> Tensor",
-    _powm1,
-    {"self": "Tensor", "exponent": "Tensor"},
-    forward=sp.powm1,
-    backward=Powm1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "exponent")),
-)
+        _POWM1.excuse(error, input, exponent)
+    return _POWM1.dispatch(input, exponent)
 
 
 class Cosm1Backward0(rt.Node):
-    """_cosm1(Tensor self) -> Tensor
-
-    self: -grad * sin(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_cosm1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2892,54 +1784,30 @@ class Cosm1Backward0(rt.Node):
         # self: -grad * sin(self)
         return (-grad * ops.sin(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _cosm1(input: Tensor) -> Tensor:
     """_cosm1(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COSM1.dispatch(input)
-    try:
-        result = sp.cosm1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.cosm1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Cosm1Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _COSM1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(Cosm1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_COSM1 = rt.Operator(
-    "_cosm1(Tensor self) -> Tensor",
-    _cosm1,
-    {"self": "Tensor"},
-    forward=sp.cosm1,
-    backward=Cosm1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _COSM1.excuse(error, input)
+    return _COSM1.dispatch(input)
 
 
 class SindgBackward0(rt.Node):
-    """_sindg(Tensor self) -> Tensor
-
-    self: grad * _cosdg(self) * (math.pi / 180)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_sindg(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2953,54 +1821,30 @@ class SindgBackward0(rt.Node):
         # self: grad * _cosdg(self) * (math.pi / 180)
         return (grad * ops._cosdg(self) * (math.pi / 180),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _sindg(input: Tensor) -> Tensor:
     """_sindg(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SINDG.dispatch(input)
-    try:
-        result = sp.sindg(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.sindg(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SindgBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SINDG.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SindgBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_SINDG = rt.Operator(
-    "_sindg(Tensor self) -> Tensor",
-    _sindg,
-    {"self": "Tensor"},
-    forward=sp.sindg,
-    backward=SindgBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SINDG.excuse(error, input)
+    return _SINDG.dispatch(input)
 
 
 class CosdgBackward0(rt.Node):
-    """_cosdg(Tensor self) -> Tensor
-
-    self: grad * _sindg(self) * (-math.pi / 180)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_cosdg(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3014,54 +1858,30 @@ class CosdgBackward0(rt.Node):
         # self: grad * _sindg(self) * (-math.pi / 180)
         return (grad * ops._sindg(self) * (-math.pi / 180),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _cosdg(input: Tensor) -> Tensor:
     """_cosdg(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COSDG.dispatch(input)
-    try:
-        result = sp.cosdg(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.cosdg(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(CosdgBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _COSDG.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(CosdgBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_COSDG = rt.Operator(
-    "_cosdg(Tensor self) -> Tensor",
-    _cosdg,
-    {"self": "Tensor"},
-    forward=sp.cosdg,
-    backward=CosdgBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _COSDG.excuse(error, input)
+    return _COSDG.dispatch(input)
 
 
 class TandgBackward0(rt.Node):
-    """_tandg(Tensor self) -> Tensor
-
-    self: grad * (1 + result * result) * (math.pi / 180)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_tandg(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3070,55 +1890,30 @@ class TandgBackward0(rt.Node):
         return (grad * (1 + result * result) * (math.pi / 180),)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
 
 
 def _tandg(input: Tensor) -> Tensor:
     """_tandg(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _TANDG.dispatch(input)
-    try:
-        result = sp.tandg(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.tandg(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(TandgBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _TANDG.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(TandgBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_TANDG = rt.Operator(
-    "_tandg(Tensor self) -> Tensor",
-    _tandg,
-    {"self": "Tensor"},
-    forward=sp.tandg,
-    backward=TandgBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _TANDG.excuse(error, input)
+    return _TANDG.dispatch(input)
 
 
 class CotdgBackward0(rt.Node):
-    """_cotdg(Tensor self) -> Tensor
-
-    self: grad * (1 + result * result) * (-math.pi / 180)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_cotdg(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3127,55 +1922,30 @@ class CotdgBackward0(rt.Node):
         return (grad * (1 + result * result) * (-math.pi / 180),)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
 
 
 def _cotdg(input: Tensor) -> Tensor:
     """_cotdg(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _COTDG.dispatch(input)
-    try:
-        result = sp.cotdg(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.cotdg(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(CotdgBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _COTDG.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(CotdgBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_COTDG = rt.Operator(
-    "_cotdg(Tensor self) -> Tensor",
-    _cotdg,
-    {"self": "Tensor"},
-    forward=sp.cotdg,
-    backward=CotdgBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _COTDG.excuse(error, input)
+    return _COTDG.dispatch(input)
 
 
 class Exp10Backward0(rt.Node):
-    """_exp10(Tensor self) -> Tensor
-
-    self: grad * result * math.log(10)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_exp10(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3184,61 +1954,35 @@ class Exp10Backward0(rt.Node):
         return (grad * result * math.log(10),)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
 
 
 def _exp10(input: Tensor) -> Tensor:
     """_exp10(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXP10.dispatch(input)
-    try:
-        result = sp.exp10(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.exp10(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Exp10Backward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXP10.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(Exp10Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EXP10 = rt.Operator(
-    "_exp10(Tensor self) -> Tensor",
-    _exp10,
-    {"self": "Tensor"},
-    forward=sp.exp10,
-    backward=Exp10Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EXP10.excuse(error, input)
+    return _EXP10.dispatch(input)
 
 
 class HuberUfuncBackward0(rt.Node):
-    """_huber_ufunc(Tensor delta, Tensor self) -> Tensor
-
-    delta: grad * relu(self.abs() - delta)
-    self: grad * where(self.abs() <= delta, self, delta * sign(self))
-    """
-
-    __slots__ = ()
-    inputs = ("delta", "self")
-    saves = {"delta": ("delta", "self"), "self": ("delta", "self")}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_huber_ufunc(Tensor delta, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
-        grad_delta: Any = None
-        grad_self: Any = None
+        grad_delta = grad_self = None
         shared = np.absolute(self)
         if wanted[0]:
             # delta: grad * relu(self.abs() - delta)
@@ -3253,8 +1997,7 @@ class HuberUfuncBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
-        grad_delta: Any = None
-        grad_self: Any = None
+        grad_delta = grad_self = None
         shared = ops.abs(self)
         if wanted[0]:
             # delta: grad * relu(self.abs() - delta)
@@ -3264,68 +2007,37 @@ class HuberUfuncBackward0(rt.Node):
             grad_self = grad * ops.where(shared <= delta, self, delta * ops.sign(self))
         return grad_delta, grad_self
 
+    __slots__ = ()
+    inputs = ("delta", "self")
+    saves = {"delta": ("delta", "self"), "self": ("delta", "self")}
+    forward_mode = "pointwise"
+
 
 def _huber_ufunc(delta: Tensor, input: rt.Operand) -> Tensor:
     """_huber_ufunc(Tensor delta, Tensor self) -> Tensor"""
     try:
-        delta_array = delta._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            delta_array.dtype in rt.REAL
-            and self_array.dtype == delta_array.dtype
-            and delta_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HUBER_UFUNC.dispatch(delta, input)
-    try:
-        result = sp.huber(delta_array, self_array)
+        delta_array, self_array, record = delta._array, input._array, rt.mode.record
+        plain = delta_array.dtype in rt.REAL and self_array.dtype == delta_array.dtype
+        if plain and delta_array.size + self_array.size < rt.LARGE:
+            result = sp.huber(delta_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, delta_array, self_array)
+            if record and (delta._edge or input._edge):
+                edges = (delta._edge, input._edge)
+                return record(HuberUfuncBackward0, result, edges, (delta_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _HUBER_UFUNC.failure(error, delta, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, delta_array, self_array)
-    if record and (delta._edge or input._edge):
-        edges = (delta._edge, input._edge)
-        saved = (delta_array, self_array)
-        return record(HuberUfuncBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HUBER_UFUNC = rt.Operator(
-    "_huber_ufunc(Tensor delta, Tensor self) -> Tensor",
-    _huber_ufunc,
-    {"delta": "Tensor", "self": "Tensor"},
-    forward=sp.huber,
-    backward=HuberUfuncBackward0,
-    kind=("pointwise",),
-    promote=("float", ("delta", "self")),
-)
+        _HUBER_UFUNC.excuse(error, delta, input)
+    return _HUBER_UFUNC.dispatch(delta, input)
 
 
 class PseudoHuberBackward0(rt.Node):
-    """_pseudo_huber(Tensor delta, Tensor self) -> Tensor
-
-    delta:
-        length = hypot(delta, self)
-        return grad * (self * self / (length + delta)) ** 2 / length
-    self: grad * self * delta / hypot(delta, self)
-    """
-
-    __slots__ = ()
-    inputs = ("delta", "self")
-    saves = {"delta": ("delta", "self"), "self": ("delta", "self")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_pseudo_huber(Tensor delta, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
-        grad_delta: Any = None
-        grad_self: Any = None
+        grad_delta = grad_self = None
         shared = np.hypot(delta, self)
         if wanted[0]:
             # delta:
@@ -3341,13 +2053,10 @@ class PseudoHuberBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         delta, self = saved
-        grad_delta: Any = None
-        grad_self: Any = None
+        grad_delta = grad_self = None
         shared = ops.hypot(delta, self)
         if wanted[0]:
-            # delta:
-            #     length = hypot(delta, self)
-            #     return grad * (self * self / (length + delta)) ** 2 / length
+            # delta: as quoted above
             length = shared
             grad_delta = grad * (self * self / (length + delta)) ** 2 / length
         if wanted[1]:
@@ -3355,57 +2064,32 @@ class PseudoHuberBackward0(rt.Node):
             grad_self = grad * self * delta / shared
         return grad_delta, grad_self
 
+    __slots__ = ()
+    inputs = ("delta", "self")
+    saves = {"delta": ("delta", "self"), "self": ("delta", "self")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _pseudo_huber(delta: Tensor, input: rt.Operand) -> Tensor:
     """_pseudo_huber(Tensor delta, Tensor self) -> Tensor"""
     try:
-        delta_array = delta._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            delta_array.dtype in rt.REAL
-            and self_array.dtype == delta_array.dtype
-            and delta_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PSEUDO_HUBER.dispatch(delta, input)
-    try:
-        result = sp.pseudo_huber(delta_array, self_array)
+        delta_array, self_array, record = delta._array, input._array, rt.mode.record
+        plain = delta_array.dtype in rt.REAL and self_array.dtype == delta_array.dtype
+        if plain and delta_array.size + self_array.size < rt.LARGE:
+            result = sp.pseudo_huber(delta_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, delta_array, self_array)
+            if record and (delta._edge or input._edge):
+                edges = (delta._edge, input._edge)
+                return record(PseudoHuberBackward0, result, edges, (delta_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _PSEUDO_HUBER.failure(error, delta, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, delta_array, self_array)
-    if record and (delta._edge or input._edge):
-        edges = (delta._edge, input._edge)
-        saved = (delta_array, self_array)
-        return record(PseudoHuberBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_PSEUDO_HUBER = rt.Operator(
-    "_pseudo_huber(Tensor delta, Tensor self) -> Tensor",
-    _pseudo_huber,
-    {"delta": "Tensor", "self": "Tensor"},
-    forward=sp.pseudo_huber,
-    backward=PseudoHuberBackward0,
-    kind=("pointwise",),
-    promote=("float", ("delta", "self")),
-)
+        _PSEUDO_HUBER.excuse(error, delta, input)
+    return _PSEUDO_HUBER.dispatch(delta, input)
 
 
 class GammasgnBackward0(rt.Node):
-    """_gammasgn(Tensor self) -> Tensor
-
-    self: zeros_like(grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_gammasgn(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3417,60 +2101,34 @@ class GammasgnBackward0(rt.Node):
         # self: zeros_like(grad)
         return (ops.zeros_like(grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "pointwise"
+
 
 def _gammasgn(input: Tensor) -> Tensor:
     """_gammasgn(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAMMASGN.dispatch(input)
-    try:
-        result = sp.gammasgn(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.gammasgn(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(GammasgnBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAMMASGN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(GammasgnBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_GAMMASGN = rt.Operator(
-    "_gammasgn(Tensor self) -> Tensor",
-    _gammasgn,
-    {"self": "Tensor"},
-    forward=sp.gammasgn,
-    backward=GammasgnBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _GAMMASGN.excuse(error, input)
+    return _GAMMASGN.dispatch(input)
 
 
 class PochBackward0(rt.Node):
-    """_poch(Tensor self, Tensor m) -> Tensor
-
-    self: grad * _poch_slope(self, m, result)
-    m: grad * result * digamma(self + m)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "m")
-    saves = {"self": ("self", "m"), "m": ("self", "m"), "result": ("self", "m")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_poch(Tensor self, Tensor m) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m, result = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         if wanted[0]:
             # self: grad * _poch_slope(self, m, result)
             grad_self = grad * _poch_slope_on_arrays(self, m, result)
@@ -3482,8 +2140,7 @@ class PochBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m, result = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         if wanted[0]:
             # self: grad * _poch_slope(self, m, result)
             grad_self = grad * ops._poch_slope(self, m, result)
@@ -3492,44 +2149,28 @@ class PochBackward0(rt.Node):
             grad_m = grad * result * ops.digamma(self + m)
         return grad_self, grad_m
 
+    __slots__ = ()
+    inputs = ("self", "m")
+    saves = {"self": ("self", "m"), "m": ("self", "m"), "result": ("self", "m")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _poch(input: Tensor, m: rt.Operand) -> Tensor:
     """_poch(Tensor self, Tensor m) -> Tensor"""
     try:
-        self_array = input._array
-        m_array = m._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and m_array.dtype == self_array.dtype
-            and self_array.size + m_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _POCH.dispatch(input, m)
-    try:
-        result = sp.poch(self_array, m_array)
+        self_array, m_array, record = input._array, m._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
+        if plain and self_array.size + m_array.size < rt.LARGE:
+            result = sp.poch(self_array, m_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, m_array)
+            if record and (input._edge or m._edge):
+                saved = (self_array, m_array, result)
+                return record(PochBackward0, result, (input._edge, m._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _POCH.failure(error, input, m) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, m_array)
-    if record and (input._edge or m._edge):
-        edges = (input._edge, m._edge)
-        saved = (self_array, m_array, result)
-        return record(PochBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_POCH = rt.Operator(
-    "_poch(Tensor self, Tensor m) -> Tensor",
-    _poch,
-    {"self": "Tensor", "m": "Tensor"},
-    forward=sp.poch,
-    backward=PochBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "m")),
-)
+        _POCH.excuse(error, input, m)
+    return _POCH.dispatch(input, m)
 
 
 def _poch_slope_composite(self: Any, m: Any, value: Any) -> Any:
@@ -3556,52 +2197,16 @@ def _poch_slope_composite(self: Any, m: Any, value: Any) -> Any:
 
 def _poch_slope(input: Tensor, m: rt.Operand, value: rt.Operand) -> Tensor:
     """_poch_slope(Tensor self, Tensor m, Tensor value) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(m, Tensor) and isinstance(value, Tensor)):
-        return _POCH_SLOPE.dispatch(input, m, value)
     try:
-        return _poch_slope_composite(input, m, value)
+        if isinstance(input, Tensor) and isinstance(m, Tensor) and isinstance(value, Tensor):
+            return _poch_slope_composite(input, m, value)
     except Exception as error:
-        raise _POCH_SLOPE.failure(error, input, m, value) from None
-
-
-_POCH_SLOPE = rt.Operator(
-    "_poch_slope(Tensor self, Tensor m, Tensor value) -> Tensor",
-    _poch_slope,
-    {"self": "Tensor", "m": "Tensor", "value": "Tensor"},
-    composite=_poch_slope_composite,
-    kind=("pointwise",),
-)
+        _POCH_SLOPE.excuse(error, input, m, value)
+    return _POCH_SLOPE.dispatch(input, m, value)
 
 
 class BinomBackward0(rt.Node):
-    """_binom(Tensor self, Tensor k) -> Tensor
-
-    self:
-        pole = (self - k <= -1) & (self - k == floor(self - k))
-        z, m = (where(pole, self - k + 1, 1), where(pole, k, 1))
-        regular = digamma(where(pole, 1, self + 1)) - digamma(where(pole, 1, self - k + 1))
-        at_pole = _poch_slope(z, m, _poch(z, m)) * _rgamma(m + 1)
-        return grad * where(pole, at_pole, result * regular)
-    k:
-        rest = self - k
-        mirrored = (k <= -1) & (k == floor(k))
-        pole = mirrored | (rest <= -1) & (rest == floor(rest))
-        low, high = (where(pole, where(mirrored, k, rest), 0), where(pole, where(mirrored, rest, k), 0))
-        sine, cosine = (_sindg(180 * (low + 1)) / math.pi, _cosdg(180 * (low + 1)))
-        across = where(pole, -low, 1)
-        slope = cosine + sine * (digamma(high + 1) - digamma(across))
-        at_pole = _gamma(where(pole, self + 1, 1)) * _gamma(across) * _rgamma(high + 1) * slope
-        regular = digamma(where(pole, 1, rest + 1)) - digamma(where(pole, 1, k + 1))
-        return grad * where(pole, where(mirrored, at_pole, -at_pole), result * regular)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "k")
-    saves = {"self": ("self", "k"), "k": ("self", "k"), "result": ("self", "k")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_binom(Tensor self, Tensor k) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3609,8 +2214,7 @@ class BinomBackward0(rt.Node):
         pole: Any
         regular: Any
         at_pole: Any
-        grad_self: Any = None
-        grad_k: Any = None
+        grad_self = grad_k = None
         shared2 = self + 1
         shared1 = self - k
         if wanted[0]:
@@ -3671,17 +2275,11 @@ class BinomBackward0(rt.Node):
         pole: Any
         regular: Any
         at_pole: Any
-        grad_self: Any = None
-        grad_k: Any = None
+        grad_self = grad_k = None
         shared2 = self + 1
         shared1 = self - k
         if wanted[0]:
-            # self:
-            #     pole = (self - k <= -1) & (self - k == floor(self - k))
-            #     z, m = (where(pole, self - k + 1, 1), where(pole, k, 1))
-            #     regular = digamma(where(pole, 1, self + 1)) - digamma(where(pole, 1, self - k + 1))
-            #     at_pole = _poch_slope(z, m, _poch(z, m)) * _rgamma(m + 1)
-            #     return grad * where(pole, at_pole, result * regular)
+            # self: as quoted above
             shared = shared1 + 1
             pole = (shared1 <= -1) & (shared1 == ops.floor(shared1))
             z, m = (ops.where(pole, shared, 1), ops.where(pole, k, 1))
@@ -3691,17 +2289,7 @@ class BinomBackward0(rt.Node):
             at_pole = ops._poch_slope(z, m, ops._poch(z, m)) * ops._rgamma(m + 1)
             grad_self = grad * ops.where(pole, at_pole, result * regular)
         if wanted[1]:
-            # k:
-            #     rest = self - k
-            #     mirrored = (k <= -1) & (k == floor(k))
-            #     pole = mirrored | (rest <= -1) & (rest == floor(rest))
-            #     low, high = (where(pole, where(mirrored, k, rest), 0), where(pole, where(mirrored, rest, k), 0))
-            #     sine, cosine = (_sindg(180 * (low + 1)) / math.pi, _cosdg(180 * (low + 1)))
-            #     across = where(pole, -low, 1)
-            #     slope = cosine + sine * (digamma(high + 1) - digamma(across))
-            #     at_pole = _gamma(where(pole, self + 1, 1)) * _gamma(across) * _rgamma(high + 1) * slope
-            #     regular = digamma(where(pole, 1, rest + 1)) - digamma(where(pole, 1, k + 1))
-            #     return grad * where(pole, where(mirrored, at_pole, -at_pole), result * regular)
+            # k: as quoted above
             rest = shared1
             mirrored = (k <= -1) & (k == ops.floor(k))
             pole = mirrored | (rest <= -1) & (rest == ops.floor(rest))
@@ -3727,44 +2315,28 @@ class BinomBackward0(rt.Node):
             )
         return grad_self, grad_k
 
+    __slots__ = ()
+    inputs = ("self", "k")
+    saves = {"self": ("self", "k"), "k": ("self", "k"), "result": ("self", "k")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _binom(input: Tensor, k: rt.Operand) -> Tensor:
     """_binom(Tensor self, Tensor k) -> Tensor"""
     try:
-        self_array = input._array
-        k_array = k._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and k_array.dtype == self_array.dtype
-            and self_array.size + k_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BINOM.dispatch(input, k)
-    try:
-        result = sp.binom(self_array, k_array)
+        self_array, k_array, record = input._array, k._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and k_array.dtype == self_array.dtype
+        if plain and self_array.size + k_array.size < rt.LARGE:
+            result = sp.binom(self_array, k_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, k_array)
+            if record and (input._edge or k._edge):
+                saved = (self_array, k_array, result)
+                return record(BinomBackward0, result, (input._edge, k._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BINOM.failure(error, input, k) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, k_array)
-    if record and (input._edge or k._edge):
-        edges = (input._edge, k._edge)
-        saved = (self_array, k_array, result)
-        return record(BinomBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_BINOM = rt.Operator(
-    "_binom(Tensor self, Tensor k) -> Tensor",
-    _binom,
-    {"self": "Tensor", "k": "Tensor"},
-    forward=sp.binom,
-    backward=BinomBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "k")),
-)
+        _BINOM.excuse(error, input, k)
+    return _BINOM.dispatch(input, k)
 
 
 @rt.blockwise
@@ -3773,24 +2345,12 @@ def _hurwitz_zeta_forward(self: Any, q: Any) -> Any:
 
 
 class HurwitzZetaBackward0(rt.Node):
-    """_hurwitz_zeta(Tensor self, Tensor q) -> Tensor
-
-    self: grad * _zeta_slope(self, q)
-    q: -grad * self * _hurwitz_zeta(self + 1, q)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "q")
-    saves = {"self": ("self", "q"), "q": ("self", "q")}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_hurwitz_zeta(Tensor self, Tensor q) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, q = saved
-        grad_self: Any = None
-        grad_q: Any = None
+        grad_self = grad_q = None
         if wanted[0]:
             # self: grad * _zeta_slope(self, q)
             grad_self = grad * _zeta_slope_on_arrays(self, q)
@@ -3802,8 +2362,7 @@ class HurwitzZetaBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, q = saved
-        grad_self: Any = None
-        grad_q: Any = None
+        grad_self = grad_q = None
         if wanted[0]:
             # self: grad * _zeta_slope(self, q)
             grad_self = grad * ops._zeta_slope(self, q)
@@ -3812,44 +2371,28 @@ class HurwitzZetaBackward0(rt.Node):
             grad_q = -grad * self * ops._hurwitz_zeta(self + 1, q)
         return grad_self, grad_q
 
+    __slots__ = ()
+    inputs = ("self", "q")
+    saves = {"self": ("self", "q"), "q": ("self", "q")}
+    forward_mode = "pointwise"
+
 
 def _hurwitz_zeta(input: Tensor, q: rt.Operand) -> Tensor:
     """_hurwitz_zeta(Tensor self, Tensor q) -> Tensor"""
     try:
-        self_array = input._array
-        q_array = q._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and q_array.dtype == self_array.dtype
-            and self_array.size + q_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HURWITZ_ZETA.dispatch(input, q)
-    try:
-        result = rt.fresh(_hurwitz_zeta_forward(self_array, q_array))
+        self_array, q_array, record = input._array, q._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and q_array.dtype == self_array.dtype
+        if plain and self_array.size + q_array.size < rt.LARGE:
+            result = rt.fresh(_hurwitz_zeta_forward(self_array, q_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, q_array)
+            if record and (input._edge or q._edge):
+                edges = (input._edge, q._edge)
+                return record(HurwitzZetaBackward0, result, edges, (self_array, q_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _HURWITZ_ZETA.failure(error, input, q) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, q_array)
-    if record and (input._edge or q._edge):
-        edges = (input._edge, q._edge)
-        saved = (self_array, q_array)
-        return record(HurwitzZetaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HURWITZ_ZETA = rt.Operator(
-    "_hurwitz_zeta(Tensor self, Tensor q) -> Tensor",
-    _hurwitz_zeta,
-    {"self": "Tensor", "q": "Tensor"},
-    forward=_hurwitz_zeta_forward,
-    backward=HurwitzZetaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "q")),
-)
+        _HURWITZ_ZETA.excuse(error, input, q)
+    return _HURWITZ_ZETA.dispatch(input, q)
 
 
 @rt.blockwise
@@ -3858,18 +2401,7 @@ def _riemann_zeta_forward(self: Any) -> Any:
 
 
 class RiemannZetaBackward0(rt.Node):
-    """_riemann_zeta(Tensor self) -> Tensor
-
-    self: grad * _riemann_slope(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_riemann_zeta(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3882,55 +2414,31 @@ class RiemannZetaBackward0(rt.Node):
         (self,) = saved
         # self: grad * _riemann_slope(self)
         return (grad * ops._riemann_slope(self),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
 
 
 def _riemann_zeta(input: Tensor) -> Tensor:
     """_riemann_zeta(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RIEMANN_ZETA.dispatch(input)
-    try:
-        result = rt.fresh(_riemann_zeta_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_riemann_zeta_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(RiemannZetaBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _RIEMANN_ZETA.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(RiemannZetaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_RIEMANN_ZETA = rt.Operator(
-    "_riemann_zeta(Tensor self) -> Tensor",
-    _riemann_zeta,
-    {"self": "Tensor"},
-    forward=_riemann_zeta_forward,
-    backward=RiemannZetaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _RIEMANN_ZETA.excuse(error, input)
+    return _RIEMANN_ZETA.dispatch(input)
 
 
 class ZetacBackward0(rt.Node):
-    """_zetac(Tensor self) -> Tensor
-
-    self: grad * _riemann_slope(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_zetac(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -3944,39 +2452,26 @@ class ZetacBackward0(rt.Node):
         # self: grad * _riemann_slope(self)
         return (grad * ops._riemann_slope(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _zetac(input: Tensor) -> Tensor:
     """_zetac(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ZETAC.dispatch(input)
-    try:
-        result = sp.zetac(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.zetac(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ZetacBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ZETAC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(ZetacBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ZETAC = rt.Operator(
-    "_zetac(Tensor self) -> Tensor",
-    _zetac,
-    {"self": "Tensor"},
-    forward=sp.zetac,
-    backward=ZetacBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _ZETAC.excuse(error, input)
+    return _ZETAC.dispatch(input)
 
 
 def _zeta_slope_composite(self: Any, q: Any) -> Any:
@@ -4019,20 +2514,12 @@ def _zeta_slope_composite(self: Any, q: Any) -> Any:
 
 def _zeta_slope(input: Tensor, q: Tensor) -> Tensor:
     """_zeta_slope(Tensor self, Tensor q) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(q, Tensor)):
-        return _ZETA_SLOPE.dispatch(input, q)
     try:
-        return _zeta_slope_composite(input, q)
+        if isinstance(input, Tensor) and isinstance(q, Tensor):
+            return _zeta_slope_composite(input, q)
     except Exception as error:
-        raise _ZETA_SLOPE.failure(error, input, q) from None
-
-
-_ZETA_SLOPE = rt.Operator(
-    "_zeta_slope(Tensor self, Tensor q) -> Tensor",
-    _zeta_slope,
-    {"self": "Tensor", "q": "Tensor"},
-    composite=_zeta_slope_composite,
-)
+        _ZETA_SLOPE.excuse(error, input, q)
+    return _ZETA_SLOPE.dispatch(input, q)
 
 
 def _riemann_slope_composite(self: Any) -> Any:
@@ -4055,36 +2542,16 @@ def _riemann_slope_composite(self: Any) -> Any:
 
 def _riemann_slope(input: Tensor) -> Tensor:
     """_riemann_slope(Tensor self) -> Tensor"""
-    if not (isinstance(input, Tensor)):
-        return _RIEMANN_SLOPE.dispatch(input)
     try:
-        return _riemann_slope_composite(input)
+        if isinstance(input, Tensor):
+            return _riemann_slope_composite(input)
     except Exception as error:
-        raise _RIEMANN_SLOPE.failure(error, input) from None
-
-
-_RIEMANN_SLOPE = rt.Operator(
-    "_riemann_slope(Tensor self) -> Tensor",
-    _riemann_slope,
-    {"self": "Tensor"},
-    composite=_riemann_slope_composite,
-    kind=("pointwise",),
-)
+        _RIEMANN_SLOPE.excuse(error, input)
+    return _RIEMANN_SLOPE.dispatch(input)
 
 
 class SpenceBackward0(rt.Node):
-    """_spence(Tensor self) -> Tensor
-
-    self: -grad / _exprel(log(self))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_spence(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4098,56 +2565,30 @@ class SpenceBackward0(rt.Node):
         # self: -grad / _exprel(log(self))
         return (-grad / ops._exprel(ops.log(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _spence(input: Tensor) -> Tensor:
     """_spence(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SPENCE.dispatch(input)
-    try:
-        result = sp.spence(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.spence(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpenceBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SPENCE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SpenceBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_SPENCE = rt.Operator(
-    "_spence(Tensor self) -> Tensor",
-    _spence,
-    {"self": "Tensor"},
-    forward=sp.spence,
-    backward=SpenceBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SPENCE.excuse(error, input)
+    return _SPENCE.dispatch(input)
 
 
 class ExpnBackward0(rt.Node):
-    """_expn(Tensor n, Tensor self) -> Tensor
-
-    self:
-        first = n < 1
-        return -grad * where(first, result * (1 + 1 / where(first, self, 1)), _expn(where(first, n, n - 1), self))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"n": ("self",), "self": ("self",), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_expn(Tensor n, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4168,9 +2609,7 @@ class ExpnBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self, result = saved
-        # self:
-        #     first = n < 1
-        #     return -grad * where(first, result * (1 + 1 / where(first, self, 1)), _expn(where(first, n, n - 1), self))
+        # self: as quoted above
         first = n < 1
         return (
             -grad
@@ -4181,40 +2620,26 @@ class ExpnBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"n": ("self",), "self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _expn(n: Tensor, input: rt.Operand) -> Tensor:
     """_expn(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXPN.dispatch(n, input)
-    try:
-        result = sp.expn(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE:
+            result = sp.expn(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            if record and input._edge:
+                return record(ExpnBackward0, result, (input._edge,), (n_array, self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXPN.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (n_array, self_array, result)
-        return record(ExpnBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EXPN = rt.Operator(
-    "_expn(Tensor n, Tensor self) -> Tensor",
-    _expn,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.expn,
-    backward=ExpnBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EXPN.excuse(error, n, input)
+    return _EXPN.dispatch(n, input)
 
 
 class SiciResult(NamedTuple):
@@ -4223,18 +2648,7 @@ class SiciResult(NamedTuple):
 
 
 class SiciBackward0(rt.Node):
-    """_sici(Tensor self) -> (Tensor si, Tensor ci)
-
-    self: grads[0] * sinc(self / math.pi) + grads[1] * cos(self) / self
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("si", "ci")
-    saves = {"self": ("self",)}
-    pointwise = True
-    forward_mode = "transpose"
-    complex = False
+    """_sici(Tensor self) -> (Tensor si, Tensor ci)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4264,43 +2678,32 @@ class SiciBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("si", "ci")
+    saves = {"self": ("self",)}
+    forward_mode = "transpose"
+
 
 def _sici(input: Tensor) -> SiciResult:
     """_sici(Tensor self) -> (Tensor si, Tensor ci)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SICI.dispatch(input)
-    try:
-        si, ci = rt.fresh_each(sp.sici(self_array), 2)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            si, ci = rt.fresh_each(sp.sici(self_array), 2)
+            if si.ndim > 1:
+                rt.lay_out("operands", si, self_array)
+            if ci.ndim > 1:
+                rt.lay_out("operands", ci, self_array)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array,)
+                return _SICI.packed(
+                    rt.record_several(SiciBackward0, (si, ci), (0, 1), edges, saved)
+                )
+            return SiciResult(rt.wrap(si), rt.wrap(ci))
     except Exception as error:
-        raise _SICI.failure(error, input) from None
-    if si.ndim > 1:
-        rt.lay_out("operands", si, self_array)
-    if ci.ndim > 1:
-        rt.lay_out("operands", ci, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return _SICI.packed(rt.record_several(SiciBackward0, (si, ci), (0, 1), edges, saved))
-    return SiciResult(rt.wrap(si), rt.wrap(ci))
-
-
-_SICI = rt.Operator(
-    "_sici(Tensor self) -> (Tensor si, Tensor ci)",
-    _sici,
-    {"self": "Tensor"},
-    outputs=("si", "ci"),
-    returns=SiciResult,
-    forward=sp.sici,
-    backward=SiciBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SICI.excuse(error, input)
+    return _SICI.dispatch(input)
 
 
 class ShichiResult(NamedTuple):
@@ -4309,18 +2712,7 @@ class ShichiResult(NamedTuple):
 
 
 class ShichiBackward0(rt.Node):
-    """_shichi(Tensor self) -> (Tensor shi, Tensor chi)
-
-    self: grads[0] * (_exprel(self) + _exprel(-self)) / 2 + grads[1] * cosh(self) / self
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("shi", "chi")
-    saves = {"self": ("self",)}
-    pointwise = True
-    forward_mode = "transpose"
-    complex = False
+    """_shichi(Tensor self) -> (Tensor shi, Tensor chi)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4354,43 +2746,32 @@ class ShichiBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("shi", "chi")
+    saves = {"self": ("self",)}
+    forward_mode = "transpose"
+
 
 def _shichi(input: Tensor) -> ShichiResult:
     """_shichi(Tensor self) -> (Tensor shi, Tensor chi)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SHICHI.dispatch(input)
-    try:
-        shi, chi = rt.fresh_each(sp.shichi(self_array), 2)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            shi, chi = rt.fresh_each(sp.shichi(self_array), 2)
+            if shi.ndim > 1:
+                rt.lay_out("operands", shi, self_array)
+            if chi.ndim > 1:
+                rt.lay_out("operands", chi, self_array)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array,)
+                return _SHICHI.packed(
+                    rt.record_several(ShichiBackward0, (shi, chi), (0, 1), edges, saved)
+                )
+            return ShichiResult(rt.wrap(shi), rt.wrap(chi))
     except Exception as error:
-        raise _SHICHI.failure(error, input) from None
-    if shi.ndim > 1:
-        rt.lay_out("operands", shi, self_array)
-    if chi.ndim > 1:
-        rt.lay_out("operands", chi, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return _SHICHI.packed(rt.record_several(ShichiBackward0, (shi, chi), (0, 1), edges, saved))
-    return ShichiResult(rt.wrap(shi), rt.wrap(chi))
-
-
-_SHICHI = rt.Operator(
-    "_shichi(Tensor self) -> (Tensor shi, Tensor chi)",
-    _shichi,
-    {"self": "Tensor"},
-    outputs=("shi", "chi"),
-    returns=ShichiResult,
-    forward=sp.shichi,
-    backward=ShichiBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SHICHI.excuse(error, input)
+    return _SHICHI.dispatch(input)
 
 
 class FresnelResult(NamedTuple):
@@ -4399,18 +2780,7 @@ class FresnelResult(NamedTuple):
 
 
 class FresnelBackward0(rt.Node):
-    """_fresnel(Tensor self) -> (Tensor s, Tensor c)
-
-    self: grads[0] * _sindg(90 * self * self) + grads[1] * _cosdg(90 * self * self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("s", "c")
-    saves = {"self": ("self",)}
-    pointwise = True
-    forward_mode = "transpose"
-    complex = False
+    """_fresnel(Tensor self) -> (Tensor s, Tensor c)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4438,58 +2808,36 @@ class FresnelBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("s", "c")
+    saves = {"self": ("self",)}
+    forward_mode = "transpose"
+
 
 def _fresnel(input: Tensor) -> FresnelResult:
     """_fresnel(Tensor self) -> (Tensor s, Tensor c)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FRESNEL.dispatch(input)
-    try:
-        s, c = rt.fresh_each(sp.fresnel(self_array), 2)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            s, c = rt.fresh_each(sp.fresnel(self_array), 2)
+            if s.ndim > 1:
+                rt.lay_out("operands", s, self_array)
+            if c.ndim > 1:
+                rt.lay_out("operands", c, self_array)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array,)
+                return _FRESNEL.packed(
+                    rt.record_several(FresnelBackward0, (s, c), (0, 1), edges, saved)
+                )
+            return FresnelResult(rt.wrap(s), rt.wrap(c))
     except Exception as error:
-        raise _FRESNEL.failure(error, input) from None
-    if s.ndim > 1:
-        rt.lay_out("operands", s, self_array)
-    if c.ndim > 1:
-        rt.lay_out("operands", c, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return _FRESNEL.packed(rt.record_several(FresnelBackward0, (s, c), (0, 1), edges, saved))
-    return FresnelResult(rt.wrap(s), rt.wrap(c))
-
-
-_FRESNEL = rt.Operator(
-    "_fresnel(Tensor self) -> (Tensor s, Tensor c)",
-    _fresnel,
-    {"self": "Tensor"},
-    outputs=("s", "c"),
-    returns=FresnelResult,
-    forward=sp.fresnel,
-    backward=FresnelBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _FRESNEL.excuse(error, input)
+    return _FRESNEL.dispatch(input)
 
 
 class DawsnBackward0(rt.Node):
-    """_dawsn(Tensor self) -> Tensor
-
-    self: grad * _hyp1f1(1.0, 0.5, -self * self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_dawsn(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4503,56 +2851,30 @@ class DawsnBackward0(rt.Node):
         # self: grad * _hyp1f1(1.0, 0.5, -self * self)
         return (grad * ops._hyp1f1(1.0, 0.5, -self * self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _dawsn(input: Tensor) -> Tensor:
     """_dawsn(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _DAWSN.dispatch(input)
-    try:
-        result = sp.dawsn(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.dawsn(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(DawsnBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _DAWSN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(DawsnBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_DAWSN = rt.Operator(
-    "_dawsn(Tensor self) -> Tensor",
-    _dawsn,
-    {"self": "Tensor"},
-    forward=sp.dawsn,
-    backward=DawsnBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _DAWSN.excuse(error, input)
+    return _DAWSN.dispatch(input)
 
 
 class WofzBackward0(rt.Node):
-    """_wofz(Tensor self) -> Tensor
-
-    self:
-        far = (self.abs() > 30) & (self.imag >= 0)
-        step = 0.5 / where(far, self, 1) ** 2
-        series = -2j / math.sqrt(math.pi) * step * _odd_factorial_series(step, 3)
-        return grad * where(far, series, 2j / math.sqrt(math.pi) - 2 * self * result).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
+    """_wofz(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4575,11 +2897,7 @@ class WofzBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self:
-        #     far = (self.abs() > 30) & (self.imag >= 0)
-        #     step = 0.5 / where(far, self, 1) ** 2
-        #     series = -2j / math.sqrt(math.pi) * step * _odd_factorial_series(step, 3)
-        #     return grad * where(far, series, 2j / math.sqrt(math.pi) - 2 * self * result).conj()
+        # self: as quoted above
         far = (ops.abs(self) > 30) & (ops.imag(self) >= 0)
         step = 0.5 / ops.where(far, self, 1) ** 2
         series = -2j / math.sqrt(math.pi) * step * ops._odd_factorial_series(step, 3)
@@ -4587,40 +2905,26 @@ class WofzBackward0(rt.Node):
             grad * ops.conj(ops.where(far, series, 2j / math.sqrt(math.pi) - 2 * self * result)),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode = "pointwise"
+
 
 def _wofz(input: Tensor) -> Tensor:
     """_wofz(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _WOFZ.dispatch(input)
-    try:
-        result = sp.wofz(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.wofz(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(WofzBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _WOFZ.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(WofzBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_WOFZ = rt.Operator(
-    "_wofz(Tensor self) -> Tensor",
-    _wofz,
-    {"self": "Tensor"},
-    forward=sp.wofz,
-    backward=WofzBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        _WOFZ.excuse(error, input)
+    return _WOFZ.dispatch(input)
 
 
 def _odd_factorial_series_composite(self: Any, first: Any) -> Any:
@@ -4638,22 +2942,12 @@ def _odd_factorial_series_composite(self: Any, first: Any) -> Any:
 
 def _odd_factorial_series(input: Tensor, first: int) -> Tensor:
     """_odd_factorial_series(Tensor self, int first) -> Tensor"""
-    if not (isinstance(input, Tensor) and type(first) is int):
-        return _ODD_FACTORIAL_SERIES.dispatch(input, first)
     try:
-        return _odd_factorial_series_composite(input, first)
+        if isinstance(input, Tensor) and type(first) is int:
+            return _odd_factorial_series_composite(input, first)
     except Exception as error:
-        raise _ODD_FACTORIAL_SERIES.failure(error, input, first) from None
-
-
-_ODD_FACTORIAL_SERIES = rt.Operator(
-    "_odd_factorial_series(Tensor self, int first) -> Tensor",
-    _odd_factorial_series,
-    {"self": "Tensor", "first": "int"},
-    composite=_odd_factorial_series_composite,
-    kind=("pointwise",),
-    complex=True,
-)
+        _ODD_FACTORIAL_SERIES.excuse(error, input, first)
+    return _ODD_FACTORIAL_SERIES.dispatch(input, first)
 
 
 def _voigt_profile_composite(self: Any, sigma: Any, gamma: Any) -> Any:
@@ -4677,39 +2971,19 @@ def _voigt_profile_composite(self: Any, sigma: Any, gamma: Any) -> Any:
 def _voigt_profile(input: Tensor, sigma: rt.Operand, gamma: rt.Operand) -> Tensor:
     """_voigt_profile(Tensor self, Tensor sigma, Tensor gamma) -> Tensor"""
     try:
-        self_array = input._array
-        sigma_array = sigma._array
-        gamma_array = gamma._array
+        self_array, sigma_array, gamma_array = input._array, sigma._array, gamma._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and sigma_array.dtype == self_array.dtype
-            and gamma_array.dtype == self_array.dtype
-            and self_array.size + sigma_array.size + gamma_array.size < rt.LARGE
-            and not (record and (input._edge or sigma._edge or gamma._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _VOIGT_PROFILE.dispatch(input, sigma, gamma)
-    try:
-        result = sp.voigt_profile(self_array, sigma_array, gamma_array)
+        plain = self_array.dtype in rt.REAL and sigma_array.dtype == self_array.dtype
+        plain = plain and gamma_array.dtype == self_array.dtype
+        plain = plain and self_array.size + sigma_array.size + gamma_array.size < rt.LARGE
+        if plain and not (record and (input._edge or sigma._edge or gamma._edge)):
+            result = sp.voigt_profile(self_array, sigma_array, gamma_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, sigma_array, gamma_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _VOIGT_PROFILE.failure(error, input, sigma, gamma) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, sigma_array, gamma_array)
-    return rt.wrap(result)
-
-
-_VOIGT_PROFILE = rt.Operator(
-    "_voigt_profile(Tensor self, Tensor sigma, Tensor gamma) -> Tensor",
-    _voigt_profile,
-    {"self": "Tensor", "sigma": "Tensor", "gamma": "Tensor"},
-    forward=sp.voigt_profile,
-    composite=_voigt_profile_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "sigma", "gamma")),
-)
+        _VOIGT_PROFILE.excuse(error, input, sigma, gamma)
+    return _VOIGT_PROFILE.dispatch(input, sigma, gamma)
 
 
 @rt.blockwise
@@ -4718,17 +2992,7 @@ def _lambertw_forward(self: Any, k: Any) -> Any:
 
 
 class LambertwBackward0(rt.Node):
-    """_lambertw(Tensor self, int k=0) -> Tensor
-
-    self: grad * (exp(-result) / (1 + result)).conj()
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_lambertw(Tensor self, int k=0) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4742,55 +3006,30 @@ class LambertwBackward0(rt.Node):
         # self: grad * (exp(-result) / (1 + result)).conj()
         return (grad * ops.conj(ops.exp(-result) / (1 + result)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _lambertw(input: Tensor, k: int = 0) -> Tensor:
     """_lambertw(Tensor self, int k=0) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(k) is int and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LAMBERTW.dispatch(input, k)
-    try:
-        result = rt.fresh(_lambertw_forward(self_array, k))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(k) is int and self_array.size < rt.LARGE:
+            result = rt.fresh(_lambertw_forward(self_array, k))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LambertwBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _LAMBERTW.failure(error, input, k) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(LambertwBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_LAMBERTW = rt.Operator(
-    "_lambertw(Tensor self, int k=0) -> Tensor",
-    _lambertw,
-    {"self": "Tensor", "k": "int"},
-    forward=_lambertw_forward,
-    backward=LambertwBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-    complex=True,
-)
+        _LAMBERTW.excuse(error, input, k)
+    return _LAMBERTW.dispatch(input, k)
 
 
 class WrightomegaBackward0(rt.Node):
-    """_wrightomega(Tensor self) -> Tensor
-
-    self: grad * result / (1 + result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_wrightomega(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4799,40 +3038,26 @@ class WrightomegaBackward0(rt.Node):
         return (grad * result / (1 + result),)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
 
 
 def _wrightomega(input: Tensor) -> Tensor:
     """_wrightomega(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _WRIGHTOMEGA.dispatch(input)
-    try:
-        result = sp.wrightomega(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.wrightomega(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(WrightomegaBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _WRIGHTOMEGA.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(WrightomegaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_WRIGHTOMEGA = rt.Operator(
-    "_wrightomega(Tensor self) -> Tensor",
-    _wrightomega,
-    {"self": "Tensor"},
-    forward=sp.wrightomega,
-    backward=WrightomegaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _WRIGHTOMEGA.excuse(error, input)
+    return _WRIGHTOMEGA.dispatch(input)
 
 
 class AiryResult(NamedTuple):
@@ -4843,24 +3068,7 @@ class AiryResult(NamedTuple):
 
 
 class AiryBackward0(rt.Node):
-    """_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)
-
-    self: grads[0] * aip + grads[1] * self * ai + grads[2] * bip + grads[3] * self * bi
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("ai", "aip", "bi", "bip")
-    saves = {
-        "self": ("self",),
-        "ai": ("self",),
-        "aip": ("self",),
-        "bi": ("self",),
-        "bip": ("self",),
-    }
-    pointwise = True
-    forward_mode = "transpose"
-    complex = False
+    """_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -4877,71 +3085,51 @@ class AiryBackward0(rt.Node):
         )
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("ai", "aip", "bi", "bip")
+    saves = {
+        "self": ("self",),
+        "ai": ("self",),
+        "aip": ("self",),
+        "bi": ("self",),
+        "bip": ("self",),
+    }
+    forward_mode = "transpose"
 
 
 def _airy(input: Tensor) -> AiryResult:
     """_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _AIRY.dispatch(input)
-    try:
-        ai, aip, bi, bip = rt.fresh_each(sp.airy(self_array), 4)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            ai, aip, bi, bip = rt.fresh_each(sp.airy(self_array), 4)
+            if ai.ndim > 1:
+                rt.lay_out("operands", ai, self_array)
+            if aip.ndim > 1:
+                rt.lay_out("operands", aip, self_array)
+            if bi.ndim > 1:
+                rt.lay_out("operands", bi, self_array)
+            if bip.ndim > 1:
+                rt.lay_out("operands", bip, self_array)
+            if record and input._edge:
+                edges, saved = (input._edge,), (self_array, ai, aip, bi, bip)
+                return _AIRY.packed(
+                    rt.record_several(AiryBackward0, (ai, aip, bi, bip), (0, 1, 2, 3), edges, saved)
+                )
+            return AiryResult(rt.wrap(ai), rt.wrap(aip), rt.wrap(bi), rt.wrap(bip))
     except Exception as error:
-        raise _AIRY.failure(error, input) from None
-    if ai.ndim > 1:
-        rt.lay_out("operands", ai, self_array)
-    if aip.ndim > 1:
-        rt.lay_out("operands", aip, self_array)
-    if bi.ndim > 1:
-        rt.lay_out("operands", bi, self_array)
-    if bip.ndim > 1:
-        rt.lay_out("operands", bip, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, ai, aip, bi, bip)
-        return _AIRY.packed(
-            rt.record_several(AiryBackward0, (ai, aip, bi, bip), (0, 1, 2, 3), edges, saved)
-        )
-    return AiryResult(rt.wrap(ai), rt.wrap(aip), rt.wrap(bi), rt.wrap(bip))
-
-
-_AIRY = rt.Operator(
-    "_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)",
-    _airy,
-    {"self": "Tensor"},
-    outputs=("ai", "aip", "bi", "bip"),
-    returns=AiryResult,
-    forward=sp.airy,
-    backward=AiryBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _AIRY.excuse(error, input)
+    return _AIRY.dispatch(input)
 
 
 class Hankel1Backward0(rt.Node):
-    """_hankel1(Tensor order, Tensor self) -> Tensor
-
-    order: not_implemented('scipy.special.hankel1 has no derivative here in its order')
-    self: grad * (_hankel1(order - 1, self) - _hankel1(order + 1, self)).conj() / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_hankel1(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.hankel1 has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -4957,8 +3145,7 @@ class Hankel1Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.hankel1 has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -4971,65 +3158,37 @@ class Hankel1Backward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _hankel1(order: Tensor, input: rt.Operand) -> Tensor:
     """_hankel1(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype in rt.NOT_COMPLEX
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HANKEL1.dispatch(order, input)
-    try:
-        result = sp.hankel1(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.NOT_COMPLEX and self_array.dtype in rt.NOT_COMPLEX
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.hankel1(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                saved = (order_array if input._edge else None, self_array if input._edge else None)
+                return record(Hankel1Backward0, result, (order._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _HANKEL1.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array if input._edge else None, self_array if input._edge else None)
-        return record(Hankel1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HANKEL1 = rt.Operator(
-    "_hankel1(Tensor order, Tensor self) -> Tensor",
-    _hankel1,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.hankel1,
-    backward=Hankel1Backward0,
-    kind=("pointwise",),
-    complex=True,
-)
+        _HANKEL1.excuse(error, order, input)
+    return _HANKEL1.dispatch(order, input)
 
 
 class Hankel2Backward0(rt.Node):
-    """_hankel2(Tensor order, Tensor self) -> Tensor
-
-    order: not_implemented('scipy.special.hankel2 has no derivative here in its order')
-    self: grad * (_hankel2(order - 1, self) - _hankel2(order + 1, self)).conj() / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_hankel2(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.hankel2 has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -5045,8 +3204,7 @@ class Hankel2Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.hankel2 has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -5059,66 +3217,37 @@ class Hankel2Backward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _hankel2(order: Tensor, input: rt.Operand) -> Tensor:
     """_hankel2(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype in rt.NOT_COMPLEX
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _HANKEL2.dispatch(order, input)
-    try:
-        result = sp.hankel2(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.NOT_COMPLEX and self_array.dtype in rt.NOT_COMPLEX
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.hankel2(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                saved = (order_array if input._edge else None, self_array if input._edge else None)
+                return record(Hankel2Backward0, result, (order._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _HANKEL2.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array if input._edge else None, self_array if input._edge else None)
-        return record(Hankel2Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_HANKEL2 = rt.Operator(
-    "_hankel2(Tensor order, Tensor self) -> Tensor",
-    _hankel2,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.hankel2,
-    backward=Hankel2Backward0,
-    kind=("pointwise",),
-    complex=True,
-)
+        _HANKEL2.excuse(error, order, input)
+    return _HANKEL2.dispatch(order, input)
 
 
 class StruveBackward0(rt.Node):
-    """_struve(Tensor order, Tensor self) -> Tensor
-
-    order: not_implemented('scipy.special.struve has no derivative here in its order')
-    self: grad * (_struve(order - 1, self) - _struve(order + 1, self) + _struve_source(order, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_struve(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.struve has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -5140,8 +3269,7 @@ class StruveBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.struve has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -5160,66 +3288,37 @@ class StruveBackward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _struve(order: Tensor, input: rt.Operand) -> Tensor:
     """_struve(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _STRUVE.dispatch(order, input)
-    try:
-        result = sp.struve(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.struve(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                saved = (order_array if input._edge else None, self_array if input._edge else None)
+                return record(StruveBackward0, result, (order._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _STRUVE.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array if input._edge else None, self_array if input._edge else None)
-        return record(StruveBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_STRUVE = rt.Operator(
-    "_struve(Tensor order, Tensor self) -> Tensor",
-    _struve,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.struve,
-    backward=StruveBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _STRUVE.excuse(error, order, input)
+    return _STRUVE.dispatch(order, input)
 
 
 class ModstruveBackward0(rt.Node):
-    """_modstruve(Tensor order, Tensor self) -> Tensor
-
-    order: not_implemented('scipy.special.modstruve has no derivative here in its order')
-    self: grad * (_modstruve(order - 1, self) + _modstruve(order + 1, self) + _struve_source(order, self)) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("order", "self")
-    saves = {"order": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_modstruve(Tensor order, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.modstruve has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -5241,8 +3340,7 @@ class ModstruveBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         order, self = saved
-        grad_order: Any = None
-        grad_self: Any = None
+        grad_order = grad_self = None
         if wanted[0]:
             # order: not_implemented('scipy.special.modstruve has no derivative here in its order')
             grad_order = rt.not_implemented(
@@ -5261,44 +3359,28 @@ class ModstruveBackward0(rt.Node):
             )
         return grad_order, grad_self
 
+    __slots__ = ()
+    inputs = ("order", "self")
+    saves = {"order": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _modstruve(order: Tensor, input: rt.Operand) -> Tensor:
     """_modstruve(Tensor order, Tensor self) -> Tensor"""
     try:
-        order_array = order._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            order_array.dtype in rt.REAL
-            and self_array.dtype == order_array.dtype
-            and order_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _MODSTRUVE.dispatch(order, input)
-    try:
-        result = sp.modstruve(order_array, self_array)
+        order_array, self_array, record = order._array, input._array, rt.mode.record
+        plain = order_array.dtype in rt.REAL and self_array.dtype == order_array.dtype
+        if plain and order_array.size + self_array.size < rt.LARGE:
+            result = sp.modstruve(order_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, order_array, self_array)
+            if record and (order._edge or input._edge):
+                saved = (order_array if input._edge else None, self_array if input._edge else None)
+                return record(ModstruveBackward0, result, (order._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _MODSTRUVE.failure(error, order, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, order_array, self_array)
-    if record and (order._edge or input._edge):
-        edges = (order._edge, input._edge)
-        saved = (order_array if input._edge else None, self_array if input._edge else None)
-        return record(ModstruveBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_MODSTRUVE = rt.Operator(
-    "_modstruve(Tensor order, Tensor self) -> Tensor",
-    _modstruve,
-    {"order": "Tensor", "self": "Tensor"},
-    forward=sp.modstruve,
-    backward=ModstruveBackward0,
-    kind=("pointwise",),
-    promote=("float", ("order", "self")),
-)
+        _MODSTRUVE.excuse(error, order, input)
+    return _MODSTRUVE.dispatch(order, input)
 
 
 def _struve_source_composite(order: Any, self: Any) -> Any:
@@ -5308,21 +3390,12 @@ def _struve_source_composite(order: Any, self: Any) -> Any:
 
 def _struve_source(order: Tensor, input: rt.Operand) -> Tensor:
     """_struve_source(Tensor order, Tensor self) -> Tensor"""
-    if not (isinstance(order, Tensor) and isinstance(input, Tensor)):
-        return _STRUVE_SOURCE.dispatch(order, input)
     try:
-        return _struve_source_composite(order, input)
+        if isinstance(order, Tensor) and isinstance(input, Tensor):
+            return _struve_source_composite(order, input)
     except Exception as error:
-        raise _STRUVE_SOURCE.failure(error, order, input) from None
-
-
-_STRUVE_SOURCE = rt.Operator(
-    "_struve_source(Tensor order, Tensor self) -> Tensor",
-    _struve_source,
-    {"order": "Tensor", "self": "Tensor"},
-    composite=_struve_source_composite,
-    kind=("pointwise",),
-)
+        _STRUVE_SOURCE.excuse(error, order, input)
+    return _STRUVE_SOURCE.dispatch(order, input)
 
 
 @rt.blockwise
@@ -5331,18 +3404,7 @@ def _spherical_bessel_forward(n: Any, self: Any, family: Any) -> Any:
 
 
 class SphericalBesselBackward0(rt.Node):
-    """_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor
-
-    self: grad * _spherical_bessel_slope(n, self, family)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"n": ("self",), "self": ("self",)}
-    notes = ("family",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -5358,45 +3420,29 @@ class SphericalBesselBackward0(rt.Node):
         # self: grad * _spherical_bessel_slope(n, self, family)
         return (grad * ops._spherical_bessel_slope(n, self, family),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"n": ("self",), "self": ("self",)}
+    notes = ("family",)
+    forward_mode = "pointwise"
+
 
 def _spherical_bessel(n: Tensor, input: rt.Operand, family: str) -> Tensor:
     """_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and type(family) is str
-            and n_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SPHERICAL_BESSEL.dispatch(n, input, family)
-    try:
-        result = rt.fresh(_spherical_bessel_forward(n_array, self_array, family))
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and type(family) is str
+        if plain and n_array.size + self_array.size < rt.LARGE:
+            result = rt.fresh(_spherical_bessel_forward(n_array, self_array, family))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            if record and input._edge:
+                saved = (n_array, self_array)
+                return record(SphericalBesselBackward0, result, (input._edge,), saved, (family,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SPHERICAL_BESSEL.failure(error, n, input, family) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (n_array, self_array)
-        options = (family,)
-        return record(SphericalBesselBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SPHERICAL_BESSEL = rt.Operator(
-    "_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor",
-    _spherical_bessel,
-    {"n": "Tensor", "self": "Tensor", "family": "str"},
-    forward=_spherical_bessel_forward,
-    backward=SphericalBesselBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _SPHERICAL_BESSEL.excuse(error, n, input, family)
+    return _SPHERICAL_BESSEL.dispatch(n, input, family)
 
 
 def _spherical_bessel_slope_composite(n: Any, self: Any, family: Any) -> Any:
@@ -5413,35 +3459,16 @@ def _spherical_bessel_slope_composite(n: Any, self: Any, family: Any) -> Any:
 
 def _spherical_bessel_slope(n: Tensor, input: Tensor, family: str) -> Tensor:
     """_spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor"""
-    if not (isinstance(n, Tensor) and isinstance(input, Tensor) and type(family) is str):
-        return _SPHERICAL_BESSEL_SLOPE.dispatch(n, input, family)
     try:
-        return _spherical_bessel_slope_composite(n, input, family)
+        if isinstance(n, Tensor) and isinstance(input, Tensor) and type(family) is str:
+            return _spherical_bessel_slope_composite(n, input, family)
     except Exception as error:
-        raise _SPHERICAL_BESSEL_SLOPE.failure(error, n, input, family) from None
-
-
-_SPHERICAL_BESSEL_SLOPE = rt.Operator(
-    "_spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor",
-    _spherical_bessel_slope,
-    {"n": "Tensor", "self": "Tensor", "family": "str"},
-    composite=_spherical_bessel_slope_composite,
-)
+        _SPHERICAL_BESSEL_SLOPE.excuse(error, n, input, family)
+    return _SPHERICAL_BESSEL_SLOPE.dispatch(n, input, family)
 
 
 class EllipkBackward0(rt.Node):
-    """_ellipk(Tensor self) -> Tensor
-
-    self: grad * _hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_ellipk(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -5455,54 +3482,30 @@ class EllipkBackward0(rt.Node):
         # self: grad * _hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8)
         return (grad * ops._hyp2f1(1.5, 1.5, 2.0, self) * (math.pi / 8),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _ellipk(input: Tensor) -> Tensor:
     """_ellipk(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ELLIPK.dispatch(input)
-    try:
-        result = sp.ellipk(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.ellipk(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(EllipkBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ELLIPK.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(EllipkBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ELLIPK = rt.Operator(
-    "_ellipk(Tensor self) -> Tensor",
-    _ellipk,
-    {"self": "Tensor"},
-    forward=sp.ellipk,
-    backward=EllipkBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _ELLIPK.excuse(error, input)
+    return _ELLIPK.dispatch(input)
 
 
 class EllipeBackward0(rt.Node):
-    """_ellipe(Tensor self) -> Tensor
-
-    self: grad * _hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_ellipe(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -5516,58 +3519,30 @@ class EllipeBackward0(rt.Node):
         # self: grad * _hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8)
         return (grad * ops._hyp2f1(0.5, 1.5, 2.0, self) * (-math.pi / 8),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _ellipe(input: Tensor) -> Tensor:
     """_ellipe(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ELLIPE.dispatch(input)
-    try:
-        result = sp.ellipe(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.ellipe(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(EllipeBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ELLIPE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(EllipeBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ELLIPE = rt.Operator(
-    "_ellipe(Tensor self) -> Tensor",
-    _ellipe,
-    {"self": "Tensor"},
-    forward=sp.ellipe,
-    backward=EllipeBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _ELLIPE.excuse(error, input)
+    return _ELLIPE.dispatch(input)
 
 
 class Ellipkm1Backward0(rt.Node):
-    """_ellipkm1(Tensor self) -> Tensor
-
-    self:
-        small = self < 0.5
-        p, m = (where(small, self, 0.5), where(small, 0, 1 - self))
-        near = (p * result - _ellipe(1 - p)) / (2 * p * (1 - p))
-        return grad * where(small, near, _hyp2f1(1.5, 1.5, 2.0, m) * (-math.pi / 8))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_ellipkm1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -5589,72 +3564,42 @@ class Ellipkm1Backward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self:
-        #     small = self < 0.5
-        #     p, m = (where(small, self, 0.5), where(small, 0, 1 - self))
-        #     near = (p * result - _ellipe(1 - p)) / (2 * p * (1 - p))
-        #     return grad * where(small, near, _hyp2f1(1.5, 1.5, 2.0, m) * (-math.pi / 8))
+        # self: as quoted above
         small = self < 0.5
         p, m = (ops.where(small, self, 0.5), ops.where(small, 0, 1 - self))
         shared = 1 - p
         near = (p * result - ops._ellipe(shared)) / (2 * p * shared)
         return (grad * ops.where(small, near, ops._hyp2f1(1.5, 1.5, 2.0, m) * (-math.pi / 8)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _ellipkm1(input: Tensor) -> Tensor:
     """_ellipkm1(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ELLIPKM1.dispatch(input)
-    try:
-        result = sp.ellipkm1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.ellipkm1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Ellipkm1Backward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ELLIPKM1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(Ellipkm1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ELLIPKM1 = rt.Operator(
-    "_ellipkm1(Tensor self) -> Tensor",
-    _ellipkm1,
-    {"self": "Tensor"},
-    forward=sp.ellipkm1,
-    backward=Ellipkm1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _ELLIPKM1.excuse(error, input)
+    return _ELLIPKM1.dispatch(input)
 
 
 class EllipkincBackward0(rt.Node):
-    """_ellipkinc(Tensor self, Tensor m) -> Tensor
-
-    self: grad * rsqrt(1 - m * sin(self) ** 2)
-    m: grad * _elliptic_moment(self, m, True) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("self", "m")
-    saves = {"self": ("self", "m"), "m": ("self", "m")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_ellipkinc(Tensor self, Tensor m) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         if wanted[0]:
             # self: grad * rsqrt(1 - m * sin(self) ** 2)
             grad_self = grad * (1 / np.sqrt(1 - m * np.sin(self) ** 2))
@@ -5666,8 +3611,7 @@ class EllipkincBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         if wanted[0]:
             # self: grad * rsqrt(1 - m * sin(self) ** 2)
             grad_self = grad * ops.rsqrt(1 - m * ops.sin(self) ** 2)
@@ -5676,66 +3620,37 @@ class EllipkincBackward0(rt.Node):
             grad_m = grad * ops._elliptic_moment(self, m, True) / 2
         return grad_self, grad_m
 
+    __slots__ = ()
+    inputs = ("self", "m")
+    saves = {"self": ("self", "m"), "m": ("self", "m")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _ellipkinc(input: Tensor, m: rt.Operand) -> Tensor:
     """_ellipkinc(Tensor self, Tensor m) -> Tensor"""
     try:
-        self_array = input._array
-        m_array = m._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and m_array.dtype == self_array.dtype
-            and self_array.size + m_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ELLIPKINC.dispatch(input, m)
-    try:
-        result = sp.ellipkinc(self_array, m_array)
+        self_array, m_array, record = input._array, m._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
+        if plain and self_array.size + m_array.size < rt.LARGE:
+            result = sp.ellipkinc(self_array, m_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, m_array)
+            if record and (input._edge or m._edge):
+                edges = (input._edge, m._edge)
+                return record(EllipkincBackward0, result, edges, (self_array, m_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ELLIPKINC.failure(error, input, m) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, m_array)
-    if record and (input._edge or m._edge):
-        edges = (input._edge, m._edge)
-        saved = (self_array, m_array)
-        return record(EllipkincBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ELLIPKINC = rt.Operator(
-    "_ellipkinc(Tensor self, Tensor m) -> Tensor",
-    _ellipkinc,
-    {"self": "Tensor", "m": "Tensor"},
-    forward=sp.ellipkinc,
-    backward=EllipkincBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "m")),
-)
+        _ELLIPKINC.excuse(error, input, m)
+    return _ELLIPKINC.dispatch(input, m)
 
 
 class EllipeincBackward0(rt.Node):
-    """_ellipeinc(Tensor self, Tensor m) -> Tensor
-
-    self: grad * sqrt(1 - m * sin(self) ** 2)
-    m: -grad * _elliptic_moment(self, m, False) / 2
-    """
-
-    __slots__ = ()
-    inputs = ("self", "m")
-    saves = {"self": ("self", "m"), "m": ("self", "m")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_ellipeinc(Tensor self, Tensor m) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         if wanted[0]:
             # self: grad * sqrt(1 - m * sin(self) ** 2)
             grad_self = grad * np.sqrt(1 - m * np.sin(self) ** 2)
@@ -5747,8 +3662,7 @@ class EllipeincBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, m = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         if wanted[0]:
             # self: grad * sqrt(1 - m * sin(self) ** 2)
             grad_self = grad * ops.sqrt(1 - m * ops.sin(self) ** 2)
@@ -5757,44 +3671,28 @@ class EllipeincBackward0(rt.Node):
             grad_m = -grad * ops._elliptic_moment(self, m, False) / 2
         return grad_self, grad_m
 
+    __slots__ = ()
+    inputs = ("self", "m")
+    saves = {"self": ("self", "m"), "m": ("self", "m")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _ellipeinc(input: Tensor, m: rt.Operand) -> Tensor:
     """_ellipeinc(Tensor self, Tensor m) -> Tensor"""
     try:
-        self_array = input._array
-        m_array = m._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and m_array.dtype == self_array.dtype
-            and self_array.size + m_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ELLIPEINC.dispatch(input, m)
-    try:
-        result = sp.ellipeinc(self_array, m_array)
+        self_array, m_array, record = input._array, m._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
+        if plain and self_array.size + m_array.size < rt.LARGE:
+            result = sp.ellipeinc(self_array, m_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, m_array)
+            if record and (input._edge or m._edge):
+                edges = (input._edge, m._edge)
+                return record(EllipeincBackward0, result, edges, (self_array, m_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ELLIPEINC.failure(error, input, m) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, m_array)
-    if record and (input._edge or m._edge):
-        edges = (input._edge, m._edge)
-        saved = (self_array, m_array)
-        return record(EllipeincBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_ELLIPEINC = rt.Operator(
-    "_ellipeinc(Tensor self, Tensor m) -> Tensor",
-    _ellipeinc,
-    {"self": "Tensor", "m": "Tensor"},
-    forward=sp.ellipeinc,
-    backward=EllipeincBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "m")),
-)
+        _ELLIPEINC.excuse(error, input, m)
+    return _ELLIPEINC.dispatch(input, m)
 
 
 class EllipjResult(NamedTuple):
@@ -5805,34 +3703,12 @@ class EllipjResult(NamedTuple):
 
 
 class EllipjBackward0(rt.Node):
-    """_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)
-
-    self: grads[0] * cn * dn - grads[1] * sn * dn - grads[2] * m * sn * cn + grads[3] * dn
-    m:
-        lag = -_elliptic_moment(ph, m, True) / 2
-        by_dn = -m * sn * cn * lag - sn * sn / (2 * dn)
-        return (grads[0] * cn - grads[1] * sn + grads[3]) * dn * lag + grads[2] * by_dn
-    """
-
-    __slots__ = ()
-    inputs = ("self", "m")
-    outputs = ("sn", "cn", "dn", "ph")
-    saves = {
-        "m": ("self", "m"),
-        "sn": ("self", "m"),
-        "cn": ("self", "m"),
-        "dn": ("self", "m"),
-        "ph": ("m",),
-    }
-    pointwise = True
-    forward_mode = "transpose"
-    complex = False
+    """_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, sn, cn, dn, ph = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         shared1 = rt.unless_missing(grads.filled(1) * sn, grads[1] is not None)
         shared = rt.unless_missing(grads.filled(0) * cn, grads[0] is not None)
         if wanted[0]:
@@ -5865,8 +3741,7 @@ class EllipjBackward0(rt.Node):
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, sn, cn, dn, ph = saved
-        grad_self: Any = None
-        grad_m: Any = None
+        grad_self = grad_m = None
         shared1 = rt.unless_missing(grads.filled(1) * sn, grads[1] is not None)
         shared = rt.unless_missing(grads.filled(0) * cn, grads[0] is not None)
         if wanted[0]:
@@ -5879,10 +3754,7 @@ class EllipjBackward0(rt.Node):
                 grads[3] * dn if grads[3] is not None else None,
             )
         if wanted[1]:
-            # m:
-            #     lag = -_elliptic_moment(ph, m, True) / 2
-            #     by_dn = -m * sn * cn * lag - sn * sn / (2 * dn)
-            #     return (grads[0] * cn - grads[1] * sn + grads[3]) * dn * lag + grads[2] * by_dn
+            # m: as quoted above
             lag = -ops._elliptic_moment(ph, m, True) / 2
             by_dn = -m * sn * cn * lag - sn * sn / (2 * dn)
             grad_m = rt.sum_terms(
@@ -5896,54 +3768,44 @@ class EllipjBackward0(rt.Node):
             )
         return grad_self, grad_m
 
+    __slots__ = ()
+    inputs = ("self", "m")
+    outputs = ("sn", "cn", "dn", "ph")
+    saves = {
+        "m": ("self", "m"),
+        "sn": ("self", "m"),
+        "cn": ("self", "m"),
+        "dn": ("self", "m"),
+        "ph": ("m",),
+    }
+    forward_mode = "transpose"
+
 
 def _ellipj(input: Tensor, m: rt.Operand) -> EllipjResult:
     """_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)"""
     try:
-        self_array = input._array
-        m_array = m._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and m_array.dtype == self_array.dtype
-            and self_array.size + m_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ELLIPJ.dispatch(input, m)
-    try:
-        sn, cn, dn, ph = rt.fresh_each(sp.ellipj(self_array, m_array), 4)
+        self_array, m_array, record = input._array, m._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and m_array.dtype == self_array.dtype
+        if plain and self_array.size + m_array.size < rt.LARGE:
+            sn, cn, dn, ph = rt.fresh_each(sp.ellipj(self_array, m_array), 4)
+            if sn.ndim > 1:
+                rt.lay_out("operands", sn, self_array, m_array)
+            if cn.ndim > 1:
+                rt.lay_out("operands", cn, self_array, m_array)
+            if dn.ndim > 1:
+                rt.lay_out("operands", dn, self_array, m_array)
+            if ph.ndim > 1:
+                rt.lay_out("operands", ph, self_array, m_array)
+            if record and (input._edge or m._edge):
+                edges = (input._edge, m._edge)
+                saved = (m_array, sn, cn, dn, ph if m._edge else None)
+                return _ELLIPJ.packed(
+                    rt.record_several(EllipjBackward0, (sn, cn, dn, ph), (0, 1, 2, 3), edges, saved)
+                )
+            return EllipjResult(rt.wrap(sn), rt.wrap(cn), rt.wrap(dn), rt.wrap(ph))
     except Exception as error:
-        raise _ELLIPJ.failure(error, input, m) from None
-    if sn.ndim > 1:
-        rt.lay_out("operands", sn, self_array, m_array)
-    if cn.ndim > 1:
-        rt.lay_out("operands", cn, self_array, m_array)
-    if dn.ndim > 1:
-        rt.lay_out("operands", dn, self_array, m_array)
-    if ph.ndim > 1:
-        rt.lay_out("operands", ph, self_array, m_array)
-    if record and (input._edge or m._edge):
-        edges = (input._edge, m._edge)
-        saved = (m_array, sn, cn, dn, ph if m._edge else None)
-        return _ELLIPJ.packed(
-            rt.record_several(EllipjBackward0, (sn, cn, dn, ph), (0, 1, 2, 3), edges, saved)
-        )
-    return EllipjResult(rt.wrap(sn), rt.wrap(cn), rt.wrap(dn), rt.wrap(ph))
-
-
-_ELLIPJ = rt.Operator(
-    "_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)",
-    _ellipj,
-    {"self": "Tensor", "m": "Tensor"},
-    outputs=("sn", "cn", "dn", "ph"),
-    returns=EllipjResult,
-    forward=sp.ellipj,
-    backward=EllipjBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "m")),
-)
+        _ELLIPJ.excuse(error, input, m)
+    return _ELLIPJ.dispatch(input, m)
 
 
 def _elliptic_moment_composite(self: Any, m: Any, cubed: Any) -> Any:
@@ -5983,47 +3845,21 @@ def _elliptic_moment_composite(self: Any, m: Any, cubed: Any) -> Any:
 
 def _elliptic_moment(input: Tensor, m: rt.Operand, cubed: bool) -> Tensor:
     """_elliptic_moment(Tensor self, Tensor m, bool cubed) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(m, Tensor) and type(cubed) is bool):
-        return _ELLIPTIC_MOMENT.dispatch(input, m, cubed)
     try:
-        return _elliptic_moment_composite(input, m, cubed)
+        if isinstance(input, Tensor) and isinstance(m, Tensor) and type(cubed) is bool:
+            return _elliptic_moment_composite(input, m, cubed)
     except Exception as error:
-        raise _ELLIPTIC_MOMENT.failure(error, input, m, cubed) from None
-
-
-_ELLIPTIC_MOMENT = rt.Operator(
-    "_elliptic_moment(Tensor self, Tensor m, bool cubed) -> Tensor",
-    _elliptic_moment,
-    {"self": "Tensor", "m": "Tensor", "cubed": "bool"},
-    composite=_elliptic_moment_composite,
-    kind=("pointwise",),
-)
+        _ELLIPTIC_MOMENT.excuse(error, input, m, cubed)
+    return _ELLIPTIC_MOMENT.dispatch(input, m, cubed)
 
 
 class EvalJacobiBackward0(rt.Node):
-    """_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor
-
-    n: not_implemented('a polynomial has no derivative here in its degree')
-    a: not_implemented('scipy.special.eval_jacobi has no derivative here in its parameters')
-    b: not_implemented('scipy.special.eval_jacobi has no derivative here in its parameters')
-    self: grad * where(n == 0, 0, (n + a + b + 1) / 2 * _eval_jacobi(_degree_below(n), a + 1, b + 1, self))
-    """
-
-    __slots__ = ()
-    inputs = ("n", "a", "b", "self")
-    saves = {"n": ("self",), "a": ("self",), "b": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, b, self = saved
-        grad_n: Any = None
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_n = grad_a = grad_b = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6057,10 +3893,7 @@ class EvalJacobiBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, b, self = saved
-        grad_n: Any = None
-        grad_a: Any = None
-        grad_b: Any = None
-        grad_self: Any = None
+        grad_n = grad_a = grad_b = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6089,76 +3922,45 @@ class EvalJacobiBackward0(rt.Node):
             )
         return grad_n, grad_a, grad_b, grad_self
 
+    __slots__ = ()
+    inputs = ("n", "a", "b", "self")
+    saves = {"n": ("self",), "a": ("self",), "b": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _eval_jacobi(n: Tensor, a: rt.Operand, b: rt.Operand, input: rt.Operand) -> Tensor:
     """_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        a_array = a._array
-        b_array = b._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and n_array.dtype in rt.NOT_COMPLEX
-            and b_array.dtype == a_array.dtype
-            and self_array.dtype == a_array.dtype
-            and n_array.size + a_array.size + b_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_JACOBI.dispatch(n, a, b, input)
-    try:
-        result = sp.eval_jacobi(n_array, a_array, b_array, self_array)
+        n_array, a_array, b_array = n._array, a._array, b._array
+        self_array, record = input._array, rt.mode.record
+        plain = a_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
+        plain = plain and b_array.dtype == a_array.dtype and self_array.dtype == a_array.dtype
+        if plain and n_array.size + a_array.size + b_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_jacobi(n_array, a_array, b_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, a_array, b_array, self_array)
+            if record and (n._edge or a._edge or b._edge or input._edge):
+                edges = (n._edge, a._edge, b._edge, input._edge)
+                saved = (
+                    n_array if input._edge else None,
+                    a_array if input._edge else None,
+                    b_array if input._edge else None,
+                    self_array if input._edge else None,
+                )
+                return record(EvalJacobiBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_JACOBI.failure(error, n, a, b, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, a_array, b_array, self_array)
-    if record and (n._edge or a._edge or b._edge or input._edge):
-        edges = (n._edge, a._edge, b._edge, input._edge)
-        saved = (
-            n_array if input._edge else None,
-            a_array if input._edge else None,
-            b_array if input._edge else None,
-            self_array if input._edge else None,
-        )
-        return record(EvalJacobiBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EVAL_JACOBI = rt.Operator(
-    "_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor",
-    _eval_jacobi,
-    {"n": "Tensor", "a": "Tensor", "b": "Tensor", "self": "Tensor"},
-    forward=sp.eval_jacobi,
-    backward=EvalJacobiBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "b", "self")),
-)
+        _EVAL_JACOBI.excuse(error, n, a, b, input)
+    return _EVAL_JACOBI.dispatch(n, a, b, input)
 
 
 class EvalGegenbauerBackward0(rt.Node):
-    """_eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor
-
-    n: not_implemented('a polynomial has no derivative here in its degree')
-    a: not_implemented('scipy.special.eval_gegenbauer has no derivative here in its parameter')
-    self: grad * _gegenbauer_slope(n, a, self)
-    """
-
-    __slots__ = ()
-    inputs = ("n", "a", "self")
-    saves = {"n": ("self",), "a": ("self",), "self": ("self",)}
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
-        grad_n: Any = None
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_n = grad_a = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6183,9 +3985,7 @@ class EvalGegenbauerBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
-        grad_n: Any = None
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_n = grad_a = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6203,50 +4003,35 @@ class EvalGegenbauerBackward0(rt.Node):
             grad_self = grad * ops._gegenbauer_slope(n, a, self)
         return grad_n, grad_a, grad_self
 
+    __slots__ = ()
+    inputs = ("n", "a", "self")
+    saves = {"n": ("self",), "a": ("self",), "self": ("self",)}
+    forward_mode = "pointwise"
+
 
 def _eval_gegenbauer(n: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
     """_eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        a_array = a._array
-        self_array = input._array
+        n_array, a_array, self_array = n._array, a._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and n_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype == a_array.dtype
-            and n_array.size + a_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_GEGENBAUER.dispatch(n, a, input)
-    try:
-        result = sp.eval_gegenbauer(n_array, a_array, self_array)
+        plain = a_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and n_array.size + a_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_gegenbauer(n_array, a_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, a_array, self_array)
+            if record and (n._edge or a._edge or input._edge):
+                edges = (n._edge, a._edge, input._edge)
+                saved = (
+                    n_array if input._edge else None,
+                    a_array if input._edge else None,
+                    self_array if input._edge else None,
+                )
+                return record(EvalGegenbauerBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_GEGENBAUER.failure(error, n, a, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, a_array, self_array)
-    if record and (n._edge or a._edge or input._edge):
-        edges = (n._edge, a._edge, input._edge)
-        saved = (
-            n_array if input._edge else None,
-            a_array if input._edge else None,
-            self_array if input._edge else None,
-        )
-        return record(EvalGegenbauerBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EVAL_GEGENBAUER = rt.Operator(
-    "_eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor",
-    _eval_gegenbauer,
-    {"n": "Tensor", "a": "Tensor", "self": "Tensor"},
-    forward=sp.eval_gegenbauer,
-    backward=EvalGegenbauerBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "self")),
-)
+        _EVAL_GEGENBAUER.excuse(error, n, a, input)
+    return _EVAL_GEGENBAUER.dispatch(n, a, input)
 
 
 def _gegenbauer_slope_composite(n: Any, a: Any, self: Any) -> Any:
@@ -6256,20 +4041,12 @@ def _gegenbauer_slope_composite(n: Any, a: Any, self: Any) -> Any:
 
 def _gegenbauer_slope(n: Tensor, a: Tensor, input: Tensor) -> Tensor:
     """_gegenbauer_slope(Tensor n, Tensor a, Tensor self) -> Tensor"""
-    if not (isinstance(n, Tensor) and isinstance(a, Tensor) and isinstance(input, Tensor)):
-        return _GEGENBAUER_SLOPE.dispatch(n, a, input)
     try:
-        return _gegenbauer_slope_composite(n, a, input)
+        if isinstance(n, Tensor) and isinstance(a, Tensor) and isinstance(input, Tensor):
+            return _gegenbauer_slope_composite(n, a, input)
     except Exception as error:
-        raise _GEGENBAUER_SLOPE.failure(error, n, a, input) from None
-
-
-_GEGENBAUER_SLOPE = rt.Operator(
-    "_gegenbauer_slope(Tensor n, Tensor a, Tensor self) -> Tensor",
-    _gegenbauer_slope,
-    {"n": "Tensor", "a": "Tensor", "self": "Tensor"},
-    composite=_gegenbauer_slope_composite,
-)
+        _GEGENBAUER_SLOPE.excuse(error, n, a, input)
+    return _GEGENBAUER_SLOPE.dispatch(n, a, input)
 
 
 def _degree_below_composite(self: Any) -> Any:
@@ -6279,44 +4056,22 @@ def _degree_below_composite(self: Any) -> Any:
 
 def _degree_below(input: Tensor) -> Tensor:
     """_degree_below(Tensor self) -> Tensor"""
-    if not (isinstance(input, Tensor)):
-        return _DEGREE_BELOW.dispatch(input)
     try:
-        return _degree_below_composite(input)
+        if isinstance(input, Tensor):
+            return _degree_below_composite(input)
     except Exception as error:
-        raise _DEGREE_BELOW.failure(error, input) from None
-
-
-_DEGREE_BELOW = rt.Operator(
-    "_degree_below(Tensor self) -> Tensor",
-    _degree_below,
-    {"self": "Tensor"},
-    composite=_degree_below_composite,
-    kind=("pointwise",),
-)
+        _DEGREE_BELOW.excuse(error, input)
+    return _DEGREE_BELOW.dispatch(input)
 
 
 class EvalLegendreBackward0(rt.Node):
-    """_eval_legendre(Tensor n, Tensor self) -> Tensor
-
-    n: not_implemented('a polynomial has no derivative here in its degree')
-    self: grad * _gegenbauer_slope(maximum(n, -n - 1), full((), 0.5, dtype=self.dtype), self)
-    """
-
-    __slots__ = ()
-    inputs = ("n", "self")
-    saves = {"n": ("self",), "self": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_legendre(Tensor n, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
-        grad_n: Any = None
-        grad_self: Any = None
+        grad_n = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6337,8 +4092,7 @@ class EvalLegendreBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
-        grad_n: Any = None
-        grad_self: Any = None
+        grad_n = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6351,67 +4105,39 @@ class EvalLegendreBackward0(rt.Node):
             )
         return grad_n, grad_self
 
+    __slots__ = ()
+    inputs = ("n", "self")
+    saves = {"n": ("self",), "self": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode = "pointwise"
+
 
 def _eval_legendre(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_legendre(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.dtype in rt.NOT_COMPLEX
-            and n_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_LEGENDRE.dispatch(n, input)
-    try:
-        result = sp.eval_legendre(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
+        if plain and n_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_legendre(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            if record and (n._edge or input._edge):
+                edges = (n._edge, input._edge)
+                saved = (n_array if input._edge else None, self_array if input._edge else None)
+                return record(EvalLegendreBackward0, result, edges, saved, (self_array.dtype,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_LEGENDRE.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    if record and (n._edge or input._edge):
-        edges = (n._edge, input._edge)
-        saved = (n_array if input._edge else None, self_array if input._edge else None)
-        options = (self_array.dtype,)
-        return record(EvalLegendreBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_EVAL_LEGENDRE = rt.Operator(
-    "_eval_legendre(Tensor n, Tensor self) -> Tensor",
-    _eval_legendre,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_legendre,
-    backward=EvalLegendreBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_LEGENDRE.excuse(error, n, input)
+    return _EVAL_LEGENDRE.dispatch(n, input)
 
 
 class EvalChebytBackward0(rt.Node):
-    """_eval_chebyt(Tensor n, Tensor self) -> Tensor
-
-    n: not_implemented('a polynomial has no derivative here in its degree')
-    self: grad * n * _eval_chebyu(n - 1, self)
-    """
-
-    __slots__ = ()
-    inputs = ("n", "self")
-    saves = {"n": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_chebyt(Tensor n, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
-        grad_n: Any = None
-        grad_self: Any = None
+        grad_n = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6425,8 +4151,7 @@ class EvalChebytBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
-        grad_n: Any = None
-        grad_self: Any = None
+        grad_n = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6437,69 +4162,38 @@ class EvalChebytBackward0(rt.Node):
             grad_self = grad * n * ops._eval_chebyu(n - 1, self)
         return grad_n, grad_self
 
+    __slots__ = ()
+    inputs = ("n", "self")
+    saves = {"n": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _eval_chebyt(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_chebyt(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.dtype in rt.NOT_COMPLEX
-            and n_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_CHEBYT.dispatch(n, input)
-    try:
-        result = sp.eval_chebyt(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
+        if plain and n_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_chebyt(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            if record and (n._edge or input._edge):
+                saved = (n_array if input._edge else None, self_array if input._edge else None)
+                return record(EvalChebytBackward0, result, (n._edge, input._edge), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_CHEBYT.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    if record and (n._edge or input._edge):
-        edges = (n._edge, input._edge)
-        saved = (n_array if input._edge else None, self_array if input._edge else None)
-        return record(EvalChebytBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EVAL_CHEBYT = rt.Operator(
-    "_eval_chebyt(Tensor n, Tensor self) -> Tensor",
-    _eval_chebyt,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_chebyt,
-    backward=EvalChebytBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_CHEBYT.excuse(error, n, input)
+    return _EVAL_CHEBYT.dispatch(n, input)
 
 
 class EvalChebyuBackward0(rt.Node):
-    """_eval_chebyu(Tensor n, Tensor self) -> Tensor
-
-    n: not_implemented('a polynomial has no derivative here in its degree')
-    self:
-        degree = where(n == -1, 0, maximum(n, -n - 2))
-        return grad * sign(n + 1) * _gegenbauer_slope(degree, full((), 1, dtype=self.dtype), self)
-    """
-
-    __slots__ = ()
-    inputs = ("n", "self")
-    saves = {"n": ("self",), "self": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_chebyu(Tensor n, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
-        grad_n: Any = None
-        grad_self: Any = None
+        grad_n = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6527,17 +4221,14 @@ class EvalChebyuBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, self = saved
         (self_dtype,) = options
-        grad_n: Any = None
-        grad_self: Any = None
+        grad_n = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
                 "_eval_chebyu", "n", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # self:
-            #     degree = where(n == -1, 0, maximum(n, -n - 2))
-            #     return grad * sign(n + 1) * _gegenbauer_slope(degree, full((), 1, dtype=self.dtype), self)
+            # self: as quoted above
             degree = ops.where(n == -1, 0, ops.maximum(n, -n - 2))
             grad_self = (
                 grad
@@ -6546,69 +4237,39 @@ class EvalChebyuBackward0(rt.Node):
             )
         return grad_n, grad_self
 
+    __slots__ = ()
+    inputs = ("n", "self")
+    saves = {"n": ("self",), "self": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode = "pointwise"
+
 
 def _eval_chebyu(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_chebyu(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.dtype in rt.NOT_COMPLEX
-            and n_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_CHEBYU.dispatch(n, input)
-    try:
-        result = sp.eval_chebyu(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
+        if plain and n_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_chebyu(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            if record and (n._edge or input._edge):
+                edges = (n._edge, input._edge)
+                saved = (n_array if input._edge else None, self_array if input._edge else None)
+                return record(EvalChebyuBackward0, result, edges, saved, (self_array.dtype,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_CHEBYU.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    if record and (n._edge or input._edge):
-        edges = (n._edge, input._edge)
-        saved = (n_array if input._edge else None, self_array if input._edge else None)
-        options = (self_array.dtype,)
-        return record(EvalChebyuBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_EVAL_CHEBYU = rt.Operator(
-    "_eval_chebyu(Tensor n, Tensor self) -> Tensor",
-    _eval_chebyu,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_chebyu,
-    backward=EvalChebyuBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_CHEBYU.excuse(error, n, input)
+    return _EVAL_CHEBYU.dispatch(n, input)
 
 
 class EvalGenlaguerreBackward0(rt.Node):
-    """_eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor
-
-    n: not_implemented('a polynomial has no derivative here in its degree')
-    a: not_implemented('scipy.special.eval_genlaguerre has no derivative here in its parameter')
-    self: -grad * where(n == 0, 0, _eval_genlaguerre(_degree_below(n), a + 1, self))
-    """
-
-    __slots__ = ()
-    inputs = ("n", "a", "self")
-    saves = {"n": ("self",), "a": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
-        grad_n: Any = None
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_n = grad_a = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6633,9 +4294,7 @@ class EvalGenlaguerreBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         n, a, self = saved
-        grad_n: Any = None
-        grad_a: Any = None
-        grad_self: Any = None
+        grad_n = grad_a = grad_self = None
         if wanted[0]:
             # n: not_implemented('a polynomial has no derivative here in its degree')
             grad_n = rt.not_implemented(
@@ -6655,65 +4314,39 @@ class EvalGenlaguerreBackward0(rt.Node):
             )
         return grad_n, grad_a, grad_self
 
+    __slots__ = ()
+    inputs = ("n", "a", "self")
+    saves = {"n": ("self",), "a": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _eval_genlaguerre(n: Tensor, a: rt.Operand, input: rt.Operand) -> Tensor:
     """_eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        a_array = a._array
-        self_array = input._array
+        n_array, a_array, self_array = n._array, a._array, input._array
         record = rt.mode.record
-        plain = (
-            a_array.dtype in rt.REAL
-            and n_array.dtype in rt.NOT_COMPLEX
-            and self_array.dtype == a_array.dtype
-            and n_array.size + a_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_GENLAGUERRE.dispatch(n, a, input)
-    try:
-        result = sp.eval_genlaguerre(n_array, a_array, self_array)
+        plain = a_array.dtype in rt.REAL and n_array.dtype in rt.NOT_COMPLEX
+        plain = plain and self_array.dtype == a_array.dtype
+        if plain and n_array.size + a_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_genlaguerre(n_array, a_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, a_array, self_array)
+            if record and (n._edge or a._edge or input._edge):
+                edges = (n._edge, a._edge, input._edge)
+                saved = (
+                    n_array if input._edge else None,
+                    a_array if input._edge else None,
+                    self_array if input._edge else None,
+                )
+                return record(EvalGenlaguerreBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_GENLAGUERRE.failure(error, n, a, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, a_array, self_array)
-    if record and (n._edge or a._edge or input._edge):
-        edges = (n._edge, a._edge, input._edge)
-        saved = (
-            n_array if input._edge else None,
-            a_array if input._edge else None,
-            self_array if input._edge else None,
-        )
-        return record(EvalGenlaguerreBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EVAL_GENLAGUERRE = rt.Operator(
-    "_eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor",
-    _eval_genlaguerre,
-    {"n": "Tensor", "a": "Tensor", "self": "Tensor"},
-    forward=sp.eval_genlaguerre,
-    backward=EvalGenlaguerreBackward0,
-    kind=("pointwise",),
-    promote=("float", ("a", "self")),
-)
+        _EVAL_GENLAGUERRE.excuse(error, n, a, input)
+    return _EVAL_GENLAGUERRE.dispatch(n, a, input)
 
 
 class EvalHermiteBackward0(rt.Node):
-    """_eval_hermite(Tensor n, Tensor self) -> Tensor
-
-    self: grad * 2 * n * _eval_hermite(_degree_below(n), self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"n": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_hermite(Tensor n, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -6727,55 +4360,30 @@ class EvalHermiteBackward0(rt.Node):
         # self: grad * 2 * n * _eval_hermite(_degree_below(n), self)
         return (grad * 2 * n * ops._eval_hermite(ops._degree_below(n), self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"n": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _eval_hermite(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_hermite(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_HERMITE.dispatch(n, input)
-    try:
-        result = sp.eval_hermite(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_hermite(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            if record and input._edge:
+                return record(EvalHermiteBackward0, result, (input._edge,), (n_array, self_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_HERMITE.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (n_array, self_array)
-        return record(EvalHermiteBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EVAL_HERMITE = rt.Operator(
-    "_eval_hermite(Tensor n, Tensor self) -> Tensor",
-    _eval_hermite,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_hermite,
-    backward=EvalHermiteBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_HERMITE.excuse(error, n, input)
+    return _EVAL_HERMITE.dispatch(n, input)
 
 
 class EvalHermitenormBackward0(rt.Node):
-    """_eval_hermitenorm(Tensor n, Tensor self) -> Tensor
-
-    self: grad * n * _eval_hermitenorm(_degree_below(n), self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"n": ("self",), "self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_eval_hermitenorm(Tensor n, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -6789,40 +4397,27 @@ class EvalHermitenormBackward0(rt.Node):
         # self: grad * n * _eval_hermitenorm(_degree_below(n), self)
         return (grad * n * ops._eval_hermitenorm(ops._degree_below(n), self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"n": ("self",), "self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _eval_hermitenorm(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_hermitenorm(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_HERMITENORM.dispatch(n, input)
-    try:
-        result = sp.eval_hermitenorm(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE:
+            result = sp.eval_hermitenorm(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            if record and input._edge:
+                saved = (n_array, self_array)
+                return record(EvalHermitenormBackward0, result, (input._edge,), saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_HERMITENORM.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (n_array, self_array)
-        return record(EvalHermitenormBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_EVAL_HERMITENORM = rt.Operator(
-    "_eval_hermitenorm(Tensor n, Tensor self) -> Tensor",
-    _eval_hermitenorm,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_hermitenorm,
-    backward=EvalHermitenormBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_HERMITENORM.excuse(error, n, input)
+    return _EVAL_HERMITENORM.dispatch(n, input)
 
 
 def _eval_laguerre_composite(n: Any, self: Any) -> Any:
@@ -6833,36 +4428,16 @@ def _eval_laguerre_composite(n: Any, self: Any) -> Any:
 def _eval_laguerre(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_laguerre(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.size + self_array.size < rt.LARGE
-            and not (record and (n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_LAGUERRE.dispatch(n, input)
-    try:
-        result = sp.eval_laguerre(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (n._edge or input._edge)):
+            result = sp.eval_laguerre(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_LAGUERRE.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    return rt.wrap(result)
-
-
-_EVAL_LAGUERRE = rt.Operator(
-    "_eval_laguerre(Tensor n, Tensor self) -> Tensor",
-    _eval_laguerre,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_laguerre,
-    composite=_eval_laguerre_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_LAGUERRE.excuse(error, n, input)
+    return _EVAL_LAGUERRE.dispatch(n, input)
 
 
 def _eval_chebyc_composite(n: Any, self: Any) -> Any:
@@ -6873,36 +4448,16 @@ def _eval_chebyc_composite(n: Any, self: Any) -> Any:
 def _eval_chebyc(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_chebyc(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.size + self_array.size < rt.LARGE
-            and not (record and (n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_CHEBYC.dispatch(n, input)
-    try:
-        result = sp.eval_chebyc(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (n._edge or input._edge)):
+            result = sp.eval_chebyc(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_CHEBYC.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    return rt.wrap(result)
-
-
-_EVAL_CHEBYC = rt.Operator(
-    "_eval_chebyc(Tensor n, Tensor self) -> Tensor",
-    _eval_chebyc,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_chebyc,
-    composite=_eval_chebyc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_CHEBYC.excuse(error, n, input)
+    return _EVAL_CHEBYC.dispatch(n, input)
 
 
 def _eval_chebys_composite(n: Any, self: Any) -> Any:
@@ -6913,36 +4468,16 @@ def _eval_chebys_composite(n: Any, self: Any) -> Any:
 def _eval_chebys(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_chebys(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.size + self_array.size < rt.LARGE
-            and not (record and (n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_CHEBYS.dispatch(n, input)
-    try:
-        result = sp.eval_chebys(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (n._edge or input._edge)):
+            result = sp.eval_chebys(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_CHEBYS.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    return rt.wrap(result)
-
-
-_EVAL_CHEBYS = rt.Operator(
-    "_eval_chebys(Tensor n, Tensor self) -> Tensor",
-    _eval_chebys,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_chebys,
-    composite=_eval_chebys_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_CHEBYS.excuse(error, n, input)
+    return _EVAL_CHEBYS.dispatch(n, input)
 
 
 def _eval_sh_chebyt_composite(n: Any, self: Any) -> Any:
@@ -6953,36 +4488,16 @@ def _eval_sh_chebyt_composite(n: Any, self: Any) -> Any:
 def _eval_sh_chebyt(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_sh_chebyt(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.size + self_array.size < rt.LARGE
-            and not (record and (n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_SH_CHEBYT.dispatch(n, input)
-    try:
-        result = sp.eval_sh_chebyt(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (n._edge or input._edge)):
+            result = sp.eval_sh_chebyt(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_SH_CHEBYT.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    return rt.wrap(result)
-
-
-_EVAL_SH_CHEBYT = rt.Operator(
-    "_eval_sh_chebyt(Tensor n, Tensor self) -> Tensor",
-    _eval_sh_chebyt,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_sh_chebyt,
-    composite=_eval_sh_chebyt_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_SH_CHEBYT.excuse(error, n, input)
+    return _EVAL_SH_CHEBYT.dispatch(n, input)
 
 
 def _eval_sh_chebyu_composite(n: Any, self: Any) -> Any:
@@ -6993,36 +4508,16 @@ def _eval_sh_chebyu_composite(n: Any, self: Any) -> Any:
 def _eval_sh_chebyu(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_sh_chebyu(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.size + self_array.size < rt.LARGE
-            and not (record and (n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_SH_CHEBYU.dispatch(n, input)
-    try:
-        result = sp.eval_sh_chebyu(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (n._edge or input._edge)):
+            result = sp.eval_sh_chebyu(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_SH_CHEBYU.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    return rt.wrap(result)
-
-
-_EVAL_SH_CHEBYU = rt.Operator(
-    "_eval_sh_chebyu(Tensor n, Tensor self) -> Tensor",
-    _eval_sh_chebyu,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_sh_chebyu,
-    composite=_eval_sh_chebyu_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_SH_CHEBYU.excuse(error, n, input)
+    return _EVAL_SH_CHEBYU.dispatch(n, input)
 
 
 def _eval_sh_legendre_composite(n: Any, self: Any) -> Any:
@@ -7033,67 +4528,27 @@ def _eval_sh_legendre_composite(n: Any, self: Any) -> Any:
 def _eval_sh_legendre(n: Tensor, input: rt.Operand) -> Tensor:
     """_eval_sh_legendre(Tensor n, Tensor self) -> Tensor"""
     try:
-        n_array = n._array
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and n_array.size + self_array.size < rt.LARGE
-            and not (record and (n._edge or input._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EVAL_SH_LEGENDRE.dispatch(n, input)
-    try:
-        result = sp.eval_sh_legendre(n_array, self_array)
+        n_array, self_array, record = n._array, input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and n_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (n._edge or input._edge)):
+            result = sp.eval_sh_legendre(n_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, n_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EVAL_SH_LEGENDRE.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, n_array, self_array)
-    return rt.wrap(result)
-
-
-_EVAL_SH_LEGENDRE = rt.Operator(
-    "_eval_sh_legendre(Tensor n, Tensor self) -> Tensor",
-    _eval_sh_legendre,
-    {"n": "Tensor", "self": "Tensor"},
-    forward=sp.eval_sh_legendre,
-    composite=_eval_sh_legendre_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EVAL_SH_LEGENDRE.excuse(error, n, input)
+    return _EVAL_SH_LEGENDRE.dispatch(n, input)
 
 
 class LpmvBackward0(rt.Node):
-    """_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor
-
-    degree: not_implemented('a polynomial has no derivative here in its degree')
-    self:
-        k, v, rest = (m.abs().to(self.dtype), maximum(degree, -degree - 1), (1 - self) * (1 + self))
-        vanishes = (v < k) & (v == floor(v))
-        v = where(vanishes, k, v)
-        size = 2 ** k * _poch(full_like(k, 0.5), k) * where(m < 0, 1 / _poch(v - k + 1, 2 * k), _cosdg(180 * k))
-        inner = rest ** (k / 2) * _gegenbauer_slope(v - k, k + 0.5, self)
-        outer = k * self * rest ** where(k == 0, 0, k / 2 - 1) * _eval_gegenbauer(v - k, k + 0.5, self)
-        return grad * where(vanishes | result.isnan(), 0 * result, size * (inner - outer))
-    """
-
-    __slots__ = ()
-    inputs = ("degree", "self")
-    saves = {"m": ("self",), "degree": ("self",), "self": ("self",), "result": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         m, degree, self, result = saved
         (self_dtype,) = options
         v: Any
-        grad_degree: Any = None
-        grad_self: Any = None
+        grad_degree = grad_self = None
         if wanted[0]:
             # degree: not_implemented('a polynomial has no derivative here in its degree')
             grad_degree = rt.not_implemented(
@@ -7137,22 +4592,14 @@ class LpmvBackward0(rt.Node):
         m, degree, self, result = saved
         (self_dtype,) = options
         v: Any
-        grad_degree: Any = None
-        grad_self: Any = None
+        grad_degree = grad_self = None
         if wanted[0]:
             # degree: not_implemented('a polynomial has no derivative here in its degree')
             grad_degree = rt.not_implemented(
                 "_lpmv", "degree", "a polynomial has no derivative here in its degree"
             )
         if wanted[1]:
-            # self:
-            #     k, v, rest = (m.abs().to(self.dtype), maximum(degree, -degree - 1), (1 - self) * (1 + self))
-            #     vanishes = (v < k) & (v == floor(v))
-            #     v = where(vanishes, k, v)
-            #     size = 2 ** k * _poch(full_like(k, 0.5), k) * where(m < 0, 1 / _poch(v - k + 1, 2 * k), _cosdg(180 * k))
-            #     inner = rest ** (k / 2) * _gegenbauer_slope(v - k, k + 0.5, self)
-            #     outer = k * self * rest ** where(k == 0, 0, k / 2 - 1) * _eval_gegenbauer(v - k, k + 0.5, self)
-            #     return grad * where(vanishes | result.isnan(), 0 * result, size * (inner - outer))
+            # self: as quoted above
             k, v, rest = (
                 rt.cast(ops.abs(m), self_dtype),
                 ops.maximum(degree, -degree - 1),
@@ -7177,51 +4624,36 @@ class LpmvBackward0(rt.Node):
             )
         return grad_degree, grad_self
 
+    __slots__ = ()
+    inputs = ("degree", "self")
+    saves = {"m": ("self",), "degree": ("self",), "self": ("self",), "result": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode = "pointwise"
+
 
 def _lpmv(m: Tensor, degree: rt.Operand, input: rt.Operand) -> Tensor:
     """_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor"""
     try:
-        m_array = m._array
-        degree_array = degree._array
-        self_array = input._array
+        m_array, degree_array, self_array = m._array, degree._array, input._array
         record = rt.mode.record
-        plain = (
-            degree_array.dtype in rt.REAL
-            and self_array.dtype == degree_array.dtype
-            and m_array.size + degree_array.size + self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LPMV.dispatch(m, degree, input)
-    try:
-        result = sp.lpmv(m_array, degree_array, self_array)
+        plain = degree_array.dtype in rt.REAL and self_array.dtype == degree_array.dtype
+        if plain and m_array.size + degree_array.size + self_array.size < rt.LARGE:
+            result = sp.lpmv(m_array, degree_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, m_array, degree_array, self_array)
+            if record and (degree._edge or input._edge):
+                edges = (degree._edge, input._edge)
+                saved = (
+                    m_array if input._edge else None,
+                    degree_array if input._edge else None,
+                    self_array if input._edge else None,
+                    result if input._edge else None,
+                )
+                return record(LpmvBackward0, result, edges, saved, (self_array.dtype,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _LPMV.failure(error, m, degree, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, m_array, degree_array, self_array)
-    if record and (degree._edge or input._edge):
-        edges = (degree._edge, input._edge)
-        saved = (
-            m_array if input._edge else None,
-            degree_array if input._edge else None,
-            self_array if input._edge else None,
-            result if input._edge else None,
-        )
-        options = (self_array.dtype,)
-        return record(LpmvBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_LPMV = rt.Operator(
-    "_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor",
-    _lpmv,
-    {"m": "Tensor", "degree": "Tensor", "self": "Tensor"},
-    forward=sp.lpmv,
-    backward=LpmvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("degree", "self")),
-)
+        _LPMV.excuse(error, m, degree, input)
+    return _LPMV.dispatch(m, degree, input)
 
 
 def _scipy_eigenvectors_forward(
@@ -7241,20 +4673,6 @@ def _scipy_eigenvectors(
     return _SCIPY_EIGENVECTORS.dispatch(matrices, lower, driver, by_index, by_value)
 
 
-_SCIPY_EIGENVECTORS = rt.Operator(
-    "_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor",
-    _scipy_eigenvectors,
-    {
-        "matrices": "Tensor[]",
-        "lower": "bool",
-        "driver": "str",
-        "by_index": "int[]?",
-        "by_value": "float[]?",
-    },
-    forward=_scipy_eigenvectors_forward,
-)
-
-
 def _never_forward(self: Any, message: Any) -> Any:
     if self.any():
         raise ValueError(message)
@@ -7264,28 +4682,15 @@ def _never_forward(self: Any, message: Any) -> Any:
 def _never(input: Tensor, message: str) -> Tensor:
     """_never(Tensor self, str message) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(message) is str
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NEVER.dispatch(input, message)
-    try:
-        result = rt.fresh(_never_forward(self_array, message))
+        self_array, _ = input._array, rt.mode.record
+        if type(message) is str:
+            result = rt.fresh(_never_forward(self_array, message))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _NEVER.failure(error, input, message) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_NEVER = rt.Operator(
-    "_never(Tensor self, str message) -> Tensor",
-    _never,
-    {"self": "Tensor", "message": "str"},
-    forward=_never_forward,
-)
+        _NEVER.excuse(error, input, message)
+    return _NEVER.dispatch(input, message)
 
 
 def _arange_end_on_arrays(end: Any, dtype: Any) -> Any:
@@ -7469,114 +4874,324 @@ def _zeta_slope_on_arrays(self: Any, q: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+_GAMMAINCINV = rt.Operator("_gammaincinv(Tensor a, Tensor self) -> Tensor", _gammaincinv,
+    forward=sp.gammaincinv, backward=GammaincinvBackward0, kind=("pointwise",),
+    promote=("float", ("a", "self")))
+_GAMMAINCCINV = rt.Operator("_gammainccinv(Tensor a, Tensor self) -> Tensor", _gammainccinv,
+    forward=sp.gammainccinv, backward=GammainccinvBackward0, kind=("pointwise",),
+    promote=("float", ("a", "self")))
+_GAMMA_QUANTILE_SLOPE = rt.Operator("_gamma_quantile_slope(Tensor a, Tensor self) -> Tensor",
+    _gamma_quantile_slope, composite=_gamma_quantile_slope_composite, kind=("pointwise",))
+_BETAINCINV = rt.Operator("_betaincinv(Tensor a, Tensor b, Tensor self) -> Tensor", _betaincinv,
+    forward=sp.betaincinv, backward=BetaincinvBackward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "self")))
+_BETAINCCINV = rt.Operator("_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor",
+    _betainccinv, forward=sp.betainccinv, backward=BetainccinvBackward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "self")))
+_BETA_QUANTILE_SPACING = rt.Operator("_beta_quantile_spacing(Tensor a, Tensor b, Tensor self) -> Tensor",
+    _beta_quantile_spacing, composite=_beta_quantile_spacing_composite, kind=("pointwise",))
+_BETA_QUANTILE_SLOPE = rt.Operator("_beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
+    _beta_quantile_slope, composite=_beta_quantile_slope_composite, kind=("pointwise",))
+_STDTRIT = rt.Operator("_stdtrit(Tensor df, Tensor self) -> Tensor", _stdtrit,
+    forward=sp.stdtrit, backward=StdtritBackward0, kind=("pointwise",),
+    promote=("float", ("df", "self")))
+_NDTRI_EXP = rt.Operator("_ndtri_exp(Tensor self) -> Tensor", _ndtri_exp, forward=sp.ndtri_exp,
+    backward=NdtriExpBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_CHDTR = rt.Operator("_chdtr(Tensor df, Tensor self) -> Tensor", _chdtr, forward=sp.chdtr,
+    composite=_chdtr_composite, kind=("pointwise",), promote=("float", ("df", "self")))
+_CHDTRC = rt.Operator("_chdtrc(Tensor df, Tensor self) -> Tensor", _chdtrc, forward=sp.chdtrc,
+    composite=_chdtrc_composite, kind=("pointwise",), promote=("float", ("df", "self")))
+_CHDTRI = rt.Operator("_chdtri(Tensor df, Tensor self) -> Tensor", _chdtri, forward=sp.chdtri,
+    composite=_chdtri_composite, kind=("pointwise",), promote=("float", ("df", "self")))
+_GDTR = rt.Operator("_gdtr(Tensor rate, Tensor a, Tensor self) -> Tensor", _gdtr,
+    forward=sp.gdtr, composite=_gdtr_composite, kind=("pointwise",),
+    promote=("float", ("rate", "a", "self")))
+_GDTRC = rt.Operator("_gdtrc(Tensor rate, Tensor a, Tensor self) -> Tensor", _gdtrc,
+    forward=sp.gdtrc, composite=_gdtrc_composite, kind=("pointwise",),
+    promote=("float", ("rate", "a", "self")))
+_GDTRIX = rt.Operator("_gdtrix(Tensor rate, Tensor a, Tensor self) -> Tensor", _gdtrix,
+    forward=sp.gdtrix, composite=_gdtrix_composite, kind=("pointwise",),
+    promote=("float", ("rate", "a", "self")))
+_GDTRIA = rt.Operator("_gdtria(Tensor self, Tensor a, Tensor x) -> Tensor", _gdtria,
+    forward=sp.gdtria, composite=_gdtria_composite, kind=("pointwise",),
+    promote=("float", ("self", "a", "x")))
+_PDTR = rt.Operator("_pdtr(Tensor k, Tensor self) -> Tensor", _pdtr, forward=sp.pdtr,
+    composite=_pdtr_composite, kind=("pointwise",), promote=("float", ("k", "self")))
+_PDTRC = rt.Operator("_pdtrc(Tensor k, Tensor self) -> Tensor", _pdtrc, forward=sp.pdtrc,
+    composite=_pdtrc_composite, kind=("pointwise",), promote=("float", ("k", "self")))
+_PDTRI = rt.Operator("_pdtri(Tensor k, Tensor self) -> Tensor", _pdtri, forward=sp.pdtri,
+    composite=_pdtri_composite, kind=("pointwise",), promote=("float", ("k", "self")))
+_FDTR = rt.Operator("_fdtr(Tensor m, Tensor n, Tensor self) -> Tensor", _fdtr, forward=sp.fdtr,
+    composite=_fdtr_composite, kind=("pointwise",), promote=("float", ("m", "n", "self")))
+_FDTRC = rt.Operator("_fdtrc(Tensor m, Tensor n, Tensor self) -> Tensor", _fdtrc,
+    forward=sp.fdtrc, composite=_fdtrc_composite, kind=("pointwise",),
+    promote=("float", ("m", "n", "self")))
+_FDTRI = rt.Operator("_fdtri(Tensor m, Tensor n, Tensor self) -> Tensor", _fdtri,
+    forward=sp.fdtri, composite=_fdtri_composite, kind=("pointwise",),
+    promote=("float", ("m", "n", "self")))
+_BDTR = rt.Operator("_bdtr(Tensor k, Tensor n, Tensor self) -> Tensor", _bdtr, forward=sp.bdtr,
+    composite=_bdtr_composite, kind=("pointwise",), promote=("float", ("k", "n", "self")))
+_BDTRC = rt.Operator("_bdtrc(Tensor k, Tensor n, Tensor self) -> Tensor", _bdtrc,
+    forward=sp.bdtrc, composite=_bdtrc_composite, kind=("pointwise",),
+    promote=("float", ("k", "n", "self")))
+_BDTRI = rt.Operator("_bdtri(Tensor k, Tensor n, Tensor self) -> Tensor", _bdtri,
+    forward=sp.bdtri, composite=_bdtri_composite, kind=("pointwise",),
+    promote=("float", ("k", "n", "self")))
+_NBDTR = rt.Operator("_nbdtr(Tensor k, Tensor n, Tensor self) -> Tensor", _nbdtr,
+    forward=sp.nbdtr, composite=_nbdtr_composite, kind=("pointwise",),
+    promote=("float", ("k", "n", "self")))
+_NBDTRC = rt.Operator("_nbdtrc(Tensor k, Tensor n, Tensor self) -> Tensor", _nbdtrc,
+    forward=sp.nbdtrc, composite=_nbdtrc_composite, kind=("pointwise",),
+    promote=("float", ("k", "n", "self")))
+_NBDTRI = rt.Operator("_nbdtri(Tensor k, Tensor n, Tensor self) -> Tensor", _nbdtri,
+    forward=sp.nbdtri, composite=_nbdtri_composite, kind=("pointwise",),
+    promote=("float", ("k", "n", "self")))
+_KL_DIV = rt.Operator("_kl_div(Tensor self, Tensor other) -> Tensor", _kl_div,
+    forward=sp.kl_div, composite=_kl_div_composite, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+_SCIPY_CBRT = rt.Operator("_scipy_cbrt(Tensor self) -> Tensor", _scipy_cbrt, forward=sp.cbrt,
+    composite=_scipy_cbrt_composite, kind=("pointwise",), promote=("float", ("self",)))
+_SCIPY_ROUND = rt.Operator("_scipy_round(Tensor self) -> Tensor", _scipy_round,
+    forward=sp.round, composite=_scipy_round_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_RADIAN = rt.Operator("_radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor", _radian,
+    forward=sp.radian, composite=_radian_composite, kind=("pointwise",),
+    promote=("float", ("degrees", "minutes", "self")))
+_AGM = rt.Operator("_agm(Tensor self, Tensor other) -> Tensor", _agm, forward=sp.agm,
+    composite=_agm_composite, kind=("pointwise",), promote=("float", ("self", "other")))
+_CHNDTR = rt.Operator("_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor", _chndtr,
+    forward=sp.chndtr, backward=ChndtrBackward0, kind=("pointwise",),
+    promote=("float", ("self", "df", "nc")))
+_NONCENTRAL_LOG_DENSITY = rt.Operator("_noncentral_log_density(Tensor self, Tensor df, Tensor nc) -> Tensor",
+    _noncentral_log_density, composite=_noncentral_log_density_composite, kind=("pointwise",))
+_OWENS_T = rt.Operator("_owens_t(Tensor self, Tensor a) -> Tensor", _owens_t,
+    forward=sp.owens_t, backward=OwensTBackward0, kind=("pointwise",),
+    promote=("float", ("self", "a")))
+_HYP0F1 = rt.Operator("_hyp0f1(Tensor b, Tensor self) -> Tensor", _hyp0f1, forward=sp.hyp0f1,
+    backward=Hyp0f1Backward0, kind=("pointwise",), promote=("float", ("b", "self")))
+_HYP1F1 = rt.Operator("_hyp1f1(Tensor a, Tensor b, Tensor self) -> Tensor", _hyp1f1,
+    forward=sp.hyp1f1, backward=Hyp1f1Backward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "self")))
+_HYP2F1 = rt.Operator("_hyp2f1(Tensor a, Tensor b, Tensor c, Tensor self) -> Tensor", _hyp2f1,
+    forward=sp.hyp2f1, backward=Hyp2f1Backward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "c", "self")))
+_HYPERU = rt.Operator("_hyperu(Tensor a, Tensor b, Tensor self) -> Tensor", _hyperu,
+    forward=sp.hyperu, backward=HyperuBackward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "self")))
+_EXPREL = rt.Operator("_exprel(Tensor self) -> Tensor", _exprel, forward=sp.exprel,
+    backward=ExprelBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_BOXCOX = rt.Operator("_boxcox(Tensor self, Tensor power) -> Tensor", _boxcox,
+    forward=sp.boxcox, backward=BoxcoxBackward0, kind=("pointwise",),
+    promote=("float", ("self", "power")))
+_BOXCOX1P = rt.Operator("_boxcox1p(Tensor self, Tensor power) -> Tensor", _boxcox1p,
+    forward=sp.boxcox1p, backward=Boxcox1pBackward0, kind=("pointwise",),
+    promote=("float", ("self", "power")))
+_INV_BOXCOX = rt.Operator("_inv_boxcox(Tensor self, Tensor power) -> Tensor", _inv_boxcox,
+    forward=sp.inv_boxcox, backward=InvBoxcoxBackward0, kind=("pointwise",),
+    promote=("float", ("self", "power")))
+_INV_BOXCOX1P = rt.Operator("_inv_boxcox1p(Tensor self, Tensor power) -> Tensor", _inv_boxcox1p,
+    forward=sp.inv_boxcox1p, backward=InvBoxcox1pBackward0, kind=("pointwise",),
+    promote=("float", ("self", "power")))
+_BOXCOX_BY_POWER = rt.Operator("_boxcox_by_power(Tensor logarithm, Tensor power) -> Tensor",
+    _boxcox_by_power, composite=_boxcox_by_power_composite, kind=("pointwise",))
+_POWM1 = rt.Operator("_powm1(Tensor self, Tensor exponent) -> Tensor", _powm1, forward=sp.powm1,
+    backward=Powm1Backward0, kind=("pointwise",), promote=("float", ("self", "exponent")))
+_COSM1 = rt.Operator("_cosm1(Tensor self) -> Tensor", _cosm1, forward=sp.cosm1,
+    backward=Cosm1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_SINDG = rt.Operator("_sindg(Tensor self) -> Tensor", _sindg, forward=sp.sindg,
+    backward=SindgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_COSDG = rt.Operator("_cosdg(Tensor self) -> Tensor", _cosdg, forward=sp.cosdg,
+    backward=CosdgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_TANDG = rt.Operator("_tandg(Tensor self) -> Tensor", _tandg, forward=sp.tandg,
+    backward=TandgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_COTDG = rt.Operator("_cotdg(Tensor self) -> Tensor", _cotdg, forward=sp.cotdg,
+    backward=CotdgBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_EXP10 = rt.Operator("_exp10(Tensor self) -> Tensor", _exp10, forward=sp.exp10,
+    backward=Exp10Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_HUBER_UFUNC = rt.Operator("_huber_ufunc(Tensor delta, Tensor self) -> Tensor", _huber_ufunc,
+    forward=sp.huber, backward=HuberUfuncBackward0, kind=("pointwise",),
+    promote=("float", ("delta", "self")))
+_PSEUDO_HUBER = rt.Operator("_pseudo_huber(Tensor delta, Tensor self) -> Tensor", _pseudo_huber,
+    forward=sp.pseudo_huber, backward=PseudoHuberBackward0, kind=("pointwise",),
+    promote=("float", ("delta", "self")))
+_GAMMASGN = rt.Operator("_gammasgn(Tensor self) -> Tensor", _gammasgn, forward=sp.gammasgn,
+    backward=GammasgnBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_POCH = rt.Operator("_poch(Tensor self, Tensor m) -> Tensor", _poch, forward=sp.poch,
+    backward=PochBackward0, kind=("pointwise",), promote=("float", ("self", "m")))
+_POCH_SLOPE = rt.Operator("_poch_slope(Tensor self, Tensor m, Tensor value) -> Tensor",
+    _poch_slope, composite=_poch_slope_composite, kind=("pointwise",))
+_BINOM = rt.Operator("_binom(Tensor self, Tensor k) -> Tensor", _binom, forward=sp.binom,
+    backward=BinomBackward0, kind=("pointwise",), promote=("float", ("self", "k")))
+_HURWITZ_ZETA = rt.Operator("_hurwitz_zeta(Tensor self, Tensor q) -> Tensor", _hurwitz_zeta,
+    forward=_hurwitz_zeta_forward, backward=HurwitzZetaBackward0, kind=("pointwise",),
+    promote=("float", ("self", "q")))
+_RIEMANN_ZETA = rt.Operator("_riemann_zeta(Tensor self) -> Tensor", _riemann_zeta,
+    forward=_riemann_zeta_forward, backward=RiemannZetaBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_ZETAC = rt.Operator("_zetac(Tensor self) -> Tensor", _zetac, forward=sp.zetac,
+    backward=ZetacBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_ZETA_SLOPE = rt.Operator("_zeta_slope(Tensor self, Tensor q) -> Tensor", _zeta_slope,
+    composite=_zeta_slope_composite)
+_RIEMANN_SLOPE = rt.Operator("_riemann_slope(Tensor self) -> Tensor", _riemann_slope,
+    composite=_riemann_slope_composite, kind=("pointwise",))
+_SPENCE = rt.Operator("_spence(Tensor self) -> Tensor", _spence, forward=sp.spence,
+    backward=SpenceBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_EXPN = rt.Operator("_expn(Tensor n, Tensor self) -> Tensor", _expn, forward=sp.expn,
+    backward=ExpnBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_SICI = rt.Operator("_sici(Tensor self) -> (Tensor si, Tensor ci)", _sici, outputs=("si", "ci"),
+    returns=SiciResult, forward=sp.sici, backward=SiciBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_SHICHI = rt.Operator("_shichi(Tensor self) -> (Tensor shi, Tensor chi)", _shichi,
+    outputs=("shi", "chi"), returns=ShichiResult, forward=sp.shichi, backward=ShichiBackward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+_FRESNEL = rt.Operator("_fresnel(Tensor self) -> (Tensor s, Tensor c)", _fresnel,
+    outputs=("s", "c"), returns=FresnelResult, forward=sp.fresnel, backward=FresnelBackward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+_DAWSN = rt.Operator("_dawsn(Tensor self) -> Tensor", _dawsn, forward=sp.dawsn,
+    backward=DawsnBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_WOFZ = rt.Operator("_wofz(Tensor self) -> Tensor", _wofz, forward=sp.wofz,
+    backward=WofzBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_ODD_FACTORIAL_SERIES = rt.Operator("_odd_factorial_series(Tensor self, int first) -> Tensor",
+    _odd_factorial_series, composite=_odd_factorial_series_composite, kind=("pointwise",),
+    complex=True)
+_VOIGT_PROFILE = rt.Operator("_voigt_profile(Tensor self, Tensor sigma, Tensor gamma) -> Tensor",
+    _voigt_profile, forward=sp.voigt_profile, composite=_voigt_profile_composite,
+    kind=("pointwise",), promote=("float", ("self", "sigma", "gamma")))
+_LAMBERTW = rt.Operator("_lambertw(Tensor self, int k=0) -> Tensor", _lambertw,
+    forward=_lambertw_forward, backward=LambertwBackward0, kind=("pointwise",),
+    promote=("common", ("self",)), complex=True)
+_WRIGHTOMEGA = rt.Operator("_wrightomega(Tensor self) -> Tensor", _wrightomega,
+    forward=sp.wrightomega, backward=WrightomegaBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_AIRY = rt.Operator("_airy(Tensor self) -> (Tensor ai, Tensor aip, Tensor bi, Tensor bip)",
+    _airy, outputs=("ai", "aip", "bi", "bip"), returns=AiryResult, forward=sp.airy,
+    backward=AiryBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_HANKEL1 = rt.Operator("_hankel1(Tensor order, Tensor self) -> Tensor", _hankel1,
+    forward=sp.hankel1, backward=Hankel1Backward0, kind=("pointwise",), complex=True)
+_HANKEL2 = rt.Operator("_hankel2(Tensor order, Tensor self) -> Tensor", _hankel2,
+    forward=sp.hankel2, backward=Hankel2Backward0, kind=("pointwise",), complex=True)
+_STRUVE = rt.Operator("_struve(Tensor order, Tensor self) -> Tensor", _struve,
+    forward=sp.struve, backward=StruveBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_MODSTRUVE = rt.Operator("_modstruve(Tensor order, Tensor self) -> Tensor", _modstruve,
+    forward=sp.modstruve, backward=ModstruveBackward0, kind=("pointwise",),
+    promote=("float", ("order", "self")))
+_STRUVE_SOURCE = rt.Operator("_struve_source(Tensor order, Tensor self) -> Tensor",
+    _struve_source, composite=_struve_source_composite, kind=("pointwise",))
+_SPHERICAL_BESSEL = rt.Operator("_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor",
+    _spherical_bessel, forward=_spherical_bessel_forward, backward=SphericalBesselBackward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+_SPHERICAL_BESSEL_SLOPE = rt.Operator("_spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor",
+    _spherical_bessel_slope, composite=_spherical_bessel_slope_composite)
+_ELLIPK = rt.Operator("_ellipk(Tensor self) -> Tensor", _ellipk, forward=sp.ellipk,
+    backward=EllipkBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_ELLIPE = rt.Operator("_ellipe(Tensor self) -> Tensor", _ellipe, forward=sp.ellipe,
+    backward=EllipeBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_ELLIPKM1 = rt.Operator("_ellipkm1(Tensor self) -> Tensor", _ellipkm1, forward=sp.ellipkm1,
+    backward=Ellipkm1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_ELLIPKINC = rt.Operator("_ellipkinc(Tensor self, Tensor m) -> Tensor", _ellipkinc,
+    forward=sp.ellipkinc, backward=EllipkincBackward0, kind=("pointwise",),
+    promote=("float", ("self", "m")))
+_ELLIPEINC = rt.Operator("_ellipeinc(Tensor self, Tensor m) -> Tensor", _ellipeinc,
+    forward=sp.ellipeinc, backward=EllipeincBackward0, kind=("pointwise",),
+    promote=("float", ("self", "m")))
+_ELLIPJ = rt.Operator("_ellipj(Tensor self, Tensor m) -> (Tensor sn, Tensor cn, Tensor dn, Tensor ph)",
+    _ellipj, outputs=("sn", "cn", "dn", "ph"), returns=EllipjResult, forward=sp.ellipj,
+    backward=EllipjBackward0, kind=("pointwise",), promote=("float", ("self", "m")))
+_ELLIPTIC_MOMENT = rt.Operator("_elliptic_moment(Tensor self, Tensor m, bool cubed) -> Tensor",
+    _elliptic_moment, composite=_elliptic_moment_composite, kind=("pointwise",))
+_EVAL_JACOBI = rt.Operator("_eval_jacobi(Tensor n, Tensor a, Tensor b, Tensor self) -> Tensor",
+    _eval_jacobi, forward=sp.eval_jacobi, backward=EvalJacobiBackward0, kind=("pointwise",),
+    promote=("float", ("a", "b", "self")))
+_EVAL_GEGENBAUER = rt.Operator("_eval_gegenbauer(Tensor n, Tensor a, Tensor self) -> Tensor",
+    _eval_gegenbauer, forward=sp.eval_gegenbauer, backward=EvalGegenbauerBackward0,
+    kind=("pointwise",), promote=("float", ("a", "self")))
+_GEGENBAUER_SLOPE = rt.Operator("_gegenbauer_slope(Tensor n, Tensor a, Tensor self) -> Tensor",
+    _gegenbauer_slope, composite=_gegenbauer_slope_composite)
+_DEGREE_BELOW = rt.Operator("_degree_below(Tensor self) -> Tensor", _degree_below,
+    composite=_degree_below_composite, kind=("pointwise",))
+_EVAL_LEGENDRE = rt.Operator("_eval_legendre(Tensor n, Tensor self) -> Tensor", _eval_legendre,
+    forward=sp.eval_legendre, backward=EvalLegendreBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_EVAL_CHEBYT = rt.Operator("_eval_chebyt(Tensor n, Tensor self) -> Tensor", _eval_chebyt,
+    forward=sp.eval_chebyt, backward=EvalChebytBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_EVAL_CHEBYU = rt.Operator("_eval_chebyu(Tensor n, Tensor self) -> Tensor", _eval_chebyu,
+    forward=sp.eval_chebyu, backward=EvalChebyuBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_EVAL_GENLAGUERRE = rt.Operator("_eval_genlaguerre(Tensor n, Tensor a, Tensor self) -> Tensor",
+    _eval_genlaguerre, forward=sp.eval_genlaguerre, backward=EvalGenlaguerreBackward0,
+    kind=("pointwise",), promote=("float", ("a", "self")))
+_EVAL_HERMITE = rt.Operator("_eval_hermite(Tensor n, Tensor self) -> Tensor", _eval_hermite,
+    forward=sp.eval_hermite, backward=EvalHermiteBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_EVAL_HERMITENORM = rt.Operator("_eval_hermitenorm(Tensor n, Tensor self) -> Tensor",
+    _eval_hermitenorm, forward=sp.eval_hermitenorm, backward=EvalHermitenormBackward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+_EVAL_LAGUERRE = rt.Operator("_eval_laguerre(Tensor n, Tensor self) -> Tensor", _eval_laguerre,
+    forward=sp.eval_laguerre, composite=_eval_laguerre_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_EVAL_CHEBYC = rt.Operator("_eval_chebyc(Tensor n, Tensor self) -> Tensor", _eval_chebyc,
+    forward=sp.eval_chebyc, composite=_eval_chebyc_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_EVAL_CHEBYS = rt.Operator("_eval_chebys(Tensor n, Tensor self) -> Tensor", _eval_chebys,
+    forward=sp.eval_chebys, composite=_eval_chebys_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_EVAL_SH_CHEBYT = rt.Operator("_eval_sh_chebyt(Tensor n, Tensor self) -> Tensor",
+    _eval_sh_chebyt, forward=sp.eval_sh_chebyt, composite=_eval_sh_chebyt_composite,
+    kind=("pointwise",), promote=("float", ("self",)))
+_EVAL_SH_CHEBYU = rt.Operator("_eval_sh_chebyu(Tensor n, Tensor self) -> Tensor",
+    _eval_sh_chebyu, forward=sp.eval_sh_chebyu, composite=_eval_sh_chebyu_composite,
+    kind=("pointwise",), promote=("float", ("self",)))
+_EVAL_SH_LEGENDRE = rt.Operator("_eval_sh_legendre(Tensor n, Tensor self) -> Tensor",
+    _eval_sh_legendre, forward=sp.eval_sh_legendre, composite=_eval_sh_legendre_composite,
+    kind=("pointwise",), promote=("float", ("self",)))
+_LPMV = rt.Operator("_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor", _lpmv,
+    forward=sp.lpmv, backward=LpmvBackward0, kind=("pointwise",),
+    promote=("float", ("degree", "self")))
+_SCIPY_EIGENVECTORS = rt.Operator("_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor",
+    _scipy_eigenvectors, forward=_scipy_eigenvectors_forward)
+_NEVER = rt.Operator("_never(Tensor self, str message) -> Tensor", _never,
+    forward=_never_forward)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_gammaincinv": [_GAMMAINCINV],
-    "_gammainccinv": [_GAMMAINCCINV],
-    "_gamma_quantile_slope": [_GAMMA_QUANTILE_SLOPE],
-    "_betaincinv": [_BETAINCINV],
-    "_betainccinv": [_BETAINCCINV],
-    "_beta_quantile_spacing": [_BETA_QUANTILE_SPACING],
-    "_beta_quantile_slope": [_BETA_QUANTILE_SLOPE],
-    "_stdtrit": [_STDTRIT],
-    "_ndtri_exp": [_NDTRI_EXP],
-    "_chdtr": [_CHDTR],
-    "_chdtrc": [_CHDTRC],
-    "_chdtri": [_CHDTRI],
-    "_gdtr": [_GDTR],
-    "_gdtrc": [_GDTRC],
-    "_gdtrix": [_GDTRIX],
-    "_gdtria": [_GDTRIA],
-    "_pdtr": [_PDTR],
-    "_pdtrc": [_PDTRC],
-    "_pdtri": [_PDTRI],
-    "_fdtr": [_FDTR],
-    "_fdtrc": [_FDTRC],
-    "_fdtri": [_FDTRI],
-    "_bdtr": [_BDTR],
-    "_bdtrc": [_BDTRC],
-    "_bdtri": [_BDTRI],
-    "_nbdtr": [_NBDTR],
-    "_nbdtrc": [_NBDTRC],
-    "_nbdtri": [_NBDTRI],
-    "_kl_div": [_KL_DIV],
-    "_scipy_cbrt": [_SCIPY_CBRT],
-    "_scipy_round": [_SCIPY_ROUND],
-    "_radian": [_RADIAN],
-    "_agm": [_AGM],
-    "_chndtr": [_CHNDTR],
-    "_noncentral_log_density": [_NONCENTRAL_LOG_DENSITY],
-    "_owens_t": [_OWENS_T],
-    "_hyp0f1": [_HYP0F1],
-    "_hyp1f1": [_HYP1F1],
-    "_hyp2f1": [_HYP2F1],
-    "_hyperu": [_HYPERU],
-    "_exprel": [_EXPREL],
-    "_boxcox": [_BOXCOX],
-    "_boxcox1p": [_BOXCOX1P],
-    "_inv_boxcox": [_INV_BOXCOX],
-    "_inv_boxcox1p": [_INV_BOXCOX1P],
-    "_boxcox_by_power": [_BOXCOX_BY_POWER],
-    "_powm1": [_POWM1],
-    "_cosm1": [_COSM1],
-    "_sindg": [_SINDG],
-    "_cosdg": [_COSDG],
-    "_tandg": [_TANDG],
-    "_cotdg": [_COTDG],
-    "_exp10": [_EXP10],
-    "_huber_ufunc": [_HUBER_UFUNC],
-    "_pseudo_huber": [_PSEUDO_HUBER],
-    "_gammasgn": [_GAMMASGN],
-    "_poch": [_POCH],
-    "_poch_slope": [_POCH_SLOPE],
-    "_binom": [_BINOM],
-    "_hurwitz_zeta": [_HURWITZ_ZETA],
-    "_riemann_zeta": [_RIEMANN_ZETA],
-    "_zetac": [_ZETAC],
-    "_zeta_slope": [_ZETA_SLOPE],
-    "_riemann_slope": [_RIEMANN_SLOPE],
-    "_spence": [_SPENCE],
-    "_expn": [_EXPN],
-    "_sici": [_SICI],
-    "_shichi": [_SHICHI],
-    "_fresnel": [_FRESNEL],
-    "_dawsn": [_DAWSN],
-    "_wofz": [_WOFZ],
-    "_odd_factorial_series": [_ODD_FACTORIAL_SERIES],
-    "_voigt_profile": [_VOIGT_PROFILE],
-    "_lambertw": [_LAMBERTW],
-    "_wrightomega": [_WRIGHTOMEGA],
-    "_airy": [_AIRY],
-    "_hankel1": [_HANKEL1],
-    "_hankel2": [_HANKEL2],
-    "_struve": [_STRUVE],
-    "_modstruve": [_MODSTRUVE],
-    "_struve_source": [_STRUVE_SOURCE],
-    "_spherical_bessel": [_SPHERICAL_BESSEL],
-    "_spherical_bessel_slope": [_SPHERICAL_BESSEL_SLOPE],
-    "_ellipk": [_ELLIPK],
-    "_ellipe": [_ELLIPE],
-    "_ellipkm1": [_ELLIPKM1],
-    "_ellipkinc": [_ELLIPKINC],
-    "_ellipeinc": [_ELLIPEINC],
-    "_ellipj": [_ELLIPJ],
-    "_elliptic_moment": [_ELLIPTIC_MOMENT],
-    "_eval_jacobi": [_EVAL_JACOBI],
-    "_eval_gegenbauer": [_EVAL_GEGENBAUER],
-    "_gegenbauer_slope": [_GEGENBAUER_SLOPE],
-    "_degree_below": [_DEGREE_BELOW],
-    "_eval_legendre": [_EVAL_LEGENDRE],
-    "_eval_chebyt": [_EVAL_CHEBYT],
-    "_eval_chebyu": [_EVAL_CHEBYU],
-    "_eval_genlaguerre": [_EVAL_GENLAGUERRE],
-    "_eval_hermite": [_EVAL_HERMITE],
-    "_eval_hermitenorm": [_EVAL_HERMITENORM],
-    "_eval_laguerre": [_EVAL_LAGUERRE],
-    "_eval_chebyc": [_EVAL_CHEBYC],
-    "_eval_chebys": [_EVAL_CHEBYS],
-    "_eval_sh_chebyt": [_EVAL_SH_CHEBYT],
-    "_eval_sh_chebyu": [_EVAL_SH_CHEBYU],
-    "_eval_sh_legendre": [_EVAL_SH_LEGENDRE],
-    "_lpmv": [_LPMV],
-    "_scipy_eigenvectors": [_SCIPY_EIGENVECTORS],
-    "_never": [_NEVER],
+    "_gammaincinv": [_GAMMAINCINV], "_gammainccinv": [_GAMMAINCCINV],
+    "_gamma_quantile_slope": [_GAMMA_QUANTILE_SLOPE], "_betaincinv": [_BETAINCINV],
+    "_betainccinv": [_BETAINCCINV], "_beta_quantile_spacing": [_BETA_QUANTILE_SPACING],
+    "_beta_quantile_slope": [_BETA_QUANTILE_SLOPE], "_stdtrit": [_STDTRIT],
+    "_ndtri_exp": [_NDTRI_EXP], "_chdtr": [_CHDTR], "_chdtrc": [_CHDTRC], "_chdtri": [_CHDTRI],
+    "_gdtr": [_GDTR], "_gdtrc": [_GDTRC], "_gdtrix": [_GDTRIX], "_gdtria": [_GDTRIA],
+    "_pdtr": [_PDTR], "_pdtrc": [_PDTRC], "_pdtri": [_PDTRI], "_fdtr": [_FDTR], "_fdtrc": [_FDTRC],
+    "_fdtri": [_FDTRI], "_bdtr": [_BDTR], "_bdtrc": [_BDTRC], "_bdtri": [_BDTRI],
+    "_nbdtr": [_NBDTR], "_nbdtrc": [_NBDTRC], "_nbdtri": [_NBDTRI], "_kl_div": [_KL_DIV],
+    "_scipy_cbrt": [_SCIPY_CBRT], "_scipy_round": [_SCIPY_ROUND], "_radian": [_RADIAN],
+    "_agm": [_AGM], "_chndtr": [_CHNDTR], "_noncentral_log_density": [_NONCENTRAL_LOG_DENSITY],
+    "_owens_t": [_OWENS_T], "_hyp0f1": [_HYP0F1], "_hyp1f1": [_HYP1F1], "_hyp2f1": [_HYP2F1],
+    "_hyperu": [_HYPERU], "_exprel": [_EXPREL], "_boxcox": [_BOXCOX], "_boxcox1p": [_BOXCOX1P],
+    "_inv_boxcox": [_INV_BOXCOX], "_inv_boxcox1p": [_INV_BOXCOX1P],
+    "_boxcox_by_power": [_BOXCOX_BY_POWER], "_powm1": [_POWM1], "_cosm1": [_COSM1],
+    "_sindg": [_SINDG], "_cosdg": [_COSDG], "_tandg": [_TANDG], "_cotdg": [_COTDG],
+    "_exp10": [_EXP10], "_huber_ufunc": [_HUBER_UFUNC], "_pseudo_huber": [_PSEUDO_HUBER],
+    "_gammasgn": [_GAMMASGN], "_poch": [_POCH], "_poch_slope": [_POCH_SLOPE], "_binom": [_BINOM],
+    "_hurwitz_zeta": [_HURWITZ_ZETA], "_riemann_zeta": [_RIEMANN_ZETA], "_zetac": [_ZETAC],
+    "_zeta_slope": [_ZETA_SLOPE], "_riemann_slope": [_RIEMANN_SLOPE], "_spence": [_SPENCE],
+    "_expn": [_EXPN], "_sici": [_SICI], "_shichi": [_SHICHI], "_fresnel": [_FRESNEL],
+    "_dawsn": [_DAWSN], "_wofz": [_WOFZ], "_odd_factorial_series": [_ODD_FACTORIAL_SERIES],
+    "_voigt_profile": [_VOIGT_PROFILE], "_lambertw": [_LAMBERTW], "_wrightomega": [_WRIGHTOMEGA],
+    "_airy": [_AIRY], "_hankel1": [_HANKEL1], "_hankel2": [_HANKEL2], "_struve": [_STRUVE],
+    "_modstruve": [_MODSTRUVE], "_struve_source": [_STRUVE_SOURCE],
+    "_spherical_bessel": [_SPHERICAL_BESSEL], "_spherical_bessel_slope": [_SPHERICAL_BESSEL_SLOPE],
+    "_ellipk": [_ELLIPK], "_ellipe": [_ELLIPE], "_ellipkm1": [_ELLIPKM1],
+    "_ellipkinc": [_ELLIPKINC], "_ellipeinc": [_ELLIPEINC], "_ellipj": [_ELLIPJ],
+    "_elliptic_moment": [_ELLIPTIC_MOMENT], "_eval_jacobi": [_EVAL_JACOBI],
+    "_eval_gegenbauer": [_EVAL_GEGENBAUER], "_gegenbauer_slope": [_GEGENBAUER_SLOPE],
+    "_degree_below": [_DEGREE_BELOW], "_eval_legendre": [_EVAL_LEGENDRE],
+    "_eval_chebyt": [_EVAL_CHEBYT], "_eval_chebyu": [_EVAL_CHEBYU],
+    "_eval_genlaguerre": [_EVAL_GENLAGUERRE], "_eval_hermite": [_EVAL_HERMITE],
+    "_eval_hermitenorm": [_EVAL_HERMITENORM], "_eval_laguerre": [_EVAL_LAGUERRE],
+    "_eval_chebyc": [_EVAL_CHEBYC], "_eval_chebys": [_EVAL_CHEBYS],
+    "_eval_sh_chebyt": [_EVAL_SH_CHEBYT], "_eval_sh_chebyu": [_EVAL_SH_CHEBYU],
+    "_eval_sh_legendre": [_EVAL_SH_LEGENDRE], "_lpmv": [_LPMV],
+    "_scipy_eigenvectors": [_SCIPY_EIGENVECTORS], "_never": [_NEVER],
 }

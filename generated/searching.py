@@ -23,25 +23,14 @@ def _argwhere_forward(self: Any) -> Any:
 def argwhere(input: Tensor) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ARGWHERE.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_argwhere_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise ARGWHERE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-ARGWHERE = rt.Operator(
-    "argwhere(Tensor self) -> Tensor", argwhere, {"self": "Tensor"}, forward=_argwhere_forward
-)
+        ARGWHERE.excuse(error, input)
+    return ARGWHERE.dispatch(input)
 
 
 def _nonzero_composite(self: Any) -> Any:
@@ -51,19 +40,12 @@ def _nonzero_composite(self: Any) -> Any:
 
 def nonzero(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
-    if out is not None:
-        return rt.into(NONZERO.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return NONZERO.dispatch(input)
     try:
-        return _nonzero_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _nonzero_composite(input)
     except Exception as error:
-        raise NONZERO.failure(error, input) from None
-
-
-NONZERO = rt.Operator(
-    "nonzero(Tensor self) -> Tensor", nonzero, {"self": "Tensor"}, composite=_nonzero_composite
-)
+        NONZERO.excuse(error, input)
+    return NONZERO.dispatch(input, out=out)
 
 
 def _searchsorted_forward(
@@ -85,61 +67,23 @@ def searchsorted(
     out: Tensor | None = None,
 ) -> Tensor:
     """Where each value would be inserted to keep the last axis of a sequence sorted."""
-    if out is not None:
-        return rt.into(
-            SEARCHSORTED.function,
-            out,
-            sorted_sequence,
-            input,
-            out_int32=out_int32,
-            right=right,
-            side=side,
-            sorter=sorter,
-        )
     try:
-        sorted_sequence_array = sorted_sequence._array
-        self_array = input._array
-        sorter_array = None if sorter is None else sorter._array
-        _ = rt.mode.record
-        plain = (
-            self_array.dtype == sorted_sequence_array.dtype
-            and type(out_int32) is bool
-            and type(right) is bool
-            and (side is None or type(side) is str)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SEARCHSORTED.dispatch(sorted_sequence, input, out_int32, right, side, sorter)
-    try:
-        result = rt.fresh(
-            _searchsorted_forward(
-                sorted_sequence_array, self_array, out_int32, right, side, sorter_array
+        sorted_sequence_array, self_array = sorted_sequence._array, input._array
+        sorter_array, _ = (None if sorter is None else sorter._array), rt.mode.record
+        plain = out is None and self_array.dtype == sorted_sequence_array.dtype
+        plain = plain and type(out_int32) is bool and type(right) is bool
+        if plain and (side is None or type(side) is str):
+            result = rt.fresh(
+                _searchsorted_forward(
+                    sorted_sequence_array, self_array, out_int32, right, side, sorter_array
+                )
             )
-        )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise SEARCHSORTED.failure(
-            error, sorted_sequence, input, out_int32, right, side, sorter
-        ) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-SEARCHSORTED = rt.Operator(
-    "searchsorted(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
-    searchsorted,
-    {
-        "sorted_sequence": "Tensor",
-        "self": "Tensor",
-        "out_int32": "bool",
-        "right": "bool",
-        "side": "str?",
-        "sorter": "Tensor?",
-    },
-    forward=_searchsorted_forward,
-    promote=("common", ("sorted_sequence", "self")),
-)
+        SEARCHSORTED.excuse(error, sorted_sequence, input, out_int32, right, side, sorter)
+    return SEARCHSORTED.dispatch(sorted_sequence, input, out_int32, right, side, sorter, out=out)
 
 
 def _bucketize_composite(self: Any, boundaries: Any, out_int32: Any, right: Any) -> Any:
@@ -159,27 +103,13 @@ def bucketize(
     out: Tensor | None = None,
 ) -> Tensor:
     """The bucket between sorted boundaries that each value falls in."""
-    if out is not None:
-        return rt.into(BUCKETIZE.function, out, input, boundaries, out_int32=out_int32, right=right)
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(boundaries, Tensor)
-        and type(out_int32) is bool
-        and type(right) is bool
-    ):
-        return BUCKETIZE.dispatch(input, boundaries, out_int32, right)
     try:
-        return _bucketize_composite(input, boundaries, out_int32, right)
+        plain = out is None and isinstance(input, Tensor) and isinstance(boundaries, Tensor)
+        if plain and type(out_int32) is bool and type(right) is bool:
+            return _bucketize_composite(input, boundaries, out_int32, right)
     except Exception as error:
-        raise BUCKETIZE.failure(error, input, boundaries, out_int32, right) from None
-
-
-BUCKETIZE = rt.Operator(
-    "bucketize(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor",
-    bucketize,
-    {"self": "Tensor", "boundaries": "Tensor", "out_int32": "bool", "right": "bool"},
-    composite=_bucketize_composite,
-)
+        BUCKETIZE.excuse(error, input, boundaries, out_int32, right)
+    return BUCKETIZE.dispatch(input, boundaries, out_int32, right, out=out)
 
 
 def _isin_forward(elements: Any, test_elements: Any, assume_unique: Any, invert: Any) -> Any:
@@ -195,39 +125,20 @@ def isin(
     out: Tensor | None = None,
 ) -> Tensor:
     """Whether each of `elements` is among `test_elements`."""
-    if out is not None:
-        return rt.into(
-            ISIN.function, out, elements, test_elements, assume_unique=assume_unique, invert=invert
-        )
     try:
-        elements_array = elements._array
-        test_elements_array = test_elements._array
+        elements_array, test_elements_array = elements._array, test_elements._array
         _ = rt.mode.record
-        plain = (
-            test_elements_array.dtype == elements_array.dtype
-            and type(assume_unique) is bool
-            and type(invert) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ISIN.dispatch(elements, test_elements, assume_unique, invert)
-    try:
-        result = rt.fresh(_isin_forward(elements_array, test_elements_array, assume_unique, invert))
+        plain = out is None and test_elements_array.dtype == elements_array.dtype
+        if plain and type(assume_unique) is bool and type(invert) is bool:
+            result = rt.fresh(
+                _isin_forward(elements_array, test_elements_array, assume_unique, invert)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise ISIN.failure(error, elements, test_elements, assume_unique, invert) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-ISIN = rt.Operator(
-    "isin(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor",
-    isin,
-    {"elements": "Tensor", "test_elements": "Tensor", "assume_unique": "bool", "invert": "bool"},
-    forward=_isin_forward,
-    promote=("common", ("elements", "test_elements")),
-)
+        ISIN.excuse(error, elements, test_elements, assume_unique, invert)
+    return ISIN.dispatch(elements, test_elements, assume_unique, invert, out=out)
 
 
 def _bincount_composite(self: Any, weights: Any, minlength: Any) -> Any:
@@ -250,24 +161,13 @@ def _bincount_composite(self: Any, weights: Any, minlength: Any) -> Any:
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 occurs, or the sum of its weights."""
-    if not (
-        isinstance(input, Tensor)
-        and (weights is None or isinstance(weights, Tensor))
-        and type(minlength) is int
-    ):
-        return BINCOUNT.dispatch(input, weights, minlength)
     try:
-        return _bincount_composite(input, weights, minlength)
+        plain = isinstance(input, Tensor) and (weights is None or isinstance(weights, Tensor))
+        if plain and type(minlength) is int:
+            return _bincount_composite(input, weights, minlength)
     except Exception as error:
-        raise BINCOUNT.failure(error, input, weights, minlength) from None
-
-
-BINCOUNT = rt.Operator(
-    "bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor",
-    bincount,
-    {"self": "Tensor", "weights": "Tensor?", "minlength": "int"},
-    composite=_bincount_composite,
-)
+        BINCOUNT.excuse(error, input, weights, minlength)
+    return BINCOUNT.dispatch(input, weights, minlength)
 
 
 def _bins_forward(self: Any, minlength: Any) -> Any:
@@ -277,28 +177,15 @@ def _bins_forward(self: Any, minlength: Any) -> Any:
 def _bins(input: Tensor, minlength: int) -> Tensor:
     """_bins(Tensor self, int minlength) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(minlength) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BINS.dispatch(input, minlength)
-    try:
-        result = rt.fresh(_bins_forward(self_array, minlength))
+        self_array, _ = input._array, rt.mode.record
+        if type(minlength) is int:
+            result = rt.fresh(_bins_forward(self_array, minlength))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _BINS.failure(error, input, minlength) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_BINS = rt.Operator(
-    "_bins(Tensor self, int minlength) -> Tensor",
-    _bins,
-    {"self": "Tensor", "minlength": "int"},
-    forward=_bins_forward,
-)
+        _BINS.excuse(error, input, minlength)
+    return _BINS.dispatch(input, minlength)
 
 
 class GroupsResult(NamedTuple):
@@ -314,43 +201,38 @@ def _groups_forward(self: Any, consecutive: Any) -> Any:
 def _groups(input: Tensor, consecutive: bool) -> GroupsResult:
     """_groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(consecutive) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GROUPS.dispatch(input, consecutive)
-    try:
-        first, inverse, counts = rt.fresh_each(_groups_forward(self_array, consecutive), 3)
+        self_array, _ = input._array, rt.mode.record
+        if type(consecutive) is bool:
+            first, inverse, counts = rt.fresh_each(_groups_forward(self_array, consecutive), 3)
+            if first.ndim > 1:
+                rt.lay_out("rows", first)
+            if inverse.ndim > 1:
+                rt.lay_out("rows", inverse)
+            if counts.ndim > 1:
+                rt.lay_out("rows", counts)
+            return GroupsResult(rt.wrap(first), rt.wrap(inverse), rt.wrap(counts))
     except Exception as error:
-        raise _GROUPS.failure(error, input, consecutive) from None
-    if first.ndim > 1:
-        rt.lay_out("rows", first)
-    if inverse.ndim > 1:
-        rt.lay_out("rows", inverse)
-    if counts.ndim > 1:
-        rt.lay_out("rows", counts)
-    return GroupsResult(rt.wrap(first), rt.wrap(inverse), rt.wrap(counts))
+        _GROUPS.excuse(error, input, consecutive)
+    return _GROUPS.dispatch(input, consecutive)
 
 
-_GROUPS = rt.Operator(
-    "_groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)",
-    _groups,
-    {"self": "Tensor", "consecutive": "bool"},
-    outputs=("first", "inverse", "counts"),
-    returns=GroupsResult,
-    forward=_groups_forward,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+ARGWHERE = rt.Operator("argwhere(Tensor self) -> Tensor", argwhere, forward=_argwhere_forward)
+NONZERO = rt.Operator("nonzero(Tensor self) -> Tensor", nonzero, composite=_nonzero_composite)
+SEARCHSORTED = rt.Operator("searchsorted(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
+    searchsorted, forward=_searchsorted_forward, promote=("common", ("sorted_sequence", "self")))
+BUCKETIZE = rt.Operator("bucketize(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor",
+    bucketize, composite=_bucketize_composite)
+ISIN = rt.Operator("isin(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor",
+    isin, forward=_isin_forward, promote=("common", ("elements", "test_elements")))
+BINCOUNT = rt.Operator("bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor",
+    bincount, composite=_bincount_composite)
+_BINS = rt.Operator("_bins(Tensor self, int minlength) -> Tensor", _bins, forward=_bins_forward)
+_GROUPS = rt.Operator("_groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)",
+    _groups, outputs=("first", "inverse", "counts"), returns=GroupsResult, forward=_groups_forward)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "argwhere": [ARGWHERE],
-    "nonzero": [NONZERO],
-    "searchsorted": [SEARCHSORTED],
-    "bucketize": [BUCKETIZE],
-    "isin": [ISIN],
-    "bincount": [BINCOUNT],
-    "_bins": [_BINS],
+    "argwhere": [ARGWHERE], "nonzero": [NONZERO], "searchsorted": [SEARCHSORTED],
+    "bucketize": [BUCKETIZE], "isin": [ISIN], "bincount": [BINCOUNT], "_bins": [_BINS],
     "_groups": [_GROUPS],
 }

@@ -24,24 +24,12 @@ def _where_self_forward(condition: Any, self: Any, other: Any) -> Any:
 
 
 class WhereBackward0(rt.Node):
-    """where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
-
-    self: where(condition, grad, 0)
-    other: where(condition, 0, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"condition": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "formula"
+    """where.self(Tensor condition, Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (condition,) = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: where(condition, grad, 0)
             grad_self = arrays.where(condition, grad, 0)
@@ -53,8 +41,7 @@ class WhereBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (condition,) = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: where(condition, grad, 0)
             grad_self = ops.where(condition, grad, 0)
@@ -70,50 +57,32 @@ class WhereBackward0(rt.Node):
         # result: where(condition, self_t, other_t)
         return (ops.where(condition, rt.or_zeros(self_t, self), rt.or_zeros(other_t, other)),)
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"condition": ("self", "other")}
+    forward_mode, blockwise = "formula", True
+
 
 def where_self(
     condition: Tensor, input: rt.Operand, other: rt.Operand, *, out: Tensor | None = None
 ) -> Tensor:
     """`self` where `condition` holds, and `other` elsewhere."""
-    if out is not None:
-        return rt.into(WHERE_SELF.function, out, condition, input, other)
     try:
-        condition_array = condition._array
-        self_array = input._array
-        other_array = other._array
+        condition_array, self_array, other_array = condition._array, input._array, other._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and condition_array.size + self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return WHERE_SELF.dispatch(condition, input, other)
-    try:
-        result = rt.fresh(_where_self_forward(condition_array, self_array, other_array))
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and condition_array.size + self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_where_self_forward(condition_array, self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, condition_array, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(WhereBackward0, result, edges, (condition_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise WHERE_SELF.failure(error, condition, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, condition_array, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (condition_array,)
-        return record(WhereBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-WHERE_SELF = rt.Operator(
-    "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
-    where_self,
-    {"condition": "Tensor", "self": "Tensor", "other": "Tensor"},
-    forward=_where_self_forward,
-    backward=WhereBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-    complex=True,
-)
+        WHERE_SELF.excuse(error, condition, input, other)
+    return WHERE_SELF.dispatch(condition, input, other, out=out)
 
 
 def _where_composite(condition: Any) -> Any:
@@ -126,18 +95,6 @@ def _where_composite(condition: Any) -> Any:
 def where_default(condition: Tensor) -> tuple[Tensor, ...]:
     """The positions of the nonzero elements, as one tensor for each dimension."""
     return WHERE.dispatch(condition)
-
-
-WHERE = rt.Operator(
-    "where(Tensor condition) -> Tensor[]",
-    where_default,
-    {"condition": "Tensor"},
-    returns=list,
-    composite=_where_composite,
-)
-
-
-_WHERE_OVERLOADS = rt.Overloads(WHERE_SELF, WHERE)
 
 
 @overload
@@ -154,8 +111,7 @@ def where(*arguments: Any, **keywords: Any) -> Any:
     where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
     where(Tensor condition) -> Tensor[]
     """
-    function = _WHERE_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _WHERE_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @rt.blockwise
@@ -164,17 +120,7 @@ def _masked_fill_scalar_forward(self: Any, mask: Any, value: Any) -> Any:
 
 
 class MaskedFillBackward0(rt.Node):
-    """masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor
-
-    self: where(mask, 0, grad)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"mask": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -188,45 +134,27 @@ class MaskedFillBackward0(rt.Node):
         # self: where(mask, 0, grad)
         return (ops.where(mask, 0, grad),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"mask": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def masked_fill_scalar(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor:
     """`value` where `mask` holds, and `self` elsewhere, in the dtype of `self`."""
     try:
-        self_array = input._array
-        mask_array = mask._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(value) in rt.REAL_NUMBERS
-            and self_array.size + mask_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MASKED_FILL_SCALAR.dispatch(input, mask, value)
-    try:
-        result = rt.fresh(_masked_fill_scalar_forward(self_array, mask_array, value))
+        self_array, mask_array, record = input._array, mask._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(value) in rt.REAL_NUMBERS
+        if plain and self_array.size + mask_array.size < rt.LARGE:
+            result = rt.fresh(_masked_fill_scalar_forward(self_array, mask_array, value))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(MaskedFillBackward0, result, (input._edge,), (mask_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise MASKED_FILL_SCALAR.failure(error, input, mask, value) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (mask_array,)
-        return record(MaskedFillBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-MASKED_FILL_SCALAR = rt.Operator(
-    "masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
-    masked_fill_scalar,
-    {"self": "Tensor", "mask": "Tensor", "value": "Scalar"},
-    forward=_masked_fill_scalar_forward,
-    backward=MaskedFillBackward0,
-    kind=("pointwise",),
-    layout=("rows",),
-    complex=True,
-)
+        MASKED_FILL_SCALAR.excuse(error, input, mask, value)
+    return MASKED_FILL_SCALAR.dispatch(input, mask, value)
 
 
 def _masked_fill_tensor_composite(self: Any, mask: Any, value: Any) -> Any:
@@ -246,18 +174,6 @@ def masked_fill_tensor(input: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     return MASKED_FILL_TENSOR.dispatch(input, mask, value)
 
 
-MASKED_FILL_TENSOR = rt.Operator(
-    "masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
-    masked_fill_tensor,
-    {"self": "Tensor", "mask": "Tensor", "value": "Tensor"},
-    composite=_masked_fill_tensor_composite,
-    layout=("rows",),
-)
-
-
-_MASKED_FILL_OVERLOADS = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
-
-
 @overload
 def masked_fill(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: ...
 @overload
@@ -268,11 +184,7 @@ def masked_fill(*arguments: Any, **keywords: Any) -> Any:
     masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor
     masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor
     """
-    function = _MASKED_FILL_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_MASKED_FILL_IN_PLACE = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
+    return _MASKED_FILL_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -281,8 +193,7 @@ def masked_fill_(input: Tensor, mask: rt.Operand, value: rt.Scalar) -> Tensor: .
 def masked_fill_(input: Tensor, mask: Tensor, value: Tensor) -> Tensor: ...
 def masked_fill_(*arguments: Any, **keywords: Any) -> Any:
     """`masked_fill`, written over `self`."""
-    function = _MASKED_FILL_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_MASKED_FILL_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 @rt.blockwise
@@ -298,57 +209,26 @@ def _let_through_composite(incoming: Any, mask: Any, self: Any) -> Any:
 def _let_through(incoming: Tensor, mask: rt.Operand, input: rt.Operand) -> Tensor:
     """_let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor"""
     try:
-        incoming_array = incoming._array
-        mask_array = mask._array
-        self_array = input._array
+        incoming_array, mask_array, self_array = incoming._array, mask._array, input._array
         record = rt.mode.record
-        plain = incoming_array.size + mask_array.size + self_array.size < rt.LARGE and not (
-            record and (incoming._edge or mask._edge or input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LET_THROUGH.dispatch(incoming, mask, input)
-    try:
-        result = rt.fresh(_let_through_forward(incoming_array, mask_array, self_array))
+        plain = incoming_array.size + mask_array.size + self_array.size < rt.LARGE
+        if plain and not (record and (incoming._edge or mask._edge or input._edge)):
+            result = rt.fresh(_let_through_forward(incoming_array, mask_array, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, incoming_array, mask_array, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _LET_THROUGH.failure(error, incoming, mask, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, incoming_array, mask_array, self_array)
-    return rt.wrap(result)
-
-
-_LET_THROUGH = rt.Operator(
-    "_let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor",
-    _let_through,
-    {"incoming": "Tensor", "mask": "Tensor", "self": "Tensor"},
-    forward=_let_through_forward,
-    composite=_let_through_composite,
-    kind=("pointwise",),
-    factors=("incoming",),
-)
+        _LET_THROUGH.excuse(error, incoming, mask, input)
+    return _LET_THROUGH.dispatch(incoming, mask, input)
 
 
 class MaximumBackward0(rt.Node):
-    """maximum(Tensor self, Tensor other) -> Tensor
-
-    self: where(self < other, 0, where(self == other, grad / 2, grad))
-    other: where(self > other, 0, where(self == other, grad / 2, grad))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """maximum(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = kernels.selection.where(self == other, grad / 2, grad)
         if wanted[0]:
             # self: where(self < other, 0, where(self == other, grad / 2, grad))
@@ -361,8 +241,7 @@ class MaximumBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops.where(self == other, grad / 2, grad)
         if wanted[0]:
             # self: where(self < other, 0, where(self == other, grad / 2, grad))
@@ -372,68 +251,38 @@ class MaximumBackward0(rt.Node):
             grad_other = ops.where(self > other, 0, shared)
         return grad_self, grad_other
 
-
-def maximum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
-    """The larger of each pair, or NaN if either is. A tie splits the gradient."""
-    if out is not None:
-        return rt.into(MAXIMUM.function, out, input, other)
-    try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MAXIMUM.dispatch(input, other)
-    try:
-        result = np.maximum(self_array, other_array)
-    except Exception as error:
-        raise MAXIMUM.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(MaximumBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-MAXIMUM = rt.Operator(
-    "maximum(Tensor self, Tensor other) -> Tensor",
-    maximum,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.maximum,
-    backward=MaximumBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-class MinimumBackward0(rt.Node):
-    """minimum(Tensor self, Tensor other) -> Tensor
-
-    self: where(self > other, 0, where(self == other, grad / 2, grad))
-    other: where(self < other, 0, where(self == other, grad / 2, grad))
-    """
-
     __slots__ = ()
     inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    forward_mode, blockwise = "pointwise", True
+
+
+def maximum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair, or NaN if either is. A tie splits the gradient."""
+    try:
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.maximum(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(MaximumBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
+    except Exception as error:
+        MAXIMUM.excuse(error, input, other)
+    return MAXIMUM.dispatch(input, other, out=out)
+
+
+class MinimumBackward0(rt.Node):
+    """minimum(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = kernels.selection.where(self == other, grad / 2, grad)
         if wanted[0]:
             # self: where(self > other, 0, where(self == other, grad / 2, grad))
@@ -446,8 +295,7 @@ class MinimumBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = ops.where(self == other, grad / 2, grad)
         if wanted[0]:
             # self: where(self > other, 0, where(self == other, grad / 2, grad))
@@ -457,68 +305,38 @@ class MinimumBackward0(rt.Node):
             grad_other = ops.where(self < other, 0, shared)
         return grad_self, grad_other
 
-
-def minimum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
-    """The smaller of each pair, or NaN if either is. A tie splits the gradient."""
-    if out is not None:
-        return rt.into(MINIMUM.function, out, input, other)
-    try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return MINIMUM.dispatch(input, other)
-    try:
-        result = np.minimum(self_array, other_array)
-    except Exception as error:
-        raise MINIMUM.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(MinimumBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-MINIMUM = rt.Operator(
-    "minimum(Tensor self, Tensor other) -> Tensor",
-    minimum,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.minimum,
-    backward=MinimumBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-class FmaxBackward0(rt.Node):
-    """fmax(Tensor self, Tensor other) -> Tensor
-
-    self: where((self >= other) | isnan(other), grad, 0)
-    other: where((self >= other) | isnan(other), 0, grad)
-    """
-
     __slots__ = ()
     inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    forward_mode, blockwise = "pointwise", True
+
+
+def minimum(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+    """The smaller of each pair, or NaN if either is. A tie splits the gradient."""
+    try:
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.minimum(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(MinimumBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
+    except Exception as error:
+        MINIMUM.excuse(error, input, other)
+    return MINIMUM.dispatch(input, other, out=out)
+
+
+class FmaxBackward0(rt.Node):
+    """fmax(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = (self >= other) | np.isnan(other)
         if wanted[0]:
             # self: where((self >= other) | isnan(other), grad, 0)
@@ -531,8 +349,7 @@ class FmaxBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = (self >= other) | ops.isnan(other)
         if wanted[0]:
             # self: where((self >= other) | isnan(other), grad, 0)
@@ -542,68 +359,38 @@ class FmaxBackward0(rt.Node):
             grad_other = ops.where(shared, 0, grad)
         return grad_self, grad_other
 
-
-def fmax(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
-    """The larger of each pair, ignoring NaN. A tie goes to `self`."""
-    if out is not None:
-        return rt.into(FMAX.function, out, input, other)
-    try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FMAX.dispatch(input, other)
-    try:
-        result = np.fmax(self_array, other_array)
-    except Exception as error:
-        raise FMAX.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(FmaxBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-FMAX = rt.Operator(
-    "fmax(Tensor self, Tensor other) -> Tensor",
-    fmax,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.fmax,
-    backward=FmaxBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
-
-
-class FminBackward0(rt.Node):
-    """fmin(Tensor self, Tensor other) -> Tensor
-
-    self: where((self <= other) | isnan(other), grad, 0)
-    other: where((self <= other) | isnan(other), 0, grad)
-    """
-
     __slots__ = ()
     inputs = ("self", "other")
     saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    forward_mode, blockwise = "pointwise", True
+
+
+def fmax(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair, ignoring NaN. A tie goes to `self`."""
+    try:
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.fmax(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(FmaxBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
+    except Exception as error:
+        FMAX.excuse(error, input, other)
+    return FMAX.dispatch(input, other, out=out)
+
+
+class FminBackward0(rt.Node):
+    """fmin(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = (self <= other) | np.isnan(other)
         if wanted[0]:
             # self: where((self <= other) | isnan(other), grad, 0)
@@ -616,8 +403,7 @@ class FminBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = (self <= other) | ops.isnan(other)
         if wanted[0]:
             # self: where((self <= other) | isnan(other), grad, 0)
@@ -627,46 +413,29 @@ class FminBackward0(rt.Node):
             grad_other = ops.where(shared, 0, grad)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def fmin(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair, ignoring NaN. A tie goes to `self`."""
-    if out is not None:
-        return rt.into(FMIN.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FMIN.dispatch(input, other)
-    try:
-        result = np.fmin(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = np.fmin(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(FminBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise FMIN.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(FminBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-FMIN = rt.Operator(
-    "fmin(Tensor self, Tensor other) -> Tensor",
-    fmin,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.fmin,
-    backward=FminBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        FMIN.excuse(error, input, other)
+    return FMIN.dispatch(input, other, out=out)
 
 
 @rt.blockwise
@@ -675,24 +444,7 @@ def _clamp_forward(self: Any, min: Any, max: Any) -> Any:
 
 
 class ClampBackward0(rt.Node):
-    """clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
-
-    self:
-        if min is None:
-            return _let_through(grad, self <= max, self)
-        if max is None:
-            return _let_through(grad, self >= min, self)
-        return _let_through(grad, (self >= min) & (self <= max), self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("max", "min")
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -714,17 +466,18 @@ class ClampBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (self,) = saved
         max, min = options
-        # self:
-        #     if min is None:
-        #         return _let_through(grad, self <= max, self)
-        #     if max is None:
-        #         return _let_through(grad, self >= min, self)
-        #     return _let_through(grad, (self >= min) & (self <= max), self)
+        # self: as quoted above
         if min is None:
             return (ops._let_through(grad, self <= max, self),)
         if max is None:
             return (ops._let_through(grad, self >= min, self),)
         return (ops._let_through(grad, (self >= min) & (self <= max), self),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("max", "min")
+    forward_mode, blockwise = "pointwise", True
 
 
 def clamp_default(
@@ -735,44 +488,21 @@ def clamp_default(
     out: Tensor | None = None,
 ) -> Tensor:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."""
-    if out is not None:
-        return rt.into(CLAMP.function, out, input, min, max)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and (min is None or type(min) in rt.REAL_NUMBERS)
-            and (max is None or type(max) in rt.REAL_NUMBERS)
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CLAMP.dispatch(input, min, max)
-    try:
-        result = rt.fresh(_clamp_forward(self_array, min, max))
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and (min is None or type(min) in rt.REAL_NUMBERS)
+        plain = plain and (max is None or type(max) in rt.REAL_NUMBERS)
+        if plain and self_array.size < rt.LARGE:
+            result = rt.fresh(_clamp_forward(self_array, min, max))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ClampBackward0, result, (input._edge,), (self_array,), (max, min))
+            return rt.wrap(result)
     except Exception as error:
-        raise CLAMP.failure(error, input, min, max) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (max, min)
-        return record(ClampBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-CLAMP = rt.Operator(
-    "clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
-    clamp_default,
-    {"self": "Tensor", "min": "Scalar?", "max": "Scalar?"},
-    forward=_clamp_forward,
-    backward=ClampBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "min", "max")),
-)
+        CLAMP.excuse(error, input, min, max)
+    return CLAMP.dispatch(input, min, max, out=out)
 
 
 def _clamp_tensor_composite(self: Any, min: Any, max: Any) -> Any:
@@ -793,22 +523,7 @@ def clamp_tensor(
     input: Tensor, min: rt.Operand = None, max: rt.Operand = None, *, out: Tensor | None = None
 ) -> Tensor:
     """`minimum(maximum(self, min), max)`. On a bound, `self` takes the gradient."""
-    if out is not None:
-        return rt.into(CLAMP_TENSOR.function, out, input, min, max)
-    return CLAMP_TENSOR.dispatch(input, min, max)
-
-
-CLAMP_TENSOR = rt.Operator(
-    "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
-    clamp_tensor,
-    {"self": "Tensor", "min": "Tensor?", "max": "Tensor?"},
-    composite=_clamp_tensor_composite,
-    kind=("pointwise",),
-    promote=("common", ("self", "min", "max")),
-)
-
-
-_CLAMP_OVERLOADS = rt.Overloads(CLAMP, CLAMP_TENSOR)
+    return CLAMP_TENSOR.dispatch(input, min, max, out=out)
 
 
 @overload
@@ -829,11 +544,7 @@ def clamp(*arguments: Any, **keywords: Any) -> Any:
     clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
     clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor
     """
-    function = _CLAMP_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
-
-
-_CLAMP_IN_PLACE = rt.Overloads(CLAMP, CLAMP_TENSOR)
+    return _CLAMP_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 @overload
@@ -842,8 +553,7 @@ def clamp_(input: Tensor, min: rt.Scalar | None = None, max: rt.Scalar | None = 
 def clamp_(input: Tensor, min: rt.Operand = None, max: rt.Operand = None) -> Tensor: ...
 def clamp_(*arguments: Any, **keywords: Any) -> Any:
     """`clamp`, written over `self`."""
-    function = _CLAMP_IN_PLACE(arguments, keywords)
-    return rt.in_place(function, *arguments, **keywords)
+    return rt.in_place(_CLAMP_IN_PLACE(arguments, keywords), *arguments, **keywords)
 
 
 @rt.blockwise
@@ -852,31 +562,12 @@ def _clamp_between_forward(self: Any, min: Any, max: Any) -> Any:
 
 
 class ClampBetweenBackward0(rt.Node):
-    """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor
-
-    self: _let_through(grad, (self >= min) & (self <= max), self)
-    min: _let_through(grad, (self < min) & (min <= max), min)
-    max: _let_through(grad, (self > max) | (max < min), max)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "min", "max")
-    saves = {
-        "self": ("self", "min", "max"),
-        "min": ("self", "min", "max"),
-        "max": ("self", "min", "max"),
-    }
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min, max = saved
-        grad_self: Any = None
-        grad_min: Any = None
-        grad_max: Any = None
+        grad_self = grad_min = grad_max = None
         if wanted[0]:
             # self: _let_through(grad, (self >= min) & (self <= max), self)
             grad_self = kernels.selection.where((self >= min) & (self <= max), grad, 0)
@@ -891,9 +582,7 @@ class ClampBetweenBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min, max = saved
-        grad_self: Any = None
-        grad_min: Any = None
-        grad_max: Any = None
+        grad_self = grad_min = grad_max = None
         if wanted[0]:
             # self: _let_through(grad, (self >= min) & (self <= max), self)
             grad_self = ops._let_through(grad, (self >= min) & (self <= max), self)
@@ -905,46 +594,35 @@ class ClampBetweenBackward0(rt.Node):
             grad_max = ops._let_through(grad, (self > max) | (max < min), max)
         return grad_self, grad_min, grad_max
 
+    __slots__ = ()
+    inputs = ("self", "min", "max")
+    saves = {
+        "self": ("self", "min", "max"),
+        "min": ("self", "min", "max"),
+        "max": ("self", "min", "max"),
+    }
+    forward_mode, blockwise = "pointwise", True
+
 
 def _clamp_between(input: Tensor, min: rt.Operand, max: rt.Operand) -> Tensor:
     """_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor"""
     try:
-        self_array = input._array
-        min_array = min._array
-        max_array = max._array
+        self_array, min_array, max_array = input._array, min._array, max._array
         record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and min_array.dtype == self_array.dtype
-            and max_array.dtype == self_array.dtype
-            and self_array.size + min_array.size + max_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CLAMP_BETWEEN.dispatch(input, min, max)
-    try:
-        result = np.minimum(np.maximum(self_array, min_array), max_array)
+        plain = self_array.dtype in rt.NOT_COMPLEX and min_array.dtype == self_array.dtype
+        plain = plain and max_array.dtype == self_array.dtype
+        if plain and self_array.size + min_array.size + max_array.size < rt.LARGE:
+            result = np.minimum(np.maximum(self_array, min_array), max_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, min_array, max_array)
+            if record and (input._edge or min._edge or max._edge):
+                edges = (input._edge, min._edge, max._edge)
+                saved = (self_array, min_array, max_array)
+                return record(ClampBetweenBackward0, result, edges, saved)
+            return rt.wrap(result)
     except Exception as error:
-        raise _CLAMP_BETWEEN.failure(error, input, min, max) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, min_array, max_array)
-    if record and (input._edge or min._edge or max._edge):
-        edges = (input._edge, min._edge, max._edge)
-        saved = (self_array, min_array, max_array)
-        return record(ClampBetweenBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_CLAMP_BETWEEN = rt.Operator(
-    "_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor",
-    _clamp_between,
-    {"self": "Tensor", "min": "Tensor", "max": "Tensor"},
-    forward=_clamp_between_forward,
-    backward=ClampBetweenBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "min", "max")),
-)
+        _CLAMP_BETWEEN.excuse(error, input, min, max)
+    return _CLAMP_BETWEEN.dispatch(input, min, max)
 
 
 @rt.blockwise
@@ -953,25 +631,12 @@ def _clamp_min_forward(self: Any, min: Any) -> Any:
 
 
 class ClampMinBackward0(rt.Node):
-    """clamp_min(Tensor self, Tensor min) -> Tensor
-
-    self: _let_through(grad, self >= min, self)
-    min: _let_through(grad, self < min, min)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "min")
-    saves = {"self": ("self", "min"), "min": ("self", "min")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """clamp_min(Tensor self, Tensor min) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min = saved
-        grad_self: Any = None
-        grad_min: Any = None
+        grad_self = grad_min = None
         if wanted[0]:
             # self: _let_through(grad, self >= min, self)
             grad_self = kernels.selection.where(self >= min, grad, 0)
@@ -983,8 +648,7 @@ class ClampMinBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, min = saved
-        grad_self: Any = None
-        grad_min: Any = None
+        grad_self = grad_min = None
         if wanted[0]:
             # self: _let_through(grad, self >= min, self)
             grad_self = ops._let_through(grad, self >= min, self)
@@ -993,46 +657,29 @@ class ClampMinBackward0(rt.Node):
             grad_min = ops._let_through(grad, self < min, min)
         return grad_self, grad_min
 
+    __slots__ = ()
+    inputs = ("self", "min")
+    saves = {"self": ("self", "min"), "min": ("self", "min")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def clamp_min(input: Tensor, min: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`maximum(self, min)`, except that `self` takes the gradient of a tie."""
-    if out is not None:
-        return rt.into(CLAMP_MIN.function, out, input, min)
     try:
-        self_array = input._array
-        min_array = min._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and min_array.dtype == self_array.dtype
-            and self_array.size + min_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CLAMP_MIN.dispatch(input, min)
-    try:
-        result = np.maximum(min_array, self_array)
+        self_array, min_array, record = input._array, min._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and min_array.dtype == self_array.dtype
+        if plain and self_array.size + min_array.size < rt.LARGE:
+            result = np.maximum(min_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, min_array)
+            if record and (input._edge or min._edge):
+                edges = (input._edge, min._edge)
+                return record(ClampMinBackward0, result, edges, (self_array, min_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise CLAMP_MIN.failure(error, input, min) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, min_array)
-    if record and (input._edge or min._edge):
-        edges = (input._edge, min._edge)
-        saved = (self_array, min_array)
-        return record(ClampMinBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-CLAMP_MIN = rt.Operator(
-    "clamp_min(Tensor self, Tensor min) -> Tensor",
-    clamp_min,
-    {"self": "Tensor", "min": "Tensor"},
-    forward=_clamp_min_forward,
-    backward=ClampMinBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "min")),
-)
+        CLAMP_MIN.excuse(error, input, min)
+    return CLAMP_MIN.dispatch(input, min, out=out)
 
 
 def clamp_min_(input: Tensor, min: rt.Operand) -> Tensor:
@@ -1046,25 +693,12 @@ def _clamp_max_forward(self: Any, max: Any) -> Any:
 
 
 class ClampMaxBackward0(rt.Node):
-    """clamp_max(Tensor self, Tensor max) -> Tensor
-
-    self: _let_through(grad, self <= max, self)
-    max: _let_through(grad, self > max, max)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "max")
-    saves = {"self": ("self", "max"), "max": ("self", "max")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """clamp_max(Tensor self, Tensor max) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, max = saved
-        grad_self: Any = None
-        grad_max: Any = None
+        grad_self = grad_max = None
         if wanted[0]:
             # self: _let_through(grad, self <= max, self)
             grad_self = kernels.selection.where(self <= max, grad, 0)
@@ -1076,8 +710,7 @@ class ClampMaxBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, max = saved
-        grad_self: Any = None
-        grad_max: Any = None
+        grad_self = grad_max = None
         if wanted[0]:
             # self: _let_through(grad, self <= max, self)
             grad_self = ops._let_through(grad, self <= max, self)
@@ -1086,46 +719,29 @@ class ClampMaxBackward0(rt.Node):
             grad_max = ops._let_through(grad, self > max, max)
         return grad_self, grad_max
 
+    __slots__ = ()
+    inputs = ("self", "max")
+    saves = {"self": ("self", "max"), "max": ("self", "max")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def clamp_max(input: Tensor, max: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`minimum(self, max)`, except that `self` takes the gradient of a tie."""
-    if out is not None:
-        return rt.into(CLAMP_MAX.function, out, input, max)
     try:
-        self_array = input._array
-        max_array = max._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and max_array.dtype == self_array.dtype
-            and self_array.size + max_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CLAMP_MAX.dispatch(input, max)
-    try:
-        result = np.minimum(max_array, self_array)
+        self_array, max_array, record = input._array, max._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and max_array.dtype == self_array.dtype
+        if plain and self_array.size + max_array.size < rt.LARGE:
+            result = np.minimum(max_array, self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, max_array)
+            if record and (input._edge or max._edge):
+                edges = (input._edge, max._edge)
+                return record(ClampMaxBackward0, result, edges, (self_array, max_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise CLAMP_MAX.failure(error, input, max) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, max_array)
-    if record and (input._edge or max._edge):
-        edges = (input._edge, max._edge)
-        saved = (self_array, max_array)
-        return record(ClampMaxBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-CLAMP_MAX = rt.Operator(
-    "clamp_max(Tensor self, Tensor max) -> Tensor",
-    clamp_max,
-    {"self": "Tensor", "max": "Tensor"},
-    forward=_clamp_max_forward,
-    backward=ClampMaxBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "max")),
-)
+        CLAMP_MAX.excuse(error, input, max)
+    return CLAMP_MAX.dispatch(input, max, out=out)
 
 
 def clamp_max_(input: Tensor, max: rt.Operand) -> Tensor:
@@ -1139,18 +755,7 @@ def _nan_to_num_forward(self: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
 
 
 class NanToNumBackward0(rt.Node):
-    """nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor
-
-    self: where(isfinite(self), grad, 0)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1164,6 +769,11 @@ class NanToNumBackward0(rt.Node):
         # self: where(isfinite(self), grad, 0)
         return (ops.where(ops.isfinite(self), grad, 0),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def nan_to_num(
     input: Tensor,
@@ -1174,44 +784,21 @@ def nan_to_num(
     out: Tensor | None = None,
 ) -> Tensor:
     """Replaces NaN and the infinities, by default with 0 and the dtype's extremes."""
-    if out is not None:
-        return rt.into(NAN_TO_NUM.function, out, input, nan, posinf, neginf)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and (nan is None or type(nan) is float)
-            and (posinf is None or type(posinf) is float)
-            and (neginf is None or type(neginf) is float)
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return NAN_TO_NUM.dispatch(input, nan, posinf, neginf)
-    try:
-        result = rt.fresh(_nan_to_num_forward(self_array, nan, posinf, neginf))
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX
+        plain = plain and (nan is None or type(nan) is float)
+        plain = plain and (posinf is None or type(posinf) is float)
+        if plain and (neginf is None or type(neginf) is float) and self_array.size < rt.LARGE:
+            result = rt.fresh(_nan_to_num_forward(self_array, nan, posinf, neginf))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(NanToNumBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise NAN_TO_NUM.failure(error, input, nan, posinf, neginf) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(NanToNumBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-NAN_TO_NUM = rt.Operator(
-    "nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
-    nan_to_num,
-    {"self": "Tensor", "nan": "float?", "posinf": "float?", "neginf": "float?"},
-    forward=_nan_to_num_forward,
-    backward=NanToNumBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        NAN_TO_NUM.excuse(error, input, nan, posinf, neginf)
+    return NAN_TO_NUM.dispatch(input, nan, posinf, neginf, out=out)
 
 
 def nan_to_num_(
@@ -1224,18 +811,58 @@ def nan_to_num_(
     return rt.in_place(NAN_TO_NUM.function, input, nan, posinf, neginf)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+WHERE_SELF = rt.Operator("where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
+    where_self, forward=_where_self_forward, backward=WhereBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")), complex=True)
+WHERE = rt.Operator("where(Tensor condition) -> Tensor[]", where_default, returns=list,
+    composite=_where_composite)
+MASKED_FILL_SCALAR = rt.Operator("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
+    masked_fill_scalar, forward=_masked_fill_scalar_forward, backward=MaskedFillBackward0,
+    kind=("pointwise",), layout=("rows",), complex=True)
+MASKED_FILL_TENSOR = rt.Operator("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
+    masked_fill_tensor, composite=_masked_fill_tensor_composite, layout=("rows",))
+_LET_THROUGH = rt.Operator("_let_through(Tensor incoming, Tensor mask, Tensor self) -> Tensor",
+    _let_through, forward=_let_through_forward, composite=_let_through_composite,
+    kind=("pointwise",), factors=("incoming",))
+MAXIMUM = rt.Operator("maximum(Tensor self, Tensor other) -> Tensor", maximum,
+    forward=np.maximum, backward=MaximumBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+MINIMUM = rt.Operator("minimum(Tensor self, Tensor other) -> Tensor", minimum,
+    forward=np.minimum, backward=MinimumBackward0, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+FMAX = rt.Operator("fmax(Tensor self, Tensor other) -> Tensor", fmax, forward=np.fmax,
+    backward=FmaxBackward0, kind=("pointwise",), promote=("common", ("self", "other")))
+FMIN = rt.Operator("fmin(Tensor self, Tensor other) -> Tensor", fmin, forward=np.fmin,
+    backward=FminBackward0, kind=("pointwise",), promote=("common", ("self", "other")))
+CLAMP = rt.Operator("clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+    clamp_default, forward=_clamp_forward, backward=ClampBackward0, kind=("pointwise",),
+    promote=("common", ("self", "min", "max")))
+CLAMP_TENSOR = rt.Operator("clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+    clamp_tensor, composite=_clamp_tensor_composite, kind=("pointwise",),
+    promote=("common", ("self", "min", "max")))
+_CLAMP_BETWEEN = rt.Operator("_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor",
+    _clamp_between, forward=_clamp_between_forward, backward=ClampBetweenBackward0,
+    kind=("pointwise",), promote=("common", ("self", "min", "max")))
+CLAMP_MIN = rt.Operator("clamp_min(Tensor self, Tensor min) -> Tensor", clamp_min,
+    forward=_clamp_min_forward, backward=ClampMinBackward0, kind=("pointwise",),
+    promote=("common", ("self", "min")))
+CLAMP_MAX = rt.Operator("clamp_max(Tensor self, Tensor max) -> Tensor", clamp_max,
+    forward=_clamp_max_forward, backward=ClampMaxBackward0, kind=("pointwise",),
+    promote=("common", ("self", "max")))
+NAN_TO_NUM = rt.Operator("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
+    nan_to_num, forward=_nan_to_num_forward, backward=NanToNumBackward0, kind=("pointwise",),
+    promote=("common", ("self",)))
+_WHERE_OVERLOADS = rt.Overloads(WHERE_SELF, WHERE)
+_MASKED_FILL_OVERLOADS = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
+_MASKED_FILL_IN_PLACE = rt.Overloads(MASKED_FILL_SCALAR, MASKED_FILL_TENSOR)
+_CLAMP_OVERLOADS = rt.Overloads(CLAMP, CLAMP_TENSOR)
+_CLAMP_IN_PLACE = rt.Overloads(CLAMP, CLAMP_TENSOR)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "where": [WHERE_SELF, WHERE],
-    "masked_fill": [MASKED_FILL_SCALAR, MASKED_FILL_TENSOR],
-    "_let_through": [_LET_THROUGH],
-    "maximum": [MAXIMUM],
-    "minimum": [MINIMUM],
-    "fmax": [FMAX],
-    "fmin": [FMIN],
-    "clamp": [CLAMP, CLAMP_TENSOR],
-    "clip": [CLAMP, CLAMP_TENSOR],
-    "_clamp_between": [_CLAMP_BETWEEN],
-    "clamp_min": [CLAMP_MIN],
-    "clamp_max": [CLAMP_MAX],
+    "where": [WHERE_SELF, WHERE], "masked_fill": [MASKED_FILL_SCALAR, MASKED_FILL_TENSOR],
+    "_let_through": [_LET_THROUGH], "maximum": [MAXIMUM], "minimum": [MINIMUM], "fmax": [FMAX],
+    "fmin": [FMIN], "clamp": [CLAMP, CLAMP_TENSOR], "clip": [CLAMP, CLAMP_TENSOR],
+    "_clamp_between": [_CLAMP_BETWEEN], "clamp_min": [CLAMP_MIN], "clamp_max": [CLAMP_MAX],
     "nan_to_num": [NAN_TO_NUM],
 }

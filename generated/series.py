@@ -60,31 +60,15 @@ def diff(
     **spelling: Any,
 ) -> Tensor:
     """The `n`-th differences of neighbours along `dim`, after `prepend` and `append` are joined on."""
-    if out is not None:
-        return rt.into(DIFF.function, out, input, n, dim, prepend, append, **spelling)
-    if spelling:
-        return DIFF.respelled(spelling, input, n, dim, prepend, append)
-    if not (
-        isinstance(input, Tensor)
-        and (prepend is None or isinstance(prepend, Tensor))
-        and (append is None or isinstance(append, Tensor))
-        and type(n) is int
-        and type(dim) is int
-    ):
-        return DIFF.dispatch(input, n, dim, prepend, append)
     try:
-        return _diff_composite(input, n, dim, prepend, append)
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and (prepend is None or isinstance(prepend, Tensor))
+        plain = plain and (append is None or isinstance(append, Tensor)) and type(n) is int
+        if plain and type(dim) is int:
+            return _diff_composite(input, n, dim, prepend, append)
     except Exception as error:
-        raise DIFF.failure(error, input, n, dim, prepend, append) from None
-
-
-DIFF = rt.Operator(
-    "diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor",
-    diff,
-    {"self": "Tensor", "n": "int", "dim": "int", "prepend": "Tensor?", "append": "Tensor?"},
-    composite=_diff_composite,
-    complex=True,
-)
+        DIFF.excuse(error, input, n, dim, prepend, append)
+    return DIFF.dispatch(input, n, dim, prepend, append, out=out, spelling=spelling)
 
 
 def _trapezoids_composite(self: Any, x: Any, dx: Any, dim: Any) -> Any:
@@ -121,28 +105,13 @@ def _trapezoids(
     input: Tensor, x: Tensor | None, dx: rt.Scalar | None, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_trapezoids(Tensor self, Tensor? x, Scalar? dx, int dim) -> Tensor"""
-    if spelling:
-        return _TRAPEZOIDS.respelled(spelling, input, x, dx, dim)
-    if not (
-        isinstance(input, Tensor)
-        and (x is None or isinstance(x, Tensor))
-        and (dx is None or type(dx) in rt.REAL_NUMBERS)
-        and type(dim) is int
-    ):
-        return _TRAPEZOIDS.dispatch(input, x, dx, dim)
     try:
-        return _trapezoids_composite(input, x, dx, dim)
+        plain = not spelling and isinstance(input, Tensor) and (x is None or isinstance(x, Tensor))
+        if plain and (dx is None or type(dx) in rt.REAL_NUMBERS) and type(dim) is int:
+            return _trapezoids_composite(input, x, dx, dim)
     except Exception as error:
-        raise _TRAPEZOIDS.failure(error, input, x, dx, dim) from None
-
-
-_TRAPEZOIDS = rt.Operator(
-    "_trapezoids(Tensor self, Tensor? x, Scalar? dx, int dim) -> Tensor",
-    _trapezoids,
-    {"self": "Tensor", "x": "Tensor?", "dx": "Scalar?", "dim": "int"},
-    composite=_trapezoids_composite,
-    complex=True,
-)
+        _TRAPEZOIDS.excuse(error, input, x, dx, dim)
+    return _TRAPEZOIDS.dispatch(input, x, dx, dim, spelling=spelling)
 
 
 def _trapezoid_composite(y: Any, x: Any, dx: Any, dim: Any) -> Any:
@@ -159,28 +128,13 @@ def trapezoid(
     **spelling: Any,
 ) -> Tensor:
     """The integral along `dim` by the trapezoidal rule, over the points `x` or in steps of `dx`."""
-    if spelling:
-        return TRAPEZOID.respelled(spelling, y, x, dx, dim)
-    if not (
-        isinstance(y, Tensor)
-        and (x is None or isinstance(x, Tensor))
-        and (dx is None or type(dx) in rt.REAL_NUMBERS)
-        and type(dim) is int
-    ):
-        return TRAPEZOID.dispatch(y, x, dx, dim)
     try:
-        return _trapezoid_composite(y, x, dx, dim)
+        plain = not spelling and isinstance(y, Tensor) and (x is None or isinstance(x, Tensor))
+        if plain and (dx is None or type(dx) in rt.REAL_NUMBERS) and type(dim) is int:
+            return _trapezoid_composite(y, x, dx, dim)
     except Exception as error:
-        raise TRAPEZOID.failure(error, y, x, dx, dim) from None
-
-
-TRAPEZOID = rt.Operator(
-    "trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
-    trapezoid,
-    {"y": "Tensor", "x": "Tensor?", "dx": "Scalar?", "dim": "int"},
-    composite=_trapezoid_composite,
-    complex=True,
-)
+        TRAPEZOID.excuse(error, y, x, dx, dim)
+    return TRAPEZOID.dispatch(y, x, dx, dim, spelling=spelling)
 
 
 def _cumulative_trapezoid_composite(y: Any, x: Any, dx: Any, dim: Any) -> Any:
@@ -197,28 +151,13 @@ def cumulative_trapezoid(
     **spelling: Any,
 ) -> Tensor:
     """The running integral along `dim` by the trapezoidal rule."""
-    if spelling:
-        return CUMULATIVE_TRAPEZOID.respelled(spelling, y, x, dx, dim)
-    if not (
-        isinstance(y, Tensor)
-        and (x is None or isinstance(x, Tensor))
-        and (dx is None or type(dx) in rt.REAL_NUMBERS)
-        and type(dim) is int
-    ):
-        return CUMULATIVE_TRAPEZOID.dispatch(y, x, dx, dim)
     try:
-        return _cumulative_trapezoid_composite(y, x, dx, dim)
+        plain = not spelling and isinstance(y, Tensor) and (x is None or isinstance(x, Tensor))
+        if plain and (dx is None or type(dx) in rt.REAL_NUMBERS) and type(dim) is int:
+            return _cumulative_trapezoid_composite(y, x, dx, dim)
     except Exception as error:
-        raise CUMULATIVE_TRAPEZOID.failure(error, y, x, dx, dim) from None
-
-
-CUMULATIVE_TRAPEZOID = rt.Operator(
-    "cumulative_trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
-    cumulative_trapezoid,
-    {"y": "Tensor", "x": "Tensor?", "dx": "Scalar?", "dim": "int"},
-    composite=_cumulative_trapezoid_composite,
-    complex=True,
-)
+        CUMULATIVE_TRAPEZOID.excuse(error, y, x, dx, dim)
+    return CUMULATIVE_TRAPEZOID.dispatch(y, x, dx, dim, spelling=spelling)
 
 
 def _weights_check_forward(self: Any, count: Any, name: Any) -> Any:
@@ -228,28 +167,15 @@ def _weights_check_forward(self: Any, count: Any, name: Any) -> Any:
 def _weights_check(input: Tensor, count: int, name: str) -> Tensor:
     """_weights_check(Tensor self, int count, str name) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = type(count) is int and type(name) is str
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _WEIGHTS_CHECK.dispatch(input, count, name)
-    try:
-        result = rt.fresh(_weights_check_forward(self_array, count, name))
+        self_array, _ = input._array, rt.mode.record
+        if type(count) is int and type(name) is str:
+            result = rt.fresh(_weights_check_forward(self_array, count, name))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _WEIGHTS_CHECK.failure(error, input, count, name) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_WEIGHTS_CHECK = rt.Operator(
-    "_weights_check(Tensor self, int count, str name) -> Tensor",
-    _weights_check,
-    {"self": "Tensor", "count": "int", "name": "str"},
-    forward=_weights_check_forward,
-)
+        _WEIGHTS_CHECK.excuse(error, input, count, name)
+    return _WEIGHTS_CHECK.dispatch(input, count, name)
 
 
 def _cov_composite(self: Any, correction: Any, fweights: Any, aweights: Any) -> Any:
@@ -311,16 +237,6 @@ def cov(
     return COV.dispatch(input, correction, fweights, aweights)
 
 
-COV = rt.Operator(
-    "cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor",
-    cov,
-    {"self": "Tensor", "correction": "int", "fweights": "Tensor?", "aweights": "Tensor?"},
-    composite=_cov_composite,
-    promote=("float", ("self",)),
-    complex=True,
-)
-
-
 def _row_scales_forward(self: Any) -> Any:
     return kernels.covariance.row_scales(self)
 
@@ -328,28 +244,14 @@ def _row_scales_forward(self: Any) -> Any:
 def _row_scales(input: Tensor) -> Tensor:
     """_row_scales(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ROW_SCALES.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_row_scales_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _ROW_SCALES.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_ROW_SCALES = rt.Operator(
-    "_row_scales(Tensor self) -> Tensor",
-    _row_scales,
-    {"self": "Tensor"},
-    forward=_row_scales_forward,
-)
+        _ROW_SCALES.excuse(error, input)
+    return _ROW_SCALES.dispatch(input)
 
 
 def _corrcoef_composite(self: Any) -> Any:
@@ -378,16 +280,6 @@ def corrcoef(input: Tensor) -> Tensor:
     return CORRCOEF.dispatch(input)
 
 
-CORRCOEF = rt.Operator(
-    "corrcoef(Tensor self) -> Tensor",
-    corrcoef,
-    {"self": "Tensor"},
-    composite=_corrcoef_composite,
-    promote=("float", ("self",)),
-    complex=True,
-)
-
-
 def _clipping_forward(self: Any) -> Any:
     return (np.clip(self.real, -1, 1) - self.real).astype(self.dtype)
 
@@ -395,36 +287,38 @@ def _clipping_forward(self: Any) -> Any:
 def _clipping(input: Tensor) -> Tensor:
     """_clipping(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CLIPPING.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_clipping_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _CLIPPING.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        _CLIPPING.excuse(error, input)
+    return _CLIPPING.dispatch(input)
 
 
-_CLIPPING = rt.Operator(
-    "_clipping(Tensor self) -> Tensor", _clipping, {"self": "Tensor"}, forward=_clipping_forward
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+DIFF = rt.Operator("diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor",
+    diff, composite=_diff_composite, complex=True)
+_TRAPEZOIDS = rt.Operator("_trapezoids(Tensor self, Tensor? x, Scalar? dx, int dim) -> Tensor",
+    _trapezoids, composite=_trapezoids_composite, complex=True)
+TRAPEZOID = rt.Operator("trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
+    trapezoid, composite=_trapezoid_composite, complex=True)
+CUMULATIVE_TRAPEZOID = rt.Operator("cumulative_trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
+    cumulative_trapezoid, composite=_cumulative_trapezoid_composite, complex=True)
+_WEIGHTS_CHECK = rt.Operator("_weights_check(Tensor self, int count, str name) -> Tensor",
+    _weights_check, forward=_weights_check_forward)
+COV = rt.Operator("cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor",
+    cov, composite=_cov_composite, promote=("float", ("self",)), complex=True)
+_ROW_SCALES = rt.Operator("_row_scales(Tensor self) -> Tensor", _row_scales,
+    forward=_row_scales_forward)
+CORRCOEF = rt.Operator("corrcoef(Tensor self) -> Tensor", corrcoef,
+    composite=_corrcoef_composite, promote=("float", ("self",)), complex=True)
+_CLIPPING = rt.Operator("_clipping(Tensor self) -> Tensor", _clipping,
+    forward=_clipping_forward)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "diff": [DIFF],
-    "_trapezoids": [_TRAPEZOIDS],
-    "trapezoid": [TRAPEZOID],
-    "trapz": [TRAPEZOID],
-    "cumulative_trapezoid": [CUMULATIVE_TRAPEZOID],
-    "_weights_check": [_WEIGHTS_CHECK],
-    "cov": [COV],
-    "_row_scales": [_ROW_SCALES],
-    "corrcoef": [CORRCOEF],
-    "_clipping": [_CLIPPING],
+    "diff": [DIFF], "_trapezoids": [_TRAPEZOIDS], "trapezoid": [TRAPEZOID], "trapz": [TRAPEZOID],
+    "cumulative_trapezoid": [CUMULATIVE_TRAPEZOID], "_weights_check": [_WEIGHTS_CHECK],
+    "cov": [COV], "_row_scales": [_ROW_SCALES], "corrcoef": [CORRCOEF], "_clipping": [_CLIPPING],
 }

@@ -27,15 +27,6 @@ def ravel(input: Tensor) -> Tensor:
     return RAVEL.dispatch(input)
 
 
-RAVEL = rt.Operator(
-    "ravel(Tensor self) -> Tensor",
-    ravel,
-    {"self": "Tensor"},
-    composite=_ravel_composite,
-    sharding="reshape",
-)
-
-
 def _unflatten_composite(self: Any, dim: Any, sizes: Any) -> Any:
     # composite: reshape(self, kernels.shapes.unflattened(self.shape, dim, sizes))
     return ops.reshape(self, kernels.shapes.unflattened(self.shape, dim, sizes))
@@ -43,18 +34,7 @@ def _unflatten_composite(self: Any, dim: Any, sizes: Any) -> Any:
 
 def unflatten(input: Tensor, dim: int, sizes: rt.Ints, **spelling: Any) -> Tensor:
     """One axis as several."""
-    if spelling:
-        return UNFLATTEN.respelled(spelling, input, dim, sizes)
-    return UNFLATTEN.dispatch(input, dim, sizes)
-
-
-UNFLATTEN = rt.Operator(
-    "unflatten(Tensor self, int dim, int[] sizes) -> Tensor",
-    unflatten,
-    {"self": "Tensor", "dim": "int", "sizes": "int[]"},
-    composite=_unflatten_composite,
-    sharding="reshape",
-)
+    return UNFLATTEN.dispatch(input, dim, sizes, spelling=spelling)
 
 
 def _reshape_as_composite(self: Any, other: Any) -> Any:
@@ -64,20 +44,12 @@ def _reshape_as_composite(self: Any, other: Any) -> Any:
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """The same elements in the shape of `other`."""
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return RESHAPE_AS.dispatch(input, other)
     try:
-        return _reshape_as_composite(input, other)
+        if isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _reshape_as_composite(input, other)
     except Exception as error:
-        raise RESHAPE_AS.failure(error, input, other) from None
-
-
-RESHAPE_AS = rt.Operator(
-    "reshape_as(Tensor self, Tensor other) -> Tensor",
-    reshape_as,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_reshape_as_composite,
-)
+        RESHAPE_AS.excuse(error, input, other)
+    return RESHAPE_AS.dispatch(input, other)
 
 
 def _view_as_composite(self: Any, other: Any) -> Any:
@@ -87,20 +59,12 @@ def _view_as_composite(self: Any, other: Any) -> Any:
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """The same memory in the shape of `other`."""
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return VIEW_AS.dispatch(input, other)
     try:
-        return _view_as_composite(input, other)
+        if isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _view_as_composite(input, other)
     except Exception as error:
-        raise VIEW_AS.failure(error, input, other) from None
-
-
-VIEW_AS = rt.Operator(
-    "view_as(Tensor self, Tensor other) -> Tensor",
-    view_as,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_view_as_composite,
-)
+        VIEW_AS.excuse(error, input, other)
+    return VIEW_AS.dispatch(input, other)
 
 
 def _expand_as_composite(self: Any, other: Any) -> Any:
@@ -110,20 +74,12 @@ def _expand_as_composite(self: Any, other: Any) -> Any:
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """A view that is broadcast to the shape of `other`."""
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return EXPAND_AS.dispatch(input, other)
     try:
-        return _expand_as_composite(input, other)
+        if isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _expand_as_composite(input, other)
     except Exception as error:
-        raise EXPAND_AS.failure(error, input, other) from None
-
-
-EXPAND_AS = rt.Operator(
-    "expand_as(Tensor self, Tensor other) -> Tensor",
-    expand_as,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_expand_as_composite,
-)
+        EXPAND_AS.excuse(error, input, other)
+    return EXPAND_AS.dispatch(input, other)
 
 
 def _broadcast_to_composite(self: Any, size: Any) -> Any:
@@ -136,15 +92,6 @@ def broadcast_to(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     if more:
         size = rt.ints((size, *more))
     return BROADCAST_TO.dispatch(input, size)
-
-
-BROADCAST_TO = rt.Operator(
-    "broadcast_to(Tensor self, int[] size) -> Tensor",
-    broadcast_to,
-    {"self": "Tensor", "size": "int[]"},
-    composite=_broadcast_to_composite,
-    sharding="expand",
-)
 
 
 def _broadcast_tensors_composite(tensors: Any) -> Any:
@@ -160,15 +107,6 @@ def broadcast_tensors(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return BROADCAST_TENSORS.dispatch(tensors)
 
 
-BROADCAST_TENSORS = rt.Operator(
-    "broadcast_tensors(Tensor[] tensors) -> Tensor[]",
-    broadcast_tensors,
-    {"tensors": "Tensor[]"},
-    returns=list,
-    composite=_broadcast_tensors_composite,
-)
-
-
 def _meshgrid_composite(tensors: Any, indexing: Any) -> Any:
     # composite:
     #     lines, shape = kernels.rearranging.grid_shapes([tensor.shape for tensor in tensors], indexing)
@@ -180,16 +118,6 @@ def _meshgrid_composite(tensors: Any, indexing: Any) -> Any:
 def meshgrid(tensors: Sequence[Tensor], *, indexing: str = "ij") -> tuple[Tensor, ...]:
     """Vectors expanded to the coordinates of a grid. With "xy" the first two axes swap."""
     return MESHGRID.dispatch(tensors, indexing)
-
-
-MESHGRID = rt.Operator(
-    "meshgrid(Tensor[] tensors, *, str indexing='ij') -> Tensor[]",
-    meshgrid,
-    {"tensors": "Tensor[]", "indexing": "str"},
-    returns=list,
-    composite=_meshgrid_composite,
-    promote=("same", ("tensors",)),
-)
 
 
 def _cartesian_prod_composite(tensors: Any) -> Any:
@@ -205,14 +133,6 @@ def cartesian_prod(tensors: Sequence[Tensor]) -> Tensor:
     return CARTESIAN_PROD.dispatch(tensors)
 
 
-CARTESIAN_PROD = rt.Operator(
-    "cartesian_prod(Tensor[] tensors) -> Tensor",
-    cartesian_prod,
-    {"tensors": "Tensor[]"},
-    composite=_cartesian_prod_composite,
-)
-
-
 def _movedim_composite(self: Any, source: Any, destination: Any) -> Any:
     # composite: permute(self, kernels.shapes.moved(self.ndim, source, destination))
     return ops.permute(self, kernels.shapes.moved(len(self.shape), source, destination))
@@ -223,15 +143,6 @@ def movedim(input: Tensor, source: rt.Ints, destination: rt.Ints) -> Tensor:
     return MOVEDIM.dispatch(input, source, destination)
 
 
-MOVEDIM = rt.Operator(
-    "movedim(Tensor self, int[] source, int[] destination) -> Tensor",
-    movedim,
-    {"self": "Tensor", "source": "int[]", "destination": "int[]"},
-    composite=_movedim_composite,
-    sharding="permute",
-)
-
-
 def _adjoint_composite(self: Any) -> Any:
     # composite: mH(self)
     return ops.mH(self)
@@ -239,21 +150,12 @@ def _adjoint_composite(self: Any) -> Any:
 
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix in a batch."""
-    if not (isinstance(input, Tensor)):
-        return ADJOINT.dispatch(input)
     try:
-        return _adjoint_composite(input)
+        if isinstance(input, Tensor):
+            return _adjoint_composite(input)
     except Exception as error:
-        raise ADJOINT.failure(error, input) from None
-
-
-ADJOINT = rt.Operator(
-    "adjoint(Tensor self) -> Tensor",
-    adjoint,
-    {"self": "Tensor"},
-    composite=_adjoint_composite,
-    complex=True,
-)
+        ADJOINT.excuse(error, input)
+    return ADJOINT.dispatch(input)
 
 
 def _atleast_1d_composite(self: Any) -> Any:
@@ -263,20 +165,12 @@ def _atleast_1d_composite(self: Any) -> Any:
 
 def atleast_1d(input: Tensor) -> Tensor:
     """A scalar as a vector, and anything else as it is."""
-    if not (isinstance(input, Tensor)):
-        return ATLEAST_1D.dispatch(input)
     try:
-        return _atleast_1d_composite(input)
+        if isinstance(input, Tensor):
+            return _atleast_1d_composite(input)
     except Exception as error:
-        raise ATLEAST_1D.failure(error, input) from None
-
-
-ATLEAST_1D = rt.Operator(
-    "atleast_1d(Tensor self) -> Tensor",
-    atleast_1d,
-    {"self": "Tensor"},
-    composite=_atleast_1d_composite,
-)
+        ATLEAST_1D.excuse(error, input)
+    return ATLEAST_1D.dispatch(input)
 
 
 def _atleast_2d_composite(self: Any) -> Any:
@@ -286,20 +180,12 @@ def _atleast_2d_composite(self: Any) -> Any:
 
 def atleast_2d(input: Tensor) -> Tensor:
     """A scalar or a vector as one row, and anything else as it is."""
-    if not (isinstance(input, Tensor)):
-        return ATLEAST_2D.dispatch(input)
     try:
-        return _atleast_2d_composite(input)
+        if isinstance(input, Tensor):
+            return _atleast_2d_composite(input)
     except Exception as error:
-        raise ATLEAST_2D.failure(error, input) from None
-
-
-ATLEAST_2D = rt.Operator(
-    "atleast_2d(Tensor self) -> Tensor",
-    atleast_2d,
-    {"self": "Tensor"},
-    composite=_atleast_2d_composite,
-)
+        ATLEAST_2D.excuse(error, input)
+    return ATLEAST_2D.dispatch(input)
 
 
 def _atleast_3d_composite(self: Any) -> Any:
@@ -309,20 +195,12 @@ def _atleast_3d_composite(self: Any) -> Any:
 
 def atleast_3d(input: Tensor) -> Tensor:
     """As `atleast_2d`, and then a matrix with a last axis of size 1."""
-    if not (isinstance(input, Tensor)):
-        return ATLEAST_3D.dispatch(input)
     try:
-        return _atleast_3d_composite(input)
+        if isinstance(input, Tensor):
+            return _atleast_3d_composite(input)
     except Exception as error:
-        raise ATLEAST_3D.failure(error, input) from None
-
-
-ATLEAST_3D = rt.Operator(
-    "atleast_3d(Tensor self) -> Tensor",
-    atleast_3d,
-    {"self": "Tensor"},
-    composite=_atleast_3d_composite,
-)
+        ATLEAST_3D.excuse(error, input)
+    return ATLEAST_3D.dispatch(input)
 
 
 def _hstack_composite(tensors: Any) -> Any:
@@ -335,17 +213,7 @@ def _hstack_composite(tensors: Any) -> Any:
 
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their second axis, or vectors end to end."""
-    if out is not None:
-        return rt.into(HSTACK.function, out, tensors)
-    return HSTACK.dispatch(tensors)
-
-
-HSTACK = rt.Operator(
-    "hstack(Tensor[] tensors) -> Tensor",
-    hstack,
-    {"tensors": "Tensor[]"},
-    composite=_hstack_composite,
-)
+    return HSTACK.dispatch(tensors, out=out)
 
 
 def _vstack_composite(tensors: Any) -> Any:
@@ -355,17 +223,7 @@ def _vstack_composite(tensors: Any) -> Any:
 
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their first axis, with vectors as rows."""
-    if out is not None:
-        return rt.into(VSTACK.function, out, tensors)
-    return VSTACK.dispatch(tensors)
-
-
-VSTACK = rt.Operator(
-    "vstack(Tensor[] tensors) -> Tensor",
-    vstack,
-    {"tensors": "Tensor[]"},
-    composite=_vstack_composite,
-)
+    return VSTACK.dispatch(tensors, out=out)
 
 
 def _dstack_composite(tensors: Any) -> Any:
@@ -375,17 +233,7 @@ def _dstack_composite(tensors: Any) -> Any:
 
 def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their third axis."""
-    if out is not None:
-        return rt.into(DSTACK.function, out, tensors)
-    return DSTACK.dispatch(tensors)
-
-
-DSTACK = rt.Operator(
-    "dstack(Tensor[] tensors) -> Tensor",
-    dstack,
-    {"tensors": "Tensor[]"},
-    composite=_dstack_composite,
-)
+    return DSTACK.dispatch(tensors, out=out)
 
 
 def _column_stack_composite(tensors: Any) -> Any:
@@ -401,17 +249,7 @@ def _column_stack_composite(tensors: Any) -> Any:
 
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Tensors joined along their second axis, with vectors as columns."""
-    if out is not None:
-        return rt.into(COLUMN_STACK.function, out, tensors)
-    return COLUMN_STACK.dispatch(tensors)
-
-
-COLUMN_STACK = rt.Operator(
-    "column_stack(Tensor[] tensors) -> Tensor",
-    column_stack,
-    {"tensors": "Tensor[]"},
-    composite=_column_stack_composite,
-)
+    return COLUMN_STACK.dispatch(tensors, out=out)
 
 
 def _tensor_split_sections_composite(self: Any, indices_or_sections: Any, dim: Any) -> Any:
@@ -425,18 +263,7 @@ def tensor_split_sections(
     input: Tensor, indices_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Exactly so many views of nearly one size, or the views between these positions."""
-    if spelling:
-        return TENSOR_SPLIT_SECTIONS.respelled(spelling, input, indices_or_sections, dim)
-    return TENSOR_SPLIT_SECTIONS.dispatch(input, indices_or_sections, dim)
-
-
-TENSOR_SPLIT_SECTIONS = rt.Operator(
-    "tensor_split.sections(Tensor self, int indices_or_sections, int dim=0) -> Tensor[]",
-    tensor_split_sections,
-    {"self": "Tensor", "indices_or_sections": "int", "dim": "int"},
-    returns=list,
-    composite=_tensor_split_sections_composite,
-)
+    return TENSOR_SPLIT_SECTIONS.dispatch(input, indices_or_sections, dim, spelling=spelling)
 
 
 def _tensor_split_indices_composite(self: Any, indices_or_sections: Any, dim: Any) -> Any:
@@ -451,21 +278,7 @@ def tensor_split_indices(
     input: Tensor, indices_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """The views between these positions."""
-    if spelling:
-        return TENSOR_SPLIT_INDICES.respelled(spelling, input, indices_or_sections, dim)
-    return TENSOR_SPLIT_INDICES.dispatch(input, indices_or_sections, dim)
-
-
-TENSOR_SPLIT_INDICES = rt.Operator(
-    "tensor_split.indices(Tensor self, int[] indices_or_sections, int dim=0) -> Tensor[]",
-    tensor_split_indices,
-    {"self": "Tensor", "indices_or_sections": "int[]", "dim": "int"},
-    returns=list,
-    composite=_tensor_split_indices_composite,
-)
-
-
-_TENSOR_SPLIT_OVERLOADS = rt.Overloads(TENSOR_SPLIT_SECTIONS, TENSOR_SPLIT_INDICES)
+    return TENSOR_SPLIT_INDICES.dispatch(input, indices_or_sections, dim, spelling=spelling)
 
 
 @overload
@@ -484,8 +297,7 @@ def tensor_split(*arguments: Any, **keywords: Any) -> Any:
     tensor_split.sections(Tensor self, int indices_or_sections, int dim=0) -> Tensor[]
     tensor_split.indices(Tensor self, int[] indices_or_sections, int dim=0) -> Tensor[]
     """
-    function = _TENSOR_SPLIT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _TENSOR_SPLIT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _hsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
@@ -505,15 +317,6 @@ def hsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ..
     return HSPLIT_SECTIONS.dispatch(input, indices_or_sections)
 
 
-HSPLIT_SECTIONS = rt.Operator(
-    "hsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]",
-    hsplit_sections,
-    {"self": "Tensor", "indices_or_sections": "int"},
-    returns=list,
-    composite=_hsplit_sections_composite,
-)
-
-
 def _hsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
     # composite:
     #     kernels.shapes.require_ndim(self.ndim, 1)
@@ -529,18 +332,6 @@ def hsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> t
     return HSPLIT_INDICES.dispatch(input, indices_or_sections)
 
 
-HSPLIT_INDICES = rt.Operator(
-    "hsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]",
-    hsplit_indices,
-    {"self": "Tensor", "indices_or_sections": "int[]"},
-    returns=list,
-    composite=_hsplit_indices_composite,
-)
-
-
-_HSPLIT_OVERLOADS = rt.Overloads(HSPLIT_SECTIONS, HSPLIT_INDICES)
-
-
 @overload
 def hsplit(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
 @overload
@@ -553,8 +344,7 @@ def hsplit(*arguments: Any, **keywords: Any) -> Any:
     hsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]
     hsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]
     """
-    function = _HSPLIT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _HSPLIT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _vsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
@@ -574,15 +364,6 @@ def vsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ..
     return VSPLIT_SECTIONS.dispatch(input, indices_or_sections)
 
 
-VSPLIT_SECTIONS = rt.Operator(
-    "vsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]",
-    vsplit_sections,
-    {"self": "Tensor", "indices_or_sections": "int"},
-    returns=list,
-    composite=_vsplit_sections_composite,
-)
-
-
 def _vsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
     # composite:
     #     kernels.shapes.require_ndim(self.ndim, 2)
@@ -598,18 +379,6 @@ def vsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> t
     return VSPLIT_INDICES.dispatch(input, indices_or_sections)
 
 
-VSPLIT_INDICES = rt.Operator(
-    "vsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]",
-    vsplit_indices,
-    {"self": "Tensor", "indices_or_sections": "int[]"},
-    returns=list,
-    composite=_vsplit_indices_composite,
-)
-
-
-_VSPLIT_OVERLOADS = rt.Overloads(VSPLIT_SECTIONS, VSPLIT_INDICES)
-
-
 @overload
 def vsplit(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
 @overload
@@ -622,8 +391,7 @@ def vsplit(*arguments: Any, **keywords: Any) -> Any:
     vsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]
     vsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]
     """
-    function = _VSPLIT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _VSPLIT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _dsplit_sections_composite(self: Any, indices_or_sections: Any) -> Any:
@@ -643,15 +411,6 @@ def dsplit_sections(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ..
     return DSPLIT_SECTIONS.dispatch(input, indices_or_sections)
 
 
-DSPLIT_SECTIONS = rt.Operator(
-    "dsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]",
-    dsplit_sections,
-    {"self": "Tensor", "indices_or_sections": "int"},
-    returns=list,
-    composite=_dsplit_sections_composite,
-)
-
-
 def _dsplit_indices_composite(self: Any, indices_or_sections: Any) -> Any:
     # composite:
     #     kernels.shapes.require_ndim(self.ndim, 3)
@@ -667,18 +426,6 @@ def dsplit_indices(input: Tensor, indices_or_sections: rt.Ints, *more: int) -> t
     return DSPLIT_INDICES.dispatch(input, indices_or_sections)
 
 
-DSPLIT_INDICES = rt.Operator(
-    "dsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]",
-    dsplit_indices,
-    {"self": "Tensor", "indices_or_sections": "int[]"},
-    returns=list,
-    composite=_dsplit_indices_composite,
-)
-
-
-_DSPLIT_OVERLOADS = rt.Overloads(DSPLIT_SECTIONS, DSPLIT_INDICES)
-
-
 @overload
 def dsplit(input: Tensor, indices_or_sections: int) -> tuple[Tensor, ...]: ...
 @overload
@@ -691,33 +438,73 @@ def dsplit(*arguments: Any, **keywords: Any) -> Any:
     dsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]
     dsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]
     """
-    function = _DSPLIT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _DSPLIT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+RAVEL = rt.Operator("ravel(Tensor self) -> Tensor", ravel, composite=_ravel_composite,
+    sharding="reshape")
+UNFLATTEN = rt.Operator("unflatten(Tensor self, int dim, int[] sizes) -> Tensor", unflatten,
+    composite=_unflatten_composite, sharding="reshape")
+RESHAPE_AS = rt.Operator("reshape_as(Tensor self, Tensor other) -> Tensor", reshape_as,
+    composite=_reshape_as_composite)
+VIEW_AS = rt.Operator("view_as(Tensor self, Tensor other) -> Tensor", view_as,
+    composite=_view_as_composite)
+EXPAND_AS = rt.Operator("expand_as(Tensor self, Tensor other) -> Tensor", expand_as,
+    composite=_expand_as_composite)
+BROADCAST_TO = rt.Operator("broadcast_to(Tensor self, int[] size) -> Tensor", broadcast_to,
+    composite=_broadcast_to_composite, sharding="expand")
+BROADCAST_TENSORS = rt.Operator("broadcast_tensors(Tensor[] tensors) -> Tensor[]",
+    broadcast_tensors, returns=list, composite=_broadcast_tensors_composite)
+MESHGRID = rt.Operator("meshgrid(Tensor[] tensors, *, str indexing='ij') -> Tensor[]", meshgrid,
+    returns=list, composite=_meshgrid_composite, promote=("same", ("tensors",)))
+CARTESIAN_PROD = rt.Operator("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_prod,
+    composite=_cartesian_prod_composite)
+MOVEDIM = rt.Operator("movedim(Tensor self, int[] source, int[] destination) -> Tensor",
+    movedim, composite=_movedim_composite, sharding="permute")
+ADJOINT = rt.Operator("adjoint(Tensor self) -> Tensor", adjoint, composite=_adjoint_composite,
+    complex=True)
+ATLEAST_1D = rt.Operator("atleast_1d(Tensor self) -> Tensor", atleast_1d,
+    composite=_atleast_1d_composite)
+ATLEAST_2D = rt.Operator("atleast_2d(Tensor self) -> Tensor", atleast_2d,
+    composite=_atleast_2d_composite)
+ATLEAST_3D = rt.Operator("atleast_3d(Tensor self) -> Tensor", atleast_3d,
+    composite=_atleast_3d_composite)
+HSTACK = rt.Operator("hstack(Tensor[] tensors) -> Tensor", hstack, composite=_hstack_composite)
+VSTACK = rt.Operator("vstack(Tensor[] tensors) -> Tensor", vstack, composite=_vstack_composite)
+DSTACK = rt.Operator("dstack(Tensor[] tensors) -> Tensor", dstack, composite=_dstack_composite)
+COLUMN_STACK = rt.Operator("column_stack(Tensor[] tensors) -> Tensor", column_stack,
+    composite=_column_stack_composite)
+TENSOR_SPLIT_SECTIONS = rt.Operator("tensor_split.sections(Tensor self, int indices_or_sections, int dim=0) -> Tensor[]",
+    tensor_split_sections, returns=list, composite=_tensor_split_sections_composite)
+TENSOR_SPLIT_INDICES = rt.Operator("tensor_split.indices(Tensor self, int[] indices_or_sections, int dim=0) -> Tensor[]",
+    tensor_split_indices, returns=list, composite=_tensor_split_indices_composite)
+HSPLIT_SECTIONS = rt.Operator("hsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]",
+    hsplit_sections, returns=list, composite=_hsplit_sections_composite)
+HSPLIT_INDICES = rt.Operator("hsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]",
+    hsplit_indices, returns=list, composite=_hsplit_indices_composite)
+VSPLIT_SECTIONS = rt.Operator("vsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]",
+    vsplit_sections, returns=list, composite=_vsplit_sections_composite)
+VSPLIT_INDICES = rt.Operator("vsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]",
+    vsplit_indices, returns=list, composite=_vsplit_indices_composite)
+DSPLIT_SECTIONS = rt.Operator("dsplit.sections(Tensor self, int indices_or_sections) -> Tensor[]",
+    dsplit_sections, returns=list, composite=_dsplit_sections_composite)
+DSPLIT_INDICES = rt.Operator("dsplit.indices(Tensor self, int[] indices_or_sections) -> Tensor[]",
+    dsplit_indices, returns=list, composite=_dsplit_indices_composite)
+_TENSOR_SPLIT_OVERLOADS = rt.Overloads(TENSOR_SPLIT_SECTIONS, TENSOR_SPLIT_INDICES)
+_HSPLIT_OVERLOADS = rt.Overloads(HSPLIT_SECTIONS, HSPLIT_INDICES)
+_VSPLIT_OVERLOADS = rt.Overloads(VSPLIT_SECTIONS, VSPLIT_INDICES)
+_DSPLIT_OVERLOADS = rt.Overloads(DSPLIT_SECTIONS, DSPLIT_INDICES)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "ravel": [RAVEL],
-    "unflatten": [UNFLATTEN],
-    "reshape_as": [RESHAPE_AS],
-    "view_as": [VIEW_AS],
-    "expand_as": [EXPAND_AS],
-    "broadcast_to": [BROADCAST_TO],
-    "broadcast_tensors": [BROADCAST_TENSORS],
-    "meshgrid": [MESHGRID],
-    "cartesian_prod": [CARTESIAN_PROD],
-    "movedim": [MOVEDIM],
-    "moveaxis": [MOVEDIM],
-    "adjoint": [ADJOINT],
-    "atleast_1d": [ATLEAST_1D],
-    "atleast_2d": [ATLEAST_2D],
-    "atleast_3d": [ATLEAST_3D],
-    "hstack": [HSTACK],
-    "vstack": [VSTACK],
-    "row_stack": [VSTACK],
-    "dstack": [DSTACK],
-    "column_stack": [COLUMN_STACK],
+    "ravel": [RAVEL], "unflatten": [UNFLATTEN], "reshape_as": [RESHAPE_AS], "view_as": [VIEW_AS],
+    "expand_as": [EXPAND_AS], "broadcast_to": [BROADCAST_TO],
+    "broadcast_tensors": [BROADCAST_TENSORS], "meshgrid": [MESHGRID],
+    "cartesian_prod": [CARTESIAN_PROD], "movedim": [MOVEDIM], "moveaxis": [MOVEDIM],
+    "adjoint": [ADJOINT], "atleast_1d": [ATLEAST_1D], "atleast_2d": [ATLEAST_2D],
+    "atleast_3d": [ATLEAST_3D], "hstack": [HSTACK], "vstack": [VSTACK], "row_stack": [VSTACK],
+    "dstack": [DSTACK], "column_stack": [COLUMN_STACK],
     "tensor_split": [TENSOR_SPLIT_SECTIONS, TENSOR_SPLIT_INDICES],
-    "hsplit": [HSPLIT_SECTIONS, HSPLIT_INDICES],
-    "vsplit": [VSPLIT_SECTIONS, VSPLIT_INDICES],
+    "hsplit": [HSPLIT_SECTIONS, HSPLIT_INDICES], "vsplit": [VSPLIT_SECTIONS, VSPLIT_INDICES],
     "dsplit": [DSPLIT_SECTIONS, DSPLIT_INDICES],
 }

@@ -20,17 +20,7 @@ def _softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
 
 
 class SoftmaxBackward0(rt.Node):
-    """softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
-
-    self: _softmax_backward(grad, result, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    notes = ("dim",)
-    forward_mode = "formula"
-    complex = False
+    """softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -54,44 +44,29 @@ class SoftmaxBackward0(rt.Node):
         # result: _softmax_backward(self_t, result, dim)
         return (ops._softmax_backward(self_t, result, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    notes = ("dim",)
+    forward_mode = "formula"
+
 
 def softmax(
     input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
 ) -> Tensor:
     """The exponentials, scaled to sum to 1 along `dim`."""
-    if spelling:
-        return SOFTMAX.respelled(spelling, input, dim, dtype)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SOFTMAX.dispatch(input, dim, dtype)
-    try:
-        result = rt.fresh(_softmax_forward(self_array, dim, dtype))
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_softmax_forward(self_array, dim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(SoftmaxBackward0, result, (input._edge,), (result,), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SOFTMAX.failure(error, input, dim, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        options = (dim,)
-        return record(SoftmaxBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-SOFTMAX = rt.Operator(
-    "softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-    softmax,
-    {"self": "Tensor", "dim": "int", "dtype": "ScalarType?"},
-    forward=_softmax_forward,
-    backward=SoftmaxBackward0,
-    sharding="along",
-)
+        SOFTMAX.excuse(error, input, dim, dtype)
+    return SOFTMAX.dispatch(input, dim, dtype, spelling=spelling)
 
 
 def _softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> Any:
@@ -110,40 +85,17 @@ def _softmax_backward(
     grad_output: Tensor, output: Tensor, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor"""
-    if spelling:
-        return _SOFTMAX_BACKWARD.respelled(spelling, grad_output, output, dim)
     try:
-        grad_output_array = grad_output._array
-        output_array = output._array
-        record = rt.mode.record
-        plain = (
-            output_array.dtype == grad_output_array.dtype
-            and type(dim) is int
-            and not (record and (grad_output._edge or output._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SOFTMAX_BACKWARD.dispatch(grad_output, output, dim)
-    try:
-        result = rt.fresh(_softmax_backward_forward(grad_output_array, output_array, dim))
+        grad_output_array, output_array, record = grad_output._array, output._array, rt.mode.record
+        plain = not spelling and output_array.dtype == grad_output_array.dtype and type(dim) is int
+        if plain and not (record and (grad_output._edge or output._edge)):
+            result = rt.fresh(_softmax_backward_forward(grad_output_array, output_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SOFTMAX_BACKWARD.failure(error, grad_output, output, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_SOFTMAX_BACKWARD = rt.Operator(
-    "_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
-    _softmax_backward,
-    {"grad_output": "Tensor", "output": "Tensor", "dim": "int"},
-    forward=_softmax_backward_forward,
-    composite=_softmax_backward_composite,
-    promote=("common", ("grad_output", "output")),
-    factors=("grad_output",),
-    sharding="along",
-)
+        _SOFTMAX_BACKWARD.excuse(error, grad_output, output, dim)
+    return _SOFTMAX_BACKWARD.dispatch(grad_output, output, dim, spelling=spelling)
 
 
 def _log_softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
@@ -151,17 +103,7 @@ def _log_softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
 
 
 class LogSoftmaxBackward0(rt.Node):
-    """log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
-
-    self: _log_softmax_backward(grad, result, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    notes = ("dim",)
-    forward_mode = "transpose"
-    complex = False
+    """log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -177,44 +119,29 @@ class LogSoftmaxBackward0(rt.Node):
         # self: _log_softmax_backward(grad, result, dim)
         return (ops._log_softmax_backward(grad, result, dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    notes = ("dim",)
+    forward_mode = "transpose"
+
 
 def log_softmax(
     input: Tensor, dim: int = rt.MISSING, dtype: rt.DType | None = None, **spelling: Any
 ) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
-    if spelling:
-        return LOG_SOFTMAX.respelled(spelling, input, dim, dtype)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LOG_SOFTMAX.dispatch(input, dim, dtype)
-    try:
-        result = rt.fresh(_log_softmax_forward(self_array, dim, dtype))
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = rt.fresh(_log_softmax_forward(self_array, dim, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LogSoftmaxBackward0, result, (input._edge,), (result,), (dim,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LOG_SOFTMAX.failure(error, input, dim, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        options = (dim,)
-        return record(LogSoftmaxBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-LOG_SOFTMAX = rt.Operator(
-    "log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-    log_softmax,
-    {"self": "Tensor", "dim": "int", "dtype": "ScalarType?"},
-    forward=_log_softmax_forward,
-    backward=LogSoftmaxBackward0,
-    sharding="along",
-)
+        LOG_SOFTMAX.excuse(error, input, dim, dtype)
+    return LOG_SOFTMAX.dispatch(input, dim, dtype, spelling=spelling)
 
 
 def _log_softmax_backward_forward(grad_output: Any, output: Any, dim: Any) -> Any:
@@ -235,40 +162,32 @@ def _log_softmax_backward(
     grad_output: Tensor, output: Tensor, dim: int = rt.MISSING, **spelling: Any
 ) -> Tensor:
     """_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor"""
-    if spelling:
-        return _LOG_SOFTMAX_BACKWARD.respelled(spelling, grad_output, output, dim)
     try:
-        grad_output_array = grad_output._array
-        output_array = output._array
-        record = rt.mode.record
-        plain = type(dim) is int and not (record and (grad_output._edge or output._edge))
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOG_SOFTMAX_BACKWARD.dispatch(grad_output, output, dim)
-    try:
-        result = rt.fresh(_log_softmax_backward_forward(grad_output_array, output_array, dim))
+        grad_output_array, output_array, record = grad_output._array, output._array, rt.mode.record
+        plain = not spelling and type(dim) is int
+        if plain and not (record and (grad_output._edge or output._edge)):
+            result = rt.fresh(_log_softmax_backward_forward(grad_output_array, output_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOG_SOFTMAX_BACKWARD.failure(error, grad_output, output, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
+        _LOG_SOFTMAX_BACKWARD.excuse(error, grad_output, output, dim)
+    return _LOG_SOFTMAX_BACKWARD.dispatch(grad_output, output, dim, spelling=spelling)
 
 
-_LOG_SOFTMAX_BACKWARD = rt.Operator(
-    "_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
-    _log_softmax_backward,
-    {"grad_output": "Tensor", "output": "Tensor", "dim": "int"},
-    forward=_log_softmax_backward_forward,
-    composite=_log_softmax_backward_composite,
-    factors=("grad_output",),
-    sharding="along",
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+SOFTMAX = rt.Operator("softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+    softmax, forward=_softmax_forward, backward=SoftmaxBackward0, sharding="along")
+_SOFTMAX_BACKWARD = rt.Operator("_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
+    _softmax_backward, forward=_softmax_backward_forward, composite=_softmax_backward_composite,
+    promote=("common", ("grad_output", "output")), factors=("grad_output",), sharding="along")
+LOG_SOFTMAX = rt.Operator("log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+    log_softmax, forward=_log_softmax_forward, backward=LogSoftmaxBackward0, sharding="along")
+_LOG_SOFTMAX_BACKWARD = rt.Operator("_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
+    _log_softmax_backward, forward=_log_softmax_backward_forward,
+    composite=_log_softmax_backward_composite, factors=("grad_output",), sharding="along")
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "softmax": [SOFTMAX],
-    "_softmax_backward": [_SOFTMAX_BACKWARD],
-    "log_softmax": [LOG_SOFTMAX],
+    "softmax": [SOFTMAX], "_softmax_backward": [_SOFTMAX_BACKWARD], "log_softmax": [LOG_SOFTMAX],
     "_log_softmax_backward": [_LOG_SOFTMAX_BACKWARD],
 }

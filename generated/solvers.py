@@ -23,15 +23,7 @@ def _linalg_inv_forward(self: Any) -> Any:
 
 
 class LinalgInvBackward0(rt.Node):
-    """linalg_inv(Tensor self) -> Tensor
-
-    self: -matmul(result.mH, matmul(grad, result.mH))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    forward_mode = "formula"
+    """linalg_inv(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -56,42 +48,26 @@ class LinalgInvBackward0(rt.Node):
         # result: -matmul(result, matmul(self_t, result))
         return (-ops.matmul(result, ops.matmul(self_t, result)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode = "formula"
+
 
 def linalg_inv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix. A singular one raises `LinAlgError`."""
-    if out is not None:
-        return rt.into(LINALG_INV.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_INV.dispatch(input)
-    try:
-        result = rt.fresh(_linalg_inv_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_linalg_inv_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("columns", result)
+            if record and input._edge:
+                return record(LinalgInvBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LINALG_INV.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("columns", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(LinalgInvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LINALG_INV = rt.Operator(
-    "linalg_inv(Tensor self) -> Tensor",
-    linalg_inv,
-    {"self": "Tensor"},
-    forward=_linalg_inv_forward,
-    backward=LinalgInvBackward0,
-    layout=("columns",),
-    complex=True,
-    sharding="matrices",
-)
+        LINALG_INV.excuse(error, input)
+    return LINALG_INV.dispatch(input, out=out)
 
 
 def _inverse_or_nan_forward(self: Any) -> Any:
@@ -99,15 +75,7 @@ def _inverse_or_nan_forward(self: Any) -> Any:
 
 
 class InverseOrNanBackward0(rt.Node):
-    """_inverse_or_nan(Tensor self) -> Tensor
-
-    self: -matmul(result.mH, matmul(grad, result.mH))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    forward_mode = "formula"
+    """_inverse_or_nan(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -132,39 +100,26 @@ class InverseOrNanBackward0(rt.Node):
         # result: -matmul(result, matmul(self_t, result))
         return (-ops.matmul(result, ops.matmul(self_t, result)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode = "formula"
+
 
 def _inverse_or_nan(input: Tensor) -> Tensor:
     """_inverse_or_nan(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _INVERSE_OR_NAN.dispatch(input)
-    try:
-        result = rt.fresh(_inverse_or_nan_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_inverse_or_nan_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(InverseOrNanBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _INVERSE_OR_NAN.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(InverseOrNanBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_INVERSE_OR_NAN = rt.Operator(
-    "_inverse_or_nan(Tensor self) -> Tensor",
-    _inverse_or_nan,
-    {"self": "Tensor"},
-    forward=_inverse_or_nan_forward,
-    backward=InverseOrNanBackward0,
-    complex=True,
-    sharding="matrices",
-)
+        _INVERSE_OR_NAN.excuse(error, input)
+    return _INVERSE_OR_NAN.dispatch(input)
 
 
 class LinalgInvExResult(NamedTuple):
@@ -186,20 +141,7 @@ def linalg_inv_ex(
     input: Tensor, *, check_errors: bool = False, out: Sequence[Tensor] | None = None
 ) -> LinalgInvExResult:
     """The inverses, and LAPACK's status for each. A singular matrix gives NaN and a status above 0."""
-    if out is not None:
-        return rt.into(LINALG_INV_EX.function, out, input, check_errors=check_errors)
-    return LINALG_INV_EX.dispatch(input, check_errors)
-
-
-LINALG_INV_EX = rt.Operator(
-    "linalg_inv_ex(Tensor self, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
-    linalg_inv_ex,
-    {"self": "Tensor", "check_errors": "bool"},
-    outputs=("inverse", "info"),
-    returns=LinalgInvExResult,
-    composite=_linalg_inv_ex_composite,
-    complex=True,
-)
+    return LINALG_INV_EX.dispatch(input, check_errors, out=out)
 
 
 def _zero_pivots_forward(self: Any) -> Any:
@@ -209,28 +151,14 @@ def _zero_pivots_forward(self: Any) -> Any:
 def _zero_pivots(input: Tensor) -> Tensor:
     """_zero_pivots(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        plain = True
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ZERO_PIVOTS.dispatch(input)
-    try:
+        self_array, _ = input._array, rt.mode.record
         result = rt.fresh(_zero_pivots_forward(self_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
     except Exception as error:
-        raise _ZERO_PIVOTS.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_ZERO_PIVOTS = rt.Operator(
-    "_zero_pivots(Tensor self) -> Tensor",
-    _zero_pivots,
-    {"self": "Tensor"},
-    forward=_zero_pivots_forward,
-)
+        _ZERO_PIVOTS.excuse(error, input)
+    return _ZERO_PIVOTS.dispatch(input)
 
 
 def _linalg_solve_composite(A: Any, B: Any, left: Any) -> Any:
@@ -253,19 +181,7 @@ def _linalg_solve_composite(A: Any, B: Any, left: Any) -> Any:
 
 def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
     """X with `A @ X = B`, or with `X @ A = B` if not `left`. `B` may be a stack of vectors."""
-    if out is not None:
-        return rt.into(LINALG_SOLVE.function, out, A, B, left=left)
-    return LINALG_SOLVE.dispatch(A, B, left)
-
-
-LINALG_SOLVE = rt.Operator(
-    "linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor",
-    linalg_solve,
-    {"A": "Tensor", "B": "Tensor", "left": "bool"},
-    composite=_linalg_solve_composite,
-    promote=("same", ("A", "B")),
-    complex=True,
-)
+    return LINALG_SOLVE.dispatch(A, B, left, out=out)
 
 
 def _solve_columns_composite(self: Any, other: Any) -> Any:
@@ -289,21 +205,12 @@ def _solve_columns_composite(self: Any, other: Any) -> Any:
 
 def _solve_columns(input: Tensor, other: Tensor) -> Tensor:
     """_solve_columns(Tensor self, Tensor other) -> Tensor"""
-    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
-        return _SOLVE_COLUMNS.dispatch(input, other)
     try:
-        return _solve_columns_composite(input, other)
+        if isinstance(input, Tensor) and isinstance(other, Tensor):
+            return _solve_columns_composite(input, other)
     except Exception as error:
-        raise _SOLVE_COLUMNS.failure(error, input, other) from None
-
-
-_SOLVE_COLUMNS = rt.Operator(
-    "_solve_columns(Tensor self, Tensor other) -> Tensor",
-    _solve_columns,
-    {"self": "Tensor", "other": "Tensor"},
-    composite=_solve_columns_composite,
-    complex=True,
-)
+        _SOLVE_COLUMNS.excuse(error, input, other)
+    return _SOLVE_COLUMNS.dispatch(input, other)
 
 
 def _solve_forward(self: Any, other: Any) -> Any:
@@ -311,17 +218,7 @@ def _solve_forward(self: Any, other: Any) -> Any:
 
 
 class SolveBackward0(rt.Node):
-    """_solve(Tensor self, Tensor other) -> Tensor
-
-    self, other:
-        back = _solve(self.mH, grad)
-        return (-matmul(back, result.mH) if grad_input_mask[0] else None, back)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "result": ("self", "other")}
-    forward_mode = "formula"
+    """_solve(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -340,9 +237,7 @@ class SolveBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self, other:
-        #     back = _solve(self.mH, grad)
-        #     return (-matmul(back, result.mH) if grad_input_mask[0] else None, back)
+        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._solve(ops.conj(ops.mT(self)), grad)
         grad_self, grad_other = (
@@ -367,42 +262,27 @@ class SolveBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "result": ("self", "other")}
+    forward_mode = "formula"
+
 
 def _solve(input: Tensor, other: Tensor) -> Tensor:
     """_solve(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SOLVE.dispatch(input, other)
-    try:
-        result = rt.fresh(_solve_forward(self_array, other_array))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_solve_forward(self_array, other_array))
+            if result.ndim > 1:
+                rt.lay_out("columns", result)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(SolveBackward0, result, edges, (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SOLVE.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("columns", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, result)
-        return record(SolveBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_SOLVE = rt.Operator(
-    "_solve(Tensor self, Tensor other) -> Tensor",
-    _solve,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=_solve_forward,
-    backward=SolveBackward0,
-    layout=("columns",),
-    factors=("other",),
-    complex=True,
-    sharding="matrices",
-)
+        _SOLVE.excuse(error, input, other)
+    return _SOLVE.dispatch(input, other)
 
 
 def _solve_factored_forward(self: Any, other: Any, packed: Any, pivots: Any, adjoint: Any) -> Any:
@@ -410,25 +290,7 @@ def _solve_factored_forward(self: Any, other: Any, packed: Any, pivots: Any, adj
 
 
 class SolveFactoredBackward0(rt.Node):
-    """_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor
-
-    self, other:
-        back = _solve_factored(self, grad, packed, pivots, not adjoint)
-        if not grad_input_mask[0]:
-            return (None, back)
-        return (matmul(result, -back.mH) if adjoint else matmul(-back, result.mH), back)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {
-        "self": ("self", "other"),
-        "packed": ("self", "other"),
-        "pivots": ("self", "other"),
-        "result": ("self", "other"),
-    }
-    notes = ("adjoint",)
-    forward_mode = "transpose"
+    """_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -458,11 +320,7 @@ class SolveFactoredBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, packed, pivots, result = saved
         (adjoint,) = options
-        # self, other:
-        #     back = _solve_factored(self, grad, packed, pivots, not adjoint)
-        #     if not grad_input_mask[0]:
-        #         return (None, back)
-        #     return (matmul(result, -back.mH) if adjoint else matmul(-back, result.mH), back)
+        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._solve_factored(self, grad, packed, pivots, not adjoint)
         if not grad_input_mask[0]:
@@ -478,57 +336,42 @@ class SolveFactoredBackward0(rt.Node):
             )
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {
+        "self": ("self", "other"),
+        "packed": ("self", "other"),
+        "pivots": ("self", "other"),
+        "result": ("self", "other"),
+    }
+    notes = ("adjoint",)
+    forward_mode = "transpose"
+
 
 def _solve_factored(
     input: Tensor, other: Tensor, packed: Tensor, pivots: Tensor, adjoint: bool
 ) -> Tensor:
     """_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        packed_array = packed._array
-        pivots_array = pivots._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype in rt.NOT_COMPLEX
-            and type(adjoint) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SOLVE_FACTORED.dispatch(input, other, packed, pivots, adjoint)
-    try:
-        result = rt.fresh(
-            _solve_factored_forward(self_array, other_array, packed_array, pivots_array, adjoint)
-        )
+        self_array, other_array, packed_array = input._array, other._array, packed._array
+        pivots_array, record = pivots._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
+        if plain and type(adjoint) is bool:
+            result = rt.fresh(
+                _solve_factored_forward(
+                    self_array, other_array, packed_array, pivots_array, adjoint
+                )
+            )
+            if result.ndim > 1:
+                rt.lay_out("columns", result)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                saved = (self_array, packed_array, pivots_array, result)
+                return record(SolveFactoredBackward0, result, edges, saved, (adjoint,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SOLVE_FACTORED.failure(error, input, other, packed, pivots, adjoint) from None
-    if result.ndim > 1:
-        rt.lay_out("columns", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, packed_array, pivots_array, result)
-        options = (adjoint,)
-        return record(SolveFactoredBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SOLVE_FACTORED = rt.Operator(
-    "_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor",
-    _solve_factored,
-    {
-        "self": "Tensor",
-        "other": "Tensor",
-        "packed": "Tensor",
-        "pivots": "Tensor",
-        "adjoint": "bool",
-    },
-    forward=_solve_factored_forward,
-    backward=SolveFactoredBackward0,
-    layout=("columns",),
-    complex=True,
-)
+        _SOLVE_FACTORED.excuse(error, input, other, packed, pivots, adjoint)
+    return _SOLVE_FACTORED.dispatch(input, other, packed, pivots, adjoint)
 
 
 def _linalg_solve_triangular_composite(
@@ -553,27 +396,7 @@ def linalg_solve_triangular(
     out: Tensor | None = None,
 ) -> Tensor:
     """As `solve`, reading only one triangle of `self`, and not its diagonal if `unitriangular`."""
-    if out is not None:
-        return rt.into(
-            LINALG_SOLVE_TRIANGULAR.function,
-            out,
-            input,
-            B,
-            upper=upper,
-            left=left,
-            unitriangular=unitriangular,
-        )
-    return LINALG_SOLVE_TRIANGULAR.dispatch(input, B, upper, left, unitriangular)
-
-
-LINALG_SOLVE_TRIANGULAR = rt.Operator(
-    "linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
-    linalg_solve_triangular,
-    {"self": "Tensor", "B": "Tensor", "upper": "bool", "left": "bool", "unitriangular": "bool"},
-    composite=_linalg_solve_triangular_composite,
-    promote=("same", ("self", "B")),
-    complex=True,
-)
+    return LINALG_SOLVE_TRIANGULAR.dispatch(input, B, upper, left, unitriangular, out=out)
 
 
 def _solve_triangular_forward(self: Any, other: Any, upper: Any, unit: Any) -> Any:
@@ -581,21 +404,7 @@ def _solve_triangular_forward(self: Any, other: Any, upper: Any, unit: Any) -> A
 
 
 class SolveTriangularBackward0(rt.Node):
-    """_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor
-
-    self, other:
-        back = _solve_triangular(self.mH, grad, not upper, unit)
-        if not grad_input_mask[0]:
-            return (None, back)
-        whole = matmul(-back, result.mH)
-        return (triu(whole, int(unit)) if upper else tril(whole, -int(unit)), back)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "result": ("self", "other")}
-    notes = ("unit", "upper")
-    forward_mode = "formula"
+    """_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -627,12 +436,7 @@ class SolveTriangularBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         unit, upper = options
-        # self, other:
-        #     back = _solve_triangular(self.mH, grad, not upper, unit)
-        #     if not grad_input_mask[0]:
-        #         return (None, back)
-        #     whole = matmul(-back, result.mH)
-        #     return (triu(whole, int(unit)) if upper else tril(whole, -int(unit)), back)
+        # self, other: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._solve_triangular(ops.conj(ops.mT(self)), grad, not upper, unit)
         if not grad_input_mask[0]:
@@ -664,48 +468,29 @@ class SolveTriangularBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "result": ("self", "other")}
+    notes = ("unit", "upper")
+    forward_mode = "formula"
+
 
 def _solve_triangular(input: Tensor, other: Tensor, upper: bool, unit: bool = False) -> Tensor:
     """_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype in rt.NOT_COMPLEX
-            and type(upper) is bool
-            and type(unit) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SOLVE_TRIANGULAR.dispatch(input, other, upper, unit)
-    try:
-        result = rt.fresh(_solve_triangular_forward(self_array, other_array, upper, unit))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype in rt.NOT_COMPLEX
+        if plain and type(upper) is bool and type(unit) is bool:
+            result = rt.fresh(_solve_triangular_forward(self_array, other_array, upper, unit))
+            if result.ndim > 1:
+                rt.lay_out("columns", result)
+            if record and (input._edge or other._edge):
+                edges, saved = (input._edge, other._edge), (self_array, result)
+                return record(SolveTriangularBackward0, result, edges, saved, (unit, upper))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SOLVE_TRIANGULAR.failure(error, input, other, upper, unit) from None
-    if result.ndim > 1:
-        rt.lay_out("columns", result)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, result)
-        options = (unit, upper)
-        return record(SolveTriangularBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SOLVE_TRIANGULAR = rt.Operator(
-    "_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor",
-    _solve_triangular,
-    {"self": "Tensor", "other": "Tensor", "upper": "bool", "unit": "bool"},
-    forward=_solve_triangular_forward,
-    backward=SolveTriangularBackward0,
-    layout=("columns",),
-    factors=("other",),
-    complex=True,
-    sharding="matrices",
-)
+        _SOLVE_TRIANGULAR.excuse(error, input, other, upper, unit)
+    return _SOLVE_TRIANGULAR.dispatch(input, other, upper, unit)
 
 
 def _linalg_cholesky_composite(self: Any, upper: Any) -> Any:
@@ -715,23 +500,12 @@ def _linalg_cholesky_composite(self: Any, upper: Any) -> Any:
 
 def linalg_cholesky(input: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
     """The lower triangular L with `L @ L.mH = self`, or its adjoint. The gradient is that for Hermitian changes."""
-    if out is not None:
-        return rt.into(LINALG_CHOLESKY.function, out, input, upper=upper)
-    if not (isinstance(input, Tensor) and type(upper) is bool):
-        return LINALG_CHOLESKY.dispatch(input, upper)
     try:
-        return _linalg_cholesky_composite(input, upper)
+        if out is None and isinstance(input, Tensor) and type(upper) is bool:
+            return _linalg_cholesky_composite(input, upper)
     except Exception as error:
-        raise LINALG_CHOLESKY.failure(error, input, upper) from None
-
-
-LINALG_CHOLESKY = rt.Operator(
-    "linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor",
-    linalg_cholesky,
-    {"self": "Tensor", "upper": "bool"},
-    composite=_linalg_cholesky_composite,
-    complex=True,
-)
+        LINALG_CHOLESKY.excuse(error, input, upper)
+    return LINALG_CHOLESKY.dispatch(input, upper, out=out)
 
 
 class LinalgCholeskyExResult(NamedTuple):
@@ -744,21 +518,7 @@ def _linalg_cholesky_ex_forward(self: Any, upper: Any, check_errors: Any) -> Any
 
 
 class LinalgCholeskyExBackward0(rt.Node):
-    """linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)
-
-    self:
-        lower = L.mH if upper else L
-        inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
-        half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
-        return _solve_triangular(lower.mH, half.mH, True)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("L",)
-    saves = {"L": ("self",)}
-    notes = ("upper",)
-    forward_mode = "transpose"
+    """linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -784,17 +544,20 @@ class LinalgCholeskyExBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (L,) = saved
         (upper,) = options
-        # self:
-        #     lower = L.mH if upper else L
-        #     inner = matmul(lower.mH, grad.mH if upper else grad) * 0.5
-        #     half = _solve_triangular(lower.mH, tril(inner, -1) + tril(inner).mH, True)
-        #     return _solve_triangular(lower.mH, half.mH, True)
+        # self: as quoted above
         lower = ops.conj(ops.mT(L)) if upper else L
         inner = ops.matmul(ops.conj(ops.mT(lower)), ops.conj(ops.mT(grad)) if upper else grad) * 0.5
         half = ops._solve_triangular(
             ops.conj(ops.mT(lower)), ops.tril(inner, -1) + ops.conj(ops.mT(ops.tril(inner))), True
         )
         return (ops._solve_triangular(ops.conj(ops.mT(lower)), ops.conj(ops.mT(half)), True),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("L",)
+    saves = {"L": ("self",)}
+    notes = ("upper",)
+    forward_mode = "transpose"
 
 
 def linalg_cholesky_ex(
@@ -805,51 +568,24 @@ def linalg_cholesky_ex(
     out: Sequence[Tensor] | None = None,
 ) -> LinalgCholeskyExResult:
     """The Cholesky factors, and LAPACK's status for each. A failure gives NaN and a status above 0."""
-    if out is not None:
-        return rt.into(
-            LINALG_CHOLESKY_EX.function, out, input, upper=upper, check_errors=check_errors
-        )
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(upper) is bool
-            and type(check_errors) is bool
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_CHOLESKY_EX.dispatch(input, upper, check_errors)
-    try:
-        L, info = rt.fresh_each(_linalg_cholesky_ex_forward(self_array, upper, check_errors), 2)
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.NOT_COMPLEX and type(upper) is bool
+        if plain and type(check_errors) is bool:
+            L, info = rt.fresh_each(_linalg_cholesky_ex_forward(self_array, upper, check_errors), 2)
+            if L.ndim > 1:
+                rt.lay_out("columns", L)
+            if info.ndim > 1:
+                rt.lay_out("rows", info)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (L,), (upper,)
+                return LinalgCholeskyExResult(
+                    record(LinalgCholeskyExBackward0, L, edges, saved, options), rt.wrap(info)
+                )
+            return LinalgCholeskyExResult(rt.wrap(L), rt.wrap(info))
     except Exception as error:
-        raise LINALG_CHOLESKY_EX.failure(error, input, upper, check_errors) from None
-    if L.ndim > 1:
-        rt.lay_out("columns", L)
-    if info.ndim > 1:
-        rt.lay_out("rows", info)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (L,)
-        options = (upper,)
-        return LinalgCholeskyExResult(
-            record(LinalgCholeskyExBackward0, L, edges, saved, options), rt.wrap(info)
-        )
-    return LinalgCholeskyExResult(rt.wrap(L), rt.wrap(info))
-
-
-LINALG_CHOLESKY_EX = rt.Operator(
-    "linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
-    linalg_cholesky_ex,
-    {"self": "Tensor", "upper": "bool", "check_errors": "bool"},
-    outputs=("L", "info"),
-    returns=LinalgCholeskyExResult,
-    forward=_linalg_cholesky_ex_forward,
-    backward=LinalgCholeskyExBackward0,
-    layout=("columns", "rows"),
-    complex=True,
-)
+        LINALG_CHOLESKY_EX.excuse(error, input, upper, check_errors)
+    return LINALG_CHOLESKY_EX.dispatch(input, upper, check_errors, out=out)
 
 
 def _mirrored_lower_forward(self: Any) -> Any:
@@ -857,14 +593,7 @@ def _mirrored_lower_forward(self: Any) -> Any:
 
 
 class MirroredLowerBackward0(rt.Node):
-    """_mirrored_lower(Tensor self) -> Tensor
-
-    self: tril(grad + grad.mH, -1) + diag_embed(diagonal(grad, 0, -2, -1).real)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "linear"
+    """_mirrored_lower(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -882,38 +611,25 @@ class MirroredLowerBackward0(rt.Node):
             + ops.diag_embed(ops.real(ops.diagonal(grad, 0, -2, -1))),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "linear"
+
 
 def _mirrored_lower(input: Tensor) -> Tensor:
     """_mirrored_lower(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _MIRRORED_LOWER.dispatch(input)
-    try:
-        result = rt.fresh(_mirrored_lower_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_mirrored_lower_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(MirroredLowerBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _MIRRORED_LOWER.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(MirroredLowerBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_MIRRORED_LOWER = rt.Operator(
-    "_mirrored_lower(Tensor self) -> Tensor",
-    _mirrored_lower,
-    {"self": "Tensor"},
-    forward=_mirrored_lower_forward,
-    backward=MirroredLowerBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _MIRRORED_LOWER.excuse(error, input)
+    return _MIRRORED_LOWER.dispatch(input)
 
 
 def _lower_factor_forward(self: Any) -> Any:
@@ -921,14 +637,7 @@ def _lower_factor_forward(self: Any) -> Any:
 
 
 class LowerFactorBackward0(rt.Node):
-    """_lower_factor(Tensor self) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
+    """_lower_factor(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -943,37 +652,25 @@ class LowerFactorBackward0(rt.Node):
         # result: self_t
         return (self_t,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "formula"
+
 
 def _lower_factor(input: Tensor) -> Tensor:
     """_lower_factor(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOWER_FACTOR.dispatch(input)
-    try:
-        result = rt.fresh(_lower_factor_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_lower_factor_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(LowerFactorBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOWER_FACTOR.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(LowerFactorBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_LOWER_FACTOR = rt.Operator(
-    "_lower_factor(Tensor self) -> Tensor",
-    _lower_factor,
-    {"self": "Tensor"},
-    forward=_lower_factor_forward,
-    backward=LowerFactorBackward0,
-    complex=True,
-)
+        _LOWER_FACTOR.excuse(error, input)
+    return _LOWER_FACTOR.dispatch(input)
 
 
 def _cholesky_solve_composite(self: Any, input2: Any, upper: Any) -> Any:
@@ -990,19 +687,7 @@ def cholesky_solve(
     input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """X with `A @ X = self`, where `input2` is the Cholesky factor of A."""
-    if out is not None:
-        return rt.into(CHOLESKY_SOLVE.function, out, input, input2, upper)
-    return CHOLESKY_SOLVE.dispatch(input, input2, upper)
-
-
-CHOLESKY_SOLVE = rt.Operator(
-    "cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor",
-    cholesky_solve,
-    {"self": "Tensor", "input2": "Tensor", "upper": "bool"},
-    composite=_cholesky_solve_composite,
-    promote=("same", ("self", "input2")),
-    complex=True,
-)
+    return CHOLESKY_SOLVE.dispatch(input, input2, upper, out=out)
 
 
 def _cholesky_solve_forward_(self: Any, lower: Any) -> Any:
@@ -1011,19 +696,7 @@ def _cholesky_solve_forward_(self: Any, lower: Any) -> Any:
 
 
 class CholeskySolveBackward0(rt.Node):
-    """_cholesky_solve(Tensor self, Tensor lower) -> Tensor
-
-    self, lower:
-        back = _cholesky_solve(grad, lower)
-        if not grad_input_mask[1]:
-            return (back, None)
-        return (back, matmul(-back, matmul(result.mH, lower)) - matmul(result, matmul(back.mH, lower)))
-    """
-
-    __slots__ = ()
-    inputs = ("self", "lower")
-    saves = {"lower": ("self", "lower"), "result": ("self", "lower")}
-    forward_mode = "transpose"
+    """_cholesky_solve(Tensor self, Tensor lower) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1048,11 +721,7 @@ class CholeskySolveBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         lower, result = saved
-        # self, lower:
-        #     back = _cholesky_solve(grad, lower)
-        #     if not grad_input_mask[1]:
-        #         return (back, None)
-        #     return (back, matmul(-back, matmul(result.mH, lower)) - matmul(result, matmul(back.mH, lower)))
+        # self, lower: as quoted above
         grad_input_mask = (bool(wanted[0]), bool(wanted[1]))
         back = ops._cholesky_solve(grad, lower)
         if not grad_input_mask[1]:
@@ -1065,41 +734,27 @@ class CholeskySolveBackward0(rt.Node):
             )
         return grad_self, grad_lower
 
+    __slots__ = ()
+    inputs = ("self", "lower")
+    saves = {"lower": ("self", "lower"), "result": ("self", "lower")}
+    forward_mode = "transpose"
+
 
 def _cholesky_solve(input: Tensor, lower: Tensor) -> Tensor:
     """_cholesky_solve(Tensor self, Tensor lower) -> Tensor"""
     try:
-        self_array = input._array
-        lower_array = lower._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and lower_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CHOLESKY_SOLVE.dispatch(input, lower)
-    try:
-        result = rt.fresh(_cholesky_solve_forward_(self_array, lower_array))
+        self_array, lower_array, record = input._array, lower._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and lower_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_cholesky_solve_forward_(self_array, lower_array))
+            if result.ndim > 1:
+                rt.lay_out("columns", result)
+            if record and (input._edge or lower._edge):
+                edges = (input._edge, lower._edge)
+                return record(CholeskySolveBackward0, result, edges, (lower_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CHOLESKY_SOLVE.failure(error, input, lower) from None
-    if result.ndim > 1:
-        rt.lay_out("columns", result)
-    if record and (input._edge or lower._edge):
-        edges = (input._edge, lower._edge)
-        saved = (lower_array, result)
-        return record(CholeskySolveBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_CHOLESKY_SOLVE = rt.Operator(
-    "_cholesky_solve(Tensor self, Tensor lower) -> Tensor",
-    _cholesky_solve,
-    {"self": "Tensor", "lower": "Tensor"},
-    forward=_cholesky_solve_forward_,
-    backward=CholeskySolveBackward0,
-    layout=("columns",),
-    factors=("self",),
-    complex=True,
-)
+        _CHOLESKY_SOLVE.excuse(error, input, lower)
+    return _CHOLESKY_SOLVE.dispatch(input, lower)
 
 
 def _cholesky_inverse_composite(self: Any, upper: Any) -> Any:
@@ -1112,23 +767,12 @@ def _cholesky_inverse_composite(self: Any, upper: Any) -> Any:
 
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `self`."""
-    if out is not None:
-        return rt.into(CHOLESKY_INVERSE.function, out, input, upper)
-    if not (isinstance(input, Tensor) and type(upper) is bool):
-        return CHOLESKY_INVERSE.dispatch(input, upper)
     try:
-        return _cholesky_inverse_composite(input, upper)
+        if out is None and isinstance(input, Tensor) and type(upper) is bool:
+            return _cholesky_inverse_composite(input, upper)
     except Exception as error:
-        raise CHOLESKY_INVERSE.failure(error, input, upper) from None
-
-
-CHOLESKY_INVERSE = rt.Operator(
-    "cholesky_inverse(Tensor self, bool upper=False) -> Tensor",
-    cholesky_inverse,
-    {"self": "Tensor", "upper": "bool"},
-    composite=_cholesky_inverse_composite,
-    complex=True,
-)
+        CHOLESKY_INVERSE.excuse(error, input, upper)
+    return CHOLESKY_INVERSE.dispatch(input, upper, out=out)
 
 
 class LinalgLuFactorResult(NamedTuple):
@@ -1143,28 +787,7 @@ def _linalg_lu_factor_forward(self: Any, pivot: Any) -> Any:
 
 
 class LinalgLuFactorBackward0(rt.Node):
-    """linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)
-
-    self:
-        k = min(LU.shape[-2], LU.shape[-1])
-        adjoint, corner = (LU[..., :k, :k].mH, grad[..., :k, :k])
-        right = _solve_triangular(adjoint, grad[..., :k, k:], True, True)
-        below = _solve_triangular(adjoint.mH, grad[..., k:, :k].mH, True).mH
-        for_lower = tril(corner - matmul(right, LU[..., :k, k:].mH), -1)
-        for_upper = triu(corner - matmul(LU[..., k:, :k].mH, below))
-        inner = tril(for_lower + matmul(triu(adjoint, 1), for_lower), -1)
-        inner = inner + triu(matmul(for_upper, tril(adjoint)))
-        inner = _solve_triangular(adjoint.mH, _solve_triangular(adjoint, inner, True, True).mH, True)
-        whole = cat([inner.mH, below], -2) if LU.shape[-2] > k else cat([inner.mH, right], -1)
-        return matmul(_permutation(pivots, LU.shape[-2], LU.dtype), whole)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    outputs = ("LU",)
-    saves = {"LU": ("self",), "pivots": ("self",)}
-    notes = ("LU.dtype", "LU.shape")
-    forward_mode = "transpose"
+    """linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1228,18 +851,7 @@ class LinalgLuFactorBackward0(rt.Node):
         LU, pivots = saved
         LU_dtype, LU_shape = options
         inner: Any
-        # self:
-        #     k = min(LU.shape[-2], LU.shape[-1])
-        #     adjoint, corner = (LU[..., :k, :k].mH, grad[..., :k, :k])
-        #     right = _solve_triangular(adjoint, grad[..., :k, k:], True, True)
-        #     below = _solve_triangular(adjoint.mH, grad[..., k:, :k].mH, True).mH
-        #     for_lower = tril(corner - matmul(right, LU[..., :k, k:].mH), -1)
-        #     for_upper = triu(corner - matmul(LU[..., k:, :k].mH, below))
-        #     inner = tril(for_lower + matmul(triu(adjoint, 1), for_lower), -1)
-        #     inner = inner + triu(matmul(for_upper, tril(adjoint)))
-        #     inner = _solve_triangular(adjoint.mH, _solve_triangular(adjoint, inner, True, True).mH, True)
-        #     whole = cat([inner.mH, below], -2) if LU.shape[-2] > k else cat([inner.mH, right], -1)
-        #     return matmul(_permutation(pivots, LU.shape[-2], LU.dtype), whole)
+        # self: as quoted above
         k = min(LU_shape[-2], LU_shape[-1])
         adjoint, corner = (ops.conj(ops.mT(LU[..., :k, :k])), grad[..., :k, :k])
         right = ops._solve_triangular(adjoint, grad[..., :k, k:], True, True)
@@ -1266,50 +878,35 @@ class LinalgLuFactorBackward0(rt.Node):
         )
         return (ops.matmul(ops._permutation(pivots, LU_shape[-2], LU_dtype), whole),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    outputs = ("LU",)
+    saves = {"LU": ("self",), "pivots": ("self",)}
+    notes = ("LU.dtype", "LU.shape")
+    forward_mode = "transpose"
+
 
 def linalg_lu_factor(
     input: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
 ) -> LinalgLuFactorResult:
     """The factors of `self = P @ L @ U` packed in one matrix, and LAPACK's row exchanges."""
-    if out is not None:
-        return rt.into(LINALG_LU_FACTOR.function, out, input, pivot=pivot)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(pivot) is bool
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_LU_FACTOR.dispatch(input, pivot)
-    try:
-        LU, pivots = rt.fresh_each(_linalg_lu_factor_forward(self_array, pivot), 2)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.NOT_COMPLEX and type(pivot) is bool:
+            LU, pivots = rt.fresh_each(_linalg_lu_factor_forward(self_array, pivot), 2)
+            if LU.ndim > 1:
+                rt.lay_out("columns", LU)
+            if pivots.ndim > 1:
+                rt.lay_out("rows", pivots)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (LU, pivots), (LU.dtype, LU.shape)
+                return LinalgLuFactorResult(
+                    record(LinalgLuFactorBackward0, LU, edges, saved, options), rt.wrap(pivots)
+                )
+            return LinalgLuFactorResult(rt.wrap(LU), rt.wrap(pivots))
     except Exception as error:
-        raise LINALG_LU_FACTOR.failure(error, input, pivot) from None
-    if LU.ndim > 1:
-        rt.lay_out("columns", LU)
-    if pivots.ndim > 1:
-        rt.lay_out("rows", pivots)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (LU, pivots)
-        options = (LU.dtype, LU.shape)
-        return LinalgLuFactorResult(
-            record(LinalgLuFactorBackward0, LU, edges, saved, options), rt.wrap(pivots)
-        )
-    return LinalgLuFactorResult(rt.wrap(LU), rt.wrap(pivots))
-
-
-LINALG_LU_FACTOR = rt.Operator(
-    "linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)",
-    linalg_lu_factor,
-    {"self": "Tensor", "pivot": "bool"},
-    outputs=("LU", "pivots"),
-    returns=LinalgLuFactorResult,
-    forward=_linalg_lu_factor_forward,
-    backward=LinalgLuFactorBackward0,
-    layout=("columns", "rows"),
-    complex=True,
-)
+        LINALG_LU_FACTOR.excuse(error, input, pivot)
+    return LINALG_LU_FACTOR.dispatch(input, pivot, out=out)
 
 
 def _permutation_forward(self: Any, rows: Any, dtype: Any) -> Any:
@@ -1319,29 +916,15 @@ def _permutation_forward(self: Any, rows: Any, dtype: Any) -> Any:
 def _permutation(input: Tensor, rows: int, dtype: rt.DType) -> Tensor:
     """_permutation(Tensor self, int rows, ScalarType dtype) -> Tensor"""
     try:
-        self_array = input._array
-        _ = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = type(rows) is int and dtype is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _PERMUTATION.dispatch(input, rows, dtype)
-    try:
-        result = rt.fresh(_permutation_forward(self_array, rows, dtype))
+        self_array, _, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if type(rows) is int and dtype is not None:
+            result = rt.fresh(_permutation_forward(self_array, rows, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        raise _PERMUTATION.failure(error, input, rows, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    return rt.wrap(result)
-
-
-_PERMUTATION = rt.Operator(
-    "_permutation(Tensor self, int rows, ScalarType dtype) -> Tensor",
-    _permutation,
-    {"self": "Tensor", "rows": "int", "dtype": "ScalarType"},
-    forward=_permutation_forward,
-)
+        _PERMUTATION.excuse(error, input, rows, dtype)
+    return _PERMUTATION.dispatch(input, rows, dtype)
 
 
 class LinalgLuResult(NamedTuple):
@@ -1366,20 +949,7 @@ def linalg_lu(
     input: Tensor, *, pivot: bool = True, out: Sequence[Tensor] | None = None
 ) -> LinalgLuResult:
     """The factors of `self = P @ L @ U`, with partial pivoting."""
-    if out is not None:
-        return rt.into(LINALG_LU.function, out, input, pivot=pivot)
-    return LINALG_LU.dispatch(input, pivot)
-
-
-LINALG_LU = rt.Operator(
-    "linalg_lu(Tensor self, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)",
-    linalg_lu,
-    {"self": "Tensor", "pivot": "bool"},
-    outputs=("P", "L", "U"),
-    returns=LinalgLuResult,
-    composite=_linalg_lu_composite,
-    complex=True,
-)
+    return LINALG_LU.dispatch(input, pivot, out=out)
 
 
 def _linalg_lu_solve_composite(self: Any, pivots: Any, B: Any, left: Any, adjoint: Any) -> Any:
@@ -1424,19 +994,7 @@ def linalg_lu_solve(
     out: Tensor | None = None,
 ) -> Tensor:
     """As `solve` with a matrix, or with its adjoint, from the results of `lu_factor`."""
-    if out is not None:
-        return rt.into(LINALG_LU_SOLVE.function, out, input, pivots, B, left=left, adjoint=adjoint)
-    return LINALG_LU_SOLVE.dispatch(input, pivots, B, left, adjoint)
-
-
-LINALG_LU_SOLVE = rt.Operator(
-    "linalg_lu_solve(Tensor self, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor",
-    linalg_lu_solve,
-    {"self": "Tensor", "pivots": "Tensor", "B": "Tensor", "left": "bool", "adjoint": "bool"},
-    composite=_linalg_lu_solve_composite,
-    promote=("same", ("self", "B")),
-    complex=True,
-)
+    return LINALG_LU_SOLVE.dispatch(input, pivots, B, left, adjoint, out=out)
 
 
 def _linalg_tensorinv_composite(self: Any, ind: Any) -> Any:
@@ -1455,23 +1013,12 @@ def _linalg_tensorinv_composite(self: Any, ind: Any) -> Any:
 
 def linalg_tensorinv(input: Tensor, ind: int = 2, *, out: Tensor | None = None) -> Tensor:
     """The inverse under `tensordot` with `ind` dimensions."""
-    if out is not None:
-        return rt.into(LINALG_TENSORINV.function, out, input, ind)
-    if not (isinstance(input, Tensor) and type(ind) is int):
-        return LINALG_TENSORINV.dispatch(input, ind)
     try:
-        return _linalg_tensorinv_composite(input, ind)
+        if out is None and isinstance(input, Tensor) and type(ind) is int:
+            return _linalg_tensorinv_composite(input, ind)
     except Exception as error:
-        raise LINALG_TENSORINV.failure(error, input, ind) from None
-
-
-LINALG_TENSORINV = rt.Operator(
-    "linalg_tensorinv(Tensor self, int ind=2) -> Tensor",
-    linalg_tensorinv,
-    {"self": "Tensor", "ind": "int"},
-    composite=_linalg_tensorinv_composite,
-    complex=True,
-)
+        LINALG_TENSORINV.excuse(error, input, ind)
+    return LINALG_TENSORINV.dispatch(input, ind, out=out)
 
 
 def _linalg_tensorsolve_composite(self: Any, B: Any, dims: Any) -> Any:
@@ -1490,28 +1037,13 @@ def linalg_tensorsolve(
     input: Tensor, B: Tensor, dims: rt.Ints | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """X with `tensordot(self, X, X.dim()) = B`, after `dims` of `self` have moved to the end."""
-    if out is not None:
-        return rt.into(LINALG_TENSORSOLVE.function, out, input, B, dims)
     try:
         dims = rt.ints(dims)
-        plain = isinstance(input, Tensor) and isinstance(B, Tensor)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LINALG_TENSORSOLVE.dispatch(input, B, dims)
-    try:
-        return _linalg_tensorsolve_composite(input, B, dims)
+        if out is None and isinstance(input, Tensor) and isinstance(B, Tensor):
+            return _linalg_tensorsolve_composite(input, B, dims)
     except Exception as error:
-        raise LINALG_TENSORSOLVE.failure(error, input, B, dims) from None
-
-
-LINALG_TENSORSOLVE = rt.Operator(
-    "linalg_tensorsolve(Tensor self, Tensor B, int[]? dims=None) -> Tensor",
-    linalg_tensorsolve,
-    {"self": "Tensor", "B": "Tensor", "dims": "int[]?"},
-    composite=_linalg_tensorsolve_composite,
-    complex=True,
-)
+        LINALG_TENSORSOLVE.excuse(error, input, B, dims)
+    return LINALG_TENSORSOLVE.dispatch(input, B, dims, out=out)
 
 
 def _inverse_composite(self: Any) -> Any:
@@ -1521,23 +1053,12 @@ def _inverse_composite(self: Any) -> Any:
 
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.inv`."""
-    if out is not None:
-        return rt.into(INVERSE.function, out, input)
-    if not (isinstance(input, Tensor)):
-        return INVERSE.dispatch(input)
     try:
-        return _inverse_composite(input)
+        if out is None and isinstance(input, Tensor):
+            return _inverse_composite(input)
     except Exception as error:
-        raise INVERSE.failure(error, input) from None
-
-
-INVERSE = rt.Operator(
-    "inverse(Tensor self) -> Tensor",
-    inverse,
-    {"self": "Tensor"},
-    composite=_inverse_composite,
-    complex=True,
-)
+        INVERSE.excuse(error, input)
+    return INVERSE.dispatch(input, out=out)
 
 
 def _cholesky_composite(self: Any, upper: Any) -> Any:
@@ -1547,23 +1068,12 @@ def _cholesky_composite(self: Any, upper: Any) -> Any:
 
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Another name for `linalg.cholesky`."""
-    if out is not None:
-        return rt.into(CHOLESKY.function, out, input, upper)
-    if not (isinstance(input, Tensor) and type(upper) is bool):
-        return CHOLESKY.dispatch(input, upper)
     try:
-        return _cholesky_composite(input, upper)
+        if out is None and isinstance(input, Tensor) and type(upper) is bool:
+            return _cholesky_composite(input, upper)
     except Exception as error:
-        raise CHOLESKY.failure(error, input, upper) from None
-
-
-CHOLESKY = rt.Operator(
-    "cholesky(Tensor self, bool upper=False) -> Tensor",
-    cholesky,
-    {"self": "Tensor", "upper": "bool"},
-    composite=_cholesky_composite,
-    complex=True,
-)
+        CHOLESKY.excuse(error, input, upper)
+    return CHOLESKY.dispatch(input, upper, out=out)
 
 
 def _finite_forward(self: Any) -> Any:
@@ -1571,14 +1081,7 @@ def _finite_forward(self: Any) -> Any:
 
 
 class FiniteBackward0(rt.Node):
-    """_finite(Tensor self) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "linear"
+    """_finite(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1586,39 +1089,25 @@ class FiniteBackward0(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "linear"
 
 
 def _finite(input: Tensor) -> Tensor:
     """_finite(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FINITE.dispatch(input)
-    try:
-        result = rt.fresh(_finite_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_finite_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(FiniteBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _FINITE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(FiniteBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_FINITE = rt.Operator(
-    "_finite(Tensor self) -> Tensor",
-    _finite,
-    {"self": "Tensor"},
-    forward=_finite_forward,
-    backward=FiniteBackward0,
-    kind=("linear",),
-    complex=True,
-)
+        _FINITE.excuse(error, input)
+    return _FINITE.dispatch(input)
 
 
 def _nonzero_diagonal_forward(self: Any) -> Any:
@@ -1626,14 +1115,7 @@ def _nonzero_diagonal_forward(self: Any) -> Any:
 
 
 class NonzeroDiagonalBackward0(rt.Node):
-    """_nonzero_diagonal(Tensor self) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    forward_mode = "formula"
+    """_nonzero_diagonal(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1648,37 +1130,25 @@ class NonzeroDiagonalBackward0(rt.Node):
         # result: self_t
         return (self_t,)
 
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode = "formula"
+
 
 def _nonzero_diagonal(input: Tensor) -> Tensor:
     """_nonzero_diagonal(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _NONZERO_DIAGONAL.dispatch(input)
-    try:
-        result = rt.fresh(_nonzero_diagonal_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_nonzero_diagonal_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(NonzeroDiagonalBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _NONZERO_DIAGONAL.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(NonzeroDiagonalBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_NONZERO_DIAGONAL = rt.Operator(
-    "_nonzero_diagonal(Tensor self) -> Tensor",
-    _nonzero_diagonal,
-    {"self": "Tensor"},
-    forward=_nonzero_diagonal_forward,
-    backward=NonzeroDiagonalBackward0,
-    complex=True,
-)
+        _NONZERO_DIAGONAL.excuse(error, input)
+    return _NONZERO_DIAGONAL.dispatch(input)
 
 
 def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
@@ -1691,32 +1161,90 @@ def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     )
 
 
+# What the runtime knows of each entry.
+# fmt: off
+LINALG_INV = rt.Operator("linalg_inv(Tensor self) -> Tensor", linalg_inv,
+    forward=_linalg_inv_forward, backward=LinalgInvBackward0, layout=("columns",), complex=True,
+    sharding="matrices")
+_INVERSE_OR_NAN = rt.Operator("_inverse_or_nan(Tensor self) -> Tensor", _inverse_or_nan,
+    forward=_inverse_or_nan_forward, backward=InverseOrNanBackward0, complex=True,
+    sharding="matrices")
+LINALG_INV_EX = rt.Operator("linalg_inv_ex(Tensor self, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
+    linalg_inv_ex, outputs=("inverse", "info"), returns=LinalgInvExResult,
+    composite=_linalg_inv_ex_composite, complex=True)
+_ZERO_PIVOTS = rt.Operator("_zero_pivots(Tensor self) -> Tensor", _zero_pivots,
+    forward=_zero_pivots_forward)
+LINALG_SOLVE = rt.Operator("linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor",
+    linalg_solve, composite=_linalg_solve_composite, promote=("same", ("A", "B")), complex=True)
+_SOLVE_COLUMNS = rt.Operator("_solve_columns(Tensor self, Tensor other) -> Tensor",
+    _solve_columns, composite=_solve_columns_composite, complex=True)
+_SOLVE = rt.Operator("_solve(Tensor self, Tensor other) -> Tensor", _solve,
+    forward=_solve_forward, backward=SolveBackward0, layout=("columns",), factors=("other",),
+    complex=True, sharding="matrices")
+_SOLVE_FACTORED = rt.Operator("_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor",
+    _solve_factored, forward=_solve_factored_forward, backward=SolveFactoredBackward0,
+    layout=("columns",), complex=True)
+LINALG_SOLVE_TRIANGULAR = rt.Operator("linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
+    linalg_solve_triangular, composite=_linalg_solve_triangular_composite,
+    promote=("same", ("self", "B")), complex=True)
+_SOLVE_TRIANGULAR = rt.Operator("_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor",
+    _solve_triangular, forward=_solve_triangular_forward, backward=SolveTriangularBackward0,
+    layout=("columns",), factors=("other",), complex=True, sharding="matrices")
+LINALG_CHOLESKY = rt.Operator("linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor",
+    linalg_cholesky, composite=_linalg_cholesky_composite, complex=True)
+LINALG_CHOLESKY_EX = rt.Operator("linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
+    linalg_cholesky_ex, outputs=("L", "info"), returns=LinalgCholeskyExResult,
+    forward=_linalg_cholesky_ex_forward, backward=LinalgCholeskyExBackward0,
+    layout=("columns", "rows"), complex=True)
+_MIRRORED_LOWER = rt.Operator("_mirrored_lower(Tensor self) -> Tensor", _mirrored_lower,
+    forward=_mirrored_lower_forward, backward=MirroredLowerBackward0, kind=("linear",),
+    complex=True)
+_LOWER_FACTOR = rt.Operator("_lower_factor(Tensor self) -> Tensor", _lower_factor,
+    forward=_lower_factor_forward, backward=LowerFactorBackward0, complex=True)
+CHOLESKY_SOLVE = rt.Operator("cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor",
+    cholesky_solve, composite=_cholesky_solve_composite, promote=("same", ("self", "input2")),
+    complex=True)
+_CHOLESKY_SOLVE = rt.Operator("_cholesky_solve(Tensor self, Tensor lower) -> Tensor",
+    _cholesky_solve, forward=_cholesky_solve_forward_, backward=CholeskySolveBackward0,
+    layout=("columns",), factors=("self",), complex=True)
+CHOLESKY_INVERSE = rt.Operator("cholesky_inverse(Tensor self, bool upper=False) -> Tensor",
+    cholesky_inverse, composite=_cholesky_inverse_composite, complex=True)
+LINALG_LU_FACTOR = rt.Operator("linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)",
+    linalg_lu_factor, outputs=("LU", "pivots"), returns=LinalgLuFactorResult,
+    forward=_linalg_lu_factor_forward, backward=LinalgLuFactorBackward0, layout=("columns", "rows"),
+    complex=True)
+_PERMUTATION = rt.Operator("_permutation(Tensor self, int rows, ScalarType dtype) -> Tensor",
+    _permutation, forward=_permutation_forward)
+LINALG_LU = rt.Operator("linalg_lu(Tensor self, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)",
+    linalg_lu, outputs=("P", "L", "U"), returns=LinalgLuResult, composite=_linalg_lu_composite,
+    complex=True)
+LINALG_LU_SOLVE = rt.Operator("linalg_lu_solve(Tensor self, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor",
+    linalg_lu_solve, composite=_linalg_lu_solve_composite, promote=("same", ("self", "B")),
+    complex=True)
+LINALG_TENSORINV = rt.Operator("linalg_tensorinv(Tensor self, int ind=2) -> Tensor",
+    linalg_tensorinv, composite=_linalg_tensorinv_composite, complex=True)
+LINALG_TENSORSOLVE = rt.Operator("linalg_tensorsolve(Tensor self, Tensor B, int[]? dims=None) -> Tensor",
+    linalg_tensorsolve, composite=_linalg_tensorsolve_composite, complex=True)
+INVERSE = rt.Operator("inverse(Tensor self) -> Tensor", inverse, composite=_inverse_composite,
+    complex=True)
+CHOLESKY = rt.Operator("cholesky(Tensor self, bool upper=False) -> Tensor", cholesky,
+    composite=_cholesky_composite, complex=True)
+_FINITE = rt.Operator("_finite(Tensor self) -> Tensor", _finite, forward=_finite_forward,
+    backward=FiniteBackward0, kind=("linear",), complex=True)
+_NONZERO_DIAGONAL = rt.Operator("_nonzero_diagonal(Tensor self) -> Tensor", _nonzero_diagonal,
+    forward=_nonzero_diagonal_forward, backward=NonzeroDiagonalBackward0, complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "linalg_inv": [LINALG_INV],
-    "_inverse_or_nan": [_INVERSE_OR_NAN],
-    "linalg_inv_ex": [LINALG_INV_EX],
-    "_zero_pivots": [_ZERO_PIVOTS],
-    "linalg_solve": [LINALG_SOLVE],
-    "_solve_columns": [_SOLVE_COLUMNS],
-    "_solve": [_SOLVE],
-    "_solve_factored": [_SOLVE_FACTORED],
-    "linalg_solve_triangular": [LINALG_SOLVE_TRIANGULAR],
-    "_solve_triangular": [_SOLVE_TRIANGULAR],
-    "linalg_cholesky": [LINALG_CHOLESKY],
-    "linalg_cholesky_ex": [LINALG_CHOLESKY_EX],
-    "_mirrored_lower": [_MIRRORED_LOWER],
-    "_lower_factor": [_LOWER_FACTOR],
-    "cholesky_solve": [CHOLESKY_SOLVE],
-    "_cholesky_solve": [_CHOLESKY_SOLVE],
-    "cholesky_inverse": [CHOLESKY_INVERSE],
-    "linalg_lu_factor": [LINALG_LU_FACTOR],
-    "_permutation": [_PERMUTATION],
-    "linalg_lu": [LINALG_LU],
-    "linalg_lu_solve": [LINALG_LU_SOLVE],
-    "linalg_tensorinv": [LINALG_TENSORINV],
-    "linalg_tensorsolve": [LINALG_TENSORSOLVE],
-    "inverse": [INVERSE],
-    "cholesky": [CHOLESKY],
-    "_finite": [_FINITE],
+    "linalg_inv": [LINALG_INV], "_inverse_or_nan": [_INVERSE_OR_NAN],
+    "linalg_inv_ex": [LINALG_INV_EX], "_zero_pivots": [_ZERO_PIVOTS],
+    "linalg_solve": [LINALG_SOLVE], "_solve_columns": [_SOLVE_COLUMNS], "_solve": [_SOLVE],
+    "_solve_factored": [_SOLVE_FACTORED], "linalg_solve_triangular": [LINALG_SOLVE_TRIANGULAR],
+    "_solve_triangular": [_SOLVE_TRIANGULAR], "linalg_cholesky": [LINALG_CHOLESKY],
+    "linalg_cholesky_ex": [LINALG_CHOLESKY_EX], "_mirrored_lower": [_MIRRORED_LOWER],
+    "_lower_factor": [_LOWER_FACTOR], "cholesky_solve": [CHOLESKY_SOLVE],
+    "_cholesky_solve": [_CHOLESKY_SOLVE], "cholesky_inverse": [CHOLESKY_INVERSE],
+    "linalg_lu_factor": [LINALG_LU_FACTOR], "_permutation": [_PERMUTATION],
+    "linalg_lu": [LINALG_LU], "linalg_lu_solve": [LINALG_LU_SOLVE],
+    "linalg_tensorinv": [LINALG_TENSORINV], "linalg_tensorsolve": [LINALG_TENSORSOLVE],
+    "inverse": [INVERSE], "cholesky": [CHOLESKY], "_finite": [_FINITE],
     "_nonzero_diagonal": [_NONZERO_DIAGONAL],
 }

@@ -25,17 +25,7 @@ def _erf_forward(self: Any) -> Any:
 
 
 class ErfBackward0(rt.Node):
-    """erf(Tensor self) -> Tensor
-
-    self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """erf(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -49,42 +39,26 @@ class ErfBackward0(rt.Node):
         # self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
         return (grad * ops.conj(ops.exp(-self * self)) * (2 / math.sqrt(math.pi)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function."""
-    if out is not None:
-        return rt.into(ERF.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ERF.dispatch(input)
-    try:
-        result = rt.fresh(_erf_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_erf_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ErfBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ERF.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(ErfBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ERF = rt.Operator(
-    "erf(Tensor self) -> Tensor",
-    erf,
-    {"self": "Tensor"},
-    forward=_erf_forward,
-    backward=ErfBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ERF.excuse(error, input)
+    return ERF.dispatch(input, out=out)
 
 
 def erf_(input: Tensor) -> Tensor:
@@ -93,17 +67,7 @@ def erf_(input: Tensor) -> Tensor:
 
 
 class ErfcBackward0(rt.Node):
-    """erfc(Tensor self) -> Tensor
-
-    self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """erfc(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -117,42 +81,26 @@ class ErfcBackward0(rt.Node):
         # self: grad * exp(-self * self).conj() * (-2 / math.sqrt(math.pi))
         return (grad * ops.conj(ops.exp(-self * self)) * (-2 / math.sqrt(math.pi)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - erf(self)`, accurate in the tail."""
-    if out is not None:
-        return rt.into(ERFC.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ERFC.dispatch(input)
-    try:
-        result = sp.erfc(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.erfc(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ErfcBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ERFC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(ErfcBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ERFC = rt.Operator(
-    "erfc(Tensor self) -> Tensor",
-    erfc,
-    {"self": "Tensor"},
-    forward=sp.erfc,
-    backward=ErfcBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        ERFC.excuse(error, input)
+    return ERFC.dispatch(input, out=out)
 
 
 def erfc_(input: Tensor) -> Tensor:
@@ -161,18 +109,7 @@ def erfc_(input: Tensor) -> Tensor:
 
 
 class ErfinvBackward0(rt.Node):
-    """erfinv(Tensor self) -> Tensor
-
-    self: grad * exp(result * result) * (math.sqrt(math.pi) / 2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """erfinv(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -186,41 +123,26 @@ class ErfinvBackward0(rt.Node):
         # self: grad * exp(result * result) * (math.sqrt(math.pi) / 2)
         return (grad * ops.exp(result * result) * (math.sqrt(math.pi) / 2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
-    if out is not None:
-        return rt.into(ERFINV.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return ERFINV.dispatch(input)
-    try:
-        result = sp.erfinv(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.erfinv(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(ErfinvBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise ERFINV.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(ErfinvBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-ERFINV = rt.Operator(
-    "erfinv(Tensor self) -> Tensor",
-    erfinv,
-    {"self": "Tensor"},
-    forward=sp.erfinv,
-    backward=ErfinvBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        ERFINV.excuse(error, input)
+    return ERFINV.dispatch(input, out=out)
 
 
 def erfinv_(input: Tensor) -> Tensor:
@@ -229,21 +151,7 @@ def erfinv_(input: Tensor) -> Tensor:
 
 
 class SpecialErfcxBackward0(rt.Node):
-    """special_erfcx(Tensor self) -> Tensor
-
-    self:
-        if self.is_complex():
-            return grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj()
-        return grad * result * _erfcx_ratio(self, 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("self.dtype",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """special_erfcx(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -261,51 +169,33 @@ class SpecialErfcxBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
         (self_dtype,) = options
-        # self:
-        #     if self.is_complex():
-        #         return grad * (2 * self * result - 2 / math.sqrt(math.pi)).conj()
-        #     return grad * result * _erfcx_ratio(self, 1)
+        # self: as quoted above
         if self_dtype.kind == "c":
             return (grad * ops.conj(2 * self * result - 2 / math.sqrt(math.pi)),)
         return (grad * result * ops._erfcx_ratio(self, 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("self.dtype",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(self ** 2) * erfc(self)`, with no needless overflow."""
-    if out is not None:
-        return rt.into(SPECIAL_ERFCX.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_ERFCX.dispatch(input)
-    try:
-        result = sp.erfcx(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.erfcx(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                saved, options = (self_array, result), (self_array.dtype,)
+                return record(SpecialErfcxBackward0, result, (input._edge,), saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_ERFCX.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (self_array.dtype,)
-        return record(SpecialErfcxBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-SPECIAL_ERFCX = rt.Operator(
-    "special_erfcx(Tensor self) -> Tensor",
-    special_erfcx,
-    {"self": "Tensor"},
-    forward=sp.erfcx,
-    backward=SpecialErfcxBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SPECIAL_ERFCX.excuse(error, input)
+    return SPECIAL_ERFCX.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -314,19 +204,7 @@ def _erfcx_ratio_forward(self: Any, order: Any) -> Any:
 
 
 class ErfcxRatioBackward0(rt.Node):
-    """_erfcx_ratio(Tensor self, int order) -> Tensor
-
-    self: grad * result * (_erfcx_ratio(self, order + 1) - result)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    notes = ("order",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_erfcx_ratio(Tensor self, int order) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -342,56 +220,32 @@ class ErfcxRatioBackward0(rt.Node):
         # self: grad * result * (_erfcx_ratio(self, order + 1) - result)
         return (grad * result * (ops._erfcx_ratio(self, order + 1) - result),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    notes = ("order",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _erfcx_ratio(input: Tensor, order: int) -> Tensor:
     """_erfcx_ratio(Tensor self, int order) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ERFCX_RATIO.dispatch(input, order)
-    try:
-        result = rt.fresh(_erfcx_ratio_forward(self_array, order))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
+            result = rt.fresh(_erfcx_ratio_forward(self_array, order))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                saved = (self_array, result)
+                return record(ErfcxRatioBackward0, result, (input._edge,), saved, (order,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _ERFCX_RATIO.failure(error, input, order) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        options = (order,)
-        return record(ErfcxRatioBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_ERFCX_RATIO = rt.Operator(
-    "_erfcx_ratio(Tensor self, int order) -> Tensor",
-    _erfcx_ratio,
-    {"self": "Tensor", "order": "int"},
-    forward=_erfcx_ratio_forward,
-    backward=ErfcxRatioBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _ERFCX_RATIO.excuse(error, input, order)
+    return _ERFCX_RATIO.dispatch(input, order)
 
 
 class SpecialNdtrBackward0(rt.Node):
-    """special_ndtr(Tensor self) -> Tensor
-
-    self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """special_ndtr(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -405,57 +259,30 @@ class SpecialNdtrBackward0(rt.Node):
         # self: grad * exp(-0.5 * self * self).conj() / math.sqrt(2 * math.pi)
         return (grad * ops.conj(ops.exp(-0.5 * self * self)) / math.sqrt(2 * math.pi),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The standard normal distribution function."""
-    if out is not None:
-        return rt.into(SPECIAL_NDTR.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_NDTR.dispatch(input)
-    try:
-        result = sp.ndtr(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.ndtr(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpecialNdtrBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_NDTR.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SpecialNdtrBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_NDTR = rt.Operator(
-    "special_ndtr(Tensor self) -> Tensor",
-    special_ndtr,
-    {"self": "Tensor"},
-    forward=sp.ndtr,
-    backward=SpecialNdtrBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        SPECIAL_NDTR.excuse(error, input)
+    return SPECIAL_NDTR.dispatch(input, out=out)
 
 
 class SpecialNdtriBackward0(rt.Node):
-    """special_ndtri(Tensor self) -> Tensor
-
-    self: grad * exp(0.5 * result * result) * math.sqrt(2 * math.pi)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """special_ndtri(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -469,56 +296,30 @@ class SpecialNdtriBackward0(rt.Node):
         # self: grad * exp(0.5 * result * result) * math.sqrt(2 * math.pi)
         return (grad * ops.exp(0.5 * result * result) * math.sqrt(2 * math.pi),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `ndtr`."""
-    if out is not None:
-        return rt.into(SPECIAL_NDTRI.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_NDTRI.dispatch(input)
-    try:
-        result = sp.ndtri(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.ndtri(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpecialNdtriBackward0, result, (input._edge,), (result,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_NDTRI.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (result,)
-        return record(SpecialNdtriBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_NDTRI = rt.Operator(
-    "special_ndtri(Tensor self) -> Tensor",
-    special_ndtri,
-    {"self": "Tensor"},
-    forward=sp.ndtri,
-    backward=SpecialNdtriBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        SPECIAL_NDTRI.excuse(error, input)
+    return SPECIAL_NDTRI.dispatch(input, out=out)
 
 
 class SpecialLogNdtrBackward0(rt.Node):
-    """special_log_ndtr(Tensor self) -> Tensor
-
-    self: grad * _log_ndtr_slope(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """special_log_ndtr(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -532,41 +333,26 @@ class SpecialLogNdtrBackward0(rt.Node):
         # self: grad * _log_ndtr_slope(self)
         return (grad * ops._log_ndtr_slope(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(ndtr(self))`, accurate in both tails."""
-    if out is not None:
-        return rt.into(SPECIAL_LOG_NDTR.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_LOG_NDTR.dispatch(input)
-    try:
-        result = sp.log_ndtr(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.log_ndtr(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpecialLogNdtrBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_LOG_NDTR.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SpecialLogNdtrBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_LOG_NDTR = rt.Operator(
-    "special_log_ndtr(Tensor self) -> Tensor",
-    special_log_ndtr,
-    {"self": "Tensor"},
-    forward=sp.log_ndtr,
-    backward=SpecialLogNdtrBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        SPECIAL_LOG_NDTR.excuse(error, input)
+    return SPECIAL_LOG_NDTR.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -575,18 +361,7 @@ def _log_ndtr_slope_forward(self: Any) -> Any:
 
 
 class LogNdtrSlopeBackward0(rt.Node):
-    """_log_ndtr_slope(Tensor self) -> Tensor
-
-    self: grad * result * (_erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",), "result": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_log_ndtr_slope(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -604,54 +379,30 @@ class LogNdtrSlopeBackward0(rt.Node):
         # self: grad * result * (_erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5))
         return (grad * result * (ops._erfcx_ratio(self * -math.sqrt(0.5), 1) * math.sqrt(0.5)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def _log_ndtr_slope(input: Tensor) -> Tensor:
     """_log_ndtr_slope(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOG_NDTR_SLOPE.dispatch(input)
-    try:
-        result = rt.fresh(_log_ndtr_slope_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = rt.fresh(_log_ndtr_slope_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LogNdtrSlopeBackward0, result, (input._edge,), (self_array, result))
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOG_NDTR_SLOPE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array, result)
-        return record(LogNdtrSlopeBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-_LOG_NDTR_SLOPE = rt.Operator(
-    "_log_ndtr_slope(Tensor self) -> Tensor",
-    _log_ndtr_slope,
-    {"self": "Tensor"},
-    forward=_log_ndtr_slope_forward,
-    backward=LogNdtrSlopeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _LOG_NDTR_SLOPE.excuse(error, input)
+    return _LOG_NDTR_SLOPE.dispatch(input)
 
 
 class SpecialEntrBackward0(rt.Node):
-    """special_entr(Tensor self) -> Tensor
-
-    self: -grad * (1 + log(self))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """special_entr(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -665,41 +416,26 @@ class SpecialEntrBackward0(rt.Node):
         # self: -grad * (1 + log(self))
         return (-grad * (1 + ops.log(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-self * log(self)`, 0 at 0, and minus infinity below."""
-    if out is not None:
-        return rt.into(SPECIAL_ENTR.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_ENTR.dispatch(input)
-    try:
-        result = sp.entr(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.entr(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpecialEntrBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_ENTR.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SpecialEntrBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_ENTR = rt.Operator(
-    "special_entr(Tensor self) -> Tensor",
-    special_entr,
-    {"self": "Tensor"},
-    forward=sp.entr,
-    backward=SpecialEntrBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        SPECIAL_ENTR.excuse(error, input)
+    return SPECIAL_ENTR.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -708,18 +444,7 @@ def _lgamma_forward(self: Any) -> Any:
 
 
 class LgammaBackward0(rt.Node):
-    """lgamma(Tensor self) -> Tensor
-
-    self: grad * digamma(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """lgamma(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -733,41 +458,26 @@ class LgammaBackward0(rt.Node):
         # self: grad * digamma(self)
         return (grad * ops.digamma(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the magnitude of the gamma function."""
-    if out is not None:
-        return rt.into(LGAMMA.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return LGAMMA.dispatch(input)
-    try:
-        result = rt.fresh(_lgamma_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_lgamma_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(LgammaBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise LGAMMA.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(LgammaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-LGAMMA = rt.Operator(
-    "lgamma(Tensor self) -> Tensor",
-    lgamma,
-    {"self": "Tensor"},
-    forward=_lgamma_forward,
-    backward=LgammaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        LGAMMA.excuse(error, input)
+    return LGAMMA.dispatch(input, out=out)
 
 
 def lgamma_(input: Tensor) -> Tensor:
@@ -794,19 +504,7 @@ def _mvlgamma_composite(self: Any, p: Any) -> Any:
 
 def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
-    if out is not None:
-        return rt.into(MVLGAMMA.function, out, input, p)
-    return MVLGAMMA.dispatch(input, p)
-
-
-MVLGAMMA = rt.Operator(
-    "mvlgamma(Tensor self, int p) -> Tensor",
-    mvlgamma,
-    {"self": "Tensor", "p": "int"},
-    composite=_mvlgamma_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+    return MVLGAMMA.dispatch(input, p, out=out)
 
 
 def mvlgamma_(input: Tensor, p: int) -> Tensor:
@@ -815,17 +513,7 @@ def mvlgamma_(input: Tensor, p: int) -> Tensor:
 
 
 class DigammaBackward0(rt.Node):
-    """digamma(Tensor self) -> Tensor
-
-    self: grad * polygamma(1, self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """digamma(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -839,42 +527,26 @@ class DigammaBackward0(rt.Node):
         # self: grad * polygamma(1, self.conj())
         return (grad * ops.polygamma(1, ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
-    if out is not None:
-        return rt.into(DIGAMMA.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return DIGAMMA.dispatch(input)
-    try:
-        result = sp.digamma(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.digamma(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(DigammaBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise DIGAMMA.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(DigammaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-DIGAMMA = rt.Operator(
-    "digamma(Tensor self) -> Tensor",
-    digamma,
-    {"self": "Tensor"},
-    forward=sp.digamma,
-    backward=DigammaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        DIGAMMA.excuse(error, input)
+    return DIGAMMA.dispatch(input, out=out)
 
 
 def digamma_(input: Tensor) -> Tensor:
@@ -888,18 +560,7 @@ def _polygamma_forward(n: Any, self: Any) -> Any:
 
 
 class PolygammaBackward0(rt.Node):
-    """polygamma(int n, Tensor self) -> Tensor
-
-    self: grad * polygamma(n + 1, self.conj())
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("n",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """polygamma(int n, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -915,43 +576,28 @@ class PolygammaBackward0(rt.Node):
         # self: grad * polygamma(n + 1, self.conj())
         return (grad * ops.polygamma(n + 1, ops.conj(self)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("n",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def polygamma_default(n: int, input: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    if out is not None:
-        return rt.into(POLYGAMMA.function, out, n, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and type(n) is int and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return POLYGAMMA.dispatch(n, input)
-    try:
-        result = rt.fresh(_polygamma_forward(n, self_array))
+        self_array, record = input._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL and type(n) is int
+        if plain and self_array.size < rt.LARGE:
+            result = rt.fresh(_polygamma_forward(n, self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(PolygammaBackward0, result, (input._edge,), (self_array,), (n,))
+            return rt.wrap(result)
     except Exception as error:
-        raise POLYGAMMA.failure(error, n, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (n,)
-        return record(PolygammaBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-POLYGAMMA = rt.Operator(
-    "polygamma(int n, Tensor self) -> Tensor",
-    polygamma_default,
-    {"n": "int", "self": "Tensor"},
-    forward=_polygamma_forward,
-    backward=PolygammaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
+        POLYGAMMA.excuse(error, n, input)
+    return POLYGAMMA.dispatch(n, input, out=out)
 
 
 def _polygamma_method_composite(self: Any, n: Any) -> Any:
@@ -961,24 +607,12 @@ def _polygamma_method_composite(self: Any, n: Any) -> Any:
 
 def polygamma_method(input: Tensor, n: int) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    if not (isinstance(input, Tensor) and type(n) is int):
-        return POLYGAMMA_METHOD.dispatch(input, n)
     try:
-        return _polygamma_method_composite(input, n)
+        if isinstance(input, Tensor) and type(n) is int:
+            return _polygamma_method_composite(input, n)
     except Exception as error:
-        raise POLYGAMMA_METHOD.failure(error, input, n) from None
-
-
-POLYGAMMA_METHOD = rt.Operator(
-    "polygamma.method(Tensor self, int n) -> Tensor",
-    polygamma_method,
-    {"self": "Tensor", "n": "int"},
-    composite=_polygamma_method_composite,
-    kind=("pointwise",),
-)
-
-
-_POLYGAMMA_OVERLOADS = rt.Overloads(POLYGAMMA, POLYGAMMA_METHOD)
+        POLYGAMMA_METHOD.excuse(error, input, n)
+    return POLYGAMMA_METHOD.dispatch(input, n)
 
 
 @overload
@@ -991,8 +625,7 @@ def polygamma(*arguments: Any, **keywords: Any) -> Any:
     polygamma(int n, Tensor self) -> Tensor
     polygamma.method(Tensor self, int n) -> Tensor
     """
-    function = _POLYGAMMA_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _POLYGAMMA_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def polygamma_(input: Tensor, n: int) -> Tensor:
@@ -1001,25 +634,12 @@ def polygamma_(input: Tensor, n: int) -> Tensor:
 
 
 class IgammaBackward0(rt.Node):
-    """igamma(Tensor self, Tensor other) -> Tensor
-
-    self: grad * _igamma_derivative(self, other, 1)
-    other: grad * _gamma_density(self, other, 0)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """igamma(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _igamma_derivative(self, other, 1)
             grad_self = grad * kernels.gamma.lower_derivative(self, other, 1)
@@ -1031,8 +651,7 @@ class IgammaBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _igamma_derivative(self, other, 1)
             grad_self = grad * ops._igamma_derivative(self, other, 1)
@@ -1041,46 +660,29 @@ class IgammaBackward0(rt.Node):
             grad_other = grad * ops._gamma_density(self, other, 0)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def igamma(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """The regularised lower incomplete gamma function, of shape `self` at `other`."""
-    if out is not None:
-        return rt.into(IGAMMA.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return IGAMMA.dispatch(input, other)
-    try:
-        result = sp.gammainc(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = sp.gammainc(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(IgammaBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise IGAMMA.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(IgammaBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-IGAMMA = rt.Operator(
-    "igamma(Tensor self, Tensor other) -> Tensor",
-    igamma,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.gammainc,
-    backward=IgammaBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        IGAMMA.excuse(error, input, other)
+    return IGAMMA.dispatch(input, other, out=out)
 
 
 def igamma_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -1089,25 +691,12 @@ def igamma_(input: Tensor, other: rt.Operand) -> Tensor:
 
 
 class IgammacBackward0(rt.Node):
-    """igammac(Tensor self, Tensor other) -> Tensor
-
-    self: -grad * _igamma_derivative(self, other, 1)
-    other: -grad * _gamma_density(self, other, 0)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """igammac(Tensor self, Tensor other) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = -grad
         if wanted[0]:
             # self: -grad * _igamma_derivative(self, other, 1)
@@ -1120,8 +709,7 @@ class IgammacBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         shared = -grad
         if wanted[0]:
             # self: -grad * _igamma_derivative(self, other, 1)
@@ -1131,46 +719,29 @@ class IgammacBackward0(rt.Node):
             grad_other = shared * ops._gamma_density(self, other, 0)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    forward_mode, blockwise = "pointwise", True
+
 
 def igammac(input: Tensor, other: rt.Operand, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(self, other)`, accurate in the tail."""
-    if out is not None:
-        return rt.into(IGAMMAC.function, out, input, other)
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return IGAMMAC.dispatch(input, other)
-    try:
-        result = sp.gammaincc(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = out is None and self_array.dtype in rt.REAL
+        plain = plain and other_array.dtype == self_array.dtype
+        if plain and self_array.size + other_array.size < rt.LARGE:
+            result = sp.gammaincc(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                return record(IgammacBackward0, result, edges, (self_array, other_array))
+            return rt.wrap(result)
     except Exception as error:
-        raise IGAMMAC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        return record(IgammacBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-IGAMMAC = rt.Operator(
-    "igammac(Tensor self, Tensor other) -> Tensor",
-    igammac,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.gammaincc,
-    backward=IgammacBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        IGAMMAC.excuse(error, input, other)
+    return IGAMMAC.dispatch(input, other, out=out)
 
 
 def igammac_(input: Tensor, other: rt.Operand) -> Tensor:
@@ -1184,27 +755,13 @@ def _igamma_derivative_forward(self: Any, other: Any, order: Any) -> Any:
 
 
 class IgammaDerivativeBackward0(rt.Node):
-    """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor
-
-    self: grad * _igamma_derivative(self, other, order + 1)
-    other: grad * _gamma_density(self, other, order)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other")}
-    notes = ("order",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (order,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _igamma_derivative(self, other, order + 1)
             grad_self = grad * kernels.gamma.lower_derivative(self, other, order + 1)
@@ -1217,8 +774,7 @@ class IgammaDerivativeBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other = saved
         (order,) = options
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _igamma_derivative(self, other, order + 1)
             grad_self = grad * ops._igamma_derivative(self, other, order + 1)
@@ -1227,46 +783,29 @@ class IgammaDerivativeBackward0(rt.Node):
             grad_other = grad * ops._gamma_density(self, other, order)
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other")}
+    notes = ("order",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _igamma_derivative(input: Tensor, other: rt.Operand, order: int) -> Tensor:
     """_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and type(order) is int
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _IGAMMA_DERIVATIVE.dispatch(input, other, order)
-    try:
-        result = rt.fresh(_igamma_derivative_forward(self_array, other_array, order))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and type(order) is int and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_igamma_derivative_forward(self_array, other_array, order))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges, saved = (input._edge, other._edge), (self_array, other_array)
+                return record(IgammaDerivativeBackward0, result, edges, saved, (order,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _IGAMMA_DERIVATIVE.failure(error, input, other, order) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array)
-        options = (order,)
-        return record(IgammaDerivativeBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_IGAMMA_DERIVATIVE = rt.Operator(
-    "_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor",
-    _igamma_derivative,
-    {"self": "Tensor", "other": "Tensor", "order": "int"},
-    forward=_igamma_derivative_forward,
-    backward=IgammaDerivativeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _IGAMMA_DERIVATIVE.excuse(error, input, other, order)
+    return _IGAMMA_DERIVATIVE.dispatch(input, other, order)
 
 
 @rt.blockwise
@@ -1275,32 +814,14 @@ def _gamma_density_forward(self: Any, other: Any, order: Any) -> Any:
 
 
 class GammaDensityBackward0(rt.Node):
-    """_gamma_density(Tensor self, Tensor other, int order) -> Tensor
-
-    self: grad * _gamma_density(self, other, order + 1)
-    other:
-        slope = result * ((self - 1) / other - 1)
-        if order > 0:
-            slope = slope + order * _gamma_density(self, other, order - 1) / other
-        return grad * where((other < 1) & (self > 0.5), _gamma_density(self - 1, other, order) - result, slope)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "other")
-    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("other",)}
-    notes = ("order",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_gamma_density(Tensor self, Tensor other, int order) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, other, result = saved
         (order,) = options
         slope: Any
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _gamma_density(self, other, order + 1)
             grad_self = grad * kernels.gamma.density_derivative(self, other, order + 1)
@@ -1328,17 +849,12 @@ class GammaDensityBackward0(rt.Node):
         self, other, result = saved
         (order,) = options
         slope: Any
-        grad_self: Any = None
-        grad_other: Any = None
+        grad_self = grad_other = None
         if wanted[0]:
             # self: grad * _gamma_density(self, other, order + 1)
             grad_self = grad * ops._gamma_density(self, other, order + 1)
         if wanted[1]:
-            # other:
-            #     slope = result * ((self - 1) / other - 1)
-            #     if order > 0:
-            #         slope = slope + order * _gamma_density(self, other, order - 1) / other
-            #     return grad * where((other < 1) & (self > 0.5), _gamma_density(self - 1, other, order) - result, slope)
+            # other: as quoted above
             shared = self - 1
             slope = result * (shared / other - 1)
             if order > 0:
@@ -1348,61 +864,34 @@ class GammaDensityBackward0(rt.Node):
             )
         return grad_self, grad_other
 
+    __slots__ = ()
+    inputs = ("self", "other")
+    saves = {"self": ("self", "other"), "other": ("self", "other"), "result": ("other",)}
+    notes = ("order",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _gamma_density(input: Tensor, other: rt.Operand, order: int) -> Tensor:
     """_gamma_density(Tensor self, Tensor other, int order) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and other_array.dtype == self_array.dtype
-            and type(order) is int
-            and self_array.size + other_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAMMA_DENSITY.dispatch(input, other, order)
-    try:
-        result = rt.fresh(_gamma_density_forward(self_array, other_array, order))
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and other_array.dtype == self_array.dtype
+        if plain and type(order) is int and self_array.size + other_array.size < rt.LARGE:
+            result = rt.fresh(_gamma_density_forward(self_array, other_array, order))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            if record and (input._edge or other._edge):
+                edges = (input._edge, other._edge)
+                saved = (self_array, other_array, result if other._edge else None)
+                return record(GammaDensityBackward0, result, edges, saved, (order,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAMMA_DENSITY.failure(error, input, other, order) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    if record and (input._edge or other._edge):
-        edges = (input._edge, other._edge)
-        saved = (self_array, other_array, result if other._edge else None)
-        options = (order,)
-        return record(GammaDensityBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_GAMMA_DENSITY = rt.Operator(
-    "_gamma_density(Tensor self, Tensor other, int order) -> Tensor",
-    _gamma_density,
-    {"self": "Tensor", "other": "Tensor", "order": "int"},
-    forward=_gamma_density_forward,
-    backward=GammaDensityBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _GAMMA_DENSITY.excuse(error, input, other, order)
+    return _GAMMA_DENSITY.dispatch(input, other, order)
 
 
 class I0Backward0(rt.Node):
-    """i0(Tensor self) -> Tensor
-
-    self: grad * special_i1(self)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """i0(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1416,41 +905,26 @@ class I0Backward0(rt.Node):
         # self: grad * special_i1(self)
         return (grad * ops.special_i1(self),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
-    if out is not None:
-        return rt.into(I0.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return I0.dispatch(input)
-    try:
-        result = sp.i0(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.i0(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(I0Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise I0.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(I0Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-I0 = rt.Operator(
-    "i0(Tensor self) -> Tensor",
-    i0,
-    {"self": "Tensor"},
-    forward=sp.i0,
-    backward=I0Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        I0.excuse(error, input)
+    return I0.dispatch(input, out=out)
 
 
 def i0_(input: Tensor) -> Tensor:
@@ -1459,18 +933,7 @@ def i0_(input: Tensor) -> Tensor:
 
 
 class SpecialI1Backward0(rt.Node):
-    """special_i1(Tensor self) -> Tensor
-
-    self: grad * (i0(self) / 2 + _bessel_i(self, 2) / 2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """special_i1(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1484,41 +947,26 @@ class SpecialI1Backward0(rt.Node):
         # self: grad * (i0(self) / 2 + _bessel_i(self, 2) / 2)
         return (grad * (ops.i0(self) / 2 + ops._bessel_i(self, 2) / 2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
-    if out is not None:
-        return rt.into(SPECIAL_I1.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_I1.dispatch(input)
-    try:
-        result = sp.i1(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.i1(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpecialI1Backward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_I1.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SpecialI1Backward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_I1 = rt.Operator(
-    "special_i1(Tensor self) -> Tensor",
-    special_i1,
-    {"self": "Tensor"},
-    forward=sp.i1,
-    backward=SpecialI1Backward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        SPECIAL_I1.excuse(error, input)
+    return SPECIAL_I1.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -1527,19 +975,7 @@ def _bessel_i_forward(self: Any, order: Any) -> Any:
 
 
 class BesselIBackward0(rt.Node):
-    """_bessel_i(Tensor self, int order) -> Tensor
-
-    self: grad * (_bessel_i(self, order - 1) / 2 + _bessel_i(self, order + 1) / 2)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("order",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_bessel_i(Tensor self, int order) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1561,57 +997,31 @@ class BesselIBackward0(rt.Node):
         # self: grad * (_bessel_i(self, order - 1) / 2 + _bessel_i(self, order + 1) / 2)
         return (grad * (ops._bessel_i(self, order - 1) / 2 + ops._bessel_i(self, order + 1) / 2),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("order",)
+    forward_mode, blockwise = "pointwise", True
+
 
 def _bessel_i(input: Tensor, order: int) -> Tensor:
     """_bessel_i(Tensor self, int order) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _BESSEL_I.dispatch(input, order)
-    try:
-        result = rt.fresh(_bessel_i_forward(self_array, order))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(order) is int and self_array.size < rt.LARGE:
+            result = rt.fresh(_bessel_i_forward(self_array, order))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(BesselIBackward0, result, (input._edge,), (self_array,), (order,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _BESSEL_I.failure(error, input, order) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (order,)
-        return record(BesselIBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_BESSEL_I = rt.Operator(
-    "_bessel_i(Tensor self, int order) -> Tensor",
-    _bessel_i,
-    {"self": "Tensor", "order": "int"},
-    forward=_bessel_i_forward,
-    backward=BesselIBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _BESSEL_I.excuse(error, input, order)
+    return _BESSEL_I.dispatch(input, order)
 
 
 class SpecialI0eBackward0(rt.Node):
-    """special_i0e(Tensor self) -> Tensor
-
-    self: grad * _scaled_bessel_derivative(self, 'ive', 0, 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """special_i0e(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1625,56 +1035,30 @@ class SpecialI0eBackward0(rt.Node):
         # self: grad * _scaled_bessel_derivative(self, 'ive', 0, 1)
         return (grad * ops._scaled_bessel_derivative(self, "ive", 0, 1),)
 
-
-def special_i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`exp(-abs(self)) * i0(self)`, with no needless overflow."""
-    if out is not None:
-        return rt.into(SPECIAL_I0E.function, out, input)
-    try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_I0E.dispatch(input)
-    try:
-        result = sp.i0e(self_array)
-    except Exception as error:
-        raise SPECIAL_I0E.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SpecialI0eBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_I0E = rt.Operator(
-    "special_i0e(Tensor self) -> Tensor",
-    special_i0e,
-    {"self": "Tensor"},
-    forward=sp.i0e,
-    backward=SpecialI0eBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
-
-
-class SpecialI1eBackward0(rt.Node):
-    """special_i1e(Tensor self) -> Tensor
-
-    self: grad * _scaled_bessel_derivative(self, 'ive', 1, 1)
-    """
-
     __slots__ = ()
     inputs = ("self",)
     saves = {"self": ("self",)}
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    forward_mode, blockwise = "pointwise", True
+
+
+def special_i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`exp(-abs(self)) * i0(self)`, with no needless overflow."""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.i0e(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpecialI0eBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
+    except Exception as error:
+        SPECIAL_I0E.excuse(error, input)
+    return SPECIAL_I0E.dispatch(input, out=out)
+
+
+class SpecialI1eBackward0(rt.Node):
+    """special_i1e(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1688,41 +1072,26 @@ class SpecialI1eBackward0(rt.Node):
         # self: grad * _scaled_bessel_derivative(self, 'ive', 1, 1)
         return (grad * ops._scaled_bessel_derivative(self, "ive", 1, 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
 
 def special_i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-abs(self)) * i1(self)`, with no needless overflow."""
-    if out is not None:
-        return rt.into(SPECIAL_I1E.function, out, input)
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SPECIAL_I1E.dispatch(input)
-    try:
-        result = sp.i1e(self_array)
+        self_array, record = input._array, rt.mode.record
+        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = sp.i1e(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(SpecialI1eBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
     except Exception as error:
-        raise SPECIAL_I1E.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        return record(SpecialI1eBackward0, result, edges, saved)
-    return rt.wrap(result)
-
-
-SPECIAL_I1E = rt.Operator(
-    "special_i1e(Tensor self) -> Tensor",
-    special_i1e,
-    {"self": "Tensor"},
-    forward=sp.i1e,
-    backward=SpecialI1eBackward0,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        SPECIAL_I1E.excuse(error, input)
+    return SPECIAL_I1E.dispatch(input, out=out)
 
 
 @rt.blockwise
@@ -1731,19 +1100,7 @@ def _scaled_bessel_derivative_forward(self: Any, family: Any, order: Any, times:
 
 
 class ScaledBesselDerivativeBackward0(rt.Node):
-    """_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor
-
-    self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    notes = ("family", "order", "times")
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
-    complex = False
+    """_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1759,46 +1116,29 @@ class ScaledBesselDerivativeBackward0(rt.Node):
         # self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
         return (grad * ops._scaled_bessel_derivative(self, family, order, times + 1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("family", "order", "times")
+    forward_mode, blockwise = "pointwise", True
+
 
 def _scaled_bessel_derivative(input: Tensor, family: str, order: int, times: int) -> Tensor:
     """_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX
-            and type(family) is str
-            and type(order) is int
-            and type(times) is int
-            and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SCALED_BESSEL_DERIVATIVE.dispatch(input, family, order, times)
-    try:
-        result = rt.fresh(_scaled_bessel_derivative_forward(self_array, family, order, times))
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and type(family) is str and type(order) is int
+        if plain and type(times) is int and self_array.size < rt.LARGE:
+            result = rt.fresh(_scaled_bessel_derivative_forward(self_array, family, order, times))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                edges, saved, options = (input._edge,), (self_array,), (family, order, times)
+                return record(ScaledBesselDerivativeBackward0, result, edges, saved, options)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SCALED_BESSEL_DERIVATIVE.failure(error, input, family, order, times) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        saved = (self_array,)
-        options = (family, order, times)
-        return record(ScaledBesselDerivativeBackward0, result, edges, saved, options)
-    return rt.wrap(result)
-
-
-_SCALED_BESSEL_DERIVATIVE = rt.Operator(
-    "_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor",
-    _scaled_bessel_derivative,
-    {"self": "Tensor", "family": "str", "order": "int", "times": "int"},
-    forward=_scaled_bessel_derivative_forward,
-    backward=ScaledBesselDerivativeBackward0,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _SCALED_BESSEL_DERIVATIVE.excuse(error, input, family, order, times)
+    return _SCALED_BESSEL_DERIVATIVE.dispatch(input, family, order, times)
 
 
 def _expit_ufunc_composite(self: Any) -> Any:
@@ -1809,35 +1149,16 @@ def _expit_ufunc_composite(self: Any) -> Any:
 def _expit_ufunc(input: Tensor) -> Tensor:
     """_expit_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _EXPIT_UFUNC.dispatch(input)
-    try:
-        result = sp.expit(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.expit(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _EXPIT_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_EXPIT_UFUNC = rt.Operator(
-    "_expit_ufunc(Tensor self) -> Tensor",
-    _expit_ufunc,
-    {"self": "Tensor"},
-    forward=sp.expit,
-    composite=_expit_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _EXPIT_UFUNC.excuse(error, input)
+    return _EXPIT_UFUNC.dispatch(input)
 
 
 def _logit_ufunc_composite(self: Any) -> Any:
@@ -1848,35 +1169,16 @@ def _logit_ufunc_composite(self: Any) -> Any:
 def _logit_ufunc(input: Tensor) -> Tensor:
     """_logit_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOGIT_UFUNC.dispatch(input)
-    try:
-        result = sp.logit(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.logit(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOGIT_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_LOGIT_UFUNC = rt.Operator(
-    "_logit_ufunc(Tensor self) -> Tensor",
-    _logit_ufunc,
-    {"self": "Tensor"},
-    forward=sp.logit,
-    composite=_logit_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _LOGIT_UFUNC.excuse(error, input)
+    return _LOGIT_UFUNC.dispatch(input)
 
 
 def _gammaln_ufunc_composite(self: Any) -> Any:
@@ -1887,35 +1189,16 @@ def _gammaln_ufunc_composite(self: Any) -> Any:
 def _gammaln_ufunc(input: Tensor) -> Tensor:
     """_gammaln_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _GAMMALN_UFUNC.dispatch(input)
-    try:
-        result = sp.gammaln(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.gammaln(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _GAMMALN_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_GAMMALN_UFUNC = rt.Operator(
-    "_gammaln_ufunc(Tensor self) -> Tensor",
-    _gammaln_ufunc,
-    {"self": "Tensor"},
-    forward=sp.gammaln,
-    composite=_gammaln_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _GAMMALN_UFUNC.excuse(error, input)
+    return _GAMMALN_UFUNC.dispatch(input)
 
 
 def _xlogy_ufunc_composite(self: Any, other: Any) -> Any:
@@ -1926,37 +1209,17 @@ def _xlogy_ufunc_composite(self: Any, other: Any) -> Any:
 def _xlogy_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_xlogy_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _XLOGY_UFUNC.dispatch(input, other)
-    try:
-        result = sp.xlogy(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = sp.xlogy(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _XLOGY_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_XLOGY_UFUNC = rt.Operator(
-    "_xlogy_ufunc(Tensor self, Tensor other) -> Tensor",
-    _xlogy_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.xlogy,
-    composite=_xlogy_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _XLOGY_UFUNC.excuse(error, input, other)
+    return _XLOGY_UFUNC.dispatch(input, other)
 
 
 def _xlog1py_ufunc_composite(self: Any, other: Any) -> Any:
@@ -1967,37 +1230,17 @@ def _xlog1py_ufunc_composite(self: Any, other: Any) -> Any:
 def _xlog1py_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_xlog1py_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _XLOG1PY_UFUNC.dispatch(input, other)
-    try:
-        result = sp.xlog1py(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = sp.xlog1py(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _XLOG1PY_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_XLOG1PY_UFUNC = rt.Operator(
-    "_xlog1py_ufunc(Tensor self, Tensor other) -> Tensor",
-    _xlog1py_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=sp.xlog1py,
-    composite=_xlog1py_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _XLOG1PY_UFUNC.excuse(error, input, other)
+    return _XLOG1PY_UFUNC.dispatch(input, other)
 
 
 def _erf_ufunc_composite(self: Any) -> Any:
@@ -2008,67 +1251,109 @@ def _erf_ufunc_composite(self: Any) -> Any:
 def _erf_ufunc(input: Tensor) -> Tensor:
     """_erf_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ERF_UFUNC.dispatch(input)
-    try:
-        result = sp.erf(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = sp.erf(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _ERF_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
+        _ERF_UFUNC.excuse(error, input)
+    return _ERF_UFUNC.dispatch(input)
 
 
-_ERF_UFUNC = rt.Operator(
-    "_erf_ufunc(Tensor self) -> Tensor",
-    _erf_ufunc,
-    {"self": "Tensor"},
-    forward=sp.erf,
-    composite=_erf_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-    complex=True,
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+ERF = rt.Operator("erf(Tensor self) -> Tensor", erf, forward=_erf_forward,
+    backward=ErfBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ERFC = rt.Operator("erfc(Tensor self) -> Tensor", erfc, forward=sp.erfc, backward=ErfcBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), complex=True)
+ERFINV = rt.Operator("erfinv(Tensor self) -> Tensor", erfinv, forward=sp.erfinv,
+    backward=ErfinvBackward0, kind=("pointwise",), promote=("float", ("self",)))
+SPECIAL_ERFCX = rt.Operator("special_erfcx(Tensor self) -> Tensor", special_erfcx,
+    forward=sp.erfcx, backward=SpecialErfcxBackward0, kind=("pointwise",),
+    promote=("float", ("self",)), complex=True)
+_ERFCX_RATIO = rt.Operator("_erfcx_ratio(Tensor self, int order) -> Tensor", _erfcx_ratio,
+    forward=_erfcx_ratio_forward, backward=ErfcxRatioBackward0, kind=("pointwise",),
+    promote=("common", ("self",)))
+SPECIAL_NDTR = rt.Operator("special_ndtr(Tensor self) -> Tensor", special_ndtr, forward=sp.ndtr,
+    backward=SpecialNdtrBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+SPECIAL_NDTRI = rt.Operator("special_ndtri(Tensor self) -> Tensor", special_ndtri,
+    forward=sp.ndtri, backward=SpecialNdtriBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+SPECIAL_LOG_NDTR = rt.Operator("special_log_ndtr(Tensor self) -> Tensor", special_log_ndtr,
+    forward=sp.log_ndtr, backward=SpecialLogNdtrBackward0, kind=("pointwise",),
+    promote=("float", ("self",)))
+_LOG_NDTR_SLOPE = rt.Operator("_log_ndtr_slope(Tensor self) -> Tensor", _log_ndtr_slope,
+    forward=_log_ndtr_slope_forward, backward=LogNdtrSlopeBackward0, kind=("pointwise",),
+    promote=("common", ("self",)))
+SPECIAL_ENTR = rt.Operator("special_entr(Tensor self) -> Tensor", special_entr, forward=sp.entr,
+    backward=SpecialEntrBackward0, kind=("pointwise",), promote=("float", ("self",)))
+LGAMMA = rt.Operator("lgamma(Tensor self) -> Tensor", lgamma, forward=_lgamma_forward,
+    backward=LgammaBackward0, kind=("pointwise",), promote=("float", ("self",)))
+MVLGAMMA = rt.Operator("mvlgamma(Tensor self, int p) -> Tensor", mvlgamma,
+    composite=_mvlgamma_composite, kind=("pointwise",), promote=("float", ("self",)))
+DIGAMMA = rt.Operator("digamma(Tensor self) -> Tensor", digamma, forward=sp.digamma,
+    backward=DigammaBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+POLYGAMMA = rt.Operator("polygamma(int n, Tensor self) -> Tensor", polygamma_default,
+    forward=_polygamma_forward, backward=PolygammaBackward0, kind=("pointwise",),
+    promote=("float", ("self",)), complex=True)
+POLYGAMMA_METHOD = rt.Operator("polygamma.method(Tensor self, int n) -> Tensor",
+    polygamma_method, composite=_polygamma_method_composite, kind=("pointwise",))
+IGAMMA = rt.Operator("igamma(Tensor self, Tensor other) -> Tensor", igamma, forward=sp.gammainc,
+    backward=IgammaBackward0, kind=("pointwise",), promote=("float", ("self", "other")))
+IGAMMAC = rt.Operator("igammac(Tensor self, Tensor other) -> Tensor", igammac,
+    forward=sp.gammaincc, backward=IgammacBackward0, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+_IGAMMA_DERIVATIVE = rt.Operator("_igamma_derivative(Tensor self, Tensor other, int order) -> Tensor",
+    _igamma_derivative, forward=_igamma_derivative_forward, backward=IgammaDerivativeBackward0,
+    kind=("pointwise",), promote=("common", ("self", "other")))
+_GAMMA_DENSITY = rt.Operator("_gamma_density(Tensor self, Tensor other, int order) -> Tensor",
+    _gamma_density, forward=_gamma_density_forward, backward=GammaDensityBackward0,
+    kind=("pointwise",), promote=("common", ("self", "other")))
+I0 = rt.Operator("i0(Tensor self) -> Tensor", i0, forward=sp.i0, backward=I0Backward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+SPECIAL_I1 = rt.Operator("special_i1(Tensor self) -> Tensor", special_i1, forward=sp.i1,
+    backward=SpecialI1Backward0, kind=("pointwise",), promote=("float", ("self",)))
+_BESSEL_I = rt.Operator("_bessel_i(Tensor self, int order) -> Tensor", _bessel_i,
+    forward=_bessel_i_forward, backward=BesselIBackward0, kind=("pointwise",),
+    promote=("common", ("self",)))
+SPECIAL_I0E = rt.Operator("special_i0e(Tensor self) -> Tensor", special_i0e, forward=sp.i0e,
+    backward=SpecialI0eBackward0, kind=("pointwise",), promote=("float", ("self",)))
+SPECIAL_I1E = rt.Operator("special_i1e(Tensor self) -> Tensor", special_i1e, forward=sp.i1e,
+    backward=SpecialI1eBackward0, kind=("pointwise",), promote=("float", ("self",)))
+_SCALED_BESSEL_DERIVATIVE = rt.Operator("_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor",
+    _scaled_bessel_derivative, forward=_scaled_bessel_derivative_forward,
+    backward=ScaledBesselDerivativeBackward0, kind=("pointwise",), promote=("common", ("self",)))
+_EXPIT_UFUNC = rt.Operator("_expit_ufunc(Tensor self) -> Tensor", _expit_ufunc,
+    forward=sp.expit, composite=_expit_ufunc_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_LOGIT_UFUNC = rt.Operator("_logit_ufunc(Tensor self) -> Tensor", _logit_ufunc,
+    forward=sp.logit, composite=_logit_ufunc_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_GAMMALN_UFUNC = rt.Operator("_gammaln_ufunc(Tensor self) -> Tensor", _gammaln_ufunc,
+    forward=sp.gammaln, composite=_gammaln_ufunc_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_XLOGY_UFUNC = rt.Operator("_xlogy_ufunc(Tensor self, Tensor other) -> Tensor", _xlogy_ufunc,
+    forward=sp.xlogy, composite=_xlogy_ufunc_composite, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+_XLOG1PY_UFUNC = rt.Operator("_xlog1py_ufunc(Tensor self, Tensor other) -> Tensor",
+    _xlog1py_ufunc, forward=sp.xlog1py, composite=_xlog1py_ufunc_composite, kind=("pointwise",),
+    promote=("float", ("self", "other")))
+_ERF_UFUNC = rt.Operator("_erf_ufunc(Tensor self) -> Tensor", _erf_ufunc, forward=sp.erf,
+    composite=_erf_ufunc_composite, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+_POLYGAMMA_OVERLOADS = rt.Overloads(POLYGAMMA, POLYGAMMA_METHOD)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "erf": [ERF],
-    "erfc": [ERFC],
-    "erfinv": [ERFINV],
-    "special_erfcx": [SPECIAL_ERFCX],
-    "_erfcx_ratio": [_ERFCX_RATIO],
-    "special_ndtr": [SPECIAL_NDTR],
-    "special_ndtri": [SPECIAL_NDTRI],
-    "special_log_ndtr": [SPECIAL_LOG_NDTR],
-    "_log_ndtr_slope": [_LOG_NDTR_SLOPE],
-    "special_entr": [SPECIAL_ENTR],
-    "lgamma": [LGAMMA],
-    "mvlgamma": [MVLGAMMA],
-    "digamma": [DIGAMMA],
-    "polygamma": [POLYGAMMA, POLYGAMMA_METHOD],
-    "igamma": [IGAMMA],
-    "igammac": [IGAMMAC],
-    "_igamma_derivative": [_IGAMMA_DERIVATIVE],
-    "_gamma_density": [_GAMMA_DENSITY],
-    "i0": [I0],
-    "special_i1": [SPECIAL_I1],
-    "_bessel_i": [_BESSEL_I],
-    "special_i0e": [SPECIAL_I0E],
-    "special_i1e": [SPECIAL_I1E],
-    "_scaled_bessel_derivative": [_SCALED_BESSEL_DERIVATIVE],
-    "_expit_ufunc": [_EXPIT_UFUNC],
-    "_logit_ufunc": [_LOGIT_UFUNC],
-    "_gammaln_ufunc": [_GAMMALN_UFUNC],
-    "_xlogy_ufunc": [_XLOGY_UFUNC],
-    "_xlog1py_ufunc": [_XLOG1PY_UFUNC],
-    "_erf_ufunc": [_ERF_UFUNC],
+    "erf": [ERF], "erfc": [ERFC], "erfinv": [ERFINV], "special_erfcx": [SPECIAL_ERFCX],
+    "_erfcx_ratio": [_ERFCX_RATIO], "special_ndtr": [SPECIAL_NDTR],
+    "special_ndtri": [SPECIAL_NDTRI], "special_log_ndtr": [SPECIAL_LOG_NDTR],
+    "_log_ndtr_slope": [_LOG_NDTR_SLOPE], "special_entr": [SPECIAL_ENTR], "lgamma": [LGAMMA],
+    "mvlgamma": [MVLGAMMA], "digamma": [DIGAMMA], "polygamma": [POLYGAMMA, POLYGAMMA_METHOD],
+    "igamma": [IGAMMA], "igammac": [IGAMMAC], "_igamma_derivative": [_IGAMMA_DERIVATIVE],
+    "_gamma_density": [_GAMMA_DENSITY], "i0": [I0], "special_i1": [SPECIAL_I1],
+    "_bessel_i": [_BESSEL_I], "special_i0e": [SPECIAL_I0E], "special_i1e": [SPECIAL_I1E],
+    "_scaled_bessel_derivative": [_SCALED_BESSEL_DERIVATIVE], "_expit_ufunc": [_EXPIT_UFUNC],
+    "_logit_ufunc": [_LOGIT_UFUNC], "_gammaln_ufunc": [_GAMMALN_UFUNC],
+    "_xlogy_ufunc": [_XLOGY_UFUNC], "_xlog1py_ufunc": [_XLOG1PY_UFUNC], "_erf_ufunc": [_ERF_UFUNC],
 }

@@ -23,36 +23,17 @@ def _add_ufunc_composite(self: Any, other: Any) -> Any:
 def _add_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_add_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _ADD_UFUNC.dispatch(input, other)
-    try:
-        result = self_array + other_array
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = self_array + other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _ADD_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_ADD_UFUNC = rt.Operator(
-    "_add_ufunc(Tensor self, Tensor other) -> Tensor",
-    _add_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.add,
-    composite=_add_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _ADD_UFUNC.excuse(error, input, other)
+    return _ADD_UFUNC.dispatch(input, other)
 
 
 def _subtract_ufunc_composite(self: Any, other: Any) -> Any:
@@ -63,36 +44,17 @@ def _subtract_ufunc_composite(self: Any, other: Any) -> Any:
 def _subtract_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_subtract_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SUBTRACT_UFUNC.dispatch(input, other)
-    try:
-        result = self_array - other_array
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = self_array - other_array
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SUBTRACT_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_SUBTRACT_UFUNC = rt.Operator(
-    "_subtract_ufunc(Tensor self, Tensor other) -> Tensor",
-    _subtract_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.subtract,
-    composite=_subtract_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _SUBTRACT_UFUNC.excuse(error, input, other)
+    return _SUBTRACT_UFUNC.dispatch(input, other)
 
 
 def _power_ufunc_composite(self: Any, other: Any) -> Any:
@@ -103,36 +65,17 @@ def _power_ufunc_composite(self: Any, other: Any) -> Any:
 def _power_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_power_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _POWER_UFUNC.dispatch(input, other)
-    try:
-        result = np.power(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = np.power(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _POWER_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_POWER_UFUNC = rt.Operator(
-    "_power_ufunc(Tensor self, Tensor other) -> Tensor",
-    _power_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.power,
-    composite=_power_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _POWER_UFUNC.excuse(error, input, other)
+    return _POWER_UFUNC.dispatch(input, other)
 
 
 def _floor_divide_ufunc_composite(self: Any, other: Any) -> Any:
@@ -143,36 +86,17 @@ def _floor_divide_ufunc_composite(self: Any, other: Any) -> Any:
 def _floor_divide_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_floor_divide_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FLOOR_DIVIDE_UFUNC.dispatch(input, other)
-    try:
-        result = np.floor_divide(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = np.floor_divide(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FLOOR_DIVIDE_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_FLOOR_DIVIDE_UFUNC = rt.Operator(
-    "_floor_divide_ufunc(Tensor self, Tensor other) -> Tensor",
-    _floor_divide_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.floor_divide,
-    composite=_floor_divide_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _FLOOR_DIVIDE_UFUNC.excuse(error, input, other)
+    return _FLOOR_DIVIDE_UFUNC.dispatch(input, other)
 
 
 def _remainder_ufunc_composite(self: Any, other: Any) -> Any:
@@ -183,36 +107,17 @@ def _remainder_ufunc_composite(self: Any, other: Any) -> Any:
 def _remainder_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_remainder_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _REMAINDER_UFUNC.dispatch(input, other)
-    try:
-        result = np.remainder(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = np.remainder(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _REMAINDER_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_REMAINDER_UFUNC = rt.Operator(
-    "_remainder_ufunc(Tensor self, Tensor other) -> Tensor",
-    _remainder_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.remainder,
-    composite=_remainder_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _REMAINDER_UFUNC.excuse(error, input, other)
+    return _REMAINDER_UFUNC.dispatch(input, other)
 
 
 def _fmod_ufunc_composite(self: Any, other: Any) -> Any:
@@ -223,36 +128,17 @@ def _fmod_ufunc_composite(self: Any, other: Any) -> Any:
 def _fmod_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_fmod_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FMOD_UFUNC.dispatch(input, other)
-    try:
-        result = np.fmod(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = np.fmod(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FMOD_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_FMOD_UFUNC = rt.Operator(
-    "_fmod_ufunc(Tensor self, Tensor other) -> Tensor",
-    _fmod_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.fmod,
-    composite=_fmod_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self", "other")),
-)
+        _FMOD_UFUNC.excuse(error, input, other)
+    return _FMOD_UFUNC.dispatch(input, other)
 
 
 def _logaddexp_ufunc_composite(self: Any, other: Any) -> Any:
@@ -263,37 +149,17 @@ def _logaddexp_ufunc_composite(self: Any, other: Any) -> Any:
 def _logaddexp_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
     """_logaddexp_ufunc(Tensor self, Tensor other) -> Tensor"""
     try:
-        self_array = input._array
-        other_array = other._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and other_array.dtype == self_array.dtype
-            and self_array.size + other_array.size < rt.LARGE
-            and not (record and (input._edge or other._edge))
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _LOGADDEXP_UFUNC.dispatch(input, other)
-    try:
-        result = np.logaddexp(self_array, other_array)
+        self_array, other_array, record = input._array, other._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
+        plain = plain and self_array.size + other_array.size < rt.LARGE
+        if plain and not (record and (input._edge or other._edge)):
+            result = np.logaddexp(self_array, other_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, other_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _LOGADDEXP_UFUNC.failure(error, input, other) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array, other_array)
-    return rt.wrap(result)
-
-
-_LOGADDEXP_UFUNC = rt.Operator(
-    "_logaddexp_ufunc(Tensor self, Tensor other) -> Tensor",
-    _logaddexp_ufunc,
-    {"self": "Tensor", "other": "Tensor"},
-    forward=np.logaddexp,
-    composite=_logaddexp_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self", "other")),
-)
+        _LOGADDEXP_UFUNC.excuse(error, input, other)
+    return _LOGADDEXP_UFUNC.dispatch(input, other)
 
 
 def _square_ufunc_composite(self: Any) -> Any:
@@ -304,31 +170,15 @@ def _square_ufunc_composite(self: Any) -> Any:
 def _square_ufunc(input: Tensor) -> Tensor:
     """_square_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.size < rt.LARGE and not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SQUARE_UFUNC.dispatch(input)
-    try:
-        result = np.square(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.size < rt.LARGE and not (record and input._edge):
+            result = np.square(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _SQUARE_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_SQUARE_UFUNC = rt.Operator(
-    "_square_ufunc(Tensor self) -> Tensor",
-    _square_ufunc,
-    {"self": "Tensor"},
-    forward=np.square,
-    composite=_square_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _SQUARE_UFUNC.excuse(error, input)
+    return _SQUARE_UFUNC.dispatch(input)
 
 
 def _reciprocal_ufunc_composite(self: Any) -> Any:
@@ -339,35 +189,16 @@ def _reciprocal_ufunc_composite(self: Any) -> Any:
 def _reciprocal_ufunc(input: Tensor) -> Tensor:
     """_reciprocal_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RECIPROCAL_UFUNC.dispatch(input)
-    try:
-        result = np.reciprocal(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = np.reciprocal(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _RECIPROCAL_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_RECIPROCAL_UFUNC = rt.Operator(
-    "_reciprocal_ufunc(Tensor self) -> Tensor",
-    _reciprocal_ufunc,
-    {"self": "Tensor"},
-    forward=np.reciprocal,
-    composite=_reciprocal_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _RECIPROCAL_UFUNC.excuse(error, input)
+    return _RECIPROCAL_UFUNC.dispatch(input)
 
 
 def _rint_ufunc_composite(self: Any) -> Any:
@@ -378,35 +209,16 @@ def _rint_ufunc_composite(self: Any) -> Any:
 def _rint_ufunc(input: Tensor) -> Tensor:
     """_rint_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _RINT_UFUNC.dispatch(input)
-    try:
-        result = np.rint(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = np.rint(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _RINT_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_RINT_UFUNC = rt.Operator(
-    "_rint_ufunc(Tensor self) -> Tensor",
-    _rint_ufunc,
-    {"self": "Tensor"},
-    forward=np.rint,
-    composite=_rint_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
+        _RINT_UFUNC.excuse(error, input)
+    return _RINT_UFUNC.dispatch(input)
 
 
 def _positive_ufunc_composite(self: Any) -> Any:
@@ -417,31 +229,15 @@ def _positive_ufunc_composite(self: Any) -> Any:
 def _positive_ufunc(input: Tensor) -> Tensor:
     """_positive_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.size < rt.LARGE and not (record and input._edge)
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _POSITIVE_UFUNC.dispatch(input)
-    try:
-        result = np.positive(self_array)
+        self_array, record = input._array, rt.mode.record
+        if self_array.size < rt.LARGE and not (record and input._edge):
+            result = np.positive(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _POSITIVE_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
-
-
-_POSITIVE_UFUNC = rt.Operator(
-    "_positive_ufunc(Tensor self) -> Tensor",
-    _positive_ufunc,
-    {"self": "Tensor"},
-    forward=np.positive,
-    composite=_positive_ufunc_composite,
-    kind=("pointwise",),
-    promote=("common", ("self",)),
-)
+        _POSITIVE_UFUNC.excuse(error, input)
+    return _POSITIVE_UFUNC.dispatch(input)
 
 
 def _fabs_ufunc_composite(self: Any) -> Any:
@@ -452,48 +248,59 @@ def _fabs_ufunc_composite(self: Any) -> Any:
 def _fabs_ufunc(input: Tensor) -> Tensor:
     """_fabs_ufunc(Tensor self) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.REAL
-            and self_array.size < rt.LARGE
-            and not (record and input._edge)
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _FABS_UFUNC.dispatch(input)
-    try:
-        result = np.fabs(self_array)
+        self_array, record = input._array, rt.mode.record
+        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
+            result = np.fabs(self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            return rt.wrap(result)
     except Exception as error:
-        raise _FABS_UFUNC.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    return rt.wrap(result)
+        _FABS_UFUNC.excuse(error, input)
+    return _FABS_UFUNC.dispatch(input)
 
 
-_FABS_UFUNC = rt.Operator(
-    "_fabs_ufunc(Tensor self) -> Tensor",
-    _fabs_ufunc,
-    {"self": "Tensor"},
-    forward=np.fabs,
-    composite=_fabs_ufunc_composite,
-    kind=("pointwise",),
-    promote=("float", ("self",)),
-)
-
-
+# What the runtime knows of each entry.
+# fmt: off
+_ADD_UFUNC = rt.Operator("_add_ufunc(Tensor self, Tensor other) -> Tensor", _add_ufunc,
+    forward=np.add, composite=_add_ufunc_composite, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+_SUBTRACT_UFUNC = rt.Operator("_subtract_ufunc(Tensor self, Tensor other) -> Tensor",
+    _subtract_ufunc, forward=np.subtract, composite=_subtract_ufunc_composite, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+_POWER_UFUNC = rt.Operator("_power_ufunc(Tensor self, Tensor other) -> Tensor", _power_ufunc,
+    forward=np.power, composite=_power_ufunc_composite, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+_FLOOR_DIVIDE_UFUNC = rt.Operator("_floor_divide_ufunc(Tensor self, Tensor other) -> Tensor",
+    _floor_divide_ufunc, forward=np.floor_divide, composite=_floor_divide_ufunc_composite,
+    kind=("pointwise",), promote=("common", ("self", "other")))
+_REMAINDER_UFUNC = rt.Operator("_remainder_ufunc(Tensor self, Tensor other) -> Tensor",
+    _remainder_ufunc, forward=np.remainder, composite=_remainder_ufunc_composite,
+    kind=("pointwise",), promote=("common", ("self", "other")))
+_FMOD_UFUNC = rt.Operator("_fmod_ufunc(Tensor self, Tensor other) -> Tensor", _fmod_ufunc,
+    forward=np.fmod, composite=_fmod_ufunc_composite, kind=("pointwise",),
+    promote=("common", ("self", "other")))
+_LOGADDEXP_UFUNC = rt.Operator("_logaddexp_ufunc(Tensor self, Tensor other) -> Tensor",
+    _logaddexp_ufunc, forward=np.logaddexp, composite=_logaddexp_ufunc_composite,
+    kind=("pointwise",), promote=("float", ("self", "other")))
+_SQUARE_UFUNC = rt.Operator("_square_ufunc(Tensor self) -> Tensor", _square_ufunc,
+    forward=np.square, composite=_square_ufunc_composite, kind=("pointwise",),
+    promote=("common", ("self",)))
+_RECIPROCAL_UFUNC = rt.Operator("_reciprocal_ufunc(Tensor self) -> Tensor", _reciprocal_ufunc,
+    forward=np.reciprocal, composite=_reciprocal_ufunc_composite, kind=("pointwise",),
+    promote=("float", ("self",)))
+_RINT_UFUNC = rt.Operator("_rint_ufunc(Tensor self) -> Tensor", _rint_ufunc, forward=np.rint,
+    composite=_rint_ufunc_composite, kind=("pointwise",), promote=("float", ("self",)))
+_POSITIVE_UFUNC = rt.Operator("_positive_ufunc(Tensor self) -> Tensor", _positive_ufunc,
+    forward=np.positive, composite=_positive_ufunc_composite, kind=("pointwise",),
+    promote=("common", ("self",)))
+_FABS_UFUNC = rt.Operator("_fabs_ufunc(Tensor self) -> Tensor", _fabs_ufunc, forward=np.fabs,
+    composite=_fabs_ufunc_composite, kind=("pointwise",), promote=("float", ("self",)))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_add_ufunc": [_ADD_UFUNC],
-    "_subtract_ufunc": [_SUBTRACT_UFUNC],
-    "_power_ufunc": [_POWER_UFUNC],
-    "_floor_divide_ufunc": [_FLOOR_DIVIDE_UFUNC],
-    "_remainder_ufunc": [_REMAINDER_UFUNC],
-    "_fmod_ufunc": [_FMOD_UFUNC],
-    "_logaddexp_ufunc": [_LOGADDEXP_UFUNC],
-    "_square_ufunc": [_SQUARE_UFUNC],
-    "_reciprocal_ufunc": [_RECIPROCAL_UFUNC],
-    "_rint_ufunc": [_RINT_UFUNC],
-    "_positive_ufunc": [_POSITIVE_UFUNC],
-    "_fabs_ufunc": [_FABS_UFUNC],
+    "_add_ufunc": [_ADD_UFUNC], "_subtract_ufunc": [_SUBTRACT_UFUNC],
+    "_power_ufunc": [_POWER_UFUNC], "_floor_divide_ufunc": [_FLOOR_DIVIDE_UFUNC],
+    "_remainder_ufunc": [_REMAINDER_UFUNC], "_fmod_ufunc": [_FMOD_UFUNC],
+    "_logaddexp_ufunc": [_LOGADDEXP_UFUNC], "_square_ufunc": [_SQUARE_UFUNC],
+    "_reciprocal_ufunc": [_RECIPROCAL_UFUNC], "_rint_ufunc": [_RINT_UFUNC],
+    "_positive_ufunc": [_POSITIVE_UFUNC], "_fabs_ufunc": [_FABS_UFUNC],
 }

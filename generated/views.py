@@ -22,16 +22,7 @@ def _slice_forward(self: Any, key: Any) -> Any:
 
 
 class SliceBackward0(rt.Node):
-    """_slice(Tensor self, Index key) -> Tensor
-
-    self: _slice_backward(grad, self.shape, key)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("key", "self.shape")
-    forward_mode = "linear"
-    assumes_real = False
+    """_slice(Tensor self, Index key) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -45,40 +36,25 @@ class SliceBackward0(rt.Node):
         # self: _slice_backward(grad, self.shape, key)
         return (ops._slice_backward(grad, self_shape, key),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("key", "self.shape")
+    forward_mode, assumes_real = "linear", False
+
 
 def _slice(input: Tensor, key: Any) -> Tensor:
     """_slice(Tensor self, Index key) -> Tensor"""
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SLICE.dispatch(input, key)
-    try:
-        result = _slice_forward(self_array, key)
+        self_array, record = rt.addressable(input), rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = _slice_forward(self_array, key)
+            if record and input._edge:
+                view = record(SliceBackward0, result, (input._edge,), (), (key, self_array.shape))
+                return rt.note_view(view, input, _SLICE, (key,))
+            return rt.note_view(rt.wrap(result), input, _SLICE, (key,))
     except Exception as error:
-        raise _SLICE.failure(error, input, key) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (key, self_array.shape)
-        return rt.note_view(
-            record(SliceBackward0, result, edges, (), options), input, _SLICE, (key,)
-        )
-    return rt.note_view(rt.wrap(result), input, _SLICE, (key,))
-
-
-_SLICE = rt.Operator(
-    "_slice(Tensor self, Index key) -> Tensor",
-    _slice,
-    {"self": "Tensor", "key": "Index"},
-    forward=_slice_forward,
-    backward=SliceBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="slice",
-)
+        _SLICE.excuse(error, input, key)
+    return _SLICE.dispatch(input, key)
 
 
 def _slice_backward_forward(self: Any, shape: Any, key: Any) -> Any:
@@ -86,15 +62,7 @@ def _slice_backward_forward(self: Any, shape: Any, key: Any) -> Any:
 
 
 class SliceBackwardBackward0(rt.Node):
-    """_slice_backward(Tensor self, int[] shape, Index key) -> Tensor
-
-    self: _slice(grad, key)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("key",)
-    forward_mode = "linear"
+    """_slice_backward(Tensor self, int[] shape, Index key) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -108,41 +76,26 @@ class SliceBackwardBackward0(rt.Node):
         # self: _slice(grad, key)
         return (ops._slice(grad, key),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("key",)
+    forward_mode = "linear"
+
 
 def _slice_backward(input: Tensor, shape: rt.Ints, key: Any) -> Tensor:
     """_slice_backward(Tensor self, int[] shape, Index key) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        shape = rt.ints(shape)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SLICE_BACKWARD.dispatch(input, shape, key)
-    try:
-        result = rt.fresh(_slice_backward_forward(self_array, shape, key))
+        self_array, record, shape = input._array, rt.mode.record, rt.ints(shape)
+        if self_array.dtype in rt.NOT_COMPLEX and shape is not None:
+            result = rt.fresh(_slice_backward_forward(self_array, shape, key))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(SliceBackwardBackward0, result, (input._edge,), (), (key,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SLICE_BACKWARD.failure(error, input, shape, key) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (key,)
-        return record(SliceBackwardBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_SLICE_BACKWARD = rt.Operator(
-    "_slice_backward(Tensor self, int[] shape, Index key) -> Tensor",
-    _slice_backward,
-    {"self": "Tensor", "shape": "int[]", "key": "Index"},
-    forward=_slice_backward_forward,
-    backward=SliceBackwardBackward0,
-    kind=("linear",),
-    complex=True,
-    sharding="slice_backward",
-)
+        _SLICE_BACKWARD.excuse(error, input, shape, key)
+    return _SLICE_BACKWARD.dispatch(input, shape, key)
 
 
 def _slice_put_forward(self: Any, key: Any, value: Any) -> Any:
@@ -150,22 +103,12 @@ def _slice_put_forward(self: Any, key: Any, value: Any) -> Any:
 
 
 class SlicePutBackward0(rt.Node):
-    """_slice_put(Tensor self, Index key, Tensor value) -> Tensor
-
-    self: _slice_put(grad, key, zeros((), dtype=grad.dtype))
-    value: _slice(grad, key)
-    """
-
-    __slots__ = ()
-    inputs = ("self", "value")
-    notes = ("key",)
-    forward_mode = "linear"
+    """_slice_put(Tensor self, Index key, Tensor value) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (key,) = options
-        grad_self: Any = None
-        grad_value: Any = None
+        grad_self = grad_value = None
         if wanted[0]:
             # self: _slice_put(grad, key, zeros((), dtype=grad.dtype))
             grad_self = kernels.indexing.slice_put(grad, key, _zeros_on_arrays((), grad.dtype))
@@ -177,8 +120,7 @@ class SlicePutBackward0(rt.Node):
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         (key,) = options
-        grad_self: Any = None
-        grad_value: Any = None
+        grad_self = grad_value = None
         if wanted[0]:
             # self: _slice_put(grad, key, zeros((), dtype=grad.dtype))
             grad_self = ops._slice_put(grad, key, ops.zeros((), dtype=grad.dtype))
@@ -187,42 +129,26 @@ class SlicePutBackward0(rt.Node):
             grad_value = ops._slice(grad, key)
         return grad_self, grad_value
 
+    __slots__ = ()
+    inputs = ("self", "value")
+    notes = ("key",)
+    forward_mode = "linear"
+
 
 def _slice_put(input: Tensor, key: Any, value: Tensor) -> Tensor:
     """_slice_put(Tensor self, Index key, Tensor value) -> Tensor"""
     try:
-        self_array = input._array
-        value_array = value._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and value_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _SLICE_PUT.dispatch(input, key, value)
-    try:
-        result = rt.fresh(_slice_put_forward(self_array, key, value_array))
+        self_array, value_array, record = input._array, value._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and value_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_slice_put_forward(self_array, key, value_array))
+            if result.ndim > 1:
+                rt.lay_out("first", result, self_array, value_array)
+            if record and (input._edge or value._edge):
+                return record(SlicePutBackward0, result, (input._edge, value._edge), (), (key,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _SLICE_PUT.failure(error, input, key, value) from None
-    if result.ndim > 1:
-        rt.lay_out("first", result, self_array, value_array)
-    if record and (input._edge or value._edge):
-        edges = (input._edge, value._edge)
-        options = (key,)
-        return record(SlicePutBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-_SLICE_PUT = rt.Operator(
-    "_slice_put(Tensor self, Index key, Tensor value) -> Tensor",
-    _slice_put,
-    {"self": "Tensor", "key": "Index", "value": "Tensor"},
-    forward=_slice_put_forward,
-    backward=SlicePutBackward0,
-    kind=("linear",),
-    layout=("first",),
-    complex=True,
-    sharding="slice_put",
-)
+        _SLICE_PUT.excuse(error, input, key, value)
+    return _SLICE_PUT.dispatch(input, key, value)
 
 
 @rt.blockwise
@@ -231,16 +157,7 @@ def _cast_forward(self: Any, dtype: Any) -> Any:
 
 
 class CastBackward0(rt.Node):
-    """_cast(Tensor self, ScalarType dtype) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "pointwise"
+    """_cast(Tensor self, ScalarType dtype) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -248,43 +165,25 @@ class CastBackward0(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "pointwise", True
 
 
 def _cast(input: Tensor, dtype: rt.DType) -> Tensor:
     """_cast(Tensor self, ScalarType dtype) -> Tensor"""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        dtype = rt.scalar_type(dtype)
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and dtype is not None and self_array.size < rt.LARGE
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return _CAST.dispatch(input, dtype)
-    try:
-        result = rt.fresh(_cast_forward(self_array, dtype))
+        self_array, record, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if self_array.dtype in rt.NOT_COMPLEX and dtype is not None and self_array.size < rt.LARGE:
+            result = rt.fresh(_cast_forward(self_array, dtype))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(CastBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise _CAST.failure(error, input, dtype) from None
-    if result.ndim > 1:
-        rt.lay_out("operands", result, self_array)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(CastBackward0, result, edges)
-    return rt.wrap(result)
-
-
-_CAST = rt.Operator(
-    "_cast(Tensor self, ScalarType dtype) -> Tensor",
-    _cast,
-    {"self": "Tensor", "dtype": "ScalarType"},
-    forward=_cast_forward,
-    backward=CastBackward0,
-    kind=("pointwise",),
-    factors=("self",),
-    complex=True,
-)
+        _CAST.excuse(error, input, dtype)
+    return _CAST.dispatch(input, dtype)
 
 
 @rt.blockwise
@@ -293,16 +192,7 @@ def _clone_forward(self: Any) -> Any:
 
 
 class CloneBackward0(rt.Node):
-    """clone(Tensor self) -> Tensor
-
-    self: grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    pointwise = True
-    blockwise = True
-    forward_mode = "linear"
+    """clone(Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -310,41 +200,25 @@ class CloneBackward0(rt.Node):
         return (grad,)
 
     on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    forward_mode, blockwise = "linear", True
 
 
 def clone(input: Tensor) -> Tensor:
     """A copy in row-major order, which stays in the graph."""
     try:
-        self_array = input._array
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CLONE.dispatch(input)
-    try:
-        result = rt.fresh(_clone_forward(self_array))
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size < rt.LARGE:
+            result = rt.fresh(_clone_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(CloneBackward0, result, (input._edge,))
+            return rt.wrap(result)
     except Exception as error:
-        raise CLONE.failure(error, input) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and input._edge:
-        edges = (input._edge,)
-        return record(CloneBackward0, result, edges)
-    return rt.wrap(result)
-
-
-CLONE = rt.Operator(
-    "clone(Tensor self) -> Tensor",
-    clone,
-    {"self": "Tensor"},
-    forward=_clone_forward,
-    backward=CloneBackward0,
-    kind=("pointwise", "linear"),
-    promote=("common", ("self",)),
-    layout=("rows",),
-    complex=True,
-)
+        CLONE.excuse(error, input)
+    return CLONE.dispatch(input)
 
 
 def _reshape_forward(self: Any, shape: Any) -> Any:
@@ -352,16 +226,7 @@ def _reshape_forward(self: Any, shape: Any) -> Any:
 
 
 class ReshapeBackward0(rt.Node):
-    """reshape(Tensor self, int[] shape) -> Tensor
-
-    self: reshape(grad, self.shape)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("self.shape",)
-    forward_mode = "linear"
-    assumes_real = False
+    """reshape(Tensor self, int[] shape) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -375,43 +240,27 @@ class ReshapeBackward0(rt.Node):
         # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode, assumes_real = "linear", False
+
 
 def reshape(input: Tensor, shape: rt.Ints, *more: int) -> Tensor:
     """The same elements in another shape, as a view where the layout allows. One size may be -1."""
     if more:
         shape = rt.ints((shape, *more))
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        shape = rt.ints(shape)
-        plain = self_array.dtype in rt.NOT_COMPLEX and shape is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return RESHAPE.dispatch(input, shape)
-    try:
-        result = _reshape_forward(self_array, shape)
+        self_array, record, shape = rt.addressable(input), rt.mode.record, rt.ints(shape)
+        if self_array.dtype in rt.NOT_COMPLEX and shape is not None:
+            result = _reshape_forward(self_array, shape)
+            if record and input._edge:
+                view = record(ReshapeBackward0, result, (input._edge,), (), (self_array.shape,))
+                return rt.note_view(view, input, RESHAPE, (shape,))
+            return rt.note_view(rt.wrap(result), input, RESHAPE, (shape,))
     except Exception as error:
-        raise RESHAPE.failure(error, input, shape) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (self_array.shape,)
-        return rt.note_view(
-            record(ReshapeBackward0, result, edges, (), options), input, RESHAPE, (shape,)
-        )
-    return rt.note_view(rt.wrap(result), input, RESHAPE, (shape,))
-
-
-RESHAPE = rt.Operator(
-    "reshape(Tensor self, int[] shape) -> Tensor",
-    reshape,
-    {"self": "Tensor", "shape": "int[]"},
-    forward=_reshape_forward,
-    backward=ReshapeBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="reshape",
-)
+        RESHAPE.excuse(error, input, shape)
+    return RESHAPE.dispatch(input, shape)
 
 
 def _view_composite(self: Any, size: Any) -> Any:
@@ -426,30 +275,12 @@ def view(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     return VIEW.dispatch(input, size)
 
 
-VIEW = rt.Operator(
-    "view(Tensor self, int[] size) -> Tensor",
-    view,
-    {"self": "Tensor", "size": "int[]"},
-    composite=_view_composite,
-    sharding="reshape",
-)
-
-
 def _expand_forward(self: Any, size: Any) -> Any:
     return kernels.shapes.expand(self, size)
 
 
 class ExpandBackward0(rt.Node):
-    """expand(Tensor self, int[] size) -> Tensor
-
-    self: reshape(grad, self.shape) if grad.numel() == self.numel() else grad
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("self.shape",)
-    forward_mode = "linear"
-    assumes_real = False
+    """expand(Tensor self, int[] size) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -475,43 +306,27 @@ class ExpandBackward0(rt.Node):
             ),
         )
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode, assumes_real = "linear", False
+
 
 def expand(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """A view that repeats axes of size 1 and adds leading ones. A size of -1 keeps its axis."""
     if more:
         size = rt.ints((size, *more))
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        size = rt.ints(size)
-        plain = self_array.dtype in rt.NOT_COMPLEX and size is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return EXPAND.dispatch(input, size)
-    try:
-        result = _expand_forward(self_array, size)
+        self_array, record, size = rt.addressable(input), rt.mode.record, rt.ints(size)
+        if self_array.dtype in rt.NOT_COMPLEX and size is not None:
+            result = _expand_forward(self_array, size)
+            if record and input._edge:
+                view = record(ExpandBackward0, result, (input._edge,), (), (self_array.shape,))
+                return rt.note_view(view, input, EXPAND, (size,))
+            return rt.note_view(rt.wrap(result), input, EXPAND, (size,))
     except Exception as error:
-        raise EXPAND.failure(error, input, size) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (self_array.shape,)
-        return rt.note_view(
-            record(ExpandBackward0, result, edges, (), options), input, EXPAND, (size,)
-        )
-    return rt.note_view(rt.wrap(result), input, EXPAND, (size,))
-
-
-EXPAND = rt.Operator(
-    "expand(Tensor self, int[] size) -> Tensor",
-    expand,
-    {"self": "Tensor", "size": "int[]"},
-    forward=_expand_forward,
-    backward=ExpandBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="expand",
-)
+        EXPAND.excuse(error, input, size)
+    return EXPAND.dispatch(input, size)
 
 
 def _permute_forward(self: Any, dims: Any) -> Any:
@@ -519,16 +334,7 @@ def _permute_forward(self: Any, dims: Any) -> Any:
 
 
 class PermuteBackward0(rt.Node):
-    """permute(Tensor self, int[] dims) -> Tensor
-
-    self: permute(grad, kernels.shapes.inverse_permutation(dims))
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dims",)
-    forward_mode = "linear"
-    assumes_real = False
+    """permute(Tensor self, int[] dims) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -542,43 +348,27 @@ class PermuteBackward0(rt.Node):
         # self: permute(grad, kernels.shapes.inverse_permutation(dims))
         return (ops.permute(grad, kernels.shapes.inverse_permutation(dims)),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dims",)
+    forward_mode, assumes_real = "linear", False
+
 
 def permute(input: Tensor, dims: rt.Ints, *more: int) -> Tensor:
     """A view with the axes in this order."""
     if more:
         dims = rt.ints((dims, *more))
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        dims = rt.ints(dims)
-        plain = self_array.dtype in rt.NOT_COMPLEX and dims is not None
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return PERMUTE.dispatch(input, dims)
-    try:
-        result = _permute_forward(self_array, dims)
+        self_array, record, dims = rt.addressable(input), rt.mode.record, rt.ints(dims)
+        if self_array.dtype in rt.NOT_COMPLEX and dims is not None:
+            result = _permute_forward(self_array, dims)
+            if record and input._edge:
+                view = record(PermuteBackward0, result, (input._edge,), (), (dims,))
+                return rt.note_view(view, input, PERMUTE, (dims,))
+            return rt.note_view(rt.wrap(result), input, PERMUTE, (dims,))
     except Exception as error:
-        raise PERMUTE.failure(error, input, dims) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dims,)
-        return rt.note_view(
-            record(PermuteBackward0, result, edges, (), options), input, PERMUTE, (dims,)
-        )
-    return rt.note_view(rt.wrap(result), input, PERMUTE, (dims,))
-
-
-PERMUTE = rt.Operator(
-    "permute(Tensor self, int[] dims) -> Tensor",
-    permute,
-    {"self": "Tensor", "dims": "int[]"},
-    forward=_permute_forward,
-    backward=PermuteBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="permute",
-)
+        PERMUTE.excuse(error, input, dims)
+    return PERMUTE.dispatch(input, dims)
 
 
 def _transpose_forward(self: Any, dim0: Any, dim1: Any) -> Any:
@@ -586,16 +376,7 @@ def _transpose_forward(self: Any, dim0: Any, dim1: Any) -> Any:
 
 
 class TransposeBackward0(rt.Node):
-    """transpose(Tensor self, int dim0, int dim1) -> Tensor
-
-    self: transpose(grad, dim0, dim1)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim0", "dim1")
-    forward_mode = "linear"
-    assumes_real = False
+    """transpose(Tensor self, int dim0, int dim1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -609,40 +390,25 @@ class TransposeBackward0(rt.Node):
         # self: transpose(grad, dim0, dim1)
         return (ops.transpose(grad, dim0, dim1),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim0", "dim1")
+    forward_mode, assumes_real = "linear", False
+
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """A view with two axes swapped."""
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim0) is int and type(dim1) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return TRANSPOSE.dispatch(input, dim0, dim1)
-    try:
-        result = _transpose_forward(self_array, dim0, dim1)
+        self_array, record = rt.addressable(input), rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(dim0) is int and type(dim1) is int:
+            result = _transpose_forward(self_array, dim0, dim1)
+            if record and input._edge:
+                view = record(TransposeBackward0, result, (input._edge,), (), (dim0, dim1))
+                return rt.note_view(view, input, TRANSPOSE, (dim0, dim1))
+            return rt.note_view(rt.wrap(result), input, TRANSPOSE, (dim0, dim1))
     except Exception as error:
-        raise TRANSPOSE.failure(error, input, dim0, dim1) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (dim0, dim1)
-        return rt.note_view(
-            record(TransposeBackward0, result, edges, (), options), input, TRANSPOSE, (dim0, dim1)
-        )
-    return rt.note_view(rt.wrap(result), input, TRANSPOSE, (dim0, dim1))
-
-
-TRANSPOSE = rt.Operator(
-    "transpose(Tensor self, int dim0, int dim1) -> Tensor",
-    transpose,
-    {"self": "Tensor", "dim0": "int", "dim1": "int"},
-    forward=_transpose_forward,
-    backward=TransposeBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="permute",
-)
+        TRANSPOSE.excuse(error, input, dim0, dim1)
+    return TRANSPOSE.dispatch(input, dim0, dim1)
 
 
 def _t_composite(self: Any) -> Any:
@@ -658,11 +424,6 @@ def t(input: Tensor) -> Tensor:
     return T_OPERATOR.dispatch(input)
 
 
-T_OPERATOR = rt.Operator(
-    "t(Tensor self) -> Tensor", t, {"self": "Tensor"}, composite=_t_composite, sharding="permute"
-)
-
-
 def _T_composite(self: Any) -> Any:
     # composite: permute(self, tuple(range(self.ndim - 1, -1, -1)))
     return ops.permute(self, tuple(range(len(self.shape) - 1, -1, -1)))
@@ -670,15 +431,12 @@ def _T_composite(self: Any) -> Any:
 
 def T(input: Tensor) -> Tensor:
     """A view with all axes reversed."""
-    if not (isinstance(input, Tensor)):
-        return T_OPERATOR_.dispatch(input)
     try:
-        return _T_composite(input)
+        if isinstance(input, Tensor):
+            return _T_composite(input)
     except Exception as error:
-        raise T_OPERATOR_.failure(error, input) from None
-
-
-T_OPERATOR_ = rt.Operator("T(Tensor self) -> Tensor", T, {"self": "Tensor"}, composite=_T_composite)
+        T_OPERATOR_.excuse(error, input)
+    return T_OPERATOR_.dispatch(input)
 
 
 def _mT_composite(self: Any) -> Any:
@@ -688,15 +446,12 @@ def _mT_composite(self: Any) -> Any:
 
 def mT(input: Tensor) -> Tensor:
     """A view with the last two axes swapped."""
-    if not (isinstance(input, Tensor)):
-        return MT.dispatch(input)
     try:
-        return _mT_composite(input)
+        if isinstance(input, Tensor):
+            return _mT_composite(input)
     except Exception as error:
-        raise MT.failure(error, input) from None
-
-
-MT = rt.Operator("mT(Tensor self) -> Tensor", mT, {"self": "Tensor"}, composite=_mT_composite)
+        MT.excuse(error, input)
+    return MT.dispatch(input)
 
 
 def _H_composite(self: Any) -> Any:
@@ -709,17 +464,12 @@ def _H_composite(self: Any) -> Any:
 
 def H(input: Tensor) -> Tensor:
     """The conjugate transpose of a matrix."""
-    if not (isinstance(input, Tensor)):
-        return H_OPERATOR.dispatch(input)
     try:
-        return _H_composite(input)
+        if isinstance(input, Tensor):
+            return _H_composite(input)
     except Exception as error:
-        raise H_OPERATOR.failure(error, input) from None
-
-
-H_OPERATOR = rt.Operator(
-    "H(Tensor self) -> Tensor", H, {"self": "Tensor"}, composite=_H_composite, complex=True
-)
+        H_OPERATOR.excuse(error, input)
+    return H_OPERATOR.dispatch(input)
 
 
 def _mH_composite(self: Any) -> Any:
@@ -729,17 +479,12 @@ def _mH_composite(self: Any) -> Any:
 
 def mH(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix in a batch."""
-    if not (isinstance(input, Tensor)):
-        return MH.dispatch(input)
     try:
-        return _mH_composite(input)
+        if isinstance(input, Tensor):
+            return _mH_composite(input)
     except Exception as error:
-        raise MH.failure(error, input) from None
-
-
-MH = rt.Operator(
-    "mH(Tensor self) -> Tensor", mH, {"self": "Tensor"}, composite=_mH_composite, complex=True
-)
+        MH.excuse(error, input)
+    return MH.dispatch(input)
 
 
 def _squeeze_forward(self: Any, dim: Any) -> Any:
@@ -747,16 +492,7 @@ def _squeeze_forward(self: Any, dim: Any) -> Any:
 
 
 class SqueezeBackward0(rt.Node):
-    """squeeze(Tensor self, int[]? dim=None) -> Tensor
-
-    self: reshape(grad, self.shape)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("self.shape",)
-    forward_mode = "linear"
-    assumes_real = False
+    """squeeze(Tensor self, int[]? dim=None) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -770,45 +506,27 @@ class SqueezeBackward0(rt.Node):
         # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode, assumes_real = "linear", False
+
 
 def squeeze(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
     """A view without the axes of size 1, or without those among `dim`."""
     if more:
         dim = rt.ints((dim, *more))
-    if spelling:
-        return SQUEEZE.respelled(spelling, input, dim)
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        dim = rt.ints(dim)
-        plain = self_array.dtype in rt.NOT_COMPLEX
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return SQUEEZE.dispatch(input, dim)
-    try:
-        result = _squeeze_forward(self_array, dim)
+        self_array, record, dim = rt.addressable(input), rt.mode.record, rt.ints(dim)
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX:
+            result = _squeeze_forward(self_array, dim)
+            if record and input._edge:
+                view = record(SqueezeBackward0, result, (input._edge,), (), (self_array.shape,))
+                return rt.note_view(view, input, SQUEEZE, (dim,))
+            return rt.note_view(rt.wrap(result), input, SQUEEZE, (dim,))
     except Exception as error:
-        raise SQUEEZE.failure(error, input, dim) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (self_array.shape,)
-        return rt.note_view(
-            record(SqueezeBackward0, result, edges, (), options), input, SQUEEZE, (dim,)
-        )
-    return rt.note_view(rt.wrap(result), input, SQUEEZE, (dim,))
-
-
-SQUEEZE = rt.Operator(
-    "squeeze(Tensor self, int[]? dim=None) -> Tensor",
-    squeeze,
-    {"self": "Tensor", "dim": "int[]?"},
-    forward=_squeeze_forward,
-    backward=SqueezeBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="reshape",
-)
+        SQUEEZE.excuse(error, input, dim)
+    return SQUEEZE.dispatch(input, dim, spelling=spelling)
 
 
 def _unsqueeze_forward(self: Any, dim: Any) -> Any:
@@ -816,16 +534,7 @@ def _unsqueeze_forward(self: Any, dim: Any) -> Any:
 
 
 class UnsqueezeBackward0(rt.Node):
-    """unsqueeze(Tensor self, int dim) -> Tensor
-
-    self: reshape(grad, self.shape)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("self.shape",)
-    forward_mode = "linear"
-    assumes_real = False
+    """unsqueeze(Tensor self, int dim) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -839,42 +548,25 @@ class UnsqueezeBackward0(rt.Node):
         # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode, assumes_real = "linear", False
+
 
 def unsqueeze(input: Tensor, dim: int = rt.MISSING, **spelling: Any) -> Tensor:
     """A view with a new axis of size 1."""
-    if spelling:
-        return UNSQUEEZE.respelled(spelling, input, dim)
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = self_array.dtype in rt.NOT_COMPLEX and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return UNSQUEEZE.dispatch(input, dim)
-    try:
-        result = _unsqueeze_forward(self_array, dim)
+        self_array, record = rt.addressable(input), rt.mode.record
+        if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(dim) is int:
+            result = _unsqueeze_forward(self_array, dim)
+            if record and input._edge:
+                view = record(UnsqueezeBackward0, result, (input._edge,), (), (self_array.shape,))
+                return rt.note_view(view, input, UNSQUEEZE, (dim,))
+            return rt.note_view(rt.wrap(result), input, UNSQUEEZE, (dim,))
     except Exception as error:
-        raise UNSQUEEZE.failure(error, input, dim) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (self_array.shape,)
-        return rt.note_view(
-            record(UnsqueezeBackward0, result, edges, (), options), input, UNSQUEEZE, (dim,)
-        )
-    return rt.note_view(rt.wrap(result), input, UNSQUEEZE, (dim,))
-
-
-UNSQUEEZE = rt.Operator(
-    "unsqueeze(Tensor self, int dim) -> Tensor",
-    unsqueeze,
-    {"self": "Tensor", "dim": "int"},
-    forward=_unsqueeze_forward,
-    backward=UnsqueezeBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="reshape",
-)
+        UNSQUEEZE.excuse(error, input, dim)
+    return UNSQUEEZE.dispatch(input, dim, spelling=spelling)
 
 
 def _flatten_forward(self: Any, start_dim: Any, end_dim: Any) -> Any:
@@ -882,16 +574,7 @@ def _flatten_forward(self: Any, start_dim: Any, end_dim: Any) -> Any:
 
 
 class FlattenBackward0(rt.Node):
-    """flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor
-
-    self: reshape(grad, self.shape)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("self.shape",)
-    forward_mode = "linear"
-    assumes_real = False
+    """flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -905,45 +588,25 @@ class FlattenBackward0(rt.Node):
         # self: reshape(grad, self.shape)
         return (ops.reshape(grad, self_shape),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode, assumes_real = "linear", False
+
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """The axes from `start_dim` to `end_dim` as one."""
     try:
-        self_array = rt.addressable(input)
-        record = rt.mode.record
-        plain = (
-            self_array.dtype in rt.NOT_COMPLEX and type(start_dim) is int and type(end_dim) is int
-        )
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return FLATTEN.dispatch(input, start_dim, end_dim)
-    try:
-        result = _flatten_forward(self_array, start_dim, end_dim)
+        self_array, record = rt.addressable(input), rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and type(start_dim) is int and type(end_dim) is int:
+            result = _flatten_forward(self_array, start_dim, end_dim)
+            if record and input._edge:
+                view = record(FlattenBackward0, result, (input._edge,), (), (self_array.shape,))
+                return rt.note_view(view, input, FLATTEN, (start_dim, end_dim))
+            return rt.note_view(rt.wrap(result), input, FLATTEN, (start_dim, end_dim))
     except Exception as error:
-        raise FLATTEN.failure(error, input, start_dim, end_dim) from None
-    if record and input._edge:
-        edges = (input._edge,)
-        options = (self_array.shape,)
-        return rt.note_view(
-            record(FlattenBackward0, result, edges, (), options),
-            input,
-            FLATTEN,
-            (start_dim, end_dim),
-        )
-    return rt.note_view(rt.wrap(result), input, FLATTEN, (start_dim, end_dim))
-
-
-FLATTEN = rt.Operator(
-    "flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor",
-    flatten,
-    {"self": "Tensor", "start_dim": "int", "end_dim": "int"},
-    forward=_flatten_forward,
-    backward=FlattenBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="reshape",
-)
+        FLATTEN.excuse(error, input, start_dim, end_dim)
+    return FLATTEN.dispatch(input, start_dim, end_dim)
 
 
 def _select_composite(self: Any, dim: Any, index: Any) -> Any:
@@ -953,18 +616,7 @@ def _select_composite(self: Any, dim: Any, index: Any) -> Any:
 
 def select(input: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
     """The view at one position of an axis."""
-    if spelling:
-        return SELECT.respelled(spelling, input, dim, index)
-    return SELECT.dispatch(input, dim, index)
-
-
-SELECT = rt.Operator(
-    "select(Tensor self, int dim, int index) -> Tensor",
-    select,
-    {"self": "Tensor", "dim": "int", "index": "int"},
-    composite=_select_composite,
-    sharding="unbind",
-)
+    return SELECT.dispatch(input, dim, index, spelling=spelling)
 
 
 def _narrow_composite(self: Any, dim: Any, start: Any, length: Any) -> Any:
@@ -974,18 +626,7 @@ def _narrow_composite(self: Any, dim: Any, start: Any, length: Any) -> Any:
 
 def narrow(input: Tensor, dim: int, start: int, length: int, **spelling: Any) -> Tensor:
     """The view of `length` positions of an axis."""
-    if spelling:
-        return NARROW.respelled(spelling, input, dim, start, length)
-    return NARROW.dispatch(input, dim, start, length)
-
-
-NARROW = rt.Operator(
-    "narrow(Tensor self, int dim, int start, int length) -> Tensor",
-    narrow,
-    {"self": "Tensor", "dim": "int", "start": "int", "length": "int"},
-    composite=_narrow_composite,
-    sharding="along",
-)
+    return NARROW.dispatch(input, dim, start, length, spelling=spelling)
 
 
 def _unbind_composite(self: Any, dim: Any) -> Any:
@@ -995,19 +636,7 @@ def _unbind_composite(self: Any, dim: Any) -> Any:
 
 def unbind(input: Tensor, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
     """The views at every position of an axis."""
-    if spelling:
-        return UNBIND.respelled(spelling, input, dim)
-    return UNBIND.dispatch(input, dim)
-
-
-UNBIND = rt.Operator(
-    "unbind(Tensor self, int dim=0) -> Tensor[]",
-    unbind,
-    {"self": "Tensor", "dim": "int"},
-    returns=list,
-    composite=_unbind_composite,
-    sharding="unbind",
-)
+    return UNBIND.dispatch(input, dim, spelling=spelling)
 
 
 def _split_with_sizes_forward(self: Any, split_sizes: Any, dim: Any) -> Any:
@@ -1015,16 +644,7 @@ def _split_with_sizes_forward(self: Any, split_sizes: Any, dim: Any) -> Any:
 
 
 class SplitWithSizesBackward0(rt.Node):
-    """split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> Tensor[]
-
-    self: cat(grads, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("self",)
-    notes = ("dim",)
-    forward_mode = "linear"
-    assumes_real = False
+    """split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> Tensor[]"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1038,27 +658,17 @@ class SplitWithSizesBackward0(rt.Node):
         # self: cat(grads, dim)
         return (ops.cat(grads.all_filled(), dim),)
 
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("dim",)
+    forward_mode, assumes_real = "linear", False
+
 
 def split_with_sizes(
     input: Tensor, split_sizes: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of these sizes along an axis."""
-    if spelling:
-        return SPLIT_WITH_SIZES.respelled(spelling, input, split_sizes, dim)
-    return SPLIT_WITH_SIZES.dispatch(input, split_sizes, dim)
-
-
-SPLIT_WITH_SIZES = rt.Operator(
-    "split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> Tensor[]",
-    split_with_sizes,
-    {"self": "Tensor", "split_sizes": "int[]", "dim": "int"},
-    returns=list,
-    forward=_split_with_sizes_forward,
-    backward=SplitWithSizesBackward0,
-    kind=("view", "linear"),
-    complex=True,
-    sharding="along",
-)
+    return SPLIT_WITH_SIZES.dispatch(input, split_sizes, dim, spelling=spelling)
 
 
 def _split_size_composite(self: Any, split_size_or_sections: Any, dim: Any) -> Any:
@@ -1072,19 +682,7 @@ def split_size(
     input: Tensor, split_size_or_sections: int, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
-    if spelling:
-        return SPLIT_SIZE.respelled(spelling, input, split_size_or_sections, dim)
-    return SPLIT_SIZE.dispatch(input, split_size_or_sections, dim)
-
-
-SPLIT_SIZE = rt.Operator(
-    "split.size(Tensor self, int split_size_or_sections, int dim=0) -> Tensor[]",
-    split_size,
-    {"self": "Tensor", "split_size_or_sections": "int", "dim": "int"},
-    returns=list,
-    composite=_split_size_composite,
-    sharding="along",
-)
+    return SPLIT_SIZE.dispatch(input, split_size_or_sections, dim, spelling=spelling)
 
 
 def _split_sizes_composite(self: Any, split_size_or_sections: Any, dim: Any) -> Any:
@@ -1096,22 +694,7 @@ def split_sizes(
     input: Tensor, split_size_or_sections: rt.Ints, dim: int = 0, **spelling: Any
 ) -> tuple[Tensor, ...]:
     """Consecutive views of these sizes."""
-    if spelling:
-        return SPLIT_SIZES.respelled(spelling, input, split_size_or_sections, dim)
-    return SPLIT_SIZES.dispatch(input, split_size_or_sections, dim)
-
-
-SPLIT_SIZES = rt.Operator(
-    "split.sizes(Tensor self, int[] split_size_or_sections, int dim=0) -> Tensor[]",
-    split_sizes,
-    {"self": "Tensor", "split_size_or_sections": "int[]", "dim": "int"},
-    returns=list,
-    composite=_split_sizes_composite,
-    sharding="along",
-)
-
-
-_SPLIT_OVERLOADS = rt.Overloads(SPLIT_SIZE, SPLIT_SIZES)
+    return SPLIT_SIZES.dispatch(input, split_size_or_sections, dim, spelling=spelling)
 
 
 @overload
@@ -1130,8 +713,7 @@ def split(*arguments: Any, **keywords: Any) -> Any:
     split.size(Tensor self, int split_size_or_sections, int dim=0) -> Tensor[]
     split.sizes(Tensor self, int[] split_size_or_sections, int dim=0) -> Tensor[]
     """
-    function = _SPLIT_OVERLOADS(arguments, keywords)
-    return function(*arguments, **keywords)
+    return _SPLIT_OVERLOADS(arguments, keywords)(*arguments, **keywords)
 
 
 def _chunk_composite(self: Any, chunks: Any, dim: Any) -> Any:
@@ -1141,19 +723,7 @@ def _chunk_composite(self: Any, chunks: Any, dim: Any) -> Any:
 
 def chunk(input: Tensor, chunks: int, dim: int = 0, **spelling: Any) -> tuple[Tensor, ...]:
     """At most `chunks` views of one size, the last perhaps smaller."""
-    if spelling:
-        return CHUNK.respelled(spelling, input, chunks, dim)
-    return CHUNK.dispatch(input, chunks, dim)
-
-
-CHUNK = rt.Operator(
-    "chunk(Tensor self, int chunks, int dim=0) -> Tensor[]",
-    chunk,
-    {"self": "Tensor", "chunks": "int", "dim": "int"},
-    returns=list,
-    composite=_chunk_composite,
-    sharding="along",
-)
+    return CHUNK.dispatch(input, chunks, dim, spelling=spelling)
 
 
 def _cat_forward(tensors: Any, dim: Any) -> Any:
@@ -1161,18 +731,7 @@ def _cat_forward(tensors: Any, dim: Any) -> Any:
 
 
 class CatBackward0(rt.Node):
-    """cat(Tensor[] tensors, int dim=0) -> Tensor
-
-    tensors:
-        shapes = to_args_sizes(tensors)
-        parts = split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
-        return [reshape(part, (0,)) if shape == (0,) else part for part, shape in zip(parts, shapes)]
-    """
-
-    __slots__ = ()
-    inputs = ("tensors",)
-    notes = ("dim", "len(tensors)", "tensors.shape")
-    forward_mode = "linear"
+    """cat(Tensor[] tensors, int dim=0) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1194,10 +753,7 @@ class CatBackward0(rt.Node):
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         dim, tensors_count, tensors_shape = options
         shapes: Any
-        # tensors:
-        #     shapes = to_args_sizes(tensors)
-        #     parts = split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
-        #     return [reshape(part, (0,)) if shape == (0,) else part for part, shape in zip(parts, shapes)]
+        # tensors: as quoted above
         shapes = tensors_shape
         parts = ops.split_with_sizes(grad, kernels.shapes.cat_sizes(shapes, dim), dim)
         grad_tensors = [
@@ -1205,52 +761,33 @@ class CatBackward0(rt.Node):
         ]
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
+    __slots__ = ()
+    inputs = ("tensors",)
+    notes = ("dim", "len(tensors)", "tensors.shape")
+    forward_mode = "linear"
+
 
 def cat(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """Tensors joined along an axis that they have."""
-    if out is not None:
-        return rt.into(CAT.function, out, tensors, dim, **spelling)
-    if spelling:
-        return CAT.respelled(spelling, tensors, dim)
     try:
-        tensors_array = rt.arrays_of(tensors)
-        record = rt.mode.record
-        plain = rt.are_plain(tensors_array) and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return CAT.dispatch(tensors, dim)
-    try:
-        result = rt.fresh(_cat_forward(tensors_array, dim))
+        tensors_array, record = rt.arrays_of(tensors), rt.mode.record
+        if out is None and not spelling and rt.are_plain(tensors_array) and type(dim) is int:
+            result = rt.fresh(_cat_forward(tensors_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("channels", result, tensors_array)
+            if record and any(rt.edges_of(tensors)):
+                options = (
+                    dim,
+                    len(tensors_array),
+                    [None if each is None else each.shape for each in tensors_array],
+                )
+                return record(CatBackward0, result, (*rt.edges_of(tensors),), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise CAT.failure(error, tensors, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("channels", result, tensors_array)
-    if record and any(rt.edges_of(tensors)):
-        edges = (*rt.edges_of(tensors),)
-        options = (
-            dim,
-            len(tensors_array),
-            [None if each is None else each.shape for each in tensors_array],
-        )
-        return record(CatBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-CAT = rt.Operator(
-    "cat(Tensor[] tensors, int dim=0) -> Tensor",
-    cat,
-    {"tensors": "Tensor[]", "dim": "int"},
-    forward=_cat_forward,
-    backward=CatBackward0,
-    kind=("linear",),
-    promote=("common", ("tensors",)),
-    layout=("channels",),
-    complex=True,
-    sharding="along",
-)
+        CAT.excuse(error, tensors, dim)
+    return CAT.dispatch(tensors, dim, out=out, spelling=spelling)
 
 
 def _stack_forward(tensors: Any, dim: Any) -> Any:
@@ -1258,15 +795,7 @@ def _stack_forward(tensors: Any, dim: Any) -> Any:
 
 
 class StackBackward0(rt.Node):
-    """stack(Tensor[] tensors, int dim=0) -> Tensor
-
-    tensors: unbind(grad, dim)
-    """
-
-    __slots__ = ()
-    inputs = ("tensors",)
-    notes = ("dim", "len(tensors)")
-    forward_mode = "linear"
+    """stack(Tensor[] tensors, int dim=0) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -1282,47 +811,29 @@ class StackBackward0(rt.Node):
         grad_tensors = ops.unbind(grad, dim)
         return (*rt.each(grad_tensors, tensors_count, "tensors"),)
 
+    __slots__ = ()
+    inputs = ("tensors",)
+    notes = ("dim", "len(tensors)")
+    forward_mode = "linear"
+
 
 def stack(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, **spelling: Any
 ) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
-    if out is not None:
-        return rt.into(STACK.function, out, tensors, dim, **spelling)
-    if spelling:
-        return STACK.respelled(spelling, tensors, dim)
     try:
-        tensors_array = rt.arrays_of(tensors)
-        record = rt.mode.record
-        plain = rt.are_plain(tensors_array) and type(dim) is int
-    except (AttributeError, TypeError):
-        plain = False
-    if not plain:
-        return STACK.dispatch(tensors, dim)
-    try:
-        result = rt.fresh(_stack_forward(tensors_array, dim))
+        tensors_array, record = rt.arrays_of(tensors), rt.mode.record
+        if out is None and not spelling and rt.are_plain(tensors_array) and type(dim) is int:
+            result = rt.fresh(_stack_forward(tensors_array, dim))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and any(rt.edges_of(tensors)):
+                options = (dim, len(tensors_array))
+                return record(StackBackward0, result, (*rt.edges_of(tensors),), (), options)
+            return rt.wrap(result)
     except Exception as error:
-        raise STACK.failure(error, tensors, dim) from None
-    if result.ndim > 1:
-        rt.lay_out("rows", result)
-    if record and any(rt.edges_of(tensors)):
-        edges = (*rt.edges_of(tensors),)
-        options = (dim, len(tensors_array))
-        return record(StackBackward0, result, edges, (), options)
-    return rt.wrap(result)
-
-
-STACK = rt.Operator(
-    "stack(Tensor[] tensors, int dim=0) -> Tensor",
-    stack,
-    {"tensors": "Tensor[]", "dim": "int"},
-    forward=_stack_forward,
-    backward=StackBackward0,
-    kind=("linear",),
-    promote=("common", ("tensors",)),
-    complex=True,
-    sharding="stack",
-)
+        STACK.excuse(error, tensors, dim)
+    return STACK.dispatch(tensors, dim, out=out, spelling=spelling)
 
 
 def _unbind_on_arrays(self: Any, dim: Any) -> Any:
@@ -1333,35 +844,80 @@ def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
     return kernels.factories.full(size, 0.0, dtypes.number_dtype(0.0) if dtype is None else dtype)
 
 
+# What the runtime knows of each entry.
+# fmt: off
+_SLICE = rt.Operator("_slice(Tensor self, Index key) -> Tensor", _slice, forward=_slice_forward,
+    backward=SliceBackward0, kind=("view", "linear"), complex=True, sharding="slice")
+_SLICE_BACKWARD = rt.Operator("_slice_backward(Tensor self, int[] shape, Index key) -> Tensor",
+    _slice_backward, forward=_slice_backward_forward, backward=SliceBackwardBackward0,
+    kind=("linear",), complex=True, sharding="slice_backward")
+_SLICE_PUT = rt.Operator("_slice_put(Tensor self, Index key, Tensor value) -> Tensor",
+    _slice_put, forward=_slice_put_forward, backward=SlicePutBackward0, kind=("linear",),
+    layout=("first",), complex=True, sharding="slice_put")
+_CAST = rt.Operator("_cast(Tensor self, ScalarType dtype) -> Tensor", _cast,
+    forward=_cast_forward, backward=CastBackward0, kind=("pointwise",), factors=("self",),
+    complex=True)
+CLONE = rt.Operator("clone(Tensor self) -> Tensor", clone, forward=_clone_forward,
+    backward=CloneBackward0, kind=("pointwise", "linear"), promote=("common", ("self",)),
+    layout=("rows",), complex=True)
+RESHAPE = rt.Operator("reshape(Tensor self, int[] shape) -> Tensor", reshape,
+    forward=_reshape_forward, backward=ReshapeBackward0, kind=("view", "linear"), complex=True,
+    sharding="reshape")
+VIEW = rt.Operator("view(Tensor self, int[] size) -> Tensor", view, composite=_view_composite,
+    sharding="reshape")
+EXPAND = rt.Operator("expand(Tensor self, int[] size) -> Tensor", expand,
+    forward=_expand_forward, backward=ExpandBackward0, kind=("view", "linear"), complex=True,
+    sharding="expand")
+PERMUTE = rt.Operator("permute(Tensor self, int[] dims) -> Tensor", permute,
+    forward=_permute_forward, backward=PermuteBackward0, kind=("view", "linear"), complex=True,
+    sharding="permute")
+TRANSPOSE = rt.Operator("transpose(Tensor self, int dim0, int dim1) -> Tensor", transpose,
+    forward=_transpose_forward, backward=TransposeBackward0, kind=("view", "linear"), complex=True,
+    sharding="permute")
+T_OPERATOR = rt.Operator("t(Tensor self) -> Tensor", t, composite=_t_composite,
+    sharding="permute")
+T_OPERATOR_ = rt.Operator("T(Tensor self) -> Tensor", T, composite=_T_composite)
+MT = rt.Operator("mT(Tensor self) -> Tensor", mT, composite=_mT_composite)
+H_OPERATOR = rt.Operator("H(Tensor self) -> Tensor", H, composite=_H_composite, complex=True)
+MH = rt.Operator("mH(Tensor self) -> Tensor", mH, composite=_mH_composite, complex=True)
+SQUEEZE = rt.Operator("squeeze(Tensor self, int[]? dim=None) -> Tensor", squeeze,
+    forward=_squeeze_forward, backward=SqueezeBackward0, kind=("view", "linear"), complex=True,
+    sharding="reshape")
+UNSQUEEZE = rt.Operator("unsqueeze(Tensor self, int dim) -> Tensor", unsqueeze,
+    forward=_unsqueeze_forward, backward=UnsqueezeBackward0, kind=("view", "linear"), complex=True,
+    sharding="reshape")
+FLATTEN = rt.Operator("flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor",
+    flatten, forward=_flatten_forward, backward=FlattenBackward0, kind=("view", "linear"),
+    complex=True, sharding="reshape")
+SELECT = rt.Operator("select(Tensor self, int dim, int index) -> Tensor", select,
+    composite=_select_composite, sharding="unbind")
+NARROW = rt.Operator("narrow(Tensor self, int dim, int start, int length) -> Tensor", narrow,
+    composite=_narrow_composite, sharding="along")
+UNBIND = rt.Operator("unbind(Tensor self, int dim=0) -> Tensor[]", unbind, returns=list,
+    composite=_unbind_composite, sharding="unbind")
+SPLIT_WITH_SIZES = rt.Operator("split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> Tensor[]",
+    split_with_sizes, returns=list, forward=_split_with_sizes_forward,
+    backward=SplitWithSizesBackward0, kind=("view", "linear"), complex=True, sharding="along")
+SPLIT_SIZE = rt.Operator("split.size(Tensor self, int split_size_or_sections, int dim=0) -> Tensor[]",
+    split_size, returns=list, composite=_split_size_composite, sharding="along")
+SPLIT_SIZES = rt.Operator("split.sizes(Tensor self, int[] split_size_or_sections, int dim=0) -> Tensor[]",
+    split_sizes, returns=list, composite=_split_sizes_composite, sharding="along")
+CHUNK = rt.Operator("chunk(Tensor self, int chunks, int dim=0) -> Tensor[]", chunk,
+    returns=list, composite=_chunk_composite, sharding="along")
+CAT = rt.Operator("cat(Tensor[] tensors, int dim=0) -> Tensor", cat, forward=_cat_forward,
+    backward=CatBackward0, kind=("linear",), promote=("common", ("tensors",)), layout=("channels",),
+    complex=True, sharding="along")
+STACK = rt.Operator("stack(Tensor[] tensors, int dim=0) -> Tensor", stack,
+    forward=_stack_forward, backward=StackBackward0, kind=("linear",),
+    promote=("common", ("tensors",)), complex=True, sharding="stack")
+_SPLIT_OVERLOADS = rt.Overloads(SPLIT_SIZE, SPLIT_SIZES)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_slice": [_SLICE],
-    "_slice_backward": [_SLICE_BACKWARD],
-    "_slice_put": [_SLICE_PUT],
-    "_cast": [_CAST],
-    "clone": [CLONE],
-    "reshape": [RESHAPE],
-    "view": [VIEW],
-    "expand": [EXPAND],
-    "permute": [PERMUTE],
-    "transpose": [TRANSPOSE],
-    "swapaxes": [TRANSPOSE],
-    "swapdims": [TRANSPOSE],
-    "t": [T_OPERATOR],
-    "T": [T_OPERATOR_],
-    "mT": [MT],
-    "H": [H_OPERATOR],
-    "mH": [MH],
-    "squeeze": [SQUEEZE],
-    "unsqueeze": [UNSQUEEZE],
-    "flatten": [FLATTEN],
-    "select": [SELECT],
-    "narrow": [NARROW],
-    "unbind": [UNBIND],
-    "split_with_sizes": [SPLIT_WITH_SIZES],
-    "split": [SPLIT_SIZE, SPLIT_SIZES],
-    "chunk": [CHUNK],
-    "cat": [CAT],
-    "concat": [CAT],
-    "concatenate": [CAT],
-    "stack": [STACK],
+    "_slice": [_SLICE], "_slice_backward": [_SLICE_BACKWARD], "_slice_put": [_SLICE_PUT],
+    "_cast": [_CAST], "clone": [CLONE], "reshape": [RESHAPE], "view": [VIEW], "expand": [EXPAND],
+    "permute": [PERMUTE], "transpose": [TRANSPOSE], "swapaxes": [TRANSPOSE],
+    "swapdims": [TRANSPOSE], "t": [T_OPERATOR], "T": [T_OPERATOR_], "mT": [MT], "H": [H_OPERATOR],
+    "mH": [MH], "squeeze": [SQUEEZE], "unsqueeze": [UNSQUEEZE], "flatten": [FLATTEN],
+    "select": [SELECT], "narrow": [NARROW], "unbind": [UNBIND],
+    "split_with_sizes": [SPLIT_WITH_SIZES], "split": [SPLIT_SIZE, SPLIT_SIZES], "chunk": [CHUNK],
+    "cat": [CAT], "concat": [CAT], "concatenate": [CAT], "stack": [STACK],
 }

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -22,13 +23,14 @@ class Operator:
     # Set by `runtime.dispatch`.
     general_call: ClassVar[Callable[[Operator, Sequence[Any]], Any]]
     pack_call: ClassVar[Callable[[Operator, Sequence[Any]], Any]]
+    into: ClassVar[Callable[..., Any]]  # Set by `runtime.pack`.
     foreign: Any = None  # For a formula's opaque call: the function, its arguments and keywords.
 
     def __init__(
         self,
         schema: str,
         function: Any,
-        arguments: Mapping[str, str],
+        arguments: Mapping[str, str] | None = None,
         *,
         outputs: Sequence[str] = ("result",),
         returns: Any = None,
@@ -46,6 +48,7 @@ class Operator:
         self.schema = schema
         self.name = schema.partition("(")[0].partition(".")[0]
         self.function = function
+        arguments = _argument_types(schema) if arguments is None else arguments
         self.names = tuple(arguments)
         self.types = tuple(arguments.values())
         self.is_random = any(kind.startswith("Generator") for kind in self.types)
@@ -55,7 +58,7 @@ class Operator:
         self.composite = composite  # The same, with tensors.
         self.backward = backward
         self.kind = frozenset(kind)
-        self.promote = promote  # "common", "float", "same" or a dtype, and who takes part.
+        self.promote = promote  # "common", "float", "real", "same" or a dtype, and its operands.
         self.promotion = promote and promote[0]
         # The result is linear in each of these inputs, and in each item of a list, separately.
         self.factors = tuple(factors)
@@ -68,6 +71,7 @@ class Operator:
         self.is_users = function is not None and not function.__module__.startswith("generated.")
         if backward is not None:
             backward.cone = self if "cone" in self.kind else None
+            backward.pointwise, backward.complex = "pointwise" in self.kind, complex
         if backward is not None and self.is_users and returns is not list:
             backward.byproducts = {
                 name: _NO_HIGHER_DERIVATIVE.format(entry=self.name, output=name)
@@ -141,8 +145,28 @@ class Operator:
             *arguments[:split], **dict(zip(keywords, arguments[split:], strict=True))
         )
 
-    def dispatch(self, *arguments: Any) -> Any:
+    def excuse(self, error: Exception, *arguments: Any) -> None:
+        """Raise what went wrong in the short path, unless that only found its arguments not plain.
+
+        It learns so from an AttributeError or a TypeError, before any of the table's code has run.
+        """
+        trace: Any = error.__traceback__
+        if type(error) is AttributeError or type(error) is TypeError:
+            inner = trace.tb_next
+            if inner is None or inner.tb_frame.f_globals is not trace.tb_frame.f_globals:
+                return
+        raise self.failure(error, *arguments) from None
+
+    def dispatch(
+        self, *arguments: Any, out: Any = None, spelling: dict[str, Any] | None = None
+    ) -> Any:
         """Call the operator on anything at all, with every argument by position."""
+        if out is not None:
+            split = len(arguments) - len(self._keywords)
+            keywords = dict(zip(self._keywords, arguments[split:], strict=True)) | (spelling or {})
+            return Operator.into(self.function, out, *arguments[:split], **keywords)
+        if spelling:
+            return self.respelled(spelling, *arguments)
         try:
             if self.is_users:
                 return Operator.pack_call(self, arguments)
@@ -199,11 +223,19 @@ class Operator:
 
 
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+_STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
+_ARGUMENT = re.compile(r"(?:^|, )([A-Za-z]+[?\[\]]*) (\w+)")
 _NO_HIGHER_DERIVATIVE = (
     "{entry} has no higher derivative: a formula reads its output `{output}`, which is not "
     "differentiable. Make that output differentiable, or compute it in the formula. If it stays "
     "the same when the inputs move a little, write `locally_constant: [{output}]`."
 )
+
+
+def _argument_types(schema: str) -> dict[str, str]:
+    """The type of each argument, by name, from a schema as the generator prints it."""
+    listed = _STRING.sub("", schema).partition("(")[2].partition(") -> ")[0]
+    return {name: kind for kind, name in _ARGUMENT.findall(listed)}
 
 
 def _noted(note: str, known: Mapping[str, Any]) -> Any:

@@ -41,6 +41,7 @@ Scalar = bool | int | float | complex
 Operand: TypeAlias = Any  # A Tensor, an ndarray or a number.
 Ints = int | Sequence[int]
 REAL_NUMBERS = frozenset((int, float))
+Operator.into = into
 
 __all__ = [
     "LARGE",

@@ -13,7 +13,7 @@ from runtime.dtypes import NUMBERS, REAL
 
 # Set while a pack's operator runs for NumPy code, whose rules of promotion it then follows.
 by_numpy: ContextVar[bool] = ContextVar("by_numpy", default=False)
-_INFERRED = frozenset((None, "common", "float", "same"))
+_INFERRED = frozenset((None, "common", "float", "real", "same"))
 
 
 def common_dtype(rule: str | None, operands: Sequence[Any]) -> np.dtype[Any]:
@@ -40,4 +40,6 @@ def common_dtype(rule: str | None, operands: Sequence[Any]) -> np.dtype[Any]:
         dtype, inexact = np.result_type(*found, *numbers), np.dtype(np.float64)
     else:
         dtype, inexact = dtypes.result_type(operands), dtypes.default_dtype()
+    if rule == "real" and dtype.kind == "c":
+        raise TypeError("complex numbers have no order")
     return inexact if rule == "float" and dtype.kind not in "fc" else dtype

@@ -11,7 +11,7 @@ from typing import Any
 from runtime import meaning
 from runtime.tensor import Tensor
 
-FORMAT = 1  # The newest format of generated packs that this runtime can run.
+FORMAT = 2  # The newest format of generated packs that this runtime can run.
 BUILT_IN = "generated"
 
 Claim = tuple["Pack", tuple[str, ...]]

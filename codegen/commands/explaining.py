@@ -47,8 +47,9 @@ def _explained(operator: Operator, module: layout.ModuleLayout) -> str:
             else f"  {key}: {value}"
         )
     lines += ["", *_saving(operator), "", "Generated code:", ""]
-    code = format_code(rendering.render_template("operator.py.j2", op=module.operator(operator)))
-    return "\n".join(lines) + "\n" + code.rstrip()
+    laid_out = module.operator(operator)
+    code = format_code(rendering.render_template("operator.py.j2", op=laid_out))
+    return "\n".join([*lines, code, "", "\n    ".join(laid_out.record)])
 
 
 def _saving(operator: Operator) -> list[str]:

@@ -20,7 +20,8 @@ from pathlib import Path
 
 import platformdirs
 
-LINE_LENGTH = 100
+from codegen.lower.filling import LINE_LENGTH
+
 _MOST_ROWS = 20_000
 
 

@@ -9,6 +9,7 @@ from codegen import trees
 from codegen.analyse import forwards
 from codegen.analyse.model import Forward, Operator, Table
 from codegen.lower import bodies, sections, signatures, tangents
+from codegen.lower.filling import LINE_LENGTH, filled
 from codegen.lower.lowering import ArrayFunction, ArrayLowering, Scope, on_tensors
 from codegen.lower.naming import (
     EntryNames,
@@ -55,7 +56,7 @@ class OperatorLayout:
     backward: BackwardClass | None
     signature: Signature
     short_path: ShortPath | None
-    record: tuple[str, ...]
+    record: tuple[str, ...]  # The lines of its `rt.Operator`.
 
 
 @dataclass(frozen=True)
@@ -89,14 +90,15 @@ class ModuleLayout:
             private.append(self.composite(operator))
         self.defined.update(function.name for function in private)
         has_out = "out" in entry.variants and not entry.schema.is_in_place
+        signature = signatures.signature(entry, names, renames, has_out)
         return OperatorLayout(
             names,
             entry.doc or str(entry.schema),
             entry.schema.outputs if entry.schema.has_named_returns else (),
             tuple(private),
             self.backward(operator) if operator.backward else None,
-            signatures.signature(entry, names, renames, has_out),
-            short_path(operator, forward, names, renames),
+            signature,
+            short_path(operator, forward, names, signature),
             tuple(self.record(operator, forward)),
         )
 
@@ -162,22 +164,20 @@ class ModuleLayout:
             "saves": dict(backward.saves),
             "copies": backward.copies,
             "notes": backward.notes,
-            "pointwise": "pointwise" in operator.kind,
-            "blockwise": backward.blockwise,
-            "forward_mode": backward.forward_mode,
             "opaque_inputs": opaque,
         }
-        defaults = {"complex": entry.complex, "assumes_real": backward.assumes_real}
         stated = [(name, repr(value)) for name, value in attributes.items() if value]
-        stated += [(name, "False") for name, value in defaults.items() if not value]
-        formulas = [line for d in entry.derivatives for line in sections.quoted_derivative(d)]
+        flags = {"forward_mode": repr(backward.forward_mode)}
+        flags |= {"blockwise": "True"} if backward.blockwise else {}
+        flags |= {} if backward.assumes_real else {"assumes_real": "False"}
+        stated.append((", ".join(flags), ", ".join(flags.values())))
         return BackwardClass(
             backward.class_name,
-            "\n".join([str(entry.schema), "", *formulas]),
+            str(entry.schema),
             tuple(stated),
             "grads" if entry.has_several_grads else "grad",
             for_arrays,
-            None if for_tensors == for_arrays else for_tensors,
+            None if for_tensors == for_arrays else for_tensors.quoted_briefly(),
             tangents.body(operator, self.table.catalog) if backward.tangent else None,
         )
 
@@ -198,13 +198,14 @@ class ModuleLayout:
             "complex": entry.complex and "True",
             "sharding": entry.sharding and repr(entry.sharding),
         }
-        types = {argument.name: argument.type for argument in schema.arguments}
-        return [
-            repr(str(schema)),
-            names.function,
-            repr(types),
-            *(f"{k}={v}" for k, v in keywords.items() if v),
-        ]
+        # Only the schema can hold a user's text; the other strings are names and rules.
+        stated = [f"{k}={v}".replace("'", '"') for k, v in keywords.items() if v]
+        text = repr(str(schema))
+        text = text if '"' in text else f'"{text[1:-1]}"'
+        first = f"{names.record} = rt.Operator({text}"
+        items = [f"{item}," for item in (first, names.function, *stated)]
+        items[-1] = f"{items[-1][:-1]})"
+        return filled(items, " ", LINE_LENGTH - 4)
 
     def choosers(self, group: Group) -> list[Chooser]:
         found = []

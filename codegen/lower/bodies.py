@@ -172,9 +172,11 @@ class Bodies:
         lines = [*unpacking(self.saved, "saved"), *unpacking(self.notes, "options")]
         lines += declarations(statements, given)
         if len(self.backward.gradients) > 1:
-            for name, grad in self.grads.items():
-                empty = f"[None] * {self.counts[name]}" if name in self.counts else "None"
-                lines.append(f"{grad}: Any = {empty}")
+            single = [grad for name, grad in self.grads.items() if name not in self.counts]
+            lines += [" = ".join([*single, "None"])] if single else []
+            lines += [
+                f"{self.grads[n]}: Any = [None] * {count}" for n, count in self.counts.items()
+            ]
         return tuple(lines)
 
     def _result(self) -> str | None:

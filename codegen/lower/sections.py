@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from codegen import trees
@@ -29,6 +29,14 @@ class Body:
     prologue: tuple[str, ...]
     sections: tuple[Section, ...]
     result: str | None
+
+    def quoted_briefly(self) -> Body:
+        """The same, for a second body: a formula of several lines has been quoted in the first."""
+        sections = [
+            replace(s, quote=(f"{s.quote[0]} as quoted above",)) if len(s.quote) > 1 else s
+            for s in self.sections
+        ]
+        return replace(self, sections=tuple(sections))
 
 
 def quoted(key: str, formula: Formula) -> tuple[str, ...]:

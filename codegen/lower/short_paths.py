@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from codegen import trees
 from codegen.analyse.model import Forward, Operator
+from codegen.lower.filling import LINE_LENGTH, filled
 from codegen.lower.naming import EntryNames
+from codegen.lower.signatures import Signature
 from codegen.parse.entries import FIXED_DTYPES
 from codegen.parse.schema import Argument
 
@@ -22,16 +25,35 @@ _TESTS = {
 }
 
 
+_ROOM = LINE_LENGTH - 8  # For a statement in the function's `try`.
+
+
 @dataclass(frozen=True)
 class ShortPath:
     reads: tuple[str, ...]  # These raise AttributeError or TypeError for what is not plain.
-    plain: str
+    plain: str | None
     computation: str  # A statement.
-    condition: str | None  # When a node is needed.
-    node: tuple[str, ...]
-    recorded: str | None
-    result: str | None
     layouts: tuple[tuple[str, str], ...] = ()  # Each output, and the call that lays it out.
+    condition: str | None = None  # When a node is needed.
+    node: tuple[str, ...] = ()
+    recorded: str | None = None
+    result: str | None = None
+
+
+def _assignments(values: Mapping[str, str], room: int) -> list[str]:
+    """Up to three in a line, for which CPython builds no tuple."""
+    groups: list[dict[str, str]] = []
+    for name, value in values.items():
+        merged = (groups[-1] if groups else {}) | {name: value}
+        if 1 < len(merged) <= 3 and len(_assignment(merged)) <= room:
+            groups[-1] = merged
+        else:
+            groups.append({name: value})
+    return list(map(_assignment, groups))
+
+
+def _assignment(values: Mapping[str, str]) -> str:
+    return f"{', '.join(values)} = {', '.join(values.values())}"
 
 
 def _tuple(items: list[str]) -> str:
@@ -39,7 +61,7 @@ def _tuple(items: list[str]) -> str:
 
 
 def short_path(
-    operator: Operator, forward: Forward | None, names: EntryNames, renames: dict[str, str]
+    operator: Operator, forward: Forward | None, names: EntryNames, signature: Signature
 ) -> ShortPath | None:
     """None if every call must take the general path."""
     schema = operator.schema
@@ -49,10 +71,10 @@ def short_path(
     if forward is None:
         entry = operator.entry
         is_general = operator.promote or entry.sharding or entry.layout or not schema.returns_one
-        return None if is_general else _Builder(operator, names, renames).composite()
+        return None if is_general else _Builder(operator, names, signature).composite()
     if schema.returns_list or ("view" in operator.kind and not schema.returns_one):
         return None
-    return _Builder(operator, names, renames).primitive(forward)
+    return _Builder(operator, names, signature).primitive(forward)
 
 
 def _is_plain_list(argument: Argument, operator: Operator) -> bool:
@@ -67,7 +89,8 @@ def _is_plain_list(argument: Argument, operator: Operator) -> bool:
 
 
 class _Builder:
-    def __init__(self, operator: Operator, names: EntryNames, renames: dict[str, str]) -> None:
+    def __init__(self, operator: Operator, names: EntryNames, signature: Signature) -> None:
+        self.signature, renames = signature, signature.renames
         self.operator, self.names, self.schema = operator, names, operator.schema
         self.local = {a.name: renames.get(a.name, a.name) for a in self.schema.arguments}
         taken = set(self.local.values())
@@ -91,19 +114,38 @@ class _Builder:
             f"(None if {self.local[name]} is None else {value})" if name in self.optional else value
         )
 
-    def options(self) -> tuple[list[str], list[str]]:
+    def options(self) -> tuple[dict[str, str], list[str]]:
         """The conversions and tests for what is not a tensor."""
-        reads, tests = [], []
+        reads, tests = {}, []
         for argument in self.schema.arguments:
             name, kind = self.local[argument.name], argument.type.removesuffix("?")
             if kind in _CONVERSIONS:
-                reads.append(f"{name} = {_CONVERSIONS[kind]}({name})")
+                reads[name] = f"{_CONVERSIONS[kind]}({name})"
                 tests += (
                     [] if argument.is_optional or kind == "Generator" else [f"{name} is not None"]
                 )
             elif kind in _TESTS:
                 tests.append(self.unless_absent(argument.name, _TESTS[kind].format(name)))
         return reads, tests
+
+    def opening(
+        self, reads: Mapping[str, str], tests: list[str]
+    ) -> tuple[tuple[str, ...], str | None]:
+        """The lines before the test for the short path, and that test."""
+        tests = [
+            *["out is None"] * self.signature.has_out,
+            *["not spelling"] * self.signature.has_spellings,
+            *tests,
+        ]
+        lines = _assignments(reads, _ROOM)
+        if len(whole := " and ".join(tests)) <= _ROOM - len("if :"):
+            return tuple(lines), whole or None
+        first = filled(tests, " and ", _ROOM - len("plain = "))[0]
+        rest = filled(tests[first.count(" and ") + 1 :], " and ", _ROOM - len("plain = plain and "))
+        if not rest:
+            return tuple(lines), first
+        lines += [f"plain = {first}", *(f"plain = plain and {part}" for part in rest[:-1])]
+        return tuple(lines), f"plain and {rest[-1]}"
 
     def composite(self) -> ShortPath:
         reads, tests = self.options()
@@ -112,15 +154,13 @@ class _Builder:
             for a in self.schema.tensors
         ]
         call = f"return {self.names.composite}({', '.join(self.local.values())})"
-        return ShortPath(
-            tuple(reads), " and ".join([*tensors, *tests]) or "True", call, None, (), None, None
-        )
+        return ShortPath(*self.opening(reads, [*tensors, *tests]), call)
 
     def primitive(self, forward: Forward) -> ShortPath:
         operator, backward = self.operator, self.operator.backward
         is_fused = backward is None and operator.composite is not None and bool(self.arrays)
-        reads = [f"{array} = {self.array(name)}" for name, array in self.arrays.items()]
-        reads.append(f"{'record' if backward or is_fused else '_'} = rt.mode.record")
+        reads = {array: self.array(name) for name, array in self.arrays.items()}
+        reads["record" if backward or is_fused else "_"] = "rt.mode.record"
         conversions, tests = self.options()
         tests = [*self.dtype_tests(), *tests]
         if "pointwise" in operator.kind:
@@ -139,14 +179,13 @@ class _Builder:
             condition = self.is_recorded(inputs)
             node, recorded = self.recording(inputs, wrapped)
         return ShortPath(
-            (*reads, *conversions),
-            " and ".join(tests) or "True",
-            f"{', '.join(outputs)} = {self.computation(forward)}",
-            condition,
-            tuple(node),
-            recorded,
-            self.returned(wrapped),
-            tuple(map(self.laid_out, outputs, operator.entry.layout)),
+            *self.opening(reads | conversions, tests),
+            computation=f"{', '.join(outputs)} = {self.computation(forward)}",
+            layouts=tuple(map(self.laid_out, outputs, operator.entry.layout)),
+            condition=condition,
+            node=tuple(node),
+            recorded=recorded,
+            result=self.returned(wrapped),
         )
 
     def laid_out(self, output: str, rule: str) -> tuple[str, str]:
@@ -191,7 +230,7 @@ class _Builder:
             tests.append(f"{self.arrays[alike[0]]}.dtype == np.{rule}")
         elif alike and (rule == "float" or len(alike) < len(sharing)):
             allowed = {alike[0]: "REAL", **allowed}
-        elif set(alike) & set(inputs):
+        elif set(alike) & set(inputs) or (alike and rule == "real"):
             allowed = {alike[0]: "NOT_COMPLEX", **allowed}
         for name, dtypes in allowed.items():
             tests.append(self.unless_absent(name, f"{self.arrays[name]}.dtype in rt.{dtypes}"))
@@ -234,19 +273,34 @@ class _Builder:
         ]
         saved = [self.saved(name, readers, inputs) for name, readers in backward.saves]
         notes = list(map(self.note, backward.notes))
-        parts = {"edges": edges, "saved": saved, "options": notes}
-        lines = [f"{name} = {_tuple(items)}" for name, items in parts.items() if items]
-        passed = ", ".join(name if items else "()" for name, items in parts.items())
-        passed = passed.removesuffix(", ()").removesuffix(", ()")
+        parts = {"edges": _tuple(edges), "saved": _tuple(saved), "options": _tuple(notes)}
+        while list(parts.values())[-1] == "()":
+            parts.popitem()
+        named: dict[str, str] = {}
+        for name in sorted(parts, key=lambda name: -len(parts[name])):
+            if len(self.recorded(parts, wrapped)) > _ROOM - len("        return "):
+                if parts[name] != "()":
+                    named[name], parts[name] = parts[name], name
+        ordered = {name: named[name] for name in parts if name in named}
+        lines, recorded = _assignments(ordered, _ROOM - 8), self.recorded(parts, wrapped)
+        if "view" in self.operator.kind:
+            view = trees.unused("view", {*self.local.values(), *self.values.values()})
+            return [*lines, f"{view} = {recorded}"], self.returned([view])
+        return lines, recorded
+
+    def recorded(self, parts: Mapping[str, str], wrapped: list[str]) -> str:
+        assert self.operator.backward is not None
+        node, passed = self.operator.backward.class_name, ", ".join(parts.values())
         outputs = list(self.outputs.values())
         positions = list(map(self.schema.outputs.index, self.operator.entry.differentiable_outputs))
         if len(positions) > 1:
-            results = f"{_tuple(outputs)}, {tuple(positions)}"
-            several = f"rt.record_several({backward.class_name}, {results}, {passed})"
-            return lines, f"{self.names.record}.packed({several})"
+            several = f"rt.record_several({node}, {_tuple(outputs)}, {tuple(positions)}, {passed})"
+            return f"{self.names.record}.packed({several})"
         (at,) = positions
-        recorded = f"record({backward.class_name}, {outputs[at]}, {passed})"
-        return lines, self.returned([*wrapped[:at], recorded, *wrapped[at + 1 :]])
+        recorded = f"record({node}, {outputs[at]}, {passed})"
+        if "view" in self.operator.kind:
+            return recorded
+        return self.returned([*wrapped[:at], recorded, *wrapped[at + 1 :]])
 
     def note(self, note: str) -> str:
         if note.startswith("len("):

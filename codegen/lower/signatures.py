@@ -33,6 +33,13 @@ class Signature:
     spread: str | None
     has_out: bool
     has_spellings: bool
+    renames: dict[str, str]
+
+    @property
+    def dispatched(self) -> str:
+        """The arguments of `Operator.dispatch`."""
+        extras = ["out=out"] * self.has_out + ["spelling=spelling"] * self.has_spellings
+        return ", ".join(filter(None, [self.values, *extras]))
 
 
 def signature(
@@ -68,6 +75,7 @@ def signature(
         spread=local[schema.spread.name] if schema.spread else None,
         has_out=has_out,
         has_spellings=has_spellings,
+        renames=renames,
     )
 
 

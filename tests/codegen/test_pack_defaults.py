@@ -150,3 +150,51 @@ def test_an_export_that_could_not_run_is_refused(helped):
     function, _ = helped("def scaled(x): return bool(__file__) * x\n")
     with pytest.raises(ValueError, match="fails on the example arguments.*__file__"):
         exported_slope(function)
+
+
+MEANINGS = """
+    - name: root(Tensor self) -> Tensor
+      forward: np.sqrt(self) + 0
+      self: grad / (2 * result)
+      promote: float
+    - name: both(Tensor self, Tensor other) -> (Tensor total, Tensor product)
+      composite: (self + other, sqrt(self) * other)
+    - name: steps(int count) -> Tensor
+      forward: np.arange(count) * 1.0
+    """
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, lambda f: gs.compile(f, fullgraph=True)])
+def test_an_operator_keeps_numpys_meaning_and_precision_in_numpy_code(project, transform):
+    pack, x = project.build(MEANINGS), np.array([1.0, 9.0])
+
+    def function(x):
+        constants = pack.root(2) + pack.root(0.1) + pack.root(np.array([2, 3])).std()
+        return pack.root(x).std() + pack.both(2, x).product.std() + pack.steps(3).std() + constants
+
+    expected = 1 + 4 * 2**0.5 + (2 / 3) ** 0.5 + 2**0.5 + 0.1**0.5 + (3**0.5 - 2**0.5) / 2
+    assert_allclose(gs.func.value_and_grad(transform(function))(x)[0], expected, rtol=1e-14)
+    assert isinstance(pack.root(x), gs.Tensor) and isinstance(pack.steps(3), gs.Tensor)
+
+
+CUBE = """
+    - name: cube(Tensor self) -> (Tensor value, Tensor square)
+      forward: (self**3, self**2)
+      output_differentiability: [true, false]
+      self: 3 * grad * square
+    - name: size(Tensor self) -> (Tensor value, Tensor sign)
+      forward: (self**2 * np.sign(self), np.sign(self))
+      output_differentiability: [true, false]
+      locally_constant: [sign]
+      self: 2 * grad * self * sign
+    """
+
+
+@pytest.mark.parametrize("outer", [gs.func.jacrev, gs.func.jacfwd])
+@pytest.mark.parametrize("inner", [gs.func.jacrev, gs.func.jacfwd])
+def test_an_output_without_a_derivative_is_no_constant_unless_it_says_so(project, outer, inner):
+    pack, x = project.build(CUBE), gs.tensor(-2.0)
+    assert inner(lambda x: pack.cube(x).value)(x) == 12
+    with pytest.raises(RuntimeError, match="cube has no higher derivative.*`square`"):
+        outer(inner(lambda x: pack.cube(x).value + x * x))(x)
+    assert outer(inner(lambda x: pack.size(x).value))(x) == -2

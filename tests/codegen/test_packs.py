@@ -439,7 +439,7 @@ def test_a_pack_of_a_later_format_says_what_to_do(project):
     pack = project.build("- {name: f(Tensor self) -> Tensor, composite: 2 * self}")
     source = (project.folder / pack.__name__ / "__init__.py").read_text()
     with pytest.raises(ImportError, match="format 99.*Upgrade"):
-        exec(source.replace("format=1", "format=99"), {"__name__": "later"})
+        exec(source.replace("format=2", "format=99"), {"__name__": "later"})
 
 
 @pytest.mark.parametrize("size", [3, 70_000])

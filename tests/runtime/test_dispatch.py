@@ -59,3 +59,11 @@ def test_a_call_that_fits_no_overload_lists_them():
         TypeError, match=r"(?s)max: no signature fits \(float32\[2\], 'a'\).*max\.dim"
     ):
         gs.max(gs.ones(2), "a")
+
+
+@pytest.mark.parametrize("order", [gs.lt, gs.le, gs.gt, gs.ge])
+def test_complex_numbers_have_no_order(order):
+    z = tensor("complex64")
+    for first, second in [(z, z), (z, 1), (gs.ones(2), 1j), (gs.ones(2), np.ones(2, complex))]:
+        with pytest.raises(TypeError, match="no order"):
+            order(first, second)

@@ -21,6 +21,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, ParamSpec, TypeVar
 from weakref import ref
 
+import numpy as np
+
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 _Entry = tuple["Scope", int, Callable[[], object]]  # A block, when it began, and what ends it.
@@ -85,6 +87,25 @@ class ensured(Scope):
 
     def __enter__(self) -> None:
         self.at_end(self._undo)
+
+
+class errstate(Scope):
+    """`np.errstate`, whose own block an interrupt can leave open."""
+
+    __slots__ = ("_call", "_errors")
+
+    def __init__(self, *, call: Any = None, **errors: Any) -> None:
+        self._call, self._errors = call, errors
+
+    def __enter__(self) -> None:
+        self.at_end(functools.partial(_set_errstate, np.geterr(), np.geterrcall()))
+        _set_errstate(self._errors, self._call or np.geterrcall())
+
+
+def _set_errstate(errors: Any, call: Any) -> None:
+    np.seterr(**errors)
+    if call is not np.geterrcall():
+        np.seterrcall(call)
 
 
 class _Generated(Scope, Generic[_Value]):

@@ -13,7 +13,7 @@ from runtime.backward import grad
 from runtime.errors import BadType, BadValue
 from runtime.recording import switched
 from runtime.registry import ops
-from runtime.scopes import ensured
+from runtime.scopes import ensured, errstate
 from runtime.tensor import Tensor, wrap
 
 
@@ -213,7 +213,7 @@ class _Check:
                 self._compare("Forward-mode Jacobian", k, at, analytical, self.numerical[at][k])
 
     def _compare(self, what: str, output: int, at: int, analytical: Any, numerical: Any) -> None:
-        with np.errstate(invalid="ignore"):
+        with errstate(invalid="ignore"):
             wrong = ~(np.abs(analytical - numerical) <= self.atol + self.rtol * np.abs(numerical))
         if wrong.any():
             row, column = np.argwhere(wrong)[0]

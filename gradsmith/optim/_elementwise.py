@@ -17,6 +17,7 @@ import numpy as np
 import gradsmith as gs
 from gradsmith.optim.optimizer import Closure, Group, Optimizer
 from runtime.memory import writable
+from runtime.scopes import errstate
 from runtime.tensor import Tensor
 from runtime.values import values_of
 
@@ -116,7 +117,7 @@ class Elementwise(Optimizer):
         if closure is not None:
             with gs.enable_grad():
                 loss = closure()
-        with gs.no_grad(), np.errstate(all="ignore"):
+        with gs.no_grad(), errstate(all="ignore"):
             for group in self.param_groups:
                 o = Options(**{name: _plain(group[name]) for name in self.defaults})
                 first_values = self._buffers(o)

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith import func
+from gradsmith import frontend, func
 from gradsmith._compiler.readable import Readable
+from runtime import strides
 from runtime.errors import BadValue
+from runtime.ownership import read_only
 from runtime.recording import switched
 from runtime.tensor import Tensor, wrap
 
@@ -31,7 +33,7 @@ def check(
             if _differs(getattr(sys.modules[home], name, None), module.get(copy), _DEEPEST)
         ]
         large = {name: value.constant for name, value, _ in emitter.large}
-        value, grads = module["value_and_grad"](*map(np.copy, arrays), **large)
+        value, grads = module["value_and_grad"](*read_only(arrays), **large)
     except Exception as error:
         raise BadValue(
             f"export: the module fails on the example arguments, with {type(error).__name__}: "
@@ -45,6 +47,11 @@ def check(
     if not emitter.draws:  # Otherwise the two would not draw the same numbers.
         found = [np.asarray(part) for part in (value, *grads) if part is not None]
         _compare(found, lambda points: _eagerly(fn, given, points), arrays)
+
+
+def _copied(array: Any) -> Any:
+    """A copy with the same strides, since they decide which of its reshapes are views."""
+    return strides.copy_with(array, array.strides) if array.ndim else np.array(array)
 
 
 def _differs(live: Any, copy: Any, depth: int) -> bool:
@@ -82,16 +89,17 @@ def _parts(value: Any) -> dict[Any, Any]:
 
 def _eagerly(fn: Callable[..., Any], given: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
     """The value, and the gradient of each floating argument."""
-    copies = [np.array(array) for array in arrays]
+    copies = list(map(_copied, arrays))
     arguments: list[Any]
-    if any(isinstance(example, Tensor) for example in given):
+    has_tensors = any(isinstance(example, Tensor) for example in given)
+    if has_tensors:
         arguments = [wrap(copy) for copy in copies]
     else:
         arguments = [c[()] if np.isscalar(e) else c for e, c in zip(given, copies, strict=True)]
     varying = tuple(at for at, copy in enumerate(copies) if copy.dtype.kind in "fc")
 
     def scalar(*values: Any) -> Any:
-        value = fn(*values[: len(given)])
+        value = (fn if has_tensors else frontend.rewritten(fn))(*values[: len(given)])
         return value.reshape(()) if getattr(value, "ndim", 0) else value
 
     with switched(enabled=True, levels=(), observers=()), np.errstate(all="ignore"):

@@ -14,6 +14,7 @@ import numpy as np
 from gradsmith._compiler import constants, expansion, export_check, ir, passes, primitives, readable
 from gradsmith._compiler.capture import Capture, capture, is_traced, uncollected
 from gradsmith._compiler.derivation import derived
+from gradsmith._compiler.layouts import Plan
 from gradsmith._compiler.origins import Untraceable
 from gradsmith._compiler.readable import Readable
 from gradsmith._compiler.spelling import ATOM, Text, dtype_name
@@ -21,6 +22,7 @@ from gradsmith._compiler.tracing import source_of
 from gradsmith._tensors import is_wrapped
 from runtime.arguments import plain_array
 from runtime.errors import BadType, BadValue, describe
+from runtime.memory import addressable
 from runtime.recording import mode, switched
 from runtime.tensor import Tensor, make
 
@@ -51,7 +53,6 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     if any(isinstance(a, Tensor) for a in given):
         given = [np.asarray(a) if isinstance(a, np.generic) else a for a in given]
     inputs = [_input(at, array) for at, array in enumerate(given)]
-    examples = [np.array(tensor._array) for tensor in inputs]
     quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
         with switched(enabled=True, **quiet), uncollected():
@@ -63,8 +64,8 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
         raise RuntimeError(f"export: it cannot be traced: {refusal}") from refusal.__cause__
     parts = constants.identified(graph, found)
     emitter = Readable(graph, turn, parts)
-    source = _formatted(_module(fn, emitter, graph, receivers))
-    export_check.check(source, emitter, fn, given, examples)
+    source = _formatted(_module(fn, emitter, graph, receivers, found.layouts))
+    export_check.check(source, emitter, fn, given, [addressable(tensor) for tensor in inputs])
     return source
 
 
@@ -133,13 +134,16 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     return whole, turn, receivers
 
 
-def _module(fn: Any, emitter: Readable, graph: ir.Graph, receivers: Sequence[int]) -> str:
+def _module(
+    fn: Any, emitter: Readable, graph: ir.Graph, receivers: Sequence[int], layouts: Plan | None
+) -> str:
     names = [emitter.name(value) for value in graph.inputs]
     for value, name in zip(graph.inputs, names, strict=True):
         emitter.texts[value] = Text(name, ATOM)
         checked = f"_checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
         emitter.write(f"{name} = {f'float({checked})' if emitter.is_float(value) else checked}")
     head, emitter.lines = emitter.lines, ["", "    # Forward"]
+    head += layouts.checks(names, graph.inputs) if layouts else []
 
     def returned(results: Sequence[Text]) -> str:
         grads = [

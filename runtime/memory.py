@@ -29,13 +29,13 @@ latest = 0  # The last write's stamp. Nodes younger than it need no check.
 before_write: list[Any] = []  # Called with each buffer's ids, and the buffer, before it changes.
 
 _logs: dict[int, _Log] = {}
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def _renew_lock() -> None:
     """A thread that held it at the fork does not exist in the child."""
     global _lock
-    _lock = threading.Lock()
+    _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -131,7 +131,8 @@ def instance(world: World, value: Any, place: Place) -> Any:
     is_native = base is object and not hasattr(value, "__dict__") and not slots_of(kind)
     if base not in _COPIED or (is_trusted and (is_native or kind.__module__.startswith("pandas"))):
         return _pickled(world, value, place)
-    guards.fail_if(f"type({code}) is not {guards.known(kind)}")
+    if not (is_trusted and place.is_fixed):
+        guards.fail_if(f"type({code}) is not {guards.known(kind)}")
     twin_kind = world.kind(kind)
     if kind is types.SimpleNamespace:
         twin_kind = world.classes.simple_namespace

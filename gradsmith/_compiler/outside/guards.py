@@ -75,6 +75,10 @@ class Guards:
     def fixed(self, value: object, name: str = "") -> Place:
         return Place(self.known(value), name, True)
 
+    def held(self, place: Place) -> Place:
+        """The same place, looked up once for several tests."""
+        return place if place.code.isidentifier() else self.read(place.code, place.name)
+
     def read(self, expression: str, name: str) -> Place:
         return self.unpacked(expression, [name], "")[0]
 
@@ -92,7 +96,8 @@ class Guards:
         """Require the same object, or an equal constant."""
         if not place.is_fixed:
             known = self.known(value)
-            rest = f" and not same_constant({place.code}, {known})" if is_constant(value) else ""
+            has_equals = is_constant(value) and type(value) not in (bool, type(None))
+            rest = f" and not same_constant({place.code}, {known})" if has_equals else ""
             self.fail_if(f"{place.code} is not {known}{rest}")
 
     def function(self, results: Sequence[Place]) -> Guard:

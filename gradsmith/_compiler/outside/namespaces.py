@@ -44,8 +44,8 @@ class Namespace:
 
     def fetch_all(self) -> None:
         if "" not in self.given:
-            self.given[""], guards = MISSING, self.world.guards
-            guards.fail_if(f"list({self.code}) != {guards.known(list(self.original))}")
+            self.given[""] = MISSING
+            self.world.guards.fail_if(f"len({self.code}) != {len(self.original)}")
             for name in list(self.original):
                 self.fetch(name)
 
@@ -64,9 +64,8 @@ class Namespace:
         return functools.partial(self.original.__getitem__, name)
 
     def place(self, name: str, is_missing: bool) -> Place:
-        known = self.world.guards.known(name)
-        way = f".get({known}, MISSING)" if is_missing else f"[{known}]"
-        return self.world.guards.read(self.code + way, name)
+        key = str.__repr__(name)
+        return Place(self.code + (f".get({key}, MISSING)" if is_missing else f"[{key}]"), name)
 
     def entries(self) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         """What the original and the twin hold now."""
@@ -138,7 +137,7 @@ class CellNamespace(Namespace):
         return functools.partial(getattr, self.original, "cell_contents")
 
     def place(self, name: str, is_missing: bool) -> Place:
-        return self.world.guards.read(f"{self.code}.cell_contents", name)
+        return Place(f"{self.code}.cell_contents", name)
 
     def entries(self) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         return self._held(self.original), self._held(self.twin)

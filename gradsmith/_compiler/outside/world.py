@@ -64,9 +64,13 @@ class World:
         if id(value) in self._places:
             self.guards.fail_if(f"{place.code} is not {self._places[id(value)].code}")
         elif issubclass(kind, _REPLACEABLE) or is_wrapped(value) or kind is types.MethodType:
-            self._places[id(value)] = place  # Another may stand there, if it is like this one.
-        elif kind is not types.BuiltinMethodType or _is_function(value):
+            # Another may stand there, if it is like this one.
+            place = self._places[id(value)] = self.guards.held(place)
+        elif kind is types.BuiltinMethodType and not _is_function(value):
+            place = self.guards.held(place)
+        else:
             self.guards.pin(place, value)
+            place = place if place.is_fixed else self.guards.fixed(value, place.name)
         return self.once(value, functools.partial(self._made, value, place))
 
     def once(self, value: Any, make: Callable[[], Any]) -> Any:

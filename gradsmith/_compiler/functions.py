@@ -20,8 +20,10 @@ from gradsmith._compiler.origins import Unsettled, Untraceable, start_of, warn
 from gradsmith._compiler.outside import nests
 from gradsmith._compiler.primitives import SizeChanged
 from gradsmith._tensors import is_wrapped
+from gradsmith.frontend import lifetime
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
+from gradsmith.func._shipping import Shipped
 from runtime.arguments import plain_array
 from runtime.dtypes import default_dtype
 from runtime.gradients import has_nan
@@ -65,10 +67,10 @@ class CompiledFunction:
             found = getattr(found, part, None)
         options = self.backend, self.fullgraph
         if found is not self:
-            return type(self), (self.function, *options)
+            return _received, (Shipped(self.function), *options)
         if self.__module__ != "__main__" or type(self.function) is not types.FunctionType:
             return name
-        return type(self), (self._portable, *options), {"__qualname__": name}
+        return _received, (Shipped(self._portable), *options), {"__qualname__": name}
 
     @functools.cached_property
     def _portable(self) -> types.FunctionType:
@@ -223,7 +225,7 @@ class CompiledFunction:
 
     def _plainly(self, arguments: Any, keywords: Any) -> Any:
         """The call as it would have been made without `compile`."""
-        if frontend.is_running():
+        if lifetime.current.get() is not None:  # The caller is rewritten code.
             return frontend.rewritten(self.function)(*arguments, **keywords)
         return self.function(*arguments, **keywords)
 
@@ -285,6 +287,10 @@ class CompiledFunction:
         from gradsmith._compiler import native
 
         return native.build
+
+
+def _received(shipped: Shipped, backend: str, fullgraph: bool) -> CompiledFunction:
+    return CompiledFunction(shipped.function, backend, fullgraph)
 
 
 def _signature(given: Any) -> tuple[list[Tensor], list[int], bool, Any]:

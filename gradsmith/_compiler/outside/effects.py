@@ -35,8 +35,6 @@ _SPECIAL = (
 class Sealed:
     """The twin of something that cannot be guarded. It may be passed around, and nothing else."""
 
-    __slots__ = ("_kind", "_reason")
-
     def __init__(self, reason: str, kind: Callable[[], type]) -> None:
         object.__setattr__(self, "_reason", reason)
         object.__setattr__(self, "_kind", kind)
@@ -60,8 +58,6 @@ for _name in _SPECIAL:
 
 class Tally(Sealed):
     """The twin of a number that is only counted in, or of a list that is only appended to."""
-
-    __slots__ = ("_note",)
 
     def __init__(self, name: str, kind: type, note: Callable[[str, object], None]) -> None:
         Sealed.__init__(self, f"it changes `{name}`, which it also reads", lambda: kind)

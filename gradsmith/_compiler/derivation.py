@@ -111,7 +111,7 @@ def derived(
         start = len(forward.nodes)
         grads = names.gradients(roots, seeds, inputs, False) if plain_first or not careful else []
         if careful:
-            end = len(tracer.root.nodes)
+            end, tracer.careful = len(tracer.root.nodes), True
             if plain_first:
                 plain = _values([*roots, *(grad for grad in grads if grad is not None)])
                 tracer.emit(primitives.FINISH, ([*plain],), ())

@@ -117,6 +117,12 @@ def _power(node: ir.Call, makers: Makers) -> Simpler:
     return _unchanged(node, makers) if is_real and _number(node.arguments[1]) == 1 else None
 
 
+def _selection(node: ir.Call, makers: Makers) -> Simpler:
+    """Its last operand matters only to exact zeros, which have been followed by now."""
+    incoming, mask, _ = node.arguments
+    return _call("where.self", node, mask, incoming, ir.constant(incoming.dtype.type(0)))
+
+
 def _without_repeats(node: ir.Call, makers: Makers) -> Simpler:
     """A pointwise call broadcasts a single element by itself, if another operand has the shape."""
     shape = node.outputs[0].shape
@@ -133,6 +139,7 @@ _RULES: dict[str, Callable[[ir.Call, Makers], Simpler]] = {
     **dict.fromkeys(_RESHAPES, _reshape),
     **dict.fromkeys(("mul.Tensor", "mul.Scalar", "div.Tensor", "div.Scalar"), _product),
     **dict.fromkeys(("add.Tensor", "add.Scalar", "sub.Tensor", "sub.Scalar"), _sum),
+    "_let_through": _selection,
     "_slice": _slice,
     "neg": _negative,
     "pow.Scalar": _power,

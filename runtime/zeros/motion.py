@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from runtime import dispatch, saved
-from runtime.boxes import has_tangent
+from runtime.boxes import detach, has_tangent
 from runtime.gradients import Expected
 from runtime.graph import Node
 from runtime.recording import switched
@@ -111,6 +111,9 @@ class Motion:
         try:
             self.opened[node] = saved.tensors(node, saved.payloads(node))
             values = self._marked(node, self.opened[node], lambda e: self.moving.get(e, True))
+            values = dispatch.each_tensor(
+                values, detach
+            )  # Their tangents would ask all this again.
             with switched(enabled=False, observers=(), monitors=(), careful=False):
                 tangent = self._tangent(node, values, masks)
         except RuntimeError:  # If the pass needs this node, it will raise the same.

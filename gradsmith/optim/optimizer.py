@@ -115,6 +115,7 @@ class Optimizer:
         Users may edit `param_groups`, which a change in its length or its last item gives away.
         """
         groups = self.param_groups
+        held: set[int]
         count, last, held = self.__dict__.get("_index") or (0, None, set())
         if count > len(groups) or (count and groups[count - 1] is not last):
             count, held = 0, set()

@@ -5,12 +5,14 @@ import itertools
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import gradsmith as gs
 from gradsmith import autograd
+from gradsmith.utils.checkpoint import checkpoint
 from runtime.recording import mode, switched
-from runtime.scopes import ensured, scope
+from runtime.scopes import ensured, errstate, scope
 
 
 def interrupted(program, position):
@@ -122,6 +124,45 @@ def test_what_is_ensured_is_finished():
 
     for position in interrupts(program):
         assert cells == [0, 0], position
+
+
+def test_numpy_s_error_state_is_put_back():
+    def program():
+        with errstate(divide="call", call=print):
+            assert np.geterr()["divide"] == "call"
+
+    before = np.geterr(), np.geterrcall()
+    for position in interrupts(program):
+        assert (np.geterr(), np.geterrcall()) == before, position
+
+
+def overwriting(x):
+    u = x * 2
+    u[0] = u[1] * u[1]
+    return u.sum()
+
+
+def backward_of(function):
+    x = gs.ones(2, requires_grad=True)
+    function(x).backward()
+    return x.grad[1].item()
+
+
+# Each gives 8. The strides keep the cost down, which grows with the square of a program's length.
+CALLS = {
+    "grad": (lambda: gs.func.grad(overwriting)(np.ones(2))[1] - 2, 101),
+    "jvp": (lambda: gs.func.jvp(overwriting, (np.ones(2),), (np.ones(2),))[1] - 2, 503),
+    "in place": (lambda: backward_of(lambda x: (x * 8).relu_().sum()), 31),
+    "checkpoint": (lambda: backward_of(lambda x: checkpoint(gs.dot, x, 4 * x)), 101),
+}
+
+
+@pytest.mark.parametrize("call, stride", CALLS.values(), ids=CALLS)
+def test_our_own_calls_leave_no_mode_behind(call, stride, modes):
+    with np.errstate():  # A kernel's own `np.errstate` is NumPy's to close.
+        for position in interrupts(call, stride):
+            assert vars(mode) == modes, position
+    assert call() == 8
 
 
 def test_a_switch_that_acts_at_once_is_never_half_set(modes):

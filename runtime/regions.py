@@ -21,7 +21,7 @@ class Step(NamedTuple):
     output: int
 
     def apply(self, tensor: Tensor) -> Tensor:
-        result = self.operator.dispatch(tensor, *self.options)
+        result = self.operator.call((tensor, *self.options))
         return result if self.operator.returns is None else result[self.output]
 
     def apply_to_array(self, array: Any) -> Any:

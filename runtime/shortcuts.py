@@ -14,7 +14,7 @@ from runtime import registry
 from runtime.ownership import root_of
 from runtime.regions import Step
 
-LONGEST = 6  # Steps. A longer chain is worth shortening.
+LONGEST = 5  # Steps. A longer chain is worth shortening.
 
 
 def shortened(steps: tuple[Step, ...], base: Any) -> tuple[Step, ...]:

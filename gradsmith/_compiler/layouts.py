@@ -7,6 +7,7 @@ inputs with the same strides, if such a decision mattered.
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +21,8 @@ from runtime.regions import Step
 from runtime.strides import Strides
 from runtime.tensor import Tensor
 
-_MAY_COPY = ("reshape", "flatten")  # The view operators that merge axes.
+# The view operators that may have to copy, and how many long axes it takes for that.
+_MAY_COPY = {"reshape": 2, "flatten": 2, "ravel": 1}
 
 
 class Alias(NamedTuple):
@@ -92,7 +94,7 @@ class Layouts:
         """These lie in the memory of `source`: as its views, or with None as its new value."""
         for result in results:
             self._set(result, self._follows(source))
-            if operator and operator.name in _MAY_COPY and _long_axes(source) > 1:
+            if operator and _long_axes(source) >= _MAY_COPY.get(operator.name, math.inf):
                 self.chose(source, result)
 
     def _set(self, tensor: Tensor, follows: bool) -> None:

@@ -21,7 +21,7 @@ from runtime.operator import Operator
 from runtime.ownership import root_of
 from runtime.recording import mode, switched
 from runtime.regions import Region, Step
-from runtime.scopes import ensured, scope
+from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, set_payload
 
 
@@ -128,7 +128,7 @@ class Tracer(Interpreter):
     @scope
     def active(self) -> Iterator[None]:
         """Intercept every call, and leave no box in a tensor that existed before."""
-        with ensured(self._close), np.errstate(all="ignore"):
+        with ensured(self._close), errstate(all="ignore"):
             with switched(interceptor=self, current_pass=None):
                 yield
 

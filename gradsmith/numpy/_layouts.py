@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,15 @@ from gradsmith.numpy._values import Holder
 from runtime import layouts, strides, views
 from runtime.boxes import Symbolic
 from runtime.ownership import read_only
-from runtime.strides import Shape, Sketch, Strides
+from runtime.recording import mode
+from runtime.strides import Shape, Sketch, Strides, strides_of
 from runtime.tensor import Tensor
 
 _MOST_ANSWERS = 4096
 _LONG = 32  # Items. A longer list holds data, and not axes or widths.
 
 _answers: dict[Any, list[Sketch | None]] = {}
+_in_order: set[Any] = set()  # The calls whose results needed no change.
 
 
 class _Unknown(Exception):
@@ -68,6 +71,46 @@ def follow_ufunc(ufunc: Any, operands: Any, result: Tensor) -> None:
 
 def follow(function: Any, arguments: Any, keywords: dict[str, Any], results: list[Any]) -> None:
     """Lay out those of `results` that are new as `function(*arguments, **keywords)` would."""
+    try:
+        call = function, *keywords, *_exactly((*arguments, *keywords.values(), *results))
+        if call in _in_order and mode.interceptor is None:
+            return
+    except (AttributeError, TypeError):  # There is a box, or something that has no hash.
+        _rearrange(function, arguments, keywords, results)
+        return
+    before = _exactly(results)
+    _rearrange(function, arguments, keywords, results)
+    if _exactly(results) == before:
+        if len(_in_order) >= _MOST_ANSWERS:
+            _in_order.clear()
+        _in_order.add(call)
+
+
+def _exactly(values: Any) -> list[Any]:
+    """Arguments with their very shapes and strides, which is quicker to find than their `_kind`."""
+    found: list[Any] = []
+    for value in values:
+        if isinstance(value, Holder):
+            value = value._tensor._array
+        elif isinstance(value, Tensor):
+            value = value._array
+        kind = type(value)
+        if kind is np.ndarray:
+            found += value.shape, strides_of(value), value.dtype
+        elif kind is tuple or kind is list:
+            found += [len(value), *_exactly(value)]
+        elif kind is slice:
+            found += kind, value.step
+        else:
+            found.append(
+                kind
+                if isinstance(value, float | complex | np.inexact) or kind is FunctionType
+                else value
+            )
+    return found
+
+
+def _rearrange(function: Any, arguments: Any, keywords: dict[str, Any], results: list[Any]) -> None:
     given: list[Tensor] = []
     try:
         key = function, _kind(arguments, given), *keywords, _kind([*keywords.values()], given)

@@ -108,6 +108,27 @@ implements(np.sum)(_total(np.add))
 implements(np.prod)(_total(np.multiply))
 implements(np.nansum)(_total(np.add, skip_nan=True))
 implements(np.nanprod)(_total(np.multiply, skip_nan=True))
+
+
+def minmax(
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    starts = initial if isinstance(initial, tuple) else (initial, initial)
+    return tuple(
+        reduce(ufunc, a, axis, None, target, keepdims, start, where)
+        for ufunc, target, start in zip(
+            (np.minimum, np.maximum), out or (None, None), starts, strict=True
+        )
+    )
+
+
+if hasattr(np, "minmax"):
+    implements(np.minmax)(minmax)
 implements(np.max, np.amax)(_extreme(np.maximum))
 implements(np.min, np.amin)(_extreme(np.minimum))
 implements(np.nanmax)(_extreme(np.fmax))

@@ -8,27 +8,49 @@ import numpy as np
 
 from gradsmith.numpy._array import coerce, lift, wrap
 from gradsmith.numpy._registry import implements, only
-from gradsmith.numpy._shapes import flat_or_axis
+from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import plain, tensor_of, values_of
 from runtime.registry import ops
+from runtime.tensor import Tensor
+
+
+def _keys(a: Any, descending: Any) -> Tensor:
+    """What to put in ascending order. NaN comes last either way."""
+    if descending:
+        a = -a if a.dtype.kind in "fc" else ~a
+    return tensor_of(a)
 
 
 @implements(np.argsort)
 def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = False,
 ) -> Any:
     only("sort", "order", order, None)
     np.argsort([], kind=kind, stable=stable)  # NumPy checks the options.
     stable = bool(stable) or kind in ("stable", "mergesort")
     a, axis = flat_or_axis(a, axis)
-    return wrap(ops._ascending_order(a._tensor, axis, stable))
+    return wrap(ops._ascending_order(_keys(a, descending), axis, stable))
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
+def sort(
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = False,
+) -> Any:
     a, axis = flat_or_axis(a, axis)
     np.sort([], kind=kind, stable=stable)  # Every kind gives the same values.
-    return np.take_along_axis(a, argsort(a, axis, "stable", order), axis)
+    return np.take_along_axis(a, argsort(a, axis, "stable", order, descending=descending), axis)
 
 
 @implements(np.sort_complex)
@@ -38,21 +60,44 @@ def sort_complex(a: Any) -> Any:
 
 @implements(np.argpartition)
 def argpartition(
-    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+    a: Any,
+    kth: Any,
+    axis: Any = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+    descending: Any = False,
 ) -> Any:
     only("partition", "order", order, None)
     only("partition", "kind", kind, "introselect")
     a, axis = flat_or_axis(a, axis)
     ranks = tuple(np.atleast_1d(plain(kth, "the ranks of a partition")).tolist())
-    return wrap(ops._partition_order(a._tensor, ranks, axis))
+    return wrap(ops._partition_order(_keys(a, descending), ranks, axis))
 
 
 @implements(np.partition)
 def partition(
-    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+    a: Any,
+    kth: Any,
+    axis: Any = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+    descending: Any = False,
 ) -> Any:
     a, axis = flat_or_axis(a, axis)
-    return np.take_along_axis(a, argpartition(a, kth, axis, kind, order), axis)
+    return np.take_along_axis(a, argpartition(a, kth, axis, kind, order, descending), axis)
+
+
+def top_k(a: Any, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True) -> Any:
+    only("top_k", "mode", mode, "largest", "smallest")
+    a, axis = flat_or_axis(a, axis)
+    if not 0 <= k <= a.shape[axis]:
+        raise ValueError(f"top_k: k must be between 0 and {a.shape[axis]}, got {k}")
+    places = argsort(a, axis, "stable", descending=mode == "largest")[along(axis, slice(k))]
+    return np.take_along_axis(a, places, axis), places
+
+
+if hasattr(np, "top_k"):
+    implements(np.top_k)(top_k)
 
 
 @implements(np.lexsort)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -103,12 +103,12 @@ def _check_finite(node: Node, run: Callable[[], Sequence[Any]]) -> Sequence[Any]
 def _report(node: Node, name: str, array: Any) -> str:
     bad = ~np.isfinite(array)
     kind = "nan" if np.isnan(array).any() else "infinite"
-    entry = type(node).__doc__
     lines = [
         f"Function '{node.name()}' returned {kind} values in the gradient of `{name}`: "
         f"{bad.sum()} of {bad.size} are not finite, the first at {np.argwhere(bad)[0].tolist()}.",
         _origin(node),
     ]
-    if entry:
-        lines.append(f"The derivative:\n{textwrap.indent(inspect.cleandoc(entry), '  ')}")
+    # Generated code quotes each formula above its lines. A Function has no such body.
+    with contextlib.suppress(AttributeError, OSError):
+        lines.append(f"The derivative:\n{inspect.getsource(node.on_arrays).rstrip()}")
     return "\n".join(lines)

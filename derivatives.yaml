@@ -262,7 +262,7 @@ arithmetic:
     forward: np.absolute(self)
     self: grad * sgn(self)
     result: (self_t * sgn(self).conj()).real
-    kind: pointwise
+    kind: [pointwise, cone]
     complex: true
     variants: [method, inplace, out]
     aliases: [absolute]
@@ -287,6 +287,16 @@ arithmetic:
   # A divisor that gives 0 at the tip of a cone, in derivatives of every order.
   - name: _infinite_if_zero(Tensor self) -> Tensor
     composite: where(self == 0, math.inf, self)
+
+  # A cone's gradient `self`, with the cotangent that it came from and the cone's own result. It is
+  # a mark for `runtime.cones`, which finds second derivatives at the tip.
+  - name: _at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor
+    forward: self
+    self, incoming, length: (grad, None, None, place, stamp)[:3]  # Read, so that the node keeps them.
+    result: self_t
+    factors: [self]
+    complex: true
+    samples: ["randn(3), tensor([1]), tensor([1]), 0, 0"]
 
   - name: sgn(Tensor self) -> Tensor
     doc: "`self / abs(self)`, and 0 at 0."
@@ -744,6 +754,7 @@ contractions:
           x * weights.sum(-1)[..., None] - matmul(weights, y) if grad_input_mask[0] else None,
           y * weights.sum(-2)[..., None] - matmul(weights.mT, x) if grad_input_mask[1] else None,
       )
+    kind: cone
     samples: ["randn(2, 3), randn(2, 4, 3)"]
 
 cumulative:
@@ -2642,11 +2653,11 @@ norms:
       - "randn(2, 3), np.inf, 1"
       - "randn(2, 3), -np.inf"
 
-  - name: _length(Tensor self, int[]? dim, bool keepdim) -> Tensor
+  - name: _length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor
     forward: kernels.norms.length(self, dim, keepdim)
     self: _length_backward(_kept(grad, self.shape, dim), self, _kept(result, self.shape, dim), dim)
     result: sum((self_t * (self / _infinite_if_zero(_kept(result, self.shape, dim))).conj()).real, dim, keepdim)
-    kind: reduction
+    kind: [reduction, cone]
     complex: true
     samples: ["randn(2, 3), None, False", "randn(2, 3), 1, True"]
 
@@ -2657,15 +2668,16 @@ norms:
     complex: true
     samples: ["randn(2, 1, real=True), randn(2, 3), rand(2, 1, real=True), 1"]
 
-  # Of magnitudes. The slope is (self / result) ** (p - 1), whose base cannot leave the range.
-  - name: _power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor
+  # Of magnitudes. The slope is (self / result) ** (p - 1), whose base cannot leave the range. The 0
+  # at a kink is a convention, so it is computed and not an exact one.
+  - name: _power_norm(Tensor self, float p, int[]? dim, bool keepdim=False) -> Tensor
     forward: kernels.norms.power_norm(self, p, dim, keepdim)
     self: |
       norm = _kept(result, self.shape, dim)
       flat = (self == 0) | (norm == 0)
       ratio = where(flat, 1, self / _infinite_if_zero(norm))
-      return _kept(grad, self.shape, dim) * where(flat, 0, ratio ** (p - 1))
-    kind: reduction
+      return _kept(grad, self.shape, dim) * where(flat, sign(self * norm), ratio ** (p - 1))
+    kind: [reduction, cone]
     samples: ["rand(2, 3), 3.0, 1, False", "rand(2, 3), 0.5, None, True", "rand(3), -2.0, 0, False"]
 
   - name: norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
@@ -2852,7 +2864,7 @@ planar:
     forward: np.hypot(self, other)
     self: grad * _over_radius(self, other)
     other: grad * _over_radius(other, self)
-    kind: pointwise
+    kind: [pointwise, cone]
     variants: [method, inplace, out]
 
   - name: atan2(Tensor self, Tensor other) -> Tensor

@@ -12,6 +12,7 @@ SOURCES = {
     '_argwhere': (('self',), 'return np.argwhere(self)', ('import numpy as np',)),
     '_as_hermitian': (('self',), 'return kernels.matrices.mirrored(self)', ('from runtime import kernels',)),
     '_ascending_order': (('self', 'dim', 'stable'), 'return np.argsort(self, dim, stable=stable)', ('import numpy as np',)),
+    '_at_tip': (('self', 'incoming', 'length', 'place', 'stamp'), 'return self', ()),
     '_atan_slope': (('self',), 'return 1 / (1 + self * self)', ()),
     '_attention': (('query', 'key', 'value', 'mask', 'causal', 'scale'), 'return kernels.attention.attention(query, key, value, mask, causal, scale)', ('from runtime import kernels',)),
     '_attention_backward': (('grad_output', 'query', 'key', 'value', 'mask', 'kept', 'causal', 'scale'), 'return kernels.attention.attention_backward(grad_output, query, key, value, mask, kept, causal, scale)', ('from runtime import kernels',)),

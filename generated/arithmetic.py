@@ -1481,6 +1481,58 @@ def _infinite_if_zero(input: Tensor) -> Tensor:
     return _INFINITE_IF_ZERO.dispatch(input)
 
 
+def _at_tip_forward(self: Any, incoming: Any, length: Any, place: Any, stamp: Any) -> Any:
+    return self
+
+
+class AtTipBackward0(rt.Node):
+    """_at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        place, stamp = options
+        # self, incoming, length: (grad, None, None, place, stamp)[:3]
+        grad_self, grad_incoming, grad_length = rt.each(
+            (grad, None, None, place, stamp)[:3], 3, "self, incoming, length"
+        )
+        return grad_self, grad_incoming, grad_length
+
+    on_tensors = on_arrays
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        self_t, incoming_t, length_t = tangents
+        # result: self_t
+        return (rt.sum_terms(None, self_t if self_t is not None else None),)
+
+    __slots__ = ()
+    inputs = ("self", "incoming", "length")
+    notes = ("place", "stamp")
+    forward_mode = "formula"
+
+
+def _at_tip(input: Tensor, incoming: Tensor, length: Tensor, place: int, stamp: int) -> Tensor:
+    """_at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor"""
+    try:
+        self_array, incoming_array, length_array = input._array, incoming._array, length._array
+        record = rt.mode.record
+        plain = self_array.dtype in rt.NOT_COMPLEX and incoming_array.dtype in rt.NOT_COMPLEX
+        plain = plain and length_array.dtype in rt.NOT_COMPLEX and type(place) is int
+        if plain and type(stamp) is int:
+            result = rt.fresh(
+                _at_tip_forward(self_array, incoming_array, length_array, place, stamp)
+            )
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and (input._edge or incoming._edge or length._edge):
+                edges = (input._edge, incoming._edge, length._edge)
+                return record(AtTipBackward0, result, edges, (), (place, stamp))
+            return rt.wrap(result)
+    except Exception as error:
+        _AT_TIP.excuse(error, input, incoming, length, place, stamp)
+    return _AT_TIP.dispatch(input, incoming, length, place, stamp)
+
+
 def _sgn_composite(self: Any) -> Any:
     # composite: where(isfinite(self), _unit(self), math.nan) if self.is_complex() else sign(self)
     return (
@@ -2019,11 +2071,13 @@ NEG = rt.Operator("neg(Tensor self) -> Tensor", neg, forward=np.negative, backwa
 POSITIVE = rt.Operator("positive(Tensor self) -> Tensor", positive,
     composite=_positive_composite)
 ABS = rt.Operator("abs(Tensor self) -> Tensor", abs_op, forward=np.absolute,
-    backward=AbsBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
+    backward=AbsBackward0, kind=("pointwise", "cone"), promote=("common", ("self",)), complex=True)
 _UNIT = rt.Operator("_unit(Tensor self) -> Tensor", _unit, forward=np.sign,
     backward=UnitBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
 _INFINITE_IF_ZERO = rt.Operator("_infinite_if_zero(Tensor self) -> Tensor", _infinite_if_zero,
     composite=_infinite_if_zero_composite)
+_AT_TIP = rt.Operator("_at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor",
+    _at_tip, forward=_at_tip_forward, backward=AtTipBackward0, factors=("self",), complex=True)
 SGN = rt.Operator("sgn(Tensor self) -> Tensor", sgn, composite=_sgn_composite)
 SIGN = rt.Operator("sign(Tensor self) -> Tensor", sign, forward=_sign_forward,
     backward=SignBackward0, kind=("pointwise",), promote=("common", ("self",)))
@@ -2068,6 +2122,6 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "float_power": [FLOAT_POWER, FLOAT_POWER_SCALAR, FLOAT_POWER_SCALARBASE], "square": [SQUARE],
     "reciprocal": [RECIPROCAL], "neg": [NEG], "negative": [NEG], "positive": [POSITIVE],
     "abs": [ABS], "absolute": [ABS], "_unit": [_UNIT], "_infinite_if_zero": [_INFINITE_IF_ZERO],
-    "sgn": [SGN], "sign": [SIGN], "copysign": [COPYSIGN], "addcmul": [ADDCMUL],
-    "addcdiv": [ADDCDIV], "lerp": [LERP_TENSOR, LERP_SCALAR],
+    "_at_tip": [_AT_TIP], "sgn": [SGN], "sign": [SIGN], "copysign": [COPYSIGN],
+    "addcmul": [ADDCMUL], "addcdiv": [ADDCDIV], "lerp": [LERP_TENSOR, LERP_SCALAR],
 }

@@ -510,7 +510,7 @@ CDIST = rt.Operator("cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='
     cdist, composite=_cdist_composite, promote=("same", ("x1", "x2")))
 _EUCLIDEAN_DISTANCES = rt.Operator("_euclidean_distances(Tensor self, Tensor other) -> Tensor",
     _euclidean_distances, forward=_euclidean_distances_forward,
-    backward=EuclideanDistancesBackward0)
+    backward=EuclideanDistancesBackward0, kind=("cone",))
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_contract": [_CONTRACT], "_einsum": [_EINSUM], "_tensordot": [_TENSORDOT], "inner": [INNER],
     "kron": [KRON], "linalg_vecdot": [LINALG_VECDOT], "linalg_multi_dot": [LINALG_MULTI_DOT],

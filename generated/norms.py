@@ -73,7 +73,7 @@ def _length_forward(self: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class LengthBackward0(rt.Node):
-    """_length(Tensor self, int[]? dim, bool keepdim) -> Tensor"""
+    """_length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -124,8 +124,10 @@ class LengthBackward0(rt.Node):
     forward_mode = "formula"
 
 
-def _length(input: Tensor, dim: rt.Ints | None, keepdim: bool, **spelling: Any) -> Tensor:
-    """_length(Tensor self, int[]? dim, bool keepdim) -> Tensor"""
+def _length(
+    input: Tensor, dim: rt.Ints | None = rt.MISSING, keepdim: bool = False, **spelling: Any
+) -> Tensor:
+    """_length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor"""
     try:
         self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
         if not spelling and self_array.dtype in rt.NOT_COMPLEX and type(keepdim) is bool:
@@ -178,7 +180,7 @@ def _power_norm_forward(self: Any, p: Any, dim: Any, keepdim: Any) -> Any:
 
 
 class PowerNormBackward0(rt.Node):
-    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor"""
+    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim=False) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -188,13 +190,13 @@ class PowerNormBackward0(rt.Node):
         #     norm = _kept(result, self.shape, dim)
         #     flat = (self == 0) | (norm == 0)
         #     ratio = where(flat, 1, self / _infinite_if_zero(norm))
-        #     return _kept(grad, self.shape, dim) * where(flat, 0, ratio ** (p - 1))
+        #     return _kept(grad, self.shape, dim) * where(flat, sign(self * norm), ratio ** (p - 1))
         norm = kernels.shapes.reshape(result, rt.ints(kernels.axes.kept_shape(self_shape, dim)))
         flat = (self == 0) | (norm == 0)
         ratio = arrays.where(flat, 1, self / arrays.where(norm == 0, math.inf, norm))
         return (
             kernels.shapes.reshape(grad, rt.ints(kernels.axes.kept_shape(self_shape, dim)))
-            * arrays.where(flat, 0, ratio ** (p - 1)),
+            * kernels.selection.where(flat, kernels.arithmetic.sign(self * norm), ratio ** (p - 1)),
         )
 
     @staticmethod
@@ -205,7 +207,10 @@ class PowerNormBackward0(rt.Node):
         norm = ops._kept(result, self_shape, dim)
         flat = (self == 0) | (norm == 0)
         ratio = ops.where(flat, 1, self / ops._infinite_if_zero(norm))
-        return (ops._kept(grad, self_shape, dim) * ops.where(flat, 0, ratio ** (p - 1)),)
+        return (
+            ops._kept(grad, self_shape, dim)
+            * ops.where(flat, ops.sign(self * norm), ratio ** (p - 1)),
+        )
 
     __slots__ = ()
     inputs = ("self",)
@@ -215,9 +220,13 @@ class PowerNormBackward0(rt.Node):
 
 
 def _power_norm(
-    input: Tensor, p: float, dim: rt.Ints | None, keepdim: bool, **spelling: Any
+    input: Tensor,
+    p: float,
+    dim: rt.Ints | None = rt.MISSING,
+    keepdim: bool = False,
+    **spelling: Any,
 ) -> Tensor:
-    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor"""
+    """_power_norm(Tensor self, float p, int[]? dim, bool keepdim=False) -> Tensor"""
     try:
         self_array, record, dim = input._array, rt.mode.record, rt.ints(dim)
         plain = not spelling and self_array.dtype in rt.NOT_COMPLEX and type(p) is float
@@ -349,13 +358,14 @@ def dist(input: Tensor, other: Tensor, p: rt.Scalar = 2) -> Tensor:
 # fmt: off
 LINALG_VECTOR_NORM = rt.Operator("linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
     linalg_vector_norm, composite=_linalg_vector_norm_composite, kind=("reduction",))
-_LENGTH = rt.Operator("_length(Tensor self, int[]? dim, bool keepdim) -> Tensor", _length,
-    forward=_length_forward, backward=LengthBackward0, kind=("reduction",), complex=True)
+_LENGTH = rt.Operator("_length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor", _length,
+    forward=_length_forward, backward=LengthBackward0, kind=("reduction", "cone"), complex=True)
 _LENGTH_BACKWARD = rt.Operator("_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor",
     _length_backward, forward=_length_backward_forward, composite=_length_backward_composite,
     factors=("incoming",), complex=True)
-_POWER_NORM = rt.Operator("_power_norm(Tensor self, float p, int[]? dim, bool keepdim) -> Tensor",
-    _power_norm, forward=_power_norm_forward, backward=PowerNormBackward0, kind=("reduction",))
+_POWER_NORM = rt.Operator("_power_norm(Tensor self, float p, int[]? dim, bool keepdim=False) -> Tensor",
+    _power_norm, forward=_power_norm_forward, backward=PowerNormBackward0,
+    kind=("reduction", "cone"))
 NORM = rt.Operator("norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
     norm_default, composite=_norm_composite, kind=("reduction",))
 NORM_NAMED = rt.Operator("norm.named(Tensor self, str p, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",

@@ -253,7 +253,7 @@ def _over_squared_radius(input: Tensor, other: rt.Operand) -> Tensor:
 # What the runtime knows of each entry.
 # fmt: off
 HYPOT = rt.Operator("hypot(Tensor self, Tensor other) -> Tensor", hypot, forward=np.hypot,
-    backward=HypotBackward0, kind=("pointwise",), promote=("float", ("self", "other")))
+    backward=HypotBackward0, kind=("pointwise", "cone"), promote=("float", ("self", "other")))
 ATAN2 = rt.Operator("atan2(Tensor self, Tensor other) -> Tensor", atan2, forward=np.arctan2,
     backward=Atan2Backward0, kind=("pointwise",), promote=("float", ("self", "other")))
 _OVER_RADIUS = rt.Operator("_over_radius(Tensor self, Tensor other) -> Tensor", _over_radius,

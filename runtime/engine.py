@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import dispatch, memory
+from runtime import cones, dispatch, memory
 from runtime.accumulators import Eager, Sorted
 from runtime.gradients import has_nan
 from runtime.graph import Bare, Node
@@ -109,6 +109,13 @@ def run(
     edges = [root._edge for root in roots]
     targets = None if inputs is None else {tensor._edge: tensor for tensor in inputs}
     counts, plan = _planned(edges, targets) if pruned is None else (pruned[0].copy(), pruned[1])
+    if cones.marker is not None and (markers := cones.markers_in(counts)):
+        options = {"inputs": inputs, "create_graph": create_graph, "accumulate": accumulate}
+        found = cones.corrected(run, markers, counts, roots, seeds, is_part=is_part, **options)
+        for node in () if retain_graph else counts:
+            if node.saved and (plan is None or any(plan[node])):
+                node.saved = None
+        return found
     interceptor = mode.interceptor
     boxed = dispatch.boxes_recorded and any(node.extras and node.extras.boxed for node in counts)
     tensors = (

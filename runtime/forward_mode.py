@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime import dispatch, engine, layouts, memory, tangent_rules, views, writes
-from runtime.boxes import Box, Interpreter, has_tangent
+from runtime import cones, dispatch, engine, layouts, memory, tangent_rules, views, writes
+from runtime.boxes import Box, Interpreter, detach, has_tangent
 from runtime.gradients import ZERO, each_gradient, has_nan
 from runtime.graph import Node
 from runtime.operator import Operator
@@ -111,15 +111,18 @@ class Level(Interpreter):
         if operator.backward is None or not self.open:
             return outputs
         results: list[Any] = [None] * len(outputs)
-        jumps = False
+        jumps, node = False, dispatch.node_of(outputs)
         positions = operator.differentiable_outputs(len(outputs))
         moves = dispatch.tensors_in([tangents[at] for at in operator.input_positions])
         if moves and any(outputs[at].dtype.kind in "fc" for at in positions):
             with np.errstate(all="ignore"):
                 found, jumps = self._pushed(operator, arguments, primals, tangents, outputs)
                 for at, (tangent, live) in zip(positions, found, strict=True):
+                    if operator.backward.cone is not None:
+                        outputs[at], tangent = self._one_sided(
+                            operator, primals, tangents, outputs[at], tangent
+                        )
                     results[at] = _own(tangent, live, outputs[at], [*tangents, *results])
-        node = dispatch.node_of(outputs)
         if node is not None and node.saved:
             known = dict(zip(operator.names, arguments, strict=True))
             saved = dispatch.each_tensor([known.get(name) for name in node.saves], self._marked)
@@ -164,6 +167,25 @@ class Level(Interpreter):
         if owned:  # A loop of reads and writes then costs only the parts.
             masks, boxes[0].owns_mask = dispatch.each_tensor(masks, ops.clone), True
         return list(zip(values, masks, strict=True)), jumps
+
+    def _one_sided(
+        self, cone: Operator, primals: Any, tangents: Any, output: Tensor, tangent: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A cone's output and tangent as `runtime.cones` needs them, if a derivative may follow."""
+        is_nested = self in mode.levels[1:]
+        if not (is_nested or output._edge) or not cones.may_hold(tips := output == 0):
+            return output, tangent
+        along = list(primals)
+        for at in cone.input_positions:
+            along[at] = tangent_rules.or_zeros(tangents[at], primals[at])
+        tangent = ops.where(tips, cone.dispatch(*along), tangent)
+        if not is_nested:
+            cones.pushed(output._edge, self, [along[at] for at in cone.input_positions])
+            return output, tangent
+        # The outer level must see the same side: the plane that touches the cone along this line.
+        along = dispatch.each_tensor(along, detach)
+        (plane,) = tangent_rules.tangents(cone, along, [cone.dispatch(*along)], primals)
+        return ops.where(tips, plane, output), tangent
 
     def _marked(self, tensor: Tensor, always: bool = False) -> Tensor | None:
         box = self._box(tensor)

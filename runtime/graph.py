@@ -103,6 +103,7 @@ class Node:
     opaque_inputs: ClassVar[tuple[str, ...]] = ()  # Their formulas hand `grad` to foreign code.
     byproducts: ClassVar[dict[str, str]] = {}  # Why an output with no gradient is no constant.
     repeatable: ClassVar[bool] = True  # Running it again has no effect.
+    cone: ClassVar[Any] = None  # Its operator, if that is a length: see `runtime.cones`.
     on_arrays: Any
     on_tensors: Any
     tangent: Any

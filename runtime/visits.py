@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import layouts, memory, saved, strides
+from runtime import cones, layouts, memory, saved, strides
 from runtime.accumulators import Eager
 from runtime.errors import describe
 from runtime.gradients import ZERO, Gradients, fitted, zeros
@@ -144,6 +144,8 @@ class Visitor:
         return node.on_arrays(grad, wanted, values, node.options)
 
     def _on_tensors(self, node: Node, grad: Any, wanted: Any, values: Any) -> Sequence[Any]:
+        if node.cone is not None or type(node) is cones.marker:
+            return cones.body(node, grad, wanted, values)
         return node.on_tensors(grad, wanted, values, node.options)
 
     def _keep(self, node: Node, owned: bool, grad: Any) -> None:

@@ -257,6 +257,7 @@ def _lacks_rows(call: Call) -> bool:
 
 # With no function here, the form is the entry's own composite.
 _FORMS: dict[str, tuple[Form | None, Callable[[Call], bool]]] = {
+    "_at_tip": (lambda gradient, *_: gradient, _always),
     "roll": (_roll, _always),
     "_constant_pad": (_crop, lambda call: max(call.argument("widths"), default=0) <= 0),
     "tril": (_tril, _always),

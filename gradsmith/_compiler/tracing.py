@@ -76,6 +76,8 @@ class Traced(Box):
 
     def detached(self) -> Traced:
         tracer = self.interpreter
+        if self.dtype.kind == "b":  # A mask stays one value, so that what it picks has one size.
+            return copy.copy(self)
         value = ir.Value(self.value.shape, self.dtype)
         tracer.reads(make(self))
         tracer.emit(primitives.DETACH, (self.value,), (value,))

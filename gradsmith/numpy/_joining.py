@@ -18,7 +18,16 @@ from gradsmith.numpy._shapes import (
     atleast_3d,
     flat_or_axis,
 )
-from gradsmith.numpy._values import check_cast, dtype_of, holdable, operand, plain, unaliased
+from gradsmith.numpy._values import (
+    check_cast,
+    dtype_of,
+    holdable,
+    is_tracing,
+    operand,
+    plain,
+    unaliased,
+)
+from runtime.arguments import is_wrapped
 from runtime.registry import ops
 
 
@@ -164,6 +173,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = flat_or_axis(arr, axis)
+    if is_tracing() and (
+        is_wrapped(obj) or type(arr.shape[axis]) is not int
+    ):  # Positions and length may both vary.
+        keep = wrap(ops.ones((arr.shape[axis],), dtype=np.dtype(bool)))
+        keep[list(obj) if isinstance(obj, tuple) else obj] = False
+        return arr[along(axis, keep)]
     kept = np.delete(np.arange(arr.shape[axis]), plain(obj, "the positions of numpy.delete"))
     return arr[along(axis, kept)]
 

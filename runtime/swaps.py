@@ -10,7 +10,6 @@ from __future__ import annotations
 import dis
 from types import FrameType
 
-from runtime.recording import mode
 from runtime.registry import ops
 from runtime.tensor import Tensor
 from runtime.views import base_of
@@ -31,7 +30,7 @@ def _row_number(row: Tensor | None, tensor: Tensor) -> int | None:
 
 def row_to_store(tensor: Tensor, at: int, value: Tensor, caller: FrameType) -> Tensor:
     """What `tensor[at] = value` is to write. `caller` is the Python frame that asks for it."""
-    source = _row_number(value, tensor) if mode.interceptor is None else None
+    source = _row_number(value, tensor)
     if source in (None, at) or caller.f_code.co_code[caller.f_lasti] == _ASSIGNMENT:
         return value
     place, displaced = getattr(value._view, "displaced", (None, value))

@@ -168,7 +168,8 @@ class Indexing:
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         if type(key) is int and isinstance(value, Tensor) and value._view is not None:
-            value = row_to_store(self, key, value, sys._getframe(1))
+            if not mode.numpy and mode.interceptor is None:  # Rewritten code assigns by a call.
+                value = row_to_store(self, key, value, sys._getframe(1))
         if type(key) is not tuple:
             key = (key, ...) if type(key) is int else _items(key)
         view, indices = (ops._slice(self, key), None) if _is_basic(key) else _resolve(self, key)

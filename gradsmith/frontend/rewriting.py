@@ -49,6 +49,13 @@ def hook(name: str, *arguments: ast.expr | str, at: ast.AST) -> ast.Call:
     return ast.copy_location(call, at)
 
 
+def reader_of(names: Iterable[str], at: ast.AST) -> ast.expr:
+    """A function that reads these names. It leads to their cells and globals, bound or not."""
+    reads: list[ast.expr] = [ast.Name(name, ast.Load()) for name in names]
+    no_arguments = ast.arguments([], [], None, [], [], None, [])
+    return ast.copy_location(ast.Lambda(no_arguments, ast.List(reads, ast.Load())), at)
+
+
 def is_hook(node: ast.AST) -> bool:
     method = getattr(node, "func", None)
     receiver = method.value if isinstance(method, ast.Attribute) else None
@@ -226,11 +233,7 @@ class Dispatched(Pass):
         return node
 
     def visit_Global(self, node: Any) -> list[ast.stmt]:
-        # A function that reads the names leads to their cells, or to their module.
-        reader: Any = ast.parse(f"lambda: [{', '.join(node.names)}]", mode="eval").body
-        for part in ast.walk(reader):
-            ast.copy_location(part, node)
-        return [node, _statement(hook("assigns", reader, at=node))]
+        return [node, _statement(hook("assigns", reader_of(node.names, at=node), at=node))]
 
     visit_Nonlocal = visit_Global
 

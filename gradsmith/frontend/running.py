@@ -16,11 +16,18 @@ from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.lifetime import Lifetime
 from gradsmith.frontend.origins import Origin, origin_of, users_frame
 from gradsmith.frontend.shadows import seen
+from gradsmith.frontend.shortcuts import WithShortcuts, reads_only_plain
 from gradsmith.frontend.source import source_of
 from gradsmith.numpy._values import NotDifferentiable, refusal_in
 from runtime.scopes import ensured
 
-_EAGER = Dispatcher()
+
+class _Eager(Dispatcher):
+    passes = (WithShortcuts,)
+    is_plain = staticmethod(reads_only_plain)
+
+
+_EAGER: Dispatcher = _Eager()
 _running = contextvars.ContextVar("dispatcher", default=_EAGER)
 
 

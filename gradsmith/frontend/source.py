@@ -50,7 +50,7 @@ class Source:
         return names[-1] if names else None
 
     def tree(self) -> Definition:
-        return _copied(self.node)
+        return copied(self.node)
 
     def compiled(self, node: Definition) -> CodeType:
         """The code of `node`, were it to stand in this function's place."""
@@ -193,20 +193,20 @@ def _key(node: Definition) -> tuple[str, int]:
     return node.name, (node.decorator_list or [node])[0].lineno
 
 
-def _copied(node: Any) -> Any:
+def copied(node: Any) -> Any:
     if isinstance(node, list):
-        return [_copied(item) for item in node]
+        return [copied(item) for item in node]
     if not isinstance(node, ast.AST):
         return node
     fresh = type(node).__new__(type(node))
-    vars(fresh).update({name: _copied(value) for name, value in vars(node).items()})
+    vars(fresh).update({name: copied(value) for name, value in vars(node).items()})
     return fresh
 
 
 def _bare(node: Definition) -> ast.stmt:
     """A definition without what its surroundings evaluate, which is no part of its code."""
     bare: Any = copy.copy(node)
-    bare.args = _copied(node.args)
+    bare.args = copied(node.args)
     bare.args.defaults, bare.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     for argument in ast.walk(bare.args):
         if isinstance(argument, ast.arg):

@@ -55,13 +55,15 @@ class Calls:
         if adapter and (thunk := adapter(self, function, arguments, keywords)):
             return thunk
         if kind is FunctionType and id(function) not in ENTRIES:
-            if self.copies.get(id(function.__code__)) and self._is_users(function):
+            if id(function.__code__) in self.copies and self._is_users(function):
                 return self.python(function, arguments, keywords)
         return self.looked_up(function, arguments, keywords)
 
     def python(self, function: FunctionType, arguments: Arguments, keywords: Keywords) -> Thunk:
         """A function that is to be rewritten. Without source it runs as it is."""
-        copy = self.copy_of(function)
+        copy = (
+            function if self.copies.get(id(function.__code__)) is True else self.copy_of(function)
+        )
         if copy is None:
             return self.opaque(function, *nests.all_seen((arguments, keywords)))
         return partial(copy, *arguments, **keywords)

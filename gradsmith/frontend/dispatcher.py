@@ -48,6 +48,7 @@ _NUMERIC = NUMBERS | {ndarray}
 _SEQUENCES = frozenset({list, tuple, str, range})
 _BUILT_IN = _NUMERIC | _SEQUENCES | {dict, set, types.ModuleType, np.ufunc, zip, enumerate}
 _BUILT_IN |= {types.GeneratorType, np.dtype, slice, type(None)}
+_BASIC = frozenset({int, np.int64})
 _UNNOTED = ATOMS | {np.ndarray}
 
 Place = tuple[Callable[[Any, Any, Any], None], Any, Any, Any]
@@ -217,7 +218,7 @@ class Dispatcher(Calls):
 
     def item(self, value: Any, key: Any) -> Any:
         kind = type(value)
-        if type(key) is int and (kind in _BUILT_IN or (kind is np.ndarray and not STAND_INS)):
+        if type(key) in _BASIC and (kind in _BUILT_IN or (kind is np.ndarray and not STAND_INS)):
             return value[key]
         if kind in _SEQUENCES or kind is dict:
             return value[key]
@@ -237,7 +238,9 @@ class Dispatcher(Calls):
 
     def set_item(self, new: Any, value: Any, key: Any) -> None:
         kind = type(value)
-        if kind is np.flatiter:
+        if kind is ndarray and type(new) in _NUMERIC and type(key) in _SIMPLE:
+            value[key] = new
+        elif kind is np.flatiter:
             base = value.base
             base = lifetime.writable(base) if nests.needs_shadow([new]) else seen(base)
             base.flat[key] = nests.all_seen(new)

@@ -22,6 +22,7 @@ NUMBERS = frozenset({int, float, complex, bool, *(np.dtype(c).type for c in "?bB
 # Values of these types have nothing inside them.
 ATOMS = NUMBERS | {str, bytes, type(None), type(...), range, type, np.ufunc, types.ModuleType}
 _PLAIN = ATOMS | {np.ndarray}
+_ORDINARY, _ORDINARY_OR_PLAIN = ATOMS | {ndarray}, _PLAIN | {ndarray}
 _NESTS = (list, tuple, dict, deque)
 _DEEPEST = 64  # NumPy's limit on axes. A nest that is deeper has itself inside.
 
@@ -41,6 +42,17 @@ def arrays_in(values: Iterable[Any], objects: int = 0, depth: int = 0) -> Iterat
                 yield from arrays_in(items, objects, depth + 1)
         elif objects and not _all_plain(items := _parts(value)):
             yield from arrays_in(items, objects - 1, depth + 1)
+
+
+def kinds_in(values: Iterable[Any]) -> set[type] | None:
+    """The types in an ordinary call, of numbers and arrays and flat lists of them. Else None."""
+    kinds = set(map(type, values))
+    if list in kinds or tuple in kinds:
+        kinds -= {list, tuple}
+        for value in values:
+            if type(value) is list or type(value) is tuple:
+                kinds.update(map(type, value))
+    return kinds if kinds <= (_ORDINARY if STAND_INS else _ORDINARY_OR_PLAIN) else None
 
 
 def _all_plain(items: Iterable[Any]) -> bool:
@@ -92,6 +104,8 @@ def is_record(value: Any) -> bool:
 
 def mapped(value: Any, change: Callable[[Any], Any], fresh: bool = False, depth: int = 0) -> Any:
     """`value` with its leaves changed. A nest is copied if a leaf did change, or if `fresh`."""
+    if type(value) is ndarray:
+        return change(value)
     if type(value) in ATOMS or depth > _DEEPEST:
         return value
     if isinstance(value, dict):

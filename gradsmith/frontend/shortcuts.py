@@ -116,6 +116,8 @@ def _is_plain(value: Any, depth: int) -> bool:
     if kind is types.FunctionType and origin_of(value.__code__.co_filename) is Origin.USER:
         return reads_only_plain(value, depth + 1)
     if kind is types.BuiltinFunctionType:
-        return value.__self__ is None or (value.__self__ is not builtins and _is_plain(value.__self__, depth))
+        return value.__self__ is None or (
+            value.__self__ is not builtins and _is_plain(value.__self__, depth)
+        )
     is_importable = kind is type or (kind is types.FunctionType and not value.__closure__)
     return is_importable and module_of(value).partition(".")[0] in _PACKAGES

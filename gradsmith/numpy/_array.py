@@ -21,15 +21,18 @@ from gradsmith.numpy._values import (
     check_cast,
     holdable,
     holds,
+    operand,
     plain,
     tensor_of,
 )
 from runtime import layouts, meaning
 from runtime.boxes import Symbolic
+from runtime.recording import mode
 from runtime.registry import ops
 from runtime.swaps import row_to_store
-from runtime.tensor import Tensor
+from runtime.tensor import Tensor, make
 
+_INTEGERS = frozenset({int})
 _DOUBLE = np.dtype(np.float64)
 # With a Tensor the result is a Tensor, as it would be for a plain ndarray, so the Tensor answers.
 _OPERANDS = (Holder, np.ndarray, np.generic, int, float, complex, list, tuple, range, Symbolic)
@@ -72,7 +75,14 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
         kind = type(other)
         if tensor._box is not None or tensor._array.dtype is not _DOUBLE:
             return general(self, other)
-        if kind is ndarray and tensors:
+        if kind is np.ndarray and tensors and other.dtype is _DOUBLE and other.ndim:
+            if on_tensors is None:
+                on_tensors = getattr(ops, tensors)
+            pair = (tensor, operand(other, _DOUBLE))[:: -1 if reflected else 1]
+            value = on_tensors(*pair)
+            if len(value._payload.shape) > 1:
+                follow_ufunc(ufunc, (tensor, other)[:: -1 if reflected else 1], value)
+        elif kind is ndarray and tensors and not reflected:
             second = other._tensor
             if second._box is not None or second._array.dtype is not _DOUBLE:
                 return general(self, other)
@@ -85,6 +95,8 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
             if on_number is None:
                 on_number = getattr(ops, number)
             value = on_number(tensor, other if kind is float else float(other))
+            if tensor._array.ndim > 1:
+                follow_ufunc(ufunc, (tensor,), value)
         else:
             return general(self, other)
         result = ndarray()
@@ -161,6 +173,12 @@ class ndarray(Methods, Conversions):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
+        tensor = self._tensor
+        is_basic = type(key) is int or (type(key) is tuple and _INTEGERS.issuperset(map(type, key)))
+        if is_basic and tensor._box is None and tensor._array.ndim and mode.interceptor is None:
+            # Scalar code does little else. An element is a copy, but needs no node to say so.
+            view = ops._slice(tensor, (key,) if type(key) is int else key)
+            return wrap(view if view._array.ndim else make(view._array[()], view._edge), True)
         return wrap(*_indexing.read(viewable(self), key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -200,6 +218,8 @@ class ndarray(Methods, Conversions):
             if function and tensor._box is None and tensor._array.dtype is _DOUBLE:
                 result = ndarray()
                 result._tensor = function(tensor)
+                if tensor._array.ndim > 1:
+                    follow_ufunc(ufunc, (tensor,), result._tensor)
                 result._scalar = True
                 return result
             if ufunc in _REFLECTED and type(inputs[0]) in (np.float64, np.ndarray):
@@ -209,13 +229,13 @@ class ndarray(Methods, Conversions):
         return apply_ufunc(ufunc, method, inputs, keywords)
 
     __add__ = _arithmetic(np.add, "add_tensor", "add_scalar")
-    __radd__ = _arithmetic(np.add, None, "add_scalar", reflected=True)
+    __radd__ = _arithmetic(np.add, "add_tensor", "add_scalar", reflected=True)
     __sub__ = _arithmetic(np.subtract, "sub_tensor", "sub_scalar")
-    __rsub__ = _arithmetic(np.subtract, None, "rsub_scalar", reflected=True)
+    __rsub__ = _arithmetic(np.subtract, "sub_tensor", "rsub_scalar", reflected=True)
     __mul__ = _arithmetic(np.multiply, "mul_tensor", "mul_scalar")
-    __rmul__ = _arithmetic(np.multiply, None, "mul_scalar", reflected=True)
+    __rmul__ = _arithmetic(np.multiply, "mul_tensor", "mul_scalar", reflected=True)
     __truediv__ = _arithmetic(np.divide, "div_tensor", "div_scalar")
-    __rtruediv__ = _arithmetic(np.divide, None, "_rdiv_scalar", reflected=True)
+    __rtruediv__ = _arithmetic(np.divide, "div_tensor", "_rdiv_scalar", reflected=True)
     __pow__ = _arithmetic(np.power, None, "pow_scalar")
     __rpow__ = _binary(np.power, reflected=True)
     __floordiv__, __rfloordiv__ = _binary(np.floor_divide), _binary(np.floor_divide, True)

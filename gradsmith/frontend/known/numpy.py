@@ -128,14 +128,20 @@ def _ufunc_call(d: Dispatcher, call: Any, given: Arguments, named: Keywords, pla
 
 @adapts("numpy")
 def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
-    inner = getattr(function, "__wrapped__", function)
     is_covered = type(function).__hash__ is not None and function in FUNCTIONS
     if not is_covered:
         load_libraries()
         if type(function) is not _Dispatching or id(function) in ENTRIES:
             return None
-    elif given and type(given[0]) is ndarray and not named and len(given) == 1:
-        return d.known(function, FUNCTIONS[function], given, named)
+    elif kinds := nests.kinds_in((*given, *named.values()) if named else given):
+        if ndarray not in kinds and function not in _CALL_BACK:
+            return d.opaque(function, given, named)
+        if given and type(given[0]) is ndarray and np.ndarray not in kinds and "like" not in named:
+            return d.known(function, FUNCTIONS[function], given, named)
+        if np.ndarray not in kinds or not (
+            "out" in named or any(at < len(given) for at in _written_by(function))
+        ):
+            return d.known(function, widened(function), given, named)
     if is_covered and function in _CALL_BACK and nests.holds((*given, named), objects=3):
         given, named = prepared(given, named)
         given = nests.mapped(given, lambda v: d.callback(v) if callable(v) else v)
@@ -146,6 +152,7 @@ def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
     if not nests.holds((*given, named)):
         return d.opaque(function, given, named)
     if not is_covered:
+        inner = function.__wrapped__
         return d.python(inner, given, named) if type(inner) is FunctionType else None
     given, named = _with_targets(*prepared(given, named), _written_by(function))
     kinds = set(map(type, given))
@@ -191,17 +198,15 @@ def _slot(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thun
     )
 
 
+adapts(*FUNCTIONS)(_function)
 BY_TYPE[MethodWrapperType] = _slot
 BY_TYPE.update({np.ufunc: _ufunc, _Dispatching: _function})
 BY_TYPE.update({MethodDescriptorType: _unbound, WrapperDescriptorType: _unbound})
 
 
-@adapts("gradsmith.numpy")
-def _ours(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
-    """A method of our array, or a function that `gradsmith.numpy` has of its own."""
-    if type(function) is not FunctionType:
-        return None
-    if not _NUMERIC.issuperset(map(type, given)) or named:
+def own_method(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    """A method of our array."""
+    if "out" in named or nests.kinds_in((*given, *named.values())) is None:
         given, named = _with_targets(*prepared(given, named), ())
     return d.known(function, function, given, named)
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.calls import BY_TYPE
+from gradsmith.frontend.known.numpy import own_method
 from gradsmith.frontend.registry import (
     ENTRIES,
     REASONS,
@@ -28,13 +29,15 @@ from gradsmith.frontend.registry import (
     key_of,
     load_libraries,
 )
-from gradsmith.numpy._array import as_number, lift
+from gradsmith.numpy._array import as_number, lift, ndarray
 
 if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher
 
 
 def _method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if isinstance(method.__self__, ndarray):
+        return own_method(d, method, given, named)
     load_libraries()
     if (key := key_of(method)) in ENTRIES or key in REASONS:
         return None

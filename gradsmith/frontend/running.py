@@ -67,6 +67,9 @@ def _leave(dispatcher: Dispatcher, outer: Lifetime | None, own: Lifetime | None)
     lifetime.current.set(outer)
     if own is not None:
         own.abandon()
+    if outer is None and np.geterrcall() is _RELAY:  # Ctrl-C can leave `errstate` open.
+        np.seterr(**{kind: "warn" for kind, action in np.geterr().items() if action == "log"})
+        np.seterrcall(None)
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -127,6 +127,8 @@ _through(
 )
 
 _REASONS = {
+    "use np.isin": "in1d",
+    "use np.min and np.max, or np.sort": "minmax top_k",
     "it works on dates": "busday_count busday_offset datetime_as_string is_busday",
     "it reads constants; call it without like=": "frombuffer fromfile fromstring genfromtxt loadtxt",
 }

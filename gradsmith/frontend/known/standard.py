@@ -131,8 +131,12 @@ def _setitem(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
 
 
 @adapts(dataclasses.replace)
-def _followed(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
-    return d.python(function, given, named)
+def _replace(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """So that the new object's `__post_init__` is rewritten."""
+    if len(given) != 1 or not nests.is_record(given[0]):
+        return None
+    fields = [field.name for field in dataclasses.fields(given[0]) if field.init]
+    return d.call(type(given[0]), **{name: d.attribute(given[0], name) for name in fields} | named)
 
 
 @adapts(dataclasses.astuple, dataclasses.asdict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import difflib
 import os
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 
 _SHOWN = 200  # Characters of a long line.
 _LONGEST = 1000  # Characters of a message or a hint.
+_MOST_COMPARED = 3000  # Names, for one hint.
 MOST_MISTAKES = 100
 
 
@@ -113,8 +115,12 @@ def printable(text: str) -> str:
 
 def nearest(name: str, known: Iterable[str], otherwise: str) -> str:
     """A hint that offers the closest of the known names, if any is close."""
+    word, known = name[:80].lower(), list(known)
+    if len(known) > _MOST_COMPARED:  # Then only the neighbours in the alphabet are looked at.
+        known.sort()
+        start = max(0, bisect.bisect(known, name) - _MOST_COMPARED // 20)
+        known = known[start : start + _MOST_COMPARED // 10]
     by_lower = {candidate.lower(): candidate for candidate in sorted(known, reverse=True)}
-    word = name[:80].lower()
 
     def likeness(candidate: str) -> float:
         shared = len(os.path.commonprefix([word, candidate]))  # People get the start right.

@@ -216,7 +216,7 @@ class Operator:
             if _SPELLINGS.get(key) not in self.names:
                 raise BadType(f"{self.name}: unexpected keyword argument {key!r}")
             values[self.names.index(_SPELLINGS[key])] = value
-        return self.dispatch(*values)
+        return self.call(values)
 
     def __repr__(self) -> str:
         return f"<operator {self.schema}>"

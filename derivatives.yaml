@@ -848,42 +848,47 @@ cumulative:
 
 decompositions:
   # A vector moves towards each other one in inverse proportion to the gap between their values, so
-  # the vectors of a repeated value have no derivative. These five entries make it NaN if the loss
-  # uses such a vector, and leave every other term finite.
+  # the vectors of a repeated value have no derivative. A function of the matrix may have one, but
+  # no cotangent holds its divided differences. So a loss that uses such a vector is refused, and
+  # the terms of one that does not are dropped.
   - name: _tied_pairs(Tensor self) -> Tensor
     forward: kernels.spectra.ties(self)
     output_differentiability: [false]
 
-  - name: _gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor
-    forward: kernels.spectra.gap_marks(self, used, weights, dtype)
+  - name: _gap_marks(Tensor self, Tensor? check, ScalarType dtype) -> Tensor
+    forward: kernels.spectra.gap_marks(self, check, dtype)
     output_differentiability: [false]
 
-  - name: _gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor
-    composite: self[..., None, :] - self[..., :, None] + _gap_marks(tied, used, weights, self.dtype)
+  - name: _gaps(Tensor self, Tensor tied, Tensor? check=None) -> Tensor
+    composite: self[..., None, :] - self[..., :, None] + _gap_marks(tied, check, self.dtype)
     complex: true
     samples: ["randn(3), eye(3) < 0"]
     verify_through: tril(_gaps(self, tied), -1)
 
-  # A term that was dropped because its gradient is zero must not pass for a constant zero.
-  - name: _frozen(Tensor self, Tensor mask) -> Tensor
-    forward: self
-    self: grad.masked_fill(mask, math.nan)
-    mask: non_differentiable
-    result: self_t.masked_fill(mask, math.nan)
-    complex: true
-    samples: ["randn(3), tensor([False, False, False])"]
+  # Which vectors a loss depends on. A cotangent of 0 may have cancelled, as it does in f(A) where f
+  # is 0, so it must be an exact zero, or else that of the value must be: then f is flat there. Only
+  # an exact zero stays 0 against NaN, and only in a pass that follows exact zeros.
+  - name: _used_vectors(Tensor self, Tensor? for_values) -> Tensor
+    composite: |
+      live = isnan(self * math.nan).any(-2)
+      if for_values is not None:
+          live = live & isnan(for_values * math.nan)
+      return live | (abs(self) > 0).any(-2)
+    output_differentiability: [false]
+
+  # 0, unless `self` marks a used vector of a repeated value. Then NaN, which starts a pass that
+  # follows exact zeros, and in that pass an error.
+  - name: _repeats_checked(Tensor self, Tensor values, Tensor cotangent) -> Tensor
+    composite: _refuse_repeats(self & isfinite(values), ~isnan(cotangent * 0 * math.nan).any())
+    output_differentiability: [false]
+
+  - name: _refuse_repeats(Tensor self, Tensor certain) -> Tensor
+    forward: kernels.spectra.refuse_repeats(self, certain)
+    output_differentiability: [false]
 
   # Zero, or an error if the loss has the slope `self` along a choice that LAPACK is free to make.
   - name: _indifferent(Tensor self, Tensor cotangent, str what) -> Tensor
     forward: kernels.spectra.check_indifference(self, cotangent, what)
-    output_differentiability: [false]
-
-  # The vectors that a loss depends on. A cotangent that is there and yet all zeros has cancelled, as
-  # it does for a function of a matrix at a multiple of the identity, so then it depends on them all.
-  - name: _used_columns(Tensor self) -> Tensor
-    composite: |
-      used = (self != 0).any(-2)
-      return used | ~used.any()
     output_differentiability: [false]
 
   - name: _phase_checked(Tensor self, Tensor cotangent) -> Tensor
@@ -900,15 +905,12 @@ decompositions:
     doc: The ascending eigenvalues and the eigenvectors of Hermitian matrices. The gradient is Hermitian.
     forward: kernels.spectra.eigh(self, UPLO)
     self: |
-      tied = _tied_pairs(eigenvalues)
-      repeated = tied.any(-1)
-      weights = _frozen(grads[0], repeated)
       if grads[1] is None:
-          return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
-      turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-      turns = _phase_checked(turns, grads[1])
-      gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
-      inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
+          return matmul(eigenvectors * grads[0][..., None, :], eigenvectors.mH)
+      tied, used = _tied_pairs(eigenvalues), _used_vectors(grads[1], None if grads[0] is None else grads[0])
+      gaps = _gaps(eigenvalues, tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
+      turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
+      inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(grads[0])
       return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
     result: |
       moved = matmul(eigenvectors.mH, matmul((self_t + self_t.mH) * 0.5, eigenvectors))
@@ -943,15 +945,14 @@ decompositions:
     self: |
       left = _inverse_or_nan(eigenvectors)
       tied, defective = _eigenvalue_ties(self, eigenvalues, left)
-      repeated = tied.any(-1)
-      weights = _frozen(grads[0], repeated).masked_fill(defective & (grads[0] != 0), math.nan)
+      weights = grads[0].masked_fill(defective & (grads[0] != 0), math.nan)
       if grads[1] is None:
           return matmul(left.mH * weights[..., None, :], eigenvectors.mH)
-      turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-      turns = _phase_checked(turns, grads[1])
+      used = _used_vectors(grads[1], None if grads[0] is None else grads[0])
+      gaps = _gaps(eigenvalues.conj(), tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
+      turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
       stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
       turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-      gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
       return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
     result: |
       left = _inverse_or_nan(eigenvectors)
@@ -988,37 +989,40 @@ decompositions:
   - name: _svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)
     forward: kernels.spectra.svd(self, full)
     self: |
-      tied, zero = _tied_pairs(S), _negligible(S)
-      fragile = tied.any(-1) | zero
-      weights = _frozen(grads[1], fragile)
       if grads[0] is None and grads[2] is None:
-          return matmul(U * weights[..., None, :], Vh)
-      if U.shape[-2] == Vh.shape[-1] and not U.is_complex():
-          fragile = tied.any(-1)
-      for_u, for_v = _frozen(grads[0], fragile[..., None, :]), _frozen(grads[2].mH, fragile[..., None, :])
-      used_u, used_v = (for_u != 0).any(-2), (for_v != 0).any(-2)
+          return matmul(U * grads[1][..., None, :], Vh)
+      tied, zero, rows = _tied_pairs(S), _negligible(S), U.shape[-2]
+      for_u, for_v, for_values = grads[0], grads[2].mH, None if grads[1] is None else grads[1]
+      both = cat([for_u, for_v], -2)
+      used_u, used_v = _used_vectors(both[..., :rows, :], for_values), _used_vectors(both[..., rows:, :], for_values)
+      trouble = tied.any(-1) & (used_u | used_v)
+      if rows != Vh.shape[-1]:
+          trouble = trouble | (zero & (used_u if rows > Vh.shape[-1] else used_v))
+      elif U.is_complex():
+          trouble = trouble | (zero & used_u & used_v)
+      gaps = _gaps(S, tied, _repeats_checked(trouble, S, both))
       left, right = matmul(U.mH, for_u), matmul(Vh, for_v)
-      together, against = _phase_checked(left + right, cat([for_u, for_v], -2)), left - right
-      inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
-      inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
-      inner = matmul(U, inner * 0.5 + diag_embed(weights))
-      if U.shape[-2] > S.shape[-1]:
-          inner = inner + (for_u - matmul(U, left)) / _nonzero_values(S, zero, used_u)
+      together, against = _phase_checked(left + right, both), left - right
+      inner = (together - together.mH) / gaps + (against - against.mH) / _value_sums(S, zero, False)
+      inner = matmul(U, inner * 0.5 + diag_embed(grads[1]))
+      divisors = S.masked_fill(zero, math.inf)[..., None, :]
+      if rows > S.shape[-1]:
+          inner = inner + (for_u - matmul(U, left)) / divisors
       if Vh.shape[-1] > S.shape[-1]:
-          outside = (for_v - matmul(Vh.mH, right)) / _nonzero_values(S, zero, used_v)
-          return matmul(inner, Vh) + matmul(U, outside.mH)
+          return matmul(inner, Vh) + matmul(U, ((for_v - matmul(Vh.mH, right)) / divisors).mH)
       return matmul(inner, Vh)
     result: |
       zero = _negligible(S)
+      divisors = (S + _repeat_marks(zero, S.dtype))[..., None, :]
       moved = matmul(U.mH, matmul(self_t, Vh.mH))
       together = (moved + moved.mH) * 0.5 / _gaps(S, _tied_pairs(S))
-      against = (moved - moved.mH) * 0.5 / _value_sums(S, zero, zero, U.is_complex())
+      against = (moved - moved.mH) * 0.5 / _value_sums(S, zero, U.is_complex())
       u_t, v_t = matmul(U, together + against), matmul(Vh.mH, together - against)
       if U.shape[-2] > S.shape[-1]:
-          u_t = u_t + (matmul(self_t, Vh.mH) - matmul(U, moved)) / _nonzero_values(S, zero, zero)
+          u_t = u_t + (matmul(self_t, Vh.mH) - matmul(U, moved)) / divisors
       if Vh.shape[-1] > S.shape[-1]:
           outside = matmul(self_t.mH, U) - matmul(Vh.mH, moved.mH)
-          v_t = v_t + outside / _nonzero_values(S, zero, zero)
+          v_t = v_t + outside / divisors
       return u_t, diagonal(moved, 0, -2, -1).real, v_t.mH
     output_differentiability: [true, true, true, false, false]
     complex: true
@@ -1027,18 +1031,17 @@ decompositions:
       u, values, vh, spare_u, spare_v = _svd(self, full)
       return values, u * u[..., :1, :].conj(), vh * u[..., :1, :].mT
 
-  # The values as a row to divide by: NaN for a zero whose vector is used, and infinity for the rest.
-  - name: _nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor
-    composite: self.masked_fill(zero, math.inf).masked_fill(zero & used, math.nan)[..., None, :]
-    samples: ["rand(2), tensor([False, False]), tensor([True, False])"]
+  - name: _repeat_marks(Tensor self, ScalarType dtype) -> Tensor
+    forward: kernels.spectra.repeat_marks(self, dtype)
+    output_differentiability: [false]
 
   # Two zeros are a tie, which the gaps see to. A single one frees the phase between its u and v.
-  - name: _value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor
+  - name: _value_sums(Tensor self, Tensor zero, bool phases) -> Tensor
     composite: |
       sums = self[..., None, :] + self[..., :, None]
       sums = sums.masked_fill(zero[..., None, :] & zero[..., :, None], math.inf)
-      return sums.masked_fill(diag_embed(zero & used), math.nan) if phases else sums
-    samples: ["rand(2), tensor([False, False]), tensor([True, False]), True"]
+      return sums + _repeat_marks(diag_embed(zero), self.dtype) if phases else sums
+    samples: ["rand(2), tensor([False, False]), True"]
 
   # Orthonormal columns, with `spare` ones that complete them. Those must follow to stay orthogonal,
   # but how they turn among themselves is arbitrary.
@@ -4003,8 +4006,11 @@ series:
 
 shapes:
   - name: ravel(Tensor self) -> Tensor
-    doc: The elements as a vector.
-    composite: reshape(self, (-1,))
+    doc: The elements as a vector, which is a view only of a contiguous tensor.
+    forward: self.ravel()
+    self: reshape(grad, self.shape)
+    kind: [view, linear]
+    complex: true
     sharding: reshape
     variants: [method]
 

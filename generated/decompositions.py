@@ -35,93 +35,97 @@ def _tied_pairs(input: Tensor) -> Tensor:
     return _TIED_PAIRS.dispatch(input)
 
 
-def _gap_marks_forward(self: Any, used: Any, weights: Any, dtype: Any) -> Any:
-    return kernels.spectra.gap_marks(self, used, weights, dtype)
+def _gap_marks_forward(self: Any, check: Any, dtype: Any) -> Any:
+    return kernels.spectra.gap_marks(self, check, dtype)
 
 
-def _gap_marks(
-    input: Tensor, used: Tensor | None, weights: Tensor | None, dtype: rt.DType
-) -> Tensor:
-    """_gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor"""
+def _gap_marks(input: Tensor, check: Tensor | None, dtype: rt.DType) -> Tensor:
+    """_gap_marks(Tensor self, Tensor? check, ScalarType dtype) -> Tensor"""
     try:
-        self_array, used_array = input._array, (None if used is None else used._array)
-        weights_array, _ = (None if weights is None else weights._array), rt.mode.record
-        dtype = rt.scalar_type(dtype)
+        self_array, check_array = input._array, (None if check is None else check._array)
+        _, dtype = rt.mode.record, rt.scalar_type(dtype)
         if dtype is not None:
-            result = rt.fresh(_gap_marks_forward(self_array, used_array, weights_array, dtype))
+            result = rt.fresh(_gap_marks_forward(self_array, check_array, dtype))
             if result.ndim > 1:
                 rt.lay_out("rows", result)
             return rt.wrap(result)
     except Exception as error:
-        _GAP_MARKS.excuse(error, input, used, weights, dtype)
-    return _GAP_MARKS.dispatch(input, used, weights, dtype)
+        _GAP_MARKS.excuse(error, input, check, dtype)
+    return _GAP_MARKS.dispatch(input, check, dtype)
 
 
-def _gaps_composite(self: Any, tied: Any, used: Any, weights: Any) -> Any:
-    # composite: self[..., None, :] - self[..., :, None] + _gap_marks(tied, used, weights, self.dtype)
-    return self[..., None, :] - self[..., :, None] + ops._gap_marks(tied, used, weights, self.dtype)
+def _gaps_composite(self: Any, tied: Any, check: Any) -> Any:
+    # composite: self[..., None, :] - self[..., :, None] + _gap_marks(tied, check, self.dtype)
+    return self[..., None, :] - self[..., :, None] + ops._gap_marks(tied, check, self.dtype)
 
 
-def _gaps(
-    input: Tensor, tied: Tensor, used: Tensor | None = None, weights: Tensor | None = None
-) -> Tensor:
-    """_gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor"""
+def _gaps(input: Tensor, tied: Tensor, check: Tensor | None = None) -> Tensor:
+    """_gaps(Tensor self, Tensor tied, Tensor? check=None) -> Tensor"""
     try:
         plain = isinstance(input, Tensor) and isinstance(tied, Tensor)
-        plain = plain and (used is None or isinstance(used, Tensor))
-        if plain and (weights is None or isinstance(weights, Tensor)):
-            return _gaps_composite(input, tied, used, weights)
+        if plain and (check is None or isinstance(check, Tensor)):
+            return _gaps_composite(input, tied, check)
     except Exception as error:
-        _GAPS.excuse(error, input, tied, used, weights)
-    return _GAPS.dispatch(input, tied, used, weights)
+        _GAPS.excuse(error, input, tied, check)
+    return _GAPS.dispatch(input, tied, check)
 
 
-def _frozen_forward(self: Any, mask: Any) -> Any:
-    return self
+def _used_vectors_composite(self: Any, for_values: Any) -> Any:
+    # composite:
+    #     live = isnan(self * math.nan).any(-2)
+    #     if for_values is not None:
+    #         live = live & isnan(for_values * math.nan)
+    #     return live | (abs(self) > 0).any(-2)
+    live: Any
+    live = ops.any(ops.isnan(self * math.nan), -2)
+    if for_values is not None:
+        live = live & ops.isnan(for_values * math.nan)
+    return live | ops.any(ops.abs(self) > 0, -2)
 
 
-class FrozenBackward0(rt.Node):
-    """_frozen(Tensor self, Tensor mask) -> Tensor"""
-
-    @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (mask,) = saved
-        # self: grad.masked_fill(mask, math.nan)
-        return (kernels.selection.masked_fill(grad, mask, math.nan),)
-
-    @staticmethod
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (mask,) = saved
-        # self: grad.masked_fill(mask, math.nan)
-        return (ops.masked_fill(grad, mask, math.nan),)
-
-    @staticmethod
-    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
-        (self_t,) = tangents
-        self, mask = arguments
-        # result: self_t.masked_fill(mask, math.nan)
-        return (ops.masked_fill(self_t, mask, math.nan),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"mask": ("self",)}
-    forward_mode = "formula"
-
-
-def _frozen(input: Tensor, mask: Tensor) -> Tensor:
-    """_frozen(Tensor self, Tensor mask) -> Tensor"""
+def _used_vectors(input: Tensor, for_values: Tensor | None) -> Tensor:
+    """_used_vectors(Tensor self, Tensor? for_values) -> Tensor"""
     try:
-        self_array, mask_array, record = input._array, mask._array, rt.mode.record
-        if self_array.dtype in rt.NOT_COMPLEX:
-            result = rt.fresh(_frozen_forward(self_array, mask_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            if record and input._edge:
-                return record(FrozenBackward0, result, (input._edge,), (mask_array,))
-            return rt.wrap(result)
+        if isinstance(input, Tensor) and (for_values is None or isinstance(for_values, Tensor)):
+            return _used_vectors_composite(input, for_values)
     except Exception as error:
-        _FROZEN.excuse(error, input, mask)
-    return _FROZEN.dispatch(input, mask)
+        _USED_VECTORS.excuse(error, input, for_values)
+    return _USED_VECTORS.dispatch(input, for_values)
+
+
+def _repeats_checked_composite(self: Any, values: Any, cotangent: Any) -> Any:
+    # composite: _refuse_repeats(self & isfinite(values), ~isnan(cotangent * 0 * math.nan).any())
+    return ops._refuse_repeats(
+        self & ops.isfinite(values), ~ops.any(ops.isnan(cotangent * 0 * math.nan))
+    )
+
+
+def _repeats_checked(input: Tensor, values: Tensor, cotangent: Tensor) -> Tensor:
+    """_repeats_checked(Tensor self, Tensor values, Tensor cotangent) -> Tensor"""
+    try:
+        plain = isinstance(input, Tensor) and isinstance(values, Tensor)
+        if plain and isinstance(cotangent, Tensor):
+            return _repeats_checked_composite(input, values, cotangent)
+    except Exception as error:
+        _REPEATS_CHECKED.excuse(error, input, values, cotangent)
+    return _REPEATS_CHECKED.dispatch(input, values, cotangent)
+
+
+def _refuse_repeats_forward(self: Any, certain: Any) -> Any:
+    return kernels.spectra.refuse_repeats(self, certain)
+
+
+def _refuse_repeats(input: Tensor, certain: Tensor) -> Tensor:
+    """_refuse_repeats(Tensor self, Tensor certain) -> Tensor"""
+    try:
+        self_array, certain_array, _ = input._array, certain._array, rt.mode.record
+        result = rt.fresh(_refuse_repeats_forward(self_array, certain_array))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
+    except Exception as error:
+        _REFUSE_REPEATS.excuse(error, input, certain)
+    return _REFUSE_REPEATS.dispatch(input, certain)
 
 
 def _indifferent_forward(self: Any, cotangent: Any, what: Any) -> Any:
@@ -140,24 +144,6 @@ def _indifferent(input: Tensor, cotangent: Tensor, what: str) -> Tensor:
     except Exception as error:
         _INDIFFERENT.excuse(error, input, cotangent, what)
     return _INDIFFERENT.dispatch(input, cotangent, what)
-
-
-def _used_columns_composite(self: Any) -> Any:
-    # composite:
-    #     used = (self != 0).any(-2)
-    #     return used | ~used.any()
-    used = ops.any(self != 0, -2)
-    return used | ~ops.any(used)
-
-
-def _used_columns(input: Tensor) -> Tensor:
-    """_used_columns(Tensor self) -> Tensor"""
-    try:
-        if isinstance(input, Tensor):
-            return _used_columns_composite(input)
-    except Exception as error:
-        _USED_COLUMNS.excuse(error, input)
-    return _USED_COLUMNS.dispatch(input)
 
 
 def _phase_checked_composite(self: Any, cotangent: Any) -> Any:
@@ -197,44 +183,55 @@ class LinalgEighBackward0(rt.Node):
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         eigenvalues, eigenvectors = saved
-        turns: Any
         # self:
-        #     tied = _tied_pairs(eigenvalues)
-        #     repeated = tied.any(-1)
-        #     weights = _frozen(grads[0], repeated)
         #     if grads[1] is None:
-        #         return matmul(eigenvectors * weights[..., None, :], eigenvectors.mH)
-        #     turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-        #     turns = _phase_checked(turns, grads[1])
-        #     gaps = _gaps(eigenvalues, tied, _used_columns(grads[1]), weights)
-        #     inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(weights)
+        #         return matmul(eigenvectors * grads[0][..., None, :], eigenvectors.mH)
+        #     tied, used = (_tied_pairs(eigenvalues), _used_vectors(grads[1], None if grads[0] is None else grads[0]))
+        #     gaps = _gaps(eigenvalues, tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
+        #     turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
+        #     inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(grads[0])
         #     return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
-        tied = kernels.spectra.ties(eigenvalues)
-        weights = grads.filled(0)
         if grads[1] is None:
             return (
                 rt.sum_terms(
                     wanted[0],
                     (
                         kernels.products.matmul(
-                            eigenvectors * weights[..., None, :], eigenvectors.mT
+                            eigenvectors * grads[0][..., None, :], eigenvectors.mT
                         )
                         if grads[0] is not None
                         else None
                     ),
                 ),
             )
-        turns = kernels.products.matmul(eigenvectors.mT, grads.filled(1))
-        turns = _phase_checked_on_arrays(turns, grads.filled(1))
+        tied, used = (
+            kernels.spectra.ties(eigenvalues),
+            _used_vectors_on_arrays(grads.filled(1), None if grads[0] is None else grads.filled(0)),
+        )
         gaps = (
             eigenvalues[..., None, :]
             - eigenvalues[..., :, None]
             + kernels.spectra.gap_marks(
-                tied, _used_columns_on_arrays(grads.filled(1)), weights, eigenvalues.dtype
+                tied,
+                kernels.spectra.refuse_repeats(
+                    kernels.reduction.truth(np.logical_or, tied, (-1,), False)
+                    & used
+                    & np.isfinite(eigenvalues),
+                    ~kernels.reduction.truth(
+                        np.logical_or, np.isnan(grads.filled(1) * 0 * math.nan), None, False
+                    ),
+                ),
+                eigenvalues.dtype,
             )
         )
-        inner = (turns - turns.mT.conj()) * 0.5 / gaps + kernels.rearranging.on_diagonal(
-            weights, rt.ints(kernels.rearranging.embedded(weights.shape, 0, -2, -1)), 0, -2, -1
+        turns = _phase_checked_on_arrays(
+            rt.unless_missing(
+                kernels.products.matmul(eigenvectors.mT, grads.filled(1)), grads[1] is not None
+            ),
+            grads.filled(1),
+        )
+        inner = (turns - turns.mT.conj()) * 0.5 / gaps + _diag_embed_on_arrays(
+            grads.filled(0), 0, -2, -1
         )
         return (
             kernels.products.matmul(eigenvectors, kernels.products.matmul(inner, eigenvectors.mT)),
@@ -243,30 +240,36 @@ class LinalgEighBackward0(rt.Node):
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         eigenvalues, eigenvectors = saved
-        turns: Any
         # self: as quoted above
-        tied = ops._tied_pairs(eigenvalues)
-        repeated = ops.any(tied, -1)
-        weights = ops._frozen(grads.filled(0), repeated)
         if grads[1] is None:
             return (
                 rt.sum_terms(
                     wanted[0],
                     (
                         ops.matmul(
-                            eigenvectors * weights[..., None, :], ops.conj(ops.mT(eigenvectors))
+                            eigenvectors * grads[0][..., None, :], ops.conj(ops.mT(eigenvectors))
                         )
                         if grads[0] is not None
                         else None
                     ),
                 ),
             )
-        turns = ops.matmul(
-            ops.conj(ops.mT(eigenvectors)), ops._frozen(grads.filled(1), repeated[..., None, :])
+        tied, used = (
+            ops._tied_pairs(eigenvalues),
+            ops._used_vectors(grads.filled(1), None if grads[0] is None else grads.filled(0)),
         )
-        turns = ops._phase_checked(turns, grads.filled(1))
-        gaps = ops._gaps(eigenvalues, tied, ops._used_columns(grads.filled(1)), weights)
-        inner = (turns - ops.conj(ops.mT(turns))) * 0.5 / gaps + ops.diag_embed(weights)
+        gaps = ops._gaps(
+            eigenvalues,
+            tied,
+            ops._repeats_checked(ops.any(tied, -1) & used, eigenvalues, grads.filled(1)),
+        )
+        turns = ops._phase_checked(
+            rt.unless_missing(
+                ops.matmul(ops.conj(ops.mT(eigenvectors)), grads.filled(1)), grads[1] is not None
+            ),
+            grads.filled(1),
+        )
+        inner = (turns - ops.conj(ops.mT(turns))) * 0.5 / gaps + ops.diag_embed(grads.filled(0))
         return (ops.matmul(eigenvectors, ops.matmul(inner, ops.conj(ops.mT(eigenvectors)))),)
 
     @staticmethod
@@ -385,15 +388,14 @@ class LinalgEigBackward0(rt.Node):
         # self:
         #     left = _inverse_or_nan(eigenvectors)
         #     tied, defective = _eigenvalue_ties(self, eigenvalues, left)
-        #     repeated = tied.any(-1)
-        #     weights = _frozen(grads[0], repeated).masked_fill(defective & (grads[0] != 0), math.nan)
+        #     weights = grads[0].masked_fill(defective & (grads[0] != 0), math.nan)
         #     if grads[1] is None:
         #         return matmul(left.mH * weights[..., None, :], eigenvectors.mH)
-        #     turns = matmul(eigenvectors.mH, _frozen(grads[1], repeated[..., None, :]))
-        #     turns = _phase_checked(turns, grads[1])
+        #     used = _used_vectors(grads[1], None if grads[0] is None else grads[0])
+        #     gaps = _gaps(eigenvalues.conj(), tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
+        #     turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
         #     stretches = diagonal(turns, 0, -2, -1).real[..., None, :]
         #     turns = turns - matmul(eigenvectors.mH, eigenvectors) * stretches
-        #     gaps = _gaps(eigenvalues.conj(), tied, _used_columns(grads[1]), weights)
         #     return matmul(left.mH, matmul(turns / gaps + diag_embed(weights), eigenvectors.mH))
         left = kernels.matrices.inverse_or_nan(eigenvectors)
         tied, defective = kernels.spectra.eigenvalue_ties(self, eigenvalues, left)
@@ -413,17 +415,33 @@ class LinalgEigBackward0(rt.Node):
                     ),
                 ),
             )
-        turns = kernels.products.matmul(eigenvectors.mT, grads.filled(1))
-        turns = _phase_checked_on_arrays(turns, grads.filled(1))
-        stretches = kernels.rearranging.diagonal(turns, 0, -2, -1).real[..., None, :]
-        turns = turns - kernels.products.matmul(eigenvectors.mT, eigenvectors) * stretches
+        used = _used_vectors_on_arrays(
+            grads.filled(1), None if grads[0] is None else grads.filled(0)
+        )
         gaps = (
             eigenvalues[..., None, :]
             - eigenvalues[..., :, None]
             + kernels.spectra.gap_marks(
-                tied, _used_columns_on_arrays(grads.filled(1)), weights, eigenvalues.dtype
+                tied,
+                kernels.spectra.refuse_repeats(
+                    kernels.reduction.truth(np.logical_or, tied, (-1,), False)
+                    & used
+                    & np.isfinite(eigenvalues),
+                    ~kernels.reduction.truth(
+                        np.logical_or, np.isnan(grads.filled(1) * 0 * math.nan), None, False
+                    ),
+                ),
+                eigenvalues.dtype,
             )
         )
+        turns = _phase_checked_on_arrays(
+            rt.unless_missing(
+                kernels.products.matmul(eigenvectors.mT, grads.filled(1)), grads[1] is not None
+            ),
+            grads.filled(1),
+        )
+        stretches = kernels.rearranging.diagonal(turns, 0, -2, -1).real[..., None, :]
+        turns = turns - kernels.products.matmul(eigenvectors.mT, eigenvectors) * stretches
         return (
             kernels.products.matmul(
                 left.mT.conj(),
@@ -448,10 +466,7 @@ class LinalgEigBackward0(rt.Node):
         # self: as quoted above
         left = ops._inverse_or_nan(eigenvectors)
         tied, defective = ops._eigenvalue_ties(self, eigenvalues, left)
-        repeated = ops.any(tied, -1)
-        weights = ops.masked_fill(
-            ops._frozen(grads.filled(0), repeated), defective & (grads.filled(0) != 0), math.nan
-        )
+        weights = ops.masked_fill(grads.filled(0), defective & (grads.filled(0) != 0), math.nan)
         if grads[1] is None:
             return (
                 rt.sum_terms(
@@ -466,13 +481,20 @@ class LinalgEigBackward0(rt.Node):
                     ),
                 ),
             )
-        turns = ops.matmul(
-            ops.conj(ops.mT(eigenvectors)), ops._frozen(grads.filled(1), repeated[..., None, :])
+        used = ops._used_vectors(grads.filled(1), None if grads[0] is None else grads.filled(0))
+        gaps = ops._gaps(
+            ops.conj(eigenvalues),
+            tied,
+            ops._repeats_checked(ops.any(tied, -1) & used, eigenvalues, grads.filled(1)),
         )
-        turns = ops._phase_checked(turns, grads.filled(1))
+        turns = ops._phase_checked(
+            rt.unless_missing(
+                ops.matmul(ops.conj(ops.mT(eigenvectors)), grads.filled(1)), grads[1] is not None
+            ),
+            grads.filled(1),
+        )
         stretches = ops.real(ops.diagonal(turns, 0, -2, -1))[..., None, :]
         turns = turns - ops.matmul(ops.conj(ops.mT(eigenvectors)), eigenvectors) * stretches
-        gaps = ops._gaps(ops.conj(eigenvalues), tied, ops._used_columns(grads.filled(1)), weights)
         return (
             ops.matmul(
                 ops.conj(ops.mT(left)),
@@ -590,92 +612,101 @@ class SvdBackward0(rt.Node):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         U, S, Vh = saved
         S_shape, U_dtype, U_shape, Vh_shape = options
+        trouble: Any
         inner: Any
         # self:
-        #     tied, zero = (_tied_pairs(S), _negligible(S))
-        #     fragile = tied.any(-1) | zero
-        #     weights = _frozen(grads[1], fragile)
         #     if grads[0] is None and grads[2] is None:
-        #         return matmul(U * weights[..., None, :], Vh)
-        #     if U.shape[-2] == Vh.shape[-1] and (not U.is_complex()):
-        #         fragile = tied.any(-1)
-        #     for_u, for_v = (_frozen(grads[0], fragile[..., None, :]), _frozen(grads[2].mH, fragile[..., None, :]))
-        #     used_u, used_v = ((for_u != 0).any(-2), (for_v != 0).any(-2))
+        #         return matmul(U * grads[1][..., None, :], Vh)
+        #     tied, zero, rows = (_tied_pairs(S), _negligible(S), U.shape[-2])
+        #     for_u, for_v, for_values = (grads[0], grads[2].mH, None if grads[1] is None else grads[1])
+        #     both = cat([for_u, for_v], -2)
+        #     used_u, used_v = (_used_vectors(both[..., :rows, :], for_values), _used_vectors(both[..., rows:, :], for_values))
+        #     trouble = tied.any(-1) & (used_u | used_v)
+        #     if rows != Vh.shape[-1]:
+        #         trouble = trouble | zero & (used_u if rows > Vh.shape[-1] else used_v)
+        #     elif U.is_complex():
+        #         trouble = trouble | zero & used_u & used_v
+        #     gaps = _gaps(S, tied, _repeats_checked(trouble, S, both))
         #     left, right = (matmul(U.mH, for_u), matmul(Vh, for_v))
-        #     together, against = (_phase_checked(left + right, cat([for_u, for_v], -2)), left - right)
-        #     inner = (together - together.mH) / _gaps(S, tied, _used_columns(cat([for_u, for_v], -2)), weights)
-        #     inner = inner + (against - against.mH) / _value_sums(S, zero, used_u & used_v, U.is_complex())
-        #     inner = matmul(U, inner * 0.5 + diag_embed(weights))
-        #     if U.shape[-2] > S.shape[-1]:
-        #         inner = inner + (for_u - matmul(U, left)) / _nonzero_values(S, zero, used_u)
+        #     together, against = (_phase_checked(left + right, both), left - right)
+        #     inner = (together - together.mH) / gaps + (against - against.mH) / _value_sums(S, zero, False)
+        #     inner = matmul(U, inner * 0.5 + diag_embed(grads[1]))
+        #     divisors = S.masked_fill(zero, math.inf)[..., None, :]
+        #     if rows > S.shape[-1]:
+        #         inner = inner + (for_u - matmul(U, left)) / divisors
         #     if Vh.shape[-1] > S.shape[-1]:
-        #         outside = (for_v - matmul(Vh.mH, right)) / _nonzero_values(S, zero, used_v)
-        #         return matmul(inner, Vh) + matmul(U, outside.mH)
+        #         return matmul(inner, Vh) + matmul(U, ((for_v - matmul(Vh.mH, right)) / divisors).mH)
         #     return matmul(inner, Vh)
-        tied, zero = (kernels.spectra.ties(S), kernels.spectra.negligible(S))
-        weights = grads.filled(1)
         if grads[0] is None and grads[2] is None:
             return (
                 rt.sum_terms(
                     wanted[0],
                     (
-                        kernels.products.matmul(U * weights[..., None, :], Vh)
+                        kernels.products.matmul(U * grads[1][..., None, :], Vh)
                         if grads[1] is not None
                         else None
                     ),
                 ),
             )
-        for_u, for_v = (grads.filled(0), grads.filled(2).mT.conj())
+        tied, zero, rows = (kernels.spectra.ties(S), kernels.spectra.negligible(S), U_shape[-2])
+        for_u, for_v, for_values = (
+            grads.filled(0),
+            grads.filled(2).mT.conj(),
+            None if grads[1] is None else grads.filled(1),
+        )
+        both = kernels.shapes.cat([for_u, for_v], -2)
         used_u, used_v = (
-            kernels.reduction.truth(np.logical_or, for_u != 0, (-2,), False),
-            kernels.reduction.truth(np.logical_or, for_v != 0, (-2,), False),
+            _used_vectors_on_arrays(both[..., :rows, :], for_values),
+            _used_vectors_on_arrays(both[..., rows:, :], for_values),
         )
-        left, right = (kernels.products.matmul(U.mT, for_u), kernels.products.matmul(Vh, for_v))
-        together, against = (
-            _phase_checked_on_arrays(left + right, kernels.shapes.cat([for_u, for_v], -2)),
-            left - right,
-        )
-        inner = (together - together.mT.conj()) / (
+        trouble = kernels.reduction.truth(np.logical_or, tied, (-1,), False) & (used_u | used_v)
+        if rows != Vh_shape[-1]:
+            trouble = trouble | zero & (used_u if rows > Vh_shape[-1] else used_v)
+        elif U_dtype.kind == "c":
+            trouble = trouble | zero & used_u & used_v
+        gaps = (
             S[..., None, :]
             - S[..., :, None]
             + kernels.spectra.gap_marks(
                 tied,
-                _used_columns_on_arrays(kernels.shapes.cat([for_u, for_v], -2)),
-                weights,
+                kernels.spectra.refuse_repeats(
+                    trouble & np.isfinite(S),
+                    ~kernels.reduction.truth(
+                        np.logical_or, np.isnan(both * 0 * math.nan), None, False
+                    ),
+                ),
                 S.dtype,
             )
         )
-        inner = inner + (against - against.mT.conj()) / _value_sums_on_arrays(
-            S, zero, used_u & used_v, U_dtype.kind == "c"
+        left, right = (
+            rt.unless_missing(kernels.products.matmul(U.mT, for_u), grads[0] is not None),
+            kernels.products.matmul(Vh, for_v),
         )
+        together, against = (_phase_checked_on_arrays(left + right, both), left - right)
+        inner = (together - together.mT.conj()) / gaps + (
+            against - against.mT.conj()
+        ) / _value_sums_on_arrays(S, zero, False)
         inner = kernels.products.matmul(
-            U,
-            inner * 0.5
-            + kernels.rearranging.on_diagonal(
-                weights, rt.ints(kernels.rearranging.embedded(weights.shape, 0, -2, -1)), 0, -2, -1
-            ),
+            U, inner * 0.5 + _diag_embed_on_arrays(grads.filled(1), 0, -2, -1)
         )
-        if U_shape[-2] > S_shape[-1]:
-            inner = (
-                inner
-                + (for_u - kernels.products.matmul(U, left))
-                / kernels.selection.masked_fill(
-                    kernels.selection.masked_fill(S, zero, math.inf), zero & used_u, math.nan
-                )[..., None, :]
+        divisors = kernels.selection.masked_fill(S, zero, math.inf)[..., None, :]
+        if rows > S_shape[-1]:
+            inner = inner + rt.unless_missing(
+                (for_u - kernels.products.matmul(U, left)) / divisors, grads[0] is not None
             )
         if Vh_shape[-1] > S_shape[-1]:
-            outside = (
-                for_v - kernels.products.matmul(Vh.mT, right)
-            ) / kernels.selection.masked_fill(
-                kernels.selection.masked_fill(S, zero, math.inf), zero & used_v, math.nan
-            )[
-                ..., None, :
-            ]
             return (
                 rt.sum_terms(
                     wanted[0],
                     kernels.products.matmul(inner, Vh),
-                    kernels.products.matmul(U, outside.mT.conj()) if grads[2] is not None else None,
+                    (
+                        kernels.products.matmul(
+                            U,
+                            ((for_v - kernels.products.matmul(Vh.mT, right)) / divisors).mT.conj(),
+                        )
+                        if grads[2] is not None
+                        else None
+                    ),
                 ),
             )
         return (kernels.products.matmul(inner, Vh),)
@@ -684,49 +715,62 @@ class SvdBackward0(rt.Node):
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         U, S, Vh = saved
         S_shape, U_dtype, U_shape, Vh_shape = options
-        fragile: Any
+        trouble: Any
         inner: Any
         # self: as quoted above
-        tied, zero = (ops._tied_pairs(S), ops._negligible(S))
-        fragile = ops.any(tied, -1) | zero
-        weights = ops._frozen(grads.filled(1), fragile)
         if grads[0] is None and grads[2] is None:
             return (
                 rt.sum_terms(
                     wanted[0],
-                    ops.matmul(U * weights[..., None, :], Vh) if grads[1] is not None else None,
+                    ops.matmul(U * grads[1][..., None, :], Vh) if grads[1] is not None else None,
                 ),
             )
-        if U_shape[-2] == Vh_shape[-1] and (not U_dtype.kind == "c"):
-            fragile = ops.any(tied, -1)
-        for_u, for_v = (
-            ops._frozen(grads.filled(0), fragile[..., None, :]),
-            ops._frozen(ops.conj(ops.mT(grads.filled(2))), fragile[..., None, :]),
+        tied, zero, rows = (ops._tied_pairs(S), ops._negligible(S), U_shape[-2])
+        for_u, for_v, for_values = (
+            grads.filled(0),
+            ops.conj(ops.mT(grads.filled(2))),
+            None if grads[1] is None else grads.filled(1),
         )
-        used_u, used_v = (ops.any(for_u != 0, -2), ops.any(for_v != 0, -2))
-        left, right = (ops.matmul(ops.conj(ops.mT(U)), for_u), ops.matmul(Vh, for_v))
-        together, against = (
-            ops._phase_checked(left + right, ops.cat([for_u, for_v], -2)),
-            left - right,
+        both = ops.cat([for_u, for_v], -2)
+        used_u, used_v = (
+            ops._used_vectors(both[..., :rows, :], for_values),
+            ops._used_vectors(both[..., rows:, :], for_values),
         )
-        inner = (together - ops.conj(ops.mT(together))) / ops._gaps(
-            S, tied, ops._used_columns(ops.cat([for_u, for_v], -2)), weights
+        trouble = ops.any(tied, -1) & (used_u | used_v)
+        if rows != Vh_shape[-1]:
+            trouble = trouble | zero & (used_u if rows > Vh_shape[-1] else used_v)
+        elif U_dtype.kind == "c":
+            trouble = trouble | zero & used_u & used_v
+        gaps = ops._gaps(S, tied, ops._repeats_checked(trouble, S, both))
+        left, right = (
+            rt.unless_missing(ops.matmul(ops.conj(ops.mT(U)), for_u), grads[0] is not None),
+            ops.matmul(Vh, for_v),
         )
-        inner = inner + (against - ops.conj(ops.mT(against))) / ops._value_sums(
-            S, zero, used_u & used_v, U_dtype.kind == "c"
-        )
-        inner = ops.matmul(U, inner * 0.5 + ops.diag_embed(weights))
-        if U_shape[-2] > S_shape[-1]:
-            inner = inner + (for_u - ops.matmul(U, left)) / ops._nonzero_values(S, zero, used_u)
-        if Vh_shape[-1] > S_shape[-1]:
-            outside = (for_v - ops.matmul(ops.conj(ops.mT(Vh)), right)) / ops._nonzero_values(
-                S, zero, used_v
+        together, against = (ops._phase_checked(left + right, both), left - right)
+        inner = (together - ops.conj(ops.mT(together))) / gaps + (
+            against - ops.conj(ops.mT(against))
+        ) / ops._value_sums(S, zero, False)
+        inner = ops.matmul(U, inner * 0.5 + ops.diag_embed(grads.filled(1)))
+        divisors = ops.masked_fill(S, zero, math.inf)[..., None, :]
+        if rows > S_shape[-1]:
+            inner = inner + rt.unless_missing(
+                (for_u - ops.matmul(U, left)) / divisors, grads[0] is not None
             )
+        if Vh_shape[-1] > S_shape[-1]:
             return (
                 rt.sum_terms(
                     wanted[0],
                     ops.matmul(inner, Vh),
-                    ops.matmul(U, ops.conj(ops.mT(outside))) if grads[2] is not None else None,
+                    (
+                        ops.matmul(
+                            U,
+                            ops.conj(
+                                ops.mT((for_v - ops.matmul(ops.conj(ops.mT(Vh)), right)) / divisors)
+                            ),
+                        )
+                        if grads[2] is not None
+                        else None
+                    ),
                 ),
             )
         return (ops.matmul(inner, Vh),)
@@ -739,38 +783,36 @@ class SvdBackward0(rt.Node):
         v_t: Any
         # result:
         #     zero = _negligible(S)
+        #     divisors = (S + _repeat_marks(zero, S.dtype))[..., None, :]
         #     moved = matmul(U.mH, matmul(self_t, Vh.mH))
         #     together = (moved + moved.mH) * 0.5 / _gaps(S, _tied_pairs(S))
-        #     against = (moved - moved.mH) * 0.5 / _value_sums(S, zero, zero, U.is_complex())
+        #     against = (moved - moved.mH) * 0.5 / _value_sums(S, zero, U.is_complex())
         #     u_t, v_t = (matmul(U, together + against), matmul(Vh.mH, together - against))
         #     if U.shape[-2] > S.shape[-1]:
-        #         u_t = u_t + (matmul(self_t, Vh.mH) - matmul(U, moved)) / _nonzero_values(S, zero, zero)
+        #         u_t = u_t + (matmul(self_t, Vh.mH) - matmul(U, moved)) / divisors
         #     if Vh.shape[-1] > S.shape[-1]:
         #         outside = matmul(self_t.mH, U) - matmul(Vh.mH, moved.mH)
-        #         v_t = v_t + outside / _nonzero_values(S, zero, zero)
+        #         v_t = v_t + outside / divisors
         #     return (u_t, diagonal(moved, 0, -2, -1).real, v_t.mH)
         shared = ops.mT(Vh)
         zero = ops._negligible(S)
+        divisors = (S + ops._repeat_marks(zero, S.dtype))[..., None, :]
         moved = ops.matmul(ops.conj(ops.mT(U)), ops.matmul(self_t, ops.conj(shared)))
         together = (moved + ops.conj(ops.mT(moved))) * 0.5 / ops._gaps(S, ops._tied_pairs(S))
         against = (
-            (moved - ops.conj(ops.mT(moved)))
-            * 0.5
-            / ops._value_sums(S, zero, zero, U.dtype.kind == "c")
+            (moved - ops.conj(ops.mT(moved))) * 0.5 / ops._value_sums(S, zero, U.dtype.kind == "c")
         )
         u_t, v_t = (
             ops.matmul(U, together + against),
             ops.matmul(ops.conj(shared), together - against),
         )
         if U.shape[-2] > S.shape[-1]:
-            u_t = u_t + (
-                ops.matmul(self_t, ops.conj(shared)) - ops.matmul(U, moved)
-            ) / ops._nonzero_values(S, zero, zero)
+            u_t = u_t + (ops.matmul(self_t, ops.conj(shared)) - ops.matmul(U, moved)) / divisors
         if Vh.shape[-1] > S.shape[-1]:
             outside = ops.matmul(ops.conj(ops.mT(self_t)), U) - ops.matmul(
                 ops.conj(shared), ops.conj(ops.mT(moved))
             )
-            v_t = v_t + outside / ops._nonzero_values(S, zero, zero)
+            v_t = v_t + outside / divisors
         return (u_t, ops.real(ops.diagonal(moved, 0, -2, -1)), ops.conj(ops.mT(v_t)))
 
     __slots__ = ()
@@ -813,43 +855,43 @@ def _svd(input: Tensor, full: bool) -> SvdResult:
     return _SVD.dispatch(input, full)
 
 
-def _nonzero_values_composite(self: Any, zero: Any, used: Any) -> Any:
-    # composite: self.masked_fill(zero, math.inf).masked_fill(zero & used, math.nan)[..., None, :]
-    return ops.masked_fill(ops.masked_fill(self, zero, math.inf), zero & used, math.nan)[
-        ..., None, :
-    ]
+def _repeat_marks_forward(self: Any, dtype: Any) -> Any:
+    return kernels.spectra.repeat_marks(self, dtype)
 
 
-def _nonzero_values(input: Tensor, zero: Tensor, used: Tensor) -> Tensor:
-    """_nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor"""
+def _repeat_marks(input: Tensor, dtype: rt.DType) -> Tensor:
+    """_repeat_marks(Tensor self, ScalarType dtype) -> Tensor"""
     try:
-        if isinstance(input, Tensor) and isinstance(zero, Tensor) and isinstance(used, Tensor):
-            return _nonzero_values_composite(input, zero, used)
+        self_array, _, dtype = input._array, rt.mode.record, rt.scalar_type(dtype)
+        if dtype is not None:
+            result = rt.fresh(_repeat_marks_forward(self_array, dtype))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
     except Exception as error:
-        _NONZERO_VALUES.excuse(error, input, zero, used)
-    return _NONZERO_VALUES.dispatch(input, zero, used)
+        _REPEAT_MARKS.excuse(error, input, dtype)
+    return _REPEAT_MARKS.dispatch(input, dtype)
 
 
-def _value_sums_composite(self: Any, zero: Any, used: Any, phases: Any) -> Any:
+def _value_sums_composite(self: Any, zero: Any, phases: Any) -> Any:
     # composite:
     #     sums = self[..., None, :] + self[..., :, None]
     #     sums = sums.masked_fill(zero[..., None, :] & zero[..., :, None], math.inf)
-    #     return sums.masked_fill(diag_embed(zero & used), math.nan) if phases else sums
+    #     return sums + _repeat_marks(diag_embed(zero), self.dtype) if phases else sums
     sums: Any
     sums = self[..., None, :] + self[..., :, None]
     sums = ops.masked_fill(sums, zero[..., None, :] & zero[..., :, None], math.inf)
-    return ops.masked_fill(sums, ops.diag_embed(zero & used), math.nan) if phases else sums
+    return sums + ops._repeat_marks(ops.diag_embed(zero), self.dtype) if phases else sums
 
 
-def _value_sums(input: Tensor, zero: Tensor, used: Tensor, phases: bool) -> Tensor:
-    """_value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor"""
+def _value_sums(input: Tensor, zero: Tensor, phases: bool) -> Tensor:
+    """_value_sums(Tensor self, Tensor zero, bool phases) -> Tensor"""
     try:
-        plain = isinstance(input, Tensor) and isinstance(zero, Tensor) and isinstance(used, Tensor)
-        if plain and type(phases) is bool:
-            return _value_sums_composite(input, zero, used, phases)
+        if isinstance(input, Tensor) and isinstance(zero, Tensor) and type(phases) is bool:
+            return _value_sums_composite(input, zero, phases)
     except Exception as error:
-        _VALUE_SUMS.excuse(error, input, zero, used, phases)
-    return _VALUE_SUMS.dispatch(input, zero, used, phases)
+        _VALUE_SUMS.excuse(error, input, zero, phases)
+    return _VALUE_SUMS.dispatch(input, zero, phases)
 
 
 def _completed_forward(self: Any, spare: Any) -> Any:
@@ -1645,17 +1687,26 @@ def _phase_checked_on_arrays(self: Any, cotangent: Any) -> Any:
     )
 
 
-def _used_columns_on_arrays(self: Any) -> Any:
-    used = kernels.reduction.truth(np.logical_or, self != 0, (-2,), False)
-    return used | ~kernels.reduction.truth(np.logical_or, used, None, False)
+def _used_vectors_on_arrays(self: Any, for_values: Any) -> Any:
+    live: Any
+    live = kernels.reduction.truth(np.logical_or, np.isnan(self * math.nan), (-2,), False)
+    if for_values is not None:
+        live = live & np.isnan(for_values * math.nan)
+    return live | kernels.reduction.truth(np.logical_or, np.absolute(self) > 0, (-2,), False)
 
 
-def _value_sums_on_arrays(self: Any, zero: Any, used: Any, phases: Any) -> Any:
+def _value_sums_on_arrays(self: Any, zero: Any, phases: Any) -> Any:
     sums: Any
     sums = self[..., None, :] + self[..., :, None]
     sums = kernels.selection.masked_fill(sums, zero[..., None, :] & zero[..., :, None], math.inf)
     return (
-        kernels.selection.masked_fill(sums, _diag_embed_on_arrays(zero & used, 0, -2, -1), math.nan)
+        sums
+        + kernels.spectra.repeat_marks(
+            kernels.rearranging.on_diagonal(
+                zero, rt.ints(kernels.rearranging.embedded(zero.shape, 0, -2, -1)), 0, -2, -1
+            ),
+            self.dtype,
+        )
         if phases
         else sums
     )
@@ -1665,16 +1716,18 @@ def _value_sums_on_arrays(self: Any, zero: Any, used: Any, phases: Any) -> Any:
 # fmt: off
 _TIED_PAIRS = rt.Operator("_tied_pairs(Tensor self) -> Tensor", _tied_pairs,
     forward=_tied_pairs_forward)
-_GAP_MARKS = rt.Operator("_gap_marks(Tensor self, Tensor? used, Tensor? weights, ScalarType dtype) -> Tensor",
+_GAP_MARKS = rt.Operator("_gap_marks(Tensor self, Tensor? check, ScalarType dtype) -> Tensor",
     _gap_marks, forward=_gap_marks_forward)
-_GAPS = rt.Operator("_gaps(Tensor self, Tensor tied, Tensor? used=None, Tensor? weights=None) -> Tensor",
-    _gaps, composite=_gaps_composite, complex=True)
-_FROZEN = rt.Operator("_frozen(Tensor self, Tensor mask) -> Tensor", _frozen,
-    forward=_frozen_forward, backward=FrozenBackward0, complex=True)
+_GAPS = rt.Operator("_gaps(Tensor self, Tensor tied, Tensor? check=None) -> Tensor", _gaps,
+    composite=_gaps_composite, complex=True)
+_USED_VECTORS = rt.Operator("_used_vectors(Tensor self, Tensor? for_values) -> Tensor",
+    _used_vectors, composite=_used_vectors_composite)
+_REPEATS_CHECKED = rt.Operator("_repeats_checked(Tensor self, Tensor values, Tensor cotangent) -> Tensor",
+    _repeats_checked, composite=_repeats_checked_composite)
+_REFUSE_REPEATS = rt.Operator("_refuse_repeats(Tensor self, Tensor certain) -> Tensor",
+    _refuse_repeats, forward=_refuse_repeats_forward)
 _INDIFFERENT = rt.Operator("_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor",
     _indifferent, forward=_indifferent_forward)
-_USED_COLUMNS = rt.Operator("_used_columns(Tensor self) -> Tensor", _used_columns,
-    composite=_used_columns_composite)
 _PHASE_CHECKED = rt.Operator("_phase_checked(Tensor self, Tensor cotangent) -> Tensor",
     _phase_checked, composite=_phase_checked_composite, complex=True)
 LINALG_EIGH = rt.Operator("linalg_eigh(Tensor self, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)",
@@ -1698,9 +1751,9 @@ _NEGLIGIBLE = rt.Operator("_negligible(Tensor self) -> Tensor", _negligible,
 _SVD = rt.Operator("_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)",
     _svd, outputs=("U", "S", "Vh", "spare_u", "spare_v"), returns=SvdResult, forward=_svd_forward,
     backward=SvdBackward0, complex=True)
-_NONZERO_VALUES = rt.Operator("_nonzero_values(Tensor self, Tensor zero, Tensor used) -> Tensor",
-    _nonzero_values, composite=_nonzero_values_composite)
-_VALUE_SUMS = rt.Operator("_value_sums(Tensor self, Tensor zero, Tensor used, bool phases) -> Tensor",
+_REPEAT_MARKS = rt.Operator("_repeat_marks(Tensor self, ScalarType dtype) -> Tensor",
+    _repeat_marks, forward=_repeat_marks_forward)
+_VALUE_SUMS = rt.Operator("_value_sums(Tensor self, Tensor zero, bool phases) -> Tensor",
     _value_sums, composite=_value_sums_composite)
 _COMPLETED = rt.Operator("_completed(Tensor self, Tensor spare) -> Tensor", _completed,
     forward=_completed_forward, backward=CompletedBackward0, complex=True)
@@ -1743,11 +1796,12 @@ LINALG_LSTSQ = rt.Operator("linalg_lstsq(Tensor A, Tensor b, float? rcond=None, 
     layout=("columns", "rows", "rows", "rows"), complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_tied_pairs": [_TIED_PAIRS], "_gap_marks": [_GAP_MARKS], "_gaps": [_GAPS],
-    "_frozen": [_FROZEN], "_indifferent": [_INDIFFERENT], "_used_columns": [_USED_COLUMNS],
+    "_used_vectors": [_USED_VECTORS], "_repeats_checked": [_REPEATS_CHECKED],
+    "_refuse_repeats": [_REFUSE_REPEATS], "_indifferent": [_INDIFFERENT],
     "_phase_checked": [_PHASE_CHECKED], "linalg_eigh": [LINALG_EIGH],
     "linalg_eigvalsh": [LINALG_EIGVALSH], "_eigenvalue_ties": [_EIGENVALUE_TIES],
     "linalg_eig": [LINALG_EIG], "linalg_eigvals": [LINALG_EIGVALS], "_negligible": [_NEGLIGIBLE],
-    "_svd": [_SVD], "_nonzero_values": [_NONZERO_VALUES], "_value_sums": [_VALUE_SUMS],
+    "_svd": [_SVD], "_repeat_marks": [_REPEAT_MARKS], "_value_sums": [_VALUE_SUMS],
     "_completed": [_COMPLETED], "linalg_svd": [LINALG_SVD], "linalg_svdvals": [LINALG_SVDVALS],
     "svd": [SVD], "_dependent_columns": [_DEPENDENT_COLUMNS], "_qr": [_QR],
     "linalg_qr": [LINALG_QR], "qr": [QR], "_pinv": [_PINV], "_stein": [_STEIN],

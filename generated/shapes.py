@@ -17,13 +17,43 @@ from . import __pack__
 ops = __pack__.ops
 
 
-def _ravel_composite(self: Any) -> Any:
-    # composite: reshape(self, (-1,))
-    return ops.reshape(self, (-1,))
+def _ravel_forward(self: Any) -> Any:
+    return self.ravel()
+
+
+class RavelBackward0(rt.Node):
+    """ravel(Tensor self) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (kernels.shapes.reshape(grad, self_shape),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self_shape,) = options
+        # self: reshape(grad, self.shape)
+        return (ops.reshape(grad, self_shape),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    notes = ("self.shape",)
+    forward_mode, assumes_real = "linear", False
 
 
 def ravel(input: Tensor) -> Tensor:
-    """The elements as a vector."""
+    """The elements as a vector, which is a view only of a contiguous tensor."""
+    try:
+        self_array, record = rt.addressable(input), rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = _ravel_forward(self_array)
+            if record and input._edge:
+                view = record(RavelBackward0, result, (input._edge,), (), (self_array.shape,))
+                return rt.note_view(view, input, RAVEL, ())
+            return rt.note_view(rt.wrap(result), input, RAVEL, ())
+    except Exception as error:
+        RAVEL.excuse(error, input)
     return RAVEL.dispatch(input)
 
 
@@ -443,8 +473,8 @@ def dsplit(*arguments: Any, **keywords: Any) -> Any:
 
 # What the runtime knows of each entry.
 # fmt: off
-RAVEL = rt.Operator("ravel(Tensor self) -> Tensor", ravel, composite=_ravel_composite,
-    sharding="reshape")
+RAVEL = rt.Operator("ravel(Tensor self) -> Tensor", ravel, forward=_ravel_forward,
+    backward=RavelBackward0, kind=("view", "linear"), complex=True, sharding="reshape")
 UNFLATTEN = rt.Operator("unflatten(Tensor self, int dim, int[] sizes) -> Tensor", unflatten,
     composite=_unflatten_composite, sharding="reshape")
 RESHAPE_AS = rt.Operator("reshape_as(Tensor self, Tensor other) -> Tensor", reshape_as,

@@ -8,7 +8,7 @@ from typing import Any
 
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
-from runtime import forward_mode
+from runtime import forward_mode, kernels
 from runtime.errors import BadType, describe
 from runtime.registry import ops
 from runtime.tensor import Tensor
@@ -32,6 +32,9 @@ class Pushforward:
             self.level = level
             self.outputs = [level.primal(output) for output in outputs]
             self.slopes = [level.tangent(output) for output in outputs]
+        for slope in self.slopes:
+            if slope is not None and slope._box is None:
+                kernels.spectra.refuse_marked(slope._array)
         boundary.look_outside([*self.outputs, *self.slopes, *_trees.leaves(self.aux)])
 
     def tangents(self) -> list[Tensor]:

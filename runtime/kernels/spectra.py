@@ -6,6 +6,15 @@ import numpy as np
 
 from runtime.kernels import matrices
 
+_REPEATED = (
+    "the result uses a vector of a repeated eigenvalue or singular value (or of a singular value "
+    "of 0, which the null space repeats), and such a vector has no derivative. For a function of a "
+    "matrix, call linalg.matrix_exp, matrix_power, pinv or solve, or scipy.linalg's expm, logm, "
+    "sqrtm or fractional_matrix_power, which have their derivatives there"
+)
+# A quiet NaN with a payload, which arithmetic hands on. Where it does not, a plain NaN is left.
+_MARK = 0x7FD1E500
+
 
 def eigh(a: Any, triangle: Any) -> tuple[Any, Any]:
     _check_hermitian(a, triangle)
@@ -115,25 +124,34 @@ def eigenvalue_ties(a: Any, values: Any, inverse: Any) -> tuple[Any, Any]:
     return tied, tied.any(-1) & ~(conditions < np.finfo(values.dtype).eps ** -0.25)
 
 
-def gap_marks(tied: Any, used: Any, weights: Any, dtype: Any) -> Any:
+def gap_marks(tied: Any, check: Any, dtype: Any) -> Any:
     """What to add to the gaps between values, so that dividing by them is safe.
 
-    Infinity drops a term: on the diagonal, and for a tie that the loss does not notice. It notices
-    one where it has `used` either vector, or where it `weights` the two values differently. Then
-    there is no derivative, which NaN says.
+    Infinity drops a term: on the diagonal, and at ties once `check` has found them unused. Forward
+    mode has no such check, and gives their vectors a tangent of NaN.
     """
-    marks = np.zeros(tied.shape, dtype)
-    index = np.arange(tied.shape[-1])
-    marks[..., index, index] = np.inf
-    if tied.any():
-        noticed = True if used is None else used[..., :, None] | used[..., None, :]
-        if weights is not None:
-            sizes = np.abs(weights).max(-1)[..., None, None]
-            uneven = np.abs(weights[..., :, None] - weights[..., None, :])
-            noticed = noticed | (uneven > np.finfo(dtype).eps ** 0.5 * sizes)
-        marks[tied] = np.inf
-        marks[tied & noticed] = np.nan
-    return marks
+    diagonal = np.eye(tied.shape[-1], dtype=bool)
+    if check is None:
+        return np.where(diagonal, np.inf, repeat_marks(tied, dtype))
+    return (np.where(diagonal | tied, np.inf, 0) + check).astype(dtype)
+
+
+def repeat_marks(mask: Any, dtype: Any) -> Any:
+    return np.where(mask, np.uint32(_MARK).view(np.float32), np.float32(0)).astype(dtype)
+
+
+def refuse_repeats(used: Any, certain: Any) -> Any:
+    """For each matrix 0, or NaN if it may have a `used` vector of a repeated value."""
+    if certain and used.any():
+        raise RuntimeError(_REPEATED)
+    return repeat_marks(used.any(-1)[..., None, None], np.float32)
+
+
+def refuse_marked(tangent: Any) -> None:
+    """Name the cause of a NaN that came from `repeat_marks`."""
+    bits = np.real(tangent[np.isnan(tangent)]).astype(np.float32).view(np.uint32)
+    if (bits << 1 == np.uint32(_MARK) << 1).any():  # Whatever its sign has become.
+        raise RuntimeError(_REPEATED)
 
 
 def check_indifference(drift: Any, grad: Any, what: str) -> Any:

@@ -154,14 +154,16 @@ def by_size(name, x):
 
 @pytest.mark.parametrize("name", DECOMPOSITIONS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_vectors_of_a_repeated_value_have_no_finite_derivative(name, dtype):
+def test_vectors_of_a_repeated_value_are_refused(name, dtype):
     for matrix in (with_spectrum([2, 2, 5], dtype), np.diag([2, 2, 5]).astype(dtype)):
 
         def loss(x):
             return (by_size(name, x)[1][:, 0] * gs.arange(1, 4)).sum()
 
-        assert np.isnan(gradient(loss, matrix)).any()
-        assert np.isnan(tangent(loss, matrix, np.ones_like(matrix)))
+        with pytest.raises(RuntimeError, match="repeated"):
+            gradient(loss, matrix)
+        with pytest.raises(RuntimeError, match="repeated"):
+            tangent(loss, matrix, np.ones_like(matrix))
 
 
 @pytest.mark.parametrize("name", DECOMPOSITIONS)
@@ -177,7 +179,8 @@ def test_a_matrix_function_at_a_repeated_value_is_not_plausibly_wrong(matrix):
         found, vectors = linalg.eigh(x)
         return (vectors * found @ vectors.T * gs.arange(9).reshape(3, 3)).sum()
 
-    assert np.isnan(gradient(rebuilt, matrix)).any()
+    with pytest.raises(RuntimeError, match="repeated.*matrix_exp"):
+        gradient(rebuilt, matrix)
 
 
 def test_a_cotangent_that_cancels_at_a_repeated_value_gives_no_zero():
@@ -194,7 +197,62 @@ def test_a_cotangent_that_cancels_at_a_repeated_value_gives_no_zero():
         return ((u * values.log()) @ vh)[0, 1]
 
     for function in (by_eig, by_eigh, by_svd):
-        assert np.isnan(gradient(function, np.diag([1.0, 1.0, 3.0]))[0, 1])
+        with pytest.raises(RuntimeError, match="repeated"):
+            gradient(function, np.diag([1.0, 1.0, 3.0]))
+
+
+def logarithm_beside_a_top_vector(a):
+    """At diag(1, 1, 3) every cotangent of the repeated value is a computed zero."""
+    values, vectors = np.linalg.eigh(a)
+    return ((vectors * np.log(values)) @ vectors.T)[0, 1] + vectors[0, 2] * vectors[2, 2]
+
+
+def top_vector(a):
+    vectors = np.linalg.eigh(a)[1]
+    return vectors[0, 2] * vectors[2, 2]
+
+
+def exported(function):
+    module = {}
+    exec(gs.export(function, np.diag([1.0, 2, 3])), module)
+    return lambda a: module["value_and_grad"](a)[1][0]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        gs.func.grad,
+        gs.func.jacfwd,
+        lambda f: gs.func.grad(gs.compile(f, fullgraph=True)),
+        lambda f: gs.compile(gs.func.grad(f), fullgraph=True),
+        exported,
+    ],
+)
+def test_only_an_exact_zero_leaves_a_repeated_vector_unused(transform):
+    matrix = np.diag([1.0, 1, 3])
+    with pytest.raises(RuntimeError, match="repeated"):
+        transform(logarithm_beside_a_top_vector)(matrix)
+    assert_allclose(transform(top_vector)(matrix), [[0, 0, 0], [0, 0, 0], [0.5, 0, 0]])
+
+
+def test_a_matrix_function_that_is_flat_at_the_repeated_value_has_its_gradient():
+    def positive_part(a):
+        found, vectors = linalg.eigh(a + a.T)
+        return (vectors * found.clamp(min=0) @ vectors.T * gs.arange(9).reshape(3, 3)).sum()
+
+    matrix, direction, step = with_spectrum([-2, -2, 5]), normal(3, 3), 1e-6
+    ends = [positive_part(gs.tensor(matrix + h * direction)).item() for h in (step, -step)]
+    slope = (gradient(positive_part, matrix) * direction).sum()
+    assert_allclose(slope, (ends[0] - ends[1]) / (2 * step), 1e-6)
+
+
+def test_a_tall_matrix_of_low_rank_that_is_rebuilt_loses_no_term():
+    def rebuilt(a):
+        u, found, vh = linalg.svd(a, full_matrices=False)
+        return ((u * found) @ vh)[2].sum()
+
+    with pytest.raises(RuntimeError, match="repeated"):
+        gradient(rebuilt, np.array([[1.0, 0], [0, 0], [0, 0]]))
 
 
 @pytest.mark.parametrize("function", [linalg.eigvalsh, linalg.svdvals])
@@ -202,7 +260,8 @@ def test_curvature_at_repeated_zeros_is_not_plausibly_wrong(function):
     def across(x):
         return gs.func.grad(lambda y: function(y).square().sum())(x)[0, 1]
 
-    assert np.isnan(gradient(across, np.diag([0.0, 0, 1]))).any()
+    with pytest.raises(RuntimeError, match="repeated"):
+        gradient(across, np.diag([0.0, 0, 1]))
 
 
 def test_defective_eigenvalues_have_no_finite_derivative():
@@ -214,7 +273,8 @@ def test_defective_eigenvalues_have_no_finite_derivative():
 def test_null_vectors_of_a_tall_matrix():
     matrix = normal(5, 2) @ normal(2, 3, seed=1)
     check_slope(lambda x: linalg.svd(x).Vh[2, 0] ** 2, matrix, normal(5, 3, seed=2))
-    assert np.isnan(gradient(lambda x: linalg.svd(x).U[0, 2] ** 2, matrix)).any()
+    with pytest.raises(RuntimeError, match="singular value of 0"):
+        gradient(lambda x: linalg.svd(x).U[0, 2] ** 2, matrix)
 
 
 def test_a_loss_of_a_complex_phase_is_an_error():

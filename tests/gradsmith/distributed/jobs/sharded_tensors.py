@@ -262,7 +262,7 @@ def check_functions_checkpointing_and_transforms_take_sharded_tensors():
 
 
 def check_one_element_that_differs_is_noticed_and_rounding_is_not():
-    w = dist.shard_tensor(gs.ones(4, 1), LINE, [0]).requires_grad_()
+    w = dist.shard_tensor(gs.ones(4, 1), LINE, [0, -1]).requires_grad_()
     data = gs.rand(5001)
     (w * (data * (1 + RANK * 1e-15))).sum().backward()
     swapped, missing = data.clone(), data.clone()

@@ -297,7 +297,9 @@ def index(table: Table, names: Names) -> Index:
 
 def _claim(entry: Entry, table: Table) -> tuple[str, tuple[str, ...]]:
     """An entry's ufunc, and its parameter for each of the ufunc's places, if their orders differ."""
-    function, order = table.catalog.claim(entry)
+    claim = table.catalog.claim(entry)
+    assert claim is not None
+    function, order = claim
     positional = tuple(a.name for a in entry.schema.arguments if not a.keyword_only)
     if order == positional[: len(order)]:
         return table.imports.spelling(function), ()

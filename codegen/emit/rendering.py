@@ -170,7 +170,8 @@ def _import_lines(items: Iterable[Import]) -> list[str]:
 def _package(table: Table, names: Names) -> str:
     index = layout.index(table, names)
     # Lines are filled within each module, so that a new operator disturbs only a few.
-    exports, public = defaultdict(list), defaultdict(list)
+    exports: dict[str, list[str]] = defaultdict(list)
+    public: dict[str, list[str]] = defaultdict(list)
     for name, place in index.functions.items():
         module, attribute = place.split(".")
         is_public = not name.startswith("_")

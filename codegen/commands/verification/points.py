@@ -31,7 +31,7 @@ Measure = Callable[[Sequence[Any]], tuple[float, float]]
 def special_points(entry: Entry) -> list[float]:
     formula = entry.forward or entry.composite
     nodes = trees.walk(formula.body) if formula else []
-    written = [n.value for n in nodes if isinstance(n, ast.Constant)]
+    written: list[Any] = [n.value for n in nodes if isinstance(n, ast.Constant)]
     own = sorted({float(v) for v in written if type(v) in (int, float) and 1e-3 < v < 1e3} - {1})
     sizes = dict.fromkeys([1.0, *own[:_MOST_CONSTANTS], 30.0, 1000.0])
     return [0.0, *(sign * size for size in sizes for sign in (1, -1))]

@@ -1,6 +1,7 @@
 """Sets up `.venv` if need be, and runs a task in it. It needs only Python 3.11 or later.
 
-python tasks.py demo    Regenerate the code, and train a classifier of handwritten digits.
+python tasks.py demo    Regenerate the code, fit an unchanged epidemic model, and train a
+                        classifier of handwritten digits.
 python tasks.py test    Run the tests. Further arguments go to pytest.
 python tasks.py setup   Only install: give the extras, as in `setup test oracle`.
 python tasks.py versions [oldest|newest]
@@ -81,6 +82,7 @@ def main() -> None:
     elif task == "demo":
         setup("examples")
         run("-m", "codegen")
+        run("examples/fit_ode.py")
         run("examples/digits.py", *arguments)
     elif task == "test":
         setup("test")

@@ -23,7 +23,7 @@ from runtime.recording import mode, switched
 from runtime.regions import Region
 from runtime.registry import ops
 from runtime.saved import allow_mutation_on_saved_tensors, buffers_of, open_levels
-from runtime.scopes import ensured, scope
+from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import ARRAYS, Tensor, make
 from runtime.zeros.marks import as_seed, is_marked, live_in, marked, unmarked
 from runtime.zeros.masks import Mask, any_of, spread
@@ -115,7 +115,7 @@ class Level(Interpreter):
         positions = operator.differentiable_outputs(len(outputs))
         moves = dispatch.tensors_in([tangents[at] for at in operator.input_positions])
         if moves and any(outputs[at].dtype.kind in "fc" for at in positions):
-            with np.errstate(all="ignore"):
+            with errstate(all="ignore"):
                 found, jumps = self._pushed(operator, arguments, primals, tangents, outputs)
                 for at, (tangent, live) in zip(positions, found, strict=True):
                     if operator.backward.cone is not None:

@@ -22,7 +22,7 @@ from runtime.dispatch import node_of
 from runtime.engine import count_dependencies
 from runtime.gradients import Gradients, has_nan
 from runtime.graph import Node
-from runtime.recording import announce, mode, record_several, switched
+from runtime.recording import announce, mode, note_unrecorded, record_several, switched
 from runtime.registry import ops
 from runtime.snapshots import snapshot
 from runtime.tensor import Tensor, make, wrap
@@ -154,6 +154,8 @@ class Trace:
         except (ArithmeticError, LookupError, RuntimeError, ValueError) as error:
             raise Failed(str(error)) from error
         if not self.differentiable:
+            if mode.unrecorded is not None:
+                note_unrecorded(inputs)
             outputs = [wrap(array) for array in found[: self.outputs]]
         else:
             edges = [tensor._edge for tensor in inputs]

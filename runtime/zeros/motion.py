@@ -63,7 +63,7 @@ class Motion:
 
     def _marked(self, node: Node, values: Sequence[Any], moving: Callable[[Node], Mask]) -> Any:
         def one(is_input: bool, value: Tensor) -> Tensor:
-            if is_input or value._edge is not None:
+            if is_input or self._follows(value._edge):
                 return self.coefficient(value, moving)
             return marked(value, flows=False)  # An output with no gradient may vary all the same.
 

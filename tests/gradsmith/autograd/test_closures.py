@@ -28,6 +28,7 @@ def recorded(x, w):
 
 
 USES = {
+    "compiled": lambda x, w: gs.compile(gs.mul)(x, w),
     "operator": lambda x, w: x * w,
     "promoted": lambda x, w: x.double() + w,
     "view": lambda x, w: x + w[:1],

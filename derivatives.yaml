@@ -296,7 +296,7 @@ arithmetic:
     result: self_t
     factors: [self]
     complex: true
-    samples: ["randn(3), tensor([1]), tensor([1]), 0, 0"]
+    samples: ["randn(3), randn(3), rand(3), 0, 0"]
 
   - name: sgn(Tensor self) -> Tensor
     doc: "`self / abs(self)`, and 0 at 0."
@@ -2382,12 +2382,43 @@ matrix_functions:
 
   - name: _exponential_along(Tensor self, Tensor direction) -> Tensor
     composite: |
-      n = self.shape[-1]
-      scale = _magnitude(direction)
-      top, bottom = cat([self, direction / scale], -1), cat([zeros_like(self), self], -1)
-      return linalg_matrix_exp(cat([top, bottom], -2))[..., :n, n:] * scale
+      n, scale = self.shape[-1], _magnitude(direction)
+      return linalg_matrix_exp(_doubled(self, direction / scale))[..., :n, n:] * scale
     complex: true
     samples: ["randn(2, 2), randn(2, 2)"]
+
+  - name: _doubled(Tensor self, Tensor corner) -> Tensor
+    composite: cat([cat([self, corner], -1), cat([zeros_like(self), self], -1)], -2)
+    complex: true
+    samples: ["randn(2, 2), randn(2, 2)"]
+
+  - name: linalg_matrix_log(Tensor self) -> Tensor
+    doc: The principal logarithm of each matrix. Its derivatives hold at repeated eigenvalues.
+    composite: _matrix_function(self, None)
+    complex: true
+    samples: ["0.3 * randn(2, 2) + 2 * eye(2)"]
+
+  - name: linalg_matrix_sqrt(Tensor self) -> Tensor
+    doc: The principal square root of each matrix. Its derivatives hold at repeated eigenvalues.
+    composite: _matrix_function(self, 0.5)
+    complex: true
+    samples: ["0.3 * randn(2, 2) + 2 * eye(2)"]
+
+  # A principal power, or without one the logarithm. It is differentiated as the exponential is.
+  - name: _matrix_function(Tensor self, float? power) -> Tensor
+    forward: kernels.matrices.principal(self, power)
+    self: _function_along(self, grad.mH, power).mH
+    result: _function_along(self, self_t, power)
+    sharding: matrices
+    complex: true
+    samples: ["0.3 * randn(2, 2) + 2 * eye(2), -0.3"]
+
+  - name: _function_along(Tensor self, Tensor direction, float? power) -> Tensor
+    composite: |
+      n, scale = self.shape[-1], _magnitude(direction) / _magnitude(self)
+      return _matrix_function(_doubled(self, direction / scale), power)[..., :n, n:] * scale
+    complex: true
+    samples: ["0.3 * randn(2, 2) + 2 * eye(2), randn(2, 2), 0.5"]
 
   # For each matrix, a power of two that is about as large as its elements.
   - name: _magnitude(Tensor self) -> Tensor

@@ -202,6 +202,7 @@ SOURCES = {
     '_magnitude': (('self',), 'size = kernels.matrices.largest(self)[..., None, None]\nreturn np.ldexp(np.ones_like(size), np.frexp(size)[1] - 1)', ('import numpy as np', 'from runtime import kernels')),
     '_mask_positions': (('self', 'available'), 'return kernels.gathering.mask_positions(self, available)', ('from runtime import kernels',)),
     '_matmul_ufunc': (('self', 'other'), 'return np.matmul(self, other)', ('import numpy as np',)),
+    '_matrix_function': (('self', 'power'), 'return kernels.matrices.principal(self, power)', ('from runtime import kernels',)),
     '_max_pool': (('self', 'kernel_size', 'stride', 'padding', 'dilation', 'ceil_mode'), 'return kernels.pooling.max_pool(self, kernel_size, stride, padding, dilation, ceil_mode)', ('from runtime import kernels',)),
     '_mirrored_lower': (('self',), 'return kernels.matrices.mirrored(self)', ('from runtime import kernels',)),
     '_modstruve': (('order', 'self'), 'return sp.modstruve(order, self)', ('import scipy.special as sp',)),

@@ -354,17 +354,10 @@ def linalg_matrix_exp(input: Tensor) -> Tensor:
 
 def _exponential_along_composite(self: Any, direction: Any) -> Any:
     # composite:
-    #     n = self.shape[-1]
-    #     scale = _magnitude(direction)
-    #     top, bottom = (cat([self, direction / scale], -1), cat([zeros_like(self), self], -1))
-    #     return linalg_matrix_exp(cat([top, bottom], -2))[..., :n, n:] * scale
-    n = self.shape[-1]
-    scale = ops._magnitude(direction)
-    top, bottom = (
-        ops.cat([self, direction / scale], -1),
-        ops.cat([ops.zeros_like(self), self], -1),
-    )
-    return ops.linalg_matrix_exp(ops.cat([top, bottom], -2))[..., :n, n:] * scale
+    #     n, scale = (self.shape[-1], _magnitude(direction))
+    #     return linalg_matrix_exp(_doubled(self, direction / scale))[..., :n, n:] * scale
+    n, scale = (self.shape[-1], ops._magnitude(direction))
+    return ops.linalg_matrix_exp(ops._doubled(self, direction / scale))[..., :n, n:] * scale
 
 
 def _exponential_along(input: Tensor, direction: Tensor) -> Tensor:
@@ -375,6 +368,122 @@ def _exponential_along(input: Tensor, direction: Tensor) -> Tensor:
     except Exception as error:
         _EXPONENTIAL_ALONG.excuse(error, input, direction)
     return _EXPONENTIAL_ALONG.dispatch(input, direction)
+
+
+def _doubled_composite(self: Any, corner: Any) -> Any:
+    # composite: cat([cat([self, corner], -1), cat([zeros_like(self), self], -1)], -2)
+    return ops.cat([ops.cat([self, corner], -1), ops.cat([ops.zeros_like(self), self], -1)], -2)
+
+
+def _doubled(input: Tensor, corner: Tensor) -> Tensor:
+    """_doubled(Tensor self, Tensor corner) -> Tensor"""
+    try:
+        if isinstance(input, Tensor) and isinstance(corner, Tensor):
+            return _doubled_composite(input, corner)
+    except Exception as error:
+        _DOUBLED.excuse(error, input, corner)
+    return _DOUBLED.dispatch(input, corner)
+
+
+def _linalg_matrix_log_composite(self: Any) -> Any:
+    # composite: _matrix_function(self, None)
+    return ops._matrix_function(self, None)
+
+
+def linalg_matrix_log(input: Tensor) -> Tensor:
+    """The principal logarithm of each matrix. Its derivatives hold at repeated eigenvalues."""
+    try:
+        if isinstance(input, Tensor):
+            return _linalg_matrix_log_composite(input)
+    except Exception as error:
+        LINALG_MATRIX_LOG.excuse(error, input)
+    return LINALG_MATRIX_LOG.dispatch(input)
+
+
+def _linalg_matrix_sqrt_composite(self: Any) -> Any:
+    # composite: _matrix_function(self, 0.5)
+    return ops._matrix_function(self, 0.5)
+
+
+def linalg_matrix_sqrt(input: Tensor) -> Tensor:
+    """The principal square root of each matrix. Its derivatives hold at repeated eigenvalues."""
+    try:
+        if isinstance(input, Tensor):
+            return _linalg_matrix_sqrt_composite(input)
+    except Exception as error:
+        LINALG_MATRIX_SQRT.excuse(error, input)
+    return LINALG_MATRIX_SQRT.dispatch(input)
+
+
+def _matrix_function_forward(self: Any, power: Any) -> Any:
+    return kernels.matrices.principal(self, power)
+
+
+class MatrixFunctionBackward0(rt.Node):
+    """_matrix_function(Tensor self, float? power) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        (power,) = options
+        # self: _function_along(self, grad.mH, power).mH
+        return (_function_along_on_arrays(self, grad.mT, power).mT.conj(),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        (power,) = options
+        # self: _function_along(self, grad.mH, power).mH
+        return (ops.conj(ops.mT(ops._function_along(self, ops.conj(ops.mT(grad)), power))),)
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        self, power = arguments
+        # result: _function_along(self, self_t, power)
+        return (ops._function_along(self, self_t, power),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    notes = ("power",)
+    forward_mode = "formula"
+
+
+def _matrix_function(input: Tensor, power: float | None) -> Tensor:
+    """_matrix_function(Tensor self, float? power) -> Tensor"""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and (power is None or type(power) is float):
+            result = rt.fresh(_matrix_function_forward(self_array, power))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                edges = (input._edge,)
+                return record(MatrixFunctionBackward0, result, edges, (self_array,), (power,))
+            return rt.wrap(result)
+    except Exception as error:
+        _MATRIX_FUNCTION.excuse(error, input, power)
+    return _MATRIX_FUNCTION.dispatch(input, power)
+
+
+def _function_along_composite(self: Any, direction: Any, power: Any) -> Any:
+    # composite:
+    #     n, scale = (self.shape[-1], _magnitude(direction) / _magnitude(self))
+    #     return _matrix_function(_doubled(self, direction / scale), power)[..., :n, n:] * scale
+    n, scale = (self.shape[-1], ops._magnitude(direction) / ops._magnitude(self))
+    return ops._matrix_function(ops._doubled(self, direction / scale), power)[..., :n, n:] * scale
+
+
+def _function_along(input: Tensor, direction: Tensor, power: float | None) -> Tensor:
+    """_function_along(Tensor self, Tensor direction, float? power) -> Tensor"""
+    try:
+        plain = isinstance(input, Tensor) and isinstance(direction, Tensor)
+        if plain and (power is None or type(power) is float):
+            return _function_along_composite(input, direction, power)
+    except Exception as error:
+        _FUNCTION_ALONG.excuse(error, input, direction, power)
+    return _FUNCTION_ALONG.dispatch(input, direction, power)
 
 
 def _magnitude_forward(self: Any) -> Any:
@@ -898,18 +1007,41 @@ def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
 
 
 def _exponential_along_on_arrays(self: Any, direction: Any) -> Any:
-    n = self.shape[-1]
-    scale = _magnitude_forward(direction)
-    top, bottom = (
-        kernels.shapes.cat([self, direction / scale], -1),
-        kernels.shapes.cat([_full_forward(self.shape, 0, self.dtype), self], -1),
+    n, scale = (self.shape[-1], _magnitude_forward(direction))
+    return (
+        kernels.matrices.exponential(
+            kernels.shapes.cat(
+                [
+                    kernels.shapes.cat([self, direction / scale], -1),
+                    kernels.shapes.cat([_full_forward(self.shape, 0, self.dtype), self], -1),
+                ],
+                -2,
+            )
+        )[..., :n, n:]
+        * scale
     )
-    return kernels.matrices.exponential(kernels.shapes.cat([top, bottom], -2))[..., :n, n:] * scale
 
 
 def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     return kernels.factories.full(
         size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype
+    )
+
+
+def _function_along_on_arrays(self: Any, direction: Any, power: Any) -> Any:
+    n, scale = (self.shape[-1], _magnitude_forward(direction) / _magnitude_forward(self))
+    return (
+        kernels.matrices.principal(
+            kernels.shapes.cat(
+                [
+                    kernels.shapes.cat([self, direction / scale], -1),
+                    kernels.shapes.cat([_full_forward(self.shape, 0, self.dtype), self], -1),
+                ],
+                -2,
+            ),
+            power,
+        )[..., :n, n:]
+        * scale
     )
 
 
@@ -934,6 +1066,17 @@ LINALG_MATRIX_EXP = rt.Operator("linalg_matrix_exp(Tensor self) -> Tensor", lina
     sharding="matrices")
 _EXPONENTIAL_ALONG = rt.Operator("_exponential_along(Tensor self, Tensor direction) -> Tensor",
     _exponential_along, composite=_exponential_along_composite, complex=True)
+_DOUBLED = rt.Operator("_doubled(Tensor self, Tensor corner) -> Tensor", _doubled,
+    composite=_doubled_composite, complex=True)
+LINALG_MATRIX_LOG = rt.Operator("linalg_matrix_log(Tensor self) -> Tensor", linalg_matrix_log,
+    composite=_linalg_matrix_log_composite, complex=True)
+LINALG_MATRIX_SQRT = rt.Operator("linalg_matrix_sqrt(Tensor self) -> Tensor",
+    linalg_matrix_sqrt, composite=_linalg_matrix_sqrt_composite, complex=True)
+_MATRIX_FUNCTION = rt.Operator("_matrix_function(Tensor self, float? power) -> Tensor",
+    _matrix_function, forward=_matrix_function_forward, backward=MatrixFunctionBackward0,
+    complex=True, sharding="matrices")
+_FUNCTION_ALONG = rt.Operator("_function_along(Tensor self, Tensor direction, float? power) -> Tensor",
+    _function_along, composite=_function_along_composite, complex=True)
 _MAGNITUDE = rt.Operator("_magnitude(Tensor self) -> Tensor", _magnitude,
     forward=_magnitude_forward)
 LINALG_MATRIX_POWER = rt.Operator("linalg_matrix_power(Tensor self, int n) -> Tensor",
@@ -973,7 +1116,10 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "linalg_det": [LINALG_DET], "_cofactor_matrix": [_COFACTOR_MATRIX],
     "_cofactors_along": [_COFACTORS_ALONG], "linalg_slogdet": [LINALG_SLOGDET], "logdet": [LOGDET],
     "linalg_matrix_exp": [LINALG_MATRIX_EXP], "_exponential_along": [_EXPONENTIAL_ALONG],
-    "_magnitude": [_MAGNITUDE], "linalg_matrix_power": [LINALG_MATRIX_POWER],
+    "_doubled": [_DOUBLED], "linalg_matrix_log": [LINALG_MATRIX_LOG],
+    "linalg_matrix_sqrt": [LINALG_MATRIX_SQRT], "_matrix_function": [_MATRIX_FUNCTION],
+    "_function_along": [_FUNCTION_ALONG], "_magnitude": [_MAGNITUDE],
+    "linalg_matrix_power": [LINALG_MATRIX_POWER],
     "linalg_matrix_norm": [LINALG_MATRIX_NORM, LINALG_MATRIX_NORM_NAMED],
     "_as_matrices": [_AS_MATRICES], "linalg_norm": [LINALG_NORM, LINALG_NORM_NAMED],
     "linalg_cond": [LINALG_COND, LINALG_COND_NAMED], "_condition": [_CONDITION],

@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from generated import linalg_lu_factor as lu_factor
     from generated import linalg_lu_solve as lu_solve
     from generated import linalg_matrix_exp as matrix_exp
+    from generated import linalg_matrix_log as matrix_log
     from generated import linalg_matrix_norm as matrix_norm
     from generated import linalg_matrix_power as matrix_power
     from generated import linalg_matrix_rank as matrix_rank
+    from generated import linalg_matrix_sqrt as matrix_sqrt
     from generated import linalg_multi_dot as multi_dot
     from generated import linalg_norm as norm
     from generated import linalg_pinv as pinv
@@ -62,9 +64,11 @@ __all__ = [
     "lu_solve",
     "matmul",
     "matrix_exp",
+    "matrix_log",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
+    "matrix_sqrt",
     "multi_dot",
     "norm",
     "pinv",

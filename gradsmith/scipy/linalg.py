@@ -9,7 +9,11 @@ from typing import Any
 import scipy.linalg
 
 from gradsmith.numpy._array import lift, wrap
-from gradsmith.scipy import _factorisations, _structured  # noqa: F401  (They register the rest.)
+from gradsmith.scipy import (  # noqa: F401  (They register the rest.)
+    _factorisations,
+    _matrix_functions,
+    _structured,
+)
 from gradsmith.scipy._operands import as_assumed, hermitian, operands, solved
 from gradsmith.scipy._routing import in_place_of, passed_through
 from runtime.registry import ops

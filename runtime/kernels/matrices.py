@@ -156,6 +156,29 @@ def exponential(a: Any) -> Any:
         return result.reshape(a.shape).astype(a.dtype, copy=False)
 
 
+def principal(a: Any, power: float | None) -> Any:
+    """The principal power of each matrix, or its logarithm if `power` is None."""
+    import scipy.linalg
+
+    check(a.shape, a.dtype)
+    result = np.full(a.shape, np.nan, a.dtype)
+    for at in np.ndindex(a.shape[:-2]) if a.size else ():
+        x = double(a[at])
+        if not np.isfinite(x).all():
+            continue
+        if power is None or power == 0.5:
+            value = scipy.linalg.logm(x) if power is None else scipy.linalg.sqrtm(x)
+        else:
+            value = scipy.linalg.fractional_matrix_power(x, power)
+        if a.dtype.kind != "c" and largest(value.imag) > 1e-6 * largest(value.real):
+            raise np.linalg.LinAlgError(
+                "a matrix with a negative eigenvalue has no real principal logarithm or power; "
+                "give it a complex dtype"
+            )
+        result[at] = value if a.dtype.kind == "c" else value.real
+    return result
+
+
 def _norm(stack: Any) -> Any:
     return np.abs(stack).sum(-2).max(-1)
 

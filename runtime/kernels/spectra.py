@@ -9,8 +9,8 @@ from runtime.kernels import matrices
 _REPEATED = (
     "the result uses a vector of a repeated eigenvalue or singular value (or of a singular value "
     "of 0, which the null space repeats), and such a vector has no derivative. For a function of a "
-    "matrix, call linalg.matrix_exp, matrix_power, pinv or solve, or scipy.linalg's expm, logm, "
-    "sqrtm or fractional_matrix_power, which have their derivatives there"
+    "matrix, call linalg.matrix_exp, matrix_log, matrix_sqrt, matrix_power, pinv or solve, or "
+    "scipy.linalg's expm, logm, sqrtm or fractional_matrix_power, which have derivatives there"
 )
 # A quiet NaN with a payload, which arithmetic hands on. Where it does not, a plain NaN is left.
 _MARK = 0x7FD1E500

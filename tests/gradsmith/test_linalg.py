@@ -246,6 +246,26 @@ def test_a_matrix_function_that_is_flat_at_the_repeated_value_has_its_gradient()
     assert_allclose(slope, (ends[0] - ends[1]) / (2 * step), 1e-6)
 
 
+@pytest.mark.parametrize("transform", [gs.func.grad, gs.func.jacfwd])
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [
+        (scipy.linalg.logm, 1 / 4),
+        (scipy.linalg.sqrtm, 1 / 4),
+        (lambda a: scipy.linalg.fractional_matrix_power(a, -1.5), -1.5 / 32),
+    ],
+)
+def test_the_functions_to_use_instead_have_their_gradient_there(function, slope, transform):
+    weights = normal(2, 2)
+    found = transform(lambda a: np.sum(weights * function(a)))(4 * np.eye(2))
+    assert_allclose(found, slope * weights, 1e-12)
+
+
+def test_a_real_matrix_without_a_real_root_is_an_error():
+    with pytest.raises(linalg.LinAlgError, match="complex dtype"):
+        linalg.matrix_sqrt(-gs.eye(2))
+
+
 def test_a_tall_matrix_of_low_rank_that_is_rebuilt_loses_no_term():
     def rebuilt(a):
         u, found, vh = linalg.svd(a, full_matrices=False)

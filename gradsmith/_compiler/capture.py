@@ -225,6 +225,11 @@ class _Attempt:
         after = nests.structure(given), [*map(id, _trees.leaves(given))]
         self._refuse_if(after != before, "it changes a list, dict or dataclass among its arguments")
         self._refuse_if(mode.enabled != enabled, "it leaves the grad mode changed")
+        for leaf, variable in zip(self.leaves, shown, strict=True):
+            if isinstance(leaf, Tensor) and not world.is_twin(variable):
+                names = {*vars(variable), *(vars(leaf).keys() & world.code.read)}
+                names = {name for name in names if not hasattr(Tensor, name)}
+                self._refuse_if(names, "it uses an attribute that was put on a tensor it is given")
         if not self.numpy and any(isinstance(leaf, np.ndarray) for leaf in self.leaves):
             asks = {"isinstance", "ndarray"} <= world.code.read
             self._refuse_if(asks, "it may ask whether an argument is an ndarray; pass a tensor")

@@ -7,6 +7,8 @@ That is a guess, so the graph checks it each time that it runs.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import operator
 import sys
 from collections.abc import Sequence
@@ -110,13 +112,20 @@ class Symbol(Symbolic):
     def __int__(self) -> int:
         return int(float(self))
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.kind(float(self)), dtype)
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         from gradsmith.numpy._array import lift
 
         return getattr(ufunc, method)(*ir.mapped(inputs, lift, Symbol), **keywords)
 
     def __repr__(self) -> str:
-        return str(self.example)
+        return format(self)
+
+    def __format__(self, style: str) -> str:
+        is_live = mode.interceptor is self.sizes.tracer
+        return format(self.kind(float(self)) if is_live else self.example, style)
 
 
 def example_of(size: Any) -> Any:
@@ -297,6 +306,8 @@ class Sizes:
         if operator.name in ("index_put", "_index_backward"):
             return [list(arguments[0].shape if operator.name == "index_put" else arguments[1])]
         if grown is None or [g.ndim for g in grown] != [result.ndim for result in results]:
+            for symbol in symbols:  # The results keep the sizes that they have now, so these must.
+                self.compared(symbol, "==", symbol.example, True)
             return [list(result.shape) for result in results]
         by_length = {(symbol.example, _grown(symbol)): symbol for symbol in symbols}
         return [
@@ -309,12 +320,18 @@ class Sizes:
 
 
 def _with_grown_sizes(operator: Operator, arguments: Sequence[Any]) -> list[Any] | None:
-    def stand_in(item: Any) -> Any:
+    def stand_in(item: Any, is_regular: bool) -> Any:
         if isinstance(item, Symbol):
             return _grown(item)
-        return np.resize(item.example, [_grown(length) for length in item.shape])
+        array = np.resize(item.example, [_grown(length) for length in item.shape])
+        if is_regular and array.ndim > 1 and array.dtype.kind in "fc":
+            array[...] = np.eye(*array.shape[-2:])
+        return array
 
-    try:
-        return dispatch.evaluate(operator, ir.mapped(arguments, stand_in, (Box, Symbol)))
-    except (ValueError, IndexError, RuntimeError):
-        return None
+    for is_regular in (False, True):  # Repeating a matrix's elements makes it singular.
+        grown = ir.mapped(
+            arguments, functools.partial(stand_in, is_regular=is_regular), (Box, Symbol)
+        )
+        with contextlib.suppress(ValueError, IndexError, RuntimeError):
+            return dispatch.evaluate(operator, grown)
+    return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,11 @@ class Watching(Dispatcher):
         elif type(function) is types.FunctionType and hasattr(mode.interceptor, "world"):
             function = mode.interceptor.world.known_twin(function)  # An Enum's method, say.
         return super().call(function, *arguments, **keywords)
+
+    def caught(self) -> None:
+        super().caught()
+        if isinstance(error := sys.exception(), ValueError) and "read-only" in str(error):
+            raise Untraceable("it writes to a captured ndarray")  # Only the twin is read-only.
 
 
 DISPATCHER = Watching()
@@ -87,8 +93,8 @@ class Code:
             setattr(twin, about, getattr(function, about))
         variables = frozenset(code.co_freevars)
         if space is not None:
-            variables = self._noted(code)
             twin = DISPATCHER.copy_of(twin) or twin
+            variables = self._noted(code)
         world.remember(function, twin)
         for cell in cells:
             if cell.name in variables:

@@ -119,7 +119,8 @@ def check_method(method: Any, arguments: Sequence[Any], keywords: Mapping[str, A
     if name.startswith("__") or not is_trusted(home):
         return
     is_generator = f"{home}.".startswith(RANDOM_MODULES)
-    if name in IMPURE_METHODS or (is_generator and name == "seed"):
+    is_unseen = f"{home}.".startswith(_IMPURE_MODULES) or (is_generator and name == "seed")
+    if name in IMPURE_METHODS or is_unseen:
         raise Untraceable(f"it calls {name}, which reaches outside the function")
     if not is_generator and takes_seed(function):
         check_seed(function, (method.__self__, *arguments), keywords)

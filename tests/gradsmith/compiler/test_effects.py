@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import itertools
 import logging
 import pickle
@@ -263,3 +264,34 @@ def test_a_fork_while_another_thread_traces_does_not_hang():
 def test_a_scripts_compiled_function_can_go_to_another_process():
     pytest.importorskip("cloudpickle")
     assert pickle.loads(output_of(SCRIPT))(gs.full((), 2.0), 3).item() == 24
+
+
+def test_an_interrupt_at_any_point_of_a_first_call_leaves_nothing_behind():
+    log, before, errors = [], dict(vars(mode)), np.geterr()
+
+    def function(x):
+        log.append("called")
+        return (x * x).sum()
+
+    def trace(frame, event, _):
+        if frame.f_code.co_flags & inspect.CO_GENERATOR:  # Closing one swallows any error.
+            return None
+        if next(countdown) == 0:
+            raise KeyboardInterrupt
+        return trace
+
+    strict(function)(gs.ones(1, requires_grad=True))
+    for position in itertools.count(0, 397):
+        compiled, x = strict(function), gs.ones(1, requires_grad=True)
+        countdown, outer = itertools.count(position, -1), sys.gettrace()
+        log.clear()
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(trace)
+            compiled(x)
+        sys.settrace(outer)
+        assert (vars(mode), np.geterr(), gc.isenabled()) == (before, errors, True) and len(log) < 2
+        compiled(x).backward()
+        assert x.grad.item() == 2
+        if next(countdown) >= 0:
+            break
+    assert position > 1000

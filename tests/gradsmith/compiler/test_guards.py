@@ -375,3 +375,35 @@ def test_a_result_that_is_a_clone_may_be_written_to(backend):
 def test_float_of_a_tensor_that_requires_grad_raises():
     with pytest.raises(RuntimeError, match="gives a constant"):
         gs.compile(lambda x: x * float(x))(leaf(2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: (np.concatenate([np.outer(v, v)[v > 0], np.outer(v, v)]) ** 2).sum(),
+        lambda v: (np.stack([v[v > 0], v[v > 0] ** 2], 1) ** 2).mean(),
+        lambda v: np.linalg.inv(np.diag(v[v > 0])).sum(),
+        lambda v: (np.delete(v, np.nonzero(v > 0)[0]) ** 2).sum(),
+    ],
+)
+def test_one_export_serves_every_size_that_depends_on_values(function):
+    exec(gs.export(function, np.array([1.0, -1.0, -2.0])), module := {})
+    point = np.array([3.0, -0.5, 4.0])
+    value, (gradient,) = module["value_and_grad"](point)
+    steps = [function(point + step) - function(point - step) for step in 1e-6 * np.eye(3)]
+    assert_allclose([value, *gradient], [function(point), *np.divide(steps, 2e-6)], 1e-6, 1e-8)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: (np.arange(v[v > 0].size) * v[v > 0]).sum(),
+        lambda v: np.delete(v[v > 0], 0).sum(),
+        lambda v: np.concatenate([v, [v[v > 0].size]]).sum(),
+        lambda v: v.sum() * float(f"{v[v > 0].size}"),
+    ],
+)
+def test_a_size_that_plain_code_is_told_is_checked(function):
+    compiled = strict(function)
+    for point in np.array([[1.0, -1.0, 2.0], [3.0, 5.0, 4.0], [-1.0, -2.0, 7.0]]):
+        assert compiled(point) == function(point)

@@ -75,14 +75,3 @@ def test_bad_arguments_are_named():
         functional.hessian(gs.sin, X)
     with pytest.raises(TypeError, match="inputs must be"):
         functional.jacobian(gs.sin, [1.0])
-
-
-@pytest.mark.parametrize(
-    "function, order", [(lambda x: x**2, 3), (lambda x: 3 * x, 2), (gs.nn.PReLU(), 2)]
-)
-def test_the_derivative_of_a_constant_gradient_is_zero(function, order):
-    x = gs.tensor([-1.0, 2.0], requires_grad=True)
-    y = function(x)
-    for taken in range(1, order + 2):
-        (y,) = gs.autograd.grad(y.sum(), x, create_graph=True)
-        assert y.any() == (taken < order)

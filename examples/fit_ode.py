@@ -2,7 +2,7 @@
 
     python examples/fit_ode.py [--plot fit.png]
 
-The model is plain NumPy, loop and assignments included. Only `func` knows of derivatives.
+The model is plain NumPy and SciPy, loop and assignments included. Only `func` knows of derivatives.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import argparse
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.optimize import minimize
 
 from gradsmith import func
@@ -26,9 +27,9 @@ def simulate(log_parameters: Any) -> Any:
     def slope(state: Any) -> Any:
         susceptible, ill = state
         new_cases = infection * susceptible * ill / POPULATION
-        return np.stack([-new_cases, new_cases - recovery * ill])
+        return np.array([-new_cases, new_cases - recovery * ill])
 
-    states = np.zeros((DAYS + 1, 2), like=log_parameters)
+    states = np.zeros((DAYS + 1, 2))
     states[0] = POPULATION - first, first
     for day in range(DAYS):
         k1 = slope(states[day])
@@ -40,9 +41,8 @@ def simulate(log_parameters: Any) -> Any:
 
 
 def negative_log_likelihood(log_parameters: Any, counts: Any) -> Any:
-    """Counts are Poisson about the model. Terms without a parameter are left out."""
-    expected = simulate(log_parameters)
-    return np.sum(expected - counts * np.log(expected))
+    """Counts are Poisson about the model."""
+    return -stats.poisson.logpmf(counts, simulate(log_parameters)).sum()
 
 
 def fit(counts: Any) -> tuple[Any, Any]:

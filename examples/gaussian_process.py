@@ -10,10 +10,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from gradsmith import func
-from gradsmith.scipy.linalg import cho_factor, cho_solve
 
 NOISE = 0.1
 

@@ -6,7 +6,7 @@ from math import e, inf, nan, pi
 from gradsmith import _shadowing  # noqa: F401
 
 # isort: split
-from gradsmith import _namespace
+from gradsmith import _namespace, _numpy_dispatch  # noqa: F401
 from gradsmith._dtypes import can_cast, finfo, iinfo, promote_types, result_type
 from gradsmith._factories import (
     arange,

@@ -1,7 +1,7 @@
-"""All of NumPy, for code that is to be differentiated.
+"""The differentiable array, and NumPy's functions on it.
 
-Plain `numpy` already works on the arrays that a transform hands out. Import this in its place where
-NumPy would not see them: in `array([a, b])`, and for a `zeros(n)` that is filled in afterwards.
+Code that the front end rewrites needs only plain `numpy`. This module has all of NumPy's names too,
+for code without source, where NumPy would not see the array in `array([a, b])` or `zeros(n)[0] = a`.
 Outside a transform every function gives what NumPy's does.
 """
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ def is_constant(array: Holder) -> bool:
 
 def is_instance(array: Any, kinds: Any) -> bool:
     """Whether what it stands for is an instance, or else whether our own class is asked for."""
+    if isinstance(kinds, tuple | UnionType):
+        return any(is_instance(array, kind) for kind in getattr(kinds, "__args__", kinds))
     if issubclass(array._plain_type(), kinds):
         return True
     return isinstance(array, kinds) and not issubclass(np.ndarray, kinds)

@@ -1,0 +1,130 @@
+"""What differentiating unchanged code costs, in CPU time.
+
+    python benchmarks/unchanged.py
+
+It exits with 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import gc
+import resource
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+
+from gradsmith import func
+
+RNG = np.random.default_rng(0)
+DATA, GROUPS = RNG.normal(size=200), RNG.integers(0, 8, 200)
+
+
+def scalar_steps(x: Any) -> Any:
+    u, v = x[0], x[1]
+    for _ in range(200):
+        u, v = u + 0.01 * (x[2] * u - u * v), v + 0.01 * (u * v - x[3] * v) * np.cos(u)
+    return u * v
+
+
+def small_arrays(x: Any) -> Any:
+    gaps = (DATA[:30, None] - DATA[:30]) / np.exp(x[0])
+    factor = np.linalg.cholesky(np.exp(x[1] - gaps**2) + np.exp(x[2]) * np.eye(30))
+    return np.sum(np.linalg.solve(factor, DATA[30:60]) ** 2) + np.log(np.diag(factor)).sum()
+
+
+def plain_loop(x: Any) -> Any:
+    total = 0.0
+    for k in range(1, 5000):
+        total += 1 / k**2 if k % 2 else 0
+    return np.sum(x * total)
+
+
+def hierarchical(theta: Any) -> Any:
+    mean, spread, noise, effects = theta[0], np.exp(theta[1]), np.exp(theta[2]), theta[3:]
+    prior = stats.norm.logpdf(mean, 0, 5) + stats.halfcauchy.logpdf(spread, scale=5)
+    prior += stats.gamma.logpdf(noise, 2) + stats.norm.logpdf(effects, mean, spread).sum()
+    return prior + stats.t.logpdf(DATA, 4, effects[GROUPS], noise).sum()
+
+
+def hierarchical_in_torch(values: Any) -> Any:
+    laws, theta = torch.distributions, torch.tensor(values, requires_grad=True)
+    mean, spread, noise, effects = theta[0], theta[1].exp(), theta[2].exp(), theta[3:]
+    prior = laws.Normal(0.0, 5.0).log_prob(mean) + laws.HalfCauchy(5.0).log_prob(spread)
+    prior += laws.Gamma(2.0, 1.0).log_prob(noise) + laws.Normal(mean, spread).log_prob(effects).sum()
+    fit = laws.StudentT(4.0, effects[GROUPS], noise).log_prob(torch.from_numpy(DATA))
+    (prior + fit.sum()).backward()
+    return theta.grad
+
+
+def seconds(step: Callable[[], Any]) -> float:
+    start = time.process_time()
+    step()
+    return time.process_time() - start
+
+
+def ratio(ours: Callable[[], Any], theirs: Callable[[], Any]) -> float:
+    """The two take turns, so that the machine's moods fall on both."""
+    np.testing.assert_allclose(ours(), theirs(), rtol=1e-5)
+    gc.collect()
+    return float(np.median([seconds(ours) / seconds(theirs) for _ in range(60)]))
+
+
+def rewriting(model: Any) -> float:
+    """A copy without source runs as it is, which these models can."""
+    bare = types.FunctionType(model.__code__.replace(co_filename="<none>"), model.__globals__)
+    point = np.array([1.0, 0.5, 0.3, 0.8])
+    return ratio(lambda: func.grad(model)(point), lambda: func.grad(bare)(point))
+
+
+def first_call() -> float:
+    """The extra seconds of the first call, on a model of 500 lines in 50 functions."""
+    lines = ["import math", "import numpy as np"]
+    for k in range(50):
+        lines += [f"def stage{k}(x):", "    out = np.zeros(4)", "    for i in range(2):"]
+        lines += [f"        out[i] += math.sin(x[i] * {j}) / (1 + x[i + 2] ** 2)" for j in range(6)]
+        lines += [f"    return {f'stage{k - 1}(x + out / 50)' if k else 'out.sum()'}"]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.py")
+        path.write_text("\n".join(lines) + "\n")
+        gradient = func.grad(runpy.run_path(str(path))["stage49"])
+        first, later = (seconds(lambda: gradient(np.ones(4))) for _ in range(2))
+    return first - later
+
+
+def importing(module: str) -> float:
+    def used() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    start = used()
+    subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+    return used() - start
+
+
+def main() -> int:
+    torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float64)
+    theta, gradient = RNG.normal(size=11) / 3, func.grad(hierarchical)
+    figures = [("first call on 500 lines, extra seconds", first_call(), 1.0)]
+    for model in (scalar_steps, small_arrays, plain_loop):
+        figures.append((f"{model.__name__}: rewritten over as it is", rewriting(model), 1.1))
+    beside_torch = ratio(lambda: gradient(theta), lambda: hierarchical_in_torch(theta))
+    figures.append(("hierarchical: ours over PyTorch's", beside_torch, 1.0))
+    imports = np.median([importing("gradsmith") / importing("numpy") for _ in range(5)])
+    figures.append(("import: ours over NumPy's", float(imports), 2.0))
+    for name, figure, most in figures:
+        print(f"{name:<44}{figure:6.2f}   at most {most}{'' if figure <= most else '   MISSED'}")
+    return int(any(figure > most for _, figure, most in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

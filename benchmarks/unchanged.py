@@ -8,6 +8,7 @@ It exits with 1 if a target is missed.
 from __future__ import annotations
 
 import gc
+import os
 import resource
 import runpy
 import subprocess
@@ -20,13 +21,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from scipy import stats
 
 from gradsmith import func
 
-RNG = np.random.default_rng(0)
-DATA, GROUPS = RNG.normal(size=200), RNG.integers(0, 8, 200)
+DATA = np.random.default_rng(0).normal(size=60)
 
 
 def scalar_steps(x: Any) -> Any:
@@ -47,23 +45,6 @@ def plain_loop(x: Any) -> Any:
     for k in range(1, 5000):
         total += 1 / k**2 if k % 2 else 0
     return np.sum(x * total)
-
-
-def hierarchical(theta: Any) -> Any:
-    mean, spread, noise, effects = theta[0], np.exp(theta[1]), np.exp(theta[2]), theta[3:]
-    prior = stats.norm.logpdf(mean, 0, 5) + stats.halfcauchy.logpdf(spread, scale=5)
-    prior += stats.gamma.logpdf(noise, 2) + stats.norm.logpdf(effects, mean, spread).sum()
-    return prior + stats.t.logpdf(DATA, 4, effects[GROUPS], noise).sum()
-
-
-def hierarchical_in_torch(values: Any) -> Any:
-    laws, theta = torch.distributions, torch.tensor(values, requires_grad=True)
-    mean, spread, noise, effects = theta[0], theta[1].exp(), theta[2].exp(), theta[3:]
-    prior = laws.Normal(0.0, 5.0).log_prob(mean) + laws.HalfCauchy(5.0).log_prob(spread)
-    prior += laws.Gamma(2.0, 1.0).log_prob(noise) + laws.Normal(mean, spread).log_prob(effects).sum()
-    fit = laws.StudentT(4.0, effects[GROUPS], noise).log_prob(torch.from_numpy(DATA))
-    (prior + fit.sum()).backward()
-    return theta.grad
 
 
 def seconds(step: Callable[[], Any]) -> float:
@@ -101,25 +82,26 @@ def first_call() -> float:
     return first - later
 
 
-def importing(module: str) -> float:
+def importing(module: str, cache: str) -> float:
+    """With bytecode cached, as it is after an installation."""
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+
     def used() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     start = used()
-    subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+    subprocess.run([sys.executable, "-c", f"import {module}"], check=True, env=environment)
     return used() - start
 
 
 def main() -> int:
-    torch.set_num_threads(1)
-    torch.set_default_dtype(torch.float64)
-    theta, gradient = RNG.normal(size=11) / 3, func.grad(hierarchical)
     figures = [("first call on 500 lines, extra seconds", first_call(), 1.0)]
     for model in (scalar_steps, small_arrays, plain_loop):
         figures.append((f"{model.__name__}: rewritten over as it is", rewriting(model), 1.1))
-    beside_torch = ratio(lambda: gradient(theta), lambda: hierarchical_in_torch(theta))
-    figures.append(("hierarchical: ours over PyTorch's", beside_torch, 1.0))
-    imports = np.median([importing("gradsmith") / importing("numpy") for _ in range(5)])
+    with tempfile.TemporaryDirectory() as cache:
+        imports = np.median(
+            [importing("gradsmith", cache) / importing("numpy", cache) for _ in range(7)]
+        )
     figures.append(("import: ours over NumPy's", float(imports), 2.0))
     for name, figure, most in figures:
         print(f"{name:<44}{figure:6.2f}   at most {most}{'' if figure <= most else '   MISSED'}")

@@ -88,7 +88,7 @@ class Calls:
     def rewrites(self, function: FunctionType, arguments: Arguments, keywords: Keywords) -> bool:
         origin = origin_of(function.__code__.co_filename)
         if origin is Origin.LIBRARY:
-            return nests.holds((*arguments, keywords, function), _REACH)
+            return nests.holds((*arguments[1:], keywords, *arguments[:1], function), _REACH)
         if origin is Origin.STANDARD:
             return function.__globals__.get("__name__") in _FOLLOWED
         return self._is_users(function)
@@ -128,7 +128,8 @@ class Calls:
         """The call, by what the registry says of it."""
         registry.load_libraries()
         entry = ENTRIES.get(registry.key_of(function))
-        given = (*arguments, keywords, getattr(function, "__self__", None))
+        # A method's object can be large, and its arguments are the likelier to hold an array.
+        given = (*arguments[1:], keywords, *arguments[:1], getattr(function, "__self__", None))
         if entry is None or not (entry.always or nests.holds(given, _REACH)):
             return self.unregistered(function, arguments, keywords)
 

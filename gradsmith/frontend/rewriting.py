@@ -16,6 +16,13 @@ from gradsmith.frontend.source import Definition, Source, note_rewritten
 
 _PLACEHOLDER = "\0the dispatcher"
 
+_LEFT_ALONE: dict[type, str] = {
+    ast.arg: "annotation",
+    ast.AnnAssign: "annotation",
+    ast.FunctionDef: "returns",
+    ast.AsyncFunctionDef: "returns",
+    ast.match_case: "pattern",
+}
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -68,11 +75,30 @@ def rewritten_code(
     node = source.tree()
     for kind in passes:
         node = kind(source).visit(node)
+    _locate(node)
     copy = _with_dispatcher(source.compiled(node), dispatcher)
     # `types.coroutine` and the like set flags after compiling.
     copy = copy.replace(co_qualname=code.co_qualname, co_flags=copy.co_flags | code.co_flags)
     note_rewritten(copy, source)
     return copy
+
+
+def _locate(root: Any) -> None:
+    """Gives each new node its parent's position, as `ast.fix_missing_locations` slowly would."""
+    stack = [(root, root)]
+    while stack:
+        node, parent = stack.pop()
+        fields = vars(node)
+        if "lineno" in fields:
+            parent = node
+        elif node._attributes:
+            node.lineno, node.end_lineno = parent.lineno, parent.end_lineno
+            node.col_offset, node.end_col_offset = parent.col_offset, parent.end_col_offset
+        for value in fields.values():
+            if type(value) is list:
+                stack += [(item, parent) for item in value if isinstance(item, ast.AST)]
+            elif isinstance(value, ast.AST) and value._fields:
+                stack.append((value, parent))
 
 
 def _with_dispatcher(constant: Any, dispatcher: object) -> Any:
@@ -103,14 +129,16 @@ class Pass(ast.NodeTransformer):
         return node
 
     def generic_visit(self, node: Any) -> ast.AST:
-        kept = {
-            name: getattr(node, name)
-            for name in ("annotation", "returns", "pattern")
-            if name in node._fields
-        }
-        vars(node).update(dict.fromkeys(kept))
+        name = _LEFT_ALONE.get(type(node))
+        if name is None:
+            return super().generic_visit(node) if node._fields else node
+        kept = getattr(node, name)
+        setattr(node, name, None)
         super().generic_visit(node)
-        vars(node).update(kept)
+        setattr(node, name, kept)
+        return node
+
+    def visit_Constant(self, node: ast.Constant) -> Any:
         return node
 
 

@@ -8,6 +8,7 @@ import copy
 import dis
 import functools
 import linecache
+import pickle
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ from typing import Any, Generic, TypeVar
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Scope = Definition | ast.ClassDef
 Value = TypeVar("Value")
+Node = TypeVar("Node", bound=ast.AST)
 
 
 class ByCode(dict[int, Value], Generic[Value]):
@@ -62,10 +64,10 @@ class Source:
             outer: Any = ast.increment_lineno(ast.parse(template).body[0], elsewhere)
             outer.name, outer.body = getattr(scope, "name", "_"), [inner]
             if free and not isinstance(scope, ast.ClassDef):
-                outer.body.append(ast.Assign(free, ast.Constant(None)))
+                outer.body.append(ast.fix_missing_locations(ast.Assign(free, ast.Constant(None))))
                 free = []
             inner = outer
-        module = ast.fix_missing_locations(ast.Module([*self.imports, inner], []))
+        module = ast.Module([*self.imports, inner], [])
         with warnings.catch_warnings(action="ignore"):  # The user has had these at import.
             code = compile(module, self.filename, "exec", self.flags, dont_inherit=True)
         key = _key(self.node)
@@ -157,7 +159,7 @@ def _indexed(
     for node, scopes in _definitions(module, ()):
         definitions.setdefault(_key(node), []).append((node, scopes))
     names = [ast.alias(name) for name in sorted(set(_imported(module)) - {"*"})]
-    return definitions, (ast.Import(names),) if names else ()
+    return definitions, (ast.fix_missing_locations(ast.Import(names)),) if names else ()
 
 
 def _definitions(
@@ -193,14 +195,9 @@ def _key(node: Definition) -> tuple[str, int]:
     return node.name, (node.decorator_list or [node])[0].lineno
 
 
-def copied(node: Any) -> Any:
-    if isinstance(node, list):
-        return [copied(item) for item in node]
-    if not isinstance(node, ast.AST):
-        return node
-    fresh = type(node).__new__(type(node))
-    vars(fresh).update({name: copied(value) for name, value in vars(node).items()})
-    return fresh
+def copied(node: Node) -> Node:
+    """A deep copy, several times sooner than `copy.deepcopy` makes one."""
+    return pickle.loads(pickle.dumps(node))
 
 
 def _bare(node: Definition) -> ast.stmt:

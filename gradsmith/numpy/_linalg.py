@@ -85,10 +85,18 @@ def _typed_as_numpy_does(a: Any, results: list[Any]) -> list[Any]:
     )
 
 
+def eigenpairs(a: Any) -> list[Any]:
+    """Complex values and vectors. A real pair of a real matrix stays real, so it has no phase."""
+    values, vectors = _arrays(ops.linalg_eig(a._tensor))
+    if a.dtype.kind != "c":
+        vectors = np.where(values.imag[..., None, :] == 0, vectors.real, vectors)
+    return [values, vectors]
+
+
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     a = _matrices(a)
-    return _EigResult(*_typed_as_numpy_does(a, _arrays(ops.linalg_eig(a._tensor))))
+    return _EigResult(*_typed_as_numpy_does(a, eigenpairs(a)))
 
 
 @implements(np.linalg.eigvals)

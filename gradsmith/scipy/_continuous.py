@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
+from gradsmith.frontend import original
+from gradsmith.frontend.known.scipy import never
+from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import lift, unwrap, wrap
+from gradsmith.numpy._values import holds
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, integrated, law
 from gradsmith.scipy._masks import seen, select
+from gradsmith.scipy._powers import is_whole, log_of_powers, power, powers
 from runtime.registry import ops
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
@@ -18,7 +23,9 @@ _LOG_2 = math.log(2)
 _NUMERICAL = dict.fromkeys(["cdf", "sf", "ppf", "isf"])  # All follow from the density.
 
 
-def _symmetric(name: str, logpdf: Formula, cdf: Formula, logcdf: Any = None, **rest: Any) -> None:
+def _symmetric(
+    name: str, logpdf: Formula | None, cdf: Formula, logcdf: Any = None, **rest: Any
+) -> None:
     logsf = None if logcdf is None else lambda z: logcdf(-z)
     law(
         name,
@@ -40,14 +47,43 @@ def _by_log_tail(name: str, logpdf: Formula, side: str, logtail: Formula, **rest
     law(name, logpdf=logpdf, **tails, **rest)
 
 
+def _from_zero(parts: Formula, closed: Formula) -> dict[str, Formula]:
+    """A density that starts as a power of the variable, from the arguments for `powers`."""
+    return {
+        "logpdf": lambda *point: log_of_powers(*parts(*point)),
+        "pdf": lambda *point: powers(*parts(*point)),
+        "closed": closed,
+    }
+
+
+def _always(*shapes: Any) -> bool:
+    return True
+
+
 def _normal(z: Any) -> Any:
     return -0.5 * (z * z) - LOG_ROOT_TAU
 
 
-def _laplace_cdf(z: Any) -> Any:
-    # Not `abs`, whose slope of 0 at 0 would hide the density there.
-    nearer = np.exp(np.where(z < 0, z, -z)) / 2
-    return np.where(z < 0, nearer, 1 - nearer)
+def _mirrored(sf: Formula) -> Formula:
+    """The distribution function of a positive variable with this tail that is given a random sign."""
+
+    def cdf(z: Any, *shapes: Any) -> Any:
+        # Not `abs`, whose slope of 0 at 0 would hide the density there.
+        nearer = sf(np.where(z < 0, -z, z), *shapes) / 2
+        return np.where(z < 0, nearer, 1 - nearer)
+
+    return cdf
+
+
+def _half_general_normal(z: Any, beta: Any) -> Any:
+    """The incomplete gamma function has no slope at 0, where its series is used."""
+    t = z**beta
+    small = seen(t) < 1e-3
+    series = sum(
+        (-np.where(small, t, 0.0)) ** k / (math.factorial(k) * (k * beta + 1)) for k in range(5)
+    )
+    far = sp.gammaincc(1 / beta, np.where(small, 1.0, t))
+    return np.where(small, 1 - z * series * sp.rgamma(1 + 1 / beta), far)
 
 
 def _laplace_logcdf(z: Any) -> Any:
@@ -84,7 +120,12 @@ def _von_mises_cdf(z: Any, kappa: Any) -> Any:
 
 
 _symmetric("norm", _normal, sp.ndtr, sp.log_ndtr, ppf=sp.ndtri, isf=lambda q: -sp.ndtri(q))
-_symmetric("laplace", lambda z: -np.abs(z) - _LOG_2, _laplace_cdf, _laplace_logcdf)
+_symmetric(
+    "laplace", lambda z: -np.abs(z) - _LOG_2, _mirrored(lambda z: np.exp(-z)), _laplace_logcdf
+)
+_symmetric("dgamma", None, _mirrored(lambda z, a: sp.gammaincc(a, z)))
+_symmetric("dweibull", None, _mirrored(lambda z, c: np.exp(-(z**c))))
+_symmetric("gennorm", None, _mirrored(_half_general_normal), ppf=None, isf=None)
 _symmetric("logistic", lambda z: sp.log_expit(z) + sp.log_expit(-z), sp.expit, sp.log_expit)
 _symmetric("t", _student, lambda z, df: sp.stdtr(df, z))
 _symmetric(
@@ -94,21 +135,30 @@ _symmetric(
     ppf=lambda q: -sp.cotdg(180 * q),
     isf=lambda q: sp.cotdg(180 * q),
 )
-law("halfcauchy", logpdf=lambda z: math.log(2 / math.pi) - _log_hypot(z))
-law("uniform", logpdf=lambda z: 0 * z, cdf=lambda z: +z, sf=lambda z: 1 - z)
+law("halfcauchy", logpdf=lambda z: math.log(2 / math.pi) - _log_hypot(z), closed=_always)
+law("uniform", logpdf=lambda z: 0 * z, cdf=lambda z: +z, sf=lambda z: 1 - z, closed=_always)
+law("genlogistic", logpdf=lambda z, c: np.log(c) + c * sp.log_expit(z) + sp.log_expit(-z))
 law(
     "halfnorm",
+    closed=_always,
     logpdf=lambda z: (_LOG_2 - LOG_ROOT_TAU) - 0.5 * (z * z),
     cdf=lambda z: sp.erf(z / math.sqrt(2)),
     sf=lambda z: 2 * sp.ndtr(-z),
     logsf=lambda z: _LOG_2 + sp.log_ndtr(-z),
 )
-_by_log_tail("expon", np.negative, "sf", np.negative)
+_by_log_tail("expon", np.negative, "sf", np.negative, closed=_always)
 _by_log_tail(
-    "weibull_min", lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, "sf", lambda z, c: -(z**c)
+    "weibull_min",
+    side="sf",
+    logtail=lambda z, c: -power(z, c),
+    **_from_zero(lambda z, c: (np.log(c) - power(z, c), z, c - 1), is_whole),
 )
 _by_log_tail(
-    "pareto", lambda z, b: np.log(b) - (b + 1) * np.log(z), "sf", lambda z, b: -b * np.log(z)
+    "pareto",
+    lambda z, b: np.log(b) - (b + 1) * np.log(z),
+    "sf",
+    lambda z, b: -b * np.log(z),
+    closed=_always,
 )
 # Below -50 its tails are 0 and 1 to the last digit, and further down exp(-z) overflows.
 law(
@@ -128,13 +178,16 @@ law(
 )
 law(
     "gamma",
-    logpdf=lambda z, a: sp.xlogy(a - 1, z) - z - sp.gammaln(a),
+    **_from_zero(lambda z, a: (-sp.gammaln(a) - z, z, a - 1), is_whole),
     cdf=lambda z, a: sp.gammainc(a, z),
     sf=lambda z, a: sp.gammaincc(a, z),
 )
 law(
     "chi2",
-    logpdf=lambda z, df: sp.xlogy(df / 2 - 1, z / 2) - z / 2 - sp.gammaln(df / 2) - _LOG_2,
+    **_from_zero(
+        lambda z, df: (-sp.gammaln(df / 2) - _LOG_2 - z / 2, z / 2, df / 2 - 1),
+        lambda df: is_whole(df / 2),
+    ),
     cdf=lambda z, df: sp.gammainc(df / 2, z / 2),
     sf=lambda z, df: sp.gammaincc(df / 2, z / 2),
 )
@@ -146,7 +199,9 @@ law(
 )
 law(
     "beta",
-    logpdf=lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
+    **_from_zero(
+        lambda z, a, b: (-sp.betaln(a, b), z, a - 1, b - 1), lambda a, b: is_whole(a) & is_whole(b)
+    ),
     cdf=lambda z, a, b: sp.betainc(a, b, z),
     sf=lambda z, a, b: sp.betaincc(a, b, z),
     ppf=lambda q, a, b: sp.betaincinv(a, b, q),
@@ -173,6 +228,7 @@ law(
     logpdf=lambda *point: wrap(ops._noncentral_log_density(*(unwrap(lift(v)) for v in point))),
     **_NUMERICAL,
 )
+law("norminvgauss", **_NUMERICAL)
 law("genhyperbolic", logpdf=_hyperbolic, **_NUMERICAL)
 law("vonmises", cdf=_von_mises_cdf, sf=lambda z, kappa: _von_mises_cdf(-z, kappa))
 
@@ -257,3 +313,19 @@ law(
     ppf=None,
     isf=None,
 )
+
+
+def _away_from_zero(method: Formula, what: str) -> None:
+    """SciPy's formula cancels as the last argument, a shape, nears 0, and then leaves it out."""
+    reason = f"cannot differentiate {what} in a shape within 0.001 of 0. Start it further away."
+
+    @implements(method)
+    def checked(*args: Any) -> Any:
+        *rest, shape = args
+        if holds(shape):
+            shape = np.where(never(np.abs(shape) < 1e-3, lambda: reason), np.nan, shape)
+        return original(method)(*rest, shape)
+
+
+_away_from_zero(type(scipy.stats.pearson3)._preprocess, "scipy.stats.pearson3")
+_away_from_zero(type(scipy.stats.genextreme)._stats, "the moments of scipy.stats.genextreme")

@@ -9,38 +9,15 @@ import scipy.stats
 from gradsmith.frontend.registry import implements
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, law
-from gradsmith.scipy._masks import seen, select
-
-# A logarithm, and the powers that multiply its exponential. For (p, k, m) that is p**k (1 - p)**m.
-Mass = tuple[Any, Any, Any, Any]
+from gradsmith.scipy._masks import seen
+from gradsmith.scipy._powers import log_of_powers, powers
 
 
-def log_mass(logarithm: Any, p: Any, hits: Any, misses: Any) -> Any:
-    if hits is not None:
-        logarithm = logarithm + sp.xlogy(hits, p)
-    return logarithm if misses is None else logarithm + sp.xlog1py(misses, -p)
-
-
-def mass(logarithm: Any, p: Any, hits: Any, misses: Any) -> Any:
-    """A power of zero stays a power, since its logarithm has no slope there."""
-    never, always = seen(p) == 0, (seen(p) == 1) & (misses is not None)
-    inner = select(never | always, 0.5, p)
-    value = np.exp(log_mass(logarithm, inner, hits, misses))
-    if inner is p:
-        return value
-    # A factor that overflows comes with a power so high that every derivative vanishes.
-    at_end = np.exp(np.minimum(logarithm, 500))
-    for base, exponent in ((p, hits), (1 - p, misses)):
-        if exponent is not None:
-            at_end = at_end * np.where(never | always, base, 1.0) ** exponent
-    return np.where(never | always, at_end, value)
-
-
-def _counting(name: str, parts: Callable[..., Mass], **tails: Formula) -> None:
+def _counting(name: str, parts: Callable[..., tuple[Any, ...]], **tails: Formula) -> None:
     law(
         name,
-        logpmf=lambda *point: log_mass(*parts(*point)),
-        pmf=lambda *point: mass(*parts(*point)),
+        logpmf=lambda *point: log_of_powers(*parts(*point)),
+        pmf=lambda *point: powers(*parts(*point)),
         **tails,
     )
 

@@ -14,19 +14,25 @@ from scipy.stats import rv_continuous, rv_discrete
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
+from gradsmith.numpy._array import ndarray
 from gradsmith.numpy._values import holds, plain, values_of
-from gradsmith.scipy._law import formula
+from gradsmith.scipy._law import formula, is_given
 from gradsmith.scipy._masks import double, may_hold, nan_unless, seen, select
 
 
 @functools.cache
-def _signature(shapes: str | None, discrete: bool) -> inspect.Signature:
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    defaults = {"loc": 0} if discrete else {"loc": 0, "scale": 1}
-    return inspect.Signature(
-        [inspect.Parameter(name, kind) for name in (shapes or "").replace(",", " ").split()]
-        + [inspect.Parameter(name, kind, default=value) for name, value in defaults.items()]
-    )
+def _order(shapes: str | None, discrete: bool, count: int, *keywords: str) -> list[str | int]:
+    """For each shape, the location and the scale: its position or keyword in a call of this form."""
+    names = [*(shapes or "").replace(",", " ").split(), "loc", "scale"]
+    parameter = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    optional = [parameter(name, default=name) for name in names[-2 : -1 if discrete else None]]
+    signature = inspect.Signature([*map(parameter, names[:-2]), *optional])
+    bound = signature.bind(*range(count), **{name: name for name in keywords}).arguments
+    return [bound.get(name, name) for name in names]
+
+
+def _is(value: Any, number: int) -> bool:
+    return type(value) is np.float64 and bool(value == number)
 
 
 class _Member:
@@ -34,24 +40,27 @@ class _Member:
 
     def __init__(self, family: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.family, self.discrete = family, isinstance(family, rv_discrete)
-        given = dict(_signature(family.shapes, self.discrete).bind(*args, **kwargs).arguments)
-        self.loc, self.scale = double(given.pop("loc", 0)), double(given.pop("scale", 1))
-        self.shapes = [double(value) for value in given.values()]
-        self.valid = self.ask("_argcheck") & (seen(self.scale) > 0)
+        given: dict[str | int, Any] = {"loc": 0, "scale": 1, **kwargs, **dict(enumerate(args))}
+        order = _order(family.shapes, self.discrete, len(args), *kwargs)
+        *self.shapes, self.loc, self.scale = [double(given[key]) for key in order]
+        self.valid = seen(self.scale) > 0
+        if self.shapes:
+            self.valid = self.valid & self.ask("_argcheck")
 
     def ask(self, method: str, *first: Any) -> Any:
         """What one of the family's methods says of the values, which has no derivative."""
         values = [seen(value) for value in (*first, *self.shapes)]
         found = getattr(self.family, method)
-        return rewritten(found)(*map(stop_gradient, values)) if holds(values) else found(*values)
+        hidden = ndarray in map(type, values)
+        return rewritten(found)(*map(stop_gradient, values)) if hidden else found(*values)
 
     def standard(self, x: Any) -> Any:
         x = double(x)
         infinite = np.isinf(seen(x))
         # An infinite bound must not meet the zero gradient that it gets in a product.
         z = select(infinite, 0.0, x)
-        z = z if type(self.loc) is np.float64 and self.loc == 0 else z - self.loc
-        z = z if type(self.scale) is np.float64 and self.scale == 1 else z / self.scale
+        z = z if _is(self.loc, 0) else z - self.loc
+        z = z if _is(self.scale, 1) else z / self.scale
         return select(infinite, x, z)
 
     def at(self, method: str, z: Any, off: Any) -> Any:
@@ -67,19 +76,22 @@ class _Member:
 def _density(member: _Member, method: str, x: Any) -> Any:
     z = member.standard(x)
     value = seen(z)
-    off = ~(member.ask("_support_mask", z) & np.isfinite(value)) & ~np.isnan(value)
+    off = ~(member.ask("_support_mask", z) & np.isfinite(value))
+    if may_hold(off):
+        off = off & ~np.isnan(value)
     if member.discrete:
         off, z = off | (np.floor(value) < value), stop_gradient(z)
     result = member.at(method, z, off)
-    if method == "pdf":
+    if method == "pdf" and not is_given(member.family, "pdf"):
         # Where it vanishes, at an end of the support or by underflow, its formula's slope is 0 * inf.
         vanishes = (seen(result) == 0) & ~off
         if may_hold(vanishes):
             off = off | vanishes
             result = member.at(method, z, off)
-    if method.startswith("log"):
-        return select(off, -np.inf, result - np.log(member.scale))
-    return select(off, 0.0, result / member.scale)
+    logarithm = method.startswith("log")
+    if not _is(member.scale, 1):
+        result = result - np.log(member.scale) if logarithm else result / member.scale
+    return select(off, -np.inf if logarithm else 0.0, result)
 
 
 def _tail(member: _Member, method: str, x: Any) -> Any:
@@ -92,6 +104,10 @@ def _tail(member: _Member, method: str, x: Any) -> Any:
     late = value >= high
     empty, full = (-np.inf, 0.0) if method.startswith("log") else (0.0, 1.0)
     before, after = (empty, full) if method.endswith("cdf") else (full, empty)
+    if is_given(member.family, "closed") and may_hold(early | late):
+        closed = formula(member.family, "closed")(*member.shapes) & np.isfinite(value)
+        early = early & ~(closed & (value == low) & math.isfinite(before))
+        late = late & ~(closed & (value == high) & math.isfinite(after))
     return select(early, before, select(late, after, member.at(method, z, early | late)))
 
 

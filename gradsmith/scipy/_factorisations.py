@@ -7,7 +7,7 @@ import scipy.linalg
 
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import inexact, lift, unwrap, wrap
-from gradsmith.numpy._linalg import real_if_all_are
+from gradsmith.numpy._linalg import eigenpairs, real_if_all_are
 from gradsmith.numpy._registry import only
 from gradsmith.numpy._values import plain, values_of
 from gradsmith.scipy._masks import seen
@@ -188,7 +188,7 @@ def _eig(
     (a,) = operands(check_finite, a)
     if not right:
         return wrap(ops.linalg_eigvals(a))
-    values, vectors = map(wrap, ops.linalg_eig(a))
+    values, vectors = eigenpairs(wrap(a))
     return values, real_if_all_are(wrap(a), [values, vectors])[1]
 
 

@@ -30,7 +30,10 @@ _STEPS = _GROWTH * np.cosh(_GRID) * (np.pi / 64)
 
 
 def law(name: str, **formulas: Formula | None) -> None:
-    """Give formulas to one of SciPy's families. None asks for the one that the others imply."""
+    """Give formulas to one of SciPy's families. None asks for the one that the others imply.
+
+    `closed` takes the shapes alone, and says whether the tails are smooth up to the support's ends.
+    """
     _LAWS[type(getattr(scipy.stats, name))] = formulas
 
 
@@ -42,13 +45,17 @@ def _written(kind: type, method: str) -> bool:
     return getattr(kind, f"_{method}") is not getattr(base, f"_{method}")
 
 
+def is_given(family: Any, method: str) -> bool:
+    return _LAWS.get(type(family), {}).get(method) is not None
+
+
 def formula(family: Any, method: str) -> Formula:
     ours = _LAWS.get(type(family), {})
     if found := ours.get(method):
         return found
     implied = method in ours or not _written(type(family), method)
     match method:
-        case "pdf" | "pmf" if f"log{method}" in ours:
+        case "pdf" | "pmf" if ours.get(f"log{method}"):
             return lambda *point: np.exp(formula(family, f"log{method}")(*point))
         case "logcdf" | "logsf" if implied or "cdf" in ours:
             other = "sf" if method == "logcdf" else "cdf"

@@ -25,7 +25,11 @@ def seen(value: Any) -> Any:
 
 
 def may_hold(mask: Any) -> bool:
-    return type(mask) is ndarray or np.count_nonzero(mask) > 0
+    return (
+        np.count_nonzero(mask) > 0
+        if type(mask) is np.ndarray
+        else type(mask) is ndarray or bool(mask)
+    )
 
 
 def select(mask: Any, chosen: Any, otherwise: Any) -> Any:
@@ -35,6 +39,4 @@ def select(mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 def nan_unless(valid: Any, value: Any) -> Any:
     """A product, so that the derivative is NaN too where the value is."""
-    if type(valid) is not ndarray and np.count_nonzero(valid) == np.size(valid):
-        return value
-    return value * np.where(valid, 1.0, np.nan)
+    return value * np.where(valid, 1.0, np.nan) if may_hold(np.logical_not(valid)) else value

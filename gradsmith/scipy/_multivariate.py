@@ -5,6 +5,7 @@ of the identity. A Cholesky factor has one. The other families run as SciPy wrot
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from gradsmith.numpy._array import lift
 from gradsmith.scipy import linalg
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._continuous import LOG_ROOT_TAU
-from gradsmith.scipy._masks import double, nan_unless, seen, select
+from gradsmith.scipy._masks import double, may_hold, nan_unless, seen, select
+from gradsmith.scipy._powers import is_whole, power
 
 _CUTOFF = 1e6 * np.finfo(float).eps  # SciPy drops eigenvalues below this share of the largest.
 
@@ -124,7 +126,7 @@ def _matrix_normal(X: Any, mean: Any = None, rowcov: Any = 1, colcov: Any = 1) -
 
 @implements(scipy.stats.invwishart.logpdf)
 def _inverse_wishart(x: Any, df: Any, scale: Any) -> Any:
-    """Through the Wishart density of the inverse. Matrices lie along the first two axes."""
+    """SciPy's calls BLAS itself. Matrices lie along the first two axes."""
     scale = double(scale)
     size = len(scale) if scale.ndim else 1
     spread, x = _Spread(scale, size), double(x)
@@ -158,7 +160,31 @@ def _estimate(kde: Any, points: Any) -> Any:
     return np.exp(_log_estimate(kde, points))
 
 
-def _dirichlet(x: Any, alpha: Any) -> Any:
+def _log_product(logarithm: Any, bases: Any, exponents: Any) -> Any:
+    return logarithm + np.sum(sp.xlogy(exponents, bases), -1)
+
+
+def _product(logarithm: Any, bases: Any, exponents: Any) -> Any:
+    """A power of zero stays a power, since its logarithm has no slope there."""
+    zero = seen(bases) == 0
+    rest = _log_product(logarithm, select(zero, 1.0, bases), exponents)
+    if not may_hold(zero):
+        return np.exp(rest)
+    return np.exp(np.minimum(rest, 700)) * np.prod(power(np.where(zero, bases, 1.0), exponents), -1)
+
+
+@implements(scipy.stats.multinomial.pmf)
+def _multinomial(x: Any, n: Any, p: Any) -> Any:
+    x, n, p = double(x), double(n), double(p)
+    counts, shares = seen(x), seen(p)
+    valid = np.all(shares >= 0, -1) & (abs(shares.sum(-1) - 1) <= 1e-8) & (seen(n) >= 0)
+    possible = np.all((counts >= 0) & is_whole(x), -1) & (counts.sum(-1) == seen(n))
+    x = np.where(possible[..., None], x, 0.0)
+    ways = sp.gammaln(n + 1) - np.sum(sp.gammaln(x + 1), -1)
+    return nan_unless(valid, np.where(possible, _product(ways, p, x), 0.0))[()]
+
+
+def _dirichlet(product: Callable[..., Any], x: Any, alpha: Any) -> Any:
     """As in SciPy, points lie along the first axis and may lack their last share.
 
     It is NaN for a point off the simplex.
@@ -171,7 +197,7 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
     shares = seen(x)
     valid = np.all(seen(alpha) > 0) & np.all(shares >= 0, 0) & (abs(shares.sum(0) - 1) <= 1e-8)
     scale = sp.gammaln(np.sum(alpha)) - np.sum(sp.gammaln(alpha))
-    return np.squeeze(nan_unless(valid, np.sum(sp.xlogy(alpha - 1, x.T), -1) + scale))[()]
+    return np.squeeze(nan_unless(valid, product(scale, x.T, alpha - 1)))[()]
 
 
 def _densities(logpdf: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
@@ -189,7 +215,10 @@ METHODS = {
     "multivariate_normal": {**_densities(_normal), "entropy": _normal_entropy},
     "multivariate_t": _densities(_student),
     "matrix_normal": _densities(_matrix_normal),
-    "dirichlet": _densities(_dirichlet),
+    "dirichlet": {
+        "logpdf": partial(_dirichlet, _log_product),
+        "pdf": partial(_dirichlet, _product),
+    },
 }
 for _name, _methods in METHODS.items():
     for _method, _ours in _methods.items():

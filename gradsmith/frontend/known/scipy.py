@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -35,21 +34,28 @@ def compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         return result
     if not is_differentiable(left._tensor):
         return result
-    equal = result if test is operator.eq else ~result
-    traced = is_tracing() or left._tensor._box is not None
-    if not traced and not np.any(equal):
-        return result
+    if test(right, right):  # It is `==`.
+        return never(result, lambda: _special_case(right))
+    return ~never(~result, lambda: _special_case(right))
+
+
+def _special_case(number: float) -> str:
     caller = next(
         frame
         for frame, _ in traceback.walk_stack(None)
         if frame.f_globals.get("__name__", "").startswith(("numpy.", "scipy."))
     )
-    message = (
-        f"cannot differentiate {caller.f_globals['__name__']}.{caller.f_code.co_qualname} "
-        f"where a differentiated value is exactly {right}, since its source treats that as a "
-        "special case. Move the value a little, or write the formula out."
+    return (
+        f"cannot differentiate {caller.f_globals['__name__']}.{caller.f_code.co_qualname} where a "
+        f"differentiated value is exactly {number}, since its source treats that as a special "
+        "case. Move the value a little, or write the formula out."
     )
-    if not traced:
-        raise NotDifferentiable(message)
-    checked = wrap(ops._never(unwrap(equal), message), True)
-    return checked if test is operator.eq else ~checked
+
+
+def never(mask: Any, reason: Callable[[], str]) -> Any:
+    """A mask that must be false. A trace checks so on each call that uses the result."""
+    if type(mask) is ndarray and (is_tracing() or mask._tensor._box is not None):
+        return wrap(ops._never(unwrap(mask), reason()), True)
+    if np.any(mask):
+        raise NotDifferentiable(reason())
+    return mask

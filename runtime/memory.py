@@ -56,7 +56,7 @@ class _Log:
         self.contents: Any = None  # What it held then: a checksum, or later a copy of its bytes.
         self.ids: list[int] = []
         self.watches: list[weakref.ref[Any]] = []
-        self.root = weakref.ref(root)
+        self.root: Any = weakref.ref(root)
         self.answer_to(id(root))
 
     def answer_to(self, key: int) -> None:

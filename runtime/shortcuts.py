@@ -46,7 +46,7 @@ def _direct(whole: Any, view: Any) -> list[Step] | None:
 
     first = position(0)
     key: list[Any] = list(first)
-    runs_along = {}
+    runs_along: dict[int, int] = {}
     for axis, (size, stride) in enumerate(zip(view.shape, view.strides, strict=True)):
         if size > 1:
             moves = {

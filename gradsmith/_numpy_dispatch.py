@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import runtime.methods  # noqa: F401  (It sets the default that is replaced below.)
 from runtime.tensor import Tensor
 
 

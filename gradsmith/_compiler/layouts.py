@@ -13,10 +13,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gradsmith._compiler import ir
+from gradsmith._compiler.origins import Untraceable
 from runtime import layouts, strides, views
 from runtime.boxes import Symbolic
 from runtime.operator import Operator
+from runtime.ownership import root_of
 from runtime.regions import Step
 from runtime.strides import Strides
 from runtime.tensor import Tensor
@@ -117,6 +121,7 @@ class Layouts:
         self, results: Sequence[Tensor], inputs: Sequence[Tensor]
     ) -> tuple[Plan | None, list[Tensor]]:
         """The plan, if one is needed, and the bases that the graph must give after the results."""
+        _refuse_shared_constants(results)
         sources = {id(tensor): (True, at) for at, tensor in reversed(list(enumerate(inputs)))}
         uses = Counter(id(views.base_of(result)) for result in results)
         for at, result in enumerate(results):
@@ -146,6 +151,17 @@ class Layouts:
         given = tuple(found[1] for found in map(layouts.geometry, inputs) if found)
         plan = Plan(given if self.matter else None, len(results), wanted, aliases)
         return plan if self.matter or wanted or aliases else None, outputs[len(results) :]
+
+
+def _refuse_shared_constants(results: Sequence[Tensor]) -> None:
+    """Plain NumPy made these, so no record says how one was taken from another."""
+    by_buffer: dict[int, list[Tensor]] = {}
+    for result in results:
+        if result._box is None and result._view is None and result.ndim:
+            others = by_buffer.setdefault(id(root_of(result._array)), [])
+            if any(t is not result and np.shares_memory(t._array, result._array) for t in others):
+                raise Untraceable("it returns constant arrays that share memory; return copies")
+            others.append(result)
 
 
 def _long_axes(tensor: Tensor) -> int:

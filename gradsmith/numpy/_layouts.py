@@ -56,7 +56,10 @@ def _has_a_choice(result: Tensor) -> bool:
 
 
 def follow_ufunc(ufunc: Any, operands: Any, result: Tensor) -> None:
-    """`follow` for a ufunc, whose result on row-major operands is row-major."""
+    """`follow` for a ufunc, whose result on row-major operands is row-major.
+
+    Numbers may be left out of `operands`.
+    """
     for operand in (result, *operands):
         operand = operand._tensor if isinstance(operand, Holder) else operand
         if isinstance(operand, Tensor):
@@ -65,7 +68,7 @@ def follow_ufunc(ufunc: Any, operands: Any, result: Tensor) -> None:
             isinstance(operand, np.ndarray)
             and (not operand.flags.c_contiguous or id(operand) in strides.promises)
         ):
-            follow(ufunc, tuple(operands), {}, [result])
+            follow(ufunc, (*operands, *[1.0] * (ufunc.nin - len(operands))), {}, [result])
             return
 
 

@@ -20,7 +20,7 @@ import collections
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ Gradients = dict[Node, Tensor]
 marker: type[Node] | None = None  # The node of `_at_tip`, once a graph may hold one.
 _stamps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # Of first passes.
 _pushed: weakref.WeakKeyDictionary[Node, tuple[Any, list[Tensor]]] = weakref.WeakKeyDictionary()
+_replays: weakref.WeakKeyDictionary[Node, list[tuple[int, list[Any]]]] = weakref.WeakKeyDictionary()
 
 
 class Departure(NamedTuple):
@@ -50,9 +51,10 @@ class Departure(NamedTuple):
 class Directions:
     """What the passes of one second derivative know of v."""
 
-    def __init__(self, markers: Iterable[Node], nodes: Iterable[Node]) -> None:
+    def __init__(self, markers: Iterable[Node], nodes: Collection[Node]) -> None:
         self.cones = [Bare.settle(n) for n in nodes if _rule(n).cone is not None]
         self.reached: dict[Node, Node] = {}  # For each cone, the one that its marker names.
+        self.replays = [(node, *replay) for node in nodes for replay in _replays.get(node, ())]
         self.markers = set(markers)
         self.cotangents: dict[Node, Tensor] = {}  # What reached each marker.
         self.stage = "listening"  # Then "growing", and then "leaving".
@@ -90,7 +92,7 @@ def markers_in(nodes: Iterable[Node]) -> list[Node]:
 def corrected(
     run: Callable[..., Gradients],
     markers: Sequence[Node],
-    nodes: Iterable[Node],
+    nodes: Collection[Node],
     roots: Any,
     seeds: Any,
     **options: Any,
@@ -112,8 +114,7 @@ def corrected(
             if shares:
                 found.stage = "leaving"
                 starts = [make(share._payload, cone) for cone, share in shares.items()]
-                for edge, part in run(starts, list(shares.values()), **options).items():
-                    totals[edge] = totals[edge] + part if edge in totals else part
+                _add(totals, run(starts, list(shares.values()), **options))
     return totals
 
 
@@ -135,22 +136,50 @@ def _through_curvature(
         return {}
     # In a graph that was compiled and replayed, a marker names a second call of its cone.
     twins = {_call(cone): cone for cone in directions}
-    reached = {
+    found.reached = {
         c: c if c in directions else twins[_call(c)] for c in found.cones if _call(c) in twins
     }
-    found.reached = reached
-    shares = run(
-        [make(rate._payload, slopes[cone]) for cone, rate in moving.items()],
-        list(moving.values()),
-        inputs=[
-            make(ops.zeros(c.shape, dtype=c.dtype)._payload, _by_operators(c)) for c in reached
-        ],
+    pairs = [(slopes[cone], rate) for cone, rate in moving.items()]
+    doors = {
+        node.output(at): inner
+        for node, since, outputs in found.replays
+        for at, inner in enumerate(outputs)
+        if inner and any(since < cone.seq <= inner.seq for cone in directions)
+    }
+    targets = list(map(_by_operators, found.reached))
+    shares = _pulled(run, pairs, [*targets, *doors], create_graph)
+    if inside := [(doors[edge], shares.pop(edge)) for edge in doors if edge in shares]:
+        _add(shares, _pulled(run, inside, targets, create_graph))
+    shares = {cone: _at_tips(cone, share) for cone, share in shares.items()}
+    return {cone: share for cone, share in shares.items() if _counts(share)}
+
+
+def _pulled(
+    run: Callable[..., Gradients],
+    seeds: Sequence[tuple[Node, Tensor]],
+    targets: Sequence[Node],
+    create_graph: bool,
+) -> Gradients:
+    return run(
+        [make(seed._payload, edge) for edge, seed in seeds],
+        [seed for _, seed in seeds],
+        inputs=[make(ops.zeros(edge.shape, dtype=edge.dtype)._payload, edge) for edge in targets],
         retain_graph=True,
         create_graph=create_graph,
         accumulate=False,
     )
-    shares = {cone: _at_tips(cone, share) for cone, share in shares.items()}
-    return {cone: share for cone, share in shares.items() if _counts(share)}
+
+
+def _add(totals: Gradients, parts: Gradients) -> None:
+    for edge, part in parts.items():
+        totals[edge] = totals[edge] + part if edge in totals else part
+
+
+def replayed(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """Note that a first pass has gone through a new graph, in which the node's cones now stand."""
+    if marker is not None and inputs:
+        since = min(tensor._edge.seq for tensor in inputs)
+        _replays.setdefault(node, []).append((since, [tensor._edge for tensor in outputs]))
 
 
 def body(node: Node, grad: Tensor, wanted: Any, values: Sequence[Any]) -> Sequence[Any]:

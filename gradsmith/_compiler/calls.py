@@ -17,7 +17,7 @@ from gradsmith._compiler.primitives import DETACH, SizeChanged
 from gradsmith._compiler.replay import drawn_values, replay
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
-from runtime import memory, sharing, writes
+from runtime import cones, memory, sharing, writes
 from runtime.dispatch import node_of
 from runtime.engine import count_dependencies
 from runtime.gradients import Gradients, has_nan
@@ -296,6 +296,8 @@ class CompiledBackward(Node):
         roots = [outputs[at] for at in trace.differentiable]
         chosen = [inputs[at] for at in variant.receivers]
         grads = gradients(roots, seeds, chosen, create_graph)
+        if create_graph:
+            cones.replayed(self, [tensor for tensor in chosen if tensor._edge], roots)
         if mode.careful and not trace.choice.careful and not has_nan(grads):
             trace.choice = trace.choice._replace(
                 careful=True

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from gradsmith.frontend.registry import covered
-from runtime.registry import ufunc_operator
+from runtime.operators.registry import ufunc_operator
 
 PAGE = Path(__file__).with_suffix(".md")
 SAMPLES = Path(__file__).parents[1] / "tests" / "gradsmith" / "scipy"

@@ -64,7 +64,6 @@ from gradsmith._variadic import (
     meshgrid,
 )
 from gradsmith.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
-from runtime.creation import as_tensor, from_dlpack, from_numpy, tensor
 from runtime.devices import CONTIGUOUS_FORMAT as contiguous_format
 from runtime.devices import PRESERVE_FORMAT as preserve_format
 from runtime.devices import Device as device
@@ -72,7 +71,8 @@ from runtime.dtypes import DType as dtype
 from runtime.dtypes import get_default_dtype, set_default_dtype
 from runtime.dtypes import public_dtype as _dtype
 from runtime.generator import Generator
-from runtime.printing import set_printoptions
+from runtime.methods.creation import as_tensor, from_dlpack, from_numpy, tensor
+from runtime.methods.printing import set_printoptions
 from runtime.tensor import Size, Tensor
 
 __version__ = "0.1.0"
@@ -111,7 +111,7 @@ if _typing.TYPE_CHECKING:  # Where an operator has the name of a wrapper above, 
     from gradsmith import optim as optim
     from gradsmith import special as special
     from gradsmith._compiler.api import compile as compile
-    from gradsmith._compiler.exporting import export as export
+    from gradsmith._compiler.backends.export.exporting import export as export
     from gradsmith._contractions import einsum as einsum
     from gradsmith._contractions import tensordot as tensordot
     from gradsmith._serialization import load as load

@@ -4,9 +4,9 @@ import operator
 import string
 from typing import Any
 
-from runtime.arguments import ints
 from runtime.errors import BadType, BadValue
-from runtime.registry import ops
+from runtime.operators.arguments import ints
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from runtime import dtypes
-from runtime.arguments import as_tensor
 from runtime.dtypes import DType, public_dtype, scalar_type
+from runtime.operators.arguments import as_tensor
 from runtime.tensor import Tensor
 
 

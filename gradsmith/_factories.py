@@ -1,6 +1,6 @@
 """The operators that make a tensor from nothing, with `device` and `requires_grad` added."""
 
-from runtime.creation import factory
+from runtime.methods.creation import factory
 
 arange = factory("arange")
 empty = factory("empty")

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from runtime import escapes
-from runtime.recording import mode, switched, undoing
+from runtime.graph import escapes
+from runtime.graph.recording import mode, switched, undoing
 from runtime.scopes import Scope
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -6,7 +6,8 @@ import functools
 import importlib
 from typing import Any
 
-from runtime import generator, registry
+from runtime import generator
+from runtime.operators import registry
 
 SUBMODULES = frozenset(
     "autograd backends cuda distributed fft func linalg nn numpy optim random scipy special "
@@ -22,7 +23,7 @@ _ELSEWHERE = {
     "einsum": "gradsmith._contractions",
     "tensordot": "gradsmith._contractions",
     "compile": "gradsmith._compiler.api",
-    "export": "gradsmith._compiler.exporting",
+    "export": "gradsmith._compiler.backends.export.exporting",
     "save": "gradsmith._serialization",
     "load": "gradsmith._serialization",
 }

@@ -24,8 +24,8 @@ import safetensors.numpy
 from gradsmith._drafts import replacing
 from runtime.devices import Device, check_device
 from runtime.dtypes import DType, public_dtype
+from runtime.methods.values import values_of
 from runtime.tensor import Parameter, Size, Tensor, wrap
-from runtime.values import values_of
 
 File = str | os.PathLike[str] | IO[bytes]
 

@@ -6,11 +6,11 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from runtime import creation
-from runtime.arguments import ints
-from runtime.arguments import is_wrapped as is_wrapped
 from runtime.devices import check_device
 from runtime.dtypes import DType, public_dtype
+from runtime.methods import creation
+from runtime.operators.arguments import ints
+from runtime.operators.arguments import is_wrapped as is_wrapped
 from runtime.tensor import Size, Tensor
 
 

@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 import generated
-from runtime import creation, dtypes
-from runtime.registry import ops
+from runtime import dtypes
+from runtime.methods import creation
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 if TYPE_CHECKING:

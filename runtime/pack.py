@@ -6,10 +6,9 @@ Users commit generated packs, so within one format nothing here is removed or ch
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from runtime.arguments import MISSING, are_plain, arrays_of, edges_of, ints
-from runtime.boxes import detach
-from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
-from runtime.formulas import (
+from runtime.autograd.tangent_rules import or_zeros
+from runtime.dispatch.boxes import detach
+from runtime.dispatch.formulas import (
     Contiguous,
     blockwise,
     cast,
@@ -22,20 +21,21 @@ from runtime.formulas import (
     sum_terms,
     unless_missing,
 )
+from runtime.dispatch.views import note_view
+from runtime.dispatch.writes import in_place, into
+from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
 from runtime.generator import Generator, numpy_generator
-from runtime.graph import Node
+from runtime.graph.nodes import Node
+from runtime.graph.recording import mode, record_several
 from runtime.kernels.blocks import LARGE
-from runtime.memory import addressable
-from runtime.operator import Operator, Overloads, renaming
-from runtime.ownership import fresh, fresh_each, read_only
-from runtime.recording import mode, record_several
-from runtime.registry import Pack, arrays, ops
-from runtime.snapshots import kept
-from runtime.strides import lay_out
-from runtime.tangent_rules import or_zeros
+from runtime.memory.ownership import fresh, fresh_each, read_only
+from runtime.memory.snapshots import kept
+from runtime.memory.strides import lay_out
+from runtime.memory.write_log import addressable
+from runtime.operators.arguments import MISSING, are_plain, arrays_of, edges_of, ints
+from runtime.operators.operator import Operator, Overloads, renaming
+from runtime.operators.registry import Pack, arrays, ops
 from runtime.tensor import Tensor, wrap
-from runtime.views import note_view
-from runtime.writes import in_place, into
 
 Scalar = bool | int | float | complex
 Operand: TypeAlias = Any  # A Tensor, an ndarray or a number.

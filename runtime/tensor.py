@@ -36,6 +36,12 @@ class Size(tuple[int, ...]):
         return f"gradsmith.Size({list(self)})"
 
 
+class Symbolic:
+    """Base of a size that is known only when a trace runs. It passes wherever an int does."""
+
+    kind: type = int  # Or float, after arithmetic such as `1 / size`.
+
+
 class Tensor(Methods):
     """An n-dimensional array that records how it was computed, with PyTorch's API."""
 

@@ -38,7 +38,7 @@ class Entry:
     factors: tuple[str, ...]  # The inputs in each of which, separately, the result is linear.
     contiguous: bool  # Whether its foreign code is given only C-ordered arrays.
     locally_constant: tuple[str, ...]  # Outputs that stay the same when the inputs move a little.
-    layout: tuple[str, ...]  # How each output seems to lie in memory: see `runtime.strides`.
+    layout: tuple[str, ...]  # How each output seems to lie in memory: see `runtime.memory.strides`.
     patch: Formula | None
     ufunc: Formula | None
     sharding: str | None

@@ -8,23 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradsmith._compiler import ir, passes, pooling
-from gradsmith._compiler.capture import Capture, Leaf
-from gradsmith._compiler.derivation import derived, gradients
-from gradsmith._compiler.isolation import isolated
-from gradsmith._compiler.origins import Untraceable
-from gradsmith._compiler.primitives import DETACH, SizeChanged
-from gradsmith._compiler.replay import drawn_values, replay
+from gradsmith._compiler import ir
+from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.ir.primitives import DETACH, SizeChanged
+from gradsmith._compiler.passes import pooling, simplification
+from gradsmith._compiler.passes.isolation import isolated
+from gradsmith._compiler.trace.capture import Capture, Leaf
+from gradsmith._compiler.trace.derivation import derived, gradients
+from gradsmith._compiler.trace.replay import drawn_values, replay
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
-from runtime import cones, memory, sharing, writes
-from runtime.dispatch import node_of
-from runtime.engine import count_dependencies
-from runtime.gradients import Gradients, has_nan
-from runtime.graph import Node
-from runtime.recording import announce, mode, note_unrecorded, record_several, switched
-from runtime.registry import ops
-from runtime.snapshots import snapshot
+from runtime.autograd import cones
+from runtime.autograd.engine import count_dependencies
+from runtime.dispatch import writes
+from runtime.dispatch.general import node_of
+from runtime.dispatch.gradients import Gradients, has_nan
+from runtime.graph.nodes import Node
+from runtime.graph.recording import announce, mode, note_unrecorded, record_several, switched
+from runtime.memory import sharing, write_log
+from runtime.memory.snapshots import snapshot
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, wrap
 
 _MOST_VARIANTS = 8
@@ -78,7 +81,7 @@ class Variant:
             program, reached = derived(trace.graph, examples, trace.wanted, *choice)
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
-        simpler = pooling.rectified_late(passes.simplified_program(program))
+        simpler = pooling.rectified_late(simplification.simplified_program(program))
         self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
@@ -126,7 +129,7 @@ class Trace:
     def conflict(self, inputs: Sequence[Tensor]) -> str | None:
         """What ties these inputs together, where the graph takes them to be independent."""
         if self.written:
-            arrays = [*map(memory.addressable, inputs), *(self.captured_arrays() or ())]
+            arrays = [*map(write_log.addressable, inputs), *(self.captured_arrays() or ())]
             for at in self.written:
                 if any(np.may_share_memory(arrays[at], a) for a in arrays[:at] + arrays[at + 1 :]):
                     return "it writes to an input that shares memory with another"
@@ -229,7 +232,7 @@ def _returned(kind: str, tensor: Tensor, wrapped: bool) -> Any:
         return tensor
     if wrapped or tensor._edge is not None:
         return for_numpy(tensor, kind == "scalar")
-    array = memory.addressable(tensor)
+    array = write_log.addressable(tensor)
     return array[()] if kind == "scalar" else array
 
 
@@ -281,7 +284,7 @@ class CompiledBackward(Node):
         variant: Variant = options[0]
         trace, (_, preserved, again) = variant.trace, self.saved
         arrays = preserved or again.arrays
-        if any(memory.overwritten_since(array, self.seq) for array in arrays):
+        if any(write_log.overwritten_since(array, self.seq) for array in arrays):
             raise RuntimeError(
                 "an input of the compiled function was modified by an in-place operation, and this "
                 "pass needs it. Write to a clone."

@@ -13,21 +13,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith import frontend
-from gradsmith._compiler import ir, numpy_backend
+from gradsmith._compiler import ir
+from gradsmith._compiler.backends.python import building as numpy_backend
 from gradsmith._compiler.calls import Failed, MetNaN, Trace, repeats_in
-from gradsmith._compiler.capture import capture, is_traced, uncollected
-from gradsmith._compiler.origins import Unsettled, Untraceable, start_of, warn
-from gradsmith._compiler.outside import nests
-from gradsmith._compiler.primitives import SizeChanged
+from gradsmith._compiler.guards import nests
+from gradsmith._compiler.ir.origins import Unsettled, Untraceable, start_of, warn
+from gradsmith._compiler.ir.primitives import SizeChanged
+from gradsmith._compiler.trace.capture import capture, is_traced, uncollected
 from gradsmith._tensors import is_wrapped
 from gradsmith.frontend import lifetime
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from gradsmith.func._shipping import Shipped
-from runtime.arguments import plain_array
+from runtime.dispatch.gradients import has_nan
 from runtime.dtypes import default_dtype
-from runtime.gradients import has_nan
-from runtime.recording import mode
+from runtime.graph.recording import mode
+from runtime.operators.arguments import plain_array
 from runtime.tensor import Parameter, Tensor, wrap
 
 MOST_TRACES = 32  # For one function. The least recently used goes first.
@@ -284,7 +285,7 @@ class CompiledFunction:
     def _backend(self) -> ir.Backend:
         if self.backend == "numpy":
             return numpy_backend.build
-        from gradsmith._compiler import native
+        from gradsmith._compiler.backends import c as native
 
         return native.build
 

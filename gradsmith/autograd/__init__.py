@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradsmith.autograd._modes import sorted_accumulation, strong_zero
 from gradsmith.autograd._variable import Variable
-from runtime.backward import backward, grad, queue_callback
+from runtime.autograd.backward import backward, grad, queue_callback
 
 if TYPE_CHECKING:
     from gradsmith._grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from runtime.graph import Node
+from runtime.dispatch.saved import buffers_of, by_input
+from runtime.graph.nodes import Node
+from runtime.graph.recording import mode, switched, undoing
 from runtime.kernels.patches import Patch
-from runtime.recording import mode, switched, undoing
-from runtime.saved import buffers_of, by_input
 from runtime.scopes import Scope, scope
 from runtime.tensor import Tensor
 

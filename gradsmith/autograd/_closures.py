@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from runtime import memory
-from runtime.graph import AccumulateGrad, Node, producer
-from runtime.recording import mode
-from runtime.saved import buffers_of
+from runtime.dispatch.saved import buffers_of
+from runtime.graph.nodes import AccumulateGrad, Node, producer
+from runtime.graph.recording import mode
+from runtime.memory import write_log
 from runtime.tensor import Tensor
 
 
@@ -46,14 +46,16 @@ class Owed:
     """
 
     def __init__(self, name: str, edges: Sequence[Node | None]) -> None:
-        self.name, self.start = name, memory.tick()
+        self.name, self.start = name, write_log.tick()
         self.before = [(edge, _gradient(edge)) for edge in edges if edge is not None]
 
     def check(self) -> None:
         for edge, old in self.before:
             new = _gradient(edge)
             arrays = () if new is None else buffers_of(new._payload)
-            added = new is not old or any(memory.overwritten_since(a, self.start) for a in arrays)
+            added = new is not old or any(
+                write_log.overwritten_since(a, self.start) for a in arrays
+            )
             if not (added and mode.current_pass.accumulate):
                 what = f"a {edge.dtype}{list(edge.shape)} tensor that requires grad"
                 raise RuntimeError(advice(self.name, what))

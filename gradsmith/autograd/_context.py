@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from runtime.dispatch.views import shares_memory
 from runtime.errors import BadType, describe
 from runtime.tensor import Tensor
-from runtime.views import shares_memory
 
 
 class Call:

@@ -7,13 +7,14 @@ from typing import Any
 
 from gradsmith.autograd._closures import Owed
 from gradsmith.autograd._context import Call, FunctionCtx
-from runtime import dispatch, escapes, saved
+from runtime.autograd.forward_mode import has_tangent
+from runtime.dispatch import general, saved
+from runtime.dispatch.gradients import Gradients, fitted
 from runtime.errors import describe
-from runtime.forward_mode import has_tangent
-from runtime.gradients import Gradients, fitted
-from runtime.graph import AccumulateGrad, Node, Refusal
-from runtime.recording import announce, mode
-from runtime.registry import ops
+from runtime.graph import escapes
+from runtime.graph.nodes import AccumulateGrad, Node, Refusal
+from runtime.graph.recording import announce, mode
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make
 
 
@@ -53,8 +54,8 @@ class FunctionNode(Node):
         extras.needs_operators = True
         if len(likes) > 1:
             extras.ports = [[None, *like, None] for like in likes]
-        if any(t._box is not None for t in dispatch.tensors_in([*arguments, *results])):
-            extras.boxed = dispatch.boxes_recorded = True
+        if any(t._box is not None for t in general.tensors_in([*arguments, *results])):
+            extras.boxed = general.boxes_recorded = True
         announce(self)
         for index, at in enumerate(call.differentiable):
             results[at]._edge = self.output(index)
@@ -161,7 +162,7 @@ class Guard:
             )
             known[role] = self._refusing(known[role], [], cause)
         context = FunctionCtx(self.call, tensors=(roles, known))
-        handed = dispatch.tensors_in([*given, *known.values()])
+        handed = general.tensors_in([*given, *known.values()])
         edges = [tensor._edge for tensor in handed if tensor._edge is not None and mode.enabled]
         self.moving = self.moving or any(map(has_tangent, handed))
         with escapes.watched() as escaped:

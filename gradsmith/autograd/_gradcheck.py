@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from runtime import forward_mode, memory
-from runtime.backward import grad
+from runtime.autograd import forward_mode
+from runtime.autograd.backward import grad
 from runtime.errors import BadType, BadValue
-from runtime.recording import switched
-from runtime.registry import ops
+from runtime.graph.recording import switched
+from runtime.memory import write_log
+from runtime.operators.registry import ops
 from runtime.scopes import ensured, errstate
 from runtime.tensor import Tensor, wrap
 
@@ -152,7 +153,7 @@ class _Check:
         }
 
     def _differences(self, at: int, eps: float) -> dict[int, Any]:
-        array = memory.addressable(self.variables[at])
+        array = write_log.addressable(self.variables[at])
         if not array.flags.writeable:
             raise BadValue(f"gradcheck: input {at} is expanded or read-only; pass a clone")
         original, columns = array.copy(), []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runtime.recording import switched
+from runtime.graph.recording import switched
 from runtime.scopes import scope
 
 

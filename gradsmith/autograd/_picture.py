@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gradsmith.autograd._sizes import readable_bytes, saved_arrays
 from runtime.errors import BadType, BadValue, describe
-from runtime.graph import AccumulateGrad, Node, producer
+from runtime.graph.nodes import AccumulateGrad, Node, producer
 from runtime.tensor import Tensor
 
 _COLOURS = {

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from runtime.graph import Node
-from runtime.saved import buffers_of
+from runtime.dispatch.saved import buffers_of
+from runtime.graph.nodes import Node
 
 
 def saved_arrays(node: Node) -> dict[str, list[Any]]:

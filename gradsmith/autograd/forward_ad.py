@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from runtime import forward_mode
+from runtime.autograd import forward_mode
 from runtime.errors import BadType, BadValue, describe
-from runtime.recording import mode
-from runtime.registry import ops
+from runtime.graph.recording import mode
+from runtime.operators.registry import ops
 from runtime.scopes import scope
 from runtime.tensor import Tensor
 

@@ -11,13 +11,15 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.autograd._closures import advice, closed_over
 from gradsmith.autograd._context import Call, FunctionCtx, assign_roles, contents
 from gradsmith.autograd._function_node import FunctionNode, Guard
-from runtime import boxes, dispatch, escapes, memory, views, writes
+from runtime.autograd.forward_mode import Level, has_tangent
+from runtime.dispatch import boxes, general, views, writes
+from runtime.dispatch.saved import buffers_of
 from runtime.errors import BadType, describe
-from runtime.forward_mode import Level, has_tangent
-from runtime.graph import AccumulateGrad, Node, rebind
-from runtime.recording import mode, switched
-from runtime.registry import ops
-from runtime.saved import buffers_of
+from runtime.graph import escapes
+from runtime.graph.nodes import AccumulateGrad, Node, rebind
+from runtime.graph.recording import mode, switched
+from runtime.memory import write_log
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
@@ -98,7 +100,7 @@ def _refuse_hidden_tensors(function: Any, inputs: Sequence[Any]) -> None:
         for item in contents(value) if isinstance(value, list | tuple | dict) else ():
             tensor = item.__gradsmith_tensor__() if is_wrapped(item) else item
             if isinstance(tensor, Tensor) and (
-                dispatch.is_recorded([tensor]) or has_tangent(tensor)
+                general.is_recorded([tensor]) or has_tangent(tensor)
             ):
                 raise BadType(
                     f"{function.__name__}.apply: argument {at} is a {type(value).__name__} with a "
@@ -122,7 +124,7 @@ def _apply(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor], l
     call, known, outputs, several = _apply(function, primals)
     if moving:
         pushed = _jvp(call, known | _by_role(primals, outputs), primals, tangents)
-        node = dispatch.node_of(dispatch.tensors_in(outputs))
+        node = general.node_of(general.tensors_in(outputs))
         if node is not None:
             by_role = _by_role(tangents, pushed)
             level.remember(node, [by_role.get(role) for role in node.saves])
@@ -143,7 +145,7 @@ def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor],
     call = Call(function, tuple(isinstance(v, Tensor) and v._edge is not None for v in inputs))
     marks: dict[str, Any] = {}
     ctx = FunctionCtx(call, marks)
-    start = memory.tick()
+    start = write_log.tick()
     used: set[Node | None] = set()
     listening = mode.enabled or mode.unrecorded is not None
     with (
@@ -157,7 +159,7 @@ def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor],
             result = function.forward(ctx, *inputs)
     several = isinstance(result, tuple)
     outputs = list(result) if several else [result]
-    returned = dispatch.tensors_in(outputs)
+    returned = general.tensors_in(outputs)
     if any(map(has_tangent, returned)):  # The inputs came without theirs.
         raise RuntimeError(advice(function.__name__, "a tensor that has a tangent"))
     closed = closed_over([*used, *(tensor._edge for tensor in returned)], given, start)
@@ -174,7 +176,7 @@ def _forward(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor],
     for at, output in enumerate(outputs):
         if isinstance(output, Tensor) and (tracked or output._edge):
             # A write through an alias would change one value and the other's history.
-            others = [] if at in call.dirty else dispatch.tensors_in([*inputs, *results])
+            others = [] if at in call.dirty else general.tensors_in([*inputs, *results])
             shared = any(views.shares_memory(output._payload, t._payload) for t in others)
             if tracked and (shared or _needs_a_copy(call, at, output)):
                 with switched(enabled=False):
@@ -215,8 +217,8 @@ def _read_marks(call: Call, marks: dict[str, Any], inputs: list[Any], outputs: l
 def _check_forward(call: Call, inputs: list[Any], outputs: list[Any], start: int) -> None:
     name = call.function.__name__
     for at, value in enumerate(inputs):
-        if isinstance(value, Tensor) and at not in call.dirty.values() and memory.latest > start:
-            written = any(memory.overwritten_since(a, start) for a in buffers_of(value._payload))
+        if isinstance(value, Tensor) and at not in call.dirty.values() and write_log.latest > start:
+            written = any(write_log.overwritten_since(a, start) for a in buffers_of(value._payload))
             if written and value._edge is not None:
                 raise RuntimeError(
                     f"{name}.forward wrote to argument {at} in place. Call ctx.mark_dirty on it, "

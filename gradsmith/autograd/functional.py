@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from runtime import forward_mode
-from runtime.backward import grad
+from runtime.autograd import forward_mode
+from runtime.autograd.backward import grad
 from runtime.errors import BadType, BadValue, describe
-from runtime.recording import mode, switched
-from runtime.registry import ops
+from runtime.graph.recording import mode, switched
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]

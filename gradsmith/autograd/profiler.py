@@ -18,9 +18,9 @@ import numpy as np
 
 from gradsmith.autograd._sizes import readable_bytes, saved_arrays
 from runtime.errors import BadValue
-from runtime.graph import Node
-from runtime.ownership import root_of
-from runtime.recording import mode, undoing
+from runtime.graph.nodes import Node
+from runtime.graph.recording import mode, undoing
+from runtime.memory.ownership import root_of
 from runtime.scopes import Scope, scope
 
 __all__ = ["Row", "profile", "record_function"]

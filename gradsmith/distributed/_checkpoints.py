@@ -16,8 +16,8 @@ import gradsmith as gs
 from gradsmith.distributed._communication.groups import Group, chosen
 from gradsmith.distributed._data_parallel.wrapper import DistributedDataParallel
 from gradsmith.distributed._sharding.shards import made_plain, relaid, settled, spec_of
+from runtime.methods.values import values_of
 from runtime.tensor import Tensor, wrap
-from runtime.values import values_of
 
 Path = str | os.PathLike[str]
 

@@ -16,7 +16,7 @@ from gradsmith.distributed._communication.linear_maps import linear_map
 from gradsmith.distributed._layouts import block_sizes
 from gradsmith.distributed._moves import Communication
 from gradsmith.distributed._sharding.shards import made_plain, spec_of
-from runtime.recording import mode
+from runtime.graph.recording import mode
 from runtime.tensor import Tensor
 
 __all__ = ["all_gather", "all_reduce", "all_to_all", "broadcast", "reduce_scatter"]

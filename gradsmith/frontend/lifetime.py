@@ -17,7 +17,7 @@ from gradsmith.frontend import nests, shadows, staleness
 from gradsmith.frontend.shadows import Shadow, seen
 from gradsmith.numpy._array import ndarray
 from gradsmith.numpy._values import NotDifferentiable, is_tracing, values_of
-from runtime.ownership import root_of
+from runtime.memory.ownership import root_of
 
 ALL = None  # In place of a key, where any part of a container may have changed.
 

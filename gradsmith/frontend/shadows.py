@@ -18,9 +18,9 @@ import numpy as np
 
 from gradsmith.numpy._array import ndarray, wrap
 from gradsmith.numpy._values import NotDifferentiable, holdable, is_tracing, values_of
-from runtime.arguments import plain_array
-from runtime.ownership import root_of
-from runtime.registry import ops
+from runtime.memory.ownership import root_of
+from runtime.operators.arguments import plain_array
+from runtime.operators.registry import ops
 from runtime.tensor import wrap as plain_tensor
 
 _MARK = 0x7FDEAD00  # The bits of a float32 NaN. Arithmetic and casts hand them on.

@@ -10,14 +10,15 @@ import numpy as np
 
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _records, _trees
-from runtime import layouts, memory
-from runtime.arguments import plain_array
+from runtime.autograd.forward_mode import has_tangent
+from runtime.dispatch import layouts
+from runtime.dispatch.saved import allow_mutation_on_saved_tensors
 from runtime.errors import BadType, BadValue, describe
-from runtime.forward_mode import has_tangent
-from runtime.graph import AccumulateGrad, Node
-from runtime.recording import mode, switched
-from runtime.registry import ops
-from runtime.saved import allow_mutation_on_saved_tensors
+from runtime.graph.nodes import AccumulateGrad, Node
+from runtime.graph.recording import mode, switched
+from runtime.memory import write_log
+from runtime.operators.arguments import plain_array
+from runtime.operators.registry import ops
 from runtime.scopes import scope
 from runtime.tensor import Tensor, make, wrap
 
@@ -52,7 +53,7 @@ class Boundary:
     def __init__(self, name: str, arguments: Any) -> None:
         self.name = name
         self.numpy = not any(isinstance(leaf, Tensor) for leaf in _trees.leaves(arguments))
-        self.start = memory.tick()
+        self.start = write_log.tick()
         self.attached = False  # Whether the results stay in a graph that someone else will use.
         self.deriving: list[Any] = []
 

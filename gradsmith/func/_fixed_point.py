@@ -17,11 +17,11 @@ import numpy as np
 from gradsmith.autograd.function import Function
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
-from runtime import engine
+from runtime.autograd import engine
+from runtime.autograd.forward_mode import has_tangent
 from runtime.errors import BadType, BadValue, describe
-from runtime.forward_mode import has_tangent
-from runtime.recording import mode, switched
-from runtime.registry import ops
+from runtime.graph.recording import mode, switched
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, wrap
 
 

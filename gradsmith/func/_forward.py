@@ -8,9 +8,10 @@ from typing import Any
 
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
-from runtime import forward_mode, kernels
+from runtime import kernels
+from runtime.autograd import forward_mode
 from runtime.errors import BadType, describe
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

@@ -11,7 +11,7 @@ from gradsmith.func._boundary import Argnums, Boundary, Selection
 from gradsmith.func._forward import Pushforward, tangents_for
 from gradsmith.func._reverse import Pullback, derivative, grad
 from runtime.errors import BadType
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gradsmith.func import _trees
-from runtime.arguments import is_wrapped
 from runtime.errors import BadValue
+from runtime.operators.arguments import is_wrapped
 from runtime.tensor import Tensor
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
 from gradsmith.func._shipping import Shipped
-from runtime import engine
+from runtime.autograd import engine
 from runtime.errors import BadValue, describe
-from runtime.recording import mode, switched
-from runtime.registry import ops
+from runtime.graph.recording import mode, switched
+from runtime.operators.registry import ops
 from runtime.scopes import ensured
 from runtime.tensor import Tensor, make
 

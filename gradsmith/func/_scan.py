@@ -11,8 +11,8 @@ import numpy as np
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from runtime.errors import BadType, BadValue, describe
-from runtime.recording import mode
-from runtime.registry import ops
+from runtime.graph.recording import mode
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

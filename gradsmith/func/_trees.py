@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime.arguments import is_wrapped
 from runtime.errors import BadValue
+from runtime.operators.arguments import is_wrapped
 from runtime.tensor import Tensor
 
 _NESTS = (list, tuple, dict)

@@ -12,7 +12,7 @@ import gradsmith as gs
 from gradsmith._hook_list import HookList, RemovableHandle
 from gradsmith.nn import _hooked_call, _state_dict
 from gradsmith.nn.parameter import Buffer
-from runtime.journal import note_assignment
+from runtime.graph.journal import note_assignment
 from runtime.tensor import Parameter, Tensor
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")

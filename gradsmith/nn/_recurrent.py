@@ -18,7 +18,7 @@ from gradsmith.nn import functional as F
 from gradsmith.nn._construction import changed_options, fill_by_fan_in, new_parameter
 from gradsmith.nn._module import Module
 from gradsmith.nn.utils.rnn import PackedSequence
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 State = tuple[Tensor, ...]

@@ -25,12 +25,12 @@ from gradsmith.numpy._values import (
     plain,
     tensor_of,
 )
-from runtime import layouts, meaning
-from runtime.boxes import Symbolic
-from runtime.recording import mode
-from runtime.registry import ops
-from runtime.swaps import row_to_store
-from runtime.tensor import Tensor, make
+from runtime.dispatch import layouts
+from runtime.dispatch.swaps import row_to_store
+from runtime.graph.recording import mode
+from runtime.operators import meaning
+from runtime.operators.registry import ops
+from runtime.tensor import Symbolic, Tensor, make
 
 _INTEGERS = frozenset({int})
 _DOUBLE = np.dtype(np.float64)

@@ -12,7 +12,7 @@ from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape
 from gradsmith.numpy._values import check_cast, dtype_of, holds, tensor_of
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 _HEAD, _TAIL = slice(None, -1), slice(1, None)
 

@@ -17,7 +17,7 @@ from gradsmith.numpy._array import (
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE
 from gradsmith.numpy._values import holds, operand, unaliased
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 @implements(np.divmod)

@@ -16,7 +16,8 @@ from gradsmith.numpy._values import (
     plain,
     values_of,
 )
-from runtime import layouts, meaning
+from runtime.dispatch import layouts
+from runtime.operators import meaning
 
 NUMBER = 2  # In `_scalar`: it stands for one of Python's numbers, and not for one of NumPy's.
 

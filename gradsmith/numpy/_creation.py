@@ -11,7 +11,7 @@ from gradsmith.numpy._array import common_dtype, is_scalar, lift, unwrap, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import as_shape
 from gradsmith.numpy._values import HELD, dtype_of, holdable, holds, plain, tensor_of, values_of
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 @implements(np.full)

@@ -21,11 +21,10 @@ from gradsmith.numpy._values import (
     unaliased,
     values_of,
 )
-from runtime import registry
-from runtime.boxes import Symbolic
 from runtime.dtypes import NUMBERS
-from runtime.registry import ops
-from runtime.tensor import Tensor
+from runtime.operators import registry
+from runtime.operators.registry import ops
+from runtime.tensor import Symbolic, Tensor
 
 _SAME_NAME = """
     add ceil copysign cos cosh deg2rad exp exp2 expm1 floor floor_divide fmax fmin fmod hypot log

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradsmith.numpy._array import deliver, inexact, wrap
 from gradsmith.numpy._registry import implements
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 

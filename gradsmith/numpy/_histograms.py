@@ -9,7 +9,7 @@ import numpy as np
 from gradsmith.numpy._array import coerce, inexact, lift, wrap
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._values import dtype_of, holds, plain, values_of
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 def _binned(slots: Any, weights: Any, shape: Any) -> Any:

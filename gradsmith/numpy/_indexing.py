@@ -9,11 +9,10 @@ import numpy as np
 
 from gradsmith.numpy._layouts import follow
 from gradsmith.numpy._values import HELD, cast, is_tracing, tensor_of, values_of
-from runtime.boxes import Symbolic
-from runtime.registry import ops
-from runtime.tensor import Tensor
-from runtime.values import picked
-from runtime.writes import overwrite
+from runtime.dispatch.writes import overwrite
+from runtime.methods.values import picked
+from runtime.operators.registry import ops
+from runtime.tensor import Symbolic, Tensor
 
 _ALL = slice(None)
 _INDEX = np.dtype(np.int64)

@@ -10,7 +10,7 @@ import numpy as np
 from gradsmith.numpy._array import coerce, common_dtype, deliver, lift
 from gradsmith.numpy._registry import REFUSED, full_name, implements
 from gradsmith.numpy._values import HELD, constant_values, dtype_of, plain, tensor_of, values_of
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 @implements(np.isclose)

@@ -27,8 +27,8 @@ from gradsmith.numpy._values import (
     plain,
     unaliased,
 )
-from runtime.arguments import is_wrapped
-from runtime.registry import ops
+from runtime.operators.arguments import is_wrapped
+from runtime.operators.registry import ops
 
 
 def _operands(name: str, arrays: Any, dtype: Any, casting: Any) -> list[Any]:

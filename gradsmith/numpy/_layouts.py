@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy._values import Holder
-from runtime import layouts, strides, views
-from runtime.boxes import Symbolic
-from runtime.ownership import read_only
-from runtime.recording import mode
-from runtime.strides import Shape, Sketch, Strides, strides_of
-from runtime.tensor import Tensor
+from runtime.dispatch import layouts, views
+from runtime.graph.recording import mode
+from runtime.memory import strides
+from runtime.memory.ownership import read_only
+from runtime.memory.strides import Shape, Sketch, Strides, strides_of
+from runtime.tensor import Symbolic, Tensor
 
 _MOST_ANSWERS = 4096
 _LONG = 32  # Items. A longer list holds data, and not axes or widths.

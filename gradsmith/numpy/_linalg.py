@@ -13,7 +13,7 @@ from gradsmith.numpy._array import coerce, inexact, lift, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, reduced_axes
 from gradsmith.numpy._values import is_tracing, unaliased
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 # NumPy does not export the named tuples that it returns.
 _EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = (

@@ -12,8 +12,8 @@ from gradsmith.numpy._array import is_scalar, lift, ndarray, wrap
 from gradsmith.numpy._registry import FUNCTIONS
 from gradsmith.numpy._values import holds
 from runtime.dtypes import PUBLIC
-from runtime.recording import mode
-from runtime.registry import ops
+from runtime.graph.recording import mode
+from runtime.operators.registry import ops
 
 # What these make is often filled in afterwards, so inside a transform it must be able to hold
 # differentiable values. They give memory of their own.

@@ -12,7 +12,7 @@ from gradsmith.numpy._array import coerce, inexact, lift, wrap
 from gradsmith.numpy._linalg import real_if_all_are
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._values import is_tracing
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 def poly1d(c_or_r: Any, r: bool = False, variable: str | None = None) -> Any:

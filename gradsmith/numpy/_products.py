@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gradsmith.numpy._array import deliver, lift, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._values import check_cast, dtype_of, operand, unaliased
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 def _alike(*values: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._shapes import flat_or_axis
 from gradsmith.numpy._ufuncs import NO_VALUE, accumulate, kept_shape, reduce, reduced_axes
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 def _given(value: Any, default: Any) -> Any:

@@ -11,7 +11,7 @@ from gradsmith.numpy._array import coerce, common_dtype, deliver, destination, l
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import check_cast, operand, unaliased
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 _BOOL = np.dtype(bool)
 

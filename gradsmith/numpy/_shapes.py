@@ -13,8 +13,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradsmith.numpy._array import coerce, is_scalar, lift, ndarray, viewable, wrap
 from gradsmith.numpy._registry import implements, only
-from runtime import layouts
-from runtime.registry import ops
+from runtime.dispatch import layouts
+from runtime.operators.registry import ops
 
 
 def as_shape(shape: Any) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, lanes_of, reduced_axes
 from gradsmith.numpy._values import dtype_of, holds, is_tracing
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 def _aligned(weights: Any, shape: Any, axis: Any) -> Any:

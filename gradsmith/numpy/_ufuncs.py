@@ -24,7 +24,7 @@ from gradsmith.numpy._layouts import as_numpy_lays_out
 from gradsmith.numpy._registry import UFUNC_METHODS
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._values import dtype_of, plain
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 NO_VALUE: Any = np._NoValue
 

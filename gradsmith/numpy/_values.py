@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from runtime import values
-from runtime.arguments import plain_array
-from runtime.boxes import Symbolic
+from runtime.autograd.engine import count_dependencies
+from runtime.autograd.forward_mode import has_tangent
 from runtime.dtypes import NUMBERS, PUBLIC
-from runtime.engine import count_dependencies
-from runtime.forward_mode import has_tangent
-from runtime.recording import mode
-from runtime.registry import ops
-from runtime.snapshots import snapshot
-from runtime.tensor import Tensor, wrap
+from runtime.graph.recording import mode
+from runtime.memory.snapshots import snapshot
+from runtime.methods import values
+from runtime.operators.arguments import plain_array
+from runtime.operators.registry import ops
+from runtime.tensor import Symbolic, Tensor, wrap
 
 _SMALL = 4096  # Elements. Up to here a snapshot costs less than an operator's general path.
 

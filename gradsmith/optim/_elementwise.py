@@ -16,10 +16,10 @@ import numpy as np
 
 import gradsmith as gs
 from gradsmith.optim.optimizer import Closure, Group, Optimizer
-from runtime.memory import writable
+from runtime.memory.write_log import writable
+from runtime.methods.values import values_of
 from runtime.scopes import errstate
 from runtime.tensor import Tensor
-from runtime.values import values_of
 
 Options = SimpleNamespace
 

@@ -16,7 +16,7 @@ from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, integrated, law
 from gradsmith.scipy._masks import seen, select
 from gradsmith.scipy._powers import is_whole, log_of_powers, power, powers
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
 _LOG_2 = math.log(2)

@@ -12,7 +12,7 @@ from gradsmith.numpy._registry import only
 from gradsmith.numpy._values import plain, values_of
 from gradsmith.scipy._masks import seen
 from gradsmith.scipy._operands import as_assumed, hermitian, matrix, operands, solved
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 @implements(scipy.linalg.inv)

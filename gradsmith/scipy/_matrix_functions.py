@@ -8,7 +8,7 @@ from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import wrap
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._operands import operands
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 @implements(scipy.linalg.logm)

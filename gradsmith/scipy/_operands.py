@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith.numpy._array import lift, unwrap, wrap
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 _SHORT_NAMES = {

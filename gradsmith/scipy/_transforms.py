@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import inexact, unwrap, wrap
 from gradsmith.numpy._values import plain
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 def _line(

@@ -14,7 +14,7 @@ from gradsmith.numpy._registry import only
 from gradsmith.numpy._ufuncs import lanes_of
 from gradsmith.numpy._values import plain
 from gradsmith.scipy._routing import in_place_of, passed_through
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 __all__ = ["log_softmax", "logsumexp", "multigammaln", "polygamma", "softmax"]
 

@@ -14,12 +14,13 @@ import numpy as np
 from gradsmith._tensors import is_wrapped
 from gradsmith.autograd._context import contents
 from gradsmith.random import fork_rng
-from runtime import dispatch, memory
+from runtime.dispatch import general
+from runtime.dispatch.saved import allow_mutation_on_saved_tensors, buffers_of, saved_tensors_hooks
 from runtime.errors import BadValue
 from runtime.generator import default_generator
-from runtime.journal import Journal
-from runtime.recording import mode, switched
-from runtime.saved import allow_mutation_on_saved_tensors, buffers_of, saved_tensors_hooks
+from runtime.graph.journal import Journal
+from runtime.graph.recording import mode, switched
+from runtime.memory import write_log
 from runtime.scopes import ensured
 from runtime.tensor import Tensor
 
@@ -49,7 +50,7 @@ def checkpoint(
     with saved_tensors_hooks(segment.pack, segment.unpack), segment.journal.kept():
         result = segment.call()
     outputs = [v.__gradsmith_tensor__() if is_wrapped(v) else v for v in contents(result)]
-    segment.journal.forget(a for t in dispatch.tensors_in(outputs) for a in buffers_of(t._payload))
+    segment.journal.forget(a for t in general.tensors_in(outputs) for a in buffers_of(t._payload))
     return result
 
 
@@ -88,7 +89,7 @@ class _Segment:
         self.call = call
         self.random_state = default_generator().get_state() if preserve_rng_state else None
         self.may_mutate = mode.savers is not None
-        self.start = memory.tick()
+        self.start = write_log.tick()
         self.journal = Journal()
         self.fingerprints: list[object] = []
         self.recomputed: dict[int, Tensor] = {}
@@ -113,9 +114,9 @@ class _Segment:
 
     def _recompute(self) -> None:
         # This comes first, since a function that writes to its argument would do so a second time.
-        for tensor in dispatch.tensors_in([*self.call.args, *self.call.keywords.values()]):
+        for tensor in general.tensors_in([*self.call.args, *self.call.keywords.values()]):
             for array in buffers_of(tensor._payload):
-                if versions := memory.overwritten_since(array, self.start):
+                if versions := write_log.overwritten_since(array, self.start):
                     raise CheckpointError(
                         f"checkpoint: an argument was modified by an in-place operation, so the "
                         f"function cannot be run again: it {versions}"

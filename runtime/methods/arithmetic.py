@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from runtime.arguments import as_scalar
-from runtime.boxes import Symbolic
 from runtime.dtypes import NUMBERS
-from runtime.registry import ops
-from runtime.tensor import Tensor
+from runtime.operators.arguments import as_scalar
+from runtime.operators.registry import ops
+from runtime.tensor import Symbolic, Tensor
 
 Binary = Callable[[Any, Any], "Tensor"]
 

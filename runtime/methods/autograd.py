@@ -6,13 +6,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from runtime import escapes, memory, views
-from runtime.backward import backward
+from runtime.autograd.backward import backward
+from runtime.dispatch import views
 from runtime.errors import BadType, BadValue, describe
-from runtime.graph import AccumulateGrad, Node, RemovableHandle, observed, producer, rebind
-from runtime.recording import mode
+from runtime.graph import escapes
+from runtime.graph.nodes import AccumulateGrad, Node, RemovableHandle, observed, producer, rebind
+from runtime.graph.recording import mode
+from runtime.memory import write_log
+from runtime.methods.values import note_unseen
 from runtime.tensor import Tensor, make, set_payload, wrap
-from runtime.values import note_unseen
 
 
 def _edge_for(tensor: Tensor, call: str) -> Any:
@@ -116,7 +118,7 @@ class Autograd:
         """A tensor that shares this one's memory, outside any graph."""
         escapes.note(self)
         box = self._box
-        alias = wrap(memory.addressable(self)) if box is None else make(box.detached())
+        alias = wrap(write_log.addressable(self)) if box is None else make(box.detached())
         if box is not None or mode.interceptor is not None:
             views.note_detached(alias, self)
         return alias
@@ -187,7 +189,7 @@ class Autograd:
     def _version(self: Any) -> int:
         """How many in-place writes this tensor's memory has had."""
         box = self._box
-        return sum(map(memory.version, [self._array] if box is None else box.arrays()))
+        return sum(map(write_log.version, [self._array] if box is None else box.arrays()))
 
     @property
     def _base(self: Any) -> Tensor | None:

@@ -11,7 +11,7 @@ import numpy as np
 from runtime.devices import CONTIGUOUS_FORMAT, CPU, Device, check_device, check_memory_format
 from runtime.dtypes import scalar_type
 from runtime.errors import BadType, describe
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

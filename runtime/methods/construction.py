@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from runtime import creation, dtypes, memory
+from runtime import dtypes
 from runtime.devices import check_device
+from runtime.memory import write_log
+from runtime.methods import creation
+from runtime.methods.values import note_unseen, values_of
 from runtime.tensor import Tensor, new_object, set_payload
-from runtime.values import note_unseen, values_of
 
 _BOOKKEEPING = frozenset(("_box", "_grad", "_leaf", "_view", "_views", "_retains_grad"))
 
@@ -25,7 +27,7 @@ def restore(kind: type[Tensor], array: Any, requires_grad: bool) -> Tensor:
 
 def _array(tensor: Tensor, purpose: str) -> Any:
     note_unseen(tensor, purpose)
-    return memory.addressable(tensor) if tensor._box is None else values_of(tensor, purpose)
+    return write_log.addressable(tensor) if tensor._box is None else values_of(tensor, purpose)
 
 
 def _attributes(tensor: Tensor) -> dict[str, Any]:
@@ -78,7 +80,7 @@ class Construction:
                 "stay in the graph, or detach() first."
             )
         if self._box is None:
-            array = copy.deepcopy(memory.addressable(self), memo)
+            array = copy.deepcopy(write_log.addressable(self), memo)
             twin = restore(type(self), array, self.requires_grad)
         else:
             twin = new_object(type(self))

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from runtime import escapes, memory, printing, sharing
 from runtime.errors import BadType, BadValue, GradientCut, describe
-from runtime.recording import mode
+from runtime.graph import escapes
+from runtime.graph.recording import mode
+from runtime.memory import sharing, write_log
+from runtime.methods import printing
+from runtime.methods.values import is_differentiated, note_unseen, values_of
 from runtime.tensor import Tensor, wrap
-from runtime.values import is_differentiated, note_unseen, values_of
 
 
 def _only_value(tensor: Tensor, purpose: str) -> Any:
@@ -45,7 +47,7 @@ def _as_ndarray(tensor: Tensor, force: bool) -> Any:
         )
     if tensor._box is None:
         note_unseen(tensor, "numpy()")
-        return memory.addressable(tensor)
+        return write_log.addressable(tensor)
     return np.asarray(tensor._box.concrete("numpy()"))
 
 

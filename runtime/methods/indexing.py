@@ -13,17 +13,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from runtime import creation, layouts
-from runtime.arguments import as_int, as_scalar, as_tensor
-from runtime.boxes import Symbolic
+from runtime.dispatch import layouts
+from runtime.dispatch.swaps import row_to_store
+from runtime.dispatch.writes import overwrite
 from runtime.dtypes import NUMBERS
 from runtime.errors import BadIndex, BadType, BadValue, describe, explained
-from runtime.recording import mode
-from runtime.registry import ops
-from runtime.swaps import row_to_store
-from runtime.tensor import Tensor, wrap
-from runtime.values import picked
-from runtime.writes import overwrite
+from runtime.graph.recording import mode
+from runtime.methods import creation
+from runtime.methods.values import picked
+from runtime.operators.arguments import as_int, as_scalar, as_tensor
+from runtime.operators.registry import ops
+from runtime.tensor import Symbolic, Tensor, wrap
 
 _WHOLE = slice(None)
 _BOUNDS = frozenset((int, type(None)))

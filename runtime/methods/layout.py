@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any, Self
 
-from runtime import layouts, memory
 from runtime.devices import CONTIGUOUS_FORMAT, check_memory_format
+from runtime.dispatch import layouts
 from runtime.errors import BadType, BadValue, describe
-from runtime.graph import rebind
+from runtime.graph.nodes import rebind
+from runtime.graph.recording import mode
 from runtime.kernels.shapes import axis_of
-from runtime.ownership import root_of
-from runtime.recording import mode
-from runtime.registry import ops
+from runtime.memory import write_log
+from runtime.memory.ownership import root_of
+from runtime.methods.values import note_unseen
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, set_payload
-from runtime.values import note_unseen
 
 
 def _memory_of(tensor: Tensor) -> Any:
@@ -36,7 +37,7 @@ def _reshaped_in_place(tensor: Any, name: str, *options: Any) -> Any:
     if tensor._edge is not None and not mode.enabled:
         tensor.data = getattr(ops, name)(tensor.detach(), *options)
         return tensor
-    old = make(tensor._box or memory.addressable(tensor), tensor._edge)
+    old = make(tensor._box or write_log.addressable(tensor), tensor._edge)
     old._view = tensor._view
     new = getattr(ops, name)(old, *options)
     set_payload(tensor, new._payload)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runtime.errors import BadType
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from runtime.errors import BadValue
 from runtime.generator import Generator
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 
 def _refill(tensor: Any, draw: Any, *parameters: Any, generator: Generator | None) -> Any:

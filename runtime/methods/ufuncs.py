@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime import registry
+from runtime.operators import registry
 from runtime.tensor import Tensor
 
 # `ndarray * tensor` arrives as a ufunc call, and means what `tensor.__rmul__` does.

@@ -10,7 +10,7 @@ import scipy.special as sp
 
 import gradsmith as gs
 import gradsmith.nn.functional as F
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

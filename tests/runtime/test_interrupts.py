@@ -11,7 +11,7 @@ import pytest
 import gradsmith as gs
 from gradsmith import autograd
 from gradsmith.utils.checkpoint import checkpoint
-from runtime.recording import mode, switched
+from runtime.graph.recording import mode, switched
 from runtime.scopes import ensured, errstate, scope
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from runtime import strides
-from runtime.engine import count_dependencies
+from runtime.autograd.engine import count_dependencies
+from runtime.memory import strides
 
 F = gs.nn.functional
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from runtime import engine
+from runtime.autograd import engine
 
 
 @pytest.fixture

@@ -17,10 +17,10 @@ from codegen.commands.verification.differences import (
     confirm,
     products,
 )
-from runtime.backward import grad
-from runtime.forward_mode import dual_level
+from runtime.autograd.backward import grad
+from runtime.autograd.forward_mode import dual_level
 from runtime.generator import default_generator
-from runtime.recording import switched
+from runtime.graph.recording import switched
 from runtime.tensor import Tensor, wrap
 
 FIRST_ORDER = "the gradient"

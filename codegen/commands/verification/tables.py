@@ -20,8 +20,8 @@ from codegen.diagnostics import Report, Span
 from codegen.lower import lowering
 from codegen.lower.naming import Names
 from codegen.parse.entry import Entry
-from runtime import dispatch
 from runtime import pack as rt
+from runtime.dispatch import general
 
 _OTHER_INPUTS = "its handling of arrays"
 
@@ -98,7 +98,7 @@ def _run_sample(
     if entry.forward and entry.composite:
 
         def composite(*values: Any) -> Any:
-            return record.composite(*dispatch.prepared(record, values))
+            return record.composite(*general.prepared(record, values))
 
         outcomes.append(
             Outcome("`composite`", None, attempt(Case(call, arguments, ()).same_value, composite))
@@ -144,7 +144,7 @@ def _through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[...
     }
     scope |= {"ops": pack.ops, "rt": rt}
     exec("\n    ".join([f"def through({', '.join(record.names)}):", *code]), scope)
-    return lambda *values: scope["through"](*dispatch.prepared(record, values))
+    return lambda *values: scope["through"](*general.prepared(record, values))
 
 
 def _findings(entry: Entry, outcomes: list[tuple[Outcome, str]]) -> Iterator[Finding]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from runtime import dispatch
-from runtime.forward_mode import Dual
-from runtime.graph import Node
-from runtime.recording import mode, record_general
+from runtime.autograd.forward_mode import Dual
+from runtime.dispatch import general
+from runtime.graph.nodes import Node
+from runtime.graph.recording import mode, record_general
 from runtime.tensor import ARRAYS, Tensor, make, wrap
 
 
@@ -51,7 +51,7 @@ def linear_map(
         TransferBackward, result, (tensor._edge,), (), (name, transpose)
     )
     if output._edge is not None and not (box is None and isinstance(result, ARRAYS)):
-        output._edge.extend().boxed = dispatch.boxes_recorded = True
+        output._edge.extend().boxed = general.boxes_recorded = True
     return output
 
 

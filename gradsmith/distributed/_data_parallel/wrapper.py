@@ -14,9 +14,9 @@ from gradsmith.distributed._communication.groups import Group, PendingSum, chose
 from gradsmith.distributed._moves import Communication
 from gradsmith.distributed._sharding.shards import spec_of
 from gradsmith.nn import Module
-from runtime import memory
-from runtime.backward import queue_callback
-from runtime.recording import mode
+from runtime.autograd.backward import queue_callback
+from runtime.graph.recording import mode
+from runtime.memory import write_log
 from runtime.scopes import ensured, scope
 from runtime.tensor import Tensor, wrap
 
@@ -128,7 +128,7 @@ class _Reducer:
                 if parameter.grad is None:
                     parameter.grad = wrap(slot.astype(parameter._payload.dtype))
                 else:
-                    memory.writable(parameter.grad)[...] = slot
+                    write_log.writable(parameter.grad)[...] = slot
         self.reset()
 
 
@@ -210,7 +210,7 @@ class DistributedDataParallel(Module):
             note(Communication("broadcast", None, values.nbytes))
             # A needless write would spoil the value for a graph that has saved it.
             if not np.array_equal(values, tensor._array):
-                memory.writable(tensor)[...] = values
+                write_log.writable(tensor)[...] = values
 
     def _current_reducer(self) -> _Reducer:
         """Parameters may have been frozen, thawed or cast since the last call."""

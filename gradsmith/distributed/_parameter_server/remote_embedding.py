@@ -10,10 +10,10 @@ import numpy as np
 
 import gradsmith as gs
 from gradsmith.nn import Module
-from runtime.recording import mode
-from runtime.registry import ops
+from runtime.graph.recording import mode
+from runtime.methods.values import values_of
+from runtime.operators.registry import ops
 from runtime.tensor import Parameter, Tensor, wrap
-from runtime.values import values_of
 
 _PAGE = 1024  # Rows that share a seed.
 

@@ -13,9 +13,9 @@ from gradsmith.distributed._parameter_server import placement
 from gradsmith.distributed._parameter_server.remote_embedding import RemoteEmbedding
 from gradsmith.distributed._parameter_server.variables import VarDistributed
 from gradsmith.optim import SGD
-from runtime import memory
+from runtime.memory import write_log
+from runtime.methods.values import values_of
 from runtime.tensor import Parameter, Tensor, wrap
-from runtime.values import values_of
 
 
 class Push(NamedTuple):
@@ -131,7 +131,7 @@ class Server:
                 group["lr"] = rate
         for name, block in self.blocks.items():
             for delta in (push.deltas[name] for push in pushes if name in push.deltas):
-                memory.writable(block)[...] += delta
+                write_log.writable(block)[...] += delta
             block.grad = self.mean_gradient(name, pushes)
         if any(block.grad is not None for block in self.blocks.values()):
             self.optimizer.step()
@@ -149,7 +149,7 @@ class Server:
             rows = np.unique(np.concatenate([rows for rows, _ in sparse]))
             parts = [(np.searchsorted(rows, own), grad) for own, grad in sparse]
             mean = _mean(parts, (len(rows), block.shape[1]), block._array.dtype, len(pushes))
-            memory.writable(block)[rows] -= float(self.optimizer.param_groups[0]["lr"]) * mean
+            write_log.writable(block)[rows] -= float(self.optimizer.param_groups[0]["lr"]) * mean
             return None
         if not parts and not sparse:
             return None

@@ -26,9 +26,9 @@ from gradsmith.distributed._parameter_server.server import (
 )
 from gradsmith.distributed._parameter_server.variables import VarDistributed, VarStruct
 from gradsmith.distributed._sharding.shards import spec_of
-from runtime import memory
+from runtime.memory import write_log
+from runtime.methods.values import values_of
 from runtime.tensor import Parameter, Tensor, wrap
-from runtime.values import values_of
 
 MODES = ("sync", "async", "geo")
 
@@ -171,7 +171,7 @@ class ParameterServer:
     def _adopt(self, answers: list[dict[str, Any]]) -> None:
         blocks = {name: values for answer in answers for name, values in answer.items()}
         for name, parameter in self._parameters.items():
-            memory.writable(parameter)[...] = _joined(blocks, self._blocks[name])
+            write_log.writable(parameter)[...] = _joined(blocks, self._blocks[name])
         if self.mode == "geo":
             self._shared = {name: np.array(p._array) for name, p in self._parameters.items()}
 

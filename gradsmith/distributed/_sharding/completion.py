@@ -13,7 +13,7 @@ from gradsmith.distributed._sharding.labels import claims, mapping_of, place_for
 from gradsmith.distributed._sharding.shards import settled
 from gradsmith.distributed._sharding.tracing import Planned, Planner, Traced
 from runtime.dtypes import default_dtype, scalar_type
-from runtime.recording import switched
+from runtime.graph.recording import switched
 from runtime.tensor import Tensor, make
 
 

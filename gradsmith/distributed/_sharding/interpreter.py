@@ -35,12 +35,12 @@ from gradsmith.distributed._sharding.shards import (
     settled,
     spec_of,
 )
-from runtime import dispatch, writes
-from runtime.boxes import Interpreter
-from runtime.operator import Operator
-from runtime.recording import mode
-from runtime.regions import Region
-from runtime.registry import ops
+from runtime.dispatch import general, writes
+from runtime.dispatch.boxes import Interpreter
+from runtime.dispatch.regions import Region
+from runtime.graph.recording import mode
+from runtime.operators.operator import Operator
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, wrap
 
 COUNT_BYTES = 8
@@ -71,12 +71,12 @@ class Sharding(Interpreter):
             )
             for at, local in enumerate(results)
         ]
-        return dispatch.recorded(operator, arguments, shards)
+        return general.recorded(operator, arguments, shards)
 
     def compose(self, operator: Operator, arguments: Sequence[Any]) -> Any:
         """`zeros_like` and its kin take the layout of their model."""
         spec = spec_of(arguments[0]) if operator.sharding == "like" else None
-        if spec is None or len(dispatch.tensors_in(arguments)) > 1:
+        if spec is None or len(general.tensors_in(arguments)) > 1:
             return operator.composite(*arguments)
         if operator.is_random:
             drawn = operator.composite(*arguments)._array
@@ -88,7 +88,7 @@ class Sharding(Interpreter):
         """A tensor keeps its layout through a write, and a plain one stays plain."""
         spec = spec_of(base)
         if spec is None:
-            indices = region.indices and dispatch.each_tensor(region.indices, made_plain)
+            indices = region.indices and general.each_tensor(region.indices, made_plain)
             region = region._replace(indices=indices)
             return writes.write_region(writes.alias(base), region, made_plain(value))
         if not region.is_whole:
@@ -136,7 +136,7 @@ def _computed(call: Call, placement: Placement, arrays: list[Any]) -> list[Any]:
                 return labelling.compute(Site(values, starts, shapes, total))
         if _is_idle(placement, local):
             return _nothing(call, placement)
-        results = dispatch.evaluate(call.operator, values)
+        results = general.evaluate(call.operator, values)
     if labelling.averaged:
         sizes = sizes_of(labelling.inputs, call.shapes)
         for at, result in enumerate(results):

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.distributed._layouts import Shape, TensorSpec
-from runtime import dispatch
-from runtime.operator import Operator
+from runtime.dispatch import general
+from runtime.operators.operator import Operator
 
 Axes = tuple[str | None, ...]  # A label for each axis, or None where it must be whole.
 
@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
     @property
     def payloads(self) -> list[Any]:
-        return [tensor._payload for tensor in dispatch.tensors_in(self.arguments)]
+        return [tensor._payload for tensor in general.tensors_in(self.arguments)]
 
     @property
     def shapes(self) -> list[Shape]:
@@ -42,7 +42,7 @@ class Call(NamedTuple):
     def with_tensors(self, values: Iterable[Any]) -> list[Any]:
         """The arguments with these values in place of their tensors."""
         supply = iter(values)
-        return dispatch.each_tensor(self.arguments, lambda _: next(supply))
+        return general.each_tensor(self.arguments, lambda _: next(supply))
 
 
 class Site(NamedTuple):
@@ -191,7 +191,7 @@ def _linear_inputs(call: Call, labelling: Labelling) -> list[int]:
 
 
 def _tensors_at(call: Call, position: int) -> list[Any]:
-    return dispatch.tensors_in([call.arguments[position]])
+    return general.tensors_in([call.arguments[position]])
 
 
 def whole_shape(call: Call, labelling: Labelling, index: int, local: Shape) -> Shape:

@@ -12,7 +12,7 @@ import numpy as np
 from gradsmith.distributed._layouts import Shape
 from gradsmith.distributed._sharding import probes
 from gradsmith.distributed._sharding.labels import Axes, Call, Labelling, Site, sizes_of
-from runtime.operator import Operator
+from runtime.operators.operator import Operator
 
 Rule = Callable[[Call], Labelling]
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from gradsmith.distributed._layouts import Shape
 from gradsmith.distributed._sharding.labels import Call, Labelling, Site, whole_shape
-from runtime import dispatch
-from runtime.recording import switched
+from runtime.dispatch import general
+from runtime.graph.recording import switched
 from runtime.tensor import wrap
 
 REFUSALS = (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError)
@@ -35,7 +35,7 @@ def _aside() -> Iterator[None]:
 def run(call: Call, arrays: Sequence[Any]) -> list[Any]:
     """The call's outputs with these arrays for its tensors. The operator may be a composite."""
     with _aside():
-        result = dispatch.general_call(call.operator, call.with_tensors(map(wrap, arrays)))
+        result = general.general_call(call.operator, call.with_tensors(map(wrap, arrays)))
     return [tensor._array for tensor in call.operator.unpacked(result)]
 
 

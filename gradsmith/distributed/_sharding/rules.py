@@ -23,9 +23,10 @@ from gradsmith.distributed._sharding.labels import (
     whole_shape,
 )
 from gradsmith.distributed._sharding.tracing import Planned, Planner
-from runtime import dispatch, registry
-from runtime.operator import Operator
-from runtime.recording import switched
+from runtime.dispatch import general
+from runtime.graph.recording import switched
+from runtime.operators import registry
+from runtime.operators.operator import Operator
 from runtime.tensor import make, wrap
 
 T = TypeVar("T")
@@ -202,7 +203,7 @@ def _through_composite(
         planner = Planner(inputs[0].mesh)
         values = [Planned(planner, "", p.shape, p.dtype) for p in typed.payloads]
         with switched(enabled=False, interceptor=planner):
-            result = dispatch.general_call(call.operator, typed.with_tensors(map(make, values)))
+            result = general.general_call(call.operator, typed.with_tensors(map(make, values)))
         return (
             planner,
             values,

@@ -19,7 +19,7 @@ from gradsmith.distributed._layouts import (
 )
 from gradsmith.distributed._moves import Move, moves
 from gradsmith.distributed._sharding.replicas import check_operands
-from runtime.boxes import Box
+from runtime.dispatch.boxes import Box
 from runtime.tensor import ARRAYS, Tensor
 
 

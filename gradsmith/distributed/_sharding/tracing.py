@@ -12,11 +12,12 @@ from gradsmith.distributed._layouts import ProcessMesh, Shape, TensorSpec, laid_
 from gradsmith.distributed._sharding import named_rules, probes
 from gradsmith.distributed._sharding.labels import Call, Labelling
 from gradsmith.distributed._sharding.shards import Shard
-from runtime import dispatch, memory
-from runtime.boxes import Box, Interpreter
-from runtime.operator import Operator
-from runtime.ownership import root_of
-from runtime.regions import Region
+from runtime.dispatch import general
+from runtime.dispatch.boxes import Box, Interpreter
+from runtime.dispatch.regions import Region
+from runtime.memory import write_log
+from runtime.memory.ownership import root_of
+from runtime.operators.operator import Operator
 from runtime.tensor import Tensor, make
 
 _LARGEST_CONSTANT = 1 << 16  # Elements. A larger tensor that the function makes gets no memory.
@@ -61,7 +62,7 @@ class Planner(Interpreter):
     """It sees every call, so that nothing large is made and no real tensor is changed."""
 
     def __init__(self, mesh: ProcessMesh) -> None:
-        self.level, self.mesh = memory.tick(), mesh
+        self.level, self.mesh = write_log.tick(), mesh
         self.trace: list[Traced] = []
         self._count = 0
         # By the id of a real payload, which each entry keeps alive.
@@ -106,11 +107,11 @@ class Planner(Interpreter):
         call, name = Call(operator, own), operator.name.lstrip("_")
         sizes = call.of_type("int[]")
         if not call.payloads and sizes and math.prod(sizes[0]) > _LARGEST_CONSTANT:
-            (sample,) = dispatch.evaluate(operator, [(1,) if v is sizes[0] else v for v in own])
+            (sample,) = general.evaluate(operator, [(1,) if v is sizes[0] else v for v in own])
             outputs = [self._new(sizes[0], sample.dtype)]
             self.trace.append(Traced(name, call, Labelling((), ((),)), [], outputs))
         elif all(map(self._is_constant, call.payloads)):
-            results = dispatch.evaluate(operator, dispatch.payloads_of(own))
+            results = general.evaluate(operator, general.payloads_of(own))
             if "view" not in operator.kind:
                 results = list(map(np.asarray, results))
                 self._own.update((id(root_of(result)), result) for result in results)

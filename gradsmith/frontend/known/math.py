@@ -17,7 +17,7 @@ from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen
 from gradsmith.numpy._array import as_number, lift, ndarray, wrap
 from gradsmith.numpy._values import is_tracing
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradsmith.numpy._array import ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_differentiable, is_tracing
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 LIBRARIES = {
     "numpy": "gradsmith.frontend.known.polynomials",

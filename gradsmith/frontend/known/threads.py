@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.numpy._values import is_tracing
-from runtime.recording import mode, switched
-from runtime.saved import allow_mutation_on_saved_tensors
+from runtime.dispatch.saved import allow_mutation_on_saved_tensors
+from runtime.graph.recording import mode, switched
 
 if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from gradsmith.nn.functional._arguments import per_channel, require_floating
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 # The constants for which SELU keeps a mean of 0 and a variance of 1 (Klambauer et al., 2017).

@@ -6,7 +6,7 @@ import numpy as np
 
 from gradsmith.nn.functional._arguments import require_floating
 from gradsmith.nn.functional._dropout import dropout
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

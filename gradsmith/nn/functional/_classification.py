@@ -1,7 +1,7 @@
 """Losses for class labels and probabilities."""
 
 from gradsmith.nn.functional._reduction import chosen, reduced
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

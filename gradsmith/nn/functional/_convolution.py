@@ -1,7 +1,7 @@
 """Convolutions, their transposes, and the patches that they work on."""
 
 from gradsmith.nn.functional._arguments import Ints, is_batched, per_axis, per_channel
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

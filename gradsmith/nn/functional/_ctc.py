@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradsmith.nn.functional._reduction import chosen, reduced
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 # The logarithm of "impossible". With -inf, the slopes of logsumexp would be NaN.

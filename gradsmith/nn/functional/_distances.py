@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradsmith.nn.functional._reduction import chosen, reduced
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

@@ -2,7 +2,7 @@
 
 from gradsmith.nn.functional._activations import SELU_ALPHA, SELU_SCALE
 from gradsmith.nn.functional._arguments import is_batched, require_floating
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

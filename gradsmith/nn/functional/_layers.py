@@ -1,7 +1,7 @@
 """Affine layers and embeddings."""
 
-from runtime.recording import switched
-from runtime.registry import ops
+from runtime.graph.recording import switched
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from gradsmith.nn.functional._arguments import Ints, per_channel
-from runtime import layouts
-from runtime.recording import switched
-from runtime.registry import ops
+from runtime.dispatch import layouts
+from runtime.graph.recording import switched
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

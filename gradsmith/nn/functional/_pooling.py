@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradsmith.nn.functional._arguments import Ints, is_batched, per_axis
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 # An entry of None keeps that axis as it is.

@@ -4,7 +4,7 @@ import math
 import warnings
 
 from gradsmith.nn.functional._reduction import chosen, reduced
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gradsmith.nn.functional._arguments import Ints, per_axis
 from gradsmith.nn.functional._pooling import adaptive_average
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 # The filter along each axis, and the number of axes, of the modes that blend their neighbours.

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from runtime.registry import ops
+from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 

@@ -18,8 +18,8 @@ from scipy import stats
 
 import gradsmith as gs
 from gradsmith import nn
-from gradsmith._compiler import tracing
-from runtime.recording import mode
+from gradsmith._compiler.trace import tracing
+from runtime.graph.recording import mode
 
 COUNT = 0
 

@@ -14,8 +14,9 @@ import gradsmith as gs
 from codegen import load_derivatives
 from codegen.cli import main
 from codegen.commands.verification import samples
-from gradsmith._compiler import exporting
-from runtime import dispatch, registry
+from gradsmith._compiler.backends.export import exporting
+from runtime.dispatch import general
+from runtime.operators import registry
 
 TABLE = load_derivatives(
     os.path.join(os.path.dirname(generated.__file__), "..", "derivatives.yaml")
@@ -38,16 +39,14 @@ def case(entry):
 
     def loss(*tensors):
         supply = iter(tensors)
-        given = dispatch.each_tensor(arguments, lambda _: next(supply))
+        given = general.each_tensor(arguments, lambda _: next(supply))
         total = gs.zeros((), dtype=gs.float64)
         for output in record.unpacked(record.dispatch(*given)):
             output = gs.view_as_real(output) if output.is_complex() else output.double()
             total = total + (output.sin() + output).sum()
         return total
 
-    return loss, [
-        t.detach().requires_grad_(t.requires_grad) for t in dispatch.tensors_in(arguments)
-    ]
+    return loss, [t.detach().requires_grad_(t.requires_grad) for t in general.tensors_in(arguments)]
 
 
 def results(function, inputs):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gradsmith as gs
-from gradsmith._compiler.native import cache, toolchain
+from gradsmith._compiler.backends.c import cache, toolchain
 
 
 @pytest.fixture

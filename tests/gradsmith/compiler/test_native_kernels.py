@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from gradsmith._compiler.native import support, toolchain
+from gradsmith._compiler.backends.c import support, toolchain
 from gradsmith.nn import functional as F
-from runtime.registry import ops
+from runtime.operators.registry import ops
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

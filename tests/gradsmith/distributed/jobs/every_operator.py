@@ -12,7 +12,8 @@ import gradsmith as gs
 from codegen import load_derivatives
 from codegen.commands.verification import samples
 from gradsmith import distributed as dist
-from runtime import dispatch, registry
+from runtime.dispatch import general
+from runtime.operators import registry
 
 MESH = dist.ProcessMesh(range(SIZE))
 # With more than one trial, operators that have no rule are run too.
@@ -43,7 +44,7 @@ def calls():
 def outcome(operator, arguments, spread):
     gs.manual_seed(0)
     arguments = [
-        list(a) if isinstance(a, tuple) and dispatch.tensors_in(a) else a for a in arguments
+        list(a) if isinstance(a, tuple) and general.tensors_in(a) else a for a in arguments
     ]
     leaves = []
 
@@ -51,7 +52,7 @@ def outcome(operator, arguments, spread):
         leaves.append(spread(tensor.detach().clone()).requires_grad_(tensor.requires_grad))
         return leaves[-1]
 
-    outputs = operator.unpacked(operator.dispatch(*dispatch.each_tensor(arguments, leaf)))
+    outputs = operator.unpacked(operator.dispatch(*general.each_tensor(arguments, leaf)))
     roots = [output for output in outputs if output.requires_grad]
     if not roots:
         return outputs

@@ -1,0 +1,1 @@
+"""Graphs as standalone modules for people to read."""

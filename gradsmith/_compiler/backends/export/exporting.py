@@ -1,0 +1,231 @@
+"""`export`: a function and its gradient as a module that needs only NumPy."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.backends.export import checking, constants, readable
+from gradsmith._compiler.backends.export.readable import Readable
+from gradsmith._compiler.backends.python.spelling import ATOM, Text, dtype_name
+from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.passes import expansion, simplification
+from gradsmith._compiler.trace.capture import Capture, capture, is_traced, uncollected
+from gradsmith._compiler.trace.derivation import derived
+from gradsmith._compiler.trace.layouts import Plan
+from gradsmith._compiler.trace.tracing import source_of
+from gradsmith._tensors import is_wrapped
+from runtime.errors import BadType, BadValue, describe
+from runtime.graph.recording import mode, switched
+from runtime.memory.write_log import addressable
+from runtime.operators.arguments import plain_array
+from runtime.tensor import Tensor, make
+
+_CHECKED = """
+def _checked(name, given, shape, dtype):
+    array = np.asarray(given)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, and has shape {array.shape}")
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise TypeError(f"{name} must hold {np.dtype(dtype)} values, and holds {array.dtype}")
+    return array.astype(dtype, copy=False)
+"""
+
+
+def export(fn: Callable[..., Any], *arrays: Any) -> str:
+    """The source of a module whose `value_and_grad(*arrays)` gives `(value, gradients)`.
+
+    `fn` must return a real scalar. `arrays` are examples, which fix shapes and dtypes. There is a
+    gradient for each, and None for one of integers or booleans. Whatever else `fn` reads is written
+    into the module as it is now, except that a large array becomes a keyword argument.
+    The module is run on the examples, and it is an error if `fn` gives something else there.
+    """
+    if not callable(fn):
+        raise BadType(f"export: expected a function or a Module, got {describe(fn)}")
+    if mode.interceptor is not None:
+        raise RuntimeError("export: it cannot be called from a function that is being traced")
+    given = [np.asarray(a)[()] if type(a) in (bool, int, float, complex) else a for a in arrays]
+    if any(isinstance(a, Tensor) for a in given):
+        given = [np.asarray(a) if isinstance(a, np.generic) else a for a in given]
+    inputs = [_input(at, array) for at, array in enumerate(given)]
+    quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
+    try:
+        with switched(enabled=True, **quiet), uncollected():
+            found = capture(fn, (tuple(given), {}), inputs, naming=True, careful=True)
+        for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
+            object.__setattr__(value, "name", name)
+        graph, turn, receivers = _whole(found, inputs)
+    except Untraceable as refusal:
+        raise RuntimeError(f"export: it cannot be traced: {refusal}") from refusal.__cause__
+    parts = constants.identified(graph, found)
+    emitter = Readable(graph, turn, parts)
+    source = _formatted(_module(fn, emitter, graph, receivers, found.layouts))
+    checking.check(source, emitter, fn, given, [addressable(tensor) for tensor in inputs])
+    return source
+
+
+def _input(at: int, array: Any) -> Tensor:
+    if not is_traced(array, True):
+        raise BadType(
+            f"export: argument {at} must be an array, a tensor or a number, got {describe(array)}. "
+            "Bind anything else with functools.partial or a lambda."
+        )
+    array = array.__gradsmith_tensor__() if is_wrapped(array) else array
+    values = array._array if isinstance(array, Tensor) else plain_array(array)
+    return make(values, source_of(values) if values.dtype.kind in "fc" else None)
+
+
+def _parameters(fn: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(getattr(fn, "forward", fn)).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "argument")
+    return [*names, *(f"{rest}_{at}" for at in range(count - len(names)))][:count]
+
+
+def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Sequence[int]]:
+    """One graph for the value and the gradients, the mark between them, and who gets those."""
+    graph, count = found.graph, len(inputs)
+    is_one = found.result == 0 and found.leaves[0].kind != "fixed"
+    if (
+        not is_one
+        or not graph.outputs[0].is_static
+        or graph.outputs[0].size != 1
+        or graph.outputs[0].dtype.kind != "f"
+    ):
+        got = (
+            f"{graph.outputs[0].dtype}{list(graph.outputs[0].shape)}"
+            if is_one
+            else "something else"
+        )
+        raise BadValue(f"export: the function must return one real scalar array, got {got}")
+    if any(at >= count for at in found.written):
+        raise BadValue(
+            "export: the function writes to a tensor that it captured, as a Module in training mode may"
+        )
+    examples = [tensor._array for tensor in (*inputs, *found.captured)]
+    wanted = [tensor._edge is not None for tensor in inputs] + [False] * len(found.captured)
+    graph = simplification.without_dead_code(ir.Graph(graph.inputs, graph.nodes, graph.outputs[:1]))
+    program, receivers = derived(graph, examples, wanted, [True], careful=True, plain_first=True)
+    program = expansion.expanded(program, expansion.lender)
+    forward, backward = program.forward, program.backward
+    assert backward is not None
+    fixed = {
+        backward.inputs[0]: ir.constant(np.ones(backward.inputs[0].shape, backward.inputs[0].dtype))
+    }
+    for value, tensor, name in zip(
+        forward.inputs[count:], found.captured, found.names, strict=True
+    ):
+        fixed[value] = ir.constant(tensor._array)
+        fixed[value].suggest_name(name)
+    # A check that has no effect on the code marks where the backward begins.
+    nodes = [ir.substituted(node, fixed) for node in (*forward.nodes, *backward.nodes)]
+    nodes.insert(len(forward.nodes), ir.Call(primitives.REQUIRE, (None, "==", None), ()))
+    outputs = tuple(fixed.get(value, value) for value in (forward.outputs[0], *backward.outputs))
+    whole = simplification.simplified(
+        ir.Graph(forward.inputs[:count], tuple(nodes), outputs), False
+    )
+    turn = next(node for node in whole.nodes if node.arguments == (None, "==", None))
+    return whole, turn, receivers
+
+
+def _module(
+    fn: Any, emitter: Readable, graph: ir.Graph, receivers: Sequence[int], layouts: Plan | None
+) -> str:
+    names = [emitter.name(value) for value in graph.inputs]
+    for value, name in zip(graph.inputs, names, strict=True):
+        emitter.texts[value] = Text(name, ATOM)
+        checked = f"_checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
+        emitter.write(f"{name} = {f'float({checked})' if emitter.is_float(value) else checked}")
+    head, emitter.lines = emitter.lines, ["", "    # Forward"]
+    head += layouts.checks(names, graph.inputs) if layouts else []
+
+    def returned(results: Sequence[Text]) -> str:
+        grads = [
+            f"np.zeros_like({n})" if v.dtype.kind in "fc" else "None"
+            for n, v in zip(names, graph.inputs, strict=True)
+        ]
+        for at, text in zip(receivers, results[1:], strict=True):
+            grads[at] = text.code
+        return f"return {results[0]}, ({', '.join(grads)}{',' * (len(grads) == 1)})"
+
+    emitter.returned = returned
+    early = [n.operands for n in graph.nodes if not n.outputs and n.operator is primitives.FINISH]
+    for result, *grads in (*early, graph.outputs):
+        result.suggest_name("value")
+        for at, value in zip(receivers, grads, strict=True):
+            value.suggest_name(f"grad_{names[at]}")
+    found = emitter.results(graph, emitter.block(graph), len(graph.outputs))
+    emitter.waiting = []
+    emitter.lines.append("")
+    emitter.write(returned(found))
+    keywords = [f"{name}=None" for name, _, _ in emitter.large] + ["rng=None"] * emitter.draws
+    title = (
+        readable.one_line(getattr(fn, "__name__", type(fn).__name__))
+        .replace("\\", "")
+        .replace('"', "")
+    )
+    about = [
+        f"{name}: {value.dtype}{list(value.shape)}"
+        for name, value in zip(names, graph.inputs, strict=True)
+    ]
+    for name, value, line in emitter.large:
+        wanted = f"{value.dtype}{list(value.shape)}"
+        about.append(f"{name}: {wanted}, data that was too large to write here")
+        message = f"pass {name}=, the {wanted} array that was too large to write into this module"
+        if value.name is None:
+            start = ", ".join(map(constants.element, value.constant.flat[:3]))
+            message += f". The function computed it without its arguments, and it begins {start}"
+        head += [
+            f"    if {name} is None:",
+            f"        raise TypeError({message + (line and f'. It is read by: {line}')!r})",
+        ]
+        head.append(
+            f"    {name} = _checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
+        )
+    if emitter.draws:
+        about.append("rng: a seed or a generator, for the random numbers")
+        head.append("    rng = np.random.default_rng(rng)")
+    summary = "The value, and a tuple with the gradient of each positional argument."
+    vendor = emitter.vendor
+    parts = [
+        f'"""The value and gradient of `{title}`. Written by gradsmith, which it does not need."""',
+        _imports(vendor.imports),
+        *emitter.small,
+        '@np.errstate(all="ignore")\n'
+        f"def value_and_grad({', '.join([*names, *(['*', *keywords] if keywords else [])])}):\n"
+        + textwrap.indent('"""' + "\n".join([summary, "", *about]) + '\n"""\n', "    ")
+        + "\n".join([*head, *emitter.lines]),
+        _CHECKED,
+        readable.REQUIRE * emitter.checks,
+        *map(ast.unparse, emitter.helpers.values()),
+        *(ast.unparse(ast.fix_missing_locations(tree)) for tree in vendor.definitions),
+    ]
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _imports(statements: set[str]) -> str:
+    def root(statement: str) -> str:
+        return statement.split()[1].partition(".")[0]
+
+    ordered = sorted(statements, key=lambda statement: (statement[0] == "f", statement))
+    groups = [
+        [s for s in ordered if (root(s) in sys.stdlib_module_names) == own] for own in (True, False)
+    ]
+    return "\n\n".join("\n".join(group) for group in groups if group)
+
+
+def _formatted(source: str) -> str:
+    import black
+
+    return black.format_str(source, mode=black.Mode(line_length=100))

@@ -1,0 +1,1 @@
+"""Graphs as Python functions on NumPy arrays."""

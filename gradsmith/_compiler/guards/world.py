@@ -1,0 +1,235 @@
+"""The twin of any value, and what a trace has done to the twins."""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import enum
+import functools
+import inspect
+import re
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler.guards import data, purity
+from gradsmith._compiler.guards.classes import Classes, can_be_twinned
+from gradsmith._compiler.guards.code import Code
+from gradsmith._compiler.guards.effects import Effects, Sealed
+from gradsmith._compiler.guards.guards import ATOMS, MISSING, Guards, Place, is_constant
+from gradsmith._compiler.guards.namespaces import Change
+from gradsmith._compiler.ir import Origin
+from gradsmith._compiler.ir.origins import Unsettled, Untraceable
+from gradsmith._tensors import is_wrapped
+from gradsmith.frontend import registry
+from runtime.generator import Generator, default_generator
+from runtime.tensor import Tensor
+
+_FIELD = type(collections.namedtuple("Record", "field").field)
+_INERT = (object, _FIELD, re.Pattern, types.NotImplementedType, types.UnionType, types.GenericAlias)
+_REPLACEABLE = (Tensor, np.ndarray, np.void, list, tuple, dict, set, frozenset, collections.deque)
+
+
+class World:
+    """Everything outside a function, as one trace of it has seen it.
+
+    `stand_in` makes the input of the graph that takes a tensor's place.
+    """
+
+    def __init__(self, stand_in: Callable[[Tensor], Tensor]) -> None:
+        self.stand_in = stand_in
+        self.guards = Guards()
+        self.effects = Effects(self)
+        self.code = Code(self)
+        self.classes = Classes(self)
+        self.tensors: list[data.Captured] = []
+        self.arrays: list[data.Captured] = []
+        self.arguments: dict[int, Tensor] = {}  # The stand-ins, by the id of each tensor passed.
+        self.buffers: set[int] = set()  # The ids of the arrays' twins.
+        self.generators = [default_generator]  # Each gives a generator that outlives the call.
+        self.tallied: list[tuple[str, object]] = []
+        self.watchers: list[Callable[[], Iterator[Change]]] = []
+        self._twins: dict[int, tuple[Any, Any]] = {}  # By the original's id, which keeps it alive.
+        self._places: dict[int, Place] = {}
+        self._originals: dict[int, Any] = {}
+
+    def twin(self, value: Any, place: Place) -> Any:
+        """What the trace is given for `value`, which the guard will look for at `place`."""
+        if is_constant(value):
+            self.guards.pin(place, value)
+            return value
+        kind = type(value)
+        if id(value) in self._places:
+            self.guards.fail_if(f"{place.code} is not {self._places[id(value)].code}")
+        elif issubclass(kind, _REPLACEABLE) or is_wrapped(value) or kind is types.MethodType:
+            # Another may stand there, if it is like this one.
+            place = self._places[id(value)] = self.guards.held(place)
+        elif kind is types.BuiltinMethodType and not _is_function(value):
+            place = self.guards.held(place)
+        else:
+            self.guards.pin(place, value)
+            place = place if place.is_fixed else self.guards.fixed(value, place.name)
+        return self.once(value, functools.partial(self._made, value, place))
+
+    def once(self, value: Any, make: Callable[[], Any]) -> Any:
+        if id(value) not in self._twins:
+            self.remember(value, make())
+        return self._twins[id(value)][1]
+
+    def remember(self, value: Any, twin: Any) -> None:
+        """A twin is known before it is filled, since what it holds may hold it."""
+        self._twins[id(value)] = value, twin
+        self._originals[id(twin)] = value
+
+    def fixed(self, value: Any, name: str = "") -> Any:
+        """The twin of something that is known to be the same on every call."""
+        return value if is_constant(value) else self.twin(value, self.guards.fixed(value, name))
+
+    def kind(self, kind: type) -> Any:
+        return kind if purity.is_trusted(kind.__module__) else self.fixed(kind, kind.__name__)
+
+    def known_twin(self, value: object) -> Any:
+        return self._twins.get(id(value), (value, value))[1]
+
+    def is_twin(self, value: object) -> bool:
+        return id(value) in self._originals
+
+    def original(self, twin: object) -> Any:
+        """What `twin` stands for, which must now stay the same object. Or else None."""
+        value = self._originals.get(id(twin))
+        if id(value) in self._places:
+            self.guards.pin(self._places[id(value)], value)
+        return value
+
+    def sealed(self, value: Any, name: str) -> Sealed:
+        what = f"`{name}`" if name else f"a {type(value).__name__}"
+        trouble = "whose effects cannot be seen" if callable(value) else "which cannot be guarded"
+        return Sealed(f"it uses {what}, {trouble}", lambda: self.kind(type(value)))
+
+    def _made(self, value: Any, place: Place) -> Any:
+        kind, name = type(value), place.name
+        homes = {base.__module__ for base in kind.__mro__}
+        if issubclass(kind, Tensor):
+            return data.tensor(self, value, place)
+        if is_wrapped(value):
+            return data.wrapped(self, value, place)
+        if kind in (np.ndarray, np.void):
+            return data.array(self, value, place)
+        if kind is Generator:
+            return data.generator(self, value, place)
+        if issubclass(kind, types.ModuleType):
+            return self.code.module(value)
+        if hasattr(kind, "_uncompiled"):
+            return self.fixed(kind._uncompiled(value), name)
+        if kind.__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
+            function = self.fixed(value.__wrapped__, name)  # Its Python original.
+            return np.vectorize(function) if hasattr(value, "nin") else function
+        if id(value) in registry.ENTRIES and not purity.is_trusted(purity.home_of(value)):
+            return value  # An entry of a table replaces it.
+        if kind in _INERT or kind.__module__ == "typing" or kind.__module__.startswith("runtime."):
+            return value
+        if issubclass(kind, (enum.Enum, *ATOMS)):
+            self.kind(kind)
+            return value
+        if kind is contextvars.ContextVar:
+            return types.SimpleNamespace(get=self.effects.query(value.get))
+        if "logging" in homes and hasattr(kind, "isEnabledFor"):
+            return self.effects.logger(value)
+        if issubclass(kind, type) or purity.is_trusted(kind.__module__):
+            twin = self._callable(value, place) if callable(value) else self._descriptor(value)
+            if twin is not MISSING:
+                return twin
+        return data.instance(self, value, place)
+
+    def _callable(self, value: Any, place: Place) -> Any:
+        kind, name, guards = type(value), place.name, self.guards
+        if kind is types.MethodType or (
+            kind is types.BuiltinMethodType and not _is_function(value)
+        ):
+            return self._method(value, place)
+        if (twin := self.effects.stand_in(value)) is not None:
+            return twin
+        if kind is functools.partial:
+            parts = [(part, getattr(value, part)) for part in ("func", "args", "keywords")]
+            function, arguments, keywords = (
+                self.twin(item, guards.read(f"{place.code}.{part}", name)) for part, item in parts
+            )
+            return functools.partial(function, *arguments, **keywords)
+        if kind is np.ufunc:  # One from `frompyfunc` hides a function.
+            return value if any("O" not in t for t in value.types) else self.sealed(value, name)
+        is_closed = kind is types.FunctionType and not value.__closure__
+        is_trusted = purity.is_trusted(purity.home_of(value))
+        if is_trusted and (issubclass(kind, type) or is_closed or purity.is_published(value)):
+            return self.code.published(value, name)
+        if kind is types.FunctionType:
+            return self.code.function(value, name)
+        if issubclass(kind, type):
+            return self._class(value)
+        if kind is not staticmethod and inspect.isroutine(value):
+            return self.code.published(value, name) if is_trusted else self.sealed(value, name)
+        return self._descriptor(value)
+
+    def _class(self, kind: type) -> Any:
+        if not issubclass(kind, (enum.Enum, *ATOMS)):
+            return self.classes.twin(kind) if can_be_twinned(kind) else self.sealed(kind, "")
+        # Its instances are their own twins, so it stays too. Its methods' reads are still guarded.
+        self.remember(kind, kind)
+        for base in kind.__mro__:
+            for name, member in () if purity.is_trusted(base.__module__) else vars(base).items():
+                if type(member) in (types.FunctionType, property, classmethod, staticmethod):
+                    self.fixed(member, name)
+        return kind
+
+    def _method(self, method: Any, place: Place) -> Any:
+        guards, name = self.guards, place.name
+        owner = self.twin(method.__self__, guards.read(f"{place.code}.__self__", name))
+        if type(owner) is Sealed:
+            return owner
+        if type(method) is types.MethodType:
+            function = self.twin(method.__func__, guards.read(f"{place.code}.__func__", name))
+            return types.MethodType(function, owner)
+        guards.pin(guards.read(f"{place.code}.__name__", name), method.__name__)
+        return getattr(owner, method.__name__)
+
+    def _descriptor(self, value: Any) -> Any:
+        kind, held = type(value), self.fixed
+        if kind is property:
+            return property(held(value.fget), held(value.fset), held(value.fdel))
+        if kind in (staticmethod, classmethod):
+            return kind(held(value.__func__))
+        if kind is functools.cached_property:
+            twin = functools.cached_property(held(value.func))
+            twin.attrname = value.attrname
+            return twin
+        return MISSING
+
+    def changes(self) -> list[Change]:
+        return [change for watcher in list(self.watchers) for change in watcher()]
+
+    def settle(self, start: Origin | None) -> None:
+        """Add to the effects each change that can be made again on every call. Refuse the rest."""
+        code, kept = self.code, []
+        for name, value in self.tallied:
+            if name in code.read or id(value) in self._twins:
+                kept.append(Change(name))
+        for change in self.changes():
+            # A trace that read the old value would never be used again.
+            is_useful = change.fills_in or change.name in code.changed.keys() - code.read
+            if change.store is not None and is_constant(change.after) and is_useful:
+                self.effects.pending.append(functools.partial(change.store, change.after))
+            else:
+                kept.append(change)
+        if kept:
+            refusal = Unsettled if all(change.fills_in for change in kept) else Untraceable
+            name = min(kept, key=lambda change: change.fills_in).name
+            what = f"`{name}`" if name else "an argument"
+            raise refusal(
+                f"it changes {what}, which outlives the call", code.changed.get(name, start)
+            )
+
+
+def _is_function(builtin: Any) -> bool:
+    """Whether something written in C is bound to no object."""
+    return issubclass(type(builtin.__self__), types.ModuleType | type | types.NoneType)

@@ -1,0 +1,77 @@
+"""The few operators that graphs need and the table has no use for."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from runtime.operators import registry
+from runtime.operators.operator import Operator
+
+ARITHMETIC = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+}
+COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class SizeChanged(ValueError):
+    """A size that depends on values is not as the trace assumed."""
+
+
+def _require(left: Any, relation: str, right: Any) -> None:
+    if not COMPARISONS[relation](left, right):
+        raise SizeChanged(f"the trace assumed that {left} {relation} {right}")
+
+
+def _operator(name: str, forward: Any, **arguments: str) -> Operator:
+    listed = ", ".join(f"{kind} {argument}" for argument, kind in arguments.items())
+    return Operator(f"{name}({listed})", None, arguments, forward=forward)
+
+
+# The same values, with no gradient. Only derivation reads it, and simplification removes it.
+DETACH = _operator("detach", lambda value: value, self="Tensor")
+EXTENT = _operator("extent", lambda value, axis: value.shape[axis], self="Tensor", axis="int")
+COMPUTE = _operator(
+    "compute", lambda a, sign, b: ARITHMETIC[sign](a, b), left="int", sign="str", right="int"
+)
+REQUIRE = _operator("require", _require, left="int", relation="str", right="int")
+REQUIRE_SHAPE = _operator(
+    "require_shape",
+    lambda value, shape: _require(value.shape, "==", shape),
+    self="Tensor",
+    shape="int[]",
+)
+# In an export: return these, unless one of them after the first has a NaN.
+FINISH = _operator("finish", None, results="Tensor[]")
+# `self` with `value` added to a part: the sum of a gradient and that of a slice or an index.
+ADD_TO_SLICE = _operator("add_to_slice", None, self="Tensor", key="Index", value="Tensor")
+ADD_AT = _operator("add_at", None, self="Tensor", indices="Tensor?[]", value="Tensor")
+
+
+@functools.lru_cache(maxsize=1024)
+def label(operator: Operator) -> str:
+    """A built-in operator's name with its overload, as in `mul.Scalar`, and "" for any other."""
+    function = operator.function
+    built_in = function is not None and function.__module__.startswith(f"{registry.BUILT_IN}.")
+    return operator.schema.partition("(")[0] if built_in else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def built_in(name: str) -> Operator:
+    """The operator that has this label."""
+    overloads = registry.built_in().operators(name.partition(".")[0])
+    return next(operator for operator in overloads if label(operator) == name)

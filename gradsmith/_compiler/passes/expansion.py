@@ -1,0 +1,101 @@
+"""Replaces a call by the calls of a function that says the same in other operators."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.passes import simplification
+from gradsmith._compiler.trace.tracing import Tracer
+from runtime.graph.recording import switched
+from runtime.operators import registry
+from runtime.operators.operator import Operator
+
+Form = Callable[..., Any]  # It takes the call's arguments, with tensors for values.
+
+
+def expanded(program: ir.Program, form_of: Callable[[ir.Call], Form | None]) -> ir.Program:
+    """The program with each call that has a form expanded, and what they repeat merged."""
+    expander = _Expander(form_of)
+    backward = program.backward
+    result = ir.Program(expander.graph(program.forward), backward and expander.graph(backward))
+    return simplification.simplified_program(result) if expander.traced else program
+
+
+def lender(call: ir.Call) -> Form | None:
+    """The operator whose value this is, if a pack gave one that was declared another derivative."""
+    own = call.operator
+    if own.function is None or own.source is not None:
+        return None
+    pack = registry.packs[own.function.__module__.rpartition(".")[0]]
+    for home in (pack, registry.built_in()):
+        for other in home.operators(own.name) if own.name in home.functions else ():
+            if other is not own and other.types[: len(own.types)] == own.types:
+                return functools.partial(_called, other)
+    return None
+
+
+def _called(operator: Operator, *arguments: Any) -> Any:
+    parameters = list(operator.signature.parameters.values())[len(arguments) : len(operator.names)]
+    return operator.dispatch(*arguments, *[parameter.default for parameter in parameters])
+
+
+class _Expander:
+    def __init__(self, form_of: Callable[[ir.Call], Form | None]) -> None:
+        self.form_of = form_of
+        self.traced: dict[Any, ir.Graph | None] = {}  # An unrolled loop repeats its calls.
+
+    def graph(self, graph: ir.Graph) -> ir.Graph:
+        nodes = [new for node in graph.nodes for new in self._nodes(node)]
+        return dataclasses.replace(graph, nodes=tuple(nodes))
+
+    def _nodes(self, node: ir.Node) -> Iterator[ir.Node]:
+        if isinstance(node, ir.Scan):
+            yield dataclasses.replace(node, body=self.graph(node.body))
+        elif (body := self._body(node)) is None:
+            yield node
+        else:
+            for part in _inlined(body, node):
+                repeats = isinstance(part, ir.Call) and part.operator is node.operator
+                yield from [part] if repeats else self._nodes(part)
+
+    def _body(self, call: ir.Call) -> ir.Graph | None:
+        form = self.form_of(call)
+        if form is None or call.has_effect or not call.is_static:
+            return None
+        kinds = ir.mapped(call.arguments, lambda value: (value.shape, value.dtype))
+        key = call.operator, ir.key_of(kinds)
+        if key not in self.traced:
+            self.traced[key] = _traced(form, call)
+        return self.traced[key]
+
+
+def _traced(form: Form, call: ir.Call) -> ir.Graph | None:
+    """A form does not branch on values, so zeros serve as well as any example."""
+    tracer = Tracer()
+    tracer.origins = {}
+    with tracer.active(), switched(enabled=False, levels=()):
+        tensors = [tracer.variable(np.zeros(v.shape, v.dtype), False) for v in call.operands]
+        inputs, supply = tuple(tensor._box.value for tensor in tensors), iter(tensors)
+        result = form(*ir.mapped(call.arguments, lambda _: next(supply)))
+        results = [tracer.lifted(tensor)._box.value for tensor in call.operator.unpacked(result)]
+    if [(v.shape, v.dtype) for v in results] != [(v.shape, v.dtype) for v in call.outputs]:
+        return None
+    return simplification.simplified(ir.Graph(inputs, tuple(tracer.root.nodes), tuple(results)))
+
+
+def _inlined(body: ir.Graph, call: ir.Call) -> Iterator[ir.Node]:
+    """Nodes that read the call's operands and define its outputs."""
+    names = dict(zip(body.inputs, call.operands, strict=True))
+    for node in body.nodes:
+        made = tuple(dataclasses.replace(value) for value in node.outputs)
+        yield dataclasses.replace(ir.substituted(node, names), outputs=made, origin=call.origin)
+        names.update(zip(node.outputs, made, strict=True))
+    for inner, outer in zip(body.outputs, call.outputs, strict=True):
+        yield ir.Call(primitives.DETACH, (names.get(inner, inner),), (outer,), call.origin)

@@ -1,0 +1,319 @@
+"""Traces one call of a user's function, and makes sure that the graph tells the whole story.
+
+A trace changes nothing outside itself, so it may fail, be cut short or be made again at any time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import gc
+import os
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradsmith import frontend
+from gradsmith._compiler import ir
+from gradsmith._compiler.guards import nests
+from gradsmith._compiler.guards.code import DISPATCHER
+from gradsmith._compiler.guards.effects import Effect
+from gradsmith._compiler.guards.guards import ATOMS, Guard, is_constant
+from gradsmith._compiler.ir import origins, primitives
+from gradsmith._compiler.ir.origins import Untraceable, start_of
+from gradsmith._compiler.passes import simplification
+from gradsmith._compiler.trace.layouts import Plan
+from gradsmith._compiler.trace.sizes import Symbol
+from gradsmith._compiler.trace.staging import Unrolled, WorldTracer
+from gradsmith._compiler.trace.tracing import Tracer
+from gradsmith._tensors import is_wrapped
+from gradsmith.func import _trees
+from gradsmith.func._boundary import for_numpy, is_scalar
+from gradsmith.func._reverse import Variable
+from runtime.dispatch.saved import allow_mutation_on_saved_tensors
+from runtime.errors import GradientCut
+from runtime.graph.nodes import AccumulateGrad
+from runtime.graph.recording import mode, switched
+from runtime.operators.registry import ops
+from runtime.scopes import ensured, scope
+from runtime.tensor import Tensor, make, wrap
+
+_MOST_TRIES = 3  # While what the function reads keeps changing under the trace.
+_pauses: set[object] = set()
+
+
+class Leaf(NamedTuple):
+    """One leaf of a function's result."""
+
+    kind: str  # "tensor", "array", "scalar", "size", or "fixed" for a Python value.
+    value: Any = None
+
+
+class Capture(NamedTuple):
+    """The graph takes the arguments and then `captured`. It gives the results, then the writes."""
+
+    graph: ir.Graph
+    captured: list[Tensor]
+    names: list[str]  # The user's, for each of those.
+    guard: Guard  # It gives the tensors that now stand where `captured` stood.
+    arrays: list[tuple[str, Any]]  # The name and the contents of each captured ndarray.
+    arrays_now: Guard  # It gives the ndarrays themselves, if the function writes to an input.
+    effects: tuple[Effect, ...]  # To be called in turn, each time that the graph has run.
+    unrolled: tuple[Untraceable, ...]  # For each loop that could not stay one.
+    originals: dict[Any, Any]  # The array that each constant was copied from, by its contents.
+    result: Any  # A nest like the result.
+    leaves: list[Leaf]
+    written: tuple[int, ...]  # The inputs that the function wrote to.
+    differentiable: tuple[bool, ...]  # For each output.
+    targets: tuple[int, ...]  # The inputs that the function itself takes a gradient for.
+    may_spoil: bool  # Whether it takes a derivative that a careful trace might keep from NaN.
+    layouts: Plan | None  # None if the memory of inputs and results makes no difference.
+
+
+def is_traced(leaf: Any, numpy: bool) -> bool:
+    """Whether an argument is an input of the graph, and not a value that it is made for."""
+    if isinstance(leaf, np.ndarray) or (numpy and isinstance(leaf, np.generic)):
+        return leaf.dtype.kind in "biufc"
+    return isinstance(leaf, Tensor) or is_wrapped(leaf)
+
+
+@scope
+def uncollected() -> Iterator[None]:
+    """Nearly all that a trace allocates stays alive, so looking for cycles meanwhile is wasted."""
+    pause = object()
+    with ensured(_resume, pause):
+        if gc.isenabled():
+            _pauses.add(pause)
+            gc.disable()
+        yield
+
+
+def _resume(*pauses: object) -> None:
+    if not _pauses.isdisjoint(pauses):
+        gc.enable()
+        _pauses.difference_update(pauses)
+
+
+if hasattr(os, "register_at_fork"):  # A child has none of the threads that would resume.
+    os.register_at_fork(after_in_child=lambda: _resume(*_pauses))
+
+
+def capture(
+    function: Callable[..., Any],
+    given: Any,
+    inputs: Sequence[Tensor],
+    naming: bool = False,
+    careful: bool = False,
+) -> Capture:
+    """`given` is `(arguments, keywords)`, and `inputs` has a tensor for each traced leaf of it."""
+    unrolled: Unrolled = {}
+    tries = 0
+    while tries < _MOST_TRIES:
+        attempt = _Attempt(function, given, WorldTracer(unrolled))
+        attempt.tracer.naming, attempt.tracer.careful = naming, careful
+        try:  # Whatever it sets in its context, such as NumPy's error state, ends with it.
+            found = contextvars.copy_context().run(attempt.run, inputs)
+        except Untraceable:
+            if attempt.tracer.is_spoilt:
+                continue
+            raise
+        if found.guard() is not None:
+            return found
+        tries += 1
+    raise Untraceable("what it reads changes while it is traced", start_of(function))
+
+
+def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None:
+    """Refuse a history that the graph's own formulas would not reproduce."""
+    derived = tracer.origins is not None
+    stack = [tensor._edge for tensor in tensors]
+    seen = {None}
+    while stack:
+        node = stack.pop()
+        if node not in seen and node.seq > start:
+            seen.add(node)
+            stack += node.edges
+            if type(node) not in tracer.node_types and type(node) is not Variable:
+                raise Untraceable(f"its gradient runs {node.name()}, which is not in the table")
+            if node.extras and node.extras.hooks and not derived:
+                raise Untraceable(f"{node.name()} has a hook")
+
+
+class _Attempt:
+    def __init__(self, function: Any, given: Any, tracer: WorldTracer) -> None:
+        self.function, self.given, self.start = function, given, start_of(function)
+        self.tracer, self.world = tracer, tracer.world
+        self.leaves = _trees.leaves(given)
+        self.numpy = not any(isinstance(leaf, Tensor) for leaf in self.leaves)
+
+    def run(self, inputs: Sequence[Tensor]) -> Capture:
+        modes = switched(transforms=mode.transforms + 1, enabled=mode.enabled, numpy=self.numpy)
+        mutation = allow_mutation_on_saved_tensors() if self.numpy else contextlib.nullcontext()
+        try:
+            with self.tracer.active(), modes, mutation:
+                return self._traced(inputs)
+        except GradientCut:
+            raise
+        except Exception as error:  # The eager run that follows tells whose fault it is.
+            where = origins.raised_at(error.__traceback__) or self.start
+            raise Untraceable(f"tracing raised {type(error).__name__}: {error}", where) from error
+
+    def _refuse_if(self, condition: object, reason: str) -> None:
+        if condition:
+            raise Untraceable(reason, self.start)
+
+    def _traced(self, inputs: Sequence[Tensor]) -> Capture:
+        tracer, world = self.tracer, self.world
+        variables = [tracer.variable(tensor._array, tensor._edge is not None) for tensor in inputs]
+        firsts = [make(variable._box, variable._edge) for variable in variables]
+        result = self._called(variables)
+        results, leaves = [], []
+        for leaf in _trees.leaves(result):
+            described, tensor = _described(leaf, self.start)
+            leaves.append(described)
+            results += [] if tensor is None else [tensor]
+        outputs = [*map(tracer.lifted, results)]
+        like = nests.recast(_trees.skeleton(result), self._lasting)
+        world.settle(self.start)
+        holders = [*variables, *(tensor.twin for tensor in world.tensors)]
+        firsts += tracer.firsts
+        written = self._written(holders, firsts)
+        edges = [first._edge for first in firsts]
+        leaf_edges = {t._edge for t in outputs if type(t._edge) is AccumulateGrad}
+        self._refuse_if(leaf_edges - {*edges}, "it returns a new leaf that requires grad")
+        plan, bases = tracer.layouts.plan(results, holders)
+        outputs += [*map(tracer.lifted, bases), *(holders[at] for at in written)]
+        try:
+            check_history(tracer, outputs, tracer.level)
+        except Untraceable as refusal:
+            raise Untraceable(refusal.reason, self.start) from None
+        values = tuple(tensor._box.value for tensor in outputs)
+        graph = ir.Graph(tuple(t._box.value for t in firsts), tuple(tracer.root.nodes), values)
+        graph = simplification.hoisted(simplification.without_dead_code(graph), _is_built_in)
+        self._check_generators(graph)
+        captured = list(world.tensors)
+        for formula in _formulas_of_packs(graph):
+            world.code.guard_settings(formula)
+        arrays = [array.place for array in world.arrays] if written else []
+        return Capture(
+            graph=graph,
+            captured=[tensor.original for tensor in captured],
+            names=[_identifier(tensor.place.name) for tensor in captured],
+            guard=world.guards.function([tensor.place for tensor in captured]),
+            arrays=[(_identifier(array.place.name), array.twin) for array in world.arrays],
+            arrays_now=world.guards.function(arrays) if arrays else list,
+            effects=tuple(world.effects.pending),
+            unrolled=tuple(tracer.unrolled.values()),
+            originals=tracer.originals,
+            result=like,
+            leaves=leaves,
+            written=tuple(written),
+            differentiable=tuple(tensor._edge is not None for tensor in outputs),
+            targets=tuple(at for at, edge in enumerate(edges) if edge in tracer.targets),
+            may_spoil=tracer.saw_derivative and not tracer.careful,
+            layouts=plan,
+        )
+
+    def _called(self, variables: Sequence[Tensor]) -> Any:
+        tracer, world, enabled = self.tracer, self.world, mode.enabled
+        shown = self._shown(variables)
+        arguments, keywords = given = nests.recast(_trees.rebuilt(self.given, shown), world.fixed)
+        before = nests.structure(given), [*map(id, shown)]
+        result = frontend.run(world.fixed(self.function), arguments, keywords, DISPATCHER)
+        if tracer.refusal is not None:
+            raise Untraceable(tracer.refusal[0], tracer.refusal[1] or self.start)
+        after = nests.structure(given), [*map(id, _trees.leaves(given))]
+        self._refuse_if(after != before, "it changes a list, dict or dataclass among its arguments")
+        self._refuse_if(mode.enabled != enabled, "it leaves the grad mode changed")
+        for leaf, variable in zip(self.leaves, shown, strict=True):
+            if isinstance(leaf, Tensor) and not world.is_twin(variable):
+                names = {*vars(variable), *(vars(leaf).keys() & world.code.read)}
+                names = {name for name in names if not hasattr(Tensor, name)}
+                self._refuse_if(names, "it uses an attribute that was put on a tensor it is given")
+        if not self.numpy and any(isinstance(leaf, np.ndarray) for leaf in self.leaves):
+            asks = {"isinstance", "ndarray"} <= world.code.read
+            self._refuse_if(asks, "it may ask whether an argument is an ndarray; pass a tensor")
+        return result
+
+    def _lasting(self, part: Any) -> Any:
+        """A class, key or setting of the result, which every later call will return too."""
+        if (original := self.world.original(part)) is not None:
+            return original
+        is_lasting = is_constant(part) or isinstance(part, type)
+        self._refuse_if(not is_lasting, f"its result holds a {type(part).__name__}")
+        return part
+
+    def _shown(self, variables: Sequence[Tensor]) -> list[Any]:
+        """The leaves that the function is given. Tensors that are one tensor stay one."""
+        supply, world, shown = iter(variables), self.world, []
+        for leaf in self.leaves:
+            if isinstance(leaf, Tensor):
+                variable = next(supply)
+                variable.__class__ = world.fixed(type(leaf))
+                leaf = world.arguments.setdefault(id(leaf), variable)
+            elif is_traced(leaf, self.numpy):
+                leaf = for_numpy(next(supply), is_scalar(leaf))
+            else:
+                leaf = world.fixed(leaf)
+            shown.append(leaf)
+        return shown
+
+    def _written(self, holders: Sequence[Tensor], firsts: Sequence[Tensor]) -> list[int]:
+        written: list[int] = []
+        for at, (now, first) in enumerate(zip(holders, firsts, strict=True)):
+            if now._box is not first._box:
+                self._refuse_if(now.shape != first.shape, "it changes an input's shape in place")
+                written.append(at)
+            else:
+                is_changed = (now._edge is None) != (first._edge is None)
+                self._refuse_if(is_changed, "it changes requires_grad of an input; do that first")
+        return written
+
+    def _check_generators(self, graph: ir.Graph) -> None:
+        """The graph would go on drawing from one that the function makes afresh for each call."""
+        for node in graph.nodes:
+            for stream in (
+                ir.values_in(node.arguments, np.random.Generator) if node.is_random else ()
+            ):
+                if not any(stream is known()._numpy for known in self.world.generators):
+                    raise Untraceable("it draws from a generator that it makes", node.origin)
+
+
+def _identifier(name: str) -> str:
+    words = [word for word in name.split(".") if word]
+    return "_".join(["layer"] * name.lstrip(".")[:1].isdigit() + words)
+
+
+def _formulas_of_packs(graph: ir.Graph) -> dict[Any, None]:
+    found: dict[Any, None] = {}
+    for node in graph.nodes:
+        if isinstance(node, ir.Scan):
+            found |= _formulas_of_packs(node.body)
+        elif node.operator.backward is not None and not primitives.label(node.operator):
+            found[node.operator.backward.on_tensors] = None
+    return {formula: None for formula in found if isinstance(formula, types.FunctionType)}
+
+
+def _is_built_in(node: ir.Node) -> bool:
+    """A pack's gradient need not be linear, as a clip is not, so its calls must stay apart."""
+    if isinstance(node, ir.Scan):
+        return all(map(_is_built_in, node.body.nodes))
+    return node.operator is primitives.DETACH or bool(primitives.label(node.operator))
+
+
+def _described(leaf: Any, start: ir.Origin | None) -> tuple[Leaf, Tensor | None]:
+    if isinstance(leaf, Tensor):
+        return Leaf("tensor"), leaf
+    if is_wrapped(leaf):
+        return Leaf("scalar" if is_scalar(leaf) else "array"), leaf.__gradsmith_tensor__()
+    if isinstance(leaf, Symbol):
+        return Leaf("size"), ops.full((), leaf, dtype=leaf.value.dtype)
+    if type(leaf) is np.ndarray and is_traced(leaf, True):
+        return Leaf("array"), wrap(leaf)
+    if not isinstance(leaf, ATOMS):
+        raise Untraceable(
+            f"it returns a {type(leaf).__name__}, which is not a nest of arrays", start
+        )
+    return Leaf("fixed", leaf), None

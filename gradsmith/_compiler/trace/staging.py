@@ -1,0 +1,109 @@
+"""Traces a loop's body once where that is the same as running it on every step, or else unrolls."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import types
+from collections.abc import Callable
+from typing import Any
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.guards.world import World
+from gradsmith._compiler.ir import origins
+from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith._compiler.trace.tracing import Tracer
+from gradsmith._tensors import is_wrapped
+from runtime.tensor import Tensor, make
+
+Unrolled = dict[ir.Origin | None, Untraceable]  # Why, by the line of the loop.
+
+
+class WorldTracer(Tracer):
+    """The tracer of a user's function. `unrolled` is shared by all attempts at one trace."""
+
+    def __init__(self, unrolled: Unrolled) -> None:
+        super().__init__()
+        self.world = World(self._stand_in)
+        self.guarded = self.world.buffers
+        self.unrolled = unrolled
+        self.firsts: list[Tensor] = []  # What each stand-in was at first.
+        self.is_spoilt = False  # Whether a body has had its effects once too often.
+
+    def _stand_in(self, tensor: Tensor) -> Tensor:
+        is_leaf = tensor._edge is not None and tensor.is_leaf
+        variable = self.variable(tensor._array, tensor._edge is not None and not is_leaf)
+        variable._box.scope, variable._box.live = self.root, tensor._edge is not None
+        if is_leaf:
+            variable.requires_grad_()
+        self.firsts.append(make(variable._box, variable._edge))
+        return variable
+
+    def scan(self, *arguments: Any) -> Any:
+        attempt = super().scan
+        return self.staged(arguments[0], lambda: attempt(*arguments))
+
+    def staged(self, body: Callable[..., Any], attempt: Callable[[], Any]) -> Any:
+        """What `attempt` gives, which traces `body` for all steps. None means that it cannot."""
+        origin = origins.origin_of(origins.user_frame())
+        if origin in self.unrolled:
+            return None
+        before, refusal = self._footprint(body), self.refusal
+        try:
+            if before is None:
+                raise Untraceable("its body can reach something whose state cannot be compared")
+            result = attempt()
+            if self.refusal is not refusal and self.refusal is not None:
+                raise Untraceable(*self.refusal)
+            if self._footprint(body) != before:
+                raise Untraceable("its body has a side effect")
+            return result
+        except Untraceable as error:
+            if self.is_spoilt:
+                raise
+            self.unrolled[origin] = Untraceable(error.reason, error.origin)
+        except Exception as error:  # If it is the user's own, the first step repeats it.
+            where = origins.raised_at(error.__traceback__)
+            self.unrolled[origin] = Untraceable(f"{type(error).__name__}: {error}", where)
+        if self._footprint(body) != before:
+            self.is_spoilt = True
+            raise self.unrolled[origin]
+        self.refusal = refusal
+        return None
+
+    def _footprint(self, body: Callable[..., Any]) -> object:
+        """All that the body could change: the world, and what this call has made."""
+        file = io.BytesIO()
+        try:
+            _Footprint(file, self.world).dump(body)
+        except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+            return None
+        changes = [(change.name, change.mark()) for change in self.world.changes()]
+        return file.getvalue(), changes, len(self.world.effects.pending)
+
+
+class _Footprint(pickle.Pickler):
+    """Writes down the state of the objects that a trace has made, and never reads it back."""
+
+    def __init__(self, file: io.BytesIO, world: World) -> None:
+        super().__init__(file)
+        self.world = world
+
+    def persistent_id(self, value: Any) -> int | None:
+        kind = type(value)
+        is_fixed = issubclass(kind, type | types.ModuleType | Tensor) or is_wrapped(value)
+        is_ours = kind.__module__.startswith(("runtime.", "gradsmith._compiler."))
+        is_ours = is_ours or kind.__module__.startswith("gradsmith.frontend.")
+        return id(value) if is_fixed or is_ours or self.world.is_twin(value) else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is types.FunctionType:
+            held = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
+            return list, (), None, iter([*held, vars(value)])
+        if type(value) is types.CellType:
+            is_bound = value != _EMPTY and not self.world.code.is_twin_cell(value)
+            return list, (), None, iter([value.cell_contents] if is_bound else [])
+        return NotImplemented
+
+
+_EMPTY = types.CellType()

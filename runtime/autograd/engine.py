@@ -1,0 +1,310 @@
+"""The backward pass: count dependencies, prune, run what is ready, and free what was saved.
+
+A pass is plain arithmetic until a NaN is about to reach the user. Then it starts again, carefully:
+see `runtime.autograd.zeros`. So a node's saved values are kept until no such second pass can need them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from contextvars import copy_context
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from runtime.autograd import cones
+from runtime.autograd.accumulators import Eager, Sorted
+from runtime.autograd.careful import Careful
+from runtime.autograd.visits import Spoiled, Visitor
+from runtime.autograd.zeros.marks import as_seed, is_marked, marked
+from runtime.autograd.zeros.motion import Motion
+from runtime.dispatch import general
+from runtime.dispatch.gradients import has_nan
+from runtime.dispatch.saved import open_levels
+from runtime.graph.nodes import Bare, Node
+from runtime.graph.recording import mode, switched
+from runtime.kernels.blocks import LARGE
+from runtime.memory import write_log
+from runtime.tensor import Tensor, wrap
+
+_FIRST = -math.inf
+_PILED = 32 << 20  # Bytes.
+
+
+def count_dependencies(roots: Sequence[Node]) -> dict[Node, int]:
+    """For each node that the roots lead to, how many edges point at it."""
+    counts = dict.fromkeys(roots, 0)
+    stack = list(counts)
+    while stack:
+        for edge in stack.pop().edges:
+            if edge in counts:
+                counts[edge] += 1
+            elif edge is not None:
+                counts[edge] = 1
+                stack.append(edge)
+    return counts
+
+
+def prune(
+    roots: Sequence[Node], targets: Mapping[Node, Any]
+) -> tuple[dict[Node, int], dict[Node, tuple[Any, ...]] | None]:
+    """The counts among the nodes that lead to a target, and the edges of each that do.
+
+    Where every path ends at a target, which is usual, there is no such plan.
+    """
+    oldest = min(target.seq for target in targets)
+    reached = dict.fromkeys(roots, 0)
+    stack = list(reached)
+    whole = True
+    while stack:
+        node = stack.pop()
+        leads_on = False
+        for edge in node.edges:
+            if edge is None:
+                continue
+            leads_on = True
+            if edge in reached:
+                reached[edge] += 1
+            elif edge.seq >= oldest:
+                reached[edge] = 1
+                stack.append(edge)
+            else:  # Edges point back in time, so history from before the targets is not walked.
+                whole = False
+        if not leads_on and node not in targets:
+            whole = False
+    if whole:
+        return reached, None
+    counts: dict[Node, int] = {}
+    plan = {}
+    for node in sorted(reached, key=lambda node: node.seq):
+        wanted = tuple([edge if edge in counts else None for edge in node.edges])
+        if node in targets or any(wanted):
+            counts[node], plan[node] = 0, wanted
+            for edge in wanted:
+                if edge is not None:
+                    counts[edge] += 1
+    return counts, plan
+
+
+def run(
+    roots: Sequence[Tensor],
+    seeds: Sequence[Tensor],
+    inputs: Sequence[Tensor] | None,
+    *,
+    retain_graph: bool,
+    create_graph: bool,
+    accumulate: bool,
+    pruned: Any = None,
+    is_part: bool = False,
+) -> dict[Node, Tensor]:
+    """Send each seed back from its root, to `inputs` or else to every leaf.
+
+    The gradients are added to `.grad` if `accumulate`, and otherwise returned by edge. All state
+    is local, so passes can nest, run side by side in threads, and fail without leaving a trace.
+    A caller that has `prune`'s answer for these roots and inputs may pass it.
+
+    A pass that `is_part` of another derivative leaves NaN for that one to find. If its seeds are
+    marked with their exact zeros, so are its results.
+    """
+    edges = [root._edge for root in roots]
+    targets = None if inputs is None else {tensor._edge: tensor for tensor in inputs}
+    counts, plan = _planned(edges, targets) if pruned is None else (pruned[0].copy(), pruned[1])
+    if cones.marker is not None and (markers := cones.markers_in(counts)):
+        options = {"inputs": inputs, "create_graph": create_graph, "accumulate": accumulate}
+        found = cones.corrected(run, markers, counts, roots, seeds, is_part=is_part, **options)
+        for node in () if retain_graph else counts:
+            if node.saved and (plan is None or any(plan[node])):
+                node.saved = None
+        return found
+    interceptor = mode.interceptor
+    boxed = general.boxes_recorded and any(node.extras and node.extras.boxed for node in counts)
+    tensors = (
+        create_graph
+        or boxed
+        or bool(open_levels)
+        or interceptor is not None
+        or any(tensor._box is not None for tensor in (*roots, *seeds))
+    )
+    visitor = Visitor(
+        (Sorted if mode.sorted else Eager)(tensors), targets, accumulate, create_graph
+    )
+    if is_part:
+        careful = any(map(is_marked, seeds))
+    elif interceptor is not None:
+        careful, interceptor.saw_derivative = interceptor.careful, True
+    else:
+        careful, visitor.is_spoiled = False, _box_has_nan if boxed else has_nan
+    pairs = zip(edges, seeds, strict=True)
+    trail = _Trail([pair for pair in pairs if pair[0] in counts], retain_graph)
+    try:
+        if not careful:
+            try:
+                with switched(enabled=create_graph, current_pass=visitor, careful=False):
+                    start = trail.start if tensors else [(e, s._array) for e, s in trail.start]
+                    copy_context().run(_sweep, start, counts, plan, visitor, trail)
+            except Spoiled:
+                careful = True
+        if careful:
+            visitor = _carefully(visitor, trail, is_part)
+    finally:
+        trail.free()
+    if visitor.callbacks:
+        with switched(enabled=create_graph, current_pass=visitor):
+            visitor.finish()
+    return visitor.captured
+
+
+def _planned(
+    roots: Sequence[Node], targets: Mapping[Node, Any] | None
+) -> tuple[dict[Node, int], dict[Node, tuple[Any, ...]] | None]:
+    return prune(roots, targets) if targets else (count_dependencies(roots), None)
+
+
+def _box_has_nan(grad: Any) -> bool:
+    """Ranks must all start again or none, and only a sharded gradient is the same for all."""
+    if isinstance(grad, list | tuple):
+        return any(map(_box_has_nan, grad))
+    return isinstance(grad, Tensor) and grad._box is not None and grad._box.has_nan()
+
+
+def _carefully(first: Visitor, trail: _Trail, is_part: bool) -> Visitor:
+    counts, plan = _planned([edge for edge, _ in trail.start], first.targets)
+    # If this pass is differentiated in turn, a zero must stay exact for that derivative too.
+    within = None if first.create_graph or is_part else counts
+    targets = first.targets or {}
+    since = min((target.seq for target in targets), default=0)
+    visitor = Careful(first, Motion(within, () if is_part else targets, since, run), is_part)
+    with switched(enabled=first.create_graph, current_pass=visitor, careful=not mode.interceptor):
+        start = [(e, as_seed(g) if isinstance(g, Tensor) else g) for e, g in trail.start]
+        copy_context().run(_sweep, start, counts, plan, visitor, trail)
+    return visitor
+
+
+class _Trail:
+    """What a second pass would need: the gradients to start from, and what the nodes since saved.
+
+    The forward pass held those too, so they matter only once gradients pile up beside them, or a
+    hook may want the memory. Then the start moves on, unless a gradient has a zero to be explained.
+    """
+
+    def __init__(self, start: list[tuple[Node, Any]], retain_graph: bool) -> None:
+        self.start = start
+        self.ran: list[Node] | None = None if retain_graph else []
+        self.tried = 0  # How many had run at the last attempt to move on.
+
+    def free(self) -> None:
+        while self.ran:
+            self.ran.pop().saved = None
+
+    def move_on(self, visitor: Visitor, ready: Sequence[tuple[Any, Node, Any]]) -> None:
+        accumulator, ran = visitor.accumulator, self.ran
+        is_due = visitor.piled > _PILED
+        if is_due:
+            visitor.piled = 0
+        if not ran or type(accumulator) is not Eager or accumulator.tensors:
+            return
+        if not is_due and len(ran) - self.tried < (len(accumulator.sums) + len(ready)) // 2:
+            return  # Looking must cost no more than the nodes since the last look did.
+        self.tried = len(ran)
+        if any(accumulator.waiting.values()):
+            return
+        flying = [*accumulator.sums.items(), *((n, g) for _, n, g in ready if g is not None)]
+        if any(has_nan(grad) or (node.edges and not grad.all()) for node, grad in flying):
+            return
+        self.start = [(node, marked(wrap(grad))) for node, grad in flying]
+        self.tried = 0
+        visitor.done.clear()
+        self.free()
+
+
+def _sweep(
+    start: Sequence[tuple[Node, Any]],
+    counts: dict[Node, int],
+    plan: dict[Node, tuple[Any, ...]] | None,
+    visitor: Visitor,
+    trail: _Trail,
+) -> None:
+    """Run each node once all its gradients are in.
+
+    Of the ready nodes the latest runs first, which retraces the forward pass and so keeps few
+    gradients alive. Leaves go before all, so that their hooks can overlap with the rest.
+    """
+    np.seterr(all="ignore")  # It runs in a context of its own.
+    accumulator, ran = visitor.accumulator, trail.ran
+    sums, waiting = accumulator.sums, accumulator.waiting
+    for edge, grad in start:
+        accumulator.add(edge, grad, write_log.tick())
+    # The short path is for plain arrays and nodes with nothing attached. It does inline what
+    # `visitor.visit` and `accumulator.add` do in general.
+    short = not (accumulator.tensors or mode.sorted or mode.monitors)
+    # On the short path a ready node carries its gradient, and `sums` holds only unfinished ones.
+    ready: list[tuple[Any, Node, Any]] = []
+    for node in dict.fromkeys(edge for edge, _ in start):
+        if counts.get(node) == 0:
+            heappush(ready, (-node.seq, node, None))
+    try:
+        while ready:
+            rank, node, grad = heappop(ready)
+            wanted = node.edges if plan is None else plan[node]
+            saved = node.saved
+            if (
+                grad is not None
+                and type(node) is Bare
+                and saved is not None
+                and (-rank > write_log.latest or write_log.unwritten(saved, -rank))
+                and node not in waiting
+            ):
+                grads = node.rule.on_arrays(grad, wanted, saved, node.options)
+            else:
+                if grad is not None:
+                    sums[node], grad = grad, None
+                extras = node.extras
+                if visitor.piled > _PILED or (extras is not None and extras.hooks and node.edges):
+                    trail.move_on(visitor, ready)
+                grads = visitor.visit(Bare.settle(node) if type(node) is Bare else node, wanted)
+                if not any(wanted):
+                    continue
+            if saved and ran is not None:
+                ran.append(node)
+            at = -1
+            for edge in wanted:
+                at += 1
+                if edge is None:
+                    continue
+                grad = grads[at]
+                if grad is None:
+                    pass
+                elif not (short and grad.shape == edge.shape and grad.dtype is edge.dtype):
+                    accumulator.add(edge, grad, node.seq)
+                    grad = None
+                elif edge in sums:
+                    if grad.size < LARGE:
+                        grad = sums.pop(edge) + grad
+                    else:
+                        accumulator.add(edge, grad, node.seq)
+                        grad = None
+                count = counts[edge]
+                if count > 1:
+                    counts[edge] = count - 1
+                    if grad is not None:
+                        sums[edge] = grad
+                else:
+                    if grad is None and short:
+                        grad = sums.pop(edge, None)
+                    heappush(ready, (-edge.seq if edge.edges else _FIRST, edge, grad))
+            grads = None  # The next node may reuse a buffer only if nothing else holds it.
+    except Exception as error:
+        name_node(error, node)
+        raise
+
+
+def name_node(error: Exception, node: Node) -> None:
+    """Add the node's name to an exception, which keeps its type."""
+    where = f"in {node.name()}"
+    if len(error.args) == 1 and isinstance(error.args[0], str) and str(error) == error.args[0]:
+        if node.name() not in error.args[0]:
+            error.args = (f"{error.args[0]} ({where})",)
+    else:
+        error.add_note(where)

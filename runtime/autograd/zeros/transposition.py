@@ -1,0 +1,71 @@
+"""A backward formula is linear in `grad`, so its own backward is the Jacobian.
+
+That holds over the reals, so it is right for functions that are not holomorphic too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from runtime.autograd.zeros.marks import is_marked, unmarked
+from runtime.dispatch import general
+from runtime.dispatch.gradients import Expected, Gradients, fitted
+from runtime.graph.nodes import AccumulateGrad, Node
+from runtime.graph.recording import switched
+from runtime.operators.registry import ops
+from runtime.tensor import Tensor
+
+Run = Callable[..., dict[Node, Tensor]]
+
+
+def transposed(
+    run: Run,
+    rule: Node | type[Node],
+    outputs: Sequence[Any],
+    several: bool,
+    tangents: Sequence[Tensor | None],
+    saved: Sequence[Any],
+    options: Any,
+) -> list[Tensor | None]:
+    """A tangent or None for each output, which has a shape and a dtype, from one for each edge."""
+    wanted = [None if tangent is None else Expected(tangent) for tangent in tangents]
+    keeps = general.is_recorded([*saved, *tangents])
+    with switched(enabled=True, observers=(), monitors=()):
+        probes = {
+            index: ops.ones(output.shape, dtype=output.dtype).requires_grad_()
+            for index, output in enumerate(outputs)
+            if output.dtype.kind in "fc"
+        }
+        grad: Any = probes.get(0)
+        if several:
+            grad = Gradients([(output.shape, output.dtype) for output in outputs], tensors=True)
+            grad[:] = map(probes.get, range(len(outputs)))
+        grads = rule.on_tensors(grad, wanted, general.each_tensor(saved, _varying), options)
+        pairs = [
+            (fitted(part, edge), tangent)
+            for part, edge, tangent in zip(grads, wanted, tangents, strict=True)
+            if edge is not None and isinstance(part, Tensor) and part._edge is not None
+        ]
+        if not pairs:
+            return [None] * len(outputs)
+        roots, seeds = zip(*pairs, strict=True)
+        found = run(
+            roots,
+            seeds,
+            list(probes.values()),
+            retain_graph=True,
+            create_graph=keeps,
+            accumulate=False,
+            is_part=True,
+        )
+    return [found.get(probes[at]._edge) if at in probes else None for at in range(len(outputs))]
+
+
+def _varying(tensor: Tensor) -> Tensor:
+    """Nodes save no marks. A history is what tells them a coefficient from a constant."""
+    if not is_marked(tensor):
+        return tensor
+    value = unmarked(tensor)
+    value._edge = value._edge or AccumulateGrad(value)
+    return value

@@ -1,0 +1,1 @@
+"""Calling an operator on anything at all: boxes, views and writes included."""

@@ -1,0 +1,122 @@
+"""The one protocol behind dual, traced and sharded tensors.
+
+Such a tensor's payload is a Box. An operator that meets one hands the whole call to the box's
+interpreter, or to the one with the highest level where there are several.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime.dispatch.regions import Region
+from runtime.graph.recording import mode
+from runtime.operators.operator import Operator
+from runtime.tensor import Tensor, make
+
+
+class Interpreter:
+    """Gives operators their meaning for one kind of box."""
+
+    # Transforms take `memory.tick()` as they open, so the innermost one comes first.
+    level = 0
+    # An interceptor cannot wait for a NaN. It says whether to follow exact zeros from the start,
+    # and learns whether there was any derivative for that to matter to.
+    careful = False
+    saw_derivative = False
+    saw_repair = False  # Whether following them changed any arithmetic.
+
+    def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
+        """The outputs of a call, whose arguments are checked, converted and promoted already.
+
+        An interpreter that works beneath autograd computes the outputs' payloads, and returns
+        `dispatch.recorded(operator, arguments, payloads)`.
+        """
+        raise NotImplementedError
+
+    def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
+        """Whether to run the `composite` of an operator that has a `forward` too."""
+        return False
+
+    def compose(self, operator: Operator, arguments: Sequence[Any]) -> Any:
+        """The result of a composite that has a sharding rule of its own."""
+        return operator.composite(*arguments)
+
+    def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
+        """What `base` is once `value` is written to `region`. The caller makes `base` that."""
+        return region.replaced(base, value)
+
+
+class Box:
+    """A payload that is not an array."""
+
+    interpreter: Interpreter
+    shape: tuple[Any, ...]
+    dtype: Any
+    varies = True  # Unless `concrete` gives what it will hold on every call, and at no cost.
+
+    def concrete(self, purpose: str) -> Any:
+        """The values as an array, for `item()`, `bool()`, `numpy()` and the like."""
+        raise NotImplementedError
+
+    def has_nan(self) -> bool:
+        return bool(np.isnan(self.concrete("a search for NaN")).any())
+
+    def has_tangent(self) -> bool:
+        return False
+
+    def moving(self) -> Any:
+        """The mask of the elements that a tangent moves. `runtime.autograd.zeros.masks` has its type."""
+        return self.has_tangent()
+
+    def detached(self) -> Any:
+        """The payload of `detach()`."""
+        return self
+
+    def arrays(self) -> Iterable[Any]:
+        """The arrays inside that can be written in place, for the version check."""
+        return ()
+
+    def strided(self) -> Any:
+        """An ndarray that lies in memory as this payload seems to, if there is one."""
+        return next((array for array in self.arrays() if array.shape == self.shape), None)
+
+    def restrided(self, strides: tuple[int, ...]) -> Box:
+        """A box of the same values, which seems to have these strides."""
+        return self
+
+    def aliases(self, source: Any) -> bool:
+        """Whether this, a view operator's result, shares memory with its input's payload."""
+        return True
+
+    def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
+        """A finished gradient in the form that suits its tensor. This box is in one of the two."""
+        return grad
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return tensor._box is not None and tensor._box.has_tangent()
+
+
+def detach(value: Any) -> Any:
+    """A constant of a formula's own choosing, and so no gradient that a user has cut off."""
+    if not isinstance(value, Tensor):
+        return value
+    return make(value._array if value._box is None else value._box.detached())
+
+
+def interpreter_for(values: Iterable[Any]) -> Any:
+    """The interpreter that must handle these arguments, or None if they are plain."""
+    best = mode.interceptor
+    for value in values:
+        if isinstance(value, Tensor):
+            found = value._box and value._box.interpreter
+        elif type(value) is list:
+            found = interpreter_for(value)
+        else:
+            continue
+        if found is not None and (best is None or found.level > best.level):
+            best = found
+    return best

@@ -1,0 +1,43 @@
+"""Keeps `np.random.shuffle` from losing rows.
+
+NumPy takes anything but its own array for a list, and swaps by `x[i], x[j] = x[j], x[i]`. Rows are
+views, so the second assignment would copy what the first had just written. In Python source that
+statement must mean what it means for an ndarray. From compiled code, it is made a true swap.
+"""
+
+from __future__ import annotations
+
+import dis
+from types import FrameType
+
+from runtime.dispatch.views import base_of
+from runtime.operators.registry import ops
+from runtime.tensor import Tensor
+
+_ASSIGNMENT = dis.opmap["STORE_SUBSCR"]
+
+
+def _row_number(row: Tensor | None, tensor: Tensor) -> int | None:
+    """The `i` of a row that was taken as `tensor[i]`."""
+    view = None if row is None else row._view
+    if view is None or view.parent is not tensor._view or view.base is not base_of(tensor):
+        return None
+    if view.step is None or view.step[0].name != "_slice":
+        return None
+    key = view.step[1][0]
+    return key[0] if key and type(key[0]) is int and key[1:] in ((), (...,)) else None
+
+
+def row_to_store(tensor: Tensor, at: int, value: Tensor, caller: FrameType) -> Tensor:
+    """What `tensor[at] = value` is to write. `caller` is the Python frame that asks for it."""
+    source = _row_number(value, tensor)
+    if source in (None, at) or caller.f_code.co_code[caller.f_lasti] == _ASSIGNMENT:
+        return value
+    place, displaced = getattr(value._view, "displaced", (None, value))
+    if place == at:
+        del value._view.displaced
+        return displaced
+    for reference in list(base_of(tensor)._views or ()):
+        if (row := reference()) is not None and _row_number(row, tensor) == at:
+            row._view.displaced = source, ops.clone(row)
+    return value

@@ -1,0 +1,1 @@
+"""The nodes of the backward graph, and the modes under which they are recorded."""

@@ -1,0 +1,263 @@
+"""The nodes of the backward graph.
+
+A node stands for one value: it has that value's shape and dtype, and takes its gradient. Nodes
+hold payloads and never tensors, and point only at older nodes, so a graph has no cycles.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from runtime.memory.write_log import tick
+from runtime.tensor import Tensor
+
+_hook_ids = itertools.count()
+_settling = threading.RLock()
+
+
+class RemovableHandle:
+    """Removes a hook, by `remove()` or at the end of a `with` block."""
+
+    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
+        self.id = next(_hook_ids)
+        self._hooks = hooks
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class Extras:
+    """What few nodes have. A node with none takes the engine's short path."""
+
+    needs_operators = False  # It has complex values, which the NumPy body is not written for.
+    boxed = False  # It saw traced or sharded values.
+    incomplete = ""  # Why the gradient that arrives here is not all of its value's.
+    origin: Any = None  # The user's stack at the forward call, under `detect_anomaly`.
+    ports: Any = None  # For each differentiable output: a weak Port, its shape, dtype and Extras.
+    retained: Any = None  # A weak reference to the tensor that wants this gradient kept.
+
+    def __init__(self) -> None:
+        self.hooks: dict[str, dict[int, Any]] = {}
+
+    def add(self, when: str, hook: Callable[..., Any]) -> RemovableHandle:
+        return RemovableHandle(self.hooks.setdefault(when, {}), hook)
+
+    def called(self, when: str) -> list[Any]:
+        """A copy, since a hook may remove itself or add another."""
+        return list(self.hooks[when].values()) if when in self.hooks else []
+
+
+class Node:
+    """The base of every backward class.
+
+    A subclass gives its derivative twice, with one signature: `on_arrays` in straight NumPy, and
+    `on_tensors` in operator calls. `wanted` has an item for each edge, which is None where that
+    gradient is not needed. The result has one gradient for each edge. The engine undoes broadcasts
+    and casts, since each edge knows the shape and dtype that it expects.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "dtype",
+        "edges",
+        "extras",
+        "options",
+        "rule",
+        "saved",
+        "seq",
+        "shape",
+    )
+    edges: tuple[Any, ...]
+    saved: Any  # Values: None once they are freed.
+    options: tuple[Any, ...]  # Shapes, dtypes and other arguments.
+    shape: Any
+    dtype: Any
+    seq: int
+    extras: Extras | None
+    rule: Any  # The backward class of a Bare node.
+
+    inputs: ClassVar[tuple[str, ...]] = ()  # The argument that each edge, or run of edges, is for.
+    # Each saved value, and the inputs whose gradients read it.
+    saves: ClassVar[dict[str, tuple[str, ...]]] = {}
+    copies: ClassVar[tuple[str, ...]] = ()  # The saved values that are private copies.
+    notes: ClassVar[tuple[str, ...]] = ()  # What `options` holds: `dim`, `self.shape`.
+    outputs: ClassVar[tuple[str, ...]] = ("result",)  # The differentiable ones.
+    pointwise: ClassVar[bool] = False
+    blockwise: ClassVar[bool] = False  # `on_arrays` may be run on any part of its arrays.
+    complex: ClassVar[bool] = True  # Whether its formulas hold for complex values.
+    assumes_real: ClassVar[bool] = True  # `on_arrays` may have left conjugates out.
+    forward_mode: ClassVar[str] = "transpose"  # Or "formula", "linear" or "pointwise".
+    opaque_inputs: ClassVar[tuple[str, ...]] = ()  # Their formulas hand `grad` to foreign code.
+    byproducts: ClassVar[dict[str, str]] = {}  # Why an output with no gradient is no constant.
+    repeatable: ClassVar[bool] = True  # Running it again has no effect.
+    cone: ClassVar[Any] = None  # Its operator, if that is a length: see `runtime.autograd.cones`.
+    on_arrays: Any
+    on_tensors: Any
+    tangent: Any
+
+    def start(self, edges: tuple[Any, ...], shape: Any, dtype: Any) -> None:
+        self.edges, self.shape, self.dtype = edges, shape, dtype
+        self.saved, self.options, self.extras, self.seq = (), (), None, tick()
+
+    def extend(self) -> Extras:
+        if self.extras is None:
+            self.extras = Extras()
+        return self.extras
+
+    def output(self, index: int) -> Node:
+        """The edge of the `index`-th differentiable output."""
+        ports = self.extras and self.extras.ports
+        if not ports:
+            return self
+        reference, shape, dtype, extras = ports[index]
+        port = reference and reference()
+        if port is None:
+            port = Port()
+            port.start((self,), shape, dtype)
+            port.options, port.extras = (index,), extras
+            ports[index][0] = weakref.ref(port)
+        return port
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each input, the node that made it and which of that node's outputs it is."""
+        return tuple(producer(edge) for edge in self.edges)
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_outputs)` before this node runs. It may return others to use."""
+        return self.extend().add("before", hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` after it runs. It may return new `grad_inputs`."""
+        return self.extend().add("after", hook)
+
+    def __lt__(self, other: Node) -> bool:
+        return self.seq > other.seq  # The engine runs the later of two ready nodes first.
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} object at {id(self):#x}>"
+
+
+class Bare(Node):
+    """A generated node that nothing but the engine's short path has looked at.
+
+    CPython speeds up an attribute access only while it meets one class, which is worth a tenth of
+    a small operator's time. So nodes start in this class, and take their own when asked for more.
+    """
+
+    __slots__ = ()
+    extras = None
+
+    def settle(self) -> Node:
+        with _settling:  # Two threads may share a graph.
+            if type(self) is Bare:
+                Node.__dict__["extras"].__set__(self, None)
+                self.__class__ = self.rule
+        return self
+
+
+def _from_own_class(name: str) -> property:
+    return property(lambda node: getattr(Bare.settle(node), name))
+
+
+for _name in ("extend", "name", *Node.__annotations__.keys() - Node.__slots__):
+    setattr(Bare, _name, _from_own_class(_name))
+
+
+class Share:
+    """The gradient of one of a node's several outputs, on its way to that node."""
+
+    __slots__ = ("grad", "index")
+    shape = NotImplemented  # Unlike any edge's, which takes it off the engine's short path.
+
+    def __init__(self, index: int, grad: Any) -> None:
+        self.index, self.grad = index, grad
+
+
+class Port(Node):
+    """One of several outputs. It lets every other part of the engine deal in single values."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Share]:
+        return (Share(options[0], grad),)
+
+    on_tensors = on_arrays
+
+    def extend(self) -> Extras:
+        # The node keeps them, for a port that is made again from a saved result.
+        extras = self.edges[0].extras.ports[self.options[0]][3] = super().extend()
+        return extras
+
+
+class AccumulateGrad(Node):
+    """Where the gradient of a leaf arrives."""
+
+    __slots__ = ("lock", "tensor")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.start((), tensor._payload.shape, tensor._payload.dtype)
+        self.extras = Extras()
+        self.tensor = weakref.ref(tensor)
+        self.lock = threading.RLock()
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self.tensor()
+
+
+class Refusal(Node):
+    """Stands where a derivative is not known, so that asking for it is an error and not a zero."""
+
+    __slots__ = ()
+
+    def __init__(self, edges: Sequence[Any], like: Any, reason: str) -> None:
+        self.start(tuple(edges), like.shape, like.dtype)
+        self.options = (reason,)
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        raise RuntimeError(options[0])
+
+    on_tensors = on_arrays
+
+
+def producer(edge: Any) -> tuple[Any, int]:
+    """The node behind an edge, as users see it, and which of its outputs the edge is."""
+    if type(edge) is Port:
+        return edge.edges[0], edge.options[0]
+    return Bare.settle(edge) if type(edge) is Bare else edge, 0
+
+
+def observed(edge: Node, call: str) -> Node:
+    """An edge whose gradient the user is about to be shown."""
+    if edge.extras is not None and edge.extras.incomplete:
+        raise RuntimeError(f"{call}: {edge.extras.incomplete}")
+    return edge
+
+
+def rebind(tensor: Tensor, edge: Node | None) -> None:
+    """Give a tensor a new history. `retain_grad` follows the tensor; hooks stay with the value."""
+    if tensor._retains_grad and edge is not tensor._edge:
+        if tensor._edge is not None:
+            tensor._edge.extend().retained = None
+        if edge is not None:
+            edge.extend().retained = weakref.ref(tensor)
+    tensor._edge = edge

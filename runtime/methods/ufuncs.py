@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import numpy as np
@@ -35,11 +34,6 @@ _DUNDERS: dict[Any, tuple[str, str]] = {
 _PLAIN = (Tensor, np.ndarray, np.generic, int, float, complex)
 
 
-def _protocols() -> Any:
-    """Bound late, since that package is built on this one."""
-    return importlib.import_module("gradsmith.numpy._protocols")
-
-
 def _plain_call(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
     if ufunc in _DUNDERS:
         first, second = inputs
@@ -66,7 +60,8 @@ class NumPyProtocols:
                 if isinstance(kwargs.get("where"), Tensor):
                     kwargs["where"] = kwargs["where"].numpy()
                 return ufunc(*arrays, **kwargs)
-        return _protocols().tensor_ufunc(ufunc, method, inputs, kwargs)
+        return self._other_ufunc(ufunc, method, inputs, kwargs)
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _protocols().tensor_function(func, types, args, kwargs)
+    def _other_ufunc(self, ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+        """A call that is no single operator. `gradsmith` replaces this, and adds NumPy's functions."""
+        return NotImplemented

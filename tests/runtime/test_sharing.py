@@ -1,5 +1,7 @@
 """A write through an ndarray to a saved value gives the right gradient or an error."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -145,3 +147,17 @@ def test_a_swap_in_python_source_means_what_it_means_for_an_ndarray():
     for x in (array, tensor):
         x[0], x[1] = x[1], x[0]
     assert tensor.tolist() == array.tolist()
+
+
+def test_freeing_runs_no_python_code_in_which_an_interrupt_could_be_swallowed():
+    pooled, scalar = gs.ones(300, 300, requires_grad=True) * np.ones((300, 300)), gs.tensor(1.0)
+    pooled[0], promised = 2, gs.ones(2, 3).T + gs.ones(3, 2)
+    kept = [pooled, pooled[1], scalar.add_(1), promised, gs.ones(2).numpy()]
+    del pooled, scalar, promised
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        kept.clear()
+    finally:
+        sys.setprofile(None)
+    assert calls == []

@@ -20,9 +20,11 @@ from gradsmith.frontend.rewriting import Dispatched, Pass, rewritten_code
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.frontend.source import ByCode, nested_codes, source_of
 from gradsmith.numpy._labelled import without_labels
+from runtime.scopes import ensured
 
 # These call the user's functions, or read arrays by themselves, so they are followed too.
 _FOLLOWED = frozenset({"contextlib", "copy", "functools"})
+_DEEPEST_FORMULA = 20_000  # Frames.
 _REACH = 3  # How many objects deep a library's function is taken to look for its data.
 # For the adapters of whole kinds of callables, by their type.
 BY_TYPE: dict[type, registry.Adapter] = {}
@@ -104,7 +106,12 @@ class Calls:
         original = function.__code__
         code = self.copies.get(id(original))
         if code is None:
-            code = self._rewritten(original, function.__globals__)
+            try:
+                code = self._rewritten(original, function.__globals__)
+            except RecursionError:  # A formula that a program wrote may have thousands of terms.
+                with ensured(sys.setrecursionlimit, limit := sys.getrecursionlimit()):
+                    sys.setrecursionlimit(limit + _DEEPEST_FORMULA)
+                    code = self._rewritten(original, function.__globals__)
         if isinstance(code, bool):
             return function if code else None
         closure = function.__closure__

@@ -7,6 +7,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from types import FunctionType
 from typing import Any
 
@@ -125,6 +126,8 @@ class Dispatcher(Calls):
             right = lift(nests.all_seen(right))
         elif isinstance(right, arrays) and isinstance(left, list | tuple) and nests.holds(left):
             left = left if _repeats(name, right) else lift(nests.all_seen(left))
+        if Fraction in (type(left), type(right)) and nests.holds((left, right)):
+            left, right = (float(v) if type(v) is Fraction else v for v in (left, right))
         if isinstance(right, ndarray):
             if isinstance(left, np.ndarray) and in_place and nests.needs_shadow([right]):
                 left = lifetime.writable(left)
@@ -192,7 +195,7 @@ class Dispatcher(Calls):
             if member is not None and (get := self.method(member, "__get__")):
                 if hasattr(member, "__set__") or name not in getattr(value, "__dict__", ()):
                     return get(value, kind)
-            return kind.__getattribute__(value, name)
+            return special(kind, "__getattribute__")(value, name)
         except AttributeError:
             if (fallback := special(kind, "__getattr__")) is None:
                 raise
@@ -200,6 +203,8 @@ class Dispatcher(Calls):
 
     def set_attribute(self, new: Any, value: Any, name: str) -> None:
         if isinstance(value, np.ndarray):
+            if name == "shape":
+                value.shape = new
             value = lifetime.writable(value) if nests.needs_shadow([new]) else seen(value)
             return setattr(value, name, nests.all_seen(new))
         if type(new) not in _UNNOTED:

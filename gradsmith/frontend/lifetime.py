@@ -126,7 +126,7 @@ class _Sweep:
         self.done: dict[int, tuple[Any, Any]] = {}
         self.buffers: dict[int, tuple[Any, Any]] = {}
         self.originals: dict[int, Any] = {}
-        for stand_in, watch in list(shadows.STAND_INS.values()):
+        for stand_in, watch, _ in list(shadows.STAND_INS.values()):
             self.originals[id(stand_in)] = watch()
         for shadow in living:
             if (root := shadow.root()) is not None:

@@ -18,7 +18,9 @@ from gradsmith.numpy._labelled import is_labelled
 from gradsmith.numpy._values import is_differentiable, values_of
 from runtime.tensor import Tensor
 
-NUMBERS = frozenset({int, float, complex, bool, *(np.dtype(c).type for c in "?bBhHiIlLqQefdgFDG")})
+NUMBERS: frozenset[type] = frozenset(
+    {int, float, complex, bool, *(np.dtype(c).type for c in "?bBhHiIlLqQefdgFDG")}
+)
 # Values of these types have nothing inside them.
 ATOMS = NUMBERS | {str, bytes, type(None), type(...), range, type, np.ufunc, types.ModuleType}
 _PLAIN = ATOMS | {np.ndarray}
@@ -40,8 +42,8 @@ def arrays_in(values: Iterable[Any], objects: int = 0, depth: int = 0) -> Iterat
             items = value.values() if isinstance(value, dict) else value
             if depth < _DEEPEST and not _all_plain(items):
                 yield from arrays_in(items, objects, depth + 1)
-        elif objects and not _all_plain(items := _parts(value)):
-            yield from arrays_in(items, objects - 1, depth + 1)
+        elif objects and not _all_plain(parts := _parts(value)):
+            yield from arrays_in(parts, objects - 1, depth + 1)
 
 
 def kinds_in(values: Iterable[Any]) -> set[type] | None:
@@ -127,7 +129,7 @@ def mapped(value: Any, change: Callable[[Any], Any], fresh: bool = False, depth:
     result = copy.copy(value)
     store = type(value).__setitem__ if isinstance(value, dict) else object.__setattr__
     for key, item in zip(keys, changed, strict=True):
-        store(result, key, item)  # type: ignore[operator]
+        store(result, key, item)
     return result
 
 

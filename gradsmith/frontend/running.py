@@ -68,7 +68,7 @@ def _leave(dispatcher: Dispatcher, outer: Lifetime | None, own: Lifetime | None)
     if own is not None:
         own.abandon()
     if outer is None and np.geterrcall() is _RELAY:  # Ctrl-C can leave `errstate` open.
-        np.seterr(**{kind: "warn" for kind, action in np.geterr().items() if action == "log"})
+        np.seterr(**_changed("log", "warn"))
         np.seterrcall(None)
 
 
@@ -96,8 +96,11 @@ _RELAY = _Relay()
 def _relayed_warnings() -> np.errstate:
     if np.geterrcall() is not None:
         return np.errstate()
-    relayed: Any = {kind: "log" for kind, action in np.geterr().items() if action == "warn"}
-    return np.errstate(call=_RELAY, **relayed)
+    return np.errstate(call=_RELAY, **_changed("warn", "log"))
+
+
+def _changed(old: str, new: str) -> dict[str, Any]:
+    return {kind: new for kind, action in np.geterr().items() if action == old}
 
 
 def _locate(error: NotDifferentiable) -> None:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,28 +21,36 @@ from gradsmith.numpy._values import NotDifferentiable, holdable, is_tracing, val
 from runtime.memory.ownership import root_of
 from runtime.operators.arguments import plain_array
 from runtime.operators.registry import ops
+from runtime.tensor import Tensor
 from runtime.tensor import wrap as plain_tensor
 
 _MARK = 0x7FDEAD00  # The bits of a float32 NaN. Arithmetic and casts hand them on.
 _UNSEEN = np.array(_MARK, np.uint32).view(np.float32)
 
-# By the id of a plain array, while that lives: what it stands for, and the watch on its life.
-STAND_INS: dict[int, tuple[ndarray, weakref.ref[Any]]] = {}
+
+class StandIn(NamedTuple):
+    array: ndarray
+    watch: weakref.ref[Any]
+    memory: Tensor  # All of the shadow, with its axes in the order in which they lie.
+
+
+STAND_INS: dict[int, StandIn] = {}  # By the id of a plain array, for as long as that lives.
 
 
 def seen(value: Any) -> Any:
     """`value`, or the part of a shadow that it stands for."""
     if STAND_INS and isinstance(value, np.ndarray):
         if found := STAND_INS.get(id(value)):
-            return found[0]
+            return found.array
         if value.base is not None and (found := STAND_INS.get(id(root := root_of(value)))):
             plain_array(value)  # Refuses a subclass that would lose its meaning.
-            return _standing_for(value, _same_part(found[0], root, value))
+            return _standing_for(value, _same_part(found.memory, root, value), found.memory)
     return value
 
 
-def _standing_for(array: Any, stand_in: ndarray) -> ndarray:
-    STAND_INS[id(array)] = stand_in, weakref.ref(array, functools.partial(STAND_INS.pop, id(array)))
+def _standing_for(array: Any, stand_in: ndarray, memory: Tensor) -> ndarray:
+    watch = weakref.ref(array, functools.partial(STAND_INS.pop, id(array)))
+    STAND_INS[id(array)] = StandIn(stand_in, watch, memory)
     return stand_in
 
 
@@ -50,8 +58,12 @@ class Shadow:
     """One buffer, from the first differentiated value that is written to it."""
 
     def __init__(self, array: Any) -> None:
-        plain_array(array)
         root = root_of(array)
+        if root.dtype.names:
+            raise NotDifferentiable(
+                "a structured array cannot hold a differentiated value. Keep its fields in a dict."
+            )
+        plain_array(array)
         if not (array.flags.writeable and root.flags.writeable):
             raise ValueError("assignment destination is read-only")
         order = _memory_order(root)
@@ -70,7 +82,7 @@ class Shadow:
         else:
             tensor = ops.clone(plain_tensor(plain_array(self.before)))
         order, whole = _memory_order(root), wrap(tensor)
-        _standing_for(root, whole if root.flags.c_contiguous else _undone(whole, order))
+        _standing_for(root, whole if root.flags.c_contiguous else _undone(whole, order), tensor)
         if root.dtype.kind in "fc":
             root[...] = _UNSEEN if root.dtype.kind == "f" else complex(_UNSEEN, _UNSEEN)
 
@@ -83,16 +95,15 @@ class Shadow:
         root = self.root()
         if root is None or id(root) not in STAND_INS:
             return
-        if keep:
-            root[...] = values_of(seen(root)._tensor, "an array that outlives the call")
-        else:
-            np.asarray(root).transpose(_memory_order(root))[...] = self.before
+        memory = STAND_INS[id(root)].memory
+        values = values_of(memory, "an array that outlives the call") if keep else self.before
+        np.ravel(root, "K")[...] = np.ravel(values)
         del STAND_INS[id(root)]
 
 
 def forget_views() -> None:
     """Drop what stands for the views of buffers that have no shadow any more."""
-    for key, (_, watch) in list(STAND_INS.items()):
+    for key, (_, watch, _) in list(STAND_INS.items()):
         array = watch()
         if array is not None and id(root_of(array)) not in STAND_INS:
             STAND_INS.pop(key, None)
@@ -128,11 +139,11 @@ def _address(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _same_part(whole: Any, root: Any, view: Any) -> Any:
-    """The view of `whole` that is to it what `view` is to `root`."""
+def _same_part(memory: Tensor, root: Any, view: Any) -> Any:
+    """The view of a shadow that is to it what `view` is to `root`."""
     if not view.size:
         return wrap(ops.zeros(view.shape, dtype=view.dtype))
-    flat = whole.transpose(_memory_order(root)).reshape(-1)
+    flat = wrap(memory).reshape(-1)
     offset, within = divmod(_address(view) - _address(root), root.itemsize)
     if root.dtype.kind == "c" and view.dtype == root.real.dtype:
         flat = flat.imag if within else flat.real

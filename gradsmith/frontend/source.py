@@ -57,7 +57,9 @@ class Source:
     def compiled(self, node: Definition) -> CodeType:
         """The code of `node`, were it to stand in this function's place."""
         inner = _bare(node)
-        free = [ast.Name(name, ast.Store()) for name in self.free if name != "__class__"]
+        free: list[ast.expr] = [
+            ast.Name(name, ast.Store()) for name in self.free if name != "__class__"
+        ]
         elsewhere = (self.node.end_lineno or 0) + 1
         for scope in reversed(self.scopes):
             template = "class _: 0" if isinstance(scope, ast.ClassDef) else "def _(): 0"
@@ -192,7 +194,7 @@ def _imported(node: ast.AST) -> Iterator[str]:
 def _key(node: Definition) -> tuple[str, int]:
     if isinstance(node, ast.Lambda):
         return "<lambda>", node.lineno
-    return node.name, (node.decorator_list or [node])[0].lineno
+    return node.name, min(part.lineno for part in (node, *node.decorator_list))
 
 
 def copied(node: Node) -> Node:

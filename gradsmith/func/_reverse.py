@@ -77,6 +77,37 @@ class Pullback:
         ]
 
 
+class Pull:
+    """What `vjp` returns. A graph cannot be pickled, so another process records it again."""
+
+    def __init__(self, func: Any, primals: Any, has_aux: bool, pullback: Pullback) -> None:
+        self.func, self.has_aux, self.pullback = func, has_aux, pullback
+        self.like = _trees.skeleton(pullback.output)
+        self.inputs = _trees.rebuilt(primals, _trees.leaves(primals))
+
+    def __call__(self, cotangents: Any, retain_graph: bool = True) -> tuple[Any, ...]:
+        pullback, boundary = self.pullback, self.pullback.boundary
+        seeds = boundary.directions(self.like, cotangents, pullback.outputs, "cotangents")
+        boundary.attached = False
+        pullback.look_outside(seeds)
+        return boundary.returned_like(self.inputs, pullback(seeds, retain_graph), fresh=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        outputs = [output.detach() for output in self.pullback.outputs]
+        return _recorded_again, (Shipped(self.func), self.inputs, self.has_aux, outputs)
+
+
+def _recorded_again(shipped: Shipped, primals: Any, has_aux: bool, outputs: list[Tensor]) -> Pull:
+    pull: Pull = vjp(shipped.function, *primals, has_aux=has_aux)[1]
+    for old, new in zip(outputs, pull.pullback.outputs, strict=True):
+        if old.shape != new.shape or not ops.isclose(old, new, equal_nan=True).all():
+            raise RuntimeError(
+                "vjp: a pickled pull-back calls its function again, and that gave other values. It "
+                "draws random numbers or keeps state, or its arguments have been changed."
+            )
+    return pull
+
+
 def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(output, pull)`, and `aux` last if `has_aux`.
 
@@ -84,15 +115,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     """
     boundary = Boundary("vjp", primals)
     pullback = Pullback(boundary, functools.partial(boundary.call, func), primals, has_aux)
-    like = _trees.skeleton(pullback.output)
-    inputs = _trees.rebuilt(primals, _trees.leaves(primals))
-
-    def pull(cotangents: Any, retain_graph: bool = True) -> tuple[Any, ...]:
-        seeds = boundary.directions(like, cotangents, pullback.outputs, "cotangents")
-        boundary.attached = False
-        pullback.look_outside(seeds)
-        return boundary.returned_like(inputs, pullback(seeds, retain_graph), fresh=True)
-
+    pull = Pull(func, primals, has_aux, pullback)
     copies = [ops.clone(output) for output in pullback.outputs]
     output = boundary.returned_like(pullback.output, copies, fresh=True)
     return (output, pull, boundary.returned_aux(pullback.aux)) if has_aux else (output, pull)

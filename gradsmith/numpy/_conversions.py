@@ -30,10 +30,18 @@ def is_constant(array: Holder) -> bool:
 def is_instance(array: Any, kinds: Any) -> bool:
     """Whether what it stands for is an instance, or else whether our own class is asked for."""
     if isinstance(kinds, tuple | UnionType):
-        return any(is_instance(array, kind) for kind in getattr(kinds, "__args__", kinds))
+        choices = kinds if isinstance(kinds, tuple) else kinds.__args__
+        return any(is_instance(array, kind) for kind in choices)
     if issubclass(array._plain_type(), kinds):
         return True
     return isinstance(array, kinds) and not issubclass(np.ndarray, kinds)
+
+
+def _refused(name: str) -> Any:
+    def method(self: Any, *arguments: Any, **keywords: Any) -> None:
+        raise NotDifferentiable(f"ndarray.{name} deals in raw memory, which keeps no derivative")
+
+    return method
 
 
 class Conversions(Holder):
@@ -92,6 +100,8 @@ class Conversions(Holder):
     def tobytes(self, order: Any = "C") -> bytes:
         return bytes(constant_values(self._tensor, "tobytes()").tobytes(order))
 
+    resize, byteswap, tofile = map(_refused, ("resize", "byteswap", "tofile"))
+
     def is_integer(self: Any) -> bool:
         return bool(self % 1 == 0)
 
@@ -103,7 +113,7 @@ class Conversions(Holder):
         array.flags.writeable = bool(copy)  # A write to what passes for an alias would be lost.
         return array
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+    def __array_namespace__(self, *, api_version: Any = None) -> Any:
         np.empty(0).__array_namespace__(api_version=api_version)  # We have NumPy's versions.
         return importlib.import_module("gradsmith.array_api")
 

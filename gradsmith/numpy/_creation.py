@@ -75,6 +75,7 @@ def array(
     ndmin: int = 0,
 ) -> Any:
     """A plain ndarray is always copied, since later writes to it could not be seen."""
+    dtype = None if dtype is not None and np.dtype(dtype).hasobject else dtype  # They are numbers.
     copy = getattr(copy, "value", copy)  # NumPy has an enum for it too, whose 2 is None.
     copy = None if copy == 2 else copy
     given = lift(object) if isinstance(object, HELD) else None

@@ -83,7 +83,12 @@ def _statistic(function: Any, **defaults: Any) -> Any:
     return method
 
 
-_SKIPPING = {np.sum: np.nansum, np.mean: np.nanmean, np.min: np.nanmin, np.max: np.nanmax}
+_SKIPPING: dict[Any, Any] = {
+    np.sum: np.nansum,
+    np.mean: np.nanmean,
+    np.min: np.nanmin,
+    np.max: np.nanmax,
+}
 _SKIPPING |= {np.prod: np.nanprod, np.std: np.nanstd, np.var: np.nanvar}
 _KEEPING = (np.clip, np.round, np.cumsum, np.cumprod)
 

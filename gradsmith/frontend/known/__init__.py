@@ -21,6 +21,12 @@ registry.refuses(
     "the parameters and end with one Newton step on the parameters themselves, or write the "
     "iteration with gradsmith.func.fixed_point.",
 )
+for _solvers in ("_ivp", "_ode", "_odepack_py", "_quadpack_py", "_quad_vec", "_bvp"):
+    registry.refuses(
+        f"scipy.integrate.{_solvers}",
+        "its steps adapt to the values. Write the steps as a loop, or use a fixed rule such as "
+        "scipy.integrate.simpson.",
+    )
 registry.refuses(
     "scipy.sparse",
     "sparse matrices take no differentiated values. Use a dense array, from `.toarray()`.",

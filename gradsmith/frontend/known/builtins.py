@@ -122,7 +122,7 @@ def _map(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thu
 def _sum(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
     if not 0 < len(given) + len(named) < 3 or not given or named.keys() - {"start"}:
         return None
-    start = named.get("start", given[1] if len(given) > 1 else 0)
+    start: Any = named.get("start", given[1] if len(given) > 1 else 0)
 
     def total() -> Any:
         items = list(d.iterate(given[0]))
@@ -148,8 +148,8 @@ def _extreme(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
         numbers = [type(i) in NUMBERS or (type(i) is ndarray and not i.ndim) for i in items]
         if not all(numbers) or not nests.holds(items):
             return function(items)
-        beats = operator.gt if function is max else operator.lt
-        return functools.reduce(lambda best, i: np.where(beats(i, best), i, best)[()], items)
+        beats: Any = operator.gt if function is max else operator.lt
+        return functools.reduce(lambda best, i: lift(np.where(beats(i, best), i, best))[()], items)
 
     return selected
 

@@ -148,7 +148,8 @@ def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
         if (at := _CALL_BACK[function]) is not None and at < len(given):
             given = (*given[:at], lift(given[at]), *given[at + 1 :])
         return d.known(function, FUNCTIONS[function], given, named)
-    given = _exposed(d, given) if is_covered else given
+    if is_covered and not function.__name__.startswith("poly"):  # Those tell a poly1d apart.
+        given = _exposed(d, given)
     if not nests.holds((*given, named)):
         return d.opaque(function, given, named)
     if not is_covered:
@@ -172,6 +173,8 @@ def _writes(method: str) -> bool:
 def array_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
     """A method of a plain array or scalar."""
     array, name = seen(method.__self__), method.__name__
+    if name == "astype" and array.dtype.hasobject and nests.holds(array.flat):
+        array = lift(array.tolist())
     if array is method.__self__:
         if not (given or named) or not nests.holds((*given, named)):
             return d.opaque(method, given, named)
@@ -294,7 +297,7 @@ def _vectorized(d: Dispatcher, function: Any, given: Arguments, named: Keywords)
 
     def looped() -> Any:
         positional, keywords = prepared(tuple(values), named)
-        every = {**dict(enumerate(positional)), **keywords}
+        every: dict[int | str, Any] = dict([*enumerate(positional), *keywords.items()])
         moving = [key for key in every if key not in vectorized.excluded]
         together = _Broadcast(*(every[key] for key in moving))
         results = []

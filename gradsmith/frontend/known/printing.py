@@ -18,7 +18,7 @@ def _sees_values(d: Dispatcher, function: Any, given: Arguments, named: Keywords
 
 
 @adapts("tqdm")
-def _progress(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _progress(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
     """A bar hands its items back, so only what it is told to show may be made plain."""
     if getattr(function, "__name__", "").startswith(("set_", "write")):
         return _sees_values(d, function, given, named)

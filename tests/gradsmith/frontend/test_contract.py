@@ -15,6 +15,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.optimize
 
 import gradsmith.numpy as gnp
@@ -69,6 +70,8 @@ def test_a_search_cannot_drop_what_its_callback_closes_over():
     def best(a):
         return scipy.optimize.minimize_scalar(lambda t: (t - a) ** 2).x
 
+    with pytest.raises(TypeError, match="scipy.integrate.quad"):
+        func.grad(lambda a: scipy.integrate.quad(lambda t: a * t, 0, 1)[0])(1.0)
     with pytest.raises(TypeError, match="minimize_scalar"):
         func.grad(best)(1.0)
     close(func.grad(lambda a: a * best(3.0))(1.0), 3)
@@ -210,6 +213,25 @@ def test_source_that_has_changed_is_not_believed(tmp_path):
     assert func.grad(imported(path, text.format("exp")).f)(0.0) == 1
 
 
+def test_a_formula_may_have_very_many_terms(tmp_path):
+    text = f"import math\ndef f(x):\n    return {' + '.join(['math.sin(x)'] * 900)}\n"
+    assert func.grad(imported(tmp_path / "model.py", text).f)(0.0) == 900
+
+
+def test_a_loop_over_plain_values_notices_when_they_are_plain_no_more():
+    def loss(x):
+        table, box = np.ones(2), {"gain": [1.0]}
+        total = 0.0
+        for turn in range(3):
+            total += sum(math.exp(v) for v in table) + sum([math.exp(g) for g in box["gain"]])
+            if turn == 0:
+                table[0] = x[0]
+            box["gain"][0] = x[1] if turn else 1.0
+        return total
+
+    close(func.grad(loss)(X), [2 * math.e, math.e**2, 0])
+
+
 def test_a_notebook_cell_is_a_source():
     lines = ["import math\n", "def f(x):\n", "    return math.sin(x)\n"]
     linecache.cache["<cell 1>"] = 0, None, lines, "<cell 1>"
@@ -274,3 +296,9 @@ def test_a_derivative_survives_cloudpickle(transform):
     cloudpickle = pytest.importorskip("cloudpickle")
     derivative = transform(lambda a: math.exp(2 * a))
     assert cloudpickle.loads(cloudpickle.dumps(derivative))(0.5) == derivative(0.5)
+
+
+def test_a_pull_back_survives_cloudpickle():
+    cloudpickle = pytest.importorskip("cloudpickle")
+    pull = func.vjp(lambda x: np.array([math.pow(x[0], 2), x[1]]), X)[1]
+    close(cloudpickle.loads(cloudpickle.dumps(pull))(np.ones(2))[0], [2, 1, 0])

@@ -182,7 +182,17 @@ def integers_drop_the_fraction(x):
 def arrays_of_objects(x):
     cells = np.empty(2, dtype=object)
     cells[0], cells[1] = x[0], x[1:]
-    return cells[0] * cells[1].sum()
+    total = cells[0] * cells[1].sum()
+    cells[1] = x[2]
+    return total + cells.astype(float).prod() + np.array([x[0], 2], dtype=object).prod()
+
+
+def a_new_shape(x):
+    a = np.zeros(4)
+    tail = a[2:]
+    a[:] = x
+    a.shape = 2, 2
+    return weighed(a @ a) + weighed(tail)
 
 
 def earlier_uses_keep_their_values(x):

@@ -53,7 +53,7 @@ class Directions:
     """What the passes of one second derivative know of v."""
 
     def __init__(self, markers: Iterable[Node], nodes: Collection[Node]) -> None:
-        self.cones = [Bare.settle(n) for n in nodes if _rule(n).cone is not None]
+        self.cones = [_by_operators(n) for n in nodes if _rule(n).cone is not None]
         self.reached: dict[Node, Node] = {}  # For each cone, the one that its marker names.
         self.replays = [(node, *replay) for node in nodes for replay in _replays.get(node, ())]
         self.markers = set(markers)

@@ -204,7 +204,7 @@ class Trace:
 
     def _guarded(self, variant: Variant, arrays: list[Any], is_real: bool = True) -> Any:
         """A run that is given up has drawn no random numbers."""
-        states = [(stream, stream.state) for stream in self.streams]
+        states = [(stream, stream.state) for stream in self.streams] if self.streams else []
         try:
             found = variant.forward(*arrays)
             if self.may_spoil and has_nan(found[: self.outputs]):

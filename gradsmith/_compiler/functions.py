@@ -25,6 +25,7 @@ from gradsmith.frontend import lifetime
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from gradsmith.func._shipping import Shipped
+from gradsmith.numpy._array import ndarray
 from runtime.dispatch.gradients import has_nan
 from runtime.dtypes import default_dtype
 from runtime.graph.recording import mode
@@ -34,6 +35,7 @@ from runtime.tensor import Parameter, Tensor, wrap
 MOST_TRACES = 32  # For one function. The least recently used goes first.
 MOST_MISSES = 16  # New traces in a row, none used twice, after which tracing does not pay.
 _TENSORS = (Tensor, Parameter)
+_LEAVES = frozenset((*_TENSORS, ndarray, np.ndarray, np.float64, float, int, bool, str))
 
 
 class _Call(NamedTuple):
@@ -130,7 +132,7 @@ class CompiledFunction:
                 if not keywords:
                     key, inputs, wrapped = tuple(key), list(arguments), False
             if type(key) is list:
-                inputs, borrowed, wrapped, rest = _signature((arguments, keywords))
+                inputs, borrowed, wrapped, rest = _signature(arguments, keywords)
                 key = *key[:3], rest
         except AttributeError:  # A sharded tensor has no array.
             key = None
@@ -294,12 +296,16 @@ def _received(shipped: Shipped, backend: str, fullgraph: bool) -> CompiledFuncti
     return CompiledFunction(shipped.function, backend, fullgraph)
 
 
-def _signature(given: Any) -> tuple[list[Tensor], list[int], bool, Any]:
+def _signature(
+    arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[list[Tensor], list[int], bool, Any]:
     """The inputs, those that are plain ndarrays, whether any is wrapped, and a key for the call."""
-    leaves = _trees.leaves(given)
+    is_flat = not keywords and _LEAVES.issuperset(map(type, arguments))
+    leaves = arguments if is_flat else _trees.leaves((arguments, keywords))
     numpy = not any([isinstance(leaf, Tensor) for leaf in leaves])
     inputs: list[Tensor] = []
-    borrowed, key = [], [nests.structure(given)]
+    borrowed = []
+    key: list[Any] = [None if is_flat else nests.structure((arguments, keywords))]
     for leaf in leaves:
         if not is_traced(leaf, numpy):
             key.append(nests.key_of(leaf))

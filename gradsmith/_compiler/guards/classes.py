@@ -15,14 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from gradsmith._compiler.guards import purity
 from gradsmith._compiler.guards.namespaces import ClassNamespace, Namespace
+from gradsmith._compiler.ir.origins import Untraceable
 
 if TYPE_CHECKING:
     from gradsmith._compiler.guards.world import World
 
-# Python makes the first few itself. The last would run the user's code for what is only a twin.
-_LEFT_OUT = frozenset(
-    ("__dict__", "__weakref__", "__abstractmethods__", "_abc_impl", "__init_subclass__", "__del__")
-)
+_LEFT_OUT = frozenset(("__dict__", "__weakref__", "__abstractmethods__", "_abc_impl"))  # Python's.
+_UNCALLED = ("__init_subclass__", "__del__")  # They would run for what is only a twin.
 _TAKE_EVERYTHING = frozenset(("__dict__", "__reduce__", "__reduce_ex__", "__getstate__", "__dir__"))
 
 
@@ -46,6 +45,15 @@ class _DataEntry(_Entry):
     def __delete__(self, instance: object) -> None:
         descriptor = self.fetch()
         type(descriptor).__delete__(descriptor, instance)
+
+
+def _refuse_subclass(kind: type, **options: object) -> None:
+    if "__twin__" not in vars(kind):
+        raise Untraceable("it defines a subclass of a class that has __init_subclass__")
+
+
+def _refuse_instance(kind: type, *arguments: object, **keywords: object) -> None:
+    raise Untraceable(f"it makes a {kind.__name__}, which has __del__")
 
 
 def native_base(kind: type) -> Any:
@@ -104,16 +112,21 @@ class Classes:
                     space.give(name, value)
             return space.twin[name]
 
-        body: dict[str, Any] = {"__qualname__": kind.__qualname__}
+        body: dict[str, Any] = {"__qualname__": kind.__qualname__, "__twin__": True}
         later: dict[str, Any] = {}
         for name, value in list(vars(kind).items()):
-            if name in _LEFT_OUT or type(value) is types.MemberDescriptorType:
+            if name in _LEFT_OUT or name in _UNCALLED or type(value) is types.MemberDescriptorType:
                 continue
             if name[:2] == name[-2:] == "__" and not hasattr(type(value), "__get__"):
                 body[name] = value
             else:
                 entry = _DataEntry if hasattr(type(value), "__set__") else _Entry
                 later[name] = entry(functools.partial(fetch, name))
+        if "__init_subclass__" in vars(kind):
+            body["__init_subclass__"] = classmethod(_refuse_subclass)
+        if "__del__" in vars(kind):
+            later.pop("__new__", None)
+            body["__new__"] = _refuse_instance
         if isinstance(kind, abc.ABCMeta):  # It may have virtual subclasses.
             body["__subclasshook__"] = classmethod(
                 lambda cls, other: cls is twin
@@ -141,7 +154,14 @@ class Classes:
                 space.fetch_all() if name in _TAKE_EVERYTHING else space.fetch(name)
             return super(twin, instance).__getattribute__(name)
 
+        def delete(instance: object, name: str) -> None:
+            if (space := instances.get(id(instance))) is not None:
+                space.fetch(name)
+            super(twin, instance).__delattr__(name)
+
         twin.__getattribute__ = attribute
+        if "__delattr__" not in vars(twin):
+            twin.__delattr__ = delete
         return twin
 
     def is_lazy(self, kind: type) -> bool:

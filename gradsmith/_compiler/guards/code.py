@@ -45,6 +45,11 @@ class Watching(Dispatcher):
 DISPATCHER = Watching()
 
 
+class _Library(types.ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        raise Untraceable(f"it changes `{self.__name__}.{name}`")
+
+
 class Code:
     """The functions and modules of one world."""
 
@@ -52,6 +57,7 @@ class Code:
         self.world = world
         self.read: set[str] = set()
         self.changed: dict[str, Origin] = {}
+        self.may_identify = False
         self._tallied: set[str] = set()
         self._builtins = {"__import__": self._import, "__build_class__": builtins.__build_class__}
         self._modules: dict[int, tuple[types.ModuleType, Namespace]] = {}  # By their globals.
@@ -113,6 +119,7 @@ class Code:
             reason = f"it has no source, which would show what its `{min(unchecked)}` does"
             raise Untraceable(reason, Origin(code.co_filename, code.co_firstlineno))
         self.read |= usage.read
+        self.may_identify |= usage.may_identify
         self._tallied |= usage.tallied
         self.changed = usage.changed | self.changed
         return usage.variables
@@ -127,9 +134,7 @@ class Code:
                 place = guards.read(f"{known}.{about}", name)
                 setattr(twin, about, world.twin(value, place))
         vars(twin).clear()
-        space = Namespace(world, vars(function), vars(twin), guards.known(vars(function)))
-        for attribute in list(vars(function)):
-            space.fetch(attribute)
+        Namespace(world, vars(function), vars(twin), guards.known(vars(function))).fetch_all()
 
     def _builtin(self, name: str, function: Any) -> None:
         value = function.__builtins__.get(name, MISSING)
@@ -157,10 +162,10 @@ class Code:
                 value = self.world.fixed(value, name)
             elif callable(value):
                 value = self.world.once(value, functools.partial(self.published, value, name))
-            setattr(twin, name, value)
+            vars(twin)[name] = value
             return value
 
-        twin = types.ModuleType(module.__name__)
+        twin = _Library(module.__name__)
         vars(twin).update(__getattr__=offered, __dir__=module.__dir__)
         return twin
 

@@ -59,14 +59,18 @@ def tensor(world: World, value: Tensor, place: Place) -> Any:
     entries = vars(twin)
     world.remember(value, twin)
     space = _Attributes(world, vars(value), entries, f"{code}.__dict__")
-    for name in list(vars(value)):
-        if not hasattr(Tensor, name):
-            space.fetch(name)
+    for name in own_names(value):
+        space.fetch(name)
     return twin
 
 
+def own_names(tensor: Tensor) -> list[str]:
+    """The attributes that the user has put on a tensor."""
+    return [name for name in vars(tensor) if not hasattr(Tensor, name)]
+
+
 class _Attributes(Namespace):
-    """Those that the user has put on a tensor. The next call may find another tensor there."""
+    """A tensor's own. No store to them is put off, since the next call may find another tensor."""
 
     def changes(self) -> Iterator[Change]:
         for change in super().changes():

@@ -68,6 +68,9 @@ class Tally(Sealed):
             return functools.partial(object.__getattribute__(self, "_note"), "append")
         return Sealed.__getattribute__(self, name)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Tally:
+        return self
+
     def __iadd__(self, amount: object) -> Tally:
         object.__getattribute__(self, "_note")("add", amount)
         return self

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradsmith._compiler.ir.origins import OURS, Untraceable, is_library
+from runtime.generator import Generator
 from runtime.operators import registry
 
 _TRUSTED = OURS | frozenset(
@@ -22,7 +23,14 @@ _TRUSTED = OURS | frozenset(
     "numbers operator random re statistics string struct textwrap types typing".split()
 )
 _IMPURE_MODULES = (
-    *("numpy.ctypeslib.", "scipy.datasets.", "scipy.io.", "pandas._config.", "runtime.generator."),
+    *(
+        "numpy.ctypeslib.",
+        "scipy.datasets.",
+        "scipy.io.",
+        "pandas._config.",
+        "pandas.io.",
+        f"{Generator.__module__}.",
+    ),
     *("gradsmith._serialization.", "gradsmith.distributed.", "gradsmith.random."),
 )
 RANDOM_MODULES = ("numpy.random.", "random.")
@@ -86,8 +94,8 @@ def is_impure(function: Any) -> bool:
         return True
     if home.startswith(RANDOM_MODULES):
         return not isinstance(function, type) and name != "default_rng"
-    if home.startswith("pandas."):
-        return name.startswith("read_")
+    if home.startswith("pandas."):  # Some releases give these the package as their module.
+        return name.startswith("read_") or name in ("ExcelFile", "HDFStore", "set_option")
     return name in _IMPURE_BUILTINS and home != "re."
 
 

@@ -19,6 +19,7 @@ class Usage(NamedTuple):
     tallied: frozenset[str]  # Those in `count += 1` and `log.append(item)`, which read nothing.
     changed: dict[str, Origin]  # The first line that assigns to each, or else calls its methods.
     has_source: bool
+    may_identify: bool  # Whether it may ask if two things are one.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -27,7 +28,7 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
     source = source_of(code)
     if source is None:
         names = _names_in(code)
-        return Usage(names, names, frozenset(), {}, False)
+        return Usage(names, names, frozenset(), {}, False, True)
     nodes = list(ast.walk(source.node))
     tallies = {tally for node in nodes if (tally := _tally_in(node))}
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
@@ -48,7 +49,15 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             called.setdefault(_name_of(node.func.value), Origin(file, node.lineno))
     variables &= _names_in(code)
-    return Usage(frozenset(variables), frozenset(read), frozenset(tallied), called | assigned, True)
+    names_used = frozenset(variables), frozenset(read), frozenset(tallied)
+    return Usage(*names_used, called | assigned, True, any(map(_identifies, nodes)))
+
+
+def _identifies(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and any(
+        isinstance(relation, ast.Is | ast.IsNot) and not isinstance(other, ast.Constant)
+        for relation, other in zip(node.ops, node.comparators, strict=True)
+    )
 
 
 def _names_in(code: types.CodeType) -> frozenset[str]:
@@ -65,10 +74,10 @@ def _name_of(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
 
-def _tally_in(statement: ast.AST) -> ast.expr | None:
-    match statement:
+def _tally_in(node: ast.AST) -> ast.expr | None:
+    match node:
         case ast.AugAssign(target=target, op=ast.Add()):
             return target
-        case ast.Expr(value=ast.Call(func=ast.Attribute(value=holder, attr="append"))):
+        case ast.Call(func=ast.Attribute(value=holder, attr="append")):
             return holder
     return None

@@ -208,8 +208,24 @@ class World:
     def changes(self) -> list[Change]:
         return [change for watcher in list(self.watchers) for change in watcher()]
 
+    def _guard_absences(self) -> None:
+        """That two things are not one, or that a tensor lacks an attribute, if the code may ask."""
+        guards = self.guards
+        if not self.code.read.isdisjoint(("getattr", "hasattr", "vars", "AttributeError")):
+            for place, tensor, _ in self.tensors:
+                names = guards.known(data.own_names(tensor))
+                guards.fail_if(f"{guards.known(data.own_names)}({place.code}) != {names}")
+        mutable = [
+            place.code
+            for key, place in self._places.items()
+            if issubclass(type(self._twins[key][0]), list | dict | set | np.ndarray)
+        ]
+        if self.code.may_identify and len(mutable) > 1:
+            guards.fail_if(f"len({{*map(id, ({', '.join(mutable)}))}}) != {len(mutable)}")
+
     def settle(self, start: Origin | None) -> None:
         """Add to the effects each change that can be made again on every call. Refuse the rest."""
+        self._guard_absences()
         code, kept = self.code, []
         for name, value in self.tallied:
             if name in code.read or id(value) in self._twins:
@@ -224,7 +240,7 @@ class World:
         if kept:
             refusal = Unsettled if all(change.fills_in for change in kept) else Untraceable
             name = min(kept, key=lambda change: change.fills_in).name
-            what = f"`{name}`" if name else "an argument"
+            what = f"`{name}`" if name else "something in an argument"
             raise refusal(
                 f"it changes {what}, which outlives the call", code.changed.get(name, start)
             )

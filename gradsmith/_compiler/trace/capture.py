@@ -19,6 +19,7 @@ from gradsmith import frontend
 from gradsmith._compiler import ir
 from gradsmith._compiler.guards import nests
 from gradsmith._compiler.guards.code import DISPATCHER
+from gradsmith._compiler.guards.data import own_names
 from gradsmith._compiler.guards.effects import Effect
 from gradsmith._compiler.guards.guards import ATOMS, Guard, is_constant
 from gradsmith._compiler.ir import origins, primitives
@@ -229,8 +230,7 @@ class _Attempt:
         self._refuse_if(mode.enabled != enabled, "it leaves the grad mode changed")
         for leaf, variable in zip(self.leaves, shown, strict=True):
             if isinstance(leaf, Tensor) and not world.is_twin(variable):
-                names = {*vars(variable), *(vars(leaf).keys() & world.code.read)}
-                names = {name for name in names if not hasattr(Tensor, name)}
+                names = [*own_names(variable), *world.code.read.intersection(own_names(leaf))]
                 self._refuse_if(names, "it uses an attribute that was put on a tensor it is given")
         if not self.numpy and any(isinstance(leaf, np.ndarray) for leaf in self.leaves):
             asks = {"isinstance", "ndarray"} <= world.code.read

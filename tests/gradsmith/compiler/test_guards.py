@@ -97,7 +97,7 @@ def readers():
         return entries["k"]
 
     child, scope = Child(), {"entries": entries, "item": item, "scale": 2.0}
-    child.slot = 2.0
+    child.slot, pair = 2.0, [[], []]
     exec("def by_item(): return entries['k']\ndef by_name(): return scale", scope)
 
     def setter(holder):
@@ -137,6 +137,9 @@ def readers():
         (lambda: Record().k, update),
         (lambda: Choice.ONLY.k(), update),
         (matched, setter(Base)),
+        (lambda: 5 if pair[0] is pair[1] else 2, lambda: pair.__setitem__(0, pair[1])),
+        (lambda: getattr(matched, "k", 2.0), setter(matched)),
+        (lambda: getattr(weight, "later", 2.0), lambda: setattr(weight, "later", 5.0)),
         (lambda: max(generated()), update),
         (lambda: remembered(), lambda: (update(), remembered.cache_clear())),
         (scope["by_item"], update),

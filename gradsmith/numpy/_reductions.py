@@ -203,12 +203,21 @@ def nanmean(
     return mean(a, axis, dtype, out, keepdims, where=_present(a, where))
 
 
-def _variance(a: Any, axes: Any, ddof: Any, keepdims: bool, where: Any, centre: Any) -> Any:
+def _variance(
+    a: Any, axes: Any, ddof: Any, keepdims: bool, where: Any, centre: Any, root: bool
+) -> Any:
     centre = mean(a, axes, keepdims=True, where=where) if centre is NO_VALUE else centre
     deviation = a - centre if where is True else np.where(where, a - centre, 0)
-    squares = (deviation * deviation.conj()).real.sum(axes, keepdims=keepdims)
     freedom = _count(a, axes, keepdims, where) - ddof
-    return squares / (max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0))
+    freedom = max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0)
+    if root:  # As a length it cannot overflow, and its square is smooth at zero.
+        size = (
+            np.linalg.vector_norm(deviation, axis=axes, keepdims=keepdims)
+            if axes
+            else abs(deviation)
+        )
+        return size / freedom**0.5
+    return (deviation * deviation.conj()).real.sum(axes, keepdims=keepdims) / freedom
 
 
 def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
@@ -234,12 +243,9 @@ def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
             operator = ops.std if root else ops.var
             result = wrap(operator(a._tensor, axes, correction=ddof, keepdim=keepdims), True)
         else:
-            result = _variance(a, axes, ddof, keepdims, where, mean)
+            result = _variance(a, axes, ddof, keepdims, where, mean, root)
             if skip_nan:
                 result = np.where(_count(a, axes, keepdims, where) > ddof, result, np.nan)[()]
-            if root:  # As at any other kink of a norm, the gradient at zero is zero.
-                level = result == 0
-                result = np.sqrt(result + level) * ~level
         return deliver(result, out, "unsafe")
 
     return spread

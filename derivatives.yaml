@@ -191,6 +191,7 @@ arithmetic:
           return zeros_like(grad)
       return grad * (exponent * pow(self, exponent - 1)).conj()
     kind: pointwise
+    fresh: true
     complex: true
     variants: [method, inplace, out]
     samples: ["randn(3), 2", "randn(3), 3", "randn(3), 1", "randn(3), 0", "rand(3), -1.5"]
@@ -263,6 +264,7 @@ arithmetic:
     self: grad * sgn(self)
     result: (self_t * sgn(self).conj()).real
     kind: [pointwise, cone]
+    dtype: real
     complex: true
     variants: [method, inplace, out]
     aliases: [absolute]
@@ -295,6 +297,8 @@ arithmetic:
     self, incoming, length: (grad, None, None, place, stamp)[:3]  # Read, so that the node keeps them.
     result: self_t
     factors: [self]
+    axes: (*_) -> self=(*_)
+    dtype: self
     complex: true
     samples: ["randn(3), randn(3), rand(3), 0, 0"]
 
@@ -379,6 +383,7 @@ comparison:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["rand(2, 3), 0.5"]
 
   - name: ne.Tensor(Tensor self, Tensor other) -> Tensor
     doc: "`self != other`."
@@ -395,6 +400,7 @@ comparison:
     kind: pointwise
     variants: [method, inplace, out]
     aliases: [not_equal]
+    samples: ["rand(2, 3), 0.5"]
 
   - name: lt.Tensor(Tensor self, Tensor other) -> Tensor
     doc: "`self < other`."
@@ -413,6 +419,7 @@ comparison:
     promote: real
     variants: [method, inplace, out]
     aliases: [less]
+    samples: ["rand(2, 3), 0.5"]
 
   - name: le.Tensor(Tensor self, Tensor other) -> Tensor
     doc: "`self <= other`."
@@ -431,6 +438,7 @@ comparison:
     promote: real
     variants: [method, inplace, out]
     aliases: [less_equal]
+    samples: ["rand(2, 3), 0.5"]
 
   - name: gt.Tensor(Tensor self, Tensor other) -> Tensor
     doc: "`self > other`."
@@ -449,6 +457,7 @@ comparison:
     promote: real
     variants: [method, inplace, out]
     aliases: [greater]
+    samples: ["rand(2, 3), 0.5"]
 
   - name: ge.Tensor(Tensor self, Tensor other) -> Tensor
     doc: "`self >= other`."
@@ -467,6 +476,7 @@ comparison:
     promote: real
     variants: [method, inplace, out]
     aliases: [greater_equal]
+    samples: ["rand(2, 3), 0.5"]
 
   - name: isnan(Tensor self) -> Tensor
     doc: Whether each element is NaN.
@@ -494,6 +504,7 @@ comparison:
     forward: np.isposinf(self)
     output_differentiability: [false]
     kind: pointwise
+    dtype: bool
     variants: [method, out]
 
   - name: isneginf(Tensor self) -> Tensor
@@ -501,6 +512,7 @@ comparison:
     forward: np.isneginf(self)
     output_differentiability: [false]
     kind: pointwise
+    dtype: bool
     variants: [method, out]
 
   - name: isreal(Tensor self) -> Tensor
@@ -508,6 +520,7 @@ comparison:
     forward: np.isreal(self)
     output_differentiability: [false]
     kind: pointwise
+    dtype: bool
     variants: [method]
 
   - name: signbit(Tensor self) -> Tensor
@@ -522,6 +535,7 @@ comparison:
     forward: kernels.selection.isclose(self, other, rtol, atol, equal_nan)
     output_differentiability: [false]
     kind: pointwise
+    dtype: bool
     variants: [method]
 
 complex:
@@ -550,6 +564,8 @@ complex:
     forward: kernels.planar.as_real(self)
     self: complex(grad[..., 0], grad[..., 1])
     kind: view
+    axes: ... -> ... (2)
+    dtype: real
     complex: true
     samples: ["randn(2, 3, complex=True)", "randn(complex=True)"]
 
@@ -559,6 +575,8 @@ complex:
     self: view_as_real(grad)
     result: complex(self_t[..., 0], self_t[..., 1])
     kind: view
+    axes: ... (2) -> ...
+    dtype: complex
     complex: true
     samples: ["randn(3, 2, real=True)", "randn(2, real=True)"]
 
@@ -579,6 +597,7 @@ complex:
     imag: grad.imag
     result: complex(real_t, imag_t)
     kind: [pointwise, linear]
+    dtype: complex
     complex: true
     variants: [out]
     samples: ["randn(2, 3, real=True), randn(3, real=True)"]
@@ -604,11 +623,12 @@ complex:
 contractions:
   - name: _contract(Tensor self, Tensor other, str equation) -> Tensor
     factors: [self, other]
-    sharding: equation
     forward: kernels.contractions.contract(self, other, equation)
     self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
     other: _contract(self.conj(), grad, kernels.contractions.solved_for(equation, 1))
     result: _contract(self_t, other, equation) + _contract(self, other_t, equation)
+    axes: equation
+    combine: sum
     complex: true
     samples: ["randn(2, 3, 2), randn(3, 2, 2), 'bki,kjb->jbi'"]
 
@@ -702,6 +722,7 @@ contractions:
     result: linalg_cross(self_t, other, dim=dim) + linalg_cross(self, other_t, dim=dim)
     factors: [self, other]
     promote: same
+    axes: ... (3@dim)
     complex: true
     variants: [out]
     samples: ["randn(1, 3), randn(2, 3)", "randn(3, 2), randn(3, 2), dim=0"]
@@ -755,6 +776,7 @@ contractions:
           y * weights.sum(-2)[..., None] - matmul(weights.mT, x) if grad_input_mask[1] else None,
       )
     kind: cone
+    axes: ... m (d), ... n (d) -> ... m n
     samples: ["randn(2, 3), randn(2, 4, 3)"]
 
 cumulative:
@@ -763,8 +785,9 @@ cumulative:
     forward: kernels.cumulative.running(np.add, self, dim, dtype)
     self: _reverse_cumsum(grad, dim)
     kind: linear
+    axes: ... (n@dim)
+    dtype: wide
     complex: true
-    sharding: along
     variants: [method, inplace, out]
     samples: ["randn(2, 3), 1", "randn(2, 3), -2", "randn(), 0"]
 
@@ -772,8 +795,9 @@ cumulative:
     forward: kernels.cumulative.reverse_cumsum(self, dim)
     self: cumsum(grad, dim)
     kind: linear
+    axes: ... (n@dim)
+    dtype: wide
     complex: true
-    sharding: along
     samples: ["randn(2, 3), 1"]
 
   - name: cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
@@ -781,8 +805,9 @@ cumulative:
     forward: kernels.cumulative.running(np.multiply, self, dim, dtype)
     self: _cumprod_backward(grad, self.conj(), result.conj(), dim)
     result: _recurrence(self, self_t * _shifted(result, dim, 1, False), dim, False)
+    axes: ... (n@dim)
+    dtype: wide
     complex: true
-    sharding: along
     variants: [method, inplace, out]
     samples: ["randn(2, 4), 1", "randn(3, 2), 0", "randn(), 0", "randn(4) * tensor([1, 0, 1, 0]), 0"]
 
@@ -791,8 +816,8 @@ cumulative:
     forward: kernels.cumulative.cumprod_backward(incoming, self, products, dim)
     composite: _shifted(products, dim, 1, False) * _recurrence(self, incoming, dim, True)
     factors: [incoming]
+    axes: ... (n@dim)
     complex: true
-    sharding: along
     samples: ["randn(3), tensor([2.0, 3.0, -1.0]), tensor([2.0, 6.0, -6.0]), 0"]
 
   # Each step is a `logaddexp` of the next element and the result so far.
@@ -806,8 +831,8 @@ cumulative:
       lead = _lead(self, dim)
       return _recurrence(sigmoid(-lead), self_t * sigmoid(lead), dim, False)
     promote: float
+    axes: ... (n@dim)
     complex: true
-    sharding: along
     variants: [method, out]
     samples: ["rand(2, 4), 1", "rand(3, 2), 0", "rand(), 0"]
 
@@ -833,8 +858,8 @@ cumulative:
     terms: _recurrence(links.conj(), grad, dim, not reverse)
     factors: [terms]
     promote: common
+    axes: ... (n@dim)
     complex: true
-    sharding: along
     samples: ["randn(2, 5), randn(2, 5), 1, False", "randn(4), randn(4), 0, True"]
 
   # Moves everything one step along `dim`, and puts `fill` in the place that is left.
@@ -842,8 +867,8 @@ cumulative:
     forward: kernels.cumulative.shifted(self, dim, fill, reverse)
     self: _shifted(grad, dim, 0, not reverse)
     result: _shifted(self_t, dim, 0, reverse)
+    axes: ... (n@dim)
     complex: true
-    sharding: along
     samples: ["randn(2, 3), 1, 1.0, False", "randn(3), 0, 0.0, True"]
 
 decompositions:
@@ -854,10 +879,14 @@ decompositions:
   - name: _tied_pairs(Tensor self) -> Tensor
     forward: kernels.spectra.ties(self)
     output_differentiability: [false]
+    axes: ... (n) -> ... (n n)
+    dtype: bool
 
   - name: _gap_marks(Tensor self, Tensor? check, ScalarType dtype) -> Tensor
     forward: kernels.spectra.gap_marks(self, check, dtype)
     output_differentiability: [false]
+    axes: ... (n n), ... (_ _) -> ... (n n)
+    samples: ["mask(2, 4, 4), zeros([2, 1, 1]), np.float64"]
 
   - name: _gaps(Tensor self, Tensor tied, Tensor? check=None) -> Tensor
     composite: self[..., None, :] - self[..., :, None] + _gap_marks(tied, check, self.dtype)
@@ -885,11 +914,16 @@ decompositions:
   - name: _refuse_repeats(Tensor self, Tensor certain) -> Tensor
     forward: kernels.spectra.refuse_repeats(self, certain)
     output_differentiability: [false]
+    axes: ... (n), (*_) -> ... (1 1)
+    dtype: float32
+    samples: ["mask(2, 3), tensor(False)"]
 
   # Zero, or an error if the loss has the slope `self` along a choice that LAPACK is free to make.
   - name: _indifferent(Tensor self, Tensor cotangent, str what) -> Tensor
     forward: kernels.spectra.check_indifference(self, cotangent, what)
     output_differentiability: [false]
+    axes: (*_) ->
+    samples: ["zeros([2, 2]), randn(2, 2), 'a sign'"]
 
   - name: _phase_checked(Tensor self, Tensor cotangent) -> Tensor
     composite: |
@@ -917,7 +951,8 @@ decompositions:
       turns = moved / _gaps(eigenvalues, _tied_pairs(eigenvalues))
       return diagonal(moved, 0, -2, -1).real, matmul(eigenvectors, turns)
     layout: [rows, columns]
-    sharding: matrices
+    axes: ... (n n) -> ... (n), ... (n n)
+    dtype: [real, same]
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3)", "randn(3, 3), 'U'"]
@@ -929,6 +964,8 @@ decompositions:
     doc: The ascending eigenvalues of Hermitian matrices.
     forward: kernels.spectra.eigvalsh(self, UPLO)
     composite: linalg_eigh(self, UPLO)[0]
+    axes: ... (n n) -> ... (n)
+    dtype: real
     complex: true
     variants: [out]
     samples: ["randn(3, 3)"]
@@ -937,6 +974,9 @@ decompositions:
   - name: _eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)
     forward: kernels.spectra.eigenvalue_ties(self, values, left)
     output_differentiability: [false, false]
+    axes: ... (n n), ... (n), ... (n n) -> ... (n n), ... (n)
+    dtype: bool
+    samples: ["randn(2, 3, 3), randn(2, 3), randn(2, 3, 3)"]
 
   # The vectors keep unit length, which takes their own direction out of their derivative.
   - name: linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)
@@ -963,6 +1003,8 @@ decompositions:
       values = diagonal(moved, 0, -2, -1).masked_fill(defective, math.nan)
       return values, change - eigenvectors * stretches
     layout: [rows, columns]
+    axes: ... (n n) -> ... (n), ... (n n)
+    dtype: complex
     complex: true
     variants: [out]
     samples: ["0.3 * randn(2, 3, 3) + diag_embed(tensor([1.0, 3.0, 5.0]))", "0.3 * randn(2, 2) + tensor([[0.0, 2.0], [-2.0, 0.0]])"]
@@ -974,6 +1016,8 @@ decompositions:
     doc: The eigenvalues of square matrices, as a complex tensor.
     forward: kernels.spectra.eigvals(self)
     composite: linalg_eig(self)[0]
+    axes: ... (n n) -> ... (n)
+    dtype: complex
     complex: true
     variants: [out]
     samples: ["randn(3, 3)"]
@@ -982,6 +1026,8 @@ decompositions:
   - name: _negligible(Tensor self) -> Tensor
     forward: kernels.spectra.negligible(self)
     output_differentiability: [false]
+    axes: ... (n)
+    dtype: bool
 
   # With M = Uᴴ dA V, the Hermitian part of M turns U and V together, over the values' differences,
   # and its skew part turns them against each other, over their sums. The longer of U and V also
@@ -1025,6 +1071,11 @@ decompositions:
           v_t = v_t + outside / divisors
       return u_t, diagonal(moved, 0, -2, -1).real, v_t.mH
     output_differentiability: [true, true, true, false, false]
+    axes: ... (m n) -> ... (m k), ... (k), ... (k n), ... (m p), ... (n q)
+    where: |
+      k = min(self.shape[-2:])
+      p, q = (full * (size - k) for size in self.shape[-2:])
+    dtype: [same, real, same, same, same]
     complex: true
     samples: ["randn(2, 3, 3), False", "randn(4, 2), False", "randn(2, 4), False"]
     verify_through: |
@@ -1034,6 +1085,8 @@ decompositions:
   - name: _repeat_marks(Tensor self, ScalarType dtype) -> Tensor
     forward: kernels.spectra.repeat_marks(self, dtype)
     output_differentiability: [false]
+    axes: ...
+    samples: ["mask(2, 3), np.float64"]
 
   # Two zeros are a tie, which the gaps see to. A single one frees the phase between its u and v.
   - name: _value_sums(Tensor self, Tensor zero, bool phases) -> Tensor
@@ -1055,6 +1108,8 @@ decompositions:
       return grad[..., :k] + check - matmul(rest, matmul(for_rest.mH, result[..., :k]))
     spare: non_differentiable
     result: cat([self_t, -matmul(self, matmul(self_t.mH, result[..., self.shape[-1]:]))], -1)
+    axes: ... (m _), ... (m _) -> ... (m n)
+    where: n = self.shape[-1] + spare.shape[-1]
     complex: true
     samples: ["randn(4, 2), eye(4)"]
     verify_through: |
@@ -1085,6 +1140,9 @@ decompositions:
     doc: The singular values, descending.
     forward: kernels.spectra.svdvals(self)
     composite: _svd(self, False)[1]
+    axes: ... (m n) -> ... (k)
+    where: k = min(self.shape[-2:])
+    dtype: real
     complex: true
     variants: [out]
     samples: ["randn(3, 2)"]
@@ -1104,6 +1162,9 @@ decompositions:
   - name: _dependent_columns(Tensor self) -> Tensor
     forward: kernels.spectra.dependent_columns(self)
     output_differentiability: [false]
+    axes: ... (n n) -> ...
+    dtype: bool
+    samples: ["randn(2, 3, 3)"]
 
   # Qᴴ dA R⁻¹ = Qᴴ dQ + dR R⁻¹ is a skew matrix plus an upper triangular one with a real diagonal.
   # The columns of a wide matrix beyond the square are Q times those of R.
@@ -1119,6 +1180,10 @@ decompositions:
       first = _solve_triangular(square, (for_q + matmul(Q, inner)).mH, True).mH
       return cat([first, matmul(Q, for_r[..., k:])], -1) if R.shape[-1] > k else first
     output_differentiability: [true, true, false]
+    axes: ... (m n) -> ... (m k), ... (k n), ... (m p)
+    where: |
+      k = min(self.shape[-2:])
+      p = complete * (self.shape[-2] - k)
     complex: true
     samples: ["randn(2, 3, 2), False", "randn(2, 3), False"]
 
@@ -1163,6 +1228,8 @@ decompositions:
     atol: non_differentiable
     rtol: non_differentiable
     output_differentiability: [true, false, false]
+    axes: ... (m n), ..., ... -> ... (n m), ... (m n), ...
+    dtype: [self, self, int64]
     complex: true
     samples:
       - randn(2, 3, 2), None, None
@@ -1174,6 +1241,7 @@ decompositions:
       back = _stein(self.mH, right.mH, grad)
       return matmul(back, matmul(result, right).mH), matmul(matmul(self, result).mH, back), back
     factors: [constant]
+    axes: ... (m m), ... (n n), ... (m n) -> constant=... (m n)
     complex: true
     samples: ["0.1 * randn(2, 2), 0.1 * randn(3, 3), randn(2, 3)"]
     verify_through: _stein(self + self.mH, right + right.mH, constant)
@@ -1192,6 +1260,7 @@ decompositions:
     forward: kernels.matrices.mirrored(self)
     self: grad
     result: self_t
+    axes: ... (n n)
     complex: true
     samples: ["randn(2, 2)"]
     verify_through: _as_hermitian(self + self.mH)
@@ -1222,7 +1291,10 @@ decompositions:
       matrix = kernels.matrices.mirrored(self) if hermitian else self
       return kernels.spectra.rank(matrix, *((atol, rtol) if tol is None else (tol, 0)))
     output_differentiability: [false]
+    axes: ... (m n), ..., ..., ... -> ...
+    dtype: int64
     variants: [out]
+    samples: ["randn(2, 3, 4), rand(2)"]
 
   - name: linalg_lstsq(Tensor A, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)
     doc: The least-squares solution of least norm. `driver` only chooses which other results are filled.
@@ -1530,6 +1602,7 @@ elementary:
     self: -2 * grad * result.conj() * tanh(self.conj())
     factors: [incoming]
     kind: pointwise
+    fresh: true
     complex: true
 
   - name: _sigmoid_backward(Tensor incoming, Tensor self) -> Tensor
@@ -1539,6 +1612,7 @@ elementary:
     self: -grad * result.conj() * tanh(self.conj() / 2)
     factors: [incoming]
     kind: pointwise
+    fresh: true
     complex: true
 
   # The product is accurate near 1, and the slope near 0.
@@ -1616,6 +1690,7 @@ exponential:
     self: |
       rest = grad - sum(where(result.real > 0.5, grad, 0), dim, True)
       return result.conj() * (rest - sum(rest * result.conj(), dim, True))
+    axes: ... (*r@dim)
     complex: true
     samples: ["randn(2, 3), 1", "randn(2, 2), None"]
 
@@ -1667,6 +1742,7 @@ extrema:
     self: _among_ties(grad, self, result, dim)
     result: _mean_of_ties(self_t, self, result, dim, keepdim)
     kind: reduction
+    combine: max(self)
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
 
@@ -1676,6 +1752,7 @@ extrema:
     self: _among_ties(grad, self, result, dim)
     result: _mean_of_ties(self_t, self, result, dim, keepdim)
     kind: reduction
+    combine: min(self)
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
 
@@ -1683,6 +1760,15 @@ extrema:
   - name: _ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor
     forward: kernels.extrema.ties(self, extreme, dim)
     output_differentiability: [false]
+    axes:
+      - ... (*r@dim), ... (*r@dim) -> ... (*r@dim) if kept
+      - ... (*r@dim), ... -> ... (*r@dim) if dropped
+      - (*s), (*_) -> (*s)
+    where: |
+      kept = len(extreme.shape) == len(self.shape)
+      dropped = len(extreme.shape) == len(kernels.axes.dropped_shape(self.shape, dim))
+    dtype: bool
+    samples: ["randn(2, 3), randn(2), 1"]
 
   - name: _among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor
     composite: |
@@ -1715,6 +1801,7 @@ extrema:
     result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
     output_differentiability: [true, false]
     kind: reduction
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 3), 1", "randn(2, 3), 0, True", "randn(), 0"]
 
@@ -1729,7 +1816,9 @@ extrema:
     forward: kernels.extrema.position(np.argmax, self, dim, keepdim)
     output_differentiability: [false]
     kind: reduction
+    dtype: int64
     variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), 1, True"]
 
   - name: cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)
     doc: The largest value so far along `dim`, and its latest position.
@@ -1737,7 +1826,8 @@ extrema:
     self: scatter_add(zeros_like(self), dim, indices, grad)
     result: gather(self_t, dim, indices)
     output_differentiability: [true, false]
-    sharding: along
+    axes: ... (n@dim)
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 4), 1", "randn(), 0"]
 
@@ -1753,6 +1843,7 @@ extrema:
     result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
     output_differentiability: [true, false]
     kind: reduction
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 3), 1", "randn(2, 3), 0, True", "randn(), 0"]
 
@@ -1767,7 +1858,9 @@ extrema:
     forward: kernels.extrema.position(np.argmin, self, dim, keepdim)
     output_differentiability: [false]
     kind: reduction
+    dtype: int64
     variants: [method, out]
+    samples: ["randn(2, 3)", "randn(2, 3), 1, True"]
 
   - name: cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)
     doc: The smallest value so far along `dim`, and its latest position.
@@ -1775,7 +1868,8 @@ extrema:
     self: scatter_add(zeros_like(self), dim, indices, grad)
     result: gather(self_t, dim, indices)
     output_differentiability: [true, false]
-    sharding: along
+    axes: ... (n@dim)
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 4), 1", "randn(), 0"]
 
@@ -1784,6 +1878,11 @@ factories:
     doc: A tensor of one value.
     forward: kernels.factories.full(size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype)
     output_differentiability: [false]
+    axes: -> size=...
+    where: filled = dtypes.number_dtype(fill_value) if dtype is None else dtype
+    dtype: filled
+    fresh: true
+    samples: ["[2, 3], 1.5", "[], 2, dtype=np.float64"]
 
   - name: zeros(int[] size, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor of zeros.
@@ -1859,31 +1958,57 @@ factories:
     doc: The numbers from `start` up to but not including `end`.
     forward: kernels.factories.arange(start, end, step, dtypes.result_type((0, start, end, step)) if dtype is None else dtype)
     output_differentiability: [false]
+    axes: -> (n)
+    where: |
+      n = kernels.factories.range_length(start, end, step, dtype)
+      common = dtypes.result_type((0, start, end, step)) if dtype is None else dtype
+    dtype: common
+    samples: ["1, 8, 2", "0.5, 2.0, 0.4"]
 
   - name: linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None) -> Tensor
     doc: Evenly spaced numbers from `start` to `end`, both included.
     forward: kernels.factories.linspace(start, end, steps, dtypes.result_type((0.0, start, end)) if dtype is None else dtype)
     output_differentiability: [false]
+    axes: -> (steps)
+    where: common = dtypes.result_type((0.0, start, end)) if dtype is None else dtype
+    dtype: common
+    samples: ["0, 1, 5"]
 
   - name: logspace(Scalar start, Scalar end, int steps, float base=10.0, *, ScalarType? dtype=None) -> Tensor
     doc: Powers of `base`, with evenly spaced exponents from `start` to `end`.
     forward: kernels.factories.linspace(start, end, steps, dtypes.result_type((0.0, start, end)) if dtype is None else dtype, base)
     output_differentiability: [false]
+    axes: -> (steps)
+    where: common = dtypes.result_type((0.0, start, end)) if dtype is None else dtype
+    dtype: common
+    samples: ["0, 1, 5"]
 
   - name: eye(int n, int? m=None, *, ScalarType? dtype=None) -> Tensor
     doc: A matrix with ones on its diagonal and zeros elsewhere.
     forward: np.eye(n, m, dtype=dtypes.default_dtype() if dtype is None else dtype)
     output_differentiability: [false]
+    axes: -> (n m)
+    where: |
+      m = n if m is None else m
+      default = dtypes.default_dtype() if dtype is None else dtype
+    dtype: default
+    samples: ["2", "2, 3"]
 
   - name: tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor
     doc: The row and column of each element of a matrix's lower triangle, as two rows.
     forward: kernels.factories.triangle_indices(row, col, offset, False, np.int64 if dtype is None else dtype)
     output_differentiability: [false]
+    axes: -> (2 ?)
+    dtype: int64
+    samples: ["3, 4"]
 
   - name: triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor
     doc: The row and column of each element of a matrix's upper triangle, as two rows.
     forward: kernels.factories.triangle_indices(row, col, offset, True, np.int64 if dtype is None else dtype)
     output_differentiability: [false]
+    axes: -> (2 ?)
+    dtype: int64
+    samples: ["3, 4"]
 
 fourier:
   # The adjoint of a transform is the one in the other direction, at the same scale.
@@ -1891,6 +2016,10 @@ fourier:
     forward: kernels.fourier.transform(self, dim, norm, backwards)
     self: _fft(grad, dim, kernels.fourier.opposite(norm), not backwards)
     kind: linear
+    axes:
+      - ... (*r@dim) if dim
+      - ...
+    dtype: complex
     complex: true
     samples: ["randn(2, 3), (0, 1), None, False", "randn(2, 3), (1,), 'ortho', True"]
 
@@ -1901,6 +2030,9 @@ fourier:
       n = self.shape[dim[-1]]
       return _irfft(_scale_paired(grad, dim[-1], n, 0.5), dim, kernels.fourier.opposite(norm), n)
     kind: linear
+    axes: ... (*_@dim) -> ... (*half@dim)
+    where: half = [*(self.shape[at] for at in dim[:-1]), self.shape[dim[-1]] // 2 + 1]
+    dtype: complex
     complex: true
     samples: ["randn(2, 4, real=True), (0, 1), None", "randn(3, 2, real=True), (0,), 'forward'"]
 
@@ -1908,6 +2040,9 @@ fourier:
     forward: kernels.fourier.from_half(self, dim, norm, n)
     self: _scale_paired(_rfft(grad, dim, kernels.fourier.opposite(norm)), dim[-1], n, 2.0)
     kind: linear
+    axes: ... (*_@dim) -> ... (*whole@dim)
+    where: whole = [*(self.shape[at] for at in dim[:-1]), n]
+    dtype: real
     complex: true
     samples: ["randn(2, 3), (0, 1), None, 4", "randn(3, 2), (0,), 'ortho', 5"]
 
@@ -1915,6 +2050,7 @@ fourier:
     forward: kernels.fourier.scale_paired(self, dim, n, factor)
     self: _scale_paired(grad, dim, n, factor)
     kind: linear
+    axes: ... (n@dim)
     complex: true
     samples: ["randn(3), 0, 4, 2.0"]
 
@@ -2093,6 +2229,9 @@ fourier:
   - name: _frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor
     forward: kernels.fourier.frequencies(n, d, dtype, half)
     output_differentiability: [false]
+    axes: -> (count)
+    where: count = n // 2 + 1 if half else n
+    samples: ["5, 1.0, np.float64, True"]
 
 indexing:
   - name: index(Tensor self, Tensor?[] indices) -> Tensor
@@ -2101,6 +2240,8 @@ indexing:
     self: _index_backward(grad, self.shape, indices)
     indices: non_differentiable
     kind: linear
+    axes: ..., (*_) -> ...[indices]
+    fresh: true
     complex: true
     samples: ["randn(3, 4), [tensor([2, 0, 2, -1])]", "randn(2, 3, 2), [None, mask(3, 2)]"]
 
@@ -2110,6 +2251,8 @@ indexing:
     self: index(grad, indices)
     indices: non_differentiable
     kind: linear
+    axes: ...[indices], (*_) -> shape=...
+    fresh: true
     complex: true
     samples: ["randn(3, 2), (4, 2), [tensor([1, 3, 1])]"]
 
@@ -2121,6 +2264,9 @@ indexing:
     values: _written(grad, indices, accumulate)
     kind: linear
     layout: first
+    axes: ..., (*_), ...[indices] -> ...
+    dtype: self
+    fresh: true
     complex: true
     variants: [method]
     samples:
@@ -2133,6 +2279,7 @@ indexing:
     self: index_put(zeros(self.shape, dtype=grad.dtype), indices, grad, accumulate)
     indices: non_differentiable
     kind: linear
+    axes: ..., (*_) -> ...[indices]
     complex: true
     samples: ["randn(4, 2), [tensor([1, 3, 1])], False", "randn(4), [tensor([1, 3, 1])], True"]
 
@@ -2140,14 +2287,23 @@ indexing:
   - name: _positions(Tensor self, int size, bool wrap) -> Tensor
     forward: kernels.gathering.positions(self, size, wrap)
     output_differentiability: [false]
+    axes: ...
+    dtype: int64
+    samples: ["tensor([2, 0, 1]), 3, False"]
 
   - name: _offsets_along(Tensor self, int[] shape, int dim) -> Tensor
     forward: kernels.gathering.offsets_along(self, shape, dim)
     output_differentiability: [false]
+    axes: (*s)
+    dtype: int64
+    samples: ["tensor([2, 0, 1]), [3], 0"]
 
   - name: _mask_positions(Tensor self, int available) -> Tensor
     forward: kernels.gathering.mask_positions(self, available)
     output_differentiability: [false]
+    axes: (*_) -> (?)
+    dtype: int64
+    samples: ["mask(2, 3), 6"]
 
   - name: _pick(Tensor self, int axis, Tensor positions) -> Tensor
     composite: index(self, [None] * axis + [positions])
@@ -2159,8 +2315,9 @@ indexing:
     self: _index_select_backward(grad, self.shape, dim, index)
     index: non_differentiable
     kind: linear
+    axes: ... (_@dim), (*_) -> ... (n@dim)
+    where: n = math.prod(index.shape)
     complex: true
-    sharding: along
     variants: [method, out]
     samples: ["randn(2, 3), 1, tensor([2, 2, 0])", "randn(), 0, tensor([0])"]
 
@@ -2170,6 +2327,7 @@ indexing:
     self: index_select(grad, dim, index)
     index: non_differentiable
     kind: linear
+    axes: ... (_@dim), (*_) -> shape=... (_@dim)
     complex: true
     samples: ["randn(2, 3), (2, 4), 1, tensor([2, 2, 0])"]
 
@@ -2185,8 +2343,10 @@ indexing:
     self: _gather_backward(grad, self.shape, dim, index)
     index: non_differentiable
     kind: linear
+    axes:
+      - ...? (_@dim) -> index=...? (_@dim)
+      - (*_) -> index=(*_)
     complex: true
-    sharding: along
     variants: [method, out]
     samples: ["randn(3, 3), 1, tensor([[2, 2], [0, 1]])", "randn(3, 2), 0, tensor([[2], [2]]).expand(2, 2)"]
 
@@ -2196,6 +2356,9 @@ indexing:
     self: gather(grad, dim, index)
     index: non_differentiable
     kind: linear
+    axes:
+      - ...? (_@dim) -> shape=...? (_@dim)
+      - (*_) -> shape=(*_)
     complex: true
     samples: ["randn(2, 2), (3, 3), 1, tensor([[2, 2], [0, 1]])"]
 
@@ -2257,6 +2420,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3), randint(8, 3)"]
 
   - name: bitwise_or(Tensor self, Tensor other) -> Tensor
     doc: "`self | other`, for integers and bools."
@@ -2264,6 +2428,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3), randint(8, 3)"]
 
   - name: bitwise_xor(Tensor self, Tensor other) -> Tensor
     doc: "`self ^ other`, for integers and bools."
@@ -2271,6 +2436,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3), randint(8, 3)"]
 
   - name: bitwise_not(Tensor self) -> Tensor
     doc: "`~self`, for integers and bools."
@@ -2278,6 +2444,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3)"]
 
   - name: bitwise_left_shift(Tensor self, Tensor other) -> Tensor
     doc: "`self << other`, for integers."
@@ -2285,6 +2452,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3), randint(8, 3)"]
 
   - name: bitwise_right_shift(Tensor self, Tensor other) -> Tensor
     doc: "`self >> other`, for integers. The sign is kept."
@@ -2292,6 +2460,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3), randint(8, 3)"]
 
   - name: gcd(Tensor self, Tensor other) -> Tensor
     doc: The greatest common divisor of integers.
@@ -2299,6 +2468,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3), randint(8, 3)"]
 
   - name: lcm(Tensor self, Tensor other) -> Tensor
     doc: The least common multiple of integers.
@@ -2306,6 +2476,7 @@ logical:
     output_differentiability: [false]
     kind: pointwise
     variants: [method, inplace, out]
+    samples: ["randint(8, 2, 3), randint(8, 3)"]
 
 matrix_functions:
   - name: linalg_det(Tensor self) -> Tensor
@@ -2313,7 +2484,7 @@ matrix_functions:
     forward: kernels.determinants.determinant(self)
     self: grad[..., None, None] * _cofactor_matrix(self.conj())
     result: (_cofactor_matrix(self) * self_t).sum((-2, -1))
-    sharding: matrices
+    axes: ... (n n) -> ...
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3)", "tensor([[2.0, 6.0], [1.0, 3.0]]) + 0 * randn(2, 2)"]
@@ -2322,7 +2493,7 @@ matrix_functions:
     forward: kernels.determinants.cofactors(self)
     self: _cofactors_along(self.conj(), [grad])
     result: _cofactors_along(self, [self_t])
-    sharding: matrices
+    axes: ... (n n)
     complex: true
     samples: ["randn(3, 3)", "matmul(randn(5, 3), randn(3, 5))"]
 
@@ -2338,6 +2509,7 @@ matrix_functions:
           for i in range(count)
       ]
     factors: [directions]
+    axes: ... (n n)
     complex: true
     samples: ["randn(4, 4), [randn(4, 4)]", "randn(4, 4), [randn(4, 4), randn(4, 4)]"]
 
@@ -2353,7 +2525,8 @@ matrix_functions:
     result: |
       change = (_inverse_or_nan(self).mT * self_t).sum((-2, -1))
       return 1j * change.imag * sign if self.is_complex() else zeros_like(sign), change.real
-    sharding: matrices
+    axes: ... (n n) -> ...
+    dtype: [same, real]
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3) + 4 * eye(3)"]
@@ -2376,7 +2549,7 @@ matrix_functions:
     forward: kernels.matrices.exponential(self)
     self: _exponential_along(self.mH, grad)
     result: _exponential_along(self, self_t)
-    sharding: matrices
+    axes: ... (n n)
     complex: true
     samples: ["randn(2, 3, 3)"]
 
@@ -2409,7 +2582,7 @@ matrix_functions:
     forward: kernels.matrices.principal(self, power)
     self: _function_along(self, grad.mH, power).mH
     result: _function_along(self, self_t, power)
-    sharding: matrices
+    axes: ... (n n)
     complex: true
     samples: ["0.3 * randn(2, 2) + 2 * eye(2), -0.3"]
 
@@ -2426,6 +2599,8 @@ matrix_functions:
       size = kernels.matrices.largest(self)[..., None, None]
       return np.ldexp(np.ones_like(size), np.frexp(size)[1] - 1)
     output_differentiability: [false]
+    axes: ... (m n) -> ... (1 1)
+    dtype: real
 
   - name: linalg_matrix_power(Tensor self, int n) -> Tensor
     doc: The `n`-th power of each matrix, by repeated squaring. A negative one inverts it first.
@@ -2650,6 +2825,7 @@ moments:
     self: _kept(grad * (2 * weight), self.shape, dim) * _centered(self, dim)
     result: sum((self_t * _centered(self, dim).conj()).real, dim, keepdim) * (2 * weight)
     kind: reduction
+    dtype: real
     complex: true
     samples: ["randn(2, 3), 1, False, 0.5"]
 
@@ -2657,6 +2833,7 @@ moments:
     forward: kernels.norms.centered(self, dim)
     self: grad - mean(grad, dim, True)
     kind: linear
+    axes: ... (*r@dim)
     complex: true
     samples: ["randn(2, 3), 1"]
 
@@ -2692,6 +2869,7 @@ norms:
     self: _length_backward(_kept(grad, self.shape, dim), self, _kept(result, self.shape, dim), dim)
     result: sum((self_t * (self / _infinite_if_zero(_kept(result, self.shape, dim))).conj()).real, dim, keepdim)
     kind: [reduction, cone]
+    dtype: real
     complex: true
     samples: ["randn(2, 3), None, False", "randn(2, 3), 1, True"]
 
@@ -2699,6 +2877,8 @@ norms:
     forward: kernels.norms.length_backward(incoming, self, length, dim)
     composite: incoming * (self / _infinite_if_zero(length))
     factors: [incoming]
+    axes: ... (*r@dim)
+    dtype: self
     complex: true
     samples: ["randn(2, 1, real=True), randn(2, 3), rand(2, 1, real=True), 1"]
 
@@ -2745,7 +2925,8 @@ ordering:
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
     layout: first
-    sharding: along
+    axes: ... (n@dim)
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(3, 2), 0, True", "randn()"]
 
@@ -2754,7 +2935,8 @@ ordering:
     forward: kernels.ordering.sort(self, dim, descending)[1]
     output_differentiability: [false]
     layout: first
-    sharding: along
+    axes: ... (n@dim)
+    dtype: int64
     variants: [method, out]
 
   - name: msort(Tensor self) -> Tensor
@@ -2768,6 +2950,8 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
+    axes: ... (_@dim) -> ... (k@dim)
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 4), 2", "randn(3, 2), 1, 0, False"]
 
@@ -2777,6 +2961,10 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
+    axes:
+      - ... (r@dim) -> ... 1@dim if keepdim
+      - ... (r@dim) -> ...
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 4), 2", "randn(3, 2), 1, 0, True"]
 
@@ -2784,6 +2972,7 @@ ordering:
     doc: The lower median of all elements. Those that equal it share its gradient.
     forward: kernels.ordering.median_of_all(self, False)
     self: _shared_among_equals(grad, self, result)
+    axes: (*_) ->
     variants: [method]
 
   - name: median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
@@ -2792,6 +2981,10 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
+    axes:
+      - ... (r@dim) -> ... 1@dim if keepdim
+      - ... (r@dim) -> ...
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(2, 4), 1"]
 
@@ -2799,6 +2992,7 @@ ordering:
     doc: The lower median of all elements but NaN.
     forward: kernels.ordering.median_of_all(self, True)
     self: _shared_among_equals(grad, self, result)
+    axes: (*_) ->
     variants: [method]
 
   - name: nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
@@ -2807,6 +3001,10 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
+    axes:
+      - ... (r@dim) -> ... 1@dim if keepdim
+      - ... (r@dim) -> ...
+    dtype: [same, int64]
     variants: [method, out]
     samples: ["randn(3, 2), 0, True"]
 
@@ -2816,6 +3014,10 @@ ordering:
     self: _put_back(grad, indices, self.shape, dim)
     result: _picked(self_t, indices, dim)
     output_differentiability: [true, false]
+    axes:
+      - ... (r@dim) -> ... 1@dim if keepdim
+      - ... (r@dim) -> ...
+    dtype: [same, int64]
     variants: [method, out]
 
   # `indices` may have lost `dim`, in these two.
@@ -2884,6 +3086,9 @@ ordering:
   - name: _quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)
     forward: kernels.ordering.quantile_span(self, q, skip_nan)
     output_differentiability: [false, false]
+    axes: ... (n), (*_) -> ... (1)
+    dtype: float64
+    samples: ["randn(2, 3), rand(2), False"]
 
   # What makes a place whole or half, where only the rounding of a short `q` keeps it from being so.
   - name: _whole_offset(Tensor self, ScalarType dtype) -> Tensor
@@ -2891,6 +3096,9 @@ ordering:
       offset = np.round(2 * self) / 2 - self
       return offset * (abs(offset) < self * (np.finfo(dtype).eps / 2 if dtype.kind == "f" else 0))
     output_differentiability: [false]
+    axes: ...
+    dtype: self
+    samples: ["rand(2, 3), np.float32"]
 
 planar:
   - name: hypot(Tensor self, Tensor other) -> Tensor
@@ -2955,8 +3163,14 @@ products:
     result: matmul(self_t, other) + matmul(self, other_t)
     factors: [self, other]
     promote: same
+    axes:
+      - k, k ->
+      - k, ... k n -> ... n
+      - ... m k, k -> ... m
+      - ... m k, ... k n -> ... m n
+    combine: sum
+    fresh: true
     complex: true
-    sharding: matmul
     variants: [method, out]
     samples:
       - randn(2, 3), randn(3, 4)
@@ -2979,8 +3193,13 @@ products:
     composite: matmul(self, other)
     factors: [self, other]
     promote: same
+    axes:
+      - k, k ->
+      - k, ... k n -> ... n
+      - ... m k, k -> ... m
+      - ... m k, ... k n -> ... m n
+    combine: sum
     complex: true
-    sharding: matmul
     samples: ["randn(2, 3), randn(3, 4)"]
 
   - name: mm(Tensor self, Tensor mat2) -> Tensor
@@ -2991,8 +3210,10 @@ products:
     result: mm(self_t, mat2) + mm(self, mat2_t)
     factors: [self, mat2]
     promote: same
+    axes: m k, k n -> m n
+    combine: sum
+    fresh: true
     complex: true
-    sharding: mk,kn->mn
     variants: [method, out]
     samples: ["randn(2, 3), randn(3, 4)"]
 
@@ -3004,8 +3225,9 @@ products:
     result: bmm(self_t, mat2) + bmm(self, mat2_t)
     factors: [self, mat2]
     promote: same
+    axes: b m k, b k n -> b m n
+    combine: sum
     complex: true
-    sharding: bmk,bkn->bmn
     variants: [method, out]
     samples: ["randn(2, 2, 3), randn(2, 3, 2)"]
 
@@ -3017,8 +3239,9 @@ products:
     result: mv(self_t, vec) + mv(self, vec_t)
     factors: [self, vec]
     promote: same
+    axes: m k, k -> m
+    combine: sum
     complex: true
-    sharding: mk,k->m
     variants: [method, out]
     samples: ["randn(2, 3), randn(3)"]
 
@@ -3030,8 +3253,9 @@ products:
     result: dot(self_t, other) + dot(self, other_t)
     factors: [self, other]
     promote: same
+    axes: k, k ->
+    combine: sum
     complex: true
-    sharding: k,k->
     variants: [method, out]
     samples: ["randn(3), randn(3)"]
 
@@ -3118,6 +3342,8 @@ rearranging:
     forward: kernels.rearranging.diagonal(self, offset, dim1, dim2)
     self: _on_diagonal(grad, self.shape, offset, dim1, dim2)
     kind: [view, linear]
+    axes: ... (m@dim1 n@dim2) -> ... (d)
+    where: d = kernels.rearranging.diagonal_length(self.shape[dim1], self.shape[dim2], offset)
     complex: true
     variants: [method]
     samples: ["randn(3, 4)", "randn(3, 2, 4), -1, 2, 0"]
@@ -3127,6 +3353,7 @@ rearranging:
     patch: kernels.patches.Patch(kernels.rearranging.add_diagonal, self, offset, dim1, dim2)
     self: diagonal(grad, offset, dim1, dim2)
     kind: linear
+    axes: ... (_) -> shape=... (m@dim1 n@dim2)
     complex: true
     samples: ["randn(3), (3, 4), 1, 0, 1"]
 
@@ -3156,6 +3383,8 @@ rearranging:
     src: diagonal(grad, offset, dim1, dim2)
     kind: linear
     layout: first
+    axes: ... (m@dim1 n@dim2), ... (_) -> self=... (m@dim1 n@dim2)
+    dtype: self
     complex: true
     variants: [method]
     samples: ["randn(3, 4), randn(3), 1"]
@@ -3168,6 +3397,8 @@ rearranging:
       return [reshape(_slice(grad, key), shape) for key, shape in zip(kernels.rearranging.block_keys(shapes), shapes)]
     kind: linear
     promote: common
+    axes: (*_) -> (m n)
+    where: m, n = map(sum, zip(*(kernels.shapes.padded(x.shape, 2) for x in tensors), strict=True))
     complex: true
     samples: ["[randn(2, 3), randn(), randn(2)]"]
 
@@ -3176,8 +3407,8 @@ rearranging:
     forward: kernels.rearranging.triangle(self, diagonal, False)
     self: tril(grad, diagonal)
     kind: linear
+    axes: ... (m n)
     complex: true
-    sharding: matrices
     variants: [method, inplace, out]
     samples: ["randn(2, 3, 4), 1"]
 
@@ -3186,8 +3417,8 @@ rearranging:
     forward: kernels.rearranging.triangle(self, diagonal, True)
     self: triu(grad, diagonal)
     kind: linear
+    axes: ... (m n)
     complex: true
-    sharding: matrices
     variants: [method, inplace, out]
     samples: ["randn(2, 3, 4), -1"]
 
@@ -3196,6 +3427,10 @@ rearranging:
     forward: kernels.rearranging.unfold(self, dimension, size, step)
     self: _fold_windows(grad, self.shape, dimension, size, step)
     kind: [view, linear]
+    axes:
+      - ... (_@dimension) -> ... (count@dimension size) if count
+      - -> (size)
+    where: count = (self.shape[dimension] - size) // step + 1 if self.shape else 0
     complex: true
     variants: [method]
     samples: ["randn(7, 2), 0, 3, 2", "randn(2, 6), 1, 5, 1"]
@@ -3204,6 +3439,7 @@ rearranging:
     forward: kernels.rearranging.fold(self, shape, dimension, size, step)
     self: unfold(grad, dimension, size, step)
     kind: linear
+    axes: ... (_@dimension _) -> shape=... (_@dimension)
     complex: true
     samples: ["randn(3, 2, 3), (7, 2), 0, 3, 2"]
 
@@ -3213,8 +3449,10 @@ rearranging:
     self: flip(grad, dims)
     kind: linear
     layout: first
+    axes:
+      - ... (*r@dims) if dims
+      - ...
     complex: true
-    sharding: along
     variants: [method]
     samples: ["randn(2, 3, 2), (0, -2)"]
 
@@ -3233,6 +3471,9 @@ rearranging:
     forward: kernels.rearranging.roll(self, shifts, dims)
     self: roll(grad, tuple([-shift for shift in shifts]), dims)
     kind: linear
+    axes:
+      - ... (*r@dims) if dims
+      - (*s)
     complex: true
     variants: [method]
     samples: ["randn(2, 3), 2", "randn(3, 4), (1, -1), (0, 1)"]
@@ -3289,6 +3530,11 @@ rearranging:
   - name: _repeated_positions(Tensor self, int size, int? total) -> Tensor
     forward: kernels.rearranging.repeated_positions(self, size, total)
     output_differentiability: [false]
+    axes:
+      - (*_) -> (total) if total
+      - (*_) -> (?)
+    dtype: int64
+    samples: ["tensor([2, 0, 1]), 3, None", "tensor([2, 0, 1]), 3, 3"]
 
 rectifier:
   - name: relu(Tensor self) -> Tensor
@@ -3314,6 +3560,9 @@ reduction:
     forward: kernels.reduction.total(self, dim, keepdim, dtype)
     self: _spread(grad, self.shape, dim)
     kind: [reduction, linear]
+    dtype: wide
+    combine: sum(self)
+    fresh: true
     complex: true
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
@@ -3323,6 +3572,8 @@ reduction:
     forward: kernels.reduction.mean(self, dim, keepdim, dtype)
     self: _spread(grad / kernels.axes.count(self.shape, dim), self.shape, dim)
     kind: [reduction, linear]
+    combine: mean(self)
+    fresh: true
     complex: true
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3, 2), (0, -1)", "randn(2, 3), 1, True", "randn(), 0"]
@@ -3337,6 +3588,7 @@ reduction:
     forward: kernels.axes.spread(self, size, dim)
     composite: expand(_kept(self, size, dim), size)
     factors: [self]
+    axes: (*_) -> size=(*_)
     complex: true
     samples: ["randn(2), (2, 3), 1", "randn(), (2, 3), None"]
 
@@ -3378,6 +3630,8 @@ reduction:
     self: _kept(grad, self.shape, dim) * _cofactors(_as(self, dtype), dim).conj()
     result: sum(self_t * _cofactors(_as(self, dtype), dim), dim, keepdim, dtype=dtype)
     kind: reduction
+    dtype: wide
+    combine: prod(self)
     complex: true
     variants: [method, out]
     samples: ["randn(2, 3)", "randn(2, 3), 0, True", "randn(2, 2, 2), (0, 2)", "randn(), 0"]
@@ -3396,6 +3650,7 @@ reduction:
       before = _shifted(cumprod(rows, -1), -1, 1, False)
       after = _shifted(flip(cumprod(flip(rows, (-1,)), -1), (-1,)), -1, 1, True)
       return permute(reshape(before * after, moved.shape), back)
+    axes: ... (*r@dim)
     complex: true
     samples: ["randn(2, 3), 0", "randn(4) * tensor([1, 0, 1, 0]), None"]
 
@@ -3404,20 +3659,42 @@ reduction:
     forward: kernels.reduction.truth(np.logical_and, self, dim, keepdim)
     output_differentiability: [false]
     kind: reduction
+    axes:
+      - ... if nothing
+      - ... *r@dim -> ... 1@dim if keepdim
+      - ... *r@dim -> ...
+    where: |
+      nothing = dim == ()
+      truth = self.dtype if self.dtype == np.uint8 else np.bool_
+    dtype: truth
     variants: [method, out]
+    samples: ["mask(2, 3), 1", "mask(2, 3), ()"]
 
   - name: any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
     doc: Whether some element over `dim` is nonzero.
     forward: kernels.reduction.truth(np.logical_or, self, dim, keepdim)
     output_differentiability: [false]
     kind: reduction
+    axes:
+      - ... if nothing
+      - ... *r@dim -> ... 1@dim if keepdim
+      - ... *r@dim -> ...
+    where: |
+      nothing = dim == ()
+      truth = self.dtype if self.dtype == np.uint8 else np.bool_
+    dtype: truth
     variants: [method, out]
+    samples: ["mask(2, 3), 1", "mask(2, 3), ()"]
 
   - name: count_nonzero(Tensor self, int[]? dim=None) -> Tensor
     doc: How many elements over `dim` are nonzero.
     forward: kernels.reduction.total(self != 0, dim)
     output_differentiability: [false]
+    axes: ... *r@dim -> ...
+    dtype: int64
+    combine: sum(self != 0)
     variants: [method]
+    samples: ["mask(2, 3), 1"]
 
 sampling:
   - name: rand(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
@@ -3468,6 +3745,9 @@ sampling:
     doc: The integers below `n` in random order.
     forward: kernels.sampling.permutation(n, np.dtype(np.int64) if dtype is None else dtype, generator)
     output_differentiability: [false]
+    axes: -> (n)
+    dtype: int64
+    samples: ["4"]
 
   # A shift and a scale of noise, so that `mean` and `std` get the gradient of the sample.
   - name: normal.Tensor(Tensor mean, Tensor std=1.0, *, Generator? generator=None) -> Tensor
@@ -3485,6 +3765,7 @@ sampling:
     doc: One with each of these probabilities, and otherwise zero.
     forward: kernels.sampling.bernoulli(self, generator)
     output_differentiability: [false]
+    axes: ...
     variants: [method]
 
   - name: bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor
@@ -3497,40 +3778,58 @@ sampling:
     doc: Poisson counts with these rates.
     forward: kernels.sampling.poisson(self, generator)
     output_differentiability: [false]
+    axes: ...
 
   - name: multinomial(Tensor self, int num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor
     doc: Positions drawn in proportion to the weights in each row.
     forward: kernels.sampling.multinomial(self, num_samples, replacement, generator)
     output_differentiability: [false]
+    axes: ... (_) -> ... (num_samples)
+    dtype: int64
     variants: [method, out]
+    samples: ["rand(2, 3), 2"]
 
   - name: _noise(Tensor self, int[] size, Generator? generator) -> Tensor
     forward: kernels.sampling.noise(self, size, generator)
     output_differentiability: [false]
+    axes: (*_) -> size=(*_)
+    samples: ["rand(3), [2, 3], None"]
 
   - name: _uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
     forward: kernels.sampling.uniform(low, high, size, dtype, generator)
     output_differentiability: [false]
+    axes: -> size=...
+    samples: ["0, 1, [2, 3], dtype=np.float64"]
 
   - name: _normal(float mean, float std, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
     forward: kernels.sampling.normal(mean, std, size, dtype, generator)
     output_differentiability: [false]
+    axes: -> size=...
+    samples: ["0, 1, [2, 3], dtype=np.float64"]
 
   - name: _exponential(float rate, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
     forward: kernels.sampling.exponential(rate, size, dtype, generator)
     output_differentiability: [false]
+    axes: -> size=...
+    samples: ["1, [2, 3], dtype=np.float64"]
 
   - name: _cauchy(float median, float scale, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
     forward: kernels.sampling.cauchy(median, scale, size, dtype, generator)
     output_differentiability: [false]
+    axes: -> size=...
+    samples: ["0, 1, [2, 3], dtype=np.float64"]
 
   - name: _geometric(float p, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
     forward: kernels.sampling.geometric(p, size, dtype, generator)
     output_differentiability: [false]
+    axes: -> size=...
+    samples: ["0.5, [2, 3], dtype=np.float64"]
 
   - name: _integers(int low, int? high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor
     forward: kernels.sampling.integers(low, high, size, dtype, generator)
     output_differentiability: [false]
+    axes: -> size=...
+    samples: ["0, 5, [2, 3], dtype=np.float64"]
 
 scattering:
   - name: select_scatter(Tensor self, Tensor src, int dim, int index) -> Tensor
@@ -3588,7 +3887,7 @@ scattering:
       scaled = source if alpha == 1 else source * full((), alpha, dtype=source.dtype)
       return _put_rows(self, dim, index, scaled, True, False)
     promote: same(self, source)
-    sharding: along
+    axes: ... (_@dim), (*_), ... (_@dim) -> self=... (_@dim)
     variants: [method, inplace, out]
     samples: ["randn(2, 3), 1, tensor([2, 2, 0]), randn(2, 3), alpha=-2"]
 
@@ -3642,14 +3941,18 @@ scattering:
       offsets = _offsets_along(index, self.shape, dim)
       return reshape(index_put(reshape(self, (-1,)), [offsets], _scattered(src, index.shape)), self.shape)
     promote: same(self, src)
-    sharding: along
+    axes:
+      - ...? (_@dim) -> self=...? (_@dim)
+      - (*_) -> self=(*_)
     variants: [method, inplace, out]
     samples: ["randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 4)"]
 
   - name: scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor
     doc: A copy with one value written where `gather` would read.
     composite: scatter(self, dim, index, full(index.shape, value, dtype=self.dtype), reduce=reduce)
-    sharding: along
+    axes:
+      - ...? (_@dim) -> self=...? (_@dim)
+      - (*_) -> self=(*_)
     variants: [method, inplace, out]
     samples: ["randn(2, 3), 1, tensor([[2], [0]]), 0.5", "randn(3), 0, tensor([1, 1]), 3, reduce='multiply'"]
 
@@ -3657,7 +3960,9 @@ scattering:
     doc: A copy with `src` added where `gather` would read.
     composite: _scatter_add(self, dim, index, src if src.shape == index.shape else _scattered(src, index.shape))
     promote: same(self, src)
-    sharding: along
+    axes:
+      - ...? (_@dim) -> self=...? (_@dim)
+      - (*_) -> self=(*_)
     variants: [method, inplace, out]
     samples: ["randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 4)"]
 
@@ -3667,6 +3972,9 @@ scattering:
     index: non_differentiable
     src: gather(grad, dim, index)
     kind: linear
+    axes:
+      - ...? (_@dim) -> self=...? (_@dim)
+      - (*_) -> self=(*_)
     complex: true
     samples: ["randn(2, 3), 1, tensor([[2, 2], [0, 1]]), randn(2, 2)"]
 
@@ -3715,11 +4023,15 @@ scattering:
           earlier = where(eq(keys[step:], keys[:-step]), running[:-step], one)
           running = cat([running[:step], running[step:] * earlier])
       return index_put(self, [keys], running * index(self, [keys]) if include_self else running)
+    axes: (n), (*_), (*_) -> (n)
+    dtype: self
     samples: ["randn(3), tensor([2, 0, 2, 2, 0]), randn(5), True", "randn(3), tensor([1, 1]), randn(2), False"]
 
   - name: _stable_order(Tensor self) -> Tensor
     forward: np.argsort(self, kind="stable")
     output_differentiability: [false]
+    axes: ... (n)
+    dtype: int64
 
   - name: _extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor
     forward: kernels.gathering.reduce_at(np.maximum if largest else np.minimum, self, offsets, values, include_self)
@@ -3727,17 +4039,24 @@ scattering:
       own, given = _extreme_shares(self, offsets, values, result, include_self)
       return grad * own, index(grad, [offsets]) * given
     offsets: non_differentiable
+    axes: (n), (*_), (*_) -> (n)
+    dtype: self
     samples: ["randn(3), tensor([2, 0, 2]), randn(3), True, True", "randn(3), tensor([1, 1]), randn(2), False, False"]
 
   - name: _extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)
     forward: kernels.gathering.shares(self, offsets, values, extremes, include_self)
     output_differentiability: [false, false]
+    axes: (n), (k), (k), (n) -> (n), (k)
+    samples: ["tensor([1.0, 2.0]), tensor([0]), tensor([3.0]), tensor([3.0, 2.0]), True"]
 
 searching:
   - name: argwhere(Tensor self) -> Tensor
     doc: The indices of the elements that are not zero, one row for each.
     forward: kernels.searching.argwhere(self)
     output_differentiability: [false]
+    axes: (*_) -> (? rank)
+    where: rank = len(self.shape)
+    dtype: int64
     variants: [method]
 
   # The public function and method add `as_tuple`, which changes the type of the result.
@@ -3752,7 +4071,13 @@ searching:
     forward: kernels.searching.searchsorted(sorted_sequence, self, kernels.searching.side_of(right, side), sorter, out_int32)
     output_differentiability: [false]
     promote: common(sorted_sequence, self)
+    axes:
+      - (n), ..., (n) -> ...
+      - ... (n), ... (k), ... (n) -> ... (k)
+    where: position = np.int32 if out_int32 else np.int64
+    dtype: position
     variants: [out]
+    samples: ["tensor([0.2, 0.5]), rand(2, 3)", "tensor([[0.2, 0.5], [0.1, 0.3]]), rand(2, 3)"]
 
   - name: bucketize(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor
     doc: The bucket between sorted boundaries that each value falls in.
@@ -3767,6 +4092,8 @@ searching:
     forward: np.isin(elements, test_elements, assume_unique, invert)
     output_differentiability: [false]
     promote: common
+    axes: ..., (*_) -> ...
+    dtype: bool
     variants: [out]
 
   - name: bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor
@@ -3784,10 +4111,16 @@ searching:
   - name: _bins(Tensor self, int minlength) -> Tensor
     forward: kernels.searching.bins(self, minlength)
     output_differentiability: [false]
+    axes: (_) -> (?)
+    dtype: int64
+    samples: ["tensor([2, 0, 1]), 0"]
 
   - name: _groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)
     forward: kernels.searching.groups(self, consecutive)
     output_differentiability: [false, false, false]
+    axes: (n *_) -> (?), (n), (?)
+    dtype: int64
+    samples: ["tensor([2, 0, 1]), False"]
 
 selection:
   - name: where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
@@ -3799,6 +4132,7 @@ selection:
     result: where(condition, self_t, other_t)
     kind: pointwise
     promote: common(self, other)
+    fresh: true
     complex: true
     variants: [out]
     samples: ["mask(2, 3), randn(2, 3), randn(3)"]
@@ -3982,6 +4316,8 @@ series:
   - name: _weights_check(Tensor self, int count, str name) -> Tensor
     forward: kernels.covariance.check_weights(self, count, name)
     output_differentiability: [false]
+    axes: (*_) ->
+    samples: ["rand(3), 3, 'aweights'"]
 
   - name: cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor
     doc: The covariances of the rows. `fweights` counts each column, and `aweights` weights it.
@@ -4012,6 +4348,8 @@ series:
   - name: _row_scales(Tensor self) -> Tensor
     forward: kernels.covariance.row_scales(self)
     output_differentiability: [false]
+    axes: ... (_) -> ... (1)
+    dtype: real
 
   # Scaling a row changes nothing, and keeps its squares in range. Clipping only mends rounding, so
   # it leaves the derivative alone.
@@ -4034,6 +4372,7 @@ series:
   - name: _clipping(Tensor self) -> Tensor
     forward: (np.clip(self.real, -1, 1) - self.real).astype(self.dtype)
     output_differentiability: [false]
+    axes: ...
 
 shapes:
   - name: ravel(Tensor self) -> Tensor
@@ -4041,14 +4380,14 @@ shapes:
     forward: self.ravel()
     self: reshape(grad, self.shape)
     kind: [view, linear]
+    axes: reshape
+    where: shape = (math.prod(self.shape),)
     complex: true
-    sharding: reshape
     variants: [method]
 
   - name: unflatten(Tensor self, int dim, int[] sizes) -> Tensor
     doc: One axis as several.
     composite: reshape(self, kernels.shapes.unflattened(self.shape, dim, sizes))
-    sharding: reshape
     variants: [method]
     samples: ["randn(2, 6), 1, (2, -1)"]
 
@@ -4072,7 +4411,6 @@ shapes:
   - name: broadcast_to(Tensor self, int[] size) -> Tensor
     doc: A view that is broadcast to this shape.
     composite: expand(self, size)
-    sharding: expand
     variants: [method]
     samples: ["randn(3), (2, 3)"]
 
@@ -4101,7 +4439,6 @@ shapes:
   - name: movedim(Tensor self, int[] source, int[] destination) -> Tensor
     doc: A view with some axes in new places, and the others in their old order.
     composite: permute(self, kernels.shapes.moved(self.ndim, source, destination))
-    sharding: permute
     variants: [method]
     aliases: [moveaxis]
     samples: ["randn(2, 3, 4), (0, 1), (-1, 0)"]
@@ -4219,7 +4556,7 @@ softmax:
     forward: kernels.softmax.softmax(self if dtype is None else self.astype(dtype), dim)
     self: _softmax_backward(grad, result, dim)
     result: _softmax_backward(self_t, result, dim)
-    sharding: along
+    axes: ... (n@dim)
     variants: [method]
     samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
 
@@ -4230,16 +4567,16 @@ softmax:
       rest = grad_output - where(output > 0.5, grad_output, 0).sum(dim, True)
       return output * (rest - (rest * output).sum(dim, True))
     factors: [grad_output]
+    axes: ... (n@dim)
     verify_through: _softmax_backward(grad_output, softmax(output, dim), dim)
     promote: common
-    sharding: along
     samples: ["randn(2, 3), softmax(3 * randn(2, 3), 1), 1"]
 
   - name: log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     doc: The logarithm of `softmax`, computed without underflow.
     forward: kernels.softmax.log_softmax(self if dtype is None else self.astype(dtype), dim)
     self: _log_softmax_backward(grad, result, dim)
-    sharding: along
+    axes: ... (n@dim)
     variants: [method]
     samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
 
@@ -4251,8 +4588,8 @@ softmax:
       others = where(dominant, 0, grad_output - exp(output) * grad_output.sum(dim, True))
       return where(dominant, -others.sum(dim, True), others)
     factors: [grad_output]
+    axes: ... (n@dim)
     verify_through: _log_softmax_backward(grad_output, log_softmax(output, dim), dim)
-    sharding: along
     samples: ["randn(2, 3), log_softmax(3 * randn(2, 3), 1), 1"]
 
 solvers:
@@ -4262,7 +4599,7 @@ solvers:
     self: -matmul(result.mH, matmul(grad, result.mH))
     result: -matmul(result, matmul(self_t, result))
     layout: columns
-    sharding: matrices
+    axes: ... (n n)
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3) + 4 * eye(3)"]
@@ -4271,7 +4608,7 @@ solvers:
     forward: kernels.matrices.inverse_or_nan(self)
     self: -matmul(result.mH, matmul(grad, result.mH))
     result: -matmul(result, matmul(self_t, result))
-    sharding: matrices
+    axes: ... (n n)
     complex: true
     samples: ["randn(3, 3) + 4 * eye(3)"]
 
@@ -4288,6 +4625,8 @@ solvers:
   - name: _zero_pivots(Tensor self) -> Tensor
     forward: kernels.triangular.zero_pivots(self)
     output_differentiability: [false]
+    axes: ... (m n) -> ...
+    dtype: int32
 
   - name: linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor
     doc: X with `A @ X = B`, or with `X @ A = B` if not `left`. `B` may be a stack of vectors.
@@ -4325,7 +4664,7 @@ solvers:
     result: _solve(self, other_t - matmul(self_t, result))
     factors: [other]
     layout: columns
-    sharding: matrices
+    axes: ... (n n), ... (n) k -> ... (n) k
     complex: true
     samples: ["randn(3, 3) + 4 * eye(3), randn(2, 3, 2)"]
 
@@ -4340,9 +4679,10 @@ solvers:
     packed: non_differentiable
     pivots: non_differentiable
     layout: columns
+    axes: (*_), (n) k, (*_), (*_) -> (n) k
     complex: true
     samples:
-      - randn(3, 3) + 4 * eye(3), randn(3, 2), eye(3), eye(3), False
+      - randn(3, 3) + 4 * eye(3), randn(3, 2), eye(3, dtype=np.float64), tensor([1, 2, 3], np.int32), False
       - randn(3, 3) + 4 * eye(3), randn(3, 2), eye(3), eye(3), True
     verify_through: _solve_factored(self, other, linalg_lu_factor(self.detach())[0], linalg_lu_factor(self.detach())[1], adjoint)
 
@@ -4370,7 +4710,7 @@ solvers:
       return _solve_triangular(self, other_t - matmul(read, result), upper, unit)
     factors: [other]
     layout: columns
-    sharding: matrices
+    axes: ... (n n), ... (n) k -> ... (n) k
     complex: true
     samples:
       - randn(3, 3) + 4 * eye(3), randn(2, 3, 2), False
@@ -4395,6 +4735,8 @@ solvers:
       return _solve_triangular(lower.mH, half.mH, True)
     output_differentiability: [true, false]
     layout: [columns, rows]
+    axes: ... (n n) -> ... (n n), ...
+    dtype: [same, int32]
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3) + 6 * eye(3)", "randn(3, 3) + 6 * eye(3), upper=True"]
@@ -4405,6 +4747,7 @@ solvers:
     forward: kernels.matrices.mirrored(self)
     self: tril(grad + grad.mH, -1) + diag_embed(diagonal(grad, 0, -2, -1).real)
     kind: linear
+    axes: ... (n n)
     complex: true
     samples: ["randn(3, 3)"]
 
@@ -4414,8 +4757,9 @@ solvers:
     forward: kernels.matrices.only_lower(self)
     self: grad
     result: self_t
+    axes: ... (n n)
     complex: true
-    samples: ["randn(3, 3)"]
+    samples: ["tril(randn(2, 3, 3))"]
     verify_through: _lower_factor(tril(self))
 
   - name: cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor
@@ -4440,6 +4784,7 @@ solvers:
       return back, matmul(-back, matmul(result.mH, lower)) - matmul(result, matmul(back.mH, lower))
     factors: [self]
     layout: columns
+    axes: ... (n) k, ... (n n) -> ... (n) k
     complex: true
     samples: ["randn(2, 3, 2), randn(3, 3) + 4 * eye(3)"]
     verify_through: _cholesky_solve(self, tril(lower))
@@ -4476,6 +4821,9 @@ solvers:
       return matmul(_permutation(pivots, LU.shape[-2], LU.dtype), whole)
     output_differentiability: [true, false]
     layout: [columns, rows]
+    axes: ... (m n) -> ... (m n), ... (k)
+    where: k = min(self.shape[-2:])
+    dtype: [same, int32]
     complex: true
     variants: [out]
     samples: ["randn(2, 3, 3)", "randn(2, 4)", "randn(4, 2)"]
@@ -4483,6 +4831,8 @@ solvers:
   - name: _permutation(Tensor self, int rows, ScalarType dtype) -> Tensor
     forward: kernels.triangular.permutation(self, rows, dtype)
     output_differentiability: [false]
+    axes: ... (_) -> ... (rows rows)
+    samples: ["tensor([[2, 2], [1, 3]]), 3, np.float64"]
 
   - name: linalg_lu(Tensor self, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)
     doc: The factors of `self = P @ L @ U`, with partial pivoting.
@@ -4559,12 +4909,14 @@ solvers:
     forward: np.asarray_chkfinite(self)
     self: grad
     kind: linear
+    axes: ...
     complex: true
 
   - name: _nonzero_diagonal(Tensor self) -> Tensor
     forward: kernels.matrices.nonzero_diagonal(self)
     self: grad
     result: self_t
+    axes: ... (n n)
     complex: true
     samples: ["rand(2, 2)"]
 
@@ -4904,8 +5256,8 @@ views:
     forward: kernels.indexing.view(self, key)
     self: _slice_backward(grad, self.shape, key)
     kind: [view, linear]
+    axes: ... -> ...[key]
     complex: true
-    sharding: slice
     samples: ["randn(3, 4), (1, slice(None, None, -2))", "randn(3), (2,)", "randn(2, 3), (None, ..., 0)"]
 
   - name: _slice_backward(Tensor self, int[] shape, Index key) -> Tensor
@@ -4913,8 +5265,9 @@ views:
     patch: kernels.patches.Patch(kernels.indexing.add_slice, self, key)
     self: _slice(grad, key)
     kind: linear
+    axes: ...[key] -> shape=...
+    fresh: true
     complex: true
-    sharding: slice_backward
     samples: ["randn(2), (3, 4), (1, slice(1, 3))"]
 
   - name: _slice_put(Tensor self, Index key, Tensor value) -> Tensor
@@ -4923,8 +5276,10 @@ views:
     value: _slice(grad, key)
     kind: linear
     layout: first
+    axes: ..., ...[key] -> ...
+    dtype: self
+    fresh: true
     complex: true
-    sharding: slice_put
     samples: ["randn(3, 4), (slice(1, 3),), randn(4)", "randn(3), (1,), randn()"]
 
   - name: _cast(Tensor self, ScalarType dtype) -> Tensor
@@ -4933,6 +5288,7 @@ views:
     factors: [self]
     kind: pointwise
     promote: none
+    fresh: true
     complex: true
     samples: ["randn(2, 3), np.float64", "randn(2, 3), np.complex128"]
 
@@ -4942,6 +5298,7 @@ views:
     self: grad
     kind: [pointwise, linear]
     layout: rows
+    fresh: true
     complex: true
 
   - name: reshape(Tensor self, int[] shape) -> Tensor
@@ -4949,8 +5306,9 @@ views:
     forward: kernels.shapes.reshape(self, shape)
     self: reshape(grad, self.shape)
     kind: [view, linear]
+    axes: reshape
+    where: shape = kernels.shapes.inferred(self.shape, shape)
     complex: true
-    sharding: reshape
     variants: [method]
     samples: ["randn(2, 3), (3, -1)", "randn(), (1, 1)"]
 
@@ -4958,7 +5316,6 @@ views:
   - name: view(Tensor self, int[] size) -> Tensor
     doc: The same memory in another shape.
     composite: reshape(self, size)
-    sharding: reshape
     samples: ["randn(2, 3), (6,)"]
 
   - name: expand(Tensor self, int[] size) -> Tensor
@@ -4966,8 +5323,9 @@ views:
     forward: kernels.shapes.expand(self, size)
     self: reshape(grad, self.shape) if grad.numel() == self.numel() else grad
     kind: [view, linear]
+    axes: ... -> size=...
+    where: size = kernels.shapes.expanded(self.shape, size)
     complex: true
-    sharding: expand
     variants: [method]
     samples: ["randn(3, 1), (2, -1, 4)", "randn(3), (1, 3)"]
 
@@ -4976,8 +5334,10 @@ views:
     forward: self.transpose(dims)
     self: permute(grad, kernels.shapes.inverse_permutation(dims))
     kind: [view, linear]
+    axes:
+      - "*order@dims -> *order if dims"
+      - "->"
     complex: true
-    sharding: permute
     variants: [method]
     samples: ["randn(2, 3, 4), (1, -1, 0)"]
 
@@ -4986,8 +5346,8 @@ views:
     forward: kernels.shapes.transpose(self, dim0, dim1)
     self: transpose(grad, dim0, dim1)
     kind: [view, linear]
+    axes: ... a@dim0 b@dim1 -> ... b@dim0 a@dim1
     complex: true
-    sharding: permute
     variants: [method]
     aliases: [swapaxes, swapdims]
     samples: ["randn(2, 3, 4), 0, -1"]
@@ -4997,7 +5357,6 @@ views:
     composite: |
       kernels.shapes.require_ndim(self.ndim, 0, 2)
       return transpose(self, 0, -1)
-    sharding: permute
     variants: [method]
 
   - name: T(Tensor self) -> Tensor
@@ -5025,8 +5384,9 @@ views:
     forward: self.reshape(kernels.shapes.squeezed(self.shape, dim))
     self: reshape(grad, self.shape)
     kind: [view, linear]
+    axes: reshape
+    where: shape = kernels.shapes.squeezed(self.shape, dim)
     complex: true
-    sharding: reshape
     variants: [method]
     samples: ["randn(1, 3, 1)", "randn(1, 3, 1), -1"]
 
@@ -5035,8 +5395,8 @@ views:
     forward: self.reshape(kernels.shapes.unsqueezed(self.shape, dim))
     self: reshape(grad, self.shape)
     kind: [view, linear]
+    axes: ... -> ... 1@dim
     complex: true
-    sharding: reshape
     variants: [method]
     samples: ["randn(2, 3), 1"]
 
@@ -5045,29 +5405,27 @@ views:
     forward: kernels.shapes.reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
     self: reshape(grad, self.shape)
     kind: [view, linear]
+    axes: reshape
+    where: shape = kernels.shapes.flattened(self.shape, start_dim, end_dim)
     complex: true
-    sharding: reshape
     variants: [method]
     samples: ["randn(2, 3, 2), 1"]
 
   - name: select(Tensor self, int dim, int index) -> Tensor
     doc: The view at one position of an axis.
     composite: _slice(self, kernels.shapes.select_key(self.shape, dim, index))
-    sharding: unbind
     variants: [method]
     samples: ["randn(2, 3), 1, -1"]
 
   - name: narrow(Tensor self, int dim, int start, int length) -> Tensor
     doc: The view of `length` positions of an axis.
     composite: _slice(self, kernels.shapes.narrow_key(self.shape, dim, start, length))
-    sharding: along
     variants: [method]
     samples: ["randn(2, 4), 1, 1, 2"]
 
   - name: unbind(Tensor self, int dim=0) -> Tensor[]
     doc: The views at every position of an axis.
     composite: "[_slice(self, key) for key in kernels.shapes.unbind_keys(self.shape, dim)]"
-    sharding: unbind
     variants: [method]
     samples: ["randn(2, 3), 1"]
 
@@ -5076,27 +5434,24 @@ views:
     forward: kernels.shapes.split(self, split_sizes, dim)
     self: cat(grads, dim)
     kind: [view, linear]
+    axes: ... (_@dim) -> ... (split_sizes@dim)
     complex: true
-    sharding: along
     variants: [method]
     samples: ["randn(2, 5), (1, 0, 4), 1"]
 
   - name: split.size(Tensor self, int split_size_or_sections, int dim=0) -> Tensor[]
     doc: Consecutive views of one size, the last perhaps smaller, or of a list of sizes.
     composite: split_with_sizes(self, kernels.shapes.split_sizes(self.shape, dim, split_size_or_sections), dim)
-    sharding: along
     samples: ["randn(5, 2), 2"]
 
   - name: split.sizes(Tensor self, int[] split_size_or_sections, int dim=0) -> Tensor[]
     doc: Consecutive views of these sizes.
     composite: split_with_sizes(self, split_size_or_sections, dim)
-    sharding: along
     samples: ["randn(5, 2), (2, 3)"]
 
   - name: chunk(Tensor self, int chunks, int dim=0) -> Tensor[]
     doc: At most `chunks` views of one size, the last perhaps smaller.
     composite: split_with_sizes(self, kernels.shapes.chunk_sizes(self.shape, dim, chunks), dim)
-    sharding: along
     variants: [method]
     samples: ["randn(5, 2), 3"]
 
@@ -5110,8 +5465,10 @@ views:
     kind: linear
     promote: common
     layout: channels
+    axes: ...? (_@dim) -> shape=...? (_@dim)
+    where: shape = kernels.shapes.joined([x.shape for x in tensors], dim)
+    fresh: true
     complex: true
-    sharding: along
     variants: [out]
     aliases: [concat, concatenate]
     samples: ["[randn(2, 1), randn(2, 3)], 1", "[randn(0), randn(2, 3)], -1"]
@@ -5122,8 +5479,10 @@ views:
     tensors: unbind(grad, dim)
     kind: linear
     promote: common
+    axes: ... -> ... (count@dim)
+    where: count = len(tensors)
+    fresh: true
     complex: true
-    sharding: stack
     variants: [out]
     samples: ["[randn(2, 3), randn(2, 3)], -1", "[randn(), randn(), randn()]"]
 
@@ -5309,6 +5668,8 @@ nn_convolution:
     weight: _convolution_weight(grad, input.conj(), weight.shape[2:], stride, padding, dilation, groups)
     bias: grad.sum([0, *range(2, grad.dim())])
     layout: channels
+    axes: n (_ *_), (o _ *_), (*_) -> n (o *windows)
+    where: windows = kernels.windows.output_size(input.shape[2:], weight.shape[2:], stride, padding, dilation)
     complex: true
     samples:
       - rand(2, 4, 5), rand(2, 2, 2), rand(2), [2], [1], [2], 2
@@ -5320,6 +5681,8 @@ nn_convolution:
     weight: _convolution_weight(input.conj(), grad, weight.shape[2:], stride, padding, dilation, groups)
     factors: [input, weight]
     layout: channels
+    axes: n (*_), (*_) -> n (c *size)
+    where: c = weight.shape[1] * groups
     complex: true
     samples: ["rand(2, 2, 3), rand(2, 2, 2), [5], [2], [1], [2], 2"]
 
@@ -5328,6 +5691,9 @@ nn_convolution:
     grad_output: _convolution(input.conj(), grad, None, stride, padding, dilation, groups)
     input: _convolution_transposed(grad_output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
     factors: [grad_output, input]
+    axes: n (o *_), n (*_) -> (o c *kernel_size)
+    where: c = input.shape[1] // groups
+    combine: sum
     complex: true
     samples: ["rand(2, 2, 3), rand(2, 4, 5), [2], [2], [1], [2], 2"]
 
@@ -5335,6 +5701,10 @@ nn_convolution:
     forward: kernels.convolution.unfold(self, kernel_size, stride, padding, dilation)
     self: _col2im(grad, self.shape[2:], kernel_size, stride, padding, dilation)
     kind: linear
+    axes: n (*_) -> n (rows count)
+    where: |
+      rows = self.shape[1] * math.prod(kernel_size)
+      count = math.prod(kernels.windows.output_size(self.shape[2:], kernel_size, stride, padding, dilation))
     complex: true
     samples: ["rand(1, 2, 3, 4), [2, 2], [1, 2], [1, 0], [1, 1]"]
 
@@ -5342,6 +5712,8 @@ nn_convolution:
     forward: kernels.convolution.fold(self, size, kernel_size, stride, padding, dilation)
     self: _im2col(grad, kernel_size, stride, padding, dilation)
     kind: linear
+    axes: n (*_) -> n (c *size)
+    where: c = self.shape[1] // math.prod(kernel_size)
     complex: true
     samples: ["rand(1, 4, 8), [3, 4], [2, 2], [1, 2], [1, 0], [1, 1]"]
 
@@ -5352,16 +5724,20 @@ nn_layers:
     input: _project(grad, weight.conj())
     weight: _outer_sum(grad, input.conj())
     bias: _row_sum(grad)
+    axes:
+      - ... k, n k, n -> ... n
+      - ... k, n k, (1) -> ... n
+    combine: sum + bias
     complex: true
-    sharding: linear
     samples: ["randn(2, 2, 3), randn(4, 3), randn(4)", "randn(3), randn(2, 3)"]
 
   - name: _project(Tensor self, Tensor matrix) -> Tensor
     forward: kernels.dense.project(self, matrix)
     composite: self @ matrix
     factors: [self, matrix]
+    axes: ... k, k n -> ... n
+    combine: sum
     complex: true
-    sharding: "...k,kn->...n"
     samples: ["randn(2, 2, 3), randn(3, 4)"]
 
   - name: _outer_sum(Tensor self, Tensor other) -> Tensor
@@ -5370,16 +5746,18 @@ nn_layers:
       rows = math.prod(self.shape[:-1])
       return self.reshape([rows, self.size(-1)]).mT @ other.reshape([rows, other.size(-1)])
     factors: [self, other]
+    axes: ... a, ... b -> a b
+    combine: sum
     complex: true
-    sharding: "...a,...b->ab"
     samples: ["randn(2, 2, 3), randn(2, 2, 4)"]
 
   - name: _row_sum(Tensor self) -> Tensor
     forward: kernels.dense.row_sum(self)
     composite: self.sum_to_size(self.shape[-1:])
     factors: [self]
+    axes: ... a -> a
+    combine: sum(self)
     complex: true
-    sharding: "...a->a"
     samples: ["randn(2, 2, 3)"]
 
   - name: embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor
@@ -5393,6 +5771,7 @@ nn_layers:
       return _add_rows(rows, indices, weight.size(0))
     indices: non_differentiable
     factors: [weight]
+    axes: (_) d, ... -> ... d
     complex: true
     sharding: embedding
     samples: ["rand(4, 3), tensor([[2, 0], [2, 3]])"]
@@ -5403,18 +5782,23 @@ nn_layers:
     indices: non_differentiable
     complex: true
     kind: linear
+    axes: ... d, ... -> (count) d
+    combine: sum
     patch: kernels.patches.Patch(kernels.embedding.add_rows, self, indices)
-    sharding: embedding_backward
     samples: ["rand(3, 2), tensor([2, 0, 2]), 4"]
 
   - name: _bag_numbers(Tensor offsets, int count) -> Tensor
     forward: kernels.embedding.bag_numbers(offsets, count)
     output_differentiability: [false]
+    axes: (_) -> (count)
+    dtype: int64
     samples: ["tensor([0, 2]), 5"]
 
   - name: _bag_argmax(Tensor rows, Tensor bags, int count) -> Tensor
     forward: kernels.embedding.bag_argmax(rows, bags, count)
     output_differentiability: [false]
+    axes: (n) d, (n) -> (count) d
+    dtype: int64
     samples: ["rand(3, 2), tensor([0, 0, 2]), 3"]
 
   - name: _attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)
@@ -5422,7 +5806,10 @@ nn_layers:
     query, key, value: _attention_backward(grad, query, key, value, mask, kept, causal, scale)
     mask: _softmax_backward(grad @ value.mT, _attention_weights(query, key, mask, causal, scale), -1)
     output_differentiability: [true, false]
-    sharding: attention
+    axes:
+      - ... (q d), ... (k d), ... (k e), ... (_ _) -> ... (q e), ~
+      - (*_) -> shape=(*_), ~
+    where: shape = (*query.shape[:-1], value.shape[-1])
     samples:
       - rand(1, 3, 2), rand(1, 3, 2), rand(1, 3, 2), None, True, 0.7
       - rand(2, 2, 2), rand(2, 3, 2), rand(2, 3, 1), rand(2, 3), False, 0.7
@@ -5434,6 +5821,7 @@ nn_layers:
       scores = _softmax_backward(grad_output @ value.mT, weights, -1) * scale
       return scores @ key, scores.mT @ query, weights.mT @ grad_output
     factors: [grad_output]
+    axes: (*_) -> query=(*_), key=(*_), value=(*_)
     verify_through: _attention_backward(grad_output, query, key, value, mask, _attention(query, key, value, mask, causal, scale)[1], causal, scale)
     samples:
       - randn(1, 3, 2), randn(1, 3, 2), randn(1, 3, 2), randn(1, 3, 2), None, zeros([0]), True, 0.7
@@ -5444,7 +5832,10 @@ nn_layers:
     query: _softmax_backward(grad, result, -1) @ key * scale
     key: _softmax_backward(grad, result, -1).mT @ query * scale
     mask: _softmax_backward(grad, result, -1)
-    sharding: matrices
+    axes:
+      - ... (q d), ... (k d), ... (_ _) -> ... (q k)
+      - (*_) -> shape=(*_)
+    where: shape = (*query.shape[:-1], key.shape[-2])
     samples: ["rand(2, 2, 2), rand(2, 3, 2), rand(2, 3), True, 0.7"]
 
 nn_losses:
@@ -5453,6 +5844,10 @@ nn_losses:
     self: _cross_entropy_backward(grad, self, target, slopes, ignore_index, reduction)
     target: non_differentiable
     output_differentiability: [true, false]
+    axes:
+      - n (_), n -> n, ~ if each
+      - (n _), (n) -> , ~
+    where: each = reduction == "none"
     sharding: cross_entropy
     samples:
       - rand(3, 4), tensor([2, 0, 3]), -100, "mean"
@@ -5466,6 +5861,7 @@ nn_losses:
       log_p = log_softmax(where(counted.unsqueeze(1), self, 0), 1)
       return _log_softmax_backward(_spread_labels(-share, target, self.size(1), ignore_index), log_p, 1)
     factors: [grad_output]
+    axes: (*_) -> self=(*_)
     verify_through: _cross_entropy_backward(grad_output, self, target, _cross_entropy(self, target, ignore_index, reduction)[1], ignore_index, reduction)
     samples:
       - randn(), randn(3, 4), tensor([2, 0, 3]), zeros([0]), 0, "mean"
@@ -5476,7 +5872,7 @@ nn_losses:
     self: _spread_labels(grad, target, self.size(1), ignore_index)
     target: non_differentiable
     kind: linear
-    sharding: rows
+    axes: n (_), n -> n
     samples: ["rand(3, 4), tensor([2, 0, 3]), 0"]
 
   - name: _spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor
@@ -5484,7 +5880,7 @@ nn_losses:
     self: _pick_labels(grad, target, ignore_index)
     target: non_differentiable
     kind: linear
-    sharding: rows
+    axes: n, n -> n (classes)
     samples: ["rand(3), tensor([2, 0, 3]), 4, 0"]
 
   - name: _binary_cross_entropy(Tensor self, Tensor target) -> Tensor
@@ -5523,12 +5919,19 @@ nn_losses:
   - name: _ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor
     forward: kernels.losses.ctc_states(targets, input_lengths, target_lengths, size, blank)
     output_differentiability: [false]
+    axes: (*_), (n), (n) -> (n ?)
+    dtype: int64
     samples: ["tensor([[1, 2]]), tensor([4]), tensor([2]), [4, 1, 3], 0"]
 
   - name: one_hot(Tensor self, int num_classes=-1) -> Tensor
     doc: A new last axis that is 1 at each label and 0 elsewhere.
     forward: kernels.losses.one_hot(self, num_classes)
     output_differentiability: [false]
+    axes:
+      - (*s) -> (*s ?) if counts
+      - ... -> ... (num_classes)
+    where: counts = num_classes == -1
+    dtype: int64
     samples: ["tensor([2, 0, 3]), 4"]
 
 nn_normalization:
@@ -5538,7 +5941,9 @@ nn_normalization:
     self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
     bias: grad.sum_to_size(bias.shape)
     output_differentiability: [true, false, false]
-    sharding: layer_norm
+    axes: ... (*r@dims) -> self=... (*r@dims), ... 1@dims, ... 1@dims
+    where: statistic = np.promote_types(self.dtype, np.float32)
+    dtype: [same, statistic, statistic]
     samples:
       - rand(2, 4), rand(4), rand(4), [1], 1e-5, True
       - rand(3, 2, 2), rand(2, 1), None, [0, 2], 1e-5, True
@@ -5558,6 +5963,8 @@ nn_normalization:
           return residual * scale, zeros([0], dtype=self.dtype)
       return residual * scale, (grad_output * unit).sum_to_size(weight.shape)
     factors: [grad_output]
+    axes: (*_) -> self=(*_), shape=(*_)
+    where: shape = (0,) if weight is None else weight.shape
     verify_through: |
       _, mean, mean_square = _standardize(self, weight, None, dims, eps, center)
       return _standardize_backward(grad_output, self, weight, mean, mean_square, dims, eps, center)
@@ -5571,6 +5978,12 @@ nn_pooling:
     self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
     output_differentiability: [true, false]
     layout: channels
+    axes: ... (*size) -> ... (*windows)
+    where: |
+      size = self.shape[-len(kernel_size):]
+      windows = kernels.windows.output_size(size, kernel_size, stride, padding, dilation, ceil_mode)
+      choice = kernels.pooling.counter_for(math.prod(kernel_size))
+    dtype: [same, choice]
     samples: ["rand(2, 4, 5), [2, 3], [1, 2], [1, 1], [2, 1], True"]
 
   - name: _spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
@@ -5578,6 +5991,8 @@ nn_pooling:
     self: _pick_chosen(grad, choice, kernel_size, stride, padding, dilation)
     choice: non_differentiable
     kind: linear
+    axes: ... (*windows) -> ... (*size)
+    where: windows = choice.shape[-len(kernel_size):]
     samples: ["rand(1, 3), tensor([[0, 1, 1]]), [4], [2], [1], [0], [1]"]
 
   - name: _pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
@@ -5585,17 +6000,27 @@ nn_pooling:
     self: _spread_chosen(grad, choice, self.shape[-len(kernel_size):], kernel_size, stride, padding, dilation)
     choice: non_differentiable
     kind: linear
+    axes: ... (*size), ... (*windows) -> ... (*windows)
+    where: |
+      size = self.shape[-len(kernel_size):]
+      windows = choice.shape[-len(kernel_size):]
     samples: ["rand(1, 4), tensor([[0, 1, 1]]), [2], [1], [0], [1]"]
 
   - name: _chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor
     forward: kernels.pooling.chosen_indices(choice, size, kernel_size, stride, padding, dilation)
     output_differentiability: [false]
     layout: channels
+    axes: ... (*windows)
+    where: windows = choice.shape[-len(kernel_size):]
+    dtype: int64
     samples: ["tensor([[0, 1, 1]]), [4], [2], [1], [0], [1]"]
 
   - name: _adaptive_max_indices(Tensor self, int[] output_size) -> Tensor
     forward: kernels.pooling.adaptive_max_indices(self, output_size)
     output_differentiability: [false]
+    axes: ... (*size) -> ... (*output_size)
+    where: size = self.shape[-len(output_size):]
+    dtype: int64
     samples: ["rand(2, 5), [3]"]
 
   - name: _avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor
@@ -5603,12 +6028,18 @@ nn_pooling:
     self: _avg_pool_backward(grad, self.shape[-len(kernel_size):], kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
     kind: linear
     layout: channels
+    axes: ... (*size) -> ... (*windows)
+    where: |
+      size = self.shape[-len(kernel_size):]
+      windows = kernels.windows.output_size(size, kernel_size, stride, padding, (1,) * len(size), ceil_mode)
     samples: ["rand(2, 4, 5), [2, 3], [1, 2], [1, 1], True, False, None"]
 
   - name: _avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor
     forward: kernels.pooling.avg_pool_backward(grad_output, size, kernel_size, stride, padding, count_include_pad, divisor)
     grad_output: _avg_pool(grad, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor)
     kind: linear
+    axes: ... (*windows) -> ... (*size)
+    where: windows = grad_output.shape[-len(size):]
     samples: ["rand(2, 3), [5], [3], [2], [1], False, True, None"]
 
   - name: _resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor
@@ -5616,6 +6047,8 @@ nn_pooling:
     self: _resample(grad, dim, source, target, mode, step, align_corners, antialias, not transposed)
     kind: linear
     layout: channels
+    axes: ... (_@dim) -> ... (n@dim)
+    where: n = source if transposed else target
     samples:
       - rand(2, 3), 1, 3, 5, "cubic", 0.6, False, False, False
       - rand(2, 3), 1, 3, 5, "nearest", 0.6, False, False, False
@@ -5624,6 +6057,10 @@ nn_pooling:
     forward: kernels.padding.constant_pad(self, widths, value)
     self: _constant_pad(grad, [-width for width in widths], 0)
     layout: channels
+    axes: ... (*before) -> ... (*after)
+    where: |
+      before = self.shape[len(self.shape) - len(widths) // 2:]
+      after = [n + sum(widths[2 * at : 2 * at + 2]) for at, n in enumerate(before[::-1])][::-1]
     complex: true
     samples: ["rand(2, 3), [2, -1, 0, 1], 0.5"]
 
@@ -5651,6 +6088,7 @@ nn_recurrent:
       to_gates, to_hidden, to_cell = _lstm_sweep(grads[0], grads[1], slopes, through, forget, weight)
       return to_gates, to_hidden, to_cell, _outer_sum(to_gates, before)
     promote: same
+    axes: (t) n (_), n (h), n (h), (_ h) -> (t) n (h)
     samples:
       - "randn(3, 2, 8), randn(2, 2), randn(2, 2), randn(8, 2)"
       - "randn(1, 1, 4), randn(1, 1), randn(1, 1), randn(4, 1)"
@@ -5669,6 +6107,7 @@ nn_recurrent:
           cell = cell * forget[t]
           hidden = step @ weight
       return stack(gates[::-1]), hidden, cell
+    axes: (t) n (h), (t) n (h), (t) n (g), (t) n (h), (t) n (h), (g h) -> (t) n (g), n (h), n (h)
     samples: ["randn(3, 1, 2), randn(3, 1, 2), randn(3, 1, 8), randn(3, 1, 2), randn(3, 1, 2), randn(8, 2)"]
 
   - name: _gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor
@@ -5688,6 +6127,7 @@ nn_recurrent:
       to_gates = cat([to_own[..., : 2 * n], of_new * totals], -1)
       return to_gates, to_hidden, _outer_sum(to_own, before), _row_sum(to_own)
     promote: same
+    axes: (t) n (g), n (h), (g h), (g) -> (t) n (h)
     samples:
       - "randn(3, 2, 6), randn(2, 2), randn(6, 2), randn(6)"
       - "randn(1, 1, 3), randn(1, 1), randn(3, 1)"
@@ -5702,6 +6142,7 @@ nn_recurrent:
           totals.append(total)
           hidden = (slopes[t] * cat([total, total, total], -1)) @ weight + total * keep[t]
       return stack(totals[::-1]), hidden
+    axes: (t) n (h), (t) n (g), (t) n (h), (g h) -> (t) n (h), n (h)
     samples: ["randn(3, 1, 2), randn(3, 1, 6), randn(3, 1, 2), randn(6, 2)"]
 
 numpy_positions:
@@ -5709,48 +6150,80 @@ numpy_positions:
   - name: _arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor
     forward: kernels.positions.arg_extreme(self, dim, largest, skip_nan)
     output_differentiability: [false]
+    axes: ... (_@dim) -> ...
+    dtype: int64
+    samples: ["randn(2, 3), 0, True, False"]
 
   # NumPy orders complex numbers by their real and then their imaginary parts.
   - name: _in_order(Tensor self, Tensor other, bool strictly) -> Tensor
     forward: np.less(self, other) if strictly else np.less_equal(self, other)
     output_differentiability: [false]
     kind: pointwise
+    dtype: bool
+    samples: ["rand(2, 3), rand(3), True"]
 
   - name: _ascending_order(Tensor self, int dim, bool stable) -> Tensor
     forward: np.argsort(self, dim, stable=stable)
     output_differentiability: [false]
+    axes: ... (n@dim)
+    dtype: int64
+    samples: ["randn(2, 3), 0, True"]
 
   - name: _partition_order(Tensor self, int[] ranks, int dim) -> Tensor
     forward: np.argpartition(self, ranks, dim)
     output_differentiability: [false]
+    axes: ... (n@dim)
+    dtype: int64
+    samples: ["randn(2, 3), [1], 1"]
 
   - name: _insertion_points(Tensor self, Tensor values, str side) -> Tensor
     forward: np.searchsorted(self, values, side=side)
     output_differentiability: [false]
+    axes: (_), ... -> ...
+    dtype: int64
+    samples: ["tensor([0.2, 0.5]), rand(2, 3), 'left'"]
 
   - name: _digitize(Tensor self, Tensor bins, bool right) -> Tensor
     forward: np.digitize(self, bins, right=right)
     output_differentiability: [false]
+    axes: ..., (_) -> ...
+    dtype: int64
+    samples: ["rand(2, 3), tensor([0.2, 0.5]), False"]
 
   - name: _argwhere(Tensor self) -> Tensor
     forward: np.argwhere(self)
     output_differentiability: [false]
+    axes: (*_) -> (? rank)
+    where: rank = len(self.shape)
+    dtype: int64
 
   - name: _count_bins(Tensor self, int minlength) -> Tensor
     forward: np.bincount(self, minlength=minlength)
     output_differentiability: [false]
+    axes: (_) -> (?)
+    dtype: int64
+    samples: ["tensor([2, 0, 1]), 0"]
 
   - name: _unravel(Tensor self, int[] shape, str order) -> Tensor
     forward: np.stack(np.unravel_index(self, shape, order=order))
     output_differentiability: [false]
+    axes: ... -> (rank) ...
+    where: rank = len(shape)
+    dtype: int64
+    samples: ["tensor([2, 0, 1]), [2, 2], 'C'"]
 
   - name: _stepped_rank(Tensor self, Tensor counts, str method) -> Tensor
     forward: kernels.positions.stepped_rank(self, counts, method)
     output_differentiability: [false]
+    axes: (k), ... (1) -> ... (k)
+    dtype: float64
+    samples: ["rand(2), tensor([[3], [4]]), 'lower'"]
 
   - name: _binary_exponent(Tensor self) -> Tensor
     forward: np.frexp(self)[1]
     output_differentiability: [false]
+    axes: ...
+    dtype: int32
 
 numpy_signals:
   # The "valid" part needs `self` to be the longer. Each part's transpose is the other.
@@ -5764,6 +6237,8 @@ numpy_signals:
     result: _convolve(self_t, other, whole) + _convolve(self, other_t, whole)
     factors: [self, other]
     promote: same
+    axes: (_), (_) -> (n)
+    where: n = self.shape[0] + other.shape[0] - 1 if whole else abs(self.shape[0] - other.shape[0]) + 1
     complex: true
     samples: ["randn(5), randn(3), True", "randn(2), randn(4), True", "randn(5), randn(2), False"]
 
@@ -6695,6 +7170,7 @@ scipy_functions:
     forward: sp.lambertw(self, k, 1e-15)
     self: grad * (exp(-result) / (1 + result)).conj()
     kind: pointwise
+    dtype: complex128
     complex: true
     samples: ["rand(3) + 0.5j", "rand(3) + 2j, -1"]
 
@@ -6747,11 +7223,13 @@ scipy_functions:
     kind: pointwise
 
   - name: _spherical_bessel(Tensor n, Tensor self, str family) -> Tensor
-    forward: getattr(sp, "spherical_" + family)(n, self)
+    forward: getattr(sp, "spherical_" + family)(n, self).astype(np.promote_types(self.dtype, np.float64))
     n: non_differentiable
     self: grad * _spherical_bessel_slope(n, self, family)
     kind: pointwise
     promote: float
+    where: common = np.promote_types(self.dtype, np.float64)
+    dtype: common
     samples: ["tensor([0, 2]), rand(2, low=1, high=4), 'jn'", "tensor([0, 2]), rand(2, low=1, high=4), 'kn'"]
 
   - name: _spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor
@@ -6967,6 +7445,7 @@ scipy_functions:
   - name: _scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor
     forward: kernels.drivers.eigenvectors(matrices, lower, driver, by_index, by_value)
     output_differentiability: [false]
+    axes: (n n) -> (n ?)
     samples: ["[randn(3, 3)], True, '', (0, 1), None"]
 
   # A check that a trace keeps: it hands the mask on, or raises if any of it is true.
@@ -6976,4 +7455,5 @@ scipy_functions:
           raise ValueError(message)
       return self
     output_differentiability: [false]
+    axes: (*s)
     samples: ["tensor([False]), 'unreachable'"]

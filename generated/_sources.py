@@ -290,7 +290,7 @@ SOURCES = {
     '_solve_factored': (('self', 'other', 'packed', 'pivots', 'adjoint'), 'return kernels.triangular.solve_factored(packed, pivots, other, adjoint)', ('from runtime import kernels',)),
     '_solve_triangular': (('self', 'other', 'upper', 'unit'), 'return kernels.triangular.solve(self, other, upper, unit)', ('from runtime import kernels',)),
     '_spence': (('self',), 'return sp.spence(self)', ('import scipy.special as sp',)),
-    '_spherical_bessel': (('n', 'self', 'family'), "return getattr(sp, 'spherical_' + family)(n, self)", ('import scipy.special as sp',)),
+    '_spherical_bessel': (('n', 'self', 'family'), "return getattr(sp, 'spherical_' + family)(n, self).astype(np.promote_types(self.dtype, np.float64))", ('import numpy as np', 'import scipy.special as sp')),
     '_spread': (('self', 'size', 'dim'), 'return kernels.axes.spread(self, size, dim)', ('from runtime import kernels',)),
     '_spread_chosen': (('self', 'choice', 'size', 'kernel_size', 'stride', 'padding', 'dilation'), 'return kernels.pooling.spread_chosen(self, choice, size, kernel_size, stride, padding, dilation)', ('from runtime import kernels',)),
     '_spread_labels': (('self', 'target', 'classes', 'ignore_index'), 'return kernels.losses.spread_labels(self, target, classes, ignore_index)', ('from runtime import kernels',)),

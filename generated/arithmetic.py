@@ -2002,16 +2002,16 @@ def _infinite_if_zero_on_arrays(self: Any) -> Any:
 # fmt: off
 ADD_TENSOR = rt.Operator("add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
     add_tensor, forward=_add_tensor_forward, backward=AddBackward0, kind=("pointwise", "linear"),
-    promote=("common", ("self", "other")), complex=True)
+    promote=("common", ("self", "other")), complex=True, fresh=True)
 ADD_SCALAR = rt.Operator("add.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
     add_scalar, forward=_add_scalar_forward, backward=AddBackward1, kind=("pointwise",),
-    promote=("common", ("self", "other")), complex=True)
+    promote=("common", ("self", "other")), complex=True, fresh=True)
 SUB_TENSOR = rt.Operator("sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
     sub_tensor, forward=_sub_tensor_forward, backward=SubBackward0, kind=("pointwise", "linear"),
-    promote=("common", ("self", "other")), complex=True)
+    promote=("common", ("self", "other")), complex=True, fresh=True)
 SUB_SCALAR = rt.Operator("sub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
     sub_scalar, forward=_sub_scalar_forward, backward=SubBackward1, kind=("pointwise",),
-    promote=("common", ("self", "other")), complex=True)
+    promote=("common", ("self", "other")), complex=True, fresh=True)
 RSUB_TENSOR = rt.Operator("rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
     rsub_tensor, composite=_rsub_tensor_composite)
 RSUB_SCALAR = rt.Operator("rsub.Scalar(Tensor self, Scalar other, *, Scalar alpha=1) -> Tensor",
@@ -2033,26 +2033,26 @@ DIV_TENSOR_MODE = rt.Operator("div.Tensor_mode(Tensor self, Tensor other, *, str
     div_tensor_mode, composite=_div_tensor_mode_composite)
 _RDIV_SCALAR = rt.Operator("_rdiv.Scalar(Tensor self, Scalar other) -> Tensor", _rdiv,
     forward=_rdiv_scalar_forward, backward=RdivBackward0, kind=("pointwise",),
-    promote=("float", ("self", "other")), complex=True)
+    promote=("float", ("self", "other")), complex=True, fresh=True)
 TRUE_DIVIDE = rt.Operator("true_divide(Tensor self, Tensor other) -> Tensor", true_divide,
     composite=_true_divide_composite)
 FLOOR_DIVIDE = rt.Operator("floor_divide(Tensor self, Tensor other) -> Tensor", floor_divide,
     forward=_floor_divide_forward, backward=FloorDivideBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    promote=("common", ("self", "other")), fresh=True)
 _TRUNC_DIVIDE = rt.Operator("_trunc_divide(Tensor self, Tensor other) -> Tensor", _trunc_divide,
     forward=_trunc_divide_forward, backward=TruncDivideBackward0, kind=("pointwise",),
     promote=("common", ("self", "other")))
 REMAINDER = rt.Operator("remainder(Tensor self, Tensor other) -> Tensor", remainder,
     forward=_remainder_forward, backward=RemainderBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    promote=("common", ("self", "other")), fresh=True)
 FMOD = rt.Operator("fmod(Tensor self, Tensor other) -> Tensor", fmod, forward=_fmod_forward,
-    backward=FmodBackward0, kind=("pointwise",), promote=("common", ("self", "other")))
+    backward=FmodBackward0, kind=("pointwise",), promote=("common", ("self", "other")), fresh=True)
 POW_TENSOR = rt.Operator("pow.Tensor(Tensor self, Tensor exponent) -> Tensor", pow_tensor,
     forward=_pow_tensor_forward, backward=PowBackward0, kind=("pointwise",),
     promote=("common", ("self", "exponent")), complex=True)
 POW_SCALAR = rt.Operator("pow.Scalar(Tensor self, Scalar exponent) -> Tensor", pow_scalar,
     forward=_pow_scalar_forward, backward=PowBackward1, kind=("pointwise",),
-    promote=("common", ("self", "exponent")), complex=True)
+    promote=("common", ("self", "exponent")), complex=True, fresh=True)
 POW_SCALARBASE = rt.Operator("pow.ScalarBase(Scalar self, Tensor exponent) -> Tensor",
     pow_scalarbase, forward=_pow_scalarbase_forward, backward=PowBackward2, kind=("pointwise",),
     promote=("common", ("self", "exponent")), complex=True)
@@ -2065,19 +2065,21 @@ FLOAT_POWER_SCALARBASE = rt.Operator("float_power.ScalarBase(Scalar self, Tensor
 SQUARE = rt.Operator("square(Tensor self) -> Tensor", square, composite=_square_composite)
 RECIPROCAL = rt.Operator("reciprocal(Tensor self) -> Tensor", reciprocal,
     forward=_reciprocal_forward, backward=ReciprocalBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), complex=True)
+    promote=("float", ("self",)), complex=True, fresh=True)
 NEG = rt.Operator("neg(Tensor self) -> Tensor", neg, forward=np.negative, backward=NegBackward0,
     kind=("pointwise", "linear"), promote=("common", ("self",)), complex=True)
 POSITIVE = rt.Operator("positive(Tensor self) -> Tensor", positive,
     composite=_positive_composite)
 ABS = rt.Operator("abs(Tensor self) -> Tensor", abs_op, forward=np.absolute,
-    backward=AbsBackward0, kind=("pointwise", "cone"), promote=("common", ("self",)), complex=True)
+    backward=AbsBackward0, kind=("pointwise", "cone"), promote=("common", ("self",)), complex=True,
+    dtype=("real",))
 _UNIT = rt.Operator("_unit(Tensor self) -> Tensor", _unit, forward=np.sign,
     backward=UnitBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
 _INFINITE_IF_ZERO = rt.Operator("_infinite_if_zero(Tensor self) -> Tensor", _infinite_if_zero,
     composite=_infinite_if_zero_composite)
 _AT_TIP = rt.Operator("_at_tip(Tensor self, Tensor incoming, Tensor length, int place, int stamp) -> Tensor",
-    _at_tip, forward=_at_tip_forward, backward=AtTipBackward0, factors=("self",), complex=True)
+    _at_tip, forward=_at_tip_forward, backward=AtTipBackward0, factors=("self",), complex=True,
+    axes="(*_) -> self=(*_)", dtype=("self",))
 SGN = rt.Operator("sgn(Tensor self) -> Tensor", sgn, composite=_sgn_composite)
 SIGN = rt.Operator("sign(Tensor self) -> Tensor", sign, forward=_sign_forward,
     backward=SignBackward0, kind=("pointwise",), promote=("common", ("self",)))

@@ -502,15 +502,16 @@ ISINF = rt.Operator("isinf(Tensor self) -> Tensor", isinf, forward=np.isinf,
 ISFINITE = rt.Operator("isfinite(Tensor self) -> Tensor", isfinite, forward=np.isfinite,
     kind=("pointwise",), promote=("common", ("self",)))
 ISPOSINF = rt.Operator("isposinf(Tensor self) -> Tensor", isposinf, forward=_isposinf_forward,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote=("common", ("self",)), dtype=("bool",))
 ISNEGINF = rt.Operator("isneginf(Tensor self) -> Tensor", isneginf, forward=_isneginf_forward,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote=("common", ("self",)), dtype=("bool",))
 ISREAL = rt.Operator("isreal(Tensor self) -> Tensor", isreal, forward=_isreal_forward,
-    kind=("pointwise",), promote=("common", ("self",)))
+    kind=("pointwise",), promote=("common", ("self",)), dtype=("bool",))
 SIGNBIT = rt.Operator("signbit(Tensor self) -> Tensor", signbit, forward=np.signbit,
     kind=("pointwise",), promote=("common", ("self",)))
 ISCLOSE = rt.Operator("isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
-    isclose, forward=_isclose_forward, kind=("pointwise",), promote=("common", ("self", "other")))
+    isclose, forward=_isclose_forward, kind=("pointwise",), promote=("common", ("self", "other")),
+    dtype=("bool",))
 _EQ_OVERLOADS = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 _EQ_IN_PLACE = rt.Overloads(EQ_TENSOR, EQ_SCALAR)
 _NE_OVERLOADS = rt.Overloads(NE_TENSOR, NE_SCALAR)

@@ -350,14 +350,16 @@ _CONJ = rt.Operator("_conj(Tensor self) -> Tensor", _conj, forward=np.conjugate,
 CONJ_PHYSICAL = rt.Operator("conj_physical(Tensor self) -> Tensor", conj_physical,
     composite=_conj_physical_composite)
 VIEW_AS_REAL = rt.Operator("view_as_real(Tensor self) -> Tensor", view_as_real,
-    forward=_view_as_real_forward, backward=ViewAsRealBackward0, kind=("view",), complex=True)
+    forward=_view_as_real_forward, backward=ViewAsRealBackward0, kind=("view",), complex=True,
+    axes="... -> ... (2)", dtype=("real",))
 VIEW_AS_COMPLEX = rt.Operator("view_as_complex(Tensor self) -> Tensor", view_as_complex,
-    forward=_view_as_complex_forward, backward=ViewAsComplexBackward0, kind=("view",), complex=True)
+    forward=_view_as_complex_forward, backward=ViewAsComplexBackward0, kind=("view",), complex=True,
+    axes="... (2) -> ...", dtype=("complex",))
 REAL = rt.Operator("real(Tensor self) -> Tensor", real, composite=_real_composite)
 IMAG = rt.Operator("imag(Tensor self) -> Tensor", imag, composite=_imag_composite)
 COMPLEX = rt.Operator("complex(Tensor real, Tensor imag) -> Tensor", complex_op,
     forward=_complex_forward, backward=ComplexBackward0, kind=("pointwise", "linear"),
-    promote=("common", ("real", "imag")), complex=True)
+    promote=("common", ("real", "imag")), complex=True, dtype=("complex",))
 POLAR = rt.Operator("polar(Tensor abs, Tensor angle) -> Tensor", polar,
     composite=_polar_composite)
 ANGLE = rt.Operator("angle(Tensor self) -> Tensor", angle, composite=_angle_composite)

@@ -488,7 +488,7 @@ def _euclidean_distances(input: Tensor, other: Tensor) -> Tensor:
 # fmt: off
 _CONTRACT = rt.Operator("_contract(Tensor self, Tensor other, str equation) -> Tensor",
     _contract, forward=_contract_forward, backward=ContractBackward0, factors=("self", "other"),
-    complex=True, sharding="equation")
+    complex=True, axes="equation", combine="sum")
 _EINSUM = rt.Operator("_einsum(str equation, Tensor[] operands) -> Tensor", _einsum,
     composite=_einsum_composite, promote=("common", ("operands",)), complex=True)
 _TENSORDOT = rt.Operator("_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor",
@@ -503,14 +503,15 @@ LINALG_MULTI_DOT = rt.Operator("linalg_multi_dot(Tensor[] tensors) -> Tensor", l
     composite=_linalg_multi_dot_composite, complex=True)
 LINALG_CROSS = rt.Operator("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
     linalg_cross, forward=_linalg_cross_forward, backward=LinalgCrossBackward0,
-    promote=("same", ("self", "other")), factors=("self", "other"), complex=True)
+    promote=("same", ("self", "other")), factors=("self", "other"), complex=True,
+    axes="... (3@dim)")
 CROSS = rt.Operator("cross(Tensor self, Tensor other, int? dim=None) -> Tensor", cross,
     composite=_cross_composite, complex=True)
 CDIST = rt.Operator("cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
     cdist, composite=_cdist_composite, promote=("same", ("x1", "x2")))
 _EUCLIDEAN_DISTANCES = rt.Operator("_euclidean_distances(Tensor self, Tensor other) -> Tensor",
     _euclidean_distances, forward=_euclidean_distances_forward,
-    backward=EuclideanDistancesBackward0, kind=("cone",))
+    backward=EuclideanDistancesBackward0, kind=("cone",), axes="... m (d), ... n (d) -> ... m n")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_contract": [_CONTRACT], "_einsum": [_EINSUM], "_tensordot": [_TENSORDOT], "inner": [INNER],
     "kron": [KRON], "linalg_vecdot": [LINALG_VECDOT], "linalg_multi_dot": [LINALG_MULTI_DOT],

@@ -433,24 +433,25 @@ def _lead_on_arrays(self: Any, dim: Any) -> Any:
 # fmt: off
 CUMSUM = rt.Operator("cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
     cumsum, forward=_cumsum_forward, backward=CumsumBackward0, kind=("linear",), complex=True,
-    sharding="along")
+    axes="... (n@dim)", dtype=("wide",))
 _REVERSE_CUMSUM = rt.Operator("_reverse_cumsum(Tensor self, int dim) -> Tensor",
     _reverse_cumsum, forward=_reverse_cumsum_forward, backward=ReverseCumsumBackward0,
-    kind=("linear",), complex=True, sharding="along")
+    kind=("linear",), complex=True, axes="... (n@dim)", dtype=("wide",))
 CUMPROD = rt.Operator("cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
-    cumprod, forward=_cumprod_forward, backward=CumprodBackward0, complex=True, sharding="along")
+    cumprod, forward=_cumprod_forward, backward=CumprodBackward0, complex=True, axes="... (n@dim)",
+    dtype=("wide",))
 _CUMPROD_BACKWARD = rt.Operator("_cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor",
     _cumprod_backward, forward=_cumprod_backward_forward, composite=_cumprod_backward_composite,
-    factors=("incoming",), complex=True, sharding="along")
+    factors=("incoming",), complex=True, axes="... (n@dim)")
 LOGCUMSUMEXP = rt.Operator("logcumsumexp(Tensor self, int dim) -> Tensor", logcumsumexp,
     forward=_logcumsumexp_forward, backward=LogcumsumexpBackward0, promote=("float", ("self",)),
-    complex=True, sharding="along")
+    complex=True, axes="... (n@dim)")
 _LEAD = rt.Operator("_lead(Tensor self, int dim) -> Tensor", _lead, composite=_lead_composite)
 _RECURRENCE = rt.Operator("_recurrence(Tensor links, Tensor terms, int dim, bool reverse) -> Tensor",
     _recurrence, forward=_recurrence_forward, backward=RecurrenceBackward0,
-    promote=("common", ("links", "terms")), factors=("terms",), complex=True, sharding="along")
+    promote=("common", ("links", "terms")), factors=("terms",), complex=True, axes="... (n@dim)")
 _SHIFTED = rt.Operator("_shifted(Tensor self, int dim, float fill, bool reverse) -> Tensor",
-    _shifted, forward=_shifted_forward, backward=ShiftedBackward0, complex=True, sharding="along")
+    _shifted, forward=_shifted_forward, backward=ShiftedBackward0, complex=True, axes="... (n@dim)")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "cumsum": [CUMSUM], "_reverse_cumsum": [_REVERSE_CUMSUM], "cumprod": [CUMPROD],
     "_cumprod_backward": [_CUMPROD_BACKWARD], "logcumsumexp": [LOGCUMSUMEXP], "_lead": [_LEAD],

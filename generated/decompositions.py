@@ -605,6 +605,12 @@ def _svd_forward(self: Any, full: Any) -> Any:
     return kernels.spectra.svd(self, full)
 
 
+def _svd_forward_where(self: Any, full: Any) -> Any:
+    k = min(self.shape[-2:])
+    p, q = (full * (size - k) for size in self.shape[-2:])
+    return {"k": k, "p": p, "q": q}
+
+
 class SvdBackward0(rt.Node):
     """_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)"""
 
@@ -898,6 +904,11 @@ def _completed_forward(self: Any, spare: Any) -> Any:
     return np.concatenate([self, spare], -1)
 
 
+def _completed_forward_where(self: Any, spare: Any) -> Any:
+    n = self.shape[-1] + spare.shape[-1]
+    return {"n": n}
+
+
 class CompletedBackward0(rt.Node):
     """_completed(Tensor self, Tensor spare) -> Tensor"""
 
@@ -1034,6 +1045,11 @@ def _linalg_svdvals_composite(self: Any) -> Any:
     return ops._svd(self, False)[1]
 
 
+def _linalg_svdvals_forward_where(self: Any) -> Any:
+    k = min(self.shape[-2:])
+    return {"k": k}
+
+
 def linalg_svdvals(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The singular values, descending."""
     try:
@@ -1102,6 +1118,12 @@ class QrResult(NamedTuple):
 
 def _qr_forward(self: Any, complete: Any) -> Any:
     return kernels.spectra.qr(self, complete)
+
+
+def _qr_forward_where(self: Any, complete: Any) -> Any:
+    k = min(self.shape[-2:])
+    p = complete * (self.shape[-2] - k)
+    return {"k": k, "p": p}
 
 
 class QrBackward0(rt.Node):
@@ -1715,9 +1737,9 @@ def _value_sums_on_arrays(self: Any, zero: Any, phases: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 _TIED_PAIRS = rt.Operator("_tied_pairs(Tensor self) -> Tensor", _tied_pairs,
-    forward=_tied_pairs_forward)
+    forward=_tied_pairs_forward, axes="... (n) -> ... (n n)", dtype=("bool",))
 _GAP_MARKS = rt.Operator("_gap_marks(Tensor self, Tensor? check, ScalarType dtype) -> Tensor",
-    _gap_marks, forward=_gap_marks_forward)
+    _gap_marks, forward=_gap_marks_forward, axes="... (n n), ... (_ _) -> ... (n n)")
 _GAPS = rt.Operator("_gaps(Tensor self, Tensor tied, Tensor? check=None) -> Tensor", _gaps,
     composite=_gaps_composite, complex=True)
 _USED_VECTORS = rt.Operator("_used_vectors(Tensor self, Tensor? for_values) -> Tensor",
@@ -1725,50 +1747,58 @@ _USED_VECTORS = rt.Operator("_used_vectors(Tensor self, Tensor? for_values) -> T
 _REPEATS_CHECKED = rt.Operator("_repeats_checked(Tensor self, Tensor values, Tensor cotangent) -> Tensor",
     _repeats_checked, composite=_repeats_checked_composite)
 _REFUSE_REPEATS = rt.Operator("_refuse_repeats(Tensor self, Tensor certain) -> Tensor",
-    _refuse_repeats, forward=_refuse_repeats_forward)
+    _refuse_repeats, forward=_refuse_repeats_forward, axes="... (n), (*_) -> ... (1 1)",
+    dtype=("float32",))
 _INDIFFERENT = rt.Operator("_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor",
-    _indifferent, forward=_indifferent_forward)
+    _indifferent, forward=_indifferent_forward, axes="(*_) ->")
 _PHASE_CHECKED = rt.Operator("_phase_checked(Tensor self, Tensor cotangent) -> Tensor",
     _phase_checked, composite=_phase_checked_composite, complex=True)
 LINALG_EIGH = rt.Operator("linalg_eigh(Tensor self, str UPLO='L') -> (Tensor eigenvalues, Tensor eigenvectors)",
     linalg_eigh, outputs=("eigenvalues", "eigenvectors"), returns=LinalgEighResult,
     forward=_linalg_eigh_forward, backward=LinalgEighBackward0, layout=("rows", "columns"),
-    complex=True, sharding="matrices")
+    complex=True, axes="... (n n) -> ... (n), ... (n n)", dtype=("real", "same"))
 LINALG_EIGVALSH = rt.Operator("linalg_eigvalsh(Tensor self, str UPLO='L') -> Tensor",
     linalg_eigvalsh, forward=_linalg_eigvalsh_forward, composite=_linalg_eigvalsh_composite,
-    complex=True)
+    complex=True, axes="... (n n) -> ... (n)", dtype=("real",))
 _EIGENVALUE_TIES = rt.Operator("_eigenvalue_ties(Tensor self, Tensor values, Tensor left) -> (Tensor tied, Tensor defective)",
     _eigenvalue_ties, outputs=("tied", "defective"), returns=EigenvalueTiesResult,
-    forward=_eigenvalue_ties_forward)
+    forward=_eigenvalue_ties_forward, axes="... (n n), ... (n), ... (n n) -> ... (n n), ... (n)",
+    dtype=("bool",))
 LINALG_EIG = rt.Operator("linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)",
     linalg_eig, outputs=("eigenvalues", "eigenvectors"), returns=LinalgEigResult,
     forward=_linalg_eig_forward, backward=LinalgEigBackward0, layout=("rows", "columns"),
-    complex=True)
+    complex=True, axes="... (n n) -> ... (n), ... (n n)", dtype=("complex",))
 LINALG_EIGVALS = rt.Operator("linalg_eigvals(Tensor self) -> Tensor", linalg_eigvals,
-    forward=_linalg_eigvals_forward, composite=_linalg_eigvals_composite, complex=True)
+    forward=_linalg_eigvals_forward, composite=_linalg_eigvals_composite, complex=True,
+    axes="... (n n) -> ... (n)", dtype=("complex",))
 _NEGLIGIBLE = rt.Operator("_negligible(Tensor self) -> Tensor", _negligible,
-    forward=_negligible_forward)
+    forward=_negligible_forward, axes="... (n)", dtype=("bool",))
 _SVD = rt.Operator("_svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)",
     _svd, outputs=("U", "S", "Vh", "spare_u", "spare_v"), returns=SvdResult, forward=_svd_forward,
-    backward=SvdBackward0, complex=True)
+    backward=SvdBackward0, complex=True,
+    axes="... (m n) -> ... (m k), ... (k), ... (k n), ... (m p), ... (n q)",
+    dtype=("same", "real", "same", "same", "same"), where=_svd_forward_where)
 _REPEAT_MARKS = rt.Operator("_repeat_marks(Tensor self, ScalarType dtype) -> Tensor",
-    _repeat_marks, forward=_repeat_marks_forward)
+    _repeat_marks, forward=_repeat_marks_forward, axes="...")
 _VALUE_SUMS = rt.Operator("_value_sums(Tensor self, Tensor zero, bool phases) -> Tensor",
     _value_sums, composite=_value_sums_composite)
 _COMPLETED = rt.Operator("_completed(Tensor self, Tensor spare) -> Tensor", _completed,
-    forward=_completed_forward, backward=CompletedBackward0, complex=True)
+    forward=_completed_forward, backward=CompletedBackward0, complex=True,
+    axes="... (m _), ... (m _) -> ... (m n)", where=_completed_forward_where)
 LINALG_SVD = rt.Operator("linalg_svd(Tensor self, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)",
     linalg_svd, outputs=("U", "S", "Vh"), returns=LinalgSvdResult, composite=_linalg_svd_composite,
     layout=("columns", "rows", "columns"), complex=True)
 LINALG_SVDVALS = rt.Operator("linalg_svdvals(Tensor self) -> Tensor", linalg_svdvals,
-    forward=_linalg_svdvals_forward, composite=_linalg_svdvals_composite, complex=True)
+    forward=_linalg_svdvals_forward, composite=_linalg_svdvals_composite, complex=True,
+    axes="... (m n) -> ... (k)", dtype=("real",), where=_linalg_svdvals_forward_where)
 SVD = rt.Operator("svd(Tensor self, bool some=True, bool compute_uv=True) -> (Tensor U, Tensor S, Tensor V)",
     svd, outputs=("U", "S", "V"), returns=SvdResult_, composite=_svd_composite_, complex=True)
 _DEPENDENT_COLUMNS = rt.Operator("_dependent_columns(Tensor self) -> Tensor",
-    _dependent_columns, forward=_dependent_columns_forward)
+    _dependent_columns, forward=_dependent_columns_forward, axes="... (n n) -> ...",
+    dtype=("bool",))
 _QR = rt.Operator("_qr(Tensor self, bool complete) -> (Tensor Q, Tensor R, Tensor spare)", _qr,
     outputs=("Q", "R", "spare"), returns=QrResult, forward=_qr_forward, backward=QrBackward0,
-    complex=True)
+    complex=True, axes="... (m n) -> ... (m k), ... (k n), ... (m p)", where=_qr_forward_where)
 LINALG_QR = rt.Operator("linalg_qr(Tensor self, str mode='reduced') -> (Tensor Q, Tensor R)",
     linalg_qr, outputs=("Q", "R"), returns=LinalgQrResult, composite=_linalg_qr_composite,
     layout=("columns", "columns"), complex=True)
@@ -1776,20 +1806,23 @@ QR = rt.Operator("qr(Tensor self, bool some=True) -> (Tensor Q, Tensor R)", qr,
     outputs=("Q", "R"), returns=QrResult_, composite=_qr_composite_, complex=True)
 _PINV = rt.Operator("_pinv(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor dropped, Tensor rank)",
     _pinv, outputs=("inverse", "dropped", "rank"), returns=PinvResult, forward=_pinv_forward,
-    backward=PinvBackward0, complex=True)
+    backward=PinvBackward0, complex=True, axes="... (m n), ..., ... -> ... (n m), ... (m n), ...",
+    dtype=("self", "self", "int64"))
 _STEIN = rt.Operator("_stein(Tensor self, Tensor right, Tensor constant) -> Tensor", _stein,
-    forward=_stein_forward, backward=SteinBackward0, factors=("constant",), complex=True)
+    forward=_stein_forward, backward=SteinBackward0, factors=("constant",), complex=True,
+    axes="... (m m), ... (n n), ... (m n) -> constant=... (m n)")
 _PINV_AND_RANK = rt.Operator("_pinv_and_rank(Tensor self, Tensor? atol, Tensor? rtol) -> (Tensor inverse, Tensor rank)",
     _pinv_and_rank, outputs=("inverse", "rank"), returns=PinvAndRankResult,
     composite=_pinv_and_rank_composite, complex=True)
 _AS_HERMITIAN = rt.Operator("_as_hermitian(Tensor self) -> Tensor", _as_hermitian,
-    forward=_as_hermitian_forward, backward=AsHermitianBackward0, complex=True)
+    forward=_as_hermitian_forward, backward=AsHermitianBackward0, complex=True, axes="... (n n)")
 LINALG_PINV = rt.Operator("linalg_pinv(Tensor self, Tensor? rcond=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor",
     linalg_pinv, composite=_linalg_pinv_composite, complex=True)
 PINVERSE = rt.Operator("pinverse(Tensor self, float rcond=1e-15) -> Tensor", pinverse,
     composite=_pinverse_composite, complex=True)
 LINALG_MATRIX_RANK = rt.Operator("linalg_matrix_rank(Tensor self, Tensor? tol=None, bool hermitian=False, *, Tensor? atol=None, Tensor? rtol=None) -> Tensor",
-    linalg_matrix_rank, forward=_linalg_matrix_rank_forward)
+    linalg_matrix_rank, forward=_linalg_matrix_rank_forward, axes="... (m n), ..., ..., ... -> ...",
+    dtype=("int64",))
 LINALG_LSTSQ = rt.Operator("linalg_lstsq(Tensor A, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
     linalg_lstsq, outputs=("solution", "residuals", "rank", "singular_values"),
     returns=LinalgLstsqResult, composite=_linalg_lstsq_composite, promote=("same", ("A", "b")),

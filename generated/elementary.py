@@ -1705,7 +1705,8 @@ LOG1P = rt.Operator("log1p(Tensor self) -> Tensor", log1p, forward=np.log1p,
 SQRT = rt.Operator("sqrt(Tensor self) -> Tensor", sqrt, forward=np.sqrt, backward=SqrtBackward0,
     kind=("pointwise",), promote=("float", ("self",)), complex=True)
 RSQRT = rt.Operator("rsqrt(Tensor self) -> Tensor", rsqrt, forward=_rsqrt_forward,
-    backward=RsqrtBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=RsqrtBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True,
+    fresh=True)
 SIN = rt.Operator("sin(Tensor self) -> Tensor", sin, forward=np.sin, backward=SinBackward0,
     kind=("pointwise",), promote=("float", ("self",)), complex=True)
 COS = rt.Operator("cos(Tensor self) -> Tensor", cos, forward=np.cos, backward=CosBackward0,
@@ -1751,23 +1752,23 @@ ROUND_DECIMALS = rt.Operator("round.decimals(Tensor self, *, int decimals) -> Te
     round_decimals, forward=_round_decimals_forward, backward=RoundBackward1, kind=("pointwise",),
     promote=("common", ("self",)))
 FRAC = rt.Operator("frac(Tensor self) -> Tensor", frac, forward=_frac_forward,
-    backward=FracBackward0, kind=("pointwise",), promote=("common", ("self",)))
+    backward=FracBackward0, kind=("pointwise",), promote=("common", ("self",)), fresh=True)
 _TANH_BACKWARD = rt.Operator("_tanh_backward(Tensor incoming, Tensor self) -> Tensor",
     _tanh_backward, forward=_tanh_backward_forward, composite=_tanh_backward_composite,
     backward=TanhBackwardBackward0, kind=("pointwise",), promote=("common", ("incoming", "self")),
-    factors=("incoming",), complex=True)
+    factors=("incoming",), complex=True, fresh=True)
 _SIGMOID_BACKWARD = rt.Operator("_sigmoid_backward(Tensor incoming, Tensor self) -> Tensor",
     _sigmoid_backward, forward=_sigmoid_backward_forward, composite=_sigmoid_backward_composite,
     backward=SigmoidBackwardBackward0, kind=("pointwise",),
-    promote=("common", ("incoming", "self")), factors=("incoming",), complex=True)
+    promote=("common", ("incoming", "self")), factors=("incoming",), complex=True, fresh=True)
 _ONE_MINUS_SQUARE = rt.Operator("_one_minus_square(Tensor self) -> Tensor", _one_minus_square,
     forward=_one_minus_square_forward, backward=OneMinusSquareBackward0, kind=("pointwise",),
-    promote=("common", ("self",)), complex=True)
+    promote=("common", ("self",)), complex=True, fresh=True)
 _ROOT = rt.Operator("_root(Tensor self, int sign) -> Tensor", _root, forward=_root_forward,
     backward=RootBackward0, kind=("pointwise",), promote=("common", ("self",)), complex=True)
 _ATAN_SLOPE = rt.Operator("_atan_slope(Tensor self) -> Tensor", _atan_slope,
     forward=_atan_slope_forward, backward=AtanSlopeBackward0, kind=("pointwise",),
-    promote=("common", ("self",)), complex=True)
+    promote=("common", ("self",)), complex=True, fresh=True)
 _SINC_DERIVATIVE = rt.Operator("_sinc_derivative(Tensor self, int order) -> Tensor",
     _sinc_derivative, forward=_sinc_derivative_forward, backward=SincDerivativeBackward0,
     kind=("pointwise",), promote=("common", ("self",)), complex=True)

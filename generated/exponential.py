@@ -500,7 +500,7 @@ LOGSUMEXP = rt.Operator("logsumexp(Tensor self, int[]? dim=None, bool keepdim=Fa
     logsumexp, forward=_logsumexp_forward, backward=LogsumexpBackward0, kind=("reduction",),
     promote=("float", ("self",)), complex=True)
 _SHARES = rt.Operator("_shares(Tensor self, int[]? dim) -> Tensor", _shares,
-    forward=_shares_forward, backward=SharesBackward0, complex=True)
+    forward=_shares_forward, backward=SharesBackward0, complex=True, axes="... (*r@dim)")
 LOGIT = rt.Operator("logit(Tensor self, float? eps=None) -> Tensor", logit,
     forward=_logit_forward, backward=LogitBackward0, kind=("pointwise",),
     promote=("float", ("self",)))

@@ -23,6 +23,10 @@ def _amax_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.extrema.extreme(np.maximum, self, dim, keepdim)
 
 
+def _amax_forward_term(self: Any, dim: Any, keepdim: Any) -> Any:
+    return self
+
+
 class AmaxBackward0(rt.Node):
     """amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
 
@@ -83,6 +87,10 @@ def _amin_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.extrema.extreme(np.minimum, self, dim, keepdim)
 
 
+def _amin_forward_term(self: Any, dim: Any, keepdim: Any) -> Any:
+    return self
+
+
 class AminBackward0(rt.Node):
     """amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
 
@@ -141,6 +149,12 @@ def amin(
 
 def _ties_forward(self: Any, extreme: Any, dim: Any) -> Any:
     return kernels.extrema.ties(self, extreme, dim)
+
+
+def _ties_forward_where(self: Any, extreme: Any, dim: Any) -> Any:
+    kept = len(extreme.shape) == len(self.shape)
+    dropped = len(extreme.shape) == len(kernels.axes.dropped_shape(self.shape, dim))
+    return {"kept": kept, "dropped": dropped}
 
 
 def _ties(
@@ -782,11 +796,15 @@ def _zeros_like_on_arrays(self: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 AMAX = rt.Operator("amax(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", amax,
-    forward=_amax_forward, backward=AmaxBackward0, kind=("reduction",))
+    forward=_amax_forward, backward=AmaxBackward0, kind=("reduction",), combine="max",
+    term=_amax_forward_term)
 AMIN = rt.Operator("amin(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", amin,
-    forward=_amin_forward, backward=AminBackward0, kind=("reduction",))
+    forward=_amin_forward, backward=AminBackward0, kind=("reduction",), combine="min",
+    term=_amin_forward_term)
 _TIES = rt.Operator("_ties(Tensor self, Tensor extreme, int[]? dim) -> Tensor", _ties,
-    forward=_ties_forward)
+    forward=_ties_forward,
+    axes="... (*r@dim), ... (*r@dim) -> ... (*r@dim) if kept; ... (*r@dim), ... -> ... (*r@dim) if dropped; (*s), (*_) -> (*s)",
+    dtype=("bool",), where=_ties_forward_where)
 _AMONG_TIES = rt.Operator("_among_ties(Tensor amount, Tensor self, Tensor extreme, int[]? dim) -> Tensor",
     _among_ties, composite=_among_ties_composite)
 _MEAN_OF_TIES = rt.Operator("_mean_of_ties(Tensor values, Tensor self, Tensor extreme, int[]? dim, bool keepdim) -> Tensor",
@@ -797,25 +815,25 @@ AMINMAX = rt.Operator("aminmax(Tensor self, *, int? dim=None, bool keepdim=False
 MAX = rt.Operator("max(Tensor self) -> Tensor", max_default, composite=_max_composite)
 MAX_DIM = rt.Operator("max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
     max_dim, outputs=("values", "indices"), returns=MaxDimResult, forward=_max_dim_forward,
-    backward=MaxBackward0, kind=("reduction",))
+    backward=MaxBackward0, kind=("reduction",), dtype=("same", "int64"))
 MAX_OTHER = rt.Operator("max.other(Tensor self, Tensor other) -> Tensor", max_other,
     composite=_max_other_composite, kind=("pointwise",))
 ARGMAX = rt.Operator("argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", argmax,
-    forward=_argmax_forward, kind=("reduction",))
+    forward=_argmax_forward, kind=("reduction",), dtype=("int64",))
 CUMMAX = rt.Operator("cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)", cummax,
     outputs=("values", "indices"), returns=CummaxResult, forward=_cummax_forward,
-    backward=CummaxBackward0, sharding="along")
+    backward=CummaxBackward0, axes="... (n@dim)", dtype=("same", "int64"))
 MIN = rt.Operator("min(Tensor self) -> Tensor", min_default, composite=_min_composite)
 MIN_DIM = rt.Operator("min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
     min_dim, outputs=("values", "indices"), returns=MinDimResult, forward=_min_dim_forward,
-    backward=MinBackward0, kind=("reduction",))
+    backward=MinBackward0, kind=("reduction",), dtype=("same", "int64"))
 MIN_OTHER = rt.Operator("min.other(Tensor self, Tensor other) -> Tensor", min_other,
     composite=_min_other_composite, kind=("pointwise",))
 ARGMIN = rt.Operator("argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", argmin,
-    forward=_argmin_forward, kind=("reduction",))
+    forward=_argmin_forward, kind=("reduction",), dtype=("int64",))
 CUMMIN = rt.Operator("cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)", cummin,
     outputs=("values", "indices"), returns=CumminResult, forward=_cummin_forward,
-    backward=CumminBackward0, sharding="along")
+    backward=CumminBackward0, axes="... (n@dim)", dtype=("same", "int64"))
 _MAX_OP_OVERLOADS = rt.Overloads(MAX, MAX_DIM, MAX_OTHER)
 _MIN_OP_OVERLOADS = rt.Overloads(MIN, MIN_DIM, MIN_OTHER)
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -23,6 +23,11 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
     )
 
 
+def _full_forward_where(size: Any, fill_value: Any, dtype: Any) -> Any:
+    filled = dtypes.number_dtype(fill_value) if dtype is None else dtype
+    return {"filled": filled}
+
+
 def full(size: rt.Ints, fill_value: rt.Scalar, *, dtype: rt.DType | None = None) -> Tensor:
     """A tensor of one value."""
     try:
@@ -241,6 +246,12 @@ def _arange_start_forward(start: Any, end: Any, step: Any, dtype: Any) -> Any:
     )
 
 
+def _arange_start_forward_where(start: Any, end: Any, step: Any, dtype: Any) -> Any:
+    n = kernels.factories.range_length(start, end, step, dtype)
+    common = dtypes.result_type((0, start, end, step)) if dtype is None else dtype
+    return {"n": n, "common": common}
+
+
 def arange_start(
     start: rt.Scalar, end: rt.Scalar, step: rt.Scalar = 1, *, dtype: rt.DType | None = None
 ) -> Tensor:
@@ -281,6 +292,11 @@ def _linspace_forward(start: Any, end: Any, steps: Any, dtype: Any) -> Any:
     )
 
 
+def _linspace_forward_where(start: Any, end: Any, steps: Any, dtype: Any) -> Any:
+    common = dtypes.result_type((0.0, start, end)) if dtype is None else dtype
+    return {"common": common}
+
+
 def linspace(
     start: rt.Scalar, end: rt.Scalar, steps: int, *, dtype: rt.DType | None = None
 ) -> Tensor:
@@ -301,6 +317,11 @@ def _logspace_forward(start: Any, end: Any, steps: Any, base: Any, dtype: Any) -
     return kernels.factories.linspace(
         start, end, steps, dtypes.result_type((0.0, start, end)) if dtype is None else dtype, base
     )
+
+
+def _logspace_forward_where(start: Any, end: Any, steps: Any, base: Any, dtype: Any) -> Any:
+    common = dtypes.result_type((0.0, start, end)) if dtype is None else dtype
+    return {"common": common}
 
 
 def logspace(
@@ -327,6 +348,12 @@ def logspace(
 
 def _eye_forward(n: Any, m: Any, dtype: Any) -> Any:
     return np.eye(n, m, dtype=dtypes.default_dtype() if dtype is None else dtype)
+
+
+def _eye_forward_where(n: Any, m: Any, dtype: Any) -> Any:
+    m = n if m is None else m
+    default = dtypes.default_dtype() if dtype is None else dtype
+    return {"m": m, "default": default}
 
 
 def eye(n: int, m: int | None = None, *, dtype: rt.DType | None = None) -> Tensor:
@@ -386,7 +413,8 @@ def triu_indices(row: int, col: int, offset: int = 0, *, dtype: rt.DType | None 
 # What the runtime knows of each entry.
 # fmt: off
 FULL = rt.Operator("full(int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor",
-    full, forward=_full_forward)
+    full, forward=_full_forward, axes="-> size=...", dtype=("filled",), fresh=True,
+    where=_full_forward_where)
 ZEROS = rt.Operator("zeros(int[] size, *, ScalarType? dtype=None) -> Tensor", zeros,
     composite=_zeros_composite)
 ONES = rt.Operator("ones(int[] size, *, ScalarType? dtype=None) -> Tensor", ones,
@@ -414,17 +442,20 @@ NEW_EMPTY = rt.Operator("new_empty(Tensor self, int[] size, *, ScalarType? dtype
 ARANGE_END = rt.Operator("arange.end(Scalar end, *, ScalarType? dtype=None) -> Tensor",
     arange_end, composite=_arange_end_composite)
 ARANGE_START = rt.Operator("arange.start(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None) -> Tensor",
-    arange_start, forward=_arange_start_forward)
+    arange_start, forward=_arange_start_forward, axes="-> (n)", dtype=("common",),
+    where=_arange_start_forward_where)
 LINSPACE = rt.Operator("linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None) -> Tensor",
-    linspace, forward=_linspace_forward)
+    linspace, forward=_linspace_forward, axes="-> (steps)", dtype=("common",),
+    where=_linspace_forward_where)
 LOGSPACE = rt.Operator("logspace(Scalar start, Scalar end, int steps, float base=10.0, *, ScalarType? dtype=None) -> Tensor",
-    logspace, forward=_logspace_forward)
+    logspace, forward=_logspace_forward, axes="-> (steps)", dtype=("common",),
+    where=_logspace_forward_where)
 EYE = rt.Operator("eye(int n, int? m=None, *, ScalarType? dtype=None) -> Tensor", eye,
-    forward=_eye_forward)
+    forward=_eye_forward, axes="-> (n m)", dtype=("default",), where=_eye_forward_where)
 TRIL_INDICES = rt.Operator("tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
-    tril_indices, forward=_tril_indices_forward)
+    tril_indices, forward=_tril_indices_forward, axes="-> (2 ?)", dtype=("int64",))
 TRIU_INDICES = rt.Operator("triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=None) -> Tensor",
-    triu_indices, forward=_triu_indices_forward)
+    triu_indices, forward=_triu_indices_forward, axes="-> (2 ?)", dtype=("int64",))
 _ARANGE_OVERLOADS = rt.Overloads(ARANGE_END, ARANGE_START)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "full": [FULL], "zeros": [ZEROS], "ones": [ONES], "empty": [EMPTY],

@@ -62,6 +62,11 @@ def _rfft_forward(self: Any, dim: Any, norm: Any) -> Any:
     return kernels.fourier.to_half(self, dim, norm)
 
 
+def _rfft_forward_where(self: Any, dim: Any, norm: Any) -> Any:
+    half = [*(self.shape[at] for at in dim[:-1]), self.shape[dim[-1]] // 2 + 1]
+    return {"half": half}
+
+
 class RfftBackward0(rt.Node):
     """_rfft(Tensor self, int[] dim, str? norm) -> Tensor"""
 
@@ -118,6 +123,11 @@ def _rfft(input: Tensor, dim: rt.Ints, norm: str | None, **spelling: Any) -> Ten
 
 def _irfft_forward(self: Any, dim: Any, norm: Any, n: Any) -> Any:
     return kernels.fourier.from_half(self, dim, norm, n)
+
+
+def _irfft_forward_where(self: Any, dim: Any, norm: Any, n: Any) -> Any:
+    whole = [*(self.shape[at] for at in dim[:-1]), n]
+    return {"whole": whole}
 
 
 class IrfftBackward0(rt.Node):
@@ -739,6 +749,11 @@ def _frequencies_forward(n: Any, d: Any, dtype: Any, half: Any) -> Any:
     return kernels.fourier.frequencies(n, d, dtype, half)
 
 
+def _frequencies_forward_where(n: Any, d: Any, dtype: Any, half: Any) -> Any:
+    count = n // 2 + 1 if half else n
+    return {"count": count}
+
+
 def _frequencies(n: int, d: float, dtype: rt.DType, half: bool) -> Tensor:
     """_frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor"""
     try:
@@ -756,14 +771,17 @@ def _frequencies(n: int, d: float, dtype: rt.DType, half: bool) -> Tensor:
 # What the runtime knows of each entry.
 # fmt: off
 _FFT = rt.Operator("_fft(Tensor self, int[] dim, str? norm, bool backwards) -> Tensor", _fft,
-    forward=_fft_forward, backward=FftBackward0, kind=("linear",), complex=True)
+    forward=_fft_forward, backward=FftBackward0, kind=("linear",), complex=True,
+    axes="... (*r@dim) if dim; ...", dtype=("complex",))
 _RFFT = rt.Operator("_rfft(Tensor self, int[] dim, str? norm) -> Tensor", _rfft,
-    forward=_rfft_forward, backward=RfftBackward0, kind=("linear",), complex=True)
+    forward=_rfft_forward, backward=RfftBackward0, kind=("linear",), complex=True,
+    axes="... (*_@dim) -> ... (*half@dim)", dtype=("complex",), where=_rfft_forward_where)
 _IRFFT = rt.Operator("_irfft(Tensor self, int[] dim, str? norm, int n) -> Tensor", _irfft,
-    forward=_irfft_forward, backward=IrfftBackward0, kind=("linear",), complex=True)
+    forward=_irfft_forward, backward=IrfftBackward0, kind=("linear",), complex=True,
+    axes="... (*_@dim) -> ... (*whole@dim)", dtype=("real",), where=_irfft_forward_where)
 _SCALE_PAIRED = rt.Operator("_scale_paired(Tensor self, int dim, int n, float factor) -> Tensor",
     _scale_paired, forward=_scale_paired_forward, backward=ScalePairedBackward0, kind=("linear",),
-    complex=True)
+    complex=True, axes="... (n@dim)")
 _RESIZED = rt.Operator("_resized(Tensor self, int[] dim, int[] lengths) -> Tensor", _resized,
     composite=_resized_composite, complex=True)
 FFT_FFTN = rt.Operator("fft_fftn(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None) -> Tensor",
@@ -807,7 +825,7 @@ FFT_FFTSHIFT = rt.Operator("fft_fftshift(Tensor self, int[]? dim=None) -> Tensor
 FFT_IFFTSHIFT = rt.Operator("fft_ifftshift(Tensor self, int[]? dim=None) -> Tensor",
     fft_ifftshift, composite=_fft_ifftshift_composite, complex=True)
 _FREQUENCIES = rt.Operator("_frequencies(int n, float d, ScalarType dtype, bool half) -> Tensor",
-    _frequencies, forward=_frequencies_forward)
+    _frequencies, forward=_frequencies_forward, axes="-> (count)", where=_frequencies_forward_where)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_fft": [_FFT], "_rfft": [_RFFT], "_irfft": [_IRFFT], "_scale_paired": [_SCALE_PAIRED],
     "_resized": [_RESIZED], "fft_fftn": [FFT_FFTN], "fft_fft2": [FFT_FFT2], "fft_fft": [FFT_FFT],

@@ -300,6 +300,11 @@ def _index_select_forward(self: Any, dim: Any, index: Any) -> Any:
     return kernels.gathering.index_select(self, dim, index)
 
 
+def _index_select_forward_where(self: Any, dim: Any, index: Any) -> Any:
+    n = math.prod(index.shape)
+    return {"n": n}
+
+
 class IndexSelectBackward0(rt.Node):
     """index_select(Tensor self, int dim, Tensor index) -> Tensor"""
 
@@ -564,36 +569,40 @@ def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 INDEX = rt.Operator("index(Tensor self, Tensor?[] indices) -> Tensor", index,
-    forward=_index_forward, backward=IndexBackward0, kind=("linear",), complex=True)
+    forward=_index_forward, backward=IndexBackward0, kind=("linear",), complex=True,
+    axes="..., (*_) -> ...[indices]", fresh=True)
 _INDEX_BACKWARD = rt.Operator("_index_backward(Tensor self, int[] shape, Tensor?[] indices) -> Tensor",
     _index_backward, forward=_index_backward_forward, backward=IndexBackwardBackward0,
-    kind=("linear",), complex=True)
+    kind=("linear",), complex=True, axes="...[indices], (*_) -> shape=...", fresh=True)
 INDEX_PUT = rt.Operator("index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
     index_put, forward=_index_put_forward, backward=IndexPutBackward0, kind=("linear",),
-    layout=("first",), complex=True)
+    layout=("first",), complex=True, axes="..., (*_), ...[indices] -> ...", dtype=("self",),
+    fresh=True)
 _WRITTEN = rt.Operator("_written(Tensor self, Tensor?[] indices, bool accumulate) -> Tensor",
-    _written, forward=_written_forward, backward=WrittenBackward0, kind=("linear",), complex=True)
+    _written, forward=_written_forward, backward=WrittenBackward0, kind=("linear",), complex=True,
+    axes="..., (*_) -> ...[indices]")
 _POSITIONS = rt.Operator("_positions(Tensor self, int size, bool wrap) -> Tensor", _positions,
-    forward=_positions_forward)
+    forward=_positions_forward, axes="...", dtype=("int64",))
 _OFFSETS_ALONG = rt.Operator("_offsets_along(Tensor self, int[] shape, int dim) -> Tensor",
-    _offsets_along, forward=_offsets_along_forward)
+    _offsets_along, forward=_offsets_along_forward, axes="(*s)", dtype=("int64",))
 _MASK_POSITIONS = rt.Operator("_mask_positions(Tensor self, int available) -> Tensor",
-    _mask_positions, forward=_mask_positions_forward)
+    _mask_positions, forward=_mask_positions_forward, axes="(*_) -> (?)", dtype=("int64",))
 _PICK = rt.Operator("_pick(Tensor self, int axis, Tensor positions) -> Tensor", _pick,
     composite=_pick_composite)
 INDEX_SELECT = rt.Operator("index_select(Tensor self, int dim, Tensor index) -> Tensor",
     index_select, forward=_index_select_forward, backward=IndexSelectBackward0, kind=("linear",),
-    complex=True, sharding="along")
+    complex=True, axes="... (_@dim), (*_) -> ... (n@dim)", where=_index_select_forward_where)
 _INDEX_SELECT_BACKWARD = rt.Operator("_index_select_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
     _index_select_backward, forward=_index_select_backward_forward,
-    backward=IndexSelectBackwardBackward0, kind=("linear",), complex=True)
+    backward=IndexSelectBackwardBackward0, kind=("linear",), complex=True,
+    axes="... (_@dim), (*_) -> shape=... (_@dim)")
 TAKE = rt.Operator("take(Tensor self, Tensor index) -> Tensor", take, composite=_take_composite)
 GATHER = rt.Operator("gather(Tensor self, int dim, Tensor index) -> Tensor", gather,
     forward=_gather_forward, backward=GatherBackward0, kind=("linear",), complex=True,
-    sharding="along")
+    axes="...? (_@dim) -> index=...? (_@dim); (*_) -> index=(*_)")
 _GATHER_BACKWARD = rt.Operator("_gather_backward(Tensor self, int[] shape, int dim, Tensor index) -> Tensor",
     _gather_backward, forward=_gather_backward_forward, backward=GatherBackwardBackward0,
-    kind=("linear",), complex=True)
+    kind=("linear",), complex=True, axes="...? (_@dim) -> shape=...? (_@dim); (*_) -> shape=(*_)")
 TAKE_ALONG_DIM = rt.Operator("take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor",
     take_along_dim, composite=_take_along_dim_composite)
 MASKED_SELECT = rt.Operator("masked_select(Tensor self, Tensor mask) -> Tensor", masked_select,

@@ -1048,22 +1048,22 @@ def _function_along_on_arrays(self: Any, direction: Any, power: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 LINALG_DET = rt.Operator("linalg_det(Tensor self) -> Tensor", linalg_det,
-    forward=_linalg_det_forward, backward=LinalgDetBackward0, complex=True, sharding="matrices")
+    forward=_linalg_det_forward, backward=LinalgDetBackward0, complex=True, axes="... (n n) -> ...")
 _COFACTOR_MATRIX = rt.Operator("_cofactor_matrix(Tensor self) -> Tensor", _cofactor_matrix,
     forward=_cofactor_matrix_forward, backward=CofactorMatrixBackward0, complex=True,
-    sharding="matrices")
+    axes="... (n n)")
 _COFACTORS_ALONG = rt.Operator("_cofactors_along(Tensor self, Tensor[] directions) -> Tensor",
     _cofactors_along, forward=_cofactors_along_forward, backward=CofactorsAlongBackward0,
-    factors=("directions",), complex=True)
+    factors=("directions",), complex=True, axes="... (n n)")
 LINALG_SLOGDET = rt.Operator("linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)",
     linalg_slogdet, outputs=("sign", "logabsdet"), returns=LinalgSlogdetResult,
     forward=_linalg_slogdet_forward, backward=LinalgSlogdetBackward0, complex=True,
-    sharding="matrices")
+    axes="... (n n) -> ...", dtype=("same", "real"))
 LOGDET = rt.Operator("logdet(Tensor self) -> Tensor", logdet, composite=_logdet_composite,
     complex=True)
 LINALG_MATRIX_EXP = rt.Operator("linalg_matrix_exp(Tensor self) -> Tensor", linalg_matrix_exp,
     forward=_linalg_matrix_exp_forward, backward=LinalgMatrixExpBackward0, complex=True,
-    sharding="matrices")
+    axes="... (n n)")
 _EXPONENTIAL_ALONG = rt.Operator("_exponential_along(Tensor self, Tensor direction) -> Tensor",
     _exponential_along, composite=_exponential_along_composite, complex=True)
 _DOUBLED = rt.Operator("_doubled(Tensor self, Tensor corner) -> Tensor", _doubled,
@@ -1074,11 +1074,11 @@ LINALG_MATRIX_SQRT = rt.Operator("linalg_matrix_sqrt(Tensor self) -> Tensor",
     linalg_matrix_sqrt, composite=_linalg_matrix_sqrt_composite, complex=True)
 _MATRIX_FUNCTION = rt.Operator("_matrix_function(Tensor self, float? power) -> Tensor",
     _matrix_function, forward=_matrix_function_forward, backward=MatrixFunctionBackward0,
-    complex=True, sharding="matrices")
+    complex=True, axes="... (n n)")
 _FUNCTION_ALONG = rt.Operator("_function_along(Tensor self, Tensor direction, float? power) -> Tensor",
     _function_along, composite=_function_along_composite, complex=True)
 _MAGNITUDE = rt.Operator("_magnitude(Tensor self) -> Tensor", _magnitude,
-    forward=_magnitude_forward)
+    forward=_magnitude_forward, axes="... (m n) -> ... (1 1)", dtype=("real",))
 LINALG_MATRIX_POWER = rt.Operator("linalg_matrix_power(Tensor self, int n) -> Tensor",
     linalg_matrix_power, composite=_linalg_matrix_power_composite, complex=True)
 LINALG_MATRIX_NORM = rt.Operator("linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",

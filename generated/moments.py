@@ -392,9 +392,10 @@ STD_MEAN_UNBIASED = rt.Operator("std_mean.unbiased(Tensor self, bool unbiased) -
     composite=_std_mean_unbiased_composite)
 _VARIANCE = rt.Operator("_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor",
     _variance, forward=_variance_forward, backward=VarianceBackward0, kind=("reduction",),
-    complex=True)
+    complex=True, dtype=("real",))
 _CENTERED = rt.Operator("_centered(Tensor self, int[]? dim) -> Tensor", _centered,
-    forward=_centered_forward, backward=CenteredBackward0, kind=("linear",), complex=True)
+    forward=_centered_forward, backward=CenteredBackward0, kind=("linear",), complex=True,
+    axes="... (*r@dim)")
 _VAR_OVERLOADS = rt.Overloads(VAR, VAR_UNBIASED)
 _STD_OVERLOADS = rt.Overloads(STD, STD_UNBIASED)
 _VAR_MEAN_OVERLOADS = rt.Overloads(VAR_MEAN, VAR_MEAN_UNBIASED)

@@ -1006,7 +1006,7 @@ HARDSWISH = rt.Operator("hardswish(Tensor self) -> Tensor", hardswish,
     promote=("float", ("self",)))
 ELU = rt.Operator("elu(Tensor self, float alpha=1.0, float scale=1.0, float input_scale=1.0) -> Tensor",
     elu, forward=_elu_forward, backward=EluBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    promote=("float", ("self",)), fresh=True)
 _GELU = rt.Operator("_gelu(Tensor self) -> (Tensor output, Tensor slope)", _gelu,
     outputs=("output", "slope"), returns=GeluResult, forward=_gelu_forward, backward=GeluBackward0,
     kind=("pointwise",), promote=("float", ("self",)))
@@ -1032,12 +1032,13 @@ SOFTPLUS = rt.Operator("softplus(Tensor self, float beta=1.0, float threshold=20
     promote=("float", ("self",)))
 LOG_SIGMOID = rt.Operator("log_sigmoid(Tensor self) -> Tensor", log_sigmoid,
     forward=_log_sigmoid_forward, backward=LogSigmoidBackward0, kind=("pointwise",),
-    promote=("float", ("self",)))
+    promote=("float", ("self",)), fresh=True)
 SOFTSIGN = rt.Operator("softsign(Tensor self) -> Tensor", softsign, forward=_softsign_forward,
-    backward=SoftsignBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
+    backward=SoftsignBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True,
+    fresh=True)
 _TANHSHRINK = rt.Operator("_tanhshrink(Tensor self) -> Tensor", _tanhshrink,
     forward=_tanhshrink_forward, backward=TanhshrinkBackward0, kind=("pointwise",),
-    promote=("float", ("self",)), complex=True)
+    promote=("float", ("self",)), complex=True, fresh=True)
 _DROPOUT = rt.Operator("_dropout(Tensor self, Tensor kept, float scale) -> Tensor", _dropout,
     forward=_dropout_forward, composite=_dropout_composite, backward=DropoutBackward0,
     kind=("pointwise",), promote=("common", ("self",)), factors=("self",))

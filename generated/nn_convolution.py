@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from runtime import kernels
@@ -18,6 +19,15 @@ def _convolution_forward(
     input: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: Any
 ) -> Any:
     return kernels.convolution.convolution(input, weight, bias, stride, padding, dilation, groups)
+
+
+def _convolution_forward_where(
+    input: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: Any
+) -> Any:
+    windows = kernels.windows.output_size(
+        input.shape[2:], weight.shape[2:], stride, padding, dilation
+    )
+    return {"windows": windows}
 
 
 class ConvolutionBackward0(rt.Node):
@@ -115,6 +125,13 @@ def _convolution_transposed_forward(
     return kernels.convolution.input_gradient(
         input, weight, size, stride, padding, dilation, groups
     )
+
+
+def _convolution_transposed_forward_where(
+    input: Any, weight: Any, size: Any, stride: Any, padding: Any, dilation: Any, groups: Any
+) -> Any:
+    c = weight.shape[1] * groups
+    return {"c": c}
 
 
 class ConvolutionTransposedBackward0(rt.Node):
@@ -215,6 +232,19 @@ def _convolution_weight_forward(
     )
 
 
+def _convolution_weight_forward_where(
+    grad_output: Any,
+    input: Any,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+) -> Any:
+    c = input.shape[1] // groups
+    return {"c": c}
+
+
 class ConvolutionWeightBackward0(rt.Node):
     """_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor"""
 
@@ -305,6 +335,16 @@ def _im2col_forward(self: Any, kernel_size: Any, stride: Any, padding: Any, dila
     return kernels.convolution.unfold(self, kernel_size, stride, padding, dilation)
 
 
+def _im2col_forward_where(
+    self: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> Any:
+    rows = self.shape[1] * math.prod(kernel_size)
+    count = math.prod(
+        kernels.windows.output_size(self.shape[2:], kernel_size, stride, padding, dilation)
+    )
+    return {"rows": rows, "count": count}
+
+
 class Im2colBackward0(rt.Node):
     """_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
 
@@ -353,6 +393,13 @@ def _col2im_forward(
     self: Any, size: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
 ) -> Any:
     return kernels.convolution.fold(self, size, kernel_size, stride, padding, dilation)
+
+
+def _col2im_forward_where(
+    self: Any, size: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> Any:
+    c = self.shape[1] // math.prod(kernel_size)
+    return {"c": c}
 
 
 class Col2imBackward0(rt.Node):
@@ -409,18 +456,22 @@ def _col2im(
 # fmt: off
 _CONVOLUTION = rt.Operator("_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
     _convolution, forward=_convolution_forward, backward=ConvolutionBackward0, layout=("channels",),
-    complex=True)
+    complex=True, axes="n (_ *_), (o _ *_), (*_) -> n (o *windows)",
+    where=_convolution_forward_where)
 _CONVOLUTION_TRANSPOSED = rt.Operator("_convolution_transposed(Tensor input, Tensor weight, int[] size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
     _convolution_transposed, forward=_convolution_transposed_forward,
     backward=ConvolutionTransposedBackward0, layout=("channels",), factors=("input", "weight"),
-    complex=True)
+    complex=True, axes="n (*_), (*_) -> n (c *size)", where=_convolution_transposed_forward_where)
 _CONVOLUTION_WEIGHT = rt.Operator("_convolution_weight(Tensor grad_output, Tensor input, int[] kernel_size, int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
     _convolution_weight, forward=_convolution_weight_forward, backward=ConvolutionWeightBackward0,
-    factors=("grad_output", "input"), complex=True)
+    factors=("grad_output", "input"), complex=True, axes="n (o *_), n (*_) -> (o c *kernel_size)",
+    combine="sum", where=_convolution_weight_forward_where)
 _IM2COL = rt.Operator("_im2col(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _im2col, forward=_im2col_forward, backward=Im2colBackward0, kind=("linear",), complex=True)
+    _im2col, forward=_im2col_forward, backward=Im2colBackward0, kind=("linear",), complex=True,
+    axes="n (*_) -> n (rows count)", where=_im2col_forward_where)
 _COL2IM = rt.Operator("_col2im(Tensor self, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _col2im, forward=_col2im_forward, backward=Col2imBackward0, kind=("linear",), complex=True)
+    _col2im, forward=_col2im_forward, backward=Col2imBackward0, kind=("linear",), complex=True,
+    axes="n (*_) -> n (c *size)", where=_col2im_forward_where)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_convolution": [_CONVOLUTION], "_convolution_transposed": [_CONVOLUTION_TRANSPOSED],
     "_convolution_weight": [_CONVOLUTION_WEIGHT], "_im2col": [_IM2COL], "_col2im": [_COL2IM],

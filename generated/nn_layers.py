@@ -142,6 +142,10 @@ def _row_sum_composite(self: Any) -> Any:
     return ops.sum_to_size(self, self.shape[-1:])
 
 
+def _row_sum_forward_term(self: Any) -> Any:
+    return self
+
+
 def _row_sum(input: Tensor) -> Tensor:
     """_row_sum(Tensor self) -> Tensor"""
     try:
@@ -318,6 +322,13 @@ class AttentionResult(NamedTuple):
 
 def _attention_forward(query: Any, key: Any, value: Any, mask: Any, causal: Any, scale: Any) -> Any:
     return kernels.attention.attention(query, key, value, mask, causal, scale)
+
+
+def _attention_forward_where(
+    query: Any, key: Any, value: Any, mask: Any, causal: Any, scale: Any
+) -> Any:
+    shape = (*query.shape[:-1], value.shape[-1])
+    return {"shape": shape}
 
 
 class AttentionBackward0(rt.Node):
@@ -514,6 +525,13 @@ def _attention_weights_forward(query: Any, key: Any, mask: Any, causal: Any, sca
     return kernels.attention.attention_weights(query, key, mask, causal, scale)
 
 
+def _attention_weights_forward_where(
+    query: Any, key: Any, mask: Any, causal: Any, scale: Any
+) -> Any:
+    shape = (*query.shape[:-1], key.shape[-2])
+    return {"shape": shape}
+
+
 class AttentionWeightsBackward0(rt.Node):
     """_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor"""
 
@@ -598,35 +616,40 @@ def _unsqueeze_forward(self: Any, dim: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 LINEAR = rt.Operator("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear,
-    forward=_linear_forward, backward=LinearBackward0, complex=True, sharding="linear")
+    forward=_linear_forward, backward=LinearBackward0, complex=True,
+    axes="... k, n k, n -> ... n; ... k, n k, (1) -> ... n", combine="sum", added=("bias",))
 _PROJECT = rt.Operator("_project(Tensor self, Tensor matrix) -> Tensor", _project,
     forward=_project_forward, composite=_project_composite, factors=("self", "matrix"),
-    complex=True, sharding="...k,kn->...n")
+    complex=True, axes="... k, k n -> ... n", combine="sum")
 _OUTER_SUM = rt.Operator("_outer_sum(Tensor self, Tensor other) -> Tensor", _outer_sum,
     forward=_outer_sum_forward, composite=_outer_sum_composite, factors=("self", "other"),
-    complex=True, sharding="...a,...b->ab")
+    complex=True, axes="... a, ... b -> a b", combine="sum")
 _ROW_SUM = rt.Operator("_row_sum(Tensor self) -> Tensor", _row_sum, forward=_row_sum_forward,
-    composite=_row_sum_composite, factors=("self",), complex=True, sharding="...a->a")
+    composite=_row_sum_composite, factors=("self",), complex=True, axes="... a -> a", combine="sum",
+    term=_row_sum_forward_term)
 EMBEDDING = rt.Operator("embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False) -> Tensor",
     embedding, forward=_embedding_forward, backward=EmbeddingBackward0, factors=("weight",),
-    complex=True, sharding="embedding")
+    complex=True, sharding="embedding", axes="(_) d, ... -> ... d")
 _ADD_ROWS = rt.Operator("_add_rows(Tensor self, Tensor indices, int count) -> Tensor",
     _add_rows, forward=_add_rows_forward, backward=AddRowsBackward0, kind=("linear",), complex=True,
-    sharding="embedding_backward")
+    axes="... d, ... -> (count) d", combine="sum")
 _BAG_NUMBERS = rt.Operator("_bag_numbers(Tensor offsets, int count) -> Tensor", _bag_numbers,
-    forward=_bag_numbers_forward)
+    forward=_bag_numbers_forward, axes="(_) -> (count)", dtype=("int64",))
 _BAG_ARGMAX = rt.Operator("_bag_argmax(Tensor rows, Tensor bags, int count) -> Tensor",
-    _bag_argmax, forward=_bag_argmax_forward)
+    _bag_argmax, forward=_bag_argmax_forward, axes="(n) d, (n) -> (count) d", dtype=("int64",))
 _ATTENTION = rt.Operator("_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale) -> (Tensor output, Tensor kept)",
     _attention, outputs=("output", "kept"), returns=AttentionResult, forward=_attention_forward,
-    backward=AttentionBackward0, sharding="attention")
+    backward=AttentionBackward0,
+    axes="... (q d), ... (k d), ... (k e), ... (_ _) -> ... (q e), ~; (*_) -> shape=(*_), ~",
+    where=_attention_forward_where)
 _ATTENTION_BACKWARD = rt.Operator("_attention_backward(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor kept, bool causal, float scale) -> (Tensor, Tensor, Tensor)",
     _attention_backward, outputs=("result0", "result1", "result2"), returns=tuple,
     forward=_attention_backward_forward, composite=_attention_backward_composite,
-    factors=("grad_output",))
+    factors=("grad_output",), axes="(*_) -> query=(*_), key=(*_), value=(*_)")
 _ATTENTION_WEIGHTS = rt.Operator("_attention_weights(Tensor query, Tensor key, Tensor? mask, bool causal, float scale) -> Tensor",
     _attention_weights, forward=_attention_weights_forward, backward=AttentionWeightsBackward0,
-    sharding="matrices")
+    axes="... (q d), ... (k d), ... (_ _) -> ... (q k); (*_) -> shape=(*_)",
+    where=_attention_weights_forward_where)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "linear": [LINEAR], "_project": [_PROJECT], "_outer_sum": [_OUTER_SUM], "_row_sum": [_ROW_SUM],
     "embedding": [EMBEDDING], "_add_rows": [_ADD_ROWS], "_bag_numbers": [_BAG_NUMBERS],

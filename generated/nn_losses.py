@@ -26,6 +26,11 @@ def _cross_entropy_forward(self: Any, target: Any, ignore_index: Any, reduction:
     return kernels.losses.cross_entropy(self, target, ignore_index, reduction)
 
 
+def _cross_entropy_forward_where(self: Any, target: Any, ignore_index: Any, reduction: Any) -> Any:
+    each = reduction == "none"
+    return {"each": each}
+
+
 class CrossEntropyBackward0(rt.Node):
     """_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)"""
 
@@ -485,6 +490,11 @@ def _one_hot_forward(self: Any, num_classes: Any) -> Any:
     return kernels.losses.one_hot(self, num_classes)
 
 
+def _one_hot_forward_where(self: Any, num_classes: Any) -> Any:
+    counts = num_classes == -1
+    return {"counts": counts}
+
+
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last axis that is 1 at each label and 0 elsewhere."""
     try:
@@ -503,23 +513,24 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
 # fmt: off
 _CROSS_ENTROPY = rt.Operator("_cross_entropy(Tensor self, Tensor target, int ignore_index, str reduction) -> (Tensor loss, Tensor slopes)",
     _cross_entropy, outputs=("loss", "slopes"), returns=CrossEntropyResult,
-    forward=_cross_entropy_forward, backward=CrossEntropyBackward0, sharding="cross_entropy")
+    forward=_cross_entropy_forward, backward=CrossEntropyBackward0, sharding="cross_entropy",
+    axes="n (_), n -> n, ~ if each; (n _), (n) -> , ~", where=_cross_entropy_forward_where)
 _CROSS_ENTROPY_BACKWARD = rt.Operator("_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor slopes, int ignore_index, str reduction) -> Tensor",
     _cross_entropy_backward, forward=_cross_entropy_backward_forward,
-    composite=_cross_entropy_backward_composite, factors=("grad_output",))
+    composite=_cross_entropy_backward_composite, factors=("grad_output",), axes="(*_) -> self=(*_)")
 _PICK_LABELS = rt.Operator("_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor",
     _pick_labels, forward=_pick_labels_forward, backward=PickLabelsBackward0, kind=("linear",),
-    sharding="rows")
+    axes="n (_), n -> n")
 _SPREAD_LABELS = rt.Operator("_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor",
     _spread_labels, forward=_spread_labels_forward, backward=SpreadLabelsBackward0,
-    kind=("linear",), sharding="rows")
+    kind=("linear",), axes="n, n -> n (classes)")
 _BINARY_CROSS_ENTROPY = rt.Operator("_binary_cross_entropy(Tensor self, Tensor target) -> Tensor",
     _binary_cross_entropy, forward=_binary_cross_entropy_forward,
     backward=BinaryCrossEntropyBackward0, kind=("pointwise",),
     promote=("common", ("self", "target")))
 _LOGISTIC_LOSS = rt.Operator("_logistic_loss(Tensor self, Tensor target) -> Tensor",
     _logistic_loss, forward=_logistic_loss_forward, backward=LogisticLossBackward0,
-    kind=("pointwise",), promote=("float", ("self", "target")))
+    kind=("pointwise",), promote=("float", ("self", "target")), fresh=True)
 _HUBER = rt.Operator("_huber(Tensor self, float delta) -> Tensor", _huber,
     forward=_huber_forward, backward=HuberBackward0, kind=("pointwise",),
     promote=("float", ("self",)))
@@ -527,9 +538,10 @@ _FLOORED_VARIANCE = rt.Operator("_floored_variance(Tensor self, float eps) -> Te
     _floored_variance, forward=_floored_variance_forward, backward=FlooredVarianceBackward0,
     kind=("pointwise",), promote=("common", ("self",)))
 _CTC_STATES = rt.Operator("_ctc_states(Tensor targets, Tensor input_lengths, Tensor target_lengths, int[] size, int blank) -> Tensor",
-    _ctc_states, forward=_ctc_states_forward)
+    _ctc_states, forward=_ctc_states_forward, axes="(*_), (n), (n) -> (n ?)", dtype=("int64",))
 ONE_HOT = rt.Operator("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot,
-    forward=_one_hot_forward)
+    forward=_one_hot_forward, axes="(*s) -> (*s ?) if counts; ... -> ... (num_classes)",
+    dtype=("int64",), where=_one_hot_forward_where)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_cross_entropy": [_CROSS_ENTROPY], "_cross_entropy_backward": [_CROSS_ENTROPY_BACKWARD],
     "_pick_labels": [_PICK_LABELS], "_spread_labels": [_SPREAD_LABELS],

@@ -5,6 +5,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
@@ -24,6 +26,13 @@ def _standardize_forward(
     self: Any, weight: Any, bias: Any, dims: Any, eps: Any, center: Any
 ) -> Any:
     return kernels.normalization.standardize(self, weight, bias, dims, eps, center)
+
+
+def _standardize_forward_where(
+    self: Any, weight: Any, bias: Any, dims: Any, eps: Any, center: Any
+) -> Any:
+    statistic = np.promote_types(self.dtype, np.float32)
+    return {"statistic": statistic}
 
 
 class StandardizeBackward0(rt.Node):
@@ -189,6 +198,20 @@ def _standardize_backward_composite(
     return (residual * scale, ops.sum_to_size(grad_output * unit, weight.shape))
 
 
+def _standardize_backward_forward_where(
+    grad_output: Any,
+    self: Any,
+    weight: Any,
+    average: Any,
+    variance: Any,
+    dims: Any,
+    eps: Any,
+    center: Any,
+) -> Any:
+    shape = (0,) if weight is None else weight.shape
+    return {"shape": shape}
+
+
 def _standardize_backward(
     grad_output: Tensor,
     input: Tensor,
@@ -255,11 +278,14 @@ def _sum_to_size_on_arrays(self: Any, size: Any) -> Any:
 # fmt: off
 _STANDARDIZE = rt.Operator("_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)",
     _standardize, outputs=("output", "average", "variance"), returns=StandardizeResult,
-    forward=_standardize_forward, backward=StandardizeBackward0, sharding="layer_norm")
+    forward=_standardize_forward, backward=StandardizeBackward0,
+    axes="... (*r@dims) -> self=... (*r@dims), ... 1@dims, ... 1@dims",
+    dtype=("same", "statistic", "statistic"), where=_standardize_forward_where)
 _STANDARDIZE_BACKWARD = rt.Operator("_standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)",
     _standardize_backward, outputs=("result0", "result1"), returns=tuple,
     forward=_standardize_backward_forward, composite=_standardize_backward_composite,
-    factors=("grad_output",))
+    factors=("grad_output",), axes="(*_) -> self=(*_), shape=(*_)",
+    where=_standardize_backward_forward_where)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_standardize": [_STANDARDIZE], "_standardize_backward": [_STANDARDIZE_BACKWARD],
 }

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from runtime import kernels
@@ -23,6 +24,15 @@ def _max_pool_forward(
     self: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
 ) -> Any:
     return kernels.pooling.max_pool(self, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def _max_pool_forward_where(
+    self: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> Any:
+    size = self.shape[-len(kernel_size) :]
+    windows = kernels.windows.output_size(size, kernel_size, stride, padding, dilation, ceil_mode)
+    choice = kernels.pooling.counter_for(math.prod(kernel_size))
+    return {"size": size, "windows": windows, "choice": choice}
 
 
 class MaxPoolBackward0(rt.Node):
@@ -110,6 +120,13 @@ def _spread_chosen_forward(
     return kernels.pooling.spread_chosen(self, choice, size, kernel_size, stride, padding, dilation)
 
 
+def _spread_chosen_forward_where(
+    self: Any, choice: Any, size: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> Any:
+    windows = choice.shape[-len(kernel_size) :]
+    return {"windows": windows}
+
+
 class SpreadChosenBackward0(rt.Node):
     """_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor"""
 
@@ -170,6 +187,14 @@ def _pick_chosen_forward(
     self: Any, choice: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
 ) -> Any:
     return kernels.pooling.pick_chosen(self, choice, kernel_size, stride, padding, dilation)
+
+
+def _pick_chosen_forward_where(
+    self: Any, choice: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> Any:
+    size = self.shape[-len(kernel_size) :]
+    windows = choice.shape[-len(kernel_size) :]
+    return {"size": size, "windows": windows}
 
 
 class PickChosenBackward0(rt.Node):
@@ -253,6 +278,13 @@ def _chosen_indices_forward(
     return kernels.pooling.chosen_indices(choice, size, kernel_size, stride, padding, dilation)
 
 
+def _chosen_indices_forward_where(
+    choice: Any, size: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> Any:
+    windows = choice.shape[-len(kernel_size) :]
+    return {"windows": windows}
+
+
 def _chosen_indices(
     choice: Tensor,
     size: rt.Ints,
@@ -283,6 +315,11 @@ def _adaptive_max_indices_forward(self: Any, output_size: Any) -> Any:
     return kernels.pooling.adaptive_max_indices(self, output_size)
 
 
+def _adaptive_max_indices_forward_where(self: Any, output_size: Any) -> Any:
+    size = self.shape[-len(output_size) :]
+    return {"size": size}
+
+
 def _adaptive_max_indices(input: Tensor, output_size: rt.Ints, *more: int) -> Tensor:
     """_adaptive_max_indices(Tensor self, int[] output_size) -> Tensor"""
     if more:
@@ -311,6 +348,22 @@ def _avg_pool_forward(
     return kernels.pooling.avg_pool(
         self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor
     )
+
+
+def _avg_pool_forward_where(
+    self: Any,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: Any,
+    count_include_pad: Any,
+    divisor: Any,
+) -> Any:
+    size = self.shape[-len(kernel_size) :]
+    windows = kernels.windows.output_size(
+        size, kernel_size, stride, padding, (1,) * len(size), ceil_mode
+    )
+    return {"size": size, "windows": windows}
 
 
 class AvgPoolBackward0(rt.Node):
@@ -423,6 +476,20 @@ def _avg_pool_backward_forward(
     )
 
 
+def _avg_pool_backward_forward_where(
+    grad_output: Any,
+    size: Any,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: Any,
+    count_include_pad: Any,
+    divisor: Any,
+) -> Any:
+    windows = grad_output.shape[-len(size) :]
+    return {"windows": windows}
+
+
 class AvgPoolBackwardBackward0(rt.Node):
     """_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor"""
 
@@ -521,6 +588,21 @@ def _resample_forward(
     )
 
 
+def _resample_forward_where(
+    self: Any,
+    dim: Any,
+    source: Any,
+    target: Any,
+    mode: Any,
+    step: Any,
+    align_corners: Any,
+    antialias: Any,
+    transposed: Any,
+) -> Any:
+    n = source if transposed else target
+    return {"n": n}
+
+
 class ResampleBackward0(rt.Node):
     """_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor"""
 
@@ -610,6 +692,12 @@ def _constant_pad_forward(self: Any, widths: Any, value: Any) -> Any:
     return kernels.padding.constant_pad(self, widths, value)
 
 
+def _constant_pad_forward_where(self: Any, widths: Any, value: Any) -> Any:
+    before = self.shape[len(self.shape) - len(widths) // 2 :]
+    after = [n + sum(widths[2 * at : 2 * at + 2]) for at, n in enumerate(before[::-1])][::-1]
+    return {"before": before, "after": after}
+
+
 class ConstantPadBackward0(rt.Node):
     """_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor"""
 
@@ -652,28 +740,34 @@ def _constant_pad(input: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:
 # fmt: off
 _MAX_POOL = rt.Operator("_max_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> (Tensor output, Tensor choice)",
     _max_pool, outputs=("output", "choice"), returns=MaxPoolResult, forward=_max_pool_forward,
-    backward=MaxPoolBackward0, layout=("channels", "channels"))
+    backward=MaxPoolBackward0, layout=("channels", "channels"),
+    axes="... (*size) -> ... (*windows)", dtype=("same", "choice"), where=_max_pool_forward_where)
 _SPREAD_CHOSEN = rt.Operator("_spread_chosen(Tensor self, Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
     _spread_chosen, forward=_spread_chosen_forward, backward=SpreadChosenBackward0,
-    kind=("linear",))
+    kind=("linear",), axes="... (*windows) -> ... (*size)", where=_spread_chosen_forward_where)
 _PICK_CHOSEN = rt.Operator("_pick_chosen(Tensor self, Tensor choice, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _pick_chosen, forward=_pick_chosen_forward, backward=PickChosenBackward0, kind=("linear",))
+    _pick_chosen, forward=_pick_chosen_forward, backward=PickChosenBackward0, kind=("linear",),
+    axes="... (*size), ... (*windows) -> ... (*windows)", where=_pick_chosen_forward_where)
 _CHOSEN_INDICES = rt.Operator("_chosen_indices(Tensor choice, int[] size, int[] kernel_size, int[] stride, int[] padding, int[] dilation) -> Tensor",
-    _chosen_indices, forward=_chosen_indices_forward, layout=("channels",))
+    _chosen_indices, forward=_chosen_indices_forward, layout=("channels",), axes="... (*windows)",
+    dtype=("int64",), where=_chosen_indices_forward_where)
 _ADAPTIVE_MAX_INDICES = rt.Operator("_adaptive_max_indices(Tensor self, int[] output_size) -> Tensor",
-    _adaptive_max_indices, forward=_adaptive_max_indices_forward)
+    _adaptive_max_indices, forward=_adaptive_max_indices_forward,
+    axes="... (*size) -> ... (*output_size)", dtype=("int64",),
+    where=_adaptive_max_indices_forward_where)
 _AVG_POOL = rt.Operator("_avg_pool(Tensor self, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor",
     _avg_pool, forward=_avg_pool_forward, backward=AvgPoolBackward0, kind=("linear",),
-    layout=("channels",))
+    layout=("channels",), axes="... (*size) -> ... (*windows)", where=_avg_pool_forward_where)
 _AVG_POOL_BACKWARD = rt.Operator("_avg_pool_backward(Tensor grad_output, int[] size, int[] kernel_size, int[] stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor) -> Tensor",
     _avg_pool_backward, forward=_avg_pool_backward_forward, backward=AvgPoolBackwardBackward0,
-    kind=("linear",))
+    kind=("linear",), axes="... (*windows) -> ... (*size)", where=_avg_pool_backward_forward_where)
 _RESAMPLE = rt.Operator("_resample(Tensor self, int dim, int source, int target, str mode, float step, bool align_corners, bool antialias, bool transposed) -> Tensor",
     _resample, forward=_resample_forward, backward=ResampleBackward0, kind=("linear",),
-    layout=("channels",))
+    layout=("channels",), axes="... (_@dim) -> ... (n@dim)", where=_resample_forward_where)
 _CONSTANT_PAD = rt.Operator("_constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor",
     _constant_pad, forward=_constant_pad_forward, backward=ConstantPadBackward0,
-    layout=("channels",), complex=True)
+    layout=("channels",), complex=True, axes="... (*before) -> ... (*after)",
+    where=_constant_pad_forward_where)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_max_pool": [_MAX_POOL], "_spread_chosen": [_SPREAD_CHOSEN], "_pick_chosen": [_PICK_CHOSEN],
     "_chosen_indices": [_CHOSEN_INDICES], "_adaptive_max_indices": [_ADAPTIVE_MAX_INDICES],

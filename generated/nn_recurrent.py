@@ -404,16 +404,20 @@ def _gru_sweep(
 # fmt: off
 _LSTM = rt.Operator("_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)",
     _lstm, outputs=("hiddens", "cells"), returns=LstmResult, forward=_lstm_forward,
-    backward=LstmBackward0, promote=("same", ("gates", "hidden", "cell", "weight")))
+    backward=LstmBackward0, promote=("same", ("gates", "hidden", "cell", "weight")),
+    axes="(t) n (_), n (h), n (h), (_ h) -> (t) n (h)")
 _LSTM_SWEEP = rt.Operator("_lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)",
     _lstm_sweep, outputs=("result0", "result1", "result2"), returns=tuple,
-    forward=_lstm_sweep_forward, composite=_lstm_sweep_composite)
+    forward=_lstm_sweep_forward, composite=_lstm_sweep_composite,
+    axes="(t) n (h), (t) n (h), (t) n (g), (t) n (h), (t) n (h), (g h) -> (t) n (g), n (h), n (h)")
 _GRU = rt.Operator("_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor",
     _gru, forward=_gru_forward, backward=GruBackward0,
-    promote=("same", ("gates", "hidden", "weight", "bias")))
+    promote=("same", ("gates", "hidden", "weight", "bias")),
+    axes="(t) n (g), n (h), (g h), (g) -> (t) n (h)")
 _GRU_SWEEP = rt.Operator("_gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)",
     _gru_sweep, outputs=("result0", "result1"), returns=tuple, forward=_gru_sweep_forward,
-    composite=_gru_sweep_composite)
+    composite=_gru_sweep_composite,
+    axes="(t) n (h), (t) n (g), (t) n (h), (g h) -> (t) n (h), n (h)")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_lstm": [_LSTM], "_lstm_sweep": [_LSTM_SWEEP], "_gru": [_GRU], "_gru_sweep": [_GRU_SWEEP],
 }

@@ -359,10 +359,11 @@ def dist(input: Tensor, other: Tensor, p: rt.Scalar = 2) -> Tensor:
 LINALG_VECTOR_NORM = rt.Operator("linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
     linalg_vector_norm, composite=_linalg_vector_norm_composite, kind=("reduction",))
 _LENGTH = rt.Operator("_length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor", _length,
-    forward=_length_forward, backward=LengthBackward0, kind=("reduction", "cone"), complex=True)
+    forward=_length_forward, backward=LengthBackward0, kind=("reduction", "cone"), complex=True,
+    dtype=("real",))
 _LENGTH_BACKWARD = rt.Operator("_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor",
     _length_backward, forward=_length_backward_forward, composite=_length_backward_composite,
-    factors=("incoming",), complex=True)
+    factors=("incoming",), complex=True, axes="... (*r@dim)", dtype=("self",))
 _POWER_NORM = rt.Operator("_power_norm(Tensor self, float p, int[]? dim, bool keepdim=False) -> Tensor",
     _power_norm, forward=_power_norm_forward, backward=PowerNormBackward0,
     kind=("reduction", "cone"))

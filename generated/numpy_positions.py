@@ -128,6 +128,11 @@ def _argwhere_forward_(self: Any) -> Any:
     return np.argwhere(self)
 
 
+def _argwhere_forward__where(self: Any) -> Any:
+    rank = len(self.shape)
+    return {"rank": rank}
+
+
 def _argwhere(input: Tensor) -> Tensor:
     """_argwhere(Tensor self) -> Tensor"""
     try:
@@ -161,6 +166,11 @@ def _count_bins(input: Tensor, minlength: int) -> Tensor:
 
 def _unravel_forward(self: Any, shape: Any, order: Any) -> Any:
     return np.stack(np.unravel_index(self, shape, order=order))
+
+
+def _unravel_forward_where(self: Any, shape: Any, order: Any) -> Any:
+    rank = len(shape)
+    return {"rank": rank}
 
 
 def _unravel(input: Tensor, shape: rt.Ints, order: str) -> Tensor:
@@ -215,28 +225,31 @@ def _binary_exponent(input: Tensor) -> Tensor:
 # What the runtime knows of each entry.
 # fmt: off
 _ARG_EXTREME = rt.Operator("_arg_extreme(Tensor self, int dim, bool largest, bool skip_nan) -> Tensor",
-    _arg_extreme, forward=_arg_extreme_forward)
+    _arg_extreme, forward=_arg_extreme_forward, axes="... (_@dim) -> ...", dtype=("int64",))
 _IN_ORDER = rt.Operator("_in_order(Tensor self, Tensor other, bool strictly) -> Tensor",
     _in_order, forward=_in_order_forward, kind=("pointwise",),
-    promote=("common", ("self", "other")))
+    promote=("common", ("self", "other")), dtype=("bool",), fresh=True)
 _ASCENDING_ORDER = rt.Operator("_ascending_order(Tensor self, int dim, bool stable) -> Tensor",
-    _ascending_order, forward=_ascending_order_forward)
+    _ascending_order, forward=_ascending_order_forward, axes="... (n@dim)", dtype=("int64",))
 _PARTITION_ORDER = rt.Operator("_partition_order(Tensor self, int[] ranks, int dim) -> Tensor",
-    _partition_order, forward=_partition_order_forward)
+    _partition_order, forward=_partition_order_forward, axes="... (n@dim)", dtype=("int64",))
 _INSERTION_POINTS = rt.Operator("_insertion_points(Tensor self, Tensor values, str side) -> Tensor",
-    _insertion_points, forward=_insertion_points_forward)
+    _insertion_points, forward=_insertion_points_forward, axes="(_), ... -> ...", dtype=("int64",))
 _DIGITIZE = rt.Operator("_digitize(Tensor self, Tensor bins, bool right) -> Tensor", _digitize,
-    forward=_digitize_forward)
+    forward=_digitize_forward, axes="..., (_) -> ...", dtype=("int64",))
 _ARGWHERE = rt.Operator("_argwhere(Tensor self) -> Tensor", _argwhere,
-    forward=_argwhere_forward_)
+    forward=_argwhere_forward_, axes="(*_) -> (? rank)", dtype=("int64",),
+    where=_argwhere_forward__where)
 _COUNT_BINS = rt.Operator("_count_bins(Tensor self, int minlength) -> Tensor", _count_bins,
-    forward=_count_bins_forward)
+    forward=_count_bins_forward, axes="(_) -> (?)", dtype=("int64",))
 _UNRAVEL = rt.Operator("_unravel(Tensor self, int[] shape, str order) -> Tensor", _unravel,
-    forward=_unravel_forward)
+    forward=_unravel_forward, axes="... -> (rank) ...", dtype=("int64",),
+    where=_unravel_forward_where)
 _STEPPED_RANK = rt.Operator("_stepped_rank(Tensor self, Tensor counts, str method) -> Tensor",
-    _stepped_rank, forward=_stepped_rank_forward)
+    _stepped_rank, forward=_stepped_rank_forward, axes="(k), ... (1) -> ... (k)",
+    dtype=("float64",))
 _BINARY_EXPONENT = rt.Operator("_binary_exponent(Tensor self) -> Tensor", _binary_exponent,
-    forward=_binary_exponent_forward)
+    forward=_binary_exponent_forward, axes="...", dtype=("int32",))
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_arg_extreme": [_ARG_EXTREME], "_in_order": [_IN_ORDER],
     "_ascending_order": [_ASCENDING_ORDER], "_partition_order": [_PARTITION_ORDER],

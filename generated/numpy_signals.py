@@ -19,6 +19,11 @@ def _convolve_forward(self: Any, other: Any, whole: Any) -> Any:
     return np.convolve(self, other, "full" if whole else "valid")
 
 
+def _convolve_forward_where(self: Any, other: Any, whole: Any) -> Any:
+    n = self.shape[0] + other.shape[0] - 1 if whole else abs(self.shape[0] - other.shape[0]) + 1
+    return {"n": n}
+
+
 class ConvolveBackward0(rt.Node):
     """_convolve(Tensor self, Tensor other, bool whole) -> Tensor"""
 
@@ -100,7 +105,7 @@ def _convolve(input: Tensor, other: Tensor, whole: bool) -> Tensor:
 # fmt: off
 _CONVOLVE = rt.Operator("_convolve(Tensor self, Tensor other, bool whole) -> Tensor", _convolve,
     forward=_convolve_forward, backward=ConvolveBackward0, promote=("same", ("self", "other")),
-    factors=("self", "other"), complex=True)
+    factors=("self", "other"), complex=True, axes="(_), (_) -> (n)", where=_convolve_forward_where)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_convolve": [_CONVOLVE],
 }

@@ -984,29 +984,33 @@ def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
 # fmt: off
 SORT = rt.Operator("sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)",
     sort, outputs=("values", "indices"), returns=SortResult, forward=_sort_forward,
-    backward=SortBackward0, layout=("first", "first"), sharding="along")
+    backward=SortBackward0, layout=("first", "first"), axes="... (n@dim)", dtype=("same", "int64"))
 ARGSORT = rt.Operator("argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor",
-    argsort, forward=_argsort_forward, layout=("first",), sharding="along")
+    argsort, forward=_argsort_forward, layout=("first",), axes="... (n@dim)", dtype=("int64",))
 MSORT = rt.Operator("msort(Tensor self) -> Tensor", msort, composite=_msort_composite)
 TOPK = rt.Operator("topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)",
     topk, outputs=("values", "indices"), returns=TopkResult, forward=_topk_forward,
-    backward=TopkBackward0)
+    backward=TopkBackward0, axes="... (_@dim) -> ... (k@dim)", dtype=("same", "int64"))
 KTHVALUE = rt.Operator("kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
     kthvalue, outputs=("values", "indices"), returns=KthvalueResult, forward=_kthvalue_forward,
-    backward=KthvalueBackward0)
+    backward=KthvalueBackward0, axes="... (r@dim) -> ... 1@dim if keepdim; ... (r@dim) -> ...",
+    dtype=("same", "int64"))
 MEDIAN = rt.Operator("median(Tensor self) -> Tensor", median_default, forward=_median_forward,
-    backward=MedianBackward0)
+    backward=MedianBackward0, axes="(*_) ->")
 MEDIAN_DIM = rt.Operator("median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
     median_dim, outputs=("values", "indices"), returns=MedianDimResult, forward=_median_dim_forward,
-    backward=MedianBackward1)
+    backward=MedianBackward1, axes="... (r@dim) -> ... 1@dim if keepdim; ... (r@dim) -> ...",
+    dtype=("same", "int64"))
 NANMEDIAN = rt.Operator("nanmedian(Tensor self) -> Tensor", nanmedian_default,
-    forward=_nanmedian_forward, backward=NanmedianBackward0)
+    forward=_nanmedian_forward, backward=NanmedianBackward0, axes="(*_) ->")
 NANMEDIAN_DIM = rt.Operator("nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
     nanmedian_dim, outputs=("values", "indices"), returns=NanmedianDimResult,
-    forward=_nanmedian_dim_forward, backward=NanmedianBackward1)
+    forward=_nanmedian_dim_forward, backward=NanmedianBackward1,
+    axes="... (r@dim) -> ... 1@dim if keepdim; ... (r@dim) -> ...", dtype=("same", "int64"))
 MODE = rt.Operator("mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
     mode, outputs=("values", "indices"), returns=ModeResult, forward=_mode_forward,
-    backward=ModeBackward0)
+    backward=ModeBackward0, axes="... (r@dim) -> ... 1@dim if keepdim; ... (r@dim) -> ...",
+    dtype=("same", "int64"))
 _PICKED = rt.Operator("_picked(Tensor self, Tensor indices, int dim) -> Tensor", _picked,
     composite=_picked_composite)
 _PUT_BACK = rt.Operator("_put_back(Tensor self, Tensor indices, int[] shape, int dim) -> Tensor",
@@ -1021,9 +1025,9 @@ _QUANTILE = rt.Operator("_quantile(Tensor self, Tensor q, int? dim, bool keepdim
     _quantile, composite=_quantile_composite_)
 _QUANTILE_SPAN = rt.Operator("_quantile_span(Tensor self, Tensor q, bool skip_nan) -> (Tensor start, Tensor span)",
     _quantile_span, outputs=("start", "span"), returns=QuantileSpanResult,
-    forward=_quantile_span_forward)
+    forward=_quantile_span_forward, axes="... (n), (*_) -> ... (1)", dtype=("float64",))
 _WHOLE_OFFSET = rt.Operator("_whole_offset(Tensor self, ScalarType dtype) -> Tensor",
-    _whole_offset, forward=_whole_offset_forward)
+    _whole_offset, forward=_whole_offset_forward, axes="...", dtype=("self",))
 _MEDIAN_OVERLOADS = rt.Overloads(MEDIAN, MEDIAN_DIM)
 _NANMEDIAN_OVERLOADS = rt.Overloads(NANMEDIAN, NANMEDIAN_DIM)
 OPERATORS: dict[str, list[rt.Operator]] = {

@@ -684,23 +684,27 @@ def _rows_on_arrays(self: Any) -> Any:
 # fmt: off
 MATMUL = rt.Operator("matmul(Tensor self, Tensor other) -> Tensor", matmul,
     forward=_matmul_forward, backward=MatmulBackward0, promote=("same", ("self", "other")),
-    factors=("self", "other"), complex=True, sharding="matmul")
+    factors=("self", "other"), complex=True,
+    axes="k, k ->; k, ... k n -> ... n; ... m k, k -> ... m; ... m k, ... k n -> ... m n",
+    combine="sum", fresh=True)
 _ROWS = rt.Operator("_rows(Tensor self) -> Tensor", _rows, composite=_rows_composite)
 _MATMUL_UFUNC = rt.Operator("_matmul_ufunc(Tensor self, Tensor other) -> Tensor", _matmul_ufunc,
     forward=np.matmul, composite=_matmul_ufunc_composite, promote=("same", ("self", "other")),
-    factors=("self", "other"), complex=True, sharding="matmul")
+    factors=("self", "other"), complex=True,
+    axes="k, k ->; k, ... k n -> ... n; ... m k, k -> ... m; ... m k, ... k n -> ... m n",
+    combine="sum")
 MM = rt.Operator("mm(Tensor self, Tensor mat2) -> Tensor", mm, forward=_mm_forward,
     backward=MmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
-    complex=True, sharding="mk,kn->mn")
+    complex=True, axes="m k, k n -> m n", combine="sum", fresh=True)
 BMM = rt.Operator("bmm(Tensor self, Tensor mat2) -> Tensor", bmm, forward=_bmm_forward,
     backward=BmmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
-    complex=True, sharding="bmk,bkn->bmn")
+    complex=True, axes="b m k, b k n -> b m n", combine="sum")
 MV = rt.Operator("mv(Tensor self, Tensor vec) -> Tensor", mv, forward=_mv_forward,
     backward=MvBackward0, promote=("same", ("self", "vec")), factors=("self", "vec"), complex=True,
-    sharding="mk,k->m")
+    axes="m k, k -> m", combine="sum")
 DOT = rt.Operator("dot(Tensor self, Tensor other) -> Tensor", dot, forward=_dot_forward,
     backward=DotBackward0, promote=("same", ("self", "other")), factors=("self", "other"),
-    complex=True, sharding="k,k->")
+    complex=True, axes="k, k ->", combine="sum")
 VDOT = rt.Operator("vdot(Tensor self, Tensor other) -> Tensor", vdot, composite=_vdot_composite,
     complex=True)
 OUTER = rt.Operator("outer(Tensor self, Tensor vec2) -> Tensor", outer,

@@ -21,6 +21,11 @@ def _diagonal_forward(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     return kernels.rearranging.diagonal(self, offset, dim1, dim2)
 
 
+def _diagonal_forward_where(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
+    d = kernels.rearranging.diagonal_length(self.shape[dim1], self.shape[dim2], offset)
+    return {"d": d}
+
+
 class DiagonalBackward0(rt.Node):
     """diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor"""
 
@@ -221,6 +226,11 @@ def _block_diag_forward(tensors: Any) -> Any:
     return kernels.rearranging.block_diag(tensors)
 
 
+def _block_diag_forward_where(tensors: Any) -> Any:
+    m, n = map(sum, zip(*(kernels.shapes.padded(x.shape, 2) for x in tensors), strict=True))
+    return {"m": m, "n": n}
+
+
 class BlockDiagBackward0(rt.Node):
     """block_diag(Tensor[] tensors) -> Tensor"""
 
@@ -370,6 +380,11 @@ def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def _unfold_forward(self: Any, dimension: Any, size: Any, step: Any) -> Any:
     return kernels.rearranging.unfold(self, dimension, size, step)
+
+
+def _unfold_forward_where(self: Any, dimension: Any, size: Any, step: Any) -> Any:
+    count = (self.shape[dimension] - size) // step + 1 if self.shape else 0
+    return {"count": count}
 
 
 class UnfoldBackward0(rt.Node):
@@ -769,10 +784,10 @@ def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
 # fmt: off
 DIAGONAL = rt.Operator("diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor",
     diagonal, forward=_diagonal_forward, backward=DiagonalBackward0, kind=("view", "linear"),
-    complex=True)
+    complex=True, axes="... (m@dim1 n@dim2) -> ... (d)", where=_diagonal_forward_where)
 _ON_DIAGONAL = rt.Operator("_on_diagonal(Tensor self, int[] shape, int offset, int dim1, int dim2) -> Tensor",
     _on_diagonal, forward=_on_diagonal_forward, backward=OnDiagonalBackward0, kind=("linear",),
-    complex=True)
+    complex=True, axes="... (_) -> shape=... (m@dim1 n@dim2)")
 DIAG_EMBED = rt.Operator("diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
     diag_embed, composite=_diag_embed_composite)
 DIAG = rt.Operator("diag(Tensor self, int diagonal=0) -> Tensor", diag,
@@ -781,25 +796,31 @@ DIAGFLAT = rt.Operator("diagflat(Tensor self, int offset=0) -> Tensor", diagflat
     composite=_diagflat_composite)
 DIAGONAL_SCATTER = rt.Operator("diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor",
     diagonal_scatter, forward=_diagonal_scatter_forward, backward=DiagonalScatterBackward0,
-    kind=("linear",), layout=("first",), complex=True)
+    kind=("linear",), layout=("first",), complex=True,
+    axes="... (m@dim1 n@dim2), ... (_) -> self=... (m@dim1 n@dim2)", dtype=("self",))
 BLOCK_DIAG = rt.Operator("block_diag(Tensor[] tensors) -> Tensor", block_diag,
     forward=_block_diag_forward, backward=BlockDiagBackward0, kind=("linear",),
-    promote=("common", ("tensors",)), complex=True)
+    promote=("common", ("tensors",)), complex=True, axes="(*_) -> (m n)",
+    where=_block_diag_forward_where)
 TRIL = rt.Operator("tril(Tensor self, int diagonal=0) -> Tensor", tril, forward=_tril_forward,
-    backward=TrilBackward0, kind=("linear",), complex=True, sharding="matrices")
+    backward=TrilBackward0, kind=("linear",), complex=True, axes="... (m n)")
 TRIU = rt.Operator("triu(Tensor self, int diagonal=0) -> Tensor", triu, forward=_triu_forward,
-    backward=TriuBackward0, kind=("linear",), complex=True, sharding="matrices")
+    backward=TriuBackward0, kind=("linear",), complex=True, axes="... (m n)")
 UNFOLD = rt.Operator("unfold(Tensor self, int dimension, int size, int step) -> Tensor", unfold,
-    forward=_unfold_forward, backward=UnfoldBackward0, kind=("view", "linear"), complex=True)
+    forward=_unfold_forward, backward=UnfoldBackward0, kind=("view", "linear"), complex=True,
+    axes="... (_@dimension) -> ... (count@dimension size) if count; -> (size)",
+    where=_unfold_forward_where)
 _FOLD_WINDOWS = rt.Operator("_fold_windows(Tensor self, int[] shape, int dimension, int size, int step) -> Tensor",
     _fold_windows, forward=_fold_windows_forward, backward=FoldWindowsBackward0, kind=("linear",),
-    complex=True)
+    complex=True, axes="... (_@dimension _) -> shape=... (_@dimension)")
 FLIP = rt.Operator("flip(Tensor self, int[] dims) -> Tensor", flip, forward=_flip_forward,
-    backward=FlipBackward0, kind=("linear",), layout=("first",), complex=True, sharding="along")
+    backward=FlipBackward0, kind=("linear",), layout=("first",), complex=True,
+    axes="... (*r@dims) if dims; ...")
 FLIPLR = rt.Operator("fliplr(Tensor self) -> Tensor", fliplr, composite=_fliplr_composite)
 FLIPUD = rt.Operator("flipud(Tensor self) -> Tensor", flipud, composite=_flipud_composite)
 ROLL = rt.Operator("roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor", roll,
-    forward=_roll_forward, backward=RollBackward0, kind=("linear",), complex=True)
+    forward=_roll_forward, backward=RollBackward0, kind=("linear",), complex=True,
+    axes="... (*r@dims) if dims; (*s)")
 ROT90 = rt.Operator("rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor", rot90,
     composite=_rot90_composite)
 REPEAT = rt.Operator("repeat(Tensor self, int[] repeats) -> Tensor", repeat,
@@ -812,7 +833,8 @@ REPEAT_INTERLEAVE_TENSOR = rt.Operator("repeat_interleave.Tensor(Tensor self, Te
 REPEAT_INTERLEAVE_COUNTS = rt.Operator("repeat_interleave.counts(Tensor self, *, int? output_size=None) -> Tensor",
     repeat_interleave_counts, composite=_repeat_interleave_counts_composite)
 _REPEATED_POSITIONS = rt.Operator("_repeated_positions(Tensor self, int size, int? total) -> Tensor",
-    _repeated_positions, forward=_repeated_positions_forward)
+    _repeated_positions, forward=_repeated_positions_forward,
+    axes="(*_) -> (total) if total; (*_) -> (?)", dtype=("int64",))
 _REPEAT_INTERLEAVE_OVERLOADS = rt.Overloads(REPEAT_INTERLEAVE_INT, REPEAT_INTERLEAVE_TENSOR, REPEAT_INTERLEAVE_COUNTS)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "diagonal": [DIAGONAL], "_on_diagonal": [_ON_DIAGONAL], "diag_embed": [DIAG_EMBED],

@@ -20,6 +20,10 @@ def _sum_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
     return kernels.reduction.total(self, dim, keepdim, dtype)
 
 
+def _sum_forward_term(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
+    return self
+
+
 class SumBackward0(rt.Node):
     """sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
 
@@ -69,6 +73,10 @@ def sum_op(
 
 def _mean_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
     return kernels.reduction.mean(self, dim, keepdim, dtype)
+
+
+def _mean_forward_term(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
+    return self
 
 
 class MeanBackward0(rt.Node):
@@ -258,6 +266,10 @@ def _prod_forward(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
     return kernels.reduction.product(self, dim, keepdim, dtype)
 
 
+def _prod_forward_term(self: Any, dim: Any, keepdim: Any, dtype: Any) -> Any:
+    return self
+
+
 class ProdBackward0(rt.Node):
     """prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
 
@@ -384,6 +396,12 @@ def _all_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.reduction.truth(np.logical_and, self, dim, keepdim)
 
 
+def _all_forward_where(self: Any, dim: Any, keepdim: Any) -> Any:
+    nothing = dim == ()
+    truth = self.dtype if self.dtype == np.uint8 else np.bool_
+    return {"nothing": nothing, "truth": truth}
+
+
 def all_op(
     input: Tensor,
     dim: rt.Ints | None = None,
@@ -407,6 +425,12 @@ def all_op(
 
 def _any_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.reduction.truth(np.logical_or, self, dim, keepdim)
+
+
+def _any_forward_where(self: Any, dim: Any, keepdim: Any) -> Any:
+    nothing = dim == ()
+    truth = self.dtype if self.dtype == np.uint8 else np.bool_
+    return {"nothing": nothing, "truth": truth}
 
 
 def any_op(
@@ -434,6 +458,10 @@ def _count_nonzero_forward(self: Any, dim: Any) -> Any:
     return kernels.reduction.total(self != 0, dim)
 
 
+def _count_nonzero_forward_term(self: Any, dim: Any) -> Any:
+    return self != 0
+
+
 def count_nonzero(input: Tensor, dim: rt.Ints | None = None, *more: int, **spelling: Any) -> Tensor:
     """How many elements over `dim` are nonzero."""
     if more:
@@ -453,13 +481,16 @@ def count_nonzero(input: Tensor, dim: rt.Ints | None = None, *more: int, **spell
 # What the runtime knows of each entry.
 # fmt: off
 SUM = rt.Operator("sum(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    sum_op, forward=_sum_forward, backward=SumBackward0, kind=("reduction", "linear"), complex=True)
+    sum_op, forward=_sum_forward, backward=SumBackward0, kind=("reduction", "linear"), complex=True,
+    dtype=("wide",), combine="sum", fresh=True, term=_sum_forward_term)
 MEAN = rt.Operator("mean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    mean, forward=_mean_forward, backward=MeanBackward0, kind=("reduction", "linear"), complex=True)
+    mean, forward=_mean_forward, backward=MeanBackward0, kind=("reduction", "linear"), complex=True,
+    combine="mean", fresh=True, term=_mean_forward_term)
 _KEPT = rt.Operator("_kept(Tensor self, int[] size, int[]? dim) -> Tensor", _kept,
     composite=_kept_composite)
 _SPREAD = rt.Operator("_spread(Tensor self, int[] size, int[]? dim) -> Tensor", _spread,
-    forward=_spread_forward, composite=_spread_composite, factors=("self",), complex=True)
+    forward=_spread_forward, composite=_spread_composite, factors=("self",), complex=True,
+    axes="(*_) -> size=(*_)")
 SUM_TO_SIZE = rt.Operator("sum_to_size(Tensor self, int[] size) -> Tensor", sum_to_size,
     composite=_sum_to_size_composite)
 TRACE = rt.Operator("trace(Tensor self) -> Tensor", trace, composite=_trace_composite)
@@ -468,16 +499,22 @@ NANSUM = rt.Operator("nansum(Tensor self, int[]? dim=None, bool keepdim=False, *
 NANMEAN = rt.Operator("nanmean(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
     nanmean, composite=_nanmean_composite, kind=("reduction",))
 PROD = rt.Operator("prod(Tensor self, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    prod, forward=_prod_forward, backward=ProdBackward0, kind=("reduction",), complex=True)
+    prod, forward=_prod_forward, backward=ProdBackward0, kind=("reduction",), complex=True,
+    dtype=("wide",), combine="prod", term=_prod_forward_term)
 _AS = rt.Operator("_as(Tensor self, ScalarType? dtype) -> Tensor", _as, composite=_as_composite)
 _COFACTORS = rt.Operator("_cofactors(Tensor self, int[]? dim) -> Tensor", _cofactors,
-    forward=_cofactors_forward, composite=_cofactors_composite, complex=True)
+    forward=_cofactors_forward, composite=_cofactors_composite, complex=True, axes="... (*r@dim)")
 ALL = rt.Operator("all(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", all_op,
-    forward=_all_forward, kind=("reduction",))
+    forward=_all_forward, kind=("reduction",),
+    axes="... if nothing; ... *r@dim -> ... 1@dim if keepdim; ... *r@dim -> ...", dtype=("truth",),
+    where=_all_forward_where)
 ANY = rt.Operator("any(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", any_op,
-    forward=_any_forward, kind=("reduction",))
+    forward=_any_forward, kind=("reduction",),
+    axes="... if nothing; ... *r@dim -> ... 1@dim if keepdim; ... *r@dim -> ...", dtype=("truth",),
+    where=_any_forward_where)
 COUNT_NONZERO = rt.Operator("count_nonzero(Tensor self, int[]? dim=None) -> Tensor",
-    count_nonzero, forward=_count_nonzero_forward)
+    count_nonzero, forward=_count_nonzero_forward, axes="... *r@dim -> ...", dtype=("int64",),
+    combine="sum", term=_count_nonzero_forward_term)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "sum": [SUM], "mean": [MEAN], "_kept": [_KEPT], "_spread": [_SPREAD],
     "sum_to_size": [SUM_TO_SIZE], "trace": [TRACE], "nansum": [NANSUM], "nanmean": [NANMEAN],

@@ -596,33 +596,34 @@ RANDINT_LIKE_HIGH = rt.Operator("randint_like.high(Tensor self, int high, *, Gen
 RANDINT_LIKE_LOW = rt.Operator("randint_like.low(Tensor self, int low, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
     randint_like_low, composite=_randint_like_low_composite, sharding="like")
 RANDPERM = rt.Operator("randperm(int n, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
-    randperm, forward=_randperm_forward)
+    randperm, forward=_randperm_forward, axes="-> (n)", dtype=("int64",))
 NORMAL_TENSOR = rt.Operator("normal.Tensor(Tensor mean, Tensor std=1.0, *, Generator? generator=None) -> Tensor",
     normal_tensor, composite=_normal_tensor_composite, promote=("float", ("mean", "std")))
 NORMAL_SIZE = rt.Operator("normal.size(float mean, float std, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
     normal_size, composite=_normal_size_composite)
 BERNOULLI = rt.Operator("bernoulli(Tensor self, *, Generator? generator=None) -> Tensor",
-    bernoulli_default, forward=_bernoulli_forward)
+    bernoulli_default, forward=_bernoulli_forward, axes="...")
 BERNOULLI_P = rt.Operator("bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor",
     bernoulli_p, composite=_bernoulli_p_composite)
 POISSON = rt.Operator("poisson(Tensor self, Generator? generator=None) -> Tensor", poisson,
-    forward=_poisson_forward)
+    forward=_poisson_forward, axes="...")
 MULTINOMIAL = rt.Operator("multinomial(Tensor self, int num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor",
-    multinomial, forward=_multinomial_forward)
+    multinomial, forward=_multinomial_forward, axes="... (_) -> ... (num_samples)",
+    dtype=("int64",))
 _NOISE = rt.Operator("_noise(Tensor self, int[] size, Generator? generator) -> Tensor", _noise,
-    forward=_noise_forward)
+    forward=_noise_forward, axes="(*_) -> size=(*_)")
 _UNIFORM = rt.Operator("_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _uniform, forward=_uniform_forward)
+    _uniform, forward=_uniform_forward, axes="-> size=...")
 _NORMAL = rt.Operator("_normal(float mean, float std, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _normal, forward=_normal_forward)
+    _normal, forward=_normal_forward, axes="-> size=...")
 _EXPONENTIAL = rt.Operator("_exponential(float rate, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _exponential, forward=_exponential_forward)
+    _exponential, forward=_exponential_forward, axes="-> size=...")
 _CAUCHY = rt.Operator("_cauchy(float median, float scale, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _cauchy, forward=_cauchy_forward)
+    _cauchy, forward=_cauchy_forward, axes="-> size=...")
 _GEOMETRIC = rt.Operator("_geometric(float p, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _geometric, forward=_geometric_forward)
+    _geometric, forward=_geometric_forward, axes="-> size=...")
 _INTEGERS = rt.Operator("_integers(int low, int? high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
-    _integers, forward=_integers_forward)
+    _integers, forward=_integers_forward, axes="-> size=...")
 _RANDINT_OVERLOADS = rt.Overloads(RANDINT_HIGH, RANDINT_LOW)
 _RANDINT_LIKE_OVERLOADS = rt.Overloads(RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW)
 _NORMAL_OVERLOADS = rt.Overloads(NORMAL_TENSOR, NORMAL_SIZE)

@@ -410,6 +410,13 @@ def scatter_value(
     **spelling: Any,
 ) -> Tensor:
     """A copy with one value written where `gather` would read."""
+    try:
+        plain = out is None and not spelling and isinstance(input, Tensor)
+        plain = plain and isinstance(index, Tensor) and type(dim) is int
+        if plain and type(value) in rt.REAL_NUMBERS and (reduce is None or type(reduce) is str):
+            return _scatter_value_composite(input, dim, index, value, reduce)
+    except Exception as error:
+        SCATTER_VALUE.excuse(error, input, dim, index, value, reduce)
     return SCATTER_VALUE.dispatch(input, dim, index, value, reduce, out=out, spelling=spelling)
 
 
@@ -836,7 +843,7 @@ _PUT_ROWS = rt.Operator("_put_rows(Tensor self, int dim, Tensor index, Tensor va
     _put_rows, composite=_put_rows_composite)
 INDEX_ADD = rt.Operator("index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor",
     index_add, composite=_index_add_composite, promote=("same", ("self", "source")),
-    sharding="along")
+    axes="... (_@dim), (*_), ... (_@dim) -> self=... (_@dim)")
 INDEX_COPY = rt.Operator("index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
     index_copy, composite=_index_copy_composite, promote=("same", ("self", "source")))
 INDEX_FILL_SCALAR = rt.Operator("index_fill.Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
@@ -849,27 +856,31 @@ _SCATTERED = rt.Operator("_scattered(Tensor self, int[] shape) -> Tensor", _scat
     composite=_scattered_composite)
 SCATTER_SRC = rt.Operator("scatter.src(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor",
     scatter_src, composite=_scatter_src_composite, promote=("same", ("self", "src")),
-    sharding="along")
+    axes="...? (_@dim) -> self=...? (_@dim); (*_) -> self=(*_)")
 SCATTER_VALUE = rt.Operator("scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor",
-    scatter_value, composite=_scatter_value_composite, sharding="along")
+    scatter_value, composite=_scatter_value_composite,
+    axes="...? (_@dim) -> self=...? (_@dim); (*_) -> self=(*_)")
 SCATTER_ADD = rt.Operator("scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
     scatter_add, composite=_scatter_add_composite, promote=("same", ("self", "src")),
-    sharding="along")
+    axes="...? (_@dim) -> self=...? (_@dim); (*_) -> self=(*_)")
 _SCATTER_ADD = rt.Operator("_scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
     _scatter_add, forward=_scatter_add_forward_, backward=ScatterAddBackward0, kind=("linear",),
-    complex=True)
+    complex=True, axes="...? (_@dim) -> self=...? (_@dim); (*_) -> self=(*_)")
 SCATTER_REDUCE = rt.Operator("scatter_reduce(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True) -> Tensor",
     scatter_reduce, composite=_scatter_reduce_composite, promote=("same", ("self", "src")))
 _SUM_AT = rt.Operator("_sum_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool average) -> Tensor",
     _sum_at, composite=_sum_at_composite)
 _PRODUCT_AT = rt.Operator("_product_at(Tensor self, Tensor offsets, Tensor values, bool include_self) -> Tensor",
-    _product_at, forward=_product_at_forward, composite=_product_at_composite)
+    _product_at, forward=_product_at_forward, composite=_product_at_composite,
+    axes="(n), (*_), (*_) -> (n)", dtype=("self",))
 _STABLE_ORDER = rt.Operator("_stable_order(Tensor self) -> Tensor", _stable_order,
-    forward=_stable_order_forward)
+    forward=_stable_order_forward, axes="... (n)", dtype=("int64",))
 _EXTREME_AT = rt.Operator("_extreme_at(Tensor self, Tensor offsets, Tensor values, bool include_self, bool largest) -> Tensor",
-    _extreme_at, forward=_extreme_at_forward, backward=ExtremeAtBackward0)
+    _extreme_at, forward=_extreme_at_forward, backward=ExtremeAtBackward0,
+    axes="(n), (*_), (*_) -> (n)", dtype=("self",))
 _EXTREME_SHARES = rt.Operator("_extreme_shares(Tensor self, Tensor offsets, Tensor values, Tensor extremes, bool include_self) -> (Tensor, Tensor)",
-    _extreme_shares, outputs=("result0", "result1"), returns=tuple, forward=_extreme_shares_forward)
+    _extreme_shares, outputs=("result0", "result1"), returns=tuple, forward=_extreme_shares_forward,
+    axes="(n), (k), (k), (n) -> (n), (k)")
 _INDEX_FILL_OVERLOADS = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
 _INDEX_FILL_IN_PLACE = rt.Overloads(INDEX_FILL_SCALAR, INDEX_FILL_TENSOR)
 _SCATTER_OVERLOADS = rt.Overloads(SCATTER_SRC, SCATTER_VALUE)

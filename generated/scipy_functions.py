@@ -3400,7 +3400,14 @@ def _struve_source(order: Tensor, input: rt.Operand) -> Tensor:
 
 @rt.blockwise
 def _spherical_bessel_forward(n: Any, self: Any, family: Any) -> Any:
-    return getattr(sp, "spherical_" + family)(n, self)
+    return getattr(sp, "spherical_" + family)(n, self).astype(
+        np.promote_types(self.dtype, np.float64)
+    )
+
+
+def _spherical_bessel_forward_where(n: Any, self: Any, family: Any) -> Any:
+    common = np.promote_types(self.dtype, np.float64)
+    return {"common": common}
 
 
 class SphericalBesselBackward0(rt.Node):
@@ -4831,8 +4838,12 @@ def _riemann_slope_on_arrays(self: Any) -> Any:
 
 
 def _spherical_bessel_slope_on_arrays(n: Any, self: Any, family: Any) -> Any:
-    below = n * getattr(sp, "spherical_" + family)(np.maximum(0, n - 1), self)
-    above = (n + 1) * getattr(sp, "spherical_" + family)(n + 1, self)
+    below = n * getattr(sp, "spherical_" + family)(np.maximum(0, n - 1), self).astype(
+        np.promote_types(self.dtype, np.float64)
+    )
+    above = (n + 1) * getattr(sp, "spherical_" + family)(n + 1, self).astype(
+        np.promote_types(self.dtype, np.float64)
+    )
     total = below - above if family in ("jn", "yn") else below + above
     return (-total if family == "kn" else total) / (2 * n + 1)
 
@@ -5061,7 +5072,7 @@ _VOIGT_PROFILE = rt.Operator("_voigt_profile(Tensor self, Tensor sigma, Tensor g
     kind=("pointwise",), promote=("float", ("self", "sigma", "gamma")))
 _LAMBERTW = rt.Operator("_lambertw(Tensor self, int k=0) -> Tensor", _lambertw,
     forward=_lambertw_forward, backward=LambertwBackward0, kind=("pointwise",),
-    promote=("common", ("self",)), complex=True)
+    promote=("common", ("self",)), complex=True, dtype=("complex128",))
 _WRIGHTOMEGA = rt.Operator("_wrightomega(Tensor self) -> Tensor", _wrightomega,
     forward=sp.wrightomega, backward=WrightomegaBackward0, kind=("pointwise",),
     promote=("float", ("self",)))
@@ -5082,7 +5093,8 @@ _STRUVE_SOURCE = rt.Operator("_struve_source(Tensor order, Tensor self) -> Tenso
     _struve_source, composite=_struve_source_composite, kind=("pointwise",))
 _SPHERICAL_BESSEL = rt.Operator("_spherical_bessel(Tensor n, Tensor self, str family) -> Tensor",
     _spherical_bessel, forward=_spherical_bessel_forward, backward=SphericalBesselBackward0,
-    kind=("pointwise",), promote=("float", ("self",)))
+    kind=("pointwise",), promote=("float", ("self",)), dtype=("common",),
+    where=_spherical_bessel_forward_where)
 _SPHERICAL_BESSEL_SLOPE = rt.Operator("_spherical_bessel_slope(Tensor n, Tensor self, str family) -> Tensor",
     _spherical_bessel_slope, composite=_spherical_bessel_slope_composite)
 _ELLIPK = rt.Operator("_ellipk(Tensor self) -> Tensor", _ellipk, forward=sp.ellipk,
@@ -5152,9 +5164,9 @@ _LPMV = rt.Operator("_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor", _lp
     forward=sp.lpmv, backward=LpmvBackward0, kind=("pointwise",),
     promote=("float", ("degree", "self")))
 _SCIPY_EIGENVECTORS = rt.Operator("_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor",
-    _scipy_eigenvectors, forward=_scipy_eigenvectors_forward)
+    _scipy_eigenvectors, forward=_scipy_eigenvectors_forward, axes="(n n) -> (n ?)")
 _NEVER = rt.Operator("_never(Tensor self, str message) -> Tensor", _never,
-    forward=_never_forward)
+    forward=_never_forward, axes="(*s)")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_gammaincinv": [_GAMMAINCINV], "_gammainccinv": [_GAMMAINCCINV],
     "_gamma_quantile_slope": [_GAMMA_QUANTILE_SLOPE], "_betaincinv": [_BETAINCINV],

@@ -20,6 +20,11 @@ def _argwhere_forward(self: Any) -> Any:
     return kernels.searching.argwhere(self)
 
 
+def _argwhere_forward_where(self: Any) -> Any:
+    rank = len(self.shape)
+    return {"rank": rank}
+
+
 def argwhere(input: Tensor) -> Tensor:
     """The indices of the elements that are not zero, one row for each."""
     try:
@@ -54,6 +59,13 @@ def _searchsorted_forward(
     return kernels.searching.searchsorted(
         sorted_sequence, self, kernels.searching.side_of(right, side), sorter, out_int32
     )
+
+
+def _searchsorted_forward_where(
+    sorted_sequence: Any, self: Any, out_int32: Any, right: Any, side: Any, sorter: Any
+) -> Any:
+    position = np.int32 if out_int32 else np.int64
+    return {"position": position}
 
 
 def searchsorted(
@@ -218,19 +230,25 @@ def _groups(input: Tensor, consecutive: bool) -> GroupsResult:
 
 # What the runtime knows of each entry.
 # fmt: off
-ARGWHERE = rt.Operator("argwhere(Tensor self) -> Tensor", argwhere, forward=_argwhere_forward)
+ARGWHERE = rt.Operator("argwhere(Tensor self) -> Tensor", argwhere, forward=_argwhere_forward,
+    axes="(*_) -> (? rank)", dtype=("int64",), where=_argwhere_forward_where)
 NONZERO = rt.Operator("nonzero(Tensor self) -> Tensor", nonzero, composite=_nonzero_composite)
 SEARCHSORTED = rt.Operator("searchsorted(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
-    searchsorted, forward=_searchsorted_forward, promote=("common", ("sorted_sequence", "self")))
+    searchsorted, forward=_searchsorted_forward, promote=("common", ("sorted_sequence", "self")),
+    axes="(n), ..., (n) -> ...; ... (n), ... (k), ... (n) -> ... (k)", dtype=("position",),
+    where=_searchsorted_forward_where)
 BUCKETIZE = rt.Operator("bucketize(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor",
     bucketize, composite=_bucketize_composite)
 ISIN = rt.Operator("isin(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor",
-    isin, forward=_isin_forward, promote=("common", ("elements", "test_elements")))
+    isin, forward=_isin_forward, promote=("common", ("elements", "test_elements")),
+    axes="..., (*_) -> ...", dtype=("bool",))
 BINCOUNT = rt.Operator("bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor",
     bincount, composite=_bincount_composite)
-_BINS = rt.Operator("_bins(Tensor self, int minlength) -> Tensor", _bins, forward=_bins_forward)
+_BINS = rt.Operator("_bins(Tensor self, int minlength) -> Tensor", _bins, forward=_bins_forward,
+    axes="(_) -> (?)", dtype=("int64",))
 _GROUPS = rt.Operator("_groups(Tensor self, bool consecutive) -> (Tensor first, Tensor inverse, Tensor counts)",
-    _groups, outputs=("first", "inverse", "counts"), returns=GroupsResult, forward=_groups_forward)
+    _groups, outputs=("first", "inverse", "counts"), returns=GroupsResult, forward=_groups_forward,
+    axes="(n *_) -> (?), (n), (?)", dtype=("int64",))
 OPERATORS: dict[str, list[rt.Operator]] = {
     "argwhere": [ARGWHERE], "nonzero": [NONZERO], "searchsorted": [SEARCHSORTED],
     "bucketize": [BUCKETIZE], "isin": [ISIN], "bincount": [BINCOUNT], "_bins": [_BINS],

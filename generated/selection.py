@@ -815,7 +815,7 @@ def nan_to_num_(
 # fmt: off
 WHERE_SELF = rt.Operator("where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
     where_self, forward=_where_self_forward, backward=WhereBackward0, kind=("pointwise",),
-    promote=("common", ("self", "other")), complex=True)
+    promote=("common", ("self", "other")), complex=True, fresh=True)
 WHERE = rt.Operator("where(Tensor condition) -> Tensor[]", where_default, returns=list,
     composite=_where_composite)
 MASKED_FILL_SCALAR = rt.Operator("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
@@ -844,13 +844,13 @@ CLAMP_TENSOR = rt.Operator("clamp.Tensor(Tensor self, Tensor? min=None, Tensor? 
     promote=("common", ("self", "min", "max")))
 _CLAMP_BETWEEN = rt.Operator("_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor",
     _clamp_between, forward=_clamp_between_forward, backward=ClampBetweenBackward0,
-    kind=("pointwise",), promote=("common", ("self", "min", "max")))
+    kind=("pointwise",), promote=("common", ("self", "min", "max")), fresh=True)
 CLAMP_MIN = rt.Operator("clamp_min(Tensor self, Tensor min) -> Tensor", clamp_min,
     forward=_clamp_min_forward, backward=ClampMinBackward0, kind=("pointwise",),
-    promote=("common", ("self", "min")))
+    promote=("common", ("self", "min")), fresh=True)
 CLAMP_MAX = rt.Operator("clamp_max(Tensor self, Tensor max) -> Tensor", clamp_max,
     forward=_clamp_max_forward, backward=ClampMaxBackward0, kind=("pointwise",),
-    promote=("common", ("self", "max")))
+    promote=("common", ("self", "max")), fresh=True)
 NAN_TO_NUM = rt.Operator("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
     nan_to_num, forward=_nan_to_num_forward, backward=NanToNumBackward0, kind=("pointwise",),
     promote=("common", ("self",)))

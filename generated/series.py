@@ -308,15 +308,15 @@ TRAPEZOID = rt.Operator("trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None,
 CUMULATIVE_TRAPEZOID = rt.Operator("cumulative_trapezoid(Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1) -> Tensor",
     cumulative_trapezoid, composite=_cumulative_trapezoid_composite, complex=True)
 _WEIGHTS_CHECK = rt.Operator("_weights_check(Tensor self, int count, str name) -> Tensor",
-    _weights_check, forward=_weights_check_forward)
+    _weights_check, forward=_weights_check_forward, axes="(*_) ->")
 COV = rt.Operator("cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor",
     cov, composite=_cov_composite, promote=("float", ("self",)), complex=True)
 _ROW_SCALES = rt.Operator("_row_scales(Tensor self) -> Tensor", _row_scales,
-    forward=_row_scales_forward)
+    forward=_row_scales_forward, axes="... (_) -> ... (1)", dtype=("real",))
 CORRCOEF = rt.Operator("corrcoef(Tensor self) -> Tensor", corrcoef,
     composite=_corrcoef_composite, promote=("float", ("self",)), complex=True)
 _CLIPPING = rt.Operator("_clipping(Tensor self) -> Tensor", _clipping,
-    forward=_clipping_forward)
+    forward=_clipping_forward, axes="...")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "diff": [DIFF], "_trapezoids": [_TRAPEZOIDS], "trapezoid": [TRAPEZOID], "trapz": [TRAPEZOID],
     "cumulative_trapezoid": [CUMULATIVE_TRAPEZOID], "_weights_check": [_WEIGHTS_CHECK],

@@ -21,6 +21,11 @@ def _ravel_forward(self: Any) -> Any:
     return self.ravel()
 
 
+def _ravel_forward_where(self: Any) -> Any:
+    shape = (math.prod(self.shape),)
+    return {"shape": shape}
+
+
 class RavelBackward0(rt.Node):
     """ravel(Tensor self) -> Tensor"""
 
@@ -64,6 +69,12 @@ def _unflatten_composite(self: Any, dim: Any, sizes: Any) -> Any:
 
 def unflatten(input: Tensor, dim: int, sizes: rt.Ints, **spelling: Any) -> Tensor:
     """One axis as several."""
+    try:
+        sizes = rt.ints(sizes)
+        if not spelling and isinstance(input, Tensor) and type(dim) is int and sizes is not None:
+            return _unflatten_composite(input, dim, sizes)
+    except Exception as error:
+        UNFLATTEN.excuse(error, input, dim, sizes)
     return UNFLATTEN.dispatch(input, dim, sizes, spelling=spelling)
 
 
@@ -121,6 +132,12 @@ def broadcast_to(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """A view that is broadcast to this shape."""
     if more:
         size = rt.ints((size, *more))
+    try:
+        size = rt.ints(size)
+        if isinstance(input, Tensor) and size is not None:
+            return _broadcast_to_composite(input, size)
+    except Exception as error:
+        BROADCAST_TO.excuse(error, input, size)
     return BROADCAST_TO.dispatch(input, size)
 
 
@@ -170,6 +187,12 @@ def _movedim_composite(self: Any, source: Any, destination: Any) -> Any:
 
 def movedim(input: Tensor, source: rt.Ints, destination: rt.Ints) -> Tensor:
     """A view with some axes in new places, and the others in their old order."""
+    try:
+        source, destination = rt.ints(source), rt.ints(destination)
+        if isinstance(input, Tensor) and source is not None and destination is not None:
+            return _movedim_composite(input, source, destination)
+    except Exception as error:
+        MOVEDIM.excuse(error, input, source, destination)
     return MOVEDIM.dispatch(input, source, destination)
 
 
@@ -474,9 +497,10 @@ def dsplit(*arguments: Any, **keywords: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 RAVEL = rt.Operator("ravel(Tensor self) -> Tensor", ravel, forward=_ravel_forward,
-    backward=RavelBackward0, kind=("view", "linear"), complex=True, sharding="reshape")
+    backward=RavelBackward0, kind=("view", "linear"), complex=True, axes="reshape",
+    where=_ravel_forward_where)
 UNFLATTEN = rt.Operator("unflatten(Tensor self, int dim, int[] sizes) -> Tensor", unflatten,
-    composite=_unflatten_composite, sharding="reshape")
+    composite=_unflatten_composite)
 RESHAPE_AS = rt.Operator("reshape_as(Tensor self, Tensor other) -> Tensor", reshape_as,
     composite=_reshape_as_composite)
 VIEW_AS = rt.Operator("view_as(Tensor self, Tensor other) -> Tensor", view_as,
@@ -484,7 +508,7 @@ VIEW_AS = rt.Operator("view_as(Tensor self, Tensor other) -> Tensor", view_as,
 EXPAND_AS = rt.Operator("expand_as(Tensor self, Tensor other) -> Tensor", expand_as,
     composite=_expand_as_composite)
 BROADCAST_TO = rt.Operator("broadcast_to(Tensor self, int[] size) -> Tensor", broadcast_to,
-    composite=_broadcast_to_composite, sharding="expand")
+    composite=_broadcast_to_composite)
 BROADCAST_TENSORS = rt.Operator("broadcast_tensors(Tensor[] tensors) -> Tensor[]",
     broadcast_tensors, returns=list, composite=_broadcast_tensors_composite)
 MESHGRID = rt.Operator("meshgrid(Tensor[] tensors, *, str indexing='ij') -> Tensor[]", meshgrid,
@@ -492,7 +516,7 @@ MESHGRID = rt.Operator("meshgrid(Tensor[] tensors, *, str indexing='ij') -> Tens
 CARTESIAN_PROD = rt.Operator("cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_prod,
     composite=_cartesian_prod_composite)
 MOVEDIM = rt.Operator("movedim(Tensor self, int[] source, int[] destination) -> Tensor",
-    movedim, composite=_movedim_composite, sharding="permute")
+    movedim, composite=_movedim_composite)
 ADJOINT = rt.Operator("adjoint(Tensor self) -> Tensor", adjoint, composite=_adjoint_composite,
     complex=True)
 ATLEAST_1D = rt.Operator("atleast_1d(Tensor self) -> Tensor", atleast_1d,

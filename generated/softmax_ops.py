@@ -178,15 +178,15 @@ def _log_softmax_backward(
 # What the runtime knows of each entry.
 # fmt: off
 SOFTMAX = rt.Operator("softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-    softmax, forward=_softmax_forward, backward=SoftmaxBackward0, sharding="along")
+    softmax, forward=_softmax_forward, backward=SoftmaxBackward0, axes="... (n@dim)")
 _SOFTMAX_BACKWARD = rt.Operator("_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _softmax_backward, forward=_softmax_backward_forward, composite=_softmax_backward_composite,
-    promote=("common", ("grad_output", "output")), factors=("grad_output",), sharding="along")
+    promote=("common", ("grad_output", "output")), factors=("grad_output",), axes="... (n@dim)")
 LOG_SOFTMAX = rt.Operator("log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-    log_softmax, forward=_log_softmax_forward, backward=LogSoftmaxBackward0, sharding="along")
+    log_softmax, forward=_log_softmax_forward, backward=LogSoftmaxBackward0, axes="... (n@dim)")
 _LOG_SOFTMAX_BACKWARD = rt.Operator("_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _log_softmax_backward, forward=_log_softmax_backward_forward,
-    composite=_log_softmax_backward_composite, factors=("grad_output",), sharding="along")
+    composite=_log_softmax_backward_composite, factors=("grad_output",), axes="... (n@dim)")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "softmax": [SOFTMAX], "_softmax_backward": [_SOFTMAX_BACKWARD], "log_softmax": [LOG_SOFTMAX],
     "_log_softmax_backward": [_LOG_SOFTMAX_BACKWARD],

@@ -786,6 +786,11 @@ def _linalg_lu_factor_forward(self: Any, pivot: Any) -> Any:
     return kernels.triangular.lu_factor(self)
 
 
+def _linalg_lu_factor_forward_where(self: Any, pivot: Any) -> Any:
+    k = min(self.shape[-2:])
+    return {"k": k}
+
+
 class LinalgLuFactorBackward0(rt.Node):
     """linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)"""
 
@@ -1165,56 +1170,57 @@ def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
 # fmt: off
 LINALG_INV = rt.Operator("linalg_inv(Tensor self) -> Tensor", linalg_inv,
     forward=_linalg_inv_forward, backward=LinalgInvBackward0, layout=("columns",), complex=True,
-    sharding="matrices")
+    axes="... (n n)")
 _INVERSE_OR_NAN = rt.Operator("_inverse_or_nan(Tensor self) -> Tensor", _inverse_or_nan,
-    forward=_inverse_or_nan_forward, backward=InverseOrNanBackward0, complex=True,
-    sharding="matrices")
+    forward=_inverse_or_nan_forward, backward=InverseOrNanBackward0, complex=True, axes="... (n n)")
 LINALG_INV_EX = rt.Operator("linalg_inv_ex(Tensor self, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
     linalg_inv_ex, outputs=("inverse", "info"), returns=LinalgInvExResult,
     composite=_linalg_inv_ex_composite, complex=True)
 _ZERO_PIVOTS = rt.Operator("_zero_pivots(Tensor self) -> Tensor", _zero_pivots,
-    forward=_zero_pivots_forward)
+    forward=_zero_pivots_forward, axes="... (m n) -> ...", dtype=("int32",))
 LINALG_SOLVE = rt.Operator("linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor",
     linalg_solve, composite=_linalg_solve_composite, promote=("same", ("A", "B")), complex=True)
 _SOLVE_COLUMNS = rt.Operator("_solve_columns(Tensor self, Tensor other) -> Tensor",
     _solve_columns, composite=_solve_columns_composite, complex=True)
 _SOLVE = rt.Operator("_solve(Tensor self, Tensor other) -> Tensor", _solve,
     forward=_solve_forward, backward=SolveBackward0, layout=("columns",), factors=("other",),
-    complex=True, sharding="matrices")
+    complex=True, axes="... (n n), ... (n) k -> ... (n) k")
 _SOLVE_FACTORED = rt.Operator("_solve_factored(Tensor self, Tensor other, Tensor packed, Tensor pivots, bool adjoint) -> Tensor",
     _solve_factored, forward=_solve_factored_forward, backward=SolveFactoredBackward0,
-    layout=("columns",), complex=True)
+    layout=("columns",), complex=True, axes="(*_), (n) k, (*_), (*_) -> (n) k")
 LINALG_SOLVE_TRIANGULAR = rt.Operator("linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
     linalg_solve_triangular, composite=_linalg_solve_triangular_composite,
     promote=("same", ("self", "B")), complex=True)
 _SOLVE_TRIANGULAR = rt.Operator("_solve_triangular(Tensor self, Tensor other, bool upper, bool unit=False) -> Tensor",
     _solve_triangular, forward=_solve_triangular_forward, backward=SolveTriangularBackward0,
-    layout=("columns",), factors=("other",), complex=True, sharding="matrices")
+    layout=("columns",), factors=("other",), complex=True, axes="... (n n), ... (n) k -> ... (n) k")
 LINALG_CHOLESKY = rt.Operator("linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor",
     linalg_cholesky, composite=_linalg_cholesky_composite, complex=True)
 LINALG_CHOLESKY_EX = rt.Operator("linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
     linalg_cholesky_ex, outputs=("L", "info"), returns=LinalgCholeskyExResult,
     forward=_linalg_cholesky_ex_forward, backward=LinalgCholeskyExBackward0,
-    layout=("columns", "rows"), complex=True)
+    layout=("columns", "rows"), complex=True, axes="... (n n) -> ... (n n), ...",
+    dtype=("same", "int32"))
 _MIRRORED_LOWER = rt.Operator("_mirrored_lower(Tensor self) -> Tensor", _mirrored_lower,
     forward=_mirrored_lower_forward, backward=MirroredLowerBackward0, kind=("linear",),
-    complex=True)
+    complex=True, axes="... (n n)")
 _LOWER_FACTOR = rt.Operator("_lower_factor(Tensor self) -> Tensor", _lower_factor,
-    forward=_lower_factor_forward, backward=LowerFactorBackward0, complex=True)
+    forward=_lower_factor_forward, backward=LowerFactorBackward0, complex=True, axes="... (n n)")
 CHOLESKY_SOLVE = rt.Operator("cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor",
     cholesky_solve, composite=_cholesky_solve_composite, promote=("same", ("self", "input2")),
     complex=True)
 _CHOLESKY_SOLVE = rt.Operator("_cholesky_solve(Tensor self, Tensor lower) -> Tensor",
     _cholesky_solve, forward=_cholesky_solve_forward_, backward=CholeskySolveBackward0,
-    layout=("columns",), factors=("self",), complex=True)
+    layout=("columns",), factors=("self",), complex=True, axes="... (n) k, ... (n n) -> ... (n) k")
 CHOLESKY_INVERSE = rt.Operator("cholesky_inverse(Tensor self, bool upper=False) -> Tensor",
     cholesky_inverse, composite=_cholesky_inverse_composite, complex=True)
 LINALG_LU_FACTOR = rt.Operator("linalg_lu_factor(Tensor self, *, bool pivot=True) -> (Tensor LU, Tensor pivots)",
     linalg_lu_factor, outputs=("LU", "pivots"), returns=LinalgLuFactorResult,
     forward=_linalg_lu_factor_forward, backward=LinalgLuFactorBackward0, layout=("columns", "rows"),
-    complex=True)
+    complex=True, axes="... (m n) -> ... (m n), ... (k)", dtype=("same", "int32"),
+    where=_linalg_lu_factor_forward_where)
 _PERMUTATION = rt.Operator("_permutation(Tensor self, int rows, ScalarType dtype) -> Tensor",
-    _permutation, forward=_permutation_forward)
+    _permutation, forward=_permutation_forward, axes="... (_) -> ... (rows rows)")
 LINALG_LU = rt.Operator("linalg_lu(Tensor self, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)",
     linalg_lu, outputs=("P", "L", "U"), returns=LinalgLuResult, composite=_linalg_lu_composite,
     complex=True)
@@ -1230,9 +1236,10 @@ INVERSE = rt.Operator("inverse(Tensor self) -> Tensor", inverse, composite=_inve
 CHOLESKY = rt.Operator("cholesky(Tensor self, bool upper=False) -> Tensor", cholesky,
     composite=_cholesky_composite, complex=True)
 _FINITE = rt.Operator("_finite(Tensor self) -> Tensor", _finite, forward=_finite_forward,
-    backward=FiniteBackward0, kind=("linear",), complex=True)
+    backward=FiniteBackward0, kind=("linear",), complex=True, axes="...")
 _NONZERO_DIAGONAL = rt.Operator("_nonzero_diagonal(Tensor self) -> Tensor", _nonzero_diagonal,
-    forward=_nonzero_diagonal_forward, backward=NonzeroDiagonalBackward0, complex=True)
+    forward=_nonzero_diagonal_forward, backward=NonzeroDiagonalBackward0, complex=True,
+    axes="... (n n)")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "linalg_inv": [LINALG_INV], "_inverse_or_nan": [_INVERSE_OR_NAN],
     "linalg_inv_ex": [LINALG_INV_EX], "_zero_pivots": [_ZERO_PIVOTS],

@@ -225,6 +225,11 @@ def _reshape_forward(self: Any, shape: Any) -> Any:
     return kernels.shapes.reshape(self, shape)
 
 
+def _reshape_forward_where(self: Any, shape: Any) -> Any:
+    shape = kernels.shapes.inferred(self.shape, shape)
+    return {"shape": shape}
+
+
 class ReshapeBackward0(rt.Node):
     """reshape(Tensor self, int[] shape) -> Tensor"""
 
@@ -272,11 +277,22 @@ def view(input: Tensor, size: rt.Ints, *more: int) -> Tensor:
     """The same memory in another shape."""
     if more:
         size = rt.ints((size, *more))
+    try:
+        size = rt.ints(size)
+        if isinstance(input, Tensor) and size is not None:
+            return _view_composite(input, size)
+    except Exception as error:
+        VIEW.excuse(error, input, size)
     return VIEW.dispatch(input, size)
 
 
 def _expand_forward(self: Any, size: Any) -> Any:
     return kernels.shapes.expand(self, size)
+
+
+def _expand_forward_where(self: Any, size: Any) -> Any:
+    size = kernels.shapes.expanded(self.shape, size)
+    return {"size": size}
 
 
 class ExpandBackward0(rt.Node):
@@ -421,6 +437,11 @@ def _t_composite(self: Any) -> Any:
 
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. A vector or a scalar stays as it is."""
+    try:
+        if isinstance(input, Tensor):
+            return _t_composite(input)
+    except Exception as error:
+        T_OPERATOR.excuse(error, input)
     return T_OPERATOR.dispatch(input)
 
 
@@ -489,6 +510,11 @@ def mH(input: Tensor) -> Tensor:
 
 def _squeeze_forward(self: Any, dim: Any) -> Any:
     return self.reshape(kernels.shapes.squeezed(self.shape, dim))
+
+
+def _squeeze_forward_where(self: Any, dim: Any) -> Any:
+    shape = kernels.shapes.squeezed(self.shape, dim)
+    return {"shape": shape}
 
 
 class SqueezeBackward0(rt.Node):
@@ -573,6 +599,11 @@ def _flatten_forward(self: Any, start_dim: Any, end_dim: Any) -> Any:
     return kernels.shapes.reshape(self, kernels.shapes.flattened(self.shape, start_dim, end_dim))
 
 
+def _flatten_forward_where(self: Any, start_dim: Any, end_dim: Any) -> Any:
+    shape = kernels.shapes.flattened(self.shape, start_dim, end_dim)
+    return {"shape": shape}
+
+
 class FlattenBackward0(rt.Node):
     """flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor"""
 
@@ -616,6 +647,11 @@ def _select_composite(self: Any, dim: Any, index: Any) -> Any:
 
 def select(input: Tensor, dim: int, index: int, **spelling: Any) -> Tensor:
     """The view at one position of an axis."""
+    try:
+        if not spelling and isinstance(input, Tensor) and type(dim) is int and type(index) is int:
+            return _select_composite(input, dim, index)
+    except Exception as error:
+        SELECT.excuse(error, input, dim, index)
     return SELECT.dispatch(input, dim, index, spelling=spelling)
 
 
@@ -626,6 +662,12 @@ def _narrow_composite(self: Any, dim: Any, start: Any, length: Any) -> Any:
 
 def narrow(input: Tensor, dim: int, start: int, length: int, **spelling: Any) -> Tensor:
     """The view of `length` positions of an axis."""
+    try:
+        plain = not spelling and isinstance(input, Tensor) and type(dim) is int
+        if plain and type(start) is int and type(length) is int:
+            return _narrow_composite(input, dim, start, length)
+    except Exception as error:
+        NARROW.excuse(error, input, dim, start, length)
     return NARROW.dispatch(input, dim, start, length, spelling=spelling)
 
 
@@ -730,6 +772,11 @@ def _cat_forward(tensors: Any, dim: Any) -> Any:
     return kernels.shapes.cat(tensors, dim)
 
 
+def _cat_forward_where(tensors: Any, dim: Any) -> Any:
+    shape = kernels.shapes.joined([x.shape for x in tensors], dim)
+    return {"shape": shape}
+
+
 class CatBackward0(rt.Node):
     """cat(Tensor[] tensors, int dim=0) -> Tensor"""
 
@@ -794,6 +841,11 @@ def _stack_forward(tensors: Any, dim: Any) -> Any:
     return kernels.shapes.stack(tensors, dim)
 
 
+def _stack_forward_where(tensors: Any, dim: Any) -> Any:
+    count = len(tensors)
+    return {"count": count}
+
+
 class StackBackward0(rt.Node):
     """stack(Tensor[] tensors, int dim=0) -> Tensor"""
 
@@ -847,69 +899,69 @@ def _zeros_on_arrays(size: Any, dtype: Any) -> Any:
 # What the runtime knows of each entry.
 # fmt: off
 _SLICE = rt.Operator("_slice(Tensor self, Index key) -> Tensor", _slice, forward=_slice_forward,
-    backward=SliceBackward0, kind=("view", "linear"), complex=True, sharding="slice")
+    backward=SliceBackward0, kind=("view", "linear"), complex=True, axes="... -> ...[key]")
 _SLICE_BACKWARD = rt.Operator("_slice_backward(Tensor self, int[] shape, Index key) -> Tensor",
     _slice_backward, forward=_slice_backward_forward, backward=SliceBackwardBackward0,
-    kind=("linear",), complex=True, sharding="slice_backward")
+    kind=("linear",), complex=True, axes="...[key] -> shape=...", fresh=True)
 _SLICE_PUT = rt.Operator("_slice_put(Tensor self, Index key, Tensor value) -> Tensor",
     _slice_put, forward=_slice_put_forward, backward=SlicePutBackward0, kind=("linear",),
-    layout=("first",), complex=True, sharding="slice_put")
+    layout=("first",), complex=True, axes="..., ...[key] -> ...", dtype=("self",), fresh=True)
 _CAST = rt.Operator("_cast(Tensor self, ScalarType dtype) -> Tensor", _cast,
     forward=_cast_forward, backward=CastBackward0, kind=("pointwise",), factors=("self",),
-    complex=True)
+    complex=True, fresh=True)
 CLONE = rt.Operator("clone(Tensor self) -> Tensor", clone, forward=_clone_forward,
     backward=CloneBackward0, kind=("pointwise", "linear"), promote=("common", ("self",)),
-    layout=("rows",), complex=True)
+    layout=("rows",), complex=True, fresh=True)
 RESHAPE = rt.Operator("reshape(Tensor self, int[] shape) -> Tensor", reshape,
     forward=_reshape_forward, backward=ReshapeBackward0, kind=("view", "linear"), complex=True,
-    sharding="reshape")
-VIEW = rt.Operator("view(Tensor self, int[] size) -> Tensor", view, composite=_view_composite,
-    sharding="reshape")
+    axes="reshape", where=_reshape_forward_where)
+VIEW = rt.Operator("view(Tensor self, int[] size) -> Tensor", view, composite=_view_composite)
 EXPAND = rt.Operator("expand(Tensor self, int[] size) -> Tensor", expand,
     forward=_expand_forward, backward=ExpandBackward0, kind=("view", "linear"), complex=True,
-    sharding="expand")
+    axes="... -> size=...", where=_expand_forward_where)
 PERMUTE = rt.Operator("permute(Tensor self, int[] dims) -> Tensor", permute,
     forward=_permute_forward, backward=PermuteBackward0, kind=("view", "linear"), complex=True,
-    sharding="permute")
+    axes="*order@dims -> *order if dims; ->")
 TRANSPOSE = rt.Operator("transpose(Tensor self, int dim0, int dim1) -> Tensor", transpose,
     forward=_transpose_forward, backward=TransposeBackward0, kind=("view", "linear"), complex=True,
-    sharding="permute")
-T_OPERATOR = rt.Operator("t(Tensor self) -> Tensor", t, composite=_t_composite,
-    sharding="permute")
+    axes="... a@dim0 b@dim1 -> ... b@dim0 a@dim1")
+T_OPERATOR = rt.Operator("t(Tensor self) -> Tensor", t, composite=_t_composite)
 T_OPERATOR_ = rt.Operator("T(Tensor self) -> Tensor", T, composite=_T_composite)
 MT = rt.Operator("mT(Tensor self) -> Tensor", mT, composite=_mT_composite)
 H_OPERATOR = rt.Operator("H(Tensor self) -> Tensor", H, composite=_H_composite, complex=True)
 MH = rt.Operator("mH(Tensor self) -> Tensor", mH, composite=_mH_composite, complex=True)
 SQUEEZE = rt.Operator("squeeze(Tensor self, int[]? dim=None) -> Tensor", squeeze,
     forward=_squeeze_forward, backward=SqueezeBackward0, kind=("view", "linear"), complex=True,
-    sharding="reshape")
+    axes="reshape", where=_squeeze_forward_where)
 UNSQUEEZE = rt.Operator("unsqueeze(Tensor self, int dim) -> Tensor", unsqueeze,
     forward=_unsqueeze_forward, backward=UnsqueezeBackward0, kind=("view", "linear"), complex=True,
-    sharding="reshape")
+    axes="... -> ... 1@dim")
 FLATTEN = rt.Operator("flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor",
     flatten, forward=_flatten_forward, backward=FlattenBackward0, kind=("view", "linear"),
-    complex=True, sharding="reshape")
+    complex=True, axes="reshape", where=_flatten_forward_where)
 SELECT = rt.Operator("select(Tensor self, int dim, int index) -> Tensor", select,
-    composite=_select_composite, sharding="unbind")
+    composite=_select_composite)
 NARROW = rt.Operator("narrow(Tensor self, int dim, int start, int length) -> Tensor", narrow,
-    composite=_narrow_composite, sharding="along")
+    composite=_narrow_composite)
 UNBIND = rt.Operator("unbind(Tensor self, int dim=0) -> Tensor[]", unbind, returns=list,
-    composite=_unbind_composite, sharding="unbind")
+    composite=_unbind_composite)
 SPLIT_WITH_SIZES = rt.Operator("split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> Tensor[]",
     split_with_sizes, returns=list, forward=_split_with_sizes_forward,
-    backward=SplitWithSizesBackward0, kind=("view", "linear"), complex=True, sharding="along")
+    backward=SplitWithSizesBackward0, kind=("view", "linear"), complex=True,
+    axes="... (_@dim) -> ... (split_sizes@dim)")
 SPLIT_SIZE = rt.Operator("split.size(Tensor self, int split_size_or_sections, int dim=0) -> Tensor[]",
-    split_size, returns=list, composite=_split_size_composite, sharding="along")
+    split_size, returns=list, composite=_split_size_composite)
 SPLIT_SIZES = rt.Operator("split.sizes(Tensor self, int[] split_size_or_sections, int dim=0) -> Tensor[]",
-    split_sizes, returns=list, composite=_split_sizes_composite, sharding="along")
+    split_sizes, returns=list, composite=_split_sizes_composite)
 CHUNK = rt.Operator("chunk(Tensor self, int chunks, int dim=0) -> Tensor[]", chunk,
-    returns=list, composite=_chunk_composite, sharding="along")
+    returns=list, composite=_chunk_composite)
 CAT = rt.Operator("cat(Tensor[] tensors, int dim=0) -> Tensor", cat, forward=_cat_forward,
     backward=CatBackward0, kind=("linear",), promote=("common", ("tensors",)), layout=("channels",),
-    complex=True, sharding="along")
+    complex=True, axes="...? (_@dim) -> shape=...? (_@dim)", fresh=True, where=_cat_forward_where)
 STACK = rt.Operator("stack(Tensor[] tensors, int dim=0) -> Tensor", stack,
     forward=_stack_forward, backward=StackBackward0, kind=("linear",),
-    promote=("common", ("tensors",)), complex=True, sharding="stack")
+    promote=("common", ("tensors",)), complex=True, axes="... -> ... (count@dim)", fresh=True,
+    where=_stack_forward_where)
 _SPLIT_OVERLOADS = rt.Overloads(SPLIT_SIZE, SPLIT_SIZES)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_slice": [_SLICE], "_slice_backward": [_SLICE_BACKWARD], "_slice_put": [_SLICE_PUT],

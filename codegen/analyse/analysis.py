@@ -8,7 +8,7 @@ from collections import Counter
 
 from codegen import trees
 from codegen.analyse.backwards import analyse_backward
-from codegen.analyse.forwards import analyse_forward
+from codegen.analyse.forwards import analyse_forward, with_implied
 from codegen.analyse.model import Forward, Operator
 from codegen.check import forwards, kinds, resolving
 from codegen.check.catalog import Catalog, gives_floats
@@ -16,6 +16,7 @@ from codegen.check.marks import entries_of
 from codegen.diagnostics import Mistake, Report, listing, nearest
 from codegen.parse.entries import FIXED_DTYPES, SAMPLE_FUNCTIONS
 from codegen.parse.entry import Entry
+from codegen.parse.facts import Stated
 from codegen.parse.reading import Text
 from codegen.parse.schema import REQUIRED, Schema
 from codegen.parse.syntax import check_comments
@@ -102,7 +103,12 @@ def _operator(entry: Entry, class_name: str, catalog: Catalog, report: Report) -
         kind = tuple(word for word in declared.kind if word in ("pointwise", "reduction"))
     backward = analyse_backward(entry, class_name, kind, catalog, report)
     promote = _promotion(entry, declared or entry, kind, catalog)
-    return Operator(entry, forward, composite, backward, kind, promote)
+    facts = entry.facts
+    if declared is not None and facts == Stated() and declared.facts.where is None:
+        facts = declared.facts if declared.schema.arguments == entry.schema.arguments else facts
+    elif entry.forward is not None and forward is not None:
+        facts = with_implied(entry, forward, catalog.imports)
+    return Operator(entry, forward, composite, backward, kind, promote, facts)
 
 
 def _composite(entry: Entry, catalog: Catalog, report: Report) -> trees.Block | None:
@@ -116,7 +122,7 @@ def _composite(entry: Entry, catalog: Catalog, report: Report) -> trees.Block | 
 
 
 def _check_other_keys(entry: Entry, catalog: Catalog, report: Report) -> None:
-    for formula in filter(None, (entry.patch, entry.ufunc)):
+    for formula in filter(None, (entry.patch, entry.ufunc, entry.facts.where, entry.facts.combine)):
         with report:
             forwards.check_python(formula, entry, catalog, report)
     if entry.ufunc is not None and catalog.claim(entry) is None:

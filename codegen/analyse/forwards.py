@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections.abc import Iterator
 
 from codegen import trees
 from codegen.analyse.model import Forward
 from codegen.check.catalog import Catalog, is_ufunc
 from codegen.parse.entry import Entry
+from codegen.parse.facts import COMBINATIONS, Combination, Stated
 from codegen.parse.imports import Imports, root_name
 
 
@@ -26,6 +28,39 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
         and _is_new(expression, entry, catalog.imports)
     )
     return Forward(entry.forward.body, ufunc, is_arithmetic)
+
+
+def with_implied(entry: Entry, forward: Forward, imports: Imports) -> Stated:
+    """The entry's facts, and those that its `forward` shows at a glance."""
+    facts = entry.facts
+    has_axes = facts.axes or entry.sharding or "reduction" in entry.kind
+    return dataclasses.replace(
+        facts,
+        # Who states any of these has `verify` check the dtype too.
+        dtype=facts.dtype or ("same",) * bool(imports.folder and (facts.axes or facts.combine)),
+        combination=facts.combination or (_combination(entry, imports) if has_axes else None),
+        fresh=facts.fresh or (forward.is_arithmetic and forward.ufunc is None),
+    )
+
+
+def _combination(entry: Entry, imports: Imports) -> Combination | None:
+    """That of a matrix product of two inputs, or of one reduction of elementwise arithmetic."""
+    assert entry.forward is not None
+    numpy = imports.value("np")
+    match entry.forward.expression:
+        case ast.BinOp(ast.Name(), ast.MatMult(), ast.Name()):
+            return Combination("sum")
+        case ast.Call(ast.Attribute(owner, name), [*operands], keywords):
+            is_function = root_name(owner) in imports and imports.lookup(owner) is numpy
+            if is_function and name in ("matmul", "dot", "einsum") and not keywords:
+                is_plain = all(isinstance(a, ast.Name | ast.Constant) for a in operands)
+                return Combination("sum") if is_plain else None
+            term, *rest = operands if is_function and operands else [owner, *operands]
+            how = name.removeprefix("a")
+            is_plain = len(rest) < 2 and {k.arg for k in keywords} <= {"axis", "keepdims"}
+            if how in COMBINATIONS and is_plain and _is_elementwise(term, entry, imports):
+                return Combination(how, term if "reduction" in entry.kind else None)
+    return None
 
 
 def _made_contiguous(entry: Entry) -> Iterator[ast.stmt]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from codegen.check.catalog import Catalog
 from codegen.parse.entry import Derivative, Entry
+from codegen.parse.facts import Stated
 from codegen.parse.imports import Imports
 from codegen.parse.schema import Schema
 from codegen.trees import Block
@@ -54,6 +55,7 @@ class Operator:
     backward: Backward | None
     kind: tuple[str, ...]
     promote: tuple[str, tuple[str, ...]] | None
+    facts: Stated  # With those that the text of `forward` implies.
 
     @property
     def schema(self) -> Schema:

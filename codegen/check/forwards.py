@@ -13,6 +13,7 @@ from codegen import trees
 from codegen.check.catalog import Catalog, is_ufunc
 from codegen.diagnostics import Mistake, Report, counted, nearest
 from codegen.parse.entry import Entry
+from codegen.parse.facts import COMBINATIONS
 from codegen.parse.imports import Imports, import_hint, root_name
 from codegen.parse.syntax import Formula, always_returns
 
@@ -34,7 +35,7 @@ def check_python(formula: Formula, entry: Entry, catalog: Catalog, report: Repor
     """Check code that runs on ndarrays and sees the entry's arguments."""
     nodes = trees.walk(formula.body)
     arguments = {argument.name: argument for argument in entry.schema.arguments}
-    bound = _bound_in(nodes)
+    bound = _bound_in(nodes).union(COMBINATIONS if formula is entry.facts.combine else ())
     imports = catalog.imports
     for node in nodes:
         with report:
@@ -48,7 +49,7 @@ def check_python(formula: Formula, entry: Entry, catalog: Catalog, report: Repor
                     check_import_attribute(node, imports, formula)
             elif isinstance(node, ast.Call) and root_name(node.func) not in (*bound, *arguments):
                 _check_ufunc_call(node, formula, imports)
-    if formula.expression is None:
+    if formula.expression is None and formula is not entry.facts.where:
         _check_block(formula)
 
 

@@ -89,7 +89,7 @@ def verify(path: Path | None, only: Sequence[str]) -> int:
     with beside(table.imports.folder), _importable(table, package):
         from codegen.commands.verification import tables
 
-        chosen = list(filter(tables.is_checkable, selected))
+        chosen = [op for op in selected if tables.is_checkable(op, table.is_built_in)]
         for finding in tables.verify(table, package, chosen):
             print(printable(str(finding)), flush=True)
             counts[finding.severity] += 1

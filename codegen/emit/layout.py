@@ -23,6 +23,7 @@ from codegen.lower.sections import Body
 from codegen.lower.short_paths import ShortPath, short_path
 from codegen.lower.signatures import Signature
 from codegen.parse.entry import Entry
+from codegen.parse.facts import defined_by
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class ModuleLayout:
             private.append(self.forward(operator, forward))
         if entry.composite is not None:
             private.append(self.composite(operator))
+        private += _fact_functions(operator, names).values()
         self.defined.update(function.name for function in private)
         has_out = "out" in entry.variants and not entry.schema.is_in_place
         signature = signatures.signature(entry, names, renames, has_out)
@@ -184,6 +186,7 @@ class ModuleLayout:
     def record(self, operator: Operator, forward: Forward | None) -> list[str]:
         entry, schema, names = operator.entry, operator.schema, self.names.of[operator.entry]
         several = "list" if schema.returns_list else "tuple" if len(schema.returns) > 1 else None
+        facts, combination = operator.facts, operator.facts.combination
         keywords = {
             "outputs": repr(schema.outputs) if schema.outputs != ("result",) else None,
             "returns": names.results if schema.has_named_returns else several,
@@ -197,6 +200,12 @@ class ModuleLayout:
             "locally_constant": entry.locally_constant and repr(entry.locally_constant),
             "complex": entry.complex and "True",
             "sharding": entry.sharding and repr(entry.sharding),
+            "axes": facts.axes and repr(facts.axes),
+            "dtype": facts.dtype and repr(facts.dtype),
+            "combine": combination and repr(combination.how),
+            "added": combination and combination.added and repr(combination.added),
+            "fresh": facts.fresh and "True",
+            **{key: function.name for key, function in _fact_functions(operator, names).items()},
         }
         # Only the schema can hold a user's text; the other strings are names and rules.
         stated = [f"{k}={v}".replace("'", '"') for k, v in keywords.items() if v]
@@ -232,6 +241,21 @@ class ModuleLayout:
         """The array functions that this module's bodies call, and that it does not have anyway."""
         needed = sorted(set(self.arrays.called) - self.defined)
         return [_function(self.arrays.functions[name]) for name in needed]
+
+
+def _fact_functions(operator: Operator, names: EntryNames) -> dict[str, Function]:
+    """The code among an entry's facts, by the keyword that its record takes it under."""
+    facts, bodies = operator.facts, {}
+    if facts.where is not None:
+        values = ", ".join(f"{name!r}: {name}" for name in defined_by(facts.where))
+        bodies["where"] = (*trees.lines(facts.where.body), f"return {{{values}}}")
+    if facts.combination is not None and facts.combination.term is not None:
+        bodies["term"] = (f"return {ast.unparse(facts.combination.term)}",)
+    parameters = tuple(argument.name for argument in operator.schema.arguments)
+    return {
+        key: Function(f"{names.forward}_{key}", parameters, (), code)
+        for key, code in bodies.items()
+    }
 
 
 def _overloads_doc(entries: tuple[Entry, ...]) -> str:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codegen.diagnostics import Mistake, Report, counted, listing, nearest
+from codegen.parse import facts
 from codegen.parse.entry import Derivative, Entry
 from codegen.parse.reading import Mapping, Node, Sequence, Text
 from codegen.parse.schema import Schema, parse_schema
-from codegen.parse.sharding import parse_sharding
 from codegen.parse.syntax import Formula
 
 KEYS = (
@@ -40,6 +40,11 @@ SOFT_KEYS = (
     "contiguous",
     "locally_constant",
     "layout",
+    "axes",
+    "where",
+    "dtype",
+    "combine",
+    "fresh",
 )
 KINDS = ("pointwise", "reduction", "view", "linear", "cone")
 LAYOUTS = ("rows", "columns", "operands", "first", "channels")
@@ -196,6 +201,20 @@ class _EntryReader:
             return rules * (count // len(rules))
         return ()
 
+    def stated(self) -> facts.Stated:
+        with self.report:
+            where, combine = self.formula("where"), self.formula("combine")
+            defined = facts.defined_by(where)
+            return facts.Stated(
+                facts.parse_axes(self.texts("axes"), self.schema, defined),
+                where,
+                facts.parse_dtypes(self.texts("dtype"), self.schema, defined),
+                combine,
+                combine and facts.parse_combination(combine, self.schema),
+                self.flag("fresh"),
+            )
+        return facts.Stated()
+
     def read(self) -> Entry:
         self.check_names()
         outputs = self.differentiable_outputs()
@@ -203,7 +222,9 @@ class _EntryReader:
         is_complex, contiguous = self.flag("complex"), self.flag("contiguous")
         sharding, promote = None, None
         with self.report:
-            sharding = next((parse_sharding(t, self.schema) for t in self.texts("sharding")), None)
+            sharding = next(
+                (facts.parse_sharding(t, self.schema) for t in self.texts("sharding")), None
+            )
         with self.report:
             promote = next(map(self.promotion, self.texts("promote")), None)
         self.check_forms(kind, variants)
@@ -230,6 +251,7 @@ class _EntryReader:
             patch=self.formula("patch"),
             ufunc=self.formula("ufunc"),
             sharding=sharding,
+            facts=self.stated(),
             samples=self.texts("samples"),
             verify_through=self.formula("verify_through"),
             doc=doc.text.value.strip() if doc else None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from codegen.parse.facts import Stated
 from codegen.parse.reading import Text
 from codegen.parse.schema import Argument, Schema
 from codegen.parse.syntax import Formula
@@ -42,6 +43,7 @@ class Entry:
     patch: Formula | None
     ufunc: Formula | None
     sharding: str | None
+    facts: Stated
     samples: tuple[Text, ...]
     verify_through: Formula | None
     doc: str | None

@@ -35,6 +35,13 @@ def arange(start: Any, end: Any, step: Any, dtype: Any) -> Any:
     return (start + step * np.arange(math.ceil((end - start) / step))).astype(dtype)
 
 
+def range_length(start: Any, end: Any, step: Any, dtype: Any) -> Any:
+    if dtype is not None and dtype == np.int64 and float in map(type, (start, end, step)):
+        start, end, step = (int(start), int(end), int(step)) if int(step) else (start, end, step)
+    is_real = float in map(type, (start, end, step))
+    return math.ceil((end - start) / step) if is_real else -((start - end) // step)
+
+
 def linspace(start: Any, end: Any, steps: int, dtype: Any, base: float | None = None) -> Any:
     if steps < 0:
         raise ValueError(f"the number of steps cannot be negative, got {steps}")

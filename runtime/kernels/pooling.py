@@ -24,7 +24,7 @@ def max_pool(
     output = _output_size(x, kernel, stride, padding, dilation, ceil_mode)
     shape = x.shape[: -len(kernel)] + output
     taps = windows.taps(size, output, kernel, stride, padding, dilation)[::-1]
-    counter = np.uint8 if len(taps) <= 256 else np.int16 if len(taps) <= 1 << 15 else np.int64
+    counter = counter_for(len(taps))
     best = layouts.empty_like(x, shape=shape)
     if best[taps[0][0]].size < best.size:
         best.fill(-np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
@@ -45,6 +45,11 @@ def max_pool(
         for rank, (into, covered) in reversed(list(enumerate(taps))):
             choice[into][np.isnan(x[covered])] = rank
     return best, choice
+
+
+def counter_for(positions: int) -> Any:
+    """The dtype of the choice among this many positions."""
+    return np.uint8 if positions <= 256 else np.int16 if positions <= 1 << 15 else np.int64
 
 
 def spread_chosen(

@@ -18,6 +18,10 @@ def diagonal(array: Any, offset: int, dim1: int, dim2: int) -> Any:
     return view
 
 
+def diagonal_length(rows: int, columns: int, offset: int) -> int:
+    return max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
+
+
 def add_diagonal(total: Any, values: Any, offset: int, dim1: int, dim2: int) -> None:
     diagonal(total, offset, dim1, dim2)[...] += values
 

@@ -82,6 +82,26 @@ def expand(array: Any, size: Shape) -> Any:
     return view
 
 
+def inferred(shape: Shape, sizes: Shape) -> Shape:
+    """`sizes` with its -1 worked out, so that it has as many elements as `shape`."""
+    total, known = math.prod(shape), math.prod(n for n in sizes if not _is_open(n))
+    found = tuple(total // known if _is_open(n) and known != 0 else n for n in sizes)
+    if all(type(n) is int for n in (*shape, *sizes)):
+        if math.prod(found) != total or min(found, default=0) < 0 or sizes.count(-1) > 1:
+            raise ValueError(f"cannot reshape {list(shape)} into {list(sizes)}")
+    return found
+
+
+def expanded(shape: Shape, sizes: Shape) -> Shape:
+    """`sizes` with the old size in place of each -1."""
+    pairs = zip(padded(shape, len(sizes)), sizes, strict=True)
+    return tuple(old if _is_open(new) else new for old, new in pairs)
+
+
+def _is_open(size: Any) -> bool:
+    return type(size) is int and size == -1
+
+
 def transpose(array: Any, dim0: int, dim1: int) -> Any:
     if array.ndim:
         return array.swapaxes(dim0, dim1)
@@ -216,6 +236,13 @@ def cat(arrays: Sequence[Any], dim: int) -> Any:
 
 def cat_sizes(shapes: Sequence[Shape], dim: int) -> Shape:
     return tuple([0 if shape == (0,) else shape[dim] for shape in shapes])
+
+
+def joined(shapes: Sequence[Shape], dim: int) -> Shape:
+    """The shape that `cat` gives."""
+    rank = max(map(len, shapes))
+    parts, axis = [shape for shape in shapes if len(shape) == rank], real_axis(dim, rank)
+    return (*parts[0][:axis], sum(shape[axis] for shape in parts), *parts[0][axis + 1 :])
 
 
 def stack(arrays: Sequence[Any], dim: int) -> Any:

@@ -44,6 +44,13 @@ class Operator:
         layout: Sequence[str] = (),
         complex: bool = False,
         sharding: str | None = None,
+        axes: str | None = None,
+        where: Callable[..., dict[str, Any]] | None = None,
+        dtype: Sequence[str] = (),
+        combine: str | None = None,
+        term: Callable[..., Any] | None = None,
+        added: Sequence[str] = (),
+        fresh: bool = False,
     ) -> None:
         self.schema = schema
         self.name = schema.partition("(")[0].partition(".")[0]
@@ -67,6 +74,9 @@ class Operator:
         self.layout = tuple(layout)  # For each output, one of `strides.RULES`.
         self.complex = complex
         self.sharding = sharding
+        # `runtime.facts` reads these. `where` and `term` take every argument by position.
+        self.axes, self.where, self.dtype, self.fresh = axes, where, tuple(dtype), fresh
+        self.combine, self.term, self.added = combine, term, tuple(added)
         self.locally_constant = tuple(locally_constant)
         self.is_users = function is not None and not function.__module__.startswith("generated.")
         if backward is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +14,14 @@ import numpy as np
 from codegen import trees
 from codegen.analyse.model import Operator, Table
 from codegen.check.resolving import resolve_composite
-from codegen.commands.verification import inputs, points, samples
+from codegen.commands.verification import facts, inputs, points, samples
 from codegen.commands.verification.checks import FIRST_ORDER, Case, Outcome, attempt
 from codegen.commands.verification.differences import Inconclusive, Refused
 from codegen.diagnostics import Report, Span
 from codegen.lower import lowering
 from codegen.lower.naming import Names
 from codegen.parse.entry import Entry
+from codegen.parse.facts import Stated
 from runtime import pack as rt
 from runtime.dispatch import general
 
@@ -36,11 +38,13 @@ class Finding:
         return f"{self.span}: {self.severity}: {self.message}"
 
 
-def is_checkable(operator: Operator) -> bool:
+def is_checkable(operator: Operator, is_built_in: bool) -> bool:
     entry = operator.entry
     has_gradient = bool(entry.derivatives or (entry.composite and entry.schema.tensors))
-    has_claim = bool(entry.factors or (entry.forward and entry.composite))
-    return (has_gradient and bool(entry.differentiable_outputs)) or has_claim
+    has_claim = bool(entry.factors or (entry.forward and (entry.composite or is_built_in)))
+    # Facts that are only implied are no reason to ask a pack for samples.
+    has_facts = entry.facts != Stated() or bool(entry.samples and (entry.kind or entry.sharding))
+    return has_facts or (has_gradient and bool(entry.differentiable_outputs)) or has_claim
 
 
 def verify(table: Table, package: str, operators: Sequence[Operator]) -> Iterator[Finding]:
@@ -95,6 +99,9 @@ def _run_sample(
             **{a.name: v for a, v in named if a.keyword_only},
         )
 
+    # A sample for `verify_through` need not suit the bare call.
+    with contextlib.suppress(*[Exception] * bool(entry.verify_through)):
+        outcomes += facts.outcomes(record, list(arguments.values()))
     if entry.forward and entry.composite:
 
         def composite(*values: Any) -> Any:

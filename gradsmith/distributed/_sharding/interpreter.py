@@ -17,9 +17,10 @@ from gradsmith.distributed._communication import groups
 from gradsmith.distributed._communication.job import job
 from gradsmith.distributed._layouts import ProcessMesh, TensorSpec, laid_out, replicated
 from gradsmith.distributed._moves import Communication
-from gradsmith.distributed._sharding import named_rules, probes
+from gradsmith.distributed._sharding import stand_ins, stated
 from gradsmith.distributed._sharding.labels import (
     Call,
+    Labelling,
     Placement,
     Site,
     place_forward,
@@ -48,7 +49,7 @@ COUNT_BYTES = 8
 
 class Sharding(Interpreter):
     def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
-        return named_rules.rule_of(operator) is None
+        return not stated.has_rule(operator)
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         call = Call(operator, arguments)
@@ -58,13 +59,13 @@ class Sharding(Interpreter):
             for payload in payloads:
                 if not isinstance(payload, Shard):
                     note_operand(mesh, operator.name.lstrip("_"), payload)
-        labelling = named_rules.labels_or_whole(call)
+        labelling = stated.labels_or_whole(call)
         placement = place_forward(call, labelling, [_spec_on(mesh, p) for p in payloads])
         arrays = list(map(local_part, payloads, placement.inputs))
         results = _computed(call, placement, arrays)
         if operator.is_random and not placement.dims:
             results = [groups.across(mesh).broadcast(result) for result in results]
-        is_view = "view" in operator.kind and _is_view(call)
+        is_view = "view" in operator.kind and _is_view(call, labelling)
         shards = [
             Shard(
                 placement.output(at, whole_shape(call, labelling, at, local.shape)), local, is_view
@@ -81,7 +82,7 @@ class Sharding(Interpreter):
         if operator.is_random:
             drawn = operator.composite(*arguments)._array
             return relaid(wrap(groups.across(spec.mesh).broadcast(drawn)), settled(spec))
-        model = wrap(probes.hollow(spec.local_shape(job().rank), arguments[0]._payload.dtype))
+        model = wrap(stand_ins.hollow(spec.local_shape(job().rank), arguments[0]._payload.dtype))
         return make(Shard(settled(spec), operator.composite(model, *arguments[1:])._array))
 
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
@@ -119,8 +120,12 @@ def _computed(call: Call, placement: Placement, arrays: list[Any]) -> list[Any]:
         arrays = [np.zeros_like(x) if at in labelling.once else x for at, x in enumerate(arrays)]
     values = call.with_tensors(arrays)
     local = sizes_of(labelling.inputs, [array.shape for array in arrays])
+    if _is_idle(placement, local) and not labelling.counts:
+        return _nothing(call, placement)
     with np.errstate(all="ignore"):
-        if labelling.compute is not None:
+        if labelling.compute is None:
+            results = general.evaluate(call.operator, values)
+        else:
             starts = {
                 label: part.start
                 for axes, spec in zip(labelling.inputs, placement.inputs, strict=True)
@@ -132,11 +137,7 @@ def _computed(call: Call, placement: Placement, arrays: list[Any]) -> list[Any]:
                 for at, shape in enumerate(labelling.shapes or ())
             ]
             total = functools.partial(_total, mesh, summed)
-            if labelling.counts or not _is_idle(placement, local):
-                return labelling.compute(Site(values, starts, shapes, total))
-        if _is_idle(placement, local):
-            return _nothing(call, placement)
-        results = general.evaluate(call.operator, values)
+            results = labelling.compute(Site(values, starts, shapes, total))
     if labelling.averaged:
         sizes = sizes_of(labelling.inputs, call.shapes)
         for at, result in enumerate(results):
@@ -155,7 +156,7 @@ def _nothing(call: Call, placement: Placement) -> list[Any]:
     """The part of an idle rank is empty, or an addend of zero. Not every kernel can make that."""
     return [
         np.zeros(placement.output(at, shape).local_shape(job().rank), dtype)
-        for at, (shape, dtype) in enumerate(probes.outputs_like(call, placement.labelling))
+        for at, (shape, dtype) in enumerate(stand_ins.outputs_like(call, placement.labelling))
     ]
 
 
@@ -167,21 +168,20 @@ def _total(mesh: ProcessMesh, dims: frozenset[int], count: int) -> int:
     return count
 
 
-def _is_view(call: Call) -> bool:
+def _is_view(call: Call, labelling: Labelling) -> bool:
     """Whether one process would have made a view, and not a copy, which a later write can tell.
 
     Only a reshape of another view may copy. The array that shows it is never touched, so the
     system gives it no memory.
     """
-    view = call.arguments[0]._view
-    if call.operator.sharding != "reshape" or view is None or not view.steps():
+    view, facts = call.arguments[0]._view, labelling.facts
+    if facts is None or facts.regrouped is None or view is None or not view.steps():
         return True
-    shape = probes.view_shape(call)
     try:
         array = np.empty(view.base._payload.shape, view.base._payload.dtype)
         for step in view.steps():
             array = step.apply_to_array(array)
-        np.reshape(array, shape, copy=False)
+        np.reshape(array, facts.shapes[0], copy=False)
     except (MemoryError, ValueError) as error:
         return isinstance(error, MemoryError)
     return True

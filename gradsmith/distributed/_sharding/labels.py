@@ -11,6 +11,7 @@ import numpy as np
 
 from gradsmith.distributed._layouts import Shape, TensorSpec
 from runtime.dispatch import general
+from runtime.facts import Facts
 from runtime.operators.operator import Operator
 
 Axes = tuple[str | None, ...]  # A label for each axis, or None where it must be whole.
@@ -29,11 +30,6 @@ class Call(NamedTuple):
     @property
     def shapes(self) -> list[Shape]:
         return [tuple(payload.shape) for payload in self.payloads]
-
-    def option(self, *names: str) -> Any:
-        """The first of these arguments that the operator has."""
-        known = self.operator.names
-        return next((self.arguments[known.index(name)] for name in names if name in known), None)
 
     def of_type(self, *kinds: str) -> list[Any]:
         pairs = zip(self.operator.types, self.arguments, strict=True)
@@ -60,10 +56,9 @@ class Labelling:
 
     inputs: tuple[Axes, ...]
     outputs: tuple[Axes, ...]  # The last serves for any further outputs.
-    # A whole axis of an output has size 1, unless `shapes` gives it, or `open` says that only the
-    # operator knows. An open output may also have more axes than it has labels.
+    # None if only the operator knows. An output may then have more axes than it has labels.
     shapes: tuple[Shape, ...] | None = None
-    open: bool = False
+    facts: Facts | None = None
     averaged: bool = False  # The sum is divided by its number of terms.
     counts: bool = False  # That number depends on values, so `compute` needs `Site.total`.
     once: frozenset[int] = frozenset()  # Inputs that are added to the sum, as a bias is.

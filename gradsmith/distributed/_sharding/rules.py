@@ -11,7 +11,7 @@ import numpy as np
 
 import gradsmith as gs
 from gradsmith.distributed._layouts import Shape, TensorSpec, integers, replicated
-from gradsmith.distributed._sharding import named_rules, probes
+from gradsmith.distributed._sharding import stand_ins, stated
 from gradsmith.distributed._sharding.completion import Rehearsal, propagate
 from gradsmith.distributed._sharding.labels import (
     Call,
@@ -20,7 +20,6 @@ from gradsmith.distributed._sharding.labels import (
     claims,
     place,
     place_forward,
-    whole_shape,
 )
 from gradsmith.distributed._sharding.tracing import Planned, Planner
 from runtime.dispatch import general
@@ -81,7 +80,7 @@ class ShardingRule:
             raise ValueError(f"{self.name}: {error}") from None
 
     def _labelled(self, call: Call) -> tuple[Labelling, list[Shape]]:
-        labelling = named_rules.labels(call)
+        labelling = stated.labels(call)
         return labelling, _output_shapes(call, labelling)
 
     def _call(self, inputs: list[TensorSpec], attrs: dict[str, Any]) -> Call:
@@ -137,7 +136,7 @@ def _bound(operator: Operator, inputs: list[TensorSpec], attrs: dict[str, Any]) 
         raise ValueError("it has no tensor inputs, so it has no sharding rule")
     for name in attrs.keys() - set(operator.names):
         raise TypeError(f"unexpected attribute {name!r} for {operator.schema}")
-    tensors = [wrap(probes.hollow(spec.shape, np.float64)) for spec in inputs]
+    tensors = [wrap(stand_ins.hollow(spec.shape, np.float64)) for spec in inputs]
     defaults = [
         p.default for p in operator.signature.parameters.values() if p.kind != p.VAR_POSITIONAL
     ]
@@ -165,12 +164,11 @@ def _bound(operator: Operator, inputs: list[TensorSpec], attrs: dict[str, Any]) 
 
 
 def _output_shapes(call: Call, labelling: Labelling) -> list[Shape]:
-    if not labelling.open:
-        return [
-            whole_shape(call, labelling, at, (1,) * len(labelling.output(at)))
-            for at in range(len(call.operator.outputs))
-        ]
-    found = _with_some_dtypes(call, lambda typed: probes.outputs_like(typed, labelling))
+    if labelling.shapes is not None:
+        return list(labelling.shapes)
+    if labelling.facts and labelling.facts.depends_on_values:
+        raise ValueError("the shape of its result depends on values")
+    found = _with_some_dtypes(call, lambda typed: stand_ins.outputs_like(typed, labelling))
     return [shape for shape, _ in found]
 
 
@@ -179,16 +177,16 @@ def _with_some_dtypes(call: Call, attempt: Callable[[Call], T]) -> T:
     errors = []
     choices = itertools.product((np.float64, np.int64, np.bool_), repeat=len(call.shapes))
     for dtypes in itertools.islice(choices, 81):
-        tensors = map(wrap, map(probes.hollow, call.shapes, dtypes))
+        tensors = map(wrap, map(stand_ins.hollow, call.shapes, dtypes))
         try:
             return attempt(Call(call.operator, call.with_tensors(tensors)))
-        except probes.REFUSALS as error:
+        except stand_ins.REFUSALS as error:
             errors.append(error)
     raise ValueError(str(errors[0]))
 
 
 def _is_expanded(call: Call) -> bool:
-    return call.operator.composite is not None and named_rules.rule_of(call.operator) is None
+    return call.operator.composite is not None and not stated.has_rule(call.operator)
 
 
 def _through_composite(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith.distributed._layouts import ProcessMesh, Shape, TensorSpec, laid_out, replicated
-from gradsmith.distributed._sharding import named_rules, probes
+from gradsmith.distributed._sharding import stand_ins, stated
 from gradsmith.distributed._sharding.labels import Call, Labelling
 from gradsmith.distributed._sharding.shards import Shard
 from runtime.dispatch import general
@@ -92,7 +92,7 @@ class Planner(Interpreter):
         return Planned(self, f"%{self._count}", shape, dtype)
 
     def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
-        return named_rules.rule_of(operator) is None
+        return not stated.has_rule(operator)
 
     def compose(self, operator: Operator, arguments: Sequence[Any]) -> Any:
         result = operator.composite(*arguments)
@@ -105,24 +105,19 @@ class Planner(Interpreter):
         pairs = zip(operator.types, arguments, strict=True)
         own = [np.random.default_rng(0) if t.startswith("Generator") else v for t, v in pairs]
         call, name = Call(operator, own), operator.name.lstrip("_")
-        sizes = call.of_type("int[]")
-        if not call.payloads and sizes and math.prod(sizes[0]) > _LARGEST_CONSTANT:
-            (sample,) = general.evaluate(operator, [(1,) if v is sizes[0] else v for v in own])
-            outputs = [self._new(sizes[0], sample.dtype)]
-            self.trace.append(Traced(name, call, Labelling((), ((),)), [], outputs))
-        elif all(map(self._is_constant, call.payloads)):
+        labelling = stated.labels_or_whole(call)
+        is_small = not labelling.shapes or math.prod(labelling.shapes[0]) <= _LARGEST_CONSTANT
+        if all(map(self._is_constant, call.payloads)) and (call.payloads or is_small):
             results = general.evaluate(operator, general.payloads_of(own))
             if "view" not in operator.kind:
                 results = list(map(np.asarray, results))
                 self._own.update((id(root_of(result)), result) for result in results)
             return list(map(make, results))
-        else:
-            labelling = named_rules.labels_or_whole(call)
-            if not named_rules.rule_of(operator) and probes.shapes_depend_on_values(call):
-                raise RuntimeError("complete_layouts has only shapes, and this size needs values")
-            outputs = [self._new(*like) for like in probes.outputs_like(call, labelling)]
-            inputs = list(map(self.planned, call.payloads))
-            self.trace.append(Traced(name, call, labelling, inputs, outputs))
+        if labelling.facts and labelling.facts.depends_on_values:
+            raise RuntimeError("complete_layouts has only shapes, and this size needs values")
+        outputs = [self._new(*like) for like in stand_ins.outputs_like(call, labelling)]
+        inputs = list(map(self.planned, call.payloads))
+        self.trace.append(Traced(name, call, labelling, inputs, outputs))
         return list(map(make, outputs))
 
     def _is_constant(self, payload: Any) -> bool:

@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from codegen.parse.sharding import NAMED_RULES
 from gradsmith.distributed import ProcessMesh, TensorSpec, sharding_rule
-from gradsmith.distributed._sharding import named_rules
 
 MESH = ProcessMesh(np.arange(6).reshape(2, 3))
 
@@ -55,7 +53,11 @@ def specs(text):
         ("cross_entropy", {}, "4:0 6:1, 4", "4:0 6, 4:0", "+0"),
         ("cross_entropy", {"reduction": "none"}, "4 6, 4:1", "4:1 6, 4:1", "4:1"),
         ("linalg_inv", {}, "4:0 3:1 3", "4:0 3 3", "4:0 3 3"),
-        ("fft_fft", {}, "4 6:1", "4 6", "4 6"),
+        ("fft_fft", {}, "4:0 6:1", "4:0 6", "4:0 6"),
+        ("topk", {"k": 2, "dim": 0}, "4:0 6:1", "4 6:1", "2 6:1, 2 6:1"),
+        ("linalg_svdvals", {}, "4:0 3:1 5", "4:0 3 5", "4:0 3"),
+        ("gather", {"dim": 1}, "4:0 6, 4 2", "4:0 6, 4:0 2", "4:0 2"),
+        ("gather", {"dim": 1}, "4:0 6, 1 2", "4 6, 1 2", "1 2"),
         # A composite with no rule has those of its parts.
         ("mT", {}, "4:0 6:1", "4:0 6:1", "6:1 4:0"),
         ("addmm", {}, "5, 4:0 6:1, 6 5", "5, 4:0 6:1, 6:1 5", "4:0 5"),
@@ -128,10 +130,6 @@ def test_wrong_outputs_and_mixed_meshes_are_named():
 def test_an_operator_goes_by_its_function_alias_or_overload(op):
     attrs = {"dim": 1} if op in (gs.sum, "max.dim") else {}
     assert sharding_rule(op).infer_forward(specs("4:0 6"), **attrs)[1][0].dims_mapping[0] == 0
-
-
-def test_the_generator_accepts_exactly_the_rules_that_exist():
-    assert set(NAMED_RULES) == set(named_rules.NAMED_RULES)
 
 
 PACK = """

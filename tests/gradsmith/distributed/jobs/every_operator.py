@@ -1,4 +1,4 @@
-"""The table's own samples under random layouts, which tests every `kind` and `sharding` in it."""
+"""The table's own samples under random layouts, which tests the facts in it."""
 
 import os
 import random
@@ -30,7 +30,7 @@ def calls():
         (operator,) = (
             o for o in pack.operators(entry.schema.name) if o.schema.startswith(f"{name}(")
         )
-        if TRIALS == 1 and not (operator.kind or operator.sharding):
+        if TRIALS == 1 and not (operator.kind or operator.sharding or operator.axes):
             continue
         try:
             texts = [text.value for text in entry.samples] or [samples.default_sample(entry)]

@@ -18,13 +18,12 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir.origins import Untraceable
 from runtime.dispatch import layouts, views
-from runtime.dispatch.boxes import Symbolic
 from runtime.dispatch.regions import Step
 from runtime.memory import strides
 from runtime.memory.ownership import root_of
 from runtime.memory.strides import Strides
 from runtime.operators.operator import Operator
-from runtime.tensor import Tensor
+from runtime.tensor import Symbolic, Tensor
 
 # The view operators that may have to copy, and how many long axes it takes for that.
 _MAY_COPY = {"reshape": 2, "flatten": 2, "ravel": 1}

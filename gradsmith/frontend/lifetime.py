@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import gc
 import sys
 import threading
 import types
@@ -48,30 +47,25 @@ class Lifetime:
                 shadow.cast()
         return seen(array)
 
-    def end(self, result: Any) -> None:
+    def check(self, result: Any) -> None:
         """The function has returned this. Raises if a derivative may have been lost on the way."""
+        if not self.had_shadows:
+            return
+        if not all(shadow.is_untouched() for shadow in self.shadows):
+            raise NotDifferentiable(shadows.unseen_use("written to"))
+        if not is_tracing():
+            nests.mapped(result, _check_result, fresh=True)
+            _check_result(result)
+
+    def end(self) -> None:
+        """Leave every array usable, however the call has ended."""
+        self.is_open = False
         self.memos.clear()
         if not is_tracing():  # A trace has no values to leave, and judges stores itself.
             self._sweep()
-        self.items.clear()
-        self.attributes.clear()
-        if not self.had_shadows:
-            return
-        if is_tracing() and any(shadow.root() is not None for shadow in self.shadows):
-            gc.collect()  # An array that only a cycle keeps alive has not outlived anything.
-        if not all(shadow.is_untouched() for shadow in self.shadows):
-            raise NotDifferentiable(shadows.unseen_use("written to"))
-        for shadow in self.shadows:
-            shadow.dissolve(keep=True)
-        if not is_tracing():
-            nests.mapped(_check_result(result), _check_result, fresh=True)
-
-    def abandon(self) -> None:
-        """Leave every array usable, however the call has ended."""
-        self.is_open = False
-        if not is_tracing():
-            self._sweep()
-        if self.had_shadows:
+        if (
+            self.had_shadows
+        ):  # To a trace, arrays from outside are read-only, so none is among them.
             for shadow in self.shadows:
                 shadow.dissolve(keep=not is_tracing())
             shadows.forget_views()

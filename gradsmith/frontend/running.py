@@ -58,7 +58,7 @@ def run(
         # The nests are copied, since those that the function keeps are about to be made plain.
         result = nests.mapped(result, seen, fresh=True)
         if own is not None:
-            own.end(result)
+            own.check(result)
     return result
 
 
@@ -66,7 +66,7 @@ def _leave(dispatcher: Dispatcher, outer: Lifetime | None, own: Lifetime | None)
     _running.set(dispatcher)
     lifetime.current.set(outer)
     if own is not None:
-        own.abandon()
+        own.end()
     if outer is None and np.geterrcall() is _RELAY:  # Ctrl-C can leave `errstate` open.
         np.seterr(**_changed("log", "warn"))
         np.seterrcall(None)

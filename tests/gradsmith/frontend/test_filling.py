@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
+import gradsmith as gs
 from gradsmith import func
 
 DATA = np.arange(12.0).reshape(3, 4) / 7
@@ -290,3 +291,10 @@ def test_a_read_only_array_stays_so():
 
     with pytest.raises(ValueError, match="read-only"):
         func.grad(loss)(1.0)
+
+
+@pytest.mark.parametrize("program", [writes_into_arguments, views_taken_before_the_write])
+def test_filled_arrays_compile(program):
+    compiled = func.grad(gs.compile(program, fullgraph=True))
+    for point in DATA[1:]:
+        np.testing.assert_allclose(compiled(point), func.grad(program)(point))

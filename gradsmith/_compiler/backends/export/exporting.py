@@ -160,7 +160,8 @@ def _module(
         return f"return {results[0]}, ({', '.join(grads)}{',' * (len(grads) == 1)})"
 
     emitter.returned = returned
-    early = [n.operands for n in graph.nodes if not n.outputs and n.operator is primitives.FINISH]
+    calls = [node for node in graph.nodes if isinstance(node, ir.Call)]
+    early = [call.operands for call in calls if call.operator is primitives.FINISH]
     for result, *grads in (*early, graph.outputs):
         result.suggest_name("value")
         for at, value in zip(receivers, grads, strict=True):

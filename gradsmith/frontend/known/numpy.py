@@ -297,7 +297,7 @@ def _vectorized(d: Dispatcher, function: Any, given: Arguments, named: Keywords)
 
     def looped() -> Any:
         positional, keywords = prepared(tuple(values), named)
-        every: dict[int | str, Any] = dict([*enumerate(positional), *keywords.items()])
+        every: dict[Any, Any] = dict([*enumerate(positional), *keywords.items()])
         moving = [key for key in every if key not in vectorized.excluded]
         together = _Broadcast(*(every[key] for key in moving))
         results = []

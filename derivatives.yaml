@@ -720,7 +720,6 @@ contractions:
     self: linalg_cross(other.conj(), grad, dim=dim)
     other: linalg_cross(grad, self.conj(), dim=dim)
     result: linalg_cross(self_t, other, dim=dim) + linalg_cross(self, other_t, dim=dim)
-    factors: [self, other]
     promote: same
     axes: ... (3@dim)
     complex: true
@@ -2508,7 +2507,6 @@ matrix_functions:
           _cofactors_along(self.conj(), [grad if j == i else directions[j].conj() for j in range(count)])
           for i in range(count)
       ]
-    factors: [directions]
     axes: ... (n n)
     complex: true
     samples: ["randn(4, 4), [randn(4, 4)]", "randn(4, 4), [randn(4, 4), randn(4, 4)]"]

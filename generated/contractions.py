@@ -503,8 +503,7 @@ LINALG_MULTI_DOT = rt.Operator("linalg_multi_dot(Tensor[] tensors) -> Tensor", l
     composite=_linalg_multi_dot_composite, complex=True)
 LINALG_CROSS = rt.Operator("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
     linalg_cross, forward=_linalg_cross_forward, backward=LinalgCrossBackward0,
-    promote=("same", ("self", "other")), factors=("self", "other"), complex=True,
-    axes="... (3@dim)")
+    promote=("same", ("self", "other")), complex=True, axes="... (3@dim)")
 CROSS = rt.Operator("cross(Tensor self, Tensor other, int? dim=None) -> Tensor", cross,
     composite=_cross_composite, complex=True)
 CDIST = rt.Operator("cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",

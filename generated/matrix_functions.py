@@ -1054,7 +1054,7 @@ _COFACTOR_MATRIX = rt.Operator("_cofactor_matrix(Tensor self) -> Tensor", _cofac
     axes="... (n n)")
 _COFACTORS_ALONG = rt.Operator("_cofactors_along(Tensor self, Tensor[] directions) -> Tensor",
     _cofactors_along, forward=_cofactors_along_forward, backward=CofactorsAlongBackward0,
-    factors=("directions",), complex=True, axes="... (n n)")
+    complex=True, axes="... (n n)")
 LINALG_SLOGDET = rt.Operator("linalg_slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)",
     linalg_slogdet, outputs=("sign", "logabsdet"), returns=LinalgSlogdetResult,
     forward=_linalg_slogdet_forward, backward=LinalgSlogdetBackward0, complex=True,

@@ -1,5 +1,6 @@
 """Writes coverage.md, from the registry, the table, and the sample calls that the tests check."""
 
+import platform
 import re
 import textwrap
 from importlib import import_module
@@ -21,13 +22,21 @@ PREFIXES = {
     "stats": "scipy.stats",
 }
 MODULES = ["math", "cmath", "numpy", "numpy.linalg", "numpy.fft", *PREFIXES.values()]
-OPENING = """\
+RELEASES = ", ".join(
+    f"{name} {'.'.join(version.split('.')[:2])}"
+    for name, version in [
+        ("Python", platform.python_version()),
+        ("NumPy", np.__version__),
+        ("SciPy", scipy.__version__),
+    ]
+)
+OPENING = f"""\
 # Coverage
 
-<!-- Written by `python docs/coverage.py`. Do not edit it. -->
+<!-- Written by `python docs/coverage.py` under {RELEASES}. Do not edit it. -->
 
-These functions are differentiable under their own names. Others that are written in Python often
-work too, since their source is run on differentiable values. The rest raise an error that names
+These functions take differentiable values under their own names. Others that are written in
+Python often work too, since their source is run on those values. The rest raise an error that names
 them. [NumPy code](numpy.md) and [SciPy](scipy.md) describe the conventions and the limits.
 """
 

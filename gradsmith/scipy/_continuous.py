@@ -323,7 +323,7 @@ def _away_from_zero(method: Formula, what: str) -> None:
     def checked(*args: Any) -> Any:
         *rest, shape = args
         if holds(shape):
-            shape = np.where(never(np.abs(shape) < 1e-3, lambda: reason), np.nan, shape)
+            shape = np.where(never(np.abs(shape) < 1e-3, reason), np.nan, shape)
         return original(method)(*rest, shape)
 
 

@@ -40,7 +40,7 @@ class _Member:
 
     def __init__(self, family: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.family, self.discrete = family, isinstance(family, rv_discrete)
-        given: dict[str | int, Any] = {"loc": 0, "scale": 1, **kwargs, **dict(enumerate(args))}
+        given: dict[Any, Any] = {"loc": 0, "scale": 1, **kwargs, **dict(enumerate(args))}
         order = _order(family.shapes, self.discrete, len(args), *kwargs)
         *self.shapes, self.loc, self.scale = [double(given[key]) for key in order]
         self.valid = seen(self.scale) > 0

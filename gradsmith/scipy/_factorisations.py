@@ -24,7 +24,7 @@ def _inv(
     assume_a: str | None = None,
     lower: bool = False,
 ) -> Any:
-    return wrap(ops.linalg_inv(as_assumed(*operands(check_finite, a), assume_a, lower)))
+    return wrap(ops.linalg_inv(as_assumed(operands(check_finite, a)[0], assume_a, lower)))
 
 
 @implements(scipy.linalg.det)
@@ -73,7 +73,7 @@ def _pinvh(
     return_rank: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    whole = wrap(hermitian(*operands(check_finite, a), lower))
+    whole = wrap(hermitian(operands(check_finite, a)[0], lower))
     return _pinv(whole, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
 
 
@@ -133,7 +133,7 @@ def _qr(
         a = np.take_along_axis(a, order[0][..., None, :], -1)
     if mode != "r":
         return *np.linalg.qr(a, "reduced" if mode == "economic" else "complete"), *order
-    r = np.linalg.qr(a, "r")
+    r: Any = np.linalg.qr(a, "r")
     return np.concatenate([r, np.zeros_like(a[..., r.shape[-2] :, :])], -2), *order
 
 

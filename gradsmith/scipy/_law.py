@@ -37,7 +37,6 @@ def law(name: str, **formulas: Formula | None) -> None:
     _LAWS[type(getattr(scipy.stats, name))] = formulas
 
 
-@functools.lru_cache(maxsize=256)
 def _written(kind: type, method: str) -> bool:
     """Whether a class has a formula of its own, and not just SciPy's numerical default."""
     base = scipy.stats.rv_discrete
@@ -90,12 +89,12 @@ def _log_of(tail: Formula, rest: Formula) -> Formula:
     return logarithm
 
 
-def integrated(family: Any, tail: str, z: Any, *shapes: Any, ends: Any = None) -> Any:
+def integrated(family: Any, tail: str, *point: Any, ends: Any = None) -> Any:
     """SciPy's value of a tail, with the derivatives of the density's integral over the smaller one.
 
     The rule is double-exponential, which suits both an infinite end and a singular one.
     """
-    z, *shapes = np.broadcast_arrays(z, *shapes)
+    z, *shapes = np.broadcast_arrays(*point)
     given = [plain(value, f"{family.name}.{tail}", values_of) for value in (z, *shapes)]
     theirs = getattr(family, tail)(*given)
     lower = np.asarray((theirs < 0.5) == (tail == "cdf"))

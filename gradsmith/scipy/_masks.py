@@ -25,11 +25,10 @@ def seen(value: Any) -> Any:
 
 
 def may_hold(mask: Any) -> bool:
-    return (
-        np.count_nonzero(mask) > 0
-        if type(mask) is np.ndarray
-        else type(mask) is ndarray or bool(mask)
-    )
+    """Whether any of a mask is true, or its values are hidden."""
+    if type(mask) is ndarray:
+        return True
+    return bool(np.count_nonzero(mask) if type(mask) is np.ndarray else mask)
 
 
 def select(mask: Any, chosen: Any, otherwise: Any) -> Any:

@@ -211,7 +211,7 @@ def _densities(logpdf: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     return {"logpdf": logpdf, "pdf": pdf}
 
 
-METHODS = {
+METHODS: dict[str, dict[str, Callable[..., Any]]] = {
     "multivariate_normal": {**_densities(_normal), "entropy": _normal_entropy},
     "multivariate_t": _densities(_student),
     "matrix_normal": _densities(_matrix_normal),

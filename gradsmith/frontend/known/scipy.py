@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.numpy._array import ndarray, unwrap, wrap
 from gradsmith.numpy._values import NotDifferentiable, is_differentiable, is_tracing
 from runtime.operators.registry import ops
@@ -23,6 +24,13 @@ LIBRARIES = {
 }
 
 
+@adapts("scipy.sparse")
+def _is_sparse(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """SciPy checks its arguments with this, which reads no value."""
+    is_question = getattr(function, "__name__", "") == "issparse"
+    return dispatcher.opaque(function, given, named) if is_question else None
+
+
 def compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """`==` or `!=` in the source of NumPy or SciPy.
 
@@ -34,28 +42,26 @@ def compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         return result
     if not is_differentiable(left._tensor):
         return result
-    if test(right, right):  # It is `==`.
-        return never(result, lambda: _special_case(right))
-    return ~never(~result, lambda: _special_case(right))
-
-
-def _special_case(number: float) -> str:
     caller = next(
         frame
         for frame, _ in traceback.walk_stack(None)
         if frame.f_globals.get("__name__", "").startswith(("numpy.", "scipy."))
     )
-    return (
-        f"cannot differentiate {caller.f_globals['__name__']}.{caller.f_code.co_qualname} where a "
-        f"differentiated value is exactly {number}, since its source treats that as a special "
-        "case. Move the value a little, or write the formula out."
+    name = f"{caller.f_globals['__name__']}.{caller.f_code.co_qualname}"
+    if name.startswith("numpy.linalg."):  # There it only chooses a dtype for real eigenvalues.
+        return result
+    reason = (
+        f"cannot differentiate {name} where a differentiated value is exactly {right}, since its "
+        "source treats that as a special case. Move the value a little, or write the formula out."
     )
+    is_equality = test(right, right)
+    return never(result, reason) if is_equality else ~never(~result, reason)
 
 
-def never(mask: Any, reason: Callable[[], str]) -> Any:
+def never(mask: Any, reason: str) -> Any:
     """A mask that must be false. A trace checks so on each call that uses the result."""
     if type(mask) is ndarray and (is_tracing() or mask._tensor._box is not None):
-        return wrap(ops._never(unwrap(mask), reason()), True)
+        return wrap(ops._never(unwrap(mask), reason), True)
     if np.any(mask):
-        raise NotDifferentiable(reason())
+        raise NotDifferentiable(reason)
     return mask

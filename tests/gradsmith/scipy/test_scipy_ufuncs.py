@@ -66,4 +66,4 @@ def test_two_derivatives_agree_with_mpmath(name):
         step = mp.mpf(10) ** -18
         for order, found in enumerate([slope, gs.func.grad(lambda x: slope(x).sum())], 1):
             expected = [float(mp.diff(exact, mp.mpf(x), order, h=step)) for x in points]
-            assert_allclose(found(at), expected, rtol=1e-8, atol=1e-15)
+            assert_allclose(found(at), expected, rtol=1e-8, atol=1e-14 if 0 in expected else 1e-18)

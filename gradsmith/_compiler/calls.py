@@ -19,7 +19,7 @@ from gradsmith._compiler.trace.replay import drawn_values, replay
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
 from runtime.autograd import cones
-from runtime.autograd.engine import count_dependencies
+from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import writes
 from runtime.dispatch.general import node_of
 from runtime.dispatch.gradients import Gradients, has_nan

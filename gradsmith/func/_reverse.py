@@ -9,7 +9,7 @@ from typing import Any
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
 from gradsmith.func._shipping import Shipped
-from runtime.autograd import engine
+from runtime.autograd import engine, planning
 from runtime.errors import BadValue, describe
 from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
@@ -44,7 +44,7 @@ class Pullback:
         self.pruned = None
         edges = dict.fromkeys(variable._edge for variable in self.variables)
         if len(outputs) == 1 and outputs[0]._edge is not None and edges:
-            self.pruned = engine.prune([outputs[0]._edge], edges)
+            self.pruned = planning.prune([outputs[0]._edge], edges)
         # If every path ends at an input, that walk has shown already that none leads outside.
         self.closed = self.pruned is not None and self.pruned[1] is None
         self.look_outside(_trees.leaves(self.aux))

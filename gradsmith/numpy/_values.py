@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd.engine import count_dependencies
 from runtime.autograd.forward_mode import has_tangent
+from runtime.autograd.planning import count_dependencies
 from runtime.dtypes import NUMBERS, PUBLIC
 from runtime.graph.recording import mode
 from runtime.memory.snapshots import snapshot

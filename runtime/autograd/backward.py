@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd import engine, shallow
+from runtime.autograd import engine
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph import escapes
 from runtime.graph.nodes import RemovableHandle, observed
@@ -30,7 +30,7 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
     if type(tensors) is Tensor and grad_tensors is None and inputs is None and not create_graph:
-        if shallow.run(tensors, bool(retain_graph)):
+        if engine.run_alone(tensors, bool(retain_graph)):
             return escapes.note()
     roots, seeds = _roots_and_seeds("backward", tensors, grad_tensors)
     if grad_tensors is not None:  # A seed may be some leaf's `.grad`, which this pass adds to.

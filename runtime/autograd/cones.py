@@ -28,7 +28,7 @@ from runtime.autograd.zeros.marks import unmarked
 from runtime.dispatch import saved
 from runtime.dispatch.boxes import detach
 from runtime.dispatch.gradients import ZERO, fitted
-from runtime.graph.nodes import Bare, Node
+from runtime.graph.nodes import Node
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.operators.registry import ops
@@ -53,7 +53,7 @@ class Directions:
     """What the passes of one second derivative know of v."""
 
     def __init__(self, markers: Iterable[Node], nodes: Collection[Node]) -> None:
-        self.cones = [_by_operators(n) for n in nodes if _rule(n).cone is not None]
+        self.cones = [_by_operators(n) for n in nodes if n.rule.cone is not None]
         self.reached: dict[Node, Node] = {}  # For each cone, the one that its marker names.
         self.replays = [(node, *replay) for node in nodes for replay in _replays.get(node, ())]
         self.markers = set(markers)
@@ -64,7 +64,7 @@ class Directions:
         self.grown_by: Any = None
 
     def at_marker(self, node: Node, grad: Tensor) -> list[Any]:
-        cone, (place, _) = Bare.settle(node.edges[2]), node.options
+        cone, (place, _) = node.edges[2], node.options
         if self.stage == "listening":
             self.cotangents[node] = ops.clone(unmarked(grad))
         if self.stage != "growing" or cone not in self.heard:
@@ -83,7 +83,7 @@ _found: ContextVar[Directions | None] = ContextVar("directions", default=None)
 
 def markers_in(nodes: Iterable[Node]) -> list[Node]:
     """Those whose direction a pass must find, unless it is one of the passes that do so."""
-    found = [n for n in nodes if _rule(n) is marker]
+    found = [n for n in nodes if n.rule is marker]
     for node in found:
         _by_operators(node)
     under_way = _found.get()
@@ -186,7 +186,7 @@ def replayed(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) ->
 def body(node: Node, grad: Tensor, wanted: Any, values: Sequence[Any]) -> Sequence[Any]:
     """What stands for `on_tensors` at a cone or a marker."""
     found = _found.get()
-    if type(node) is marker:
+    if node.rule is marker:
         if found is not None and node in found.markers:
             return found.at_marker(node, grad)
         return [grad, None, _flag(node, grad) if wanted[2] and _is_hasty() else None]
@@ -210,7 +210,7 @@ def body(node: Node, grad: Tensor, wanted: Any, values: Sequence[Any]) -> Sequen
     if rate._edge is None:
         parts = node.on_tensors(share, wanted, *there)
     else:  # The direction is a variable itself, and its value may be 0.
-        parts = _marked(Bare.settle(rate._edge), share, wanted, *there)
+        parts = _marked(rate._edge, share, wanted, *there)
     return list(map(_sum, _marked(node, grad, wanted, values, node.options), parts, wanted))
 
 
@@ -234,7 +234,7 @@ def _marked(node: Node, grad: Tensor, wanted: Any, values: Any, options: Any) ->
     for place, (part, edge) in enumerate(zip(grads, wanted, strict=True)):
         if edge is not None and isinstance(part, Tensor):
             results[place] = ops._at_tip(fitted(part, edge), *operands, place, stamp)
-            marker = type(Bare.settle(results[place]._edge))
+            marker = results[place]._edge.rule
     return results
 
 
@@ -245,24 +245,19 @@ def _is_hasty() -> bool:
 
 def _flag(node: Node, grad: Tensor) -> Tensor:
     """A gradient for a marker's cone: NaN at the tips that the cotangent moves, and else 0."""
-    cone = Bare.settle(node.edges[2])
+    cone = node.edges[2]
     direction = [ops.zeros_like(x) for x in _inputs(cone)]
     direction[node.options[0]] = detach(grad)
     rates = _at_tips(cone, _departure(cone, direction).rate)
     return ops.zeros_like(rates).masked_fill(rates != 0, math.nan)
 
 
-def _rule(node: Node) -> Any:
-    return node.rule if type(node) is Bare else type(node)
-
-
 def _call(cone: Node) -> tuple[Any, ...]:
     """Cones that agree in this are left in the same direction, and at the same rate."""
-    return type(cone), cone.edges, repr(cone.options)
+    return cone.rule, cone.edges, repr(cone.options)
 
 
-def _by_operators(edge: Any) -> Node:
-    node = Bare.settle(edge)
+def _by_operators(node: Node) -> Node:
     node.extend().needs_operators = True
     return node
 

@@ -7,7 +7,7 @@ see `runtime.autograd.zeros`. So a node's saved values are kept until no such se
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextvars import copy_context
 from heapq import heappop, heappush
 from typing import Any
@@ -17,75 +17,23 @@ import numpy as np
 from runtime.autograd import cones
 from runtime.autograd.accumulators import Eager, Sorted
 from runtime.autograd.careful import Careful
+from runtime.autograd.leaves import add_to_leaf
+from runtime.autograd.planning import Counts, Plan, planned
+from runtime.autograd.trail import PILED, Trail
 from runtime.autograd.visits import Spoiled, Visitor
-from runtime.autograd.zeros.marks import as_seed, is_marked, marked
+from runtime.autograd.zeros.marks import as_seed, is_marked
 from runtime.autograd.zeros.motion import Motion
 from runtime.dispatch import general
-from runtime.dispatch.gradients import has_nan
+from runtime.dispatch.gradients import fitted, has_nan
 from runtime.dispatch.saved import open_levels
-from runtime.graph.nodes import Bare, Node
+from runtime.graph.nodes import AccumulateGrad, Node, Recorded
 from runtime.graph.recording import mode, switched
 from runtime.kernels.blocks import LARGE
 from runtime.memory import write_log
-from runtime.tensor import Tensor, wrap
+from runtime.memory.ownership import unshared
+from runtime.tensor import Tensor
 
 _FIRST = -math.inf
-_PILED = 32 << 20  # Bytes.
-
-
-def count_dependencies(roots: Sequence[Node]) -> dict[Node, int]:
-    """For each node that the roots lead to, how many edges point at it."""
-    counts = dict.fromkeys(roots, 0)
-    stack = list(counts)
-    while stack:
-        for edge in stack.pop().edges:
-            if edge in counts:
-                counts[edge] += 1
-            elif edge is not None:
-                counts[edge] = 1
-                stack.append(edge)
-    return counts
-
-
-def prune(
-    roots: Sequence[Node], targets: Mapping[Node, Any]
-) -> tuple[dict[Node, int], dict[Node, tuple[Any, ...]] | None]:
-    """The counts among the nodes that lead to a target, and the edges of each that do.
-
-    Where every path ends at a target, which is usual, there is no such plan.
-    """
-    oldest = min(target.seq for target in targets)
-    reached = dict.fromkeys(roots, 0)
-    stack = list(reached)
-    whole = True
-    while stack:
-        node = stack.pop()
-        leads_on = False
-        for edge in node.edges:
-            if edge is None:
-                continue
-            leads_on = True
-            if edge in reached:
-                reached[edge] += 1
-            elif edge.seq >= oldest:
-                reached[edge] = 1
-                stack.append(edge)
-            else:  # Edges point back in time, so history from before the targets is not walked.
-                whole = False
-        if not leads_on and node not in targets:
-            whole = False
-    if whole:
-        return reached, None
-    counts: dict[Node, int] = {}
-    plan = {}
-    for node in sorted(reached, key=lambda node: node.seq):
-        wanted = tuple([edge if edge in counts else None for edge in node.edges])
-        if node in targets or any(wanted):
-            counts[node], plan[node] = 0, wanted
-            for edge in wanted:
-                if edge is not None:
-                    counts[edge] += 1
-    return counts, plan
 
 
 def run(
@@ -96,7 +44,7 @@ def run(
     retain_graph: bool,
     create_graph: bool,
     accumulate: bool,
-    pruned: Any = None,
+    pruned: tuple[Counts, Plan] | None = None,
     is_part: bool = False,
 ) -> dict[Node, Tensor]:
     """Send each seed back from its root, to `inputs` or else to every leaf.
@@ -110,7 +58,7 @@ def run(
     """
     edges = [root._edge for root in roots]
     targets = None if inputs is None else {tensor._edge: tensor for tensor in inputs}
-    counts, plan = _planned(edges, targets) if pruned is None else (pruned[0].copy(), pruned[1])
+    counts, plan = planned(edges, targets) if pruned is None else (pruned[0].copy(), pruned[1])
     if cones.marker is not None and (markers := cones.markers_in(counts)):
         options = {"inputs": inputs, "create_graph": create_graph, "accumulate": accumulate}
         found = cones.corrected(run, markers, counts, roots, seeds, is_part=is_part, **options)
@@ -137,7 +85,7 @@ def run(
     else:
         careful, visitor.is_spoiled = False, _box_has_nan if boxed else has_nan
     pairs = zip(edges, seeds, strict=True)
-    trail = _Trail([pair for pair in pairs if pair[0] in counts], retain_graph)
+    trail = Trail([pair for pair in pairs if pair[0] in counts], retain_graph)
     try:
         if not careful:
             try:
@@ -156,10 +104,52 @@ def run(
     return visitor.captured
 
 
-def _planned(
-    roots: Sequence[Node], targets: Mapping[Node, Any] | None
-) -> tuple[dict[Node, int], dict[Node, tuple[Any, ...]] | None]:
-    return prune(roots, targets) if targets else (count_dependencies(roots), None)
+def run_alone(root: Tensor, retain_graph: bool) -> bool:
+    """The whole pass of a scalar whose one node leads straight to plain leaves, as a compiled loss's.
+
+    There is nothing to count or to order, which would cost more than such a node. It returns False,
+    having changed nothing, wherever `run` is needed.
+    """
+    node, state = root._edge, mode.__dict__
+    if node is None or not node.runs_alone or node.extras is not None or node.shape != ():
+        return False
+    if node.saved is None or node.seq <= write_log.latest or open_levels or root._box is not None:
+        return False
+    if state["monitors"] or state["interceptor"] is not None:
+        return False
+    edges = [edge for edge in node.edges if edge is not None]
+    for edge in edges:
+        if type(edge) is not AccumulateGrad or edge.extend().hooks:
+            return False
+    if len(set(edges)) < len(edges):
+        return False
+    before = state["enabled"], state["record"]
+    try:
+        state["enabled"], state["record"] = False, None
+        done = copy_context().run(_alone, node, retain_graph)
+        state["enabled"], state["record"] = before  # Ctrl-C may cut either of the two short.
+    except Exception as error:
+        _name_node(error, node)
+        raise
+    finally:
+        state["enabled"], state["record"] = before
+    return done
+
+
+def _alone(node: Node, retain_graph: bool) -> bool:
+    np.seterr(all="ignore")  # It runs in a context of its own.
+    grads = [*node.on_arrays(node.dtype.type(1), node.edges, node.saved, node.options)]
+    if any(map(has_nan, grads)):
+        return False
+    if not retain_graph:
+        node.saved = None
+    for edge in reversed(node.edges):
+        grad = grads.pop()
+        if edge is not None and grad is not None:
+            grad = fitted(grad, edge)
+            owned = unshared(grad)
+            add_to_leaf(edge, grad, owned)
+    return True
 
 
 def _box_has_nan(grad: Any) -> bool:
@@ -169,8 +159,8 @@ def _box_has_nan(grad: Any) -> bool:
     return isinstance(grad, Tensor) and grad._box is not None and grad._box.has_nan()
 
 
-def _carefully(first: Visitor, trail: _Trail, is_part: bool) -> Visitor:
-    counts, plan = _planned([edge for edge, _ in trail.start], first.targets)
+def _carefully(first: Visitor, trail: Trail, is_part: bool) -> Visitor:
+    counts, plan = planned([edge for edge, _ in trail.start], first.targets)
     # If this pass is differentiated in turn, a zero must stay exact for that derivative too.
     within = None if first.create_graph or is_part else counts
     targets = first.targets or {}
@@ -182,49 +172,12 @@ def _carefully(first: Visitor, trail: _Trail, is_part: bool) -> Visitor:
     return visitor
 
 
-class _Trail:
-    """What a second pass would need: the gradients to start from, and what the nodes since saved.
-
-    The forward pass held those too, so they matter only once gradients pile up beside them, or a
-    hook may want the memory. Then the start moves on, unless a gradient has a zero to be explained.
-    """
-
-    def __init__(self, start: list[tuple[Node, Any]], retain_graph: bool) -> None:
-        self.start = start
-        self.ran: list[Node] | None = None if retain_graph else []
-        self.tried = 0  # How many had run at the last attempt to move on.
-
-    def free(self) -> None:
-        while self.ran:
-            self.ran.pop().saved = None
-
-    def move_on(self, visitor: Visitor, ready: Sequence[tuple[Any, Node, Any]]) -> None:
-        accumulator, ran = visitor.accumulator, self.ran
-        is_due = visitor.piled > _PILED
-        if is_due:
-            visitor.piled = 0
-        if not ran or type(accumulator) is not Eager or accumulator.tensors:
-            return
-        if not is_due and len(ran) - self.tried < (len(accumulator.sums) + len(ready)) // 2:
-            return  # Looking must cost no more than the nodes since the last look did.
-        self.tried = len(ran)
-        if any(accumulator.waiting.values()):
-            return
-        flying = [*accumulator.sums.items(), *((n, g) for _, n, g in ready if g is not None)]
-        if any(has_nan(grad) or (node.edges and not grad.all()) for node, grad in flying):
-            return
-        self.start = [(node, marked(wrap(grad))) for node, grad in flying]
-        self.tried = 0
-        visitor.done.clear()
-        self.free()
-
-
 def _sweep(
     start: Sequence[tuple[Node, Any]],
-    counts: dict[Node, int],
-    plan: dict[Node, tuple[Any, ...]] | None,
+    counts: Counts,
+    plan: Plan,
     visitor: Visitor,
-    trail: _Trail,
+    trail: Trail,
 ) -> None:
     """Run each node once all its gradients are in.
 
@@ -251,7 +204,8 @@ def _sweep(
             saved = node.saved
             if (
                 grad is not None
-                and type(node) is Bare
+                and type(node) is Recorded
+                and node.extras is None
                 and saved is not None
                 and (-rank > write_log.latest or write_log.unwritten(saved, -rank))
                 and node not in waiting
@@ -261,9 +215,9 @@ def _sweep(
                 if grad is not None:
                     sums[node], grad = grad, None
                 extras = node.extras
-                if visitor.piled > _PILED or (extras is not None and extras.hooks and node.edges):
+                if visitor.piled > PILED or (extras is not None and extras.hooks and node.edges):
                     trail.move_on(visitor, ready)
-                grads = visitor.visit(Bare.settle(node) if type(node) is Bare else node, wanted)
+                grads = visitor.visit(node, wanted)
                 if not any(wanted):
                     continue
             if saved and ran is not None:
@@ -296,11 +250,11 @@ def _sweep(
                     heappush(ready, (-edge.seq if edge.edges else _FIRST, edge, grad))
             grads = None  # The next node may reuse a buffer only if nothing else holds it.
     except Exception as error:
-        name_node(error, node)
+        _name_node(error, node)
         raise
 
 
-def name_node(error: Exception, node: Node) -> None:
+def _name_node(error: Exception, node: Node) -> None:
     """Add the node's name to an exception, which keeps its type."""
     where = f"in {node.name()}"
     if len(error.args) == 1 and isinstance(error.args[0], str) and str(error) == error.args[0]:

@@ -11,34 +11,23 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from runtime.autograd import cones
+from runtime.autograd import cones, leaves
 from runtime.autograd.accumulators import Eager
-from runtime.dispatch import layouts, saved
-from runtime.dispatch.gradients import ZERO, Gradients, fitted, zeros
+from runtime.dispatch import saved
+from runtime.dispatch.gradients import ZERO, Gradient, Gradients, fitted, zeros
 from runtime.dispatch.writes import CopySlices
 from runtime.errors import describe
-from runtime.graph.nodes import AccumulateGrad, Node, Port
+from runtime.graph.nodes import AccumulateGrad, Edges, Node, Port
 from runtime.graph.recording import mode
 from runtime.kernels import blocks, buffers
 from runtime.kernels.patches import Patch
-from runtime.memory import strides, write_log
 from runtime.memory.ownership import unshared
 from runtime.operators.registry import ops
-from runtime.tensor import Tensor, make, wrap
+from runtime.tensor import Tensor, wrap
 
 
 class Spoiled(BaseException):
     """A pass met a NaN. It is no error, so handlers for those must let it by."""
-
-
-def is_row_major(tensor: Tensor) -> bool:
-    """A quick proof that a gradient in row-major order is laid out like this tensor."""
-    if tensor._box is not None:
-        return len(tensor._box.shape) < 2
-    array = tensor._array
-    return array.ndim < 2 or (array.flags.c_contiguous and id(array) not in strides.promises)
 
 
 class Visitor:
@@ -56,9 +45,7 @@ class Visitor:
         self.captured: dict[Node, Tensor] = {}
         self.callbacks: dict[int, Any] = {}
         self.is_spoiled: Callable[[Any], bool] | None = None  # The test for NaN, if one is wanted.
-        self.done: dict[tuple[Node, str], Any] = (
-            {}
-        )  # The steps that were taken, with their results.
+        self.done: dict[tuple[Node, str], Any] = {}  # The steps taken, with their results.
         self.piled = 0  # Bytes of the gradients that were made to outlive their node.
         for target in targets or ():
             accumulator.wait_for(target)  # Keeps it off the short path.
@@ -77,7 +64,7 @@ class Visitor:
         self.piled += getattr(given, "nbytes", 0)
         return result
 
-    def visit(self, node: Node, wanted: tuple[Any, ...]) -> Sequence[Any]:
+    def visit(self, node: Node, wanted: Edges) -> Sequence[Any]:
         grad = self.accumulator.take(node)
         extras = node.extras
         hooks = extras.hooks if extras is not None else None
@@ -108,7 +95,7 @@ class Visitor:
         dense = [self._dense(item, edge) for item, edge in zip(grads, wanted, strict=True)]
         return self.once(node, "after", [dense, grad], lambda both: self._after(node, *both), dense)
 
-    def _monitored(self, node: Node, grad: Any, wanted: Any, owned: bool) -> Sequence[Any]:
+    def _monitored(self, node: Node, grad: Any, wanted: Edges, owned: bool) -> Sequence[Any]:
         if not mode.monitors or type(node) is Port:
             return self._run(node, grad, wanted, owned)
 
@@ -122,12 +109,12 @@ class Visitor:
             run = functools.partial(monitor, node, run)
         return run()
 
-    def _run(self, node: Node, grad: Any, wanted: Any, owned: bool) -> Sequence[Any]:
+    def _run(self, node: Node, grad: Any, wanted: Edges, owned: bool) -> Sequence[Any]:
         if node.repeatable:
             return self._body(node, wanted, grad, owned)
         return self.once(node, "body", grad, lambda given: list(self._body(node, wanted, given)))
 
-    def _body(self, node: Node, wanted: Any, grad: Any, owned: bool = False) -> Sequence[Any]:
+    def _body(self, node: Node, wanted: Edges, grad: Any, owned: bool = False) -> Sequence[Any]:
         values = saved.payloads(node)
         if self.tensors:
             return self._on_tensors(node, grad, wanted, saved.tensors(node, values))
@@ -145,8 +132,8 @@ class Visitor:
             )
         return node.on_arrays(grad, wanted, values, node.options)
 
-    def _on_tensors(self, node: Node, grad: Any, wanted: Any, values: Any) -> Sequence[Any]:
-        if node.cone is not None or type(node) is cones.marker:
+    def _on_tensors(self, node: Node, grad: Any, wanted: Edges, values: Any) -> Sequence[Any]:
+        if node.cone is not None or node.rule is cones.marker:
             return cones.body(node, grad, wanted, values)
         return node.on_tensors(grad, wanted, values, node.options)
 
@@ -158,9 +145,9 @@ class Visitor:
         if target is not None and self.accumulate:
             retained = target
         elif target is not None:
-            self.captured[node] = self._kept(grad, owned, target)
+            self.captured[node] = leaves.kept(grad, owned, target)
         if isinstance(retained, Tensor):
-            self._add_to_grad(retained, grad, owned=False)
+            leaves.add_to_grad(retained, grad, owned=False)
 
     def _shown(self, grad: Any) -> Tensor:
         """A copy for a hook, which may keep it or write to it without reaching another branch."""
@@ -225,38 +212,17 @@ class Visitor:
             grad.add_to(total)
         return total
 
-    def _kept(self, grad: Any, owned: bool, tensor: Tensor) -> Tensor:
-        """The gradient as a tensor that shares memory with no other, and is laid out like `tensor`."""
-        if not self.tensors:
-            kept = wrap(grad if owned and grad.flags.c_contiguous else buffers.copy(grad))
-        else:
-            box = tensor._box or grad._box
-            kept = ops.clone(grad if box is None else box.as_gradient(grad, tensor))
-        return kept if is_row_major(tensor) else layouts.lay_out("first", kept, tensor)
-
-    def _into_leaf(self, node: Any, grad: Any, owned: bool) -> None:
-        leaf = node.tensor()
-        if node.extras.hooks:
-            grad = self._before(node, grad)
-        if leaf is None or leaf._edge is not node or grad is None:
+    def _into_leaf(self, node: AccumulateGrad, grad: Gradient, owned: bool) -> None:
+        extras = node.extend()
+        if not extras.hooks:
+            leaves.add_to_leaf(node, grad, owned)
             return
-        with node.lock:
-            self._add_to_grad(leaf, grad, owned and "after" not in node.extras.hooks)
-        if node.extras.hooks:
-            for hook in node.extras.called("accumulated"):
+        grad = self._before(node, grad)
+        if grad is None:
+            return
+        leaf = leaves.add_to_leaf(node, grad, owned and "after" not in extras.hooks)
+        if leaf is not None:
+            for hook in extras.called("accumulated"):
                 if hook(leaf) is not None:
                     raise RuntimeError("a post-accumulate hook must return None")
             self._after(node, [], grad)
-
-    def _add_to_grad(self, tensor: Tensor, grad: Any, owned: bool) -> None:
-        old = tensor._grad
-        if old is None:
-            tensor._grad = self._kept(grad, owned, tensor)
-        elif (
-            self.tensors or old._edge or old._box or not write_log.addressable(old).flags.writeable
-        ):
-            new = self._kept(grad, owned, tensor)
-            tensor._grad = ops.add(old if self.create_graph else make(old._payload), new)
-        else:
-            total = write_log.writable(old)
-            np.add(total, grad, out=total)

@@ -17,6 +17,8 @@ from runtime.kernels.patches import Patch
 from runtime.operators.registry import ops
 from runtime.tensor import ARRAYS, Tensor
 
+Gradient = Tensor | np.ndarray[Any, Any] | np.generic
+
 _FEW = 1 << 11  # Past this many terms, adding them one after another is slow and loses digits.
 
 

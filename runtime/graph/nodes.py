@@ -7,6 +7,7 @@ hold payloads and never tensors, and point only at older nodes, so a graph has n
 from __future__ import annotations
 
 import itertools
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from runtime.memory.write_log import tick
 from runtime.tensor import Tensor
 
 _hook_ids = itertools.count()
-_settling = threading.RLock()
+_extending = threading.RLock()  # Two threads may share a graph.
 
 
 class RemovableHandle:
@@ -48,6 +49,7 @@ class Extras:
     origin: Any = None  # The user's stack at the forward call, under `detect_anomaly`.
     ports: Any = None  # For each differentiable output: a weak Port, its shape, dtype and Extras.
     retained: Any = None  # A weak reference to the tensor that wants this gradient kept.
+    twin: Any = None  # A weak reference to what users see of a Recorded node.
 
     def __init__(self) -> None:
         self.hooks: dict[str, dict[int, Any]] = {}
@@ -75,7 +77,6 @@ class Node:
         "edges",
         "extras",
         "options",
-        "rule",
         "saved",
         "seq",
         "shape",
@@ -87,7 +88,6 @@ class Node:
     dtype: Any
     seq: int
     extras: Extras | None
-    rule: Any  # The backward class of a Bare node.
 
     inputs: ClassVar[tuple[str, ...]] = ()  # The argument that each edge, or run of edges, is for.
     # Each saved value, and the inputs whose gradients read it.
@@ -102,6 +102,7 @@ class Node:
     forward_mode: ClassVar[str] = "transpose"  # Or "formula", "linear" or "pointwise".
     opaque_inputs: ClassVar[tuple[str, ...]] = ()  # Their formulas hand `grad` to foreign code.
     byproducts: ClassVar[dict[str, str]] = {}  # Why an output with no gradient is no constant.
+    runs_alone: ClassVar[bool] = False  # It gives arrays and runs no user's code, so needs no pass.
     repeatable: ClassVar[bool] = True  # Running it again has no effect.
     cone: ClassVar[Any] = None  # Its operator, if that is a length: see `runtime.autograd.cones`.
     on_arrays: Any
@@ -114,7 +115,8 @@ class Node:
 
     def extend(self) -> Extras:
         if self.extras is None:
-            self.extras = Extras()
+            with _extending:
+                self.extras = self.extras or Extras()
         return self.extras
 
     def output(self, index: int) -> Node:
@@ -131,13 +133,22 @@ class Node:
             ports[index][0] = weakref.ref(port)
         return port
 
+    @property
+    def rule(self) -> type[Node]:
+        """The backward class."""
+        return type(self)
+
     def name(self) -> str:
-        return type(self).__name__
+        return self.rule.__name__
+
+    def shown(self) -> Node:
+        """This node as a user's `grad_fn`."""
+        return self
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         """For each input, the node that made it and which of that node's outputs it is."""
-        return tuple(producer(edge) for edge in self.edges)
+        return tuple((node and node.shown(), at) for node, at in map(producer, self.edges))
 
     def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(grad_outputs)` before this node runs. It may return others to use."""
@@ -154,30 +165,34 @@ class Node:
         return f"<{self.name()} object at {id(self):#x}>"
 
 
-class Bare(Node):
-    """A generated node that nothing but the engine's short path has looked at.
+Edges = tuple[Node | None, ...]  # For each input, where its gradient goes if it needs one.
+
+
+class Recorded(Node):
+    """The node of an operator's short path, which names its backward class and is no instance of it.
 
     CPython speeds up an attribute access only while it meets one class, which is worth a tenth of
-    a small operator's time. So nodes start in this class, and take their own when asked for more.
+    a small operator's time.
     """
 
-    __slots__ = ()
-    extras = None
+    __slots__ = ("rule",)
+    rule: type[Node]
 
-    def settle(self) -> Node:
-        with _settling:  # Two threads may share a graph.
-            if type(self) is Bare:
-                Node.__dict__["extras"].__set__(self, None)
-                self.__class__ = self.rule
-        return self
+    def shown(self) -> Node:
+        """An instance of the backward class, which has this node's edges and takes its hooks."""
+        with _extending:
+            extras = self.extend()
+            twin = extras.twin and extras.twin()
+            if twin is None:
+                twin = self.rule()
+                twin.start(self.edges, self.shape, self.dtype)
+                twin.extras, twin.seq, twin.options = extras, self.seq, (self,)
+                extras.twin = weakref.ref(twin)
+        return twin
 
 
-def _from_own_class(name: str) -> property:
-    return property(lambda node: getattr(Bare.settle(node), name))
-
-
-for _name in ("extend", "name", *Node.__annotations__.keys() - Node.__slots__):
-    setattr(Bare, _name, _from_own_class(_name))
+for _name in Node.__annotations__.keys() - Node.__slots__:
+    setattr(Recorded, _name, property(operator.attrgetter(f"rule.{_name}")))
 
 
 class Share:
@@ -240,10 +255,10 @@ class Refusal(Node):
 
 
 def producer(edge: Any) -> tuple[Any, int]:
-    """The node behind an edge, as users see it, and which of its outputs the edge is."""
+    """The node behind an edge, and which of its outputs the edge is."""
     if type(edge) is Port:
         return edge.edges[0], edge.options[0]
-    return Bare.settle(edge) if type(edge) is Bare else edge, 0
+    return edge, 0
 
 
 def observed(edge: Node, call: str) -> Node:

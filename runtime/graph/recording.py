@@ -9,7 +9,7 @@ from typing import Any
 from weakref import ref
 
 from runtime.dtypes import REAL
-from runtime.graph.nodes import Bare, Node
+from runtime.graph.nodes import Node, Recorded
 from runtime.memory.sharing import protected, shared
 from runtime.memory.write_log import tick
 from runtime.scopes import Scope
@@ -23,9 +23,10 @@ def record(
     dtype = result.dtype
     if dtype not in REAL:
         return record_general(backward, result, edges, saved, options)
-    node = Bare()
+    node = Recorded()
     node.rule = backward
     node.edges = edges
+    node.extras = None
     node.saved = protected(saved) if shared else saved
     node.options = options
     node.shape = result.shape

@@ -93,7 +93,7 @@ class Autograd:
     @property
     def grad_fn(self: Any) -> Node | None:
         """The node that computed this tensor. A leaf has none."""
-        return None if self.is_leaf else producer(self._edge)[0]
+        return None if self.is_leaf else producer(self._edge)[0].shown()
 
     @property
     def is_leaf(self: Any) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from runtime.autograd.engine import count_dependencies
+from runtime.autograd.planning import count_dependencies
 from runtime.memory import strides
 
 F = gs.nn.functional

@@ -8,7 +8,7 @@ import pytest
 import gradsmith as gs
 from gradsmith import autograd
 from gradsmith.nn import functional as F
-from runtime.autograd import engine
+from runtime.autograd import engine, trail
 from runtime.kernels import buffers
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -137,7 +137,8 @@ def test_large_arrays_keep_exact_zeros():
 
 
 def test_saved_values_are_freed_as_gradients_pile_up(monkeypatch):
-    monkeypatch.setattr(engine, "_PILED", 0)
+    monkeypatch.setattr(engine, "PILED", 0)
+    monkeypatch.setattr(trail, "PILED", 0)
     x, weights = leaf([-1.0, 4.0]), [leaf([1.0, 1.0]) for _ in range(3)]
     y = gs.where(x > 0, x.sqrt(), 1)
     for w in weights:
@@ -151,7 +152,8 @@ def test_saved_values_are_freed_as_gradients_pile_up(monkeypatch):
 
 
 def test_they_are_kept_while_they_explain_a_zero(monkeypatch):
-    monkeypatch.setattr(engine, "_PILED", 0)
+    monkeypatch.setattr(engine, "PILED", 0)
+    monkeypatch.setattr(trail, "PILED", 0)
     x, w = leaf([0.0, 0.0, 4.0]), leaf([1.0, 1.0, 1.0])
     ((x.sqrt() * w * w)[1:] ** 2).sum().backward()
     np.testing.assert_array_equal(x.grad, [0, np.nan, 1])

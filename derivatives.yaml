@@ -895,13 +895,14 @@ decompositions:
 
   # Which vectors a loss depends on. A cotangent of 0 may have cancelled, as it does in f(A) where f
   # is 0, so it must be an exact zero, or else that of the value must be: then f is flat there. Only
-  # an exact zero stays 0 against NaN, and only in a pass that follows exact zeros.
+  # an exact zero stays 0 against NaN, and only in a pass that follows exact zeros. A
+  # cotangent that is NaN already is let through.
   - name: _used_vectors(Tensor self, Tensor? for_values) -> Tensor
     composite: |
       live = isnan(self * math.nan).any(-2)
       if for_values is not None:
           live = live & isnan(for_values * math.nan)
-      return live | (abs(self) > 0).any(-2)
+      return (live | (abs(self) > 0).any(-2)) & ~isnan(self).any(-2)
     output_differentiability: [false]
 
   # 0, unless `self` marks a used vector of a repeated value. Then NaN, which starts a pass that
@@ -916,6 +917,18 @@ decompositions:
     axes: ... (n), (*_) -> ... (1 1)
     dtype: float32
     samples: ["mask(2, 3), tensor(False)"]
+
+  # Vectors as the gradient of the values reads them. That has no derivative at a repeated value,
+  # and says so by NaN as in PyTorch, since the loss has used no vector.
+  - name: _frozen(Tensor self, Tensor mask) -> Tensor
+    forward: self
+    self: grad * ones_like(grad).masked_fill(mask, math.nan)
+    mask: non_differentiable
+    result: self_t
+    kind: pointwise
+    promote: none
+    complex: true
+    samples: ["randn(3), tensor([False, False, False])"]
 
   # Zero, or an error if the loss has the slope `self` along a choice that LAPACK is free to make.
   - name: _indifferent(Tensor self, Tensor cotangent, str what) -> Tensor
@@ -938,9 +951,11 @@ decompositions:
     doc: The ascending eigenvalues and the eigenvectors of Hermitian matrices. The gradient is Hermitian.
     forward: kernels.spectra.eigh(self, UPLO)
     self: |
+      tied = _tied_pairs(eigenvalues)
       if grads[1] is None:
-          return matmul(eigenvectors * grads[0][..., None, :], eigenvectors.mH)
-      tied, used = _tied_pairs(eigenvalues), _used_vectors(grads[1], None if grads[0] is None else grads[0])
+          vectors = _frozen(eigenvectors, tied.any(-1)[..., None, :])
+          return matmul(vectors * grads[0][..., None, :], vectors.mH)
+      used = _used_vectors(grads[1], None if grads[0] is None else grads[0])
       gaps = _gaps(eigenvalues, tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
       turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
       inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(grads[0])
@@ -986,7 +1001,7 @@ decompositions:
       tied, defective = _eigenvalue_ties(self, eigenvalues, left)
       weights = grads[0].masked_fill(defective & (grads[0] != 0), math.nan)
       if grads[1] is None:
-          return matmul(left.mH * weights[..., None, :], eigenvectors.mH)
+          return matmul(left.mH * weights[..., None, :], _frozen(eigenvectors, tied.any(-1)[..., None, :]).mH)
       used = _used_vectors(grads[1], None if grads[0] is None else grads[0])
       gaps = _gaps(eigenvalues.conj(), tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
       turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
@@ -1034,9 +1049,10 @@ decompositions:
   - name: _svd(Tensor self, bool full) -> (Tensor U, Tensor S, Tensor Vh, Tensor spare_u, Tensor spare_v)
     forward: kernels.spectra.svd(self, full)
     self: |
-      if grads[0] is None and grads[2] is None:
-          return matmul(U * grads[1][..., None, :], Vh)
       tied, zero, rows = _tied_pairs(S), _negligible(S), U.shape[-2]
+      if grads[0] is None and grads[2] is None:
+          fragile = tied.any(-1) | zero if rows != Vh.shape[-1] or U.is_complex() else tied.any(-1)
+          return matmul(_frozen(U, fragile[..., None, :]) * grads[1][..., None, :], _frozen(Vh, fragile[..., None]))
       for_u, for_v, for_values = grads[0], grads[2].mH, None if grads[1] is None else grads[1]
       both = cat([for_u, for_v], -2)
       used_u, used_v = _used_vectors(both[..., :rows, :], for_values), _used_vectors(both[..., rows:, :], for_values)

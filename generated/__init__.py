@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from .decompositions import (
         _as_hermitian as _as_hermitian, _completed as _completed,
         _dependent_columns as _dependent_columns, _eigenvalue_ties as _eigenvalue_ties,
-        _gap_marks as _gap_marks, _gaps as _gaps, _indifferent as _indifferent,
+        _frozen as _frozen, _gap_marks as _gap_marks, _gaps as _gaps, _indifferent as _indifferent,
         _negligible as _negligible, _phase_checked as _phase_checked, _pinv as _pinv,
         _pinv_and_rank as _pinv_and_rank, _qr as _qr, _refuse_repeats as _refuse_repeats,
         _repeat_marks as _repeat_marks, _repeats_checked as _repeats_checked, _stein as _stein,
@@ -477,7 +477,7 @@ __pack__ = __Pack__(
         "cumsum_": "cumulative.cumsum_", "logcumsumexp": "cumulative.logcumsumexp",
         "_as_hermitian": "decompositions._as_hermitian", "_completed": "decompositions._completed",
         "_dependent_columns": "decompositions._dependent_columns",
-        "_eigenvalue_ties": "decompositions._eigenvalue_ties",
+        "_eigenvalue_ties": "decompositions._eigenvalue_ties", "_frozen": "decompositions._frozen",
         "_gap_marks": "decompositions._gap_marks", "_gaps": "decompositions._gaps",
         "_indifferent": "decompositions._indifferent", "_negligible": "decompositions._negligible",
         "_phase_checked": "decompositions._phase_checked", "_pinv": "decompositions._pinv",

@@ -139,6 +139,7 @@ SOURCES = {
     '_fold_windows': (('self', 'shape', 'dimension', 'size', 'step'), 'return kernels.rearranging.fold(self, shape, dimension, size, step)', ('from runtime import kernels',)),
     '_frequencies': (('n', 'd', 'dtype', 'half'), 'return kernels.fourier.frequencies(n, d, dtype, half)', ('from runtime import kernels',)),
     '_fresnel': (('self',), 'return sp.fresnel(self)', ('import scipy.special as sp',)),
+    '_frozen': (('self', 'mask'), 'return self', ()),
     '_gamma': (('self',), 'return sp.gamma(self)', ('import scipy.special as sp',)),
     '_gamma_density': (('self', 'other', 'order'), 'return kernels.gamma.density_derivative(self, other, order)', ('from runtime import kernels',)),
     '_gammainccinv': (('a', 'self'), 'return sp.gammainccinv(a, self)', ('import scipy.special as sp',)),

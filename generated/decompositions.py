@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runtime import kernels
+from runtime import dtypes, kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
 
@@ -75,12 +75,12 @@ def _used_vectors_composite(self: Any, for_values: Any) -> Any:
     #     live = isnan(self * math.nan).any(-2)
     #     if for_values is not None:
     #         live = live & isnan(for_values * math.nan)
-    #     return live | (abs(self) > 0).any(-2)
+    #     return (live | (abs(self) > 0).any(-2)) & ~isnan(self).any(-2)
     live: Any
     live = ops.any(ops.isnan(self * math.nan), -2)
     if for_values is not None:
         live = live & ops.isnan(for_values * math.nan)
-    return live | ops.any(ops.abs(self) > 0, -2)
+    return (live | ops.any(ops.abs(self) > 0, -2)) & ~ops.any(ops.isnan(self), -2)
 
 
 def _used_vectors(input: Tensor, for_values: Tensor | None) -> Tensor:
@@ -126,6 +126,59 @@ def _refuse_repeats(input: Tensor, certain: Tensor) -> Tensor:
     except Exception as error:
         _REFUSE_REPEATS.excuse(error, input, certain)
     return _REFUSE_REPEATS.dispatch(input, certain)
+
+
+@rt.blockwise
+def _frozen_forward(self: Any, mask: Any) -> Any:
+    return self
+
+
+class FrozenBackward0(rt.Node):
+    """_frozen(Tensor self, Tensor mask) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (mask,) = saved
+        # self: grad * ones_like(grad).masked_fill(mask, math.nan)
+        return (
+            grad
+            * kernels.selection.masked_fill(
+                _full_forward(grad.shape, 1, grad.dtype), mask, math.nan
+            ),
+        )
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (mask,) = saved
+        # self: grad * ones_like(grad).masked_fill(mask, math.nan)
+        return (grad * ops.masked_fill(ops.ones_like(grad), mask, math.nan),)
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        # result: self_t
+        return (self_t,)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"mask": ("self",)}
+    forward_mode = "formula"
+
+
+def _frozen(input: Tensor, mask: rt.Operand) -> Tensor:
+    """_frozen(Tensor self, Tensor mask) -> Tensor"""
+    try:
+        self_array, mask_array, record = input._array, mask._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX and self_array.size + mask_array.size < rt.LARGE:
+            result = rt.fresh(_frozen_forward(self_array, mask_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, mask_array)
+            if record and input._edge:
+                return record(FrozenBackward0, result, (input._edge,), (mask_array,))
+            return rt.wrap(result)
+    except Exception as error:
+        _FROZEN.excuse(error, input, mask)
+    return _FROZEN.dispatch(input, mask)
 
 
 def _indifferent_forward(self: Any, cotangent: Any, what: Any) -> Any:
@@ -184,29 +237,30 @@ class LinalgEighBackward0(rt.Node):
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         eigenvalues, eigenvectors = saved
         # self:
+        #     tied = _tied_pairs(eigenvalues)
         #     if grads[1] is None:
-        #         return matmul(eigenvectors * grads[0][..., None, :], eigenvectors.mH)
-        #     tied, used = (_tied_pairs(eigenvalues), _used_vectors(grads[1], None if grads[0] is None else grads[0]))
+        #         vectors = _frozen(eigenvectors, tied.any(-1)[..., None, :])
+        #         return matmul(vectors * grads[0][..., None, :], vectors.mH)
+        #     used = _used_vectors(grads[1], None if grads[0] is None else grads[0])
         #     gaps = _gaps(eigenvalues, tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
         #     turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
         #     inner = (turns - turns.mH) * 0.5 / gaps + diag_embed(grads[0])
         #     return matmul(eigenvectors, matmul(inner, eigenvectors.mH))
+        tied = kernels.spectra.ties(eigenvalues)
         if grads[1] is None:
+            vectors = eigenvectors
             return (
                 rt.sum_terms(
                     wanted[0],
                     (
-                        kernels.products.matmul(
-                            eigenvectors * grads[0][..., None, :], eigenvectors.mT
-                        )
+                        kernels.products.matmul(vectors * grads[0][..., None, :], vectors.mT.conj())
                         if grads[0] is not None
                         else None
                     ),
                 ),
             )
-        tied, used = (
-            kernels.spectra.ties(eigenvalues),
-            _used_vectors_on_arrays(grads.filled(1), None if grads[0] is None else grads.filled(0)),
+        used = _used_vectors_on_arrays(
+            grads.filled(1), None if grads[0] is None else grads.filled(0)
         )
         gaps = (
             eigenvalues[..., None, :]
@@ -241,23 +295,20 @@ class LinalgEighBackward0(rt.Node):
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
         eigenvalues, eigenvectors = saved
         # self: as quoted above
+        tied = ops._tied_pairs(eigenvalues)
         if grads[1] is None:
+            vectors = ops._frozen(eigenvectors, ops.any(tied, -1)[..., None, :])
             return (
                 rt.sum_terms(
                     wanted[0],
                     (
-                        ops.matmul(
-                            eigenvectors * grads[0][..., None, :], ops.conj(ops.mT(eigenvectors))
-                        )
+                        ops.matmul(vectors * grads[0][..., None, :], ops.conj(ops.mT(vectors)))
                         if grads[0] is not None
                         else None
                     ),
                 ),
             )
-        tied, used = (
-            ops._tied_pairs(eigenvalues),
-            ops._used_vectors(grads.filled(1), None if grads[0] is None else grads.filled(0)),
-        )
+        used = ops._used_vectors(grads.filled(1), None if grads[0] is None else grads.filled(0))
         gaps = ops._gaps(
             eigenvalues,
             tied,
@@ -390,7 +441,7 @@ class LinalgEigBackward0(rt.Node):
         #     tied, defective = _eigenvalue_ties(self, eigenvalues, left)
         #     weights = grads[0].masked_fill(defective & (grads[0] != 0), math.nan)
         #     if grads[1] is None:
-        #         return matmul(left.mH * weights[..., None, :], eigenvectors.mH)
+        #         return matmul(left.mH * weights[..., None, :], _frozen(eigenvectors, tied.any(-1)[..., None, :]).mH)
         #     used = _used_vectors(grads[1], None if grads[0] is None else grads[0])
         #     gaps = _gaps(eigenvalues.conj(), tied, _repeats_checked(tied.any(-1) & used, eigenvalues, grads[1]))
         #     turns = _phase_checked(matmul(eigenvectors.mH, grads[1]), grads[1])
@@ -408,7 +459,7 @@ class LinalgEigBackward0(rt.Node):
                     wanted[0],
                     (
                         kernels.products.matmul(
-                            left.mT.conj() * weights[..., None, :], eigenvectors.mT
+                            left.mT.conj() * weights[..., None, :], eigenvectors.mT.conj()
                         )
                         if grads[0] is not None
                         else None
@@ -474,7 +525,9 @@ class LinalgEigBackward0(rt.Node):
                     (
                         ops.matmul(
                             ops.conj(ops.mT(left)) * weights[..., None, :],
-                            ops.conj(ops.mT(eigenvectors)),
+                            ops.conj(
+                                ops.mT(ops._frozen(eigenvectors, ops.any(tied, -1)[..., None, :]))
+                            ),
                         )
                         if grads[0] is not None
                         else None
@@ -621,9 +674,10 @@ class SvdBackward0(rt.Node):
         trouble: Any
         inner: Any
         # self:
-        #     if grads[0] is None and grads[2] is None:
-        #         return matmul(U * grads[1][..., None, :], Vh)
         #     tied, zero, rows = (_tied_pairs(S), _negligible(S), U.shape[-2])
+        #     if grads[0] is None and grads[2] is None:
+        #         fragile = tied.any(-1) | zero if rows != Vh.shape[-1] or U.is_complex() else tied.any(-1)
+        #         return matmul(_frozen(U, fragile[..., None, :]) * grads[1][..., None, :], _frozen(Vh, fragile[..., None]))
         #     for_u, for_v, for_values = (grads[0], grads[2].mH, None if grads[1] is None else grads[1])
         #     both = cat([for_u, for_v], -2)
         #     used_u, used_v = (_used_vectors(both[..., :rows, :], for_values), _used_vectors(both[..., rows:, :], for_values))
@@ -643,6 +697,7 @@ class SvdBackward0(rt.Node):
         #     if Vh.shape[-1] > S.shape[-1]:
         #         return matmul(inner, Vh) + matmul(U, ((for_v - matmul(Vh.mH, right)) / divisors).mH)
         #     return matmul(inner, Vh)
+        tied, zero, rows = (kernels.spectra.ties(S), kernels.spectra.negligible(S), U_shape[-2])
         if grads[0] is None and grads[2] is None:
             return (
                 rt.sum_terms(
@@ -654,7 +709,6 @@ class SvdBackward0(rt.Node):
                     ),
                 ),
             )
-        tied, zero, rows = (kernels.spectra.ties(S), kernels.spectra.negligible(S), U_shape[-2])
         for_u, for_v, for_values = (
             grads.filled(0),
             grads.filled(2).mT.conj(),
@@ -724,14 +778,26 @@ class SvdBackward0(rt.Node):
         trouble: Any
         inner: Any
         # self: as quoted above
+        tied, zero, rows = (ops._tied_pairs(S), ops._negligible(S), U_shape[-2])
         if grads[0] is None and grads[2] is None:
+            fragile = (
+                ops.any(tied, -1) | zero
+                if rows != Vh_shape[-1] or U_dtype.kind == "c"
+                else ops.any(tied, -1)
+            )
             return (
                 rt.sum_terms(
                     wanted[0],
-                    ops.matmul(U * grads[1][..., None, :], Vh) if grads[1] is not None else None,
+                    (
+                        ops.matmul(
+                            ops._frozen(U, fragile[..., None, :]) * grads[1][..., None, :],
+                            ops._frozen(Vh, fragile[..., None]),
+                        )
+                        if grads[1] is not None
+                        else None
+                    ),
                 ),
             )
-        tied, zero, rows = (ops._tied_pairs(S), ops._negligible(S), U_shape[-2])
         for_u, for_v, for_values = (
             grads.filled(0),
             ops.conj(ops.mT(grads.filled(2))),
@@ -1700,6 +1766,12 @@ def _diag_embed_on_arrays(self: Any, offset: Any, dim1: Any, dim2: Any) -> Any:
     )
 
 
+def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
+    return kernels.factories.full(
+        size, fill_value, dtypes.number_dtype(fill_value) if dtype is None else dtype
+    )
+
+
 def _phase_checked_on_arrays(self: Any, cotangent: Any) -> Any:
     if not self.dtype.kind == "c":
         return self
@@ -1714,7 +1786,9 @@ def _used_vectors_on_arrays(self: Any, for_values: Any) -> Any:
     live = kernels.reduction.truth(np.logical_or, np.isnan(self * math.nan), (-2,), False)
     if for_values is not None:
         live = live & np.isnan(for_values * math.nan)
-    return live | kernels.reduction.truth(np.logical_or, np.absolute(self) > 0, (-2,), False)
+    return (
+        live | kernels.reduction.truth(np.logical_or, np.absolute(self) > 0, (-2,), False)
+    ) & ~kernels.reduction.truth(np.logical_or, np.isnan(self), (-2,), False)
 
 
 def _value_sums_on_arrays(self: Any, zero: Any, phases: Any) -> Any:
@@ -1749,6 +1823,8 @@ _REPEATS_CHECKED = rt.Operator("_repeats_checked(Tensor self, Tensor values, Ten
 _REFUSE_REPEATS = rt.Operator("_refuse_repeats(Tensor self, Tensor certain) -> Tensor",
     _refuse_repeats, forward=_refuse_repeats_forward, axes="... (n), (*_) -> ... (1 1)",
     dtype=("float32",))
+_FROZEN = rt.Operator("_frozen(Tensor self, Tensor mask) -> Tensor", _frozen,
+    forward=_frozen_forward, backward=FrozenBackward0, kind=("pointwise",), complex=True)
 _INDIFFERENT = rt.Operator("_indifferent(Tensor self, Tensor cotangent, str what) -> Tensor",
     _indifferent, forward=_indifferent_forward, axes="(*_) ->")
 _PHASE_CHECKED = rt.Operator("_phase_checked(Tensor self, Tensor cotangent) -> Tensor",
@@ -1830,7 +1906,7 @@ LINALG_LSTSQ = rt.Operator("linalg_lstsq(Tensor A, Tensor b, float? rcond=None, 
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_tied_pairs": [_TIED_PAIRS], "_gap_marks": [_GAP_MARKS], "_gaps": [_GAPS],
     "_used_vectors": [_USED_VECTORS], "_repeats_checked": [_REPEATS_CHECKED],
-    "_refuse_repeats": [_REFUSE_REPEATS], "_indifferent": [_INDIFFERENT],
+    "_refuse_repeats": [_REFUSE_REPEATS], "_frozen": [_FROZEN], "_indifferent": [_INDIFFERENT],
     "_phase_checked": [_PHASE_CHECKED], "linalg_eigh": [LINALG_EIGH],
     "linalg_eigvalsh": [LINALG_EIGVALSH], "_eigenvalue_ties": [_EIGENVALUE_TIES],
     "linalg_eig": [LINALG_EIG], "linalg_eigvals": [LINALG_EIGVALS], "_negligible": [_NEGLIGIBLE],

@@ -280,8 +280,7 @@ def test_curvature_at_repeated_zeros_is_not_plausibly_wrong(function):
     def across(x):
         return gs.func.grad(lambda y: function(y).square().sum())(x)[0, 1]
 
-    with pytest.raises(RuntimeError, match="repeated"):
-        gradient(across, np.diag([0.0, 0, 1]))
+    assert np.isnan(gradient(across, np.diag([0.0, 0, 1]))).any()
 
 
 def test_defective_eigenvalues_have_no_finite_derivative():

@@ -227,7 +227,7 @@ class Dispatcher(Calls):
             return value[key]
         if kind in _SEQUENCES or kind is dict:
             return value[key]
-        if kind is ndarray and type(key) is tuple and _SIMPLE.issuperset(map(type, key)):
+        if kind is ndarray and _SIMPLE.issuperset(map(type, key if type(key) is tuple else (key,))):
             return value[key]
         if kind is np.flatiter and seen(value.base) is not value.base:
             value = seen(value.base).flat
@@ -243,7 +243,8 @@ class Dispatcher(Calls):
 
     def set_item(self, new: Any, value: Any, key: Any) -> None:
         kind = type(value)
-        if kind is ndarray and type(new) in _NUMERIC and type(key) in _SIMPLE:
+        items = key if type(key) is tuple else (key,)
+        if kind is ndarray and type(new) in _NUMERIC and _SIMPLE.issuperset(map(type, items)):
             value[key] = new
         elif kind is np.flatiter:
             base = value.base

@@ -32,7 +32,7 @@ from runtime.operators import meaning
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor, make
 
-_INTEGERS = frozenset({int})
+_BOUNDS = frozenset({int, type(None)})
 _DOUBLE = np.dtype(np.float64)
 # With a Tensor the result is a Tensor, as it would be for a plain ndarray, so the Tensor answers.
 _OPERANDS = (Holder, np.ndarray, np.generic, int, float, complex, list, tuple, range, Symbolic)
@@ -107,6 +107,17 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
     return method
 
 
+def _is_basic(key: tuple[Any, ...]) -> bool:
+    """Whether a key has only Python's integers, None and slices of those."""
+    for item in key:
+        if type(item) is slice:
+            if not {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS:
+                return False
+        elif type(item) not in _BOUNDS:
+            return False
+    return True
+
+
 def _unary(ufunc: Any) -> Any:
     return lambda self: self.__array_ufunc__(ufunc, "__call__", self)
 
@@ -174,10 +185,10 @@ class ndarray(Methods, Conversions):
 
     def __getitem__(self, key: Any) -> Any:
         tensor = self._tensor
-        is_basic = type(key) is int or (type(key) is tuple and _INTEGERS.issuperset(map(type, key)))
+        is_basic = type(key) is int or _is_basic(key if type(key) is tuple else (key,))
         if is_basic and tensor._box is None and tensor._array.ndim and mode.interceptor is None:
-            # Scalar code does little else. An element is a copy, but needs no node to say so.
-            view = ops._slice(tensor, (key,) if type(key) is int else key)
+            # Loops do little else. An element is a copy, but needs no node to say so.
+            view = ops._slice(tensor, key if type(key) is tuple else (key,))
             return wrap(view if view._array.ndim else make(view._array[()], view._edge), True)
         return wrap(*_indexing.read(viewable(self), key))
 

@@ -111,6 +111,11 @@ def ufunc_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) 
 
 
 def _ufunc_call(d: Dispatcher, call: Any, given: Arguments, named: Keywords, places: Any) -> Thunk:
+    if len(given) <= min(places, default=len(given)) and "out" not in named:
+        kinds = nests.kinds_in((*given, *named.values()))
+        if kinds and _OPERANDS.issuperset(map(type, given)):
+            is_ours = ndarray in kinds
+            return d.known(call, call, given, named) if is_ours else d.opaque(call, given, named)
     given = _exposed(d, given)
     if not nests.holds((*given, named)):
         return d.opaque(call, given, named)

@@ -146,7 +146,8 @@ def _alone(node: Node, retain_graph: bool) -> bool:
     for edge in reversed(node.edges):
         grad = grads.pop()
         if edge is not None and grad is not None:
-            grad = fitted(grad, edge)
+            if grad.shape != edge.shape or grad.dtype is not edge.dtype:
+                grad = fitted(grad, edge)
             owned = unshared(grad)
             add_to_leaf(edge, grad, owned)
     return True
@@ -192,6 +193,7 @@ def _sweep(
     # The short path is for plain arrays and nodes with nothing attached. It does inline what
     # `visitor.visit` and `accumulator.add` do in general.
     short = not (accumulator.tensors or mode.sorted or mode.monitors)
+    plain_leaves = visitor.accumulate and visitor.is_spoiled is has_nan
     # On the short path a ready node carries its gradient, and `sums` holds only unfinished ones.
     ready: list[tuple[Any, Node, Any]] = []
     for node in dict.fromkeys(edge for edge, _ in start):
@@ -211,6 +213,21 @@ def _sweep(
                 and node not in waiting
             ):
                 grads = node.rule.on_arrays(grad, wanted, saved, node.options)
+            elif (
+                grad is not None
+                and type(node) is AccumulateGrad
+                and plain_leaves
+                and not node.extras.hooks
+                and node not in waiting
+                and visitor.piled <= PILED
+            ):
+                if has_nan(grad):
+                    raise Spoiled
+                visitor.done[node, "kept"] = None
+                visitor.piled += grad.nbytes
+                owned = unshared(grad)
+                add_to_leaf(node, grad, owned)
+                continue
             else:
                 if grad is not None:
                     sums[node], grad = grad, None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from runtime.dispatch import layouts
@@ -46,11 +48,16 @@ def add_to_grad(tensor: Tensor, grad: Gradient, owned: bool) -> None:
         np.add(total, grad, out=total)
 
 
-def add_to_leaf(node: AccumulateGrad, grad: Gradient, owned: bool) -> Tensor | None:
+def add_to_leaf(node: AccumulateGrad, grad: Any, owned: bool) -> Tensor | None:
     """The leaf that took the gradient, unless it is gone or has another history by now."""
     leaf = node.tensor()
     if leaf is None or leaf._edge is not node:
         return None
     with node.lock:
+        # The usual case stands here once more, since a small network feels each call.
+        if owned and leaf._grad is None and leaf._box is None and grad.flags.c_contiguous:
+            if grad.ndim < 2 or (leaf._array.flags.c_contiguous and not strides.promises):
+                leaf._grad = wrap(grad)
+                return leaf
         add_to_grad(leaf, grad, owned)
     return leaf

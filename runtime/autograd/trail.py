@@ -28,8 +28,10 @@ class Trail:
         self.tried = 0  # How many had run at the last attempt to move on.
 
     def free(self) -> None:
-        while self.ran:
-            self.ran.pop().saved = None
+        if self.ran:
+            for node in self.ran:
+                node.saved = None
+            self.ran.clear()
 
     def move_on(self, visitor: Visitor, ready: Sequence[tuple[Any, Node, Any]]) -> None:
         accumulator, ran = visitor.accumulator, self.ran

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
+from cmath import isnan
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -82,13 +82,15 @@ def each_gradient(grad: Any, change: Callable[[Any], Any], tensors: bool) -> Any
 def has_nan(grad: Any) -> bool:
     """Whether a gradient, or any in a list, may hold a NaN."""
     if type(grad) is np.ndarray:
-        flat = grad if grad.ndim == 1 else grad.ravel("K")
-        grad = flat.dot(flat) if grad.dtype.char in "fd" else np.isnan(flat).any() and math.nan
-    elif isinstance(grad, Tensor):
+        if grad.itemsize == 2:  # BLAS has no such dtype.
+            return bool(np.isnan(grad).any())
+        flat = grad.ravel("K")
+        return isnan(flat.dot(flat))  # It is the quickest look at every element.
+    if isinstance(grad, Tensor):
         return has_nan(grad._array) if grad._box is None else bool(grad._box.has_nan())
-    elif isinstance(grad, list | tuple):
+    if isinstance(grad, list | tuple):
         return any(map(has_nan, grad))
-    elif type(grad) is Patch:
+    if type(grad) is Patch:
         return has_nan(grad.values)
     return bool(grad != grad)
 

@@ -59,7 +59,9 @@ def _combination(entry: Entry, imports: Imports) -> Combination | None:
             how = name.removeprefix("a")
             is_plain = len(rest) < 2 and {k.arg for k in keywords} <= {"axis", "keepdims"}
             if how in COMBINATIONS and is_plain and _is_elementwise(term, entry, imports):
-                return Combination(how, term if "reduction" in entry.kind else None)
+                axis = [*rest, *(k.value for k in keywords if k.arg == "axis")]
+                is_usual = "reduction" in entry.kind and list(map(ast.unparse, axis)) == ["dim"]
+                return Combination(how, term if is_usual else None)
     return None
 
 

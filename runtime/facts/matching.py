@@ -25,6 +25,13 @@ class Unknown:
     masks: tuple[Any, ...] = ()  # Those whose true elements it counts, if that is what it is.
 
 
+class Misfit(ValueError):
+    """It is worded only if it is shown, since a trace takes a symbol that is printed to be read."""
+
+    def __str__(self) -> str:
+        return str(self.args[0].format(", ".join(map(str, self.args[1:]))))
+
+
 class Axis(NamedTuple):
     label: str | None
     size: Size
@@ -97,7 +104,7 @@ class Match:
         spare = len(free) - sum(counts.get(item, 1) for item in loose if item is not elastic)
         if spare < 0 or (spare and not elastic):
             wanted = f"{'at least ' * bool(elastic)}{rank - spare}"
-            raise ValueError(f"expected an input with {wanted} axes, got shape {shape}")
+            raise Misfit(f"expected an input with {wanted} axes, got shape {{}}", shape)
         for item in loose:
             count = spare if item is elastic else counts.get(item, 1)
             found.append((item, free[:count]))
@@ -137,8 +144,7 @@ class Match:
         raise self._misfit()
 
     def _misfit(self) -> ValueError:
-        shapes = ", ".join(str(shape) for _, shape in self.operands)
-        return ValueError(f"the shapes {shapes} do not fit together")
+        return Misfit("the shapes {} do not fit together", *(shape for _, shape in self.operands))
 
     def _labelled(self, term: Term, shape: Shape, parts: Parts) -> list[Axis]:
         axes = [Axis(None, size) for size in shape]

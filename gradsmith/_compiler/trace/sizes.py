@@ -1,14 +1,11 @@
 """Sizes that depend on values, as traced code sees them, and the shapes that calls give.
 
-The table has no rules for shapes. A call that involves such a size is therefore made twice, the
-second time with every size grown, and the axes that grow too are the ones that depend on values.
-That is a guess, so the graph checks it each time that it runs.
+The table's facts say how a result's shape follows from such sizes. Each symbol also has a `grown`
+value, as if the data had been larger. It tells sizes that must be equal from those that happen to be.
 """
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import operator
 import sys
 from collections.abc import Sequence
@@ -19,9 +16,8 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import origins, primitives
 from gradsmith._compiler.ir.primitives import ARITHMETIC, COMPARISONS
-from runtime import kernels
-from runtime.dispatch import general
 from runtime.dispatch.boxes import Box
+from runtime.facts import Facts, Unknown, may_count
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.tensor import Symbolic
@@ -30,15 +26,6 @@ if TYPE_CHECKING:
     from gradsmith._compiler.trace.tracing import Traced, Tracer
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-# For each operator whose result is as long as its input's values say, the outputs that are.
-_COUNTING = {
-    "argwhere": (0,),
-    "_argwhere": (0,),
-    "_bins": (0,),
-    "_count_bins": (0,),
-    "_groups": (0, 2),
-    "_repeated_positions": (0,),
-}
 
 
 def _arithmetic(sign: str, reflected: bool = False) -> Any:
@@ -164,6 +151,8 @@ class Sizes:
         for one, other in ((left, right), (right, left)):
             if type(other) is int and (sign, other) in (("*", 1), ("+", 0)):
                 return one
+        if type(right) is int and (sign, right) in (("-", 0), ("//", 1)) and left.kind is int:
+            return left
         key = sign, ir.key_of(recorded((left, right)))
         if key not in self.known:
             function = ARITHMETIC[sign]
@@ -204,33 +193,47 @@ class Sizes:
         An axis that needs a new symbol holds a tuple, with its length when sizes are grown.
         """
         boxes = ir.values_in(arguments, Box)
-        name = primitives.label(operator)
-        masks = [
-            box
-            for box in (arguments[1] if name in ("index", "_written") else ())
-            if box is not None and box.dtype.kind == "b" and box.varies
-        ]
-        counting = _COUNTING.get(name, ()) if boxes and boxes[0].varies else ()
         symbols = ir.values_in([*(box.shape for box in boxes), *arguments], Symbol)
-        if not (symbols or masks or counting):
+        if symbols:
+            self._outside_loops()
+        elif not (may_count(operator) and any(box.varies for box in boxes)):
+            return None
+        try:
+            facts = Facts(operator, arguments, self._equal)
+        except (IndexError, ValueError):
+            facts = Facts(operator, arguments, opaque=True)
+        # A reshape may drop whichever axes have size 1, and a pack need not have been verified.
+        shapes, needs_check = [], operator.is_users or facts.regrouped is not None
+        for at, result in enumerate(results):
+            stated = facts.shapes[at] if at < len(facts.shapes) else None
+            if at in facts.caches:
+                shapes.append([(self._new_length(length),) for length in result.shape])
+            elif stated is not None and _describes(stated, result.shape):
+                shapes.append(list(map(self._length, stated, result.shape)))
+            else:  # A guess: an axis as long as a symbol is now will always be.
+                by_length = {symbol.example: symbol for symbol in symbols if symbol.kind is int}
+                shapes.append([by_length.get(length, length) for length in result.shape])
+                needs_check = True
+        if not symbols and all(type(length) is int for shape in shapes for length in shape):
             return None
         self._outside_loops()
-        if "pointwise" in operator.kind:
-            return [self._broadcast([box.shape for box in boxes])] * len(results), False
-        if masks:
-            return self._masked(arguments[0], arguments[1], results[0]), len(masks) > 1
-        if counting:
-            shapes = [list(result.shape) for result in results]
-            for at, shape in enumerate(shapes):
-                if at in counting:
-                    shape[0] = (self._new_length(shape[0]),)
-                elif symbols:
-                    shapes[at] = [(self._new_length(length),) for length in shape]
-            return shapes, False
-        if name in ("sum", "mean"):
-            form = kernels.axes.kept_shape if arguments[2] else kernels.axes.dropped_shape
-            return [list(form(boxes[0].shape, arguments[1]))], False
-        return self._probed(operator, arguments, results, symbols), True
+        return shapes, needs_check
+
+    def _equal(self, left: Any, right: Any) -> bool:
+        return example_of(left) == example_of(right) and self.compared(left, "==", right, True)
+
+    def _length(self, size: Any, length: int) -> Any:
+        """What one mask picks has one symbol, however often it is used."""
+        if not isinstance(size, Unknown):
+            return size
+        if size.masks and not any(mask.varies for mask in size.masks):
+            return length
+        if len(size.masks) != 1:
+            return (self._new_length(length),)
+        key = "count", size.masks[0].value
+        if key not in self.known:
+            self.known[key] = Symbol(self, -1, self._new_length(length), True)
+        return self.known[key]
 
     def defined(self, box: Traced, shape: list[Any]) -> None:
         """Make the nodes for the new symbols in a result's shape."""
@@ -251,90 +254,8 @@ class Sizes:
         self.count += 1
         return example + 16 + 13 * self.count
 
-    def _broadcast(self, shapes: list[tuple[Any, ...]]) -> list[Any]:
-        result: list[Any] = [1] * max(map(len, shapes))
-        for shape in shapes:
-            for axis, length in enumerate(shape, len(result) - len(shape)):
-                other = result[axis]
-                if type(other) is int and other == 1:
-                    result[axis] = length
-                elif type(length) is not int or length != 1:
-                    if example_of(length) == example_of(other):
-                        self.compared(length, "==", other, True)
-                    else:
-                        one, result[axis] = sorted(
-                            (length, other), key=lambda n: example_of(n) != 1
-                        )
-                        self.compared(one, "==", 1, True)
-        return result
 
-    def _masked(self, array: Traced, indices: list[Any], result: Any) -> list[list[Any]]:
-        """NumPy puts the indexed axes where they were, or first if they stood apart."""
-        whole, places, axis = [], [], 0
-        for at, index in enumerate(indices):
-            if index is None:
-                whole.append(array.shape[axis])
-            else:
-                places.append(at)
-            axis += len(index.shape) if index is not None and index.dtype.kind == "b" else 1
-        whole += array.shape[axis:]
-        first = places[0] if places[-1] - places[0] == len(places) - 1 else 0
-        block: list[Any] = list(result.shape[first : first + result.ndim - len(whole)])
-        if len(places) > 1:
-            block = [(self._new_length(length),) for length in block]
-        else:
-            key = "count", indices[places[0]].value
-            if key not in self.known:
-                self.known[key] = Symbol(self, -1, self._new_length(block[0]), True)
-            block = [self.known[key]]
-        return [[*whole[:first], *block, *whole[first:]]]
-
-    def _probed(
-        self,
-        operator: Operator,
-        arguments: Sequence[Any],
-        results: Sequence[Any],
-        symbols: list[Symbol],
-    ) -> list[list[Any]]:
-        masks = [b for b in ir.values_in(arguments, Box) if b.dtype.kind == "b"]
-        grown = None
-        if not (masks and operator.name in ("index_put", "_index_backward")):
-            grown = _with_grown_sizes(operator, arguments)
-        if grown is None and len({symbol.example for symbol in symbols}) < len(set(symbols)):
-            if not masks:  # The operator may need two sizes to agree.
-                for symbol in symbols:
-                    twin = next(other for other in symbols if other.example == symbol.example)
-                    self.compared(symbol, "==", twin, True)
-                grown = _with_grown_sizes(operator, arguments)
-        if operator.name in ("index_put", "_index_backward"):
-            return [list(arguments[0].shape if operator.name == "index_put" else arguments[1])]
-        if grown is None or [g.ndim for g in grown] != [result.ndim for result in results]:
-            for symbol in symbols:  # The results keep the sizes that they have now, so these must.
-                self.compared(symbol, "==", symbol.example, True)
-            return [list(result.shape) for result in results]
-        by_length = {(symbol.example, _grown(symbol)): symbol for symbol in symbols}
-        return [
-            [
-                by_length.get((length, longer), length if length == longer else (longer,))
-                for length, longer in zip(result.shape, other.shape, strict=True)
-            ]
-            for result, other in zip(results, grown, strict=True)
-        ]
-
-
-def _with_grown_sizes(operator: Operator, arguments: Sequence[Any]) -> list[Any] | None:
-    def stand_in(item: Any, is_regular: bool) -> Any:
-        if isinstance(item, Symbol):
-            return _grown(item)
-        array = np.resize(item.example, [_grown(length) for length in item.shape])
-        if is_regular and array.ndim > 1 and array.dtype.kind in "fc":
-            array[...] = np.eye(*array.shape[-2:])
-        return array
-
-    for is_regular in (False, True):  # Repeating a matrix's elements makes it singular.
-        grown = ir.mapped(
-            arguments, functools.partial(stand_in, is_regular=is_regular), (Box, Symbol)
-        )
-        with contextlib.suppress(ValueError, IndexError, RuntimeError):
-            return general.evaluate(operator, grown)
-    return None
+def _describes(stated: Sequence[Any], shape: tuple[int, ...]) -> bool:
+    examples = zip(map(example_of, stated), shape, strict=False)
+    fits = (type(size) is Unknown or (type(size) is int and size == n) for size, n in examples)
+    return len(stated) == len(shape) and all(fits)

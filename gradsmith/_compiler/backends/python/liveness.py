@@ -10,12 +10,8 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python.templates import template_of
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.primitives import built_in, label
+from runtime.facts import may_alias
 
-# A kernel may hand back its argument or a view of it. These never do.
-_FRESH = frozenset(
-    "clone full _cast stack cat sum mean matmul mm index _slice_backward _index_backward "
-    "where.self pow.Scalar _tanh_backward _sigmoid_backward".split()
-)
 _PUTS = ("_slice_put", "index_put")
 
 
@@ -31,7 +27,7 @@ def _is_fresh(node: ir.Node) -> bool:
     if isinstance(node, ir.Scan):
         return False
     template = template_of(node)
-    return bool(template and template.ufunc) or label(node.operator) in _FRESH or is_put(node)
+    return not may_alias(node.operator) or bool(template and template.ufunc) or is_put(node)
 
 
 class Liveness:

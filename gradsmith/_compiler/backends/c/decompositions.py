@@ -3,6 +3,7 @@
 These restate values only, and keep the kernels' care for range. Derivatives were taken before.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,8 +16,10 @@ from gradsmith._compiler.ir import Call, primitives
 from gradsmith._compiler.passes import expansion
 from gradsmith._compiler.passes.expansion import Form
 from gradsmith._compiler.trace import loops
+from runtime.facts import Facts
 from runtime.graph.recording import mode
 from runtime.kernels import axes, contractions, padding
+from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, wrap
 
@@ -26,6 +29,8 @@ _SAFE, _RESCUE = 2.0**480, 2.0**600  # Bounds on a double that may be squared, a
 
 def form_of(call: Call) -> Form | None:
     name = primitives.label(call.operator)
+    if not name and call.operator.term is not None and call.is_static and _is_real(call):
+        return functools.partial(_combined, call.operator)
     if not name:  # A pack's pointwise kernel may be opaque, but its composite can fuse.
         is_opaque = "pointwise" in call.operator.kind and not translation.formula_of(call)
         return expansion.lender(call) or (call.operator.composite if is_opaque else None)
@@ -35,6 +40,20 @@ def form_of(call: Call) -> Form | None:
         return None
     form, applies = _FORMS[name]
     return (form or call.operator.composite) if call.operands[0].shape and applies(call) else None
+
+
+def _combined(operator: Operator, *arguments: Any) -> Tensor:
+    """A pack's reduction as its terms, on tensors, and the built-in reduction that combines them."""
+    assert operator.term is not None and operator.combine is not None
+    try:
+        facts, terms = Facts(operator, arguments), operator.term(*arguments)
+    except (TypeError, ValueError):  # It calls a ufunc that no operator has, say.
+        return operator.dispatch(*arguments)
+    shapes = [tensor.shape for _, tensor in facts.tensors]
+    if not facts.combined or terms.shape != np.broadcast_shapes(*shapes) or not terms.numel():
+        return operator.dispatch(*arguments)
+    combine = getattr(ops, {"max": "amax", "min": "amin"}.get(operator.combine, operator.combine))
+    return ops.reshape(combine(terms, facts.consumed_axes), facts.shapes[0])
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] | None) -> Tensor:

@@ -47,6 +47,8 @@ def _combination(entry: Entry, imports: Imports) -> Combination | None:
     """That of a matrix product of two inputs, or of one reduction of elementwise arithmetic."""
     assert entry.forward is not None
     numpy = imports.value("np")
+    if entry.sharding in ("matmul", "linear"):
+        return Combination("sum", None, tuple(bias.name for bias in entry.schema.tensors[2:]))
     match entry.forward.expression:
         case ast.BinOp(ast.Name(), ast.MatMult(), ast.Name()):
             return Combination("sum")

@@ -210,7 +210,7 @@ class _EntryReader:
                 where,
                 facts.parse_dtypes(self.texts("dtype"), self.schema, defined),
                 combine,
-                combine and facts.parse_combination(combine, self.schema),
+                facts.parse_combination(combine, self.schema) if combine else None,
                 self.flag("fresh"),
             )
         return facts.Stated()

@@ -142,7 +142,8 @@ def parse_dtypes(
 
 
 def parse_combination(formula: Formula, schema: Schema) -> Combination:
-    node, added = formula.expression, ()
+    node = formula.expression
+    added: tuple[str, ...] = ()
     tensors = [argument.name for argument in schema.tensors]
     match node:
         case ast.BinOp(ast.Name("sum") as node, ast.Add(), ast.Name(name)) if name in tensors:

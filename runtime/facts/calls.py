@@ -140,7 +140,8 @@ class Facts:
             {math.prod(shape[:at]): at for at, size in enumerate(shape) if size > 1}
             for shape in (before, after)
         )
-        inputs, outputs = list(self.inputs[0]), list(self.outputs[0])
+        inputs: list[str | None] = [None] * len(before)
+        outputs: list[str | None] = [None] * len(after)
         for count in source.keys() & target.keys():
             label = inputs[source[count]] = outputs[target[count]] = f"#{count}"
             steps = math.prod(before[source[count] + 1 :]), math.prod(after[target[count] + 1 :])

@@ -172,7 +172,8 @@ class Match:
             return self._subscripted(self.runs[BATCH], self.names[term.key])
         parts = [(item, self._axes(item)) for item in term.items]
         axes = [axis for item, run in parts if not item.place for axis in run]
-        rank, placed = sum(len(run) for _, run in parts), {}
+        rank = sum(len(run) for _, run in parts)
+        placed: dict[int, Axis] = {}
         for item, run in parts:
             if item.place:
                 positions = self._place(item.place, rank)

@@ -72,7 +72,8 @@ def _shapes(facts: Facts) -> None:
 
 
 def _cut(array: Array, labels: Labels, label: str, part: slice) -> Array:
-    return array[(*(part if own == label else slice(None) for own in labels), ...)]
+    key: Any = (*(part if own == label else slice(None) for own in labels), ...)
+    return array[key]
 
 
 def _on_parts(facts: Facts, label: str) -> Iterator[tuple[slice, int, list[Array]]]:
@@ -107,6 +108,8 @@ def _carried(facts: Facts) -> None:
 
 def _combined(facts: Facts) -> None:
     operator, how = facts.operator, facts.operator.combine
+    if how is None:
+        return
     whole = _results(operator, facts.arguments)[0]
     for label in sorted(facts.combined):
         parts = [(count, results[0]) for _, count, results in _on_parts(facts, label)]
@@ -146,7 +149,7 @@ def _stacked(facts: Facts) -> None:
 
 def _dtypes(operator: Operator, given: Sequence[Any]) -> None:
     """On the sample, in single precision, and on integers unless only formulas call it."""
-    changes = [{}, _NARROW]
+    changes: list[dict[Any, Any]] = [{}, _NARROW]
     if not operator.name.startswith("_"):
         changes.append({np.dtype("f8"): np.dtype("i4")})
     for change in changes:

@@ -181,7 +181,7 @@ def _is_view(call: Call, labelling: Labelling) -> bool:
         array = np.empty(view.base._payload.shape, view.base._payload.dtype)
         for step in view.steps():
             array = step.apply_to_array(array)
-        np.reshape(array, facts.shapes[0], copy=False)
+        np.reshape(array, facts.shapes[0] or (), copy=False)
     except (MemoryError, ValueError) as error:
         return isinstance(error, MemoryError)
     return True

@@ -14,7 +14,7 @@ from gradsmith.numpy._array import lift, unwrap, wrap
 from gradsmith.numpy._values import holds
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, integrated, law
-from gradsmith.scipy._masks import seen, select
+from gradsmith.scipy._masks import may_hold, seen, select
 from gradsmith.scipy._powers import is_whole, log_of_powers, power, powers
 from runtime.operators.registry import ops
 
@@ -93,9 +93,10 @@ def _laplace_logcdf(z: Any) -> Any:
 def _log_hypot(z: Any) -> Any:
     """log(1 + z²), which does not overflow."""
     far = np.abs(seen(z)) > 1e70
-    near = select(far, 0.0, z)
-    result = np.log1p(near * near)
-    return result if near is z else np.where(far, 2 * np.log(np.abs(np.where(far, z, 1))), result)
+    if not may_hold(far):
+        return np.log1p(z * z)
+    near = np.where(far, 0.0, z)
+    return np.where(far, 2 * np.log(np.abs(np.where(far, z, 1))), np.log1p(near * near))
 
 
 def _student(z: Any, df: Any) -> Any:

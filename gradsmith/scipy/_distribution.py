@@ -15,7 +15,7 @@ from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import ndarray
-from gradsmith.numpy._values import holds, plain, values_of
+from gradsmith.numpy._values import holds, is_tracing, plain, values_of
 from gradsmith.scipy._law import formula, is_given
 from gradsmith.scipy._masks import double, may_hold, nan_unless, seen, select
 
@@ -54,14 +54,25 @@ class _Member:
         hidden = ndarray in map(type, values)
         return rewritten(found)(*map(stop_gradient, values)) if hidden else found(*values)
 
+    def moved(self, x: Any) -> Any:
+        z = x if _is(self.loc, 0) else x - self.loc
+        return z if _is(self.scale, 1) else z / self.scale
+
     def standard(self, x: Any) -> Any:
-        x = double(x)
-        infinite = np.isinf(seen(x))
         # An infinite bound must not meet the zero gradient that it gets in a product.
-        z = select(infinite, 0.0, x)
-        z = z if _is(self.loc, 0) else z - self.loc
-        z = z if _is(self.scale, 1) else z / self.scale
-        return select(infinite, x, z)
+        infinite = np.isinf(seen(x))
+        return select(infinite, x, self.moved(select(infinite, 0.0, x)))
+
+    def surrounds(self, z: Any) -> bool:
+        """Whether the points are known to lie strictly inside the support, as they mostly do."""
+        value = seen(z)
+        if type(value) is ndarray or not value.size:
+            return False
+        low, high = self.ask("_get_support")
+        if not isinstance(low, float | int) or not isinstance(high, float | int):
+            return False
+        least, most = (value.min(), value.max()) if value.ndim else (value, value)
+        return bool(low < least and most < high)
 
     def at(self, method: str, z: Any, off: Any) -> Any:
         """A formula's value. It never sees a point that is `off`, where it may have no slope."""
@@ -74,17 +85,17 @@ class _Member:
 
 
 def _density(member: _Member, method: str, x: Any) -> Any:
-    z = member.standard(x)
-    value = seen(z)
-    off = ~(member.ask("_support_mask", z) & np.isfinite(value))
-    if may_hold(off):
-        off = off & ~np.isnan(value)
+    off: Any = False
+    if is_tracing() or member.discrete or not member.surrounds(z := member.moved(x)):
+        z = member.standard(x)
+        value = seen(z)
+        off = ~(member.ask("_support_mask", z) & np.isfinite(value)) & ~np.isnan(value)
     if member.discrete:
         off, z = off | (np.floor(value) < value), stop_gradient(z)
     result = member.at(method, z, off)
     if method == "pdf" and not is_given(member.family, "pdf"):
         # Where it vanishes, at an end of the support or by underflow, its formula's slope is 0 * inf.
-        vanishes = (seen(result) == 0) & ~off
+        vanishes = (seen(result) == 0) & np.logical_not(off)
         if may_hold(vanishes):
             off = off | vanishes
             result = member.at(method, z, off)
@@ -115,7 +126,6 @@ def _quantile(member: _Member, method: str, q: Any) -> Any:
     if member.discrete:
         given = [plain(value, "a discrete quantile", values_of) for value in (q, *member.shapes)]
         return getattr(member.family, method)(*given) + member.loc
-    q = double(q)
     share = seen(q)
     z = formula(member.family, method)(select((share <= 0) | (share >= 1), 0.5, q), *member.shapes)
     if may_hold((share == 0) | (share == 1)):
@@ -138,7 +148,7 @@ def _method(compute: Callable[[_Member, str, Any], Any], method: str) -> Callabl
             args = (kwargs.pop(name),)
         with np.errstate(all="ignore"):
             member = _Member(family, args[1:], kwargs)
-            result = nan_unless(member.valid, compute(member, method, args[0]))
+            result = nan_unless(member.valid, compute(member, method, double(args[0])))
         return result if result.ndim else result[()]
 
     return call

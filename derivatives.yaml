@@ -6660,7 +6660,7 @@ scipy_functions:
     forward: sp.betaincinv(a, b, self)
     a: grad * _beta_quantile_slope(a, b, result, (1, 0))
     b: grad * _beta_quantile_slope(a, b, result, (0, 1))
-    self: grad * _beta_quantile_spacing(a, b, result)
+    self: grad / _beta_density(a, b, result)
     kind: pointwise
     samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3, low=0.1, high=0.9)"]
 
@@ -6668,20 +6668,16 @@ scipy_functions:
     forward: sp.betainccinv(a, b, self)
     a: grad * _beta_quantile_slope(a, b, result, (1, 0))
     b: grad * _beta_quantile_slope(a, b, result, (0, 1))
-    self: -grad * _beta_quantile_spacing(a, b, result)
+    self: -grad / _beta_density(a, b, result)
     kind: pointwise
     samples: ["rand(3, low=0.5, high=4), rand(3, low=0.5, high=4), rand(3, low=0.1, high=0.9)"]
-
-  - name: _beta_quantile_spacing(Tensor a, Tensor b, Tensor self) -> Tensor
-    composite: exp(_betaln(a, b) - xlogy(a - 1, self) - special_xlog1py(b - 1, -self))
-    kind: pointwise
 
   - name: _beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor
     composite: |
       at_end = (self == 0) | (self == 1)
       x = where(at_end, a / (a + b), self)
       moved = _beta_moment(a, b, logit(x), powers, False)
-      return where(at_end, 0, -moved * _beta_quantile_spacing(a, b, x))
+      return where(at_end, 0, -moved / _beta_density(a, b, x))
     kind: pointwise
     samples: ["rand(2), rand(2), rand(2, low=0.1, high=0.9), (1, 0)"]
 
@@ -6867,6 +6863,21 @@ scipy_functions:
       return where(small, near, far) - math.log(2)
     kind: pointwise
     samples: ["tensor([0.5, 6.0]), rand(2, low=0.5, high=4), tensor([1.0, 7.0])"]
+
+  # Small models call these two so often that their operators are worth fusing.
+  - name: _normal_log_density(Tensor self) -> Tensor
+    forward: -0.5 * (self * self) - math.log(2 * math.pi) / 2
+    composite: -0.5 * (self * self) - math.log(2 * math.pi) / 2
+    self: -grad * self
+    kind: pointwise
+    promote: float
+
+  - name: _log1p_square(Tensor self) -> Tensor
+    forward: np.log1p(self * self)
+    composite: log1p(self * self)
+    self: grad * (2 * self / (1 + self * self))
+    kind: pointwise
+    promote: float
 
   - name: _owens_t(Tensor self, Tensor a) -> Tensor
     forward: sp.owens_t(self, a)

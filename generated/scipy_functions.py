@@ -156,12 +156,8 @@ class BetaincinvBackward0(rt.Node):
             # b: grad * _beta_quantile_slope(a, b, result, (0, 1))
             grad_b = grad * _beta_quantile_slope_on_arrays(a, b, result, (0, 1))
         if wanted[2]:
-            # self: grad * _beta_quantile_spacing(a, b, result)
-            grad_self = grad * np.exp(
-                sp.betaln(a, b)
-                - kernels.exponential.times_log(a - 1, result, np.log)
-                - kernels.exponential.times_log(b - 1, -result, np.log1p)
-            )
+            # self: grad / _beta_density(a, b, result)
+            grad_self = grad / _beta_density_on_arrays(a, b, result)
         return grad_a, grad_b, grad_self
 
     @staticmethod
@@ -175,8 +171,8 @@ class BetaincinvBackward0(rt.Node):
             # b: grad * _beta_quantile_slope(a, b, result, (0, 1))
             grad_b = grad * ops._beta_quantile_slope(a, b, result, (0, 1))
         if wanted[2]:
-            # self: grad * _beta_quantile_spacing(a, b, result)
-            grad_self = grad * ops._beta_quantile_spacing(a, b, result)
+            # self: grad / _beta_density(a, b, result)
+            grad_self = grad / ops._beta_density(a, b, result)
         return grad_a, grad_b, grad_self
 
     __slots__ = ()
@@ -219,12 +215,8 @@ class BetainccinvBackward0(rt.Node):
             # b: grad * _beta_quantile_slope(a, b, result, (0, 1))
             grad_b = grad * _beta_quantile_slope_on_arrays(a, b, result, (0, 1))
         if wanted[2]:
-            # self: -grad * _beta_quantile_spacing(a, b, result)
-            grad_self = -grad * np.exp(
-                sp.betaln(a, b)
-                - kernels.exponential.times_log(a - 1, result, np.log)
-                - kernels.exponential.times_log(b - 1, -result, np.log1p)
-            )
+            # self: -grad / _beta_density(a, b, result)
+            grad_self = -grad / _beta_density_on_arrays(a, b, result)
         return grad_a, grad_b, grad_self
 
     @staticmethod
@@ -238,8 +230,8 @@ class BetainccinvBackward0(rt.Node):
             # b: grad * _beta_quantile_slope(a, b, result, (0, 1))
             grad_b = grad * ops._beta_quantile_slope(a, b, result, (0, 1))
         if wanted[2]:
-            # self: -grad * _beta_quantile_spacing(a, b, result)
-            grad_self = -grad * ops._beta_quantile_spacing(a, b, result)
+            # self: -grad / _beta_density(a, b, result)
+            grad_self = -grad / ops._beta_density(a, b, result)
         return grad_a, grad_b, grad_self
 
     __slots__ = ()
@@ -268,31 +260,16 @@ def _betainccinv(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
     return _BETAINCCINV.dispatch(a, b, input)
 
 
-def _beta_quantile_spacing_composite(a: Any, b: Any, self: Any) -> Any:
-    # composite: exp(_betaln(a, b) - xlogy(a - 1, self) - special_xlog1py(b - 1, -self))
-    return ops.exp(ops._betaln(a, b) - ops.xlogy(a - 1, self) - ops.special_xlog1py(b - 1, -self))
-
-
-def _beta_quantile_spacing(a: Tensor, b: rt.Operand, input: rt.Operand) -> Tensor:
-    """_beta_quantile_spacing(Tensor a, Tensor b, Tensor self) -> Tensor"""
-    try:
-        if isinstance(a, Tensor) and isinstance(b, Tensor) and isinstance(input, Tensor):
-            return _beta_quantile_spacing_composite(a, b, input)
-    except Exception as error:
-        _BETA_QUANTILE_SPACING.excuse(error, a, b, input)
-    return _BETA_QUANTILE_SPACING.dispatch(a, b, input)
-
-
 def _beta_quantile_slope_composite(a: Any, b: Any, self: Any, powers: Any) -> Any:
     # composite:
     #     at_end = (self == 0) | (self == 1)
     #     x = where(at_end, a / (a + b), self)
     #     moved = _beta_moment(a, b, logit(x), powers, False)
-    #     return where(at_end, 0, -moved * _beta_quantile_spacing(a, b, x))
+    #     return where(at_end, 0, -moved / _beta_density(a, b, x))
     at_end = (self == 0) | (self == 1)
     x = ops.where(at_end, a / (a + b), self)
     moved = ops._beta_moment(a, b, ops.logit(x), powers, False)
-    return ops.where(at_end, 0, -moved * ops._beta_quantile_spacing(a, b, x))
+    return ops.where(at_end, 0, -moved / ops._beta_density(a, b, x))
 
 
 def _beta_quantile_slope(a: Tensor, b: rt.Operand, input: rt.Operand, powers: rt.Ints) -> Tensor:
@@ -1088,6 +1065,90 @@ def _noncentral_log_density(input: Tensor, df: rt.Operand, nc: rt.Operand) -> Te
     except Exception as error:
         _NONCENTRAL_LOG_DENSITY.excuse(error, input, df, nc)
     return _NONCENTRAL_LOG_DENSITY.dispatch(input, df, nc)
+
+
+@rt.blockwise
+def _normal_log_density_forward(self: Any) -> Any:
+    return -0.5 * (self * self) - math.log(2 * math.pi) / 2
+
+
+def _normal_log_density_composite(self: Any) -> Any:
+    # composite: -0.5 * (self * self) - math.log(2 * math.pi) / 2
+    return -0.5 * (self * self) - math.log(2 * math.pi) / 2
+
+
+class NormalLogDensityBackward0(rt.Node):
+    """_normal_log_density(Tensor self) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        # self: -grad * self
+        return (-grad * self,)
+
+    on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
+
+def _normal_log_density(input: Tensor) -> Tensor:
+    """_normal_log_density(Tensor self) -> Tensor"""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = rt.fresh(_normal_log_density_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(NormalLogDensityBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
+    except Exception as error:
+        _NORMAL_LOG_DENSITY.excuse(error, input)
+    return _NORMAL_LOG_DENSITY.dispatch(input)
+
+
+@rt.blockwise
+def _log1p_square_forward(self: Any) -> Any:
+    return np.log1p(self * self)
+
+
+def _log1p_square_composite(self: Any) -> Any:
+    # composite: log1p(self * self)
+    return ops.log1p(self * self)
+
+
+class Log1pSquareBackward0(rt.Node):
+    """_log1p_square(Tensor self) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        # self: grad * (2 * self / (1 + self * self))
+        return (grad * (2 * self / (1 + self * self)),)
+
+    on_tensors = on_arrays
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
+
+def _log1p_square(input: Tensor) -> Tensor:
+    """_log1p_square(Tensor self) -> Tensor"""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+            result = np.log1p(self_array * self_array)
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array)
+            if record and input._edge:
+                return record(Log1pSquareBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
+    except Exception as error:
+        _LOG1P_SQUARE.excuse(error, input)
+    return _LOG1P_SQUARE.dispatch(input)
 
 
 class OwensTBackward0(rt.Node):
@@ -4706,20 +4767,28 @@ def _arange_end_on_arrays(end: Any, dtype: Any) -> Any:
     )
 
 
+def _beta_density_on_arrays(a: Any, b: Any, self: Any) -> Any:
+    low, high = (self == 0, self == 1)
+    logs = kernels.exponential.times_log(
+        a - 1, arrays.where(low, 1, self), np.log
+    ) + kernels.exponential.times_log(b - 1, arrays.where(high, 0, -self), np.log1p)
+    at_end = kernels.arithmetic.power(
+        kernels.selection.where(low, self, arrays.where(high, 1 - self, 1)),
+        kernels.selection.where(low, a, b) - 1,
+    )
+    density = arrays.where(
+        low & (a > 16) | high & (b > 16), 0, at_end * np.exp(logs - sp.betaln(a, b))
+    )
+    return density * arrays.where(
+        (self < 0) | (self > 1), math.nan, _full_forward(self.shape, 1, self.dtype)
+    )
+
+
 def _beta_quantile_slope_on_arrays(a: Any, b: Any, self: Any, powers: Any) -> Any:
     at_end = (self == 0) | (self == 1)
     x = kernels.selection.where(at_end, a / (a + b), self)
     moved = kernels.parameters.beta_moment(a, b, kernels.exponential.logit(x, None), powers, False)
-    return arrays.where(
-        at_end,
-        0,
-        -moved
-        * np.exp(
-            sp.betaln(a, b)
-            - kernels.exponential.times_log(a - 1, x, np.log)
-            - kernels.exponential.times_log(b - 1, -x, np.log1p)
-        ),
-    )
+    return arrays.where(at_end, 0, -moved / _beta_density_on_arrays(a, b, x))
 
 
 def _boxcox_by_power_on_arrays(logarithm: Any, power: Any) -> Any:
@@ -4901,8 +4970,6 @@ _BETAINCINV = rt.Operator("_betaincinv(Tensor a, Tensor b, Tensor self) -> Tenso
 _BETAINCCINV = rt.Operator("_betainccinv(Tensor a, Tensor b, Tensor self) -> Tensor",
     _betainccinv, forward=sp.betainccinv, backward=BetainccinvBackward0, kind=("pointwise",),
     promote=("float", ("a", "b", "self")))
-_BETA_QUANTILE_SPACING = rt.Operator("_beta_quantile_spacing(Tensor a, Tensor b, Tensor self) -> Tensor",
-    _beta_quantile_spacing, composite=_beta_quantile_spacing_composite, kind=("pointwise",))
 _BETA_QUANTILE_SLOPE = rt.Operator("_beta_quantile_slope(Tensor a, Tensor b, Tensor self, int[] powers) -> Tensor",
     _beta_quantile_slope, composite=_beta_quantile_slope_composite, kind=("pointwise",))
 _STDTRIT = rt.Operator("_stdtrit(Tensor df, Tensor self) -> Tensor", _stdtrit,
@@ -4977,6 +5044,13 @@ _CHNDTR = rt.Operator("_chndtr(Tensor self, Tensor df, Tensor nc) -> Tensor", _c
     promote=("float", ("self", "df", "nc")))
 _NONCENTRAL_LOG_DENSITY = rt.Operator("_noncentral_log_density(Tensor self, Tensor df, Tensor nc) -> Tensor",
     _noncentral_log_density, composite=_noncentral_log_density_composite, kind=("pointwise",))
+_NORMAL_LOG_DENSITY = rt.Operator("_normal_log_density(Tensor self) -> Tensor",
+    _normal_log_density, forward=_normal_log_density_forward,
+    composite=_normal_log_density_composite, backward=NormalLogDensityBackward0,
+    kind=("pointwise",), promote=("float", ("self",)))
+_LOG1P_SQUARE = rt.Operator("_log1p_square(Tensor self) -> Tensor", _log1p_square,
+    forward=_log1p_square_forward, composite=_log1p_square_composite, backward=Log1pSquareBackward0,
+    kind=("pointwise",), promote=("float", ("self",)), fresh=True)
 _OWENS_T = rt.Operator("_owens_t(Tensor self, Tensor a) -> Tensor", _owens_t,
     forward=sp.owens_t, backward=OwensTBackward0, kind=("pointwise",),
     promote=("float", ("self", "a")))
@@ -5170,15 +5244,16 @@ _NEVER = rt.Operator("_never(Tensor self, str message) -> Tensor", _never,
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_gammaincinv": [_GAMMAINCINV], "_gammainccinv": [_GAMMAINCCINV],
     "_gamma_quantile_slope": [_GAMMA_QUANTILE_SLOPE], "_betaincinv": [_BETAINCINV],
-    "_betainccinv": [_BETAINCCINV], "_beta_quantile_spacing": [_BETA_QUANTILE_SPACING],
-    "_beta_quantile_slope": [_BETA_QUANTILE_SLOPE], "_stdtrit": [_STDTRIT],
-    "_ndtri_exp": [_NDTRI_EXP], "_chdtr": [_CHDTR], "_chdtrc": [_CHDTRC], "_chdtri": [_CHDTRI],
-    "_gdtr": [_GDTR], "_gdtrc": [_GDTRC], "_gdtrix": [_GDTRIX], "_gdtria": [_GDTRIA],
-    "_pdtr": [_PDTR], "_pdtrc": [_PDTRC], "_pdtri": [_PDTRI], "_fdtr": [_FDTR], "_fdtrc": [_FDTRC],
-    "_fdtri": [_FDTRI], "_bdtr": [_BDTR], "_bdtrc": [_BDTRC], "_bdtri": [_BDTRI],
-    "_nbdtr": [_NBDTR], "_nbdtrc": [_NBDTRC], "_nbdtri": [_NBDTRI], "_kl_div": [_KL_DIV],
-    "_scipy_cbrt": [_SCIPY_CBRT], "_scipy_round": [_SCIPY_ROUND], "_radian": [_RADIAN],
-    "_agm": [_AGM], "_chndtr": [_CHNDTR], "_noncentral_log_density": [_NONCENTRAL_LOG_DENSITY],
+    "_betainccinv": [_BETAINCCINV], "_beta_quantile_slope": [_BETA_QUANTILE_SLOPE],
+    "_stdtrit": [_STDTRIT], "_ndtri_exp": [_NDTRI_EXP], "_chdtr": [_CHDTR], "_chdtrc": [_CHDTRC],
+    "_chdtri": [_CHDTRI], "_gdtr": [_GDTR], "_gdtrc": [_GDTRC], "_gdtrix": [_GDTRIX],
+    "_gdtria": [_GDTRIA], "_pdtr": [_PDTR], "_pdtrc": [_PDTRC], "_pdtri": [_PDTRI],
+    "_fdtr": [_FDTR], "_fdtrc": [_FDTRC], "_fdtri": [_FDTRI], "_bdtr": [_BDTR], "_bdtrc": [_BDTRC],
+    "_bdtri": [_BDTRI], "_nbdtr": [_NBDTR], "_nbdtrc": [_NBDTRC], "_nbdtri": [_NBDTRI],
+    "_kl_div": [_KL_DIV], "_scipy_cbrt": [_SCIPY_CBRT], "_scipy_round": [_SCIPY_ROUND],
+    "_radian": [_RADIAN], "_agm": [_AGM], "_chndtr": [_CHNDTR],
+    "_noncentral_log_density": [_NONCENTRAL_LOG_DENSITY],
+    "_normal_log_density": [_NORMAL_LOG_DENSITY], "_log1p_square": [_LOG1P_SQUARE],
     "_owens_t": [_OWENS_T], "_hyp0f1": [_HYP0F1], "_hyp1f1": [_HYP1F1], "_hyp2f1": [_HYP2F1],
     "_hyperu": [_HYPERU], "_exprel": [_EXPREL], "_boxcox": [_BOXCOX], "_boxcox1p": [_BOXCOX1P],
     "_inv_boxcox": [_INV_BOXCOX], "_inv_boxcox1p": [_INV_BOXCOX1P],

@@ -11,7 +11,7 @@ from gradsmith.frontend.known.scipy import never
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import lift, unwrap, wrap
-from gradsmith.numpy._values import holds
+from gradsmith.numpy._values import holds, tensor_of
 from gradsmith.scipy import special as sp
 from gradsmith.scipy._law import Formula, integrated, law
 from gradsmith.scipy._masks import may_hold, seen, select
@@ -61,7 +61,7 @@ def _always(*shapes: Any) -> bool:
 
 
 def _normal(z: Any) -> Any:
-    return -0.5 * (z * z) - LOG_ROOT_TAU
+    return wrap(ops._normal_log_density(tensor_of(z)), True)
 
 
 def _mirrored(sf: Formula) -> Formula:
@@ -94,7 +94,7 @@ def _log_hypot(z: Any) -> Any:
     """log(1 + z²), which does not overflow."""
     far = np.abs(seen(z)) > 1e70
     if not may_hold(far):
-        return np.log1p(z * z)
+        return wrap(ops._log1p_square(tensor_of(z)), True)
     near = np.where(far, 0.0, z)
     return np.where(far, 2 * np.log(np.abs(np.where(far, z, 1))), np.log1p(near * near))
 
@@ -142,7 +142,7 @@ law("genlogistic", logpdf=lambda z, c: np.log(c) + c * sp.log_expit(z) + sp.log_
 law(
     "halfnorm",
     closed=_always,
-    logpdf=lambda z: (_LOG_2 - LOG_ROOT_TAU) - 0.5 * (z * z),
+    logpdf=lambda z: _LOG_2 + _normal(z),
     cdf=lambda z: sp.erf(z / math.sqrt(2)),
     sf=lambda z: 2 * sp.ndtr(-z),
     logsf=lambda z: _LOG_2 + sp.log_ndtr(-z),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from runtime.facts import Facts, Typed, Unknown, may_alias, widened
+from runtime.facts.notation import notation_of
 from runtime.operators import registry
 
 F8 = np.dtype(np.float64)
@@ -114,3 +115,10 @@ def test_a_call_that_would_mix_the_members_of_a_batch_is_not_widened(name, argum
 def test_only_a_result_that_is_sure_to_be_new_cannot_alias():
     assert not any(may_alias(operator(name)) for name in ("exp", "add.Tensor", "cat"))
     assert all(may_alias(operator(name)) for name in ("reshape", "_spread", "_finite"))
+
+
+def test_every_built_in_forward_states_or_implies_its_axes():
+    pack = registry.built_in()
+    kernels = [each for name in pack.functions for each in pack.operators(name) if each.forward]
+    silent = [each.name for each in kernels if notation_of(each) is None]
+    assert len(kernels) > 500 and not silent

@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith._compiler import ir
+from gradsmith._compiler.backends.python.building import evaluated
+from gradsmith._compiler.guards.capture import Capture, Leaf
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.ir.primitives import DETACH, SizeChanged
-from gradsmith._compiler.passes import pooling, simplification
+from gradsmith._compiler.ir.primitives import DETACH, VALUE_ERRORS, SizeChanged
+from gradsmith._compiler.passes import simplification
 from gradsmith._compiler.passes.isolation import isolated
-from gradsmith._compiler.trace.capture import Capture, Leaf
-from gradsmith._compiler.trace.derivation import derived, gradients
+from gradsmith._compiler.passes.rules import pooling
+from gradsmith._compiler.trace.derivation import derived
+from gradsmith._compiler.trace.pullbacks import gradients
 from gradsmith._compiler.trace.replay import drawn_values, replay
+from gradsmith._compiler.trace.tracing import Array
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
 from runtime.autograd import cones
@@ -23,7 +27,7 @@ from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import writes
 from runtime.dispatch.general import node_of
 from runtime.dispatch.gradients import Gradients, has_nan
-from runtime.graph.nodes import Node
+from runtime.graph.nodes import Edges, Node
 from runtime.graph.recording import announce, mode, note_unrecorded, record_several, switched
 from runtime.memory import sharing, write_log
 from runtime.memory.snapshots import snapshot
@@ -76,9 +80,9 @@ def _intermediate(graph: ir.Graph, differentiable: Sequence[int]) -> list[int]:
 class Variant:
     """The code for one Choice."""
 
-    def __init__(self, trace: Trace, choice: Choice, examples: Sequence[Any]) -> None:
+    def __init__(self, trace: Trace, choice: Choice, examples: Sequence[Array]) -> None:
         try:
-            program, reached = derived(trace.graph, examples, trace.wanted, *choice)
+            program, reached = derived(trace.graph, evaluated, examples, trace.wanted, *choice)
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
         simpler = pooling.rectified_late(simplification.simplified_program(program))
@@ -100,7 +104,8 @@ class Trace:
     def __init__(
         self, found: Capture, inputs: Sequence[Tensor], borrowed: Sequence[int], backend: ir.Backend
     ) -> None:
-        self.graph, self.written, self.backend = found.graph, found.written, backend
+        self.graph = simplification.before_derivation(found.graph)
+        self.written, self.backend = found.written, backend
         self.result, self.leaves = found.result, found.leaves
         self.guard, self.captured_arrays = found.guard, found.arrays_now
         self.effects, self.may_spoil, self.layouts = found.effects, found.may_spoil, found.layouts
@@ -154,7 +159,7 @@ class Trace:
             found = self._guarded(variant, arrays) if self.may_stop else variant.forward(*arrays)
         except SizeChanged:
             raise
-        except (ArithmeticError, LookupError, RuntimeError, ValueError) as error:
+        except VALUE_ERRORS as error:
             raise Failed(str(error)) from error
         if not self.differentiable:
             if mode.unrecorded is not None:
@@ -188,7 +193,7 @@ class Trace:
             effect()
         return outputs if self.layouts is None else self.layouts.restored(outputs, inputs)
 
-    def _switch(self, arrays: list[Any]) -> Variant:
+    def _switch(self, arrays: list[Array]) -> Variant:
         choice = self.choice
         if choice not in self.variants:
             if len(self.variants) >= _MOST_VARIANTS:
@@ -202,7 +207,9 @@ class Trace:
         self.choice = variant.choice
         return variant
 
-    def _guarded(self, variant: Variant, arrays: list[Any], is_real: bool = True) -> Any:
+    def _guarded(
+        self, variant: Variant, arrays: list[Array], is_real: bool = True
+    ) -> tuple[Array, ...]:
         """A run that is given up has drawn no random numbers."""
         states = [(stream, stream.state) for stream in self.streams] if self.streams else []
         try:
@@ -215,7 +222,7 @@ class Trace:
                 stream.state = state
         return found
 
-    def packed(self, outputs: list[Tensor], wrapped: bool) -> Any:
+    def packed(self, outputs: list[Tensor], wrapped: bool) -> object:
         """The function's result. `wrapped` says whether NumPy code further out is differentiated."""
         supply = iter(outputs)
         leaves = [
@@ -225,7 +232,7 @@ class Trace:
         return _trees.rebuilt(self.result, leaves)
 
 
-def _returned(kind: str, tensor: Tensor, wrapped: bool) -> Any:
+def _returned(kind: str, tensor: Tensor, wrapped: bool) -> object:
     if kind == "size":
         return tensor._array.item()
     if kind == "tensor" or (tensor._edge is not None and not wrapped and not mode.transforms):
@@ -241,7 +248,9 @@ class Replay:
 
     __slots__ = ("arrays", "draws", "edges")
 
-    def __init__(self, arrays: list[Any], edges: list[Any], draws: Sequence[Any]) -> None:
+    def __init__(
+        self, arrays: list[Array], edges: list[Node | None], draws: Sequence[Array]
+    ) -> None:
         self.arrays, self.edges, self.draws = arrays, edges, draws
 
 
@@ -256,8 +265,10 @@ class CompiledBackward(Node):
     runs_alone = True
     saves = {"a value of the compiled function": (), "an input": (), "the call": ()}  # noqa: RUF012
 
-    def on_arrays(self, grad: Any, wanted: Any, saved: Any, options: Any) -> Sequence[Any]:
-        variant: Variant = options[0]
+    def on_arrays(
+        self, grad: Any, wanted: Edges, saved: Any, options: tuple[Variant]
+    ) -> Sequence[Any]:
+        variant = options[0]
         trace = variant.trace
         seeds = [grad]
         if trace.outputs > 1:
@@ -275,13 +286,15 @@ class CompiledBackward(Node):
             return grads
         return [None if at is None else grads[at] for at in variant.places]
 
-    def _slowly(self, grad: Any, wanted: Any) -> list[Any]:
+    def _slowly(self, grad: Any, wanted: Edges) -> list[Any]:
         grad = grad.mapped(wrap, tensors=True) if type(grad) is Gradients else wrap(grad)
         grads = self.on_tensors(grad, wanted, None, self.options)
         return [None if tensor is None else tensor._array for tensor in grads]
 
-    def on_tensors(self, grad: Any, wanted: Any, saved: Any, options: Any) -> list[Any]:
-        variant: Variant = options[0]
+    def on_tensors(
+        self, grad: Any, wanted: Edges, saved: Any, options: tuple[Variant]
+    ) -> list[Any]:
+        variant = options[0]
         trace, (_, preserved, again) = variant.trace, self.saved
         arrays = preserved or again.arrays
         if any(write_log.overwritten_since(array, self.seq) for array in arrays):

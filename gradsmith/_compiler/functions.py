@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,9 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python import building as numpy_backend
 from gradsmith._compiler.calls import Failed, MetNaN, Trace, repeats_in
 from gradsmith._compiler.guards import nests
+from gradsmith._compiler.guards.capture import capture, is_traced, uncollected
 from gradsmith._compiler.ir.origins import Unsettled, Untraceable, start_of, warn
 from gradsmith._compiler.ir.primitives import SizeChanged
-from gradsmith._compiler.trace.capture import capture, is_traced, uncollected
 from gradsmith._tensors import is_wrapped
 from gradsmith.frontend import lifetime
 from gradsmith.func import _trees
@@ -39,7 +39,7 @@ _LEAVES = frozenset((*_TENSORS, ndarray, np.ndarray, np.float64, float, int, boo
 
 
 class _Call(NamedTuple):
-    key: Any
+    key: Hashable
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     inputs: list[Tensor]
@@ -53,13 +53,13 @@ class CompiledFunction:
     def __init__(self, function: Callable[..., Any], backend: str, fullgraph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.backend, self.fullgraph = function, backend, fullgraph
-        self.traces: dict[Any, tuple[Trace, ...]] = {}
-        self.refused: dict[Any, None] = {}
-        self.unsettled: dict[Any, None] = {}  # These get a second try.
-        self.used: dict[Trace, Any] = {}  # Oldest first, with their keys.
+        self.traces: dict[Hashable, tuple[Trace, ...]] = {}
+        self.refused: dict[Hashable, None] = {}
+        self.unsettled: dict[Hashable, None] = {}  # These get a second try.
+        self.used: dict[Trace, Hashable] = {}  # Oldest first, with their keys.
         self.latest: Trace | None = None
         self.misses = 0
-        self.warned: set[Any] = set()
+        self.warned: set[Hashable] = set()
         # By process: the child of a fork must not wait for a thread that it does not have.
         self.locks: dict[int, threading.RLock] = {}
 
@@ -93,7 +93,7 @@ class CompiledFunction:
     def _lock(self) -> threading.RLock:
         return self.locks.setdefault(os.getpid(), threading.RLock())
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         function = self.function
         while isinstance(function, CompiledFunction):
             function = function.function
@@ -211,7 +211,7 @@ class CompiledFunction:
             return self._first_call(call, self.traces.get(call.key, ()), trace)
         return self._eagerly(failure, call.arguments, call.keywords)
 
-    def _remember(self, keys: dict[Any, None], key: Any) -> None:
+    def _remember(self, keys: dict[Hashable, None], key: Hashable) -> None:
         with self._lock():
             keys[key] = None
             if len(keys) > MOST_TRACES:
@@ -226,13 +226,15 @@ class CompiledFunction:
         failure.__cause__ = error
         return failure
 
-    def _plainly(self, arguments: Any, keywords: Any) -> Any:
+    def _plainly(self, arguments: Sequence[object], keywords: dict[str, object]) -> Any:
         """The call as it would have been made without `compile`."""
         if lifetime.current.get() is not None:  # The caller is rewritten code.
             return frontend.rewritten(self.function)(*arguments, **keywords)
         return self.function(*arguments, **keywords)
 
-    def _eagerly(self, refusal: Untraceable, arguments: Any, keywords: Any) -> Any:
+    def _eagerly(
+        self, refusal: Untraceable, arguments: Sequence[object], keywords: dict[str, object]
+    ) -> Any:
         """An error that tracing met may be the function's own, and then needs no comment."""
         ran = refusal.__cause__ is not None
         result = self._plainly(arguments, keywords) if ran else None
@@ -271,7 +273,7 @@ class CompiledFunction:
                 "between calls as an array or a tensor of one shape"
             )
         given, careful = (call.arguments, call.keywords), after_nan or mode.strong_zero
-        found = capture(self.function, given, call.inputs, careful=careful)
+        found = capture(self.function, given, call.inputs, numpy_backend.evaluated, careful=careful)
         for loop in found.unrolled:
             self._report(loop, "unrolls a scan", "cannot keep a scan as a loop")
         inputs = call.inputs + found.captured
@@ -298,7 +300,7 @@ def _received(shipped: Shipped, backend: str, fullgraph: bool) -> CompiledFuncti
 
 def _signature(
     arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> tuple[list[Tensor], list[int], bool, Any]:
+) -> tuple[list[Tensor], list[int], bool, Hashable]:
     """The inputs, those that are plain ndarrays, whether any is wrapped, and a key for the call."""
     is_flat = not keywords and _LEAVES.issuperset(map(type, arguments))
     leaves = arguments if is_flat else _trees.leaves((arguments, keywords))

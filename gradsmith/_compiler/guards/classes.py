@@ -11,14 +11,12 @@ import collections
 import functools
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradsmith._compiler.guards import purity
 from gradsmith._compiler.guards.namespaces import ClassNamespace, Namespace
+from gradsmith._compiler.guards.twins import Twins
 from gradsmith._compiler.ir.origins import Untraceable
-
-if TYPE_CHECKING:
-    from gradsmith._compiler.guards.world import World
 
 _LEFT_OUT = frozenset(("__dict__", "__weakref__", "__abstractmethods__", "_abc_impl"))  # Python's.
 _UNCALLED = ("__init_subclass__", "__del__")  # They would run for what is only a twin.
@@ -86,7 +84,7 @@ def can_be_twinned(kind: type) -> bool:
 class Classes:
     """The twin classes of one world, and the instances that stand for objects outside it."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Twins) -> None:
         self.world = world
         self.instances: dict[int, Namespace] = {}
         body = {

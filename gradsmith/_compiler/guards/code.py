@@ -7,19 +7,18 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradsmith._compiler.guards import purity
+from gradsmith._compiler.guards.effects import Effects
 from gradsmith._compiler.guards.guards import MISSING
 from gradsmith._compiler.guards.namespaces import CellNamespace, Namespace
+from gradsmith._compiler.guards.twins import Twins
 from gradsmith._compiler.guards.usage import usage_of
 from gradsmith._compiler.ir import Origin
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith.frontend.dispatcher import Dispatcher
 from runtime.graph.recording import mode, switched
-
-if TYPE_CHECKING:
-    from gradsmith._compiler.guards.world import World
 
 _ABOUT_MODULES = ("__name__", "__doc__", "__file__", "__package__", "__path__", "__spec__")
 _ABOUT_FUNCTIONS = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__")
@@ -53,18 +52,13 @@ class _Library(types.ModuleType):
 class Code:
     """The functions and modules of one world."""
 
-    def __init__(self, world: World) -> None:
-        self.world = world
-        self.read: set[str] = set()
+    def __init__(self, world: Twins, effects: Effects) -> None:
+        self.world, self.effects = world, effects
         self.changed: dict[str, Origin] = {}
         self.may_identify = False
-        self._tallied: set[str] = set()
         self._builtins = {"__import__": self._import, "__build_class__": builtins.__build_class__}
         self._modules: dict[int, tuple[types.ModuleType, Namespace]] = {}  # By their globals.
         self._cells: dict[int, CellNamespace] = {}
-
-    def only_tallies(self, name: str) -> bool:
-        return name in self._tallied and name not in self.read
 
     def is_twin_cell(self, cell: types.CellType) -> bool:
         return any(cell is space.twin for space in self._cells.values())
@@ -77,14 +71,10 @@ class Code:
                 for name in sorted(vars(module).keys() & names):
                     self._namespace(vars(module))[1].fetch(name)
 
-    def real_globals(self, private: dict[str, Any]) -> dict[str, Any]:
-        spaces = (space for _, space in self._modules.values())
-        return next((space.original for space in spaces if space.twin is private), private)
-
     def function(self, function: types.FunctionType, name: str) -> Any:
         world, code = self.world, function.__code__
         if hasattr(function, "registry") and purity.home_of(function) == "functools":
-            choose = world.effects.query(function.dispatch)  # type: ignore[attr-defined]
+            choose = self.effects.query(function.dispatch)  # type: ignore[attr-defined]
             return lambda first, *rest, **named: choose(type(first))(first, *rest, **named)
         cells = [
             self._cells.get(id(cell))
@@ -118,9 +108,9 @@ class Code:
         if unchecked and not usage.has_source:
             reason = f"it has no source, which would show what its `{min(unchecked)}` does"
             raise Untraceable(reason, Origin(code.co_filename, code.co_firstlineno))
-        self.read |= usage.read
+        self.world.read |= usage.read
         self.may_identify |= usage.may_identify
-        self._tallied |= usage.tallied
+        self.world.tally_names |= usage.tallied
         self.changed = usage.changed | self.changed
         return usage.variables
 
@@ -198,4 +188,5 @@ class Code:
 
             twin.__class__ = type("module", (types.ModuleType,), {"__getattribute__": attribute})
             self._modules[id(entries)] = twin, space
+            self.world.globals[id(private)] = entries
         return self._modules[id(entries)]

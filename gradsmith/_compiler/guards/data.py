@@ -8,14 +8,21 @@ import io
 import pickle
 import types
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler.guards import purity
-from gradsmith._compiler.guards.classes import can_be_twinned, native_base, slots_of, storage_of
+from gradsmith._compiler.guards.classes import (
+    Classes,
+    can_be_twinned,
+    native_base,
+    slots_of,
+    storage_of,
+)
 from gradsmith._compiler.guards.guards import MISSING, Place, is_constant, same_items
-from gradsmith._compiler.guards.namespaces import Change, Namespace
+from gradsmith._compiler.guards.namespaces import Namespace
+from gradsmith._compiler.guards.twins import Captured, Change, Twins
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith.frontend.shadows import seen
 from gradsmith.func._boundary import for_numpy, is_scalar
@@ -24,23 +31,12 @@ from runtime.memory import strides
 from runtime.memory.ownership import root_of
 from runtime.tensor import Tensor
 
-if TYPE_CHECKING:
-    from gradsmith._compiler.guards.world import World
-
 _MUTABLE = (list, dict, set, collections.deque)
 _COPIED = (*_MUTABLE, tuple, frozenset, object, types.SimpleNamespace)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
-class Captured(NamedTuple):
-    """A tensor or an array from outside."""
-
-    place: Place
-    original: Any
-    twin: Any
-
-
-def tensor(world: World, value: Tensor, place: Place) -> Any:
+def tensor(world: Twins, value: Tensor, place: Place) -> Any:
     """An input of the graph, so that its values are read on each call."""
     guards, code = world.guards, place.code
     if value._box is not None:  # It is dual or sharded.
@@ -78,7 +74,7 @@ class _Attributes(Namespace):
                 yield change._replace(store=None)
 
 
-def wrapped(world: World, value: Any, place: Place) -> Any:
+def wrapped(world: Twins, value: Any, place: Place) -> Any:
     guards = world.guards
     guards.fail_if(f"type({place.code}) is not {guards.known(type(value))}")
     inner = guards.read(f"{place.code}._tensor", place.name)
@@ -86,7 +82,7 @@ def wrapped(world: World, value: Any, place: Place) -> Any:
     return for_numpy(twin, is_scalar(value)) if issubclass(type(twin), Tensor) else twin
 
 
-def array(world: World, value: Any, place: Place) -> Any:
+def array(world: Twins, value: Any, place: Place) -> Any:
     """A read-only copy. Plain NumPy work on it cannot be seen, so every element is guarded."""
     guards, code = world.guards, place.code
     guards.fail_if(f"type({code}) is not {guards.known(type(value))}")
@@ -108,7 +104,7 @@ def array(world: World, value: Any, place: Place) -> Any:
     return twin if type(value) is np.ndarray else twin[()]
 
 
-def generator(world: World, value: Generator, place: Place) -> Generator:
+def generator(world: Twins, value: Generator, place: Place) -> Generator:
     """Operators may draw from it, which the graph repeats. Its own methods are refused."""
 
     def refuse(*arguments: object) -> None:
@@ -122,7 +118,7 @@ def generator(world: World, value: Generator, place: Place) -> Generator:
     return twin
 
 
-def instance(world: World, value: Any, place: Place) -> Any:
+def instance(world: Twins, classes: Classes, value: Any, place: Place) -> Any:
     """A container, or an object of the twin of its class."""
     kind, guards, code = type(value), world.guards, place.code
     base, is_trusted = native_base(kind), purity.is_trusted(kind.__module__)
@@ -139,7 +135,7 @@ def instance(world: World, value: Any, place: Place) -> Any:
         guards.fail_if(f"type({code}) is not {guards.known(kind)}")
     twin_kind = world.kind(kind)
     if kind is types.SimpleNamespace:
-        twin_kind = world.classes.simple_namespace
+        twin_kind = classes.simple_namespace
     if base in (tuple, frozenset):
         items = _items(world, list(base.__iter__(value)), _native(world, value, code), place.name)
         twin = base.__new__(twin_kind, items)
@@ -150,7 +146,7 @@ def instance(world: World, value: Any, place: Place) -> Any:
         _fill(world, value, twin, place)
     _slots(world, value, twin, place)
     if kind.__dictoffset__:
-        _attributes(world, value, twin, place)
+        _attributes(world, classes, value, twin, place)
     return twin
 
 
@@ -162,13 +158,13 @@ def _is_resource(kind: type) -> bool:
     return is_random or "__del__" in vars(kind) or purity.is_impure(kind)
 
 
-def _native(world: World, value: Any, code: str, method: str = "__iter__") -> str:
+def _native(world: Twins, value: Any, code: str, method: str = "__iter__") -> str:
     if type(value) is storage_of(type(value)) or type(value).__module__.startswith("gradsmith."):
         return code if method == "__iter__" else f"{code}.{method}()"
     return f"{world.guards.known(getattr(storage_of(type(value)), method))}({code})"
 
 
-def _items(world: World, items: list[Any], code: str, names: str | list[str]) -> list[Any]:
+def _items(world: Twins, items: list[Any], code: str, names: str | list[str]) -> list[Any]:
     guards = world.guards
     if not items:
         guards.fail_if(f"[*{code}]")
@@ -180,7 +176,7 @@ def _items(world: World, items: list[Any], code: str, names: str | list[str]) ->
     return items
 
 
-def _fill(world: World, value: Any, twin: Any, place: Place) -> None:
+def _fill(world: Twins, value: Any, twin: Any, place: Place) -> None:
     storage, guards, name = storage_of(type(value)), world.guards, place.name
     items = list(storage.__iter__(value))
     code = _native(world, value, place.code)
@@ -227,7 +223,7 @@ def _member_name(holder: str, key: object) -> str:
     return f"{path}.{key}" if last in _REGISTRIES else key
 
 
-def _slots(world: World, value: Any, twin: Any, place: Place) -> None:
+def _slots(world: Twins, value: Any, twin: Any, place: Place) -> None:
     def held(holder: Any) -> list[Any]:
         return [_slot(holder, name) for name in names]
 
@@ -263,7 +259,7 @@ class _Members(Namespace):
         return place._replace(name=self.path + name) if name in _REGISTRIES else place
 
 
-def _attributes(world: World, value: Any, twin: Any, place: Place) -> None:
+def _attributes(world: Twins, classes: Classes, value: Any, twin: Any, place: Place) -> None:
     original, private = (object.__getattribute__(holder, "__dict__") for holder in (value, twin))
     if isinstance(value, _MUTABLE) and type(value).__module__.startswith("gradsmith."):
         return
@@ -271,8 +267,8 @@ def _attributes(world: World, value: Any, twin: Any, place: Place) -> None:
     world.guards.fail_if(f"{place.code}.__dict__ is not {(known := world.guards.known(original))}")
     space = _Members(world, original, private, known)
     space.path = place.name if place.name.endswith(".") else ""
-    if world.classes.is_lazy(type(value)):
-        world.classes.instances[id(twin)] = space
+    if classes.is_lazy(type(value)):
+        classes.instances[id(twin)] = space
     else:
         space.fetch_all()
 
@@ -287,7 +283,7 @@ class _SelfContained(pickle.Pickler):
         return NotImplemented
 
 
-def _pickled(world: World, value: Any, place: Place) -> Any:
+def _pickled(world: Twins, value: Any, place: Place) -> Any:
     """A library's object whose state is not in its attributes, such as a DataFrame."""
     file, guards = io.BytesIO(), world.guards
     try:

@@ -7,53 +7,19 @@ import io
 import operator
 import types
 import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from gradsmith._compiler.guards.guards import is_constant
 from gradsmith._compiler.guards.purity import is_trusted
+from gradsmith._compiler.guards.sealing import Sealed
+from gradsmith._compiler.guards.twins import Effect, Twins
 from gradsmith._compiler.ir import origins
 from gradsmith._compiler.ir.origins import Untraceable
 from runtime.graph.recording import switched
 from runtime.scopes import scope
 
-if TYPE_CHECKING:
-    from gradsmith._compiler.guards.world import World
-
-Effect = Callable[[], object]
-
 _LEVELS = frozenset("debug info warning error critical exception log".split())
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()
-_SPECIAL = (
-    *(side + name for name in _ARITHMETIC for side in ("", "r")),
-    *"abs bool call complex contains delattr delitem enter eq exit float format fspath ge".split(),
-    *"get getitem gt hash index instancecheck int invert iter le len lt ne neg next pos".split(),
-    *"repr reversed round setattr setitem str subclasscheck".split(),
-)
-
-
-class Sealed:
-    """The twin of something that cannot be guarded. It may be passed around, and nothing else."""
-
-    def __init__(self, reason: str, kind: Callable[[], type]) -> None:
-        object.__setattr__(self, "_reason", reason)
-        object.__setattr__(self, "_kind", kind)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name == "__class__":  # `isinstance` must not say no.
-            kind = object.__getattribute__(self, "_kind")()
-            return kind if issubclass(type(kind), type) else Sealed
-        if name == "__dict__":  # The front end looks there for arrays.
-            raise AttributeError(name)
-        _refuse(self)
-
-
-def _refuse(sealed: Sealed, *arguments: object, **keywords: object) -> NoReturn:
-    raise Untraceable(object.__getattribute__(sealed, "_reason"))
-
-
-for _name in _SPECIAL:
-    setattr(Sealed, f"__{_name}__", _refuse)
 
 
 class Tally(Sealed):
@@ -84,11 +50,10 @@ def tally(load: Callable[[], Any], store: Callable[[Any], object], how: str, ite
 
 
 class Effects:
-    """The calls that one trace has put off, and the twins of the functions that put them off."""
+    """The twins of the functions that have effects, which put their calls off."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Twins) -> None:
         self.world = world
-        self.pending: list[Effect] = []
         self._filtering = 0  # How many `catch_warnings` blocks are open.
 
     def stand_in(self, value: Any) -> Any:
@@ -136,11 +101,16 @@ class Effects:
                 co_name=frame.f_code.co_name,
                 co_firstlineno=frame.f_lineno,
             )
-            caller = types.FunctionType(code, self.world.code.real_globals(frame.f_globals))
+            caller = types.FunctionType(code, self.world.real_globals(frame.f_globals))
             call = functools.partial(caller, call)
-        self.pending.append(call)
+        self.world.pending.append(call)
 
-    def _bound(self, function: Any, arguments: Any, keywords: dict[str, Any]) -> Effect:
+    def _bound(
+        self,
+        function: Callable[..., object],
+        arguments: Sequence[object],
+        keywords: dict[str, object],
+    ) -> Effect:
         def original(value: Any) -> Any:
             if is_constant(value) or (type(value) is type and is_trusted(value.__module__)):
                 return value

@@ -5,33 +5,18 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from gradsmith._compiler.guards import effects
 from gradsmith._compiler.guards.guards import MISSING, Place, is_constant, same_constant
+from gradsmith._compiler.guards.twins import Change, Twins
 from gradsmith._compiler.ir.origins import Untraceable
-
-if TYPE_CHECKING:
-    from gradsmith._compiler.guards.world import World
-
-
-class Change(NamedTuple):
-    """Something that a trace did to a twin."""
-
-    name: str
-    after: object = MISSING
-    fills_in: bool = False  # Whether nothing, or None, was there.
-    store: Callable[[Any], object] | None = None  # Does the same to the original.
-
-    def mark(self) -> object:
-        """Equal for as long as the twin is not changed again."""
-        return self.after if is_constant(self.after) else id(self.after)
 
 
 class Namespace:
     """The attributes of an object, or the globals of a module."""
 
-    def __init__(self, world: World, original: Any, twin: Any, code: str) -> None:
+    def __init__(self, world: Twins, original: Any, twin: Any, code: str) -> None:
         """`original` and `twin` are dicts, and `code` is how the guard gets the first."""
         self.world, self.original, self.twin, self.code = world, original, twin, code
         self.given: dict[str, Any] = {}
@@ -77,7 +62,7 @@ class Namespace:
         if value is MISSING:
             world.guards.fail_if(f"{place.code} is not MISSING")
             return MISSING
-        if type(value) not in (int, float, list) or not world.code.only_tallies(name):
+        if type(value) not in (int, float, list) or not world.only_tallies(name):
             return world.twin(value, place)
         world.guards.fail_if(f"type({place.code}) is not {type(value).__name__}")
         world.tallied.append((name, value))
@@ -86,7 +71,7 @@ class Namespace:
             if not is_constant(item):
                 raise Untraceable(f"it keeps in `{name}` a value that can change between calls")
             effect = functools.partial(effects.tally, self.loader(name), self.storer(name), how)
-            world.effects.pending.append(functools.partial(effect, item))
+            world.pending.append(functools.partial(effect, item))
 
         return effects.Tally(name, type(value), note)
 
@@ -102,7 +87,7 @@ class Namespace:
 class ClassNamespace(Namespace):
     """The attributes of a class, which are read through a proxy and set through the class."""
 
-    def __init__(self, world: World, original: type, twin: type) -> None:
+    def __init__(self, world: Twins, original: type, twin: type) -> None:
         super().__init__(world, vars(original), vars(twin), world.guards.known(vars(original)))
         self.classes = original, twin
 
@@ -116,7 +101,7 @@ class ClassNamespace(Namespace):
 class CellNamespace(Namespace):
     """One variable of a closure."""
 
-    def __init__(self, world: World, name: str, original: types.CellType) -> None:
+    def __init__(self, world: Twins, name: str, original: types.CellType) -> None:
         super().__init__(world, original, types.CellType(), world.guards.known(original))
         self.name = name
 

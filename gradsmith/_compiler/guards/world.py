@@ -9,7 +9,7 @@ import functools
 import inspect
 import re
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,96 +17,29 @@ import numpy as np
 from gradsmith._compiler.guards import data, purity
 from gradsmith._compiler.guards.classes import Classes, can_be_twinned
 from gradsmith._compiler.guards.code import Code
-from gradsmith._compiler.guards.effects import Effects, Sealed
-from gradsmith._compiler.guards.guards import ATOMS, MISSING, Guards, Place, is_constant
-from gradsmith._compiler.guards.namespaces import Change
+from gradsmith._compiler.guards.effects import Effects
+from gradsmith._compiler.guards.guards import ATOMS, MISSING, Place, is_constant
+from gradsmith._compiler.guards.sealing import Sealed
+from gradsmith._compiler.guards.twins import Change, Twins, is_function
 from gradsmith._compiler.ir import Origin
 from gradsmith._compiler.ir.origins import Unsettled, Untraceable
 from gradsmith._tensors import is_wrapped
 from gradsmith.frontend import registry
-from runtime.generator import Generator, default_generator
+from runtime.generator import Generator
 from runtime.tensor import Tensor
 
 _FIELD = type(collections.namedtuple("Record", "field").field)
 _INERT = (object, _FIELD, re.Pattern, types.NotImplementedType, types.UnionType, types.GenericAlias)
-_REPLACEABLE = (Tensor, np.ndarray, np.void, list, tuple, dict, set, frozenset, collections.deque)
 
 
-class World:
-    """Everything outside a function, as one trace of it has seen it.
-
-    `stand_in` makes the input of the graph that takes a tensor's place.
-    """
+class World(Twins):
+    """Everything outside a function, as one trace of it has seen it."""
 
     def __init__(self, stand_in: Callable[[Tensor], Tensor]) -> None:
-        self.stand_in = stand_in
-        self.guards = Guards()
+        super().__init__(stand_in)
         self.effects = Effects(self)
-        self.code = Code(self)
+        self.code = Code(self, self.effects)
         self.classes = Classes(self)
-        self.tensors: list[data.Captured] = []
-        self.arrays: list[data.Captured] = []
-        self.arguments: dict[int, Tensor] = {}  # The stand-ins, by the id of each tensor passed.
-        self.buffers: set[int] = set()  # The ids of the arrays' twins.
-        self.generators = [default_generator]  # Each gives a generator that outlives the call.
-        self.tallied: list[tuple[str, object]] = []
-        self.watchers: list[Callable[[], Iterator[Change]]] = []
-        self._twins: dict[int, tuple[Any, Any]] = {}  # By the original's id, which keeps it alive.
-        self._places: dict[int, Place] = {}
-        self._originals: dict[int, Any] = {}
-
-    def twin(self, value: Any, place: Place) -> Any:
-        """What the trace is given for `value`, which the guard will look for at `place`."""
-        if is_constant(value):
-            self.guards.pin(place, value)
-            return value
-        kind = type(value)
-        if id(value) in self._places:
-            self.guards.fail_if(f"{place.code} is not {self._places[id(value)].code}")
-        elif issubclass(kind, _REPLACEABLE) or is_wrapped(value) or kind is types.MethodType:
-            # Another may stand there, if it is like this one.
-            place = self._places[id(value)] = self.guards.held(place)
-        elif kind is types.BuiltinMethodType and not _is_function(value):
-            place = self.guards.held(place)
-        else:
-            self.guards.pin(place, value)
-            place = place if place.is_fixed else self.guards.fixed(value, place.name)
-        return self.once(value, functools.partial(self._made, value, place))
-
-    def once(self, value: Any, make: Callable[[], Any]) -> Any:
-        if id(value) not in self._twins:
-            self.remember(value, make())
-        return self._twins[id(value)][1]
-
-    def remember(self, value: Any, twin: Any) -> None:
-        """A twin is known before it is filled, since what it holds may hold it."""
-        self._twins[id(value)] = value, twin
-        self._originals[id(twin)] = value
-
-    def fixed(self, value: Any, name: str = "") -> Any:
-        """The twin of something that is known to be the same on every call."""
-        return value if is_constant(value) else self.twin(value, self.guards.fixed(value, name))
-
-    def kind(self, kind: type) -> Any:
-        return kind if purity.is_trusted(kind.__module__) else self.fixed(kind, kind.__name__)
-
-    def known_twin(self, value: object) -> Any:
-        return self._twins.get(id(value), (value, value))[1]
-
-    def is_twin(self, value: object) -> bool:
-        return id(value) in self._originals
-
-    def original(self, twin: object) -> Any:
-        """What `twin` stands for, which must now stay the same object. Or else None."""
-        value = self._originals.get(id(twin))
-        if id(value) in self._places:
-            self.guards.pin(self._places[id(value)], value)
-        return value
-
-    def sealed(self, value: Any, name: str) -> Sealed:
-        what = f"`{name}`" if name else f"a {type(value).__name__}"
-        trouble = "whose effects cannot be seen" if callable(value) else "which cannot be guarded"
-        return Sealed(f"it uses {what}, {trouble}", lambda: self.kind(type(value)))
 
     def _made(self, value: Any, place: Place) -> Any:
         kind, name = type(value), place.name
@@ -141,13 +74,11 @@ class World:
             twin = self._callable(value, place) if callable(value) else self._descriptor(value)
             if twin is not MISSING:
                 return twin
-        return data.instance(self, value, place)
+        return data.instance(self, self.classes, value, place)
 
     def _callable(self, value: Any, place: Place) -> Any:
         kind, name, guards = type(value), place.name, self.guards
-        if kind is types.MethodType or (
-            kind is types.BuiltinMethodType and not _is_function(value)
-        ):
+        if kind is types.MethodType or (kind is types.BuiltinMethodType and not is_function(value)):
             return self._method(value, place)
         if (twin := self.effects.stand_in(value)) is not None:
             return twin
@@ -211,7 +142,7 @@ class World:
     def _guard_absences(self) -> None:
         """That two things are not one, or that a tensor lacks an attribute, if the code may ask."""
         guards = self.guards
-        if not self.code.read.isdisjoint(("getattr", "hasattr", "vars", "AttributeError")):
+        if not self.read.isdisjoint(("getattr", "hasattr", "vars", "AttributeError")):
             for place, tensor, _ in self.tensors:
                 names = guards.known(data.own_names(tensor))
                 guards.fail_if(f"{guards.known(data.own_names)}({place.code}) != {names}")
@@ -228,13 +159,13 @@ class World:
         self._guard_absences()
         code, kept = self.code, []
         for name, value in self.tallied:
-            if name in code.read or id(value) in self._twins:
+            if name in self.read or id(value) in self._twins:
                 kept.append(Change(name))
         for change in self.changes():
             # A trace that read the old value would never be used again.
-            is_useful = change.fills_in or change.name in code.changed.keys() - code.read
+            is_useful = change.fills_in or change.name in code.changed.keys() - self.read
             if change.store is not None and is_constant(change.after) and is_useful:
-                self.effects.pending.append(functools.partial(change.store, change.after))
+                self.pending.append(functools.partial(change.store, change.after))
             else:
                 kept.append(change)
         if kept:
@@ -244,8 +175,3 @@ class World:
             raise refusal(
                 f"it changes {what}, which outlives the call", code.changed.get(name, start)
             )
-
-
-def _is_function(builtin: Any) -> bool:
-    """Whether something written in C is bound to no object."""
-    return issubclass(type(builtin.__self__), types.ModuleType | type | types.NoneType)

@@ -1,19 +1,22 @@
 """The compiler's one representation: functional graphs of calls to the table's operators.
 
-Every record is frozen and compared by identity. A value is defined once, before it is read.
+Every record is frozen and compared by identity. A value is defined once, before it is read. A node
+is a `Call`, or else is `Nested`: it holds graphs of its own, which are called its regions.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from runtime.operators.operator import Operator
+
+NESTS = (list, tuple, slice)  # The arguments that may have values inside.
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -32,6 +35,10 @@ class Value:
     @property
     def is_static(self) -> bool:
         return not self.shape or all([type(extent) is int for extent in self.shape])
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.dtype.kind in "fc"
 
     @property
     def size(self) -> int:
@@ -57,14 +64,18 @@ class Origin(NamedTuple):
 
 
 class _Step:
-    arguments: Any
+    arguments: tuple[Any, ...]
     outputs: tuple[Value, ...]
+    origin: Origin | None
     operands: tuple[Value, ...]  # Every value that is read, in order and with repeats.
     is_static: bool
 
     def __post_init__(self) -> None:
         operands = self.__dict__["operands"] = tuple(values_in(self.arguments))
         self.__dict__["is_static"] = all([v.is_static for v in (*operands, *self.outputs)])
+
+    def replace(self, **changes: object) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +91,9 @@ class Call(_Step):
     outputs: tuple[Value, ...]
     origin: Origin | None = None
 
+    regions: ClassVar[tuple[Graph, ...]] = ()
+    region_names: ClassVar[tuple[str, ...]] = ()
+
     @property
     def is_random(self) -> bool:
         """Such a call is never merged with another, dropped, repeated or reordered."""
@@ -94,30 +108,121 @@ class Call(_Step):
         return self.arguments[self.operator.names.index(name)]
 
 
-@dataclass(frozen=True, eq=False)
-class Scan(_Step):
-    """A loop of `length` steps over a closed, static body that has no effects.
+class Nested(_Step):
+    """A node with regions. Those are closed graphs, in which nothing is random.
 
-    `arguments` are the first carries, then the sequences, then the invariants. The body takes the
-    carries, one row of each sequence and the invariants. It gives the next carries, and then one
-    row of each further output. `outputs` are the last carries and those rows, stacked. With
-    `reverse` the rows are visited from last to first, and each keeps its place.
+    The arguments are `carries` values that change from step to step, then `sequences` that are read
+    a row at a time, and then the invariants. Each region has an input for each argument, and an
+    output for each of the node's. A pass needs to know no more than this class says.
+    """
+
+    region_names: ClassVar[tuple[str, ...]] = ("body",)
+    arguments: tuple[Value, ...]
+    carries: int
+    sequences: int
+    is_random = False
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return tuple([getattr(self, name) for name in self.region_names])
+
+    def with_regions(self, regions: Iterable[Graph], **changes: object) -> Self:
+        return self.replace(**dict(zip(self.region_names, regions, strict=True)), **changes)
+
+    @property
+    def varying(self) -> int:
+        """How many arguments come before the invariants."""
+        return self.carries + self.sequences
+
+    @property
+    def control(self) -> int | None:
+        """The position of the argument that decides how often each region runs, if one does."""
+        return None
+
+    @property
+    def has_effect(self) -> bool:
+        return any(node.has_effect for region in self.regions for node in region.nodes)
+
+
+class Loop(Nested):
+    """The body gives the next carries, and then one row of each further output.
+
+    The outputs are the last carries, and those rows stacked.
     """
 
     body: Graph
-    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Loop):
+    """A loop of `length` steps, or with None of one step for each row of its first sequence.
+
+    With `reverse` the rows are visited from last to first, and each keeps its place.
+    """
+
+    body: Graph
+    length: int | None
     reverse: bool
     carries: int
     sequences: int
-    arguments: tuple[Value, ...]
-    outputs: tuple[Value, ...]
+    arguments: tuple[Value, ...] = ()
+    outputs: tuple[Value, ...] = ()
     origin: Origin | None = None
 
-    is_random = False
-    has_effect = False
+    @property
+    def control(self) -> int | None:
+        return self.carries if self.length is None else None
 
 
-Node = Call | Scan
+@dataclass(frozen=True, eq=False)
+class While(Loop):
+    """A loop that takes steps for as long as its first carry, a boolean, is true."""
+
+    body: Graph
+    carries: int
+    arguments: tuple[Value, ...] = ()
+    outputs: tuple[Value, ...] = ()
+    origin: Origin | None = None
+
+    sequences = 0
+    control = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Nested):
+    """Runs `then` if its first argument, a boolean, is true, and `otherwise` if it is not."""
+
+    then: Graph
+    otherwise: Graph
+    arguments: tuple[Value, ...] = ()
+    outputs: tuple[Value, ...] = ()
+    origin: Origin | None = None
+
+    region_names = ("then", "otherwise")
+    carries = sequences = 0
+    control = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Nested):
+    """Runs `body`, and brings its own derivative, as a solver does.
+
+    `derivative` is the one region with another signature. It takes the arguments, the outputs and a
+    cotangent for each inexact output, and gives a gradient for each inexact argument. Once a graph
+    has been differentiated, simplification puts the body in the node's place.
+    """
+
+    body: Graph
+    derivative: Graph
+    arguments: tuple[Value, ...] = ()
+    outputs: tuple[Value, ...] = ()
+    origin: Origin | None = None
+
+    region_names = ("body", "derivative")
+    carries = sequences = 0
+
+
+Node = Call | Nested
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +243,11 @@ class Program:
     """
 
     forward: Graph
-    backward: Graph | None
+    backward: Graph | None = None
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [self.forward] if self.backward is None else [self.forward, self.backward]
 
 
 class Executable(NamedTuple):
@@ -161,9 +270,6 @@ class Backend(Protocol):
         """The inputs at `steady` are leaves or private copies: no write comes before backward."""
 
 
-_NESTS = (list, tuple, slice)
-
-
 def mapped(argument: Any, change: Callable[[Any], Any], kind: Any = Value) -> Any:
     """An argument with `change` applied to each instance of `kind` inside it."""
     if isinstance(argument, kind):
@@ -176,7 +282,7 @@ def mapped(argument: Any, change: Callable[[Any], Any], kind: Any = Value) -> An
         (
             change(v)
             if isinstance(v, kind)
-            else mapped(v, change, kind) if isinstance(v, _NESTS) else v
+            else mapped(v, change, kind) if isinstance(v, NESTS) else v
         )
         for v in argument
     ]
@@ -188,7 +294,7 @@ def values_in(arguments: Iterable[Any], kind: Any = Value) -> list[Any]:
     for item in arguments:
         if isinstance(item, kind):
             found.append(item)
-        elif isinstance(item, _NESTS):
+        elif isinstance(item, NESTS):
             nest: Any = item
             parts = (nest.start, nest.stop, nest.step) if type(item) is slice else nest
             found += values_in(parts, kind)
@@ -207,58 +313,8 @@ def key_of(argument: Any) -> Any:
     return kind, repr(argument) if isinstance(argument, float | complex | np.inexact) else argument
 
 
-def substituted(node: Any, replacements: Mapping[Value, Value]) -> Any:
-    """The node, reading other values."""
-    if replacements.keys().isdisjoint(node.operands):
-        return node
-    arguments = mapped(node.arguments, lambda value: replacements.get(value, value))
-    if isinstance(node, Call):
-        return Call(node.operator, arguments, node.outputs, node.origin)
-    return dataclasses.replace(node, arguments=arguments)
-
-
 def constant(contents: Any) -> Value:
     """A value that holds a private copy of an array, or a NumPy scalar."""
     array = np.array(contents)
     array.flags.writeable = False
     return Value(array.shape, array.dtype, array if array.ndim else array[()])
-
-
-def free_values(graph: Graph) -> tuple[Value, ...]:
-    """What a graph reads and does not define, constants aside, in order of first use."""
-    defined = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
-    read = [*(value for node in graph.nodes for value in node.operands), *graph.outputs]
-    return tuple(dict.fromkeys(v for v in read if v not in defined and v.constant is None))
-
-
-def subgraph(nodes: Iterable[Node], outputs: Iterable[Value]) -> Graph:
-    """The closed graph of some nodes, whose inputs are whatever they read from elsewhere."""
-    graph = Graph((), tuple(nodes), tuple(outputs))
-    return dataclasses.replace(graph, inputs=free_values(graph))
-
-
-def split(program: Program) -> tuple[Graph, Graph | None]:
-    """Closed graphs with an Executable's signatures, in which nothing is computed twice."""
-    forward, backward = program.forward, program.backward
-    if backward is None:
-        return forward, None
-    residuals = free_values(backward)
-    return (
-        dataclasses.replace(forward, outputs=(*forward.outputs, *residuals)),
-        dataclasses.replace(backward, inputs=(*residuals, *backward.inputs)),
-    )
-
-
-def contents_of(graph: Graph) -> Any:
-    """Equal for two graphs that make the same calls on the same constants."""
-    numbers = {value: at for at, value in enumerate(graph.inputs)}
-
-    def described(value: Value) -> Any:
-        return numbers[value] if value.constant is None else value.constant.tobytes()
-
-    steps = []
-    for node in graph.nodes:
-        kind = node.operator if isinstance(node, Call) else contents_of(node.body)
-        steps.append((kind, key_of(mapped(node.arguments, described))))
-        numbers.update({value: len(numbers) + at for at, value in enumerate(node.outputs)})
-    return steps, mapped(graph.outputs, described)

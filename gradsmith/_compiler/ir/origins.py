@@ -11,10 +11,10 @@ import sys
 import sysconfig
 import textwrap
 import warnings
+from collections.abc import Callable
 from types import FrameType, TracebackType
-from typing import Any
 
-from gradsmith._compiler.ir import Origin
+from gradsmith._compiler.ir.graphs import Origin
 from runtime.graph.recording import mode
 
 OURS = frozenset(("gradsmith", "runtime", "generated"))
@@ -96,7 +96,7 @@ def _statements(lines: tuple[str, ...]) -> dict[int, tuple[int, int]]:
     }
 
 
-def start_of(function: Any) -> Origin | None:
+def start_of(function: Callable[..., object]) -> Origin | None:
     """Where a function of the user's begins."""
     function = getattr(function, "forward", function)
     function = inspect.unwrap(function)

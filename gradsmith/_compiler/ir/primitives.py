@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from runtime.operators import registry
@@ -18,7 +19,7 @@ ARITHMETIC = {
     "%": operator.mod,
     "**": operator.pow,
 }
-COMPARISONS = {
+COMPARISONS: dict[str, Callable[[Any, Any], object]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -26,20 +27,26 @@ COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+# What an operator raises for values that it cannot take.
+VALUE_ERRORS = (ArithmeticError, LookupError, RuntimeError, ValueError)
 
 
 class SizeChanged(ValueError):
     """A size that depends on values is not as the trace assumed."""
 
 
-def _require(left: Any, relation: str, right: Any) -> None:
+def _require(left: object, relation: str, right: object) -> None:
     if not COMPARISONS[relation](left, right):
         raise SizeChanged(f"the trace assumed that {left} {relation} {right}")
 
 
-def _operator(name: str, forward: Any, **arguments: str) -> Operator:
+BY_NAME: dict[str, Operator] = {}
+
+
+def _operator(name: str, forward: Callable[..., object] | None, **arguments: str) -> Operator:
     listed = ", ".join(f"{kind} {argument}" for argument, kind in arguments.items())
-    return Operator(f"{name}({listed})", None, arguments, forward=forward)
+    BY_NAME[name] = Operator(f"{name}({listed})", None, arguments, forward=forward)
+    return BY_NAME[name]
 
 
 # The same values, with no gradient. Only derivation reads it, and simplification removes it.

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.passes import simplification
 from gradsmith._compiler.trace.tracing import Tracer
 from runtime.graph.recording import switched
 from runtime.operators import registry
 from runtime.operators.operator import Operator
 
-Form = Callable[..., Any]  # It takes the call's arguments, with tensors for values.
+Form = Callable[..., object]  # It takes the call's arguments, with tensors for values.
 
 
+@ir.stage
 def expanded(program: ir.Program, form_of: Callable[[ir.Call], Form | None]) -> ir.Program:
     """The program with each call that has a form expanded, and what they repeat merged."""
     expander = _Expander(form_of)
-    backward = program.backward
-    result = ir.Program(expander.graph(program.forward), backward and expander.graph(backward))
-    return simplification.simplified_program(result) if expander.traced else program
+    result = ir.Program(*(ir.replaced(graph, expander.nodes) for graph in program.graphs))
+    return simplification.simplified_program(result) if expander.bodies else program
 
 
 def lender(call: ir.Call) -> Form | None:
@@ -41,7 +38,7 @@ def lender(call: ir.Call) -> Form | None:
     return None
 
 
-def _called(operator: Operator, *arguments: Any) -> Any:
+def _called(operator: Operator, *arguments: object) -> object:
     parameters = list(operator.signature.parameters.values())[len(arguments) : len(operator.names)]
     return operator.dispatch(*arguments, *[parameter.default for parameter in parameters])
 
@@ -49,21 +46,17 @@ def _called(operator: Operator, *arguments: Any) -> Any:
 class _Expander:
     def __init__(self, form_of: Callable[[ir.Call], Form | None]) -> None:
         self.form_of = form_of
-        self.traced: dict[Any, ir.Graph | None] = {}  # An unrolled loop repeats its calls.
+        self.bodies: dict[Hashable, ir.Graph | None] = {}  # An unrolled loop repeats its calls.
 
-    def graph(self, graph: ir.Graph) -> ir.Graph:
-        nodes = [new for node in graph.nodes for new in self._nodes(node)]
-        return dataclasses.replace(graph, nodes=tuple(nodes))
-
-    def _nodes(self, node: ir.Node) -> Iterator[ir.Node]:
-        if isinstance(node, ir.Scan):
-            yield dataclasses.replace(node, body=self.graph(node.body))
-        elif (body := self._body(node)) is None:
+    def nodes(self, node: ir.Node) -> Iterator[ir.Node]:
+        if not isinstance(node, ir.Call) or (body := self._body(node)) is None:
             yield node
-        else:
-            for part in _inlined(body, node):
-                repeats = isinstance(part, ir.Call) and part.operator is node.operator
-                yield from [part] if repeats else self._nodes(part)
+            return
+        for part in ir.inlined(body, node):
+            if isinstance(part, ir.Nested):
+                part = part.with_regions(ir.replaced(region, self.nodes) for region in part.regions)
+            repeats = isinstance(part, ir.Call) and part.operator is node.operator
+            yield from [part] if repeats else self.nodes(part)
 
     def _body(self, call: ir.Call) -> ir.Graph | None:
         form = self.form_of(call)
@@ -71,12 +64,12 @@ class _Expander:
             return None
         kinds = ir.mapped(call.arguments, lambda value: (value.shape, value.dtype))
         key = call.operator, ir.key_of(kinds)
-        if key not in self.traced:
-            self.traced[key] = _traced(form, call)
-        return self.traced[key]
+        if key not in self.bodies:
+            self.bodies[key] = traced(form, call)
+        return self.bodies[key]
 
 
-def _traced(form: Form, call: ir.Call) -> ir.Graph | None:
+def traced(form: Form, call: ir.Call) -> ir.Graph | None:
     """A form does not branch on values, so zeros serve as well as any example."""
     tracer = Tracer()
     tracer.origins = {}
@@ -88,14 +81,3 @@ def _traced(form: Form, call: ir.Call) -> ir.Graph | None:
     if [(v.shape, v.dtype) for v in results] != [(v.shape, v.dtype) for v in call.outputs]:
         return None
     return simplification.simplified(ir.Graph(inputs, tuple(tracer.root.nodes), tuple(results)))
-
-
-def _inlined(body: ir.Graph, call: ir.Call) -> Iterator[ir.Node]:
-    """Nodes that read the call's operands and define its outputs."""
-    names = dict(zip(body.inputs, call.operands, strict=True))
-    for node in body.nodes:
-        made = tuple(dataclasses.replace(value) for value in node.outputs)
-        yield dataclasses.replace(ir.substituted(node, names), outputs=made, origin=call.origin)
-        names.update(zip(node.outputs, made, strict=True))
-    for inner, outer in zip(body.outputs, call.outputs, strict=True):
-        yield ir.Call(primitives.DETACH, (names.get(inner, inner),), (outer,), call.origin)

@@ -13,6 +13,7 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
 
 
+@ir.stage
 def isolated(program: ir.Program, before: ir.Program, steady: Collection[int]) -> ir.Program:
     """`program`, with a copy of each such array that it reads and `before` did not.
 
@@ -30,11 +31,7 @@ def isolated(program: ir.Program, before: ir.Program, steady: Collection[int]) -
     for at in sorted(read[1] - results_before):
         nodes.append(_clone(outputs[at], dataclasses.replace(outputs[at])))
         outputs[at] = nodes[-1].outputs[0]
-    if copies:
-        steps = tuple(ir.substituted(node, copies) for node in backward.nodes)
-        backward = ir.Graph(
-            backward.inputs, steps, tuple(copies.get(v, v) for v in backward.outputs)
-        )
+    backward = ir.reading(backward, copies) if copies else backward
     return ir.Program(ir.Graph(forward.inputs, tuple(nodes), tuple(outputs)), backward)
 
 

@@ -3,77 +3,58 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.passes import identities
+from gradsmith._compiler.passes.rules import identities
 from runtime.dispatch import general
 
 _FEW = 4096  # Elements.
 
 
-def without_dead_code(graph: ir.Graph) -> ir.Graph:
-    needed = set(graph.outputs)
-    kept = []
-    for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs) or node.has_effect:
-            if isinstance(node, ir.Scan):
-                node = _trimmed(node, needed)
-            needed.update(node.operands)
-            kept.append(node)
-    return ir.Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
+@ir.stage
+def before_derivation(graph: ir.Graph) -> ir.Graph:
+    """What is hoisted now is differentiated once, and not on every step."""
+    return hoisted(graph, _has_linear_gradient)
 
 
-def _trimmed(node: ir.Scan, needed: set[ir.Value]) -> ir.Scan:
-    """The loop without the outputs, carries and arguments that nothing needs."""
-    inputs = node.body.inputs
-    outputs = {at for at, value in enumerate(node.outputs) if value in needed}
-    while True:
-        results = tuple(node.body.outputs[at] for at in sorted(outputs))
-        body = without_dead_code(ir.Graph(inputs, node.body.nodes, results))
-        read = {*results, *(value for inner in body.nodes for value in inner.operands)}
-        carried = {at for at in range(node.carries) if inputs[at] in read or at in outputs}
-        if carried <= outputs:
-            break
-        outputs |= carried
-    kept = [at for at, value in enumerate(inputs) if value in read or at in carried]
-    return dataclasses.replace(
-        node,
-        body=ir.Graph(tuple(inputs[at] for at in kept), body.nodes, results),
-        carries=len(carried),
-        sequences=sum(0 <= at - node.carries < node.sequences for at in kept),
-        arguments=tuple(node.arguments[at] for at in kept),
-        outputs=tuple(node.outputs[at] for at in sorted(outputs)),
+def _has_linear_gradient(node: ir.Node) -> bool:
+    """A gradient from elsewhere need not be linear, as a clip is not, so its calls stay apart."""
+    return all(
+        (
+            part.operator is primitives.DETACH or primitives.label(part.operator)
+            if isinstance(part, ir.Call)
+            else not isinstance(part, ir.Custom)
+        )
+        for part in ir.walk([node])
     )
 
 
 def hoisted(graph: ir.Graph, may_move: Callable[[ir.Node], bool] = bool) -> ir.Graph:
     """The graph with what is the same on every step of a loop computed before it."""
-    nodes: list[ir.Node] = []
-    for node in graph.nodes:
-        if isinstance(node, ir.Scan):
-            body, split = hoisted(node.body, may_move), node.carries + node.sequences
+
+    def parts(node: ir.Node) -> Iterator[ir.Node]:
+        if isinstance(node, ir.Scan) and node.length:  # Any other region may never run.
+            body, split = node.body, node.varying
             outer = dict(zip(body.inputs[split:], node.arguments[split:], strict=True))
             inside = []
             for inner in body.nodes:
                 fixed = all(v in outer or v.constant is not None for v in inner.operands)
-                if fixed and may_move(inner):
+                if fixed and inner.is_static and not inner.has_effect and may_move(inner):
                     made = tuple(dataclasses.replace(value) for value in inner.outputs)
-                    nodes.append(dataclasses.replace(ir.substituted(inner, outer), outputs=made))
+                    yield ir.substituted(inner, outer).replace(outputs=made)
                     outer.update(zip(inner.outputs, made, strict=True))
                 else:
                     inside.append(inner)
             body = ir.Graph((*body.inputs[:split], *outer), tuple(inside), body.outputs)
-            arguments = (*node.arguments[:split], *outer.values())
-            node = _trimmed(
-                dataclasses.replace(node, body=body, arguments=arguments), {*node.outputs}
-            )
-        nodes.append(node)
-    return ir.Graph(graph.inputs, tuple(nodes), graph.outputs)
+            node = node.replace(body=body, arguments=(*node.arguments[:split], *outer.values()))
+            node = ir.trimmed(node, node.outputs)
+        yield node
+
+    return ir.replaced(graph, parts) if any([node.regions for node in graph.nodes]) else graph
 
 
 class _Rewriter:
@@ -83,37 +64,43 @@ class _Rewriter:
         self.fold_arrays = fold_arrays
         self.replaced: dict[ir.Value, ir.Value] = {}
         self.makers: dict[ir.Value, ir.Call] = {}
-        self.calls: dict[Any, ir.Node] = {}
-        self.scalars: dict[Any, ir.Value] = {}
+        self.calls: dict[Hashable, ir.Node] = {}
+        self.scalars: dict[Hashable, ir.Value] = {}
 
     def rewritten(self, graph: ir.Graph) -> ir.Graph:
         nodes: list[ir.Node] = []
         for node in graph.nodes:
-            node = ir.substituted(node, self.replaced)
-            if isinstance(node, ir.Scan):
-                nodes.append(self._loop(node))
-            else:
-                self._add(node, nodes)
+            self._add(node, nodes)
         outputs = tuple(self.replaced.get(value, value) for value in graph.outputs)
         return ir.Graph(graph.inputs, tuple(nodes), outputs)
 
-    def _loop(self, node: ir.Scan) -> ir.Scan:
-        inner, split = _Rewriter(self.fold_arrays), node.carries + node.sequences
+    def _nested(self, node: ir.Nested, nodes: list[ir.Node]) -> None:
+        if (body := _only_region(node)) is not None:
+            for part in ir.inlined(body, node):
+                self._add(part, nodes)
+            return
+        regions = [self._region(region, node) for region in node.regions]
+        first: dict[tuple[ir.Value, ...], ir.Value] = {}
+        for at, output in list(enumerate(node.outputs))[node.carries :]:
+            same = first.setdefault(tuple(region.outputs[at] for region in regions), output)
+            if same is not output:
+                self._replace((output,), (same,))
+        nodes.append(node.with_regions(regions))
+
+    def _region(self, region: ir.Graph, node: ir.Nested) -> ir.Graph:
+        """It learns which of its invariants are constants, and which are one value."""
+        inner, split = _Rewriter(self.fold_arrays), node.varying
         first: dict[ir.Value, ir.Value] = {}
-        for value, given in zip(node.body.inputs[split:], node.arguments[split:], strict=True):
+        for value, given in zip(region.inputs[split:], node.arguments[split:], strict=True):
             same = given if given.constant is not None else first.setdefault(given, value)
             if same is not value:
                 inner.replaced[value] = same
-        body = inner.rewritten(node.body)
-        stacked: dict[ir.Value, ir.Value] = {}
-        for row, output in zip(
-            body.outputs[node.carries :], node.outputs[node.carries :], strict=True
-        ):
-            if stacked.setdefault(row, output) is not output:
-                self._replace((output,), (stacked[row],))
-        return dataclasses.replace(node, body=body)
+        return inner.rewritten(region)
 
-    def _add(self, node: ir.Call, nodes: list[ir.Node]) -> None:
+    def _add(self, node: ir.Node, nodes: list[ir.Node]) -> None:
+        node = ir.substituted(node, self.replaced)
+        if isinstance(node, ir.Nested):
+            return self._nested(node, nodes)
         if node.operator is primitives.FINISH:  # What seldom runs must not burden what precedes it.
             self.calls.clear()
         if node.is_random:
@@ -125,7 +112,7 @@ class _Rewriter:
             return self._replace(node.outputs, (simpler,))
         if simpler is not None:
             for part in simpler:
-                self._add(ir.substituted(part, self.replaced), nodes)
+                self._add(part, nodes)
             return
         key = ir.key_of(node.arguments)
         earlier = self.calls.setdefault((node.operator, key), node)
@@ -150,9 +137,12 @@ class _Rewriter:
             room = 1 if room <= _FEW else -1
         if any(value.size > room for value in node.outputs):
             return False
-        with np.errstate(all="ignore"):
-            given = ir.mapped(node.arguments, lambda value: np.asarray(value.constant))
-            results = [ir.constant(array) for array in general.evaluate(node.operator, given)]
+        given = ir.mapped(node.arguments, lambda value: np.asarray(value.constant))
+        try:
+            with np.errstate(all="ignore"):
+                results = [ir.constant(array) for array in general.evaluate(node.operator, given)]
+        except primitives.VALUE_ERRORS:  # It is in a region, and may never run.
+            return False
         for at, value in enumerate(results):
             if not value.shape:
                 results[at] = self.scalars.setdefault(
@@ -162,21 +152,30 @@ class _Rewriter:
         return True
 
 
+def _only_region(node: ir.Nested) -> ir.Graph | None:
+    """The region that can stand in a node's place, now that no derivative will be taken."""
+    if isinstance(node, ir.Branch) and (holds := node.arguments[0].constant) is not None:
+        return node.then if holds else node.otherwise
+    return node.body if isinstance(node, ir.Custom) else None
+
+
+@ir.stage
 def simplified(graph: ir.Graph, fold_arrays: bool = True) -> ir.Graph:
     """Constants, identities, common subexpressions and dead code. No DETACH is left.
 
     Without `fold_arrays` the user's data stays as it was given, and only scalars are folded.
     """
-    return without_dead_code(hoisted(_Rewriter(fold_arrays).rewritten(graph)))
+    return ir.without_dead_code(hoisted(_Rewriter(fold_arrays).rewritten(graph)))
 
 
+@ir.stage
 def simplified_program(program: ir.Program) -> ir.Program:
     """The same for both graphs together, so that the backward reuses what the forward has."""
     if program.backward is None:
-        return ir.Program(simplified(program.forward), None)
+        return ir.Program(simplified(program.forward))
     rewriter = _Rewriter()
     forward = hoisted(rewriter.rewritten(program.forward))
-    backward = without_dead_code(hoisted(rewriter.rewritten(program.backward)))
+    backward = ir.without_dead_code(hoisted(rewriter.rewritten(program.backward)))
     needed = (*forward.outputs, *ir.free_values(backward))
-    nodes = without_dead_code(ir.Graph(forward.inputs, forward.nodes, needed)).nodes
+    nodes = ir.without_dead_code(ir.Graph(forward.inputs, forward.nodes, needed)).nodes
     return ir.Program(ir.Graph(forward.inputs, nodes, forward.outputs), backward)

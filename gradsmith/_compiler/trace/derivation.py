@@ -9,70 +9,21 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.trace.pullbacks import Differentiating, Names
 from gradsmith._compiler.trace.replay import drawn_values, replay
 from gradsmith._compiler.trace.sizes import example_of
-from gradsmith._compiler.trace.tracing import Tracer
-from runtime.autograd import engine
-from runtime.autograd.zeros.marks import marked, raw, unmarked
+from gradsmith._compiler.trace.tracing import Array, Runner
+from runtime.autograd.zeros.marks import marked, unmarked
 from runtime.dispatch.gradients import each_gradient
 from runtime.graph.nodes import Node
 from runtime.graph.recording import switched
 from runtime.tensor import Tensor
 
 
-def gradients(
-    outputs: Sequence[Tensor],
-    seeds: Sequence[Tensor | None],
-    variables: Sequence[Tensor],
-    create_graph: bool,
-) -> list[Tensor | None]:
-    """The gradient of each variable, or None where the seeded outputs do not depend on it.
-
-    It is part of a larger pass. If the seeds are marked with their exact zeros, so are these.
-    """
-    live = [(o, s) for o, s in zip(outputs, seeds, strict=True) if s is not None and o._edge]
-    wanted = [variable for variable in variables if variable._edge is not None]
-    if not live or not wanted:
-        return [None] * len(variables)
-    roots, given = zip(*live, strict=True)
-    found = engine.run(
-        roots,
-        given,
-        wanted,
-        retain_graph=True,
-        create_graph=create_graph,
-        accumulate=False,
-        is_part=True,
-    )
-    return [found.get(variable._edge) for variable in variables]
-
-
-class Names:
-    """Carries the user's names over to a replay, and on to the gradients of what they name."""
-
-    def __init__(self, tracer: Tracer) -> None:
-        self.tracer = tracer
-        self.named: list[tuple[str, Tensor]] = []
-
-    def note(self, value: ir.Value, result: Any) -> None:
-        if value.name is not None and isinstance(result, Tensor):
-            self.tracer.lifted(result)._box.value.suggest_name(value.name)
-            self.named.append((value.name, result))
-
-    def gradients(
-        self, outputs: Any, seeds: Any, variables: Sequence[Tensor], create_graph: bool
-    ) -> list[Tensor | None]:
-        others = [tensor for _, tensor in self.named]
-        grads = gradients(outputs, seeds, [*variables, *others], create_graph)
-        for (name, _), grad in zip(self.named, grads[len(variables) :], strict=True):
-            if grad is not None:
-                raw(grad)._box.value.suggest_name(f"grad_{name}")
-        return grads[: len(variables)]
-
-
 def derived(
     graph: ir.Graph,
-    examples: Sequence[Any],
+    run: Runner,
+    examples: Sequence[Array],
     wanted: Sequence[bool],
     seeded: Sequence[bool],
     careful: bool = False,
@@ -85,14 +36,14 @@ def derived(
     exact zeros, and takes its cotangents to have none. With `plain_first` it begins as an ordinary
     one. If that can differ, it ends in a FINISH of the outputs and its gradients.
     """
-    tracer = Tracer()
+    tracer = Differentiating(run)
     origins: dict[Node, ir.Origin | None] = {}
     tracer.origins = origins
     names = Names(tracer)
 
-    def located(node: Node, run: Callable[[], Any]) -> Any:
+    def located(node: Node, visit: Callable[[], object]) -> object:
         tracer.origin = origins.get(node, tracer.origin)
-        return run()
+        return visit()
 
     quiet: dict[str, Any] = {"savers": None, "strong_zero": False, "levels": (), "observers": ()}
     with tracer.active(), switched(enabled=True, monitors=(located,), **quiet):
@@ -104,7 +55,7 @@ def derived(
         forward = ir.Graph(_values(inputs), tuple(tracer.root.nodes), _values(outputs))
         roots = [output for output, flag in zip(outputs, seeded, strict=False) if flag]
         if not roots:
-            return ir.Program(forward, None), ()
+            return ir.shown("derived", ir.Program(forward)), ()
         seeds = [
             tracer.variable(np.ones([*map(example_of, r.shape)], r._box.dtype), False, r._box.shape)
             for r in roots
@@ -125,7 +76,7 @@ def derived(
     found = {at: grad for at, grad in enumerate(grads) if grad is not None}
     nodes = tuple(tracer.root.nodes[start:])
     backward = ir.Graph(_values(seeds), nodes, _values([*found.values()]))
-    return ir.Program(forward, backward), tuple(found)
+    return ir.shown("derived", ir.Program(forward, backward)), tuple(found)
 
 
 def _values(tensors: Sequence[Tensor]) -> tuple[ir.Value, ...]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,10 +22,18 @@ from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.tensor import Symbolic
 
-if TYPE_CHECKING:
-    from gradsmith._compiler.trace.tracing import Traced, Tracer
-
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+class Recorder(Protocol):
+    """What sizes need of a tracer."""
+
+    @property
+    def in_region(self) -> bool: ...
+
+    def emit(
+        self, operator: Operator, arguments: Sequence[object], outputs: tuple[ir.Value, ...]
+    ) -> None: ...
 
 
 def _arithmetic(sign: str, reflected: bool = False) -> Any:
@@ -141,7 +149,7 @@ def recorded(argument: Any) -> Any:
 class Sizes:
     """The symbols of one trace."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Recorder) -> None:
         self.tracer = tracer
         self.known: dict[Any, Symbol] = {}
         self.count = 0
@@ -235,19 +243,23 @@ class Sizes:
             self.known[key] = Symbol(self, -1, self._new_length(length), True)
         return self.known[key]
 
-    def defined(self, box: Traced, shape: list[Any]) -> None:
+    def defined(self, value: ir.Value, shape: Sequence[object], lengths: Sequence[int]) -> None:
         """Make the nodes for the new symbols in a result's shape."""
         for axis, length in enumerate(shape):
             if isinstance(length, Symbol) and length.example < 0:
-                length.example = box.example.shape[axis]
-                self.tracer.emit(primitives.EXTENT, (box.value, axis), (length.value,))
+                length.example = lengths[axis]
+                self.tracer.emit(primitives.EXTENT, (value, axis), (length.value,))
+
+    def unknown(self) -> Symbol:
+        """A count that the first result with an axis of this length will define."""
+        return Symbol(self, -1, self._new_length(0), True)
 
     def named(self, shape: list[Any]) -> list[Any]:
         """A shape with a symbol, not yet defined, for each axis that needs one."""
         return [Symbol(self, -1, n[0], True) if type(n) is tuple else n for n in shape]
 
     def _outside_loops(self) -> None:
-        if self.tracer.scope is not self.tracer.root:
+        if self.tracer.in_region:
             raise origins.Untraceable("a loop's body has a size that depends on values")
 
     def _new_length(self, example: int) -> int:

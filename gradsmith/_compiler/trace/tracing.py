@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import origins, primitives
@@ -16,6 +17,7 @@ from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.layouts import Layouts
 from gradsmith._tensors import is_wrapped
+from gradsmith.func._reverse import Variable
 from runtime.dispatch import general, layouts, views, writes
 from runtime.dispatch.boxes import Box, Interpreter
 from runtime.dispatch.regions import Region, Step
@@ -27,6 +29,11 @@ from runtime.operators.operator import Operator
 from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, set_payload
 
+Array = NDArray[Any]
+Shape = tuple[int | sizes.Symbol, ...]
+Runner = Callable[[ir.Graph, Sequence[Array]], Sequence[Array]]  # A closed graph's outputs.
+_SLICE, _EXPAND = ir.Pattern("_slice"), ir.Pattern("expand")
+
 
 class Source(Node):
     """Where the history of a trace's input begins."""
@@ -35,12 +42,12 @@ class Source(Node):
 
 
 class Scope:
-    """The nodes of one graph: the function's own, or a loop's body."""
+    """The nodes of one graph: the function's own, or a region."""
 
-    def __init__(self, parent: Scope | None) -> None:
-        self.parent = parent
+    def __init__(self, runs: bool) -> None:
+        self.runs = runs  # Whether the traced call gets here. If not, the examples are made up.
         self.nodes: list[ir.Node] = []
-        self.repeated: dict[Any, list[Traced]] = {}
+        self.repeated: dict[Hashable, list[Traced]] = {}
         self.outer: dict[ir.Value, Tensor] = {}  # What a body reads from around it.
         self.closed = False
 
@@ -49,9 +56,9 @@ class Pick(NamedTuple):
     """`whole[indices]` by traced integers. Eagerly it is a view, and in the graph a copy."""
 
     whole: Tensor
-    indices: list[Any]
+    indices: list[Tensor | None]
     base: Tensor
-    payload: Any  # What the base held when the copy was up to date.
+    payload: object  # What the base held when the copy was up to date.
 
 
 class Traced(Box):
@@ -60,7 +67,12 @@ class Traced(Box):
     interpreter: Tracer
 
     def __init__(
-        self, tracer: Tracer, value: ir.Value, example: Any, varies: bool, shape: Any = None
+        self,
+        tracer: Tracer,
+        value: ir.Value,
+        example: Array,
+        varies: bool,
+        shape: Shape | None = None,
     ) -> None:
         self.interpreter, self.scope = tracer, tracer.scope
         self.value, self.example = value, np.asarray(strides.settled(example))
@@ -70,7 +82,7 @@ class Traced(Box):
         self.pick: Pick | None = None
         self.live = False  # Whether some tensor has held it together with a history.
 
-    def concrete(self, purpose: str) -> Any:
+    def concrete(self, purpose: str) -> Array:
         if self.interpreter.root.closed:
             raise RuntimeError(LEAKED)
         if self.varies or purpose == "numpy()":  # That would be an alias, open to writes.
@@ -86,7 +98,7 @@ class Traced(Box):
         tracer.emit(primitives.DETACH, (self.value,), (value,))
         return Traced(tracer, value, self.example, self.varies, self.shape)
 
-    def strided(self) -> Any:
+    def strided(self) -> Array:
         return self.example
 
     def restrided(self, strides: tuple[int, ...]) -> Traced:
@@ -94,7 +106,7 @@ class Traced(Box):
         box.example = layouts.restrided(self.example, strides)
         return box
 
-    def aliases(self, source: Any) -> bool:
+    def aliases(self, source: Array | Box) -> bool:
         source = source.example if isinstance(source, Traced) else source
         return not np.ndim(source) or views.shares_memory(self.example, source)
 
@@ -111,24 +123,32 @@ LEAKED = (
 
 
 class Tracer(Interpreter):
-    """One trace. A plain tensor that enters it is a constant."""
+    """One trace. A plain tensor that enters it is a constant.
 
-    def __init__(self) -> None:
+    `run` computes the examples for a node with regions. Without it they are zeros.
+    """
+
+    def __init__(self, run: Runner | None = None) -> None:
+        self.run = run
         self.level = write_log.tick()
-        self.root = self.scope = Scope(None)
+        self.root = self.scope = Scope(True)
         self.sizes = sizes.Sizes(self)
         self.layouts = Layouts()
         self.refusal: tuple[str, ir.Origin | None] | None = None
         self.targets: set[Node] = set()  # What `autograd.grad` was asked to differentiate for.
         self.written: dict[int, tuple[weakref.ref[Tensor], Any, Any]] = {}
-        self.node_types: set[type] = {Source, Port, AccumulateGrad}
+        self.node_types: set[type] = {Source, Port, AccumulateGrad, Variable}
         self.origin: ir.Origin | None = None
         self.origins: dict[Node, ir.Origin | None] | None = None  # Kept while a graph is replayed.
         self.naming = False  # Whether to look for the user's names of values.
         self._rehearsal = functools.cache(copy.deepcopy)
         self.guarded: set[int] = set()  # The buffers of the ndarrays whose contents are guarded.
-        self.originals: dict[Any, Any] = {}
-        self._constants: dict[Any, ir.Value] = {}
+        self.originals: dict[Hashable, Array] = {}
+        self._constants: dict[Hashable, ir.Value] = {}
+
+    @property
+    def in_region(self) -> bool:
+        return self.scope is not self.root
 
     @scope
     def active(self) -> Iterator[None]:
@@ -146,8 +166,8 @@ class Tracer(Interpreter):
                 views.invalidate(tensor)
 
     @scope
-    def inner(self) -> Iterator[Scope]:
-        outer, body = self.scope, Scope(self.scope)
+    def inner(self, runs: bool = True) -> Iterator[Scope]:
+        outer, body = self.scope, Scope(runs and self.scope.runs)
         with ensured(self._leave, body, outer):
             self.scope = body
             yield body
@@ -155,14 +175,16 @@ class Tracer(Interpreter):
     def _leave(self, body: Scope, outer: Scope) -> None:
         body.closed, self.scope = True, outer
 
-    def variable(self, example: Any, differentiable: bool, shape: Any = None) -> Tensor:
+    def variable(self, example: Array, differentiable: bool, shape: Shape | None = None) -> Tensor:
         """An input of the current scope."""
         value = ir.Value(example.shape if shape is None else sizes.recorded(shape), example.dtype)
         box = Traced(self, value, example, True, shape)
         box.live = differentiable
         return make(box, source_of(box) if differentiable else None)
 
-    def emit(self, operator: Operator, arguments: Any, outputs: tuple[ir.Value, ...]) -> None:
+    def emit(
+        self, operator: Operator, arguments: Sequence[object], outputs: tuple[ir.Value, ...]
+    ) -> None:
         self.scope.nodes.append(ir.Call(operator, tuple(arguments), outputs, self.locate()))
 
     def locate(self) -> ir.Origin | None:
@@ -189,7 +211,7 @@ class Tracer(Interpreter):
             raise Untraceable("a row picked by a traced integer is read after a write to its array")
         if tensor._edge is not None:
             tensor._box.live = True
-        if self.scope is not self.root:
+        if self.in_region:
             self.reads(tensor)
         return tensor
 
@@ -228,7 +250,7 @@ class Tracer(Interpreter):
             self.layouts.derived(outputs, () if is_fixed else general.tensors_in(arguments))
         return outputs
 
-    def picked(self, row: Tensor, whole: Tensor, indices: list[Any]) -> None:
+    def picked(self, row: Tensor, whole: Tensor, indices: list[Tensor | None]) -> None:
         """Make `row`, which is `whole[indices]`, act as a view."""
         base = whole if whole._view is None else whole._view.base
         indices = [i if i is None else make(self.lifted(i)._box) for i in indices]
@@ -262,7 +284,7 @@ class Tracer(Interpreter):
             outputs = [Traced(self, ir.Value(r.shape, r.dtype), r, varies) for r in results]
             self.emit(operator, arguments, tuple([box.value for box in outputs]))
             # Nothing says that the shape of a pack's result does not depend on values.
-            check = not is_built_in and not operator.kind and self.scope is self.root
+            check = not is_built_in and not operator.kind and not self.in_region
         else:
             shapes, check = [self.sizes.named(shape) for shape in found[0]], found[1]
             outputs = [
@@ -271,20 +293,29 @@ class Tracer(Interpreter):
             ]
             self.emit(operator, arguments, tuple(box.value for box in outputs))
             for box, shape in zip(outputs, shapes, strict=True):
-                self.sizes.defined(box, shape)
+                self.sizes.defined(box.value, shape, box.example.shape)
         for box in outputs if check else ():
             self.emit(primitives.REQUIRE_SHAPE, (box.value, box.value.shape), ())
         return outputs
 
-    def _evaluated(self, operator: Operator, examples: Any, is_built_in: bool) -> list[Any]:
+    def _evaluated(
+        self, operator: Operator, examples: list[object], is_built_in: bool
+    ) -> list[Array]:
         """If the function goes on after an error here, it has branched on a value."""
         earlier = self.refusal
         self.refusal = f"it handles an error of {operator.name}", None
-        if is_built_in:
-            results = general.evaluate(operator, examples)
-        else:
-            with switched(interceptor=None):
+        try:
+            if is_built_in:
                 results = general.evaluate(operator, examples)
+            else:
+                with switched(interceptor=None):
+                    results = general.evaluate(operator, examples)
+        except primitives.VALUE_ERRORS:
+            # A branch may be there to keep these very values from the operator.
+            stated = None if self.scope.runs else ir.outputs_for(operator, examples)
+            if stated is None or None in stated:
+                raise
+            results = [_blank(value.shape, value) for value in stated if value]
         self.refusal = earlier
         return results
 
@@ -292,7 +323,7 @@ class Tracer(Interpreter):
         if mode.interceptor is not self:
             raise RuntimeError(LEAKED)
         box = base._box
-        if self.scope is not self.root and (box is None or box.scope is not self.scope):
+        if self.in_region and (box is None or box.scope is not self.scope):
             raise Untraceable("a loop's body writes to a tensor from outside it")
         if not mode.enabled and base._edge is not None:
             raise Untraceable("a tensor that requires grad is written to outside its graph")
@@ -301,7 +332,7 @@ class Tracer(Interpreter):
                 raise Untraceable("it writes to a captured ndarray through a tensor")
             self.written[id(base)] = weakref.ref(base), base._array, base._edge
         for step in region.steps:
-            if step.operator.name == "expand":
+            if _EXPAND.is_for(step.operator):
                 raise Untraceable("a write goes through expand()")
         lying = layouts.strided(base)
         if strides.overlaps(lying.shape, lying.strides, lying.itemsize):
@@ -324,11 +355,46 @@ class Tracer(Interpreter):
         if tensor is None:
             raise Untraceable(f"{purpose} has no place in a graph")
 
-    def scan(self, *arguments: Any) -> Any:
-        """`func.scan` as one node, or None if it must be unrolled."""
-        from gradsmith._compiler.trace import loops
+    def apply(self, node: ir.Nested, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs of a node like this one on these arguments. They have no history."""
+        boxes = [self.operand(self.lifted(tensor)) for tensor in arguments]
+        steps = None
+        if isinstance(node, ir.Loop) and node.control is not None:
+            is_new = isinstance(node, ir.While)
+            steps = self.sizes.unknown() if is_new else boxes[node.control].shape[0]
+        outputs = ir.outputs_of(node, sizes.recorded(steps))
+        given = tuple(box.value for box in boxes)
+        node = node.replace(arguments=given, outputs=outputs, origin=self.locate())
+        self.scope.nodes.append(node)
+        shapes = [ir.mapped(value.shape, lambda _: steps) for value in outputs]
+        if self.run is None or not self.scope.runs:
+            arrays: Sequence[Array] = [*map(_blank, shapes, outputs)]
+        else:
+            graph, examples = ir.subgraph([node], outputs), {b.value: b.example for b in boxes}
+            with switched(interceptor=None):
+                arrays = self.run(graph, [examples[value] for value in graph.inputs])
+        results = [
+            Traced(self, value, array, True, shape)
+            for value, array, shape in zip(outputs, arrays, shapes, strict=True)
+        ]
+        for box in results:
+            self.sizes.defined(box.value, box.shape, box.example.shape)
+        return [make(box) for box in results]
 
-        return loops.scan(self, *arguments)
+    def check_history(self, tensors: Sequence[Tensor], start: int) -> None:
+        """Refuse a history that the graph's own formulas would not reproduce."""
+        derived = self.origins is not None
+        stack = [tensor._edge for tensor in tensors]
+        seen = {None}
+        while stack:
+            node = stack.pop()
+            if node not in seen and node.seq > start:
+                seen.add(node)
+                stack += node.edges
+                if type(node) not in self.node_types:
+                    raise Untraceable(f"its gradient runs {node.name()}, which is not in the table")
+                if node.extras and node.extras.hooks and not derived:
+                    raise Untraceable(f"{node.name()} has a hook")
 
     def _box_for(self, tensor: Tensor) -> Traced:
         array = tensor._array
@@ -344,19 +410,23 @@ class Tracer(Interpreter):
 
 
 def _takes_all(step: Step) -> bool:
-    is_slice = step.operator.name == "_slice"
+    is_slice = _SLICE.is_for(step.operator)
     return is_slice and all(item is ... or item == slice(None) for item in step.options[0])
 
 
-def source_of(like: Any) -> Source:
+def _blank(shape: Sequence[object], like: ir.Value) -> Array:
+    return np.zeros([max(sizes.example_of(length), 0) for length in shape], like.dtype)
+
+
+def source_of(like: Array | Box) -> Source:
     node = Source()
     node.start((), like.shape, like.dtype)
     return node
 
 
-def _value_of(item: Any) -> Any:
+def _value_of(item: Traced | sizes.Symbol) -> ir.Value:
     return item.value
 
 
-def _example_of(item: Any) -> Any:
+def _example_of(item: Traced | sizes.Symbol) -> object:
     return item.example

@@ -15,7 +15,7 @@ from gradsmith._compiler.backends.c.elements import C_TYPES
 from gradsmith._compiler.ir import Call, primitives
 from gradsmith._compiler.passes import expansion
 from gradsmith._compiler.passes.expansion import Form
-from gradsmith._compiler.trace import loops
+from gradsmith._compiler.trace import regions
 from runtime.facts import Facts
 from runtime.graph.recording import mode
 from runtime.kernels import axes, contractions, padding
@@ -182,8 +182,10 @@ def _with_position(find: Form, x: Tensor, dim: int, keepdim: bool) -> tuple[Tens
     return values, axes.result(places, x.shape, dim, keepdim)
 
 
-def _looped(step: loops.Step, carries: Any, sequences: Any, reverse: bool = False) -> list[Tensor]:
-    return loops.looped(mode.interceptor, step, carries, sequences, len(sequences[0]), reverse)
+def _looped(
+    step: regions.Step, carries: Any, sequences: Any, reverse: bool = False
+) -> list[Tensor]:
+    return regions.looped(mode.interceptor, step, carries, sequences, len(sequences[0]), reverse)
 
 
 def _lstm(gates: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> list[Tensor]:

@@ -62,8 +62,8 @@ def _outputs(builder: Builder, graph: Graph) -> tuple[View, ...]:
 def _in_c(builder: Builder, node: Node) -> bool:
     if node.has_effect or not node.is_static:
         return False
-    if isinstance(node, Scan):
-        return _scan(builder, node)
+    if not isinstance(node, Call):
+        return isinstance(node, Scan) and _scan(builder, node)
     if node.operator is primitives.ADD_TO_SLICE:
         return all(map(_fits, node.operands)) and _add_to_slice(builder, node)
     name = primitives.label(node.operator).partition(".")[0]

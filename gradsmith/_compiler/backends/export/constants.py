@@ -11,7 +11,7 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python.spelling import dtype_name, number
-from gradsmith._compiler.trace.capture import Capture
+from gradsmith._compiler.guards.capture import Capture
 
 LARGEST = 4096  # Elements. A captured array that is larger becomes an argument.
 _LARGEST_COMPUTED = 1 << 16  # One that the function made is written for longer: nobody has it.
@@ -53,9 +53,7 @@ def _key(array: Any) -> Any:
 
 
 def _constants(graph: ir.Graph) -> Iterator[ir.Value]:
-    for node in graph.nodes:
-        if isinstance(node, ir.Scan):
-            yield from _constants(node.body)
+    for node in ir.walk(graph.nodes):
         yield from (value for value in node.operands if value.constant is not None and value.shape)
 
 

@@ -14,11 +14,13 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.export import checking, constants, readable
 from gradsmith._compiler.backends.export.readable import Readable
+from gradsmith._compiler.backends.python.building import evaluated
 from gradsmith._compiler.backends.python.spelling import ATOM, Text, dtype_name
+from gradsmith._compiler.guards.capture import Capture, capture, is_traced, uncollected
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes import expansion, simplification
-from gradsmith._compiler.trace.capture import Capture, capture, is_traced, uncollected
+from gradsmith._compiler.passes.rules.patches import with_patches
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.layouts import Plan
 from gradsmith._compiler.trace.tracing import source_of
@@ -59,7 +61,7 @@ def export(fn: Callable[..., Any], *arrays: Any) -> str:
     quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
         with switched(enabled=True, **quiet), uncollected():
-            found = capture(fn, (tuple(given), {}), inputs, naming=True, careful=True)
+            found = capture(fn, (tuple(given), {}), inputs, evaluated, naming=True, careful=True)
         for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
             object.__setattr__(value, "name", name)
         graph, turn, receivers = _whole(found, inputs)
@@ -83,7 +85,7 @@ def _input(at: int, array: Any) -> Tensor:
     return make(values, source_of(values) if values.dtype.kind in "fc" else None)
 
 
-def _parameters(fn: Any, count: int) -> list[str]:
+def _parameters(fn: Callable[..., object], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(getattr(fn, "forward", fn)).parameters.values())
     except (TypeError, ValueError):
@@ -115,8 +117,11 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
         )
     examples = [tensor._array for tensor in (*inputs, *found.captured)]
     wanted = [tensor._edge is not None for tensor in inputs] + [False] * len(found.captured)
-    graph = simplification.without_dead_code(ir.Graph(graph.inputs, graph.nodes, graph.outputs[:1]))
-    program, receivers = derived(graph, examples, wanted, [True], careful=True, plain_first=True)
+    graph = ir.without_dead_code(ir.Graph(graph.inputs, graph.nodes, graph.outputs[:1]))
+    graph = simplification.before_derivation(graph)
+    program, receivers = derived(
+        graph, evaluated, examples, wanted, [True], careful=True, plain_first=True
+    )
     program = expansion.expanded(program, expansion.lender)
     forward, backward = program.forward, program.backward
     assert backward is not None
@@ -136,11 +141,15 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
         ir.Graph(forward.inputs[:count], tuple(nodes), outputs), False
     )
     turn = next(node for node in whole.nodes if node.arguments == (None, "==", None))
-    return whole, turn, receivers
+    return with_patches(whole), turn, receivers
 
 
 def _module(
-    fn: Any, emitter: Readable, graph: ir.Graph, receivers: Sequence[int], layouts: Plan | None
+    fn: Callable[..., object],
+    emitter: Readable,
+    graph: ir.Graph,
+    receivers: Sequence[int],
+    layouts: Plan | None,
 ) -> str:
     names = [emitter.name(value) for value in graph.inputs]
     for value, name in zip(graph.inputs, names, strict=True):

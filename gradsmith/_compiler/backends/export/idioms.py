@@ -6,9 +6,6 @@ been made and the shapes are known, so the plain call says the same and reads be
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python.emitter import Emitter
 from gradsmith._compiler.backends.python.spelling import (
@@ -21,16 +18,12 @@ from gradsmith._compiler.backends.python.spelling import (
     infix,
     literal,
 )
-from gradsmith._compiler.ir.primitives import label
 from runtime import kernels
 
-
-def idiom(node: ir.Call, emitter: Emitter) -> Text | None:
-    form = _IDIOMS.get(label(node.operator))
-    return form(node, emitter) if form else None
+IDIOMS = ir.Rules[Text]()
 
 
-def _written(argument: Any, emitter: Emitter) -> Text:
+def _written(argument: object, emitter: Emitter) -> Text:
     return literal(argument, emitter.text)
 
 
@@ -38,6 +31,7 @@ def _dtype(value: ir.Value) -> list[str]:
     return [] if value.dtype.char == "d" else [dtype_name(value.dtype)]
 
 
+@IDIOMS.on("full")
 def _full(node: ir.Call, emitter: Emitter) -> Text | None:
     (size, fill, _), value = node.arguments, node.outputs[0]
     if not size:
@@ -48,6 +42,7 @@ def _full(node: ir.Call, emitter: Emitter) -> Text | None:
     return called("np.full", shape, _written(fill, emitter), dtype_name(value.dtype))
 
 
+@IDIOMS.on("sum | mean")
 def _reduction(node: ir.Call, emitter: Emitter) -> Text | None:
     terms, dim, keepdim, dtype = node.arguments
     is_mean = node.operator.name == "mean"  # NumPy's warns if there is nothing to average.
@@ -61,6 +56,7 @@ def _reduction(node: ir.Call, emitter: Emitter) -> Text | None:
     return called(method, *options, *["keepdims=True"] * keepdim)
 
 
+@IDIOMS.on("reshape | squeeze | unsqueeze | flatten")
 def _reshape(node: ir.Call, emitter: Emitter) -> Text | None:
     if not node.is_static:
         return None
@@ -68,6 +64,7 @@ def _reshape(node: ir.Call, emitter: Emitter) -> Text | None:
     return called(f"{emitter.array(node.operands[0]):tight}.reshape", *sizes)
 
 
+@IDIOMS.on("expand | _spread")
 def _repeated(node: ir.Call, emitter: Emitter) -> Text | None:
     source, shape = node.operands[0], node.outputs[0].shape
     if not node.is_static:
@@ -80,6 +77,7 @@ def _repeated(node: ir.Call, emitter: Emitter) -> Text | None:
     return called("np.broadcast_to", text, shape)
 
 
+@IDIOMS.on("transpose | permute")
 def _transposed(node: ir.Call, emitter: Emitter) -> Text | None:
     source, ndim = node.operands[0], len(node.operands[0].shape)
     if ndim < 2:
@@ -96,6 +94,7 @@ def _transposed(node: ir.Call, emitter: Emitter) -> Text | None:
     )
 
 
+@IDIOMS.on("stack | cat")
 def _joined(node: ir.Call, emitter: Emitter) -> Text | None:
     parts, dim = node.arguments
     if len({len(part.shape) for part in parts}) > 1:
@@ -106,11 +105,13 @@ def _joined(node: ir.Call, emitter: Emitter) -> Text | None:
     return called(function, _written(parts, emitter), *([f"axis={dim}"] if dim else []))
 
 
+@IDIOMS.on("matmul | mm")
 def _product(node: ir.Call, emitter: Emitter) -> Text | None:
     left, right = node.operands
     return infix(emitter.text(left), "@", PRODUCT, emitter.text(right))
 
 
+@IDIOMS.on("index")
 def _index(node: ir.Call, emitter: Emitter) -> Text | None:
     whole, indices = node.arguments
     if not whole.shape or not indices:
@@ -119,12 +120,14 @@ def _index(node: ir.Call, emitter: Emitter) -> Text | None:
     return Text(f"{emitter.text(whole):tight}[{items}]")
 
 
+@IDIOMS.on("where.self")
 def _where(node: ir.Call, emitter: Emitter) -> Text | None:
     if not node.outputs[0].shape:
         return None
     return called("np.where", *map(emitter.text, node.operands))
 
 
+@IDIOMS.on("_cast")
 def _cast(node: ir.Call, emitter: Emitter) -> Text | None:
     source, dtype = node.operands[0], node.outputs[0].dtype
     if dtype.kind not in "fc":
@@ -133,23 +136,9 @@ def _cast(node: ir.Call, emitter: Emitter) -> Text | None:
     return called(f"{emitter.array(source):tight}{real}.astype", dtype_name(dtype))
 
 
+@IDIOMS.on("pow.Scalar")
 def _power(node: ir.Call, emitter: Emitter) -> Text | None:
     base, exponent = node.arguments
     if base.dtype.kind != "f" or type(exponent) not in (int, float) or emitter.is_float(base):
         return None
     return Text(f"{emitter.text(base).at(TIGHT)} ** {_written(exponent, emitter)}", SIGN)
-
-
-_IDIOMS: dict[str, Callable[[ir.Call, Emitter], Text | None]] = {
-    **dict.fromkeys(("sum", "mean"), _reduction),
-    **dict.fromkeys(("reshape", "squeeze", "unsqueeze", "flatten"), _reshape),
-    **dict.fromkeys(("expand", "_spread"), _repeated),
-    **dict.fromkeys(("transpose", "permute"), _transposed),
-    **dict.fromkeys(("stack", "cat"), _joined),
-    **dict.fromkeys(("matmul", "mm"), _product),
-    "full": _full,
-    "index": _index,
-    "where.self": _where,
-    "_cast": _cast,
-    "pow.Scalar": _power,
-}

@@ -186,7 +186,7 @@ class Readable(Emitter):
         return self.templates[node.operator, template].code.format(*arguments)
 
     def special(self, node: ir.Call, life: Liveness, at: int) -> Text | None:
-        return idioms.idiom(node, self)
+        return idioms.IDIOMS.apply(node, self)
 
     def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
         """Only within one of the user's statements, and never what has a name."""

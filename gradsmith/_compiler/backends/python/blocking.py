@@ -14,10 +14,11 @@ from runtime.kernels import blocks
 from runtime.operators.operator import Operator
 
 SCHEMA = "blocked(Tensor[] tensors) -> Tensor[]"
+Maker = Callable[[ir.Graph], Callable[..., tuple[Any, ...]]]
 
 
 def _is_blockwise(node: ir.Node) -> bool:
-    if isinstance(node, ir.Scan) or len(node.outputs) != 1 or not node.outputs[0].shape:
+    if isinstance(node, ir.Nested) or len(node.outputs) != 1 or not node.outputs[0].shape:
         return False
     forward, value = node.operator.forward, node.outputs[0]
     return (
@@ -52,8 +53,13 @@ def _chains(graph: ir.Graph) -> list[Any]:
     return [*order, chain] if chain else order
 
 
-def blocked(graph: ir.Graph, function_of: Callable[[ir.Graph], Any]) -> ir.Graph:
+@ir.stage
+def blocked(graph: ir.Graph, function_of: Maker) -> ir.Graph:
     """The graph with one call for each chain. `function_of` makes the code for a block."""
+    return ir.throughout(graph, lambda part: _blocked(part, function_of))
+
+
+def _blocked(graph: ir.Graph, function_of: Maker) -> ir.Graph:
     needed, nodes = set(graph.outputs), []
     for item in reversed(_chains(graph)):
         node = _joined(item, needed, function_of) if isinstance(item, list) else item
@@ -62,7 +68,7 @@ def blocked(graph: ir.Graph, function_of: Callable[[ir.Graph], Any]) -> ir.Graph
     return ir.Graph(graph.inputs, tuple(reversed(nodes)), graph.outputs)
 
 
-def _joined(chain: list[ir.Call], needed: set[ir.Value], function_of: Any) -> ir.Node:
+def _joined(chain: list[ir.Call], needed: set[ir.Value], function_of: Maker) -> ir.Node:
     template = template_of(chain[0])
     if len(chain) == 1 and template is not None and template.ufunc:
         return chain[0]

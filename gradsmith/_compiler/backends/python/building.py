@@ -1,4 +1,4 @@
-"""The back end that needs nothing but NumPy: each graph becomes one straight-line function."""
+"""The back end that needs nothing but NumPy: each graph becomes one function."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ from gradsmith._compiler.backends.python.liveness import Liveness
 from gradsmith._compiler.backends.python.spelling import ATOM, Text, called, literal
 from gradsmith._compiler.backends.python.templates import Template, template_of
 from gradsmith._compiler.ir.primitives import label
+from gradsmith._compiler.passes.rules.patches import with_patches
+from gradsmith._compiler.passes.simplification import simplified
+from gradsmith._compiler.trace.tracing import Array
 from runtime import kernels
 from runtime.dispatch import general
 from runtime.kernels import blocks, buffers
@@ -25,6 +28,7 @@ from runtime.operators.operator import Operator
 
 _REUSED = 1 << 10  # Elements. Below this, a new array costs less than `out=`.
 _FEW_TERMS = 1 << 11  # Up to here, the table's sum is NumPy's.
+_SHORTER = ir.Rules[Text]()
 
 
 def build(program: ir.Program, steady: Collection[int] = ()) -> ir.Executable:
@@ -45,7 +49,12 @@ def function(graph: ir.Graph) -> Callable[..., tuple[Any, ...]]:
     return _function(graph, "run", None)[0]
 
 
-def _block_function(graph: ir.Graph) -> Any:
+def evaluated(graph: ir.Graph, inputs: Sequence[Array]) -> Sequence[Array]:
+    """The outputs of a graph that is run only once, as a tracer does for its examples."""
+    return function(simplified(graph))(*inputs)
+
+
+def _block_function(graph: ir.Graph) -> Callable[..., tuple[Any, ...]]:
     return _function(graph, "block", False, in_block=True)[0]
 
 
@@ -58,9 +67,9 @@ def _function(
     raw_inputs: int = 0,
     raw_from: int | None = None,
     in_block: bool = False,
-) -> tuple[Any, str]:
+) -> tuple[Callable[..., tuple[Any, ...]], str]:
     """Raw inputs and outputs are residuals, which stay Python floats where they are."""
-    graph = graph if in_block else blocking.blocked(graph, _block_function)
+    graph = graph if in_block else with_patches(blocking.blocked(graph, _block_function))
     writer = _Writer(graph.nodes, in_block)
     writer.floats = writer.floats if floats is None else floats
     names = [writer.name(value) for value in graph.inputs]
@@ -96,7 +105,7 @@ class _Writer(Emitter):
         self.count += 1
         return f"v{self.count}"
 
-    def foreign(self, thing: Any, hint: str = "c") -> Text:
+    def foreign(self, thing: object, hint: str = "c") -> Text:
         thing = thing.constant if isinstance(thing, ir.Value) else thing
         if id(thing) not in self.bound:
             name = f"{hint}_{len(self.bound)}"
@@ -128,11 +137,8 @@ class _Writer(Emitter):
 
     def special(self, node: ir.Call, life: Liveness, at: int) -> Text | None:
         value, template = node.outputs[0], self.template(node)
-        if label(node.operator) == "sum" and node.is_static and node.arguments[3] is None:
-            terms, dim, keepdim, _ = node.arguments
-            if terms.dtype.char in "fd" and terms.shape and terms.size < _FEW_TERMS:
-                axes = kernels.axes.reduced(len(terms.shape), dim)
-                return called("np.add.reduce", self.text(terms), axes, None, None, keepdim)
+        if (shorter := _SHORTER.apply(node, self)) is not None:
+            return shorter
         if template is None or not template.ufunc or not _is_large(value) or not node.is_static:
             return None
         inputs = self.inputs(node, template)
@@ -171,5 +177,15 @@ class _Writer(Emitter):
                 self.write(f"del {name}")
 
 
-def _checked(operator: Operator, *arguments: Any) -> Any:
+@_SHORTER.on("sum(terms, dim, keepdim, None)")
+def _short_sum(
+    call: ir.Call, writer: Emitter, terms: ir.Value, dim: Sequence[int] | None, keepdim: bool
+) -> Text | None:
+    if call.is_static and terms.dtype.char in "fd" and terms.shape and terms.size < _FEW_TERMS:
+        axes = kernels.axes.reduced(len(terms.shape), dim)
+        return called("np.add.reduce", writer.text(terms), axes, None, None, keepdim)
+    return None
+
+
+def _checked(operator: Operator, *arguments: object) -> object:
     return operator.packed(general.evaluate(operator, arguments))

@@ -7,11 +7,11 @@ how to name things, and how to reach what has no literal.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.python.liveness import Liveness, is_put, with_patches
+from gradsmith._compiler.backends.python.liveness import SLICE, Liveness
 from gradsmith._compiler.backends.python.spelling import (
     ATOM,
     COMPARISON,
@@ -32,7 +32,7 @@ from gradsmith._compiler.backends.python.spelling import (
 )
 from gradsmith._compiler.backends.python.templates import Template, template_of
 from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.ir.primitives import label
+from gradsmith._compiler.passes.rules.patches import PUT
 
 _LONGEST = 64  # Characters of an expression that may still become part of another.
 _SCALAR_WORK = 64
@@ -52,7 +52,7 @@ class Emitter:
         """A variable that has not been used yet."""
         raise NotImplementedError
 
-    def foreign(self, thing: Any) -> Text:
+    def foreign(self, thing: object) -> Text:
         """A constant, a dtype or a generator."""
         raise NotImplementedError
 
@@ -85,7 +85,7 @@ class Emitter:
     def is_float(self, value: ir.Value) -> bool:
         return self.floats and is_double(value)
 
-    def text(self, value: Any) -> Text:
+    def text(self, value: object) -> Text:
         """A value as it is held."""
         if not isinstance(value, ir.Value):
             return self.foreign(value)
@@ -94,7 +94,7 @@ class Emitter:
         self.pending.pop(value, None)
         return self.texts[value]
 
-    def array(self, value: Any) -> Text:
+    def array(self, value: object) -> Text:
         """A value as a kernel takes it."""
         text = self.text(value)
         is_float = isinstance(value, ir.Value) and self.is_float(value)
@@ -109,21 +109,22 @@ class Emitter:
         self.write(f"{name} = {text}")
         return name
 
-    def settle(self, values: Any = None) -> None:
+    def settle(self, values: Iterable[ir.Value | None] | None = None) -> None:
         """Give variables to waiting expressions, before something that they read is changed."""
         for value in list(self.pending if values is None else values):
-            if value in self.pending:
+            if value and value in self.pending:
                 self.assign(value, self.text(value))
 
     def block(self, graph: ir.Graph, owned: Sequence[ir.Value] = ()) -> Liveness:
         """Write the nodes. The inputs must have their texts already."""
-        graph = with_patches(graph)
         life = Liveness(graph, owned)
         for at, node in enumerate(graph.nodes):
             self.before(node)
-            if isinstance(node, ir.Scan):
+            if isinstance(node, ir.Loop):
                 self._loop(node, life, at)
-            elif is_put(node):
+            elif isinstance(node, ir.Nested):
+                self._branch(node)
+            elif PUT.fits(node):
                 self._put(node, life, at)
             elif not node.outputs:
                 self.check(node, life)
@@ -180,7 +181,7 @@ class Emitter:
         )
         has_array = any([v.constant is None and type(v) is ir.Value for v in node.operands])
 
-        def operand(value: Any) -> Text:
+        def operand(value: object) -> Text:
             if doubles and has_array and value.constant is not None and is_double(value):
                 return number(float(value.constant))
             return self.text(value) if doubles else self.array(value)
@@ -202,7 +203,7 @@ class Emitter:
 
     def _general(self, node: ir.Call, template: Template | None, life: Liveness) -> Text:
         operator, value = node.operator, node.outputs[0]
-        if label(operator) == "_slice" and node.operands[0].shape:
+        if SLICE.fits(node) and node.operands[0].shape:
             whole, key = node.arguments
             part = f"{self.text(whole):tight}[{subscript(key, self.text)}]"
             return Text(f"{part}.copy()" if value in life.copied else part)
@@ -242,7 +243,7 @@ class Emitter:
             text = self.text(whole)
             is_new = life.is_spare(whole, at) and text.rank != ATOM
             name = self.assign(result, text if is_new else self.copy(whole, text))
-        if node.operator is primitives.ADD_TO_SLICE or label(node.operator) == "_slice_put":
+        if node.operator.types[1] == "Index":
             sign = "+=" if node.operator is primitives.ADD_TO_SLICE else "="
             line = f"{name}[{subscript(where, self.text)}] {sign} {self.text(part)}"
         else:
@@ -276,10 +277,10 @@ class Emitter:
         yield
         self.indent = outer
 
-    def _loop(self, node: ir.Scan, life: Liveness, at: int) -> None:
-        body, count, split = node.body, node.carries, node.carries + node.sequences
+    def _loop(self, node: ir.Loop, life: Liveness, at: int) -> None:
+        body, count, split = node.body, node.carries, node.varying
         self.settle(node.arguments[count:])
-        inside = Liveness(with_patches(body))
+        inside = Liveness(body)
         names, owned = [], []
         for value, first, last, output in zip(
             body.inputs[:count], node.arguments, body.outputs, node.outputs, strict=False
@@ -293,14 +294,20 @@ class Emitter:
                     text = self.copy(first, text) if first.shape else text
             names.append(self.assign(output, text))
         self.settle()
-        for value, row in zip(node.outputs[count:], body.outputs[count:], strict=True):
-            value.suggest_name(row.name and f"{row.name}_steps")
-            shape, dtype = literal(value.shape, self.text), dtype_name(value.dtype)
-            self.assign(value, called("np.empty", shape, dtype))
         given = [self.held(value) for value in node.arguments[count:]]
-        step = self.name("step")
-        steps = f"range({node.length})"
-        self.write(f"for {step} in {f'reversed({steps})' if node.reverse else steps}:")
+        stacks = list(zip(node.outputs[count:], body.outputs[count:], strict=True))
+        length = None
+        if isinstance(node, ir.Scan):
+            length = called("len", given[0]).code if node.length is None else str(node.length)
+        for value, row in stacks:
+            value.suggest_name(row.name and f"{row.name}_steps")
+            empty = called("np.empty", _stacked_shape(length, row), dtype_name(value.dtype))
+            self.assign(value, Text("[]") if length is None else empty)
+        if isinstance(node, ir.Scan):
+            step, steps = self.name("step"), f"range({length})"
+            self.write(f"for {step} in {f'reversed({steps})' if node.reverse else steps}:")
+        else:
+            self.write(f"while {names[0]}:")
         with self.indented():
             self.texts.update(zip(body.inputs[:count], names, strict=True))
             self.texts.update(zip(body.inputs[split:], given[node.sequences :], strict=True))
@@ -310,15 +317,41 @@ class Emitter:
                     value, Text(f"{rows:tight}.item({step})") if self.is_float(value) else row_text
                 )
             self.block(body, owned)
-            for value, row in zip(node.outputs[count:], body.outputs[count:], strict=True):
-                self.write(f"{self.texts[value]}[{step}] = {self.text(row)}")
-            moves = [(n, self.held(v)) for n, v in zip(names, body.outputs, strict=False)]
-            moves = [(name, text) for name, text in moves if name != text]
-            if moves:
-                left, right = (", ".join(map(format, side)) for side in zip(*moves, strict=True))
-                self.write(f"{left} = {right}")
-            elif self.lines[-1].endswith(":"):
-                self.write("pass")
+            for value, row in stacks:
+                stack, text = self.texts[value], self.text(row)
+                if length is None:  # The next step may write to the array.
+                    self.write(f"{stack}.append({self.copy(row, text) if row.shape else text})")
+                else:
+                    self.write(f"{stack}[{step}] = {text}")
+            self._move(names, body.outputs)
+        for value, row in stacks if length is None else ():
+            stack = self.texts[value]
+            shape = _stacked_shape(f"len({stack})", row)
+            self.write(f"{stack} = np.array({stack}, {dtype_name(value.dtype)}).reshape({shape})")
+
+    def _branch(self, node: ir.Nested) -> None:
+        read = ir.uses(*node.regions)
+        self.settle(node.arguments[all(region.inputs[0] not in read for region in node.regions) :])
+        condition = self.text(node.arguments[0])
+        self.settle()
+        given = [condition, *map(self.held, node.arguments[1:])]
+        names = [Text(self.name(value), ATOM) for value in node.outputs]
+        for head, region in zip((f"if {condition}:", "else:"), node.regions, strict=True):
+            self.write(head)
+            with self.indented():
+                self.texts.update(zip(region.inputs, given, strict=True))
+                self.block(region)
+                self._move(names, region.outputs)
+        self.texts.update(zip(node.outputs, names, strict=True))
+
+    def _move(self, names: Sequence[Text], values: Sequence[ir.Value]) -> None:
+        """End a region, by giving the variables their values all at once."""
+        moves = [(name, self.held(value)) for name, value in zip(names, values, strict=False)]
+        if moves := [(name, text) for name, text in moves if name != text]:
+            left, right = (", ".join(map(format, side)) for side in zip(*moves, strict=True))
+            self.write(f"{left} = {right}")
+        elif self.lines[-1].endswith(":"):
+            self.write("pass")
 
     def results(self, graph: ir.Graph, life: Liveness, private: int) -> list[Text]:
         """The outputs. The first `private` of them share memory with nothing else."""
@@ -333,6 +366,10 @@ class Emitter:
             seen.add(value)
             texts.append(text)
         return texts
+
+
+def _stacked_shape(length: str | None, row: ir.Value) -> str:
+    return f"({', '.join(map(str, (length, *row.shape)))}{',' * (not row.shape)})"
 
 
 def _is_nonzero(code: str) -> bool:

@@ -4,30 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python.templates import template_of
-from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.ir.primitives import built_in, label
+from gradsmith._compiler.passes.rules.patches import PUT
 from runtime.facts import may_alias
 
-_PUTS = ("_slice_put", "index_put")
-
-
-def is_put(node: ir.Node) -> bool:
-    """Whether a call gives its first argument with a part changed."""
-    if isinstance(node, ir.Scan):
-        return False
-    operator = node.operator
-    return operator in (primitives.ADD_TO_SLICE, primitives.ADD_AT) or label(operator) in _PUTS
+SLICE = ir.Pattern("_slice")  # The emitter writes it as a subscript, which may be a copy.
 
 
 def _is_fresh(node: ir.Node) -> bool:
-    if isinstance(node, ir.Scan):
+    if isinstance(node, ir.Nested):
         return False
     template = template_of(node)
-    return not may_alias(node.operator) or bool(template and template.ufunc) or is_put(node)
+    return not may_alias(node.operator) or bool(template and template.ufunc) or PUT.fits(node)
 
 
 class Liveness:
@@ -46,15 +36,15 @@ class Liveness:
     def _step(self, at: int, node: ir.Node) -> None:
         held, operands = self.held, node.operands
         until = at
-        if isinstance(node, ir.Scan):
+        if isinstance(node, ir.Loop):
             self.owned.update(node.outputs[node.carries :])
         if _is_fresh(node):
             self.owned.update(node.outputs)
-            if is_put(node):
+            if PUT.fits(node):
                 self.puts.setdefault(operands[0], at)
         elif node.outputs:
             until = max([held.get(value, at) for value in node.outputs])
-            if isinstance(node, ir.Call) and label(node.operator) == "_slice" and node.is_static:
+            if SLICE.fits(node) and node.is_static:
                 part, whole = node.outputs[0], operands[0]
                 if not part.shape:
                     until = at
@@ -71,40 +61,3 @@ class Liveness:
     def is_spare(self, value: ir.Value, at: int) -> bool:
         """Whether the node at `at` may write over this operand."""
         return bool(value.shape) and value in self.owned and self.held[value] == at
-
-
-def with_patches(graph: ir.Graph) -> ir.Graph:
-    """Add the gradient of a slice or an index into its region, so that loops cost linear time."""
-    uses = Counter([*graph.outputs, *(value for node in graph.nodes for value in node.operands)])
-    sparse: dict[ir.Value, Any] = {}
-    merged, nodes = set(), []
-    for node in graph.nodes:
-        name = label(node.operator) if isinstance(node, ir.Call) else ""
-        if name in ("_slice_backward", "_index_backward") and node.arguments[1]:
-            if uses[node.outputs[0]] == 1:
-                sparse[node.outputs[0]] = node
-        elif name == "add.Tensor" and node.arguments[2] == 1:
-            left, right = node.operands
-            total, part = (left, right) if right in sparse else (right, left)
-            if part in sparse and total.shape == part.shape:
-                maker = sparse[part]
-                merged.add(maker)
-                is_slice = maker.operator is built_in("_slice_backward")
-                operator = primitives.ADD_TO_SLICE if is_slice else primitives.ADD_AT
-                values, _, where = maker.arguments
-                node = ir.Call(operator, (total, where, values), node.outputs, maker.origin)
-        nodes.append(node)
-    kept = (part for node in nodes if node not in merged for part in _as_put(node))
-    return ir.Graph(graph.inputs, tuple(kept), graph.outputs)
-
-
-def _as_put(node: ir.Node) -> list[ir.Node]:
-    """The gradient of a slice that is added to nothing is a write into zeros."""
-    if isinstance(node, ir.Scan) or label(node.operator) != "_slice_backward":
-        return [node]
-    (values, shape, key), (result,) = node.arguments, node.outputs
-    zeros = ir.Value(result.shape, result.dtype, name=result.name)
-    return [
-        ir.Call(built_in("full"), (shape, 0, result.dtype), (zeros,), node.origin),
-        ir.Call(built_in("_slice_put"), (zeros, key, values), node.outputs, node.origin),
-    ]

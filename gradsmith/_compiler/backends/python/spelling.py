@@ -32,6 +32,7 @@ ON_FLOATS = {
     "arctan": "math.atan",
     **{name: f"kernels.floats.{name}" for name in ("divide", "exp", "log", "sqrt", "sin", "cos")},
 }
+_STEPS = 100  # A guess, for a loop that does not say.
 
 
 class Text(NamedTuple):
@@ -52,11 +53,11 @@ def infix(left: Text, sign: str, rank: int, right: Text) -> Text:
     return Text(f"{left.at(max(rank, SUM))} {sign} {right.at(rank + 1)}", rank)
 
 
-def called(function: str, *arguments: Any) -> Text:
+def called(function: str, *arguments: object) -> Text:
     return Text(f"{function}({', '.join(map(format, arguments))})")
 
 
-def number(value: Any) -> Text:
+def number(value: complex) -> Text:
     """A Python number, exactly."""
     if isinstance(value, complex):
         return called("complex", number(value.real), number(value.imag))
@@ -66,7 +67,7 @@ def number(value: Any) -> Text:
     return Text(code, SIGN if code[0] == "-" else ATOM)
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: np.dtype[Any]) -> str:
     return "np.bool_" if dtype.kind == "b" else f"np.{dtype.name}"
 
 
@@ -115,8 +116,9 @@ def scalar_work(nodes: Sequence[ir.Node]) -> int:
     """How many calls would be faster on Python floats, less how many would need a conversion."""
     total = 0
     for node in nodes:
-        if isinstance(node, ir.Scan):
-            total += node.length * scalar_work(node.body.nodes)
+        if isinstance(node, ir.Nested):
+            steps = getattr(node, "length", None) or (_STEPS if isinstance(node, ir.Loop) else 1)
+            total += steps * sum(scalar_work(region.nodes) for region in node.regions)
         elif all(map(is_double, node.operands)) and "pointwise" in node.operator.kind:
             total += 2
         elif any(map(is_double, node.outputs)):

@@ -20,19 +20,17 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.guards import nests
 from gradsmith._compiler.guards.code import DISPATCHER
 from gradsmith._compiler.guards.data import own_names
-from gradsmith._compiler.guards.effects import Effect
 from gradsmith._compiler.guards.guards import ATOMS, Guard, is_constant
+from gradsmith._compiler.guards.staging import Unrolled, WorldTracer
+from gradsmith._compiler.guards.twins import Effect
 from gradsmith._compiler.ir import origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable, start_of
-from gradsmith._compiler.passes import simplification
 from gradsmith._compiler.trace.layouts import Plan
 from gradsmith._compiler.trace.sizes import Symbol
-from gradsmith._compiler.trace.staging import Unrolled, WorldTracer
-from gradsmith._compiler.trace.tracing import Tracer
+from gradsmith._compiler.trace.tracing import Runner
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy, is_scalar
-from gradsmith.func._reverse import Variable
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors
 from runtime.errors import GradientCut
 from runtime.graph.nodes import AccumulateGrad
@@ -105,6 +103,7 @@ def capture(
     function: Callable[..., Any],
     given: Any,
     inputs: Sequence[Tensor],
+    run: Runner,
     naming: bool = False,
     careful: bool = False,
 ) -> Capture:
@@ -112,7 +111,7 @@ def capture(
     unrolled: Unrolled = {}
     tries = 0
     while tries < _MOST_TRIES:
-        attempt = _Attempt(function, given, WorldTracer(unrolled))
+        attempt = _Attempt(function, given, WorldTracer(run, unrolled))
         attempt.tracer.naming, attempt.tracer.careful = naming, careful
         try:  # Whatever it sets in its context, such as NumPy's error state, ends with it.
             found = contextvars.copy_context().run(attempt.run, inputs)
@@ -124,22 +123,6 @@ def capture(
             return found
         tries += 1
     raise Untraceable("what it reads changes while it is traced", start_of(function))
-
-
-def check_history(tracer: Tracer, tensors: Sequence[Tensor], start: int) -> None:
-    """Refuse a history that the graph's own formulas would not reproduce."""
-    derived = tracer.origins is not None
-    stack = [tensor._edge for tensor in tensors]
-    seen = {None}
-    while stack:
-        node = stack.pop()
-        if node not in seen and node.seq > start:
-            seen.add(node)
-            stack += node.edges
-            if type(node) not in tracer.node_types and type(node) is not Variable:
-                raise Untraceable(f"its gradient runs {node.name()}, which is not in the table")
-            if node.extras and node.extras.hooks and not derived:
-                raise Untraceable(f"{node.name()} has a hook")
 
 
 class _Attempt:
@@ -187,12 +170,12 @@ class _Attempt:
         plan, bases = tracer.layouts.plan(results, holders)
         outputs += [*map(tracer.lifted, bases), *(holders[at] for at in written)]
         try:
-            check_history(tracer, outputs, tracer.level)
+            tracer.check_history(outputs, tracer.level)
         except Untraceable as refusal:
             raise Untraceable(refusal.reason, self.start) from None
         values = tuple(tensor._box.value for tensor in outputs)
         graph = ir.Graph(tuple(t._box.value for t in firsts), tuple(tracer.root.nodes), values)
-        graph = simplification.hoisted(simplification.without_dead_code(graph), _is_built_in)
+        graph = ir.shown("captured", ir.without_dead_code(graph))
         self._check_generators(graph)
         captured = list(world.tensors)
         for formula in _formulas_of_packs(graph):
@@ -205,7 +188,7 @@ class _Attempt:
             guard=world.guards.function([tensor.place for tensor in captured]),
             arrays=[(_identifier(array.place.name), array.twin) for array in world.arrays],
             arrays_now=world.guards.function(arrays) if arrays else list,
-            effects=tuple(world.effects.pending),
+            effects=tuple(world.pending),
             unrolled=tuple(tracer.unrolled.values()),
             originals=tracer.originals,
             result=like,
@@ -230,10 +213,10 @@ class _Attempt:
         self._refuse_if(mode.enabled != enabled, "it leaves the grad mode changed")
         for leaf, variable in zip(self.leaves, shown, strict=True):
             if isinstance(leaf, Tensor) and not world.is_twin(variable):
-                names = [*own_names(variable), *world.code.read.intersection(own_names(leaf))]
+                names = [*own_names(variable), *world.read.intersection(own_names(leaf))]
                 self._refuse_if(names, "it uses an attribute that was put on a tensor it is given")
         if not self.numpy and any(isinstance(leaf, np.ndarray) for leaf in self.leaves):
-            asks = {"isinstance", "ndarray"} <= world.code.read
+            asks = {"isinstance", "ndarray"} <= world.read
             self._refuse_if(asks, "it may ask whether an argument is an ndarray; pass a tensor")
         return result
 
@@ -286,21 +269,10 @@ def _identifier(name: str) -> str:
     return "_".join(["layer"] * name.lstrip(".")[:1].isdigit() + words)
 
 
-def _formulas_of_packs(graph: ir.Graph) -> dict[Any, None]:
-    found: dict[Any, None] = {}
-    for node in graph.nodes:
-        if isinstance(node, ir.Scan):
-            found |= _formulas_of_packs(node.body)
-        elif node.operator.backward is not None and not primitives.label(node.operator):
-            found[node.operator.backward.on_tensors] = None
-    return {formula: None for formula in found if isinstance(formula, types.FunctionType)}
-
-
-def _is_built_in(node: ir.Node) -> bool:
-    """A pack's gradient need not be linear, as a clip is not, so its calls must stay apart."""
-    if isinstance(node, ir.Scan):
-        return all(map(_is_built_in, node.body.nodes))
-    return node.operator is primitives.DETACH or bool(primitives.label(node.operator))
+def _formulas_of_packs(graph: ir.Graph) -> list[types.FunctionType]:
+    operators = {node.operator: None for node in ir.walk(graph.nodes) if isinstance(node, ir.Call)}
+    found = [o.backward.on_tensors for o in operators if o.backward and not primitives.label(o)]
+    return [formula for formula in found if isinstance(formula, types.FunctionType)]
 
 
 def _described(leaf: Any, start: ir.Origin | None) -> tuple[Leaf, Tensor | None]:

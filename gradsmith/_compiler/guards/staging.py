@@ -12,18 +12,20 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.guards.world import World
 from gradsmith._compiler.ir import origins
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.trace.tracing import Tracer
+from gradsmith._compiler.trace import scans
+from gradsmith._compiler.trace.pullbacks import Differentiating
+from gradsmith._compiler.trace.tracing import Runner
 from gradsmith._tensors import is_wrapped
 from runtime.tensor import Tensor, make
 
 Unrolled = dict[ir.Origin | None, Untraceable]  # Why, by the line of the loop.
 
 
-class WorldTracer(Tracer):
+class WorldTracer(Differentiating):
     """The tracer of a user's function. `unrolled` is shared by all attempts at one trace."""
 
-    def __init__(self, unrolled: Unrolled) -> None:
-        super().__init__()
+    def __init__(self, run: Runner, unrolled: Unrolled) -> None:
+        super().__init__(run)
         self.world = World(self._stand_in)
         self.guarded = self.world.buffers
         self.unrolled = unrolled
@@ -39,9 +41,11 @@ class WorldTracer(Tracer):
         self.firsts.append(make(variable._box, variable._edge))
         return variable
 
-    def scan(self, *arguments: Any) -> Any:
-        attempt = super().scan
-        return self.staged(arguments[0], lambda: attempt(*arguments))
+    def scan(
+        self, body: scans.Body, init: object, xs: object, length: int, reverse: bool
+    ) -> tuple[object, object] | None:
+        """`func.scan` as one node, or None if it must be unrolled."""
+        return self.staged(body, lambda: scans.scan(self, body, init, xs, length, reverse))
 
     def staged(self, body: Callable[..., Any], attempt: Callable[[], Any]) -> Any:
         """What `attempt` gives, which traces `body` for all steps. None means that it cannot."""
@@ -79,7 +83,7 @@ class WorldTracer(Tracer):
         except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
             return None
         changes = [(change.name, change.mark()) for change in self.world.changes()]
-        return file.getvalue(), changes, len(self.world.effects.pending)
+        return file.getvalue(), changes, len(self.world.pending)
 
 
 class _Footprint(pickle.Pickler):

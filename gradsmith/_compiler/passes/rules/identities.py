@@ -1,0 +1,132 @@
+"""Algebraic identities that hold for every IEEE value, signed zeros and infinities included.
+
+So `x * 1` and `x + -y` are here, and `x + 0`, `x * 0` and `x - x` are not. Each rule gives a value
+that equals the call's result, or the calls to make in its place.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.ir import Call, Value
+from gradsmith._compiler.ir.patterns import Makers
+from gradsmith._compiler.ir.primitives import built_in, label
+
+Simpler = Value | list[Call] | None
+
+RULES = ir.Rules[Value | list[Call]]()
+_RESHAPE = "(reshape | unsqueeze | squeeze | flatten)"
+_REPEAT = ir.Pattern("expand | _spread")
+
+
+def simpler(call: Call, makers: Makers) -> Simpler:
+    return RULES.apply(call, makers=makers) or _without_repeats(call, makers)
+
+
+def _instead(call: Call, name: str, *arguments: object) -> list[Call]:
+    return [Call(built_in(name), arguments, call.outputs, call.origin)]
+
+
+def _alike(value: Value, call: Call) -> bool:
+    return value.shape == call.outputs[0].shape and value.dtype == call.outputs[0].dtype
+
+
+def _is_real(call: Call) -> bool:
+    return call.outputs[0].dtype.kind == "f"
+
+
+def _number(argument: object) -> Any:
+    if isinstance(argument, Value):
+        return None if argument.shape else argument.constant
+    return argument
+
+
+@RULES.on("detach(x)", "neg(neg(x))")
+def _same(call: Call, x: Value) -> Simpler:
+    return x
+
+
+@RULES.on(f"{_RESHAPE}({_RESHAPE}(x))")
+def _one_reshape(call: Call, x: Value) -> Simpler:
+    is_static = call.is_static and x.is_static
+    return _instead(call, "reshape", x, call.outputs[0].shape) if is_static else None
+
+
+@RULES.on(f"{_RESHAPE}(x)", "(clone | _cast | expand | _spread)(x)")
+def _unchanged(call: Call, x: Value) -> Simpler:
+    return x if _alike(x, call) else None
+
+
+@RULES.on("_slice(x, key)")
+def _whole(call: Call, x: Value, key: tuple[object, ...]) -> Simpler:
+    return x if all(item is ... or item == slice(None) for item in key) else None
+
+
+@RULES.on("_slice(stack(rows, 0), key)")
+def _row(call: Call, rows: list[Value], key: tuple[object, ...]) -> Simpler:
+    return rows[key[0]] if key[1:] in ((), (...,)) and type(key[0]) is int else None
+
+
+@RULES.on("(mul | div.Tensor | div.Scalar)(x, factor)", "mul(factor, x)")
+def _by_one(call: Call, x: object, factor: object) -> Simpler:
+    number = _number(factor)
+    if number is None or number not in (1, -1) or not _is_real(call):
+        return None
+    if not (isinstance(x, Value) and _alike(x, call)):
+        return None
+    return x if number == 1 else _instead(call, "neg", x)
+
+
+@RULES.on(
+    "(mul | div.Tensor | div.Scalar)(negated := neg(x))",
+    "(mul | div.Tensor | div.Scalar)(_, negated := neg(x))",
+)
+def _sign_outwards(call: Call, negated: Value, x: Value) -> Simpler:
+    """There a sum can absorb it."""
+    if call.outputs[0].shape or not _is_real(call):
+        return None
+    inner, (left, right) = Value((), x.dtype), call.arguments
+    arguments = (x, right) if left is negated else (left, x)
+    return [Call(call.operator, arguments, (inner,), call.origin), *_instead(call, "neg", inner)]
+
+
+@RULES.on("(add | sub)(x, zero, 1)")
+def _plus_nothing(call: Call, x: Value, zero: object) -> Simpler:
+    number, sign = _number(zero), -1 if call.operator.name == "add" else 1
+    is_neutral = _is_real(call) and number == 0 and math.copysign(1, number) == sign
+    return x if is_neutral and _alike(x, call) else None
+
+
+@RULES.on("add(x, neg(y), 1)", "add(neg(y), x, 1)")
+def _difference(call: Call, x: object, y: Value) -> Simpler:
+    return _instead(call, "sub.Tensor", x, y, 1) if _is_real(call) and type(x) is Value else None
+
+
+@RULES.on("sub(x, neg(y), 1)")
+def _sum(call: Call, x: Value, y: Value) -> Simpler:
+    return _instead(call, "add.Tensor", x, y, 1) if _is_real(call) else None
+
+
+@RULES.on("pow.Scalar(x, exponent)")
+def _first_power(call: Call, x: Value, exponent: object) -> Simpler:
+    return x if _is_real(call) and _number(exponent) == 1 and _alike(x, call) else None
+
+
+@RULES.on("_let_through(incoming, mask)")
+def _selection(call: Call, incoming: Value, mask: Value) -> Simpler:
+    """Its last operand matters only to exact zeros, which have been followed by now."""
+    return _instead(call, "where.self", mask, incoming, ir.constant(incoming.dtype.type(0)))
+
+
+def _without_repeats(call: Call, makers: Makers) -> Simpler:
+    """A pointwise call broadcasts a single element by itself, if another operand has the shape."""
+    if "pointwise" not in call.operator.kind or len(call.outputs) != 1:
+        return None
+    shape = call.outputs[0].shape
+    for value in call.operands if shape and label(call.operator) else ():
+        if _REPEAT.fits(makers.get(value)) and not (single := makers[value].operands[0]).shape:
+            if any(other.shape == shape and other is not value for other in call.operands):
+                return [ir.substituted(call, {value: single})]
+    return None

@@ -108,6 +108,9 @@ def _set_errstate(errors: Any, call: Any) -> None:
         np.seterrcall(call)
 
 
+_managed = contextlib.contextmanager(lambda generator: generator)
+
+
 class _Generated(Scope, Generic[_Value]):
     def __init__(self, start: Callable[[], Iterator[_Value]]) -> None:
         self._start = start
@@ -115,7 +118,7 @@ class _Generated(Scope, Generic[_Value]):
     def __enter__(self) -> _Value:
         generator: Any = self._start()
         self.at_end(generator.close)
-        self._manager = contextlib.contextmanager(lambda: generator)()
+        self._manager = _managed(generator)
         return self._manager.__enter__()
 
     def _leave(self, entries: list[_Entry], watch: list[object], *exception: Any) -> bool | None:

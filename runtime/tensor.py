@@ -67,18 +67,18 @@ class Tensor(Methods):
 
     @property
     def shape(self) -> Size:
-        return Size(self._payload.shape)
+        return Size((self._box or self._array).shape)
 
     @property
     def dtype(self) -> DType:
-        return PUBLIC[self._payload.dtype]
+        return PUBLIC[(self._box or self._array).dtype]
 
     @property
     def ndim(self) -> int:
-        return len(self._payload.shape)
+        return len((self._box or self._array).shape)
 
     def dim(self) -> int:
-        return len(self._payload.shape)
+        return len((self._box or self._array).shape)
 
     @overload
     def size(self) -> Size: ...

@@ -28,11 +28,12 @@ from gradsmith.numpy._values import (
 from runtime.dispatch import layouts
 from runtime.dispatch.swaps import row_to_store
 from runtime.graph.recording import mode
+from runtime.methods.indexing import is_basic
 from runtime.operators import meaning
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor, make
+from runtime.tensor import wrap as plain_tensor
 
-_BOUNDS = frozenset({int, type(None)})
 _DOUBLE = np.dtype(np.float64)
 # With a Tensor the result is a Tensor, as it would be for a plain ndarray, so the Tensor answers.
 _OPERANDS = (Holder, np.ndarray, np.generic, int, float, complex, list, tuple, range, Symbolic)
@@ -75,14 +76,7 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
         kind = type(other)
         if tensor._box is not None or tensor._array.dtype is not _DOUBLE:
             return general(self, other)
-        if kind is np.ndarray and tensors and other.dtype is _DOUBLE and other.ndim:
-            if on_tensors is None:
-                on_tensors = getattr(ops, tensors)
-            pair = (tensor, operand(other, _DOUBLE))[:: -1 if reflected else 1]
-            value = on_tensors(*pair)
-            if len(value._payload.shape) > 1:
-                follow_ufunc(ufunc, (tensor, other)[:: -1 if reflected else 1], value)
-        elif kind is ndarray and tensors and not reflected:
+        if kind is ndarray and tensors and not reflected:
             second = other._tensor
             if second._box is not None or second._array.dtype is not _DOUBLE:
                 return general(self, other)
@@ -90,13 +84,21 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
                 on_tensors = getattr(ops, tensors)
             value = on_tensors(tensor, second)
             if tensor._array.ndim > 1 or second._array.ndim > 1:
-                follow_ufunc(ufunc, (tensor, second), value)
+                follow_ufunc(value, tensor, second)
         elif kind is float or kind is int or kind is np.float64:
             if on_number is None:
                 on_number = getattr(ops, number)
             value = on_number(tensor, other if kind is float else float(other))
             if tensor._array.ndim > 1:
-                follow_ufunc(ufunc, (tensor,), value)
+                follow_ufunc(value, tensor, tensor)
+        elif kind is np.ndarray and tensors and other.dtype is _DOUBLE and other.ndim:
+            if on_tensors is None:
+                on_tensors = getattr(ops, tensors)
+            second = operand(other, _DOUBLE)
+            value = on_tensors(second, tensor) if reflected else on_tensors(tensor, second)
+            if tensor._array.ndim > 1 or other.ndim > 1:
+                pair = (plain_tensor(other), tensor) if reflected else (tensor, plain_tensor(other))
+                follow_ufunc(value, *pair)
         else:
             return general(self, other)
         result = ndarray()
@@ -105,17 +107,6 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
         return result
 
     return method
-
-
-def _is_basic(key: tuple[Any, ...]) -> bool:
-    """Whether a key has only Python's integers, None and slices of those."""
-    for item in key:
-        if type(item) is slice:
-            if not {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS:
-                return False
-        elif type(item) not in _BOUNDS:
-            return False
-    return True
 
 
 def _unary(ufunc: Any) -> Any:
@@ -147,7 +138,8 @@ class ndarray(Methods, Conversions):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._tensor._payload.shape)
+        tensor = self._tensor
+        return tensor._array.shape if tensor._box is None else tuple(tensor._box.shape)
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -155,11 +147,13 @@ class ndarray(Methods, Conversions):
 
     @property
     def dtype(self) -> Any:
-        return self._tensor._payload.dtype
+        tensor = self._tensor
+        return (tensor._box or tensor._array).dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._tensor._payload.shape)
+        tensor = self._tensor
+        return len((tensor._box or tensor._array).shape)
 
     @property
     def size(self) -> int:
@@ -174,9 +168,9 @@ class ndarray(Methods, Conversions):
         return self.size * self.itemsize
 
     def __len__(self) -> int:
-        if not self.ndim:
+        if not (shape := self.shape):
             raise TypeError("len() of unsized object")
-        return operator.index(self.shape[0])
+        return operator.index(shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         if not self.ndim:
@@ -185,11 +179,14 @@ class ndarray(Methods, Conversions):
 
     def __getitem__(self, key: Any) -> Any:
         tensor = self._tensor
-        is_basic = type(key) is int or _is_basic(key if type(key) is tuple else (key,))
-        if is_basic and tensor._box is None and tensor._array.ndim and mode.interceptor is None:
+        items = key if type(key) is tuple else (key,)
+        is_plain = tensor._box is None and tensor._array.ndim and mode.interceptor is None
+        if is_plain and (type(key) is int or is_basic(items)):
+            view, result = ops._slice(tensor, items), ndarray()
+            result._scalar = is_element = not (view._array.ndim or ... in items)
             # Loops do little else. An element is a copy, but needs no node to say so.
-            view = ops._slice(tensor, key if type(key) is tuple else (key,))
-            return wrap(view if view._array.ndim else make(view._array[()], view._edge), True)
+            result._tensor = make(view._array[()], view._edge) if is_element else view
+            return result
         return wrap(*_indexing.read(viewable(self), key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -218,7 +215,7 @@ class ndarray(Methods, Conversions):
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         for kind in types:
-            if not issubclass(kind, ndarray | np.ndarray):
+            if kind is not ndarray and not issubclass(kind, ndarray | np.ndarray):
                 return NotImplemented
         return implementation_of(func)(*args, **kwargs)
 
@@ -230,11 +227,16 @@ class ndarray(Methods, Conversions):
                 result = ndarray()
                 result._tensor = function(tensor)
                 if tensor._array.ndim > 1:
-                    follow_ufunc(ufunc, (tensor,), result._tensor)
+                    follow_ufunc(result._tensor, tensor, tensor)
                 result._scalar = True
                 return result
             if ufunc in _REFLECTED and type(inputs[0]) in (np.float64, np.ndarray):
                 return _REFLECTED[ufunc](self, inputs[0])
+            is_single = ufunc.nout == 1 and ufunc not in COMPOSED_UFUNCS
+            if is_single and _FAMILIAR.issuperset(map(type, inputs)):
+                return wrap(_elementwise.call(ufunc, inputs), True)
+        elif _FAMILIAR.issuperset(map(type, inputs)):
+            return apply_ufunc(ufunc, method, inputs, keywords)
         if any([isinstance(value, Tensor) or _elementwise.is_foreign(value) for value in inputs]):
             return NotImplemented
         return apply_ufunc(ufunc, method, inputs, keywords)
@@ -279,6 +281,7 @@ class ndarray(Methods, Conversions):
 
 
 ndarray.__module__ = "gradsmith.numpy"
+_FAMILIAR = frozenset({ndarray, np.ndarray, np.float64, float, int})
 # `plain * x` arrives as a ufunc call.
 _REFLECTED = {
     np.add: ndarray.__radd__,
@@ -315,7 +318,8 @@ def unwrap(value: Any) -> Tensor:
 
 
 def is_scalar(array: Holder) -> bool:
-    return bool(array._scalar) and not array._tensor._payload.shape
+    tensor = array._tensor
+    return not (tensor._box or tensor._array).shape and bool(array._scalar)
 
 
 def viewable(value: Any) -> Tensor:
@@ -343,6 +347,8 @@ def lift(value: Any, dtype: Any = None) -> Any:
 
 def coerce(value: Any) -> Any:
     """Any operand as an array. A constant stays plain, so that work on it is not recorded."""
+    if type(value) is ndarray:
+        return value
     return lift(value) if holds(value) or isinstance(value, Symbolic) else np.asarray(value)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._layouts import follow, follow_ufunc
+from gradsmith.numpy._layouts import follow
 from gradsmith.numpy._values import (
     HELD,
     Holder,
@@ -21,6 +21,7 @@ from gradsmith.numpy._values import (
     unaliased,
     values_of,
 )
+from runtime.dispatch.layouts import is_plainly_row_major
 from runtime.dtypes import NUMBERS
 from runtime.operators import registry
 from runtime.operators.registry import ops
@@ -43,6 +44,7 @@ OPERATOR_NAMES = {
     getattr(np, pair.split(":")[0]): pair.split(":")[-1] for pair in (_SAME_NAME + _RENAMED).split()
 }
 
+_READY = (Tensor, np.generic, np.ndarray, Symbolic)
 # Their operators have an overload for a number.
 _TAKE_NUMBERS = frozenset(
     (np.add, np.subtract, np.multiply, np.divide, np.power)
@@ -66,7 +68,7 @@ def prepared(value: Any) -> Any:
     """A tensor, an array, a NumPy scalar or a Python number."""
     if isinstance(value, Holder):
         return value._tensor
-    if type(value) in NUMBERS or isinstance(value, Tensor | np.generic | np.ndarray | Symbolic):
+    if type(value) in NUMBERS or isinstance(value, _READY):
         return value
     return tensor_of(value) if holds(value) else np.asarray(value)
 
@@ -74,7 +76,7 @@ def prepared(value: Any) -> Any:
 def kind_of(value: Any) -> Any:
     """What a prepared operand brings to promotion. Python's numbers are weak, by NEP 50."""
     if isinstance(value, Tensor):
-        return value._payload.dtype
+        return (value._box or value._array).dtype
     if type(value) in NUMBERS:
         return np.dtype(bool) if type(value) is bool else type(value)
     return value.kind if isinstance(value, Symbolic) else value.dtype
@@ -94,7 +96,7 @@ def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "s
     """The tensor that a ufunc gives, or a tuple of them."""
     if np.matrix in map(type, inputs) and ufunc in (np.multiply, np.power):
         raise TypeError("`*` and `**` mean something else to an np.matrix; use np.asarray(matrix)")
-    values = [prepared(value) for value in inputs]
+    values = list(map(prepared, inputs))
     loop = loop_of(ufunc, dtype, casting, *map(kind_of, values))
     if ufunc in _ORDERS and loop[0].kind == "c":
         swapped, strictly = _ORDERS[ufunc]
@@ -109,7 +111,7 @@ def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "s
         if numbers and (type(value) in NUMBERS or isinstance(value, np.generic)):
             if type(value) is not int or loop[at].kind not in "iu":
                 values[at] = loop[at].type(value).item()
-        else:
+        elif type(value) is not Tensor or value._box or value._array.dtype is not loop[at]:
             values[at] = operand(value, loop[at])
     result = function(*values)
     if ufunc.nout > 1:
@@ -117,9 +119,16 @@ def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "s
         follow(ufunc, tuple(inputs), {}, [*results])
         return results
     result = unaliased(cast(result, loop[-1]), *values)
-    if len(result._payload.shape) > 1:
-        follow_ufunc(ufunc, inputs, result)
+    if len((result._box or result._array).shape) > 1 and not all(map(_is_rows, (result, *inputs))):
+        follow(ufunc, tuple(inputs), {}, [result])
     return result
+
+
+def _is_rows(value: object) -> bool:
+    """If this holds of all its operands, a ufunc's result is row-major."""
+    if isinstance(value, HELD):
+        return is_plainly_row_major(value if isinstance(value, Tensor) else value._tensor)
+    return not isinstance(value, np.ndarray) or value.flags.c_contiguous
 
 
 def _without_operator(ufunc: Any, values: list[Any], loop: tuple[Any, ...]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from gradsmith.numpy._layouts import follow
 from gradsmith.numpy._values import HELD, cast, is_tracing, tensor_of, values_of
 from runtime.dispatch.writes import overwrite
+from runtime.methods.indexing import axes_taken, is_basic
 from runtime.methods.values import picked
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor
@@ -47,18 +48,23 @@ def _item(item: Any) -> Any:
     return index if kind == "b" else cast(index, _INDEX)
 
 
-def _axes_taken(item: Any) -> int:
-    if isinstance(item, Tensor) and item._payload.dtype.kind == "b":
-        return item.dim()
-    return int(item is not None and item is not Ellipsis)
+def _is_positions(item: object) -> bool:
+    return type(item) is np.ndarray and item.dtype is _INDEX and item.ndim > 0
 
 
 def split_key(key: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any] | None]:
     """The basic key, and the indices into its view if there are any, with None for a whole axis."""
-    items = tuple(map(_item, key)) if isinstance(key, tuple) else (_item(key),)
+    items = tuple(key) if isinstance(key, tuple) else (key,)
+    if is_basic(items):
+        return items, None
+    if all(map(_is_positions, items)) and len(items) <= ndim:
+        return (), list(map(tensor_of, items))
+    items = tuple(map(_item, items))
     if not any(isinstance(item, Tensor) for item in items):
         return items, None
-    spare = ndim - sum(map(_axes_taken, items))
+    if len(items) == 1 and 0 < axes_taken(items[0]) <= ndim:
+        return (), [items[0]]
+    spare = ndim - sum(map(axes_taken, items))
     if spare < 0:
         raise IndexError(
             f"too many indices for array: array is {ndim}-dimensional, "
@@ -71,7 +77,7 @@ def split_key(key: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any] | None]:
     advanced = []  # Beside an array, an integer counts as one.
     for at, item in enumerate(items):
         if isinstance(item, Tensor):
-            taken = _axes_taken(item)
+            taken = axes_taken(item)
             basic += [_ALL] * taken or [None]
             indices.append(item if taken else ops.reshape(item, (1,)))
             advanced.append(at)
@@ -97,7 +103,7 @@ def split_key(key: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any] | None]:
 def read(tensor: Tensor, key: Any) -> tuple[Tensor, bool]:
     """`tensor[key]`, and whether it is a scalar if it has no axes."""
     basic, indices = split_key(key, tensor.dim())
-    scalar = not any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
+    scalar = id(...) not in map(id, key if isinstance(key, tuple) else (key,))
     if indices is not None:
         whole = ops._slice(tensor, basic) if basic else tensor
         if is_tracing() and _gives_view(key, whole.dim() - sum(i is not None for i in indices)):
@@ -125,16 +131,18 @@ def write(tensor: Tensor, key: Any, value: Any, accumulate: bool = False) -> Non
     if indices is None and _is_view(value, tensor, basic):
         return  # The last step of `x[key] += y`, whose work is done.
     target = ops._slice(tensor, basic) if basic else tensor
-    extra = value.dim() - _result_ndim(target, indices)
+    extra = (ndim := value.dim()) and ndim - _result_ndim(target, indices)
     if extra > 0 and value.numel() == value.shape[extra:].numel():
         value = ops.reshape(value, value.shape[extra:])  # Leading axes that add nothing may go.
     overwrite(target, value, indices, accumulate)
 
 
 def _result_ndim(target: Tensor, indices: list[Any] | None) -> int:
-    arrays = [index for index in indices or () if index is not None]
+    if indices is None:
+        return target.dim()
+    arrays = [index for index in indices if index is not None]
     block = max((1 if a._payload.dtype.kind == "b" else a.dim() for a in arrays), default=0)
-    return target.dim() - sum(map(_axes_taken, arrays)) + block
+    return target.dim() - sum(map(axes_taken, arrays)) + block
 
 
 def _is_view(value: Tensor, tensor: Tensor, key: tuple[Any, ...]) -> bool:

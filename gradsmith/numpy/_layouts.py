@@ -7,25 +7,30 @@ the first time that a function meets arguments of some layout, NumPy's own runs 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._values import Holder
+from gradsmith.numpy._values import HELD, Holder
 from runtime.dispatch import layouts, views
 from runtime.graph.recording import mode
 from runtime.memory import strides
 from runtime.memory.ownership import read_only
-from runtime.memory.strides import Shape, Sketch, Strides, strides_of
+from runtime.memory.strides import Shape, Sketch, Strides, promises, strides_of
 from runtime.tensor import Symbolic, Tensor
 
 _MOST_ANSWERS = 4096
 _LONG = 32  # Items. A longer list holds data, and not axes or widths.
 
-_answers: dict[Any, list[Sketch | None]] = {}
-_in_order: set[Any] = set()  # The calls whose results needed no change.
+_PLAIN = frozenset({int, bool, str, type(None)})
+_INEXACT = (float, complex, np.inexact)
+
+Changes = list[tuple[int, Strides]]  # The results that must lie otherwise, by their positions.
+
+_answers: dict[Hashable, list[Sketch | None]] = {}  # NumPy's, by the kind of call.
+_changes: dict[Hashable, Changes] = {}  # By the very shapes and strides, which is quicker.
 
 
 class _Unknown(Exception):
@@ -39,84 +44,105 @@ def as_numpy_lays_out(function: Any, implementation: Callable[..., Any]) -> Call
     def call(*arguments: Any, **keywords: Any) -> Any:
         result = implementation(*arguments, **keywords)
         if isinstance(result, Holder):
-            if _has_a_choice(result._tensor):
+            if _has_a_choice(result._tensor, arguments):
                 follow(function, arguments, keywords, [result._tensor])
         elif isinstance(result, tuple | list):
             tensors = [item._tensor if isinstance(item, Holder) else None for item in result]
-            if any([tensor is not None and _has_a_choice(tensor) for tensor in tensors]):
+            if any([t is not None and _has_a_choice(t, arguments) for t in tensors]):
                 follow(function, arguments, keywords, tensors)
         return result
 
     return call
 
 
-def _has_a_choice(result: Tensor) -> bool:
-    """A vector can lie in more than one way only if it is a view."""
-    return len(result._payload.shape) > (result._view is None)
+def _has_a_choice(result: Tensor, arguments: Sequence[object]) -> bool:
+    """A vector can lie in more than one way only if it is a view, and not of an argument."""
+    ndim = len((result._box or result._array).shape)
+    if result._view is None:
+        return ndim > 1
+    if arguments and isinstance(first := arguments[0], Holder):
+        return ndim > 0 and result._view.base is not views.base_of(first._tensor)
+    return ndim > 0
 
 
-def follow_ufunc(ufunc: Any, operands: Any, result: Tensor) -> None:
-    """`follow` for a ufunc, whose result on row-major operands is row-major.
+def follow_ufunc(result: Tensor, first: Tensor, second: Tensor) -> None:
+    """`follow` for plain doubles, of which every elementwise ufunc lays its result out alike.
 
-    Numbers may be left out of `operands`.
+    One tensor stands twice if there is no other.
     """
-    for operand in (result, *operands):
-        operand = operand._tensor if isinstance(operand, Holder) else operand
-        if isinstance(operand, Tensor):
-            operand = operand._array if operand._box is None else None
-        if operand is None or (
-            isinstance(operand, np.ndarray)
-            and (not operand.flags.c_contiguous or id(operand) in strides.promises)
-        ):
-            follow(ufunc, (*operands, *[1.0] * (ufunc.nin - len(operands))), {}, [result])
+    if result._box is None and mode.interceptor is None:
+        a, b, c = first._array, second._array, result._array
+        if not (promises and (id(a) in promises or id(b) in promises or id(c) in promises)):
+            call = a.shape, a.strides, b.shape, b.strides, c.strides
+            if (changes := _changes.get(call)) is None:
+                is_rows = a.flags.c_contiguous and b.flags.c_contiguous and c.flags.c_contiguous
+                _note(call, [] if is_rows else _rearrange(np.add, (first, second), {}, [result]))
+            elif changes:
+                layouts.lay(result, changes[0][1])
             return
+    if not all(map(layouts.is_plainly_row_major, (result, first, second))):
+        follow(np.add, (first, second), {}, [result])
 
 
-def follow(function: Any, arguments: Any, keywords: dict[str, Any], results: list[Any]) -> None:
+def follow(
+    function: Callable[..., object],
+    arguments: Sequence[object],
+    keywords: Mapping[str, object],
+    results: Sequence[Tensor | None],
+) -> None:
     """Lay out those of `results` that are new as `function(*arguments, **keywords)` would."""
     try:
         call = function, *keywords, *_exactly((*arguments, *keywords.values(), *results))
-        if call in _in_order and mode.interceptor is None:
-            return
+        changes = _changes.get(call)
     except (AttributeError, TypeError):  # There is a box, or something that has no hash.
         _rearrange(function, arguments, keywords, results)
         return
-    before = _exactly(results)
-    _rearrange(function, arguments, keywords, results)
-    if _exactly(results) == before:
-        if len(_in_order) >= _MOST_ANSWERS:
-            _in_order.clear()
-        _in_order.add(call)
+    if changes is None or mode.interceptor is not None:
+        _note(call, _rearrange(function, arguments, keywords, results))
+        return
+    for at, wanted in changes:
+        if (result := results[at]) is not None:
+            layouts.lay(result, wanted)
 
 
-def _exactly(values: Any) -> list[Any]:
+def _note(call: Hashable, changes: Changes) -> None:
+    if len(_changes) >= _MOST_ANSWERS:
+        _changes.clear()
+    _changes[call] = changes
+
+
+def _exactly(values: Iterable[Any]) -> list[Hashable]:
     """Arguments with their very shapes and strides, which is quicker to find than their `_kind`."""
-    found: list[Any] = []
+    found: list[Hashable] = []
     for value in values:
-        if isinstance(value, Holder):
-            value = value._tensor._array
-        elif isinstance(value, Tensor):
-            value = value._array
         kind = type(value)
+        if kind in _PLAIN:
+            found.append(value)
+            continue
+        if isinstance(value, HELD):
+            found.append(Holder)  # A result may be a view of this, and never of a plain array.
+            value = (value if isinstance(value, Tensor) else value._tensor)._array
+            kind = type(value)
         if kind is np.ndarray:
-            found += value.shape, strides_of(value), value.dtype
+            found += value.shape, strides_of(value) if promises else value.strides, value.dtype
         elif kind is tuple or kind is list:
             found += [len(value), *_exactly(value)]
         elif kind is slice:
             found += kind, value.step
         else:
-            found.append(
-                kind
-                if isinstance(value, float | complex | np.inexact) or kind is FunctionType
-                else value
-            )
+            found.append(kind if isinstance(value, _INEXACT) or kind is FunctionType else value)
     return found
 
 
-def _rearrange(function: Any, arguments: Any, keywords: dict[str, Any], results: list[Any]) -> None:
+def _rearrange(
+    function: Callable[..., object],
+    arguments: Sequence[object],
+    keywords: Mapping[str, object],
+    results: Sequence[Tensor | None],
+) -> Changes:
     given: list[Tensor] = []
     try:
-        key = function, _kind(arguments, given), *keywords, _kind([*keywords.values()], given)
+        kind = function, _kind(arguments, given), *keywords, _kind([*keywords.values()], given)
         bases = {id(views.base_of(tensor)) for tensor in given}
         new = [
             (at, t)
@@ -124,21 +150,26 @@ def _rearrange(function: Any, arguments: Any, keywords: dict[str, Any], results:
             if t is not None and id(views.base_of(t)) not in bases
         ]
         if not new:
-            return
-        key = key, _kind(results, [])
+            return []
+        key = kind, _kind(results, [])
         sketches = _answers.get(key)
     except (_Unknown, TypeError):  # The second is for an argument that has no hash.
-        return
+        return []
     if sketches is None:
         if len(_answers) >= _MOST_ANSWERS:
             _answers.clear()
         sketches = _answers[key] = _ask(function, arguments, keywords)
+    changes = []
     for at, result in new:
         sketch = sketches[at] if at < len(sketches) else None
         found = layouts.geometry(result)
         if sketch and found and len(sketch) == sum([size > 1 for size in found[0]]):
-            layouts.lay(result, strides.from_sketch(found[0], sketch, result.element_size()))
+            wanted = strides.from_sketch(found[0], sketch, result.element_size())
+            if not strides.agree(*found, wanted):
+                changes.append((at, wanted))
+                layouts.lay(result, wanted)
             layouts.note_following(result, given)
+    return changes
 
 
 def _ask(function: Any, arguments: Any, keywords: dict[str, Any]) -> list[Sketch | None]:

@@ -24,11 +24,11 @@ _EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = (
 
 def _matrices(a: Any, square: bool = True) -> Any:
     a = inexact(a)
-    if a.ndim < 2:
+    if len(shape := a.shape) < 2:
         raise LinAlgError(
             f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
         )
-    if square and a.shape[-1] != a.shape[-2]:
+    if square and shape[-1] != shape[-2]:
         raise LinAlgError("Last 2 dimensions of the array must be square")
     return a
 
@@ -37,7 +37,7 @@ def _hermitian(a: Any, upper: bool = False) -> Any:
     """The matrix that one triangle stands for. Only that triangle gets a gradient, as it should."""
     a = _matrices(a)
     a = a.mT.conj() if upper else a
-    whole = np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT.conj())
+    whole = wrap(ops.where(np.tri(a.shape[-1], dtype=bool), a._tensor, a.mT.conj()._tensor))
     return (
         np.where(np.eye(a.shape[-1], dtype=bool), a.real, whole) if a.dtype.kind == "c" else whole
     )

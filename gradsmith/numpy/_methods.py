@@ -86,11 +86,11 @@ class Methods(Holder):
 
     @property
     def T(self: Any) -> Any:
-        return np.transpose(self)
+        return FUNCTIONS[np.transpose](self)
 
     @property
     def mT(self: Any) -> Any:
-        return np.matrix_transpose(self)
+        return FUNCTIONS[np.matrix_transpose](self)
 
     @property
     def real(self: Any) -> Any:

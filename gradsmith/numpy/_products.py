@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradsmith.numpy._array import deliver, lift, wrap
 from gradsmith.numpy._registry import implements, only
-from gradsmith.numpy._values import check_cast, dtype_of, operand, unaliased
+from gradsmith.numpy._values import check_cast, dtype_of, operand, tensor_of, unaliased
 from runtime.operators.registry import ops
 
 
@@ -34,9 +34,9 @@ def _packed(*operands: Any) -> list[Any]:
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = _packed(a, b)
-    if not (np.ndim(a) and np.ndim(b)):
+    if not (np.ndim(a) and (ndim := np.ndim(b))):
         return deliver(np.multiply(*_alike(a, b)), out)
-    return deliver(_matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2)), out)
+    return deliver(_matmul(a, b) if ndim <= 2 else tensordot(a, b, (-1, -2)), out)
 
 
 @implements(np.vdot)
@@ -54,7 +54,8 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
-    return deliver(lift(a).reshape(-1, 1) * lift(b).reshape(1, -1), out)
+    column, row = ops.reshape(tensor_of(a), (-1, 1)), tensor_of(b)
+    return deliver(wrap(column) * wrap(row if row.ndim == 1 else ops.reshape(row, (-1,))), out)
 
 
 @implements(np.linalg.outer)

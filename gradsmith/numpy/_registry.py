@@ -46,5 +46,5 @@ def implementation_of(function: Any) -> Callable[..., Any]:
 
 def only(name: str, keyword: str, value: Any, *supported: Any) -> None:
     """Refuse every value of a keyword but those that are supported."""
-    if not any(value is choice or (type(value) is str and value == choice) for choice in supported):
+    if not (value in supported if type(value) is str else id(value) in map(id, supported)):
         raise Unsupported(f"{name}: {keyword}={value!r} is not supported by gradsmith")

@@ -76,10 +76,11 @@ def ravel(a: Any, order: Any = "C") -> Any:
 
 @implements(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Any:
-    axes = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    if len(axes) != a.ndim:
+    ndim = a.ndim
+    axes = range(ndim)[::-1] if axes is None else normalize_axis_tuple(axes, ndim)
+    if len(axes) != ndim:
         raise ValueError("axes don't match array")
-    return wrap(ops.permute(a._tensor, tuple(axes))) if a.ndim else a
+    return wrap(ops.permute(a._tensor, tuple(axes))) if ndim else a
 
 
 @implements(np.swapaxes)
@@ -94,7 +95,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 def matrix_transpose(x: Any, /) -> Any:
     if x.ndim < 2:
         raise ValueError(f"matrix_transpose: the array must have 2 axes or more, not {x.ndim}")
-    return swapaxes(x, -1, -2)
+    return wrap(ops.permute(x._tensor, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)))
 
 
 @implements(np.moveaxis)

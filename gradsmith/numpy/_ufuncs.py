@@ -23,13 +23,15 @@ from gradsmith.numpy._array import (
 from gradsmith.numpy._layouts import as_numpy_lays_out
 from gradsmith.numpy._registry import UFUNC_METHODS
 from gradsmith.numpy._shapes import along
-from gradsmith.numpy._values import dtype_of, plain
+from gradsmith.numpy._values import cast, dtype_of, plain
 from runtime.operators.registry import ops
 
 NO_VALUE: Any = np._NoValue
 
 
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     if axis is None or (ndim == 0 and axis in (0, -1)):
         return tuple(range(ndim))
     return normalize_axis_tuple(axis, ndim)
@@ -79,7 +81,7 @@ def _reduced(ufunc: Any, a: Any, axes: tuple[int, ...]) -> Any:
         best = (np.argmax if ufunc is np.maximum else np.argmin)(lanes, -1, keepdims=True)
         return np.take_along_axis(lanes, best, -1)[..., 0]
     if ufunc in _REDUCERS:
-        return lift(getattr(ops, _REDUCERS[ufunc])(a._tensor, axes), a.dtype)
+        return wrap(cast(getattr(ops, _REDUCERS[ufunc])(a._tensor, axes), a.dtype), True)
     lanes = lanes_of(a, axes)
     if ufunc in (np.fmax, np.fmin) and a.dtype.kind == "f":
         missing = np.isnan(lanes)
@@ -105,9 +107,9 @@ def reduce(
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
     axes = reduced_axes(axis, a.ndim)
-    if len(axes) > 1:
+    if len(axes) > 1 and ufunc not in _REDUCERS:
         ufunc.reduce(np.ones((1, 1), a.dtype), None)  # NumPy refuses this where order matters.
-    shape = kept_shape(a.shape, axes)
+    shape = a.shape
     started = initial is not NO_VALUE and initial is not None
     if where is not True and where is not NO_VALUE:
         idempotent = ufunc in (np.maximum, np.minimum, np.fmax, np.fmin)
@@ -128,8 +130,9 @@ def reduce(
     else:
         result = _reduced(ufunc, a, axes)
     if keepdims is not NO_VALUE and keepdims:
-        result = result.reshape(shape)
-    return deliver(wrap(result._tensor, True), out, "unsafe")
+        result = result.reshape(kept_shape(shape, axes))
+    result = wrap(result._tensor, True)
+    return result if out is None else deliver(result, out, "unsafe")
 
 
 _SCANS = {np.add: "cumsum", np.multiply: "cumprod", np.logaddexp: "logcumsumexp"}

@@ -49,11 +49,12 @@ class Holder:
 
 
 HELD = (Holder, Tensor)
+_NESTS = (list, tuple)
 
 
 def holds(value: Any) -> bool:
     """Whether `value` is a wrapped array or a tensor, or a nest of lists with one inside."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, _NESTS):
         return any(type(item) not in NUMBERS and holds(item) for item in value)
     return isinstance(value, HELD)
 
@@ -106,8 +107,8 @@ def holdable(dtype: Any) -> Any:
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
-    old = tensor._payload.dtype
-    if dtype is None or old == dtype:
+    old = (tensor._box or tensor._array).dtype
+    if old is dtype or dtype is None or old == dtype:
         return tensor
     if old.kind == "c" and dtype.kind not in "cb":
         message = "Casting complex values to real discards the imaginary part"
@@ -123,7 +124,8 @@ def check_cast(name: str, source: Any, target: Any, casting: Any) -> None:
 def dtype_of(value: Any) -> Any:
     """The dtype that `np.array(value)` would have."""
     if isinstance(value, HELD):
-        return tensor_of(value)._payload.dtype
+        tensor = value if isinstance(value, Tensor) else value._tensor
+        return (tensor._box or tensor._array).dtype
     if holds(value):
         return np.result_type(*{dtype_of(item) for item in value})
     return np.dtype(value.kind) if isinstance(value, Symbolic) else np.asarray(value).dtype
@@ -138,7 +140,7 @@ def tensor_of(value: Any, dtype: Any = None) -> Tensor:
     elif isinstance(value, np.ndarray):
         # A trace reads its captured arrays afresh, so it needs the original.
         array = plain_array(value)
-        tensor = wrap(array if is_tracing() else snapshot(array))
+        tensor = wrap(snapshot(array) if mode.interceptor is None else array)
     elif isinstance(value, Symbolic):
         return ops.full((), value, dtype=np.dtype(value.kind) if dtype is None else dtype)
     elif holds(value):

@@ -108,7 +108,7 @@ def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywo
 
 def _dense(value: Any) -> Any:
     """Each array in C order and aligned, as compiled code expects of a bare pointer."""
-    return _mapped(value, ARRAYS, lambda array: read_only(np.require(array, None, "CA")))
+    return _mapped(value, ARRAYS, lambda array: read_only(np.require(array, None, ["C", "A"])))
 
 
 class Contiguous:

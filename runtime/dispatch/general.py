@@ -43,9 +43,27 @@ def prepared(operator: Operator, given: Sequence[Any]) -> list[Any]:
     return arguments
 
 
+def _are_alike(operator: Operator, arguments: Sequence[object]) -> bool:
+    """A quick proof that every operand is a tensor already, of the dtype that it is to have."""
+    sharing = []
+    for at, shares in operator.operands:
+        value = arguments[at]
+        if not isinstance(value, Tensor):
+            return False
+        if shares and operator.promotion:
+            sharing.append(value._box or value._array)
+    if not sharing:
+        return True
+    if operator.promoted_scalars or sharing[0].dtype != sharing[-1].dtype or len(sharing) > 2:
+        return False
+    return bool(common_dtype(operator.promotion, sharing) == sharing[0].dtype)
+
+
 def _promote(operator: Operator, arguments: list[Any]) -> None:
     """Turn numbers and ndarrays into tensors, and cast those that the operator promotes."""
     rule = operator.promotion
+    if _are_alike(operator, arguments):
+        return
     sharing: list[Any] = []
     cells: list[tuple[list[Any], int, bool]] = []  # Each operand that may need another dtype.
     for at, shares in operator.operands:
@@ -157,8 +175,10 @@ def _composed(operator: Operator, arguments: Sequence[Any]) -> Any:
 
 
 def _were_cast(operator: Operator, given: Sequence[Any], arguments: Sequence[Any]) -> bool:
-    changed = [arguments[at] for at in operator.tensor_positions if arguments[at] is not given[at]]
-    return any([isinstance(value, Tensor) for value in changed])
+    for at in operator.tensor_positions:
+        if arguments[at] is not given[at] and isinstance(arguments[at], Tensor):
+            return True
+    return False
 
 
 def pack_call(operator: Operator, given: Sequence[Any]) -> Any:
@@ -192,7 +212,10 @@ def each_tensor(arguments: Sequence[Any], change: Any) -> list[Any]:
 
 
 def payloads_of(arguments: Sequence[Any]) -> list[Any]:
-    return each_tensor(arguments, lambda tensor: tensor._payload)
+    return [
+        (v._box or v._array) if isinstance(v, Tensor) else payloads_of(v) if type(v) is list else v
+        for v in arguments
+    ]
 
 
 def is_recorded(arguments: Sequence[Any]) -> bool:
@@ -228,7 +251,10 @@ def _computed(operator: Operator, values: Sequence[Any]) -> list[Any]:
     if operator.returns is not None:
         count = None if operator.returns is list else len(operator.outputs)
         return fresh_each(forward(*values), count)
-    if "pointwise" in operator.kind and any(getattr(v, "size", 0) >= blocks.LARGE for v in values):
+    if (
+        "pointwise" in operator.kind
+        and max([getattr(v, "size", 0) for v in values]) >= blocks.LARGE
+    ):
         if type(forward) is np.ufunc:
             return [blocks.apply_ufunc(forward, *values)]
         if getattr(forward, "blockwise", False):
@@ -243,7 +269,7 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
     if backward is None or not mode.enabled:
         if backward is not None and mode.unrecorded is not None:
             note_unrecorded(tensors_in([arguments[at] for at in operator.input_positions]))
-        return [make(result) for result in results]
+        return list(map(make, results))
     edges: list[Any] = []
     wanted = set()
     for name, at in zip(backward.inputs, operator.input_positions, strict=True):
@@ -252,12 +278,12 @@ def recorded(operator: Operator, arguments: Sequence[Any], results: Sequence[Any
             if edges[-1] is not None:
                 wanted.add(name)
     if not wanted:
-        return [make(result) for result in results]
+        return list(map(make, results))
     values = payloads_of(arguments)
     saved, options = operator.what_is_saved(values, results, wanted)
     positions = operator.differentiable_outputs(len(results))
     if operator.returns is not list and len(positions) == 1:
-        outputs = [make(result) for result in results]
+        outputs = list(map(make, results))
         at = positions[0]
         outputs[at] = record_general(backward, results[at], tuple(edges), saved, options)
     else:

@@ -127,6 +127,8 @@ def lay_in(result: Tensor, order: Sequence[int]) -> Tensor:
 def exact_copy(tensor: Tensor) -> Tensor:
     """A copy of which the same reshapes are views, since it keeps even the gaps."""
     copy = ops.clone(tensor)
+    if mode.interceptor is None and is_plainly_row_major(tensor) and is_plainly_row_major(copy):
+        return copy
     found = geometry(tensor) if copy.ndim else None
     if found is not None:
         note_following(copy, [tensor])

@@ -177,7 +177,8 @@ class Savers:
         for reference in self.new:
             if (node := reference()) is not None:
                 for array in buffers_of(node.saved):
-                    self.by_buffer.setdefault(id(root_of(array)), []).append(reference)
+                    root = array if array.base is None else root_of(array)
+                    self.by_buffer.setdefault(id(root), []).append(reference)
         self.new.clear()
         if self.by_buffer.keys().isdisjoint(ids):
             return

@@ -11,6 +11,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from runtime.dispatch.regions import Step
 from runtime.dispatch.shortcuts import LONGEST, shortened
 from runtime.graph.nodes import rebind
@@ -73,7 +75,11 @@ def note_view(
     view: Tensor, source: Tensor, operator: Operator, options: tuple[Any, ...], output: int = 0
 ) -> Tensor:
     """Register the result of a view operator, unless it had to copy."""
-    if shares_memory(view._payload, source._payload):
+    payload, origin = view._box or view._array, source._box or source._array
+    is_sibling = False
+    if type(payload) is np.ndarray and type(base := payload.base) is np.ndarray:
+        is_sibling = base is origin or (type(origin) is np.ndarray and base is origin.base)
+    if is_sibling or shares_memory(payload, origin):
         cut = "no_grad" if source._edge is not None and not mode.enabled else None
         _link(view, source, (operator, options, output), cut)
     return view

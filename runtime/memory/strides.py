@@ -196,6 +196,10 @@ def lay_out(rule: str, result: Any, *operands: Any) -> None:
                 break
         else:
             return
-    arrays = [a for each in operands for a in (each if type(each) is list else [each])]
-    found = [(a.shape, strides_of(a)) for a in arrays if type(a) is np.ndarray]
-    promise(result, by_rule(rule, result.shape, result.itemsize, *found))
+    found = []
+    for operand in operands:
+        for array in operand if type(operand) is list else (operand,):
+            if type(array) is np.ndarray:
+                found.append((array.shape, strides_of(array) if promises else array.strides))
+    if (wanted := by_rule(rule, result.shape, result.itemsize, *found)) != result.strides:
+        promise(result, wanted)

@@ -29,7 +29,8 @@ _WHOLE = slice(None)
 _BOUNDS = frozenset((int, type(None)))
 
 
-def _is_basic(key: tuple[Any, ...]) -> bool:
+def is_basic(key: tuple[object, ...]) -> bool:
+    """Whether a subscript has only Python's integers, slices of those, None and `...`."""
     for item in key:
         if type(item) is slice:
             if not {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS:
@@ -90,7 +91,8 @@ def _is_position(item: Any) -> bool:
     return isinstance(item, Tensor) and not item.ndim and item._payload.dtype.kind != "b"
 
 
-def _axes_taken(item: Any) -> int:
+def axes_taken(item: object) -> int:
+    """How many axes one item of a subscript uses up, where `...` counts for none."""
     if item is None or item is ...:
         return 0
     return item.ndim if isinstance(item, Tensor) and item._payload.dtype.kind == "b" else 1
@@ -101,7 +103,7 @@ def _resolve(tensor: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, list[Tensor 
     if all(map(_is_tensor_index, key)):
         return tensor, list(key)
     items = [_converted(item) for item in key]
-    spare = tensor.ndim - sum(map(_axes_taken, items))
+    spare = tensor.ndim - sum(map(axes_taken, items))
     if spare < 0:
         raise BadIndex(f"too many indices for {describe(tensor)}")
     # A 0-d tensor is an int. A trace must not read its value, unless the axes' order needs it.
@@ -112,7 +114,7 @@ def _resolve(tensor: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, list[Tensor 
         if _is_position(item) and not (only_positions and (item._box or mode.interceptor)):
             basic.append(int(item))
         elif isinstance(item, Tensor):
-            taken = _axes_taken(item)
+            taken = axes_taken(item)
             basic += [_WHOLE] * taken or [None]
             indices.append(item if taken else ops.reshape(item, (1,)))
         else:
@@ -157,7 +159,7 @@ class Indexing:
             return ops._slice(self, (key, ...))
         if type(key) is not tuple:
             key = _items(key)
-        if _is_basic(key):
+        if is_basic(key):
             return ops._slice(self, key)
         view, indices = _resolve(self, key)
         if indices is None:
@@ -172,7 +174,7 @@ class Indexing:
                 value = row_to_store(self, key, value, sys._getframe(1))
         if type(key) is not tuple:
             key = (key, ...) if type(key) is int else _items(key)
-        view, indices = (ops._slice(self, key), None) if _is_basic(key) else _resolve(self, key)
+        view, indices = (ops._slice(self, key), None) if is_basic(key) else _resolve(self, key)
         _write("assignment", view, value, indices)
 
     def __iter__(self: Any) -> Iterator[Tensor]:

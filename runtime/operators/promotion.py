@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from runtime import dtypes
-from runtime.dtypes import NUMBERS, REAL
+from runtime.dtypes import NUMBERS
 
 # Set while a pack's operator runs for NumPy code, whose rules of promotion it then follows.
 by_numpy: ContextVar[bool] = ContextVar("by_numpy", default=False)
@@ -30,8 +30,10 @@ def common_dtype(rule: str | None, operands: Sequence[Any]) -> np.dtype[Any]:
         if not dtypes.can_cast(given, fixed):
             raise TypeError(f"it computes in {fixed}, which cannot hold {given} values")
         return fixed
-    if len(found) == 1 and found <= REAL and not has_complex:
-        return found.pop()
+    if len(found) == 1:
+        (only,) = found
+        if (only.kind == "f" and not has_complex) or (only.kind == "c" and rule != "real"):
+            return only
     if rule == "same" and len(found) > 1:
         names = " and ".join(sorted(dtype.name for dtype in found))
         raise TypeError(f"expected one dtype, not {names}; cast an operand with .to(dtype)")

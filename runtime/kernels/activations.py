@@ -73,6 +73,8 @@ def relu_backward(grad: Any, result: Any) -> Any:
 
 def scale(values: Any, factors: Any) -> Any:
     """The product, in the layout of `factors`."""
+    if not isinstance(factors, np.ndarray):
+        return values * factors
     values, factors = _broadcast(values, factors)
     return np.multiply(values, factors, layouts.empty_like(factors))
 
@@ -105,7 +107,6 @@ def gelu(x: Any) -> tuple[Any, Any]:
     if x.dtype == np.float16:
         value, slope = gelu(x.astype(np.float32))
         return value.astype(x.dtype), slope.astype(x.dtype)
-    value, slope = layouts.empty_like(x), layouts.empty_like(x)
 
     def block(source: Any, cdf: Any, density: Any) -> None:
         size = np.abs(source, density)
@@ -126,20 +127,17 @@ def gelu(x: Any) -> tuple[Any, Any]:
         density += cdf
         cdf *= source
 
-    _in_blocks(block, x, [x, value, slope], spare=0)
+    value, slope = _in_blocks(block, [x], results=2)
     return value, slope
 
 
 @np.errstate(all="ignore")
 def gelu_tanh(x: Any) -> Any:
-    value = layouts.empty_like(x)
-
     def block(source: Any, out: Any) -> None:
         np.square(source, out)
         np.divide(source, _inverse_gate(source, out, out), out)
 
-    _in_blocks(block, x, [x, value], spare=0)
-    return value
+    return _in_blocks(block, [x])[0]
 
 
 @np.errstate(all="ignore")
@@ -147,8 +145,6 @@ def gelu_tanh_backward(grad: Any, x: Any) -> Any:
     """Computed afresh: it is cheap, and a saved slope would be among a model's largest arrays."""
     if x.dtype == np.float16:
         return gelu_tanh_backward(grad.astype(np.float32), x.astype(np.float32)).astype(x.dtype)
-    grad, x = _broadcast(grad, x)
-    result = layouts.empty_like(x)
 
     def block(source: Any, incoming: Any, out: Any, bounded: Any, opening: Any) -> None:
         source.clip(-TANH_SATURATED, TANH_SATURATED, bounded)
@@ -162,28 +158,22 @@ def gelu_tanh_backward(grad: Any, x: Any) -> Any:
         out *= opening
         out *= incoming
 
-    _in_blocks(block, x, [x, grad, result], spare=2)
-    return result
+    return _in_blocks(block, [x, grad], spare=2)[0]
 
 
 @np.errstate(all="ignore")
 def silu(x: Any) -> Any:
-    value = layouts.empty_like(x)
-
     def block(source: Any, out: Any) -> None:
         np.exp(np.negative(source, out), out)
         out += 1
         np.divide(source, out, out)
 
-    _in_blocks(block, x, [x, value], spare=0)
-    return value
+    return _in_blocks(block, [x])[0]
 
 
 @np.errstate(all="ignore")
 def silu_backward(grad: Any, x: Any) -> Any:
     """`grad s (1 + x (1 - s))`, where s is the sigmoid of x."""
-    grad, x = _broadcast(grad, x)
-    result = layouts.empty_like(x)
 
     def block(source: Any, incoming: Any, out: Any, opening: Any) -> None:
         np.exp(np.negative(source, opening), opening)
@@ -195,8 +185,7 @@ def silu_backward(grad: Any, x: Any) -> Any:
         out *= opening
         out *= incoming
 
-    _in_blocks(block, x, [x, grad, result], spare=1)
-    return result
+    return _in_blocks(block, [x, grad], spare=1)[0]
 
 
 def _inverse_gate(x: Any, square: Any, out: Any) -> Any:
@@ -219,11 +208,22 @@ def _broadcast(a: Any, b: Any) -> Sequence[Any]:
     return (a, b) if a.shape == b.shape else np.broadcast_arrays(a, b)
 
 
-def _in_blocks(work: Callable[..., None], model: Any, arrays: list[Any], spare: int) -> None:
-    """Call `work` on matching pieces of `arrays`, and after them `spare` pieces of scratch memory."""
-    if model.dtype.kind != "f":
-        raise TypeError(f"this activation needs floating-point numbers, got {model.dtype}")
-    lines = [layouts.flat(array, model) for array in arrays]
+def _in_blocks(
+    work: Callable[..., None], inputs: Sequence[Any], results: int = 1, spare: int = 0
+) -> list[Any]:
+    """New arrays, laid out as the first input is, which `work` fills a piece at a time.
+
+    It takes matching pieces of the inputs and the results, and then `spare` ones of scratch memory.
+    """
+    if inputs[0].dtype.kind != "f":
+        raise TypeError(f"this activation needs floating-point numbers, got {inputs[0].dtype}")
+    if not any([isinstance(x, np.ndarray) for x in inputs]):  # One element is its own piece.
+        made = [np.empty_like(inputs[0]) for _ in range(results + spare)]
+        work(*inputs, *made)
+        return made[:results]
+    model, *others = _broadcast(*inputs) if len(inputs) > 1 else inputs
+    made = [layouts.empty_like(model) for _ in range(results)]
+    lines = [layouts.flat(array, model) for array in (model, *others, *made)]
     workers = threads.count(model.size // _SHARE)
     step = _BLOCK if workers == 1 else _SHARED_BLOCK
 
@@ -232,3 +232,4 @@ def _in_blocks(work: Callable[..., None], model: Any, arrays: list[Any], spare: 
         work(*pieces, *buffers.empty((spare, len(pieces[0])), model.dtype))
 
     threads.each(piece, range(0, model.size, step), workers)
+    return made

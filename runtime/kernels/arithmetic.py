@@ -91,6 +91,6 @@ def sign(x: Any) -> Any:
 def lerp(start: Any, end: Any, weight: Any) -> Any:
     """Steps from the nearer end, so that weights of 0 and 1 give that end exactly."""
     gap, near_start = end - start, abs(weight) < 0.5
-    if not isinstance(weight, np.ndarray):
+    if isinstance(near_start, bool | np.bool_):
         return start + weight * gap if near_start else end - (1 - weight) * gap
     return selection.where(near_start, start + weight * gap, end - (1 - weight) * gap)

@@ -55,6 +55,17 @@ def arranged(equation: str, a_shape: Shape, b_shape: Shape) -> Any:
     )
 
 
+def aligned(equation: str, a_shape: Shape, b_shape: Shape) -> tuple[list[int], ...]:
+    """For each operand, the transpose and reshape that line up the labels. Then the axes to sum."""
+    first, second, output = terms_of(equation)
+    labels = [*output, *[label for label in first if label not in output]]
+    plan = []
+    for term, shape in ((first, a_shape), (second, b_shape)):
+        plan.append([term.index(label) for label in labels if label in term])
+        plan.append([shape[term.index(label)] if label in term else 1 for label in labels])
+    return *plan, [*range(len(output), len(labels))]
+
+
 def terms_of(equation: str) -> list[str]:
     return equation.replace("->", ",").split(",")
 

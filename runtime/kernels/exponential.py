@@ -12,7 +12,12 @@ from runtime.kernels import axes, extrema, reduction
 def gap(x: Any, y: Any) -> Any:
     """`x - y`, and 0 between equal infinities."""
     difference = np.subtract(x, y)
-    return np.where(x == y, 0, difference) if np.isnan(difference).any() else difference
+    return np.where(x == y, 0, difference) if _may_be_nan(difference) else difference
+
+
+def _may_be_nan(x: Any) -> bool:
+    """Only an array repays a search."""
+    return not isinstance(x, np.ndarray) or bool(np.isnan(x).any())
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -74,5 +79,5 @@ def logit(x: Any, eps: float | None) -> Any:
 @np.errstate(divide="ignore", invalid="ignore")
 def times_log(x: Any, y: Any, log: Any) -> Any:
     """`x * log(y)`, which is 0 where `x` is, unless `y` is NaN."""
-    product = x * log(np.asarray(y, np.result_type(x, y)))
-    return np.where((x == 0) & (y == y), 0, product) if np.isnan(product).any() else product
+    product = x * log(y, dtype=np.result_type(x, y))
+    return np.where((x == 0) & (y == y), 0, product) if _may_be_nan(product) else product

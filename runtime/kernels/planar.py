@@ -50,7 +50,9 @@ def _rescaled(x: Any, y: Any) -> tuple[Any, Any, Any]:
     """`x` and `x * x + y * y` in a unit that keeps the squares in range, and that unit."""
     squared = np.add(x * x, y * y)
     limits = np.finfo(squared.dtype)
-    if not squared.size or limits.tiny / limits.eps < squared.min() <= squared.max() < limits.max:
+    if isinstance(squared, np.ndarray | np.generic) and (
+        not squared.size or limits.tiny / limits.eps < squared.min() <= squared.max() < limits.max
+    ):
         return x, squared, 1
     scale = np.maximum(abs(x), abs(y))
     origin = scale == 0

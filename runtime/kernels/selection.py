@@ -12,10 +12,10 @@ _BRANCHLESS = 1 << 11
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
-    condition = np.asarray(condition)
+    condition = condition if hasattr(condition, "dtype") else np.asarray(condition)
     if condition.dtype.kind != "b":
         raise TypeError(f"the mask must be a bool tensor, not {condition.dtype}")
-    if condition.size < _BRANCHLESS:
+    if condition.size < _BRANCHLESS or not isinstance(condition, np.ndarray):
         return np.where(condition, x, y)
     dtype = np.result_type(x, y)
     if dtype.itemsize > 8:

@@ -11,6 +11,7 @@ arithmetic:
   - name: add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     doc: "`self + alpha * other`."
     forward: np.add(self, other) if alpha == 1 else np.add(self, kernels.arithmetic.scaled(other, alpha))
+    ufunc: np.add
     self: grad
     other: grad if alpha == 1 else grad * alpha.conj()
     kind: [pointwise, linear]
@@ -30,6 +31,7 @@ arithmetic:
   - name: sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     doc: "`self - alpha * other`."
     forward: np.subtract(self, other) if alpha == 1 else np.subtract(self, kernels.arithmetic.scaled(other, alpha))
+    ufunc: np.subtract
     self: grad
     other: -grad if alpha == 1 else grad * -alpha.conj()
     kind: [pointwise, linear]
@@ -139,6 +141,7 @@ arithmetic:
   - name: floor_divide(Tensor self, Tensor other) -> Tensor
     doc: "`self / other`, rounded down."
     forward: np.floor_divide(self, kernels.arithmetic.divisor(other, self))
+    ufunc: np.floor_divide
     self: zeros_like(grad)
     other: zeros_like(grad)
     kind: pointwise
@@ -153,6 +156,7 @@ arithmetic:
   - name: remainder(Tensor self, Tensor other) -> Tensor
     doc: What is left after `floor_divide`. It has the sign of `other`.
     forward: np.remainder(self, kernels.arithmetic.divisor(other, self))
+    ufunc: np.remainder
     self: grad
     other: -grad * floor_divide(self, other)
     kind: pointwise
@@ -161,6 +165,7 @@ arithmetic:
   - name: fmod(Tensor self, Tensor other) -> Tensor
     doc: What is left after dividing and rounding towards zero. It has the sign of `self`.
     forward: np.fmod(self, kernels.arithmetic.divisor(other, self))
+    ufunc: np.fmod
     self: grad
     other: -grad * _trunc_divide(self, other)
     kind: pointwise
@@ -171,6 +176,7 @@ arithmetic:
   - name: pow.Tensor(Tensor self, Tensor exponent) -> Tensor
     doc: "`self ** exponent`."
     forward: kernels.arithmetic.power(self, exponent)
+    ufunc: np.power
     self: |
       base = where((exponent == 0) & ~isfinite(reciprocal(self)), 1, self)
       return grad * (exponent * pow(base, exponent - 1)).conj()
@@ -230,11 +236,13 @@ arithmetic:
   - name: square(Tensor self) -> Tensor
     doc: "`self * self`."
     composite: pow(self, 2)
+    ufunc: np.square
     variants: [method, inplace, out]
 
   - name: reciprocal(Tensor self) -> Tensor
     doc: "`1 / self`."
     forward: np.divide(1, self)
+    ufunc: np.reciprocal
     self: -grad * result.conj() * result.conj()
     kind: pointwise
     promote: float
@@ -256,6 +264,7 @@ arithmetic:
       if self.dtype.kind == "b":
           raise TypeError("a bool tensor has no sign")
       return self
+    ufunc: np.positive
     variants: [method]
 
   - name: abs(Tensor self) -> Tensor
@@ -624,6 +633,14 @@ contractions:
   - name: _contract(Tensor self, Tensor other, str equation) -> Tensor
     factors: [self, other]
     forward: kernels.contractions.contract(self, other, equation)
+    composite: |
+      plan = kernels.contractions.arranged(equation, self.shape, other.shape)
+      if plan is not None:
+          product = permute(self, plan[0]).reshape(plan[1]) @ permute(other, plan[2]).reshape(plan[3])
+          return permute(product.reshape(plan[4]), plan[5])
+      plan = kernels.contractions.aligned(equation, self.shape, other.shape)
+      terms = permute(self, plan[0]).reshape(plan[1]) * permute(other, plan[2]).reshape(plan[3])
+      return sum(terms, plan[4], dtype=terms.dtype) if plan[4] else terms
     self: _contract(grad, other.conj(), kernels.contractions.solved_for(equation, 0))
     other: _contract(self.conj(), grad, kernels.contractions.solved_for(equation, 1))
     result: _contract(self_t, other, equation) + _contract(self, other_t, equation)
@@ -1349,6 +1366,7 @@ elementary:
   - name: exp2(Tensor self) -> Tensor
     doc: "`2 ** self`."
     forward: np.exp2(self)
+    ufunc: sp.exp2
     self: grad * result.conj() * math.log(2)
     kind: pointwise
     complex: true
@@ -1358,6 +1376,7 @@ elementary:
   - name: expm1(Tensor self) -> Tensor
     doc: "`exp(self) - 1`, accurate near 0."
     forward: np.expm1(self)
+    ufunc: sp.expm1
     self: grad * exp(self.conj())
     copies: [self]
     kind: pointwise
@@ -1391,6 +1410,7 @@ elementary:
   - name: log1p(Tensor self) -> Tensor
     doc: "`log(1 + self)`, accurate near 0."
     forward: np.log1p(self)
+    ufunc: sp.log1p
     self: grad / (1 + self.conj())
     kind: pointwise
     complex: true
@@ -1529,6 +1549,7 @@ elementary:
   - name: sigmoid(Tensor self) -> Tensor
     doc: "`1 / (1 + exp(-self))`."
     forward: kernels.elementary.sigmoid(self)
+    ufunc: sp.expit
     composite: 1 / (1 + exp(-self))
     self: _sigmoid_backward(grad, self.conj())
     copies: [self]
@@ -1663,6 +1684,7 @@ exponential:
   - name: logaddexp(Tensor self, Tensor other) -> Tensor
     doc: "`log(exp(self) + exp(other))`, with no needless overflow."
     forward: kernels.exponential.logaddexp(self, other)
+    ufunc: np.logaddexp
     self: grad * sigmoid(_gap(self, other)).conj()
     other: grad * sigmoid(-_gap(self, other)).conj()
     kind: pointwise
@@ -1689,6 +1711,9 @@ exponential:
   - name: logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
     doc: "`log(sum(exp(self), dim))`, with no needless overflow."
     forward: kernels.exponential.logsumexp(self, dim, keepdim)
+    composite: |
+      peak = amax(self.real, dim, True)
+      return _as_reduced(log(sum(exp(_gap(self, peak)), dim, True)) + peak, self.shape, dim, keepdim)
     self: _kept(grad, self.shape, dim) * _shares(self, dim).conj()
     result: sum(self_t * _shares(self, dim), dim, keepdim)
     kind: reduction
@@ -1702,6 +1727,9 @@ exponential:
   # first: that keeps the digits which `1 - share` would lose.
   - name: _shares(Tensor self, int[]? dim) -> Tensor
     forward: kernels.exponential.shares(self, dim)
+    composite: |
+      terms = exp(_gap(self, amax(self.real, dim, True)))
+      return terms / sum(terms, dim, True)
     self: |
       rest = grad - sum(where(result.real > 0.5, grad, 0), dim, True)
       return result.conj() * (rest - sum(rest * result.conj(), dim, True))
@@ -1712,6 +1740,7 @@ exponential:
   - name: logit(Tensor self, float? eps=None) -> Tensor
     doc: "`log(p / (1 - p))`, where `p` is `self`, clamped to `[eps, 1 - eps]` if `eps` is given."
     forward: kernels.exponential.logit(self, eps)
+    ufunc: sp.logit
     self: |
       if eps is None or eps < 0:
           return grad / where((self < 0) | (self > 1), math.nan, self * (1 - self))
@@ -1726,6 +1755,7 @@ exponential:
   - name: xlogy(Tensor self, Tensor other) -> Tensor
     doc: "`self * log(other)`, and 0 where `self` is 0."
     forward: kernels.exponential.times_log(self, other, np.log)
+    ufunc: sp.xlogy
     self: grad * log(where((self == 0) & (other <= 0), 1, other))
     other: grad * (self / where((self == 0) & (other == 0), 1, other))
     factors: [self]
@@ -1736,6 +1766,7 @@ exponential:
   - name: special_xlog1py(Tensor self, Tensor other) -> Tensor
     doc: "`self * log1p(other)`, and 0 where `self` is 0."
     forward: kernels.exponential.times_log(self, other, np.log1p)
+    ufunc: sp.xlog1py
     self: grad * log1p(where((self == 0) & (other <= -1), 0, other))
     other: grad * (self / where((self == 0) & (other == -1), 1, 1 + other))
     factors: [self]
@@ -1812,6 +1843,10 @@ extrema:
   - name: max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     doc: The largest value along `dim` and its first position, which takes the whole gradient.
     forward: kernels.extrema.with_position(np.argmax, self, dim, keepdim)
+    composite: |
+      places = argmax(self, dim, True)
+      found = _as_reduced(gather(self, dim, places), self.shape, dim, keepdim)
+      return found, places.reshape(found.shape)
     self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
     result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
     output_differentiability: [true, false]
@@ -1854,6 +1889,10 @@ extrema:
   - name: min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
     doc: The smallest value along `dim` and its first position, which takes the whole gradient.
     forward: kernels.extrema.with_position(np.argmin, self, dim, keepdim)
+    composite: |
+      places = argmin(self, dim, True)
+      found = _as_reduced(gather(self, dim, places), self.shape, dim, keepdim)
+      return found, places.reshape(found.shape)
     self: _gather_backward(_kept(grad, self.shape, dim), self.shape, dim, _kept(indices, self.shape, dim))
     result: reshape(gather(self_t, dim, _kept(indices, self.shape, dim)), indices.shape)
     output_differentiability: [true, false]
@@ -2836,6 +2875,12 @@ moments:
 
   - name: _variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor
     forward: kernels.norms.variance(self, dim, keepdim, weight)
+    composite: |
+      deviations = _centered(self, dim)
+      if weight == math.inf:
+          return sum((deviations * deviations.conj()).real, dim, keepdim) * weight
+      # The weight goes in first, so that only a result that is out of range overflows.
+      return sum((deviations * weight * deviations.conj()).real, dim, keepdim)
     self: _kept(grad * (2 * weight), self.shape, dim) * _centered(self, dim)
     result: sum((self_t * _centered(self, dim).conj()).real, dim, keepdim) * (2 * weight)
     kind: reduction
@@ -2845,6 +2890,9 @@ moments:
 
   - name: _centered(Tensor self, int[]? dim) -> Tensor
     forward: kernels.norms.centered(self, dim)
+    composite: |
+      deviations = self - mean(self, dim, True)
+      return deviations - mean(deviations, dim, True)
     self: grad - mean(grad, dim, True)
     kind: linear
     axes: ... (*r@dim)
@@ -2880,6 +2928,10 @@ norms:
 
   - name: _length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor
     forward: kernels.norms.length(self, dim, keepdim)
+    composite: |
+      size = abs(self) if self.is_complex() else self
+      _, length, factor = _in_safe_units(size, dim)
+      return _as_reduced((length / factor).to(size.dtype), self.shape, dim, keepdim)
     self: _length_backward(_kept(grad, self.shape, dim), self, _kept(result, self.shape, dim), dim)
     result: sum((self_t * (self / _infinite_if_zero(_kept(result, self.shape, dim))).conj()).real, dim, keepdim)
     kind: [reduction, cone]
@@ -2887,6 +2939,16 @@ norms:
     complex: true
     samples: ["randn(2, 3), None, False", "randn(2, 3), 1, True"]
 
+  - name: _in_safe_units(Tensor self, int[]? dim) -> (Tensor, Tensor, Tensor)
+    doc: Doubles whose squares stay in range, their length, and the power of two that scaled them.
+    composite: |
+      factor = ones((), dtype=np.float64)
+      if self.dtype == np.float64:
+          peak = amax(abs(self), dim, True)
+          factor = where(peak < 2.0**-480, 2.0**600, where(peak > 2.0**480, 2.0**-600, factor))
+      scaled = self.to(np.float64) * factor
+      return scaled, sqrt(sum(scaled * scaled, dim, True)), factor
+    samples: ["randn(2, 3), 1"]
   - name: _length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor
     forward: kernels.norms.length_backward(incoming, self, length, dim)
     composite: incoming * (self / _infinite_if_zero(length))
@@ -3154,6 +3216,7 @@ products:
   - name: matmul(Tensor self, Tensor other) -> Tensor
     doc: The matrix product. Vectors stand for one row or column, and leading dimensions broadcast.
     forward: kernels.products.matmul(self, other)
+    ufunc: np.matmul
     self: |
       if other.dim() == 2:
           return matmul(grad, other.mH)
@@ -3200,21 +3263,6 @@ products:
   - name: _rows(Tensor self) -> Tensor
     composite: self.reshape((math.prod(self.shape[:-1]), self.shape[-1]))
     samples: ["randn(2, 2, 3)"]
-
-  # What `ndarray @ tensor` reaches.
-  - name: _matmul_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.matmul(self, other)
-    composite: matmul(self, other)
-    factors: [self, other]
-    promote: same
-    axes:
-      - k, k ->
-      - k, ... k n -> ... n
-      - ... m k, k -> ... m
-      - ... m k, ... k n -> ... m n
-    combine: sum
-    complex: true
-    samples: ["randn(2, 3), randn(3, 4)"]
 
   - name: mm(Tensor self, Tensor mat2) -> Tensor
     doc: The product of two matrices.
@@ -3416,9 +3464,15 @@ rearranging:
     complex: true
     samples: ["[randn(2, 3), randn(), randn(2)]"]
 
+  - name: _above(int rows, int columns, int diagonal) -> Tensor
+    doc: How far each element of a matrix lies above a diagonal.
+    composite: arange(columns) - (arange(rows) + max(-rows, min(diagonal, columns)))[:, None]
+    output_differentiability: [false]
+    samples: ["2, 3, 1"]
   - name: tril(Tensor self, int diagonal=0) -> Tensor
     doc: Each matrix with zeros above a diagonal.
     forward: kernels.rearranging.triangle(self, diagonal, False)
+    composite: masked_fill(self, _above(self.size(-2), self.size(-1), diagonal) > 0, 0)
     self: tril(grad, diagonal)
     kind: linear
     axes: ... (m n)
@@ -3429,6 +3483,7 @@ rearranging:
   - name: triu(Tensor self, int diagonal=0) -> Tensor
     doc: Each matrix with zeros below a diagonal.
     forward: kernels.rearranging.triangle(self, diagonal, True)
+    composite: masked_fill(self, _above(self.size(-2), self.size(-1), diagonal) < 0, 0)
     self: triu(grad, diagonal)
     kind: linear
     axes: ... (m n)
@@ -3483,6 +3538,13 @@ rearranging:
   - name: roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor
     doc: The elements shifted round each of `dims`, or round the flattened tensor.
     forward: kernels.rearranging.roll(self, shifts, dims)
+    composite: |
+      x = self if dims else self.reshape(-1)
+      for shift, dim in zip(shifts, dims or (0,)):
+          cut = -shift % max(1, x.size(dim))
+          if cut:
+              x = cat(split_with_sizes(x, [cut, x.size(dim) - cut], dim)[::-1], dim)
+      return x.reshape(self.shape)
     self: roll(grad, tuple([-shift for shift in shifts]), dims)
     kind: linear
     axes:
@@ -3596,8 +3658,11 @@ reduction:
   - name: _kept(Tensor self, int[] size, int[]? dim) -> Tensor
     composite: reshape(self, kernels.axes.kept_shape(size, dim))
     samples: ["randn(2), (2, 3), 1"]
+  - name: _as_reduced(Tensor self, int[] size, int[]? dim, bool keepdim) -> Tensor
+    composite: self if keepdim else reshape(self, kernels.axes.dropped_shape(size, dim))
+    samples: ["randn(2, 1), (2, 3), 1, False"]
 
-  # The same, repeated along those axes.
+  # A reduction's result, repeated along the reduced axes.
   - name: _spread(Tensor self, int[] size, int[]? dim) -> Tensor
     forward: kernels.axes.spread(self, size, dim)
     composite: expand(_kept(self, size, dim), size)
@@ -4568,6 +4633,10 @@ softmax:
   - name: softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     doc: The exponentials, scaled to sum to 1 along `dim`.
     forward: kernels.softmax.softmax(self if dtype is None else self.astype(dtype), dim)
+    composite: |
+      x = self if dtype is None else self.to(dtype)
+      terms = exp(x - amax(x, dim, True))
+      return terms / sum(terms, dim, True)
     self: _softmax_backward(grad, result, dim)
     result: _softmax_backward(self_t, result, dim)
     axes: ... (n@dim)
@@ -4589,6 +4658,10 @@ softmax:
   - name: log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     doc: The logarithm of `softmax`, computed without underflow.
     forward: kernels.softmax.log_softmax(self if dtype is None else self.astype(dtype), dim)
+    composite: |
+      x = self if dtype is None else self.to(dtype)
+      gaps = x - amax(x, dim, True)
+      return gaps - log(sum(exp(gaps), dim, True))
     self: _log_softmax_backward(grad, result, dim)
     axes: ... (n@dim)
     variants: [method]
@@ -4938,6 +5011,7 @@ special:
   - name: erf(Tensor self) -> Tensor
     doc: The error function.
     forward: kernels.special.erf(self)
+    ufunc: sp.erf
     self: grad * exp(-self * self).conj() * (2 / math.sqrt(math.pi))
     kind: pointwise
     promote: float
@@ -5029,6 +5103,7 @@ special:
   - name: lgamma(Tensor self) -> Tensor
     doc: The logarithm of the magnitude of the gamma function.
     forward: kernels.gamma.lgamma(self)
+    ufunc: sp.gammaln
     self: grad * digamma(self)
     kind: pointwise
     promote: float
@@ -5162,108 +5237,6 @@ special:
     self: grad * _scaled_bessel_derivative(self, family, order, times + 1)
     kind: pointwise
     samples: ["randn(2, 3), 'ive', 0, 1", "rand(3, low=-60, high=-20), 'ive', 1, 1", "rand(3, low=20, high=60), 'kve', 1, 1"]
-
-  # As in the family `ufuncs`.
-  - name: _expit_ufunc(Tensor self) -> Tensor
-    forward: sp.expit(self)
-    composite: sigmoid(self)
-    kind: pointwise
-    promote: float
-
-  - name: _logit_ufunc(Tensor self) -> Tensor
-    forward: sp.logit(self)
-    composite: logit(self)
-    kind: pointwise
-    promote: float
-
-  - name: _gammaln_ufunc(Tensor self) -> Tensor
-    forward: sp.gammaln(self)
-    composite: lgamma(self)
-    kind: pointwise
-    promote: float
-
-  - name: _xlogy_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: sp.xlogy(self, other)
-    composite: xlogy(self, other)
-    kind: pointwise
-    promote: float
-
-  - name: _xlog1py_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: sp.xlog1py(self, other)
-    composite: special_xlog1py(self, other)
-    kind: pointwise
-    promote: float
-
-  - name: _erf_ufunc(Tensor self) -> Tensor
-    forward: sp.erf(self)
-    composite: erf(self)
-    kind: pointwise
-    promote: float
-    complex: true
-
-ufuncs:
-  # A ufunc called on a Tensor reaches the operator whose `forward` it is. These entries are the
-  # way in for operators whose own `forward` does more than call the ufunc.
-  - name: _add_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.add(self, other)
-    composite: add(self, other)
-    kind: pointwise
-
-  - name: _subtract_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.subtract(self, other)
-    composite: sub(self, other)
-    kind: pointwise
-
-  - name: _power_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.power(self, other)
-    composite: pow(self, other)
-    kind: pointwise
-
-  - name: _floor_divide_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.floor_divide(self, other)
-    composite: floor_divide(self, other)
-    kind: pointwise
-
-  - name: _remainder_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.remainder(self, other)
-    composite: remainder(self, other)
-    kind: pointwise
-
-  - name: _fmod_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.fmod(self, other)
-    composite: fmod(self, other)
-    kind: pointwise
-
-  - name: _logaddexp_ufunc(Tensor self, Tensor other) -> Tensor
-    forward: np.logaddexp(self, other)
-    composite: logaddexp(self, other)
-    kind: pointwise
-
-  - name: _square_ufunc(Tensor self) -> Tensor
-    forward: np.square(self)
-    composite: square(self)
-    kind: pointwise
-
-  - name: _reciprocal_ufunc(Tensor self) -> Tensor
-    forward: np.reciprocal(self)
-    composite: reciprocal(self)
-    kind: pointwise
-    promote: float
-
-  - name: _rint_ufunc(Tensor self) -> Tensor
-    forward: np.rint(self)
-    composite: round(self)
-    kind: pointwise
-
-  - name: _positive_ufunc(Tensor self) -> Tensor
-    forward: np.positive(self)
-    composite: positive(self)
-    kind: pointwise
-
-  - name: _fabs_ufunc(Tensor self) -> Tensor
-    forward: np.fabs(self)
-    composite: abs(self)
-    kind: pointwise
 
 views:
   - name: _slice(Tensor self, Index key) -> Tensor
@@ -5883,6 +5856,10 @@ nn_losses:
 
   - name: _pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor
     forward: kernels.losses.pick_labels(self, target, ignore_index)
+    composite: |
+      skipped = target == ignore_index
+      picked = gather(self, 1, masked_fill(target.to(np.int64), skipped, 0)[:, None])
+      return masked_fill(picked[:, 0], skipped, 0)
     self: _spread_labels(grad, target, self.size(1), ignore_index)
     target: non_differentiable
     kind: linear
@@ -5891,6 +5868,9 @@ nn_losses:
 
   - name: _spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor
     forward: kernels.losses.spread_labels(self, target, classes, ignore_index)
+    composite: |
+      columns = masked_fill(target.to(np.int64), target == ignore_index, -1)
+      return where(columns[:, None] == arange(classes), self[:, None], 0)
     self: _pick_labels(grad, target, ignore_index)
     target: non_differentiable
     kind: linear
@@ -5952,6 +5932,13 @@ nn_normalization:
   # The statistics are handed to backward, whose composite does not take them for constants.
   - name: _standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)
     forward: kernels.normalization.standardize(self, weight, bias, dims, eps, center)
+    composite: |
+      centre = self.mean(dims, True)
+      deviation = self - centre if center else self
+      spread = square(deviation).mean(dims, True)
+      unit = deviation * rsqrt(spread + eps)
+      scaled = unit if weight is None else unit * weight
+      return scaled if bias is None else scaled + bias, centre if center else zeros_like(spread), spread
     self, weight: _standardize_backward(grad, self, weight, average, variance, dims, eps, center)
     bias: grad.sum_to_size(bias.shape)
     output_differentiability: [true, false, false]
@@ -6083,6 +6070,16 @@ nn_recurrent:
   # state is known, the slopes of all steps can be found together. Only a sweep must go step by step.
   - name: _lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)
     forward: kernels.recurrent.lstm(gates, hidden, cell, weight)
+    composite: |
+      h, c = hidden, cell
+      hs, cs = [], []
+      for t in range(gates.size(0)):
+          parts = chunk(h @ weight.mT + gates[t], 4, 1)
+          c = sigmoid(parts[1]) * c + sigmoid(parts[0]) * tanh(parts[2])
+          h = tanh(c) * sigmoid(parts[3])
+          hs.append(h)
+          cs.append(c)
+      return stack(hs), stack(cs)
     gates, hidden, cell, weight: |
       n = cell.size(-1)
       before = cat([hidden[None], hiddens[:-1]])
@@ -6116,7 +6113,7 @@ nn_recurrent:
       for t in reversed(range(through.size(0))):
           hidden = hidden + grad_hiddens[t]
           cell = cell + grad_cells[t] + hidden * through[t]
-          step = slopes[t] * cat([cell, cell, cell, hidden], -1)
+          step = cat([a * b for a, b in zip(chunk(slopes[t], 4, -1), [cell, cell, cell, hidden])], -1)
           gates.append(step)
           cell = cell * forget[t]
           hidden = step @ weight
@@ -6126,6 +6123,16 @@ nn_recurrent:
 
   - name: _gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor
     forward: kernels.recurrent.gru(gates, hidden, weight, bias)
+    composite: |
+      h = hidden
+      hs = []
+      for t in range(gates.size(0)):
+          own = chunk(h @ weight.mT if bias is None else h @ weight.mT + bias, 3, 1)
+          given = chunk(gates[t], 3, 1)
+          new = tanh(sigmoid(own[0] + given[0]) * own[2] + given[2])
+          h = (h - new) * sigmoid(own[1] + given[1]) + new
+          hs.append(h)
+      return stack(hs)
     gates, hidden, weight, bias: |
       n = hidden.size(-1)
       before = cat([hidden[None], result[:-1]])
@@ -6154,7 +6161,7 @@ nn_recurrent:
       for t in reversed(range(keep.size(0))):
           total = hidden + grad_hiddens[t]
           totals.append(total)
-          hidden = (slopes[t] * cat([total, total, total], -1)) @ weight + total * keep[t]
+          hidden = cat([slope * total for slope in chunk(slopes[t], 3, -1)], -1) @ weight + total * keep[t]
       return stack(totals[::-1]), hidden
     axes: (t) n (h), (t) n (g), (t) n (h), (g h) -> (t) n (h), n (h)
     samples: ["randn(3, 1, 2), randn(3, 1, 6), randn(3, 1, 2), randn(6, 2)"]
@@ -6463,27 +6470,6 @@ numpy_special:
     complex: true
     samples: ["rand(3, low=0.5, high=4)"]
 
-  - name: _scipy_log1p(Tensor self) -> Tensor
-    forward: sp.log1p(self)
-    composite: log1p(self)
-    kind: pointwise
-    promote: float
-    samples: ["rand(3, low=0.5, high=4)"]
-
-  - name: _scipy_expm1(Tensor self) -> Tensor
-    forward: sp.expm1(self)
-    composite: expm1(self)
-    kind: pointwise
-    promote: float
-    samples: ["rand(3, low=0.5, high=4)"]
-
-  - name: _scipy_exp2(Tensor self) -> Tensor
-    forward: sp.exp2(self)
-    composite: exp2(self)
-    kind: pointwise
-    promote: float
-    samples: ["rand(3, low=0.5, high=4)"]
-
   # A Bessel function's derivative is half the sum or difference of its two neighbours in order.
   - name: _bessel_jv(Tensor order, Tensor self) -> Tensor
     forward: sp.jv(order, self)
@@ -6618,8 +6604,18 @@ numpy_special:
     samples: ["rand(3, low=0.5, high=4)"]
 
 numpy_ufuncs:
+  # Unlike `round` and `abs`, these two turn integers into floats.
+  - name: _rint(Tensor self) -> Tensor
+    composite: round(self)
+    ufunc: [np.rint, sp.round]
+    promote: float
+  - name: _fabs(Tensor self) -> Tensor
+    composite: abs(self)
+    ufunc: np.fabs
+    promote: float
   - name: _cbrt(Tensor self) -> Tensor
     forward: np.cbrt(self)
+    ufunc: sp.cbrt
     self: grad / (3 * result * result)
     kind: pointwise
     samples: ["rand(2, 3)", "rand(3, low=-2, high=-0.5)"]
@@ -6815,17 +6811,6 @@ scipy_functions:
     composite: _rel_entr(self, other) - self + other
     kind: pointwise
 
-  - name: _scipy_cbrt(Tensor self) -> Tensor
-    forward: sp.cbrt(self)
-    composite: _cbrt(self)
-    kind: pointwise
-
-  - name: _scipy_round(Tensor self) -> Tensor
-    forward: sp.round(self)
-    composite: round(self)
-    kind: pointwise
-    samples: ["tensor([0.2, 1.7])"]
-
   - name: _radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor
     forward: sp.radian(degrees, minutes, self)
     composite: deg2rad(degrees + minutes / 60 + self / 3600)
@@ -7002,7 +6987,7 @@ scipy_functions:
     self: grad * result * math.log(10)
     kind: pointwise
 
-  - name: _huber_ufunc(Tensor delta, Tensor self) -> Tensor
+  - name: _scipy_huber(Tensor delta, Tensor self) -> Tensor
     forward: sp.huber(delta, self)
     delta: grad * relu(self.abs() - delta)
     self: grad * where(self.abs() <= delta, self, delta * sign(self))

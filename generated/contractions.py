@@ -22,6 +22,29 @@ def _contract_forward(self: Any, other: Any, equation: Any) -> Any:
     return kernels.contractions.contract(self, other, equation)
 
 
+def _contract_composite(self: Any, other: Any, equation: Any) -> Any:
+    # composite:
+    #     plan = kernels.contractions.arranged(equation, self.shape, other.shape)
+    #     if plan is not None:
+    #         product = permute(self, plan[0]).reshape(plan[1]) @ permute(other, plan[2]).reshape(plan[3])
+    #         return permute(product.reshape(plan[4]), plan[5])
+    #     plan = kernels.contractions.aligned(equation, self.shape, other.shape)
+    #     terms = permute(self, plan[0]).reshape(plan[1]) * permute(other, plan[2]).reshape(plan[3])
+    #     return sum(terms, plan[4], dtype=terms.dtype) if plan[4] else terms
+    plan: Any
+    plan = kernels.contractions.arranged(equation, self.shape, other.shape)
+    if plan is not None:
+        product = ops.reshape(ops.permute(self, plan[0]), plan[1]) @ ops.reshape(
+            ops.permute(other, plan[2]), plan[3]
+        )
+        return ops.permute(ops.reshape(product, plan[4]), plan[5])
+    plan = kernels.contractions.aligned(equation, self.shape, other.shape)
+    terms = ops.reshape(ops.permute(self, plan[0]), plan[1]) * ops.reshape(
+        ops.permute(other, plan[2]), plan[3]
+    )
+    return ops.sum(terms, plan[4], dtype=terms.dtype) if plan[4] else terms
+
+
 class ContractBackward0(rt.Node):
     """_contract(Tensor self, Tensor other, str equation) -> Tensor"""
 
@@ -487,8 +510,8 @@ def _euclidean_distances(input: Tensor, other: Tensor) -> Tensor:
 # What the runtime knows of each entry.
 # fmt: off
 _CONTRACT = rt.Operator("_contract(Tensor self, Tensor other, str equation) -> Tensor",
-    _contract, forward=_contract_forward, backward=ContractBackward0, factors=("self", "other"),
-    complex=True, axes="equation", combine="sum")
+    _contract, forward=_contract_forward, composite=_contract_composite, backward=ContractBackward0,
+    factors=("self", "other"), complex=True, axes="equation", combine="sum")
 _EINSUM = rt.Operator("_einsum(str equation, Tensor[] operands) -> Tensor", _einsum,
     composite=_einsum_composite, promote=("common", ("operands",)), complex=True)
 _TENSORDOT = rt.Operator("_tensordot(Tensor self, Tensor other, int[] first, int[] second) -> Tensor",

@@ -177,6 +177,16 @@ def _logsumexp_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.exponential.logsumexp(self, dim, keepdim)
 
 
+def _logsumexp_composite(self: Any, dim: Any, keepdim: Any) -> Any:
+    # composite:
+    #     peak = amax(self.real, dim, True)
+    #     return _as_reduced(log(sum(exp(_gap(self, peak)), dim, True)) + peak, self.shape, dim, keepdim)
+    peak = ops.amax(ops.real(self), dim, True)
+    return ops._as_reduced(
+        ops.log(ops.sum(ops.exp(ops._gap(self, peak)), dim, True)) + peak, self.shape, dim, keepdim
+    )
+
+
 class LogsumexpBackward0(rt.Node):
     """logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
 
@@ -237,6 +247,14 @@ def logsumexp(
 
 def _shares_forward(self: Any, dim: Any) -> Any:
     return kernels.exponential.shares(self, dim)
+
+
+def _shares_composite(self: Any, dim: Any) -> Any:
+    # composite:
+    #     terms = exp(_gap(self, amax(self.real, dim, True)))
+    #     return terms / sum(terms, dim, True)
+    terms = ops.exp(ops._gap(self, ops.amax(ops.real(self), dim, True)))
+    return terms / ops.sum(terms, dim, True)
 
 
 class SharesBackward0(rt.Node):
@@ -497,10 +515,11 @@ LOGADDEXP2 = rt.Operator("logaddexp2(Tensor self, Tensor other) -> Tensor", loga
 _GAP = rt.Operator("_gap(Tensor self, Tensor other) -> Tensor", _gap, forward=_gap_forward,
     backward=GapBackward0, kind=("pointwise",), promote=("common", ("self", "other")), complex=True)
 LOGSUMEXP = rt.Operator("logsumexp(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
-    logsumexp, forward=_logsumexp_forward, backward=LogsumexpBackward0, kind=("reduction",),
-    promote=("float", ("self",)), complex=True)
+    logsumexp, forward=_logsumexp_forward, composite=_logsumexp_composite,
+    backward=LogsumexpBackward0, kind=("reduction",), promote=("float", ("self",)), complex=True)
 _SHARES = rt.Operator("_shares(Tensor self, int[]? dim) -> Tensor", _shares,
-    forward=_shares_forward, backward=SharesBackward0, complex=True, axes="... (*r@dim)")
+    forward=_shares_forward, composite=_shares_composite, backward=SharesBackward0, complex=True,
+    axes="... (*r@dim)")
 LOGIT = rt.Operator("logit(Tensor self, float? eps=None) -> Tensor", logit,
     forward=_logit_forward, backward=LogitBackward0, kind=("pointwise",),
     promote=("float", ("self",)))

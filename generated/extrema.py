@@ -279,6 +279,16 @@ def _max_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.extrema.with_position(np.argmax, self, dim, keepdim)
 
 
+def _max_dim_composite(self: Any, dim: Any, keepdim: Any) -> Any:
+    # composite:
+    #     places = argmax(self, dim, True)
+    #     found = _as_reduced(gather(self, dim, places), self.shape, dim, keepdim)
+    #     return (found, places.reshape(found.shape))
+    places = ops.argmax(self, dim, True)
+    found = ops._as_reduced(ops.gather(self, dim, places), self.shape, dim, keepdim)
+    return (found, ops.reshape(places, found.shape))
+
+
 class MaxBackward0(rt.Node):
     """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
 
@@ -530,6 +540,16 @@ class MinDimResult(NamedTuple):
 
 def _min_dim_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.extrema.with_position(np.argmin, self, dim, keepdim)
+
+
+def _min_dim_composite(self: Any, dim: Any, keepdim: Any) -> Any:
+    # composite:
+    #     places = argmin(self, dim, True)
+    #     found = _as_reduced(gather(self, dim, places), self.shape, dim, keepdim)
+    #     return (found, places.reshape(found.shape))
+    places = ops.argmin(self, dim, True)
+    found = ops._as_reduced(ops.gather(self, dim, places), self.shape, dim, keepdim)
+    return (found, ops.reshape(places, found.shape))
 
 
 class MinBackward0(rt.Node):
@@ -815,7 +835,8 @@ AMINMAX = rt.Operator("aminmax(Tensor self, *, int? dim=None, bool keepdim=False
 MAX = rt.Operator("max(Tensor self) -> Tensor", max_default, composite=_max_composite)
 MAX_DIM = rt.Operator("max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
     max_dim, outputs=("values", "indices"), returns=MaxDimResult, forward=_max_dim_forward,
-    backward=MaxBackward0, kind=("reduction",), dtype=("same", "int64"))
+    composite=_max_dim_composite, backward=MaxBackward0, kind=("reduction",),
+    dtype=("same", "int64"))
 MAX_OTHER = rt.Operator("max.other(Tensor self, Tensor other) -> Tensor", max_other,
     composite=_max_other_composite, kind=("pointwise",))
 ARGMAX = rt.Operator("argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", argmax,
@@ -826,7 +847,8 @@ CUMMAX = rt.Operator("cummax(Tensor self, int dim) -> (Tensor values, Tensor ind
 MIN = rt.Operator("min(Tensor self) -> Tensor", min_default, composite=_min_composite)
 MIN_DIM = rt.Operator("min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
     min_dim, outputs=("values", "indices"), returns=MinDimResult, forward=_min_dim_forward,
-    backward=MinBackward0, kind=("reduction",), dtype=("same", "int64"))
+    composite=_min_dim_composite, backward=MinBackward0, kind=("reduction",),
+    dtype=("same", "int64"))
 MIN_OTHER = rt.Operator("min.other(Tensor self, Tensor other) -> Tensor", min_other,
     composite=_min_other_composite, kind=("pointwise",))
 ARGMIN = rt.Operator("argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", argmin,

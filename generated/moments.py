@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, overload
 
 from runtime import kernels
@@ -264,6 +265,18 @@ def _variance_forward(self: Any, dim: Any, keepdim: Any, weight: Any) -> Any:
     return kernels.norms.variance(self, dim, keepdim, weight)
 
 
+def _variance_composite(self: Any, dim: Any, keepdim: Any, weight: Any) -> Any:
+    # composite:
+    #     deviations = _centered(self, dim)
+    #     if weight == math.inf:
+    #         return sum((deviations * deviations.conj()).real, dim, keepdim) * weight
+    #     return sum((deviations * weight * deviations.conj()).real, dim, keepdim)
+    deviations = ops._centered(self, dim)
+    if weight == math.inf:
+        return ops.sum(ops.real(deviations * ops.conj(deviations)), dim, keepdim) * weight
+    return ops.sum(ops.real(deviations * weight * ops.conj(deviations)), dim, keepdim)
+
+
 class VarianceBackward0(rt.Node):
     """_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor"""
 
@@ -325,6 +338,14 @@ def _variance(
 
 def _centered_forward(self: Any, dim: Any) -> Any:
     return kernels.norms.centered(self, dim)
+
+
+def _centered_composite(self: Any, dim: Any) -> Any:
+    # composite:
+    #     deviations = self - mean(self, dim, True)
+    #     return deviations - mean(deviations, dim, True)
+    deviations = self - ops.mean(self, dim, True)
+    return deviations - ops.mean(deviations, dim, True)
 
 
 class CenteredBackward0(rt.Node):
@@ -391,11 +412,11 @@ STD_MEAN_UNBIASED = rt.Operator("std_mean.unbiased(Tensor self, bool unbiased) -
     std_mean_unbiased, outputs=("result0", "result1"), returns=tuple,
     composite=_std_mean_unbiased_composite)
 _VARIANCE = rt.Operator("_variance(Tensor self, int[]? dim, bool keepdim, float weight) -> Tensor",
-    _variance, forward=_variance_forward, backward=VarianceBackward0, kind=("reduction",),
-    complex=True, dtype=("real",))
+    _variance, forward=_variance_forward, composite=_variance_composite, backward=VarianceBackward0,
+    kind=("reduction",), complex=True, dtype=("real",))
 _CENTERED = rt.Operator("_centered(Tensor self, int[]? dim) -> Tensor", _centered,
-    forward=_centered_forward, backward=CenteredBackward0, kind=("linear",), complex=True,
-    axes="... (*r@dim)")
+    forward=_centered_forward, composite=_centered_composite, backward=CenteredBackward0,
+    kind=("linear",), complex=True, axes="... (*r@dim)")
 _VAR_OVERLOADS = rt.Overloads(VAR, VAR_UNBIASED)
 _STD_OVERLOADS = rt.Overloads(STD, STD_UNBIASED)
 _VAR_MEAN_OVERLOADS = rt.Overloads(VAR_MEAN, VAR_MEAN_UNBIASED)

@@ -155,6 +155,16 @@ def _pick_labels_forward(self: Any, target: Any, ignore_index: Any) -> Any:
     return kernels.losses.pick_labels(self, target, ignore_index)
 
 
+def _pick_labels_composite(self: Any, target: Any, ignore_index: Any) -> Any:
+    # composite:
+    #     skipped = target == ignore_index
+    #     picked = gather(self, 1, masked_fill(target.to(np.int64), skipped, 0)[:, None])
+    #     return masked_fill(picked[:, 0], skipped, 0)
+    skipped = target == ignore_index
+    picked = ops.gather(self, 1, ops.masked_fill(rt.cast(target, np.int64), skipped, 0)[:, None])
+    return ops.masked_fill(picked[:, 0], skipped, 0)
+
+
 class PickLabelsBackward0(rt.Node):
     """_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor"""
 
@@ -198,6 +208,14 @@ def _pick_labels(input: Tensor, target: Tensor, ignore_index: int) -> Tensor:
 
 def _spread_labels_forward(self: Any, target: Any, classes: Any, ignore_index: Any) -> Any:
     return kernels.losses.spread_labels(self, target, classes, ignore_index)
+
+
+def _spread_labels_composite(self: Any, target: Any, classes: Any, ignore_index: Any) -> Any:
+    # composite:
+    #     columns = masked_fill(target.to(np.int64), target == ignore_index, -1)
+    #     return where(columns[:, None] == arange(classes), self[:, None], 0)
+    columns = ops.masked_fill(rt.cast(target, np.int64), target == ignore_index, -1)
+    return ops.where(columns[:, None] == ops.arange(classes), self[:, None], 0)
 
 
 class SpreadLabelsBackward0(rt.Node):
@@ -519,11 +537,11 @@ _CROSS_ENTROPY_BACKWARD = rt.Operator("_cross_entropy_backward(Tensor grad_outpu
     _cross_entropy_backward, forward=_cross_entropy_backward_forward,
     composite=_cross_entropy_backward_composite, factors=("grad_output",), axes="(*_) -> self=(*_)")
 _PICK_LABELS = rt.Operator("_pick_labels(Tensor self, Tensor target, int ignore_index) -> Tensor",
-    _pick_labels, forward=_pick_labels_forward, backward=PickLabelsBackward0, kind=("linear",),
-    axes="n (_), n -> n")
+    _pick_labels, forward=_pick_labels_forward, composite=_pick_labels_composite,
+    backward=PickLabelsBackward0, kind=("linear",), axes="n (_), n -> n")
 _SPREAD_LABELS = rt.Operator("_spread_labels(Tensor self, Tensor target, int classes, int ignore_index) -> Tensor",
-    _spread_labels, forward=_spread_labels_forward, backward=SpreadLabelsBackward0,
-    kind=("linear",), axes="n, n -> n (classes)")
+    _spread_labels, forward=_spread_labels_forward, composite=_spread_labels_composite,
+    backward=SpreadLabelsBackward0, kind=("linear",), axes="n, n -> n (classes)")
 _BINARY_CROSS_ENTROPY = rt.Operator("_binary_cross_entropy(Tensor self, Tensor target) -> Tensor",
     _binary_cross_entropy, forward=_binary_cross_entropy_forward,
     backward=BinaryCrossEntropyBackward0, kind=("pointwise",),

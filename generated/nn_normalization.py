@@ -28,6 +28,28 @@ def _standardize_forward(
     return kernels.normalization.standardize(self, weight, bias, dims, eps, center)
 
 
+def _standardize_composite(
+    self: Any, weight: Any, bias: Any, dims: Any, eps: Any, center: Any
+) -> Any:
+    # composite:
+    #     centre = self.mean(dims, True)
+    #     deviation = self - centre if center else self
+    #     spread = square(deviation).mean(dims, True)
+    #     unit = deviation * rsqrt(spread + eps)
+    #     scaled = unit if weight is None else unit * weight
+    #     return (scaled if bias is None else scaled + bias, centre if center else zeros_like(spread), spread)
+    centre = ops.mean(self, dims, True)
+    deviation = self - centre if center else self
+    spread = ops.mean(ops.square(deviation), dims, True)
+    unit = deviation * ops.rsqrt(spread + eps)
+    scaled = unit if weight is None else unit * weight
+    return (
+        scaled if bias is None else scaled + bias,
+        centre if center else ops.zeros_like(spread),
+        spread,
+    )
+
+
 def _standardize_forward_where(
     self: Any, weight: Any, bias: Any, dims: Any, eps: Any, center: Any
 ) -> Any:
@@ -278,7 +300,7 @@ def _sum_to_size_on_arrays(self: Any, size: Any) -> Any:
 # fmt: off
 _STANDARDIZE = rt.Operator("_standardize(Tensor self, Tensor? weight, Tensor? bias, int[] dims, float eps, bool center) -> (Tensor output, Tensor average, Tensor variance)",
     _standardize, outputs=("output", "average", "variance"), returns=StandardizeResult,
-    forward=_standardize_forward, backward=StandardizeBackward0,
+    forward=_standardize_forward, composite=_standardize_composite, backward=StandardizeBackward0,
     axes="... (*r@dims) -> self=... (*r@dims), ... 1@dims, ... 1@dims",
     dtype=("same", "statistic", "statistic"), where=_standardize_forward_where)
 _STANDARDIZE_BACKWARD = rt.Operator("_standardize_backward(Tensor grad_output, Tensor self, Tensor? weight, Tensor average, Tensor variance, int[] dims, float eps, bool center) -> (Tensor, Tensor)",

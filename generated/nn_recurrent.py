@@ -25,6 +25,30 @@ def _lstm_forward(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
     return kernels.recurrent.lstm(gates, hidden, cell, weight)
 
 
+def _lstm_composite(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
+    # composite:
+    #     h, c = (hidden, cell)
+    #     hs, cs = ([], [])
+    #     for t in range(gates.size(0)):
+    #         parts = chunk(h @ weight.mT + gates[t], 4, 1)
+    #         c = sigmoid(parts[1]) * c + sigmoid(parts[0]) * tanh(parts[2])
+    #         h = tanh(c) * sigmoid(parts[3])
+    #         hs.append(h)
+    #         cs.append(c)
+    #     return (stack(hs), stack(cs))
+    h: Any
+    c: Any
+    h, c = (hidden, cell)
+    hs, cs = ([], [])
+    for t in range(gates.shape[0]):
+        parts = ops.chunk(h @ ops.mT(weight) + gates[t], 4, 1)
+        c = ops.sigmoid(parts[1]) * c + ops.sigmoid(parts[0]) * ops.tanh(parts[2])
+        h = ops.tanh(c) * ops.sigmoid(parts[3])
+        hs.append(h)
+        cs.append(c)
+    return (ops.stack(hs), ops.stack(cs))
+
+
 class LstmBackward0(rt.Node):
     """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)"""
 
@@ -169,7 +193,7 @@ def _lstm_sweep_composite(
     #     for t in reversed(range(through.size(0))):
     #         hidden = hidden + grad_hiddens[t]
     #         cell = cell + grad_cells[t] + hidden * through[t]
-    #         step = slopes[t] * cat([cell, cell, cell, hidden], -1)
+    #         step = cat([a * b for a, b in zip(chunk(slopes[t], 4, -1), [cell, cell, cell, hidden])], -1)
     #         gates.append(step)
     #         cell = cell * forget[t]
     #         hidden = step @ weight
@@ -183,7 +207,9 @@ def _lstm_sweep_composite(
     for t in reversed(range(through.shape[0])):
         hidden = hidden + grad_hiddens[t]
         cell = cell + grad_cells[t] + hidden * through[t]
-        step = slopes[t] * ops.cat([cell, cell, cell, hidden], -1)
+        step = ops.cat(
+            [a * b for a, b in zip(ops.chunk(slopes[t], 4, -1), [cell, cell, cell, hidden])], -1
+        )
         gates.append(step)
         cell = cell * forget[t]
         hidden = step @ weight
@@ -239,6 +265,30 @@ def _lstm_sweep(
 
 def _gru_forward(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
     return kernels.recurrent.gru(gates, hidden, weight, bias)
+
+
+def _gru_composite(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
+    # composite:
+    #     h = hidden
+    #     hs = []
+    #     for t in range(gates.size(0)):
+    #         own = chunk(h @ weight.mT if bias is None else h @ weight.mT + bias, 3, 1)
+    #         given = chunk(gates[t], 3, 1)
+    #         new = tanh(sigmoid(own[0] + given[0]) * own[2] + given[2])
+    #         h = (h - new) * sigmoid(own[1] + given[1]) + new
+    #         hs.append(h)
+    #     return stack(hs)
+    h: Any
+    hs: Any
+    h = hidden
+    hs = []
+    for t in range(gates.shape[0]):
+        own = ops.chunk(h @ ops.mT(weight) if bias is None else h @ ops.mT(weight) + bias, 3, 1)
+        given = ops.chunk(gates[t], 3, 1)
+        new = ops.tanh(ops.sigmoid(own[0] + given[0]) * own[2] + given[2])
+        h = (h - new) * ops.sigmoid(own[1] + given[1]) + new
+        hs.append(h)
+    return ops.stack(hs)
 
 
 class GruBackward0(rt.Node):
@@ -366,7 +416,7 @@ def _gru_sweep_composite(grad_hiddens: Any, slopes: Any, keep: Any, weight: Any)
     #     for t in reversed(range(keep.size(0))):
     #         total = hidden + grad_hiddens[t]
     #         totals.append(total)
-    #         hidden = slopes[t] * cat([total, total, total], -1) @ weight + total * keep[t]
+    #         hidden = cat([slope * total for slope in chunk(slopes[t], 3, -1)], -1) @ weight + total * keep[t]
     #     return (stack(totals[::-1]), hidden)
     hidden: Any
     totals: Any
@@ -375,7 +425,10 @@ def _gru_sweep_composite(grad_hiddens: Any, slopes: Any, keep: Any, weight: Any)
     for t in reversed(range(keep.shape[0])):
         total = hidden + grad_hiddens[t]
         totals.append(total)
-        hidden = slopes[t] * ops.cat([total, total, total], -1) @ weight + total * keep[t]
+        hidden = (
+            ops.cat([slope * total for slope in ops.chunk(slopes[t], 3, -1)], -1) @ weight
+            + total * keep[t]
+        )
     return (ops.stack(totals[::-1]), hidden)
 
 
@@ -404,14 +457,15 @@ def _gru_sweep(
 # fmt: off
 _LSTM = rt.Operator("_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)",
     _lstm, outputs=("hiddens", "cells"), returns=LstmResult, forward=_lstm_forward,
-    backward=LstmBackward0, promote=("same", ("gates", "hidden", "cell", "weight")),
+    composite=_lstm_composite, backward=LstmBackward0,
+    promote=("same", ("gates", "hidden", "cell", "weight")),
     axes="(t) n (_), n (h), n (h), (_ h) -> (t) n (h)")
 _LSTM_SWEEP = rt.Operator("_lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)",
     _lstm_sweep, outputs=("result0", "result1", "result2"), returns=tuple,
     forward=_lstm_sweep_forward, composite=_lstm_sweep_composite,
     axes="(t) n (h), (t) n (h), (t) n (g), (t) n (h), (t) n (h), (g h) -> (t) n (g), n (h), n (h)")
 _GRU = rt.Operator("_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor",
-    _gru, forward=_gru_forward, backward=GruBackward0,
+    _gru, forward=_gru_forward, composite=_gru_composite, backward=GruBackward0,
     promote=("same", ("gates", "hidden", "weight", "bias")),
     axes="(t) n (g), n (h), (g h), (g) -> (t) n (h)")
 _GRU_SWEEP = rt.Operator("_gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)",

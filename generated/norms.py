@@ -7,6 +7,8 @@ from __future__ import annotations
 import math
 from typing import Any, overload
 
+import numpy as np
+
 from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
@@ -70,6 +72,16 @@ def linalg_vector_norm(
 
 def _length_forward(self: Any, dim: Any, keepdim: Any) -> Any:
     return kernels.norms.length(self, dim, keepdim)
+
+
+def _length_composite(self: Any, dim: Any, keepdim: Any) -> Any:
+    # composite:
+    #     size = abs(self) if self.is_complex() else self
+    #     _, length, factor = _in_safe_units(size, dim)
+    #     return _as_reduced((length / factor).to(size.dtype), self.shape, dim, keepdim)
+    size = ops.abs(self) if self.dtype.kind == "c" else self
+    _, length, factor = ops._in_safe_units(size, dim)
+    return ops._as_reduced(rt.cast(length / factor, size.dtype), self.shape, dim, keepdim)
 
 
 class LengthBackward0(rt.Node):
@@ -141,6 +153,34 @@ def _length(
     except Exception as error:
         _LENGTH.excuse(error, input, dim, keepdim)
     return _LENGTH.dispatch(input, dim, keepdim, spelling=spelling)
+
+
+def _in_safe_units_composite(self: Any, dim: Any) -> Any:
+    # composite:
+    #     factor = ones((), dtype=np.float64)
+    #     if self.dtype == np.float64:
+    #         peak = amax(abs(self), dim, True)
+    #         factor = where(peak < 2.0 ** (-480), 2.0 ** 600, where(peak > 2.0 ** 480, 2.0 ** (-600), factor))
+    #     scaled = self.to(np.float64) * factor
+    #     return (scaled, sqrt(sum(scaled * scaled, dim, True)), factor)
+    factor: Any
+    factor = ops.ones((), dtype=np.float64)
+    if self.dtype == np.float64:
+        peak = ops.amax(ops.abs(self), dim, True)
+        factor = ops.where(
+            peak < 2.0 ** (-480), 2.0**600, ops.where(peak > 2.0**480, 2.0 ** (-600), factor)
+        )
+    scaled = rt.cast(self, np.float64) * factor
+    return (scaled, ops.sqrt(ops.sum(scaled * scaled, dim, True)), factor)
+
+
+def _in_safe_units(
+    input: Tensor, dim: rt.Ints | None = rt.MISSING, *more: int, **spelling: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Doubles whose squares stay in range, their length, and the power of two that scaled them."""
+    if more:
+        dim = rt.ints((dim, *more))
+    return _IN_SAFE_UNITS.dispatch(input, dim, spelling=spelling)
 
 
 def _length_backward_forward(incoming: Any, self: Any, length: Any, dim: Any) -> Any:
@@ -359,8 +399,11 @@ def dist(input: Tensor, other: Tensor, p: rt.Scalar = 2) -> Tensor:
 LINALG_VECTOR_NORM = rt.Operator("linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
     linalg_vector_norm, composite=_linalg_vector_norm_composite, kind=("reduction",))
 _LENGTH = rt.Operator("_length(Tensor self, int[]? dim, bool keepdim=False) -> Tensor", _length,
-    forward=_length_forward, backward=LengthBackward0, kind=("reduction", "cone"), complex=True,
-    dtype=("real",))
+    forward=_length_forward, composite=_length_composite, backward=LengthBackward0,
+    kind=("reduction", "cone"), complex=True, dtype=("real",))
+_IN_SAFE_UNITS = rt.Operator("_in_safe_units(Tensor self, int[]? dim) -> (Tensor, Tensor, Tensor)",
+    _in_safe_units, outputs=("result0", "result1", "result2"), returns=tuple,
+    composite=_in_safe_units_composite)
 _LENGTH_BACKWARD = rt.Operator("_length_backward(Tensor incoming, Tensor self, Tensor length, int[]? dim) -> Tensor",
     _length_backward, forward=_length_backward_forward, composite=_length_backward_composite,
     factors=("incoming",), complex=True, axes="... (*r@dim)", dtype=("self",))
@@ -376,6 +419,6 @@ DIST = rt.Operator("dist(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist
 _NORM_OVERLOADS = rt.Overloads(NORM, NORM_NAMED)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "linalg_vector_norm": [LINALG_VECTOR_NORM], "_length": [_LENGTH],
-    "_length_backward": [_LENGTH_BACKWARD], "_power_norm": [_POWER_NORM],
-    "norm": [NORM, NORM_NAMED], "dist": [DIST],
+    "_in_safe_units": [_IN_SAFE_UNITS], "_length_backward": [_LENGTH_BACKWARD],
+    "_power_norm": [_POWER_NORM], "norm": [NORM, NORM_NAMED], "dist": [DIST],
 }

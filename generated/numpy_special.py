@@ -1092,66 +1092,6 @@ def _expi(input: Tensor) -> Tensor:
     return _EXPI.dispatch(input)
 
 
-def _scipy_log1p_composite(self: Any) -> Any:
-    # composite: log1p(self)
-    return ops.log1p(self)
-
-
-def _scipy_log1p(input: Tensor) -> Tensor:
-    """_scipy_log1p(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.log1p(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _SCIPY_LOG1P.excuse(error, input)
-    return _SCIPY_LOG1P.dispatch(input)
-
-
-def _scipy_expm1_composite(self: Any) -> Any:
-    # composite: expm1(self)
-    return ops.expm1(self)
-
-
-def _scipy_expm1(input: Tensor) -> Tensor:
-    """_scipy_expm1(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.expm1(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _SCIPY_EXPM1.excuse(error, input)
-    return _SCIPY_EXPM1.dispatch(input)
-
-
-def _scipy_exp2_composite(self: Any) -> Any:
-    # composite: exp2(self)
-    return ops.exp2(self)
-
-
-def _scipy_exp2(input: Tensor) -> Tensor:
-    """_scipy_exp2(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.exp2(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _SCIPY_EXP2.excuse(error, input)
-    return _SCIPY_EXP2.dispatch(input)
-
-
 class BesselJvBackward0(rt.Node):
     """_bessel_jv(Tensor order, Tensor self) -> Tensor"""
 
@@ -2037,14 +1977,6 @@ _EXP1 = rt.Operator("_exp1(Tensor self) -> Tensor", _exp1, forward=sp.exp1,
     backward=Exp1Backward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
 _EXPI = rt.Operator("_expi(Tensor self) -> Tensor", _expi, forward=sp.expi,
     backward=ExpiBackward0, kind=("pointwise",), promote=("float", ("self",)), complex=True)
-_SCIPY_LOG1P = rt.Operator("_scipy_log1p(Tensor self) -> Tensor", _scipy_log1p,
-    forward=sp.log1p, composite=_scipy_log1p_composite, kind=("pointwise",),
-    promote=("float", ("self",)))
-_SCIPY_EXPM1 = rt.Operator("_scipy_expm1(Tensor self) -> Tensor", _scipy_expm1,
-    forward=sp.expm1, composite=_scipy_expm1_composite, kind=("pointwise",),
-    promote=("float", ("self",)))
-_SCIPY_EXP2 = rt.Operator("_scipy_exp2(Tensor self) -> Tensor", _scipy_exp2, forward=sp.exp2,
-    composite=_scipy_exp2_composite, kind=("pointwise",), promote=("float", ("self",)))
 _BESSEL_JV = rt.Operator("_bessel_jv(Tensor order, Tensor self) -> Tensor", _bessel_jv,
     forward=sp.jv, backward=BesselJvBackward0, kind=("pointwise",),
     promote=("float", ("order", "self")))
@@ -2096,7 +2028,6 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_beta_moment": [_BETA_MOMENT], "_beta_moment_slope": [_BETA_MOMENT_SLOPE], "_stdtr": [_STDTR],
     "_student_density": [_STUDENT_DENSITY], "_erfcinv": [_ERFCINV], "_erfi": [_ERFI],
     "_log_expit": [_LOG_EXPIT], "_rel_entr": [_REL_ENTR], "_exp1": [_EXP1], "_expi": [_EXPI],
-    "_scipy_log1p": [_SCIPY_LOG1P], "_scipy_expm1": [_SCIPY_EXPM1], "_scipy_exp2": [_SCIPY_EXP2],
     "_bessel_jv": [_BESSEL_JV], "_bessel_yv": [_BESSEL_YV], "_bessel_iv": [_BESSEL_IV],
     "_bessel_kv": [_BESSEL_KV], "_bessel_ive": [_BESSEL_IVE], "_bessel_kve": [_BESSEL_KVE],
     "_bessel_derivative": [_BESSEL_DERIVATIVE], "_bessel_yn": [_BESSEL_YN],

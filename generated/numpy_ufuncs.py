@@ -16,6 +16,26 @@ from . import __pack__
 ops = __pack__.ops
 
 
+def _rint_composite(self: Any) -> Any:
+    # composite: round(self)
+    return ops.round(self)
+
+
+def _rint(input: Tensor) -> Tensor:
+    """_rint(Tensor self) -> Tensor"""
+    return _RINT.dispatch(input)
+
+
+def _fabs_composite(self: Any) -> Any:
+    # composite: abs(self)
+    return ops.abs(self)
+
+
+def _fabs(input: Tensor) -> Tensor:
+    """_fabs(Tensor self) -> Tensor"""
+    return _FABS.dispatch(input)
+
+
 class CbrtBackward0(rt.Node):
     """_cbrt(Tensor self) -> Tensor"""
 
@@ -103,11 +123,15 @@ def _full_forward(size: Any, fill_value: Any, dtype: Any) -> Any:
 
 # What the runtime knows of each entry.
 # fmt: off
+_RINT = rt.Operator("_rint(Tensor self) -> Tensor", _rint, composite=_rint_composite,
+    promote=("float", ("self",)))
+_FABS = rt.Operator("_fabs(Tensor self) -> Tensor", _fabs, composite=_fabs_composite,
+    promote=("float", ("self",)))
 _CBRT = rt.Operator("_cbrt(Tensor self) -> Tensor", _cbrt, forward=np.cbrt,
     backward=CbrtBackward0, kind=("pointwise",), promote=("float", ("self",)))
 _NEXTAFTER = rt.Operator("_nextafter(Tensor self, Tensor other) -> Tensor", _nextafter,
     forward=np.nextafter, backward=NextafterBackward0, kind=("pointwise",),
     promote=("float", ("self", "other")))
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_cbrt": [_CBRT], "_nextafter": [_NEXTAFTER],
+    "_rint": [_RINT], "_fabs": [_FABS], "_cbrt": [_CBRT], "_nextafter": [_NEXTAFTER],
 }

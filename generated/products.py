@@ -178,25 +178,6 @@ def _rows(input: Tensor) -> Tensor:
     return _ROWS.dispatch(input)
 
 
-def _matmul_ufunc_composite(self: Any, other: Any) -> Any:
-    # composite: matmul(self, other)
-    return ops.matmul(self, other)
-
-
-def _matmul_ufunc(input: Tensor, other: Tensor) -> Tensor:
-    """_matmul_ufunc(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        if other_array.dtype == self_array.dtype and not (record and (input._edge or other._edge)):
-            result = rt.fresh(np.matmul(self_array, other_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
-            return rt.wrap(result)
-    except Exception as error:
-        _MATMUL_UFUNC.excuse(error, input, other)
-    return _MATMUL_UFUNC.dispatch(input, other)
-
-
 def _mm_forward(self: Any, mat2: Any) -> Any:
     return kernels.products.ranked(self, mat2, 2, 2)
 
@@ -688,11 +669,6 @@ MATMUL = rt.Operator("matmul(Tensor self, Tensor other) -> Tensor", matmul,
     axes="k, k ->; k, ... k n -> ... n; ... m k, k -> ... m; ... m k, ... k n -> ... m n",
     combine="sum", fresh=True)
 _ROWS = rt.Operator("_rows(Tensor self) -> Tensor", _rows, composite=_rows_composite)
-_MATMUL_UFUNC = rt.Operator("_matmul_ufunc(Tensor self, Tensor other) -> Tensor", _matmul_ufunc,
-    forward=np.matmul, composite=_matmul_ufunc_composite, promote=("same", ("self", "other")),
-    factors=("self", "other"), complex=True,
-    axes="k, k ->; k, ... k n -> ... n; ... m k, k -> ... m; ... m k, ... k n -> ... m n",
-    combine="sum")
 MM = rt.Operator("mm(Tensor self, Tensor mat2) -> Tensor", mm, forward=_mm_forward,
     backward=MmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
     complex=True, axes="m k, k n -> m n", combine="sum", fresh=True)
@@ -725,8 +701,7 @@ ADDBMM = rt.Operator("addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scala
     addbmm, composite=_addbmm_composite, promote=("same", ("self", "batch1", "batch2")),
     complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "matmul": [MATMUL], "_rows": [_ROWS], "_matmul_ufunc": [_MATMUL_UFUNC], "mm": [MM],
-    "bmm": [BMM], "mv": [MV], "dot": [DOT], "vdot": [VDOT], "outer": [OUTER], "ger": [OUTER],
-    "_add_product": [_ADD_PRODUCT], "addmm": [ADDMM], "addmv": [ADDMV], "addr": [ADDR],
-    "baddbmm": [BADDBMM], "addbmm": [ADDBMM],
+    "matmul": [MATMUL], "_rows": [_ROWS], "mm": [MM], "bmm": [BMM], "mv": [MV], "dot": [DOT],
+    "vdot": [VDOT], "outer": [OUTER], "ger": [OUTER], "_add_product": [_ADD_PRODUCT],
+    "addmm": [ADDMM], "addmv": [ADDMV], "addr": [ADDR], "baddbmm": [BADDBMM], "addbmm": [ADDBMM],
 }

@@ -286,8 +286,28 @@ def block_diag(tensors: Sequence[Tensor]) -> Tensor:
     return BLOCK_DIAG.dispatch(tensors)
 
 
+def _above_composite(rows: Any, columns: Any, diagonal: Any) -> Any:
+    # composite: arange(columns) - (arange(rows) + max(-rows, min(diagonal, columns)))[:, None]
+    return ops.arange(columns) - (ops.arange(rows) + max(-rows, min(diagonal, columns)))[:, None]
+
+
+def _above(rows: int, columns: int, diagonal: int) -> Tensor:
+    """How far each element of a matrix lies above a diagonal."""
+    try:
+        if type(rows) is int and type(columns) is int and type(diagonal) is int:
+            return _above_composite(rows, columns, diagonal)
+    except Exception as error:
+        _ABOVE.excuse(error, rows, columns, diagonal)
+    return _ABOVE.dispatch(rows, columns, diagonal)
+
+
 def _tril_forward(self: Any, diagonal: Any) -> Any:
     return kernels.rearranging.triangle(self, diagonal, False)
+
+
+def _tril_composite(self: Any, diagonal: Any) -> Any:
+    # composite: masked_fill(self, _above(self.size(-2), self.size(-1), diagonal) > 0, 0)
+    return ops.masked_fill(self, ops._above(self.shape[-2], self.shape[-1], diagonal) > 0, 0)
 
 
 class TrilBackward0(rt.Node):
@@ -334,6 +354,11 @@ def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def _triu_forward(self: Any, diagonal: Any) -> Any:
     return kernels.rearranging.triangle(self, diagonal, True)
+
+
+def _triu_composite(self: Any, diagonal: Any) -> Any:
+    # composite: masked_fill(self, _above(self.size(-2), self.size(-1), diagonal) < 0, 0)
+    return ops.masked_fill(self, ops._above(self.shape[-2], self.shape[-1], diagonal) < 0, 0)
 
 
 class TriuBackward0(rt.Node):
@@ -543,6 +568,23 @@ def flipud(input: Tensor) -> Tensor:
 
 def _roll_forward(self: Any, shifts: Any, dims: Any) -> Any:
     return kernels.rearranging.roll(self, shifts, dims)
+
+
+def _roll_composite(self: Any, shifts: Any, dims: Any) -> Any:
+    # composite:
+    #     x = self if dims else self.reshape(-1)
+    #     for shift, dim in zip(shifts, dims or (0,)):
+    #         cut = -shift % max(1, x.size(dim))
+    #         if cut:
+    #             x = cat(split_with_sizes(x, [cut, x.size(dim) - cut], dim)[::-1], dim)
+    #     return x.reshape(self.shape)
+    x: Any
+    x = self if dims else ops.reshape(self, -1)
+    for shift, dim in zip(shifts, dims or (0,)):
+        cut = -shift % max(1, x.shape[dim])
+        if cut:
+            x = ops.cat(ops.split_with_sizes(x, [cut, x.shape[dim] - cut], dim)[::-1], dim)
+    return ops.reshape(x, self.shape)
 
 
 class RollBackward0(rt.Node):
@@ -802,10 +844,14 @@ BLOCK_DIAG = rt.Operator("block_diag(Tensor[] tensors) -> Tensor", block_diag,
     forward=_block_diag_forward, backward=BlockDiagBackward0, kind=("linear",),
     promote=("common", ("tensors",)), complex=True, axes="(*_) -> (m n)",
     where=_block_diag_forward_where)
+_ABOVE = rt.Operator("_above(int rows, int columns, int diagonal) -> Tensor", _above,
+    composite=_above_composite)
 TRIL = rt.Operator("tril(Tensor self, int diagonal=0) -> Tensor", tril, forward=_tril_forward,
-    backward=TrilBackward0, kind=("linear",), complex=True, axes="... (m n)")
+    composite=_tril_composite, backward=TrilBackward0, kind=("linear",), complex=True,
+    axes="... (m n)")
 TRIU = rt.Operator("triu(Tensor self, int diagonal=0) -> Tensor", triu, forward=_triu_forward,
-    backward=TriuBackward0, kind=("linear",), complex=True, axes="... (m n)")
+    composite=_triu_composite, backward=TriuBackward0, kind=("linear",), complex=True,
+    axes="... (m n)")
 UNFOLD = rt.Operator("unfold(Tensor self, int dimension, int size, int step) -> Tensor", unfold,
     forward=_unfold_forward, backward=UnfoldBackward0, kind=("view", "linear"), complex=True,
     axes="... (_@dimension) -> ... (count@dimension size) if count; -> (size)",
@@ -819,8 +865,8 @@ FLIP = rt.Operator("flip(Tensor self, int[] dims) -> Tensor", flip, forward=_fli
 FLIPLR = rt.Operator("fliplr(Tensor self) -> Tensor", fliplr, composite=_fliplr_composite)
 FLIPUD = rt.Operator("flipud(Tensor self) -> Tensor", flipud, composite=_flipud_composite)
 ROLL = rt.Operator("roll(Tensor self, int[] shifts, int[]? dims=None) -> Tensor", roll,
-    forward=_roll_forward, backward=RollBackward0, kind=("linear",), complex=True,
-    axes="... (*r@dims) if dims; (*s)")
+    forward=_roll_forward, composite=_roll_composite, backward=RollBackward0, kind=("linear",),
+    complex=True, axes="... (*r@dims) if dims; (*s)")
 ROT90 = rt.Operator("rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor", rot90,
     composite=_rot90_composite)
 REPEAT = rt.Operator("repeat(Tensor self, int[] repeats) -> Tensor", repeat,
@@ -839,9 +885,9 @@ _REPEAT_INTERLEAVE_OVERLOADS = rt.Overloads(REPEAT_INTERLEAVE_INT, REPEAT_INTERL
 OPERATORS: dict[str, list[rt.Operator]] = {
     "diagonal": [DIAGONAL], "_on_diagonal": [_ON_DIAGONAL], "diag_embed": [DIAG_EMBED],
     "diag": [DIAG], "diagflat": [DIAGFLAT], "diagonal_scatter": [DIAGONAL_SCATTER],
-    "block_diag": [BLOCK_DIAG], "tril": [TRIL], "triu": [TRIU], "unfold": [UNFOLD],
-    "_fold_windows": [_FOLD_WINDOWS], "flip": [FLIP], "fliplr": [FLIPLR], "flipud": [FLIPUD],
-    "roll": [ROLL], "rot90": [ROT90], "repeat": [REPEAT], "tile": [TILE],
+    "block_diag": [BLOCK_DIAG], "_above": [_ABOVE], "tril": [TRIL], "triu": [TRIU],
+    "unfold": [UNFOLD], "_fold_windows": [_FOLD_WINDOWS], "flip": [FLIP], "fliplr": [FLIPLR],
+    "flipud": [FLIPUD], "roll": [ROLL], "rot90": [ROT90], "repeat": [REPEAT], "tile": [TILE],
     "repeat_interleave": [REPEAT_INTERLEAVE_INT, REPEAT_INTERLEAVE_TENSOR, REPEAT_INTERLEAVE_COUNTS],
     "_repeated_positions": [_REPEATED_POSITIONS],
 }

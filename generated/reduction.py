@@ -144,6 +144,25 @@ def _kept(
     return _KEPT.dispatch(input, size, dim, spelling=spelling)
 
 
+def _as_reduced_composite(self: Any, size: Any, dim: Any, keepdim: Any) -> Any:
+    # composite: self if keepdim else reshape(self, kernels.axes.dropped_shape(size, dim))
+    return self if keepdim else ops.reshape(self, kernels.axes.dropped_shape(size, dim))
+
+
+def _as_reduced(
+    input: Tensor, size: rt.Ints, dim: rt.Ints | None, keepdim: bool, **spelling: Any
+) -> Tensor:
+    """_as_reduced(Tensor self, int[] size, int[]? dim, bool keepdim) -> Tensor"""
+    try:
+        size, dim = rt.ints(size), rt.ints(dim)
+        plain = not spelling and isinstance(input, Tensor) and size is not None
+        if plain and type(keepdim) is bool:
+            return _as_reduced_composite(input, size, dim, keepdim)
+    except Exception as error:
+        _AS_REDUCED.excuse(error, input, size, dim, keepdim)
+    return _AS_REDUCED.dispatch(input, size, dim, keepdim, spelling=spelling)
+
+
 def _spread_forward(self: Any, size: Any, dim: Any) -> Any:
     return kernels.axes.spread(self, size, dim)
 
@@ -488,6 +507,8 @@ MEAN = rt.Operator("mean(Tensor self, int[]? dim=None, bool keepdim=False, *, Sc
     combine="mean", fresh=True, term=_mean_forward_term)
 _KEPT = rt.Operator("_kept(Tensor self, int[] size, int[]? dim) -> Tensor", _kept,
     composite=_kept_composite)
+_AS_REDUCED = rt.Operator("_as_reduced(Tensor self, int[] size, int[]? dim, bool keepdim) -> Tensor",
+    _as_reduced, composite=_as_reduced_composite)
 _SPREAD = rt.Operator("_spread(Tensor self, int[] size, int[]? dim) -> Tensor", _spread,
     forward=_spread_forward, composite=_spread_composite, factors=("self",), complex=True,
     axes="(*_) -> size=(*_)")
@@ -516,8 +537,8 @@ COUNT_NONZERO = rt.Operator("count_nonzero(Tensor self, int[]? dim=None) -> Tens
     count_nonzero, forward=_count_nonzero_forward, axes="... *r@dim -> ...", dtype=("int64",),
     combine="sum", term=_count_nonzero_forward_term)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "sum": [SUM], "mean": [MEAN], "_kept": [_KEPT], "_spread": [_SPREAD],
-    "sum_to_size": [SUM_TO_SIZE], "trace": [TRACE], "nansum": [NANSUM], "nanmean": [NANMEAN],
-    "prod": [PROD], "_as": [_AS], "_cofactors": [_COFACTORS], "all": [ALL], "any": [ANY],
-    "count_nonzero": [COUNT_NONZERO],
+    "sum": [SUM], "mean": [MEAN], "_kept": [_KEPT], "_as_reduced": [_AS_REDUCED],
+    "_spread": [_SPREAD], "sum_to_size": [SUM_TO_SIZE], "trace": [TRACE], "nansum": [NANSUM],
+    "nanmean": [NANMEAN], "prod": [PROD], "_as": [_AS], "_cofactors": [_COFACTORS], "all": [ALL],
+    "any": [ANY], "count_nonzero": [COUNT_NONZERO],
 }

@@ -869,46 +869,6 @@ def _kl_div(input: Tensor, other: rt.Operand) -> Tensor:
     return _KL_DIV.dispatch(input, other)
 
 
-def _scipy_cbrt_composite(self: Any) -> Any:
-    # composite: _cbrt(self)
-    return ops._cbrt(self)
-
-
-def _scipy_cbrt(input: Tensor) -> Tensor:
-    """_scipy_cbrt(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.cbrt(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _SCIPY_CBRT.excuse(error, input)
-    return _SCIPY_CBRT.dispatch(input)
-
-
-def _scipy_round_composite(self: Any) -> Any:
-    # composite: round(self)
-    return ops.round(self)
-
-
-def _scipy_round(input: Tensor) -> Tensor:
-    """_scipy_round(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.round(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _SCIPY_ROUND.excuse(error, input)
-    return _SCIPY_ROUND.dispatch(input)
-
-
 def _radian_composite(degrees: Any, minutes: Any, self: Any) -> Any:
     # composite: deg2rad(degrees + minutes / 60 + self / 3600)
     return ops.deg2rad(degrees + minutes / 60 + self / 3600)
@@ -2037,8 +1997,8 @@ def _exp10(input: Tensor) -> Tensor:
     return _EXP10.dispatch(input)
 
 
-class HuberUfuncBackward0(rt.Node):
-    """_huber_ufunc(Tensor delta, Tensor self) -> Tensor"""
+class ScipyHuberBackward0(rt.Node):
+    """_scipy_huber(Tensor delta, Tensor self) -> Tensor"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
@@ -2074,8 +2034,8 @@ class HuberUfuncBackward0(rt.Node):
     forward_mode = "pointwise"
 
 
-def _huber_ufunc(delta: Tensor, input: rt.Operand) -> Tensor:
-    """_huber_ufunc(Tensor delta, Tensor self) -> Tensor"""
+def _scipy_huber(delta: Tensor, input: rt.Operand) -> Tensor:
+    """_scipy_huber(Tensor delta, Tensor self) -> Tensor"""
     try:
         delta_array, self_array, record = delta._array, input._array, rt.mode.record
         plain = delta_array.dtype in rt.REAL and self_array.dtype == delta_array.dtype
@@ -2085,11 +2045,11 @@ def _huber_ufunc(delta: Tensor, input: rt.Operand) -> Tensor:
                 rt.lay_out("operands", result, delta_array, self_array)
             if record and (delta._edge or input._edge):
                 edges = (delta._edge, input._edge)
-                return record(HuberUfuncBackward0, result, edges, (delta_array, self_array))
+                return record(ScipyHuberBackward0, result, edges, (delta_array, self_array))
             return rt.wrap(result)
     except Exception as error:
-        _HUBER_UFUNC.excuse(error, delta, input)
-    return _HUBER_UFUNC.dispatch(delta, input)
+        _SCIPY_HUBER.excuse(error, delta, input)
+    return _SCIPY_HUBER.dispatch(delta, input)
 
 
 class PseudoHuberBackward0(rt.Node):
@@ -5029,11 +4989,6 @@ _NBDTRI = rt.Operator("_nbdtri(Tensor k, Tensor n, Tensor self) -> Tensor", _nbd
 _KL_DIV = rt.Operator("_kl_div(Tensor self, Tensor other) -> Tensor", _kl_div,
     forward=sp.kl_div, composite=_kl_div_composite, kind=("pointwise",),
     promote=("float", ("self", "other")))
-_SCIPY_CBRT = rt.Operator("_scipy_cbrt(Tensor self) -> Tensor", _scipy_cbrt, forward=sp.cbrt,
-    composite=_scipy_cbrt_composite, kind=("pointwise",), promote=("float", ("self",)))
-_SCIPY_ROUND = rt.Operator("_scipy_round(Tensor self) -> Tensor", _scipy_round,
-    forward=sp.round, composite=_scipy_round_composite, kind=("pointwise",),
-    promote=("float", ("self",)))
 _RADIAN = rt.Operator("_radian(Tensor degrees, Tensor minutes, Tensor self) -> Tensor", _radian,
     forward=sp.radian, composite=_radian_composite, kind=("pointwise",),
     promote=("float", ("degrees", "minutes", "self")))
@@ -5095,8 +5050,8 @@ _COTDG = rt.Operator("_cotdg(Tensor self) -> Tensor", _cotdg, forward=sp.cotdg,
     backward=CotdgBackward0, kind=("pointwise",), promote=("float", ("self",)))
 _EXP10 = rt.Operator("_exp10(Tensor self) -> Tensor", _exp10, forward=sp.exp10,
     backward=Exp10Backward0, kind=("pointwise",), promote=("float", ("self",)))
-_HUBER_UFUNC = rt.Operator("_huber_ufunc(Tensor delta, Tensor self) -> Tensor", _huber_ufunc,
-    forward=sp.huber, backward=HuberUfuncBackward0, kind=("pointwise",),
+_SCIPY_HUBER = rt.Operator("_scipy_huber(Tensor delta, Tensor self) -> Tensor", _scipy_huber,
+    forward=sp.huber, backward=ScipyHuberBackward0, kind=("pointwise",),
     promote=("float", ("delta", "self")))
 _PSEUDO_HUBER = rt.Operator("_pseudo_huber(Tensor delta, Tensor self) -> Tensor", _pseudo_huber,
     forward=sp.pseudo_huber, backward=PseudoHuberBackward0, kind=("pointwise",),
@@ -5250,8 +5205,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_gdtria": [_GDTRIA], "_pdtr": [_PDTR], "_pdtrc": [_PDTRC], "_pdtri": [_PDTRI],
     "_fdtr": [_FDTR], "_fdtrc": [_FDTRC], "_fdtri": [_FDTRI], "_bdtr": [_BDTR], "_bdtrc": [_BDTRC],
     "_bdtri": [_BDTRI], "_nbdtr": [_NBDTR], "_nbdtrc": [_NBDTRC], "_nbdtri": [_NBDTRI],
-    "_kl_div": [_KL_DIV], "_scipy_cbrt": [_SCIPY_CBRT], "_scipy_round": [_SCIPY_ROUND],
-    "_radian": [_RADIAN], "_agm": [_AGM], "_chndtr": [_CHNDTR],
+    "_kl_div": [_KL_DIV], "_radian": [_RADIAN], "_agm": [_AGM], "_chndtr": [_CHNDTR],
     "_noncentral_log_density": [_NONCENTRAL_LOG_DENSITY],
     "_normal_log_density": [_NORMAL_LOG_DENSITY], "_log1p_square": [_LOG1P_SQUARE],
     "_owens_t": [_OWENS_T], "_hyp0f1": [_HYP0F1], "_hyp1f1": [_HYP1F1], "_hyp2f1": [_HYP2F1],
@@ -5259,7 +5213,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "_inv_boxcox": [_INV_BOXCOX], "_inv_boxcox1p": [_INV_BOXCOX1P],
     "_boxcox_by_power": [_BOXCOX_BY_POWER], "_powm1": [_POWM1], "_cosm1": [_COSM1],
     "_sindg": [_SINDG], "_cosdg": [_COSDG], "_tandg": [_TANDG], "_cotdg": [_COTDG],
-    "_exp10": [_EXP10], "_huber_ufunc": [_HUBER_UFUNC], "_pseudo_huber": [_PSEUDO_HUBER],
+    "_exp10": [_EXP10], "_scipy_huber": [_SCIPY_HUBER], "_pseudo_huber": [_PSEUDO_HUBER],
     "_gammasgn": [_GAMMASGN], "_poch": [_POCH], "_poch_slope": [_POCH_SLOPE], "_binom": [_BINOM],
     "_hurwitz_zeta": [_HURWITZ_ZETA], "_riemann_zeta": [_RIEMANN_ZETA], "_zetac": [_ZETAC],
     "_zeta_slope": [_ZETA_SLOPE], "_riemann_slope": [_RIEMANN_SLOPE], "_spence": [_SPENCE],

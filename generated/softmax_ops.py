@@ -19,6 +19,16 @@ def _softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
     return kernels.softmax.softmax(self if dtype is None else self.astype(dtype), dim)
 
 
+def _softmax_composite(self: Any, dim: Any, dtype: Any) -> Any:
+    # composite:
+    #     x = self if dtype is None else self.to(dtype)
+    #     terms = exp(x - amax(x, dim, True))
+    #     return terms / sum(terms, dim, True)
+    x = self if dtype is None else rt.cast(self, dtype)
+    terms = ops.exp(x - ops.amax(x, dim, True))
+    return terms / ops.sum(terms, dim, True)
+
+
 class SoftmaxBackward0(rt.Node):
     """softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
 
@@ -102,6 +112,16 @@ def _log_softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
     return kernels.softmax.log_softmax(self if dtype is None else self.astype(dtype), dim)
 
 
+def _log_softmax_composite(self: Any, dim: Any, dtype: Any) -> Any:
+    # composite:
+    #     x = self if dtype is None else self.to(dtype)
+    #     gaps = x - amax(x, dim, True)
+    #     return gaps - log(sum(exp(gaps), dim, True))
+    x = self if dtype is None else rt.cast(self, dtype)
+    gaps = x - ops.amax(x, dim, True)
+    return gaps - ops.log(ops.sum(ops.exp(gaps), dim, True))
+
+
 class LogSoftmaxBackward0(rt.Node):
     """log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
 
@@ -178,12 +198,14 @@ def _log_softmax_backward(
 # What the runtime knows of each entry.
 # fmt: off
 SOFTMAX = rt.Operator("softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-    softmax, forward=_softmax_forward, backward=SoftmaxBackward0, axes="... (n@dim)")
+    softmax, forward=_softmax_forward, composite=_softmax_composite, backward=SoftmaxBackward0,
+    axes="... (n@dim)")
 _SOFTMAX_BACKWARD = rt.Operator("_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _softmax_backward, forward=_softmax_backward_forward, composite=_softmax_backward_composite,
     promote=("common", ("grad_output", "output")), factors=("grad_output",), axes="... (n@dim)")
 LOG_SOFTMAX = rt.Operator("log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-    log_softmax, forward=_log_softmax_forward, backward=LogSoftmaxBackward0, axes="... (n@dim)")
+    log_softmax, forward=_log_softmax_forward, composite=_log_softmax_composite,
+    backward=LogSoftmaxBackward0, axes="... (n@dim)")
 _LOG_SOFTMAX_BACKWARD = rt.Operator("_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _log_softmax_backward, forward=_log_softmax_backward_forward,
     composite=_log_softmax_backward_composite, factors=("grad_output",), axes="... (n@dim)")

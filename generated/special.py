@@ -1141,128 +1141,6 @@ def _scaled_bessel_derivative(input: Tensor, family: str, order: int, times: int
     return _SCALED_BESSEL_DERIVATIVE.dispatch(input, family, order, times)
 
 
-def _expit_ufunc_composite(self: Any) -> Any:
-    # composite: sigmoid(self)
-    return ops.sigmoid(self)
-
-
-def _expit_ufunc(input: Tensor) -> Tensor:
-    """_expit_ufunc(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.expit(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _EXPIT_UFUNC.excuse(error, input)
-    return _EXPIT_UFUNC.dispatch(input)
-
-
-def _logit_ufunc_composite(self: Any) -> Any:
-    # composite: logit(self)
-    return ops.logit(self)
-
-
-def _logit_ufunc(input: Tensor) -> Tensor:
-    """_logit_ufunc(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.logit(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _LOGIT_UFUNC.excuse(error, input)
-    return _LOGIT_UFUNC.dispatch(input)
-
-
-def _gammaln_ufunc_composite(self: Any) -> Any:
-    # composite: lgamma(self)
-    return ops.lgamma(self)
-
-
-def _gammaln_ufunc(input: Tensor) -> Tensor:
-    """_gammaln_ufunc(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.gammaln(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _GAMMALN_UFUNC.excuse(error, input)
-    return _GAMMALN_UFUNC.dispatch(input)
-
-
-def _xlogy_ufunc_composite(self: Any, other: Any) -> Any:
-    # composite: xlogy(self, other)
-    return ops.xlogy(self, other)
-
-
-def _xlogy_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
-    """_xlogy_ufunc(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        plain = plain and self_array.size + other_array.size < rt.LARGE
-        if plain and not (record and (input._edge or other._edge)):
-            result = sp.xlogy(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _XLOGY_UFUNC.excuse(error, input, other)
-    return _XLOGY_UFUNC.dispatch(input, other)
-
-
-def _xlog1py_ufunc_composite(self: Any, other: Any) -> Any:
-    # composite: special_xlog1py(self, other)
-    return ops.special_xlog1py(self, other)
-
-
-def _xlog1py_ufunc(input: Tensor, other: rt.Operand) -> Tensor:
-    """_xlog1py_ufunc(Tensor self, Tensor other) -> Tensor"""
-    try:
-        self_array, other_array, record = input._array, other._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and other_array.dtype == self_array.dtype
-        plain = plain and self_array.size + other_array.size < rt.LARGE
-        if plain and not (record and (input._edge or other._edge)):
-            result = sp.xlog1py(self_array, other_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array, other_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _XLOG1PY_UFUNC.excuse(error, input, other)
-    return _XLOG1PY_UFUNC.dispatch(input, other)
-
-
-def _erf_ufunc_composite(self: Any) -> Any:
-    # composite: erf(self)
-    return ops.erf(self)
-
-
-def _erf_ufunc(input: Tensor) -> Tensor:
-    """_erf_ufunc(Tensor self) -> Tensor"""
-    try:
-        self_array, record = input._array, rt.mode.record
-        plain = self_array.dtype in rt.REAL and self_array.size < rt.LARGE
-        if plain and not (record and input._edge):
-            result = sp.erf(self_array)
-            if result.ndim > 1:
-                rt.lay_out("operands", result, self_array)
-            return rt.wrap(result)
-    except Exception as error:
-        _ERF_UFUNC.excuse(error, input)
-    return _ERF_UFUNC.dispatch(input)
-
-
 # What the runtime knows of each entry.
 # fmt: off
 ERF = rt.Operator("erf(Tensor self) -> Tensor", erf, forward=_erf_forward,
@@ -1326,23 +1204,6 @@ SPECIAL_I1E = rt.Operator("special_i1e(Tensor self) -> Tensor", special_i1e, for
 _SCALED_BESSEL_DERIVATIVE = rt.Operator("_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor",
     _scaled_bessel_derivative, forward=_scaled_bessel_derivative_forward,
     backward=ScaledBesselDerivativeBackward0, kind=("pointwise",), promote=("common", ("self",)))
-_EXPIT_UFUNC = rt.Operator("_expit_ufunc(Tensor self) -> Tensor", _expit_ufunc,
-    forward=sp.expit, composite=_expit_ufunc_composite, kind=("pointwise",),
-    promote=("float", ("self",)))
-_LOGIT_UFUNC = rt.Operator("_logit_ufunc(Tensor self) -> Tensor", _logit_ufunc,
-    forward=sp.logit, composite=_logit_ufunc_composite, kind=("pointwise",),
-    promote=("float", ("self",)))
-_GAMMALN_UFUNC = rt.Operator("_gammaln_ufunc(Tensor self) -> Tensor", _gammaln_ufunc,
-    forward=sp.gammaln, composite=_gammaln_ufunc_composite, kind=("pointwise",),
-    promote=("float", ("self",)))
-_XLOGY_UFUNC = rt.Operator("_xlogy_ufunc(Tensor self, Tensor other) -> Tensor", _xlogy_ufunc,
-    forward=sp.xlogy, composite=_xlogy_ufunc_composite, kind=("pointwise",),
-    promote=("float", ("self", "other")))
-_XLOG1PY_UFUNC = rt.Operator("_xlog1py_ufunc(Tensor self, Tensor other) -> Tensor",
-    _xlog1py_ufunc, forward=sp.xlog1py, composite=_xlog1py_ufunc_composite, kind=("pointwise",),
-    promote=("float", ("self", "other")))
-_ERF_UFUNC = rt.Operator("_erf_ufunc(Tensor self) -> Tensor", _erf_ufunc, forward=sp.erf,
-    composite=_erf_ufunc_composite, kind=("pointwise",), promote=("float", ("self",)), complex=True)
 _POLYGAMMA_OVERLOADS = rt.Overloads(POLYGAMMA, POLYGAMMA_METHOD)
 OPERATORS: dict[str, list[rt.Operator]] = {
     "erf": [ERF], "erfc": [ERFC], "erfinv": [ERFINV], "special_erfcx": [SPECIAL_ERFCX],
@@ -1353,7 +1214,5 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "igamma": [IGAMMA], "igammac": [IGAMMAC], "_igamma_derivative": [_IGAMMA_DERIVATIVE],
     "_gamma_density": [_GAMMA_DENSITY], "i0": [I0], "special_i1": [SPECIAL_I1],
     "_bessel_i": [_BESSEL_I], "special_i0e": [SPECIAL_I0E], "special_i1e": [SPECIAL_I1E],
-    "_scaled_bessel_derivative": [_SCALED_BESSEL_DERIVATIVE], "_expit_ufunc": [_EXPIT_UFUNC],
-    "_logit_ufunc": [_LOGIT_UFUNC], "_gammaln_ufunc": [_GAMMALN_UFUNC],
-    "_xlogy_ufunc": [_XLOGY_UFUNC], "_xlog1py_ufunc": [_XLOG1PY_UFUNC], "_erf_ufunc": [_ERF_UFUNC],
+    "_scaled_bessel_derivative": [_SCALED_BESSEL_DERIVATIVE],
 }

@@ -122,11 +122,14 @@ def _composite(entry: Entry, catalog: Catalog, report: Report) -> trees.Block | 
 
 
 def _check_other_keys(entry: Entry, catalog: Catalog, report: Report) -> None:
-    for formula in filter(None, (entry.patch, entry.ufunc, entry.facts.where, entry.facts.combine)):
+    for formula in filter(
+        None, (entry.patch, *entry.ufuncs, entry.facts.where, entry.facts.combine)
+    ):
         with report:
             forwards.check_python(formula, entry, catalog, report)
-    if entry.ufunc is not None and catalog.claim(entry) is None:
-        report.add(entry.ufunc.text.whole, "this is not a ufunc", "name one, such as `np.add`")
+    for named in entry.ufuncs:
+        if catalog.claim(entry, named) is None:
+            report.add(named.text.whole, "this is not a ufunc", "name one, such as `np.add`")
     with report:
         for sample in entry.samples:
             _check_sample(sample, catalog)
@@ -202,8 +205,8 @@ def _promotion(
     rule, names = entry.promote or source.promote or ("", ())
     if not rule and "pointwise" in kind and (source.forward or source is not entry):
         home = catalog.home(source)
-        claim = home.claim(source)
-        rule = "float" if claim and gives_floats(home.imports.lookup(claim[0])) else "common"
+        claim = home.claim(source) or home.claim(source, *source.ufuncs[:1])
+        rule = "float" if claim and gives_floats(home.imports.lookup(claim.function)) else "common"
     if rule in ("", "none") or not entry.schema.tensors:
         return None
     if not names:

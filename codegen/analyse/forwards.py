@@ -19,9 +19,9 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
     if entry.contiguous:
         return Forward((*_made_contiguous(entry), *entry.forward.body), None, is_arithmetic=False)
     expression = entry.forward.expression
-    claim = None if entry.ufunc else catalog.claim(entry)
+    claim = catalog.claim(entry)
     names = tuple(argument.name for argument in entry.schema.arguments)
-    ufunc = claim[0] if claim and claim[1] == names else None
+    ufunc = claim.function if claim and claim.order == names else None
     is_arithmetic = (
         expression is not None
         and entry.schema.returns_one

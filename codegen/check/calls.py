@@ -191,11 +191,9 @@ class Calls(Expressions):
 
     def ufunc_call(self, node: ast.expr, ufunc: Any, call: ast.Call) -> ast.expr | None:
         """The call of the operator that stands for this ufunc, if one takes these arguments."""
-        entry = self.catalog.ufunc(ufunc)
-        claim = self.catalog.home(entry).claim(entry) if entry else None
-        if entry is None or claim is None:
+        if (claim := self.catalog.ufunc(ufunc)) is None:
             return None
-        by_name = dict(zip(claim[1], call.args, strict=True))
+        entry, by_name = claim.entry, dict(zip(claim.order, call.args, strict=True))
         arguments = [by_name[a.name] for a in entry.schema.arguments if a.name in by_name]
         try:
             binding.choose([entry], ast.Call(call.func, arguments, []))

@@ -6,11 +6,12 @@ import ast
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from codegen.diagnostics import Mistake
 from codegen.parse.entry import Entry
 from codegen.parse.imports import Imports, root_name
+from codegen.parse.syntax import Formula
 
 
 def is_ufunc(value: Any) -> bool:
@@ -20,6 +21,14 @@ def is_ufunc(value: Any) -> bool:
 def gives_floats(value: Any) -> bool:
     """Whether this is a ufunc that has no loop for integers."""
     return is_ufunc(value) and all(loop[-1] in "efdgFDGO" for loop in value.types)
+
+
+class Claim(NamedTuple):
+    """That a ufunc reaches an entry."""
+
+    entry: Entry
+    function: ast.expr
+    order: tuple[str, ...]  # The argument in each of the ufunc's places.
 
 
 class Catalog:
@@ -62,19 +71,19 @@ class Catalog:
         return self.home(entry).built_in is None
 
     def numpy_ufunc(self, entry: Entry) -> ast.expr | None:
-        """The ufunc of NumPy's that an entry stands for."""
+        """The ufunc of NumPy's that an entry's `forward` calls."""
         claim = self.home(entry).claim(entry)
-        return claim[0] if claim and root_name(claim[0]) == "np" else None
+        return claim.function if claim and root_name(claim.function) == "np" else None
 
     def names(self) -> list[str]:
         theirs = self.built_in.names() if self.built_in else []
         return [*self.by_name, *(name for name in theirs if not name.startswith("_"))]
 
-    def claim(self, entry: Entry) -> tuple[ast.expr, tuple[str, ...]] | None:
-        """The ufunc that an entry stands for, and the argument in each of the ufunc's places."""
+    def claim(self, entry: Entry, named: Formula | None = None) -> Claim | None:
+        """The claim to a ufunc that the entry's `ufunc` names, or else that its `forward` calls."""
         names = tuple(argument.name for argument in entry.schema.arguments)
         try:
-            function, order = (entry.ufunc.expression, names) if entry.ufunc else _called(entry)
+            function, order = (named.expression, names) if named else _called(entry)
         except Mistake:  # It is reported where the entry is analysed.
             return None
         if function is None or root_name(function) in names or entry.schema.is_in_place:
@@ -82,9 +91,10 @@ class Catalog:
         ufunc = self.imports.lookup(function)
         if not is_ufunc(ufunc) or sorted(order) != sorted(names) or not entry.schema.tensors:
             return None
-        return function, order[: ufunc.nin]
+        return Claim(entry, function, order[: ufunc.nin])
 
-    def _ufuncs(self) -> dict[Any, Entry]:
+    def claims(self) -> dict[Any, Claim]:
+        """The claim that wins each ufunc."""
         # Whoever names a ufunc has imported its library, so no other need be loaded to find it.
         loaded = frozenset(
             item.name
@@ -92,28 +102,26 @@ class Catalog:
             if item.module in sys.modules or item.name == "np"
         )
         if ("ufuncs", loaded) not in self.memo:
-            found: dict[Any, Entry] = {}
+            found: dict[Any, Claim] = {}
             # An overload that takes tensors everywhere serves every call, so it goes first.
             for entry in sorted(self.entries, key=_takes_scalar):
-                if _first_word(entry) in loaded and (claim := self.claim(entry)):
-                    found.setdefault(self.imports.lookup(claim[0]), entry)
+                for named in (None, *entry.ufuncs):
+                    is_loaded = _first_word(named or entry.forward) in loaded
+                    if is_loaded and (claim := self.claim(entry, named)):
+                        found.setdefault(self.imports.lookup(claim.function), claim)
             self.memo["ufuncs", loaded] = found
         return self.memo["ufuncs", loaded]
 
-    def claims(self) -> set[Entry]:
-        return set(self._ufuncs().values())
-
-    def ufunc(self, value: Any) -> Entry | None:
+    def ufunc(self, value: Any) -> Claim | None:
         built_in = self.built_in.ufunc(value) if self.built_in else None
-        return built_in or self._ufuncs().get(value)
+        return built_in or self.claims().get(value)
 
 
 def _takes_scalar(entry: Entry) -> bool:
     return any(a.base == "Scalar" and not a.keyword_only for a in entry.schema.arguments)
 
 
-def _first_word(entry: Entry) -> str:
-    formula = entry.ufunc or entry.forward
+def _first_word(formula: Formula | None) -> str:
     return formula.text.value.lstrip().partition(".")[0].partition("(")[0] if formula else ""
 
 

@@ -61,7 +61,7 @@ def facts(operator: Operator) -> dict[str, str]:
         "contiguous": "true" if entry.contiguous else "",
         "locally_constant": ", ".join(entry.locally_constant),
         "patch": text(entry.patch),
-        "ufunc": text(entry.ufunc),
+        "ufunc": ", ".join(map(text, entry.ufuncs)),
         "sharding": entry.sharding or "",
         "axes": entry.facts.axes or "",
         "where": text(entry.facts.where),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from codegen import trees
 from codegen.analyse import forwards
 from codegen.analyse.model import Forward, Operator, Table
+from codegen.check.catalog import Claim
 from codegen.lower import bodies, sections, signatures, tangents
 from codegen.lower.filling import LINE_LENGTH, filled
 from codegen.lower.lowering import ArrayFunction, ArrayLowering, Scope, on_tensors
@@ -297,7 +298,7 @@ class Index:
 
 def index(table: Table, names: Names) -> Index:
     found = Index({}, {}, {}, {})
-    claims = table.catalog.claims()
+    claims = table.catalog.claims().values()
     for group in names.groups:
         for name in (group.name, *group.aliases):
             forms = {
@@ -313,17 +314,14 @@ def index(table: Table, names: Names) -> Index:
             place = f"{group.module}.{names.of[entry].function}"
             if entry.schema.overload:
                 found.overloads[overload_name(entry)] = place
-            if entry in claims:
-                spelling, order = _claim(entry, table)
+            for spelling, order in [_claim(c, table) for c in claims if c.entry is entry]:
                 found.ufuncs[spelling] = (place, *order)
     return Index(*(dict(sorted(part.items())) for part in vars(found).values()))
 
 
-def _claim(entry: Entry, table: Table) -> tuple[str, tuple[str, ...]]:
+def _claim(claim: Claim, table: Table) -> tuple[str, tuple[str, ...]]:
     """An entry's ufunc, and its parameter for each of the ufunc's places, if their orders differ."""
-    claim = table.catalog.claim(entry)
-    assert claim is not None
-    function, order = claim
+    entry, function, order = claim
     positional = tuple(a.name for a in entry.schema.arguments if not a.keyword_only)
     if order == positional[: len(order)]:
         return table.imports.spelling(function), ()

@@ -249,7 +249,7 @@ class _EntryReader:
             locally_constant=self.constant_outputs(outputs),
             layout=self.layout(kind),
             patch=self.formula("patch"),
-            ufunc=self.formula("ufunc"),
+            ufuncs=tuple(map(Formula, self.texts("ufunc"))),
             sharding=sharding,
             facts=self.stated(),
             samples=self.texts("samples"),

@@ -41,7 +41,7 @@ class Entry:
     locally_constant: tuple[str, ...]  # Outputs that stay the same when the inputs move a little.
     layout: tuple[str, ...]  # How each output seems to lie in memory: see `runtime.memory.strides`.
     patch: Formula | None
-    ufunc: Formula | None
+    ufuncs: tuple[Formula, ...]
     sharding: str | None
     facts: Stated
     samples: tuple[Text, ...]

@@ -3153,6 +3153,11 @@ ordering:
           above = gather(ranked, -1, _cast(ceil(places.detach()), np.int64))
           weight = _cast(places - below, self.dtype) if interpolation == "linear" else 0.5
           values = lerp(values, above, weight)
+      if interpolation == "linear":
+          # On a rank itself both neighbours are that element, so `q` takes the slope beside it.
+          lower = minimum(below, maximum(start + span - 1, start))
+          gap = gather(ranked, -1, _cast(minimum(lower + 1, start + span), np.int64)) - gather(ranked, -1, _cast(lower, np.int64))
+          values = values + where((places == below) & isfinite(gap), gap, 0) * _cast(places - places.detach(), self.dtype)
       shape = tuple(ranked.shape[:-1])
       if keepdim:
           shape = [1 if dim is None or at == dim % self.dim() else self.shape[at] for at in range(self.dim())]
@@ -5217,7 +5222,11 @@ special:
   - name: special_i0e(Tensor self) -> Tensor
     doc: "`exp(-abs(self)) * i0(self)`, with no needless overflow."
     forward: sp.i0e(self)
-    self: grad * _scaled_bessel_derivative(self, "ive", 0, 1)
+    # Near 0 its kink is left to `abs`, so that a smooth function of it gets its curvature there.
+    composite: |
+      near = abs(self) < 1
+      x = where(near, self, 0)
+      return where(near, i0(x) * exp(-abs(x)), _scaled_bessel_derivative(self, "ive", 0, 0))
     kind: pointwise
     promote: float
     variants: [out]
@@ -5226,7 +5235,10 @@ special:
   - name: special_i1e(Tensor self) -> Tensor
     doc: "`exp(-abs(self)) * i1(self)`, with no needless overflow."
     forward: sp.i1e(self)
-    self: grad * _scaled_bessel_derivative(self, "ive", 1, 1)
+    composite: |
+      near = abs(self) < 1
+      x = where(near, self, 0)
+      return where(near, special_i1(x) * exp(-abs(x)), _scaled_bessel_derivative(self, "ive", 1, 0))
     kind: pointwise
     promote: float
     variants: [out]
@@ -6755,7 +6767,9 @@ scipy_functions:
 
   - name: _fdtrc(Tensor m, Tensor n, Tensor self) -> Tensor
     forward: sp.fdtrc(m, n, self)
-    composite: _betainc(n / 2, m / 2, n / (m * self + n))
+    composite: |
+      whole = m * self + n
+      return where(m * self < n, _betaincc(m / 2, n / 2, m * self / whole), _betainc(n / 2, m / 2, n / whole))
     kind: pointwise
 
   - name: _fdtri(Tensor m, Tensor n, Tensor self) -> Tensor
@@ -7168,7 +7182,7 @@ scipy_functions:
     forward: sp.voigt_profile(self, sigma, gamma)
     composite: |
       point = complex(self, gamma)
-      far = point.abs() > 40 * sigma
+      far = point.abs() > 40 * sigma.abs()
       z, width = where(far, point, 1), where(far, 1, sigma)
       wing = -(_odd_factorial_series((where(far, sigma, 0) / z) ** 2, 1) / z).imag / math.pi
       core = _wofz(point / (width * math.sqrt(2))).real / (width * math.sqrt(2 * math.pi))

@@ -761,6 +761,10 @@ def _quantile_composite_(
     #         above = gather(ranked, -1, _cast(ceil(places.detach()), np.int64))
     #         weight = _cast(places - below, self.dtype) if interpolation == 'linear' else 0.5
     #         values = lerp(values, above, weight)
+    #     if interpolation == 'linear':
+    #         lower = minimum(below, maximum(start + span - 1, start))
+    #         gap = gather(ranked, -1, _cast(minimum(lower + 1, start + span), np.int64)) - gather(ranked, -1, _cast(lower, np.int64))
+    #         values = values + where((places == below) & isfinite(gap), gap, 0) * _cast(places - places.detach(), self.dtype)
     #     shape = tuple(ranked.shape[:-1])
     #     if keepdim:
     #         shape = [1 if dim is None or at == dim % self.dim() else self.shape[at] for at in range(self.dim())]
@@ -801,6 +805,14 @@ def _quantile_composite_(
         above = ops.gather(ranked, -1, ops._cast(ops.ceil(rt.detach(places)), np.int64))
         weight = ops._cast(places - below, self.dtype) if interpolation == "linear" else 0.5
         values = ops.lerp(values, above, weight)
+    if interpolation == "linear":
+        lower = ops.minimum(below, ops.maximum(start + span - 1, start))
+        gap = ops.gather(
+            ranked, -1, ops._cast(ops.minimum(lower + 1, start + span), np.int64)
+        ) - ops.gather(ranked, -1, ops._cast(lower, np.int64))
+        values = values + ops.where((places == below) & ops.isfinite(gap), gap, 0) * ops._cast(
+            places - rt.detach(places), self.dtype
+        )
     shape = tuple(ranked.shape[:-1])
     if keepdim:
         shape = [

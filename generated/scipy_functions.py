@@ -653,8 +653,15 @@ def _fdtr(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
 
 
 def _fdtrc_composite(m: Any, n: Any, self: Any) -> Any:
-    # composite: _betainc(n / 2, m / 2, n / (m * self + n))
-    return ops._betainc(n / 2, m / 2, n / (m * self + n))
+    # composite:
+    #     whole = m * self + n
+    #     return where(m * self < n, _betaincc(m / 2, n / 2, m * self / whole), _betainc(n / 2, m / 2, n / whole))
+    whole = m * self + n
+    return ops.where(
+        m * self < n,
+        ops._betaincc(m / 2, n / 2, m * self / whole),
+        ops._betainc(n / 2, m / 2, n / whole),
+    )
 
 
 def _fdtrc(m: Tensor, n: rt.Operand, input: rt.Operand) -> Tensor:
@@ -2974,13 +2981,13 @@ def _odd_factorial_series(input: Tensor, first: int) -> Tensor:
 def _voigt_profile_composite(self: Any, sigma: Any, gamma: Any) -> Any:
     # composite:
     #     point = complex(self, gamma)
-    #     far = point.abs() > 40 * sigma
+    #     far = point.abs() > 40 * sigma.abs()
     #     z, width = (where(far, point, 1), where(far, 1, sigma))
     #     wing = -(_odd_factorial_series((where(far, sigma, 0) / z) ** 2, 1) / z).imag / math.pi
     #     core = _wofz(point / (width * math.sqrt(2))).real / (width * math.sqrt(2 * math.pi))
     #     return where(far, wing, core)
     point = ops.complex(self, gamma)
-    far = ops.abs(point) > 40 * sigma
+    far = ops.abs(point) > 40 * ops.abs(sigma)
     z, width = (ops.where(far, point, 1), ops.where(far, 1, sigma))
     wing = (
         -ops.imag(ops._odd_factorial_series((ops.where(far, sigma, 0) / z) ** 2, 1) / z) / math.pi

@@ -1020,74 +1020,56 @@ def _bessel_i(input: Tensor, order: int) -> Tensor:
     return _BESSEL_I.dispatch(input, order)
 
 
-class SpecialI0eBackward0(rt.Node):
-    """special_i0e(Tensor self) -> Tensor"""
-
-    @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 'ive', 0, 1)
-        return (grad * kernels.bessel.derivative(0, self, "ive", 0, 1),)
-
-    @staticmethod
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 'ive', 0, 1)
-        return (grad * ops._scaled_bessel_derivative(self, "ive", 0, 1),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
+def _special_i0e_composite(self: Any) -> Any:
+    # composite:
+    #     near = abs(self) < 1
+    #     x = where(near, self, 0)
+    #     return where(near, i0(x) * exp(-abs(x)), _scaled_bessel_derivative(self, 'ive', 0, 0))
+    near = ops.abs(self) < 1
+    x = ops.where(near, self, 0)
+    return ops.where(
+        near, ops.i0(x) * ops.exp(-ops.abs(x)), ops._scaled_bessel_derivative(self, "ive", 0, 0)
+    )
 
 
 def special_i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-abs(self)) * i0(self)`, with no needless overflow."""
     try:
         self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+        plain = out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
             result = sp.i0e(self_array)
             if result.ndim > 1:
                 rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpecialI0eBackward0, result, (input._edge,), (self_array,))
             return rt.wrap(result)
     except Exception as error:
         SPECIAL_I0E.excuse(error, input)
     return SPECIAL_I0E.dispatch(input, out=out)
 
 
-class SpecialI1eBackward0(rt.Node):
-    """special_i1e(Tensor self) -> Tensor"""
-
-    @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 'ive', 1, 1)
-        return (grad * kernels.bessel.derivative(1, self, "ive", 0, 1),)
-
-    @staticmethod
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        (self,) = saved
-        # self: grad * _scaled_bessel_derivative(self, 'ive', 1, 1)
-        return (grad * ops._scaled_bessel_derivative(self, "ive", 1, 1),)
-
-    __slots__ = ()
-    inputs = ("self",)
-    saves = {"self": ("self",)}
-    forward_mode, blockwise = "pointwise", True
+def _special_i1e_composite(self: Any) -> Any:
+    # composite:
+    #     near = abs(self) < 1
+    #     x = where(near, self, 0)
+    #     return where(near, special_i1(x) * exp(-abs(x)), _scaled_bessel_derivative(self, 'ive', 1, 0))
+    near = ops.abs(self) < 1
+    x = ops.where(near, self, 0)
+    return ops.where(
+        near,
+        ops.special_i1(x) * ops.exp(-ops.abs(x)),
+        ops._scaled_bessel_derivative(self, "ive", 1, 0),
+    )
 
 
 def special_i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-abs(self)) * i1(self)`, with no needless overflow."""
     try:
         self_array, record = input._array, rt.mode.record
-        if out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE:
+        plain = out is None and self_array.dtype in rt.REAL and self_array.size < rt.LARGE
+        if plain and not (record and input._edge):
             result = sp.i1e(self_array)
             if result.ndim > 1:
                 rt.lay_out("operands", result, self_array)
-            if record and input._edge:
-                return record(SpecialI1eBackward0, result, (input._edge,), (self_array,))
             return rt.wrap(result)
     except Exception as error:
         SPECIAL_I1E.excuse(error, input)
@@ -1198,9 +1180,9 @@ _BESSEL_I = rt.Operator("_bessel_i(Tensor self, int order) -> Tensor", _bessel_i
     forward=_bessel_i_forward, backward=BesselIBackward0, kind=("pointwise",),
     promote=("common", ("self",)))
 SPECIAL_I0E = rt.Operator("special_i0e(Tensor self) -> Tensor", special_i0e, forward=sp.i0e,
-    backward=SpecialI0eBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    composite=_special_i0e_composite, kind=("pointwise",), promote=("float", ("self",)))
 SPECIAL_I1E = rt.Operator("special_i1e(Tensor self) -> Tensor", special_i1e, forward=sp.i1e,
-    backward=SpecialI1eBackward0, kind=("pointwise",), promote=("float", ("self",)))
+    composite=_special_i1e_composite, kind=("pointwise",), promote=("float", ("self",)))
 _SCALED_BESSEL_DERIVATIVE = rt.Operator("_scaled_bessel_derivative(Tensor self, str family, int order, int times) -> Tensor",
     _scaled_bessel_derivative, forward=_scaled_bessel_derivative_forward,
     backward=ScaledBesselDerivativeBackward0, kind=("pointwise",), promote=("common", ("self",)))

@@ -139,3 +139,16 @@ def test_what_is_clamped_away_contributes_nothing():
 def test_polygamma_of_a_complex_number(n, z):
     found = gs.polygamma(n, gs.tensor(np.array(z))).item()
     assert found == pytest.approx(complex(mp.polygamma(n, z)), rel=1e-11)
+
+
+def test_a_scaled_bessel_function_without_its_scale_is_smooth_at_zero():
+    zero = gs.zeros((), dtype=gs.float64)
+    for scaled, curvature in ((gs.special.i0e, 0.5), (gs.special.i1e, 0)):
+        hessian = gs.func.hessian(lambda x, scaled=scaled: scaled(x) * x.abs().exp())
+        assert hessian(zero).item() == pytest.approx(curvature)
+
+
+def test_a_quantile_has_its_slope_at_the_ends():
+    values = gs.tensor([1.0, 4.0, 2.0])
+    slopes = gs.func.grad(lambda q: gs.quantile(values, q).sum())(gs.tensor([0.0, 1.0]))
+    assert slopes.tolist() == [2, 4]

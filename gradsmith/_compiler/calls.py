@@ -11,6 +11,7 @@ import numpy as np
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.python.building import evaluated
 from gradsmith._compiler.guards.capture import Capture, Leaf
+from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.ir.primitives import DETACH, VALUE_ERRORS, SizeChanged
 from gradsmith._compiler.passes import simplification
@@ -19,7 +20,6 @@ from gradsmith._compiler.passes.rules import pooling
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.pullbacks import gradients
 from gradsmith._compiler.trace.replay import drawn_values, replay
-from gradsmith._compiler.trace.tracing import Array
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
 from runtime.autograd import cones
@@ -286,14 +286,14 @@ class CompiledBackward(Node):
             return grads
         return [None if at is None else grads[at] for at in variant.places]
 
-    def _slowly(self, grad: Any, wanted: Edges) -> list[Any]:
+    def _slowly(self, grad: Any, wanted: Edges) -> list[Array | None]:
         grad = grad.mapped(wrap, tensors=True) if type(grad) is Gradients else wrap(grad)
         grads = self.on_tensors(grad, wanted, None, self.options)
         return [None if tensor is None else tensor._array for tensor in grads]
 
     def on_tensors(
-        self, grad: Any, wanted: Edges, saved: Any, options: tuple[Variant]
-    ) -> list[Any]:
+        self, grad: Any, wanted: Edges, saved: object, options: tuple[Variant]
+    ) -> list[Tensor | None]:
         variant = options[0]
         trace, (_, preserved, again) = variant.trace, self.saved
         arrays = preserved or again.arrays

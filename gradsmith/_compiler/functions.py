@@ -63,9 +63,9 @@ class CompiledFunction:
         # By process: the child of a fork must not wait for a thread that it does not have.
         self.locks: dict[int, threading.RLock] = {}
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
+        found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
         options = self.backend, self.fullgraph
@@ -109,7 +109,7 @@ class CompiledFunction:
             raise RuntimeError("compile: there is no source until a call has been traced")
         return self.latest.variant.executable.source
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **keywords: object) -> Any:
         state = mode.__dict__
         if state["interceptor"]:  # An outer trace takes this function in.
             return self._plainly(arguments, keywords)
@@ -121,7 +121,7 @@ class CompiledFunction:
             )
             return self._eagerly(self._refusal(f"it is called {how}"), arguments, keywords)
         key: Any = [state["enabled"], state["strong_zero"], default_dtype()]
-        borrowed: Any = ()
+        borrowed: Sequence[int] = ()
         try:
             for argument in arguments:
                 if type(argument) not in _TENSORS:
@@ -169,7 +169,7 @@ class CompiledFunction:
             return self._first_call(call, traces, spoilt)
         return self._eagerly(failure, arguments, keywords)
 
-    def _first_call(self, call: _Call, tried: tuple[Trace, ...], spoilt: Trace | None) -> Any:
+    def _first_call(self, call: _Call, tried: tuple[Trace, ...], spoilt: Trace | None) -> object:
         """No trace among `tried` serves. `spoilt` would have, but for a NaN."""
         key, arguments, keywords = call[:3]
         try:
@@ -193,7 +193,7 @@ class CompiledFunction:
 
     def _first_run(
         self, call: _Call, trace: Trace, given: list[Tensor], spoilt: Trace | None
-    ) -> Any:
+    ) -> object:
         if conflict := trace.conflict(given):
             return self._eagerly(self._refusal(conflict), call.arguments, call.keywords)
         failure = None
@@ -226,7 +226,7 @@ class CompiledFunction:
         failure.__cause__ = error
         return failure
 
-    def _plainly(self, arguments: Sequence[object], keywords: dict[str, object]) -> Any:
+    def _plainly(self, arguments: Sequence[object], keywords: dict[str, object]) -> object:
         """The call as it would have been made without `compile`."""
         if lifetime.current.get() is not None:  # The caller is rewritten code.
             return frontend.rewritten(self.function)(*arguments, **keywords)
@@ -234,7 +234,7 @@ class CompiledFunction:
 
     def _eagerly(
         self, refusal: Untraceable, arguments: Sequence[object], keywords: dict[str, object]
-    ) -> Any:
+    ) -> object:
         """An error that tracing met may be the function's own, and then needs no comment."""
         ran = refusal.__cause__ is not None
         result = self._plainly(arguments, keywords) if ran else None

@@ -6,7 +6,8 @@ import copy
 import functools
 import operator
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, SupportsIndex
 
 from gradsmith._compiler.functions import CompiledFunction
 from gradsmith.nn import Module
@@ -14,7 +15,7 @@ from gradsmith.nn import Module
 _OWN = frozenset(("__call__", "__deepcopy__", "__reduce_ex__", "_compiled_call", "_again"))
 
 
-def _delegated(function: Any) -> Any:
+def _delegated(function: Callable[..., object]) -> Any:
     return lambda self, *arguments: function(self._compiled_call.function, *arguments)
 
 
@@ -23,11 +24,11 @@ class CompiledModule(Module):
 
     _compiled_call: CompiledFunction
 
-    def __init__(self, module: Any, backend: str, fullgraph: bool) -> None:
+    def __init__(self, module: Callable[..., object], backend: str, fullgraph: bool) -> None:
         module = module._compiled_call.function if type(module) is CompiledModule else module
         object.__setattr__(self, "_compiled_call", CompiledFunction(module, backend, fullgraph))
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: object, **keywords: object) -> Any:
         return self._compiled_call(*arguments, **keywords)
 
     def __getattribute__(self, name: str) -> Any:
@@ -41,7 +42,7 @@ class CompiledModule(Module):
             return found
 
         @functools.wraps(found)
-        def method(*arguments: Any, **keywords: Any) -> Any:
+        def method(*arguments: object, **keywords: object) -> Any:
             result = found(*arguments, **keywords)
             return self if result is module else result  # `compile(m).eval()` stays compiled.
 
@@ -53,10 +54,10 @@ class CompiledModule(Module):
     __len__, __iter__, __bool__ = _delegated(len), _delegated(iter), _delegated(bool)
     __repr__, __dir__ = _delegated(repr), _delegated(dir)
 
-    def _uncompiled(self) -> Any:
+    def _uncompiled(self) -> Callable[..., object]:
         return self._compiled_call.function
 
-    def _again(self, change: Any) -> tuple[Any, ...]:
+    def _again(self, change: Callable[[object], object]) -> tuple[Any, ...]:
         own = self._compiled_call
         return change(own.function), own.backend, own.fullgraph
 
@@ -66,5 +67,5 @@ class CompiledModule(Module):
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModule:
         return CompiledModule(*self._again(lambda module: copy.deepcopy(module, memo)))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return CompiledModule, self._again(lambda module: module)

@@ -10,7 +10,7 @@ import contextvars
 import gc
 import os
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ from runtime.operators.registry import ops
 from runtime.scopes import ensured, scope
 from runtime.tensor import Tensor, make, wrap
 
+Given = tuple[tuple[object, ...], dict[str, object]]  # A call's arguments and keywords.
+
 _MOST_TRIES = 3  # While what the function reads keeps changing under the trace.
 _pauses: set[object] = set()
 
@@ -47,7 +49,7 @@ class Leaf(NamedTuple):
     """One leaf of a function's result."""
 
     kind: str  # "tensor", "array", "scalar", "size", or "fixed" for a Python value.
-    value: Any = None
+    value: object = None
 
 
 class Capture(NamedTuple):
@@ -57,12 +59,14 @@ class Capture(NamedTuple):
     captured: list[Tensor]
     names: list[str]  # The user's, for each of those.
     guard: Guard  # It gives the tensors that now stand where `captured` stood.
-    arrays: list[tuple[str, Any]]  # The name and the contents of each captured ndarray.
+    arrays: list[tuple[str, ir.Array]]  # The name and the contents of each captured ndarray.
     arrays_now: Guard  # It gives the ndarrays themselves, if the function writes to an input.
     effects: tuple[Effect, ...]  # To be called in turn, each time that the graph has run.
     unrolled: tuple[Untraceable, ...]  # For each loop that could not stay one.
-    originals: dict[Any, Any]  # The array that each constant was copied from, by its contents.
-    result: Any  # A nest like the result.
+    originals: dict[
+        Hashable, ir.Array
+    ]  # The array that each constant was copied from, by its contents.
+    result: object  # A nest like the result.
     leaves: list[Leaf]
     written: tuple[int, ...]  # The inputs that the function wrote to.
     differentiable: tuple[bool, ...]  # For each output.
@@ -71,7 +75,7 @@ class Capture(NamedTuple):
     layouts: Plan | None  # None if the memory of inputs and results makes no difference.
 
 
-def is_traced(leaf: Any, numpy: bool) -> bool:
+def is_traced(leaf: object, numpy: bool) -> bool:
     """Whether an argument is an input of the graph, and not a value that it is made for."""
     if isinstance(leaf, np.ndarray) or (numpy and isinstance(leaf, np.generic)):
         return leaf.dtype.kind in "biufc"
@@ -101,13 +105,13 @@ if hasattr(os, "register_at_fork"):  # A child has none of the threads that woul
 
 def capture(
     function: Callable[..., Any],
-    given: Any,
+    given: Given,
     inputs: Sequence[Tensor],
     run: Runner,
     naming: bool = False,
     careful: bool = False,
 ) -> Capture:
-    """`given` is `(arguments, keywords)`, and `inputs` has a tensor for each traced leaf of it."""
+    """`inputs` has a tensor for each traced leaf of `given`."""
     unrolled: Unrolled = {}
     tries = 0
     while tries < _MOST_TRIES:
@@ -126,7 +130,7 @@ def capture(
 
 
 class _Attempt:
-    def __init__(self, function: Any, given: Any, tracer: WorldTracer) -> None:
+    def __init__(self, function: Callable[..., object], given: Given, tracer: WorldTracer) -> None:
         self.function, self.given, self.start = function, given, start_of(function)
         self.tracer, self.world = tracer, tracer.world
         self.leaves = _trees.leaves(given)
@@ -200,7 +204,7 @@ class _Attempt:
             layouts=plan,
         )
 
-    def _called(self, variables: Sequence[Tensor]) -> Any:
+    def _called(self, variables: Sequence[Tensor]) -> object:
         tracer, world, enabled = self.tracer, self.world, mode.enabled
         shown = self._shown(variables)
         arguments, keywords = given = nests.recast(_trees.rebuilt(self.given, shown), world.fixed)
@@ -220,7 +224,7 @@ class _Attempt:
             self._refuse_if(asks, "it may ask whether an argument is an ndarray; pass a tensor")
         return result
 
-    def _lasting(self, part: Any) -> Any:
+    def _lasting(self, part: object) -> object:
         """A class, key or setting of the result, which every later call will return too."""
         if (original := self.world.original(part)) is not None:
             return original

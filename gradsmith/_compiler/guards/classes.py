@@ -131,7 +131,7 @@ class Classes:
                 and issubclass(world.original(other) or other, kind)
                 or NotImplemented
             )
-        twin = type(kind)(kind.__name__, bases, body)
+        twin: Any = type(kind)(kind.__name__, bases, body)
         world.remember(kind, twin)
         body |= later
         space = ClassNamespace(world, kind, twin)
@@ -147,12 +147,12 @@ class Classes:
     def _watching(self, twin: Any) -> type:
         instances = self.instances
 
-        def attribute(instance: object, name: str) -> Any:
+        def attribute(instance: Any, name: str) -> Any:
             if (space := instances.get(id(instance))) is not None:
                 space.fetch_all() if name in _TAKE_EVERYTHING else space.fetch(name)
             return super(twin, instance).__getattribute__(name)
 
-        def delete(instance: object, name: str) -> None:
+        def delete(instance: Any, name: str) -> None:
             if (space := instances.get(id(instance))) is not None:
                 space.fetch(name)
             super(twin, instance).__delattr__(name)

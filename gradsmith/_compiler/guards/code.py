@@ -27,7 +27,7 @@ _ABOUT_FUNCTIONS = ("__name__", "__qualname__", "__module__", "__doc__", "__anno
 class Watching(Dispatcher):
     """The front end's dispatcher, for a trace."""
 
-    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    def call(self, function: Any, /, *arguments: object, **keywords: object) -> Any:
         if type(function) in (types.MethodType, types.BuiltinMethodType):
             if not issubclass(type(function.__self__), types.ModuleType | types.NoneType):
                 purity.check_method(function, arguments, keywords)
@@ -114,7 +114,9 @@ class Code:
         self.changed = usage.changed | self.changed
         return usage.variables
 
-    def _attributes(self, function: Any, twin: Any, name: str, is_trusted: bool) -> None:
+    def _attributes(
+        self, function: types.FunctionType, twin: types.FunctionType, name: str, is_trusted: bool
+    ) -> None:
         world, guards = self.world, self.world.guards
         known = guards.known(function)
         if not is_trusted:  # Reloading a module in a notebook replaces it.
@@ -126,8 +128,8 @@ class Code:
         vars(twin).clear()
         Namespace(world, vars(function), vars(twin), guards.known(vars(function))).fetch_all()
 
-    def _builtin(self, name: str, function: Any) -> None:
-        value = function.__builtins__.get(name, MISSING)
+    def _builtin(self, name: str, function: types.FunctionType) -> None:
+        value = function.__builtins__.get(name, MISSING)  # type: ignore[attr-defined]
         if value is not MISSING and name not in self._builtins:
             self._builtins[name] = self._id if value is id else self.world.fixed(value, name)
 
@@ -144,7 +146,7 @@ class Code:
         if not purity.is_trusted(module.__name__):
             return self._namespace(vars(module))[0]
 
-        def offered(name: str) -> Any:
+        def offered(name: str) -> object:
             """A trusted library's attributes are taken not to change."""
             with switched(interceptor=None, transforms=0):  # It may load something.
                 value = getattr(module, name)
@@ -166,7 +168,7 @@ class Code:
         if not purity.takes_seed(value):
             return value
 
-        def seeded(*arguments: Any, **keywords: Any) -> Any:
+        def seeded(*arguments: object, **keywords: object) -> Any:
             purity.check_seed(value, arguments, keywords)
             return value(*arguments, **keywords)
 
@@ -180,7 +182,7 @@ class Code:
             private["__builtins__"] = self._builtins
             space = Namespace(self.world, entries, private, self.world.guards.known(entries))
 
-            def attribute(module: types.ModuleType, name: str) -> Any:
+            def attribute(module: types.ModuleType, name: str) -> object:
                 space.fetch_all() if name == "__dict__" else space.fetch(name)
                 if name not in private:
                     space.fetch("__getattr__")

@@ -158,7 +158,7 @@ def _is_resource(kind: type) -> bool:
     return is_random or "__del__" in vars(kind) or purity.is_impure(kind)
 
 
-def _native(world: Twins, value: Any, code: str, method: str = "__iter__") -> str:
+def _native(world: Twins, value: object, code: str, method: str = "__iter__") -> str:
     if type(value) is storage_of(type(value)) or type(value).__module__.startswith("gradsmith."):
         return code if method == "__iter__" else f"{code}.{method}()"
     return f"{world.guards.known(getattr(storage_of(type(value)), method))}({code})"
@@ -223,8 +223,8 @@ def _member_name(holder: str, key: object) -> str:
     return f"{path}.{key}" if last in _REGISTRIES else key
 
 
-def _slots(world: Twins, value: Any, twin: Any, place: Place) -> None:
-    def held(holder: Any) -> list[Any]:
+def _slots(world: Twins, value: object, twin: object, place: Place) -> None:
+    def held(holder: object) -> list[Any]:
         return [_slot(holder, name) for name in names]
 
     def changes() -> Iterator[Change]:
@@ -259,7 +259,7 @@ class _Members(Namespace):
         return place._replace(name=self.path + name) if name in _REGISTRIES else place
 
 
-def _attributes(world: Twins, classes: Classes, value: Any, twin: Any, place: Place) -> None:
+def _attributes(world: Twins, classes: Classes, value: object, twin: object, place: Place) -> None:
     original, private = (object.__getattribute__(holder, "__dict__") for holder in (value, twin))
     if isinstance(value, _MUTABLE) and type(value).__module__.startswith("gradsmith."):
         return
@@ -276,14 +276,14 @@ def _attributes(world: Twins, classes: Classes, value: Any, twin: Any, place: Pl
 class _SelfContained(pickle.Pickler):
     """It refuses whatever would carry unguarded state or the user's code into a copy."""
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         home = purity.home_of(value) if callable(value) else type(value).__module__
         if not purity.is_trusted(home) or str(home).startswith(("numpy.random", "runtime.")):
             raise pickle.PicklingError(f"it holds something of {home}")
         return NotImplemented
 
 
-def _pickled(world: Twins, value: Any, place: Place) -> Any:
+def _pickled(world: Twins, value: object, place: Place) -> Any:
     """A library's object whose state is not in its attributes, such as a DataFrame."""
     file, guards = io.BytesIO(), world.guards
     try:

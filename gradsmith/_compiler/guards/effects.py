@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import logging
 import operator
 import types
 import warnings
@@ -74,14 +75,14 @@ class Effects:
             return self.query(value)
         return None
 
-    def logger(self, logger: Any) -> types.SimpleNamespace:
+    def logger(self, logger: logging.Logger) -> types.SimpleNamespace:
         twins = {name: functools.partial(self.put_off, getattr(logger, name)) for name in _LEVELS}
         return types.SimpleNamespace(isEnabledFor=self.query(logger.isEnabledFor), **twins)
 
     def query(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A twin that calls `function` itself, as the guard then does on every call."""
 
-        def ask(*arguments: Any, **keywords: Any) -> Any:
+        def ask(*arguments: object, **keywords: object) -> object:
             call = self._bound(function, arguments, keywords)
             with switched(interceptor=None, transforms=0):
                 answer = call()
@@ -90,7 +91,9 @@ class Effects:
 
         return ask
 
-    def put_off(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> None:
+    def put_off(
+        self, function: Callable[..., Any], /, *arguments: object, **keywords: object
+    ) -> None:
         """The call comes from a frame that bears the user's line, which logs and warnings show."""
         if self._filtering and function is warnings.warn:
             raise Untraceable("it warns inside catch_warnings")
@@ -111,7 +114,7 @@ class Effects:
         arguments: Sequence[object],
         keywords: dict[str, object],
     ) -> Effect:
-        def original(value: Any) -> Any:
+        def original(value: object) -> object:
             if is_constant(value) or (type(value) is type and is_trusted(value.__module__)):
                 return value
             if (found := self.world.original(value)) is None:
@@ -122,12 +125,16 @@ class Effects:
         named = {name: original(value) for name, value in keywords.items()}
         return functools.partial(function, *map(original, arguments), **named)
 
-    def _print(self, *items: object, file: Any = None, flush: bool = False, **style: Any) -> None:
+    def _print(
+        self, *items: object, file: object = None, flush: bool = False, **style: Any
+    ) -> None:
         text = io.StringIO()
         print(*items, file=text, **style)
         self.put_off(print, text.getvalue(), end="", file=file, flush=flush)
 
-    def _filter(self, function: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+    def _filter(
+        self, function: Callable[..., None], *arguments: object, **keywords: object
+    ) -> None:
         if self._filtering:
             self._bound(function, arguments, keywords)()
         else:

@@ -41,7 +41,7 @@ def same_items(items: Sequence[object], before: Sequence[object]) -> bool:
     )
 
 
-def same_contents(array: Any, copy: Any) -> bool:
+def same_contents(array: ir.Array, copy: ir.Array) -> bool:
     if array.shape != copy.shape or array.dtype != copy.dtype:
         return False
     if array.nbytes < 1 << 14 or array.dtype.kind not in "fiub" or array.itemsize > 8:

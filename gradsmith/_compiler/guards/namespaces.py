@@ -34,12 +34,12 @@ class Namespace:
             for name in list(self.original):
                 self.fetch(name)
 
-    def give(self, name: str, value: Any) -> None:
+    def give(self, name: str, value: object) -> None:
         self.given[name] = value
         if value is not MISSING:
             self.put(name, value)
 
-    def put(self, name: str, value: Any) -> None:
+    def put(self, name: str, value: object) -> None:
         self.twin[name] = value
 
     def storer(self, name: str) -> Callable[[Any], object]:
@@ -91,7 +91,7 @@ class ClassNamespace(Namespace):
         super().__init__(world, vars(original), vars(twin), world.guards.known(vars(original)))
         self.classes = original, twin
 
-    def put(self, name: str, value: Any) -> None:
+    def put(self, name: str, value: object) -> None:
         type.__setattr__(self.classes[1], name, value)
 
     def storer(self, name: str) -> Callable[[Any], object]:
@@ -112,7 +112,7 @@ class CellNamespace(Namespace):
         elif not original:  # Only an empty cell equals an empty cell.
             self.world.guards.fail_if(f"{self.code} != {self.world.guards.known(types.CellType())}")
 
-    def put(self, name: str, value: Any) -> None:
+    def put(self, name: str, value: object) -> None:
         self.twin.cell_contents = value
 
     def storer(self, name: str) -> Callable[[Any], object]:

@@ -21,7 +21,7 @@ def key_of(value: object) -> Hashable:
     return ir.key_of(value) if is_constant(value) else id(value)
 
 
-def structure(tree: Any) -> Hashable:
+def structure(tree: object) -> Hashable:
     """Equal for nests that differ only in their leaves."""
     if isinstance(tree, list | tuple):
         return type(tree), *map(structure, tree)

@@ -60,7 +60,7 @@ def is_trusted(module: object) -> bool:
     return module in registry.packs or module.rpartition(".")[0] in registry.packs
 
 
-def home_of(value: Any) -> str | None:
+def home_of(value: object) -> str | None:
     """The module whose code a callable runs, which `functools.wraps` may have disguised."""
     if type(value) is types.FunctionType:
         return value.__globals__.get("__name__")
@@ -74,7 +74,7 @@ def home_of(value: Any) -> str | None:
     return getattr(value, "__module__", None) or type(value).__module__
 
 
-def is_published(value: Any) -> bool:
+def is_published(value: object) -> bool:
     """Whether it is a library's own fixture, such as `np.sin`, `np.r_` or `stats.norm`."""
     if isinstance(name := getattr(value, "__qualname__", None), str):
         home = getattr(value, "__module__", None)
@@ -86,7 +86,7 @@ def is_published(value: Any) -> bool:
     return module is not None and any(item is value for item in list(vars(module).values()))
 
 
-def is_impure(function: Any) -> bool:
+def is_impure(function: object) -> bool:
     """Whether a function or class of a trusted library reaches beyond its arguments."""
     home = f"{getattr(function, '__module__', None) or home_of(function)}."
     name = getattr(function, "__name__", "")
@@ -99,7 +99,7 @@ def is_impure(function: Any) -> bool:
     return name in _IMPURE_BUILTINS and home != "re."
 
 
-def takes_seed(function: Any) -> bool:
+def takes_seed(function: Callable[..., object]) -> bool:
     """Whether a trusted function or class is pure only if it is given a seed."""
     home, name = f"{home_of(function)}.", getattr(function, "__name__", "")
     if home.startswith(RANDOM_MODULES):
@@ -111,7 +111,9 @@ def takes_seed(function: Any) -> bool:
     return name == "rvs" or _position_of_seed(function) is not None
 
 
-def check_seed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+def check_seed(
+    function: Callable[..., object], arguments: Sequence[object], keywords: Mapping[str, object]
+) -> None:
     is_generator = f"{home_of(function)}.".startswith(RANDOM_MODULES)
     at = 0 if is_generator else _position_of_seed(function)
     seeds = [keywords.get(name) for name in (*_SEEDS, "entropy")]
@@ -120,7 +122,7 @@ def check_seed(function: Any, arguments: Sequence[Any], keywords: Mapping[str, A
         raise Untraceable(f"it calls {function.__name__} with no seed")
 
 
-def check_method(method: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+def check_method(method: Any, arguments: Sequence[object], keywords: Mapping[str, object]) -> None:
     """Objects that a trusted library made during the trace have no twins to seal their methods."""
     function, name = getattr(method, "__func__", method), getattr(method, "__name__", "__")
     home = home_of(function)

@@ -6,7 +6,7 @@ import io
 import pickle
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.guards.world import World
@@ -18,6 +18,7 @@ from gradsmith._compiler.trace.tracing import Runner
 from gradsmith._tensors import is_wrapped
 from runtime.tensor import Tensor, make
 
+_Result = TypeVar("_Result")
 Unrolled = dict[ir.Origin | None, Untraceable]  # Why, by the line of the loop.
 
 
@@ -47,7 +48,7 @@ class WorldTracer(Differentiating):
         """`func.scan` as one node, or None if it must be unrolled."""
         return self.staged(body, lambda: scans.scan(self, body, init, xs, length, reverse))
 
-    def staged(self, body: Callable[..., Any], attempt: Callable[[], Any]) -> Any:
+    def staged(self, body: Callable[..., object], attempt: Callable[[], _Result]) -> _Result | None:
         """What `attempt` gives, which traces `body` for all steps. None means that it cannot."""
         origin = origins.origin_of(origins.user_frame())
         if origin in self.unrolled:
@@ -93,14 +94,14 @@ class _Footprint(pickle.Pickler):
         super().__init__(file)
         self.world = world
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: object) -> int | None:
         kind = type(value)
         is_fixed = issubclass(kind, type | types.ModuleType | Tensor) or is_wrapped(value)
         is_ours = kind.__module__.startswith(("runtime.", "gradsmith._compiler."))
         is_ours = is_ours or kind.__module__.startswith("gradsmith.frontend.")
         return id(value) if is_fixed or is_ours or self.world.is_twin(value) else None
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if type(value) is types.FunctionType:
             held = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
             return list, (), None, iter([*held, vars(value)])

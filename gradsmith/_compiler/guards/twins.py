@@ -64,11 +64,13 @@ class Twins(abc.ABC):
         self.generators = [default_generator]  # Each gives a generator that outlives the call.
         self.tallied: list[tuple[str, object]] = []
         self.watchers: list[Callable[[], Iterator[Change]]] = []
-        self._twins: dict[int, tuple[Any, Any]] = {}  # By the original's id, which keeps it alive.
+        self._twins: dict[int, tuple[object, Any]] = (
+            {}
+        )  # By the original's id, which keeps it alive.
         self._places: dict[int, Place] = {}
         self._originals: dict[int, Any] = {}
 
-    def twin(self, value: Any, place: Place) -> Any:
+    def twin(self, value: object, place: Place) -> Any:
         """What the trace is given for `value`, which the guard will look for at `place`."""
         if is_constant(value):
             self.guards.pin(place, value)
@@ -86,17 +88,17 @@ class Twins(abc.ABC):
             place = place if place.is_fixed else self.guards.fixed(value, place.name)
         return self.once(value, functools.partial(self._made, value, place))
 
-    def once(self, value: Any, make: Callable[[], Any]) -> Any:
+    def once(self, value: object, make: Callable[[], object]) -> Any:
         if id(value) not in self._twins:
             self.remember(value, make())
         return self._twins[id(value)][1]
 
-    def remember(self, value: Any, twin: Any) -> None:
+    def remember(self, value: object, twin: object) -> None:
         """A twin is known before it is filled, since what it holds may hold it."""
         self._twins[id(value)] = value, twin
         self._originals[id(twin)] = value
 
-    def fixed(self, value: Any, name: str = "") -> Any:
+    def fixed(self, value: object, name: str = "") -> Any:
         """The twin of something that is known to be the same on every call."""
         return value if is_constant(value) else self.twin(value, self.guards.fixed(value, name))
 
@@ -116,7 +118,7 @@ class Twins(abc.ABC):
             self.guards.pin(self._places[id(value)], value)
         return value
 
-    def sealed(self, value: Any, name: str) -> Sealed:
+    def sealed(self, value: object, name: str) -> Sealed:
         what = f"`{name}`" if name else f"a {type(value).__name__}"
         trouble = "whose effects cannot be seen" if callable(value) else "which cannot be guarded"
         return Sealed(f"it uses {what}, {trouble}", lambda: self.kind(type(value)))
@@ -132,6 +134,8 @@ class Twins(abc.ABC):
         """A new twin, by whichever maker suits the value."""
 
 
-def is_function(builtin: Any) -> bool:
+def is_function(builtin: object) -> bool:
     """Whether something written in C is bound to no object."""
-    return issubclass(type(builtin.__self__), types.ModuleType | type | types.NoneType)
+    return issubclass(
+        type(getattr(builtin, "__self__", None)), types.ModuleType | type | types.NoneType
+    )

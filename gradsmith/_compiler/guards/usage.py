@@ -27,12 +27,13 @@ def usage_of(code: types.CodeType, file: str) -> Usage:
     """`file` is part of the key, since code objects from different files can be equal."""
     source = source_of(code)
     if source is None:
-        names = _names_in(code)
-        return Usage(names, names, frozenset(), {}, False, True)
+        return Usage(_names_in(code), _names_in(code), frozenset(), {}, False, True)
     nodes = list(ast.walk(source.node))
     tallies = {tally for node in nodes if (tally := _tally_in(node))}
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
-    variables, read, tallied = {"__class__"}, set(), set()
+    variables = {"__class__"}
+    read: set[str] = set()
+    tallied: set[str] = set()
     assigned: dict[str, Origin] = {}
     called: dict[str, Origin] = {}
     for node in nodes:

@@ -28,7 +28,7 @@ from gradsmith.frontend import registry
 from runtime.generator import Generator
 from runtime.tensor import Tensor
 
-_FIELD = type(collections.namedtuple("Record", "field").field)
+_FIELD = type(vars(collections.namedtuple("Record", "field"))["field"])
 _INERT = (object, _FIELD, re.Pattern, types.NotImplementedType, types.UnionType, types.GenericAlias)
 
 

@@ -17,6 +17,7 @@ from gradsmith._compiler.ir.editing import (
     without_dead_code,
 )
 from gradsmith._compiler.ir.graphs import (
+    Array,
     Backend,
     Branch,
     Call,
@@ -44,6 +45,7 @@ from gradsmith._compiler.ir.stages import shown, stage, watching
 from gradsmith._compiler.ir.verifier import Malformed, verify
 
 __all__ = [
+    "Array",
     "Backend",
     "Branch",
     "Call",

@@ -59,9 +59,9 @@ def substituted(node: _Node, replacements: Mapping[Value, Value]) -> _Node:
     if replacements.keys().isdisjoint(node.operands):
         return node
     arguments = mapped(node.arguments, lambda value: replacements.get(value, value))
-    if type(node) is Call:
+    if isinstance(node, Call):  # This is several times faster.
         return Call(node.operator, arguments, node.outputs, node.origin)  # type: ignore[return-value]
-    return node.replace(arguments=arguments)  # type: ignore[return-value]
+    return node.replace(arguments=arguments)
 
 
 def reading(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:

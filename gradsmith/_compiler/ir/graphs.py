@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from runtime.operators.operator import Operator
 
+Array = NDArray[Any]
+_Kinds = type | tuple[type, ...]
 NESTS = (list, tuple, slice)  # The arguments that may have values inside.
 
 
@@ -270,7 +273,7 @@ class Backend(Protocol):
         """The inputs at `steady` are leaves or private copies: no write comes before backward."""
 
 
-def mapped(argument: Any, change: Callable[[Any], Any], kind: Any = Value) -> Any:
+def mapped(argument: object, change: Callable[[Any], Any], kind: _Kinds = Value) -> Any:
     """An argument with `change` applied to each instance of `kind` inside it."""
     if isinstance(argument, kind):
         return change(argument)
@@ -289,7 +292,7 @@ def mapped(argument: Any, change: Callable[[Any], Any], kind: Any = Value) -> An
     return items if isinstance(argument, list) else tuple(items)
 
 
-def values_in(arguments: Iterable[Any], kind: Any = Value) -> list[Any]:
+def values_in(arguments: Iterable[object], kind: _Kinds = Value) -> list[Any]:
     found = []
     for item in arguments:
         if isinstance(item, kind):
@@ -301,19 +304,19 @@ def values_in(arguments: Iterable[Any], kind: Any = Value) -> list[Any]:
     return found
 
 
-def key_of(argument: Any) -> Any:
+def key_of(argument: object) -> Hashable:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(argument)
     if kind is Value or kind is int or argument is None:
         return argument
-    if kind is slice:
-        return kind, key_of((argument.start, argument.stop, argument.step))
+    if isinstance(argument, slice):
+        return "slice", key_of((argument.start, argument.stop, argument.step))
     if isinstance(argument, list | tuple):
         return tuple([key_of(item) for item in argument])
     return kind, repr(argument) if isinstance(argument, float | complex | np.inexact) else argument
 
 
-def constant(contents: Any) -> Value:
+def constant(contents: ArrayLike) -> Value:
     """A value that holds a private copy of an array, or a NumPy scalar."""
     array = np.array(contents)
     array.flags.writeable = False

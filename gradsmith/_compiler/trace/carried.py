@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,17 +24,17 @@ class Number(ndarray):
         self._tensor, self._scalar = tensor, True
 
 
-def _operand(value: Any, counts: bool) -> Any:
+def _operand(value: object, counts: bool) -> object:
     if type(value) is Number:
-        value = wrap(value._tensor, True)
-        return value.astype(np.int64) if counts and value.dtype.kind == "b" else value
+        array = wrap(value._tensor, True)
+        return array.astype(np.int64) if counts and array.dtype.kind == "b" else array
     return int(value) if counts and type(value) is bool else value
 
 
-def _method(name: str, counts: bool, reflected: bool = False) -> Any:
+def _method(name: str, counts: bool, reflected: bool = False) -> Callable[..., object]:
     function = getattr(operator, f"__{name}__")
 
-    def method(*operands: Any) -> Any:
+    def method(*operands: object) -> object:
         is_python = all(type(value) in (Number, bool, int, float, complex) for value in operands)
         given = [_operand(value, counts and is_python) for value in operands]
         result = function(*given[:: -1 if reflected else 1])

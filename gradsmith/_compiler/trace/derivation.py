@@ -12,7 +12,7 @@ from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.trace.pullbacks import Differentiating, Names
 from gradsmith._compiler.trace.replay import drawn_values, replay
 from gradsmith._compiler.trace.sizes import example_of
-from gradsmith._compiler.trace.tracing import Array, Runner
+from gradsmith._compiler.trace.tracing import Runner
 from runtime.autograd.zeros.marks import marked, unmarked
 from runtime.dispatch.gradients import each_gradient
 from runtime.graph.nodes import Node
@@ -23,7 +23,7 @@ from runtime.tensor import Tensor
 def derived(
     graph: ir.Graph,
     run: Runner,
-    examples: Sequence[Array],
+    examples: Sequence[ir.Array],
     wanted: Sequence[bool],
     seeded: Sequence[bool],
     careful: bool = False,

@@ -7,7 +7,6 @@ inputs with the same strides, if such a decision mattered.
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -26,7 +25,7 @@ from runtime.operators.operator import Operator
 from runtime.tensor import Symbolic, Tensor
 
 # The view operators that may have to copy, and how many long axes it takes for that.
-_MAY_COPY = {"reshape": 2, "flatten": 2, "ravel": 1}
+_MAY_COPY = {ir.Pattern("reshape | flatten"): 2, ir.Pattern("ravel"): 1}
 
 
 class Alias(NamedTuple):
@@ -96,9 +95,10 @@ class Layouts:
 
     def viewed(self, operator: Operator | None, results: Sequence[Tensor], source: Tensor) -> None:
         """These lie in the memory of `source`: as its views, or with None as its new value."""
+        least = [count for view, count in _MAY_COPY.items() if operator and view.is_for(operator)]
         for result in results:
             self._set(result, self._follows(source))
-            if operator and _long_axes(source) >= _MAY_COPY.get(operator.name, math.inf):
+            if least and _long_axes(source) >= least[0]:
                 self.chose(source, result)
 
     def _set(self, tensor: Tensor, follows: bool) -> None:

@@ -83,7 +83,9 @@ class Differentiating(Tracer):
         if not general.is_recorded(arguments):
             return super().apply(node, arguments)
         constant = _without_history(node, [tensor._edge is not None for tensor in arguments])
-        rule = CustomBackward if isinstance(node, ir.Custom) else BranchBackward
+        rule: type[NestedBackward] = (
+            CustomBackward if isinstance(node, ir.Custom) else BranchBackward
+        )
         if isinstance(node, ir.Loop):
             rule, body = LoopBackward, node.body
             outputs = (*body.outputs, *body.inputs[: node.carries])

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir.origins import Untraceable
@@ -78,7 +77,7 @@ def _alike(values: Sequence[ir.Value], others: Sequence[ir.Value]) -> bool:
 
 
 def _body(
-    tracer: Tracer, step: Step, examples: list[NDArray[np.generic]], count: int, runs: bool
+    tracer: Tracer, step: Step, examples: list[ir.Array], count: int, runs: bool
 ) -> tuple[ir.Graph, list[Tensor]]:
     def function(inputs: list[Tensor]) -> list[Tensor]:
         boxes = [tensor._box for tensor in inputs[count:]]
@@ -96,7 +95,7 @@ def _body(
 def _traced(
     tracer: Tracer,
     function: Callable[[list[Tensor]], list[Tensor]],
-    examples: list[NDArray[np.generic]],
+    examples: list[ir.Array],
     runs: bool,
 ) -> _Open:
     """`runs` says whether the call that is being traced would run the region on these examples."""

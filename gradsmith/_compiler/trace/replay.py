@@ -61,8 +61,7 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
         return []  # The call that it follows makes it anew.
     if operator is primitives.REQUIRE:
         if tracer is not None:
-            left, relation, right = arguments
-            tracer.sizes.compared(left, relation, right, by_user=True)
+            tracer.sizes.compared(*arguments)
         return []
     if operator in (primitives.EXTENT, primitives.COMPUTE):
         return [operator.forward(*arguments)]
@@ -109,6 +108,7 @@ class NestedBackward(Node):
     inputs = ("tensors",)
     saves = {"tensors": inputs, "result": inputs}  # noqa: RUF012
     notes = ("len(tensors)", "node")
+    takes_batches = False  # A region's inputs are traced values, which have no batch axis.
 
     @classmethod
     def recorded(

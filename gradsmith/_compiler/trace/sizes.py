@@ -7,11 +7,11 @@ value, as if the data had been larger. It tells sizes that must be equal from th
 from __future__ import annotations
 
 import operator
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import origins, primitives
@@ -36,7 +36,7 @@ class Recorder(Protocol):
     ) -> None: ...
 
 
-def _arithmetic(sign: str, reflected: bool = False) -> Any:
+def _arithmetic(sign: str, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
     def method(self: Symbol, other: Any) -> Any:
         if not _is_number(other):
             return NotImplemented
@@ -47,25 +47,26 @@ def _arithmetic(sign: str, reflected: bool = False) -> Any:
     return method
 
 
-def _comparison(relation: str) -> Any:
+def _comparison(relation: str) -> Callable[[Symbol, Any], Any]:
     def method(self: Symbol, other: Any) -> Any:
         if not _is_number(other):
             return NotImplemented
-        by_user = not origins.is_library(sys._getframe(1).f_globals.get("__name__"))
         other = other.item() if isinstance(other, np.generic) else other
-        return self.sizes.compared(self, relation, other, by_user)
+        if relation in ("==", "!=") and self.sizes.may_pass_as_different(self, other):
+            return relation == "!="
+        return self.sizes.compared(self, relation, other)
 
     return method
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, Symbol | int | float | np.integer | np.float64)
 
 
 class Symbol(Symbolic):
     """A number whose uses are traced. Whatever Python learns of it, the graph checks."""
 
-    def __init__(self, sizes: Sizes, example: Any, grown: Any, is_count: bool) -> None:
+    def __init__(self, sizes: Sizes, example: Any, grown: float, is_count: bool) -> None:
         self.sizes, self.example, self.grown, self.is_count = sizes, example, grown, is_count
         self.kind = type(example)
         self.value = ir.Size((), np.dtype(self.kind))
@@ -83,37 +84,37 @@ class Symbol(Symbolic):
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
 
     def __hash__(self) -> int:
-        if origins.is_library(sys._getframe(1).f_globals.get("__name__")):
-            return object.__hash__(self)
         return hash(float(self))
 
-    def __round__(self, digits: int | None = None) -> Any:
+    def __round__(self, digits: int | None = None) -> float:
         return round(self.kind(float(self)), digits)
 
     def conjugate(self) -> Symbol:
         return self
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Length:
         return 0 - self
 
     def __bool__(self) -> bool:
-        return self.sizes.compared(self, "!=", 0, True)
+        return self.sizes.compared(self, "!=", 0)
 
     def __index__(self) -> int:
-        self.sizes.compared(self, "==", self.example, True)
+        self.sizes.compared(self, "==", self.example)
         return operator.index(self.example)
 
     def __float__(self) -> float:
-        self.sizes.compared(self, "==", self.example, True)
+        self.sizes.compared(self, "==", self.example)
         return float(self.example)
 
     def __int__(self) -> int:
         return int(float(self))
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> ir.Array:
         return np.array(self.kind(float(self)), dtype)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
+    ) -> object:
         from gradsmith.numpy._array import lift
 
         return getattr(ufunc, method)(*ir.mapped(inputs, lift, Symbol), **keywords)
@@ -126,22 +127,25 @@ class Symbol(Symbolic):
         return format(self.kind(float(self)) if is_live else self.example, style)
 
 
-def example_of(size: Any) -> Any:
+Length = Symbol | int | float
+
+
+def example_of(size: object) -> Any:
     return size.example if isinstance(size, Symbol) else size
 
 
-def _grown(size: Any) -> Any:
+def _grown(size: Length) -> float:
     size = _resolved(size)
     return size.grown if isinstance(size, Symbol) else size
 
 
-def _resolved(size: Any) -> Any:
+def _resolved(size: Length) -> Length:
     while isinstance(size, Symbol) and size.same_as is not None:
         size = size.same_as
     return size
 
 
-def recorded(argument: Any) -> Any:
+def recorded(argument: object) -> Any:
     """An argument or a shape as the graph holds it."""
     return ir.mapped(argument, lambda symbol: symbol.value, Symbol)
 
@@ -151,15 +155,20 @@ class Sizes:
 
     def __init__(self, tracer: Recorder) -> None:
         self.tracer = tracer
-        self.known: dict[Any, Symbol] = {}
+        self.known: dict[Hashable, Symbol] = {}
         self.count = 0
+        self.met_pack = False  # Whether a formula of the user's may see a symbol.
 
-    def computed(self, left: Any, sign: str, right: Any) -> Any:
+    def computed(self, left: Length, sign: str, right: Length) -> Length:
         self._outside_loops()
         for one, other in ((left, right), (right, left)):
             if type(other) is int and (sign, other) in (("*", 1), ("+", 0)):
                 return one
-        if type(right) is int and (sign, right) in (("-", 0), ("//", 1)) and left.kind is int:
+        if (
+            type(right) is int
+            and (sign, right) in (("-", 0), ("//", 1))
+            and getattr(left, "kind", 0) is int
+        ):
             return left
         key = sign, ir.key_of(recorded((left, right)))
         if key not in self.known:
@@ -171,7 +180,13 @@ class Sizes:
             self.tracer.emit(primitives.COMPUTE, recorded((left, sign, right)), (symbol.value,))
         return self.known[key]
 
-    def compared(self, left: Any, relation: str, right: Any, by_user: bool) -> bool:
+    def may_pass_as_different(self, left: Length, right: Length) -> bool:
+        """A backward pass compares shapes only to find a short cut, so a miss needs no check."""
+        if mode.current_pass is None or self.met_pack:
+            return False
+        return example_of(left) != example_of(right) or _grown(left) != _grown(right)
+
+    def compared(self, left: Length, relation: str, right: Length) -> bool:
         left, right = _resolved(left), _resolved(right)
         holds = bool(COMPARISONS[relation](example_of(left), example_of(right)))
         if left is right or not (isinstance(left, Symbol) or isinstance(right, Symbol)):
@@ -179,22 +194,18 @@ class Sizes:
         if isinstance(left, Symbol) and left.is_count and not isinstance(right, Symbol):
             if right < 0 or (right == 0 and relation in ("<", ">=")):
                 return holds
-        equal = example_of(left) == example_of(right)
-        if relation in ("==", "!=") and not by_user:
-            # Our own code compares shapes to find a short cut, and the long way is always right.
-            coincidence = mode.current_pass is not None and _grown(left) != _grown(right)
-            if not equal or coincidence:
-                return relation == "!="
         self._outside_loops()
         assumed = relation if holds else _OPPOSITE[relation]
         self.tracer.emit(primitives.REQUIRE, recorded((left, assumed, right)), ())
         if assumed == "==":
-            first, second = (left, right) if isinstance(left, Symbol) else (right, left)
-            first.same_as = second if isinstance(second, Symbol) else first.example
+            if isinstance(left, Symbol):
+                left.same_as = right if isinstance(right, Symbol) else left.example
+            elif isinstance(right, Symbol):
+                right.same_as = right.example
         return holds
 
     def shapes(
-        self, operator: Operator, arguments: Sequence[Any], results: Sequence[Any]
+        self, operator: Operator, arguments: Sequence[Any], results: Sequence[ir.Array]
     ) -> tuple[list[list[Any]], bool] | None:
         """The results' shapes and whether they need a check, or None if they are as they look.
 
@@ -202,16 +213,18 @@ class Sizes:
         """
         boxes = ir.values_in(arguments, Box)
         symbols = ir.values_in([*(box.shape for box in boxes), *arguments], Symbol)
-        if symbols:
+        if symbols and "pointwise" not in operator.kind:  # A region's own loops have tapes.
             self._outside_loops()
-        elif not (may_count(operator) and any(box.varies for box in boxes)):
+        elif not symbols and not (may_count(operator) and any(box.varies for box in boxes)):
             return None
+        self.met_pack |= operator.is_users
         try:
             facts = Facts(operator, arguments, self._equal)
         except (IndexError, ValueError):
             facts = Facts(operator, arguments, opaque=True)
         # A reshape may drop whichever axes have size 1, and a pack need not have been verified.
-        shapes, needs_check = [], operator.is_users or facts.regrouped is not None
+        shapes: list[list[Any]] = []
+        needs_check = operator.is_users or facts.regrouped is not None
         for at, result in enumerate(results):
             stated = facts.shapes[at] if at < len(facts.shapes) else None
             if at in facts.caches:
@@ -222,15 +235,16 @@ class Sizes:
                 by_length = {symbol.example: symbol for symbol in symbols if symbol.kind is int}
                 shapes.append([by_length.get(length, length) for length in result.shape])
                 needs_check = True
-        if not symbols and all(type(length) is int for shape in shapes for length in shape):
-            return None
-        self._outside_loops()
+        if not symbols:
+            if all(type(length) is int for shape in shapes for length in shape):
+                return None
+            self._outside_loops()
         return shapes, needs_check
 
-    def _equal(self, left: Any, right: Any) -> bool:
-        return example_of(left) == example_of(right) and self.compared(left, "==", right, True)
+    def _equal(self, left: Length, right: Length) -> bool:
+        return example_of(left) == example_of(right) and self.compared(left, "==", right)
 
-    def _length(self, size: Any, length: int) -> Any:
+    def _length(self, size: Length | Unknown, length: int) -> Length | tuple[int]:
         """What one mask picks has one symbol, however often it is used."""
         if not isinstance(size, Unknown):
             return size

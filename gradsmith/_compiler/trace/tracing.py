@@ -9,10 +9,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.ir import origins, primitives
+from gradsmith._compiler.ir import Array, origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.trace import sizes
 from gradsmith._compiler.trace.layouts import Layouts
@@ -29,7 +28,6 @@ from runtime.operators.operator import Operator
 from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import Tensor, make, set_payload
 
-Array = NDArray[Any]
 Shape = tuple[int | sizes.Symbol, ...]
 Runner = Callable[[ir.Graph, Sequence[Array]], Sequence[Array]]  # A closed graph's outputs.
 _SLICE, _EXPAND = ir.Pattern("_slice"), ir.Pattern("expand")
@@ -106,7 +104,7 @@ class Traced(Box):
         box.example = layouts.restrided(self.example, strides)
         return box
 
-    def aliases(self, source: Array | Box) -> bool:
+    def aliases(self, source: Any) -> bool:
         source = source.example if isinstance(source, Traced) else source
         return not np.ndim(source) or views.shares_memory(self.example, source)
 

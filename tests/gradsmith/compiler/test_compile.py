@@ -1,5 +1,6 @@
 """What `compile` takes, what it guards, and what it does with code that it cannot trace."""
 
+import collections
 import copy
 import types
 import warnings
@@ -191,6 +192,15 @@ def test_a_size_that_depends_on_values_is_not_a_constant(backend, function):
         for found, expected in zip(compiled(x), gs.func.value_and_grad(function)(x), strict=True):
             assert_allclose(found, expected, atol=1e-12)
     assert len(traced.used) == 1
+
+
+def test_a_library_that_compares_such_a_size_is_checked_too():
+    def function(x):
+        count = x[x > 0].shape[0]
+        return x * (2 if collections.UserList([count]) == [1] else 3)
+
+    compiled = gs.compile(function, fullgraph=True)
+    assert [compiled(gs.tensor([1.0, last]))[0].item() for last in (1, -1)] == [3, 2]
 
 
 def test_python_that_reads_such_a_size_is_checked():

@@ -60,7 +60,7 @@ def _with_copies(backward: Graph, makers: dict[Value, Node]) -> Graph:
         for value in node.operands:
             if value in makers and value not in copies:
                 copies[value] = Value(value.shape, value.dtype)
-                add(dataclasses.replace(makers[value], outputs=(copies[value],)))
+                add(makers[value].replace(outputs=(copies[value],)))
         nodes.append(ir.substituted(node, copies))
 
     for node in backward.nodes:

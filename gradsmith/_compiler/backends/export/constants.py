@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
 def identified(graph: ir.Graph, found: Capture) -> dict[ir.Value, Part]:
     """Name the constants that are captured arrays, and give the large ones that are their parts."""
-    wholes: dict[Any, ir.Value] = {}
+    wholes: dict[Hashable, ir.Value] = {}
     names = {_key(array): name for name, array in found.arrays}
     values = list(dict.fromkeys(_constants(graph)))
     for value in values:
@@ -48,7 +48,7 @@ def identified(graph: ir.Graph, found: Capture) -> dict[ir.Value, Part]:
     return parts
 
 
-def _key(array: Any) -> Any:
+def _key(array: ir.Array) -> Hashable:
     return array.shape, array.dtype, array.tobytes()
 
 
@@ -57,7 +57,7 @@ def _constants(graph: ir.Graph) -> Iterator[ir.Value]:
         yield from (value for value in node.operands if value.constant is not None and value.shape)
 
 
-def _way_to(view: Any, whole: Any) -> str | None:
+def _way_to(view: ir.Array, whole: ir.Array) -> str | None:
     """The subscript and the transpose that make `view` of `whole`, if there are such."""
     if view.dtype != whole.dtype or not whole.flags.forc or not np.may_share_memory(view, whole):
         return None
@@ -81,8 +81,8 @@ def _way_to(view: Any, whole: Any) -> str | None:
     return f".reshape{view.shape}" if view.tobytes() == whole.tobytes() else None
 
 
-def _item(item: Any, length: int) -> str:
-    if type(item) is int:
+def _item(item: int | slice, length: int) -> str:
+    if not isinstance(item, slice):
         return str(item)
     start = "" if item.start == (0 if item.step > 0 else length - 1) else item.start
     stop = "" if item.stop is None or item.stop >= length else item.stop
@@ -103,7 +103,7 @@ def element(value: Any) -> str:
     return number(value.item()).code
 
 
-def pattern(array: Any) -> str | None:
+def pattern(array: ir.Array) -> str | None:
     """A short expression for an array that is uniform, an identity, a triangle or a range."""
     dtype, shape = dtype_name(array.dtype), array.shape
     if not array.size:
@@ -129,7 +129,7 @@ def pattern(array: Any) -> str | None:
     return next((text for text, other in made.items() if other.tobytes() == contents), None)
 
 
-def definition(name: str, array: Any) -> str:
+def definition(name: str, array: ir.Array) -> str:
     if text := pattern(array):
         return f"{name} = {text}"
     items = ", ".join(map(element, array.flat))

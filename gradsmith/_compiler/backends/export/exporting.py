@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.export import checking, constants, readable
@@ -42,7 +43,7 @@ def _checked(name, given, shape, dtype):
 """
 
 
-def export(fn: Callable[..., Any], *arrays: Any) -> str:
+def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike) -> str:
     """The source of a module whose `value_and_grad(*arrays)` gives `(value, gradients)`.
 
     `fn` must return a real scalar. `arrays` are examples, which fix shapes and dtypes. There is a

@@ -105,7 +105,7 @@ class Readable(Emitter):
         self.taken.add(name)
         return name
 
-    def foreign(self, thing: Any) -> Text:
+    def foreign(self, thing: object) -> Text:
         if isinstance(thing, np.dtype):
             return called("np.dtype", dtype_name(thing))
         if isinstance(thing, np.random.Generator):
@@ -157,7 +157,7 @@ class Readable(Emitter):
         home = home if getattr(sys.modules[home], name, None) is function else homes[0]
         places = itertools.count()
 
-        def other(item: Any) -> Text:
+        def other(item: object) -> Text:
             if not isinstance(item, Tensor):
                 return self.foreign(item)
             return Text(f"np.asarray(arrays[{next(places)}]{order})")
@@ -249,12 +249,12 @@ class Readable(Emitter):
         self.checks = True
         self._write_as_is(f"_require({test}, {self.quoted!r})")
 
-    def text(self, value: Any) -> Text:
+    def text(self, value: object) -> Text:
         if isinstance(value, ir.Value) and value.constant is not None and is_double(value):
             return number(float(value.constant))
         return super().text(value)
 
-    def array(self, value: Any) -> Text:
+    def array(self, value: object) -> Text:
         is_constant = isinstance(value, ir.Value) and value.constant is not None
         return self.foreign(value) if is_constant else super().array(value)
 

@@ -17,10 +17,10 @@ from gradsmith._compiler.backends.python.emitter import Emitter
 from gradsmith._compiler.backends.python.liveness import Liveness
 from gradsmith._compiler.backends.python.spelling import ATOM, Text, called, literal
 from gradsmith._compiler.backends.python.templates import Template, template_of
+from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.primitives import label
 from gradsmith._compiler.passes.rules.patches import with_patches
 from gradsmith._compiler.passes.simplification import simplified
-from gradsmith._compiler.trace.tracing import Array
 from runtime import kernels
 from runtime.dispatch import general
 from runtime.kernels import blocks, buffers

@@ -181,7 +181,7 @@ class Emitter:
         )
         has_array = any([v.constant is None and type(v) is ir.Value for v in node.operands])
 
-        def operand(value: object) -> Text:
+        def operand(value: ir.Value) -> Text:
             if doubles and has_array and value.constant is not None and is_double(value):
                 return number(float(value.constant))
             return self.text(value) if doubles else self.array(value)

@@ -71,16 +71,16 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return "np.bool_" if dtype.kind == "b" else f"np.{dtype.name}"
 
 
-def literal(argument: Any, other: Callable[[Any], Text]) -> Text:
+def literal(argument: object, other: Callable[[Any], Text]) -> Text:
     """An argument of a call. `other` spells values, and whatever else has no literal."""
     kind = type(argument)
-    if kind in (bool, int, float, complex):
+    if isinstance(argument, int | float | complex) and kind in (bool, int, float, complex):
         return number(argument)
     if argument is None or kind is str:
         return Text(repr(argument), ATOM)
     if argument is ...:
         return Text("...", ATOM)
-    if kind is slice:
+    if isinstance(argument, slice):
         parts = argument.start, argument.stop, argument.step
         return called("slice", *(literal(part, other) for part in parts))
     if isinstance(argument, list | tuple):
@@ -91,7 +91,7 @@ def literal(argument: Any, other: Callable[[Any], Text]) -> Text:
     return other(argument)
 
 
-def subscript(key: Sequence[Any], other: Callable[[Any], Text]) -> str:
+def subscript(key: Sequence[object], other: Callable[[Any], Text]) -> str:
     """What goes between the brackets. With no Ellipsis last, one element is a scalar and a copy."""
     items = list(key)
     while items and (
@@ -99,7 +99,7 @@ def subscript(key: Sequence[Any], other: Callable[[Any], Text]) -> str:
     ):
         items.pop()
 
-    def item(part: Any) -> str:
+    def item(part: object) -> str:
         if type(part) is not slice:
             return literal(part, other).code
         bounds = [part.start, part.stop, *([] if part.step is None else [part.step])]

@@ -76,7 +76,7 @@ class _Decider(ast.NodeTransformer):
     def __init__(self, known: dict[str, Any]) -> None:
         self.known = known
 
-    def _branch(self, node: Any) -> Any:
+    def _branch(self, node: ast.If | ast.IfExp) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
         if not _names(node.test) <= self.known.keys():
             return node

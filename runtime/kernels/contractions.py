@@ -83,7 +83,9 @@ def plan(equation: str, shapes: Sequence[Sequence[int]]) -> Any:
     each of which contracts two terms and appends the result to them. The axes' final order, or
     None if they are in it already.
     """
-    return _plan(equation, tuple(map(tuple, shapes)))
+    # A size that is traced would have to be fixed, to serve as a key.
+    is_plain = all([type(size) is int for shape in shapes for size in shape])
+    return (_plan if is_plain else _plan.__wrapped__)(equation, tuple(map(tuple, shapes)))
 
 
 @functools.lru_cache(maxsize=512)
@@ -142,7 +144,7 @@ def _sizes(terms: list[str], shapes: tuple[Shape, ...]) -> dict[str, int]:
                     f"dimension {axis} of operand {at} has size {size}, which does not match "
                     "another dimension with its label"
                 )
-            if known == 1:
+            if size is not known and known == 1:
                 sizes[label] = size
     return sizes
 

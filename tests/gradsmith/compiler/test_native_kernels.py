@@ -1,5 +1,6 @@
 """Compiled C against eager mode, which finite differences check elsewhere."""
 
+import ctypes
 import math
 import os
 import subprocess
@@ -345,6 +346,28 @@ def test_products_and_threads_need_no_openblas():
     finally:
         support.library.cache_clear()
         support.library(tools)
+
+
+def test_threads_are_borrowed_only_from_a_blas_that_shows_it_lends_them():
+    tools, number = toolchain.find(), ctypes.CFUNCTYPE(ctypes.c_int)
+    two, runs_nothing = number(lambda: 2), number(lambda: 0)
+    try:
+        assert not support.library(tools).gs_connect(*[None] * 4, two, runs_nothing, 2)
+        function, shapes = PROGRAMS["sums"]
+        assert_as_eager(function, draw(np.float32, *shapes))
+    finally:
+        support.library.cache_clear()
+        support.library(tools)
+    known = {"internal_api": "openblas", "threading_layer": "pthreads", "version": "0.3.31"}
+    assert support._lends_threads(known)
+    for change in ({"internal_api": "mkl"}, {"threading_layer": "openmp"}, {"version": "0.4.0"}):
+        assert not support._lends_threads(known | change)
+
+
+def test_objects_that_are_laid_out_otherwise_are_left_to_numpy(monkeypatch):
+    monkeypatch.setattr(support, "tuple", type("Shorter", (), {"__slots__": ()}), raising=False)
+    with pytest.warns(UserWarning, match="does not lay out its objects"):
+        assert gs.compile(lambda x: x * 3, backend="c")(gs.ones(2)).tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -66,8 +66,7 @@ class Source:
 
     def export(self, name: str, function: str, count: int) -> None:
         """An entry point, which takes a tuple of `count` arrays and then the two arenas."""
-        layout = {"items": tuple.__basicsize__, "data": object.__basicsize__}
-        text = support.filled("entry.c", function=function, count=count, **layout)
+        text = support.filled("entry.c", function=function, count=count, **support.object_layout())
         self.definitions.append(text.replace("${name}", name))
 
     def _part(self, lines: Sequence[str]) -> str:

@@ -2,24 +2,55 @@
 
 import ctypes
 import functools
-import importlib
 import string
+import sys
+from collections.abc import Mapping
 from importlib import resources
-from typing import Any
+from pathlib import Path
+
+import numpy as np
 
 from gradsmith._compiler.backends.c import cache
-from gradsmith._compiler.backends.c.toolchain import Toolchain
+from gradsmith._compiler.backends.c.toolchain import BuildError, Toolchain
 from runtime.kernels import threads
 
 # How builds of OpenBLAS decorate their names. The last is any BLAS's plain Fortran name.
 _DECORATIONS = (("scipy_", "64_"), ("scipy_", ""), ("", "64_"), ("", ""))
 
 
-def _blas_function(name: str) -> Any:
-    """A function of the BLAS that NumPy is linked to, or None: the C can do without each."""
-    library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-    found = (getattr(library, prefix + name + suffix, None) for prefix, suffix in _DECORATIONS)
-    return next(filter(None, found), None)
+def _blas_functions() -> list[object]:
+    """What `gs_connect` takes of NumPy's BLAS. The C can do without each, and gets None for it."""
+    # A wheel keeps its own BLAS in a folder that is named for it.
+    found = sorted(
+        threads.blas_libraries(), key=lambda b: "numpy" not in Path(b.filepath).parts[-2]
+    )
+    library = ctypes.CDLL(found[0].filepath if found else None)
+    names = ["sgemm_", "dgemm_", "sgemv_", "dgemv_", "openblas_get_num_threads"]
+    names.append("gotoblas_pthread" if found and _lends_threads(found[0].info()) else "")
+
+    def function(name: str) -> object:
+        spellings = (getattr(library, a + name + b, None) for a, b in _DECORATIONS)
+        return next(filter(None, spellings), None)
+
+    return [function(name) if name else None for name in names]
+
+
+def _lends_threads(blas: Mapping[str, object]) -> bool:
+    """Whether its undocumented way to run a job is the one we know. `gs_connect` then tries it."""
+    kind = blas["internal_api"], blas.get("threading_layer"), str(blas["version"])[:4]
+    return kind == ("openblas", "pthreads", "0.3.")
+
+
+def object_layout() -> dict[str, int]:
+    """Where a tuple keeps its items, and an ndarray its data. c/entry.c reads both."""
+    items, data = tuple.__basicsize__, object.__basicsize__
+    probe = (np.empty(1),)
+    places = {id(probe) + items: id(probe[0]), id(probe[0]) + data: probe[0].ctypes.data}
+    if sys.implementation.name != "cpython" or any(
+        ctypes.c_void_p.from_address(place).value != wanted for place, wanted in places.items()
+    ):
+        raise BuildError("this Python does not lay out its objects as the C expects")
+    return {"items": items, "data": data}
 
 
 @functools.cache
@@ -27,7 +58,7 @@ def c_text(name: str) -> str:
     return (resources.files(__package__) / "c" / name).read_text(encoding="utf-8")
 
 
-def filled(name: str, **parameters: Any) -> str:
+def filled(name: str, **parameters: object) -> str:
     """A C template with its `$parameters` filled in. `$name` stays for the emitter."""
     texts = {key: int(v) if isinstance(v, bool) else v for key, v in parameters.items()}
     return string.Template(c_text(name)).substitute(texts, name="${name}")
@@ -40,8 +71,7 @@ def library(toolchain: Toolchain) -> ctypes.CDLL:
     loaded = cache.load(source, toolchain, ctypes.RTLD_GLOBAL)
     loaded.gs_connect.argtypes = [ctypes.c_void_p] * 6 + [ctypes.c_int]
     loaded.gs_wrong_index.restype = loaded.gs_wrong_extent.restype = ctypes.c_int64
-    names = ("sgemm_", "dgemm_", "sgemv_", "dgemv_", "gotoblas_pthread", "openblas_get_num_threads")
-    loaded.gs_connect(*map(_blas_function, names), threads.cores())
+    loaded.gs_connect(*_blas_functions(), threads.cores())
     return loaded
 
 

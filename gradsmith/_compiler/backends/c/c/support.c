@@ -23,11 +23,19 @@ static int (*blas_run)(int workers, void *function, void *arguments, int stride)
 static int (*blas_workers)(void);
 static int cores;
 
-/* On a little-endian machine, integers of 64 bits suit both of BLAS's interfaces. */
-void gs_connect(void *sgemm, void *dgemm, void *sgemv, void *dgemv, void *run, void *workers, int available) {
-    blas_run = run, blas_workers = workers, cores = available;
-    if (__BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) return;
-    blas_float = sgemm, blas_double = dgemm, blas_vector_float = sgemv, blas_vector_double = dgemv;
+static void *count_call(void *calls) { return ++*(atomic_int *)calls, (void *)0; }
+
+/* Returns whether BLAS lends its threads. It must show that it calls a function on each, and waits. */
+int gs_connect(void *sgemm, void *dgemm, void *sgemv, void *dgemv, void *workers, void *run, int available) {
+    static atomic_int calls;
+    blas_workers = workers, blas_run = run, cores = available, calls = 0;
+    const int wanted = workers && run ? MIN(2, blas_workers()) : 0;
+    if (wanted) blas_run(wanted, count_call, &calls, 0);
+    if (!wanted || calls != wanted) blas_run = 0;
+    /* On a little-endian machine, integers of 64 bits suit both of BLAS's interfaces. */
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
+        blas_float = sgemm, blas_double = dgemm, blas_vector_float = sgemv, blas_vector_double = dgemv;
+    return blas_run != 0;
 }
 
 static _Thread_local int64_t wrong_index, wrong_extent;
@@ -70,7 +78,7 @@ void gs_parallel(task_function *function, arrays p, long tasks) {
     const int64_t start = nanoseconds();
     int workers = start < alone_until ? 1 : blas_workers ? blas_workers() : cores;
     workers = MIN(MIN(workers, tasks), MOST_WORKERS);
-    if (workers > 1 && blas_run && blas_workers) {
+    if (workers > 1 && blas_run) {
         blas_run(workers, work, &job, 0);
     } else {
         pthread_t threads[MOST_WORKERS];

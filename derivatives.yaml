@@ -2945,7 +2945,8 @@ norms:
       factor = ones((), dtype=np.float64)
       if self.dtype == np.float64:
           peak = amax(abs(self), dim, True)
-          factor = where(peak < 2.0**-480, 2.0**600, where(peak > 2.0**480, 2.0**-600, factor))
+          factor = masked_fill(ones_like(peak), peak > 2.0**480, 2.0**-600)
+          factor = masked_fill(factor, peak < 2.0**-480, 2.0**600)
       scaled = self.to(np.float64) * factor
       return scaled, sqrt(sum(scaled * scaled, dim, True)), factor
     samples: ["randn(2, 3), 1"]

@@ -160,16 +160,16 @@ def _in_safe_units_composite(self: Any, dim: Any) -> Any:
     #     factor = ones((), dtype=np.float64)
     #     if self.dtype == np.float64:
     #         peak = amax(abs(self), dim, True)
-    #         factor = where(peak < 2.0 ** (-480), 2.0 ** 600, where(peak > 2.0 ** 480, 2.0 ** (-600), factor))
+    #         factor = masked_fill(ones_like(peak), peak > 2.0 ** 480, 2.0 ** (-600))
+    #         factor = masked_fill(factor, peak < 2.0 ** (-480), 2.0 ** 600)
     #     scaled = self.to(np.float64) * factor
     #     return (scaled, sqrt(sum(scaled * scaled, dim, True)), factor)
     factor: Any
     factor = ops.ones((), dtype=np.float64)
     if self.dtype == np.float64:
         peak = ops.amax(ops.abs(self), dim, True)
-        factor = ops.where(
-            peak < 2.0 ** (-480), 2.0**600, ops.where(peak > 2.0**480, 2.0 ** (-600), factor)
-        )
+        factor = ops.masked_fill(ops.ones_like(peak), peak > 2.0**480, 2.0 ** (-600))
+        factor = ops.masked_fill(factor, peak < 2.0 ** (-480), 2.0**600)
     scaled = rt.cast(self, np.float64) * factor
     return (scaled, ops.sqrt(ops.sum(scaled * scaled, dim, True)), factor)
 

@@ -15,7 +15,6 @@ from gradsmith._compiler.backends.c import (
 )
 from gradsmith._compiler.backends.python import building as numpy_backend
 from gradsmith._compiler.ir import Executable, Program, origins
-from gradsmith._compiler.passes import expansion
 from gradsmith._compiler.passes.isolation import isolated
 
 __all__ = ["build"]
@@ -26,7 +25,7 @@ _reported: set[str] = set()
 def build(program: Program, steady: Collection[int] = ()) -> Executable:
     try:
         tools = toolchain.find()
-        cheaper = recomputation.recomputing(expansion.expanded(program, decompositions.form_of))
+        cheaper = recomputation.recomputing(decompositions.decomposed(program))
         cheaper = cheaper if cheaper is program else isolated(cheaper, program, steady)
         graphs = [graph for graph in (cheaper.forward, cheaper.backward) if graph is not None]
         return driver.executable(lowering.lowered(graphs), tools)

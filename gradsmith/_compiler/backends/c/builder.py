@@ -1,13 +1,14 @@
 """Collects the steps of a procedure, and knows where each value lies."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith._compiler.backends.c import support
-from gradsmith._compiler.backends.c.elements import C_TYPES, COPY, Formula
+from gradsmith._compiler.backends.c.elements import C_TYPES, COPY, DType, Formula
 from gradsmith._compiler.backends.c.steps import (
     Buffer,
     Map,
@@ -17,7 +18,12 @@ from gradsmith._compiler.backends.c.steps import (
     View,
     dense_strides,
 )
-from gradsmith._compiler.ir import Call, Graph, Value
+from gradsmith._compiler.ir import Call, Graph, Node, Value
+
+
+def fits(value: Value) -> bool:
+    """Whether C can hold it."""
+    return value.is_static and value.dtype in C_TYPES and value.size > 0
 
 
 class Builder:
@@ -25,15 +31,13 @@ class Builder:
         self.in_loop = in_loop
         self.steps: list[Step] = []
         self.views: dict[Value, View] = {}
-        self.uses = Counter(v for graph in graphs for node in graph.nodes for v in node.operands)
-        self.uses.update(value for graph in graphs for value in graph.outputs)
-        self.readers: dict[Value, set[str]] = defaultdict(set)  # "" for a scan or the caller.
+        self.readers: dict[Value, list[Node | None]] = defaultdict(list)  # None is the caller.
         for graph in graphs:
             for node in graph.nodes:
                 for value in node.operands:
-                    self.readers[value].add(node.operator.name if isinstance(node, Call) else "")
+                    self.readers[value].append(node)
             for value in graph.outputs:
-                self.readers[value].add("")
+                self.readers[value].append(None)
         self.owners: set[Value] = set()  # Values of this procedure that have their own buffers.
         self.patches: dict[Value, tuple[View, Any]] = {}  # Zeros but for a view at a key.
         self._copies: dict[View, View] = {}
@@ -43,7 +47,7 @@ class Builder:
             self.views[value] = self.constant(value.constant)
         return self.views[value]
 
-    def constant(self, contents: Any) -> View:
+    def constant(self, contents: ArrayLike) -> View:
         array = np.asarray(contents, order="C")
         return Buffer(array.shape, array.dtype, constant=array).whole()
 
@@ -57,22 +61,27 @@ class Builder:
         return [self.define(value) for value in call.outputs]
 
     def map(
-        self, formula: Formula, reads: Sequence[View], writes: Sequence[View], **options: Any
+        self,
+        formula: Formula,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        reduction: str | None = None,
+        updates: bool = False,
     ) -> None:
         shape = writes[0].shape
         if 0 in shape:
             return
         sources = tuple(view.broadcast(shape).squeezed() for view in reads)
         targets = tuple(view.squeezed() for view in writes)
-        self.steps.append(Map(targets[0].shape, formula, sources, targets, **options))
+        self.steps.append(Map(targets[0].shape, formula, sources, targets, reduction, updates))
 
     def routine(
-        self, title: str, reads: Sequence[View], writes: Sequence[View], **parameters: Any
+        self, title: str, reads: Sequence[View], writes: Sequence[View], **parameters: object
     ) -> None:
         text = support.filled(f"{title}.c", real=C_TYPES[reads[0].dtype], **parameters)
         self.steps.append(Routine(title, text, tuple(reads), tuple(writes)))
 
-    def copy(self, view: View, dtype: Any = None) -> View:
+    def copy(self, view: View, dtype: DTypeLike | None = None) -> View:
         result = Buffer(view.shape, np.dtype(dtype or view.dtype)).whole()
         self.map(COPY, [view], [result])
         return result
@@ -93,7 +102,7 @@ class Builder:
 
     def overwritten(self, old: Value, new: Value) -> View:
         """Memory for `new` that starts as `old`. It is the same if nothing else reads that."""
-        if old in self.owners and self.uses[old] == 1:
+        if old in self.owners and len(self.readers[old]) == 1:
             self.owners.add(new)
             self.views[new] = self.views[old]
         else:
@@ -101,7 +110,7 @@ class Builder:
         return self.views[new]
 
 
-def new_view(shape: Shape, dtype: Any, order: Sequence[int] | None = None) -> View:
+def new_view(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
     if order is None:
         return Buffer(shape, dtype).whole()
     stored = Buffer(tuple(shape[axis] for axis in order), dtype).whole()

@@ -1,20 +1,23 @@
 """What a pointwise `forward` does to one element, as C expressions.
 
-The entry's source is run on Terms, which record each ufunc that meets them. So conditions on options
-and dtypes are decided by Python itself, and promotion by NumPy itself.
+The entry's own code, kernels included, is run on Terms, which record each ufunc that meets them. So
+conditions on options and dtypes are decided by Python itself, and promotion by NumPy itself.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
-C_TYPES: dict[np.dtype[Any], str] = {
+DType = np.dtype[Any]
+
+C_TYPES: dict[DType, str] = {
     np.dtype(np.float32): "float",
     np.dtype(np.float64): "double",
     np.dtype(np.bool_): "_Bool",
@@ -89,54 +92,99 @@ class Untranslatable(TypeError):
     """The forward does something that has no C form."""
 
 
-class Term(NDArrayOperatorsMixin):
-    """One element of an array. With no form, it is an argument."""
+@dataclass(frozen=True, eq=False)
+class _Expression:
+    dtype: DType
+    form: str
+    operands: tuple[_Expression, ...]
+    exact: bool
 
-    def __init__(self, dtype: Any, form: str = "", *operands: Term, exact: bool = True) -> None:
+
+class _Many:
+    """The size of a Term's array. It answers one question, which a kernel asks to pick a method."""
+
+    def __lt__(self, bound: int) -> bool:
+        return False
+
+
+class Term(NDArrayOperatorsMixin):
+    """One element of a large array. With no form it is an argument, and cannot be written to."""
+
+    size = _Many()
+
+    def __init__(self, dtype: DType, form: str = "", *operands: Term, exact: bool = True) -> None:
         if dtype not in C_TYPES:
             raise Untranslatable(dtype)
-        self.dtype, self.form, self.operands, self.exact = dtype, form, operands, exact
+        self.dtype = dtype
+        self.now = _Expression(dtype, form, tuple([term.now for term in operands]), exact)
 
-    def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options or ufunc.nout != 1:
+    def __array_ufunc__(
+        self,
+        ufunc: np.ufunc,
+        method: str,
+        *inputs: Element,
+        out: tuple[Term | None] = (None,),
+        dtype: DType | None = None,
+    ) -> Term:
+        if method != "__call__" or ufunc.nout != 1:
             raise Untranslatable(ufunc)
         kinds = [
             np.dtype(bool) if type(x) is bool else getattr(x, "dtype", type(x)) for x in inputs
         ]
-        *wanted, result = ufunc.resolve_dtypes((*kinds, None))
+        signature = (*[None] * ufunc.nin, None if dtype is None else np.dtype(dtype))
+        *wanted, result = ufunc.resolve_dtypes((*kinds, None), signature=signature)
         terms = [converted(x, dtype) for x, dtype in zip(inputs, wanted, strict=True)]
-        name, dtype = ufunc.__name__, wanted[0]
-        if dtype.kind == "f" and name in _COMPOUND:
-            return _COMPOUND[name](*terms)
-        exact = dtype.kind != "f" or name not in _LIBRARY
-        form = (_FORMS[dtype.kind] if exact else _LIBRARY).get(name)
-        if form is None:
-            raise Untranslatable(ufunc)
-        form = form.replace("@", "f" * (dtype.itemsize == 4)).replace("#", C_TYPES[dtype])
-        return Term(result, form, *terms, exact=exact)
+        return _stored(_applied(ufunc.__name__, terms, result), *out)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    def __array_function__(
+        self, function: object, types: object, arguments: Sequence[object], options: dict[str, Any]
+    ) -> object:
         if function not in _FUNCTIONS:
             raise Untranslatable(function)
         return _FUNCTIONS[function](*arguments, **options)
 
-    def __array__(self, *arguments: Any, **options: Any) -> Any:
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
         raise Untranslatable("an element is not an array")
 
     def __bool__(self) -> bool:
         raise Untranslatable("a branch on a value")
 
-    def astype(self, dtype: Any) -> Term:
-        return converted(self, np.dtype(dtype))
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Term:
+        result = converted(self, np.dtype(dtype))
+        return Term(self.dtype, "{0}", self) if copy and result is self else result
 
-    def clip(self, low: Any = None, high: Any = None) -> Term:
+    def clip(self, low: Any = None, high: Any = None, out: Term | None = None) -> Any:
         if low is None or high is None:
-            return np.minimum(self, high) if low is None else np.maximum(self, low)
+            return np.minimum(self, high, out) if low is None else np.maximum(self, low, out)
         raised = where((self < low) | (low != low), low, self)
-        return where((raised > high) | (high != high), high, raised)
+        return _stored(where((raised > high) | (high != high), high, raised), out)
 
 
-def converted(x: Any, dtype: np.dtype[Any]) -> Term:
+Element = Term | np.generic | float
+
+
+def _applied(name: str, terms: Sequence[Term], result: DType) -> Term:
+    dtype = terms[0].dtype
+    if dtype.kind == "f" and name in _COMPOUND:
+        return _COMPOUND[name](*terms)
+    exact = dtype.kind != "f" or name not in _LIBRARY
+    form = (_FORMS[dtype.kind] if exact else _LIBRARY).get(name)
+    if form is None:
+        raise Untranslatable(name)
+    form = form.replace("@", "f" * (dtype.itemsize == 4)).replace("#", C_TYPES[dtype])
+    return Term(result, form, *terms, exact=exact)
+
+
+def _stored(result: Term, out: Term | None) -> Term:
+    if out is None:
+        return result
+    if not out.now.form:
+        raise Untranslatable("a write to an argument")
+    out.now = converted(result, out.dtype).now
+    return out
+
+
+def converted(x: Element, dtype: DType) -> Term:
     if not isinstance(x, Term):
         if np.ndim(x) or np.iscomplexobj(x) or dtype not in C_TYPES:
             raise Untranslatable(x)
@@ -158,26 +206,26 @@ def literal(number: Any) -> str:
     return f"(-{text})" if np.signbit(number) else text
 
 
-def where(condition: Any, x: Any, y: Any) -> Term:
+def where(condition: Element, x: Element, y: Element) -> Term:
     dtype = _result_type(x, y)
     chooser = converted(condition, np.dtype(bool))
     return Term(dtype, "{0} ? {1} : {2}", chooser, converted(x, dtype), converted(y, dtype))
 
 
-def _result_type(*items: Any) -> np.dtype[Any]:
+def _result_type(*items: Element) -> DType:
     return np.result_type(*[item.dtype if isinstance(item, Term) else item for item in items])
 
 
-def _logaddexp(x: Any, y: Any) -> Term:
+def _logaddexp(x: Term, y: Term) -> Term:
     return where(x == y, x + math.log(2), np.maximum(x, y) + np.log1p(np.exp(-abs(x - y))))
 
 
-def _remainder(x: Any, y: Any) -> Term:
+def _remainder(x: Term, y: Term) -> Term:
     rest = np.fmod(x, y)
     return where(rest == 0, np.copysign(0, y), where((y < 0) != (rest < 0), rest + y, rest))
 
 
-def _floor_divide(x: Any, y: Any) -> Term:
+def _floor_divide(x: Term, y: Term) -> Term:
     """The quotient that goes with the remainder, which `floor(x / y)` need not be."""
     rest = np.fmod(x, y)
     nearly = (x - rest) / y - ((rest != 0) & ((y < 0) != (rest < 0)))
@@ -185,32 +233,36 @@ def _floor_divide(x: Any, y: Any) -> Term:
     return where(y == 0, x / y, where(nearly == 0, np.copysign(0, x / y), whole))
 
 
-def _nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Term:
+def _nan_to_num(
+    x: Term, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Term:
     limits = np.finfo(x.dtype)
     high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
     return where(x != x, nan, where(x == math.inf, high, where(x == -math.inf, low, x)))
 
 
-_COMPOUND: dict[str, Any] = {
+_COMPOUND: dict[str, Callable[..., Term]] = {
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
     "floor_divide": _floor_divide,
     "logaddexp": _logaddexp,
     "remainder": _remainder,
     "expit": lambda x: 1 / (1 + np.exp(-x)),
+    "ndtr": lambda x: 0.5 * _applied("erfc", [x * -math.sqrt(0.5)], x.dtype),
 }
-_FUNCTIONS: dict[Any, Any] = {
+_FUNCTIONS: dict[object, Callable[..., object]] = {
     np.where: where,
     np.nan_to_num: _nan_to_num,
     np.clip: Term.clip,
     np.result_type: _result_type,
+    np.empty_like: lambda x: converted(0, x.dtype),
     np.zeros_like: lambda x: converted(0, x.dtype),
     np.ones_like: lambda x: converted(1, x.dtype),
 }
 
 
 class Line(NamedTuple):
-    dtype: np.dtype[Any]
+    dtype: DType
     form: str
     operands: tuple[int, ...]  # Positions among the arguments and then the lines.
 
@@ -221,25 +273,29 @@ class Formula:
     results: tuple[int, ...]
     exact: bool  # Whether it gives the same bits wherever it is computed.
 
+    def on(self, arguments: Sequence[Term]) -> list[Term]:
+        terms = list(arguments)
+        for dtype, form, operands in self.lines:
+            terms.append(Term(dtype, form, *[terms[at] for at in operands], exact=self.exact))
+        return [terms[at] for at in self.results]
+
 
 def formula(arguments: Sequence[Term], results: Sequence[Term]) -> Formula:
-    places = {id(term): at for at, term in enumerate(arguments)}
+    places = {term.now: at for at, term in enumerate(arguments)}
     lines: list[Line] = []
-    exact = []
 
-    def place(term: Term) -> int:
-        if id(term) not in places:
-            lines.append(Line(term.dtype, term.form, tuple(map(place, term.operands))))
-            places[id(term)] = len(arguments) + len(lines) - 1
-            exact.append(term.exact)
-        return places[id(term)]
+    def place(node: _Expression) -> int:
+        if node not in places:
+            lines.append(Line(node.dtype, node.form, tuple(map(place, node.operands))))
+            places[node] = len(arguments) + len(lines) - 1
+        return places[node]
 
-    ends = tuple(map(place, results))
-    return Formula(tuple(lines), ends, all(exact))
+    ends = tuple([place(term.now) for term in results])
+    return Formula(tuple(lines), ends, all(node.exact for node in places))
 
 
 COPY = Formula((), (0,), True)
 
 
-def binary(form: str, dtype: np.dtype[Any]) -> Formula:
+def binary(form: str, dtype: DType) -> Formula:
     return Formula((Line(dtype, form, (0, 1)),), (2,), True)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gradsmith._compiler.backends.c.elements import Formula
 from gradsmith._compiler.ir import Node, Value
@@ -89,7 +90,7 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def along(shape: Sequence[int], dims: Any) -> dict[str, int] | None:
+def along(shape: Sequence[int], dims: Sequence[int] | None) -> dict[str, int] | None:
     """The sizes before, of and after some adjacent axes. None stands for all."""
     if not shape:
         return None
@@ -99,7 +100,7 @@ def along(shape: Sequence[int], dims: Any) -> dict[str, int] | None:
     return dict(outer=outer, n=n, inner=inner) if end - start == len(axes) else None
 
 
-def scratch(count: int, dtype: Any) -> View:
+def scratch(count: int, dtype: DTypeLike) -> View:
     return Buffer((count,), np.dtype(dtype)).whole()
 
 
@@ -158,3 +159,7 @@ class Procedure:
     inputs: tuple[Buffer, ...]
     steps: tuple[Step, ...]
     outputs: tuple[View, ...]
+
+    @property
+    def is_native(self) -> bool:
+        return not any(isinstance(step, Foreign) for step in self.steps)

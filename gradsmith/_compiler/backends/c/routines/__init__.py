@@ -1,48 +1,113 @@
-"""Calls that a C template runs. Each template is filled with its shapes, as constants."""
+"""The table of hand-written routines, and the operators that each serves.
+
+A routine adds its steps to the builder, or returns False to leave the call to the general rules.
+Most fill a C template with the call's shapes, as constants.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler.backends.c.builder import Builder
-from gradsmith._compiler.backends.c.routines import attention, lookups, products, rows, windows
-from gradsmith._compiler.ir import Call, Value
+from gradsmith._compiler import ir
+from gradsmith._compiler.backends.c.builder import Builder, fits
+from gradsmith._compiler.backends.c.routines import (
+    attention,
+    copies,
+    lookups,
+    products,
+    rows,
+    windows,
+)
+
+_Routine = Callable[..., bool]  # It takes the builder, the call, and the options of its row.
+_Row = tuple[str, _Routine, dict[str, object]]
+
+# For elements of any type.
+_COPIES: list[_Row] = [
+    ("_at_tip", copies.same, {}),
+    ("clone", copies.clone, {}),
+    ("flip", copies.flip, {}),
+    ("_spread", copies.spread, {}),
+    ("_ties", copies.ties, {}),
+    ("cat | stack", copies.join, {}),
+    ("_constant_pad", copies.constant_pad, {}),
+    ("_slice_backward", copies.slice_backward, {}),
+    ("_slice_put", copies.slice_put, {}),
+    ("add.Tensor", copies.add_patch, {}),
+    ("add_to_slice", copies.add_to_slice, {}),
+]
+# For floats in long rows that lie last. On any others, the entry's composite is faster.
+_ROWS: list[_Row] = [
+    ("softmax", rows.softmax, {}),
+    ("log_softmax", rows.softmax, {"logarithm": True}),
+    ("_shares", rows.softmax, {"whole": True}),
+    ("logsumexp", rows.softmax, {"whole": True, "logarithm": True}),
+    ("_softmax_backward", rows.softmax, {"template": "softmax_backward"}),
+    ("_log_softmax_backward", rows.softmax, {"template": "softmax_backward", "logarithm": True}),
+    ("_standardize", rows.standardize, {"is_forward": True}),
+    ("_standardize_backward", rows.standardize, {"is_forward": False}),
+]
+# For floats.
+_TEMPLATES: list[_Row] = [
+    ("matmul | mm | bmm | mv | dot | _project", products.matmul, {}),
+    ("linear", products.linear, {}),
+    ("_outer_sum", products.outer_sum, {}),
+    ("_cross_entropy", rows.cross_entropy, {"is_forward": True}),
+    ("_cross_entropy_backward", rows.cross_entropy, {"is_forward": False}),
+    ("cumsum", rows.running_sum, {"reverse": False}),
+    ("_reverse_cumsum", rows.running_sum, {"reverse": True}),
+    ("argmax", rows.position, {"beats": ">"}),
+    ("argmin", rows.position, {"beats": "<"}),
+    ("_attention", attention.attention, {"is_forward": True}),
+    ("_attention_backward", attention.attention, {"is_forward": False}),
+    ("_convolution", windows.convolution, {"makes": "OUTPUT"}),
+    ("_convolution_transposed", windows.convolution, {"makes": "IMAGE"}),
+    ("_convolution_weight", windows.convolution, {"makes": "WEIGHT"}),
+    ("_max_pool", windows.max_pool, {"is_forward": True}),
+    ("_spread_chosen", windows.max_pool, {"is_forward": False}),
+    ("_avg_pool", windows.avg_pool, {"transposed": False}),
+    ("_avg_pool_backward", windows.avg_pool, {"transposed": True}),
+    ("embedding | index_select | index", lookups.lookup, {"adds": False}),
+    ("_add_rows | _index_select_backward | _index_backward", lookups.lookup, {"adds": True}),
+    ("gather", lookups.gather, {"adds": False}),
+    ("_gather_backward | _scatter_add", lookups.gather, {"adds": True}),
+]
 
 
-def lower(builder: Builder, call: Call) -> bool:
+def lower(builder: Builder, call: ir.Call) -> bool:
+    return bool(_RULES.apply(call, builder))
+
+
+def suits(call: ir.Call) -> bool:
+    """Whether there is a routine that is to be preferred to the call's composite."""
+    return _RULES.covers(call) and (not _BY_ROWS.fits(call) or rows.has_long_rows(call))
+
+
+def _can_be_held(call: ir.Call) -> bool:
+    return all(map(fits, (*call.operands, *call.outputs)))
+
+
+def _is_on_floats(call: ir.Call) -> bool:
     """Only results that are kept for a backward kernel may be empty."""
     first = call.operands[0]
     if first.dtype not in (np.float32, np.float64) or not call.outputs[0].size:
         return False
     for name, argument in zip(call.operator.names, call.arguments, strict=True):
-        if isinstance(argument, Value) and name != "kept" and not argument.size:
+        if isinstance(argument, ir.Value) and name != "kept" and not argument.size:
             return False
     kinds = (first.dtype, *map(np.dtype, (np.int64, np.int32, np.uint8, bool)))
-    if any(value.dtype not in kinds for value in (*call.operands, *call.outputs)):
-        return False
-    return RULES[call.operator.name](builder, call)
+    return all(value.dtype in kinds for value in (*call.operands, *call.outputs))
 
 
-def _each(names: str, rule: Callable[[Builder, Call], bool]) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), rule)
+def _declare(
+    applies: Callable[[ir.Call], bool], pattern: str, routine: _Routine, options: dict[str, object]
+) -> None:
+    _RULES.on(pattern)(lambda call, builder: applies(call) and routine(builder, call, **options))
 
 
-RULES: dict[str, Callable[[Builder, Call], bool]] = {
-    **_each("matmul _matmul_ufunc mm bmm mv dot _project", products.matmul),
-    **_each("softmax log_softmax _softmax_backward _log_softmax_backward", rows.softmax),
-    **_each("logsumexp _shares", rows.softmax),
-    **_each("_cross_entropy _cross_entropy_backward", rows.cross_entropy),
-    **_each("_standardize _standardize_backward", rows.standardize),
-    **_each("_attention _attention_backward", attention.attention),
-    **_each("_convolution _convolution_transposed _convolution_weight", windows.convolution),
-    **_each("_max_pool _spread_chosen", windows.max_pool),
-    **_each("_avg_pool _avg_pool_backward", windows.avg_pool),
-    **_each("embedding _add_rows index _index_backward", lookups.lookup),
-    **_each("index_select _index_select_backward", lookups.lookup),
-    **_each("gather _gather_backward _scatter_add", lookups.gather),
-    **_each("cumsum _reverse_cumsum", rows.running_sum),
-    **_each("argmax argmin", rows.position),
-    "linear": products.linear,
-    "_outer_sum": products.outer_sum,
-}
+_RULES = ir.Rules[bool]()
+_BY_ROWS = ir.Pattern(" | ".join(pattern for pattern, _, _ in _ROWS))
+for _row in _COPIES:
+    _declare(_can_be_held, *_row)
+for _row in _ROWS + _TEMPLATES:
+    _declare(_is_on_floats, *_row)

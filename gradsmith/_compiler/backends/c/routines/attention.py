@@ -1,23 +1,22 @@
 """Scaled dot-product attention."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler.backends.c.builder import Builder
-from gradsmith._compiler.backends.c.elements import Term, formula, literal, where
+from gradsmith._compiler.backends.c.elements import DType, Term, formula, literal, where
 from gradsmith._compiler.backends.c.loops import tasks_for
 from gradsmith._compiler.backends.c.steps import Buffer, View, scratch
-from gradsmith._compiler.ir import Call, Value
+from gradsmith._compiler.ir import Call, Pattern, Value
 
 _QUERIES_PER_BLOCK = 64
 _MOST_SCRATCH = 1 << 22  # Elements for each worker.
+_IGNORES_KEPT = Pattern("_attention_backward")
 
 
-def attention(builder: Builder, call: Call) -> bool:
+def attention(builder: Builder, call: Call, is_forward: bool) -> bool:
     """The backward computes the weights afresh, as NumPy's kernel does when nothing is kept."""
-    is_forward = call.operator.name == "_attention"
     names = ["query", "key", "value", *["grad_output"] * (not is_forward)]
     query, key, value = map(call.argument, names[:3])
     (queries, depth), (keys, width) = query.shape[-2:], value.shape[-2:]
@@ -28,7 +27,7 @@ def attention(builder: Builder, call: Call) -> bool:
     mask = call.argument("mask")
     if mask is not None and mask.dtype not in (np.bool_, query.dtype):
         return False
-    if is_forward and builder.readers[call.outputs[1]] - {"_attention_backward"}:
+    if is_forward and not all(map(_IGNORES_KEPT.fits, builder.readers[call.outputs[1]])):
         return False
     leading = (query.shape[0], math.prod(query.shape[1:-2]))
 
@@ -70,7 +69,7 @@ def attention(builder: Builder, call: Call) -> bool:
     return True
 
 
-def _bias(builder: Builder, mask: Value, dtype: Any) -> View:
+def _bias(builder: Builder, mask: Value, dtype: DType) -> View:
     """The mask as a term to add to the scores."""
     if mask.dtype == dtype:
         return builder.view(mask)

@@ -13,16 +13,15 @@ def _positions(builder: Builder, indices: View) -> View:
     return builder.dense(indices) if indices.dtype == np.int64 else builder.copy(indices, np.int64)
 
 
-def lookup(builder: Builder, call: Call) -> bool:
+def lookup(builder: Builder, call: Call, adds: bool) -> bool:
     """Reading, or adding into, the slices at integer indices along adjacent axes."""
-    name, source, result = call.operator.name, call.operands[0], call.outputs[0]
-    adds = name not in ("embedding", "index", "index_select")
+    source, result = call.operands[0], call.outputs[0]
     table, indices = result if adds else source, call.operands[1:]
-    wraps = name in ("index", "_index_backward")
+    wraps = "Tensor?[]" in call.operator.types  # Only subscripts may count from the end.
     if wraps:
         axes = [at for at, index in enumerate(call.argument("indices")) if index is not None]
     else:
-        axes = [call.argument("dim") if "select" in name else 0]
+        axes = [call.argument("dim") if "dim" in call.operator.names else 0]
     sizes = along(table.shape, axes) if axes else None
     if sizes is None or any(index.dtype.kind != "i" or not index.size for index in indices):
         return False
@@ -40,18 +39,19 @@ def lookup(builder: Builder, call: Call) -> bool:
     return True
 
 
-def gather(builder: Builder, call: Call) -> bool:
+def gather(builder: Builder, call: Call, adds: bool) -> bool:
     """Reading, or adding into, the element that each index names along one axis."""
-    name, index, result = call.operator.name, call.argument("index"), call.outputs[0]
-    source = call.argument("src" if name == "_scatter_add" else "self")
-    table, picked = (source, result) if name == "gather" else (result, source)
+    index, source, result = call.argument("index"), call.argument("self"), call.outputs[0]
+    start, source = (
+        (source, call.argument("src")) if "src" in call.operator.names else (None, source)
+    )
+    table, picked = (result, source) if adds else (source, result)
     sizes = along(table.shape, [call.argument("dim")])
     if sizes is None or index.dtype.kind != "i" or index.shape != picked.shape:
         return False
     count = index.shape[call.argument("dim")]
     if sizes["outer"] * count * sizes["inner"] != index.size or source.dtype != result.dtype:
         return False  # The index covers only a corner of the table.
-    start = call.argument("self") if name == "_scatter_add" else None
     builder.routine(
         "gather",
         [
@@ -60,6 +60,6 @@ def gather(builder: Builder, call: Call) -> bool:
             builder.dense(start or source),
         ],
         builder.results(call),
-        **dict(count=count, adds=name != "gather", from_zero=start is None, **sizes),
+        **dict(count=count, adds=adds, from_zero=start is None, **sizes),
     )
     return True

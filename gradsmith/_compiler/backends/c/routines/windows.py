@@ -1,14 +1,13 @@
 """Convolution and pooling."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler.backends.c.builder import Builder
 from gradsmith._compiler.backends.c.elements import binary
 from gradsmith._compiler.backends.c.loops import tasks_for
-from gradsmith._compiler.backends.c.steps import Buffer, scratch
+from gradsmith._compiler.backends.c.steps import Buffer, Shape, scratch
 from gradsmith._compiler.ir import Call
 
 _MOST_SCRATCH = 1 << 22  # Elements for each worker. NumPy's kernels work in blocks.
@@ -16,7 +15,7 @@ _WIDEST_POOL = 1 << 14  # A row of choices lies on the stack.
 _WEIGHTS_FOR_POINT = 256  # With more, one product over the whole batch beats one for each image.
 
 
-def _geometry(call: Call, size: Any, output: Any, kernel: Any) -> dict[str, int]:
+def _geometry(call: Call, size: Shape, output: Shape, kernel: Shape) -> dict[str, int]:
     """A window over one axis is one over an image of one row."""
     named: list[str] = [
         name for name in ("stride", "padding", "dilation") if name in call.operator.names
@@ -29,14 +28,14 @@ def _geometry(call: Call, size: Any, output: Any, kernel: Any) -> dict[str, int]
     }
 
 
-def convolution(builder: Builder, call: Call) -> bool:
+def convolution(builder: Builder, call: Call, makes: str) -> bool:
     first, second, result = *call.operands[:2], call.outputs[0]
-    name, groups = call.operator.name, call.argument("groups")
+    groups = call.argument("groups")
     image, weight, output = {
-        "_convolution": (first, second, result),
-        "_convolution_transposed": (result, second, first),
-        "_convolution_weight": (second, result, first),
-    }[name]
+        "OUTPUT": (first, second, result),
+        "IMAGE": (result, second, first),
+        "WEIGHT": (second, result, first),
+    }[makes]
     samples, filters, channels = image.shape[0], weight.shape[0] // groups, weight.shape[1]
     taps, points = math.prod(weight.shape[1:]), math.prod(output.shape[2:])
     pitch = points + -points % 32 + 16
@@ -55,13 +54,13 @@ def convolution(builder: Builder, call: Call) -> bool:
         return False
     tasks = min(8, tasks_for(output.size * taps // 4, samples))
     partial = [scratch(tasks * weight.size, first.dtype)] * (result is weight)
-    bias = call.argument("bias") if name == "_convolution" else None
+    bias = call.argument("bias") if makes == "OUTPUT" else None
     target = builder.define(result) if bias is None else Buffer(result.shape, first.dtype).whole()
     builder.routine(
         "convolution",
         [builder.dense(first), builder.dense(second)],
         [target, scratch(tasks * room, first.dtype), *partial],
-        result="OUTPUT" if result is output else "IMAGE" if result is image else "WEIGHT",
+        result=makes,
         **dict(samples=samples, groups=groups, filters=filters, channels=channels),
         **dict(taps=taps, points=points, pitch=pitch, room=room, tasks=tasks, **sizes),
     )
@@ -71,8 +70,8 @@ def convolution(builder: Builder, call: Call) -> bool:
     return True
 
 
-def max_pool(builder: Builder, call: Call) -> bool:
-    kernel, is_forward = call.argument("kernel_size"), call.operator.name == "_max_pool"
+def max_pool(builder: Builder, call: Call, is_forward: bool) -> bool:
+    kernel = call.argument("kernel_size")
     image, choice = (
         (call.operands[0], call.outputs[1]) if is_forward else (call.outputs[0], call.operands[1])
     )
@@ -92,8 +91,8 @@ def max_pool(builder: Builder, call: Call) -> bool:
     return True
 
 
-def avg_pool(builder: Builder, call: Call) -> bool:
-    kernel, transposed = call.argument("kernel_size"), call.operator.name != "_avg_pool"
+def avg_pool(builder: Builder, call: Call, transposed: bool) -> bool:
+    kernel = call.argument("kernel_size")
     image, means = (*call.operands, *call.outputs)[:: -1 if transposed else 1]
     if len(kernel) > 2:
         return False

@@ -116,6 +116,7 @@ if _typing.TYPE_CHECKING:  # Where an operator has the name of a wrapper above, 
     from gradsmith._contractions import tensordot as tensordot
     from gradsmith._serialization import load as load
     from gradsmith._serialization import save as save
+    from gradsmith.func._vmap import vmap as vmap
 
 __all__ = [
     "Tensor",

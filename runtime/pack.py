@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from runtime.autograd.tangent_rules import or_zeros
 from runtime.dispatch.boxes import detach
+from runtime.dispatch.boxes import unbatched_generator as numpy_generator
 from runtime.dispatch.formulas import (
     Contiguous,
     blockwise,
@@ -24,7 +25,7 @@ from runtime.dispatch.formulas import (
 from runtime.dispatch.views import note_view
 from runtime.dispatch.writes import in_place, into
 from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
-from runtime.generator import Generator, numpy_generator
+from runtime.generator import Generator
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode, record_several
 from runtime.kernels.blocks import LARGE

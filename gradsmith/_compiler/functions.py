@@ -26,6 +26,7 @@ from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from gradsmith.func._shipping import Shipped
 from gradsmith.numpy._array import ndarray
+from runtime.dispatch import boxes
 from runtime.dispatch.gradients import has_nan
 from runtime.dtypes import default_dtype
 from runtime.graph.recording import mode
@@ -111,7 +112,7 @@ class CompiledFunction:
 
     def __call__(self, /, *arguments: Any, **keywords: object) -> Any:
         state = mode.__dict__
-        if state["interceptor"]:  # An outer trace takes this function in.
+        if state["interceptor"] or boxes.batch.get():  # An outer trace or batch takes it in.
             return self._plainly(arguments, keywords)
         if state["levels"] or state["observers"]:  # These need to see every operator.
             how = (

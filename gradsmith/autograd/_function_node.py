@@ -7,8 +7,10 @@ from typing import Any
 
 from gradsmith.autograd._closures import Owed
 from gradsmith.autograd._context import Call, FunctionCtx
+from runtime.autograd.batching.memberwise import memberwise
 from runtime.autograd.forward_mode import has_tangent
 from runtime.dispatch import general, saved
+from runtime.dispatch.boxes import is_batched
 from runtime.dispatch.gradients import Gradients, fitted
 from runtime.errors import describe
 from runtime.graph import escapes
@@ -149,6 +151,17 @@ class Guard:
         self.edges = [edge for edge in edges if edge is not None and mode.enabled]
 
     def run(
+        self, roles: Sequence[Any], known: dict[str, Tensor], given: Sequence[Any]
+    ) -> list[Any]:
+        def on_member(values: list[Any]) -> list[Any]:
+            own = dict(zip(known, values[len(given) :], strict=True))
+            return self._run(roles, own, general.each_tensor(values[: len(given)], ops.clone))
+
+        if any(map(is_batched, general.tensors_in([*given, *known.values()]))):
+            return memberwise(self.name, on_member, [*given, *known.values()])
+        return self._run(roles, known, given)
+
+    def _run(
         self, roles: Sequence[Any], known: dict[str, Tensor], given: Sequence[Any]
     ) -> list[Any]:
         opaque = self.call.opaque

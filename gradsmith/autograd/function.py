@@ -11,6 +11,7 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.autograd._closures import advice, closed_over
 from gradsmith.autograd._context import Call, FunctionCtx, assign_roles, contents
 from gradsmith.autograd._function_node import FunctionNode, Guard
+from runtime.autograd.batching.memberwise import memberwise
 from runtime.autograd.forward_mode import Level, has_tangent
 from runtime.dispatch import boxes, general, views, writes
 from runtime.dispatch.saved import buffers_of
@@ -57,9 +58,12 @@ class Function:
         given = _by_position(cls, arguments, keywords)
         inputs = [v.__gradsmith_tensor__() if is_wrapped(v) else v for v in given]
         _refuse_hidden_tensors(cls, inputs)
-        call, _, outputs, several = _apply(cls, inputs)
-        for at, position in call.dirty.items():
-            outputs[at] = _rewritten(inputs[position], outputs[at])
+        if any(isinstance(v, Tensor) and boxes.is_batched(v) for v in inputs):
+            outputs, several = _on_each_member(cls, inputs)
+        else:
+            call, _, outputs, several = _apply(cls, inputs)
+            for at, position in call.dirty.items():
+                outputs[at] = _rewritten(inputs[position], outputs[at])
         if any(map(is_wrapped, given)):
             from gradsmith.numpy._array import wrap
 
@@ -133,6 +137,22 @@ def _apply(function: Any, inputs: list[Any]) -> tuple[Call, dict[str, Tensor], l
             for out, tangent in zip(outputs, pushed, strict=True)
         ]
     return call, known, outputs, several
+
+
+def _on_each_member(function: Any, inputs: list[Any]) -> tuple[list[Any], bool]:
+    """The user's code may need values, so under `vmap` it is given one member at a time."""
+    seen: dict[str, Any] = {}
+
+    def on_member(values: list[Any]) -> list[Any]:
+        call, _, outputs, seen["several"] = _apply(function, general.each_tensor(values, ops.clone))
+        seen["dirty"] = call.dirty
+        return outputs
+
+    outputs = memberwise(function.__name__, on_member, inputs)
+    for at, position in seen["dirty"].items():
+        writes.overwrite(inputs[position], outputs[at])
+        outputs[at] = inputs[position]
+    return outputs, seen["several"]
 
 
 def _by_role(inputs: Sequence[Any], outputs: Sequence[Any]) -> dict[str, Any]:

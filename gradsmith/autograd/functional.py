@@ -12,6 +12,7 @@ from typing import Any
 
 from runtime.autograd import forward_mode
 from runtime.autograd.backward import grad
+from runtime.autograd.batching import jacobians
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
@@ -62,7 +63,7 @@ def jacobian(
 ) -> Any:
     """`result[i][j]` has the axes of output `i` and then those of input `j`.
 
-    `vectorize` is accepted from code for PyTorch, where it changes only the speed.
+    Rows or columns always go in batches, so `vectorize` changes nothing.
     """
     if strategy == "forward-mode":
         return _by_columns(func, inputs, create_graph, strict)
@@ -71,14 +72,15 @@ def jacobian(
             f"jacobian: strategy must be 'reverse-mode' or 'forward-mode', not {strategy!r}"
         )
     call = _Call("jacobian", func, inputs, create_graph, strict)
-    blocks = []
-    for output in call.outputs:
-        rows = [call.pull([output], [unit], create_graph) for unit in _basis(output)]
-        parts = [
-            _block([row[k] for row in rows], 0, output, x) for k, x in enumerate(call.variables)
-        ]
-        blocks.append(call.like_inputs(parts))
-    return _like(call.result, blocks)
+    _check_real(call.outputs)
+
+    def pull(seeds: jacobians.Seeds) -> list[Tensor]:
+        live = [(y, seed) for y, seed in zip(call.outputs, seeds, strict=True) if seed is not None]
+        return call.pull(*zip(*live, strict=True), create_graph)
+
+    with switched(enabled=create_graph):
+        blocks = jacobians.by_rows(pull, call.outputs, call.variables)
+    return _like(call.result, list(map(call.like_inputs, blocks)))
 
 
 def hessian(
@@ -168,20 +170,19 @@ class _Call:
 
 def _by_columns(func: _Function, inputs: Any, create_graph: bool, strict: bool) -> Any:
     primals = _tensors("jacobian", "inputs", inputs)
-    with switched(enabled=False):
-        result = func(*map(ops.clone, primals))
-    outputs = _tensors("jacobian", "outputs", result)
-    blocks: list[list[Tensor]] = [[] for _ in outputs]
-    for at, x in enumerate(primals):
+    _check_real(primals)
+    results = []
 
-        def of_one(moving: Tensor, at: int = at) -> Any:
-            arguments = [moving if k == at else ops.clone(value) for k, value in enumerate(primals)]
-            return tuple(_tensors("jacobian", "outputs", func(*arguments)))
+    def push(level: forward_mode.Level, tangents: jacobians.Seeds) -> list[Tensor]:
+        results.append(func(*map(level.dual, map(ops.clone, primals), tangents)))
+        return _tensors("jacobian", "outputs", results[-1])
 
-        columns = [jvp(of_one, x, unit, create_graph, strict)[1] for unit in _basis(x)]
-        for k, output in enumerate(outputs):
-            blocks[k].append(_block([column[k] for column in columns], -1, output, x))
-    return _like(result, [_like(inputs, row) for row in blocks])
+    for at, x in enumerate(primals if strict else ()):  # Each input must move every output.
+        before, after = ([*map(ops.clone, part)] for part in (primals[:at], primals[at + 1 :]))
+        jvp(lambda x, a=before, b=after: func(*a, x, *b), x, ops.ones_like(x), strict=True)
+    with switched(enabled=create_graph):
+        blocks, _ = jacobians.by_columns(push, primals)
+    return _like(results[-1], [_like(inputs, row) for row in blocks])
 
 
 def _tensors(name: str, what: str, value: Any) -> list[Tensor]:
@@ -204,16 +205,6 @@ def _vectors(name: str, v: Any, partners: Sequence[Tensor]) -> list[Tensor]:
     return vectors
 
 
-def _basis(like: Tensor) -> Any:
-    if like.is_complex():
+def _check_real(tensors: Sequence[Tensor]) -> None:
+    if any(tensor.is_complex() for tensor in tensors):
         raise BadType("jacobian: treat the real and imaginary parts of a complex value as two")
-    positions = ops.reshape(ops.arange(like.numel()), like.shape)
-    return (ops._cast(positions == at, like.dtype) for at in range(like.numel()))
-
-
-def _block(parts: list[Tensor], dim: int, output: Tensor, x: Tensor) -> Tensor:
-    shape = (*output.shape, *x.shape)
-    if not parts:
-        return ops.zeros(shape, dtype=x.dtype)
-    with switched(enabled=True):
-        return ops.reshape(ops.stack(parts, dim), shape)

@@ -57,6 +57,16 @@ class Lifetime:
             nests.mapped(result, _check_result, fresh=True)
             _check_result(result)
 
+    def forget_unshared(self) -> None:
+        """Let go of the containers that nothing else can reach, and so of what they hold."""
+        count = -1
+        while count != (count := len(self.items) + len(self.attributes)):
+            for places in (self.attributes, self.items):
+                for key in list(places):
+                    holder, keys = places.pop(key)
+                    if sys.getrefcount(holder) > _UNSHARED:
+                        places[key] = holder, keys
+
     def end(self) -> None:
         """Leave every array usable, however the call has ended."""
         self.is_open = False

@@ -19,12 +19,16 @@ from gradsmith.frontend.shadows import seen
 from gradsmith.frontend.shortcuts import WithShortcuts, reads_only_plain
 from gradsmith.frontend.source import source_of
 from gradsmith.numpy._values import NotDifferentiable, refusal_in
+from runtime.dispatch import boxes
 from runtime.scopes import ensured
 
 
 class _Eager(Dispatcher):
     passes = (WithShortcuts,)
-    is_plain = staticmethod(reads_only_plain)
+
+    @staticmethod
+    def is_plain(function: Any) -> bool:
+        return boxes.batch.get() is None and reads_only_plain(function)  # A batch must see draws.
 
 
 _EAGER: Dispatcher = _Eager()

@@ -6,9 +6,12 @@ Pass Tensors and the function sees Tensors. Pass ndarrays and it sees arrays wit
 from gradsmith.func._fixed_point import fixed_point
 from gradsmith.func._forward import jvp
 from gradsmith.func._jacobians import hessian, hvp, jacfwd, jacrev
-from gradsmith.func._modules import functional_call
+from gradsmith.func._linear import linearize
+from gradsmith.func._modules import functional_call, stack_module_state
 from gradsmith.func._reverse import grad, grad_and_value, value_and_grad, vjp
 from gradsmith.func._scan import scan
+from gradsmith.func._sparsity import sparse_hessian, sparse_jacobian
+from gradsmith.func._vmap import vmap
 
 __all__ = [
     "fixed_point",
@@ -20,7 +23,12 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "linearize",
     "scan",
+    "sparse_hessian",
+    "sparse_jacobian",
+    "stack_module_state",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,13 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.func import _records, _trees
 from runtime.autograd.forward_mode import has_tangent
 from runtime.dispatch import layouts
-from runtime.dispatch.saved import allow_mutation_on_saved_tensors
+from runtime.dispatch.saved import Savers
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.nodes import AccumulateGrad, Node
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.operators.arguments import plain_array
 from runtime.operators.registry import ops
-from runtime.scopes import scope
 from runtime.tensor import Tensor, make, wrap
 
 Argnums = int | Sequence[int]
@@ -27,6 +25,8 @@ Argnums = int | Sequence[int]
 
 def is_scalar(value: Any) -> bool:
     """Whether NumPy code would find this immutable."""
+    if type(value) is np.ndarray:
+        return False
     if is_wrapped(value):
         return not value.ndim and value._scalar
     return not isinstance(value, np.ndarray | Tensor)
@@ -52,7 +52,7 @@ class Boundary:
 
     def __init__(self, name: str, arguments: Any) -> None:
         self.name = name
-        self.numpy = not any(isinstance(leaf, Tensor) for leaf in _trees.leaves(arguments))
+        self.numpy = not any([isinstance(leaf, Tensor) for leaf in _trees.leaves(arguments)])
         self.start = write_log.tick()
         self.attached = False  # Whether the results stay in a graph that someone else will use.
         self.deriving: list[Any] = []
@@ -61,7 +61,7 @@ class Boundary:
         """A tensor that is only read. It may share memory with `value`."""
         if isinstance(value, Tensor):
             return value
-        if is_wrapped(value):
+        if type(value) is not np.ndarray and is_wrapped(value):
             return value.__gradsmith_tensor__()
         if not isinstance(value, np.ndarray | np.generic | int | float | complex):
             raise BadType(
@@ -104,14 +104,13 @@ class Boundary:
         if self.numpy:
             tensors = map(for_numpy, tensors, map(is_scalar, _trees.leaves(like)))
         shown = _trees.rebuilt(like, tensors)
-        self.deriving = _records.deriving(shown)
+        self.deriving = _records.deriving(shown) if _trees.records(like) else []
         return shown
 
-    @scope
-    def inside(self) -> Iterator[None]:
-        mutation = allow_mutation_on_saved_tensors() if self.numpy else contextlib.nullcontext()
-        with mutation, switched(transforms=mode.transforms + 1, numpy=self.numpy):
-            yield
+    def inside(self, **modes: object) -> switched:
+        """NumPy code may overwrite what it has used, so whoever saved that takes a copy first."""
+        savers = mode.savers or (Savers() if self.numpy else None)
+        return switched(transforms=mode.transforms + 1, numpy=self.numpy, savers=savers, **modes)
 
     def call(
         self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Any = None
@@ -135,9 +134,9 @@ class Boundary:
                 f"{describe(result)}"
             )
         output, aux = result if has_aux else (result, None)
-        if not _trees.leaves(output):
+        if not (leaves := _trees.leaves(output)):
             raise BadType(f"{self.name}: the function returned {output!r}, which has no derivative")
-        return output, [self.tensor(v, "an output") for v in _trees.leaves(output)], aux
+        return output, [self.tensor(v, "an output") for v in leaves], aux
 
     def look_outside(self, tensors: Iterable[Any]) -> None:
         """Stay attached if these depend on anything that someone else may differentiate by."""
@@ -208,17 +207,17 @@ class Selection:
     def __init__(self, name: str, argnums: Argnums, arguments: Sequence[Any]) -> None:
         self.arguments, self.several = arguments, isinstance(argnums, tuple | list | range)
         numbers: Any = argnums if self.several else [argnums]
-        if not numbers or any(type(number) is not int for number in numbers):
+        if not numbers or set(map(type, numbers)) != {int}:
             raise BadType(f"{name}: argnums must be an int or a tuple of ints, got {argnums!r}")
         count = len(arguments)
-        if any(not -count <= number < count for number in numbers):
+        if min(numbers) < -count or max(numbers) >= count:
             raise BadValue(
                 f"{name}: argnums is {argnums}, but there are {count} positional arguments"
             )
         self.positions = [number % count for number in numbers]
         if len(set(self.positions)) < len(numbers):
             raise BadValue(f"{name}: argnums {argnums} names an argument twice")
-        chosen = tuple(arguments[at] for at in self.positions)
+        chosen = tuple(map(arguments.__getitem__, self.positions))
         self.chosen = chosen if self.several else chosen[0]
 
     def call(

@@ -1,32 +1,41 @@
-"""Whole matrices of derivatives, one row or column at a time, and the Hessian's product."""
+"""Whole matrices of derivatives, and the Hessian's product."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection
-from gradsmith.func._forward import Pushforward, tangents_for
+from gradsmith.func._forward import tangents_for
 from gradsmith.func._reverse import Pullback, derivative, grad
+from gradsmith.func._vmap import check_randomness
+from runtime import kernels
+from runtime.autograd.batching import jacobians
+from runtime.autograd.forward_mode import Level
 from runtime.errors import BadType
-from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 
 def jacrev(
-    func: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
+    func: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """The function that gives the Jacobian, by one backward pass for each element of the output.
+    """The function that gives the Jacobian, by one backward pass for a batch of rows.
 
     The result is nested like the output, with a nest like the input at each leaf. Each block has
-    the output's axes and then the input's.
+    the output's axes and then the input's. `chunk_size` is the most rows in one pass.
     """
-    return derivative(_jacrev, "jacrev", func, argnums, has_aux)
+    jacobians.check_chunk_size("jacrev", chunk_size)
+    return derivative(functools.partial(_jacrev, chunk_size), "jacrev", func, argnums, has_aux)
 
 
 def _jacrev(
+    chunk_size: int | None,
     name: str,
     func: Callable[..., Any],
     argnums: Argnums,
@@ -39,25 +48,30 @@ def _jacrev(
     call = functools.partial(selection.call, boundary, func, keywords)
     pullback = Pullback(boundary, call, selection.chosen, has_aux)
     outputs, inputs = pullback.outputs, pullback.variables
-    _check_real(name, "inputs and outputs", [*inputs, *outputs])
-    blocks = []
-    for at, output in enumerate(outputs):
-        rows = [pullback(seeds, retain_graph=True) for seeds in _basis(outputs, at)]
-        blocks.append(
-            [_block([row[k] for row in rows], 0, output, x) for k, x in enumerate(inputs)]
-        )
+    check_real(name, "inputs and outputs", [*inputs, *outputs])
+    pull = functools.partial(pullback, retain_graph=True)
+    blocks = jacobians.by_rows(pull, outputs, inputs, chunk_size)
     result = _nested(boundary, pullback.output, selection.chosen, blocks)
     return (result, boundary.returned_aux(pullback.aux)) if has_aux else result
 
 
 def jacfwd(
-    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+    func: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    randomness: str = "same",
 ) -> Callable[..., Any]:
-    """`jacrev` by forward mode. It calls `func` once for each element of the input."""
-    return derivative(_jacfwd, "jacfwd", func, argnums, has_aux)
+    """`jacrev` by forward mode, on a batch of columns. It is the faster where there are few inputs.
+
+    The columns share what the function draws at random, unless `randomness` is "error".
+    """
+    check_randomness("jacfwd", randomness)
+    return derivative(functools.partial(_jacfwd, randomness), "jacfwd", func, argnums, has_aux)
 
 
 def _jacfwd(
+    randomness: str,
     name: str,
     func: Callable[..., Any],
     argnums: Argnums,
@@ -67,21 +81,31 @@ def _jacfwd(
 ) -> Any:
     boundary = Boundary(name, (arguments, keywords))
     selection = Selection(name, argnums, arguments)
-    call = functools.partial(selection.call, boundary, func, keywords)
     inputs = boundary.inputs(selection.chosen)
-    _check_real(name, "inputs", inputs)
-    first = Pushforward(boundary, call, selection.chosen, [None] * len(inputs), has_aux)
-    blocks: list[list[Tensor]] = [[] for _ in first.outputs]
-    for at, x in enumerate(inputs):
-        columns = []
-        for tangents in _basis(inputs, at):
-            pushed = Pushforward(boundary, call, selection.chosen, tangents, has_aux)
-            _check_repeatable(first.outputs, pushed.outputs)
-            columns.append(pushed.tangents())
-        for k, output in enumerate(first.outputs):
-            blocks[k].append(_block([column[k] for column in columns], -1, output, x))
-    result = _nested(boundary, first.output, selection.chosen, blocks)
-    return (result, boundary.returned_aux(first.aux)) if has_aux else result
+    check_real(name, "inputs", inputs)
+    last: dict[str, Any] = {}
+
+    def push(level: Level, tangents: Sequence[Tensor | None]) -> list[Tensor]:
+        duals = map(level.dual, boundary.inputs(selection.chosen), tangents)
+        with boundary.inside():
+            result = selection.call(
+                boundary, func, keywords, boundary.shown(selection.chosen, duals)
+            )
+        output, outputs, aux = boundary.split(result, has_aux)
+        last.update(like=_trees.skeleton(output), aux=aux, level=level)
+        return outputs
+
+    blocks, outputs = jacobians.by_columns(push, inputs, randomness)
+    flat = [block for row in blocks for block in row]
+    for block in flat:
+        if block._box is None:
+            kernels.spectra.refuse_marked(block._array)
+    boundary.look_outside([*outputs, *flat, *_trees.leaves(last["aux"])])
+    result = _nested(boundary, last["like"], selection.chosen, blocks)
+    aux = boundary.returned_aux(
+        last["aux"], lambda t: jacobians.common_value(last["level"].primal(t))
+    )
+    return (result, aux) if has_aux else result
 
 
 def hessian(
@@ -107,41 +131,14 @@ def hvp(func: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any
     return results[0] if len(results) == 1 else results
 
 
-def _basis(tensors: Sequence[Tensor], at: int) -> Iterator[list[Any]]:
-    """For each element of `tensors[at]`: a one there, and None for the other tensors."""
-    like = tensors[at]
-    positions = ops.reshape(ops.arange(like.numel()), like.shape)
-    for position in range(like.numel()):
-        unit = ops._cast(positions == position, like.dtype)
-        yield [unit if index == at else None for index in range(len(tensors))]
-
-
-def _block(parts: list[Tensor], dim: int, output: Tensor, x: Tensor) -> Tensor:
-    shape = (*output.shape, *x.shape)
-    if not parts:
-        return ops.zeros(shape, dtype=(output if dim else x).dtype)
-    return ops.clone(ops.reshape(ops.stack(parts, dim), shape))
-
-
 def _nested(boundary: Boundary, output: Any, inputs: Any, blocks: list[list[Tensor]]) -> Any:
     rows = [[boundary.returned(block, fresh=True) for block in row] for row in blocks]
     return _trees.rebuilt(output, [_trees.rebuilt(inputs, row) for row in rows])
 
 
-def _check_real(name: str, what: str, tensors: Sequence[Tensor]) -> None:
+def check_real(name: str, what: str, tensors: Sequence[Tensor]) -> None:
     if any(tensor.is_complex() for tensor in tensors):
         raise BadType(
             f"{name}: {what} must be real, since one matrix cannot hold the derivative of a "
             "complex function in general. Treat the real and imaginary parts as two values."
         )
-
-
-def _check_repeatable(first: Sequence[Tensor], again: Sequence[Tensor]) -> None:
-    """Columns from different functions would make a matrix that is the Jacobian of none."""
-    for one, other in zip(first, again, strict=True):
-        if one._box is None and other._box is None:
-            if one.shape != other.shape or not ops.isclose(one, other, equal_nan=True).all():
-                raise RuntimeError(
-                    "jacfwd: the function gave different values on the same arguments. If it draws "
-                    "random numbers or keeps state, use jacrev, which calls it once."
-                )

@@ -9,7 +9,9 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
 from runtime.errors import BadValue
+from runtime.operators.registry import ops
 from runtime.scopes import ensured
+from runtime.tensor import Tensor
 
 
 def functional_call(
@@ -59,6 +61,35 @@ def functional_call(
             holder, key = places[name]
             holder[key] = tensor
         return module(*args, **kwargs)
+
+
+def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of like modules, by name, stacked along a new first axis.
+
+    They are new leaves, for `vmap` of `functional_call` to run the modules side by side.
+    """
+    if len({(type(model), model.training) for model in models}) != 1:
+        raise BadValue(
+            "stack_module_state: `models` must be one or more modules of one class, which are all "
+            "in training mode or all in evaluation mode"
+        )
+    parameters = _stacked([dict(model.named_parameters()) for model in models])
+    return parameters, _stacked([dict(model.named_buffers()) for model in models])
+
+
+def _stacked(states: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    for state in states:
+        if odd := sorted(state.keys() ^ states[0].keys()):
+            raise BadValue(f"stack_module_state: only some of the models have {odd}")
+    stacks = {}
+    for name, first in states[0].items():
+        tensors = [state[name] for state in states]
+        if any((t.shape, t.requires_grad) != (first.shape, first.requires_grad) for t in tensors):
+            raise BadValue(
+                f"stack_module_state: the models differ in the shape or requires_grad of {name!r}"
+            )
+        stacks[name] = ops.stack([t.detach() for t in tensors]).requires_grad_(first.requires_grad)
+    return stacks
 
 
 def _listed(dicts: Any) -> Sequence[Any]:

@@ -11,7 +11,7 @@ from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
 from gradsmith.func._shipping import Shipped
 from runtime.autograd import engine, planning
 from runtime.errors import BadValue, describe
-from runtime.graph.recording import mode, switched
+from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.scopes import ensured
 from runtime.tensor import Tensor, make
@@ -37,7 +37,7 @@ class Pullback:
         starts = [Variable(tensor) for tensor in tensors if tensor._edge is None]
         # Writes give a tensor a new history, so what is wanted later is held by aliases.
         self.variables = [make(tensor._payload, tensor._edge) for tensor in tensors]
-        with ensured(_close, starts), boundary.inside(), switched(enabled=True):
+        with ensured(_close, starts), boundary.inside(enabled=True):
             result = function(boundary.shown(inputs, tensors))
         self.output, outputs, self.aux = boundary.split(result, has_aux)
         self.outputs = [make(tensor._payload, tensor._edge) for tensor in outputs]

@@ -26,7 +26,12 @@ def is_record(value: Any) -> bool:
 
 
 def is_nest(value: Any) -> bool:
-    return isinstance(value, _NESTS) or is_record(value)
+    return isinstance(value, _NESTS) or (value is not None and is_record(value))
+
+
+def _is_flat(value: Any) -> bool:
+    """A quick test for the commonest nest, which is a function's arguments."""
+    return type(value) is tuple and _COMMON.issuperset(map(type, value))
 
 
 def attributes(record: Any) -> dict[str, Any]:
@@ -61,7 +66,7 @@ def settings(record: Any) -> dict[str, Any]:
 
 def records(tree: Any) -> list[Any]:
     """The dataclasses in a nest, inner ones first."""
-    if not is_nest(tree):
+    if _is_flat(tree) or not is_nest(tree):
         return []
     inner = [record for item in _items(tree) for record in records(item)]
     return [*inner, tree] if is_record(tree) else inner
@@ -76,6 +81,8 @@ def _items(nest: Any) -> Iterable[Any]:
 def leaves(tree: Any) -> list[Any]:
     if type(tree) in _COMMON or not is_nest(tree):
         return [] if tree is None else [tree]
+    if _is_flat(tree):
+        return list(tree)
     return [leaf for item in _items(tree) for leaf in leaves(item)]
 
 
@@ -87,6 +94,8 @@ def rebuilt(like: Any, values: Iterable[Any]) -> Any:
 def _filled(like: Any, supply: Iterator[Any]) -> Any:
     if type(like) in _COMMON or not is_nest(like):
         return None if like is None else next(supply)
+    if _is_flat(like):
+        return tuple([next(supply) for _ in like])
     if isinstance(like, list | tuple):
         items = [_filled(item, supply) for item in like]
         return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
@@ -124,10 +133,10 @@ def leaves_like(like: Any, tree: Any, what: str) -> list[Any]:
             return [v for n, m in members for v in leaves_like(m, getattr(tree, n), f"{what}.{n}")]
     elif (tree is None) == (like is None) and not is_nest(tree):
         return leaves(tree)
-    raise BadValue(f"{what} must be {_described(like)}, and is {_described(tree)}")
+    raise BadValue(f"{what} must be {described(like)}, and is {described(tree)}")
 
 
-def _described(tree: Any) -> str:
+def described(tree: Any) -> str:
     if isinstance(tree, dict):
         return f"a dict with the keys {list(tree)}"
     if isinstance(tree, _NESTS):

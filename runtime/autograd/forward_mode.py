@@ -8,6 +8,7 @@ and a level remembers the tangents of saved values, so that it can go through re
 from __future__ import annotations
 
 import copy
+import math
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -19,17 +20,33 @@ from runtime.autograd.zeros.marks import as_seed, is_marked, live_in, marked, un
 from runtime.autograd.zeros.masks import Mask, any_of, spread
 from runtime.autograd.zeros.motion import Motion
 from runtime.dispatch import general, layouts, views, writes
-from runtime.dispatch.boxes import Box, Interpreter, detach, has_tangent
+from runtime.dispatch.boxes import (
+    Box,
+    Interpreter,
+    detach,
+    has_tangent,
+    interpreter_for,
+    is_batched,
+)
 from runtime.dispatch.gradients import ZERO, each_gradient, has_nan
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors, buffers_of, open_levels
-from runtime.graph.nodes import Node
+from runtime.graph.nodes import Node, Refusal
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import ensured, errstate, scope
 from runtime.tensor import ARRAYS, Tensor, make
+
+_BATCHED_TIP = (
+    "vmap: a length is 0 inside forward mode, where its second derivative depends on the direction. "
+    "Take the gradient inside vmap, or use func.hessian."
+)
+
+
+class TooWide(BaseException):
+    """A value has more elements than its level allows. It is no error, so handlers must let it by."""
 
 
 class Dual(Box):
@@ -44,6 +61,12 @@ class Dual(Box):
 
     def has_tangent(self) -> bool:
         return self.interpreter.open or has_tangent(make(self.primal))
+
+    def is_batched(self) -> bool:
+        return is_batched(make(self.primal))
+
+    def has_nan(self) -> bool:
+        return has_nan(make(self.primal))
 
     def moving(self) -> Mask:
         self.owns_mask = False
@@ -75,6 +98,9 @@ class Dual(Box):
 class Level(Interpreter):
     """One perturbation."""
 
+    hasty = False  # It follows no exact zeros, since its owner will start again after a NaN.
+    widest = math.inf  # The most elements that a value with a tangent may have.
+
     def __init__(self) -> None:
         self.level = write_log.tick()
         self.open = True
@@ -85,7 +111,7 @@ class Level(Interpreter):
         """The zeros of a seed are exact. Those of any other tangent are as it is marked."""
         if tangent is None:
             return primal
-        if is_seed and _follows_zeros([tangent]):
+        if is_seed and not self.hasty and _follows_zeros([tangent]):
             tangent = as_seed(tangent)
         live = tangent._box.live if is_marked(tangent) else True
         box = Dual(self, writes.alias(primal)._payload, unmarked(tangent), live)
@@ -117,6 +143,8 @@ class Level(Interpreter):
         positions = operator.differentiable_outputs(len(outputs))
         moves = general.tensors_in([tangents[at] for at in operator.input_positions])
         if moves and any(outputs[at].dtype.kind in "fc" for at in positions):
+            if self.widest < math.inf and (width := outputs[0].numel()) > self.widest:
+                raise TooWide(width)
             with errstate(all="ignore"):
                 found, jumps = self._pushed(operator, arguments, primals, tangents, outputs)
                 for at, (tangent, live) in zip(positions, found, strict=True):
@@ -151,7 +179,7 @@ class Level(Interpreter):
         plain: Sequence[Any] = ()
         if mode.interceptor is None or not mode.interceptor.careful:
             plain = tangent_rules.tangents(operator, primals, outputs, tangents)
-            masks = _evident_masks(operator, plain, boxes)
+            masks = [True] * len(plain) if self.hasty else _evident_masks(operator, plain, boxes)
             if masks is not None:
                 return list(zip(plain, masks, strict=True)), jumps
         if operator.backward is not None and operator.backward.forward_mode != "linear":
@@ -175,14 +203,18 @@ class Level(Interpreter):
     ) -> tuple[Tensor, Tensor]:
         """A cone's output and tangent as `runtime.autograd.cones` needs them, if a derivative may follow."""
         is_nested = self in mode.levels[1:]
-        if not (is_nested or output._edge) or not cones.may_hold(tips := output == 0):
+        if not (is_nested or output._edge) or not _may_hold(tips := output == 0):
             return output, tangent
+        if self.widest < math.inf:  # Each column of a Jacobian needs a cone of its own.
+            raise TooWide(math.inf)
         along = list(primals)
         for at in cone.input_positions:
             along[at] = tangent_rules.or_zeros(tangents[at], primals[at])
         tangent = ops.where(tips, cone.dispatch(*along), tangent)
         if not is_nested:
             cones.pushed(output._edge, self, [along[at] for at in cone.input_positions])
+            if is_batched(output) and output._box.edge:  # Only the members' cone knows their sides.
+                output._box.edge = Refusal([output._box.edge], output._box.payload, _BATCHED_TIP)
             return output, tangent
         # The outer level must see the same side: the plane that touches the cone along this line.
         along = general.each_tensor(along, detach)
@@ -239,7 +271,7 @@ class Level(Interpreter):
         box, given = self._box(base), self._box(value)
         old, new = box.live if box else False, given.live if given else False
         tangents = [found.tangent for found in (box, given) if found]
-        if (old is True and new is True) or not _follows_zeros(tangents):
+        if (old is True and new is True) or self.hasty or not _follows_zeros(tangents):
             return True
         if base.dtype != value.dtype:  # It is a part of a complex number.
             return True
@@ -248,8 +280,14 @@ class Level(Interpreter):
         return _written(old, region, spread(new, value.shape))
 
 
+def _may_hold(mask: Tensor) -> bool:
+    """Traced and sharded values cannot be asked."""
+    arrays = buffers_of(mask._payload) if is_batched(mask) else None
+    return any(array.any() for array in arrays) if arrays else cones.may_hold(mask)
+
+
 def _written(whole: Tensor, region: Region, part: Tensor) -> Tensor:
-    if region.is_whole or not _can_write(whole, region):
+    if region.is_whole or not _can_write(whole, region, part):
         return region.replaced(whole, part)
     return writes.write_region(writes.alias(whole), region, part)
 
@@ -275,6 +313,8 @@ def _evident_masks(operator: Operator, plain: Sequence[Any], given: list[Dual]) 
     if "pointwise" not in operator.kind or len(plain) > 1 or any([live is True for live in lives]):
         return None
     live = any_of(lives)
+    if is_batched(plain[0]) or (isinstance(live, Tensor) and is_batched(live)):
+        return None
     if not np.array_equal(arrays[0] != 0, spread(live, arrays[0].shape)._array):
         return None
     for box in given:
@@ -286,8 +326,11 @@ def _copy(tangent: Tensor) -> Tensor:
     return ops.clone(unmarked(tangent))
 
 
-def _can_write(tangent: Tensor, region: Region) -> bool:
+def _can_write(tangent: Tensor, region: Region, part: Tensor) -> bool:
     """Whether the tangent's layout lets the region be a view of it."""
+    given = [tangent, part, *general.tensors_in(region.indices or ())]
+    if any(map(is_batched, given)):
+        return tangent._box is not None and tangent._box.interpreter is interpreter_for(given)
     arrays = buffers_of(tangent._payload)
     if not arrays or type(arrays[0]) is not np.ndarray:
         return False

@@ -1,4 +1,4 @@
-"""The one protocol behind dual, traced and sharded tensors.
+"""The one protocol behind dual, batched, traced and sharded tensors.
 
 Such a tensor's payload is a Box. An operator that meets one hands the whole call to the box's
 interpreter, or to the one with the highest level where there are several.
@@ -7,14 +7,19 @@ interpreter, or to the one with the highest level where there are several.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from runtime.dispatch.regions import Region
+from runtime.generator import numpy_generator
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.tensor import Tensor, make
+
+# The innermost open batch. Random draws go to its interpreter, though they have no operand.
+batch: ContextVar[Any] = ContextVar("batch", default=None)
 
 
 class Interpreter:
@@ -67,6 +72,10 @@ class Box:
     def has_tangent(self) -> bool:
         return False
 
+    def is_batched(self) -> bool:
+        """Whether it stands for many values at once, at any level."""
+        return False
+
     def moving(self) -> Any:
         """The mask of the elements that a tangent moves. `runtime.autograd.zeros.masks` has its type."""
         return self.has_tangent()
@@ -98,6 +107,17 @@ class Box:
 
 def has_tangent(tensor: Tensor) -> bool:
     return tensor._box is not None and tensor._box.has_tangent()
+
+
+def is_batched(tensor: Tensor) -> bool:
+    return tensor._box is not None and tensor._box.is_batched()
+
+
+def unbatched_generator(value: Any) -> Any:
+    """The generator for an operator's short path, which a TypeError makes it leave."""
+    if batch.get() is not None:
+        raise TypeError
+    return numpy_generator(value)
 
 
 def detach(value: Any) -> Any:

@@ -148,6 +148,10 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
         result = _composed(operator, arguments)
         return result if operator.returns is None else operator.packed(result)
     interpreter = boxes.interpreter_for(arguments)
+    if operator.is_random and (batch := boxes.batch.get()) is not None:
+        interpreter = (
+            batch if interpreter is None or interpreter.level < batch.level else interpreter
+        )
     if operator.composite is not None and (
         (operator.backward is None and is_recorded(arguments))
         or (interpreter is not None and interpreter.expands(operator, arguments))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from runtime.autograd.backward import backward
-from runtime.dispatch import views
+from runtime.dispatch import boxes, views
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph import escapes
 from runtime.graph.nodes import AccumulateGrad, Node, RemovableHandle, observed, producer, rebind
@@ -119,7 +119,7 @@ class Autograd:
         escapes.note(self)
         box = self._box
         alias = wrap(write_log.addressable(self)) if box is None else make(box.detached())
-        if box is not None or mode.interceptor is not None:
+        if box is not None or mode.interceptor is not None or boxes.batch.get() is not None:
             views.note_detached(alias, self)
         return alias
 

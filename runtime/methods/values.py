@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from runtime.autograd.forward_mode import has_tangent
+from runtime.dispatch.boxes import is_batched
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
@@ -27,7 +28,7 @@ def values_of(tensor: Tensor, purpose: str) -> Any:
 def picked(whole: Tensor, indices: list[Any]) -> Tensor:
     """`whole[indices]`, where integers would have given a view had a trace not hidden them."""
     row = ops.index(whole, indices)
-    if hasattr(mode.interceptor, "picked"):
+    if hasattr(mode.interceptor, "picked") and not is_batched(row):
         mode.interceptor.picked(row, whole, indices)
     return row
 

@@ -5,15 +5,22 @@ NumPy draws each of these as a standard number, moved and scaled. So do we, from
 
 from __future__ import annotations
 
+import functools
+import random
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.calls import prepared
+from gradsmith.frontend.origins import module_of
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
-from gradsmith.numpy._array import coerce
-from gradsmith.numpy._values import NotDifferentiable
+from gradsmith.numpy._array import coerce, wrap
+from gradsmith.numpy._values import NotDifferentiable, tensor_of
+from runtime.autograd.batching import batches
+from runtime.autograd.batching.batches import Batch
+from runtime.dispatch import boxes
+from runtime.operators.registry import ops
 
 if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher
@@ -62,9 +69,57 @@ _DRAWS: dict[str, Any] = {
 }
 
 
-@adapts("numpy.random")
+def _source_of(function: Any, given: Arguments, named: Keywords) -> Any:
+    """The generator that this call draws from, if it is a draw."""
+    name = getattr(function, "__name__", "")
+    if name.startswith("_") or "state" in name or name in ("seed", "spawn"):
+        return None
+    kinds = np.random.Generator, np.random.RandomState, random.Random
+    if name == "rvs":
+        sources = named.get("random_state"), *(getattr(d, "random_state", None) for d in given[:1])
+        return next((source for source in sources if isinstance(source, kinds)), None)
+    owners = getattr(function, "__self__", None), *given[:1]
+    return next((o for o in owners if isinstance(o, kinds) and hasattr(o, name)), None)
+
+
+def _in_batch(
+    d: Dispatcher, batch: Batch, source: Any, function: Any, given: Arguments, named: Keywords
+) -> Any:
+    """A draw inside `vmap`, as its `randomness` asks."""
+    batch.check_draw(source)
+    arrays = list(nests.arrays_in((given, named)))
+    if batch.randomness == "same":
+        with batches.inside(batch.outer):
+            return d.call(function, *given, **named)()
+    if function.__name__ == "shuffle":
+        return _shuffle(_EachMember(d, source), *given[given[0] is source :], **named)
+    if any(batch.holds(array._tensor) for array in arrays):
+        draw = _DRAWS.get(function.__name__)
+        if draw is None:
+            raise RuntimeError(f"vmap: {function.__name__} cannot draw with batched parameters")
+        return draw(_EachMember(d, source), *given[given[0] is source :] if given else (), **named)
+    with batches.inside(batch.outer):
+        members = [d.call(function, *given, **named)() for _ in range(batch.size)]
+    return wrap(batch.entered(ops.stack([tensor_of(member) for member in members])), True)
+
+
+class _EachMember:
+    """A generator whose draws go through the dispatcher, and so differ between members."""
+
+    def __init__(self, d: Dispatcher, source: Any) -> None:
+        self.d, self.source = d, source
+
+    def __getattr__(self, name: str) -> Any:
+        return self.d.callback(getattr(self.source, name))
+
+
+@adapts("numpy.random", "random", "_random", "scipy.stats")
 def _draw(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    if (batch := boxes.batch.get()) is not None and (source := _source_of(function, given, named)):
+        return functools.partial(_in_batch, d, batch, source, function, given, named)
     draw = _DRAWS.get(getattr(function, "__name__", ""))
+    if not module_of(function).startswith("numpy"):
+        return None
     if draw is None or not nests.needs_shadow((given, named)):
         return None
     source = [function.__self__] if hasattr(function, "__self__") else []

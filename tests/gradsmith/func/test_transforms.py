@@ -204,7 +204,7 @@ def test_a_complex_gradient_points_uphill():
         (lambda: func.jvp(np.sin, (np.ones(2),), (np.ones(3),)), r"float64\[3\]"),
         (lambda: func.jvp(np.sin, ({"a": 1.0},), ({"b": 1.0},)), "keys"),
         (lambda: func.jacrev(np.sin)(1j), "must be real"),
-        (lambda: func.jacfwd(lambda x: x * gs.rand(2))(gs.ones(2)), "different values"),
+        (lambda: func.jacfwd(gs.rand_like, randomness="error")(gs.ones(2)), "randomness"),
     ],
 )
 def test_mistakes_are_named_and_leave_no_mode_behind(call, message):

@@ -1,0 +1,122 @@
+"""The sparse matrix of one function, with its pattern kept from one call to the next."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gradsmith.func._boundary import Argnums, Boundary, Selection
+from gradsmith.func._linear import can_transpose, transposed
+from gradsmith.func._reverse import Pullback
+from gradsmith.func._sparse.colouring import Colouring, Indices, coloured
+from gradsmith.func._sparse.patterns import Pattern, patterns_of
+from gradsmith.func._sparse.tapes import NeedsValues, Step, Tape
+from runtime.autograd import engine
+from runtime.autograd.batching import jacobians
+from runtime.errors import BadType
+from runtime.graph.recording import mode
+from runtime.tensor import Tensor, wrap
+
+
+class Known(NamedTuple):
+    steps: list[Step]
+    outline: object  # The sizes, and the flow that each input's gradient is.
+    hides_flows: bool
+    colouring: Colouring
+
+
+def matrix(
+    name: str,
+    func: Callable[..., Any],
+    argnums: Argnums,
+    call: tuple[Any, Any],
+    known: Known | None,
+) -> tuple[sparse.csr_array, Known]:
+    """The Jacobian of `func`, which for `sparse_hessian` is a gradient, and what was learnt."""
+    boundary, selection = Boundary(name, call), Selection(name, argnums, call[0])
+    run = functools.partial(selection.call, boundary, func, call[1])
+    pullback = Pullback(boundary, run, selection.chosen, False)
+    outputs, inputs = pullback.outputs, pullback.variables
+    if any(t._box for t in (*inputs, *outputs)) or (boundary.attached and mode.transforms):
+        raise BadType(
+            f"{name}: a SciPy matrix cannot be differentiated, batched or traced. Use jacrev or "
+            "hessian inside another transform."
+        )
+    if any(tensor.is_complex() for tensor in (*inputs, *outputs)):
+        raise BadType(
+            f"{name}: inputs and outputs must be real. Treat the two parts as two values."
+        )
+    boundary.attached, is_symmetric = False, name == "sparse_hessian"
+    try:
+        known = _known(pullback, known, bool(known and known.hides_flows), is_symmetric)
+    except NeedsValues:
+        known = _known(pullback, known, True, is_symmetric)
+    pull = functools.partial(pullback, retain_graph=True)
+    colouring, chunk = known.colouring, jacobians.rows_at_once(outputs)
+    push = None
+    if (colouring.columns >= 0).any():
+        push = pull if is_symmetric else transposed(pullback)
+        colouring = colouring if push else coloured(colouring.pattern, may_push=False)
+    values = _passes(pull, colouring.rows, outputs, inputs, chunk)
+    if push:
+        values = np.concatenate([values, _passes(push, colouring.columns, inputs, outputs, chunk)])
+    pattern = colouring.pattern
+    parts = values.take(colouring.places), pattern.indices.copy(), pattern.indptr.copy()
+    return sparse.csr_array(parts, pattern.shape), known
+
+
+def _known(pullback: Pullback, known: Known | None, hides_flows: bool, is_symmetric: bool) -> Known:
+    """`known` if this call's backward pass does the same again, and otherwise what that shows."""
+    tape = Tape(known.steps if known else (), hides_flows)
+    outputs, inputs = pullback.outputs, pullback.variables
+    live = [
+        (y, seed) for y, seed in zip(outputs, [*map(tape.seed, outputs)], strict=True) if y._edge
+    ]
+    found = {}
+    if live and inputs:
+        # With a graph, the coefficients that have none are known to be constants.
+        options = {"retain_graph": True, "create_graph": True, "accumulate": False}
+        found = engine.run(*zip(*live, strict=True), inputs, is_part=True, **options)
+    flows = [
+        getattr(found[x._edge]._box, "number", None) if x._edge in found else None for x in inputs
+    ]
+    heights, widths = ([tensor.numel() for tensor in side] for side in (outputs, inputs))
+    outline = heights, widths, flows, len(tape.steps)
+    if known and not tape.is_new and outline == known.outline:
+        return known
+    blocks = [
+        Pattern((width, sum(heights)), dtype=bool) if block is None else block
+        for block, width in zip(patterns_of(tape.steps, heights, flows), widths, strict=True)
+    ]
+    pattern = sparse.vstack(blocks, "csr").T.tocsr()
+    pattern.sum_duplicates()
+    colouring = coloured(pattern, is_symmetric or can_transpose(pullback))
+    return Known(tape.steps, outline, hides_flows, colouring)
+
+
+def _passes(
+    pull: jacobians.Pull,
+    colours: Indices,
+    sources: Sequence[Tensor],
+    targets: Sequence[Tensor],
+    chunk: int,
+) -> Any:
+    """The results for each colour, end to end."""
+    ends = list(itertools.accumulate(source.numel() for source in sources))
+
+    def seeds(start: int, stop: int) -> jacobians.Seeds:
+        parts = np.split(np.arange(start, stop)[:, None] == colours, ends[:-1], axis=1)
+        return [
+            wrap(part.astype(like._array.dtype).reshape(stop - start, *like.shape))
+            for part, like in zip(parts, sources, strict=True)
+        ]
+
+    count = int(colours.max(initial=-1)) + 1
+    stacks = zip(jacobians.pulled(pull, seeds, count, chunk, targets), targets, strict=True)
+    tables = [stack._array.reshape(count, like.numel()) for stack, like in stacks]
+    return (tables[0] if len(tables) == 1 else np.hstack(tables)).ravel()

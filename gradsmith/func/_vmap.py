@@ -1,0 +1,244 @@
+"""`vmap`: a function of one example, run on a batch of them in one call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradsmith._tensors import is_wrapped
+from gradsmith.func import _trees
+from gradsmith.func._boundary import Boundary, for_numpy
+from gradsmith.func._shipping import Shipped
+from runtime.autograd.batching import batches
+from runtime.autograd.batching.jacobians import check_chunk_size
+from runtime.autograd.batching.plans import moved
+from runtime.dispatch import writes
+from runtime.errors import BadType, BadValue, describe
+from runtime.graph.recording import mode
+from runtime.operators.registry import ops
+from runtime.tensor import Tensor
+
+
+def vmap(
+    func: Callable[..., Any],
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    randomness: str = "error",
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """The function that maps `func` over an axis of its positional arguments, and stacks the results.
+
+    `in_dims` names that axis: one int for all, or a tuple nested like the arguments, with None for
+    one that all members share. `out_dims` says in the same way where each result gets the axis.
+    `randomness` is "error", "different" or "same". `chunk_size` bounds the members in one call.
+    """
+    if not callable(func):
+        raise BadType(f"vmap: expected a function, got {describe(func)}")
+    check_randomness("vmap", randomness)
+    check_chunk_size("vmap", chunk_size)
+    shipped, run = Shipped(func), _mapped
+
+    @functools.wraps(func, updated=())
+    def mapped(*arguments: Any, **keywords: Any) -> Any:
+        return run(shipped.function, in_dims, out_dims, randomness, chunk_size, arguments, keywords)
+
+    return mapped
+
+
+def check_randomness(name: str, randomness: object) -> None:
+    if randomness not in batches.RANDOMNESS:
+        raise BadValue(
+            f"{name}: randomness must be one of {batches.RANDOMNESS}, got {randomness!r}"
+        )
+
+
+def _mapped(
+    func: Callable[..., Any],
+    in_dims: Any,
+    out_dims: Any,
+    randomness: str,
+    chunk_size: int | None,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any:
+    call = _Call(func, arguments, keywords, in_dims, out_dims, randomness)
+    if randomness == "same" and (chunk_size or call.size) < call.size:
+        call.draws = _Rewinder()
+    step = chunk_size or max(call.size, 1)
+    with call.boundary.inside():
+        # The front end looks at what a run leaves behind, so the batch must end within one.
+        chunks = [call.boundary.call(call.chunk, (k, step)) for k in range(0, call.size or 1, step)]
+    return call.results(chunks)
+
+
+class _Call:
+    def __init__(
+        self, func: Any, arguments: Any, keywords: Any, in_dims: Any, out_dims: Any, randomness: str
+    ) -> None:
+        self.func, self.arguments, self.keywords = func, arguments, keywords
+        self.out_dims, self.randomness = out_dims, randomness
+        self.boundary = Boundary("vmap", (arguments, keywords))
+        if type(in_dims) is not int and not isinstance(in_dims, tuple | list):
+            raise BadValue(f"vmap: in_dims must be an int or a tuple, got {in_dims!r}")
+        self.dims = list(_spread(in_dims, arguments, "in_dims"))
+        self.stacks: dict[int, Tensor] = {}  # By the place of the leaf.
+        sizes = {}
+        for at, (path, leaf, dim) in enumerate(self.dims):
+            if dim is not None:
+                self.stacks[at] = self._stack(f"argument{path}", leaf, dim)
+                sizes.setdefault(self.stacks[at].shape[0], f"argument{path}")
+        if not sizes:
+            raise BadValue(f"vmap: in_dims is {in_dims!r}, so no positional argument is batched")
+        if len(sizes) > 1:
+            listed = " and ".join(f"{size} for {name}" for size, name in sizes.items())
+            raise BadValue(f"vmap: the axes that in_dims names must have one size, got {listed}")
+        (self.size,) = sizes
+        self.like: Any = None
+        self.places: list[int | None] = []
+        self.draws: _Rewinder | None = None
+
+    def _stack(self, name: str, leaf: Any, dim: int) -> Tensor:
+        if not (isinstance(leaf, Tensor | np.ndarray) or is_wrapped(leaf)):
+            raise BadValue(
+                f"vmap: in_dims is {dim} for {name}, which is {describe(leaf)} and no array. Give "
+                "it None in in_dims."
+            )
+        tensor = self.boundary.tensor(leaf, name)
+        if not -tensor.ndim <= dim < tensor.ndim:
+            raise BadValue(f"vmap: in_dims is {dim} for {name}, which has {tensor.ndim} axes")
+        if isinstance(leaf, np.ndarray) and mode.interceptor is None:
+            tensor = ops.clone(tensor)  # A graph could not see a later write to the array.
+        return moved(tensor, dim % tensor.ndim, 0)
+
+    def chunk(self, start: int, most: int) -> list[Tensor]:
+        """The stack of each result for some of the members, or the result if it is not batched."""
+        size = min(most, self.size - start)
+        parts = {
+            at: stack if size == self.size else stack[start : start + size]
+            for at, stack in self.stacks.items()
+        }
+        with batches.opened(size, self.randomness, _forget_locals) as batch:
+            batch.before_draw = self.draws and self.draws.rewound()
+            results, changed = self._on(batch, parts)
+        for at, stack in changed.items():
+            self._write_back(at, slice(start, start + size), stack)
+        return results
+
+    def _on(self, batch: batches.Batch, parts: dict[int, Tensor]) -> tuple[Any, dict[int, Tensor]]:
+        members = {at: batch.entered(part) for at, part in parts.items()}
+        boxes = {at: member._box for at, member in members.items()}
+        leaves = [leaf for _, leaf, _ in self.dims]
+        for at, member in members.items():
+            leaves[at] = for_numpy(member, True) if self.boundary.numpy else member
+        result = self.boundary.call(self.func, self._arguments(leaves), self.keywords)
+        if not _trees.leaves(result):
+            raise BadValue(f"vmap: the function returned {result!r}, which holds no array")
+        dims = self.out_dims
+        if isinstance(dims, tuple | list) and len(dims) == 1 and not _trees.is_nest(result):
+            dims = dims[0]
+        self.like, self.places, stacks = _trees.skeleton(result), [], []
+        for path, leaf, dim in _spread(dims, result, "out_dims"):
+            tensor = self.boundary.tensor(leaf, f"result{path}")
+            if dim is None and batch.holds(tensor):
+                raise BadValue(f"vmap: out_dims is None for result{path}, which is batched")
+            if dim is not None and not -tensor.ndim - 1 <= dim <= tensor.ndim:
+                raise BadValue(
+                    f"vmap: out_dims is {dim} for result{path}, which has {tensor.ndim} axes"
+                )
+            self.places.append(dim if dim is None else dim % (tensor.ndim + 1))
+            stacks.append(ops.clone(tensor) if dim is None else batch.left(tensor))
+        return stacks, {at: batch.left(m) for at, m in members.items() if m._box is not boxes[at]}
+
+    def _arguments(self, leaves: list[Any]) -> list[Any]:
+        """An argument without a batched leaf is passed as the very object that it is."""
+        arguments, at = [], 0
+        for argument in self.arguments:
+            places = range(at, at := at + len(_trees.leaves(argument)))
+            is_batched = any(place in self.stacks for place in places)
+            own = leaves[places.start : places.stop]
+            arguments.append(_trees.rebuilt(argument, own) if is_batched else argument)
+        return arguments
+
+    def _write_back(self, at: int, members: slice, stack: Tensor) -> None:
+        _, leaf, dim = self.dims[at]
+        if isinstance(leaf, np.ndarray):
+            np.moveaxis(leaf, dim, 0)[members] = for_numpy(stack, False)
+        else:
+            writes.overwrite(self.stacks[at][members], stack)
+
+    def results(self, chunks: list[list[Tensor]]) -> Any:
+        tensors = []
+        for parts, place in zip(zip(*chunks, strict=True), self.places, strict=True):
+            stack = parts[0] if place is None or len(parts) == 1 else ops.cat(list(parts), 0)
+            tensors.append(ops.clone(moved(stack, 0, place)) if place else stack)
+        if not self.boundary.numpy or mode.transforms:
+            self.boundary.attached = (
+                True  # There is no variable here, so every history is another's.
+            )
+        self.boundary.look_outside(tensors)
+        return _trees.rebuilt(self.like, [self.boundary.returned(t, fresh=True) for t in tensors])
+
+
+def _spread(dims: Any, tree: Any, name: str, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each leaf with its path and its axis. `dims` is nested like `tree`, or stops sooner."""
+    is_leaf = dims is None or type(dims) is int
+    if tree is None:
+        return
+    if is_leaf and not isinstance(tree, list | tuple | dict):
+        yield from ((path, leaf, dims) for leaf in _trees.leaves(tree))
+        return
+    keys: Any = tree if isinstance(tree, dict) else None
+    if isinstance(tree, list | tuple):
+        keys = range(len(tree))
+    fits = is_leaf
+    if isinstance(dims, dict) and isinstance(tree, dict):
+        fits = dims.keys() == tree.keys()
+    elif isinstance(dims, list | tuple) and isinstance(tree, list | tuple):
+        fits = len(dims) == len(tree)
+    if not fits:
+        what = "arguments" if name == "in_dims" else "result"
+        raise BadValue(
+            f"vmap: {name}{path} must be an int, None, or nested like the {what}{path}: "
+            f"{_trees.described(tree)}. Got {dims!r}"
+        )
+    for key in keys:
+        yield from _spread(dims if is_leaf else dims[key], tree[key], name, f"{path}[{key!r}]")
+
+
+class _Rewinder:
+    """Lets each chunk draw the numbers that the first one drew."""
+
+    def __init__(self) -> None:
+        self.states: dict[Any, Any] = {}
+
+    def rewound(self) -> Callable[[Any], None]:
+        for source, state in self.states.items():
+            _set_state(source, state)
+        return self._note
+
+    def _note(self, source: Any) -> None:
+        if source not in self.states:
+            self.states[source] = _state_of(source)
+
+
+def _state_of(source: Any) -> Any:
+    if isinstance(source, np.random.Generator):
+        return source.bit_generator.state
+    return source.get_state() if isinstance(source, np.random.RandomState) else source.getstate()
+
+
+def _set_state(source: Any, state: Any) -> None:
+    if isinstance(source, np.random.Generator):
+        source.bit_generator.state = state
+    else:
+        (source.set_state if isinstance(source, np.random.RandomState) else source.setstate)(state)
+
+
+def _forget_locals() -> None:
+    from gradsmith.frontend import lifetime
+
+    if (current := lifetime.current.get()) is not None:
+        current.forget_unshared()

@@ -1,0 +1,10 @@
+"""Many calls as one: a tensor that stands for a batch of members, and acts as one of them.
+
+| Module | Job |
+|---|---|
+| `plans` | How one call of an operator serves a whole batch, derived from its entry's `axes` |
+| `written` | The few rules that `axes` cannot imply |
+| `batches` | The box, and the interpreter that follows a rule or else loops |
+| `memberwise` | A user's own code, run on one member at a time |
+| `jacobians` | Rows or columns of a Jacobian, in batches that bound the memory |
+"""

@@ -1,0 +1,420 @@
+"""The box of a tensor that stands for a batch, and the interpreter that runs operators on it.
+
+Such a tensor has two histories. Its own edge leads through nodes with the shapes of one member, and
+serves the derivatives that are taken inside the batch. The edge of its stack leads through the calls
+that really ran, and serves those that are taken outside.
+
+A write gives the tensor a new stack, and its views are taken again from that. So no saved value
+ever changes, and a tensor that was plain can take a batched value.
+"""
+
+from __future__ import annotations
+
+import copy
+import gc
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime.autograd.batching import plans, written
+from runtime.autograd.batching.plans import Stacks
+from runtime.dispatch import boxes, general, layouts, views
+from runtime.dispatch.boxes import Box, Interpreter
+from runtime.dispatch.gradients import has_nan
+from runtime.dispatch.regions import Region
+from runtime.dispatch.saved import buffers_of
+from runtime.errors import BadValue
+from runtime.facts import Facts
+from runtime.graph.nodes import Node, Refusal, rebind
+from runtime.graph.recording import mode, switched
+from runtime.memory import strides, write_log
+from runtime.memory.ownership import root_of
+from runtime.operators.operator import Operator
+from runtime.operators.registry import ops
+from runtime.scopes import ensured, scope
+from runtime.tensor import ARRAYS, Tensor, make, set_payload
+
+RANDOMNESS = ("error", "same", "different")
+_ESCAPED = (
+    "vmap: this value was kept from inside the function, where it stood for a whole batch. Return "
+    "it from that function."
+)
+
+
+class Outside(Refusal):
+    """Leads from a member's history to what only its stack's history can reach."""
+
+    __slots__ = ()
+
+    def __init__(self, edges: Sequence[Node], like: Box) -> None:
+        reason = (
+            "vmap: a gradient that is taken inside the function cannot follow a batched value back "
+            "to a tensor from outside. Make that tensor an argument, and use func.grad."
+        )
+        super().__init__(edges, like, reason)
+
+
+class Memory:
+    """Stands with a stack and its views while their memory may still be written in place."""
+
+    def __init__(self, is_own: bool) -> None:
+        self.is_own = is_own  # Or else it is the caller's, or something may have saved it.
+
+
+class Batched(Box):
+    interpreter: Batch
+    memory: Memory | None = None
+    outline: Any = None  # An array that lies in memory as one member seems to. None is row-major.
+    is_alias = False
+
+    def __init__(self, batch: Batch, stack: Tensor) -> None:
+        self.interpreter, self.payload, self.edge = batch, stack._payload, stack._edge
+        self.shape, self.dtype = self.payload.shape[1:], self.payload.dtype
+
+    def concrete(self, purpose: str) -> Any:
+        """Printing shows the whole batch. So does all else once the function has raised."""
+        if purpose == "printing" or self.interpreter.failed:
+            payload = self.payload
+            return payload if isinstance(payload, ARRAYS) else payload.concrete(purpose)
+        if not self.interpreter.open:
+            raise RuntimeError(_ESCAPED)
+        raise RuntimeError(
+            f"vmap: {purpose} needs one value, but this one differs between the members of the "
+            "batch. Choose between values with `where`, or leave this argument out of the batch "
+            "with in_dims=None."
+        )
+
+    def has_nan(self) -> bool:
+        return has_nan(make(self.payload))
+
+    def has_tangent(self) -> bool:
+        return boxes.has_tangent(make(self.payload))
+
+    def is_batched(self) -> bool:
+        return True
+
+    def detached(self) -> Batched:
+        box = copy.copy(self)
+        box.payload, box.edge = boxes.detach(make(self.payload))._payload, None
+        return box
+
+    def arrays(self) -> Iterable[Any]:
+        return buffers_of(self.payload)
+
+    def strided(self) -> Any:
+        if self.outline is None and all(type(size) is int for size in self.shape):
+            self.outline = np.zeros(self.shape, self.dtype)
+        return self.outline
+
+    def restrided(self, wanted: tuple[int, ...]) -> Batched:
+        box = copy.copy(self)
+        box.outline = layouts.restrided(self.strided(), wanted)
+        return box
+
+    def aliases(self, source: Any) -> bool:
+        return self.is_alias
+
+    def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
+        if mode.current_pass.accumulate:
+            raise RuntimeError("vmap: .grad cannot hold a batch of gradients. Use func.grad.")
+        return grad
+
+
+class Batch(Interpreter):
+    """One call of `vmap`, or one chunk of it."""
+
+    def __init__(self, size: int, randomness: str) -> None:
+        self.level, self.size, self.randomness = write_log.tick(), size, randomness
+        self.outer = boxes.batch.get()
+        self.open, self.failed = True, False
+        # The tensors that were plain until a batched value was written to them, as they were then.
+        self.converted: list[tuple[weakref.ref[Tensor], Any, Node | None]] = []
+        self.handed_out: dict[int, Any] = {}
+        self.before_draw: Callable[[Any], None] | None = None  # It is given the generator.
+        self.stamps: dict[tuple[int, int], int] = {}
+
+    def entered(self, stack: Tensor) -> Tensor:
+        """The tensor that stands for each item along the first axis of `stack`."""
+        box = Batched(self, stack)
+        box.memory = Memory(is_own=False)
+        if stack.ndim > 1 and not layouts.is_plainly_row_major(stack) and self.size:
+            lying = layouts.strided(stack)
+            box.outline = None if lying is None else strides.settled(lying)[0]
+        return make(box, Outside([stack._edge], box) if stack._edge and mode.enabled else None)
+
+    def holds(self, tensor: Tensor) -> bool:
+        return tensor._box is not None and tensor._box.interpreter is self
+
+    def stack_of(self, tensor: Tensor) -> Tensor:
+        """The stack of a batched tensor. Any other is returned as it is."""
+        box, edge = tensor._box, tensor._edge
+        if box is None or box.interpreter is not self:
+            return tensor
+        if type(edge) is Refusal:  # What has no derivative for a member has none for the stack.
+            return make(box.payload, Refusal(edge.edges, box.payload, *edge.options))
+        return make(box.payload, edge and box.edge)
+
+    def left(self, tensor: Tensor) -> Tensor:
+        """The stack of any result, as a tensor that shares memory with no other."""
+        if tensor._box is not None and tensor._box.interpreter.level > self.level:
+            tensor = ops.clone(tensor)  # Its level of forward mode has closed.
+        if not self.holds(tensor):
+            return ops.clone(plans.repeated(tensor, self.size))
+        stack = self.stack_of(tensor)
+        if tensor._box.memory is None and _is_packed(stack._payload):
+            root = root_of(stack._array)
+            if id(root) not in self.handed_out and root.nbytes == stack._array.nbytes:
+                self.handed_out[id(root)] = root
+                return stack
+        return ops.clone(stack)
+
+    def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
+        if "pointwise" in operator.kind or written.written_rule(operator):
+            return False
+        return self._derived(operator, arguments) is None
+
+    def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
+        if not self.open:
+            raise RuntimeError(_ESCAPED)
+        tensors = general.tensors_in(arguments)
+        if operator.is_random:
+            return self._drawn(operator, arguments, tensors)
+        if operator.function is ops.clone and tensors[0]._box.memory is None:
+            results: list[Any] = [Batched(self, self.stack_of(tensors[0]))]  # It never changes.
+        else:
+            results = [self._box(stack) for stack in self._stacks(operator, list(arguments))]
+        outputs = general.recorded(operator, arguments, results)
+        node = general.node_of(outputs)
+        if node is not None:
+            node.extend().boxed = any(_is_sharded(box) for box in results)
+        is_view = "view" in operator.kind
+        for tensor in tensors:
+            box = tensor._box
+            if type(box) is Batched and box.memory is not None and node is not None:
+                box.memory.is_own = False
+        if is_view:
+            self._viewed(operator, arguments, results)
+        elif any([len(box.shape) > 1 for box in results]):
+            _lay_out(operator, outputs, tensors)
+        return outputs
+
+    def _box(self, stack: Tensor | None) -> Any:
+        if stack is None:
+            return ops.zeros((0,))._payload
+        if self.holds(stack):  # A written rule has worked on members.
+            return Batched(self, self.stack_of(stack))
+        return Batched(self, stack)
+
+    def _stacks(self, operator: Operator, members: list[Any]) -> Stacks:
+        stacks = general.each_tensor(members, self.stack_of)
+        if "pointwise" in operator.kind and operator.axes is None:
+            pairs = list(zip(general.tensors_in(members), general.tensors_in(stacks), strict=True))
+            rank = max([len(member._payload.shape) for member, _ in pairs])
+            supply = (s if s is member else plans.padded(s, rank) for member, s in pairs)
+            given = general.each_tensor(stacks, lambda _: next(supply))
+            return list(operator.unpacked(operator.call(given)))
+        if operator.name == "_at_tip" and not operator.is_users:
+            return self._marked(operator, members, stacks)
+        if self.size and (by_hand := written.written_rule(operator)):
+            if (found := by_hand(written.Call(operator, members, stacks, self.size))) is not None:
+                return found
+        if rule := self._derived(operator, members):
+            return rule(stacks)
+        return self.looped(operator, members)
+
+    def _derived(self, operator: Operator, members: Sequence[Any]) -> plans.Rule | None:
+        if operator.function is None or written.couples_members(operator, list(members)):
+            return None
+        batched = tuple(map(self.holds, general.tensors_in(members)))
+        return plans.derived_rule(operator, members, batched, self.size)
+
+    def looped(
+        self,
+        operator: Operator,
+        members: list[Any],
+        options: Callable[[int], list[Any]] = lambda _: [],
+    ) -> Stacks:
+        """One call for each member. `options` may give each its own last arguments."""
+        if not self.size:
+            raise BadValue("vmap: it runs once for each member, and the batch is empty")
+        tensors = general.tensors_in(members)
+        parts = [ops.unbind(self.stack_of(t), 0) if self.holds(t) else None for t in tensors]
+        call = operator.call if operator.function else lambda a: general.general_call(operator, a)
+        results = []
+        for k in range(self.size):
+            supply = (
+                t if part is None else part[k] for t, part in zip(tensors, parts, strict=True)
+            )
+            given, own = general.each_tensor(members, lambda _, s=supply: next(s)), options(k)
+            results.append(operator.unpacked(call([*given[: len(given) - len(own)], *own])))
+        caches = Facts(operator, members).caches if operator.axes and "~" in operator.axes else ()
+        shapes = [[t.shape for at, t in enumerate(r) if at not in caches] for r in results]
+        if other := next((found for found in shapes if found != shapes[0]), None):
+            raise RuntimeError(
+                f"vmap: the members of the batch give results of different shapes, "
+                f"{[*map(list, shapes[0])]} and {[*map(list, other)]}. In place of `x[mask]`, "
+                "which keeps a different number of elements in each, write `where(mask, x, 0)`."
+            )
+        columns = enumerate(zip(*results, strict=True))
+        return [None if at in caches else ops.stack(list(column), 0) for at, column in columns]
+
+    def _marked(self, operator: Operator, members: list[Any], stacks: list[Any]) -> Stacks:
+        """A marker's cotangent must have the shape of its cone: see `runtime.autograd.cones`."""
+        call = written.Call(operator, members, stacks, self.size)
+        if call.is_batched(2):
+            return [operator.call([*map(call.stack, range(3)), *members[3:]])]
+        # The members share the cone, so each is a first pass of its own.
+        stamp = members[-1]
+        return self.looped(
+            operator, members, lambda k: [self.stamps.setdefault((stamp, k), write_log.tick())]
+        )
+
+    def _viewed(self, operator: Operator, arguments: Sequence[Any], results: list[Any]) -> None:
+        source = arguments[0]._box
+        lying = source.strided()
+        try:
+            found = operator.unpacked(operator.forward(lying, *arguments[1:]))
+        except (AttributeError, TypeError):  # A size is a value of a graph.
+            found = [None] * len(results)
+        for box, outline in zip(results, found, strict=True):
+            box.outline, box.memory = outline, source.memory
+            box.is_alias = outline is None or views.shares_memory(outline, lying)
+            if not box.is_alias and box.memory is not None:
+                box.memory.is_own = False
+
+    def check_draw(self, source: object) -> None:
+        if self.before_draw is not None:
+            self.before_draw(source)
+        if self.randomness == "error":
+            raise RuntimeError(
+                'vmap: the function draws random numbers, and randomness="error". Pass '
+                'randomness="different" to give each member its own, or "same" to share them.'
+            )
+
+    def _drawn(
+        self, operator: Operator, arguments: Sequence[Any], tensors: list[Tensor]
+    ) -> list[Tensor]:
+        self.check_draw(arguments[[kind.rstrip("?") for kind in operator.types].index("Generator")])
+        is_batched = any(map(self.holds, tensors))
+        with inside(self.outer):
+            if self.randomness == "same":
+                if is_batched:
+                    raise RuntimeError(
+                        'vmap: with randomness="same" the members share each draw, so its '
+                        'parameters cannot differ between them. Pass randomness="different".'
+                    )
+                return operator.unpacked(operator.call(arguments))
+            sized = None if tensors else Facts(operator, arguments).shape_option
+            given = list(arguments)
+            if sized is not None:
+                given[sized] = (self.size, *given[sized])
+                stacks: Stacks = list(operator.unpacked(operator.call(given)))
+            else:
+                stacks = self.looped(operator, given)
+        return general.recorded(operator, arguments, [self._box(stack) for stack in stacks])
+
+    def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
+        if not self.holds(base):
+            self.converted.append((weakref.ref(base), base._payload, base._edge))
+        elif self._stored(base, region, value):
+            return base
+        lying = layouts.geometry(base)
+        if lying is not None and strides.overlaps(*lying, base.element_size()):
+            raise RuntimeError(
+                "several elements of this tensor are one in memory; clone() it first"
+            )
+        result = region.replaced(base, value)
+        stack = self.stack_of(result) if self.holds(result) else plans.repeated(result, self.size)
+        box = Batched(self, stack if _is_packed(stack._payload) or stack._box else ops.clone(stack))
+        if not mode.enabled and base._edge is not None:  # The values change, and the history stays.
+            with switched(enabled=True):
+                old = self.stack_of(base) if self.holds(base) else plans.repeated(base, self.size)
+            box.edge = old._edge
+        elif result._edge is None and isinstance(box.payload, ARRAYS) and not region.is_whole:
+            box.payload, box.memory = box.payload.copy(), Memory(is_own=True)
+        result = make(box, result._edge)
+        return result if lying is None else layouts.lay(result, lying[1])
+
+    def _stored(self, base: Tensor, region: Region, value: Tensor) -> bool:
+        """Write in place if nothing can tell, so that a loop of writes costs only its parts."""
+        box = base._box
+        if box.memory is None or not box.memory.is_own or region.indices is not None:
+            return False
+        if base._edge or value._edge or self.stack_of(value)._box or value.dtype != base.dtype:
+            return False
+        view = region.view_of(base)
+        part = view._box.payload
+        if root_of(part) is not root_of(box.payload) or not part.flags.writeable:
+            return False
+        part[...] = self.stack_of(ops.expand(value, view.shape))._array
+        return True
+
+    def close(self, tidy: Callable[[], None] | None) -> None:
+        """Refuse a batched write to a tensor that outlives the call, which made it or not."""
+        for clean in (tidy, gc.collect):
+            if clean and any(reference() is not None for reference, _, _ in self.converted):
+                clean()
+        if self.restore():
+            raise RuntimeError(
+                "vmap: a batched value was written to an array that outlives the function, which "
+                "has room for one member only. Make the array inside the function and return it, "
+                "or pass it as a batched argument."
+            )
+
+    def restore(self) -> bool:
+        self.open, found = False, False
+        while self.converted:
+            reference, payload, edge = self.converted.pop()
+            if (tensor := reference()) is not None:
+                set_payload(tensor, payload)
+                rebind(tensor, edge)
+                views.invalidate(tensor)
+                found = True
+        return found
+
+
+@scope
+def inside(batch: Batch | None) -> Iterator[None]:
+    """Make this the batch that random draws belong to."""
+    with ensured(boxes.batch.set, boxes.batch.get()):
+        boxes.batch.set(batch)
+        yield
+
+
+@scope
+def opened(
+    size: int, randomness: str = "same", tidy: Callable[[], None] | None = None
+) -> Iterator[Batch]:
+    """A new batch. By the end of the block, no local variable may hold a tensor that it wrote to."""
+    batch = Batch(size, randomness)
+    with ensured(batch.restore), inside(batch):
+        try:
+            yield batch
+        except BaseException:
+            batch.failed = True
+            raise
+        batch.close(tidy)
+
+
+def _is_packed(payload: Any) -> bool:
+    return type(payload) is np.ndarray and payload.flags.c_contiguous and payload.flags.writeable
+
+
+def _is_sharded(payload: Any) -> bool:
+    return mode.interceptor is None and not buffers_of(payload)
+
+
+def _lay_out(operator: Operator, outputs: list[Tensor], operands: list[Tensor]) -> None:
+    """Give each result the strides that one member's would have, since they decide what is a view."""
+    if not all(map(_is_row_major, operands)) or "columns" in operator.layout:
+        for rule, output in zip(operator.layout * len(outputs), outputs, strict=False):
+            layouts.lay_out(rule, output, *operands)
+
+
+def _is_row_major(tensor: Tensor) -> bool:
+    box = tensor._box
+    if type(box) is Batched:
+        return box.outline is None or box.outline.flags.c_contiguous
+    return layouts.is_plainly_row_major(tensor)

@@ -1,0 +1,190 @@
+"""Rows or columns of a Jacobian, in batches that bound the memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from runtime.autograd import forward_mode
+from runtime.autograd.batching import batches
+from runtime.autograd.batching.plans import moved
+from runtime.autograd.planning import count_dependencies
+from runtime.dispatch import boxes, views
+from runtime.dispatch.gradients import has_nan
+from runtime.errors import BadValue
+from runtime.graph.nodes import Node
+from runtime.graph.recording import mode
+from runtime.operators.registry import ops
+from runtime.tensor import Tensor
+
+MOST_ELEMENTS = 1 << 23  # In the stack of any one value, unless a single member has more.
+
+Seeds = list[Tensor | None]
+Pull = Callable[[Seeds], Sequence[Tensor]]
+# Given a new level and a tangent or None for each input: the outputs, on that level.
+Push = Callable[[forward_mode.Level, Seeds], Sequence[Tensor]]
+Blocks = list[list[Tensor]]  # For each output, and for each input: the axes of both.
+
+
+def check_chunk_size(name: str, chunk_size: object) -> None:
+    if chunk_size is not None and (type(chunk_size) is not int or chunk_size < 1):
+        raise BadValue(f"{name}: chunk_size must be None or a positive int, got {chunk_size!r}")
+
+
+def by_rows(
+    pull: Pull, outputs: Sequence[Tensor], inputs: Sequence[Tensor], chunk_size: int | None = None
+) -> Blocks:
+    """`pull` gives the gradient of each input, from a cotangent or None for each output."""
+    blocks = []
+    for at, output in enumerate(outputs):
+
+        def seeds(start: int, stop: int, at: int = at) -> Seeds:
+            return _units(outputs, at, start, stop)
+
+        stacks = pulled(pull, seeds, output.numel(), chunk_size or rows_at_once([output]), inputs)
+        blocks.append([_block(s, output, x) for s, x in zip(stacks, inputs, strict=True)])
+    return blocks
+
+
+def rows_at_once(outputs: Iterable[Tensor]) -> int:
+    """How many cotangents to send through this graph together."""
+    nodes = count_dependencies([output._edge for output in outputs if output._edge])
+    if not all(map(_takes_batches, nodes)):
+        return 1
+    if mode.interceptor is not None:  # The size of a graph must not grow with its data.
+        return MOST_ELEMENTS
+    sizes = [math.prod(node.shape) for node in nodes if node.shape is not None]
+    return max(1, MOST_ELEMENTS // max([1, *sizes]))
+
+
+def _takes_batches(node: Node) -> bool:
+    """A hook is shown one gradient at a time, and a traced loop has a body for one."""
+    extras = node.extras
+    is_watched = extras is not None and (any(extras.hooks.values()) or extras.retained is not None)
+    return not is_watched and getattr(node, "takes_batches", True)
+
+
+def pulled(
+    pull: Pull, seeds: Callable[[int, int], Seeds], count: int, chunk: int, inputs: Sequence[Tensor]
+) -> list[Tensor]:
+    """For each input, the stack of `count` gradients. `seeds` gives the stacks for a range."""
+    chunks = []
+    for start in range(0, count, chunk):
+        stop = min(count, start + chunk)
+        given = seeds(start, stop)
+        if stop - start == 1:
+            grads = pull([s if s is None else ops.squeeze(s, 0) for s in given])
+            chunks.append([ops.unsqueeze(grad, 0) for grad in grads])
+            continue
+        with batches.opened(stop - start) as batch:
+            grads = pull([s if s is None else batch.entered(s) for s in given])
+            chunks.append(list(map(batch.left, grads)))
+    if not chunks:
+        return [ops.zeros((0, *x.shape), dtype=x.dtype) for x in inputs]
+    return [_joined(parts) for parts in zip(*chunks, strict=True)]
+
+
+def by_columns(
+    push: Push, inputs: Sequence[Tensor], randomness: str = "same"
+) -> tuple[Blocks, list[Tensor]]:
+    """The blocks and the outputs. One call of `push` serves all columns, memory permitting."""
+    offsets = np.cumsum([0, *(x.numel() for x in inputs)]).tolist()
+    count, start, chunks = offsets[-1], 0, []
+    chunk = max(1, count if mode.interceptor else min(count, MOST_ELEMENTS // max(1, count)))
+    first: list[Tensor] | None = None
+    while start < count or first is None:
+        stop = min(count, start + chunk)
+        seeds = [
+            _unit(x, start - begin, stop - begin) if begin < stop and start < end else None
+            for x, begin, end in zip(inputs, offsets, offsets[1:], strict=False)
+        ]
+        try:
+            outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=True)
+            if mode.interceptor is None and has_nan(slopes):
+                outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=False)
+        except forward_mode.TooWide as found:
+            chunk = max(1, min(chunk // 2, int(MOST_ELEMENTS / found.args[0])))
+            continue
+        first = first or outputs
+        if first is not outputs:
+            _check_repeatable(first, outputs)
+        chunks.append(slopes)
+        start = stop
+    blocks = []
+    for output, parts in zip(first, zip(*chunks, strict=True), strict=True):
+        stack = _joined(parts)
+        pieces = ops.split_with_sizes(stack, np.diff(offsets).tolist()) if inputs[1:] else [stack]
+        columns = [ops.clone(moved(piece, 0, output.ndim)) for piece in pieces]
+        blocks.append([_block(part, output, x) for part, x in zip(columns, inputs, strict=True)])
+    return blocks, first
+
+
+def _pushed(
+    push: Push, seeds: Seeds, size: int, randomness: str, hasty: bool
+) -> tuple[list[Tensor], list[Tensor]]:
+    with batches.opened(max(size, 1), randomness) as batch, forward_mode.dual_level() as level:
+        level.hasty = hasty and mode.interceptor is None
+        if size > 1:
+            level.widest = sys.maxsize if mode.interceptor else MOST_ELEMENTS // size
+        enter = batch.entered if size > 1 else functools.partial(ops.squeeze, dim=0)
+        duals = push(level, [s if s is None else enter(s) for s in seeds])
+        outputs, slopes = list(map(level.primal, duals)), []
+        if randomness == "different" and any(map(batch.holds, outputs)):
+            raise RuntimeError('randomness="different" would give each column another function')
+        for output, slope in zip(outputs, map(level.tangent, duals), strict=True):
+            if slope is None or not size:
+                slopes.append(ops.zeros((size, *output.shape), dtype=output.dtype))
+            else:
+                slopes.append(batch.stack_of(slope) if batch.holds(slope) else batch.left(slope))
+    return list(map(common_value, outputs)), slopes
+
+
+def common_value(primal: Tensor) -> Tensor:
+    """A value that the columns share. It is batched if each had exact zeros of its own to go by."""
+    box = primal._box
+    if type(box) is not batches.Batched or box.interpreter.open:
+        return primal
+    return ops.clone(box.interpreter.stack_of(primal)[0])
+
+
+def _check_repeatable(first: Sequence[Tensor], again: Sequence[Tensor]) -> None:
+    """Columns from different functions would make a matrix that is the Jacobian of none."""
+    for one, other in zip(map(boxes.detach, first), map(boxes.detach, again), strict=True):
+        if one._box is None and other._box is None:
+            if one.shape != other.shape or not ops.isclose(one, other, equal_nan=True).all():
+                raise RuntimeError(
+                    "jacfwd: this Jacobian takes several calls, and the function gave "
+                    "different values on the same arguments. If it draws random numbers or keeps "
+                    "state, use jacrev, which calls it once."
+                )
+
+
+def _units(tensors: Sequence[Tensor], at: int, start: int, stop: int) -> Seeds:
+    return [_unit(t, start, stop) if k == at else None for k, t in enumerate(tensors)]
+
+
+def _unit(like: Tensor, start: int, stop: int) -> Tensor:
+    """For each position from `start` to `stop`, a tensor like `like` with a one there alone."""
+    count = like.numel()
+    if (start, stop) == (0, count):
+        units = ops.eye(count, dtype=like.dtype)
+    else:
+        units = ops._cast(
+            ops.unsqueeze(ops.arange(start, stop), 1) == ops.arange(count), like.dtype
+        )
+    return ops.reshape(units, (stop - start, *like.shape))
+
+
+def _joined(stacks: Sequence[Tensor]) -> Tensor:
+    return stacks[0] if len(stacks) == 1 else ops.cat(list(stacks), 0)
+
+
+def _block(values: Tensor, output: Tensor, x: Tensor) -> Tensor:
+    """A tensor that is a view of nothing."""
+    block = ops.reshape(values, (*output.shape, *x.shape))
+    views.unlink(block)
+    return block

@@ -1,0 +1,145 @@
+"""Runs a user's own code on one member of a batch at a time, so that it never sees a batch.
+
+The code becomes an operator that states no facts, and so loops. Its derivatives are those of the
+code, member by member again, which takes a second call of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from runtime.autograd import engine, forward_mode
+from runtime.autograd.batching.batches import Outside
+from runtime.autograd.zeros.marks import unmarked
+from runtime.dispatch import boxes, general
+from runtime.graph.nodes import Node
+from runtime.graph.recording import mode, switched
+from runtime.memory import write_log
+from runtime.operators.operator import Operator
+from runtime.operators.registry import ops
+from runtime.tensor import Tensor, make
+
+Code = Callable[[list[Any]], list[Any]]  # Tensors stand among other values in both lists.
+
+
+def memberwise(name: str, code: Code, values: Sequence[Any]) -> list[Any]:
+    """`code(values)`, for each member if there is a batched tensor among them."""
+    if not any(isinstance(v, Tensor) and boxes.is_batched(v) for v in values):
+        return code(list(values))
+    outlines: list[list[Any]] = []
+    closed: list[Node] = []
+
+    def on_members(tensors: list[Tensor]) -> Sequence[Tensor]:
+        if any(map(boxes.is_batched, tensors)):
+            return general.general_call(operator, [tensors])
+        start = write_log.tick()
+        results = code(_filled(outline, tensors))
+        outlines.append(_outline(results))
+        if [v is Tensor for v in outlines[0]] != [v is Tensor for v in outlines[-1]]:
+            raise RuntimeError(f"vmap: {name} returns tensors for some members and not for others")
+        found = [value for value in results if isinstance(value, Tensor)]
+        closed.extend(_closed_over(found, tensors, start))
+        return found
+
+    outline = _outline(values)
+    operator = Operator(
+        f"{name}(Tensor[] tensors) -> Tensor[]",
+        on_members,
+        {"tensors": "Tensor[]"},
+        returns=list,
+        forward=on_members,
+        backward=_backward_of(name, on_members),
+        complex=True,
+        locally_constant=("result",),
+    )
+    outputs = on_members([value for value in values if isinstance(value, Tensor)])
+    for output in outputs if closed and mode.enabled else ():
+        if output.dtype.kind in "fc":
+            output._edge = Outside([output._edge, *closed], output._payload)
+    return _filled(outlines[0], outputs)
+
+
+def _outline(values: Sequence[Any]) -> list[Any]:
+    return [Tensor if isinstance(value, Tensor) else value for value in values]
+
+
+def _filled(outline: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
+    supply = iter(tensors)
+    return [next(supply) if value is Tensor else value for value in outline]
+
+
+def _closed_over(results: Sequence[Tensor], given: Sequence[Tensor], start: int) -> list[Node]:
+    """The edges from before `start` that the results lead to, other than by what was given."""
+    seen = {None, *(tensor._edge for tensor in given)}
+    found, edges = [], [tensor._edge for tensor in results]
+    while edges:
+        if (edge := edges.pop()) not in seen:
+            seen.add(edge)
+            if edge.seq < start:
+                found.append(edge)
+            else:
+                edges += edge.edges
+    return found
+
+
+def _backward_of(name: str, code: Callable[[list[Tensor]], Sequence[Tensor]]) -> type[Node]:
+    def again(inputs: list[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        results = code(inputs)
+        for new, old in zip(results, outputs, strict=True):
+            same = ops.isclose(boxes.detach(new), boxes.detach(old), equal_nan=True).all()
+            if mode.interceptor is None and not same:
+                raise RuntimeError(
+                    f"vmap: a derivative inside the batch calls {name} again, and that gave other "
+                    "values. Draw its random numbers outside it, and pass them in."
+                )
+        return results
+
+    def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> list[Any]:
+        count, outputs = len(saved[0]), len(saved[1])
+
+        def pulled(values: list[Any]) -> list[Any]:
+            keeps = mode.enabled
+            with switched(enabled=True):
+                inputs = [ops.clone(x if keeps else make(x._payload)) for x in values[:count]]
+                chosen = [x.requires_grad_() for x, e in zip(inputs, wanted, strict=True) if e]
+                results = again(list(map(ops.clone, inputs)), values[count : count + outputs])
+            pairs = zip(results, values[count + outputs :], strict=True)
+            live = [(y, seed) for y, seed in pairs if y._edge and seed is not None]
+            found = {}
+            if live:
+                roots, seeds = zip(*live, strict=True)
+                options = {"retain_graph": keeps, "create_graph": keeps, "accumulate": False}
+                found = engine.run(roots, seeds, chosen, **options)
+            return [
+                edge and (found[x._edge] if x._edge in found else ops.zeros_like(x))
+                for x, edge in zip(inputs, wanted, strict=True)
+            ]
+
+        return memberwise(name, pulled, [*saved[0], *map(boxes.detach, saved[1]), *grads])
+
+    def tangent(tangents: Any, primals: Any, outputs: Any) -> list[Any]:
+        count = len(primals[0])
+
+        def pushed(values: list[Any]) -> list[Any]:
+            with forward_mode.dual_level() as level:
+                pairs = zip(values[:count], values[count : 2 * count], strict=True)
+                duals = [level.dual(*general.each_tensor(pair, ops.clone)) for pair in pairs]
+                results = again(duals, values[2 * count :])
+                slopes = [(y, level.tangent(y)) for y in results]
+            return [ops.zeros(y.shape, dtype=y.dtype) if t is None else t for y, t in slopes]
+
+        moving = general.each_tensor(tangents[0], unmarked)
+        return memberwise(name, pushed, [*primals[0], *moving, *map(boxes.detach, outputs)])
+
+    members = {
+        "__slots__": (),
+        "inputs": ("tensors",),
+        "saves": {"tensors": ("tensors",), "result": ("tensors",)},
+        "notes": ("len(tensors)",),
+        "forward_mode": "formula",
+        "repeatable": False,
+        "on_tensors": staticmethod(on_tensors),
+        "tangent": staticmethod(tangent),
+    }
+    return type(f"{name}Backward", (Node,), members)

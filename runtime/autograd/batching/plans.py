@@ -1,0 +1,210 @@
+"""How one call of an operator serves a whole batch, derived from its entry's `axes`.
+
+A *stack* holds the members of a batch along a new first axis. A rule takes a call's arguments with
+a stack in place of each batched tensor, and gives a stack for each output.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from runtime.dispatch import general
+from runtime.facts import Facts, widened
+from runtime.operators.operator import Operator
+from runtime.operators.registry import ops
+from runtime.tensor import Symbolic, Tensor
+
+Shape = tuple[int, ...]
+Stacks = list[Tensor | None]  # None stands for a cache, which the members do without.
+Rule = Callable[[list[Any]], Stacks]
+
+_MOST_RULES = 4096
+_rules: dict[object, Rule | None] = {}
+
+
+def derived_rule(
+    operator: Operator, arguments: Sequence[Any], batched: tuple[bool, ...], size: int
+) -> Rule | None:
+    """The rule for this call on one member. `batched` has an item for each of its tensors."""
+    try:
+        key = operator, size, batched, _signature(arguments)
+        if key in _rules:
+            return _rules[key]
+    except TypeError:  # A size is a value of a graph.
+        return _derive(operator, arguments, batched, size)
+    if len(_rules) >= _MOST_RULES:
+        _rules.clear()
+    rule = _rules[key] = _derive(operator, arguments, batched, size)
+    return rule
+
+
+def _signature(value: Any) -> object:
+    """All of an argument that can bear on the facts."""
+    if isinstance(value, Tensor):
+        payload = value._payload
+        return payload.dtype, _signature(payload.shape)
+    if isinstance(value, list | tuple):
+        return tuple([item if type(item) is int else _signature(item) for item in value])
+    if type(value) is slice:
+        return slice, _signature((value.start, value.stop, value.step))
+    if isinstance(value, Symbolic):
+        raise TypeError
+    return value
+
+
+def _derive(
+    operator: Operator, arguments: Sequence[Any], batched: tuple[bool, ...], size: int
+) -> Rule | None:
+    try:
+        facts = Facts(operator, arguments)
+        if facts.regrouped is not None:
+            shape = (size, *(facts.shapes[0] or ()))
+            return lambda stacks: [ops.reshape(stacks[0], shape)]
+        if facts.match is None or not facts.is_static:
+            return None
+        # A new axis repeats each shared operand, which an axis that is there already may not need.
+        folding = None if all(batched) else _folding(facts, batched, size, repeats=False)
+        return folding or _widening(facts, batched, size) or _folding(facts, batched, size, True)
+    except ValueError:  # The arguments do not fit, and a loop will say so in the operator's words.
+        return None
+
+
+def _widening(facts: Facts, batched: tuple[bool, ...], size: int) -> Rule | None:
+    """The batch becomes a new first axis."""
+    found = widened(facts, max(size, 2))  # An axis of size 1 has no label.
+    if found is None:
+        return None
+    (wide, label), operator = found, facts.operator
+    shapes: list[Shape | None] = []
+    for at, (_, tensor) in enumerate(wide.tensors):
+        is_wide = len(tensor.shape) > len(facts.tensors[at][1].shape)
+        if (wide.inputs[at][0] != label) if is_wide else batched[at]:
+            return None
+        shapes.append((size, *tensor.shape[1:]) if is_wide else None)
+    places = _places(wide, label)
+    if places is None:
+        return None
+    options = {
+        at: value
+        for at, value in enumerate(wide.arguments)
+        if at not in operator.tensor_positions and value is not facts.arguments[at]
+    }
+    if wide.shape_option is not None:
+        options[wide.shape_option] = (size, *options[wide.shape_option][1:])
+    keyed = [at for at in operator.tensor_positions if _gained_an_index(facts, wide, at)]
+
+    def rule(stacks: list[Any]) -> Stacks:
+        supply = zip(shapes, batched, strict=True)
+        given = general.each_tensor(stacks, lambda tensor: _shaped(tensor, *next(supply)))
+        for at, value in options.items():
+            given[at] = value
+        for at in keyed:
+            given[at] = [None, *given[at]]
+        outputs = zip(operator.unpacked(operator.call(given)), places, strict=True)
+        return [None if at is None else moved(output, at, 0) for output, at in outputs]
+
+    return rule
+
+
+def _gained_an_index(facts: Facts, wide: Facts, at: int) -> bool:
+    return type(facts.arguments[at]) is list and len(wide.arguments[at]) > len(facts.arguments[at])
+
+
+def _shaped(tensor: Tensor, shape: Shape | None, is_stack: bool) -> Tensor:
+    if shape is None:
+        return tensor
+    if not is_stack:
+        return ops.expand(tensor, shape)
+    return tensor if len(tensor._payload.shape) == len(shape) else ops.reshape(tensor, shape)
+
+
+def _places(facts: Facts, label: str) -> list[int | None] | None:
+    """Where each output has the label, or None if one that is no cache lacks it."""
+    places = [
+        labels.index(label) if label in labels and at not in facts.caches else None
+        for at, labels in enumerate(facts.outputs)
+    ]
+    return places if places.count(None) == len(facts.caches) else None
+
+
+def _folding(facts: Facts, batched: tuple[bool, ...], size: int, repeats: bool) -> Rule | None:
+    """The members lie end to end along an axis that the operator treats part by part."""
+    if facts.shape_option is not None:
+        return None
+    for label in filter(None, facts.outputs[0] if facts.outputs else ()):
+        axes = [labels.index(label) if label in labels else None for labels in facts.inputs]
+        pairs = [(at is not None, is_stack) for at, is_stack in zip(axes, batched, strict=True)]
+        places = _places(facts, label)
+        if places and (False, True) not in pairs and (repeats or (True, False) not in pairs):
+            fold = _Fold(facts.operator, size, axes, batched, places, facts.shapes)
+            return fold if fold.holds(facts, label) else None
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fold:
+    operator: Operator
+    size: int
+    axes: Sequence[int | None]
+    batched: Sequence[bool]
+    places: Sequence[int | None]
+    shapes: Sequence[Any]
+
+    def holds(self, facts: Facts, label: str) -> bool:
+        """An option may mean another thing on a longer axis, as the slice `:3` does."""
+        longer = []
+        for (_, tensor), at in zip(facts.tensors, self.axes, strict=True):
+            shape = [n * self.size if k == at else n for k, n in enumerate(tensor.shape)]
+            longer.append(np.broadcast_to(tensor.dtype.type(0), shape))
+        wide = Facts(self.operator, facts.with_tensors(longer))
+        return wide.inputs == facts.inputs and _places(wide, label) == self.places
+
+    def __call__(self, stacks: list[Any]) -> Stacks:
+        supply = zip(self.axes, self.batched, strict=True)
+        given = general.each_tensor(stacks, lambda tensor: self._joined(tensor, *next(supply)))
+        outputs = self.operator.unpacked(self.operator.call(given))
+        return [
+            None if at is None else unfolded(output, at, self.size, shape[at])
+            for output, at, shape in zip(outputs, self.places, self.shapes, strict=True)
+        ]
+
+    def _joined(self, tensor: Tensor, at: int | None, is_stack: bool) -> Tensor:
+        if at is None:
+            return tensor
+        return folded(tensor if is_stack else repeated(tensor, self.size), at)
+
+
+def moved(tensor: Tensor, source: int, target: int) -> Tensor:
+    if source == target:
+        return tensor
+    order = [axis for axis in range(tensor.ndim) if axis != source]
+    order.insert(target, source)
+    return ops.permute(tensor, order)
+
+
+def repeated(tensor: Tensor, size: int) -> Tensor:
+    """The stack of a value that all members share. It takes no more memory."""
+    return ops.expand(tensor, (size, *tensor._payload.shape))
+
+
+def padded(stack: Tensor, rank: int) -> Tensor:
+    """A stack whose members have `rank` axes, by new ones of size 1 where broadcasting adds them."""
+    shape = stack._payload.shape
+    lacking = rank + 1 - len(shape)
+    return ops.reshape(stack, (shape[0], *(1,) * lacking, *shape[1:])) if lacking > 0 else stack
+
+
+def folded(stack: Tensor, axis: int) -> Tensor:
+    """The members end to end along one of their axes."""
+    size, *shape = stack._payload.shape
+    shape[axis] *= size
+    return ops.reshape(moved(stack, 0, axis), shape)
+
+
+def unfolded(tensor: Tensor, axis: int, size: int, length: int) -> Tensor:
+    shape = tensor._payload.shape
+    return moved(ops.reshape(tensor, (*shape[:axis], size, length, *shape[axis + 1 :])), axis, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, MethodWrapperType
@@ -19,22 +20,31 @@ from gradsmith.frontend.registry import ADAPTERS, ENTRIES, FAMILIES, Arguments, 
 from gradsmith.frontend.rewriting import Dispatched, Pass, rewritten_code
 from gradsmith.frontend.shadows import STAND_INS, seen
 from gradsmith.frontend.source import ByCode, nested_codes, source_of
-from gradsmith.numpy._labelled import without_labels
+from gradsmith.frontend.uncovering import uncovered
+from gradsmith.numpy._labelled import aligned, bare, has_axes, without_labels
 from runtime.scopes import ensured
 
 # These call the user's functions, or read arrays by themselves, so they are followed too.
 _FOLLOWED = frozenset({"contextlib", "copy", "functools"})
+_COMPUTING = frozenset({"colorsys", "random", "statistics"})  # These use `math` on their arguments.
 _DEEPEST_FORMULA = 20_000  # Frames.
 _REACH = 3  # How many objects deep a library's function is taken to look for its data.
 # For the adapters of whole kinds of callables, by their type.
 BY_TYPE: dict[type, registry.Adapter] = {}
 
 
+class Deferred:
+    """Stands in a class for a member that is made only when it is wanted."""
+
+    fetch: Callable[[], Any]
+
+
 def special(kind: type, name: str) -> Any:
     """What a class defines under this name, as Python finds a special method. Else None."""
     for base in kind.__mro__:
         if name in (members := base.__dict__):
-            return members[name]
+            found = members[name]
+            return found.fetch() if issubclass(type(found), Deferred) else found
     return None
 
 
@@ -67,7 +77,7 @@ class Calls:
             function if self.copies.get(id(function.__code__)) is True else self.copy_of(function)
         )
         if copy is None:
-            return self.opaque(function, *nests.all_seen((arguments, keywords)))
+            return self.opaque(*uncovered((function, arguments, keywords)))
         return partial(copy, *arguments, **keywords)
 
     def known(
@@ -92,7 +102,10 @@ class Calls:
         if origin is Origin.LIBRARY:
             return nests.holds((*arguments[1:], keywords, *arguments[:1], function), _REACH)
         if origin is Origin.STANDARD:
-            return function.__globals__.get("__name__") in _FOLLOWED
+            module = function.__globals__.get("__name__")
+            return module in _FOLLOWED or (
+                module in _COMPUTING and nests.holds((*arguments, keywords), 1)
+            )
         return self._is_users(function)
 
     @staticmethod
@@ -141,7 +154,11 @@ class Calls:
             return self.unregistered(function, arguments, keywords)
 
         def attempt(*plain: Any, **named: Any) -> Any:
-            result = entry.implementation(*plain, **named)
+            if type(function) is np.ufunc and any(map(has_axes, arguments)):  # It keeps labels.
+                operands = nests.all_seen(arguments)
+                result = aligned(partial(entry.implementation, **named), operands)
+            else:
+                result = entry.implementation(*bare(plain), **bare(named))
             if result is NotImplemented:
                 return self.unregistered(function, arguments, keywords)()
             return result
@@ -176,7 +193,9 @@ class Calls:
             if FunctionType in (type(function.__new__), type(special(function, "__init__"))):
                 return partial(self._constructed, function, arguments, keywords)
         package = module.partition(".")[0]
-        if package in sys.stdlib_module_names and "ctypes" not in package:
+        # The classes of f2py, and of old extensions, name no module and so pass for built in.
+        is_foreign = "ctypes" in package or kind.__name__ == "fortran"
+        if package in sys.stdlib_module_names and not is_foreign:
             return self.generic(function, arguments, keywords)
         if not callable(function) or _is_python_class(function):
             return self.generic(function, arguments, keywords)
@@ -252,6 +271,8 @@ def prepared(arguments: Arguments, keywords: Keywords) -> tuple[Arguments, Keywo
     """Arguments as an implementation takes them: shadows for their arrays, and no pandas."""
 
     def ready(value: Any) -> Any:
-        return value if type(value) in ATOMS else without_labels(nests.all_seen(value))
+        if type(value) in ATOMS:
+            return value
+        return without_labels(nests.all_seen(list(value) if type(value) is deque else value))
 
     return tuple(map(ready, arguments)), {name: ready(value) for name, value in keywords.items()}

@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from gradsmith.frontend import lifetime, nests, staleness
+from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.calls import Calls, special
 from gradsmith.frontend.nests import ATOMS, NUMBERS
 from gradsmith.frontend.origins import library_of
 from gradsmith.frontend.registry import COMPARISONS
 from gradsmith.frontend.shadows import STAND_INS, seen
+from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import lift, ndarray
 from gradsmith.numpy._conversions import is_instance
 from gradsmith.numpy._labelled import is_labelled, labelled, without_labels
@@ -83,7 +85,23 @@ class Dispatcher(Calls):
     def contains(self, element: Any, container: Any) -> bool:
         element, container = self.read(element), self.read(container)
         method = None if type(container) in _BUILT_IN else self.method(container, "__contains__")
-        return bool(method(element)) if method else element in container
+        if STAND_INS and type(container) in (list, tuple) and type(element) not in ATOMS:
+            element, container = uncovered((element, container))
+        found = bool(method(element)) if method else element in container
+        if found and type(element) is str and lifetime.spells_a_derivative(element):
+            raise staleness.reuse()
+        return found
+
+    def recalled(self, kept: Any, point: Any) -> Any:
+        """What a function has kept of an earlier point, as it tests this one against it."""
+        staleness.check_recall(kept, point)
+        return kept
+
+    def assumed(self, value: Any) -> Any:
+        """What a library's own source decides on, or hands to `any` or `all`."""
+        if type(value) is types.GeneratorType:
+            return (assumed(item) for item in value)
+        return nests.mapped(value, assumed) if type(value) in (ndarray, list, tuple) else value
 
     def pattern(self, cls: type) -> type:
         """The class in a `case`, which a differentiable value matches as its plain self would."""
@@ -121,6 +139,8 @@ class Dispatcher(Calls):
         if in_place and type(left) in (list, dict, deque):
             lifetime.note_item(left, len(left) if type(left) is list else lifetime.ALL)
             return OPERATORS[name](left, self.iterate(right) if name == "iadd" else right)
+        if STAND_INS and name in _MIRRORED and isinstance(left, list | tuple):
+            left, right = uncovered((left, right))
         arrays = (np.ndarray, np.generic, ndarray)
         if isinstance(left, arrays) and isinstance(right, list | tuple) and nests.holds(right):
             right = lift(nests.all_seen(right))
@@ -299,8 +319,8 @@ class Dispatcher(Calls):
             value = seen(value)
             may_change = type(value) is np.ndarray and value.ndim == 1 and value.flags.writeable
             return _elements(value) if may_change and len(value) else value
-        if kind is np.flatiter and seen(value.base) is not value.base:
-            return seen(value.base).flat[value.index :]
+        if kind is np.flatiter:
+            return _flat_elements(value)
         if method := self.method(value, "__iter__"):
             value = method()
             if step := self.method(value, "__next__"):
@@ -380,6 +400,12 @@ def _elements(array: Any) -> Iterator[Any]:
     """The loop's body may give the array its shadow."""
     for at, element in enumerate(array):
         yield seen(array)[at] if STAND_INS else element
+
+
+def _flat_elements(walk: Any) -> Iterator[Any]:
+    for element in walk:
+        array = seen(walk.base)
+        yield element if array is walk.base else array.flat[walk.index - 1]
 
 
 def _repeats(name: str, count: Any) -> bool:

@@ -30,6 +30,7 @@ class Lifetime:
         self.items: dict[int, tuple[Any, set[Any]]] = {}
         self.attributes: dict[int, tuple[Any, set[Any]]] = {}
         self.memos: dict[Any, Any] = {}  # What a cache would have kept for longer.
+        self.texts: dict[int, str] = {}  # Those that spell out a differentiated value, by id.
         self.is_open = True
         self._tidy_at, self._lock = 64, threading.RLock()
 
@@ -111,6 +112,10 @@ def writable(array: Any) -> Any:
     """`Lifetime.writable`. Outside a call the array stays plain, and refuses such a value."""
     lifetime = current.get()
     return array if lifetime is None or array.dtype.hasobject else lifetime.writable(array)
+
+
+def spells_a_derivative(text: object) -> bool:
+    return (lifetime := current.get()) is not None and id(text) in lifetime.texts
 
 
 def note_item(holder: Any, key: Any) -> None:

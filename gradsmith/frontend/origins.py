@@ -72,6 +72,7 @@ def name_of(function: object) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     if isinstance(function, types.BuiltinFunctionType) and "pybind11" in str(name):
         name = function.__name__
+    name = name and str(name).removeprefix("function ")  # As f2py calls its own.
     public = []
     for part in module_of(function).split("."):
         if part.startswith("_") or part == "builtins":

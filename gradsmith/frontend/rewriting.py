@@ -83,6 +83,14 @@ def rewritten_code(
     return copy
 
 
+def rewritten_text(text: str, mode: str, dispatcher: object) -> CodeType:
+    """The code of what is given to `eval` or `exec`."""
+    tree: Any = ast.parse(text.lstrip(" \t") if mode == "eval" else text, "<string>", mode)
+    tree = Dispatched(Source(tree, (), "<string>", (), 0)).visit(tree)
+    code = compile(ast.fix_missing_locations(tree), "<string>", mode, dont_inherit=True)
+    return _with_dispatcher(code, dispatcher)
+
+
 def _locate(root: Any) -> None:
     """Gives each new node its parent's position, as `ast.fix_missing_locations` slowly would."""
     stack = [(root, root)]
@@ -145,11 +153,15 @@ class Pass(ast.NodeTransformer):
 class Dispatched(Pass):
     """Hands the dispatcher whatever may run other code, or read or write an array."""
 
+    assumes = True  # Whether the dispatcher may be tracing.
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if is_hook(node):
             node.args = [self.visit(argument) for argument in node.args]
             return node
         self.generic_visit(node)
+        if getattr(node.func, "id", None) in ("all", "any", "bool") and len(node.args) == 1:
+            node.args = [a if isinstance(a, ast.Starred) else self._decided(a) for a in node.args]
         prepared = hook("call", node.func, *node.args, at=node)
         prepared.keywords = node.keywords
         return ast.copy_location(ast.Call(prepared, [], []), node)
@@ -180,7 +192,7 @@ class Dispatched(Pass):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.op, ast.Not):
-            node.operand = _read(node.operand, "test")
+            node.operand = self._decided(_read(node.operand, "test"))
         elif not isinstance(node.operand, ast.Constant):
             return hook("unary", _OPERATORS[type(node.op)], node.operand, at=node)
         return node
@@ -202,15 +214,21 @@ class Dispatched(Pass):
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         self.generic_visit(node)
-        node.values = [_read(value) for value in node.values]
+        node.values = [self._decided(_read(value)) for value in node.values]
         return node
 
     def visit_If(self, node: Any) -> Any:
         self.generic_visit(node)
         node.test = _read(node.test, "test")
+        if not isinstance(node, ast.While):
+            node.test = self._decided(node.test)
         return node
 
     visit_IfExp = visit_While = visit_Assert = visit_If
+
+    def _decided(self, condition: ast.expr) -> ast.expr:
+        is_theirs = self.assumes and library_of(self.source.filename)
+        return hook("assumed", condition, at=condition) if is_theirs else condition
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         self.generic_visit(node)

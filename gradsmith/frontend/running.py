@@ -15,6 +15,7 @@ from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.dispatcher import Dispatcher
 from gradsmith.frontend.lifetime import Lifetime
 from gradsmith.frontend.origins import Origin, origin_of, users_frame
+from gradsmith.frontend.recalls import Recalls
 from gradsmith.frontend.shadows import seen
 from gradsmith.frontend.shortcuts import WithShortcuts, reads_only_plain
 from gradsmith.frontend.source import source_of
@@ -24,7 +25,7 @@ from runtime.scopes import ensured
 
 
 class _Eager(Dispatcher):
-    passes = (WithShortcuts,)
+    passes = (Recalls, WithShortcuts)
 
     @staticmethod
     def is_plain(function: Any) -> bool:
@@ -109,7 +110,7 @@ def _changed(old: str, new: str) -> dict[str, Any]:
 
 def _locate(error: NotDifferentiable) -> None:
     """Put the user's line into the message, once."""
-    steps = traceback.walk_tb(error.__traceback__)
+    steps = list(traceback.walk_tb(error.__traceback__))
     theirs = [step for step in steps if origin_of(step[0].f_code.co_filename) is Origin.USER]
     if error.located or not theirs:
         return
@@ -117,6 +118,12 @@ def _locate(error: NotDifferentiable) -> None:
     code = frame.f_code
     text = linecache.getline(code.co_filename, line).strip()
     message = f'{error}\n  File "{code.co_filename}", line {line}, in {code.co_name}'
+    for inner, _ in steps[steps.index(theirs[-1]) :]:
+        name = inner.f_code.co_qualname
+        if origin_of(inner.f_code.co_filename) is Origin.LIBRARY and "<locals>" not in name:
+            package = str(inner.f_globals.get("__name__")).partition("._")[0]
+            message = f"in {package}.{name}: {message}"
+            break
     message += f"\n    {text}" if text else ""
     for frame, _ in theirs:
         if not frame.f_code.co_name.endswith(("comp>", "genexpr>")) and not source_of(frame.f_code):

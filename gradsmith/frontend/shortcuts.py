@@ -33,7 +33,7 @@ _DEEPEST = 4
 class WithShortcuts(Dispatched):
     """`Dispatched`, for a dispatcher that need not see what is done with plain values."""
 
-    in_function = True
+    in_function, assumes = True, False
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
         outer, self.in_function = self.in_function, False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 from typing import Any
 
@@ -33,13 +35,13 @@ def _array_of(table: Any) -> Any:
 def labelled(table: Any) -> Any:
     """A pandas object as an operand of differentiable values."""
     return (
-        _with_axes(lift(_array_of(table)), table.axes)
+        with_axes(lift(_array_of(table)), table.axes)
         if hasattr(table, "axes")
         else _array_of(table)
     )
 
 
-def _with_axes(array: Any, axes: Any) -> Any:
+def with_axes(array: Any, axes: Any) -> Any:
     if not isinstance(array, ndarray) or array.shape != tuple(map(len, axes)):
         return array
     result = Labelled()
@@ -47,7 +49,19 @@ def _with_axes(array: Any, axes: Any) -> Any:
     return result
 
 
-def _bare(value: Any) -> Any:
+def has_axes(value: Any) -> bool:
+    return isinstance(value, Labelled) or (is_labelled(value) and hasattr(value, "axes"))
+
+
+def bare(value: Any) -> Any:
+    """Without labels, ours or pandas', in a nest too."""
+    if "pandas" not in sys.modules:
+        return value
+    if type(value) in (list, tuple) and not {int, float}.issuperset(map(type, value)):
+        items = list(map(bare, value))
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    if type(value) is dict:
+        return {name: bare(item) for name, item in value.items()}
     return value.values if isinstance(value, Labelled) else without_labels(value)
 
 
@@ -60,16 +74,16 @@ def _check_aligned(axes: Any, others: Any) -> None:
         )
 
 
-def _aligned(compute: Any, operands: Any) -> Any:
+def aligned(compute: Any, operands: Any) -> Any:
     tables = [v.axes for v in operands if hasattr(v, "axes")]
     axes = max(tables, key=len)
     for other in tables:
         _check_aligned(axes, other)
-    return _with_axes(compute(*map(_bare, operands)), axes)
+    return with_axes(compute(*map(bare, operands)), axes)
 
 
 def _operator(name: str) -> Any:
-    return lambda self, *other: _aligned(getattr(ndarray, name), (self, *other))
+    return lambda self, *other: aligned(getattr(ndarray, name), (self, *other))
 
 
 def _statistic(function: Any, **defaults: Any) -> Any:
@@ -77,7 +91,7 @@ def _statistic(function: Any, **defaults: Any) -> Any:
         axis = {"index": 0, "columns": 1}.get(axis, axis)
         result = function(self.values, axis, **(defaults | options))
         return (
-            result if axis is None else _with_axes(result, self.axes[:axis] + self.axes[axis + 1 :])
+            result if axis is None else with_axes(result, self.axes[:axis] + self.axes[axis + 1 :])
         )
 
     return method
@@ -94,7 +108,7 @@ _KEEPING = (np.clip, np.round, np.cumsum, np.cumprod)
 
 
 def _keeping(compute: Any) -> Any:
-    return lambda self, *given, **named: _aligned(lambda *a: compute(*a, **named), (self, *given))
+    return lambda self, *given, **named: aligned(lambda *a: compute(*a, **named), (self, *given))
 
 
 def _running(scan: Any) -> Any:
@@ -102,7 +116,7 @@ def _running(scan: Any) -> Any:
 
 
 def _clipped(a: Any, lower: Any = None, upper: Any = None) -> Any:
-    return np.clip(lift(a), _bare(lower), _bare(upper))
+    return np.clip(lift(a), bare(lower), bare(upper))
 
 
 def _product(left: Any, right: Any) -> Any:
@@ -110,9 +124,9 @@ def _product(left: Any, right: Any) -> Any:
     first, second = getattr(left, "axes", None), getattr(right, "axes", None)
     if first and second:
         _check_aligned(first[-1:], second[:1])
-    result = lift(_bare(left)) @ _bare(right)
+    result = lift(bare(left)) @ bare(right)
     axes = [*(first or [None])[:-1], *(second or [None])[1:]]
-    return _with_axes(result, axes) if axes else result
+    return with_axes(result, axes) if axes else result
 
 
 def gathered(values: Any, positions: Any) -> Any:
@@ -121,7 +135,7 @@ def gathered(values: Any, positions: Any) -> Any:
     elements = values.reshape(-1)[np.nan_to_num(places).astype(int)]
     if places.dtype.kind == "f":
         elements = np.where(np.isnan(places), np.nan, elements)
-    return _with_axes(elements, positions.axes) if is_labelled(positions) else elements[()]
+    return with_axes(elements, positions.axes) if is_labelled(positions) else elements[()]
 
 
 class _Picker:
@@ -138,7 +152,46 @@ class _Picker:
         picked = self._picked(key)
         if hasattr(value, "axes") and is_labelled(picked):
             _check_aligned(picked.axes, value.axes)
-        self.table.values[np.unravel_index(np.asarray(picked), self.table.shape)] = _bare(value)
+        self.table.values[np.unravel_index(np.asarray(picked), self.table.shape)] = bare(value)
+
+
+class _Groups:
+    """pandas groups the positions, and each group's elements are then reduced as a table is."""
+
+    def __init__(self, table: Labelled, groups: Any) -> None:
+        self.table, self.groups = table, groups
+
+    def __iter__(self) -> Any:
+        return ((key, gathered(self.table.values, part)) for key, part in self.groups)
+
+    def _reduced(self, how: Any, **options: Any) -> Any:
+        if self.table.ndim != 1:
+            raise NotDifferentiable("only one differentiated column can be reduced by groups")
+        reduce = operator.methodcaller(how, **options) if isinstance(how, str) else how
+        return lift([reduce(gathered(self.table.values, part)) for _, part in self.groups])
+
+    def agg(self, how: Any, **options: Any) -> Any:
+        return with_axes(self._reduced(how, **options), self.groups.size().axes)
+
+    def transform(self, how: str) -> Any:
+        return gathered(self._reduced(how), self.groups.ngroup())
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in "count max mean median min prod std sum var".split():
+            raise NotDifferentiable(f"GroupBy.{name} cannot take differentiated values")
+        return functools.partial(self.agg, name)
+
+
+def _arranging(name: str) -> Any:
+    """A method that only moves elements about, whatever their values."""
+
+    def method(self: Any, *given: Any, **named: Any) -> Any:
+        adds_labels = name == "reset_index" and not named.get("drop")
+        if adds_labels or named.get("inplace") or "fill_value" in named:
+            raise NotDifferentiable(f"{name} cannot take differentiated values with these options")
+        return gathered(self.values, getattr(self._positions(), name)(*given, **named))
+
+    return method
 
 
 class Labelled(ndarray):
@@ -185,13 +238,33 @@ class Labelled(ndarray):
 
     @property
     def T(self) -> Any:
-        return _with_axes(self.values.T, self.axes[::-1])
+        return with_axes(self.values.T, self.axes[::-1])
 
-    def shift(self, *given: Any, **named: Any) -> Any:
-        return gathered(self.values, self._positions().shift(*given, **named))
+    def shift(self, *given: Any, fill_value: Any = np.nan, **named: Any) -> Any:
+        positions = self._positions().shift(*given, **named)
+        return gathered(self.values, positions).where(positions.notna(), fill_value)
 
-    def diff(self, *given: Any, **named: Any) -> Any:
-        return self - self.shift(*given, **named)
+    def diff(self, periods: int = 1, axis: Any = 0) -> Any:
+        return self - self.shift(periods, axis=axis)
+
+    def where(self, cond: Any, other: Any = np.nan) -> Any:
+        return aligned(np.where, (cond, self, other))
+
+    def isna(self) -> Any:
+        return np.isnan(self)
+
+    def notna(self) -> Any:
+        return ~np.isnan(self)
+
+    def fillna(self, value: Any) -> Any:
+        return self.where(self.notna(), value)
+
+    def count(self, axis: Any = 0) -> Any:
+        return self.notna().sum(axis)
+
+    def groupby(self, by: Any = None, **options: Any) -> _Groups:
+        keys = plain(by, "the keys of a group", values_of)
+        return _Groups(self, self._positions().groupby(keys, **options))
 
     def dot(self, other: Any) -> Any:
         return _product(self, other)
@@ -209,23 +282,19 @@ class Labelled(ndarray):
             return getattr(ufunc, method)(*operands, **keywords)
 
         if method == "__call__" and not ufunc.signature:
-            return _aligned(compute, inputs)
-        return _product(*inputs) if ufunc is np.matmul else compute(*map(_bare, inputs))
+            return aligned(compute, inputs)
+        return _product(*inputs) if ufunc is np.matmul else compute(*map(bare, inputs))
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        def bare(value: Any) -> Any:
-            return type(value)(map(bare, value)) if type(value) in (list, tuple) else _bare(value)
-
         if func in _KEEPING and args[0] is self:  # NumPy hands these to the object's own method.
             return getattr(self, func.__name__)(*args[1:], **kwargs)
-        named = {name: bare(value) for name, value in kwargs.items()}
-        return _SKIPPING.get(func, func)(*bare(args), **named)
+        return _SKIPPING.get(func, func)(*bare(args), **bare(kwargs))
 
     def abs(self) -> Any:
         return abs(self)
 
     def copy(self, deep: Any = True) -> Any:
-        return _with_axes(self.values.copy(), self.axes)
+        return with_axes(self.values.copy(), self.axes)
 
     def dropna(self) -> Any:
         return self[~np.isnan(self.values).reshape(len(self), -1).any(1)]
@@ -256,5 +325,7 @@ for _name in "add sub mul truediv floordiv mod pow and or".split():
     for _special in (f"__{_name}__", f"__r{_name}__"):
         setattr(Labelled, _special, _operator(_special))
     setattr(Labelled, f"__i{_name}__", _operator(f"__{_name}__"))
+for _name in "drop head reindex reset_index set_axis sort_index tail unstack".split():
+    setattr(Labelled, _name, _arranging(_name))
 for _name in "eq ne lt le gt ge neg pos abs invert".split():
     setattr(Labelled, f"__{_name}__", _operator(f"__{_name}__"))

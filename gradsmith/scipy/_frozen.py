@@ -9,6 +9,7 @@ import scipy.stats
 
 from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
+from gradsmith.scipy._multivariate import METHODS
 
 # The methods of a frozen distribution whose own arguments follow the parameters.
 _TRAILING = {"stats": ("moments",), "rvs": ("size", "random_state")}
@@ -58,9 +59,4 @@ class FrozenMultivariate:
 
 
 implements(scipy.stats.rv_continuous.freeze, scipy.stats.rv_continuous.__call__)(Frozen)
-implements(
-    *(
-        type(getattr(scipy.stats, name)).__call__
-        for name in ("multivariate_normal", "multivariate_t", "matrix_normal", "dirichlet")
-    )
-)(FrozenMultivariate)
+implements(*(type(getattr(scipy.stats, name)).__call__ for name in METHODS))(FrozenMultivariate)

@@ -5,12 +5,13 @@ of the identity. A Cholesky factor has one. The other families run as SciPy wrot
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import scipy.stats
 
+from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import lift
@@ -124,7 +125,6 @@ def _matrix_normal(X: Any, mean: Any = None, rowcov: Any = 1, colcov: Any = 1) -
     return np.squeeze(-0.5 * squared - volume)[()]
 
 
-@implements(scipy.stats.invwishart.logpdf)
 def _inverse_wishart(x: Any, df: Any, scale: Any) -> Any:
     """SciPy's calls BLAS itself. Matrices lie along the first two axes."""
     scale = double(scale)
@@ -132,7 +132,7 @@ def _inverse_wishart(x: Any, df: Any, scale: Any) -> Any:
     spread, x = _Spread(scale, size), double(x)
     x = np.diag(x) if x.ndim == 1 and size > 1 else x
     factors = np.linalg.cholesky(np.moveaxis(x.reshape(size, size, -1), -1, 0))
-    if not np.all(seen(double(df)) > size - 1):
+    if not assumed(np.all(seen(double(df)) > size - 1)):
         raise ValueError(
             "Degrees of freedom must be greater than the dimension of scale matrix minus 1."
         )
@@ -140,6 +140,35 @@ def _inverse_wishart(x: Any, df: Any, scale: Any) -> Any:
     log_roots = np.sum(np.log(np.linalg.diagonal(factors)), -1)
     volume = df * (size * np.log(2) / 2 - spread.log_root) + sp.multigammaln(df / 2, size)
     return np.squeeze(-np.sum(ratio * ratio, (1, 2)) / 2 - (df + size + 1) * log_roots - volume)[()]
+
+
+@implements(scipy.stats.multivariate_normal.cdf)
+def _normal_cdf(x: Any, mean: Any = None, cov: Any = 1, *others: Any, **options: Any) -> Any:
+    """In two dimensions it is Plackett's integral, over the angle whose sine is the correlation."""
+    if isinstance(cov, scipy.stats.Covariance) or options.get("lower_limit") is not None:
+        return NotImplemented
+    mean = _centre(mean, cov)
+    if mean.size != 2:
+        return NotImplemented
+    factor = _Spread(1 if cov is None else cov, 2).factor
+    offsets = _offsets(x, mean)
+    scales = np.sqrt(np.sum(factor * factor, 1))
+    scores = np.clip(offsets, -40 * scales, 40 * scales) / scales
+    h, k = scores[..., :1], scores[..., 1:]
+    angle = np.arctan2(factor[1, 0], factor[1, 1])
+    nodes, weights = _crowded_rule()
+    sine, cosine = np.sin(angle * nodes), np.cos(angle * nodes)
+    excess = np.exp(-(((h - k * sine) / cosine) ** 2 + k * k) / 2) @ weights * angle / (2 * np.pi)
+    return np.squeeze(np.prod(sp.ndtr(scores), -1) + excess)[()]
+
+
+@cache
+def _crowded_rule() -> tuple[Any, Any]:
+    """Gauss's rule on pieces of [0, 1] that shrink towards 1, where a strong correlation acts."""
+    nodes, weights = np.polynomial.legendre.leggauss(16)
+    ends = np.append(1 - 0.4 ** np.arange(12), 1)
+    halves = np.diff(ends)[:, None] / 2
+    return (ends[:-1, None] + halves * (nodes + 1)).ravel(), (halves * weights).ravel()
 
 
 @implements(scipy.stats.gaussian_kde.logpdf)
@@ -215,6 +244,7 @@ METHODS: dict[str, dict[str, Callable[..., Any]]] = {
     "multivariate_normal": {**_densities(_normal), "entropy": _normal_entropy},
     "multivariate_t": _densities(_student),
     "matrix_normal": _densities(_matrix_normal),
+    "invwishart": _densities(_inverse_wishart),
     "dirichlet": {
         "logpdf": partial(_dirichlet, _log_product),
         "pdf": partial(_dirichlet, _product),

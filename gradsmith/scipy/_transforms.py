@@ -1,13 +1,16 @@
 """`scipy.fft`. Its arguments for threads, plans and overwriting change no result."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.fft
+import scipy.fftpack
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from gradsmith.frontend import rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import inexact, unwrap, wrap
 from gradsmith.numpy._values import plain
@@ -112,6 +115,26 @@ def _real_grid(
 for _name in ("dct", "idct", "dst", "idst"):
     implements(getattr(scipy.fft, _name))(partial(_real_transform, _name))
     implements(getattr(scipy.fft, f"{_name}n"))(partial(_real_grid, _name))
+
+
+def _older(name: str) -> None:
+    """The same transform in `scipy.fftpack`, whose inverse cosine and sine ones do not divide."""
+    theirs = getattr(scipy.fftpack, name)
+    signature = inspect.signature(theirs)
+
+    @implements(theirs)
+    def transform(*given: Any, **named: Any) -> Any:
+        options = signature.bind(*given, **named).arguments
+        if "shape" in options:
+            options["s"] = options.pop("shape")
+        if name.startswith("id") and options.get("norm") is None:
+            options["norm"] = "forward"
+        return rewritten(getattr(scipy.fft, name))(options.pop("x"), **options)
+
+
+for _name in "fft fft2 fftn dct dctn dst dstn".split():
+    _older(_name)
+    _older(f"i{_name}")
 
 
 def _hankel_transform(

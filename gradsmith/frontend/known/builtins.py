@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import operator
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, CodeType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,9 +17,13 @@ import numpy as np
 from gradsmith.frontend import lifetime, nests
 from gradsmith.frontend.calls import BY_TYPE
 from gradsmith.frontend.known import numpy as known_numpy
+from gradsmith.frontend.known.printing import check_text
 from gradsmith.frontend.nests import ATOMS, NUMBERS
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
+from gradsmith.frontend.rewriting import rewritten_text
 from gradsmith.frontend.shadows import seen
+from gradsmith.frontend.source import nested_codes
+from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import as_number, is_scalar, lift, ndarray
 from gradsmith.numpy._conversions import is_constant, is_instance
 from gradsmith.numpy._values import is_tracing
@@ -56,6 +61,9 @@ def _container_method(d: Dispatcher, function: Any, given: Arguments, named: Key
             lifetime.note_item(owner, len(owner))
         if name == "extend":
             return d.opaque(function, tuple(map(d.iterate, given)), named)
+    elif name == "sort":
+        lifetime.note_item(owner, lifetime.ALL)
+        uncovered([owner])
     elif name == "setdefault" and given:
         lifetime.note_item(owner, given[0])
     elif name not in _READERS and not (name == "pop" and (isinstance(owner, dict) or not given)):
@@ -80,7 +88,7 @@ def _ordered(d: Dispatcher, items: Any, named: Keywords) -> Keywords:
 def _sorted(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
     if len(given) != 1:
         return None
-    items = list(d.iterate(given[0]))
+    items = uncovered(d.iterate(given[0]))
     return d.opaque(sorted, (items,), _ordered(d, items, named))
 
 
@@ -89,12 +97,13 @@ def _as_it_is(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
     return d.generic(function, given, named)
 
 
-@adapts(zip)
+@adapts(zip, itertools.chain, itertools.compress, itertools.product, itertools.zip_longest)
 def _of_iterables(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, tuple(map(d.iterate, given)), named)
 
 
 @adapts(list, tuple, enumerate, any, all, set, deque)
+@adapts(itertools.cycle, itertools.islice, itertools.pairwise, itertools.tee)
 def _of_an_iterable(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, (*map(d.iterate, given[:1]), *given[1:]), named)
 
@@ -138,6 +147,7 @@ def _extreme(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
     if len(given) == 1:
         given = (list(d.iterate(given[0])),)
     if given and type(given[0]) not in _NUMERIC or named:
+        given = tuple(uncovered(given))
         named = _ordered(d, given[0] if len(given) == 1 else given, named)
     if named or not given or not is_tracing():
         return d.generic(function, given, named)
@@ -193,6 +203,7 @@ def _float(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> T
             return d.known(float, as_number, (value, float), named)
         if thunk := _special(d, "__float__", given, named):
             return thunk
+    check_text(float, given)
     return d.generic(float, given, named)
 
 
@@ -204,6 +215,22 @@ def _complex(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
     if nests.needs_shadow((*given, named)):
         return d.known(complex, number, given, named)
     return d.generic(complex, given, named)
+
+
+@adapts(eval, exec)
+def _evaluated(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    check_text(function, given)
+    if given and isinstance(given[0], str):
+        return d.opaque(function, (_code(d, given[0], function.__name__), *given[1:]), named)
+    return d.opaque(function, tuple(uncovered(given)), named)
+
+
+@functools.lru_cache(maxsize=256)
+def _code(d: Dispatcher, text: str, mode: str) -> CodeType:
+    code = rewritten_text(text, mode, d)
+    for inner in nested_codes(code):
+        d.copies.keep(inner, True)
+    return code
 
 
 @adapts(isinstance)

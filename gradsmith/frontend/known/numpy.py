@@ -256,7 +256,7 @@ def _fromiter(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
 def _scalar_type(kind: Any) -> None:
     @implements(kind)
     def cast(value: Any) -> Any:
-        return lift(value).astype(kind)[()]
+        return lift(value).astype(kind, copy=False)[()]
 
 
 for _kind in NUMBERS - {int, float, complex, bool, np.longdouble, np.clongdouble}:

@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+import sys
+from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradsmith.frontend import nests
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
+from gradsmith.frontend.shadows import STAND_INS, unseen_use
 from gradsmith.numpy._array import lift
-from gradsmith.numpy._labelled import Labelled, gathered, is_labelled, labelled
+from gradsmith.numpy._labelled import Labelled, bare, gathered, has_axes, is_labelled, labelled
 from gradsmith.numpy._registry import Unsupported
+from gradsmith.numpy._values import NotDifferentiable, dtype_of
 
 if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher
 
 
+_ONLY_DOUBLES = "a Series or a DataFrame can hold only float64. Keep other columns in another one."
+
+
 @adapts("pandas")
 def _method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk | None:
     name = getattr(method, "__name__", "")
+    if name in ("Series", "DataFrame") and nests.needs_shadow((*given[:1], named.get("data"))):
+        return d.known(method, partial(_table, method), *nests.all_seen((given, named)))
     if not given or not is_labelled(given[0]) or not hasattr(given[0], "axes"):
         return None
+    if STAND_INS and type(getattr(type(given[0]), name, None)) is FunctionType:
+        _check_unshadowed(given[0], name)
+    if name == "map" and len(given) == 2 and nests.needs_shadow(given[1:]):
+        if isinstance(lookup := given[1], dict):
+            lookup = _table(type(given[0]), nests.all_seen(lookup))
+        return lambda: gathered(lookup.values, given[0].map(lookup._positions()))
     if name in ("apply", "map") and len(given) > 1 and callable(given[1]):
         if nests.holds((*given[1:], named), objects=3):
             return lambda: _applied(d, method, given, named)
@@ -28,6 +44,36 @@ def _method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Th
         ours = getattr(labelled(given[0]), name)
         return d.known(method, ours, *nests.all_seen((given[1:], named)))
     return None
+
+
+def _check_unshadowed(table: Any, name: str) -> None:
+    """A table that shares an array's memory would skip the NaN that is there for now."""
+    if name in ("__getitem__", "__getattr__", "__len__") or name[0] == "_" != name[1]:
+        return
+    columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
+    if nests.holds([column.values for column in columns]):
+        raise NotDifferentiable(unseen_use("read"))
+
+
+def _table(kind: Any, data: Any, *given: Any, **named: Any) -> Any:
+    """pandas makes a table of positions, and so decides on the labels and the order."""
+    parts: list[Any] = []
+
+    def positions(part: Any) -> Any:
+        values, start = lift(bare(part), np.float64), sum(p.size for p in parts)
+        parts.append(values.ravel())
+        places = start + np.arange(values.size).reshape(values.shape)
+        if has_axes(part):
+            pandas = sys.modules["pandas"]
+            return (pandas.Series if places.ndim == 1 else pandas.DataFrame)(places, *part.axes)
+        return places[()]
+
+    columns = list(data.values()) if isinstance(data, dict) else [data]
+    if any(dtype_of(bare(column)) != np.float64 for column in columns):
+        raise NotDifferentiable(f"beside differentiated values, {_ONLY_DOUBLES}")
+    is_named = isinstance(data, dict)
+    places = {key: positions(part) for key, part in data.items()} if is_named else positions(data)
+    return gathered(np.concatenate(parts), kind(places, *given, **named))
 
 
 def _applied(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Any:

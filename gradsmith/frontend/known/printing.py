@@ -2,19 +2,49 @@
 
 from __future__ import annotations
 
+import ast
 import json
 from typing import TYPE_CHECKING, Any
 
-from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
+from gradsmith.frontend import foreign, lifetime, nests
+from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
 
 if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher
 
 
-@adapts(print, repr, str, format, ascii, json.dump, json.dumps)
+@adapts(print, format, ascii, json.dump)
 @adapts("logging", "warnings", "_warnings", "pprint", "numpy.testing", "matplotlib", "rich")
 def _sees_values(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, *d.shown((given, named)))
+
+
+@adapts(repr, str, json.dumps)
+def _spells(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    """These lose no digit, so a program may use the text in place of the value."""
+    spell, call = _sees_values(d, function, given, named), lifetime.current.get()
+    if call is None or not nests.carries(given):
+        return spell
+
+    def noted() -> str:
+        text = spell()
+        return call.texts.setdefault(id(text), text)
+
+    return noted
+
+
+def check_text(function: Any, given: Arguments) -> None:
+    if given and type(given[0]) is str and lifetime.spells_a_derivative(given[0]):
+        raise foreign.refusal(function, given, "text keeps no derivative. Pass the value itself.")
+
+
+@adapts(json.loads, ast.literal_eval, "decimal", "fractions", "mpmath", "gmpy2")
+def _reads(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> None:
+    check_text(function, given)
+
+
+for _library in ("decimal", "fractions", "mpmath", "gmpy2", "sympy"):
+    refuses(_library, "its numbers keep no derivative. Compute with `math`, NumPy or SciPy.")
 
 
 @adapts("tqdm")

@@ -31,6 +31,13 @@ def _is_sparse(dispatcher: Any, function: Any, given: Arguments, named: Keywords
     return dispatcher.opaque(function, given, named) if is_question else None
 
 
+@adapts("scipy.optimize._optimize")
+def _rosenbrock(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """The test function lives among the searches, and is none."""
+    is_formula = getattr(function, "__name__", "").startswith("rosen")
+    return dispatcher.python(function, given, named) if is_formula else None
+
+
 def compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """`==` or `!=` in the source of NumPy or SciPy.
 

@@ -29,6 +29,7 @@ from gradsmith.frontend.registry import (
     key_of,
     load_libraries,
 )
+from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import as_number, lift, ndarray
 
 if TYPE_CHECKING:
@@ -110,6 +111,17 @@ def _accumulate(d: Dispatcher, function: Any, given: Arguments, named: Keywords)
 def _keyed(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     key = {"key": d.callback(named["key"])} if named.get("key") else {}
     return d.generic(function, given, named | key)
+
+
+@adapts(heapq.heappush, heapq.heappushpop, heapq.heapreplace, bisect.insort, bisect.insort_left)
+def _inserts(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    """C code compares the new item with the others, by methods that then run as they are."""
+    return _keyed(d, function, (*given[:1], *uncovered(given[1:])), named)
+
+
+@adapts(heapq.heapify)
+def _arranges(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+    return d.opaque(function, tuple(uncovered(given)), named)
 
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul iadd isub imul itruediv ipow imatmul"

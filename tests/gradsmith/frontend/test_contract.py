@@ -80,9 +80,9 @@ def test_a_search_cannot_drop_what_its_callback_closes_over():
 def test_a_reader_that_is_not_followed_is_noticed():
     def loss(x):
         table = np.zeros(3)
-        total = eval("lambda: table.sum()", {"table": table})
+        memory = memoryview(table)
         table[:] = x
-        return total() + x[0]
+        return memory[0] + x[0]
 
     with pytest.raises(TypeError, match="was read by code"):
         func.grad(loss)(X)
@@ -90,11 +90,11 @@ def test_a_reader_that_is_not_followed_is_noticed():
 
 def test_a_writer_that_is_not_followed_is_noticed():
     work = np.zeros(3)
-    clear = eval("lambda: work.fill(0)", {"work": work})
+    memory = memoryview(work)
 
     def loss(x):
         work[:] = x
-        clear()
+        memory[0] = 0.0
         return work.sum()
 
     with pytest.raises(TypeError, match="written to by code"):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 from gradsmith import func
 
@@ -70,6 +71,44 @@ def functions_applied_to_columns(x):
     return (
         TABLE.t.apply(lambda t: x[0] ** t).sum() + TABLE.apply(lambda r: r.t * x[1], axis=1).sum()
     )
+
+
+def columns_given_to_scipy(x):
+    rate = np.exp(x[0] * TABLE.t)
+    total = stats.poisson.logpmf(TABLE.group, rate).std() + stats.norm(rate, x[1]).cdf(1.0).sum()
+    return total + special.xlogy(TABLE.y, x[2]).std() + special.ellipk(-rate).var()
+
+
+def residuals_by_group(x):
+    residual = (TABLE.y - x[0] * TABLE.t).fillna(x[1])
+    groups = residual.groupby(TABLE.group)
+    total = (groups.sum() ** 2).mean() + groups.max()[1] + sum(p.prod() for _, p in groups)
+    return total + ((residual - groups.transform("mean")) ** 2).sum() + groups.agg(np.sum).std()
+
+
+def rearranged_series(x):
+    scaled = (x * TABLE.y).where(TABLE.on, x[0])
+    total = scaled.shift(1, fill_value=0.5).prod() + scaled.reindex(["d", "z", "a"]).std()
+    return total + scaled.tail(2).reset_index(drop=True)[0] * (x * TABLE.y).count()
+
+
+def tables_of_parameters(x):
+    named = pd.Series(x, index=[3, 2, 1, 0])
+    total = named[3] * named.std() + (TABLE.group.map(named) * TABLE.t).sum()
+    total += TABLE.group.map({0: x[0] ** 2, 1: 2.0}).mean()
+    frame = pd.DataFrame({"model": x[0] * TABLE.t, "y": TABLE.y[::-1], "free": x})
+    return total + ((frame.model - frame["y"]) * frame.free).sum()
+
+
+def test_a_series_that_shares_a_filled_array_does_not_skip_its_values():
+    def loss(x):
+        array = np.zeros(4)
+        series = pd.Series(array, copy=False)
+        array[:] = x
+        return series.sum() + x[0]
+
+    with pytest.raises(TypeError, match="kept the array"):
+        func.grad(loss)(np.ones(4))
 
 
 def test_labels_that_differ_are_refused_and_not_taken_by_position():

@@ -1,0 +1,24 @@
+"""Lets a trace pass the branches in a library's source.
+
+Those check arguments and look for special values, and nearly always go the same way. So a trace
+goes the way of its example, and checks on each call that this is still the way.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradsmith.numpy._array import ndarray
+from gradsmith.numpy._values import is_tracing
+
+
+def assumed(condition: Any) -> Any:
+    """A condition as a plain boolean, even under a trace. Anything else as it is."""
+    if type(condition) is not ndarray or not is_tracing():
+        return condition
+    if condition.shape or condition.dtype.kind != "b":
+        return condition
+    mask = condition.reshape(1)
+    return np.bool_(mask[mask].shape[0] > 0)  # A trace checks whatever Python learns of a size.

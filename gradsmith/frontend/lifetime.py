@@ -7,6 +7,7 @@ import contextvars
 import sys
 import threading
 import types
+import weakref
 from collections import deque
 from typing import Any
 
@@ -31,6 +32,8 @@ class Lifetime:
         self.attributes: dict[int, tuple[Any, set[Any]]] = {}
         self.memos: dict[Any, Any] = {}  # What a cache would have kept for longer.
         self.texts: dict[int, str] = {}  # Those that spell out a differentiated value, by id.
+        # Objects of ours that stand for a library's. Each that outlives the call is told to `settle`.
+        self.stand_ins: weakref.WeakValueDictionary[int, Any] | None = None
         self.is_open = True
         self._tidy_at, self._lock = 64, threading.RLock()
 
@@ -74,6 +77,8 @@ class Lifetime:
         self.memos.clear()
         if not is_tracing():  # A trace has no values to leave, and judges stores itself.
             self._sweep()
+            for stand_in in list(self.stand_ins.values()) if self.stand_ins else ():
+                stand_in.settle()
         if (
             self.had_shadows
         ):  # To a trace, arrays from outside are read-only, so none is among them.
@@ -126,6 +131,13 @@ def note_item(holder: Any, key: Any) -> None:
 def note_attribute(holder: Any, name: str | None) -> None:
     if (lifetime := current.get()) is not None:
         lifetime.attributes.setdefault(id(holder), (holder, set()))[1].add(name)
+
+
+def note_stand_in(value: Any) -> None:
+    if (lifetime := current.get()) is not None:
+        if lifetime.stand_ins is None:
+            lifetime.stand_ins = weakref.WeakValueDictionary()
+        lifetime.stand_ins[id(value)] = value
 
 
 class _Sweep:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from runtime.devices import Device
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -14,7 +16,7 @@ from runtime.operators.arguments import is_wrapped as is_wrapped
 from runtime.tensor import Size, Tensor
 
 
-def is_tensor(value: Any) -> TypeGuard[Tensor]:
+def is_tensor(value: object) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor)
 
 
@@ -44,11 +46,11 @@ class _Typed(type):
 
     makes: DType
 
-    def __call__(cls, *sizes_or_data: Any, device: Any = None) -> Tensor:
+    def __call__(cls, *sizes_or_data: object, device: Device | str | int | None = None) -> Tensor:
         check_device(device)
         return creation.from_sizes_or_data(sizes_or_data, cls.makes)
 
-    def __instancecheck__(cls, value: Any) -> bool:
+    def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, Tensor) and value.dtype is cls.makes
 
 

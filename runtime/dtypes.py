@@ -50,7 +50,7 @@ _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _default: np.dtype[Any] = np.dtype(np.float32)
 
 
-def scalar_type(value: Any) -> Any:
+def scalar_type(value: object) -> Any:
     """The NumPy dtype that `value` names, if tensors can hold it. None stays None."""
     if type(value) is DType:
         return value.dtype
@@ -88,7 +88,7 @@ def number_dtype(number: complex) -> Any:
     return _default if isinstance(number, float) else np.promote_types(_default, np.complex64)
 
 
-def promote_types(first: Any, second: Any) -> Any:
+def promote_types(first: np.dtype, second: np.dtype) -> Any:
     """Unlike in NumPy, an integer never widens a floating-point type."""
     if first == second:
         return first
@@ -112,7 +112,7 @@ def result_type(operands: Iterable[Any]) -> Any:
     return _combine(ranks[0], _combine(ranks[1], ranks[2]))
 
 
-def _combine(higher: Any, lower: Any) -> Any:
+def _combine(higher: np.dtype | None, lower: np.dtype | None) -> Any:
     if higher is None or lower is None:
         return lower if higher is None else higher
     if _CATEGORY[lower.kind] <= _CATEGORY[higher.kind]:
@@ -120,6 +120,6 @@ def _combine(higher: Any, lower: Any) -> Any:
     return np.promote_types(higher, np.complex64) if higher.kind == "f" else lower
 
 
-def can_cast(source: Any, target: Any) -> bool:
+def can_cast(source: np.dtype, target: np.dtype) -> bool:
     """Whether a result may be stored in place without dropping to a lower category."""
     return _CATEGORY[source.kind] <= _CATEGORY[target.kind]

@@ -56,7 +56,7 @@ _TRANSLATIONS: dict[type, type[OperatorError]] = {
 }
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     if isinstance(value, Tensor):
         value = value._payload
         return f"{value.dtype}{list(value.shape)}"

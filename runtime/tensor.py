@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, overload
 
 import numpy as np
 
@@ -40,6 +40,15 @@ class Symbolic:
     """Base of a size that is known only when a trace runs. It passes wherever an int does."""
 
     kind: type = int  # Or float, after arithmetic such as `1 / size`.
+
+
+class Payload(Protocol):
+    """What holds a tensor's values: an ndarray, a NumPy scalar or a box."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
 
 
 class Tensor(Methods):
@@ -139,7 +148,7 @@ def wrap(array: Any) -> Tensor:
     return tensor
 
 
-def make(payload: Any, edge: Any = None) -> Tensor:
+def make(payload: Payload, edge: Any = None) -> Tensor:
     """A tensor around an array or a box."""
     tensor = new_object(Tensor)
     if isinstance(payload, ARRAYS):
@@ -150,7 +159,7 @@ def make(payload: Any, edge: Any = None) -> Tensor:
     return tensor
 
 
-def set_payload(tensor: Tensor, payload: Any) -> None:
+def set_payload(tensor: Tensor, payload: Payload) -> None:
     if isinstance(payload, ARRAYS):
         if tensor._box is not None:
             del tensor._box

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy import _elementwise, _indexing
 from gradsmith.numpy._conversions import NUMBER, Conversions
 from gradsmith.numpy._layouts import follow, follow_ufunc
 from gradsmith.numpy._methods import Methods
+from gradsmith.numpy._options import Casting, ShapeLike
 from gradsmith.numpy._registry import COMPOSED_UFUNCS, UFUNC_METHODS, implementation_of, only
 from gradsmith.numpy._values import (
     Holder,
@@ -42,7 +44,7 @@ _OPERANDS = (Holder, np.ndarray, np.generic, int, float, complex, list, tuple, r
 class _UnaryOperators(dict[Any, Any]):
     """The operator of each of NumPy's ufuncs from doubles to doubles, and None for any other."""
 
-    def __missing__(self, ufunc: Any) -> Any:
+    def __missing__(self, ufunc: np.ufunc) -> Any:
         simple = ufunc in _elementwise.OPERATOR_NAMES and "d->d" in ufunc.types
         # The conjugate of a real tensor is that same tensor, and a ufunc's result must be new.
         self[ufunc] = _elementwise.operator_for(ufunc) if simple and ufunc is not np.conj else None
@@ -52,8 +54,8 @@ class _UnaryOperators(dict[Any, Any]):
 _UNARY = _UnaryOperators()
 
 
-def _binary(ufunc: Any, reflected: bool = False) -> Any:
-    def method(self: Any, other: Any) -> Any:
+def _binary(ufunc: np.ufunc, reflected: bool = False) -> Any:
+    def method(self: ndarray, other: object) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
         return wrap(_elementwise.call(ufunc, (other, self) if reflected else (self, other)), True)
@@ -61,7 +63,7 @@ def _binary(ufunc: Any, reflected: bool = False) -> Any:
     return method
 
 
-def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = False) -> Any:
+def _arithmetic(ufunc: np.ufunc, tensors: str | None, number: str, reflected: bool = False) -> Any:
     """`_binary` with a short cut for doubles, where there is nothing to promote.
 
     `tensors` and `number` name the overloads. Scalar code spends most of its time here.
@@ -70,7 +72,7 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
     on_tensors: Any = None
     on_number: Any = None
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: ndarray, other: Any) -> Any:
         nonlocal on_tensors, on_number
         tensor = self._tensor
         kind = type(other)
@@ -109,12 +111,12 @@ def _arithmetic(ufunc: Any, tensors: str | None, number: str, reflected: bool = 
     return method
 
 
-def _unary(ufunc: Any) -> Any:
+def _unary(ufunc: np.ufunc) -> Any:
     return lambda self: self.__array_ufunc__(ufunc, "__call__", self)
 
 
-def _in_place(compute: Any) -> Any:
-    def method(self: Any, other: Any) -> Any:
+def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
+    def method(self: ndarray, other: Any) -> Any:
         is_stored = isinstance(other, Tensor) and not is_scalar(self)
         result = compute(self, wrap(other) if is_stored else other)
         if result is NotImplemented or is_scalar(self):
@@ -142,7 +144,7 @@ class ndarray(Methods, Conversions):
         return tensor._array.shape if tensor._box is None else tuple(tensor._box.shape)
 
     @shape.setter
-    def shape(self, shape: Any) -> None:
+    def shape(self, shape: ShapeLike) -> None:
         self._tensor = self.reshape(shape, copy=False)._tensor
 
     @property
@@ -177,7 +179,7 @@ class ndarray(Methods, Conversions):
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         tensor = self._tensor
         items = key if type(key) is tuple else (key,)
         is_plain = tensor._box is None and tensor._array.ndim and mode.interceptor is None
@@ -189,7 +191,7 @@ class ndarray(Methods, Conversions):
             return result
         return wrap(*_indexing.read(viewable(self), key))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: ArrayLike) -> None:
         if is_scalar(self):
             raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
         if type(key) is int and type(value) is ndarray and value._tensor._view is not None:
@@ -198,9 +200,9 @@ class ndarray(Methods, Conversions):
 
     def astype(
         self,
-        dtype: Any,
-        order: Any = "K",
-        casting: Any = "unsafe",
+        dtype: DTypeLike,
+        order: str = "K",
+        casting: Casting = "unsafe",
         subok: bool = True,
         copy: bool = True,
     ) -> Any:
@@ -213,13 +215,19 @@ class ndarray(Methods, Conversions):
             follow(np.ndarray.astype, (self, dtype, order), {}, [result._tensor])
         return result
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        func: Callable[..., Any],
+        types: Collection[type],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
         for kind in types:
             if kind is not ndarray and not issubclass(kind, ndarray | np.ndarray):
                 return NotImplemented
         return implementation_of(func)(*args, **kwargs)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if not keywords and method == "__call__":
             tensor = self._tensor
             function = _UNARY[ufunc]
@@ -281,6 +289,7 @@ class ndarray(Methods, Conversions):
 
 
 ndarray.__module__ = "gradsmith.numpy"
+Array = ndarray | np.ndarray  # Differentiable or plain.
 _FAMILIAR = frozenset({ndarray, np.ndarray, np.float64, float, int})
 # `plain * x` arrives as a ufunc call.
 _REFLECTED = {
@@ -291,7 +300,7 @@ _REFLECTED = {
 }
 
 
-def wrap(tensor: Tensor, scalar: int = False) -> Any:
+def wrap(tensor: Tensor, scalar: int = False) -> ndarray:
     """`tensor` with NumPy's meaning. With no axes it acts as a NumPy scalar if `scalar`."""
     array = ndarray()
     array._tensor = tensor
@@ -312,7 +321,7 @@ def as_number(array: Any, kind: type) -> Any:
     return wrap(tensor if is_scalar(array) else ops.clone(tensor), NUMBER)
 
 
-def unwrap(value: Any) -> Tensor:
+def unwrap(value: ArrayLike) -> Tensor:
     """The tensor inside a wrapped array, or a new one for anything else that NumPy takes."""
     return ops.clone(tensor_of(value)) if isinstance(value, np.ndarray) else tensor_of(value)
 
@@ -322,14 +331,14 @@ def is_scalar(array: Holder) -> bool:
     return not (tensor._box or tensor._array).shape and bool(array._scalar)
 
 
-def viewable(value: Any) -> Tensor:
+def viewable(value: ArrayLike) -> Tensor:
     """A tensor whose views may be handed out, which a scalar's and a plain array's may not."""
     if isinstance(value, Holder):
         return ops.clone(value._tensor) if is_scalar(value) else value._tensor
     return unwrap(value)
 
 
-def in_order(array: Any, order: Any) -> Any:
+def in_order(array: ndarray, order: str) -> Any:
     """The array itself if it lies as `order` asks, and otherwise a copy that does."""
     only("asarray", "order", order, None, *"CFAKcfak")
     if order is None or order in "AKak":
@@ -338,33 +347,33 @@ def in_order(array: Any, order: Any) -> Any:
     return array if tensor is array._tensor else wrap(tensor)
 
 
-def lift(value: Any, dtype: Any = None) -> Any:
+def lift(value: ArrayLike, dtype: DTypeLike | None = None) -> ndarray:
     """Any operand as a wrapped array, to be read and not written."""
     if isinstance(value, ndarray) and (dtype is None or value.dtype == dtype):
         return value
     return wrap(tensor_of(value, None if dtype is None else holdable(dtype)), True)
 
 
-def coerce(value: Any) -> Any:
+def coerce(value: ArrayLike) -> Array:
     """Any operand as an array. A constant stays plain, so that work on it is not recorded."""
     if type(value) is ndarray:
         return value
     return lift(value) if holds(value) or isinstance(value, Symbolic) else np.asarray(value)
 
 
-def inexact(value: Any) -> Any:
+def inexact(value: ArrayLike) -> ndarray:
     """`lift`, with doubles in place of integers."""
     array = lift(value)
     return array if array.dtype.kind in "fc" else lift(array, _DOUBLE)
 
 
-def common_dtype(*values: Any) -> Any:
+def common_dtype(*values: ArrayLike) -> Any:
     """`np.result_type` of operands, in which Python's numbers are weak."""
     kinds = [_elementwise.kind_of(_elementwise.prepared(value)) for value in values]
     return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
 
 
-def destination(target: Any, *values: Any) -> tuple[Any, ...]:
+def destination(target: Any, *values: ArrayLike) -> tuple[Any, ...]:
     """An array that is to be written to, and the values in a form that it can take."""
     if isinstance(target, np.ndarray):
         return target, *(plain(value, "storing in a plain ndarray") for value in values)
@@ -376,7 +385,11 @@ def destination(target: Any, *values: Any) -> tuple[Any, ...]:
 
 
 def deliver(
-    result: Any, out: Any, casting: Any = "same_kind", where: Any = True, broadcast: bool = False
+    result: Any,
+    out: Array | None,
+    casting: Casting = "same_kind",
+    where: ArrayLike = True,
+    broadcast: bool = False,
 ) -> Any:
     """`result`, or `out` once that holds it."""
     if out is None:
@@ -391,20 +404,22 @@ def deliver(
     return out
 
 
-def apply_ufunc(ufunc: Any, method: str, inputs: Any, keywords: dict[str, Any]) -> Any:
+def apply_ufunc(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
     if method == "__call__":
         return call_ufunc(ufunc, *inputs, **keywords)
     return UFUNC_METHODS[method](ufunc, *inputs, **keywords)
 
 
 def call_ufunc(
-    ufunc: Any,
+    ufunc: np.ufunc,
     *inputs: Any,
     out: Any = None,
     where: Any = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
-    order: Any = "K",
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+    order: str = "K",
     subok: bool = True,
     **axes: Any,
 ) -> Any:

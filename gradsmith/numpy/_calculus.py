@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, common_dtype, inexact, lift, wrap
+from gradsmith.numpy._array import Array, coerce, common_dtype, inexact, lift, ndarray, wrap
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape
@@ -19,7 +21,11 @@ _HEAD, _TAIL = slice(None, -1), slice(1, None)
 
 @implements(np.diff)
 def diff(
-    a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike = NO_VALUE,
+    append: ArrayLike = NO_VALUE,
 ) -> Any:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
@@ -38,13 +44,15 @@ def diff(
 
 
 @implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def ediff1d(
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
+) -> Any:
     steps = diff(lift(ary).reshape(-1))
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate(parts, None, dtype=steps.dtype)
 
 
-def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+def _slopes(f: ndarray, spacing: Any, edge_order: int) -> Any:
     """The derivative along the first axis, of the parabola through each three neighbours."""
     if f.shape[0] <= edge_order:
         raise ValueError("gradient: an axis needs at least (edge_order + 1) elements")
@@ -70,7 +78,9 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: Axes | None = None, edge_order: int = 1
+) -> Any:
     if edge_order not in (1, 2):
         raise ValueError("gradient: `edge_order` must be 1 or 2")
     f = inexact(f)
@@ -91,7 +101,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Any:
     y = coerce(y)
     at = normalize_axis_index(axis, y.ndim)
     if x is not None and np.ndim(x) == 1:
@@ -102,7 +112,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, *, period: Any = 2 * np.pi
+) -> Any:
     p = lift(p, common_dtype(coerce(p), period))
     steps = diff(p, axis=axis)
     half = period / 2
@@ -113,13 +125,18 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
     return (p - shifts).astype(p.dtype, copy=False)
 
 
-def _gathered(table: Any, index: Any) -> Any:
+def _gathered(table: Array, index: Array) -> Any:
     return lift(table)[index] if holds(index) else table[index]
 
 
 @implements(np.interp)
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: Any,
+    xp: Any,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    period: Any = None,
 ) -> Any:
     check_cast("interp", np.result_type(dtype_of(x), dtype_of(xp)), np.dtype(float), "safe")
     x, xp = (coerce(value).astype(float, copy=False) for value in (x, xp))
@@ -152,7 +169,7 @@ def interp(
     return wrap(tensor_of(result), True)
 
 
-def _pair(name: str, a: Any, v: Any, mode: Any) -> list[Any]:
+def _pair(name: str, a: ArrayLike, v: ArrayLike, mode: str) -> list[Any]:
     only(name, "mode", mode, "full", "same", "valid")
     dtype = np.result_type(dtype_of(a), dtype_of(v))
     pair = [np.atleast_1d(lift(value, dtype)) for value in (a, v)]
@@ -162,7 +179,7 @@ def _pair(name: str, a: Any, v: Any, mode: Any) -> list[Any]:
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Any:
     short, long = sorted(_pair("convolve", a, v, mode), key=len)
     result = wrap(ops._convolve(long._tensor, short._tensor, mode != "valid"))
     start = (len(short) - 1) // 2
@@ -170,7 +187,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Any:
     a, v = _pair("correlate", a, v, mode)
     if len(a) < len(v):  # NumPy centres "same" as it would with the two exchanged.
         return convolve(v.conj(), a[::-1], mode)[::-1]

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith.numpy._array import (
+    Array,
     coerce,
     common_dtype,
     deliver,
     inexact,
     lift,
+    ndarray,
     wrap,
 )
 from gradsmith.numpy._registry import implements
@@ -21,41 +26,41 @@ from runtime.operators.registry import ops
 
 
 @implements(np.divmod)
-def divmod_(x1: Any, x2: Any) -> Any:
+def divmod_(x1: ndarray, x2: ndarray) -> Any:
     return x1 // x2, x1 % x2
 
 
 @implements(np.modf)
-def modf(x: Any) -> Any:
+def modf(x: ArrayLike) -> Any:
     whole = np.trunc(x)
     return np.where(np.isinf(x), 0, x - whole)[()], whole
 
 
 @implements(np.ldexp)
-def ldexp(x1: Any, x2: Any) -> Any:
+def ldexp(x1: ndarray, x2: ArrayLike) -> Any:
     return wrap(ops.ldexp(x1._tensor, lift(x2, x1.dtype)._tensor), True)
 
 
 @implements(np.frexp)
-def frexp(x: Any) -> Any:
+def frexp(x: ndarray) -> Any:
     exponent = wrap(ops._binary_exponent(x._tensor), True)
     return ldexp(x, -exponent), exponent
 
 
 @implements(np.heaviside)
-def heaviside(x1: Any, x2: Any) -> Any:
+def heaviside(x1: ArrayLike, x2: ArrayLike) -> Any:
     return np.where(x1 == 0, x2, np.maximum(np.sign(x1), 0))[()]
 
 
 @implements(np.clip)
 def clip(
-    a: Any,
-    a_min: Any = NO_VALUE,
-    a_max: Any = NO_VALUE,
-    out: Any = None,
+    a: ArrayLike,
+    a_min: ArrayLike | None = NO_VALUE,
+    a_max: ArrayLike | None = NO_VALUE,
+    out: Array | None = None,
     *,
-    min: Any = NO_VALUE,
-    max: Any = NO_VALUE,
+    min: ArrayLike = NO_VALUE,
+    max: ArrayLike = NO_VALUE,
 ) -> Any:
     if (a_min is NO_VALUE) != (a_max is NO_VALUE):
         raise TypeError("clip() needs both `a_min` and `a_max`, or neither")
@@ -73,7 +78,7 @@ def clip(
 
 
 @implements(np.round, np.around)
-def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
+def round_(a: ArrayLike, decimals: int = 0, out: Array | None = None) -> Any:
     a = lift(a)
     if a.dtype.kind == "c":
         return deliver(round_(a.real, decimals) + 1j * round_(a.imag, decimals), out)
@@ -87,30 +92,34 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 
 @implements(np.fix)
-def fix(x: Any, out: Any = None) -> Any:
+def fix(x: ArrayLike, out: Array | None = None) -> Any:
     return deliver(np.trunc(lift(x)), out)
 
 
 @implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Any:
+def angle(z: ArrayLike, deg: bool = False) -> Any:
     z = inexact(z)
     radians = wrap(ops.angle(z._tensor), True)
     return radians * (180 / np.pi) if deg else radians
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Any:
+def sinc(x: ArrayLike) -> Any:
     return wrap(ops.sinc(inexact(x)._tensor), True)
 
 
 @implements(np.i0)
-def i0(x: Any) -> Any:
+def i0(x: ArrayLike) -> Any:
     return wrap(ops.i0(inexact(x)._tensor), True)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: ArrayLike,
+    copy: bool = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
 ) -> Any:
     x = result = lift(x)
     if x.dtype.kind == "c":
@@ -123,31 +132,31 @@ def nan_to_num(
             (x == np.inf, limits.max if posinf is None else posinf),
             (x == -np.inf, limits.min if neginf is None else neginf),
         ]:
-            result = np.where(found, lift(value, x.dtype), result)
+            result = lift(np.where(found, lift(value, x.dtype), result))
     result = wrap(unaliased(result._tensor, x._tensor), True)
     return result if copy or not x.ndim else deliver(result, x)
 
 
 @implements(np.real_if_close)
-def real_if_close(a: Any, tol: float = 100) -> Any:
+def real_if_close(a: ndarray, tol: float = 100) -> Any:
     if a.dtype.kind != "c":
         return a
     bound = tol * np.finfo(a.dtype).eps if tol > 1 else tol
     return a.real if (abs(a.imag) < bound).all() else a
 
 
-def _complex_if(x: Any, outside: Any) -> Any:
+def _complex_if(x: ArrayLike, outside: Callable[..., Any]) -> Any:
     """`x`, made complex if it is real and any element is outside the real domain."""
     x = inexact(x)
     widen = x.dtype.kind == "f" and outside(x).any()
     return x.astype(np.promote_types(x.dtype, np.complex64)) if widen else x
 
 
-def _extended(function: Any, ufunc: Any, outside: Any) -> None:
+def _extended(function: Callable[..., Any], ufunc: np.ufunc, outside: Callable[[ndarray], Any]) -> None:
     implements(function)(lambda x: ufunc(_complex_if(x, outside)))
 
 
-def _negative(x: Any) -> Any:
+def _negative(x: ndarray) -> Any:
     return x < 0
 
 
@@ -158,10 +167,10 @@ for _name in ("arccos", "arcsin", "arctanh"):
 
 
 @implements(np.emath.logn)
-def logn(n: Any, x: Any) -> Any:
+def logn(n: ArrayLike, x: ArrayLike) -> Any:
     return np.log(_complex_if(x, _negative)) / np.log(_complex_if(n, _negative))
 
 
 @implements(np.emath.power)
-def extended_power(x: Any, p: Any) -> Any:
+def extended_power(x: ArrayLike, p: ArrayLike) -> Any:
     return _complex_if(x, _negative) ** (p if holds(p) else np.asarray(p))

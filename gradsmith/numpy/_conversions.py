@@ -47,7 +47,7 @@ def _refused(name: str) -> Any:
 class Conversions(Holder):
     __slots__ = ()
 
-    def _as_plain(self, values: Any) -> Any:
+    def _as_plain(self, values: np.ndarray) -> Any:
         """An array of its values as what the program would have had without us."""
         if values.ndim or not self._scalar:
             return values
@@ -81,7 +81,7 @@ class Conversions(Holder):
         """Taken for the sake of code that locks its tables. Nothing is locked."""
         self._outline().setflags(*flags, **named)
 
-    def item(self: Any, *index: Any) -> Any:
+    def item(self: Any, *index: int | tuple[int, ...]) -> Any:
         """One element. It stays a differentiable scalar if it is one, so no gradient is lost."""
         if not index and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
@@ -97,7 +97,7 @@ class Conversions(Holder):
             return values_of(self._tensor, "tolist()").tolist()
         return [row.tolist() for row in self] if self.ndim else self.item()
 
-    def tobytes(self, order: Any = "C") -> bytes:
+    def tobytes(self, order: str = "C") -> bytes:
         return bytes(constant_values(self._tensor, "tobytes()").tobytes(order))
 
     resize, byteswap, tofile = map(_refused, ("resize", "byteswap", "tofile"))
@@ -105,7 +105,7 @@ class Conversions(Holder):
     def is_integer(self: Any) -> bool:
         return bool(self % 1 == 0)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Any:
         values = constant_values(self._tensor, "converting to a plain ndarray")
         if copy is False:
             raise ValueError("a gradsmith array cannot become a plain ndarray without a copy")
@@ -117,7 +117,13 @@ class Conversions(Holder):
         np.empty(0).__array_namespace__(api_version=api_version)  # We have NumPy's versions.
         return importlib.import_module("gradsmith.array_api")
 
-    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+    def __dlpack__(self, **options: Any) -> object:
+        return np.array(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def to_device(self, device: Any, /, *, stream: object = None) -> Any:
         np.empty(0).to_device(device, stream=stream)
         return self
 

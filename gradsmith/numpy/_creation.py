@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import common_dtype, is_scalar, lift, unwrap, wrap
+from gradsmith.numpy._array import common_dtype, is_scalar, lift, ndarray, unwrap, wrap
+from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import as_shape
 from gradsmith.numpy._values import HELD, dtype_of, holdable, holds, plain, tensor_of, values_of
@@ -16,7 +18,12 @@ from runtime.operators.registry import ops
 
 @implements(np.full)
 def full(
-    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+    shape: ShapeLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: Any = "C",
+    *,
+    device: str | None = None,
 ) -> Any:
     only("full", "device", device, None, "cpu")
     only("full", "order", order, None, "C", "F")
@@ -30,14 +37,14 @@ def full(
 
 @implements(np.full_like)
 def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
-    order: Any = "K",
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Any:
     shape = np.shape(a) if shape is None else shape
     dtype = dtype_of(a) if dtype is None else dtype
@@ -45,14 +52,20 @@ def full_like(
 
 
 def _filled(value: int) -> Callable[..., Any]:
-    def filled(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
+    def filled(
+        shape: ShapeLike,
+        dtype: DTypeLike | None = None,
+        order: str = "C",
+        *,
+        device: str | None = None,
+    ) -> Any:
         return full(shape, value, np.dtype(dtype), order, device=device)
 
     return filled
 
 
 def _filled_like(value: int) -> Callable[..., Any]:
-    def filled_like(a: Any, *arguments: Any, **keywords: Any) -> Any:
+    def filled_like(a: ArrayLike, *arguments: Any, **keywords: Any) -> Any:
         return full_like(a, value, *arguments, **keywords)
 
     return filled_like
@@ -66,10 +79,10 @@ implements(np.ones_like)(_filled_like(1))
 
 @implements(np.array)
 def array(
-    object: Any,
-    dtype: Any = None,
+    object: ArrayLike,
+    dtype: DTypeLike | None = None,
     *,
-    copy: Any = True,
+    copy: bool | None = True,
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
@@ -90,31 +103,36 @@ def array(
 
 @implements(np.asarray, np.asanyarray)
 def asarray(
-    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
+    a: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = None,
 ) -> Any:
     only("asarray", "device", device, None, "cpu")
     return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray)
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Any:
     return np.atleast_1d(asarray(a, dtype, "C"))
 
 
 @implements(np.asfortranarray)
-def asfortranarray(a: Any, dtype: Any = None) -> Any:
+def asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Any:
     return np.atleast_1d(asarray(a, dtype, "F"))
 
 
 @implements(np.require)
-def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+def require(a: ArrayLike, dtype: DTypeLike | None = None, requirements: Any = None) -> Any:
     wanted = {requirement[0].upper() for requirement in requirements or ()}
     result = asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else None)
     return result.copy("K") if "O" in wanted and result.base is not None else result
 
 
 @implements(np.fromiter)
-def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+def fromiter(iter: Any, dtype: DTypeLike, count: int = -1) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     if len(items) < count:
         raise ValueError(f"iterator too short: expected {count} items but got {len(items)}")
@@ -122,11 +140,11 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
 
 
 @implements(np.fromfunction)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(function: np.ufunc, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
     return asarray(function(*np.indices(shape, dtype), **kwargs))
 
 
-def _constant(function: Any) -> None:
+def _constant(function: Callable[..., Any]) -> None:
     @implements(function)
     def create(*arguments: Any, **keywords: Any) -> Any:
         purpose = f"numpy.{function.__name__}"
@@ -140,7 +158,12 @@ for _function in (np.eye, np.identity, np.tri):
 
 @implements(np.arange)
 def arange(
-    start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+    start: Any = 0,
+    stop: ArrayLike | None = None,
+    step: Any = None,
+    dtype: Any = None,
+    *,
+    device: Any = None,
 ) -> Any:
     """The count goes by the values. Each element moves with the start and the step."""
     start, stop = (0, start) if stop is None else (start, stop)
@@ -154,15 +177,15 @@ def arange(
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Any:
     only("linspace", "device", device, None, "cpu")
     if num < 0:
@@ -183,12 +206,12 @@ def linspace(
 
 @implements(np.logspace)
 def logspace(
-    start: Any,
-    stop: Any,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Any:
     if np.ndim(base):
@@ -199,7 +222,12 @@ def logspace(
 
 @implements(np.geomspace)
 def geomspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
 ) -> Any:
     working = np.result_type(dtype_of(start), dtype_of(stop), float)
     start, stop = lift(start, working), lift(stop, working)
@@ -213,7 +241,7 @@ def geomspace(
 
 
 @implements(np.diag)
-def diag(v: Any, k: int = 0) -> Any:
+def diag(v: ArrayLike, k: int = 0) -> Any:
     v = lift(v)
     if v.ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
@@ -221,27 +249,27 @@ def diag(v: Any, k: int = 0) -> Any:
 
 
 @implements(np.diagflat)
-def diagflat(v: Any, k: int = 0) -> Any:
+def diagflat(v: ArrayLike, k: int = 0) -> Any:
     return diag(lift(v).reshape(-1), k)
 
 
-def _matrices(m: Any) -> Any:
+def _matrices(m: ArrayLike) -> Any:
     m = lift(m)
     return tensor_of(np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m)
 
 
 @implements(np.tril)
-def tril(m: Any, k: int = 0) -> Any:
+def tril(m: ArrayLike, k: int = 0) -> Any:
     return wrap(ops.tril(_matrices(m), k))
 
 
 @implements(np.triu)
-def triu(m: Any, k: int = 0) -> Any:
+def triu(m: ArrayLike, k: int = 0) -> Any:
     return wrap(ops.triu(_matrices(m), k))
 
 
 @implements(np.vander)
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Any:
     x = lift(x, np.promote_types(dtype_of(x), int))
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")

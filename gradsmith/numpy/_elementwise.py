@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy._layouts import follow
 from gradsmith.numpy._values import (
@@ -59,12 +60,12 @@ _ORDERS = {
 }
 
 
-def operator_for(ufunc: Any) -> Any:
+def operator_for(ufunc: np.ufunc) -> Any:
     name = OPERATOR_NAMES.get(ufunc)
     return registry.ufunc_operator(ufunc) if name is None else getattr(ops, name)
 
 
-def prepared(value: Any) -> Any:
+def prepared(value: ArrayLike) -> Any:
     """A tensor, an array, a NumPy scalar or a Python number."""
     if isinstance(value, Holder):
         return value._tensor
@@ -83,7 +84,7 @@ def kind_of(value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)  # `float` equals its dtype, but promotes otherwise.
-def loop_of(ufunc: Any, dtype: Any, casting: str, *kinds: Any) -> tuple[Any, ...]:
+def loop_of(ufunc: Any, dtype: np.dtype | None, casting: str, *kinds: DTypeLike) -> tuple[Any, ...]:
     """The dtypes of the inputs and then of the outputs."""
     given = (*kinds, *[None] * ufunc.nout)
     if dtype is None:
@@ -92,7 +93,12 @@ def loop_of(ufunc: Any, dtype: Any, casting: str, *kinds: Any) -> tuple[Any, ...
     return tuple(ufunc.resolve_dtypes(given, signature=signature, casting=casting))
 
 
-def call(ufunc: Any, inputs: Sequence[Any], dtype: Any = None, casting: str = "same_kind") -> Any:
+def call(
+    ufunc: np.ufunc,
+    inputs: Sequence[Any],
+    dtype: np.dtype | None = None,
+    casting: str = "same_kind",
+) -> Any:
     """The tensor that a ufunc gives, or a tuple of them."""
     if np.matrix in map(type, inputs) and ufunc in (np.multiply, np.power):
         raise TypeError("`*` and `**` mean something else to an np.matrix; use np.asarray(matrix)")
@@ -131,7 +137,7 @@ def _is_rows(value: object) -> bool:
     return not isinstance(value, np.ndarray) or value.flags.c_contiguous
 
 
-def _without_operator(ufunc: Any, values: list[Any], loop: tuple[Any, ...]) -> Any:
+def _without_operator(ufunc: np.ufunc, values: list[Any], loop: tuple[Any, ...]) -> Any:
     """NumPy's own answer will do where no derivative is lost by it."""
     steps = ufunc is np.spacing or all(dtype.kind in "biu" for dtype in loop[ufunc.nin :])
     purpose = f"the ufunc {ufunc.__name__}, for which no table has an entry,"
@@ -140,6 +146,6 @@ def _without_operator(ufunc: Any, values: list[Any], loop: tuple[Any, ...]) -> A
     return tensor_of(result) if ufunc.nout == 1 else tuple(map(tensor_of, result))
 
 
-def is_foreign(value: Any) -> bool:
+def is_foreign(value: ArrayLike) -> bool:
     """Whether another library's array should have the say in an operation."""
     return hasattr(type(value), "__array_ufunc__") and not isinstance(value, (*HELD, np.ndarray))

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, inexact, lift, wrap
+from gradsmith.numpy._array import Array, coerce, inexact, lift, wrap
+from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._values import dtype_of, holds, plain, values_of
 from runtime.operators.registry import ops
 
 
-def _binned(slots: Any, weights: Any, shape: Any) -> Any:
+def _binned(slots: Array | Sequence[Any], weights: Array, shape: ShapeLike) -> Any:
     totals = np.zeros(shape, weights.dtype, like=weights)
     np.add.at(totals, slots, weights)
     return totals
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+def bincount(x: Any, /, weights: ArrayLike | None = None, minlength: int = 0) -> Any:
     if weights is not None and np.shape(weights) != np.shape(x):
         raise ValueError("The weights and list don't have the same length.")
+    counts: Array
     if holds(x):  # The length depends on the values, so an operator must find it.
         counts = wrap(ops._count_bins(lift(x)._tensor, minlength))
     else:
@@ -29,7 +33,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     return counts if weights is None else _binned(x, lift(weights, float), counts.shape[0])
 
 
-def _histogram(columns: list[Any], edges: list[Any], weights: Any, density: Any) -> Any:
+def _histogram(columns: list[Any], edges: list[Any], weights: Array, density: bool | None) -> Any:
     # Each axis has a further slot at either end, for the samples that fall outside.
     slots = tuple(
         np.where(x == ends[-1], len(ends) - 1, np.searchsorted(ends, x, side="right"))
@@ -46,7 +50,11 @@ def _histogram(columns: list[Any], edges: list[Any], weights: Any, density: Any)
 
 @implements(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     a = lift(a)
     if weights is not None and np.shape(weights) != a.shape:
@@ -58,7 +66,11 @@ def histogram(
 
 @implements(np.histogramdd)
 def histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Sequence[Any] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     columns = np.atleast_2d(lift(sample).T if hasattr(sample, "shape") else lift(sample))
     if columns.ndim != 2:
@@ -75,7 +87,12 @@ def histogramdd(
 
 @implements(np.histogram2d)
 def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     if hasattr(bins, "__len__") and len(bins) > 2:
         bins = [bins, bins]
@@ -84,7 +101,9 @@ def histogram2d(
 
 
 @implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+def histogram_bin_edges(
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: ArrayLike | None = None
+) -> Any:
     if np.ndim(bins):
         return coerce(bins) if holds(bins) else np.histogram_bin_edges([], bins)
     if isinstance(bins, str):

@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith.numpy._layouts import follow
 from gradsmith.numpy._values import HELD, cast, is_tracing, tensor_of, values_of
@@ -27,7 +28,7 @@ def _bound(value: Any) -> Any:
     return value if value is None or isinstance(value, Symbolic) else operator.index(value)
 
 
-def _item(item: Any) -> Any:
+def _item(item: object) -> Any:
     """One item of a key as an int, a slice of ints, None, Ellipsis or a tensor."""
     if type(item) is int or item is None or item is Ellipsis or isinstance(item, Symbolic):
         return item
@@ -52,7 +53,7 @@ def _is_positions(item: object) -> bool:
     return type(item) is np.ndarray and item.dtype is _INDEX and item.ndim > 0
 
 
-def split_key(key: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any] | None]:
+def split_key(key: object, ndim: int) -> tuple[tuple[Any, ...], list[Any] | None]:
     """The basic key, and the indices into its view if there are any, with None for a whole axis."""
     items = tuple(key) if isinstance(key, tuple) else (key,)
     if is_basic(items):
@@ -100,7 +101,7 @@ def split_key(key: Any, ndim: int) -> tuple[tuple[Any, ...], list[Any] | None]:
     return (() if all(item == _ALL for item in basic) else tuple(basic)), indices
 
 
-def read(tensor: Tensor, key: Any) -> tuple[Tensor, bool]:
+def read(tensor: Tensor, key: object) -> tuple[Tensor, bool]:
     """`tensor[key]`, and whether it is a scalar if it has no axes."""
     basic, indices = split_key(key, tensor.dim())
     scalar = id(...) not in map(id, key if isinstance(key, tuple) else (key,))
@@ -116,7 +117,7 @@ def read(tensor: Tensor, key: Any) -> tuple[Tensor, bool]:
     return (ops.clone(view) if scalar and not view._payload.shape else view), scalar
 
 
-def _gives_view(key: Any, ndim: int) -> bool:
+def _gives_view(key: object, ndim: int) -> bool:
     """Whether the only arrays in a key are integer scalars, and the result is not a scalar."""
     items = key if isinstance(key, tuple) else (key,)
     arrays = [item for item in items if isinstance(_item(item), Tensor)]
@@ -124,7 +125,7 @@ def _gives_view(key: Any, ndim: int) -> bool:
     return integers and (ndim > 0 or any(item is Ellipsis for item in items))
 
 
-def write(tensor: Tensor, key: Any, value: Any, accumulate: bool = False) -> None:
+def write(tensor: Tensor, key: object, value: ArrayLike, accumulate: bool = False) -> None:
     """`tensor[key] = value`, or an unbuffered `+=` where the key has arrays."""
     basic, indices = split_key(key, tensor.dim())
     value = tensor_of(value, tensor._payload.dtype)

@@ -6,15 +6,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, common_dtype, deliver, lift
+from gradsmith.numpy._array import Array, coerce, common_dtype, deliver, lift
+from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._registry import REFUSED, full_name, implements
 from gradsmith.numpy._values import HELD, constant_values, dtype_of, plain, tensor_of, values_of
 from runtime.operators.registry import ops
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
+) -> Any:
     dtype = common_dtype(a, b, 1.0)
     a, b = lift(a, dtype), lift(b, dtype)
     with np.errstate(invalid="ignore"):
@@ -23,38 +31,44 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
 
 
 @implements(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+def allclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
+    equal_nan: bool = False,
+) -> Any:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 @implements(np.isposinf)
-def isposinf(x: Any, out: Any = None) -> Any:
+def isposinf(x: ArrayLike, out: Array | None = None) -> Any:
     return deliver(lift(x) == np.inf, out)
 
 
 @implements(np.isneginf)
-def isneginf(x: Any, out: Any = None) -> Any:
+def isneginf(x: ArrayLike, out: Array | None = None) -> Any:
     return deliver(lift(x) == -np.inf, out)
 
 
 @implements(np.iscomplex)
-def iscomplex(x: Any) -> Any:
+def iscomplex(x: ArrayLike) -> Any:
     return lift(x).imag != 0
 
 
 @implements(np.isreal)
-def isreal(x: Any) -> Any:
+def isreal(x: ArrayLike) -> Any:
     return lift(x).imag == 0
 
 
 @implements(np.isin)
 def isin(
-    element: Any,
-    test_elements: Any,
+    element: ArrayLike,
+    test_elements: ArrayLike,
     assume_unique: bool = False,
     invert: bool = False,
     *,
-    kind: Any = None,
+    kind: str | None = None,
 ) -> Any:
     element, table = lift(element), np.sort(lift(test_elements), None)
     if not table.size:
@@ -73,7 +87,7 @@ def ix_(*args: Any) -> Any:
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
+def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> Any:
     sizes = tuple(np.atleast_1d(shape).tolist())
     return tuple(lift(ops._unravel(tensor_of(indices), sizes, order)))
 
@@ -82,7 +96,7 @@ def _through(convert: Callable[[Any, str], Any], functions: Any) -> None:
     """Run NumPy's own function on stand-ins for the wrapped arrays."""
     for function in functions:
 
-        def call(*arguments: Any, _function: Any = function, **keywords: Any) -> Any:
+        def call(*arguments: Any, _function: Callable[..., Any] = function, **keywords: Any) -> Any:
             name = full_name(_function)
             named = {key: convert(value, name) for key, value in keywords.items()}
             return _function(*(convert(value, name) for value in arguments), **named)
@@ -90,18 +104,18 @@ def _through(convert: Callable[[Any, str], Any], functions: Any) -> None:
         implements(function)(call)
 
 
-def _metadata(value: Any, name: str) -> Any:
+def _metadata(value: ArrayLike, name: str) -> Any:
     if not isinstance(value, HELD):
         return plain(value, name, values_of)
     return np.broadcast_to(np.zeros((), dtype_of(value)), lift(value).shape)
 
 
-def _current(value: Any, name: str) -> Any:
+def _current(value: ArrayLike, name: str) -> Any:
     values = plain(value, name, values_of)
     return np.asarray(values) if isinstance(value, HELD) else values
 
 
-def _memory(value: Any, name: str) -> Any:
+def _memory(value: ArrayLike, name: str) -> Any:
     return values_of(tensor_of(value), name) if isinstance(value, HELD) else value
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import coerce, common_dtype, deliver, lift, wrap
+from gradsmith.numpy._array import Array, coerce, common_dtype, deliver, lift, ndarray, wrap
+from gradsmith.numpy._options import Axes, Casting, ShapeLike
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._shapes import (
     along,
@@ -31,7 +34,9 @@ from runtime.operators.arguments import is_wrapped
 from runtime.operators.registry import ops
 
 
-def _operands(name: str, arrays: Any, dtype: Any, casting: Any) -> list[Any]:
+def _operands(
+    name: str, arrays: Sequence[ArrayLike], dtype: DTypeLike | None, casting: Casting
+) -> list[Any]:
     if not len(arrays):
         raise ValueError(f"need at least one array to {name}")
     arrays = list(arrays)
@@ -44,13 +49,13 @@ def _operands(name: str, arrays: Any, dtype: Any, casting: Any) -> list[Any]:
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any,
+    arrays: Sequence[ArrayLike],
     /,
-    axis: Any = 0,
-    out: Any = None,
+    axis: int | None = 0,
+    out: Array | None = None,
     *,
-    dtype: Any = None,
-    casting: Any = "same_kind",
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Any:
     if axis is None:
         arrays, axis = [coerce(array).reshape(-1) for array in arrays], 0
@@ -65,7 +70,12 @@ def concatenate(
 
 @implements(np.stack)
 def stack(
-    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Sequence[ArrayLike],
+    axis: int = 0,
+    out: Array | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Any:
     parts = _operands("stack", arrays, dtype, casting)
     stacked = ops.stack(parts, normalize_axis_index(axis, parts[0].ndim + 1))
@@ -73,13 +83,17 @@ def stack(
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def hstack(
+    tup: Sequence[ArrayLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Any:
     parts = [atleast_1d(part) for part in tup]
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def vstack(
+    tup: Sequence[ArrayLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
+) -> Any:
     parts = [coerce(part) for part in tup]
     if all(part.ndim == 1 for part in parts):
         return stack(parts, dtype=dtype, casting=casting)
@@ -87,18 +101,18 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
 
 
 @implements(np.dstack)
-def dstack(tup: Any) -> Any:
+def dstack(tup: Sequence[ArrayLike]) -> Any:
     return concatenate([atleast_3d(part) for part in tup], 2)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Any) -> Any:
+def column_stack(tup: Sequence[ArrayLike]) -> Any:
     parts = [coerce(part) for part in tup]
     return concatenate([part.reshape(-1, 1) if part.ndim < 2 else part for part in parts], 1)
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Any:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Any:
     return concatenate([arr, values], axis)
 
 
@@ -129,7 +143,7 @@ def block(arrays: Any) -> Any:
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> Any:
+def tile(A: ArrayLike, reps: ShapeLike) -> Any:
     A, reps = lift(A), as_shape(plain(reps, "the counts of numpy.tile"))
     ndim = max(A.ndim, len(reps))
     shape, reps = ((1,) * (ndim - len(sizes)) + sizes for sizes in (A.shape, reps))
@@ -140,7 +154,7 @@ def tile(A: Any, reps: Any) -> Any:
 
 
 @implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Any:
     a, axis = flat_or_axis(a, axis)
     repeats = plain(repeats, "the counts of numpy.repeat")
     if np.ndim(repeats):
@@ -151,7 +165,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 @implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Any:
+def resize(a: ndarray, new_shape: ShapeLike) -> Any:
     shape = as_shape(new_shape)
     if not a.size:
         return np.zeros_like(a, shape=shape)
@@ -159,7 +173,7 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 
 @implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def roll(a: ArrayLike, shift: ArrayLike, axis: Axes | None = None) -> Any:
     a = lift(a)
     if axis is None:
         return roll(a.reshape(-1), shift, 0).reshape(a.shape)
@@ -171,7 +185,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
     arr, axis = flat_or_axis(arr, axis)
     if is_tracing() and (
         is_wrapped(obj) or type(arr.shape[axis]) is not int
@@ -184,7 +198,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Any:
     """NumPy arranges the elements' serial numbers, and one gather follows them."""
     arr, axis = flat_or_axis(arr, axis)
     values = lift(values, arr.dtype)
@@ -209,12 +223,12 @@ _STATISTICS: dict[str, Any] = {
 }
 
 
-def _per_side(value: Any, ndim: int) -> Any:
+def _per_side(value: ArrayLike, ndim: int) -> Any:
     return np.broadcast_to(coerce(value), (ndim, 2))
 
 
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
+def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
     array = lift(array)
     if not isinstance(mode, str) or mode not in _PAD_KEYWORDS:
         raise NotImplementedError(f"pad: mode={mode!r} is not supported by gradsmith")
@@ -241,7 +255,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     return array.copy() if padded is array else padded
 
 
-def _continued(array: Any, axis: int, width: Any, mode: Any, reflect_type: Any) -> Any:
+def _continued(array: Array, axis: int, width: Any, mode: Any, reflect_type: str | None) -> Any:
     size = array.shape[axis]
     if reflect_type != "odd":
         return array[along(axis, np.pad(np.arange(size), width, mode))]
@@ -252,7 +266,14 @@ def _continued(array: Any, axis: int, width: Any, mode: Any, reflect_type: Any) 
     return concatenate([before, array, after], axis)
 
 
-def _margin(array: Any, axis: int, side: int, width: int, mode: str, option: Any) -> Any:
+def _margin(
+    array: ndarray,
+    axis: int,
+    side: int,
+    width: int,
+    mode: str,
+    option: ArrayLike | None,
+) -> Any:
     """What goes before (side 0) or after (side 1) the array along one axis."""
     shape = (*array.shape[:axis], width, *array.shape[axis + 1 :])
     value = None if option is None else _per_side(option, array.ndim)[axis, side]

@@ -37,7 +37,7 @@ class _Unknown(Exception):
     """NumPy cannot be asked about this call."""
 
 
-def as_numpy_lays_out(function: Any, implementation: Callable[..., Any]) -> Callable[..., Any]:
+def as_numpy_lays_out(function: Callable[..., object], implementation: Callable[..., Any]) -> Callable[..., Any]:
     """`implementation`, with its new results laid out as those of NumPy's `function`."""
 
     @functools.wraps(implementation)
@@ -111,9 +111,9 @@ def _note(call: Hashable, changes: Changes) -> None:
     _changes[call] = changes
 
 
-def _exactly(values: Iterable[Any]) -> list[Hashable]:
+def _exactly(values: Iterable[Any]) -> list[object]:
     """Arguments with their very shapes and strides, which is quicker to find than their `_kind`."""
-    found: list[Hashable] = []
+    found: list[object] = []
     for value in values:
         kind = type(value)
         if kind in _PLAIN:
@@ -172,7 +172,9 @@ def _rearrange(
     return changes
 
 
-def _ask(function: Any, arguments: Any, keywords: dict[str, Any]) -> list[Sketch | None]:
+def _ask(
+    function: Callable[..., object], arguments: Sequence[object], keywords: Mapping[str, object]
+) -> list[Sketch | None]:
     try:
         with np.errstate(all="ignore"):
             found = function(*_values(arguments), **{k: _values(v) for k, v in keywords.items()})
@@ -184,7 +186,7 @@ def _ask(function: Any, arguments: Any, keywords: dict[str, Any]) -> list[Sketch
     ]
 
 
-def _values(value: Any) -> Any:
+def _values(value: object) -> Any:
     if isinstance(value, Holder):
         array = read_only(layouts.strided(value._tensor))
         return array[()] if value._scalar and not array.ndim else array
@@ -199,7 +201,7 @@ def _values(value: Any) -> Any:
     return read_only(value) if isinstance(value, np.ndarray) else value
 
 
-def _kind(value: Any, tensors: list[Tensor]) -> Any:
+def _kind(value: object, tensors: list[Tensor]) -> Any:
     """All of an argument that can bear on a result's layout. Its tensors are added to `tensors`."""
     if value is None or type(value) in (int, str, bool):
         return value
@@ -228,5 +230,5 @@ def _kind(value: Any, tensors: list[Tensor]) -> Any:
     return value
 
 
-def _pattern(shape: Shape, steps: Strides, dtype: Any) -> tuple[Any, ...]:
+def _pattern(shape: Shape, steps: Strides, dtype: np.dtype) -> tuple[Any, ...]:
     return len(shape), 0 in shape, strides.sketch_of(shape, steps, dtype.itemsize), dtype

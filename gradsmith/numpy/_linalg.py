@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from runtime.tensor import Tensor
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import coerce, inexact, lift, wrap
+from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, reduced_axes
 from gradsmith.numpy._values import is_tracing, unaliased
 from runtime.operators.registry import ops
+from runtime.tensor import Tensor
 
 # NumPy does not export the named tuples that it returns.
 _EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = (
@@ -22,7 +27,7 @@ _EigResult, _EighResult, _QRResult, _SlogdetResult, _SVDResult = (
 )
 
 
-def _matrices(a: Any, square: bool = True) -> Any:
+def _matrices(a: ArrayLike, square: bool = True) -> Any:
     a = inexact(a)
     if len(shape := a.shape) < 2:
         raise LinAlgError(
@@ -33,7 +38,7 @@ def _matrices(a: Any, square: bool = True) -> Any:
     return a
 
 
-def _hermitian(a: Any, upper: bool = False) -> Any:
+def _hermitian(a: ArrayLike, upper: bool = False) -> Any:
     """The matrix that one triangle stands for. Only that triangle gets a gradient, as it should."""
     a = _matrices(a)
     a = a.mT.conj() if upper else a
@@ -43,12 +48,12 @@ def _hermitian(a: Any, upper: bool = False) -> Any:
     )
 
 
-def _arrays(tensors: Any) -> list[Any]:
+def _arrays(tensors: Sequence[Tensor]) -> list[Any]:
     return [wrap(tensor, True) for tensor in tensors]
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Any:
     lower = wrap(ops.linalg_cholesky(_hermitian(a, upper)._tensor))
     return lower.mT.conj() if upper else lower
 
@@ -60,32 +65,32 @@ def _is_upper(UPLO: str) -> bool:
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     return _EighResult(
         *_arrays(ops.linalg_eigh(_hermitian(a, _is_upper(UPLO))._tensor, UPLO.upper()))
     )
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
     return wrap(ops.linalg_eigvalsh(_hermitian(a, _is_upper(UPLO))._tensor, UPLO.upper()))
 
 
-def real_if_all_are(a: Any, results: list[Any]) -> list[Any]:
+def real_if_all_are(a: Array, results: list[Any]) -> list[Any]:
     """For a dtype that depends on the eigenvalues. A trace's cannot, so there it stays complex."""
     if a.dtype.kind == "c" or is_tracing() or results[0].imag.any():
         return results
     return [result.real for result in results]
 
 
-def _typed_as_numpy_does(a: Any, results: list[Any]) -> list[Any]:
+def _typed_as_numpy_does(a: ndarray, results: list[Any]) -> list[Any]:
     """From NumPy 2.5 the results of `eig` are complex whatever the eigenvalues are."""
     return (
         results if np.lib.NumpyVersion(np.__version__) >= "2.5.0" else real_if_all_are(a, results)
     )
 
 
-def eigenpairs(a: Any) -> list[Any]:
+def eigenpairs(a: ndarray) -> list[Any]:
     """Complex values and vectors. A real pair of a real matrix stays real, so it has no phase."""
     values, vectors = _arrays(ops.linalg_eig(a._tensor))
     if a.dtype.kind != "c":
@@ -94,25 +99,25 @@ def eigenpairs(a: Any) -> list[Any]:
 
 
 @implements(np.linalg.eig)
-def eig(a: Any) -> Any:
+def eig(a: ArrayLike) -> Any:
     a = _matrices(a)
     return _EigResult(*_typed_as_numpy_does(a, eigenpairs(a)))
 
 
 @implements(np.linalg.eigvals)
-def eigvals(a: Any) -> Any:
+def eigvals(a: ArrayLike) -> Any:
     a = _matrices(a)
     return _typed_as_numpy_does(a, [wrap(ops.linalg_eigvals(a._tensor))])[0]
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any, /) -> Any:
+def svdvals(x: ArrayLike, /) -> Any:
     return wrap(ops.linalg_svdvals(_matrices(x, square=False)._tensor))
 
 
 @implements(np.linalg.svd)
 def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     if not hermitian:
         if not compute_uv:
@@ -130,7 +135,7 @@ def svd(
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     only("qr", "mode", mode, "reduced", "complete", "r")
     tensor = _matrices(a, square=False)._tensor
     factors = _arrays(ops.linalg_qr(tensor, "reduced" if mode == "r" else mode))
@@ -138,22 +143,22 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Any:
+def det(a: ArrayLike) -> Any:
     return wrap(ops.linalg_det(_matrices(a)._tensor), True)
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
+def slogdet(a: ArrayLike) -> Any:
     return _SlogdetResult(*_arrays(ops.linalg_slogdet(_matrices(a)._tensor)))
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Any:
+def inv(a: ArrayLike) -> Any:
     return wrap(ops.linalg_inv(_matrices(a)._tensor))
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Any:
+def solve(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = _matrices(a), inexact(b)
     dtype = np.result_type(a.dtype, b.dtype)
     if b.ndim > 1:  # The operator would take one axis fewer than `a` has for a stack of vectors.
@@ -162,7 +167,7 @@ def solve(a: Any, b: Any) -> Any:
 
 
 @implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+def tensorsolve(a: Any, b: ArrayLike, axes: Any = None) -> Any:
     a, b = lift(a), lift(b)
     if axes is not None:
         a = np.moveaxis(a, axes, range(-len(axes), 0))
@@ -170,7 +175,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
 
 
 @implements(np.linalg.tensorinv)
-def tensorinv(a: Any, ind: int = 2) -> Any:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Any:
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     a = lift(a)
@@ -178,7 +183,7 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: int) -> Any:
+def matrix_power(a: ArrayLike, n: int) -> Any:
     a = lift(a)
     square = _matrices(a)
     if n == 1:
@@ -188,7 +193,13 @@ def matrix_power(a: Any, n: int) -> Any:
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_VALUE) -> Any:
+def pinv(
+    a: ArrayLike,
+    rcond: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: ArrayLike | None = NO_VALUE,
+) -> Any:
     a = _hermitian(a) if hermitian else _matrices(a, square=False)
     if rcond is not None and rtol is not NO_VALUE:
         raise ValueError("`rtol` and `rcond` can't be both set.")
@@ -197,12 +208,18 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_V
     return wrap(ops.linalg_pinv(a._tensor, rtol=rcond))
 
 
-def _tolerance(a: Any) -> float:
+def _tolerance(a: ndarray) -> float:
     return float(max(a.shape[-2:]) * np.finfo(a.dtype).eps)
 
 
 @implements(np.linalg.matrix_rank)
-def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+def matrix_rank(
+    A: ArrayLike,
+    tol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: ArrayLike | None = None,
+) -> Any:
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     A = inexact(A)
@@ -215,7 +232,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+def lstsq(a: Any, b: ArrayLike, rcond: Any = None) -> Any:
     a, b = _matrices(a, square=False), inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
         raise LinAlgError("lstsq: `a` must be a matrix, and `b` must have as many rows")
@@ -231,7 +248,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False, ord: float | str = 2
+) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     x = inexact(x)
@@ -241,7 +260,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     return wrap(ops.linalg_vector_norm(x._tensor, ord, axes, bool(keepdims)), True)
 
 
-def _matrix_norm(x: Any, ord: Any) -> Any:
+def _matrix_norm(x: ndarray, ord: Any) -> Any:
     if ord in (None, "fro", "f"):
         return vector_norm(x, axis=(-2, -1))
     if ord in ("nuc", 2, -2):
@@ -254,7 +273,7 @@ def _matrix_norm(x: Any, ord: Any) -> Any:
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(x: Any, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False) -> Any:
     x = inexact(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1 or (ord is None and (axis is None or len(axes) == 2)):
@@ -266,12 +285,12 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Any:
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.cond)
-def cond(x: Any, p: Any = None) -> Any:
+def cond(x: ArrayLike, p: float | str | None = None) -> Any:
     if p not in (None, 2, -2):
         return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
     values = svdvals(x)
@@ -279,10 +298,10 @@ def cond(x: Any, p: Any = None) -> Any:
 
 
 @implements(np.linalg.diagonal)
-def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Any:
     return lift(x).diagonal(offset, -2, -1)
 
 
 @implements(np.linalg.trace)
-def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
     return lift(x).trace(offset, -2, -1, dtype)

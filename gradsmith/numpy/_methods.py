@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from gradsmith.numpy._options import Axes, ShapeLike
 from gradsmith.numpy._registry import FUNCTIONS
 from gradsmith.numpy._values import Holder
 
 
-def _method(function: Any) -> Any:
-    def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
+def _method(function: Callable[..., Any]) -> Any:
+    def method(self: Holder, *arguments: Any, **keywords: Any) -> Any:
         return FUNCTIONS[function](self, *arguments, **keywords)
 
     method.__name__ = function.__name__
@@ -97,7 +100,7 @@ class Methods(Holder):
         return np.real(self)
 
     @real.setter
-    def real(self: Any, value: Any) -> None:
+    def real(self: Any, value: ArrayLike) -> None:
         np.real(self)[...] = value
 
     @property
@@ -105,7 +108,7 @@ class Methods(Holder):
         return np.imag(self)
 
     @imag.setter
-    def imag(self: Any, value: Any) -> None:
+    def imag(self: Any, value: ArrayLike) -> None:
         if self.dtype.kind != "c":
             raise TypeError("array does not have imaginary part to set")
         np.imag(self)[...] = value
@@ -118,10 +121,16 @@ class Methods(Holder):
     def flat(self, value: Any) -> None:
         FlatIterator(self)[:] = value
 
-    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **keywords: Any) -> Any:
+    def clip(
+        self: Any,
+        min: ArrayLike | None = None,
+        max: ArrayLike | None = None,
+        out: Any = None,
+        **keywords: Any,
+    ) -> Any:
         return np.clip(self, min, max, out, **keywords)
 
-    def compress(self: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+    def compress(self: Any, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         return np.compress(condition, self, axis, out)
 
     def conjugate(self: Any) -> Any:
@@ -134,7 +143,7 @@ class Methods(Holder):
         copy._scalar = self._scalar
         return copy
 
-    def fill(self: Any, value: Any) -> None:
+    def fill(self: Any, value: ArrayLike) -> None:
         if np.ndim(value):
             raise ValueError("fill: the value must be a scalar")
         self[...] = value
@@ -148,7 +157,7 @@ class Methods(Holder):
     def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
         np.put(self, indices, values, mode)
 
-    def reshape(self: Any, *shape: Any, order: Any = "C", copy: Any = None) -> Any:
+    def reshape(self: Any, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Any:
         if not shape:
             raise TypeError("reshape() takes a shape")
         return FUNCTIONS[np.reshape](self, _spread(shape), order, copy=copy)
@@ -156,10 +165,10 @@ class Methods(Holder):
     def sort(self: Any, *arguments: Any, **keywords: Any) -> None:
         self[...] = np.sort(self, *arguments, **keywords)
 
-    def transpose(self: Any, *axes: Any) -> Any:
+    def transpose(self: Any, *axes: Axes) -> Any:
         return np.transpose(self, _spread(axes) if axes else None)
 
-    def view(self: Any, dtype: Any = None) -> Any:
+    def view(self: Any, dtype: DTypeLike | None = None) -> Any:
         if dtype is not None and np.dtype(dtype) != self.dtype:
             raise TypeError("view: bits cannot be reinterpreted; use astype(), .real or .imag")
         return self[...]
@@ -167,8 +176,8 @@ class Methods(Holder):
     def __copy__(self) -> Any:
         return self.copy("K")
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Any:
         return self.copy("K")
 
-    def __contains__(self: Any, value: Any) -> bool:
+    def __contains__(self: Any, value: object) -> bool:
         return bool((self == value).any())

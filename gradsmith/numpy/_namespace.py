@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -34,7 +36,7 @@ _NEEDS_WRAPPED = (
 )
 
 
-def _filled(function: Any, arguments: Any, keywords: Any) -> Any:
+def _filled(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """A new array inside a transform. Indices, masks and text stay plain, for NumPy to use."""
     result = function(*arguments, **keywords)
     owned = type(result) is np.ndarray and result.flags.owndata
@@ -52,7 +54,7 @@ def _filled(function: Any, arguments: Any, keywords: Any) -> Any:
     return wrap(ops.clone(lift(result)._tensor))
 
 
-def _has_wrapped(values: Any) -> bool:
+def _has_wrapped(values: Iterable[object]) -> bool:
     """Tensors are left to NumPy's own dispatch, which gives Tensors back."""
     return any(
         _has_wrapped(value) if isinstance(value, list | tuple) else isinstance(value, ndarray)
@@ -61,7 +63,7 @@ def _has_wrapped(values: Any) -> bool:
 
 
 @functools.cache
-def widened(function: Any) -> Callable[..., Any]:
+def widened(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, finding wrapped arrays in every argument and inside lists."""
     implementation = FUNCTIONS[function]
     array_at = 2 if function is np.apply_along_axis else 0
@@ -84,7 +86,7 @@ def widened(function: Any) -> Callable[..., Any]:
     return call
 
 
-def attribute(module: Any, namespace: dict[str, Any], name: str) -> Any:
+def attribute(module: ModuleType, namespace: dict[str, Any], name: str) -> Any:
     """The `__getattr__` of a module that mirrors one of NumPy's."""
     if name.startswith("_") and name != "__version__":
         raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")

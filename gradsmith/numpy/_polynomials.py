@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, inexact, lift, wrap
+from gradsmith.numpy._array import coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._linalg import real_if_all_are
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._values import is_tracing
@@ -27,7 +28,7 @@ def poly1d(c_or_r: Any, r: bool = False, variable: str | None = None) -> Any:
     return made
 
 
-def _coefficients(p: Any) -> Any:
+def _coefficients(p: ArrayLike) -> Any:
     return p.coeffs if isinstance(p, np.poly1d) else p
 
 
@@ -45,7 +46,7 @@ def _keeping_class(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
+def polyval(p: ArrayLike, x: ArrayLike) -> Any:
     if isinstance(x, np.poly1d):
         composed, *rest = lift(_coefficients(p))
         for coefficient in rest:
@@ -58,7 +59,7 @@ def polyval(p: Any, x: Any) -> Any:
     return value
 
 
-def _padded(a1: Any, a2: Any) -> list[Any]:
+def _padded(a1: ArrayLike, a2: ArrayLike) -> list[Any]:
     pair = [np.atleast_1d(lift(p)) for p in (a1, a2)]
     length = max(map(len, pair))
     return [np.pad(p, (length - len(p), 0)) for p in pair]
@@ -66,19 +67,19 @@ def _padded(a1: Any, a2: Any) -> list[Any]:
 
 @implements(np.polyadd)
 @_keeping_class
-def polyadd(a1: Any, a2: Any) -> Any:
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Any:
     return np.add(*_padded(a1, a2))
 
 
 @implements(np.polysub)
 @_keeping_class
-def polysub(a1: Any, a2: Any) -> Any:
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Any:
     return np.subtract(*_padded(a1, a2))
 
 
 @implements(np.polymul)
 @_keeping_class
-def polymul(a1: Any, a2: Any) -> Any:
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Any:
     """Leading zeros that may vary are kept, since the product has a derivative in them."""
     pair = [coerce(p) for p in (a1, a2)]
     first, second = (np.poly1d(p).coeffs if isinstance(p, np.ndarray) else p for p in pair)
@@ -87,7 +88,7 @@ def polymul(a1: Any, a2: Any) -> Any:
 
 @implements(np.polydiv)
 @_keeping_class
-def polydiv(u: Any, v: Any) -> Any:
+def polydiv(u: ArrayLike, v: ArrayLike) -> Any:
     """The remainder keeps leading zeros, for the reason that `polymul` does."""
     u, v = (np.atleast_1d(inexact(p)) for p in (u, v))
     rest = u.astype(np.result_type(u, v))
@@ -101,7 +102,7 @@ def polydiv(u: Any, v: Any) -> Any:
 
 @implements(np.polyder)
 @_keeping_class
-def polyder(p: Any, m: int = 1) -> Any:
+def polyder(p: ArrayLike, m: int = 1) -> Any:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
     p = lift(p)
@@ -112,7 +113,7 @@ def polyder(p: Any, m: int = 1) -> Any:
 
 @implements(np.polyint)
 @_keeping_class
-def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Any:
     if m < 0:
         raise ValueError("Order of integral must be positive (see polyder)")
     p, constants = lift(p), np.atleast_1d(coerce(0.0 if k is None else k))
@@ -123,13 +124,13 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     return p
 
 
-def _are_paired(roots: Any) -> bool:
+def _are_paired(roots: ndarray) -> bool:
     """Whether complex roots come in conjugate pairs, so that their polynomial is real."""
     return bool(np.all(np.sort(roots) == np.sort(roots.conj())))
 
 
 @implements(np.poly)
-def poly(seq_of_zeros: Any) -> Any:
+def poly(seq_of_zeros: ArrayLike) -> Any:
     given: Any = np.atleast_1d(inexact(seq_of_zeros))
     if given.ndim > 2:
         raise ValueError("input must be 1d or non-empty square 2d array.")
@@ -142,7 +143,7 @@ def poly(seq_of_zeros: Any) -> Any:
 
 
 @implements(np.roots)
-def roots(p: Any) -> Any:
+def roots(p: ArrayLike) -> Any:
     p = np.atleast_1d(inexact(_coefficients(p)))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
@@ -151,12 +152,18 @@ def roots(p: Any) -> Any:
         return p[:0].copy()
     shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
     companion = np.concatenate([(-p[1:] / p[0])[None], shift])
-    return real_if_all_are(p, [wrap(ops.linalg_eigvals(companion._tensor))])[0]
+    return real_if_all_are(p, [wrap(ops.linalg_eigvals(lift(companion)._tensor))])[0]
 
 
 @implements(np.polyfit)
 def polyfit(
-    x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: Any = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | str = False,
 ) -> Any:
     x, y = inexact(x), inexact(y)
     if deg < 0:

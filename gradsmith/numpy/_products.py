@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import string
+from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import deliver, lift, wrap
+from gradsmith.numpy._array import Array, deliver, lift, ndarray, wrap
+from gradsmith.numpy._options import Casting
 from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._shapes import moveaxis
 from gradsmith.numpy._values import check_cast, dtype_of, operand, tensor_of, unaliased
 from runtime.operators.registry import ops
 
 
-def _alike(*values: Any) -> list[Any]:
+def _alike(*values: ArrayLike) -> list[Any]:
     dtype = np.result_type(*map(dtype_of, values))
     return [lift(value, dtype) for value in values]
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: ArrayLike, b: ArrayLike) -> Any:
     dtype = np.result_type(dtype_of(a), dtype_of(b))
     return wrap(ops.matmul(operand(a, dtype), operand(b, dtype)), True)
 
@@ -27,12 +32,12 @@ def _matmul(a: Any, b: Any) -> Any:
 implements(np.linalg.matmul)(_matmul)
 
 
-def _packed(*operands: Any) -> list[Any]:
+def _packed(*operands: ArrayLike) -> list[Any]:
     return [lift(value) if isinstance(value, list | tuple) else value for value in operands]
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any, out: Any = None) -> Any:
+def dot(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
     a, b = _packed(a, b)
     if not (np.ndim(a) and (ndim := np.ndim(b))):
         return deliver(np.multiply(*_alike(a, b)), out)
@@ -40,12 +45,12 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Any:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Any:
     return _matmul(lift(a).reshape(-1).conj(), lift(b).reshape(-1))
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Any:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Any:
     a, b = _packed(a, b)
     if np.ndim(a) and np.ndim(b) > 1:
         return tensordot(a, b, (-1, -1))
@@ -53,13 +58,13 @@ def inner(a: Any, b: Any, /) -> Any:
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any, out: Any = None) -> Any:
+def outer(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Any:
     column, row = ops.reshape(tensor_of(a), (-1, 1)), tensor_of(b)
     return deliver(wrap(column) * wrap(row if row.ndim == 1 else ops.reshape(row, (-1,))), out)
 
 
 @implements(np.linalg.outer)
-def outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+def outer_of_vectors(x1: ArrayLike, x2: ArrayLike, /) -> Any:
     if np.ndim(x1) != 1 or np.ndim(x2) != 1:
         raise ValueError("linalg.outer: both arrays must be one-dimensional")
     return outer(x1, x2)
@@ -76,7 +81,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, keepdims: bool = False) -> Any:
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, keepdims: bool = False) -> Any:
     x1, x2 = (x if axis == -1 else np.moveaxis(x, axis, -1) for x in _alike(x1, x2))
     if not (x1.ndim and x2.ndim) or x1.shape[-1] != x2.shape[-1]:
         raise ValueError("vecdot: the vectors must be equally long")
@@ -84,11 +89,11 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, keepdims: bool = False) -> An
     return np.expand_dims(result, axis) if keepdims else result
 
 
-def matvec(x1: Any, x2: Any) -> Any:
+def matvec(x1: ndarray, x2: ndarray) -> Any:
     return (x1 @ x2[..., None])[..., 0]
 
 
-def vecmat(x1: Any, x2: Any) -> Any:
+def vecmat(x1: ndarray, x2: ndarray) -> Any:
     return (x1.conj()[..., None, :] @ x2)[..., 0, :]
 
 
@@ -98,14 +103,14 @@ for _product in (matvec, vecmat):
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Any:
+def kron(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = _alike(a, b)
     return wrap(ops.kron(a._tensor, b._tensor), True)
 
 
 @implements(np.cross)
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -119,11 +124,11 @@ def cross(
     a, b = (v if v.shape[-1] == 3 else np.pad(v, {-1: (0, 1)}) for v in (a, b))
     a, b = np.broadcast_arrays(a, b)
     result = wrap(ops.linalg_cross(a._tensor, b._tensor))
-    return result if axisc == -1 else np.moveaxis(result, -1, axisc)
+    return result if axisc == -1 else moveaxis(result, -1, axisc)
 
 
 @implements(np.linalg.cross)
-def cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+def cross_in_space(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Any:
     if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
         raise ValueError("linalg.cross: both arrays must hold 3-dimensional vectors")
     return cross(x1, x2, axis=axis)
@@ -131,24 +136,29 @@ def cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 @implements(np.trace)
 def trace(
-    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+    a: ArrayLike,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
 ) -> Any:
     return lift(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any, *, out: Any = None) -> Any:
+def multi_dot(arrays: Any, *, out: Array | None = None) -> Any:
     if len(arrays) == 2:
         return dot(arrays[0], arrays[1], out)
     return deliver(wrap(ops.linalg_multi_dot([a._tensor for a in _alike(*arrays)]), True), out)
 
 
-def _spelled(labels: Any) -> str:
+def _spelled(labels: Sequence[int | EllipsisType]) -> str:
     letters = string.ascii_uppercase + string.ascii_lowercase
     return "".join("..." if at is ... else letters[normalize_axis_index(at, 52)] for at in labels)
 
 
-def _rearranged(equation: str, a: Any) -> Any:
+def _rearranged(equation: str, a: ndarray) -> Any:
     """The view that one operand gives where nothing is summed, as in `einsum("ii->i", a)`."""
     source, arrow, target = equation.partition("->")
     labels = list(source.replace("...", "." * (a.ndim - len(source) + 3)))
@@ -172,11 +182,11 @@ def _rearranged(equation: str, a: Any) -> Any:
 @implements(np.einsum)
 def einsum(
     *operands: Any,
-    out: Any = None,
-    optimize: Any = False,
-    dtype: Any = None,
-    order: Any = "K",
-    casting: Any = "safe",
+    out: Array | None = None,
+    optimize: bool = False,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    casting: Casting = "safe",
 ) -> Any:
     """The order of contraction, which is all that `optimize` chooses, is always optimised."""
     only("einsum", "order", order, "K")

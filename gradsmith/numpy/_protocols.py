@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,13 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return value
 
 
-def _unwrapped(result: Any) -> Any:
+def _unwrapped(result: object) -> Any:
     return _mapped(result, ndarray, lambda array: array._tensor)
 
 
-def tensor_ufunc(ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+def tensor_ufunc(
+    ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """A bare call is the operator's, with its promotion, so `array * t` agrees with `t * array`."""
     if any(map(_elementwise.is_foreign, inputs)):
         return NotImplemented
@@ -42,7 +44,9 @@ def tensor_ufunc(ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -
     return _unwrapped(apply_ufunc(ufunc, method, *_mapped((inputs, kwargs), Tensor, wrap)))
 
 
-def tensor_function(func: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def tensor_function(
+    func: Callable[..., Any], types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """The function has NumPy's meaning, whatever the method of that name does."""
     if not all(issubclass(kind, Tensor | ndarray | np.ndarray) for kind in types):
         return NotImplemented

@@ -7,32 +7,34 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
+from gradsmith.numpy._array import Array, coerce, deliver, inexact, lift, ndarray, wrap
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._shapes import flat_or_axis
 from gradsmith.numpy._ufuncs import NO_VALUE, accumulate, kept_shape, reduce, reduced_axes
 from runtime.operators.registry import ops
 
 
-def _given(value: Any, default: Any) -> Any:
+def _given(value: ArrayLike, default: ArrayLike) -> Any:
     return default if value is NO_VALUE else value
 
 
-def _without_nan(a: Any, value: float) -> Any:
+def _without_nan(a: ArrayLike, value: float) -> Any:
     a = lift(a)
     return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
 
 
-def _total(ufunc: Any, skip_nan: bool = False) -> Callable[..., Any]:
+def _total(ufunc: np.ufunc, skip_nan: bool = False) -> Callable[..., Any]:
     def total(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = NO_VALUE,
-        where: Any = True,
+        a: ArrayLike,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = NO_VALUE,
+        where: ArrayLike = True,
     ) -> Any:
         a = _without_nan(a, ufunc.identity) if skip_nan else a
         return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
@@ -40,45 +42,55 @@ def _total(ufunc: Any, skip_nan: bool = False) -> Callable[..., Any]:
     return total
 
 
-def _extreme(ufunc: Any) -> Callable[..., Any]:
+def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
     def extreme(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = NO_VALUE,
-        where: Any = True,
+        a: ArrayLike,
+        axis: Axes | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
+        initial: ArrayLike = NO_VALUE,
+        where: ArrayLike = True,
     ) -> Any:
         return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
     return extreme
 
 
-def _truth(ufunc: Any) -> Callable[..., Any]:
+def _truth(ufunc: np.ufunc) -> Callable[..., Any]:
     def truth(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+        a: ArrayLike,
+        axis: Axes | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike = True,
     ) -> Any:
         return reduce(ufunc, a, axis, bool, out, keepdims, NO_VALUE, where)
 
     return truth
 
 
-def _running(ufunc: Any, skip_nan: bool = False) -> Callable[..., Any]:
-    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Callable[..., Any]:
+    def running(
+        a: ArrayLike,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+    ) -> Any:
         a, axis = flat_or_axis(_without_nan(a, ufunc.identity) if skip_nan else a, axis)
         return accumulate(ufunc, a, axis, dtype, out)
 
     return running
 
 
-def _cumulative(ufunc: Any) -> Callable[..., Any]:
+def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     def cumulative(
-        x: Any,
+        x: ArrayLike,
         /,
         *,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
         include_initial: bool = False,
     ) -> Any:
         if axis is None and np.ndim(x) > 1:
@@ -94,7 +106,9 @@ def _cumulative(ufunc: Any) -> Callable[..., Any]:
 
 
 def _position(largest: bool, skip_nan: bool = False) -> Callable[..., Any]:
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    def position(
+        a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
+    ) -> Any:
         lanes, at = flat_or_axis(a, axis)
         found = wrap(ops._arg_extreme(lanes._tensor, at, largest, skip_nan), True)
         if _given(keepdims, False):
@@ -111,12 +125,12 @@ implements(np.nanprod)(_total(np.multiply, skip_nan=True))
 
 
 def minmax(
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = NO_VALUE,
-    where: Any = True,
+    a: ArrayLike,
+    axis: Axes | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = NO_VALUE,
+    where: ArrayLike = True,
 ) -> Any:
     starts = initial if isinstance(initial, tuple) else (initial, initial)
     return tuple(
@@ -148,17 +162,19 @@ implements(np.nanargmin)(_position(False, skip_nan=True))
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+def ptp(
+    a: ArrayLike, axis: Axes | None = None, out: Array | None = None, keepdims: bool = False
+) -> Any:
     a = lift(a)
     return deliver(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def count_nonzero(a: ArrayLike, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     return lift(a, bool).sum(axis, keepdims=keepdims)
 
 
-def _count(a: Any, axes: Any, keepdims: Any, where: Any) -> Any:
+def _count(a: ndarray, axes: tuple[int, ...], keepdims: bool, where: ArrayLike) -> Any:
     """How many elements each lane has, in a form that does not widen `a`."""
     if where is True:
         return math.prod(a.shape[at] for at in axes)
@@ -168,13 +184,13 @@ def _count(a: Any, axes: Any, keepdims: Any, where: Any) -> Any:
 
 @implements(np.mean)
 def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Any:
     a = inexact(lift(a, dtype))
     axes, keepdims, where = reduced_axes(axis, a.ndim), _given(keepdims, False), _given(where, True)
@@ -185,26 +201,32 @@ def mean(
     return deliver(lift(result, dtype), out, "unsafe")
 
 
-def _present(a: Any, where: Any) -> Any:
+def _present(a: ArrayLike, where: ArrayLike) -> Any:
     found = ~np.isnan(lift(a))
     return found if _given(where, True) is True else found & where
 
 
 @implements(np.nanmean)
 def nanmean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Any:
     return mean(a, axis, dtype, out, keepdims, where=_present(a, where))
 
 
 def _variance(
-    a: Any, axes: Any, ddof: Any, keepdims: bool, where: Any, centre: Any, root: bool
+    a: ndarray,
+    axes: tuple[int, ...],
+    ddof: float,
+    keepdims: bool,
+    where: ArrayLike,
+    centre: Any,
+    root: bool,
 ) -> Any:
     centre = mean(a, axes, keepdims=True, where=where) if centre is NO_VALUE else centre
     deviation = a - centre if where is True else np.where(where, a - centre, 0)
@@ -222,16 +244,16 @@ def _variance(
 
 def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
     def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
+        a: ArrayLike,
+        axis: Axes | None = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
         *,
-        where: Any = True,
+        where: ArrayLike = True,
         mean: Any = NO_VALUE,
-        correction: Any = NO_VALUE,
+        correction: float = NO_VALUE,
     ) -> Any:
         if correction is not NO_VALUE and ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
@@ -239,6 +261,7 @@ def _spread(root: bool, skip_nan: bool = False) -> Callable[..., Any]:
         axes, ddof = reduced_axes(axis, a.ndim), _given(correction, ddof)
         where = _present(a, where) if skip_nan else _given(where, True)
         keepdims = bool(_given(keepdims, False))
+        result: Array
         if axes and where is True and mean is NO_VALUE and a.dtype.kind == "f":
             operator = ops.std if root else ops.var
             result = wrap(operator(a._tensor, axes, correction=ddof, keepdim=keepdims), True)

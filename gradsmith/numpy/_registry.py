@@ -20,7 +20,7 @@ class Unsupported(NotDifferentiable, NotImplementedError):
     """NumPy has this option, and we do not."""
 
 
-def implements(*functions: Any) -> Callable[[Function], Function]:
+def implements(*functions: Callable[..., Any]) -> Callable[[Function], Function]:
     """Registers what runs when NumPy hands one of these functions or ufuncs a wrapped array."""
 
     def register(implementation: Function) -> Function:
@@ -32,11 +32,11 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
     return register
 
 
-def full_name(function: Any) -> str:
+def full_name(function: Callable[..., Any]) -> str:
     return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"
 
 
-def implementation_of(function: Any) -> Callable[..., Any]:
+def implementation_of(function: Callable[..., Any]) -> Callable[..., Any]:
     if function in FUNCTIONS:
         return FUNCTIONS[function]
     name = full_name(function)
@@ -44,7 +44,7 @@ def implementation_of(function: Any) -> Callable[..., Any]:
     raise NotDifferentiable(f"gradsmith cannot differentiate through {name}: {reason}")
 
 
-def only(name: str, keyword: str, value: Any, *supported: Any) -> None:
+def only(name: str, keyword: str, value: object, *supported: object) -> None:
     """Refuse every value of a keyword but those that are supported."""
     if not (value in supported if type(value) is str else id(value) in map(id, supported)):
         raise Unsupported(f"{name}: {keyword}={value!r} is not supported by gradsmith")

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, common_dtype, deliver, destination, lift, wrap
+from gradsmith.numpy._array import (
+    Array,
+    coerce,
+    common_dtype,
+    deliver,
+    destination,
+    lift,
+    ndarray,
+    wrap,
+)
+from gradsmith.numpy._options import Axes, Casting
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import check_cast, operand, unaliased
@@ -17,7 +29,7 @@ _BOOL = np.dtype(bool)
 
 
 @implements(np.where)
-def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
+def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None, /) -> Any:
     if x is None and y is None:
         return nonzero(condition)
     if x is None or y is None:
@@ -27,24 +39,26 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Any:
+def argwhere(a: ArrayLike) -> Any:
     return wrap(ops._argwhere(lift(a)._tensor))
 
 
 @implements(np.nonzero)
-def nonzero(a: Any) -> Any:
+def nonzero(a: ArrayLike) -> Any:
     if not np.ndim(a):
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
     return tuple(argwhere(a).T)
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Any:
+def flatnonzero(a: ArrayLike) -> Any:
     return nonzero(lift(a).reshape(-1))[0]
 
 
 @implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select: there must be one choice for each of one or more conditions")
     result = lift(default, common_dtype(*choicelist, default))
@@ -55,7 +69,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @implements(np.piecewise)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
     """Each function sees only its own elements, so none is differentiated outside its domain."""
     x = lift(x)
     if not isinstance(condlist, list | tuple) and np.ndim(condlist) == x.ndim:
@@ -76,7 +90,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     return result
 
 
-def _in_range(name: str, indices: Any, size: int, mode: Any) -> Any:
+def _in_range(name: str, indices: Any, size: int, mode: str) -> Any:
     only(name, "mode", mode, "raise", "wrap", "clip")
     indices = coerce(indices)
     if indices.size:
@@ -88,13 +102,19 @@ def _in_range(name: str, indices: Any, size: int, mode: Any) -> Any:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+def take(
+    a: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: Array | None = None,
+    mode: str = "raise",
+) -> Any:
     a, axis = flat_or_axis(a, axis)
     taken = a[along(axis, _in_range("take", indices, a.shape[axis], mode))]
     return deliver(wrap(unaliased(taken._tensor, a._tensor), True), out)
 
 
-def _key_along(shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:
+def _key_along(shape: tuple[int, ...], indices: ArrayLike, axis: int) -> tuple[Any, ...]:
     indices = coerce(indices)
     if indices.ndim != len(shape):
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
@@ -107,13 +127,13 @@ def _key_along(shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+def take_along_axis(arr: Any, indices: ArrayLike, axis: int | None = -1) -> Any:
     arr, axis = flat_or_axis(arr, axis)
     return arr[_key_along(arr.shape, indices, axis)]
 
 
 @implements(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     arr, indices, values = destination(arr, indices, values)
     if axis is None:
         np.put(arr, indices, values)
@@ -122,7 +142,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+def choose(
+    a: ArrayLike, choices: Sequence[ArrayLike], out: Array | None = None, mode: str = "raise"
+) -> Any:
     dtype = common_dtype(*choices)
     index = _in_range("choose", a, len(choices), mode)
     # A negative index must be out of range, and not count from the end.
@@ -132,19 +154,21 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+def compress(
+    condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: Array | None = None
+) -> Any:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
     return take(a, np.flatnonzero(coerce(condition)), axis, out)
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Any:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Any:
     return take(arr, np.flatnonzero(coerce(condition)))
 
 
 @implements(np.put)
-def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+def put(a: Any, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     a, ind, v = destination(a, ind, v)
     flat = _in_range("put", ind, a.size, mode).reshape(-1)
     values = coerce(v).reshape(-1)
@@ -159,21 +183,23 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 
 
 @implements(np.putmask)
-def putmask(a: Any, /, mask: Any, values: Any) -> None:
+def putmask(a: ArrayLike, /, mask: ArrayLike, values: ArrayLike) -> None:
     a, mask, values = destination(a, mask, values)
     chosen = coerce(mask).reshape(a.shape).astype(bool)
     a[chosen] = np.resize(coerce(values), a.shape)[chosen] if np.size(values) > 1 else values
 
 
 @implements(np.place)
-def place(arr: Any, mask: Any, vals: Any) -> None:
+def place(arr: Array, mask: ArrayLike, vals: ArrayLike) -> None:
     if np.size(mask) != np.size(arr):
         raise ValueError("place: mask and data must be the same size")
     put(arr, np.flatnonzero(coerce(mask)), vals)
 
 
 @implements(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(
+    dst: Any, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True
+) -> None:
     dst, src, where = destination(dst, src, where)
     weak = type(src) in (int, float, complex)
     check_cast("copyto", common_dtype(src, dst) if weak else common_dtype(src), dst.dtype, casting)
@@ -181,7 +207,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 @implements(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False) -> None:
     a, val = destination(a, val)
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError("fill_diagonal: the array must be a matrix, or have equal sizes")
@@ -191,7 +217,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 
 @implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+def trim_zeros(filt: ndarray, trim: str = "fb", axis: int | None = None) -> Any:
     if filt.ndim != 1 or axis not in (None, 0, -1):
         raise NotImplementedError("trim_zeros: gradsmith supports only one-dimensional arrays")
     only("trim_zeros", "trim", trim.lower(), "f", "b", "fb", "bf")
@@ -204,7 +230,7 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
 
 
 @implements(np.apply_along_axis)
-def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     axis = normalize_axis_index(axis, arr.ndim)
     lanes = np.moveaxis(arr, axis, -1)
     outer = lanes.shape[:-1]
@@ -215,7 +241,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
 
 
 @implements(np.apply_over_axes)
-def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+def apply_over_axes(func: Callable[..., Any], a: Array, axes: Axes) -> Any:
     for given in np.atleast_1d(axes).tolist():
         axis = normalize_axis_index(given, a.ndim)
         result = func(a, axis)

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import coerce, is_scalar, lift, ndarray, viewable, wrap
+from gradsmith.numpy._array import Array, coerce, is_scalar, lift, ndarray, viewable, wrap
+from gradsmith.numpy._options import Axes, ShapeLike
 from gradsmith.numpy._registry import implements, only
 from runtime.dispatch import layouts
 from runtime.operators.registry import ops
@@ -21,12 +23,12 @@ def as_shape(shape: Any) -> tuple[Any, ...]:
     return tuple(shape) if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
 
 
-def along(axis: int, key: Any) -> tuple[Any, ...]:
+def along(axis: int, key: object) -> tuple[Any, ...]:
     """The subscript that applies `key` to one non-negative axis."""
     return (*[slice(None)] * axis, key)
 
 
-def _is_fortran(name: str, a: Any, order: Any) -> bool:
+def _is_fortran(name: str, a: Any, order: str) -> bool:
     only(name, "order", order, None, *"CFAKcfak")
     if order is None or order in "Cc":
         return False
@@ -38,7 +40,7 @@ def _is_fortran(name: str, a: Any, order: Any) -> bool:
 
 
 @implements(np.copy)
-def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Any:
     a = lift(a)
     result = ops.clone(a._tensor)
     if order in ("K", "k", None):
@@ -49,7 +51,7 @@ def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+def reshape(a: ndarray, /, shape: ShapeLike, order: str = "C", *, copy: bool | None = None) -> Any:
     shape = as_shape(shape)
     if order != "C":
         only("reshape", "order", order, None, *"CFAcfa")
@@ -65,7 +67,7 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any
 
 
 @implements(np.ravel)
-def ravel(a: Any, order: Any = "C") -> Any:
+def ravel(a: ndarray, order: str = "C") -> Any:
     if order in ("K", "k"):
         layouts.note_choice(a._tensor)
         a = transpose(a, layouts.order_of(a._tensor))
@@ -75,7 +77,7 @@ def ravel(a: Any, order: Any = "C") -> Any:
 
 
 @implements(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Any:
+def transpose(a: Any, axes: Axes | None = None) -> Any:
     ndim = a.ndim
     axes = range(ndim)[::-1] if axes is None else normalize_axis_tuple(axes, ndim)
     if len(axes) != ndim:
@@ -84,7 +86,7 @@ def transpose(a: Any, axes: Any = None) -> Any:
 
 
 @implements(np.swapaxes)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+def swapaxes(a: ndarray, axis1: int, axis2: int) -> Any:
     axes = list(range(a.ndim))
     first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
     axes[first], axes[second] = second, first
@@ -92,14 +94,14 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
-def matrix_transpose(x: Any, /) -> Any:
+def matrix_transpose(x: ndarray, /) -> Any:
     if x.ndim < 2:
         raise ValueError(f"matrix_transpose: the array must have 2 axes or more, not {x.ndim}")
     return wrap(ops.permute(x._tensor, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)))
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+def moveaxis(a: Array, source: Axes, destination: Axes) -> Any:
     moved = normalize_axis_tuple(source, a.ndim, "source")
     places = normalize_axis_tuple(destination, a.ndim, "destination")
     if len(moved) != len(places):
@@ -111,21 +113,21 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 
 @implements(np.rollaxis)
-def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+def rollaxis(a: ndarray, axis: int, start: int = 0) -> Any:
     axis = normalize_axis_index(axis, a.ndim)
     start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
     return moveaxis(a, axis, start - (axis < start))
 
 
 @implements(np.expand_dims)
-def expand_dims(a: Any, axis: Any) -> Any:
+def expand_dims(a: ndarray, axis: Axes) -> Any:
     ndim = a.ndim + len(as_shape(axis))
     axes = normalize_axis_tuple(axis, ndim)
     return a[tuple(None if at in axes else slice(None) for at in range(ndim))]
 
 
 @implements(np.squeeze)
-def squeeze(a: Any, axis: Any = None) -> Any:
+def squeeze(a: ndarray, axis: Axes | None = None) -> Any:
     if axis is None:
         axis = [at for at, size in enumerate(a.shape) if size == 1]
     axes = normalize_axis_tuple(axis, a.ndim)
@@ -135,7 +137,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
 
 
 def _at_least(keys: list[Any]) -> Callable[..., Any]:
-    def at_least(*arys: Any) -> Any:
+    def at_least(*arys: ArrayLike) -> Any:
         arrays = [coerce(value) for value in arys]
         results = [a[keys[a.ndim]] if a.ndim < len(keys) else a for a in arrays]
         return results[0] if len(results) == 1 else tuple(results)
@@ -149,7 +151,7 @@ atleast_3d = implements(np.atleast_3d)(_at_least([(None,) * 3, (None, ..., None)
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+def broadcast_to(array: ArrayLike, shape: ShapeLike, subok: bool = False) -> Any:
     shape = as_shape(shape)
     if any(type(size) is int and size < 0 for size in shape):
         raise ValueError("all elements of broadcast shape must be non-negative")
@@ -164,7 +166,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
 
 
 @implements(np.meshgrid)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     count = len(xi)
@@ -177,23 +179,23 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Any:
+def flip(m: Array, axis: Axes | None = None) -> Any:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if at in axes else None) for at in range(m.ndim))]
 
 
 @implements(np.fliplr)
-def fliplr(m: Any) -> Any:
+def fliplr(m: ndarray) -> Any:
     return flip(m, 1)
 
 
 @implements(np.flipud)
-def flipud(m: Any) -> Any:
+def flipud(m: ndarray) -> Any:
     return flip(m, 0)
 
 
 @implements(np.rot90)
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def rot90(m: ndarray, k: int = 1, axes: Axes = (0, 1)) -> Any:
     first, second = normalize_axis_tuple(axes, m.ndim)
     m = m[...]
     for _ in range(k % 4):
@@ -202,25 +204,25 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 
 @implements(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def diagonal(a: ndarray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     axes = normalize_axis_tuple((axis1, axis2), a.ndim)
     return wrap(ops.diagonal(a._tensor, offset, *axes))
 
 
 @implements(np.real)
-def real(val: Any) -> Any:
+def real(val: ndarray) -> Any:
     return wrap(ops.real(val._tensor), val._scalar) if val.dtype.kind == "c" else val
 
 
 @implements(np.imag)
-def imag(val: Any) -> Any:
+def imag(val: ndarray) -> Any:
     if val.dtype.kind == "c":
         return wrap(ops.imag(val._tensor), val._scalar)
     return wrap(ops.zeros(val.shape, dtype=val.dtype), val._scalar)
 
 
 @implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> Any:
     ary = coerce(ary)
     axis = normalize_axis_index(axis, ary.ndim)
     if np.ndim(indices_or_sections):
@@ -235,39 +237,44 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 
 
 @implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> Any:
     if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections:
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 
 @implements(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+def hsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> Any:
     return split(ary, indices_or_sections, int(np.ndim(ary) > 1))
 
 
 @implements(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+def vsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> Any:
     if np.ndim(ary) < 2:
         raise ValueError("vsplit only works on arrays of 2 or more dimensions")
     return split(ary, indices_or_sections, 0)
 
 
 @implements(np.dsplit)
-def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+def dsplit(ary: ArrayLike, indices_or_sections: ArrayLike) -> Any:
     if np.ndim(ary) < 3:
         raise ValueError("dsplit only works on arrays of 3 or more dimensions")
     return split(ary, indices_or_sections, 2)
 
 
 @implements(np.unstack)
-def unstack(x: Any, /, *, axis: int = 0) -> Any:
+def unstack(x: ndarray, /, *, axis: int = 0) -> Any:
     return tuple(moveaxis(x, axis, 0))
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+    x: ndarray,
+    window_shape: ShapeLike,
+    axis: Any = None,
+    *,
+    subok: bool = False,
+    writeable: bool = False,
 ) -> Any:
     only("sliding_window_view", "writeable", writeable, False)
     sizes = as_shape(window_shape)
@@ -281,17 +288,17 @@ def sliding_window_view(
 
 
 @implements(np.shape)
-def shape(a: Any) -> Any:
+def shape(a: ArrayLike) -> Any:
     return lift(a).shape
 
 
 @implements(np.ndim)
-def ndim(a: Any) -> Any:
+def ndim(a: ArrayLike) -> Any:
     return lift(a).ndim
 
 
 @implements(np.size)
-def size(a: Any, axis: Any = None) -> Any:
+def size(a: ArrayLike, axis: Axes | None = None) -> Any:
     a = lift(a)
     if axis is None:
         return a.size
@@ -299,12 +306,12 @@ def size(a: Any, axis: Any = None) -> Any:
 
 
 @implements(np.astype)
-def astype(x: ndarray, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+def astype(x: ndarray, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Any:
     only("astype", "device", device, None, "cpu")
     return x.astype(dtype, copy=copy)
 
 
-def flat_or_axis(a: Any, axis: Any) -> tuple[Any, int]:
+def flat_or_axis(a: ArrayLike, axis: int | None) -> tuple[Any, int]:
     """The array and the axis to work along, where None means that of the flattened array."""
     a = lift(a)
     if axis is None or not a.ndim:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import coerce, lift, wrap
+from gradsmith.numpy._array import Array, coerce, lift, ndarray, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import plain, tensor_of, values_of
@@ -14,7 +16,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 
-def _keys(a: Any, descending: Any) -> Tensor:
+def _keys(a: ndarray, descending: bool) -> Tensor:
     """What to put in ascending order. NaN comes last either way."""
     if descending:
         a = -a if a.dtype.kind in "fc" else ~a
@@ -23,13 +25,13 @@ def _keys(a: Any, descending: Any) -> Tensor:
 
 @implements(np.argsort)
 def argsort(
-    a: Any,
-    axis: Any = -1,
+    a: ArrayLike,
+    axis: int | None = -1,
     kind: Any = None,
-    order: Any = None,
+    order: str | None = None,
     *,
-    stable: Any = None,
-    descending: Any = False,
+    stable: bool | None = None,
+    descending: bool = False,
 ) -> Any:
     only("sort", "order", order, None)
     np.argsort([], kind=kind, stable=stable)  # NumPy checks the options.
@@ -40,13 +42,13 @@ def argsort(
 
 @implements(np.sort)
 def sort(
-    a: Any,
-    axis: Any = -1,
+    a: ArrayLike,
+    axis: int | None = -1,
     kind: Any = None,
-    order: Any = None,
+    order: str | None = None,
     *,
-    stable: Any = None,
-    descending: Any = False,
+    stable: bool | None = None,
+    descending: bool = False,
 ) -> Any:
     a, axis = flat_or_axis(a, axis)
     np.sort([], kind=kind, stable=stable)  # Every kind gives the same values.
@@ -54,18 +56,18 @@ def sort(
 
 
 @implements(np.sort_complex)
-def sort_complex(a: Any) -> Any:
+def sort_complex(a: ndarray) -> Any:
     return sort(a) if a.dtype.kind == "c" else sort(a).astype(complex)
 
 
 @implements(np.argpartition)
 def argpartition(
-    a: Any,
-    kth: Any,
-    axis: Any = -1,
-    kind: Any = "introselect",
-    order: Any = None,
-    descending: Any = False,
+    a: ArrayLike,
+    kth: ArrayLike,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: str | None = None,
+    descending: bool = False,
 ) -> Any:
     only("partition", "order", order, None)
     only("partition", "kind", kind, "introselect")
@@ -76,18 +78,20 @@ def argpartition(
 
 @implements(np.partition)
 def partition(
-    a: Any,
-    kth: Any,
-    axis: Any = -1,
-    kind: Any = "introselect",
-    order: Any = None,
-    descending: Any = False,
+    a: ArrayLike,
+    kth: ArrayLike,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: str | None = None,
+    descending: bool = False,
 ) -> Any:
     a, axis = flat_or_axis(a, axis)
     return np.take_along_axis(a, argpartition(a, kth, axis, kind, order, descending), axis)
 
 
-def top_k(a: Any, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True) -> Any:
+def top_k(
+    a: ArrayLike, k: int, /, *, axis: int = -1, mode: str = "largest", sorted: bool = True
+) -> Any:
     only("top_k", "mode", mode, "largest", "smallest")
     a, axis = flat_or_axis(a, axis)
     if not 0 <= k <= a.shape[axis]:
@@ -111,27 +115,29 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None
+) -> Any:
     a = a if sorter is None else lift(a)[sorter]
     return wrap(ops._insertion_points(tensor_of(a), tensor_of(v), side), True)
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Any:
     return wrap(ops._digitize(tensor_of(x), tensor_of(bins), bool(right)), True)
 
 
-def _values(array: Any) -> Any:
+def _values(array: ArrayLike) -> Any:
     return plain(array, "finding the distinct values", values_of)
 
 
 @implements(np.unique)
 def unique(
-    ar: Any,
+    ar: ArrayLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: Any = None,
+    axis: int | None = None,
     *,
     equal_nan: bool = True,
     sorted: bool = True,
@@ -145,9 +151,9 @@ def unique(
     return (distinct, *extras) if extras else distinct
 
 
-def _unique_with(function: Any, *wanted: bool) -> None:
+def _unique_with(function: Callable[..., Any], *wanted: bool) -> None:
     @implements(function)
-    def distinct(x: Any) -> Any:
+    def distinct(x: ArrayLike) -> Any:
         return type(function([0]))(*unique(x, *wanted, equal_nan=False))
 
 
@@ -157,18 +163,18 @@ _unique_with(np.unique_counts, False, False, True)
 
 
 @implements(np.unique_values)
-def unique_values(x: Any) -> Any:
+def unique_values(x: ArrayLike) -> Any:
     return unique(x, equal_nan=False)
 
 
 @implements(np.union1d)
-def union1d(ar1: Any, ar2: Any) -> Any:
+def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Any:
     return unique(np.concatenate([coerce(ar1), coerce(ar2)], None))
 
 
 @implements(np.intersect1d)
 def intersect1d(
-    ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
+    ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
     common, *places = np.intersect1d(_values(ar1), _values(ar2), assume_unique, True)
     values = np.take(lift(ar1, common.dtype), places[0])
@@ -176,11 +182,11 @@ def intersect1d(
 
 
 @implements(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Any:
     values = lift(ar1).reshape(-1) if assume_unique else unique(ar1)
     return values[np.isin(values, ar2, invert=True)]
 
 
 @implements(np.setxor1d)
-def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Any:
     return union1d(setdiff1d(ar1, ar2, assume_unique), setdiff1d(ar2, ar1, assume_unique))

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import coerce, deliver, inexact, lift, wrap
+from gradsmith.numpy._array import Array, coerce, deliver, inexact, lift, ndarray, wrap
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, lanes_of, reduced_axes
 from gradsmith.numpy._values import dtype_of, holds, is_tracing
 from runtime.operators.registry import ops
 
 
-def _aligned(weights: Any, shape: Any, axis: Any) -> Any:
+def _aligned(weights: Array, shape: tuple[int, ...], axis: Axes | None) -> Any:
     """Weights that have the array's shape, or that of the reduced axes, ready to broadcast."""
     if weights.shape == shape:
         return weights
@@ -31,7 +33,12 @@ def _aligned(weights: Any, shape: Any, axis: Any) -> Any:
 
 @implements(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+    a: ArrayLike,
+    axis: Axes | None = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
 ) -> Any:
     a, keepdims = inexact(a), keepdims is not NO_VALUE and keepdims
     if weights is None:
@@ -48,15 +55,15 @@ def average(
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    ddof: float | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     given = [lift(value) for value in (m, y) if value is not None]
     if any(array.ndim > 2 for array in given):
@@ -86,13 +93,13 @@ def cov(
 
 @implements(np.corrcoef)
 def corrcoef(
-    x: Any,
-    y: Any = None,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
-    bias: Any = None,
-    ddof: Any = None,
+    bias: bool | None = None,
+    ddof: float | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     covariance = cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
@@ -117,7 +124,7 @@ _PLOTTING_POSITIONS = {
 _PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
-def _rank(q: Any, count: Any, method: str) -> Any:
+def _rank(q: Array, count: ndarray | int, method: str) -> Any:
     """Where the quantile lies among `count` sorted values, as an index with a fraction."""
     if method == "linear":
         return (count - 1) * q
@@ -127,7 +134,7 @@ def _rank(q: Any, count: Any, method: str) -> Any:
     return wrap(ops._stepped_rank(lift(q)._tensor.detach(), lift(count)._tensor, method))
 
 
-def _interpolated(ordered: Any, q: Any, method: str, skip_nan: bool) -> Any:
+def _interpolated(ordered: Any, q: Array, method: str, skip_nan: bool) -> Any:
     count = ordered.shape[-1]
     if skip_nan:
         count = np.maximum((~np.isnan(ordered)).sum(-1, keepdims=True), 1)
@@ -144,7 +151,7 @@ def _interpolated(ordered: Any, q: Any, method: str, skip_nan: bool) -> Any:
     return low + (high - low) * fraction
 
 
-def _weighted(ordered: Any, q: Any, weights: Any, skip_nan: bool) -> Any:
+def _weighted(ordered: Any, q: Array, weights: Array, skip_nan: bool) -> Any:
     """The first value at which the share of the weight so far is positive and reaches `q`."""
     running = np.cumsum(np.where(np.isnan(ordered), 0, weights) if skip_nan else weights, -1, float)
     share = (running / running[..., -1:])[..., None, :]
@@ -152,7 +159,13 @@ def _weighted(ordered: Any, q: Any, weights: Any, skip_nan: bool) -> Any:
 
 
 def _quantiles(
-    a: Any, q: Any, axis: Any, method: str, keepdims: Any, skip_nan: bool, weights: Any = None
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes | None,
+    method: str,
+    keepdims: bool,
+    skip_nan: bool,
+    weights: ArrayLike | None = None,
 ) -> Any:
     a, q = inexact(a), coerce(q)
     if a.dtype.kind == "c":
@@ -181,15 +194,15 @@ def _quantiles(
 
 def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
     def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
-        out: Any = None,
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: Axes | None = None,
+        out: Array | None = None,
         overwrite_input: bool = False,
         method: str = "linear",
-        keepdims: Any = False,
+        keepdims: bool = False,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
     ) -> Any:
         if weights is not None and method != "inverted_cdf":
             raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
@@ -205,11 +218,11 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Any]:
 
 def _median(skip_nan: bool) -> Callable[..., Any]:
     def median(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
+        a: ArrayLike,
+        axis: Axes | None = None,
+        out: Array | None = None,
         overwrite_input: bool = False,
-        keepdims: Any = False,
+        keepdims: bool = False,
     ) -> Any:
         return deliver(_quantiles(a, 0.5, axis, "linear", keepdims, skip_nan), out)
 

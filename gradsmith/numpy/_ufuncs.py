@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy import _indexing
 from gradsmith.numpy._array import (
+    Array,
     call_ufunc,
     coerce,
     common_dtype,
@@ -21,6 +24,7 @@ from gradsmith.numpy._array import (
     wrap,
 )
 from gradsmith.numpy._layouts import as_numpy_lays_out
+from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import UFUNC_METHODS
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._values import cast, dtype_of, plain
@@ -29,7 +33,7 @@ from runtime.operators.registry import ops
 NO_VALUE: Any = np._NoValue
 
 
-def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def reduced_axes(axis: Axes | None, ndim: int) -> tuple[int, ...]:
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
     if axis is None or (ndim == 0 and axis in (0, -1)):
@@ -37,11 +41,11 @@ def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return normalize_axis_tuple(axis, ndim)
 
 
-def kept_shape(shape: Any, axes: Any) -> tuple[int, ...]:
+def kept_shape(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 if at in axes else size for at, size in enumerate(shape))
 
 
-def lanes_of(a: Any, axes: tuple[int, ...]) -> Any:
+def lanes_of(a: Array, axes: tuple[int, ...]) -> Any:
     """`a` with these axes made one, and that one last."""
     rest = [at for at in range(a.ndim) if at not in axes]
     if len(axes) == 1 and axes[0] == a.ndim - 1:
@@ -51,11 +55,13 @@ def lanes_of(a: Any, axes: tuple[int, ...]) -> Any:
 
 
 @functools.cache
-def _reduction_dtype(ufunc: Any, dtype: Any) -> Any:
+def _reduction_dtype(ufunc: np.ufunc, dtype: np.dtype) -> Any:
     return ufunc.reduce(np.ones(1, dtype)).dtype
 
 
-def _accumuland(ufunc: Any, array: Any, dtype: Any, out: Any) -> Any:
+def _accumuland(
+    ufunc: np.ufunc, array: ArrayLike, dtype: DTypeLike | None, out: Array | None
+) -> Any:
     if dtype is None:
         dtype = dtype_of(array) if out is None else np.result_type(dtype_of(array), dtype_of(out))
         dtype = _reduction_dtype(ufunc, dtype)
@@ -73,7 +79,7 @@ _REDUCERS = {
 }
 
 
-def _reduced(ufunc: Any, a: Any, axes: tuple[int, ...]) -> Any:
+def _reduced(ufunc: np.ufunc, a: Any, axes: tuple[int, ...]) -> Any:
     if not axes:
         return a.copy()
     if ufunc in (np.maximum, np.minimum) and a.dtype.kind == "c":
@@ -95,14 +101,14 @@ def _reduced(ufunc: Any, a: Any, axes: tuple[int, ...]) -> Any:
 
 
 def reduce(
-    ufunc: Any,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = NO_VALUE,
-    where: Any = True,
+    ufunc: np.ufunc,
+    array: ArrayLike,
+    axis: Axes | None = 0,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+    initial: ArrayLike = NO_VALUE,
+    where: ArrayLike = True,
 ) -> Any:
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
@@ -138,10 +144,17 @@ def reduce(
 _SCANS = {np.add: "cumsum", np.multiply: "cumprod", np.logaddexp: "logcumsumexp"}
 
 
-def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+def accumulate(
+    ufunc: np.ufunc,
+    array: ArrayLike,
+    axis: int = 0,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Any:
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
     axis = normalize_axis_index(axis, a.ndim)
+    result: Array
     if ufunc in _SCANS:
         result = lift(getattr(ops, _SCANS[ufunc])(a._tensor, axis), a.dtype)
     elif ufunc in (np.maximum, np.minimum):
@@ -154,7 +167,12 @@ def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None, out: An
 
 
 def reduceat(
-    ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+    ufunc: np.ufunc,
+    array: ArrayLike,
+    indices: ArrayLike,
+    axis: int = 0,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
 ) -> Any:
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
@@ -167,12 +185,12 @@ def reduceat(
     return deliver(np.stack(parts, axis) if parts else a[along(axis, [])], out, "unsafe")
 
 
-def outer(ufunc: Any, first: Any, second: Any, **keywords: Any) -> Any:
+def outer(ufunc: np.ufunc, first: ArrayLike, second: ArrayLike, **keywords: Any) -> Any:
     first, second = coerce(first), coerce(second)
     return call_ufunc(ufunc, first[(..., *[None] * second.ndim)], second, **keywords)
 
 
-def at(ufunc: Any, a: Any, indices: Any, *operands: Any) -> None:
+def at(ufunc: np.ufunc, a: ArrayLike, indices: ArrayLike, *operands: Any) -> None:
     a, indices, *others = destination(a, indices, *operands)
     if isinstance(a, np.ndarray):
         ufunc.at(a, indices, *others)

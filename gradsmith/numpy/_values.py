@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from gradsmith.numpy._options import Casting
 from runtime.autograd.forward_mode import has_tangent
 from runtime.autograd.planning import count_dependencies
 from runtime.dtypes import NUMBERS, PUBLIC
@@ -52,7 +55,7 @@ HELD = (Holder, Tensor)
 _NESTS = (list, tuple)
 
 
-def holds(value: Any) -> bool:
+def holds(value: object) -> bool:
     """Whether `value` is a wrapped array or a tensor, or a nest of lists with one inside."""
     if isinstance(value, _NESTS):
         return any(type(item) not in NUMBERS and holds(item) for item in value)
@@ -89,7 +92,7 @@ def constant_values(tensor: Tensor, purpose: str) -> Any:
     return values_of(tensor, purpose)
 
 
-def plain(value: Any, purpose: str, read: Any = constant_values) -> Any:
+def plain(value: object, purpose: str, read: Callable[..., Any] = constant_values) -> Any:
     """`value` with a copy of the values in place of each wrapped array or tensor."""
     if not holds(value):
         return value
@@ -99,14 +102,14 @@ def plain(value: Any, purpose: str, read: Any = constant_values) -> Any:
     return np.array(read(tensor_of(value), purpose))[()]
 
 
-def holdable(dtype: Any) -> Any:
+def holdable(dtype: DTypeLike) -> Any:
     dtype = np.dtype(dtype)
     if dtype not in PUBLIC:
         raise TypeError(f"a differentiable array cannot hold {dtype} values")
     return dtype
 
 
-def cast(tensor: Tensor, dtype: Any) -> Tensor:
+def cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
     old = (tensor._box or tensor._array).dtype
     if old is dtype or dtype is None or old == dtype:
         return tensor
@@ -116,7 +119,7 @@ def cast(tensor: Tensor, dtype: Any) -> Tensor:
     return ops._cast(tensor, dtype)
 
 
-def check_cast(name: str, source: Any, target: Any, casting: Any) -> None:
+def check_cast(name: str, source: np.dtype, target: np.dtype, casting: Casting) -> None:
     if source != target and not np.can_cast(source, target, casting):
         raise TypeError(f"{name}: cannot cast {source} to {target} with casting rule {casting!r}")
 
@@ -131,7 +134,7 @@ def dtype_of(value: Any) -> Any:
     return np.dtype(value.kind) if isinstance(value, Symbolic) else np.asarray(value).dtype
 
 
-def tensor_of(value: Any, dtype: Any = None) -> Tensor:
+def tensor_of(value: Any, dtype: np.dtype | None = None) -> Tensor:
     """The tensor for anything that NumPy takes as an array. It may be shared, so only read it."""
     if isinstance(value, Holder):
         tensor = value._tensor
@@ -153,7 +156,7 @@ def tensor_of(value: Any, dtype: Any = None) -> Tensor:
     return tensor if dtype is None else cast(tensor, dtype)
 
 
-def _stacked(items: Any, dtype: Any) -> Tensor:
+def _stacked(items: Sequence[Any], dtype: np.dtype) -> Tensor:
     parts = [tensor_of(item, dtype) for item in items]
     shapes = list(dict.fromkeys(part._payload.shape for part in parts))
     if len(shapes) > 1:
@@ -161,14 +164,14 @@ def _stacked(items: Any, dtype: Any) -> Tensor:
     return ops.stack(parts, 0)
 
 
-def operand(value: Any, dtype: Any) -> Any:
+def operand(value: object, dtype: np.dtype) -> Any:
     """What to hand an operator. It copies a large plain array only if it has to save it."""
     if type(value) is np.ndarray and value.size > _SMALL and value.dtype == dtype:
         return value
     return tensor_of(value, dtype)
 
 
-def unaliased(result: Tensor, *sources: Any) -> Tensor:
+def unaliased(result: Tensor, *sources: object) -> Tensor:
     """`result`, or a copy where an operator has handed back the memory that it was given."""
     base = result if result._view is None else result._view.base
     for source in sources:

@@ -30,7 +30,9 @@ class _Unknown(Box, Interpreter):
         raise RuntimeError(self.reason)
 
 
-def _refusing(value: Any, reason: str | None, edges: Iterable[Any], levels: Iterable[Any]) -> Any:
+def _refusing(
+    value: object, reason: str | None, edges: Iterable[Any], levels: Iterable[Any]
+) -> Any:
     if reason is None or not isinstance(value, Tensor) or value.dtype.kind not in "fc":
         return value
     payload, live = value._payload, [edge for edge in edges if edge is not None]

@@ -22,7 +22,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import ARRAYS, Tensor, make, wrap
 
 
-def _mapped(value: Any, kinds: Any, change: Callable[[Any], Any]) -> Any:
+def _mapped(value: object, kinds: type | tuple[type, ...], change: Callable[[Any], Any]) -> Any:
     if isinstance(value, kinds):
         return change(value)
     if isinstance(value, list | tuple):
@@ -46,12 +46,12 @@ def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
 registry._ArrayFunctions.adapt = staticmethod(_on_arrays)
 
 
-def _kept(value: Any) -> Any:
+def _kept(value: object) -> Any:
     """A copy of a foreign result, since its maker may use the same memory again."""
     return _mapped(value, (*ARRAYS, float, complex), as_array)
 
 
-def _holds_object(value: Any) -> bool:
+def _holds_object(value: object) -> bool:
     """Whether a foreign result has more than arrays and plain values: a factorisation, say."""
     if isinstance(value, list | tuple) or type(value) is dict:
         return any(map(_holds_object, value.values() if type(value) is dict else value))
@@ -106,7 +106,7 @@ def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywo
     return _mapped(layout[0], ARRAYS, lambda _: next(results))
 
 
-def _dense(value: Any) -> Any:
+def _dense(value: object) -> Any:
     """Each array in C order and aligned, as compiled code expects of a bare pointer."""
     return _mapped(value, ARRAYS, lambda array: read_only(np.require(array, None, ["C", "A"])))
 
@@ -125,20 +125,20 @@ def not_implemented(entry: str, name: str, reason: str) -> Any:
     raise NotImplementedError(f"{entry}: the gradient of `{name}` is not implemented: {reason}")
 
 
-def stand_in(shape: Any, dtype: Any) -> Any:
+def stand_in(shape: tuple[int, ...], dtype: np.dtype) -> Any:
     """An array with a tensor's metadata, and no memory."""
     if type(shape) is list:
         return list(map(stand_in, shape, dtype))
     return None if shape is None else np.broadcast_to(dtype.type(0), shape)
 
 
-def stand_in_tensor(shape: Any, dtype: Any) -> Any:
+def stand_in_tensor(shape: tuple[int, ...], dtype: np.dtype) -> Any:
     if type(shape) is list:
         return list(map(stand_in_tensor, shape, dtype))
     return None if shape is None else ops.expand(ops.zeros((), dtype=dtype), shape)
 
 
-def sum_terms(edge: Any, *terms: Any) -> Any:
+def sum_terms(edge: Any, *terms: Tensor | np.ndarray | None) -> Any:
     """The sum of the terms that are not None. One that is dropped may have set the shape."""
     present = [term for term in terms if term is not None]
     if not present:
@@ -150,14 +150,14 @@ def sum_terms(edge: Any, *terms: Any) -> Any:
     return ops.expand(total, shape) if isinstance(total, Tensor) else np.broadcast_to(total, shape)
 
 
-def unless_missing(term: Any, present: bool) -> Any:
+def unless_missing(term: Tensor | np.ndarray, present: bool) -> Any:
     """A term inside a formula, or zeros if the gradients that it is linear in are all missing."""
     if present:
         return term
     return ops.zeros_like(term) if isinstance(term, Tensor) else np.zeros_like(term)
 
 
-def each(grads: Any, count: int, name: str) -> Sequence[Any]:
+def each(grads: Sequence[Any], count: int, name: str) -> Sequence[Any]:
     """The result of a formula that serves several inputs, checked."""
     if not isinstance(grads, tuple | list) or len(grads) != count:
         got = len(grads) if isinstance(grads, tuple | list) else "one"

@@ -7,7 +7,7 @@ Everything else comes here: numbers and ndarrays, promotion, large arrays, lists
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,7 @@ def _promote(operator: Operator, arguments: list[Any]) -> None:
             holder[index] = ops._cast(value, dtype)
 
 
-def _operand(value: Any) -> Any:
+def _operand(value: object) -> Any:
     """What stands for an argument in promotion: a payload or a Python number."""
     if isinstance(value, Tensor):
         return value._array if value._box is None else value._box
@@ -207,7 +207,7 @@ def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
     return found
 
 
-def each_tensor(arguments: Sequence[Any], change: Any) -> list[Any]:
+def each_tensor(arguments: Sequence[Any], change: Callable[..., Any]) -> list[Any]:
     """The arguments with `change` applied to each tensor."""
     return [
         change(v) if isinstance(v, Tensor) else each_tensor(v, change) if type(v) is list else v
@@ -226,7 +226,7 @@ def is_recorded(arguments: Sequence[Any]) -> bool:
     return mode.enabled and any([tensor._edge for tensor in tensors_in(arguments)])
 
 
-def _private(array: Any, operator: Operator, name: str, arguments: Sequence[Any]) -> Any:
+def _private(array: np.ndarray, operator: Operator, name: str, arguments: Sequence[Any]) -> Any:
     """An ndarray operand, copied if its memory may outlive the call."""
     if mode.interceptor is not None:
         return array  # A trace reads its captured arrays afresh, so it needs the original.

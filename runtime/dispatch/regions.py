@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from runtime.dispatch.gradients import Expected, Gradients
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
@@ -24,7 +26,7 @@ class Step(NamedTuple):
         result = self.operator.call((tensor, *self.options))
         return result if self.operator.returns is None else result[self.output]
 
-    def apply_to_array(self, array: Any) -> Any:
+    def apply_to_array(self, array: np.ndarray) -> Any:
         result = self.operator.forward(array, *self.options)
         return result if self.operator.returns is None else result[self.output]
 
@@ -68,7 +70,7 @@ class Region(NamedTuple):
             base = step.apply(base)
         return base
 
-    def view_of_array(self, base: Any) -> Any:
+    def view_of_array(self, base: np.ndarray) -> Any:
         """The same views of an array, or None if its layout makes one of them a copy."""
         view = base
         for step in self.steps:

@@ -116,7 +116,9 @@ def by_input(node: Node, flat: Any) -> list[Any]:
 class Packed:
     """A saved value that a user's hook has taken into its care."""
 
-    def __init__(self, payload: Any, pack: Callable[[Tensor], Any], unpack: Any) -> None:
+    def __init__(
+        self, payload: Any, pack: Callable[[Tensor], Any], unpack: Callable[..., Any]
+    ) -> None:
         self.like = payload.shape, payload.dtype
         self.unpack = unpack
         self.roots = [weakref.ref(root_of(a)) for a in buffers_of(payload) if type(a) is np.ndarray]
@@ -156,7 +158,7 @@ def _pack(node: Node) -> None:
         node.saved = each_saved(node.saved, lambda value: Packed(value, *mode.saved_hooks))
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: object) -> Any:
     return as_array(value) if isinstance(value, ARRAYS) else value
 
 

@@ -19,7 +19,7 @@ from runtime.graph.nodes import rebind
 from runtime.graph.recording import mode, switched
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
-from runtime.tensor import ARRAYS, Tensor, set_payload
+from runtime.tensor import ARRAYS, Payload, Tensor, set_payload
 
 
 class View:
@@ -63,7 +63,7 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._view is None else tensor._view.base
 
 
-def shares_memory(payload: Any, source: Any) -> bool:
+def shares_memory(payload: Any, source: Payload) -> bool:
     if not isinstance(payload, ARRAYS):
         return bool(payload.aliases(source))
     if not isinstance(source, ARRAYS):
@@ -142,11 +142,11 @@ def _refresh(view: Any) -> None:
 
 
 def _refreshing(name: str) -> property:
-    def read(view: Any) -> Any:
+    def read(view: Tensor) -> Any:
         _refresh(view)
         return getattr(view, name)
 
-    def write(view: Any, value: Any) -> None:
+    def write(view: Any, value: object) -> None:
         _refresh(view)
         setattr(view, name, value)
 

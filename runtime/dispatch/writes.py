@@ -31,7 +31,7 @@ class CopySlices(Node):
     saves = {"indices": inputs}  # noqa: RUF012
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+    def on_arrays(grad: np.ndarray, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
         """The engine gives this node a buffer of its own, so the cost is that of the region."""
         region: Region = options[0]
         view = region.view_of_array(grad)
@@ -52,7 +52,7 @@ class CopySlices(Node):
         return grad, part
 
     @staticmethod
-    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+    def on_tensors(grad: Tensor, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
         region: Region = options[0]._replace(indices=saved[0] if saved else None)
         rest, part = grad, None
         if wanted[0] and not region.accumulate:
@@ -71,7 +71,9 @@ class CopyBackwards(Node):
     inputs = ("self", "value")
 
     @staticmethod
-    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> tuple[Any, Any]:
+    def on_arrays(
+        grad: Tensor | np.ndarray, wanted: Any, saved: Any, options: Any
+    ) -> tuple[Any, Any]:
         return ZERO, grad
 
     on_tensors = on_arrays
@@ -142,7 +144,7 @@ def write_region(base: Tensor, region: Region, value: Tensor) -> Tensor:
     return base
 
 
-def _store(array: Any, value: Any, indices: Sequence[Any] | None, accumulate: bool) -> None:
+def _store(array: np.ndarray, value: Any, indices: Sequence[Any] | None, accumulate: bool) -> None:
     if not array.flags.writeable:
         raise RuntimeError(
             "this tensor's memory is read-only, or several of its elements are one in memory, as "
@@ -191,7 +193,7 @@ def in_place(
     return target
 
 
-def into(function: Callable[..., Any], out: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def into(function: Callable[..., Any], out: Tensor | Sequence[Tensor], /, *arguments: Any, **keywords: Any) -> Any:
     """The `out=` variant of an operator."""
     if mode.enabled and mode.savers is None:
         return _protected(into, function, out, arguments, keywords)
@@ -214,13 +216,19 @@ def into(function: Callable[..., Any], out: Any, /, *arguments: Any, **keywords:
     return out
 
 
-def _protected(variant: Any, function: Any, target: Any, arguments: Any, keywords: Any) -> Any:
+def _protected(
+    variant: Callable[..., Any],
+    function: Callable[..., Any],
+    target: Tensor | Sequence[Tensor],
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any:
     """Whatever the call saves from the memory that it is about to overwrite, it must copy."""
     with switched(savers=Savers()):
         return variant(function, target, *arguments, **keywords)
 
 
-def _name_of(function: Any) -> str:
+def _name_of(function: Callable[..., Any]) -> str:
     """An overload's function is called `mul_scalar`, but its user wrote `mul`."""
     for operators in getattr(function, "__globals__", {}).get("OPERATORS", {}).values():
         for operator in operators:

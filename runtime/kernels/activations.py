@@ -37,7 +37,7 @@ TANH_CUBIC = 0.044715 * TANH_LINEAR
 TANH_SATURATED = 30.0  # Beyond this the sigmoid is 0 or 1 even in float64.
 
 
-def gate(values: Any, mask: Any, out: Any = None) -> Any:
+def gate(values: np.ndarray, mask: np.ndarray, out: np.ndarray | None = None) -> Any:
     """`np.where(mask, values, 0)` for arrays of one shape, ten times faster.
 
     The bits are multiplied as integers, so that a closed gate stops infinities and NaN too.
@@ -52,7 +52,7 @@ def gate(values: Any, mask: Any, out: Any = None) -> Any:
     return out
 
 
-def relu(x: Any) -> Any:
+def relu(x: np.ndarray) -> Any:
     kind = x.dtype.kind
     if kind in "bc":
         raise TypeError(f"expected real numbers, got {x.dtype}")
@@ -62,7 +62,7 @@ def relu(x: Any) -> Any:
     return x.clip(0, np.inf, layouts.empty_like(x))
 
 
-def relu_backward(grad: Any, result: Any) -> Any:
+def relu_backward(grad: np.ndarray, result: np.ndarray) -> Any:
     if result.size < _BLOCK and result.ndim:  # `gate` without the pool and its layouts.
         bits = grad.view(_INTEGER_OF_SIZE[grad.itemsize])
         return np.multiply(bits, result != _zero(result.dtype)).view(grad.dtype)
@@ -71,7 +71,7 @@ def relu_backward(grad: Any, result: Any) -> Any:
     return gate(layouts.arranged_like(grad, result), mask)
 
 
-def scale(values: Any, factors: Any) -> Any:
+def scale(values: np.ndarray, factors: np.ndarray) -> Any:
     """The product, in the layout of `factors`."""
     if not isinstance(factors, np.ndarray):
         return values * factors
@@ -79,14 +79,14 @@ def scale(values: Any, factors: Any) -> Any:
     return np.multiply(values, factors, layouts.empty_like(factors))
 
 
-def dropout(x: Any, kept: Any, factor: float) -> Any:
+def dropout(x: np.ndarray, kept: np.ndarray, factor: float) -> Any:
     x, kept = _broadcast(x, kept)
     result = np.multiply(x, kept, layouts.empty_like(x))
     result *= factor
     return result
 
 
-def leaky_scale(values: Any, x: Any, slope: float) -> Any:
+def leaky_scale(values: np.ndarray, x: np.ndarray, slope: float) -> Any:
     """`values` where `x` is positive and `slope * values` elsewhere."""
     if not 0 <= slope <= 1:
         return np.where(x > 0, values, values * slope)
@@ -97,7 +97,7 @@ def leaky_scale(values: Any, x: Any, slope: float) -> Any:
 
 
 @np.errstate(all="ignore")
-def gelu(x: Any) -> tuple[Any, Any]:
+def gelu(x: np.ndarray) -> tuple[Any, Any]:
     """`x Phi(x)` and its slope, which shares nearly all of the work."""
     if x.dtype == np.float64:
         from scipy.special import ndtr
@@ -108,7 +108,7 @@ def gelu(x: Any) -> tuple[Any, Any]:
         value, slope = gelu(x.astype(np.float32))
         return value.astype(x.dtype), slope.astype(x.dtype)
 
-    def block(source: Any, cdf: Any, density: Any) -> None:
+    def block(source: np.ndarray, cdf: np.ndarray, density: np.ndarray) -> None:
         size = np.abs(source, density)
         ratio = np.add(size, _INNERMOST_SHIFT, cdf)
         for numerator, shift in _FRACTION:
@@ -132,8 +132,8 @@ def gelu(x: Any) -> tuple[Any, Any]:
 
 
 @np.errstate(all="ignore")
-def gelu_tanh(x: Any) -> Any:
-    def block(source: Any, out: Any) -> None:
+def gelu_tanh(x: np.ndarray) -> Any:
+    def block(source: np.ndarray, out: np.ndarray) -> None:
         np.square(source, out)
         np.divide(source, _inverse_gate(source, out, out), out)
 
@@ -141,12 +141,18 @@ def gelu_tanh(x: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def gelu_tanh_backward(grad: Any, x: Any) -> Any:
+def gelu_tanh_backward(grad: np.ndarray, x: np.ndarray) -> Any:
     """Computed afresh: it is cheap, and a saved slope would be among a model's largest arrays."""
     if x.dtype == np.float16:
         return gelu_tanh_backward(grad.astype(np.float32), x.astype(np.float32)).astype(x.dtype)
 
-    def block(source: Any, incoming: Any, out: Any, bounded: Any, opening: Any) -> None:
+    def block(
+        source: np.ndarray,
+        incoming: np.ndarray,
+        out: np.ndarray,
+        bounded: np.ndarray,
+        opening: np.ndarray,
+    ) -> None:
         source.clip(-TANH_SATURATED, TANH_SATURATED, bounded)
         np.square(bounded, out)
         np.divide(1, _inverse_gate(bounded, out, opening), opening)
@@ -162,8 +168,8 @@ def gelu_tanh_backward(grad: Any, x: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def silu(x: Any) -> Any:
-    def block(source: Any, out: Any) -> None:
+def silu(x: np.ndarray) -> Any:
+    def block(source: np.ndarray, out: np.ndarray) -> None:
         np.exp(np.negative(source, out), out)
         out += 1
         np.divide(source, out, out)
@@ -172,10 +178,12 @@ def silu(x: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def silu_backward(grad: Any, x: Any) -> Any:
+def silu_backward(grad: np.ndarray, x: np.ndarray) -> Any:
     """`grad s (1 + x (1 - s))`, where s is the sigmoid of x."""
 
-    def block(source: Any, incoming: Any, out: Any, opening: Any) -> None:
+    def block(
+        source: np.ndarray, incoming: np.ndarray, out: np.ndarray, opening: np.ndarray
+    ) -> None:
         np.exp(np.negative(source, opening), opening)
         opening += 1
         np.divide(1, opening, opening)
@@ -188,7 +196,7 @@ def silu_backward(grad: Any, x: Any) -> Any:
     return _in_blocks(block, [x, grad], spare=1)[0]
 
 
-def _inverse_gate(x: Any, square: Any, out: Any) -> Any:
+def _inverse_gate(x: np.ndarray, square: np.ndarray, out: np.ndarray) -> Any:
     """1 + exp(-LINEAR x - CUBIC x^3)."""
     np.multiply(square, -TANH_CUBIC, out)
     out -= TANH_LINEAR
@@ -199,12 +207,12 @@ def _inverse_gate(x: Any, square: Any, out: Any) -> Any:
 
 
 @functools.cache
-def _zero(dtype: Any) -> Any:
+def _zero(dtype: np.dtype) -> Any:
     """Converting a Python number takes a third of a call on a small array."""
     return np.zeros((), dtype)
 
 
-def _broadcast(a: Any, b: Any) -> Sequence[Any]:
+def _broadcast(a: np.ndarray, b: np.ndarray) -> Sequence[Any]:
     return (a, b) if a.shape == b.shape else np.broadcast_arrays(a, b)
 
 

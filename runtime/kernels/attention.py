@@ -29,7 +29,12 @@ class Block(NamedTuple):
 
 @np.errstate(all="ignore")
 def attention(
-    query: Any, key: Any, value: Any, mask: Any, causal: bool, scale: float
+    query: np.ndarray,
+    key: np.ndarray,
+    value: np.ndarray,
+    mask: np.ndarray | None,
+    causal: bool,
+    scale: float,
 ) -> tuple[Any, Any]:
     """The result, and for `attention_backward` the blocks' weights in one row or an empty array.
 
@@ -56,7 +61,14 @@ def attention(
 
 @np.errstate(all="ignore")
 def attention_backward(
-    grad: Any, query: Any, key: Any, value: Any, mask: Any, kept: Any, causal: bool, scale: float
+    grad: np.ndarray,
+    query: np.ndarray,
+    key: np.ndarray,
+    value: np.ndarray,
+    mask: np.ndarray | None,
+    kept: np.ndarray,
+    causal: bool,
+    scale: float,
 ) -> tuple[Any, Any, Any]:
     """The gradients of query, key and value."""
     if 0 in grad.strides:  # BLAS cannot read a broadcast operand.
@@ -88,7 +100,9 @@ def attention_backward(
 
 
 @np.errstate(all="ignore")
-def attention_weights(query: Any, key: Any, mask: Any, causal: bool, scale: float) -> Any:
+def attention_weights(
+    query: np.ndarray, key: np.ndarray, mask: np.ndarray | None, causal: bool, scale: float
+) -> Any:
     """The whole matrix of weights, with a row for each query."""
     result = buffers.zeros((*query.shape[:-1], key.shape[-2]), query.dtype)
     bias = _bias(mask, query, key)
@@ -99,7 +113,7 @@ def attention_weights(query: Any, key: Any, mask: Any, causal: bool, scale: floa
     return result
 
 
-def _groups(query: Any, key: Any, causal: bool) -> tuple[list[list[Block]], int]:
+def _groups(query: np.ndarray, key: np.ndarray, causal: bool) -> tuple[list[list[Block]], int]:
     """The blocks of each group of samples, and how many weights there are in all."""
     batch, *heads, length, _ = query.shape
     if not (length and key.shape[-2]):
@@ -124,14 +138,14 @@ def _groups(query: Any, key: Any, causal: bool) -> tuple[list[list[Block]], int]
 
 
 def _weights(
-    query: Any,
-    key: Any,
-    bias: Any,
+    query: np.ndarray,
+    key: np.ndarray,
+    bias: np.ndarray | None,
     causal: bool,
     scale: float,
     queries: Index,
     keys: Index,
-    out: Any,
+    out: np.ndarray,
 ) -> Any:
     np.matmul(key[keys], query[queries].swapaxes(-1, -2), out)
     out *= scale
@@ -148,7 +162,7 @@ def _weights(
     return out
 
 
-def _bias(mask: Any, query: Any, key: Any) -> Any:
+def _bias(mask: np.ndarray | None, query: np.ndarray, key: np.ndarray) -> Any:
     """The mask as a term to add to the scores."""
     if mask is None:
         return None
@@ -158,7 +172,7 @@ def _bias(mask: Any, query: Any, key: Any) -> Any:
 
 
 @functools.cache
-def _future(dtype: Any) -> Any:
+def _future(dtype: np.dtype) -> Any:
     """-inf where the key, by row, comes after the query, by column, and NaN elsewhere.
 
     `fmin` passes over NaN, so it hides even a score that is NaN, and leaves the others alone.
@@ -166,5 +180,5 @@ def _future(dtype: Any) -> Any:
     return np.where(np.tri(_QUERIES_PER_BLOCK, k=-1), -np.inf, np.nan).astype(dtype)
 
 
-def _add_product(a: Any, b: Any, total: Any) -> None:
+def _add_product(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> None:
     total += np.matmul(a, b, layouts.empty_like(total))

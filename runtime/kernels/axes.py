@@ -25,7 +25,7 @@ def reduced(ndim: int, dim: Any) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _reduced(ndim: int, dim: Any) -> tuple[int, ...]:
+def _reduced(ndim: int, dim: int | tuple[int, ...] | None) -> tuple[int, ...]:
     if dim is None or dim == ():
         return tuple(range(ndim))
     found = sorted(one(ndim, d) for d in (dim if isinstance(dim, tuple) else (dim,)))
@@ -34,12 +34,12 @@ def _reduced(ndim: int, dim: Any) -> tuple[int, ...]:
     return tuple(found) if ndim else ()
 
 
-def count(shape: Any, dim: Any) -> Any:
+def count(shape: tuple[int, ...], dim: tuple[int, ...] | None) -> Any:
     """How many elements go into each result."""
     return math.prod(shape if dim is None else [shape[at] for at in reduced(len(shape), dim)])
 
 
-def kept_shape(shape: Any, dim: Any) -> tuple[int, ...]:
+def kept_shape(shape: tuple[int, ...], dim: tuple[int, ...] | None) -> tuple[int, ...]:
     """The shape of the result under `keepdim`."""
     kept = list(shape)
     for axis in reduced(len(shape), dim):
@@ -47,13 +47,13 @@ def kept_shape(shape: Any, dim: Any) -> tuple[int, ...]:
     return tuple(kept)
 
 
-def dropped_shape(shape: Any, dim: Any) -> tuple[int, ...]:
+def dropped_shape(shape: tuple[int, ...], dim: int | tuple[int, ...] | None) -> tuple[int, ...]:
     """The shape of the result without `keepdim`."""
     gone = reduced(len(shape), dim)
     return tuple(size for axis, size in enumerate(shape) if axis not in gone)
 
 
-def spread(x: Any, shape: Any, dim: Any) -> Any:
+def spread(x: np.ndarray, shape: tuple[int, ...], dim: tuple[int, ...] | None) -> Any:
     """A result repeated over the axes that were reduced, as a read-only view."""
     if x.ndim:
         return np.broadcast_to(x.reshape(kept_shape(shape, dim)), shape)
@@ -61,7 +61,7 @@ def spread(x: Any, shape: Any, dim: Any) -> Any:
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
 
-def broadcast(size: Any, shape: Any) -> tuple[int, ...]:
+def broadcast(size: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
     """The axes of `shape` along which `size` is repeated to fill it."""
     extra = len(shape) - len(size)
     if extra < 0 or any(n not in (1, shape[extra + at]) for at, n in enumerate(size)):
@@ -70,7 +70,9 @@ def broadcast(size: Any, shape: Any) -> tuple[int, ...]:
     return (*range(extra), *repeated)
 
 
-def moved_last(shape: Any, dim: Any) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+def moved_last(
+    shape: tuple[int, ...], dim: tuple[int, ...] | None
+) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
     """The order that puts the reduced axes last, its inverse, and the shape that merges them."""
     over = reduced(len(shape), dim)
     order = (*(axis for axis in range(len(shape)) if axis not in over), *over)
@@ -78,6 +80,8 @@ def moved_last(shape: Any, dim: Any) -> tuple[tuple[int, ...], tuple[int, ...], 
     return order, back, (*dropped_shape(shape, dim), count(shape, dim))
 
 
-def result(kept: Any, shape: Any, dim: Any, keepdim: bool) -> Any:
+def result(
+    kept: Any, shape: tuple[int, ...], dim: int | tuple[int, ...] | None, keepdim: bool
+) -> Any:
     """The result of a reduction of an array of this shape, from one that kept the axes."""
     return kept if keepdim else kept.reshape(dropped_shape(shape, dim))

@@ -23,7 +23,9 @@ _CHEBYSHEV = chebyshev.chebpts1(18)
 
 
 @np.errstate(all="ignore")
-def derivative(order: Any, x: Any, family: str, by_order: int, times: int) -> Any:
+def derivative(
+    order: np.ndarray | int, x: np.ndarray, family: str, by_order: int, times: int
+) -> Any:
     """SciPy's function `family`, differentiated `by_order` times in the order, and `times` in x.
 
     For the scaled families the weights give a second difference of nearly equal values when |x| is
@@ -68,7 +70,7 @@ def _slopes(times: int) -> Any:
     return chebyshev.chebval(0, chebyshev.chebder(basis, times))
 
 
-def _asymptotic(order: Any, x: Any, sign: int, by_order: int, times: int) -> Any:
+def _asymptotic(order: np.ndarray, x: np.ndarray, sign: int, by_order: int, times: int) -> Any:
     """Each term is the last times sign * (4 order² - (2k + 1)²) / (8 (k + 1) x).
 
     A term is held as its Taylor coefficients in the order.

@@ -22,7 +22,7 @@ class Layout:
     Where all are dense in that order they become vectors. Otherwise they are cut into rows.
     """
 
-    def __init__(self, like: Any, values: Sequence[Any]) -> None:
+    def __init__(self, like: np.ndarray, values: Sequence[Any]) -> None:
         self.order = layouts.axis_order(like)
         self.ordered = tuple([like.shape[axis] for axis in self.order])
         self.values = [self._arranged(value, like.shape) for value in values]
@@ -33,7 +33,7 @@ class Layout:
             v.reshape(self.shape) if isinstance(v, np.ndarray) else v for v in self.values
         ]
 
-    def _arranged(self, value: Any, shape: tuple[int, ...]) -> Any:
+    def _arranged(self, value: object, shape: tuple[int, ...]) -> Any:
         if not isinstance(value, np.ndarray):
             return value
         if value.shape == shape:
@@ -42,7 +42,7 @@ class Layout:
             return value[(0,) * value.ndim]
         return np.broadcast_to(value, shape).transpose(self.order)
 
-    def restore(self, array: Any) -> Any:
+    def restore(self, array: np.ndarray) -> Any:
         return array.reshape(self.ordered).transpose(np.argsort(self.order))
 
 
@@ -61,11 +61,11 @@ def _each_part(work: Callable[[slice], Any], starts: range, workers: int) -> Non
     threads.each(lambda start: work(slice(start, start + starts.step)), starts, workers)
 
 
-def _parts(values: Sequence[Any], part: Any) -> list[Any]:
+def _parts(values: Sequence[Any], part: slice | tuple[slice, ...]) -> list[Any]:
     return [value[part] if isinstance(value, np.ndarray) else value for value in values]
 
 
-def apply_ufunc(ufunc: Any, *values: Any, spare: Any = None) -> Any:
+def apply_ufunc(ufunc: np.ufunc, *values: np.ndarray | int, spare: np.ndarray | None = None) -> Any:
     """`ufunc(*values)` into pooled memory, or over the array `spare` if that fits."""
     shape = _shape(values)
     kinds = [type(v) if type(v) in (int, float, complex) else np.asarray(v).dtype for v in values]
@@ -93,7 +93,7 @@ def apply_ufunc(ufunc: Any, *values: Any, spare: Any = None) -> Any:
     return result
 
 
-def _as_planned(plan: list[Any], spare: Any) -> list[Any]:
+def _as_planned(plan: list[Any], spare: np.ndarray | None) -> list[Any]:
     """The last call may write over `spare`, unless that is a result itself."""
     calls = [at for at, item in enumerate(plan) if type(item) is probes.Planned]
     if any(item is spare for item in plan):

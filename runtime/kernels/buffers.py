@@ -12,6 +12,7 @@ from collections import deque
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 SMALLEST = 1 << 17  # Bytes. malloc reuses smaller blocks by itself.
 IDLE_BYTES = 1 << 28
@@ -45,7 +46,7 @@ _ended: dict[int, deque[_Lease]] = {
 _idle: dict[int, Block] = {}  # Oldest first. Every step on it is one atomic call.
 
 
-def empty(shape: tuple[int, ...], dtype: Any) -> Any:
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Any:
     """An uninitialised C-ordered array, whose memory returns to the pool when it dies."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     # A memory profiler should see each array's own lifetime, and not the pool's.
@@ -59,7 +60,7 @@ def empty(shape: tuple[int, ...], dtype: Any) -> Any:
     return array
 
 
-def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Any:
     if not SMALLEST <= math.prod(shape) * np.dtype(dtype).itemsize <= IDLE_BYTES // 4:
         return np.zeros(shape, dtype)  # Pages of a huge one that are never touched cost nothing.
     array = empty(shape, dtype)

@@ -18,7 +18,7 @@ LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _FEW_PRODUCTS = 4096  # Up to here NumPy's plain loop beats arranging the operands for BLAS.
 
 
-def contract(a: Any, b: Any, equation: str) -> Any:
+def contract(a: np.ndarray, b: np.ndarray, equation: str) -> Any:
     """Einsum of two operands, where each label is in two or three terms and once in each."""
     arrangement = arranged(equation, a.shape, b.shape)
     if arrangement is None:

@@ -23,7 +23,13 @@ _FEWEST_COLUMNS = 512  # With fewer, BLAS spends its time repacking the weight.
 
 
 def convolution(
-    x: Any, weight: Any, bias: Any, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
 ) -> Any:
     _check(x, weight, bias, groups, weight.shape[1] * groups, len(weight))
     kernel = weight.shape[2:]
@@ -41,8 +47,8 @@ def convolution(
 
 
 def input_gradient(
-    grad: Any,
-    weight: Any,
+    grad: np.ndarray,
+    weight: np.ndarray,
     size: Sizes,
     stride: Sizes,
     padding: Sizes,
@@ -80,7 +86,13 @@ def input_gradient(
 
 
 def weight_gradient(
-    grad: Any, x: Any, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
+    grad: np.ndarray,
+    x: np.ndarray,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
 ) -> Any:
     """The transpose of `convolution` in its weight."""
     filters, channels, output = grad.shape[1], x.shape[1] // groups, grad.shape[2:]
@@ -101,7 +113,7 @@ def weight_gradient(
     return _dense(total).reshape(filters, channels, *kernel)
 
 
-def unfold(x: Any, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Any:
+def unfold(x: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> Any:
     """The patches of `x`, of shape (batch, channels * kernel positions, windows)."""
     size = x.shape[2:]
     output = windows.output_size(size, kernel, stride, padding, dilation)
@@ -113,7 +125,7 @@ def unfold(x: Any, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 
 
 def fold(
-    patches: Any, size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+    patches: np.ndarray, size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> Any:
     """The transpose of `unfold`."""
     output = windows.output_size(size, kernel, stride, padding, dilation)
@@ -131,7 +143,14 @@ def fold(
     return result
 
 
-def _check(x: Any, weight: Any, bias: Any, groups: int, inputs: int, filters: int) -> None:
+def _check(
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    groups: int,
+    inputs: int,
+    filters: int,
+) -> None:
     if groups < 1 or filters % groups:
         raise ValueError(f"a weight of shape {weight.shape} cannot be split into {groups} groups")
     if x.shape[1] != inputs:
@@ -146,19 +165,19 @@ def _check(x: Any, weight: Any, bias: Any, groups: int, inputs: int, filters: in
         raise TypeError(f"input, weight and bias must have the same dtype, got {found}")
 
 
-def _batch_first(x: Any) -> Any:
+def _batch_first(x: np.ndarray) -> Any:
     return x.transpose(-1, *range(x.ndim - 1))
 
 
-def _batch_last(x: Any) -> Any:
+def _batch_last(x: np.ndarray) -> Any:
     return _dense(x.transpose(*range(1, x.ndim), 0))
 
 
-def _dense(x: Any) -> Any:
+def _dense(x: np.ndarray) -> Any:
     return x if x.flags.c_contiguous else buffers.copy(x)
 
 
-def _copy_runs(target: Any, source: Any) -> None:
+def _copy_runs(target: np.ndarray, source: np.ndarray) -> None:
     """Copy arrays whose last axis is dense. If it is short, it moves as a single element."""
     if 1 < source.shape[-1] < _SHORT_RUN:
         run = f"V{source.shape[-1] * source.itemsize}"
@@ -170,7 +189,7 @@ def _interior(size: Sizes, padding: Sizes) -> tuple[slice, ...]:
     return (slice(None), *(slice(p, p + n) for n, p in zip(size, padding, strict=True)))
 
 
-def _padded(x: Any, padding: Sizes) -> Any:
+def _padded(x: np.ndarray, padding: Sizes) -> Any:
     """`x` with its batch axis last, in a border of zeros."""
     if not any(padding):
         return _batch_last(x)
@@ -182,7 +201,9 @@ def _padded(x: Any, padding: Sizes) -> Any:
     return result
 
 
-def _patches(padded: Any, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes) -> Any:
+def _patches(
+    padded: np.ndarray, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes
+) -> Any:
     """A view with the axes (channel, *position in the kernel, *window, batch)."""
     channel, *steps, sample = padded.strides
     within = (step * d for step, d in zip(steps, dilation, strict=True))
@@ -250,17 +271,17 @@ def _strip_columns(
         yield span, as_strided(strips, (groups, rows, tall * height, width), strides)
 
 
-def _split(matrix: Any, columns: Any) -> Any:
+def _split(matrix: np.ndarray, columns: np.ndarray) -> Any:
     """`matrix`, cut side by side into one piece for each of the matrices in `columns`."""
     return matrix.reshape(*matrix.shape[:2], columns.shape[1], columns.shape[3]).swapaxes(1, 2)
 
 
-def _grouped(x: Any, groups: int) -> Any:
+def _grouped(x: np.ndarray, groups: int) -> Any:
     """One matrix for each group, with a row for each of its share of the first axis."""
     return x.reshape(groups, len(x) // groups, math.prod(x.shape[1:]))
 
 
-def _stacked(columns: Any, groups: int) -> Any:
+def _stacked(columns: np.ndarray, groups: int) -> Any:
     axis = columns.ndim // 2
     height, width = math.prod(columns.shape[:axis]), math.prod(columns.shape[axis:])
     return columns.reshape(groups, height // groups, width)

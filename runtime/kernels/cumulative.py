@@ -1,5 +1,6 @@
 """Running sums and products, and the linear recurrence that differentiates them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ _RUN = 256  # Terms that may be combined one after another before rounding error
 _WIDE_ROW = 256  # From here on, a call for each row beats NumPy's walk down each column.
 
 
-def _doubled(dtype: Any) -> Any:
+def _doubled(dtype: np.dtype) -> Any:
     return np.promote_types(dtype, np.float64)
 
 
-def running(ufunc: Any, x: Any, dim: int, dtype: Any = None) -> Any:
+def running(ufunc: np.ufunc, x: np.ndarray, dim: int, dtype: np.dtype | None = None) -> Any:
     axis, dtype = axes.one(x.ndim, dim), reduction.accumulator(x, dtype)
     x = reduction.cast(x, dtype)
     if not x.ndim:
@@ -31,11 +32,11 @@ def running(ufunc: Any, x: Any, dim: int, dtype: Any = None) -> Any:
     return result
 
 
-def reverse_cumsum(x: Any, dim: int) -> Any:
+def reverse_cumsum(x: np.ndarray, dim: int) -> Any:
     return np.flip(running(np.add, np.flip(x, dim), dim), dim) if x.ndim else x
 
 
-def shifted(x: Any, dim: int, fill: float, reverse: bool) -> Any:
+def shifted(x: np.ndarray, dim: int, fill: float, reverse: bool) -> Any:
     result = np.full_like(x, fill)
     if x.ndim:
         source, target = np.swapaxes(x, dim, 0), np.swapaxes(result, dim, 0)
@@ -47,7 +48,7 @@ def shifted(x: Any, dim: int, fill: float, reverse: bool) -> Any:
 
 
 @np.errstate(all="ignore")
-def recurrence(links: Any, terms: Any, dim: int, reverse: bool) -> Any:
+def recurrence(links: np.ndarray, terms: np.ndarray, dim: int, reverse: bool) -> Any:
     """h[i] = terms[i] + links[i] * h[i - 1], or h[i] = terms[i] + links[i + 1] * h[i + 1]."""
     if not terms.ndim:
         return terms
@@ -64,7 +65,7 @@ def recurrence(links: Any, terms: Any, dim: int, reverse: bool) -> Any:
     return result
 
 
-def _solve(links: Any, h: Any, times: Any) -> None:
+def _solve(links: np.ndarray, h: np.ndarray, times: Callable[..., Any]) -> None:
     """Adds `links[i] * h[i]` to `h[i + 1]` for each i in turn, in linear work and log depth.
 
     Merging each pair of steps leaves a recurrence of half the length for the odd elements.
@@ -78,19 +79,19 @@ def _solve(links: Any, h: Any, times: Any) -> None:
     even[1:] += times(into_even, odd[: len(into_even)])
 
 
-def _absorbing_product(a: Any, b: Any) -> Any:
+def _absorbing_product(a: np.ndarray, b: np.ndarray) -> Any:
     """A product in which an infinity stands for a large finite number."""
     return np.where((a == 0) | (b == 0), 0, a * b)
 
 
-def _is_normal(x: Any) -> bool:
+def _is_normal(x: np.ndarray) -> bool:
     """Whether nothing has overflowed, or lost digits to underflow."""
     size, limits = np.abs(x), np.finfo(x.dtype)
     return bool(x.size and size.min() >= limits.tiny / limits.eps and size.max() <= limits.max)
 
 
 @np.errstate(all="ignore")
-def cumprod_backward(grad: Any, x: Any, products: Any, dim: int) -> Any:
+def cumprod_backward(grad: np.ndarray, x: np.ndarray, products: np.ndarray, dim: int) -> Any:
     if _is_normal(products):
         quotient = reverse_cumsum(grad * products, dim) / x
         if np.isfinite(quotient).all():
@@ -102,7 +103,7 @@ def cumprod_backward(grad: Any, x: Any, products: Any, dim: int) -> Any:
 
 
 @np.errstate(all="ignore")
-def cofactors(x: Any, dim: Any) -> Any:
+def cofactors(x: np.ndarray, dim: tuple[int, ...] | None) -> Any:
     """For each element, the product of the others along `dim`."""
     try:
         with np.errstate(under="raise"):  # A partial product may lose digits and then recover.
@@ -120,7 +121,7 @@ def cofactors(x: Any, dim: Any) -> Any:
     return others.astype(x.dtype).reshape(moved.shape).transpose(back)
 
 
-def _rescued(others: Any, rows: Any) -> Any:
+def _rescued(others: np.ndarray, rows: np.ndarray) -> Any:
     """Where a partial product may have left the range, the same product by way of logarithms."""
     size = np.abs(rows)
     zero = size == 0

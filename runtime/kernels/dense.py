@@ -8,7 +8,7 @@ import numpy as np
 from runtime.kernels import buffers, layouts, summation
 
 
-def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) -> Any:
     """`x @ weight.T + bias`, for a matrix `weight` and a vector `bias`."""
     if weight.ndim != 2 or not x.ndim or x.shape[-1] != weight.shape[1]:
         raise ValueError(
@@ -28,7 +28,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     return result
 
 
-def project(x: Any, matrix: Any) -> Any:
+def project(x: np.ndarray, matrix: np.ndarray) -> Any:
     """`x @ matrix`."""
     if x.ndim != 2:
         return project(_rows(x), matrix).reshape(*x.shape[:-1], matrix.shape[1])
@@ -39,17 +39,17 @@ def project(x: Any, matrix: Any) -> Any:
     return np.matmul(x, matrix, buffers.empty((len(x), matrix.shape[1]), np.result_type(x, matrix)))
 
 
-def outer_sum(a: Any, b: Any) -> Any:
+def outer_sum(a: np.ndarray, b: np.ndarray) -> Any:
     """The outer products of the last axes of `a` and `b`, summed over all other axes."""
     return project(a.T, b) if a.ndim == 2 else project(_rows(a).T, _rows(b))
 
 
-def row_sum(x: Any) -> Any:
+def row_sum(x: np.ndarray) -> Any:
     """The sum over all axes but the last."""
     if x.ndim != 2:
         x = _rows(x)
     return summation.ones(len(x), x.dtype).dot(x)
 
 
-def _rows(x: Any) -> Any:
+def _rows(x: np.ndarray) -> Any:
     return layouts.as_matrix(x, math.prod(x.shape[:-1]), x.shape[-1])

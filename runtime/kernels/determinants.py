@@ -10,14 +10,14 @@ from runtime.kernels import matrices
 _SMALL = 4  # Up to this order, minors are cheap, and they keep zeros that an SVD would blur.
 
 
-def signed_logarithm(a: Any) -> tuple[Any, Any]:
+def signed_logarithm(a: np.ndarray) -> tuple[Any, Any]:
     matrices.check(a.shape, a.dtype)
     with np.errstate(all="ignore"):
         sign, logarithm = np.linalg.slogdet(a)
     return sign, logarithm
 
 
-def determinant(a: Any) -> Any:
+def determinant(a: np.ndarray) -> Any:
     """NumPy adds the pivots' logarithms, so no partial product overflows."""
     matrices.check(a.shape, a.dtype)
     if a.shape[-1] == 1:
@@ -26,7 +26,7 @@ def determinant(a: Any) -> Any:
         return np.linalg.det(a)
 
 
-def cofactors(a: Any, directions: Sequence[Any] = ()) -> Any:
+def cofactors(a: np.ndarray, directions: Sequence[Any] = ()) -> Any:
     """The matrix of cofactors, differentiated once along each of `directions`."""
     if not a.size:
         return np.zeros_like(a)
@@ -35,7 +35,7 @@ def cofactors(a: Any, directions: Sequence[Any] = ()) -> Any:
         return _cofactors(stacks[0], stacks[1:]).reshape(a.shape).astype(a.dtype, copy=False)
 
 
-def _cofactors(a: Any, directions: list[Any]) -> Any:
+def _cofactors(a: np.ndarray, directions: list[Any]) -> Any:
     if len(directions) >= a.shape[-1]:  # Cofactors are polynomials of degree n - 1.
         return np.zeros_like(a)
     if a.shape[-1] == 1:
@@ -56,7 +56,7 @@ def _cofactors(a: Any, directions: list[Any]) -> Any:
     return result
 
 
-def _from_inverse(a: Any, directions: list[Any]) -> tuple[Any, Any]:
+def _from_inverse(a: np.ndarray, directions: list[Any]) -> tuple[Any, Any]:
     """`det(A) inv(A)ᵀ` or its derivative, and for which matrices that is accurate."""
     sign, logarithm = np.linalg.slogdet(a)
     result = inverse = matrices.inverse_or_nan(a)
@@ -71,14 +71,14 @@ def _from_inverse(a: Any, directions: list[Any]) -> tuple[Any, Any]:
     return matrices.ldexp(result.mT * mantissa[:, None, None], exponent[:, None, None]), trusted
 
 
-def _from_minors(a: Any) -> Any:
+def _from_minors(a: np.ndarray) -> Any:
     index = np.arange(a.shape[-1])
     others = np.array([np.delete(index, i) for i in index])
     minors = a[:, others[:, None, :, None], others[None, :, None, :]]
     return np.linalg.det(minors) * (-1) ** (index[:, None] + index)
 
 
-def _row_by_row(a: Any, directions: list[Any]) -> Any:
+def _row_by_row(a: np.ndarray, directions: list[Any]) -> Any:
     """The determinant is linear in each row, so moving one row is the same as replacing it."""
     result = np.zeros_like(a)
     for row in range(a.shape[-1]):
@@ -92,7 +92,7 @@ def _row_by_row(a: Any, directions: list[Any]) -> Any:
     return result
 
 
-def _from_svd(a: Any, directions: list[Any]) -> Any:
+def _from_svd(a: np.ndarray, directions: list[Any]) -> Any:
     """In its singular bases a matrix is diagonal, and its minors are products with no division."""
     u, values, vh = np.linalg.svd(a)
     zero = (values == 0).astype(int)

@@ -10,7 +10,7 @@ _VECTORISED = 1 << 9
 
 
 @np.errstate(over="ignore")
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: np.ndarray) -> Any:
     if x.dtype.kind == "c":
         left = x.real < 0
         decay = np.exp(np.where(left, x, -x))
@@ -23,7 +23,7 @@ def sigmoid(x: Any) -> Any:
     return np.divide(1, work, out=work)
 
 
-def sigmoid_backward(grad: Any, x: Any) -> Any:
+def sigmoid_backward(grad: np.ndarray, x: np.ndarray) -> Any:
     """`grad / (2 + 2 cosh(x))`."""
     if x.dtype.kind == "c":
         decay = np.exp(np.where(x.real < 0, x, -x))
@@ -50,7 +50,7 @@ def tanh_backward(grad: Any, x: Any) -> Any:
     return grad * sech * sech
 
 
-def root(x: Any, sign: int) -> Any:
+def root(x: np.ndarray, sign: int) -> Any:
     """`sqrt(1 + sign * x * x)`. A complex `x` may be so large that its square is out of range."""
     scale = np.where(abs(x) > 2.0**32, abs(x), 1) if x.dtype.kind == "c" else 1
     one, x = (1 / scale, x / scale) if x.dtype.kind == "c" else (1, x)

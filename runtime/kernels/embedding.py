@@ -8,7 +8,7 @@ import numpy as np
 from runtime.kernels import buffers, layouts
 
 
-def embedding(table: Any, indices: Any) -> Any:
+def embedding(table: np.ndarray, indices: np.ndarray) -> Any:
     if table.ndim != 2:
         raise ValueError(f"the weight must be a matrix, got shape {table.shape}")
     if indices.dtype.kind not in "iu":
@@ -21,14 +21,14 @@ def embedding(table: Any, indices: Any) -> Any:
     return table.take(indices, 0, result, "clip") if result.size else result
 
 
-def embedding_backward(grad: Any, indices: Any, rows: int) -> Any:
+def embedding_backward(grad: np.ndarray, indices: np.ndarray, rows: int) -> Any:
     """The transpose of `embedding`."""
     result = buffers.zeros((rows, grad.shape[-1]), grad.dtype)
     add_rows(result, grad, indices)
     return result
 
 
-def add_rows(total: Any, grad: Any, indices: Any) -> None:
+def add_rows(total: np.ndarray, grad: np.ndarray, indices: np.ndarray) -> None:
     """Add into `total`, as a patch does. `np.add.at` does the same several times slower."""
     grad = layouts.as_matrix(grad, indices.size, grad.shape[-1])
     indices = indices.reshape(-1)
@@ -50,7 +50,7 @@ def add_rows(total: Any, grad: Any, indices: Any) -> None:
     total[targets] += sums
 
 
-def bag_numbers(offsets: Any, count: int) -> Any:
+def bag_numbers(offsets: np.ndarray, count: int) -> Any:
     """For each of `count` indices, the bag that it falls in. Bags start at `offsets`."""
     if offsets.ndim != 1 or offsets.dtype.kind not in "iu":
         raise TypeError("embedding_bag: offsets must be a 1D tensor of integers")

@@ -29,7 +29,7 @@ def logaddexp(x: Any, y: Any) -> Any:
     return np.where(low.real == -math.inf, high, high + np.log1p(np.exp(gap(low, high))))
 
 
-def _relative(x: Any, dim: Any) -> tuple[Any, Any]:
+def _relative(x: np.ndarray, dim: tuple[int, ...] | None) -> tuple[Any, Any]:
     """`exp(x - peak)`, and the peak."""
     peak = extrema.extreme(np.maximum, x.real, dim, True)
     terms = np.asarray(x - peak if np.isfinite(peak).all() else gap(x, peak))
@@ -37,7 +37,7 @@ def _relative(x: Any, dim: Any) -> tuple[Any, Any]:
 
 
 @np.errstate(over="ignore")
-def logsumexp(x: Any, dim: Any, keepdim: bool) -> Any:
+def logsumexp(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     if not x.size:
         return reduction.total(x, dim, keepdim) - math.inf
     terms, peak = _relative(x, dim)
@@ -46,7 +46,7 @@ def logsumexp(x: Any, dim: Any, keepdim: bool) -> Any:
 
 
 @np.errstate(over="ignore")
-def shares(x: Any, dim: Any) -> Any:
+def shares(x: np.ndarray, dim: tuple[int, ...]) -> Any:
     """Each term's part of `sum(exp(x), dim)`."""
     if not x.size:
         return x
@@ -56,7 +56,7 @@ def shares(x: Any, dim: Any) -> Any:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def logcumsumexp(x: Any, dim: int) -> Any:
+def logcumsumexp(x: np.ndarray, dim: int) -> Any:
     axis = axes.one(x.ndim, dim)
     if not x.ndim:
         return x
@@ -70,14 +70,14 @@ def logcumsumexp(x: Any, dim: int) -> Any:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def logit(x: Any, eps: float | None) -> Any:
+def logit(x: np.ndarray, eps: float | None) -> Any:
     if eps is not None and eps >= 0:
         x = np.where(x < eps, eps, np.where(x > 1 - eps, 1 - eps, x))
     return np.log(x / (1 - x))
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def times_log(x: Any, y: Any, log: Any) -> Any:
+def times_log(x: Any, y: Any, log: np.ufunc) -> Any:
     """`x * log(y)`, which is 0 where `x` is, unless `y` is NaN."""
     product = x * log(y, dtype=np.result_type(x, y))
     return np.where((x == 0) & (y == y), 0, product) if _may_be_nan(product) else product

@@ -1,5 +1,6 @@
 """Largest and smallest values, and where they are. NaN is more extreme than any number."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ _SHORT_ROW = 32  # NumPy pays a fixed cost for each row, which a transposed copy
 _MANY_ROWS = 1 << 11
 
 
-def _check(x: Any, dim: Any) -> None:
+def _check(x: np.ndarray, dim: Any) -> None:
     reduction.check_ordered(x)
     if not x.size and not axes.count(x.shape, dim):
         raise IndexError("there is no extreme of no elements: a reduced dimension has size 0")
 
 
-def extreme(ufunc: Any, x: Any, dim: Any, keepdim: bool) -> Any:
+def extreme(ufunc: np.ufunc, x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     _check(x, dim)
     over = axes.reduced(x.ndim, dim)
     if x.size >= _MANY_ROWS and over == (x.ndim - 1,) and x.shape[-1] <= _SHORT_ROW:
@@ -25,24 +26,26 @@ def extreme(ufunc: Any, x: Any, dim: Any, keepdim: bool) -> Any:
     return ufunc.reduce(x, over, keepdims=keepdim)
 
 
-def ties(x: Any, extremes: Any, dim: Any) -> Any:
+def ties(x: np.ndarray, extremes: np.ndarray, dim: tuple[int, ...] | None) -> Any:
     found = x == extremes.reshape(axes.kept_shape(x.shape, dim))
     return found | np.isnan(x) if np.isnan(extremes).any() else found
 
 
-def position(find: Any, x: Any, dim: int | None, keepdim: bool) -> Any:
+def position(find: Callable[..., Any], x: np.ndarray, dim: int | None, keepdim: bool) -> Any:
     _check(x, dim)
     axis = None if dim is None else axes.one(x.ndim, dim)
     return find(x, axis if x.ndim else None, keepdims=keepdim)
 
 
-def with_position(find: Any, x: Any, dim: int, keepdim: bool) -> tuple[Any, Any]:
+def with_position(
+    find: Callable[..., Any], x: np.ndarray, dim: int, keepdim: bool
+) -> tuple[Any, Any]:
     indices = position(find, x, dim, True)
     values = np.take_along_axis(x, indices, dim) if x.ndim else x
     return axes.result(values, x.shape, dim, keepdim), axes.result(indices, x.shape, dim, keepdim)
 
 
-def running(ufunc: Any, x: Any, dim: int) -> tuple[Any, Any]:
+def running(ufunc: np.ufunc, x: np.ndarray, dim: int) -> tuple[Any, Any]:
     axis = axes.one(x.ndim, dim)
     reduction.check_ordered(x)
     if not x.ndim:

@@ -17,7 +17,10 @@ def opposite(norm: str | None) -> str:
 
 
 def extent(
-    shape: Sequence[int], sizes: Any, dims: Any, from_half: bool = False
+    shape: Sequence[int],
+    sizes: tuple[int, ...] | None,
+    dims: tuple[int, ...],
+    from_half: bool = False,
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes to transform, and the length of the signal along each.
 
@@ -38,7 +41,7 @@ def extent(
     return axes, lengths
 
 
-def transform(x: Any, axes: tuple[int, ...], norm: str | None, inverse: bool) -> Any:
+def transform(x: np.ndarray, axes: tuple[int, ...], norm: str | None, inverse: bool) -> Any:
     if not axes:
         opposite(norm)
         return x.astype(np.promote_types(x.dtype, np.complex64))
@@ -47,7 +50,7 @@ def transform(x: Any, axes: tuple[int, ...], norm: str | None, inverse: bool) ->
     return (scipy.fft.ifftn if inverse else scipy.fft.fftn)(x, None, axes, norm)
 
 
-def to_half(x: Any, axes: tuple[int, ...], norm: str | None) -> Any:
+def to_half(x: np.ndarray, axes: tuple[int, ...], norm: str | None) -> Any:
     if x.dtype.kind == "c":
         raise TypeError("expected a real tensor")
     if len(axes) == 1:
@@ -55,20 +58,20 @@ def to_half(x: Any, axes: tuple[int, ...], norm: str | None) -> Any:
     return scipy.fft.rfftn(x, None, axes, norm)
 
 
-def from_half(x: Any, axes: tuple[int, ...], norm: str | None, length: int) -> Any:
+def from_half(x: np.ndarray, axes: tuple[int, ...], norm: str | None, length: int) -> Any:
     if len(axes) == 1:
         return scipy.fft.irfft(x, length, axes[0], norm)
     return scipy.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), length], axes, norm)
 
 
-def scale_paired(x: Any, axis: int, length: int, factor: float) -> Any:
+def scale_paired(x: np.ndarray, axis: int, length: int, factor: float) -> Any:
     """Scale the frequencies that also stand for their negatives: all but 0 and Nyquist's."""
     result = np.array(x)
     result.swapaxes(axis, 0)[1 : (length + 1) // 2] *= factor
     return result
 
 
-def frequencies(count: int, spacing: float, dtype: Any, half: bool) -> Any:
+def frequencies(count: int, spacing: float, dtype: np.dtype, half: bool) -> Any:
     if count < 0 or dtype.kind not in "fc":
         raise ValueError("expected a count that is not negative, and a floating-point dtype")
     cycles = np.arange(count // 2 + 1 if half else count)

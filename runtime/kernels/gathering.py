@@ -1,6 +1,7 @@
 """Gathers and scatters along one axis, and the checks on their indices."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from runtime.kernels import buffers, indexing
 from runtime.kernels.shapes import WHOLE, Key, Shape, axis_of, require_ndim
 
 
-def positions(index: Any, size: int, wrap: bool) -> Any:
+def positions(index: np.ndarray, size: int, wrap: bool) -> Any:
     """A copy of `index` within [0, size). A negative one counts from the end only with `wrap`."""
     if index.dtype.kind not in "iu":
         if index.size:
@@ -27,7 +28,7 @@ def positions(index: Any, size: int, wrap: bool) -> Any:
     return result
 
 
-def offsets_along(index: Any, shape: Shape, dim: int) -> Any:
+def offsets_along(index: np.ndarray, shape: Shape, dim: int) -> Any:
     """The row-major offset of the element that each index names along `dim`."""
     axis = axis_of(dim, len(shape))
     if not index.size:
@@ -49,7 +50,7 @@ def offsets_along(index: Any, shape: Shape, dim: int) -> Any:
     return offsets
 
 
-def index_select(array: Any, dim: int, index: Any) -> Any:
+def index_select(array: np.ndarray, dim: int, index: np.ndarray) -> Any:
     axis = axis_of(dim, array.ndim)
     require_ndim(index.ndim, 0, 1)
     if not array.ndim:
@@ -57,14 +58,14 @@ def index_select(array: Any, dim: int, index: Any) -> Any:
     return indexing.take(array, positions(index.reshape(-1), array.shape[axis], False), axis)
 
 
-def add_selected(total: Any, values: Any, dim: int, index: Any) -> None:
+def add_selected(total: np.ndarray, values: np.ndarray, dim: int, index: np.ndarray) -> None:
     """The transpose of `index_select`, which has checked the index."""
     if values.size:
         indices = [None] * axis_of(dim, total.ndim) + [index.reshape(-1)]
         indexing.add_indexed(np.atleast_1d(total), values, indices)
 
 
-def _as_vector(index: Any, shape: Shape, dim: int) -> Any:
+def _as_vector(index: np.ndarray, shape: Shape, dim: int) -> Any:
     """The vector that `index` was expanded from, if it names whole slices. That is much cheaper."""
     if index.ndim < 2 or index.ndim != len(shape) or 0 not in index.strides or not index.size:
         return None
@@ -75,7 +76,7 @@ def _as_vector(index: Any, shape: Shape, dim: int) -> Any:
     return index[tuple(WHOLE if at == axis else 0 for at in range(len(shape)))]
 
 
-def gather(array: Any, dim: int, index: Any) -> Any:
+def gather(array: np.ndarray, dim: int, index: np.ndarray) -> Any:
     vector = _as_vector(index, array.shape, dim)
     if vector is not None:
         return index_select(array, dim, vector)
@@ -85,7 +86,7 @@ def gather(array: Any, dim: int, index: Any) -> Any:
     return array.flat[offsets]  # Slower for each element, but it does not copy the rest.
 
 
-def add_gathered(total: Any, values: Any, dim: int, index: Any) -> None:
+def add_gathered(total: np.ndarray, values: np.ndarray, dim: int, index: np.ndarray) -> None:
     """The transpose of `gather`."""
     vector = _as_vector(index, total.shape, dim)
     if vector is not None:
@@ -97,13 +98,15 @@ def add_gathered(total: Any, values: Any, dim: int, index: Any) -> None:
         total += summed(add_gathered, values, total.shape, dim, index)
 
 
-def summed(add: Any, values: Any, shape: Shape, dim: int, index: Any) -> Any:
+def summed(
+    add: Callable[..., Any], values: np.ndarray, shape: Shape, dim: int, index: np.ndarray
+) -> Any:
     total = buffers.zeros(shape, values.dtype)
     add(total, values, dim, index)
     return total
 
 
-def scatter_add(array: Any, dim: int, index: Any, values: Any) -> Any:
+def scatter_add(array: np.ndarray, dim: int, index: np.ndarray, values: np.ndarray) -> Any:
     total = buffers.copy(array)
     add_gathered(total, values, dim, index)
     return total
@@ -139,12 +142,12 @@ def broadcast_except(first: Shape, second: Shape, dim: int) -> tuple[Shape, Shap
     return (*before, *first[axis : axis + 1], *after), (*before, *second[axis : axis + 1], *after)
 
 
-def require_mask(dtype: Any) -> None:
+def require_mask(dtype: np.dtype) -> None:
     if dtype.kind != "b":
         raise TypeError(f"the mask must be boolean, not {dtype}")
 
 
-def mask_positions(mask: Any, available: int) -> Any:
+def mask_positions(mask: np.ndarray, available: int) -> Any:
     require_mask(mask.dtype)
     found = np.flatnonzero(mask)
     if len(found) > available:
@@ -163,7 +166,9 @@ def doublings(count: int) -> list[int]:
     return [1 << power for power in range(max(count - 1, 0).bit_length())]
 
 
-def reduce_at(ufunc: Any, array: Any, offsets: Any, source: Any, include_self: bool) -> Any:
+def reduce_at(
+    ufunc: np.ufunc, array: np.ndarray, offsets: np.ndarray, source: np.ndarray, include_self: bool
+) -> Any:
     """A copy of a vector, with each of `source` combined into its offset."""
     result = np.array(array)
     if not include_self:
@@ -173,7 +178,13 @@ def reduce_at(ufunc: Any, array: Any, offsets: Any, source: Any, include_self: b
     return result
 
 
-def shares(array: Any, offsets: Any, source: Any, result: Any, include_self: bool) -> Any:
+def shares(
+    array: np.ndarray,
+    offsets: np.ndarray,
+    source: np.ndarray,
+    result: np.ndarray,
+    include_self: bool,
+) -> Any:
     """The part that each element of `array` and of `source` has in a maximum. Ties share evenly."""
     own = ((array == result) | np.isnan(array)).astype(result.dtype)
     if not include_self:

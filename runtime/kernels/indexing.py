@@ -20,29 +20,29 @@ _FEW = 256  # Elements. Up to here `np.add.at` costs less than preparing to avoi
 _WIDE = 16  # Elements in a row. From here on, looking for duplicates among the rows pays.
 
 
-def view(array: Any, key: Key) -> Any:
+def view(array: np.ndarray, key: Key) -> Any:
     part = array[key]
     return part if type(part) is np.ndarray else array[(*key, ...)]
 
 
-def add_slice(total: Any, values: Any, key: Key) -> None:
+def add_slice(total: np.ndarray, values: np.ndarray, key: Key) -> None:
     total[key] += values
 
 
-def slice_backward(values: Any, shape: Shape, key: Key) -> Any:
+def slice_backward(values: np.ndarray, shape: Shape, key: Key) -> Any:
     result = buffers.zeros(shape, values.dtype)
     result[key] = values
     return result
 
 
-def slice_put(array: Any, key: Key, value: Any) -> Any:
+def slice_put(array: np.ndarray, key: Key, value: np.ndarray) -> Any:
     result = buffers.copy(array)
     part = view(result, key)
     part[...] = fitted(value, part.shape)
     return result
 
 
-def fitted(value: Any, shape: Shape) -> Any:
+def fitted(value: np.ndarray, shape: Shape) -> Any:
     """`value` broadcast to `shape`. As in an assignment, it may have extra leading axes of one."""
     if value.shape == shape:
         return value
@@ -62,7 +62,7 @@ def key_of(indices: Sequence[Any]) -> Key:
     )
 
 
-def take(array: Any, positions: Any, axis: int) -> Any:
+def take(array: np.ndarray, positions: np.ndarray, axis: int) -> Any:
     """The slices at positions that are known to be in range."""
     shape = (*array.shape[:axis], *positions.shape, *array.shape[axis + 1 :])
     if not array.flags.c_contiguous:  # `take` would copy all of it first.
@@ -73,7 +73,7 @@ def take(array: Any, positions: Any, axis: int) -> Any:
     return array.take(positions, axis, buffers.empty(shape, array.dtype), "wrap")
 
 
-def index(array: Any, indices: Sequence[Any]) -> Any:
+def index(array: np.ndarray, indices: Sequence[Any]) -> Any:
     last = indices[-1] if indices else None
     if last is not None and last.dtype.kind == "i" and array.size and array.flags.c_contiguous:
         axis = len(indices) - 1
@@ -130,7 +130,7 @@ def _are_masks(indices: Sequence[Any]) -> bool:
     return all(index is None or index.dtype.kind == "b" for index in indices)
 
 
-def _are_distinct(offsets: Any) -> bool:
+def _are_distinct(offsets: np.ndarray) -> bool:
     ordered = np.sort(offsets, axis=None)
     return bool((ordered[1:] != ordered[:-1]).all())
 
@@ -149,7 +149,7 @@ def survivors(shape: Shape, indices: Sequence[Any]) -> Any:
     return mask.reshape(offsets.shape + (1,) * len(after))
 
 
-def add_indexed(total: Any, values: Any, indices: Sequence[Any]) -> None:
+def add_indexed(total: np.ndarray, values: np.ndarray, indices: Sequence[Any]) -> None:
     """`total[key] += values`, where every duplicate counts. The indices are in range."""
     key = key_of(indices)
     if _are_masks(indices):
@@ -172,13 +172,13 @@ def add_indexed(total: Any, values: Any, indices: Sequence[Any]) -> None:
     np.add.at(total.reshape(-1), offsets.reshape(-1), values.reshape(-1))
 
 
-def index_backward(values: Any, shape: Shape, indices: Sequence[Any]) -> Any:
+def index_backward(values: np.ndarray, shape: Shape, indices: Sequence[Any]) -> Any:
     result = buffers.zeros(shape, values.dtype)
     add_indexed(result, values, indices)
     return result
 
 
-def store(array: Any, indices: Sequence[Any], value: Any, accumulate: bool) -> None:
+def store(array: np.ndarray, indices: Sequence[Any], value: np.ndarray, accumulate: bool) -> None:
     """Write or add in place. The indices are in range, and `value` fits."""
     if accumulate:
         add_indexed(array, value, indices)
@@ -186,7 +186,9 @@ def store(array: Any, indices: Sequence[Any], value: Any, accumulate: bool) -> N
         array[key_of(indices)] = np.ascontiguousarray(value) if value.ndim > 1 else value
 
 
-def index_put(array: Any, indices: Sequence[Any], values: Any, accumulate: bool) -> Any:
+def index_put(
+    array: np.ndarray, indices: Sequence[Any], values: np.ndarray, accumulate: bool
+) -> Any:
     result = buffers.copy(array)
     shape = result[key_of(indices)].shape
     values = values.astype(result.dtype, copy=False)
@@ -194,7 +196,7 @@ def index_put(array: Any, indices: Sequence[Any], values: Any, accumulate: bool)
     return result
 
 
-def written(array: Any, indices: Sequence[Any], accumulate: bool) -> Any:
+def written(array: np.ndarray, indices: Sequence[Any], accumulate: bool) -> Any:
     """The transpose of `index_put` in its values."""
     part = index(array, indices)
     mask = np.True_ if accumulate else survivors(array.shape, indices)

@@ -7,11 +7,12 @@ batch axis last, and the kernels that follow them keep it there.
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runtime.kernels import buffers
 
 
-def axis_order(array: Any) -> list[int]:
+def axis_order(array: np.ndarray) -> list[int]:
     """The axes from outermost in memory to innermost. A broadcast array counts as C-ordered."""
     strides = array.strides
     if array.flags.c_contiguous or any(
@@ -21,7 +22,9 @@ def axis_order(array: Any) -> list[int]:
     return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
 
 
-def empty_like(model: Any, dtype: Any = None, shape: tuple[int, ...] | None = None) -> Any:
+def empty_like(
+    model: np.ndarray, dtype: DTypeLike | None = None, shape: tuple[int, ...] | None = None
+) -> Any:
     """A dense, uninitialised array with the axis order of `model`."""
     dtype = model.dtype if dtype is None else dtype
     shape = model.shape if shape is None else shape
@@ -32,13 +35,15 @@ def empty_like(model: Any, dtype: Any = None, shape: tuple[int, ...] | None = No
     return dense.transpose([order.index(axis) for axis in range(len(order))])
 
 
-def zeros_like(model: Any, dtype: Any = None, shape: tuple[int, ...] | None = None) -> Any:
+def zeros_like(
+    model: np.ndarray, dtype: np.dtype | None = None, shape: tuple[int, ...] | None = None
+) -> Any:
     result = empty_like(model, dtype, shape)
     result.ravel("K").view(np.uint8).fill(0)  # Bytes are filled by memset, twice as fast.
     return result
 
 
-def arranged_like(array: Any, model: Any) -> Any:
+def arranged_like(array: np.ndarray, model: np.ndarray) -> Any:
     """`array` in the axis order of `model`, copied only if it has another."""
     if array.strides == model.strides or axis_order(array) == axis_order(model):
         return array
@@ -47,12 +52,12 @@ def arranged_like(array: Any, model: Any) -> Any:
     return result
 
 
-def flat(array: Any, model: Any) -> Any:
+def flat(array: np.ndarray, model: np.ndarray) -> Any:
     """The elements of `array` in the memory order of `model`: a view if it is laid out so."""
     return np.asarray(array).transpose(axis_order(model)).reshape(-1)
 
 
-def as_matrix(array: Any, rows: int, columns: int) -> Any:
+def as_matrix(array: np.ndarray, rows: int, columns: int) -> Any:
     """`array` reshaped, with the copy that this may need taken from the pool."""
     if array.shape == (rows, columns):
         return array

@@ -13,7 +13,7 @@ KEPT_BYTES = 1 << 23
 _BLOCK_BYTES = 1 << 19
 
 
-def pick_labels(scores: Any, labels: Any, ignore_index: int) -> Any:
+def pick_labels(scores: np.ndarray, labels: np.ndarray, ignore_index: int) -> Any:
     """Each row's score at its label, and zero where the label is ignored."""
     columns, ignored = _columns(scores.shape, labels, ignore_index)
     picked = scores[np.arange(len(columns)), columns]
@@ -22,7 +22,7 @@ def pick_labels(scores: Any, labels: Any, ignore_index: int) -> Any:
     return picked
 
 
-def spread_labels(values: Any, labels: Any, classes: int, ignore_index: int) -> Any:
+def spread_labels(values: np.ndarray, labels: np.ndarray, classes: int, ignore_index: int) -> Any:
     """The transpose of `pick_labels`."""
     result = buffers.zeros((len(labels), classes), values.dtype)
     (rows,) = np.nonzero(labels != ignore_index)
@@ -30,7 +30,7 @@ def spread_labels(values: Any, labels: Any, classes: int, ignore_index: int) -> 
     return result
 
 
-def one_hot(labels: Any, classes: int) -> Any:
+def one_hot(labels: np.ndarray, classes: int) -> Any:
     if labels.dtype.kind not in "iu":
         raise TypeError(f"expected integer labels, got {labels.dtype}")
     if classes == -1:
@@ -46,7 +46,9 @@ def one_hot(labels: Any, classes: int) -> Any:
 
 
 @np.errstate(all="ignore")
-def cross_entropy(scores: Any, labels: Any, ignore_index: int, reduction: str) -> tuple[Any, Any]:
+def cross_entropy(
+    scores: np.ndarray, labels: np.ndarray, ignore_index: int, reduction: str
+) -> tuple[Any, Any]:
     """The loss, and for `cross_entropy_backward` each row's slopes or an empty array."""
     if scores.dtype.kind != "f":
         raise TypeError(f"expected floating-point scores, got {scores.dtype}")
@@ -73,7 +75,12 @@ def cross_entropy(scores: Any, labels: Any, ignore_index: int, reduction: str) -
 
 
 def cross_entropy_backward(
-    grad: Any, scores: Any, labels: Any, slopes: Any, ignore_index: int, reduction: str
+    grad: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    slopes: np.ndarray,
+    ignore_index: int,
+    reduction: str,
 ) -> Any:
     ignored = labels == ignore_index
     skipped = int(np.count_nonzero(ignored))
@@ -99,7 +106,7 @@ def cross_entropy_backward(
 
 
 @np.errstate(all="ignore")
-def binary_cross_entropy(p: Any, target: Any) -> Any:
+def binary_cross_entropy(p: np.ndarray, target: np.ndarray) -> Any:
     """Each logarithm stops at -100, so that a certain and wrong prediction has a finite loss."""
     for name, values in (("input", p), ("target", target)):
         if not np.all((values >= 0) & (values <= 1)):
@@ -107,14 +114,18 @@ def binary_cross_entropy(p: Any, target: Any) -> Any:
     return (target - 1) * np.maximum(np.log1p(-p), -100) - target * np.maximum(np.log(p), -100)
 
 
-def floored_variance(variance: Any, eps: float) -> Any:
+def floored_variance(variance: np.ndarray, eps: float) -> Any:
     if np.any(variance < 0):
         raise ValueError("gaussian_nll_loss: var has negative entries")
     return np.maximum(variance, eps)
 
 
 def ctc_states(
-    targets: Any, durations: Any, lengths: Any, shape: tuple[int, ...], blank: int
+    targets: np.ndarray,
+    durations: np.ndarray,
+    lengths: np.ndarray,
+    shape: tuple[int, ...],
+    blank: int,
 ) -> Any:
     """Each target as a row of labels with blanks between and around them, padded with blanks."""
     time, batch, classes = shape
@@ -139,7 +150,7 @@ def ctc_states(
     return states
 
 
-def _row_losses(scores: Any, columns: Any, out: Any) -> tuple[Any, Any]:
+def _row_losses(scores: np.ndarray, columns: np.ndarray, out: np.ndarray | None) -> tuple[Any, Any]:
     """Each row's loss, and its gradient, which is written to `out` unless that is None."""
     rows, classes = scores.shape
     if not rows:
@@ -161,18 +172,18 @@ def _row_losses(scores: Any, columns: Any, out: Any) -> tuple[Any, Any]:
     return np.log(others) - shifted, slopes
 
 
-def _pooled(like: Any) -> Any:
+def _pooled(like: np.ndarray) -> Any:
     """Memory for a result, or None if it is so small that NumPy finds some faster."""
     return buffers.empty(like.shape, like.dtype) if like.nbytes >= buffers.SMALLEST else None
 
 
-def _in_blocks(work: Callable[[slice], None], scores: Any) -> None:
+def _in_blocks(work: Callable[[slice], None], scores: np.ndarray) -> None:
     step = max(1, _BLOCK_BYTES // int(scores[0].nbytes))
     blocks = [slice(start, start + step) for start in range(0, len(scores), step)]
     threads.each(work, blocks, threads.count(len(blocks)))
 
 
-def _columns(shape: tuple[int, ...], labels: Any, ignore_index: int) -> tuple[Any, Any]:
+def _columns(shape: tuple[int, ...], labels: np.ndarray, ignore_index: int) -> tuple[Any, Any]:
     """The checked labels with 0 for those that are ignored, and a mask of those or None."""
     if labels.dtype != np.int64:
         if labels.dtype.kind not in "iu":

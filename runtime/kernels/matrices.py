@@ -9,7 +9,7 @@ import numpy as np
 _LAPACK_TYPES = (np.float32, np.float64, np.complex64, np.complex128)
 
 
-def check(shape: Sequence[int], dtype: Any, square: bool = True) -> None:
+def check(shape: Sequence[int], dtype: np.dtype, square: bool = True) -> None:
     if len(shape) < 2:
         raise ValueError("expected a matrix or a stack of matrices, with at least 2 dimensions")
     if square and shape[-1] != shape[-2]:
@@ -18,28 +18,28 @@ def check(shape: Sequence[int], dtype: Any, square: bool = True) -> None:
         raise TypeError("expected a float32, float64, complex64 or complex128 tensor")
 
 
-def check_system(shape: Sequence[int], dtype: Any, sides: Sequence[int]) -> None:
+def check_system(shape: Sequence[int], dtype: np.dtype, sides: Sequence[int]) -> None:
     """Check the coefficients of `A X = B`, and that the shape `sides` of B fits them."""
     check(shape, dtype)
     if len(sides) < 2 or sides[-2] != shape[-1]:
         raise ValueError(f"the right-hand side does not fit a system of {shape[-1]} equations")
 
 
-def double(a: Any) -> Any:
+def double(a: np.ndarray) -> Any:
     return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
 
 
-def largest(a: Any) -> Any:
+def largest(a: np.ndarray) -> Any:
     """The greatest magnitude in each matrix."""
     return np.abs(a).max((-2, -1), initial=0)
 
 
-def identity_where(chosen: Any, a: Any) -> Any:
+def identity_where(chosen: np.ndarray, a: np.ndarray) -> Any:
     """The stack with a harmless matrix in place of the chosen ones."""
     return np.where(chosen[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
 
 
-def ldexp(a: Any, exponent: Any) -> Any:
+def ldexp(a: np.ndarray, exponent: np.ndarray) -> Any:
     """`a * 2**exponent` for complex values too, where the power itself may be out of range."""
     if a.dtype.kind != "c":
         return np.ldexp(a, exponent)
@@ -48,7 +48,7 @@ def ldexp(a: Any, exponent: Any) -> Any:
     return result
 
 
-def inverse(a: Any) -> Any:
+def inverse(a: np.ndarray) -> Any:
     check(a.shape, a.dtype)
     try:
         return np.linalg.inv(a)
@@ -56,7 +56,7 @@ def inverse(a: Any) -> Any:
         raise singular(a) from None
 
 
-def solve(a: Any, b: Any) -> Any:
+def solve(a: np.ndarray, b: np.ndarray) -> Any:
     if a.ndim == 2 and b.ndim > 2:  # One factorisation serves the whole stack.
         columns = np.moveaxis(b, -2, 0)
         result = solve(a, columns.reshape(len(a), math.prod(columns.shape[1:])))
@@ -67,7 +67,7 @@ def solve(a: Any, b: Any) -> Any:
         raise singular(a) from None
 
 
-def singular(a: Any) -> Exception:
+def singular(a: np.ndarray) -> Exception:
     with np.errstate(all="ignore"):
         return failure(np.linalg.slogdet(a).sign == 0, "is singular")
 
@@ -78,7 +78,7 @@ def failure(failed: Any, what: str) -> Exception:
     return np.linalg.LinAlgError(f"the matrix{where} {what}")
 
 
-def inverse_or_nan(a: Any) -> Any:
+def inverse_or_nan(a: np.ndarray) -> Any:
     """The inverses, and NaN in place of those that do not exist."""
     try:
         return np.linalg.inv(a)
@@ -90,7 +90,7 @@ def inverse_or_nan(a: Any) -> Any:
         return result
 
 
-def mirrored(a: Any) -> Any:
+def mirrored(a: np.ndarray) -> Any:
     """The Hermitian matrices that have these lower triangles."""
     check(a.shape, a.dtype)
     result = np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT.conj())
@@ -99,7 +99,7 @@ def mirrored(a: Any) -> Any:
     return result
 
 
-def only_lower(a: Any) -> Any:
+def only_lower(a: np.ndarray) -> Any:
     """A copy of matrices that must be lower triangular."""
     check(a.shape, a.dtype)
     if np.triu(a, 1).any():
@@ -110,7 +110,7 @@ def only_lower(a: Any) -> Any:
     return a.copy()
 
 
-def nonzero_diagonal(a: Any) -> Any:
+def nonzero_diagonal(a: np.ndarray) -> Any:
     """A copy of triangular matrices that must not be singular."""
     check(a.shape, a.dtype)
     if (failed := ~a.diagonal(0, -2, -1).all(-1)).any():
@@ -122,7 +122,7 @@ _PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
 _PADE_REACH = 4.25  # Within this norm the approximant of degree 13 is exact in double precision.
 
 
-def exponential(a: Any) -> Any:
+def exponential(a: np.ndarray) -> Any:
     """The matrix exponential, by scaling and squaring.
 
     SciPy's loops over a stack in Python, and loses most digits of a triangular matrix with nearly
@@ -156,7 +156,7 @@ def exponential(a: Any) -> Any:
         return result.reshape(a.shape).astype(a.dtype, copy=False)
 
 
-def principal(a: Any, power: float | None) -> Any:
+def principal(a: np.ndarray, power: float | None) -> Any:
     """The principal power of each matrix, or its logarithm if `power` is None."""
     import scipy.linalg
 
@@ -179,11 +179,11 @@ def principal(a: Any, power: float | None) -> Any:
     return result
 
 
-def _norm(stack: Any) -> Any:
+def _norm(stack: np.ndarray) -> Any:
     return np.abs(stack).sum(-2).max(-1)
 
 
-def _even_powers(x: Any) -> tuple[Any, Any, Any]:
+def _even_powers(x: np.ndarray) -> tuple[Any, Any, Any]:
     square = x @ x
     fourth = square @ square
     return square, fourth, fourth @ square

@@ -14,7 +14,12 @@ from runtime.kernels import layouts, summation
 
 @np.errstate(all="ignore")
 def standardize(
-    x: Any, weight: Any, bias: Any, axes: tuple[int, ...], eps: float, center: bool
+    x: np.ndarray,
+    weight: Any,
+    bias: np.ndarray | None,
+    axes: tuple[int, ...],
+    eps: float,
+    center: bool,
 ) -> tuple[Any, Any, Any]:
     """The result, and the mean and the biased variance with their axes kept.
 
@@ -44,11 +49,11 @@ def standardize(
 
 @np.errstate(all="ignore")
 def standardize_backward(
-    grad: Any,
-    x: Any,
-    weight: Any,
-    mean: Any,
-    variance: Any,
+    grad: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    mean: np.ndarray,
+    variance: np.ndarray,
     axes: tuple[int, ...],
     eps: float,
     center: bool,
@@ -83,12 +88,12 @@ def standardize_backward(
     return unit, grad_weight
 
 
-def sum_to(x: Any, shape: tuple[int, ...]) -> Any:
+def sum_to(x: np.ndarray, shape: tuple[int, ...]) -> Any:
     """The sum over the axes along which `shape` broadcasts to that of `x`."""
     return summation.total(x, _broadcast_axes(shape, x.ndim)).reshape(shape)
 
 
-def _scale(x: Any, scale: Any, weight: Any, out: Any) -> None:
+def _scale(x: np.ndarray, scale: np.ndarray, weight: np.ndarray | None, out: np.ndarray) -> None:
     if weight is not None and scale.size * weight.size < x.size:
         scale, weight = scale * weight, None
     np.multiply(x, scale, out)
@@ -100,7 +105,7 @@ def _broadcast_axes(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
     return tuple(axis for axis, n in enumerate((1,) * (rank - len(shape)) + shape) if n == 1)
 
 
-def _constant_along(weight: Any, rank: int, axes: tuple[int, ...]) -> bool:
+def _constant_along(weight: np.ndarray, rank: int, axes: tuple[int, ...]) -> bool:
     return set(axes) <= set(_broadcast_axes(weight.shape, rank))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from runtime.kernels import axes, buffers, extrema, reduction
 
 
-def check(dtype: Any, order: Any, wanted: Any) -> None:
+def check(dtype: np.dtype, order: float, wanted: Any) -> None:
     reduction.check_inexact(dtype)
     if isinstance(order, complex):
         raise TypeError(f"the order of a norm must be real, got {order}")
@@ -16,14 +16,14 @@ def check(dtype: Any, order: Any, wanted: Any) -> None:
         raise TypeError(f"dtype must be {np.dtype(dtype)} or a wider one of its kind, got {wanted}")
 
 
-def _in_range(x: Any) -> bool:
+def _in_range(x: np.ndarray) -> bool:
     """Whether no value is so small that underflow cost it digits, or is infinite or NaN."""
     limits = np.finfo(x.dtype)
     low, high = (x.min(), x.max()) if x.size > 1 else (x, x)
     return not x.size or bool(limits.tiny / limits.eps <= low and high <= limits.max)
 
 
-def _sum_of_squares(x: Any, dim: Any, keepdim: bool) -> Any:
+def _sum_of_squares(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     if x.dtype.kind == "c":
         return _sum_of_squares(x.real, dim, keepdim) + _sum_of_squares(x.imag, dim, keepdim)
     pooled = x.nbytes >= buffers.SMALLEST and x.flags.c_contiguous
@@ -32,7 +32,7 @@ def _sum_of_squares(x: Any, dim: Any, keepdim: bool) -> Any:
 
 
 @np.errstate(over="ignore")
-def length(x: Any, dim: Any, keepdim: bool) -> Any:
+def length(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     if x.dtype == np.float16:
         return length(x.astype(np.float32), dim, keepdim).astype(x.dtype)
     squared = _sum_of_squares(x, dim, keepdim)
@@ -40,7 +40,9 @@ def length(x: Any, dim: Any, keepdim: bool) -> Any:
 
 
 @np.errstate(all="ignore")
-def length_backward(grad: Any, x: Any, norm: Any, dim: Any) -> Any:
+def length_backward(
+    grad: np.ndarray, x: np.ndarray, norm: np.ndarray, dim: tuple[int, ...] | None
+) -> Any:
     factor = grad / norm
     if _in_range(norm) and _in_range(np.abs(factor) + (grad == 0)):
         return factor * x
@@ -52,7 +54,7 @@ def length_backward(grad: Any, x: Any, norm: Any, dim: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def power_norm(size: Any, p: float, dim: Any, keepdim: bool) -> Any:
+def power_norm(size: np.ndarray, p: float, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     """The norm of magnitudes, in units of the one that contributes most."""
     if p > 0 and not size.size:
         return reduction.total(size, dim, keepdim)
@@ -62,7 +64,12 @@ def power_norm(size: Any, p: float, dim: Any, keepdim: bool) -> Any:
     return axes.result(kept, size.shape, dim, keepdim)
 
 
-def weight(shape: Any, dim: Any, unbiased: bool | None, correction: Any) -> Any:
+def weight(
+    shape: tuple[int, ...],
+    dim: tuple[int, ...] | None,
+    unbiased: bool | None,
+    correction: float | None,
+) -> Any:
     """One over the degrees of freedom of a variance."""
     if unbiased is not None and correction is not None:
         raise TypeError("give `unbiased` or `correction`, and not both")
@@ -73,7 +80,7 @@ def weight(shape: Any, dim: Any, unbiased: bool | None, correction: Any) -> Any:
 
 
 @np.errstate(invalid="ignore")
-def centered(x: Any, dim: Any) -> Any:
+def centered(x: np.ndarray, dim: tuple[int, ...] | None) -> Any:
     """`x` less its mean. The second pass removes the mean's rounding error, so equal values give 0."""
     deviations = x - reduction.mean(x, dim, True)
     deviations -= reduction.mean(deviations, dim, True)
@@ -81,7 +88,7 @@ def centered(x: Any, dim: Any) -> Any:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def variance(x: Any, dim: Any, keepdim: bool, weight: float) -> Any:
+def variance(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool, weight: float) -> Any:
     deviations = centered(x, dim)
     squared = _sum_of_squares(deviations, dim, keepdim)
     if np.isinf(squared).any():

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from runtime.kernels import layouts
 
 Key = tuple[slice, ...]
 
 
-def constant_pad(x: Any, widths: tuple[int, ...], value: Any) -> Any:
+def constant_pad(x: np.ndarray, widths: tuple[int, ...], value: float) -> Any:
     """`widths` holds a (before, after) pair for each padded axis, from the last axis backwards."""
     shape, kept, placed = regions(x.shape, widths)
     result = layouts.empty_like(x, shape=shape)

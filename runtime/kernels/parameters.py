@@ -17,7 +17,9 @@ _NODES = np.exp(np.pi / 2 * np.sinh(_GRID))
 _WEIGHTS = (_NODES * np.cosh(_GRID) * (np.pi / 2 * _STEP))[:, None]
 
 
-def beta_moment(first: Any, second: Any, logit: Any, powers: tuple[int, ...], upper: bool) -> Any:
+def beta_moment(
+    first: np.ndarray, second: np.ndarray, logit: np.ndarray, powers: tuple[int, ...], upper: bool
+) -> Any:
     """The integral of powers of the centred `log(t)` and `log(1 - t)` over a tail of a beta law.
 
     The density's derivative in a shape is the density times one of those logarithms. As a function
@@ -27,11 +29,11 @@ def beta_moment(first: Any, second: Any, logit: Any, powers: tuple[int, ...], up
     distribution function, since those of the whole are 0, and leaves nothing to cancel.
     """
 
-    def moment(a: Any, b: Any, point: Any) -> Any:
+    def moment(a: np.ndarray, b: np.ndarray, point: np.ndarray) -> Any:
         centres = gamma.polygamma_gap(0, a, b), gamma.polygamma_gap(0, b, a)
         log_total = sp.betaln(a, b)
 
-        def outwards(start: Any, direction: Any) -> Any:
+        def outwards(start: np.ndarray, direction: np.ndarray) -> Any:
             share, rest = sp.expit(start), sp.expit(-start)
             decay = np.abs(a * rest - b * share) + np.sqrt((a + b) * share * rest)
             length = 1 / np.maximum(decay, 1)
@@ -49,7 +51,7 @@ def beta_moment(first: Any, second: Any, logit: Any, powers: tuple[int, ...], up
     return _by_columns(moment, first, second, logit)
 
 
-def _by_columns(function: Callable[..., Any], *arrays: Any) -> Any:
+def _by_columns(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """`function` on columns of the broadcast elements, in double precision."""
     result = np.empty(np.broadcast_shapes(*map(np.shape, arrays)), np.result_type(*arrays))
     columns = [np.broadcast_to(a, result.shape).astype(float).reshape(-1, 1) for a in arrays]

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 
-def as_real(z: Any) -> Any:
+def as_real(z: np.ndarray) -> Any:
     if z.dtype.kind != "c":
         raise TypeError(f"expected a complex tensor, got {z.dtype}")
     return np.asarray(z)[..., None].view(z.real.dtype)
 
 
-def as_complex(x: Any) -> Any:
+def as_complex(x: np.ndarray) -> Any:
     dtype = _complex_dtype(x.dtype)
     if x.shape[-1:] != (2,):
         raise ValueError(f"the last dimension must have size 2, got shape {x.shape}")
@@ -20,14 +20,14 @@ def as_complex(x: Any) -> Any:
     return x.view(dtype)[..., 0]
 
 
-def from_parts(real: Any, imag: Any) -> Any:
+def from_parts(real: np.ndarray, imag: np.ndarray) -> Any:
     """Unlike `real + 1j * imag`, this lets no infinity turn the other part into NaN."""
     z = np.empty(np.broadcast(real, imag).shape, _complex_dtype(np.result_type(real, imag)))
     z.real, z.imag = real, imag
     return z
 
 
-def _complex_dtype(dtype: Any) -> Any:
+def _complex_dtype(dtype: np.dtype) -> Any:
     if dtype not in (np.float32, np.float64):
         raise TypeError(f"the parts of a complex tensor are float32 or float64, not {dtype}")
     return np.promote_types(dtype, np.complex64)
@@ -46,7 +46,7 @@ def over_squared_radius(x: Any, y: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def _rescaled(x: Any, y: Any) -> tuple[Any, Any, Any]:
+def _rescaled(x: np.ndarray, y: np.ndarray) -> tuple[Any, Any, Any]:
     """`x` and `x * x + y * y` in a unit that keeps the squares in range, and that unit."""
     squared = np.add(x * x, y * y)
     limits = np.finfo(squared.dtype)

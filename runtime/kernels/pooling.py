@@ -17,7 +17,7 @@ Sizes = tuple[int, ...]
 
 
 def max_pool(
-    x: Any, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+    x: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> tuple[Any, Any]:
     """The maxima and the choice. NaN wins, the last one if there are several."""
     size = x.shape[-len(kernel) :]
@@ -53,8 +53,8 @@ def counter_for(positions: int) -> Any:
 
 
 def spread_chosen(
-    values: Any,
-    choice: Any,
+    values: np.ndarray,
+    choice: np.ndarray,
     size: Sizes,
     kernel: Sizes,
     stride: Sizes,
@@ -81,7 +81,7 @@ def spread_chosen(
 
 
 def pick_chosen(
-    x: Any, choice: Any, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+    x: np.ndarray, choice: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> Any:
     """The element at each window's chosen position: the transpose of `spread_chosen`."""
     rank = len(kernel)
@@ -93,7 +93,7 @@ def pick_chosen(
 
 
 def chosen_indices(
-    choice: Any, size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+    choice: np.ndarray, size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> Any:
     """The chosen positions as flat indices into the pooled axes."""
     positions = np.arange(math.prod(size)).reshape(size)
@@ -118,7 +118,7 @@ def adaptive_max_indices(x: Any, output: Sizes) -> Any:
 
 
 def avg_pool(
-    x: Any,
+    x: np.ndarray,
     kernel: Sizes,
     stride: Sizes,
     padding: Sizes,
@@ -141,7 +141,7 @@ def avg_pool(
 
 
 def avg_pool_backward(
-    grad: Any,
+    grad: np.ndarray,
     size: Sizes,
     kernel: Sizes,
     stride: Sizes,
@@ -164,7 +164,7 @@ def _line_taps(n: int, count: int, k: int, s: int, p: int) -> tuple[tuple[Any, A
     return windows.taps((n,), (count,), (k,), (s,), (p,), (1,))
 
 
-def _sum_along(x: Any, axis: int, length: int, moves: tuple[tuple[Any, Any], ...]) -> Any:
+def _sum_along(x: np.ndarray, axis: int, length: int, moves: tuple[tuple[Any, Any], ...]) -> Any:
     """A box is a product of intervals, so its sum is taken one axis at a time."""
     shape = list(x.shape)
     shape[axis] = length
@@ -183,7 +183,7 @@ def _counts(
     stride: Sizes,
     padding: Sizes,
     include_padding: bool,
-    dtype: Any,
+    dtype: np.dtype,
 ) -> Any:
     """How many elements each window averages. What overhangs the padding never counts."""
     counts = np.ones((), dtype)
@@ -196,7 +196,7 @@ def _counts(
 
 
 def _output_size(
-    x: Any, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+    x: np.ndarray, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> Sizes:
     size = x.shape[-len(kernel) :]
     if x.dtype.kind not in "fiu":

@@ -11,7 +11,7 @@ from runtime.kernels import buffers
 from runtime.kernels.shapes import WHOLE, Key, Shape, axes_of, axis_of, padded, require_ndim
 
 
-def diagonal(array: Any, offset: int, dim1: int, dim2: int) -> Any:
+def diagonal(array: np.ndarray, offset: int, dim1: int, dim2: int) -> Any:
     require_ndim(array.ndim, 2)
     view = array.diagonal(offset, *axes_of((dim1, dim2), array.ndim))
     view.setflags(write=array.flags.writeable)
@@ -22,17 +22,19 @@ def diagonal_length(rows: int, columns: int, offset: int) -> int:
     return max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
 
 
-def add_diagonal(total: Any, values: Any, offset: int, dim1: int, dim2: int) -> None:
+def add_diagonal(total: np.ndarray, values: np.ndarray, offset: int, dim1: int, dim2: int) -> None:
     diagonal(total, offset, dim1, dim2)[...] += values
 
 
-def on_diagonal(values: Any, shape: Shape, offset: int, dim1: int, dim2: int) -> Any:
+def on_diagonal(values: np.ndarray, shape: Shape, offset: int, dim1: int, dim2: int) -> Any:
     result = buffers.zeros(shape, values.dtype)
     diagonal(result, offset, dim1, dim2)[...] = values
     return result
 
 
-def diagonal_scatter(array: Any, values: Any, offset: int, dim1: int, dim2: int) -> Any:
+def diagonal_scatter(
+    array: np.ndarray, values: np.ndarray, offset: int, dim1: int, dim2: int
+) -> Any:
     result = buffers.copy(array)
     view = diagonal(result, offset, dim1, dim2)
     require_shape(values.shape, view.shape)
@@ -54,7 +56,7 @@ def embedded(shape: Shape, offset: int, dim1: int, dim2: int) -> Shape:
     return tuple(sizes)
 
 
-def triangle(array: Any, offset: int, upper: bool) -> Any:
+def triangle(array: np.ndarray, offset: int, upper: bool) -> Any:
     require_ndim(array.ndim, 2)
     rows, columns = array.shape[-2:]
     dropped = np.tri(rows, columns, max(-rows, min(offset - upper, columns)), bool)
@@ -85,7 +87,7 @@ def block_diag(blocks: Sequence[Any]) -> Any:
     return result
 
 
-def unfold(array: Any, dim: int, size: int, step: int) -> Any:
+def unfold(array: np.ndarray, dim: int, size: int, step: int) -> Any:
     axis = axis_of(dim, array.ndim)
     length = array.shape[axis] if array.ndim else 1
     if not 0 <= size <= length or step <= 0:
@@ -114,12 +116,12 @@ def fold(windows: Any, shape: Shape, dim: int, size: int, step: int) -> Any:
     return result
 
 
-def flip(array: Any, dims: Shape) -> Any:
+def flip(array: np.ndarray, dims: Shape) -> Any:
     axes = axes_of(dims, array.ndim)
     return buffers.copy(np.flip(array, axes) if array.ndim else array)
 
 
-def roll(array: Any, shifts: Shape, dims: Shape | None) -> Any:
+def roll(array: np.ndarray, shifts: Shape, dims: Shape | None) -> Any:
     if len(shifts) != (len(dims) if dims else 1):
         raise ValueError("there must be one shift for each dimension, or one and no dimensions")
     return np.roll(array, shifts, dims or None)

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 
-def _to_sigmoid(x: Any) -> None:
+def _to_sigmoid(x: np.ndarray) -> None:
     x *= 0.5
     np.tanh(x, out=x)
     x *= 0.5
     x += 0.5
 
 
-def lstm(gates: Any, hidden: Any, cell: Any, weight: Any) -> tuple[Any, Any]:
+def lstm(
+    gates: np.ndarray, hidden: np.ndarray, cell: np.ndarray, weight: np.ndarray
+) -> tuple[Any, Any]:
     width = cell.shape[-1]
     hiddens, cells = (np.empty((len(gates), *cell.shape), cell.dtype) for _ in range(2))
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, so that one tanh serves all four gates.
@@ -36,7 +38,12 @@ def lstm(gates: Any, hidden: Any, cell: Any, weight: Any) -> tuple[Any, Any]:
 
 
 def lstm_sweep(
-    grad_hiddens: Any, grad_cells: Any, slopes: Any, through: Any, forget: Any, weight: Any
+    grad_hiddens: np.ndarray,
+    grad_cells: np.ndarray,
+    slopes: np.ndarray,
+    through: np.ndarray,
+    forget: np.ndarray,
+    weight: np.ndarray,
 ) -> tuple[Any, Any, Any]:
     steps, batch, width = through.shape
     slopes = slopes.reshape(steps, batch, 4, width)
@@ -53,7 +60,7 @@ def lstm_sweep(
     return gates.reshape(steps, batch, 4 * width), hidden, cell
 
 
-def gru(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
+def gru(gates: np.ndarray, hidden: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
     width = hidden.shape[-1]
     hiddens = np.empty((len(gates), *hidden.shape), hidden.dtype)
     for t in range(len(gates)):
@@ -71,7 +78,9 @@ def gru(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
     return hiddens
 
 
-def gru_sweep(grad: Any, slopes: Any, keep: Any, weight: Any) -> tuple[Any, Any]:
+def gru_sweep(
+    grad: np.ndarray, slopes: np.ndarray, keep: np.ndarray, weight: np.ndarray
+) -> tuple[Any, Any]:
     steps, batch, width = keep.shape
     slopes = slopes.reshape(steps, batch, 3, width)
     totals, hidden = np.empty(keep.shape, keep.dtype), np.zeros((batch, width), keep.dtype)

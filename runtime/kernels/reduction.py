@@ -12,30 +12,35 @@ _SHORT_ROW = 128  # NumPy's fixed cost for each row dominates up to here, and ei
 _RUN = 256  # Terms that may be added one after another before rounding errors pile up.
 
 
-def accumulator(x: Any, dtype: Any) -> Any:
+def accumulator(x: np.ndarray, dtype: np.dtype | None) -> Any:
     """The dtype of a sum or a product."""
     if dtype is not None:
         return np.dtype(dtype)
     return x.dtype if x.dtype.kind in "fc" else np.dtype(np.int64)
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: np.ndarray, dtype: np.dtype) -> Any:
     if x.dtype == dtype:
         return x
     return (x.real if dtype.kind not in "cb" else x).astype(dtype)
 
 
-def check_inexact(dtype: Any) -> None:
+def check_inexact(dtype: np.dtype) -> None:
     if dtype.kind not in "fc":
         raise TypeError(f"expected a floating-point or complex dtype, got {np.dtype(dtype)}")
 
 
-def check_ordered(x: Any) -> None:
+def check_ordered(x: np.ndarray) -> None:
     if x.dtype.kind == "c":
         raise TypeError("complex numbers have no order")
 
 
-def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+def total(
+    x: np.ndarray,
+    dim: tuple[int, ...] | None = None,
+    keepdim: bool = False,
+    dtype: np.dtype | None = None,
+) -> Any:
     over = None if dim is None else axes.reduced(x.ndim, dim)
     if dtype is not None or x.dtype.kind not in "fc":
         dtype = accumulator(x, dtype)
@@ -51,7 +56,7 @@ def total(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> 
     return sums.reshape((axes.kept_shape if keepdim else axes.dropped_shape)(x.shape, dim))
 
 
-def _large_total(x: Any, over: tuple[int, ...]) -> Any:
+def _large_total(x: np.ndarray, over: tuple[int, ...]) -> Any:
     """NumPy adds pairwise only along the axis that is last in memory, and elsewhere in a row."""
     length = axes.count(x.shape, over)
     if x.flags.c_contiguous and over[-1] - over[0] == len(over) - 1:
@@ -61,7 +66,7 @@ def _large_total(x: Any, over: tuple[int, ...]) -> Any:
     return np.add.reduce(x, over, np.promote_types(x.dtype, np.float64)).astype(x.dtype)
 
 
-def _middle_total(x: Any) -> Any:
+def _middle_total(x: np.ndarray) -> Any:
     before, length, after = x.shape
     if after == 1 and length > _SHORT_ROW:
         return np.add.reduce(x, 1)
@@ -75,7 +80,12 @@ def _middle_total(x: Any) -> Any:
     return _middle_total(folded)
 
 
-def mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+def mean(
+    x: np.ndarray,
+    dim: tuple[int, ...] | None = None,
+    keepdim: bool = False,
+    dtype: np.dtype | None = None,
+) -> Any:
     x = x if dtype is None else cast(x, np.dtype(dtype))
     check_inexact(x.dtype)
     if x.itemsize == 2:
@@ -84,12 +94,17 @@ def mean(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> A
     return total(x, dim, keepdim) / count if count else total(x, dim, keepdim) * math.nan
 
 
-def product(x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+def product(
+    x: np.ndarray,
+    dim: tuple[int, ...] | None = None,
+    keepdim: bool = False,
+    dtype: np.dtype | None = None,
+) -> Any:
     dtype = accumulator(x, dtype)
     return cast(x, dtype).prod(axes.reduced(x.ndim, dim), dtype, keepdims=keepdim)
 
 
-def truth(ufunc: Any, x: Any, dim: Any, keepdim: bool) -> Any:
+def truth(ufunc: np.ufunc, x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     """`all` or `any`. As in PyTorch, an empty `dim` reduces nothing here, and uint8 stays uint8."""
     over = () if dim == () else axes.reduced(x.ndim, dim)
     found = ufunc.reduce(x if x.dtype.kind == "b" else x != 0, over, keepdims=keepdim)

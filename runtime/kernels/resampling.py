@@ -13,7 +13,7 @@ from runtime.kernels import buffers, layouts
 
 
 def resample(
-    x: Any,
+    x: np.ndarray,
     dim: int,
     source: int,
     target: int,
@@ -45,7 +45,7 @@ def resample(
     return result
 
 
-def _gather(x: Any, dim: int, indices: Any) -> Any:
+def _gather(x: np.ndarray, dim: int, indices: np.ndarray) -> Any:
     order = layouts.axis_order(x)
     shape = tuple(len(indices) if axis == dim else x.shape[axis] for axis in order)
     result = x.transpose(order).take(
@@ -69,7 +69,7 @@ def _matrix(
     step: float,
     align_corners: bool,
     antialias: bool,
-    dtype: Any,
+    dtype: np.dtype,
 ) -> Any:
     from scipy.sparse import csr_array
 
@@ -100,7 +100,7 @@ def _matrix(
     return csr_array((weights[used].astype(dtype), (rows, columns)), shape=(target, source))
 
 
-def _filter(mode: str, distance: Any, a: float) -> Any:
+def _filter(mode: str, distance: np.ndarray, a: float) -> Any:
     """The triangle, or Keys's cubic with slope `a` at distance 1."""
     if mode == "linear":
         return np.maximum(1 - distance, 0)

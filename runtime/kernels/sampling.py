@@ -1,6 +1,9 @@
 """Random arrays. Each function takes a `np.random.Generator` last."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +13,12 @@ from runtime.kernels.factories import check_size
 Shape = tuple[int, ...]
 
 
-def _require(holds: Any, message: str) -> None:
+def _require(holds: np.ndarray | bool, message: str) -> None:
     if not holds:
         raise ValueError(message)
 
 
-def _draw(method: Any, size: Shape, dtype: Any) -> Any:
+def _draw(method: Callable[..., Any], size: Shape, dtype: np.dtype) -> Any:
     """In the nearest real dtype that NumPy draws, with a last axis for the parts of a complex."""
     check_size(size)
     if dtype.kind not in "fc":
@@ -24,11 +27,11 @@ def _draw(method: Any, size: Shape, dtype: Any) -> Any:
     return method((*size, 2) if dtype.kind == "c" else size, real)
 
 
-def _as(values: Any, dtype: Any) -> Any:
+def _as(values: np.ndarray, dtype: np.dtype) -> Any:
     return values.view(dtype)[..., 0] if dtype.kind == "c" else values.astype(dtype, copy=False)
 
 
-def uniform(low: float, high: float, size: Shape, dtype: Any, rng: Any) -> Any:
+def uniform(low: float, high: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
     values = _draw(rng.random, size, dtype)
     if (low, high) == (0, 1) and dtype.itemsize > 2:
         return _as(values, dtype)
@@ -42,7 +45,7 @@ def uniform(low: float, high: float, size: Shape, dtype: Any, rng: Any) -> Any:
     return _as(np.minimum(values, top, out=values), dtype)
 
 
-def normal(mean: float, std: float, size: Shape, dtype: Any, rng: Any) -> Any:
+def normal(mean: float, std: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
     _require(std >= 0, f"the standard deviation cannot be {std}")
     values = _draw(rng.standard_normal, size, dtype)
     scale = std * math.sqrt(0.5) if dtype.kind == "c" else std
@@ -54,35 +57,39 @@ def normal(mean: float, std: float, size: Shape, dtype: Any, rng: Any) -> Any:
     return values
 
 
-def noise(std: Any, size: Shape, rng: Any) -> Any:
+def noise(std: Any, size: Shape, rng: np.random.Generator) -> Any:
     """Standard normal values for these deviations to scale."""
     _require((std >= 0).all(), "a standard deviation is negative or NaN")
     return normal(0, 1, size, std.dtype, rng)
 
 
-def exponential(rate: float, size: Shape, dtype: Any, rng: Any) -> Any:
+def exponential(rate: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
     _require(rate > 0, f"the rate must be positive, not {rate}")
     return _as(_draw(rng.standard_exponential, size, _real(dtype)) / rate, dtype)
 
 
-def cauchy(median: float, scale: float, size: Shape, dtype: Any, rng: Any) -> Any:
+def cauchy(
+    median: float, scale: float, size: Shape, dtype: np.dtype, rng: np.random.Generator
+) -> Any:
     _require(scale > 0, f"the scale must be positive, not {scale}")
     with np.errstate(over="ignore"):
         return np.asarray(median + scale * rng.standard_cauchy(size), _real(dtype))
 
 
-def geometric(p: float, size: Shape, dtype: Any, rng: Any) -> Any:
+def geometric(p: float, size: Shape, dtype: np.dtype, rng: np.random.Generator) -> Any:
     _require(0 < p <= 1, f"the probability must be in (0, 1], not {p}")
     return rng.geometric(p, size).astype(dtype)
 
 
-def _real(dtype: Any) -> Any:
+def _real(dtype: np.dtype) -> Any:
     if dtype.kind != "f":
         raise TypeError(f"this distribution needs a real floating-point dtype, not {dtype}")
     return dtype
 
 
-def integers(low: int, high: int | None, size: Shape, dtype: Any, rng: Any) -> Any:
+def integers(
+    low: int, high: int | None, size: Shape, dtype: np.dtype, rng: np.random.Generator
+) -> Any:
     check_size(size)
     if dtype.kind in "fc":
         most = 2 ** (np.finfo(dtype).nmant + 1)  # Beyond it, some integers are missing.
@@ -96,7 +103,7 @@ def integers(low: int, high: int | None, size: Shape, dtype: Any, rng: Any) -> A
     return rng.integers(low, high, size, wide).astype(dtype, copy=False)
 
 
-def permutation(count: int, dtype: Any, rng: Any) -> Any:
+def permutation(count: int, dtype: np.dtype, rng: np.random.Generator) -> Any:
     _require(count >= 0, f"n cannot be negative, got {count}")
     order = rng.permutation(count)
     with np.errstate(all="ignore"):
@@ -105,17 +112,17 @@ def permutation(count: int, dtype: Any, rng: Any) -> Any:
     return result
 
 
-def bernoulli(chances: Any, rng: Any) -> Any:
+def bernoulli(chances: Any, rng: np.random.Generator) -> Any:
     _require(((chances >= 0) & (chances <= 1)).all(), "a probability is outside [0, 1]")
     return (rng.random(chances.shape) < chances).astype(_real(chances.dtype))
 
 
-def poisson(rates: Any, rng: Any) -> Any:
+def poisson(rates: Any, rng: np.random.Generator) -> Any:
     _require((rates >= 0).all(), "a rate is negative or NaN")
     return np.asarray(rng.poisson(rates), _real(rates.dtype))
 
 
-def multinomial(weights: Any, count: int, replacement: bool, rng: Any) -> Any:
+def multinomial(weights: Any, count: int, replacement: bool, rng: np.random.Generator) -> Any:
     _real(weights.dtype)
     _require(weights.ndim in (1, 2), "the weights must be a vector or a matrix")
     _require(count > 0, f"num_samples must be positive, not {count}")

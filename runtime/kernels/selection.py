@@ -30,7 +30,7 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     return bits.view(dtype)
 
 
-def masked_fill(x: Any, mask: Any, value: Any) -> Any:
+def masked_fill(x: Any, mask: Any, value: float) -> Any:
     if type(value) is complex and x.dtype.kind != "c":
         raise TypeError(f"a {x.dtype} tensor cannot hold {value}")
     try:
@@ -41,7 +41,7 @@ def masked_fill(x: Any, mask: Any, value: Any) -> Any:
     return where(mask, filler, x)
 
 
-def clamp(x: Any, low: Any, high: Any) -> Any:
+def clamp(x: Any, low: float | None, high: float | None) -> Any:
     if low is None and high is None:
         raise ValueError("at least one of min and max is needed")
     reduction.check_ordered(x)
@@ -49,7 +49,7 @@ def clamp(x: Any, low: Any, high: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def isclose(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> Any:
+def isclose(x: np.ndarray, y: np.ndarray, rtol: float, atol: float, equal_nan: bool) -> Any:
     if rtol < 0 or atol < 0:
         raise ValueError(f"tolerances cannot be negative, got rtol={rtol} and atol={atol}")
     if np.result_type(x, y).kind not in "fc":

@@ -8,7 +8,7 @@ from runtime.kernels import layouts, summation
 
 
 @np.errstate(all="ignore")
-def softmax(x: Any, dim: int) -> Any:
+def softmax(x: np.ndarray, dim: int) -> Any:
     axis = _axis(x, dim)
     if x.ndim == 0 or x.size == 0:
         return np.exp(x - x)
@@ -19,7 +19,7 @@ def softmax(x: Any, dim: int) -> Any:
 
 
 @np.errstate(all="ignore")
-def log_softmax(x: Any, dim: int) -> Any:
+def log_softmax(x: np.ndarray, dim: int) -> Any:
     axis = _axis(x, dim)
     if x.ndim == 0 or x.size == 0:
         return x - x
@@ -32,7 +32,7 @@ def log_softmax(x: Any, dim: int) -> Any:
     return result
 
 
-def softmax_backward(grad: Any, result: Any, dim: int) -> Any:
+def softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> Any:
     """The slope of a dominant share cancels. The slopes add up to 0, so a second step finds it."""
     if result.ndim == 0:
         return result * (grad - grad * result)
@@ -43,7 +43,7 @@ def softmax_backward(grad: Any, result: Any, dim: int) -> Any:
     return out
 
 
-def log_softmax_backward(grad: Any, result: Any, dim: int) -> Any:
+def log_softmax_backward(grad: np.ndarray, result: np.ndarray, dim: int) -> Any:
     if result.ndim == 0:
         return grad - np.exp(result) * grad
     axes = (dim % result.ndim,)
@@ -54,7 +54,7 @@ def log_softmax_backward(grad: Any, result: Any, dim: int) -> Any:
     return np.subtract(out, shares, out)
 
 
-def _axis(x: Any, dim: int) -> int:
+def _axis(x: np.ndarray, dim: int) -> int:
     if x.dtype.kind != "f":
         raise TypeError(f"expected floating-point numbers, got {x.dtype}")
     rank = max(x.ndim, 1)

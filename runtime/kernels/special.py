@@ -29,7 +29,7 @@ def erf(x: Any) -> Any:
     return value.clip(-1, 1, out=value)
 
 
-def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+def _polynomial(coefficients: tuple[float, ...], x: np.ndarray) -> Any:
     value = x * coefficients[0]
     for coefficient in coefficients[1:-1]:
         value += coefficient
@@ -39,7 +39,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def erfcx_ratio(x: Any, order: int) -> Any:
+def erfcx_ratio(x: np.ndarray, order: int) -> Any:
     """r(n), the nth derivative of erfcx over the one before. It obeys r(n + 1) = 2x + 2n / r(n).
 
     For large x that recurrence cancels going up, and so converges coming down.
@@ -58,5 +58,5 @@ def erfcx_ratio(x: Any, order: int) -> Any:
     return ratio.astype(x.dtype)
 
 
-def bessel_i(x: Any, order: int) -> Any:
+def bessel_i(x: np.ndarray, order: int) -> Any:
     return sp.iv(abs(order), np.asarray(x, np.float64)).astype(x.dtype)

@@ -6,6 +6,7 @@ array. Every doubt, such as a debugger holding a frame, raises a count and so er
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from sys import getrefcount
 from typing import Any
 
@@ -71,7 +72,7 @@ def fresh_each(values: Any, count: int | None = None) -> list[Any]:
     return [fresh(values.pop()) for _ in range(len(values))]
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: object) -> Any:
     """A private copy, and a NumPy scalar where there are no axes."""
     if type(value) is np.ndarray and value.ndim:
         return buffers.copy(value) if value.flags.c_contiguous else value.copy(order="K")

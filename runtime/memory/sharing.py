@@ -19,7 +19,7 @@ from runtime.memory.snapshots import snapshot
 shared: dict[int, weakref.ref[Any]] = {}  # The buffers, by id.
 
 
-def share(array: Any, may_be_saved: bool) -> Any:
+def share(array: np.ndarray, may_be_saved: bool) -> Any:
     """A view of `array` for the other side to keep."""
     root = root_of(array)
     key = id(root)
@@ -30,7 +30,7 @@ def share(array: Any, may_be_saved: bool) -> Any:
     return array.view()
 
 
-def is_shared(array: Any) -> bool:
+def is_shared(array: np.ndarray) -> bool:
     return id(array if array.base is None else root_of(array)) in shared
 
 
@@ -42,7 +42,7 @@ def protected(saved: Any) -> Any:
     return saved
 
 
-def _protected(value: Any) -> Any:
+def _protected(value: object) -> Any:
     if type(value) is list:
         return protected(value)
     return snapshot(value) if type(value) is np.ndarray and is_shared(value) else value

@@ -17,7 +17,7 @@ _CHUNK = 1 << 16
 _snapshots: dict[Any, weakref.ref[Any]] = {}
 
 
-def snapshot(array: Any) -> Any:
+def snapshot(array: np.ndarray) -> Any:
     """A copy of `array`: the one made before, for as long as the contents stay the same."""
     if array.nbytes <= 512:  # Looking would cost more than the copy.
         return array.copy("K")
@@ -38,7 +38,7 @@ def kept(array: Any) -> Any:
     return array.copy("K") if array.size < blocks.LARGE else blocks.apply_ufunc(np.positive, array)
 
 
-def _same_bits(first: Any, second: Any) -> bool:
+def _same_bits(first: np.ndarray, second: Any) -> bool:
     """Unlike `==`, this takes NaN for NaN and tells the zeros apart."""
     if first.size <= _CHUNK // 16:
         return bool(first.tobytes() == second.tobytes())

@@ -29,7 +29,7 @@ _MOST_SLACK = 16  # How many times its own size a copy may take, to keep its gap
 promises: dict[int, tuple[Strides, weakref.ref[Any]]] = {}  # By the id of the array.
 
 
-def strides_of(array: Any) -> Strides:
+def strides_of(array: np.ndarray) -> Strides:
     """Those that the array is promised."""
     found = promises.get(id(array))
     return array.strides if found is None else found[0]
@@ -44,7 +44,7 @@ def agree(shape: Shape, first: Strides, second: Strides) -> bool:
     )
 
 
-def promise(array: Any, strides: Strides) -> None:
+def promise(array: np.ndarray, strides: Strides) -> None:
     """Have `array`, whose memory nothing else shares, pass for one with these strides."""
     key = id(array)
     if agree(array.shape, array.strides, strides):
@@ -53,7 +53,7 @@ def promise(array: Any, strides: Strides) -> None:
         promises[key] = strides, weakref.ref(array, functools.partial(promises.pop, key))
 
 
-def settled(array: Any) -> Any:
+def settled(array: np.ndarray) -> Any:
     """`array`, or a copy of it that has the strides which it was promised."""
     found = promises.get(id(array))
     return array if found is None else copy_with(array, found[0])
@@ -185,7 +185,7 @@ def by_rule(rule: str, shape: Shape, itemsize: int, *operands: Geometry) -> Stri
     return dense(shape, RULES[rule](shape, operands), itemsize)
 
 
-def lay_out(rule: str, result: Any, *operands: Any) -> None:
+def lay_out(rule: str, result: np.ndarray, *operands: Any) -> None:
     """Promise a kernel's new result, which has two axes or more, the strides that `rule` gives."""
     if result.flags.c_contiguous and rule != "columns":
         for operand in operands:

@@ -45,7 +45,7 @@ if hasattr(os, "register_at_fork"):
 class _Log:
     """The writes to one buffer."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: np.ndarray) -> None:
         self.version = 0
         self.whole = 0  # The stamp of the last write to all of it.
         self.cells: Any = None  # A stamp for each element, after a write to a part.
@@ -70,7 +70,7 @@ class _Log:
             now = _bytes_of(self.root())
             self.contents = now.copy() if zlib.crc32(now) == self.contents else None
 
-    def is_as_sealed(self, array: Any) -> bool:
+    def is_as_sealed(self, array: np.ndarray) -> bool:
         self.open_seal()
         if self.contents is None:
             return False
@@ -80,7 +80,7 @@ class _Log:
         then = np.ndarray(array.shape, array.dtype, self.contents, offset, array.strides)
         return bool(then.tobytes() == array.tobytes())
 
-    def cells_of(self, array: Any) -> Any:
+    def cells_of(self, array: np.ndarray) -> Any:
         """The stamps under `array`, with one more axis for the parts of a complex number.
 
         It is None if the array's elements are out of step with the buffer's.
@@ -99,11 +99,11 @@ class _Log:
         return np.ndarray(shape, np.int64, self.cells, offset * scale, (*strides, 8))
 
 
-def _log_of(root: Any) -> _Log:
+def _log_of(root: np.ndarray) -> _Log:
     return _logs.get(id(root)) or _logs.setdefault(id(root), _Log(root))
 
 
-def _bytes_of(root: Any) -> Any:
+def _bytes_of(root: np.ndarray) -> Any:
     return root.ravel("K").view(np.uint8)
 
 
@@ -132,7 +132,7 @@ def in_memory(tensor: Tensor) -> Any:
     return cell
 
 
-def seal(root: Any) -> None:
+def seal(root: np.ndarray) -> None:
     """Note what a buffer holds, since from now on it may be written to without a word."""
     global latest
     log = _log_of(root)
@@ -141,7 +141,7 @@ def seal(root: Any) -> None:
         latest = log.sealed = tick()
 
 
-def note_write(array: Any, key: Any = None) -> None:
+def note_write(array: np.ndarray, key: object = None) -> None:
     """Log that `array`, or `array[key]`, is about to be overwritten."""
     global latest
     if not array.size:
@@ -191,7 +191,7 @@ def unwritten(values: tuple[Any, ...], stamp: int) -> bool:
     return True
 
 
-def overwritten_since(array: Any, stamp: int) -> str | None:
+def overwritten_since(array: np.ndarray, stamp: int) -> str | None:
     """What happened in words, if any element of `array` was written after `stamp`."""
     log = _logs.get(id(root_of(array)))
     if log is None or not array.size:
@@ -205,7 +205,7 @@ def overwritten_since(array: Any, stamp: int) -> str | None:
     return None
 
 
-def _is_logged(log: _Log, array: Any, stamp: int) -> bool:
+def _is_logged(log: _Log, array: np.ndarray, stamp: int) -> bool:
     if not log.recent or log.recent[-1] < stamp:
         return False
     cells = log.cells_of(array) if log.whole < stamp and type(array) is np.ndarray else None

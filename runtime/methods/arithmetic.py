@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from runtime.dtypes import NUMBERS
-from runtime.operators.arguments import as_scalar
+from runtime.operators.arguments import Wrapped, as_scalar
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor
 
+Operand = Tensor | Wrapped | np.ndarray | np.generic | complex | Symbolic
 Binary = Callable[[Any, Any], "Tensor"]
 
 _SCALARS = (int, float, complex, np.number, np.bool_, Symbolic)
@@ -21,7 +22,7 @@ _OPERANDS = (Tensor, np.ndarray, *_SCALARS)
 def _late(name: str) -> Binary:
     """An operator as a global of this module, which is quicker to reach than through `ops`."""
 
-    def first_call(self: Any, other: Any) -> Any:
+    def first_call(self: Tensor, other: Operand) -> Any:
         function = globals()[name] = getattr(ops, name)
         return function(self, other)
 
@@ -35,7 +36,7 @@ div_scalar, div_tensor = _late("div_scalar"), _late("div_tensor")
 pow_scalar = _late("pow_scalar")
 
 
-def _is_operand(value: Any) -> bool:
+def _is_operand(value: object) -> bool:
     return isinstance(value, _OPERANDS) or hasattr(type(value), "__gradsmith_tensor__")
 
 
@@ -56,7 +57,7 @@ def _reflected(name: str) -> Binary:
 def _comparison(name: str) -> Binary:
     with_scalar, with_tensor = f"{name}_scalar", f"{name}_tensor"
 
-    def compare(self: Any, other: Any) -> Any:
+    def compare(self: Tensor, other: Operand) -> Any:
         if type(other) in NUMBERS:
             return getattr(ops, with_scalar)(self, other)
         return _general(with_tensor, self, other)
@@ -65,52 +66,52 @@ def _comparison(name: str) -> Binary:
 
 
 class Arithmetic:
-    def __add__(self: Any, other: Any) -> Tensor:
+    def __add__(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return add_scalar(self, other)
         if isinstance(other, Tensor):
             return add_tensor(self, other)
         return _general("add", self, other)
 
-    def __sub__(self: Any, other: Any) -> Tensor:
+    def __sub__(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return sub_scalar(self, other)
         if isinstance(other, Tensor):
             return sub_tensor(self, other)
         return _general("sub", self, other)
 
-    def __mul__(self: Any, other: Any) -> Tensor:
+    def __mul__(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return mul_scalar(self, other)
         if isinstance(other, Tensor):
             return mul_tensor(self, other)
         return _general("mul", self, other)
 
-    def __truediv__(self: Any, other: Any) -> Tensor:
+    def __truediv__(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return div_scalar(self, other)
         if isinstance(other, Tensor):
             return div_tensor(self, other)
         return _general("div", self, other)
 
-    def __pow__(self: Any, other: Any) -> Tensor:
+    def __pow__(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return pow_scalar(self, other)
         return _general("pow", self, other)
 
-    def __matmul__(self: Any, other: Any) -> Tensor:
+    def __matmul__(self: Tensor, other: Operand) -> Tensor:
         if isinstance(other, Tensor):
             return ops.matmul(self, other)
         return _general("matmul", self, other)
 
-    def __rsub__(self: Any, other: Any) -> Tensor:
+    def __rsub__(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return ops.rsub_scalar(self, other)
         if isinstance(other, _SCALARS):
             return ops.rsub_scalar(self, as_scalar(other))
         return _general("sub", other, self)
 
-    def __rtruediv__(self: Any, other: Any) -> Tensor:
+    def __rtruediv__(self: Tensor, other: Operand) -> Tensor:
         if type(other) in NUMBERS:
             return ops._rdiv_scalar(self, other)
         if isinstance(other, _SCALARS):
@@ -156,19 +157,19 @@ class Arithmetic:
     __ne__: Any = _comparison("ne")
     __hash__ = object.__hash__
 
-    def __neg__(self: Any) -> Tensor:
+    def __neg__(self: Tensor) -> Tensor:
         return ops.neg(self)
 
-    def __pos__(self: Any) -> Tensor:
+    def __pos__(self: Tensor) -> Tensor:
         return ops.positive(self)
 
-    def __abs__(self: Any) -> Tensor:
+    def __abs__(self: Tensor) -> Tensor:
         return ops.abs(self)
 
-    def __invert__(self: Any) -> Tensor:
+    def __invert__(self: Tensor) -> Tensor:
         return ops.bitwise_not(self)
 
-    def __contains__(self: Any, element: Any) -> bool:
+    def __contains__(self: Tensor, element: object) -> bool:
         if not _is_operand(element):
             raise TypeError(f"`in` needs a Tensor or a number, got {type(element).__name__}")
         return bool(ops.any(self == element))

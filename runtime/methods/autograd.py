@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
+
 from runtime.autograd.backward import backward
 from runtime.dispatch import boxes, views
 from runtime.errors import BadType, BadValue, describe
@@ -24,7 +26,7 @@ def _edge_for(tensor: Tensor, call: str) -> Any:
     return observed(tensor._edge, call)
 
 
-def _require_differentiable(dtype: Any) -> None:
+def _require_differentiable(dtype: np.dtype) -> None:
     if dtype.kind not in "fc":
         raise BadType(f"only floating-point and complex tensors can require grad, got {dtype}")
 
@@ -36,11 +38,11 @@ def _fit_leaf(tensor: Tensor) -> None:
 
 class Autograd:
     @property
-    def requires_grad(self: Any) -> bool:
+    def requires_grad(self: Tensor) -> bool:
         return self._edge is not None
 
     @requires_grad.setter
-    def requires_grad(self: Any, requires_grad: bool) -> None:
+    def requires_grad(self: Tensor, requires_grad: bool) -> None:
         self.requires_grad_(requires_grad)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -66,14 +68,14 @@ class Autograd:
         return self
 
     @property
-    def grad(self: Any) -> Any:
+    def grad(self: Tensor) -> Any:
         """The sum of the gradients that `backward` has left here, or None."""
         if mode.interceptor is not None:
             note_unseen(None, "reading .grad")
         return self._grad
 
     @grad.setter
-    def grad(self: Any, grad: Tensor | None) -> None:
+    def grad(self: Tensor, grad: Tensor | None) -> None:
         if mode.interceptor is not None:
             note_unseen(None, "assigning to .grad")
         if grad is not None:
@@ -87,25 +89,25 @@ class Autograd:
         self._grad = grad
 
     @grad.deleter
-    def grad(self: Any) -> None:
+    def grad(self: Tensor) -> None:
         self._grad = None
 
     @property
-    def grad_fn(self: Any) -> Node | None:
+    def grad_fn(self: Tensor) -> Node | None:
         """The node that computed this tensor. A leaf has none."""
         return None if self.is_leaf else producer(self._edge)[0].shown()
 
     @property
-    def is_leaf(self: Any) -> bool:
+    def is_leaf(self: Tensor) -> bool:
         return self._edge is None or type(self._edge) is AccumulateGrad
 
     @property
-    def output_nr(self: Any) -> int:
+    def output_nr(self: Tensor) -> int:
         """Which of `grad_fn`'s differentiable outputs this is."""
         return producer(self._edge)[1]
 
     def backward(
-        self: Any,
+        self: Tensor,
         gradient: Tensor | None = None,
         retain_graph: bool | None = None,
         create_graph: bool = False,
@@ -114,7 +116,7 @@ class Autograd:
         """Add this tensor's gradient to the `.grad` of every leaf, or of `inputs` alone."""
         backward(self, gradient, retain_graph, create_graph, inputs)
 
-    def detach(self: Any) -> Tensor:
+    def detach(self: Tensor) -> Tensor:
         """A tensor that shares this one's memory, outside any graph."""
         escapes.note(self)
         box = self._box
@@ -135,12 +137,12 @@ class Autograd:
         return self
 
     @property
-    def data(self: Any) -> Tensor:
+    def data(self: Tensor) -> Tensor:
         """`detach()`. Assigning to it gives this tensor other values and keeps its history."""
         return self.detach()
 
     @data.setter
-    def data(self: Any, value: Tensor) -> None:
+    def data(self: Tensor, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise BadType(f".data must be a Tensor, got {describe(value)}")
         note_unseen(None, "assigning to .data")
@@ -161,7 +163,7 @@ class Autograd:
         if self._leaf is not None:
             _fit_leaf(self)
 
-    def retain_grad(self: Any) -> None:
+    def retain_grad(self: Tensor) -> None:
         """Have `backward` fill in `.grad`, although this is not a leaf."""
         edge = _edge_for(self, "retain_grad")
         if not self.is_leaf:
@@ -169,15 +171,15 @@ class Autograd:
             edge.extend().retained = weakref.ref(self)
 
     @property
-    def retains_grad(self: Any) -> bool:
+    def retains_grad(self: Tensor) -> bool:
         return self._retains_grad
 
-    def register_hook(self: Any, hook: Callable[[Tensor], Any]) -> RemovableHandle:
+    def register_hook(self: Tensor, hook: Callable[[Tensor], Any]) -> RemovableHandle:
         """Call `hook(grad)` on each gradient of this tensor. It may return another to use."""
         return _edge_for(self, "register_hook").extend().add("gradient", hook)
 
     def register_post_accumulate_grad_hook(
-        self: Any, hook: Callable[[Tensor], None]
+        self: Tensor, hook: Callable[[Tensor], None]
     ) -> RemovableHandle:
         """Call `hook(self)` each time that this leaf's `.grad` has been updated."""
         edge = _edge_for(self, "register_post_accumulate_grad_hook")
@@ -186,13 +188,13 @@ class Autograd:
         return edge.extend().add("accumulated", hook)
 
     @property
-    def _version(self: Any) -> int:
+    def _version(self: Tensor) -> int:
         """How many in-place writes this tensor's memory has had."""
         box = self._box
         return sum(map(write_log.version, [self._array] if box is None else box.arrays()))
 
     @property
-    def _base(self: Any) -> Tensor | None:
+    def _base(self: Tensor) -> Tensor | None:
         """The tensor that this one is a view of."""
         view = self._view
         return None if view is None or view.cut == "detach" else view.base

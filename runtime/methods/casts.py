@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runtime.devices import CONTIGUOUS_FORMAT, CPU, Device, check_device, check_memory_format
 from runtime.dtypes import scalar_type
@@ -18,7 +19,7 @@ from runtime.tensor import Tensor
 def _cast_to(name: str) -> Callable[[Any], Tensor]:
     dtype = np.dtype(name)
 
-    def cast(self: Any) -> Tensor:
+    def cast(self: Tensor) -> Tensor:
         return self if self._payload.dtype == dtype else ops._cast(self, dtype)
 
     cast.__doc__ = f"This tensor as {name}."
@@ -34,22 +35,24 @@ class Casts:
     def device(self) -> Device:
         return CPU
 
-    def cpu(self: Any) -> Tensor:
+    def cpu(self: Tensor) -> Tensor:
         return self
 
-    def cuda(self: Any, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
+    def cuda(
+        self: Tensor, device: Device | str | int | None = None, non_blocking: builtins.bool = False
+    ) -> Tensor:
         """Raises, since there is only the CPU."""
         return self.to("cuda")
 
-    def resolve_conj(self: Any) -> Tensor:
+    def resolve_conj(self: Tensor) -> Tensor:
         """This tensor, since a conjugate is always computed at once."""
         return self
 
     def to(
-        self: Any,
+        self: Tensor,
         *targets: Any,
-        dtype: Any = None,
-        device: Any = None,
+        dtype: DTypeLike | None = None,
+        device: Device | str | int | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
         memory_format: str | None = None,
@@ -70,12 +73,12 @@ class Casts:
             return self.clone(memory_format=memory_format)
         return self.contiguous() if memory_format == CONTIGUOUS_FORMAT else self
 
-    def type_as(self: Any, other: Tensor) -> Tensor:
+    def type_as(self: Tensor, other: Tensor) -> Tensor:
         if not isinstance(other, Tensor):
             raise BadType(f"type_as: expected a Tensor, got {describe(other)}")
         return self.to(other)
 
-    def type(self: Any, dtype: Any) -> Tensor:
+    def type(self: Tensor, dtype: DTypeLike) -> Tensor:
         """This tensor with a dtype, or with that of a constructor such as `FloatTensor`."""
         return self.to(dtype=getattr(dtype, "makes", dtype))
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runtime import dtypes
-from runtime.devices import check_device
+from runtime.devices import Device, check_device
 from runtime.memory import write_log
 from runtime.methods import creation
 from runtime.methods.values import note_unseen, values_of
@@ -36,7 +38,9 @@ def _attributes(tensor: Tensor) -> dict[str, Any]:
 
 
 class Construction:
-    def __init__(self: Any, *sizes_or_data: Any, device: Any = None) -> None:
+    def __init__(
+        self: Tensor, *sizes_or_data: object, device: Device | str | int | None = None
+    ) -> None:
         check_device(device)
         given = sizes_or_data[0] if len(sizes_or_data) == 1 else None
         dtype = given.dtype if isinstance(given, Tensor) else dtypes.default_dtype()
@@ -52,19 +56,23 @@ class Construction:
     new_full = creation.factory("new_full")
 
     def new_tensor(
-        self: Any, data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+        self: Tensor,
+        data: object,
+        dtype: DTypeLike | None = None,
+        device: Device | str | int | None = None,
+        requires_grad: bool = False,
     ) -> Tensor:
         """`tensor(data)`, by default with this tensor's dtype."""
         return creation.tensor(data, self.dtype if dtype is None else dtype, device, requires_grad)
 
-    def new(self: Any, *sizes_or_data: Any) -> Tensor:
+    def new(self: Tensor, *sizes_or_data: Any) -> Tensor:
         return creation.from_sizes_or_data(sizes_or_data, self.dtype)
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         array = _array(self, "pickling")
         return restore, (type(self), array, self.requires_grad), _attributes(self) or None
 
-    def __copy__(self: Any) -> Any:
+    def __copy__(self: Tensor) -> Any:
         """It shares this tensor's memory. A copy of a leaf is a new leaf, and any other a view."""
         if self.is_leaf and self._box is None:
             twin = restore(type(self), _array(self, "copying"), self.requires_grad)
@@ -73,7 +81,7 @@ class Construction:
         vars(twin).update(_attributes(self))
         return twin
 
-    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Any:
         if not self.is_leaf:
             raise RuntimeError(
                 "only a leaf can be deep-copied, since a copy would have no graph. Use clone() to "

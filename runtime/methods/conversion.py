@@ -52,30 +52,32 @@ def _as_ndarray(tensor: Tensor, force: bool) -> Any:
 
 
 class Conversion:
-    def item(self: Any) -> Any:
+    def item(self: Tensor) -> Any:
         """The only element, as a Python number."""
         escapes.note(self)
         return _only_value(self, "item()")
 
-    def tolist(self: Any) -> Any:
+    def tolist(self: Tensor) -> Any:
         """The elements, as nested lists of Python numbers."""
         escapes.note(self)
         return values_of(self, "tolist()").tolist()
 
-    def numpy(self: Any, *, force: bool = False) -> np.ndarray[Any, Any]:
+    def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
         """An ndarray that shares this tensor's memory."""
         return sharing.share(_as_ndarray(self, force), may_be_saved=True)
 
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    def __array__(
+        self: Tensor, dtype: Any = None, copy: bool | None = None
+    ) -> np.ndarray[Any, Any]:
         return np.array(_as_ndarray(self, False) if copy else self.numpy(), dtype, copy=copy)
 
-    def __dlpack__(self: Any, **options: Any) -> Any:
+    def __dlpack__(self: Tensor, **options: Any) -> Any:
         return self.numpy().__dlpack__(**options)
 
-    def __dlpack_device__(self: Any) -> tuple[int, int]:
+    def __dlpack_device__(self: Tensor) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
 
-    def _constant(self: Any, purpose: str) -> Tensor:
+    def _constant(self: Tensor, purpose: str) -> Tensor:
         """A plain tensor of these values, for a place that takes no gradient."""
         escapes.note(self)
         if is_differentiated(self):
@@ -85,31 +87,31 @@ class Conversion:
             )
         return wrap(values_of(self, purpose))
 
-    def __float__(self: Any) -> float:
+    def __float__(self: Tensor) -> float:
         return float(_cut(self, "float()"))
 
-    def __complex__(self: Any) -> complex:
+    def __complex__(self: Tensor) -> complex:
         return complex(_cut(self, "complex()"))
 
-    def __int__(self: Any) -> int:
+    def __int__(self: Tensor) -> int:
         return int(_only_value(self, "int()"))
 
-    def __index__(self: Any) -> int:
+    def __index__(self: Tensor) -> int:
         if self._payload.dtype.kind not in "bui" or self.numel() != 1:
             raise BadType(f"only a tensor of one integer can be an index, got {describe(self)}")
         return int(_only_value(self, "an index"))
 
-    def __bool__(self: Any) -> bool:
+    def __bool__(self: Tensor) -> bool:
         values = values_of(self, "bool()")
         if values.size != 1:
             raise BadValue(f"the truth of {describe(self)} is ambiguous. Use any() or all().")
         return bool(values)
 
-    def is_nonzero(self: Any) -> bool:
+    def is_nonzero(self: Tensor) -> bool:
         return bool(self)
 
-    def __format__(self: Any, spec: str) -> str:
+    def __format__(self: Tensor, spec: str) -> str:
         return format(str(self) if self.ndim and not spec else _only_value(self, "format()"), spec)
 
-    def __repr__(self: Any) -> str:
+    def __repr__(self: Tensor) -> str:
         return printing.tensor_text(self)

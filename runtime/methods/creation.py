@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runtime import dtypes
-from runtime.devices import CONTIGUOUS_FORMAT, check_device, check_memory_format
+from runtime.devices import CONTIGUOUS_FORMAT, Device, check_device, check_memory_format
 from runtime.dispatch import layouts, writes
 from runtime.dtypes import NUMBERS, scalar_type
 from runtime.errors import BadType, BadValue, describe, explained
@@ -24,7 +25,12 @@ from runtime.tensor import Size, Tensor, wrap
 _SEQUENCES = (list, tuple, range)
 
 
-def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+def tensor(
+    data: Any,
+    dtype: DTypeLike | None = None,
+    device: Device | str | int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """A tensor with a copy of `data`. Tensors inside a list keep their graph."""
     check_device(device)
     if hasattr(type(data), "__gradsmith_tensor__"):
@@ -47,7 +53,7 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
     return result
 
 
-def _from_data(data: Any, dtype: Any) -> Tensor:
+def _from_data(data: Any, dtype: np.dtype | None) -> Tensor:
     if type(data) in NUMBERS:
         return wrap((dtypes.number_dtype(data) if dtype is None else dtype).type(data))
     if not isinstance(data, _SEQUENCES):
@@ -61,13 +67,13 @@ def _from_data(data: Any, dtype: Any) -> Tensor:
     return _stacked(data, dtype) if has_tensors else wrap(np.array(data, dtype))
 
 
-def _foreign(data: Any) -> Any:
+def _foreign(data: object) -> Any:
     if isinstance(data, str | bytes):
         raise TypeError(f"a tensor holds numbers, not {type(data).__name__}")
     return plain_array(data if isinstance(data, np.ndarray) else np.asarray(data))
 
 
-def _survey(items: Any, found: set[Any]) -> bool:
+def _survey(items: Sequence[Any], found: set[Any]) -> bool:
     """Add the dtypes in nested sequences to `found`, and tell whether there are tensors."""
     kinds = set(map(type, items))
     found.update(dtypes.number_dtype(kind()) for kind in kinds & NUMBERS)
@@ -85,7 +91,7 @@ def _survey(items: Any, found: set[Any]) -> bool:
     return has_tensors
 
 
-def _stacked(data: Any, dtype: Any) -> Tensor:
+def _stacked(data: Any, dtype: np.dtype) -> Tensor:
     if isinstance(data, _SEQUENCES) and data:
         return ops.stack([_stacked(item, dtype) for item in data])
     if hasattr(type(data), "__gradsmith_tensor__"):
@@ -95,7 +101,9 @@ def _stacked(data: Any, dtype: Any) -> Tensor:
     return _from_data(data, dtype)
 
 
-def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+def as_tensor(
+    data: Any, dtype: DTypeLike | None = None, device: Device | str | int | None = None
+) -> Tensor:
     """`data` as a tensor, sharing its memory and keeping its graph where it can."""
     if hasattr(type(data), "__gradsmith_tensor__"):
         data = data.__gradsmith_tensor__()
@@ -119,7 +127,7 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     return _on_memory_of(array, is_private)
 
 
-def _on_memory_of(array: Any, is_private: bool) -> Tensor:
+def _on_memory_of(array: np.ndarray, is_private: bool) -> Tensor:
     """`is_private` says that the caller keeps no way to the array, and so cannot write to it."""
     array = plain_array(array)
     return wrap(array.view() if is_private else sharing.share(array, may_be_saved=False))
@@ -134,7 +142,7 @@ def from_dlpack(array: Any) -> Tensor:
     return from_numpy(array if isinstance(array, np.ndarray) else np.from_dlpack(array))
 
 
-def from_sizes_or_data(arguments: tuple[Any, ...], dtype: Any) -> Tensor:
+def from_sizes_or_data(arguments: tuple[Any, ...], dtype: DTypeLike) -> Tensor:
     """What `Tensor(...)` and its typed kin make: ints are sizes, and anything else is data."""
     if len(arguments) != 1 or isinstance(arguments[0], int | np.integer):
         return ops.zeros(arguments or (0,), dtype=dtype)
@@ -156,7 +164,7 @@ def factory(name: str, like: bool = False) -> Callable[..., Tensor]:
 
     def create(
         *arguments: Any,
-        device: Any = None,
+        device: Device | str | int | None = None,
         requires_grad: bool = False,
         memory_format: str | None = None,
         out: Tensor | None = None,

@@ -40,7 +40,7 @@ def is_basic(key: tuple[object, ...]) -> bool:
     return True
 
 
-def _items(key: Any) -> tuple[Any, ...]:
+def _items(key: object) -> tuple[Any, ...]:
     if isinstance(key, tuple):
         return key
     nested = (list, tuple, slice, Tensor, np.ndarray, type(None), type(...))
@@ -72,7 +72,7 @@ def _index_tensor(item: Any) -> Tensor:
     return item.bool() if item._payload.dtype == np.uint8 else item
 
 
-def _converted(item: Any) -> Any:
+def _converted(item: object) -> Any:
     if item is None or item is ... or type(item) is int or isinstance(item, Symbolic):
         return item
     if type(item) is slice:
@@ -83,11 +83,11 @@ def _converted(item: Any) -> Any:
     return _index_tensor(item)
 
 
-def _is_tensor_index(item: Any) -> bool:
+def _is_tensor_index(item: object) -> bool:
     return isinstance(item, Tensor) and item.ndim > 0 and item._payload.dtype.kind in "bi"
 
 
-def _is_position(item: Any) -> bool:
+def _is_position(item: object) -> bool:
     return isinstance(item, Tensor) and not item.ndim and item._payload.dtype.kind != "b"
 
 
@@ -129,7 +129,7 @@ def _resolve(tensor: Tensor, key: tuple[Any, ...]) -> tuple[Tensor, list[Tensor 
 
 
 def _write(
-    name: str, target: Tensor, value: Any, indices: Any = None, accumulate: bool = False
+    name: str, target: Tensor, value: object, indices: Any = None, accumulate: bool = False
 ) -> None:
     try:
         overwrite(target, _as_value(value, target._payload.dtype), indices, accumulate)
@@ -138,7 +138,7 @@ def _write(
         raise explained(error, name, given) from None
 
 
-def _as_value(value: Any, dtype: Any) -> Tensor:
+def _as_value(value: object, dtype: np.dtype) -> Tensor:
     if isinstance(value, list | tuple):
         return creation.tensor(value, dtype)
     value = as_tensor(value)
@@ -154,7 +154,7 @@ def _as_value(value: Any, dtype: Any) -> Tensor:
 
 
 class Indexing:
-    def __getitem__(self: Any, key: Any) -> Tensor:
+    def __getitem__(self: Tensor, key: object) -> Tensor:
         if type(key) is int:
             return ops._slice(self, (key, ...))
         if type(key) is not tuple:
@@ -168,7 +168,7 @@ class Indexing:
             return picked(view, indices)
         return layouts.lay_out_picked(ops.index(view, indices), view, indices)
 
-    def __setitem__(self: Any, key: Any, value: Any) -> None:
+    def __setitem__(self: Tensor, key: object, value: object) -> None:
         if type(key) is int and isinstance(value, Tensor) and value._view is not None:
             if not mode.numpy and mode.interceptor is None:  # Rewritten code assigns by a call.
                 value = row_to_store(self, key, value, sys._getframe(1))
@@ -177,15 +177,15 @@ class Indexing:
         view, indices = (ops._slice(self, key), None) if is_basic(key) else _resolve(self, key)
         _write("assignment", view, value, indices)
 
-    def __iter__(self: Any) -> Iterator[Tensor]:
+    def __iter__(self: Tensor) -> Iterator[Tensor]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d tensor")
         return (ops._slice(self, (at, ...)) for at in range(len(self)))
 
-    def __reversed__(self: Any) -> Tensor:
+    def __reversed__(self: Tensor) -> Tensor:
         return ops.flip(self, (0,))
 
-    def where(self: Any, condition: Tensor, other: Any) -> Tensor:
+    def where(self: Tensor, condition: Tensor, other: Any) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
         return ops.where(condition, self, other)
 
@@ -197,7 +197,7 @@ class Indexing:
         _write("copy_", tensor, src)
         return self
 
-    def fill_(self, value: Any) -> Self:
+    def fill_(self, value: object) -> Self:
         """Set every element to a number or a 0-d tensor."""
         tensor: Any = self
         if isinstance(value, Tensor) and value.ndim:
@@ -216,7 +216,7 @@ class Indexing:
         _write("fill_diagonal_", tensor, fill_value, [ops.arange(min(tensor.shape))] * tensor.ndim)
         return self
 
-    def index_put_(self, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Self:
+    def index_put_(self, indices: Sequence[Any], values: object, accumulate: bool = False) -> Self:
         """`self[indices] = values`, or with `accumulate` a sum in which every duplicate counts."""
         tensor: Any = self
         if not isinstance(indices, list | tuple):

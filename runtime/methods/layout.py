@@ -49,42 +49,42 @@ def _reshaped_in_place(tensor: Any, name: str, *options: Any) -> Any:
 
 class Layout:
     @property
-    def T(self: Any) -> Tensor:
+    def T(self: Tensor) -> Tensor:
         """The view with all axes reversed."""
         return ops.T(self)
 
     @property
-    def mT(self: Any) -> Tensor:
+    def mT(self: Tensor) -> Tensor:
         """The view with the last two axes swapped."""
         return ops.mT(self)
 
     @property
-    def H(self: Any) -> Tensor:
+    def H(self: Tensor) -> Tensor:
         """The conjugate transpose of a matrix."""
         return ops.H(self)
 
     @property
-    def mH(self: Any) -> Tensor:
+    def mH(self: Tensor) -> Tensor:
         """The conjugate transpose of each matrix in a batch."""
         return ops.mH(self)
 
     @property
-    def real(self: Any) -> Tensor:
+    def real(self: Tensor) -> Tensor:
         return ops.real(self)
 
     @real.setter
-    def real(self: Any, value: Any) -> None:
+    def real(self: Tensor, value: object) -> None:
         ops.real(self)[...] = value
 
     @property
-    def imag(self: Any) -> Tensor:
+    def imag(self: Tensor) -> Tensor:
         return ops.imag(self)
 
     @imag.setter
-    def imag(self: Any, value: Any) -> None:
+    def imag(self: Tensor, value: object) -> None:
         ops.imag(self)[...] = value
 
-    def view(self: Any, *sizes: Any, size: Any = None) -> Tensor:
+    def view(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
         """The same memory in another shape. Unlike `reshape`, it is never a copy."""
         if size is None:
             size = sizes[0] if len(sizes) == 1 else sizes
@@ -98,32 +98,32 @@ class Layout:
             )
         return result
 
-    def view_as(self: Any, other: Tensor) -> Tensor:
+    def view_as(self: Tensor, other: Tensor) -> Tensor:
         return self.view(other.shape)
 
-    def clone(self: Any, *, memory_format: str | None = None) -> Tensor:
+    def clone(self: Tensor, *, memory_format: str | None = None) -> Tensor:
         """A copy whose axes lie in the same order. It stays in the graph."""
         check_memory_format(memory_format)
         copy = ops.clone(self)
         return copy if memory_format == CONTIGUOUS_FORMAT else layouts.lay_out("first", copy, self)
 
-    def split(self: Any, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    def split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
         """Consecutive views of one size, the last perhaps smaller, or of a list of sizes."""
         if isinstance(split_size, list | tuple) or getattr(split_size, "ndim", 0) > 0:
             return ops.split_with_sizes(self, split_size, dim)
         return ops.split_size(self, split_size, dim)
 
-    def is_contiguous(self: Any, memory_format: str | None = None) -> bool:
+    def is_contiguous(self: Tensor, memory_format: str | None = None) -> bool:
         check_memory_format(memory_format)
         layouts.note_choice(self)
         return layouts.lies_in(self, range(self.ndim))
 
-    def contiguous(self: Any, memory_format: str | None = None) -> Tensor:
+    def contiguous(self: Tensor, memory_format: str | None = None) -> Tensor:
         """This tensor if its elements lie in row-major order, and otherwise such a copy."""
         check_memory_format(memory_format)
         return layouts.packed(self, range(self.ndim))
 
-    def stride(self: Any, dim: int | None = None) -> Any:
+    def stride(self: Tensor, dim: int | None = None) -> Any:
         """The step along each axis, or along `dim`, in elements."""
         found, shape = layouts.geometry(self), self.shape
         if found is None or self.is_contiguous():
@@ -132,20 +132,20 @@ class Layout:
             steps = [step // self.element_size() for step in found[1]]
         return tuple(steps) if dim is None else steps[axis_of(dim, len(shape))]
 
-    def data_ptr(self: Any) -> int:
+    def data_ptr(self: Tensor) -> int:
         """The address of the first element."""
         return int(_memory_of(self).__array_interface__["data"][0])
 
-    def storage_offset(self: Any) -> int:
+    def storage_offset(self: Tensor) -> int:
         start = root_of(_memory_of(self)).__array_interface__["data"][0]
         return int(self.data_ptr() - start) // self.element_size()
 
     @property
-    def itemsize(self: Any) -> int:
+    def itemsize(self: Tensor) -> int:
         return self.element_size()
 
     @property
-    def nbytes(self: Any) -> int:
+    def nbytes(self: Tensor) -> int:
         return self.numel() * self.element_size()
 
     def squeeze_(self, dim: int | tuple[int, ...] | None = None) -> Self:

@@ -68,7 +68,7 @@ def tensor_text(tensor: Tensor) -> str:
     return text + ")"
 
 
-def _notes(tensor: Tensor, array: Any) -> list[str]:
+def _notes(tensor: Tensor, array: np.ndarray) -> list[str]:
     notes = []
     if not array.size and array.ndim != 1:
         notes.append(f"size={array.shape}")
@@ -82,7 +82,7 @@ def _notes(tensor: Tensor, array: Any) -> list[str]:
     return notes
 
 
-def _elements(array: Any) -> str:
+def _elements(array: np.ndarray) -> str:
     edge = _options.edgeitems
     cut = [array.size > _options.threshold and size > 2 * edge for size in array.shape]
     for axis in np.flatnonzero(cut):
@@ -91,7 +91,7 @@ def _elements(array: Any) -> str:
     return _nested(array.tolist(), cut, len(_OPENING), spell, width)
 
 
-def _nested(items: Any, cut: list[bool], indent: int, spell: Any, width: int) -> str:
+def _nested(items: Any, cut: list[bool], indent: int, spell: Callable[..., Any], width: int) -> str:
     if not cut:
         return spell(items)
     parts = [_nested(item, cut[1:], indent + 1, spell, width) for item in items]
@@ -103,7 +103,7 @@ def _nested(items: Any, cut: list[bool], indent: int, spell: Any, width: int) ->
     return "[" + ("," + "\n" * max(1, len(cut) - 1) + " " * (indent + 1)).join(parts) + "]"
 
 
-def _speller(array: Any) -> tuple[Callable[[Any], str], int]:
+def _speller(array: np.ndarray) -> tuple[Callable[[Any], str], int]:
     """One notation and one width for all the elements."""
     if array.dtype.kind == "c":
         (real, first), (imag, second) = _speller(array.real), _speller(array.imag)
@@ -121,7 +121,7 @@ def _speller(array: Any) -> tuple[Callable[[Any], str], int]:
     return lambda value: notation(value).rjust(width), width
 
 
-def _notation(sizes: Any) -> Callable[[float], str]:
+def _notation(sizes: np.ndarray) -> Callable[[float], str]:
     scientific = _options.sci_mode
     if scientific is None and sizes.size:
         low, high = float(sizes.min()), float(sizes.max())

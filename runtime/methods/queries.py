@@ -28,17 +28,17 @@ def _distinct(
 
 
 class Queries:
-    def equal(self: Any, other: Tensor) -> bool:
+    def equal(self: Tensor, other: Tensor) -> bool:
         """Whether the two have one shape and equal elements."""
         return self.shape == other.shape and bool(ops.all(ops.eq(self, other)))
 
     def allclose(
-        self: Any, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+        self: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
     ) -> bool:
         """Whether `isclose` holds everywhere."""
         return bool(ops.all(ops.isclose(self, other, rtol, atol, equal_nan)))
 
-    def nonzero(self: Any, *, as_tuple: bool = False, out: Tensor | None = None) -> Any:
+    def nonzero(self: Tensor, *, as_tuple: bool = False, out: Tensor | None = None) -> Any:
         """The indices of the elements that are not zero: a row for each, or a vector for each axis."""
         if not as_tuple:
             return ops.nonzero(self, out=out)
@@ -47,7 +47,7 @@ class Queries:
         return ops.unbind(ops.argwhere(ops.atleast_1d(self)), 1)
 
     def unique(
-        self: Any,
+        self: Tensor,
         sorted: bool = True,
         return_inverse: bool = False,
         return_counts: bool = False,
@@ -60,12 +60,15 @@ class Queries:
         return _distinct(self, False, return_inverse, return_counts, dim)
 
     def unique_consecutive(
-        self: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+        self: Tensor,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        dim: int | None = None,
     ) -> Any:
         """The first of each run of equal elements, or of equal slices along `dim`."""
         return _distinct(self, True, return_inverse, return_counts, dim)
 
-    def tensor_split(self: Any, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    def tensor_split(self: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
         """Exactly so many views of nearly one size, or the views between these positions."""
         if isinstance(indices_or_sections, Tensor | np.ndarray):
             indices_or_sections = indices_or_sections.tolist()

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 from runtime.errors import BadValue
 from runtime.generator import Generator
 from runtime.operators.registry import ops
+from runtime.tensor import Tensor
 
 
-def _refill(tensor: Any, draw: Any, *parameters: Any, generator: Generator | None) -> Any:
+def _refill(
+    tensor: Any, draw: Callable[..., Any], *parameters: Any, generator: Generator | None
+) -> Any:
     return tensor.copy_(draw(*parameters, tensor.shape, generator=generator, dtype=tensor.dtype))
 
 
@@ -24,7 +28,7 @@ class Sampling:
         return _refill(self, ops._normal, mean, std, generator=generator)
 
     def log_normal_(
-        self: Any, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+        self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
     ) -> Any:
         """With a logarithm that is normal with this mean and deviation."""
         logarithms = ops._normal(mean, std, self.shape, generator=generator, dtype=self.dtype)
@@ -42,7 +46,7 @@ class Sampling:
         """The number of trials up to the first success."""
         return _refill(self, ops._geometric, p, generator=generator)
 
-    def bernoulli_(self: Any, p: Any = 0.5, *, generator: Generator | None = None) -> Any:
+    def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Generator | None = None) -> Any:
         """One with probability `p`, a number or a tensor, and otherwise zero."""
         chances = p if hasattr(p, "expand") else ops.full((), p, dtype=float)
         return self.copy_(ops.bernoulli(chances.expand(self.shape), generator=generator))

@@ -34,7 +34,7 @@ _DUNDERS: dict[Any, tuple[str, str]] = {
 _PLAIN = (Tensor, np.ndarray, np.generic, int, float, complex)
 
 
-def _plain_call(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
+def _plain_call(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
     if ufunc in _DUNDERS:
         first, second = inputs
         if isinstance(first, Tensor):
@@ -45,7 +45,7 @@ def _plain_call(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
 
 
 class NumPyProtocols:
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and all(isinstance(value, _PLAIN) for value in inputs):
             if not kwargs:
                 result = _plain_call(ufunc, inputs)

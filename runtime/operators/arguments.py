@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,10 +31,16 @@ _SUBCLASSES = {
 }
 
 
-def _expected(what: str, value: Any) -> TypeError:
+def _expected(what: str, value: object) -> TypeError:
     if value is MISSING:
         return TypeError("it is required")
     return TypeError(f"expected {what}, got {type(value).__name__}")
+
+
+class Wrapped(Protocol):
+    """A `gradsmith.numpy.ndarray`, which the runtime knows only by this method."""
+
+    def __gradsmith_tensor__(self) -> Tensor: ...
 
 
 def is_wrapped(value: object) -> bool:
@@ -69,10 +75,11 @@ def check_meaning(kind: type) -> None:
             )
 
 
-def plain_array(array: Any) -> Any:
+def plain_array(array: np.ndarray) -> Any:
     """`array` if a tensor can hold it."""
     if type(array) is not np.ndarray:
-        check_meaning(type(array))
+        kind: type = type(array)
+        check_meaning(kind)
         array = np.asarray(array)
     if array.dtype not in PUBLIC:
         if array.dtype.newbyteorder() not in PUBLIC:
@@ -98,14 +105,14 @@ def as_scalar(value: Any) -> Any:
     raise _expected("a number", value)
 
 
-def as_float(value: Any) -> Any:
+def as_float(value: object) -> Any:
     number = as_scalar(value)
     if type(number) is complex:
         raise _expected("a real number", number)
     return number if isinstance(number, Symbolic) else float(number)
 
 
-def as_int(value: Any) -> Any:
+def as_int(value: object) -> Any:
     if type(value) is int or isinstance(value, Symbolic):
         return value
     if isinstance(value, bool | float) or not hasattr(value, "__index__"):
@@ -113,14 +120,14 @@ def as_int(value: Any) -> Any:
     return operator.index(value)
 
 
-def as_bool(value: Any) -> bool:
+def as_bool(value: object) -> bool:
     """Not even 0 or 1 will do: in `x.sum(0, 1)`, the 1 was meant for an axis."""
     if not isinstance(value, bool | np.bool_):
         raise _expected("a bool", value)
     return bool(value)
 
 
-def as_str(value: Any) -> str:
+def as_str(value: object) -> str:
     if not isinstance(value, str):
         raise _expected("a str", value)
     return str(value)
@@ -147,7 +154,7 @@ def arrays_of(tensors: Any, gaps: bool = False) -> list[Any]:
     return [None if gaps and tensor is None else tensor._array for tensor in tensors]
 
 
-def edges_of(tensors: Any) -> list[Any]:
+def edges_of(tensors: Sequence[Tensor]) -> list[Any]:
     return [tensor._edge for tensor in tensors]
 
 
@@ -157,8 +164,8 @@ def are_plain(arrays: list[Any]) -> bool:
     return len(dtypes) == 1 and dtypes <= NOT_COMPLEX
 
 
-def _listed(convert: Callable[[Any], Any], kind: Any) -> Callable[[Any], Any]:
-    def convert_each(value: Any) -> Any:
+def _listed(convert: Callable[[Any], Any], kind: type) -> Callable[[Any], Any]:
+    def convert_each(value: object) -> Any:
         if not isinstance(value, list | tuple):
             if kind is list:
                 raise _expected("a list of Tensors", value)
@@ -173,7 +180,7 @@ def _optional(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _required(convert: Callable[[Any], Any], what: str) -> Callable[[Any], Any]:
-    def convert_present(value: Any) -> Any:
+    def convert_present(value: object) -> Any:
         if value is None:
             raise _expected(what, value)
         return convert(value)
@@ -219,7 +226,7 @@ _EXACT: dict[str, Any] = {
 }
 
 
-def is_exactly(kind: str, value: Any) -> bool:
+def is_exactly(kind: str, value: object) -> bool:
     """Whether `value` is of this type without conversion, which decides between overloads."""
     if kind.endswith("?"):
         return value is None or is_exactly(kind[:-1], value)

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from runtime.operators import meaning
 from runtime.tensor import Tensor
 
@@ -135,7 +137,7 @@ class _LazyMethod:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: Any = None) -> Any:
         try:
             function = _winner(_method_claims[self.name], f"the method Tensor.{self.name}")
         except RuntimeError as conflict:
@@ -157,7 +159,7 @@ def _claim_method(name: str, pack: Pack, place: str) -> None:
 
 
 @functools.cache
-def _ufunc_claims(ufunc: Any) -> list[Claim]:
+def _ufunc_claims(ufunc: np.ufunc) -> list[Claim]:
     claims = []
     for pack in [built_in(), *(pack for pack in packs.values() if pack.name != BUILT_IN)]:
         for spelling, place in pack.ufuncs.items():
@@ -174,7 +176,7 @@ def _ufunc_claims(ufunc: Any) -> list[Claim]:
     return claims
 
 
-def ufunc_operator(ufunc: Any) -> Callable[..., Any] | None:
+def ufunc_operator(ufunc: np.ufunc) -> Callable[..., Any] | None:
     """The operator whose `forward` is this ufunc."""
     claims = _ufunc_claims(ufunc)
     return _winner(claims, f"the ufunc {ufunc.__name__}") if claims else None

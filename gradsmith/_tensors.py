@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from runtime.devices import Device
 from typing import Any, TypeGuard
 
 import numpy as np
 
-from runtime.devices import check_device
+from runtime.devices import Device, check_device
 from runtime.dtypes import DType, public_dtype
 from runtime.methods import creation
 from runtime.operators.arguments import ints

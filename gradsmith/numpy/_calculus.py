@@ -13,7 +13,7 @@ from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape
-from gradsmith.numpy._values import check_cast, dtype_of, holds, tensor_of
+from gradsmith.numpy._values import check_cast, dtype_of, holds, joint_dtype, tensor_of
 from runtime.operators.registry import ops
 
 _HEAD, _TAIL = slice(None, -1), slice(1, None)
@@ -138,7 +138,7 @@ def interp(
     right: ArrayLike | None = None,
     period: Any = None,
 ) -> Any:
-    check_cast("interp", np.result_type(dtype_of(x), dtype_of(xp)), np.dtype(float), "safe")
+    check_cast("interp", joint_dtype(x, xp), np.dtype(float), "safe")
     x, xp = (coerce(value).astype(float, copy=False) for value in (x, xp))
     fp = lift(fp, np.promote_types(dtype_of(fp), float))
     if xp.ndim != 1 or fp.ndim != 1 or xp.shape[0] != fp.shape[0] or xp.shape == (0,):
@@ -171,7 +171,7 @@ def interp(
 
 def _pair(name: str, a: ArrayLike, v: ArrayLike, mode: str) -> list[Any]:
     only(name, "mode", mode, "full", "same", "valid")
-    dtype = np.result_type(dtype_of(a), dtype_of(v))
+    dtype = joint_dtype(a, v)
     pair = [np.atleast_1d(lift(value, dtype)) for value in (a, v)]
     if any(array.ndim != 1 or array.shape == (0,) for array in pair):
         raise ValueError(f"{name}: both arrays must be one-dimensional, and not empty")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -152,7 +151,9 @@ def _complex_if(x: ArrayLike, outside: Callable[..., Any]) -> Any:
     return x.astype(np.promote_types(x.dtype, np.complex64)) if widen else x
 
 
-def _extended(function: Callable[..., Any], ufunc: np.ufunc, outside: Callable[[ndarray], Any]) -> None:
+def _extended(
+    function: Callable[..., Any], ufunc: np.ufunc, outside: Callable[[ndarray], Any]
+) -> None:
     implements(function)(lambda x: ufunc(_complex_if(x, outside)))
 
 

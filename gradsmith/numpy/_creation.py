@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradsmith.numpy._array import common_dtype, is_scalar, lift, ndarray, unwrap, wrap
+from gradsmith.numpy._array import common_dtype, is_scalar, lift, unwrap, wrap
 from gradsmith.numpy._options import ShapeLike
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import as_shape

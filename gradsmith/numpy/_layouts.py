@@ -37,7 +37,9 @@ class _Unknown(Exception):
     """NumPy cannot be asked about this call."""
 
 
-def as_numpy_lays_out(function: Callable[..., object], implementation: Callable[..., Any]) -> Callable[..., Any]:
+def as_numpy_lays_out(
+    function: Callable[..., object], implementation: Callable[..., Any]
+) -> Callable[..., Any]:
     """`implementation`, with its new results laid out as those of NumPy's `function`."""
 
     @functools.wraps(implementation)

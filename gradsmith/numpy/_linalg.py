@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from runtime.tensor import Tensor
 from typing import Any
 
 import numpy as np
@@ -273,7 +272,9 @@ def _matrix_norm(x: ndarray, ord: Any) -> Any:
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False) -> Any:
+def norm(
+    x: Any, ord: float | str | None = None, axis: Axes | None = None, keepdims: bool = False
+) -> Any:
     x = inexact(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1 or (ord is None and (axis is None or len(axes) == 2)):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
@@ -36,7 +35,9 @@ _NEEDS_WRAPPED = (
 )
 
 
-def _filled(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _filled(
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
     """A new array inside a transform. Indices, masks and text stay plain, for NumPy to use."""
     result = function(*arguments, **keywords)
     owned = type(result) is np.ndarray and result.flags.owndata

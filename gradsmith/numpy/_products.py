@@ -15,17 +15,17 @@ from gradsmith.numpy._array import Array, deliver, lift, ndarray, wrap
 from gradsmith.numpy._options import Casting
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import moveaxis
-from gradsmith.numpy._values import check_cast, dtype_of, operand, tensor_of, unaliased
+from gradsmith.numpy._values import check_cast, dtype_of, joint_dtype, operand, tensor_of, unaliased
 from runtime.operators.registry import ops
 
 
 def _alike(*values: ArrayLike) -> list[Any]:
-    dtype = np.result_type(*map(dtype_of, values))
+    dtype = joint_dtype(*values)
     return [lift(value, dtype) for value in values]
 
 
 def _matmul(a: ArrayLike, b: ArrayLike) -> Any:
-    dtype = np.result_type(dtype_of(a), dtype_of(b))
+    dtype = joint_dtype(a, b)
     return wrap(ops.matmul(operand(a, dtype), operand(b, dtype)), True)
 
 
@@ -196,7 +196,7 @@ def einsum(
         arrays = operands[: len(operands) // 2 * 2 : 2]
         equation = ",".join(map(_spelled, operands[1::2]))
         equation += f"->{_spelled(operands[-1])}" if len(operands) % 2 else ""
-    dtype = np.result_type(*map(dtype_of, arrays)) if dtype is None else np.dtype(dtype)
+    dtype = joint_dtype(*arrays) if dtype is None else np.dtype(dtype)
     for array in arrays:
         check_cast("einsum", dtype_of(array), dtype, casting)
     result = _rearranged(equation, lift(arrays[0], dtype)) if len(arrays) == 1 else None

@@ -230,7 +230,9 @@ def trim_zeros(filt: ndarray, trim: str = "fb", axis: int | None = None) -> Any:
 
 
 @implements(np.apply_along_axis)
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
+) -> Any:
     axis = normalize_axis_index(axis, arr.ndim)
     lanes = np.moveaxis(arr, axis, -1)
     outer = lanes.shape[:-1]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith.numpy._array import Array, coerce, lift, ndarray, wrap
+from gradsmith.numpy._array import coerce, lift, ndarray, wrap
 from gradsmith.numpy._registry import implements, only
 from gradsmith.numpy._shapes import along, flat_or_axis
 from gradsmith.numpy._values import plain, tensor_of, values_of

@@ -27,7 +27,7 @@ from gradsmith.numpy._layouts import as_numpy_lays_out
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import UFUNC_METHODS
 from gradsmith.numpy._shapes import along
-from gradsmith.numpy._values import cast, dtype_of, plain
+from gradsmith.numpy._values import cast, dtype_of, joint_dtype, plain
 from runtime.operators.registry import ops
 
 NO_VALUE: Any = np._NoValue
@@ -63,7 +63,7 @@ def _accumuland(
     ufunc: np.ufunc, array: ArrayLike, dtype: DTypeLike | None, out: Array | None
 ) -> Any:
     if dtype is None:
-        dtype = dtype_of(array) if out is None else np.result_type(dtype_of(array), dtype_of(out))
+        dtype = dtype_of(array) if out is None else joint_dtype(array, out)
         dtype = _reduction_dtype(ufunc, dtype)
     return lift(array, dtype)
 

@@ -7,15 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from gradsmith.numpy._options import Casting
 from runtime.autograd.forward_mode import has_tangent
 from runtime.autograd.planning import count_dependencies
+from runtime.dispatch.views import base_of
 from runtime.dtypes import NUMBERS, PUBLIC
 from runtime.graph.recording import mode
 from runtime.memory.snapshots import snapshot
-from runtime.methods import values
+from runtime.methods.values import values_of as values_of
 from runtime.operators.arguments import plain_array
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor, wrap
@@ -68,11 +69,6 @@ def is_differentiable(tensor: Tensor) -> bool:
 
 def is_tracing() -> bool:
     return mode.interceptor is not None
-
-
-def values_of(tensor: Tensor, purpose: str) -> Any:
-    """The values, for a use whose derivative is zero. Callers must not write to them or keep them."""
-    return values.values_of(tensor, purpose)
 
 
 def _is_spent(tensor: Tensor) -> bool:
@@ -134,6 +130,11 @@ def dtype_of(value: Any) -> Any:
     return np.dtype(value.kind) if isinstance(value, Symbolic) else np.asarray(value).dtype
 
 
+def joint_dtype(*arrays: ArrayLike) -> np.dtype:
+    """The dtype that NumPy promotes these to, once each of them is an array."""
+    return np.result_type(*map(dtype_of, arrays))
+
+
 def tensor_of(value: Any, dtype: np.dtype | None = None) -> Tensor:
     """The tensor for anything that NumPy takes as an array. It may be shared, so only read it."""
     if isinstance(value, Holder):
@@ -173,8 +174,8 @@ def operand(value: object, dtype: np.dtype) -> Any:
 
 def unaliased(result: Tensor, *sources: object) -> Tensor:
     """`result`, or a copy where an operator has handed back the memory that it was given."""
-    base = result if result._view is None else result._view.base
+    base = base_of(result)
     for source in sources:
-        if isinstance(source, Tensor) and base is (source._view.base if source._view else source):
+        if isinstance(source, Tensor) and base is base_of(source):
             return ops.clone(result)
     return result

@@ -193,7 +193,13 @@ def in_place(
     return target
 
 
-def into(function: Callable[..., Any], out: Tensor | Sequence[Tensor], /, *arguments: Any, **keywords: Any) -> Any:
+def into(
+    function: Callable[..., Any],
+    out: Tensor | Sequence[Tensor],
+    /,
+    *arguments: Any,
+    **keywords: Any,
+) -> Any:
     """The `out=` variant of an operator."""
     if mode.enabled and mode.savers is None:
         return _protected(into, function, out, arguments, keywords)

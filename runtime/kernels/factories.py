@@ -22,7 +22,7 @@ def full(size: tuple[int, ...], value: complex, dtype: np.dtype) -> Any:
     return result
 
 
-def arange(start: int, end: float, step: int, dtype: np.dtype) -> Any:
+def arange(start: float, end: float, step: float, dtype: np.dtype) -> Any:
     if not all(map(math.isfinite, (start, end, step))) or not step:
         raise ValueError("the bounds and the step must be finite, and the step not zero")
     if dtype == np.int64 and int(step):  # PyTorch truncates the bounds, and not the points.
@@ -42,7 +42,7 @@ def range_length(start: Any, end: Any, step: Any, dtype: np.dtype) -> Any:
     return math.ceil((end - start) / step) if is_real else -((start - end) // step)
 
 
-def linspace(start: complex, end: complex, steps: int, dtype: np.dtype, base: float | None = None) -> Any:
+def linspace(start: Any, end: Any, steps: int, dtype: np.dtype, base: float | None = None) -> Any:
     if steps < 0:
         raise ValueError(f"the number of steps cannot be negative, got {steps}")
     if dtype.kind in "iu":

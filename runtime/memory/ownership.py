@@ -6,7 +6,6 @@ array. Every doubt, such as a debugger holding a frame, raises a count and so er
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from sys import getrefcount
 from typing import Any
 

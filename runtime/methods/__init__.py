@@ -2,6 +2,8 @@
 
 They need the engine and the operators, which need Tensor. So Tensor does not inherit them at run
 time: importing this package copies them onto it. Type checkers see `Methods` as its base.
+The mixins declare `self: Tensor`, so that their bodies are checked. mypy objects to that in a base
+class, and the first line of each file turns the objection off.
 """
 
 from typing import TYPE_CHECKING

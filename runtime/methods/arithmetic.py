@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """Python's operators. The common ones pick their overload here, to save a dispatch."""
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from runtime.dtypes import NUMBERS
-from runtime.operators.arguments import Wrapped, as_scalar
+from runtime.operators.arguments import Wrapped, as_scalar, is_wrapped
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor
 
@@ -37,7 +38,7 @@ pow_scalar = _late("pow_scalar")
 
 
 def _is_operand(value: object) -> bool:
-    return isinstance(value, _OPERANDS) or hasattr(type(value), "__gradsmith_tensor__")
+    return isinstance(value, _OPERANDS) or is_wrapped(value)
 
 
 def _general(name: str, first: Any, second: Any) -> Any:

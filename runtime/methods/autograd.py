@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """A tensor's place in the graph: leaves, gradients, hooks and detaching."""
 
 from __future__ import annotations

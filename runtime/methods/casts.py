@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """Changes of dtype and device."""
 
 from __future__ import annotations

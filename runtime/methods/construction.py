@@ -1,9 +1,9 @@
+# mypy: disable-error-code="misc"
 """`Tensor(...)`, new tensors like an old one, pickling and copying."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """From a tensor to Python numbers, text and ndarrays."""
 
 from __future__ import annotations

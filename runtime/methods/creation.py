@@ -18,7 +18,7 @@ from runtime.errors import BadType, BadValue, describe, explained
 from runtime.memory import sharing
 from runtime.memory.ownership import unshared
 from runtime.methods.values import is_differentiated
-from runtime.operators.arguments import plain_array
+from runtime.operators.arguments import is_wrapped, plain_array
 from runtime.operators.registry import ops
 from runtime.tensor import Size, Tensor, wrap
 
@@ -33,7 +33,7 @@ def tensor(
 ) -> Tensor:
     """A tensor with a copy of `data`. Tensors inside a list keep their graph."""
     check_device(device)
-    if hasattr(type(data), "__gradsmith_tensor__"):
+    if is_wrapped(data):
         data = data.__gradsmith_tensor__()
     if isinstance(data, Tensor):
         if is_differentiated(data):
@@ -83,7 +83,7 @@ def _survey(items: Sequence[Any], found: set[Any]) -> bool:
     for item in items:
         if isinstance(item, _SEQUENCES):
             has_tensors |= _survey(item, found)
-        elif isinstance(item, Tensor) or hasattr(type(item), "__gradsmith_tensor__"):
+        elif isinstance(item, Tensor) or is_wrapped(item):
             found.add(scalar_type(item.dtype))
             has_tensors = True
         elif type(item) not in NUMBERS:
@@ -94,7 +94,7 @@ def _survey(items: Sequence[Any], found: set[Any]) -> bool:
 def _stacked(data: Any, dtype: np.dtype) -> Tensor:
     if isinstance(data, _SEQUENCES) and data:
         return ops.stack([_stacked(item, dtype) for item in data])
-    if hasattr(type(data), "__gradsmith_tensor__"):
+    if is_wrapped(data):
         return data.__gradsmith_tensor__().to(dtype)
     if isinstance(data, Tensor):  # As in PyTorch, one of a single element counts as a number.
         return (ops.reshape(data, ()) if data.ndim and data.numel() == 1 else data).to(dtype)
@@ -105,7 +105,7 @@ def as_tensor(
     data: Any, dtype: DTypeLike | None = None, device: Device | str | int | None = None
 ) -> Tensor:
     """`data` as a tensor, sharing its memory and keeping its graph where it can."""
-    if hasattr(type(data), "__gradsmith_tensor__"):
+    if is_wrapped(data):
         data = data.__gradsmith_tensor__()
     elif isinstance(data, np.ndarray):
         is_private = unshared(data)
@@ -117,7 +117,7 @@ def as_tensor(
 
 def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
     """A tensor that shares an ndarray's memory."""
-    if hasattr(type(array), "__gradsmith_tensor__"):  # It stands for an ndarray in a transform.
+    if is_wrapped(array):  # It stands for an ndarray in a transform.
         return cast(Any, array).__gradsmith_tensor__()
     if not isinstance(array, np.ndarray):
         raise BadType(f"from_numpy: expected an ndarray, got {type(array).__name__}")

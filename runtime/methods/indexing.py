@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """Subscripts and the writes that are not an operator's in-place form.
 
 A subscript is a view by its ints and slices, and then an index by its tensors. That order is
@@ -21,7 +22,7 @@ from runtime.errors import BadIndex, BadType, BadValue, describe, explained
 from runtime.graph.recording import mode
 from runtime.methods import creation
 from runtime.methods.values import picked
-from runtime.operators.arguments import as_int, as_scalar, as_tensor
+from runtime.operators.arguments import as_int, as_scalar, as_tensor, is_wrapped
 from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor, wrap
 
@@ -57,7 +58,7 @@ def _items(key: object) -> tuple[Any, ...]:
 
 def _index_tensor(item: Any) -> Tensor:
     """Lists and ndarrays are copied, since a later write to them could not be seen."""
-    if hasattr(type(item), "__gradsmith_tensor__"):
+    if is_wrapped(item):
         item = item.__gradsmith_tensor__()
     elif isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         is_typed = isinstance(item, np.ndarray)

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """What depends on how elements lie in memory, and the views that are spelled as attributes."""
 
 from __future__ import annotations

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """Methods that no schema can describe, since the type of their result is not fixed or not a tensor.
 
 Each is also the function of that name in `gradsmith`.

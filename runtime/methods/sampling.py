@@ -1,3 +1,4 @@
+# mypy: disable-error-code="misc"
 """Filling a tensor with random numbers. Each method draws a new tensor and writes it over self."""
 
 from __future__ import annotations

@@ -17,13 +17,14 @@ from gradsmith._compiler.guards import purity
 from gradsmith._compiler.guards.namespaces import ClassNamespace, Namespace
 from gradsmith._compiler.guards.twins import Twins
 from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith.frontend.calls import Deferred
 
 _LEFT_OUT = frozenset(("__dict__", "__weakref__", "__abstractmethods__", "_abc_impl"))  # Python's.
 _UNCALLED = ("__init_subclass__", "__del__")  # They would run for what is only a twin.
 _TAKE_EVERYTHING = frozenset(("__dict__", "__reduce__", "__reduce_ex__", "__getstate__", "__dir__"))
 
 
-class _Entry:
+class _Entry(Deferred):
     """Stands in a twin class for an attribute, until that is used."""
 
     def __init__(self, fetch: Callable[[], Any]) -> None:

@@ -28,6 +28,7 @@ class Watching(Dispatcher):
     """The front end's dispatcher, for a trace."""
 
     def call(self, function: Any, /, *arguments: object, **keywords: object) -> Any:
+        purity.check_options(function, arguments, keywords)
         if type(function) in (types.MethodType, types.BuiltinMethodType):
             if not issubclass(type(function.__self__), types.ModuleType | types.NoneType):
                 purity.check_method(function, arguments, keywords)
@@ -42,6 +43,10 @@ class Watching(Dispatcher):
 
 
 DISPATCHER = Watching()
+
+
+def plain_type(value: Any) -> type:
+    return DISPATCHER.attribute(value, "__class__")
 
 
 class _Library(types.ModuleType):
@@ -75,7 +80,7 @@ class Code:
         world, code = self.world, function.__code__
         if hasattr(function, "registry") and purity.home_of(function) == "functools":
             choose = self.effects.query(function.dispatch)  # type: ignore[attr-defined]
-            return lambda first, *rest, **named: choose(type(first))(first, *rest, **named)
+            return lambda first, *rest, **named: choose(plain_type(first))(first, *rest, **named)
         cells = [
             self._cells.get(id(cell))
             or self._cells.setdefault(id(cell), CellNamespace(world, variable, cell))

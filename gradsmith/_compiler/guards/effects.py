@@ -17,6 +17,7 @@ from gradsmith._compiler.guards.sealing import Sealed
 from gradsmith._compiler.guards.twins import Effect, Twins
 from gradsmith._compiler.ir import origins
 from gradsmith._compiler.ir.origins import Untraceable
+from gradsmith.numpy._values import holds
 from runtime.graph.recording import switched
 from runtime.scopes import scope
 
@@ -72,8 +73,14 @@ class Effects:
         if home == "logging" and name == "getLogger":
             return self.query(value)
         if kind is not types.FunctionType and hasattr(kind, "cache_info"):
-            return self.query(value)
+            return functools.partial(self._cached, value)
         return None
+
+    def _cached(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """As in eager mode, a cache is passed over for a value that it could not keep."""
+        if holds([*arguments, *keywords.values()]):
+            return self.world.fixed(function.__wrapped__)(*arguments, **keywords)
+        return self.query(function)(*arguments, **keywords)
 
     def logger(self, logger: logging.Logger) -> types.SimpleNamespace:
         twins = {name: functools.partial(self.put_off, getattr(logger, name)) for name in _LEVELS}

@@ -39,7 +39,7 @@ _IMPURE_FUNCTIONS = frozenset(
     "DataSource SystemRandom chdir fromfile fromregex genfromtxt getcontext load loadtxt memmap "
     "open_memmap load_npz redirect_stderr redirect_stdout save save_npz savetxt savez "
     "savez_compressed set_default_dtype set_num_threads set_printoptions setcontext seterr "
-    "seterrcall".split()
+    "seterrcall geterr get_printoptions get_option".split()
 )
 IMPURE_METHODS = frozenset(
     "dump now plot to_csv to_excel to_feather to_hdf to_json to_parquet to_pickle to_sql today "
@@ -106,7 +106,7 @@ def takes_seed(function: Callable[..., object]) -> bool:
         return name not in ("Generator", "BitGenerator")
     if not home.startswith(("scipy.", "pandas.", "statistics.")):
         return False
-    if hasattr(function, "rvs"):  # A distribution draws only through that.
+    if hasattr(function, "rvs") or name == "iqr":  # Its `rng` is a range.
         return False
     return name == "rvs" or _position_of_seed(function) is not None
 
@@ -120,6 +120,15 @@ def check_seed(
     seeds += () if at is None else arguments[at : at + 1]
     if all(seed is None for seed in seeds):
         raise Untraceable(f"it calls {function.__name__} with no seed")
+
+
+def check_options(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    """Some arguments make a pure function read the clock, or print."""
+    is_clock = bool(arguments) and type(arguments[0]) is str and arguments[0] in ("now", "today")
+    options = keywords["options"] if type(keywords.get("options")) is dict else keywords
+    is_loud = any(type(v := options.get(n)) in (bool, int) and v > 0 for n in ("disp", "verbose"))
+    if (is_clock or is_loud) and str(home_of(function)).startswith(("numpy", "scipy", "pandas")):
+        raise Untraceable("it has a library " + ("read the clock" if is_clock else "print"))
 
 
 def check_method(method: Any, arguments: Sequence[object], keywords: Mapping[str, object]) -> None:

@@ -184,7 +184,10 @@ class Sizes:
         """A backward pass compares shapes only to find a short cut, so a miss needs no check."""
         if mode.current_pass is None or self.met_pack:
             return False
-        return example_of(left) != example_of(right) or _grown(left) != _grown(right)
+        if example_of(left) != example_of(right):
+            return True
+        # Two counts may have to agree, as in `x[a] = y[b]`, so their equality is checked.
+        return not isinstance(_resolved(right), Symbol) and _grown(left) != _grown(right)
 
     def compared(self, left: Length, relation: str, right: Length) -> bool:
         left, right = _resolved(left), _resolved(right)

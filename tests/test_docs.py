@@ -56,6 +56,8 @@ def test_the_examples_of_a_page_work(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(program), encoding="utf-8")
     done = python(tmp_path, "page.py")
     assert done.returncode == 0, done.stderr
+    if page.name == "architecture.md":  # Its `text` blocks are what its example prints.
+        assert all(text in done.stdout for language, text in blocks(page) if language == "text")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

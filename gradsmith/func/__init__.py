@@ -3,7 +3,7 @@
 Pass Tensors and the function sees Tensors. Pass ndarrays and it sees arrays with NumPy's meaning.
 """
 
-from gradsmith.func._fixed_point import fixed_point
+from gradsmith.func._fixed_point import fixed_point, implicit
 from gradsmith.func._forward import jvp
 from gradsmith.func._jacobians import hessian, hvp, jacfwd, jacrev
 from gradsmith.func._linear import linearize
@@ -20,6 +20,7 @@ __all__ = [
     "grad_and_value",
     "hessian",
     "hvp",
+    "implicit",
     "jacfwd",
     "jacrev",
     "jvp",

@@ -17,15 +17,15 @@ registry.LIBRARIES.update(scipy.LIBRARIES)
 registry.COMPARISONS.update(numpy=scipy.compared, scipy=scipy.compared)
 registry.refuses(
     "scipy.optimize",
-    "a search has no derivative step by step. Solve the problem on gradsmith.numpy.stop_gradient of "
-    "the parameters and end with one Newton step on the parameters themselves, or write the "
-    "iteration with gradsmith.func.fixed_point.",
+    "a search has no derivative step by step. Use a solver that is covered, such as root or "
+    "minimize. Or solve on gradsmith.numpy.stop_gradient of the parameters, and hand the answer to "
+    "gradsmith.func.implicit.",
 )
 for _solvers in ("_ivp", "_ode", "_odepack_py", "_quadpack_py", "_quad_vec", "_bvp"):
     registry.refuses(
         f"scipy.integrate.{_solvers}",
-        "its steps adapt to the values. Write the steps as a loop, or use a fixed rule such as "
-        "scipy.integrate.simpson.",
+        "its steps adapt to the values. Use solve_ivp, odeint, quad, quad_vec, dblquad or tplquad, "
+        "which are covered.",
     )
 registry.refuses(
     "scipy.sparse",

@@ -17,7 +17,9 @@ from runtime.operators.registry import ops
 LIBRARIES = {
     "numpy": "gradsmith.frontend.known.polynomials",
     "scipy.fft": "gradsmith.scipy._transforms",
+    "scipy.integrate": "gradsmith.scipy._solvers.integrate",
     "scipy.linalg": "gradsmith.scipy.linalg",
+    "scipy.optimize": "gradsmith.scipy._solvers.optimize",
     "scipy.spatial.distance": "gradsmith.scipy._distances",
     "scipy.special": "gradsmith.scipy.special",
     "scipy.stats": "gradsmith.scipy.stats",

@@ -68,11 +68,11 @@ def test_no_handler_turns_a_refusal_into_a_zero_gradient(cbrt):
 
 def test_a_search_cannot_drop_what_its_callback_closes_over():
     def best(a):
-        return scipy.optimize.minimize_scalar(lambda t: (t - a) ** 2).x
+        return scipy.optimize.golden(lambda t: (t - a) ** 2)
 
-    with pytest.raises(TypeError, match="scipy.integrate.quad"):
-        func.grad(lambda a: scipy.integrate.quad(lambda t: a * t, 0, 1)[0])(1.0)
-    with pytest.raises(TypeError, match="minimize_scalar"):
+    with pytest.raises(TypeError, match="scipy.integrate.nquad"):
+        func.grad(lambda a: scipy.integrate.nquad(lambda t: a * t, [(0, 1)])[0])(1.0)
+    with pytest.raises(TypeError, match="golden"):
         func.grad(best)(1.0)
     close(func.grad(lambda a: a * best(3.0))(1.0), 3)
 

@@ -1,0 +1,178 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import integrate, linalg
+
+import gradsmith as gs
+from gradsmith import func
+
+close = np.testing.assert_allclose
+TIGHT = {"method": "DOP853", "rtol": 1e-9, "atol": 1e-10}
+
+INTEGRALS = {
+    "limits": lambda p: integrate.quad(lambda x, k: math.sin(k * x), p[0], p[1], args=p[2])[0],
+    "tail": lambda p: integrate.quad(lambda x: np.exp(-p[0] * x), np.inf, p[1])[0],
+    "line": lambda p: integrate.quad(lambda x: np.exp(-p[0] * x * x), -np.inf, np.inf)[0],
+    "singular end": lambda p: integrate.quad(lambda x: (x * p[0] + x * x) ** -0.5, 0, p[1])[0],
+    "named jump": lambda p: integrate.quad(lambda x: x * (x < p[0]), 0, 2, points=[p[0]])[0],
+    "vector": lambda p: integrate.quad_vec(lambda x: np.cos(p * x), 0, 1)[0],
+    "complex": lambda p: abs(integrate.quad(lambda x: np.exp(1j * p[0] * x), 0, 1, complex_func=1)[0]),
+}
+
+
+@pytest.mark.parametrize("name", INTEGRALS)
+def test_integrals(name, agrees):
+    agrees(INTEGRALS[name], [0.7, 1.4, 2.0])
+
+
+def test_a_double_integral_with_a_moving_edge():
+    def volume(a):
+        return integrate.dblquad(lambda y, x: x * y, 0, a, 0, lambda x: a * x)[0]
+
+    close(func.grad(volume)(2.0), 6 * 2.0**5 / 8)
+
+
+def test_an_integrand_of_zero_still_has_a_derivative():
+    def f(a):
+        return integrate.quad(lambda x: a * np.sin(50 * x), 0, 1)[0]
+
+    close([func.grad(f)(0.0), func.jacfwd(f)(0.0)], (1 - np.cos(50)) / 50, 1e-7)
+
+
+def test_a_fixed_jump_is_integrated_and_a_moving_one_is_refused():
+    close(func.grad(lambda a: integrate.quad(lambda x: a * (x < 0.3), 0, 1)[0])(2.0), 0.3, 1e-6)
+    with pytest.raises(RuntimeError, match="jumps"):
+        func.grad(lambda a: integrate.quad(lambda x: 1.0 if x < a else 0.0, 0, 1)[0])(0.3)
+
+
+def test_a_moving_kink_has_only_a_first_derivative():
+    def f(a):
+        return integrate.quad(lambda x: abs(x - a), 0, 1, epsrel=1e-5)[0]
+
+    close(func.grad(f)(0.3), -0.4, 1e-4)
+    with pytest.raises(RuntimeError, match="kink"):
+        func.hessian(f)(0.3)
+
+
+@pytest.mark.parametrize("method", ["RK45", "RK23", "DOP853", "Radau", "BDF", "LSODA"])
+def test_the_value_is_scipy_s_and_the_slope_is_as_near_as_the_tolerance(method):
+    def f(k):
+        return integrate.solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], method).y[0, -1]
+
+    value, slope = func.value_and_grad(f)(0.7)
+    assert value == f(0.7)
+    close(slope, -2 * np.exp(-1.4), 1e-2)
+
+
+def pendulum(t, y, g):
+    return [y[1], -g * np.sin(y[0]) + t]
+
+
+def test_parameters_states_and_times(agrees):
+    def f(p):
+        solution = integrate.solve_ivp(pendulum, p[:2], p[2:4], args=[p[4]], dense_output=True, **TIGHT)
+        return np.r_[solution.y[:, -1], solution.t[-1], solution.sol(p[1] / 2), solution.sol(0.5)]
+
+    agrees(f, [0.1, 1.0, 0.5, 0.2, 2.0])
+
+
+def test_odeint_backwards_in_time(agrees):
+    def f(p):
+        times = np.linspace(p[0], 0, 4)
+        return integrate.odeint(pendulum, [p[1], 0], times, (p[2],), tfirst=True, rtol=1e-10)
+
+    agrees(f, [0.6, 0.5, 2.0], rtol=1e-4, second=False)
+
+
+def test_an_event_moves(agrees):
+    def f(p):
+        def landed(t, y):
+            return y[0] - p[2]
+
+        landed.terminal = True
+        fall = integrate.solve_ivp(
+            lambda t, y: [y[1], -9.8 - p[0] * y[1]], (0, 9), [p[1], 1], events=landed, **TIGHT
+        )
+        return np.r_[fall.t_events[0], fall.y_events[0][0], fall.t[-1], fall.y[:, -1]]
+
+    agrees(f, [0.3, 2.0, 0.1])
+
+
+def test_a_state_at_rest_has_a_sensitivity():
+    def f(p):
+        def rhs(t, y):
+            return [y[1], -y[0], p[2] * np.cos(9 * t)]
+
+        return integrate.solve_ivp(rhs, (0, 4), [p[0], p[1], 0], rtol=1e-6).y[::2, -1].sum()
+
+    close(func.grad(f)(np.zeros(3)), [np.cos(4), np.sin(4), np.sin(36) / 9], 1e-5)
+
+
+def test_a_stiff_problem_takes_long_steps():
+    calls = []
+
+    def f(a):
+        def rhs(t, y):
+            calls.append(t)
+            return -1e6 * (y - np.sin(a * t))
+
+        return integrate.solve_ivp(rhs, (0, 2), [0.0], "Radau", rtol=1e-5).y[0, -1]
+
+    close(func.grad(f)(1.0), 2 * np.cos(2), 1e-4)
+    assert len(calls) < 1500
+
+
+def test_a_large_banded_system():
+    n = 24
+    matrix = np.diag(np.full(n, -2.0)) + np.eye(n, k=1) + 0.5 * np.eye(n, k=-1)
+
+    def f(y0):
+        return integrate.solve_ivp(lambda t, y: matrix @ y, (0, 1), y0, rtol=1e-6).y[3, -1]
+
+    close(func.grad(f)(np.ones(n)), linalg.expm(matrix)[3], atol=1e-6)
+
+
+def test_a_complex_state():
+    def f(w):
+        return integrate.solve_ivp(lambda t, y: 1j * w * y, (0, 1), [1 + 0j], rtol=1e-6).y[0, -1].real
+
+    close(func.grad(f)(2.0), -np.sin(2), 1e-5)
+
+
+def test_a_fixed_switch_is_integrated_and_a_moving_one_is_refused():
+    def dosed(rate, until):
+        def rhs(t, y):
+            return [rate if t < until else 0.0]
+
+        return integrate.solve_ivp(rhs, (0, 1), [0.0], rtol=1e-5).y[0, -1]
+
+    def thermostat(rate):
+        return integrate.odeint(lambda y, t: rate if y[0] < 0.5 else 0.1, 0, [0, 1], rtol=1e-4)[1, 0]
+
+    close(func.grad(dosed)(2.0, 0.4), 0.4, 1e-4)
+    with pytest.raises(RuntimeError, match="jumps"):
+        func.grad(dosed, 1)(2.0, 0.4)
+    with pytest.raises(RuntimeError, match="jumps"):
+        func.grad(thermostat)(2.0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: integrate.solve_ivp(lambda t, y: a * y * y, (0, 2), [1.0]).y[0, -1],
+        lambda a: integrate.odeint(lambda y, t: np.cos(30 * a * t), 0, [0, 1], mxstep=5)[1, 0],
+        lambda a: integrate.quad(lambda x: np.sin(200 * a * x), 0, 1, limit=1)[0],
+    ],
+)
+def test_a_solver_that_failed_gives_no_derivative(f):
+    with pytest.raises(RuntimeError, match=r"failed|converge"):
+        func.grad(f)(1.0)
+
+
+def test_a_compiled_function_calls_its_solver_eagerly():
+    compiled = gs.compile(lambda a: integrate.quad(lambda x: np.exp(a * x), 0, 1)[0])
+    with pytest.warns(UserWarning, match="quad"):
+        close(func.grad(compiled)(1.0), 1)
+    close(func.grad(compiled)(0.0), 0.5)

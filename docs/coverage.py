@@ -22,6 +22,8 @@ PREFIXES = {
     "stats": "scipy.stats",
 }
 MODULES = ["math", "cmath", "numpy", "numpy.linalg", "numpy.fft", *PREFIXES.values()]
+MODULES += [f"scipy.{name}" for name in "integrate optimize sparse sparse.linalg".split()]
+MODULES += [f"scipy.{name}" for name in "interpolate signal ndimage".split()]
 RELEASES = ", ".join(
     f"{name} {'.'.join(version.split('.')[:2])}"
     for name, version in [
@@ -37,7 +39,8 @@ OPENING = f"""\
 
 These functions take differentiable values under their own names. Others that are written in
 Python often work too, since their source is run on those values. The rest raise an error that names
-them. [NumPy code](numpy.md) and [SciPy](scipy.md) describe the conventions and the limits.
+them. [NumPy code](numpy.md), [SciPy](scipy.md) and [Solvers](solvers.md) describe the conventions
+and the limits.
 """
 
 

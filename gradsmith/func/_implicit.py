@@ -67,14 +67,23 @@ def linear(product: Product) -> Map:
     return lambda x: _Linear.apply(x, product, False)
 
 
+def solving(solve: Product) -> Map:
+    """`linear` for the inverse of a matrix. In value each Newton step is zero, and needs no solve."""
+
+    def product(right: Array, adjoint: bool) -> Array:
+        if not right.any() or not np.isfinite(right).all():
+            return np.asarray(right * np.abs(right).max(initial=0))
+        return np.reshape(solve(right, adjoint), right.shape)
+
+    return linear(product)
+
+
 class _Linear(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, product: Product, adjoint: bool) -> Tensor:
         ctx.product, ctx.adjoint = product, adjoint
         given = values(x)
-        if not given.any() or not np.isfinite(given).all():
-            return wrap(given * np.abs(given).max(initial=0))
-        return wrap(np.array(product(given, adjoint), given.dtype).reshape(given.shape))
+        return wrap(np.array(product(given, adjoint), given.dtype))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:

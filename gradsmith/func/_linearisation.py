@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradsmith.func._boundary import Variable
-from gradsmith.func._implicit import Array, Map, linear, probing, values
+from gradsmith.func._implicit import Array, Map, probing, solving, values
 from runtime.autograd import engine, planning
 from runtime.graph.nodes import Node, producer
 from runtime.graph.recording import switched
@@ -96,7 +96,7 @@ class Linearisation:
             divisor = wrap(diagonal.astype(self.point._array.dtype))
             return lambda x: x / divisor
         if size > _DENSE:
-            return linear(self._iteration(precision))
+            return solving(self._iteration(precision))
         matrix = wrap(self._inverted(precision).astype(self.point._array.dtype))
         return lambda x: ops.matmul(matrix, x)
 

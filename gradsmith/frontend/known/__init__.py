@@ -29,5 +29,5 @@ for _solvers in ("_ivp", "_ode", "_odepack_py", "_quadpack_py", "_quad_vec", "_b
     )
 registry.refuses(
     "scipy.sparse",
-    "sparse matrices take no differentiated values. Use a dense array, from `.toarray()`.",
+    "this part of scipy.sparse takes no differentiated values. Use a dense array, from `.toarray()`.",
 )

@@ -47,6 +47,13 @@ def _start(
     return derive(Call(original, signature.bind(*given, **named)))
 
 
+def unprepared(order: int) -> str:
+    return (
+        f"derivatives were prepared up to order {order}, the depth of the transforms around the "
+        "call. Take higher ones by nesting those of gradsmith.func"
+    )
+
+
 def pinned(value: Any, moving: Any) -> Any:
     """SciPy's value, with the derivatives of our own."""
     tensor = unwrap(moving)
@@ -146,10 +153,7 @@ class Call:
         return self.limited(value, 0, f"there is no derivative, since {why}", *others)
 
     def limited(self, value: Any, order: int, why: str | None, *others: Tensor) -> Any:
-        why = why or (
-            f"derivatives were prepared up to order {order}, the depth of the transforms around "
-            "the call. Take higher ones by nesting those of gradsmith.func"
-        )
+        why = why or unprepared(order)
         tensor = limited(unwrap(value), self.cause(*others), order, f"{self.name}: {why}.")
         return wrap(tensor, True)
 

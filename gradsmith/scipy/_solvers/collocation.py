@@ -15,7 +15,7 @@ from numpy.polynomial import legendre, polynomial
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from gradsmith.func._implicit import Array, Map, linear, moves, newton_steps, values
+from gradsmith.func._implicit import Array, Map, moves, newton_steps, solving, values
 from gradsmith.func._linearisation import Linearisation, NoDerivative
 from gradsmith.numpy._array import lift, unwrap
 from gradsmith.numpy._array import wrap as for_numpy
@@ -104,7 +104,7 @@ def _inverse(jacobians: list[Any], weights: Array) -> tuple[Callable[[Array], Ar
         return matrix.__matmul__, lambda x: ops.matmul(wrap(matrix), x)
     mixed = sparse.kron(weights, sparse.eye_array(size)) @ sparse.block_diag(jacobians)
     factors = splu(sparse.csc_array(sparse.eye_array(mixed.shape[0]) - mixed))
-    return factors.solve, linear(lambda x, adjoint: factors.solve(x, "NT"[adjoint]))
+    return factors.solve, solving(lambda x, adjoint: factors.solve(x, "NT"[adjoint]))
 
 
 class Trajectory:

@@ -1,0 +1,84 @@
+"""The linear filters of `scipy.ndimage`. SciPy's source builds the rest of them on these."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend.registry import implements
+from gradsmith.numpy._array import lift, ndarray
+
+
+def _correlated(image: Any, weights: Any, output: Any, mode: Any, cval: Any, origins: Any) -> Any:
+    """A sum of shifted copies. SciPy says, from their numbers, which elements lie past the edges."""
+    dtype = image.dtype if output is None else np.dtype(getattr(output, "dtype", output))
+    if dtype.kind not in "fc" or weights.ndim != image.ndim or not isinstance(mode, str):
+        return NotImplemented
+    wide = image
+    for axis, (size, taps) in enumerate(zip(image.shape, weights.shape, strict=True)):
+        if taps > 1:
+            numbers, options = np.arange(float(size)), (-1, None, mode, size, origins[axis])
+            shifts = [ndimage.correlate1d(numbers, pick, *options) for pick in np.eye(taps)]
+            sources = np.r_[shifts[0], [shift[-1] for shift in shifts[1:]]].astype(int)
+            outside = np.zeros_like(np.take(wide, [0], axis)) + cval
+            wide = np.take(np.concatenate([wide, outside], axis), sources, axis)
+    total: Any = 0
+    for corner in np.ndindex(weights.shape):
+        window = tuple(slice(at, at + size) for at, size in zip(corner, image.shape, strict=True))
+        total = total + weights[corner] * wide[window]
+    if not isinstance(output, np.ndarray | ndarray):
+        return total.astype(np.result_type(dtype, 1j) if total.dtype.kind == "c" else dtype)
+    output = lifetime.writable(output) if isinstance(output, np.ndarray) else output
+    output[...] = total
+    return output
+
+
+@implements(ndimage.correlate1d)
+def _correlate1d(
+    input: Any,
+    weights: Any,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: Any = 0.0,
+    origin: int = 0,
+) -> Any:
+    image = lift(input)
+    shape = [1] * image.ndim
+    shape[axis] = -1
+    weights = lift(weights).conj().reshape(shape)
+    return _correlated(image, weights, output, mode, cval, [origin] * image.ndim)
+
+
+@implements(ndimage.uniform_filter1d)
+def _uniform_filter1d(input: Any, size: int, *given: Any, **named: Any) -> Any:
+    return _correlate1d(input, np.full(size, 1 / size), *given, **named)
+
+
+def _in_all_axes(theirs: Any, is_convolution: bool) -> None:
+    @implements(theirs)
+    def ours(
+        input: Any,
+        weights: Any,
+        output: Any = None,
+        mode: str = "reflect",
+        cval: Any = 0.0,
+        origin: Any = 0,
+        *,
+        axes: Any = None,
+    ) -> Any:
+        if axes is not None:
+            return NotImplemented
+        weights = lift(weights)
+        origins = np.broadcast_to(nests.current_values(origin, "an origin"), weights.ndim)
+        if is_convolution:
+            origins = -origins - (np.array(weights.shape) % 2 == 0)
+        weights = np.flip(weights) if is_convolution else weights.conj()
+        return _correlated(lift(input), weights, output, mode, cval, origins.tolist())
+
+
+_in_all_axes(ndimage.correlate, is_convolution=False)
+_in_all_axes(ndimage.convolve, is_convolution=True)

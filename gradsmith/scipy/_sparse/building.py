@@ -1,0 +1,147 @@
+"""SciPy's ways to make a sparse matrix, and its methods, where a value is differentiated."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gradsmith.frontend import nests
+from gradsmith.frontend.registry import implements
+from gradsmith.numpy._array import lift
+from gradsmith.scipy._sparse.matrix import Sparse, constant_product, is_sparse, ours, twin_of
+from gradsmith.scipy._sparse.storage import STORED, Storage, class_of, numbers, with_data
+
+_FORMATS = (*STORED, "dia", "lil", "dok")
+_WRITES = ("__setitem__", "setdiag")
+
+
+def is_live(value: Any) -> bool:
+    """Whether a nest has a matrix or an array that SciPy cannot be given as it is."""
+    if isinstance(value, list | tuple):
+        return any(map(is_live, value))
+    data = getattr(value, "data", None) if sparse.issparse(value) else value
+    return isinstance(value, Sparse) or nests.needs_shadow([data])
+
+
+def _flavoured(matrix: Sparse, format: str | None, is_array: bool, dtype: Any = None) -> Sparse:
+    pattern, data = matrix.storage
+    pattern = class_of(pattern.format, is_array)(pattern)
+    return Sparse(Storage(pattern, lift(data, dtype).copy()), format or matrix.format)
+
+
+def _rearranged(function: Callable[[Any], Any], given: Any, dtype: Any = None) -> Sparse:
+    """`function` is given the numbers of the elements in a nest, and says where each goes."""
+    parts: list[Any] = []
+    count = 1
+
+    def numbered(value: Any) -> Any:
+        nonlocal count
+        if value is None or isinstance(value, list | tuple):
+            return value and [numbered(item) for item in value]
+        pattern, data = ours(value).storage.canonical() if is_sparse(value) else (None, lift(value))
+        parts.append(data.reshape(-1))
+        labels, count = numbers(data, count), count + data.size
+        return labels if pattern is None else with_data(pattern, labels)
+
+    result = function(numbered(given))
+    return Sparse(Storage.picked(result, lift(np.concatenate(parts), dtype)), result.format)
+
+
+def _constructed(
+    cls: Any, format: str, /, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+) -> Any:
+    if not is_live(arg1):
+        return NotImplemented
+    is_array = issubclass(cls, sparse.sparray)
+    if not isinstance(arg1, tuple):
+        if not is_sparse(arg1) and is_array and np.ndim(lift(arg1)) != 2:
+            return NotImplemented
+        return _flavoured(ours(arg1), format, is_array, dtype)
+    data, places = lift(arg1[0], dtype), nests.current_values(arg1[1:], "a sparse pattern")
+    if format == "dia":
+        return _rearranged(lambda labels: cls((labels, *places), shape), data)
+    kind = cls if len(places) == 2 else class_of("coo", is_array)
+    pattern = kind((numbers(data), *places), shape, copy=True)
+    return Sparse(Storage(pattern, data.copy()), format)
+
+
+def _method(name: str, /, matrix: Any, *given: Any, **named: Any) -> Any:
+    if not is_live([matrix, *given, *named.values()]):
+        return NotImplemented
+    if name in _WRITES:
+        # The matrix itself must change, since others may hold it.
+        stand_in = ours(matrix)
+        matrix.__dict__, matrix.__class__ = {}, twin_of(type(matrix))
+        Sparse.__init__(matrix, stand_in.copy().storage, stand_in.format)
+    elif name in ("__matmul__", "dot") or (name == "__mul__" and sparse.isspmatrix(matrix)):
+        if not is_live(matrix) and not is_sparse(given[0]) and lift(given[0]).ndim in (1, 2):
+            return constant_product(matrix, given[0])
+    return getattr(ours(matrix), name)(*given, **named)
+
+
+def _register_classes() -> None:
+    names = "add radd sub rsub mul rmul truediv matmul rmatmul neg pow getitem".split()
+    names = [f"__{name}__" for name in names] + [f"to{format}" for format in _FORMATS]
+    names += "asformat copy astype conj conjugate transpose reshape diagonal trace toarray".split()
+    names += "todense sum mean power multiply dot".split()
+    for format in _FORMATS:
+        for cls in (class_of(format, True), class_of(format, False)):
+            implements(cls)(partial(_constructed, cls, format))
+            implements(cls.T.fget)(partial(_method, "transpose"))
+            for name in (*names, *(_WRITES if format in ("lil", "csr", "csc") else ())):
+                if hasattr(cls, name):
+                    implements(getattr(cls, name))(partial(_method, name))
+
+
+_register_classes()
+
+
+def _arranging(theirs: Callable[..., Any]) -> None:
+    """Registers a function that only places the elements of its first argument."""
+    signature = inspect.signature(theirs)
+
+    @implements(theirs)
+    def arranged(*given: Any, **named: Any) -> Any:
+        bound = signature.bind(*given, **named)
+        first, dtype = next(iter(bound.arguments)), bound.arguments.get("dtype")
+        if not is_live(elements := bound.arguments[first]):
+            return NotImplemented
+        if "dtype" in signature.parameters:
+            bound.arguments["dtype"] = np.int64
+
+        def function(labels: Any) -> Any:
+            bound.arguments[first] = labels
+            return theirs(*bound.args, **bound.kwargs)
+
+        return _rearranged(function, elements, dtype)
+
+
+for _name in "diags diags_array spdiags bmat block_array block_diag hstack vstack tril triu".split():
+    _arranging(getattr(sparse, _name))
+
+
+@implements(sparse.kron)
+def _kron(A: Any, B: Any, format: str | None = None) -> Any:
+    if not is_live([A, B]):
+        return NotImplemented
+    left, right = ours(A).storage, ours(B).storage
+    (rows, columns, outer), (inner_rows, inner_columns, inner) = left.entries(), right.entries()
+    height, width = right.pattern.shape
+    storage = Storage.assembled(
+        (rows[:, None].astype(np.int64) * height + inner_rows).ravel(),
+        (columns[:, None].astype(np.int64) * width + inner_columns).ravel(),
+        np.outer(outer, inner).reshape(-1),
+        (left.pattern.shape[0] * height, left.pattern.shape[1] * width),
+        left.is_array or right.is_array,
+    )
+    return Sparse(storage, format)
+
+
+@implements(sparse.issparse)
+def _issparse(x: Any) -> bool:
+    return is_sparse(x)

@@ -1,0 +1,144 @@
+"""`scipy.sparse.linalg`. A derivative solves with the factors, or the method, that found the value."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from gradsmith.frontend import foreign, nests
+from gradsmith.frontend.origins import users_frame
+from gradsmith.frontend.registry import Arguments, Keywords, adapts, implements
+from gradsmith.func._implicit import Array
+from gradsmith.func._linearisation import NoDerivative
+from gradsmith.numpy._array import lift
+from gradsmith.numpy._values import NotDifferentiable
+from gradsmith.scipy._solvers.systems import SINGULAR, is_singular, plain, solution
+from gradsmith.scipy._sparse.building import is_live
+from gradsmith.scipy._sparse.matrix import Sparse, constant_product, is_sparse, ours
+
+
+class _System:
+    """A matrix as it is now: SciPy's copy of its values, and its differentiable products."""
+
+    def __init__(self, matrix: Any, dtype: Any = np.float32) -> None:
+        self.live = ours(matrix).copy() if is_live(matrix) else None
+        values = self.live.plain("a sparse solver") if self.live is not None else plain(matrix)
+        self.values = sparse.csc_array(values, dtype=np.result_type(values.dtype, dtype), copy=True)
+
+    def residual(self, b: Any, trans: str, x: Any) -> Any:
+        if self.live is None:
+            matrix = self.values if trans == "N" else self.values.T
+            return constant_product(matrix.conj() if trans == "H" else matrix, x) - b
+        live = self.live if trans == "N" else self.live.T
+        return (live.conj() if trans == "H" else live) @ x - b
+
+
+class Factors:
+    """In place of SciPy's `SuperLU`."""
+
+    def __init__(self, system: _System, factors: Any) -> None:
+        self._system, self._factors = system, factors
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ("L", "U") and is_live(self._system.live):
+            raise NotDifferentiable(f"the factor {name} of a sparse matrix has no derivative")
+        return getattr(self._factors, name)
+
+    def _solve(self, trans: str, right: Array, adjoint: bool) -> Any:
+        if not adjoint:
+            return self._factors.solve(right, trans)
+        if trans == "T":
+            return self._factors.solve(right.conj()).conj()
+        return self._factors.solve(right, "H" if trans == "N" else "N")
+
+    @cached_property
+    def _failure(self) -> str:
+        row_sizes = abs(self._system.values).sum(1)
+        return SINGULAR * is_singular(partial(self._solve, "N"), row_sizes)
+
+    def solve(self, rhs: Any, trans: str = "N") -> Any:
+        found = self._factors.solve(np.asarray(plain(rhs)), trans)
+        if not is_live([self._system.live, rhs]):
+            return found
+        residual, solve = partial(self._system.residual, rhs, trans), partial(self._solve, trans)
+        return solution("a sparse solve", found, residual, solve, self._failure)
+
+
+# A plain matrix may yet meet a differentiated right side, so these two take every call.
+@implements(linalg.splu, always=True)
+def _splu(A: Any, *given: Any, **named: Any) -> Factors:
+    system = _System(A)
+    return Factors(system, linalg.splu(system.values, *given, **named))
+
+
+@implements(linalg.factorized, always=True)
+def _factorized(A: Any) -> Callable[..., Any]:
+    return _splu(A).solve
+
+
+@implements(linalg.spsolve)
+def _spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
+    if not is_live([A, b]):
+        return NotImplemented
+    if is_sparse(b):
+        raise foreign.refusal(linalg.spsolve, (), "the right side must be dense.")
+    b = lift(b)
+    b = b[:, 0] if b.ndim == 2 and b.shape[1] == 1 else b
+    system = _System(A, np.result_type(np.float32, b.dtype))
+    try:
+        factors = linalg.splu(system.values, permc_spec)
+    except RuntimeError:
+        warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, users_frame()[1])
+        found, residual = np.full(b.shape, np.nan), partial(system.residual, b, "N")
+        return solution("scipy.sparse.linalg.spsolve", found, residual, np.multiply, SINGULAR)
+    return Factors(system, factors).solve(b)
+
+
+def _iterative(theirs: Callable[..., Any], A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
+    name, inverse = f"scipy.sparse.linalg.{theirs.__name__}", options.get("M")
+    if isinstance(A, linalg.LinearOperator) or options.get("shift"):
+        return NotImplemented
+    if isinstance(inverse, Sparse):  # The answer does not depend on the preconditioner.
+        inverse = options["M"] = inverse.plain("a preconditioner")
+    b = lift(b).reshape(-1)
+    system, options = _System(A, b.dtype), plain(options)
+    found, status = theirs(system.values, plain(b), plain(x0), **options)
+
+    def solve(right: Array, adjoint: bool) -> Any:
+        matrix = system.values.conj().T if adjoint else system.values
+        # A tolerance in the units of `b` means nothing for a derivative.
+        relative = options.get("atol", 0) / (np.linalg.norm(plain(b)) or 1)
+        again = options | {"callback": None, "rtol": max(options.get("rtol", 1e-5), relative)}
+        again.pop("atol", None)
+        if adjoint and is_sparse(inverse):
+            again["M"] = inverse.conj().T
+        size = np.abs(right).max()
+        x, unfinished = theirs(matrix, right / size, **again)
+        if unfinished:
+            raise NoDerivative(f"{name} did not converge on the system for the derivative.")
+        return x * size
+
+    failure = f"the solver did not converge (info = {status})" if status else ""
+    return solution(name, found, partial(system.residual, b, "N"), solve, failure), status
+
+
+def _refuse_live(theirs: Callable[..., Any], *given: Any) -> None:
+    if is_live([value for value in given if is_sparse(value)]):
+        raise foreign.refusal(theirs, (), "use spsolve, splu or cg on a matrix, or a dense array.")
+
+
+for _name in "cg bicgstab gmres minres".split():
+    implements(getattr(linalg, _name))(partial(_iterative, getattr(linalg, _name)))
+
+
+@adapts("scipy.sparse.linalg", "scipy.sparse.csgraph")
+def _uncovered(dispatcher: Any, function: Any, given: Arguments, named: Keywords) -> None:
+    _refuse_live(function, *given, *named.values())

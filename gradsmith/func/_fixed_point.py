@@ -106,7 +106,9 @@ class _Unknowns:
         first = residual(x)
         if moves(first):
             order = self.order
-            reason = f"derivatives were prepared up to order {order}. Pass order={order + 1} or more"
+            reason = (
+                f"derivatives were prepared up to order {order}. Pass order={order + 1} or more"
+            )
             try:
                 x = newton_steps(residual, x, first, invert(residual, found), order)
             except NoDerivative as failure:

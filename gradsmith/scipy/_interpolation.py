@@ -173,7 +173,9 @@ def _call_on_grid(self: Any, xi: Any, method: str | None = None, *, nu: Any = No
     points = np.stack(np.broadcast_arrays(*map(lift, xi)), -1) if type(xi) is tuple else lift(xi)
     points = points.reshape(-1, len(grid)) if points.ndim < 2 and type(xi) is not tuple else points
     if points.shape[-1] != len(grid):
-        raise ValueError(f"the points have {points.shape[-1]} coordinates, and the grid {len(grid)}")
+        raise ValueError(
+            f"the points have {points.shape[-1]} coordinates, and the grid {len(grid)}"
+        )
     sides, outside = [], False
     for axis, x in zip(grid, points.reshape(-1, len(grid)).T, strict=True):
         cell, outside = _interval(axis, x), outside | (x < axis[0]) | (x > axis[-1])

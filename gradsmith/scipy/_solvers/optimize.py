@@ -36,7 +36,9 @@ def root_of(call: Call, function: Function, found: Any, converged: bool = True) 
     """The zero of `function` that SciPy has found, with its derivatives."""
     shape, dtype = np.shape(found), np.result_type(found, 1.0)
     residual = _on_vectors(function, shape, dtype)
-    return lift(shaped(_zero(call, residual, values(flat(found, dtype)), converged), shape, dtype), dtype)
+    return lift(
+        shaped(_zero(call, residual, values(flat(found, dtype)), converged), shape, dtype), dtype
+    )
 
 
 def _on_vectors(function: Function, shape: tuple[int, ...], dtype: Any = np.float64) -> Map:
@@ -53,7 +55,9 @@ def _zero(call: Call, residual: Map, found: Array, converged: bool) -> Tensor:
         slack = _CONTENT * (1 + size) if converged else _DISCONTENT * size
         x = newton_steps(residual, x, first, inverse_at_root(residual, found, slack), call.order)
     except NoDerivative as failure:
-        why = failure if converged else f"the solver reports that it did not converge, and {failure}"
+        why = (
+            failure if converged else f"the solver reports that it did not converge, and {failure}"
+        )
         return unwrap(call.failed(x, why, first))
     return unwrap(call.limited(x, call.order, None, first))
 

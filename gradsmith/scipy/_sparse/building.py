@@ -121,7 +121,9 @@ def _arranging(theirs: Callable[..., Any]) -> None:
         return _rearranged(function, elements, dtype)
 
 
-for _name in "diags diags_array spdiags bmat block_array block_diag hstack vstack tril triu".split():
+for (
+    _name
+) in "diags diags_array spdiags bmat block_array block_diag hstack vstack tril triu".split():
     _arranging(getattr(sparse, _name))
 
 

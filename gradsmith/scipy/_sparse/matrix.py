@@ -172,7 +172,9 @@ class Sparse:
         """The result of one of SciPy's methods that only picks elements."""
         pattern, data = self.storage.canonical()
         if sparse.issparse(found := function(pattern)):
-            return Sparse(Storage.picked(found, data), None if self.format in STORED else self.format)
+            return Sparse(
+                Storage.picked(found, data), None if self.format in STORED else self.format
+            )
         picked = padded(data)[np.asarray(found)]
         return Matrix(picked) if isinstance(found, np.matrix) else picked
 
@@ -229,7 +231,11 @@ class Sparse:
         return data[number - 1] if (number := pattern[place]) else data.dtype.type(0)
 
     def _element(self, key: Any) -> tuple[int, int] | None:
-        if type(key) is tuple and len(key) == 2 and all(isinstance(i, int | np.integer) for i in key):
+        if (
+            type(key) is tuple
+            and len(key) == 2
+            and all(isinstance(i, int | np.integer) for i in key)
+        ):
             return range(self.shape[0])[key[0]], range(self.shape[1])[key[1]]
         return None
 
@@ -289,7 +295,9 @@ class Sparse:
             if np.ndim(other):
                 return self._dense(self.toarray() + other)
             if nests.holds([other]) or other != 0:
-                raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
+                raise NotImplementedError(
+                    "adding a nonzero scalar to a sparse array is not supported"
+                )
             return self.copy()
         if other.shape != self.shape:
             raise ValueError("inconsistent shapes")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from gradsmith.frontend import foreign, nests
+from gradsmith.frontend import foreign
 from gradsmith.frontend.origins import users_frame
 from gradsmith.frontend.registry import Arguments, Keywords, adapts, implements
 from gradsmith.func._implicit import Array

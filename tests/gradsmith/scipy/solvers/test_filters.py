@@ -20,7 +20,9 @@ def sections(p):
 
 FILTERS = {
     "lfilter": lambda p: signal.lfilter(p, np.r_[2 * p[0], p[2]], LINE * p[1]),
-    "state": lambda p: with_state(signal.lfilter(p[:1], p + [1, 0, 0], image(p), 0, IMAGE[:2] * p[1])),
+    "state": lambda p: with_state(
+        signal.lfilter(p[:1], p + [1, 0, 0], image(p), 0, IMAGE[:2] * p[1])
+    ),
     "sosfilt": lambda p: with_state(signal.sosfilt(sections(p), LINE, zi=np.outer(p[:2], p[1:]))),
     "filtfilt": lambda p: signal.filtfilt(p, np.r_[1, p[2]], LINE * p[1]),
     "fftconvolve": lambda p: signal.fftconvolve(LINE * p[0], p, "same"),

@@ -17,7 +17,9 @@ INTEGRALS = {
     "singular end": lambda p: integrate.quad(lambda x: (x * p[0] + x * x) ** -0.5, 0, p[1])[0],
     "named jump": lambda p: integrate.quad(lambda x: x * (x < p[0]), 0, 2, points=[p[0]])[0],
     "vector": lambda p: integrate.quad_vec(lambda x: np.cos(p * x), 0, 1)[0],
-    "complex": lambda p: abs(integrate.quad(lambda x: np.exp(1j * p[0] * x), 0, 1, complex_func=1)[0]),
+    "complex": lambda p: abs(
+        integrate.quad(lambda x: np.exp(1j * p[0] * x), 0, 1, complex_func=1)[0]
+    ),
 }
 
 
@@ -71,7 +73,9 @@ def pendulum(t, y, g):
 
 def test_parameters_states_and_times(agrees):
     def f(p):
-        solution = integrate.solve_ivp(pendulum, p[:2], p[2:4], args=[p[4]], dense_output=True, **TIGHT)
+        solution = integrate.solve_ivp(
+            pendulum, p[:2], p[2:4], args=[p[4]], dense_output=True, **TIGHT
+        )
         return np.r_[solution.y[:, -1], solution.t[-1], solution.sol(p[1] / 2), solution.sol(0.5)]
 
     agrees(f, [0.1, 1.0, 0.5, 0.2, 2.0])
@@ -135,7 +139,9 @@ def test_a_large_banded_system():
 
 def test_a_complex_state():
     def f(w):
-        return integrate.solve_ivp(lambda t, y: 1j * w * y, (0, 1), [1 + 0j], rtol=1e-6).y[0, -1].real
+        return (
+            integrate.solve_ivp(lambda t, y: 1j * w * y, (0, 1), [1 + 0j], rtol=1e-6).y[0, -1].real
+        )
 
     close(func.grad(f)(2.0), -np.sin(2), 1e-5)
 
@@ -148,7 +154,9 @@ def test_a_fixed_switch_is_integrated_and_a_moving_one_is_refused():
         return integrate.solve_ivp(rhs, (0, 1), [0.0], rtol=1e-5).y[0, -1]
 
     def thermostat(rate):
-        return integrate.odeint(lambda y, t: rate if y[0] < 0.5 else 0.1, 0, [0, 1], rtol=1e-4)[1, 0]
+        return integrate.odeint(lambda y, t: rate if y[0] < 0.5 else 0.1, 0, [0, 1], rtol=1e-4)[
+            1, 0
+        ]
 
     close(func.grad(dosed)(2.0, 0.4), 0.4, 1e-4)
     with pytest.raises(RuntimeError, match="jumps"):

@@ -47,7 +47,8 @@ CURVES = {
     "B-spline": lambda p: interpolate.BSpline(knots(p), data(p)[:3], 2)(AT + p[2]),
     "grid": lambda p: on_grid(p)(np.c_[AT[0], p[:2]]) + on_grid(p)((p[2], 2.5)),
     "off the grid": lambda p: on_grid(p, bounds_error=False, fill_value=2.0)(AT[:, ::-1] + p[2]),
-    "simpson": lambda p: integrate.simpson(data(p), x=knots(p)) + integrate.trapezoid(data(p), knots(p)),
+    "simpson": lambda p: integrate.simpson(data(p), x=knots(p))
+    + integrate.trapezoid(data(p), knots(p)),
     "cumulative": lambda p: integrate.cumulative_trapezoid(data(p), knots(p), initial=0)
     + integrate.cumulative_simpson(data(p), x=knots(p), initial=0),
     "fixed_quad": lambda p: integrate.fixed_quad(lambda x: np.sin(p[0] * x), p[2], 1)[0],

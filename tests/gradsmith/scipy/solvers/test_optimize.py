@@ -103,7 +103,9 @@ def test_a_bound_holds_only_a_minimum_that_presses_on_it():
 def test_a_fit_is_differentiated_in_its_data_and_errors(options, agrees):
     def f(p):
         tight = {"xtol": 1e-14, "ftol": 1e-14, "gtol": 1e-14, "jac": slope_of_decay}
-        fit = optimize.curve_fit(decay, T * p[0], Y + p[1], [1, 0.5], 1 + p[2] * T, **tight, **options)
+        fit = optimize.curve_fit(
+            decay, T * p[0], Y + p[1], [1, 0.5], 1 + p[2] * T, **tight, **options
+        )
         return fit[0]
 
     agrees(f, [0.9, 0.0, 0.5], rtol=1e-4, h=3e-3, second=not options)

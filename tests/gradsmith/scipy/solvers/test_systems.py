@@ -15,7 +15,9 @@ def riccati(solve, p):
 
 
 SYSTEMS = {
-    "banded": lambda p: linalg.solve_banded((2, 1), BANDS * p[0] + np.c_[[0, 3, 0, 0]], SIDES * p[1]),
+    "banded": lambda p: linalg.solve_banded(
+        (2, 1), BANDS * p[0] + np.c_[[0, 3, 0, 0]], SIDES * p[1]
+    ),
     "complex banded": lambda p: abs(
         linalg.solve_banded((1, 2), BANDS * (p[0] + 1j) + np.c_[[0, 0, 3, 0]], SIDES[:, 0] + p[1])
     ),
@@ -25,7 +27,9 @@ SYSTEMS = {
     ),
     "toeplitz": lambda p: linalg.solve_toeplitz((p + [3, 0, 0], p**2), B * p[0]),
     "symmetric toeplitz": lambda p: linalg.solve_toeplitz(p + [3, 0, 0], B[0]),
-    "sylvester": lambda p: linalg.solve_sylvester(A * p[0] + EYE, B[:2, :2] + p[1], Q[:, :2] * p[2]),
+    "sylvester": lambda p: linalg.solve_sylvester(
+        A * p[0] + EYE, B[:2, :2] + p[1], Q[:, :2] * p[2]
+    ),
     "lyapunov": lambda p: linalg.solve_continuous_lyapunov(A * p[0] - EYE, Q * p[1]),
     "discrete lyapunov": lambda p: linalg.solve_discrete_lyapunov(A * p[0], Q * p[1]),
     "riccati": lambda p: riccati(linalg.solve_continuous_are, p),

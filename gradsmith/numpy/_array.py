@@ -63,6 +63,12 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Any:
     return method
 
 
+def _primal(tensor: Tensor) -> Any:
+    """The values of a dual tensor, for the short cuts. Any other box gets what fails their test."""
+    primal = getattr(tensor._box, "primal", None)
+    return primal if type(primal) is np.ndarray and mode.interceptor is None else np.False_
+
+
 def _arithmetic(ufunc: np.ufunc, tensors: str | None, number: str, reflected: bool = False) -> Any:
     """`_binary` with a short cut for doubles, where there is nothing to promote.
 
@@ -76,29 +82,31 @@ def _arithmetic(ufunc: np.ufunc, tensors: str | None, number: str, reflected: bo
         nonlocal on_tensors, on_number
         tensor = self._tensor
         kind = type(other)
-        if tensor._box is not None or tensor._array.dtype is not _DOUBLE:
+        first = tensor._array if tensor._box is None else _primal(tensor)
+        if first.dtype is not _DOUBLE:
             return general(self, other)
         if kind is ndarray and tensors and not reflected:
             second = other._tensor
-            if second._box is not None or second._array.dtype is not _DOUBLE:
+            array = second._array if second._box is None else _primal(second)
+            if array.dtype is not _DOUBLE:
                 return general(self, other)
             if on_tensors is None:
                 on_tensors = getattr(ops, tensors)
             value = on_tensors(tensor, second)
-            if tensor._array.ndim > 1 or second._array.ndim > 1:
+            if first.ndim > 1 or array.ndim > 1:
                 follow_ufunc(value, tensor, second)
         elif kind is float or kind is int or kind is np.float64:
             if on_number is None:
                 on_number = getattr(ops, number)
             value = on_number(tensor, other if kind is float else float(other))
-            if tensor._array.ndim > 1:
+            if first.ndim > 1:
                 follow_ufunc(value, tensor, tensor)
         elif kind is np.ndarray and tensors and other.dtype is _DOUBLE and other.ndim:
             if on_tensors is None:
                 on_tensors = getattr(ops, tensors)
             second = operand(other, _DOUBLE)
             value = on_tensors(second, tensor) if reflected else on_tensors(tensor, second)
-            if tensor._array.ndim > 1 or other.ndim > 1:
+            if first.ndim > 1 or other.ndim > 1:
                 pair = (plain_tensor(other), tensor) if reflected else (tensor, plain_tensor(other))
                 follow_ufunc(value, *pair)
         else:
@@ -231,10 +239,11 @@ class ndarray(Methods, Conversions):
         if not keywords and method == "__call__":
             tensor = self._tensor
             function = _UNARY[ufunc]
-            if function and tensor._box is None and tensor._array.dtype is _DOUBLE:
+            array = tensor._array if tensor._box is None else _primal(tensor)
+            if function and array.dtype is _DOUBLE:
                 result = ndarray()
                 result._tensor = function(tensor)
-                if tensor._array.ndim > 1:
+                if array.ndim > 1:
                     follow_ufunc(result._tensor, tensor, tensor)
                 result._scalar = True
                 return result

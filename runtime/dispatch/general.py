@@ -137,6 +137,8 @@ def _simply_wrapped(operator: Operator, given: Sequence[Any]) -> list[Any] | Non
 
 
 def general_call(operator: Operator, given: Sequence[Any]) -> Any:
+    if mode.levels and (dual := mode.levels[-1].short_call(operator, given)) is not None:
+        return dual
     arguments = _simply_wrapped(operator, given)
     if arguments is not None:
         return operator.call(arguments)

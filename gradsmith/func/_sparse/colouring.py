@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-Indices = np.ndarray[Any, np.dtype[np.intp]]
+Indices = np.ndarray[Any, np.dtype[np.integer[Any]]]
 
 
 class Colouring(NamedTuple):
@@ -33,9 +33,11 @@ def coloured(pattern: sparse.csr_array, may_push: bool) -> Colouring:
     rows = _greedy(row[~is_pushed], column[~is_pushed], height, width)
     order = np.argsort(column[is_pushed], kind="stable")
     columns = _greedy(column[is_pushed][order], row[is_pushed][order], width, height)
-    pulled = (rows.max(initial=-1) + 1) * width
+    pulled = (int(rows.max(initial=-1)) + 1) * width
     places = np.where(
-        is_pushed, pulled + columns[column] * height + row, rows[row] * width + column
+        is_pushed,
+        pulled + columns[column] * np.intp(height) + row,
+        rows[row] * np.intp(width) + column,
     )
     return Colouring(pattern, rows, columns, places)
 
@@ -65,4 +67,4 @@ def _greedy(lines: Indices, crossings: Indices, count: int, width: int) -> Indic
             colours[line] = bit.bit_length() - 1
             for crossing in own:
                 taken[crossing] |= bit
-    return np.array(colours, np.intp)
+    return np.array(colours, np.int32)

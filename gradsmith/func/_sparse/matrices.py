@@ -20,7 +20,10 @@ from runtime.autograd import engine
 from runtime.autograd.batching import jacobians
 from runtime.errors import BadType
 from runtime.graph.recording import mode
+from runtime.kernels import buffers
 from runtime.tensor import Tensor, wrap
+
+_LONG = 1 << 13  # Elements.
 
 
 class Known(NamedTuple):
@@ -95,6 +98,10 @@ def _known(pullback: Pullback, known: Known | None, hides_flows: bool, is_symmet
     ]
     pattern = sparse.vstack(blocks, "csr").T.tocsr()
     pattern.sum_duplicates()
+    if max(pattern.nnz, *pattern.shape) < 2**31:  # Some of SciPy's solvers take no other indices.
+        pattern.indices, pattern.indptr = (
+            a.astype(np.int32) for a in (pattern.indices, pattern.indptr)
+        )
     colouring = coloured(pattern, is_symmetric or can_transpose(pullback))
     return Known(tape.steps, outline, hides_flows, colouring)
 
@@ -107,16 +114,19 @@ def _passes(
     chunk: int,
 ) -> Any:
     """The results for each colour, end to end."""
-    ends = list(itertools.accumulate(source.numel() for source in sources))
-
-    def seeds(start: int, stop: int) -> jacobians.Seeds:
-        parts = np.split(np.arange(start, stop)[:, None] == colours, ends[:-1], axis=1)
-        return [
-            wrap(part.astype(like._array.dtype).reshape(stop - start, *like.shape))
-            for part, like in zip(parts, sources, strict=True)
+    sizes, count = [source.numel() for source in sources], int(colours.max(initial=-1)) + 1
+    ends, width = list(itertools.accumulate(sizes)), sum(target.numel() for target in targets)
+    # On long arrays a batch saves nothing, and a plain pass adds each slice in place.
+    chunk = 1 if min(ends[-1], width) > _LONG else chunk
+    dtype = np.result_type(*(target._array.dtype for target in targets))
+    table = buffers.empty((count, width), dtype)
+    for start in range(0, count, chunk):
+        rows = table[start : start + chunk]
+        chosen = np.arange(start, start + len(rows), dtype=colours.dtype)[:, None] == colours
+        seeds: jacobians.Seeds = [
+            wrap(part.astype(like._array.dtype).reshape(len(rows), *like.shape))
+            for part, like in zip(np.split(chosen, ends[:-1], axis=1), sources, strict=True)
         ]
-
-    count = int(colours.max(initial=-1)) + 1
-    stacks = zip(jacobians.pulled(pull, seeds, count, chunk, targets), targets, strict=True)
-    tables = [stack._array.reshape(count, like.numel()) for stack, like in stacks]
-    return (tables[0] if len(tables) == 1 else np.hstack(tables)).ravel()
+        stacks = zip(jacobians.pulled(pull, seeds, len(rows)), targets, strict=True)
+        np.concatenate([s._array.reshape(len(rows), t.numel()) for s, t in stacks], 1, out=rows)
+    return table.ravel()

@@ -6,5 +6,6 @@
 | `written` | The few rules that `axes` cannot imply |
 | `batches` | The box, and the interpreter that follows a rule or else loops |
 | `memberwise` | A user's own code, run on one member at a time |
+| `columns` | Forward mode for a batch of tangents that share their values |
 | `jacobians` | Rows or columns of a Jacobian, in batches that bound the memory |
 """

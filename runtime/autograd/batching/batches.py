@@ -214,6 +214,9 @@ class Batch(Interpreter):
             rank = max([len(member._payload.shape) for member, _ in pairs])
             supply = (s if s is member else plans.padded(s, rank) for member, s in pairs)
             given = general.each_tensor(stacks, lambda _: next(supply))
+            if rank == 2 and operator.function is ops.mul_tensor:
+                if (product := written.outer_product(*given)) is not None:
+                    return [product]
             return list(operator.unpacked(operator.call(given)))
         if operator.name == "_at_tip" and not operator.is_users:
             return self._marked(operator, members, stacks)

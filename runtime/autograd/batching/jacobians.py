@@ -11,7 +11,9 @@ import numpy as np
 
 from runtime.autograd import forward_mode
 from runtime.autograd.batching import batches
+from runtime.autograd.batching.columns import Columns
 from runtime.autograd.batching.plans import moved
+from runtime.autograd.forward_mode import Level
 from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import boxes, views
 from runtime.dispatch.gradients import has_nan
@@ -26,7 +28,7 @@ MOST_ELEMENTS = 1 << 23  # In the stack of any one value, unless a single member
 Seeds = list[Tensor | None]
 Pull = Callable[[Seeds], Sequence[Tensor]]
 # Given a new level and a tangent or None for each input: the outputs, on that level.
-Push = Callable[[forward_mode.Level, Seeds], Sequence[Tensor]]
+Push = Callable[[Level, Seeds], Sequence[Tensor]]
 Blocks = list[list[Tensor]]  # For each output, and for each input: the axes of both.
 
 
@@ -41,11 +43,14 @@ def by_rows(
     """`pull` gives the gradient of each input, from a cotangent or None for each output."""
     blocks = []
     for at, output in enumerate(outputs):
-
-        def seeds(start: int, stop: int, at: int = at) -> Seeds:
-            return _units(outputs, at, start, stop)
-
-        stacks = pulled(pull, seeds, output.numel(), chunk_size or rows_at_once([output]), inputs)
+        count, chunks = output.numel(), []
+        chunk = chunk_size or (rows_at_once([output]) if count > 1 else 1)
+        for start in range(0, count, chunk):
+            stop = min(count, start + chunk)
+            seeds = [_unit(y, start, stop) if k == at else None for k, y in enumerate(outputs)]
+            chunks.append(pulled(pull, seeds, stop - start))
+        chunks = chunks or [[ops.zeros((0, *x.shape), dtype=x.dtype) for x in inputs]]
+        stacks = map(_joined, zip(*chunks, strict=True))
         blocks.append([_block(s, output, x) for s, x in zip(stacks, inputs, strict=True)])
     return blocks
 
@@ -68,24 +73,13 @@ def _takes_batches(node: Node) -> bool:
     return not is_watched and getattr(node, "takes_batches", True)
 
 
-def pulled(
-    pull: Pull, seeds: Callable[[int, int], Seeds], count: int, chunk: int, inputs: Sequence[Tensor]
-) -> list[Tensor]:
-    """For each input, the stack of `count` gradients. `seeds` gives the stacks for a range."""
-    chunks = []
-    for start in range(0, count, chunk):
-        stop = min(count, start + chunk)
-        given = seeds(start, stop)
-        if stop - start == 1:
-            grads = pull([s if s is None else ops.squeeze(s, 0) for s in given])
-            chunks.append([ops.unsqueeze(grad, 0) for grad in grads])
-            continue
-        with batches.opened(stop - start) as batch:
-            grads = pull([s if s is None else batch.entered(s) for s in given])
-            chunks.append(list(map(batch.left, grads)))
-    if not chunks:
-        return [ops.zeros((0, *x.shape), dtype=x.dtype) for x in inputs]
-    return [_joined(parts) for parts in zip(*chunks, strict=True)]
+def pulled(pull: Pull, seeds: Seeds, size: int) -> list[Tensor]:
+    """The stack of gradients for each input, from stacks of `size` cotangents."""
+    if size == 1:
+        grads = pull([seed if seed is None else ops.squeeze(seed, 0) for seed in seeds])
+        return [ops.unsqueeze(grad, 0) for grad in grads]
+    with batches.opened(size) as batch:
+        return list(map(batch.left, pull([s if s is None else batch.entered(s) for s in seeds])))
 
 
 def by_columns(
@@ -104,7 +98,7 @@ def by_columns(
         ]
         try:
             outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=True)
-            if mode.interceptor is None and has_nan(slopes):
+            if stop - start > 1 and mode.interceptor is None and has_nan(slopes):
                 outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=False)
         except forward_mode.TooWide as found:
             chunk = max(1, min(chunk // 2, int(MOST_ELEMENTS / found.args[0])))
@@ -126,8 +120,11 @@ def by_columns(
 def _pushed(
     push: Push, seeds: Seeds, size: int, randomness: str, hasty: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
-    with batches.opened(max(size, 1), randomness) as batch, forward_mode.dual_level() as level:
-        level.hasty = hasty and mode.interceptor is None
+    is_hasty = hasty and size > 1 and mode.interceptor is None
+    with (
+        batches.opened(max(size, 1), randomness) as batch,
+        forward_mode.dual_level(lambda: Columns(batch) if is_hasty else Level()) as level,
+    ):
         if size > 1:
             level.widest = sys.maxsize if mode.interceptor else MOST_ELEMENTS // size
         enter = batch.entered if size > 1 else functools.partial(ops.squeeze, dim=0)
@@ -161,10 +158,6 @@ def _check_repeatable(first: Sequence[Tensor], again: Sequence[Tensor]) -> None:
                     "different values on the same arguments. If it draws random numbers or keeps "
                     "state, use jacrev, which calls it once."
                 )
-
-
-def _units(tensors: Sequence[Tensor], at: int, start: int, stop: int) -> Seeds:
-    return [_unit(t, start, stop) if k == at else None for k, t in enumerate(tensors)]
 
 
 def _unit(like: Tensor, start: int, stop: int) -> Tensor:

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from runtime.autograd.batching.plans import Stacks, folded, padded, repeated, unfolded
 from runtime.facts import Facts
+from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
+
+_SHORT, _MANY = 128, 1 << 16  # Elements in a row, and in a result.
 
 
 class Call(NamedTuple):
@@ -51,6 +54,22 @@ def _must_check(call: Call) -> bool:
     first, second = call.members[:2]
     is_plain = first.ndim > 1 or (first.ndim == 1 and not call.is_batched(1) and second.ndim == 2)
     return not (call.operator.name == "matmul" and is_plain and second.ndim > 1)
+
+
+def outer_product(left: Tensor, right: Tensor) -> Tensor | None:
+    """Many columns times rows, as in a gradient for each sample, or None for any other product.
+
+    A broadcast over short rows is slow. BLAS is not, and takes them with a zero term added.
+    """
+    if left._box is not None or right._box is not None or not left.ndim == right.ndim == 3:
+        return None
+    if left.shape[2] != 1 or right.shape[1] != 1 or left._array.dtype.char not in "fd":
+        return None
+    if not 4 <= min(left.shape[1], right.shape[2]) or right.shape[2] > _SHORT:
+        return None
+    if left.numel() * right.shape[2] < _MANY or mode.interceptor is not None:
+        return None
+    return ops.matmul(*(ops.cat([t, ops.zeros_like(t)], at) for t, at in ((left, 2), (right, 1))))
 
 
 def _linear(call: Call) -> Stacks | None:

@@ -7,39 +7,36 @@ and a level remembers the tangents of saved values, so that it can go through re
 
 from __future__ import annotations
 
-import copy
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from runtime.autograd import cones, engine, tangent_rules
-from runtime.autograd.pointwise_tangents import DIAGONALS, OPTIONS, Diagonal, quietly
+from runtime.autograd.duals import Dual, TooWide
+from runtime.autograd.short_tangents import ShortPaths
 from runtime.autograd.zeros.marks import as_seed, is_marked, live_in, marked, unmarked
-from runtime.autograd.zeros.masks import Mask, any_of, settled, spread
+from runtime.autograd.zeros.masks import Mask, any_of, spread
 from runtime.autograd.zeros.motion import Motion
-from runtime.dispatch import general, layouts, views, writes
+from runtime.dispatch import general, writes
 from runtime.dispatch.boxes import (
-    Box,
-    Interpreter,
     detach,
-    has_tangent,
     interpreter_for,
     is_batched,
 )
+from runtime.dispatch.boxes import has_tangent as has_tangent
 from runtime.dispatch.gradients import ZERO, each_gradient, has_nan
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors, buffers_of, open_levels
-from runtime.dtypes import REAL
 from runtime.graph.nodes import Node, Refusal
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import ensured, errstate, scope
-from runtime.tensor import ARRAYS, Tensor, make, new_object, wrap
+from runtime.tensor import Tensor, make
 
 _BATCHED_TIP = (
     "vmap: a length is 0 inside forward mode, where its second derivative depends on the direction. "
@@ -47,63 +44,8 @@ _BATCHED_TIP = (
 )
 
 
-class TooWide(BaseException):
-    """A value has more elements than its level allows. It is no error, so handlers must let it by."""
-
-
-class Dual(Box):
-    interpreter: Level
-    jumps = False  # A step function is behind it, so it may move even where its tangent is zero.
-    owns_mask = False  # Nothing else has seen `live`, so a write may change it in place.
-
-    def __init__(self, level: Level, primal: Any, tangent: Tensor, live: Mask) -> None:
-        self.interpreter, self.primal, self.tangent = level, primal, tangent
-        self.live = live  # Where the tangent is not an exact zero.
-        self.shape, self.dtype = primal.shape, primal.dtype
-
-    def has_tangent(self) -> bool:
-        return self.interpreter.open or has_tangent(make(self.primal))
-
-    def is_batched(self) -> bool:
-        return is_batched(make(self.primal))
-
-    def has_nan(self) -> bool:
-        return has_nan(make(self.primal))
-
-    def moving(self) -> Mask:
-        self.owns_mask = False
-        own = self.interpreter.open and (self.jumps or self.live)
-        return own if isinstance(self.primal, ARRAYS) else any_of([own, self.primal.moving()])
-
-    def strided(self) -> Any:
-        return self.primal if isinstance(self.primal, ARRAYS) else self.primal.strided()
-
-    def restrided(self, strides: tuple[int, ...]) -> Dual:
-        box = copy.copy(self)
-        box.primal = layouts.restrided(self.primal, strides)
-        self.owns_mask = box.owns_mask = False
-        return box
-
-    def concrete(self, purpose: str) -> Any:
-        return self.primal if isinstance(self.primal, ARRAYS) else self.primal.concrete(purpose)
-
-    def detached(self) -> Any:
-        return self.primal if isinstance(self.primal, ARRAYS) else self.primal.detached()
-
-    def arrays(self) -> Iterable[Any]:
-        return buffers_of(self.primal)
-
-    def aliases(self, source: Any) -> bool:
-        return views.shares_memory(
-            self.primal, source.primal if isinstance(source, Dual) else source
-        )
-
-
-class Level(Interpreter):
+class Level(ShortPaths):
     """One perturbation."""
-
-    hasty = False  # It follows no exact zeros, since its owner will start again after a NaN.
-    widest = math.inf  # The most elements that a value with a tangent may have.
 
     def __init__(self) -> None:
         self.level = write_log.tick()
@@ -135,91 +77,6 @@ class Level(Interpreter):
 
     def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
         return self.open and operator.backward is None
-
-    def short_call(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
-        """The result of a common call on plain values, or None to send it the general way."""
-        rule = DIAGONALS[operator]
-        if rule is None:
-            return self._short_view(operator, given) if "view" in operator.kind else None
-        primals, values, boxes = [], [], []
-        is_dual = False
-        for value in given:
-            box = None
-            if type(value) in OPTIONS:
-                array = value
-            elif not isinstance(value, Tensor) or value._edge is not None:
-                return None
-            elif (box := value._box) is None:
-                array = value._array
-            elif box.interpreter is not self or box.jumps or type(box.primal) is not np.ndarray:
-                return None
-            else:
-                is_dual, array = True, box.primal
-                value = wrap(array)
-            primals.append(value)
-            values.append(array)
-            boxes.append(box)
-        if not is_dual or mode.interceptor is not None:
-            return None
-        result = write_log.addressable(operator.call(primals))
-        dtype = result.dtype
-        for at in rule.inputs:
-            if getattr(values[at], "dtype", None) is not dtype or dtype not in REAL:
-                return None
-        values.append(result)
-        dual = quietly(self.short_tangent, rule, values, boxes)
-        if dual is None:
-            return None
-        tensor = new_object(Tensor)
-        tensor._box, tensor._edge = dual, None
-        return tensor
-
-    def short_tangent(self, rule: Diagonal, values: list[Any], boxes: list[Any]) -> Dual | None:
-        """It gives up where a NaN, or a zero that no mask explains, needs the rules for zeros."""
-        total = only = None
-        place = -1
-        for at in rule.inputs:
-            place += 1
-            if (box := boxes[at]) is not None:
-                if box.tangent._box is not None or box.tangent._edge is not None:
-                    return None
-                tangent = box.tangent._array
-                if (term := rule.applied(values, place, tangent)) is None:
-                    return None
-                if total is None:
-                    only, total = box, (
-                        term.copy() if term is tangent or term.base is not None else term
-                    )
-                else:
-                    only, total = only if only and only.live is box.live else None, total + term
-        if total is None or has_nan(total):
-            return None
-        live: Mask = True
-        if (count := np.count_nonzero(total) if total.ndim else bool(total)) != total.size:
-            moving = [boxes[at] for at in rule.inputs if boxes[at] is not None]
-            live = only.live if only else any_of([box.live for box in moving])
-            if live is True or count != _count(live, total.shape):
-                return None
-            for box in moving:
-                box.owns_mask = False
-        return Dual(self, values[-1], wrap(total), live)
-
-    def _short_view(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
-        """A slice, which scalar code takes as often as it computes."""
-        source = given[0]
-        box = source._box if operator.name == "_slice" and not operator.is_users else None
-        if box is None or box.interpreter is not self or source._edge or box.jumps:
-            return None
-        if type(box.primal) is not np.ndarray or mode.interceptor is not None:
-            return None
-        live, key = box.live, given[1]
-        if not isinstance(live, bool):
-            if live._box is not None:
-                return None
-            live = settled(wrap(np.array(spread(live, box.shape)._array[key])))
-        primal = operator.function(wrap(box.primal), key)._array
-        tangent = writes.alias(operator.function(box.tangent, key))
-        return views.note_view(make(Dual(self, primal, tangent, live)), source, operator, (key,))
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         primals = general.each_tensor(arguments, self.primal)
@@ -367,13 +224,6 @@ class Level(Interpreter):
         if isinstance(old, bool) or not (box and box.owns_mask):
             old = ops.clone(spread(old, base.shape))
         return _written(old, region, spread(new, value.shape))
-
-
-def _count(live: Mask, shape: tuple[int, ...]) -> int | None:
-    """How many elements a mask that is not True leaves, if that can be seen."""
-    if isinstance(live, bool):
-        return 0
-    return None if live._box is not None else int(np.count_nonzero(spread(live, shape)._array))
 
 
 def _may_hold(mask: Tensor) -> bool:

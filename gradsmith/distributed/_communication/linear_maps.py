@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from runtime.autograd.forward_mode import Dual
+from runtime.autograd.duals import Dual
 from runtime.dispatch import general
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode, record_general

@@ -20,7 +20,7 @@ from runtime.autograd import engine
 from runtime.autograd.batching import jacobians
 from runtime.errors import BadType
 from runtime.graph.recording import mode
-from runtime.kernels import buffers
+from runtime.kernels import buffers, indexing
 from runtime.tensor import Tensor, wrap
 
 _LONG = 1 << 13  # Elements.
@@ -69,7 +69,8 @@ def matrix(
     if push:
         values = np.concatenate([values, _passes(push, colouring.columns, inputs, outputs, chunk)])
     pattern = colouring.pattern
-    parts = values.take(colouring.places), pattern.indices.copy(), pattern.indptr.copy()
+    entries = indexing.take(values, colouring.places, 0)
+    parts = entries, buffers.copy(pattern.indices), buffers.copy(pattern.indptr)
     return sparse.csr_array(parts, pattern.shape), known
 
 
@@ -124,9 +125,15 @@ def _passes(
         rows = table[start : start + chunk]
         chosen = np.arange(start, start + len(rows), dtype=colours.dtype)[:, None] == colours
         seeds: jacobians.Seeds = [
-            wrap(part.astype(like._array.dtype).reshape(len(rows), *like.shape))
+            wrap(_numbers(part.reshape(len(rows), *like.shape), like._array.dtype))
             for part, like in zip(np.split(chosen, ends[:-1], axis=1), sources, strict=True)
         ]
         stacks = zip(jacobians.pulled(pull, seeds, len(rows)), targets, strict=True)
         np.concatenate([s._array.reshape(len(rows), t.numel()) for s, t in stacks], 1, out=rows)
     return table.ravel()
+
+
+def _numbers(mask: Any, dtype: np.dtype[Any]) -> Any:
+    numbers = buffers.empty(mask.shape, dtype)
+    numbers[...] = mask
+    return numbers

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from runtime.autograd.batching.batches import Batch, Batched
-from runtime.autograd.forward_mode import Dual, Level, TooWide
-from runtime.autograd.pointwise_tangents import Diagonal, quietly
+from runtime.autograd.duals import Dual, TooWide
+from runtime.autograd.forward_mode import Level
+from runtime.autograd.short_tangents import QUIET, Diagonal
 from runtime.kernels import blocks
-from runtime.tensor import Tensor, make, wrap
+from runtime.tensor import ARRAYS, Tensor, make, wrap
 
 Term = tuple[Any, Any]  # A stack that never changes, and its coefficient or None.
 _MOST_TERMS = 4
@@ -29,7 +30,7 @@ class Deferred(Dual):
 
     @functools.cached_property
     def tangent(self) -> Tensor:  # type: ignore[override]
-        stack = quietly(_multiplied_out, self.terms, len(self.shape))
+        stack = QUIET.copy().run(_multiplied_out, self.terms, len(self.shape))
         self.terms = [(stack, None)]
         return make(Batched(self.batch, wrap(stack)))
 
@@ -43,23 +44,22 @@ class Columns(Level):
         super().__init__()
         self.batch = batch
 
-    def short_tangent(self, rule: Diagonal, values: list[Any], boxes: list[Any]) -> Dual | None:
+    def short_tangent(self, rule: Diagonal, values: list[Any], moving: list[Any]) -> Dual | None:
         result, found = values[-1], {}
         if result.size > self.widest:
             raise TooWide(result.size)
-        ones = np.ones(result.shape, result.dtype)
-        for place, at in enumerate(rule.inputs):
-            if boxes[at] is None:
-                continue
-            terms = self._terms(boxes[at])
-            slope = terms and rule.applied(values, place, ones)
-            if slope is None:
+        ones, saved = np.ones(result.shape, result.dtype), rule.saved(values)
+        for dual, (_, place, wanted) in moving:
+            terms = self._terms(dual)
+            slope = terms and rule.body(ones, wanted, saved, rule.options(values))[place]
+            if not isinstance(slope, ARRAYS) or (slope.shape, slope.dtype) != (
+                ones.shape,
+                ones.dtype,
+            ):
                 return None
-            for stack, old in terms:
+            for stack, old in terms or ():
                 new = slope if old is None else slope * old
                 found[id(stack)] = stack, new + found[id(stack)][1] if id(stack) in found else new
-        if not found:
-            return None
         box = Deferred(self, result, list(found.values()))
         if len(found) > _MOST_TERMS:
             box.tangent  # noqa: B018

@@ -13,6 +13,7 @@ from runtime.autograd import forward_mode
 from runtime.autograd.batching import batches
 from runtime.autograd.batching.columns import Columns
 from runtime.autograd.batching.plans import moved
+from runtime.autograd.duals import TooWide
 from runtime.autograd.forward_mode import Level
 from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import boxes, views
@@ -100,7 +101,7 @@ def by_columns(
             outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=True)
             if stop - start > 1 and mode.interceptor is None and has_nan(slopes):
                 outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=False)
-        except forward_mode.TooWide as found:
+        except TooWide as found:
             chunk = max(1, min(chunk // 2, int(MOST_ELEMENTS / found.args[0])))
             continue
         first = first or outputs

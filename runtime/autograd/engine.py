@@ -217,7 +217,7 @@ def _sweep(
                 grad is not None
                 and type(node) is AccumulateGrad
                 and plain_leaves
-                and not node.extras.hooks
+                and not node.extend().hooks
                 and node not in waiting
                 and visitor.piled <= PILED
             ):

@@ -148,6 +148,7 @@ class Mode(threading.local):
         self.savers: Any = None  # The nodes that copy what they saved, before it is overwritten.
         self.sorted = False
         self.strong_zero = False
+        self.transposing = False  # A backward formula is being run for its own backward.
         self.careful = False  # Formulas are running on values that know their exact zeros.
         self.transforms = 0  # How many calls of `func`, `compile` or `export` are under way.
         self.numpy = False  # Whether the innermost of those gave its function NumPy's meaning.

@@ -176,8 +176,11 @@ class _Call:
 
     def reach(self, changed: dict[int, Tensor]) -> list[Mask]:
         """Where the outputs are not zero on these stand-ins."""
-        rest = {at: detach(unmarked(t)) for at, t in enumerate(self.tensors) if at not in changed}
-        return [settled(output != 0) for output in self.run(rest | changed)]
+        given = {
+            at: detach(changed[at] if at in changed else unmarked(t))
+            for at, t in enumerate(self.tensors)
+        }
+        return [settled(output != 0) for output in self.run(given)]
 
     def unknown(self) -> _Results:
         return [(output, True, False) for output in self.run()]
@@ -245,13 +248,28 @@ class _Call:
         is_pointwise = "pointwise" in self.operator.kind
         if not is_pointwise and all(live is True for live in lives.values()):
             return self.unknown()
-        others = {
-            at: _made_finite(detach(unmarked(tensor)))
+        finite = {
+            at: settled(ops.isfinite(unmarked(tensor)))
             for at, tensor in enumerate(self.tensors)
             if at not in lives and tensor.dtype.kind in "fc" and not is_pointwise
         }
+        tame, other = (
+            {at: _tamed(unmarked(self.tensors[at]), mask, level) for at, mask in finite.items()}
+            for level in (2, 3)
+        )
         outputs, results = self.run(), []
-        masks = self._taint_reaches(lives, others, len(outputs))
+        masks = self._taint_reaches(lives, tame, len(outputs))
+        if any(mask is not True for mask in finite.values()):
+            # What is the same whatever stands in for NaN and infinity met them only at exact zeros.
+            _note_repair()
+            counts = {at: filled(live, 1, self.tensors[at]) for at, live in lives.items()}
+            trials = zip(
+                self.run(counts | tame), self.run(counts | other), self.run(tame), strict=True
+            )
+            outputs = [
+                ops.where(first == second, tamed, output)
+                for output, (first, second, tamed) in zip(outputs, trials, strict=True)
+            ]
         for output, live in zip(outputs, masks, strict=True):
             if is_pointwise and len(lives) == 1:
                 live = all_of([live, *lives.values()])
@@ -293,10 +311,9 @@ def _chosen(mask: Mask, value: Tensor, other: Any) -> Tensor:
     )
 
 
-def _made_finite(tensor: Tensor) -> Tensor:
-    """Irregular numbers in place of the others, since equal ones could make a matrix singular."""
-    finite = settled(ops.isfinite(tensor))
+def _tamed(tensor: Tensor, finite: Mask, level: float) -> Tensor:
+    """Irregular numbers near `level` for the others, since equal ones could make a matrix singular."""
     if finite is True:
         return tensor
     places = ops.reshape(ops.arange(tensor.numel(), dtype=np.float64), tensor.shape)
-    return _chosen(finite, tensor, ops._cast(2 + ops.sin(places * places), tensor.dtype))
+    return _chosen(finite, tensor, ops._cast(level + ops.sin(places * places), tensor.dtype))

@@ -17,12 +17,13 @@ from runtime.dispatch import general, saved
 from runtime.dispatch.boxes import detach, has_tangent
 from runtime.dispatch.gradients import Expected
 from runtime.graph.nodes import Node
-from runtime.graph.recording import switched
+from runtime.graph.recording import mode, switched
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 # Looking behind a node that is not pointwise costs the size of its inputs, as each turn of a loop
-# over `x[i]` would. Past this many the rest count as moving, which keeps the cost linear.
+# over `x[i]` would. Past this many the rest count as moving, which keeps the cost linear. So do
+# all that are met on the way, since a formula may call its own operator without end.
 _MOST_TRANSPOSED = 256
 
 
@@ -100,7 +101,7 @@ class Motion:
             and node.repeatable
             and bool(node.inputs)
             and not node.opaque_inputs
-            and (node.pointwise or self.transposed < _MOST_TRANSPOSED)
+            and (node.pointwise or (self.transposed < _MOST_TRANSPOSED and not mode.transposing))
         )
 
     def _through(self, node: Node) -> Mask:

@@ -31,7 +31,7 @@ def transposed(
     """A tangent or None for each output, which has a shape and a dtype, from one for each edge."""
     wanted = [None if tangent is None else Expected(tangent) for tangent in tangents]
     keeps = general.is_recorded([*saved, *tangents])
-    with switched(enabled=True, observers=(), monitors=()):
+    with switched(enabled=True, observers=(), monitors=(), transposing=True):
         probes = {
             index: ops.ones(output.shape, dtype=output.dtype).requires_grad_()
             for index, output in enumerate(outputs)

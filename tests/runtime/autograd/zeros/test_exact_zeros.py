@@ -74,6 +74,7 @@ SMOOTH = {
     "missing data": (lambda x: (np.tanh(x * OBSERVED / 9) ** 2)[[0, 2]].sum(), [1, 2, 3]),
     "nansum": (lambda x: np.nansum((np.exp(x) - OBSERVED) ** 2), [1, 2, 3]),
     "missing features": (lambda x: np.nanmean(np.sin(FEATURES @ x[:2]) * x), [1, 2, 3]),
+    "running product": (lambda x: np.cumprod(x * OBSERVED)[0] ** 2, [1, 2, 3]),
     "einsum": (lambda x: np.einsum("ij,j,i->i", FEATURES, x[:2], x)[::2].sum() ** 2, [1, 2, 3]),
     "complex": (lambda x: np.abs(np.where(x > 0.5, (1 + 2j) / x, 1 + x * 1j)).sum(), [0, 2, 3]),
     "scan": (scanned, [1, 2, 3]),

@@ -927,6 +927,7 @@ decompositions:
   - name: _repeats_checked(Tensor self, Tensor values, Tensor cotangent) -> Tensor
     composite: _refuse_repeats(self & isfinite(values), ~isnan(cotangent * 0 * math.nan).any())
     output_differentiability: [false]
+    samples: ["tensor([False, False]), tensor([1.0, 2.0]), randn(2, 2)"]
 
   - name: _refuse_repeats(Tensor self, Tensor certain) -> Tensor
     forward: kernels.spectra.refuse_repeats(self, certain)
@@ -1942,33 +1943,39 @@ factories:
     doc: A tensor of zeros.
     composite: full(size, 0.0, dtype=dtype)
     output_differentiability: [false]
+    samples: ["[2, 3]"]
 
   - name: ones(int[] size, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor of ones.
     composite: full(size, 1.0, dtype=dtype)
     output_differentiability: [false]
+    samples: ["[2, 3]"]
 
   # Zeros, so that no result can depend on what a pooled buffer held before.
   - name: empty(int[] size, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor to be filled in.
     composite: full(size, 0.0, dtype=dtype)
     output_differentiability: [false]
+    samples: ["[2, 3]"]
 
   - name: scalar_tensor(Scalar s, *, ScalarType? dtype=None) -> Tensor
     doc: A 0-d tensor, by default of the default dtype.
     composite: full((), s, dtype=dtypes.default_dtype() if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["1.5"]
 
   - name: full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor of one value, with the shape and dtype of `self`.
     composite: full(self.shape, fill_value, dtype=self.dtype if dtype is None else dtype)
     output_differentiability: [false]
     sharding: like
+    samples: ["rand(2), 1.5"]
 
   - name: new_full(Tensor self, int[] size, Scalar fill_value, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor of one value, with the dtype of `self`.
     composite: full(size, fill_value, dtype=self.dtype if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["rand(2), [3], 1.5"]
 
   - name: zeros_like(Tensor self, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor of zeros, with the shape and dtype of `self`.
@@ -1980,6 +1987,7 @@ factories:
     doc: A tensor of zeros, with the dtype of `self`.
     composite: full(size, 0, dtype=self.dtype if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["rand(2), [3]"]
 
   - name: ones_like(Tensor self, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor of ones, with the shape and dtype of `self`.
@@ -1991,6 +1999,7 @@ factories:
     doc: A tensor of ones, with the dtype of `self`.
     composite: full(size, 1, dtype=self.dtype if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["rand(2), [3]"]
 
   - name: empty_like(Tensor self, *, ScalarType? dtype=None) -> Tensor
     doc: A tensor to be filled in, with the shape and dtype of `self`.
@@ -2002,11 +2011,13 @@ factories:
     doc: A tensor to be filled in, with the dtype of `self`.
     composite: full(size, 0, dtype=self.dtype if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["rand(2), [3]"]
 
   - name: arange.end(Scalar end, *, ScalarType? dtype=None) -> Tensor
     doc: The numbers from `start`, or 0, up to but not including `end`.
     composite: arange(0, end, 1, dtype=dtype)
     output_differentiability: [false]
+    samples: ["3"]
 
   - name: arange.start(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None) -> Tensor
     doc: The numbers from `start` up to but not including `end`.
@@ -3608,6 +3619,7 @@ rearranging:
     composite: _cast(_repeated_positions(self, self.numel(), output_size), self.dtype)
     output_differentiability: [false]
     variants: [method]
+    samples: ["tensor([2, 0, 1])"]
 
   - name: _repeated_positions(Tensor self, int size, int? total) -> Tensor
     forward: kernels.rearranging.repeated_positions(self, size, total)
@@ -3786,21 +3798,25 @@ sampling:
     doc: Uniform in [0, 1).
     composite: _uniform(0.0, 1.0, size, generator=generator, dtype=dtypes.default_dtype() if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["[2, 3]"]
 
   - name: randn(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     doc: Standard normal.
     composite: _normal(0.0, 1.0, size, generator=generator, dtype=dtypes.default_dtype() if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["[2, 3]"]
 
   - name: randint.high(int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     doc: Integers from `low`, or 0, up to but not including `high`.
     composite: randint(0, high, size, generator=generator, dtype=dtype)
     output_differentiability: [false]
+    samples: ["9, [2, 3]"]
 
   - name: randint.low(int low, int high, int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     doc: Integers from `low` up to but not including `high`.
     composite: _integers(low, high, size, generator=generator, dtype=np.int64 if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["4, 9, [2, 3]"]
 
   - name: rand_like(Tensor self, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     doc: Uniform in [0, 1), with the shape and dtype of `self`.
@@ -3819,12 +3835,14 @@ sampling:
     composite: randint_like(self, 0, high, generator=generator, dtype=dtype)
     output_differentiability: [false]
     sharding: like
+    samples: ["rand(2, 3), 9"]
 
   - name: randint_like.low(Tensor self, int low, int high, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     doc: As `randint`, with the shape and dtype of `self`.
     composite: _integers(low, high, self.shape, generator=generator, dtype=self.dtype if dtype is None else dtype)
     output_differentiability: [false]
     sharding: like
+    samples: ["rand(2, 3), 4, 9"]
 
   - name: randperm(int n, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor
     doc: The integers below `n` in random order.
@@ -3845,6 +3863,7 @@ sampling:
     doc: Normal with one mean and deviation.
     composite: _normal(mean, std, size, generator=generator, dtype=dtypes.default_dtype() if dtype is None else dtype)
     output_differentiability: [false]
+    samples: ["1.0, 2.0, [2, 3]"]
 
   - name: bernoulli(Tensor self, *, Generator? generator=None) -> Tensor
     doc: One with each of these probabilities, and otherwise zero.
@@ -3858,6 +3877,7 @@ sampling:
     composite: _cast(bernoulli(full(self.shape, p, dtype=np.float64), generator=generator), self.dtype)
     output_differentiability: [false]
     variants: [method]
+    samples: ["rand(2, 3), 0.5"]
 
   - name: poisson(Tensor self, Generator? generator=None) -> Tensor
     doc: Poisson counts with these rates.
@@ -4171,6 +4191,7 @@ searching:
       return searchsorted(boundaries, self, out_int32=out_int32, right=right)
     output_differentiability: [false]
     variants: [out]
+    samples: ["rand(2, 3), tensor([0.3, 0.6])"]
 
   - name: isin(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor
     doc: Whether each of `elements` is among `test_elements`.

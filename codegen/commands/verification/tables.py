@@ -117,7 +117,7 @@ def _run_sample(
             problem = problem or attempt(factors.has_no_negative_weight)
         outcomes.append(Outcome("`factors`", None, problem))
     varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
-    function = _through(table, entry, record, pack) if entry.verify_through else call
+    function = through(table, entry, record, pack) if entry.verify_through else call
     case = Case(function, arguments, varying if entry.derivatives else None)
     if "pointwise" in entry.kind and entry.derivatives and not entry.verify_through:
         outcomes.append(Outcome("`kind: pointwise`", None, attempt(case.is_pointwise)))
@@ -142,7 +142,8 @@ def _beyond_samples(entry: Entry, case: Case) -> Iterator[Outcome]:
         )
 
 
-def _through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[..., Any]:
+def through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[..., Any]:
+    """The entry's `verify_through`, as a function of its arguments."""
     assert entry.verify_through is not None
     body = resolve_composite(entry.verify_through, entry, table.catalog, Report())
     code = trees.lines(lowering.on_tensors(statement, entry) for statement in body)

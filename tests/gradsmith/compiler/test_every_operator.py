@@ -1,9 +1,12 @@
-"""Each entry of the table, on its own first sample, compiles and exports to what it gives eagerly."""
+"""Each entry of the table, on its own first sample, gives the same results in every mode.
 
+A whole family is compiled or exported at once, which costs far less than each entry alone.
+"""
+
+import functools
 import importlib
 import os
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -13,7 +16,7 @@ import generated
 import gradsmith as gs
 from codegen import load_derivatives
 from codegen.cli import main
-from codegen.commands.verification import samples
+from codegen.commands.verification import samples, tables
 from gradsmith._compiler.backends.export import exporting
 from runtime.dispatch import general
 from runtime.operators import registry
@@ -25,65 +28,178 @@ FAMILIES = {}
 for operator in TABLE.operators:
     FAMILIES.setdefault(operator.entry.family, []).append(operator.entry)
 
+# The entries that are neither compiled nor exported, each with its reason.
+UNTRACED = {
+    "_at_tip": "the engine reads this mark beside the cone that it names, and its sample names none",
+    "masked_scatter": "its backward takes two traced sizes to differ",
+}
 
-def case(entry):
-    """A scalar function of the sample's tensors, and those tensors."""
-    text = entry.samples[0].value if entry.samples else samples.default_sample(entry)
-    positional, keywords = samples.evaluate(text, entry, TABLE.imports, registry.ops, False)
-    overloads = registry.built_in().operators(entry.schema.name)
-    record = next(o for o in overloads if o.schema.startswith(f"{entry.schema.full_name}("))
-    arguments = [
-        list(v) if type(v) is tuple and v and gs.is_tensor(v[0]) else v
-        for v in record.bind(*positional, **keywords)
-    ]
+each_family = pytest.mark.parametrize("family", FAMILIES)
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-    def loss(*tensors):
+
+class Case:
+    """An entry as a function of its sample's tensors, whose results are real."""
+
+    def __init__(self, entry):
+        self.name, pack = entry.schema.full_name, registry.built_in()
+        text = entry.samples[0].value if entry.samples else samples.default_sample(entry)
+        positional, keywords = samples.evaluate(text, entry, TABLE.imports, registry.ops, False)
+        overloads = pack.operators(entry.schema.name)
+        record = next(o for o in overloads if o.schema.startswith(f"{self.name}("))
+        self.arguments = [
+            list(v) if type(v) is tuple and v and gs.is_tensor(v[0]) else v
+            for v in record.bind(*positional, **keywords)
+        ]
+        self.operator = record.dispatch
+        if entry.verify_through:
+            self.operator = tables.through(TABLE, entry, record, pack)
+        # An input that the table gives a formula varies, and one that it refuses does not.
+        stated = {name: not d.refusal for d in entry.derivatives for name in d.inputs}
+        self.inputs = [
+            tensor.detach().requires_grad_(
+                stated.get(name, tensor.requires_grad) and tensor.dtype.kind in "fc"
+            )
+            for name, argument in zip(record.names, self.arguments, strict=True)
+            for tensor in general.tensors_in([argument])
+        ]
+        # Such an output is a by-product, which moves with the inputs and has no derivative.
+        self.constant = [
+            at
+            for at, name in enumerate(entry.schema.outputs)
+            if name not in entry.differentiable_outputs and not entry.verify_through
+        ]
+        self.varying = [tensor for tensor in self.inputs if tensor.requires_grad]
+        rng = np.random.default_rng(0)
+        self.weights = [gs.tensor(rng.normal(size=o.shape)) for o in self.outputs(*self.inputs)]
+        self.directions = [gs.tensor(rng.normal(size=t.shape)).to(t.dtype) for t in self.varying]
+
+    def outputs(self, *tensors):
         supply = iter(tensors)
-        given = general.each_tensor(arguments, lambda _: next(supply))
-        total = gs.zeros((), dtype=gs.float64)
-        for output in record.unpacked(record.dispatch(*given)):
-            output = gs.view_as_real(output) if output.is_complex() else output.double()
-            total = total + (output.sin() + output).sum()
-        return total
+        result = self.operator(*general.each_tensor(self.arguments, lambda _: next(supply)))
+        results = result if isinstance(result, tuple | list) else [result]
+        return [gs.view_as_real(output) if output.is_complex() else output for output in results]
 
-    return loss, [t.detach().requires_grad_(t.requires_grad) for t in general.tensors_in(arguments)]
+    def loss(self, *varying):
+        gs.manual_seed(0)
+        supply = iter(varying)
+        given = [next(supply) if t.requires_grad else t for t in self.inputs]
+        weights = [w * (at not in self.constant) for at, w in enumerate(self.weights)]
+        return inner(self.outputs(*given), weights)
+
+    def slope(self, *varying):
+        """Of the loss along the directions, by reverse mode."""
+        return inner(gradients(self.loss(*varying), varying, create_graph=True), self.directions)
+
+    def difference(self, function, step=1e-6):
+        """Of a function along the directions."""
+        ahead, behind = (
+            function(*[x + s * d for x, d in zip(self.varying, self.directions, strict=True)])
+            for s in (step, -step)
+        )
+        return (ahead - behind).item() / (2 * step)
 
 
-def results(function, inputs):
-    gs.manual_seed(0)
-    value, wanted = function(*inputs), [tensor for tensor in inputs if tensor.requires_grad]
-    if not value.requires_grad:
-        return [value.item()]
-    grads = gs.autograd.grad(value, wanted, materialize_grads=True)
-    return [value.item(), *(grad.numpy() for grad in grads)]
+def inner(tensors, weights):
+    terms = [(a * b.conj()).real.double().sum() for a, b in zip(tensors, weights, strict=True)]
+    return sum(terms, gs.zeros((), dtype=gs.float64))
 
 
-def check(entry):
-    try:
-        loss, inputs = case(entry)
-        expected = results(loss, inputs)
-    except (samples.NoSample, RuntimeError):
-        assert entry.verify_through or not entry.samples
-        return  # The bare sample does not suit this entry, even eagerly.
-    for found, wanted in zip(
-        results(gs.compile(loss, fullgraph=True), inputs), expected, strict=True
-    ):
-        assert_allclose(found, wanted, 1e-6, 1e-9)
-    source, module = gs.export(loss, *inputs), {}
+def gradients(loss, inputs, **options):
+    if not loss.requires_grad:
+        return [gs.zeros_like(tensor) for tensor in inputs]
+    return gs.autograd.grad(loss, inputs, materialize_grads=True, **options)
+
+
+@functools.cache
+def cases(family):
+    return [Case(entry) for entry in FAMILIES[family]]
+
+
+def reverse(case):
+    return case.slope(*case.varying).item(), case.difference(case.loss)
+
+
+def forward(case):
+    primals = tuple(tensor.detach() for tensor in case.varying)
+    tangent = gs.func.jvp(case.loss, primals, tuple(case.directions))[1]
+    return tangent.item(), case.difference(case.loss)
+
+
+def second_order(case):
+    curvature = inner(gradients(case.slope(*case.varying), case.varying), case.directions)
+    return curvature.item(), case.difference(case.slope)
+
+
+@each_family
+def test_derivatives_agree_with_finite_differences(family):
+    for case in cases(family):
+        for mode in (reverse, forward, second_order) if case.varying else ():
+            assert_allclose(*mode(case), 1e-5, 1e-6, False, f"{mode.__name__} of {case.name}")
+
+
+class Batch:
+    """The cases that can be traced, as one function."""
+
+    def __init__(self, family):
+        self.cases = [case for case in cases(family) if case.name not in UNTRACED]
+        self.inputs = [tensor for case in self.cases for tensor in case.inputs]
+        self.weights = [weight for case in self.cases for weight in case.weights]
+        self.names = [f"{c.name}, output" for c in self.cases for _ in c.weights]
+        self.names += [f"{c.name}, gradient" for c in self.cases for _ in c.varying]
+
+    def function(self):
+        calls = [(case.outputs, len(case.inputs)) for case in self.cases]
+
+        def outputs(*tensors):
+            supply = iter(tensors)
+            return [o for call, n in calls for o in call(*[next(supply) for _ in range(n)])]
+
+        return outputs
+
+    def results(self, function):
+        gs.manual_seed(0)
+        outputs = function(*self.inputs)
+        varying = [tensor for tensor in self.inputs if tensor.requires_grad]
+        slopes = gradients(inner(outputs, self.weights), varying)
+        return [tensor.detach().numpy() for tensor in (*outputs, *slopes)]
+
+    def assert_as_eager(self, found, strict):
+        for name, got, expected in zip(
+            self.names, found, self.results(self.function()), strict=True
+        ):
+            assert_allclose(got, expected, 1e-6, 1e-9, True, name, strict=strict)
+
+
+@each_family
+def test_a_family_compiles(family, backend):
+    batch = Batch(family)
+    compiled = gs.compile(batch.function(), backend=backend, fullgraph=True)
+    batch.assert_as_eager(batch.results(compiled), strict=True)
+    assert ("Generated by gradsmith. */" in compiled.source()) == (backend == "c")
+
+
+@each_family
+def test_a_family_exports(family, monkeypatch):
+    monkeypatch.setattr(exporting, "_formatted", str)  # Formatting would be most of the time.
+    batch, module = Batch(family), {}
+    outputs, count, inputs = batch.function(), len(batch.weights), batch.inputs
+
+    def loss(*given):
+        supply = iter(given[count:])
+        results = outputs(*[next(supply) if t.requires_grad else t for t in inputs])
+        # The gradients of the first arguments show the outputs.
+        return inner(results, batch.weights) + inner([r.detach() for r in results], given[:count])
+
+    arguments = [
+        *map(gs.clone, batch.weights),
+        *(tensor for tensor in inputs if tensor.requires_grad),
+    ]
+    source = gs.export(loss, *arguments)
     exec(source, module)
     options = {"rng": 0} if "rng=None" in source else {}
-    value, grads = module["value_and_grad"](*(t.detach().numpy() for t in inputs), **options)
-    grads = [grad for grad, tensor in zip(grads, inputs, strict=True) if tensor.requires_grad]
-    for found, wanted in zip([value, *grads], expected, strict=False):
-        assert_allclose(found, wanted, 1e-6, 1e-9)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_family_compiles_and_exports(family, monkeypatch):
-    monkeypatch.setattr(exporting, "_formatted", str)  # Formatting would be most of the time.
-    for entry in FAMILIES[family]:
-        with warnings.catch_warnings(action="ignore"):
-            check(entry)
+    _, grads = module["value_and_grad"](*(t.detach().numpy() for t in arguments), **options)
+    batch.assert_as_eager(grads, strict=False)
 
 
 PACK = """

@@ -123,7 +123,7 @@ class Trace:
         self.is_simple = self.result == 0 and self.leaves == [Leaf("tensor")] and not self.written
         draws = [node.arguments for node in self.graph.nodes if node.is_random]
         generators = ir.values_in(draws, np.random.Generator) if draws else []
-        has_checks = any(not node.outputs for node in self.graph.nodes)
+        has_checks = any(not node.outputs for node in ir.walk(self.graph.nodes))
         self.streams = {generator.bit_generator for generator in generators}
         self.may_stop = self.may_spoil or (has_checks and bool(draws))
         self.choice = Choice(found.differentiable, False)  # As the last backward pass needed it.

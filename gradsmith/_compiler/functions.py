@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith import frontend
-from gradsmith._compiler import ir
+from gradsmith._compiler import control, ir
 from gradsmith._compiler.backends.python import building as numpy_backend
 from gradsmith._compiler.calls import Failed, MetNaN, Trace, repeats_in
 from gradsmith._compiler.guards import nests
-from gradsmith._compiler.guards.capture import capture, is_traced, uncollected
+from gradsmith._compiler.guards.capture import is_traced, uncollected
 from gradsmith._compiler.ir.origins import Unsettled, Untraceable, start_of, warn
 from gradsmith._compiler.ir.primitives import SizeChanged
 from gradsmith._tensors import is_wrapped
@@ -274,7 +274,9 @@ class CompiledFunction:
                 "between calls as an array or a tensor of one shape"
             )
         given, careful = (call.arguments, call.keywords), after_nan or mode.strong_zero
-        found = capture(self.function, given, call.inputs, numpy_backend.evaluated, careful=careful)
+        found = control.captured(
+            self.function, given, call.inputs, numpy_backend.evaluated, careful=careful
+        )
         for loop in found.unrolled:
             self._report(loop, "unrolls a scan", "cannot keep a scan as a loop")
         inputs = call.inputs + found.captured

@@ -18,13 +18,13 @@ import numpy as np
 from gradsmith import frontend
 from gradsmith._compiler import ir
 from gradsmith._compiler.guards import nests
-from gradsmith._compiler.guards.code import DISPATCHER
 from gradsmith._compiler.guards.data import own_names
 from gradsmith._compiler.guards.guards import ATOMS, Guard, is_constant
 from gradsmith._compiler.guards.staging import Unrolled, WorldTracer
 from gradsmith._compiler.guards.twins import Effect
 from gradsmith._compiler.ir import origins, primitives
 from gradsmith._compiler.ir.origins import Untraceable, start_of
+from gradsmith._compiler.trace.carried import Number
 from gradsmith._compiler.trace.layouts import Plan
 from gradsmith._compiler.trace.sizes import Symbol
 from gradsmith._compiler.trace.tracing import Runner
@@ -110,12 +110,13 @@ def capture(
     run: Runner,
     naming: bool = False,
     careful: bool = False,
+    kind: type[WorldTracer] = WorldTracer,
 ) -> Capture:
     """`inputs` has a tensor for each traced leaf of `given`."""
     unrolled: Unrolled = {}
     tries = 0
     while tries < _MOST_TRIES:
-        attempt = _Attempt(function, given, WorldTracer(run, unrolled))
+        attempt = _Attempt(function, given, kind(run, unrolled))
         attempt.tracer.naming, attempt.tracer.careful = naming, careful
         try:  # Whatever it sets in its context, such as NumPy's error state, ends with it.
             found = contextvars.copy_context().run(attempt.run, inputs)
@@ -181,6 +182,7 @@ class _Attempt:
         graph = ir.Graph(tuple(t._box.value for t in firsts), tuple(tracer.root.nodes), values)
         graph = ir.shown("captured", ir.without_dead_code(graph))
         self._check_generators(graph)
+        tracer.check_graph(graph, [edge is not None for edge in edges])
         captured = list(world.tensors)
         for formula in _formulas_of_packs(graph):
             world.code.guard_settings(formula)
@@ -209,7 +211,7 @@ class _Attempt:
         shown = self._shown(variables)
         arguments, keywords = given = nests.recast(_trees.rebuilt(self.given, shown), world.fixed)
         before = nests.structure(given), [*map(id, shown)]
-        result = frontend.run(world.fixed(self.function), arguments, keywords, DISPATCHER)
+        result = frontend.run(world.fixed(self.function), arguments, keywords, tracer.dispatcher)
         if tracer.refusal is not None:
             raise Untraceable(tracer.refusal[0], tracer.refusal[1] or self.start)
         after = nests.structure(given), [*map(id, _trees.leaves(given))]
@@ -282,6 +284,8 @@ def _formulas_of_packs(graph: ir.Graph) -> list[types.FunctionType]:
 def _described(leaf: Any, start: ir.Origin | None) -> tuple[Leaf, Tensor | None]:
     if isinstance(leaf, Tensor):
         return Leaf("tensor"), leaf
+    if type(leaf) is Number:
+        return Leaf("size"), leaf._tensor
     if is_wrapped(leaf):
         return Leaf("scalar" if is_scalar(leaf) else "array"), leaf.__gradsmith_tensor__()
     if isinstance(leaf, Symbol):

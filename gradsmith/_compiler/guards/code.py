@@ -42,13 +42,6 @@ class Watching(Dispatcher):
             raise Untraceable("it writes to a captured ndarray")  # Only the twin is read-only.
 
 
-DISPATCHER = Watching()
-
-
-def plain_type(value: Any) -> type:
-    return DISPATCHER.attribute(value, "__class__")
-
-
 class _Library(types.ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
         raise Untraceable(f"it changes `{self.__name__}.{name}`")
@@ -57,8 +50,8 @@ class _Library(types.ModuleType):
 class Code:
     """The functions and modules of one world."""
 
-    def __init__(self, world: Twins, effects: Effects) -> None:
-        self.world, self.effects = world, effects
+    def __init__(self, world: Twins, effects: Effects, dispatcher: Watching) -> None:
+        self.world, self.effects, self.dispatcher = world, effects, dispatcher
         self.changed: dict[str, Origin] = {}
         self.may_identify = False
         self._builtins = {"__import__": self._import, "__build_class__": builtins.__build_class__}
@@ -80,7 +73,8 @@ class Code:
         world, code = self.world, function.__code__
         if hasattr(function, "registry") and purity.home_of(function) == "functools":
             choose = self.effects.query(function.dispatch)  # type: ignore[attr-defined]
-            return lambda first, *rest, **named: choose(plain_type(first))(first, *rest, **named)
+            kind = functools.partial(self.dispatcher.attribute, name="__class__")
+            return lambda first, *rest, **named: choose(kind(first))(first, *rest, **named)
         cells = [
             self._cells.get(id(cell))
             or self._cells.setdefault(id(cell), CellNamespace(world, variable, cell))
@@ -94,7 +88,7 @@ class Code:
             setattr(twin, about, getattr(function, about))
         variables = frozenset(code.co_freevars)
         if space is not None:
-            twin = DISPATCHER.copy_of(twin) or twin
+            twin = self.dispatcher.copy_of(twin) or twin
             variables = self._noted(code)
         world.remember(function, twin)
         for cell in cells:

@@ -126,7 +126,9 @@ def check_options(function: Any, arguments: Sequence[Any], keywords: Mapping[str
     """Some arguments make a pure function read the clock, or print."""
     is_clock = bool(arguments) and type(arguments[0]) is str and arguments[0] in ("now", "today")
     options = keywords["options"] if type(keywords.get("options")) is dict else keywords
-    is_loud = any(type(v := options.get(n)) in (bool, int) and v > 0 for n in ("disp", "verbose"))
+    is_loud = any(
+        type(v := options.get(n, 0)) in (bool, int) and v > 0 for n in ("disp", "verbose")
+    )
     if (is_clock or is_loud) and str(home_of(function)).startswith(("numpy", "scipy", "pandas")):
         raise Untraceable("it has a library " + ("read the clock" if is_clock else "print"))
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import pickle
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from gradsmith._compiler import ir
+from gradsmith._compiler.guards.code import Watching
 from gradsmith._compiler.guards.world import World
 from gradsmith._compiler.ir import origins
 from gradsmith._compiler.ir.origins import Untraceable
@@ -25,9 +26,11 @@ Unrolled = dict[ir.Origin | None, Untraceable]  # Why, by the line of the loop.
 class WorldTracer(Differentiating):
     """The tracer of a user's function. `unrolled` is shared by all attempts at one trace."""
 
+    dispatcher = Watching()
+
     def __init__(self, run: Runner, unrolled: Unrolled) -> None:
         super().__init__(run)
-        self.world = World(self._stand_in)
+        self.world = World(self._stand_in, self.dispatcher)
         self.guarded = self.world.buffers
         self.unrolled = unrolled
         self.firsts: list[Tensor] = []  # What each stand-in was at first.
@@ -42,6 +45,9 @@ class WorldTracer(Differentiating):
         self.firsts.append(make(variable._box, variable._edge))
         return variable
 
+    def check_graph(self, graph: ir.Graph, wanted: Sequence[bool]) -> None:
+        """A last chance to refuse. `wanted` says which inputs require grad."""
+
     def scan(
         self, body: scans.Body, init: object, xs: object, length: int, reverse: bool
     ) -> tuple[object, object] | None:
@@ -53,14 +59,14 @@ class WorldTracer(Differentiating):
         origin = origins.origin_of(origins.user_frame())
         if origin in self.unrolled:
             return None
-        before, refusal = self._footprint(body), self.refusal
+        before, refusal = self.footprint(body), self.refusal
         try:
             if before is None:
                 raise Untraceable("its body can reach something whose state cannot be compared")
             result = attempt()
             if self.refusal is not refusal and self.refusal is not None:
                 raise Untraceable(*self.refusal)
-            if self._footprint(body) != before:
+            if self.footprint(body) != before:
                 raise Untraceable("its body has a side effect")
             return result
         except Untraceable as error:
@@ -70,13 +76,13 @@ class WorldTracer(Differentiating):
         except Exception as error:  # If it is the user's own, the first step repeats it.
             where = origins.raised_at(error.__traceback__)
             self.unrolled[origin] = Untraceable(f"{type(error).__name__}: {error}", where)
-        if self._footprint(body) != before:
+        if self.footprint(body) != before:
             self.is_spoilt = True
             raise self.unrolled[origin]
         self.refusal = refusal
         return None
 
-    def _footprint(self, body: Callable[..., Any]) -> object:
+    def footprint(self, body: object) -> object:
         """All that the body could change: the world, and what this call has made."""
         file = io.BytesIO()
         try:

@@ -16,7 +16,7 @@ import numpy as np
 
 from gradsmith._compiler.guards import data, purity
 from gradsmith._compiler.guards.classes import Classes, can_be_twinned
-from gradsmith._compiler.guards.code import Code
+from gradsmith._compiler.guards.code import Code, Watching
 from gradsmith._compiler.guards.effects import Effects
 from gradsmith._compiler.guards.guards import ATOMS, MISSING, Place, is_constant
 from gradsmith._compiler.guards.sealing import Sealed
@@ -35,10 +35,10 @@ _INERT = (object, _FIELD, re.Pattern, types.NotImplementedType, types.UnionType,
 class World(Twins):
     """Everything outside a function, as one trace of it has seen it."""
 
-    def __init__(self, stand_in: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, stand_in: Callable[[Tensor], Tensor], dispatcher: Watching) -> None:
         super().__init__(stand_in)
         self.effects = Effects(self)
-        self.code = Code(self, self.effects)
+        self.code = Code(self, self.effects, dispatcher)
         self.classes = Classes(self)
 
     def _made(self, value: Any, place: Place) -> Any:

@@ -43,6 +43,11 @@ def _require(left: object, relation: str, right: object) -> None:
 BY_NAME: dict[str, Operator] = {}
 
 
+def _check(holds: object, error: str, message: str) -> None:
+    if not holds:
+        raise ValueError(message)
+
+
 def _operator(name: str, forward: Callable[..., object] | None, **arguments: str) -> Operator:
     listed = ", ".join(f"{kind} {argument}" for argument, kind in arguments.items())
     BY_NAME[name] = Operator(f"{name}({listed})", None, arguments, forward=forward)
@@ -62,6 +67,8 @@ REQUIRE_SHAPE = _operator(
     self="Tensor",
     shape="int[]",
 )
+# A condition of the user's. Where it fails, the function is run eagerly, and raises its own error.
+CHECK = _operator("check", _check, holds="Tensor", error="str", message="str")
 # In an export: return these, unless one of them after the first has a NaN.
 FINISH = _operator("finish", None, results="Tensor[]")
 # `self` with `value` added to a part: the sum of a gradient and that of a slice or an index.

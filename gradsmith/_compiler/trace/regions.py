@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradsmith._compiler import ir
+from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.trace.tracing import Tracer
+from gradsmith._compiler.trace.tracing import Scope, Tracer
 from runtime.graph.recording import mode
-from runtime.memory import write_log
 from runtime.tensor import Tensor
 
 Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]  # From the carries and the rows.
@@ -58,18 +58,21 @@ def repeated(tracer: Tracer, step: Step, carries: Sequence[Tensor]) -> list[Tens
     return tracer.apply(ir.While(body, len(carries)), [*arguments, *invariants])
 
 
-def branched(tracer: Tracer, condition: Tensor, then: Arm, otherwise: Arm) -> list[Tensor]:
-    """Trace both arms, as the regions of a Branch."""
+def branched(
+    tracer: Tracer, condition: Tensor, then: Arm, otherwise: Arm, begun: Sequence[Scope] = ()
+) -> list[Tensor]:
+    """Trace both arms, as the regions of a Branch. They may go on from what has been `begun`."""
     condition = tracer.lifted(condition)
     holds = condition._box.example
+    first, second = begun or (None, None)
     arms = [
-        _traced(tracer, lambda _, arm=arm: arm(), [holds], bool(holds) == case)  # type: ignore[misc]
-        for arm, case in ((then, True), (otherwise, False))
+        _traced(tracer, lambda _: then(), [holds], bool(holds), first),
+        _traced(tracer, lambda _: otherwise(), [holds], not holds, second),
     ]
     if not _alike(*(arm.graph.outputs for arm in arms)):
         raise Untraceable("the arms of a branch give different shapes or dtypes")
-    (first, second), invariants = _closed(arms)
-    return tracer.apply(ir.Branch(first, second), [condition, *invariants])
+    graphs, invariants = _closed(arms)
+    return tracer.apply(ir.Branch(graphs[0], graphs[1]), [condition, *invariants])
 
 
 def _alike(values: Sequence[ir.Value], others: Sequence[ir.Value]) -> bool:
@@ -97,19 +100,21 @@ def _traced(
     function: Callable[[list[Tensor]], list[Tensor]],
     examples: list[ir.Array],
     runs: bool,
+    begun: Scope | None = None,
 ) -> _Open:
     """`runs` says whether the call that is being traced would run the region on these examples."""
-    origin, start = tracer.origin, write_log.tick()
-    with tracer.inner(runs) as scope:
+    origin = tracer.origin
+    with tracer.inner(runs, begun) as scope:
         inputs = [tracer.variable(e, mode.enabled and e.dtype.kind in "fc") for e in examples]
         values = tuple(tensor._box.value for tensor in inputs)
         results = [tracer.lifted(result) for result in function(inputs)]
         outputs = tuple(tracer.operand(result).value for result in results)
-        tracer.check_history(results, start)
+        tracer.check_history(results, scope.start)
     tracer.origin = origin
     graph = ir.without_dead_code(ir.Graph(values, tuple(scope.nodes), outputs))
     is_static = all(value.is_static for value in (*values, *ir.free_values(graph), *outputs))
-    if not is_static or any(node.has_effect for node in graph.nodes):
+    calls = [node for node in graph.nodes if isinstance(node, ir.Call) and node.has_effect]
+    if not is_static or any(call.operator is not primitives.CHECK for call in calls):
         raise Untraceable("a loop's body draws random numbers, or has sizes that depend on values")
     return _Open(graph, scope.outer)
 

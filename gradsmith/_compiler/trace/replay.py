@@ -59,6 +59,10 @@ def _results(node: ir.Node, arguments: Sequence[Any], tracer: Tracer | None) -> 
         return [detach(tensor)]
     if operator is primitives.REQUIRE_SHAPE:
         return []  # The call that it follows makes it anew.
+    if operator is primitives.CHECK:
+        if tracer is not None and mode.current_pass is None:  # A backward knows that it held.
+            tracer.emit(operator, (tracer.lifted(arguments[0])._box.value, *arguments[1:]), ())
+        return []
     if operator is primitives.REQUIRE:
         if tracer is not None:
             tracer.sizes.compared(*arguments)

@@ -80,7 +80,7 @@ def scan(
 
 def _check_counters(loop: ir.Loop, counters: Sequence[int]) -> None:
     """Python's integers do not overflow, so they may only count, and be no power's exponent."""
-    makers = {node.outputs[0]: node for node in loop.body.nodes}
+    makers = {node.outputs[0]: node for node in loop.body.nodes if node.outputs}
     for at in counters:
         value: ir.Value | None = loop.body.outputs[at]
         while value and value in makers and _COUNTING.fits(makers[value]):

@@ -47,7 +47,7 @@ class Scope:
         self.nodes: list[ir.Node] = []
         self.repeated: dict[Hashable, list[Traced]] = {}
         self.outer: dict[ir.Value, Tensor] = {}  # What a body reads from around it.
-        self.closed = False
+        self.closed, self.start = False, write_log.tick()
 
 
 class Pick(NamedTuple):
@@ -126,6 +126,9 @@ class Tracer(Interpreter):
     `run` computes the examples for a node with regions. Without it they are zeros.
     """
 
+    checks_integers = False  # Whether the graph checks that Python's integers do not overflow.
+    has_numbers = False  # Whether any Python number is a value of the graph.
+
     def __init__(self, run: Runner | None = None) -> None:
         self.run = run
         self.level = write_log.tick()
@@ -164,10 +167,10 @@ class Tracer(Interpreter):
                 views.invalidate(tensor)
 
     @scope
-    def inner(self, runs: bool = True) -> Iterator[Scope]:
-        outer, body = self.scope, Scope(runs and self.scope.runs)
+    def inner(self, runs: bool = True, again: Scope | None = None) -> Iterator[Scope]:
+        outer, body = self.scope, again or Scope(runs and self.scope.runs)
         with ensured(self._leave, body, outer):
-            self.scope = body
+            self.scope, body.closed = body, False
             yield body
 
     def _leave(self, body: Scope, outer: Scope) -> None:
@@ -203,6 +206,10 @@ class Tracer(Interpreter):
             tensor = make(self._box_for(tensor), tensor._edge)
         elif type(box) is not Traced:
             raise Untraceable("dual and sharded tensors cannot enter a trace")
+        elif box.interpreter is self and box.scope.closed and (view := tensor._view) is not None:
+            return self.lifted(
+                views.retaken(view.base, view.steps(), view.cut)
+            )  # A region took it.
         elif box.interpreter is not self or box.scope.closed:
             raise Untraceable("a tensor is used outside the traced call or loop that made it")
         elif box.pick and box.pick.base._payload is not box.pick.payload:
@@ -317,12 +324,22 @@ class Tracer(Interpreter):
         self.refusal = earlier
         return results
 
+    def may_write(self, base: Tensor) -> None:
+        if self.in_region and (base._box is None or base._box.scope is not self.scope):
+            raise Untraceable("a loop's body writes to a tensor from outside it")
+
+    def check(self, holds: Tensor, error: str, message: str) -> None:
+        """Make the graph stop where one boolean is false."""
+        box = self.lifted(holds)._box
+        if self.scope.runs and not box.example:
+            raise Untraceable(f"it raises {error}: {message}") from ValueError(message)
+        self.emit(primitives.CHECK, (box.value, error, message), ())
+
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         if mode.interceptor is not self:
             raise RuntimeError(LEAKED)
         box = base._box
-        if self.in_region and (box is None or box.scope is not self.scope):
-            raise Untraceable("a loop's body writes to a tensor from outside it")
+        self.may_write(base)
         if not mode.enabled and base._edge is not None:
             raise Untraceable("a tensor that requires grad is written to outside its graph")
         if box is None:

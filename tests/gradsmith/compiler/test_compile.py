@@ -194,6 +194,17 @@ def test_a_size_that_depends_on_values_is_not_a_constant(backend, function):
     assert len(traced.used) == 1
 
 
+def test_a_write_through_one_boolean_beside_an_index_has_a_gradient():
+    def function(x):
+        y = x * 1
+        large = y.sum() > 9
+        y[large, -1] = (2 * y.sum())[large]
+        return y.sum()
+
+    slope = gs.func.grad(gs.compile(function, fullgraph=True))
+    assert [slope(np.array([a, 1.0])).tolist() for a in (1, 9)] == [[1, 1], [3, 2]]
+
+
 def test_a_library_that_compares_such_a_size_is_checked_too():
     def function(x):
         count = x[x > 0].shape[0]
@@ -281,9 +292,9 @@ def test_create_graph_respects_detach_and_no_grad():
     assert (slope.item(), grad_of(slope, x)[0]) == (108, 36)
 
 
-def test_a_branch_on_a_value_runs_eagerly_with_one_warning():
+def test_reading_a_value_runs_eagerly_with_one_warning():
     def function(x):
-        if x.sum() > 0:
+        if x.detach().sum().item() > 0:
             return x * 2
         return x * 3
 
@@ -295,7 +306,7 @@ def test_a_branch_on_a_value_runs_eagerly_with_one_warning():
     (warning,) = caught
     line = function.__code__.co_firstlineno + 1
     assert f"test_compile.py:{line}" in str(warning.message)
-    assert "if x.sum() > 0:" in str(warning.message)
+    assert "if x.detach().sum().item() > 0:" in str(warning.message)
     with pytest.raises(RuntimeError, match=f"test_compile.py:{line}"):
         strict(function)(leaf(1))
 

@@ -86,9 +86,9 @@ def changers(path):
         rows.append(x * 2)
         return x
 
-    def counts_and_then_branches(x):
+    def counts_and_then_reads(x):
         state.n += 1
-        return x if x.sum() > 0 else -x
+        return x * len(f"{x}")
 
     def writes_an_array(x):
         np.add.at(table, 0, 1)
@@ -106,7 +106,7 @@ def changers(path):
     return [
         (reads_its_counter, lambda: state.n),
         (keeps_a_value, lambda: len(rows)),
-        (counts_and_then_branches, lambda: state.n),
+        (counts_and_then_reads, lambda: state.n),
         (writes_an_array, lambda: table[0]),
         (writes_a_file, lambda: len(path.read_text())),
         (writes_through_a_method, lambda: len([*path.parent.iterdir()])),
@@ -184,7 +184,7 @@ def test_a_failed_trace_leaves_another_threads_work_alone(monkeypatch):
 
     def function(x):
         y = (x + gs.rand(())) * state.scale * len(rows)
-        return y if y > 0 else -y
+        return y if y.item() > 0 else -y
 
     gs.manual_seed(0)
     first, second = gs.rand(()).item(), gs.rand(()).item()
@@ -218,9 +218,9 @@ def test_an_interrupted_trace_leaves_nothing_behind(monkeypatch):
 
 FORK = """
 import gc, os, threading, signal, gradsmith as gs
-from gradsmith._compiler import functions
+from gradsmith._compiler import control
 
-compiled, capture = gs.compile(lambda x: x * 2), functions.capture
+compiled, capture = gs.compile(lambda x: x * 2), control.capture
 inside, done, parent = threading.Event(), threading.Event(), os.getpid()
 
 def slow(*arguments, **keywords):
@@ -229,7 +229,7 @@ def slow(*arguments, **keywords):
         done.wait()
     return capture(*arguments, **keywords)
 
-functions.capture = slow
+control.capture = slow
 threading.Thread(target=compiled, args=(gs.ones(()),)).start()
 inside.wait()
 if not os.fork():

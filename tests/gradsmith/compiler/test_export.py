@@ -181,7 +181,7 @@ def test_an_argument_that_is_written_to_or_unused_is_left_alone():
     ("function", "argument", "error", "message"),
     [
         (lambda x: x * 2, TIMES, ValueError, r"one real scalar array, got float64\[3\]"),
-        (lambda x: x.sum() if x[0] > 0 else x[1], TIMES, RuntimeError, "test_export.py"),
+        (lambda x: x.sum() * len(f"{x}"), TIMES, RuntimeError, "test_export.py"),
         (lambda x: x.sum(), [1.0], TypeError, "argument 0 must be an array"),
     ],
 )

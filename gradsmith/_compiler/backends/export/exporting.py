@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradsmith._compiler import ir
+from gradsmith._compiler import control, ir
 from gradsmith._compiler.backends.export import checking, constants, readable
 from gradsmith._compiler.backends.export.readable import Readable
 from gradsmith._compiler.backends.python.building import evaluated
 from gradsmith._compiler.backends.python.spelling import ATOM, Text, dtype_name
-from gradsmith._compiler.guards.capture import Capture, capture, is_traced, uncollected
+from gradsmith._compiler.guards.capture import Capture, is_traced, uncollected
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.passes import expansion, simplification
@@ -62,7 +62,9 @@ def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike) -> str:
     quiet: dict[str, Any] = {"levels": (), "observers": (), "strong_zero": False}
     try:
         with switched(enabled=True, **quiet), uncollected():
-            found = capture(fn, (tuple(given), {}), inputs, evaluated, naming=True, careful=True)
+            found = control.captured(
+                fn, (tuple(given), {}), inputs, evaluated, naming=True, careful=True
+            )
         for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
             object.__setattr__(value, "name", name)
         graph, turn, receivers = _whole(found, inputs)

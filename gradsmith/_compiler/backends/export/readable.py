@@ -24,6 +24,7 @@ from gradsmith._compiler.backends.python.emitter import Emitter
 from gradsmith._compiler.backends.python.liveness import Liveness
 from gradsmith._compiler.backends.python.spelling import (
     ATOM,
+    COMPARISON,
     Text,
     called,
     dtype_name,
@@ -240,6 +241,10 @@ class Readable(Emitter):
             return
         if node.operator is primitives.FINISH:
             return self._finish(node, life)
+        if node.operator is primitives.CHECK:
+            holds, error, message = node.arguments
+            self.write(f"if not {self.text(holds).at(COMPARISON)}:")
+            return self._write_as_is(f"    raise {error}({message!r})")
         if node.operator is primitives.REQUIRE:
             left, right = (literal(side, self.text) for side in node.arguments[::2])
             test = f"{left} {node.arguments[1]} {right}"

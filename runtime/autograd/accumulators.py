@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from typing import Any
 
 import numpy as np
 
-from runtime.dispatch.gradients import ZERO, Gradients, fitted
+from runtime.autograd import parts
+from runtime.dispatch.gradients import ZERO, Gradients, fitted, zeros
 from runtime.graph.nodes import Node, Share
+from runtime.graph.recording import mode
 from runtime.kernels import blocks, buffers
 from runtime.kernels.patches import Patch
 from runtime.memory.ownership import unshared
+from runtime.operators.registry import ops
 
 _IN_PLACE = 1 << 10  # Elements. Below this, asking who owns a buffer costs more than a new one.
 
@@ -26,18 +30,14 @@ class Eager:
     def __init__(self, tensors: bool) -> None:
         self.tensors = tensors
         self.sums: dict[Node, Any] = {}
+        self.own: dict[int, Any] = {}  # By id, the tensors that may be written in place.
         self.waiting: dict[Node, list[Any]] = {}  # Shares and ZERO, which are in no sum.
 
     def add(self, edge: Node, grad: Any, source: int) -> None:
         """Take a gradient for `edge` from the node whose stamp is `source`."""
         if isinstance(grad, Patch):
-            total = self.sums.pop(edge, None)
-            if total is None:
-                total = buffers.zeros(edge.shape, edge.dtype)
-            elif not unshared(total):
-                total = buffers.copy(total)
-            grad.add_to(total)
-            self.sums[edge] = total
+            if edge.rule.view is None or not self._added_behind_views(edge, grad):
+                grad.add_to(self._own_sum(edge))
             return
         if type(grad) is Share or grad is ZERO:
             self.wait_for(edge).append(grad)
@@ -46,7 +46,10 @@ class Eager:
         total = self.sums.pop(edge, None)
         if total is None:
             total = grad
-        elif self.tensors or total.size < _IN_PLACE:
+        elif self.tensors:
+            self.own.pop(id(total), None)
+            total = total + grad
+        elif total.size < _IN_PLACE:
             total = total + grad
         elif not unshared(total):
             total = blocks.apply_ufunc(np.add, total, grad)
@@ -55,6 +58,31 @@ class Eager:
         else:
             blocks.apply_ufunc(np.add, total, grad, spare=total)
         self.sums[edge] = total
+
+    def _own_sum(self, edge: Node) -> Any:
+        """The sum so far, as one that nothing else holds."""
+        total = self.sums.pop(edge, None)
+        if total is None:
+            total = zeros(edge.shape, edge.dtype, self.tensors)
+        elif self.tensors:
+            total = total if self.own.get(id(total)) is total else ops.clone(total)
+        elif not unshared(total):
+            total = buffers.copy(total)
+        if self.tensors:
+            self.own[id(total)] = total
+        self.sums[edge] = total
+        return total
+
+    def _added_behind_views(self, edge: Node, patch: Patch) -> bool:
+        """Each turn of a loop over `x.T[i]` has a view of its own, and they share the sum of `x`."""
+        if type(self) is not Eager or mode.monitors or math.prod(edge.shape) < parts.LARGE:
+            return False
+        base, region = parts.behind_views(edge, self.waiting)
+        total = self._own_sum(base)
+        view = region.view_of_array(total._array) if self.tensors else region.view_of_array(total)
+        if view is not None:
+            patch.add_to(region.view_of(total) if self.tensors else view)
+        return view is not None
 
     def wait_for(self, node: Node) -> list[Any]:
         """Until it is taken, this also keeps the node off the engine's short path."""

@@ -68,16 +68,17 @@ def run(
         return found
     interceptor = mode.interceptor
     boxed = general.boxes_recorded and any(node.extras and node.extras.boxed for node in counts)
-    tensors = (
-        create_graph
-        or boxed
+    has_boxes = (
+        boxed
         or bool(open_levels)
         or interceptor is not None
         or any(tensor._box is not None for tensor in (*roots, *seeds))
     )
+    tensors = create_graph or has_boxes
     visitor = Visitor(
         (Sorted if mode.sorted else Eager)(tensors), targets, accumulate, create_graph
     )
+    visitor.keeps_sums = create_graph and not (has_boxes or mode.sorted or mode.monitors)
     if is_part:
         careful = any(map(is_marked, seeds))
     elif interceptor is not None:

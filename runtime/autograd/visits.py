@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from runtime.autograd import cones, leaves
+from runtime.autograd import cones, leaves, parts
 from runtime.autograd.accumulators import Eager
 from runtime.dispatch import saved
 from runtime.dispatch.gradients import ZERO, Gradient, Gradients, fitted, zeros
@@ -42,6 +42,9 @@ class Visitor:
     ) -> None:
         self.accumulator, self.tensors = accumulator, accumulator.tensors
         self.targets, self.accumulate, self.create_graph = targets, accumulate, create_graph
+        self.keeps_sums = (
+            False  # Whether all its gradients are plain tensors, which can be written.
+        )
         self.captured: dict[Node, Tensor] = {}
         self.callbacks: dict[int, Any] = {}
         self.is_spoiled: Callable[[Any], bool] | None = None  # The test for NaN, if one is wanted.
@@ -117,7 +120,8 @@ class Visitor:
     def _body(self, node: Node, wanted: Edges, grad: Any, owned: bool = False) -> Sequence[Any]:
         values = saved.payloads(node)
         if self.tensors:
-            return self._on_tensors(node, grad, wanted, saved.tensors(node, values))
+            found = self._in_place(node, wanted, grad) if self.keeps_sums else None
+            return found or self._on_tensors(node, grad, wanted, saved.tensors(node, values))
         if type(node) is CopySlices:
             grad = grad if owned else buffers.copy(grad)
         elif node.extras is not None and node.extras.needs_operators:
@@ -131,6 +135,22 @@ class Visitor:
                 reuse=owned,
             )
         return node.on_arrays(grad, wanted, values, node.options)
+
+    def _in_place(self, node: Node, wanted: Edges, grad: Any) -> Sequence[Any] | None:
+        """The results of a small view or write on tensors, at the cost of that part alone."""
+        own = self.accumulator.own
+        is_own = own.pop(id(grad), None) is grad
+        if node.extras is not None and node.extras.hooks:
+            return None
+        if type(node) is not CopySlices:
+            patch = node.rule.view and parts.as_patch(node, grad)
+            return patch and [patch]
+        if grad.numel() < parts.LARGE or node.saved:
+            return None
+        found = parts.through_write(node, grad if is_own else ops.clone(grad), wanted)
+        if found is not None and wanted[0]:
+            own[id(found[0])] = found[0]
+        return found
 
     def _on_tensors(self, node: Node, grad: Any, wanted: Edges, values: Any) -> Sequence[Any]:
         if node.cone is not None or node.rule is cones.marker:

@@ -105,6 +105,7 @@ class Node:
     runs_alone: ClassVar[bool] = False  # It gives arrays and runs no user's code, so needs no pass.
     repeatable: ClassVar[bool] = True  # Running it again has no effect.
     cone: ClassVar[Any] = None  # Its operator, if that is a length: see `runtime.autograd.cones`.
+    view: ClassVar[Any] = None  # Its operator, if that is a view.
     on_arrays: Any
     on_tensors: Any
     tangent: Any

@@ -81,6 +81,7 @@ class Operator:
         self.is_users = function is not None and not function.__module__.startswith("generated.")
         if backward is not None:
             backward.cone = self if "cone" in self.kind else None
+            backward.view = self if "view" in self.kind and not self.is_users else None
             backward.pointwise, backward.complex = "pointwise" in self.kind, complex
         if backward is not None and self.is_users and returns is not list:
             backward.byproducts = {

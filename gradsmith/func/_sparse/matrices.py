@@ -23,8 +23,6 @@ from runtime.graph.recording import mode
 from runtime.kernels import buffers, indexing
 from runtime.tensor import Tensor, wrap
 
-_LONG = 1 << 13  # Elements.
-
 
 class Known(NamedTuple):
     steps: list[Step]
@@ -60,11 +58,11 @@ def matrix(
     except NeedsValues:
         known = _known(pullback, known, True, is_symmetric)
     pull = functools.partial(pullback, retain_graph=True)
-    colouring, chunk = known.colouring, jacobians.rows_at_once(outputs)
-    push = None
+    colouring, push = known.colouring, None
     if (colouring.columns >= 0).any():
         push = pull if is_symmetric else transposed(pullback)
         colouring = colouring if push else coloured(colouring.pattern, may_push=False)
+    chunk = jacobians.rows_at_once(outputs, 1 + int(max(c.max(initial=0) for c in colouring[1:3])))
     values = _passes(pull, colouring.rows, outputs, inputs, chunk)
     if push:
         values = np.concatenate([values, _passes(push, colouring.columns, inputs, outputs, chunk)])
@@ -117,8 +115,6 @@ def _passes(
     """The results for each colour, end to end."""
     sizes, count = [source.numel() for source in sources], int(colours.max(initial=-1)) + 1
     ends, width = list(itertools.accumulate(sizes)), sum(target.numel() for target in targets)
-    # On long arrays a batch saves nothing, and a plain pass adds each slice in place.
-    chunk = 1 if min(ends[-1], width) > _LONG else chunk
     dtype = np.result_type(*(target._array.dtype for target in targets))
     table = buffers.empty((count, width), dtype)
     for start in range(0, count, chunk):

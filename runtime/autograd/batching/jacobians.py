@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from runtime.autograd.forward_mode import Level
 from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import boxes, views
 from runtime.dispatch.gradients import has_nan
+from runtime.dispatch.saved import open_levels
+from runtime.dispatch.writes import CopySlices
 from runtime.errors import BadValue
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode
@@ -25,6 +27,8 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 MOST_ELEMENTS = 1 << 23  # In the stack of any one value, unless a single member has more.
+# Rough costs of a node, in elements copied, and of starting a pass, in nodes.
+_PLAIN_NODE, _BATCHED_NODE, _PASS = 3_000, 45_000, 20
 
 Seeds = list[Tensor | None]
 Pull = Callable[[Seeds], Sequence[Tensor]]
@@ -45,7 +49,7 @@ def by_rows(
     blocks = []
     for at, output in enumerate(outputs):
         count, chunks = output.numel(), []
-        chunk = chunk_size or (rows_at_once([output]) if count > 1 else 1)
+        chunk = chunk_size or rows_at_once([output], count)
         for start in range(0, count, chunk):
             stop = min(count, start + chunk)
             seeds = [_unit(y, start, stop) if k == at else None for k, y in enumerate(outputs)]
@@ -56,15 +60,24 @@ def by_rows(
     return blocks
 
 
-def rows_at_once(outputs: Iterable[Tensor]) -> int:
-    """How many cotangents to send through this graph together."""
+def rows_at_once(outputs: Sequence[Tensor], count: int) -> int:
+    """How many of `count` cotangents to send through this graph together."""
+    if count < 2:
+        return 1
     nodes = count_dependencies([output._edge for output in outputs if output._edge])
     if not all(map(_takes_batches, nodes)):
         return 1
     if mode.interceptor is not None:  # The size of a graph must not grow with its data.
         return MOST_ELEMENTS
     sizes = [math.prod(node.shape) for node in nodes if node.shape is not None]
-    return max(1, MOST_ELEMENTS // max([1, *sizes]))
+    chunk = max(1, min(count, MOST_ELEMENTS // max([1, *sizes])))
+    if open_levels or any(output._box is not None for output in outputs):
+        return chunk
+    # A plain pass costs little for each node, and only their parts for slices and writes.
+    wholes = [n.edges[0] or n for n in nodes if n.rule.view or type(n) is CopySlices]
+    copied = sum(math.prod(whole.shape) for whole in wholes)
+    together = len(nodes) * _BATCHED_NODE / chunk + copied
+    return chunk if together < (len(nodes) + _PASS) * _PLAIN_NODE else 1
 
 
 def _takes_batches(node: Node) -> bool:

@@ -28,6 +28,13 @@ def test_an_infinite_slope_stays_on_the_diagonal(jacobian):
     assert found.tolist() == [[np.inf, 0], [0, 0.25]]
 
 
+def test_a_batch_of_rows_keeps_exact_zeros_and_tips():
+    found = func.jacrev(np.sqrt, chunk_size=2)(np.array([0.0, 4.0]))
+    assert found.tolist() == [[np.inf, 0], [0, 0.25]]
+    slope = func.grad(lambda x: np.cos(np.linalg.norm(np.abs(x))))
+    close(func.jacrev(slope, chunk_size=3)(np.zeros(3)), -np.eye(3))
+
+
 def test_a_hook_is_shown_one_row_at_a_time():
     seen = []
 
@@ -36,8 +43,8 @@ def test_a_hook_is_shown_one_row_at_a_time():
         y.register_hook(lambda grad: seen.append(grad.tolist()))
         return y
 
-    func.jacrev(watched)(gs.ones(2))
-    assert seen == [[1, 0], [0, 1]]
+    func.jacrev(watched)(gs.ones(50))
+    assert seen == np.eye(50).tolist()
 
 
 def test_a_graph_does_not_grow_with_its_jacobian():
@@ -139,7 +146,7 @@ def test_a_function_s_own_backward(needs_values):
     for _ in range(2):
         close(jacobian(gs.ones(3)).toarray(), 2 * np.eye(3))
     assert jacobian(gs.ones(3)).nnz == (9 if needs_values else 3)
-    close(func.jacrev(Twice.apply)(gs.ones(3)).numpy(), 2 * np.eye(3))
+    close(func.jacrev(Twice.apply, chunk_size=3)(gs.ones(3)).numpy(), 2 * np.eye(3))
 
 
 def test_scipy_s_solvers_take_the_matrices():

@@ -52,6 +52,7 @@ _SEQUENCES = frozenset({list, tuple, str, range})
 _BUILT_IN = _NUMERIC | _SEQUENCES | {dict, set, types.ModuleType, np.ufunc, zip, enumerate}
 _BUILT_IN |= {types.GeneratorType, np.dtype, slice, type(None)}
 _BASIC = frozenset({int, np.int64})
+_MEMBERS = frozenset(dir(np.ndarray))
 _UNNOTED = ATOMS | {np.ndarray}
 
 Place = tuple[Callable[[Any, Any, Any], None], Any, Any, Any]
@@ -197,7 +198,8 @@ class Dispatcher(Calls):
             return value._plain_type()
         if kind in _BUILT_IN:
             return getattr(value, name)
-        if isinstance(value, np.ndarray | ndarray | type):
+        is_added = kind is not np.ndarray and isinstance(value, np.ndarray) and name not in _MEMBERS
+        if isinstance(value, np.ndarray | ndarray | type) and not is_added:
             return getattr(seen(value), name)
         if kind is super:
             classes = value.__self_class__.__mro__

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import inspect
 import linecache
 import traceback
 import warnings
@@ -120,7 +121,8 @@ def _locate(error: NotDifferentiable) -> None:
     message = f'{error}\n  File "{code.co_filename}", line {line}, in {code.co_name}'
     for inner, _ in steps[steps.index(theirs[-1]) :]:
         name = inner.f_code.co_qualname
-        if origin_of(inner.f_code.co_filename) is Origin.LIBRARY and "<locals>" not in name:
+        is_call = "<locals>" not in name and not inner.f_code.co_flags & inspect.CO_GENERATOR
+        if is_call and origin_of(inner.f_code.co_filename) is Origin.LIBRARY:
             package = str(inner.f_globals.get("__name__")).partition("._")[0]
             message = f"in {package}.{name}: {message}"
             break

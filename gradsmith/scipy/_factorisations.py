@@ -249,6 +249,7 @@ def _eigh(
     if eigvals_only:
         values = np.linalg.eigvalsh(wrap(standard))
         return values[..., _chosen(values, subset_by_index, subset_by_value)]
+    vectors: Any
     values, vectors = np.linalg.eigh(wrap(standard))
     if b is not None:
         vectors = wrap(ops._solve_triangular(factor.mH, unwrap(vectors), True))

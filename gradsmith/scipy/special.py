@@ -45,7 +45,7 @@ def logsumexp(
     a = np.atleast_1d(inexact(a))
     if b is None and not return_sign and a.dtype.kind == "f" and (axes := _axes(axis, a.ndim)):
         return wrap(ops.logsumexp(unwrap(a), axes, bool(keepdims)), True)
-    weights = inexact(1 if b is None else b)
+    weights: Any = inexact(1 if b is None else b)
     if b is None or type(b) in (int, float):
         weights = weights.astype(a.dtype)
     a, weights = np.broadcast_arrays(a, weights)

@@ -93,7 +93,7 @@ _SHARED = {
 }
 _REAL = {
     **{name: getattr(np, name) for name in "exp2 expm1 log2 log1p cbrt fabs fmod".split()},
-    **{name: getattr(np, name) for name in "copysign degrees radians".split()},
+    **{name: getattr(np, name) for name in "copysign degrees nextafter radians".split()},
     **{name: _operator(name) for name in ("erf", "erfc", "lgamma")},
     "atan2": np.arctan2,
     "pow": operator.pow,

@@ -214,9 +214,20 @@ BY_TYPE.update({MethodDescriptorType: _unbound, WrapperDescriptorType: _unbound}
 
 def own_method(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     """A method of our array."""
-    if "out" in named or nests.kinds_in((*given, *named.values())) is None:
-        given, named = _with_targets(*prepared(given, named), ())
+    kinds = nests.kinds_in((*given, *named.values()))
+    places = _written_by_method(function.__name__) if kinds and np.ndarray in kinds else ()
+    if kinds is None or "out" in named or any(at <= len(given) for at in places):
+        given, named = prepared((function.__self__, *given), named)
+        given, named = _with_targets(given, named, _written_by_method(function.__name__))
+        given = given[1:]
     return d.known(function, function, given, named)
+
+
+@functools.cache
+def _written_by_method(name: str) -> tuple[int, ...]:
+    function = getattr(np, name, None) if name[0] != "_" else None
+    is_covered = callable(function) and function in FUNCTIONS
+    return tuple(at for at in _written_by(function) if at) if is_covered else ()
 
 
 @adapts(np.empty, np.empty_like, np.ndarray)

@@ -6,6 +6,8 @@ import ast
 import json
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gradsmith.frontend import foreign, lifetime, nests
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts, refuses
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from gradsmith.frontend.dispatcher import Dispatcher
 
 
-@adapts(print, format, ascii, json.dump)
+@adapts(print, format, ascii, json.dump, np.format_float_positional, np.format_float_scientific)
 @adapts("logging", "warnings", "_warnings", "pprint", "numpy.testing", "matplotlib", "rich")
 def _sees_values(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     return d.opaque(function, *d.shown((given, named)))

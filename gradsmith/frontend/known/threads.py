@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
+from gradsmith.frontend import nests
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.numpy._values import is_tracing
 from runtime.dispatch.saved import allow_mutation_on_saved_tensors
@@ -39,3 +40,14 @@ def _thread(d: Dispatcher, cls: Any, given: Arguments, named: Keywords) -> Thunk
     if named.get("target") is None or is_tracing():
         return None
     return d.generic(cls, given, {**named, "target": _joining(d, named["target"])})
+
+
+@adapts("joblib.parallel.Parallel")
+def _parallel(d: Dispatcher, pool: Any, given: Arguments, named: Keywords) -> Thunk | None:
+    """No derivative can go to another process, so work that has one is done here."""
+    if len(given) != 1 or getattr(pool, "return_as", "list") != "list":
+        return None
+    jobs = list(d.iterate(given[0]))
+    if not nests.holds(jobs, objects=3):
+        return d.opaque(pool, (jobs,), named)
+    return lambda: [d.call(job, *arguments, **keywords)() for job, arguments, keywords in jobs]

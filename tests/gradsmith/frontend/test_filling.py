@@ -298,3 +298,23 @@ def test_filled_arrays_compile(program):
     compiled = func.grad(gs.compile(program, fullgraph=True))
     for point in DATA[1:]:
         np.testing.assert_allclose(compiled(point), func.grad(program)(point))
+
+
+def a_method_of_a_differentiated_array_with_a_plain_out(x):
+    first, second, third = np.zeros(4), np.zeros(4), np.zeros(4)
+    x.cumsum(out=first)
+    x.clip(0.5, 1.5, second)
+    np.outer(x, x).dot(x, third)
+    return first @ (second * third)
+
+
+class Point(np.ndarray):
+    @property
+    def height(self):
+        return self[1]
+
+
+def a_subclass_that_only_adds_a_property(x):
+    point = np.zeros(4).view(Point)
+    point[:] = x**2
+    return point.height

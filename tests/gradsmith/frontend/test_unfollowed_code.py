@@ -168,3 +168,8 @@ def test_a_value_cannot_come_back_from_another_form(loss):
 def test_a_refusal_deep_in_a_library_names_the_user_s_call_and_the_routine():
     with pytest.raises(TypeError, match=r"scipy\.linalg\.hessenberg.*dgeb"):
         func.grad(lambda x: scipy.linalg.hessenberg(np.outer(x, x)).sum())(X)
+
+
+def test_work_for_other_processes_is_done_here_if_it_has_a_derivative(differentiates):
+    joblib = pytest.importorskip("joblib")
+    differentiates(lambda x: sum(joblib.Parallel(1)(joblib.delayed(math.exp)(v) for v in x)))

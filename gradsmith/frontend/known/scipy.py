@@ -26,6 +26,7 @@ LIBRARIES = {
     "scipy.sparse": "gradsmith.scipy._sparse.building",
     "scipy.sparse.linalg": "gradsmith.scipy._sparse.solving",
     "scipy.spatial.distance": "gradsmith.scipy._distances",
+    "scipy.spatial.transform": "gradsmith.scipy._rotations",
     "scipy.special": "gradsmith.scipy.special",
     "scipy.stats": "gradsmith.scipy.stats",
 }

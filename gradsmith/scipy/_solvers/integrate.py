@@ -107,7 +107,9 @@ class Solution:
             if not result.success:
                 raise NoDerivative(f"the solver failed: {result.message.rstrip('.')}")
             if result.sol.t_min == result.sol.t_max:
-                raise NoDerivative("the solver failed to take a step: the span is empty")
+                if nests.carries([call["t_span"], call["t"]]):
+                    raise NoDerivative("its span is empty, and may move")
+                return
             self._trajectory = trajectory = self._followed(field, t0, **tolerances)
             self._seen = [trajectory.coefficients]
             if trajectory.switches.order < self._order:
@@ -147,6 +149,9 @@ class Solution:
             return known
         if self._trajectory is not None:
             known = pinned(known, shaped(self._trajectory(t), np.shape(known), self._dtype))
+        elif self._order:  # The span is empty.
+            start = lift(self._call["y0"]).reshape((-1,) + (1,) * (np.ndim(known) - 1))
+            known = pinned(known, np.broadcast_to(start, np.shape(known)))
         return self._call.limited(known, self._order, self._why, *self._seen)
 
 

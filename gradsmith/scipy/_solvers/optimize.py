@@ -23,6 +23,7 @@ Function = Callable[[Any], Any]
 # How far an answer may be from the true one, if its solver is content and if it is not. Solvers
 # often give up at the answer itself, when rounding keeps them from improving on it.
 _CONTENT, _DISCONTENT = 1e-2, 1e-5
+_TOUCHING = 1e-6  # How near a constraint an answer lies if that binds.
 _LOSSES: dict[str, Function] = {
     "linear": lambda z: z,
     "soft_l1": lambda z: 2 * (np.sqrt(1 + z) - 1),
@@ -65,18 +66,71 @@ def _zero(call: Call, residual: Map, found: Array, converged: bool) -> Tensor:
 def _minimum(
     call: Call, objective: Function, found: Any, converged: bool, lower: Any, upper: Any
 ) -> Any:
-    """A coordinate that is pressed against a bound moves with it. The rest keep a zero slope."""
+    """A coordinate that is pressed against a bound moves with it. The rest keep a zero slope.
+
+    The slope is that of the Lagrangian, and the multipliers of the constraints that bind are
+    unknowns too.
+    """
     shape, point = np.shape(found), np.array(found, float).ravel()
-    gradient = _on_vectors(func.grad(lambda x: np.sum(lift(objective(x)))), shape)
+    size, constraints = point.size, _Constraints(call, shape)
     low, high = (ops.broadcast_to(flat(bound), point.shape) for bound in (lower, upper))
-    at_low, at_high = _pressed(gradient, point, values(low), values(high))
+
+    def gradient(x: Tensor, multipliers: Tensor) -> Tensor:
+        def lagrangian(x: Any) -> Any:
+            total = np.sum(lift(objective(x.copy())))
+            if not multipliers.numel():
+                return total
+            return total - lift(ops.dot(multipliers, constraints.binding(flat(x))))
+
+        return flat(func.grad(lagrangian)(shaped(x, shape)))
+
+    start = np.zeros(0)
+    if constraints.parts:
+        is_free = np.minimum(point - values(low), values(high) - point) > _TOUCHING
+        start = constraints.multipliers(point, values(gradient(wrap(point), wrap(start))), is_free)
+    at_low, at_high = _pressed(lambda x: gradient(x, wrap(start)), point, values(low), values(high))
     held = wrap(at_low | at_high)
     bound = ops.where(wrap(at_low), low, ops.where(wrap(at_high), high, 0.0))
 
-    def residual(x: Tensor) -> Tensor:
-        return ops.where(held, x - bound, gradient(x))
+    def residual(unknowns: Tensor) -> Tensor:
+        x = unknowns[:size]
+        slopes = ops.where(held, x - bound, gradient(x, unknowns[size:]))
+        return ops.cat([slopes, constraints.binding(x)]) if start.size else slopes
 
-    return shaped(_zero(call, residual, point, converged), shape)
+    return shaped(_zero(call, residual, np.r_[point, start], converged)[:size], shape)
+
+
+class _Constraints:
+    """Those of `minimize`, as functions that are zero, or else not negative."""
+
+    def __init__(self, call: Call, shape: tuple[int, ...]) -> None:
+        given = call["constraints"] or ()
+        self.parts: list[tuple[Map, bool]] = []
+        for each in given if isinstance(given, list | tuple) else [given]:
+            if not isinstance(each, dict):
+                raise call.refuse(f"{type(each).__name__}, in place of a dict,")
+            function, args = rewritten(each["fun"]), each.get("args", ())
+            bound = _on_vectors(lambda x, f=function, args=args: f(x, *args), shape)  # type: ignore[misc]
+            self.parts.append((bound, each["type"].lower() == "eq"))
+        self.chosen = np.zeros(0, int)
+
+    def binding(self, x: Tensor) -> Tensor:
+        return ops.cat([function(x) for function, _ in self.parts])[wrap(self.chosen)]
+
+    def multipliers(self, x: Array, slope: Array, is_free: Array) -> Array:
+        """Chooses the constraints that the answer touches and presses on."""
+        rows, chosen, is_equality = [], [], []
+        for function, is_exact in self.parts:
+            here = Linearisation(function, x)
+            for seed, margin in zip(np.eye(here.image.numel()), values(here.image), strict=True):
+                rows.append(here.product(seed, True))
+                chosen.append(is_exact or margin <= _TOUCHING * np.abs(rows[-1]) @ (1 + np.abs(x)))
+                is_equality.append(is_exact)
+        self.chosen = np.flatnonzero(chosen)
+        found = np.linalg.lstsq(np.array(rows)[self.chosen][:, is_free].T, slope[is_free])[0]
+        presses = np.array(is_equality)[self.chosen] | (found > 0)
+        self.chosen = self.chosen[presses]
+        return np.asarray(found[presses])
 
 
 def _pressed(gradient: Map, x: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -169,8 +223,6 @@ def _minimize(call: Call) -> Any:
     result = call.run()
     if not call.sources:
         return result
-    if call["constraints"]:
-        raise call.refuse("`constraints`")
     bounds = call["bounds"]
     if bounds is None:
         bounds = -np.inf, np.inf
@@ -180,7 +232,7 @@ def _minimize(call: Call) -> Any:
     objective = _first(call.callback(call["fun"]), call["jac"] is True)
     x = _minimum(call, objective, result.x, result.success, *_sides(bounds))
     value = pinned(result.fun, objective(x.copy()))
-    return call.deliver(result, x, "jac", "grad", "hess", "hess_inv", x=x, fun=value)
+    return call.deliver(result, x, "jac", "grad", "hess", "hess_inv", "multipliers", x=x, fun=value)
 
 
 def _cost(call: Call, residuals: Function) -> Function:

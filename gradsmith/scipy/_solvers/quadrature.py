@@ -5,6 +5,7 @@ The nodes keep their places between the limits, and so move with them.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import heapq
 import itertools
@@ -26,6 +27,7 @@ from runtime.tensor import wrap as constant
 
 _NODES = 22
 _PANELS = 400
+_WORST = 1e-6  # The relative error that is accepted where the tolerance cannot be met.
 _SPLIT = 0.4871  # Functions are often singular at round numbers.
 
 
@@ -97,6 +99,9 @@ class Integral:
             seed = 1 + np.sin(np.arange(call.image.numel())) / 2
             images.append(call.image)
             table.append([seed @ values(call.image), *self.probes.rows(call, seed[None])[1][0]])
+            if any(self.infinite) and not table[-1][0] and not np.isfinite(table[-1]).all():
+                # Far out, an overflow has made the value zero. Its slope is as small.
+                images[-1], table[-1] = constant(values(call.image)), [0] * len(table[-1])
         if not np.isfinite(table).all():
             raise NoDerivative("the integrand or its derivative is not finite")
         weights = (end - start) * to_coefficients[0]
@@ -111,14 +116,20 @@ class Integral:
 
     def _refined(self, whole: _Panel) -> list[_Panel]:
         heap, ticket = [(0.0, 0, whole)], itertools.count(1)
-        while True:
-            panels = [entry[2] for entry in heap]
-            error, size = np.sum([panel[3:] for panel in panels], 0)
-            if self._excess(error, size) <= 1:
-                return panels
-            worst = heapq.heappop(heap)[2]
-            middle = worst.start + _SPLIT * (worst.end - worst.start)
-            if len(panels) >= _PANELS or worst.end - middle < 1e-12 * worst.end:
-                raise NoDerivative("the integral of the derivative does not converge")
-            for part in (self._panel(worst.start, middle), self._panel(middle, worst.end)):
-                heapq.heappush(heap, (-self._excess(part.error, size), next(ticket), part))
+        best, least = [whole], math.inf
+        # Next to a singular end, rounding may grow faster than the rule improves.
+        with contextlib.suppress(NoDerivative):
+            while len(heap) < _PANELS:
+                panels = [entry[2] for entry in heap]
+                error, size = np.sum([panel[3:] for panel in panels], 0)
+                if (excess := self._excess(error, size)) < least:
+                    best, least = panels, excess
+                worst = heapq.heappop(heap)[2]
+                middle = worst.start + _SPLIT * (worst.end - worst.start)
+                if least <= 1 or worst.end - middle < 1e-12 * worst.end:
+                    break
+                for part in (self._panel(worst.start, middle), self._panel(middle, worst.end)):
+                    heapq.heappush(heap, (-self._excess(part.error, size), next(ticket), part))
+        if not least <= max(1, _WORST / self.tolerance):
+            raise NoDerivative("the integral of the derivative does not converge")
+        return best

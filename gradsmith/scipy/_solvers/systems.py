@@ -23,11 +23,11 @@ def plain(value: Any) -> Any:
     return nests.current_values(value, "a solver of SciPy's")
 
 
-def is_singular(solve: Product, row_sizes: Array) -> bool:
+def is_singular(solve: Product, row_sizes: Array, roundings: float = 10) -> bool:
     """By how much the inverse magnifies one vector, whatever the units of each equation."""
     trial = row_sizes * np.random.default_rng(0).uniform(1, 2, row_sizes.shape)
     growth = np.abs(solve(trial, False)).max(initial=0)
-    return not growth < 0.1 / np.finfo(np.result_type(row_sizes, 1.0)).eps
+    return not growth * roundings * np.finfo(np.result_type(row_sizes, 1.0)).eps < 1
 
 
 def solution(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -18,6 +19,7 @@ from gradsmith.func._implicit import Array
 from gradsmith.func._linearisation import NoDerivative
 from gradsmith.numpy._array import lift
 from gradsmith.numpy._values import NotDifferentiable
+from gradsmith.scipy._solvers.calls import pinned
 from gradsmith.scipy._solvers.systems import SINGULAR, is_singular, plain, solution
 from gradsmith.scipy._sparse.building import is_live
 from gradsmith.scipy._sparse.matrix import Sparse, constant_product, is_sparse, ours
@@ -128,6 +130,65 @@ def _iterative(theirs: Callable[..., Any], A: Any, b: Any, x0: Any = None, **opt
 
     failure = f"the solver did not converge (info = {status})" if status else ""
     return solution(name, found, partial(system.residual, b, "N"), solve, failure), status
+
+
+def _bordered(a: Any, m: Any, pair: Array) -> tuple[Any, str]:
+    """The inverse of an eigenpair's Jacobian, which is symmetric, and why there is none, if so."""
+    vector, root, repeated = pair[:-1], pair[-1], "an eigenvalue is repeated"
+    border = -(m @ vector)[:, None]
+    try:
+        factors = linalg.splu(
+            sparse.block_array([[a - root * m, border], [border.T, None]]).tocsc()
+        )
+    except RuntimeError:
+        return None, repeated
+    sizes = np.append((abs(a) + abs(root * m)).sum(1), 0)
+    is_repeated = is_singular(lambda x, _: factors.solve(x)[:-1], sizes, roundings=1000)
+    return (lambda x, _: factors.solve(x)), repeated * is_repeated
+
+
+@implements(linalg.eigsh)
+def _eigsh(A: Any, k: int = 6, M: Any = None, *given: Any, **named: Any) -> Any:
+    """Each pair solves A v = w M v and v M v = 1, whose Jacobian is a bordered matrix."""
+    if not is_live([A, M]) or any(isinstance(x, linalg.LinearOperator) for x in (A, M)):
+        return NotImplemented
+    if len(given) > 6 or np.result_type(A.dtype, getattr(M, "dtype", float)).kind == "c":
+        raise foreign.refusal(linalg.eigsh, (), "pass real matrices, and options by their names.")
+    has_vectors = named.pop("return_eigenvectors", True)
+    a, m = ours(A), ours(sparse.eye_array(A.shape[0]) if M is None else M)
+    known = [sparse.csc_array(matrix.plain("eigsh")) for matrix in (a, m)]
+    arguments = known[0], k, None if M is None else known[1], *plain(given)
+    roots, vectors = linalg.eigsh(*arguments, **plain(named))
+    a, m = (a + a.T) / 2, (m + m.T) / 2
+
+    def residual(pair: Any) -> Any:
+        weighted = m @ (v := pair[:-1])
+        return np.append(a @ v - pair[-1] * weighted, (1 - v @ weighted) / 2)
+
+    pairs = [
+        solution("scipy.sparse.linalg.eigsh", pair, residual, *_bordered(known[0], known[1], pair))
+        for pair in np.c_[vectors.T, roots]
+    ]
+    if has_vectors:
+        return np.stack(pairs, 1)[-1], np.stack(pairs, 1)[:-1]
+    # Without vectors, SciPy's order is another.
+    alone = linalg.eigsh(*arguments, **plain(named), return_eigenvectors=False)
+    return np.stack([pairs[np.abs(roots - root).argmin()][-1] for root in alone])
+
+
+@implements(linalg.expm_multiply)
+def _expm_multiply(A: Any, B: Any, *times: Any, **named: Any) -> Any:
+    """By Taylor's series, on steps so short that its terms fall below rounding."""
+    if times or named or is_sparse(B) or isinstance(A, linalg.LinearOperator):
+        return NotImplemented
+    system, total = _System(A), lift(B)
+    steps = max(1, math.ceil(linalg.norm(system.values, 1) / 3))
+    for _ in range(steps):
+        term = total
+        for power in range(1, 26):
+            term = system.residual(0, "N", term) / (power * steps)
+            total = total + term
+    return pinned(linalg.expm_multiply(system.values, plain(B)), total)
 
 
 def _refuse_live(theirs: Callable[..., Any], *given: Any) -> None:

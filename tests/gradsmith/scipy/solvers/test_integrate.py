@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg
+from scipy import integrate, linalg, special
 
 import gradsmith as gs
 from gradsmith import func
@@ -13,6 +13,7 @@ TIGHT = {"method": "DOP853", "rtol": 1e-9, "atol": 1e-10}
 INTEGRALS = {
     "limits": lambda p: integrate.quad(lambda x, k: math.sin(k * x), p[0], p[1], args=p[2])[0],
     "tail": lambda p: integrate.quad(lambda x: np.exp(-p[0] * x), np.inf, p[1])[0],
+    "overflow": lambda p: integrate.quad(lambda x: x**3 / np.expm1(x / p[0]), 0, np.inf)[0],
     "line": lambda p: integrate.quad(lambda x: np.exp(-p[0] * x * x), -np.inf, np.inf)[0],
     "singular end": lambda p: integrate.quad(lambda x: (x * p[0] + x * x) ** -0.5, 0, p[1])[0],
     "named jump": lambda p: integrate.quad(lambda x: x * (x < p[0]), 0, 2, points=[p[0]])[0],
@@ -23,9 +24,25 @@ INTEGRALS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("name", INTEGRALS)
 def test_integrals(name, agrees):
-    agrees(INTEGRALS[name], [0.7, 1.4, 2.0])
+    agrees(INTEGRALS[name], [0.7, 1.4, 2.0], second=name in ("limits", "tail", "named jump"))
+
+
+def test_a_singular_end_that_moves():
+    def quarter_period(top):
+        return integrate.quad(lambda x: (2 * np.cos(x) - 2 * np.cos(top)) ** -0.5, 0, top)[0]
+
+    expected = func.grad(lambda top: special.ellipk(np.sin(top / 2) ** 2))(1.0)
+    close(func.grad(quarter_period)(1.0), expected, 1e-5)
+
+
+def test_an_empty_span_hands_its_state_on():
+    def f(y):
+        return integrate.solve_ivp(lambda t, y: -y, (1, 1), [3 * y]).y[0, -1]
+
+    assert func.grad(f)(2.0) == 3
 
 
 def test_a_double_integral_with_a_moving_edge():

@@ -155,10 +155,14 @@ def test_a_failed_answer_that_is_not_used_does_no_harm():
     assert func.grad(f)(1.0) == 3
 
 
-def test_constraints_are_refused_by_name():
-    def f(a):
-        limit = {"type": "ineq", "fun": lambda x: x - a}
-        return optimize.minimize(lambda x: x[0] ** 2, [3.0], constraints=limit).x[0]
+def test_a_minimum_moves_with_the_constraints_that_bind():
+    def f(p):
+        limits = [
+            {"type": "eq", "fun": lambda x, total: x.sum() - total, "args": (p[0],)},
+            {"type": "ineq", "fun": lambda x: [x[0] - p[1] ** 2, 9 * p[1] - x[1]]},
+        ]
+        bounds = [(None, None)] * 3 + [(None, p[2])]
+        return optimize.minimize(lambda x: x @ x, np.ones(4), bounds=bounds, constraints=limits).x
 
-    with pytest.raises(TypeError, match="constraints"):
-        func.grad(f)(1.0)
+    expected = [[0, 3, 0], [0.5, -1.5, -0.5], [0.5, -1.5, -0.5], [0, 0, 1]]
+    close(func.jacrev(f)(np.array([4.0, 1.5, 0.25])), expected, atol=1e-8)

@@ -68,6 +68,11 @@ def factored(p):
     return abs(sum(factors.solve(V * p + 0j, trans) for trans in "NTH"))
 
 
+def modes(p):
+    roots, vectors = linalg.eigsh(made(p) @ made(p).T, 2, PLAIN * p[0], sigma=0)
+    return roots + vectors**2
+
+
 ARRAYS = {
     "products": lambda p: made(p) @ p + p @ made(p) + V @ made(p) + PLAIN.dot(p) + p @ PLAIN,
     "columns": lambda p: made(p) @ DENSE + sparse.csc_matrix(DENSE) * np.outer(p, p) + made(p),
@@ -77,6 +82,9 @@ ARRAYS = {
     "plain spsolve": lambda p: linalg.spsolve(PLAIN, np.outer(p, p)),
     "factorized": lambda p: linalg.factorized(PLAIN.tocsc())(p**2),
     "splu": factored,
+    "eigsh": modes,
+    "eigenvalues": lambda p: linalg.eigsh(made(p) + made(p).T, 2, return_eigenvectors=False),
+    "expm_multiply": lambda p: linalg.expm_multiply(-2 * made(p), p),
     "cg": lambda p: linalg.cg(made(p) @ made(p).T, p, rtol=1e-13)[0],
     "gmres": lambda p: linalg.gmres(made(p), V, rtol=1e-13, M=sparse.diags(1 / p))[0],
 }
@@ -140,6 +148,7 @@ def test_a_matrix_that_outlives_the_call_is_scipy_s_own():
             "singular",
         ),
         (lambda p: linalg.cg(PLAIN, p, maxiter=1)[0], RuntimeError, "converge"),
+        (lambda p: linalg.eigsh(sparse.diags(p[[0, 0, 1, 2]]), 1)[0], RuntimeError, "repeated"),
         (lambda p: linalg.eigs(made(p), 1)[0], TypeError, "eigs"),
         (lambda p: made(p).max(), TypeError, "max"),
         (lambda p: made(p, sparse.csr_matrix).todense() * DENSE, TypeError, "np.matrix"),
@@ -148,3 +157,19 @@ def test_a_matrix_that_outlives_the_call_is_scipy_s_own():
 def test_what_has_no_derivative_says_why(f, error, message):
     with pytest.raises(error, match=message):
         func.grad(lambda p: f(p).sum())(np.array(POINT))
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_a_sparse_argument_gets_a_gradient_on_its_pattern(kind):
+    def f(matrix):
+        return (matrix @ V).sum() + linalg.spsolve(matrix.T.tocsc(), V)[1]
+
+    matrix, expected = kind(DENSE), (DENSE != 0) * V + np.diag([0, 2 / 9, 0])
+    gradient = func.grad(f)(matrix)
+    assert type(gradient) is kind and gradient.nnz == matrix.nnz
+    close(gradient.toarray(), expected)
+
+
+def test_a_sparse_result_is_refused():
+    with pytest.raises(TypeError, match="an output"):
+        func.jvp(made, (V,), (V,))

@@ -830,7 +830,11 @@ cumulative:
   # `products` is `cumprod(self, dim)`. The kernel divides by `self` wherever that is safe.
   - name: _cumprod_backward(Tensor incoming, Tensor self, Tensor products, int dim) -> Tensor
     forward: kernels.cumulative.cumprod_backward(incoming, self, products, dim)
-    composite: _shifted(products, dim, 1, False) * _recurrence(self, incoming, dim, True)
+    composite: |
+      # An element past the last product that is used has no part in any, even if it is NaN.
+      unused = _reverse_cumsum((incoming != 0).to(np.float64), dim) == 0
+      links = where(unused & ~isfinite(self), 0, self)
+      return _shifted(products, dim, 1, False) * _recurrence(links, incoming, dim, True)
     factors: [incoming]
     axes: ... (n@dim)
     complex: true

@@ -185,8 +185,13 @@ def _cumprod_backward_forward(incoming: Any, self: Any, products: Any, dim: Any)
 
 
 def _cumprod_backward_composite(incoming: Any, self: Any, products: Any, dim: Any) -> Any:
-    # composite: _shifted(products, dim, 1, False) * _recurrence(self, incoming, dim, True)
-    return ops._shifted(products, dim, 1, False) * ops._recurrence(self, incoming, dim, True)
+    # composite:
+    #     unused = _reverse_cumsum((incoming != 0).to(np.float64), dim) == 0
+    #     links = where(unused & ~isfinite(self), 0, self)
+    #     return _shifted(products, dim, 1, False) * _recurrence(links, incoming, dim, True)
+    unused = ops._reverse_cumsum(rt.cast(incoming != 0, np.float64), dim) == 0
+    links = ops.where(unused & ~ops.isfinite(self), 0, self)
+    return ops._shifted(products, dim, 1, False) * ops._recurrence(links, incoming, dim, True)
 
 
 def _cumprod_backward(

@@ -152,3 +152,8 @@ def test_a_quantile_has_its_slope_at_the_ends():
     values = gs.tensor([1.0, 4.0, 2.0])
     slopes = gs.func.grad(lambda q: gs.quantile(values, q).sum())(gs.tensor([0.0, 1.0]))
     assert slopes.tolist() == [2, 4]
+
+
+def test_a_nan_after_the_running_product_that_is_used_does_not_reach_its_gradient():
+    slopes = gs.func.grad(lambda x: x.cumprod(0)[1])(gs.tensor([2.0, 3.0, float("nan"), 5.0]))
+    assert slopes.tolist() == [3, 2, 0, 0]

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import signal
 import subprocess
 import sys
 import warnings
@@ -12,20 +13,19 @@ import numpy as np
 import pytest
 
 import gradsmith as gs
-from gradsmith._compiler.backends.c import support, toolchain
+from gradsmith._compiler import ir
+from gradsmith._compiler.backends.c import support, toolchain, translation
+from gradsmith._compiler.trace import regions
 from gradsmith.nn import functional as F
+from runtime.graph.recording import mode
+from runtime.operators import registry
 from runtime.operators.registry import ops
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 20.0, -95.0, 88.5, 709.5, -730.0, 1e-40, 1e30]
 SPECIAL += [math.inf, -math.inf, math.nan]
-UNARY = """neg abs sign reciprocal exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin
-acos atan sinh cosh tanh asinh acosh atanh sigmoid floor ceil trunc round frac erf erfc silu softplus
-log_sigmoid softsign hardtanh hardswish elu leaky_relu _gelu_tanh deg2rad rad2deg nan_to_num isnan isinf isfinite signbit"""
-BINARY = """add sub mul div pow remainder fmod copysign hypot atan2 logaddexp lt ge eq ne
-floor_divide fmax fmin xlogy _over_radius _over_squared_radius
-logical_and logical_xor _tanh_backward _sigmoid_backward _relu_backward _silu_backward _gap"""
+WITH_OPTIONS = "add sub softplus hardtanh elu leaky_relu nan_to_num logit"
 LABELS = gs.tensor([3, 0, -100, 18, 7, 7])
 ROWS, COLUMNS = gs.tensor([[2, -1], [2, 0]]), gs.tensor([1, -3])
 
@@ -125,6 +125,13 @@ def picked(x):
     )
 
 
+def writes(x, row):
+    y = x * 2
+    y[ROWS, COLUMNS] = row  # One place is written twice.
+    y[:, COLUMNS] = x[:, :2] + y[:, 1:]
+    return y, x.index_put((ROWS,), row, accumulate=True), (x.mT * 3).index_put((COLUMNS,), row[:3])
+
+
 # Each with the shapes of its arguments. None of them leaves C.
 PROGRAMS = {
     "sums": (
@@ -206,6 +213,7 @@ PROGRAMS = {
         ),
         [(4, 9)],
     ),
+    "writes": (writes, [(4, 3, 5), (5,)]),
     "picked": (picked, [(6, 19)]),
     "lookups": (
         lambda x: (x[ROWS, COLUMNS], x[:, COLUMNS], F.embedding(ROWS.abs(), x[0]), x[ROWS] * 2),
@@ -236,18 +244,34 @@ def test_an_operator_with_no_c_form_runs_between_regions():
     assert_as_eager(function, draw(np.float64, (4, 4)))
 
 
+def translated(dtype):
+    """The entries on one or two tensors that have a formula in C."""
+    pack, found = registry.built_in(), []
+    for operator in dict.fromkeys(o for name in pack.functions for o in pack.operators(name)):
+        if "pointwise" in operator.kind and operator.types in (("Tensor",), ("Tensor",) * 2):
+            operands = tuple(ir.Value((2,), dtype) for _ in operator.types)
+            for result in (dtype, np.dtype(bool)):
+                outputs = tuple(ir.Value((2,), result) for _ in operator.outputs)
+                if operator.forward and translation.formula_of(
+                    ir.Call(operator, operands, outputs)
+                ):
+                    found.append(operator)
+    return found + [pack.operators(name)[0] for name in WITH_OPTIONS.split()]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_values_behave_as_in_eager_mode(dtype):
-    unary, binary = ([getattr(ops, name) for name in names.split()] for names in (UNARY, BINARY))
+    operators = translated(np.dtype(dtype))
+    assert {"silu", "_gelu_tanh_backward", "relu", "xlogy"} <= {o.name for o in operators}
 
-    def function(x, y):
-        return [operator(x) for operator in unary] + [operator(x, y) for operator in binary]
+    def function(*grids):
+        return [o.unpacked(o.function(*grids[: len(o.tensor_positions)]))[-1] for o in operators]
 
     x, y = (gs.tensor(grid.ravel().astype(dtype)) for grid in np.meshgrid(SPECIAL, SPECIAL))
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         pairs = zip(gs.compile(function, backend="c")(x, y), function(x, y), strict=True)
-    for name, pair in zip((UNARY + " " + BINARY).split(), pairs, strict=True):
+    for name, pair in zip([o.name for o in operators], pairs, strict=True):
         got, expected = (tensor.numpy().astype(dtype) for tensor in pair)
         info = np.finfo(dtype)
         np.testing.assert_allclose(got, expected, 100 * info.eps, 100 * info.tiny, err_msg=name)
@@ -276,7 +300,8 @@ def test_long_float32_sums_are_correctly_rounded():
     "function, wrong",
     [(lambda x, i: x[i], 4), (lambda x, i: x[i], -5), (lambda x, i: F.embedding(i, x), -1)]
     + [(loss, wrong) for loss in (F.cross_entropy, F.nll_loss) for wrong in (3, -1)]
-    + [(lambda x, i: x.gather(1, i[:, None]), wrong) for wrong in (3, -1)],
+    + [(lambda x, i: x.gather(1, i[:, None]), wrong) for wrong in (3, -1)]
+    + [(lambda x, i: x.index_put((i,), x * 2), wrong) for wrong in (4, -5)],
 )
 def test_an_index_out_of_range_is_an_error(function, wrong):
     compiled, x = gs.compile(function, backend="c"), gs.ones(4, 3)
@@ -409,3 +434,26 @@ def test_a_norm_and_its_gradient_are_right_where_squares_leave_the_range(dtype):
     lengths.sum().backward()
     np.testing.assert_array_equal(lengths.detach().numpy(), 5 * units)
     np.testing.assert_allclose(x.grad.numpy(), [[0, 0], *[[0.6, 0.8]] * 4], 4 * info.eps)
+
+
+def test_branches_and_while_loops_run_in_c_and_can_be_interrupted():
+    def halved(x, bound):
+        def step(carries, _):
+            flag, x = carries
+            arms = (lambda: [x / 2]), (lambda: [x - 1])
+            (x,) = regions.branched(mode.interceptor, x.sum() > 10, *arms)
+            return [x.sum() > bound, x]
+
+        return regions.repeated(mode.interceptor, step, [x.sum() > bound, x])[1]
+
+    compiled = gs.compile(halved, backend="c", fullgraph=True)
+    assert compiled(gs.tensor([8.0, 24.0]), gs.tensor(5.0)).tolist() == [0, 4]
+    assert compiled(gs.tensor([1.0, 2.0]), gs.tensor(5.0)).tolist() == [1, 2]
+    assert "numpy_forward" not in compiled.source()
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            compiled(gs.tensor([1.0, 2.0]), gs.tensor(-math.inf))
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)

@@ -27,8 +27,8 @@ def fits(value: Value) -> bool:
 
 
 class Builder:
-    def __init__(self, graphs: Sequence[Graph], in_loop: bool) -> None:
-        self.in_loop = in_loop
+    def __init__(self, graphs: Sequence[Graph], in_region: bool) -> None:
+        self.in_region = in_region
         self.steps: list[Step] = []
         self.views: dict[Value, View] = {}
         self.readers: dict[Value, list[Node | None]] = defaultdict(list)  # None is the caller.
@@ -76,10 +76,15 @@ class Builder:
         self.steps.append(Map(targets[0].shape, formula, sources, targets, reduction, updates))
 
     def routine(
-        self, title: str, reads: Sequence[View], writes: Sequence[View], **parameters: object
+        self,
+        title: str,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        updates: bool = False,
+        **parameters: object,
     ) -> None:
         text = support.filled(f"{title}.c", real=C_TYPES[reads[0].dtype], **parameters)
-        self.steps.append(Routine(title, text, tuple(reads), tuple(writes)))
+        self.steps.append(Routine(title, text, tuple(reads), tuple(writes), updates))
 
     def copy(self, view: View, dtype: DTypeLike | None = None) -> View:
         result = Buffer(view.shape, np.dtype(dtype or view.dtype)).whole()
@@ -100,9 +105,10 @@ class Builder:
                 return found[0]
         return self.dense(view)._replace(shape=shape, strides=dense_strides(shape))
 
-    def overwritten(self, old: Value, new: Value) -> View:
+    def overwritten(self, old: Value, new: Value, dense: bool = False) -> View:
         """Memory for `new` that starts as `old`. It is the same if nothing else reads that."""
-        if old in self.owners and len(self.readers[old]) == 1:
+        is_free = old in self.owners and len(self.readers[old]) == 1
+        if is_free and (self.views[old].is_dense or not dense):
             self.owners.add(new)
             self.views[new] = self.views[old]
         else:

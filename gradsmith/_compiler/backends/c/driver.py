@@ -26,7 +26,7 @@ def executable(procedures: Sequence[Procedure], toolchain: Toolchain) -> ir.Exec
     writer = _Writer(procedures)
     python = "\n\n".join(writer.function(at) for at in range(len(procedures)))
     c = writer.source.text(toolchain.vector_declarations)
-    scope = {**writer.scope, "failure": lambda: support.index_error(shared)}
+    scope = {**writer.scope, "failure": lambda: support.failure(shared)}
     if writer.entries:
         library = cache.load(c, toolchain)
         for name in writer.entries:

@@ -2,17 +2,25 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradsmith._compiler.backends.c import fusion, loops, memory, support
 from gradsmith._compiler.backends.c.fusion import Loop
 from gradsmith._compiler.backends.c.memory import Arena
-from gradsmith._compiler.backends.c.steps import Buffer, Repeat, Routine, View
+from gradsmith._compiler.backends.c.steps import Buffer, Control, Procedure, Routine, View, scratch
+from gradsmith._compiler.ir import Branch, Scan, While
 
 _LINES_OF_PART = 100  # The compiler's time grows faster than the length of a function.
 _PARAMETERS = "arrays p, char *restrict tape, char *restrict work"
+
+
+class _Region(NamedTuple):
+    function: str
+    slots: list[Buffer]  # The arrays that it takes: its inputs, its constants and its outputs.
+    constants: tuple[View, ...]
+    work: View
 
 
 class Source:
@@ -32,8 +40,9 @@ class Source:
 
     def prepared(self, step: Any) -> Any:
         """A loop over one element stays as it is, and all else becomes a routine."""
-        if isinstance(step, Repeat):
-            return self._repeat(step)
+        if isinstance(step, Control):
+            node = step.node
+            return self._branch(step) if isinstance(node, Branch) else self._loop(step, node)
         return loops.routine(step) if isinstance(step, Loop) and step.maps[0].shape else step
 
     def function(
@@ -73,8 +82,7 @@ class Source:
         body = "".join(f"    {line}\n" for line in [*lines, "return 0;"])
         return self.define("steps", f"KERNEL int ${{name}}({_PARAMETERS}) {{\n{body}}}\n")
 
-    def _repeat(self, scan: Repeat) -> Routine:
-        body = scan.body
+    def _region(self, body: Procedure) -> _Region:
         (phases,) = fusion.scheduled([body])
         steps = [self.prepared(step) for phase in phases for step in phase.steps]
         constants = [b for b in arrays_of(steps) if b.constant is not None]
@@ -82,33 +90,53 @@ class Source:
         slots = {buffer: at for at, buffer in enumerate([*body.inputs, *constants, *outputs])}
         work = memory.reusing(steps, slots)
         function = self.function(steps, slots, Arena(), work)
+        views = tuple([buffer.whole() for buffer in constants])
+        return _Region(function, [*slots], views, scratch(max(1, work.size), np.uint8))
 
-        # The body reads the carries in spare memory, and writes them where the last ones belong.
-        reads = (*scan.reads, *[buffer.whole() for buffer in constants])
-        spares = [Buffer(b.shape, b.dtype).whole() for b in body.inputs[: scan.carries]]
-        scratch = Buffer((max(1, work.size),), np.dtype(np.uint8)).whole()
-        first_output, first_spare = len(reads), len(reads) + len(outputs)
-        places = [f"p[{at}]" for at in range(len(slots))]
-        rows = range(scan.carries, scan.carries + scan.sequences)
-        for buffer, at in slots.items():
-            if at in rows or at >= first_output + scan.carries:
+    def _branch(self, step: Control) -> Routine:
+        arms = [self._region(arm) for arm in step.regions]
+        reads = (*step.reads, *arms[0].constants, *arms[1].constants)
+        writes = (*step.writes, *[arm.work for arm in arms])
+        places = {view: f"p[{at}]" for at, view in enumerate((*reads, *writes))}
+        calls = []
+        for arm in arms:
+            arrays = ", ".join([places[v] for v in (*step.reads, *arm.constants, *step.writes)])
+            calls.append(f"{arm.function}((void *[]){{{arrays}}}, 0, {places[arm.work]})")
+        choice = f"return *(const uint8_t *)p[0] ? {calls[0]} : {calls[1]};"
+        return Routine("branch", f"KERNEL int ${{name}}(arrays p) {{ {choice} }}\n", reads, writes)
+
+    def _loop(self, step: Control, loop: Scan | While) -> Routine:
+        """The body reads the carries in spare memory, and writes them where the last ones belong."""
+        body = self._region(step.regions[0])
+        reads = (*step.reads, *body.constants)
+        spares = [Buffer(b.shape, b.dtype).whole() for b in body.slots[: loop.carries]]
+        first_output, first_spare = len(reads), len(body.slots)
+        places = [f"p[{at}]" for at in range(len(body.slots))]
+        for at, buffer in enumerate(body.slots):
+            if loop.carries <= at < loop.varying or at >= first_output + loop.carries:
                 places[at] = f"(char *)p[{at}] + step * {buffer.nbytes}"
         starts, moves = [], []
         for at, spare in enumerate(spares):
             places[at], size = f"p[{first_spare + at}]", spare.buffer.nbytes
             starts.append(f"memcpy(p[{first_output + at}], p[{at}], {size});")
             moves.append(f"memcpy({places[at]}, p[{first_output + at}], {size});")
+        if isinstance(loop, Scan):
+            goes_on = f"count < {loop.length}"
+            row = f"{loop.length} - 1 - count" if loop.reverse else "count"
+        else:  # It may never end.
+            goes_on, row = f"*(const uint8_t *)p[{first_output}]", "count"
+            moves.append("if (count % 64 == 63 && gs_is_interrupted()) return 1;")
         text = support.filled(
             "scan.c",
             starts="\n    ".join(starts),
             moves="\n        ".join(moves),
-            length=scan.length,
-            reverse=scan.reverse,
-            body=function,
+            goes_on=goes_on,
+            row=row,
+            body=body.function,
             places=", ".join(places),
             work=first_spare + len(spares),
         )
-        return Routine("scan", text, reads, (*scan.writes, *spares, scratch))
+        return Routine("scan", text, reads, (*step.writes, *spares, body.work))
 
 
 def arrays_of(steps: Sequence[Any]) -> list[Buffer]:

@@ -10,7 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradsmith._compiler.backends.c.steps import Buffer, Foreign, Map, Procedure, Step, View
+from gradsmith._compiler.backends.c.steps import (
+    Buffer,
+    Foreign,
+    Map,
+    Procedure,
+    Routine,
+    Step,
+    View,
+)
 
 # Bounds on one loop keep the C compiler's time linear, and let an unrolled recurrence come out as
 # many calls of a few loops.
@@ -33,7 +41,7 @@ class Loop:
 @dataclass(frozen=True, eq=False)
 class Phase:
     is_foreign: bool
-    steps: tuple[Any, ...]  # Foreign steps, or else loops, routines and repeats.
+    steps: tuple[Any, ...]  # Foreign steps, or else loops, routines and controls.
 
 
 def scheduled(procedures: Sequence[Procedure]) -> list[list[Phase]]:
@@ -75,7 +83,7 @@ def _sources(steps: Sequence[Step]) -> dict[Step, dict[Step, bool]]:
             for writer in writers[view.buffer]:
                 found[writer] = found.get(writer, True) and _is_direct(writer, step, view)
         for view in step.writes:
-            if isinstance(step, Map) and step.updates:
+            if isinstance(step, Map | Routine) and step.updates:
                 found.update(dict.fromkeys(writers.pop(view.buffer, ()), False))
             writers[view.buffer].append(step)
         if isinstance(step, Foreign) and step.node.has_effect:

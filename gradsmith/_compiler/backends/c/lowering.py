@@ -12,9 +12,9 @@ from gradsmith._compiler.backends.c import routines
 from gradsmith._compiler.backends.c.builder import Builder, fits, new_view, viewed
 from gradsmith._compiler.backends.c.elements import binary
 from gradsmith._compiler.backends.c.orders import axis_order
-from gradsmith._compiler.backends.c.steps import Buffer, Foreign, Procedure, Repeat, Shape, View
+from gradsmith._compiler.backends.c.steps import Buffer, Control, Foreign, Procedure, Shape, View
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
-from gradsmith._compiler.ir import Call, Graph, Node, Scan, Value
+from gradsmith._compiler.ir import Branch, Call, Graph, Node, Scan, Value, While
 from runtime.dispatch import general
 from runtime.facts import Facts
 
@@ -28,9 +28,9 @@ _ACCUMULATED = {
 }
 
 
-def lowered(graphs: Sequence[Graph], in_loop: bool = False) -> list[Procedure]:
+def lowered(graphs: Sequence[Graph], in_region: bool = False) -> list[Procedure]:
     """Later graphs may read the values of earlier ones."""
-    builder, procedures = Builder(graphs, in_loop), []
+    builder, procedures = Builder(graphs, in_region), []
     for graph in graphs:
         builder.steps, builder.owners = [], set()
         inputs = tuple(_given(builder, value).buffer for value in graph.inputs)
@@ -59,7 +59,7 @@ def _outputs(builder: Builder, graph: Graph) -> tuple[View, ...]:
         if view.buffer.is_computed and view.buffer in free and view.is_whole:
             free.remove(view.buffer)
             view.buffer.shape = view.shape
-        elif view.buffer.is_computed or builder.in_loop or view.buffer.given is not value:
+        elif view.buffer.is_computed or builder.in_region or view.buffer.given is not value:
             view = builder.copy(view) if fits(value) else view
         outputs.append(view)
     return tuple(outputs)
@@ -69,7 +69,7 @@ def _in_c(builder: Builder, node: Node) -> bool:
     if node.has_effect or not node.is_static:
         return False
     if not isinstance(node, Call):
-        return isinstance(node, Scan) and _scan(builder, node)
+        return isinstance(node, Scan | While | Branch) and _control(builder, node)
     if routines.lower(builder, node):
         return True
     if not all(map(fits, (*node.operands, *node.outputs))):
@@ -161,13 +161,12 @@ def _reduced_shapes(call: Call) -> tuple[Shape, Shape] | None:
     return (shape, tuple(sizes.values())) if is_plain else None
 
 
-def _scan(builder: Builder, scan: Scan) -> bool:
-    if not all(map(fits, (*scan.arguments, *scan.outputs))) or not scan.length:
+def _control(builder: Builder, node: Scan | While | Branch) -> bool:
+    if not all(map(fits, (*node.arguments, *node.outputs))):
         return False
-    (body,) = lowered([scan.body], in_loop=True)
-    if not body.is_native:
+    regions = tuple([lowered([region], in_region=True)[0] for region in node.regions])
+    if not all(region.is_native for region in regions):
         return False
-    reads, writes = map(builder.dense, scan.arguments), map(builder.define, scan.outputs)
-    counts = scan.length, scan.reverse, scan.carries, scan.sequences
-    builder.steps.append(Repeat(body, *counts, tuple(reads), tuple(writes)))
+    reads, writes = map(builder.dense, node.arguments), map(builder.define, node.outputs)
+    builder.steps.append(Control(node, regions, tuple(reads), tuple(writes)))
     return True

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gradsmith._compiler.backends.c.elements import Formula
-from gradsmith._compiler.ir import Node, Value
+from gradsmith._compiler.ir import Branch, Node, Scan, Value, While
 
 Shape = tuple[int, ...]
 
@@ -124,17 +124,15 @@ class Routine:
     text: str
     reads: tuple[View, ...]
     writes: tuple[View, ...]
+    updates: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat:
-    """A scan. It reads its arguments and writes its outputs, all of which are dense."""
+class Control:
+    """A loop or a branch. It reads its arguments and writes its outputs, all of which are dense."""
 
-    body: Procedure
-    length: int
-    reverse: bool
-    carries: int
-    sequences: int
+    node: Scan | While | Branch
+    regions: tuple[Procedure, ...]
     reads: tuple[View, ...]
     writes: tuple[View, ...]
 
@@ -149,7 +147,7 @@ class Foreign:
     writes: tuple[View, ...]
 
 
-Step = Map | Routine | Repeat | Foreign
+Step = Map | Routine | Control | Foreign
 
 
 @dataclass(frozen=True, eq=False)

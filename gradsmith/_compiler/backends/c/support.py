@@ -75,7 +75,8 @@ def library(toolchain: Toolchain) -> ctypes.CDLL:
     return loaded
 
 
-def index_error(loaded: ctypes.CDLL) -> IndexError:
-    """What the call that has just failed in this thread found."""
+def failure(loaded: ctypes.CDLL) -> IndexError:
+    """What the call that has just failed in this thread found. An interrupt is raised from here."""
+    ctypes.PYFUNCTYPE(None)(("gs_raise_interrupt", loaded))()
     index, extent = loaded.gs_wrong_index(), loaded.gs_wrong_extent()
     return IndexError(f"index {index} is out of bounds for an axis of size {extent}")

@@ -1,10 +1,10 @@
-/* Reads the slices at some indices, or adds slices there in order. Each index is read once, and
-   checked before any is used. */
+/* Reads the slices at some indices, or adds or writes slices there in order. Each index is read
+   once, and checked before any is used. With `latest`, an index that comes again later reads 0. */
 KERNEL int ${name}(arrays p) {
     static const int64_t extents[] = {$extents};
     const $real *restrict source = p[0];
     $real *restrict result = p[$axes + 1];
-    int64_t *restrict places = p[$axes + 2];
+    int64_t *restrict places = p[$axes + 2], *restrict last = places + $count;
     for (long i = 0; i < $count; i++) {
         places[i] = 0;
         for (int axis = 0; axis < $axes; axis++) {
@@ -13,15 +13,18 @@ KERNEL int ${name}(arrays p) {
             if (index < 0 || index >= extent) return gs_out_of_bounds(given, extent);
             places[i] = places[i] * extent + index;
         }
+        if ($latest) last[places[i]] = i;
     }
-    if ($adds) memset(result, 0, sizeof($real) * $outer * $n * $inner);
+    if ($clears) memset(result, 0, sizeof($real) * $outer * $n * $inner);
     for (long o = 0; o < $outer; o++)
         for (long i = 0; i < $count; i++) {
             const long picked = (o * $count + i) * $inner, table = (o * $n + places[i]) * $inner;
+            const int counts = !$latest || last[places[i]] == i;
 #pragma omp simd
             for (long j = 0; j < $inner; j++)
                 if ($adds) result[table + j] += source[picked + j];
-                else result[picked + j] = source[table + j];
+                else if ($puts) result[table + j] = source[picked + j];
+                else result[picked + j] = counts ? source[table + j] : 0;
         }
     return 0;
 }

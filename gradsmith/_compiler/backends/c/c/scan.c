@@ -1,7 +1,7 @@
 KERNEL int ${name}(arrays p) {
     $starts
-    for (long count = 0; count < $length; count++) {
-        const long step = $reverse ? $length - 1 - count : count;
+    for (long count = 0; $goes_on; count++) {
+        const long step = $row;
         $moves
         if ($body((void *[]){$places}, 0, p[$work])) return 1;
     }

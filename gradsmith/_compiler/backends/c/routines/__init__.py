@@ -67,8 +67,9 @@ _TEMPLATES: list[_Row] = [
     ("_spread_chosen", windows.max_pool, {"is_forward": False}),
     ("_avg_pool", windows.avg_pool, {"transposed": False}),
     ("_avg_pool_backward", windows.avg_pool, {"transposed": True}),
-    ("embedding | index_select | index", lookups.lookup, {"adds": False}),
-    ("_add_rows | _index_select_backward | _index_backward", lookups.lookup, {"adds": True}),
+    ("embedding | index_select | index | _written", lookups.lookup, {"action": "read"}),
+    ("_add_rows | _index_select_backward | _index_backward", lookups.lookup, {"action": "add"}),
+    ("index_put", lookups.lookup, {"action": "put"}),
     ("gather", lookups.gather, {"adds": False}),
     ("_gather_backward | _scatter_add", lookups.gather, {"adds": True}),
 ]

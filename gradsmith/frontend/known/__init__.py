@@ -11,6 +11,7 @@ from gradsmith.frontend.known import (  # noqa: F401
     scipy,
     standard,
     threads,
+    walks,
 )
 
 registry.LIBRARIES.update(scipy.LIBRARIES)

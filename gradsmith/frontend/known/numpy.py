@@ -105,6 +105,12 @@ def _ufunc(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thun
     return _ufunc_call(d, ufunc, given, named, range(ufunc.nin, ufunc.nargs))
 
 
+@adapts("numpy.ufunc")
+def _passed_on(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thunk:
+    """A ufunc whose registered implementation has left this call to the table."""
+    return _ufunc_call(d, ufunc, given, named, range(ufunc.nin, ufunc.nargs))
+
+
 def ufunc_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
     places = {"at": (0,), "reduce": (3,), "accumulate": (3,), "reduceat": (4,)}
     return _ufunc_call(d, method, given, named, places.get(method.__name__, ()))
@@ -340,7 +346,6 @@ implements(np.ma.getmask)(lambda array: np.ma.nomask)
 refuses("numpy.ma", "a masked array would lose its mask. Use np.where, or the nan- reductions.")
 for _matrix in (np.matrix, np.asmatrix, np.bmat):
     refuses(_matrix, "`*` and `**` mean something else to an np.matrix. Use arrays and `@`.")
-refuses(np.nditer, "it walks over memory. Use np.ndindex, np.ndenumerate or `.flat`.")
 refuses(
     np.lib.stride_tricks.as_strided,
     "it addresses memory. Use np.lib.stride_tricks.sliding_window_view.",

@@ -24,7 +24,7 @@ def _sees_values(d: Dispatcher, function: Any, given: Arguments, named: Keywords
 @adapts(repr, str, json.dumps)
 def _spells(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
     """These lose no digit, so a program may use the text in place of the value."""
-    spell, call = _sees_values(d, function, given, named), lifetime.current.get()
+    spell, call = d.opaque(function, *d.shown((given, named))), lifetime.current.get()
     if call is None or not nests.carries(given):
         return spell
 

@@ -114,7 +114,7 @@ def _keyed(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> T
 
 
 @adapts(heapq.heappush, heapq.heappushpop, heapq.heapreplace, bisect.insort, bisect.insort_left)
-def _inserts(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk:
+def _inserts(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -> Thunk | None:
     """C code compares the new item with the others, by methods that then run as they are."""
     return _keyed(d, function, (*given[:1], *uncovered(given[1:])), named)
 

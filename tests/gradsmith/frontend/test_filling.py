@@ -318,3 +318,17 @@ def a_subclass_that_only_adds_a_property(x):
     point = np.zeros(4).view(Point)
     point[:] = x**2
     return point.height
+
+
+def a_walk_in_the_order_of_memory(x):
+    table, total = np.zeros((2, 2)), 0.0
+    for step, element in enumerate(np.nditer(x.reshape(2, 2).T[::-1])):
+        total += step * element**2
+    with np.nditer([table, x[:2]], op_flags=[["readwrite"], ["readonly"]]) as walk:
+        for place, element in walk:
+            place[...] = element * total
+    walk = np.nditer(table, flags=["multi_index"], op_flags=["readwrite"])
+    while not walk.finished:
+        walk[0] *= x[sum(walk.multi_index)]
+        walk.iternext()
+    return table.sum()

@@ -167,7 +167,7 @@ def _scalar_root(call: Call) -> Any:
     x, *report = result = call.run(full_output=True)
     if call.sources:
         is_array = len(report) == 2
-        converged = np.all(report[0]) if is_array else report[0].converged
+        converged = bool(np.all(report[0])) if is_array else report[0].converged
         x = root_of(call, call.callback(call["f"] or call["func"]), x, converged)
         result = result._replace(root=x) if is_array else (x, _with_root(report[0], x))
     return result if call["full_output"] else x

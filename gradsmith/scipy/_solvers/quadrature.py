@@ -79,6 +79,7 @@ class Integral:
         if self.eased:
             u, v, weight = u * u * (3 - 2 * u), v * v * (3 - 2 * v), 6 * u * v
         down, up = self.infinite
+        x: Any
         if down and up:
             x, slope = up * (1 / v - 1 / u), (up - down) / 2 * (1 / v**2 + 1 / u**2)
         elif up:

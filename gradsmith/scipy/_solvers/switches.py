@@ -61,7 +61,7 @@ class _Watch(Interpreter):
         self.kinks: Outcomes = []
 
     def watched(self, tensor: Tensor) -> Tensor:
-        return make(_Watched(self, tensor._payload), tensor._edge) if self.open else tensor
+        return make(_Watched(self, tensor._payload), tensor._edge)
 
     def _bare(self, tensor: Tensor) -> Tensor:
         box = tensor._box
@@ -75,7 +75,9 @@ class _Watch(Interpreter):
         outputs = operator.unpacked(general.general_call(operator, given))
         if self.open and any(map(moves, general.tensors_in(given))):
             self._note(operator.name.partition(".")[0].strip("_"), given, outputs[0])
-        return [self.watched(output) for output in outputs]
+        # The function may have kept an array. A view of that must stay one, or a write would be lost.
+        is_boxed = self.open or "view" in operator.kind
+        return list(map(self.watched, outputs)) if is_boxed else outputs
 
     def _note(self, name: str, given: Sequence[Any], output: Tensor) -> None:
         name = name.removesuffix("_ufunc")

@@ -76,7 +76,7 @@ def _method(name: str, /, matrix: Any, *given: Any, **named: Any) -> Any:
     if name in _WRITES:
         # The matrix itself must change, since others may hold it.
         stand_in = ours(matrix)
-        matrix.__dict__, matrix.__class__ = {}, twin_of(type(matrix))
+        matrix.__dict__, matrix.__class__ = {}, twin_of(matrix.__class__)
         Sparse.__init__(matrix, stand_in.copy().storage, stand_in.format)
     elif name in ("__matmul__", "dot") or (name == "__mul__" and sparse.isspmatrix(matrix)):
         if not is_live(matrix) and not is_sparse(given[0]) and lift(given[0]).ndim in (1, 2):
@@ -142,6 +142,15 @@ def _kron(A: Any, B: Any, format: str | None = None) -> Any:
         left.is_array or right.is_array,
     )
     return Sparse(storage, format)
+
+
+@implements(sparse.kronsum)
+def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
+    if not is_live([A, B]):
+        return NotImplemented
+    a, b = ours(A), ours(B)
+    total = _kron(sparse.eye(b.shape[0]), a) + _kron(b, sparse.eye(a.shape[0]))
+    return _flavoured(total, format, a.storage.is_array or b.storage.is_array)
 
 
 @implements(sparse.issparse)

@@ -84,7 +84,7 @@ class Sparse:
     __array_priority__ = 10_000.0
 
     def __new__(cls, storage: Storage, format: str | None = None) -> Any:
-        return object.__new__(twin_of(type(storage.pattern)))
+        return object.__new__(twin_of(storage.pattern.__class__))
 
     def __deepcopy__(self, memo: Any = None) -> Sparse:
         return self.copy()

@@ -120,7 +120,7 @@ def _iterative(theirs: Callable[..., Any], A: Any, b: Any, x0: Any = None, **opt
         relative = options.get("atol", 0) / (np.linalg.norm(plain(b)) or 1)
         again = options | {"callback": None, "rtol": max(options.get("rtol", 1e-5), relative)}
         again.pop("atol", None)
-        if adjoint and is_sparse(inverse):
+        if adjoint and inverse is not None and is_sparse(inverse):
             again["M"] = inverse.conj().T
         size = np.abs(right).max()
         x, unfinished = theirs(matrix, right / size, **again)

@@ -154,6 +154,24 @@ def test_a_large_banded_system():
     close(func.grad(f)(np.ones(n)), linalg.expm(matrix)[3], atol=1e-6)
 
 
+@pytest.mark.parametrize("transform", [func.grad, func.jacfwd])
+def test_a_right_side_may_reuse_its_arrays(transform):
+    def f(k):
+        buffer, kept = np.zeros(2), [np.zeros(2)]
+        tail = buffer[1:]
+
+        def rhs(t, y):
+            kept[0][:] = y
+            buffer[0] = kept[0][1]
+            tail[0] = -k * k * kept[0][0]
+            kept[0] = 2 * y
+            return buffer.copy()
+
+        return integrate.solve_ivp(rhs, (0, 1), [1, 0], rtol=1e-6).y[0, -1]
+
+    close(transform(f)(2.0), -np.sin(2), 1e-5)
+
+
 def test_a_complex_state():
     def f(w):
         return (

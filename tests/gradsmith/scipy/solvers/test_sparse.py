@@ -53,6 +53,7 @@ MATRICES = {
     "spdiags": lambda p: sparse.spdiags(np.outer(p, p), [-1, 0, 1], 3, 3),
     "dia": lambda p: sparse.dia_array((np.outer(p, p), [-1, 0, 2]), shape=(3, 3)),
     "kron": lambda p: sparse.kron(sparse.eye(2) * p[0], made(p)[:2], "csr"),
+    "kronsum": lambda p: sparse.kronsum(made(p)[:2, :2], PLAIN),
     "blocks": lambda p: sparse.bmat([[made(p, sparse.coo_array), None], [PLAIN, made(p) / p[0]]]),
     "stacks": lambda p: sparse.vstack([sparse.triu(made(p)), sparse.block_diag([made(p)])]),
     "slices": lambda p: made(p)[[2, 0, 2]][:, 1:],

@@ -131,7 +131,7 @@ def write(tensor: Tensor, key: object, value: ArrayLike, accumulate: bool = Fals
     value = tensor_of(value, tensor._payload.dtype)
     if indices is None and _is_view(value, tensor, basic):
         return  # The last step of `x[key] += y`, whose work is done.
-    target = ops._slice(tensor, basic) if basic else tensor
+    target = tensor if basic in ((), (...,)) else ops._slice(tensor, basic)
     extra = (ndim := value.dim()) and ndim - _result_ndim(target, indices)
     if extra > 0 and value.numel() == value.shape[extra:].numel():
         value = ops.reshape(value, value.shape[extra:])  # Leading axes that add nothing may go.

@@ -16,7 +16,6 @@ from gradsmith.numpy._registry import implements
 from gradsmith.numpy._shapes import (
     along,
     as_shape,
-    atleast_1d,
     atleast_2d,
     atleast_3d,
     flat_or_axis,
@@ -60,11 +59,12 @@ def concatenate(
     if axis is None:
         arrays, axis = [coerce(array).reshape(-1) for array in arrays], 0
     parts = _operands("concatenate", arrays, dtype, casting)
-    if not all(part.ndim for part in parts):
+    ranks = {part.ndim for part in parts}
+    if 0 in ranks:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
-    if len({part.ndim for part in parts}) > 1:
+    if len(ranks) > 1:
         raise ValueError("all the input arrays must have same number of dimensions")
-    joined = ops.cat(parts, normalize_axis_index(axis, parts[0].ndim))
+    joined = ops.cat(parts, normalize_axis_index(axis, ranks.pop()))
     return deliver(wrap(unaliased(joined, parts[0])), out, casting)
 
 
@@ -86,7 +86,7 @@ def stack(
 def hstack(
     tup: Sequence[ArrayLike], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
 ) -> Any:
-    parts = [atleast_1d(part) for part in tup]
+    parts = [part if part.ndim else part[None] for part in map(coerce, tup)]
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
 
 

@@ -46,8 +46,10 @@ def as_numpy_lays_out(
     def call(*arguments: Any, **keywords: Any) -> Any:
         result = implementation(*arguments, **keywords)
         if isinstance(result, Holder):
-            if _has_a_choice(result._tensor, arguments):
-                follow(function, arguments, keywords, [result._tensor])
+            tensor = result._tensor
+            is_settled = tensor._box is None and tensor._array.ndim <= (tensor._view is None)
+            if not is_settled and _has_a_choice(tensor, arguments):
+                follow(function, arguments, keywords, [tensor])
         elif isinstance(result, tuple | list):
             tensors = [item._tensor if isinstance(item, Holder) else None for item in result]
             if any([t is not None and _has_a_choice(t, arguments) for t in tensors]):

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from gradsmith.numpy._array import Array, coerce, inexact, lift, ndarray, wrap
 from gradsmith.numpy._options import Axes
 from gradsmith.numpy._registry import implements, only
+from gradsmith.numpy._shapes import matrix_transpose
 from gradsmith.numpy._ufuncs import NO_VALUE, kept_shape, reduced_axes
-from gradsmith.numpy._values import is_tracing, unaliased
+from gradsmith.numpy._values import cast, is_tracing, tensor_of, unaliased
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -41,7 +42,8 @@ def _hermitian(a: ArrayLike, upper: bool = False) -> Any:
     """The matrix that one triangle stands for. Only that triangle gets a gradient, as it should."""
     a = _matrices(a)
     a = a.mT.conj() if upper else a
-    whole = wrap(ops.where(np.tri(a.shape[-1], dtype=bool), a._tensor, a.mT.conj()._tensor))
+    lower, mirrored = tensor_of(np.tri(a.shape[-1], dtype=bool)), matrix_transpose(a).conj()
+    whole = wrap(ops.where_self(lower, a._tensor, mirrored._tensor))
     return (
         np.where(np.eye(a.shape[-1], dtype=bool), a.real, whole) if a.dtype.kind == "c" else whole
     )
@@ -159,10 +161,15 @@ def inv(a: ArrayLike) -> Any:
 @implements(np.linalg.solve)
 def solve(a: ArrayLike, b: ArrayLike) -> Any:
     a, b = _matrices(a), inexact(b)
-    dtype = np.result_type(a.dtype, b.dtype)
+    dtype = np.promote_types(a.dtype, b.dtype)
     if b.ndim > 1:  # The operator would take one axis fewer than `a` has for a stack of vectors.
         b = b[(None,) * (a.ndim - b.ndim)] if a.ndim > b.ndim else b
-    return wrap(ops.linalg_solve(lift(a, dtype)._tensor, lift(b, dtype)._tensor))
+    matrix, sides = cast(a._tensor, dtype), cast(b._tensor, dtype)
+    if b.ndim == 1:  # The operator would do the same, after a longer way through the dispatcher.
+        return wrap(
+            ops._slice(ops._solve_columns(matrix, ops._slice(sides, (..., None))), (..., 0))
+        )
+    return wrap(ops.linalg_solve(matrix, sides))
 
 
 @implements(np.linalg.tensorsolve)

@@ -57,10 +57,10 @@ def _filled(
 
 def _has_wrapped(values: Iterable[object]) -> bool:
     """Tensors are left to NumPy's own dispatch, which gives Tensors back."""
-    return any(
-        _has_wrapped(value) if isinstance(value, list | tuple) else isinstance(value, ndarray)
-        for value in values
-    )
+    for value in values:
+        if isinstance(value, ndarray) or (isinstance(value, (list, tuple)) and _has_wrapped(value)):
+            return True
+    return False
 
 
 @functools.cache

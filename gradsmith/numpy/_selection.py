@@ -35,7 +35,7 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
     if x is None or y is None:
         raise ValueError("either both or neither of x and y should be given")
     dtype = common_dtype(x, y)
-    return wrap(ops.where(operand(condition, _BOOL), operand(x, dtype), operand(y, dtype)))
+    return wrap(ops.where_self(operand(condition, _BOOL), operand(x, dtype), operand(y, dtype)))
 
 
 @implements(np.argwhere)

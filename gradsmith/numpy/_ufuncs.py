@@ -21,6 +21,7 @@ from gradsmith.numpy._array import (
     deliver,
     destination,
     lift,
+    ndarray,
     wrap,
 )
 from gradsmith.numpy._layouts import as_numpy_lays_out
@@ -62,7 +63,9 @@ def _reduction_dtype(ufunc: np.ufunc, dtype: np.dtype) -> Any:
 def _accumuland(
     ufunc: np.ufunc, array: ArrayLike, dtype: DTypeLike | None, out: Array | None
 ) -> Any:
-    if dtype is None:
+    if dtype is None and out is None and type(array) is ndarray:
+        dtype = _reduction_dtype(ufunc, array.dtype)
+    elif dtype is None:
         dtype = dtype_of(array) if out is None else joint_dtype(array, out)
         dtype = _reduction_dtype(ufunc, dtype)
     return lift(array, dtype)
@@ -112,10 +115,10 @@ def reduce(
 ) -> Any:
     out = out[0] if isinstance(out, tuple) else out
     a = _accumuland(ufunc, array, dtype, out)
-    axes = reduced_axes(axis, a.ndim)
+    shape = a.shape
+    axes = reduced_axes(axis, len(shape))
     if len(axes) > 1 and ufunc not in _REDUCERS:
         ufunc.reduce(np.ones((1, 1), a.dtype), None)  # NumPy refuses this where order matters.
-    shape = a.shape
     started = initial is not NO_VALUE and initial is not None
     if where is not True and where is not NO_VALUE:
         idempotent = ufunc in (np.maximum, np.minimum, np.fmax, np.fmin)

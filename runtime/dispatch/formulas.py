@@ -37,8 +37,11 @@ def _mapped(value: object, kinds: type | tuple[type, ...], change: Callable[[Any
 
 def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
-        arguments, keywords = _mapped((arguments, keywords), ARRAYS, wrap)
-        return _mapped(function(*arguments, **keywords), Tensor, lambda tensor: tensor._array)
+        given = [_mapped(value, ARRAYS, wrap) for value in arguments]
+        result = function(*given, **(keywords and _mapped(keywords, ARRAYS, wrap)))
+        if type(result) is Tensor:
+            return result._array
+        return _mapped(result, Tensor, lambda tensor: tensor._array)
 
     return call
 

@@ -11,9 +11,10 @@ import numpy as np
 from runtime.dispatch import views
 from runtime.graph.recording import mode
 from runtime.memory import strides, write_log
+from runtime.memory.ownership import as_array
 from runtime.memory.strides import Geometry, Strides
 from runtime.operators.registry import ops
-from runtime.tensor import ARRAYS, Tensor, set_payload
+from runtime.tensor import ARRAYS, Tensor, set_payload, wrap
 
 
 def geometry(tensor: Tensor) -> Geometry | None:
@@ -126,9 +127,9 @@ def lay_in(result: Tensor, order: Sequence[int]) -> Tensor:
 
 def exact_copy(tensor: Tensor) -> Tensor:
     """A copy of which the same reshapes are views, since it keeps even the gaps."""
+    if mode.interceptor is None and tensor._edge is None and is_plainly_row_major(tensor):
+        return wrap(as_array(tensor._array) if tensor._array.ndim else np.array(tensor._array))
     copy = ops.clone(tensor)
-    if mode.interceptor is None and is_plainly_row_major(tensor) and is_plainly_row_major(copy):
-        return copy
     found = geometry(tensor) if copy.ndim else None
     if found is not None:
         note_following(copy, [tensor])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -172,15 +173,16 @@ class Savers:
 
     def __init__(self) -> None:
         self.new: list[weakref.ref[Node]] = []
-        self.by_buffer: dict[int, list[weakref.ref[Node]]] = {}
+        self.by_buffer: defaultdict[int, list[weakref.ref[Node]]] = defaultdict(list)
 
     def preserve(self, ids: list[int]) -> None:
         """Give each node its own copy of whatever it saved from the buffer with these ids."""
         for reference in self.new:
             if (node := reference()) is not None:
                 for array in buffers_of(node.saved):
-                    root = array if array.base is None else root_of(array)
-                    self.by_buffer.setdefault(id(root), []).append(reference)
+                    self.by_buffer[id(array if array.base is None else root_of(array))].append(
+                        reference
+                    )
         self.new.clear()
         if self.by_buffer.keys().isdisjoint(ids):
             return

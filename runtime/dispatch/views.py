@@ -98,7 +98,10 @@ def _link(view: Tensor, source: Tensor, step: Any, cut: str | None) -> None:
         record.base, record.cut = source, cut
     else:
         record.base, record.cut = parent.base, parent.cut or cut
-    _watch(view, record.base)
+    if (watched := record.base._views) is None:
+        _watch(view, record.base)
+    else:
+        watched.add(weakref.ref(view, watched.discard))
 
 
 def _watch(view: Tensor, base: Tensor) -> None:

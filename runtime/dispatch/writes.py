@@ -47,7 +47,8 @@ class CopySlices(Node):
         part = view[key] if wanted[1] else None
         if not region.accumulate:
             if part is not None:
-                part = np.where(kernels.indexing.survivors(view.shape, saved[0]), part, 0)
+                survivors = kernels.indexing.survivors(view.shape, saved[0])
+                part = part if survivors is np.True_ else np.where(survivors, part, 0)
             view[key] = 0
         return grad, part
 
@@ -111,8 +112,8 @@ def overwrite(
             f"{what} that requires grad cannot be written in place, since its gradient would be "
             "that of a value which is gone. Write to a clone(), or under no_grad()."
         )
-    dtype = target._payload.dtype
-    if value._payload.dtype != dtype:
+    dtype = (target._box or target._array).dtype
+    if (value._box or value._array).dtype != dtype:
         value = ops._cast(value, dtype)
     interpreter = boxes.interpreter_for((base, value, *(indices or ())))
     if cut == "detach" and base._box is not None and type(base._box) is not type(target._box):

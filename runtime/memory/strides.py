@@ -74,6 +74,7 @@ def copy_with(array: Any, strides: Strides) -> Any:
     return copy
 
 
+@functools.lru_cache(maxsize=1024)
 def overlaps(shape: Shape, strides: Strides, itemsize: int) -> bool:
     """Whether there is less memory than the elements need, as after a broadcast."""
     reach, count = 0, 1

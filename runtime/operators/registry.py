@@ -48,7 +48,7 @@ class Pack:
         self.ops: Any = _Functions(self)
         self.arrays: Any = _ArrayFunctions(self)
         packs[name] = self
-        _ufunc_claims.cache_clear()
+        ufunc_operator.cache_clear()
         for method, place in methods.items():
             _claim_method(method, self, place)
 
@@ -158,7 +158,6 @@ def _claim_method(name: str, pack: Pack, place: str) -> None:
     setattr(Tensor, name, _LazyMethod(name))
 
 
-@functools.cache
 def _ufunc_claims(ufunc: np.ufunc) -> list[Claim]:
     claims = []
     for pack in [built_in(), *(pack for pack in packs.values() if pack.name != BUILT_IN)]:
@@ -176,6 +175,7 @@ def _ufunc_claims(ufunc: np.ufunc) -> list[Claim]:
     return claims
 
 
+@functools.cache
 def ufunc_operator(ufunc: np.ufunc) -> Callable[..., Any] | None:
     """The operator whose `forward` is this ufunc."""
     claims = _ufunc_claims(ufunc)

@@ -76,7 +76,7 @@ def jacobian(
 
     def pull(seeds: jacobians.Seeds) -> list[Tensor]:
         live = [(y, seed) for y, seed in zip(call.outputs, seeds, strict=True) if seed is not None]
-        return call.pull(*zip(*live, strict=True), create_graph)
+        return call.pull([y for y, _ in live], [seed for _, seed in live], create_graph)
 
     with switched(enabled=create_graph):
         blocks = jacobians.by_rows(pull, call.outputs, call.variables)

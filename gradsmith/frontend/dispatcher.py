@@ -24,7 +24,7 @@ from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import lift, ndarray
 from gradsmith.numpy._conversions import is_instance
 from gradsmith.numpy._labelled import is_labelled, labelled, without_labels
-from gradsmith.numpy._values import is_tracing, refusal_in
+from gradsmith.numpy._values import hides_values, refusal_in
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
@@ -439,4 +439,4 @@ def _indexed_by_ours(array: Any, key: Any) -> tuple[Any, Any]:
 
 def _keeps_fractions(array: Any) -> bool:
     """An array of integers drops a derivative with the fraction, and needs a shadow only to trace."""
-    return array.dtype.kind not in "biu" or is_tracing()
+    return array.dtype.kind not in "biu" or hides_values()

@@ -35,7 +35,7 @@ def transposed(pullback: Pullback) -> Pull | None:
     probes = {y: ops.ones(y.shape, dtype=y.dtype) for y in outputs if y._edge}
     for probe in probes.values():
         Variable(probe).open = False
-    options = {"retain_graph": True, "accumulate": False}
+    options: dict[str, Any] = {"retain_graph": True, "accumulate": False}
     grads = {}
     if probes and inputs:
         with switched(enabled=True):
@@ -77,7 +77,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
         directions = boundary.directions(point, tangents, pullback.variables, "tangents")
         boundary.attached = False
         pullback.look_outside(directions)
-        return boundary.returned_like(like, linear(directions), fresh=True)
+        return boundary.returned_like(like, linear([*directions]), fresh=True)
 
     copies = [ops.clone(output) for output in pullback.outputs]
     return boundary.returned_like(pullback.output, copies, fresh=True), push

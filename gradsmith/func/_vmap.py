@@ -85,7 +85,7 @@ class _Call:
             raise BadValue(f"vmap: in_dims must be an int or a tuple, got {in_dims!r}")
         self.dims = list(_spread(in_dims, arguments, "in_dims"))
         self.stacks: dict[int, Tensor] = {}  # By the place of the leaf.
-        sizes = {}
+        sizes: dict[int, str] = {}
         for at, (path, leaf, dim) in enumerate(self.dims):
             if dim is not None:
                 self.stacks[at] = self._stack(f"argument{path}", leaf, dim)
@@ -121,7 +121,7 @@ class _Call:
             for at, stack in self.stacks.items()
         }
         with batches.opened(size, self.randomness, _forget_locals) as batch:
-            batch.before_draw = self.draws and self.draws.rewound()
+            batch.before_draw = self.draws.rewound() if self.draws else None
             results, changed = self._on(batch, parts)
         for at, stack in changed.items():
             self._write_back(at, slice(start, start + size), stack)

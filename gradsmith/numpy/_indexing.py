@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradsmith.numpy._layouts import follow
-from gradsmith.numpy._values import HELD, cast, is_tracing, tensor_of, values_of
+from gradsmith.numpy._values import HELD, cast, hides_values, tensor_of, values_of
 from runtime.dispatch.writes import overwrite
 from runtime.methods.indexing import axes_taken, is_basic
 from runtime.methods.values import picked
@@ -107,7 +107,7 @@ def read(tensor: Tensor, key: object) -> tuple[Tensor, bool]:
     scalar = id(...) not in map(id, key if isinstance(key, tuple) else (key,))
     if indices is not None:
         whole = ops._slice(tensor, basic) if basic else tensor
-        if is_tracing() and _gives_view(key, whole.dim() - sum(i is not None for i in indices)):
+        if hides_values() and _gives_view(key, whole.dim() - sum(i is not None for i in indices)):
             return picked(whole, indices), scalar
         result = ops.index(whole, indices)
         if len(result._payload.shape) > 1:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from gradsmith.numpy._options import Casting
 from runtime.autograd.forward_mode import has_tangent
 from runtime.autograd.planning import count_dependencies
+from runtime.dispatch import boxes
 from runtime.dispatch.views import base_of
 from runtime.dtypes import NUMBERS, PUBLIC
 from runtime.graph.recording import mode
@@ -69,6 +70,11 @@ def is_differentiable(tensor: Tensor) -> bool:
 
 def is_tracing() -> bool:
     return mode.interceptor is not None
+
+
+def hides_values() -> bool:
+    """Whether values may be out of Python's reach, as those of a trace or a batch are."""
+    return mode.interceptor is not None or boxes.batch.get() is not None
 
 
 def _is_spent(tensor: Tensor) -> bool:

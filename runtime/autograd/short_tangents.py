@@ -135,7 +135,8 @@ class ShortPaths(Interpreter):
     def short_tangent(self, rule: Diagonal, values: list[Any], moving: list[Any]) -> Dual | None:
         """It gives up where a NaN, or a zero that no mask explains, needs the rules for zeros."""
         result, saved, options = values[-1], rule.saved(values), rule.options(values)
-        total, shape = None, result.shape
+        total: Any = None
+        shape = result.shape
         for box, (_, place, wanted) in moving:
             tangent = box.tangent
             if tangent._box is not None or tangent._edge is not None:
@@ -143,8 +144,8 @@ class ShortPaths(Interpreter):
             tangent = (
                 tangent._array if box.shape == shape else np.broadcast_to(tangent._array, shape)
             )
-            term = rule.body(tangent, wanted, saved, options)[place]
-            if not isinstance(term, ARRAYS) or term.shape != shape:
+            term: Any = rule.body(tangent, wanted, saved, options)[place]
+            if getattr(term, "shape", None) != shape:
                 return None
             total = term if total is None else total + term
         if total is None or total.dtype is not result.dtype:
@@ -156,7 +157,7 @@ class ShortPaths(Interpreter):
             if total is tangent or total.base is not None:  # It may be written in place.
                 total = total.copy()
             flat = total if len(shape) == 1 else total.ravel("K")
-            count, square = np.count_nonzero(flat), flat.dot(flat)
+            count, square = int(np.count_nonzero(flat)), flat.dot(flat)
         if square != square:
             return None
         live: Mask = True
@@ -173,7 +174,8 @@ class ShortPaths(Interpreter):
         is_linear = "linear" in operator.kind
         if operator.returns is not None or mode.interceptor is not None:
             return None
-        if not is_linear and (operator.factors != operator.backward.inputs or operator.composite):
+        inputs = operator.backward.inputs if operator.backward else None
+        if not is_linear and (operator.factors != inputs or operator.composite):
             return None
         primals, tangents, moving = [*given], [*given], []
         for at in operator.tensor_positions:

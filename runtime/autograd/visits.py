@@ -143,8 +143,8 @@ class Visitor:
         if node.extras is not None and node.extras.hooks:
             return None
         if type(node) is not CopySlices:
-            patch = node.rule.view and parts.as_patch(node, grad)
-            return patch and [patch]
+            patch = parts.as_patch(node, grad) if node.rule.view else None
+            return None if patch is None else [patch]
         if grad.numel() < parts.LARGE or node.saved:
             return None
         found = parts.through_write(node, grad if is_own else ops.clone(grad), wanted)

@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 
 class Patch:
-    """`add(total, values, *where)` adds it to an array of the input's shape."""
+    """`add(total, values, *where)` adds it to an array of the input's shape, or both are tensors."""
 
     __slots__ = ("add", "size", "values", "where")
     shape = None  # Unlike any edge's, which takes it off the engine's short path.
 
-    def __init__(self, add: Callable[..., None], values: np.ndarray, *where: Any) -> None:
+    def __init__(self, add: Callable[..., None], values: Any, *where: Any) -> None:
         self.add, self.values, self.where = add, values, where
         self.size = values.size
 
-    def add_to(self, total: np.ndarray) -> None:
+    def add_to(self, total: Any) -> None:
         self.add(total, self.values, *self.where)

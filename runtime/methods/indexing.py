@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from runtime.dispatch import layouts
+from runtime.dispatch import boxes, layouts
 from runtime.dispatch.swaps import row_to_store
 from runtime.dispatch.writes import overwrite
 from runtime.dtypes import NUMBERS
@@ -165,7 +165,8 @@ class Indexing:
         view, indices = _resolve(self, key)
         if indices is None:
             return view
-        if mode.interceptor is not None and all(i is None or _is_position(i) for i in indices):
+        is_hidden = mode.interceptor is not None or boxes.batch.get() is not None
+        if is_hidden and all(i is None or _is_position(i) for i in indices):
             return picked(view, indices)
         return layouts.lay_out_picked(ops.index(view, indices), view, indices)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from runtime.autograd.forward_mode import has_tangent
+from runtime.dispatch import boxes
 from runtime.dispatch.boxes import is_batched
 from runtime.graph.recording import mode
 from runtime.operators.registry import ops
@@ -26,9 +27,11 @@ def values_of(tensor: Tensor, purpose: str) -> Any:
 
 
 def picked(whole: Tensor, indices: list[Any]) -> Tensor:
-    """`whole[indices]`, where integers would have given a view had a trace not hidden them."""
+    """`whole[indices]`, where integers would have given a view had a trace or a batch not hidden them."""
     row = ops.index(whole, indices)
-    if hasattr(mode.interceptor, "picked") and not is_batched(row):
+    if is_batched(row):
+        boxes.batch.get().picked(row, whole, indices)
+    elif hasattr(mode.interceptor, "picked"):
         mode.interceptor.picked(row, whole, indices)
     return row
 

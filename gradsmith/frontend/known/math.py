@@ -17,6 +17,7 @@ from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen
 from gradsmith.numpy._array import as_number, lift, ndarray, wrap
 from gradsmith.numpy._values import is_tracing
+from runtime.dispatch.boxes import is_batched
 from runtime.operators.registry import ops
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ def _covers(original: Any, compute: Callable[..., Any], kind: type, sequences: i
         return as_number(value, kind) if isinstance(value, ndarray) else value
 
     def differentiated(*given: Any, **named: Any) -> Any:
-        if not is_tracing():  # Where NumPy would give NaN, Python raises, and programs rely on it.
+        # Where NumPy would give NaN, Python raises, and programs rely on it.
+        if not is_tracing() and not any(is_batched(a._tensor) for a in nests.arrays_in([given])):
             original(*nests.current_values(given, "math"), **nests.current_values(named, "math"))
         numbers = [[*map(number, v)] if sequences else number(v) for v in given]
         result = compute(*numbers, **named)

@@ -82,8 +82,9 @@ def _known(pullback: Pullback, known: Known | None, hides_flows: bool, is_symmet
     found = {}
     if live and inputs:
         # With a graph, the coefficients that have none are known to be constants.
-        options = {"retain_graph": True, "create_graph": True, "accumulate": False}
-        found = engine.run(*zip(*live, strict=True), inputs, is_part=True, **options)
+        options: dict[str, Any] = {"retain_graph": True, "create_graph": True, "accumulate": False}
+        roots, seeds = zip(*live, strict=True)
+        found = engine.run(roots, seeds, inputs, is_part=True, **options)
     flows = [
         getattr(found[x._edge]._box, "number", None) if x._edge in found else None for x in inputs
     ]

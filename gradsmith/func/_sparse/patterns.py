@@ -11,7 +11,7 @@ import functools
 import math
 import operator as builtin
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -24,9 +24,9 @@ from runtime.graph.recording import switched
 from runtime.scopes import errstate
 from runtime.tensor import Tensor, wrap
 
-Pattern = sparse.csr_array
+Pattern: TypeAlias = sparse.csr_array
 Map = list[Pattern]  # Its factors, of which the last is applied first.
-_MOST_ENTRIES = 1 << 28
+_MOST_ENTRIES, _WIDEST_STENCIL = 1 << 28, 32
 
 
 def patterns_of(
@@ -34,7 +34,9 @@ def patterns_of(
 ) -> list[Pattern | None]:
     """The pattern of each wanted flow. The first flows are the cotangents, with these sizes."""
     starts, total = np.cumsum([0, *sizes]), sum(sizes)
-    known = {at: _picking(np.arange(n) + starts[at], total) for at, n in enumerate(sizes)}
+    known: dict[int | None, Pattern] = {
+        at: _picking(np.arange(n) + starts[at], total) for at, n in enumerate(sizes)
+    }
     last_use = {x.flow: at for at, step in enumerate(steps) for x in _operands(step.arguments)}
     last_use.update(dict.fromkeys(wanted, len(steps)))
     for at, step in enumerate(steps):
@@ -82,6 +84,9 @@ def _maps(step: Step, operands: list[Operand]) -> list[dict[int, Map]]:
         return exact
     if is_contraction(operator) and len(flows) == 1 and len(operands) == 2:
         if (found := _by_constant(facts, operands, flows[0], step.outputs[0])) is not None:
+            return [{flows[0]: [found]}]
+    if len(operator.factors) == len(operands) == 2 and len(flows) == 1 and not operator.combine:
+        if (found := _stencil(_Probe(step, operands, flows[0], np.ones))) is not None:
             return [{flows[0]: [found]}]
     labels = [*facts.outputs, *[()] * len(step.outputs)]
     return [
@@ -171,6 +176,33 @@ def _rearrangement(
     return found
 
 
+def _stencil(probe: _Probe) -> Pattern | None:
+    """The map of a product in which each result reads a few elements, as a convolution's does.
+
+    With ones for the other factor, every n-th element alone is a step that only moves elements.
+    """
+    if probe.step.operator.is_users or any(x.dtype.kind != "f" for x in probe.step.outputs):
+        return None
+    counts = probe.forward(np.ones(probe.shape), 0)
+    most = int(counts.max(initial=1))
+    if (counts < 0).any() or most > _WIDEST_STENCIL:
+        return None
+    places = np.arange(math.prod(probe.shape)).reshape(probe.shape)
+    for period in range(max(most, 1), 4 * most):
+        parts = []
+        for teeth in (places % period == start for start in range(period)):
+            picks = _picks(
+                lambda values, at, t=teeth: probe.forward(values * t, at), probe.shape, 0
+            )
+            if picks is None:
+                break
+            parts.append(picks)
+        else:
+            found = functools.reduce(builtin.add, parts)
+            return found if np.array_equal(np.diff(found.indptr), counts.ravel()) else None
+    return None
+
+
 def _picks(linear: Any, shape: tuple[int, ...], place: int) -> Pattern | None:
     """The matrix of a linear map in which each result is one input, or zero. Any other gives None."""
     count = math.prod(shape)
@@ -187,13 +219,13 @@ def _picks(linear: Any, shape: tuple[int, ...], place: int) -> Pattern | None:
 
 
 class _Probe:
-    """A step as a linear map of one operand, in doubles, with zeros for the others."""
+    """A step as a linear map of one operand, in doubles, with constants for the others."""
 
-    def __init__(self, step: Step, operands: list[Operand], at: int) -> None:
+    def __init__(self, step: Step, operands: list[Operand], at: int, fill: Any = np.zeros) -> None:
         self.step, self.at, self.shape = step, at, operands[at].shape
         self.tensors = [
             wrap(
-                np.zeros(x.shape)
+                fill(x.shape)
                 if x.dtype.kind in "fc"
                 else np.frombuffer(x.contents or b"", x.dtype).reshape(x.shape)
             )
@@ -219,6 +251,10 @@ class _Probe:
         with switched(enabled=True):
             start = wrap(np.zeros(self.shape)).requires_grad_()
             output = self._outputs(start)[place]
-        options = {"retain_graph": False, "create_graph": False, "accumulate": False}
+        options: dict[str, Any] = {
+            "retain_graph": False,
+            "create_graph": False,
+            "accumulate": False,
+        }
         found = output._edge and engine.run([output], [wrap(values)], [start], **options)
         return np.asarray(found[start._edge]._array) if found else np.full(self.shape, np.nan)

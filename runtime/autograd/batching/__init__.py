@@ -4,7 +4,8 @@
 |---|---|
 | `plans` | How one call of an operator serves a whole batch, derived from its entry's `axes` |
 | `written` | The few rules that `axes` cannot imply |
-| `batches` | The box, and the interpreter that follows a rule or else loops |
+| `members` | The box of a batched tensor |
+| `batches` | The interpreter that follows a rule or else loops |
 | `memberwise` | A user's own code, run on one member at a time |
 | `columns` | Forward mode for a batch of tangents that share their values |
 | `jacobians` | Rows or columns of a Jacobian, in batches that bound the memory |

@@ -1,28 +1,19 @@
-"""The box of a tensor that stands for a batch, and the interpreter that runs operators on it.
-
-Such a tensor has two histories. Its own edge leads through nodes with the shapes of one member, and
-serves the derivatives that are taken inside the batch. The edge of its stack leads through the calls
-that really ran, and serves those that are taken outside.
-
-A write gives the tensor a new stack, and its views are taken again from that. So no saved value
-ever changes, and a tensor that was plain can take a batched value.
-"""
+"""The interpreter that runs an operator on a batch: by a rule if there is one, or else in a loop."""
 
 from __future__ import annotations
 
-import copy
 import gc
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from runtime.autograd.batching import plans, written
+from runtime.autograd.batching.members import ESCAPED, Batched, Memory, Outside, Pick
 from runtime.autograd.batching.plans import Stacks
-from runtime.dispatch import boxes, general, layouts, views
-from runtime.dispatch.boxes import Box, Interpreter
-from runtime.dispatch.gradients import has_nan
+from runtime.dispatch import boxes, general, layouts, views, writes
+from runtime.dispatch.boxes import Interpreter
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import buffers_of
 from runtime.errors import BadValue
@@ -37,89 +28,6 @@ from runtime.scopes import ensured, scope
 from runtime.tensor import ARRAYS, Tensor, make, set_payload
 
 RANDOMNESS = ("error", "same", "different")
-_ESCAPED = (
-    "vmap: this value was kept from inside the function, where it stood for a whole batch. Return "
-    "it from that function."
-)
-
-
-class Outside(Refusal):
-    """Leads from a member's history to what only its stack's history can reach."""
-
-    __slots__ = ()
-
-    def __init__(self, edges: Sequence[Node], like: Box) -> None:
-        reason = (
-            "vmap: a gradient that is taken inside the function cannot follow a batched value back "
-            "to a tensor from outside. Make that tensor an argument, and use func.grad."
-        )
-        super().__init__(edges, like, reason)
-
-
-class Memory:
-    """Stands with a stack and its views while their memory may still be written in place."""
-
-    def __init__(self, is_own: bool) -> None:
-        self.is_own = is_own  # Or else it is the caller's, or something may have saved it.
-
-
-class Batched(Box):
-    interpreter: Batch
-    memory: Memory | None = None
-    outline: Any = None  # An array that lies in memory as one member seems to. None is row-major.
-    is_alias = False
-
-    def __init__(self, batch: Batch, stack: Tensor) -> None:
-        self.interpreter, self.payload, self.edge = batch, stack._payload, stack._edge
-        self.shape, self.dtype = self.payload.shape[1:], self.payload.dtype
-
-    def concrete(self, purpose: str) -> Any:
-        """Printing shows the whole batch. So does all else once the function has raised."""
-        if purpose == "printing" or self.interpreter.failed:
-            payload = self.payload
-            return payload if isinstance(payload, ARRAYS) else payload.concrete(purpose)
-        if not self.interpreter.open:
-            raise RuntimeError(_ESCAPED)
-        raise RuntimeError(
-            f"vmap: {purpose} needs one value, but this one differs between the members of the "
-            "batch. Choose between values with `where`, or leave this argument out of the batch "
-            "with in_dims=None."
-        )
-
-    def has_nan(self) -> bool:
-        return has_nan(make(self.payload))
-
-    def has_tangent(self) -> bool:
-        return boxes.has_tangent(make(self.payload))
-
-    def is_batched(self) -> bool:
-        return True
-
-    def detached(self) -> Batched:
-        box = copy.copy(self)
-        box.payload, box.edge = boxes.detach(make(self.payload))._payload, None
-        return box
-
-    def arrays(self) -> Iterable[Any]:
-        return buffers_of(self.payload)
-
-    def strided(self) -> Any:
-        if self.outline is None and all(type(size) is int for size in self.shape):
-            self.outline = np.zeros(self.shape, self.dtype)
-        return self.outline
-
-    def restrided(self, wanted: tuple[int, ...]) -> Batched:
-        box = copy.copy(self)
-        box.outline = layouts.restrided(self.strided(), wanted)
-        return box
-
-    def aliases(self, source: Any) -> bool:
-        return self.is_alias
-
-    def as_gradient(self, grad: Tensor, of: Tensor) -> Tensor:
-        if mode.current_pass.accumulate:
-            raise RuntimeError("vmap: .grad cannot hold a batch of gradients. Use func.grad.")
-        return grad
 
 
 class Batch(Interpreter):
@@ -152,6 +60,8 @@ class Batch(Interpreter):
         box, edge = tensor._box, tensor._edge
         if box is None or box.interpreter is not self:
             return tensor
+        if box.pick is not None:
+            box.pick.check()
         if type(edge) is Refusal:  # What has no derivative for a member has none for the stack.
             return make(box.payload, Refusal(edge.edges, box.payload, *edge.options))
         return make(box.payload, edge and box.edge)
@@ -177,7 +87,7 @@ class Batch(Interpreter):
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         if not self.open:
-            raise RuntimeError(_ESCAPED)
+            raise RuntimeError(ESCAPED)
         tensors = general.tensors_in(arguments)
         if operator.is_random:
             return self._drawn(operator, arguments, tensors)
@@ -284,8 +194,20 @@ class Batch(Interpreter):
         for box, outline in zip(results, found, strict=True):
             box.outline, box.memory = outline, source.memory
             box.is_alias = outline is None or views.shares_memory(outline, lying)
+            box.pick = source.pick if box.is_alias else None
             if not box.is_alias and box.memory is not None:
                 box.memory.is_own = False
+
+    def picked(self, row: Tensor, whole: Tensor, indices: list[Tensor | None]) -> None:
+        """Make `row`, which is `whole[indices]`, act as a view."""
+        base, box = views.base_of(whole), row._box
+        if type(base._box) is Batched and base._box.memory is not None:
+            base._box.memory.is_own = False
+        target = whole if type(box) is Batched else None
+        while hasattr(box, "primal"):
+            box = box.primal
+        if type(box) is Batched:
+            box.pick = Pick(target, indices, base, base._payload, write_log.tick())
 
     def check_draw(self, source: object) -> None:
         if self.before_draw is not None:
@@ -319,6 +241,16 @@ class Batch(Interpreter):
         return general.recorded(operator, arguments, [self._box(stack) for stack in stacks])
 
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
+        pick = base._box.pick if type(base._box) is Batched else None
+        result = self._written(base, region, value)
+        if pick is not None:
+            if pick.whole is None:
+                raise RuntimeError("vmap: in forward mode, write to `a[i, j]` and not to `a[i][j]`")
+            writes.overwrite(pick.whole, result, pick.indices)
+            self.picked(result, pick.whole, pick.indices)
+        return result
+
+    def _written(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         if not self.holds(base):
             self.converted.append((weakref.ref(base), base._payload, base._edge))
         elif self._stored(base, region, value):

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd.batching.batches import Batch, Batched
+from runtime.autograd.batching.batches import Batch
+from runtime.autograd.batching.members import Batched
 from runtime.autograd.duals import Dual, TooWide
 from runtime.autograd.forward_mode import Level
 from runtime.autograd.short_tangents import QUIET, Diagonal
@@ -45,7 +46,8 @@ class Columns(Level):
         self.batch = batch
 
     def short_tangent(self, rule: Diagonal, values: list[Any], moving: list[Any]) -> Dual | None:
-        result, found = values[-1], {}
+        result = values[-1]
+        found: dict[int, Term] = {}
         if result.size > self.widest:
             raise TooWide(result.size)
         ones, saved = np.ones(result.shape, result.dtype), rule.saved(values)
@@ -58,7 +60,7 @@ class Columns(Level):
             ):
                 return None
             for stack, old in terms or ():
-                new = slope if old is None else slope * old
+                new: Any = slope if old is None else slope * old
                 found[id(stack)] = stack, new + found[id(stack)][1] if id(stack) in found else new
         box = Deferred(self, result, list(found.values()))
         if len(found) > _MOST_TERMS:

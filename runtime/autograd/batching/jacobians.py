@@ -12,6 +12,7 @@ import numpy as np
 from runtime.autograd import forward_mode
 from runtime.autograd.batching import batches
 from runtime.autograd.batching.columns import Columns
+from runtime.autograd.batching.members import Batched
 from runtime.autograd.batching.plans import moved
 from runtime.autograd.duals import TooWide
 from runtime.autograd.forward_mode import Level
@@ -157,7 +158,7 @@ def _pushed(
 def common_value(primal: Tensor) -> Tensor:
     """A value that the columns share. It is batched if each had exact zeros of its own to go by."""
     box = primal._box
-    if type(box) is not batches.Batched or box.interpreter.open:
+    if type(box) is not Batched or box.interpreter.open:
         return primal
     return ops.clone(box.interpreter.stack_of(primal)[0])
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from runtime.autograd import engine, forward_mode
-from runtime.autograd.batching.batches import Outside
+from runtime.autograd.batching.members import Outside
 from runtime.autograd.zeros.marks import unmarked
 from runtime.dispatch import boxes, general
 from runtime.graph.nodes import Node
@@ -109,8 +109,9 @@ def _backward_of(name: str, code: Callable[[list[Tensor]], Sequence[Tensor]]) ->
             found = {}
             if live:
                 roots, seeds = zip(*live, strict=True)
-                options = {"retain_graph": keeps, "create_graph": keeps, "accumulate": False}
-                found = engine.run(roots, seeds, chosen, **options)
+                found = engine.run(
+                    roots, seeds, chosen, retain_graph=keeps, create_graph=keeps, accumulate=False
+                )
             return [
                 edge and (found[x._edge] if x._edge in found else ops.zeros_like(x))
                 for x, edge in zip(inputs, wanted, strict=True)

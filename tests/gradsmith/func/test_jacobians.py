@@ -86,6 +86,7 @@ def assembled(x):
 
 EXACT = {
     "a stencil": lambda x: np.diff(np.pad(x, 1), 2) + np.roll(x, 2) ** 2,
+    "a convolution": lambda x: np.convolve(x**2, [1.0, -2.0, 1.0], "same"),
     "a grid": lambda x: np.exp(x.reshape(2, 3).T).sum(1),
     "joined": lambda x: np.concatenate([x[::-2], np.tile(x[:2], 2), np.repeat(x[4:], 2)]),
     "a constant matrix": lambda x: np.tanh(BAND @ x) + x @ BAND,

@@ -1,5 +1,6 @@
 """`vmap` gives what a loop gives, or an error."""
 
+import math
 import random
 
 import numpy as np
@@ -196,6 +197,30 @@ def test_numpy_code_fills_its_own_arrays_and_lists():
     close(func.vmap(model, (0, None))(x, 2.0), np.array([model(row, 2.0) for row in x]))
     slope = func.grad(lambda w: func.vmap(model, (0, None))(x, w).sum())(2.0)
     close(slope, x.max(1).sum())
+
+
+def test_numpy_code_with_math_and_integers():
+    def model(x):
+        counts, m = np.zeros(2, int), np.outer(x, x)
+        counts[0] = np.argmax(x)
+        row = m[np.argmin(x)]
+        row[0] = math.sin(x[0])
+        m[counts[0]] += 1
+        return m + x[counts].sum()
+
+    x = rng.normal(size=(4, 3))
+    close(func.vmap(model)(x), np.array([model(row) for row in x]))
+
+
+def test_a_picked_row_is_not_read_stale():
+    def model(x):
+        x = x * 1
+        element = x[x.argmax()]
+        x.zero_()
+        return element + 1
+
+    with pytest.raises(RuntimeError, match="pick it again"):
+        func.vmap(model)(randn(2, 3))
 
 
 @pytest.mark.parametrize("make", [gs.tensor, np.array])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from runtime.errors import BadType, BadValue, describe
 from runtime.graph.nodes import AccumulateGrad, Node
 from runtime.graph.recording import mode, switched
 from runtime.memory import write_log
+from runtime.operators import meaning
 from runtime.operators.arguments import plain_array
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, wrap
@@ -38,7 +40,8 @@ class Variable(Node):
     __slots__ = ("open",)
 
     def __init__(self, tensor: Tensor) -> None:
-        self.start((), tensor._payload.shape, tensor._payload.dtype)
+        payload = tensor._payload
+        self.start((), payload.shape, payload.dtype)
         self.open = True  # For as long as its transform is calling the function.
         tensor._edge = self
 
@@ -138,12 +141,13 @@ class Boundary:
             raise BadType(f"{self.name}: the function returned {output!r}, which has no derivative")
         return output, [self.tensor(v, "an output") for v in leaves], aux
 
-    def look_outside(self, tensors: Iterable[Any]) -> None:
+    def look_outside(self, tensors: Sequence[Any]) -> None:
         """Stay attached if these depend on anything that someone else may differentiate by."""
         if self.attached or not mode.enabled:
             return
         if mode.levels:  # A tangent has a history of its own, which no edge here leads to.
             self.attached = True
+        if self.attached or not tensors:
             return
         found = [self.tensor(v, "aux") for v in tensors if isinstance(v, Tensor) or is_wrapped(v)]
         edges = [tensor._edge for tensor in found if tensor._edge]
@@ -166,6 +170,9 @@ class Boundary:
 
     def returned(self, tensor: Tensor, scalar: bool = True, fresh: bool = False) -> Any:
         """One result, in the form that the caller's arguments had."""
+        if self.numpy and not (self.attached or mode.transforms) and tensor._box is None:
+            array = np.asarray(tensor._array) if fresh else np.array(tensor._array)
+            return array[()] if scalar and not array.ndim else array
         if not self.attached and tensor._edge is not None:
             tensor = make(tensor._payload) if fresh else ops.clone(make(tensor._payload))
             fresh = True
@@ -196,9 +203,9 @@ class Boundary:
 
 
 def for_numpy(tensor: Tensor, scalar: bool) -> Any:
-    from gradsmith.numpy._array import wrap as wrap_for_numpy
-
-    return wrap_for_numpy(tensor, scalar=scalar)
+    if meaning.for_numpy is None:
+        importlib.import_module("gradsmith.numpy")
+    return meaning.for_numpy(tensor, scalar)
 
 
 class Selection:

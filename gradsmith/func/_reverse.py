@@ -44,7 +44,7 @@ class Pullback:
         self.output, outputs, self.aux = boundary.split(result, has_aux)
         self.outputs = [make(tensor._payload, tensor._edge) for tensor in outputs]
         self.pruned = None
-        edges = dict.fromkeys(variable._edge for variable in self.variables)
+        edges = {variable._edge: None for variable in self.variables}
         if len(outputs) == 1 and outputs[0]._edge is not None and edges:
             self.pruned = planning.prune([outputs[0]._edge], edges)
         # If every path ends at an input, that walk has shown already that none leads outside.
@@ -131,7 +131,7 @@ def _value_and_gradient(
     arguments: Any,
     keywords: Any,
 ) -> Any:
-    boundary = Boundary(name, (arguments, keywords))
+    boundary = Boundary(name, (arguments, keywords) if keywords else arguments)
     selection = Selection(name, argnums, arguments)
     call, chosen = functools.partial(selection.call, boundary, func, keywords), selection.chosen
     if is_sparse := type(chosen) is not np.ndarray and _patterns.has_sparse(chosen):
@@ -146,7 +146,11 @@ def _value_and_gradient(
             f"{name}: the function must return a real scalar, got {got}. Use has_aux=True for "
             "further results, and jacrev or vjp for an array."
         )
-    grads = pullback([ops.ones(output.shape, dtype=output.dtype)], retain_graph=False)
+    if mode.interceptor is None and output._box is None and not output._array.ndim:
+        seed = make(output._array.dtype.type(1))
+    else:
+        seed = ops.ones(output.shape, dtype=output.dtype)
+    grads = pullback([seed], retain_graph=False)
     value = boundary.returned(output)
     if has_aux:
         value = value, boundary.returned_aux(pullback.aux)

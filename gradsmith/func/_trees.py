@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,11 @@ from runtime.tensor import Tensor
 
 _NESTS = (list, tuple, dict)
 _COMMON = frozenset({np.ndarray, Tensor, float, np.float64, int})
+_is_dataclass: Callable[[type], bool] = functools.lru_cache(maxsize=64)(dataclasses.is_dataclass)
 
 
 def is_record(value: Any) -> bool:
-    return type(value) not in _COMMON and dataclasses.is_dataclass(type(value))
+    return type(value) not in _COMMON and _is_dataclass(type(value))
 
 
 def is_nest(value: Any) -> bool:
@@ -79,10 +80,10 @@ def _items(nest: Any) -> Iterable[Any]:
 
 
 def leaves(tree: Any) -> list[Any]:
-    if type(tree) in _COMMON or not is_nest(tree):
-        return [] if tree is None else [tree]
-    if _is_flat(tree):
+    if type(tree) is tuple and _COMMON.issuperset(map(type, tree)):
         return list(tree)
+    if tree is None or type(tree) in _COMMON or not is_nest(tree):
+        return [] if tree is None else [tree]
     return [leaf for item in _items(tree) for leaf in leaves(item)]
 
 
@@ -92,10 +93,10 @@ def rebuilt(like: Any, values: Iterable[Any]) -> Any:
 
 
 def _filled(like: Any, supply: Iterator[Any]) -> Any:
-    if type(like) in _COMMON or not is_nest(like):
-        return None if like is None else next(supply)
     if _is_flat(like):
         return tuple([next(supply) for _ in like])
+    if type(like) in _COMMON or not is_nest(like):
+        return None if like is None else next(supply)
     if isinstance(like, list | tuple):
         items = [_filled(item, supply) for item in like]
         return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)

@@ -49,8 +49,10 @@ def kept_shape(shape: tuple[int, ...], dim: tuple[int, ...] | None) -> tuple[int
 
 def dropped_shape(shape: tuple[int, ...], dim: int | tuple[int, ...] | None) -> tuple[int, ...]:
     """The shape of the result without `keepdim`."""
-    gone = reduced(len(shape), dim)
-    return tuple(size for axis, size in enumerate(shape) if axis not in gone)
+    dropped = list(shape)
+    for axis in reversed(reduced(len(shape), dim)):
+        del dropped[axis]
+    return tuple(dropped)
 
 
 def spread(x: np.ndarray, shape: tuple[int, ...], dim: tuple[int, ...] | None) -> Any:

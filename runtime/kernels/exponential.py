@@ -7,6 +7,8 @@ import numpy as np
 
 from runtime.kernels import axes, extrema, reduction
 
+_FEW = 64  # Up to this many doubles, one call of NumPy's is quicker than five, and as accurate.
+
 
 @np.errstate(invalid="ignore", over="ignore")
 def gap(x: Any, y: Any) -> Any:
@@ -36,10 +38,12 @@ def _relative(x: np.ndarray, dim: tuple[int, ...] | None) -> tuple[Any, Any]:
     return np.exp(terms, out=terms), peak
 
 
-@np.errstate(over="ignore")
+@np.errstate(invalid="ignore", over="ignore")
 def logsumexp(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     if not x.size:
         return reduction.total(x, dim, keepdim) - math.inf
+    if type(x) is np.ndarray and x.size <= _FEW and x.dtype == np.float64:
+        return np.logaddexp.reduce(x, axis=axes.reduced(x.ndim, dim), keepdims=keepdim)
     terms, peak = _relative(x, dim)
     kept = np.log(reduction.total(terms, dim, True)) + peak
     return axes.result(kept, x.shape, dim, keepdim)

@@ -135,3 +135,51 @@ def test_a_packs_pointwise_operators_fuse(tmp_path, monkeypatch):
     value.backward()
     assert (value.item(), x.grad.tolist()) == (8, [-12, 0, 0])
     assert "numpy_forward" not in compiled.source() and "numpy_backward" not in compiled.source()
+
+
+def test_a_fused_kernel_is_translated_and_not_its_dearer_composite():
+    """A change that stopped a kernel from running on one element would only make the C slower."""
+    gelu = source_of(lambda x: gs.nn.functional.gelu(x).sum(), 64).partition("loop_0")[2]
+    assert gelu.count("= exp_") == 1 and "erfc" not in gelu and "numpy_" not in gelu
+    silu = source_of(lambda x: gs.nn.functional.silu(x).sum(), 64).partition("loop_0")[2]
+    assert silu.count("= exp_") == 2
+
+
+REDUCTIONS = """
+imports: ["import dials"]
+
+reductions:
+  - name: gaps(Tensor self, Tensor other) -> Tensor
+    forward: np.abs(self - other).max(-1)
+    output_differentiability: [false]
+    axes: ... k, ... k -> ...
+    combine: max(abs(self - other))
+
+  - name: turned(Tensor self) -> Tensor
+    forward: self.sum(-1).T
+    output_differentiability: [false]
+    axes: a b k -> b a
+    combine: sum(self)
+
+  - name: dialled(Tensor self) -> Tensor
+    forward: (self * dials.GAIN).sum(-1)
+    output_differentiability: [false]
+    axes: ... k -> ...
+    combine: sum(self * dials.GAIN)
+"""
+
+
+def test_a_packs_reduction_fuses_only_where_its_terms_say_everything(tmp_path, monkeypatch):
+    (tmp_path / "ops.yaml").write_text(REDUCTIONS)
+    (tmp_path / "dials.py").write_text("GAIN = 2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not main([str(tmp_path / "ops.yaml"), "--out", str(tmp_path / "totals")])
+    pack, x = importlib.import_module("totals"), np.arange(12.0).reshape(2, 2, 3)
+    for function, expected, fuses in (
+        (lambda x: pack.gaps(x, x[1, 0]), abs(x - x[1, 0]).max(-1), True),
+        (pack.turned, x.sum(-1).T, False),
+        (pack.dialled, 2 * x.sum(-1), False),
+    ):
+        compiled = gs.compile(function, backend="c", fullgraph=True)
+        assert compiled(gs.tensor(x)).tolist() == expected.tolist()
+        assert ("numpy_forward" not in compiled.source()) == fuses

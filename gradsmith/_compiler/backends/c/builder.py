@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -18,7 +18,9 @@ from gradsmith._compiler.backends.c.steps import (
     View,
     dense_strides,
 )
-from gradsmith._compiler.ir import Call, Graph, Node, Value
+from gradsmith._compiler.ir import Array, Call, Graph, Node, Value
+
+Key = tuple[int | slice | EllipsisType | None, ...]
 
 
 def fits(value: Value) -> bool:
@@ -39,7 +41,7 @@ class Builder:
             for value in graph.outputs:
                 self.readers[value].append(None)
         self.owners: set[Value] = set()  # Values of this procedure that have their own buffers.
-        self.patches: dict[Value, tuple[View, Any]] = {}  # Zeros but for a view at a key.
+        self.patches: dict[Value, tuple[View, Key]] = {}  # Zeros but for a view at a key.
         self._copies: dict[View, View] = {}
 
     def view(self, value: Value) -> View:
@@ -81,6 +83,7 @@ class Builder:
         reads: Sequence[View],
         writes: Sequence[View],
         updates: bool = False,
+        /,
         **parameters: object,
     ) -> None:
         text = support.filled(f"{title}.c", real=C_TYPES[reads[0].dtype], **parameters)
@@ -123,7 +126,7 @@ def new_view(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> 
     return stored.permuted([order.index(axis) for axis in range(len(shape))])
 
 
-def viewed(view: View, function: Callable[[Any], Sequence[Any]]) -> list[View] | None:
+def viewed(view: View, function: Callable[[Array], Sequence[Array]]) -> list[View] | None:
     """The views that a function of arrays gives, found on blank memory. None if it copies."""
     item = view.dtype.itemsize
     blank = np.empty(view.buffer.shape, view.dtype)
@@ -139,7 +142,7 @@ def viewed(view: View, function: Callable[[Any], Sequence[Any]]) -> list[View] |
     ]
 
 
-def sliced(view: View, key: tuple[Any, ...]) -> View:
+def sliced(view: View, key: Key) -> View:
     key = key if ... in key else (*key, ...)
     if found := viewed(view, lambda array: [array[key]]):
         return found[0]

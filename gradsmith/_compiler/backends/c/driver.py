@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import cache, fusion, memory, support
+from gradsmith._compiler.backends.c.elements import DType
 from gradsmith._compiler.backends.c.emission import Source, arrays_of
 from gradsmith._compiler.backends.c.fusion import Phase
 from gradsmith._compiler.backends.c.memory import Arena
-from gradsmith._compiler.backends.c.steps import Buffer, Procedure, View
+from gradsmith._compiler.backends.c.steps import Buffer, Foreign, Procedure, View
 from gradsmith._compiler.backends.c.toolchain import Toolchain
 from gradsmith._compiler.backends.python import building as numpy_backend
 from runtime.kernels import buffers
@@ -36,9 +38,9 @@ def executable(procedures: Sequence[Procedure], toolchain: Toolchain) -> ir.Exec
     return ir.Executable(scope["forward"], scope.get("backward"), f"{c}\n/*\n{python}*/\n")
 
 
-def _dense(array: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+def _dense(given: ArrayLike, shape: tuple[int, ...], dtype: DType) -> ir.Array:
     """C trusts the shape and the dtype, so those of NumPy's results are checked."""
-    array = np.asarray(array)
+    array = np.asarray(given)
     if array.shape != shape or array.dtype != dtype:
         raise RuntimeError(
             f"an operator gave {array.dtype} of shape {array.shape}, "
@@ -48,7 +50,7 @@ def _dense(array: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     return array if flags.c_contiguous and flags.aligned else buffers.copy(array)
 
 
-def _unshared(residual: Any, visible: tuple[Any, ...]) -> Any:
+def _unshared(residual: object, visible: tuple[ir.Array, ...]) -> object:
     """A write to an input or an output must not reach a residual unnoticed."""
     if isinstance(residual, np.ndarray) and any(np.may_share_memory(residual, a) for a in visible):
         return residual.copy()
@@ -188,9 +190,10 @@ class _Writer:
         self.lines.append(f"if {name}(({_listed(arguments)})): raise failure()")
 
     def _numpy(self, name: str, phase: Phase, needed: set[Buffer]) -> None:
-        views = {v: w for step in phase.steps for v, w in zip(step.values, step.reads, strict=True)}
-        results = [v.buffer for step in phase.steps for v in step.writes if v.buffer in needed]
-        graph = ir.subgraph([step.node for step in phase.steps], [b.given for b in results])
+        steps = [step for step in phase.steps if isinstance(step, Foreign)]
+        views = {v: w for step in steps for v, w in zip(step.values, step.reads, strict=True)}
+        results = [v.buffer for step in steps for v in step.writes if v.buffer in needed]
+        graph = ir.subgraph([step.node for step in steps], [b.given for b in results if b.given])
         self.scope[f"numpy_{name}"] = np.errstate(all="ignore")(numpy_backend.function(graph))
         arguments = ", ".join([self._array(views[value]) for value in graph.inputs])
         self.lines.append(f"({_listed([*map(self._name, results)])}) = numpy_{name}({arguments})")

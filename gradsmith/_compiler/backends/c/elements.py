@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 DType = np.dtype[Any]
 
@@ -116,7 +116,9 @@ class Term(NDArrayOperatorsMixin):
         if dtype not in C_TYPES:
             raise Untranslatable(dtype)
         self.dtype = dtype
-        self.now = _Expression(dtype, form, tuple([term.now for term in operands]), exact)
+        self.now: _Expression = _Expression(
+            dtype, form, tuple([term.now for term in operands]), exact
+        )
 
     def __array_ufunc__(
         self,
@@ -153,14 +155,15 @@ class Term(NDArrayOperatorsMixin):
         result = converted(self, np.dtype(dtype))
         return Term(self.dtype, "{0}", self) if copy and result is self else result
 
-    def clip(self, low: Any = None, high: Any = None, out: Term | None = None) -> Any:
+    def clip(self, low: Any = None, high: Any = None, out: Term | None = None) -> Term:
         if low is None or high is None:
-            return np.minimum(self, high, out) if low is None else np.maximum(self, low, out)
+            ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
+            return self.__array_ufunc__(ufunc, "__call__", self, bound, out=(out,))
         raised = where((self < low) | (low != low), low, self)
         return _stored(where((raised > high) | (high != high), high, raised), out)
 
 
-Element = Term | np.generic | float
+Element = Term | ArrayLike
 
 
 def _applied(name: str, terms: Sequence[Term], result: DType) -> Term:
@@ -194,7 +197,7 @@ def converted(x: Element, dtype: DType) -> Term:
     return x if x.dtype == dtype else Term(dtype, "{0}", x)
 
 
-def literal(number: Any) -> str:
+def literal(number: np.floating | np.integer | np.bool_) -> str:
     """A NumPy scalar in C, exactly."""
     if number.dtype.kind != "f":
         wide = "LL" * (number.dtype.itemsize == 8)  # Or arithmetic on two of them would be narrow.

@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradsmith._compiler.backends.c import fusion, loops, memory, support
-from gradsmith._compiler.backends.c.fusion import Loop
+from gradsmith._compiler.backends.c.fusion import Fused, Loop
 from gradsmith._compiler.backends.c.memory import Arena
 from gradsmith._compiler.backends.c.steps import Buffer, Control, Procedure, Routine, View, scratch
 from gradsmith._compiler.ir import Branch, Scan, While
@@ -38,7 +38,7 @@ class Source:
             self.definitions.append(text.replace("${name}", self.names[text]))
         return self.names[text]
 
-    def prepared(self, step: Any) -> Any:
+    def prepared(self, step: Fused) -> Fused:
         """A loop over one element stays as it is, and all else becomes a routine."""
         if isinstance(step, Control):
             node = step.node
@@ -46,7 +46,7 @@ class Source:
         return loops.routine(step) if isinstance(step, Loop) and step.maps[0].shape else step
 
     def function(
-        self, steps: Sequence[Any], slots: Mapping[Buffer, int], tape: Arena, work: Arena
+        self, steps: Sequence[Fused], slots: Mapping[Buffer, int], tape: Arena, work: Arena
     ) -> str:
         """Defines `int NAME(p, tape, work)`, which runs prepared steps until one fails."""
 
@@ -65,6 +65,7 @@ class Source:
                 lines = loops.scalar_statements(step, address)
                 parts[-1] += ["{", *[f"    {line}" for line in lines], "}"]
             else:
+                assert isinstance(step, Routine)
                 name = self.define(step.title, step.text)
                 addresses = ", ".join(map(address, (*step.reads, *step.writes)))
                 parts[-1].append(f"if ({name}((void *[]){{{addresses}}})) return 1;")
@@ -139,7 +140,7 @@ class Source:
         return Routine("scan", text, reads, (*step.writes, *spares, body.work))
 
 
-def arrays_of(steps: Sequence[Any]) -> list[Buffer]:
+def arrays_of(steps: Sequence[Fused]) -> list[Buffer]:
     """The buffers whose addresses prepared steps need, in order of first use."""
     views = itertools.chain.from_iterable(
         (view for view in (*step.reads, *step.writes) if not _is_inlined(step, view))
@@ -148,5 +149,5 @@ def arrays_of(steps: Sequence[Any]) -> list[Buffer]:
     return list(dict.fromkeys(view.buffer for view in views))
 
 
-def _is_inlined(step: Any, view: View) -> bool:
+def _is_inlined(step: Fused, view: View) -> bool:
     return isinstance(step, Loop) and loops.is_literal(view)

@@ -8,10 +8,10 @@ The maps of one level and one shape then form a loop, in which such values never
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from gradsmith._compiler.backends.c.steps import (
     Buffer,
+    Control,
     Foreign,
     Map,
     Procedure,
@@ -38,10 +38,13 @@ class Loop:
     writes: tuple[View, ...]  # To memory.
 
 
+Fused = Loop | Routine | Control | Foreign
+
+
 @dataclass(frozen=True, eq=False)
 class Phase:
     is_foreign: bool
-    steps: tuple[Any, ...]  # Foreign steps, or else loops, routines and controls.
+    steps: tuple[Fused, ...]  # Foreign steps, or else loops, routines and controls.
 
 
 def scheduled(procedures: Sequence[Procedure]) -> list[list[Phase]]:
@@ -135,13 +138,17 @@ def _phases(steps: Sequence[Step]) -> Iterator[tuple[bool, list[list[Step]]]]:
         yield bool(phase % 2), [levels[level] for level in sorted(levels)]
 
 
-def _grouped(levels: list[list[Step]]) -> Iterator[list[Any]]:
+def _grouped(levels: list[list[Step]]) -> Iterator[Sequence[Step]]:
     for level in levels:
-        alike: dict[Any, list[Any]] = defaultdict(list)
+        alike: dict[object, list[Step]] = defaultdict(list)
         for step in level:
             alike[step.shape if isinstance(step, Map) else step].append(step)
         for steps in alike.values():
-            yield from _bounded(steps) if len(steps) > 1 else [steps]
+            yield from _bounded(_maps(steps)) if len(steps) > 1 else [steps]
+
+
+def _maps(steps: Sequence[Step]) -> list[Map]:
+    return [step for step in steps if isinstance(step, Map)]
 
 
 def _bounded(maps: list[Map]) -> Iterator[list[Map]]:
@@ -161,7 +168,7 @@ def _bounded(maps: list[Map]) -> Iterator[list[Map]]:
     yield group
 
 
-def _loaded(group: list[Any]) -> list[View]:
+def _loaded(group: Sequence[Step]) -> list[View]:
     written: set[View] = set()
     loaded: dict[View, None] = {}
     for step in group:
@@ -170,8 +177,8 @@ def _loaded(group: list[Any]) -> list[View]:
     return list(loaded)
 
 
-def _fused(group: list[Any], needed: set[Buffer]) -> Any:
+def _fused(group: Sequence[Step], needed: set[Buffer]) -> Fused:
     if not isinstance(group[0], Map):
         return group[0]
     stored = [view for step in group for view in step.writes if view.buffer in needed]
-    return Loop(tuple(group), tuple(_loaded(group)), tuple(stored))
+    return Loop(tuple(_maps(group)), tuple(_loaded(group)), tuple(stored))

@@ -6,12 +6,11 @@ has sums of its own, which are added in order afterwards.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler.backends.c import orders
-from gradsmith._compiler.backends.c.elements import C_TYPES, literal
+from gradsmith._compiler.backends.c.elements import C_TYPES, DType, literal
 from gradsmith._compiler.backends.c.fusion import Loop
 from gradsmith._compiler.backends.c.stages import Statement, staged
 from gradsmith._compiler.backends.c.steps import Buffer, Map, Routine, View
@@ -36,7 +35,7 @@ def is_literal(view: View) -> bool:
     return view.buffer.constant is not None and not any(view.strides)
 
 
-def storage(dtype: np.dtype[Any]) -> str:
+def storage(dtype: DType) -> str:
     return "uint8_t" if dtype.kind == "b" else C_TYPES[dtype]
 
 
@@ -49,7 +48,7 @@ def statements(
     held: dict[View, str] = {}
     stored = set(loop.writes)
 
-    def named(dtype: np.dtype[Any], expression: str) -> str:
+    def named(dtype: DType, expression: str) -> str:
         key = C_TYPES[dtype], expression
         if key not in known:
             known[key] = f"v{len(known)}"

@@ -6,7 +6,6 @@ An entry's facts say which rule applies. Only `routines` knows operators by name
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradsmith._compiler.backends.c import routines
 from gradsmith._compiler.backends.c.builder import Builder, fits, new_view, viewed
@@ -14,7 +13,7 @@ from gradsmith._compiler.backends.c.elements import binary
 from gradsmith._compiler.backends.c.orders import axis_order
 from gradsmith._compiler.backends.c.steps import Buffer, Control, Foreign, Procedure, Shape, View
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
-from gradsmith._compiler.ir import Branch, Call, Graph, Node, Scan, Value, While
+from gradsmith._compiler.ir import Array, Branch, Call, Graph, Node, Scan, Value, While
 from runtime.dispatch import general
 from runtime.facts import Facts
 
@@ -110,7 +109,7 @@ def _pointwise(builder: Builder, call: Call) -> bool:
 
 
 def _view(builder: Builder, call: Call) -> bool:
-    def forward(array: NDArray[np.generic]) -> list[NDArray[np.generic]]:
+    def forward(array: Array) -> list[Array]:
         return call.operator.unpacked(call.operator.forward(array, *call.arguments[1:]))
 
     source = builder.view(call.arguments[0])
@@ -128,7 +127,8 @@ def _reduction(builder: Builder, call: Call) -> bool:
         return False
     if (term := term_of(call)) is None or (shapes := _reduced_shapes(call)) is None:
         return False
-    if not np.can_cast([*call.operands, *term.lines][term.results[0]].dtype, result.dtype):
+    dtypes = [value.dtype for value in call.operands] + [line.dtype for line in term.lines]
+    if not np.can_cast(dtypes[term.results[0]], result.dtype):
         return False
     shape, kept = shapes
     reads = [builder.view(value).broadcast(shape) for value in call.operands]

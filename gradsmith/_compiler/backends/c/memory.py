@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from gradsmith._compiler.backends.c.fusion import Fused
 from gradsmith._compiler.backends.c.steps import Buffer
 
 ALIGNMENT = 64
@@ -37,7 +37,7 @@ def lasting(buffers: Iterable[Buffer]) -> Arena:
 
 
 def reusing(
-    steps: Sequence[Any], elsewhere: Collection[Buffer], largest: float = math.inf
+    steps: Sequence[Fused], elsewhere: Collection[Buffer], largest: float = math.inf
 ) -> Arena:
     """A buffer takes the place of the one of its size that died last, which may still be cached."""
     touched = [

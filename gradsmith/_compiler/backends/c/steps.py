@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gradsmith._compiler.backends.c.elements import Formula
+from gradsmith._compiler.backends.c.elements import DType, Formula
 from gradsmith._compiler.ir import Branch, Node, Scan, Value, While
 
 Shape = tuple[int, ...]
@@ -26,7 +26,7 @@ class Buffer:
     """Memory in C order."""
 
     shape: Shape
-    dtype: np.dtype[Any]
+    dtype: DType
     given: Value | None = None  # The input, or the result of NumPy, that arrives as an array.
     constant: Any = None
 
@@ -52,7 +52,7 @@ class View(NamedTuple):
     strides: Shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return self.buffer.dtype
 
     @property

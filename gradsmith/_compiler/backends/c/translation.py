@@ -103,8 +103,9 @@ def _composed(
                 return None
             terms[value] = elements.converted(value.constant, value.dtype)
     for node in graph.nodes:
-        is_other = isinstance(node, Call) and node.operator is not operator
-        if not is_other or (part := formula_of(node)) is None:
+        if not isinstance(node, Call) or node.operator is operator:
+            return None
+        if (part := formula_of(node)) is None:
             return None
         terms.update(zip(node.outputs, part.on([terms[v] for v in node.operands]), strict=True))
     return elements.formula(*([terms[v] for v in side] for side in (graph.inputs, graph.outputs)))

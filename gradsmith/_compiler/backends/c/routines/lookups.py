@@ -45,7 +45,7 @@ def lookup(builder: Builder, call: Call, action: str) -> bool:
         "lookup",
         [builder.dense(given), *positions],
         [target, scratch(count + latest * sizes["n"], np.int64)],
-        updates=action == "put",
+        action == "put",
         extents=", ".join(str(table.shape[axis]) for axis in axes),
         adds=action != "read" and not replaces,
         puts=action == "put",

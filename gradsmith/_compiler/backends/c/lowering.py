@@ -13,11 +13,12 @@ from gradsmith._compiler.backends.c.elements import binary
 from gradsmith._compiler.backends.c.orders import axis_order
 from gradsmith._compiler.backends.c.steps import Buffer, Control, Foreign, Procedure, Shape, View
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
-from gradsmith._compiler.ir import Array, Branch, Call, Graph, Node, Scan, Value, While
+from gradsmith._compiler.ir import Array, Branch, Call, Graph, Node, Pattern, Scan, Value, While
 from runtime.dispatch import general
 from runtime.facts import Facts
 
 _LARGEST_TABLE = 1 << 20  # Elements.
+_SHAPE_CHECK = Pattern("require_shape")
 # For each `combine`, how a loop accumulates it, and the kinds of results for which it can.
 _ACCUMULATED = {
     "sum": ("sum", "fi"),
@@ -65,8 +66,10 @@ def _outputs(builder: Builder, graph: Graph) -> tuple[View, ...]:
 
 
 def _in_c(builder: Builder, node: Node) -> bool:
-    if node.has_effect or not node.is_static:
+    if not node.is_static:
         return False
+    if node.has_effect:  # What C makes has its shape by construction, and needs no check.
+        return _SHAPE_CHECK.fits(node) and builder.view(node.operands[0]).buffer.is_computed
     if not isinstance(node, Call):
         return isinstance(node, Scan | While | Branch) and _control(builder, node)
     if routines.lower(builder, node):

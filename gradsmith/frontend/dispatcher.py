@@ -249,8 +249,10 @@ class Dispatcher(Calls):
             return value[key]
         if kind in _SEQUENCES or kind is dict:
             return value[key]
-        if kind is ndarray and _SIMPLE.issuperset(map(type, key if type(key) is tuple else (key,))):
-            return value[key]
+        if kind is ndarray:
+            ready = _SIMPLE if STAND_INS else _SIMPLE_OR_PLAIN
+            if ready.issuperset(map(type, key)) if type(key) is tuple else type(key) in ready:
+                return value[key]
         if kind is np.flatiter and seen(value.base) is not value.base:
             value = seen(value.base).flat
         if isinstance(value, np.ndarray | ndarray):
@@ -266,7 +268,8 @@ class Dispatcher(Calls):
     def set_item(self, new: Any, value: Any, key: Any) -> None:
         kind = type(value)
         items = key if type(key) is tuple else (key,)
-        if kind is ndarray and type(new) in _NUMERIC and _SIMPLE.issuperset(map(type, items)):
+        ready = _SIMPLE if STAND_INS else _SIMPLE_OR_PLAIN
+        if kind is ndarray and type(new) in _NUMERIC and ready.issuperset(map(type, items)):
             value[key] = new
         elif kind is np.flatiter:
             base = value.base
@@ -427,6 +430,7 @@ def _key(key: Any) -> Any:
 
 
 _SIMPLE = frozenset({int, slice, type(None), type(...), ndarray})
+_SIMPLE_OR_PLAIN = _SIMPLE | {np.ndarray}  # While no array has a shadow.
 
 
 def _indexed_by_ours(array: Any, key: Any) -> tuple[Any, Any]:

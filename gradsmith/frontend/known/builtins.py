@@ -37,12 +37,12 @@ def _builtin(d: Dispatcher, function: Any, given: Arguments, named: Keywords) ->
     owner = function.__self__
     if owner is builtins:
         return d.generic(function, given, named)
-    if isinstance(owner, list | dict | deque):
-        return _container_method(d, function, given, named)
-    if isinstance(owner, np.ndarray | np.generic):
-        return known_numpy.array_method(d, function, given, named)
     if type(owner) is np.ufunc:
         return known_numpy.ufunc_method(d, function, given, named)
+    if isinstance(owner, (list, dict, deque)):
+        return _container_method(d, function, given, named)
+    if isinstance(owner, (np.ndarray, np.generic)):
+        return known_numpy.array_method(d, function, given, named)
     if isinstance(owner, str) and function.__name__.startswith("format"):
         return d.opaque(function, *d.shown((given, named)))
     return None

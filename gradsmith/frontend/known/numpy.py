@@ -90,6 +90,15 @@ def _exposed(d: Dispatcher, given: Arguments) -> Arguments:
     return given if _OPERANDS.issuperset(map(type, given)) else tuple(map(exposed, given))
 
 
+def _is_lone(given: Arguments, named: Keywords) -> bool:
+    """The commonest call: one differentiable array, and nothing else but numbers by name."""
+    return (
+        len(given) == 1
+        and type(given[0]) is ndarray
+        and (not named or NUMBERS.issuperset(map(type, named.values())))
+    )
+
+
 def _ufunc(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> Thunk | None:
     if ufunc not in OPERATOR_NAMES:
         load_libraries()
@@ -112,6 +121,8 @@ def _passed_on(d: Dispatcher, ufunc: Any, given: Arguments, named: Keywords) -> 
 
 
 def ufunc_method(d: Dispatcher, method: Any, given: Arguments, named: Keywords) -> Thunk:
+    if _is_lone(given, named):
+        return d.known(method, method, given, named)
     places = {"at": (0,), "reduce": (3,), "accumulate": (3,), "reduceat": (4,)}
     return _ufunc_call(d, method, given, named, places.get(method.__name__, ()))
 
@@ -144,15 +155,17 @@ def _function(d: Dispatcher, function: Any, given: Arguments, named: Keywords) -
         load_libraries()
         if type(function) is not _Dispatching or id(function) in ENTRIES:
             return None
+    elif _is_lone(given, named) and "like" not in named:
+        return d.known(function, FUNCTIONS[function], given, named)
     elif kinds := nests.kinds_in((*given, *named.values()) if named else given):
         if ndarray not in kinds and function not in _CALL_BACK:
             return d.opaque(function, given, named)
-        if given and type(given[0]) is ndarray and np.ndarray not in kinds and "like" not in named:
-            return d.known(function, FUNCTIONS[function], given, named)
         if np.ndarray not in kinds or not (
-            "out" in named or any(at < len(given) for at in _written_by(function))
+            "out" in named or min(_written_by(function), default=len(given)) < len(given)
         ):
-            return d.known(function, widened(function), given, named)
+            is_direct = given and type(given[0]) is ndarray and "like" not in named
+            implementation = FUNCTIONS[function] if is_direct else widened(function)
+            return d.known(function, implementation, given, named)
     if is_covered and function in _CALL_BACK and nests.holds((*given, named), objects=3):
         given, named = prepared(given, named)
         given = nests.mapped(given, lambda v: d.callback(v) if callable(v) else v)

@@ -351,6 +351,10 @@ class Dispatcher(Calls):
             return value
         return _Manager(enter, leave)
 
+    def tries(self) -> None:
+        if (call := lifetime.current.get()) is not None:
+            call.may_catch = True
+
     def caught(self) -> None:
         """A model that returns a penalty on any error would turn a refusal into a zero gradient."""
         if refusal := refusal_in(sys.exception()):

@@ -26,8 +26,9 @@ def refusal(function: Any, arguments: Arguments, reason: str | None) -> NotDiffe
     formulas = "".join(f"\n      {x}: grad * ...  # The derivative by {x}." for x in inputs)
     return NotDifferentiable(
         f"cannot differentiate through {name}: it is compiled code, and no table has an entry for "
-        f"it. Write one, generate it with `gradsmith ops.yaml --out myops`, and call that:\n"
+        f"it. Write one, generate it with `gradsmith ops.yaml --out myops`, and import myops:\n"
         f"    - name: {name.rpartition('.')[2]}({', '.join(f'Tensor {x}' for x in inputs)}) -> Tensor\n"
+        f"      replaces: {name}\n"
         f"      forward: {name}({', '.join(inputs)}){formulas}\n"
         "  To use the value alone, as a constant, pass gradsmith.numpy.stop_gradient(x)."
     )

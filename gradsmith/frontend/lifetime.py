@@ -28,6 +28,7 @@ class Lifetime:
     def __init__(self) -> None:
         self.shadows: list[Shadow] = []
         self.had_shadows = False
+        self.may_catch = False  # Whether a trace has met a `try`, which may rely on math's errors.
         self.items: dict[int, tuple[Any, set[Any]]] = {}
         self.attributes: dict[int, tuple[Any, set[Any]]] = {}
         self.memos: dict[Any, Any] = {}  # What a cache would have kept for longer.

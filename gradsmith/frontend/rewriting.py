@@ -273,6 +273,12 @@ class Dispatched(Pass):
             item.context_expr = hook("manager", item.context_expr, at=item.context_expr)
         return node
 
+    def visit_Try(self, node: ast.Try) -> ast.stmt:
+        self.generic_visit(node)
+        if node.handlers and self.assumes and not library_of(self.source.filename):
+            node.body.insert(0, _statement(hook("tries", at=node.body[0])))
+        return node
+
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
         self.generic_visit(node)
         node.body.insert(0, _statement(hook("caught", at=node.type or node.body[0])))

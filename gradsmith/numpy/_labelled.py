@@ -301,7 +301,7 @@ class Labelled(ndarray):
 
     def __getattr__(self, name: str) -> Any:
         if name[0] != "_" and name != "axes":
-            if self.ndim == 2 and name in self.axes[1]:
+            if name in self.axes[-1] and not hasattr(self._plain_type(), name):
                 return self[name]
             if hasattr(self._plain_type(), name) and name not in ("mask", "columns"):
                 raise NotDifferentiable(

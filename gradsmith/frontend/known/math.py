@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradsmith.frontend import nests
+from gradsmith.frontend import lifetime, nests
+from gradsmith.frontend.known.scipy import never
 from gradsmith.frontend.nests import NUMBERS
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen
@@ -38,6 +39,10 @@ def _covers(original: Any, compute: Callable[..., Any], kind: type, sequences: i
         numbers = [[*map(number, v)] if sequences else number(v) for v in given]
         result = compute(*numbers, **named)
         if isinstance(result, ndarray) and result.dtype.kind in "fc":
+            if (call := lifetime.current.get()) is not None and call.may_catch:
+                # The compiled call then fails, and is made again eagerly, where Python raises.
+                failed = never(~np.isfinite(result), f"{original.__name__} is not finite")
+                result = np.where(failed, np.nan, result)
             return as_number(result, float if result.dtype.kind == "f" else complex)
         return result
 

@@ -55,3 +55,18 @@ def test_a_square_by_way_of_an_object(loss):
 def test_a_library_that_is_asked_for_the_time_is_not_frozen():
     with pytest.raises(RuntimeError, match="clock"):
         gs.compile(lambda x: x * np.datetime64("now").astype(int), fullgraph=True)(np.ones(1))
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize("points", [(2.0, -1.0, 4.0), (-1.0, 2.0)])
+def test_a_domain_error_that_the_function_catches_is_still_caught(points):
+    def guarded(x):
+        try:
+            return math.log(x[0])
+        except ValueError:
+            return 3 * x[0]
+
+    compiled = gs.func.value_and_grad(gs.compile(guarded, backend="numpy"))
+    for x in points:
+        value, gradient = compiled(np.array([x]))
+        assert (value, gradient[0]) == ((math.log(x), 1 / x) if x > 0 else (3 * x, 3))

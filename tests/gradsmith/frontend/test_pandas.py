@@ -94,7 +94,10 @@ def rearranged_series(x):
 
 def tables_of_parameters(x):
     named = pd.Series(x, index=[3, 2, 1, 0])
-    total = named[3] * named.std() + (TABLE.group.map(named) * TABLE.t).sum()
+    total = (
+        pd.Series(x, list("pqrs")).q * named[3] * named.std()
+        + (TABLE.group.map(named) * TABLE.t).sum()
+    )
     total += TABLE.group.map({0: x[0] ** 2, 1: 2.0}).mean()
     frame = pd.DataFrame({"model": x[0] * TABLE.t, "y": TABLE.y[::-1], "free": x})
     return total + ((frame.model - frame["y"]) * frame.free).sum()

@@ -164,12 +164,15 @@ class _Converter(ast.NodeTransformer):
         return self._staged("repeat", node, [], ([test], ()), (node.body, ()))
 
     def visit_For(self, node: ast.For) -> ast.AST | list[ast.stmt]:
-        if node not in self.going:
+        items = node.iter
+        if isinstance(items, ast.Call) and getattr(items.func, "id", "") == "range":
+            items = items if items.keywords else hook("steps", items.func, *items.args, at=items)
+        if exits(node.body) or node.orelse or (items is node.iter and node not in self.going):
             return self.generic_visit(node)
         first = ast.copy_location(ast.Assign([node.target], ast.Name("item.", ast.Load())), node)
-        last = ast.copy_location(ast.Return(ast.Name(self.going[node], ast.Load())), node)
-        step = [first, *node.body, last], ["item."]
-        return self._staged("each", node, [self.visit(node.iter)], step)
+        going = ast.Name(self.going[node], ast.Load()) if node in self.going else None
+        step = [first, *node.body, ast.copy_location(ast.Return(going), node)], ["item."]
+        return self._staged("each", node, [self.visit(items)], step)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if _bound([node]):

@@ -25,6 +25,7 @@ from gradsmith._compiler.trace import regions
 from gradsmith._compiler.trace.tracing import Runner, Scope
 from gradsmith.frontend import lifetime
 from runtime.dispatch import boxes, layouts, views
+from runtime.dispatch.regions import Region
 from runtime.dtypes import NUMBERS, PUBLIC
 from runtime.graph.nodes import rebind
 from runtime.graph.recording import mode
@@ -38,6 +39,9 @@ Held = dict[
 
 _MOST_REGIONS = 400  # Each takes some ten milliseconds to compile, and a `for` is unrolled.
 _DEEPEST = 32  # A recursion that ends on a value would never end here.
+# In nodes. Unrolled code is faster, since a loop's backward computes each step again.
+_MOST_UNROLLED, _MOST_EXPORTED = 20_000, 400
+FEW = 16  # Steps.
 _MOST_TRIES = 32  # For one loop.
 
 
@@ -45,7 +49,21 @@ class _Wider(BaseException):
     """A step has changed more than its loop was taken to carry."""
 
 
-class Stager(WorldTracer):
+class Measuring(WorldTracer):
+    """A tracer that can tell when a loop is too long to unroll."""
+
+    @property
+    def work(self) -> int:
+        return len(self.scope.nodes)
+
+    def is_too_long(self, items: range, before: int) -> bool:
+        """`before` is what `work` was before the first step, which has just ended."""
+        most = _MOST_EXPORTED if self.naming else _MOST_UNROLLED
+        is_countable = max(abs(items.start), abs(items.stop)) < 2**62
+        return is_countable and len(items) > FEW and len(items) * (self.work - before) > most
+
+
+class Stager(Measuring):
     checks_integers = True
 
     def __init__(self, run: Runner, unrolled: Unrolled) -> None:
@@ -54,6 +72,30 @@ class Stager(WorldTracer):
         self.before: dict[Scope, Held] = {}  # What each open region has written to, outside it.
         self.blanks: set[ir.Value] = set()  # Outputs of regions that nothing will read.
         self.count = 0
+        self.is_keeping = False  # Whether a loop that could be unrolled is open.
+
+    @property
+    def work(self) -> int:
+        return super().work + self.count * (_MOST_UNROLLED // _MOST_REGIONS)
+
+    def keeps(self, items: range, before: int) -> bool:
+        return self.is_too_long(items, before) and self._line() not in self.unrolled
+
+    def _line(self) -> ir.Origin | None:
+        return origins.origin_of(origins.user_frame())
+
+    @scope
+    def or_else_unrolled(self) -> Iterator[None]:
+        """If the loop cannot be kept, the trace begins again, and unrolls it."""
+        line = self._line()
+        try:
+            with ensured(setattr, self, "is_keeping", self.is_keeping):
+                self.is_keeping = True
+                yield
+        except Untraceable:
+            if not self.is_spoilt:
+                self.is_spoilt, self.unrolled[line] = True, None
+            raise
 
     def branch(self, holds: Tensor, arms: Sequence[Callable[[], object]], cells: Cells) -> None:
         with self._statement(arms, cells) as (first, check):
@@ -77,8 +119,13 @@ class Stager(WorldTracer):
             results = regions.branched(self, holds, then, otherwise, [way[0] for way in ways])
             self._inputs(results, plans, cells, bases, ends)
 
-    def loop(self, holds: Tensor, step: Callable[[], Tensor], cells: Cells) -> None:
-        """`step` says whether to go on. The carries grow until a step changes nothing else."""
+    def loop(
+        self, holds: Tensor, step: Callable[[], Tensor], cells: Cells, length: int | None = None
+    ) -> None:
+        """`step` says whether to go on, unless there is a `length`.
+
+        The carries grow until a step changes nothing else.
+        """
         with self._statement(step, cells) as (first, check):
             ends, written = [first], dict[int, Tensor]()
 
@@ -101,7 +148,10 @@ class Stager(WorldTracer):
                 (plans, keys), bases = planned(), [*written.values()]
                 given, results = [holds, *self._outputs(plans, first, bases)], None
                 with contextlib.suppress(_Wider):
-                    results = regions.repeated(self, body, given)
+                    if length is None:
+                        results = regions.repeated(self, body, given)
+                    else:
+                        results = regions.looped(self, body, given, [], length, False)
                 check()
                 if results is not None:
                     return self._inputs(results[1:], plans, cells, bases, [first, ends[-1]])
@@ -196,6 +246,11 @@ class Stager(WorldTracer):
         self._note_write(base)
         _hold(base, tensor)
 
+    def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
+        if self.is_keeping and region.indices is not None:
+            raise Untraceable("each step would save a whole array, to change a part")
+        return super().overwrite(base, region, value)
+
     def may_write(self, base: Tensor) -> None:
         if self.sharing.others(base):
             raise Untraceable(
@@ -211,7 +266,7 @@ class Stager(WorldTracer):
             self.before[self.scope].setdefault(id(base), (base, _copy(base)))
 
     def check_graph(self, graph: ir.Graph, wanted: Sequence[bool]) -> None:
-        if self.world.code.may_identify:
+        if self.count and self.world.code.may_identify:
             raise Untraceable("it branches on a value, and may ask whether two objects are one")
         if self.has_numbers and any(map(differences.may_widen, ir.walk(graph.nodes))):
             raise Untraceable("a Python number that depends on values may promote unlike an array")

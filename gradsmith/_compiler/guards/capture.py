@@ -195,7 +195,7 @@ class _Attempt:
             arrays=[(_identifier(array.place.name), array.twin) for array in world.arrays],
             arrays_now=world.guards.function(arrays) if arrays else list,
             effects=tuple(world.pending),
-            unrolled=tuple(tracer.unrolled.values()),
+            unrolled=tuple(filter(None, tracer.unrolled.values())),
             originals=tracer.originals,
             result=like,
             leaves=leaves,

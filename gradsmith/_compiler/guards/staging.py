@@ -20,7 +20,8 @@ from gradsmith._tensors import is_wrapped
 from runtime.tensor import Tensor, make
 
 _Result = TypeVar("_Result")
-Unrolled = dict[ir.Origin | None, Untraceable]  # Why, by the line of the loop.
+# Why, by the line of the loop. A `for` is unrolled without a word.
+Unrolled = dict[ir.Origin | None, Untraceable | None]
 
 
 class WorldTracer(Differentiating):
@@ -72,13 +73,14 @@ class WorldTracer(Differentiating):
         except Untraceable as error:
             if self.is_spoilt:
                 raise
-            self.unrolled[origin] = Untraceable(error.reason, error.origin)
+            failure = Untraceable(error.reason, error.origin)
         except Exception as error:  # If it is the user's own, the first step repeats it.
             where = origins.raised_at(error.__traceback__)
-            self.unrolled[origin] = Untraceable(f"{type(error).__name__}: {error}", where)
+            failure = Untraceable(f"{type(error).__name__}: {error}", where)
+        self.unrolled[origin] = failure
         if self.footprint(body) != before:
             self.is_spoilt = True
-            raise self.unrolled[origin]
+            raise failure
         self.refusal = refusal
         return None
 

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
+from gradsmith._compiler.control import stager
 
 
 def square_root(a):
@@ -76,6 +77,76 @@ def test_an_arm_that_is_not_taken_adds_no_nan():
 
     slope = gs.func.grad(gs.compile(function, fullgraph=True))
     assert [slope(np.array([a, 1.0])).tolist() for a in (4, 0, -1)] == [[0.25, 0], [0, 1], [0, 1]]
+
+
+def test_an_index_and_a_count_may_be_values(backend):
+    def function(x):
+        total = x[int(x[2])]
+        for i in range(int(x[1]), 0, -2):
+            if total > 50:
+                break
+            total = total * x[0] + i
+        return total
+
+    compiled = gs.compile(function, backend=backend, fullgraph=True)
+    for point in ([3, 0.5, 0], [3, 4.5, -0.5], [3, 99, 1.5], [2, -3, -3.9]):
+        found, expected = (gs.func.value_and_grad(f)(np.array(point)) for f in (compiled, function))
+        assert_allclose([found[0], *found[1]], [expected[0], *expected[1]])
+    for index, error in ((3, IndexError), (np.nan, ValueError), (np.inf, OverflowError)):
+        with pytest.raises(error):
+            compiled(np.array([1.0, 1.0, index]))
+
+
+def decay(steps):
+    def function(rate):
+        amount = 1.0
+        for _ in range(steps):
+            amount -= rate * amount / steps
+        return amount
+
+    return function
+
+
+def test_a_long_loop_stays_a_loop(backend):
+    rate, steps = np.float64(0.5), 8000
+    compiled = gs.compile(decay(steps), backend=backend, fullgraph=True)
+    assert_allclose(gs.func.grad(compiled)(rate), -((1 - rate / steps) ** (steps - 1)))
+    assert len(compiled.source().splitlines()) < 500
+    short, long = (gs.export(decay(count), rate) for count in (200, steps))
+    assert len(short.splitlines()) == len(long.splitlines())
+
+
+def appends_on_each_step(x):
+    rows = []
+    for i in range(20):
+        rows.append(np.sin(x * i))
+    return np.sum(rows)
+
+
+def fills_on_each_step(x):
+    y = np.zeros(20)
+    for i in range(1, 20):
+        y[i] = np.sin(y[i - 1] + x[0])
+    return y.sum()
+
+
+def slices_by_its_count(x):
+    count = 0
+    for _ in range(20):
+        x, count = np.sin(x) * 1.5, count + 1
+    return np.sum(x[: count - 19])
+
+
+@pytest.mark.parametrize(
+    "function", [appends_on_each_step, fills_on_each_step, slices_by_its_count]
+)
+def test_a_long_loop_that_cannot_be_kept_is_unrolled(function, monkeypatch):
+    monkeypatch.setattr(stager, "_MOST_EXPORTED", 10)
+    source, module = gs.export(function, np.ones(2)), {}
+    exec(source, module)
+    point = np.array([0.3, -0.2])
+    assert_allclose(module["value_and_grad"](point)[1][0], gs.func.grad(function)(point))
+    assert "for step" not in source
 
 
 def guarded(x):

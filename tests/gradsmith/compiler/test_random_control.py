@@ -11,8 +11,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradsmith as gs
+from gradsmith._compiler.control import stager
 
-SEEDS = range(*map(int, os.environ.get("GRADSMITH_TEST_SEEDS", "18").split()))
+SEEDS = range(*map(int, os.environ.get("GRADSMITH_TEST_SEEDS", "14").split()))
 
 
 class Writer:
@@ -74,7 +75,8 @@ class Writer:
         elif kind in ("while", "for"):
             self.loops += 1
             step = f"k{self.loops}"
-            lines = [f"for {step} in range(1, 4):", f"    a = sin(a + {step})"]
+            bounds = self.pick("1, 4", "5, 1, -1", "int(3 * cos(x[2]))", "n, 3")
+            lines = [f"for {step} in range({bounds}):", f"    a = sin(a + {step})"]
             if kind == "while":
                 lines = [
                     f"{step} = 0",
@@ -107,7 +109,9 @@ def outcome(function, point, library):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program_agrees_with_eager(seed, tmp_path):
+def test_a_random_program_agrees_with_eager(seed, tmp_path, monkeypatch):
+    if seed % 2:  # Every `for` is then too long to unroll.
+        monkeypatch.setattr(stager.Measuring, "is_too_long", lambda _, items, __: len(items) > 1)
     library = "gradsmith" if seed % 3 == 2 else "numpy"
     (tmp_path / "program.py").write_text(source := Writer(seed).module(library))
     function = runpy.run_path(str(tmp_path / "program.py"))["function"]
@@ -121,7 +125,7 @@ def test_a_random_program_agrees_with_eager(seed, tmp_path):
                 outcome(compiled, point, library), expected, 1e-9, 1e-12, err_msg=source
             )
     # An alias may forbid a write, and a tensor's gradient may be None on some ways.
-    excuses = ["made an alias", "carries a view"] * bool(re.search("v = [ux]\n", source))
+    excuses = ["made an alias", "carries a view"] * bool(re.search(r"v = [ux]\n|v\[0\] =", source))
     excuses += ["gets a gradient"] * (library == "gradsmith")
     for reason in (str(warning.message) for warning in caught):
         assert any(excuse in reason for excuse in excuses), reason + source

@@ -7507,3 +7507,107 @@ scipy_functions:
     output_differentiability: [false]
     axes: (*s)
     samples: ["tensor([False]), 'unreachable'"]
+
+systems:
+  # What SciPy's structured solvers reach. The solve of a derivative is `checked` for singularity.
+  - name: _banded_solve(Tensor self, Tensor other, int above, bool adjoint=False, bool checked=False) -> Tensor
+    forward: kernels.systems.banded(self, other, above, adjoint, checked)
+    self, other: |
+      back = _banded_solve(self, grad, above, not adjoint, True)
+      if not grad_input_mask[0]:
+          return None, back
+      if adjoint:
+          return -_band_products(result, back, self.shape[0], above), back
+      return -_band_products(back, result, self.shape[0], above), back
+    factors: [other]
+    promote: same
+    axes: (_ n), (n k) -> other=(n k)
+    complex: true
+    samples:
+      - 0.3 * randn(4, 5) + 3 * eye(4)[:, 1:2], randn(5, 2), 1
+      - 0.3 * randn(3, 4) + 3 * eye(3)[:, 2:], randn(4, 1), 2, True
+
+  # Some diagonals of `self @ other.mH`, each under its column, from the one `above` the main one down.
+  - name: _band_products(Tensor self, Tensor other, int count, int above) -> Tensor
+    composite: |
+      n, k = self.shape
+      padded = cat([new_zeros(self, [above, k]), self, new_zeros(self, [count - 1 - above, k])])
+      return stack([sum(padded[at : at + n] * other.conj(), [-1]) for at in range(count)])
+    complex: true
+    samples: ["randn(4, 2), randn(4, 2), 3, 1"]
+
+  # `self` holds the entries of the matrix. Repeated ones are added.
+  - name: _sparse_solve(Tensor self, Tensor rows, Tensor columns, Tensor other, bool adjoint=False, bool checked=False) -> Tensor
+    forward: kernels.systems.sparse(self, rows, columns, other, adjoint, checked)
+    self, other: |
+      back = _sparse_solve(self, rows, columns, grad, not adjoint, True)
+      if not grad_input_mask[0]:
+          return None, back
+      left = index_select(result if adjoint else back, 0, rows)
+      right = index_select(back if adjoint else result, 0, columns)
+      return -sum(left * right.conj(), [-1]), back
+    rows: non_differentiable
+    columns: non_differentiable
+    factors: [other]
+    promote: same(self, other)
+    axes: (m), (m), (m), (n k) -> other=(n k)
+    complex: true
+    samples:
+      - rand(4, low=1, high=2), tensor([0, 1, 0, 1]), tensor([0, 1, 1, 1]), randn(2, 3)
+      - rand(3, low=1, high=2), tensor([0, 1, 0]), tensor([0, 1, 1]), randn(2, 1), True
+
+  # The X with `self @ X + X @ right = constant`.
+  - name: _sylvester(Tensor self, Tensor right, Tensor constant, bool checked=False) -> Tensor
+    forward: kernels.systems.sylvester(self, right, constant, checked)
+    self, right, constant: |
+      back = _sylvester(self.mH, right.mH, grad, True)
+      return -matmul(back, result.mH), -matmul(result.mH, back), back
+    factors: [constant]
+    promote: same
+    axes: (m m), (n n), (m n) -> constant=(m n)
+    complex: true
+    samples: ["0.3 * randn(2, 2) + 2 * eye(2), 0.3 * randn(3, 3), randn(2, 3)"]
+
+  # The X with `X = self @ X @ self.mH + constant`, by Cayley's transform.
+  - name: _discrete_lyapunov(Tensor self, Tensor constant) -> Tensor
+    composite: |
+      identity = eye(self.shape[0], dtype=self.dtype)
+      inverse = linalg_inv(self + identity)
+      turned = identity - 2 * inverse
+      return _sylvester(turned, turned.mH, -2 * matmul(matmul(inverse, constant), inverse.mH))
+    complex: true
+    samples: ["0.2 * randn(2, 2), randn(2, 2)"]
+
+  # The gain is optimal, so to first order it may be held fixed. That leaves a Lyapunov equation.
+  - name: _riccati(Tensor self, Tensor b, Tensor q, Tensor r, Tensor s, bool discrete) -> Tensor
+    forward: kernels.systems.riccati(self, b, q, r, s, discrete)
+    self, b, q, r, s: |
+      seen = matmul(b.mH, result)
+      weight = r + matmul(seen, b) if discrete else r
+      gain = linalg_solve(weight, (matmul(seen, self) if discrete else seen) + s.mH)
+      loop = self - matmul(b, gain)
+      given = (grad + grad.mH) / 2
+      back = _discrete_lyapunov(loop, given) if discrete else _sylvester(loop, loop.mH, -given, True)
+      by_loop = 2 * matmul(matmul(result, loop) if discrete else result, back)
+      pulled = matmul(back, gain.mH)
+      return by_loop, -matmul(by_loop, gain.mH), back, matmul(gain, pulled), -2 * pulled
+    promote: same
+    axes: (n n), (n m), (n n), (m m), (n m) -> (n n)
+    complex: true
+    samples:
+      - 0.3 * randn(2, 2) - eye(2), randn(2, 1), eye(2, dtype=np.float64) + 0.1 * randn(2, 2), rand(1, 1, low=1, high=2), 0.1 * randn(2, 1), False
+      - 0.3 * randn(2, 2), randn(2, 1), eye(2, dtype=np.float64) + 0.1 * randn(2, 2), rand(1, 1, low=1, high=2), 0.1 * randn(2, 1), True
+    verify_through: _riccati(self, b, matmul(q, q.mH), matmul(r, r.mH), s, discrete)
+
+  - name: _recursive_filter(Tensor self, Tensor feedback) -> Tensor
+    forward: kernels.systems.recursive_filter(self, feedback)
+    self, feedback: |
+      back = flip(_recursive_filter(flip(grad, [0]), feedback.conj()), [0])
+      if not grad_input_mask[1]:
+          return back, None
+      return back, -sum(_band_products(back, result, feedback.shape[0], 0), [-1])
+    factors: [self]
+    promote: same
+    axes: (n k), (_) -> self=(n k)
+    complex: true
+    samples: ["randn(5, 2), 0.2 * randn(3) + eye(3)[0]"]

@@ -305,6 +305,11 @@ if TYPE_CHECKING:
         mvlgamma, mvlgamma_, polygamma, polygamma_, special_entr, special_erfcx, special_i0e,
         special_i1, special_i1e, special_log_ndtr, special_ndtr, special_ndtri,
     )
+    from .systems import (
+        _band_products as _band_products, _banded_solve as _banded_solve,
+        _discrete_lyapunov as _discrete_lyapunov, _recursive_filter as _recursive_filter,
+        _riccati as _riccati, _sparse_solve as _sparse_solve, _sylvester as _sylvester,
+    )
     from .views import (
         H, T, _cast as _cast, _slice as _slice, _slice_backward as _slice_backward,
         _slice_put as _slice_put, cat, chunk, clone, cat as concat, cat as concatenate, expand,
@@ -866,6 +871,10 @@ __pack__ = __Pack__(
         "special_i1": "special.special_i1", "special_i1e": "special.special_i1e",
         "special_log_ndtr": "special.special_log_ndtr", "special_ndtr": "special.special_ndtr",
         "special_ndtri": "special.special_ndtri",
+        "_band_products": "systems._band_products", "_banded_solve": "systems._banded_solve",
+        "_discrete_lyapunov": "systems._discrete_lyapunov",
+        "_recursive_filter": "systems._recursive_filter", "_riccati": "systems._riccati",
+        "_sparse_solve": "systems._sparse_solve", "_sylvester": "systems._sylvester",
         "H": "views.H", "T": "views.T", "_cast": "views._cast", "_slice": "views._slice",
         "_slice_backward": "views._slice_backward", "_slice_put": "views._slice_put",
         "cat": "views.cat", "chunk": "views.chunk", "clone": "views.clone", "concat": "views.cat",

@@ -9,9 +9,10 @@ from scipy import signal
 
 from gradsmith.frontend import original
 from gradsmith.frontend.registry import implements
-from gradsmith.func._implicit import Array
-from gradsmith.numpy._array import lift
-from gradsmith.scipy._solvers.systems import plain, solution
+from gradsmith.numpy._array import lift, wrap
+from gradsmith.numpy._shapes import moveaxis
+from gradsmith.scipy._solvers.systems import tensors
+from runtime.operators.registry import ops
 
 _PADDING: dict[str, Any] = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
@@ -29,26 +30,23 @@ def _convolved(taps: Any, x: Any, length: int) -> Any:
 @implements(signal.lfilter)
 def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     """The output y solves a * y = b * x + zi, and what is left beyond its end is the final state."""
-    found = signal.lfilter(*plain((b, a, x)), axis, plain(zi))
-    b, a, x = np.atleast_1d(lift(b)), np.atleast_1d(lift(a)), np.moveaxis(lift(x), axis, -1)
-    b, a, count = b / a[0], a / a[0], x.shape[-1]
-    length, feedback = count + max(len(a), len(b)) - 1, plain(a)
-    driven = _convolved(b, x, length)
+    b, a, x = (np.atleast_1d(wrap(tensor)) for tensor in tensors(b, a, x))
+    b, a, x = b / a[0], a / a[0], moveaxis(x, axis, -1)
+    count, memory = x.shape[-1], max(len(a), len(b)) - 1
+    driven = _convolved(b, x, count + memory)
     if zi is not None:
-        driven = driven + _widened(np.moveaxis(lift(zi), axis, -1), length)
-
-    def left_over(y: Any) -> Any:
-        return driven - _convolved(a, y, length)
-
-    def solve(right: Array, adjoint: bool) -> Any:
-        if adjoint:
-            return -signal.lfilter([1], feedback.conj(), right[..., ::-1])[..., ::-1]
-        return -signal.lfilter([1], feedback, right)
-
-    known = np.moveaxis(found if zi is None else found[0], axis, -1)
-    y = solution("scipy.signal.lfilter", known, lambda y: left_over(y)[..., :count], solve)
-    output = np.moveaxis(y, -1, axis)
-    return output if zi is None else (output, np.moveaxis(left_over(y)[..., count:], -1, axis))
+        zi = moveaxis(lift(zi), axis, -1)
+        if zi.shape[-1] != memory or zi.ndim != x.ndim:
+            raise ValueError(
+                f"lfilter: zi must have {x.ndim} axes, and {memory} values along `axis`"
+            )
+        driven = driven + _widened(zi, count + memory)
+    columns = driven[..., :count].reshape(-1, count).T
+    y = wrap(ops._recursive_filter(*tensors(columns, a))).T.reshape(x.shape)
+    if zi is None:
+        return moveaxis(y, -1, axis)
+    left_over = (driven - _convolved(a, y, count + memory))[..., count:]
+    return moveaxis(y, -1, axis), moveaxis(left_over, -1, axis)
 
 
 @implements(signal.lfilter_zi)
@@ -62,7 +60,8 @@ def _lfilter_zi(b: Any, a: Any) -> Any:
 
 @implements(signal.sosfilt)
 def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    signal.sosfilt(*plain((sos, x)), axis, plain(zi))  # It checks the arguments.
+    if lift(sos).shape[-1] != 6:
+        raise ValueError("sos array must be shape (n_sections, 6)")
     states = []
     for at, section in enumerate(np.atleast_2d(lift(sos))):
         x = _lfilter(section[:3], section[3:], x, axis, None if zi is None else lift(zi)[at])

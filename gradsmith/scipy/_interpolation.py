@@ -13,6 +13,7 @@ from scipy.sparse.linalg import spsolve
 from gradsmith.frontend import nests, rewritten
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy._array import lift
+from gradsmith.numpy._shapes import moveaxis
 
 
 def _fields(interpolant: Any, *names: str) -> list[Any]:
@@ -26,8 +27,7 @@ def _plain(value: Any) -> Any:
 
 def _interval(edges: Any, x: Any) -> Any:
     """Each is closed at its start, and the outer ones go on for ever."""
-    edges, x = _plain(edges), _plain(x)
-    sign = 1 if edges[-1] >= edges[0] else -1
+    sign = np.sign(edges[-1] - edges[0])
     return np.searchsorted(sign * edges[1:-1], sign * x, "right")
 
 
@@ -47,7 +47,7 @@ def _on_points(evaluate: Any, edges: Any, x: Any, extrapolate: Any, axis: int) -
         values = np.where(_beside(outside, values), np.nan, values)
     count = len(shape := lift(x).shape)
     values = values.reshape(shape + values.shape[1:])
-    return np.moveaxis(values, tuple(range(count)), tuple(range(axis, axis + count)))
+    return moveaxis(values, tuple(range(count)), tuple(range(axis, axis + count)))
 
 
 def _horner(c: Any, offsets: Any, nu: int) -> Any:
@@ -107,7 +107,7 @@ def _basis(t: Any, k: int, x: Any, nu: int) -> tuple[Any, Any]:
     """For each point, the numbers of the k + 1 B-splines that are alive there, and their values."""
     edges = _plain(t)[k : len(t) - k]
     wide = np.flatnonzero(np.diff(edges))
-    left = k + wide[_interval(np.r_[edges[wide], edges[-1]], x)][:, None]
+    left = k + wide[_interval(np.r_[edges[wide], edges[-1]], _plain(x))][:, None]
     values, x = np.full((len(x), 1), float(nu <= k)), x[:, None]
     for degree in range(1, k + 1):
         low, high = t[left + np.arange(1 - degree, 1)], t[left + np.arange(1, degree + 1)]
@@ -142,7 +142,7 @@ def _make_interp_spline(
     if isinstance(bc_type, str) and bc_type == "periodic":
         return NotImplemented
     known = interpolate.make_interp_spline(*_plain((x, y, k, t, bc_type)), axis, check_finite)
-    x, y = lift(x, np.float64), np.moveaxis(lift(y, known.c.dtype), axis, 0)
+    x, y = lift(x, np.float64), moveaxis(lift(y, known.c.dtype), axis, 0)
     if t is None:  # Each of SciPy's knots is a point, or lies halfway between two.
         after = np.searchsorted(_plain(x), known.t)
         t = (x[after] + x[after - (_plain(x)[after] != known.t)]) / 2

@@ -5,5 +5,5 @@ optimize                  roots and minima, as the zeros of a residual
 probes, switches          what an integral must resolve, and the jumps that it must not miss
 quadrature, collocation   the rules that differentiate integrals and initial value problems
 integrate                 SciPy's names for those
-systems                   equations on arrays, for which SciPy can solve the linearised one too
+systems                   equations on arrays
 """

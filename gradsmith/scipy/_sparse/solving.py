@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -13,16 +12,18 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from gradsmith.frontend import foreign
-from gradsmith.frontend.origins import users_frame
 from gradsmith.frontend.registry import Arguments, Keywords, adapts, implements
 from gradsmith.func._implicit import Array
 from gradsmith.func._linearisation import NoDerivative
-from gradsmith.numpy._array import lift
+from gradsmith.numpy._array import lift, unwrap
 from gradsmith.numpy._values import NotDifferentiable
+from gradsmith.scipy._operands import solved
 from gradsmith.scipy._solvers.calls import pinned
-from gradsmith.scipy._solvers.systems import SINGULAR, is_singular, plain, solution
+from gradsmith.scipy._solvers.systems import SINGULAR, plain, solution, tensors
 from gradsmith.scipy._sparse.building import is_live
 from gradsmith.scipy._sparse.matrix import Sparse, constant_product, is_sparse, ours
+from runtime.kernels.systems import is_singular
+from runtime.operators.registry import ops
 
 
 class _System:
@@ -64,7 +65,7 @@ class Factors:
     @cached_property
     def _failure(self) -> str:
         row_sizes = abs(self._system.values).sum(1)
-        return SINGULAR * is_singular(partial(self._solve, "N"), row_sizes)
+        return SINGULAR * is_singular(self._factors.solve, row_sizes)
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         found = self._factors.solve(np.asarray(plain(rhs)), trans)
@@ -92,16 +93,13 @@ def _spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = 
         return NotImplemented
     if is_sparse(b):
         raise foreign.refusal(linalg.spsolve, (), "the right side must be dense.")
-    b = lift(b)
-    b = b[:, 0] if b.ndim == 2 and b.shape[1] == 1 else b
-    system = _System(A, np.result_type(np.float32, b.dtype))
-    try:
-        factors = linalg.splu(system.values, permc_spec)
-    except RuntimeError:
-        warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, users_frame()[1])
-        found, residual = np.full(b.shape, np.nan), partial(system.residual, b, "N")
-        return solution("scipy.sparse.linalg.spsolve", found, residual, np.multiply, SINGULAR)
-    return Factors(system, factors).solve(b)
+    rows, columns, data = ours(A).storage.entries()
+    entries, sides = tensors(data, b)
+    if A.shape != sides.shape[:1] * 2:
+        raise ValueError(f"spsolve: a matrix of shape {A.shape} cannot solve for {sides.shape}")
+    places = [unwrap(axis.astype(np.int64)) for axis in (rows, columns)]
+    sides = sides[:, 0] if sides.shape[1:] == (1,) else sides
+    return solved(lambda columns: ops._sparse_solve(entries, *places, columns), sides)
 
 
 def _iterative(theirs: Callable[..., Any], A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
@@ -142,8 +140,8 @@ def _bordered(a: Any, m: Any, pair: Array) -> tuple[Any, str]:
         )
     except RuntimeError:
         return None, repeated
-    sizes = np.append((abs(a) + abs(root * m)).sum(1), 0)
-    is_repeated = is_singular(lambda x, _: factors.solve(x)[:-1], sizes, roundings=1000)
+    sizes = (abs(a) + abs(root * m)).sum(1) + np.finfo(float).tiny
+    is_repeated = is_singular(lambda x: factors.solve(np.append(x, 0))[:-1], sizes, 1000)
     return (lambda x, _: factors.solve(x)), repeated * is_repeated
 
 

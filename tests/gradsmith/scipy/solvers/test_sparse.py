@@ -101,9 +101,26 @@ def test_products_and_solves(name, agrees):
     agrees(ARRAYS[name], POINT, h=2e-3)
 
 
-def test_assembly_and_products_compile():
+def test_backward_reuses_the_factors(monkeypatch):
+    calls, splu = [], linalg.splu
+    monkeypatch.setattr(linalg, "splu", lambda matrix: calls.append(1) or splu(matrix))
+    func.hessian(lambda p: linalg.spsolve(made(p), p).sum())(V)
+    assert len(calls) == 1
+
+
+def test_a_compiled_function_sees_its_matrix_change():
+    model = types.SimpleNamespace(matrix=sparse.csr_array(np.eye(3)))
+    gradient = func.grad(gs.compile(lambda p: V @ (model.matrix @ p)))
+    close(gradient(V), V)
+    model.matrix = sparse.csr_array(2 * np.eye(3)[::-1])
+    close(gradient(V), 2 * V[::-1])
+    model.matrix.indices[:], model.matrix.data[:] = [0, 1, 2], 3
+    close(gradient(V), 3 * V)
+
+
+def test_assembly_products_and_solves_compile():
     def f(p):
-        return (made(p) @ (PLAIN @ p)).sum()
+        return linalg.spsolve(made(p), made(p).T @ (PLAIN @ p)).sum()
 
     compiled = gs.compile(f, fullgraph=True)
     for point in (V, np.array(POINT)):

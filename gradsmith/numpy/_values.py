@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Symbolic, Tensor, wrap
 
 _SMALL = 4096  # Elements. Up to here a snapshot costs less than an operator's general path.
+seeks_pattern = ContextVar("seeks_pattern", default=False)  # Of a sparse Jacobian.
 
 WHAT_TO_WRITE = """
   It was asked for by code that gradsmith cannot follow, such as a compiled routine.
@@ -75,6 +77,11 @@ def is_tracing() -> bool:
 def hides_values() -> bool:
     """Whether values may be out of Python's reach, as those of a trace or a batch are."""
     return mode.interceptor is not None or boxes.batch.get() is not None
+
+
+def wants_operators() -> bool:
+    """Whether work should be done by operators, where foreign code would be faster but opaque."""
+    return hides_values() or seeks_pattern.get()
 
 
 def _is_spent(tensor: Tensor) -> bool:

@@ -16,12 +16,17 @@ from gradsmith.func._reverse import Pullback
 from gradsmith.func._sparse.colouring import Colouring, Indices, coloured
 from gradsmith.func._sparse.patterns import Pattern, patterns_of
 from gradsmith.func._sparse.tapes import NeedsValues, Step, Tape
+from gradsmith.numpy._values import seeks_pattern
 from runtime.autograd import engine
 from runtime.autograd.batching import jacobians
 from runtime.errors import BadType
 from runtime.graph.recording import mode
 from runtime.kernels import buffers, indexing
+from runtime.scopes import ensured
 from runtime.tensor import Tensor, wrap
+
+Kept = dict[object, jacobians.Seeds]
+_MOST_KEPT = 1 << 22  # Elements of seeds.
 
 
 class Known(NamedTuple):
@@ -29,6 +34,7 @@ class Known(NamedTuple):
     outline: object  # The sizes, and the flow that each input's gradient is.
     hides_flows: bool
     colouring: Colouring
+    seeds: Kept
 
 
 def matrix(
@@ -41,7 +47,9 @@ def matrix(
     """The Jacobian of `func`, which for `sparse_hessian` is a gradient, and what was learnt."""
     boundary, selection = Boundary(name, call), Selection(name, argnums, call[0])
     run = functools.partial(selection.call, boundary, func, call[1])
-    pullback = Pullback(boundary, run, selection.chosen, False)
+    with ensured(seeks_pattern.set, seeks_pattern.get()):
+        seeks_pattern.set(True)
+        pullback = Pullback(boundary, run, selection.chosen, False)
     outputs, inputs = pullback.outputs, pullback.variables
     if any(t._box for t in (*inputs, *outputs)) or (boundary.attached and mode.transforms):
         raise BadType(
@@ -61,11 +69,15 @@ def matrix(
     colouring, push = known.colouring, None
     if (colouring.columns >= 0).any():
         push = pull if is_symmetric else transposed(pullback)
-        colouring = colouring if push else coloured(colouring.pattern, may_push=False)
+        if push is None:
+            colouring = coloured(colouring.pattern, may_push=False)
     chunk = jacobians.rows_at_once(outputs, 1 + int(max(c.max(initial=0) for c in colouring[1:3])))
-    values = _passes(pull, colouring.rows, outputs, inputs, chunk)
+    kept = known.seeds if colouring is known.colouring else {}
+    values = _passes(pull, colouring.rows, outputs, inputs, chunk, kept)
     if push:
-        values = np.concatenate([values, _passes(push, colouring.columns, inputs, outputs, chunk)])
+        values = np.concatenate(
+            [values, _passes(push, colouring.columns, inputs, outputs, chunk, {})]
+        )
     pattern = colouring.pattern
     entries = indexing.take(values, colouring.places, 0)
     parts = entries, buffers.copy(pattern.indices), buffers.copy(pattern.indptr)
@@ -103,7 +115,7 @@ def _known(pullback: Pullback, known: Known | None, hides_flows: bool, is_symmet
             a.astype(np.int32) for a in (pattern.indices, pattern.indptr)
         )
     colouring = coloured(pattern, is_symmetric or can_transpose(pullback))
-    return Known(tape.steps, outline, hides_flows, colouring)
+    return Known(tape.steps, outline, hides_flows, colouring, {})
 
 
 def _passes(
@@ -112,25 +124,28 @@ def _passes(
     sources: Sequence[Tensor],
     targets: Sequence[Tensor],
     chunk: int,
+    kept: Kept,
 ) -> Any:
     """The results for each colour, end to end."""
-    sizes, count = [source.numel() for source in sources], int(colours.max(initial=-1)) + 1
-    ends, width = list(itertools.accumulate(sizes)), sum(target.numel() for target in targets)
+    count, width = int(colours.max(initial=-1)) + 1, sum(target.numel() for target in targets)
     dtype = np.result_type(*(target._array.dtype for target in targets))
     table = buffers.empty((count, width), dtype)
     for start in range(0, count, chunk):
         rows = table[start : start + chunk]
-        chosen = np.arange(start, start + len(rows), dtype=colours.dtype)[:, None] == colours
-        seeds: jacobians.Seeds = [
-            wrap(_numbers(part.reshape(len(rows), *like.shape), like._array.dtype))
-            for part, like in zip(np.split(chosen, ends[:-1], axis=1), sources, strict=True)
-        ]
+        key = start, len(rows), *((like.shape, like.dtype) for like in sources)
+        seeds = kept.get(key) or _seeds(colours, range(start, start + len(rows)), sources)
+        if count * len(colours) <= _MOST_KEPT:
+            kept[key] = seeds
         stacks = zip(jacobians.pulled(pull, seeds, len(rows)), targets, strict=True)
         np.concatenate([s._array.reshape(len(rows), t.numel()) for s, t in stacks], 1, out=rows)
     return table.ravel()
 
 
-def _numbers(mask: Any, dtype: np.dtype[Any]) -> Any:
-    numbers = buffers.empty(mask.shape, dtype)
-    numbers[...] = mask
-    return numbers
+def _seeds(colours: Indices, wanted: range, sources: Sequence[Tensor]) -> jacobians.Seeds:
+    """For each source, a stack with ones where its elements have each of these colours."""
+    ends = list(itertools.accumulate(source.numel() for source in sources))
+    parts = np.split(np.array(wanted)[:, None] == colours, ends[:-1], axis=1)
+    return [
+        wrap(part.astype(like._array.dtype).reshape(len(wanted), *like.shape))
+        for part, like in zip(parts, sources, strict=True)
+    ]

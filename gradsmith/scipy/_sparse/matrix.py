@@ -12,7 +12,7 @@ from scipy import sparse
 from gradsmith.frontend import lifetime, nests
 from gradsmith.func._implicit import linear
 from gradsmith.numpy._array import lift, unwrap, wrap
-from gradsmith.numpy._values import NotDifferentiable, is_tracing
+from gradsmith.numpy._values import NotDifferentiable, wants_operators
 from gradsmith.scipy._sparse.storage import STORED, Storage, class_of, padded, summed, with_data
 from runtime.memory.snapshots import snapshot
 
@@ -37,7 +37,7 @@ def ours(matrix: Any) -> Sparse:
 def constant_product(matrix: Any, x: Any) -> Any:
     """`matrix @ x` for one of SciPy's. A loop of these keeps one copy of the matrix."""
     x = lift(x)
-    if is_tracing() or matrix.format not in ("csr", "csc") or matrix.ndim != 2:
+    if wants_operators() or matrix.format not in ("csr", "csc") or matrix.ndim != 2:
         return ours(matrix) @ x
     parts = tuple(map(snapshot, (matrix.data, matrix.indices, matrix.indptr)))
     kind, shape = class_of(matrix.format, True), matrix.shape

@@ -11,6 +11,7 @@ from runtime.autograd.batching import jacobians
 close = np.testing.assert_allclose
 rng = np.random.default_rng(0)
 BAND = np.eye(6, k=1) - 2 * np.eye(6)
+SPARSE_BAND = sparse.csr_array(BAND)
 
 
 @pytest.mark.parametrize("jacobian", [func.jacrev, func.jacfwd])
@@ -90,6 +91,7 @@ EXACT = {
     "a grid": lambda x: np.exp(x.reshape(2, 3).T).sum(1),
     "joined": lambda x: np.concatenate([x[::-2], np.tile(x[:2], 2), np.repeat(x[4:], 2)]),
     "a constant matrix": lambda x: np.tanh(BAND @ x) + x @ BAND,
+    "a sparse matrix": lambda x: SPARSE_BAND @ np.sin(x),
     "an arrow": lambda x: np.append(x[0] * x, np.sum(x**2)),
     "a constant": lambda x: np.ones(2),
     "stored": stored,
@@ -135,6 +137,13 @@ def test_full_rows_and_columns_take_few_passes(monkeypatch):
     found = func.sparse_jacobian(EXACT["an arrow"])(x)
     close(found.toarray(), func.jacrev(EXACT["an arrow"])(x))
     assert sum(counts[:-1]) == 3
+
+
+def test_a_full_column_beside_an_infinite_slope():
+    jacobian, x = func.sparse_jacobian(lambda x: np.sqrt(x[1:]) + x[0]), np.ones(30)
+    for x[1] in (1.0, 0.0, 1.0):
+        with np.errstate(divide="ignore"):
+            close(jacobian(x).toarray(), np.c_[np.ones(29), np.diag(0.5 / np.sqrt(x[1:]))])
 
 
 @pytest.mark.parametrize("needs_values", [False, True])

@@ -24,7 +24,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
-from runtime.autograd.zeros.marks import unmarked
+from runtime.autograd.zeros.marks import is_marked, live_in, marked, unmarked
 from runtime.dispatch import saved
 from runtime.dispatch.boxes import detach
 from runtime.dispatch.gradients import ZERO, fitted
@@ -233,8 +233,10 @@ def _marked(node: Node, grad: Tensor, wanted: Any, values: Any, options: Any) ->
     results = list(grads)
     for place, (part, edge) in enumerate(zip(grads, wanted, strict=True)):
         if edge is not None and isinstance(part, Tensor):
-            results[place] = ops._at_tip(fitted(part, edge), *operands, place, stamp)
-            marker = results[place]._edge.rule
+            part = fitted(part, edge)
+            tagged = ops._at_tip(unmarked(part), *operands, place, stamp)
+            marker = tagged._edge.rule
+            results[place] = marked(tagged, live_in(part)) if is_marked(part) else tagged
     return results
 
 

@@ -1,4 +1,4 @@
-"""Lets a trace pass the branches in a library's source.
+"""What a trace takes for granted, so that it can pass the branches in a library's source.
 
 Those check arguments and look for special values, and nearly always go the same way. So a trace
 goes the way of its example, and checks on each call that this is still the way.
@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.numpy._array import ndarray
-from gradsmith.numpy._values import is_tracing
+from gradsmith.numpy._array import ndarray, unwrap, wrap
+from gradsmith.numpy._values import NotDifferentiable, is_tracing
+from runtime.operators.registry import ops
 
 
 def assumed(condition: Any) -> Any:
@@ -22,3 +23,12 @@ def assumed(condition: Any) -> Any:
         return condition
     mask = condition.reshape(1)
     return np.bool_(mask[mask].shape[0] > 0)  # A trace checks whatever Python learns of a size.
+
+
+def never(mask: Any, reason: str) -> Any:
+    """A mask that must be false. A trace checks so on each call that uses the result."""
+    if type(mask) is ndarray and (is_tracing() or mask._tensor._box is not None):
+        return wrap(ops._never(unwrap(mask), reason), True)
+    if np.any(mask):
+        raise NotDifferentiable(reason)
+    return mask

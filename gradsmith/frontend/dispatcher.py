@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.frontend import lifetime, nests, staleness
+from gradsmith.frontend import division, lifetime, nests, staleness
 from gradsmith.frontend.assumptions import assumed
 from gradsmith.frontend.calls import Calls, special
 from gradsmith.frontend.nests import ATOMS, NUMBERS
@@ -126,6 +126,10 @@ class Dispatcher(Calls):
             if type(other) is ndarray and name in _REFLECTED:
                 return OPERATORS[name](left, right)
         return self._mixed(name, left, right)
+
+    def on_numbers(self, name: str, left: Any, right: Any) -> Any:
+        """`binary`, in a file that may catch a division by zero."""
+        return division.as_python(self.binary, name, left, right)
 
     def special_case(self, library: str, name: str, left: Any, right: Any) -> Any:
         """`==` or `!=` in a library's source."""

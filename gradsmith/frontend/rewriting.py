@@ -7,10 +7,12 @@ constant of the new code, so the copy has the variables, the file and the lines 
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
+from gradsmith.frontend import division
 from gradsmith.frontend.origins import library_of
 from gradsmith.frontend.source import Definition, Source, note_rewritten
 
@@ -155,6 +157,10 @@ class Dispatched(Pass):
 
     assumes = True  # Whether the dispatcher may be tracing.
 
+    @functools.cached_property
+    def _arithmetic(self) -> str:
+        return "on_numbers" if division.names_the_error(self.source.filename) else "binary"
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if is_hook(node):
             node.args = [self.visit(argument) for argument in node.args]
@@ -187,7 +193,7 @@ class Dispatched(Pass):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        return hook("binary", _OPERATORS[type(node.op)], node.left, node.right, at=node)
+        return hook(self._arithmetic, _OPERATORS[type(node.op)], node.left, node.right, at=node)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
@@ -307,7 +313,7 @@ class Dispatched(Pass):
         name, target = "i" + _OPERATORS[type(node.op)], node.target
         if isinstance(target, ast.Name):
             old = ast.copy_location(ast.Name(target.id, ast.Load()), target)
-            new = hook("binary", name, old, self.visit(node.value), at=node)
+            new = hook(self._arithmetic, name, old, self.visit(node.value), at=node)
             return ast.copy_location(ast.Assign([target], new), node)
         kind, *place = self._place(target)
         fetched = hook(f"fetch_{kind}", *place, at=target)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.stats
 
 from gradsmith.frontend import original
-from gradsmith.frontend.known.scipy import never
+from gradsmith.frontend.assumptions import never
 from gradsmith.frontend.registry import implements
 from gradsmith.numpy import stop_gradient
 from gradsmith.numpy._array import lift, unwrap, wrap

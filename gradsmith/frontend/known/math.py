@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradsmith.frontend import lifetime, nests
-from gradsmith.frontend.known.scipy import never
+from gradsmith.frontend.assumptions import never
 from gradsmith.frontend.nests import NUMBERS
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
 from gradsmith.frontend.shadows import seen

@@ -7,12 +7,10 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from gradsmith.frontend.assumptions import never
 from gradsmith.frontend.registry import Arguments, Keywords, Thunk, adapts
-from gradsmith.numpy._array import ndarray, unwrap, wrap
-from gradsmith.numpy._values import NotDifferentiable, is_differentiable, is_tracing
-from runtime.operators.registry import ops
+from gradsmith.numpy._array import ndarray
+from gradsmith.numpy._values import is_differentiable
 
 LIBRARIES = {
     "numpy": "gradsmith.frontend.known.polynomials",
@@ -71,12 +69,3 @@ def compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     )
     is_equality = test(right, right)
     return never(result, reason) if is_equality else ~never(~result, reason)
-
-
-def never(mask: Any, reason: str) -> Any:
-    """A mask that must be false. A trace checks so on each call that uses the result."""
-    if type(mask) is ndarray and (is_tracing() or mask._tensor._box is not None):
-        return wrap(ops._never(unwrap(mask), reason), True)
-    if np.any(mask):
-        raise NotDifferentiable(reason)
-    return mask

@@ -70,3 +70,17 @@ def test_a_domain_error_that_the_function_catches_is_still_caught(points):
     for x in points:
         value, gradient = compiled(np.array([x]))
         assert (value, gradient[0]) == ((math.log(x), 1 / x) if x > 0 else (3 * x, 3))
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize("wrap", [lambda f: f, functools.partial(gs.compile, backend="numpy")])
+def test_a_division_by_zero_that_the_function_catches_is_still_caught(wrap):
+    def guarded(x):
+        gap = float(x) - 1
+        try:
+            return 4 / gap**2
+        except ZeroDivisionError:
+            return 3 * x
+
+    differentiated = gs.func.value_and_grad(wrap(guarded))
+    assert [differentiated(x) for x in (3.0, 1.0, 2.0)] == [(1, -1), (3, 3), (4, -8)]

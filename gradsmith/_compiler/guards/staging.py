@@ -102,9 +102,14 @@ class _Footprint(pickle.Pickler):
         super().__init__(file)
         self.world = world
 
-    def persistent_id(self, value: object) -> int | None:
+    def persistent_id(self, value: Any) -> int | str | None:
         kind = type(value)
-        is_fixed = issubclass(kind, type | types.ModuleType | Tensor) or is_wrapped(value)
+        if is_wrapped(value) or issubclass(kind, Tensor):
+            # The tracer sees a write, but not a change of shape or of history in place.
+            tensor = value if issubclass(kind, Tensor) else value._tensor
+            state = id(tensor._view) if tensor._view else (tensor._edge is None, tensor.ndim)
+            return f"{id(value)} {id(tensor)} {state}"
+        is_fixed = issubclass(kind, type | types.ModuleType)
         is_ours = kind.__module__.startswith(("runtime.", "gradsmith._compiler."))
         is_ours = is_ours or kind.__module__.startswith("gradsmith.frontend.")
         return id(value) if is_fixed or is_ours or self.world.is_twin(value) else None

@@ -28,6 +28,12 @@ class Number(ndarray):
         if tensor.dtype != bool and mode.interceptor is not None:
             mode.interceptor.has_numbers = True
 
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def _plain_type(self) -> type:
         return type(self.dtype.type(0).item())
 

@@ -272,7 +272,7 @@ def overflows(x):
     n, product = 0, 1
     while n < 15 - 10 * x[0]:
         n += 1
-        product *= n
+        product *= divmod(n, 100)[1]
     return x * float(product % 1000003)
 
 
@@ -284,6 +284,13 @@ def changes_shape(x):
     return x if x[0] > 0 else x[:1]
 
 
+def reshapes_in_place(x):
+    y = x * 1
+    if x[0] > 0:
+        y.shape = 2, 1
+    return y * np.array([1.0, 2.0])
+
+
 def recurses(x):
     return x if abs(x[0]) > 8 else recurses(2 * x)
 
@@ -292,7 +299,7 @@ def recurses(x):
     "function",
     [appends, writes_to_an_alias, writes_to_a_plain_alias, carries_an_alias, may_be_none]
     + [handles_an_unbound_name, handles_its_own_error, asks_for_identity, overflows, promotes]
-    + [changes_shape, recurses],
+    + [changes_shape, reshapes_in_place, recurses],
 )
 @pytest.mark.parametrize("first", [1.0, -1.0])
 def test_what_no_graph_can_say_runs_eagerly(function, first):

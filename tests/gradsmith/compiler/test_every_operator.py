@@ -31,7 +31,6 @@ for operator in TABLE.operators:
 # The entries that are neither compiled nor exported, each with its reason.
 UNTRACED = {
     "_at_tip": "the engine reads this mark beside the cone that it names, and its sample names none",
-    "masked_scatter": "its backward takes two traced sizes to differ",
 }
 
 each_family = pytest.mark.parametrize("family", FAMILIES)

@@ -24,11 +24,11 @@ _BYTE = np.dtype(np.uint8)
 
 
 def executable(procedures: Sequence[Procedure], toolchain: Toolchain) -> ir.Executable:
-    shared = support.library(toolchain)
+    support.library(toolchain)
     writer = _Writer(procedures)
     python = "\n\n".join(writer.function(at) for at in range(len(procedures)))
     c = writer.source.text(toolchain.vector_declarations)
-    scope = {**writer.scope, "failure": lambda: support.failure(shared)}
+    scope = {**writer.scope, "failure": support.failure}
     if writer.entries:
         library = cache.load(c, toolchain)
         for name in writer.entries:

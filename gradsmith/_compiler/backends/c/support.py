@@ -70,13 +70,14 @@ def library(toolchain: Toolchain) -> ctypes.CDLL:
     source = "\n".join([c_text("support.h"), c_text("support.c"), *products])
     loaded = cache.load(source, toolchain, ctypes.RTLD_GLOBAL)
     loaded.gs_connect.argtypes = [ctypes.c_void_p] * 6 + [ctypes.c_int]
-    loaded.gs_wrong_index.restype = loaded.gs_wrong_extent.restype = ctypes.c_int64
     loaded.gs_connect(*_blas_functions(), threads.cores())
     return loaded
 
 
-def failure(loaded: ctypes.CDLL) -> IndexError:
+def failure() -> IndexError:
     """What the call that has just failed in this thread found. An interrupt is raised from here."""
-    ctypes.PYFUNCTYPE(None)(("gs_raise_interrupt", loaded))()
+    loaded = ctypes.PyDLL(None)  # If two compilers have built the library, all code uses the first.
+    loaded.gs_raise_interrupt()
+    loaded.gs_wrong_index.restype = loaded.gs_wrong_extent.restype = ctypes.c_int64
     index, extent = loaded.gs_wrong_index(), loaded.gs_wrong_extent()
     return IndexError(f"index {index} is out of bounds for an axis of size {extent}")

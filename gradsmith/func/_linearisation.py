@@ -153,4 +153,10 @@ def inverse_at_root(residual: Map, x: Array, slack: float) -> Map:
         size = np.abs(before := here.product(trial, True)) + np.abs(before).mean() / 100
         if not np.all(np.abs(turned - before) <= size / 4):
             raise NoDerivative(f"{_SINGULAR}, or the solver did not converge")
+        # At a jump, the step brings no root nearer. Only a step as small as noise may fail to.
+        again = np.abs(values(inverse(wrap(values(there.image))))).max()
+        if again > distance / 2 and distance > 1e-2 * np.abs(x).max() + 1e-6:
+            raise NoDerivative(
+                "the solver did not converge to a point where the function is smooth"
+            )
     return inverse

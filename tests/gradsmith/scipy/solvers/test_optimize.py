@@ -137,6 +137,7 @@ def test_a_by_product_has_no_derivative():
         (lambda a: optimize.newton(lambda x: x * x + (a - 1), 1.0, lambda x: 2 * x), "singular"),
         (lambda a: optimize.brentq(lambda x: x - a + 9.0 * (x > 0.5), 0, 2), "did not converge"),
         (lambda a: optimize.minimize(lambda x: (x.sum() - a) ** 2, [0, 0]).x[0], "singular"),
+        (lambda a: optimize.brentq(lambda x: x + (np.sign(x) - a / 2) / 1e3, -1, 2), "smooth"),
         (lambda a: func.implicit(cubic, 1.1, a), "did not converge"),
     ],
 )

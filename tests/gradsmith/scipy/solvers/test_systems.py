@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import linalg
 
+import gradsmith as gs
 from gradsmith import func
 
 RANDOM = np.random.default_rng(0)
@@ -46,3 +47,13 @@ def test_equations_on_arrays(name, agrees):
 def test_a_singular_equation_has_no_derivative():
     with pytest.raises(RuntimeError, match="singular"):
         func.grad(lambda a: linalg.solve_sylvester(a * EYE, -EYE, 0 * Q).sum())(1.0)
+
+
+@pytest.mark.parametrize("name", ["banded", "discrete riccati"])
+def test_a_solve_compiles(name):
+    def f(p):
+        return SYSTEMS[name](p).sum()
+
+    compiled = gs.compile(f, fullgraph=True)
+    for point in np.array([[0.8, 0.6, 0.3], [0.5, 0.9, 0.1]]):
+        np.testing.assert_allclose(func.grad(compiled)(point), func.grad(f)(point))

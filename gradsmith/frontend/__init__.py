@@ -9,6 +9,7 @@ runs is a rewritten copy. The flow is:
     shadows, lifetime     plain arrays that take differentiated values, and what outlives the call
     uncovering            how code that is not rewritten is shown those values
     recalls, staleness    models that would reuse the result of an earlier call
+    assumptions, division what a trace takes for granted, and the errors of Python's numbers
     running               the way in
 """
 

@@ -19,7 +19,7 @@ from gradsmith.frontend.calls import Calls, special
 from gradsmith.frontend.nests import ATOMS, NUMBERS
 from gradsmith.frontend.origins import library_of
 from gradsmith.frontend.registry import COMPARISONS
-from gradsmith.frontend.shadows import STAND_INS, seen
+from gradsmith.frontend.shadows import STAND_INS, elements, flat_elements, seen
 from gradsmith.frontend.uncovering import uncovered
 from gradsmith.numpy._array import lift, ndarray
 from gradsmith.numpy._conversions import is_instance
@@ -327,9 +327,9 @@ class Dispatcher(Calls):
         if kind is np.ndarray:
             value = seen(value)
             may_change = type(value) is np.ndarray and value.ndim == 1 and value.flags.writeable
-            return _elements(value) if may_change and len(value) else value
+            return elements(value) if may_change and len(value) else value
         if kind is np.flatiter:
-            return _flat_elements(value)
+            return flat_elements(value)
         if method := self.method(value, "__iter__"):
             value = method()
             if step := self.method(value, "__next__"):
@@ -407,18 +407,6 @@ class _Manager:
 
     def __exit__(self, kind: Any, error: Any, trace: Any) -> Any:
         return self.leave(kind, error, trace) and not refusal_in(error)
-
-
-def _elements(array: Any) -> Iterator[Any]:
-    """The loop's body may give the array its shadow."""
-    for at, element in enumerate(array):
-        yield seen(array)[at] if STAND_INS else element
-
-
-def _flat_elements(walk: Any) -> Iterator[Any]:
-    for element in walk:
-        array = seen(walk.base)
-        yield element if array is walk.base else array.flat[walk.index - 1]
 
 
 def _repeats(name: str, count: Any) -> bool:

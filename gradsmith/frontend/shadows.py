@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,18 @@ def seen(value: Any) -> Any:
             plain_array(value)  # Refuses a subclass that would lose its meaning.
             return _standing_for(value, _same_part(found.memory, root, value), found.memory)
     return value
+
+
+def elements(array: Any) -> Iterator[Any]:
+    """The loop's body may give the array its shadow."""
+    for at, element in enumerate(array):
+        yield seen(array)[at] if STAND_INS else element
+
+
+def flat_elements(walk: Any) -> Iterator[Any]:
+    for element in walk:
+        array = seen(walk.base)
+        yield element if array is walk.base else array.flat[walk.index - 1]
 
 
 def _standing_for(array: Any, stand_in: ndarray, memory: Tensor) -> ndarray:

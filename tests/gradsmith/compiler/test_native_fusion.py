@@ -183,3 +183,18 @@ def test_a_packs_reduction_fuses_only_where_its_terms_say_everything(tmp_path, m
         compiled = gs.compile(function, backend="c", fullgraph=True)
         assert compiled(gs.tensor(x)).tolist() == expected.tolist()
         assert ("numpy_forward" not in compiled.source()) == fuses
+
+
+def test_a_while_loop_waits_for_the_check_that_makes_it_end():
+    def doubled(x):
+        if x <= 0:
+            raise ValueError("it would never grow")
+        while x < 10:
+            x = x * 2
+        return x
+
+    compiled = gs.compile(doubled, backend="c", fullgraph=True)
+    assert compiled(gs.tensor(3.0)).item() == 12
+    assert "gs_is_interrupted())" in compiled.source()
+    with pytest.raises(ValueError, match="never grow"):
+        compiled(gs.tensor(0.0))

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c.steps import (
     Buffer,
     Control,
@@ -93,7 +94,13 @@ def _sources(steps: Sequence[Step]) -> dict[Step, dict[Step, bool]]:
             if effect is not None:
                 found.setdefault(effect, True)
             effect = step
+        elif effect is not None and isinstance(step, Control) and _may_not_end(step):
+            found[effect] = False  # The check before it may be what makes it end.
     return sources
+
+
+def _may_not_end(step: Control) -> bool:
+    return any(isinstance(node, ir.While) for node in ir.walk([step.node]))
 
 
 def _is_direct(writer: Step, reader: Step, view: View) -> bool:

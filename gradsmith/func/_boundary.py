@@ -10,6 +10,7 @@ import numpy as np
 
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _records, _trees
+from gradsmith.numpy._conversions import NUMBER
 from runtime.autograd.forward_mode import has_tangent
 from runtime.dispatch import layouts
 from runtime.dispatch.saved import Savers
@@ -25,10 +26,12 @@ from runtime.tensor import Tensor, make, wrap
 Argnums = int | Sequence[int]
 
 
-def is_scalar(value: Any) -> bool:
-    """Whether NumPy code would find this immutable."""
+def is_scalar(value: Any) -> int:
+    """Whether NumPy code would find this immutable, and NUMBER if it is one of Python's own."""
     if type(value) is np.ndarray:
         return False
+    if type(value) in (float, complex):
+        return NUMBER
     if is_wrapped(value):
         return not value.ndim and value._scalar
     return not isinstance(value, np.ndarray | Tensor)
@@ -168,7 +171,7 @@ class Boundary:
                     seen.add(edge)
                     edges.append(edge)
 
-    def returned(self, tensor: Tensor, scalar: bool = True, fresh: bool = False) -> Any:
+    def returned(self, tensor: Tensor, scalar: int = True, fresh: bool = False) -> Any:
         """One result, in the form that the caller's arguments had."""
         if self.numpy and not (self.attached or mode.transforms) and tensor._box is None:
             array = np.asarray(tensor._array) if fresh else np.array(tensor._array)
@@ -202,7 +205,7 @@ class Boundary:
         return _trees.rebuilt(aux, map(handed_back, _trees.leaves(aux)))
 
 
-def for_numpy(tensor: Tensor, scalar: bool) -> Any:
+def for_numpy(tensor: Tensor, scalar: int) -> Any:
     if meaning.for_numpy is None:
         importlib.import_module("gradsmith.numpy")
     return meaning.for_numpy(tensor, scalar)

@@ -76,7 +76,7 @@ def test_a_domain_error_that_the_function_catches_is_still_caught(points):
 @pytest.mark.parametrize("wrap", [lambda f: f, functools.partial(gs.compile, backend="numpy")])
 def test_a_division_by_zero_that_the_function_catches_is_still_caught(wrap):
     def guarded(x):
-        gap = float(x) - 1
+        gap = x - 1
         try:
             return 4 / gap**2
         except ZeroDivisionError:

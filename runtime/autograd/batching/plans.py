@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,24 +22,43 @@ Shape = tuple[int, ...]
 Stacks = list[Tensor | None]  # None stands for a cache, which the members do without.
 Rule = Callable[[list[Any]], Stacks]
 
-_MOST_RULES = 4096
-_rules: dict[object, Rule | None] = {}
+_Found = TypeVar("_Found")
+_MOST_KNOWN = 4096
+_known: dict[object, Any] = {}
 
 
 def derived_rule(
     operator: Operator, arguments: Sequence[Any], batched: tuple[bool, ...], size: int
 ) -> Rule | None:
     """The rule for this call on one member. `batched` has an item for each of its tensors."""
+    return _remembered(_derive, operator, arguments, batched, size)
+
+
+def result_shape(operator: Operator, arguments: Sequence[Any]) -> Shape | None:
+    """The shape of one member's result, or None if the arguments do not fit."""
+    return _remembered(_result_shape, operator, arguments)
+
+
+def _result_shape(operator: Operator, arguments: Sequence[Any]) -> Shape | None:
     try:
-        key = operator, size, batched, _signature(arguments)
-        if key in _rules:
-            return _rules[key]
+        return Facts(operator, arguments).shapes[0]
+    except ValueError:
+        return None
+
+
+def _remembered(
+    find: Callable[..., _Found], operator: Operator, arguments: Sequence[Any], *more: object
+) -> _Found:
+    try:
+        key = find, operator, more, _signature(arguments)
+        if key in _known:
+            return _known[key]
     except TypeError:  # A size is a value of a graph.
-        return _derive(operator, arguments, batched, size)
-    if len(_rules) >= _MOST_RULES:
-        _rules.clear()
-    rule = _rules[key] = _derive(operator, arguments, batched, size)
-    return rule
+        return find(operator, arguments, *more)
+    if len(_known) >= _MOST_KNOWN:
+        _known.clear()
+    found = _known[key] = find(operator, arguments, *more)
+    return found
 
 
 def _signature(value: Any) -> object:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from runtime.autograd.batching.plans import Stacks, folded, padded, repeated, unfolded
+from runtime.autograd.batching.plans import Stacks, folded, padded, repeated, result_shape, unfolded
 from runtime.facts import Facts
 from runtime.graph.recording import mode
 from runtime.operators.operator import Operator
@@ -34,9 +34,7 @@ class Call(NamedTuple):
 def _product(call: Call) -> Stacks | None:
     """Any product of vectors and matrices, as one of stacks of matrices."""
     (first, second), (left, right) = call.members[:2], call.stacks[:2]
-    try:
-        shape = Facts(call.operator, call.members).shapes[0] if _must_check(call) else None
-    except ValueError:
+    if (shape := result_shape(call.operator, call.members)) is None:
         return None
     if not call.is_batched(1) and second.ndim <= 2:
         return [ops.matmul(left, right)]
@@ -46,14 +44,7 @@ def _product(call: Call) -> Stacks | None:
     left = padded(left, rank) if call.is_batched(0) else left
     right = ops.unsqueeze(right, -1) if second.ndim == 1 else right
     product = ops.matmul(left, padded(right, rank) if call.is_batched(1) else right)
-    return [product if shape is None else ops.reshape(product, (call.size, *shape))]
-
-
-def _must_check(call: Call) -> bool:
-    """Whether it is anything but `matmul` on matrices, or on a vector and a shared matrix."""
-    first, second = call.members[:2]
-    is_plain = first.ndim > 1 or (first.ndim == 1 and not call.is_batched(1) and second.ndim == 2)
-    return not (call.operator.name == "matmul" and is_plain and second.ndim > 1)
+    return [ops.reshape(product, (call.size, *shape))]
 
 
 def outer_product(left: Tensor, right: Tensor) -> Tensor | None:

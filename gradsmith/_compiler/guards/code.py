@@ -11,7 +11,7 @@ from typing import Any
 
 from gradsmith._compiler.guards import purity
 from gradsmith._compiler.guards.effects import Effects
-from gradsmith._compiler.guards.guards import MISSING
+from gradsmith._compiler.guards.guards import MISSING, is_constant
 from gradsmith._compiler.guards.namespaces import CellNamespace, Namespace
 from gradsmith._compiler.guards.twins import Twins
 from gradsmith._compiler.guards.usage import usage_of
@@ -130,6 +130,9 @@ class Code:
     def _builtin(self, name: str, function: types.FunctionType) -> None:
         value = function.__builtins__.get(name, MISSING)  # type: ignore[attr-defined]
         if value is not MISSING and name not in self._builtins:
+            if purity.home_of(value) != "builtins" or not callable(value):  # A user put it there.
+                place = self.world.guards.read(f"{self.world.guards.known(builtins)}.{name}", name)
+                self.world.guards.pin(place, value)
             self._builtins[name] = self._id if value is id else self.world.fixed(value, name)
 
     def _id(self, value: object) -> int:
@@ -146,13 +149,16 @@ class Code:
             return self._namespace(vars(module))[0]
 
         def offered(name: str) -> object:
-            """A trusted library's attributes are taken not to change."""
+            """A trusted library's functions are taken not to change."""
             with switched(interceptor=None, transforms=0):  # It may load something.
                 value = getattr(module, name)
             if isinstance(value, types.ModuleType):
                 value = self.world.fixed(value, name)
             elif callable(value):
                 value = self.world.once(value, functools.partial(self.published, value, name))
+            elif is_constant(value):
+                guards = self.world.guards
+                guards.pin(guards.read(f"{guards.known(module)}.{name}", name), value)
             vars(twin)[name] = value
             return value
 

@@ -19,7 +19,7 @@ from runtime.operators import registry
 
 _TRUSTED = OURS | frozenset(
     "numpy scipy pandas builtins __future__ abc array bisect cmath collections contextlib copy "
-    "dataclasses datetime decimal enum fractions functools heapq inspect itertools json math "
+    "dataclasses datetime enum fractions functools heapq inspect itertools json math "
     "numbers operator random re statistics string struct textwrap types typing".split()
 )
 _IMPURE_MODULES = (
@@ -36,9 +36,9 @@ _IMPURE_MODULES = (
 RANDOM_MODULES = ("numpy.random.", "random.")
 _IMPURE_BUILTINS = frozenset("breakpoint compile eval exec globals input open".split())
 _IMPURE_FUNCTIONS = frozenset(
-    "DataSource SystemRandom chdir fromfile fromregex genfromtxt getcontext load loadtxt memmap "
+    "DataSource SystemRandom chdir fromfile fromregex genfromtxt load loadtxt memmap "
     "open_memmap load_npz redirect_stderr redirect_stdout save save_npz savetxt savez "
-    "savez_compressed set_default_dtype set_num_threads set_printoptions setcontext seterr "
+    "savez_compressed set_default_dtype set_num_threads set_printoptions seterr "
     "seterrcall geterr get_printoptions get_option".split()
 )
 IMPURE_METHODS = frozenset(

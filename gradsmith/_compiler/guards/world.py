@@ -65,6 +65,7 @@ class World(Twins):
             return value
         if issubclass(kind, (enum.Enum, *ATOMS)):
             self.kind(kind)
+            self._guard_attributes(value)
             return value
         if kind is contextvars.ContextVar:
             return types.SimpleNamespace(get=self.effects.query(value.get))
@@ -111,7 +112,16 @@ class World(Twins):
             for name, member in () if purity.is_trusted(base.__module__) else vars(base).items():
                 if type(member) in (types.FunctionType, property, classmethod, staticmethod):
                     self.fixed(member, name)
+        for member in kind if issubclass(kind, enum.Enum) else ():
+            self._guard_attributes(member)
         return kind
+
+    def _guard_attributes(self, value: object) -> None:
+        """It is its own twin, so the twins of its attributes are made only for their guards."""
+        for name, item in getattr(value, "__dict__", {}).items():
+            is_own = not name.startswith("_") or (name == "_value_" and not is_constant(item))
+            if is_own:
+                self.twin(item, self.guards.read(f"{self.guards.known(value)}.{name}", name))
 
     def _method(self, method: Any, place: Place) -> Any:
         guards, name = self.guards, place.name

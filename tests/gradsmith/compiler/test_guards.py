@@ -1,10 +1,12 @@
 """Nothing that can change between calls is frozen into a trace."""
 
 import array
+import builtins
 import collections
 import contextvars
 import copy
 import dataclasses
+import decimal
 import enum
 import functools
 import os
@@ -157,6 +159,29 @@ def test_state_is_followed_however_it_is_held(which, monkeypatch):
     assert len(compiled.used) == 1
     change()
     assert compiled(gs.ones(())).item() == 5
+
+
+def test_a_value_kept_on_something_that_seems_fixed_is_followed(monkeypatch):
+    Level = enum.Enum("Level", {"LOW": [2.0]})
+    for holder in (Level.LOW, builtins, np):
+        monkeypatch.setattr(holder, "gain", 2.0, raising=False)
+    product = strict(
+        lambda x: x * Level.LOW.gain * gain * np.gain * Level.LOW.value[0]  # noqa: F821
+    )
+    found = [product(gs.ones(())).item()]
+    for holder in (Level.LOW, builtins, np):
+        monkeypatch.setattr(holder, "gain", 1.0)
+        found.append(product(gs.ones(())).item())
+    Level.LOW.value[0] = 1.0
+    assert [*found, product(gs.ones(())).item()] == [16, 8, 4, 2, 1]
+
+
+def test_decimal_arithmetic_follows_its_context():
+    third = gs.compile(lambda x: x * float(decimal.Decimal(1) / 3))
+    with pytest.warns(match="runs eagerly"):
+        for digits, expected in ((1, 0.3), (2, 0.33)):
+            with decimal.localcontext(prec=digits):
+                assert third(gs.ones((), dtype=gs.float64)).item() == expected
 
 
 def test_a_users_module_is_not_taken_for_a_pack(monkeypatch):

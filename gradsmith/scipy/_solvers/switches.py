@@ -31,12 +31,17 @@ Outcomes = list[tuple[str, bytes]]
 class _Watched(Box):
     """A value that varies along the integral. It is no more differentiable than what it holds."""
 
-    def __init__(self, watch: _Watch, payload: Any) -> None:
-        self.interpreter, self.payload = watch, payload
+    def __init__(self, watch: _Watch, payload: Any, moves: bool) -> None:
+        self.interpreter: _Watch = watch
+        self.payload, self.moves = payload, moves
         self.shape, self.dtype = payload.shape, payload.dtype
 
     def concrete(self, purpose: str) -> Any:
-        return self.payload.concrete(purpose) if isinstance(self.payload, Box) else self.payload
+        found = self.payload.concrete(purpose) if isinstance(self.payload, Box) else self.payload
+        if self.moves and self.interpreter.open and self.dtype.kind == "f":
+            # Python may make an integer of it, and every way of rounding steps at some half.
+            self.interpreter.choices.append((purpose, (np.floor(2 * found) + 0).tobytes()))
+        return found
 
     def has_tangent(self) -> bool:
         return has_tangent(make(self.payload))
@@ -61,7 +66,7 @@ class _Watch(Interpreter):
         self.kinks: Outcomes = []
 
     def watched(self, tensor: Tensor) -> Tensor:
-        return make(_Watched(self, tensor._payload), tensor._edge)
+        return make(_Watched(self, tensor._payload, moves(tensor)), tensor._edge)
 
     def _bare(self, tensor: Tensor) -> Tensor:
         box = tensor._box

@@ -63,6 +63,8 @@ def test_a_fixed_jump_is_integrated_and_a_moving_one_is_refused():
     close(func.grad(lambda a: integrate.quad(lambda x: a * (x < 0.3), 0, 1)[0])(2.0), 0.3, 1e-6)
     with pytest.raises(RuntimeError, match="jumps"):
         func.grad(lambda a: integrate.quad(lambda x: 1.0 if x < a else 0.0, 0, 1)[0])(0.3)
+    with pytest.raises(RuntimeError, match="jumps"):
+        func.grad(lambda a: integrate.quad(lambda x: [1.0, 3.0][int(x / a)], 0, 1)[0])(0.6)
 
 
 def test_a_moving_kink_has_only_a_first_derivative():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from codegen.commands import actions
 from codegen.diagnostics import InputError, TableError, nearest, printable
+from codegen.emit.targets import TARGETS
 
 _COMMANDS = {
     "verify": "Check derivatives against finite differences.",
@@ -33,6 +34,7 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         parser.add_argument("table", nargs="?", type=Path, help=_TABLE)
         parser.add_argument("--out", type=Path, help="the folder of the pack to write")
         parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if stale")
+        parser.add_argument("--target", choices=TARGETS, help="write the pack for this framework")
         return parser
     parser = argparse.ArgumentParser(f"gradsmith {command}", description=_COMMANDS[command])
     if command == "explain":
@@ -40,6 +42,7 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
     if command in ("verify", "explain"):
         parser.add_argument("table", nargs="?", type=Path, help=_TABLE)
     if command == "verify":
+        parser.add_argument("--target", choices=TARGETS, help="check the pack for this one too")
         parser.add_argument(
             "--only",
             nargs="+",
@@ -64,7 +67,7 @@ def _run(arguments: list[str]) -> int:
     options = _parser(command).parse_args(arguments)
     match command:
         case "verify":
-            return actions.verify(options.table, options.only)
+            return actions.verify(options.table, options.only, options.target)
         case "diff":
             return actions.diff(options.tables, options.against, options.format == "markdown")
         case "explain":
@@ -74,7 +77,7 @@ def _run(arguments: list[str]) -> int:
     if options.table is not None and not options.table.exists():
         if hint := nearest(str(options.table), _COMMANDS, ""):
             raise InputError(f"`{options.table}` is neither a file nor a command; {hint}")
-    return actions.generate(options.table, options.out, options.check)
+    return actions.generate(options.table, options.out, options.check, options.target)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

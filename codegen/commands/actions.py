@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.util
 import keyword
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from codegen.analyse import loading
 from codegen.analyse.loading import load_derivatives
@@ -18,7 +20,11 @@ from codegen.analyse.model import Operator, Table
 from codegen.commands import comparing, explaining
 from codegen.diagnostics import InputError, counted, nearest, printable
 from codegen.emit import rendering, writing
+from codegen.emit.targets import packs
 from codegen.parse.imports import beside, check_not_shadowed
+
+if TYPE_CHECKING:
+    from codegen.commands.verification.tables import Finding
 
 _OUR_PACKAGES = ("codegen", "generated", "gradsmith", "runtime")
 _DEPENDENCIES = ("numpy", "scipy", "yaml", "jinja2", "black")
@@ -28,13 +34,16 @@ _EXAMPLE = "`ops.yaml --out myops`"
 _STARTER_PACKAGE = "myops"
 
 
-def generate(path: Path | None, out: Path | None, check: bool) -> int:
+def generate(path: Path | None, out: Path | None, check: bool, target: str | None = None) -> int:
     is_built_in = path is None or path.resolve() == loading.BUILT_IN_TABLE
+    if target and is_built_in:
+        raise InputError(f"--target needs a table of your own, as in {_EXAMPLE}")
     out = _destination(path, out, is_built_in)
     table = load_derivatives(path)
     if not (is_built_in and out.resolve() == _GENERATED):
-        _check_destination(out, table)
-    found = writing.changes(rendering.render(table, may_cache=not check), out)
+        _check_destination(out, table, target)
+    files = packs.render(table, target) if target else rendering.render(table, may_cache=not check)
+    found = writing.changes(files, out)
     if is_built_in and _REFERENCE.parent.is_dir():
         found += writing.change_of(_REFERENCE, explaining.reference(table))
     shown = out.name if out == _GENERATED else out
@@ -61,12 +70,12 @@ def _destination(path: Path | None, out: Path | None, is_built_in: bool) -> Path
     return _GENERATED
 
 
-def _check_destination(out: Path, table: Table) -> None:
+def _check_destination(out: Path, table: Table, target: str | None) -> None:
     name, parent = out.resolve().name, out.resolve().parent
     taken = set(_OUR_PACKAGES)
     if not (parent / "__init__.py").exists():  # Inside a package, it hides only its neighbours.
         imported = {item.module.partition(".")[0] for item in table.imports.all}
-        taken |= {*_DEPENDENCIES, *imported, *sys.stdlib_module_names}
+        taken |= {*_DEPENDENCIES, *imported, *sys.stdlib_module_names, target or "numpy"}
     if name in taken or (parent / f"{name}.py").exists():
         raise InputError(
             f"a pack named `{name}` would shadow the module `{name}`. Choose another --out."
@@ -77,8 +86,13 @@ def _check_destination(out: Path, table: Table) -> None:
         )
 
 
-def verify(path: Path | None, only: Sequence[str]) -> int:
+def verify(path: Path | None, only: Sequence[str], target: str | None = None) -> int:
     table = loading.load(path, allow_runnable=True)
+    if target and table.is_built_in:
+        raise InputError("--target needs a table of your own, as in `verify ops.yaml`")
+    if target and importlib.util.find_spec(target) is None:
+        raise InputError(f"`verify --target {target}` needs {target} to be installed")
+    ported = packs.render(table, target) if target else None
     selected = _selected(table, only)
     check_not_shadowed("runtime", *(() if table.is_built_in else ("generated",)))
     if not table.is_built_in:  # Ours are loaded before the table's folder joins the path.
@@ -86,24 +100,32 @@ def verify(path: Path | None, only: Sequence[str]) -> int:
     # It checks the table as it is now, and not whatever was last generated from it.
     package = "generated" if table.is_built_in else "pack_under_verification"
     counts: Counter[str] = Counter()
-    with beside(table.imports.folder), _importable(table, package):
-        from codegen.commands.verification import tables
 
-        chosen = [op for op in selected if tables.is_checkable(op, table.is_built_in)]
-        for finding in tables.verify(table, package, chosen):
+    def show(findings: Iterable[Finding]) -> None:
+        for finding in findings:
             print(printable(str(finding)), flush=True)
             counts[finding.severity] += 1
+
+    with beside(table.imports.folder), _importable(table, package, rendering.render(table)):
+        from codegen.commands.verification import tables, targets
+
+        chosen = [op for op in selected if tables.is_checkable(op, table.is_built_in)]
+        show(tables.verify(table, package, chosen))
+        if target and ported:
+            name = f"{package}_{target}"
+            with _importable(table, name, ported):
+                show(targets.verify(table, package, name, target, chosen))
     operators, failures = counted(len(chosen), "operator"), counted(counts["error"], "failure")
     print(f"{operators} verified: {failures}, {counts['not checked']} unchecked.")
     return int(counts["error"] > 0)
 
 
 @contextlib.contextmanager
-def _importable(table: Table, package: str) -> Iterator[None]:
-    """Generate the table into a scratch folder, which is first on the import path meanwhile."""
+def _importable(table: Table, package: str, files: Mapping[str, str]) -> Iterator[None]:
+    """Write the table's pack into a scratch folder, which is first on the import path meanwhile."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / package
-        writing.apply(writing.changes(rendering.render(table), folder), folder)
+        writing.apply(writing.changes(files, folder), folder)
         sys.path.insert(0, scratch)
         try:
             yield

@@ -126,7 +126,7 @@ def _module(
     head = render_template(
         "module.py.j2",
         family=groups[0].module,
-        imports=_import_sections((*_OURS, *table.imports.all), used),
+        imports=import_sections((*_OURS, *table.imports.all), used),
         namespaces=[namespace for namespace in ("ops", "arrays") if namespace in used],
         has_overloads="overload" in used,
         unchecked=[] if table.is_built_in else _unchecked_rules(used),
@@ -140,12 +140,12 @@ def _unchecked_rules(used: frozenset[str]) -> list[str]:
     return [rule for rule in applies if applies[rule]]
 
 
-def _import_sections(imports: Iterable[Import], used: Collection[str]) -> list[list[str]]:
+def import_sections(imports: Iterable[Import], used: Collection[str]) -> list[list[str]]:
     """The statements that bind the used names, in isort's order."""
 
     def section(item: Import) -> int:
         package = item.module.partition(".")[0]
-        return 0 if package in sys.stdlib_module_names else 2 if package == "runtime" else 1
+        return 0 if package in sys.stdlib_module_names else 2 if package in ("runtime", "") else 1
 
     def order(item: Import) -> tuple[int, bool, str, str]:
         return section(item), item.attribute is not None, item.module.lower(), item.attribute or ""

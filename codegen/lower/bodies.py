@@ -9,7 +9,6 @@ from typing import Any
 
 from codegen import trees
 from codegen.analyse.model import Backward, Operator
-from codegen.check import kinds
 from codegen.check.catalog import Catalog
 from codegen.lower import dtypes, lowering, sharing
 from codegen.lower.lowering import ArrayLowering, Scope
@@ -23,7 +22,7 @@ from codegen.lower.sections import (
     unpacking,
     without_returns,
 )
-from codegen.lower.zeros import Symbol, Zeros
+from codegen.lower.zeros import of_grads
 from codegen.parse.entry import Derivative
 from codegen.trees import Block
 
@@ -96,16 +95,7 @@ class Bodies:
         return (*first, *(trees.renamed(statement, copies) for statement in body))
 
     def _drop_missing(self) -> None:
-        count = 0 if self.entry.schema.returns_list else len(self.entry.differentiable_outputs)
-        symbols = {
-            f"grads[{at}]": Symbol(
-                trees.build(f"grads[{at}]"),
-                kinds.typed(trees.build(f"grads.filled({at})"), kinds.TENSOR),
-            )
-            for at in range(count)
-        }
-        whole = kinds.typed(trees.build("grads.all_filled()"), kinds.list_of(kinds.TENSOR))
-        zeros = Zeros(symbols, {"grads": whole}, (*self.saved, *self.notes))
+        zeros = of_grads(self.entry, (*self.saved, *self.notes))
         self.steps = [sharing.Step(step.users, zeros.block(step.body, [])) for step in self.steps]
         for at, gradient in enumerate(self.backward.gradients):
             slots = [self.slots[name] for name in gradient.derivative.inputs]

@@ -27,8 +27,8 @@ def body(operator: Operator, catalog: Catalog) -> Body:
     given = (*arguments, *outputs)
 
     block = tuple(sections.renamed_variables(line, renames) for line in backward.tangent)
-    refusals = list(_refusals(entry, block))
-    block = _with_zeros(_with_sharing(block, given), entry, renames, given)
+    refusals = list(refusals_in(entry, block))
+    block = with_zeros(_with_sharing(block, given), entry, renames, given)
 
     def deliver(value: ast.expr) -> ast.stmt:
         return ast.Return(value if entry.has_several_grads else ast.Tuple([value], ast.Load()))
@@ -40,7 +40,7 @@ def body(operator: Operator, catalog: Catalog) -> Body:
     return Body(prologue, (section,), None)
 
 
-def _refusals(entry: Entry, block: Block) -> Iterator[str]:
+def refusals_in(entry: Entry, block: Block) -> Iterator[str]:
     """The tangent of a `not_implemented` input must not count as zero for want of a term."""
     used = trees.names_in(block)
     for derivative in entry.derivatives:
@@ -58,7 +58,7 @@ def _with_sharing(block: Block, given: tuple[str, ...]) -> Block:
     return (*(statement for step in steps for statement in step.body), *rest)
 
 
-def _with_zeros(
+def with_zeros(
     block: Block, entry: Entry, renames: dict[str, str], given: tuple[str, ...]
 ) -> Block:
     """Missing tangents as symbolic zeros, or else filled in first."""

@@ -170,6 +170,19 @@ class Zeros:
         return trees.rebuilt(node, lambda child: self.inner(child, guarded, known))
 
 
+def of_grads(entry: Entry, given: Iterable[str]) -> Zeros:
+    """The rewriter for an entry with several gradients coming in."""
+    count = 0 if entry.schema.returns_list else len(entry.differentiable_outputs)
+    symbols = {
+        f"grads[{at}]": Symbol(
+            trees.build(f"grads[{at}]"), typed(trees.build(f"grads.filled({at})"), kinds.TENSOR)
+        )
+        for at in range(count)
+    }
+    whole = typed(trees.build("grads.all_filled()"), kinds.list_of(kinds.TENSOR))
+    return Zeros(symbols, {"grads": whole}, given)
+
+
 def _is_linear(entry: Entry) -> bool:
     return "linear" in entry.kind or "view" in entry.kind or entry.schema.name == "conj"
 

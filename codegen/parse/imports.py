@@ -64,14 +64,14 @@ class Import:
         return f"{self.module if self.aliased else self.name}:"
 
 
-_ALWAYS = (Import("np", "numpy", aliased=True), Import("math", "math"))
+ALWAYS = (Import("np", "numpy", aliased=True), Import("math", "math"))
 
 
 class Imports:
     """The names that a table may use. A module is loaded when one of its names is first checked."""
 
     def __init__(self, imports: Iterable[Import], folder: Path | None) -> None:
-        self.all = tuple(dict.fromkeys((*_ALWAYS, *imports)))
+        self.all = tuple(dict.fromkeys((*ALWAYS, *imports)))
         self.by_name = {item.name: item for item in self.all}
         self.folder = folder
         self._values: dict[str, Any] = {}

@@ -33,19 +33,19 @@ def load(path: str | Path | None, allow_runnable: bool = False) -> Table:
 
 
 def load_bytes(
-    data: bytes, name: str, folder: Path, is_built_in: bool, allow_runnable: bool = False
+    data: bytes, name: str, folder: Path, is_built_in: bool, allow_runnable: bool = False, is_past: bool = False
 ) -> Table:
     report = Report()
     with report:
-        catalog = _catalog(data, name, None if is_built_in else folder, report, check=True)
+        catalog = _catalog(data, name, None if is_built_in else folder, report, True, is_past)
         operators = analyse(catalog, report)
     report.raise_if_any(allow_runnable)
     return Table(name, catalog.imports, operators, catalog)
 
 
-def _catalog(data: bytes, name: str, folder: Path | None, report: Report, check: bool) -> Catalog:
+def _catalog(data: bytes, name: str, folder: Path | None, report: Report, check: bool, is_past: bool = False) -> Catalog:
     document = read_entries(reading.read(data, name, report), report)
-    imports = read_imports(document.imports, folder, report, check)
+    imports = read_imports(document.imports, folder, report, check, is_past)
     # A table that brings our kernels and declares our private operators is a version of ours.
     stands_alone = folder is None or any(e.schema.name == "_slice_put" for e in document.entries)
     built_in = None if stands_alone else _declarations()

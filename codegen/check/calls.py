@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from typing import Any
 
 from codegen import trees
@@ -187,6 +188,11 @@ class Calls(Expressions):
                 raise self.mistake(node.func, message, "formulas cannot pass `out`")
             if (resolved := self.ufunc_call(node.func, function, call)) is not None:
                 return resolved
+        if entry := self.catalog.replacement(function):
+            with contextlib.suppress(binding.Misfit):
+                binding.choose([entry], call)
+                name = entry.schema.name
+                return self.operator_call(node.func, name, [entry], call.args, call.keywords)
         return typed(call, kinds.FOREIGN, opaque=True)
 
     def ufunc_call(self, node: ast.expr, ufunc: Any, call: ast.Call) -> ast.expr | None:

@@ -6,6 +6,7 @@ import ast
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from types import MethodType
 from typing import Any, NamedTuple
 
 from codegen.diagnostics import Mistake
@@ -111,6 +112,17 @@ class Catalog:
                         found.setdefault(self.imports.lookup(claim.function), claim)
             self.memo["ufuncs", loaded] = found
         return self.memo["ufuncs", loaded]
+
+    def replacement(self, function: Any) -> Entry | None:
+        """The first entry that `replaces` this function."""
+        if "replaced" not in self.memo:
+            named = [(e, formula.expression) for e in self.entries for formula in e.replaces]
+            self.memo["replaced"] = [(e, node and self.imports.lookup(node)) for e, node in named]
+        for entry, replaced in self.memo["replaced"] if callable(function) else ():
+            # A bound method is a new object at each look.
+            if replaced is function or (isinstance(function, MethodType) and replaced == function):
+                return entry
+        return None
 
     def ufunc(self, value: Any) -> Claim | None:
         built_in = self.built_in.ufunc(value) if self.built_in else None

@@ -22,7 +22,7 @@ def check_import_attribute(node: ast.Attribute, imports: Imports, formula: Formu
     """`np.cosine` is found now, and not when the operator is first called."""
     owner = imports.lookup(node.value)
     with warnings.catch_warnings(action="ignore"):
-        if owner is None or hasattr(owner, node.attr):
+        if owner is None or imports.is_past or hasattr(owner, node.attr):
             return
     known = [name for name in dir(owner) if not name.startswith("_")]
     hint = nearest(node.attr, known, "check the name, or import the submodule that has it")

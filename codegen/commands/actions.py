@@ -9,6 +9,7 @@ import keyword
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from codegen.commands import comparing, explaining
 from codegen.diagnostics import InputError, counted, nearest, printable
 from codegen.emit import rendering, writing
 from codegen.emit.targets import packs
-from codegen.parse.imports import beside, check_not_shadowed
+from codegen.parse.imports import beside, check_not_shadowed, unwritten
 
 if TYPE_CHECKING:
     from codegen.commands.verification.tables import Finding
@@ -31,6 +32,7 @@ _DEPENDENCIES = ("numpy", "scipy", "yaml", "jinja2", "black")
 _GENERATED = loading.HOME / "generated"
 _REFERENCE = loading.HOME / "docs" / "operators.md"
 _EXAMPLE = "`ops.yaml --out myops`"
+_QUIET_SECONDS = 5
 _STARTER_PACKAGE = "myops"
 
 
@@ -39,10 +41,11 @@ def generate(path: Path | None, out: Path | None, check: bool, target: str | Non
     if target and is_built_in:
         raise InputError(f"--target needs a table of your own, as in {_EXAMPLE}")
     out = _destination(path, out, is_built_in)
-    table = load_derivatives(path)
-    if not (is_built_in and out.resolve() == _GENERATED):
-        _check_destination(out, table, target)
-    files = packs.render(table, target) if target else rendering.render(table, may_cache=not check)
+    with unwritten(out):
+        table = load_derivatives(path)
+        if not (is_built_in and out.resolve() == _GENERATED):
+            _check_destination(out, table, target)
+        files = packs.render(table, target) if target else rendering.render(table, not check)
     found = writing.changes(files, out)
     if is_built_in and _REFERENCE.parent.is_dir():
         found += writing.change_of(_REFERENCE, explaining.reference(table))
@@ -110,14 +113,25 @@ def verify(path: Path | None, only: Sequence[str], target: str | None = None) ->
         from codegen.commands.verification import tables, targets
 
         chosen = [op for op in selected if tables.is_checkable(op, table.is_built_in)]
-        show(tables.verify(table, package, chosen))
+        show(tables.verify(table, package, _with_progress(chosen)))
         if target and ported:
             name = f"{package}_{target}"
             with _importable(table, name, ported):
-                show(targets.verify(table, package, name, target, chosen))
+                show(targets.verify(table, package, name, target, _with_progress(chosen)))
     operators, failures = counted(len(chosen), "operator"), counted(counts["error"], "failure")
     print(f"{operators} verified: {failures}, {counts['not checked']} unchecked.")
     return int(counts["error"] > 0)
+
+
+def _with_progress(operators: Sequence[Operator]) -> Iterator[Operator]:
+    """A long run says now and then where it is, on standard error."""
+    last = time.monotonic()
+    for number, operator in enumerate(operators, 1):
+        if time.monotonic() - last > _QUIET_SECONDS:
+            place = f"{number} of {len(operators)}"
+            print(f"Verifying {operator.schema.full_name}, {place}.", file=sys.stderr, flush=True)
+            last = time.monotonic()
+        yield operator
 
 
 @contextlib.contextmanager
@@ -175,7 +189,7 @@ def _at_revision(path: Path, revision: str, current: Table) -> Table:
     tree = git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}").decode().strip()
     is_new = not git("--literal-pathspecs", "ls-tree", tree, "--", path.name)
     data = b"[]" if is_new else git("show", f"{tree}:./{path.name}")
-    return loading.load_bytes(data, f"{revision}:{path.name}", path.parent, current.is_built_in)
+    return loading.load_bytes(data, f"{revision}:{path.name}", path.parent, current.is_built_in, is_past=True)
 
 
 def explain(name: str, path: Path | None) -> int:

@@ -62,6 +62,7 @@ def facts(operator: Operator) -> dict[str, str]:
         "locally_constant": ", ".join(entry.locally_constant),
         "patch": text(entry.patch),
         "ufunc": ", ".join(map(text, entry.ufuncs)),
+        "replaces": ", ".join(map(text, entry.replaces)),
         "sharding": entry.sharding or "",
         "axes": entry.facts.axes or "",
         "where": text(entry.facts.where),

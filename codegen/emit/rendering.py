@@ -12,6 +12,7 @@ from typing import Any
 
 import jinja2
 
+from codegen import trees
 from codegen.analyse.loading import TEMPLATES
 from codegen.analyse.model import Operator, Table
 from codegen.emit import layout, parallel
@@ -79,6 +80,8 @@ def render(table: Table, may_cache: bool = True) -> dict[str, str]:
         modules.setdefault(group.module, []).append(group)
     jobs: dict[str, Callable[[Formatter], str]] = {"__init__.py": lambda _: _package(table, names)}
     jobs["_sources.py"] = lambda _: _sources(table, names)
+    if any(entry.replaces for entry in operators):
+        jobs["_replacements.py"] = lambda _: _replacements(table)
     if table.is_built_in:
         jobs["_methods.pyi"] = functools.partial(_method_stubs, table, names)
     for name in sorted(modules, key=lambda name: -len(modules[name])):
@@ -185,6 +188,7 @@ def _package(table: Table, names: Names) -> str:
         public=[items for _, items in sorted(public.items()) if items],
         tables={key: _by_module(places) for key, places in vars(index).items()},
         format=FORMAT,
+        replaces=any(entry.replaces for entry in table.catalog.entries),
         is_built_in=table.is_built_in,
     )
 
@@ -201,6 +205,16 @@ def _sources(table: Table, names: Names) -> str:
     module = layout.ModuleLayout(table, names)
     found = {op.schema.full_name: module.source(op) for op in table.operators if op.entry.forward}
     return render_template("sources.py.j2", sources=dict(sorted(found.items())))
+
+
+def _replacements(table: Table) -> str:
+    named = [(formula, entry) for entry in table.catalog.entries for formula in entry.replaces]
+    used = trees.names_in([statement for formula, _ in named for statement in formula.body])
+    return render_template(
+        "replacements.py.j2",
+        imports=import_sections(table.imports.all, used),
+        replaced=[(formula.normalised, entry.schema.name) for formula, entry in named],
+    )
 
 
 def _method_stubs(table: Table, names: Names, formatter: Formatter) -> str:

@@ -42,6 +42,7 @@ class Entry:
     layout: tuple[str, ...]  # How each output seems to lie in memory: see `runtime.memory.strides`.
     patch: Formula | None
     ufuncs: tuple[Formula, ...]
+    replaces: tuple[Formula, ...]  # The functions whose calls reach this entry.
     sharding: str | None
     facts: Stated
     samples: tuple[Text, ...]

@@ -6,7 +6,9 @@ import ast
 import contextlib
 import importlib
 import importlib.util
+import itertools
 import sys
+import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +72,9 @@ ALWAYS = (Import("np", "numpy", aliased=True), Import("math", "math"))
 class Imports:
     """The names that a table may use. A module is loaded when one of its names is first checked."""
 
-    def __init__(self, imports: Iterable[Import], folder: Path | None) -> None:
+    def __init__(self, imports: Iterable[Import], folder: Path | None, is_past: bool = False) -> None:
+        """`is_past` is for an old revision of a table, whose helpers may since have gone."""
+        self.is_past = is_past
         self.all = tuple(dict.fromkeys((*ALWAYS, *imports)))
         self.by_name = {item.name: item for item in self.all}
         self.folder = folder
@@ -86,8 +90,9 @@ class Imports:
             with beside(self.folder):
                 if self.folder is None and items[0].module == "runtime":
                     check_not_shadowed("runtime")
-                exec("\n".join(map(str, items)), scope)
-            self._values[name] = scope[name]
+                with contextlib.suppress(*[ImportError] * self.is_past):
+                    exec("\n".join(map(str, items)), scope)
+            self._values[name] = scope.get(name)
         return self._values[name]
 
     def lookup(self, node: ast.AST) -> Any:
@@ -131,6 +136,44 @@ def check_not_shadowed(*packages: str) -> None:
             )
 
 
+def package_of(folder: Path) -> list[str]:
+    """The parts of the dotted name of the package that this folder is, if it is one."""
+    folders = (folder.resolve(), *folder.resolve().parents)
+    inside = itertools.takewhile(lambda path: (path / "__init__.py").is_file(), folders)
+    return [path.name for path in inside][::-1]
+
+
+class _Unwritten(types.ModuleType):
+    """A pack that is yet to be generated, and so has every name."""
+
+    __all__: tuple[str, ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def operator(*arguments: Any, **keywords: Any) -> Any:
+            raise RuntimeError(f"{self.__name__}.{name} is called while it is being generated")
+
+        return operator
+
+
+@contextlib.contextmanager
+def unwritten(out: Path) -> Iterator[None]:
+    """Let a package that imports its own pack be imported, however stale or absent that is."""
+    package = package_of(out.resolve().parent)
+    if not package or package[0] in sys.modules or package[0] in ("gradsmith", "runtime"):
+        yield
+        return
+    name = ".".join([*package, out.resolve().name])
+    sys.modules[name] = _Unwritten(name)
+    try:
+        yield
+    finally:  # These modules hold the stand-in's functions.
+        for loaded in [key for key in sys.modules if key.partition(".")[0] == package[0]]:
+            del sys.modules[loaded]
+
+
 @contextlib.contextmanager
 def beside(folder: Path | None) -> Iterator[None]:
     """Make modules beside the table importable, and leave no bytecode among them.
@@ -138,6 +181,8 @@ def beside(folder: Path | None) -> Iterator[None]:
     With no folder, the table is the built-in one, and our own packages come first.
     """
     added = [str(_ROOT)] if folder is None else [str(folder.resolve()), str(Path.cwd())]
+    if folder is not None and (package := package_of(folder)):
+        added.insert(0, str(folder.resolve().parents[len(package) - 1]))
     before = sys.dont_write_bytecode
     sys.path[:0] = added
     sys.dont_write_bytecode = before or folder is not None
@@ -151,13 +196,13 @@ def beside(folder: Path | None) -> Iterator[None]:
 
 
 def read_imports(
-    texts: Iterable[Text], folder: Path | None, report: Report, check: bool
+    texts: Iterable[Text], folder: Path | None, report: Report, check: bool, is_past: bool = False
 ) -> Imports:
     found: list[tuple[Import, Text]] = []
     for text in texts:
         with report:
-            found += [(item, text) for item in _parse(text)]
-    imports = Imports((item for item, _ in found), folder)
+            found += [(item, text) for item in _parse(text, folder)]
+    imports = Imports((item for item, _ in found), folder, is_past)
     for item, text in found if check else ():
         first = next(other for other in imports.all if other.name == item.name)
         if item.name in (*OURS, *INTERNAL, "grad", "grads") or item.path != first.path:
@@ -173,18 +218,29 @@ def read_imports(
     return imports
 
 
-def _parse(text: Text) -> Iterator[Import]:
+def _parse(text: Text, folder: Path | None) -> Iterator[Import]:
     hint = "write `import scipy.special as sp` or `from mymodule import solve`"
     for statement in Formula(text).body:
         if isinstance(statement, ast.Import):
             for alias in statement.names:
                 name = alias.asname or alias.name.partition(".")[0]
                 yield Import(name, alias.name, aliased=alias.asname is not None)
-        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+        elif isinstance(statement, ast.ImportFrom):
+            module = _absolute(statement, folder, text)
             for alias in statement.names:
-                if alias.name == "*" or statement.module == "__future__":
+                if alias.name == "*" or module == "__future__":
                     raise Mistake(text.whole, f"`{alias.name}` cannot be imported here", hint)
                 aliased = alias.asname is not None
-                yield Import(alias.asname or alias.name, statement.module, alias.name, aliased)
+                yield Import(alias.asname or alias.name, module, alias.name, aliased)
         else:
-            raise Mistake(text.whole, "this is not an absolute import statement", hint)
+            raise Mistake(text.whole, "this is not an import statement", hint)
+
+
+def _absolute(statement: ast.ImportFrom, folder: Path | None, text: Text) -> str:
+    """A relative import starts from the table's folder, wherever the pack is written."""
+    package = package_of(folder) if folder and statement.level else []
+    if statement.level > len(package):
+        hint = "put the table in a folder with an `__init__.py`, or write an absolute import"
+        raise Mistake(text.whole, "this relative import leads out of any package", hint)
+    start = package[: len(package) - statement.level + 1]
+    return ".".join(filter(None, [*start, statement.module]))

@@ -24,7 +24,6 @@ TABLE = """
         forward: sp.dawsn(self)
         self: grad * (1 - 2 * self * result)
         kind: pointwise
-        complex: false
 
       - name: twist(Tensor self, Tensor other, float scale=2.0) -> Tensor
         forward: np.exp(scale * self * other)
@@ -121,7 +120,7 @@ def test_torch_has_every_order_and_compiles(project):
     found, expected = (torch.autograd.grad(f(*inputs), inputs) for f in (compiled, model))
     torch.testing.assert_close(found, expected)
     assert func.grad(lambda x: pack.roots(x).shifted)(torch.tensor(0.0)) == 0.5
-    for refused in (pack.sealed, lambda x: pack.lifted(x, 2.0).value):
+    for refused in (lambda x: pack.sealed(x) ** 2, lambda x: pack.lifted(x, 2.0).value):
         with pytest.raises(NotImplementedError, match="no such derivative"):
             func.jacrev(func.jacrev(refused))(x)
     with pytest.raises(NotImplementedError, match="nobody asked"):
@@ -146,7 +145,7 @@ def test_jax_has_every_order_under_jit_and_vmap(project):
         expected = jax.jit(curvature(jax.numpy.linalg.solve))(x)
         np.testing.assert_allclose(jax.jit(curvature(pack.solved))(x), expected)
         assert jax.grad(lambda x: pack.roots(x).shifted)(0.0) == 0.5
-        for refused in (pack.sealed, lambda x: pack.lifted(x, 2.0).value):
+        for refused in (lambda x: pack.sealed(x) ** 2, lambda x: pack.lifted(x, 2.0).value):
             with pytest.raises(NotImplementedError, match="no such derivative"):
                 jax.hessian(refused)(x)
 
@@ -207,7 +206,8 @@ def test_a_vocabulary_means_what_the_built_in_table_does(project, target):
                 continue  # The lowering gathers such sizes.
             try:
                 found = scope["f"](*given, **{key: converted(x) for key, x in named.items()})
-                np.testing.assert_allclose(np.array(found), np.array(expected), 1e-5, strict=False)
+                found = getattr(found, "resolve_conj", lambda found=found: found)()
+                np.testing.assert_allclose(np.array(found), np.array(expected), 1e-5, 1e-12)
                 assert np.shape(found) == np.shape(expected)
             except Exception as error:
                 wrong.append(f"{entry.schema.full_name}({text}): {str(error)[:80]!r}")

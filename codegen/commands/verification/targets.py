@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,21 +20,22 @@ Arrays = list[np.ndarray]
 
 
 def verify(
-    table: Table, ours: str, theirs: str, target: str, operators: Sequence[Operator]
+    table: Table, ours: str, theirs: str, target: str, operators: Iterable[Operator]
 ) -> Iterator[Finding]:
     ops = importlib.import_module(ours).__pack__.ops
     pack = importlib.import_module(theirs)
-    is_double = importlib.import_module("jax").enable_x64 if target == "jax" else None
+    in_double: Any = contextlib.nullcontext
+    if target == "jax":
+        in_double = importlib.import_module("jax").enable_x64
     for entry in (operator.entry for operator in operators):
         if entry.schema.name.startswith("_"):
             continue  # The formulas that call it try it.
         with contextlib.suppress(samples.NoSample):  # That has been reported.
             for text in [text.value for text in entry.samples] or [samples.default_sample(entry)]:
                 try:
-                    with is_double(True) if is_double else contextlib.nullcontext():
-                        with warnings.catch_warnings(action="ignore"):
-                            drawn = samples.evaluate(text, entry, table.imports, ops, False)
-                            found = list(_differences(entry, drawn, ops, pack, target))
+                    with in_double(True), warnings.catch_warnings(action="ignore"):
+                        drawn = samples.evaluate(text, entry, table.imports, ops, False)
+                        found = list(_differences(entry, drawn, ops, pack, target))
                 except Exception as error:  # The table's own code may raise anything.
                     found = [("error", f"it raises {type(error).__name__}: {error}")]
                 for severity, what in found:
@@ -53,6 +54,9 @@ def _differences(
     given = dict(zip((a.name for a in schema.arguments), drawn[0], strict=False)) | drawn[1]
     refused = {name for d in entry.derivatives if d.refusal is not None for name in d.inputs}
     names = {a.name for a in (entry.inputs if entry.derivatives else schema.tensors)} - refused
+    for value in (x for name in refused for x in _listed(given.get(name))):
+        if isinstance(value, Tensor):
+            value.requires_grad_(False)
     leaves = [x for name in given if name in names for x in _listed(given[name])]
     leaves = [x for x in leaves if isinstance(x, Tensor) and x.requires_grad]
     outputs = _listed(getattr(ops, schema.name)(**given))

@@ -24,7 +24,7 @@ ARITHMETIC = {
     "mv": "self @ vec",
     "dot": "self @ other",
 }
-_REDUCED = "(self, dim or None, keepdims=keepdim"
+_REDUCED = "(self, dim if dim and self.ndim else None, keepdims=keepdim"
 _LAST = "slice(None),) * (dim % self.ndim)"
 VOCABULARY = {
     **{name: f"xp.{name}(self)" for name in _SAME.split()},
@@ -44,7 +44,7 @@ VOCABULARY = {
     "masked_fill": "xp.where(mask, value, self)",
     "clamp": "xp.clip(self, min, max)",
     "clone": "xp.array(self)",
-    "cumsum": "xp.cumsum(self, dim, dtype)",
+    "cumsum": "xp.cumsum(self, dim, dtype).reshape(self.shape)",
     "full_like": "xp.full_like(self, fill_value, dtype)",
     "new_zeros": "xp.zeros(size, dtype or self.dtype)",
     "eye": "xp.eye(n, m, dtype=dtype or xp.float32)",
@@ -67,7 +67,7 @@ VOCABULARY = {
     "select": f"self[({_LAST} + (index,)]",
     "narrow": f"self[({_LAST} + (slice(start, start + length or (None if start else 0)),)]",
     "unbind": "list(xp.moveaxis(self, dim, 0))",
-    "cat": "xp.concatenate(tensors, dim)",
+    "cat": "xp.concatenate([x for x in tensors if x.shape != (0,)] or tensors, dim)",
     "stack": "xp.stack(tensors, dim)",
     "diagonal": "xp.diagonal(self, offset, dim1, dim2)",
     "outer": "xp.outer(self, vec2)",

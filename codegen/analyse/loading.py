@@ -33,7 +33,12 @@ def load(path: str | Path | None, allow_runnable: bool = False) -> Table:
 
 
 def load_bytes(
-    data: bytes, name: str, folder: Path, is_built_in: bool, allow_runnable: bool = False, is_past: bool = False
+    data: bytes,
+    name: str,
+    folder: Path,
+    is_built_in: bool,
+    allow_runnable: bool = False,
+    is_past: bool = False,
 ) -> Table:
     report = Report()
     with report:
@@ -43,7 +48,9 @@ def load_bytes(
     return Table(name, catalog.imports, operators, catalog)
 
 
-def _catalog(data: bytes, name: str, folder: Path | None, report: Report, check: bool, is_past: bool = False) -> Catalog:
+def _catalog(
+    data: bytes, name: str, folder: Path | None, report: Report, check: bool, is_past: bool = False
+) -> Catalog:
     document = read_entries(reading.read(data, name, report), report)
     imports = read_imports(document.imports, folder, report, check, is_past)
     # A table that brings our kernels and declares our private operators is a version of ours.

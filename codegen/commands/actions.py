@@ -45,8 +45,8 @@ def generate(path: Path | None, out: Path | None, check: bool, target: str | Non
         table = load_derivatives(path)
         if not (is_built_in and out.resolve() == _GENERATED):
             _check_destination(out, table, target)
-        files = packs.render(table, target) if target else rendering.render(table, not check)
-    found = writing.changes(files, out)
+        texts = packs.render(table, target) if target else rendering.render(table, not check)
+    found = writing.changes(texts, out)
     if is_built_in and _REFERENCE.parent.is_dir():
         found += writing.change_of(_REFERENCE, explaining.reference(table))
     shown = out.name if out == _GENERATED else out
@@ -189,7 +189,9 @@ def _at_revision(path: Path, revision: str, current: Table) -> Table:
     tree = git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}").decode().strip()
     is_new = not git("--literal-pathspecs", "ls-tree", tree, "--", path.name)
     data = b"[]" if is_new else git("show", f"{tree}:./{path.name}")
-    return loading.load_bytes(data, f"{revision}:{path.name}", path.parent, current.is_built_in, is_past=True)
+    return loading.load_bytes(
+        data, f"{revision}:{path.name}", path.parent, current.is_built_in, is_past=True
+    )
 
 
 def explain(name: str, path: Path | None) -> int:

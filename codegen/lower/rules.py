@@ -117,7 +117,11 @@ class _Rules:
         functions = [Function(self.new_name(f"{stem}_forward"), names, _lines(body), quote)]
         record.append(f"{key}={functions[0].name}")
         is_arithmetic = key != "composite" and operator.forward and operator.forward.is_arithmetic
-        if key != "composite" and schema.tensors and (is_arithmetic or "pointwise" in operator.kind):
+        uses_all = {a.name for a in schema.tensors} <= set(trees.names_in(body))
+        broadcasts = "pointwise" in operator.kind or (
+            is_arithmetic and key == "native" and uses_all
+        )
+        if key != "composite" and schema.tensors and broadcasts:
             record.append("elementwise=True")
         record += ["fresh=True"] * bool(is_arithmetic and key == "host")
         if operator.backward is not None:

@@ -72,7 +72,9 @@ ALWAYS = (Import("np", "numpy", aliased=True), Import("math", "math"))
 class Imports:
     """The names that a table may use. A module is loaded when one of its names is first checked."""
 
-    def __init__(self, imports: Iterable[Import], folder: Path | None, is_past: bool = False) -> None:
+    def __init__(
+        self, imports: Iterable[Import], folder: Path | None, is_past: bool = False
+    ) -> None:
         """`is_past` is for an old revision of a table, whose helpers may since have gone."""
         self.is_past = is_past
         self.all = tuple(dict.fromkeys((*ALWAYS, *imports)))

@@ -54,7 +54,9 @@ def test_calls_of_a_replaced_function_have_derivatives_of_every_order(project):
     [("np.pi", "not an imported function"), ("native.cube_rot", "did you mean `cube_root`")],
 )
 def test_only_an_imported_function_can_be_replaced(project, named, words):
-    project.write(with_native(project)[1].replace("replaces: native.cube_root", f"replaces: {named}"))
+    project.write(
+        with_native(project)[1].replace("replaces: native.cube_root", f"replaces: {named}")
+    )
     done = project.run("ops.yaml", "--out", "myops")
     assert done.status == 2
     assert "ops.yaml:4:" in done.err and words in done.err

@@ -140,7 +140,9 @@ def test_jax_has_every_order_under_jit_and_vmap(project):
         matrices = np.eye(3) + np.random.default_rng(0).random((2, 3, 3))
 
         def curvature(solve):
-            return jax.hessian(lambda x: (jax.vmap(solve, (0, None))(matrices * x, x**3) ** 2).sum())
+            return jax.hessian(
+                lambda x: (jax.vmap(solve, (0, None))(matrices * x, x**3) ** 2).sum()
+            )
 
         expected = jax.jit(curvature(jax.numpy.linalg.solve))(x)
         np.testing.assert_allclose(jax.jit(curvature(pack.solved))(x), expected)
@@ -207,7 +209,7 @@ def test_a_vocabulary_means_what_the_built_in_table_does(project, target):
             try:
                 found = scope["f"](*given, **{key: converted(x) for key, x in named.items()})
                 found = getattr(found, "resolve_conj", lambda found=found: found)()
-                np.testing.assert_allclose(np.array(found), np.array(expected), 1e-5, 1e-12)
+                np.testing.assert_allclose(np.asarray(found), np.asarray(expected), 1e-5, 1e-12)
                 assert np.shape(found) == np.shape(expected)
             except Exception as error:
                 wrong.append(f"{entry.schema.full_name}({text}): {str(error)[:80]!r}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +47,7 @@ def is_checkable(operator: Operator, is_built_in: bool) -> bool:
     return has_facts or (has_gradient and bool(entry.differentiable_outputs)) or has_claim
 
 
-def verify(table: Table, package: str, operators: Sequence[Operator]) -> Iterator[Finding]:
+def verify(table: Table, package: str, operators: Iterable[Operator]) -> Iterator[Finding]:
     """What is wrong or unchecked in these operators of `table`, which `package` was made from."""
     pack = importlib.import_module(package).__pack__
     names = Names(table)

@@ -4,10 +4,11 @@ from codegen.emit.targets import numpy
 from codegen.lower.portable import Target
 from codegen.parse.imports import Import
 
-_SPECIAL = ("erf", "erfc", "erfinv", "digamma", "ndtr", "log_ndtr", "i0e", "i1e")
+_SPECIAL = ("ndtr", "log_ndtr", "i0e", "i1e")
 _VOCABULARY = {
     **{name: text.replace("xp.", "jnp.") for name, text in numpy.VOCABULARY.items()},
-    **{name: f"special.{name}(self)" for name in _SPECIAL},
+    **{name: f"special.{name}(self)" for name in ("erf", "erfc", "erfinv", "digamma")},
+    **{f"special_{name}": f"special.{name}(self)" for name in _SPECIAL},
     # JAX's own take another slope than the table's at their kinks.
     "abs": "jnp.abs(self) if jnp.iscomplexobj(self) else self * jnp.sign(self)",
     "clamp": "jnp.where((clipped := jnp.clip(self, min, max)) == self, self, clipped)",

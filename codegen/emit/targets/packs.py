@@ -43,4 +43,6 @@ def render(table: Table, name: str) -> dict[str, str]:
 
 def _module(doc: str, body: str, imports: Iterable[Import]) -> str:
     sections = import_sections(dict.fromkeys(imports), set(trees.names_in(ast.parse(body))))
-    return format_code(render_template("targets/module.py.j2", doc=doc, imports=sections, body=body))
+    return format_code(
+        render_template("targets/module.py.j2", doc=doc, imports=sections, body=body)
+    )

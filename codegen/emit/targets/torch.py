@@ -39,7 +39,7 @@ _ARGUMENTS = {
 _SPECIAL = ("ndtr", "log_ndtr", "i0e", "i1e")
 _VOCABULARY = {
     **{name: f"torch.{name}({arguments})" for name, arguments in _ARGUMENTS.items()},
-    **{name: f"torch.special.{name}(self)" for name in _SPECIAL},
+    **{f"special_{name}": f"torch.special.{name}(self)" for name in _SPECIAL},
     **ARITHMETIC,
     "imag": "self.imag if self.is_complex() else torch.zeros_like(self)",
     "masked_fill": "torch.where(mask, value, self)",

@@ -70,6 +70,7 @@ def facts(operator: Operator) -> dict[str, str]:
         "combine": text(entry.facts.combine),
         "fresh": "true" if entry.facts.fresh else "",
         "samples": "\n".join(sample.value for sample in entry.samples),
+        "tolerance": str(entry.tolerance or ""),
         "verify_through": text(entry.verify_through),
         "doc": entry.doc or "",
     }

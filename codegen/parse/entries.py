@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import keyword
 import re
 from collections.abc import Iterator
@@ -36,6 +37,7 @@ SOFT_KEYS = (
     "aliases",
     "ufunc",
     "replaces",
+    "tolerance",
     "copies",
     "factors",
     "contiguous",
@@ -55,6 +57,7 @@ PROMOTIONS = ("common", "float", "real", "same", "none", *FIXED_DTYPES)
 GRADIENT_NAMES = ("grad", "grads", "grad_input_mask")
 SAMPLE_FUNCTIONS = ("rand", "randn", "randint", "mask", "spd", "tensor")
 DEFAULT_FAMILY = "operators"
+_LOOSEST = 1e-5
 _TRUTH = {"true": True, "false": False}
 
 
@@ -187,6 +190,15 @@ class _EntryReader:
             return any(_truth(text, key) for text in self.texts(key))
         return False
 
+    def tolerance(self) -> float:
+        for text in self.texts("tolerance"):
+            with contextlib.suppress(ValueError):
+                if 0 < float(text.value) <= _LOOSEST:
+                    return float(text.value)
+            hint = "differences of a rougher `forward` prove nothing; tighten it in `samples`"
+            self.report.add(text.whole, f"`tolerance` is a number above 0, up to {_LOOSEST}", hint)
+        return 0.0
+
     def layout(self, kind: tuple[str, ...]) -> tuple[str, ...]:
         """A rule for each output, where the entry states or implies any."""
         node, count = self.node("layout"), len(self.schema.outputs)
@@ -255,6 +267,7 @@ class _EntryReader:
             sharding=sharding,
             facts=self.stated(),
             samples=self.texts("samples"),
+            tolerance=self.tolerance(),
             verify_through=self.formula("verify_through"),
             doc=doc.text.value.strip() if doc else None,
         )

@@ -46,6 +46,7 @@ class Entry:
     sharding: str | None
     facts: Stated
     samples: tuple[Text, ...]
+    tolerance: float  # The relative error of `forward`, where that is more than rounding.
     verify_through: Formula | None
     doc: str | None
 

@@ -95,3 +95,35 @@ def test_diff_reads_a_revision_whose_helper_has_been_renamed(project, old):
     done = project.run("diff", "ops.yaml", "--against", "HEAD")
     assert done.status == 1, done.err
     assert "core.twice(x)" in done.out and "core.double(x)" in done.out
+
+
+BISECTION = """
+import numpy as np
+
+def root(x):
+    low, high = np.zeros(x.shape), 1.0 + np.abs(x)
+    for _ in range(22):
+        middle = (low + high) / 2
+        low, high = np.where(middle**3 + middle < x, (middle, high), (low, middle))
+    return np.where(x > 0, low, np.nan)
+"""
+ITERATED = """
+    imports: ["import MODULE as solver"]
+    all:
+      - name: root(Tensor x) -> Tensor
+        forward: solver.root(x)
+        x: grad / (3 * result**2 + 1)
+        samples: ["rand(3, low=0.5)"]
+"""
+
+
+def test_verify_allows_for_a_stated_tolerance_and_still_finds_a_wrong_formula(project):
+    name = f"solver_{uuid.uuid4().hex}"
+    project.write(BISECTION, f"{name}.py")
+    exact = ITERATED.replace("MODULE", name)
+    stated = exact + "        tolerance: 1e-6\n"
+    wrong, loose = stated.replace("3 *", "3.05 *"), stated.replace("1e-6", "0.1")
+    for table, status in ((exact, 1), (stated, 0), (wrong, 1), (loose, 2)):
+        project.write(table)
+        done = project.run("verify", "ops.yaml")
+        assert done.status == status, done.out + done.err

@@ -41,9 +41,13 @@ class Case:
     """A function of the tensors that a sample lets vary, with random cotangents for its outputs."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: dict[str, Any], varying: Sequence[str] | None
+        self,
+        function: Callable[..., Any],
+        arguments: dict[str, Any],
+        varying: Sequence[str] | None,
+        tolerance: float = 0.0,
     ) -> None:
-        self.function, self.arguments = function, arguments
+        self.function, self.arguments, self.tolerance = function, arguments, tolerance
         self.rng = np.random.default_rng(0)
         self.slots: list[tuple[str, int | None]] = []
         self.points = []
@@ -131,6 +135,7 @@ class Case:
                     self.values(at, direction, outputs),
                     weights,
                     at_any_scale=True,
+                    tolerance=self.tolerance,
                 )
 
     def operator_body(self, at: int) -> None:
@@ -170,7 +175,12 @@ class Case:
                 values_of(self.gradients(self.leaves(moved[: len(leaves)], [at]), seeds, False)[0])
             ]
 
-        confirm(products(list(map(values_of, found)), directions), at_step, [weight])
+        confirm(
+            products(list(map(values_of, found)), directions),
+            at_step,
+            [weight],
+            tolerance=self.tolerance,
+        )
 
     def forward_mode(self, at: int) -> None:
         direction = differences.direction(self.rng, self.points[at]).astype(self.points[at].dtype)
@@ -185,10 +195,11 @@ class Case:
             for t, weight in zip(found, weights, strict=True)
         ]
         terms = products(weights, tangents)
-        confirm(terms, self.values(at, direction, outputs), weights)
+        confirm(terms, self.values(at, direction, outputs), weights, tolerance=self.tolerance)
         (reverse,) = self.gradients(self.leaves(self.points, [at]), self.seeds(outputs), False)
         other = products([values_of(reverse)], [direction])
         precision = max(np.finfo(array.dtype).eps for array in (*weights, direction)) ** 0.5
+        precision += 10 * self.tolerance
         if (
             abs(terms.sum() - other.sum())
             > precision * (np.abs(terms).sum() + np.abs(other).sum()) + 1e-13

@@ -52,10 +52,12 @@ def confirm(
     values: Callable[[float], Sequence[Any]],
     weights: Sequence[Any],
     at_any_scale: bool = False,
+    tolerance: float = 0.0,
 ) -> None:
     """Check that `claimed`, a list of terms, sums to the slope at 0 of `<weights, values(t)>`.
 
     A tiny slope passes for rounding error, unless `at_any_scale` is set and it is also smooth.
+    `tolerance` is the relative error of the values, if that is more than their rounding.
     """
     centre = values(0.0)
     # An output such as the -inf of a masked logit stays where it is, and has no slope to check.
@@ -65,7 +67,8 @@ def confirm(
     ):
         raise Inconclusive("the value is not finite at this sample")
     slope, scale = float(claimed.sum()), float(np.abs(claimed).sum())
-    precision = max([np.finfo(value.dtype).eps for value in centre], default=0.0)
+    precision = max([tolerance, *(float(np.finfo(value.dtype).eps) for value in centre)])
+    most_noise = _MOST_NOISE * (10 if tolerance else 1)
 
     def change(step: float) -> tuple[float, float]:
         ahead, behind = (
@@ -79,13 +82,14 @@ def confirm(
         return float(products(weights, moved).sum()) / (2 * step), float(size)
 
     best = None
-    for step in _STEPS:
+    # Where the values are rough, the longest step is the sharpest test, and the only one.
+    for step in (max(_STEPS),) if tolerance else _STEPS:
         try:
             (wide, size), (narrow, _) = change(step), change(step / 2)
         except (ArithmeticError, RuntimeError, ValueError):  # The step left the domain.
             continue
         estimate = (4 * narrow - wide) / 3  # Richardson: the error is of fourth order.
-        noise = 8 * float(precision) * size / step
+        noise = (3 if tolerance else 8) * precision * size / step
         if not np.isfinite(estimate):
             continue
         is_real = at_any_scale and abs(wide - narrow) + noise < 1e-3 * abs(estimate)
@@ -93,7 +97,7 @@ def confirm(
             is_flat = scale <= noise <= 1e-9 * max(size, 1.0) or max(
                 scale, abs(estimate)
             ) < 1e-10 * min(size, 1)
-            if noise <= _MOST_NOISE * scale or is_flat:
+            if noise <= most_noise * scale or is_flat:
                 return
         elif scale < 1e-13 and abs(estimate) < 1e-9 and not is_real:
             return  # Both are the rounding errors of terms that cancel.

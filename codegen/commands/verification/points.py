@@ -53,7 +53,9 @@ def _settled(quotient: Callable[[float], tuple[float, float]]) -> tuple[float, f
     return estimates[-1], early + 10 * late + noise + 1e-4 * abs(estimates[-1])
 
 
-def _slope_if_not(claimed: float, measure: Measure, points: Sequence[Any], at: int) -> float | None:
+def _slope_if_not(
+    claimed: float, measure: Measure, points: Sequence[Any], at: int, tolerance: float
+) -> float | None:
     """The slope in the first element of one input, if there surely is one and it is another."""
     start, precision = float(points[at].flat[0]), float(np.finfo(points[at].dtype).eps)
     centre, size = measure(points)
@@ -61,7 +63,7 @@ def _slope_if_not(claimed: float, measure: Measure, points: Sequence[Any], at: i
     @functools.cache
     def quotient(sign: int, step: float) -> tuple[float, float]:
         value, moved_size = measure(_first_set(points, at, start + sign * step))
-        noise = 32 * precision * (size + moved_size) / step
+        noise = (32 * precision + tolerance) * (size + moved_size) / step
         return (value - centre) / (sign * step), noise
 
     sides = [sign for sign in (1, -1) if math.isfinite(quotient(sign, _STEPS[-1] / 2)[0])]
@@ -117,20 +119,24 @@ class _Output:
         return float(values_of(second).flat[0])
 
     def check(self, points: Sequence[Any], moved: int, at: int, where: str) -> None:
+        tolerance = self.case.tolerance
         try:
             slope = self.slope(at, points)[0]
         except Exception:  # A refusal is no wrong number.
             return
         if at != moved and math.isfinite(slope):
             return
-        if (right := _slope_if_not(slope, self.value, points, at)) is not None:
+        if (right := _slope_if_not(slope, self.value, points, at, tolerance)) is not None:
             raise Mismatch(f"{where} it gives {slope:.6g}, and finite differences {right:.6g}")
         curvature = self.curvature(at, points) if math.isfinite(slope) else None
         if curvature is None:
             return
-        right = _slope_if_not(curvature, functools.partial(self.slope, at), points, at)
+        right = _slope_if_not(curvature, functools.partial(self.slope, at), points, at, tolerance)
         # Beside a kink in the value, the slopes can agree where the curvature means nothing.
-        if right is not None and _slope_if_not(math.nan, self.value, points, at) is not None:
+        if (
+            right is not None
+            and _slope_if_not(math.nan, self.value, points, at, tolerance) is not None
+        ):
             raise Mismatch(
                 f"{where} its derivative is {curvature:.6g}, and finite differences {right:.6g}"
             )

@@ -118,7 +118,7 @@ def _run_sample(
         outcomes.append(Outcome("`factors`", None, problem))
     varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
     function = through(table, entry, record, pack) if entry.verify_through else call
-    case = Case(function, arguments, varying if entry.derivatives else None)
+    case = Case(function, arguments, varying if entry.derivatives else None, entry.tolerance)
     if "pointwise" in entry.kind and entry.derivatives and not entry.verify_through:
         outcomes.append(Outcome("`kind: pointwise`", None, attempt(case.is_pointwise)))
     is_bare = entry.derivatives and not entry.verify_through and not entry.schema.returns_list

@@ -12,17 +12,25 @@ from collections.abc import Sequence
 from os import PathLike
 
 
-def assert_verified(table: str | PathLike[str], only: Sequence[str] = ()) -> None:
+def assert_verified(
+    table: str | PathLike[str], only: Sequence[str] = (), target: str | None = None
+) -> None:
     """Fail unless `verify` passes on this table, or on the named operators and families of it."""
     __tracebackhide__ = True
     names = [only] if isinstance(only, str) else only
-    _run("verify", *(f"--only={name}" for name in names), "--", str(table))
+    _run("verify", *(f"--only={name}" for name in names), *_option(target), "--", str(table))
 
 
-def assert_current(table: str | PathLike[str], out: str | PathLike[str]) -> None:
+def assert_current(
+    table: str | PathLike[str], out: str | PathLike[str], target: str | None = None
+) -> None:
     """Fail unless the pack in `out` is what this table generates."""
     __tracebackhide__ = True
-    _run("--check", f"--out={out}", "--", str(table))
+    _run("--check", f"--out={out}", *_option(target), "--", str(table))
+
+
+def _option(target: str | None) -> list[str]:
+    return [f"--target={target}"] if target else []
 
 
 def _run(*arguments: str) -> None:

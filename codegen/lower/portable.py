@@ -172,7 +172,9 @@ class Lowering:
             return (ast.Return(expression),)
         body = resolving.composite_of(entry, self.catalog) if entry.composite else None
         imported = set(self.catalog.home(entry).imports.by_name) - {"np", "math"}
-        if body is None or entry.derivatives or not imported.isdisjoint(trees.names_in(body)):
+        # The framework will differentiate its parts, which is right only if we would too.
+        has_own = entry.derivatives or entry.differentiable_outputs != entry.schema.outputs
+        if body is None or has_own or not imported.isdisjoint(trees.names_in(body)):
             raise Unspoken
         lowered = self.block(body, entry)
         if any(ast.unparse(n) == "rt.opaque" for n in trees.walk(lowered) if hasattr(n, "attr")):

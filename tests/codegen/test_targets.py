@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import generated
-from codegen import load_derivatives
+from codegen import assert_current, load_derivatives
 from codegen.commands.verification import samples
 from codegen.emit.targets import TARGETS
 from codegen.lower.portable import Lowering
@@ -153,10 +153,12 @@ def test_jax_has_every_order_under_jit_and_vmap(project):
 
 
 def test_a_numpy_pack_needs_no_gradsmith_and_keeps_its_own_copies(project):
+    name = build(project, "numpy").__name__
+    assert_current("ops.yaml", name, target="numpy")
     program = f"""if True:
         import sys
         sys.modules.update(dict.fromkeys(["gradsmith", "runtime", "generated", "codegen"]))
-        import numpy as np, {build(project, "numpy").__name__} as pack
+        import numpy as np, {name} as pack
         x = np.array([1.0, 2.0])
         value, pull_back = pack.twist_vjp(x, [0, 1], scale=0.5)
         x[:] = value[:] = 0

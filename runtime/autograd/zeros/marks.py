@@ -120,20 +120,30 @@ def _flows(tensor: Tensor) -> bool:
     return type(tensor._box) is Marked and tensor._box.flows
 
 
+def _is_fused(operator: Operator, arguments: Sequence[Any]) -> bool:
+    """Whether the kernel may hide what it selects and multiplies, which a composite would show."""
+    flows = any(map(_flows, general.tensors_in(arguments)))
+    return operator.backward is None or (flows and "linear" not in operator.kind)
+
+
+def _is_elementwise(operator: Operator) -> bool:
+    return "pointwise" in operator.kind and operator.returns is None
+
+
 class _Rules(Interpreter):
     """Each rule gives the outputs, each with its mask and whether it is rough."""
 
     level = sys.maxsize  # No other transform opens inside a formula.
 
     def expands(self, operator: Operator, arguments: Sequence[Any]) -> bool:
-        """A fused kernel hides what it selects and multiplies, and its composite shows that."""
-        flows = any(map(_flows, general.tensors_in(arguments)))
-        return operator.backward is None or (flows and "linear" not in operator.kind)
+        return _is_fused(operator, arguments) and not _is_elementwise(operator)
 
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         call = _Call(operator, arguments)
         found: Sequence[tuple[Tensor, Mask, bool]]
-        if operator.backward is None:
+        if operator.composite is not None and _is_fused(operator, arguments):
+            found = call.fused()
+        elif operator.backward is None:
             found = call.unknown()
         elif operator.schema.startswith("where.self"):
             found = call.choice()
@@ -184,6 +194,11 @@ class _Call:
 
     def unknown(self) -> _Results:
         return [(output, True, False) for output in self.run()]
+
+    def fused(self) -> _Results:
+        """The composite gives the mask. The kernel gives the value, which it keeps from overflow."""
+        shadow = self.operator.composite(*general.each_tensor(self.arguments, detach))
+        return [(self.run()[0], live_in(shadow) if is_marked(shadow) else True, True)]
 
     def choice(self) -> _Results:
         condition, first, second = self.tensors

@@ -93,7 +93,11 @@ BETTER = {
         and np.isclose(m.ours, m.theirs, 1e-4, 1e-4)
     },
     "polar": {"a negative magnitude does not flip the slope": at(lambda r, _: r <= 0, *SLOPES)},
-    "pow": {MIXED: at(lambda x, p: p == 0, "second gradient")},
+    "pow": {
+        MIXED: at(lambda x, p: p == 0, "second gradient"),
+        "where a tangent's two terms cancel, their last bits decide": lambda m: m.stage == "tangent"
+        and abs(m.ours - m.theirs) < 3e-7 * abs(np.power(*operands(m), dtype=complex)),
+    },
     "float_power": {MIXED: at(lambda x, p: p == 0, "second gradient")},
     "__rpow__": {MIXED: at(lambda p, x: p == 0, "second gradient")},
     "sigmoid": {
@@ -101,6 +105,9 @@ BETTER = {
         "complex infinities have no curvature": at(
             lambda z: np.iscomplexobj(z) & ~np.isfinite(z), "second gradient"
         ),
+    },
+    "special.i0e": {
+        "the curvature at its kink is one-sided": at(lambda x: x == 0, "second gradient")
     },
     "special.erfcx": {"no cancellation in the tail": at(lambda x: x > 100, *SLOPES)},
     "special.log_ndtr": {"no cancellation in the tail": at(lambda x: x < -100, *SLOPES)},

@@ -235,4 +235,7 @@ def _kind(value: object, tensors: list[Tensor]) -> Any:
 
 
 def _pattern(shape: Shape, steps: Strides, dtype: np.dtype) -> tuple[Any, ...]:
-    return len(shape), 0 in shape, strides.sketch_of(shape, steps, dtype.itemsize), dtype
+    sketch = strides.sketch_of(shape, steps, dtype.itemsize)
+    # Axes with equal strides, as those of a sliding window, lie in no order at all.
+    widths = [abs(steps[axis]) for axis, _, _ in sketch]
+    return len(shape), 0 in shape, sketch, tuple(map(widths.index, widths)), dtype

@@ -203,7 +203,7 @@ def _sweep(
     try:
         while ready:
             rank, node, grad = heappop(ready)
-            wanted = node.edges if plan is None else plan[node]
+            wanted: tuple[Any, ...] = node.edges if plan is None else plan[node]
             saved = node.saved
             if (
                 grad is not None

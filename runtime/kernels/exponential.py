@@ -43,7 +43,8 @@ def logsumexp(x: np.ndarray, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
     if not x.size:
         return reduction.total(x, dim, keepdim) - math.inf
     if type(x) is np.ndarray and x.size <= _FEW and x.dtype == np.float64:
-        return np.logaddexp.reduce(x, axis=axes.reduced(x.ndim, dim), keepdims=keepdim)
+        over = axes.reduced(x.ndim, dim)
+        return np.logaddexp.reduce(x, over, keepdims=keepdim)  # type: ignore[call-overload]
     terms, peak = _relative(x, dim)
     kept = np.log(reduction.total(terms, dim, True)) + peak
     return axes.result(kept, x.shape, dim, keepdim)

@@ -51,7 +51,7 @@ def total(
     if x.itemsize == 2:
         return total(x.astype(np.float32), dim, keepdim).astype(x.dtype)
     if x.size < _SMALL:
-        return np.add.reduce(x, axis=over, keepdims=keepdim)
+        return np.add.reduce(x, axis=over, keepdims=keepdim)  # type: ignore[call-overload]
     sums = _large_total(x, axes.reduced(x.ndim, dim))
     return sums.reshape((axes.kept_shape if keepdim else axes.dropped_shape)(x.shape, dim))
 

@@ -1,6 +1,7 @@
 """Ctrl-C is injected before each instruction of a program in turn, and must leave nothing behind."""
 
 import contextlib
+import gc
 import itertools
 import sys
 import threading
@@ -27,6 +28,7 @@ def interrupted(program, position):
 
     outer = sys.gettrace()
     sys._getframe().f_trace_opcodes = True  # Python 3.12 wants this before `settrace`.
+    gc.disable()  # The finalizer of another test's garbage would swallow the interrupt.
     sys.settrace(trace)
     try:
         program()
@@ -34,6 +36,7 @@ def interrupted(program, position):
         return interrupt
     finally:
         sys.settrace(outer)
+        gc.enable()
     assert next(countdown) >= 0, f"interrupt {position} was swallowed"
     return None
 

@@ -97,7 +97,7 @@ class Code:
         if space is not None:
             for variable in sorted(variables - {*code.co_freevars}):
                 space.fetch(variable)
-                self._builtin(variable, function)
+                self._builtin(variable)
         self._attributes(function, twin, name, is_trusted)
         return twin
 
@@ -127,8 +127,8 @@ class Code:
         vars(twin).clear()
         Namespace(world, vars(function), vars(twin), guards.known(vars(function))).fetch_all()
 
-    def _builtin(self, name: str, function: types.FunctionType) -> None:
-        value = function.__builtins__.get(name, MISSING)  # type: ignore[attr-defined]
+    def _builtin(self, name: str) -> None:
+        value = vars(builtins).get(name, MISSING)
         if value is not MISSING and name not in self._builtins:
             if purity.home_of(value) != "builtins" or not callable(value):  # A user put it there.
                 place = self.world.guards.read(f"{self.world.guards.known(builtins)}.{name}", name)

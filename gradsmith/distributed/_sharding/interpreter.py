@@ -79,11 +79,12 @@ class Sharding(Interpreter):
         spec = spec_of(arguments[0]) if operator.sharding == "like" else None
         if spec is None or len(general.tensors_in(arguments)) > 1:
             return operator.composite(*arguments)
+        shape = spec.shape if operator.is_random else spec.local_shape(job().rank)
+        model = wrap(stand_ins.hollow(shape, arguments[0]._payload.dtype))
+        made = operator.composite(model, *arguments[1:])._array
         if operator.is_random:
-            drawn = operator.composite(*arguments)._array
-            return relaid(wrap(groups.across(spec.mesh).broadcast(drawn)), settled(spec))
-        model = wrap(stand_ins.hollow(spec.local_shape(job().rank), arguments[0]._payload.dtype))
-        return make(Shard(settled(spec), operator.composite(model, *arguments[1:])._array))
+            return relaid(wrap(groups.across(spec.mesh).broadcast(made)), settled(spec))
+        return make(Shard(settled(spec), made))
 
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         """A tensor keeps its layout through a write, and a plain one stays plain."""

@@ -29,3 +29,20 @@ def test_a_write_through_ravel_reaches_the_array_when_it_does_in_numpy(make):
     for scale in (0.1, 0.2, 0.3):
         value, _ = func.value_and_grad(loss)(DATA * scale)
         assert value == pytest.approx(loss(DATA * scale))
+
+
+def test_a_sliding_window_does_not_answer_for_an_array_in_columns():
+    def overwritten(part):
+        result = np.arctan2(part, part)
+        result.reshape(-1)[:] = 0  # It reaches `result` only if that lies in rows.
+        return result.sum()
+
+    def windows(x):
+        return overwritten(np.lib.stride_tricks.sliding_window_view(x[::2], 2))
+
+    def columns(x):
+        return overwritten(x.reshape(4, 4).T[::2, ::2])
+
+    for function in (windows, columns):
+        x = np.arange(1.0, 17)
+        assert func.value_and_grad(function)(x)[0] == function(x)

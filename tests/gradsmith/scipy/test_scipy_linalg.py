@@ -63,6 +63,6 @@ def test_errors_are_scipys(call, error):
 
 
 def test_the_rest_of_scipy_takes_plain_arrays_and_refuses_to_cut_a_graph():
-    assert linalg.sqrtm is scipy.linalg.sqrtm
-    with pytest.raises(TypeError, match="gradsmith.scipy"):
-        gs.func.grad(lambda a: linalg.sqrtm(a).sum())(MATRIX)
+    assert linalg.schur is scipy.linalg.schur
+    with pytest.raises(TypeError, match="schur"):
+        gs.func.grad(lambda a: linalg.schur(a)[0].sum())(MATRIX)

@@ -89,7 +89,7 @@ class Variant:
         self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
-        self.trace, self.choice = trace, choice
+        self.trace, self.choice, self.count = trace, choice, len(reached)
         # The node has an edge for each input that any output depends on.
         self.receivers: tuple[int, ...] = trace.variant.receivers if trace.variants else reached
         self.in_order = self.receivers == tuple(range(len(examples)))
@@ -283,8 +283,21 @@ class CompiledBackward(Node):
         except SizeChanged:
             return self._slowly(grad, wanted)
         if variant.places is None:
-            return grads
+            return grads[: variant.count]
         return [None if at is None else grads[at] for at in variant.places]
+
+    def alone(self) -> list[Any] | None:
+        variant = self.options[0]
+        if variant.places is not None:
+            return None
+        try:
+            grads = [*variant.backward(*self.saved[0], self.dtype.type(1))]
+        except SizeChanged:
+            return None
+        if variant.executable.has_total:
+            total = grads.pop()
+            return None if total != total else grads
+        return None if any(map(has_nan, grads)) else grads
 
     def _slowly(self, grad: Any, wanted: Edges) -> list[Array | None]:
         grad = grad.mapped(wrap, tensors=True) if type(grad) is Gradients else wrap(grad)
@@ -315,7 +328,5 @@ class CompiledBackward(Node):
         if create_graph:
             cones.replayed(self, [tensor for tensor in chosen if tensor._edge], roots)
         if mode.careful and not trace.choice.careful and not has_nan(grads):
-            trace.choice = trace.choice._replace(
-                careful=True
-            )  # Later calls need not come this way.
+            trace.choice = trace.choice._replace(careful=True)  # Later calls need not come here.
         return grads

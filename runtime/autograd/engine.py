@@ -31,6 +31,7 @@ from runtime.graph.recording import mode, switched
 from runtime.kernels.blocks import LARGE
 from runtime.memory import write_log
 from runtime.memory.ownership import unshared
+from runtime.scopes import QUIET
 from runtime.tensor import Tensor
 
 _FIRST = -math.inf
@@ -127,7 +128,7 @@ def run_alone(root: Tensor, retain_graph: bool) -> bool:
     before = state["enabled"], state["record"]
     try:
         state["enabled"], state["record"] = False, None
-        done = copy_context().run(_alone, node, retain_graph)
+        done = QUIET.copy().run(_alone, node, retain_graph)
         state["enabled"], state["record"] = before  # Ctrl-C may cut either of the two short.
     except Exception as error:
         _name_node(error, node)
@@ -137,10 +138,9 @@ def run_alone(root: Tensor, retain_graph: bool) -> bool:
     return done
 
 
-def _alone(node: Node, retain_graph: bool) -> bool:
-    np.seterr(all="ignore")  # It runs in a context of its own.
-    grads = [*node.on_arrays(node.dtype.type(1), node.edges, node.saved, node.options)]
-    if any(map(has_nan, grads)):
+def _alone(node: Any, retain_graph: bool) -> bool:
+    grads = node.alone()
+    if grads is None:
         return False
     if not retain_graph:
         node.saved = None

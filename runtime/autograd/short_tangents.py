@@ -6,7 +6,6 @@ tangent too. A linear operator or a product is applied to the tangents themselve
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import math
 import operator as builtin
@@ -28,12 +27,10 @@ from runtime.kernels.blocks import LARGE
 from runtime.memory import write_log
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
+from runtime.scopes import QUIET
 from runtime.tensor import ARRAYS, Tensor, make, new_object, wrap
 
 _OPTIONS = frozenset({bool, str, type(None)})
-# A copy of this runs a call without NumPy's warnings, at a tenth of the cost of `np.errstate`.
-QUIET = contextvars.Context()
-QUIET.run(np.seterr, all="ignore")
 
 
 class Diagonal:

@@ -12,13 +12,14 @@ import numpy as np
 from runtime import kernels
 from runtime.errors import describe
 from runtime.graph.nodes import Node
-from runtime.kernels import buffers
+from runtime.kernels import buffers, threads
 from runtime.kernels.patches import Patch
 from runtime.operators.registry import ops
 from runtime.tensor import ARRAYS, Tensor
 
 Gradient = Tensor | np.ndarray[Any, Any] | np.generic
 
+_SHARE = 1 << 19  # The elements that repay a thread.
 _FEW = 1 << 11  # Past this many terms, adding them one after another is slow and loses digits.
 
 
@@ -85,7 +86,14 @@ def has_nan(grad: Any) -> bool:
         if grad.itemsize == 2:  # BLAS has no such dtype.
             return bool(np.isnan(grad).any())
         flat = grad.ravel("K")
-        return isnan(flat.dot(flat))  # It is the quickest look at every element.
+        if flat.size < 2 * _SHARE:
+            return isnan(flat.dot(flat))  # It is the quickest look at every element.
+        found: list[bool] = []
+        parts = np.array_split(flat, flat.size // _SHARE)
+        threads.each(
+            lambda part: found.append(isnan(part.dot(part))), parts, threads.count(len(parts))
+        )
+        return any(found)
     if isinstance(grad, Tensor):
         return has_nan(grad._array) if grad._box is None else bool(grad._box.has_nan())
     if isinstance(grad, list | tuple):

@@ -102,7 +102,8 @@ class Node:
     forward_mode: ClassVar[str] = "transpose"  # Or "formula", "linear" or "pointwise".
     opaque_inputs: ClassVar[tuple[str, ...]] = ()  # Their formulas hand `grad` to foreign code.
     byproducts: ClassVar[dict[str, str]] = {}  # Why an output with no gradient is no constant.
-    runs_alone: ClassVar[bool] = False  # It gives arrays and runs no user's code, so needs no pass.
+    # Whether it has `alone()`: its gradients for a seed of 1, or None if they may hold a NaN.
+    runs_alone: ClassVar[bool] = False
     repeatable: ClassVar[bool] = True  # Running it again has no effect.
     cone: ClassVar[Any] = None  # Its operator, if that is a length: see `runtime.autograd.cones`.
     view: ClassVar[Any] = None  # Its operator, if that is a view.

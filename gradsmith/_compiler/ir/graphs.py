@@ -266,6 +266,7 @@ class Executable(NamedTuple):
     forward: Callable[..., tuple[Any, ...]]
     backward: Callable[..., tuple[Any, ...]] | None
     source: str
+    has_total: bool = False  # The gradients are followed by the sum of them all, to show any NaN.
 
 
 class Backend(Protocol):

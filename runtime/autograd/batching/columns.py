@@ -16,8 +16,9 @@ from runtime.autograd.batching.batches import Batch
 from runtime.autograd.batching.members import Batched
 from runtime.autograd.duals import Dual, TooWide
 from runtime.autograd.forward_mode import Level
-from runtime.autograd.short_tangents import QUIET, Diagonal
+from runtime.autograd.short_tangents import Diagonal
 from runtime.kernels import blocks
+from runtime.scopes import QUIET
 from runtime.tensor import ARRAYS, Tensor, make, wrap
 
 Term = tuple[Any, Any]  # A stack that never changes, and its coefficient or None.

@@ -4,9 +4,7 @@ import ctypes
 import functools
 import string
 import sys
-from collections.abc import Mapping
 from importlib import resources
-from pathlib import Path
 
 import numpy as np
 
@@ -14,31 +12,11 @@ from gradsmith._compiler.backends.c import cache
 from gradsmith._compiler.backends.c.toolchain import BuildError, Toolchain
 from runtime.kernels import threads
 
-# How builds of OpenBLAS decorate their names. The last is any BLAS's plain Fortran name.
-_DECORATIONS = (("scipy_", "64_"), ("scipy_", ""), ("", "64_"), ("", ""))
-
 
 def _blas_functions() -> list[object]:
     """What `gs_connect` takes of NumPy's BLAS. The C can do without each, and gets None for it."""
-    # A wheel keeps its own BLAS in a folder that is named for it.
-    found = sorted(
-        threads.blas_libraries(), key=lambda b: "numpy" not in Path(b.filepath).parts[-2]
-    )
-    library = ctypes.CDLL(found[0].filepath if found else None)
     names = ["sgemm_", "dgemm_", "sgemv_", "dgemv_", "openblas_get_num_threads"]
-    names.append("gotoblas_pthread" if found and _lends_threads(found[0].info()) else "")
-
-    def function(name: str) -> object:
-        spellings = (getattr(library, a + name + b, None) for a, b in _DECORATIONS)
-        return next(filter(None, spellings), None)
-
-    return [function(name) if name else None for name in names]
-
-
-def _lends_threads(blas: Mapping[str, object]) -> bool:
-    """Whether its undocumented way to run a job is the one we know. `gs_connect` then tries it."""
-    kind = blas["internal_api"], blas.get("threading_layer"), str(blas["version"])[:4]
-    return kind == ("openblas", "pthreads", "0.3.")
+    return [*map(threads.blas_function, names), threads.lender()]
 
 
 def object_layout() -> dict[str, int]:

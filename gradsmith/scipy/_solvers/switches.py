@@ -38,9 +38,8 @@ class _Watched(Box):
 
     def concrete(self, purpose: str) -> Any:
         found = self.payload.concrete(purpose) if isinstance(self.payload, Box) else self.payload
-        if self.moves and self.interpreter.open and self.dtype.kind == "f":
-            # Python may make an integer of it, and every way of rounding steps at some half.
-            self.interpreter.choices.append((purpose, (np.floor(2 * found) + 0).tobytes()))
+        if purpose == "int()" and self.moves and self.interpreter.open:
+            self.interpreter.choices.append((purpose, (np.trunc(found) + 0).tobytes()))
         return found
 
     def has_tangent(self) -> bool:

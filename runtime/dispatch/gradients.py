@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from cmath import isnan
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -81,18 +80,16 @@ def each_gradient(grad: Any, change: Callable[[Any], Any], tensors: bool) -> Any
 
 
 def has_nan(grad: Any) -> bool:
-    """Whether a gradient, or any in a list, may hold a NaN."""
+    """Whether a gradient, or any in a list, holds a NaN."""
     if type(grad) is np.ndarray:
-        if grad.itemsize == 2:  # BLAS has no such dtype.
-            return bool(np.isnan(grad).any())
-        flat = grad.ravel("K")
-        if flat.size < 2 * _SHARE:
-            return isnan(flat.dot(flat))  # It is the quickest look at every element.
+        if 0 < grad.size < 2 * _SHARE:
+            largest = grad.item(
+                grad.argmax()
+            )  # That is a NaN if there is one, and quickest to find.
+            return bool(largest != largest)
         found: list[bool] = []
-        parts = np.array_split(flat, flat.size // _SHARE)
-        threads.each(
-            lambda part: found.append(isnan(part.dot(part))), parts, threads.count(len(parts))
-        )
+        parts = np.array_split(grad.ravel("K"), grad.size // _SHARE) if grad.size else []
+        threads.each(lambda part: found.append(has_nan(part)), parts, threads.count(len(parts)))
         return any(found)
     if isinstance(grad, Tensor):
         return has_nan(grad._array) if grad._box is None else bool(grad._box.has_nan())

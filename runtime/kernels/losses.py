@@ -193,8 +193,9 @@ def _columns(shape: tuple[int, ...], labels: np.ndarray, ignore_index: int) -> t
     if labels.shape != (rows,):
         raise ValueError(f"expected {rows} labels, one for each row, got shape {labels.shape}")
     # Read as unsigned, a negative label is huge, so one maximum checks both bounds.
+    unsigned = labels.view(np.uint64)
     if not 0 <= ignore_index < classes and (
-        rows == 0 or np.maximum.reduce(labels.view(np.uint64)) < classes
+        rows == 0 or unsigned.item(unsigned.argmax()) < classes
     ):
         return labels, None
     ignored = labels == ignore_index

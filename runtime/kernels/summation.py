@@ -33,6 +33,8 @@ def peak(x: np.ndarray, axis: int) -> Any:
     if x.size >= _SMALL and x.shape[axis] <= 32 and x.strides[axis] == x.itemsize:
         across = np.maximum.reduce(buffers.copy(np.moveaxis(x, axis, 0)), 0)
         return np.expand_dims(across, axis)
+    if x.ndim == 2 and axis == 1 and x.shape[1] <= 32 <= len(x):
+        return np.maximum.reduce(x.T.copy(), 0)[:, None]  # The same, with fewer calls.
     return np.maximum.reduce(x, axis, keepdims=True)
 
 

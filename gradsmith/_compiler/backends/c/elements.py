@@ -194,6 +194,8 @@ def converted(x: Element, dtype: DType) -> Term:
         return Term(dtype, literal(dtype.type(x)))
     if x.dtype.kind == "f" and dtype.kind in "iu":
         raise Untranslatable("C leaves this cast undefined for numbers out of range")
+    if x.dtype.kind == "b" and dtype.kind == "f":  # GCC vectorises the choice, and not the cast.
+        return Term(dtype, "{0} ? {1} : {2}", x, converted(1, dtype), converted(0, dtype))
     return x if x.dtype == dtype else Term(dtype, "{0}", x)
 
 

@@ -146,7 +146,7 @@ PACK = """
   forward: np.trapezoid(x, axis=dim)
   x: not_implemented("not needed")
   kind: [reduction, linear]
-- name: cube(Tensor x) -> Tensor
+- name: split_cube(Tensor x) -> Tensor
   forward: x ** 3
   x: 3 * grad * x * x
   kind: pointwise
@@ -171,6 +171,6 @@ def test_a_pack_gets_rules_and_only_a_true_sum_becomes_partial(tmp_path, monkeyp
         return sharding_rule(op).infer_forward(specs(given), **attrs)[1]
 
     assert result(pack.product, "4:0 6:1, 6 5") == specs("4:0 5 +1")
-    assert result("cube", "4:0 6:1") == specs("4:0 6:1")
+    assert result("split_cube", "4:0 6:1") == specs("4:0 6:1")
     assert result("split_ops.row_norm", "4:0 6:1") == specs("4:0")
     assert result("trapezoids", "4:0 6:1", dim=1) == specs("4:0")

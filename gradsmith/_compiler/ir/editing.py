@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from gradsmith._compiler.ir.graphs import Call, Custom, Graph, Nested, Node, Program, Value, mapped
+from gradsmith._compiler.ir.graphs import (
+    Call,
+    Custom,
+    Graph,
+    Nested,
+    Node,
+    Program,
+    Size,
+    Value,
+    like,
+    mapped,
+    sizes_in,
+)
 from gradsmith._compiler.ir.primitives import DETACH
 
 _Node = TypeVar("_Node", bound=Node)
@@ -64,27 +76,64 @@ def substituted(node: _Node, replacements: Mapping[Value, Value]) -> _Node:
     return node.replace(arguments=arguments)
 
 
+def renamed(node: _Node, names: dict[Value, Value]) -> _Node:
+    """`substituted`, where Sizes may be replaced too.
+
+    An output whose shape has such a Size is made anew, and `names` is told of it.
+    """
+    node = substituted(node, names)
+    if node.is_static or names.keys().isdisjoint(sizes_in(node.outputs)):
+        return node
+    return node.replace(outputs=_reshaped(node.outputs, names))
+
+
+def _reshaped(values: Iterable[Value], names: dict[Value, Value]) -> tuple[Value, ...]:
+    made = []
+    for value in values:
+        is_changed = not names.keys().isdisjoint(sizes_in([value]))
+        made.append(like(value, names) if is_changed else value)
+        if is_changed:
+            names.setdefault(value, made[-1])
+    return tuple(made)
+
+
 def reading(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
-    """The graph, reading other values."""
-    nodes = tuple([substituted(node, replacements) for node in graph.nodes])
-    return Graph(graph.inputs, nodes, tuple(replacements.get(v, v) for v in graph.outputs))
+    """The graph, reading other values. If those are Sizes, its shapes have them too."""
+    names = dict(replacements)
+    inputs = _reshaped(graph.inputs, names)
+    nodes = tuple([renamed(node, names) for node in graph.nodes])
+    return Graph(inputs, nodes, tuple(names.get(v, v) for v in graph.outputs))
+
+
+def copied(nodes: Sequence[Node], names: dict[Value, Value]) -> Iterator[Node]:
+    """The nodes with new outputs, of which `names` is told. It says what to read for the rest."""
+    sizes = [value for node in nodes for value in node.outputs if type(value) is Size]
+    names.update({size: like(size, names) for size in sizes})  # A shape may come before its EXTENT.
+    for node in nodes:
+        made = tuple(names[v] if type(v) is Size else like(v, names) for v in node.outputs)
+        yield substituted(node, names).replace(outputs=made)
+        names.update(zip(node.outputs, made, strict=True))
 
 
 def inlined(body: Graph, node: Node) -> Iterator[Node]:
     """A copy of `body`, which reads the node's operands and defines its outputs."""
     names = dict(zip(body.inputs, node.operands, strict=True))
-    for part in body.nodes:
-        made = tuple(dataclasses.replace(value) for value in part.outputs)
-        yield substituted(part, names).replace(outputs=made, origin=part.origin or node.origin)
-        names.update(zip(part.outputs, made, strict=True))
+    for part in copied(body.nodes, names):
+        yield part if part.origin else part.replace(origin=node.origin)
     for inner, outer in zip(body.outputs, node.outputs, strict=True):
         yield Call(DETACH, (names.get(inner, inner),), (outer,), node.origin)
 
 
-def free_values(graph: Graph) -> tuple[Value, ...]:
-    """What a graph reads and does not define, constants aside, in order of first use."""
+def free_values(graph: Graph, sizes: bool = False) -> tuple[Value, ...]:
+    """What a graph reads and does not define, constants aside, in order of first use.
+
+    With `sizes` that includes those in its shapes, each before any value whose shape it is in.
+    """
     defined = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
     read = [*(value for node in graph.nodes for value in node.operands), *graph.outputs]
+    if sizes:
+        shaped = [size for node in graph.nodes for size in node.sizes]
+        read = [*sizes_in(graph.inputs), *shaped, *sizes_in(graph.outputs), *read]
     return tuple(dict.fromkeys(v for v in read if v not in defined and v.constant is None))
 
 
@@ -107,15 +156,20 @@ def split(program: Program) -> tuple[Graph, Graph | None]:
 
 
 def without_dead_code(graph: Graph) -> Graph:
-    needed = set(graph.outputs)
-    kept = []
-    for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs) or node.has_effect:
-            if isinstance(node, Nested):
-                node = trimmed(node, needed)
-            needed.update(node.operands)
-            kept.append(node)
-    return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
+    """The Sizes in the shapes of what is left are needed, though nothing may read them."""
+    needed = {*graph.outputs, *sizes_in(graph.outputs)}
+    while True:
+        kept, dropped = [], set[Value]()
+        for node in reversed(graph.nodes):
+            if not needed.isdisjoint(node.outputs) or node.has_effect:
+                if isinstance(node, Nested):
+                    node = trimmed(node, needed)
+                needed.update(node.operands, node.sizes)
+                kept.append(node)
+            else:
+                dropped.update(node.outputs)
+        if needed.isdisjoint(dropped):  # Or else it is the EXTENT of an output that is not read.
+            return Graph(graph.inputs, tuple(reversed(kept)), graph.outputs)
 
 
 def trimmed(node: Nested, needed: Collection[Value]) -> Nested:
@@ -128,7 +182,7 @@ def trimmed(node: Nested, needed: Collection[Value]) -> Nested:
             without_dead_code(Graph(r.inputs, r.nodes, _picked(r.outputs, outputs)))
             for r in node.regions
         ]
-        read = uses(*regions)
+        read = {v for r in regions for v in free_values(Graph((), r.nodes, r.outputs), True)}
         kept = {at for region in regions for at, v in enumerate(region.inputs) if v in read}
         kept.update(() if node.control is None else [node.control])
         carried = {at for at in kept | outputs if at < node.carries}

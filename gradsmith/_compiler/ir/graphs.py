@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -50,7 +50,10 @@ class Value:
 
 
 class Size(Value):
-    """A Python number that is known only at run time, such as how many elements a mask picks."""
+    """A Python number that is known only at run time: an index, or the length of an axis.
+
+    One that is in a shape is defined in the same graph: before that value, or by an EXTENT of it.
+    """
 
     __slots__ = ()
 
@@ -72,6 +75,11 @@ class _Step:
     origin: Origin | None
     operands: tuple[Value, ...]  # Every value that is read, in order and with repeats.
     is_static: bool
+
+    @property
+    def sizes(self) -> list[Size]:
+        """Those in the shapes of its operands and outputs. It may need them, and not read them."""
+        return [] if self.is_static else sizes_in((*self.operands, *self.outputs))
 
     def __post_init__(self) -> None:
         operands = self.__dict__["operands"] = tuple(values_in(self.arguments))
@@ -116,7 +124,8 @@ class Nested(_Step):
 
     The arguments are `carries` values that change from step to step, then `sequences` that are read
     a row at a time, and then the invariants. Each region has an input for each argument, and an
-    output for each of the node's. A pass needs to know no more than this class says.
+    output for each of the node's. An invariant may be a Size, and then its input is one too. A pass
+    needs to know no more than this class says.
     """
 
     region_names: ClassVar[tuple[str, ...]] = ("body",)
@@ -303,6 +312,17 @@ def values_in(arguments: Iterable[object], kind: _Kinds = Value) -> list[Any]:
             parts = (nest.start, nest.stop, nest.step) if type(item) is slice else nest
             found += values_in(parts, kind)
     return found
+
+
+def sizes_in(values: Iterable[Value]) -> list[Size]:
+    """Those that are in these values' shapes."""
+    return [extent for value in values for extent in value.shape if type(extent) is Size]
+
+
+def like(value: Value, sizes: Mapping[Value, Value]) -> Value:
+    """A new value of the same kind, whose shape has what `sizes` gives for its Sizes."""
+    shape = tuple([sizes.get(extent, extent) for extent in value.shape])
+    return type(value)(shape, value.dtype, None, value.name)
 
 
 def key_of(argument: object) -> Hashable:

@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.ir.graphs import Call, Loop, Nested, Node, Origin, Scan, Size, Value
+from gradsmith._compiler.ir.graphs import (
+    Call,
+    Loop,
+    Nested,
+    Node,
+    Origin,
+    Scan,
+    Size,
+    Value,
+    sizes_in,
+)
 from runtime.facts import Facts, Unknown
 from runtime.operators.operator import Operator
 
@@ -26,6 +37,10 @@ def inferred(node: Node) -> list[Value | None] | None:
 
 def outputs_for(operator: Operator, arguments: Sequence[object]) -> list[Value | None] | None:
     """The same for a call. Its tensors may be anything that has a shape and a dtype."""
+    if operator is primitives.TAPE or operator is primitives.PUSH:
+        return [Value((), np.dtype(object))]
+    if operator is primitives.NUMBER or operator is primitives.EXTENT:
+        return [Size((), np.dtype(int))]
     if operator.function is None:
         first = arguments[0] if operator in _LIKE_FIRST else None
         return [Value(first.shape, first.dtype)] if isinstance(first, Value) else None
@@ -43,15 +58,32 @@ def outputs_for(operator: Operator, arguments: Sequence[object]) -> list[Value |
 
 
 def outputs_of(node: Nested, steps: Size | None = None) -> tuple[Value, ...]:
-    """`steps` stands for the number of steps of a loop that does not state it."""
-    results = node.regions[0].outputs
-    stacked = node.carries if isinstance(node, Loop) else len(results)
+    """`steps` stands for the number of steps of a loop that does not state it.
+
+    A length that only a region knows is a new Size, which the caller defines by an EXTENT.
+    """
+    region = node.regions[0]
+    stacked = node.carries if isinstance(node, Loop) else len(region.outputs)
     length = node.length if isinstance(node, Scan) else None
+    if length is None and steps is None and isinstance(node, Scan) and node.arguments:
+        length = node.arguments[node.carries].shape[0]
     rows = (steps or Size((), np.dtype(int))) if length is None else length
-    return tuple(
-        Value(value.shape if at < stacked else (rows, *value.shape), value.dtype)
-        for at, value in enumerate(results)
-    )
+    outer: dict[Value, Any] = {}
+    for at, (inner, given) in enumerate(zip(region.inputs, node.arguments, strict=False)):
+        shape = given.shape[node.carries <= at < node.varying :]
+        outer.update(
+            pair for pair in zip(inner.shape, shape, strict=False) if type(pair[0]) is Size
+        )
+        if type(inner) is Size and type(given) is Size and at >= node.varying:
+            outer[inner] = given
+    for size in sizes_in(region.outputs):
+        outer.setdefault(size, Size((), size.dtype))
+    made = []
+    for at, value in enumerate(region.outputs):
+        shape = tuple([outer.get(extent, extent) for extent in value.shape])
+        kind = type(value) if at < stacked else Value
+        made.append(kind(shape if at < stacked else (rows, *shape), value.dtype))
+    return tuple(made)
 
 
 def call(name: str, *arguments: object, origin: Origin | None = None) -> Call:

@@ -10,7 +10,7 @@ from typing import Any
 from runtime.operators import registry
 from runtime.operators.operator import Operator
 
-ARITHMETIC = {
+ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -18,6 +18,8 @@ ARITHMETIC = {
     "//": operator.floordiv,
     "%": operator.mod,
     "**": operator.pow,
+    "min": min,
+    "max": max,
 }
 COMPARISONS: dict[str, Callable[[Any, Any], object]] = {
     "==": operator.eq,
@@ -60,6 +62,8 @@ EXTENT = _operator("extent", lambda value, axis: value.shape[axis], self="Tensor
 COMPUTE = _operator(
     "compute", lambda a, sign, b: ARITHMETIC[sign](a, b), left="int", sign="str", right="int"
 )
+# An integer with no axes as a Size, which may stand in a key or a shape.
+NUMBER = _operator("number", int, self="Tensor")
 REQUIRE = _operator("require", _require, left="int", relation="str", right="int")
 REQUIRE_SHAPE = _operator(
     "require_shape",
@@ -74,6 +78,12 @@ FINISH = _operator("finish", None, results="Tensor[]")
 # `self` with `value` added to a part: the sum of a gradient and that of a slice or an index.
 ADD_TO_SLICE = _operator("add_to_slice", None, self="Tensor", key="Index", value="Tensor")
 ADD_AT = _operator("add_at", None, self="Tensor", indices="Tensor?[]", value="Tensor")
+# A tape is an immutable linked list of records, with no axes and the dtype `object`. A record may
+# hold any values. The Sizes in their shapes come before them, in the same record.
+TAPE = _operator("tape", lambda: None)
+PUSH = _operator("push", lambda tape, values: (tape, *values), tape="Tensor", values="Tensor[]")
+POP = _operator("pop", lambda tape: tape, tape="Tensor")  # The rest, and then the last record.
+POP.returns = tuple
 
 
 @functools.lru_cache(maxsize=1024)

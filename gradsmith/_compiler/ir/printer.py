@@ -47,7 +47,9 @@ class _Printer:
         return ", ".join(f"{self._text(value)}: {self._type(value)}" for value in values)
 
     def _type(self, value: Value) -> str:
-        return "size" if type(value) is Size else f"{value.dtype}[{self._listed(value.shape)}]"
+        if type(value) is Size or value.dtype == object:
+            return "size" if type(value) is Size else "tape"
+        return f"{value.dtype}[{self._listed(value.shape)}]"
 
     def _listed(self, items: Iterable[object]) -> str:
         return ", ".join(map(self._text, items))

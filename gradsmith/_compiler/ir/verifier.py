@@ -111,6 +111,7 @@ def _nested(node: Nested) -> str | None:
         return "a condition is not one boolean"
     if isinstance(node, Scan):
         lengths = {value.shape[:1] for value in sequences}
-        if not lengths if node.length is None else lengths - {(node.length,)}:
+        stated = {length for length in lengths if not isinstance(length[0], Value)}
+        if not lengths if node.length is None else stated - {(node.length,)}:
             return "a loop's length is not that of its sequences"
     return None

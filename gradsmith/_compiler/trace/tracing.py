@@ -385,7 +385,8 @@ class Tracer(Interpreter):
         if self.run is None or not self.scope.runs:
             arrays: Sequence[Array] = [*map(_blank, shapes, outputs)]
         else:
-            graph, examples = ir.subgraph([node], outputs), {b.value: b.example for b in boxes}
+            examples = {box.value: box.example for box in boxes}
+            graph = ir.Graph(tuple(v for v in examples if v.constant is None), (node,), outputs)
             with switched(interceptor=None):
                 arrays = self.run(graph, [examples[value] for value in graph.inputs])
         results = [

@@ -22,21 +22,21 @@ class Identity(Module):
         return input
 
 
-def flatten(input: Tensor, start_dim: int, end_dim: int) -> Tensor:
+def _flatten(input: Tensor, start_dim: int, end_dim: int) -> Tensor:
     return input.flatten(start_dim, end_dim)
 
 
-def unflatten(input: Tensor, dim: int, unflattened_size: Sequence[int]) -> Tensor:
+def _unflatten(input: Tensor, dim: int, unflattened_size: Sequence[int]) -> Tensor:
     return input.unflatten(dim, unflattened_size)
 
 
-@calls(flatten)
+@calls(_flatten)
 class Flatten(Thin):
     start_dim: int = 1
     end_dim: int = -1
 
 
-@calls(unflatten)
+@calls(_unflatten)
 class Unflatten(Thin):
     dim: int
     unflattened_size: Sequence[int]

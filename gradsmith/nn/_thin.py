@@ -50,7 +50,9 @@ def calls(function: Callable[..., Any]) -> Callable[[type[T]], type[T]]:
     """Make a `Thin` class call `function`. Its annotated fields become its arguments."""
 
     def declare(cls: type[T]) -> type[T]:
-        cls.__doc__ = cls.__doc__ or f"Applies `{function.__name__}` with the options given here."
+        cls.__doc__ = (
+            cls.__doc__ or f"Applies `{function.__name__.lstrip('_')}` with the options given here."
+        )
         record: Any = dataclasses.dataclass(eq=False, repr=False, match_args=False)(cls)
         cls._function = function
         cls._defaults = {field.name: field.default for field in dataclasses.fields(record)}

@@ -1,12 +1,33 @@
 """Checks and conversions of arguments that many functions share."""
 
+import functools
+import inspect
 import operator
-from collections.abc import Sequence
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, SupportsIndex, TypeVar
 
 from runtime.tensor import Tensor
 
 Ints = int | Sequence[int]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def in_each_rank(function: Callable[Concatenate[int, _P], _R]) -> list[Callable[_P, _R]]:
+    """From `_name(rank, ...)`, the functions `name1d(...)`, `name2d(...)` and `name3d(...)`."""
+
+    def of_rank(rank: int, axes: str) -> Callable[_P, _R]:
+        def ranked(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            return function(rank, *args, **kwargs)
+
+        ranked.__name__ = ranked.__qualname__ = f"{function.__name__[1:]}{rank}d"
+        ranked.__module__ = function.__module__
+        ranked.__doc__ = (function.__doc__ or "").format(rank=rank, axes=axes)
+        vars(ranked)["__signature__"] = inspect.signature(functools.partial(function, rank))
+        return ranked
+
+    return [of_rank(1, "length"), of_rank(2, "height, width"), of_rank(3, "depth, height, width")]
 
 
 def per_axis(value: Any, rank: int, name: str) -> tuple[int, ...]:

@@ -1,89 +1,8 @@
 """Convolutions, their transposes, and the patches that they work on."""
 
-from gradsmith.nn.functional._arguments import Ints, is_batched, per_axis, per_channel
+from gradsmith.nn.functional._arguments import Ints, in_each_rank, is_batched, per_axis, per_channel
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
-
-
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = 1,
-    padding: Ints | str = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlate an input of shape ([batch,] channels, length) with `weight`."""
-    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = 1,
-    padding: Ints | str = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlate an input of shape ([batch,] channels, height, width) with `weight`."""
-    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = 1,
-    padding: Ints | str = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlate an input of shape ([batch,] channels, depth, height, width) with `weight`."""
-    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv_transpose1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    output_padding: Ints = 0,
-    groups: int = 1,
-    dilation: Ints = 1,
-) -> Tensor:
-    """The transpose of `conv1d` in its input."""
-    return _transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
-
-
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    output_padding: Ints = 0,
-    groups: int = 1,
-    dilation: Ints = 1,
-) -> Tensor:
-    """The transpose of `conv2d` in its input."""
-    return _transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
-
-
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    output_padding: Ints = 0,
-    groups: int = 1,
-    dilation: Ints = 1,
-) -> Tensor:
-    """The transpose of `conv3d` in its input."""
-    return _transposed(3, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 def unfold(
@@ -113,16 +32,17 @@ def fold(
     return ops._col2im(input, size, kernel, *_geometry(2, stride, padding, dilation))
 
 
-def _convolve(
+def _conv(
     rank: int,
     input: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Ints,
-    padding: Ints | str,
-    dilation: Ints,
-    groups: int,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
 ) -> Tensor:
+    """Cross-correlate an input of shape ([batch,] channels, {axes}) with `weight`."""
     name = f"conv{rank}d"
     batched = is_batched(input, rank, name)
     kernel = _kernel_size(weight, rank, name)
@@ -146,17 +66,18 @@ def _convolve(
     return result if batched else result.squeeze(0)
 
 
-def _transposed(
+def _conv_transpose(
     rank: int,
     input: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Ints,
-    padding: Ints,
-    output_padding: Ints,
-    groups: int,
-    dilation: Ints,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
 ) -> Tensor:
+    """The transpose of `conv{rank}d` in its input."""
     name = f"conv_transpose{rank}d"
     batched = is_batched(input, rank, name)
     kernel = _kernel_size(weight, rank, name)
@@ -189,6 +110,10 @@ def _transposed(
     if bias is not None:
         result = result + per_channel(bias, result, f"{name}: bias")
     return result if batched else result.squeeze(0)
+
+
+conv1d, conv2d, conv3d = in_each_rank(_conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = in_each_rank(_conv_transpose)
 
 
 def _kernel_size(weight: Tensor, rank: int, name: str) -> tuple[int, ...]:

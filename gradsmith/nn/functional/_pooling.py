@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from gradsmith.nn.functional._arguments import Ints, is_batched, per_axis
+from gradsmith.nn.functional._arguments import Ints, in_each_rank, is_batched, per_axis
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -12,192 +12,7 @@ from runtime.tensor import Tensor
 OutputSize = int | Sequence[int | None]
 
 
-def max_pool1d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """The maxima of windows over the last axis, and on request their flat indices."""
-    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-def max_pool2d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """The maxima of windows over the last two axes, and on request their flat indices."""
-    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-def max_pool3d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """The maxima of windows over the last three axes, and on request their flat indices."""
-    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-def avg_pool1d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Tensor:
-    """The means of windows over the last axis."""
-    window = _window(1, "avg_pool", input, kernel_size, stride, padding)
-    return ops._avg_pool(input, *window, ceil_mode, count_include_pad, None)
-
-
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """The means of windows over the last two axes."""
-    window = _window(2, "avg_pool", input, kernel_size, stride, padding)
-    return ops._avg_pool(input, *window, ceil_mode, count_include_pad, divisor_override)
-
-
-def avg_pool3d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """The means of windows over the last three axes."""
-    window = _window(3, "avg_pool", input, kernel_size, stride, padding)
-    return ops._avg_pool(input, *window, ceil_mode, count_include_pad, divisor_override)
-
-
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` nearly equal windows over the last axis."""
-    return adaptive_average(input, _adaptive_size(1, "adaptive_avg_pool", input, output_size))
-
-
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` nearly equal windows over the last two axes."""
-    return adaptive_average(input, _adaptive_size(2, "adaptive_avg_pool", input, output_size))
-
-
-def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` nearly equal windows over the last three axes."""
-    return adaptive_average(input, _adaptive_size(3, "adaptive_avg_pool", input, output_size))
-
-
-def adaptive_max_pool1d(
-    input: Tensor, output_size: OutputSize, return_indices: bool = False
-) -> Any:
-    """The maxima of `output_size` nearly equal windows over the last axis."""
-    return _adaptive_max_pool(1, input, output_size, return_indices)
-
-
-def adaptive_max_pool2d(
-    input: Tensor, output_size: OutputSize, return_indices: bool = False
-) -> Any:
-    """The maxima of `output_size` nearly equal windows over the last two axes."""
-    return _adaptive_max_pool(2, input, output_size, return_indices)
-
-
-def adaptive_max_pool3d(
-    input: Tensor, output_size: OutputSize, return_indices: bool = False
-) -> Any:
-    """The maxima of `output_size` nearly equal windows over the last three axes."""
-    return _adaptive_max_pool(3, input, output_size, return_indices)
-
-
-def lp_pool1d(
-    input: Tensor,
-    norm_type: float,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """The p-th root of the sum of p-th powers, for windows over the last axis."""
-    return _lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-def lp_pool2d(
-    input: Tensor,
-    norm_type: float,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """The p-th root of the sum of p-th powers, for windows over the last two axes."""
-    return _lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-def lp_pool3d(
-    input: Tensor,
-    norm_type: float,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """The p-th root of the sum of p-th powers, for windows over the last three axes."""
-    return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-def max_unpool1d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """Put the maxima of `max_pool1d` back at their indices, among zeros."""
-    return _max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
-
-
-def max_unpool2d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """Put the maxima of `max_pool2d` back at their indices, among zeros."""
-    return _max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
-
-
-def max_unpool3d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """Put the maxima of `max_pool3d` back at their indices, among zeros."""
-    return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)
-
-
-def adaptive_average(input: Tensor, size: tuple[int, ...]) -> Tensor:
+def _adaptive_average(input: Tensor, size: tuple[int, ...]) -> Tensor:
     rank = len(size)
     old = tuple(input.shape[-rank:])
     if all(n == 1 for n in size):
@@ -226,18 +41,34 @@ def _max_pool(
     rank: int,
     input: Tensor,
     kernel_size: Ints,
-    stride: Ints | None,
-    padding: Ints,
-    dilation: Ints,
-    ceil_mode: bool,
-    return_indices: bool,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
 ) -> Any:
+    """The maxima of windows over ({axes}), and on request their flat indices."""
     window = _window(rank, "max_pool", input, kernel_size, stride, padding)
     dilation = per_axis(dilation, rank, "dilation")
     result, choice = ops._max_pool(input, *window, dilation, ceil_mode)
     if return_indices:
         return result, ops._chosen_indices(choice, input.shape[-rank:], *window, dilation)
     return result
+
+
+def _avg_pool(
+    rank: int,
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The means of windows over ({axes})."""
+    window = _window(rank, "avg_pool", input, kernel_size, stride, padding)
+    return ops._avg_pool(input, *window, ceil_mode, count_include_pad, divisor_override)
 
 
 def _adaptive_size(rank: int, name: str, input: Tensor, output_size: OutputSize) -> tuple[int, ...]:
@@ -252,9 +83,15 @@ def _adaptive_size(rank: int, name: str, input: Tensor, output_size: OutputSize)
     return size
 
 
+def _adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of `output_size` nearly equal windows over ({axes})."""
+    return _adaptive_average(input, _adaptive_size(rank, "adaptive_avg_pool", input, output_size))
+
+
 def _adaptive_max_pool(
-    rank: int, input: Tensor, output_size: OutputSize, return_indices: bool
+    rank: int, input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
+    """The maxima of `output_size` nearly equal windows over ({axes})."""
     size = _adaptive_size(rank, "adaptive_max_pool", input, output_size)
     indices = ops._adaptive_max_indices(input, size)
     result = input.flatten(-rank).gather(-1, indices.flatten(-rank)).reshape(indices.shape)
@@ -262,20 +99,26 @@ def _adaptive_max_pool(
 
 
 def _lp_pool(
-    rank: int, input: Tensor, power: float, kernel_size: Ints, stride: Ints | None, ceil_mode: bool
+    rank: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
 ) -> Tensor:
+    """The p-th root of the sum of p-th powers, for windows over ({axes})."""
     kernel, stride, padding = _window(rank, "lp_pool", input, kernel_size, stride, 0)
-    if power == 0:
+    if norm_type == 0:
         raise ValueError("lp_pool: norm_type must not be zero")
-    if math.isinf(power):
-        sign = math.copysign(1, power)
+    if math.isinf(norm_type):
+        sign = math.copysign(1, norm_type)
         return sign * _max_pool(rank, sign * input.abs(), kernel, stride, 0, 1, ceil_mode, False)
     sums = ops._avg_pool(
-        input**power, kernel, stride, padding, ceil_mode, True, None
+        input**norm_type, kernel, stride, padding, ceil_mode, True, None
     ) * math.prod(kernel)
     # The root has no slope at zero. Like a norm, it passes no gradient there.
     flat = sums == 0
-    return ops.where(flat, 0.0, ops.where(flat, 1.0, sums) ** (1 / power))
+    return ops.where(flat, 0.0, ops.where(flat, 1.0, sums) ** (1 / norm_type))
 
 
 def _max_unpool(
@@ -283,10 +126,11 @@ def _max_unpool(
     input: Tensor,
     indices: Tensor,
     kernel_size: Ints,
-    stride: Ints | None,
-    padding: Ints,
-    output_size: Sequence[int] | None,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
 ) -> Tensor:
+    """Put the maxima of `max_pool{rank}d` back at their indices, among zeros."""
     kernel, stride, padding = _window(rank, "max_unpool", input, kernel_size, stride, padding)
     if indices.shape != input.shape:
         raise RuntimeError(
@@ -308,3 +152,11 @@ def _max_unpool(
         size = asked
     blank = input.new_zeros((*input.shape[:-rank], math.prod(size)))
     return blank.scatter(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, size)
+
+
+max_pool1d, max_pool2d, max_pool3d = in_each_rank(_max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = in_each_rank(_avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = in_each_rank(_adaptive_max_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = in_each_rank(_adaptive_avg_pool)
+lp_pool1d, lp_pool2d, lp_pool3d = in_each_rank(_lp_pool)
+max_unpool1d, max_unpool2d, max_unpool3d = in_each_rank(_max_unpool)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gradsmith.nn.functional._arguments import Ints, per_axis
-from gradsmith.nn.functional._pooling import adaptive_average
+from gradsmith.nn.functional._pooling import _adaptive_average
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -63,7 +63,7 @@ def interpolate(
         raise ValueError("interpolate: antialias needs mode 'bilinear' or 'bicubic'")
     new, steps = _sizes_and_steps(old, size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
-        return adaptive_average(input, new)
+        return _adaptive_average(input, new)
     for dim, (source, target, step) in enumerate(zip(old, new, steps, strict=True), 2):
         # Where a factor was rounded to the same or to twice the size, PyTorch forgets it.
         if (target == source and (kind in ("nearest", "linear") or antialias)) or (

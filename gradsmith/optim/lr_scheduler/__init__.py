@@ -1,43 +1,13 @@
 """Learning-rate schedules. Call a scheduler's `step` after its optimizer's."""
 
-from gradsmith.optim.lr_scheduler._base import LRScheduler
-from gradsmith.optim.lr_scheduler._combined import ChainedScheduler, SequentialLR
-from gradsmith.optim.lr_scheduler._cycles import (
-    CosineAnnealingLR,
-    CosineAnnealingWarmRestarts,
-    CyclicLR,
-    OneCycleLR,
-)
-from gradsmith.optim.lr_scheduler._factors import (
-    ConstantLR,
-    ExponentialLR,
-    LambdaLR,
-    LinearLR,
-    MultiplicativeLR,
-    MultiStepLR,
-    PolynomialLR,
-    StepLR,
-)
-from gradsmith.optim.lr_scheduler._plateau import ReduceLROnPlateau
+from gradsmith._exports import publish as _publish
+from gradsmith.optim.lr_scheduler._base import LRScheduler as LRScheduler
+from gradsmith.optim.lr_scheduler._combined import *
+from gradsmith.optim.lr_scheduler._cycles import *
+from gradsmith.optim.lr_scheduler._factors import *
+from gradsmith.optim.lr_scheduler._plateau import *
 
 # Many custom schedulers derive from this older name.
 _LRScheduler = LRScheduler
 
-__all__ = [
-    "ChainedScheduler",
-    "ConstantLR",
-    "CosineAnnealingLR",
-    "CosineAnnealingWarmRestarts",
-    "CyclicLR",
-    "ExponentialLR",
-    "LRScheduler",
-    "LambdaLR",
-    "LinearLR",
-    "MultiStepLR",
-    "MultiplicativeLR",
-    "OneCycleLR",
-    "PolynomialLR",
-    "ReduceLROnPlateau",
-    "SequentialLR",
-    "StepLR",
-]
+_publish(globals(), also=["LRScheduler"], internal=["_base"])

@@ -11,16 +11,6 @@ from typing import Any, Generic, TypeVar
 import gradsmith as gs
 from runtime.tensor import Tensor
 
-__all__ = [
-    "ChainDataset",
-    "ConcatDataset",
-    "Dataset",
-    "IterableDataset",
-    "Subset",
-    "TensorDataset",
-    "random_split",
-]
-
 T_co = TypeVar("T_co", covariant=True)
 
 

@@ -9,15 +9,6 @@ from typing import Any, Generic, TypeVar
 
 import gradsmith as gs
 
-__all__ = [
-    "BatchSampler",
-    "RandomSampler",
-    "Sampler",
-    "SequentialSampler",
-    "SubsetRandomSampler",
-    "WeightedRandomSampler",
-]
-
 T_co = TypeVar("T_co", covariant=True)
 
 

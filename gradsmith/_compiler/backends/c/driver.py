@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.c import cache, fusion, memory, support
+from gradsmith._compiler.backends.c import cache, failures, fusion, memory, support
 from gradsmith._compiler.backends.c.elements import DType
 from gradsmith._compiler.backends.c.emission import Source, arrays_of
 from gradsmith._compiler.backends.c.fusion import Phase
@@ -28,7 +28,7 @@ def executable(procedures: Sequence[Procedure], toolchain: Toolchain) -> ir.Exec
     writer = _Writer(procedures)
     python = "\n\n".join(writer.function(at) for at in range(len(procedures)))
     c = writer.source.text(toolchain.vector_declarations)
-    scope = {**writer.scope, "failure": support.failure}
+    scope = {**writer.scope, "failure": failures.failure}
     if writer.entries:
         library = cache.load(c, toolchain)
         for name in writer.entries:

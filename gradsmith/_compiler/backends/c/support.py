@@ -45,17 +45,9 @@ def filled(name: str, **parameters: object) -> str:
 @functools.cache
 def library(toolchain: Toolchain) -> ctypes.CDLL:
     products = [filled("product.c", real=real) for real in ("float", "double")]
-    source = "\n".join([c_text("support.h"), c_text("support.c"), *products])
+    parts = ["support.h", "control.h", "control.c", "interrupts.c", "support.c"]
+    source = "\n".join([*map(c_text, parts), *products])
     loaded = cache.load(source, toolchain, ctypes.RTLD_GLOBAL)
     loaded.gs_connect.argtypes = [ctypes.c_void_p] * 6 + [ctypes.c_int]
     loaded.gs_connect(*_blas_functions(), threads.cores())
     return loaded
-
-
-def failure() -> IndexError:
-    """What the call that has just failed in this thread found. An interrupt is raised from here."""
-    loaded = ctypes.PyDLL(None)  # If two compilers have built the library, all code uses the first.
-    loaded.gs_raise_interrupt()
-    loaded.gs_wrong_index.restype = loaded.gs_wrong_extent.restype = ctypes.c_int64
-    index, extent = loaded.gs_wrong_index(), loaded.gs_wrong_extent()
-    return IndexError(f"index {index} is out of bounds for an axis of size {extent}")

@@ -38,40 +38,10 @@ int gs_connect(void *sgemm, void *dgemm, void *sgemv, void *dgemv, void *workers
     return blas_run != 0;
 }
 
-static _Thread_local int64_t wrong_index, wrong_extent;
-int64_t gs_wrong_index(void) { return wrong_index; }
-int64_t gs_wrong_extent(void) { return wrong_extent; }
-
-int gs_out_of_bounds(int64_t index, int64_t extent) {
-    wrong_index = index, wrong_extent = extent;
-    return 1;
-}
-
 static int64_t nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
-}
-
-/* These belong to Python's stable ABI. */
-int PyGILState_Ensure(void), PyErr_CheckSignals(void);
-void PyGILState_Release(int), PyErr_Fetch(void **, void **, void **), PyErr_Restore(void *, void *, void *);
-static _Thread_local void *raised[3];
-
-int gs_is_interrupted(void) {
-    static _Thread_local int64_t next;
-    if (nanoseconds() < next) return 0;
-    const int state = PyGILState_Ensure();
-    if (PyErr_CheckSignals()) PyErr_Fetch(raised, raised + 1, raised + 2);
-    PyGILState_Release(state);
-    next = nanoseconds() + 100000000;
-    return raised[0] != 0;
-}
-
-/* Raises what was noted, if anything. The caller holds the GIL. */
-void gs_raise_interrupt(void) {
-    if (raised[0]) PyErr_Restore(raised[0], raised[1], raised[2]);
-    raised[0] = 0;
 }
 
 struct job {

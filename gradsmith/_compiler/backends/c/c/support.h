@@ -14,12 +14,6 @@ typedef void *const *arrays;
 typedef void task_function(arrays p, long task, long worker);
 void gs_parallel(task_function *function, arrays p, long tasks);
 
-/* Notes the fault for this thread, and returns 1. */
-int gs_out_of_bounds(int64_t index, int64_t extent);
-
-/* Now and then, lets Python handle its signals. Returns 1, having noted the error, if one raises. */
-int gs_is_interrupted(void);
-
 /* c = a b, or c += a b. Each matrix is followed by its strides. The first stays on the calling
    thread. The second may use BLAS's threads, so a task must not call it. The third copies b into
    rows that lie a pitch apart. */

@@ -1,0 +1,39 @@
+/* Each notes for this thread why the call stops, and returns 1. */
+enum { GS_BAD_INDEX = 1, GS_BAD_VALUE, GS_BAD_SIZE, GS_NO_MEMORY, GS_RAISED };
+int gs_fail(int reason) __attribute__((cold));
+int gs_out_of_bounds(int64_t index, int64_t extent) __attribute__((cold));
+
+/* Now and then, lets Python handle its signals. Returns 1, having noted the error, if one raises. */
+int gs_is_interrupted(void) __attribute__((cold));
+
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Python's division and remainder, which round down. The divisor is not 0. */
+INLINE int64_t gs_quotient(int64_t a, int64_t b) { return b == -1 ? -a : a / b - (a % b != 0 && (a ^ b) < 0); }
+INLINE int64_t gs_remainder(int64_t a, int64_t b) { return a - gs_quotient(a, b) * b; }
+/* Python's meaning of a negative index. */
+INLINE int64_t gs_wrapped(int64_t index, int64_t extent) { return index < 0 ? index + extent : index; }
+INLINE int64_t gs_least(int64_t a, int64_t b) { return MIN(a, b); }
+INLINE int64_t gs_most(int64_t a, int64_t b) { return MAX(a, b); }
+
+/* Memory that is taken piece by piece from a list of chunks, and never moves. It starts as zeros.
+   A copy of an arena marks a point to go back to. */
+typedef struct { int64_t next, end; struct gs_chunk *chunk, *first; } gs_arena;
+gs_arena gs_grown(gs_arena arena, int64_t bytes) __attribute__((cold));
+void gs_release(gs_arena *arena);
+
+/* The address of some bytes, or 0 if there is no memory for them. */
+INLINE int64_t gs_take(gs_arena *arena, int64_t bytes, int64_t alignment) {
+    int64_t start = (arena->next + alignment - 1) & -alignment;
+    if (UNLIKELY(bytes >= arena->end - start)) {
+        *arena = gs_grown(*arena, bytes);
+        if (!(start = arena->next)) return 0;
+    }
+    arena->next = start + bytes;
+    return start;
+}
+
+INLINE void gs_rewind(gs_arena *arena, gs_arena mark) {
+    if (UNLIKELY(!mark.chunk)) *arena = gs_grown((gs_arena){0, 0, 0, arena->first}, 0);
+    else arena->next = mark.next, arena->end = mark.end, arena->chunk = mark.chunk;
+}

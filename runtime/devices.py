@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from runtime.errors import BadType, BadValue
 
 CONTIGUOUS_FORMAT = "contiguous_format"
@@ -35,7 +33,10 @@ class Device:
         return "device(type='cpu')"
 
 
-def check_device(device: Any) -> None:
+DeviceLike = Device | str | int | None
+
+
+def check_device(device: object) -> None:
     if device is None or isinstance(device, Device):
         return
     if not isinstance(device, str | int):
@@ -44,7 +45,7 @@ def check_device(device: Any) -> None:
         raise BadValue(f"the only device is 'cpu', got {device!r}")
 
 
-def check_memory_format(memory_format: Any) -> None:
+def check_memory_format(memory_format: str | None) -> None:
     if memory_format not in (None, CONTIGUOUS_FORMAT, PRESERVE_FORMAT):
         raise BadValue(f"the memory format {memory_format!r} is not supported")
 

@@ -16,13 +16,15 @@ import gradsmith as gs
 from gradsmith.distributed._communication.groups import Group, chosen
 from gradsmith.distributed._data_parallel.wrapper import DistributedDataParallel
 from gradsmith.distributed._sharding.shards import made_plain, relaid, settled, spec_of
+from gradsmith.nn import Module
+from gradsmith.optim import Optimizer
 from runtime.methods.values import values_of
 from runtime.tensor import Tensor, wrap
 
 Path = str | os.PathLike[str]
 
 
-def write(path: Path, model: Any, optimizer: Any, options: Any, extra: Any) -> None:
+def write(path: Path, model: object, optimizer: object, options: object, extra: object) -> None:
     gs.save({"model": model, "optimizer": optimizer, "options": options, "extra": extra}, path)
 
 
@@ -48,14 +50,14 @@ def shape_of(value: Any) -> tuple[int, ...] | None:
     return tuple(value.shape) if isinstance(value, Tensor) else None
 
 
-def options_of(optimizer: Any) -> list[dict[str, Any]]:
+def options_of(optimizer: Optimizer) -> list[dict[str, Any]]:
     return [
         {key: value for key, value in group.items() if key not in ("params", "param_names")}
         for group in optimizer.param_groups
     ]
 
 
-def check_options(path: Path, saved: list[dict[str, Any]], optimizer: Any) -> None:
+def check_options(path: Path, saved: list[dict[str, Any]], optimizer: Optimizer) -> None:
     groups = len(optimizer.param_groups)
     if len(saved) != groups or any(optimizer.defaults.keys() - group.keys() for group in saved):
         raise ValueError(
@@ -74,11 +76,11 @@ def _each(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     return value
 
 
-def _bare(model: Any) -> Any:
+def _bare(model: Module) -> Any:
     return model.module if isinstance(model, DistributedDataParallel) else model
 
 
-def _optimized(model: Any, optimizer: Any) -> dict[str, Tensor]:
+def _optimized(model: Module, optimizer: Optimizer) -> dict[str, Tensor]:
     names = {id(parameter): name for name, parameter in model.named_parameters()}
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     if any(id(parameter) not in names for parameter in parameters):
@@ -88,10 +90,10 @@ def _optimized(model: Any, optimizer: Any) -> dict[str, Tensor]:
 
 def save_checkpoint(
     path: Path,
-    model: Any,
-    optimizer: Any = None,
+    model: Module,
+    optimizer: Optimizer | None = None,
     *,
-    extra: Any = None,
+    extra: object = None,
     group: Group | None = None,
 ) -> None:
     """Write a model, an optimizer's state and `extra`. Every rank calls it, and the first writes.
@@ -122,7 +124,7 @@ class _Announced(NamedTuple):
 
 
 def load_checkpoint(
-    path: Path, model: Any, optimizer: Any = None, *, group: Group | None = None
+    path: Path, model: Module, optimizer: Optimizer | None = None, *, group: Group | None = None
 ) -> Any:
     """Load a checkpoint into the layouts that the model has now, and return its `extra`.
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn import init
 from gradsmith.nn._module import Module
 from gradsmith.nn._thin import Thin, calls
+from runtime.devices import DeviceLike
 from runtime.tensor import Parameter, Tensor
 
 
@@ -158,7 +161,11 @@ class PReLU(Module):
     """A leaky ReLU that learns its negative slope: one in all, or one for each channel."""
 
     def __init__(
-        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         self.num_parameters, self.init = num_parameters, init

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 import gradsmith as gs
 from gradsmith.nn import functional as F
@@ -11,10 +12,11 @@ from gradsmith.nn import init
 from gradsmith.nn._construction import new_parameter
 from gradsmith.nn._linear import Linear
 from gradsmith.nn._module import Module
+from runtime.devices import DeviceLike
 from runtime.tensor import Tensor
 
 
-def _additive(name: str, mask: Tensor, dtype: Any, *shapes: tuple[int, ...]) -> Tensor:
+def _additive(name: str, mask: Tensor, dtype: DTypeLike, *shapes: tuple[int, ...]) -> Tensor:
     """A mask as a term of the scores. In a boolean one, True forbids."""
     if tuple(mask.shape) not in shapes:
         expected = " or ".join(map(str, shapes))
@@ -40,8 +42,8 @@ class MultiheadAttention(Module):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         if embed_dim <= 0 or num_heads <= 0 or embed_dim % num_heads:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 import gradsmith as gs
 from gradsmith.nn import init
 from gradsmith.nn._module import Module
+from runtime.devices import DeviceLike
 from runtime.tensor import Parameter, Tensor
 
 
-def new_parameter(shape: Any, device: Any, dtype: Any, wanted: bool = True) -> Any:
+def new_parameter(
+    shape: Any, device: DeviceLike, dtype: DTypeLike | None, wanted: bool = True
+) -> Any:
     """An uninitialised parameter, or None where it is not `wanted`."""
     return Parameter(gs.empty(shape, device=device, dtype=dtype)) if wanted else None
 

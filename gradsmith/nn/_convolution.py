@@ -6,10 +6,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
+from numpy.typing import DTypeLike
+
 from gradsmith.nn import functional as F
 from gradsmith.nn._construction import changed_options, fill_by_fan_in, new_parameter
 from gradsmith.nn._module import Module
 from gradsmith.nn.functional._arguments import Ints
+from runtime.devices import DeviceLike
 from runtime.tensor import Tensor
 
 
@@ -31,8 +34,8 @@ class _Filters(Module):
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         if groups <= 0:
@@ -125,8 +128,8 @@ class _ConvTranspose(_Filters):
         bias: bool = True,
         dilation: Ints = 1,
         padding_mode: str = "zeros",
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         options = (stride, padding, dilation, groups, bias, padding_mode, device, dtype)
         super().__init__(in_channels, out_channels, kernel_size, *options)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from numpy.typing import DTypeLike
+
 import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn import init
 from gradsmith.nn._construction import changed_options
 from gradsmith.nn._module import Module
+from runtime.devices import DeviceLike
 from runtime.tensor import Parameter, Tensor
 
 
@@ -26,8 +29,8 @@ class _Table(Module):
         sparse: bool = False,
         _weight: Tensor | None = None,
         _freeze: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         if sparse:
@@ -112,8 +115,8 @@ class EmbeddingBag(_Table):
         _weight: Tensor | None = None,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight)
         super().__init__(num_embeddings, embedding_dim, *options, device=device, dtype=dtype)

@@ -8,10 +8,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
+from numpy.typing import DTypeLike
+
 import gradsmith as gs
 from gradsmith._hook_list import HookList, RemovableHandle
 from gradsmith.nn import _hooked_call, _state_dict
 from gradsmith.nn.parameter import Buffer
+from runtime.devices import DeviceLike
 from runtime.graph.journal import note_assignment
 from runtime.tensor import Parameter, Tensor
 
@@ -288,7 +291,7 @@ class Module:
             lambda t: t.to(*args, **kwargs) if t.is_floating_point() or t.is_complex() else t
         )
 
-    def _cast_floats(self, dtype: Any) -> Self:
+    def _cast_floats(self, dtype: DTypeLike) -> Self:
         return self._apply(lambda t: t.to(dtype) if t.is_floating_point() else t)
 
     def half(self) -> Self:
@@ -300,14 +303,14 @@ class Module:
     def double(self) -> Self:
         return self._cast_floats(gs.float64)
 
-    def type(self, dst_type: Any) -> Self:
+    def type(self, dst_type: DTypeLike) -> Self:
         """Cast every tensor, integer buffers included."""
         return self._apply(lambda t: t.type(dst_type))
 
     def cpu(self) -> Self:
         return self
 
-    def cuda(self, device: Any = None) -> Self:
+    def cuda(self, device: DeviceLike = None) -> Self:
         return self.to("cuda")
 
     # Hooks

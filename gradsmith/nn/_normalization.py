@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
+from numpy.typing import DTypeLike
+
 import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn import init
 from gradsmith.nn._construction import new_parameter
 from gradsmith.nn._module import Module
 from gradsmith.nn._thin import Thin, calls
-from runtime.devices import check_device
+from runtime.devices import DeviceLike, check_device
 from runtime.tensor import Tensor
 
 
@@ -22,7 +24,9 @@ def _as_shape(shape: Any) -> tuple[int, ...]:
 class _Affine(Module):
     """A normalisation that may be followed by a learned scale and shift."""
 
-    def __init__(self, shape: Any, affine: bool, bias: bool, device: Any, dtype: Any) -> None:
+    def __init__(
+        self, shape: Any, affine: bool, bias: bool, device: DeviceLike, dtype: DTypeLike | None
+    ) -> None:
         super().__init__()
         check_device(device)
         self.register_parameter("weight", new_parameter(shape, device, dtype, affine))
@@ -47,8 +51,8 @@ class _RunningNorm(_Affine):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
         *,
         bias: bool = True,
     ) -> None:
@@ -130,8 +134,8 @@ class _InstanceNorm(_RunningNorm):
         momentum: float | None = 0.1,
         affine: bool = False,
         track_running_stats: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
         *,
         bias: bool = True,
     ) -> None:
@@ -177,8 +181,8 @@ class LayerNorm(_Affine):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         shape = _as_shape(normalized_shape)
         super().__init__(shape, elementwise_affine, bias, device, dtype)
@@ -203,8 +207,8 @@ class RMSNorm(_Affine):
         normalized_shape: int | Sequence[int],
         eps: float | None = None,
         elementwise_affine: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         shape = _as_shape(normalized_shape)
         super().__init__(shape, elementwise_affine, False, device, dtype)
@@ -231,8 +235,8 @@ class GroupNorm(_Affine):
         num_channels: int,
         eps: float = 1e-5,
         affine: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
         *,
         bias: bool = True,
     ) -> None:

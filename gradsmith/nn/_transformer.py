@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from numpy.typing import DTypeLike
+
 import gradsmith as gs
 from gradsmith.nn import functional as F
 from gradsmith.nn import init
@@ -16,6 +18,7 @@ from gradsmith.nn._containers import ModuleList
 from gradsmith.nn._linear import Linear
 from gradsmith.nn._module import Module
 from gradsmith.nn._normalization import LayerNorm
+from runtime.devices import DeviceLike
 from runtime.tensor import Tensor
 
 Activation = str | Callable[[Tensor], Tensor]
@@ -47,15 +50,15 @@ class _Layer(Module):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         if isinstance(activation, str):
             if activation not in _ACTIVATIONS:
                 raise RuntimeError(f"activation should be relu/gelu, not {activation}")
             activation = _ACTIVATIONS[activation]
-        common = {"bias": bias, "device": device, "dtype": dtype}
+        common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
             attention = MultiheadAttention(
                 d_model, nhead, dropout, batch_first=batch_first, **common
@@ -239,8 +242,8 @@ class Transformer(Module):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         options: Any = (d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps)
@@ -287,6 +290,8 @@ class Transformer(Module):
         )
 
     @staticmethod
-    def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
+    def generate_square_subsequent_mask(
+        sz: int, device: DeviceLike = None, dtype: DTypeLike | None = None
+    ) -> Tensor:
         """The causal mask: -inf above the diagonal and 0 elsewhere."""
         return gs.full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import gradsmith as gs
+from runtime.generator import Generator
 from runtime.tensor import Tensor
 
 __all__ = [
@@ -58,13 +59,15 @@ def _fill(tensor: T, values: np.ndarray) -> T:
     return tensor
 
 
-def uniform_(tensor: T, a: float = 0.0, b: float = 1.0, generator: Any = None) -> T:
+def uniform_(tensor: T, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> T:
     with gs.no_grad():
         tensor.uniform_(a, b, generator=generator)
     return tensor
 
 
-def normal_(tensor: T, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> T:
+def normal_(
+    tensor: T, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
+) -> T:
     with gs.no_grad():
         tensor.normal_(mean, std, generator=generator)
     return tensor
@@ -76,7 +79,7 @@ def trunc_normal_(
     std: float = 1.0,
     a: float = -2.0,
     b: float = 2.0,
-    generator: Any = None,
+    generator: Generator | None = None,
 ) -> T:
     """A normal distribution conditioned on [a, b]. The bounds are values, not multiples of std."""
     from scipy.special import log_ndtr, ndtri_exp
@@ -124,7 +127,7 @@ def dirac_(tensor: T, groups: int = 1) -> T:
     return _fill(tensor, values)
 
 
-def _uniform_with_std(tensor: T, std: float, generator: Any) -> T:
+def _uniform_with_std(tensor: T, std: float, generator: Generator | None) -> T:
     return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
 
 
@@ -132,12 +135,12 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
 
 
-def xavier_uniform_(tensor: T, gain: float = 1.0, generator: Any = None) -> T:
+def xavier_uniform_(tensor: T, gain: float = 1.0, generator: Generator | None = None) -> T:
     """Uniform, with variance gain² · 2 / (fan in + fan out)."""
     return _uniform_with_std(tensor, _xavier_std(tensor, gain), generator)
 
 
-def xavier_normal_(tensor: T, gain: float = 1.0, generator: Any = None) -> T:
+def xavier_normal_(tensor: T, gain: float = 1.0, generator: Generator | None = None) -> T:
     """Normal, with variance gain² · 2 / (fan in + fan out)."""
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
@@ -154,7 +157,7 @@ def kaiming_uniform_(
     a: float = 0,
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
-    generator: Any = None,
+    generator: Generator | None = None,
 ) -> T:
     """Uniform, with variance gain² / fan."""
     return _uniform_with_std(tensor, _kaiming_std(tensor, a, mode, nonlinearity), generator)
@@ -165,13 +168,13 @@ def kaiming_normal_(
     a: float = 0,
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
-    generator: Any = None,
+    generator: Generator | None = None,
 ) -> T:
     """Normal, with variance gain² / fan."""
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
-def orthogonal_(tensor: T, gain: float = 1, generator: Any = None) -> T:
+def orthogonal_(tensor: T, gain: float = 1, generator: Generator | None = None) -> T:
     """A random matrix with orthonormal rows or columns. Trailing axes are flattened."""
     if tensor.dim() < 2:
         raise ValueError("orthogonal_ needs a tensor of at least 2 dimensions")
@@ -183,7 +186,7 @@ def orthogonal_(tensor: T, gain: float = 1, generator: Any = None) -> T:
     return _fill(tensor, (q.T if rows < columns else q).reshape(tensor.shape))
 
 
-def sparse_(tensor: T, sparsity: float, std: float = 0.01, generator: Any = None) -> T:
+def sparse_(tensor: T, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> T:
     """Normal, with the fraction `sparsity` of each column set to zero."""
     if tensor.dim() != 2:
         raise ValueError(f"sparse_ needs a tensor of 2 dimensions, not {tensor.dim()}")

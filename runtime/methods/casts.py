@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from runtime.devices import CONTIGUOUS_FORMAT, CPU, Device, check_device, check_memory_format
+from runtime.devices import (
+    CONTIGUOUS_FORMAT,
+    CPU,
+    Device,
+    DeviceLike,
+    check_device,
+    check_memory_format,
+)
 from runtime.dtypes import scalar_type
 from runtime.errors import BadType, describe
 from runtime.operators.registry import ops
@@ -40,7 +47,7 @@ class Casts:
         return self
 
     def cuda(
-        self: Tensor, device: Device | str | int | None = None, non_blocking: builtins.bool = False
+        self: Tensor, device: DeviceLike = None, non_blocking: builtins.bool = False
     ) -> Tensor:
         """Raises, since there is only the CPU."""
         return self.to("cuda")
@@ -53,7 +60,7 @@ class Casts:
         self: Tensor,
         *targets: Any,
         dtype: DTypeLike | None = None,
-        device: Device | str | int | None = None,
+        device: DeviceLike = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
         memory_format: str | None = None,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from runtime import dtypes
-from runtime.devices import Device, check_device
+from runtime.devices import DeviceLike, check_device
 from runtime.memory import write_log
 from runtime.methods import creation
 from runtime.methods.values import note_unseen, values_of
@@ -38,9 +38,7 @@ def _attributes(tensor: Tensor) -> dict[str, Any]:
 
 
 class Construction:
-    def __init__(
-        self: Tensor, *sizes_or_data: object, device: Device | str | int | None = None
-    ) -> None:
+    def __init__(self: Tensor, *sizes_or_data: object, device: DeviceLike = None) -> None:
         check_device(device)
         given = sizes_or_data[0] if len(sizes_or_data) == 1 else None
         dtype = given.dtype if isinstance(given, Tensor) else dtypes.default_dtype()
@@ -59,7 +57,7 @@ class Construction:
         self: Tensor,
         data: object,
         dtype: DTypeLike | None = None,
-        device: Device | str | int | None = None,
+        device: DeviceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
         """`tensor(data)`, by default with this tensor's dtype."""

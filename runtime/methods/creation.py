@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from runtime import dtypes
-from runtime.devices import CONTIGUOUS_FORMAT, Device, check_device, check_memory_format
+from runtime.devices import CONTIGUOUS_FORMAT, DeviceLike, check_device, check_memory_format
 from runtime.dispatch import layouts, writes
 from runtime.dtypes import NUMBERS, scalar_type
 from runtime.errors import BadType, BadValue, describe, explained
@@ -28,7 +28,7 @@ _SEQUENCES = (list, tuple, range)
 def tensor(
     data: Any,
     dtype: DTypeLike | None = None,
-    device: Device | str | int | None = None,
+    device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with a copy of `data`. Tensors inside a list keep their graph."""
@@ -101,9 +101,7 @@ def _stacked(data: Any, dtype: np.dtype) -> Tensor:
     return _from_data(data, dtype)
 
 
-def as_tensor(
-    data: Any, dtype: DTypeLike | None = None, device: Device | str | int | None = None
-) -> Tensor:
+def as_tensor(data: Any, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
     """`data` as a tensor, sharing its memory and keeping its graph where it can."""
     if is_wrapped(data):
         data = data.__gradsmith_tensor__()
@@ -164,7 +162,7 @@ def factory(name: str, like: bool = False) -> Callable[..., Tensor]:
 
     def create(
         *arguments: Any,
-        device: Device | str | int | None = None,
+        device: DeviceLike = None,
         requires_grad: bool = False,
         memory_format: str | None = None,
         out: Tensor | None = None,

@@ -46,26 +46,26 @@ def note(communication: Communication | None) -> None:
             log.append(communication)
 
 
-def _raw(array: Any) -> Any:
+def _raw(array: np.ndarray) -> Any:
     """The bytes of a C-ordered array, which MPI can move whatever its dtype."""
     return array.reshape(-1).view(np.uint8)
 
 
-def _messages(flat: Any) -> list[Any]:
+def _messages(flat: np.ndarray) -> list[Any]:
     step = LONGEST_MESSAGE // flat.itemsize
     return [flat[start : start + step] for start in range(0, flat.size, step)]
 
 
-def summable(dtype: Any) -> Any:
+def summable(dtype: np.dtype) -> Any:
     """MPI has no arithmetic in half precision."""
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def _cut(array: Any, axis: int, sizes: Sequence[int]) -> list[Any]:
+def _cut(array: np.ndarray, axis: int, sizes: Sequence[int]) -> list[Any]:
     return np.split(array, np.cumsum(sizes)[:-1], axis)
 
 
-def _joined(pieces: Sequence[Any], dtype: Any) -> Any:
+def _joined(pieces: Sequence[Any], dtype: np.dtype) -> Any:
     return np.concatenate([piece.reshape(-1) for piece in pieces], dtype=dtype)
 
 
@@ -98,7 +98,7 @@ class Group:
         self._job.join(self.ranks)
         return self._job.waiting(what, self.ranks, is_collective=True)
 
-    def _operation(self, name: str, dtype: Any) -> Any:
+    def _operation(self, name: str, dtype: np.dtype) -> Any:
         return getattr(self._job.mpi, REDUCTIONS[name][dtype.kind == "b"])
 
     def barrier(self) -> None:
@@ -126,14 +126,14 @@ class Group:
             raise outcome[1] or failure
         return value
 
-    def broadcast(self, array: Any, root: int = 0) -> Any:
+    def broadcast(self, array: np.ndarray, root: int = 0) -> Any:
         result = np.array(array, order="C")
         with self._collective("broadcast"):
             for message in _messages(_raw(result)):
                 self.comm.Bcast(message, root)
         return result
 
-    def all_reduce(self, array: Any, operation: str = "sum") -> Any:
+    def all_reduce(self, array: np.ndarray, operation: str = "sum") -> Any:
         total = np.array(array, summable(array.dtype), order="C")
         with self._collective("all_reduce"):
             how = self._operation(operation, total.dtype)
@@ -141,7 +141,7 @@ class Group:
                 self.comm.Allreduce(self._job.mpi.IN_PLACE, message, how)
         return total.astype(array.dtype, copy=False)
 
-    def start_sum(self, buffer: Any) -> PendingSum:
+    def start_sum(self, buffer: np.ndarray) -> PendingSum:
         """Begin to sum a flat buffer in place."""
         self._job.join(self.ranks)
         in_place = self._job.mpi.IN_PLACE
@@ -149,7 +149,7 @@ class Group:
             [self.comm.Iallreduce(in_place, m) for m in _messages(buffer)], self.ranks
         )
 
-    def all_gather(self, array: Any, axis: int, sizes: Sequence[int]) -> Any:
+    def all_gather(self, array: np.ndarray, axis: int, sizes: Sequence[int]) -> Any:
         """The ranks' arrays joined along `axis`, on which they have these sizes."""
         received, pieces = self._room(array, axis, sizes)
         sent = np.ascontiguousarray(array)
@@ -163,7 +163,7 @@ class Group:
             return received.reshape(sum(sizes), *array.shape[1:])
         return np.concatenate(pieces, axis)
 
-    def reduce_scatter(self, array: Any, axis: int, sizes: Sequence[int]) -> Any:
+    def reduce_scatter(self, array: np.ndarray, axis: int, sizes: Sequence[int]) -> Any:
         """This rank's block of the sum."""
         if array.size * summable(array.dtype).itemsize > LONGEST_MESSAGE:
             return _cut(self.all_reduce(array), axis, sizes)[self.index].copy()
@@ -178,7 +178,12 @@ class Group:
         return total.astype(array.dtype, copy=False)
 
     def all_to_all(
-        self, array: Any, split: int, leaving: Sequence[int], join: int, arriving: Sequence[int]
+        self,
+        array: np.ndarray,
+        split: int,
+        leaving: Sequence[int],
+        join: int,
+        arriving: Sequence[int],
     ) -> Any:
         """Send block i of axis `split` to rank i, and join what arrives along axis `join`."""
         blocks = _cut(array, split, leaving)
@@ -198,7 +203,7 @@ class Group:
         self._job.mpi.Request.Waitall(requests)
 
     @staticmethod
-    def _room(like: Any, axis: int, sizes: Sequence[int]) -> tuple[Any, list[Any]]:
+    def _room(like: np.ndarray, axis: int, sizes: Sequence[int]) -> tuple[Any, list[Any]]:
         """A flat buffer for one piece from each rank, and a view of each."""
         shapes = [(*like.shape[:axis], size, *like.shape[axis + 1 :]) for size in sizes]
         ends = np.cumsum([math.prod(shape) for shape in shapes])

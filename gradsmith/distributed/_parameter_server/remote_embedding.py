@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import gradsmith as gs
 from gradsmith.nn import Module
@@ -33,7 +34,7 @@ class RemoteEmbedding(Module):
         embedding_dim: int,
         *,
         initializer: Callable[[int, int], Any] | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = map(

@@ -163,7 +163,7 @@ class Server:
         )
 
 
-def _mean(parts: Sequence[tuple[Any, Any]], shape: Any, dtype: Any, count: int) -> Any:
+def _mean(parts: Sequence[tuple[Any, Any]], shape: Any, dtype: np.dtype, count: int) -> Any:
     total = np.zeros(shape, dtype)
     for where, grad in parts:
         total[where] += grad

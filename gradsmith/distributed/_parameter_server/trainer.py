@@ -26,6 +26,7 @@ from gradsmith.distributed._parameter_server.server import (
 )
 from gradsmith.distributed._parameter_server.variables import VarDistributed, VarStruct
 from gradsmith.distributed._sharding.shards import spec_of
+from gradsmith.nn import Module
 from runtime.memory import write_log
 from runtime.methods.values import values_of
 from runtime.tensor import Parameter, Tensor, wrap
@@ -47,7 +48,7 @@ class ParameterServer:
 
     def __init__(
         self,
-        model: Any,
+        model: Module,
         optimizer: Callable[[list[Parameter]], Any],
         *,
         servers: int = 1,

@@ -165,7 +165,7 @@ def _total(mesh: ProcessMesh, dims: frozenset[int], count: int) -> int:
     for dim in sorted(dims):
         if mesh.shape[dim] > 1:
             groups.note(Communication("all_reduce", dim, COUNT_BYTES))
-            count = int(groups.along(mesh, dim).all_reduce(np.int64(count)))
+            count = int(groups.along(mesh, dim).all_reduce(np.array(count, np.int64)))
     return count
 
 

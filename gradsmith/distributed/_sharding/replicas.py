@@ -25,7 +25,7 @@ class _Fingerprint(NamedTuple):
     """Every element of an array counts in it, yet it can tell other values from mere rounding."""
 
     shape: Shape
-    dtype: Any
+    dtype: np.dtype
     exact: int  # A checksum of what cannot be rounded: integers, infinities and NaN.
     checksum: int  # Of all the bytes.
     scale: float

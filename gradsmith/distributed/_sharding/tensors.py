@@ -23,6 +23,7 @@ from gradsmith.distributed._sharding.shards import (
     spec_of,
 )
 from gradsmith.distributed._sharding.tracing import Planned
+from gradsmith.nn import Module
 from runtime.tensor import Parameter, Tensor
 
 
@@ -173,7 +174,7 @@ def full_tensor(self: Tensor) -> Tensor:
     return linear_map("FullTensor", self, plain_copy, transpose)
 
 
-def shard_module(module: Any, mesh: ProcessMesh, layouts: Mapping[str, Sequence[int]]) -> Any:
+def shard_module(module: Module, mesh: ProcessMesh, layouts: Mapping[str, Sequence[int]]) -> Any:
     """Shard the named parameters of `module` in place, and return it.
 
     They stay the same objects, so tied weights stay tied. The others stay whole on every rank.

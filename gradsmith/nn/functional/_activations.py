@@ -1,7 +1,8 @@
 """Activation functions."""
 
 import warnings
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from gradsmith.nn.functional._arguments import per_channel, require_floating
 from runtime.operators.registry import ops
@@ -181,17 +182,17 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return value * gate.sigmoid()
 
 
-def softmax(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """exp(x), scaled to sum to 1 along `dim`."""
     return ops.softmax(input, _implicit_dim(input, "softmax") if dim is None else dim, dtype)
 
 
-def softmin(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """softmax(-x)."""
     return ops.softmax(-input, _implicit_dim(input, "softmin") if dim is None else dim, dtype)
 
 
-def log_softmax(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
     return ops.log_softmax(
         input, _implicit_dim(input, "log_softmax") if dim is None else dim, dtype

@@ -12,6 +12,7 @@ from gradsmith.utils.data._fetcher import Fetcher
 from gradsmith.utils.data._workers import Workers
 from gradsmith.utils.data.dataset import IterableDataset
 from gradsmith.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+from runtime.generator import Generator
 
 __all__ = ["DataLoader", "default_collate"]
 
@@ -39,7 +40,7 @@ class DataLoader(Generic[T_co]):
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
         multiprocessing_context: Any = None,
-        generator: Any = None,
+        generator: Generator | None = None,
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import gradsmith as gs
+from runtime.generator import Generator
 from runtime.tensor import Tensor
 
 T_co = TypeVar("T_co", covariant=True)
@@ -101,7 +102,9 @@ class ChainDataset(IterableDataset[T_co]):
         return sum(map(len, self.datasets))
 
 
-def random_split(dataset: Any, lengths: Sequence[Any], generator: Any = None) -> list[Subset[Any]]:
+def random_split(
+    dataset: Any, lengths: Sequence[Any], generator: Generator | None = None
+) -> list[Subset[Any]]:
     """Disjoint random subsets. `lengths` are counts, or fractions that add up to 1."""
     total, counts = len(dataset), list(lengths)
     if any(count < 0 for count in counts):

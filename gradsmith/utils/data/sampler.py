@@ -8,8 +8,9 @@ from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 import gradsmith as gs
+from runtime.generator import Generator
 
-T_co = TypeVar("T_co", covariant=True)
+_T_co = TypeVar("_T_co", covariant=True)
 
 
 def _positive(name: str, value: Any) -> int:
@@ -18,10 +19,10 @@ def _positive(name: str, value: Any) -> int:
     return int(value)
 
 
-class Sampler(Generic[T_co]):
+class Sampler(Generic[_T_co]):
     """An iterable of indices. Subclasses define `__iter__`, and usually `__len__`."""
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[_T_co]:
         raise NotImplementedError(f"{type(self).__name__} does not define `__iter__`")
 
 
@@ -46,7 +47,7 @@ class RandomSampler(Sampler[int]):
         data_source: Sized,
         replacement: bool = False,
         num_samples: int | None = None,
-        generator: Any = None,
+        generator: Generator | None = None,
     ) -> None:
         self.data_source, self.replacement, self.generator = data_source, replacement, generator
         self._num_samples = num_samples
@@ -72,7 +73,7 @@ class RandomSampler(Sampler[int]):
 class SubsetRandomSampler(Sampler[int]):
     """A new shuffle of `indices` on each pass."""
 
-    def __init__(self, indices: Sequence[int], generator: Any = None) -> None:
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
@@ -86,7 +87,11 @@ class WeightedRandomSampler(Sampler[int]):
     """Draws index i with a probability proportional to `weights[i]`."""
 
     def __init__(
-        self, weights: Any, num_samples: int, replacement: bool = True, generator: Any = None
+        self,
+        weights: Any,
+        num_samples: int,
+        replacement: bool = True,
+        generator: Generator | None = None,
     ) -> None:
         self.weights = gs.as_tensor(weights, dtype=gs.float64)
         if self.weights.dim() != 1:

@@ -364,7 +364,8 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 def test_products_and_threads_need_no_openblas():
     tools = toolchain.find()
-    support.library(tools).gs_connect(*[None] * 6, 2)
+    support.library(tools).gs_connect(None, None, 2)
+    support.library(tools).gs_connect_algebra((ctypes.c_void_p * 7)())
     try:
         for name in ("large_products", "sums"):
             function, shapes = PROGRAMS[name]
@@ -378,7 +379,7 @@ def test_threads_are_borrowed_only_from_a_blas_that_shows_it_lends_them():
     tools, number = toolchain.find(), ctypes.CFUNCTYPE(ctypes.c_int)
     two, runs_nothing = number(lambda: 2), number(lambda: 0)
     try:
-        assert not support.library(tools).gs_connect(*[None] * 4, two, runs_nothing, 2)
+        assert not support.library(tools).gs_connect(two, runs_nothing, 2)
         function, shapes = PROGRAMS["sums"]
         assert_as_eager(function, draw(np.float32, *shapes))
     finally:

@@ -1,4 +1,4 @@
-"""The library that every compiled function shares: threads, matrix products and error reports."""
+"""The library that every compiled function shares: threads, linear algebra and error reports."""
 
 import ctypes
 import functools
@@ -12,11 +12,9 @@ from gradsmith._compiler.backends.c import cache
 from gradsmith._compiler.backends.c.toolchain import BuildError, Toolchain
 from runtime.kernels import threads
 
-
-def _blas_functions() -> list[object]:
-    """What `gs_connect` takes of NumPy's BLAS. The C can do without each, and gets None for it."""
-    names = ["sgemm_", "dgemm_", "sgemv_", "dgemv_", "openblas_get_num_threads"]
-    return [*map(threads.blas_function, names), threads.lender()]
+_REALS = ("float", "double")
+# In the order of `lent` in c/algebra.c.
+_LENT = ("sgemm_", "dgemm_", "sgemv_", "dgemv_", "dtrsm_", "dgetrf_", "dpotrf_")
 
 
 def object_layout() -> dict[str, int]:
@@ -43,11 +41,25 @@ def filled(name: str, **parameters: object) -> str:
 
 
 @functools.cache
+def header() -> str:
+    parts = [c_text("support.h"), c_text("control.h")]
+    parts += [filled("product.h", real=real) for real in _REALS]
+    return "\n".join([*parts, c_text("algebra.h"), c_text("columns.h")])
+
+
+def library_source() -> str:
+    """What follows the header. Until it is connected, it needs neither Python nor BLAS."""
+    parts = map(c_text, ["control.c", "support.c", "algebra.c"])
+    return "\n".join([*parts, *[filled("product.c", real=real) for real in _REALS]])
+
+
+@functools.cache
 def library(toolchain: Toolchain) -> ctypes.CDLL:
-    products = [filled("product.c", real=real) for real in ("float", "double")]
-    parts = ["support.h", "control.h", "control.c", "interrupts.c", "support.c"]
-    source = "\n".join([*map(c_text, parts), *products])
+    source = "\n".join([header(), c_text("interrupts.c"), library_source()])
     loaded = cache.load(source, toolchain, ctypes.RTLD_GLOBAL)
-    loaded.gs_connect.argtypes = [ctypes.c_void_p] * 6 + [ctypes.c_int]
-    loaded.gs_connect(*_blas_functions(), threads.cores())
+    loaded.gs_connect.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int]
+    workers = threads.blas_function("openblas_get_num_threads")
+    loaded.gs_connect(workers, threads.lender(), threads.cores())
+    addresses = [ctypes.cast(threads.blas_function(name), ctypes.c_void_p) for name in _LENT]
+    loaded.gs_connect_algebra((ctypes.c_void_p * len(_LENT))(*addresses))
     return loaded

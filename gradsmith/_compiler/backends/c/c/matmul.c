@@ -9,15 +9,10 @@ static void ${name}_task(arrays p, long task, long worker) {
         $real *c = ($real *)p[2] + (i * $m + top) * $n + left;
         if ($large)
             gs_large_product_$real($m, $n, $k, a, $am, $ak, b, $bk, $bn, c);
-        else if (${m}L * $n * $k > 256 && $m * $n > 1)
-            gs_product_$real(rows, columns, $k, a, $am, $ak, b, $bk, $bn, c, $n, 0);
+        else if ($small)
+            small_product_$real(rows, $n, $k, a, $am, $ak, b, $bk, $bn, c);
         else
-            for (long row = 0; row < $m; row++)
-                for (long column = 0; column < $n; column++) {
-                    double total = 0;
-                    for (long l = 0; l < $k; l++) total += a[row * $am + l * $ak] * b[l * $bk + column * $bn];
-                    c[row * $n + column] = total;
-                }
+            gs_product_$real(rows, columns, $k, a, $am, $ak, b, $bk, $bn, c, $n, 0);
     }
 }
 

@@ -2,23 +2,8 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=fast")
-#endif
-
-#if defined(__AVX512F__)
-#define VECTOR_BYTES 64
-#elif defined(__AVX__)
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
-#ifndef __has_builtin
-#define __has_builtin(name) 0
-#endif
 #define MOST_WORKERS 32
 
-static void *blas_float, *blas_double, *blas_vector_float, *blas_vector_double;
 static int (*blas_run)(int workers, void *function, void *arguments, int stride);
 static int (*blas_workers)(void);
 static int cores;
@@ -26,15 +11,12 @@ static int cores;
 static void *count_call(void *calls) { return ++*(atomic_int *)calls, (void *)0; }
 
 /* Returns whether BLAS lends its threads. It must show that it calls a function on each, and waits. */
-int gs_connect(void *sgemm, void *dgemm, void *sgemv, void *dgemv, void *workers, void *run, int available) {
+int gs_connect(void *workers, void *run, int available) {
     static atomic_int calls;
     blas_workers = workers, blas_run = run, cores = available, calls = 0;
     const int wanted = workers && run ? MIN(2, blas_workers()) : 0;
     if (wanted) blas_run(wanted, count_call, &calls, 0);
     if (!wanted || calls != wanted) blas_run = 0;
-    /* On a little-endian machine, integers of 64 bits suit both of BLAS's interfaces. */
-    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
-        blas_float = sgemm, blas_double = dgemm, blas_vector_float = sgemv, blas_vector_double = dgemv;
     return blas_run != 0;
 }
 

@@ -14,18 +14,6 @@ typedef void *const *arrays;
 typedef void task_function(arrays p, long task, long worker);
 void gs_parallel(task_function *function, arrays p, long tasks);
 
-/* c = a b, or c += a b. Each matrix is followed by its strides. The first stays on the calling
-   thread. The second may use BLAS's threads, so a task must not call it. The third copies b into
-   rows that lie a pitch apart. */
-#define DECLARE_PRODUCTS(real)                                                                     \
-    void gs_product_##real(long m, long n, long k, const real *a, long am, long ak, const real *b, \
-                           long bk, long bn, real *c, long cm, int add);                           \
-    void gs_large_product_##real(long m, long n, long k, const real *a, long am, long ak,          \
-                                 const real *b, long bk, long bn, real *c);                        \
-    void gs_pack_##real(real *packed, long pitch, const real *b, long k, long n, long bk, long bn);
-DECLARE_PRODUCTS(float)
-DECLARE_PRODUCTS(double)
-
 /* A task's share of some items. */
 #define FOR_SHARE(i, items, tasks) \
     for (long i = task * (items) / (tasks); i < (task + 1) * (items) / (tasks); i++)

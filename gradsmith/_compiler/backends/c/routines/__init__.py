@@ -4,7 +4,7 @@ A routine adds its steps to the builder, or returns False to leave the call to t
 Most fill a C template with the call's shapes, as constants.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gradsmith._compiler.backends.c.routines import (
     attention,
     copies,
     lookups,
+    matrices,
     products,
     rows,
     windows,
@@ -58,6 +59,15 @@ _TEMPLATES: list[_Row] = [
     ("_reverse_cumsum", rows.running_sum, {"reverse": True}),
     ("argmax", rows.position, {"beats": ">"}),
     ("argmin", rows.position, {"beats": "<"}),
+    ("_arg_extreme(_, _, True, False)", rows.position, {"beats": ">"}),
+    ("_arg_extreme(_, _, False, False)", rows.position, {"beats": "<"}),
+    ("prod", matrices.columns, {"job": "product"}),
+    ("_cofactors", matrices.columns, {"job": "product_of_others"}),
+    ("cumprod", matrices.columns, {"job": "running_product"}),
+    ("_cumprod_backward", matrices.columns, {"job": "running_product_backward"}),
+    ("_convolve", matrices.convolve, {}),
+    ("_insertion_points", matrices.insertion_points, {}),
+    ("_finite", matrices.finite, {}),
     ("_attention", attention.attention, {"is_forward": True}),
     ("_attention_backward", attention.attention, {"is_forward": False}),
     ("_convolution", windows.convolution, {"makes": "OUTPUT"}),
@@ -72,6 +82,27 @@ _TEMPLATES: list[_Row] = [
     ("index_put", lookups.lookup, {"action": "put"}),
     ("gather", lookups.gather, {"adds": False}),
     ("_gather_backward | _scatter_add", lookups.gather, {"adds": True}),
+]
+# For square matrices of floats: the job of c/algebra.h, its options, and any choice of operands.
+_SQUARES: list[tuple[str, str, Sequence[str | bool], Sequence[str]]] = [
+    ("_solve", "solve", (), ()),
+    ("linalg_inv", "invert", [True], ()),
+    ("_inverse_or_nan", "invert", [False], ()),
+    ("_solve_triangular", "solve_triangular", ["upper", "unit"], ()),
+    ("linalg_lu_factor(_, True)", "lu_factor", (), ()),
+    ("_solve_factored", "solve_factored", ["adjoint"], ["other", "packed", "pivots"]),
+    ("linalg_det", "determinant", (), ()),
+    ("linalg_slogdet", "signed_logarithm", (), ()),
+    ("_cofactor_matrix", "cofactor_matrix", (), ()),
+    ("linalg_cholesky_ex", "cholesky", ["upper", "check_errors"], ()),
+    ("_cholesky_solve", "cholesky_solve", (), ()),
+    ("_mirrored_lower", "mirrored", (), ()),
+    ("_lower_factor", "only_lower", (), ()),
+    ("_nonzero_diagonal", "nonzero_diagonal", (), ()),
+]
+_TEMPLATES += [
+    (pattern, matrices.square, {"job": job, "options": options, "operands": operands})
+    for pattern, job, options, operands in _SQUARES
 ]
 
 

@@ -14,6 +14,8 @@ _BLAS_FROM = (
     1 << 24
 )  # Multiplications. Below this, packing and waiting cost BLAS more than it gains.
 _VECTOR_FROM = 1 << 13  # The same for a product with a vector, which needs no packing.
+_SMALL = 16  # A right operand with no longer side waits in registers, for a few rows,
+_NARROW = 8  # or for any number of them if it has fewer columns than this.
 _STRIP = 64  # Rows or columns, for each task at the least.
 
 
@@ -40,6 +42,7 @@ def _multiply(builder: Builder, a: View, b: View, result: View) -> None:
         operands,
         [result],
         large=large,
+        small=max(n, k) <= _SMALL and (n < _NARROW or m <= _SMALL // 2),
         tasks=1 if large else tasks_for(count * m * n * k // 2, count * strips),
         by_rows=m > n,
         strips=strips,

@@ -2,9 +2,12 @@
 
 import ctypes
 import itertools
+import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.special
 
 import gradsmith as gs
 from gradsmith._compiler.backends.c import support, toolchain
@@ -73,17 +76,42 @@ def test_a_matrix_that_cannot_be_factorised_raises_as_in_eager_mode(function, me
 
 
 def test_products_of_elements_keep_their_gradients_at_zeros_and_out_of_range():
-    def products(x):
-        return x.prod(0), x.cumprod(0)[-1]
-
+    compiled = gs.compile(lambda x: x.prod(0) + 2 * x.cumprod(0)[-1], backend="c", fullgraph=True)
     columns = [2, 3, -4, 5, 1], [2, 0, 3, 5, 1], [0, 2, 0, 1, 1], [1e-200, 1e-200, 1e200, 1e150, 1]
-    assert_all_in_c(products, *[[np.array(column, float)[:, None]] for column in columns])
+    for column in columns:
+        x = gs.tensor(column, dtype=gs.float64, requires_grad=True)
+        compiled(x).backward()
+        others = [math.prod(map(Fraction, column[:at] + column[at + 1 :])) for at in range(5)]
+        np.testing.assert_allclose(x.grad, [float(3 * exact) for exact in others], 1e-14)
+    assert "numpy_" not in compiled.source()
+
+
+def test_integers_divide_and_take_powers_as_in_eager_mode():
+    def arithmetic(x, m):
+        n = (x * 9).long()
+        return [(n // m + 10 * (n % m) + n % -3 + n**m + 2**m + m**5) * x]
+
+    x, m = gs.linspace(-1, 1, 8, dtype=gs.float64), gs.tensor([3, -2, 1, -1, 2, -3, -1, 4])
+    compiled = gs.compile(arithmetic, backend="c", fullgraph=True)
+    np.testing.assert_array_equal(compiled(x, m)[0], arithmetic(x, m)[0])
+    assert "numpy_" not in compiled.source()
+    with pytest.raises(ValueError, match="division by zero"):
+        compiled(x, m * 0)
+
+
+def test_the_gamma_function_and_its_kin_keep_their_digits():
+    x = np.r_[np.linspace(-4.3, 30, 400), 1.4616321449683, 1e-9, 1e15, 0, -0.0, -2, np.inf, np.nan]
+    compiled = gs.compile(lambda x: (x.lgamma(), x.digamma()), backend="c", fullgraph=True)
+    logarithm, slope = compiled(gs.tensor(x))
+    np.testing.assert_allclose(logarithm, scipy.special.gammaln(x), 1e-13)
+    np.testing.assert_allclose(slope, scipy.special.digamma(x), 1e-13)
+    assert "numpy_" not in compiled.source()
 
 
 def test_convolutions_and_searches_of_vectors():
     def signals(x, taps):
         points = ops._insertion_points(gs.tensor([-1.0, 0, 0, 1]).double(), x.round(), "right")
-        return ops._convolve(x, taps, True), ops._convolve(taps, x, False), points * x
+        return ops._convolve(x, taps, True), ops._convolve(x, taps, False), points * x
 
     rng = np.random.default_rng(0)
     assert_all_in_c(signals, [rng.normal(size=n) for n in (19, 4)])

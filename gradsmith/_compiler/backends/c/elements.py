@@ -85,6 +85,9 @@ _LIBRARY = {
     "power": "pow@({0}, {1})",
     "arctan2": "atan2@({0}, {1})",
     "hypot": "hypot@({0}, {1})",
+    "gamma": "tgamma({0})",
+    "gammaln": "log_gamma({0})",
+    "psi": "digamma({0})",
 }
 
 
@@ -193,7 +196,11 @@ def converted(x: Element, dtype: DType) -> Term:
             raise Untranslatable(x)
         return Term(dtype, literal(dtype.type(x)))
     if x.dtype.kind == "f" and dtype.kind in "iu":
-        raise Untranslatable("C leaves this cast undefined for numbers out of range")
+        if dtype.itemsize < 4:
+            raise Untranslatable("what this cast gives out of range depends on NumPy's build")
+        # C leaves it undefined out of range. The least integer is what NumPy gives on x86.
+        bits = 8 * dtype.itemsize
+        return Term(dtype, f"fabs({{0}}) < 0x1p{bits - 1} ? (int{bits}_t){{0}} : INT{bits}_MIN", x)
     if x.dtype.kind == "b" and dtype.kind == "f":  # GCC vectorises the choice, and not the cast.
         return Term(dtype, "{0} ? {1} : {2}", x, converted(1, dtype), converted(0, dtype))
     return x if x.dtype == dtype else Term(dtype, "{0}", x)

@@ -86,3 +86,33 @@ INLINE double tanh_double(double x) {
     double t = FMA(power.real, expm1_near_double(r), power.real - 1);
     return copysign(t / (t + 2), x);
 }
+
+/* It wraps around, and a negative power rounds towards zero. */
+INLINE int64_t integer_power(int64_t base, int64_t exponent) {
+    uint64_t result = 1, square = base;
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+    for (; exponent; exponent >>= 1, square *= square) result *= exponent & 1 ? square : 1;
+    return result;
+}
+
+/* As SciPy has it. Plain `lgamma` would write the sign to a global. */
+double lgamma_r(double x, int *sign);
+INLINE double log_gamma(double x) { return x == -INFINITY ? x : lgamma_r(x, &(int){0}); }
+
+/* The recurrence leads up to 10, where the asymptotic series holds. Negative numbers are reflected. */
+static __attribute__((unused)) double digamma(double x) {
+    const double pi = 0x1.921fb54442d18p1, root = 0x1.762d86356be3fp0;
+    if (x <= 0) return x == 0 ? -1 / x : x == floor(x) ? NAN : digamma(1 - x) - pi / tan(pi * (x - rint(x)));
+    if (fabs(x - root) < 0.5) { /* As differences from the root, the terms keep their digits. */
+        const double gap = x - root - 9.549995429965697e-17, u = 1 / (x + 16), v = 1 / (root + 16);
+        const double uu = u * u, vv = v * v, pair = uu + vv, squares = uu * uu + vv * vv;
+        double series = 1.0 / 12 - pair / 120 + (squares + uu * vv) / 252 - pair * squares / 240;
+        double total = u * v * (0.5 + (u + v) * (series + 5 * squares * squares / 528));
+        for (int k = 15; k >= 0; k--) total += 1 / ((x + k) * (root + k));
+        return gap * total + log1p(gap * v);
+    }
+    double total = 0;
+    for (; x < 10; x++) total -= 1 / x;
+    const double t = 1 / (x * x), tail = 1.0 / 132 - t * (691.0 / 32760 - t / 12);
+    return total + log(x) - 0.5 / x - t * (1.0 / 12 - t * (1.0 / 120 - t * (1.0 / 252 - t * (1.0 / 240 - t * tail))));
+}

@@ -13,6 +13,7 @@ from gradsmith._compiler.backends.c.builder import Builder, fits
 from gradsmith._compiler.backends.c.routines import (
     attention,
     copies,
+    integers,
     lookups,
     matrices,
     products,
@@ -36,6 +37,11 @@ _COPIES: list[_Row] = [
     ("_slice_put", copies.slice_put, {}),
     ("add.Tensor", copies.add_patch, {}),
     ("add_to_slice", copies.add_to_slice, {}),
+]
+_INTEGERS: list[_Row] = [
+    ("floor_divide", integers.arithmetic, {"form": "gs_quotient({0}, {1})"}),
+    ("remainder", integers.arithmetic, {"form": "gs_remainder({0}, {1})"}),
+    ("pow", integers.arithmetic, {"form": "integer_power({0}, {1})", "divides": False}),
 ]
 # For floats in long rows that lie last. On any others, the entry's composite is faster.
 _ROWS: list[_Row] = [
@@ -139,7 +145,7 @@ def _declare(
 
 _RULES = ir.Rules[bool]()
 _BY_ROWS = ir.Pattern(" | ".join(pattern for pattern, _, _ in _ROWS))
-for _row in _COPIES:
+for _row in _COPIES + _INTEGERS:
     _declare(_can_be_held, *_row)
 for _row in _ROWS + _TEMPLATES:
     _declare(_is_on_floats, *_row)

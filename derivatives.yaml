@@ -3889,6 +3889,14 @@ sampling:
     output_differentiability: [false]
     axes: ...
 
+  - name: binomial(Tensor count, Tensor prob, Generator? generator=None) -> Tensor
+    doc: The successes in `count` trials, each of which has the probability `prob`.
+    forward: kernels.sampling.binomial(count, prob, generator)
+    output_differentiability: [false]
+    axes: ...
+    dtype: prob
+    samples: ["tensor([3.0, 8.0, 0.0]), rand(2, 3)"]
+
   - name: multinomial(Tensor self, int num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor
     doc: Positions drawn in proportion to the weights in each row.
     forward: kernels.sampling.multinomial(self, num_samples, replacement, generator)
@@ -3897,6 +3905,37 @@ sampling:
     dtype: int64
     variants: [method, out]
     samples: ["rand(2, 3), 2"]
+
+  - name: _multinomial_counts(Tensor self, int count, Generator? generator=None) -> Tensor
+    forward: kernels.sampling.multinomial_counts(self, count, generator)
+    output_differentiability: [false]
+    axes: ... (n)
+    samples: ["rand(2, 3), 5"]
+
+  - name: _von_mises(Tensor self, Generator? generator=None) -> Tensor
+    forward: kernels.sampling.von_mises(self, generator)
+    output_differentiability: [false]
+    axes: ...
+
+  # The logarithm of a gamma variate, which for a small shape would itself underflow.
+  - name: _log_gamma_noise(Tensor self, Generator? generator=None) -> Tensor
+    forward: kernels.sampling.log_gamma(self, generator)
+    output_differentiability: [false]
+    axes: ...
+
+  # Implicit reparameterisation: such a draw moves with its shape so that its quantile stays the
+  # same. Near 0 the quantile is x ** a / gamma(a + 1), which gives the slope where x is out of range.
+  - name: _at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor
+    forward: np.broadcast_arrays(self, logarithm)[1]
+    self: |
+      near = result < -40
+      x = exp(where(near, 0, result))
+      return grad * where(near, (digamma(self + 1) - result) / self, _gamma_quantile_slope(self, x) / x)
+    logarithm: non_differentiable
+    kind: pointwise
+    promote: float64
+    samples: ["rand(3, low=0.5, high=4), randn(3)", "rand(3, low=0.01, high=0.02), rand(3, low=-3, high=-1)"]
+    verify_through: _at_gamma_quantile(self, log(_gammaincinv(self, sigmoid(logarithm))).detach())
 
   - name: _noise(Tensor self, int[] size, Generator? generator) -> Tensor
     forward: kernels.sampling.noise(self, size, generator)
@@ -4663,16 +4702,17 @@ shapes:
 softmax:
   - name: softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     doc: The exponentials, scaled to sum to 1 along `dim`.
-    forward: kernels.softmax.softmax(self if dtype is None else self.astype(dtype), dim)
+    forward: kernels.softmax.softmax(self if dtype is None else kernels.shapes.cast(self, dtype), dim)
     composite: |
       x = self if dtype is None else self.to(dtype)
       terms = exp(x - amax(x, dim, True))
       return terms / sum(terms, dim, True)
     self: _softmax_backward(grad, result, dim)
-    result: _softmax_backward(self_t, result, dim)
+    result: _softmax_backward(self_t if dtype is None else self_t.to(dtype), result, dim)
     axes: ... (n@dim)
+    complex: true    # The input may be, if `dtype` is real.
     variants: [method]
-    samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
+    samples: ["randn(2, 3, real=True), 1", "randn(3, 2), 0, np.float64", "randn(real=True), 0"]
 
   # As in `_shares`, the gradient of a dominant share is taken off first.
   - name: _softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
@@ -4688,15 +4728,16 @@ softmax:
 
   - name: log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     doc: The logarithm of `softmax`, computed without underflow.
-    forward: kernels.softmax.log_softmax(self if dtype is None else self.astype(dtype), dim)
+    forward: kernels.softmax.log_softmax(self if dtype is None else kernels.shapes.cast(self, dtype), dim)
     composite: |
       x = self if dtype is None else self.to(dtype)
       gaps = x - amax(x, dim, True)
       return gaps - log(sum(exp(gaps), dim, True))
     self: _log_softmax_backward(grad, result, dim)
     axes: ... (n@dim)
+    complex: true
     variants: [method]
-    samples: ["randn(2, 3), 1", "randn(3, 2), 0", "randn(), 0"]
+    samples: ["randn(2, 3, real=True), 1", "randn(3, 2), 0, np.float64", "randn(real=True), 0"]
 
   # The slopes add up to 0. That of a dominant share would cancel, so it is found from the others.
   - name: _log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor
@@ -7505,7 +7546,7 @@ scipy_functions:
           raise ValueError(message)
       return self
     output_differentiability: [false]
-    axes: (*s)
+    axes: ...
     samples: ["tensor([False]), 'unreachable'"]
 
 systems:

@@ -7,6 +7,7 @@ from __future__ import annotations
 from typing import Any, overload
 
 import numpy as np
+import scipy.special as sp
 
 from runtime import dtypes, kernels
 from runtime import pack as rt
@@ -15,6 +16,7 @@ from runtime.pack import Tensor
 from . import __pack__
 
 ops = __pack__.ops
+arrays = __pack__.arrays
 
 
 def _rand_composite(size: Any, generator: Any, dtype: Any) -> Any:
@@ -385,6 +387,24 @@ def poisson(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
     return POISSON.dispatch(input, generator)
 
 
+def _binomial_forward(count: Any, prob: Any, generator: Any) -> Any:
+    return kernels.sampling.binomial(count, prob, generator)
+
+
+def binomial(count: Tensor, prob: Tensor, generator: rt.Generator | None = None) -> Tensor:
+    """The successes in `count` trials, each of which has the probability `prob`."""
+    try:
+        count_array, prob_array, _ = count._array, prob._array, rt.mode.record
+        generator = rt.numpy_generator(generator)
+        result = rt.fresh(_binomial_forward(count_array, prob_array, generator))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
+    except Exception as error:
+        BINOMIAL.excuse(error, count, prob, generator)
+    return BINOMIAL.dispatch(count, prob, generator)
+
+
 def _multinomial_forward(self: Any, num_samples: Any, replacement: Any, generator: Any) -> Any:
     return kernels.sampling.multinomial(self, num_samples, replacement, generator)
 
@@ -408,6 +428,123 @@ def multinomial(
     except Exception as error:
         MULTINOMIAL.excuse(error, input, num_samples, replacement, generator)
     return MULTINOMIAL.dispatch(input, num_samples, replacement, generator, out=out)
+
+
+def _multinomial_counts_forward(self: Any, count: Any, generator: Any) -> Any:
+    return kernels.sampling.multinomial_counts(self, count, generator)
+
+
+def _multinomial_counts(input: Tensor, count: int, generator: rt.Generator | None = None) -> Tensor:
+    """_multinomial_counts(Tensor self, int count, Generator? generator=None) -> Tensor"""
+    try:
+        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
+        if type(count) is int:
+            result = rt.fresh(_multinomial_counts_forward(self_array, count, generator))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            return rt.wrap(result)
+    except Exception as error:
+        _MULTINOMIAL_COUNTS.excuse(error, input, count, generator)
+    return _MULTINOMIAL_COUNTS.dispatch(input, count, generator)
+
+
+def _von_mises_forward(self: Any, generator: Any) -> Any:
+    return kernels.sampling.von_mises(self, generator)
+
+
+def _von_mises(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
+    """_von_mises(Tensor self, Generator? generator=None) -> Tensor"""
+    try:
+        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
+        result = rt.fresh(_von_mises_forward(self_array, generator))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
+    except Exception as error:
+        _VON_MISES.excuse(error, input, generator)
+    return _VON_MISES.dispatch(input, generator)
+
+
+def _log_gamma_noise_forward(self: Any, generator: Any) -> Any:
+    return kernels.sampling.log_gamma(self, generator)
+
+
+def _log_gamma_noise(input: Tensor, generator: rt.Generator | None = None) -> Tensor:
+    """_log_gamma_noise(Tensor self, Generator? generator=None) -> Tensor"""
+    try:
+        self_array, _, generator = input._array, rt.mode.record, rt.numpy_generator(generator)
+        result = rt.fresh(_log_gamma_noise_forward(self_array, generator))
+        if result.ndim > 1:
+            rt.lay_out("rows", result)
+        return rt.wrap(result)
+    except Exception as error:
+        _LOG_GAMMA_NOISE.excuse(error, input, generator)
+    return _LOG_GAMMA_NOISE.dispatch(input, generator)
+
+
+@rt.blockwise
+def _at_gamma_quantile_forward(self: Any, logarithm: Any) -> Any:
+    return np.broadcast_arrays(self, logarithm)[1]
+
+
+class AtGammaQuantileBackward0(rt.Node):
+    """_at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        # self:
+        #     near = result < -40
+        #     x = exp(where(near, 0, result))
+        #     return grad * where(near, (digamma(self + 1) - result) / self, _gamma_quantile_slope(self, x) / x)
+        near = result < -40
+        x = np.exp(arrays.where(near, 0, result))
+        return (
+            grad
+            * kernels.selection.where(
+                near,
+                (sp.digamma(self + 1) - result) / self,
+                _gamma_quantile_slope_on_arrays(self, x) / x,
+            ),
+        )
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        self, result = saved
+        # self: as quoted above
+        near = result < -40
+        x = ops.exp(ops.where(near, 0, result))
+        return (
+            grad
+            * ops.where(
+                near,
+                (ops.digamma(self + 1) - result) / self,
+                ops._gamma_quantile_slope(self, x) / x,
+            ),
+        )
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",), "result": ("self",)}
+    forward_mode, blockwise = "pointwise", True
+
+
+def _at_gamma_quantile(input: Tensor, logarithm: rt.Operand) -> Tensor:
+    """_at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor"""
+    try:
+        self_array, logarithm_array, record = input._array, logarithm._array, rt.mode.record
+        plain = self_array.dtype == np.float64 and logarithm_array.dtype == self_array.dtype
+        if plain and self_array.size + logarithm_array.size < rt.LARGE:
+            result = rt.fresh(_at_gamma_quantile_forward(self_array, logarithm_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, logarithm_array)
+            if record and input._edge:
+                saved = (self_array, result)
+                return record(AtGammaQuantileBackward0, result, (input._edge,), saved)
+            return rt.wrap(result)
+    except Exception as error:
+        _AT_GAMMA_QUANTILE.excuse(error, input, logarithm)
+    return _AT_GAMMA_QUANTILE.dispatch(input, logarithm)
 
 
 def _noise_forward(self: Any, size: Any, generator: Any) -> Any:
@@ -577,6 +714,16 @@ def _integers(
     return _INTEGERS.dispatch(low, high, size, generator, dtype)
 
 
+def _gamma_quantile_slope_on_arrays(a: Any, self: Any) -> Any:
+    at_end = (self == 0) | np.isinf(self)
+    x = kernels.selection.where(at_end, a, self)
+    return arrays.where(
+        at_end,
+        0,
+        -kernels.gamma.lower_derivative(a, x, 1) / kernels.gamma.density_derivative(a, x, 0),
+    )
+
+
 # What the runtime knows of each entry.
 # fmt: off
 RAND = rt.Operator("rand(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
@@ -607,9 +754,20 @@ BERNOULLI_P = rt.Operator("bernoulli.p(Tensor self, float p, *, Generator? gener
     bernoulli_p, composite=_bernoulli_p_composite)
 POISSON = rt.Operator("poisson(Tensor self, Generator? generator=None) -> Tensor", poisson,
     forward=_poisson_forward, axes="...")
+BINOMIAL = rt.Operator("binomial(Tensor count, Tensor prob, Generator? generator=None) -> Tensor",
+    binomial, forward=_binomial_forward, axes="...", dtype=("prob",))
 MULTINOMIAL = rt.Operator("multinomial(Tensor self, int num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor",
     multinomial, forward=_multinomial_forward, axes="... (_) -> ... (num_samples)",
     dtype=("int64",))
+_MULTINOMIAL_COUNTS = rt.Operator("_multinomial_counts(Tensor self, int count, Generator? generator=None) -> Tensor",
+    _multinomial_counts, forward=_multinomial_counts_forward, axes="... (n)")
+_VON_MISES = rt.Operator("_von_mises(Tensor self, Generator? generator=None) -> Tensor",
+    _von_mises, forward=_von_mises_forward, axes="...")
+_LOG_GAMMA_NOISE = rt.Operator("_log_gamma_noise(Tensor self, Generator? generator=None) -> Tensor",
+    _log_gamma_noise, forward=_log_gamma_noise_forward, axes="...")
+_AT_GAMMA_QUANTILE = rt.Operator("_at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor",
+    _at_gamma_quantile, forward=_at_gamma_quantile_forward, backward=AtGammaQuantileBackward0,
+    kind=("pointwise",), promote=("float64", ("self", "logarithm")))
 _NOISE = rt.Operator("_noise(Tensor self, int[] size, Generator? generator) -> Tensor", _noise,
     forward=_noise_forward, axes="(*_) -> size=(*_)")
 _UNIFORM = rt.Operator("_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
@@ -633,7 +791,10 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "rand_like": [RAND_LIKE], "randn_like": [RANDN_LIKE],
     "randint_like": [RANDINT_LIKE_HIGH, RANDINT_LIKE_LOW], "randperm": [RANDPERM],
     "normal": [NORMAL_TENSOR, NORMAL_SIZE], "bernoulli": [BERNOULLI, BERNOULLI_P],
-    "poisson": [POISSON], "multinomial": [MULTINOMIAL], "_noise": [_NOISE], "_uniform": [_UNIFORM],
-    "_normal": [_NORMAL], "_exponential": [_EXPONENTIAL], "_cauchy": [_CAUCHY],
-    "_geometric": [_GEOMETRIC], "_integers": [_INTEGERS],
+    "poisson": [POISSON], "binomial": [BINOMIAL], "multinomial": [MULTINOMIAL],
+    "_multinomial_counts": [_MULTINOMIAL_COUNTS], "_von_mises": [_VON_MISES],
+    "_log_gamma_noise": [_LOG_GAMMA_NOISE], "_at_gamma_quantile": [_AT_GAMMA_QUANTILE],
+    "_noise": [_NOISE], "_uniform": [_UNIFORM], "_normal": [_NORMAL],
+    "_exponential": [_EXPONENTIAL], "_cauchy": [_CAUCHY], "_geometric": [_GEOMETRIC],
+    "_integers": [_INTEGERS],
 }

@@ -5202,7 +5202,7 @@ _LPMV = rt.Operator("_lpmv(Tensor m, Tensor degree, Tensor self) -> Tensor", _lp
 _SCIPY_EIGENVECTORS = rt.Operator("_scipy_eigenvectors(Tensor[] matrices, bool lower, str driver, int[]? by_index, float[]? by_value) -> Tensor",
     _scipy_eigenvectors, forward=_scipy_eigenvectors_forward, axes="(n n) -> (n ?)")
 _NEVER = rt.Operator("_never(Tensor self, str message) -> Tensor", _never,
-    forward=_never_forward, axes="(*s)")
+    forward=_never_forward, axes="...")
 OPERATORS: dict[str, list[rt.Operator]] = {
     "_gammaincinv": [_GAMMAINCINV], "_gammainccinv": [_GAMMAINCCINV],
     "_gamma_quantile_slope": [_GAMMA_QUANTILE_SLOPE], "_betaincinv": [_BETAINCINV],

@@ -16,7 +16,7 @@ ops = __pack__.ops
 
 
 def _softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
-    return kernels.softmax.softmax(self if dtype is None else self.astype(dtype), dim)
+    return kernels.softmax.softmax(self if dtype is None else kernels.shapes.cast(self, dtype), dim)
 
 
 def _softmax_composite(self: Any, dim: Any, dtype: Any) -> Any:
@@ -51,8 +51,10 @@ class SoftmaxBackward0(rt.Node):
         (result,) = outputs
         (self_t,) = tangents
         self, dim, dtype = arguments
-        # result: _softmax_backward(self_t, result, dim)
-        return (ops._softmax_backward(self_t, result, dim),)
+        # result: _softmax_backward(self_t if dtype is None else self_t.to(dtype), result, dim)
+        return (
+            ops._softmax_backward(self_t if dtype is None else rt.cast(self_t, dtype), result, dim),
+        )
 
     __slots__ = ()
     inputs = ("self",)
@@ -109,7 +111,9 @@ def _softmax_backward(
 
 
 def _log_softmax_forward(self: Any, dim: Any, dtype: Any) -> Any:
-    return kernels.softmax.log_softmax(self if dtype is None else self.astype(dtype), dim)
+    return kernels.softmax.log_softmax(
+        self if dtype is None else kernels.shapes.cast(self, dtype), dim
+    )
 
 
 def _log_softmax_composite(self: Any, dim: Any, dtype: Any) -> Any:
@@ -199,13 +203,13 @@ def _log_softmax_backward(
 # fmt: off
 SOFTMAX = rt.Operator("softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
     softmax, forward=_softmax_forward, composite=_softmax_composite, backward=SoftmaxBackward0,
-    axes="... (n@dim)")
+    complex=True, axes="... (n@dim)")
 _SOFTMAX_BACKWARD = rt.Operator("_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _softmax_backward, forward=_softmax_backward_forward, composite=_softmax_backward_composite,
     promote=("common", ("grad_output", "output")), factors=("grad_output",), axes="... (n@dim)")
 LOG_SOFTMAX = rt.Operator("log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
     log_softmax, forward=_log_softmax_forward, composite=_log_softmax_composite,
-    backward=LogSoftmaxBackward0, axes="... (n@dim)")
+    backward=LogSoftmaxBackward0, complex=True, axes="... (n@dim)")
 _LOG_SOFTMAX_BACKWARD = rt.Operator("_log_softmax_backward(Tensor grad_output, Tensor output, int dim) -> Tensor",
     _log_softmax_backward, forward=_log_softmax_backward_forward,
     composite=_log_softmax_backward_composite, factors=("grad_output",), axes="... (n@dim)")

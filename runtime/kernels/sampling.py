@@ -122,6 +122,28 @@ def poisson(rates: Any, rng: np.random.Generator) -> Any:
     return np.asarray(rng.poisson(rates), _real(rates.dtype))
 
 
+def binomial(counts: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    _require(((chances >= 0) & (chances <= 1)).all(), "a probability is outside [0, 1]")
+    _require(((counts >= 0) & (counts % 1 == 0)).all(), "a count is negative or not whole")
+    return np.asarray(rng.binomial(counts.astype(np.int64), chances), _real(chances.dtype))
+
+
+def multinomial_counts(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    shares = weights / weights.sum(-1, np.float64, keepdims=True)
+    return rng.multinomial(count, shares).astype(_real(weights.dtype))
+
+
+def von_mises(concentrations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.asarray(rng.vonmises(0, concentrations), _real(concentrations.dtype))
+
+
+def log_gamma(shapes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A gamma variate of shape a is one of shape a + 1, times a uniform one to the power 1 / a."""
+    _require((shapes > 0).all(), "a concentration is not positive")
+    larger = np.log(rng.standard_gamma(shapes + 1))
+    return np.asarray(larger - rng.standard_exponential(shapes.shape) / shapes, _real(shapes.dtype))
+
+
 def multinomial(weights: Any, count: int, replacement: bool, rng: np.random.Generator) -> Any:
     _real(weights.dtype)
     _require(weights.ndim in (1, 2), "the weights must be a vector or a matrix")

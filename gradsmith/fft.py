@@ -1,59 +1,34 @@
 """Discrete Fourier transforms, under the names of `torch.fft`. They load SciPy on first use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import generated
+from gradsmith._exports import publish
 from runtime import dtypes
 from runtime.methods import creation
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
-if TYPE_CHECKING:
-    from generated import fft_fft as fft
-    from generated import fft_fft2 as fft2
-    from generated import fft_fftn as fftn
-    from generated import fft_fftshift as fftshift
-    from generated import fft_hfft as hfft
-    from generated import fft_hfft2 as hfft2
-    from generated import fft_hfftn as hfftn
-    from generated import fft_ifft as ifft
-    from generated import fft_ifft2 as ifft2
-    from generated import fft_ifftn as ifftn
-    from generated import fft_ifftshift as ifftshift
-    from generated import fft_ihfft as ihfft
-    from generated import fft_ihfft2 as ihfft2
-    from generated import fft_ihfftn as ihfftn
-    from generated import fft_irfft as irfft
-    from generated import fft_irfft2 as irfft2
-    from generated import fft_irfftn as irfftn
-    from generated import fft_rfft as rfft
-    from generated import fft_rfft2 as rfft2
-    from generated import fft_rfftn as rfftn
-
-__all__ = [
-    "fft",
-    "fft2",
-    "fftfreq",
-    "fftn",
-    "fftshift",
-    "hfft",
-    "hfft2",
-    "hfftn",
-    "ifft",
-    "ifft2",
-    "ifftn",
-    "ifftshift",
-    "ihfft",
-    "ihfft2",
-    "ihfftn",
-    "irfft",
-    "irfft2",
-    "irfftn",
-    "rfft",
-    "rfft2",
-    "rfftfreq",
-    "rfftn",
-]
+fft = generated.fft_fft
+fft2 = generated.fft_fft2
+fftn = generated.fft_fftn
+fftshift = generated.fft_fftshift
+hfft = generated.fft_hfft
+hfft2 = generated.fft_hfft2
+hfftn = generated.fft_hfftn
+ifft = generated.fft_ifft
+ifft2 = generated.fft_ifft2
+ifftn = generated.fft_ifftn
+ifftshift = generated.fft_ifftshift
+ihfft = generated.fft_ihfft
+ihfft2 = generated.fft_ihfft2
+ihfftn = generated.fft_ihfftn
+irfft = generated.fft_irfft
+irfft2 = generated.fft_irfft2
+irfftn = generated.fft_irfftn
+rfft = generated.fft_rfft
+rfft2 = generated.fft_rfft2
+rfftn = generated.fft_rfftn
 
 
 def fftfreq(
@@ -75,12 +50,4 @@ def _frequencies(n: int, d: float, half: bool, dtype: Any, device: Any, wanted: 
     return creation.as_tensor(values, device=device).requires_grad_(wanted)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    function = globals()[name] = getattr(generated, f"fft_{name}")
-    return function
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+publish(globals())

@@ -12,6 +12,7 @@ from pathlib import Path
 from codegen.commands import actions
 from codegen.diagnostics import InputError, TableError, nearest, printable
 from codegen.emit.targets import TARGETS
+from codegen.parse.packages import unwritten
 
 _COMMANDS = {
     "verify": "Check derivatives against finite differences.",
@@ -88,7 +89,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Syntax trees are many small objects, and nearly all live to the end.
     gc.set_threshold(1_000_000)
     try:
-        return _run(list(sys.argv[1:] if arguments is None else arguments))
+        with unwritten():
+            return _run(list(sys.argv[1:] if arguments is None else arguments))
     except TableError as error:
         print(error, file=sys.stderr)
     except InputError as error:

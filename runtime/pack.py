@@ -22,6 +22,7 @@ from runtime.dispatch.formulas import (
     sum_terms,
     unless_missing,
 )
+from runtime.dispatch.objects import ObjectOperator
 from runtime.dispatch.views import note_view
 from runtime.dispatch.writes import in_place, into
 from runtime.dtypes import NOT_COMPLEX, REAL, DType, scalar_type
@@ -33,7 +34,7 @@ from runtime.memory.ownership import fresh, fresh_each, read_only
 from runtime.memory.snapshots import kept
 from runtime.memory.strides import lay_out
 from runtime.memory.write_log import addressable
-from runtime.operators.arguments import MISSING, are_plain, arrays_of, edges_of, ints
+from runtime.operators.arguments import MISSING, Held, are_plain, arrays_of, edges_of, ints
 from runtime.operators.operator import Operator, Overloads, renaming
 from runtime.operators.registry import Pack, arrays, ops
 from runtime.tensor import Tensor, wrap
@@ -52,8 +53,10 @@ __all__ = [
     "Contiguous",
     "DType",
     "Generator",
+    "Held",
     "Ints",
     "Node",
+    "ObjectOperator",
     "Operand",
     "Operator",
     "Overloads",

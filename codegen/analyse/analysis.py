@@ -10,7 +10,7 @@ from codegen import trees
 from codegen.analyse.backwards import analyse_backward
 from codegen.analyse.forwards import analyse_forward, with_implied
 from codegen.analyse.model import Forward, Operator
-from codegen.check import forwards, kinds, resolving
+from codegen.check import forwards, kinds, replacing, resolving
 from codegen.check.catalog import Catalog, gives_floats
 from codegen.check.marks import entries_of
 from codegen.diagnostics import Mistake, Report, listing, nearest
@@ -19,7 +19,7 @@ from codegen.parse.entry import Entry
 from codegen.parse.facts import Stated
 from codegen.parse.reading import Text
 from codegen.parse.schema import REQUIRED, Schema
-from codegen.parse.syntax import Formula, check_comments
+from codegen.parse.syntax import check_comments
 
 
 def analyse(catalog: Catalog, report: Report) -> tuple[Operator, ...]:
@@ -132,30 +132,13 @@ def _check_other_keys(entry: Entry, catalog: Catalog, report: Report) -> None:
             report.add(named.text.whole, "this is not a ufunc", "name one, such as `np.add`")
     for named in entry.replaces:
         with report:
-            _check_replaced(named, entry, catalog, report)
+            replacing.check(named, entry, catalog, report)
     with report:
         for sample in entry.samples:
             _check_sample(sample, catalog)
     with report:
         if entry.verify_through is not None:
             resolving.resolve_composite(entry.verify_through, entry, catalog, report)
-
-
-def _check_replaced(named: Formula, entry: Entry, catalog: Catalog, report: Report) -> None:
-    mistakes = len(report.diagnostics)
-    forwards.check_python(named, entry, catalog, report)
-    if len(report.diagnostics) > mistakes or catalog.imports.is_past:
-        return
-    function = named.expression and catalog.imports.lookup(named.expression)
-    if not callable(function):
-        hint = "name one from the table's `imports`, such as `mylib.kernel`"
-        raise Mistake(named.text.whole, "this is not an imported function", hint)
-    if (first := catalog.replacement(function)) and first is not entry:
-        message = "another entry replaces this function"
-        raise Mistake(named.text.whole, message, _after(first, "keep one"))
-    if entry.schema.is_in_place:
-        message = "an in-place entry cannot replace a function"
-        raise Mistake(named.text.whole, message, "move this key to the plain one")
 
 
 def _check_sample(sample: Text, catalog: Catalog) -> None:

@@ -109,8 +109,7 @@ def _saves(
     entry: Entry, gradients: tuple[Gradient, ...]
 ) -> tuple[tuple[str, tuple[str, ...]], ...]:
     """Each value that is read, in schema order, with the inputs whose formulas read it."""
-    names = (*(argument.name for argument in entry.schema.arguments), *entry.schema.outputs)
-    readers: dict[str, tuple[str, ...]] = dict.fromkeys(names, ())
+    readers: dict[str, tuple[str, ...]] = dict.fromkeys(entry.schema.names, ())
     for gradient in gradients:
         for name in gradient.values:
             readers[name] += gradient.derivative.inputs

@@ -25,6 +25,7 @@ def analyse_forward(entry: Entry, catalog: Catalog) -> Forward:
     is_arithmetic = (
         expression is not None
         and entry.schema.returns_one
+        and not entry.schema.has_objects
         and _is_new(expression, entry, catalog.imports)
     )
     return Forward(entry.forward.body, ufunc, is_arithmetic)

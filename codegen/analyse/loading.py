@@ -12,6 +12,7 @@ from codegen.diagnostics import Report
 from codegen.parse import reading
 from codegen.parse.entries import read_entries
 from codegen.parse.imports import read_imports
+from codegen.parse.packages import unwritten
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 IS_CHECKOUT = not (_PACKAGE / "data").is_dir()
@@ -22,7 +23,8 @@ TEMPLATES = HOME / "templates"
 
 def load_derivatives(path: str | Path | None = None) -> Table:
     """The table at `path`, or the built-in one. Raises TableError with all its mistakes."""
-    return load(path)
+    with unwritten():
+        return load(path)
 
 
 def load(path: str | Path | None, allow_runnable: bool = False) -> Table:

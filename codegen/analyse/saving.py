@@ -29,7 +29,7 @@ def analyse_gradient(
     read = {node.id for node in trees.read_before_assigned(body) if not is_marked(node, "note")}
     # A Scalar operand is a value like any other, and is freed with the rest.
     operands = {a.name for a in schema.arguments if a.type == "Scalar" and not a.keyword_only}
-    names = dict.fromkeys((*(argument.name for argument in schema.arguments), *schema.outputs))
+    names = dict.fromkeys(schema.names)
     values = [name for name in names if name in read and name in tensors | operands]
     options = [name for name in names if name in read and name not in values]
     notes = [node.note for node in nodes if is_marked(node, "note")]

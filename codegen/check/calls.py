@@ -39,15 +39,24 @@ def _given(call: ast.Call) -> list[Kind]:
     return [kind_of(value) for value in (*call.args, *(k.value for k in call.keywords))]
 
 
+def _foreign(call: ast.Call) -> ast.expr:
+    """A call that is no operator's. It is opaque if it is given anything that moves."""
+    moves = any(kind.holds_tensor for kind in _given(call))
+    if moves or any(kind_of(node) is kinds.MADE for node in trees.walk(call)):
+        return typed(call, kinds.FOREIGN, opaque=True)
+    return typed(call, kinds.OBJECT if kind_of(call.func) is kinds.OBJECT else STATIC)
+
+
 class Calls(Expressions):
     def _call(self, node: ast.Call) -> ast.expr:
         function = self.without_namespace(node.func)
         arguments = [self.expression(argument) for argument in node.args]
         keywords = [ast.keyword(k.arg, self.expression(k.value)) for k in node.keywords]
+        if part := self.part_of_object(function):
+            return _foreign(ast.copy_location(ast.Call(part, arguments, keywords), node))
         if self.is_imported(function):
-            return self.imported_call(
-                node, ast.Call(self.expression(function), arguments, keywords)
-            )
+            call = ast.Call(self.expression(function), arguments, keywords)
+            return self.imported_call(node, ast.copy_location(call, node))
         if isinstance(function, ast.Name):
             return self.named_call(function, ast.Call(trees.name(function.id), arguments, keywords))
         if not isinstance(function, ast.Attribute):
@@ -167,7 +176,7 @@ class Calls(Expressions):
             length = trees.build("x.shape[0]", x=call.args[0]) if first is TENSOR else call
             return typed(length, INT)
         holds_tensor = any(kind.holds_tensor for kind in given)
-        if first is TENSOR or (holds_tensor and name not in _ARRANGING):
+        if first is TENSOR or kinds.MADE in given or (holds_tensor and name not in _ARRANGING):
             raise self.mistake(node, f"`{name}` would read a tensor's values", NO_BRANCHING)
         return typed(call, _builtin_result(name, given))
 
@@ -176,7 +185,7 @@ class Calls(Expressions):
         if UNKNOWN in (*given, kind_of(call.func)):
             return typed(call, UNKNOWN)
         if not any(kind.holds_tensor for kind in given):
-            return typed(call, STATIC)
+            return _foreign(call)
         function, spelled = self.imports.lookup(node.func), ast.unparse(node.func)
         if function is not None and root_name(node.func) == "math":
             hint = f"write `{spelled.partition('.')[2]}(...)`, the operator"
@@ -193,7 +202,7 @@ class Calls(Expressions):
                 binding.choose([entry], call)
                 name = entry.schema.name
                 return self.operator_call(node.func, name, [entry], call.args, call.keywords)
-        return typed(call, kinds.FOREIGN, opaque=True)
+        return _foreign(call)
 
     def ufunc_call(self, node: ast.expr, ufunc: Any, call: ast.Call) -> ast.expr | None:
         """The call of the operator that stands for this ufunc, if one takes these arguments."""

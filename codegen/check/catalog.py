@@ -89,6 +89,8 @@ class Catalog:
             return None
         if function is None or root_name(function) in names or entry.schema.is_in_place:
             return None
+        if entry.schema.has_objects:
+            return None
         ufunc = self.imports.lookup(function)
         if not is_ufunc(ufunc) or sorted(order) != sorted(names) or not entry.schema.tensors:
             return None

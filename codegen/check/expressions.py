@@ -165,7 +165,7 @@ class Expressions:
 
     def condition(self, node: ast.expr) -> ast.expr:
         resolved = self.expression(node)
-        if kind_of(resolved).is_tensor:
+        if kind_of(resolved).is_tensor or kind_of(resolved) is kinds.MADE:
             message = "a formula cannot branch on a tensor's values"
             self.report.add(self.formula.span(node), message, NO_BRANCHING)
         return resolved
@@ -292,17 +292,18 @@ class Expressions:
         if INTS in (left, right):
             return typed(resolved, INTS if {left, right} <= {INTS, INT} else STATIC)
         exact = left is right is INT and not isinstance(node.op, ast.Div | ast.Pow)
-        return typed(
-            resolved, INT if exact else STATIC if STATIC in (left, right) else kinds.NUMBER
-        )
+        is_any = not {STATIC, kinds.OBJECT}.isdisjoint((left, right))
+        return typed(resolved, INT if exact else STATIC if is_any else kinds.NUMBER)
 
     def check_operand(self, node: ast.expr, kind: Kind) -> None:
         """What is combined with a tensor is a tensor, an ndarray or a number."""
         if kind.is_sequence:
             hint = "take one of its items, or make it an array with `np.array(...)`"
             raise self.mistake(node, "a list cannot be combined with a tensor", hint)
-        if kind in (kinds.STR, kinds.NONE, DTYPE):
-            message = f"a `{kind.name}` cannot be combined with a tensor"
+        if kind in (kinds.STR, kinds.NONE, DTYPE, kinds.MADE):
+            message = f"a `{kind.name}` cannot be combined with a tensor".replace(
+                "a `made", "an `Object"
+            )
             raise self.mistake(node, message, "write a number or a tensor")
         if self.is_imported(node) and callable(self.imports.lookup(node)):
             name = ast.unparse(node)
@@ -358,7 +359,27 @@ class Expressions:
 
     _generatorexp = _setcomp = _dictcomp = _listcomp
 
+    def part_of_object(self, node: ast.expr) -> ast.expr | None:
+        """An Object, or what attributes and subscripts lead to from one."""
+        match node:
+            case ast.Name(name) if self.scope.get(name) in (kinds.OBJECT, kinds.MADE):
+                return self._name(node)
+            case ast.Attribute(owner, name) if whole := self.part_of_object(owner):
+                return typed(ast.Attribute(whole, name, ast.Load()), kind_of(whole))
+            case ast.Subscript(owner, key) if whole := self.part_of_object(owner):
+                return typed(ast.Subscript(whole, self.condition(key), ast.Load()), kind_of(whole))
+        return None
+
+    def read_from_object(self, node: ast.expr) -> ast.expr | None:
+        """What an output holds is no constant, so it is read by an opaque call."""
+        part = self.part_of_object(node)
+        if part is None or kind_of(part) is kinds.OBJECT:
+            return part
+        return typed(ast.copy_location(trees.call("np.asarray", part), node), TENSOR, opaque=True)
+
     def _subscript(self, node: ast.Subscript) -> ast.expr:
+        if part := self.read_from_object(node):
+            return part
         resolved = trees.rebuilt(node, self.expression)
         kind = kind_of(resolved.value)
         if kind.is_tensor or kind is UNKNOWN:
@@ -381,6 +402,8 @@ class Expressions:
         return root in self.imports and root not in self.scope
 
     def _attribute(self, node: ast.Attribute) -> ast.expr:
+        if part := self.read_from_object(node):
+            return part
         value = self.expression(node.value)
         kind = kind_of(value)
         if self.is_imported(node):
@@ -390,8 +413,10 @@ class Expressions:
         if kind is DTYPE and node.attr in _DTYPE_TESTS:
             return typed(trees.build(_DTYPE_TESTS[node.attr], dtype=value), BOOL)
         if node.attr in kind.fields:
-            position = ast.Constant(kind.fields.index(node.attr))
-            return typed(ast.Subscript(value, position, ast.Load()), TENSOR)
+            at = kind.fields.index(node.attr)
+            return typed(ast.Subscript(value, ast.Constant(at), ast.Load()), kind.items[at])
+        if kind is kinds.MADE:
+            raise self.mistake(node, "this `Object` has no name", "assign it to one first")
         if not kind.holds_tensor:
             self.check_static_attribute(node, kind)
             return typed(

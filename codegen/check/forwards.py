@@ -108,9 +108,10 @@ def check_forward(entry: Entry, catalog: Catalog, report: Report) -> None:
     is_plain = isinstance(formula.expression, ast.Call | ast.BinOp)
     if not is_plain or "yield" in formula.text.value or "await" in formula.text.value:
         check_compiles(formula)
-    count = len(entry.schema.returns)
+    count = len(entry.schema.results)
+    is_any = entry.schema.returns_list or not entry.schema.outputs and count == 1
     match formula.body[-1]:
-        case ast.Return(ast.Tuple(items) as value) if not entry.schema.returns_list:
+        case ast.Return(ast.Tuple(items) as value) if not is_any:
             if len(items) != count and not any(isinstance(item, ast.Starred) for item in items):
                 message = (
                     f"this gives {counted(len(items), 'value')}, for {counted(count, 'output')}"

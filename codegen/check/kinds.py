@@ -44,9 +44,11 @@ INT, FLOAT, NUMBER, BOOL = Kind("int"), Kind("float"), Kind("Scalar"), Kind("boo
 STR, DTYPE, NONE = Kind("str"), Kind("ScalarType"), Kind("None")
 INTS = Kind("ints")  # A tuple of ints.
 STATIC = Kind("static")  # Anything that holds no tensor.
+OBJECT = Kind("Object")  # An `Object` argument, or a part of one.
+MADE = Kind("made")  # An `Object` output. It moves with the inputs, and nothing says how.
 EMPTY = Kind("empty")  # The elements of `[]`.
 UNKNOWN = Kind("unknown")  # After a mistake. It fits everything, so that one mistake is one error.
-_OF_BASE = {kind.name: kind for kind in (TENSOR, INT, FLOAT, NUMBER, BOOL, STR, DTYPE)}
+_OF_BASE = {kind.name: kind for kind in (TENSOR, INT, FLOAT, NUMBER, BOOL, STR, DTYPE, OBJECT)}
 NUMBERS = (INT, FLOAT, NUMBER, BOOL)
 
 
@@ -66,6 +68,8 @@ def join(*kinds: Kind) -> Kind:
     if UNKNOWN in distinct:
         return UNKNOWN
     present = [kind for kind in distinct if kind is not NONE]
+    if MADE in present:
+        return MADE
     if not any(kind.holds_tensor for kind in present):
         return NUMBER if all(kind in NUMBERS for kind in distinct) else STATIC
     if len(present) == 1:
@@ -92,15 +96,17 @@ def of_argument(argument: Argument) -> Kind:
 def of_result(schema: Schema) -> Kind:
     if schema.returns_list:
         return list_of(TENSOR)
-    if len(schema.returns) == 1:
-        return TENSOR
-    return Kind("tuple", (TENSOR,) * len(schema.returns), tuple(r.name for r in schema.returns))
+    items = tuple(TENSOR if result.is_tensor else MADE for result in schema.results)
+    if len(items) == 1:
+        return items[0]
+    return Kind("tuple", items, tuple(result.name for result in schema.results))
 
 
 def fit(kind: Kind, argument: Argument) -> int | None:
     """0 if a value of this kind is what the argument takes, 1 if it may do, None if it cannot."""
-    if kind in (UNKNOWN, EMPTY) or argument.base in ("Index", "Generator"):
+    if kind in (UNKNOWN, EMPTY) or argument.base in ("Index", "Generator", "Object"):
         return None if kind.holds_tensor else 0
+    kind = STATIC if kind is OBJECT else kind
     if kind is NONE:
         return 0 if argument.is_optional else None
     if argument.is_tensor and argument.is_list:

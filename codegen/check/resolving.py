@@ -35,7 +35,8 @@ def _derivative_resolver(
     resolver = _resolver(formula, entry, catalog, report)
     outputs = entry.schema.outputs
     kind = kinds.list_of(TENSOR) if entry.schema.returns_list else TENSOR
-    resolver.scope = dict.fromkeys(outputs, kind) | resolver.scope
+    made = dict.fromkeys(entry.schema.objects, kinds.MADE)
+    resolver.scope = dict.fromkeys(outputs, kind) | made | resolver.scope
     names = " or ".join(f"`{name}`" for name in outputs)
     resolver.absent["result"] = "there is no `result` in this entry", f"write {names}"
     return resolver
@@ -52,12 +53,12 @@ def resolve_composite(formula: Formula, entry: Entry, catalog: Catalog, report: 
             name = ast.unparse(node.func)
             called = [call.func for call in trees.walk(formula.body) if isinstance(call, ast.Call)]
             raise resolver.mistake(
-                next(function for function in called if ast.unparse(function) == name),
+                next((function for function in called if ast.unparse(function) == name), node),
                 f"`{name}` is not an operator, so a composite cannot be differentiated through it",
                 "give it an entry with a `forward` and a derivative",
             )
     if formula is entry.composite:
-        _check_returns(resolver, body, entry.schema.returns, "output")
+        _check_returns(resolver, body, entry.schema.results, "output")
     return body
 
 
@@ -203,7 +204,7 @@ def _check_returns(
             if argument.is_list and item is TENSOR:
                 message = f"this gives one tensor, and {name} is a list"
                 raise resolver.mistake(node, message, "return a list, with an item for each")
-            if not argument.is_list and item.is_sequence:
+            if argument.type in ("Tensor", "Tensor?") and item.is_sequence:
                 message = f"this gives a {'tuple' if item.name == 'tuple' else 'list'}"
                 message += f", and {name} is one tensor"
                 raise resolver.mistake(node, message, "return the tensor itself")

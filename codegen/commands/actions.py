@@ -9,20 +9,20 @@ import keyword
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from codegen.analyse import loading
-from codegen.analyse.loading import load_derivatives
 from codegen.analyse.model import Operator, Table
 from codegen.commands import comparing, explaining
+from codegen.commands.verification.progress import Progress
 from codegen.diagnostics import InputError, counted, nearest, printable
 from codegen.emit import rendering, writing
 from codegen.emit.targets import packs
-from codegen.parse.imports import beside, check_not_shadowed, unwritten
+from codegen.parse.imports import beside, check_not_shadowed
+from codegen.parse.packages import unwritten
 
 if TYPE_CHECKING:
     from codegen.commands.verification.tables import Finding
@@ -32,7 +32,6 @@ _DEPENDENCIES = ("numpy", "scipy", "yaml", "jinja2", "black")
 _GENERATED = loading.HOME / "generated"
 _REFERENCE = loading.HOME / "docs" / "operators.md"
 _EXAMPLE = "`ops.yaml --out myops`"
-_QUIET_SECONDS = 5
 _STARTER_PACKAGE = "myops"
 
 
@@ -42,7 +41,7 @@ def generate(path: Path | None, out: Path | None, check: bool, target: str | Non
         raise InputError(f"--target needs a table of your own, as in {_EXAMPLE}")
     out = _destination(path, out, is_built_in)
     with unwritten(out):
-        table = load_derivatives(path)
+        table = loading.load(path)
         if not (is_built_in and out.resolve() == _GENERATED):
             _check_destination(out, table, target)
         texts = packs.render(table, target) if target else rendering.render(table, not check)
@@ -113,25 +112,14 @@ def verify(path: Path | None, only: Sequence[str], target: str | None = None) ->
         from codegen.commands.verification import tables, targets
 
         chosen = [op for op in selected if tables.is_checkable(op, table.is_built_in)]
-        show(tables.verify(table, package, _with_progress(chosen)))
+        show(tables.verify(table, package, Progress(chosen)))
         if target and ported:
             name = f"{package}_{target}"
             with _importable(table, name, ported):
-                show(targets.verify(table, package, name, target, _with_progress(chosen)))
+                show(targets.verify(table, package, name, target, Progress(chosen)))
     operators, failures = counted(len(chosen), "operator"), counted(counts["error"], "failure")
     print(f"{operators} verified: {failures}, {counts['not checked']} unchecked.")
     return int(counts["error"] > 0)
-
-
-def _with_progress(operators: Sequence[Operator]) -> Iterator[Operator]:
-    """A long run says now and then where it is, on standard error."""
-    last = time.monotonic()
-    for number, operator in enumerate(operators, 1):
-        if time.monotonic() - last > _QUIET_SECONDS:
-            place = f"{number} of {len(operators)}"
-            print(f"Verifying {operator.schema.full_name}, {place}.", file=sys.stderr, flush=True)
-            last = time.monotonic()
-        yield operator
 
 
 @contextlib.contextmanager
@@ -163,9 +151,9 @@ def _selected(table: Table, only: Sequence[str]) -> list[Operator]:
 def diff(paths: Sequence[Path], against: str | None, markdown: bool) -> int:
     if len(paths) not in ((2,) if against is None else (0, 1)):
         raise InputError("give two tables, or `--against REV` and at most one")
-    new = load_derivatives(paths[-1] if paths else None)
+    new = loading.load(paths[-1] if paths else None)
     if against is None:
-        old = load_derivatives(paths[0])
+        old = loading.load(paths[0])
     else:
         old = _at_revision(paths[0] if paths else loading.BUILT_IN_TABLE, against, new)
     found = comparing.compare(old, new)
@@ -195,7 +183,7 @@ def _at_revision(path: Path, revision: str, current: Table) -> Table:
 
 
 def explain(name: str, path: Path | None) -> int:
-    print(printable(explaining.explain(load_derivatives(path), name)))
+    print(printable(explaining.explain(loading.load(path), name)))
     return 0
 
 

@@ -35,7 +35,7 @@ def facts(operator: Operator) -> dict[str, str]:
     def text(formula: Formula | None) -> str:
         return formula.normalised if formula else ""
 
-    flags = [output in entry.differentiable_outputs for output in entry.schema.outputs]
+    flags = [output in entry.differentiable_outputs for output in entry.schema.named_results]
     rule, promoted = entry.promote or ("", ())
     found = {
         "name": str(entry.schema),

@@ -25,6 +25,7 @@ from codegen.lower.short_paths import ShortPath, short_path
 from codegen.lower.signatures import Signature
 from codegen.parse.entry import Entry
 from codegen.parse.facts import defined_by
+from codegen.parse.schema import Argument
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class BackwardClass:
 class OperatorLayout:
     names: EntryNames
     doc: str
-    result_fields: tuple[str, ...]
+    result_fields: tuple[Argument, ...]
     functions: tuple[Function, ...]
     backward: BackwardClass | None
     signature: Signature
@@ -97,7 +98,7 @@ class ModuleLayout:
         return OperatorLayout(
             names,
             entry.doc or str(entry.schema),
-            entry.schema.outputs if entry.schema.has_named_returns else (),
+            entry.schema.results if entry.schema.has_named_returns else (),
             tuple(private),
             self.backward(operator) if operator.backward else None,
             signature,
@@ -186,9 +187,11 @@ class ModuleLayout:
 
     def record(self, operator: Operator, forward: Forward | None) -> list[str]:
         entry, schema, names = operator.entry, operator.schema, self.names.of[operator.entry]
-        several = "list" if schema.returns_list else "tuple" if len(schema.returns) > 1 else None
+        several = "list" if schema.returns_list else "tuple" if len(schema.results) > 1 else None
         facts, combination = operator.facts, operator.facts.combination
+        has_objects = schema.has_objects and forward is not None
         keywords = {
+            "objects": has_objects and repr(schema.objects),
             "outputs": repr(schema.outputs) if schema.outputs != ("result",) else None,
             "returns": names.results if schema.has_named_returns else several,
             "forward": forward and (ast.unparse(forward.ufunc) if forward.ufunc else names.forward),
@@ -212,7 +215,7 @@ class ModuleLayout:
         stated = [f"{k}={v}".replace("'", '"') for k, v in keywords.items() if v]
         text = repr(str(schema))
         text = text if '"' in text else f'"{text[1:-1]}"'
-        first = f"{names.record} = rt.Operator({text}"
+        first = f"{names.record} = rt.{'Object' * has_objects}Operator({text}"
         items = [f"{item}," for item in (first, names.function, *stated)]
         items[-1] = f"{items[-1][:-1]})"
         return filled(items, " ", LINE_LENGTH - 4)

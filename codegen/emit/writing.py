@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.diagnostics import InputError
-from codegen.emit.rendering import MARK
+from codegen.parse.packages import MARK
 
 _TEMPORARY = ".gradsmith-tmp"
 _DIFF_LINES = 120

@@ -37,7 +37,7 @@ class Bodies:
         gradients = self.backward.gradients
         statements = [statement for gradient in gradients for statement in gradient.body]
         self.renames = local_names(self.entry, catalog, statements)
-        given = [*(a.name for a in self.entry.schema.arguments), *self.entry.schema.outputs]
+        given = self.entry.schema.names
         self.taken = {*given, *self.renames.values(), *trees.names_in(statements), "grad", "grads"}
         for note in self.backward.notes:
             if not note.isidentifier():

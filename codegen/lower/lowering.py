@@ -101,6 +101,8 @@ class ArrayLowering:
             if len(entries) == 1 and not binding.is_starred(node):
                 bound = binding.bind(entries[0].schema, node)
                 lowered = self.inlined(entries[0], bound, scope.local)
+                objects = [bound[a.name] for a in entries[0].schema.arguments if a.base == "Object"]
+                node = _with_held(node, objects)
             return kinds.typed(trees.copied(lowered or _through_arrays(node)), kind_of(node))
         if is_marked(node, "opaque"):
             call = trees.call("rt.opaque_on_arrays", node.func, *node.args)
@@ -159,7 +161,7 @@ class ArrayLowering:
             return False  # A user's own code gets read-only arrays, and its results are copied.
         if entry.promote and entry.promote[0] in FIXED_DTYPES:
             return False
-        if any(argument.base == "Generator" for argument in entry.schema.arguments):
+        if entry.schema.has_objects or any(a.base == "Generator" for a in entry.schema.arguments):
             return False
         operands = [bound[argument.name] for argument in entry.schema.tensors]
         if all(map(_is_array, operands)):
@@ -210,6 +212,17 @@ class ArrayLowering:
 def _through_arrays(call: Any) -> ast.expr:
     namespace = "arrays" if root_name(call.func) == "ops" else "rt.arrays"
     return ast.Call(trees.build(f"{namespace}.{call.func.attr}"), call.args, call.keywords)
+
+
+def _with_held(call: Any, objects: Sequence[ast.expr]) -> Any:
+    """A call through `arrays` makes tensors of the arrays in a tuple, unless that is held."""
+
+    def held(node: Any) -> Any:
+        if isinstance(node, ast.keyword):
+            return trees.rebuilt(node, held)
+        return trees.call("rt.Held", node) if node in objects else node
+
+    return trees.rebuilt(call, held)
 
 
 def _numpy_may_reorder(node: ast.Subscript) -> bool:

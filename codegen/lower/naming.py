@@ -130,9 +130,7 @@ def parameter_names(entry: Entry, catalog: Catalog) -> dict[str, str]:
 
 def local_names(entry: Entry, catalog: Catalog, body: Iterable[ast.AST] = ()) -> dict[str, str]:
     """New names for those arguments, outputs and variables that generated code cannot spell."""
-    schema = entry.schema
-    names = [*(argument.name for argument in schema.arguments), *schema.outputs]
-    names += trees.assigned_in(body)
+    names = [*entry.schema.names, *trees.assigned_in(body)]
     renames: dict[str, str] = {}
     for name in names:
         if name in _INTERNAL or name in catalog.imports or name.startswith("__"):

@@ -66,7 +66,7 @@ def short_path(
     """None if every call must take the general path."""
     schema = operator.schema
     lists = [a for a in schema.arguments if a.is_list and a.base != "int"]
-    if not all(_is_plain_list(argument, operator) for argument in lists):
+    if schema.has_objects or not all(_is_plain_list(argument, operator) for argument in lists):
         return None
     if forward is None:
         entry = operator.entry

@@ -20,6 +20,7 @@ _ANNOTATIONS = {
     "ScalarType": "rt.DType",
     "Generator": "rt.Generator",
     "Index": "Any",
+    "Object": "Any",
 }
 
 
@@ -104,8 +105,7 @@ def _annotation(argument: Argument, entry: Entry) -> str:
 def _returned(schema: Schema, names: EntryNames | None) -> str:
     if schema.returns_list:
         return "tuple[Tensor, ...]"
-    if len(schema.returns) == 1:
-        return "Tensor"
+    types = [_ANNOTATIONS[result.base] for result in schema.results]
     if names is not None and schema.has_named_returns:
         return names.results
-    return f"tuple[{', '.join(['Tensor'] * len(schema.returns))}]"
+    return types[0] if len(types) == 1 else f"tuple[{', '.join(types)}]"

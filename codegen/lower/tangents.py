@@ -23,6 +23,7 @@ def body(operator: Operator, catalog: Catalog) -> Body:
     assert backward is not None and backward.tangent is not None and entry.tangent is not None
     renames = local_names(entry, catalog, backward.tangent)
     arguments = [renames.get(a.name, a.name) for a in entry.schema.arguments]
+    arguments += [renames.get(name, name) for name in entry.schema.objects]
     outputs = [renames.get(name, name) for name in entry.schema.outputs]
     given = (*arguments, *outputs)
 

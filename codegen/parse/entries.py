@@ -57,7 +57,7 @@ PROMOTIONS = ("common", "float", "real", "same", "none", *FIXED_DTYPES)
 GRADIENT_NAMES = ("grad", "grads", "grad_input_mask")
 SAMPLE_FUNCTIONS = ("rand", "randn", "randint", "mask", "spd", "tensor")
 DEFAULT_FAMILY = "operators"
-_LOOSEST = 1e-5
+LOOSEST = 1e-5
 _TRUTH = {"true": True, "false": False}
 
 
@@ -193,10 +193,10 @@ class _EntryReader:
     def tolerance(self) -> float:
         for text in self.texts("tolerance"):
             with contextlib.suppress(ValueError):
-                if 0 < float(text.value) <= _LOOSEST:
+                if 0 < float(text.value) <= LOOSEST:
                     return float(text.value)
             hint = "differences of a rougher `forward` prove nothing; tighten it in `samples`"
-            self.report.add(text.whole, f"`tolerance` is a number above 0, up to {_LOOSEST}", hint)
+            self.report.add(text.whole, f"`tolerance` is a number above 0, up to {LOOSEST}", hint)
         return 0.0
 
     def layout(self, kind: tuple[str, ...]) -> tuple[str, ...]:
@@ -208,7 +208,7 @@ class _EntryReader:
             return ("operands" if "pointwise" in kind else "rows",) * count
         with self.report:
             rules = tuple(_choices(node, "layout", LAYOUTS))
-            if "view" in kind or len(rules) not in (1, count):
+            if "view" in kind or len(rules) not in (1, count) or not count:
                 hint = "give one rule, or one for each output; a view takes none"
                 raise Mistake(self.texts("layout")[0].whole, "`layout` does not fit", hint)
             return rules * (count // len(rules))
@@ -273,8 +273,8 @@ class _EntryReader:
         )
 
     def check_names(self) -> None:
-        for item in (*self.schema.arguments, *self.schema.returns):
-            is_output = any(item is output for output in self.schema.returns)
+        for item in (*self.schema.arguments, *self.schema.results):
+            is_output = any(item is output for output in self.schema.results)
             is_key = item.is_tensor and not is_output and item.name in KEYS
             if item.name in GRADIENT_NAMES or is_key:
                 use = "a key of every entry" if is_key else "a name that formulas use"
@@ -300,6 +300,12 @@ class _EntryReader:
             self.report.add(span, "`inplace` needs one output", "drop the variant")
         if "out" in variants and any(argument.name == "out" for argument in schema.arguments):
             self.report.add(span, "the `out` variant clashes with the argument `out`", "rename it")
+        writes = schema.is_in_place or "view" in kind or {"inplace", "out"} & set(variants)
+        if schema.has_objects and (writes or {"forward", "composite"} <= self.values.keys()):
+            message = (
+                "an entry with an `Object` has one of `forward` and `composite`, and new results"
+            )
+            self.report.add(self.name.whole, message, "drop the other, and any `view` or variant")
         if self.flag("contiguous") and ("view" in kind or "forward" not in self.values):
             message = "`contiguous` is for a `forward` that is no view"
             self.report.add(self.keys["contiguous"].span, message, "remove it")
@@ -347,19 +353,21 @@ class _EntryReader:
         return rule, tuple(names)
 
     def differentiable_outputs(self) -> tuple[str, ...]:
-        key, outputs = "output_differentiability", self.schema.outputs
+        key, schema = "output_differentiability", self.schema
         if key not in self.values:
-            return outputs
+            return schema.outputs
         with self.report:
             flags = [_truth(text, key) for text in self.texts(key)]
-            if len(flags) != len(outputs):
+            if len(flags) != len(outputs := schema.named_results):
                 given, needed = counted(len(flags), "value"), counted(len(outputs), "output")
-                message = f"`{key}` has {given}, and `{self.schema.name}` has {needed}"
+                message = f"`{key}` has {given}, and `{schema.name}` has {needed}"
                 example = ", ".join(["true", *["false"] * (len(outputs) - 1)])
                 hint = f"give one for each output, as in `[{example}]`"
                 raise Mistake(self.keys[key].span, message, hint)
+            if any(flags[at] for at in schema.objects.values()):
+                raise Mistake(self.keys[key].span, "an `Object` has no derivative", "write `false`")
             return tuple(name for name, flag in zip(outputs, flags, strict=True) if flag)
-        return outputs
+        return schema.outputs
 
     def derivatives(self, has_outputs: bool) -> tuple[Derivative, ...]:
         found: list[Derivative] = []
@@ -382,7 +390,9 @@ class _EntryReader:
             first = next(iter(covered.values()))
             self.report.add(first.span, message, "remove this formula, or add a `forward`")
             return ()
-        if has_outputs and (covered or not is_composite):
+        # That no gradient goes into an Object is for the author to say.
+        is_unsaid = not self.schema.outputs and "output_differentiability" not in self.values
+        if (has_outputs or is_unsaid) and (covered or not is_composite):
             self.check_covered(covered, [d.hint for d in self.report.diagnostics[mistakes:]])
         return tuple(sorted(found, key=lambda d: self.tensors.index(d.inputs[0])))
 

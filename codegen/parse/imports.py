@@ -6,15 +6,14 @@ import ast
 import contextlib
 import importlib
 import importlib.util
-import itertools
 import sys
-import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from codegen.diagnostics import InputError, Mistake, Report
+from codegen.parse.packages import imported, package_of
 from codegen.parse.reading import Text
 from codegen.parse.syntax import Formula
 
@@ -93,7 +92,10 @@ class Imports:
                 if self.folder is None and items[0].module == "runtime":
                     check_not_shadowed("runtime")
                 with contextlib.suppress(*[ImportError] * self.is_past):
-                    exec("\n".join(map(str, items)), scope)
+                    needed = [f"{i.module}.{i.attribute or ''}".rstrip(".") for i in self.all]
+                    needed += [item.module for item in self.all]
+                    package = items[0].module.partition(".")[0]
+                    scope = imported("\n".join(map(str, items)), package, needed)
             self._values[name] = scope.get(name)
         return self._values[name]
 
@@ -136,44 +138,6 @@ def check_not_shadowed(*packages: str) -> None:
                 f"{found.origin} shadows gradsmith's own `{package}` package. Rename it, or run "
                 "the command from another folder."
             )
-
-
-def package_of(folder: Path) -> list[str]:
-    """The parts of the dotted name of the package that this folder is, if it is one."""
-    folders = (folder.resolve(), *folder.resolve().parents)
-    inside = itertools.takewhile(lambda path: (path / "__init__.py").is_file(), folders)
-    return [path.name for path in inside][::-1]
-
-
-class _Unwritten(types.ModuleType):
-    """A pack that is yet to be generated, and so has every name."""
-
-    __all__: tuple[str, ...] = ()
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-
-        def operator(*arguments: Any, **keywords: Any) -> Any:
-            raise RuntimeError(f"{self.__name__}.{name} is called while it is being generated")
-
-        return operator
-
-
-@contextlib.contextmanager
-def unwritten(out: Path) -> Iterator[None]:
-    """Let a package that imports its own pack be imported, however stale or absent that is."""
-    package = package_of(out.resolve().parent)
-    if not package or package[0] in sys.modules or package[0] in ("gradsmith", "runtime"):
-        yield
-        return
-    name = ".".join([*package, out.resolve().name])
-    sys.modules[name] = _Unwritten(name)
-    try:
-        yield
-    finally:  # These modules hold the stand-in's functions.
-        for loaded in [key for key in sys.modules if key.partition(".")[0] == package[0]]:
-            del sys.modules[loaded]
 
 
 @contextlib.contextmanager

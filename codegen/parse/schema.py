@@ -13,8 +13,8 @@ from typing import Any
 from codegen.diagnostics import Mistake, Span, listing, nearest
 from codegen.parse.reading import Text
 
-BASE_TYPES = ("Tensor", "Scalar", "int", "float", "bool", "str", "ScalarType", "Generator", "Index")
 _LISTABLE = ("Tensor", "Scalar", "int", "float", "bool")
+BASE_TYPES = (*_LISTABLE, "str", "ScalarType", "Generator", "Index", "Object")
 _OTHER_SPELLINGS = {
     "SymInt": "int",
     "int64_t": "int",
@@ -26,6 +26,8 @@ _OTHER_SPELLINGS = {
     "ndarray": "Tensor",
     "const": "Tensor",
     "dtype": "ScalarType",
+    "Any": "Object",
+    "Callable": "Object",
 }
 _LITERALS: dict[str, tuple[type, ...]] = {
     "Tensor": (int, float),
@@ -74,7 +76,7 @@ class Schema:
     name: str
     overload: str
     arguments: tuple[Argument, ...]
-    returns: tuple[Argument, ...]  # A name is empty where the schema gives none.
+    results: tuple[Argument, ...]  # A name is empty where the schema gives none.
 
     @property
     def full_name(self) -> str:
@@ -84,17 +86,40 @@ class Schema:
     def tensors(self) -> tuple[Argument, ...]:
         return tuple(argument for argument in self.arguments if argument.is_tensor)
 
+    @functools.cached_property
+    def named_results(self) -> dict[str, Argument]:
+        """Each output, by what formulas call it."""
+        several = len(self.results) > 1
+        return {r.name or f"result{at if several else ''}": r for at, r in enumerate(self.results)}
+
+    @property
+    def returns(self) -> tuple[Argument, ...]:
+        """The outputs that are tensors."""
+        return tuple(result for result in self.results if result.is_tensor)
+
     @property
     def outputs(self) -> tuple[str, ...]:
-        """What formulas call each output."""
-        several = len(self.returns) > 1
-        return tuple(
-            r.name or f"result{at if several else ''}" for at, r in enumerate(self.returns)
-        )
+        """The names of those."""
+        return tuple(name for name, result in self.named_results.items() if result.is_tensor)
+
+    @property
+    def objects(self) -> dict[str, int]:
+        """The name and the position of each other output."""
+        results = enumerate(self.named_results.items())
+        return {name: at for at, (name, result) in results if not result.is_tensor}
+
+    @property
+    def has_objects(self) -> bool:
+        return any(item.base == "Object" for item in (*self.arguments, *self.results))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the arguments, and then of all outputs."""
+        return (*(argument.name for argument in self.arguments), *self.named_results)
 
     @property
     def returns_list(self) -> bool:
-        return self.returns[0].is_list
+        return self.results[0].is_list
 
     @property
     def is_in_place(self) -> bool:
@@ -111,12 +136,12 @@ class Schema:
 
     @property
     def returns_one(self) -> bool:
-        return len(self.returns) == 1 and not self.returns_list
+        return len(self.results) == 1 and not self.returns_list
 
     @property
     def has_named_returns(self) -> bool:
         """Whether the result is a named tuple."""
-        return len(self.returns) > 1 and all(output.name for output in self.returns)
+        return len(self.results) > 1 and all(output.name for output in self.results)
 
     @property
     def spread(self) -> Argument | None:
@@ -130,8 +155,8 @@ class Schema:
         star = next((at for at, a in enumerate(self.arguments) if a.keyword_only), None)
         if star is not None:
             parts.insert(star, "*")
-        returns = ", ".join(str(output).rstrip() for output in self.returns)
-        bracketed = len(self.returns) > 1 or self.returns[0].name
+        returns = ", ".join(str(output).rstrip() for output in self.results)
+        bracketed = len(self.results) > 1 or self.results[0].name
         return f"{self.full_name}({', '.join(parts)}) -> {f'({returns})' if bracketed else returns}"
 
 
@@ -270,7 +295,7 @@ class _Parser:
         outputs: list[Argument] = []
         while not outputs or (bracketed and self.take(",")):
             kind, _ = self.type()
-            if kind != "Tensor" and (kind != "Tensor[]" or bracketed):
+            if kind not in ("Tensor", "Object") and (kind != "Tensor[]" or bracketed):
                 hint = "return `Tensor`, `Tensor[]` or `(Tensor a, Tensor b)`"
                 raise Mistake(self.here(), f"an operator cannot return `{kind}` here", hint)
             name = self.take(_NAME) or ""

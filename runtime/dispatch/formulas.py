@@ -11,6 +11,7 @@ import numpy as np
 from runtime.dispatch import boxes, general
 from runtime.dispatch.boxes import has_tangent
 from runtime.dispatch.gradients import ZERO
+from runtime.dispatch.objects import Pending
 from runtime.dtypes import scalar_type
 from runtime.errors import OpaqueObject
 from runtime.graph.nodes import Refusal
@@ -32,6 +33,8 @@ def _mapped(value: object, kinds: type | tuple[type, ...], change: Callable[[Any
         return items if isinstance(value, list) else tuple(items)
     if type(value) is dict:
         return {key: _mapped(item, kinds, change) for key, item in value.items()}
+    if type(value) is Pending:
+        return Pending(value._make, _mapped(value._sources, kinds, change))
     return value
 
 
@@ -63,6 +66,7 @@ def _holds_object(value: object) -> bool:
 
 def opaque_on_arrays(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """A call into foreign code, from a NumPy body."""
+    function, arguments, keywords = _mapped((function, arguments, keywords), Pending, Pending._made)
     arguments, keywords = _mapped((arguments, keywords), ARRAYS, read_only)
     return _kept(function(*arguments, **keywords))
 
@@ -70,7 +74,7 @@ def opaque_on_arrays(function: Callable[..., Any], /, *arguments: Any, **keyword
 def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """The same from an operator body. The results refuse to be differentiated."""
     given: list[Tensor] = []
-    _mapped((arguments, keywords), Tensor, given.append)
+    _mapped(whole := (function, arguments, keywords), Tensor, given.append)
     name = getattr(function, "__name__", "a function")
     reason = (
         f"{entry} has no higher derivative: its formula calls {name}, which gradsmith cannot see "
@@ -82,8 +86,8 @@ def opaque(entry: str, function: Callable[..., Any], /, *arguments: Any, **keywo
 
     def forward(arrays: Sequence[Any]) -> list[Any]:
         supply = iter(arrays)
-        positional, named = _mapped((arguments, keywords), Tensor, lambda _: next(supply))
-        layout[:] = [opaque_on_arrays(function, *positional, **named)]
+        called, positional, named = _mapped(whole, Tensor, lambda _: next(supply))
+        layout[:] = [opaque_on_arrays(called, *positional, **named)]
         found: list[Any] = []
         _mapped(layout[0], ARRAYS, found.append)
         return found
@@ -116,6 +120,9 @@ def _dense(value: object) -> Any:
 
 class Contiguous:
     """A foreign function, as the formula of an entry with `contiguous: true` calls it."""
+
+    def __new__(cls, function: Callable[..., Any]) -> Any:
+        return function._then(cls) if isinstance(function, Pending) else super().__new__(cls)
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.__name__ = function, getattr(function, "__name__", "a function")

@@ -31,6 +31,16 @@ _SUBCLASSES = {
 }
 
 
+class Held:
+    """An `Object` on its way through code that would look into a list or a tuple."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"<{type(self.value).__name__}>"
+
+
 def _expected(what: str, value: object) -> TypeError:
     if value is MISSING:
         return TypeError("it is required")
@@ -198,6 +208,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "ScalarType": _required(scalar_type, "a dtype"),
     "int[]": _required(ints, "a list of ints"),
     "Index": lambda key: key,
+    "Object": lambda value: value.value if isinstance(value, Held) else value,
+    "Held": lambda held: held,
 }
 
 
@@ -223,6 +235,7 @@ _EXACT: dict[str, Any] = {
     "ScalarType": (DType, np.dtype, type),
     "Generator": Generator,
     "Index": object,
+    "Object": object,
 }
 
 

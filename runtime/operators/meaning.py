@@ -54,7 +54,9 @@ def call_for_numpy(function: Callable[..., Any], /, *arguments: Any, **keywords:
     result = context.run(function, *arguments, **keywords)
     if isinstance(result, Tensor):
         return for_numpy(result, True)
-    arrays = [for_numpy(tensor, True) for tensor in result]
+    if not isinstance(result, tuple) or not any(isinstance(item, Tensor) for item in result):
+        return result  # An `Object`.
+    arrays = [for_numpy(item, True) if isinstance(item, Tensor) else item for item in result]
     return type(result)(*arrays) if hasattr(result, "_fields") else tuple(arrays)
 
 

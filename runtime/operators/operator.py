@@ -125,7 +125,10 @@ class Operator:
             return None
         package = self.function.__module__.rpartition(".")[0]
         sources = importlib.import_module(f"{package}._sources").SOURCES
-        return sources.get(self.schema.partition("(")[0])
+        if (found := sources.get(self.schema.partition("(")[0])) is None:
+            return None
+        *text, imports = found
+        return *text, tuple(line.replace("from . ", f"from {package} ") for line in imports)
 
     def bind(self, *arguments: Any, **keywords: Any) -> list[Any]:
         """Every argument in schema order, with defaults filled in."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.operators import meaning
+from runtime.operators import meaning, replacing
 from runtime.tensor import Tensor
 
 FORMAT = 2  # The newest format of generated packs that this runtime can run.
@@ -28,6 +28,8 @@ class Pack:
     gives the place of the function that stands for a ufunc, and then, if the two take their
     arguments in different orders, the function's name for each of the ufunc's.
     """
+
+    standing_in = staticmethod(replacing.standing_in)
 
     def __init__(
         self,

@@ -49,6 +49,8 @@ class Case:
     ) -> None:
         self.function, self.arguments, self.tolerance = function, arguments, tolerance
         self.rng = np.random.default_rng(0)
+        self.stage = "its facts"  # The check that is running.
+        self.noise: float | None = None  # The roughness of the function, once it is measured.
         self.slots: list[tuple[str, int | None]] = []
         self.points = []
         self.weights: dict[int, Any] = {}  # A cotangent for each output, once `run` has drawn them.
@@ -71,7 +73,8 @@ class Case:
                 arguments[name][at] = tensor
         default_generator().manual_seed(0)
         result = self.function(*arguments.values())
-        return list(result) if isinstance(result, tuple | list) else [result]
+        results = result if isinstance(result, tuple | list) else [result]
+        return [output for output in results if isinstance(output, Tensor)]
 
     def leaves(self, points: Sequence[Any], live: Sequence[int]) -> list[Tensor]:
         return [wrap(np.array(point)).requires_grad_(at in live) for at, point in enumerate(points)]
@@ -105,10 +108,24 @@ class Case:
                 checks,
                 strict=True,
             ):
-                problem = attempt(check, at)
+                problem = self.attempt(name, check, at)
                 yield Outcome(name, self.slots[at][0], problem)
                 if problem is not None and name == FIRST_ORDER:
                     break
+
+    def attempt(self, stage: str, check: Callable[[int], None], at: int) -> Exception | None:
+        """A check of one input. If it fails, the function's own noise may be to blame."""
+        self.stage = f"{stage} of `{self.slots[at][0]}`"
+        problem = attempt(check, at)
+        if problem is None or self.tolerance or self.noise is not None or is_refusal(problem):
+            return problem
+        self.noise = self.tolerance = max(
+            differences.roughness(
+                self.values(k, differences.direction(self.rng, x), [*self.weights])
+            )
+            for k, x in enumerate(self.points)
+        )
+        return attempt(check, at) if self.noise else problem
 
     def values(
         self, at: int, direction: Any, outputs: Sequence[int]
@@ -246,13 +263,18 @@ class Case:
             ):
                 raise Mismatch("it is not a sum of products with positive weights")
 
-    def same_value(self, composite: Callable[..., Any]) -> None:
-        other = Case(composite, self.arguments, ())
+    def same_value(self, function: Callable[..., Any], key: str) -> None:
+        other = Case(function, self.arguments, ())
         with switched(enabled=False):
             pairs = zip(self.call(self.leaves(self.points, ())), other.call([]), strict=True)
             for ours, theirs in pairs:
                 if not agree(values_of(ours), values_of(theirs)):
-                    raise Mismatch(f"`forward` gives {ours!r}, and `composite` gives {theirs!r}")
+                    raise Mismatch(f"`forward` gives {ours!r}, and `{key}` gives {theirs!r}")
+
+
+def is_refusal(error: Exception) -> bool:
+    refusals = ("has no higher derivative", "needs a `result` formula", "is not implemented")
+    return any(refusal in str(error) for refusal in refusals)
 
 
 def attempt(check: Callable[..., Any], *arguments: Any) -> Exception | None:
@@ -263,8 +285,7 @@ def attempt(check: Callable[..., Any], *arguments: Any) -> Exception | None:
     except (Mismatch, Inconclusive, Refused) as problem:
         return problem
     except Exception as error:  # The table's code is the user's, and may raise anything.
-        refusals = ("has no higher derivative", "needs a `result` formula", "is not implemented")
-        if any(refusal in str(error) for refusal in refusals):
+        if is_refusal(error):
             return Inconclusive(str(error))
         return Mismatch(f"it raises {type(error).__name__}: {error}")
     return None

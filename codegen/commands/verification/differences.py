@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
+from codegen.parse.entries import LOOSEST
 
 TOLERANCE = 1e-6
 # A long step can cross a kink and a short one drowns in rounding, so any of these may confirm.
@@ -82,8 +85,8 @@ def confirm(
         return float(products(weights, moved).sum()) / (2 * step), float(size)
 
     best = None
-    # Where the values are rough, the longest step is the sharpest test, and the only one.
-    for step in (max(_STEPS),) if tolerance else _STEPS:
+    # Where the values are rough, a short step would confirm what the longest one refutes.
+    for step in (step for step in _STEPS if step == max(_STEPS) or tolerance <= step * TOLERANCE):
         try:
             (wide, size), (narrow, _) = change(step), change(step / 2)
         except (ArithmeticError, RuntimeError, ValueError):  # The step left the domain.
@@ -105,9 +108,32 @@ def confirm(
             best = abs(wide - narrow) + noise, estimate
     if best is None:
         raise Inconclusive("finite differences are too noisy, or not finite, at this sample")
+    is_near = not tolerance and abs(best[1] - slope) < 1e-3 * scale
     raise Mismatch(
         f"it gives {slope:.8g} along a random direction, and finite differences {best[1]:.8g}"
+        + ". If `forward` iterates, state its `tolerance`" * is_near
     )
+
+
+def roughness(values: Callable[[float], Sequence[Any]]) -> float:
+    """The relative error of values that come from an iteration, or 0 if none shows.
+
+    They jump wherever the number of steps changes. That is what polynomials cannot follow,
+    whereas a higher degree follows a smooth curve much better.
+    """
+    nodes, found = np.polynomial.chebyshev.chebpts1(41), [0.0]
+    for reach in (1e-3, 3e-2, 2e-1):
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):  # It may leave the domain.
+            rows = np.array([np.concatenate([*map(np.ravel, values(reach * t))]) for t in nodes])
+            fits = (np.polynomial.chebyshev.chebfit(nodes, rows, degree) for degree in (10, 18))
+            low, high = (
+                np.abs(np.polynomial.chebyshev.chebval(nodes, fit).T - rows).max(0).sum()
+                / np.abs(rows).mean(0).sum()
+                for fit in fits
+            )
+            if 1000 * np.finfo(rows.dtype).eps < high and low < 4 * high < 2 * LOOSEST:
+                found.append(2 * float(high))
+    return max(found)
 
 
 def agree(first: Any, second: Any) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from codegen.commands.verification.checks import Outcome, attempt
 from codegen.commands.verification.differences import Mismatch, agree
 from runtime.dispatch import general
+from runtime.dispatch.objects import ObjectOperator
 from runtime.facts import Facts, Labels, Unknown, may_alias, widened
 from runtime.graph.recording import switched
 from runtime.operators.operator import Operator
@@ -25,6 +26,10 @@ _NARROW = {np.dtype("f8"): np.dtype("f4"), np.dtype("c16"): np.dtype("c8")}
 
 
 def outcomes(operator: Operator, given: Sequence[Any]) -> Iterator[Outcome]:
+    if isinstance(operator, ObjectOperator):
+        operator, given = operator.inner_call(given)
+    if not operator.outputs:
+        return
     arguments = general.prepared(operator, given)
     _results(operator, general.payloads_of(arguments))  # A sample that raises shows nothing.
     try:
@@ -48,7 +53,7 @@ def _results(operator: Operator, values: Sequence[Any]) -> list[Array]:
         return list(map(np.asarray, general.evaluate(operator, values)))
     with switched(enabled=False):
         results = operator.unpacked(operator.dispatch(*values))
-    return [np.asarray(result._payload) for result in results]
+    return [np.asarray(result._payload) for result in results if isinstance(result, Tensor)]
 
 
 def _arrays(facts: Facts) -> list[Array]:

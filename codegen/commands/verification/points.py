@@ -142,7 +142,7 @@ class _Output:
             )
 
 
-def check(case: Case, at: int, values: Sequence[float]) -> None:
+def check(case: Case, values: Sequence[float], at: int) -> None:
     """The gradient of one input and its derivative, with each input in turn at each value."""
     real = [i for i, point in enumerate(case.points) if point.size and point.dtype == np.float64]
     for output in [_Output(case, index) for index in list(case.weights)[:6]] if at in real else ():

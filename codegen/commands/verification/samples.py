@@ -59,6 +59,10 @@ class Draws:
         return wrap(np.array(values, dtype)).requires_grad_(requires_grad)
 
 
+def texts_of(entry: Entry) -> list[str]:
+    return [text.value for text in entry.samples] or [default_sample(entry)]
+
+
 def default_sample(entry: Entry) -> str:
     parts: list[str] = []
     for argument in entry.schema.arguments:

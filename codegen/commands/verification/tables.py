@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
+import inspect
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +15,12 @@ import numpy as np
 
 from codegen import trees
 from codegen.analyse.model import Operator, Table
+from codegen.check import replacing
 from codegen.check.resolving import resolve_composite
 from codegen.commands.verification import facts, inputs, points, samples
-from codegen.commands.verification.checks import FIRST_ORDER, Case, Outcome, attempt
+from codegen.commands.verification.checks import FIRST_ORDER, Case, Outcome, attempt, values_of
 from codegen.commands.verification.differences import Inconclusive, Refused
+from codegen.commands.verification.progress import Progress
 from codegen.diagnostics import Report, Span
 from codegen.lower import lowering
 from codegen.lower.naming import Names
@@ -24,8 +28,9 @@ from codegen.parse.entry import Entry
 from codegen.parse.facts import Stated
 from runtime import pack as rt
 from runtime.dispatch import general
+from runtime.tensor import Tensor
 
-_OTHER_INPUTS = "its handling of arrays"
+_OTHER_INPUTS, _SPECIAL = "its handling of arrays", "at a special point, the gradient"
 
 
 @dataclass(frozen=True)
@@ -41,118 +46,157 @@ class Finding:
 def is_checkable(operator: Operator, is_built_in: bool) -> bool:
     entry = operator.entry
     has_gradient = bool(entry.derivatives or (entry.composite and entry.schema.tensors))
-    has_claim = bool(entry.factors or (entry.forward and (entry.composite or is_built_in)))
+    has_claim = bool(
+        entry.factors or entry.replaces or (entry.forward and (entry.composite or is_built_in))
+    )
     # Facts that are only implied are no reason to ask a pack for samples.
     has_facts = entry.facts != Stated() or bool(entry.samples and (entry.kind or entry.sharding))
     return has_facts or (has_gradient and bool(entry.differentiable_outputs)) or has_claim
 
 
-def verify(table: Table, package: str, operators: Iterable[Operator]) -> Iterator[Finding]:
+def verify(table: Table, package: str, operators: Progress) -> Iterator[Finding]:
     """What is wrong or unchecked in these operators of `table`, which `package` was made from."""
     pack = importlib.import_module(package).__pack__
     names = Names(table)
     modules = {entry: group.module for group in names.groups for entry in group.all_entries}
     for operator in operators:
-        record = pack.load(f"{modules[operator.entry]}.{names.of[operator.entry].record}")
+        entry = operator.entry
+        record = pack.load(f"{modules[entry]}.{names.of[entry].record}")
         with warnings.catch_warnings(action="ignore"):
-            yield from _findings(
-                operator.entry, list(_outcomes(table, operator.entry, record, pack))
-            )
+            yield from _findings(entry, [*_Trial(table, entry, record, pack, operators).outcomes()])
 
 
-def _outcomes(table: Table, entry: Entry, record: Any, pack: Any) -> Iterator[tuple[Outcome, str]]:
-    try:
-        texts = [text.value for text in entry.samples] or [samples.default_sample(entry)]
-    except samples.NoSample as reason:
-        yield Outcome(FIRST_ORDER, None, Inconclusive(str(reason))), ""
-        return
-    for text in texts:
-        for is_complex in (False, True) if entry.complex else (False,):
-            outcomes: list[Outcome] = []
-            problem = attempt(_run_sample, table, entry, record, pack, text, is_complex, outcomes)
-            if problem is not None:
-                outcomes.append(Outcome(FIRST_ORDER, None, Inconclusive(str(problem))))
-            for outcome in outcomes:
-                yield outcome, f"\n  {'complex ' * is_complex}sample: {text}"
+@dataclass
+class _Trial:
+    """The checks of one entry, on each of its samples."""
 
+    table: Table
+    entry: Entry
+    record: Any
+    pack: Any
+    progress: Progress
+    case: Case | None = None
 
-def _run_sample(
-    table: Table,
-    entry: Entry,
-    record: Any,
-    pack: Any,
-    text: str,
-    is_complex: bool,
-    outcomes: list[Outcome],
-) -> None:
-    positional, keywords = samples.evaluate(text, entry, table.imports, pack.ops, is_complex)
-    arguments = dict(zip(record.names, record.bind(*positional, **keywords), strict=True))
+    def outcomes(self) -> Iterator[tuple[Outcome, str]]:
+        try:
+            texts = samples.texts_of(self.entry)
+        except samples.NoSample as reason:
+            yield Outcome(FIRST_ORDER, None, Inconclusive(str(reason))), ""
+            return
+        for text in texts:
+            for is_complex in (False, True) if self.entry.complex else (False,):
+                found: list[Outcome] = []
+                if (problem := attempt(self.run, text, is_complex, found)) is not None:
+                    found.append(Outcome(FIRST_ORDER, None, Inconclusive(str(problem))))
+                for outcome in found:
+                    yield outcome, f"\n  {'complex ' * is_complex}sample: {text}"
 
-    for argument in entry.inputs:
-        if isinstance(arguments[argument.name], np.ndarray):
-            arguments[argument.name] = rt.wrap(arguments[argument.name].copy())
+    def watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*values: Any) -> Any:
+            self.progress.called(self.case.stage if self.case else "its facts")
+            return function(*values)
 
-    def call(*values: Any) -> Any:
-        named = [(a, v) for a, v in zip(entry.schema.arguments, values, strict=True)]
-        return record.function(
-            *(v for a, v in named if not a.keyword_only),
-            **{a.name: v for a, v in named if a.keyword_only},
+        return call
+
+    def call(self, *values: Any) -> Any:
+        return self.record.call(values)
+
+    def run(self, text: str, is_complex: bool, outcomes: list[Outcome]) -> None:
+        entry, record, self.case = self.entry, self.record, None
+        drawn = samples.evaluate(text, entry, self.table.imports, self.pack.ops, is_complex)
+        arguments = dict(zip(record.names, record.bind(*drawn[0], **drawn[1]), strict=True))
+        for argument in entry.inputs:
+            if isinstance(arguments[argument.name], np.ndarray):
+                arguments[argument.name] = rt.wrap(arguments[argument.name].copy())
+        # A sample for `verify_through` need not suit the bare call.
+        with contextlib.suppress(*[Exception] * bool(entry.verify_through)):
+            outcomes += facts.outcomes(record, list(arguments.values()))
+        outcomes += self.claims(arguments, len(drawn[0]), drawn[1])
+        varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
+        function = through(self.table, entry, record, self.pack) if entry.verify_through else None
+        case = Case(
+            self.watched(function or self.call),
+            arguments,
+            varying if entry.derivatives else None,
+            entry.tolerance,
         )
+        self.case, is_bare = case, bool(entry.derivatives) and not entry.verify_through
+        if "pointwise" in entry.kind and is_bare:
+            outcomes.append(Outcome("`kind: pointwise`", None, attempt(case.is_pointwise)))
+        if positions := list(map(entry.schema.outputs.index, entry.differentiable_outputs)):
+            outcomes += case.run(positions if is_bare and not entry.schema.returns_list else None)
+        is_sound = all(o.problem is None or isinstance(o.problem, Inconclusive) for o in outcomes)
+        # The built-in entries have tests of their own for the rest, against other libraries.
+        if not self.table.is_built_in and is_sound and (entry.forward or entry.derivatives):
+            outcomes += _beyond_samples(entry, case)
+        if case.noise:
+            note = f"its values are rough by {case.noise:.0e}, which the checks allow for"
+            outcomes.append(Outcome("`forward`", None, Refused(note)))
 
-    # A sample for `verify_through` need not suit the bare call.
-    with contextlib.suppress(*[Exception] * bool(entry.verify_through)):
-        outcomes += facts.outcomes(record, list(arguments.values()))
-    if entry.forward and entry.composite:
+    def claims(self, arguments: dict[str, Any], count: int, keywords: Any) -> Iterator[Outcome]:
+        """What the entry says of its value. The sample gave `count` arguments by position."""
+        entry, record, constant = self.entry, self.record, Case(self.call, arguments, ())
+        if entry.forward and entry.composite:
 
-        def composite(*values: Any) -> Any:
-            return record.composite(*general.prepared(record, values))
+            def composite(*values: Any) -> Any:
+                return record.composite(*general.prepared(record, values))
 
-        outcomes.append(
-            Outcome("`composite`", None, attempt(Case(call, arguments, ()).same_value, composite))
-        )
-    if entry.factors:
-        factors = Case(call, arguments, entry.factors)
-        problem = attempt(factors.is_linear_in_each)
-        if len(factors.points) > 1 and "pointwise" not in entry.kind:
-            problem = problem or attempt(factors.has_no_negative_weight)
-        outcomes.append(Outcome("`factors`", None, problem))
-    varying = [name for d in entry.derivatives if d.refusal is None for name in d.inputs]
-    function = through(table, entry, record, pack) if entry.verify_through else call
-    case = Case(function, arguments, varying if entry.derivatives else None, entry.tolerance)
-    if "pointwise" in entry.kind and entry.derivatives and not entry.verify_through:
-        outcomes.append(Outcome("`kind: pointwise`", None, attempt(case.is_pointwise)))
-    is_bare = entry.derivatives and not entry.verify_through and not entry.schema.returns_list
-    positions = [entry.schema.outputs.index(name) for name in entry.differentiable_outputs]
-    outcomes += case.run(positions if is_bare else None) if positions else ()
-    is_sound = all(o.problem is None or isinstance(o.problem, Inconclusive) for o in outcomes)
-    if not table.is_built_in and is_sound and (entry.forward or entry.derivatives):
-        outcomes += _beyond_samples(entry, case)
-
-
-def _beyond_samples(entry: Entry, case: Case) -> Iterator[Outcome]:
-    """The built-in entries have tests of their own for these, against other libraries."""
-    if not case.weights:
-        return
-    problem = attempt(inputs.check, case, "pointwise" in entry.kind and not entry.verify_through)
-    yield Outcome(_OTHER_INPUTS, None, problem)
-    for at, (name, _) in enumerate(case.slots if problem is None else ()):
-        special = points.special_points(entry)
-        yield Outcome(
-            "at a special point, the gradient", name, attempt(points.check, case, at, special)
-        )
+            yield Outcome("`composite`", None, attempt(constant.same_value, composite, "composite"))
+        for named in entry.replaces:
+            original = named.expression and self.table.imports.lookup(named.expression)
+            names = replacing.spellings(named, entry, original)
+            given = [*record.names[:count], *keywords]
+            function = functools.partial(_as_called, original, names, given, count, record.names)
+            if attempt(Case(function, arguments, ()).call, []) is None:  # It may take only numbers.
+                yield Outcome(
+                    "`replaces`", None, attempt(constant.same_value, function, "replaces")
+                )
+        if entry.factors:
+            factors = Case(self.call, arguments, entry.factors)
+            problem = attempt(factors.is_linear_in_each)
+            if len(factors.points) > 1 and "pointwise" not in entry.kind:
+                problem = problem or attempt(factors.has_no_negative_weight)
+            yield Outcome("`factors`", None, problem)
 
 
 def through(table: Table, entry: Entry, record: Any, pack: Any) -> Callable[..., Any]:
     """The entry's `verify_through`, as a function of its arguments."""
     assert entry.verify_through is not None
-    body = resolve_composite(entry.verify_through, entry, table.catalog, Report())
+    body, imports = (
+        resolve_composite(entry.verify_through, entry, table.catalog, Report()),
+        table.imports,
+    )
     code = trees.lines(lowering.on_tensors(statement, entry) for statement in body)
-    scope = {
-        name: table.imports.value(name) for name in trees.names_in(body) if name in table.imports
-    }
+    scope = {name: imports.value(name) for name in trees.names_in(body) if name in imports}
     scope |= {"ops": pack.ops, "rt": rt}
     exec("\n    ".join([f"def through({', '.join(record.names)}):", *code]), scope)
     return lambda *values: scope["through"](*general.prepared(record, values))
+
+
+def _as_called(
+    original: Any, theirs: dict[str, str], given: list[str], count: int, names: Any, *values: Any
+) -> list[Tensor]:
+    """What a replaced function gives for just those arguments that a sample names."""
+    arrays = dict(zip(names, general.each_tensor(values, values_of), strict=True))
+    bound = inspect.signature(original).bind_partial() if theirs else None
+    if bound is None:
+        found = original(*map(arrays.get, given[:count]), **{n: arrays[n] for n in given[count:]})
+    else:
+        bound.arguments.update({key: arrays[n] for key, n in theirs.items() if n in given})
+        found = original(*bound.args, **bound.kwargs)
+    results = map(np.asarray, found if isinstance(found, tuple | list) else [found])
+    return [rt.wrap(result) for result in results if result.dtype.kind in "biufc"]
+
+
+def _beyond_samples(entry: Entry, case: Case) -> Iterator[Outcome]:
+    if not case.weights:
+        return
+    case.stage = _OTHER_INPUTS
+    problem = attempt(inputs.check, case, "pointwise" in entry.kind and not entry.verify_through)
+    yield Outcome(_OTHER_INPUTS, None, problem)
+    check = functools.partial(points.check, case, points.special_points(entry))
+    for at, (name, _) in enumerate(case.slots if problem is None else ()):
+        yield Outcome(_SPECIAL, name, case.attempt(_SPECIAL, check, at))
 
 
 def _findings(entry: Entry, outcomes: list[tuple[Outcome, str]]) -> Iterator[Finding]:

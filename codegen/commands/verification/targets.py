@@ -31,7 +31,7 @@ def verify(
         if entry.schema.name.startswith("_"):
             continue  # The formulas that call it try it.
         with contextlib.suppress(samples.NoSample):  # That has been reported.
-            for text in [text.value for text in entry.samples] or [samples.default_sample(entry)]:
+            for text in samples.texts_of(entry):
                 try:
                     with in_double(True), warnings.catch_warnings(action="ignore"):
                         drawn = samples.evaluate(text, entry, table.imports, ops, False)

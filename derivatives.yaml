@@ -6145,105 +6145,112 @@ nn_pooling:
     samples: ["rand(2, 3), [2, -1, 0, 1], 0.5"]
 
 nn_recurrent:
-  # Arrays are (time, batch, features), and `gates` is the input's share of each gate. Once every
-  # state is known, the slopes of all steps can be found together. Only a sweep must go step by step.
-  - name: _lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)
+  # Arrays are (time, batch, features), and `gates` is the input's share of each gate. `kept` holds what
+  # the gates came to, for the backward's kernel. Its composite finds them again, to be differentiated.
+  - name: _lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)
     forward: kernels.recurrent.lstm(gates, hidden, cell, weight)
     composite: |
       h, c = hidden, cell
-      hs, cs = [], []
+      hs, cs, opened = [], [], []
       for t in range(gates.size(0)):
-          parts = chunk(h @ weight.mT + gates[t], 4, 1)
-          c = sigmoid(parts[1]) * c + sigmoid(parts[0]) * tanh(parts[2])
-          h = tanh(c) * sigmoid(parts[3])
+          admit, forget, candidate, emit = _lstm_gates(gates[t], h, weight)
+          c = forget * c + admit * candidate
+          h = tanh(c) * emit
           hs.append(h)
           cs.append(c)
-      return stack(hs), stack(cs)
+          opened.append(stack([admit, forget, candidate, emit]))
+      return stack(hs), stack(cs), stack(opened).detach()
     gates, hidden, cell, weight: |
-      n = cell.size(-1)
-      before = cat([hidden[None], hiddens[:-1]])
-      total = gates + linear(before, weight)
-      admit = sigmoid(total[..., :n])
-      forget = sigmoid(total[..., n : 2 * n])
-      candidate = tanh(total[..., 2 * n : 3 * n])
-      emit = sigmoid(total[..., 3 * n :])
-      squashed = tanh(cells)
-      slopes = cat([
-          candidate * admit * (1 - admit),
-          cat([cell[None], cells[:-1]]) * forget * (1 - forget),
-          admit * (1 - candidate * candidate),
-          hiddens * (1 - emit),
-      ], -1)
-      through = emit - hiddens * squashed
-      to_gates, to_hidden, to_cell = _lstm_sweep(grads[0], grads[1], slopes, through, forget, weight)
-      return to_gates, to_hidden, to_cell, _outer_sum(to_gates, before)
+      to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], gates, hidden, cell, weight, hiddens, cells, kept)
+      return to_gates, to_hidden, to_cell, _outer_sum(to_gates, cat([hidden[None], hiddens[:-1]]))
+    output_differentiability: [true, true, false]
     promote: same
-    axes: (t) n (_), n (h), n (h), (_ h) -> (t) n (h)
+    axes: (t) n (_), n (h), n (h), (_ h) -> (t) n (h), (t) n (h), (t 4) n (h)
     samples:
       - "randn(3, 2, 8), randn(2, 2), randn(2, 2), randn(8, 2)"
       - "randn(1, 1, 4), randn(1, 1), randn(1, 1), randn(4, 1)"
 
-  - name: _lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)
-    forward: kernels.recurrent.lstm_sweep(grad_hiddens, grad_cells, slopes, through, forget, weight)
+  - name: _lstm_gates(Tensor gates, Tensor hidden, Tensor weight) -> (Tensor, Tensor, Tensor, Tensor)
     composite: |
-      hidden = zeros_like(through[0])
-      cell = hidden
-      gates = []
-      for t in reversed(range(through.size(0))):
-          hidden = hidden + grad_hiddens[t]
-          cell = cell + grad_cells[t] + hidden * through[t]
-          step = cat([a * b for a, b in zip(chunk(slopes[t], 4, -1), [cell, cell, cell, hidden])], -1)
-          gates.append(step)
-          cell = cell * forget[t]
-          hidden = step @ weight
-      return stack(gates[::-1]), hidden, cell
-    axes: (t) n (h), (t) n (h), (t) n (g), (t) n (h), (t) n (h), (g h) -> (t) n (g), n (h), n (h)
-    samples: ["randn(3, 1, 2), randn(3, 1, 2), randn(3, 1, 8), randn(3, 1, 2), randn(3, 1, 2), randn(8, 2)"]
+      parts = chunk(hidden @ weight.mT + gates, 4, 1)
+      return sigmoid(parts[0]), sigmoid(parts[1]), tanh(parts[2]), sigmoid(parts[3])
+    samples: ["randn(2, 8), randn(2, 2), randn(8, 2)"]
 
-  - name: _gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor
+  - name: _lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor gates, Tensor hidden, Tensor cell, Tensor weight, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)
+    forward: kernels.recurrent.lstm_backward(grad_hiddens, grad_cells, cell, weight, hiddens, cells, kept)
+    composite: |
+      to_h = zeros_like(cell)
+      to_c, steps = to_h, []
+      for t in reversed(range(gates.size(0))):
+          admit, forget, candidate, emit = _lstm_gates(gates[t], hiddens[t - 1] if t else hidden, weight)
+          to_h = to_h + grad_hiddens[t]
+          to_c = to_c + grad_cells[t] + _tanh_backward(to_h * emit, cells[t])
+          steps.append(cat([
+              to_c * candidate * admit * (1 - admit),
+              to_c * (cells[t - 1] if t else cell) * forget * (1 - forget),
+              to_c * admit * (1 - candidate * candidate),
+              to_h * hiddens[t] * (1 - emit),
+          ], 1))
+          to_h, to_c = steps[-1] @ weight, to_c * forget
+      return stack(steps[::-1]), to_h, to_c
+    axes: (t) n (h), (t) n (h), (t) n (g), n (h), n (h), (g h), (t) n (h), (t) n (h), (t 4) n (h) -> (t) n (g), n (h), n (h)
+    verify_through: |
+      states, memories, opened = _lstm(gates, hidden, cell, weight)
+      return _lstm_backward(grad_hiddens, grad_cells, gates, hidden, cell, weight, states, memories, opened)
+    samples:
+      - randn(2, 1, 1), randn(2, 1, 1), tensor([[[0.3, -0.5, 0.8, 0.1]], [[1.0, 0.4, -0.2, 0.6]]]), tensor([[0.5]]), tensor([[-0.7]]), tensor([[0.2], [-0.4], [0.9], [0.6]]),
+        *_lstm(tensor([[[0.3, -0.5, 0.8, 0.1]], [[1.0, 0.4, -0.2, 0.6]]]), tensor([[0.5]]), tensor([[-0.7]]), tensor([[0.2], [-0.4], [0.9], [0.6]]))
+
+  - name: _gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)
     forward: kernels.recurrent.gru(gates, hidden, weight, bias)
     composite: |
       h = hidden
-      hs = []
+      hs, opened = [], []
       for t in range(gates.size(0)):
-          own = chunk(h @ weight.mT if bias is None else h @ weight.mT + bias, 3, 1)
-          given = chunk(gates[t], 3, 1)
-          new = tanh(sigmoid(own[0] + given[0]) * own[2] + given[2])
-          h = (h - new) * sigmoid(own[1] + given[1]) + new
+          reset, keep, own, new = _gru_gates(gates[t], h, weight, bias)
+          h = (h - new) * keep + new
           hs.append(h)
-      return stack(hs)
+          opened.append(stack([reset, keep, own, new]))
+      return stack(hs), stack(opened).detach()
     gates, hidden, weight, bias: |
-      n = hidden.size(-1)
-      before = cat([hidden[None], result[:-1]])
-      own = linear(before, weight, bias)
-      reset = sigmoid(gates[..., :n] + own[..., :n])
-      keep = sigmoid(gates[..., n : 2 * n] + own[..., n : 2 * n])
-      gated = reset * own[..., 2 * n :]
-      new = tanh(gates[..., 2 * n :] + gated)
-      of_new = (1 - keep) * (1 - new * new)
-      slopes = cat([of_new * gated * (1 - reset), (result - new) * (1 - keep), of_new * reset], -1)
-      totals, to_hidden = _gru_sweep(grad, slopes, keep, weight)
-      to_own = slopes * cat([totals, totals, totals], -1)
-      to_gates = cat([to_own[..., : 2 * n], of_new * totals], -1)
-      return to_gates, to_hidden, _outer_sum(to_own, before), _row_sum(to_own)
+      to_gates, to_own, to_hidden = _gru_backward(grad, gates, hidden, weight, bias, hiddens, kept)
+      return to_gates, to_hidden, _outer_sum(to_own, cat([hidden[None], hiddens[:-1]])), _row_sum(to_own)
+    output_differentiability: [true, false]
     promote: same
-    axes: (t) n (g), n (h), (g h), (g) -> (t) n (h)
+    axes: (t) n (g), n (h), (g h), (g) -> (t) n (h), (t 4) n (h)
     samples:
       - "randn(3, 2, 6), randn(2, 2), randn(6, 2), randn(6)"
       - "randn(1, 1, 3), randn(1, 1), randn(3, 1)"
 
-  - name: _gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)
-    forward: kernels.recurrent.gru_sweep(grad_hiddens, slopes, keep, weight)
+  - name: _gru_gates(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias) -> (Tensor, Tensor, Tensor, Tensor)
     composite: |
-      hidden = zeros_like(keep[0])
-      totals = []
-      for t in reversed(range(keep.size(0))):
-          total = hidden + grad_hiddens[t]
-          totals.append(total)
-          hidden = cat([slope * total for slope in chunk(slopes[t], 3, -1)], -1) @ weight + total * keep[t]
-      return stack(totals[::-1]), hidden
-    axes: (t) n (h), (t) n (g), (t) n (h), (g h) -> (t) n (h), n (h)
-    samples: ["randn(3, 1, 2), randn(3, 1, 6), randn(3, 1, 2), randn(6, 2)"]
+      own = chunk(hidden @ weight.mT if bias is None else hidden @ weight.mT + bias, 3, 1)
+      given = chunk(gates, 3, 1)
+      reset = sigmoid(own[0] + given[0])
+      return reset, sigmoid(own[1] + given[1]), own[2], tanh(reset * own[2] + given[2])
+    samples: ["randn(2, 6), randn(2, 2), randn(6, 2), randn(6)"]
+
+  - name: _gru_backward(Tensor grad_hiddens, Tensor gates, Tensor hidden, Tensor weight, Tensor? bias, Tensor hiddens, Tensor kept) -> (Tensor, Tensor, Tensor)
+    forward: kernels.recurrent.gru_backward(grad_hiddens, weight, hiddens, kept)
+    composite: |
+      to_h = zeros_like(hidden)
+      to_gates, to_own = [], []
+      for t in reversed(range(gates.size(0))):
+          reset, keep, own, new = _gru_gates(gates[t], hiddens[t - 1] if t else hidden, weight, bias)
+          to_h = to_h + grad_hiddens[t]
+          to_new = to_h * (1 - keep) * (1 - new * new)
+          both = [to_new * own * reset * (1 - reset), to_h * (hiddens[t] - new) * (1 - keep)]
+          to_gates.append(cat(both + [to_new], 1))
+          to_own.append(cat(both + [to_new * reset], 1))
+          to_h = to_own[-1] @ weight + to_h * keep
+      return stack(to_gates[::-1]), stack(to_own[::-1]), to_h
+    axes: (t) n (h), (t) n (g), n (h), (g h), (g), (t) n (h), (t 4) n (h) -> (t) n (g), (t) n (g), n (h)
+    verify_through: |
+      states, opened = _gru(gates, hidden, weight, bias)
+      return _gru_backward(grad_hiddens, gates, hidden, weight, bias, states, opened)
+    samples:
+      - randn(2, 1, 1), tensor([[[0.3, -0.5, 0.8]], [[1.0, 0.4, -0.2]]]), tensor([[0.5]]), tensor([[0.2], [-0.4], [0.9]]), tensor([0.1, 0.7, -0.3]),
+        *_gru(tensor([[[0.3, -0.5, 0.8]], [[1.0, 0.4, -0.2]]]), tensor([[0.5]]), tensor([[0.2], [-0.4], [0.9]]), tensor([0.1, 0.7, -0.3]))
 
 numpy_positions:
   # NumPy's meaning, where PyTorch's operator has another: for NaN, complex values or axes.

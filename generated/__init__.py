@@ -151,7 +151,8 @@ if TYPE_CHECKING:
         _resample as _resample, _spread_chosen as _spread_chosen,
     )
     from .nn_recurrent import (
-        _gru as _gru, _gru_sweep as _gru_sweep, _lstm as _lstm, _lstm_sweep as _lstm_sweep,
+        _gru as _gru, _gru_backward as _gru_backward, _gru_gates as _gru_gates, _lstm as _lstm,
+        _lstm_backward as _lstm_backward, _lstm_gates as _lstm_gates,
     )
     from .norms import (
         _in_safe_units as _in_safe_units, _length as _length, _length_backward as _length_backward,
@@ -636,8 +637,9 @@ __pack__ = __Pack__(
         "_constant_pad": "nn_pooling._constant_pad", "_max_pool": "nn_pooling._max_pool",
         "_pick_chosen": "nn_pooling._pick_chosen", "_resample": "nn_pooling._resample",
         "_spread_chosen": "nn_pooling._spread_chosen",
-        "_gru": "nn_recurrent._gru", "_gru_sweep": "nn_recurrent._gru_sweep",
-        "_lstm": "nn_recurrent._lstm", "_lstm_sweep": "nn_recurrent._lstm_sweep",
+        "_gru": "nn_recurrent._gru", "_gru_backward": "nn_recurrent._gru_backward",
+        "_gru_gates": "nn_recurrent._gru_gates", "_lstm": "nn_recurrent._lstm",
+        "_lstm_backward": "nn_recurrent._lstm_backward", "_lstm_gates": "nn_recurrent._lstm_gates",
         "_in_safe_units": "norms._in_safe_units", "_length": "norms._length",
         "_length_backward": "norms._length_backward", "_power_norm": "norms._power_norm",
         "dist": "norms.dist", "linalg_vector_norm": "norms.linalg_vector_norm",

@@ -5,8 +5,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from runtime import kernels
 from runtime import pack as rt
 from runtime.pack import Tensor
@@ -19,6 +17,7 @@ ops = __pack__.ops
 class LstmResult(NamedTuple):
     hiddens: Tensor
     cells: Tensor
+    kept: Tensor
 
 
 def _lstm_forward(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
@@ -28,107 +27,61 @@ def _lstm_forward(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
 def _lstm_composite(gates: Any, hidden: Any, cell: Any, weight: Any) -> Any:
     # composite:
     #     h, c = (hidden, cell)
-    #     hs, cs = ([], [])
+    #     hs, cs, opened = ([], [], [])
     #     for t in range(gates.size(0)):
-    #         parts = chunk(h @ weight.mT + gates[t], 4, 1)
-    #         c = sigmoid(parts[1]) * c + sigmoid(parts[0]) * tanh(parts[2])
-    #         h = tanh(c) * sigmoid(parts[3])
+    #         admit, forget, candidate, emit = _lstm_gates(gates[t], h, weight)
+    #         c = forget * c + admit * candidate
+    #         h = tanh(c) * emit
     #         hs.append(h)
     #         cs.append(c)
-    #     return (stack(hs), stack(cs))
+    #         opened.append(stack([admit, forget, candidate, emit]))
+    #     return (stack(hs), stack(cs), stack(opened).detach())
     h: Any
     c: Any
     h, c = (hidden, cell)
-    hs, cs = ([], [])
+    hs, cs, opened = ([], [], [])
     for t in range(gates.shape[0]):
-        parts = ops.chunk(h @ ops.mT(weight) + gates[t], 4, 1)
-        c = ops.sigmoid(parts[1]) * c + ops.sigmoid(parts[0]) * ops.tanh(parts[2])
-        h = ops.tanh(c) * ops.sigmoid(parts[3])
+        admit, forget, candidate, emit = ops._lstm_gates(gates[t], h, weight)
+        c = forget * c + admit * candidate
+        h = ops.tanh(c) * emit
         hs.append(h)
         cs.append(c)
-    return (ops.stack(hs), ops.stack(cs))
+        opened.append(ops.stack([admit, forget, candidate, emit]))
+    return (ops.stack(hs), ops.stack(cs), rt.detach(ops.stack(opened)))
 
 
 class LstmBackward0(rt.Node):
-    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)"""
+    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
 
     @staticmethod
     def on_arrays(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        gates, hidden, cell, weight, hiddens, cells = saved
-        (cell_shape,) = options
+        gates, hidden, cell, weight, hiddens, cells, kept = saved
         # gates, hidden, cell, weight:
-        #     n = cell.size(-1)
-        #     before = cat([hidden[None], hiddens[:-1]])
-        #     total = gates + linear(before, weight)
-        #     admit = sigmoid(total[..., :n])
-        #     forget = sigmoid(total[..., n:2 * n])
-        #     candidate = tanh(total[..., 2 * n:3 * n])
-        #     emit = sigmoid(total[..., 3 * n:])
-        #     squashed = tanh(cells)
-        #     slopes = cat([candidate * admit * (1 - admit), cat([cell[None], cells[:-1]]) * forget * (1 - forget), admit * (1 - candidate * candidate), hiddens * (1 - emit)], -1)
-        #     through = emit - hiddens * squashed
-        #     to_gates, to_hidden, to_cell = _lstm_sweep(grads[0], grads[1], slopes, through, forget, weight)
-        #     return (to_gates, to_hidden, to_cell, _outer_sum(to_gates, before))
-        n = cell_shape[-1]
-        before = kernels.shapes.cat([hidden[None], hiddens[:-1]], 0)
-        total = gates + kernels.dense.linear(before, weight, None)
-        admit = kernels.elementary.sigmoid(total[..., :n])
-        forget = kernels.elementary.sigmoid(total[..., n : 2 * n])
-        candidate = np.tanh(total[..., 2 * n : 3 * n])
-        emit = kernels.elementary.sigmoid(total[..., 3 * n :])
-        squashed = np.tanh(cells)
-        slopes = kernels.shapes.cat(
-            [
-                candidate * admit * (1 - admit),
-                kernels.shapes.cat([cell[None], cells[:-1]], 0) * forget * (1 - forget),
-                admit * (1 - candidate * candidate),
-                hiddens * (1 - emit),
-            ],
-            -1,
-        )
-        through = emit - hiddens * squashed
-        to_gates, to_hidden, to_cell = kernels.recurrent.lstm_sweep(
-            grads.filled(0), grads.filled(1), slopes, through, forget, weight
+        #     to_gates, to_hidden, to_cell = _lstm_backward(grads[0], grads[1], gates, hidden, cell, weight, hiddens, cells, kept)
+        #     return (to_gates, to_hidden, to_cell, _outer_sum(to_gates, cat([hidden[None], hiddens[:-1]])))
+        to_gates, to_hidden, to_cell = kernels.recurrent.lstm_backward(
+            grads.filled(0), grads.filled(1), cell, weight, hiddens, cells, kept
         )
         grad_gates, grad_hidden, grad_cell, grad_weight = (
             to_gates,
             to_hidden,
             to_cell,
-            kernels.dense.outer_sum(to_gates, before),
+            kernels.dense.outer_sum(to_gates, kernels.shapes.cat([hidden[None], hiddens[:-1]], 0)),
         )
         return grad_gates, grad_hidden, grad_cell, grad_weight
 
     @staticmethod
     def on_tensors(grads: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        gates, hidden, cell, weight, hiddens, cells = saved
-        (cell_shape,) = options
+        gates, hidden, cell, weight, hiddens, cells, kept = saved
         # gates, hidden, cell, weight: as quoted above
-        n = cell_shape[-1]
-        before = ops.cat([hidden[None], hiddens[:-1]])
-        total = gates + ops.linear(before, weight)
-        admit = ops.sigmoid(total[..., :n])
-        forget = ops.sigmoid(total[..., n : 2 * n])
-        candidate = ops.tanh(total[..., 2 * n : 3 * n])
-        emit = ops.sigmoid(total[..., 3 * n :])
-        squashed = ops.tanh(cells)
-        slopes = ops.cat(
-            [
-                candidate * admit * (1 - admit),
-                ops.cat([cell[None], cells[:-1]]) * forget * (1 - forget),
-                admit * (1 - candidate * candidate),
-                hiddens * (1 - emit),
-            ],
-            -1,
-        )
-        through = emit - hiddens * squashed
-        to_gates, to_hidden, to_cell = ops._lstm_sweep(
-            grads.filled(0), grads.filled(1), slopes, through, forget, weight
+        to_gates, to_hidden, to_cell = ops._lstm_backward(
+            grads.filled(0), grads.filled(1), gates, hidden, cell, weight, hiddens, cells, kept
         )
         grad_gates, grad_hidden, grad_cell, grad_weight = (
             to_gates,
             to_hidden,
             to_cell,
-            ops._outer_sum(to_gates, before),
+            ops._outer_sum(to_gates, ops.cat([hidden[None], hiddens[:-1]])),
         )
         return grad_gates, grad_hidden, grad_cell, grad_weight
 
@@ -142,112 +95,159 @@ class LstmBackward0(rt.Node):
         "weight": ("gates", "hidden", "cell", "weight"),
         "hiddens": ("gates", "hidden", "cell", "weight"),
         "cells": ("gates", "hidden", "cell", "weight"),
+        "kept": ("gates", "hidden", "cell", "weight"),
     }
-    notes = ("cell.shape",)
     forward_mode = "transpose"
 
 
 def _lstm(gates: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor) -> LstmResult:
-    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)"""
+    """_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)"""
     try:
         gates_array, hidden_array, cell_array = gates._array, hidden._array, cell._array
         weight_array, record = weight._array, rt.mode.record
         plain = gates_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == gates_array.dtype
         plain = plain and cell_array.dtype == gates_array.dtype
         if plain and weight_array.dtype == gates_array.dtype:
-            hiddens, cells = rt.fresh_each(
-                _lstm_forward(gates_array, hidden_array, cell_array, weight_array), 2
+            hiddens, cells, kept = rt.fresh_each(
+                _lstm_forward(gates_array, hidden_array, cell_array, weight_array), 3
             )
             if hiddens.ndim > 1:
                 rt.lay_out("rows", hiddens)
             if cells.ndim > 1:
                 rt.lay_out("rows", cells)
+            if kept.ndim > 1:
+                rt.lay_out("rows", kept)
             if record and (gates._edge or hidden._edge or cell._edge or weight._edge):
                 edges = (gates._edge, hidden._edge, cell._edge, weight._edge)
-                saved = (gates_array, hidden_array, cell_array, weight_array, hiddens, cells)
-                options = (cell_array.shape,)
+                saved = (gates_array, hidden_array, cell_array, weight_array, hiddens, cells, kept)
                 return _LSTM.packed(
-                    rt.record_several(
-                        LstmBackward0, (hiddens, cells), (0, 1), edges, saved, options
-                    )
+                    rt.record_several(LstmBackward0, (hiddens, cells, kept), (0, 1), edges, saved)
                 )
-            return LstmResult(rt.wrap(hiddens), rt.wrap(cells))
+            return LstmResult(rt.wrap(hiddens), rt.wrap(cells), rt.wrap(kept))
     except Exception as error:
         _LSTM.excuse(error, gates, hidden, cell, weight)
     return _LSTM.dispatch(gates, hidden, cell, weight)
 
 
-def _lstm_sweep_forward(
-    grad_hiddens: Any, grad_cells: Any, slopes: Any, through: Any, forget: Any, weight: Any
+def _lstm_gates_composite(gates: Any, hidden: Any, weight: Any) -> Any:
+    # composite:
+    #     parts = chunk(hidden @ weight.mT + gates, 4, 1)
+    #     return (sigmoid(parts[0]), sigmoid(parts[1]), tanh(parts[2]), sigmoid(parts[3]))
+    parts = ops.chunk(hidden @ ops.mT(weight) + gates, 4, 1)
+    return (ops.sigmoid(parts[0]), ops.sigmoid(parts[1]), ops.tanh(parts[2]), ops.sigmoid(parts[3]))
+
+
+def _lstm_gates(
+    gates: Tensor, hidden: Tensor, weight: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """_lstm_gates(Tensor gates, Tensor hidden, Tensor weight) -> (Tensor, Tensor, Tensor, Tensor)"""
+    return _LSTM_GATES.dispatch(gates, hidden, weight)
+
+
+def _lstm_backward_forward(
+    grad_hiddens: Any,
+    grad_cells: Any,
+    gates: Any,
+    hidden: Any,
+    cell: Any,
+    weight: Any,
+    hiddens: Any,
+    cells: Any,
+    kept: Any,
 ) -> Any:
-    return kernels.recurrent.lstm_sweep(grad_hiddens, grad_cells, slopes, through, forget, weight)
+    return kernels.recurrent.lstm_backward(
+        grad_hiddens, grad_cells, cell, weight, hiddens, cells, kept
+    )
 
 
-def _lstm_sweep_composite(
-    grad_hiddens: Any, grad_cells: Any, slopes: Any, through: Any, forget: Any, weight: Any
+def _lstm_backward_composite(
+    grad_hiddens: Any,
+    grad_cells: Any,
+    gates: Any,
+    hidden: Any,
+    cell: Any,
+    weight: Any,
+    hiddens: Any,
+    cells: Any,
+    kept: Any,
 ) -> Any:
     # composite:
-    #     hidden = zeros_like(through[0])
-    #     cell = hidden
-    #     gates = []
-    #     for t in reversed(range(through.size(0))):
-    #         hidden = hidden + grad_hiddens[t]
-    #         cell = cell + grad_cells[t] + hidden * through[t]
-    #         step = cat([a * b for a, b in zip(chunk(slopes[t], 4, -1), [cell, cell, cell, hidden])], -1)
-    #         gates.append(step)
-    #         cell = cell * forget[t]
-    #         hidden = step @ weight
-    #     return (stack(gates[::-1]), hidden, cell)
-    hidden: Any
-    cell: Any
-    gates: Any
-    hidden = ops.zeros_like(through[0])
-    cell = hidden
-    gates = []
-    for t in reversed(range(through.shape[0])):
-        hidden = hidden + grad_hiddens[t]
-        cell = cell + grad_cells[t] + hidden * through[t]
-        step = ops.cat(
-            [a * b for a, b in zip(ops.chunk(slopes[t], 4, -1), [cell, cell, cell, hidden])], -1
+    #     to_h = zeros_like(cell)
+    #     to_c, steps = (to_h, [])
+    #     for t in reversed(range(gates.size(0))):
+    #         admit, forget, candidate, emit = _lstm_gates(gates[t], hiddens[t - 1] if t else hidden, weight)
+    #         to_h = to_h + grad_hiddens[t]
+    #         to_c = to_c + grad_cells[t] + _tanh_backward(to_h * emit, cells[t])
+    #         steps.append(cat([to_c * candidate * admit * (1 - admit), to_c * (cells[t - 1] if t else cell) * forget * (1 - forget), to_c * admit * (1 - candidate * candidate), to_h * hiddens[t] * (1 - emit)], 1))
+    #         to_h, to_c = (steps[-1] @ weight, to_c * forget)
+    #     return (stack(steps[::-1]), to_h, to_c)
+    to_h: Any
+    to_c: Any
+    to_h = ops.zeros_like(cell)
+    to_c, steps = (to_h, [])
+    for t in reversed(range(gates.shape[0])):
+        admit, forget, candidate, emit = ops._lstm_gates(
+            gates[t], hiddens[t - 1] if t else hidden, weight
         )
-        gates.append(step)
-        cell = cell * forget[t]
-        hidden = step @ weight
-    return (ops.stack(gates[::-1]), hidden, cell)
+        to_h = to_h + grad_hiddens[t]
+        to_c = to_c + grad_cells[t] + ops._tanh_backward(to_h * emit, cells[t])
+        steps.append(
+            ops.cat(
+                [
+                    to_c * candidate * admit * (1 - admit),
+                    to_c * (cells[t - 1] if t else cell) * forget * (1 - forget),
+                    to_c * admit * (1 - candidate * candidate),
+                    to_h * hiddens[t] * (1 - emit),
+                ],
+                1,
+            )
+        )
+        to_h, to_c = (steps[-1] @ weight, to_c * forget)
+    return (ops.stack(steps[::-1]), to_h, to_c)
 
 
-def _lstm_sweep(
+def _lstm_backward(
     grad_hiddens: Tensor,
     grad_cells: Tensor,
-    slopes: Tensor,
-    through: Tensor,
-    forget: Tensor,
+    gates: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
     weight: Tensor,
+    hiddens: Tensor,
+    cells: Tensor,
+    kept: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """_lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)"""
+    """_lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor gates, Tensor hidden, Tensor cell, Tensor weight, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)"""
     try:
         grad_hiddens_array, grad_cells_array = grad_hiddens._array, grad_cells._array
-        slopes_array, through_array, forget_array = slopes._array, through._array, forget._array
-        weight_array, record = weight._array, rt.mode.record
+        gates_array, hidden_array, cell_array = gates._array, hidden._array, cell._array
+        weight_array, hiddens_array, cells_array = weight._array, hiddens._array, cells._array
+        kept_array, record = kept._array, rt.mode.record
         if not (
             record
             and (
                 grad_hiddens._edge
                 or grad_cells._edge
-                or slopes._edge
-                or through._edge
-                or forget._edge
+                or gates._edge
+                or hidden._edge
+                or cell._edge
                 or weight._edge
+                or hiddens._edge
+                or cells._edge
+                or kept._edge
             )
         ):
             result0, result1, result2 = rt.fresh_each(
-                _lstm_sweep_forward(
+                _lstm_backward_forward(
                     grad_hiddens_array,
                     grad_cells_array,
-                    slopes_array,
-                    through_array,
-                    forget_array,
+                    gates_array,
+                    hidden_array,
+                    cell_array,
                     weight_array,
+                    hiddens_array,
+                    cells_array,
+                    kept_array,
                 ),
                 3,
             )
@@ -259,8 +259,17 @@ def _lstm_sweep(
                 rt.lay_out("rows", result2)
             return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
     except Exception as error:
-        _LSTM_SWEEP.excuse(error, grad_hiddens, grad_cells, slopes, through, forget, weight)
-    return _LSTM_SWEEP.dispatch(grad_hiddens, grad_cells, slopes, through, forget, weight)
+        _LSTM_BACKWARD.excuse(
+            error, grad_hiddens, grad_cells, gates, hidden, cell, weight, hiddens, cells, kept
+        )
+    return _LSTM_BACKWARD.dispatch(
+        grad_hiddens, grad_cells, gates, hidden, cell, weight, hiddens, cells, kept
+    )
+
+
+class GruResult(NamedTuple):
+    hiddens: Tensor
+    kept: Tensor
 
 
 def _gru_forward(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
@@ -270,121 +279,86 @@ def _gru_forward(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
 def _gru_composite(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
     # composite:
     #     h = hidden
-    #     hs = []
+    #     hs, opened = ([], [])
     #     for t in range(gates.size(0)):
-    #         own = chunk(h @ weight.mT if bias is None else h @ weight.mT + bias, 3, 1)
-    #         given = chunk(gates[t], 3, 1)
-    #         new = tanh(sigmoid(own[0] + given[0]) * own[2] + given[2])
-    #         h = (h - new) * sigmoid(own[1] + given[1]) + new
+    #         reset, keep, own, new = _gru_gates(gates[t], h, weight, bias)
+    #         h = (h - new) * keep + new
     #         hs.append(h)
-    #     return stack(hs)
+    #         opened.append(stack([reset, keep, own, new]))
+    #     return (stack(hs), stack(opened).detach())
     h: Any
-    hs: Any
     h = hidden
-    hs = []
+    hs, opened = ([], [])
     for t in range(gates.shape[0]):
-        own = ops.chunk(h @ ops.mT(weight) if bias is None else h @ ops.mT(weight) + bias, 3, 1)
-        given = ops.chunk(gates[t], 3, 1)
-        new = ops.tanh(ops.sigmoid(own[0] + given[0]) * own[2] + given[2])
-        h = (h - new) * ops.sigmoid(own[1] + given[1]) + new
+        reset, keep, own, new = ops._gru_gates(gates[t], h, weight, bias)
+        h = (h - new) * keep + new
         hs.append(h)
-    return ops.stack(hs)
+        opened.append(ops.stack([reset, keep, own, new]))
+    return (ops.stack(hs), rt.detach(ops.stack(opened)))
 
 
 class GruBackward0(rt.Node):
-    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor"""
+    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)"""
 
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        gates, hidden, weight, bias, result = saved
-        (hidden_shape,) = options
+        gates, hidden, weight, bias, hiddens, kept = saved
         # gates, hidden, weight, bias:
-        #     n = hidden.size(-1)
-        #     before = cat([hidden[None], result[:-1]])
-        #     own = linear(before, weight, bias)
-        #     reset = sigmoid(gates[..., :n] + own[..., :n])
-        #     keep = sigmoid(gates[..., n:2 * n] + own[..., n:2 * n])
-        #     gated = reset * own[..., 2 * n:]
-        #     new = tanh(gates[..., 2 * n:] + gated)
-        #     of_new = (1 - keep) * (1 - new * new)
-        #     slopes = cat([of_new * gated * (1 - reset), (result - new) * (1 - keep), of_new * reset], -1)
-        #     totals, to_hidden = _gru_sweep(grad, slopes, keep, weight)
-        #     to_own = slopes * cat([totals, totals, totals], -1)
-        #     to_gates = cat([to_own[..., :2 * n], of_new * totals], -1)
-        #     return (to_gates, to_hidden, _outer_sum(to_own, before), _row_sum(to_own))
-        n = hidden_shape[-1]
-        before = kernels.shapes.cat([hidden[None], result[:-1]], 0)
-        own = kernels.dense.linear(before, weight, bias)
-        reset = kernels.elementary.sigmoid(gates[..., :n] + own[..., :n])
-        keep = kernels.elementary.sigmoid(gates[..., n : 2 * n] + own[..., n : 2 * n])
-        gated = reset * own[..., 2 * n :]
-        new = np.tanh(gates[..., 2 * n :] + gated)
-        of_new = (1 - keep) * (1 - new * new)
-        slopes = kernels.shapes.cat(
-            [of_new * gated * (1 - reset), (result - new) * (1 - keep), of_new * reset], -1
-        )
-        totals, to_hidden = kernels.recurrent.gru_sweep(grad, slopes, keep, weight)
-        to_own = slopes * kernels.shapes.cat([totals, totals, totals], -1)
-        to_gates = kernels.shapes.cat([to_own[..., : 2 * n], of_new * totals], -1)
+        #     to_gates, to_own, to_hidden = _gru_backward(grad, gates, hidden, weight, bias, hiddens, kept)
+        #     return (to_gates, to_hidden, _outer_sum(to_own, cat([hidden[None], hiddens[:-1]])), _row_sum(to_own))
+        to_gates, to_own, to_hidden = kernels.recurrent.gru_backward(grad, weight, hiddens, kept)
         grad_gates, grad_hidden, grad_weight, grad_bias = (
             to_gates,
             to_hidden,
-            kernels.dense.outer_sum(to_own, before),
+            kernels.dense.outer_sum(to_own, kernels.shapes.cat([hidden[None], hiddens[:-1]], 0)),
             kernels.dense.row_sum(to_own),
         )
         return grad_gates, grad_hidden, grad_weight, grad_bias
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
-        gates, hidden, weight, bias, result = saved
-        (hidden_shape,) = options
+        gates, hidden, weight, bias, hiddens, kept = saved
         # gates, hidden, weight, bias: as quoted above
-        n = hidden_shape[-1]
-        before = ops.cat([hidden[None], result[:-1]])
-        own = ops.linear(before, weight, bias)
-        reset = ops.sigmoid(gates[..., :n] + own[..., :n])
-        keep = ops.sigmoid(gates[..., n : 2 * n] + own[..., n : 2 * n])
-        gated = reset * own[..., 2 * n :]
-        new = ops.tanh(gates[..., 2 * n :] + gated)
-        of_new = (1 - keep) * (1 - new * new)
-        slopes = ops.cat(
-            [of_new * gated * (1 - reset), (result - new) * (1 - keep), of_new * reset], -1
+        to_gates, to_own, to_hidden = ops._gru_backward(
+            grad, gates, hidden, weight, bias, hiddens, kept
         )
-        totals, to_hidden = ops._gru_sweep(grad, slopes, keep, weight)
-        to_own = slopes * ops.cat([totals, totals, totals], -1)
-        to_gates = ops.cat([to_own[..., : 2 * n], of_new * totals], -1)
         grad_gates, grad_hidden, grad_weight, grad_bias = (
             to_gates,
             to_hidden,
-            ops._outer_sum(to_own, before),
+            ops._outer_sum(to_own, ops.cat([hidden[None], hiddens[:-1]])),
             ops._row_sum(to_own),
         )
         return grad_gates, grad_hidden, grad_weight, grad_bias
 
     __slots__ = ()
     inputs = ("gates", "hidden", "weight", "bias")
+    outputs = ("hiddens",)
     saves = {
         "gates": ("gates", "hidden", "weight", "bias"),
         "hidden": ("gates", "hidden", "weight", "bias"),
         "weight": ("gates", "hidden", "weight", "bias"),
         "bias": ("gates", "hidden", "weight", "bias"),
-        "result": ("gates", "hidden", "weight", "bias"),
+        "hiddens": ("gates", "hidden", "weight", "bias"),
+        "kept": ("gates", "hidden", "weight", "bias"),
     }
-    notes = ("hidden.shape",)
     forward_mode = "transpose"
 
 
-def _gru(gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor"""
+def _gru(gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = None) -> GruResult:
+    """_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)"""
     try:
         gates_array, hidden_array, weight_array = gates._array, hidden._array, weight._array
         bias_array, record = (None if bias is None else bias._array), rt.mode.record
         plain = gates_array.dtype in rt.NOT_COMPLEX and hidden_array.dtype == gates_array.dtype
         plain = plain and weight_array.dtype == gates_array.dtype
         if plain and (bias_array is None or bias_array.dtype == gates_array.dtype):
-            result = rt.fresh(_gru_forward(gates_array, hidden_array, weight_array, bias_array))
-            if result.ndim > 1:
-                rt.lay_out("rows", result)
+            hiddens, kept = rt.fresh_each(
+                _gru_forward(gates_array, hidden_array, weight_array, bias_array), 2
+            )
+            if hiddens.ndim > 1:
+                rt.lay_out("rows", hiddens)
+            if kept.ndim > 1:
+                rt.lay_out("rows", kept)
             if record and (
                 gates._edge
                 or hidden._edge
@@ -397,81 +371,150 @@ def _gru(gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = No
                     weight._edge,
                     (None if bias is None else bias._edge),
                 )
-                saved = (gates_array, hidden_array, weight_array, bias_array, result)
-                return record(GruBackward0, result, edges, saved, (hidden_array.shape,))
-            return rt.wrap(result)
+                saved = (gates_array, hidden_array, weight_array, bias_array, hiddens, kept)
+                return GruResult(record(GruBackward0, hiddens, edges, saved), rt.wrap(kept))
+            return GruResult(rt.wrap(hiddens), rt.wrap(kept))
     except Exception as error:
         _GRU.excuse(error, gates, hidden, weight, bias)
     return _GRU.dispatch(gates, hidden, weight, bias)
 
 
-def _gru_sweep_forward(grad_hiddens: Any, slopes: Any, keep: Any, weight: Any) -> Any:
-    return kernels.recurrent.gru_sweep(grad_hiddens, slopes, keep, weight)
-
-
-def _gru_sweep_composite(grad_hiddens: Any, slopes: Any, keep: Any, weight: Any) -> Any:
+def _gru_gates_composite(gates: Any, hidden: Any, weight: Any, bias: Any) -> Any:
     # composite:
-    #     hidden = zeros_like(keep[0])
-    #     totals = []
-    #     for t in reversed(range(keep.size(0))):
-    #         total = hidden + grad_hiddens[t]
-    #         totals.append(total)
-    #         hidden = cat([slope * total for slope in chunk(slopes[t], 3, -1)], -1) @ weight + total * keep[t]
-    #     return (stack(totals[::-1]), hidden)
-    hidden: Any
-    totals: Any
-    hidden = ops.zeros_like(keep[0])
-    totals = []
-    for t in reversed(range(keep.shape[0])):
-        total = hidden + grad_hiddens[t]
-        totals.append(total)
-        hidden = (
-            ops.cat([slope * total for slope in ops.chunk(slopes[t], 3, -1)], -1) @ weight
-            + total * keep[t]
+    #     own = chunk(hidden @ weight.mT if bias is None else hidden @ weight.mT + bias, 3, 1)
+    #     given = chunk(gates, 3, 1)
+    #     reset = sigmoid(own[0] + given[0])
+    #     return (reset, sigmoid(own[1] + given[1]), own[2], tanh(reset * own[2] + given[2]))
+    own = ops.chunk(
+        hidden @ ops.mT(weight) if bias is None else hidden @ ops.mT(weight) + bias, 3, 1
+    )
+    given = ops.chunk(gates, 3, 1)
+    reset = ops.sigmoid(own[0] + given[0])
+    return (reset, ops.sigmoid(own[1] + given[1]), own[2], ops.tanh(reset * own[2] + given[2]))
+
+
+def _gru_gates(
+    gates: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """_gru_gates(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias) -> (Tensor, Tensor, Tensor, Tensor)"""
+    return _GRU_GATES.dispatch(gates, hidden, weight, bias)
+
+
+def _gru_backward_forward(
+    grad_hiddens: Any, gates: Any, hidden: Any, weight: Any, bias: Any, hiddens: Any, kept: Any
+) -> Any:
+    return kernels.recurrent.gru_backward(grad_hiddens, weight, hiddens, kept)
+
+
+def _gru_backward_composite(
+    grad_hiddens: Any, gates: Any, hidden: Any, weight: Any, bias: Any, hiddens: Any, kept: Any
+) -> Any:
+    # composite:
+    #     to_h = zeros_like(hidden)
+    #     to_gates, to_own = ([], [])
+    #     for t in reversed(range(gates.size(0))):
+    #         reset, keep, own, new = _gru_gates(gates[t], hiddens[t - 1] if t else hidden, weight, bias)
+    #         to_h = to_h + grad_hiddens[t]
+    #         to_new = to_h * (1 - keep) * (1 - new * new)
+    #         both = [to_new * own * reset * (1 - reset), to_h * (hiddens[t] - new) * (1 - keep)]
+    #         to_gates.append(cat(both + [to_new], 1))
+    #         to_own.append(cat(both + [to_new * reset], 1))
+    #         to_h = to_own[-1] @ weight + to_h * keep
+    #     return (stack(to_gates[::-1]), stack(to_own[::-1]), to_h)
+    to_h: Any
+    to_h = ops.zeros_like(hidden)
+    to_gates, to_own = ([], [])
+    for t in reversed(range(gates.shape[0])):
+        reset, keep, own, new = ops._gru_gates(
+            gates[t], hiddens[t - 1] if t else hidden, weight, bias
         )
-    return (ops.stack(totals[::-1]), hidden)
+        to_h = to_h + grad_hiddens[t]
+        to_new = to_h * (1 - keep) * (1 - new * new)
+        both = [to_new * own * reset * (1 - reset), to_h * (hiddens[t] - new) * (1 - keep)]
+        to_gates.append(ops.cat(both + [to_new], 1))
+        to_own.append(ops.cat(both + [to_new * reset], 1))
+        to_h = to_own[-1] @ weight + to_h * keep
+    return (ops.stack(to_gates[::-1]), ops.stack(to_own[::-1]), to_h)
 
 
-def _gru_sweep(
-    grad_hiddens: Tensor, slopes: Tensor, keep: Tensor, weight: Tensor
-) -> tuple[Tensor, Tensor]:
-    """_gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)"""
+def _gru_backward(
+    grad_hiddens: Tensor,
+    gates: Tensor,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    hiddens: Tensor,
+    kept: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """_gru_backward(Tensor grad_hiddens, Tensor gates, Tensor hidden, Tensor weight, Tensor? bias, Tensor hiddens, Tensor kept) -> (Tensor, Tensor, Tensor)"""
     try:
-        grad_hiddens_array, slopes_array = grad_hiddens._array, slopes._array
-        keep_array, weight_array, record = keep._array, weight._array, rt.mode.record
-        if not (record and (grad_hiddens._edge or slopes._edge or keep._edge or weight._edge)):
-            result0, result1 = rt.fresh_each(
-                _gru_sweep_forward(grad_hiddens_array, slopes_array, keep_array, weight_array), 2
+        grad_hiddens_array, gates_array = grad_hiddens._array, gates._array
+        hidden_array, weight_array = hidden._array, weight._array
+        bias_array, hiddens_array = (None if bias is None else bias._array), hiddens._array
+        kept_array, record = kept._array, rt.mode.record
+        if not (
+            record
+            and (
+                grad_hiddens._edge
+                or gates._edge
+                or hidden._edge
+                or weight._edge
+                or (None if bias is None else bias._edge)
+                or hiddens._edge
+                or kept._edge
+            )
+        ):
+            result0, result1, result2 = rt.fresh_each(
+                _gru_backward_forward(
+                    grad_hiddens_array,
+                    gates_array,
+                    hidden_array,
+                    weight_array,
+                    bias_array,
+                    hiddens_array,
+                    kept_array,
+                ),
+                3,
             )
             if result0.ndim > 1:
                 rt.lay_out("rows", result0)
             if result1.ndim > 1:
                 rt.lay_out("rows", result1)
-            return rt.wrap(result0), rt.wrap(result1)
+            if result2.ndim > 1:
+                rt.lay_out("rows", result2)
+            return rt.wrap(result0), rt.wrap(result1), rt.wrap(result2)
     except Exception as error:
-        _GRU_SWEEP.excuse(error, grad_hiddens, slopes, keep, weight)
-    return _GRU_SWEEP.dispatch(grad_hiddens, slopes, keep, weight)
+        _GRU_BACKWARD.excuse(error, grad_hiddens, gates, hidden, weight, bias, hiddens, kept)
+    return _GRU_BACKWARD.dispatch(grad_hiddens, gates, hidden, weight, bias, hiddens, kept)
 
 
 # What the runtime knows of each entry.
 # fmt: off
-_LSTM = rt.Operator("_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells)",
-    _lstm, outputs=("hiddens", "cells"), returns=LstmResult, forward=_lstm_forward,
+_LSTM = rt.Operator("_lstm(Tensor gates, Tensor hidden, Tensor cell, Tensor weight) -> (Tensor hiddens, Tensor cells, Tensor kept)",
+    _lstm, outputs=("hiddens", "cells", "kept"), returns=LstmResult, forward=_lstm_forward,
     composite=_lstm_composite, backward=LstmBackward0,
     promote=("same", ("gates", "hidden", "cell", "weight")),
-    axes="(t) n (_), n (h), n (h), (_ h) -> (t) n (h)")
-_LSTM_SWEEP = rt.Operator("_lstm_sweep(Tensor grad_hiddens, Tensor grad_cells, Tensor slopes, Tensor through, Tensor forget, Tensor weight) -> (Tensor, Tensor, Tensor)",
-    _lstm_sweep, outputs=("result0", "result1", "result2"), returns=tuple,
-    forward=_lstm_sweep_forward, composite=_lstm_sweep_composite,
-    axes="(t) n (h), (t) n (h), (t) n (g), (t) n (h), (t) n (h), (g h) -> (t) n (g), n (h), n (h)")
-_GRU = rt.Operator("_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> Tensor",
-    _gru, forward=_gru_forward, composite=_gru_composite, backward=GruBackward0,
+    axes="(t) n (_), n (h), n (h), (_ h) -> (t) n (h), (t) n (h), (t 4) n (h)")
+_LSTM_GATES = rt.Operator("_lstm_gates(Tensor gates, Tensor hidden, Tensor weight) -> (Tensor, Tensor, Tensor, Tensor)",
+    _lstm_gates, outputs=("result0", "result1", "result2", "result3"), returns=tuple,
+    composite=_lstm_gates_composite)
+_LSTM_BACKWARD = rt.Operator("_lstm_backward(Tensor grad_hiddens, Tensor grad_cells, Tensor gates, Tensor hidden, Tensor cell, Tensor weight, Tensor hiddens, Tensor cells, Tensor kept) -> (Tensor, Tensor, Tensor)",
+    _lstm_backward, outputs=("result0", "result1", "result2"), returns=tuple,
+    forward=_lstm_backward_forward, composite=_lstm_backward_composite,
+    axes="(t) n (h), (t) n (h), (t) n (g), n (h), n (h), (g h), (t) n (h), (t) n (h), (t 4) n (h) -> (t) n (g), n (h), n (h)")
+_GRU = rt.Operator("_gru(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias=None) -> (Tensor hiddens, Tensor kept)",
+    _gru, outputs=("hiddens", "kept"), returns=GruResult, forward=_gru_forward,
+    composite=_gru_composite, backward=GruBackward0,
     promote=("same", ("gates", "hidden", "weight", "bias")),
-    axes="(t) n (g), n (h), (g h), (g) -> (t) n (h)")
-_GRU_SWEEP = rt.Operator("_gru_sweep(Tensor grad_hiddens, Tensor slopes, Tensor keep, Tensor weight) -> (Tensor, Tensor)",
-    _gru_sweep, outputs=("result0", "result1"), returns=tuple, forward=_gru_sweep_forward,
-    composite=_gru_sweep_composite,
-    axes="(t) n (h), (t) n (g), (t) n (h), (g h) -> (t) n (h), n (h)")
+    axes="(t) n (g), n (h), (g h), (g) -> (t) n (h), (t 4) n (h)")
+_GRU_GATES = rt.Operator("_gru_gates(Tensor gates, Tensor hidden, Tensor weight, Tensor? bias) -> (Tensor, Tensor, Tensor, Tensor)",
+    _gru_gates, outputs=("result0", "result1", "result2", "result3"), returns=tuple,
+    composite=_gru_gates_composite)
+_GRU_BACKWARD = rt.Operator("_gru_backward(Tensor grad_hiddens, Tensor gates, Tensor hidden, Tensor weight, Tensor? bias, Tensor hiddens, Tensor kept) -> (Tensor, Tensor, Tensor)",
+    _gru_backward, outputs=("result0", "result1", "result2"), returns=tuple,
+    forward=_gru_backward_forward, composite=_gru_backward_composite,
+    axes="(t) n (h), (t) n (g), n (h), (g h), (g), (t) n (h), (t 4) n (h) -> (t) n (g), (t) n (g), n (h)")
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "_lstm": [_LSTM], "_lstm_sweep": [_LSTM_SWEEP], "_gru": [_GRU], "_gru_sweep": [_GRU_SWEEP],
+    "_lstm": [_LSTM], "_lstm_gates": [_LSTM_GATES], "_lstm_backward": [_LSTM_BACKWARD],
+    "_gru": [_GRU], "_gru_gates": [_GRU_GATES], "_gru_backward": [_GRU_BACKWARD],
 }

@@ -40,7 +40,7 @@ def _elman(
 
 
 def _lstm(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> Scanned:
-    hiddens, cells = ops._lstm(gates if bias is None else gates + bias, *state, weight)
+    hiddens, cells, _ = ops._lstm(gates if bias is None else gates + bias, *state, weight)
     return hiddens, (hiddens[-1], cells[-1])
 
 
@@ -56,7 +56,7 @@ def _projected_lstm(
 
 
 def _gru(gates: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> Scanned:
-    hiddens = ops._gru(gates, *state, weight, bias)
+    hiddens, _ = ops._gru(gates, *state, weight, bias)
     return hiddens, (hiddens[-1],)
 
 
@@ -313,10 +313,13 @@ class RNNBase(_Recurrent):
         """One layer in one direction."""
         weight_ih, weight_hh, bias_ih, bias_hh, projection = self._weights(suffix)
         scan = _MODES[self.mode][0] if projection is None else partial(_projected_lstm, projection)
+        if bias_hh is not None and self.mode != "GRU":  # Only a GRU gates the state's own bias.
+            bias_ih, bias_hh = bias_ih + bias_hh, None
         backwards, gates = suffix.endswith("reverse"), F.linear(rows, weight_ih, bias_ih)
         # Stretches of time in which the same sequences run. A padded batch is a single one.
         stretches = [(len(list(steps)), running) for running, steps in itertools.groupby(sizes)]
-        pieces = gates.split([steps * running for steps, running in stretches])
+        lengths = [steps * running for steps, running in stretches]
+        pieces = gates.split(lengths) if len(lengths) > 1 else [gates]
         outputs = []
         for piece, (steps, running) in list(zip(pieces, stretches, strict=True))[
             :: -1 if backwards else 1

@@ -1,91 +1,133 @@
-"""The loops over time of LSTMs and GRUs. Arrays are (time, batch, features)."""
+"""The loops over time of LSTMs and GRUs. Arrays are (time, batch, features).
 
-from __future__ import annotations
-
-from typing import Any
+A step works gate by gate, on arrays (gate, batch, features) that stay in the cache. Each gate is then
+dense, and its product is small enough that BLAS does not pack the weight again.
+"""
 
 import numpy as np
 
+from runtime.kernels import buffers
 
-def _to_sigmoid(x: np.ndarray) -> None:
-    x *= 0.5
-    np.tanh(x, out=x)
-    x *= 0.5
-    x += 0.5
+
+def _by_gate(x: np.ndarray, count: int) -> np.ndarray:
+    """A view with the gates' axis before the batch."""
+    return x.reshape(*x.shape[:-1], count, x.shape[-1] // count).swapaxes(-2, -3)
+
+
+def _empty(like: np.ndarray, *leading: int) -> np.ndarray:
+    return buffers.empty((*leading, *like.shape), like.dtype)
+
+
+def _squash(x: np.ndarray, scale: np.ndarray, shift: np.ndarray) -> None:
+    """tanh with a scale of 1 and no shift, and the sigmoid with a half for each."""
+    x *= scale
+    np.tanh(x, x)
+    x *= scale
+    x += shift
 
 
 def lstm(
     gates: np.ndarray, hidden: np.ndarray, cell: np.ndarray, weight: np.ndarray
-) -> tuple[Any, Any]:
-    width = cell.shape[-1]
-    hiddens, cells = (np.empty((len(gates), *cell.shape), cell.dtype) for _ in range(2))
-    # sigmoid(x) = (1 + tanh(x / 2)) / 2, so that one tanh serves all four gates.
-    scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], cell.dtype), width)
-    shift, work = 1 - scale, np.empty(gates.shape[1:], cell.dtype)
-    admit, forget, candidate, emit = (work[:, i * width : (i + 1) * width] for i in range(4))
-    for t in range(len(gates)):
-        np.matmul(hidden, weight.T, out=work)
-        work += gates[t]
-        work *= scale
-        np.tanh(work, out=work)
-        work *= scale
-        work += shift
-        cell = np.multiply(forget, cell, out=cells[t])
-        cell += admit * candidate
-        hidden = np.tanh(cell, out=hiddens[t])
-        hidden *= emit
-    return hiddens, cells
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    steps, blocks, given = len(gates), _by_gate(weight.T, 4), _by_gate(gates, 4)
+    blocks = buffers.copy(blocks) if steps > 1 else blocks
+    hiddens, cells, kept = _empty(cell, steps), _empty(cell, steps), _empty(cell, steps, 4)
+    scale, shift, shares = _empty(cell, 3, 4)
+    scale[...], shift[...] = 0.5, 0.5
+    scale[2], shift[2] = 1, 0
+    for t, opened in enumerate(kept):
+        opened[...] = given[t]
+        opened += np.matmul(hidden, blocks, shares)
+        _squash(opened, scale, shift)
+        cell = np.multiply(opened[1], cell, cells[t])
+        cell += np.multiply(opened[0], opened[2], shares[0])
+        hidden = np.tanh(cell, hiddens[t])
+        hidden *= opened[3]
+    return hiddens, cells, kept
 
 
-def lstm_sweep(
+def lstm_backward(
     grad_hiddens: np.ndarray,
     grad_cells: np.ndarray,
-    slopes: np.ndarray,
-    through: np.ndarray,
-    forget: np.ndarray,
+    cell: np.ndarray,
     weight: np.ndarray,
-) -> tuple[Any, Any, Any]:
-    steps, batch, width = through.shape
-    slopes = slopes.reshape(steps, batch, 4, width)
-    gates = np.empty(slopes.shape, slopes.dtype)
-    hidden, cell = (np.zeros((batch, width), slopes.dtype) for _ in range(2))
-    for t in reversed(range(steps)):
-        hidden += grad_hiddens[t]
-        cell += grad_cells[t]
-        cell += hidden * through[t]
-        np.multiply(slopes[t, :, :3], cell[:, None], out=gates[t, :, :3])
-        np.multiply(slopes[t, :, 3], hidden, out=gates[t, :, 3])
-        cell *= forget[t]
-        np.matmul(gates[t].reshape(batch, 4 * width), weight, out=hidden)
-    return gates.reshape(steps, batch, 4 * width), hidden, cell
+    hiddens: np.ndarray,
+    cells: np.ndarray,
+    kept: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    batch, width = cell.shape
+    to_gates = buffers.empty((len(kept), batch, 4 * width), cell.dtype)
+    placed, blocks = _by_gate(to_gates, 4), weight.reshape(4, width, width)
+    to_hidden, to_cell = np.zeros_like(cell, order="C"), np.zeros_like(cell, order="C")
+    slopes, parts = _empty(cell, 2, 4)
+    of_admit, of_forget, of_candidate, of_emit = parts
+    of_tanh, one = slopes[2], np.ones((), cell.dtype)
+    for t in reversed(range(len(kept))):
+        opened = kept[t]
+        to_hidden += grad_hiddens[t]
+        to_cell += grad_cells[t]
+        np.tanh(cells[t], of_emit)
+        of_emit *= to_hidden
+        to_hidden *= opened[3]
+        to_hidden -= np.multiply(of_emit, hiddens[t], of_admit)
+        to_cell += to_hidden
+        np.multiply(to_cell, opened[2], of_admit)
+        np.multiply(to_cell, cells[t - 1] if t else cell, of_forget)
+        np.multiply(to_cell, opened[0], of_candidate)
+        to_cell *= opened[1]
+        np.subtract(one, opened, slopes)
+        of_candidate *= of_tanh  # Its slope is (1 - x)(1 + x), and a sigmoid's is (1 - x) x.
+        slopes *= opened
+        np.add(one, opened[2], of_tanh)
+        slopes *= parts
+        placed[t] = slopes
+        np.add.reduce(np.matmul(slopes, blocks, parts), 0, None, to_hidden)
+    return to_gates, to_hidden, to_cell
 
 
-def gru(gates: np.ndarray, hidden: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> Any:
-    width = hidden.shape[-1]
-    hiddens = np.empty((len(gates), *hidden.shape), hidden.dtype)
-    for t in range(len(gates)):
-        own = hidden @ weight.T
-        if bias is not None:
-            own += bias
-        both = own[:, : 2 * width] + gates[t, :, : 2 * width]
-        _to_sigmoid(both)
-        new = both[:, :width] * own[:, 2 * width :]
-        new += gates[t, :, 2 * width :]
-        np.tanh(new, out=new)
-        hidden = np.subtract(hidden, new, out=hiddens[t])
-        hidden *= both[:, width:]
+def gru(
+    gates: np.ndarray, hidden: np.ndarray, weight: np.ndarray, bias: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    steps, blocks, given = len(gates), _by_gate(weight.T, 3), _by_gate(gates, 3)
+    blocks = buffers.copy(blocks) if steps > 1 else blocks
+    hiddens, kept = _empty(hidden, steps), _empty(hidden, steps, 4)
+    shifts, half = _empty(hidden, 3), np.full((), 0.5, hidden.dtype)
+    shifts[...] = 0 if bias is None else _by_gate(bias[None], 3)
+    for t, (reset, keep, own, new) in enumerate(kept):
+        np.add(np.matmul(hidden, blocks, kept[t, :3]), shifts, kept[t, :3])
+        _squash(np.add(kept[t, :2], given[t, :2], kept[t, :2]), half, half)
+        np.multiply(reset, own, new)
+        new += given[t, 2]
+        np.tanh(new, new)
+        hidden = np.subtract(hidden, new, hiddens[t])
+        hidden *= keep
         hidden += new
-    return hiddens
+    return hiddens, kept
 
 
-def gru_sweep(
-    grad: np.ndarray, slopes: np.ndarray, keep: np.ndarray, weight: np.ndarray
-) -> tuple[Any, Any]:
-    steps, batch, width = keep.shape
-    slopes = slopes.reshape(steps, batch, 3, width)
-    totals, hidden = np.empty(keep.shape, keep.dtype), np.zeros((batch, width), keep.dtype)
+def gru_backward(
+    grad: np.ndarray, weight: np.ndarray, hiddens: np.ndarray, kept: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradients of the input's share of the gates, of the state's, and of the first state."""
+    steps, batch, width = hiddens.shape
+    to_gates, to_own = (buffers.empty((steps, batch, 3 * width), kept.dtype) for _ in range(2))
+    given, placed = _by_gate(to_gates, 3), _by_gate(to_own, 3)
+    blocks, one = weight.reshape(3, width, width), np.ones((), kept.dtype)
+    to_hidden = np.zeros((batch, width), kept.dtype)
+    slopes, parts = _empty(to_hidden, 2, 4)
+    of_reset, of_keep, of_own, of_new = slopes
     for t in reversed(range(steps)):
-        total = np.add(hidden, grad[t], out=totals[t])
-        hidden = (slopes[t] * total[:, None]).reshape(batch, 3 * width) @ weight
-        hidden += total * keep[t]
-    return totals, hidden
+        reset, keep, own, new = kept[t]
+        to_hidden += grad[t]
+        np.subtract(one, kept[t, :2], slopes[:2])
+        of_keep *= to_hidden
+        np.subtract(one, np.multiply(new, new, of_new), of_new)
+        of_new *= of_keep
+        of_keep *= np.subtract(hiddens[t], new, of_own)
+        of_reset *= np.multiply(of_new, reset, of_own)
+        of_reset *= own
+        placed[t], given[t, :2], given[t, 2] = slopes[:3], slopes[:2], of_new
+        np.matmul(slopes[:3], blocks, parts[:3])
+        np.multiply(to_hidden, keep, parts[3])
+        np.add.reduce(parts, 0, None, to_hidden)
+    return to_gates, to_own, to_hidden

@@ -98,8 +98,8 @@ def masked(q, k, v):
 
 
 def cells(gates, h, c, w, b):
-    gru = ops._gru(gates[..., :15], h, w[:15] / 2, b)
-    return *ops._lstm(gates, h, c, w / 2), gru, ops._gru(gates[..., 5:], c, w[5:] / 2)
+    gru = ops._gru(gates[..., :15], h, w[:15] / 2, b)[0]
+    return *ops._lstm(gates, h, c, w / 2)[:2], gru, ops._gru(gates[..., 5:], c, w[5:] / 2)[0]
 
 
 def points(x, y, w):

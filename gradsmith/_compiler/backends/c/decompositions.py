@@ -14,8 +14,6 @@ from gradsmith._compiler.backends.c.translation import formula_of, term_of
 from gradsmith._compiler.ir import Call, Program
 from gradsmith._compiler.passes import expansion
 from gradsmith._compiler.passes.expansion import Form
-from gradsmith._compiler.trace import regions
-from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -86,43 +84,16 @@ def _direction(call: Call) -> Form:
     return form
 
 
-# A recurrence's composite unrolls its steps. On sequences of one row, it is the body of a loop.
+@_REWRITES.on("matmul(a, b)")
+def _outer_product(call: Call, a: ir.Value, b: ir.Value) -> Form | None:
+    """With one term in each sum it is pointwise, as in the gradient of a solve."""
+    return (lambda a, b: a * b) if min(len(a.shape), len(b.shape)) > 1 == a.shape[-1] else None
 
 
-@_REWRITES.on("_lstm | _gru")
-def _forward_in_time(call: Call) -> Form:
-    operator, states = call.operator, len(call.outputs)
-
-    def form(gates: Tensor, *others: Tensor) -> object:
-        def step(carries: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
-            results = operator.composite(rows[0][None], *carries, *others[states:])
-            return [result[0] for result in operator.unpacked(results)] * 2
-
-        return operator.packed(_looped(step, list(others[:states]), [gates], False)[states:])
+@_REWRITES.on("linalg_cross")
+def _by_components(call: Call) -> Form:
+    def form(a: Tensor, b: Tensor, dim: int) -> Tensor:
+        x, y = a.unbind(dim), b.unbind(dim)
+        return ops.stack([x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)], dim)
 
     return form
-
-
-@_REWRITES.on("_lstm_sweep | _gru_sweep")
-def _back_in_time(call: Call) -> Form:
-    """The gradients of the states are added to those that the first sequences bring."""
-    operator, states = call.operator, len(call.outputs) - 1
-
-    def form(*arguments: Tensor) -> list[Tensor]:
-        *sequences, weight = arguments
-
-        def step(carries: list[Tensor], rows: list[Tensor]) -> list[Tensor]:
-            rows = [*map(ops.add, carries, rows), *rows[states:]]
-            stacked, *earlier = operator.composite(*[row[None] for row in rows], weight)
-            return [*earlier, stacked[0]]
-
-        *first, stacked = _looped(step, [ops.zeros_like(sequences[0][0])] * states, sequences, True)
-        return [stacked, *first]
-
-    return form
-
-
-def _looped(
-    step: regions.Step, carries: list[Tensor], sequences: list[Tensor], reverse: bool
-) -> list[Tensor]:
-    return regions.looped(mode.interceptor, step, carries, sequences, len(sequences[0]), reverse)

@@ -17,6 +17,7 @@ from gradsmith._compiler.backends.c.routines import (
     lookups,
     matrices,
     products,
+    recurrent,
     rows,
     windows,
 )
@@ -76,6 +77,8 @@ _TEMPLATES: list[_Row] = [
     ("_finite", matrices.finite, {}),
     ("_attention", attention.attention, {"is_forward": True}),
     ("_attention_backward", attention.attention, {"is_forward": False}),
+    ("_lstm | _gru", recurrent.through_time, {"is_forward": True}),
+    ("_lstm_backward | _gru_backward", recurrent.through_time, {"is_forward": False}),
     ("_convolution", windows.convolution, {"makes": "OUTPUT"}),
     ("_convolution_transposed", windows.convolution, {"makes": "IMAGE"}),
     ("_convolution_weight", windows.convolution, {"makes": "WEIGHT"}),

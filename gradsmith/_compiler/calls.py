@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.python.building import evaluated
+from gradsmith._compiler.backends.python.building import build, evaluated
 from gradsmith._compiler.guards.capture import Capture, Leaf
 from gradsmith._compiler.ir import Array
 from gradsmith._compiler.ir.origins import Untraceable
 from gradsmith._compiler.ir.primitives import DETACH, VALUE_ERRORS, SizeChanged
-from gradsmith._compiler.passes import simplification
+from gradsmith._compiler.passes import ordering, simplification
 from gradsmith._compiler.passes.isolation import isolated
 from gradsmith._compiler.passes.rules import pooling
+from gradsmith._compiler.passes.tapes import taped
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.pullbacks import gradients
 from gradsmith._compiler.trace.replay import drawn_values, replay
@@ -86,6 +87,8 @@ class Variant:
         except Exception as error:  # Eagerly it would reach only those who ask for the gradient.
             raise Untraceable(f"its backward raised {type(error).__name__}: {error}") from error
         simpler = pooling.rectified_late(simplification.simplified_program(program))
+        seeds = () if simpler.backward is None else simpler.backward.inputs
+        simpler = ordering.as_one(simpler, lambda whole: taped(whole, trace.is_native, seeds))
         self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
@@ -106,6 +109,7 @@ class Trace:
     ) -> None:
         self.graph = simplification.before_derivation(found.graph)
         self.written, self.backend = found.written, backend
+        self.is_native = backend is not build
         self.result, self.leaves = found.result, found.leaves
         self.guard, self.captured_arrays = found.guard, found.arrays_now
         self.effects, self.may_spoil, self.layouts = found.effects, found.may_spoil, found.layouts

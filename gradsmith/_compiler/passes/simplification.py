@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.rules import identities
 from runtime.dispatch import general
 
 _FEW = 4096  # Elements.
+# These cost nothing where they stand, as long as a later pass or a back end can see what they are.
+_FREE = ir.Pattern("full | arange | _spread | expand | tape")
 
 
 @ir.stage
@@ -23,7 +25,7 @@ def before_derivation(graph: ir.Graph) -> ir.Graph:
 
 def _has_linear_gradient(node: ir.Node) -> bool:
     """A gradient from elsewhere need not be linear, as a clip is not, so its calls stay apart."""
-    return all(
+    return node.is_static and all(
         (
             part.operator is primitives.DETACH or primitives.label(part.operator)
             if isinstance(part, ir.Call)
@@ -40,24 +42,28 @@ def hoisted(graph: ir.Graph, may_move: Callable[[ir.Node], bool] = bool) -> ir.G
         if isinstance(node, ir.Scan) and node.length:  # Any other region may never run.
             body, split = node.body, node.varying
             outer = dict(zip(body.inputs[split:], node.arguments[split:], strict=True))
-            inside = []
+            fixed, lengths = {*outer}, ordering.lengths_in(body)
+            moved, inside = [], []
             for inner in body.nodes:
-                fixed = all(v in outer or v.constant is not None for v in inner.operands)
-                if fixed and inner.is_static and not inner.has_effect and may_move(inner):
-                    made = tuple(dataclasses.replace(value) for value in inner.outputs)
-                    yield ir.substituted(inner, outer).replace(outputs=made)
-                    outer.update(zip(inner.outputs, made, strict=True))
+                is_fixed = all(
+                    v in fixed or v.constant is not None for v in ordering.needs(inner, lengths)
+                )
+                if is_fixed and not (inner.has_effect or _FREE.fits(inner)) and may_move(inner):
+                    fixed.update(inner.outputs)
+                    moved.append(inner)
                 else:
                     inside.append(inner)
-            body = ir.Graph((*body.inputs[:split], *outer), tuple(inside), body.outputs)
-            node = node.replace(body=body, arguments=(*node.arguments[:split], *outer.values()))
-            node = ir.trimmed(node, node.outputs)
+            if moved:
+                yield from ir.copied(moved, outer)
+                body = ir.Graph((*body.inputs[:split], *outer), tuple(inside), body.outputs)
+                node = node.replace(body=body, arguments=(*node.arguments[:split], *outer.values()))
+                node = ir.trimmed(node, node.outputs)
         yield node
 
     return ir.replaced(graph, parts) if any([node.regions for node in graph.nodes]) else graph
 
 
-class _Rewriter:
+class Rewriter:
     """Folds constants, applies identities and merges equal calls, all in one walk."""
 
     def __init__(self, fold_arrays: bool = True) -> None:
@@ -70,16 +76,19 @@ class _Rewriter:
     def rewritten(self, graph: ir.Graph) -> ir.Graph:
         nodes: list[ir.Node] = []
         for node in graph.nodes:
-            self._add(node, nodes)
+            self.add(node, nodes)
         outputs = tuple(self.replaced.get(value, value) for value in graph.outputs)
         return ir.Graph(graph.inputs, tuple(nodes), outputs)
 
-    def _nested(self, node: ir.Nested, nodes: list[ir.Node]) -> None:
+    def nested(self, node: ir.Nested, nodes: list[ir.Node]) -> None:
         if (body := _only_region(node)) is not None:
             for part in ir.inlined(body, node):
-                self._add(part, nodes)
+                self.add(part, nodes)
             return
         regions = [self._region(region, node) for region in node.regions]
+        if isinstance(node, ir.Loop) and (settled := _without_steady_carries(node, regions[0])):
+            self._replace(*settled[1:])
+            return self.nested(settled[0], nodes)
         first: dict[tuple[ir.Value, ...], ir.Value] = {}
         for at, output in list(enumerate(node.outputs))[node.carries :]:
             same = first.setdefault(tuple(region.outputs[at] for region in regions), output)
@@ -88,22 +97,31 @@ class _Rewriter:
         nodes.append(node.with_regions(regions))
 
     def _region(self, region: ir.Graph, node: ir.Nested) -> ir.Graph:
-        """It learns which of its invariants are constants, and which are one value."""
-        inner, split = _Rewriter(self.fold_arrays), node.varying
-        first: dict[ir.Value, ir.Value] = {}
-        for value, given in zip(region.inputs[split:], node.arguments[split:], strict=True):
-            same = given if given.constant is not None else first.setdefault(given, value)
-            if same is not value:
-                inner.replaced[value] = same
+        inner = Rewriter(self.fold_arrays)
+        inner.learn(region, node)
         return inner.rewritten(region)
 
-    def _add(self, node: ir.Node, nodes: list[ir.Node]) -> None:
-        node = ir.substituted(node, self.replaced)
+    def learn(self, region: ir.Graph, node: ir.Nested) -> None:
+        """Note which of a region's invariants are constants, and which are one value."""
+        first: dict[ir.Value, ir.Value] = {}
+        for value, given in list(zip(region.inputs, node.arguments, strict=False))[node.varying :]:
+            same = given if given.constant is not None else first.setdefault(given, value)
+            if same is not value:
+                self.replaced[value] = same
+
+    def add(self, node: ir.Node, nodes: list[ir.Node]) -> None:
+        new = ir.renamed(node, self.replaced)
+        self._place(new, nodes)
+        if new.outputs is not node.outputs:
+            pairs = zip(node.outputs, new.outputs, strict=True)
+            self.replaced.update({old: self.replaced.get(v, v) for old, v in pairs if v is not old})
+
+    def _place(self, node: ir.Node, nodes: list[ir.Node]) -> None:
         if isinstance(node, ir.Nested):
-            return self._nested(node, nodes)
+            return self.nested(node, nodes)
         if node.operator is primitives.FINISH:  # What seldom runs must not burden what precedes it.
             self.calls.clear()
-        if node.is_random:
+        if node.is_random or node is ordering.TURN:
             return nodes.append(node)
         if all([value.constant is not None for value in node.operands]) and self._folded(node):
             return
@@ -112,7 +130,7 @@ class _Rewriter:
             return self._replace(node.outputs, (simpler,))
         if simpler is not None:
             for part in simpler:
-                self._add(part, nodes)
+                self.add(part, nodes)
             return
         key = ir.key_of(node.arguments)
         earlier = self.calls.setdefault((node.operator, key), node)
@@ -152,6 +170,25 @@ class _Rewriter:
         return True
 
 
+def _without_steady_carries(
+    loop: ir.Loop, body: ir.Graph
+) -> tuple[ir.Loop, tuple[ir.Value, ...], tuple[ir.Value, ...]] | None:
+    """The loop with an invariant for each carry that no step changes, its lost outputs, and those."""
+    first = isinstance(loop, ir.While)
+    steady = [at for at in range(first, loop.carries) if body.outputs[at] is body.inputs[at]]
+    if not steady:
+        return None
+
+    def apart(values: tuple[ir.Value, ...]) -> tuple[tuple[ir.Value, ...], tuple[ir.Value, ...]]:
+        others = [value for at, value in enumerate(values) if at not in steady]
+        return tuple(others), tuple([values[at] for at in steady])
+
+    (outputs, lost), (arguments, fixed) = apart(loop.outputs), apart(loop.arguments)
+    body = ir.Graph(sum(apart(body.inputs), ()), body.nodes, apart(body.outputs)[0])
+    changes = {"carries": loop.carries - len(steady), "arguments": (*arguments, *fixed)}
+    return loop.with_regions([body], outputs=outputs, **changes), lost, fixed
+
+
 def _only_region(node: ir.Nested) -> ir.Graph | None:
     """The region that can stand in a node's place, now that no derivative will be taken."""
     if isinstance(node, ir.Branch) and (holds := node.arguments[0].constant) is not None:
@@ -165,7 +202,7 @@ def simplified(graph: ir.Graph, fold_arrays: bool = True) -> ir.Graph:
 
     Without `fold_arrays` the user's data stays as it was given, and only scalars are folded.
     """
-    return ir.without_dead_code(hoisted(_Rewriter(fold_arrays).rewritten(graph)))
+    return ir.without_dead_code(hoisted(Rewriter(fold_arrays).rewritten(graph)))
 
 
 @ir.stage
@@ -173,7 +210,7 @@ def simplified_program(program: ir.Program) -> ir.Program:
     """The same for both graphs together, so that the backward reuses what the forward has."""
     if program.backward is None:
         return ir.Program(simplified(program.forward))
-    rewriter = _Rewriter()
+    rewriter = Rewriter()
     forward = hoisted(rewriter.rewritten(program.forward))
     backward = ir.without_dead_code(hoisted(rewriter.rewritten(program.backward)))
     needed = (*forward.outputs, *ir.free_values(backward))

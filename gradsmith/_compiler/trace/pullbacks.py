@@ -129,7 +129,12 @@ def _pulled_back(
         outputs = replay(region, inputs, seen=names.note)
     roots, variables = [outputs[at] for at in seeds], [inputs[at] for at in chosen]
     found = names.gradients(roots, [*seeds.values()], variables, create_graph)
-    return [ops.zeros_like(v) if g is None else g for v, g in zip(variables, found, strict=True)]
+    return [_nothing(v) if g is None else g for v, g in zip(variables, found, strict=True)]
+
+
+def _nothing(like: Tensor) -> Tensor:
+    """A gradient to which nothing has been added yet, in the form that `patches` knows."""
+    return ops._spread(ops.zeros((), dtype=like.dtype), like.shape, None)
 
 
 class BranchBackward(NestedBackward):
@@ -165,7 +170,7 @@ class LoopBackward(NestedBackward):
         grads: Gradients, wanted: Edges, saved: Saved, options: tuple[int, ir.Loop]
     ) -> list[Tensor | None]:
         (arguments, results), loop = general.each_tensor(saved, unmarked), options[1]
-        split, inputs = loop.varying, loop.body.inputs
+        split, own, inputs = loop.varying, loop.sequences, loop.body.inputs
         history = results[len(results) - loop.carries :]
         history = [t if inputs[at].is_inexact else make(t._box) for at, t in enumerate(history)]
         moving = [at for at in range(loop.carries) if inputs[at].is_inexact]
@@ -175,6 +180,7 @@ class LoopBackward(NestedBackward):
         chosen = [*moving, *summed, *rows]
 
         def step(carries: list[Tensor], given: list[Tensor]) -> list[Tensor]:
+            given = [*given[own : own + loop.carries], *given[:own], *given[split:]]
             for value, tensor in zip(inputs[:split], given, strict=False):
                 tensor._box.value.suggest_name(value.name)
             incoming = [*carries[: len(moving)], *given[split:]]
@@ -187,8 +193,9 @@ class LoopBackward(NestedBackward):
                     unmarked(carry)._box.value.suggest_name(f"grad_{name}")
             return parts
 
-        first = [*map(grads.filled, moving), *(ops.zeros_like(arguments[at]) for at in summed)]
-        sequences = [*history, *arguments[loop.carries : split], *(grads[at] for at in seeded)]
+        first = [*map(grads.filled, moving), *(_nothing(arguments[at]) for at in summed)]
+        # The first sequence says how many steps there are, and a history may turn out to be needless.
+        sequences = [*arguments[loop.carries : split], *history, *(grads[at] for at in seeded)]
         course = (loop.length, not loop.reverse) if isinstance(loop, ir.Scan) else (None, True)
         run = _looped_with_marks if any(map(is_marked, grads)) else looped
         found = run(mode.interceptor, step, first, sequences, *course)

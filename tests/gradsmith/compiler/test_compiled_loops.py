@@ -173,7 +173,7 @@ def test_a_loop_with_a_counter_stays_a_loop():
     def function(x):
         return scan(lambda c, _: ((c[0] + 1, c[1] + x / c[0]), None), (1, x), length=500)[0][1]
 
-    assert "for step in range(500)" in gs.export(function, gs.ones((), dtype=gs.float64))
+    assert "in range(500)" in gs.export(function, gs.ones((), dtype=gs.float64))
 
 
 def test_only_outputs_that_have_a_history_require_grad():

@@ -20,8 +20,8 @@ from gradsmith._compiler.backends.python.spelling import ATOM, Text, dtype_name
 from gradsmith._compiler.guards.capture import Capture, is_traced, uncollected
 from gradsmith._compiler.ir import primitives
 from gradsmith._compiler.ir.origins import Untraceable
-from gradsmith._compiler.passes import expansion, simplification
-from gradsmith._compiler.passes.rules.patches import with_patches
+from gradsmith._compiler.passes import expansion, ordering, simplification
+from gradsmith._compiler.passes.tapes import taped
 from gradsmith._compiler.trace.derivation import derived
 from gradsmith._compiler.trace.layouts import Plan
 from gradsmith._compiler.trace.tracing import source_of
@@ -67,11 +67,11 @@ def export(fn: Callable[..., Any], *arrays: Tensor | ArrayLike) -> str:
             )
         for value, name in zip(found.graph.inputs, _parameters(fn, len(given)), strict=False):
             object.__setattr__(value, "name", name)
-        graph, turn, receivers = _whole(found, inputs)
+        graph, receivers = _whole(found, inputs)
     except Untraceable as refusal:
         raise RuntimeError(f"export: it cannot be traced: {refusal}") from refusal.__cause__
     parts = constants.identified(graph, found)
-    emitter = Readable(graph, turn, parts)
+    emitter = Readable(graph, parts)
     source = _formatted(_module(fn, emitter, graph, receivers, found.layouts))
     checking.check(source, emitter, fn, given, [addressable(tensor) for tensor in inputs])
     return source
@@ -98,8 +98,8 @@ def _parameters(fn: Callable[..., object], count: int) -> list[str]:
     return [*names, *(f"{rest}_{at}" for at in range(count - len(names)))][:count]
 
 
-def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Sequence[int]]:
-    """One graph for the value and the gradients, the mark between them, and who gets those."""
+def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, Sequence[int]]:
+    """One graph for the value and the gradients, with a TURN between them, and who gets those."""
     graph, count = found.graph, len(inputs)
     is_one = found.result == 0 and found.leaves[0].kind != "fixed"
     if (
@@ -136,15 +136,32 @@ def _whole(found: Capture, inputs: list[Tensor]) -> tuple[ir.Graph, ir.Node, Seq
     ):
         fixed[value] = ir.constant(tensor._array)
         fixed[value].suggest_name(name)
-    # A check that has no effect on the code marks where the backward begins.
     nodes = [ir.substituted(node, fixed) for node in (*forward.nodes, *backward.nodes)]
-    nodes.insert(len(forward.nodes), ir.Call(primitives.REQUIRE, (None, "==", None), ()))
+    nodes.insert(len(forward.nodes), ordering.TURN)
     outputs = tuple(fixed.get(value, value) for value in (forward.outputs[0], *backward.outputs))
     whole = simplification.simplified(
         ir.Graph(forward.inputs[:count], tuple(nodes), outputs), False
     )
-    turn = next(node for node in whole.nodes if node.arguments == (None, "==", None))
-    return with_patches(whole), turn, receivers
+    return taped(_repeated_after_finish(whole), False), receivers
+
+
+def _repeated_after_finish(graph: ir.Graph) -> ir.Graph:
+    """The second backward seldom runs, so it runs the loops again. It goes if it is as the first."""
+    at = next((at for at, node in enumerate(graph.nodes) if ordering.is_finish(node)), None)
+    if at is None:
+        return graph
+    rest = ir.Graph((), graph.nodes[at + 1 :], graph.outputs)
+    plain = ir.Graph(graph.inputs, graph.nodes[:at], graph.nodes[at].operands)
+    careful = ir.Graph(graph.inputs, (*plain.nodes, *rest.nodes), graph.outputs)
+    if len({ir.printed(ir.without_dead_code(part)) for part in (plain, careful)}) == 1:
+        return plain
+    read, nodes, names = ir.uses(rest), list(graph.nodes[: at + 1]), {}
+    for loop in graph.nodes[: graph.nodes.index(ordering.TURN)]:
+        if isinstance(loop, ir.Loop) and not read.keys().isdisjoint(loop.outputs[loop.carries :]):
+            nodes += ir.copied([loop.with_regions([ordering.fresh(loop.body)])], new := {})
+            names |= {stack: new[stack] for stack in loop.outputs[loop.carries :]}
+    rest = ir.reading(rest, names)
+    return ir.Graph(graph.inputs, (*nodes, *rest.nodes), rest.outputs)
 
 
 def _module(
@@ -156,7 +173,7 @@ def _module(
 ) -> str:
     names = [emitter.name(value) for value in graph.inputs]
     for value, name in zip(graph.inputs, names, strict=True):
-        emitter.texts[value] = Text(name, ATOM)
+        emitter.bind(value, Text(name, ATOM))
         checked = f"_checked({name!r}, {name}, {value.shape}, {dtype_name(value.dtype)})"
         emitter.write(f"{name} = {f'float({checked})' if emitter.is_float(value) else checked}")
     head, emitter.lines = emitter.lines, ["", "    # Forward"]

@@ -34,6 +34,7 @@ from gradsmith._compiler.backends.python.spelling import (
 )
 from gradsmith._compiler.backends.python.templates import Template
 from gradsmith._compiler.ir import origins, primitives
+from gradsmith._compiler.passes.ordering import TURN
 from runtime.dispatch.formulas import Contiguous
 from runtime.errors import BadValue
 from runtime.operators.operator import Operator
@@ -72,16 +73,13 @@ def one_line(text: str) -> str:
 class Readable(Emitter):
     returned: Callable[[Sequence[Text]], str]  # The statement that gives a value and its gradients.
 
-    def __init__(
-        self, graph: ir.Graph, turn: ir.Node, parts: Mapping[ir.Value, constants.Part]
-    ) -> None:
+    def __init__(self, graph: ir.Graph, parts: Mapping[ir.Value, constants.Part]) -> None:
         super().__init__(graph.nodes)
         self.parts = parts
         self.statement_at = functools.cache(origins.statement_at)
-        self.turn = turn  # It stands between the forward and the backward.
         self.vendor = Vendor()
         self.taken = set(_RESERVED)
-        self.counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self.numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self.constants: dict[ir.Value, Text] = {}
         self.small: list[str] = []  # The statements that define constants.
         self.large: list[tuple[str, ir.Value, str]] = []  # Each with the line that first reads it.
@@ -101,7 +99,7 @@ class Readable(Emitter):
         else:
             stem = f"{wish}_" if wish.isidentifier() else "g" if self.is_backward else "t"
             stem = "n" if type(value) is ir.Size else stem
-            names = (f"{stem}{count}" for count in self.counters[stem])
+            names = (f"{stem}{count}" for count in self.numbers[stem])
             name = next(name for name in names if name not in self.taken)
         self.taken.add(name)
         return name
@@ -196,14 +194,14 @@ class Readable(Emitter):
             return False
         between = nodes[at + 1 : reader + 1]
         statements = {self.statement_at(other.origin)[0] for other in (node, *between)}
-        return len(statements) == 1 and self.turn not in between
+        return len(statements) == 1 and TURN not in between
 
     def before(self, node: ir.Node) -> None:
-        if node is self.turn:
+        if node is TURN:
             self.is_backward, self.origin = True, None
             self.lines += ["", f"{self.indent}# Backward, from the last line to the first"]
         origin, lines = self.statement_at(node.origin)
-        if origin != self.origin:
+        if origin != self.origin and node.origin is not None:
             self.origin = origin
             self.quoted = " ".join([one_line(line).strip() for line in lines])
             self.waiting = [f"# {one_line(line)}".rstrip() for line in lines]
@@ -237,7 +235,7 @@ class Readable(Emitter):
         self.origin = None
 
     def check(self, node: ir.Call, life: Liveness) -> None:
-        if node is self.turn:
+        if node is TURN:
             return
         if node.operator is primitives.FINISH:
             return self._finish(node, life)

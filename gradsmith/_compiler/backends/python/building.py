@@ -74,9 +74,11 @@ def _function(
     writer.floats = writer.floats if floats is None else floats
     names = [writer.name(value) for value in graph.inputs]
     for at, (value, parameter) in enumerate(zip(graph.inputs, names, strict=True)):
-        writer.texts[value] = Text(parameter, ATOM)
+        writer.bind(value, Text(parameter, ATOM))
         if at >= raw_inputs and writer.is_float(value):
             writer.write(f"{parameter} = float({parameter})")
+        elif writer.is_truth(value):
+            writer.write(f"{parameter} = bool({parameter})")
     life = writer.block(graph)
     texts = writer.results(
         dataclasses.replace(graph, outputs=graph.outputs[:raw_from]), life, private
@@ -168,13 +170,14 @@ class _Writer(Emitter):
 
     def after(self, node: ir.Node, life: Liveness, at: int) -> None:
         """Let go of large arrays at once, so that their memory is used again while it is warm."""
-        dead = [v for v in node.operands if v.shape and life.last[v] == at and _is_large(v)]
-        is_outermost = self.indent == "    "  # A loop needs its variables on the next step.
-        dead = [value for value in dead if value.constant is None and is_outermost]
-        kept = {self.texts[value].code for value in node.outputs} if dead else ()
-        for name in dict.fromkeys(self.texts[value].code for value in dead):
-            if name not in kept:
-                self.write(f"del {name}")
+        if self.indent == "    ":  # A loop needs its variables on the next step.
+            large = [
+                value for value in node.operands if _is_large(value) and value.constant is None
+            ]
+            for name in dict.fromkeys(self.texts[value].code for value in large):
+                holders = self.holders[name]
+                if holders and all([life.last.get(value, -1) <= at for value in holders]):
+                    self.write(f"del {name}")
 
 
 @_SHORTER.on("sum(terms, dim, keepdim, None)")

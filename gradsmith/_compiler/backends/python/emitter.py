@@ -1,74 +1,34 @@
-"""Writes a graph as the statements of a Python function on NumPy arrays.
-
-What is common to a compiled function and an exported module is here. Each has a subclass that says
-how to name things, and how to reach what has no literal.
-"""
+"""Writes a graph as the statements of a Python function on NumPy arrays."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Collection, Iterator, Sequence
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.python.liveness import SLICE, Liveness
+from gradsmith._compiler.backends.python.expressions import Expressions
+from gradsmith._compiler.backends.python.liveness import Liveness, effects_of
 from gradsmith._compiler.backends.python.spelling import (
     ATOM,
-    COMPARISON,
-    INFIX,
-    LOOSE,
-    ON_FLOATS,
-    SIGN,
-    TIGHT,
     Text,
     called,
     dtype_name,
-    infix,
-    is_double,
     literal,
-    number,
-    scalar_work,
     subscript,
 )
-from gradsmith._compiler.backends.python.templates import Template, template_of
 from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.passes.rules.exactness import RANGE
 from gradsmith._compiler.passes.rules.patches import PUT
 
 _LONGEST = 64  # Characters of an expression that may still become part of another.
-_SCALAR_WORK = 64
 
 
-class Emitter:
-    """One function. With `floats`, every double that has no axes is a Python float."""
-
+class Emitter(Expressions):
     def __init__(self, nodes: Sequence[ir.Node]) -> None:
-        self.floats = scalar_work(nodes) >= _SCALAR_WORK
-        self.lines: list[str] = []
-        self.indent = "    "
-        self.texts: dict[ir.Value, Text] = {}
-        self.pending: dict[ir.Value, None] = {}  # Expressions that wait to be part of another.
-
-    def name(self, value: ir.Value | str) -> str:
-        """A variable that has not been used yet."""
-        raise NotImplementedError
-
-    def foreign(self, thing: object) -> Text:
-        """A constant, a dtype or a generator."""
-        raise NotImplementedError
-
-    def function(self, node: ir.Call) -> str:
-        """The name of a function that is a call's `forward`."""
-        raise NotImplementedError
-
-    def template(self, node: ir.Call) -> Template | None:
-        return template_of(node)
-
-    def filled(self, node: ir.Call, template: Template, arguments: list[Any]) -> str:
-        return template.code.format(*arguments)
-
-    def special(self, node: ir.Call, life: Liveness, at: int) -> Text | None:
-        """A better form of a call than its `forward`."""
-        return None
+        super().__init__(nodes)
+        self.wishes: dict[ir.Value, Text] = {}  # The variable in which a region must leave a value.
+        self.ranges: set[ir.Value] = set()  # Sequences that are held as Python's ranges.
 
     def may_inline(self, node: ir.Node, life: Liveness, nodes: Sequence[ir.Node], at: int) -> bool:
         return True
@@ -79,42 +39,6 @@ class Emitter:
     def after(self, node: ir.Node, life: Liveness, at: int) -> None:
         pass
 
-    def write(self, line: str) -> None:
-        self.lines.append(self.indent + line)
-
-    def is_float(self, value: ir.Value) -> bool:
-        return self.floats and is_double(value)
-
-    def text(self, value: object) -> Text:
-        """A value as it is held."""
-        if not isinstance(value, ir.Value):
-            return self.foreign(value)
-        if value.constant is not None:
-            return number(float(value.constant)) if self.is_float(value) else self.foreign(value)
-        self.pending.pop(value, None)
-        return self.texts[value]
-
-    def array(self, value: object) -> Text:
-        """A value as a kernel takes it."""
-        text = self.text(value)
-        is_float = isinstance(value, ir.Value) and self.is_float(value)
-        return called("np.float64", text) if is_float else text
-
-    def held(self, value: ir.Value) -> Text:
-        """A value as a variable for it would hold it."""
-        return self.text(value) if self.is_float(value) else self.array(value)
-
-    def assign(self, value: ir.Value, text: Text) -> Text:
-        name = self.texts[value] = Text(self.name(value), ATOM)
-        self.write(f"{name} = {text}")
-        return name
-
-    def settle(self, values: Iterable[ir.Value | None] | None = None) -> None:
-        """Give variables to waiting expressions, before something that they read is changed."""
-        for value in list(self.pending if values is None else values):
-            if value and value in self.pending:
-                self.assign(value, self.text(value))
-
     def block(self, graph: ir.Graph, owned: Sequence[ir.Value] = ()) -> Liveness:
         """Write the nodes. The inputs must have their texts already."""
         life = Liveness(graph, owned)
@@ -123,121 +47,77 @@ class Emitter:
             if isinstance(node, ir.Loop):
                 self._loop(node, life, at)
             elif isinstance(node, ir.Nested):
-                self._branch(node)
+                self._branch(node, life, at)
             elif PUT.fits(node):
                 self._put(node, life, at)
             elif not node.outputs:
                 self.check(node, life)
+            elif RANGE.fits(node) and _only_counts(node, graph):
+                self._range(node, life)
             else:
-                text = self._expression(node, life, at)
-                if len(node.outputs) > 1 or node.operator.returns is not None:
-                    self._unpack(node, text)
-                elif (
-                    life.uses[value := node.outputs[0]] == 1
-                    and len(text.code) < _LONGEST
-                    and text.rank != ATOM
-                    and not node.is_random
-                    and self.may_inline(node, life, graph.nodes, at)
-                ):
-                    self.texts[value], self.pending[value] = text, None
-                else:
-                    self.assign(value, text)
+                self._call(node, life, at)
             self.after(node, life, at)
         return life
 
-    def check(self, node: ir.Call, life: Liveness) -> None:
-        arguments = [literal(argument, self.array) for argument in node.arguments]
-        self.write(called(self.function(node), *arguments).code)
+    def _call(self, node: ir.Call, life: Liveness, at: int) -> None:
+        text, value = self.expression(node, life, at), node.outputs[0]
+        if len(node.outputs) > 1 or node.operator.returns is not None:
+            self._unpack(node, text, life, at)
+        elif text.rank == ATOM and node.operator in (primitives.NUMBER, primitives.TAPE):
+            self.bind(value, text)
+        elif (
+            life.uses[value] == 1
+            and len(text.code) < _LONGEST
+            and text.rank != ATOM
+            and not node.is_random
+            and value not in self.wishes
+            and self.may_inline(node, life, life.graph.nodes, at)
+        ):
+            self.texts[value], self.pending[value] = text, None
+        else:
+            self.assign(value, text, self._variable(value, life, at))
 
-    def _unpack(self, node: ir.Call, text: Text) -> None:
-        names = [self.name(value) for value in node.outputs]
-        self.write(f"{', '.join(names)}{',' * (len(names) == 1)} = {text}")
+    def _variable(self, value: ir.Value, life: Liveness, at: int) -> Text:
+        """For an output of the node at `at`: where it has to end up, if that is free by now."""
+        wish = self.wishes.get(value)
+        if wish is None or any([life.last.get(v, -1) > at for v in self.holders[wish.code]]):
+            return Text(self.name(value), ATOM)
+        self.settle([v for v in self.pending if re.search(rf"\b{wish}\b", self.texts[v].code)])
+        return wish
+
+    def check(self, node: ir.Call, life: Liveness) -> None:
+        if (
+            node.operator is primitives.REQUIRE
+        ):  # Most hold, and a call would cost more than a step.
+            self.settle(node.operands)
+            left, right = (literal(side, self.text) for side in node.arguments[::2])
+            self.write(f"if not {left} {node.arguments[1]} {right}:")
+        arguments = [literal(argument, self.array) for argument in node.arguments]
+        indent = "    " * (node.operator is primitives.REQUIRE)
+        self.write(indent + called(self.function(node), *arguments).code)
+
+    def _unpack(self, node: ir.Call, text: Text, life: Liveness, at: int) -> None:
+        names = [self.bind(value, self._variable(value, life, at)) for value in node.outputs]
+        self.write(f"{', '.join(map(format, names))}{',' * (len(names) == 1)} = {text}")
         for value, name in zip(node.outputs, names, strict=True):
-            self.texts[value] = Text(name, ATOM)
-            if self.is_float(value):
+            if self.is_float(value) and node.operator is not primitives.POP:
                 self.write(f"{name} = float({name})")
 
-    def _expression(self, node: ir.Call, life: Liveness, at: int) -> Text:
-        operator, value = node.operator, node.outputs[0]
-        if operator is primitives.EXTENT:
-            return Text(f"{self.text(node.arguments[0]):tight}.shape[{node.arguments[1]}]")
-        if operator is primitives.COMPUTE:
-            left, right = (literal(side, self.text) for side in node.arguments[::2])
-            return Text(f"{left:tight} {node.arguments[1]} {right:tight}", LOOSE)
-        template = self.template(node)
-        if template is not None and len(set(template.used)) < len(template.used):
-            self.settle(node.operands)
-        if template is not None and template.ufunc and self.is_float(value):
-            if all([is_double(v) or type(v) is ir.Size for v in node.operands]):
-                return self._on_floats(node, template)
-        text = self.special(node, life, at) or self._general(node, template, life)
-        single = operator.returns is None
-        return called("float", text) if single and self.is_float(value) else text
-
-    def inputs(self, node: ir.Call, template: Template) -> list[Text]:
-        """Those of a ufunc. A Python float is as good as a double wherever all are doubles."""
-        doubles = all(
-            [operand.dtype.char in "dD" or type(operand) is ir.Size for operand in node.operands]
-        )
-        has_array = any([v.constant is None and type(v) is ir.Value for v in node.operands])
-
-        def operand(value: ir.Value) -> Text:
-            if doubles and has_array and value.constant is not None and is_double(value):
-                return number(float(value.constant))
-            return self.text(value) if doubles else self.array(value)
-
-        return [
-            literal(item[0] if type(item) is tuple else node.arguments[item], operand)
-            for item in template.inputs
-        ]
-
-    def _on_floats(self, node: ir.Call, template: Template) -> Text:
-        name, inputs = template.ufunc, self.inputs(node, template)
-        if name == "negative":
-            return Text(f"-{inputs[0].at(TIGHT)}", SIGN)
-        if name in INFIX and (name != "divide" or _is_nonzero(inputs[1].code)):
-            return infix(inputs[0], *INFIX[name], inputs[1])
-        if name in ON_FLOATS:
-            return called(ON_FLOATS[name], *inputs)
-        return called("float", called(f"np.{name}", *inputs))
-
-    def _general(self, node: ir.Call, template: Template | None, life: Liveness) -> Text:
-        operator, value = node.operator, node.outputs[0]
-        if SLICE.fits(node) and node.operands[0].shape:
-            whole, key = node.arguments
-            part = f"{self.text(whole):tight}[{subscript(key, self.text)}]"
-            return Text(f"{part}.copy()" if value in life.copied else part)
-        if template is not None and template.ufunc:
-            inputs = self.inputs(node, template)
-            if not all(map(self._may_be_number, node.operands)):
-                if template.ufunc == "negative":
-                    return Text(f"-{inputs[0].at(TIGHT)}", SIGN)
-                if template.ufunc in INFIX:
-                    sign, rank = INFIX[template.ufunc]
-                    if rank != COMPARISON or value.dtype.kind == "b":
-                        return infix(inputs[0], sign, rank, inputs[1])
-            return called(f"np.{template.ufunc}", *inputs)
-        used = range(len(node.arguments)) if template is None else template.used
-        arguments = [
-            literal(argument, self.array) if at in used else None
-            for at, argument in enumerate(node.arguments)
-        ]
-        if "view" in operator.kind and not node.operands[0].shape:
-            arguments[0] = called("np.asarray", arguments[0])
-        if template is None:
-            return called(self.function(node), *arguments)
-        return Text(self.filled(node, template, arguments), TIGHT if template.is_tight else LOOSE)
-
-    def _may_be_number(self, value: ir.Value) -> bool:
-        """Whether Python's own arithmetic could be what an operator means for this value."""
-        is_literal = value.constant is not None and is_double(value)
-        return is_literal or self.is_float(value) or type(value) is ir.Size
+    def _range(self, node: ir.Call, life: Liveness) -> None:
+        self.settle(node.operands)
+        bounds = [literal(bound, self.text) for bound in node.arguments[:3]]
+        bounds = bounds if bounds[2].code != "1" else bounds[bounds[0].code == "0" : 2]
+        value = node.outputs[0]
+        self.texts[value] = called("range", *bounds)
+        self.ranges.add(value)
+        for bound in bounds:  # Those variables must stay as they are for as long as it is read.
+            self.holders[bound.code].append(value)
 
     def _put(self, node: ir.Call, life: Liveness, at: int) -> None:
         whole, where, part = node.arguments[:3]
         result = node.outputs[0]
         if self.texts.get(whole, Text("")).rank == ATOM and life.is_spare(whole, at):
-            name = self.texts[result] = self.text(whole)
+            name = self.bind(result, self.text(whole))
         else:
             self.settle([whole] if whole in node.operands[1:] else [])
             text = self.text(whole)
@@ -254,23 +134,6 @@ class Emitter:
         if self.is_float(result):
             self.write(f"{name} = float({name})")
 
-    def copy(self, value: ir.Value, text: Text) -> Text:
-        """A writable ndarray with the same contents."""
-        return Text(f"{text:tight}.copy()") if value.shape else called("np.array", text)
-
-    def scatter(self, target: Text, indices: list[Any], part: ir.Value, adds: bool) -> str:
-        """The statement that writes or adds at indices. Of two writes to one place, the last stays."""
-        arrays = [index for index in indices if index is not None]
-        masks = all(index.dtype.kind == "b" for index in arrays)
-        if masks or adds or all(len(value.shape) < 2 for value in (*arrays, part)):
-            if adds and not masks:
-                key = literal(tuple(slice(None) if i is None else i for i in indices), self.text)
-                return f"np.add.at({target}, {key}, {self.text(part)})"
-            items = ", ".join(":" if i is None else self.text(i).code for i in indices)
-            return f"{target}[{items}] {'+=' if adds else '='} {self.text(part)}"
-        listed = literal(indices, self.text)
-        return f"kernels.indexing.store({target}, {listed}, {self.array(part)}, False)"
-
     @contextlib.contextmanager
     def indented(self) -> Iterator[None]:
         outer, self.indent = self.indent, self.indent + "    "
@@ -280,74 +143,144 @@ class Emitter:
     def _loop(self, node: ir.Loop, life: Liveness, at: int) -> None:
         body, count, split = node.body, node.carries, node.varying
         self.settle(node.arguments[count:])
-        inside = Liveness(body)
-        names, owned = [], []
-        for value, first, last, output in zip(
-            body.inputs[:count], node.arguments, body.outputs, node.outputs, strict=False
-        ):
-            output.suggest_name(value.name)
-            last.suggest_name(value.name and f"next_{value.name}")
-            text = self.held(first)
-            if value in inside.puts and last in inside.owned and inside.uses[last] == 1:
-                owned.append(value)
-                if not (life.is_spare(first, at) and node.arguments.count(first) == 1):
-                    text = self.copy(first, text) if first.shape else text
-            names.append(self.assign(output, text))
+        written = effects_of(node).written
+        names = [self._carry(node, place, place in written, life, at) for place in range(count)]
         self.settle()
-        given = [self.held(value) for value in node.arguments[count:]]
         stacks = list(zip(node.outputs[count:], body.outputs[count:], strict=True))
-        length = None
+        length: object = None
         if isinstance(node, ir.Scan):
-            length = called("len", given[0]).code if node.length is None else str(node.length)
+            length = (
+                called("len", self.text(node.arguments[count]))
+                if node.length is None
+                else node.length
+            )
         for value, row in stacks:
             value.suggest_name(row.name and f"{row.name}_steps")
-            empty = called("np.empty", _stacked_shape(length, row), dtype_name(value.dtype))
-            self.assign(value, Text("[]") if length is None else empty)
-        if isinstance(node, ir.Scan):
-            step, steps = self.name("step"), f"range({length})"
-            self.write(f"for {step} in {f'reversed({steps})' if node.reverse else steps}:")
-        else:
-            self.write(f"while {names[0]}:")
+            empty = (
+                called("np.empty", self._stacked(length, value), dtype_name(value.dtype))
+                if length is not None
+                else Text("[]")
+            )
+            self.assign(value, empty)
+        step = (
+            self._head(node, bool(stacks))
+            if isinstance(node, ir.Scan)
+            else self.write(f"while {names[0]}:")
+        )
         with self.indented():
-            self.texts.update(zip(body.inputs[:count], names, strict=True))
-            self.texts.update(zip(body.inputs[split:], given[node.sequences :], strict=True))
-            for value, rows in zip(body.inputs[count:split], given, strict=False):
-                row_text = Text(f"{rows:tight}[{step}]")
-                self.assign(
-                    value, Text(f"{rows:tight}.item({step})") if self.is_float(value) else row_text
-                )
-            self.block(body, owned)
+            for value, name in zip(body.inputs, names, strict=False):
+                self.bind(value, name)
+            self._enter(body.inputs[split:], node.arguments[split:])
+            for value, rows in zip(body.inputs[count:split], node.arguments[count:], strict=False):
+                if step is not None:
+                    is_item = self.is_float(value)
+                    self.assign(
+                        value,
+                        Text(
+                            f"{self.text(rows):tight}"
+                            + (f".item({step})" if is_item else f"[{step}]")
+                        ),
+                    )
+            self._wish(names, body.outputs)
+            inside = self.block(body, [body.inputs[place] for place in written])
             for value, row in stacks:
                 stack, text = self.texts[value], self.text(row)
                 if length is None:  # The next step may write to the array.
                     self.write(f"{stack}.append({self.copy(row, text) if row.shape else text})")
                 else:
                     self.write(f"{stack}[{step}] = {text}")
-            self._move(names, body.outputs)
-        for value, row in stacks if length is None else ():
+            self._move(names, inside, written)
+        for value, _ in stacks if length is None else ():
             stack = self.texts[value]
-            shape = _stacked_shape(f"len({stack})", row)
+            shape = self._stacked(f"len({stack})", value)
             self.write(f"{stack} = np.array({stack}, {dtype_name(value.dtype)}).reshape({shape})")
 
-    def _branch(self, node: ir.Nested) -> None:
-        read = ir.uses(*node.regions)
-        self.settle(node.arguments[all(region.inputs[0] not in read for region in node.regions) :])
+    def _carry(self, node: ir.Loop, place: int, is_written: bool, life: Liveness, at: int) -> Text:
+        """The variable of a carry, with its first value. That may be the variable which has it now."""
+        first, output = node.arguments[place], node.outputs[place]
+        output.suggest_name(node.body.inputs[place].name)
+        node.body.outputs[place].suggest_name(output.name and f"next_{output.name}")
+        text = self.held(first)
+        if is_written and not life.is_alone(first, at, node.arguments):
+            text = self.copy(first, text)
+        others = [value for other, value in enumerate(node.arguments) if other != place]
+        holders = self.holders[text.code]
+        is_local = (
+            text.code != "None" and first in holders and {*holders}.isdisjoint(life.graph.inputs)
+        )
+        if output not in self.wishes and is_local:
+            self.wishes[output] = text
+        if output in self.wishes:
+            if not {*others, *node.outputs}.isdisjoint(self.holders[self.wishes[output].code]):
+                del self.wishes[output]
+        return self.assign(output, text, self._variable(output, life, at))
+
+    def _head(self, node: ir.Scan, has_stacks: bool) -> str | None:
+        """Write the `for`. It gives the rows their texts, or else this gives the step's variable."""
+        rows = node.body.inputs[node.carries : node.varying]
+        sequences = node.arguments[node.carries : node.varying]
+        texts = [self.text(sequence) for sequence in sequences]
+        pairs = list(zip(rows, sequences, strict=True))
+        self.counters.update([row for row, sequence in pairs if sequence in self.ranges])
+        step = None
+        if has_stacks or not rows:
+            targets = [step := self.name("step") if has_stacks else "_"]
+            texts = [
+                called("range", called("len", texts[0]) if node.length is None else node.length)
+            ]
+        else:
+            read = ir.uses(node.body)
+            names = [Text(self.name(row) if row in read else "_", ATOM) for row in rows]
+            targets = [self.bind(row, name).code for row, name in zip(rows, names, strict=True)]
+            for place, row in enumerate(rows):
+                if self.is_float(row):
+                    texts[place] = Text(f"{texts[place]:tight}.tolist()")
+        texts = [called("reversed", text) for text in texts] if node.reverse else texts
+        self.write(
+            f"for {', '.join(targets)} in {called('zip', *texts) if texts[1:] else texts[0]}:"
+        )
+        return step
+
+    def _stacked(self, length: object, stack: ir.Value) -> str:
+        lengths = [length, *(literal(extent, self.text) for extent in stack.shape[1:])]
+        return f"({', '.join(map(format, lengths))}{',' * (len(lengths) == 1)})"
+
+    def _enter(self, inputs: Sequence[ir.Value], arguments: Sequence[ir.Value]) -> None:
+        for value, given in zip(inputs, arguments, strict=True):
+            is_counter = given in self.counters
+            self.counters.update([value] * is_counter)
+            self.bind(value, self.text(given) if is_counter else self.held(given))
+
+    def _wish(self, names: Sequence[Text], values: Sequence[ir.Value]) -> None:
+        self.wishes.update(zip(values, names, strict=False))
+
+    def _branch(self, node: ir.Nested, life: Liveness, at: int) -> None:
+        read, effects = ir.uses(*node.regions), effects_of(node)
+        is_read = any(region.inputs[0] in read for region in node.regions)
+        self.settle(node.arguments[not is_read :])
         condition = self.text(node.arguments[0])
         self.settle()
-        given = [condition, *map(self.held, node.arguments[1:])]
-        names = [Text(self.name(value), ATOM) for value in node.outputs]
+        names = [self.bind(value, self._variable(value, life, at)) for value in node.outputs]
+        given = [p for p in effects.written if life.is_alone(node.arguments[p], at, node.arguments)]
         for head, region in zip((f"if {condition}:", "else:"), node.regions, strict=True):
             self.write(head)
             with self.indented():
-                self.texts.update(zip(region.inputs, given, strict=True))
-                self.block(region)
-                self._move(names, region.outputs)
-        self.texts.update(zip(node.outputs, names, strict=True))
+                self._enter(region.inputs, node.arguments)
+                self._wish(names, region.outputs)
+                inside = self.block(region, [region.inputs[place] for place in given])
+                self._move(names, inside, effects.private)
+        if self.lines[-2:] == [f"{self.indent}else:", f"{self.indent}    pass"]:
+            del self.lines[-2:]
 
-    def _move(self, names: Sequence[Text], values: Sequence[ir.Value]) -> None:
+    def _move(self, names: Sequence[Text], life: Liveness, private: Collection[int]) -> None:
         """End a region, by giving the variables their values all at once."""
-        moves = [(name, self.held(value)) for name, value in zip(names, values, strict=False)]
-        if moves := [(name, text) for name, text in moves if name != text]:
+        values, end, moves = life.graph.outputs[: len(names)], len(life.graph.nodes), []
+        for place, (name, value) in enumerate(zip(names, values, strict=True)):
+            text = self.held(value)
+            if place in private and value.shape and not life.is_alone(value, end, values):
+                text = self.copy(value, text)
+            moves += [(name, text)] if name != text else []
+        if moves:
             left, right = (", ".join(map(format, side)) for side in zip(*moves, strict=True))
             self.write(f"{left} = {right}")
         elif self.lines[-1].endswith(":"):
@@ -368,14 +301,19 @@ class Emitter:
         return texts
 
 
-def _stacked_shape(length: str | None, row: ir.Value) -> str:
-    return f"({', '.join(map(str, (length, *row.shape)))}{',' * (not row.shape)})"
-
-
-def _is_nonzero(code: str) -> bool:
-    """Whether this is the literal of a number that Python will divide by."""
-    digits = code.lstrip("-")
-    try:
-        return digits[0].isdigit() and float(digits) != 0
-    except ValueError:
+def _only_counts(call: ir.Call, graph: ir.Graph) -> bool:
+    """Whether nothing reads an `arange` but loops, for their rows, and what asks for its length."""
+    value = call.outputs[0]
+    if value.dtype.char != "l" or value in graph.outputs:
         return False
+    if not all(
+        type(bound) is int or getattr(bound, "dtype", None) == "l" for bound in call.arguments[:3]
+    ):
+        return False
+    for node in graph.nodes:
+        if isinstance(node, ir.Loop):
+            if value in (*node.arguments[: node.carries], *node.arguments[node.varying :]):
+                return False
+        elif value in node.operands and getattr(node, "operator", None) is not primitives.EXTENT:
+            return False
+    return True

@@ -1,51 +1,280 @@
-"""Adds the gradient of a slice or an index into its region, so that loops cost linear time."""
+"""Adds the gradient of a slice or an index into its region, so that loops cost linear time.
+
+Such a gradient is zeros with something added to a part. So is a sum of them, and so is what a loop
+or a branch makes of them. To add it to a total, the total takes the place of those zeros.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import Call, Value, primitives
+from gradsmith._compiler.passes import ordering
 
 # The calls that give their first argument with a part changed.
 PUT = ir.Pattern("_slice_put | index_put | add_to_slice | add_at")
 
+_SUM = ir.Pattern("add.Tensor(_, _, 1)")
+_ADDED = ir.Pattern("add_to_slice | add_at")
+_SPARSE = ir.Pattern("_slice_backward | _index_backward")
+_SPREAD, _FULL, _SLICE = ir.Pattern("_spread"), ir.Pattern("full"), ir.Pattern("_slice")
+_SLICE_PUT, _SLICE_ADD = ir.Pattern("_slice_put"), ir.Pattern("add_to_slice")
+_NEAREST = 16  # How many additions back a cleared part is looked for.
+
 _RULES = ir.Rules[list[Call]]()
-_SPARSE = "part := (_slice_backward | _index_backward)(values, _, where)"
 
 
 @ir.stage
 def with_patches(graph: ir.Graph) -> ir.Graph:
-    return ir.throughout(graph, _patched)
+    """Sums come first, since they look into regions for the zeros that the rules then make real."""
+    return ir.throughout(ir.throughout(graph, _summed), _rewritten)
 
 
-def _patched(graph: ir.Graph) -> ir.Graph:
-    calls = [node for node in graph.nodes if isinstance(node, Call) and _RULES.covers(node)]
-    makers, uses = {node.outputs[0]: node for node in graph.nodes if node.outputs}, ir.uses(graph)
-    changes: dict[ir.Node, list[Call]] = {}
-    for call in calls:
-        if found := _RULES.apply(call, uses, makers=makers):
-            changes[call] = found
-    if not changes:
+def _summed(graph: ir.Graph) -> ir.Graph:
+    if not any([node.regions or _SPARSE.fits(node) for node in graph.nodes]):
         return graph
-    return ir.without_dead_code(ir.spliced(graph, lambda node: changes.get(node, [node])))
+    sums = _Sums(graph)
+    return sums.graph() if sums.is_changed else graph
 
 
-@_RULES.on(f"add.Tensor(total, {_SPARSE}, 1)", f"add.Tensor({_SPARSE}, total, 1)")
-def _added_in_place(
-    call: Call, uses: Counter[Value], total: Value, part: Value, values: Value, where: object
-) -> list[Call] | None:
-    if uses[part] != 1 or not part.shape or total.shape != part.shape:
+def _is_zero(value: Value) -> bool:
+    return value.constant is not None and not value.shape and bool(value.constant == 0)
+
+
+def _is_no_gradient(node: ir.Node | None) -> bool:
+    """Only a backward makes zeros in this way, so the user's own sums keep their order."""
+    return node is not None and _SPREAD.fits(node) and _is_zero(node.operands[0])
+
+
+class _Sums:
+    """One graph, while its sums are rewritten. Each value of a sum under way has one reader."""
+
+    def __init__(self, graph: ir.Graph, rewrites: bool = True) -> None:
+        self.inputs, self.outputs, self.uses = graph.inputs, graph.outputs, ir.uses(graph)
+        self.nodes: list[ir.Node] = []
+        self.places: dict[Value, int] = {}
+        self.names: dict[Value, Value] = {}
+        self.is_changed = False
+        for node in graph.nodes:
+            node = ir.substituted(node, self.names) if self.names else node
+            if node is ordering.TURN or ordering.is_finish(node):  # Nothing moves across those.
+                self.places = {}
+            if rewrites and _SUM.fits(node) and (total := self._added(node)) is not None:
+                self.names[node.outputs[0]], self.is_changed = total, True
+                self.uses[total] += self.uses[node.outputs[0]] - 1
+            else:
+                self.places.update(dict.fromkeys(node.outputs, len(self.nodes)))
+                self.nodes.append(node)
+
+    def graph(self) -> ir.Graph:
+        outputs = tuple([self.names.get(value, value) for value in self.outputs])
+        return ir.without_dead_code(ir.Graph(self.inputs, ordering.ordered(self.nodes), outputs))
+
+    def _maker(self, value: Value) -> ir.Node | None:
+        return self.nodes[self.places[value]] if value in self.places else None
+
+    def _added(self, call: ir.Node) -> Value | None:
+        left, right = call.operands
+        if not left.shape or not _alike(left, right):
+            return None
+        for total, part in ((left, right), (right, left)):
+            if (chain := self.chain(part)) is not None:
+                nested = [n for n in map(self._maker, chain) if isinstance(n, ir.Nested)]
+                made = {value for node in nested for value in node.outputs}
+                if not (made and ordering.depends([total], made, ordering.makers_in(self.nodes))):
+                    return self.begun_with(total, chain)
         return None
-    operator = primitives.ADD_AT if type(where) is list else primitives.ADD_TO_SLICE
-    return [Call(operator, (total, where, values), call.outputs, call.origin)]
+
+    def chain(self, value: Value) -> list[Value] | None:
+        """The values that lead from zeros to this one by additions alone, last first."""
+        found: list[Value] = []
+        while not _is_no_gradient(node := self._maker(value)):
+            if node is None or self.uses[value] != 1:
+                return None
+            found.append(value)
+            at = node.outputs.index(value)
+            if isinstance(node, ir.Branch):
+                arms = [_Sums(arm, False).chain(arm.outputs[at]) for arm in node.regions]
+                return None if None in arms else found
+            if _SPARSE.fits(node):
+                break
+            is_loop = isinstance(node, ir.Loop) and at < node.carries
+            if not (_ADDED.fits(node) or (is_loop and _end_of(node.regions[0], at) == at)):
+                return None
+            value = node.operands[at]
+        return found
+
+    def begun_with(self, total: Value, chain: list[Value]) -> Value:
+        if not chain:
+            return total
+        place = self.places[chain[-1]]
+        node = self.nodes[place]
+        at = node.outputs.index(chain[-1])
+        if isinstance(node, ir.Branch):
+            arms = [_arm_begun_with(total, arm, at) for arm in node.regions]
+            sizes = ir.sizes_in([total])
+            node = node.with_regions(arms, arguments=(*node.arguments, *sizes, total))
+        elif isinstance(node, Call) and _SPARSE.fits(node):
+            values, _, where = node.arguments
+            operator = primitives.ADD_AT if type(where) is list else primitives.ADD_TO_SLICE
+            node = Call(operator, (total, where, values), node.outputs, node.origin)
+        else:
+            node = node.replace(arguments=(*node.arguments[:at], total, *node.arguments[at + 1 :]))
+        self.nodes[place] = node
+        return chain[0]
 
 
-@_RULES.on("_slice_backward(values, shape, key)")
-def _written_into_zeros(
-    call: Call, uses: Counter[Value], values: Value, shape: object, key: object
-) -> list[Call]:
-    zeros = ir.call("full", shape, 0, call.outputs[0].dtype, origin=call.origin)
-    zeros.outputs[0].suggest_name(call.outputs[0].name)
-    arguments = zeros.outputs[0], key, values
-    return [zeros, Call(primitives.built_in("_slice_put"), arguments, call.outputs, call.origin)]
+def _alike(one: Value, other: Value) -> bool:
+    return (one.shape, one.dtype) == (other.shape, other.dtype)
+
+
+def _arm_begun_with(total: Value, arm: ir.Graph, at: int) -> ir.Graph:
+    sizes: dict[Value, Value] = {size: ir.like(size, {}) for size in ir.sizes_in([total])}
+    inner = ir.like(total, sizes)
+    given = [sizes[size] for size in ir.sizes_in([total])]
+    given = [size if size not in given[:n] else ir.like(size, {}) for n, size in enumerate(given)]
+    sums = _Sums(ir.Graph((*arm.inputs, *given, inner), arm.nodes, arm.outputs), False)
+    result = sums.begun_with(inner, sums.chain(arm.outputs[at]) or [])
+    sums.outputs = (*arm.outputs[:at], result, *arm.outputs[at + 1 :])
+    return sums.graph()
+
+
+@functools.lru_cache(maxsize=16)
+def _readers(region: ir.Graph) -> tuple[Counter[Value], dict[Value, ir.Node]]:
+    return ir.uses(region), {value: node for node in region.nodes for value in node.operands}
+
+
+def _end_of(region: ir.Graph, at: int) -> int | None:
+    """Which output is this input plus other things, if nothing else depends on the input."""
+    (uses, readers), value = _readers(region), region.inputs[at]
+    while uses[value] == 1:
+        if (node := readers.get(value)) is None:
+            return region.outputs.index(value)
+        at = node.operands.index(value)
+        if isinstance(node, ir.Branch | ir.Loop):
+            end, *others = {_end_of(inner, at) for inner in node.regions}
+            if (
+                others
+                or end is None
+                or (isinstance(node, ir.Loop) and not at == end < node.carries)
+            ):
+                return None
+            value = node.outputs[end]
+        elif (_ADDED.fits(node) and not at) or (_SUM.fits(node) and _alike(value, node.outputs[0])):
+            value = node.outputs[0]
+        else:
+            return None
+    return None
+
+
+def _rewritten(graph: ir.Graph) -> ir.Graph:
+    if not any([isinstance(node, Call) and _RULES.covers(node) for node in graph.nodes]):
+        return graph
+    uses, names = ir.uses(graph), dict[Value, Value]()
+    makers: dict[Value, ir.Node] = {}
+    nodes: list[ir.Node] = []
+
+    def add(node: ir.Node) -> None:
+        node = ir.substituted(node, names) if names else node
+        found = _RULES.apply(node, uses, makers, makers=makers) if isinstance(node, Call) else None
+        for part in found or ():
+            add(part)
+        if found is None and isinstance(node, Call) and node.operator is primitives.DETACH:
+            names[node.outputs[0]] = node.operands[0]
+            uses[node.operands[0]] += uses[node.outputs[0]]
+        elif found is None:
+            makers.update(dict.fromkeys(node.outputs, node))
+            nodes.append(node)
+
+    for node in graph.nodes:
+        add(node)
+    outputs = tuple([names.get(value, value) for value in graph.outputs])
+    return ir.without_dead_code(ir.Graph(graph.inputs, tuple(nodes), outputs))
+
+
+def _put(whole: Value, key: object, part: Value, like: Call, result: Value | None = None) -> Call:
+    outputs = like.outputs if result is None else (result,)
+    return Call(primitives.built_in("_slice_put"), (whole, key, part), outputs, like.origin)
+
+
+def _zeros(like: Call) -> Call:
+    result = ir.like(like.outputs[0], {})
+    arguments = [*result.shape], 0, result.dtype
+    return Call(primitives.built_in("full"), arguments, (result,), like.origin)
+
+
+def _is_cleared(value: Value, makers: dict[Value, ir.Node]) -> bool:
+    node = makers.get(value)
+    is_fill = node is not None and _FULL.fits(node) and ir.key_of(node.arguments[1]) == 0
+    return is_fill or _is_zero(value)
+
+
+@_RULES.on("_spread(zero)")
+def _real_zeros(call: Call, *_: object, zero: Value) -> list[Call] | None:
+    is_zeros = _is_zero(zero) and call.outputs[0].shape
+    return [_zeros(call).replace(outputs=call.outputs)] if is_zeros else None
+
+
+@_RULES.on("_slice_backward(values, _, key)")
+def _written_into_zeros(call: Call, *_: object, values: Value, key: object) -> list[Call]:
+    zeros = _zeros(call)
+    return [zeros, _put(zeros.outputs[0], key, values, call)]
+
+
+@_RULES.on("add_to_slice(total, key, part)")
+def _into_cleared_part(
+    call: Call,
+    uses: Counter[Value],
+    makers: dict[Value, ir.Node],
+    total: Value,
+    key: object,
+    part: Value,
+) -> list[Call] | None:
+    """The backward of a write clears a part, and that of a read of it then adds there."""
+    between: list[ir.Node] = []
+    while uses[total] == 1 and (node := makers.get(total)) and len(between) < _NEAREST:
+        if _SLICE_PUT.fits(node) and ir.key_of(node.arguments[1]) == ir.key_of(key):
+            if not _is_cleared(node.arguments[2], makers):
+                return None
+            results = [*(ir.like(total, {}) for _ in between), call.outputs[0]]
+            uses.update(results[:-1])
+            made = [_put(node.operands[0], key, part, call, results[0])]
+            for old, new, later in zip(results, results[1:], reversed(between), strict=False):
+                made.append(later.replace(arguments=(old, *later.arguments[1:]), outputs=(new,)))  # type: ignore[arg-type]
+            return made
+        if not _ADDED.fits(node):
+            return None
+        between.append(node)
+        total = node.operands[0]
+    return None
+
+
+@_RULES.on("_slice_put(whole, key, _slice(whole, source))")
+def _put_back(
+    call: Call, *_: object, whole: Value, key: object, source: object
+) -> list[Call] | None:
+    is_same = ir.key_of(key) == ir.key_of(source)
+    return [Call(primitives.DETACH, (whole,), call.outputs, call.origin)] if is_same else None
+
+
+@_RULES.on(
+    "_slice_put(whole, key, total := add.Tensor(_slice(whole, source), part, 1))",
+    "_slice_put(whole, key, total := add.Tensor(part, _slice(whole, source), 1))",
+)
+def _added_in_place(
+    call: Call,
+    uses: Counter[Value],
+    _: object,
+    whole: Value,
+    key: object,
+    total: Value,
+    source: object,
+    part: Value,
+) -> list[Call] | None:
+    if uses[total] != 1 or ir.key_of(key) != ir.key_of(source) or not total.shape:
+        return None
+    if len(part.shape) > len(total.shape) or part.dtype != whole.dtype:
+        return None
+    return [Call(primitives.ADD_TO_SLICE, (whole, key, part), call.outputs, call.origin)]

@@ -1,0 +1,55 @@
+"""What it costs to save a value or to compute it again, in about nanoseconds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.ir import primitives
+from gradsmith._compiler.passes.rules.exactness import effort
+
+NEVER = math.inf
+
+
+@dataclass(frozen=True)
+class Costs:
+    is_native: bool  # In C a call costs only its elements, and in Python mostly the call.
+    typical: int  # A guess for any length, or number of steps, that is known only at run time.
+    per_byte: float = 0.4
+
+    def elements(self, value: ir.Value) -> int:
+        return math.prod([n if type(n) is int else self.typical for n in value.shape])
+
+    def bytes(self, value: ir.Value) -> int:
+        return self.elements(value) * value.dtype.itemsize
+
+    def steps(self, node: ir.Nested) -> int:
+        length = getattr(node, "length", None) if isinstance(node, ir.Loop) else 1
+        return self.typical if length is None else max(length, 1)
+
+    def saving(self, value: ir.Value) -> float:
+        fixed = 1 if self.is_native else 300 if value.shape else 60
+        return fixed + self.per_byte * self.bytes(value)
+
+    def repeating(self, node: ir.Node) -> float:
+        if (additions := effort(node)) is None:
+            return NEVER
+        result = node.outputs[0]
+        if self.is_native:
+            return 0.3 + additions * (0.1 * self.elements(result) if result.shape else 0.3)
+        return (
+            (500 * additions or 150) + 0.6 * additions * self.elements(result)
+            if result.shape
+            else 25
+        )
+
+    def recorded(self, region: ir.Graph) -> int:
+        """The bytes that one run of a region pushes on tapes."""
+        total = 0
+        for node in region.nodes:
+            if isinstance(node, ir.Nested):
+                total += self.steps(node) * max(map(self.recorded, node.regions))
+            elif node.operator is primitives.PUSH:  # In Python each value is an object.
+                total += sum(self.bytes(v) + 56 * (not self.is_native) for v in node.operands)
+        return total

@@ -25,6 +25,7 @@ from gradsmith.frontend import lifetime
 from gradsmith.func import _trees
 from gradsmith.func._boundary import is_scalar
 from gradsmith.func._shipping import Shipped
+from gradsmith.func._staging import Lineage
 from gradsmith.numpy._array import ndarray
 from runtime.dispatch import boxes
 from runtime.dispatch.gradients import has_nan
@@ -60,6 +61,7 @@ class CompiledFunction:
         self.used: dict[Trace, Hashable] = {}  # Oldest first, with their keys.
         self.latest: Trace | None = None
         self.misses = 0
+        self.transforms: dict[Hashable, CompiledFunction] = {}
         self.warned: set[Hashable] = set()
         # By process: the child of a fork must not wait for a thread that it does not have.
         self.locks: dict[int, threading.RLock] = {}
@@ -91,6 +93,19 @@ class CompiledFunction:
     def _uncompiled(self) -> Callable[..., Any]:
         return self.function
 
+    @property
+    def _lineage(self) -> Lineage:
+        return Lineage(self)
+
+    def transformed(self, path: Hashable, function: Callable[..., Any]) -> CompiledFunction:
+        """`function` compiled. It is what the transforms in `path` make of this one."""
+        if path not in self.transforms:
+            with self._lock():
+                self.transforms[path] = _Transformed(function, self)
+                if len(self.transforms) > MOST_TRACES:
+                    del self.transforms[next(iter(self.transforms))]
+        return self.transforms[path]
+
     def _lock(self) -> threading.RLock:
         return self.locks.setdefault(os.getpid(), threading.RLock())
 
@@ -106,9 +121,10 @@ class CompiledFunction:
 
     def source(self) -> str:
         """The code that the last compiled call ran."""
-        if self.latest is None:
+        traces = (own.latest for own in (self, *reversed(self.transforms.values())))
+        if (latest := next(filter(None, traces), None)) is None:
             raise RuntimeError("compile: there is no source until a call has been traced")
-        return self.latest.variant.executable.source
+        return latest.variant.executable.source
 
     def __call__(self, /, *arguments: Any, **keywords: object) -> Any:
         state = mode.__dict__
@@ -295,6 +311,16 @@ class CompiledFunction:
         from gradsmith._compiler.backends import c as native
 
         return native.build
+
+
+class _Transformed(CompiledFunction):
+    """If this cannot be traced, the function inside it runs as best it can, and says what it must."""
+
+    def __init__(self, function: Callable[..., Any], inner: CompiledFunction) -> None:
+        super().__init__(function, inner.backend, False)
+
+    def _report(self, refusal: Untraceable, warning: str, error: str) -> None:
+        pass
 
 
 def _received(shipped: Shipped, backend: str, fullgraph: bool) -> CompiledFunction:

@@ -35,8 +35,8 @@ class CompiledModule(Module):
         if name in _OWN:
             return object.__getattribute__(self, name)
         module = self._compiled_call.function
-        if name == "source" and not hasattr(module, name):
-            return self._compiled_call.source
+        if name in ("source", "_lineage") and not hasattr(module, name):
+            return getattr(self._compiled_call, name)
         found = getattr(module, name)
         if type(found) is not types.MethodType or found.__self__ is not module:
             return found

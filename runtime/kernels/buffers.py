@@ -4,11 +4,12 @@ malloc hands a large block back to the system when it is freed, and the next arr
 pays a page fault for every 4 KiB that it touches. That costs more than most arithmetic on it.
 """
 
-import contextlib
+import itertools
 import math
 import tracemalloc
 import weakref
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Block(np.ndarray):
     """
 
     start: int  # Where the aligned part begins.
+    end: Callable[["_Lease"], None]  # Takes a lease that has ended.
     lease: "_Lease"  # Only a view of the block has one, since the lease holds the block.
 
 
@@ -44,6 +46,9 @@ _ended: dict[int, deque[_Lease]] = {
     size: deque(maxlen=IDLE_BYTES // size) for size in (1 << 20, 1 << 22, 1 << 24, IDLE_BYTES // 4)
 }
 _idle: dict[int, Block] = {}  # Oldest first. Every step on it is one atomic call.
+_keys = itertools.count()
+_keys_by_size = defaultdict[int, deque[int]](lambda: deque(maxlen=IDLE_BLOCKS))  # Some are stale.
+_room = IDLE_BYTES  # About how much more may be idle. It is counted afresh when it runs out.
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Any:
@@ -55,7 +60,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Any:
     memory = _take(-(-size // SMALLEST) * SMALLEST + _ALIGNMENT)
     block = memory.view()
     array = np.ndarray(shape, dtype, block, memory.start)
-    lease = _Lease(array, next(queue for most, queue in _ended.items() if size <= most).append)
+    lease = _Lease(array, memory.end)
     lease.memory, block.lease = memory, lease
     return array
 
@@ -78,23 +83,31 @@ def copy(array: Any) -> Any:
 
 
 def _take(size: int) -> Block:
+    global _room
     for queue in _ended.values():
         while queue:
-            with contextlib.suppress(IndexError):  # Another thread may have been quicker.
+            try:
                 memory = queue.popleft().memory
-                _idle[id(memory)] = memory
-    idle = _idle.copy()
-    for key, memory in reversed(idle.items()):  # The newest may still be in the cache.
-        if memory.size == size and _idle.pop(key, None) is memory:
-            del idle[key]
-            break
-    else:
-        memory = Block(size, np.uint8)
-        memory.start = -memory.ctypes.data % _ALIGNMENT
-    excess = sum(map(len, idle.values())) - IDLE_BYTES
-    for key, oldest in idle.items():
-        if excess <= 0 and len(_idle) <= IDLE_BLOCKS:
-            break
-        _idle.pop(key, None)
-        excess -= oldest.size
-    return memory
+            except IndexError:  # Another thread was quicker.
+                break
+            key, _room = next(_keys), _room - len(memory)
+            _idle[key] = memory
+            _keys_by_size[len(memory)].append(key)
+    found, keys = None, _keys_by_size[size]
+    try:
+        while found is None:
+            found = _idle.pop(keys.pop(), None)  # The newest may still be in the cache.
+        _room += size
+    except IndexError:
+        found = Block(size, np.uint8)
+        found.start = -found.ctypes.data % _ALIGNMENT
+        found.end = next(q for most, q in _ended.items() if size - _ALIGNMENT <= most).append
+    if _room < 0 or len(_idle) > IDLE_BLOCKS:
+        idle = _idle.copy()
+        _room = IDLE_BYTES - sum(map(len, idle.values()))
+        for key, oldest in idle.items():
+            if _room >= 0 and len(_idle) <= IDLE_BLOCKS:
+                break
+            _idle.pop(key, None)
+            _room += len(oldest)
+    return found

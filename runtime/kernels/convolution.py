@@ -1,18 +1,19 @@
 """Convolution in any number of dimensions, and its two gradients, as matrix products.
 
-The patches under the kernel become the columns of a matrix, a band of output rows at a time, so
+The patches under the kernel become the columns of a matrix, a tile of the output at a time, so
 that it stays in the cache. The batch axis lies last in memory, in the results too: a patch element
 is then a long run to copy, and the whole batch takes one product.
 """
 
+import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from runtime.kernels import buffers, layouts, windows
+from runtime.kernels import buffers, layouts, threads, windows
 
 Sizes = tuple[int, ...]
 
@@ -20,6 +21,28 @@ _BAND_BYTES = 1 << 20
 _SHORT_RUN = 8
 _FEW_FILTERS = 64
 _FEWEST_COLUMNS = 512  # With fewer, BLAS spends its time repacking the weight.
+# Multiplications. OpenBLAS runs a product up to this size on one thread and packs nothing, which is
+# twice as fast for few filters. So their tiles are that narrow, and threads share the tiles.
+_UNPACKED = 1_000_000
+_NARROWEST = 96  # Columns.
+_SHARE = 1 << 22  # Multiplications, for each thread at the least.
+
+
+class _Tile(NamedTuple):
+    rows: slice
+    span: slice  # Of the columns in each of those rows.
+    source: np.ndarray
+    arranged: Callable[[np.ndarray], np.ndarray]
+
+    def columns(self) -> np.ndarray:
+        """The patches, with the axes (group, row, patch element, column)."""
+        dense = buffers.empty(self.source.shape, self.source.dtype)
+        _copy_runs(dense, self.source)
+        return self.arranged(dense)
+
+    def of(self, matrix: np.ndarray) -> np.ndarray:
+        """Its part of an array (group, filter, row, column), with the axes in the same order."""
+        return matrix[:, :, self.rows, self.span].swapaxes(1, 2)
 
 
 def convolution(
@@ -35,14 +58,19 @@ def convolution(
     kernel = weight.shape[2:]
     output = windows.output_size(x.shape[2:], kernel, stride, padding, dilation)
     result = buffers.empty((len(weight), *output, len(x)), x.dtype)
-    matrix = _grouped(result, groups)
-    shared = _rows_share_strips(len(x), len(weight) // groups, kernel, output, stride, dilation)
+    each = len(weight) // groups
+    shared = _rows_share_strips(len(x), each, kernel, output, stride, dilation)
+    matrix = _by_rows(result, groups, shared)
     filters = _grouped(_dense(weight.swapaxes(1, 2) if shared else weight), groups)[:, None]
-    gather = _strip_columns if shared else _patch_columns
-    for span, columns in gather(_padded(x, padding), kernel, output, stride, dilation, groups):
-        np.matmul(filters, columns, _split(matrix[..., span], columns))
+    cut = _strip_tiles if shared else _patch_tiles
+    tiles = list(cut(_padded(x, padding), kernel, output, stride, dilation, groups, each))
+
+    def fill(tile: _Tile) -> None:
+        part = np.matmul(filters, tile.columns(), tile.of(matrix))
         if bias is not None:
-            matrix[..., span] += bias.reshape(groups, -1, 1)
+            part += bias.reshape(groups, 1, -1, 1)
+
+    threads.each(fill, tiles, _workers(result, groups, filters.shape[-1]))
     return _batch_first(result)
 
 
@@ -76,7 +104,8 @@ def input_gradient(
     matrix = _grouped(_batch_last(grad), groups)
     # With gaps between windows, NumPy's inner loop is the batch, unless it is given one sample.
     runs = range(len(grad)) if stride[-1] > 1 and len(grad) < _SHORT_RUN else [slice(None)]
-    for band, span, columns in _bands(_patches(padded, kernel, output, stride, dilation)):
+    for band, span in _bands(_patches(padded, kernel, output, stride, dilation)):
+        columns = buffers.empty(band.shape, band.dtype)
         np.matmul(filters, matrix[..., span], _stacked(columns, groups))
         for position in np.ndindex(kernel):  # Patches overlap, but no position does with itself.
             for samples in runs:
@@ -96,17 +125,29 @@ def weight_gradient(
 ) -> Any:
     """The transpose of `convolution` in its weight."""
     filters, channels, output = grad.shape[1], x.shape[1] // groups, grad.shape[2:]
-    matrix = _grouped(_batch_last(grad), groups)
-    shared = _rows_share_strips(len(x), filters // groups, kernel, output, stride, dilation)
-    gather = _strip_columns if shared else _patch_columns
-    total = buffers.zeros((groups, channels * math.prod(kernel), filters // groups), x.dtype)
-    if filters // groups > _FEW_FILTERS:  # BLAS threads few better as columns than as rows.
-        total = total.reshape(groups, filters // groups, total.shape[1]).swapaxes(1, 2)
-    term = layouts.empty_like(total)
-    for span, columns in gather(_padded(x, padding), kernel, output, stride, dilation, groups):
-        pieces = _split(matrix[..., span], columns).swapaxes(2, 3)
-        for row in range(columns.shape[1]):
-            total += np.matmul(columns[:, row], pieces[:, row], term)
+    each, taps, grad = filters // groups, channels * math.prod(kernel), _batch_last(grad)
+    shared = _rows_share_strips(len(x), each, kernel, output, stride, dilation)
+    matrix = _by_rows(grad, groups, shared)
+    cut = _strip_tiles if shared else _patch_tiles
+    tiles = list(cut(_padded(x, padding), kernel, output, stride, dilation, groups, each))
+    terms: dict[int, np.ndarray] = {}
+
+    def multiply(at: int) -> None:
+        terms[at] = (tiles[at].columns() @ tiles[at].of(matrix).mT).sum(1)
+
+    total = buffers.zeros((groups, taps, each), x.dtype)
+    if _widest(each * taps):
+        threads.each(multiply, range(len(tiles)), _workers(grad, groups, taps))
+        for at in range(len(tiles)):  # In order, so that the sum does not depend on the threads.
+            total += terms[at]
+    else:
+        if each > _FEW_FILTERS:  # BLAS threads few better as columns than as rows.
+            total = total.reshape(groups, each, taps).swapaxes(1, 2)
+        term = layouts.empty_like(total)
+        for tile in tiles:
+            columns, pieces = tile.columns(), tile.of(matrix).mT
+            for row in range(columns.shape[1]):
+                total += np.matmul(columns[:, row], pieces[:, row], term)
     total = total.swapaxes(1, 2)
     if shared:
         return buffers.copy(total.reshape(filters, kernel[0], channels, *kernel[1:]).swapaxes(1, 2))
@@ -212,27 +253,41 @@ def _patches(
     return as_strided(padded, shape, (channel, *within, *between, sample))
 
 
-def _bands(patches: Any) -> Iterator[tuple[Any, slice, Any]]:
-    """For each band of output rows: its patches, its columns' range and dense memory for them."""
+def _widest(weights: int) -> int:
+    """The columns of a tile that BLAS does not pack, or 0 if there would be too few."""
+    return columns if (columns := _UNPACKED // max(1, weights)) >= _NARROWEST else 0
+
+
+def _workers(output: np.ndarray, groups: int, taps: int) -> int:
+    """For many filters, BLAS's own threads do better."""
+    is_narrow = _widest(len(output) // groups * taps)
+    return threads.count(output.size * taps // _SHARE) if is_narrow else 1
+
+
+def _bands(patches: np.ndarray) -> Iterator[tuple[np.ndarray, slice]]:
+    """For each band of output rows, its patches and its columns' range."""
     axis = patches.ndim // 2
     height, width = math.prod(patches.shape[:axis]), math.prod(patches.shape[axis + 1 :])
     wanted = max(_FEWEST_COLUMNS, _BAND_BYTES // max(1, height * patches.itemsize))
     rows = patches.shape[axis]
     step = min(rows, -(-wanted // max(1, width)))
-    scratch = buffers.empty((height * step * width,), patches.dtype)
     for start in range(0, rows, step):
         band = patches[(*(slice(None),) * axis, slice(start, start + step))]
-        span = slice(start * width, (start + step) * width)
-        yield band, span, scratch[: band.size].reshape(band.shape)
+        yield band, slice(start * width, (start + step) * width)
 
 
-def _patch_columns(
-    padded: Any, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes, groups: int
-) -> Iterator[tuple[slice, Any]]:
-    """For each band, its range of columns and an array (group, 1, patch element, column)."""
-    for band, span, columns in _bands(_patches(padded, kernel, output, stride, dilation)):
-        _copy_runs(columns, band)
-        yield span, _stacked(columns, groups)[:, None]
+def _patch_tiles(
+    padded: np.ndarray,
+    kernel: Sizes,
+    output: Sizes,
+    stride: Sizes,
+    dilation: Sizes,
+    groups: int,
+    filters: int,
+) -> Iterator[_Tile]:
+    """Bands of the output, all of which counts as one row."""
+    for band, span in _bands(_patches(padded, kernel, output, stride, dilation)):
+        yield _Tile(slice(None), span, band, lambda dense: _stacked(dense, groups)[:, None])
 
 
 def _rows_share_strips(
@@ -243,37 +298,49 @@ def _rows_share_strips(
     return overlap and batch * math.prod(output[1:]) >= max(_FEWEST_COLUMNS // 8, 2 * filters)
 
 
-def _strip_columns(
-    padded: Any, kernel: Sizes, output: Sizes, stride: Sizes, dilation: Sizes, groups: int
-) -> Iterator[tuple[slice, Any]]:
-    """Like `_patch_columns`, with the axes (group, output row, patch element, column of the row).
+def _strip_tiles(
+    padded: np.ndarray,
+    kernel: Sizes,
+    output: Sizes,
+    stride: Sizes,
+    dilation: Sizes,
+    groups: int,
+    filters: int,
+) -> Iterator[_Tile]:
+    """Each input row is unfolded once, along the other axes, into a strip.
 
-    Each input row is unfolded once, along the other axes, into a strip. The patches of an output
-    row are consecutive strips, so its matrix is a view, and the kernel's first axis comes before
-    the channel within a patch.
+    The patches of an output row are consecutive strips, so its matrix is a view, and the kernel's
+    first axis comes before the channel within a patch.
     """
-    rank, tall, step = len(kernel), kernel[0], stride[0]
+    rank, tall, step, item = len(kernel), kernel[0], stride[0], padded.itemsize
     every_row = (padded.shape[1], *output[1:])
     source = _patches(padded, (1, *kernel[1:]), every_row, (1, *stride[1:]), dilation)[:, 0]
     source = source.reshape(groups, len(padded) // groups, *source.shape[1:])
     source = np.moveaxis(source, rank + 1, 1)
-    height, width = math.prod(source.shape[2 : rank + 2]), math.prod(source.shape[rank + 2 :])
-    fitting = _BAND_BYTES // max(1, groups * height * width * padded.itemsize * step)
-    count = min(output[0], max(2 * tall, fitting))
-    strips = buffers.empty((groups, (count - 1) * step + tall, *source.shape[2:]), padded.dtype)
-    item = padded.itemsize
-    strides = (strips.strides[0], step * height * width * item, width * item, item)
-    for start in range(0, output[0], count):
-        rows = min(count, output[0] - start)
-        needed = (rows - 1) * step + tall
-        _copy_runs(strips[:, :needed], source[:, start * step : start * step + needed])
-        span = slice(start * width, (start + rows) * width)
-        yield span, as_strided(strips, (groups, rows, tall * height, width), strides)
+    height, across = math.prod(source.shape[2 : rank + 2]), source.shape[rank + 2]
+    unit = math.prod(source.shape[rank + 3 :])
+    taken = min(across, _widest(filters * tall * height) // max(1, unit) or across)
+    taken -= taken % 2 * (2 < taken < across)  # An even number fills more vectors.
+    fitting = _BAND_BYTES // max(1, 2 * groups * height * taken * unit * item * step)
+    count = min(output[0], max(4 * tall if taken < across else 2 * tall, fitting))
+    count = -(-output[0] // -(-output[0] // count))
+
+    def arranged(strips: np.ndarray) -> np.ndarray:
+        rows, width = (strips.shape[1] - tall) // step + 1, strips.shape[rank + 2] * unit
+        strides = (strips.strides[0], step * height * width * item, width * item, item)
+        return np.ndarray((groups, rows, tall * height, width), strips.dtype, strips, 0, strides)
+
+    for top, left in itertools.product(range(0, output[0], count), range(0, across, taken)):
+        bottom = min(top + count, output[0])
+        strips = source[:, top * step : (bottom - 1) * step + tall]
+        strips = strips[(*[slice(None)] * (rank + 2), slice(left, left + taken))]
+        yield _Tile(slice(top, bottom), slice(left * unit, (left + taken) * unit), strips, arranged)
 
 
-def _split(matrix: np.ndarray, columns: np.ndarray) -> Any:
-    """`matrix`, cut side by side into one piece for each of the matrices in `columns`."""
-    return matrix.reshape(*matrix.shape[:2], columns.shape[1], columns.shape[3]).swapaxes(1, 2)
+def _by_rows(x: np.ndarray, groups: int, has_rows: bool) -> np.ndarray:
+    """An output with its batch last, as (group, filter, row, column)."""
+    rows = x.shape[1] if has_rows else 1
+    return x.reshape(groups, len(x) // groups, rows, math.prod(x.shape[1:]) // rows)
 
 
 def _grouped(x: np.ndarray, groups: int) -> Any:

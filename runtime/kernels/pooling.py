@@ -7,13 +7,16 @@ Positions count from the window's end, so that the first of several equal values
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from runtime.kernels import activations, layouts, windows
+from runtime.kernels import activations, layouts, threads, windows
 
 Sizes = tuple[int, ...]
+
+_PART_BYTES = 1 << 20
 
 
 def max_pool(
@@ -24,13 +27,34 @@ def max_pool(
     output = _output_size(x, kernel, stride, padding, dilation, ceil_mode)
     shape = x.shape[: -len(kernel)] + output
     taps = windows.taps(size, output, kernel, stride, padding, dilation)[::-1]
-    counter = counter_for(len(taps))
     best = layouts.empty_like(x, shape=shape)
+    choice = layouts.empty_like(best, counter_for(len(taps)))
+    _by_planes(functools.partial(_choose, taps), len(kernel), x, best, choice)
+    return best, choice
+
+
+def _by_planes(work: Callable[..., None], rank: int, *arrays: np.ndarray) -> None:
+    """Calls `work` on matching parts that stay in the cache, cut along an axis that is not pooled."""
+    first = arrays[0]
+    order = [axis for axis in layouts.axis_order(first) if first.shape[axis] > 1]
+    if first.nbytes <= _PART_BYTES or not order or order[0] >= first.ndim - rank:
+        return work(*arrays)
+    axis, length = order[0], first.shape[order[0]]
+    workers = threads.count(first.nbytes // (_PART_BYTES // 2))
+    step = -(-length // (workers * -(-first.nbytes // (workers * _PART_BYTES))))
+
+    def part(start: int) -> None:
+        work(*[array[(*[slice(None)] * axis, slice(start, start + step))] for array in arrays])
+
+    threads.each(part, range(0, length, step), workers)
+
+
+def _choose(taps: Sequence[Any], x: np.ndarray, best: np.ndarray, choice: np.ndarray) -> None:
     if best[taps[0][0]].size < best.size:
         best.fill(-np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
-    choice = layouts.zeros_like(best, counter)
+    choice.fill(0)
     candidates, leads = layouts.empty_like(best), layouts.empty_like(best, np.bool_)
-    ranks = layouts.empty_like(choice)
+    ranks, counter = layouts.empty_like(choice), choice.dtype.type
     for rank, (into, covered) in enumerate(taps):
         if rank == 0:
             best[into] = x[covered]
@@ -44,7 +68,6 @@ def max_pool(
     if best.size and np.isnan(best.max()):
         for rank, (into, covered) in reversed(list(enumerate(taps))):
             choice[into][np.isnan(x[covered])] = rank
-    return best, choice
 
 
 def counter_for(positions: int) -> Any:
@@ -67,17 +90,23 @@ def spread_chosen(
     disjoint = all(d * (k - 1) < s for k, s, d in zip(kernel, stride, dilation, strict=True))
     tiled = disjoint and kernel == stride and not any(padding)
     tiled = tiled and all(n == count * k for n, count, k in zip(size, output, kernel, strict=True))
-    allocate = layouts.empty_like if tiled else layouts.zeros_like
-    result = allocate(choice, values.dtype, choice.shape[: -len(size)] + size)
-    hits, shares = layouts.empty_like(choice, np.bool_), layouts.empty_like(choice, values.dtype)
+    whole = layouts.empty_like(choice, values.dtype, choice.shape[: -len(size)] + size)
     taps = windows.taps(size, output, kernel, stride, padding, dilation)
-    for rank, (into, covered) in enumerate(reversed(taps)):
-        np.equal(choice, rank, hits)
-        if disjoint:
-            activations.gate(values[into], hits[into], result[covered])
-        else:
-            result[covered] += activations.gate(values, hits, shares)[into]
-    return result
+
+    def spread(result: np.ndarray, values: np.ndarray, choice: np.ndarray) -> None:
+        hits = layouts.empty_like(choice, np.bool_)
+        shares = layouts.empty_like(choice, values.dtype)
+        if not tiled:
+            result.fill(0)
+        for rank, (into, covered) in enumerate(reversed(taps)):
+            activations.gate(values, np.equal(choice, rank, hits), shares)
+            if disjoint:
+                result[covered] = shares[into]
+            else:
+                result[covered] += shares[into]
+
+    _by_planes(spread, len(size), whole, values, choice)
+    return whole
 
 
 def pick_chosen(

@@ -35,9 +35,11 @@ def random_problem(rng):
     return x, weight, (stride, padding, dilation, groups)
 
 
-@pytest.fixture(params=["one band", "many bands", "shared strips"])
+@pytest.fixture(params=["one band", "many bands", "shared strips", "narrow tiles"])
 def banding(request, monkeypatch):
     if request.param != "one band":
+        monkeypatch.setattr(convolution, "_UNPACKED", 200 * (request.param == "narrow tiles"))
+        monkeypatch.setattr(convolution, "_NARROWEST", 1)
         monkeypatch.setattr(convolution, "_BAND_BYTES", 1)
         monkeypatch.setattr(convolution, "_FEW_FILTERS", 1)
         monkeypatch.setattr(

@@ -24,7 +24,11 @@ def geometries(rng, count):
     yield (20, 20), (17, 17), (3, 3), (0, 0), (1, 1), False
 
 
-def test_max_pool_takes_the_first_of_equal_values_and_sends_the_gradient_there():
+@pytest.mark.parametrize("part_bytes", [2, 1 << 20])
+def test_max_pool_takes_the_first_of_equal_values_and_sends_the_gradient_there(
+    part_bytes, monkeypatch
+):
+    monkeypatch.setattr(pooling, "_PART_BYTES", part_bytes)
     rng = np.random.default_rng(0)
     for size, *geometry, ceil_mode in geometries(rng, 40):
         x = rng.choice([-np.inf, 0.0, 1.0, 2.0], (2, *size))

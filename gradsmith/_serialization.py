@@ -21,6 +21,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from gradsmith import _pytorch_files
 from gradsmith._drafts import replacing
 from runtime.devices import Device, check_device
 from runtime.dtypes import DType, public_dtype
@@ -223,24 +224,22 @@ def _pieces(file: IO[bytes], size: int) -> list[bytes]:
     return pieces
 
 
-def _header(file: IO[bytes]) -> bytes:
-    start = b"".join(_pieces(file, 9))
+def _header(file: IO[bytes], start: bytes) -> bytes:
     length = int.from_bytes(start[:8], "little")
     if start[8:] == b"{":
         if length > _LONGEST_HEADER:
             raise ValueError("it is damaged, or not a safetensors file")
         return b"".join([start, *_pieces(file, length - 1)])
-    if start.startswith((b"PK\x03\x04", b"\x80")):
-        raise ValueError(
-            "it is a zip archive or a pickle, as torch.save writes, and pickles are never "
-            "loaded. Convert it with safetensors.torch.save_file"
-        )
-    raise ValueError("it is not a safetensors file" if start[8:] else "it is empty or truncated")
+    raise ValueError(
+        "it is not a safetensors file, nor one from torch.save"
+        if start[8:]
+        else "it is empty or truncated"
+    )
 
 
-def _read(file: IO[bytes]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+def _read(file: IO[bytes], start: bytes) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The header is checked before any of the data is read."""
-    head = _header(file)
+    head = _header(file, start)
     try:
         header = json.loads(head[8:])
         metadata = dict(header.pop("__metadata__", None) or {})
@@ -293,10 +292,17 @@ def _restore(arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> Any:
     return value
 
 
-def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
-    """Read what `save` wrote, or any safetensors file as a dict of tensors.
+def _loaded(file: IO[bytes]) -> Any:
+    start = b"".join(_pieces(file, 9))
+    if start[8:] != b"{" and start.startswith((b"PK\x03\x04", b"\x80")):
+        return _pytorch_files.read(file, start)
+    return _restore(*_read(file, start))
 
-    A file holds only data, so both values of `weights_only` are met.
+
+def load(f: File, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
+    """Read what `save` or `torch.save` wrote, or any safetensors file as a dict of tensors.
+
+    Only data is read from a file, so both values of `weights_only` are met.
     """
     if not callable(map_location):  # There is one device, whatever a function would answer.
         for device in map_location.values() if isinstance(map_location, dict) else [map_location]:
@@ -305,7 +311,7 @@ def load(f: File, map_location: Any = None, *, weights_only: bool | None = None)
     try:
         if isinstance(f, str | os.PathLike):
             with open(f, "rb") as file:
-                return _restore(*_read(file))
-        return _restore(*_read(f))
+                return _loaded(file)
+        return _loaded(f)
     except ValueError as error:
         raise RuntimeError(f"cannot load {f if is_path else 'the file'}: {error}") from error

@@ -246,7 +246,7 @@ def test_tensors_that_another_program_added_are_not_dropped(path):
         gs.load(path)
 
 
-@pytest.mark.parametrize("start", [b"PK\x03\x04", b"\x89HDF\r\n\x1a\n", b"\xff" * 8 + b"{"])
+@pytest.mark.parametrize("start", [b"\x89HDF\r\n\x1a\n", b"\xff" * 8 + b"{"])
 def test_a_foreign_file_is_refused_by_its_first_bytes(start):
     file = io.BytesIO(start + bytes(1000))
     with pytest.raises(RuntimeError, match="cannot load"):

@@ -1,6 +1,6 @@
 """Gradient clipping, flat parameter vectors, reparametrised weights and packed sequences."""
 
-from gradsmith.nn.utils import rnn
+from gradsmith.nn.utils import parametrizations, parametrize, rnn
 from gradsmith.nn.utils._clipping import (
     clip_grad_norm_,
     clip_grad_value_,
@@ -21,6 +21,8 @@ __all__ = [
     "clip_grads_with_norm_",
     "get_total_norm",
     "parameters_to_vector",
+    "parametrizations",
+    "parametrize",
     "remove_spectral_norm",
     "remove_weight_norm",
     "rnn",

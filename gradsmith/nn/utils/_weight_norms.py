@@ -1,4 +1,4 @@
-"""Weights that a hook recomputes from other parameters before each call."""
+"""Weight and spectral normalisation, and their forms in which a hook recomputes the weight."""
 
 from __future__ import annotations
 
@@ -47,28 +47,35 @@ def _remove(module: M, name: str, kind: type[_Derived], *suffixes: str) -> M:
     raise ValueError(f"'{name}' of {type(module).__name__} has no such normalisation to remove")
 
 
+def lengths(weight: Tensor, dim: int | None) -> Tensor:
+    # As in PyTorch, -1 means the whole tensor and not the last axis.
+    if dim is None or dim == -1:
+        return gs.linalg.vector_norm(weight)
+    if not -weight.dim() <= dim < weight.dim():
+        raise IndexError(f"dim {dim} is out of range for a weight of shape {tuple(weight.shape)}")
+    others = [axis for axis in range(weight.dim()) if axis != dim % weight.dim()]
+    return gs.linalg.vector_norm(weight, 2, others, keepdim=True) if others else weight.abs()
+
+
+def with_lengths(direction: Tensor, length: Tensor, dim: int | None) -> Tensor:
+    return direction * (length / lengths(direction, dim))
+
+
 @dataclass
 class _WeightNorm(_Derived):
     dim: int | None
 
-    def lengths(self, weight: Tensor) -> Tensor:
-        # As in PyTorch, -1 means the whole tensor and not the last axis.
-        if self.dim in (None, -1):
-            return gs.linalg.vector_norm(weight)
-        others = [axis for axis in range(weight.dim()) if axis != self.dim % weight.dim()]
-        return gs.linalg.vector_norm(weight, 2, others, keepdim=True) if others else weight.abs()
-
     def compute(self, module: Module, update: bool) -> Tensor:
         length, direction = self.members(module, "_g", "_v")
-        return direction * (length / self.lengths(direction))
+        return with_lengths(direction, length, self.dim)
 
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Learn a weight as a length `name_g` and a direction `name_v` (Salimans and Kingma, 2016)."""
     hook, weight = _WeightNorm(name, dim), _take_parameter(module, name).detach()
-    lengths = hook.lengths(weight)
+    length = lengths(weight, dim)
     delattr(module, name)
-    module.register_parameter(f"{name}_g", Parameter(lengths))
+    module.register_parameter(f"{name}_g", Parameter(length))
     module.register_parameter(f"{name}_v", Parameter(weight))
     setattr(module, name, hook.compute(module, update=False).detach())
     module.register_forward_pre_hook(hook)
@@ -79,24 +86,42 @@ def remove_weight_norm(module: M, name: str = "weight") -> M:
     return _remove(module, name, _WeightNorm, "_g", "_v")
 
 
-@dataclass
-class _SpectralNorm(_Derived):
-    iterations: int
-    eps: float
-    dim: int
+class PowerIteration:
+    """Estimates the largest singular value of a weight whose rows lie along `dim`."""
+
+    def __init__(self, module: Module, iterations: int, eps: float, dim: int | None) -> None:
+        if iterations <= 0:
+            raise ValueError(f"n_power_iterations must be positive, not {iterations}")
+        self.iterations, self.eps = iterations, eps
+        self.dim = int(getattr(module, "transposed", False)) if dim is None else dim
 
     def matrix(self, weight: Tensor) -> Tensor:
         return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
 
-    def compute(self, module: Module, update: bool) -> Tensor:
-        weight, left, right = self.members(module, "_orig", "_u", "_v")
-        matrix = self.matrix(weight)
+    def start(self, weight: Tensor) -> list[Tensor]:
+        """Random guesses at the left and the right singular vector."""
+        guesses = (gs.randn(size, dtype=weight.dtype) for size in self.matrix(weight).shape)
+        return [F.normalize(guess, dim=0, eps=self.eps) for guess in guesses]
+
+    def iterate(self, matrix: Tensor, left: Tensor, right: Tensor, count: int) -> None:
         with gs.no_grad():
-            for _ in range(self.iterations if update else 0):
-                right.copy_(F.normalize(left @ matrix, dim=0, eps=self.eps))
+            for _ in range(count):
+                right.copy_(F.normalize(matrix.mH @ left, dim=0, eps=self.eps))
                 left.copy_(F.normalize(matrix @ right, dim=0, eps=self.eps))
+
+    def normalised(self, weight: Tensor, left: Tensor, right: Tensor) -> Tensor:
         # Copies, since a second call before backward overwrites the two vectors.
-        return weight / (left.clone() @ (matrix @ right.clone()))
+        return weight / gs.vdot(left.clone(), self.matrix(weight) @ right.clone())
+
+
+@dataclass
+class _SpectralNorm(_Derived):
+    method: PowerIteration
+
+    def compute(self, module: Module, update: bool) -> Tensor:
+        method, (weight, left, right) = self.method, self.members(module, "_orig", "_u", "_v")
+        method.iterate(method.matrix(weight), left, right, method.iterations if update else 0)
+        return method.normalised(weight, left, right)
 
 
 def spectral_norm(
@@ -107,17 +132,13 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """Divide a weight by its largest singular value, by power iteration (Miyato et al., 2018)."""
-    if n_power_iterations <= 0:
-        raise ValueError(f"n_power_iterations must be positive, not {n_power_iterations}")
-    if dim is None:
-        dim = 1 if getattr(module, "transposed", False) else 0
-    hook, weight = _SpectralNorm(name, n_power_iterations, eps, dim), _take_parameter(module, name)
-    sizes = hook.matrix(weight.detach()).shape
+    method = PowerIteration(module, n_power_iterations, eps, dim)
+    hook, weight = _SpectralNorm(name, method), _take_parameter(module, name)
+    vectors = method.start(weight.detach())
     delattr(module, name)
     module.register_parameter(f"{name}_orig", weight)
-    for suffix, size in zip(("_u", "_v"), sizes, strict=True):
-        start = gs.randn(size, dtype=weight.dtype)
-        module.register_buffer(name + suffix, F.normalize(start, dim=0, eps=eps))
+    for suffix, vector in zip(("_u", "_v"), vectors, strict=True):
+        module.register_buffer(name + suffix, vector)
     setattr(module, name, weight.detach())
     module.register_forward_pre_hook(hook)
     return module

@@ -115,6 +115,7 @@ unique_consecutive = Tensor.unique_consecutive
 if _typing.TYPE_CHECKING:  # Where an operator has the name of a wrapper above, the wrapper stays.
     from generated import *  # type: ignore[assignment]  # noqa: F403
     from gradsmith import autograd as autograd
+    from gradsmith import distributions as distributions
     from gradsmith import fft as fft
     from gradsmith import func as func
     from gradsmith import linalg as linalg
@@ -127,6 +128,15 @@ if _typing.TYPE_CHECKING:  # Where an operator has the name of a wrapper above, 
     from gradsmith._contractions import tensordot as tensordot
     from gradsmith._serialization import load as load
     from gradsmith._serialization import save as save
+    from gradsmith._short_time import bartlett_window as bartlett_window
+    from gradsmith._short_time import blackman_window as blackman_window
+    from gradsmith._short_time import hamming_window as hamming_window
+    from gradsmith._short_time import hann_window as hann_window
+    from gradsmith._short_time import istft as istft
+    from gradsmith._short_time import kaiser_window as kaiser_window
+    from gradsmith._short_time import stft as stft
+    from gradsmith._threads import get_num_threads as get_num_threads
+    from gradsmith._threads import set_num_threads as set_num_threads
     from gradsmith.func._vmap import vmap as vmap
 else:
     # `import *` must not hide the modules of these names that a program has imported.

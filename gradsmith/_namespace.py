@@ -10,15 +10,20 @@ from runtime import generator
 from runtime.operators import registry
 
 SUBMODULES = frozenset(
-    "autograd backends cuda distributed fft func linalg nn numpy optim random scipy special "
-    "utils".split()
+    "autograd backends cuda distributed distributions fft func linalg nn numpy optim random scipy "
+    "special utils".split()
 )
 _LAYERS = (
     "avg_pool1d bilinear celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
     "conv_transpose3d cosine_similarity group_norm layer_norm max_pool1d max_pool2d max_pool3d "
     "pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold"
 ).split()
+_SHORT_TIME = (
+    "stft istft bartlett_window blackman_window hamming_window hann_window kaiser_window"
+).split()
 _ELSEWHERE = {
+    **dict.fromkeys(_SHORT_TIME, "gradsmith._short_time"),
+    **dict.fromkeys(("get_num_threads", "set_num_threads"), "gradsmith._threads"),
     **dict.fromkeys(_LAYERS, "gradsmith.nn.functional"),
     "einsum": "gradsmith._contractions",
     "tensordot": "gradsmith._contractions",

@@ -13,7 +13,7 @@ from runtime.kernels.factories import check_size
 Shape = tuple[int, ...]
 
 
-def _require(holds: np.ndarray | bool, message: str) -> None:
+def _require(holds: np.ndarray | np.bool_ | bool, message: str) -> None:
     if not holds:
         raise ValueError(message)
 

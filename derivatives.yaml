@@ -3285,6 +3285,15 @@ products:
     composite: self.reshape((math.prod(self.shape[:-1]), self.shape[-1]))
     samples: ["randn(2, 2, 3)"]
 
+  - name: _gram(Tensor self) -> Tensor
+    forward: kernels.products.ranked(self.T, self, 2, 2)
+    composite: matmul(self.mT, self)
+    self: matmul(self.conj(), grad + grad.mT)
+    result: matmul(self_t.mT, self) + matmul(self.mT, self_t)
+    axes: (k n) -> (n n)
+    complex: true
+    samples: ["randn(3, 2)"]
+
   - name: mm(Tensor self, Tensor mat2) -> Tensor
     doc: The product of two matrices.
     forward: kernels.products.ranked(self, mat2, 2, 2)

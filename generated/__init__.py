@@ -196,8 +196,9 @@ if TYPE_CHECKING:
         atan2 as arctan2, atan2_ as arctan2_, atan2, atan2_, hypot, hypot_,
     )
     from .products import (
-        _add_product as _add_product, _rows as _rows, addbmm, addbmm_, addmm, addmm_, addmv, addmv_,
-        addr, addr_, baddbmm, baddbmm_, bmm, dot, outer as ger, matmul, mm, mv, outer, vdot,
+        _add_product as _add_product, _gram as _gram, _rows as _rows, addbmm, addbmm_, addmm,
+        addmm_, addmv, addmv_, addr, addr_, baddbmm, baddbmm_, bmm, dot, outer as ger, matmul, mm,
+        mv, outer, vdot,
     )
     from .rearranging import (
         _above as _above, _fold_windows as _fold_windows, _on_diagonal as _on_diagonal,
@@ -689,13 +690,14 @@ __pack__ = __Pack__(
         "_over_squared_radius": "planar._over_squared_radius", "arctan2": "planar.atan2",
         "arctan2_": "planar.atan2_", "atan2": "planar.atan2", "atan2_": "planar.atan2_",
         "hypot": "planar.hypot", "hypot_": "planar.hypot_",
-        "_add_product": "products._add_product", "_rows": "products._rows",
-        "addbmm": "products.addbmm", "addbmm_": "products.addbmm_", "addmm": "products.addmm",
-        "addmm_": "products.addmm_", "addmv": "products.addmv", "addmv_": "products.addmv_",
-        "addr": "products.addr", "addr_": "products.addr_", "baddbmm": "products.baddbmm",
-        "baddbmm_": "products.baddbmm_", "bmm": "products.bmm", "dot": "products.dot",
-        "ger": "products.outer", "matmul": "products.matmul", "mm": "products.mm",
-        "mv": "products.mv", "outer": "products.outer", "vdot": "products.vdot",
+        "_add_product": "products._add_product", "_gram": "products._gram",
+        "_rows": "products._rows", "addbmm": "products.addbmm", "addbmm_": "products.addbmm_",
+        "addmm": "products.addmm", "addmm_": "products.addmm_", "addmv": "products.addmv",
+        "addmv_": "products.addmv_", "addr": "products.addr", "addr_": "products.addr_",
+        "baddbmm": "products.baddbmm", "baddbmm_": "products.baddbmm_", "bmm": "products.bmm",
+        "dot": "products.dot", "ger": "products.outer", "matmul": "products.matmul",
+        "mm": "products.mm", "mv": "products.mv", "outer": "products.outer",
+        "vdot": "products.vdot",
         "_above": "rearranging._above", "_fold_windows": "rearranging._fold_windows",
         "_on_diagonal": "rearranging._on_diagonal",
         "_repeated_positions": "rearranging._repeated_positions",

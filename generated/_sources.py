@@ -153,6 +153,7 @@ SOURCES = {
     '_gelu_tanh': (('self',), 'return kernels.activations.gelu_tanh(self)', ('from runtime import kernels',)),
     '_gelu_tanh_backward': (('grad_output', 'self'), 'return kernels.activations.gelu_tanh_backward(grad_output, self)', ('from runtime import kernels',)),
     '_geometric': (('p', 'size', 'generator', 'dtype'), 'return kernels.sampling.geometric(p, size, dtype, generator)', ('from runtime import kernels',)),
+    '_gram': (('self',), 'return kernels.products.ranked(self.T, self, 2, 2)', ('from runtime import kernels',)),
     '_groups': (('self', 'consecutive'), 'return kernels.searching.groups(self, consecutive)', ('from runtime import kernels',)),
     '_gru': (('gates', 'hidden', 'weight', 'bias'), 'return kernels.recurrent.gru(gates, hidden, weight, bias)', ('from runtime import kernels',)),
     '_gru_backward': (('grad_hiddens', 'gates', 'hidden', 'weight', 'bias', 'hiddens', 'kept'), 'return kernels.recurrent.gru_backward(grad_hiddens, weight, hiddens, kept)', ('from runtime import kernels',)),

@@ -178,6 +178,59 @@ def _rows(input: Tensor) -> Tensor:
     return _ROWS.dispatch(input)
 
 
+def _gram_forward(self: Any) -> Any:
+    return kernels.products.ranked(self.T, self, 2, 2)
+
+
+def _gram_composite(self: Any) -> Any:
+    # composite: matmul(self.mT, self)
+    return ops.matmul(ops.mT(self), self)
+
+
+class GramBackward0(rt.Node):
+    """_gram(Tensor self) -> Tensor"""
+
+    @staticmethod
+    def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        # self: matmul(self.conj(), grad + grad.mT)
+        return (kernels.products.matmul(self, grad + grad.mT),)
+
+    @staticmethod
+    def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
+        (self,) = saved
+        # self: matmul(self.conj(), grad + grad.mT)
+        return (ops.matmul(ops.conj(self), grad + ops.mT(grad)),)
+
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        (self,) = arguments
+        # result: matmul(self_t.mT, self) + matmul(self.mT, self_t)
+        return (ops.matmul(ops.mT(self_t), self) + ops.matmul(ops.mT(self), self_t),)
+
+    __slots__ = ()
+    inputs = ("self",)
+    saves = {"self": ("self",)}
+    forward_mode = "formula"
+
+
+def _gram(input: Tensor) -> Tensor:
+    """_gram(Tensor self) -> Tensor"""
+    try:
+        self_array, record = input._array, rt.mode.record
+        if self_array.dtype in rt.NOT_COMPLEX:
+            result = rt.fresh(_gram_forward(self_array))
+            if result.ndim > 1:
+                rt.lay_out("rows", result)
+            if record and input._edge:
+                return record(GramBackward0, result, (input._edge,), (self_array,))
+            return rt.wrap(result)
+    except Exception as error:
+        _GRAM.excuse(error, input)
+    return _GRAM.dispatch(input)
+
+
 def _mm_forward(self: Any, mat2: Any) -> Any:
     return kernels.products.ranked(self, mat2, 2, 2)
 
@@ -669,6 +722,8 @@ MATMUL = rt.Operator("matmul(Tensor self, Tensor other) -> Tensor", matmul,
     axes="k, k ->; k, ... k n -> ... n; ... m k, k -> ... m; ... m k, ... k n -> ... m n",
     combine="sum", fresh=True)
 _ROWS = rt.Operator("_rows(Tensor self) -> Tensor", _rows, composite=_rows_composite)
+_GRAM = rt.Operator("_gram(Tensor self) -> Tensor", _gram, forward=_gram_forward,
+    composite=_gram_composite, backward=GramBackward0, complex=True, axes="(k n) -> (n n)")
 MM = rt.Operator("mm(Tensor self, Tensor mat2) -> Tensor", mm, forward=_mm_forward,
     backward=MmBackward0, promote=("same", ("self", "mat2")), factors=("self", "mat2"),
     complex=True, axes="m k, k n -> m n", combine="sum", fresh=True)
@@ -701,7 +756,7 @@ ADDBMM = rt.Operator("addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scala
     addbmm, composite=_addbmm_composite, promote=("same", ("self", "batch1", "batch2")),
     complex=True)
 OPERATORS: dict[str, list[rt.Operator]] = {
-    "matmul": [MATMUL], "_rows": [_ROWS], "mm": [MM], "bmm": [BMM], "mv": [MV], "dot": [DOT],
-    "vdot": [VDOT], "outer": [OUTER], "ger": [OUTER], "_add_product": [_ADD_PRODUCT],
+    "matmul": [MATMUL], "_rows": [_ROWS], "_gram": [_GRAM], "mm": [MM], "bmm": [BMM], "mv": [MV],
+    "dot": [DOT], "vdot": [VDOT], "outer": [OUTER], "ger": [OUTER], "_add_product": [_ADD_PRODUCT],
     "addmm": [ADDMM], "addmv": [ADDMV], "addr": [ADDR], "baddbmm": [BADDBMM], "addbmm": [ADDBMM],
 }

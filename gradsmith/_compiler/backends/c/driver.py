@@ -2,6 +2,8 @@
 
 import ast
 import ctypes
+import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +14,10 @@ from gradsmith._compiler import ir
 from gradsmith._compiler.backends.c import cache, failures, fusion, memory, support
 from gradsmith._compiler.backends.c.elements import DType
 from gradsmith._compiler.backends.c.emission import Source, arrays_of
+from gradsmith._compiler.backends.c.frames import LASTING, placed
 from gradsmith._compiler.backends.c.fusion import Phase
 from gradsmith._compiler.backends.c.memory import Arena
-from gradsmith._compiler.backends.c.steps import Buffer, Foreign, Procedure, View
+from gradsmith._compiler.backends.c.steps import Buffer, Foreign, Procedure, View, buffers_read
 from gradsmith._compiler.backends.c.toolchain import Toolchain
 from gradsmith._compiler.backends.python import building as numpy_backend
 from runtime.kernels import buffers
@@ -35,7 +38,27 @@ def executable(procedures: Sequence[Procedure], toolchain: Toolchain) -> ir.Exec
             scope[name] = getattr(library, name)
             scope[name].argtypes = [ctypes.py_object]
     exec(compile(python, "<gradsmith: calls of C>", "exec"), scope)
-    return ir.Executable(scope["forward"], scope.get("backward"), f"{c}\n/*\n{python}*/\n")
+    shown = "\n".join([*writer.source.definitions, f"/*\n{python}*/\n"])
+    return ir.Executable(scope["forward"], scope.get("backward"), shown)
+
+
+class _Lasting:
+    """An arena that C takes memory from. That waits for other calls once this object is gone."""
+
+    __slots__ = ("__weakref__", "state")
+
+    def __init__(self) -> None:
+        self.state = np.zeros(LASTING.shape, LASTING.dtype)
+        weakref.finalize(self, _release, self.state).atexit = False
+
+
+def _release(state: ir.Array) -> None:
+    _library().gs_release(state.ctypes)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)  # If two compilers have built the library, all code uses the first.
 
 
 def _dense(given: ArrayLike, shape: tuple[int, ...], dtype: DType) -> ir.Array:
@@ -63,6 +86,7 @@ class _Writer:
         self.entries: list[str] = []
         self.names: dict[Buffer, str] = {}
         self.scope: dict[str, Any] = {
+            "Lasting": _Lasting,
             "asarray": np.asarray,
             "copy": buffers.copy,
             "dense": _dense,
@@ -85,6 +109,7 @@ class _Writer:
             known = {*procedures[0].inputs, *arrays_of(self.steps[0])}
             read = [*arrays_of(self.steps[1]), *[view.buffer for view in procedures[1].outputs]]
             kept = [b for b in dict.fromkeys(read) if b in known and b.constant is None]
+            kept = [buffer for buffer in kept if buffer is not LASTING]
         self.arrays.update(b for b in kept if not b.is_computed or b.nbytes > _OWN_ARRAY_BYTES)
         self.residuals = [buffer for buffer in kept if buffer in self.arrays]
         self.tape = memory.lasting(buffer for buffer in kept if buffer not in self.arrays)
@@ -92,14 +117,22 @@ class _Writer:
     def function(self, at: int) -> str:
         procedure, title = self.procedures[at], ("forward", "backward")[at]
         tape = ["tape"] * bool(self.tape.size)
+        if len(self.procedures) > 1 and LASTING in arrays_of(self.steps[0]):
+            tape.append("records" if at else "lasting")  # The backward only needs them to live.
         parameters = [*map(self._name, self.residuals), *tape] if at else []
         parameters += map(self._name, procedure.inputs)
         self.lines: list[str] = []
         self.ready = {buffer for buffer in self.residuals if at and buffer.is_computed}
-        work = memory.reusing(self.steps[at], {*self.arrays, *self.tape.offsets}, _OWN_ARRAY_BYTES)
+        elsewhere = {*self.arrays, *self.tape.offsets, LASTING}
+        touched = [
+            [b for b in placed(s) if b.is_computed and b not in elsewhere] for s in self.steps[at]
+        ]
+        work = memory.reusing(touched, _OWN_ARRAY_BYTES)
         for name, arena in (("tape", Arena() if at else self.tape), ("work", work)):
             if arena.size:
                 self._allocate(name, Buffer((arena.size + memory.ALIGNMENT,), _BYTE))
+        if LASTING in arrays_of(self.steps[at]):
+            self.lines.append("lasting = Lasting()")
         needed = self._needed_by_phase(at)
         for number, phase in enumerate(self.schedules[at]):
             if phase.is_foreign:
@@ -119,7 +152,7 @@ class _Writer:
         needed = []
         for phase in reversed(self.schedules[at]):
             needed.append({view.buffer for step in phase.steps for view in step.writes} & later)
-            later.update(view.buffer for step in phase.steps for view in step.reads)
+            later.update(buffer for step in phase.steps for buffer in buffers_read(step))
         return needed[::-1]
 
     def _name(self, buffer: Buffer) -> str:
@@ -140,6 +173,8 @@ class _Writer:
 
     def _memory(self, buffer: Buffer) -> str:
         """The name of an array in C order, which is made when it is first wanted."""
+        if buffer is LASTING:
+            return "lasting.state"
         name = self._name(buffer)
         own = f"{name}_dense" if buffer.given else name
         if buffer not in self.ready and buffer.constant is None:
@@ -162,6 +197,10 @@ class _Writer:
         strides = tuple(stride * item for stride in view.strides)
         where = f"{self._memory(buffer)}, {view.offset * item}, {strides}"
         return f"ndarray({view.shape}, {self._dtype(buffer)}, {where})"
+
+    def _argument(self, value: ir.Value, view: View) -> str:
+        is_number = type(value) is ir.Size and view.buffer.given is not value
+        return self._array(view) + ".item()" * is_number
 
     def _output(self, view: View) -> str:
         if view.buffer.is_computed:
@@ -195,7 +234,7 @@ class _Writer:
         results = [v.buffer for step in steps for v in step.writes if v.buffer in needed]
         graph = ir.subgraph([step.node for step in steps], [b.given for b in results if b.given])
         self.scope[f"numpy_{name}"] = np.errstate(all="ignore")(numpy_backend.function(graph))
-        arguments = ", ".join([self._array(views[value]) for value in graph.inputs])
+        arguments = ", ".join([self._argument(value, views[value]) for value in graph.inputs])
         self.lines.append(f"({_listed([*map(self._name, results)])}) = numpy_{name}({arguments})")
 
 

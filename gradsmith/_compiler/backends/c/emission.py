@@ -1,26 +1,14 @@
 """One C file for a program: its kernels, each written once, and the functions that call them."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-import numpy as np
-
-from gradsmith._compiler.backends.c import fusion, loops, memory, support
-from gradsmith._compiler.backends.c.fusion import Fused, Loop
+from gradsmith._compiler.backends.c import bodies, loops, support
+from gradsmith._compiler.backends.c.frames import Frame, placed
 from gradsmith._compiler.backends.c.memory import Arena
-from gradsmith._compiler.backends.c.steps import Buffer, Control, Procedure, Routine, View, scratch
-from gradsmith._compiler.ir import Branch, Scan, While
+from gradsmith._compiler.backends.c.steps import Buffer, Control, Loop, Step
 
 _LINES_OF_PART = 100  # The compiler's time grows faster than the length of a function.
 _PARAMETERS = "arrays p, char *restrict tape, char *restrict work"
-
-
-class _Region(NamedTuple):
-    function: str
-    slots: list[Buffer]  # The arrays that it takes: its inputs, its constants and its outputs.
-    constants: tuple[View, ...]
-    work: View
 
 
 class Source:
@@ -38,37 +26,29 @@ class Source:
             self.definitions.append(text.replace("${name}", self.names[text]))
         return self.names[text]
 
-    def prepared(self, step: Fused) -> Fused:
-        """A loop over one element stays as it is, and all else becomes a routine."""
+    def prepared(self, step: Step) -> Step:
+        """Work on scalars stays as it is, and all else becomes a routine."""
         if isinstance(step, Control):
-            node = step.node
-            return self._branch(step) if isinstance(node, Branch) else self._loop(step, node)
+            return bodies.routine(step, self.define)
         return loops.routine(step) if isinstance(step, Loop) and step.maps[0].shape else step
 
     def function(
-        self, steps: Sequence[Fused], slots: Mapping[Buffer, int], tape: Arena, work: Arena
+        self, steps: Sequence[Step], slots: Mapping[Buffer, int], tape: Arena, work: Arena
     ) -> str:
         """Defines `int NAME(p, tape, work)`, which runs prepared steps until one fails."""
 
-        def address(view: View) -> str:
-            buffer, offset = view.buffer, view.offset * view.dtype.itemsize
-            if buffer in slots:
-                return f"(char *)p[{slots[buffer]}] + {offset}" if offset else f"p[{slots[buffer]}]"
+        def place(buffer: Buffer) -> str:
             name, arena = ("tape", tape) if buffer in tape.offsets else ("work", work)
-            return f"{name} + {arena.offsets[buffer] + offset}"
+            where = (
+                f"p[{slots[buffer]}]" if buffer in slots else f"({name} + {arena.offsets[buffer]})"
+            )
+            return f"(({loops.storage(buffer.dtype)} *){where})"
 
-        parts: list[list[str]] = [[]]
+        frame, parts = Frame(self.define, place), [list[str]()]
         for step in steps:
             if len(parts[-1]) >= _LINES_OF_PART:
                 parts.append([])
-            if isinstance(step, Loop):
-                lines = loops.scalar_statements(step, address)
-                parts[-1] += ["{", *[f"    {line}" for line in lines], "}"]
-            else:
-                assert isinstance(step, Routine)
-                name = self.define(step.title, step.text)
-                addresses = ", ".join(map(address, (*step.reads, *step.writes)))
-                parts[-1].append(f"if ({name}((void *[]){{{addresses}}})) return 1;")
+            parts[-1] += frame.statements(step)
         names = [self._part(lines) for lines in parts]
         if len(names) == 1:
             return names[0]
@@ -83,71 +63,7 @@ class Source:
         body = "".join(f"    {line}\n" for line in [*lines, "return 0;"])
         return self.define("steps", f"KERNEL int ${{name}}({_PARAMETERS}) {{\n{body}}}\n")
 
-    def _region(self, body: Procedure) -> _Region:
-        (phases,) = fusion.scheduled([body])
-        steps = [self.prepared(step) for phase in phases for step in phase.steps]
-        constants = [b for b in arrays_of(steps) if b.constant is not None]
-        outputs = [view.buffer for view in body.outputs]
-        slots = {buffer: at for at, buffer in enumerate([*body.inputs, *constants, *outputs])}
-        work = memory.reusing(steps, slots)
-        function = self.function(steps, slots, Arena(), work)
-        views = tuple([buffer.whole() for buffer in constants])
-        return _Region(function, [*slots], views, scratch(max(1, work.size), np.uint8))
 
-    def _branch(self, step: Control) -> Routine:
-        arms = [self._region(arm) for arm in step.regions]
-        reads = (*step.reads, *arms[0].constants, *arms[1].constants)
-        writes = (*step.writes, *[arm.work for arm in arms])
-        places = {view: f"p[{at}]" for at, view in enumerate((*reads, *writes))}
-        calls = []
-        for arm in arms:
-            arrays = ", ".join([places[v] for v in (*step.reads, *arm.constants, *step.writes)])
-            calls.append(f"{arm.function}((void *[]){{{arrays}}}, 0, {places[arm.work]})")
-        choice = f"return *(const uint8_t *)p[0] ? {calls[0]} : {calls[1]};"
-        return Routine("branch", f"KERNEL int ${{name}}(arrays p) {{ {choice} }}\n", reads, writes)
-
-    def _loop(self, step: Control, loop: Scan | While) -> Routine:
-        """The body reads the carries in spare memory, and writes them where the last ones belong."""
-        body = self._region(step.regions[0])
-        reads = (*step.reads, *body.constants)
-        spares = [Buffer(b.shape, b.dtype).whole() for b in body.slots[: loop.carries]]
-        first_output, first_spare = len(reads), len(body.slots)
-        places = [f"p[{at}]" for at in range(len(body.slots))]
-        for at, buffer in enumerate(body.slots):
-            if loop.carries <= at < loop.varying or at >= first_output + loop.carries:
-                places[at] = f"(char *)p[{at}] + step * {buffer.nbytes}"
-        starts, moves = [], []
-        for at, spare in enumerate(spares):
-            places[at], size = f"p[{first_spare + at}]", spare.buffer.nbytes
-            starts.append(f"memcpy(p[{first_output + at}], p[{at}], {size});")
-            moves.append(f"memcpy({places[at]}, p[{first_output + at}], {size});")
-        if isinstance(loop, Scan):
-            goes_on = f"count < {loop.length}"
-            row = f"{loop.length} - 1 - count" if loop.reverse else "count"
-        else:  # It may never end.
-            goes_on, row = f"*(const uint8_t *)p[{first_output}]", "count"
-            moves.append("if (count % 64 == 63 && gs_is_interrupted()) return 1;")
-        text = support.filled(
-            "scan.c",
-            starts="\n    ".join(starts),
-            moves="\n        ".join(moves),
-            goes_on=goes_on,
-            row=row,
-            body=body.function,
-            places=", ".join(places),
-            work=first_spare + len(spares),
-        )
-        return Routine("scan", text, reads, (*step.writes, *spares, body.work))
-
-
-def arrays_of(steps: Sequence[Fused]) -> list[Buffer]:
+def arrays_of(steps: Sequence[Step]) -> list[Buffer]:
     """The buffers whose addresses prepared steps need, in order of first use."""
-    views = itertools.chain.from_iterable(
-        (view for view in (*step.reads, *step.writes) if not _is_inlined(step, view))
-        for step in steps
-    )
-    return list(dict.fromkeys(view.buffer for view in views))
-
-
-def _is_inlined(step: Fused, view: View) -> bool:
-    return isinstance(step, Loop) and loops.is_literal(view)
+    return list(dict.fromkeys(buffer for step in steps for buffer in placed(step)))

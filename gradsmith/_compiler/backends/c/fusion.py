@@ -1,25 +1,36 @@
 """Orders steps, and gathers maps into loops.
 
 Each step gets the earliest place that its inputs allow: a phase, in which C and NumPy alternate,
-and a level within it. A map that reads just the element which another wrote stays on its level.
-The maps of one level and one shape then form a loop, in which such values never reach memory.
+and a level within it. Even levels hold scalars, in their first order, and odd ones arrays. A map that
+shares with another just the element at hand stays on its level. The maps of one level and one shape
+then form a loop, in which such values never reach memory.
 """
 
+import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gradsmith._compiler import ir
+from gradsmith._compiler.backends.c import sizes
 from gradsmith._compiler.backends.c.steps import (
+    INTEGERS,
+    TINY,
     Buffer,
     Control,
     Foreign,
+    Instruction,
+    Loop,
     Map,
     Procedure,
-    Routine,
     Step,
+    Swap,
     View,
+    buffers_read,
+    cells_of,
 )
+from gradsmith._compiler.backends.c.views import may_overlap
 
 # Bounds on one loop keep the C compiler's time linear, and let an unrolled recurrence come out as
 # many calls of a few loops.
@@ -28,24 +39,22 @@ _LINES_OF_SMALL_LOOP = 24
 _LINES_OF_LOOP = 160
 _STREAMS = 24
 _SMALL = 1 << 10
+_LONGEST_HISTORY = 96  # Of uses of one buffer, each of which is compared with the next.
 
-Place = tuple[int, int]
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    maps: tuple[Map, ...]
-    reads: tuple[View, ...]  # From memory.
-    writes: tuple[View, ...]  # To memory.
-
-
-Fused = Loop | Routine | Control | Foreign
+Place = tuple[int, float]
+Waits = dict[Step, bool]  # Other steps, and whether each can share a loop with this one.
 
 
 @dataclass(frozen=True, eq=False)
 class Phase:
     is_foreign: bool
-    steps: tuple[Fused, ...]  # Foreign steps, or else loops, routines and controls.
+    steps: tuple[Step, ...]  # Foreign steps, or else any others but maps.
+
+
+class _Use(NamedTuple):
+    step: Step
+    view: View | None  # None stands for any part.
+    writes: bool
 
 
 def scheduled(procedures: Sequence[Procedure]) -> list[list[Phase]]:
@@ -54,113 +63,159 @@ def scheduled(procedures: Sequence[Procedure]) -> list[list[Phase]]:
     schedules = []
     for procedure in reversed(procedures):
         needed.update(view.buffer for view in procedure.outputs)
-        steps = _live(procedure.steps, set(needed))
-        phases = [(is_foreign, list(_grouped(levels))) for is_foreign, levels in _phases(steps)]
-        for _, groups in phases:
-            needed.update(view.buffer for group in groups for view in _loaded(group))
-        schedules.append(
-            [
-                Phase(kind, tuple(_fused(group, needed) for group in groups))
-                for kind, groups in phases
-            ]
-        )
+        schedules.append(_schedule(procedure.steps, needed, 1))
     return schedules[::-1]
+
+
+def _schedule(steps: Sequence[Step], needed: set[Buffer], tiny: int) -> list[Phase]:
+    """Adds to `needed` what it reads from memory. Maps of `tiny` elements count as scalars."""
+    steps = _live(steps, set(needed))
+    sources = _sources(steps)
+    phases = []
+    for phase, levels in reversed(_phases(steps, sources, tiny)):
+        groups = [group for level in levels for group in _grouped(level, sources, tiny)]
+        fused = [step for group in reversed(groups) if (step := _fused(group, needed))]
+        phases.append(Phase(bool(phase % 2), tuple(reversed(fused))))
+    return [phase for phase in reversed(phases) if phase.steps]
+
+
+def _is_needed(step: Step, needed: set[Buffer]) -> bool:
+    is_read = any(view.buffer in needed for view in step.writes)
+    return is_read or step.has_effect or isinstance(step, Foreign)
 
 
 def _live(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
     kept = []
     for step in reversed(steps):
-        if isinstance(step, Foreign) or any(view.buffer in needed for view in step.writes):
-            needed.update(view.buffer for view in step.reads)
+        if _is_needed(step, needed):
+            needed.update(buffers_read(step))
             kept.append(step)
     return kept[::-1]
 
 
-def _sources(steps: Sequence[Step]) -> dict[Step, dict[Step, bool]]:
-    """What each step waits for, and whether the two can run together."""
-    writers: dict[Buffer, list[Step]] = defaultdict(list)
-    sources: dict[Step, dict[Step, bool]] = {}
-    effect = None
+def _sources(steps: Sequence[Step]) -> dict[Step, Waits]:
+    histories: dict[Buffer, list[_Use]] = defaultdict(list)
+    changing = {view.buffer for step in steps for view in step.writes}
+    sources: dict[Step, Waits] = {}
+    effect = check = None
     for step in steps:
         found = sources[step] = {}
-        for view in step.reads:
-            for writer in writers[view.buffer]:
-                found[writer] = found.get(writer, True) and _is_direct(writer, step, view)
-        for view in step.writes:
-            if isinstance(step, Map | Routine) and step.updates:
-                found.update(dict.fromkeys(writers.pop(view.buffer, ()), False))
-            writers[view.buffer].append(step)
-        if isinstance(step, Foreign) and step.node.has_effect:
-            if effect is not None:
-                found.setdefault(effect, True)
-            effect = step
-        elif effect is not None and isinstance(step, Control) and _may_not_end(step):
-            found[effect] = False  # The check before it may be what makes it end.
+        is_vague = isinstance(step, Control | Swap)
+        uses = [(cell, _Use(step, None, False)) for cell in dict.fromkeys(cells_of(step))]
+        for views, writes in ((step.reads, False), (step.writes, True)):
+            uses += [(v.buffer, _Use(step, None if is_vague else v, writes)) for v in views]
+        for buffer, use in uses:
+            if buffer in changing and buffer is not INTEGERS:
+                histories[buffer] = _after(histories[buffer], use, found)
+        if check is not None:  # What follows a check may rely on it.
+            found[check] = False
+        if effect is not None and (step.has_effect or isinstance(step, Control)):
+            found.setdefault(effect, isinstance(step, Foreign) and isinstance(effect, Foreign))
+        if step.has_effect:
+            effect, check = step, step if isinstance(step, Instruction) else check
     return sources
 
 
-def _may_not_end(step: Control) -> bool:
-    return any(isinstance(node, ir.While) for node in ir.walk([step.node]))
+def _after(history: list[_Use], use: _Use, found: Waits) -> list[_Use]:
+    """Notes the earlier uses of a buffer that this one waits for. Gives those that still matter."""
+    view = use.view
+    if len(history) > _LONGEST_HISTORY and (use.writes or sum(u.writes for u in history) > 1):
+        view, use = None, _Use(use.step, None, True)
+    for other in history:
+        if (use.writes or other.writes) and other.step is not use.step:
+            if view is None or other.view is None or may_overlap(view, other.view):
+                found[other.step] = found.get(other.step, True) and _is_direct(other, use)
+    if use.writes:
+        covers = view is None or (view.fills_buffer and not getattr(use.step, "reduction", None))
+        history = [] if covers else [other for other in history if other.view != view]
+    history.append(use)
+    return history
 
 
-def _is_direct(writer: Step, reader: Step, view: View) -> bool:
-    if isinstance(writer, Foreign) and isinstance(reader, Foreign):
-        pairs = zip(reader.values, reader.reads, strict=True)
-        return all(read.buffer.given is value for value, read in pairs if read == view)
-    if isinstance(writer, Map) and isinstance(reader, Map):
-        return view in writer.writes and not writer.reduction
+def _is_direct(earlier: _Use, later: _Use) -> bool:
+    first, second = earlier.step, later.step
+    if isinstance(first, Foreign) and isinstance(second, Foreign):
+        pairs = zip(second.values, second.reads, strict=True)
+        return all(read.buffer.given is value for value, read in pairs if read == later.view)
+    if isinstance(first, Map) and isinstance(second, Map) and later.view is not None:
+        is_total = (earlier.writes and first.reduction) or (later.writes and second.reduction)
+        return earlier.view == later.view and not is_total
     return False
 
 
-def _phases(steps: Sequence[Step]) -> Iterator[tuple[bool, list[list[Step]]]]:
-    sources = _sources(steps)
+def _is_scalar(step: Step, tiny: int) -> bool:
+    if isinstance(step, Map):
+        size = math.prod(step.shape)
+        return isinstance(size, int) and size <= tiny
+    return isinstance(step, Instruction | Swap)
+
+
+def _phases(
+    steps: Sequence[Step], sources: dict[Step, Waits], tiny: int
+) -> list[tuple[int, list[list[Step]]]]:
     places: dict[Step, Place] = {}
-    readers: dict[Step, dict[Step, bool]] = defaultdict(dict)
+    followers: dict[Step, Waits] = defaultdict(dict)
     for step in steps:
         is_foreign = isinstance(step, Foreign)
-        place = (int(is_foreign), 0)
+        place: Place = (int(is_foreign), 0)
         for source, direct in sources[step].items():
-            readers[source][step] = direct
+            followers[source][step] = direct
             phase, level = places[source]
             if phase % 2 != is_foreign:
                 place = max(place, (phase + 1, 0))
             elif is_foreign:
                 place = max(place, (phase if direct else phase + 2, 0))
             else:
-                place = max(place, (phase, level if direct else level + 1))
-        places[step] = place
+                place = max(place, (phase, level if direct else level + level % 2))
+        is_odd = not is_foreign and not _is_scalar(step, tiny)
+        places[step] = place[0], place[1] + (place[1] % 2 != is_odd)
     # A map moves down to its first reader, so that its result need not wait in memory.
     for step in reversed(steps):
-        if isinstance(step, Map) and readers[step] and all(readers[step].values()):
-            places[step] = min(places[reader] for reader in readers[step])
-        elif readers[step] and not any(view.buffer.constant is None for view in step.reads):
+        if isinstance(step, Map) and places[step][1] % 2 and (later := followers[step]):
+            latest = min(places[s] if direct else _before(places[s]) for s, direct in later.items())
+            joins = any(direct and places[s] == latest for s, direct in later.items())
             # So does a fill, as far as it can, and is then still in the cache.
-            phase, level = min(places[reader] for reader in readers[step])
-            if isinstance(step, Map) and not sources[step] and level:
-                places[step] = phase, level - 1
-    phases: dict[int, dict[int, list[Step]]] = defaultdict(lambda: defaultdict(list))
+            is_fill = all(view.buffer.constant is not None for view in step.reads)
+            if joins or (is_fill and 0 < latest[1] < math.inf):
+                places[step] = latest
+    phases: dict[int, dict[float, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
         phases[places[step][0]][places[step][1]].append(step)
-    for phase, levels in sorted(phases.items()):
-        yield bool(phase % 2), [levels[level] for level in sorted(levels)]
+    return [(at, [levels[n] for n in sorted(levels)]) for at, levels in sorted(phases.items())]
 
 
-def _grouped(levels: list[list[Step]]) -> Iterator[Sequence[Step]]:
-    for level in levels:
-        alike: dict[object, list[Step]] = defaultdict(list)
-        for step in level:
-            alike[step.shape if isinstance(step, Map) else step].append(step)
-        for steps in alike.values():
-            yield from _bounded(_maps(steps)) if len(steps) > 1 else [steps]
+def _before(place: Place) -> Place:
+    """The last level of arrays that runs before a place."""
+    phase, level = place
+    return (phase - 1, math.inf) if phase % 2 else (phase, level - 1 - level % 2)
+
+
+def _grouped(level: list[Step], sources: dict[Step, Waits], tiny: int) -> Iterator[Sequence[Step]]:
+    runs: dict[object, list[Step]] = defaultdict(list)
+    key: object = None
+    for step in level:
+        if not isinstance(step, Map):
+            key = step
+        elif not _is_scalar(step, tiny):
+            key = step.shape
+        elif not (
+            isinstance(key, Map) and key.shape == step.shape and len(runs[key]) < _LINES_OF_SCALARS
+        ):
+            key = step
+        elif any(not direct and other in runs[key] for other, direct in sources[step].items()):
+            key = step
+        runs[key].append(step)
+    for steps in runs.values():
+        yield from _bounded(_maps(steps), tiny) if len(steps) > 1 else [steps]
 
 
 def _maps(steps: Sequence[Step]) -> list[Map]:
     return [step for step in steps if isinstance(step, Map)]
 
 
-def _bounded(maps: list[Map]) -> Iterator[list[Map]]:
-    size = maps[0].writes[0].size
-    most = _LINES_OF_LOOP if size > _SMALL else _LINES_OF_SMALL_LOOP
+def _bounded(maps: list[Map], tiny: int) -> Iterator[list[Map]]:
+    size = sizes.usual(math.prod(maps[0].shape))
+    most = _LINES_OF_LOOP if size > _SMALL or tiny > 1 else _LINES_OF_SMALL_LOOP
     group: list[Map] = []
     known: set[View] = set()
     lines = streams = 0
@@ -175,17 +230,30 @@ def _bounded(maps: list[Map]) -> Iterator[list[Map]]:
     yield group
 
 
-def _loaded(group: Sequence[Step]) -> list[View]:
-    written: set[View] = set()
-    loaded: dict[View, None] = {}
-    for step in group:
-        loaded.update({view: None for view in step.reads if view not in written})
-        written.update(step.writes)
-    return list(loaded)
+def _fused(group: Sequence[Step], needed: set[Buffer]) -> Step | None:
+    """One step for a group, unless nothing needs it."""
+    step = group[0]
+    if isinstance(step, Map):
+        step = _loop(_maps(group), needed)
+    if not _is_needed(step, needed):
+        return None
+    if isinstance(step, Control):
+        bodies = []
+        for body in step.bodies:
+            phases = _schedule(body, {view.buffer for view in step.writes}, TINY)
+            bodies.append(tuple(inner for phase in phases for inner in phase.steps))
+        step = dataclasses.replace(step, bodies=tuple(bodies))
+    needed.update(buffers_read(step))
+    return step
 
 
-def _fused(group: Sequence[Step], needed: set[Buffer]) -> Fused:
-    if not isinstance(group[0], Map):
-        return group[0]
-    stored = [view for step in group for view in step.writes if view.buffer in needed]
-    return Loop(tuple(_maps(group)), tuple(_loaded(group)), tuple(stored))
+def _loop(maps: Sequence[Map], needed: set[Buffer]) -> Loop:
+    stored = dict.fromkeys(view for step in maps for view in step.writes if view.buffer in needed)
+    wanted, kept = dict(stored), []
+    for step in reversed(maps):
+        if any(view in wanted for view in step.writes):
+            kept.append(step)
+            for view in step.writes:
+                wanted.pop(view, None)
+            wanted.update(dict.fromkeys(reversed(step.reads)))
+    return Loop(tuple(reversed(kept)), tuple(reversed(wanted)), tuple(stored))

@@ -4,16 +4,17 @@ Long sums accumulate in double precision. A large loop is cut into tasks along o
 has sums of its own, which are added in order afterwards.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from gradsmith._compiler.backends.c import orders
+from gradsmith._compiler.backends.c import orders, sizes
 from gradsmith._compiler.backends.c.elements import C_TYPES, DType, literal
-from gradsmith._compiler.backends.c.fusion import Loop
+from gradsmith._compiler.backends.c.sizes import Int, Symbol, usual
 from gradsmith._compiler.backends.c.stages import Statement, staged
-from gradsmith._compiler.backends.c.steps import Buffer, Map, Routine, View
+from gradsmith._compiler.backends.c.steps import INTEGERS, Buffer, Loop, Map, Routine, View
 
 _WORK_OF_TASK = 1 << 18  # Operations on elements.
 _MOST_TASKS = 32
@@ -21,6 +22,7 @@ _SHORT_RUN = 128  # Terms of a row that may be added in their own precision, as 
 _FEW_ROWS = 32  # And rows that may be added into the result itself.
 _CACHE_LINE = 16  # Elements, at least.
 _BLOCK = 256  # Elements, for the stages of a long body.
+_INLINED = 256  # Elements, up to which a call would cost a noticeable share.
 _CLAUSES = {"sum": "+", "max": "largest", "min": "smallest"}  # See elementary.h.
 _STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
 
@@ -32,89 +34,123 @@ def tasks_for(work: int, pieces: int) -> int:
 
 
 def is_literal(view: View) -> bool:
-    return view.buffer.constant is not None and not any(view.strides)
+    is_constant = view.buffer.constant is not None or view.buffer is INTEGERS
+    return is_constant and not any(view.strides) and not isinstance(view.offset, Symbol)
+
+
+def literal_of(view: View) -> str:
+    if view.buffer is INTEGERS:
+        return literal(np.int64(view.offset))
+    return literal(view.buffer.constant.flat[view.offset])
 
 
 def storage(dtype: DType) -> str:
     return "uint8_t" if dtype.kind == "b" else C_TYPES[dtype]
 
 
+def cost_of(loop: Loop) -> int:
+    """Operations for each element."""
+    forms = [line.form for step in loop.maps for line in step.formula.lines]
+    streams = sum(not is_literal(view) for view in {*loop.reads, *loop.writes})
+    return 2 * streams + sum(10 if form.endswith("})") else 1 for form in forms)
+
+
 def statements(
     loop: Loop, element: Callable[[View], str], accumulate: Callable[[Map, str], str]
 ) -> list[Statement]:
-    """The work on one element. Equal expressions are computed once."""
+    """The work on one element. Equal expressions are computed once, and a view is stored once."""
     lines: list[Statement] = []
     known: dict[tuple[str, str], str] = {}
     held: dict[View, str] = {}
     stored = set(loop.writes)
+    last = {view: step for step in loop.maps for view in step.writes if view in stored}
 
-    def named(dtype: DType, expression: str) -> str:
+    def named(dtype: DType, expression: str, is_fleeting: bool = False) -> str:
         key = C_TYPES[dtype], expression
         if key not in known:
             known[key] = f"v{len(known)}"
-            lines.append(Statement(expression, key[0], known[key]))
+            lines.append(Statement(expression, key[0], known[key], is_fleeting))
         return known[key]
 
     def read(view: View) -> str:
         if is_literal(view):
-            return literal(view.buffer.constant.flat[view.offset])
-        return held.get(view) or named(view.dtype, element(view))
+            return literal_of(view)
+        return held.get(view) or named(view.dtype, element(view), view in stored)
 
     for step in loop.maps:
         names = [read(view) for view in step.reads]
+        dtypes = [view.dtype for view in step.reads]
         for dtype, form, operands in step.formula.lines:
             names.append(named(dtype, form.format(*[names[at] for at in operands])))
+            dtypes.append(dtype)
         for view, at in zip(step.writes, step.formula.results, strict=True):
-            held[view] = names[at]
             if step.reduction:
                 lines.append(Statement(accumulate(step, names[at])))
-            elif view in stored:
-                lines.append(Statement(f"{element(view)} = {names[at]};"))
+                continue
+            held[view] = names[at] if dtypes[at] == view.dtype else named(view.dtype, names[at])
+            if last.get(view) is step:
+                lines.append(Statement(f"{element(view)} = {held[view]};"))
     return lines
 
 
-def scalar_statements(loop: Loop, address: Callable[[View], str]) -> list[str]:
-    def element(view: View) -> str:
-        return f"*({storage(view.dtype)} *)({address(view)})"
+def unrolled(loop: Loop, element: Callable[[View], str]) -> list[str]:
+    """A block of statements for each element."""
+    lines = []
+    for index in itertools.product(*map(range, loop.maps[0].shape)):
 
-    def accumulate(step: Map, name: str) -> str:
-        return f"{element(step.writes[0])} = {'0 + ' * (step.reduction == 'sum')}{name};"
+        def own(view: View, index: tuple[int, ...] = index) -> str:
+            return element(view.at(*index))
 
-    return [*map(str, statements(loop, element, accumulate))]
+        def accumulate(step: Map, name: str, index: tuple[int, ...] = index) -> str:
+            is_later = any(i and not s for i, s in zip(index, step.writes[0].strides, strict=True))
+            total = own(step.writes[0])
+            return f"{total} = {_combined(step, total if is_later else _start(step), name)};"
+
+        lines += block("{", [*map(str, statements(loop, own, accumulate))])
+    return lines
 
 
-def routine(loop: Loop) -> Routine:
-    return _Nest(loop).routine()
+def routine(loop: Loop, in_region: bool = False) -> Routine:
+    return _Nest(loop).routine(in_region)
 
 
 class _Nest:
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.reductions = [step for step in loop.maps if step.reduction]
-        self.reads = [view for view in loop.reads if not is_literal(view)]
-        self.reads = [view for view in self.reads if view not in loop.writes]
+        reads = [view for view in loop.reads if not is_literal(view) and view not in loop.writes]
+        self.reads = [view for view in reads if view.buffer is not INTEGERS]
         self.views = [*self.reads, *loop.writes]
-        shape = loop.maps[0].shape
-        order = orders.axis_order(shape, self.views)
-        axes = orders.merged(shape, self.views, order)
+        self.numbers: dict[Int, str] = {}
+        shape, walked = loop.maps[0].shape, [*reads, *loop.writes]
+        order = orders.axis_order(shape, walked)
+        axes = orders.merged(shape, walked, order)
         self.extents = [extent for extent, _ in axes]
-        self.strides = {v: [strides[at] for _, strides in axes] for at, v in enumerate(self.views)}
+        self.is_static = Symbol not in map(type, self.extents)
+        self.strides = {v: [strides[at] for _, strides in axes] for at, v in enumerate(walked)}
         self.inner = len(self.extents) - 1
-        long = [axis for axis, extent in enumerate(self.extents) if extent >= orders.SHORT]
+        long = [axis for axis, extent in enumerate(self.extents) if usual(extent) >= orders.SHORT]
         # An axis that was outermost is cut even so, for its pieces are near each other in memory.
         self.cut = self.inner if order[-1] == 0 else long[0] if long else 0
         self.piece, self.tasks = self._pieces()
         self.pooled = [step for step in self.reductions if not self._is_direct(step)]
 
-    def _pieces(self) -> tuple[int, int]:
-        size, extent = math.prod(self.extents), self.extents[self.cut]
-        forms = [line.form for step in self.loop.maps for line in step.formula.lines]
-        cost = 2 * len(self.views) + sum(10 if form.endswith("})") else 1 for form in forms)
-        most = [size // (4 * _count(step)) for step in self.reductions if self._is_shared(step)]
-        tasks = tasks_for(size * cost, max(1, min([extent, *most])))
+    def _number(self, x: Int) -> str:
+        return (
+            self.numbers.setdefault(x, f"n{len(self.numbers)}") if isinstance(x, Symbol) else str(x)
+        )
+
+    def _pieces(self) -> tuple[Int, int]:
+        size, extent = math.prod(map(sizes.most, self.extents)), self.extents[self.cut]
+        if not 0 < size < sizes.BOUNDED:
+            return extent, 1
+        most = [size // (4 * _most(step)) for step in self.reductions if self._is_shared(step)]
+        tasks = tasks_for(size * cost_of(self.loop), max(1, min([sizes.most(extent), *most])))
         unit = _CACHE_LINE if self.cut == self.inner else 1
-        piece = -(-extent // (tasks * unit)) * unit
-        return piece, -(-extent // piece)
+        piece = sizes.quotient(extent + tasks * unit - 1, tasks * unit) * unit
+        return piece, (
+            -(-extent // piece) if isinstance(extent, int) and isinstance(piece, int) else tasks
+        )
 
     def _is_shared(self, step: Map) -> bool:
         return not self.strides[step.writes[0]][self.cut]
@@ -124,10 +160,21 @@ class _Nest:
 
     def _index(self, view: View) -> str:
         steps = enumerate(self.strides[view])
-        return " + ".join(f"i{a}" if s == 1 else f"i{a} * {s}" for a, s in steps if s) or "0"
+        terms = (f"i{a}" if s == 1 else f"i{a} * {self._number(s)}" for a, s in steps if s)
+        return " + ".join(terms) or "0"
 
     def _element(self, view: View) -> str:
-        return f"a{self.views.index(view)}[{self._index(view)}]"
+        if view.buffer is INTEGERS:
+            return f"{self._number(view.offset)} + {self._index(view)}"
+        at = self.views.index(view)
+        return f"a{at}" if self._is_uniform(view) else f"a{at}[{self._index(view)}]"
+
+    def _is_uniform(self, view: View) -> bool:
+        return not any(view.strides) and view in self.reads
+
+    def _addressed(self) -> list[View]:
+        """The views that a task touches."""
+        return [view for view in self.views if all(view not in s.writes for s in self.pooled)]
 
     def _rows_of(self, step: Map) -> list[int]:
         """The outer axes that a reduction runs over."""
@@ -135,23 +182,28 @@ class _Nest:
 
     def _is_direct(self, step: Map) -> bool:
         """Whether it needs no memory for sums but the result's own."""
+        rows = math.prod(sizes.most(self.extents[axis]) for axis in self._rows_of(step))
+        is_wide = step.writes[0].dtype.itemsize == 8 or _most(step) >= sizes.BOUNDED
+        return self._copies(step) == 1 and (rows <= _FEW_ROWS or is_wide)
+
+    def _is_preset(self, step: Map) -> bool:
+        """Whether its results start before the loop. Otherwise the first row starts them."""
         rows = math.prod(self.extents[axis] for axis in self._rows_of(step))
-        return rows <= _FEW_ROWS and self._copies(step) == 1
+        return step in self.pooled or not isinstance(rows, int) or rows > _FEW_ROWS
 
     def _is_running(self, step: Map) -> bool:
         return not self.strides[step.writes[0]][self.inner]
 
     def _running_type(self, step: Map) -> str:
-        is_long = step.reduction == "sum" and self.extents[self.inner] > _SHORT_RUN
+        is_long = step.reduction == "sum" and sizes.most(self.extents[self.inner]) > _SHORT_RUN
         return _wide(step) if is_long else C_TYPES[step.writes[0].dtype]
 
     def _into_total(self, step: Map, term: str) -> str:
+        total, later = self._element(step.writes[0]), [f"i{a}" for a in self._rows_of(step)]
         if step in self.pooled:
             total = f"totals{self.pooled.index(step)}[{self._index(step.writes[0])}]"
-            return f"{total} = {_combined(step, total, term)};"
-        total, later = self._element(step.writes[0]), [f"i{a}" for a in self._rows_of(step)]
         before = f"({' | '.join(later)} ? {total} : {_start(step)})" if later else _start(step)
-        return f"{total} = {_combined(step, before, term)};"
+        return f"{total} = {_combined(step, total if self._is_preset(step) else before, term)};"
 
     def _accumulate(self, step: Map, name: str) -> str:
         if not self._is_running(step):
@@ -161,16 +213,17 @@ class _Nest:
 
     def _bounds(self, axis: int) -> tuple[str, str]:
         is_cut = axis == self.cut and self.tasks > 1
-        return ("first", "last") if is_cut else ("0", str(self.extents[axis]))
+        return ("first", "last") if is_cut else ("0", self._number(self.extents[axis]))
 
     def _innermost(self, running: Mapping[str, Map]) -> list[str]:
         start, end = self._bounds(self.inner)
-        is_blocked = self.extents[self.inner] > _BLOCK
+        longest = max(1, sizes.most(self.extents[self.inner]))
+        is_blocked = longest > _BLOCK
         body = statements(self.loop, self._element, self._accumulate)
         index = f"i{self.inner}" + " - start" * is_blocked
-        lines, stages = staged(body, min(_BLOCK, self.extents[self.inner]), index)
+        lines, stages = staged(body, min(_BLOCK, longest), index)
         is_blocked = is_blocked and len(stages) > 1
-        streams = [view for view in self.views if self.strides[view][self.inner] == 1]
+        streams = [view for view in self._addressed() if self.strides[view][self.inner] == 1]
         for at, stage in enumerate(stages):
             # Memory would otherwise be idle during the stages that only compute.
             for view in streams[at :: len(stages)] if is_blocked else ():
@@ -185,71 +238,103 @@ class _Nest:
                 if any(line.startswith(f"{name} ") for line in stage)
             ]
             lines.append("#pragma omp simd" + "".join(clauses))
-            lines += _block(
+            lines += block(
                 _header(self.inner, *(("start", "end") if is_blocked else (start, end))), stage
             )
         if not is_blocked:
             return lines
         header = f"for (long start = {start}; start < {end}; start += {_BLOCK}) {{"
-        return _block(header, [f"const long end = MIN(start + {_BLOCK}, {end});", *lines])
+        return block(header, [f"const long end = MIN(start + {_BLOCK}, {end});", *lines])
 
     def _task(self) -> list[str]:
         lines = []
         for at, view in enumerate(self.views):
-            qualifier = "const " * (at < len(self.reads))
-            lines.append(f"{qualifier}{storage(view.dtype)} *restrict a{at} = p[{at}];")
+            kind = "const " * (at < len(self.reads)) + storage(view.dtype)
+            if self._is_uniform(view):
+                lines.append(f"{kind} a{at} = *({kind} *)p[{at}];")
+            elif view in self._addressed():
+                lines.append(f"{kind} *restrict a{at} = p[{at}];")
         for at, step in enumerate(self.pooled):
             own = f" + task * {_padded(step)}" * (self._copies(step) > 1)
             place = f"({_wide(step)} *)p[{len(self.views) + at}]{own}"
             lines.append(f"{_wide(step)} *restrict totals{at} = {place};")
         if self.tasks > 1:
-            last = f"MIN(first + {self.piece}, {self.extents[self.cut]})"
-            lines.append(f"const long first = task * {self.piece}, last = {last};")
+            piece, extent = map(self._number, (self.piece, self.extents[self.cut]))
+            lines.append(
+                f"const long first = task * {piece}, last = MIN(first + {piece}, {extent});"
+            )
         running = {f"running{at}": s for at, s in enumerate(self.reductions) if self._is_running(s)}
         nest = [f"{self._running_type(s)} {name} = {_start(s)};" for name, s in running.items()]
         nest += self._innermost(running)
         nest += [self._into_total(step, name) for name, step in running.items()]
         for axis in reversed(range(self.inner)):
-            nest = _block(_header(axis, *self._bounds(axis)), nest)
-        return _block("INLINE void ${name}_task(arrays p, long task, long worker) {", lines + nest)
+            nest = block(_header(axis, *self._bounds(axis)), nest)
+        return lines + nest
 
-    def routine(self) -> Routine:
-        before, after, scratch = [], [], []
-        for at, step in enumerate(self.pooled):
-            wide, length = _wide(step), self._copies(step) * _padded(step)
+    def _with_numbers(self, lines: list[str]) -> list[str]:
+        """The lines, after those numbers of the call that they use."""
+        first, text = len(self.views) + len(self.pooled), "\n".join(lines)
+        names = [(at, name) for at, name in enumerate(self.numbers.values()) if name in text]
+        return [*[f"const long {name} = (long)p[{first + at}];" for at, name in names], *lines]
+
+    def routine(self, in_region: bool) -> Routine:
+        task, before, after, scratch = self._task(), [], [], []
+        for step in filter(self._is_preset, self.reductions):
+            result = f"(({storage(step.writes[0].dtype)} *)p[{self.views.index(step.writes[0])}])"
+            each = ["#pragma omp simd", f"for (long i = 0; i < {self._number(_count(step))}; i++)"]
+            if step not in self.pooled:
+                before += [*each, f"    {result}[i] = {_start(step)};"]
+                continue
+            at, length = self.pooled.index(step), self._copies(step) * _padded(step)
             scratch.append(Buffer((length,), np.dtype(np.float64)).whole())
-            before.append(f"{wide} *totals{at} = p[{len(self.views) + at}];")
+            before.append(f"{_wide(step)} *totals{at} = p[{len(self.views) + at}];")
             before.append(f"for (long i = 0; i < {length}; i++) totals{at}[i] = {_start(step)};")
-            each = ["#pragma omp simd", f"for (long i = 0; i < {_count(step)}; i++)"]
             if self._copies(step) > 1:
                 later = f"for (long j = {_padded(step)}; j < {length}; j += {_padded(step)}) {{"
                 merge = _combined(step, f"totals{at}[i]", f"totals{at}[i + j]")
-                after += _block(later, [*each, f"    totals{at}[i] = {merge};"])
-            result = f"({storage(step.writes[0].dtype)} *)p[{self.views.index(step.writes[0])}]"
-            after += [*each, f"    ({result})[i] = totals{at}[i];"]
-        run = "${name}_task(p, 0, 0);"
+                after += block(later, [*each, f"    totals{at}[i] = {merge};"])
+            after += [*each, f"    {result}[i] = totals{at}[i];"]
+        run, size = "${name}_task(p, 0, 0);", math.prod(self.extents)
         if self.tasks > 1:
             run = f"gs_parallel(${{name}}_task, p, {self.tasks});"
-        entry = _block("KERNEL int ${name}(arrays p) {", [*before, run, *after, "return 0;"])
-        text = "\n".join([*self._task(), "", *entry, ""])
-        return Routine("loop", text, tuple(self.reads), (*self.loop.writes, *scratch))
+        if self.tasks > 1 and not self.is_static:
+            alone = f"for (long task = 0; task < {self.tasks}; task++) ${{name}}_task(p, task, 0);"
+            run = f"if ({self._number(size)} < {2 * _WORK_OF_TASK // cost_of(self.loop)}) {alone}\n    else {run}"
+        is_short = self.tasks == 1 and (not isinstance(size, int) or size <= _INLINED)
+        linkage = "INLINE" if in_region and is_short else "KERNEL"
+        header = f"{'INLINE' if self.tasks == 1 else 'KERNEL'} void ${{name}}_task(arrays p, long task, long worker) {{"
+        lines = [
+            *block(header, self._with_numbers(task)),
+            "",
+            *block(
+                f"{linkage} int ${{name}}(arrays p) {{",
+                self._with_numbers([*before, run, *after, "return 0;"]),
+            ),
+            "",
+        ]
+        writes = (*self.loop.writes, *scratch)
+        return Routine("loop", "\n".join(lines), tuple(self.reads), writes, tuple(self.numbers))
 
 
 def _header(axis: int, start: str, end: str) -> str:
     return f"for (long i{axis} = {start}; i{axis} < {end}; i{axis}++) {{"
 
 
-def _block(header: str, lines: Sequence[str]) -> list[str]:
+def block(header: str, lines: Sequence[str]) -> list[str]:
     return [header, *[f"    {line}" for line in lines], "}"]
 
 
-def _count(step: Map) -> int:
-    return math.prod(step.writes[0].buffer.shape)
+def _count(step: Map) -> Int:
+    return step.writes[0].without_repeats().size
+
+
+def _most(step: Map) -> int:
+    return max(1, sizes.most(_count(step)))
 
 
 def _padded(step: Map) -> int:
     """Tasks do not share a cache line."""
-    return -(-_count(step) // 8) * 8
+    return -(-_most(step) // 8) * 8
 
 
 def _wide(step: Map) -> str:

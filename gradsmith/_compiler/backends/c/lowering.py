@@ -3,22 +3,39 @@
 An entry's facts say which rule applies. Only `routines` knows operators by name.
 """
 
-from collections.abc import Sequence
+import contextlib
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler.backends.c import routines
-from gradsmith._compiler.backends.c.builder import Builder, fits, new_view, viewed
-from gradsmith._compiler.backends.c.elements import binary
+from gradsmith._compiler import ir
+from gradsmith._compiler.backends.c import callbacks, regions, routines
+from gradsmith._compiler.backends.c.builder import Builder, Unsupported, fits, viewed
+from gradsmith._compiler.backends.c.elements import C_TYPES, binary
 from gradsmith._compiler.backends.c.orders import axis_order
-from gradsmith._compiler.backends.c.steps import Buffer, Control, Foreign, Procedure, Shape, View
+from gradsmith._compiler.backends.c.routines import contractions, copies, lookups, numbers, tapes
+from gradsmith._compiler.backends.c.sizes import Int
+from gradsmith._compiler.backends.c.steps import (
+    INTEGER,
+    Buffer,
+    Foreign,
+    Procedure,
+    Shape,
+    View,
+    integer,
+)
 from gradsmith._compiler.backends.c.translation import formula_of, term_of
-from gradsmith._compiler.ir import Array, Branch, Call, Graph, Node, Pattern, Scan, Value, While
+from gradsmith._compiler.backends.c.updates import readers_first
+from gradsmith._compiler.ir import Array, Branch, Call, Graph, Node, Scan, Size, Value, While
 from runtime.dispatch import general
 from runtime.facts import Facts
 
 _LARGEST_TABLE = 1 << 20  # Elements.
-_SHAPE_CHECK = Pattern("require_shape")
+_ON_SIZES = ir.Pattern("number | extent | compute | require | require_shape | check")
+_TABLES = [numbers.RULES, copies.RULES, lookups.RULES, contractions.RULES]  # For any lengths.
+_STAND_IN = 1009  # The first of the lengths that stand for those which vary.
 # For each `combine`, how a loop accumulates it, and the kinds of results for which it can.
 _ACCUMULATED = {
     "sum": ("sum", "fi"),
@@ -28,22 +45,71 @@ _ACCUMULATED = {
 }
 
 
-def lowered(graphs: Sequence[Graph], in_region: bool = False) -> list[Procedure]:
+def lowered(graphs: Sequence[Graph]) -> list[Procedure]:
     """Later graphs may read the values of earlier ones."""
-    builder, procedures = Builder(graphs, in_region), []
-    for graph in graphs:
-        builder.steps, builder.owners = [], set()
+    graphs, refused = [*map(readers_first, graphs)], set[Node]()
+    while True:
+        procedures, stranded = _attempt(graphs, refused)
+        if not stranded:
+            return procedures
+        refused |= _sharing(graphs, stranded)
+
+
+def _is_confined(value: Value) -> bool:
+    """Tapes, and arrays whose lengths vary, do not pass between C and NumPy."""
+    return value.dtype.kind == "O" or (bool(value.shape) and not value.is_static)
+
+
+def _sharing(graphs: Sequence[Graph], values: set[Value]) -> set[Node]:
+    """The nodes that confined values join to these."""
+    nodes = [node for graph in graphs for node in graph.nodes]
+    links = {node: {*filter(_is_confined, (*node.operands, *node.outputs))} for node in nodes}
+    found: set[Node] = set()
+    while more := [n for n, own in links.items() if n not in found and not values.isdisjoint(own)]:
+        found.update(more)
+        values = values.union(*[links[node] for node in more])
+    return found
+
+
+def _attempt(
+    graphs: Sequence[Graph], refused: Collection[Node]
+) -> tuple[list[Procedure], set[Value]]:
+    """Also the confined values that C made and NumPy needs. If there are any, it has failed."""
+    procedures, views = [], dict[Value, View]()
+    foreign, stranded = set[Value](), set[Value]()
+
+    def handed_over(value: Value) -> View:
+        view = builder.view(value)
+        if _is_confined(value) and view.buffer.given is not value:
+            stranded.add(value)
+        elif not view.is_fixed and view.buffer.given is not value:
+            view = builder.copy(view)
+        builder.owned.discard(view.buffer)  # NumPy's results may be views of it.
+        return view
+
+    for at, graph in enumerate(graphs):
+        builder = Builder(graph, graphs[at + 1 :])
+        builder.views = views
         inputs = tuple(_given(builder, value).buffer for value in graph.inputs)
-        for node in graph.nodes:
-            if not _in_c(builder, node):
+        foreign.update(filter(_is_confined, graph.inputs))
+        tapes.reserve(builder)
+        for node in builder.nodes():
+            from_numpy = [value for value in node.operands if value in foreign]
+            stays = _ON_SIZES.fits(node) and len(from_numpy) == len(node.operands)
+            if (
+                node in refused
+                or stays
+                or any(map(_is_confined, from_numpy))
+                or not _in_c(builder, node)
+            ):
                 values = tuple(v for v in dict.fromkeys(node.operands) if v.constant is None)
+                reads = tuple(map(handed_over, values))
                 writes = tuple(_given(builder, value) for value in node.outputs)
-                builder.steps.append(
-                    Foreign(node, values, tuple(map(builder.view, values)), writes)
-                )
-        outputs = _outputs(builder, graph)
+                builder.steps.append(Foreign(node, values, reads, writes))
+                foreign.update(node.outputs)
+        outputs = _outputs(builder, [*map(handed_over, graph.outputs)])
         procedures.append(Procedure(inputs, tuple(builder.steps), outputs))
-    return procedures
+    return procedures, stranded
 
 
 def _given(builder: Builder, value: Value) -> View:
@@ -51,41 +117,89 @@ def _given(builder: Builder, value: Value) -> View:
     return builder.views[value]
 
 
-def _outputs(builder: Builder, graph: Graph) -> tuple[View, ...]:
+def _outputs(builder: Builder, views: Sequence[View]) -> tuple[View, ...]:
     free = {view.buffer for step in builder.steps for view in step.writes}
     outputs = []
-    for value in graph.outputs:
-        view = builder.view(value)
-        if view.buffer.is_computed and view.buffer in free and view.is_whole:
+    for value, view in zip(builder.graph.outputs, views, strict=True):
+        if view.buffer.given is value or _is_confined(value):
+            pass
+        elif view.buffer.is_computed and view.buffer in free and view.is_whole:
             free.remove(view.buffer)
             view.buffer.shape = view.shape
-        elif view.buffer.is_computed or builder.in_region or view.buffer.given is not value:
-            view = builder.copy(view) if fits(value) else view
+        elif view.dtype in C_TYPES:
+            view = builder.copy(view)
         outputs.append(view)
     return tuple(outputs)
 
 
+def _region(builder: Builder) -> None:
+    tapes.reserve(builder)
+    for node in builder.nodes():
+        if not _in_c(builder, node):
+            callbacks.add(builder, node)
+            _settle(builder, node)
+
+
+def _settle(builder: Builder, node: Node) -> None:
+    """A routine may leave empty what its kernel keeps for a backward."""
+    for value in node.outputs:
+        if value in builder.views and not (node.is_static and 0 in builder.views[value].shape):
+            builder.bind(value, builder.views[value])
+
+
 def _in_c(builder: Builder, node: Node) -> bool:
-    if not node.is_static:
+    with contextlib.suppress(Unsupported):
+        if _control(builder, node) if isinstance(node, ir.Nested) else _call(builder, node):
+            _settle(builder, node)
+            return True
+    return False
+
+
+def _can_be_held(node: Node) -> bool:
+    values = (*node.operands, *node.outputs)
+    return all(value.dtype in C_TYPES or value.dtype.kind == "O" for value in values)
+
+
+def _control(builder: Builder, node: ir.Nested) -> bool:
+    if not _can_be_held(node):
         return False
-    if node.has_effect:  # What C makes has its shape by construction, and needs no check.
-        return _SHAPE_CHECK.fits(node) and builder.view(node.operands[0]).buffer.is_computed
-    if not isinstance(node, Call):
-        return isinstance(node, Scan | While | Branch) and _control(builder, node)
-    if routines.lower(builder, node):
+    if isinstance(node, Branch):
+        regions.branch(builder, node, _region)
+    elif isinstance(node, Scan | While):
+        regions.loop(builder, node, _region)
+    return isinstance(node, Branch | Scan | While)
+
+
+def _call(builder: Builder, call: Call) -> bool:
+    if call.is_random:
+        return False
+    values = (*call.operands, *call.outputs)
+    if is_held := _can_be_held(call):
+        if tapes.RULES.apply(call, builder):
+            return True
+        is_held = not any(value.dtype.kind == "O" for value in values)
+    if is_held and any(table.apply(call, builder) for table in _TABLES):
         return True
-    if not all(map(fits, (*node.operands, *node.outputs))):
+    if call.has_effect:
         return False
-    if not node.operands:
-        return _tabulated(builder, node)
-    if "view" in node.operator.kind:
-        return _view(builder, node)
-    return _pointwise(builder, node) or _reduction(builder, node)
+    if call.is_static:
+        for value in call.operands:
+            if not builder.view(value).is_static:
+                builder.bind(value, builder.copy(builder.view(value)))
+        if routines.lower(builder, call):
+            return True
+    if not is_held or not all(fits(value) for value in values if value.is_static):
+        return False
+    if not call.operands:
+        return _tabulated(builder, call)
+    if "view" in call.operator.kind:
+        return call.is_static and _view(builder, call)
+    return _pointwise(builder, call) or _reduction(builder, call)
 
 
 def _tabulated(builder: Builder, call: Call) -> bool:
     """A range or an identity is made once, and kept. Of a fill, so is one element."""
-    if call.operator.is_users:  # It may read state.
+    if call.operator.is_users or not call.is_static:  # A user's may read state.
         return False
     facts = Facts(call.operator, call.arguments)
     is_fill = facts.shape_option is not None and None not in facts.outputs[0]
@@ -94,20 +208,6 @@ def _tabulated(builder: Builder, call: Call) -> bool:
     results = general.evaluate(call.operator, facts.with_tensors((), () if is_fill else None))
     for value, result in zip(call.outputs, results, strict=True):
         builder.views[value] = builder.constant(result).broadcast(value.shape)
-    return True
-
-
-def _pointwise(builder: Builder, call: Call) -> bool:
-    formula = formula_of(call)
-    if formula is None:
-        return False
-    shapes = {value.shape for value in call.operands}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    if any(value.shape != shape for value in call.outputs):
-        return False
-    reads = [builder.view(value).broadcast(shape) for value in call.operands]
-    order = axis_order(shape, reads) if len(shape) > 1 else None
-    builder.map(formula, reads, [builder.define(value, order) for value in call.outputs])
     return True
 
 
@@ -122,27 +222,76 @@ def _view(builder: Builder, call: Call) -> bool:
     return bool(found)
 
 
+def _as_static(builder: Builder, call: Call) -> tuple[Call, list[View], dict[int, Int]]:
+    """A call of the same kind whose lengths are ints, its operands, and what each int stands for.
+
+    A Size among the arguments becomes an array, whose dtype is that of a Python number there.
+    """
+    views = [*map(builder.view, call.operands)]
+    if call.is_static:
+        return call, views, {}
+    shapes = [*map(builder.shape, (*call.operands, *call.outputs))]
+    first = _STAND_IN + max((n for shape in shapes for n in shape if type(n) is int), default=0)
+    ints: dict[Any, int] = {}
+
+    def static(value: Value) -> Value:
+        dtype = value.dtype
+        if type(value) is Size:
+            tensors = [v.dtype for v in call.operands if type(v) is not Size]
+            dtype = np.result_type(*tensors, dtype.type(0).item())
+            if dtype.kind != "f" and dtype != INTEGER:
+                raise Unsupported("a number may not fit")
+        shape = builder.shape(value)
+        return Value(
+            tuple(n if type(n) is int else ints.setdefault(n, first + len(ints)) for n in shape),
+            dtype,
+        )
+
+    same = Call(call.operator, ir.mapped(call.arguments, static), tuple(map(static, call.outputs)))
+    pairs = zip(views, same.operands, strict=True)
+    views = [view if view.dtype == v.dtype else builder.copy(view, v.dtype) for view, v in pairs]
+    return same, views, {number: length for length, number in ints.items()}
+
+
+def _pointwise(builder: Builder, call: Call) -> bool:
+    if "pointwise" not in call.operator.kind:
+        return False
+    same, views, _ = _as_static(builder, call)
+    if (formula := formula_of(same)) is None:
+        return False
+    shape = builder.common_shape(views)
+    if call.is_static and any(value.shape != shape for value in call.outputs):
+        return False
+    shape = builder.shape(call.outputs[0])
+    reads = [builder.fitted(view, shape) for view in views]
+    order = axis_order(shape, reads) if len(shape) > 1 else None
+    results = [builder.recycled(v, reads) or builder.define(v, order) for v in call.outputs]
+    builder.map(formula, reads, results)
+    return True
+
+
 def _reduction(builder: Builder, call: Call) -> bool:
     """The terms are combined in the loop that makes them."""
     operator, result = call.operator, call.outputs[0]
     kind, results = _ACCUMULATED.get(operator.combine or "", ("", ""))
     if result.dtype.kind not in results or len(call.outputs) > 1 or operator.added:
         return False
-    if (term := term_of(call)) is None or (shapes := _reduced_shapes(call)) is None:
+    same, views, lengths = _as_static(builder, call)
+    if (term := term_of(same)) is None or (shapes := _reduced_shapes(same)) is None:
         return False
-    dtypes = [value.dtype for value in call.operands] + [line.dtype for line in term.lines]
+    dtypes = [value.dtype for value in same.operands] + [line.dtype for line in term.lines]
     if not np.can_cast(dtypes[term.results[0]], result.dtype):
         return False
-    shape, kept = shapes
-    reads = [builder.view(value).broadcast(shape) for value in call.operands]
-    order = axis_order(shape, reads)
-    total = new_view(kept, result.dtype, order)
-    builder.map(term, reads, [total.broadcast(shape)], reduction=kind)
+    shape, kept = (tuple(lengths.get(extent, extent) for extent in own) for own in shapes)
+    count = math.prod(n for n, k in zip(shape, kept, strict=True) if k == 1)
+    if kind != "sum":
+        builder.require(count, ">", 0, "gs_fail(GS_BAD_VALUE)")
+    reads = [builder.fitted(view, shape) for view in views]
+    total = builder.combined(kind, term, reads, kept, result.dtype)
     if operator.combine == "mean":
-        count = builder.constant(result.dtype.type(reads[0].size // result.size))
-        sums, total = total, new_view(kept, result.dtype, order)
-        builder.map(binary("{0} / {1}", result.dtype), [sums, count], [total])
-    builder.views[result] = builder.reshaped(total, result.shape)
+        sums, total = total, builder.new(kept, result.dtype, axis_order(shape, reads))
+        builder.map(binary("{0} / {1}", result.dtype), [sums, integer(count)], [total])
+    builder.views[result] = builder.reshaped(total, builder.shape(result))
     return True
 
 
@@ -162,14 +311,3 @@ def _reduced_shapes(call: Call) -> tuple[Shape, Shape] | None:
     made = zip(facts.outputs[0], call.outputs[0].shape, strict=False)
     is_plain = facts.is_static and left == [(label, size) for label, size in made if size > 1]
     return (shape, tuple(sizes.values())) if is_plain else None
-
-
-def _control(builder: Builder, node: Scan | While | Branch) -> bool:
-    if not all(map(fits, (*node.arguments, *node.outputs))):
-        return False
-    regions = tuple([lowered([region], in_region=True)[0] for region in node.regions])
-    if not all(region.is_native for region in regions):
-        return False
-    reads, writes = map(builder.dense, node.arguments), map(builder.define, node.outputs)
-    builder.steps.append(Control(node, regions, tuple(reads), tuple(writes)))
-    return True

@@ -2,10 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from gradsmith._compiler.backends.c.fusion import Fused
 from gradsmith._compiler.backends.c.steps import Buffer
 
 ALIGNMENT = 64
@@ -36,19 +35,16 @@ def lasting(buffers: Iterable[Buffer]) -> Arena:
     return arena
 
 
-def reusing(
-    steps: Sequence[Fused], elsewhere: Collection[Buffer], largest: float = math.inf
-) -> Arena:
-    """A buffer takes the place of the one of its size that died last, which may still be cached."""
-    touched = [
-        [b for b in dict.fromkeys(v.buffer for v in (*step.reads, *step.writes)) if b.is_computed]
-        for step in steps
-    ]
+def reusing(touched: Sequence[Sequence[Buffer]], largest: float = math.inf) -> Arena:
+    """Places for the buffers that each step touches.
+
+    A buffer takes the place of the one of its size that died last, which may still be cached.
+    """
     last = {buffer: at for at, buffers in enumerate(touched) for buffer in buffers}
     arena = Arena()
     free: dict[int, list[Buffer]] = defaultdict(list)
     for at, buffers in enumerate(touched):
-        own = [buffer for buffer in buffers if buffer not in elsewhere]
+        own = dict.fromkeys(buffers)
         for buffer in own:
             if buffer in arena.offsets or buffer in arena.outside:
                 continue

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from gradsmith._compiler.backends.c.sizes import Int, usual
 from gradsmith._compiler.backends.c.steps import Shape, View
 
 SHORT = 8  # An axis with fewer elements does not fill a vector.
 _LONG = 2 * SHORT
 
-Axis = tuple[int, list[int]]  # An extent, and each view's stride along it.
+Axis = tuple[Int, list[Int]]  # An extent, and each view's stride along it.
 
 
 def axis_order(shape: Shape, views: Sequence[View]) -> list[int]:
@@ -16,13 +17,13 @@ def axis_order(shape: Shape, views: Sequence[View]) -> list[int]:
     Such an axis is long where the last is short, as with points in space, or has fewer of the
     views stride along it, as after a transpose.
     """
-    spanning = [axis for axis, extent in enumerate(shape) if extent > 1]
-    choices = [axis for axis in spanning[:-1] if shape[axis] >= _LONG]
-    if choices and merged(shape, views, spanning)[-1][0] >= SHORT:
+    spanning = [axis for axis, extent in enumerate(shape) if extent != 1]
+    choices = [axis for axis in spanning[:-1] if usual(shape[axis]) >= _LONG]
+    if choices and usual(merged(shape, views, spanning)[-1][0]) >= SHORT:
         choices.append(spanning[-1])
 
     def strided(axis: int) -> int:
-        return sum(abs(view.strides[axis]) > 1 for view in views)
+        return sum(view.strides[axis] not in (-1, 0, 1) for view in views)
 
     inner = min(reversed(choices), key=strided, default=len(shape) - 1)
     return sorted(range(len(shape)), key=lambda axis: axis == inner)

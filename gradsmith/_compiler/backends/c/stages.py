@@ -18,6 +18,7 @@ class Statement(NamedTuple):
     text: str
     kind: str = ""
     name: str = ""
+    is_fleeting: bool = False  # Whether it loads what the body overwrites.
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name} = {self.text};" if self.name else self.text
@@ -36,7 +37,8 @@ def staged(body: Sequence[Statement], block: int, index: str) -> tuple[list[str]
     remaining = sum(statement.is_long for statement in body)
     for statement in body:
         operands = _VARIABLE.findall(statement.text)
-        if statement.name and not operands:  # A load or a constant is repeated where it is wanted.
+        # A load or a constant is repeated where it is wanted.
+        if statement.name and not operands and not statement.is_fleeting:
             homes[statement.name] = statement, []
             continue
         for name in dict.fromkeys(name for name in operands if name not in present):

@@ -1,24 +1,24 @@
-"""The C back end's view of a graph: steps that read and write strided views of buffers.
-
-All writes to a buffer come before any read of the finished value, so a step waits only for the
-writers of what it reads.
-"""
+"""The C back end's view of a graph: steps, in order, that read and write strided views of buffers."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gradsmith._compiler.backends.c import sizes
 from gradsmith._compiler.backends.c.elements import DType, Formula
-from gradsmith._compiler.ir import Branch, Node, Scan, Value, While
+from gradsmith._compiler.backends.c.sizes import Int, Symbol
+from gradsmith._compiler.ir import Node, Value
 
-Shape = tuple[int, ...]
+Shape = tuple[Any, ...]  # An int for each axis, or in a view a Symbol.
+INTEGER = np.dtype(np.int64)  # Of sizes, addresses and tapes.
+TINY = 8  # Elements. In a loop's body, such an array is so many scalars.
 
 
 @dataclass(eq=False)
@@ -29,6 +29,7 @@ class Buffer:
     dtype: DType
     given: Value | None = None  # The input, or the result of NumPy, that arrives as an array.
     constant: Any = None
+    address: Int | None = None  # Where it lies, if that is in an arena that grows at run time.
 
     @property
     def nbytes(self) -> int:
@@ -38,16 +39,24 @@ class Buffer:
     def is_computed(self) -> bool:
         return self.given is None and self.constant is None
 
+    @property
+    def needs_place(self) -> bool:
+        return self.address is None and self is not INTEGERS
+
     def whole(self) -> View:
         is_static = self.given is None or self.given.is_static
         return View(self, 0, self.shape, dense_strides(self.shape) if is_static else ())
+
+
+# It has no memory, and each element is its own position. Sizes and ranges are views of it.
+INTEGERS = Buffer((0,), INTEGER)
 
 
 class View(NamedTuple):
     """The offset and the strides count elements."""
 
     buffer: Buffer
-    offset: int
+    offset: Any
     shape: Shape
     strides: Shape
 
@@ -56,17 +65,42 @@ class View(NamedTuple):
         return self.buffer.dtype
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its shape and strides are known now. Its offset need not be."""
+        return Symbol not in map(type, (*self.shape, *self.strides))
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether an ndarray could stand for it."""
+        return self.buffer.needs_place and type(self.offset) is not Symbol and self.is_static
+
+    @property
+    def cells(self) -> list[Buffer]:
+        """Those that hold the numbers on which it depends."""
+        return sizes.cells_in((self.offset, self.buffer.address, *self.shape, *self.strides))
 
     @property
     def is_dense(self) -> bool:
         squeezed = self.squeezed()
-        return squeezed.strides == dense_strides(squeezed.shape)
+        return squeezed.strides == dense_strides(squeezed.shape) and self.buffer is not INTEGERS
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it is dense with its axes in some order."""
+        axes = sorted(range(len(self.shape)), key=lambda axis: -sizes.usual(self.strides[axis]))
+        return self.is_dense or self.permuted(axes).is_dense
 
     @property
     def is_whole(self) -> bool:
-        return self.is_dense and self.size == math.prod(self.buffer.shape)
+        return self.is_dense and self.fills_buffer
+
+    @property
+    def fills_buffer(self) -> bool:
+        return self.is_fixed and self.size == math.prod(self.buffer.shape) and self.is_compact
 
     def squeezed(self) -> View:
         if 1 not in self.shape:
@@ -83,6 +117,20 @@ class View(NamedTuple):
         own = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
         strides = (*[0] * len(shape), *own)[len(own) :]
         return View(self.buffer, self.offset, shape, strides)
+
+    def without_repeats(self) -> View:
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple([1 if stride == 0 else n for n, stride in pairs]))
+
+    def at(self, *indices: Int) -> View:
+        """With its first axes fixed at indices that are in range."""
+        count, steps = len(indices), zip(indices, self.strides, strict=False)
+        offset = self.offset + sum(index * stride for index, stride in steps)
+        return View(self.buffer, offset, self.shape[count:], self.strides[count:])
+
+
+def integer(number: Int) -> View:
+    return View(INTEGERS, number, (), ())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -106,35 +154,93 @@ def scratch(count: int, dtype: DTypeLike) -> View:
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """A formula at each point of a shape, which every view has and which has no axis of one."""
+    """A formula at each point of a shape, which every view has and which has no axis of one.
+
+    What it writes is either the very view that it reads, or shares no element with that.
+    """
 
     shape: Shape
     formula: Formula
     reads: tuple[View, ...]
     writes: tuple[View, ...]
     reduction: str | None = None  # "sum", "max" or "min", over the axes that the write broadcasts.
-    updates: bool = False  # Whether it overwrites part of what other steps wrote.
+
+    has_effect = False
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Maps of one shape that run together."""
+
+    maps: tuple[Map, ...]
+    reads: tuple[View, ...]  # From memory.
+    writes: tuple[View, ...]  # To memory.
+
+    has_effect = False
 
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """C text that defines `int ${name}(arrays p)`, on the reads, the writes and the scratch."""
+    """C text that defines `int ${name}(arrays p)`, on the reads, the writes and the scratch.
+
+    For a view of INTEGERS, `p` has the number itself and not an address. Those of `numbers` follow.
+    """
 
     title: str
     text: str
     reads: tuple[View, ...]
     writes: tuple[View, ...]
-    updates: bool = False
+    numbers: tuple[Int, ...] = ()
+    has_effect: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """A C statement, which may `return 1`. `{0}` and so on are the scalars that it reads and writes.
+
+    It may take memory from `{lasting}`, which lives as long as the residuals, or from `{scratch}`,
+    which lives to the end of a loop's step.
+    """
+
+    text: str
+    reads: tuple[View, ...]
+    writes: tuple[View, ...]
+    has_effect: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Swap:
+    """Two buffers of one size exchange their contents, by exchanging their addresses."""
+
+    reads: tuple[View, ...]
+    writes: tuple[View, ...]
+
+    has_effect = False
 
 
 @dataclass(frozen=True, eq=False)
 class Control:
-    """A loop or a branch. It reads its arguments and writes its outputs, all of which are dense."""
+    """Steps under a condition or a count, the first of its reads.
 
-    node: Scan | While | Branch
-    regions: tuple[Procedure, ...]
+    Of the buffers that it writes, only those of `writes` outlive one run of a body.
+    """
+
+    bodies: tuple[tuple[Step, ...], ...]
     reads: tuple[View, ...]
     writes: tuple[View, ...]
+    has_effect: bool
+
+
+class Choice(Control):
+    """It runs its first body if the condition holds, and otherwise its second."""
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Control):
+    counter: Buffer
+    is_counted: bool  # Or else it goes on while the condition holds.
+    reverse: bool
+    rewinds: bool  # Whether all lasting memory that a step takes is free again at its end.
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +252,32 @@ class Foreign:
     reads: tuple[View, ...]
     writes: tuple[View, ...]
 
+    @property
+    def has_effect(self) -> bool:
+        return self.node.has_effect
 
-Step = Map | Routine | Control | Foreign
+
+Step = Map | Loop | Routine | Instruction | Swap | Control | Foreign
+
+
+def cells_of(step: Step) -> list[Buffer]:
+    """The buffers that a step reads to find its views."""
+    if isinstance(step, Foreign):
+        return []
+    found = [cell for view in (*step.reads, *step.writes) for cell in view.cells]
+    return found + sizes.cells_in(step.numbers) if isinstance(step, Routine) else found
+
+
+def buffers_read(step: Step) -> list[Buffer]:
+    return [view.buffer for view in step.reads] + cells_of(step)
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, each followed by all that are in its bodies."""
+    for step in steps:
+        yield step
+        for body in step.bodies if isinstance(step, Control) else ():
+            yield from walk(body)
 
 
 @dataclass(frozen=True, eq=False)

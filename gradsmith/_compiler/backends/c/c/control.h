@@ -17,7 +17,7 @@ INLINE int64_t gs_least(int64_t a, int64_t b) { return MIN(a, b); }
 INLINE int64_t gs_most(int64_t a, int64_t b) { return MAX(a, b); }
 
 /* Memory that is taken piece by piece from a list of chunks, and never moves. It starts as zeros.
-   A copy of an arena marks a point to go back to. */
+   Once something has been taken, a copy of an arena marks a point to go back to. */
 typedef struct { int64_t next, end; struct gs_chunk *chunk, *first; } gs_arena;
 gs_arena gs_grown(gs_arena arena, int64_t bytes) __attribute__((cold));
 void gs_release(gs_arena *arena);
@@ -34,6 +34,5 @@ INLINE int64_t gs_take(gs_arena *arena, int64_t bytes, int64_t alignment) {
 }
 
 INLINE void gs_rewind(gs_arena *arena, gs_arena mark) {
-    if (UNLIKELY(!mark.chunk)) *arena = gs_grown((gs_arena){0, 0, 0, arena->first}, 0);
-    else arena->next = mark.next, arena->end = mark.end, arena->chunk = mark.chunk;
+    arena->next = mark.next, arena->end = mark.end, arena->chunk = mark.chunk;
 }

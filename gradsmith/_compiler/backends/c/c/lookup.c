@@ -1,11 +1,11 @@
 /* Reads the slices at some indices, or adds or writes slices there in order. Each index is read
    once, and checked before any is used. With `latest`, an index that comes again later reads 0. */
-KERNEL int ${name}(arrays p) {
-    static const int64_t extents[] = {$extents};
+$linkage int ${name}(arrays p) {
+    const int64_t extents[] = {$extents}, count = $count, outer = $outer, n = $n, inner = $inner;
     const $real *restrict source = p[0];
-    $real *restrict result = p[$axes + 1];
-    int64_t *restrict places = p[$axes + 2], *restrict last = places + $count;
-    for (long i = 0; i < $count; i++) {
+    $real *restrict result = p[$axes + 2];
+    int64_t *restrict places = p[$axes + 3], *restrict last = places + count;
+    for (long i = 0; i < count; i++) {
         places[i] = 0;
         for (int axis = 0; axis < $axes; axis++) {
             const int64_t given = ((const int64_t *)p[axis + 1])[i], extent = extents[axis];
@@ -15,13 +15,12 @@ KERNEL int ${name}(arrays p) {
         }
         if ($latest) last[places[i]] = i;
     }
-    if ($clears) memset(result, 0, sizeof($real) * $outer * $n * $inner);
-    for (long o = 0; o < $outer; o++)
-        for (long i = 0; i < $count; i++) {
-            const long picked = (o * $count + i) * $inner, table = (o * $n + places[i]) * $inner;
+    for (long o = 0; o < outer; o++)
+        for (long i = 0; i < count; i++) {
+            const long picked = (o * count + i) * inner, table = (o * n + places[i]) * inner;
             const int counts = !$latest || last[places[i]] == i;
 #pragma omp simd
-            for (long j = 0; j < $inner; j++)
+            for (long j = 0; j < inner; j++)
                 if ($adds) result[table + j] += source[picked + j];
                 else if ($puts) result[table + j] = source[picked + j];
                 else result[picked + j] = counts ? source[table + j] : 0;

@@ -25,20 +25,6 @@ from gradsmith._compiler.backends.c.routines import (
 _Routine = Callable[..., bool]  # It takes the builder, the call, and the options of its row.
 _Row = tuple[str, _Routine, dict[str, object]]
 
-# For elements of any type.
-_COPIES: list[_Row] = [
-    ("_at_tip", copies.same, {}),
-    ("clone", copies.clone, {}),
-    ("flip", copies.flip, {}),
-    ("_spread", copies.spread, {}),
-    ("_ties", copies.ties, {}),
-    ("cat | stack", copies.join, {}),
-    ("_constant_pad", copies.constant_pad, {}),
-    ("_slice_backward", copies.slice_backward, {}),
-    ("_slice_put", copies.slice_put, {}),
-    ("add.Tensor", copies.add_patch, {}),
-    ("add_to_slice", copies.add_to_slice, {}),
-]
 _INTEGERS: list[_Row] = [
     ("floor_divide", integers.arithmetic, {"form": "gs_quotient({0}, {1})"}),
     ("remainder", integers.arithmetic, {"form": "gs_remainder({0}, {1})"}),
@@ -86,11 +72,6 @@ _TEMPLATES: list[_Row] = [
     ("_spread_chosen", windows.max_pool, {"is_forward": False}),
     ("_avg_pool", windows.avg_pool, {"transposed": False}),
     ("_avg_pool_backward", windows.avg_pool, {"transposed": True}),
-    ("embedding | index_select | index | _written", lookups.lookup, {"action": "read"}),
-    ("_add_rows | _index_select_backward | _index_backward", lookups.lookup, {"action": "add"}),
-    ("index_put", lookups.lookup, {"action": "put"}),
-    ("gather", lookups.gather, {"adds": False}),
-    ("_gather_backward | _scatter_add", lookups.gather, {"adds": True}),
 ]
 # For square matrices of floats: the job of c/algebra.h, its options, and any choice of operands.
 _SQUARES: list[tuple[str, str, Sequence[str | bool], Sequence[str]]] = [
@@ -121,6 +102,8 @@ def lower(builder: Builder, call: ir.Call) -> bool:
 
 def suits(call: ir.Call) -> bool:
     """Whether there is a routine that is to be preferred to the call's composite."""
+    if copies.RULES.covers(call) or lookups.RULES.covers(call):
+        return True
     return _RULES.covers(call) and (not _BY_ROWS.fits(call) or rows.has_long_rows(call))
 
 
@@ -148,7 +131,7 @@ def _declare(
 
 _RULES = ir.Rules[bool]()
 _BY_ROWS = ir.Pattern(" | ".join(pattern for pattern, _, _ in _ROWS))
-for _row in _COPIES + _INTEGERS:
+for _row in _INTEGERS:
     _declare(_can_be_held, *_row)
 for _row in _ROWS + _TEMPLATES:
     _declare(_is_on_floats, *_row)

@@ -1,58 +1,98 @@
-"""Calls that only move or repeat elements, as views and copies."""
+"""Calls that only move or repeat elements, as views and copies. Their lengths may vary."""
+
+from typing import Any
 
 import numpy as np
 
-from gradsmith._compiler.backends.c.builder import Builder, sliced
+from gradsmith._compiler import ir
+from gradsmith._compiler.backends.c.builder import Builder, Unsupported, sliced, viewed
 from gradsmith._compiler.backends.c.elements import COPY, binary
 from gradsmith._compiler.backends.c.orders import axis_order
-from gradsmith._compiler.ir import Call
-from runtime.kernels import axes, padding
+from gradsmith._compiler.backends.c.steps import View
+from gradsmith._compiler.ir import Call, Value
+from runtime.kernels import axes, padding, rearranging
+
+RULES = ir.Rules[bool]()
 
 
-def same(builder: Builder, call: Call) -> bool:
-    builder.views[call.outputs[0]] = builder.view(call.operands[0])
+def _is(builder: Builder, call: Call, view: View) -> bool:
+    builder.views[call.outputs[0]] = view
     return True
 
 
-def clone(builder: Builder, call: Call) -> bool:
-    source = builder.view(call.operands[0])
-    builder.map(
-        COPY, [source], [builder.define(call.outputs[0], axis_order(source.shape, [source]))]
-    )
+@RULES.on("(_at_tip | detach)(x)")
+def _same(call: Call, builder: Builder, x: Value) -> bool:
+    return _is(builder, call, builder.view(x))
+
+
+@RULES.on("_slice(x, key)")
+def _slice(call: Call, builder: Builder, x: Value, key: object) -> bool:
+    return _is(builder, call, builder.part(builder.view(x), key))
+
+
+@RULES.on("(reshape | ravel | flatten | squeeze | unsqueeze)(x)")
+def _reshape(call: Call, builder: Builder, x: Value) -> bool:
+    return _is(builder, call, builder.reshaped(builder.view(x), builder.shape(call.outputs[0])))
+
+
+@RULES.on("expand(x)")
+def _expand(call: Call, builder: Builder, x: Value) -> bool:
+    return _is(builder, call, builder.fitted(builder.view(x), builder.shape(call.outputs[0])))
+
+
+@RULES.on("permute(x, dims)")
+def _permute(call: Call, builder: Builder, x: Value, dims: list[int]) -> bool:
+    return _is(builder, call, builder.view(x).permuted(dims))
+
+
+@RULES.on("transpose(x, one, other)")
+def _transpose(call: Call, builder: Builder, x: Value, one: int, other: int) -> bool:
+    order = [*range(len(x.shape))]
+    if order:
+        order[one], order[other] = order[other], order[one]
+    return _is(builder, call, builder.view(x).permuted(order))
+
+
+@RULES.on("clone(x)")
+def _clone(call: Call, builder: Builder, x: Value) -> bool:
+    source = builder.view(x)
+    target = builder.define(call.outputs[0], axis_order(source.shape, [source]))
+    builder.map(COPY, [source], [target])
     return True
 
 
-def flip(builder: Builder, call: Call) -> bool:
-    source, dims = call.arguments
-    flipped = {dim % max(1, len(source.shape)) for dim in dims}
-    key = tuple(slice(None, None, -1 if a in flipped else 1) for a in range(len(source.shape)))
-    builder.views[call.outputs[0]] = sliced(builder.view(source), key)
-    return True
+@RULES.on("flip(x, dims)")
+def _flip(call: Call, builder: Builder, x: Value, dims: list[int]) -> bool:
+    flipped = {dim % max(1, len(x.shape)) for dim in dims}
+    key = tuple(slice(None, None, -1 if a in flipped else 1) for a in range(len(x.shape)))
+    return _is(builder, call, sliced(builder.view(x), key))
 
 
-def spread(builder: Builder, call: Call) -> bool:
-    source, shape = builder.view(call.arguments[0]), call.outputs[0].shape
-    kept = builder.reshaped(source, axes.kept_shape(shape, call.argument("dim")))
-    builder.views[call.outputs[0]] = kept.broadcast(shape)
-    return True
+@RULES.on("_spread(x, _, dim)")
+def _spread(call: Call, builder: Builder, x: Value, dim: Any) -> bool:
+    shape = builder.shape(call.outputs[0])
+    kept = builder.reshaped(builder.view(x), axes.kept_shape(shape, dim))
+    return _is(builder, call, kept.broadcast(shape))
 
 
-def ties(builder: Builder, call: Call) -> bool:
-    source, extremes, dim = call.arguments
+@RULES.on("_ties(x, extremes, dim)")
+def _ties(call: Call, builder: Builder, x: Value, extremes: Value, dim: Any) -> bool:
+    source = builder.view(x)
     kept = builder.reshaped(builder.view(extremes), axes.kept_shape(source.shape, dim))
     formula = binary("({0} == {1}) | ({0} != {0})", np.dtype(bool))
-    reads = [builder.view(source), kept.broadcast(source.shape)]
+    reads = [source, kept.broadcast(source.shape)]
     builder.map(formula, reads, [builder.define(call.outputs[0], axis_order(source.shape, reads))])
     return True
 
 
-def constant_pad(builder: Builder, call: Call) -> bool:
-    (source, widths, value), result = call.arguments, call.outputs[0]
-    _, kept, placed = padding.regions(source.shape, widths)
-    inside = sliced(builder.view(source), kept)
+@RULES.on("_constant_pad(x, widths, value)")
+def _constant_pad(call: Call, builder: Builder, x: Value, widths: Any, value: float) -> bool | None:
+    if not call.is_static:
+        return None
+    result, (_, kept, placed) = call.outputs[0], padding.regions(x.shape, widths)
+    inside = sliced(builder.view(x), kept)
     if inside.shape == result.shape:  # It only crops.
-        builder.views[result] = inside
-        return True
+        return _is(builder, call, inside)
     target = builder.define(result)
     filler = builder.constant(call.operator.forward(np.empty(0, result.dtype), (1, 0), value)[0])
     builder.map(COPY, [inside], [sliced(target, placed)])
@@ -62,64 +102,82 @@ def constant_pad(builder: Builder, call: Call) -> bool:
     return True
 
 
-def slice_backward(builder: Builder, call: Call) -> bool:
-    source, key, result = builder.view(call.arguments[0]), call.argument("key"), call.outputs[0]
-    target = builder.define(result)
-    builder.map(COPY, [builder.constant(result.dtype.type(0))], [target])
-    builder.map(COPY, [source], [sliced(target, key)], updates=True)
-    builder.patches[result] = source, key
+@RULES.on("_shifted(x, dim, fill, reverse)")
+def _shifted(
+    call: Call, builder: Builder, x: Value, dim: int, fill: float, reverse: bool
+) -> bool | None:
+    if not x.shape:
+        return None
+    before = [slice(None)] * (dim % len(x.shape))
+    key = (*before, slice(None, None, -1 if reverse else 1))
+    source, target = sliced(builder.view(x), key), sliced(builder.define(call.outputs[0]), key)
+    builder.map(COPY, [builder.constant(x.dtype.type(fill))], [sliced(target, (*before, slice(1)))])
+    moved = sliced(source, (*before, slice(-1))), sliced(target, (*before, slice(1, None)))
+    builder.map(COPY, moved[:1], moved[1:])
     return True
 
 
-def add_patch(builder: Builder, call: Call) -> bool:
-    """The gradient of a slice is added into its region alone, as in eager mode."""
+@RULES.on("(cat | stack)(parts, dim)")
+def _join(call: Call, builder: Builder, parts: list[Value], dim: int) -> bool | None:
     result = call.outputs[0]
-    if len(call.operands) != 2 or call.argument("alpha") != 1:
-        return False
-    if any((value.shape, value.dtype) != (result.shape, result.dtype) for value in call.operands):
-        return False
-    for total, patch in (call.operands, call.operands[::-1]):
-        if (
-            patch in builder.patches
-            and patch in builder.owners
-            and len(builder.readers[patch]) == 1
-        ):
-            source, key = builder.patches[patch]
-            region = sliced(builder.overwritten(total, result), key)
-            builder.map(binary("{0} + {1}", result.dtype), [region, source], [region], updates=True)
-            return True
-    return False
-
-
-def add_to_slice(builder: Builder, call: Call) -> bool:
-    old, key, value = call.arguments
-    if value.dtype != old.dtype:
-        return False
-    region = sliced(builder.overwritten(old, call.outputs[0]), key)
-    terms = [region, builder.view(value)]
-    builder.map(binary("{0} + {1}", old.dtype), terms, [region], updates=True)
-    return True
-
-
-def slice_put(builder: Builder, call: Call) -> bool:
-    old, key, value = call.arguments
-    if value.dtype != old.dtype:
-        return False
-    region = sliced(builder.overwritten(old, call.outputs[0]), key)
-    builder.map(COPY, [builder.view(value)], [region], updates=True)
-    return True
-
-
-def join(builder: Builder, call: Call) -> bool:
-    (parts, dim), result = call.arguments, call.outputs[0]
     if any(part.dtype != result.dtype for part in parts):
-        return False
+        return None
+    axis, views = dim % len(result.shape), [*map(builder.view, parts)]
+    if len(parts[0].shape) < len(result.shape):
+        views = [sliced(view, (*[slice(None)] * axis, None)) for view in views]
     target, start = builder.define(result), 0
-    axis = dim % len(result.shape)
-    for part in parts:
-        is_row = len(part.shape) < len(result.shape)
-        end = start + (1 if is_row else part.shape[axis])
-        key = (*[slice(None)] * axis, start if is_row else slice(start, end))
-        builder.map(COPY, [builder.view(part)], [sliced(target, key)])
-        start = end
+    builder.require(sum(view.shape[axis] for view in views), "==", target.shape[axis])
+    for view in views:
+        shape = (*target.shape[:axis], view.shape[axis], *target.shape[axis + 1 :])
+        place = target._replace(offset=target.offset + start * target.strides[axis], shape=shape)
+        builder.map(COPY, [view], [place])
+        start += view.shape[axis]
+    return True
+
+
+def zeroed(builder: Builder, value: Value) -> View:
+    target = builder.define(value)
+    builder.map(COPY, [builder.constant(value.dtype.type(0))], [target])
+    return target
+
+
+@RULES.on("_slice_backward(x, _, key)")
+def _slice_backward(call: Call, builder: Builder, x: Value, key: object) -> bool:
+    builder.map(COPY, [builder.view(x)], [builder.part(zeroed(builder, call.outputs[0]), key)])
+    return True
+
+
+@RULES.on("(_slice_put | add_to_slice)(old, key, value)")
+def _write(call: Call, builder: Builder, old: Value, key: object, value: Value) -> bool | None:
+    if value.dtype != old.dtype:
+        return None
+    target = builder.overwritten(old, call.outputs[0], builder.part(builder.view(old), key))
+    region, source = builder.part(target, key), builder.view(value)
+    if call.operator is ir.primitives.ADD_TO_SLICE:
+        builder.map(binary("{0} + {1}", old.dtype), [region, source], [region])
+    else:
+        builder.map(COPY, [source], [region])
+    return True
+
+
+def _diagonal(view: View, call: Call) -> View:
+    found = viewed(view, lambda array: [rearranging.diagonal(array, *call.arguments[2:])])
+    if found is None:
+        raise Unsupported("a diagonal is empty, or its length varies")
+    return found[0]
+
+
+@RULES.on("_on_diagonal(x)")
+def _on_diagonal(call: Call, builder: Builder, x: Value) -> bool:
+    builder.map(COPY, [builder.view(x)], [_diagonal(zeroed(builder, call.outputs[0]), call)])
+    return True
+
+
+@RULES.on("diagonal_scatter(old, value)")
+def _diagonal_scatter(call: Call, builder: Builder, old: Value, value: Value) -> bool | None:
+    if value.dtype != old.dtype:
+        return None
+    _diagonal(builder.view(old), call)
+    target = builder.overwritten(old, call.outputs[0], builder.view(old))
+    builder.map(COPY, [builder.view(value)], [_diagonal(target, call)])
     return True

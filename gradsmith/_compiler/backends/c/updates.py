@@ -1,0 +1,63 @@
+"""Moves the readers of an array before the node that overwrites it, so that needs no copy."""
+
+from collections import defaultdict
+
+from gradsmith._compiler import ir
+from gradsmith._compiler.ir import Branch, Call, Graph, Node, Value
+
+# The calls that give their first argument with a part changed.
+PUT = ir.Pattern("_slice_put | index_put | add_to_slice | add_at | diagonal_scatter")
+
+
+_DEEPEST = 64  # Writes that wait for each other.
+
+
+def _overwritten(node: Node) -> tuple[Value, ...]:
+    if isinstance(node, Call):
+        return node.operands[:1] if PUT.fits(node) else ()
+    arguments = node.arguments if isinstance(node, Branch) else node.arguments[: node.carries]
+    return tuple(value for value in arguments if value.shape)
+
+
+def readers_first(graph: Graph) -> Graph:
+    nodes = graph.nodes
+    targets = [*map(_overwritten, nodes)]
+    if not any(targets):
+        return graph
+    needs: list[int] = []  # For each node, a bit for itself and each that must run before it.
+    makers: dict[Value, int] = {}
+    bases: dict[Value, Value] = {}
+    readers: dict[Value, list[int]] = defaultdict(list)  # Of each array, or of a view of it.
+    effects = 0
+    for at, node in enumerate(nodes):
+        needed = 1 << at
+        for value in (*node.operands, *node.sizes):
+            needed |= needs[makers[value]] if value in makers else 0
+        if node.has_effect or not node.is_static or node.regions:
+            needed |= effects
+        needs.append(needed)
+        effects = needed if node.has_effect else effects
+        makers.update(
+            dict.fromkeys((*node.outputs, *(s for s in node.sizes if s not in makers)), at)
+        )
+        for base in {bases.get(value, value) for value in node.operands}.difference(targets[at]):
+            readers[base].append(at)
+        if isinstance(node, Call) and "view" in node.operator.kind:
+            bases.update(dict.fromkeys(node.outputs, bases.get(node.operands[0], node.operands[0])))
+    order: list[int] = []
+    done = 0
+
+    def place(wanted: int, waiting: int) -> None:
+        nonlocal done
+        while left := wanted & ~done:
+            bit = left & -left
+            at = bit.bit_length() - 1
+            for target in targets[at] if waiting.bit_count() < _DEEPEST else ():
+                for reader in readers[target]:
+                    if not needs[reader] & (waiting | bit):
+                        place(needs[reader], waiting | bit)
+            order.append(at)
+            done |= bit
+
+    place((1 << len(nodes)) - 1, 0)
+    return Graph(graph.inputs, tuple(nodes[at] for at in order), graph.outputs)

@@ -12,7 +12,7 @@ from gradsmith._tensors import is_wrapped
 from gradsmith.func import _records, _trees
 from gradsmith.numpy._conversions import NUMBER
 from runtime.autograd.forward_mode import has_tangent
-from runtime.dispatch import layouts
+from runtime.dispatch import boxes, layouts
 from runtime.dispatch.saved import Savers
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.nodes import AccumulateGrad, Node
@@ -119,10 +119,16 @@ class Boundary:
         return switched(transforms=mode.transforms + 1, numpy=self.numpy, savers=savers, **modes)
 
     def call(
-        self, function: Callable[..., Any], arguments: Sequence[Any], keywords: Any = None
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Any],
+        keywords: Any = None,
+        draws: bool = False,
     ) -> Any:
-        """The user's function, which is rewritten where it has NumPy's meaning."""
-        if not self.numpy and mode.interceptor is None:
+        """The user's function. It is rewritten where it has NumPy's meaning, or is traced, or where
+        `vmap` must see what it `draws` from generators that are not ours.
+        """
+        if not (self.numpy or draws or mode.interceptor or _is_mapped()):
             if self.deriving:
                 function = _records.after_deriving(self.deriving, function, lambda f: f)
             return function(*arguments, **(keywords or {}))
@@ -203,6 +209,13 @@ class Boundary:
             return value
 
         return _trees.rebuilt(aux, map(handed_back, _trees.leaves(aux)))
+
+
+def _is_mapped() -> bool:
+    batch = boxes.batch.get()
+    while batch is not None and not batch.may_part:
+        batch = batch.outer
+    return batch is not None
 
 
 def for_numpy(tensor: Tensor, scalar: int) -> Any:

@@ -14,12 +14,16 @@ from gradsmith.func._boundary import Boundary, for_numpy
 from gradsmith.func._shipping import Shipped
 from runtime.autograd.batching import batches
 from runtime.autograd.batching.jacobians import check_chunk_size
+from runtime.autograd.batching.members import Diverged
 from runtime.autograd.batching.plans import moved
-from runtime.dispatch import writes
 from runtime.errors import BadType, BadValue, describe
 from runtime.graph.recording import mode
+from runtime.memory import write_log
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
+
+Group = range | np.ndarray | int  # Members that run as a batch, or one that runs alone.
+_FEWEST = 8  # Members that repay a batch.
 
 
 def vmap(
@@ -34,6 +38,7 @@ def vmap(
     `in_dims` names that axis: one int for all, or a tuple nested like the arguments, with None for
     one that all members share. `out_dims` says in the same way where each result gets the axis.
     `randomness` is "error", "different" or "same". `chunk_size` bounds the members in one call.
+    Members that take different branches get calls of their own.
     """
     if not callable(func):
         raise BadType(f"vmap: expected a function, got {describe(func)}")
@@ -65,13 +70,32 @@ def _mapped(
     keywords: dict[str, Any],
 ) -> Any:
     call = _Call(func, arguments, keywords, in_dims, out_dims, randomness)
-    if randomness == "same" and (chunk_size or call.size) < call.size:
-        call.draws = _Rewinder()
     step = chunk_size or max(call.size, 1)
+    everyone = range(call.size)
+    waiting: list[Group] = [everyone[k : k + step] for k in range(0, call.size or 1, step)][::-1]
+    done: list[tuple[Group, list[Tensor]]] = []
+    tries = call.size // _FEWEST + 1  # So the calls that come to nothing cost less than a loop.
     with call.boundary.inside():
-        # The front end looks at what a run leaves behind, so the batch must end within one.
-        chunks = [call.boundary.call(call.chunk, (k, step)) for k in range(0, call.size or 1, step)]
-    return call.results(chunks)
+        while waiting:
+            group = waiting.pop()
+            try:
+                # The front end looks at what a run leaves behind, so the batch must end within one.
+                done.append((group, call.boundary.call(call.run, (group,), draws=True)))
+            except Diverged as diverged:
+                if diverged.batch.level != call.level:
+                    raise
+                tries -= 1
+                waiting += _parted(np.array(group), diverged.choices if tries > 0 else None)[::-1]
+    return call.results(done)
+
+
+def _parted(members: np.ndarray, choices: np.ndarray | None) -> list[Group]:
+    """The members that chose alike stay together, if there are enough of them."""
+    if choices is None:
+        return list(members.tolist())
+    order = np.argsort(choices, kind="stable")
+    groups = np.split(members[order], np.unique(choices[order], return_index=True)[1][1:])
+    return [item for g in groups for item in ([g] if len(g) >= _FEWEST else g.tolist())]
 
 
 class _Call:
@@ -98,7 +122,9 @@ class _Call:
         (self.size,) = sizes
         self.like: Any = None
         self.places: list[int | None] = []
-        self.draws: _Rewinder | None = None
+        self.paths: list[str] = []
+        self.draws = _Rewinder() if randomness == "same" else None
+        self.level = 0  # That of the latest batch.
 
     def _stack(self, name: str, leaf: Any, dim: int) -> Tensor:
         if not (isinstance(leaf, Tensor | np.ndarray) or is_wrapped(leaf)):
@@ -113,22 +139,27 @@ class _Call:
             tensor = ops.clone(tensor)  # A graph could not see a later write to the array.
         return moved(tensor, dim % tensor.ndim, 0)
 
-    def chunk(self, start: int, most: int) -> list[Tensor]:
+    def run(self, group: Group) -> list[Tensor]:
         """The stack of each result for some of the members, or the result if it is not batched."""
-        size = min(most, self.size - start)
-        parts = {
-            at: stack if size == self.size else stack[start : start + size]
-            for at, stack in self.stacks.items()
-        }
-        with batches.opened(size, self.randomness, _forget_locals) as batch:
+        is_alone = isinstance(group, int)
+        size = 1 if isinstance(group, int) else len(group)
+        # What a member draws alone is its own, whatever the others do.
+        randomness = "same" if is_alone and self.randomness == "different" else self.randomness
+        with batches.opened(size, randomness, _forget_locals) as batch:
             batch.before_draw = self.draws.rewound() if self.draws else None
-            results, changed = self._on(batch, parts)
+            batch.may_part, self.level = True, batch.level
+            results, changed = self._on(batch, group)
         for at, stack in changed.items():
-            self._write_back(at, slice(start, start + size), stack)
+            self._write_back(at, _key(group), stack)
         return results
 
-    def _on(self, batch: batches.Batch, parts: dict[int, Tensor]) -> tuple[Any, dict[int, Tensor]]:
-        members = {at: batch.entered(part) for at, part in parts.items()}
+    def _on(self, batch: batches.Batch, group: Group) -> tuple[Any, dict[int, Tensor]]:
+        if isinstance(group, int):
+            members = {at: ops.clone(stack[group]) for at, stack in self.stacks.items()}
+        else:
+            is_all = type(group) is range and len(group) == self.size
+            parts = {at: s if is_all else s[_key(group)] for at, s in self.stacks.items()}
+            members = {at: batch.entered(part) for at, part in parts.items()}
         boxes = {at: member._box for at, member in members.items()}
         leaves = [leaf for _, leaf, _ in self.dims]
         for at, member in members.items():
@@ -136,21 +167,38 @@ class _Call:
         result = self.boundary.call(self.func, self._arguments(leaves), self.keywords)
         if not _trees.leaves(result):
             raise BadValue(f"vmap: the function returned {result!r}, which holds no array")
+        if self.places:
+            what = "vmap: the result of each member"
+            result = _trees.rebuilt(self.like, _trees.leaves_like(self.like, result, what))
         dims = self.out_dims
         if isinstance(dims, tuple | list) and len(dims) == 1 and not _trees.is_nest(result):
             dims = dims[0]
-        self.like, self.places, stacks = _trees.skeleton(result), [], []
+        self.like, self.places, self.paths, stacks = _trees.skeleton(result), [], [], []
         for path, leaf, dim in _spread(dims, result, "out_dims"):
             tensor = self.boundary.tensor(leaf, f"result{path}")
+            if type(leaf) is float and not self.boundary.numpy:
+                tensor = ops._cast(tensor, self._floating())
             if dim is None and batch.holds(tensor):
                 raise BadValue(f"vmap: out_dims is None for result{path}, which is batched")
             if dim is not None and not -tensor.ndim - 1 <= dim <= tensor.ndim:
                 raise BadValue(
                     f"vmap: out_dims is {dim} for result{path}, which has {tensor.ndim} axes"
                 )
+            self.paths.append(path)
             self.places.append(dim if dim is None else dim % (tensor.ndim + 1))
             stacks.append(ops.clone(tensor) if dim is None else batch.left(tensor))
-        return stacks, {at: batch.left(m) for at, m in members.items() if m._box is not boxes[at]}
+        changed = [
+            at
+            for at, member in members.items()
+            if member._box is not boxes[at]
+            or (not member._box and write_log.version(member._array))
+        ]
+        return stacks, {at: batch.left(members[at]) for at in changed}
+
+    def _floating(self) -> Any:
+        """The dtype for a Python float, which another branch may put beside a tensor."""
+        dtypes = [stack.dtype for stack in self.stacks.values() if stack.is_floating_point()]
+        return max(dtypes, key=lambda dtype: dtype.itemsize, default=np.float64)
 
     def _arguments(self, leaves: list[Any]) -> list[Any]:
         """An argument without a batched leaf is passed as the very object that it is."""
@@ -162,24 +210,46 @@ class _Call:
             arguments.append(_trees.rebuilt(argument, own) if is_batched else argument)
         return arguments
 
-    def _write_back(self, at: int, members: slice, stack: Tensor) -> None:
+    def _write_back(self, at: int, members: slice | np.ndarray, stack: Tensor) -> None:
         _, leaf, dim = self.dims[at]
         if isinstance(leaf, np.ndarray):
             np.moveaxis(leaf, dim, 0)[members] = for_numpy(stack, False)
         else:
-            writes.overwrite(self.stacks[at][members], stack)
+            self.stacks[at][members] = stack
 
-    def results(self, chunks: list[list[Tensor]]) -> Any:
+    def results(self, done: list[tuple[Group, list[Tensor]]]) -> Any:
+        groups, found = zip(*done, strict=True)
+        order = None
+        if not all([isinstance(group, range) for group in groups]):
+            order = np.argsort(np.hstack(groups))
         tensors = []
-        for parts, place in zip(zip(*chunks, strict=True), self.places, strict=True):
-            stack = parts[0] if place is None or len(parts) == 1 else ops.cat(list(parts), 0)
+        for parts, place, path in zip(
+            zip(*found, strict=True), self.places, self.paths, strict=True
+        ):
+            if place is None:
+                if order is not None and not all(ops.equal(parts[0], part) for part in parts[1:]):
+                    raise BadValue(f"vmap: out_dims is None for result{path}, which is batched")
+                tensors.append(parts[0])
+                continue
+            if other := [part.shape for part in parts[1:] if part.shape[1:] != parts[0].shape[1:]]:
+                raise RuntimeError(
+                    f"vmap: the members give result{path} different shapes, "
+                    f"{list(parts[0].shape[1:])} and {list(other[0][1:])}, so it cannot be stacked"
+                )
+            stack = parts[0] if len(parts) == 1 else ops.cat(list(parts), 0)
+            stack = stack if order is None else stack[order]
             tensors.append(ops.clone(moved(stack, 0, place)) if place else stack)
         if not self.boundary.numpy or mode.transforms:
-            self.boundary.attached = (
-                True  # There is no variable here, so every history is another's.
-            )
+            # There is no variable here, so every history is another's.
+            self.boundary.attached = True
         self.boundary.look_outside(tensors)
         return _trees.rebuilt(self.like, [self.boundary.returned(t, fresh=True) for t in tensors])
+
+
+def _key(group: Group) -> slice | np.ndarray:
+    if isinstance(group, int):
+        return slice(group, group + 1)
+    return slice(group.start, group.stop) if isinstance(group, range) else group
 
 
 def _spread(dims: Any, tree: Any, name: str, path: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -1,27 +1,27 @@
 """Forward mode's short paths, for plain, real values of which nothing is recorded.
 
-The Jacobian of a pointwise operator is diagonal, so the NumPy body of its backward class gives its
-tangent too. A linear operator or a product is applied to the tangents themselves.
+A pointwise operator has its `Diagonal`. A view, a linear operator or a product is applied to the
+tangents themselves, and any other has a formula. Each path gives up where a NaN, or a zero that it
+cannot explain, needs the rules for zeros.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import operator as builtin
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from runtime.autograd.diagonals import FEW, NUMBERS, Diagonal, Small
 from runtime.autograd.duals import Dual, TooWide
+from runtime.autograd.tangent_rules import or_zeros
 from runtime.autograd.zeros.masks import Mask, any_of, settled, spread
-from runtime.dispatch import views, writes
-from runtime.dispatch.boxes import (
-    Interpreter,
-)
+from runtime.dispatch import general, views, writes
+from runtime.dispatch.boxes import Interpreter
 from runtime.dispatch.gradients import has_nan
-from runtime.dtypes import REAL
+from runtime.dtypes import NOT_COMPLEX, REAL
 from runtime.graph.recording import mode
 from runtime.kernels.blocks import LARGE
 from runtime.memory import write_log
@@ -31,51 +31,36 @@ from runtime.scopes import QUIET
 from runtime.tensor import ARRAYS, Tensor, make, new_object, wrap
 
 _OPTIONS = frozenset({bool, str, type(None)})
+_REAL = ((), ("same",), ("real",), ("float",))  # The rules for dtypes that keep a real one.
+# Each result is one of the inputs or a constant, so a slope of zero is exact.
+_SELECTIONS = frozenset("where relu clamp maximum minimum hardtanh threshold".split())
 
 
-class Diagonal:
-    """It reads a list of values: the call's arguments, and then its result."""
+class _Rules(dict[Operator, Diagonal | str | None]):
+    """For each operator a `Diagonal`, or the name of another way to its tangent, or None."""
 
-    def __init__(self, operator: Operator) -> None:
-        backward, names = operator.backward, (*operator.names, *operator.outputs)
-        assert backward is not None
-        self.body = backward.on_arrays
-        self.saved, self.options = _taker(names, backward.saves), _taker(names, backward.notes)
-        count = len(backward.inputs)
-        # For each input: its place among the arguments and among the gradients, and `wanted`.
-        self.inputs = [
-            (at, place, tuple(k == place or None for k in range(count)))
-            for place, at in enumerate(operator.input_positions)
-        ]
-        self.others = [
-            at for at in range(len(operator.names)) if at not in operator.input_positions
-        ]
-        # Numbers need no conversion, so a vector needs nothing of the generated function.
-        takes_numbers = all(operator.types[at] == "Scalar" for at in self.others)
-        self.forward = operator.forward if takes_numbers else None
-
-
-def _taker(names: Sequence[str], taken: Any) -> Callable[[list[Any]], Sequence[Any]]:
-    positions = [names.index(name) for name in taken]
-    if len(positions) > 1:
-        return builtin.itemgetter(*positions)
-    return builtin.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
-
-
-class _Diagonals(dict[Operator, Diagonal | None]):
-    def __missing__(self, operator: Operator) -> Diagonal | None:
+    def __missing__(self, operator: Operator) -> Diagonal | str | None:
         if operator.is_users or operator.function is None:  # These come and go.
             return None
-        backward, found = operator.backward, None
-        if backward is not None and "pointwise" in operator.kind and operator.returns is None:
-            is_plain = backward.forward_mode in ("pointwise", "linear") and backward.cone is None
-            if is_plain and not operator.is_random and {*backward.notes} <= {*operator.names}:
-                found = Diagonal(operator)
-        self[operator] = found
+        found = self[operator] = _rule_for(operator)
         return found
 
 
-DIAGONALS = _Diagonals()
+def _rule_for(operator: Operator) -> Diagonal | str | None:
+    backward = operator.backward
+    if backward is None or operator.returns is not None or operator.is_random:
+        return None
+    stated = backward.forward_mode
+    if "pointwise" in operator.kind and operator.tensor_positions == operator.input_positions:
+        return None if backward.opaque_inputs or operator.dtype not in _REAL else Diagonal(operator)
+    if "view" in operator.kind:
+        return None if operator.dtype else "view"
+    if operator.factors == backward.inputs and stated != "linear":
+        return "product"
+    return None if stated == "transpose" else stated
+
+
+_RULES = _Rules()
 
 
 class ShortPaths(Interpreter):
@@ -86,164 +71,310 @@ class ShortPaths(Interpreter):
 
     def short_call(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
         """The result of a common call on plain values, or None to send it the general way."""
-        rule = DIAGONALS[operator]
-        if rule is None:
-            short = self._short_view if "view" in operator.kind else self._short_product
-            return short(operator, given) if operator.backward and not operator.is_users else None
-        values, moving = [*given], []
+        rule = _RULES[operator]
+        if rule is None or mode.interceptor is not None:
+            return None
+        if type(rule) is Diagonal:
+            found = rule.on_small(self, given)
+            return self._pointwise(rule, given) if found is None else found
+        if rule == "view":
+            return self._view(operator, given)
+        return self._by_operators(operator, rule, given)
+
+    def _pointwise(self, rule: Diagonal, given: Sequence[Any]) -> Tensor | None:
+        values, moving, numbers = [*given], [], ()
         forward, dtype = rule.forward, None
         for entry in rule.inputs:
-            tensor = given[entry[0]]
-            if not isinstance(tensor, Tensor) or tensor._edge is not None:
+            array = value = given[entry[0]]
+            if isinstance(value, Tensor):
+                box = value._box
+                if value._edge is not None and (mode.enabled or mode.unrecorded is not None):
+                    return None
+                if box is None:
+                    array = value._array
+                elif box.interpreter is self and not box.jumps and type(box.primal) is np.ndarray:
+                    array = box.primal
+                    moving.append((box, entry))
+                else:
+                    return None
+            elif type(value) is float or type(value) is int:
+                numbers = (*numbers, entry[0])
+                continue
+            elif type(value) is not np.ndarray:
                 return None
-            box = tensor._box
-            if box is None:
-                array = tensor._array
-            elif box.interpreter is not self or box.jumps or type(box.primal) is not np.ndarray:
-                return None
-            else:
-                array = box.primal
-                moving.append((box, entry))
-            if array.dtype is not dtype and (dtype is not None or array.dtype not in REAL):
-                return None
-            if array.ndim > 1 or array.size >= LARGE:
+            if array.dtype is not dtype:
+                if dtype is not None or array.dtype not in REAL:
+                    return None
+                dtype = array.dtype
+            rank = array.ndim
+            if not rank:
+                array = array[()]  # Arithmetic on a scalar is far quicker.
+            elif rank > 1 or array.size >= LARGE:
                 forward = None
-            values[entry[0]], dtype = array, array.dtype
+            values[entry[0]] = array
+        if not moving or (rule.is_cone and len(mode.levels) > 1):
+            return None
+        for at in numbers:
+            values[at] = dtype.type(values[at])
         for at in rule.others:
             kind = type(given[at])
-            if kind is not float and kind is not int and (forward or kind not in _OPTIONS):
-                return None
-        if not moving or mode.interceptor is not None:
-            return None
+            if kind is not float and kind is not int:
+                if kind not in _OPTIONS:
+                    return None
+                forward = None
         result = forward and forward(*values)
         if isinstance(result, np.generic):
-            result = np.array(result)
+            primal = np.array(result)
         elif result is None or result.base is not None or result is array or result is values[0]:
             primals = [wrap(v) if isinstance(v, ARRAYS) else v for v in values]
-            result = write_log.addressable(operator.call(primals))
+            result = primal = write_log.addressable(rule.operator.call(primals))
+        else:
+            primal = result
         values.append(result)
-        dual = result.dtype is dtype and QUIET.copy().run(self.short_tangent, rule, values, moving)
-        if not dual:
+        if result.dtype is not dtype:
+            return None
+        dual = QUIET.copy().run(self.short_tangent, rule, values, moving, primal)
+        if dual is None:
             return None
         tensor = new_object(Tensor)
         tensor._box, tensor._edge = dual, None
         return tensor
 
-    def short_tangent(self, rule: Diagonal, values: list[Any], moving: list[Any]) -> Dual | None:
-        """It gives up where a NaN, or a zero that no mask explains, needs the rules for zeros."""
-        result, saved, options = values[-1], rule.saved(values), rule.options(values)
+    def short_tangent(
+        self, rule: Diagonal, values: list[Any], moving: list[Any], primal: np.ndarray
+    ) -> Dual | None:
+        saved, options, shape = rule.saved(values), rule.options(values), primal.shape
         total: Any = None
-        shape = result.shape
+        terms = []
         for box, (_, place, wanted) in moving:
             tangent = box.tangent
             if tangent._box is not None or tangent._edge is not None:
                 return None
-            tangent = (
-                tangent._array if box.shape == shape else np.broadcast_to(tangent._array, shape)
-            )
-            term: Any = rule.body(tangent, wanted, saved, options)[place]
+            tangent = tangent._array
+            if box.shape != shape:
+                tangent = _stretched(tangent, primal)
+            term = rule.body(tangent, wanted, saved, options)[place]
             if getattr(term, "shape", None) != shape:
                 return None
             total = term if total is None else total + term
-        if total is None or total.dtype is not result.dtype:
+            terms.append(term)
+        if total.dtype is not primal.dtype:
             return None
         if not shape:
             total = total[()]
-            count, square = 1 if total else 0, total
-        else:
-            if total is tangent or total.base is not None:  # It may be written in place.
-                total = total.copy()
-            flat = total if len(shape) == 1 else total.ravel("K")
-            count, square = int(np.count_nonzero(flat)), flat.dot(flat)
-        if square != square:
-            return None
-        live: Mask = True
-        if count != total.size:
-            live = any_of([box.live for box, _ in moving])
-            if live is True or count != _count(live, shape):
-                return None
-            for box, _ in moving:
-                box.owns_mask = False
-        return Dual(self, result, wrap(total), live)
+        elif total is tangent or total.base is not None:  # It may be written in place.
+            total = total.copy()
+        if _is_small_and_full(total):
+            return Small(self, primal, total)
+        operator = rule.operator
+        is_exact = "linear" in operator.kind or operator.name in _SELECTIONS
+        if len(moving) == 1 and operator.names[moving[0][1][0]] in operator.factors:
+            is_exact = True
+        live = _mask(total, [box for box, _ in moving], terms if is_exact else None)
+        return None if live is None else self._boxed(primal, total, live)
 
-    def _short_product(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
-        """An operator that is linear in its inputs, together or in each, gives its own tangent."""
-        is_linear = "linear" in operator.kind
-        if operator.returns is not None or mode.interceptor is not None:
-            return None
-        inputs = operator.backward.inputs if operator.backward else None
-        if not is_linear and (operator.factors != inputs or operator.composite):
-            return None
-        primals, tangents, moving = [*given], [*given], []
+    def _boxed(self, primal: np.ndarray, tangent: Any, live: Mask) -> Dual:
+        if primal.ndim < 2 and primal.size < FEW:
+            if (count := np.count_nonzero(tangent)) == _count(live, primal.size):
+                return Small(self, primal, tangent, live, primal.size - int(count))
+        return Dual(self, primal, wrap(tangent), live)
+
+    def _by_operators(self, operator: Operator, rule: object, given: Sequence[Any]) -> Any:
+        """From the operator itself if it is linear or a product, and otherwise from its formula."""
+        primals, tangents, boxes = [*given], [None] * len(given), []
         for at in operator.tensor_positions:
-            is_list = isinstance(given[at], list | tuple)
-            pairs = [self._parts(item) for item in (given[at] if is_list else [given[at]])]
-            if None in pairs or (is_list and not (is_linear and "[]" in operator.types[at])):
+            value = given[at]
+            if type(value) is list or type(value) is tuple:
+                if rule != "linear" or "[]" not in operator.types[at]:
+                    return None
+                found = [self._opened(item, boxes) for item in value]
+                if None in found:
+                    return None
+                primals[at], tangents[at] = [p for p, _ in found], [t for _, t in found]
+            elif (pair := self._opened(value, boxes)) is not None:
+                primals[at], tangents[at] = pair
+            elif rule != "formula" or type(value) not in NUMBERS:
                 return None
-            boxes = [box for _, box in pairs if box is not None]
-            primals[at] = tangents[at] = [p for p, _ in pairs] if is_list else pairs[0][0]
-            if at in operator.input_positions and (boxes or is_linear):
-                parts = [ops.zeros_like(p) if box is None else box.tangent for p, box in pairs]
-                tangents[at] = parts if is_list else parts[0]
-                moving += [at] * bool(boxes)
-            elif boxes:
-                return None
-        if not moving or any(isinstance(v, Tensor) and v._box for v in primals):
+        if not boxes or ("cone" in operator.kind and len(mode.levels) > 1):
             return None
         result = operator.call(primals)
         if result._box is not None or result._array.dtype not in REAL:
             return None
-        if result.numel() > self.widest:
-            raise TooWide(result.numel())
-        calls = [[*primals[:at], tangents[at], *primals[at + 1 :]] for at in moving]
-        terms = map(operator.call, [tangents] if is_linear else calls)
-        tangent = QUIET.copy().run(functools.reduce, ops.add_tensor, terms)
-        if not self.hasty:
-            values = tangent._array if tangent._box is None else None
-            if values is None or np.count_nonzero(values) < values.size or has_nan(values):
-                return None
-        return make(Dual(self, write_log.addressable(result), tangent, True))
-
-    def _parts(self, operand: object) -> Any:
-        """An operand's primal and its box or None. It is None itself if the operand is not plain."""
-        if type(operand) is np.ndarray and operand.dtype in REAL:
-            return wrap(operand), None
-        if not isinstance(operand, Tensor) or operand._edge is not None:
+        primal = write_log.addressable(result)
+        if primal.size > self.widest:
+            raise TooWide(primal.size)
+        tangent = QUIET.copy().run(_tangent, operator, rule, primals, tangents, result)
+        if type(tangent) is not Tensor or tangent._edge is not None:
             return None
+        values = tangent._box or tangent._array
+        if values.shape != primal.shape or values.dtype != primal.dtype:
+            return None
+        if tangent._view is not None or id(tangent) in map(id, tangents):
+            tangent = ops.clone(tangent)
+        if self.hasty:
+            return make(Dual(self, primal, tangent, True))
+        if tangent._box is not None:
+            return None
+        if _is_small_and_full(values):
+            return make(Small(self, primal, values))
+        live = _reached(operator, rule, primals, tangents, boxes, values)
+        return (
+            None
+            if live is None
+            else make(self._boxed(primal, write_log.addressable(tangent), live))
+        )
+
+    def _opened(self, operand: object, boxes: list[Dual]) -> Any:
+        """An operand's primal and its tangent or None, if it is plain. Its box is noted."""
+        if not isinstance(operand, Tensor):
+            if type(operand) is np.ndarray and operand.dtype in NOT_COMPLEX:
+                return wrap(operand), None
+            return (None, None) if operand is None else None
         box = operand._box
+        if operand._edge is not None and (mode.enabled or mode.unrecorded is not None):
+            return None
         if box is None:
-            return operand, None
+            return (operand, None) if operand._array.dtype in NOT_COMPLEX else None
         if box.interpreter is not self or box.jumps or type(box.primal) is not np.ndarray:
             return None
-        return (wrap(box.primal), box) if box.tangent._edge is None else None
+        if box.tangent._edge is not None or box.dtype not in REAL:
+            return None
+        boxes.append(box)
+        return wrap(box.primal), box.tangent
 
-    def _short_view(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
-        """A slice, which scalar code takes as often as it computes."""
+    def _view(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
+        """Scalar code takes a slice as often as it computes."""
         source = given[0]
-        box = source._box if operator.name == "_slice" else None
+        box = source._box if isinstance(source, Tensor) else None
         if box is None or box.interpreter is not self or source._edge or box.jumps:
             return None
-        if type(box.primal) is not np.ndarray or mode.interceptor is not None:
+        if type(box.primal) is not np.ndarray or box.dtype not in REAL:
             return None
-        live, key = box.live, given[1]
+        live, tangent, options = box.live, box.tangent, tuple(given[1:])
+        if operator.name != "_slice":
+            try:
+                pairs = zip(operator.converters[1:], options, strict=True)
+                options = tuple([convert(value) for convert, value in pairs])
+            except TypeError:
+                return None
+        primal = operator.forward(box.primal, *options)
         if not isinstance(live, bool):
             if live._box is not None:
                 return None
             mask = live._array if live._array.shape == box.shape else spread(live, box.shape)._array
-            part = mask[key]
+            part = operator.forward(mask, *options)
             live = settled(wrap(part.copy())) if part.ndim else bool(part)
-        primal, tangent = operator.forward(box.primal, key), box.tangent
-        if tangent._box is None and tangent._edge is None:
-            tangent = wrap(operator.forward(write_log.addressable(tangent), key))
+        if tangent._box is not None or tangent._edge is not None:
+            box = Dual(self, primal, writes.alias(operator.call((tangent, *options))), live)
         else:
-            tangent = writes.alias(operator.function(tangent, key))
-        return views.note_view(make(Dual(self, primal, tangent, live)), source, operator, (key,))
+            values = operator.forward(write_log.addressable(tangent), *options)
+            is_full = _is_small_and_full(values)
+            box = Small(self, primal, values) if is_full else self._boxed(primal, values, live)
+        view = views.note_view(make(box), source, operator, options)
+        if view._view is None:  # The primal is a copy, and may be written by itself.
+            box.tangent = ops.clone(box.tangent)
+        return view
 
 
-def _count(live: Mask, shape: tuple[int, ...]) -> int | None:
-    """How many elements a mask that is not True leaves, if that can be seen."""
+def _is_small_and_full(tangent: Any) -> bool:
+    """Whether it is a number or a short vector, with no zero and no NaN."""
+    if tangent.ndim > 1 or tangent.size >= FEW:
+        return False
+    product = math.prod(tangent.tolist()) if tangent.ndim else tangent.item()
+    return bool(product and product == product)
+
+
+def _stretched(tangent: Any, like: np.ndarray) -> Any:
+    if like.size >= LARGE:
+        return np.broadcast_to(tangent, like.shape)
+    stretched = np.empty_like(like)  # Filling it is quicker than making that view.
+    stretched[...] = tangent
+    return stretched
+
+
+def _tangent(
+    operator: Operator, rule: object, primals: list[Any], tangents: list[Any], result: Any
+) -> Any:
+    inputs = operator.input_positions
+    if rule == "formula":
+        assert operator.backward is not None
+        for at in inputs:
+            if type(primals[at]) in NUMBERS or (
+                primals[at] is not None and primals[at]._array.dtype is not result._array.dtype
+            ):
+                primals = general.prepared(operator, primals)
+        return operator.backward.tangent([*map(tangents.__getitem__, inputs)], primals, [result])[0]
+    given, total = [*primals], None
+    if rule == "linear":
+        for at in inputs:
+            given[at] = or_zeros(tangents[at], primals[at])
+        return operator.call(given)
+    for at in inputs:
+        if tangents[at] is not None:
+            given[at] = tangents[at]
+            term, given[at] = operator.call(given), primals[at]
+            total = term if total is None else total + term
+    return total
+
+
+def _reached(
+    operator: Operator,
+    rule: object,
+    primals: list[Any],
+    tangents: list[Any],
+    boxes: list[Dual],
+    tangent: Any,
+) -> Mask | None:
+    """The mask of a call that is not known to be pointwise. NaN goes wherever a linear map reaches."""
+    if operator.name in _SELECTIONS:
+        return _mask(tangent, boxes, [tangent])
+    if has_nan(tangent):
+        return None
+    count = np.count_nonzero(tangent)
+    if count == tangent.size:
+        return True
+    if rule != "linear" or not all(map(_has_only_exact_zeros, boxes)):
+        return None
+
+    def tainted(tensor: Tensor) -> Tensor:
+        return wrap(np.where(tensor._array, tensor._array.dtype.type(math.nan), 0))
+
+    taints = general.each_tensor(tangents, tainted)
+    try:
+        live = QUIET.copy().run(_tangent, operator, rule, primals, taints, None)._array != 0
+    except ValueError:  # It checks that its input is finite.
+        return None
+    return settled(wrap(live))
+
+
+def _mask(tangent: Any, boxes: list[Dual], exact: list[Any] | None) -> Mask | None:
+    """That of a pointwise call. `exact` has its terms, if the zeros of their slopes are exact."""
+    if has_nan(tangent):
+        return None
+    count = np.count_nonzero(tangent)
+    if count == tangent.size:
+        return True
+    live = boxes[0].live if len(boxes) == 1 else any_of([box.live for box in boxes])
+    if live is not True and count == _count(live, tangent.size):
+        for box in boxes:
+            box.owns_mask = False
+        return live
+    if exact is None or not all(map(_has_only_exact_zeros, boxes)):
+        return None
+    return settled(wrap(functools.reduce(np.logical_or, [term != 0 for term in exact])))
+
+
+def _has_only_exact_zeros(box: Dual) -> bool:
+    if box.tangent._box is not None:
+        return False
+    values = box.tangent._array
+    return bool(np.count_nonzero(values) == _count(box.live, values.size))
+
+
+def _count(live: Mask, size: int) -> int | None:
+    """How many of `size` elements a mask leaves, if that can be seen."""
     if isinstance(live, bool):
-        return 0
+        return size * live
     if live._box is not None:
         return None
-    return int(np.count_nonzero(live._array)) * (math.prod(shape) // max(live._array.size, 1))
+    return int(np.count_nonzero(live._array)) * (size // max(live._array.size, 1))

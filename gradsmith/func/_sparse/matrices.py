@@ -19,6 +19,7 @@ from gradsmith.func._sparse.tapes import NeedsValues, Step, Tape
 from gradsmith.numpy._values import seeks_pattern
 from runtime.autograd import engine
 from runtime.autograd.batching import jacobians
+from runtime.autograd.batching.batches import Batch
 from runtime.errors import BadType
 from runtime.graph.recording import mode
 from runtime.kernels import buffers, indexing
@@ -136,9 +137,14 @@ def _passes(
         seeds = kept.get(key) or _seeds(colours, range(start, start + len(rows)), sources)
         if count * len(colours) <= _MOST_KEPT:
             kept[key] = seeds
-        stacks = zip(jacobians.pulled(pull, seeds, len(rows)), targets, strict=True)
+        members = functools.partial(_members, seeds)
+        stacks = zip(jacobians.pulled(pull, members, len(rows)), targets, strict=True)
         np.concatenate([s._array.reshape(len(rows), t.numel()) for s, t in stacks], 1, out=rows)
     return table.ravel()
+
+
+def _members(stacks: Sequence[Any], batch: Batch | None) -> jacobians.Seeds:
+    return [stack[0] if batch is None else batch.entered(stack) for stack in stacks]
 
 
 def _seeds(colours: Indices, wanted: range, sources: Sequence[Tensor]) -> jacobians.Seeds:

@@ -5,6 +5,7 @@
 | `plans` | How one call of an operator serves a whole batch, derived from its entry's `axes` |
 | `written` | The few rules that `axes` cannot imply |
 | `members` | The box of a batched tensor |
+| `terms` | A Jacobian's rows or columns, as a short sum that costs the size of one member |
 | `batches` | The interpreter that follows a rule or else loops |
 | `memberwise` | A user's own code, run on one member at a time |
 | `columns` | Forward mode for a batch of tangents that share their values |

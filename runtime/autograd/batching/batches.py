@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import gc
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -9,34 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from runtime.autograd.batching import plans, written
-from runtime.autograd.batching.members import ESCAPED, Batched, Memory, Outside, Pick
+from runtime.autograd.batching import plans, terms, written
+from runtime.autograd.batching.members import ESCAPED, Batched, Members, Memory, Outside, Pick
 from runtime.autograd.batching.plans import Stacks
 from runtime.dispatch import boxes, general, layouts, views, writes
-from runtime.dispatch.boxes import Interpreter
 from runtime.dispatch.regions import Region
 from runtime.dispatch.saved import buffers_of
+from runtime.dtypes import REAL
 from runtime.errors import BadValue
 from runtime.facts import Facts
 from runtime.graph.nodes import Node, Refusal, rebind
-from runtime.graph.recording import mode, switched
+from runtime.graph.recording import announce, mode, switched
+from runtime.kernels.blocks import LARGE
 from runtime.memory import strides, write_log
 from runtime.memory.ownership import root_of
 from runtime.operators.operator import Operator
 from runtime.operators.registry import ops
 from runtime.scopes import ensured, scope
-from runtime.tensor import ARRAYS, Tensor, make, set_payload
+from runtime.tensor import Tensor, make, set_payload
 
 RANDOMNESS = ("error", "same", "different")
 
 
-class Batch(Interpreter):
+class Batch(Members):
     """One call of `vmap`, or one chunk of it."""
 
     def __init__(self, size: int, randomness: str) -> None:
-        self.level, self.size, self.randomness = write_log.tick(), size, randomness
-        self.outer = boxes.batch.get()
-        self.open, self.failed = True, False
+        super().__init__(size)
+        self.randomness, self.outer = randomness, boxes.batch.get()
         # The tensors that were plain until a batched value was written to them, as they were then.
         self.converted: list[tuple[weakref.ref[Tensor], Any, Node | None]] = []
         self.handed_out: dict[int, Any] = {}
@@ -51,9 +53,6 @@ class Batch(Interpreter):
             lying = layouts.strided(stack)
             box.outline = None if lying is None else strides.settled(lying)[0]
         return make(box, Outside([stack._edge], box) if stack._edge and mode.enabled else None)
-
-    def holds(self, tensor: Tensor) -> bool:
-        return tensor._box is not None and tensor._box.interpreter is self
 
     def stack_of(self, tensor: Tensor) -> Tensor:
         """The stack of a batched tensor. Any other is returned as it is."""
@@ -85,30 +84,72 @@ class Batch(Interpreter):
             return False
         return self._derived(operator, arguments) is None
 
+    def short_call(self, operator: Operator, given: Sequence[Any]) -> Tensor | None:
+        """A pointwise call whose arguments need no conversion, or else None."""
+        if "pointwise" not in operator.kind or not _is_simple(operator):
+            return None
+        dtype, is_batched = None, False
+        for kind, value in zip(operator.types, given, strict=True):
+            if kind != "Tensor":
+                if kind != "Scalar" or type(value) not in (int, float):
+                    return None
+                continue
+            if not isinstance(value, Tensor) or not (value._box is None or self.holds(value)):
+                return None
+            own, is_batched = (value._box or value._array).dtype, is_batched or bool(value._box)
+            if own is not dtype and (dtype is not None or own not in REAL):
+                return None
+            dtype = own
+        return self.call(operator, given)[0] if is_batched and not mode.interceptor else None
+
     def call(self, operator: Operator, arguments: Sequence[Any]) -> list[Tensor]:
         if not self.open:
             raise RuntimeError(ESCAPED)
         tensors = general.tensors_in(arguments)
         if operator.is_random:
             return self._drawn(operator, arguments, tensors)
-        if operator.function is ops.clone and tensors[0]._box.memory is None:
-            results: list[Any] = [Batched(self, self.stack_of(tensors[0]))]  # It never changes.
+        results: Any = self.is_lazy and terms.applied(self, operator, arguments)
+        is_view, is_recorded = "view" in operator.kind, False
+        if mode.enabled and operator.backward is not None:
+            is_recorded = any([tensor._edge for tensor in tensors])
+            if is_recorded and not is_view:
+                arguments = self._for_saving(operator, arguments)
+        if results:
+            pass
+        elif operator.function is ops.clone and tensors[0]._box.memory is None:
+            results = [Batched(self, self.stack_of(tensors[0]))]  # It never changes.
+            results[0].is_sound = tensors[0]._box.is_sound
         else:
-            results = [self._box(stack) for stack in self._stacks(operator, list(arguments))]
-        outputs = general.recorded(operator, arguments, results)
-        node = general.node_of(outputs)
-        if node is not None:
-            node.extend().boxed = any(_is_sharded(box) for box in results)
-        is_view = "view" in operator.kind
-        for tensor in tensors:
-            box = tensor._box
-            if type(box) is Batched and box.memory is not None and node is not None:
-                box.memory.is_own = False
+            stacks = general.each_tensor(arguments, self.stack_of)
+            results = list(map(self._box, self._stacks(operator, list(arguments), stacks)))
+            if len(operator.factors) == 2 and mode.current_pass is not None:
+                results[0].is_sound = _is_sound_product(results[0].payload, stacks)
+        if is_recorded or mode.unrecorded is not None:
+            outputs = general.recorded(operator, arguments, results)
+            if (node := general.node_of(outputs)) is not None:
+                node.extend().boxed = any(map(_is_sharded, results))
+        else:
+            outputs = list(map(make, results))
         if is_view:
             self._viewed(operator, arguments, results)
         elif any([len(box.shape) > 1 for box in results]):
             _lay_out(operator, outputs, tensors)
         return outputs
+
+    def _for_saving(self, operator: Operator, arguments: Sequence[Any]) -> list[Any]:
+        """The arguments, with a copy of each that the call may save and a write may then change."""
+
+        def private(tensor: Tensor) -> Tensor:
+            box = tensor._box
+            if not self.holds(tensor) or box.memory is None or not box.memory.is_own:
+                return tensor
+            stack, box = ops.clone(self.stack_of(tensor)), copy.copy(box)
+            box.payload, box.edge, box.memory = stack._payload, stack._edge, None
+            return make(box, tensor._edge)
+
+        assert operator.backward is not None
+        pairs, saves = zip(operator.names, arguments, strict=True), operator.backward.saves
+        return [general.each_tensor([v], private)[0] if name in saves else v for name, v in pairs]
 
     def _box(self, stack: Tensor | None) -> Any:
         if stack is None:
@@ -117,13 +158,13 @@ class Batch(Interpreter):
             return Batched(self, self.stack_of(stack))
         return Batched(self, stack)
 
-    def _stacks(self, operator: Operator, members: list[Any]) -> Stacks:
-        stacks = general.each_tensor(members, self.stack_of)
+    def _stacks(self, operator: Operator, members: list[Any], stacks: list[Any]) -> Stacks:
         if "pointwise" in operator.kind and operator.axes is None:
-            pairs = list(zip(general.tensors_in(members), general.tensors_in(stacks), strict=True))
-            rank = max([len(member._payload.shape) for member, _ in pairs])
-            supply = (s if s is member else plans.padded(s, rank) for member, s in pairs)
-            given = general.each_tensor(stacks, lambda _: next(supply))
+            places = [at for at in operator.tensor_positions if members[at] is not None]
+            rank, given = max([len(members[at]._payload.shape) for at in places]), list(stacks)
+            for at in places:
+                if stacks[at] is not members[at]:
+                    given[at] = plans.padded(stacks[at], rank)
             if rank == 2 and operator.function is ops.mul_tensor:
                 if (product := written.outer_product(*given)) is not None:
                     return [product]
@@ -164,7 +205,10 @@ class Batch(Interpreter):
             results.append(operator.unpacked(call([*given[: len(given) - len(own)], *own])))
         caches = Facts(operator, members).caches if operator.axes and "~" in operator.axes else ()
         shapes = [[t.shape for at, t in enumerate(r) if at not in caches] for r in results]
+        if self.has_drawn and operator.axes and Facts(operator, members).depends_on_values:
+            self.part()
         if other := next((found for found in shapes if found != shapes[0]), None):
+            self.part(np.array([self.number(tuple(found)) for found in shapes]))
             raise RuntimeError(
                 f"vmap: the members of the batch give results of different shapes, "
                 f"{[*map(list, shapes[0])]} and {[*map(list, other)]}. In place of `x[mask]`, "
@@ -192,26 +236,27 @@ class Batch(Interpreter):
         except (AttributeError, TypeError):  # A size is a value of a graph.
             found = [None] * len(results)
         for box, outline in zip(results, found, strict=True):
-            box.outline, box.memory = outline, source.memory
+            box.outline, box.memory, box.is_sound = outline, source.memory, source.is_sound
             box.is_alias = outline is None or views.shares_memory(outline, lying)
             box.pick = source.pick if box.is_alias else None
-            if not box.is_alias and box.memory is not None:
+            if not box.is_alias and box.memory is not None:  # Its stack may be a view all the same.
                 box.memory.is_own = False
 
     def picked(self, row: Tensor, whole: Tensor, indices: list[Tensor | None]) -> None:
         """Make `row`, which is `whole[indices]`, act as a view."""
         base, box = views.base_of(whole), row._box
-        if type(base._box) is Batched and base._box.memory is not None:
+        if isinstance(base._box, Batched) and base._box.memory is not None:
             base._box.memory.is_own = False
-        target = whole if type(box) is Batched else None
+        target = whole if isinstance(box, Batched) else None
         while hasattr(box, "primal"):
             box = box.primal
-        if type(box) is Batched:
+        if isinstance(box, Batched):
             box.pick = Pick(target, indices, base, base._payload, write_log.tick())
 
     def check_draw(self, source: object) -> None:
         if self.before_draw is not None:
             self.before_draw(source)
+        self.has_drawn = self.randomness == "different"
         if self.randomness == "error":
             raise RuntimeError(
                 'vmap: the function draws random numbers, and randomness="error". Pass '
@@ -241,7 +286,7 @@ class Batch(Interpreter):
         return general.recorded(operator, arguments, [self._box(stack) for stack in stacks])
 
     def overwrite(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
-        pick = base._box.pick if type(base._box) is Batched else None
+        pick = base._box.pick if isinstance(base._box, Batched) else None
         result = self._written(base, region, value)
         if pick is not None:
             if pick.whole is None:
@@ -253,38 +298,63 @@ class Batch(Interpreter):
     def _written(self, base: Tensor, region: Region, value: Tensor) -> Tensor:
         if not self.holds(base):
             self.converted.append((weakref.ref(base), base._payload, base._edge))
-        elif self._stored(base, region, value):
-            return base
+        elif (stored := self._stored(base, region, value)) is not None:
+            return stored
         lying = layouts.geometry(base)
         if lying is not None and strides.overlaps(*lying, base.element_size()):
             raise RuntimeError(
                 "several elements of this tensor are one in memory; clone() it first"
             )
         result = region.replaced(base, value)
+        if type(result._box) is terms.Sum and 4 * value.numel() >= base.numel():
+            return result if lying is None else layouts.lay(result, lying[1])
         stack = self.stack_of(result) if self.holds(result) else plans.repeated(result, self.size)
-        box = Batched(self, stack if _is_packed(stack._payload) or stack._box else ops.clone(stack))
+        may_own = stack._box is None and not region.is_whole
+        is_ready = stack._box is not None or (_is_packed(stack._payload) and not may_own)
+        box = Batched(self, stack if is_ready else ops.clone(stack))
+        box.memory = Memory(is_own=True) if may_own else None
         if not mode.enabled and base._edge is not None:  # The values change, and the history stays.
             with switched(enabled=True):
                 old = self.stack_of(base) if self.holds(base) else plans.repeated(base, self.size)
             box.edge = old._edge
-        elif result._edge is None and isinstance(box.payload, ARRAYS) and not region.is_whole:
-            box.payload, box.memory = box.payload.copy(), Memory(is_own=True)
         result = make(box, result._edge)
         return result if lying is None else layouts.lay(result, lying[1])
 
-    def _stored(self, base: Tensor, region: Region, value: Tensor) -> bool:
+    def _stored(self, base: Tensor, region: Region, value: Tensor) -> Tensor | None:
         """Write in place if nothing can tell, so that a loop of writes costs only its parts."""
-        box = base._box
-        if box.memory is None or not box.memory.is_own or region.indices is not None:
-            return False
-        if base._edge or value._edge or self.stack_of(value)._box or value.dtype != base.dtype:
-            return False
-        view = region.view_of(base)
-        part = view._box.payload
-        if root_of(part) is not root_of(box.payload) or not part.flags.writeable:
-            return False
-        part[...] = self.stack_of(ops.expand(value, view.shape))._array
-        return True
+        old, indices = base._box, region.indices
+        if old.memory is None or not old.memory.is_own or region.is_whole:
+            return None
+        picks = [at for at, index in enumerate(indices or ()) if index is not None]
+        if indices and (
+            any(indices[at]._box for at in picks) or picks[-1] - picks[0] >= len(picks)
+        ):
+            return None
+        whole = view = self.stack_of(base)
+        for operator, options, at in region.steps:
+            member = make(Batched(self, view))
+            view = self._stacks(operator, [member, *options], [view, *options])[at]
+        given, rank = self.stack_of(value), view.ndim - 1
+        if indices:
+            indices = [None, *indices]
+            rank = ops.index(boxes.detach(view), indices).ndim - 1
+        if views.base_of(view) is not whole or given._box or value.dtype != base.dtype:
+            return None
+        if value.ndim > rank or type(whole._edge) is Refusal:
+            return None
+        given = plans.padded(given, rank) if self.holds(value) else given
+        writes.overwrite(view, given, indices, region.accumulate)
+        box = Batched(self, whole)
+        box.memory, box.outline = old.memory, old.outline
+        if not mode.enabled or base.dtype.kind not in "fc":
+            return make(box)
+        node = writes.CopySlices()
+        node.start((base._edge, value._edge), box.shape, box.dtype)
+        node.options = (region._replace(indices=None),)
+        node.saved = (general.payloads_of(region.indices),) if region.indices else ()
+        node.extend()
+        announce(node)
+        return make(box, node)
 
     def close(self, tidy: Callable[[], None] | None) -> None:
         """Refuse a batched write to a tensor that outlives the call, which made it or not."""
@@ -327,14 +397,33 @@ def opened(
     with ensured(batch.restore), inside(batch):
         try:
             yield batch
+            if batch.diverged is not None:  # A bare `except` has swallowed it.
+                raise batch.diverged
         except BaseException:
             batch.failed = True
             raise
         batch.close(tidy)
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_simple(operator: Operator) -> bool:
+    """Whether the general way would hand a call on real values of one dtype over as it is."""
+    if operator.forward is None or operator.backward is None or operator.returns is not None:
+        return False
+    return operator.promotion in (None, "common", "float", "same") and not operator.is_random
+
+
 def _is_packed(payload: Any) -> bool:
     return type(payload) is np.ndarray and payload.flags.c_contiguous and payload.flags.writeable
+
+
+def _is_sound_product(product: Any, stacks: list[Any]) -> bool:
+    """Finite factors meet no zero with an infinity, and may be far quicker to search."""
+    if type(product) is not np.ndarray or product.size < LARGE:
+        return False
+    factors = [tensor._array for tensor in general.tensors_in(stacks)]
+    is_small = 8 * sum([factor.size for factor in factors]) < product.size
+    return is_small and all([np.isfinite(factor).all() for factor in factors])
 
 
 def _is_sharded(payload: Any) -> bool:
@@ -350,6 +439,6 @@ def _lay_out(operator: Operator, outputs: list[Tensor], operands: list[Tensor]) 
 
 def _is_row_major(tensor: Tensor) -> bool:
     box = tensor._box
-    if type(box) is Batched:
+    if isinstance(box, Batched):
         return box.outline is None or box.outline.flags.c_contiguous
     return layouts.is_plainly_row_major(tensor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +11,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from runtime.autograd import forward_mode
-from runtime.autograd.batching import batches
+from runtime.autograd.batching import batches, terms
+from runtime.autograd.batching.batches import Batch
 from runtime.autograd.batching.columns import Columns
 from runtime.autograd.batching.members import Batched
 from runtime.autograd.batching.plans import moved
@@ -20,7 +22,6 @@ from runtime.autograd.planning import count_dependencies
 from runtime.dispatch import boxes, views
 from runtime.dispatch.gradients import has_nan
 from runtime.dispatch.saved import open_levels
-from runtime.dispatch.writes import CopySlices
 from runtime.errors import BadValue
 from runtime.graph.nodes import Node
 from runtime.graph.recording import mode
@@ -28,8 +29,7 @@ from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
 MOST_ELEMENTS = 1 << 23  # In the stack of any one value, unless a single member has more.
-# Rough costs of a node, in elements copied, and of starting a pass, in nodes.
-_PLAIN_NODE, _BATCHED_NODE, _PASS = 3_000, 45_000, 20
+_BATCHED_NODE, _PASS = 15, 20  # Their rough costs, in nodes of a plain pass.
 
 Seeds = list[Tensor | None]
 Pull = Callable[[Seeds], Sequence[Tensor]]
@@ -53,8 +53,8 @@ def by_rows(
         chunk = chunk_size or rows_at_once([output], count)
         for start in range(0, count, chunk):
             stop = min(count, start + chunk)
-            seeds = [_unit(y, start, stop) if k == at else None for k, y in enumerate(outputs)]
-            chunks.append(pulled(pull, seeds, stop - start))
+            starts = [start if k == at else None for k in range(len(outputs))]
+            chunks.append(pulled(pull, functools.partial(_units, outputs, starts), stop - start))
         chunks = chunks or [[ops.zeros((0, *x.shape), dtype=x.dtype) for x in inputs]]
         stacks = map(_joined, zip(*chunks, strict=True))
         blocks.append([_block(s, output, x) for s, x in zip(stacks, inputs, strict=True)])
@@ -74,11 +74,8 @@ def rows_at_once(outputs: Sequence[Tensor], count: int) -> int:
     chunk = max(1, min(count, MOST_ELEMENTS // max([1, *sizes])))
     if open_levels or any(output._box is not None for output in outputs):
         return chunk
-    # A plain pass costs little for each node, and only their parts for slices and writes.
-    wholes = [n.edges[0] or n for n in nodes if n.rule.view or type(n) is CopySlices]
-    copied = sum(math.prod(whole.shape) for whole in wholes)
-    together = len(nodes) * _BATCHED_NODE / chunk + copied
-    return chunk if together < (len(nodes) + _PASS) * _PLAIN_NODE else 1
+    is_cheaper = len(nodes) * _BATCHED_NODE < chunk * (len(nodes) + _PASS)
+    return chunk if is_cheaper else 1
 
 
 def _takes_batches(node: Node) -> bool:
@@ -88,13 +85,13 @@ def _takes_batches(node: Node) -> bool:
     return not is_watched and getattr(node, "takes_batches", True)
 
 
-def pulled(pull: Pull, seeds: Seeds, size: int) -> list[Tensor]:
-    """The stack of gradients for each input, from stacks of `size` cotangents."""
+def pulled(pull: Pull, seeds: Callable[[Batch | None], Seeds], size: int) -> list[Tensor]:
+    """The stack of gradients for each input. `seeds` is given their batch, unless that is of one."""
     if size == 1:
-        grads = pull([seed if seed is None else ops.squeeze(seed, 0) for seed in seeds])
-        return [ops.unsqueeze(grad, 0) for grad in grads]
+        return [ops.unsqueeze(grad, 0) for grad in pull(seeds(None))]
     with batches.opened(size) as batch:
-        return list(map(batch.left, pull([s if s is None else batch.entered(s) for s in seeds])))
+        batch.is_lazy = not (mode.interceptor and mode.interceptor.careful)
+        return list(map(batch.left, pull(seeds(batch))))
 
 
 def by_columns(
@@ -107,10 +104,9 @@ def by_columns(
     first: list[Tensor] | None = None
     while start < count or first is None:
         stop = min(count, start + chunk)
-        seeds = [
-            _unit(x, start - begin, stop - begin) if begin < stop and start < end else None
-            for x, begin, end in zip(inputs, offsets, offsets[1:], strict=False)
-        ]
+        spans = itertools.pairwise(offsets)
+        starts = [start - begin if begin < stop and start < end else None for begin, end in spans]
+        seeds = functools.partial(_units, inputs, starts)
         try:
             outputs, slopes = _pushed(push, seeds, stop - start, randomness, hasty=True)
             if stop - start > 1 and mode.interceptor is None and has_nan(slopes):
@@ -133,7 +129,7 @@ def by_columns(
 
 
 def _pushed(
-    push: Push, seeds: Seeds, size: int, randomness: str, hasty: bool
+    push: Push, seeds: Callable[[Batch | None], Seeds], size: int, randomness: str, hasty: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     is_hasty = hasty and size > 1 and mode.interceptor is None
     with (
@@ -142,8 +138,8 @@ def _pushed(
     ):
         if size > 1:
             level.widest = sys.maxsize if mode.interceptor else MOST_ELEMENTS // size
-        enter = batch.entered if size > 1 else functools.partial(ops.squeeze, dim=0)
-        duals = push(level, [s if s is None else enter(s) for s in seeds])
+        batch.is_lazy = is_hasty or bool(mode.interceptor and not mode.interceptor.careful)
+        duals = push(level, seeds(batch if size > 1 else None))
         outputs, slopes = list(map(level.primal, duals)), []
         if randomness == "different" and any(map(batch.holds, outputs)):
             raise RuntimeError('randomness="different" would give each column another function')
@@ -175,16 +171,17 @@ def _check_repeatable(first: Sequence[Tensor], again: Sequence[Tensor]) -> None:
                 )
 
 
-def _unit(like: Tensor, start: int, stop: int) -> Tensor:
-    """For each position from `start` to `stop`, a tensor like `like` with a one there alone."""
-    count = like.numel()
-    if (start, stop) == (0, count):
-        units = ops.eye(count, dtype=like.dtype)
-    else:
-        units = ops._cast(
-            ops.unsqueeze(ops.arange(start, stop), 1) == ops.arange(count), like.dtype
-        )
-    return ops.reshape(units, (stop - start, *like.shape))
+def _units(likes: Sequence[Tensor], starts: Sequence[int | None], batch: Batch | None) -> Seeds:
+    """Unit vectors like each of these, with their ones from that position on, or None."""
+
+    def unit(like: Tensor, start: int) -> Tensor:
+        if batch is not None:
+            return terms.units(batch, like, start)
+        if like.numel() == 1:
+            return ops.ones(like.shape, dtype=like.dtype)
+        return ops.reshape(ops._cast(ops.arange(like.numel()) == start, like.dtype), like.shape)
+
+    return [at if at is None else unit(like, at) for like, at in zip(likes, starts, strict=True)]
 
 
 def _joined(stacks: Sequence[Tensor]) -> Tensor:

@@ -4,14 +4,14 @@ Such a tensor has two histories. Its own edge leads through nodes with the shape
 serves the derivatives that are taken inside the batch. The edge of its stack leads through the calls
 that really ran, and serves those that are taken outside.
 
-A write gives the tensor a new stack, and its views are taken again from that. So no saved value
-ever changes, and a tensor that was plain can take a batched value.
+A write gives the tensor a new stack, and its views are taken again from that. So a tensor that was
+plain can take a batched value. Later writes go into that stack, of which nodes save only copies.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ import numpy as np
 from runtime.dispatch import boxes, layouts
 from runtime.dispatch.boxes import Box, Interpreter
 from runtime.dispatch.gradients import has_nan
-from runtime.dispatch.saved import buffers_of
+from runtime.dispatch.saved import buffers_of, open_levels
 from runtime.graph.nodes import Node, Refusal
 from runtime.graph.recording import mode
 from runtime.memory import write_log
@@ -29,6 +29,40 @@ ESCAPED = (
     "vmap: this value was kept from inside the function, where it stood for a whole batch. Return "
     "it from that function."
 )
+
+
+class Diverged(BaseException):
+    """The members cannot go on together. It is no error, so handlers for those must let it by."""
+
+    def __init__(self, batch: Members, choices: np.ndarray | None) -> None:
+        self.batch = batch
+        self.choices = choices  # A number for each member, if those that agree may stay together.
+
+
+class Members(Interpreter):
+    """What boxes know of their batch."""
+
+    may_part = False  # Its owner runs the members again, in groups, after `Diverged`.
+    is_lazy = False  # Its values are rows or columns of a Jacobian: see `terms`.
+    has_drawn = False  # The members have drawn random numbers of their own.
+    diverged: Diverged | None = None
+
+    def __init__(self, size: int) -> None:
+        self.level, self.size = write_log.tick(), size
+        self.open, self.failed = True, False
+        self._numbers: dict[Hashable, int] = {}
+
+    def holds(self, tensor: Tensor) -> bool:
+        return tensor._box is not None and tensor._box.interpreter is self
+
+    def number(self, key: Hashable) -> int:
+        """A positive number, which is the same for equal keys."""
+        return self._numbers.setdefault(key, len(self._numbers) + 1)
+
+    def part(self, choices: np.ndarray | None = None) -> None:
+        if self.may_part and self.size:
+            self.diverged = Diverged(self, choices)
+            raise self.diverged
 
 
 class Outside(Refusal):
@@ -75,30 +109,39 @@ class Batched(Box):
     memory: Memory | None = None
     outline: Any = None  # An array that lies in memory as one member seems to. None is row-major.
     is_alias = False
+    is_sound = False  # It is known to have no NaN that an exact zero could clear.
     pick: Pick | None = None
 
-    def __init__(self, batch: Interpreter, stack: Tensor) -> None:
+    def __init__(self, batch: Members, stack: Tensor) -> None:
         self.interpreter, self.payload, self.edge = batch, stack._payload, stack._edge
         self.shape, self.dtype = self.payload.shape[1:], self.payload.dtype
 
     def concrete(self, purpose: str) -> Any:
         """Printing shows the whole batch. So does all else once the function has raised."""
-        if purpose == "printing" or self.interpreter.failed:
-            payload = self.payload
-            return payload if isinstance(payload, ARRAYS) else payload.concrete(purpose)
-        if not self.interpreter.open:
+        batch, payload = self.interpreter, self.payload
+        shows_all = purpose == "printing" or batch.failed
+        if not (shows_all or batch.open):
             raise RuntimeError(ESCAPED)
+        if shows_all or (batch.may_part and batch.size):
+            values = payload if isinstance(payload, ARRAYS) else payload.concrete(purpose)
+            if shows_all:
+                return values
+            # To keep only the draws on which the members agree would favour the likelier ones.
+            if self.dtype.kind in "fc" or values.size != batch.size or batch.has_drawn:
+                batch.part()
+            if (values != values[0]).any():
+                batch.part(values.ravel())
+            return values[0].copy()
         raise RuntimeError(
-            f"vmap: {purpose} needs one value, but this one differs between the members of the "
-            "batch. Choose between values with `where`, or leave this argument out of the batch "
-            "with in_dims=None."
+            f"{purpose} needs one value, but this one stands for a batch of {batch.size}. Choose "
+            "between values with `where`."
         )
 
     def has_nan(self) -> bool:
-        return has_nan(make(self.payload))
+        return not self.is_sound and has_nan(make(self.payload))
 
     def has_tangent(self) -> bool:
-        return boxes.has_tangent(make(self.payload))
+        return bool(open_levels) and boxes.has_tangent(make(self.payload))
 
     def is_batched(self) -> bool:
         return True
@@ -113,7 +156,7 @@ class Batched(Box):
 
     def strided(self) -> Any:
         if self.outline is None and all(type(size) is int for size in self.shape):
-            self.outline = np.zeros(self.shape, self.dtype)
+            self.outline = np.empty(self.shape, self.dtype)
         return self.outline
 
     def restrided(self, wanted: tuple[int, ...]) -> Batched:

@@ -34,6 +34,16 @@ def derived_rule(
     return _remembered(_derive, operator, arguments, batched, size)
 
 
+def is_reshape(operator: Operator) -> bool:
+    """Whether it keeps all the elements in their order."""
+    return operator.axes == "reshape" or operator.name in (
+        "squeeze",
+        "unsqueeze",
+        "flatten",
+        "ravel",
+    )
+
+
 def result_shape(operator: Operator, arguments: Sequence[Any]) -> Shape | None:
     """The shape of one member's result, or None if the arguments do not fit."""
     return _remembered(_result_shape, operator, arguments)
@@ -50,7 +60,7 @@ def _remembered(
     find: Callable[..., _Found], operator: Operator, arguments: Sequence[Any], *more: object
 ) -> _Found:
     try:
-        key = find, operator, more, _signature(arguments)
+        key = find, operator, more, signature(arguments)
         if key in _known:
             return _known[key]
     except TypeError:  # A size is a value of a graph.
@@ -61,15 +71,15 @@ def _remembered(
     return found
 
 
-def _signature(value: Any) -> object:
+def signature(value: Any) -> object:
     """All of an argument that can bear on the facts."""
     if isinstance(value, Tensor):
         payload = value._payload
-        return payload.dtype, _signature(payload.shape)
+        return payload.dtype, signature(payload.shape)
     if isinstance(value, list | tuple):
-        return tuple([item if type(item) is int else _signature(item) for item in value])
+        return tuple([item if type(item) is int else signature(item) for item in value])
     if type(value) is slice:
-        return slice, _signature((value.start, value.stop, value.step))
+        return slice, signature((value.start, value.stop, value.step))
     if isinstance(value, Symbolic):
         raise TypeError
     return value

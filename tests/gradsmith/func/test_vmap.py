@@ -308,8 +308,8 @@ def kept_for_later(x):
         (lambda x: func.vmap(gs.sin, out_dims=None)(x), "out_dims is None"),
         (lambda x: func.vmap(gs.sin, chunk_size=0), "chunk_size"),
         (lambda x: func.vmap(gs.sin, randomness="some"), "randomness"),
-        (lambda x: func.vmap(lambda x: x if x[0] > 1 else -x)(x), "where"),
-        (lambda x: func.vmap(lambda x: x if x[0] > 1 else -x)(x.numpy()), "a branch"),
+        (lambda x: func.vmap(lambda x: x if x[0] > 1 else (x, x))(x), "result of each member"),
+        (lambda x: func.vmap(lambda x: 1 if x[0] > 1 else 2, out_dims=None)(x), "out_dims is None"),
         (lambda x: func.vmap(lambda x: x[x > 0])(x), "different shapes"),
         (lambda x: func.vmap(lambda x: x @ gs.ones(3))(x), "other=float32\\[3\\]"),
         (

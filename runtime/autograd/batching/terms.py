@@ -1,0 +1,382 @@
+"""A batch of a Jacobian's rows or columns, kept as a short sum for as long as that is cheaper.
+
+Each term is a *basis* times a *factor* that all the members share. A basis is a stack, or else the
+*owners*: for each element, the number from 1 of the only member in which it is not zero, or 0. The
+unit vectors that a Jacobian starts from are one such term.
+
+A pointwise operator changes only the factors, and one that moves elements moves their owners too.
+So a chain of those costs the size of one member, and the stack is made where an operator needs it.
+The gradient of a slice is a term with a *place*, so the slices of a stencil add into one stack.
+
+A factor may hide a choice from a NaN in its stack, so whoever finds a NaN starts again without this.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runtime.autograd.batching import plans
+from runtime.autograd.batching.members import Batched, Members
+from runtime.dispatch import general
+from runtime.dispatch.saved import buffers_of
+from runtime.dtypes import REAL
+from runtime.graph.recording import mode
+from runtime.kernels import buffers
+from runtime.operators.operator import Operator
+from runtime.operators.registry import ops
+from runtime.scopes import QUIET
+from runtime.tensor import ARRAYS, Tensor, make, wrap
+
+_MOST_TERMS, _MOST_STACKS = 8, 4
+_FEWEST_MEMBERS = 8  # For owners to repay the scattering at their end.
+# Beside the views, those whose every result is one element of an input, or zero.
+_MOVERS = frozenset("_slice_backward _slice_put _spread cat stack index flip roll".split())
+_OWNER = np.dtype(np.int64)
+_IDENTITY = 0  # The number of the owners that count 1, 2, 3, ... through a whole batch.
+
+
+class Term(NamedTuple):
+    basis: Tensor
+    factor: Tensor | None  # None stands for 1.
+    place: tuple[Any, ...] | None = None  # The subscript of a member outside which it is zero.
+
+    @property
+    def is_stack(self) -> bool:
+        return bool(self.basis._payload.dtype.kind == "f")
+
+
+# Terms with one key have one basis. That of owners is a number and their shape.
+Terms = dict[Hashable, Term]
+
+
+class Sum(Batched):
+    """It has no history, and its tensors are plain or traced."""
+
+    edge = None
+
+    def __init__(self, batch: Members, terms: Terms, shape: tuple[int, ...], dtype: Any) -> None:
+        self.interpreter, self.terms, self.shape, self.dtype = batch, terms, shape, dtype
+        self.known: Any = None
+
+    @property
+    def payload(self) -> Any:  # type: ignore[override]
+        if self.known is not None:
+            return self.known
+        if mode.interceptor is not None:  # A value of a loop's body must not be met outside it.
+            return _multiplied_out(self)._payload
+        self.known = QUIET.copy().run(_multiplied_out, self)._payload
+        if _stacks_in(self.terms):
+            self.terms = {object(): Term(make(self.known), None)}
+        return self.known
+
+    def has_tangent(self) -> bool:
+        return False
+
+    def detached(self) -> Sum:
+        return self
+
+    def arrays(self) -> Iterable[Any]:
+        return buffers_of([term.basis._payload for term in self.terms.values()])
+
+
+def units(batch: Members, like: Tensor, start: int) -> Tensor:
+    """In member k, a tensor like `like` with a one at the position `start + k` alone."""
+    shape, dtype, count = like._payload.shape, like._payload.dtype, like.numel()
+    owners = ops.arange(1 - start, count + 1 - start)
+    number = _IDENTITY
+    if start or count != batch.size:
+        owners, number = owners * ((owners > 0) & (owners <= batch.size)), batch.number(object())
+    box = Sum(batch, {(number, shape): Term(ops.reshape(owners, shape), None)}, shape, dtype)
+    is_worth = batch.is_lazy and dtype in REAL and _has_room(batch, box.terms)
+    return make(box if is_worth else Batched(batch, make(box.payload)))
+
+
+def applied(batch: Members, operator: Operator, arguments: Sequence[Any]) -> list[Batched] | None:
+    """The results of a call, or None if it needs the stacks."""
+    if operator.is_users or operator.backward is None or mode.careful:
+        return None
+    tensors = general.tensors_in(arguments)
+    for tensor in tensors:
+        if not (batch.holds(tensor) or _is_bare(tensor._payload)):
+            return None
+        if (tensor._edge and mode.enabled) or not _is_fixed(tensor._payload.shape):
+            return None
+    if "pointwise" in operator.kind:
+        found = _scaled(batch, operator, arguments) if operator.returns is None else None
+        return found and [found]
+    flows = [tensor._box for tensor in tensors if batch.holds(tensor)]
+    if not all([type(box) is Sum and not _stacks_in(box.terms) for box in flows]):
+        return _placed(batch, *arguments) if operator.name == "_slice_backward" else None
+    if operator.name == "expand":
+        shape = plans.result_shape(operator, arguments)
+        return None if shape is None else [Sum(batch, flows[0].terms, shape, flows[0].dtype)]
+    if "view" in operator.kind and not operator.dtype or operator.name in _MOVERS:
+        return _moved(batch, operator, arguments, flows)
+    if operator.name == "sum" and arguments[3] is None:
+        return _summed(batch, operator, arguments)
+    if operator.name in ("matmul", "mv") and len(flows) == 1:
+        return _rows_scaled(batch, *arguments)
+    return None
+
+
+def combined(batch: Members, parts: Iterable[tuple[Terms, Tensor | None]], like: Any) -> Batched:
+    """The sum of some sums, each times a slope or None."""
+    terms: Terms = {}
+    for own, slope in parts:
+        for key, (basis, factor, place) in own.items():
+            if slope is not None:
+                factor = slope if factor is None else _computed(np.multiply, slope, factor)
+            if key in terms:
+                both = (_or_one(part, like.dtype) for part in (terms[key].factor, factor))
+                factor = _computed(np.add, *both)
+            terms[key] = Term(basis, factor, place)
+    return _bounded(Sum(batch, terms, like.shape, like.dtype))
+
+
+def terms_of(box: Batched, is_added_to: object = None) -> Terms | None:
+    """Terms that have places are given only to one who adds them to a value of the same shape."""
+    if type(box) is Sum:
+        if box.shape == is_added_to or all([term.place is None for term in box.terms.values()]):
+            return box.terms
+        box.payload  # noqa: B018  (It leaves one term.)
+        return box.terms
+    if box.dtype not in REAL or box.pick is not None or not _is_bare(box.payload):
+        return None
+    stack = make(box.payload)
+    return {box: Term(ops.clone(stack) if box.memory and box.memory.is_own else stack, None)}
+
+
+def _stacks_in(terms: Terms) -> int:
+    return sum([term.is_stack for term in terms.values()])
+
+
+def _called(operator: Operator, arguments: list[Any]) -> list[Tensor]:
+    """The results on values that never change, so that they may share memory."""
+    if mode.interceptor is not None:
+        return operator.unpacked(operator.call(arguments))
+    return list(map(wrap, operator.unpacked(operator.forward(*general.payloads_of(arguments)))))
+
+
+def _computed(ufunc: np.ufunc, first: Tensor, second: Tensor) -> Tensor:
+    if mode.interceptor is not None:
+        return first * second if ufunc is np.multiply else first + second
+    left, right = first._array, second._array
+    if max(left.nbytes, right.nbytes) < buffers.SMALLEST:
+        return wrap(ufunc(left, right))
+    shape = np.broadcast_shapes(left.shape, right.shape)
+    return wrap(ufunc(left, right, buffers.empty(shape, left.dtype)))
+
+
+def _is_bare(payload: Any) -> bool:
+    return isinstance(payload, ARRAYS) or payload.interpreter is mode.interceptor
+
+
+def _is_fixed(shape: tuple[Any, ...]) -> bool:
+    return mode.interceptor is None or all([type(size) is int for size in shape])
+
+
+def _is_zero(tensor: Tensor) -> bool:
+    box = tensor._box
+    if box is not None and box.varies:
+        return False
+    return not np.count_nonzero(tensor._array if box is None else box.concrete("a zero"))
+
+
+def _or_one(factor: Tensor | None, dtype: Any) -> Tensor:
+    return _constant(1, dtype) if factor is None else factor
+
+
+def _constant(number: int, dtype: Any) -> Tensor:
+    return ops.full((), number, dtype=dtype) if mode.interceptor else wrap(dtype.type(number))
+
+
+def _has_room(batch: Members, terms: Terms) -> bool:
+    stacks = _stacks_in(terms)
+    if mode.interceptor is None and len(terms) > stacks:  # A graph must not depend on the size.
+        if batch.size < max(_FEWEST_MEMBERS, 2 * (len(terms) - stacks)):
+            return False
+    return stacks <= _MOST_STACKS and len(terms) <= _MOST_TERMS
+
+
+def _bounded(box: Sum) -> Batched:
+    batch = box.interpreter
+    return box if _has_room(batch, box.terms) else Batched(batch, make(box.payload))
+
+
+def _scaled(batch: Members, operator: Operator, arguments: Sequence[Any]) -> Batched | None:
+    """A pointwise call that is linear in its batched operands."""
+    shapes = [arguments[at]._payload.shape for at in operator.tensor_positions]
+    shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    flows = [at for at in operator.tensor_positions if batch.holds(arguments[at])]
+    inputs = operator.input_positions
+    if "linear" in operator.kind or operator.schema.startswith("where.self"):
+        is_linear = all([at in flows or _is_zero(arguments[at]) for at in inputs])
+    else:
+        is_linear = len(flows) == 1 and operator.names[min(flows)] in operator.factors
+    if not is_linear or not {*flows} <= {*inputs}:
+        return None
+    only_adds = operator.name == "clone" or (operator.name == "add" and arguments[2] == 1)
+    sums: dict[int, Any] = {at: terms_of(arguments[at]._box, only_adds and shape) for at in flows}
+    if None in sums.values():
+        return None
+    dtype = arguments[flows[0]]._payload.dtype
+    like = Sum(batch, {}, shape, dtype)
+    if only_adds:
+        return combined(batch, [(terms, None) for terms in sums.values()], like)
+    given = list(arguments)
+    for key, term in functools.reduce(dict.__or__, sums.values()).items():
+        for at, terms in sums.items():
+            given[at] = _or_one(terms[key].factor, dtype) if key in terms else _constant(0, dtype)
+        (factor,) = _called(operator, given)
+        if factor._payload.dtype != dtype:
+            return None
+        like.terms[key] = Term(term.basis, factor)
+    return _bounded(like)
+
+
+def _placed(
+    batch: Members, values: Tensor, shape: tuple[int, ...], key: tuple[Any, ...]
+) -> list[Batched] | None:
+    own = None if mode.interceptor else terms_of(values._box)
+    if own is None or _stacks_in(own) < len(own):
+        return None
+    if _spread(wrap(np.False_), shape)._array[key].shape != values._box.shape:
+        return None
+    where = plans.signature(key)
+    terms: Terms = {(name, where): term._replace(place=key) for name, term in own.items()}
+    return [Sum(batch, terms, tuple(shape), values._box.dtype)]
+
+
+def _spread(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if tensor._payload.shape == shape:
+        return tensor
+    if mode.interceptor is not None:
+        return ops.expand(tensor, shape)
+    array = tensor._array
+    if array.size == 1:  # Far quicker than a broadcast.
+        return wrap(np.ndarray(shape, array.dtype, np.array(array), 0, (0,) * len(shape)))
+    return wrap(np.broadcast_to(array, shape))
+
+
+def _moved(
+    batch: Members, operator: Operator, arguments: Sequence[Any], flows: list[Sum]
+) -> list[Batched] | None:
+    """The inputs end in different places, so the k-th terms of all of them make one."""
+    dtype, tensors = flows[0].dtype, general.tensors_in(arguments)
+    others = [t for t in tensors if not batch.holds(t)]
+    if not all([_is_zero(t) for t in others if t._payload.dtype.kind == "f"]):
+        return None
+    try:
+        call = operator, plans.signature(arguments), tuple(map(batch.holds, tensors))
+        hash(call)
+    except TypeError:  # A position is a value of a graph.
+        return None
+    if any([t._payload.dtype.kind != "f" for t in others]):  # No signature tells indices apart.
+        call = (*call, object())  # type: ignore[assignment]
+
+    def run(parts: Sequence[Tensor | None], dtype: Any) -> list[Tensor]:
+        supply = iter(parts)
+
+        def operand(tensor: Tensor) -> Tensor:
+            if tensor._payload.dtype.kind != "f":
+                return tensor
+            part = next(supply) if batch.holds(tensor) else None
+            return _spread(_constant(0, dtype) if part is None else part, tensor._payload.shape)
+
+        return _called(operator, general.each_tensor(arguments, operand))
+
+    results: list[Sum] = []
+    listed = [list(box.terms.items()) for box in flows]
+    for k in range(max(map(len, listed))):
+        pairs = [own[k] if k < len(own) else (None, None) for own in listed]
+        keys, terms = zip(*pairs, strict=True)
+        owners = run([term and term.basis for term in terms], _OWNER)
+        shapes = [tensor._payload.shape for tensor in owners]
+        # Code that takes single elements is scalar code, for which stacks have a shorter path.
+        if not all([_is_fixed(shape) and math.prod(shape) > 1 for shape in shapes]):
+            return None
+        factors: Sequence[Tensor | None] = [None] * len(owners)
+        if any([term and term.factor is not None for term in terms]):
+            factors = run([term and _or_one(term.factor, dtype) for term in terms], dtype)
+        results = results or [Sum(batch, {}, shape, dtype) for shape in shapes]
+        keeps_order = plans.is_reshape(operator) and keys[0][1] == flows[0].shape
+        for at, box in enumerate(results):
+            number = keys[0][0] if keeps_order else batch.number((keys, call, at))
+            box.terms[number, box.shape] = Term(owners[at], factors[at])
+    return list(results)
+
+
+def _summed(batch: Members, operator: Operator, arguments: Sequence[Any]) -> list[Batched] | None:
+    box = arguments[0]._box
+    shape = plans.result_shape(operator, arguments)
+    kept = plans.result_shape(operator, [*arguments[:2], True, None])
+    if shape is None or kept is None:
+        return None
+    stack = _scattered(box, list(box.terms.values()), kept)
+    return [Batched(batch, ops.reshape(stack, (batch.size, *shape)))]
+
+
+def _rows_scaled(batch: Members, left: Tensor, right: Tensor) -> list[Batched] | None:
+    """The product of a diagonal matrix with another."""
+    vector, matrix = (left, right) if batch.holds(left) else (right, left)
+    terms = vector._box.terms
+    if (
+        matrix.ndim != 2
+        or vector.shape != (batch.size,)
+        or [*terms] != [(_IDENTITY, (batch.size,))]
+    ):
+        return None
+    rows = matrix if vector is left else ops.t(matrix)
+    if len(rows) != batch.size:
+        return None
+    factor = _or_one(terms[_IDENTITY, vector.shape].factor, vector._box.dtype)
+    return [Batched(batch, _computed(np.multiply, rows, ops.reshape(factor, (-1, 1))))]
+
+
+def _multiplied_out(box: Sum) -> Tensor:
+    shape, terms = (box.interpreter.size, *box.shape), list(box.terms.values())
+    owned = [term for term in terms if not term.is_stack]
+    parts = [_scattered(box, owned, box.shape)] if owned else []
+    if placed := [term for term in terms if term.place is not None]:
+        parts.append(wrap(_assembled(placed, buffers.zeros(shape, box.dtype))))
+    for term in terms:
+        if term.is_stack and term.place is None:
+            stack, factor = plans.padded(term.basis, len(box.shape)), term.factor
+            parts.append(stack if factor is None else _computed(np.multiply, stack, factor))
+    return _spread(functools.reduce(functools.partial(_computed, np.add), parts), shape)
+
+
+def _assembled(terms: list[Term], total: np.ndarray) -> np.ndarray:
+    terms.sort(key=lambda term: term.factor is None)  # The first product needs no other memory.
+    for term in terms:
+        part = total[(slice(None), *(term.place or ()))]
+        stack = plans.padded(term.basis, part.ndim - 1)
+        if term.factor is None:
+            part += stack._array
+        elif term is terms[0]:
+            np.multiply(stack._array, term.factor._array, part)
+        else:
+            part += _computed(np.multiply, stack, term.factor)._array
+    return total
+
+
+def _scattered(box: Sum, terms: list[Term], kept: tuple[int, ...]) -> Tensor:
+    """The stack of terms that have owners, summed over the axes that have size 1 in `kept`."""
+    size, count = box.interpreter.size, math.prod(kept)
+    if [*box.terms] == [(_IDENTITY, kept)] and box.shape == kept and terms[0].factor is None:
+        return ops.reshape(ops.eye(size, dtype=box.dtype), (size, *kept))
+    # An element without an owner adds a zero to the last member.
+    offsets = ops.reshape(ops.arange(-count, 0), kept)
+    owners = ops.stack(list(ops.broadcast_tensors([term.basis for term in terms])))
+    owners = plans.padded(owners, len(box.shape))
+    factors = ops.stack([_spread(_or_one(term.factor, box.dtype), box.shape) for term in terms])
+    if mode.interceptor is not None or not owners._array.all():
+        factors = ops.where(owners > 0, factors, 0)
+    places = _spread(owners * count + offsets, factors._payload.shape)
+    flat = ops._index_backward(factors, (size * count,), [places])
+    return ops.reshape(flat, (size, *kept))

@@ -128,7 +128,7 @@ class Boundary:
         """The user's function. It is rewritten where it has NumPy's meaning, or is traced, or where
         `vmap` must see what it `draws` from generators that are not ours.
         """
-        if not (self.numpy or draws or mode.interceptor or _is_mapped()):
+        if not (self.numpy or draws or mode.interceptor or boxes.is_mapped()):
             if self.deriving:
                 function = _records.after_deriving(self.deriving, function, lambda f: f)
             return function(*arguments, **(keywords or {}))
@@ -209,13 +209,6 @@ class Boundary:
             return value
 
         return _trees.rebuilt(aux, map(handed_back, _trees.leaves(aux)))
-
-
-def _is_mapped() -> bool:
-    batch = boxes.batch.get()
-    while batch is not None and not batch.may_part:
-        batch = batch.outer
-    return batch is not None
 
 
 def for_numpy(tensor: Tensor, scalar: int) -> Any:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradsmith.func import _trees
+from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Boundary
 from runtime import kernels
 from runtime.autograd import forward_mode
@@ -53,6 +53,13 @@ def jvp(
     has_aux: bool = False,
 ) -> tuple[Any, ...]:
     """`func(*primals)` and its derivative along `tangents`, and `aux` last if `has_aux`."""
+    run = functools.partial(_jvp, func, has_aux)
+    return _staging.staged(run, func, ("jvp", has_aux), (0, 1))(primals, tangents)
+
+
+def _jvp(
+    func: Callable[..., Any], has_aux: bool, primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Any, ...]:
     boundary = Boundary("jvp", (primals, tangents))
     directions = tangents_for(boundary, primals, tangents)
     pushed = Pushforward(

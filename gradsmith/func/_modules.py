@@ -8,6 +8,7 @@ from typing import Any
 from gradsmith._tensors import is_wrapped
 from gradsmith.func import _trees
 from gradsmith.func._boundary import Boundary
+from runtime.dispatch import boxes
 from runtime.errors import BadValue
 from runtime.operators.registry import ops
 from runtime.scopes import ensured
@@ -60,6 +61,8 @@ def functional_call(
         for name, tensor in tensors.items():
             holder, key = places[name]
             holder[key] = tensor
+        if boxes.is_mapped():  # It must see what the module draws.
+            return boundary.call(module, args, kwargs)
         return module(*args, **kwargs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradsmith.func import _patterns, _trees
+from gradsmith.func import _patterns, _staging, _trees
 from gradsmith.func._boundary import Argnums, Boundary, Selection, Variable
 from gradsmith.func._shipping import Shipped
 from runtime.autograd import engine, planning
@@ -181,7 +181,8 @@ def derivative(
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
         return transform(name, shipped.function, argnums, has_aux, arguments, keywords)
 
-    return differentiated
+    options = has_aux, getattr(transform, "args", ())
+    return _staging.derived(differentiated, func, name, options, argnums)
 
 
 def grad(

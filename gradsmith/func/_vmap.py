@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradsmith._tensors import is_wrapped
-from gradsmith.func import _trees
+from gradsmith.func import _staging, _trees
 from gradsmith.func._boundary import Boundary, for_numpy
 from gradsmith.func._shipping import Shipped
 from runtime.autograd.batching import batches
@@ -50,7 +50,7 @@ def vmap(
     def mapped(*arguments: Any, **keywords: Any) -> Any:
         return run(shipped.function, in_dims, out_dims, randomness, chunk_size, arguments, keywords)
 
-    return mapped
+    return _staging.staged(mapped, func, ("vmap", in_dims, out_dims, randomness, chunk_size))
 
 
 def check_randomness(name: str, randomness: object) -> None:

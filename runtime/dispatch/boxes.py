@@ -113,6 +113,14 @@ def is_batched(tensor: Tensor) -> bool:
     return tensor._box is not None and tensor._box.is_batched()
 
 
+def is_mapped() -> bool:
+    """Whether a user's `vmap` is under way, as against a batch of a Jacobian's rows."""
+    found = batch.get()
+    while found is not None and not found.may_part:
+        found = found.outer
+    return found is not None
+
+
 def unbatched_generator(value: Any) -> Any:
     """The generator for an operator's short path, which a TypeError makes it leave."""
     if batch.get() is not None:

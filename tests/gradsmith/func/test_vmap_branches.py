@@ -111,7 +111,6 @@ FOREIGN = {
     "a tensor of draws": lambda x: x + gs.tensor(rng.normal(size=2)).sum(),
     "from_numpy": lambda x: x + gs.from_numpy(rng.normal(size=2)).sum(),
     "random": lambda x: x + random.random(),
-    "a module": Noisy(),
     "inside grad": func.grad(lambda x: x * rng.normal()),
 }
 

@@ -24,13 +24,28 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python
 ENDS = ("oldest", "newest")
 # There is a worker for each core, so BLAS's own threads would only fight them.
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-PYTEST = ("-m", "pytest", "-n", "auto", "--dist", "loadfile")
+PYTEST = ("-m", "pytest", "-n", "auto", "--dist", "worksteal")
+PACKAGES = ("codegen", "generated", "gradsmith", "runtime")
 
 
 def run(*arguments: str, program: str | Path = PYTHON, **variables: str) -> None:
     status = subprocess.call([program, *arguments], cwd=ROOT, env=os.environ | variables)
     if status:
         sys.exit(status)
+
+
+def compile_sources(*folders: str, program: Path = PYTHON) -> None:
+    """Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile them again.
+
+    A file that does not compile is reported by whatever imports it.
+    """
+    options = ("-qq", "-j", "0", "-x", r"[/\\]tests[/\\]")
+    subprocess.call([program, "-m", "compileall", *options, *folders], cwd=ROOT)
+
+
+def run_tests(*arguments: str, program: Path = PYTHON) -> None:
+    compile_sources(*PACKAGES, program=program)
+    run(*PYTEST, *arguments, program=program, **ONE_THREAD)
 
 
 def setup(*extras: str) -> None:
@@ -42,9 +57,10 @@ def setup(*extras: str) -> None:
     print(f"Installing into {ENVIRONMENT.name} ...", flush=True)
     if not any(ENVIRONMENT.glob("installed-*")):
         venv.create(ENVIRONMENT, with_pip=True)
-    run(
-        "-m", "pip", "install", "--quiet", "--editable", f".[{','.join(extras)}]" if extras else "."
-    )
+    wanted = f".[{','.join(extras)}]" if extras else "."
+    # pip would compile on one core, and the libraries' own tests too, which is half of its time.
+    run("-m", "pip", "install", "--quiet", "--no-compile", "--editable", wanted)
+    compile_sources(str(ENVIRONMENT / ("Lib" if os.name == "nt" else "lib")))
     for stamp in stamps:
         stamp.touch()
 
@@ -70,7 +86,7 @@ def test_versions(end: str, *arguments: str) -> None:
     run(*install, *claims, program=program)
     report = "import sys, numpy, scipy; print(sys.version, numpy.__version__, scipy.__version__)"
     run("-c", report, program=program)
-    run(*PYTEST, *arguments, program=program, **ONE_THREAD)
+    run_tests(*arguments, program=program)
 
 
 def main() -> None:
@@ -86,7 +102,7 @@ def main() -> None:
         run("examples/digits.py", *arguments)
     elif task == "test":
         setup("test")
-        run(*PYTEST, *arguments, **ONE_THREAD)
+        run_tests(*arguments)
     elif task == "versions":
         ends = [arguments.pop(0)] if arguments and arguments[0] in ENDS else ENDS
         for end in ends:

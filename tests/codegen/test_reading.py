@@ -1,12 +1,11 @@
 """Files as people save them, files beyond the limits, and files that are only noise."""
 
 import ast
+import functools
 import random
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from codegen import TableError
 from codegen.analyse import loading
@@ -59,6 +58,7 @@ SAVED = {
 }
 
 
+@functools.cache
 def generated(data):
     return rendering.render(loading.load_bytes(data, "ops.yaml", Path(), is_built_in=False))
 
@@ -113,16 +113,23 @@ SCHEMA_WORDS = (
 )
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.lists(st.sampled_from(SCHEMA_WORDS) | st.text(max_size=3), max_size=8))
-def test_any_schema_parses_or_is_a_mistake(words):
-    text = f"f(Tensor self, {' '.join(words)}) -> Tensor".replace("\n", " ")
-    try:
-        schema = schema_of(text)
-    except Mistake as mistake:
-        assert str(mistake.diagnostic).startswith("ops.yaml:1:")
-    else:
-        assert schema_of(str(schema)) == schema
+def test_any_schema_parses_or_is_a_mistake():
+    rng = random.Random(0)
+
+    def word():
+        if rng.random() < 0.7:
+            return rng.choice(SCHEMA_WORDS)
+        reach = rng.choice([0x80, 0x800, 0xD800])
+        return "".join(chr(rng.randrange(reach)) for _ in range(rng.randrange(4)))
+
+    for _ in range(2000):
+        words = " ".join(word() for _ in range(rng.randrange(9)))
+        try:
+            schema = schema_of(f"f(Tensor self, {words}) -> Tensor".replace("\n", " "))
+        except Mistake as mistake:
+            assert str(mistake.diagnostic).startswith("ops.yaml:1:")
+        else:
+            assert schema_of(str(schema)) == schema
 
 
 ATOMS = "grad grads grads[0] grads[1] self xs w dim result a grad_input_mask np math None 2 0.5 1j 'a' ... [] () {} self_t cos len".split()

@@ -111,10 +111,15 @@ def _listed(result):
     return list(result) if isinstance(result, list | tuple) else [result]
 
 
+@functools.lru_cache(maxsize=256)
+def _normal(seed, shape):
+    return np.random.default_rng(seed).normal(size=(2, *shape)).astype("f4")
+
+
 def _noise(lib, like, seed):
     """Random values that are the same for both libraries, and in single and double precision."""
-    shape, dtype = tuple(like.shape), str(like.dtype).partition(".")[2]
-    real, imag = np.random.default_rng(seed).normal(size=(2, *shape)).astype("f4")
+    dtype = str(like.dtype).partition(".")[2]
+    real, imag = _normal(seed, tuple(like.shape))
     return lib.from_numpy(np.array(real + 1j * imag if "complex" in dtype else real, dtype))
 
 
@@ -185,7 +190,7 @@ class Oracle:
                 pool = list(filter(self._usable, self._samples(info, source, dtype)))
             random.Random(f"{SEED} {dtype}").shuffle(pool)
             # The few samples with infinities, NaN or huge values are worth more than the rest.
-            extreme = [sample for sample in pool if self._is_extreme(sample)][: SAMPLES // 2]
+            extreme = list(itertools.islice(filter(self._is_extreme, pool), SAMPLES // 2))
             drawn = [*extreme, *(s for s in pool if not any(s is e for e in extreme))][:SAMPLES]
             for at, sample in enumerate(drawn):
                 kwargs = {k: v for k, v in sample.kwargs.items() if k not in STORAGE_OPTIONS}
@@ -408,6 +413,8 @@ def _close(got, expected, relative):
     """A sum may cancel, so errors are also measured against the typical element, or 1."""
     if expected.dtype.kind not in "fc":
         return np.asarray(got == expected)
+    if (same := np.asarray(got == expected)).all():
+        return same
     sizes = abs(_doubled(expected[np.isfinite(expected)]))
     typical = np.clip(np.median(sizes), 1, 1e3) if sizes.size else 1
     close = np.isclose(got, expected, relative, relative * typical / 10, equal_nan=True)

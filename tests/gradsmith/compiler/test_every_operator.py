@@ -5,28 +5,27 @@ A whole family is compiled or exported at once, which costs far less than each e
 
 import functools
 import importlib
-import os
 import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-import generated
 import gradsmith as gs
-from codegen import load_derivatives
+from codegen.analyse import loading
+from codegen.analyse.model import Table
 from codegen.cli import main
 from codegen.commands.verification import samples, tables
 from gradsmith._compiler.backends.export import exporting
 from runtime.dispatch import general
 from runtime.operators import registry
 
-TABLE = load_derivatives(
-    os.path.join(os.path.dirname(generated.__file__), "..", "derivatives.yaml")
-)
+# Analysing the formulas would take seconds, and the generated code is what is tested.
+CATALOG = loading._declarations()
+TABLE = Table("derivatives.yaml", CATALOG.imports, (), CATALOG)
 FAMILIES = {}
-for operator in TABLE.operators:
-    FAMILIES.setdefault(operator.entry.family, []).append(operator.entry)
+for entry in CATALOG.entries:
+    FAMILIES.setdefault(entry.family, []).append(entry)
 
 # The entries that are neither compiled nor exported, each with its reason.
 UNTRACED = {

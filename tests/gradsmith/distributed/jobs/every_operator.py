@@ -3,13 +3,12 @@
 import os
 import random
 import warnings
-from pathlib import Path
 
 import numpy as np
 from checking import RANK, SIZE, layouts, run, values
 
 import gradsmith as gs
-from codegen import load_derivatives
+from codegen.analyse import loading
 from codegen.commands.verification import samples
 from gradsmith import distributed as dist
 from runtime.dispatch import general
@@ -21,11 +20,8 @@ TRIALS = int(os.environ.get("TRIALS", 1))
 
 
 def calls():
-    table, pack = (
-        load_derivatives(Path(__file__).parents[4] / "derivatives.yaml"),
-        registry.built_in(),
-    )
-    for entry in (operator.entry for operator in table.operators):
+    table, pack = loading._declarations(), registry.built_in()
+    for entry in table.entries:
         name = entry.schema.full_name
         (operator,) = (
             o for o in pack.operators(entry.schema.name) if o.schema.startswith(f"{name}(")

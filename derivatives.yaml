@@ -3932,19 +3932,26 @@ sampling:
     output_differentiability: [false]
     axes: ...
 
-  # Implicit reparameterisation: such a draw moves with its shape so that its quantile stays the
-  # same. Near 0 the quantile is x ** a / gamma(a + 1), which gives the slope where x is out of range.
+  # Implicit reparameterisation: such a draw moves with its shape so that its quantile stays the same.
   - name: _at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor
     forward: np.broadcast_arrays(self, logarithm)[1]
-    self: |
-      near = result < -40
-      x = exp(where(near, 0, result))
-      return grad * where(near, (digamma(self + 1) - result) / self, _gamma_quantile_slope(self, x) / x)
+    self: grad * _log_gamma_slope(self, result)
     logarithm: non_differentiable
     kind: pointwise
     promote: float64
     samples: ["rand(3, low=0.5, high=4), randn(3)", "rand(3, low=0.01, high=0.02), rand(3, low=-3, high=-1)"]
     verify_through: _at_gamma_quantile(self, log(_gammaincinv(self, sigmoid(logarithm))).detach())
+
+  # Near 0 the quantile is x ** a / gamma(a + 1), which gives the slope where x is out of range.
+  - name: _log_gamma_slope(Tensor self, Tensor logarithm) -> Tensor
+    forward: kernels.quantiles.log_gamma_slope(self, logarithm)
+    composite: |
+      near = logarithm < -40
+      x = exp(where(near, 0, logarithm))
+      return where(near, (digamma(self + 1) - logarithm) / self, _gamma_quantile_slope(self, x) / x)
+    kind: pointwise
+    promote: float64
+    samples: ["rand(3, low=0.5, high=4), randn(3)", "rand(3, low=2, high=30), rand(3, low=1.5, high=3)", "rand(2), rand(2, low=-60, high=-50)"]
 
   - name: _noise(Tensor self, int[] size, Generator? generator) -> Tensor
     forward: kernels.sampling.noise(self, size, generator)

@@ -217,9 +217,10 @@ if TYPE_CHECKING:
     from .sampling import (
         _at_gamma_quantile as _at_gamma_quantile, _cauchy as _cauchy, _exponential as _exponential,
         _geometric as _geometric, _integers as _integers, _log_gamma_noise as _log_gamma_noise,
-        _multinomial_counts as _multinomial_counts, _noise as _noise, _normal as _normal,
-        _uniform as _uniform, _von_mises as _von_mises, bernoulli, binomial, multinomial, normal,
-        poisson, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
+        _log_gamma_slope as _log_gamma_slope, _multinomial_counts as _multinomial_counts,
+        _noise as _noise, _normal as _normal, _uniform as _uniform, _von_mises as _von_mises,
+        bernoulli, binomial, multinomial, normal, poisson, rand, rand_like, randint, randint_like,
+        randn, randn_like, randperm,
     )
     from .scattering import (
         _extreme_at as _extreme_at, _extreme_shares as _extreme_shares, _product_at as _product_at,
@@ -721,6 +722,7 @@ __pack__ = __Pack__(
         "_at_gamma_quantile": "sampling._at_gamma_quantile", "_cauchy": "sampling._cauchy",
         "_exponential": "sampling._exponential", "_geometric": "sampling._geometric",
         "_integers": "sampling._integers", "_log_gamma_noise": "sampling._log_gamma_noise",
+        "_log_gamma_slope": "sampling._log_gamma_slope",
         "_multinomial_counts": "sampling._multinomial_counts", "_noise": "sampling._noise",
         "_normal": "sampling._normal", "_uniform": "sampling._uniform",
         "_von_mises": "sampling._von_mises", "bernoulli": "sampling.bernoulli",

@@ -187,6 +187,7 @@ SOURCES = {
     '_log1p_square': (('self',), 'return np.log1p(self * self)', ('import numpy as np',)),
     '_log_expit': (('self',), 'return sp.log_expit(self)', ('import scipy.special as sp',)),
     '_log_gamma_noise': (('self', 'generator'), 'return kernels.sampling.log_gamma(self, generator)', ('from runtime import kernels',)),
+    '_log_gamma_slope': (('self', 'logarithm'), 'return kernels.quantiles.log_gamma_slope(self, logarithm)', ('from runtime import kernels',)),
     '_log_ndtr_slope': (('self',), 'return math.sqrt(2 / math.pi) / sp.erfcx(self * -math.sqrt(0.5))', ('import math', 'import scipy.special as sp')),
     '_log_softmax_backward': (('grad_output', 'output', 'dim'), 'return kernels.softmax.log_softmax_backward(grad_output, output, dim)', ('from runtime import kernels',)),
     '_loggamma': (('self',), 'return sp.loggamma(self)', ('import scipy.special as sp',)),

@@ -7,7 +7,6 @@ from __future__ import annotations
 from typing import Any, overload
 
 import numpy as np
-import scipy.special as sp
 
 from runtime import dtypes, kernels
 from runtime import pack as rt
@@ -493,35 +492,14 @@ class AtGammaQuantileBackward0(rt.Node):
     @staticmethod
     def on_arrays(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self:
-        #     near = result < -40
-        #     x = exp(where(near, 0, result))
-        #     return grad * where(near, (digamma(self + 1) - result) / self, _gamma_quantile_slope(self, x) / x)
-        near = result < -40
-        x = np.exp(arrays.where(near, 0, result))
-        return (
-            grad
-            * kernels.selection.where(
-                near,
-                (sp.digamma(self + 1) - result) / self,
-                _gamma_quantile_slope_on_arrays(self, x) / x,
-            ),
-        )
+        # self: grad * _log_gamma_slope(self, result)
+        return (grad * arrays._log_gamma_slope(self, result),)
 
     @staticmethod
     def on_tensors(grad: Any, wanted: Any, saved: Any, options: Any) -> Any:
         self, result = saved
-        # self: as quoted above
-        near = result < -40
-        x = ops.exp(ops.where(near, 0, result))
-        return (
-            grad
-            * ops.where(
-                near,
-                (ops.digamma(self + 1) - result) / self,
-                ops._gamma_quantile_slope(self, x) / x,
-            ),
-        )
+        # self: grad * _log_gamma_slope(self, result)
+        return (grad * ops._log_gamma_slope(self, result),)
 
     __slots__ = ()
     inputs = ("self",)
@@ -545,6 +523,39 @@ def _at_gamma_quantile(input: Tensor, logarithm: rt.Operand) -> Tensor:
     except Exception as error:
         _AT_GAMMA_QUANTILE.excuse(error, input, logarithm)
     return _AT_GAMMA_QUANTILE.dispatch(input, logarithm)
+
+
+@rt.blockwise
+def _log_gamma_slope_forward(self: Any, logarithm: Any) -> Any:
+    return kernels.quantiles.log_gamma_slope(self, logarithm)
+
+
+def _log_gamma_slope_composite(self: Any, logarithm: Any) -> Any:
+    # composite:
+    #     near = logarithm < -40
+    #     x = exp(where(near, 0, logarithm))
+    #     return where(near, (digamma(self + 1) - logarithm) / self, _gamma_quantile_slope(self, x) / x)
+    near = logarithm < -40
+    x = ops.exp(ops.where(near, 0, logarithm))
+    return ops.where(
+        near, (ops.digamma(self + 1) - logarithm) / self, ops._gamma_quantile_slope(self, x) / x
+    )
+
+
+def _log_gamma_slope(input: Tensor, logarithm: rt.Operand) -> Tensor:
+    """_log_gamma_slope(Tensor self, Tensor logarithm) -> Tensor"""
+    try:
+        self_array, logarithm_array, record = input._array, logarithm._array, rt.mode.record
+        plain = self_array.dtype == np.float64 and logarithm_array.dtype == self_array.dtype
+        plain = plain and self_array.size + logarithm_array.size < rt.LARGE
+        if plain and not (record and (input._edge or logarithm._edge)):
+            result = rt.fresh(_log_gamma_slope_forward(self_array, logarithm_array))
+            if result.ndim > 1:
+                rt.lay_out("operands", result, self_array, logarithm_array)
+            return rt.wrap(result)
+    except Exception as error:
+        _LOG_GAMMA_SLOPE.excuse(error, input, logarithm)
+    return _LOG_GAMMA_SLOPE.dispatch(input, logarithm)
 
 
 def _noise_forward(self: Any, size: Any, generator: Any) -> Any:
@@ -714,16 +725,6 @@ def _integers(
     return _INTEGERS.dispatch(low, high, size, generator, dtype)
 
 
-def _gamma_quantile_slope_on_arrays(a: Any, self: Any) -> Any:
-    at_end = (self == 0) | np.isinf(self)
-    x = kernels.selection.where(at_end, a, self)
-    return arrays.where(
-        at_end,
-        0,
-        -kernels.gamma.lower_derivative(a, x, 1) / kernels.gamma.density_derivative(a, x, 0),
-    )
-
-
 # What the runtime knows of each entry.
 # fmt: off
 RAND = rt.Operator("rand(int[] size, *, Generator? generator=None, ScalarType? dtype=None) -> Tensor",
@@ -768,6 +769,9 @@ _LOG_GAMMA_NOISE = rt.Operator("_log_gamma_noise(Tensor self, Generator? generat
 _AT_GAMMA_QUANTILE = rt.Operator("_at_gamma_quantile(Tensor self, Tensor logarithm) -> Tensor",
     _at_gamma_quantile, forward=_at_gamma_quantile_forward, backward=AtGammaQuantileBackward0,
     kind=("pointwise",), promote=("float64", ("self", "logarithm")))
+_LOG_GAMMA_SLOPE = rt.Operator("_log_gamma_slope(Tensor self, Tensor logarithm) -> Tensor",
+    _log_gamma_slope, forward=_log_gamma_slope_forward, composite=_log_gamma_slope_composite,
+    kind=("pointwise",), promote=("float64", ("self", "logarithm")))
 _NOISE = rt.Operator("_noise(Tensor self, int[] size, Generator? generator) -> Tensor", _noise,
     forward=_noise_forward, axes="(*_) -> size=(*_)")
 _UNIFORM = rt.Operator("_uniform(float low, float high, int[] size, *, Generator? generator=None, ScalarType dtype) -> Tensor",
@@ -794,7 +798,7 @@ OPERATORS: dict[str, list[rt.Operator]] = {
     "poisson": [POISSON], "binomial": [BINOMIAL], "multinomial": [MULTINOMIAL],
     "_multinomial_counts": [_MULTINOMIAL_COUNTS], "_von_mises": [_VON_MISES],
     "_log_gamma_noise": [_LOG_GAMMA_NOISE], "_at_gamma_quantile": [_AT_GAMMA_QUANTILE],
-    "_noise": [_NOISE], "_uniform": [_UNIFORM], "_normal": [_NORMAL],
-    "_exponential": [_EXPONENTIAL], "_cauchy": [_CAUCHY], "_geometric": [_GEOMETRIC],
-    "_integers": [_INTEGERS],
+    "_log_gamma_slope": [_LOG_GAMMA_SLOPE], "_noise": [_NOISE], "_uniform": [_UNIFORM],
+    "_normal": [_NORMAL], "_exponential": [_EXPONENTIAL], "_cauchy": [_CAUCHY],
+    "_geometric": [_GEOMETRIC], "_integers": [_INTEGERS],
 }

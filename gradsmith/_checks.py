@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from runtime.dispatch.boxes import is_batched
 from runtime.graph.recording import mode
+from runtime.methods.values import values_of
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -22,6 +23,6 @@ def checked(
         return value.masked_fill(ops._never(~valid.all(), message), 0)
     if is_batched(valid):
         ops._never(~valid, message)
-    elif not valid.all():
+    elif not values_of(valid, "a check").all():
         raise error(message)
     return value

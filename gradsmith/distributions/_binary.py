@@ -11,6 +11,7 @@ from gradsmith.distributions._parameters import (
     Value,
     as_floats,
     expanded,
+    is_surely_finite,
     off_one,
     off_zero,
     probs_to_logits,
@@ -124,7 +125,14 @@ class Bernoulli(_Trials):
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = self._value(value)
-        return self._log_sequence(value, 1 - value)
+        name, given = self._given()
+        if name == "probs":
+            return self._log_sequence(value, 1 - value)
+        if is_surely_finite(given):
+            return -ops._logistic_loss(given, value)
+        most = gs.finfo(given.dtype).max
+        loss = ops._logistic_loss(given.clamp(-most, most), value)
+        return (-loss).masked_fill(loss >= most, -math.inf)
 
     def _outcomes(self) -> Tensor:
         return gs.arange(2, dtype=self._given()[1].dtype)

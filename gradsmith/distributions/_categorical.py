@@ -82,6 +82,8 @@ class Categorical(Choices):
 
     def log_prob(self, value: Tensor) -> Tensor:
         index = self._validate_sample(value).long()
+        if index.shape == self.batch_shape:
+            return self.logits.gather(-1, index.unsqueeze(-1)).squeeze(-1)
         shape = gs.broadcast_shapes(index.shape, self.batch_shape)
         # Samples go along the axis that is gathered, so the logits are not repeated for each.
         batch = shape[len(shape) - len(self.batch_shape) :]

@@ -168,6 +168,9 @@ class Distribution:
         """Draws that are differentiable functions of the parameters."""
         raise self._lacks("rsample")
 
+    def sample_n(self, n: int) -> Tensor:
+        return self.sample((n,))
+
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density or of the mass."""
         raise self._lacks("log_prob")

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 import gradsmith as gs
+from runtime.graph.recording import mode
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor
 
@@ -50,8 +53,15 @@ def sum_last(value: Tensor, count: int) -> Tensor:
     return value.sum(tuple(range(-count, 0))) if count else value
 
 
+def is_surely_finite(value: Tensor) -> bool:
+    """False too where the values are hidden. It spares eager code the masks for infinities."""
+    return value._box is None and mode.interceptor is None and bool(np.isfinite(value._array).all())
+
+
 def times(weight: Tensor, logarithm: Tensor) -> Tensor:
     """A product in which an outcome that has no weight may have an infinite logarithm."""
+    if is_surely_finite(logarithm):
+        return weight * logarithm
     return weight * logarithm.masked_fill((weight == 0) & logarithm.isinf(), 0)
 
 

@@ -87,7 +87,10 @@ class integer_interval(Constraint):
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:
-        return (value % 1 == 0) & (value >= self.lower_bound) & (value <= self.upper_bound)
+        inside = (value >= self.lower_bound) & (value <= self.upper_bound)
+        if not value.is_floating_point():
+            return inside
+        return inside & value.isfinite() & (value.floor() == value)
 
 
 @dataclass(eq=False)

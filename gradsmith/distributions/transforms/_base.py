@@ -29,6 +29,15 @@ def _equal(one: object, other: object) -> bool:
     return not isinstance(one, Tensor) and not isinstance(other, Tensor) and one == other
 
 
+class _Seen:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.box, self.version = tensor, tensor._box, tensor._version
+
+    def has_changed(self) -> bool:
+        """Whether the tensor has been written to since. That gives a traced one a new box."""
+        return self.tensor._box is not self.box or self.tensor._version != self.version
+
+
 class Transform:
     """A map from `domain` to `codomain`.
 
@@ -44,7 +53,7 @@ class Transform:
         if cache_size not in (0, 1):
             raise ValueError(f"cache_size must be 0 or 1, not {cache_size}")
         self._cache_size = cache_size
-        self._latest: tuple[Tensor, Tensor] | None = None
+        self._latest: tuple[_Seen, _Seen] | None = None
         super().__init__()  # It may also be a Module.
 
     def _call(self, x: Tensor) -> Tensor:
@@ -71,13 +80,16 @@ class Transform:
     def __call__(self, x: Tensor) -> Tensor:
         if not self._cache_size:
             return self._call(x)
-        self._latest = x, self._call(x)
-        return self._latest[1]
+        y = self._call(x)
+        self._latest = _Seen(x), _Seen(y)
+        return y
 
     def _inv_call(self, y: Tensor) -> Tensor:
-        if self._latest is None or self._latest[1] is not y:
+        if self._latest is None or self._latest[1].tensor is not y:
             return self._inverse(y)
-        x = self._latest[0]
+        if any(seen.has_changed() for seen in self._latest):
+            return self._inverse(y)
+        x = self._latest[0].tensor
         if y.requires_grad or not gs.is_grad_enabled():
             return x
         # A constant `y` has an inverse that still depends on the transform's own parameters.

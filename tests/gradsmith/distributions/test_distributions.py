@@ -272,6 +272,15 @@ def test_a_cached_transform_survives_saturation_and_keeps_its_gradient():
     assert gs.allclose(loc.grad, draw - 1)
 
 
+@pytest.mark.parametrize("wrapper", [lambda f: f, gs.vmap, lambda f: gs.compile(f, fullgraph=True)])
+def test_a_cached_transform_notices_a_write(wrapper):
+    def halved(x):
+        transform = D.ExpTransform(cache_size=1)
+        return transform.inv(transform(x).div_(2))
+
+    assert_allclose(wrapper(halved)(gs.zeros(1, 1)), -math.log(2), 1e-6)
+
+
 class Wait(D.ExponentialFamily):
     """An exponential distribution, written as a user of PyTorch would."""
 
@@ -300,6 +309,17 @@ def test_a_family_of_the_users_gets_checks_entropy_and_divergence():
         Wait(-1.0)
     with pytest.raises(NotImplementedError, match="no expand"):
         Wait(rate).expand((3, 2))
+
+
+def test_equal_transforms_that_may_move_apart_have_no_divergence():
+    p, q = (
+        D.TransformedDistribution(
+            D.Normal(m, 1.0), D.AffineTransform(gs.zeros((), requires_grad=True), 1)
+        )
+        for m in (0.0, 1.0)
+    )
+    with pytest.raises(NotImplementedError, match="same bijective transforms"):
+        D.kl_divergence(p, q)
 
 
 def test_the_most_specific_registered_divergence_wins_and_is_never_stale():

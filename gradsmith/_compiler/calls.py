@@ -25,6 +25,7 @@ from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
 from runtime.autograd import cones
 from runtime.autograd.planning import count_dependencies
+from runtime.autograd.zeros.marks import live_in, marked, raw
 from runtime.dispatch import writes
 from runtime.dispatch.general import node_of
 from runtime.dispatch.gradients import Gradients, has_nan
@@ -128,6 +129,7 @@ class Trace:
         draws = [node.arguments for node in self.graph.nodes if node.is_random]
         generators = ir.values_in(draws, np.random.Generator) if draws else []
         has_checks = any(not node.outputs for node in ir.walk(self.graph.nodes))
+        self.has_loops = any(isinstance(node, ir.Loop) for node in ir.walk(self.graph.nodes))
         self.streams = {generator.bit_generator for generator in generators}
         self.may_stop = self.may_spoil or (has_checks and bool(draws))
         self.choice = Choice(found.differentiable, False)  # As the last backward pass needed it.
@@ -198,18 +200,45 @@ class Trace:
         return outputs if self.layouts is None else self.layouts.restored(outputs, inputs)
 
     def _switch(self, arrays: list[Array]) -> Variant:
-        choice = self.choice
-        if choice not in self.variants:
-            if len(self.variants) >= _MOST_VARIANTS:
-                return self.variant
+        self.variant = variant = self._variant(self.choice, arrays)
+        self.choice = variant.choice
+        return variant
+
+    def _variant(self, choice: Choice, arrays: list[Array]) -> Variant:
+        """If it cannot be had, this is the present one, and such passes go on being replayed."""
+        if choice not in self.variants and len(self.variants) < _MOST_VARIANTS:
             self._guarded(self.variant, arrays, False)  # Its checks must hold for an example.
             try:
                 self.variants[choice] = Variant(self, choice, arrays)
-            except Untraceable:  # Such passes go on being replayed.
+            except Untraceable:
                 self.variants[choice] = self.variant
-        self.variant = variant = self.variants[choice]
-        self.choice = variant.choice
-        return variant
+        return self.variants.get(choice, self.variant)
+
+    def again(
+        self, arrays: list[Array], seeds: Sequence[Tensor | None]
+    ) -> list[Tensor | None] | None:
+        """A call's gradients by the variant for these seeds, since a replay would unroll its loops."""
+        given = [seed for seed in seeds if seed is not None]
+        if self.drawn or mode.interceptor or mode.levels or any(raw(seed)._box for seed in given):
+            return None
+        if mode.careful and not all([live_in(seed) is True for seed in given]):
+            return None
+        flags = dict(zip(self.differentiable, seeds, strict=True))
+        choice = Choice(
+            tuple([flags.get(at) is not None for at in range(self.outputs)]), mode.careful
+        )
+        if (variant := self._variant(choice, arrays)).choice != choice:
+            return None
+        try:
+            saved = variant.forward(*arrays)[self.kept :]
+            found = variant.backward(*saved, *(raw(seed)._array for seed in given))
+        except SizeChanged:
+            return None
+        if choice.careful and not any(map(has_nan, found)):
+            self.choice = choice  # Later calls need not come here.
+        grads = [wrap(array) for array in found[: variant.count]]
+        grads = [*map(marked, grads)] if mode.careful else grads
+        return [None if at is None else grads[at] for at in variant.places or range(len(grads))]
 
     def _guarded(
         self, variant: Variant, arrays: list[Array], is_real: bool = True
@@ -319,13 +348,20 @@ class CompiledBackward(Node):
                 "an input of the compiled function was modified by an in-place operation, and this "
                 "pass needs it. Write to a clone."
             )
-        create_graph = mode.enabled
+        create_graph, seeds = mode.enabled, list(grad) if type(grad) is Gradients else [grad]
+        # Exact zeros matter to nothing further if all of the gradients are for leaves.
+        if (
+            trace.has_loops
+            and not create_graph
+            and not (mode.careful and any(e and e.edges for e in wanted))
+        ):
+            if (grads := trace.again(arrays, seeds)) is not None:
+                return grads
         with switched(enabled=True):
             inputs = [make(array, edge) for array, edge in zip(arrays, again.edges, strict=True)]
             inputs = [ops.clone(tensor) if tensor._edge else tensor for tensor in inputs]
             draws = dict(zip(trace.drawn, map(wrap, again.draws), strict=True))
             outputs = replay(trace.graph, inputs, draws)
-        seeds = list(grad) if type(grad) is Gradients else [grad]
         roots = [outputs[at] for at in trace.differentiable]
         chosen = [inputs[at] for at in variant.receivers]
         grads = gradients(roots, seeds, chosen, create_graph)

@@ -139,6 +139,8 @@ def _simply_wrapped(operator: Operator, given: Sequence[Any]) -> list[Any] | Non
 def general_call(operator: Operator, given: Sequence[Any]) -> Any:
     if mode.levels and (dual := mode.levels[-1].short_call(operator, given)) is not None:
         return dual
+    if (batch := boxes.batch.get()) and (member := batch.short_call(operator, given)) is not None:
+        return member
     arguments = _simply_wrapped(operator, given)
     if arguments is not None:
         return operator.call(arguments)
@@ -150,7 +152,7 @@ def general_call(operator: Operator, given: Sequence[Any]) -> Any:
         result = _composed(operator, arguments)
         return result if operator.returns is None else operator.packed(result)
     interpreter = boxes.interpreter_for(arguments)
-    if operator.is_random and (batch := boxes.batch.get()) is not None:
+    if operator.is_random and batch is not None:
         interpreter = (
             batch if interpreter is None or interpreter.level < batch.level else interpreter
         )

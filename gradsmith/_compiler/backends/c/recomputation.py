@@ -41,8 +41,9 @@ def _cost(node: Node, costs: dict[Value, int]) -> int:
     never = _MOST_LINES + 1
     if not isinstance(node, Call) or not node.is_static or len(node.outputs) != 1:
         return never
-    if "view" in node.operator.kind and "Index" in node.operator.types:  # It costs nothing.
-        return costs.get(node.operands[0], never)
+    if "view" in node.operator.kind and "Index" in node.operator.types:
+        # It costs nothing. But a slice of what is computed again would need that in memory.
+        return 0 if costs.get(node.operands[0]) == 0 else never
     formula = formula_of(node)
     if formula is None or not formula.exact:
         return never

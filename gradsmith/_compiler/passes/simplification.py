@@ -8,7 +8,7 @@ import numpy as np
 
 from gradsmith._compiler import ir
 from gradsmith._compiler.ir import primitives
-from gradsmith._compiler.passes import ordering
+from gradsmith._compiler.passes import ordering, products
 from gradsmith._compiler.passes.rules import identities
 from runtime.dispatch import general
 
@@ -20,7 +20,7 @@ _FREE = ir.Pattern("full | arange | _spread | expand | tape")
 @ir.stage
 def before_derivation(graph: ir.Graph) -> ir.Graph:
     """What is hoisted now is differentiated once, and not on every step."""
-    return hoisted(graph, _has_linear_gradient)
+    return products.gathered(hoisted(graph, _has_linear_gradient))
 
 
 def _has_linear_gradient(node: ir.Node) -> bool:

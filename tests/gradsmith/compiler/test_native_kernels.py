@@ -365,7 +365,7 @@ def test_results_do_not_depend_on_the_number_of_threads():
 def test_products_and_threads_need_no_openblas():
     tools = toolchain.find()
     support.library(tools).gs_connect(None, None, 2)
-    support.library(tools).gs_connect_algebra((ctypes.c_void_p * 7)())
+    support.library(tools).gs_connect_algebra((ctypes.c_void_p * 9)())
     try:
         for name in ("large_products", "sums"):
             function, shapes = PROGRAMS[name]

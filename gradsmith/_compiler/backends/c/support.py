@@ -14,7 +14,7 @@ from runtime.kernels import threads
 
 _REALS = ("float", "double")
 # In the order of `lent` in c/algebra.c.
-_LENT = ("sgemm_", "dgemm_", "sgemv_", "dgemv_", "dtrsm_", "dgetrf_", "dpotrf_")
+_LENT = "sgemm_ dgemm_ sgemv_ dgemv_ ssyrk_ dsyrk_ dtrsm_ dgetrf_ dpotrf_".split()
 
 
 def object_layout() -> dict[str, int]:

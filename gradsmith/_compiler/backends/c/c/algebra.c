@@ -15,7 +15,7 @@
 #endif
 
 static struct {
-    void *gemm_float, *gemm_double, *gemv_float, *gemv_double, *trsm, *getrf, *potrf;
+    void *gemm_float, *gemm_double, *gemv_float, *gemv_double, *syrk_float, *syrk_double, *trsm, *getrf, *potrf;
 } lent;
 
 /* On a little-endian machine, integers of 64 bits suit both of BLAS's interfaces. */

@@ -160,7 +160,14 @@ void gs_large_product_$real(long m, long n, long k, const $real *a, long am, lon
     void (*gemm)(const char *, const char *, int64_t *, int64_t *, int64_t *, $real *, const $real *,
                  int64_t *, const $real *, int64_t *, $real *, $real *, int64_t *, size_t, size_t);
     $real one = 1, zero = 0;
-    if (fits && (gemm = lent.gemm_$real))
+    void (*syrk)(const char *, const char *, int64_t *, int64_t *, $real *, const $real *, int64_t *,
+                 $real *, $real *, int64_t *, size_t, size_t) = lent.syrk_$real;
+    if (fits && syrk && a == b && m == n && am == bn && ak == bk) { /* One triangle gives the other. */
+        syrk("U", b_by_rows ? "N" : "T", &rows, &depth, &one, b, &ldb, &zero, c, &rows, 1, 1);
+        for (long top = 0; top < n; top += 16)
+            for (long j = top + 1; j < n; j++)
+                for (long i = top; i < MIN(top + 16, j); i++) c[i * n + j] = c[j * n + i];
+    } else if (fits && (gemm = lent.gemm_$real))
         gemm(b_by_rows ? "N" : "T", a_by_rows ? "N" : "T", &rows, &columns, &depth, &one, b, &ldb, a,
              &lda, &zero, c, &rows, 1, 1);
     else

@@ -1,0 +1,42 @@
+"""A loop's products of rows and columns become one, with the same values and gradients."""
+
+import numpy as np
+import pytest
+
+import gradsmith as gs
+from gradsmith._compiler import ir
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def driven(a, b):
+    def step(h, row):
+        h = gs.tanh(h + (b[:5] @ row) * (row @ b.T[:, 1:6]) + row @ b[0])
+        return h, h
+
+    return gs.func.scan(step, gs.zeros(5, dtype=a.dtype), a)[1].sum() + (a.T @ a).sin().sum()
+
+
+def products_in_loops(function, *arguments):
+    found = []
+
+    def note(stage, code):
+        if stage == "before_derivation":
+            inner = [n for loop in code.nodes for r in loop.regions for n in ir.walk(r.nodes)]
+            found.append((bool(inner), sum(map(ir.Pattern("matmul").fits, inner))))
+
+    with ir.watching(note):
+        got = gs.func.value_and_grad(gs.compile(function, fullgraph=True), (0, 1))(*arguments)
+    value, grads = gs.func.value_and_grad(function, (0, 1))(*arguments)
+    for one, other in zip([got[0], *got[1]], [value, *grads], strict=True):
+        np.testing.assert_allclose(one, other, 1e-9, 1e-9)
+    assert found[-1][0]
+    return found[-1][1]
+
+
+def draw():
+    return np.random.default_rng(0).normal(size=(2, 70, 70)) / 4
+
+
+def test_the_rows_of_a_sequence_are_multiplied_all_at_once():
+    assert products_in_loops(driven, *map(gs.tensor, draw())) == 0

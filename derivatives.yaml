@@ -4750,6 +4750,10 @@ softmax:
       gaps = x - amax(x, dim, True)
       return gaps - log(sum(exp(gaps), dim, True))
     self: _log_softmax_backward(grad, result, dim)
+    result: |
+      moved, shares = self_t if dtype is None else self_t.to(dtype), exp(result)
+      rest = moved - where(shares > 0.5, moved, 0).sum(dim, True)
+      return rest - (rest * shares).sum(dim, True)
     axes: ... (n@dim)
     complex: true
     variants: [method]
@@ -4957,6 +4961,7 @@ solvers:
       if not grad_input_mask[1]:
           return back, None
       return back, matmul(-back, matmul(result.mH, lower)) - matmul(result, matmul(back.mH, lower))
+    result: _cholesky_solve(self_t, lower) - _cholesky_solve(matmul(lower_t, matmul(lower.mH, result)) + matmul(lower, matmul(lower_t.mH, result)), lower)
     factors: [self]
     layout: columns
     axes: ... (n) k, ... (n n) -> ... (n) k
@@ -5749,6 +5754,10 @@ nn_convolution:
     input: _convolution_transposed(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
     weight: _convolution_weight(grad, input.conj(), weight.shape[2:], stride, padding, dilation, groups)
     bias: grad.sum([0, *range(2, grad.dim())])
+    result: >-
+      _convolution(input_t, weight, None, stride, padding, dilation, groups)
+      + _convolution(input, weight_t, None, stride, padding, dilation, groups)
+      + reshape(bias_t, [-1] + [1] * (input.dim() - 2))
     layout: channels
     axes: n (_ *_), (o _ *_), (*_) -> n (o *windows)
     where: windows = kernels.windows.output_size(input.shape[2:], weight.shape[2:], stride, padding, dilation)
@@ -5806,6 +5815,7 @@ nn_layers:
     input: _project(grad, weight.conj())
     weight: _outer_sum(grad, input.conj())
     bias: _row_sum(grad)
+    result: linear(input_t, weight) + linear(input, weight_t) + bias_t
     axes:
       - ... k, n k, n -> ... n
       - ... k, n k, (1) -> ... n
@@ -6152,6 +6162,7 @@ nn_pooling:
   - name: _constant_pad(Tensor self, int[] widths, Scalar value) -> Tensor
     forward: kernels.padding.constant_pad(self, widths, value)
     self: _constant_pad(grad, [-width for width in widths], 0)
+    result: _constant_pad(self_t, widths, 0)
     layout: channels
     axes: ... (*before) -> ... (*after)
     where: |

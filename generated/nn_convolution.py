@@ -73,11 +73,37 @@ class ConvolutionBackward0(rt.Node):
             grad_bias = ops.sum(grad, [0, *range(2, len(grad.shape))])
         return grad_input, grad_weight, grad_bias
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        input_t, weight_t, bias_t = tangents
+        input, weight, bias, stride, padding, dilation, groups = arguments
+        # result: _convolution(input_t, weight, None, stride, padding, dilation, groups) + _convolution(input, weight_t, None, stride, padding, dilation, groups) + reshape(bias_t, [-1] + [1] * (input.dim() - 2))
+        return (
+            rt.sum_terms(
+                None,
+                (
+                    ops._convolution(input_t, weight, None, stride, padding, dilation, groups)
+                    if input_t is not None
+                    else None
+                ),
+                (
+                    ops._convolution(input, weight_t, None, stride, padding, dilation, groups)
+                    if weight_t is not None
+                    else None
+                ),
+                (
+                    ops.reshape(bias_t, [-1] + [1] * (len(input.shape) - 2))
+                    if bias_t is not None
+                    else None
+                ),
+            ),
+        )
+
     __slots__ = ()
     inputs = ("input", "weight", "bias")
     saves = {"input": ("weight",), "weight": ("input",)}
     notes = ("dilation", "groups", "input.shape", "padding", "stride", "weight.shape")
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def _convolution(

@@ -53,10 +53,24 @@ class LinearBackward0(rt.Node):
             grad_bias = ops._row_sum(grad)
         return grad_input, grad_weight, grad_bias
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        input_t, weight_t, bias_t = tangents
+        input, weight, bias = arguments
+        # result: linear(input_t, weight) + linear(input, weight_t) + bias_t
+        return (
+            rt.sum_terms(
+                None,
+                ops.linear(input_t, weight) if input_t is not None else None,
+                ops.linear(input, weight_t) if weight_t is not None else None,
+                bias_t if bias_t is not None else None,
+            ),
+        )
+
     __slots__ = ()
     inputs = ("input", "weight", "bias")
     saves = {"input": ("weight",), "weight": ("input",)}
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -713,10 +713,17 @@ class ConstantPadBackward0(rt.Node):
         # self: _constant_pad(grad, [-width for width in widths], 0)
         return (ops._constant_pad(grad, [-width for width in widths], 0),)
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (self_t,) = tangents
+        self, widths, value = arguments
+        # result: _constant_pad(self_t, widths, 0)
+        return (ops._constant_pad(self_t, widths, 0),)
+
     __slots__ = ()
     inputs = ("self",)
     notes = ("widths",)
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def _constant_pad(input: Tensor, widths: rt.Ints, value: rt.Scalar) -> Tensor:

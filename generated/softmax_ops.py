@@ -143,11 +143,24 @@ class LogSoftmaxBackward0(rt.Node):
         # self: _log_softmax_backward(grad, result, dim)
         return (ops._log_softmax_backward(grad, result, dim),)
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (result,) = outputs
+        (self_t,) = tangents
+        self, dim, dtype = arguments
+        # result:
+        #     moved, shares = (self_t if dtype is None else self_t.to(dtype), exp(result))
+        #     rest = moved - where(shares > 0.5, moved, 0).sum(dim, True)
+        #     return rest - (rest * shares).sum(dim, True)
+        moved, shares = (self_t if dtype is None else rt.cast(self_t, dtype), ops.exp(result))
+        rest = moved - ops.sum(ops.where(shares > 0.5, moved, 0), dim, True)
+        return (rest - ops.sum(rest * shares, dim, True),)
+
     __slots__ = ()
     inputs = ("self",)
     saves = {"result": ("self",)}
     notes = ("dim",)
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def log_softmax(

@@ -734,10 +734,32 @@ class CholeskySolveBackward0(rt.Node):
             )
         return grad_self, grad_lower
 
+    @staticmethod
+    def tangent(tangents: Any, arguments: Any, outputs: Any) -> Any:
+        (result,) = outputs
+        self_t, lower_t = tangents
+        self, lower = arguments
+        # result: _cholesky_solve(self_t, lower) - _cholesky_solve(matmul(lower_t, matmul(lower.mH, result)) + matmul(lower, matmul(lower_t.mH, result)), lower)
+        return (
+            rt.sum_terms(
+                None,
+                ops._cholesky_solve(self_t, lower) if self_t is not None else None,
+                (
+                    -ops._cholesky_solve(
+                        ops.matmul(lower_t, ops.matmul(ops.conj(ops.mT(lower)), result))
+                        + ops.matmul(lower, ops.matmul(ops.conj(ops.mT(lower_t)), result)),
+                        lower,
+                    )
+                    if lower_t is not None
+                    else None
+                ),
+            ),
+        )
+
     __slots__ = ()
     inputs = ("self", "lower")
     saves = {"lower": ("self", "lower"), "result": ("self", "lower")}
-    forward_mode = "transpose"
+    forward_mode = "formula"
 
 
 def _cholesky_solve(input: Tensor, lower: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ from gradsmith._compiler.trace.replay import drawn_values, replay
 from gradsmith.func import _trees
 from gradsmith.func._boundary import for_numpy
 from runtime.autograd import cones
+from runtime.autograd.engine import QUIET
 from runtime.autograd.planning import count_dependencies
 from runtime.autograd.zeros.marks import live_in, marked, raw
 from runtime.dispatch import writes
@@ -32,6 +33,7 @@ from runtime.dispatch.gradients import Gradients, has_nan
 from runtime.graph.nodes import Edges, Node
 from runtime.graph.recording import announce, mode, note_unrecorded, record_several, switched
 from runtime.memory import sharing, write_log
+from runtime.memory.ownership import unshared
 from runtime.memory.snapshots import snapshot
 from runtime.operators.registry import ops
 from runtime.tensor import Tensor, make, wrap
@@ -93,7 +95,7 @@ class Variant:
         self.executable = trace.backend(isolated(simpler, program, trace.private), trace.steady)
         self.forward = self.executable.forward
         self.backward: Any = self.executable.backward
-        self.trace, self.choice, self.count = trace, choice, len(reached)
+        self.trace, self.choice, self.reached, self.count = trace, choice, reached, len(reached)
         # The node has an edge for each input that any output depends on.
         self.receivers: tuple[int, ...] = trace.variant.receivers if trace.variants else reached
         self.in_order = self.receivers == tuple(range(len(examples)))
@@ -118,7 +120,9 @@ class Trace:
         self.is_delicate = bool(self.written or self.targets)
         self.wanted = [tensor._edge is not None for tensor in inputs]
         leaves = [at for at, tensor in enumerate(inputs) if tensor._edge and not tensor._edge.edges]
-        self.private = {*borrowed, *self.written}  # A call copies these anyway.
+        self.private = {*borrowed, *self.written}  # A call copies these anyway,
+        if mode.numpy and mode.savers is not None:  # and NumPy code copies what it overwrites.
+            self.private.update(range(len(inputs)))
         self.steady = {*leaves, *self.private}
         self.outputs = len(self.graph.outputs)
         self.drawn = drawn_values(self.graph)
@@ -198,6 +202,32 @@ class Trace:
         for effect in self.effects:
             effect()
         return outputs if self.layouts is None else self.layouts.restored(outputs, inputs)
+
+    def at_once(self, arrays: list[Array]) -> tuple[Array, dict[int, Array]] | None:
+        """A scalar result and its gradients, with no node between them. None if that takes more."""
+        variant, value = self.variant, self.graph.outputs[0]
+        if self.may_stop or self.streams or self.targets or self.result != 0 or value.shape:
+            return None
+        if (
+            variant.choice.seeded != (True, *[False] * (self.outputs - 1))
+            or value.dtype.kind != "f"
+        ):
+            return None
+        try:
+            found = variant.forward(*arrays)
+            grads = [*QUIET.copy().run(variant.backward, *found[self.kept :], value.dtype.type(1))]
+        except VALUE_ERRORS:
+            return None
+        if has_nan(grads.pop() if variant.executable.has_total else grads):
+            return None
+        for effect in self.effects:
+            effect()
+        result, found, owned = found[0], (), {}
+        for at in reversed(variant.reached):
+            grad = grads.pop()
+            is_own = unshared(grad)
+            owned[at] = grad if is_own else np.array(grad)
+        return np.asarray(result)[()], owned
 
     def _switch(self, arrays: list[Array]) -> Variant:
         self.variant = variant = self._variant(self.choice, arrays)

@@ -38,6 +38,8 @@ MOST_TRACES = 32  # For one function. The least recently used goes first.
 MOST_MISSES = 16  # New traces in a row, none used twice, after which tracing does not pay.
 _TENSORS = (Tensor, Parameter)
 _LEAVES = frozenset((*_TENSORS, ndarray, np.ndarray, np.float64, float, int, bool, str))
+_PLAIN = _LEAVES.difference(_TENSORS, [ndarray])
+_BUSY = ("transforms", "levels", "observers", "monitors", "savers")
 
 
 class _Call(NamedTuple):
@@ -186,6 +188,44 @@ class CompiledFunction:
             return self._first_call(call, traces, spoilt)
         return self._eagerly(failure, arguments, keywords)
 
+    def value_and_gradients(
+        self, arguments: tuple[Any, ...], chosen: Sequence[int]
+    ) -> tuple[object, list[object]] | None:
+        """What `func.grad` would find for these plain ndarrays, if a trace that it made still serves.
+
+        No code of the user's runs between the forward and the backward, so nothing need be copied.
+        """
+        state = mode.__dict__
+        if (
+            any(map(state.get, _BUSY))
+            or boxes.batch.get()
+            or not _PLAIN.issuperset(map(type, arguments))
+        ):
+            return None
+        inputs, _, _, (_, *described) = _signature(arguments, {})
+        places = [at for at, argument in enumerate(arguments) if is_traced(argument, True)]
+        for at in chosen:
+            if type(array := arguments[at]) is not np.ndarray:
+                return None
+            described[at] = array.shape, array.dtype, True, ndarray, False
+        key = True, state["strong_zero"], default_dtype(), (None, *described)
+        for trace in self.traces.get(key, ()):
+            if (captured := trace.guard()) is not None and trace.repeats is None:
+                given, moving = inputs + captured, [places.index(at) for at in chosen]
+                if any([tensor._edge for tensor in captured]) or not {*trace.written} <= {*moving}:
+                    return None
+                if repeats_in(given) or not (trace.layouts is None or trace.layouts.fits(given)):
+                    continue
+                if (found := trace.at_once([tensor._array for tensor in given])) is None:
+                    return None
+                if trace is not self.latest or self.misses:
+                    self._note_use(trace, None, [])
+                value, grads = found
+                return value, [
+                    grads[at] if at in grads else np.zeros_like(inputs[at]._array) for at in moving
+                ]
+        return None
+
     def _first_call(self, call: _Call, tried: tuple[Trace, ...], spoilt: Trace | None) -> object:
         """No trace among `tried` serves. `spoilt` would have, but for a NaN."""
         key, arguments, keywords = call[:3]
@@ -329,7 +369,7 @@ def _received(shipped: Shipped, backend: str, fullgraph: bool) -> CompiledFuncti
 
 def _signature(
     arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> tuple[list[Tensor], list[int], bool, Hashable]:
+) -> tuple[list[Tensor], list[int], bool, tuple[Hashable, ...]]:
     """The inputs, those that are plain ndarrays, whether any is wrapped, and a key for the call."""
     is_flat = not keywords and _LEAVES.issuperset(map(type, arguments))
     leaves = arguments if is_flat else _trees.leaves((arguments, keywords))

@@ -181,8 +181,8 @@ def derivative(
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
         return transform(name, shipped.function, argnums, has_aux, arguments, keywords)
 
-    options = has_aux, getattr(transform, "args", ())
-    return _staging.derived(differentiated, func, name, options, argnums)
+    options = getattr(transform, "args", ())
+    return _staging.derived(differentiated, func, name, argnums, has_aux, options)
 
 
 def grad(

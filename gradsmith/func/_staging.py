@@ -62,16 +62,38 @@ def _run(
 
 
 def derived(
-    derivative: Function, func: Function, name: str, options: object, argnums: int | Collection[int]
+    derivative: Function,
+    func: Function,
+    name: str,
+    argnums: int | Sequence[int],
+    has_aux: bool,
+    options: object,
 ) -> Function:
     """The same, except that the gradient of the compiled function itself runs its backward."""
     lineage: Lineage | None = getattr(func, "_lineage", None)
-    options = name, options, argnums
+    options = name, argnums, has_aux, options
+    moving = [
+        at for at in (argnums if isinstance(argnums, Sequence) else [argnums]) if type(at) is int
+    ]
     if lineage is None or lineage.path or "grad" not in name:
-        moving = argnums if isinstance(argnums, Collection) else [argnums]
-        return staged(derivative, func, options, [at for at in moving if type(at) is int])
-    vars(derivative)["_lineage"] = Lineage(lineage.root, (repr(options),))
-    return derivative
+        return staged(derivative, func, options, moving)
+    is_plain = not has_aux and min(moving, default=-1) >= 0 and len({*moving}) == np.size(argnums)
+    several, root, direct = type(argnums) is not int, lineage.root, _directly
+
+    @functools.wraps(derivative, updated=())
+    def gradient(*arguments: Any, **keywords: Any) -> Any:
+        may = is_plain and not keywords and moving[-1] < len(arguments)
+        if not (found := may and direct(root, arguments, moving)):
+            return derivative(*arguments, **keywords)
+        parts = found[0], tuple(found[1]) if several else found[1][0]
+        return parts[1] if name == "grad" else parts[:: 1 if name == "value_and_grad" else -1]
+
+    vars(gradient)["_lineage"] = Lineage(root, (repr(options),))
+    return gradient
+
+
+def _directly(root: Any, arguments: Sequence[object], moving: Sequence[int]) -> Any:
+    return None if mode.interceptor else root.value_and_gradients(arguments, moving)
 
 
 def _varying(nest: object) -> object:

@@ -46,3 +46,23 @@ def test_what_cannot_be_traced_says_so_once():
     with pytest.warns(UserWarning, match="runs eagerly") as caught:
         assert func.jvp(compiled, (gs.ones(1),), (gs.ones(1),))[1] == 1
     assert len(caught) == 1
+
+
+def test_a_repeated_gradient_gives_arrays_of_its_own(backend):
+    calls = []
+
+    def loss(x, unused, data, y):
+        calls.append("called")
+        x *= 2
+        return np.sum(x + y) + np.sum(np.where(data > 0, np.sqrt(data * x), 0))
+
+    both = func.value_and_grad(gs.compile(loss, backend=backend, fullgraph=True), (3, 0, 1))
+    x = np.array([2.0, 8.0])
+    for data in [np.array([1.0, 1.0])] * 3 + [np.array([1.0, -1.0])] * 3:
+        value, grads = both(x, x, data, x)
+        close(value, 32 + 4 * (data[1] > 0))
+        close(grads, [[1, 1], [2.5, 2 + (data[1] > 0) / 4], [0, 0]])
+        for grad in grads:
+            grad += 100
+        assert type(value) is np.float64 and x.tolist() == [2, 8]
+    assert len(calls) == 6

@@ -1,6 +1,6 @@
 """The C back end.
 
-A program goes through `decompositions`, `recomputation`, `lowering` to steps, `fusion` into loops,
+A program goes through `preparation`, `lowering` to steps, `fusion` into loops,
 and `emission` of one C file. `cache` builds and loads that, and `driver` writes the Python for it.
 """
 
@@ -10,19 +10,10 @@ from collections.abc import Collection
 import numpy as np
 
 from gradsmith._compiler import ir
-from gradsmith._compiler.backends.c import (
-    decompositions,
-    driver,
-    lowering,
-    masks,
-    recomputation,
-    toolchain,
-)
+from gradsmith._compiler.backends.c import driver, lowering, preparation, toolchain
 from gradsmith._compiler.backends.python import building as numpy_backend
 from gradsmith._compiler.ir import Executable, Program, origins
-from gradsmith._compiler.passes import ordering
 from gradsmith._compiler.passes.isolation import isolated
-from gradsmith._compiler.passes.rules.patches import with_patches
 
 __all__ = ["build"]
 
@@ -46,19 +37,10 @@ def _with_total(backward: ir.Graph) -> ir.Graph | None:
     return ir.Graph(backward.inputs, tuple(nodes), (*grads, total))
 
 
-def _prepared(program: Program) -> Program:
-    expanded = decompositions.decomposed(program)
-    if expanded is not program:
-        expanded = ordering.as_one(expanded, with_patches)
-    return recomputation.recomputing(
-        ordering.as_one(expanded, lambda whole: ir.throughout(whole, masks.unmasked))
-    )
-
-
 def build(program: Program, steady: Collection[int] = ()) -> Executable:
     try:
         tools = toolchain.find()
-        cheaper = isolated(_prepared(program), program, steady)
+        cheaper = isolated(preparation.prepared(program), program, steady)
         totalled = cheaper.backward and _with_total(cheaper.backward)
         graphs = [graph for graph in (cheaper.forward, totalled or cheaper.backward) if graph]
         return driver.executable(lowering.lowered(graphs), tools)._replace(has_total=bool(totalled))

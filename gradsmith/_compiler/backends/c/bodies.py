@@ -29,6 +29,7 @@ from gradsmith._compiler.backends.c.steps import (
 
 _LOCAL_BYTES = 512
 _STACK_BYTES = 1 << 16  # For all local arrays together.
+_INLINED = 1 << 11  # Elements of all the loops in a body.
 _FUEL = 1 << 24  # Operations between two looks for an interrupt.
 _UNKNOWN_WORK = 1 << 14
 
@@ -40,14 +41,19 @@ def routine(control: Control, define: Callable[[str, str], str]) -> Routine:
     return _Function(prepared, define).routine()
 
 
-def _prepared(step: Step) -> Step:
+def _prepared(step: Step, is_inlined: bool = False) -> Step:
+    """Loops are inlined only in a short body, since each copy costs the C compiler time."""
     if isinstance(step, Control):
-        bodies = tuple(tuple(map(_prepared, body)) for body in step.bodies)
-        return dataclasses.replace(step, bodies=bodies)
+        bodies = []
+        for body in step.bodies:
+            lengths = [math.prod(s.maps[0].shape) for s in body if isinstance(s, Loop)]
+            is_short = sum(n if isinstance(n, int) else TINY for n in lengths) <= _INLINED
+            bodies.append(tuple(_prepared(inner, is_short) for inner in body))
+        return dataclasses.replace(step, bodies=tuple(bodies))
     if isinstance(step, Loop):
         size = math.prod(step.maps[0].shape)
         if not isinstance(size, int) or size > TINY:
-            return loops.routine(step, in_region=True)
+            return loops.routine(step, is_inlined)
     return step
 
 

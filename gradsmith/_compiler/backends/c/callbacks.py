@@ -23,13 +23,13 @@ KERNEL int ${name}(arrays p) {
     return done ? 0 : gs_fail(GS_RAISED);
 }
 """
-TITLE = "numpy_call"
 
 
-class _Hook(np.ndarray):
+class Hook(np.ndarray):
     """The address of a function, which it keeps alive."""
 
     function: object
+    node: ir.Node
 
 
 def add(builder: Builder, node: ir.Node) -> None:
@@ -38,12 +38,13 @@ def add(builder: Builder, node: ir.Node) -> None:
     if any(value.dtype not in C_TYPES for value in values):
         raise Unsupported("C cannot hold its values")
     reads, writes = [*map(builder.dense, graph.inputs)], [*map(builder.define, graph.outputs)]
-    hook = np.empty((), INTEGER).view(_Hook)
+    hook = np.empty((), INTEGER).view(Hook)
     hook.function = function = _SIGNATURE(_Callback(graph, [*reads, *writes]))
+    hook.node = node
     hook[()] = ctypes.cast(function, ctypes.c_void_p).value
     extents = tuple(extent for view in (*reads, *writes) for extent in view.shape)
     given = Buffer((), INTEGER, constant=hook).whole(), *reads
-    builder.add(Routine(TITLE, _TEXT, given, tuple(writes), extents, node.has_effect))
+    builder.add(Routine("numpy_call", _TEXT, given, tuple(writes), extents, node.has_effect))
 
 
 class _Callback:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradsmith._compiler.backends.c import sizes
+from gradsmith._compiler.backends.c import sizes, sweeps
 from gradsmith._compiler.backends.c.steps import (
     INTEGERS,
     TINY,
@@ -69,7 +69,7 @@ def scheduled(procedures: Sequence[Procedure]) -> list[list[Phase]]:
 
 def _schedule(steps: Sequence[Step], needed: set[Buffer], tiny: int) -> list[Phase]:
     """Adds to `needed` what it reads from memory. Maps of `tiny` elements count as scalars."""
-    steps = _live(steps, set(needed))
+    steps = _live(sweeps.gathered(_live(steps, set(needed))), set(needed))
     sources = _sources(steps)
     phases = []
     for phase, levels in reversed(_phases(steps, sources, tiny)):

@@ -22,7 +22,6 @@ _SHORT_RUN = 128  # Terms of a row that may be added in their own precision, as 
 _FEW_ROWS = 32  # And rows that may be added into the result itself.
 _CACHE_LINE = 16  # Elements, at least.
 _BLOCK = 256  # Elements, for the stages of a long body.
-_INLINED = 256  # Elements, up to which a call would cost a noticeable share.
 _CLAUSES = {"sum": "+", "max": "largest", "min": "smallest"}  # See elementary.h.
 _STARTS = {"sum": "0", "max": "-INFINITY", "min": "INFINITY"}
 
@@ -110,8 +109,8 @@ def unrolled(loop: Loop, element: Callable[[View], str]) -> list[str]:
     return lines
 
 
-def routine(loop: Loop, in_region: bool = False) -> Routine:
-    return _Nest(loop).routine(in_region)
+def routine(loop: Loop, is_inlined: bool = False) -> Routine:
+    return _Nest(loop).routine(is_inlined)
 
 
 class _Nest:
@@ -237,7 +236,8 @@ class _Nest:
                 for name, step in running.items()
                 if any(line.startswith(f"{name} ") for line in stage)
             ]
-            lines.append("#pragma omp simd" + "".join(clauses))
+            if streams or running or any(" / " in line or "(v" in line for line in stage):
+                lines.append("#pragma omp simd" + "".join(clauses))
             lines += block(
                 _header(self.inner, *(("start", "end") if is_blocked else (start, end))), stage
             )
@@ -277,7 +277,7 @@ class _Nest:
         names = [(at, name) for at, name in enumerate(self.numbers.values()) if name in text]
         return [*[f"const long {name} = (long)p[{first + at}];" for at, name in names], *lines]
 
-    def routine(self, in_region: bool) -> Routine:
+    def routine(self, is_inlined: bool) -> Routine:
         task, before, after, scratch = self._task(), [], [], []
         for step in filter(self._is_preset, self.reductions):
             result = f"(({storage(step.writes[0].dtype)} *)p[{self.views.index(step.writes[0])}])"
@@ -300,8 +300,7 @@ class _Nest:
         if self.tasks > 1 and not self.is_static:
             alone = f"for (long task = 0; task < {self.tasks}; task++) ${{name}}_task(p, task, 0);"
             run = f"if ({self._number(size)} < {2 * _WORK_OF_TASK // cost_of(self.loop)}) {alone}\n    else {run}"
-        is_short = self.tasks == 1 and (not isinstance(size, int) or size <= _INLINED)
-        linkage = "INLINE" if in_region and is_short else "KERNEL"
+        linkage = "INLINE" if is_inlined and self.tasks == 1 else "KERNEL"
         header = f"{'INLINE' if self.tasks == 1 else 'KERNEL'} void ${{name}}_task(arrays p, long task, long worker) {{"
         lines = [
             *block(header, self._with_numbers(task)),

@@ -8,7 +8,10 @@ static int (*blas_run)(int workers, void *function, void *arguments, int stride)
 static int (*blas_workers)(void);
 static int cores;
 
-static void *count_call(void *calls) { return ++*(atomic_int *)calls, (void *)0; }
+static void *count_call(void *calls) {
+    atomic_fetch_add((atomic_int *)calls, 1);
+    return 0;
+}
 
 /* Returns whether BLAS lends its threads. It must show that it calls a function on each, and waits. */
 int gs_connect(void *workers, void *run, int available) {
